@@ -1,0 +1,137 @@
+//! The time at which an event happened.
+
+use std::{fmt, str::FromStr};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+/// An RFC 3339 time that remembers how it was written, so that its offset and precision survive a round trip.
+///
+/// ```
+/// let time: tidings_core::EventTime = "2026-07-18T12:00:00+02:00".parse()?;
+/// assert_eq!(time.as_str(), "2026-07-18T12:00:00+02:00");
+/// assert_eq!(time.timestamp().to_string(), "2026-07-18T10:00:00Z");
+/// # Ok::<(), tidings_core::InvalidTime>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct EventTime {
+    text: String,
+    timestamp: Timestamp,
+}
+
+/// The text is not an RFC 3339 time.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("must be an RFC 3339 time with an offset, such as 2026-07-18T10:00:00Z")]
+#[non_exhaustive]
+pub struct InvalidTime;
+
+/// 0000-01-01T00:00:00Z. An earlier instant has no RFC 3339 form in UTC.
+const EARLIEST_SECOND: i64 = -62_167_219_200;
+
+impl EventTime {
+    /// The time as it was written.
+    pub fn as_str(&self) -> &str {
+        &self.text
+    }
+
+    /// The instant that it names.
+    pub fn timestamp(&self) -> Timestamp {
+        self.timestamp
+    }
+}
+
+/// Written in UTC with milliseconds. Anything finer is dropped.
+impl From<Timestamp> for EventTime {
+    fn from(timestamp: Timestamp) -> Self {
+        let text = format!("{timestamp:.3}");
+        Self { timestamp: text.parse().unwrap_or(timestamp), text }
+    }
+}
+
+impl FromStr for EventTime {
+    type Err = InvalidTime;
+
+    fn from_str(text: &str) -> Result<Self, InvalidTime> {
+        // jiff checks the values, but also takes ISO 8601 forms that RFC 3339 rules out.
+        let (clock, rest) = text.split_at_checked(19).ok_or(InvalidTime)?;
+        let (fraction, offset) = rest.split_at(rest.find(['Z', 'z', '+', '-']).ok_or(InvalidTime)?);
+        let is_fraction = |digits: &str| !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit());
+        let well_formed = has_shape(clock, "0000-00-00T00:00:00")
+            && (fraction.is_empty() || fraction.strip_prefix('.').is_some_and(is_fraction))
+            && (has_shape(offset, "Z") || (has_shape(&offset[1..], "00:00") && &offset[1..] < "24"));
+        if !well_formed {
+            return Err(InvalidTime);
+        }
+        let nanoseconds = &fraction[..fraction.len().min(10)];
+        let timestamp: Timestamp = format!("{clock}{nanoseconds}{offset}").parse().map_err(|_| InvalidTime)?;
+        if timestamp.as_nanosecond() < i128::from(EARLIEST_SECOND) * 1_000_000_000 {
+            return Err(InvalidTime);
+        }
+        Ok(Self { text: text.to_owned(), timestamp })
+    }
+}
+
+/// In `shape`, `0` stands for any digit.
+fn has_shape(text: &str, shape: &str) -> bool {
+    let fits = |(byte, wanted): (u8, u8)| match wanted {
+        b'0' => byte.is_ascii_digit(),
+        _ => byte.eq_ignore_ascii_case(&wanted),
+    };
+    text.len() == shape.len() && text.bytes().zip(shape.bytes()).all(fits)
+}
+
+impl fmt::Display for EventTime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+impl Serialize for EventTime {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.text)
+    }
+}
+
+impl<'de> Deserialize<'de> for EventTime {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rfc_3339_times_keep_their_text_and_name_the_right_instant() {
+        for (text, utc) in [
+            ("2026-07-18T10:00:00Z", "2026-07-18T10:00:00Z"),
+            ("2026-07-18t10:00:00.5z", "2026-07-18T10:00:00.5Z"),
+            ("2026-07-18T04:30:00.123456789123-05:30", "2026-07-18T10:00:00.123456789Z"),
+            ("2016-12-31T23:59:60Z", "2016-12-31T23:59:59Z"),
+        ] {
+            let time: EventTime = text.parse().unwrap();
+            assert_eq!((time.as_str(), time.timestamp().to_string().as_str()), (text, utc));
+        }
+    }
+
+    #[test]
+    fn anything_else_is_refused() {
+        for text in [
+            "",
+            "yesterday",
+            "2026-07-18",
+            "2026-07-18T10:00:00",
+            "2026-07-18T10:00Z",
+            "20260718T100000+0000",
+            "2026-02-30T10:00:00Z",
+            "2026-07-18T10:00:00.Z",
+            "2026-07-18T10:00:00+24:00",
+            "2026-07-18T10:00:00Z[UTC]",
+            "2026-07-18T10:00:0żZ",
+            "0000-01-01T00:00:00+01:00",
+        ] {
+            assert_eq!(text.parse::<EventTime>(), Err(InvalidTime), "{text}");
+        }
+    }
+}

@@ -1,0 +1,89 @@
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use http::HeaderMap;
+use proptest::prelude::*;
+use tidings_core::standard::{self, KeyError, SigningKey, VerifyError, VerifyingKey};
+
+const SECRET: &str = "whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw";
+const SENT_AT: u64 = 1_614_265_330;
+
+fn at(seconds: u64) -> SystemTime {
+    UNIX_EPOCH + Duration::from_secs(seconds)
+}
+
+fn signed(secrets: &[&str], body: &[u8]) -> HeaderMap {
+    let keys: Vec<_> = secrets.iter().map(|secret| SigningKey::from_secret(secret).unwrap()).collect();
+    let id = "msg_p5jXN8AQM9LWM0D4loKWxJek";
+    HeaderMap::from_iter([
+        (standard::ID, id.parse().unwrap()),
+        (standard::TIMESTAMP, SENT_AT.into()),
+        (standard::SIGNATURE, standard::sign(&keys, id, SENT_AT, body).parse().unwrap()),
+    ])
+}
+
+fn verify(secret: &str, headers: &HeaderMap, body: &[u8], now: u64) -> Result<(), VerifyError> {
+    standard::verify(&[VerifyingKey::from_secret(secret).unwrap()], headers, body, at(now))
+}
+
+#[test]
+fn the_specifications_test_vector_holds() {
+    let headers = signed(&[SECRET], br#"{"test": 2432232314}"#);
+    assert_eq!(headers[standard::SIGNATURE], "v1,g0hM9SsE+OTPJTGt/tmIKtSyZlE3uFJELVlNIOLJ1OE=");
+}
+
+#[test]
+fn a_secret_without_the_prefix_is_keyed_with_its_bytes() {
+    assert_eq!(signed(&["sixteen letters!"], b"{}"), signed(&["whsec_c2l4dGVlbiBsZXR0ZXJzIQ=="], b"{}"));
+}
+
+#[test]
+fn either_of_two_signing_secrets_verifies() {
+    let headers = signed(&[SECRET, "the other secret"], b"{}");
+    assert_eq!(verify(SECRET, &headers, b"{}", SENT_AT), Ok(()));
+    assert_eq!(verify("the other secret", &headers, b"{}", SENT_AT), Ok(()));
+    assert_eq!(verify("a third secret", &headers, b"{}", SENT_AT), Err(VerifyError::Mismatch));
+}
+
+#[test]
+fn the_tolerance_is_five_minutes_each_way() {
+    let headers = signed(&[SECRET], b"{}");
+    for (now, expected) in [
+        (SENT_AT + 300, Ok(())),
+        (SENT_AT - 300, Ok(())),
+        (SENT_AT + 301, Err(VerifyError::OutsideTolerance)),
+        (SENT_AT - 301, Err(VerifyError::OutsideTolerance)),
+    ] {
+        assert_eq!(verify(SECRET, &headers, b"{}", now), expected);
+    }
+}
+
+#[test]
+fn a_missing_or_garbled_header_is_named() {
+    let mut headers = signed(&[SECRET], b"{}");
+    headers.insert(standard::TIMESTAMP, u64::MAX.into());
+    assert_eq!(verify(SECRET, &headers, b"{}", SENT_AT), Err(VerifyError::InvalidTimestamp));
+    headers.remove(standard::ID);
+    assert_eq!(verify(SECRET, &headers, b"{}", SENT_AT), Err(VerifyError::MissingHeader(standard::ID)));
+}
+
+#[test]
+fn unusable_secrets_are_refused_and_keys_do_not_print() {
+    assert_eq!(SigningKey::from_secret("whsec_not base64").unwrap_err(), KeyError::NotBase64);
+    assert_eq!(SigningKey::from_secret("whsec_").unwrap_err(), KeyError::Empty);
+    assert_eq!(VerifyingKey::from_secret("").unwrap_err(), KeyError::Empty);
+    assert_eq!(format!("{:?}", SigningKey::from_secret(SECRET).unwrap()), "SigningKey { .. }");
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn what_is_signed_verifies_and_a_changed_byte_does_not(
+        mut body in prop::collection::vec(any::<u8>(), 1..200), place: prop::sample::Index, flip in 1..=255u8,
+    ) {
+        let headers = signed(&[SECRET], &body);
+        prop_assert_eq!(verify(SECRET, &headers, &body, SENT_AT), Ok(()));
+        *place.get_mut(&mut body) ^= flip;
+        prop_assert_eq!(verify(SECRET, &headers, &body, SENT_AT), Err(VerifyError::Mismatch));
+    }
+}
