@@ -1,0 +1,114 @@
+//! Ids as types, so that one kind cannot be passed as another.
+
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("must be 1 to 128 letters, digits or any of _ . : @ -")]
+pub struct InvalidId;
+
+macro_rules! chosen_id {
+    ($($name:ident),+) => {$(
+        /// An id that a caller may choose.
+        #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+        #[serde(try_from = "String")]
+        pub struct $name(String);
+
+        impl $name {
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl TryFrom<String> for $name {
+            type Error = InvalidId;
+
+            fn try_from(id: String) -> Result<Self, InvalidId> {
+                let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_.:@-".contains(&byte);
+                ((1..=128).contains(&id.len()) && id.bytes().all(allowed)).then_some(Self(id)).ok_or(InvalidId)
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = InvalidId;
+
+            fn from_str(id: &str) -> Result<Self, InvalidId> {
+                id.to_owned().try_into()
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(&self.0)
+            }
+        }
+    )+};
+}
+
+chosen_id!(OrganizationId, PlanId, ResourceId, EndpointId);
+
+impl From<Uuid> for EndpointId {
+    fn from(id: Uuid) -> Self {
+        Self(id.to_string())
+    }
+}
+
+/// The store's number for an organization. Unlike an id, it is not used again after a deletion.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct OrganizationSerial(pub i64);
+
+/// The store's number for an endpoint. Unlike an id, it is not used again after a deletion.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct EndpointSerial(pub i64);
+
+/// A UUID (version 8) with 74 random bits, from which the event's sequence can be read back. Deliveries are stored
+/// by endpoint and sequence, so finding one by its id needs no index of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeliveryId(pub Uuid);
+
+impl DeliveryId {
+    const SEQUENCE_BITS: u128 = (1 << 48) - 1;
+
+    /// The last 48 bits are the sequence, masked with the first 48 so that no part of the id repeats.
+    pub fn new(sequence: i64, random: u128) -> Self {
+        let masked = (sequence as u128 ^ (random >> 80)) & Self::SEQUENCE_BITS;
+        let bytes = (random & !Self::SEQUENCE_BITS | masked).to_be_bytes();
+        Self(uuid::Builder::from_custom_bytes(bytes).into_uuid())
+    }
+
+    pub fn sequence(self) -> i64 {
+        let bits = self.0.as_u128();
+        ((bits ^ (bits >> 80)) & Self::SEQUENCE_BITS) as i64
+    }
+}
+
+impl fmt::Display for DeliveryId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_delivery_id_is_a_uuid_that_gives_back_its_sequence() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for sequence in [1, 2, 1_000_000, (1 << 48) - 1] {
+            let id = DeliveryId::new(sequence, random.u128(..));
+            assert_eq!((id.sequence(), id.0.get_version_num()), (sequence, 8));
+            assert_ne!(id, DeliveryId::new(sequence, random.u128(..)));
+        }
+    }
+
+    #[test]
+    fn chosen_ids_are_short_and_plain() {
+        assert!("user@acme.example:box_1-a".parse::<ResourceId>().is_ok());
+        for id in ["", "a b", "a/b", "żółć", &"a".repeat(129)] {
+            assert_eq!(id.parse::<ResourceId>(), Err(InvalidId), "{id}");
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! Which endpoints an event goes to.
+
+use std::{collections::HashMap, fmt, str::FromStr, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use crate::ResourceId;
+
+/// Types that begin with this are Tidings' own.
+const SYSTEM_PREFIX: &str = "system.";
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum InvalidType {
+    #[error("must be 1 to 255 visible ASCII characters without *")]
+    Name,
+    #[error("must be an event type, a prefix such as `invoice.*`, or `*`")]
+    Pattern,
+}
+
+/// The name of a kind of event, such as `email_received`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct EventType(String);
+
+impl EventType {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub fn is_system(&self) -> bool {
+        self.0.starts_with(SYSTEM_PREFIX)
+    }
+}
+
+fn is_name(text: &str) -> bool {
+    (1..=255).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'*')
+}
+
+impl TryFrom<String> for EventType {
+    type Error = InvalidType;
+
+    fn try_from(name: String) -> Result<Self, InvalidType> {
+        if is_name(&name) { Ok(Self(name)) } else { Err(InvalidType::Name) }
+    }
+}
+
+impl FromStr for EventType {
+    type Err = InvalidType;
+
+    fn from_str(name: &str) -> Result<Self, InvalidType> {
+        name.to_owned().try_into()
+    }
+}
+
+impl fmt::Display for EventType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// An entry of an endpoint's `eventTypes`: a type, `prefix.*` or `*`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct TypePattern(String);
+
+impl TypePattern {
+    pub fn matches(&self, event_type: &EventType) -> bool {
+        match self.0.strip_suffix('*') {
+            Some("") => !event_type.is_system(),
+            Some(prefix) => event_type.0.starts_with(prefix),
+            None => event_type.0 == self.0,
+        }
+    }
+
+    /// The one type that it names, if it has no wildcard.
+    pub fn exact(&self) -> Option<EventType> {
+        self.0.parse().ok()
+    }
+}
+
+impl TryFrom<String> for TypePattern {
+    type Error = InvalidType;
+
+    fn try_from(pattern: String) -> Result<Self, InvalidType> {
+        let valid = pattern == "*" || is_name(pattern.strip_suffix(".*").unwrap_or(&pattern));
+        if valid { Ok(Self(pattern)) } else { Err(InvalidType::Pattern) }
+    }
+}
+
+impl fmt::Display for TypePattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// What routing needs to know of an endpoint.
+pub trait Subscriber {
+    fn resource(&self) -> Option<&ResourceId>;
+    fn patterns(&self) -> &[TypePattern];
+}
+
+/// An organization's active endpoints, arranged so that an event is compared only with those that could want it.
+pub struct RoutingTable<E> {
+    of_organization: Vec<Arc<E>>,
+    of_resource: HashMap<ResourceId, Vec<Arc<E>>>,
+}
+
+impl<E: Subscriber> FromIterator<Arc<E>> for RoutingTable<E> {
+    fn from_iter<I: IntoIterator<Item = Arc<E>>>(endpoints: I) -> Self {
+        let mut table = Self { of_organization: Vec::new(), of_resource: HashMap::new() };
+        for endpoint in endpoints {
+            match endpoint.resource() {
+                Some(resource) => table.of_resource.entry(resource.clone()).or_default().push(endpoint),
+                None => table.of_organization.push(endpoint),
+            }
+        }
+        table
+    }
+}
+
+impl<E: Subscriber> RoutingTable<E> {
+    pub fn route<'a>(
+        &'a self,
+        event_type: &'a EventType,
+        resource: Option<&ResourceId>,
+        organization_only: bool,
+    ) -> impl Iterator<Item = &'a Arc<E>> + use<'a, E> {
+        let narrowed = resource.filter(|_| !organization_only).and_then(|resource| self.of_resource.get(resource));
+        let candidates = self.of_organization.iter().chain(narrowed.into_iter().flatten());
+        candidates.filter(|endpoint| endpoint.patterns().iter().any(|pattern| pattern.matches(event_type)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pattern(text: &str) -> Result<TypePattern, InvalidType> {
+        text.to_owned().try_into()
+    }
+
+    #[test]
+    fn a_prefix_ends_at_a_dot_and_the_star_leaves_out_system_types() {
+        for (text, event_type, expected) in [
+            ("invoice.paid", "invoice.paid", true),
+            ("invoice.paid", "invoice.paid.late", false),
+            ("invoice.*", "invoice.paid.late", true),
+            ("invoice.*", "invoice", false),
+            ("invoice.*", "invoices.paid", false),
+            ("*", "anything", true),
+            ("*", "system.key.created", false),
+            ("system.*", "system.key.created", true),
+        ] {
+            assert_eq!(pattern(text).unwrap().matches(&event_type.parse().unwrap()), expected, "{text} {event_type}");
+        }
+    }
+
+    #[test]
+    fn a_star_stands_alone_or_after_a_dot() {
+        for text in ["", "email_*", "*.created", "a.*.b", ".*", "a b", "zażółć"] {
+            assert_eq!(pattern(text), Err(InvalidType::Pattern), "{text}");
+        }
+    }
+}
