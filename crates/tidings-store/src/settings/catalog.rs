@@ -1,0 +1,50 @@
+use serde_json::value::RawValue;
+use tidings_engine::{Time, routing::EventType};
+
+use crate::{
+    Json, Page, PageRequest, Result, Stored, Tx,
+    sql::{params, record},
+};
+
+record! {
+    /// What the operator has said of an event type.
+    pub struct CatalogEntry in "event_types" {
+        pub name: EventType,
+        pub description: Option<String>,
+        pub example: Option<Json<Box<RawValue>>>,
+        pub organization_only: bool,
+        /// It came from the configuration, and nobody has set it through the API.
+        pub configured: bool,
+        pub created_at: Time,
+        pub updated_at: Time,
+    }
+}
+
+impl CatalogEntry {
+    /// Of which nothing is said yet.
+    pub fn new(name: EventType, now: Time) -> Self {
+        Self {
+            name,
+            description: None,
+            example: None,
+            organization_only: false,
+            configured: false,
+            created_at: now,
+            updated_at: now,
+        }
+    }
+}
+
+impl Tx {
+    pub async fn catalog_entry(&self, name: &EventType) -> Result<Option<Stored<CatalogEntry>>> {
+        self.find("name = ?1", params![name]).await
+    }
+
+    pub async fn catalog_page(&self, page: PageRequest) -> Result<Page<Stored<CatalogEntry>>> {
+        self.find_page("TRUE", &[], page).await
+    }
+
+    pub async fn catalog(&self) -> Result<Vec<Stored<CatalogEntry>>> {
+        self.find_all("TRUE", &[]).await
+    }
+}

@@ -1,0 +1,128 @@
+use tidings_engine::{OrganizationSerial, Time, vocabulary};
+
+use crate::{
+    Json, Page, PageRequest, Result, Stored, Tx,
+    sql::{params, record, text_column},
+};
+
+vocabulary! {
+    pub enum CredentialKind {
+        OperatorKey = "operator_key",
+        OrganizationKey = "organization_key",
+        Session = "session",
+    }
+}
+
+vocabulary! {
+    /// None implies another.
+    pub enum Scope {
+        WebhookCreate = "webhook:create",
+        WebhookRead = "webhook:read",
+        WebhookManage = "webhook:manage",
+        EventPublish = "event:publish",
+        EventRead = "event:read",
+        ResourceManage = "resource:manage",
+        SourceManage = "source:manage",
+        AuditRead = "audit:read",
+        InboxManage = "inbox:manage",
+        SessionCreate = "session:create",
+        MetricsRead = "metrics:read",
+        OperatorManage = "operator:manage",
+    }
+}
+
+impl Scope {
+    pub fn is_for_operators(self) -> bool {
+        matches!(self, Self::SessionCreate | Self::MetricsRead | Self::OperatorManage)
+    }
+}
+
+vocabulary! {
+    pub enum Role {
+        Admin = "admin",
+        Member = "member",
+        Viewer = "viewer",
+    }
+}
+
+impl Role {
+    pub fn scopes(self) -> &'static [Scope] {
+        use Scope::*;
+        match self {
+            Self::Admin => &[WebhookCreate, WebhookRead, WebhookManage, EventRead, AuditRead],
+            Self::Member => &[WebhookRead, EventRead],
+            Self::Viewer => &[EventRead],
+        }
+    }
+}
+
+text_column!(CredentialKind, Role);
+
+record! {
+    /// A key or a session. Only the hash of its secret is kept.
+    pub struct Credential in "credentials" {
+        pub id: String,
+        pub kind: CredentialKind,
+        /// `None` for an operator key.
+        pub organization: Option<OrganizationSerial>,
+        pub hash: Vec<u8>,
+        pub name: Option<String>,
+        pub scopes: Json<Vec<Scope>>,
+        pub user_id: Option<String>,
+        pub role: Option<Role>,
+        pub email: Option<String>,
+        pub expires_at: Option<Time>,
+        pub created_at: Time,
+    }
+}
+
+const OWNED: &str = "organization IS NOT DISTINCT FROM ?1 AND kind = ?2";
+
+impl Tx {
+    pub async fn credential_by_hash(&self, hash: &[u8]) -> Result<Option<Stored<Credential>>> {
+        self.find("hash = ?1", params![hash]).await
+    }
+
+    pub async fn credential(
+        &self,
+        owner: Option<OrganizationSerial>,
+        kind: CredentialKind,
+        id: &str,
+    ) -> Result<Option<Stored<Credential>>> {
+        self.find(&format!("{OWNED} AND id = ?3"), params![owner, kind, id]).await
+    }
+
+    pub async fn credentials(
+        &self,
+        owner: Option<OrganizationSerial>,
+        kind: CredentialKind,
+        page: PageRequest,
+    ) -> Result<Page<Stored<Credential>>> {
+        self.find_page(OWNED, params![owner, kind], page).await
+    }
+
+    /// Those that have not expired, of one user or of all.
+    pub async fn sessions(
+        &self,
+        organization: OrganizationSerial,
+        user_id: Option<&str>,
+        now: Time,
+        page: PageRequest,
+    ) -> Result<Page<Stored<Credential>>> {
+        let condition =
+            "organization = ?1 AND kind = 'session' AND user_id = COALESCE(?2, user_id) AND expires_at > ?3";
+        self.find_page(condition, params![organization, user_id, now], page).await
+    }
+
+    pub async fn end_sessions(&self, organization: OrganizationSerial, user_id: &str) -> Result<()> {
+        let sql = "DELETE FROM credentials WHERE organization = ?1 AND kind = 'session' AND user_id = ?2";
+        self.execute(sql, params![organization, user_id]).await.map(drop)
+    }
+
+    /// Removes up to `limit` sessions that have expired. Returns whether there were any.
+    pub async fn sweep_sessions(&self, now: Time, limit: usize) -> Result<bool> {
+        let sql = "DELETE FROM credentials WHERE serial IN
+                   (SELECT serial FROM credentials WHERE kind = 'session' AND expires_at <= ?1 LIMIT ?2)";
+        Ok(self.execute(sql, params![now, limit]).await? > 0)
+    }
+}

@@ -1,0 +1,17 @@
+//! What callers set up: organizations, plans, credentials, the catalogue, resources and endpoints.
+
+mod catalog;
+mod credentials;
+mod endpoints;
+mod installation;
+mod organizations;
+mod plans;
+mod resources;
+
+pub use catalog::CatalogEntry;
+pub use credentials::{Credential, CredentialKind, Role, Scope};
+pub use endpoints::{Endpoint, Retry};
+pub use installation::Sealed;
+pub use organizations::Organization;
+pub use plans::Plan;
+pub use resources::Resource;

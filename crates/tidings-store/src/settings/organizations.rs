@@ -1,0 +1,60 @@
+use tidings_engine::{OrganizationId, OrganizationSerial, PlanId, Time};
+
+use crate::{
+    Page, PageRequest, Result, Stored, Tx,
+    sql::{params, record},
+};
+
+record! {
+    pub struct Organization in "organizations" {
+        pub id: OrganizationId,
+        pub name: String,
+        pub slug: String,
+        pub plan_id: Option<PlanId>,
+        pub suspended: bool,
+        pub created_at: Time,
+        pub updated_at: Time,
+    }
+}
+
+impl Stored<Organization> {
+    pub fn serial(&self) -> OrganizationSerial {
+        OrganizationSerial(self.serial)
+    }
+}
+
+impl Tx {
+    /// Creates it with its empty stream.
+    pub async fn create_organization(&self, organization: Organization) -> Result<Stored<Organization>> {
+        let stored = self.insert(organization).await?;
+        let sql = "INSERT INTO streams (organization, sequence, accepted_at, version) VALUES (?1, 0, 0, 0)";
+        self.execute(sql, params![stored.serial]).await?;
+        Ok(stored)
+    }
+
+    pub async fn organization(&self, id: &OrganizationId) -> Result<Option<Stored<Organization>>> {
+        self.find("id = ?1", params![id]).await
+    }
+
+    pub async fn organization_by_serial(&self, serial: OrganizationSerial) -> Result<Option<Stored<Organization>>> {
+        self.find("serial = ?1", params![serial]).await
+    }
+
+    pub async fn organizations(&self, page: PageRequest) -> Result<Page<Stored<Organization>>> {
+        self.find_page("TRUE", &[], page).await
+    }
+
+    /// Those that name the plan, and if it is the default, those that name none.
+    pub async fn organizations_on(&self, plan: &PlanId, is_default: bool) -> Result<Vec<OrganizationSerial>> {
+        let sql = "SELECT serial FROM organizations WHERE plan_id = ?1 OR (plan_id IS NULL AND ?2) ORDER BY serial";
+        self.all(sql, params![plan, is_default]).await
+    }
+
+    /// Its endpoints and credentials go at once; [`Tx::sweep_erasure`] removes the rest.
+    pub async fn erase_organization(&self, organization: &Stored<Organization>) -> Result<()> {
+        let sql = "INSERT INTO erasures (organization, endpoint)
+                   SELECT organization, serial FROM endpoints WHERE organization = ?1 UNION ALL SELECT ?1, NULL";
+        self.execute(sql, params![organization.serial]).await?;
+        self.delete(organization).await
+    }
+}

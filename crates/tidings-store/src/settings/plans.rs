@@ -1,0 +1,48 @@
+use tidings_engine::{PlanId, Time};
+
+use crate::{
+    Page, PageRequest, Result, Stored, Tx,
+    sql::{params, record},
+};
+
+record! {
+    pub struct Plan in "plans" {
+        pub id: PlanId,
+        pub webhooks: bool,
+        pub max_endpoints: Option<u32>,
+        pub max_concurrency: Option<u32>,
+        /// It came from the configuration, and nobody has set it through the API.
+        pub configured: bool,
+        pub created_at: Time,
+        pub updated_at: Time,
+    }
+}
+
+impl Plan {
+    /// With no limits.
+    pub fn new(id: PlanId, now: Time) -> Self {
+        Self {
+            id,
+            webhooks: true,
+            max_endpoints: None,
+            max_concurrency: None,
+            configured: false,
+            created_at: now,
+            updated_at: now,
+        }
+    }
+}
+
+impl Tx {
+    pub async fn plan(&self, id: &PlanId) -> Result<Option<Stored<Plan>>> {
+        self.find("id = ?1", params![id]).await
+    }
+
+    pub async fn plans(&self, page: PageRequest) -> Result<Page<Stored<Plan>>> {
+        self.find_page("TRUE", &[], page).await
+    }
+
+    pub async fn all_plans(&self) -> Result<Vec<Stored<Plan>>> {
+        self.find_all("TRUE", &[]).await
+    }
+}

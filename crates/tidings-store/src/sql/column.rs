@@ -1,0 +1,193 @@
+//! How values go into statements and come out of rows.
+
+use std::{borrow::Cow, ops::Deref, sync::Arc};
+
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::value::RawValue;
+use tidings_core::EventTime;
+use tidings_engine::{
+    DeliveryId, EndpointId, EndpointSerial, ErrorCode, Format, OrganizationId, OrganizationSerial, PlanId, ResourceId,
+    Time, routing::EventType,
+};
+
+use crate::{Result, StoreError};
+
+#[derive(Clone)]
+pub enum Param<'a> {
+    Null,
+    Bool(bool),
+    Integer(i64),
+    Text(Cow<'a, str>),
+    Blob(&'a [u8]),
+}
+
+pub enum Value {
+    Null,
+    Integer(i64),
+    Text(String),
+    Blob(Vec<u8>),
+}
+
+pub trait ToParam {
+    fn to_param(&self) -> Param<'_>;
+}
+
+pub trait Column: Sized {
+    fn from_value(value: Value) -> Option<Self>;
+}
+
+macro_rules! params {
+    ($($value:expr),* $(,)?) => { &[$($crate::sql::ToParam::to_param(&$value)),*] };
+}
+pub(crate) use params;
+
+/// A row, read from left to right.
+pub struct Row(std::vec::IntoIter<Value>);
+
+impl Row {
+    pub fn new(values: Vec<Value>) -> Self {
+        Self(values.into_iter())
+    }
+
+    pub fn take<T: FromRow>(&mut self) -> Result<T> {
+        T::from_row(self)
+    }
+
+    /// Roughly what the row takes in memory, or written out.
+    pub fn bytes(&self) -> usize {
+        let size = |value: &Value| match value {
+            Value::Text(text) => text.len(),
+            Value::Blob(bytes) => bytes.len(),
+            Value::Null | Value::Integer(_) => 0,
+        };
+        self.0.as_slice().iter().map(|value| size(value) + 24).sum()
+    }
+
+    /// Whether the next column is null, as when an outer join found nothing.
+    pub fn at_null(&self) -> bool {
+        matches!(self.0.as_slice().first(), Some(Value::Null))
+    }
+}
+
+/// What is read from one or more columns.
+pub trait FromRow: Sized {
+    fn from_row(row: &mut Row) -> Result<Self>;
+}
+
+impl<T: Column> FromRow for T {
+    fn from_row(row: &mut Row) -> Result<Self> {
+        row.0.next().and_then(T::from_value).ok_or(StoreError::Unreadable(std::any::type_name::<T>()))
+    }
+}
+
+macro_rules! tuple {
+    ($($name:ident),+) => {
+        impl<$($name: FromRow),+> FromRow for ($($name,)+) {
+            fn from_row(row: &mut Row) -> Result<Self> {
+                Ok(($(row.take::<$name>()?,)+))
+            }
+        }
+    };
+}
+tuple!(A, B);
+tuple!(A, B, C);
+tuple!(A, B, C, D);
+
+/// Says how a type is written, and how it is read from one kind of value.
+macro_rules! define_column {
+    ($type:ty, |$this:ident| $write:expr, $kind:ident($value:ident) => $read:expr) => {
+        impl $crate::sql::ToParam for $type {
+            fn to_param(&self) -> $crate::sql::Param<'_> {
+                let $this = self;
+                $write
+            }
+        }
+
+        impl $crate::sql::Column for $type {
+            fn from_value(value: $crate::sql::Value) -> Option<Self> {
+                if let $crate::sql::Value::$kind($value) = value { $read } else { None }
+            }
+        }
+    };
+}
+pub(crate) use define_column;
+
+/// For types with `as_str` and `FromStr`.
+macro_rules! text_column {
+    ($($type:ty),+) => {$(
+        $crate::sql::define_column!($type, |this| $crate::sql::Param::Text(this.as_str().into()), Text(text) => text.parse().ok());
+    )+};
+}
+pub(crate) use text_column;
+
+define_column!(bool, |this| Param::Bool(*this), Integer(number) => Some(number != 0));
+define_column!(i64, |this| Param::Integer(*this), Integer(number) => Some(number));
+define_column!(u32, |this| Param::Integer((*this).into()), Integer(number) => number.try_into().ok());
+define_column!(u16, |this| Param::Integer((*this).into()), Integer(number) => number.try_into().ok());
+define_column!(usize, |this| Param::Integer(*this as i64), Integer(number) => number.try_into().ok());
+define_column!(Time, |this| Param::Integer(this.0), Integer(number) => Some(Self(number)));
+define_column!(OrganizationSerial, |this| Param::Integer(this.0), Integer(number) => Some(Self(number)));
+define_column!(EndpointSerial, |this| Param::Integer(this.0), Integer(number) => Some(Self(number)));
+define_column!(String, |this| Param::Text(this.into()), Text(text) => Some(text));
+define_column!(Vec<u8>, |this| Param::Blob(this), Blob(bytes) => Some(bytes));
+define_column!(DeliveryId, |this| Param::Blob(this.0.as_bytes()), Blob(bytes) => bytes.try_into().ok().map(Self));
+define_column!(
+    Arc<RawValue>,
+    |this| Param::Blob(this.get().as_bytes()),
+    Blob(bytes) => RawValue::from_string(String::from_utf8(bytes).ok()?).ok().map(Arc::from)
+);
+text_column!(OrganizationId, PlanId, ResourceId, EndpointId, EventType, EventTime, Format, ErrorCode);
+
+impl ToParam for str {
+    fn to_param(&self) -> Param<'_> {
+        Param::Text(self.into())
+    }
+}
+
+impl ToParam for [u8] {
+    fn to_param(&self) -> Param<'_> {
+        Param::Blob(self)
+    }
+}
+
+impl<T: ToParam + ?Sized> ToParam for &T {
+    fn to_param(&self) -> Param<'_> {
+        (**self).to_param()
+    }
+}
+
+impl<T: ToParam> ToParam for Option<T> {
+    fn to_param(&self) -> Param<'_> {
+        self.as_ref().map_or(Param::Null, T::to_param)
+    }
+}
+
+impl<T: Column> Column for Option<T> {
+    fn from_value(value: Value) -> Option<Self> {
+        if let Value::Null = value { Some(None) } else { T::from_value(value).map(Some) }
+    }
+}
+
+/// A value that is stored as JSON text.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Json<T>(pub T);
+
+impl<T> Deref for Json<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<T: Serialize> ToParam for Json<T> {
+    fn to_param(&self) -> Param<'_> {
+        Param::Text(serde_json::to_string(&self.0).expect("stored types have only string keys").into())
+    }
+}
+
+impl<T: DeserializeOwned> Column for Json<T> {
+    fn from_value(value: Value) -> Option<Self> {
+        if let Value::Text(text) = value { serde_json::from_str(&text).ok().map(Self) } else { None }
+    }
+}

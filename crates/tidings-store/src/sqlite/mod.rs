@@ -1,0 +1,119 @@
+//! SQLite: one thread that writes, and a few that read.
+
+mod migrations;
+mod workers;
+
+use std::{
+    path::Path,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use rusqlite::{ErrorCode, params_from_iter, types::ValueRef};
+use workers::Workers;
+
+use crate::{
+    Result, StoreError,
+    sql::{Param, Row, Value},
+};
+
+const READERS: usize = 4;
+
+pub(crate) struct Database {
+    pub writer: Workers,
+    pub readers: Workers,
+}
+
+impl Database {
+    pub fn open(path: &Path) -> Result<Self> {
+        migrations::check(path)?;
+        let mut writer = connect(path)?;
+        // FULL flushes the log at every commit, which is what a 2xx promises. `fullfsync` makes that true on macOS.
+        writer.execute_batch(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA foreign_keys = ON;
+             PRAGMA journal_size_limit = 67108864;",
+        )?;
+        migrations::apply(&mut writer, migrations::ALL)?;
+
+        let reader = |_| {
+            let reader = connect(path)?;
+            reader.execute_batch("PRAGMA query_only = ON; PRAGMA cache_size = -1024;")?;
+            Ok(reader)
+        };
+        let readers = (0..READERS).map(reader).collect::<Result<_>>()?;
+        Ok(Self {
+            writer: Workers::start("store-writer", "BEGIN IMMEDIATE", vec![writer])?,
+            readers: Workers::start("store-reader", "BEGIN", readers)?,
+        })
+    }
+}
+
+fn connect(path: &Path) -> Result<rusqlite::Connection> {
+    let connection = rusqlite::Connection::open(path)?;
+    connection.busy_timeout(Duration::from_secs(5))?;
+    connection.set_prepared_statement_cache_capacity(128);
+    // Without this, a statement whose plan could depend on a bound value is compiled again for each use.
+    connection.set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
+    Ok(connection)
+}
+
+/// A worker's connection, as its transactions hold it. Only that worker's thread takes the lock.
+#[derive(Clone)]
+pub(crate) struct Connection(Arc<Mutex<rusqlite::Connection>>);
+
+impl Connection {
+    fn lock(&self) -> MutexGuard<'_, rusqlite::Connection> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn execute(&self, sql: &str, params: &[Param<'_>]) -> Result<usize> {
+        Ok(self.lock().prepare_cached(sql)?.execute(params_from_iter(params.iter().map(bind)))?)
+    }
+
+    /// Hands over each row, until `take` returns false.
+    pub fn scan(&self, sql: &str, params: &[Param<'_>], mut take: impl FnMut(Row) -> Result<bool>) -> Result<()> {
+        let connection = self.lock();
+        let mut statement = connection.prepare_cached(sql)?;
+        let columns = statement.column_count();
+        let mut rows = statement.query(params_from_iter(params.iter().map(bind)))?;
+        while let Some(row) = rows.next()? {
+            let values = (0..columns).map(|column| value(row.get_ref(column)?));
+            if !take(Row::new(values.collect::<Result<_>>()?))? {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn bind<'a>(param: &'a Param<'_>) -> ValueRef<'a> {
+    match param {
+        Param::Null => ValueRef::Null,
+        Param::Bool(flag) => ValueRef::Integer((*flag).into()),
+        Param::Integer(number) => ValueRef::Integer(*number),
+        Param::Text(text) => ValueRef::Text(text.as_bytes()),
+        Param::Blob(bytes) => ValueRef::Blob(bytes),
+    }
+}
+
+fn value(value: ValueRef<'_>) -> Result<Value> {
+    match value {
+        ValueRef::Null => Ok(Value::Null),
+        ValueRef::Integer(number) => Ok(Value::Integer(number)),
+        ValueRef::Text(text) => String::from_utf8(text.into()).map(Value::Text).or(Err(StoreError::Unreadable("text"))),
+        ValueRef::Blob(bytes) => Ok(Value::Blob(bytes.into())),
+        ValueRef::Real(_) => Err(StoreError::Unreadable("a whole number")),
+    }
+}
+
+impl From<rusqlite::Error> for StoreError {
+    fn from(error: rusqlite::Error) -> Self {
+        use ErrorCode::*;
+        match error.sqlite_error_code() {
+            Some(DatabaseBusy | DatabaseLocked | OutOfMemory | ReadOnly | SystemIoFailure | DiskFull | CannotOpen) => {
+                Self::Unavailable(error.to_string())
+            }
+            _ => Self::Statement(error.to_string()),
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! Threads that each own a connection and run whole transactions.
+//!
+//! A transaction is async code, so that it can serve a database across a network too. Here no statement ever has to
+//! wait, so one poll on the connection's thread runs it all, and it crosses threads once and not for each statement.
+
+use std::{
+    pin::pin,
+    sync::{Arc, Mutex, PoisonError},
+    task::{Context, Poll, Waker},
+    thread::{self, JoinHandle},
+};
+
+use tokio::sync::{mpsc, oneshot};
+
+use super::Connection;
+use crate::{Result, StoreError, Tx};
+
+const QUEUE: usize = 256;
+
+/// `None` tells one worker to stop.
+type Job = Option<Box<dyn FnOnce(&Connection) + Send>>;
+
+pub(crate) struct Workers {
+    begin: &'static str,
+    jobs: mpsc::Sender<Job>,
+    threads: Mutex<Vec<JoinHandle<()>>>,
+}
+
+impl Workers {
+    pub fn start(name: &str, begin: &'static str, connections: Vec<rusqlite::Connection>) -> Result<Self> {
+        let (jobs, queue) = mpsc::channel::<Job>(QUEUE);
+        let queue = Arc::new(Mutex::new(queue));
+        let spawn = |connection| {
+            let (queue, connection) = (queue.clone(), Connection(Arc::new(Mutex::new(connection))));
+            let next = move || queue.lock().ok()?.blocking_recv()?;
+            let work = move || std::iter::from_fn(next).for_each(|job| job(&connection));
+            thread::Builder::new()
+                .name(name.into())
+                .spawn(work)
+                .map_err(|error| StoreError::Unavailable(error.to_string()))
+        };
+        let threads = connections.into_iter().map(spawn).collect::<Result<_>>()?;
+        Ok(Self { begin, jobs, threads: Mutex::new(threads) })
+    }
+
+    pub async fn run<T, E, F>(&self, work: impl FnOnce(Tx) -> F + Send + 'static) -> Result<T, E>
+    where
+        F: Future<Output = Result<T, E>>,
+        T: Send + 'static,
+        E: From<StoreError> + Send + 'static,
+    {
+        let closed = || StoreError::Unavailable("it is closed".into());
+        let (begin, (answer, answered)) = (self.begin, oneshot::channel());
+        let job = move |connection: &Connection| drop(answer.send(transact(connection, begin, work)));
+        self.jobs.send(Some(Box::new(job))).await.map_err(|_| closed())?;
+        answered.await.map_err(|_| closed())?
+    }
+
+    pub async fn close(&self) {
+        let threads = std::mem::take(&mut *self.threads.lock().unwrap_or_else(PoisonError::into_inner));
+        for _ in &threads {
+            let _ = self.jobs.send(None).await;
+        }
+        let _ = tokio::task::spawn_blocking(|| threads.into_iter().for_each(|thread| drop(thread.join()))).await;
+    }
+}
+
+fn transact<T, E: From<StoreError>, F: Future<Output = Result<T, E>>>(
+    connection: &Connection,
+    begin: &str,
+    work: impl FnOnce(Tx) -> F,
+) -> Result<T, E> {
+    connection.execute(begin, &[])?;
+    let result = match pin!(work(Tx::new(connection.clone()))).poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(Ok(value)) => connection.execute("COMMIT", &[]).map(|_| value).map_err(E::from),
+        Poll::Ready(Err(error)) => Err(error),
+        Poll::Pending => Err(StoreError::Statement("a transaction waited for something outside it".into()).into()),
+    };
+    // After some errors SQLite has rolled back by itself.
+    if !connection.lock().is_autocommit() {
+        connection.execute("ROLLBACK", &[])?;
+    }
+    result
+}

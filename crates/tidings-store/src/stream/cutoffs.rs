@@ -1,0 +1,59 @@
+//! Exhausting a whole backlog in one small write. Sending and history honour a cutoff at once; the sweep comes later.
+
+use tidings_engine::{EndpointSerial, ErrorCode, OrganizationSerial};
+
+use crate::{
+    Result, Tx,
+    sql::{Param, params},
+};
+
+impl Tx {
+    /// Exhausts what is waiting for one endpoint, or with `None` for all of the organization's. `version` is that of
+    /// this change.
+    pub async fn cut_off(
+        &self,
+        organization: OrganizationSerial,
+        endpoint: Option<EndpointSerial>,
+        reason: ErrorCode,
+        version: i64,
+    ) -> Result<()> {
+        const BACKLOGGED: &str = "organization = ?1 AND serial = COALESCE(?2, serial)
+            AND EXISTS (SELECT 1 FROM waiting WHERE endpoint = serial AND epoch = endpoints.epoch)";
+        let sql = format!(
+            "INSERT INTO cutoffs (endpoint, epoch, organization, error_code)
+             SELECT serial, epoch, organization, ?3 FROM endpoints WHERE {BACKLOGGED}"
+        );
+        self.execute(&sql, params![organization, endpoint, reason]).await?;
+        let sql = format!("UPDATE endpoints SET epoch = epoch + 1, revision = ?3 WHERE {BACKLOGGED}");
+        self.execute(&sql, params![organization, endpoint, version]).await.map(drop)
+    }
+
+    /// Moves up to `limit` deliveries that were cut off into the history. Returns whether there was anything to do.
+    pub async fn sweep_cutoff(&self, limit: usize) -> Result<bool> {
+        let first = self.one::<(EndpointSerial, i64)>("SELECT endpoint, epoch FROM cutoffs LIMIT 1", &[]).await?;
+        let Some((endpoint, epoch)) = first else { return Ok(false) };
+        let slice = "sequence IN (SELECT sequence FROM waiting WHERE endpoint = ?1 AND epoch = ?2
+                                  ORDER BY due_at, sequence LIMIT ?3)";
+        if self.give_up(slice, params![endpoint, epoch, limit]).await? < limit {
+            self.execute("DELETE FROM cutoffs WHERE endpoint = ?1 AND epoch = ?2", params![endpoint, epoch]).await?;
+        }
+        Ok(true)
+    }
+
+    /// Ends the waiting deliveries of endpoint `?1` that meet `condition`: for the reason of their cutoff, or if they
+    /// have none, as expired. Returns how many.
+    pub(super) async fn give_up(&self, condition: &str, params: &[Param<'_>]) -> Result<usize> {
+        let sql = format!(
+            "INSERT INTO ended (endpoint, sequence, organization, id, event_type, format, created_at, attempt_count,
+                                max_attempts, response_code, error_code, expired_event_id)
+             SELECT w.endpoint, w.sequence, w.organization, w.id, w.event_type, w.format, w.created_at, w.attempt_count,
+                    w.max_attempts, w.response_code, COALESCE(cutoffs.error_code, 'expired'),
+                    CASE WHEN cutoffs.error_code IS NULL THEN
+                        (SELECT id FROM events WHERE organization = w.organization AND sequence = w.sequence) END
+             FROM (SELECT * FROM waiting WHERE endpoint = ?1 AND {condition}) AS w
+             LEFT JOIN cutoffs ON cutoffs.endpoint = w.endpoint AND cutoffs.epoch = w.epoch"
+        );
+        self.execute(&sql, params).await?;
+        self.execute(&format!("DELETE FROM waiting WHERE endpoint = ?1 AND {condition}"), params).await
+    }
+}

@@ -1,0 +1,142 @@
+//! Appending to an organization's stream.
+
+use std::sync::{Arc, LazyLock};
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use tidings_core::{EventTime, envelope};
+use tidings_engine::{OrganizationSerial, ResourceId, Time, routing::EventType};
+
+use crate::{
+    Json, NewDelivery, Record, Result, Tx,
+    sql::{params, record},
+};
+
+record! {
+    pub struct Event in "events" {
+        pub organization: OrganizationSerial,
+        pub sequence: i64,
+        /// Never less than that of an earlier sequence, whatever the clock does.
+        pub accepted_at: Time,
+        /// How many deliveries it made, which is also the answer to a duplicate.
+        pub deliveries: u32,
+        pub id: String,
+        pub source: String,
+        pub event_type: EventType,
+        pub time: EventTime,
+        pub subject: Option<String>,
+        pub resource_id: Option<ResourceId>,
+        pub context: Json<Context>,
+        /// The bytes that were published.
+        pub data: Option<Arc<RawValue>>,
+    }
+}
+
+impl Event {
+    /// Roughly what it takes in memory.
+    pub fn bytes(&self) -> usize {
+        let Context { resource, actor, recipients, .. } = &*self.context;
+        let attributes = resource.iter().flat_map(|resource| &resource.attributes);
+        let actor = actor.iter().flat_map(|actor| [&actor.kind, &actor.id, &actor.name, &actor.email, &actor.address]);
+        let texts = [&self.id, &self.source].into_iter().chain(&self.subject).chain(recipients).chain(actor.flatten());
+        size_of::<Self>()
+            + self.data.as_ref().map_or(0, |data| data.get().len())
+            + texts.map(|text| text.len() + size_of::<String>()).sum::<usize>()
+            + attributes.map(|(name, value)| name.len() + value.as_str().map_or(0, str::len) + 100).sum::<usize>()
+    }
+}
+
+/// Everything else that a body shows, as it was at acceptance, so that the body is the same whenever it is rendered.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Context {
+    pub organization: Arc<envelope::Organization>,
+    pub resource_name: Arc<str>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resource: Option<Arc<envelope::Resource>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub actor: Option<Box<envelope::Actor>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub recipients: Vec<String>,
+}
+
+record! {
+    /// The head of an organization's stream.
+    pub struct Stream in "streams" {
+        pub organization: OrganizationSerial,
+        /// The last one given out.
+        pub sequence: i64,
+        pub accepted_at: Time,
+        /// Of its settings: the organization, its plan and its endpoints.
+        pub version: i64,
+    }
+}
+
+/// What the publisher of an event is told.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Receipt {
+    pub sequence: i64,
+    pub deliveries: u32,
+}
+
+pub struct Appended {
+    pub event: Arc<Event>,
+    pub deliveries: Vec<NewDelivery>,
+}
+
+impl Tx {
+    /// In a write, this holds the stream until the commit, so that sequences commit in order. Lock several in the
+    /// order of their serials. `None` if the organization is deleted.
+    pub async fn stream(&self, organization: OrganizationSerial) -> Result<Option<Stream>> {
+        let sql = "SELECT organization, sequence, accepted_at, version FROM streams WHERE organization = ?1";
+        self.one(sql, params![organization]).await
+    }
+
+    /// Every change to an organization's settings begins with this, which also locks its stream. Returns the new
+    /// version, or `None` if the organization is deleted.
+    pub async fn advance_version(&self, organization: OrganizationSerial) -> Result<Option<i64>> {
+        let sql = "UPDATE streams SET version = version + 1 WHERE organization = ?1 RETURNING version";
+        self.one(sql, params![organization]).await
+    }
+
+    /// Of the event with this source and id, if there is one.
+    pub async fn receipt(&self, organization: OrganizationSerial, source: &str, id: &str) -> Result<Option<Receipt>> {
+        let sql = "SELECT sequence, deliveries FROM events WHERE id = ?1 AND organization = ?2 AND source = ?3";
+        let found = self.one(sql, params![id, organization, source]).await?;
+        Ok(found.map(|(sequence, deliveries)| Receipt { sequence, deliveries }))
+    }
+
+    /// Stores the next events of one stream, with their deliveries due at `now`.
+    pub async fn append(&self, events: &[Appended], now: Time) -> Result<()> {
+        static INSERT: LazyLock<String> = LazyLock::new(|| Event::insert_into("events", &[]));
+        for Appended { event, deliveries } in events {
+            self.execute(&INSERT, &event.values()).await?;
+            for delivery in deliveries {
+                self.insert_waiting(delivery, now).await?;
+            }
+        }
+        if let Some(Appended { event, .. }) = events.last() {
+            let sql = "UPDATE streams SET sequence = ?2, accepted_at = ?3 WHERE organization = ?1";
+            self.execute(sql, params![event.organization, event.sequence, event.accepted_at]).await?;
+        }
+        Ok(())
+    }
+
+    /// A sequence that parts the stream at `time`: stored events before it were accepted earlier, the others not.
+    /// `None` if that is true of the oldest one, so that nothing is known of what retention has removed.
+    pub(crate) async fn sequence_at(&self, organization: OrganizationSerial, time: Time) -> Result<Option<i64>> {
+        let sql = "SELECT sequence, accepted_at FROM events WHERE organization = ?1 AND sequence >= ?2
+                   ORDER BY sequence LIMIT 1";
+        let (mut found, mut low) = (None, 1);
+        let mut high = self.stream(organization).await?.map_or(0, |stream| stream.sequence) + 1;
+        while low < high {
+            let middle = low + (high - low) / 2;
+            match self.one::<(i64, Time)>(sql, params![organization, middle]).await? {
+                Some((sequence, accepted_at)) if accepted_at < time => {
+                    (found, low) = (Some(sequence + 1), sequence + 1)
+                }
+                _ => high = middle,
+            }
+        }
+        Ok(found)
+    }
+}

@@ -1,0 +1,129 @@
+//! An endpoint's waiting and ended deliveries, read as one list.
+
+use tidings_engine::{DeliveryId, DeliveryStatus, ErrorCode, Time, routing::EventType};
+
+use crate::{
+    Attempt, Delivery, Endpoint, Event, Page, PageRequest, Record, Result, Stored, Tx,
+    sql::{FromRow, Row, params},
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct DeliveryFilter {
+    pub status: Option<DeliveryStatus>,
+    pub event_type: Option<EventType>,
+    pub since: Option<Time>,
+    pub until: Option<Time>,
+}
+
+#[derive(Debug)]
+pub struct DeliveryRecord {
+    pub delivery: Delivery,
+    pub status: DeliveryStatus,
+    pub next_retry_at: Option<Time>,
+    pub event_id: String,
+    /// `None` once it has expired.
+    pub event: Option<Event>,
+}
+
+impl FromRow for DeliveryRecord {
+    fn from_row(row: &mut Row) -> Result<Self> {
+        let (mut delivery, due, cutoff, expired_event_id): (Delivery, Option<Time>, Option<ErrorCode>, Option<String>) =
+            row.take()?;
+        let event: Option<Event> = if row.at_null() || expired_event_id.is_some() { None } else { Some(row.take()?) };
+
+        delivery.error_code = cutoff.or(delivery.error_code);
+        if let Some(reason) = delivery.error_code.and_then(ErrorCode::giving_up) {
+            delivery.last_error = Some(reason.into());
+        }
+        let due = due.filter(|_| cutoff.is_none());
+        let status = match (due, delivery.error_code) {
+            (Some(_), None) => DeliveryStatus::Pending,
+            (Some(_), Some(_)) => DeliveryStatus::Failed,
+            (None, None) => DeliveryStatus::Success,
+            (None, Some(_)) => DeliveryStatus::Exhausted,
+        };
+        let event_id = event.as_ref().map(|event| event.id.clone()).or(expired_event_id).unwrap_or_default();
+        Ok(Self { delivery, status, next_retry_at: due.filter(|_| status == DeliveryStatus::Failed), event_id, event })
+    }
+}
+
+/// The page is chosen from the deliveries alone, and only then joined with its events. `+ 0` keeps the planner
+/// off the index by due time, which would have to sort the whole backlog.
+fn list_sql(status: Option<DeliveryStatus>) -> String {
+    let (waiting, ended) = match status {
+        None => ("TRUE", "TRUE"),
+        Some(DeliveryStatus::Pending) => ("epoch + 0 = ?2 AND error_code IS NULL", "FALSE"),
+        Some(DeliveryStatus::Failed) => ("epoch + 0 = ?2 AND error_code IS NOT NULL", "FALSE"),
+        Some(DeliveryStatus::Success) => ("FALSE", "error_code IS NULL"),
+        Some(DeliveryStatus::Exhausted) => ("epoch + 0 < ?2", "error_code IS NOT NULL"),
+    };
+    let columns = Delivery::COLUMNS.join(", ");
+    let filter = "endpoint = ?1 AND sequence >= ?3 AND sequence < ?4 AND created_at >= ?5 AND created_at < ?6
+                  AND event_type = COALESCE(?7, event_type)";
+    format!(
+        "SELECT {}, due_at, cutoffs.error_code, expired_event_id, {} FROM (
+             SELECT {columns}, due_at, epoch, NULL AS expired_event_id FROM waiting WHERE {filter} AND {waiting}
+             UNION ALL
+             SELECT {columns}, NULL, NULL, expired_event_id FROM ended WHERE {filter} AND {ended}
+             ORDER BY sequence DESC LIMIT ?8 OFFSET ?9
+         ) AS waiting
+         LEFT JOIN cutoffs ON cutoffs.endpoint = waiting.endpoint AND cutoffs.epoch = waiting.epoch
+         LEFT JOIN events ON events.organization = waiting.organization AND events.sequence = waiting.sequence
+         ORDER BY waiting.sequence DESC",
+        Delivery::select_list(),
+        Event::select_list(),
+    )
+}
+
+impl Tx {
+    /// Newest first. The key of a page is the sequence.
+    pub async fn deliveries(
+        &self,
+        endpoint: &Stored<Endpoint>,
+        filter: &DeliveryFilter,
+        page: PageRequest,
+    ) -> Result<Page<DeliveryRecord>> {
+        // Times become sequences, so that a long history is entered at the right place and not searched.
+        let mut sequences = 0..page.before;
+        if let Some(since) = filter.since {
+            sequences.start = self.sequence_at(endpoint.organization, since).await?.unwrap_or(0);
+        }
+        if let Some(until) = filter.until {
+            sequences.end =
+                sequences.end.min(self.sequence_at(endpoint.organization, until).await?.unwrap_or(i64::MAX));
+        }
+        self.list(endpoint, filter, sequences, page).await
+    }
+
+    /// With its attempts, oldest first.
+    pub async fn delivery(
+        &self,
+        endpoint: &Stored<Endpoint>,
+        id: DeliveryId,
+    ) -> Result<Option<(DeliveryRecord, Vec<Attempt>)>> {
+        let sequence = id.sequence();
+        let mut page =
+            self.list(endpoint, &DeliveryFilter::default(), sequence..sequence + 1, PageRequest::first(1)).await?;
+        let Some(record) = page.items.pop().filter(|record| record.delivery.id == id) else { return Ok(None) };
+        let sql = "SELECT first_started_at, first_duration_ms, response_code, first_response, NULL, 1 AS number
+                   FROM ended WHERE endpoint = ?1 AND sequence = ?2 AND first_started_at IS NOT NULL
+                   UNION ALL
+                   SELECT started_at, duration_ms, response_code, response_body, error, number
+                   FROM attempts WHERE endpoint = ?1 AND sequence = ?2 ORDER BY number";
+        Ok(Some((record, self.all(sql, params![endpoint.serial, sequence]).await?)))
+    }
+
+    async fn list(
+        &self,
+        endpoint: &Stored<Endpoint>,
+        filter: &DeliveryFilter,
+        sequences: std::ops::Range<i64>,
+        page: PageRequest,
+    ) -> Result<Page<DeliveryRecord>> {
+        let (since, until) = (filter.since.unwrap_or(Time(i64::MIN)), filter.until.unwrap_or(Time(i64::MAX)));
+        let (from, to, limit) = (sequences.start, sequences.end, page.limit + 1);
+        let params =
+            params![endpoint.serial, endpoint.epoch, from, to, since, until, filter.event_type, limit, page.offset];
+        self.page(&list_sql(filter.status), params, page, |record: &DeliveryRecord| record.delivery.sequence).await
+    }
+}
