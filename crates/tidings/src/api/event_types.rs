@@ -1,0 +1,70 @@
+use tidings_engine::routing::EventType;
+
+use super::prelude::*;
+use crate::operations::event_types::{self, EventTypeFields, EventTypeView};
+
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(list_event_types)).routes(routes!(put_event_type, get_event_type, delete_event_type))
+}
+
+/// Create or update an event type
+#[utoipa::path(
+    put, path = "/api/event-types/{name}", tag = "Event types",
+    security(("bearer" = ["operator:manage"])),
+    request_body = EventTypeFields,
+    responses(
+        (status = 200, body = EventTypeView, description = "Updated"),
+        (status = 201, body = EventTypeView, description = "Created"),
+    ),
+)]
+async fn put_event_type(
+    State(app): State<App>,
+    permit: Operator<OperatorManage>,
+    Path(name): Path<String>,
+    Body(fields): Body<EventTypeFields>,
+) -> Result<Put<EventTypeView>> {
+    event_types::put(&app, permit, chosen("name", &name)?, fields).await
+}
+
+/// List event types
+#[utoipa::path(
+    get, path = "/api/event-types", tag = "Event types",
+    security(("bearer" = []), ("organizationKey" = [])),
+    params(Paging),
+    responses((status = 200, body = List<EventTypeView>, description = "A page")),
+)]
+async fn list_event_types(
+    State(app): State<App>,
+    permit: Caller,
+    Query(paging): Query<Paging>,
+) -> Result<List<EventTypeView>> {
+    event_types::list(&app, permit, paging.request()?).await.map(List::from)
+}
+
+/// Get an event type
+#[utoipa::path(
+    get, path = "/api/event-types/{name}", tag = "Event types",
+    security(("bearer" = []), ("organizationKey" = [])),
+    responses((status = 200, body = EventTypeView, description = "The event type")),
+)]
+async fn get_event_type(
+    State(app): State<App>,
+    permit: Caller,
+    Path(name): Path<EventType>,
+) -> Result<Json<EventTypeView>> {
+    event_types::get(&app, permit, name).await.map(Json)
+}
+
+/// Delete an event type
+#[utoipa::path(
+    delete, path = "/api/event-types/{name}", tag = "Event types",
+    security(("bearer" = ["operator:manage"])),
+    responses((status = 204, description = "It is gone")),
+)]
+async fn delete_event_type(
+    State(app): State<App>,
+    permit: Operator<OperatorManage>,
+    Path(name): Path<EventType>,
+) -> Result<StatusCode> {
+    event_types::delete(&app, permit, name).await.map(|()| StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,69 @@
+//! The one place where errors become answers: `application/problem+json`, RFC 9457.
+
+use axum::{
+    Json,
+    http::{HeaderValue, StatusCode, header},
+    response::{IntoResponse, Response},
+};
+use serde::Serialize;
+use tidings_store::StoreError;
+use utoipa::ToSchema;
+
+use crate::{error::Error, input::Findings};
+
+#[derive(Serialize, ToSchema)]
+pub struct Problem {
+    status: u16,
+    title: &'static str,
+    /// For people. Its wording may change.
+    detail: String,
+    /// For programs. Later releases may add values.
+    code: &'static str,
+    /// With 422: what is wrong, by field.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<BTreeMap<String, Vec<String>>>)]
+    errors: Option<Findings>,
+}
+
+impl IntoResponse for Error {
+    fn into_response(self) -> Response {
+        let (status, code) = match &self {
+            Self::Unreadable(_) => (StatusCode::BAD_REQUEST, "unreadable_body"),
+            Self::Unauthenticated(_) => (StatusCode::UNAUTHORIZED, "unauthorized"),
+            Self::Forbidden(_) => (StatusCode::FORBIDDEN, "forbidden"),
+            Self::PlanRequired => (StatusCode::FORBIDDEN, "plan_required"),
+            Self::EndpointLimit(_) => (StatusCode::FORBIDDEN, "endpoint_limit"),
+            Self::NotFound(_) => (StatusCode::NOT_FOUND, "not_found"),
+            Self::Method => (StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed"),
+            Self::Timeout => (StatusCode::REQUEST_TIMEOUT, "request_timeout"),
+            Self::Conflict(_) => (StatusCode::CONFLICT, "conflict"),
+            Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
+            Self::ContentType(_) => (StatusCode::UNSUPPORTED_MEDIA_TYPE, "unsupported_content_type"),
+            Self::Invalid(_) => (StatusCode::UNPROCESSABLE_ENTITY, "invalid"),
+            Self::Stopping | Self::Store(StoreError::Unavailable(_)) => {
+                (StatusCode::SERVICE_UNAVAILABLE, "unavailable")
+            }
+            Self::Store(_) => (StatusCode::INTERNAL_SERVER_ERROR, "internal"),
+        };
+        let detail = match &self {
+            Self::Store(error) => {
+                tracing::error!(%error, "a request failed");
+                "The store could not carry this out. The server's log has the cause".into()
+            }
+            other => other.to_string(),
+        };
+        let errors = if let Self::Invalid(findings) = self { Some(findings) } else { None };
+        let title = status.canonical_reason().unwrap_or_default();
+        let mut response =
+            (status, Json(Problem { status: status.as_u16(), title, detail, code, errors })).into_response();
+
+        let headers = response.headers_mut();
+        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
+        match status {
+            StatusCode::UNAUTHORIZED => headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")),
+            StatusCode::SERVICE_UNAVAILABLE => headers.insert(header::RETRY_AFTER, HeaderValue::from_static("1")),
+            _ => None,
+        };
+        response
+    }
+}

@@ -1,0 +1,125 @@
+use tidings_engine::EndpointId;
+use utoipa::{
+    PartialSchema, ToSchema,
+    openapi::{AllOfBuilder, ObjectBuilder, Ref, RefOr, Schema},
+};
+
+use super::prelude::*;
+use crate::operations::endpoints::{self, EndpointFields, EndpointView, Rotation};
+
+/// The fields of an update, two of which are required.
+struct NewEndpoint;
+
+impl ToSchema for NewEndpoint {}
+
+impl PartialSchema for NewEndpoint {
+    fn schema() -> RefOr<Schema> {
+        let required = ObjectBuilder::new().required("url").required("eventTypes");
+        AllOfBuilder::new().item(Ref::from_schema_name(EndpointFields::name())).item(required).into()
+    }
+}
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(create_endpoint, list_endpoints))
+        .routes(routes!(get_endpoint, update_endpoint, delete_endpoint))
+        .routes(routes!(rotate_secret))
+}
+
+/// Create an endpoint
+///
+/// The answer has the signing secret, which is not shown again.
+#[utoipa::path(
+    post, path = "/api/webhooks", tag = "Endpoints",
+    security(("bearer" = ["webhook:create"]), ("organizationKey" = ["webhook:create"])),
+    request_body = NewEndpoint,
+    responses((status = 201, body = EndpointView, description = "Created")),
+)]
+async fn create_endpoint(
+    State(app): State<App>,
+    permit: Within<WebhookCreate>,
+    Body(fields): Body<EndpointFields>,
+) -> Result<(StatusCode, Json<EndpointView>)> {
+    Ok((StatusCode::CREATED, Json(endpoints::create(&app, permit, fields).await?)))
+}
+
+/// List endpoints
+#[utoipa::path(
+    get, path = "/api/webhooks", tag = "Endpoints",
+    security(("bearer" = ["webhook:read"]), ("organizationKey" = ["webhook:read"])),
+    params(Paging),
+    responses((status = 200, body = List<EndpointView>, description = "A page")),
+)]
+async fn list_endpoints(
+    State(app): State<App>,
+    permit: Within<WebhookRead>,
+    Query(paging): Query<Paging>,
+) -> Result<List<EndpointView>> {
+    endpoints::list(&app, permit, paging.request()?).await.map(List::from)
+}
+
+/// Get an endpoint
+#[utoipa::path(
+    get, path = "/api/webhooks/{id}", tag = "Endpoints",
+    security(("bearer" = ["webhook:read"]), ("organizationKey" = ["webhook:read"])),
+    responses((status = 200, body = EndpointView, description = "The endpoint")),
+)]
+async fn get_endpoint(
+    State(app): State<App>,
+    permit: Within<WebhookRead>,
+    Path(id): Path<EndpointId>,
+) -> Result<Json<EndpointView>> {
+    endpoints::get(&app, permit, id).await.map(Json)
+}
+
+/// Change an endpoint
+///
+/// A field that is left out keeps its value, and null clears it.
+#[utoipa::path(
+    patch, path = "/api/webhooks/{id}", tag = "Endpoints",
+    security(("bearer" = ["webhook:manage"]), ("organizationKey" = ["webhook:manage"])),
+    request_body = EndpointFields,
+    responses((status = 200, body = EndpointView, description = "Changed")),
+)]
+async fn update_endpoint(
+    State(app): State<App>,
+    permit: Within<WebhookManage>,
+    Path(id): Path<EndpointId>,
+    Body(fields): Body<EndpointFields>,
+) -> Result<Json<EndpointView>> {
+    endpoints::update(&app, permit, id, fields).await.map(Json)
+}
+
+/// Replace an endpoint's signing secret
+///
+/// No attempt that starts after the answer uses the old one.
+#[utoipa::path(
+    post, path = "/api/webhooks/{id}/rotate-secret", tag = "Endpoints",
+    security(("bearer" = ["webhook:manage"]), ("organizationKey" = ["webhook:manage"])),
+    request_body = Option<Rotation>,
+    responses((status = 200, body = EndpointView, description = "With its new secret")),
+)]
+async fn rotate_secret(
+    State(app): State<App>,
+    permit: Within<WebhookManage>,
+    Path(id): Path<EndpointId>,
+    Body(rotation): Body<Rotation>,
+) -> Result<Json<EndpointView>> {
+    endpoints::rotate_secret(&app, permit, id, rotation).await.map(Json)
+}
+
+/// Delete an endpoint
+///
+/// Cancels its waiting deliveries and removes its history.
+#[utoipa::path(
+    delete, path = "/api/webhooks/{id}", tag = "Endpoints",
+    security(("bearer" = ["webhook:manage"]), ("organizationKey" = ["webhook:manage"])),
+    responses((status = 204, description = "It is gone")),
+)]
+async fn delete_endpoint(
+    State(app): State<App>,
+    permit: Within<WebhookManage>,
+    Path(id): Path<EndpointId>,
+) -> Result<StatusCode> {
+    endpoints::delete(&app, permit, id).await.map(|()| StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,52 @@
+//! The event types that the operator has described, as publishing and subscribing consult them.
+
+use std::collections::HashMap;
+
+use tidings_engine::routing::{EventType, TypePattern};
+use tidings_store::{CatalogEntry, Stored};
+
+use crate::config::Config;
+
+pub struct Catalog {
+    types: HashMap<EventType, Rules>,
+    strict: bool,
+}
+
+#[derive(Default)]
+pub struct Rules {
+    pub organization_only: bool,
+}
+
+impl Catalog {
+    pub fn new(entries: Vec<Stored<CatalogEntry>>, config: &Config) -> Self {
+        let rules = |entry: CatalogEntry| (entry.name, Rules { organization_only: entry.organization_only });
+        let mut types: HashMap<_, _> = entries.into_iter().map(|entry| rules(entry.record)).collect();
+        // Tidings publishes these two itself, so they are known whether or not they are described.
+        for name in [&config.resource_created, &config.resource_deleted] {
+            types.entry(name.clone()).or_default().organization_only = true;
+        }
+        Self { types, strict: config.strict_catalog }
+    }
+
+    /// The rules for publishing a type, or why it cannot be published.
+    pub fn rules(&self, event_type: &EventType) -> Result<&Rules, String> {
+        static NONE: Rules = Rules { organization_only: false };
+        match self.types.get(event_type) {
+            _ if event_type.is_system() => Err("must not begin with `system.`; those types are Tidings' own".into()),
+            None if self.strict => Err(format!("`{event_type}` is not in the catalogue; see GET /api/event-types")),
+            known => Ok(known.unwrap_or(&NONE)),
+        }
+    }
+
+    /// Why an endpoint cannot subscribe to a pattern, if it cannot.
+    pub fn check_subscription(&self, pattern: &TypePattern, of_resource: bool) -> Result<(), String> {
+        let named = pattern.exact().and_then(|name| self.types.get(&name));
+        if of_resource && named.is_some_and(|rules| rules.organization_only) {
+            Err(format!("`{pattern}` goes only to organization endpoints"))
+        } else if self.strict && !self.types.keys().any(|name| pattern.matches(name)) {
+            Err(format!("`{pattern}` matches no type in the catalogue; see GET /api/event-types"))
+        } else {
+            Ok(())
+        }
+    }
+}

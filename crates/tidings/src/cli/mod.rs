@@ -1,0 +1,86 @@
+//! The command line.
+
+mod demo;
+mod serve;
+
+use std::{io::Write, path::PathBuf};
+
+use anyhow::{Context, Result};
+use clap::{Parser, Subcommand};
+use tracing_subscriber::{filter::Targets, prelude::*};
+
+use crate::config::{Layer, Preset};
+
+/// Publish each event once; Tidings stores it and delivers it as signed webhooks, with retries and history.
+#[derive(Parser)]
+#[command(name = "tidings", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the server
+    #[command(after_help = "\
+A setting comes from its flag, else its variable, else the file, else the preset, else the default.
+
+TIDINGS_OPERATOR_KEY and TIDINGS_MASTER_KEY (or the same with _FILE) give the two secrets. One that is missing is \
+generated into the data directory. TIDINGS_LOG sets what is logged, such as `tidings=debug`.")]
+    Serve {
+        /// A TOML file of settings, with the flags' names in snake case
+        #[arg(long, env = "TIDINGS_CONFIG", value_name = "FILE")]
+        config: Option<PathBuf>,
+        #[command(flatten)]
+        settings: Box<Layer>,
+    },
+    /// See it work: a temporary server delivers example events to a receiver on this machine
+    Demo {
+        /// Exit when the examples have arrived, and do not stay up
+        #[arg(long)]
+        once: bool,
+    },
+    /// Print a preset, as a start for your own configuration file
+    Config {
+        #[arg(long, value_name = "NAME")]
+        preset: Preset,
+    },
+}
+
+pub async fn run() -> Result<()> {
+    let Arguments { command } = Arguments::parse();
+    let filter: Targets =
+        std::env::var("TIDINGS_LOG").as_deref().unwrap_or("tidings=info").parse().context("TIDINGS_LOG")?;
+    tracing_subscriber::registry()
+        .with(tracing_subscriber::fmt::layer().with_writer(std::io::stderr))
+        .with(filter)
+        .init();
+    match command {
+        Command::Serve { config, settings } => serve::run(*settings, config.as_deref()).await,
+        Command::Demo { once } => demo::run(once).await,
+        Command::Config { preset } => Ok(std::io::stdout().write_all(preset.text().as_bytes())?),
+    }
+}
+
+/// Prints a line for people. A closed pipe is no reason to stop a server.
+fn say(line: impl std::fmt::Display) {
+    let _ = writeln!(std::io::stdout(), "{line}");
+}
+
+/// Listens from now on, and the future ends at Ctrl-C or SIGTERM.
+#[cfg(unix)]
+fn stop_signal() -> Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+#[cfg(not(unix))]
+fn stop_signal() -> Result<impl Future<Output = ()>> {
+    Ok(async { drop(tokio::signal::ctrl_c().await) })
+}

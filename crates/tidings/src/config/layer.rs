@@ -1,0 +1,101 @@
+//! One source of settings: the flags with the environment, a file, or a preset.
+
+use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf};
+
+use clap::builder::BoolishValueParser;
+use ipnet::IpNet;
+use serde::Deserialize;
+use tidings_engine::{Format, PlanId, Signature, routing::EventType};
+
+use super::{
+    Preset,
+    duration::Period,
+    tables::{EventTypeTable, PlanTable},
+};
+
+/// Declares each setting once: as a flag, a variable, a key of the file, and a part of the merge.
+macro_rules! layer {
+    ($($(#[$meta:meta])* $name:ident: $type:ty,)+) => {
+        #[derive(Debug, Default, clap::Args, Deserialize)]
+        #[serde(default, deny_unknown_fields)]
+        pub struct Layer {
+            $($(#[$meta])* pub $name: Option<$type>,)+
+            #[arg(skip)]
+            pub event_types: BTreeMap<EventType, EventTypeTable>,
+            #[arg(skip)]
+            pub plans: BTreeMap<PlanId, PlanTable>,
+        }
+
+        impl Layer {
+            /// What this layer leaves unsaid comes from `below`.
+            pub fn over(self, mut below: Self) -> Self {
+                below.event_types.extend(self.event_types);
+                below.plans.extend(self.plans);
+                Self { $($name: self.$name.or(below.$name),)+ event_types: below.event_types, plans: below.plans }
+            }
+        }
+    };
+}
+
+layer! {
+    /// Address and port to listen on [default: 127.0.0.1:8484]
+    #[arg(long, env = "TIDINGS_LISTEN", value_name = "ADDRESS")]
+    listen: SocketAddr,
+    /// Base of the links that Tidings hands out [default: from --listen]
+    #[arg(long, env = "TIDINGS_PUBLIC_URL", value_name = "URL")]
+    public_url: String,
+    /// Where the database and generated keys are kept [default: ./tidings-data]
+    #[arg(long, env = "TIDINGS_DATA_DIR", value_name = "DIR")]
+    data_dir: PathBuf,
+    /// A built-in configuration to start from
+    #[arg(long, env = "TIDINGS_PRESET", value_name = "NAME")]
+    preset: Preset,
+    /// A non-public range that endpoints may use; repeatable
+    #[arg(long, env = "TIDINGS_ALLOW_NETWORK", value_name = "CIDR", value_delimiter = ',')]
+    allow_network: Vec<IpNet>,
+    /// Endpoints may use http://
+    #[arg(long, env = "TIDINGS_ALLOW_HTTP", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    allow_http: bool,
+    /// More trusted roots for endpoints
+    #[arg(long, env = "TIDINGS_CA_FILE", value_name = "PEM")]
+    ca_file: PathBuf,
+    /// For development: allow http:// and loopback, and create the organization `demo`
+    #[arg(long, env = "TIDINGS_DEV", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    dev: bool,
+    /// How long events and their deliveries are kept [default: 30d]
+    #[arg(long, env = "TIDINGS_RETENTION", value_name = "DURATION")]
+    retention: Period,
+    /// Gives `X-NAME-Event` and `User-Agent: NAME-Webhooks/1.0` [default: Tidings]
+    #[arg(long, env = "TIDINGS_BRAND", value_name = "NAME")]
+    brand: String,
+    /// What organization keys begin with [default: tdn_]
+    #[arg(long, env = "TIDINGS_KEY_PREFIX", value_name = "PREFIX")]
+    key_prefix: String,
+    /// The envelope's key for the resource; also names NAME_created and NAME_deleted [default: resource]
+    #[arg(long, env = "TIDINGS_RESOURCE_NAME", value_name = "NAME")]
+    resource_name: String,
+    /// The source of an event published without one [default: urn:tidings]
+    #[arg(long, env = "TIDINGS_SOURCE", value_name = "URI")]
+    source: String,
+    /// Refuse event types that the catalogue lacks
+    #[arg(long, env = "TIDINGS_STRICT_CATALOG", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    strict_catalog: bool,
+    /// The format of new endpoints [default: standard]
+    #[arg(long, env = "TIDINGS_DEFAULT_FORMAT", value_name = "FORMAT")]
+    default_format: Format,
+    /// The signatures of new endpoints [default: standard]
+    #[arg(long, env = "TIDINGS_DEFAULT_SIGNATURES", value_name = "LIST", value_delimiter = ',')]
+    default_signatures: Vec<Signature>,
+    /// The waits between attempts, for endpoints with no `retry` of their own [default: 30s,2m,10m,30m]
+    #[arg(long, env = "TIDINGS_RETRY_DELAYS", value_name = "LIST", value_delimiter = ',')]
+    retry_delays: Vec<Period>,
+    /// How long one attempt may take, for endpoints with no `retry` of their own [default: 15s]
+    #[arg(long, env = "TIDINGS_TIMEOUT", value_name = "DURATION")]
+    timeout: Period,
+    /// The plan of organizations that have no planId [default: none, and no limits]
+    #[arg(long, env = "TIDINGS_DEFAULT_PLAN", value_name = "ID")]
+    default_plan: PlanId,
+}

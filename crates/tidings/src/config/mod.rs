@@ -1,0 +1,163 @@
+//! The server's settings. Each comes from a flag, else the environment, else the file, else the preset, else its
+//! default. The two secrets come from the environment alone.
+
+mod duration;
+mod layer;
+pub(crate) mod tables;
+
+use std::{
+    collections::BTreeMap,
+    env,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+pub use layer::Layer;
+use secrecy::SecretString;
+use serde::Deserialize;
+use tables::{EventTypeTable, PlanTable};
+use tidings_engine::{Format, PlanId, RetryPolicy, Signature, address::AddressPolicy, routing::EventType};
+
+use crate::data_dir::read_secret;
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Preset {
+    Broodnet,
+}
+
+impl Preset {
+    pub fn text(self) -> &'static str {
+        match self {
+            Self::Broodnet => include_str!("../../presets/broodnet.toml"),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Config {
+    pub listen: SocketAddr,
+    pub public_url: Option<String>,
+    pub data_dir: PathBuf,
+    pub addresses: AddressPolicy,
+    pub ca_file: Option<PathBuf>,
+    pub dev: bool,
+    pub retention: Duration,
+    pub brand: String,
+    pub key_prefix: String,
+    pub resource_name: Arc<str>,
+    pub resource_created: EventType,
+    pub resource_deleted: EventType,
+    pub source: String,
+    pub strict_catalog: bool,
+    pub default_format: Format,
+    pub default_signatures: Vec<Signature>,
+    pub retry: RetryPolicy,
+    pub default_plan: Option<PlanId>,
+    pub event_types: BTreeMap<EventType, EventTypeTable>,
+    pub plans: BTreeMap<PlanId, PlanTable>,
+}
+
+const ENVELOPE_KEYS: &[&str] = &["id", "type", "occurredAt", "organization", "actor", "data", "dataBase64"];
+
+impl Config {
+    /// `given` holds the flags and the environment.
+    pub fn load(given: Layer, file: Option<&Path>) -> Result<Self> {
+        let mut layer = given;
+        if let Some(path) = file {
+            let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+            layer = layer.over(toml::from_str(&text).with_context(|| format!("in {}", path.display()))?);
+        }
+        if let Some(preset) = layer.preset {
+            layer = layer.over(toml::from_str(preset.text())?);
+        }
+        Self::resolve(layer)
+    }
+
+    fn resolve(layer: Layer) -> Result<Self> {
+        let dev = layer.dev.unwrap_or(false);
+        let mut allowed = layer.allow_network.unwrap_or_default();
+        if dev {
+            allowed.extend::<[ipnet::IpNet; 2]>(["127.0.0.0/8".parse()?, "::1/128".parse()?]);
+        }
+        let delays = match layer.retry_delays {
+            Some(delays) => delays.iter().map(|delay| delay.0).collect(),
+            None => [30, 120, 600, 1800].map(Duration::from_secs).to_vec(),
+        };
+        let resource_name = word("resource-name", layer.resource_name, "resource")?;
+        ensure!(
+            !ENVELOPE_KEYS.contains(&&*resource_name),
+            "--resource-name: the envelope already has `{resource_name}`"
+        );
+        let source = layer.source.unwrap_or("urn:tidings".into());
+        ensure!(
+            (1..=2048).contains(&source.len()) && source.bytes().all(|byte| byte.is_ascii_graphic()),
+            "--source must be a URI of at most 2,048 characters"
+        );
+        if let Some(url) = &layer.public_url {
+            let scheme = url::Url::parse(url).map(|url| url.scheme().to_owned());
+            ensure!(
+                matches!(scheme.as_deref(), Ok("http" | "https")),
+                "--public-url must be an http:// or https:// URL"
+            );
+        }
+        let default_signatures = layer.default_signatures.unwrap_or(vec![Signature::Standard]);
+        ensure!(!default_signatures.is_empty(), "--default-signatures must name at least one");
+
+        Ok(Self {
+            listen: layer.listen.unwrap_or(([127, 0, 0, 1], 8484).into()),
+            public_url: layer.public_url.map(|url| url.trim_end_matches('/').into()),
+            data_dir: layer.data_dir.unwrap_or("./tidings-data".into()),
+            addresses: AddressPolicy { allowed, allow_http: dev || layer.allow_http.unwrap_or(false) },
+            ca_file: layer.ca_file,
+            dev,
+            retention: layer.retention.map_or(Duration::from_secs(30 * 86_400), |period| period.0),
+            brand: word("brand", layer.brand, "Tidings")?,
+            key_prefix: word("key-prefix", layer.key_prefix, "tdn_")?,
+            resource_created: format!("{resource_name}_created").parse()?,
+            resource_deleted: format!("{resource_name}_deleted").parse()?,
+            resource_name: resource_name.into(),
+            source,
+            strict_catalog: layer.strict_catalog.unwrap_or(false),
+            default_format: layer.default_format.unwrap_or(Format::Standard),
+            default_signatures,
+            retry: RetryPolicy { delays, timeout: layer.timeout.map_or(Duration::from_secs(15), |period| period.0) },
+            default_plan: layer.default_plan,
+            event_types: layer.event_types,
+            plans: layer.plans,
+        })
+    }
+}
+
+/// A setting that becomes part of a header's name, a key or an event type.
+fn word(flag: &str, value: Option<String>, default: &str) -> Result<String> {
+    let value = value.unwrap_or(default.into());
+    let plain = value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+    ensure!(plain && (1..=64).contains(&value.len()), "--{flag} must be 1 to 64 letters, digits, _ or -");
+    Ok(value)
+}
+
+/// One that is `None` is generated into the data directory.
+#[derive(Clone, Default)]
+pub struct Secrets {
+    pub operator_key: Option<SecretString>,
+    pub master_key: Option<SecretString>,
+}
+
+impl Secrets {
+    pub fn from_environment() -> Result<Self> {
+        Ok(Self { operator_key: secret("TIDINGS_OPERATOR_KEY")?, master_key: secret("TIDINGS_MASTER_KEY")? })
+    }
+}
+
+fn secret(name: &str) -> Result<Option<SecretString>> {
+    match (env::var_os(name), env::var_os(format!("{name}_FILE"))) {
+        (None, None) => Ok(None),
+        (Some(value), None) => Ok(Some(value.to_str().ok_or_else(|| anyhow!("{name} is not text"))?.trim().into())),
+        (None, Some(path)) => read_secret(path.as_ref()).with_context(|| format!("{name}_FILE")).map(Some),
+        (Some(_), Some(_)) => bail!("set {name} or {name}_FILE, not both"),
+    }
+}

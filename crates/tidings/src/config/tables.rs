@@ -1,0 +1,105 @@
+//! Plans and event types in the configuration, and how they fill in what the database lacks.
+
+use std::num::NonZeroU32;
+
+use anyhow::{Result, bail, ensure};
+use serde::Deserialize;
+use serde_json::Value;
+use tidings_store::{CatalogEntry, Json, Plan};
+
+use crate::{change::Change, operations::plans};
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct EventTypeTable {
+    description: Option<String>,
+    example: Option<Value>,
+    #[serde(default, alias = "organizationOnly")]
+    organization_only: bool,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PlanTable {
+    webhooks: Option<bool>,
+    #[serde(alias = "maxEndpoints")]
+    max_endpoints: Option<u32>,
+    #[serde(alias = "maxConcurrency")]
+    max_concurrency: Option<NonZeroU32>,
+}
+
+/// Rows that came from the configuration follow it. Rows that were set through the API are left alone.
+pub async fn apply(change: &Change) -> Result<()> {
+    apply_event_types(change).await?;
+    apply_plans(change).await
+}
+
+async fn apply_event_types(change: &Change) -> Result<()> {
+    let (tables, now) = (&change.app.config.event_types, change.now);
+    for stored in change.catalog().await? {
+        if stored.configured && !tables.contains_key(&stored.name) {
+            change.delete(&stored).await?;
+        }
+    }
+    for (name, table) in tables {
+        ensure!(!name.is_system(), "event_types.\"{name}\": types that begin with `system.` are Tidings' own");
+        let entry = CatalogEntry {
+            name: name.clone(),
+            description: table.description.clone(),
+            example: table.example.as_ref().map(serde_json::value::to_raw_value).transpose()?.map(Json),
+            organization_only: table.organization_only,
+            configured: true,
+            created_at: now,
+            updated_at: now,
+        };
+        match change.catalog_entry(name).await? {
+            None => drop(change.insert(entry).await?),
+            Some(mut stored) if stored.configured => {
+                stored.record = CatalogEntry { created_at: stored.created_at, ..entry };
+                change.update(&stored).await?;
+            }
+            Some(_) => {}
+        }
+    }
+    Ok(())
+}
+
+async fn apply_plans(change: &Change) -> Result<()> {
+    let (config, now) = (&change.app.config, change.now);
+    for (id, table) in &config.plans {
+        let plan = Plan {
+            id: id.clone(),
+            webhooks: table.webhooks.unwrap_or(true),
+            max_endpoints: table.max_endpoints,
+            max_concurrency: table.max_concurrency.map(u32::from),
+            configured: true,
+            created_at: now,
+            updated_at: now,
+        };
+        match change.plan(id).await? {
+            None => drop(change.insert(plan).await?),
+            Some(mut stored) if stored.configured => {
+                stored.record = Plan { created_at: stored.created_at, ..plan };
+                change.update(&stored).await?;
+            }
+            Some(_) => {}
+        }
+    }
+    for plan in change.all_plans().await? {
+        let is_default = config.default_plan.as_ref() == Some(&plan.id);
+        let organizations = change.organizations_on(&plan.id, is_default).await?;
+        if plan.configured && !config.plans.contains_key(&plan.id) && organizations.is_empty() {
+            change.delete(&plan).await?;
+        } else if !plan.webhooks {
+            // A new configuration can be a downgrade.
+            plans::enforce(change, &plan).await?;
+        }
+    }
+    match &config.default_plan {
+        Some(id) if change.plan(id).await?.is_none() => bail!(
+            "the default plan `{id}` does not exist. Add [plans.{id}] to the configuration file, or start without a \
+             default plan and PUT /api/plans/{id}"
+        ),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,172 @@
+//! Each organization's settings in memory, as routing and sending need them.
+//!
+//! A snapshot never changes, and has the version that the stream's row had. A transaction that reads that row
+//! therefore knows whether the snapshot here is current.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, OnceLock, PoisonError, RwLock},
+    time::Duration,
+};
+
+use tidings_core::envelope;
+use tidings_engine::{
+    EndpointSerial, OrganizationSerial, PlanId, ResourceId, RetryPolicy,
+    routing::{RoutingTable, Subscriber, TypePattern},
+    scheduler::{self, LaneSettings},
+};
+use tidings_store::{Endpoint, Organization, Plan, Result, Stored, Tx};
+
+use crate::{
+    config::Config,
+    egress::{Failure, Recipient},
+};
+
+pub struct Snapshot {
+    serial: OrganizationSerial,
+    version: i64,
+    pub organization: Arc<envelope::Organization>,
+    suspended: bool,
+    max_concurrency: Option<usize>,
+    pub endpoints: HashMap<EndpointSerial, Arc<Target>>,
+    /// Empty on a plan without webhooks.
+    pub routes: RoutingTable<Target>,
+}
+
+/// An endpoint. Snapshots share it for as long as it is unchanged.
+pub struct Target {
+    pub endpoint: Stored<Endpoint>,
+    pub policy: RetryPolicy,
+    /// Parsed and decrypted by the first attempt.
+    pub recipient: OnceLock<Box<Result<Recipient, Failure>>>,
+}
+
+/// The endpoint's own policy, as far as it has one.
+pub fn retry_policy(endpoint: &Endpoint, config: &Config) -> RetryPolicy {
+    let (own, seconds) = (endpoint.retry.as_deref(), |seconds: u32| Duration::from_secs(seconds.into()));
+    let delays = own.and_then(|own| own.delays_seconds.as_ref());
+    RetryPolicy {
+        delays: delays.map_or_else(|| config.retry.delays.clone(), |own| own.iter().copied().map(seconds).collect()),
+        timeout: own.and_then(|own| own.timeout_seconds).map_or(config.retry.timeout, seconds),
+    }
+}
+
+/// `None` means no limits.
+pub async fn plan_of(tx: &Tx, organization: &Organization, default: Option<&PlanId>) -> Result<Option<Stored<Plan>>> {
+    match organization.plan_id.as_ref().or(default) {
+        Some(id) => tx.plan(id).await,
+        None => Ok(None),
+    }
+}
+
+pub struct Directory {
+    config: Arc<Config>,
+    snapshots: RwLock<HashMap<OrganizationSerial, Arc<Snapshot>>>,
+}
+
+impl Directory {
+    pub fn new(config: Arc<Config>) -> Self {
+        Self { config, snapshots: RwLock::default() }
+    }
+
+    /// Keeps a snapshot, unless a newer one is known. Its transaction must have committed: the version of one that
+    /// is rolled back will be given out again.
+    pub fn remember(&self, snapshot: &Arc<Snapshot>) {
+        let mut snapshots = self.snapshots.write().unwrap_or_else(PoisonError::into_inner);
+        let known = snapshots.entry(snapshot.serial).or_insert_with(|| snapshot.clone());
+        if known.version < snapshot.version {
+            *known = snapshot.clone();
+        }
+    }
+
+    pub async fn current(&self, tx: &Tx, serial: OrganizationSerial) -> Result<Arc<Snapshot>> {
+        let version = tx.stream(serial).await?.map_or(i64::MAX, |stream| stream.version);
+        self.at(tx, serial, version).await
+    }
+
+    /// `version` is the one that `tx` sees. Only the endpoints that changed since the known snapshot are read.
+    pub async fn at(&self, tx: &Tx, serial: OrganizationSerial, version: i64) -> Result<Arc<Snapshot>> {
+        let known = self.snapshots.read().unwrap_or_else(PoisonError::into_inner).get(&serial).cloned();
+        if let Some(known) = known.as_ref().filter(|known| known.version >= version) {
+            return Ok(known.clone());
+        }
+        let Some(organization) = tx.organization_by_serial(serial).await? else {
+            return Ok(Arc::new(Snapshot::deleted(serial)));
+        };
+        let plan = plan_of(tx, &organization, self.config.default_plan.as_ref()).await?;
+
+        let mut endpoints = HashMap::new();
+        if let Some(known) = &known {
+            let remaining = tx.endpoint_serials(serial).await?.into_iter();
+            endpoints.extend(remaining.filter_map(|serial| Some((serial, known.endpoints.get(&serial)?.clone()))));
+        }
+        for endpoint in tx.endpoints_revised_since(serial, known.map_or(-1, |known| known.version)).await? {
+            let policy = retry_policy(&endpoint, &self.config);
+            endpoints.insert(endpoint.serial(), Arc::new(Target { endpoint, policy, recipient: OnceLock::new() }));
+        }
+
+        let webhooks = plan.as_ref().is_none_or(|plan| plan.webhooks);
+        let Organization { id, name, slug, suspended, .. } = organization.record;
+        Ok(Arc::new(Snapshot {
+            serial,
+            version,
+            organization: Arc::new(envelope::Organization { id: id.to_string(), name, slug }),
+            suspended,
+            max_concurrency: plan.and_then(|plan| plan.max_concurrency).map(|limit| limit as usize),
+            routes: endpoints.values().filter(|target| webhooks && target.endpoint.active).cloned().collect(),
+            endpoints,
+        }))
+    }
+}
+
+impl Snapshot {
+    /// Newer than any other, and with no endpoints.
+    fn deleted(serial: OrganizationSerial) -> Self {
+        Self {
+            serial,
+            version: i64::MAX,
+            organization: Arc::new(envelope::Organization {
+                id: String::new(),
+                name: String::new(),
+                slug: String::new(),
+            }),
+            suspended: false,
+            max_concurrency: None,
+            endpoints: HashMap::new(),
+            routes: std::iter::empty().collect(),
+        }
+    }
+}
+
+impl scheduler::Settings for Snapshot {
+    fn organization(&self) -> OrganizationSerial {
+        self.serial
+    }
+
+    fn version(&self) -> i64 {
+        self.version
+    }
+
+    fn suspended(&self) -> bool {
+        self.suspended
+    }
+
+    fn max_concurrency(&self) -> Option<usize> {
+        self.max_concurrency
+    }
+
+    fn lane(&self, endpoint: EndpointSerial) -> Option<LaneSettings> {
+        let endpoint = &self.endpoints.get(&endpoint)?.endpoint;
+        Some(LaneSettings { epoch: endpoint.epoch, max_concurrency: endpoint.max_concurrency as usize })
+    }
+}
+
+impl Subscriber for Target {
+    fn resource(&self) -> Option<&ResourceId> {
+        self.endpoint.resource_id.as_ref()
+    }
+
+    fn patterns(&self) -> &[TypePattern] {
+        &self.endpoint.event_types
+    }
+}

@@ -1,0 +1,135 @@
+//! An HTTP/1.1 connection to one checked address.
+//!
+//! Whoever uses it also drives it. So an idle one needs no task, and dropping it at a timeout closes the socket.
+
+use std::{
+    error::Error,
+    future::poll_fn,
+    io,
+    net::IpAddr,
+    pin::{Pin, pin},
+    task::{Context, Waker},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper::client::conn::http1;
+use hyper_util::rt::TokioIo;
+use rustls::pki_types::ServerName;
+use tidings_engine::{
+    ErrorCode,
+    destination::{Host, Origin},
+};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpStream,
+    task::JoinSet,
+};
+use tokio_rustls::TlsConnector;
+
+use super::{Failure, Reply, request::Request, tls};
+
+/// Of an answer's head, and of its body. A connection whose answer is longer is not used again.
+const MAX_READ_BYTES: usize = 64 << 10;
+/// How long an address has to itself before the next one is tried beside it.
+const HEAD_START: Duration = Duration::from_millis(300);
+const MAX_ADDRESSES_TRIED: usize = 4;
+
+trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
+
+type Driver = http1::Connection<TokioIo<Box<dyn Socket>>, Full<Bytes>>;
+
+pub(super) struct Connection {
+    pub address: IpAddr,
+    sender: http1::SendRequest<Full<Bytes>>,
+    /// `None` once it is closed.
+    driver: Option<Pin<Box<Driver>>>,
+}
+
+impl Connection {
+    pub async fn open(origin: &Origin, addresses: &[IpAddr], connector: &TlsConnector) -> Result<Self, Failure> {
+        let unreachable = |error| Failure::new(ErrorCode::Connection, format!("Could not connect: {error}"));
+        let (address, stream) = dial(addresses, origin.port).await.map_err(unreachable)?;
+        let socket: Box<dyn Socket> = if origin.tls {
+            let failed = |why| Failure::new(ErrorCode::Tls, format!("The TLS handshake failed: {why}"));
+            let name = match &origin.host {
+                Host::Name(name) => ServerName::try_from(name.clone()).map_err(|error| failed(error.to_string()))?,
+                Host::Address(address) => (*address).into(),
+            };
+            Box::new(connector.connect(name, stream).await.map_err(|error| failed(tls::explain(&error)))?)
+        } else {
+            Box::new(stream)
+        };
+        let handshake = http1::Builder::new().max_buf_size(MAX_READ_BYTES).handshake(TokioIo::new(socket));
+        let (sender, driver) = handshake.await.map_err(broken)?;
+        Ok(Self { address, sender, driver: Some(Box::pin(driver)) })
+    }
+
+    /// Whether it can take a request. This is when an idle connection learns that the receiver has closed it.
+    pub fn is_usable(&mut self) -> bool {
+        drive(&mut self.driver, &mut Context::from_waker(Waker::noop()));
+        self.driver.is_some() && self.sender.is_ready()
+    }
+
+    /// Fails only if there is no status. `reply` is filled as the answer comes, so a timeout leaves what did come.
+    pub async fn exchange(&mut self, request: Request, reply: &mut Reply) -> Result<(), Failure> {
+        let response = self.sender.send_request(request);
+        let mut answer = pin!(async {
+            let (head, mut body) = response.await.map_err(broken)?.into_parts();
+            reply.status = Some(head.status.as_u16());
+            while let Some(Ok(frame)) = body.frame().await {
+                reply.body.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
+                if reply.body.len() >= MAX_READ_BYTES {
+                    return Ok(false);
+                }
+            }
+            Ok(true)
+        });
+        let whole = poll_fn(|context| {
+            drive(&mut self.driver, context);
+            answer.as_mut().poll(context)
+        });
+        if !whole.await? {
+            self.driver = None;
+        }
+        Ok(())
+    }
+}
+
+fn drive(driver: &mut Option<Pin<Box<Driver>>>, context: &mut Context<'_>) {
+    driver.take_if(|driver| driver.as_mut().poll(context).is_ready());
+}
+
+fn broken(error: hyper::Error) -> Failure {
+    let message = match error.source() {
+        _ if error.is_parse() => format!("The endpoint's answer is not valid HTTP: {error}"),
+        Some(cause) if !error.is_canceled() => format!("The connection broke before the endpoint answered: {cause}"),
+        _ => "The endpoint closed the connection without answering".into(),
+    };
+    Failure::new(ErrorCode::Connection, message)
+}
+
+/// The first address to accept. One that is silent does not use up the attempt's time.
+async fn dial(addresses: &[IpAddr], port: u16) -> io::Result<(IpAddr, TcpStream)> {
+    let (mut untried, mut racing) = (addresses.iter().copied(), JoinSet::new());
+    let mut error = io::Error::other("the host has no address");
+    loop {
+        if racing.len() < MAX_ADDRESSES_TRIED
+            && let Some(address) = untried.next()
+        {
+            racing.spawn(async move { TcpStream::connect((address, port)).await.map(|stream| (address, stream)) });
+        }
+        match tokio::time::timeout(HEAD_START, racing.join_next()).await {
+            Ok(None) => return Err(error),
+            Ok(Some(joined)) => match joined? {
+                Ok((address, stream)) => return stream.set_nodelay(true).map(|()| (address, stream)),
+                // "Refused" from one address says more than "unreachable" from a family that this machine lacks.
+                Err(_) if error.kind() == io::ErrorKind::ConnectionRefused => {}
+                Err(latest) => error = latest,
+            },
+            Err(_) => {}
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! One attempt on the wire: resolve, check every address, dial one that was checked, sign, send.
+//!
+//! An attempt gives a [`Reply`], never an error. Nothing here follows a redirect or reads a proxy variable.
+
+mod connection;
+mod pool;
+mod request;
+mod resolver;
+mod tls;
+
+use std::{net::IpAddr, sync::Arc, time::Duration};
+
+use connection::Connection;
+use pool::Pool;
+use request::Branding;
+pub use request::{Recipient, is_reserved_header};
+pub use resolver::{Resolve, SystemResolver};
+use tidings_engine::{ErrorCode, Time, destination::Host};
+use tidings_store::{Delivery, Event};
+use tokio_rustls::TlsConnector;
+
+use crate::{clock::Clock, config::Config};
+
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub code: ErrorCode,
+    /// For the customer, in plain words.
+    pub message: String,
+}
+
+impl Failure {
+    fn new(code: ErrorCode, message: impl Into<String>) -> Self {
+        Self { code, message: message.into() }
+    }
+}
+
+/// As much as the receiver said, and what went wrong if anything did.
+#[derive(Default)]
+pub struct Reply {
+    pub status: Option<u16>,
+    /// Its start.
+    pub body: Vec<u8>,
+    pub failure: Option<Failure>,
+}
+
+pub struct Egress {
+    config: Arc<Config>,
+    clock: Clock,
+    resolver: Arc<dyn Resolve>,
+    tls: TlsConnector,
+    branding: Branding,
+    pool: Pool,
+}
+
+impl Egress {
+    pub fn new(config: Arc<Config>, clock: Clock, resolver: Arc<dyn Resolve>, max_idle: usize) -> anyhow::Result<Self> {
+        let (tls, branding) = (tls::connector(config.ca_file.as_deref())?, Branding::new(&config.brand)?);
+        Ok(Self { config, clock, resolver, tls, branding, pool: Pool::new(max_idle) })
+    }
+
+    /// A host's addresses, if every one of them may be used.
+    pub async fn addresses(&self, host: &Host) -> Result<Vec<IpAddr>, Failure> {
+        let (addresses, subject) = match host {
+            Host::Address(address) => (vec![*address], "The host is"),
+            Host::Name(name) => {
+                let unresolved = |why| Failure::new(ErrorCode::Dns, format!("The name {name} did not resolve: {why}"));
+                (self.resolver.resolve(name).await.map_err(unresolved)?, "The host resolves to")
+            }
+        };
+        match addresses.iter().try_for_each(|&address| self.config.addresses.check(address)) {
+            Ok(()) => Ok(addresses),
+            Err(refusal) => Err(Failure::new(ErrorCode::UnsafeDestination, format!("{subject} {refusal}"))),
+        }
+    }
+
+    pub async fn send(
+        &self,
+        to: &Recipient,
+        delivery: &Delivery,
+        event: &Event,
+        now: Time,
+        timeout: Duration,
+    ) -> Reply {
+        let mut reply = Reply::default();
+        let result = tokio::select! {
+            biased;
+            result = self.exchange(to, to.request(&self.branding, delivery, event, now), &mut reply) => result,
+            () = self.clock.sleep_until(now + timeout) => {
+                let message = format!("The endpoint did not finish answering within {} s", timeout.as_secs_f64());
+                Err(Failure::new(ErrorCode::Timeout, message))
+            }
+        };
+        reply.failure = result.err().or_else(|| reply.status.and_then(status_failure));
+        reply.body = to.keep(reply.body);
+        reply
+    }
+
+    async fn exchange(&self, to: &Recipient, request: request::Request, reply: &mut Reply) -> Result<(), Failure> {
+        // Looked up for every attempt, so that a changed record is followed even while connections stay busy.
+        let addresses = self.addresses(&to.origin.host).await?;
+        if let Some(mut connection) = self.pool.take(&to.origin, &addresses) {
+            // A receiver may close an idle connection just as it is used. That costs a new one, not an attempt.
+            if connection.exchange(request.clone(), reply).await.is_ok() {
+                self.pool.put(&to.origin, connection);
+                return Ok(());
+            }
+        }
+        // Boxed because a TLS handshake is large, and would make every attempt's task as large.
+        let mut connection = Box::pin(Connection::open(&to.origin, &addresses, &self.tls)).await?;
+        connection.exchange(request, reply).await?;
+        self.pool.put(&to.origin, connection);
+        Ok(())
+    }
+
+    pub fn close_idle_connections(&self) {
+        self.pool.close_idle();
+    }
+}
+
+fn status_failure(status: u16) -> Option<Failure> {
+    let reason = http::StatusCode::from_u16(status).ok().and_then(|code| code.canonical_reason()).unwrap_or("");
+    let answered = || format!("The endpoint answered {status} {reason}").trim_end().to_owned();
+    match status {
+        200..300 => None,
+        300..400 => Some(Failure::new(ErrorCode::HttpStatus, answered() + "; redirects are not followed")),
+        _ => Some(Failure::new(ErrorCode::HttpStatus, answered())),
+    }
+}

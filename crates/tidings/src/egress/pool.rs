@@ -1,0 +1,69 @@
+//! Idle connections, bounded over all origins.
+
+use std::{
+    collections::HashMap,
+    net::IpAddr,
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant},
+};
+
+use tidings_engine::destination::Origin;
+
+use super::connection::Connection;
+
+const MAX_IDLE_TIME: Duration = Duration::from_secs(30);
+
+pub(super) struct Pool {
+    capacity: usize,
+    idle: Mutex<Idle>,
+}
+
+#[derive(Default)]
+struct Idle {
+    count: usize,
+    /// The most recently used last, so that the others grow old and are closed.
+    by_origin: HashMap<Origin, Vec<(Connection, Instant)>>,
+}
+
+impl Pool {
+    pub fn new(capacity: usize) -> Self {
+        Self { capacity, idle: Mutex::default() }
+    }
+
+    fn idle(&self) -> MutexGuard<'_, Idle> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// A connection to one of `addresses`. Those to an address that the name no longer has are closed.
+    pub fn take(&self, origin: &Origin, addresses: &[IpAddr]) -> Option<Connection> {
+        loop {
+            let mut idle = self.idle();
+            let (mut connection, _) = idle.by_origin.get_mut(origin)?.pop()?;
+            idle.count -= 1;
+            drop(idle);
+            if addresses.contains(&connection.address) && connection.is_usable() {
+                return Some(connection);
+            }
+        }
+    }
+
+    pub fn put(&self, origin: &Origin, mut connection: Connection) {
+        if !connection.is_usable() {
+            return;
+        }
+        let mut idle = self.idle();
+        if idle.count < self.capacity {
+            idle.count += 1;
+            idle.by_origin.entry(origin.clone()).or_default().push((connection, Instant::now()));
+        }
+    }
+
+    pub fn close_idle(&self) {
+        let mut idle = self.idle();
+        idle.by_origin.retain(|_, connections| {
+            connections.retain_mut(|(connection, since)| since.elapsed() < MAX_IDLE_TIME && connection.is_usable());
+            !connections.is_empty()
+        });
+        idle.count = idle.by_origin.values().map(Vec::len).sum();
+    }
+}

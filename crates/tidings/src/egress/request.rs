@@ -1,0 +1,133 @@
+//! The signed request of an attempt.
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, header};
+use http_body_util::Full;
+use secrecy::ExposeSecret;
+use tidings_core::standard::{self, SigningKey};
+use tidings_engine::{
+    ErrorCode, Time,
+    destination::{Destination, Origin},
+};
+use tidings_store::{Delivery, Endpoint, Event};
+
+use super::Failure;
+use crate::{
+    body,
+    config::Config,
+    vault::{Place, Vault},
+};
+
+pub(super) type Request = http::Request<Full<Bytes>>;
+
+const KEPT_RESPONSE_BYTES: usize = 4 << 10;
+
+/// Whether a header is the transport's or the delivery's, and so cannot be an endpoint's `authHeader`.
+pub fn is_reserved_header(name: &HeaderName, brand: &str) -> bool {
+    const NAMES: &[&str] = &[
+        "host",
+        "transfer-encoding",
+        "connection",
+        "keep-alive",
+        "te",
+        "trailer",
+        "upgrade",
+        "expect",
+        "forwarded",
+        "user-agent",
+    ];
+    const PREFIXES: &[&str] = &["content-", "proxy-", "webhook-", "ce-", "x-forwarded-", "x-skribly-", "x-skryba-"];
+    let (name, own) = (name.as_str(), format!("x-{}-", brand.to_ascii_lowercase()));
+    NAMES.contains(&name) || name.starts_with(&own) || PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+}
+
+pub(super) struct Branding {
+    user_agent: HeaderValue,
+    event: HeaderName,
+    sequence: HeaderName,
+}
+
+impl Branding {
+    pub fn new(brand: &str) -> anyhow::Result<Self> {
+        Ok(Self {
+            user_agent: format!("{brand}-Webhooks/1.0").parse()?,
+            event: format!("x-{brand}-event").parse()?,
+            sequence: format!("x-{brand}-sequence").parse()?,
+        })
+    }
+}
+
+/// An endpoint with its URL parsed and its secrets opened.
+pub struct Recipient {
+    pub(super) origin: Origin,
+    host: HeaderValue,
+    target: Uri,
+    keys: Vec<SigningKey>,
+    auth_header: Option<(HeaderName, HeaderValue)>,
+}
+
+impl Recipient {
+    pub fn new(endpoint: &Endpoint, config: &Config, vault: &Vault) -> Result<Self, Failure> {
+        // The policy may be stricter now than when the endpoint was created.
+        let destination = Destination::parse(&endpoint.url, &config.addresses)
+            .map_err(|why| Failure::new(ErrorCode::UnsafeDestination, format!("The URL {why}")))?;
+        Self::open(endpoint, destination, vault).ok_or_else(|| {
+            tracing::error!(endpoint = %endpoint.id, "an endpoint's stored secrets are damaged");
+            Failure::new(ErrorCode::Connection, "The endpoint's secret or authHeader cannot be read; set them again")
+        })
+    }
+
+    fn open(endpoint: &Endpoint, destination: Destination, vault: &Vault) -> Option<Self> {
+        let secret = vault.open(&endpoint.secret, Place::SigningSecret(endpoint.organization, &endpoint.id))?;
+        let mut auth_header = None;
+        if let (Some(name), Some(sealed)) = (&endpoint.auth_header_name, &endpoint.auth_header_value) {
+            let value = vault.open(sealed, Place::AuthHeader(endpoint.organization, &endpoint.id))?;
+            let mut value: HeaderValue = value.expose_secret().parse().ok()?;
+            value.set_sensitive(true);
+            auth_header = Some((name.parse().ok()?, value));
+        }
+        Some(Self {
+            origin: destination.origin,
+            host: destination.authority.parse().ok()?,
+            target: destination.target.parse().ok()?,
+            keys: vec![SigningKey::from_secret(secret.expose_secret()).ok()?],
+            auth_header,
+        })
+    }
+
+    pub(super) fn request(&self, branding: &Branding, delivery: &Delivery, event: &Event, now: Time) -> Request {
+        let (id, timestamp) = (delivery.id.to_string(), now.since(Time::EPOCH).as_secs());
+        let body = body::render(delivery, event);
+        let visible = |text: String| HeaderValue::try_from(text).expect("ids, types and base64 are visible ASCII");
+
+        let mut headers = HeaderMap::with_capacity(12);
+        headers.insert(header::HOST, self.host.clone());
+        headers.extend(self.auth_header.clone());
+        headers.insert(header::USER_AGENT, branding.user_agent.clone());
+        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        headers.insert(&branding.event, visible(delivery.event_type.to_string()));
+        headers.insert(&branding.sequence, delivery.sequence.into());
+        headers.insert(standard::SIGNATURE, visible(standard::sign(&self.keys, &id, timestamp, &body)));
+        headers.insert(standard::TIMESTAMP, timestamp.into());
+        headers.insert(standard::ID, visible(id));
+
+        let mut request = Request::new(body.into());
+        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
+            (Method::POST, self.target.clone(), headers);
+        request
+    }
+
+    /// The part of an answer that the history keeps. A receiver that echoes its request must not thereby reveal the
+    /// `authHeader`'s credential, which is the value's last word.
+    pub(super) fn keep(&self, answer: Vec<u8>) -> Vec<u8> {
+        let value = self.auth_header.as_ref().and_then(|(_, value)| value.to_str().ok());
+        let credential = value.and_then(|value| value.rsplit(' ').next()).filter(|word| word.len() >= 8);
+        let mut kept = match credential {
+            Some(credential) => String::from_utf8_lossy(&answer).replace(credential, "[hidden]").into_bytes(),
+            None => answer,
+        };
+        kept.truncate(KEPT_RESPONSE_BYTES);
+        kept.shrink_to_fit();
+        kept
+    }
+}

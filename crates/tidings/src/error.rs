@@ -1,0 +1,56 @@
+//! Why an operation was refused or failed. `api/problem.rs` turns these into answers.
+
+use tidings_store::StoreError;
+
+use crate::input::Findings;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    Unreadable(String),
+    #[error("{0}")]
+    Unauthenticated(&'static str),
+    #[error("{0}")]
+    Forbidden(String),
+    #[error("The organization's plan does not include webhooks")]
+    PlanRequired,
+    #[error("The organization has reached its plan's limit on endpoints, which is {0}")]
+    EndpointLimit(u32),
+    #[error("There is no such {0}")]
+    NotFound(&'static str),
+    #[error("This route does not take that method")]
+    Method,
+    #[error("The request's body took too long to arrive")]
+    Timeout,
+    #[error("{0}")]
+    Conflict(String),
+    #[error("{0}")]
+    TooLarge(String),
+    #[error("{0}")]
+    ContentType(String),
+    #[error("{0}")]
+    Invalid(Findings),
+    #[error("The server is stopping")]
+    Stopping,
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+impl Error {
+    pub fn invalid(field: impl Into<String>, what: impl ToString) -> Self {
+        let mut findings = Findings::default();
+        findings.add(field, what);
+        Self::Invalid(findings)
+    }
+
+    /// Says which event of a batch is meant.
+    pub fn at_index(self, index: usize) -> Self {
+        match self {
+            Self::Invalid(findings) => Self::Invalid(findings.within(&format!("[{index}]"))),
+            Self::TooLarge(what) => Self::TooLarge(format!("{what} (at index {index})")),
+            other => other,
+        }
+    }
+}

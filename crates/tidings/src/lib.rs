@@ -1,0 +1,28 @@
+//! The `tidings` program. `ARCHITECTURE.md` is the map.
+//!
+//! What is public here is for the program's own binary and tests, and may change in any release. The library for
+//! users is `tidings-core`.
+
+mod api;
+mod app;
+mod body;
+mod cache;
+mod catalog;
+mod change;
+pub mod cli;
+pub mod clock;
+pub mod config;
+mod data_dir;
+mod directory;
+mod dispatch;
+mod egress;
+mod error;
+mod input;
+mod listener;
+mod operations;
+mod publish;
+pub mod server;
+mod sweep;
+mod vault;
+
+pub use egress::{Resolve, SystemResolver};

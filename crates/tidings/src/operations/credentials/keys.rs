@@ -1,0 +1,106 @@
+//! Organization keys and operator keys. In each operation, no organization means the operator's own keys.
+
+use secrecy::ExposeSecret;
+use serde::{Deserialize, Serialize};
+use tidings_core::EventTime;
+use tidings_engine::{OrganizationSerial, Time};
+use tidings_store::{Credential, CredentialKind, Page, PageRequest, Scope, Stored};
+use utoipa::ToSchema;
+use uuid::Uuid;
+
+use super::scopes_schema;
+use crate::{
+    app::App,
+    error::{Error, Result},
+    input::Findings,
+    operations::{
+        MAX_NAME,
+        access::{Operator, OperatorManage, find_organization},
+    },
+    vault,
+};
+
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct NewKey {
+    #[schema(max_length = 255)]
+    name: Option<String>,
+    #[schema(schema_with = scopes_schema)]
+    scopes: Vec<Scope>,
+    /// Never, by default.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    expires_at: Option<EventTime>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+#[schema(as = Key)]
+pub struct KeyView {
+    id: String,
+    /// Only in the answer that creates it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    key: Option<String>,
+    name: Option<String>,
+    #[schema(schema_with = scopes_schema)]
+    scopes: Vec<Scope>,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    expires_at: Option<Time>,
+    #[schema(value_type = String, format = DateTime)]
+    created_at: Time,
+}
+
+fn view(stored: Stored<Credential>) -> KeyView {
+    let Credential { id, name, scopes, expires_at, created_at, .. } = stored.record;
+    KeyView { id, key: None, name, scopes: scopes.0, expires_at, created_at }
+}
+
+async fn owner(app: &App, organization: Option<&str>) -> Result<(Option<OrganizationSerial>, CredentialKind)> {
+    Ok(match organization {
+        Some(id) => (Some(find_organization(app, id).await?), CredentialKind::OrganizationKey),
+        None => (None, CredentialKind::OperatorKey),
+    })
+}
+
+pub async fn create(
+    app: &App,
+    permit: Operator<OperatorManage>,
+    organization: Option<&str>,
+    new: NewKey,
+) -> Result<KeyView> {
+    let ((owner, kind), now) = (owner(app, organization).await?, app.clock.now());
+    let expires_at = new.expires_at.map(|time| Time::from(time.timestamp()));
+    let mut findings = Findings::default();
+    findings.text("name", new.name.as_ref(), 0..=MAX_NAME);
+    findings.require(!new.scopes.is_empty(), "scopes", "must name at least one");
+    findings.require(expires_at.is_none_or(|end| end > now), "expiresAt", "must be in the future");
+    if owner.is_some() {
+        super::check_organization_scopes(&mut findings, &new.scopes);
+    } else if let Some(scope) = new.scopes.iter().find(|&&scope| !permit.caller.has(scope)) {
+        return Err(Error::Forbidden(format!("A key cannot give the scope {scope}, which it lacks itself")));
+    }
+    findings.finish()?;
+
+    let key = vault::new_token(if owner.is_some() { &app.config.key_prefix } else { "tdo_" });
+    let credential = Credential { name: new.name, expires_at, ..super::blank(kind, owner, &key, &new.scopes, now) };
+    Ok(KeyView { key: Some(key.expose_secret().into()), ..view(super::store(app, credential).await?) })
+}
+
+pub async fn get(app: &App, _: Operator<OperatorManage>, organization: Option<&str>, id: Uuid) -> Result<KeyView> {
+    let (owner, kind) = owner(app, organization).await?;
+    super::find(app, owner, kind, id).await.map(view)
+}
+
+pub async fn list(
+    app: &App,
+    _: Operator<OperatorManage>,
+    organization: Option<&str>,
+    page: PageRequest,
+) -> Result<Page<KeyView>> {
+    let (owner, kind) = owner(app, organization).await?;
+    Ok(app.store.read(async move |tx| tx.credentials(owner, kind, page).await).await?.map(view))
+}
+
+pub async fn revoke(app: &App, _: Operator<OperatorManage>, organization: Option<&str>, id: Uuid) -> Result<()> {
+    let (owner, kind) = owner(app, organization).await?;
+    super::revoke(app, owner, kind, id).await
+}

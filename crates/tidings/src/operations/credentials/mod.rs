@@ -1,0 +1,83 @@
+//! Keys and sessions. Their secrets are shown once, and only a hash is stored.
+
+pub mod keys;
+pub mod sessions;
+
+use secrecy::{ExposeSecret, SecretString};
+use tidings_engine::{OrganizationSerial, Time};
+use tidings_store::{Credential, CredentialKind, Json, Scope, Stored};
+use utoipa::openapi::{ArrayBuilder, ObjectBuilder, Type};
+use uuid::Uuid;
+
+use super::access;
+use crate::{
+    app::App,
+    change::Change,
+    error::{Error, Result},
+    input::Findings,
+};
+
+/// A credential that has nothing yet but its identity and scopes.
+fn blank(
+    kind: CredentialKind,
+    owner: Option<OrganizationSerial>,
+    token: &SecretString,
+    scopes: &[Scope],
+    now: Time,
+) -> Credential {
+    Credential {
+        id: Uuid::now_v7().to_string(),
+        kind,
+        organization: owner,
+        hash: access::hash(token.expose_secret().as_bytes()).into(),
+        name: None,
+        scopes: Json(Scope::ALL.iter().copied().filter(|scope| scopes.contains(scope)).collect()),
+        user_id: None,
+        role: None,
+        email: None,
+        expires_at: None,
+        created_at: now,
+    }
+}
+
+fn check_organization_scopes(findings: &mut Findings, scopes: &[Scope]) {
+    for scope in scopes.iter().filter(|scope| scope.is_for_operators()) {
+        findings.add("scopes", format!("`{scope}` is only for operator keys"));
+    }
+}
+
+fn scopes_schema() -> ArrayBuilder {
+    let words = Scope::ALL.iter().map(|scope| scope.as_str());
+    ArrayBuilder::new().items(ObjectBuilder::new().schema_type(Type::String).enum_values(Some(words)))
+}
+
+async fn store(app: &App, credential: Credential) -> Result<Stored<Credential>> {
+    Change::run(app, async move |change| {
+        if let Some(organization) = credential.organization {
+            change.stream(organization).await?.ok_or(Error::NotFound("organization"))?;
+        }
+        Ok(change.insert(credential).await?)
+    })
+    .await
+}
+
+fn absent(kind: CredentialKind) -> Error {
+    Error::NotFound(if kind == CredentialKind::Session { "session" } else { "key" })
+}
+
+async fn find(
+    app: &App,
+    owner: Option<OrganizationSerial>,
+    kind: CredentialKind,
+    id: Uuid,
+) -> Result<Stored<Credential>> {
+    app.store.read(async move |tx| tx.credential(owner, kind, &id.to_string()).await).await?.ok_or(absent(kind))
+}
+
+async fn revoke(app: &App, owner: Option<OrganizationSerial>, kind: CredentialKind, id: Uuid) -> Result<()> {
+    Change::run(app, async move |change| {
+        change.access_revoked();
+        Ok(change.delete(&change.credential(owner, kind, &id.to_string()).await?.ok_or(absent(kind))?).await?)
+    })
+    .await
+}

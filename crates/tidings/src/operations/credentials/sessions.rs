@@ -1,0 +1,140 @@
+//! Short-lived tokens with which the operator's application lets one of its users in.
+
+use std::time::Duration;
+
+use secrecy::ExposeSecret;
+use serde::{Deserialize, Serialize};
+use tidings_engine::Time;
+use tidings_store::{Credential, CredentialKind::Session, Page, PageRequest, Role, Scope, Stored};
+use utoipa::{IntoParams, ToSchema};
+use uuid::Uuid;
+
+use super::scopes_schema;
+use crate::{
+    app::App,
+    change::Change,
+    error::{Error, Result},
+    input::Findings,
+    operations::{
+        MAX_NAME,
+        access::{Operator, SessionCreate, find_organization},
+    },
+    vault,
+};
+
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct NewSession {
+    /// The user's id in your application.
+    #[schema(min_length = 1, max_length = 255)]
+    user_id: String,
+    /// `admin`, `member` or, by default, `viewer`.
+    #[schema(value_type = Option<String>, pattern = "^(admin|member|viewer)$")]
+    role: Option<Role>,
+    #[schema(max_length = 255)]
+    name: Option<String>,
+    #[schema(max_length = 255)]
+    email: Option<String>,
+    /// Instead of the role's.
+    #[schema(value_type = Option<Vec<String>>)]
+    scopes: Option<Vec<Scope>>,
+    #[schema(minimum = 1, maximum = 86_400, default = 3600)]
+    ttl_seconds: Option<u32>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase")]
+#[into_params(parameter_in = Query)]
+pub struct OfUser {
+    /// Only this user's sessions. Required for `DELETE`.
+    user_id: Option<String>,
+}
+
+impl OfUser {
+    fn checked(self) -> Result<Option<String>> {
+        let mut findings = Findings::default();
+        findings.text("userId", self.user_id.as_ref(), 1..=MAX_NAME);
+        findings.finish().map(|()| self.user_id)
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+#[schema(as = Session)]
+pub struct SessionView {
+    id: String,
+    /// Only in the answer that creates it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    token: Option<String>,
+    #[schema(value_type = String)]
+    user_id: Option<String>,
+    #[schema(value_type = String)]
+    role: Option<Role>,
+    name: Option<String>,
+    email: Option<String>,
+    #[schema(schema_with = scopes_schema)]
+    scopes: Vec<Scope>,
+    #[schema(value_type = String, format = DateTime)]
+    expires_at: Option<Time>,
+    #[schema(value_type = String, format = DateTime)]
+    created_at: Time,
+}
+
+fn view(stored: Stored<Credential>) -> SessionView {
+    let Credential { id, user_id, role, name, email, scopes, expires_at, created_at, .. } = stored.record;
+    SessionView { id, token: None, user_id, role, name, email, scopes: scopes.0, expires_at, created_at }
+}
+
+pub async fn create(app: &App, _: Operator<SessionCreate>, organization: &str, new: NewSession) -> Result<SessionView> {
+    let (owner, now) = (find_organization(app, organization).await?, app.clock.now());
+    let role = new.role.unwrap_or(Role::Viewer);
+    let scopes = new.scopes.as_deref().unwrap_or(role.scopes());
+    let mut findings = Findings::default();
+    findings.text("userId", Some(&new.user_id), 1..=MAX_NAME);
+    findings.text("name", new.name.as_ref(), 0..=MAX_NAME);
+    findings.text("email", new.email.as_ref(), 0..=MAX_NAME);
+    findings.number("ttlSeconds", new.ttl_seconds, 1..=86_400);
+    super::check_organization_scopes(&mut findings, scopes);
+    findings.finish()?;
+
+    let token = vault::new_token("tds_");
+    let credential = Credential {
+        user_id: Some(new.user_id),
+        role: Some(role),
+        name: new.name,
+        email: new.email,
+        expires_at: Some(now + Duration::from_secs(new.ttl_seconds.unwrap_or(3600).into())),
+        ..super::blank(Session, Some(owner), &token, scopes, now)
+    };
+    Ok(SessionView { token: Some(token.expose_secret().into()), ..view(super::store(app, credential).await?) })
+}
+
+pub async fn get(app: &App, _: Operator<SessionCreate>, organization: &str, id: Uuid) -> Result<SessionView> {
+    let session = super::find(app, Some(find_organization(app, organization).await?), Session, id).await?;
+    if session.expires_at <= Some(app.clock.now()) { Err(super::absent(Session)) } else { Ok(view(session)) }
+}
+
+pub async fn list(
+    app: &App,
+    _: Operator<SessionCreate>,
+    organization: &str,
+    of: OfUser,
+    page: PageRequest,
+) -> Result<Page<SessionView>> {
+    let (owner, user_id, now) = (find_organization(app, organization).await?, of.checked()?, app.clock.now());
+    Ok(app.store.read(async move |tx| tx.sessions(owner, user_id.as_deref(), now, page).await).await?.map(view))
+}
+
+pub async fn end(app: &App, _: Operator<SessionCreate>, organization: &str, id: Uuid) -> Result<()> {
+    super::revoke(app, Some(find_organization(app, organization).await?), Session, id).await
+}
+
+pub async fn end_all(app: &App, _: Operator<SessionCreate>, organization: &str, of: OfUser) -> Result<()> {
+    let owner = find_organization(app, organization).await?;
+    let user_id = of.checked()?.ok_or_else(|| Error::invalid("userId", "is required"))?;
+    Change::run(app, async move |change| {
+        change.access_revoked();
+        Ok(change.end_sessions(owner, &user_id).await?)
+    })
+    .await
+}

@@ -1,0 +1,141 @@
+//! An endpoint's history.
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use tidings_engine::{DeliveryId, DeliveryStatus, EndpointId, ErrorCode, RetryPolicy, Time, routing::EventType};
+use tidings_store::{Attempt, DeliveryFilter, DeliveryRecord, Page, PageRequest};
+use utoipa::{IntoParams, ToSchema};
+
+use super::{
+    access::{WebhookRead, Within},
+    endpoints,
+};
+use crate::{
+    app::App,
+    body,
+    directory::retry_policy,
+    error::{Error, Result},
+    input::QueryTime,
+};
+
+#[derive(Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase")]
+#[into_params(parameter_in = Query)]
+pub struct Filter {
+    #[param(value_type = Option<String>, pattern = "^(pending|failed|success|exhausted)$")]
+    status: Option<DeliveryStatus>,
+    #[param(value_type = Option<String>)]
+    event_type: Option<EventType>,
+    /// Events accepted at or after this time.
+    #[param(value_type = Option<String>, format = DateTime)]
+    since: Option<QueryTime>,
+    /// Events accepted before this time.
+    #[param(value_type = Option<String>, format = DateTime)]
+    until: Option<QueryTime>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+#[schema(as = Delivery)]
+pub struct DeliveryView {
+    /// The `webhook-id` of its attempts.
+    #[schema(value_type = String, format = "uuid")]
+    id: DeliveryId,
+    event_id: String,
+    #[schema(value_type = String)]
+    event_type: EventType,
+    /// `pending` (no attempt has ended), `failed` (a retry is scheduled), `success` or `exhausted`.
+    #[schema(value_type = String)]
+    status: DeliveryStatus,
+    /// The body as sent. Null once the event has expired.
+    #[schema(value_type = Value)]
+    payload: Option<Box<RawValue>>,
+    attempt_count: u32,
+    max_attempts: u32,
+    last_error: Option<String>,
+    #[schema(value_type = Option<String>)]
+    error_code: Option<ErrorCode>,
+    response_code: Option<u16>,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    next_retry_at: Option<Time>,
+    #[schema(value_type = String, format = DateTime)]
+    created_at: Time,
+    /// Oldest first. Only when one delivery is asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    attempts: Option<Vec<AttemptView>>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+#[schema(as = Attempt)]
+pub struct AttemptView {
+    #[schema(value_type = String, format = DateTime)]
+    started_at: Time,
+    duration_ms: u32,
+    response_code: Option<u16>,
+    /// Its first 4 KiB.
+    response_body: Option<String>,
+    error: Option<String>,
+}
+
+impl From<Attempt> for AttemptView {
+    fn from(Attempt { started_at, duration_ms, response_code, response_body, error }: Attempt) -> Self {
+        let response_body = response_body.map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        Self { started_at, duration_ms, response_code, response_body, error }
+    }
+}
+
+fn view(record: DeliveryRecord, policy: &RetryPolicy) -> DeliveryView {
+    let DeliveryRecord { delivery, status, next_retry_at, event_id, event } = record;
+    let max_attempts = match status {
+        // What is still waiting follows the endpoint's present policy, and has at least the attempt that it waits for.
+        DeliveryStatus::Pending | DeliveryStatus::Failed => policy.max_attempts().max(delivery.attempt_count + 1),
+        DeliveryStatus::Success | DeliveryStatus::Exhausted => delivery.max_attempts,
+    };
+    DeliveryView {
+        payload: event.and_then(|event| serde_json::from_slice(&body::render(&delivery, &event)).ok()),
+        id: delivery.id,
+        event_id,
+        event_type: delivery.event_type,
+        status,
+        attempt_count: delivery.attempt_count,
+        max_attempts,
+        last_error: delivery.last_error,
+        error_code: delivery.error_code,
+        response_code: delivery.response_code,
+        next_retry_at,
+        created_at: delivery.created_at,
+        attempts: None,
+    }
+}
+
+pub async fn list(
+    app: &App,
+    permit: Within<WebhookRead>,
+    endpoint: EndpointId,
+    Filter { status, event_type, since, until }: Filter,
+    page: PageRequest,
+) -> Result<Page<DeliveryView>> {
+    let filter =
+        DeliveryFilter { status, event_type, since: since.map(|time| time.0), until: until.map(|time| time.0) };
+    let config = app.config.clone();
+    app.store
+        .read(async move |tx| {
+            let endpoint = endpoints::find(&tx, permit.organization, &endpoint).await?;
+            let policy = retry_policy(&endpoint, &config);
+            Ok(tx.deliveries(&endpoint, &filter, page).await?.map(|record| view(record, &policy)))
+        })
+        .await
+}
+
+pub async fn get(app: &App, permit: Within<WebhookRead>, endpoint: EndpointId, id: DeliveryId) -> Result<DeliveryView> {
+    let config = app.config.clone();
+    app.store
+        .read(async move |tx| {
+            let endpoint = endpoints::find(&tx, permit.organization, &endpoint).await?;
+            let (record, attempts) = tx.delivery(&endpoint, id).await?.ok_or(Error::NotFound("delivery"))?;
+            let attempts = Some(attempts.into_iter().map(Into::into).collect());
+            Ok(DeliveryView { attempts, ..view(record, &retry_policy(&endpoint, &config)) })
+        })
+        .await
+}

@@ -1,0 +1,106 @@
+//! What makes an endpoint's fields invalid. Values that an update leaves as they are do not get checked again, so
+//! that an endpoint whose name no longer resolves can still be switched off.
+
+use http::HeaderName;
+use secrecy::{ExposeSecret, SecretString};
+use tidings_core::standard::SigningKey;
+use tidings_engine::destination::Destination;
+use tidings_store::Endpoint;
+
+use super::fields::{AuthHeader, EndpointFields, RetryFields};
+use crate::{
+    app::App,
+    egress,
+    error::Result,
+    input::{Findings, Object, Patch},
+    operations::MAX_DESCRIPTION,
+};
+
+/// `current` is `None` for a new endpoint.
+pub(super) async fn fields(app: &App, fields: &EndpointFields, current: Option<&Endpoint>) -> Result<()> {
+    let mut findings = Findings::default();
+    match current {
+        None => {
+            findings.require(!fields.url.is_absent(), "url", "is required");
+            findings.require(!fields.event_types.is_absent(), "eventTypes", "is required");
+            secret(&mut findings, fields.secret.as_ref());
+        }
+        Some(current) => unchangeable(&mut findings, fields, current),
+    }
+    findings.require(!fields.url.is_null(), "url", "is required");
+    findings.require(!fields.event_types.is_null(), "eventTypes", "is required");
+    findings.text("description", fields.description.value(), 0..=MAX_DESCRIPTION);
+    findings.number("maxConcurrency", fields.max_concurrency.value().copied(), 1..=1024);
+    if let Some(signatures) = fields.signatures.value() {
+        let distinct = signatures.iter().enumerate().all(|(index, one)| !signatures[..index].contains(one));
+        findings.require(!signatures.is_empty() && distinct, "signatures", "must name at least one, and none twice");
+    }
+    if let Some(Object(header)) = fields.auth_header.value() {
+        auth_header(&mut findings, header, &app.config.brand);
+    }
+    if let Some(Object(policy)) = fields.retry.value() {
+        retry(&mut findings, policy);
+    }
+    if let Some(patterns) = fields.event_types.value() {
+        findings.require((1..=256).contains(&patterns.len()), "eventTypes", "must have 1 to 256 items");
+        let named = fields.resource_id.value().or(fields.mailbox_id.value());
+        let of_resource = current.map_or(named.is_some(), |current| current.resource_id.is_some());
+        let catalog = app.catalog().await?;
+        let added =
+            patterns.iter().take(256).filter(|new| current.is_none_or(|current| !current.event_types.contains(new)));
+        for why in added.filter_map(|pattern| catalog.check_subscription(pattern, of_resource).err()) {
+            findings.add("eventTypes", why);
+        }
+    }
+    let url = fields.url.value().map(|url| url.trim());
+    if let Some(url) = url.filter(|url| current.is_none_or(|current| current.url != *url))
+        && let Err(why) = destination(app, url).await
+    {
+        findings.add("url", why);
+    }
+    findings.finish()
+}
+
+fn unchangeable(findings: &mut Findings, fields: &EndpointFields, current: &Endpoint) {
+    findings.require(fields.id.as_ref().is_none_or(|id| *id == current.id), "id", "cannot be changed");
+    findings.require(fields.secret.is_none(), "secret", "is changed with POST /api/webhooks/{id}/rotate-secret");
+    for (field, given) in [("resourceId", &fields.resource_id), ("mailboxId", &fields.mailbox_id)] {
+        let same = matches!(given, Patch::Absent) || given.value() == current.resource_id.as_ref();
+        findings.require(same, field, "cannot be changed; create another endpoint instead");
+    }
+}
+
+async fn destination(app: &App, url: &str) -> Result<(), String> {
+    let destination = Destination::parse(url, &app.config.addresses).map_err(|why| why.to_string())?;
+    let addresses = app.egress.addresses(&destination.origin.host).await;
+    addresses.map(drop).map_err(|failure| format!("cannot be used. {}", failure.message))
+}
+
+pub(super) fn secret(findings: &mut Findings, secret: Option<&SecretString>) {
+    let Some(secret) = secret.map(ExposeSecret::expose_secret) else { return };
+    findings.text("secret", Some(secret), 16..=256);
+    if let Err(why) = SigningKey::from_secret(secret) {
+        findings.add("secret", why);
+    }
+}
+
+fn auth_header(findings: &mut Findings, AuthHeader { name, value }: &AuthHeader, brand: &str) {
+    match name.parse::<HeaderName>().ok().filter(|_| name.len() <= 255) {
+        None => findings.add("authHeader.name", "must be an HTTP token of at most 255 characters, such as X-Api-Key"),
+        Some(parsed) if egress::is_reserved_header(&parsed, brand) => {
+            findings.add("authHeader.name", format!("`{name}` is a transport or delivery header"));
+        }
+        Some(_) => {}
+    }
+    let value = value.expose_secret();
+    findings.text("authHeader.value", Some(value), 1..=8192);
+    let printable = value.bytes().all(|byte| byte.is_ascii_graphic() || byte == b' ');
+    findings.require(printable, "authHeader.value", "must be printable ASCII, with no line break");
+}
+
+fn retry(findings: &mut Findings, policy: &RetryFields) {
+    let delays = policy.delays_seconds.as_deref().unwrap_or_default();
+    let valid = delays.len() <= 20 && delays.iter().all(|delay| (1..=86_400).contains(delay));
+    findings.require(valid, "retry.delaysSeconds", "must have at most 20 delays, each from 1 to 86400");
+    findings.number("retry.timeoutSeconds", policy.timeout_seconds, 1..=60);
+}

@@ -1,0 +1,126 @@
+//! What a caller may set on an endpoint, and how it is applied.
+
+use secrecy::SecretString;
+use serde::{Deserialize, Serialize};
+use tidings_engine::{EndpointId, Format, ResourceId, Signature, routing::TypePattern};
+use tidings_store::{Endpoint, Json, Retry};
+use utoipa::ToSchema;
+
+use crate::{
+    app::Parts,
+    input::{Object, Patch, ReadOnly},
+    vault::Place,
+};
+
+pub(super) const DEFAULT_CONCURRENCY: u32 = 64;
+
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct EndpointFields {
+    /// HTTPS. It must resolve, and only to publicly routable addresses.
+    #[serde(default)]
+    #[schema(value_type = String, max_length = 2048, example = "https://agents.example.com/events")]
+    pub(super) url: Patch<String>,
+    /// Each is a type, `prefix.*` or `*`.
+    #[serde(default)]
+    #[schema(value_type = Vec<String>, min_items = 1, max_items = 256)]
+    pub(super) event_types: Patch<Vec<TypePattern>>,
+    /// Narrows the endpoint to one resource. It cannot be changed later.
+    #[serde(default)]
+    #[schema(value_type = Option<String>)]
+    pub(super) resource_id: Patch<ResourceId>,
+    /// Another name for `resourceId`.
+    #[serde(default)]
+    #[schema(value_type = Option<String>)]
+    pub(super) mailbox_id: Patch<ResourceId>,
+    /// On create only: your own id, so that an import can be run again.
+    #[schema(value_type = Option<String>)]
+    pub(super) id: Option<EndpointId>,
+    #[serde(default)]
+    #[schema(value_type = Option<String>, max_length = 4096)]
+    pub(super) description: Patch<String>,
+    /// An inactive endpoint gets no new deliveries, and those waiting are exhausted.
+    #[serde(default)]
+    #[schema(value_type = Option<bool>)]
+    pub(super) active: Patch<bool>,
+    #[serde(default)]
+    #[schema(value_type = Option<AuthHeader>)]
+    pub(super) auth_header: Patch<Object<AuthHeader>>,
+    /// On create only: your own signing secret.
+    #[schema(value_type = Option<String>, min_length = 16, max_length = 256)]
+    pub(super) secret: Option<SecretString>,
+    #[serde(default)]
+    #[schema(value_type = Option<String>, example = "standard")]
+    pub(super) format: Patch<Format>,
+    #[serde(default)]
+    #[schema(value_type = Option<Vec<String>>, example = json!(["standard"]))]
+    pub(super) signatures: Patch<Vec<Signature>>,
+    #[serde(default)]
+    #[schema(value_type = Option<RetryFields>)]
+    pub(super) retry: Patch<Object<RetryFields>>,
+    /// Attempts in flight at once; 64 by default.
+    #[serde(default)]
+    #[schema(value_type = Option<u32>, minimum = 1, maximum = 1024)]
+    pub(super) max_concurrency: Patch<u32>,
+    #[schema(value_type = Option<String>, read_only)]
+    _auth_header_name: ReadOnly,
+    #[schema(value_type = Option<String>, read_only)]
+    _created_at: ReadOnly,
+    #[schema(value_type = Option<String>, read_only)]
+    _updated_at: ReadOnly,
+}
+
+/// Sent with every attempt. The value is stored encrypted and never returned.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AuthHeader {
+    #[schema(example = "Authorization")]
+    pub(super) name: String,
+    #[schema(value_type = String, min_length = 1, max_length = 8192)]
+    pub(super) value: SecretString,
+}
+
+/// The endpoint's own retry policy. A part that is null follows the server's.
+#[derive(Deserialize, Serialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schema(as = Retry)]
+pub struct RetryFields {
+    /// The wait after each failure, from 1 to 86,400.
+    #[schema(max_items = 20)]
+    pub(super) delays_seconds: Option<Vec<u32>>,
+    #[schema(minimum = 1, maximum = 60)]
+    pub(super) timeout_seconds: Option<u32>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Rotation {
+    /// Your own new secret. By default one is generated.
+    #[schema(value_type = Option<String>, min_length = 16, max_length = 256)]
+    pub(super) secret: Option<SecretString>,
+}
+
+impl EndpointFields {
+    /// The fields must have been checked.
+    pub(super) fn apply(self, endpoint: &mut Endpoint, app: &Parts) {
+        self.url.map(|url| url.trim().into()).apply_or(&mut endpoint.url, String::new());
+        self.event_types.apply_or(&mut endpoint.event_types.0, Vec::new());
+        self.description.apply(&mut endpoint.description);
+        self.active.apply_or(&mut endpoint.active, true);
+        self.format.apply_or(&mut endpoint.format, app.config.default_format);
+        self.signatures.apply_or(&mut endpoint.signatures.0, app.config.default_signatures.clone());
+        self.max_concurrency.apply_or(&mut endpoint.max_concurrency, DEFAULT_CONCURRENCY);
+        let retry =
+            |Object(RetryFields { delays_seconds, timeout_seconds })| Json(Retry { delays_seconds, timeout_seconds });
+        self.retry.map(retry).apply(&mut endpoint.retry);
+
+        if !self.auth_header.is_absent() {
+            let place = Place::AuthHeader(endpoint.organization, &endpoint.id);
+            let sealed = self
+                .auth_header
+                .value()
+                .map(|Object(header)| (header.name.clone(), app.vault.seal(&header.value, place)));
+            (endpoint.auth_header_name, endpoint.auth_header_value) = sealed.unzip();
+        }
+    }
+}

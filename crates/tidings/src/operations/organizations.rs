@@ -1,0 +1,136 @@
+//! The operator's customers.
+
+use serde::{Deserialize, Serialize};
+use tidings_engine::{ErrorCode, OrganizationId, PlanId, Time};
+use tidings_store::{Organization, Page, PageRequest, Stored};
+use utoipa::ToSchema;
+
+use super::{
+    MAX_NAME, Put,
+    access::{Operator, OperatorManage},
+};
+use crate::{
+    app::App,
+    change::Change,
+    directory::plan_of,
+    error::{Error, Result},
+    input::{Findings, Patch, ReadOnly},
+};
+
+const ABSENT: Error = Error::NotFound("organization");
+
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct OrganizationFields {
+    /// The id by default.
+    #[serde(default)]
+    #[schema(value_type = Option<String>, min_length = 1, max_length = 255)]
+    name: Patch<String>,
+    /// The id by default.
+    #[serde(default)]
+    #[schema(value_type = Option<String>, min_length = 1, max_length = 255)]
+    slug: Patch<String>,
+    /// With none, the server's default plan applies; with none of those either, there are no limits.
+    #[serde(default)]
+    #[schema(value_type = Option<String>)]
+    plan_id: Patch<PlanId>,
+    /// Holds all sending until it is lifted.
+    #[serde(default)]
+    #[schema(value_type = Option<bool>)]
+    suspended: Patch<bool>,
+    #[schema(value_type = Option<String>, read_only)]
+    _id: ReadOnly,
+    #[schema(value_type = Option<String>, read_only)]
+    _created_at: ReadOnly,
+    #[schema(value_type = Option<String>, read_only)]
+    _updated_at: ReadOnly,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+#[schema(as = Organization)]
+pub struct OrganizationView {
+    #[schema(value_type = String)]
+    id: OrganizationId,
+    name: String,
+    slug: String,
+    #[schema(value_type = Option<String>)]
+    plan_id: Option<PlanId>,
+    suspended: bool,
+    #[schema(value_type = String, format = DateTime)]
+    created_at: Time,
+    #[schema(value_type = String, format = DateTime)]
+    updated_at: Time,
+}
+
+fn view(stored: Stored<Organization>) -> OrganizationView {
+    let Organization { id, name, slug, plan_id, suspended, created_at, updated_at } = stored.record;
+    OrganizationView { id, name, slug, plan_id, suspended, created_at, updated_at }
+}
+
+/// The organization, created with its defaults if it is new.
+pub async fn ensure(change: &Change, id: OrganizationId) -> Result<Put<Stored<Organization>>> {
+    if let Some(value) = change.organization(&id).await? {
+        return Ok(Put { created: false, value });
+    }
+    let (name, slug, now) = (id.to_string(), id.to_string(), change.now);
+    let new = Organization { id, name, slug, plan_id: None, suspended: false, created_at: now, updated_at: now };
+    Ok(Put { created: true, value: change.create_organization(new).await? })
+}
+
+pub async fn put(
+    app: &App,
+    _: Operator<OperatorManage>,
+    id: OrganizationId,
+    fields: OrganizationFields,
+) -> Result<Put<OrganizationView>> {
+    let mut findings = Findings::default();
+    findings.require(id.as_str() != "operator", "id", "`operator` is reserved");
+    findings.text("name", fields.name.value(), 1..=MAX_NAME);
+    findings.text("slug", fields.slug.value(), 1..=MAX_NAME);
+    findings.finish()?;
+
+    Change::run(app, async move |change| {
+        if let Some(plan) = fields.plan_id.value()
+            && change.plan(plan).await?.is_none()
+        {
+            return Err(Error::invalid(
+                "planId",
+                format!("`{plan}` does not exist; create it with PUT /api/plans/{plan}"),
+            ));
+        }
+        let Put { created, value: mut stored } = ensure(&change, id.clone()).await?;
+        let version = change.revise(stored.serial()).await?;
+        fields.name.apply_or(&mut stored.name, id.to_string());
+        fields.slug.apply_or(&mut stored.slug, id.to_string());
+        fields.plan_id.apply(&mut stored.plan_id);
+        fields.suspended.apply_or(&mut stored.suspended, false);
+        stored.updated_at = change.now;
+        change.update(&stored).await?;
+
+        if plan_of(&change, &stored, change.app.config.default_plan.as_ref()).await?.is_some_and(|plan| !plan.webhooks)
+        {
+            change.cut_off(stored.serial(), None, ErrorCode::PlanRequired, version).await?;
+        }
+        Ok(Put { created, value: view(stored) })
+    })
+    .await
+}
+
+pub async fn get(app: &App, _: Operator<OperatorManage>, id: OrganizationId) -> Result<OrganizationView> {
+    app.store.read(async move |tx| tx.organization(&id).await).await?.map(view).ok_or(ABSENT)
+}
+
+pub async fn list(app: &App, _: Operator<OperatorManage>, page: PageRequest) -> Result<Page<OrganizationView>> {
+    Ok(app.store.read(async move |tx| tx.organizations(page).await).await?.map(view))
+}
+
+pub async fn delete(app: &App, _: Operator<OperatorManage>, id: OrganizationId) -> Result<()> {
+    Change::run(app, async move |change| {
+        let stored = change.organization(&id).await?.ok_or(ABSENT)?;
+        change.revise(stored.serial()).await?;
+        change.access_revoked();
+        Ok(change.erase_organization(&stored).await?)
+    })
+    .await
+}

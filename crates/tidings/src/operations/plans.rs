@@ -1,0 +1,122 @@
+//! The limits that organizations share.
+
+use serde::{Deserialize, Serialize};
+use tidings_engine::{ErrorCode, PlanId, Time};
+use tidings_store::{Page, PageRequest, Plan, Stored};
+use utoipa::ToSchema;
+
+use super::{
+    Put,
+    access::{Operator, OperatorManage},
+};
+use crate::{
+    app::App,
+    change::Change,
+    error::{Error, Result},
+    input::{Findings, Patch, ReadOnly},
+};
+
+const ABSENT: Error = Error::NotFound("plan");
+
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct PlanFields {
+    /// True by default. Without webhooks, events make no deliveries, and those waiting are exhausted.
+    #[serde(default)]
+    #[schema(value_type = Option<bool>)]
+    webhooks: Patch<bool>,
+    /// Null: no limit. A lower limit deletes nothing.
+    #[serde(default)]
+    #[schema(value_type = Option<u32>)]
+    max_endpoints: Patch<u32>,
+    /// Attempts in flight over the whole organization. Null: no limit.
+    #[serde(default)]
+    #[schema(value_type = Option<u32>, minimum = 1)]
+    max_concurrency: Patch<u32>,
+    #[schema(value_type = Option<String>, read_only)]
+    _id: ReadOnly,
+    #[schema(value_type = Option<String>, read_only)]
+    _created_at: ReadOnly,
+    #[schema(value_type = Option<String>, read_only)]
+    _updated_at: ReadOnly,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+#[schema(as = Plan)]
+pub struct PlanView {
+    #[schema(value_type = String)]
+    id: PlanId,
+    webhooks: bool,
+    max_endpoints: Option<u32>,
+    max_concurrency: Option<u32>,
+    #[schema(value_type = String, format = DateTime)]
+    created_at: Time,
+    #[schema(value_type = String, format = DateTime)]
+    updated_at: Time,
+}
+
+fn view(stored: Stored<Plan>) -> PlanView {
+    let Plan { id, webhooks, max_endpoints, max_concurrency, created_at, updated_at, .. } = stored.record;
+    PlanView { id, webhooks, max_endpoints, max_concurrency, created_at, updated_at }
+}
+
+pub async fn put(app: &App, _: Operator<OperatorManage>, id: PlanId, fields: PlanFields) -> Result<Put<PlanView>> {
+    let mut findings = Findings::default();
+    findings.require(fields.max_concurrency.value() != Some(&0), "maxConcurrency", "must be at least 1, or null");
+    findings.finish()?;
+
+    Change::run(app, async move |change| {
+        let now = change.now;
+        let (created, mut plan) = match change.plan(&id).await? {
+            Some(plan) => (false, plan),
+            None => (true, change.insert(Plan::new(id, now)).await?),
+        };
+        fields.webhooks.apply_or(&mut plan.webhooks, true);
+        fields.max_endpoints.apply(&mut plan.max_endpoints);
+        fields.max_concurrency.apply(&mut plan.max_concurrency);
+        (plan.configured, plan.updated_at) = (false, now);
+        change.update(&plan).await?;
+        enforce(&change, &plan).await?;
+        Ok(Put { created, value: view(plan) })
+    })
+    .await
+}
+
+/// Brings a plan's organizations under its present limits.
+pub async fn enforce(change: &Change, plan: &Plan) -> Result<()> {
+    let is_default = change.app.config.default_plan.as_ref() == Some(&plan.id);
+    for organization in change.organizations_on(&plan.id, is_default).await? {
+        // A plan may have very many. One with nothing waiting can learn of the change at its next event.
+        change.advance_version(organization).await?;
+        if change.has_waiting(organization).await? {
+            let version = change.revise(organization).await?;
+            if !plan.webhooks {
+                change.cut_off(organization, None, ErrorCode::PlanRequired, version).await?;
+            }
+        }
+    }
+    Ok(())
+}
+
+pub async fn get(app: &App, _: Operator<OperatorManage>, id: PlanId) -> Result<PlanView> {
+    app.store.read(async move |tx| tx.plan(&id).await).await?.map(view).ok_or(ABSENT)
+}
+
+pub async fn list(app: &App, _: Operator<OperatorManage>, page: PageRequest) -> Result<Page<PlanView>> {
+    Ok(app.store.read(async move |tx| tx.plans(page).await).await?.map(view))
+}
+
+pub async fn delete(app: &App, _: Operator<OperatorManage>, id: PlanId) -> Result<()> {
+    Change::run(app, async move |change| {
+        let plan = change.plan(&id).await?.ok_or(ABSENT)?;
+        if change.app.config.default_plan.as_ref() == Some(&id) {
+            return Err(Error::Conflict("The plan is in use as the server's default plan".into()));
+        }
+        match change.organizations_on(&id, false).await?.len() {
+            0 => Ok(change.delete(&plan).await?),
+            count => Err(Error::Conflict(format!("The plan is in use; organizations on it: {count}"))),
+        }
+    })
+    .await
+}

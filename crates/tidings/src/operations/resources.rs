@@ -1,0 +1,161 @@
+//! The things in an organization that an endpoint can be narrowed to.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, value::RawValue};
+use tidings_engine::{ResourceId, Time, routing::EventType};
+use tidings_store::{Json, Page, PageRequest, Resource, Stored};
+use utoipa::{IntoParams, ToSchema};
+
+use super::{
+    MAX_NAME, Put,
+    access::{ResourceManage, ResourceRead, Within},
+};
+use crate::{
+    app::App,
+    change::Change,
+    error::{Error, Result},
+    input::{Findings, NamedResource, Patch, ReadOnly},
+    publish::Draft,
+};
+
+const ABSENT: Error = Error::NotFound("resource");
+/// Attributes are copied into each of the resource's events.
+const MAX_ATTRIBUTES: usize = 64;
+
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ResourceFields {
+    /// The id by default.
+    #[serde(default)]
+    #[schema(value_type = Option<String>, min_length = 1, max_length = 255)]
+    name: Patch<String>,
+    /// Strings, numbers, booleans or null. They appear in envelopes, in this order, after `id` and `name`.
+    #[serde(default)]
+    #[schema(value_type = Option<Object>)]
+    attributes: Patch<Map<String, Value>>,
+    #[schema(value_type = Option<String>, read_only)]
+    _id: ReadOnly,
+    #[schema(value_type = Option<String>, read_only)]
+    _created_at: ReadOnly,
+    #[schema(value_type = Option<String>, read_only)]
+    _updated_at: ReadOnly,
+}
+
+#[derive(Clone, Copy, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Announce {
+    /// `false` leaves out the event that says the resource was created or deleted.
+    publish: Option<bool>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+#[schema(as = Resource)]
+pub struct ResourceView {
+    #[schema(value_type = String)]
+    id: ResourceId,
+    name: String,
+    #[schema(value_type = Object)]
+    attributes: Map<String, Value>,
+    #[schema(value_type = String, format = DateTime)]
+    created_at: Time,
+    #[schema(value_type = String, format = DateTime)]
+    updated_at: Time,
+}
+
+fn view(stored: Stored<Resource>) -> ResourceView {
+    let Resource { id, name, attributes: Json(attributes), created_at, updated_at, .. } = stored.record;
+    ResourceView { id, name, attributes, created_at, updated_at }
+}
+
+fn check(fields: &ResourceFields) -> Result<()> {
+    let mut findings = Findings::default();
+    findings.text("name", fields.name.value(), 1..=MAX_NAME);
+    let count = fields.attributes.value().map_or(0, Map::len);
+    findings.require(count <= MAX_ATTRIBUTES, "attributes", "must have at most 64 entries");
+    for (name, value) in fields.attributes.value().into_iter().flatten() {
+        let field = format!("attributes.{name}");
+        findings.text("attributes", Some(name), 1..=MAX_NAME);
+        findings.require(name != "id" && name != "name", &field, "would hide the resource's own field of that name");
+        findings.require(!value.is_object() && !value.is_array(), &field, "must be a string, number, boolean or null");
+        findings.text(&field, value.as_str(), 0..=2048);
+    }
+    findings.finish()
+}
+
+pub async fn put(
+    app: &App,
+    permit: Within<ResourceManage>,
+    id: ResourceId,
+    fields: ResourceFields,
+    announce: Announce,
+) -> Result<Put<ResourceView>> {
+    check(&fields)?;
+    Change::run(app, async move |change| {
+        let (organization, now) = (permit.organization, change.now);
+        change.stream(organization).await?.ok_or(Error::NotFound("organization"))?;
+        let mut found = change.resource(organization, &id).await?;
+        if let Some(deleted) = found.take_if(|resource| resource.deleted) {
+            change.delete(&deleted).await?;
+        }
+        let (created, mut resource) = match found {
+            Some(resource) => (false, resource),
+            None => (true, change.insert(Resource::new(organization, id.clone(), now)).await?),
+        };
+        fields.name.apply_or(&mut resource.name, id.to_string());
+        fields.attributes.apply_or(&mut resource.attributes.0, Map::new());
+        resource.updated_at = now;
+        change.update(&resource).await?;
+        if created {
+            announce.send(&change, &permit, &change.app.config.resource_created, id).await?;
+        }
+        Ok(Put { created, value: view(resource) })
+    })
+    .await
+}
+
+pub async fn delete(app: &App, permit: Within<ResourceManage>, id: ResourceId, announce: Announce) -> Result<()> {
+    Change::run(app, async move |change| {
+        change.revise(permit.organization).await?;
+        let found = change.resource(permit.organization, &id).await?;
+        let mut resource = found.filter(|resource| !resource.deleted).ok_or(ABSENT)?;
+        (resource.deleted, resource.updated_at) = (true, change.now);
+        change.update(&resource).await?;
+        for endpoint in change.endpoints_of_resource(permit.organization, &id).await? {
+            change.erase_endpoint(&endpoint).await?;
+        }
+        announce.send(&change, &permit, &change.app.config.resource_deleted, id).await
+    })
+    .await
+}
+
+impl Announce {
+    async fn send(
+        self,
+        change: &Change,
+        permit: &Within<ResourceManage>,
+        what: &EventType,
+        id: ResourceId,
+    ) -> Result<()> {
+        if self.publish == Some(false) {
+            return Ok(());
+        }
+        let draft = Draft {
+            resource: Some(NamedResource { id, field: "id" }),
+            actor: permit.caller.actor(),
+            data: RawValue::from_string("{}".into()).ok().map(Into::into),
+            organization_only: true,
+            ..Draft::new(what.clone())
+        };
+        change.publish(permit.organization, &draft).await
+    }
+}
+
+pub async fn get(app: &App, permit: Within<ResourceRead>, id: ResourceId) -> Result<ResourceView> {
+    let found = app.store.read(async move |tx| tx.resource(permit.organization, &id).await).await?;
+    found.filter(|resource| !resource.deleted).map(view).ok_or(ABSENT)
+}
+
+pub async fn list(app: &App, permit: Within<ResourceRead>, page: PageRequest) -> Result<Page<ResourceView>> {
+    Ok(app.store.read(async move |tx| tx.resources(permit.organization, page).await).await?.map(view))
+}

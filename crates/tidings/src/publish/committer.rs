@@ -1,0 +1,193 @@
+//! Writes whatever is waiting in one durable transaction, again and again.
+//!
+//! There is no timer for events: while one group is being flushed, the next one gathers. Outcomes ride along, and
+//! cause a commit of their own only when they have waited long enough.
+
+use std::{sync::Arc, time::Duration};
+
+use tidings_engine::OrganizationSerial;
+use tidings_store::{Outcome, StoreError, Tx};
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::{Instant, sleep_until},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{Accepted, Appender, Draft, Handover, read::Posted};
+use crate::{
+    app::App,
+    error::{Error, Result},
+};
+
+const QUEUE: usize = 1024;
+/// A group takes no further request once it has this much, which bounds how long the others wait.
+const GROUP_EVENTS: usize = 2000;
+const GROUP_BYTES: usize = 8 << 20;
+const GROUP_OUTCOMES: usize = 4096;
+const OUTCOME_PATIENCE: Duration = Duration::from_millis(25);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
+
+pub struct Committer {
+    requests: mpsc::Sender<Request>,
+    outcomes: mpsc::Sender<Outcome>,
+}
+
+pub struct Queues {
+    requests: mpsc::Receiver<Request>,
+    outcomes: mpsc::Receiver<Outcome>,
+}
+
+struct Request {
+    organization: OrganizationSerial,
+    posted: Posted,
+    answer: oneshot::Sender<Result<Vec<Accepted>>>,
+}
+
+#[derive(Default)]
+struct Group {
+    requests: Vec<Request>,
+    outcomes: Vec<Outcome>,
+}
+
+struct Written {
+    /// One for each request.
+    answers: Vec<Result<Vec<Accepted>>>,
+    handovers: Vec<Handover>,
+}
+
+impl Committer {
+    pub fn new() -> (Self, Queues) {
+        let (requests, outcomes) = (mpsc::channel(QUEUE), mpsc::channel(GROUP_OUTCOMES));
+        (Self { requests: requests.0, outcomes: outcomes.0 }, Queues { requests: requests.1, outcomes: outcomes.1 })
+    }
+
+    /// Returns when the events are on disk.
+    pub async fn publish(&self, organization: OrganizationSerial, posted: Posted) -> Result<Vec<Accepted>> {
+        let (answer, answered) = oneshot::channel();
+        self.requests.send(Request { organization, posted, answer }).await.map_err(|_| Error::Stopping)?;
+        answered.await.map_err(|_| Error::Stopping)?
+    }
+
+    /// The dispatcher hears when it is on disk.
+    pub async fn record(&self, outcome: Outcome) {
+        let _ = self.outcomes.send(outcome).await;
+    }
+}
+
+impl Queues {
+    /// After `stop`, it writes what is queued and returns.
+    pub async fn run(mut self, app: App, stop: CancellationToken) {
+        let mut outcomes = Vec::new();
+        let mut deadline = Instant::now();
+        loop {
+            let mut requests = Vec::new();
+            tokio::select! {
+                biased;
+                Some(request) = self.requests.recv() => requests.push(request),
+                () = stop.cancelled() => {}
+                Some(outcome) = self.outcomes.recv(), if outcomes.is_empty() => {
+                    outcomes.push(outcome);
+                    deadline = Instant::now() + OUTCOME_PATIENCE;
+                    continue;
+                }
+                () = sleep_until(deadline), if !outcomes.is_empty() => {}
+            }
+            let group = self.gather(Group { requests, outcomes });
+            let (is_empty, is_full) =
+                (group.requests.is_empty() && group.outcomes.is_empty(), group.outcomes.len() >= GROUP_OUTCOMES);
+            outcomes = commit(&app, group).await;
+            if stop.is_cancelled() && (is_empty || !outcomes.is_empty()) {
+                return;
+            }
+            deadline = Instant::now() + PAUSE_AFTER_FAILURE;
+            if is_full && outcomes.is_empty() {
+                outcomes.extend(self.outcomes.try_recv());
+                deadline = Instant::now();
+            }
+        }
+    }
+
+    fn gather(&mut self, mut group: Group) -> Group {
+        let (mut events, mut bytes) = (0, 0);
+        while let Some(last) = group.requests.last() {
+            let size = |draft: &Draft| draft.data.as_ref().map_or(0, |data| data.get().len());
+            events += last.posted.drafts.len();
+            bytes += last.posted.drafts.iter().map(size).sum::<usize>();
+            match (events < GROUP_EVENTS && bytes < GROUP_BYTES).then(|| self.requests.try_recv()) {
+                Some(Ok(request)) => group.requests.push(request),
+                _ => break,
+            }
+        }
+        let room = GROUP_OUTCOMES.saturating_sub(group.outcomes.len());
+        group.outcomes.extend(std::iter::from_fn(|| self.outcomes.try_recv().ok()).take(room));
+        group
+    }
+}
+
+/// Answers every request, and returns the outcomes that could not be written. A group that fails for a reason that
+/// may lie with one member is halved until that member stands alone.
+async fn commit(app: &App, mut group: Group) -> Vec<Outcome> {
+    // Streams are locked in one order. The sort is stable, so each keeps its order of arrival.
+    group.requests.sort_by_key(|request| request.organization);
+    let (mut groups, mut unwritten) = (vec![group], Vec::new());
+    while let Some(group) = groups.pop() {
+        let members = group.requests.len() + group.outcomes.len();
+        if members == 0 {
+            continue;
+        }
+        let (result, mut group) = transact(app, group).await;
+        match result {
+            Ok(Written { answers, handovers }) => {
+                handovers.iter().for_each(|handover| app.directory.remember(&handover.snapshot));
+                app.dispatcher.committed(handovers, group.outcomes).await;
+                for (request, answer) in group.requests.into_iter().zip(answers) {
+                    let _ = request.answer.send(answer);
+                }
+            }
+            Err(error) if members == 1 || matches!(error, StoreError::Unavailable(_)) => {
+                tracing::error!(%error, requests = group.requests.len(), outcomes = group.outcomes.len(), "a commit failed");
+                unwritten.append(&mut group.outcomes);
+                for request in group.requests {
+                    let _ = request.answer.send(Err(error.clone().into()));
+                }
+            }
+            Err(_) => {
+                let requests = group.requests.split_off(group.requests.len().div_ceil(2));
+                let outcomes = group.outcomes.split_off(group.outcomes.len() / 2);
+                groups.extend([Group { requests, outcomes }, group]);
+            }
+        }
+    }
+    unwritten
+}
+
+/// Lends the group to the store's thread, and has it back whatever happens.
+async fn transact(app: &App, group: Group) -> (Result<Written, StoreError>, Group) {
+    let group = Arc::new(group);
+    let (lent, parts) = (group.clone(), app.clone());
+    let result = app.store.write(async move |tx| write(&parts, &tx, &lent).await).await;
+    (result, Arc::into_inner(group).expect("a transaction is dropped before it is answered"))
+}
+
+async fn write(app: &App, tx: &Tx, group: &Group) -> Result<Written, StoreError> {
+    let now = app.clock.now();
+    let mut written = Written { answers: Vec::with_capacity(group.requests.len()), handovers: Vec::new() };
+    for requests in group.requests.chunk_by(same_stream) {
+        let Some(mut appender) = Appender::open(app, tx, requests[0].organization, now).await? else {
+            written.answers.extend(requests.iter().map(|_| Err(Error::NotFound("organization"))));
+            continue;
+        };
+        for Request { posted, .. } in requests {
+            let answer = appender.add(&posted.drafts).await?;
+            let name = |(index, error): (usize, Error)| if posted.is_batch { error.at_index(index) } else { error };
+            written.answers.push(answer.map_err(name));
+        }
+        written.handovers.extend(appender.finish().await?);
+    }
+    tx.record(&group.outcomes).await?;
+    Ok(written)
+}
+
+fn same_stream(one: &Request, other: &Request) -> bool {
+    one.organization == other.organization
+}

@@ -1,0 +1,13 @@
+//! From a request to the disk.
+//!
+//! An event is checked before it comes near the store ([`read`]), and is answered only after the commit that holds it
+//! ([`Committer`]). A request is stored whole or not at all, and never fails because of another in its commit.
+
+mod append;
+mod committer;
+mod draft;
+pub mod read;
+
+pub use append::{Accepted, Appender, Handover};
+pub use committer::Committer;
+pub use draft::Draft;
