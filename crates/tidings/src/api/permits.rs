@@ -39,7 +39,7 @@ impl<N: Need> FromRequestParts<App> for Operator<N> {
     type Rejection = Error;
 
     async fn from_request_parts(request: &mut Parts, app: &App) -> Result<Self> {
-        Caller::from_request_parts(request, app).await?.as_operator()
+        Caller::from_request_parts(request, app).await?.into_operator()
     }
 }
 

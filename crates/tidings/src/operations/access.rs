@@ -91,7 +91,7 @@ impl Caller {
         Err(Error::Forbidden(format!("This needs the scope {}", scopes.join(" or "))))
     }
 
-    pub fn as_operator<N: Need>(self) -> Result<Operator<N>> {
+    pub fn into_operator<N: Need>(self) -> Result<Operator<N>> {
         if self.kind() != CredentialKind::OperatorKey {
             return Err(Error::Forbidden("This needs an operator key".into()));
         }

@@ -33,10 +33,13 @@ pub struct EventTypeFields {
     #[serde(default)]
     #[schema(value_type = Option<bool>)]
     organization_only: Patch<bool>,
+    #[serde(rename = "name")]
     #[schema(value_type = Option<String>, read_only)]
     _name: ReadOnly,
+    #[serde(rename = "createdAt")]
     #[schema(value_type = Option<String>, read_only)]
     _created_at: ReadOnly,
+    #[serde(rename = "updatedAt")]
     #[schema(value_type = Option<String>, read_only)]
     _updated_at: ReadOnly,
 }

@@ -38,10 +38,13 @@ pub struct OrganizationFields {
     #[serde(default)]
     #[schema(value_type = Option<bool>)]
     suspended: Patch<bool>,
+    #[serde(rename = "id")]
     #[schema(value_type = Option<String>, read_only)]
     _id: ReadOnly,
+    #[serde(rename = "createdAt")]
     #[schema(value_type = Option<String>, read_only)]
     _created_at: ReadOnly,
+    #[serde(rename = "updatedAt")]
     #[schema(value_type = Option<String>, read_only)]
     _updated_at: ReadOnly,
 }

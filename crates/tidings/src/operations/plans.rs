@@ -33,10 +33,13 @@ pub struct PlanFields {
     #[serde(default)]
     #[schema(value_type = Option<u32>, minimum = 1)]
     max_concurrency: Patch<u32>,
+    #[serde(rename = "id")]
     #[schema(value_type = Option<String>, read_only)]
     _id: ReadOnly,
+    #[serde(rename = "createdAt")]
     #[schema(value_type = Option<String>, read_only)]
     _created_at: ReadOnly,
+    #[serde(rename = "updatedAt")]
     #[schema(value_type = Option<String>, read_only)]
     _updated_at: ReadOnly,
 }

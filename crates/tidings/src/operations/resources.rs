@@ -33,10 +33,13 @@ pub struct ResourceFields {
     #[serde(default)]
     #[schema(value_type = Option<Object>)]
     attributes: Patch<Map<String, Value>>,
+    #[serde(rename = "id")]
     #[schema(value_type = Option<String>, read_only)]
     _id: ReadOnly,
+    #[serde(rename = "createdAt")]
     #[schema(value_type = Option<String>, read_only)]
     _created_at: ReadOnly,
+    #[serde(rename = "updatedAt")]
     #[schema(value_type = Option<String>, read_only)]
     _updated_at: ReadOnly,
 }

@@ -62,10 +62,13 @@ pub struct EndpointFields {
     #[serde(default)]
     #[schema(value_type = Option<u32>, minimum = 1, maximum = 1024)]
     pub(super) max_concurrency: Patch<u32>,
+    #[serde(rename = "authHeaderName")]
     #[schema(value_type = Option<String>, read_only)]
     _auth_header_name: ReadOnly,
+    #[serde(rename = "createdAt")]
     #[schema(value_type = Option<String>, read_only)]
     _created_at: ReadOnly,
+    #[serde(rename = "updatedAt")]
     #[schema(value_type = Option<String>, read_only)]
     _updated_at: ReadOnly,
 }

@@ -1,0 +1,196 @@
+//! A store with one organization, whose every event goes to its one endpoint.
+
+use std::sync::Arc;
+
+use tempfile::TempDir;
+use tidings_core::envelope;
+use tidings_engine::{
+    DeliveryId, DeliveryStatus, ErrorCode, Format, Next, OrganizationSerial, Time, scheduler::Refill,
+};
+use tidings_store::*;
+
+pub struct Scene {
+    pub store: Store,
+    pub organization: OrganizationSerial,
+    pub endpoint: Stored<Endpoint>,
+    _directory: TempDir,
+}
+
+impl Scene {
+    pub async fn new() -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        let store = Store::open(&directory.path().join("test.db")).unwrap();
+        let endpoint = store.write(async |tx| set_up(&tx).await).await.unwrap();
+        Self { store, organization: endpoint.organization, endpoint, _directory: directory }
+    }
+
+    pub async fn write<T: Send + 'static, F>(&self, work: impl FnOnce(Tx) -> F + Send + 'static) -> T
+    where
+        F: Future<Output = Result<T>> + Send,
+    {
+        self.store.write(work).await.unwrap()
+    }
+
+    /// Appends `count` events, accepted and due at `at`.
+    pub async fn publish(&self, count: i64, at: i64) -> Vec<Delivery> {
+        let endpoint = self.endpoint.clone();
+        self.write(async move |tx| {
+            let first = tx.stream(endpoint.organization).await?.unwrap().sequence + 1;
+            let events: Vec<_> =
+                (first..first + count).map(|sequence| appended(&endpoint, sequence, Time(at))).collect();
+            tx.append(&events, Time(at)).await?;
+            Ok(events.into_iter().map(|mut event| event.deliveries.remove(0).delivery).collect())
+        })
+        .await
+    }
+
+    /// Records an attempt that was answered with 204 or 500.
+    pub async fn attempt(&self, delivery: &Delivery, next: Next) {
+        let (response_code, error_code) =
+            if next == Next::Success { (Some(204), None) } else { (Some(500), Some(ErrorCode::HttpStatus)) };
+        let delivery =
+            Delivery { attempt_count: delivery.attempt_count + 1, response_code, error_code, ..delivery.clone() };
+        let attempt = Attempt {
+            started_at: Time(1),
+            duration_ms: 1,
+            response_code,
+            response_body: Some(Vec::new()),
+            error: None,
+        };
+        self.write(async move |tx| tx.record(&[Outcome { delivery, attempt: Some(attempt), next }]).await).await;
+    }
+
+    pub async fn cut_off(&mut self, reason: ErrorCode) {
+        let (organization, id) = (self.organization, self.endpoint.id.clone());
+        let cut = async move |tx: Tx| {
+            tx.cut_off(organization, None, reason, 1).await?;
+            tx.endpoint(organization, &id).await
+        };
+        self.endpoint = self.write(cut).await.unwrap();
+    }
+
+    /// Newest first.
+    pub async fn history(&self, filter: DeliveryFilter) -> Vec<DeliveryRecord> {
+        let endpoint = self.endpoint.clone();
+        self.store
+            .read(async move |tx| tx.deliveries(&endpoint, &filter, PageRequest::first(200)).await)
+            .await
+            .unwrap()
+            .items
+    }
+
+    /// Its status, its error and how many attempts are stored.
+    pub async fn state(&self, delivery: &Delivery) -> Option<(DeliveryStatus, Option<ErrorCode>, usize)> {
+        let (endpoint, id) = (self.endpoint.clone(), delivery.id);
+        let (record, attempts) = self.store.read(async move |tx| tx.delivery(&endpoint, id).await).await.unwrap()?;
+        Some((record.status, record.delivery.error_code, attempts.len()))
+    }
+
+    /// For everything that is due at `now`.
+    pub fn refill(&self, now: i64) -> Refill {
+        Refill {
+            organization: self.organization,
+            endpoint: self.endpoint.serial(),
+            now: Time(now),
+            through: i64::MAX,
+            skip: Default::default(),
+            max_items: 100,
+            max_bytes: usize::MAX,
+        }
+    }
+
+    /// The sequences that a refill brings, and when the next is due.
+    pub async fn due(&self, refill: Refill) -> (Vec<i64>, Option<i64>) {
+        let epoch = self.endpoint.epoch;
+        let due = self.store.read(async move |tx| tx.due(&refill, epoch).await).await.unwrap();
+        assert!(due.deliveries.iter().all(|(delivery, event)| delivery.sequence == event.sequence));
+        (due.deliveries.iter().map(|(delivery, _)| delivery.sequence).collect(), due.next_due.map(|time| time.0))
+    }
+
+    /// One whole round of retention, in slices of two.
+    pub async fn expire(&self, horizon: i64) {
+        while let Some(expiry) = self.write(async move |tx| tx.expiry(Time(horizon), 3, 2).await).await {
+            for stretch in expiry.stretches {
+                self.write(async move |tx| tx.expire_deliveries(&stretch).await).await;
+            }
+            while self.write(async move |tx| tx.remove_events(expiry.through_position, Time(horizon), 2).await).await {}
+        }
+    }
+}
+
+pub fn organization(id: &str) -> Organization {
+    let (name, slug) = (id.into(), id.into());
+    Organization {
+        id: id.parse().unwrap(),
+        name,
+        slug,
+        plan_id: None,
+        suspended: false,
+        created_at: Time(0),
+        updated_at: Time(0),
+    }
+}
+
+async fn set_up(tx: &Tx) -> Result<Stored<Endpoint>> {
+    let endpoint = Endpoint {
+        organization: tx.create_organization(organization("acme")).await?.serial(),
+        id: "a".parse().unwrap(),
+        revision: 0,
+        epoch: 0,
+        resource_id: None,
+        url: "https://a.example/".into(),
+        event_types: Json(Vec::new()),
+        description: None,
+        active: true,
+        format: Format::Standard,
+        signatures: Json(Vec::new()),
+        retry: None,
+        max_concurrency: 1,
+        secret: Sealed(Vec::new()),
+        auth_header_name: None,
+        auth_header_value: None,
+        created_at: Time(0),
+        updated_at: Time(0),
+    };
+    tx.insert(endpoint).await
+}
+
+fn appended(endpoint: &Stored<Endpoint>, sequence: i64, at: Time) -> Appended {
+    let details = envelope::Organization { id: "acme".into(), name: "acme".into(), slug: "acme".into() };
+    let context = Context {
+        organization: details.into(),
+        resource_name: "resource".into(),
+        resource: None,
+        actor: None,
+        recipients: Vec::new(),
+    };
+    let event = Event {
+        organization: endpoint.organization,
+        sequence,
+        accepted_at: at,
+        deliveries: 1,
+        id: format!("event-{sequence}"),
+        source: "urn:test".into(),
+        event_type: "t".parse().unwrap(),
+        time: at.timestamp().into(),
+        subject: None,
+        resource_id: None,
+        context: Json(context),
+        data: None,
+    };
+    let delivery = Delivery {
+        endpoint: endpoint.serial(),
+        sequence,
+        organization: endpoint.organization,
+        id: DeliveryId::new(sequence, 7),
+        event_type: event.event_type.clone(),
+        format: Format::Standard,
+        created_at: at,
+        attempt_count: 0,
+        max_attempts: 5,
+        response_code: None,
+        error_code: None,
+        last_error: None,
+    };
+    Appended { event: Arc::new(event), deliveries: vec![NewDelivery { delivery, epoch: endpoint.epoch }] }
+}

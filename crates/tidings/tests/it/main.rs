@@ -1,0 +1,20 @@
+//! The program from outside: real sockets, a real database, and where the process matters, the built binary.
+#![allow(clippy::unwrap_used)]
+
+mod answers;
+mod broodnet;
+mod catalog;
+mod configuration;
+mod crashes;
+mod credentials;
+mod destinations;
+mod endpoints;
+mod history;
+mod plans;
+mod publishing;
+mod resources;
+mod retention;
+mod retries;
+mod rig;
+mod routes;
+mod starting;

@@ -1,0 +1,181 @@
+//! A caller of the API.
+
+use std::{net::SocketAddr, ops::Index};
+
+use http::{HeaderMap, HeaderName, Method};
+use serde_json::{Value, json};
+
+use super::{OPERATOR_KEY, SECRET, eventually};
+
+#[derive(Clone)]
+pub struct Api {
+    client: reqwest::Client,
+    pub base: String,
+    headers: HeaderMap,
+}
+
+#[derive(Debug)]
+pub struct Answer {
+    pub status: u16,
+    pub headers: HeaderMap,
+    pub text: String,
+    pub json: Value,
+}
+
+#[track_caller]
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_else(|| panic!("{value} is not a string"))
+}
+
+impl Answer {
+    #[track_caller]
+    pub fn is(self, status: u16) -> Value {
+        assert_eq!(self.status, status, "{}", self.text);
+        self.json
+    }
+
+    /// Returns its `detail`.
+    #[track_caller]
+    pub fn is_problem(self, status: u16, code: &str) -> String {
+        assert_eq!(
+            (self.status, &self["status"], &self["code"]),
+            (status, &status.into(), &code.into()),
+            "{}",
+            self.text
+        );
+        assert_eq!(self.headers["content-type"], "application/problem+json");
+        assert!(self["title"].is_string());
+        text(&self["detail"]).into()
+    }
+
+    /// Returns what is wrong with the field.
+    #[track_caller]
+    pub fn is_invalid(self, field: &str) -> String {
+        let what = self["errors"][field][0].as_str().unwrap_or_else(|| panic!("no error for {field}: {}", self.text));
+        let what = what.to_owned();
+        self.is_problem(422, "invalid");
+        what
+    }
+}
+
+impl Index<&str> for Answer {
+    type Output = Value;
+
+    fn index(&self, field: &str) -> &Value {
+        &self.json[field]
+    }
+}
+
+impl Api {
+    pub fn operator(address: SocketAddr) -> Self {
+        let client = reqwest::Client::builder().no_proxy().build().unwrap();
+        Self { client, base: format!("http://{address}"), headers: HeaderMap::new() }.bearer(OPERATOR_KEY)
+    }
+
+    pub fn anonymous(&self) -> Self {
+        Self { headers: HeaderMap::new(), ..self.clone() }
+    }
+
+    pub fn with(&self, name: &str, value: &str) -> Self {
+        let mut api = self.clone();
+        api.headers.insert(name.parse::<HeaderName>().unwrap(), value.parse().unwrap());
+        api
+    }
+
+    pub fn bearer(&self, token: &str) -> Self {
+        self.anonymous().with("authorization", &format!("Bearer {token}"))
+    }
+
+    /// As JSON, unless [`Api::with`] gave another content type. `Err` if the server is not there.
+    pub async fn try_send(&self, method: Method, path: &str, body: impl Into<Vec<u8>>) -> reqwest::Result<Answer> {
+        let request =
+            self.client.request(method, format!("{}{path}", self.base)).header("content-type", "application/json");
+        let response = request.headers(self.headers.clone()).body(body.into()).send().await?;
+        let (status, headers, text) = (response.status().as_u16(), response.headers().clone(), response.text().await?);
+        Ok(Answer { status, headers, json: serde_json::from_str(&text).unwrap_or_default(), text })
+    }
+
+    pub async fn send(&self, method: Method, path: &str, body: impl Into<Vec<u8>>) -> Answer {
+        self.try_send(method, path, body).await.unwrap()
+    }
+
+    pub async fn get(&self, path: &str) -> Answer {
+        self.send(Method::GET, path, "").await
+    }
+
+    pub async fn delete(&self, path: &str) -> Answer {
+        self.send(Method::DELETE, path, "").await
+    }
+
+    pub async fn post(&self, path: &str, body: Value) -> Answer {
+        self.send(Method::POST, path, body.to_string()).await
+    }
+
+    pub async fn put(&self, path: &str, body: Value) -> Answer {
+        self.send(Method::PUT, path, body.to_string()).await
+    }
+
+    pub async fn patch(&self, path: &str, body: Value) -> Answer {
+        self.send(Method::PATCH, path, body.to_string()).await
+    }
+
+    /// The items of a list's page.
+    pub async fn list(&self, path: &str) -> Vec<Value> {
+        serde_json::from_value(self.get(path).await.is(200)["data"].take()).unwrap()
+    }
+
+    /// Creates an organization, and returns the operator acting in it.
+    pub async fn organization(&self, id: &str) -> Self {
+        self.put(&format!("/api/organizations/{id}"), json!({})).await.is(201);
+        self.with("x-organization-id", id)
+    }
+
+    pub async fn key(&self, organization: &str, scopes: &[&str]) -> Self {
+        let key =
+            self.post(&format!("/api/organizations/{organization}/keys"), json!({"scopes": scopes})).await.is(201);
+        self.anonymous().with("x-organization-key", text(&key["key"]))
+    }
+
+    /// Asks for an endpoint that takes every type and is signed with [`SECRET`], unless `fields` says otherwise.
+    pub async fn try_subscribe(&self, id: &str, url: &str, mut fields: Value) -> Answer {
+        let mut endpoint = json!({"id": id, "url": url, "eventTypes": ["*"], "secret": SECRET});
+        endpoint.as_object_mut().unwrap().append(fields.as_object_mut().unwrap());
+        self.post("/api/webhooks", endpoint).await
+    }
+
+    pub async fn subscribe(&self, id: &str, url: &str, fields: Value) -> Value {
+        self.try_subscribe(id, url, fields).await.is(201)
+    }
+
+    /// Publishes the text as it is.
+    pub async fn publish_text(&self, body: impl Into<Vec<u8>>) -> Answer {
+        self.send(Method::POST, "/api/events", body).await
+    }
+
+    pub async fn publish(&self, event_type: &str) -> Value {
+        self.post("/api/events", json!({"type": event_type, "data": {}})).await.is(202)
+    }
+
+    pub async fn deliveries(&self, endpoint: &str, query: &str) -> Vec<Value> {
+        self.list(&format!("/api/webhooks/{endpoint}/deliveries?{query}")).await
+    }
+
+    /// An endpoint's newest delivery, with its attempts, once it has this status and this many attempts.
+    pub async fn delivery(&self, endpoint: &str, status: &str, attempts: u32) -> Value {
+        eventually(&format!("a delivery to {endpoint} that is {status} after {attempts} attempts"), async || {
+            let newest = self.deliveries(endpoint, "limit=1").await.pop()?;
+            let delivery = self.get(&format!("/api/webhooks/{endpoint}/deliveries/{}", text(&newest["id"]))).await.json;
+            (delivery["status"] == status && delivery["attemptCount"] == attempts).then_some(delivery)
+        })
+        .await
+    }
+
+    /// Waits until exactly `count` of an endpoint's deliveries have a status.
+    pub async fn count_reaches(&self, endpoint: &str, status: &str, count: usize) -> Vec<Value> {
+        eventually(&format!("{count} deliveries to {endpoint} that are {status}"), async || {
+            Some(self.deliveries(endpoint, &format!("status={status}&limit=200")).await)
+                .filter(|all| all.len() == count)
+        })
+        .await
+    }
+}

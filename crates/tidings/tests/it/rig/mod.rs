@@ -1,0 +1,37 @@
+//! What the tests run against. Every socket is on loopback, and no name goes to the system's DNS.
+
+mod client;
+mod dns;
+mod process;
+mod receiver;
+mod server;
+mod tls;
+
+use std::time::Duration;
+
+pub use client::{Api, text};
+pub use dns::{Names, Zone};
+pub use process::{Installation, Process};
+pub use receiver::{Received, Receiver, Reply};
+pub use server::Rig;
+pub use tls::Authority;
+
+pub const OPERATOR_KEY: &str = "an-operator-key-for-tests";
+/// The signing secret of endpoints made with [`Api::subscribe`].
+pub const SECRET: &str = "whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw";
+
+/// Only a failing test waits this long.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Asks until there is an answer.
+pub async fn eventually<T>(what: &str, mut ask: impl AsyncFnMut() -> Option<T>) -> T {
+    let asking = async {
+        loop {
+            if let Some(answer) = ask().await {
+                return answer;
+            }
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    };
+    tokio::time::timeout(PATIENCE, asking).await.unwrap_or_else(|_| panic!("waited in vain for {what}"))
+}

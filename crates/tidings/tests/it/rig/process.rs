@@ -1,0 +1,92 @@
+//! The built binary.
+
+use std::{
+    fs::File,
+    path::PathBuf,
+    process::{ExitStatus, Stdio},
+};
+
+use tempfile::TempDir;
+use tokio::process::{Child, Command};
+
+use super::{Api, OPERATOR_KEY, PATIENCE, eventually};
+
+/// A working directory that outlives the processes which run in it.
+pub struct Installation(TempDir);
+
+pub struct Process {
+    pub operator: Api,
+    child: Child,
+    output: PathBuf,
+}
+
+impl Installation {
+    pub fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    /// With an empty environment.
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_tidings"));
+        command.args(arguments).env_clear().current_dir(&self.0).stdin(Stdio::null()).kill_on_drop(true);
+        command
+    }
+
+    /// `tidings serve` on a free port, with the tests' operator key.
+    pub fn serve(&self, flags: &[&str]) -> Command {
+        let mut command = self.command(&["serve", "--listen", "127.0.0.1:0"]);
+        command.args(flags).env("TIDINGS_OPERATOR_KEY", OPERATOR_KEY);
+        command
+    }
+
+    pub async fn start(&self, flags: &[&str]) -> Process {
+        self.spawn(&mut self.serve(flags)).await
+    }
+
+    /// Returns when it is listening.
+    pub async fn spawn(&self, command: &mut Command) -> Process {
+        let output = self.path("output");
+        let file = File::create(&output).unwrap();
+        let mut child = command.stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap();
+        let address = eventually("the server to listen", async || {
+            let said = std::fs::read_to_string(&output).unwrap();
+            assert!(child.try_wait().unwrap().is_none(), "it ended: {said}");
+            said.split_once("listening on http://")?.1.split_once('\n')?.0.parse().ok()
+        })
+        .await;
+        Process { operator: Api::operator(address), child, output }
+    }
+
+    /// What a command that must fail says.
+    pub async fn refusal(command: &mut Command) -> String {
+        let output = tokio::time::timeout(PATIENCE, command.output()).await.expect("it kept running").unwrap();
+        assert!(matches!(output.status.code(), Some(1 | 2)), "{output:?}");
+        String::from_utf8(output.stderr).unwrap()
+    }
+}
+
+impl Process {
+    /// Its standard output and its log.
+    pub fn output(&self) -> String {
+        std::fs::read_to_string(&self.output).unwrap()
+    }
+
+    /// SIGKILL.
+    pub async fn kill(mut self) {
+        self.child.kill().await.unwrap();
+    }
+
+    /// SIGTERM.
+    pub async fn terminate(&self) {
+        let kill = format!("kill -TERM {}", self.child.id().unwrap());
+        assert!(Command::new("sh").args(["-c", &kill]).status().await.unwrap().success());
+    }
+
+    pub async fn exit_status(mut self) -> ExitStatus {
+        tokio::time::timeout(PATIENCE, self.child.wait()).await.expect("it kept running").unwrap()
+    }
+}
