@@ -1,0 +1,126 @@
+"""The built binary, a test authority, and receivers. Every socket is on loopback."""
+
+import os
+import queue
+import ssl
+import subprocess
+import sys
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import httpx
+import pytest
+import trustme
+
+INTEROP = Path(__file__).parent.parent
+BUILT = Path(os.environ.get("CARGO_TARGET_DIR", INTEROP.parent / "target")) / "debug"
+OPERATOR_KEY = "an-operator-key-for-tests"
+PATIENCE = 30
+RECEIVERS = {
+    "node": ["node", INTEROP / "receivers/receiver.js"],
+    "python": [sys.executable, INTEROP / "receivers/receiver.py"],
+}
+
+
+class Program:
+    """A server whose first line of output ends with its URL."""
+
+    def __init__(self, command, variables):
+        environment = {"PATH": os.environ["PATH"], **variables}
+        self.process = subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, encoding="utf-8")
+        self.lines = queue.Queue()
+        threading.Thread(target=lambda: [self.lines.put(line) for line in self.process.stdout], daemon=True).start()
+
+    def line(self):
+        return self.lines.get(timeout=PATIENCE)
+
+
+class Api(httpx.Client):
+    """The operator, acting in the organization `acme`."""
+
+    def create(self, path, **fields):
+        return self.post(path, json=fields).raise_for_status().json()
+
+    def first_attempt(self, endpoint):
+        """The newest delivery, once an attempt has ended."""
+        deadline = time.monotonic() + PATIENCE
+        while time.monotonic() < deadline:
+            newest = self.get(f"/api/webhooks/{endpoint['id']}/deliveries").json()["data"][0]
+            if newest["status"] != "pending":
+                return newest
+            time.sleep(0.01)
+        raise TimeoutError
+
+
+@pytest.fixture
+def start():
+    programs = []
+
+    def start(command, **variables):
+        programs.append(program := Program(command, variables))
+        program.url = program.line().split()[-1]
+        return program
+
+    yield start
+    for program in programs:
+        program.process.kill()
+        program.process.wait()
+
+
+@pytest.fixture(scope="session")
+def pems(tmp_path_factory):
+    directory, authority = tmp_path_factory.mktemp("tls"), trustme.CA()
+    authority.cert_pem.write_to_path(directory / "authority.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(directory / "server.pem")
+    return directory
+
+
+@pytest.fixture
+def serve(start, pems, tmp_path):
+    def serve(*flags):
+        place = ["--listen", "127.0.0.1:0", "--data-dir", tmp_path / "data"]
+        trust = ["--allow-network", "127.0.0.1/32", "--ca-file", pems / "authority.pem"]
+        server = start([BUILT / "tidings", "serve", *place, *trust, *flags], TIDINGS_OPERATOR_KEY=OPERATOR_KEY)
+        headers = {"authorization": f"Bearer {OPERATOR_KEY}", "x-organization-id": "acme"}
+        api = Api(base_url=server.url, headers=headers, trust_env=False)
+        api.put("/api/organizations/acme", json={}).raise_for_status()
+        return api
+
+    return serve
+
+
+@pytest.fixture(params=RECEIVERS)
+def start_receiver(request, start, pems):
+    """Starts one of the example receivers. A test that uses it runs once for each."""
+    return lambda secret: start(RECEIVERS[request.param], WEBHOOK_SECRET=secret, TLS_PEM=str(pems / "server.pem"))
+
+
+@pytest.fixture
+def https(pems):
+    """A client for calling receivers."""
+    with httpx.Client(verify=ssl.create_default_context(cafile=pems / "authority.pem"), trust_env=False) as client:
+        yield client
+
+
+@pytest.fixture
+def tap(pems):
+    """An HTTPS receiver that accepts anything. `tap.next()` is the next request's headers and body."""
+    requests = queue.Queue()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            headers = {name.lower(): value for name, value in self.headers.items() if name.lower() != "host"}
+            requests.put((headers, self.rfile.read(int(headers.pop("content-length")))))
+            self.send_response(204)
+            self.end_headers()
+
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    tls.load_cert_chain(pems / "server.pem")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
+        server.url, server.next = f"https://127.0.0.1:{server.server_port}", lambda: requests.get(timeout=PATIENCE)
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
