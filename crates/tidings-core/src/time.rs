@@ -28,6 +28,9 @@ pub struct InvalidTime;
 /// 0000-01-01T00:00:00Z. An earlier instant has no RFC 3339 form in UTC.
 const EARLIEST_SECOND: i64 = -62_167_219_200;
 
+/// Far more digits than any clock has.
+const MAX_BYTES: usize = 64;
+
 impl EventTime {
     /// The time as it was written.
     pub fn as_str(&self) -> &str {
@@ -56,7 +59,8 @@ impl FromStr for EventTime {
         let (clock, rest) = text.split_at_checked(19).ok_or(InvalidTime)?;
         let (fraction, offset) = rest.split_at(rest.find(['Z', 'z', '+', '-']).ok_or(InvalidTime)?);
         let is_fraction = |digits: &str| !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit());
-        let well_formed = has_shape(clock, "0000-00-00T00:00:00")
+        let well_formed = text.len() <= MAX_BYTES
+            && has_shape(clock, "0000-00-00T00:00:00")
             && (fraction.is_empty() || fraction.strip_prefix('.').is_some_and(is_fraction))
             && (has_shape(offset, "Z") || (has_shape(&offset[1..], "00:00") && &offset[1..] < "24"));
         if !well_formed {
@@ -130,6 +134,7 @@ mod tests {
             "2026-07-18T10:00:00Z[UTC]",
             "2026-07-18T10:00:0żZ",
             "0000-01-01T00:00:00+01:00",
+            "2026-07-18T10:00:00.00000000000000000000000000000000000000000000Z",
         ] {
             assert_eq!(text.parse::<EventTime>(), Err(InvalidTime), "{text}");
         }

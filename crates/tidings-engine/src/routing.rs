@@ -72,6 +72,10 @@ impl TypePattern {
         }
     }
 
+    pub fn is_system(&self) -> bool {
+        self.0.starts_with(SYSTEM_PREFIX)
+    }
+
     /// The one type that it names, if it has no wildcard.
     pub fn exact(&self) -> Option<EventType> {
         self.0.parse().ok()
@@ -119,6 +123,11 @@ impl<E: Subscriber> FromIterator<Arc<E>> for RoutingTable<E> {
 }
 
 impl<E: Subscriber> RoutingTable<E> {
+    /// How many endpoints any event could go to.
+    pub fn breadth(&self) -> usize {
+        self.of_organization.len()
+    }
+
     pub fn route<'a>(
         &'a self,
         event_type: &'a EventType,

@@ -23,6 +23,9 @@ pub use stream::*;
 pub struct Store(std::sync::Arc<sqlite::Database>);
 
 impl Store {
+    /// How many reads run at once.
+    pub const READERS: usize = 4;
+
     /// Opens the SQLite database at `path`, creating or migrating it as needed.
     pub fn open(path: &Path) -> Result<Self> {
         sqlite::Database::open(path).map(|database| Self(database.into()))

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use tidings_store::Store;
+use tidings_engine::OrganizationSerial;
+use tidings_store::{Store, Tx};
 
 use crate::{
     cache::Cache, catalog::Catalog, clock::Clock, config::Config, directory::Directory, dispatch::Dispatcher,
-    egress::Egress, error::Result, operations::access::Access, publish::Committer, vault::Vault,
+    egress::Egress, error::Result, operations::access::Access, publish::Committer, quota::Quota, vault::Vault,
 };
 
 pub type App = Arc<Parts>;
@@ -22,9 +23,37 @@ pub struct Parts {
     pub egress: Egress,
     pub committer: Committer,
     pub dispatcher: Dispatcher,
+    pub quotas: Quotas,
+}
+
+pub struct Quotas {
+    /// Bytes of large bodies, from when they are read until they are answered.
+    pub bodies: Quota,
+    /// Reads that a filter can make long. They leave a reader free for refills and credentials.
+    pub long_reads: Quota,
+}
+
+impl Default for Quotas {
+    fn default() -> Self {
+        Self { bodies: Quota::new(32 << 20, 96 << 20), long_reads: Quota::new(1, Store::READERS - 1) }
+    }
 }
 
 impl Parts {
+    /// A read that may have to scan much of an organization's data.
+    pub async fn long_read<T: Send + 'static, F>(
+        &self,
+        organization: OrganizationSerial,
+        work: impl FnOnce(Tx) -> F + Send + 'static,
+    ) -> Result<T>
+    where
+        F: Future<Output = Result<T>> + Send,
+    {
+        // The read goes on if its caller hangs up, so it holds the portion itself.
+        let portion = self.quotas.long_reads.take(organization, 1).await?;
+        self.store.read(async move |tx| (work(tx).await, drop(portion)).0).await
+    }
+
     pub async fn catalog(&self) -> Result<Arc<Catalog>> {
         let load = async {
             let entries = self.store.read(async |tx| tx.catalog().await).await?;

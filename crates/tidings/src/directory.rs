@@ -79,6 +79,11 @@ impl Directory {
         }
     }
 
+    /// The newest that was seen, which may not be current.
+    pub fn known(&self, serial: OrganizationSerial) -> Option<Arc<Snapshot>> {
+        self.snapshots.read().unwrap_or_else(PoisonError::into_inner).get(&serial).cloned()
+    }
+
     pub async fn current(&self, tx: &Tx, serial: OrganizationSerial) -> Result<Arc<Snapshot>> {
         let version = tx.stream(serial).await?.map_or(i64::MAX, |stream| stream.version);
         self.at(tx, serial, version).await
@@ -86,7 +91,7 @@ impl Directory {
 
     /// `version` is the one that `tx` sees. Only the endpoints that changed since the known snapshot are read.
     pub async fn at(&self, tx: &Tx, serial: OrganizationSerial, version: i64) -> Result<Arc<Snapshot>> {
-        let known = self.snapshots.read().unwrap_or_else(PoisonError::into_inner).get(&serial).cloned();
+        let known = self.known(serial);
         if let Some(known) = known.as_ref().filter(|known| known.version >= version) {
             return Ok(known.clone());
         }

@@ -21,6 +21,7 @@ mod input;
 mod listener;
 mod operations;
 mod publish;
+mod quota;
 pub mod server;
 mod sweep;
 mod vault;

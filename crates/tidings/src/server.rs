@@ -77,8 +77,19 @@ impl Server {
 
         let ((committer, queues), (dispatcher, driver)) = (Committer::new(), Dispatcher::new(slots));
         let (catalog, directory) = (Default::default(), Directory::new(config.clone()));
-        let app =
-            Arc::new(Parts { config, clock, store, vault, access, catalog, directory, egress, committer, dispatcher });
+        let app = Arc::new(Parts {
+            config,
+            clock,
+            store,
+            vault,
+            access,
+            catalog,
+            directory,
+            egress,
+            committer,
+            dispatcher,
+            quotas: Default::default(),
+        });
 
         // The dispatcher answers changes, so it must run while the configuration is applied. It has no lanes yet.
         let (in_flight, stop_work, stop_committer) =

@@ -21,7 +21,8 @@ pub async fn run(app: App) {
         let began = app.clock.now();
         app.egress.close_idle_connections();
         let mut result = tidy(&app).await;
-        if result.is_ok() && began >= next_round {
+        // The second test is for a clock that was set back.
+        if result.is_ok() && (began >= next_round || began + interval < next_round) {
             next_round = began + interval;
             result = retain(&app).await;
         }
@@ -59,8 +60,9 @@ async fn retain(app: &App) -> Result<()> {
             };
             app.store.write(expire).await?;
         }
-        let through = expiry.through_position;
-        repeat(app, async move |tx| tx.remove_events(through, horizon, SLICE_ROWS).await).await?;
+        for positions in expiry.positions.chunks(SLICE_ROWS).map(<[i64]>::to_vec) {
+            app.store.write(async move |tx| tx.remove_events(&positions, horizon).await).await?;
+        }
         tidy(app).await?;
     }
     let records_horizon = horizon - app.config.retention;
@@ -72,11 +74,11 @@ async fn retain(app: &App) -> Result<()> {
 fn slices(stretches: Vec<Stretch>) -> Vec<Vec<Stretch>> {
     let (mut slices, mut rows) = (Vec::<Vec<Stretch>>::new(), 0);
     for stretch in stretches {
-        rows += stretch.span();
+        rows += stretch.deliveries;
         match slices.last_mut() {
             Some(slice) if rows <= SLICE_ROWS => slice.push(stretch),
             _ => {
-                rows = stretch.span();
+                rows = stretch.deliveries;
                 slices.push(vec![stretch]);
             }
         }

@@ -10,6 +10,8 @@ use secrecy::{ExposeSecret, SecretString};
 use tidings_engine::{EndpointId, OrganizationSerial};
 use tidings_store::Sealed;
 
+/// The first byte of a sealed value, which leaves room for another cipher or key.
+const SCHEME: u8 = 1;
 const NONCE_BYTES: usize = 24;
 
 /// Where a sealed value belongs. It opens nowhere else, so copying it to another row gains nothing.
@@ -44,11 +46,11 @@ impl Vault {
         let nonce: [u8; NONCE_BYTES] = random();
         let payload = Payload { msg: secret.expose_secret().as_bytes(), aad: &place.label().into_bytes() };
         let ciphertext = self.0.encrypt(&nonce.into(), payload).expect("secrets are far below the cipher's limit");
-        Sealed([&nonce[..], &ciphertext].concat())
+        Sealed([&[SCHEME][..], &nonce, &ciphertext].concat())
     }
 
     pub fn open(&self, sealed: &Sealed, place: Place<'_>) -> Option<SecretString> {
-        let (nonce, ciphertext) = sealed.0.split_first_chunk::<NONCE_BYTES>()?;
+        let (nonce, ciphertext) = sealed.0.strip_prefix(&[SCHEME])?.split_first_chunk::<NONCE_BYTES>()?;
         let text = self.0.decrypt(nonce.into(), Payload { msg: ciphertext, aad: place.label().as_bytes() }).ok()?;
         String::from_utf8(text).ok().map(SecretString::from)
     }

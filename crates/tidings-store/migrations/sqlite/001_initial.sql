@@ -105,7 +105,7 @@ CREATE TABLE endpoints (
 ) STRICT;
 CREATE INDEX endpoints_by_age ON endpoints (organization, serial, revision);
 
--- Rows are appended in order of acceptance, and retention removes them from the front.
+-- Rows are appended in order of acceptance.
 CREATE TABLE events (
     position     INTEGER PRIMARY KEY,
     organization INTEGER NOT NULL,
@@ -123,7 +123,7 @@ CREATE TABLE events (
 ) STRICT;
 CREATE UNIQUE INDEX events_by_sequence ON events (organization, sequence);
 -- Begins with the id so that generated ids, which are UUIDv7, append. The stream's lock keeps duplicates out.
-CREATE INDEX events_by_id ON events (id, organization);
+CREATE INDEX events_by_id ON events (id, organization, source);
 
 -- Deliveries that have not ended. A row of an earlier epoch than its endpoint's is exhausted, and awaits the sweep.
 CREATE TABLE waiting (

@@ -13,11 +13,9 @@ use rusqlite::{ErrorCode, params_from_iter, types::ValueRef};
 use workers::Workers;
 
 use crate::{
-    Result, StoreError,
+    Result, Store, StoreError,
     sql::{Param, Row, Value},
 };
-
-const READERS: usize = 4;
 
 pub(crate) struct Database {
     pub writer: Workers,
@@ -40,7 +38,7 @@ impl Database {
             reader.execute_batch("PRAGMA query_only = ON; PRAGMA cache_size = -1024;")?;
             Ok(reader)
         };
-        let readers = (0..READERS).map(reader).collect::<Result<_>>()?;
+        let readers = (0..Store::READERS).map(reader).collect::<Result<_>>()?;
         Ok(Self {
             writer: Workers::start("store-writer", "BEGIN IMMEDIATE", vec![writer])?,
             readers: Workers::start("store-reader", "BEGIN", readers)?,

@@ -1,19 +1,21 @@
 //! Removing events that have had their time: first their deliveries, then the events themselves.
 //!
-//! Each step can be repeated, so a round that is interrupted is simply found again.
+//! Each stream expires from its own front, so none can hold up another. Each step can be repeated, so a round that is
+//! interrupted is simply found again.
 
-use std::{collections::BTreeMap, ops::RangeInclusive};
+use std::ops::RangeInclusive;
 
 use tidings_engine::{EndpointSerial, OrganizationSerial, Time};
 
 use crate::{Result, Tx, sql::params};
 
-/// The oldest events, as far as they have expired.
+/// Some of the events that have expired.
+#[derive(Default)]
 pub struct Expiry {
     /// What to pass to [`Tx::expire_deliveries`].
     pub stretches: Vec<Stretch>,
-    /// What to pass to [`Tx::remove_events`] after that.
-    pub through_position: i64,
+    /// What to pass to [`Tx::remove_events`] after that. In the table's order, so that each page is written once.
+    pub positions: Vec<i64>,
 }
 
 /// Some of one endpoint's deliveries.
@@ -21,42 +23,53 @@ pub struct Expiry {
 pub struct Stretch {
     endpoint: EndpointSerial,
     sequences: RangeInclusive<i64>,
-}
-
-impl Stretch {
-    /// The most deliveries that it can hold.
-    pub fn span(&self) -> usize {
-        (self.sequences.end() - self.sequences.start()) as usize + 1
-    }
+    /// How many it holds.
+    pub deliveries: usize,
 }
 
 impl Tx {
-    /// Looks at up to `max_events` events accepted at or before `horizon`. No stretch is longer than `max_span`.
-    pub async fn expiry(&self, horizon: Time, max_events: usize, max_span: usize) -> Result<Option<Expiry>> {
-        let sql = "SELECT position, organization, sequence, accepted_at FROM events ORDER BY position LIMIT ?1";
-        let (mut through, mut streams) = (None, BTreeMap::<OrganizationSerial, (i64, i64)>::new());
-        self.scan(sql, params![max_events], |mut row| {
-            let (position, organization, sequence, accepted_at): (i64, _, i64, Time) = row.take()?;
-            if accepted_at <= horizon {
-                through = Some(position);
-                streams.entry(organization).or_insert((sequence, sequence)).1 = sequence;
-            }
-            Ok(accepted_at <= horizon)
-        })
-        .await?;
-
-        let mut stretches = Vec::new();
-        for (organization, (first, last)) in streams {
-            let sql = "SELECT serial FROM endpoints WHERE organization = ?1 AND (
-                       EXISTS (SELECT 1 FROM ended WHERE endpoint = serial AND sequence BETWEEN ?2 AND ?3) OR
-                       EXISTS (SELECT 1 FROM waiting WHERE endpoint = serial AND sequence BETWEEN ?2 AND ?3))";
-            for endpoint in self.all(sql, params![organization, first, last]).await? {
-                let stretch =
-                    |start: i64| Stretch { endpoint, sequences: start..=last.min(start + max_span as i64 - 1) };
-                stretches.extend((first..=last).step_by(max_span).map(stretch));
-            }
+    /// Finds up to `max_events` events accepted at or before `horizon`. No stretch holds more than `max_deliveries`.
+    pub async fn expiry(&self, horizon: Time, max_events: usize, max_deliveries: usize) -> Result<Option<Expiry>> {
+        let sql = "SELECT organization FROM streams WHERE ?1 >=
+                   (SELECT accepted_at FROM events WHERE organization = streams.organization ORDER BY sequence LIMIT 1)";
+        let mut expiry = Expiry::default();
+        for organization in self.all::<OrganizationSerial>(sql, params![horizon]).await? {
+            let sql = "SELECT position, sequence, accepted_at FROM events WHERE organization = ?1
+                       ORDER BY sequence LIMIT ?2";
+            let (room, mut expired) = (max_events - expiry.positions.len(), None);
+            self.scan(sql, params![organization, room], |mut row| {
+                let (position, sequence, accepted_at): (i64, i64, Time) = row.take()?;
+                if accepted_at <= horizon {
+                    expiry.positions.push(position);
+                    expired.get_or_insert((sequence, sequence)).1 = sequence;
+                }
+                Ok(accepted_at <= horizon)
+            })
+            .await?;
+            let Some((first, last)) = expired else { break };
+            expiry.stretches.extend(self.stretches(organization, first, last, max_deliveries).await?);
         }
-        Ok(through.map(|through_position| Expiry { stretches, through_position }))
+        expiry.positions.sort_unstable();
+        Ok((!expiry.positions.is_empty()).then_some(expiry))
+    }
+
+    async fn stretches(
+        &self,
+        organization: OrganizationSerial,
+        first: i64,
+        last: i64,
+        max: usize,
+    ) -> Result<Vec<Stretch>> {
+        let sql = "SELECT sequence FROM ended WHERE endpoint = ?1 AND sequence BETWEEN ?2 AND ?3 UNION ALL
+                   SELECT sequence FROM waiting WHERE endpoint = ?1 AND sequence BETWEEN ?2 AND ?3 ORDER BY sequence";
+        let mut stretches = Vec::new();
+        for endpoint in self.endpoint_serials(organization).await? {
+            let sequences: Vec<i64> = self.all(sql, params![endpoint, first, last]).await?;
+            let stretch =
+                |some: &[i64]| Stretch { endpoint, sequences: some[0]..=some[some.len() - 1], deliveries: some.len() };
+            stretches.extend(sequences.chunks(max).map(stretch));
+        }
+        Ok(stretches)
     }
 
     /// Those still waiting end as expired, and keep their record. The others go, with their attempts.
@@ -71,12 +84,13 @@ impl Tx {
         self.execute(sql, params).await.map(drop)
     }
 
-    /// Removes up to `limit` of them. Returns whether more may be left.
-    pub async fn remove_events(&self, through_position: i64, horizon: Time, limit: usize) -> Result<bool> {
-        // An emptied table numbers its rows from the start again, so the position alone could name new events.
-        let sql = "DELETE FROM events WHERE accepted_at <= ?2 AND position IN
-                   (SELECT position FROM events WHERE position <= ?1 ORDER BY position LIMIT ?3)";
-        Ok(self.execute(sql, params![through_position, horizon, limit]).await? == limit)
+    pub async fn remove_events(&self, positions: &[i64], horizon: Time) -> Result<()> {
+        // An emptied table numbers its rows from the start again, so the position alone could name a new event.
+        let sql = "DELETE FROM events WHERE position = ?1 AND accepted_at <= ?2";
+        for position in positions {
+            self.execute(sql, params![position, horizon]).await?;
+        }
+        Ok(())
     }
 
     /// Removes up to `limit` records of expired deliveries from `horizon` or before. Returns whether there were any.

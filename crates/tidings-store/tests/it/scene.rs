@@ -113,7 +113,7 @@ impl Scene {
             for stretch in expiry.stretches {
                 self.write(async move |tx| tx.expire_deliveries(&stretch).await).await;
             }
-            while self.write(async move |tx| tx.remove_events(expiry.through_position, Time(horizon), 2).await).await {}
+            self.write(async move |tx| tx.remove_events(&expiry.positions, Time(horizon)).await).await;
         }
     }
 }

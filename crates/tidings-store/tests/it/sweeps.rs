@@ -49,6 +49,6 @@ async fn a_round_of_retention_that_is_overtaken_spares_newer_events() {
     let stale = scene.write(async |tx| tx.expiry(Time(10), 10, 10).await).await.unwrap();
     scene.expire(10).await;
     scene.publish(1, 20).await;
-    scene.write(async move |tx| tx.remove_events(stale.through_position, Time(10), 10).await).await;
+    scene.write(async move |tx| tx.remove_events(&stale.positions, Time(10)).await).await;
     assert_eq!(scene.due(scene.refill(20)).await.0, [3]);
 }

@@ -11,19 +11,43 @@ use axum::{
 use http_body_util::BodyExt;
 use hyper::body::Body as _;
 use serde::{Serialize, de::DeserializeOwned};
+use tidings_engine::OrganizationSerial;
+use tokio::time::{Instant, timeout_at};
 
 use crate::{
+    app::App,
     error::{Error, Result},
     input::json,
     operations::Put,
+    publish::read::MAX_BODY_BYTES,
+    quota::Portion,
 };
 
 const MAX_BYTES: usize = 256 << 10;
 const TIMEOUT: Duration = Duration::from_secs(60);
 /// A client that is cut off while it sends never reads the answer, so a body up to this size is heard out first.
 const MAX_DISCARDED_BYTES: usize = 64 << 20;
+/// A body up to this size needs no room in the quota: the limit on connections bounds those.
+const SMALL_BYTES: usize = 64 << 10;
 
-pub async fn read(mut body: axum::body::Body, limit: usize) -> Result<Vec<u8>> {
+/// Reads events, which may be large. The portion is to be kept until they are answered.
+pub async fn read_events(
+    body: axum::body::Body,
+    app: &App,
+    organization: OrganizationSerial,
+) -> Result<(Vec<u8>, Option<Portion>)> {
+    let expected = body.size_hint().exact().map_or(MAX_BODY_BYTES, |length| length as usize);
+    let mut portion = None;
+    let make_room = async { app.quotas.bodies.take(organization, expected).await.map(|taken| portion = Some(taken)) };
+    Ok((read(body, MAX_BODY_BYTES, make_room).await?, portion))
+}
+
+/// `make_room` is awaited once the body turns out not to be small.
+async fn read(
+    mut body: axum::body::Body,
+    limit: usize,
+    make_room: impl Future<Output = Result<()>>,
+) -> Result<Vec<u8>> {
     let too_large = || match limit >> 20 {
         0 => Error::TooLarge(format!("The body may be at most {} KiB", limit >> 10)),
         mebibytes => Error::TooLarge(format!("The body may be at most {mebibytes} MiB")),
@@ -31,21 +55,23 @@ pub async fn read(mut body: axum::body::Body, limit: usize) -> Result<Vec<u8>> {
     if body.size_hint().lower() > MAX_DISCARDED_BYTES as u64 {
         return Err(too_large());
     }
-    let whole = async {
-        let (mut bytes, mut length) = (Vec::new(), 0);
-        while length <= MAX_DISCARDED_BYTES
-            && let Some(frame) = body.frame().await
-        {
-            let frame = frame.map_err(|error| Error::Unreadable(format!("The body did not arrive whole: {error}")))?;
-            let data = frame.into_data().unwrap_or_default();
-            length += data.len();
-            if length <= limit {
-                bytes.extend_from_slice(&data);
-            }
+    let (mut bytes, mut length, mut make_room, mut deadline) =
+        (Vec::new(), 0, Some(make_room), Instant::now() + TIMEOUT);
+    while length <= MAX_DISCARDED_BYTES
+        && let Some(frame) = timeout_at(deadline, body.frame()).await.map_err(|_| Error::Timeout)?
+    {
+        let frame = frame.map_err(|error| Error::Unreadable(format!("The body did not arrive whole: {error}")))?;
+        let data = frame.into_data().unwrap_or_default();
+        length += data.len();
+        if let Some(make_room) = make_room.take_if(|_| length > SMALL_BYTES) {
+            make_room.await?;
+            deadline = Instant::now() + TIMEOUT;
         }
-        if length <= limit { Ok(bytes) } else { Err(too_large()) }
-    };
-    tokio::time::timeout(TIMEOUT, whole).await.map_err(|_| Error::Timeout)?
+        if length <= limit {
+            bytes.extend_from_slice(&data);
+        }
+    }
+    if length <= limit { Ok(bytes) } else { Err(too_large()) }
 }
 
 /// In lower case and without parameters; empty if there is none.
@@ -70,7 +96,7 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
 
     async fn from_request(request: Request, _: &S) -> Result<Self> {
         let (head, body) = request.into_parts();
-        let bytes = read(body, MAX_BYTES).await?;
+        let bytes = read(body, MAX_BYTES, async { Ok(()) }).await?;
         match &*media_type(&head.headers)? {
             _ if bytes.is_empty() => json::object("{}"),
             "application/json" | "application/merge-patch+json" => json::object(json::text(&bytes)?),

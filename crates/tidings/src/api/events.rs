@@ -7,10 +7,7 @@ use utoipa::{
 use super::{body, prelude::*};
 use crate::{
     operations::events::{self, Published},
-    publish::{
-        Accepted,
-        read::{MAX_BODY_BYTES, NewEvent},
-    },
+    publish::{Accepted, read::NewEvent},
 };
 
 /// One event, or an array of them.
@@ -52,7 +49,7 @@ async fn publish(
     request: Request,
 ) -> Result<(StatusCode, Json<Published>)> {
     let (head, body) = request.into_parts();
-    let bytes = body::read(body, MAX_BODY_BYTES).await?;
+    let (bytes, _room) = body::read_events(body, &app, permit.organization).await?;
     let published = match &*body::media_type(&head.headers)? {
         "application/json" => events::publish(&app, permit, bytes).await?,
         other => return Err(body::not_json(other)),

@@ -63,7 +63,7 @@ impl Connection {
             Box::new(stream)
         };
         let handshake = http1::Builder::new().max_buf_size(MAX_READ_BYTES).handshake(TokioIo::new(socket));
-        let (sender, driver) = handshake.await.map_err(broken)?;
+        let (sender, driver) = handshake.await?;
         Ok(Self { address, sender, driver: Some(Box::pin(driver)) })
     }
 
@@ -74,15 +74,15 @@ impl Connection {
     }
 
     /// Fails only if there is no status. `reply` is filled as the answer comes, so a timeout leaves what did come.
-    pub async fn exchange(&mut self, request: Request, reply: &mut Reply) -> Result<(), Failure> {
+    pub async fn exchange(&mut self, request: Request, reply: &mut Reply) -> hyper::Result<()> {
         let response = self.sender.send_request(request);
         let mut answer = pin!(async {
-            let (head, mut body) = response.await.map_err(broken)?.into_parts();
+            let (head, mut body) = response.await?.into_parts();
             reply.status = Some(head.status.as_u16());
             while let Some(Ok(frame)) = body.frame().await {
                 reply.body.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
                 if reply.body.len() >= MAX_READ_BYTES {
-                    return Ok(false);
+                    return hyper::Result::Ok(false);
                 }
             }
             Ok(true)
@@ -102,13 +102,17 @@ fn drive(driver: &mut Option<Pin<Box<Driver>>>, context: &mut Context<'_>) {
     driver.take_if(|driver| driver.as_mut().poll(context).is_ready());
 }
 
-fn broken(error: hyper::Error) -> Failure {
-    let message = match error.source() {
-        _ if error.is_parse() => format!("The endpoint's answer is not valid HTTP: {error}"),
-        Some(cause) if !error.is_canceled() => format!("The connection broke before the endpoint answered: {cause}"),
-        _ => "The endpoint closed the connection without answering".into(),
-    };
-    Failure::new(ErrorCode::Connection, message)
+impl From<hyper::Error> for Failure {
+    fn from(error: hyper::Error) -> Self {
+        let message = match error.source() {
+            _ if error.is_parse() => format!("The endpoint's answer is not valid HTTP: {error}"),
+            Some(cause) if !error.is_canceled() => {
+                format!("The connection broke before the endpoint answered: {cause}")
+            }
+            _ => "The endpoint closed the connection without answering".into(),
+        };
+        Self::new(ErrorCode::Connection, message)
+    }
 }
 
 /// The first address to accept. One that is silent does not use up the attempt's time.

@@ -21,6 +21,9 @@ use tokio_rustls::TlsConnector;
 
 use crate::{clock::Clock, config::Config};
 
+/// A close that comes later than this did not cross the request on the wire: the receiver had it.
+const CROSSING_TIME: Duration = Duration::from_millis(500);
+
 #[derive(Clone, Debug)]
 pub struct Failure {
     pub code: ErrorCode,
@@ -99,10 +102,15 @@ impl Egress {
         // Looked up for every attempt, so that a changed record is followed even while connections stay busy.
         let addresses = self.addresses(&to.origin.host).await?;
         if let Some(mut connection) = self.pool.take(&to.origin, &addresses) {
-            // A receiver may close an idle connection just as it is used. That costs a new one, not an attempt.
-            if connection.exchange(request.clone(), reply).await.is_ok() {
-                self.pool.put(&to.origin, connection);
-                return Ok(());
+            let began = self.clock.now();
+            match connection.exchange(request.clone(), reply).await {
+                Ok(()) => {
+                    self.pool.put(&to.origin, connection);
+                    return Ok(());
+                }
+                // A receiver may close an idle connection just as it is used. That costs a new one, not an attempt.
+                Err(error) if !error.is_parse() && self.clock.now() < began + CROSSING_TIME => {}
+                Err(error) => return Err(error.into()),
             }
         }
         // Boxed because a TLS handshake is large, and would make every attempt's task as large.

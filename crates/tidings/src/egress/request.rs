@@ -118,12 +118,18 @@ impl Recipient {
     }
 
     /// The part of an answer that the history keeps. A receiver that echoes its request must not thereby reveal the
-    /// `authHeader`'s credential, which is the value's last word.
+    /// `authHeader`'s credential, which is the value's last word, or all of it if that is short.
     pub(super) fn keep(&self, answer: Vec<u8>) -> Vec<u8> {
         let value = self.auth_header.as_ref().and_then(|(_, value)| value.to_str().ok());
-        let credential = value.and_then(|value| value.rsplit(' ').next()).filter(|word| word.len() >= 8);
-        let mut kept = match credential {
-            Some(credential) => String::from_utf8_lossy(&answer).replace(credential, "[hidden]").into_bytes(),
+        let last_word = value.and_then(|value| value.split_whitespace().last());
+        let mut kept = match last_word.filter(|word| word.len() >= 8).or(value) {
+            Some(credential) => {
+                // As it is, and as JSON encoders write it.
+                let escaped = credential.replace('\\', r"\\").replace('"', r#"\""#);
+                let forms = [escaped.replace('/', r"\/"), escaped, credential.into()];
+                let text = String::from_utf8_lossy(&answer).into_owned();
+                forms.iter().fold(text, |text, form| text.replace(form, "[hidden]")).into_bytes()
+            }
             None => answer,
         };
         kept.truncate(KEPT_RESPONSE_BYTES);

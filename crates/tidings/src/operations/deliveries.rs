@@ -119,13 +119,12 @@ pub async fn list(
     let filter =
         DeliveryFilter { status, event_type, since: since.map(|time| time.0), until: until.map(|time| time.0) };
     let config = app.config.clone();
-    app.store
-        .read(async move |tx| {
-            let endpoint = endpoints::find(&tx, permit.organization, &endpoint).await?;
-            let policy = retry_policy(&endpoint, &config);
-            Ok(tx.deliveries(&endpoint, &filter, page).await?.map(|record| view(record, &policy)))
-        })
-        .await
+    app.long_read(permit.organization, async move |tx| {
+        let endpoint = endpoints::find(&tx, permit.organization, &endpoint).await?;
+        let policy = retry_policy(&endpoint, &config);
+        Ok(tx.deliveries(&endpoint, &filter, page).await?.map(|record| view(record, &policy)))
+    })
+    .await
 }
 
 pub async fn get(app: &App, permit: Within<WebhookRead>, endpoint: EndpointId, id: DeliveryId) -> Result<DeliveryView> {

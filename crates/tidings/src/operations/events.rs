@@ -22,6 +22,7 @@ pub async fn publish(app: &App, permit: Within<EventPublish>, body: Vec<u8>) -> 
     let posted = read::events(&body, &*app.catalog().await?)?;
     drop(body);
     let is_batch = posted.is_batch;
-    let mut data = app.committer.publish(permit.organization, posted).await?;
+    let fan_out = app.directory.known(permit.organization).map_or(0, |snapshot| snapshot.routes.breadth());
+    let mut data = app.committer.publish(permit.organization, posted, fan_out).await?;
     Ok(data.pop_if(|_| !is_batch).map_or(Published::Batch { data }, Published::One))
 }

@@ -21,6 +21,7 @@ use crate::{
 const ABSENT: Error = Error::NotFound("resource");
 /// Attributes are copied into each of the resource's events.
 const MAX_ATTRIBUTES: usize = 64;
+const MAX_ATTRIBUTE_BYTES: usize = 8 << 10;
 
 #[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -76,6 +77,8 @@ fn check(fields: &ResourceFields) -> Result<()> {
     findings.text("name", fields.name.value(), 1..=MAX_NAME);
     let count = fields.attributes.value().map_or(0, Map::len);
     findings.require(count <= MAX_ATTRIBUTES, "attributes", "must have at most 64 entries");
+    let bytes = serde_json::to_vec(&fields.attributes.value()).map_or(0, |json| json.len());
+    findings.require(bytes <= MAX_ATTRIBUTE_BYTES, "attributes", "must be at most 8 KiB in all");
     for (name, value) in fields.attributes.value().into_iter().flatten() {
         let field = format!("attributes.{name}");
         findings.text("attributes", Some(name), 1..=MAX_NAME);

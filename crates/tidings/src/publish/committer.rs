@@ -17,12 +17,14 @@ use super::{Accepted, Appender, Draft, Handover, read::Posted};
 use crate::{
     app::App,
     error::{Error, Result},
+    quota::{Portion, Quota},
 };
 
 const QUEUE: usize = 1024;
 /// A group takes no further request once it has this much, which bounds how long the others wait.
-const GROUP_EVENTS: usize = 2000;
-const GROUP_BYTES: usize = 8 << 20;
+const GROUP_ROWS: usize = 4000;
+/// So many bytes of data cost about as much as a row.
+const ROW_BYTES: usize = 4096;
 const GROUP_OUTCOMES: usize = 4096;
 const OUTCOME_PATIENCE: Duration = Duration::from_millis(25);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
@@ -30,6 +32,8 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
 pub struct Committer {
     requests: mpsc::Sender<Request>,
     outcomes: mpsc::Sender<Outcome>,
+    /// Of rows to write. An organization has at most a group's worth in line.
+    backlog: Quota,
 }
 
 pub struct Queues {
@@ -40,6 +44,8 @@ pub struct Queues {
 struct Request {
     organization: OrganizationSerial,
     posted: Posted,
+    rows: usize,
+    _portion: Portion,
     answer: oneshot::Sender<Result<Vec<Accepted>>>,
 }
 
@@ -58,13 +64,27 @@ struct Written {
 impl Committer {
     pub fn new() -> (Self, Queues) {
         let (requests, outcomes) = (mpsc::channel(QUEUE), mpsc::channel(GROUP_OUTCOMES));
-        (Self { requests: requests.0, outcomes: outcomes.0 }, Queues { requests: requests.1, outcomes: outcomes.1 })
+        let backlog = Quota::new(GROUP_ROWS, 16 * GROUP_ROWS);
+        (
+            Self { requests: requests.0, outcomes: outcomes.0, backlog },
+            Queues { requests: requests.1, outcomes: outcomes.1 },
+        )
     }
 
-    /// Returns when the events are on disk.
-    pub async fn publish(&self, organization: OrganizationSerial, posted: Posted) -> Result<Vec<Accepted>> {
-        let (answer, answered) = oneshot::channel();
-        self.requests.send(Request { organization, posted, answer }).await.map_err(|_| Error::Stopping)?;
+    /// Returns when the events are on disk. `fan_out` is about how many deliveries each will make.
+    pub async fn publish(
+        &self,
+        organization: OrganizationSerial,
+        posted: Posted,
+        fan_out: usize,
+    ) -> Result<Vec<Accepted>> {
+        let size = |draft: &Draft| draft.data.as_ref().map_or(0, |data| data.get().len());
+        let rows = posted.drafts.len() * (1 + fan_out) + posted.drafts.iter().map(size).sum::<usize>() / ROW_BYTES;
+        let (_portion, (answer, answered)) = (self.backlog.take(organization, rows).await?, oneshot::channel());
+        self.requests
+            .send(Request { organization, posted, rows, _portion, answer })
+            .await
+            .map_err(|_| Error::Stopping)?;
         answered.await.map_err(|_| Error::Stopping)?
     }
 
@@ -108,12 +128,10 @@ impl Queues {
     }
 
     fn gather(&mut self, mut group: Group) -> Group {
-        let (mut events, mut bytes) = (0, 0);
+        let mut rows = 0;
         while let Some(last) = group.requests.last() {
-            let size = |draft: &Draft| draft.data.as_ref().map_or(0, |data| data.get().len());
-            events += last.posted.drafts.len();
-            bytes += last.posted.drafts.iter().map(size).sum::<usize>();
-            match (events < GROUP_EVENTS && bytes < GROUP_BYTES).then(|| self.requests.try_recv()) {
+            rows += last.rows;
+            match (rows < GROUP_ROWS).then(|| self.requests.try_recv()) {
                 Some(Ok(request)) => group.requests.push(request),
                 _ => break,
             }

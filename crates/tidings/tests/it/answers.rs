@@ -137,8 +137,15 @@ async fn a_kept_connection_that_closes_as_it_is_used_costs_no_attempt() {
     rig.acme.publish("t").await;
     read_request(&mut kept).await;
     drop(kept);
-    let _fresh = answer_with(&listener, ANSWER).await;
+    let mut fresh = answer_with(&listener, ANSWER).await;
     rig.acme.delivery("a", "success", 1).await;
+
+    // One that closes later had the request, and that is an attempt.
+    rig.acme.publish("t").await;
+    read_request(&mut fresh).await;
+    rig.advance(1);
+    drop(fresh);
+    rig.acme.delivery("a", "failed", 1).await;
 }
 
 #[tokio::test]

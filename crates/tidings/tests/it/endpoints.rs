@@ -232,3 +232,29 @@ async fn no_more_attempts_are_in_flight_than_max_concurrency() {
     receiver.reply(Reply::Status(204));
     rig.acme.count_reaches("a", "success", 20).await;
 }
+
+#[tokio::test]
+async fn an_echoed_auth_header_is_hidden_however_it_is_written() {
+    let rig = Rig::start("").await;
+    let receiver = rig.receiver("a", Reply::Hang).await;
+    for (value, echo) in
+        [("Bearer long-token ", "long-token"), ("ab/cd+ef==", r"ab\/cd+ef=="), ("Key short", "Key short")]
+    {
+        rig.acme.patch("/api/webhooks/a", json!({"authHeader": {"name": "X-Key", "value": value}})).await.is(200);
+        receiver.reply(Reply::Body(200, format!("<{echo}>")));
+        rig.acme.publish("t").await;
+        assert_eq!(rig.acme.delivery("a", "success", 1).await["attempts"][0]["responseBody"], "<[hidden]>");
+    }
+}
+
+#[tokio::test]
+async fn system_types_need_the_audit_scope() {
+    let rig = Rig::start("").await;
+    let (key, system) =
+        (rig.operator.key("acme", &["webhook:create", "webhook:manage"]).await, json!({"eventTypes": ["system.*"]}));
+    key.try_subscribe("a", URL, system.clone()).await.is_problem(403, "forbidden");
+    key.subscribe("a", URL, json!({})).await;
+    key.patch("/api/webhooks/a", system.clone()).await.is_problem(403, "forbidden");
+    rig.acme.patch("/api/webhooks/a", system).await.is(200);
+    key.patch("/api/webhooks/a", json!({"description": "Mine now"})).await.is_problem(403, "forbidden");
+}

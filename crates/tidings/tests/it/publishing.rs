@@ -224,3 +224,10 @@ async fn while_the_store_is_unavailable_publishing_is_503_and_afterwards_all_res
     rig.acme.count_reaches("a", "success", 2).await;
     assert_eq!(receiver.count(), 2);
 }
+
+#[tokio::test]
+async fn more_large_bodies_than_there_is_room_for_wait_their_turn() {
+    let rig = Rig::start("").await;
+    let batch = json!(vec![json!({"type": "t", "data": "a".repeat(1_000_000)}); 6]);
+    assert!(race(&rig.acme, vec![batch; 7]).await.iter().all(|(status, _)| *status == 202));
+}

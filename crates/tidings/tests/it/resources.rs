@@ -72,6 +72,8 @@ async fn attributes_are_flat_and_an_answer_can_be_sent_back() {
     let rig = Rig::start("").await;
     rig.acme.put("/api/resources/a", json!({"attributes": {"tags": []}})).await.is_invalid("attributes.tags");
     rig.acme.put("/api/resources/a", json!({"attributes": {"id": "b"}})).await.is_invalid("attributes.id");
+    let bulky: serde_json::Map<_, _> = (0..5).map(|name| (name.to_string(), "a".repeat(2000).into())).collect();
+    rig.acme.put("/api/resources/a", json!({"attributes": bulky})).await.is_invalid("attributes");
     rig.acme.put("/api/resources/a%20b", json!({})).await.is_invalid("id");
     let resource = rig.acme.put("/api/resources/me@acme.example", json!({"attributes": {"n": 1}})).await.is(201);
     assert_eq!(rig.acme.put("/api/resources/me%40acme.example", resource.clone()).await.is(200), resource);

@@ -87,7 +87,10 @@ async fn an_attempt_times_out_at_fifteen_seconds_or_at_the_endpoints_own_limit()
 #[tokio::test]
 async fn a_retry_has_the_first_body_and_goes_to_the_current_url() {
     let rig = Rig::start("").await;
-    rig.acme.put("/api/resources/r", json!({"name": "Before"})).await.is(201);
+    rig.acme
+        .put("/api/resources/r", json!({"name": "Before", "attributes": {"ratio": 5.528595762929651e-8}}))
+        .await
+        .is(201);
     let (old, new) = (rig.receiver("a", Reply::Status(500)).await, Receiver::start(Reply::Status(200)).await);
     rig.acme.post("/api/events", json!({"type": "t", "resourceId": "r"})).await.is(202);
     rig.acme.delivery("a", "failed", 1).await;

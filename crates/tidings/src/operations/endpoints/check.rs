@@ -93,7 +93,7 @@ fn auth_header(findings: &mut Findings, AuthHeader { name, value }: &AuthHeader,
         Some(_) => {}
     }
     let value = value.expose_secret();
-    findings.text("authHeader.value", Some(value), 1..=8192);
+    findings.text("authHeader.value", Some(value.trim()), 1..=8192);
     let printable = value.bytes().all(|byte| byte.is_ascii_graphic() || byte == b' ');
     findings.require(printable, "authHeader.value", "must be printable ASCII, with no line break");
 }

@@ -1,6 +1,6 @@
 //! What a caller may set on an endpoint, and how it is applied.
 
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 use tidings_engine::{EndpointId, Format, ResourceId, Signature, routing::TypePattern};
 use tidings_store::{Endpoint, Json, Retry};
@@ -119,10 +119,9 @@ impl EndpointFields {
 
         if !self.auth_header.is_absent() {
             let place = Place::AuthHeader(endpoint.organization, &endpoint.id);
-            let sealed = self
-                .auth_header
-                .value()
-                .map(|Object(header)| (header.name.clone(), app.vault.seal(&header.value, place)));
+            let sealed = self.auth_header.value().map(|Object(header)| {
+                (header.name.clone(), app.vault.seal(&header.value.expose_secret().trim().into(), place))
+            });
             (endpoint.auth_header_name, endpoint.auth_header_value) = sealed.unzip();
         }
     }

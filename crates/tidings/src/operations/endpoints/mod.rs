@@ -6,12 +6,12 @@ mod view;
 
 pub use fields::{EndpointFields, Rotation};
 use secrecy::{ExposeSecret, SecretString};
-use tidings_engine::{EndpointId, ErrorCode, OrganizationSerial};
-use tidings_store::{Endpoint, Json, Page, PageRequest, Stored, Tx};
+use tidings_engine::{EndpointId, ErrorCode, OrganizationSerial, routing::TypePattern};
+use tidings_store::{Endpoint, Json, Page, PageRequest, Scope, Stored, Tx};
 use uuid::Uuid;
 pub use view::EndpointView;
 
-use super::access::{WebhookCreate, WebhookManage, WebhookRead, Within};
+use super::access::{Caller, WebhookCreate, WebhookManage, WebhookRead, Within};
 use crate::{
     app::App,
     change::Change,
@@ -72,9 +72,20 @@ pub async fn create(app: &App, permit: Within<WebhookCreate>, mut fields: Endpoi
             updated_at: change.now,
         };
         fields.apply(&mut endpoint, app);
+        check_system_types(&permit.caller, &endpoint)?;
         Ok(with_secret(change.insert(endpoint).await?, &secret))
     })
     .await
+}
+
+/// Whoever can point such an endpoint somewhere can read those events.
+fn check_system_types(caller: &Caller, endpoint: &Endpoint) -> Result<()> {
+    if endpoint.event_types.iter().any(TypePattern::is_system) && !caller.has(Scope::AuditRead) {
+        return Err(Error::Forbidden(
+            "An endpoint that subscribes to `system.` types needs the scope audit:read".into(),
+        ));
+    }
+    Ok(())
 }
 
 /// The stream is locked, so racing requests count one after the other.
@@ -126,7 +137,9 @@ async fn edit(
     Change::run(app, async move |change| {
         let revision = change.revise(permit.organization).await?;
         let mut endpoint = find(&change, permit.organization, &id).await?;
+        check_system_types(&permit.caller, &endpoint)?;
         edit(&mut endpoint, &change.app);
+        check_system_types(&permit.caller, &endpoint)?;
         (endpoint.revision, endpoint.updated_at) = (revision, change.now);
         change.update(&endpoint).await?;
         if !endpoint.active {
