@@ -5,7 +5,7 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, OnceLock, PoisonError, RwLock},
+    sync::{Arc, Once, OnceLock, PoisonError, RwLock},
     time::Duration,
 };
 
@@ -39,6 +39,8 @@ pub struct Target {
     pub policy: RetryPolicy,
     /// Parsed and decrypted by the first attempt.
     pub recipient: OnceLock<Box<Result<Recipient, Failure>>>,
+    /// The log says once that it is unsafe, however many deliveries find it so.
+    pub unsafe_warning: Once,
 }
 
 /// The endpoint's own policy, as far as it has one.
@@ -107,7 +109,10 @@ impl Directory {
         }
         for endpoint in tx.endpoints_revised_since(serial, known.map_or(-1, |known| known.version)).await? {
             let policy = retry_policy(&endpoint, &self.config);
-            endpoints.insert(endpoint.serial(), Arc::new(Target { endpoint, policy, recipient: OnceLock::new() }));
+            endpoints.insert(
+                endpoint.serial(),
+                Arc::new(Target { endpoint, policy, recipient: OnceLock::new(), unsafe_warning: Once::new() }),
+            );
         }
 
         let webhooks = plan.as_ref().is_none_or(|plan| plan.webhooks);

@@ -20,7 +20,7 @@ pub enum Error {
     EndpointLimit(u32),
     #[error("There is no such {0}")]
     NotFound(&'static str),
-    #[error("This route does not take that method")]
+    #[error("This route does not take that method; the Allow header lists those that it takes")]
     Method,
     #[error("The request's body took too long to arrive")]
     Timeout,

@@ -26,7 +26,7 @@ impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Path<T>
 
     async fn from_request_parts(request: &mut Parts, state: &S) -> Result<Self> {
         let path = axum::extract::Path::from_request_parts(request, state).await;
-        path.map(|path| Self(path.0)).map_err(|_| Error::NotFound("id"))
+        path.map(|path| Self(path.0)).map_err(|_| Error::NotFound("id: one in the path is malformed"))
     }
 }
 

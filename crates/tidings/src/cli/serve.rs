@@ -12,19 +12,35 @@ use crate::{
 
 pub async fn run(settings: Layer, file: Option<&Path>) -> Result<()> {
     let (config, stop) = (Config::load(settings, file)?, stop_signal()?);
-    let (dev, data_dir) = (config.dev, config.data_dir.clone());
+    let summary = summary(&config);
     let server = Server::start(config, Secrets::from_environment()?, Surroundings::system()?).await?;
 
     say(format!("Tidings {} is listening on http://{}", env!("CARGO_PKG_VERSION"), server.address));
-    say(format!("  Data:         {}", data_dir.display()));
+    say(summary);
     if let Some(path) = &server.operator_key_file {
         say(format!("  Operator key: {}", path.display()));
     }
     if let Some(path) = &server.master_key_file {
         say(format!("  Master key:   {} (back it up: stored secrets cannot be read without it)", path.display()));
     }
-    if dev {
-        say("  Development:  endpoints may use http:// and loopback, and the organization `demo` exists");
-    }
     server.run_until(stop).await
+}
+
+/// The settings that are most often left out by mistake.
+fn summary(config: &Config) -> String {
+    let Config { brand, resource_name, addresses, data_dir, .. } = config;
+    let catalog = if config.strict_catalog { "only known event types" } else { "any event type" };
+    let schemes = if addresses.allow_http { "https:// or http://" } else { "https://" };
+    let ranges: Vec<_> = addresses.allowed.iter().map(ToString::to_string).collect();
+    let more = if ranges.is_empty() {
+        "only (see --allow-network and --dev)".into()
+    } else {
+        format!("and {}", ranges.join(", "))
+    };
+    [
+        format!("  Sends as:     {brand}, with resources called `{resource_name}`, and {catalog}"),
+        format!("  Endpoints:    {schemes}, on public addresses {more}"),
+        format!("  Data:         {}", data_dir.display()),
+    ]
+    .join("\n")
 }

@@ -3,14 +3,13 @@
 use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf};
 
 use clap::builder::BoolishValueParser;
-use ipnet::IpNet;
 use serde::Deserialize;
 use tidings_engine::{Format, PlanId, Signature, routing::EventType};
 
 use super::{
     Preset,
-    duration::Period,
     tables::{EventTypeTable, PlanTable},
+    values::{Network, Period},
 };
 
 /// Declares each setting once: as a flag, a variable, a key of the file, and a part of the merge.
@@ -52,7 +51,7 @@ layer! {
     preset: Preset,
     /// A non-public range that endpoints may use; repeatable
     #[arg(long, env = "TIDINGS_ALLOW_NETWORK", value_name = "CIDR", value_delimiter = ',')]
-    allow_network: Vec<IpNet>,
+    allow_network: Vec<Network>,
     /// Endpoints may use http://
     #[arg(long, env = "TIDINGS_ALLOW_HTTP", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
     #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]

@@ -1,9 +1,9 @@
 //! The server's settings. Each comes from a flag, else the environment, else the file, else the preset, else its
 //! default. The two secrets come from the environment alone.
 
-mod duration;
 mod layer;
 pub(crate) mod tables;
+mod values;
 
 use std::{
     collections::BTreeMap,
@@ -79,7 +79,7 @@ impl Config {
 
     fn resolve(layer: Layer) -> Result<Self> {
         let dev = layer.dev.unwrap_or(false);
-        let mut allowed = layer.allow_network.unwrap_or_default();
+        let mut allowed: Vec<ipnet::IpNet> = layer.allow_network.iter().flatten().map(|network| network.0).collect();
         if dev {
             allowed.extend::<[ipnet::IpNet; 2]>(["127.0.0.0/8".parse()?, "::1/128".parse()?]);
         }

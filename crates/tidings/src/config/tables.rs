@@ -58,7 +58,7 @@ async fn apply_event_types(change: &Change) -> Result<()> {
                 stored.record = CatalogEntry { created_at: stored.created_at, ..entry };
                 change.update(&stored).await?;
             }
-            Some(_) => {}
+            Some(_) => tracing::info!(%name, "an event type was set through the API, so its table is ignored"),
         }
     }
     Ok(())
@@ -82,7 +82,7 @@ async fn apply_plans(change: &Change) -> Result<()> {
                 stored.record = Plan { created_at: stored.created_at, ..plan };
                 change.update(&stored).await?;
             }
-            Some(_) => {}
+            Some(_) => tracing::info!(%id, "a plan was set through the API, so its table is ignored"),
         }
     }
     for plan in change.all_plans().await? {

@@ -45,6 +45,11 @@ fn conclude(delivery: Delivery, target: &Target, reply: Reply, started_at: Time,
     let next = target.policy.after(delivery.attempt_count, error_code, ended_at, rand::random());
     tracing::debug!(endpoint = %target.endpoint.id, delivery = %delivery.id, status = reply.status, ?next, error, "attempt");
 
+    if error_code == Some(ErrorCode::UnsafeDestination) {
+        let message = "deliveries are being exhausted: --allow-network and --allow-http do not allow the destination";
+        target.unsafe_warning.call_once(|| tracing::warn!(endpoint = %target.endpoint.id, error, "{message}"));
+    }
+
     let attempt_count = delivery.attempt_count + 1;
     let delivery = Delivery {
         attempt_count,

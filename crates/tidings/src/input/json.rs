@@ -100,7 +100,7 @@ pub fn invalid<E: fmt::Display>(error: serde_path_to_error::Error<E>) -> Error {
     } else if let Some(expected) = expected {
         // Without the value, which may be a secret.
         let expected = match expected {
-            "u32" => "a whole number from 0 to 4294967295",
+            "u32" => "a whole number, not negative or huge",
             "a sequence" => "an array",
             "a map" => "an object",
             other => other,

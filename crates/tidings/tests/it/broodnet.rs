@@ -116,7 +116,7 @@ async fn curl_creates_an_https_endpoint_and_reads_its_failures() {
     let (installation, authority) = (Installation::new(), Authority::new());
     let receiver = Receiver::start_tls(&authority, "127.0.0.1").await;
     receiver.reply(Reply::Status(500));
-    let flags = ["--preset", "broodnet", "--allow-network", "127.0.0.1/32", "--ca-file", authority.path()];
+    let flags = ["--preset", "broodnet", "--allow-network", "127.0.0.1", "--ca-file", authority.path()];
     let server = installation.start(&flags).await;
     let acme = server.operator.organization("acme").await;
     let key =

@@ -44,6 +44,7 @@ async fn a_bad_setting_stops_the_start_and_is_named() {
         ("retension = '1d'", "retension"),
         ("retention = 'a month'", "a month"),
         ("retention = '0s'", "positive duration"),
+        ("timeout = 15", "30s"),
         ("allow_network = ['10.0.0.0/33']", "allow_network"),
         ("brand = 'Two Words'", "--brand"),
         ("resource_name = 'data'", "--resource-name"),

@@ -142,6 +142,5 @@ fn suggest(Api { base, key, .. }: &Api) {
     say("\nIt is still running. In another terminal, try:\n");
     say(format!("  curl {base}/api/events {key} -H 'content-type: application/json' -d '{event}'\n"));
     say(format!("  curl {base}/api/webhooks/mailbox/deliveries {key}\n"));
-    say(format!("  curl {base}/openapi.json\n"));
-    say("Ctrl-C stops it and removes its data.\n");
+    say(format!("{base}/openapi.json describes every route. Ctrl-C stops it and removes its data.\n"));
 }

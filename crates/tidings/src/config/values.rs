@@ -1,0 +1,52 @@
+//! Settings as people write them.
+
+use std::{net::IpAddr, str::FromStr, time::Duration};
+
+use ipnet::IpNet;
+use jiff::{Span, SpanRelativeTo};
+use serde::Deserialize;
+
+/// `500ms`, `90s`, `1h 30m`, `30d`.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "toml::Value")]
+pub struct Period(pub Duration);
+
+impl FromStr for Period {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let signed = text.trim().parse().and_then(|span: Span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
+        let duration = signed.and_then(Duration::try_from).ok().filter(|duration| duration.as_millis() > 0);
+        duration.map(Self).ok_or_else(|| format!(r#"`{text}` is not a positive duration such as "30s", "2m" or "30d""#))
+    }
+}
+
+impl TryFrom<toml::Value> for Period {
+    type Error = String;
+
+    fn try_from(value: toml::Value) -> Result<Self, String> {
+        value.as_str().map_or_else(|| value.to_string().parse(), str::parse)
+    }
+}
+
+/// A range, or one address.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Network(pub IpNet);
+
+impl FromStr for Network {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let range = text.trim().parse().or_else(|_| text.trim().parse::<IpAddr>().map(IpNet::from));
+        range.map(Self).map_err(|_| format!("`{text}` is not an address or a range such as 10.1.0.0/16"))
+    }
+}
+
+impl TryFrom<String> for Network {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
