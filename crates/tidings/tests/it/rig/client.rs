@@ -36,7 +36,7 @@ impl Answer {
 
     /// Returns its `detail`.
     #[track_caller]
-    pub fn is_problem(self, status: u16, code: &str) -> String {
+    pub fn is_problem(&self, status: u16, code: &str) -> String {
         assert_eq!(
             (self.status, &self["status"], &self["code"]),
             (status, &status.into(), &code.into()),
@@ -50,7 +50,7 @@ impl Answer {
 
     /// Returns what is wrong with the field.
     #[track_caller]
-    pub fn is_invalid(self, field: &str) -> String {
+    pub fn is_invalid(&self, field: &str) -> String {
         let what = self["errors"][field][0].as_str().unwrap_or_else(|| panic!("no error for {field}: {}", self.text));
         let what = what.to_owned();
         self.is_problem(422, "invalid");
