@@ -21,6 +21,7 @@ PATIENCE = 30
 RECEIVERS = {
     "node": ["node", INTEROP / "receivers/receiver.js"],
     "python": [sys.executable, INTEROP / "receivers/receiver.py"],
+    "rust": [BUILT / "examples/receiver"],
 }
 
 
@@ -52,6 +53,12 @@ class Api(httpx.Client):
                 return newest
             time.sleep(0.01)
         raise TimeoutError
+
+
+@pytest.fixture
+def built():
+    """Where cargo put the programs."""
+    return BUILT
 
 
 @pytest.fixture

@@ -1,8 +1,10 @@
 //! The body of the `standard` format.
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize, Serializer, ser::SerializeMap};
-use serde_json::{Map, Value, value::RawValue};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::{Data, json::Object};
 
 /// The customer to whom an event belongs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,7 +49,9 @@ pub struct Actor {
     pub address: Option<String>,
 }
 
-/// One event in the `standard` format, ready to be written with `serde_json`.
+/// One event in the `standard` format. The format is closed: it will gain no field.
+///
+/// [`parse_any_webhook_body`](crate::webhooks::parse_any_webhook_body) reads it.
 #[derive(Clone, Copy, Debug)]
 pub struct Envelope<'a> {
     /// The event's id.
@@ -64,12 +68,13 @@ pub struct Envelope<'a> {
     pub resource: Option<&'a Resource>,
     /// Who caused it.
     pub actor: &'a Actor,
-    /// Written byte for byte.
-    pub data: Option<&'a RawValue>,
+    /// JSON is written byte for byte. Binary data is `"data": null` followed by `dataBase64`.
+    pub data: Option<&'a Data>,
 }
 
-impl Serialize for Envelope<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+impl Envelope<'_> {
+    /// The body: compact, with its keys in the order of these fields.
+    pub fn to_json(&self) -> Vec<u8> {
         #[derive(Serialize)]
         struct FullActor<'a> {
             r#type: &'a str,
@@ -79,16 +84,22 @@ impl Serialize for Envelope<'_> {
             address: &'a Option<String>,
         }
         let Actor { kind, id, name, email, address } = self.actor;
-        let actor = FullActor { r#type: kind.as_deref().unwrap_or("system"), id, name, email, address };
 
-        let mut body = serializer.serialize_map(None)?;
-        body.serialize_entry("id", self.id)?;
-        body.serialize_entry("type", self.event_type)?;
-        body.serialize_entry("occurredAt", &format_args!("{:.3}", self.occurred_at))?;
-        body.serialize_entry("organization", self.organization)?;
-        body.serialize_entry(self.resource_name, &self.resource)?;
-        body.serialize_entry("actor", &actor)?;
-        body.serialize_entry("data", &self.data)?;
-        body.end()
+        let mut body = Object::around(self.data);
+        body.member("id", self.id);
+        body.member("type", self.event_type);
+        body.member("occurredAt", format_args!("{:.3}", self.occurred_at));
+        body.member("organization", self.organization);
+        body.member(self.resource_name, self.resource);
+        body.member("actor", FullActor { r#type: kind.as_deref().unwrap_or("system"), id, name, email, address });
+        match self.data {
+            Some(Data::Json(json)) => body.verbatim("data", json),
+            Some(Data::Binary(bytes)) => {
+                body.member("data", ());
+                body.base64("dataBase64", bytes);
+            }
+            None => body.member("data", ()),
+        }
+        body.finish()
     }
 }

@@ -2,7 +2,10 @@
 
 use std::{fmt, str::FromStr};
 
-use jiff::Timestamp;
+use jiff::{
+    Timestamp,
+    tz::{Offset, TimeZone},
+};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 /// An RFC 3339 time that remembers how it was written, so that its offset and precision survive a round trip.
@@ -35,6 +38,13 @@ impl EventTime {
     /// The time as it was written.
     pub fn as_str(&self) -> &str {
         &self.text
+    }
+
+    /// To the second, with the zone's offset: `2026-10-29T20:10:36+01:00`, and `+00:00` for UTC.
+    pub(crate) fn in_zone(timestamp: Timestamp, zone: &TimeZone) -> Result<Self, InvalidTime> {
+        // Before 1972 some zones had seconds in their offsets, which RFC 3339 cannot write.
+        let offset = Offset::from_seconds(zone.to_offset(timestamp).seconds() / 60 * 60).map_err(|_| InvalidTime)?;
+        format!("{:.0}", timestamp.display_with_offset(offset)).parse()
     }
 
     /// The instant that it names.
@@ -76,7 +86,7 @@ impl FromStr for EventTime {
 }
 
 /// In `shape`, `0` stands for any digit.
-fn has_shape(text: &str, shape: &str) -> bool {
+pub(crate) fn has_shape(text: &str, shape: &str) -> bool {
     let fits = |(byte, wanted): (u8, u8)| match wanted {
         b'0' => byte.is_ascii_digit(),
         _ => byte.eq_ignore_ascii_case(&wanted),

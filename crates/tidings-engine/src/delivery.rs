@@ -44,6 +44,9 @@ crate::vocabulary! {
     /// The shape of a delivery's body.
     pub enum Format {
         Standard = "standard",
+        CloudEvents = "cloudevents",
+        Tracker = "tracker",
+        Raw = "raw",
     }
 }
 
@@ -51,5 +54,6 @@ crate::vocabulary! {
     /// A way of signing an attempt.
     pub enum Signature {
         Standard = "standard",
+        Skribly = "skribly",
     }
 }

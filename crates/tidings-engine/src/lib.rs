@@ -11,6 +11,7 @@ mod retry;
 pub mod routing;
 pub mod scheduler;
 mod time;
+pub mod tracker;
 
 pub use delivery::{DeliveryStatus, ErrorCode, Format, Signature};
 pub use ids::{

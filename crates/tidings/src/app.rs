@@ -7,18 +7,22 @@ use tidings_store::{Store, Tx};
 
 use crate::{
     cache::Cache, catalog::Catalog, clock::Clock, config::Config, directory::Directory, dispatch::Dispatcher,
-    egress::Egress, error::Result, operations::access::Access, publish::Committer, quota::Quota, vault::Vault,
+    egress::Egress, error::Result, operations::access::Access, publish::Committer, quota::Quota, schema::Schemas,
+    vault::Vault,
 };
 
 pub type App = Arc<Parts>;
 
 pub struct Parts {
     pub config: Arc<Config>,
+    /// With no slash at its end.
+    pub public_url: String,
     pub clock: Clock,
     pub store: Store,
     pub vault: Vault,
     pub access: Access,
     pub catalog: Cache<(), Arc<Catalog>>,
+    pub schemas: Schemas,
     pub directory: Directory,
     pub egress: Egress,
     pub committer: Committer,
@@ -57,7 +61,7 @@ impl Parts {
     pub async fn catalog(&self) -> Result<Arc<Catalog>> {
         let load = async {
             let entries = self.store.read(async |tx| tx.catalog().await).await?;
-            Ok(Arc::new(Catalog::new(entries, &self.config)))
+            Ok(Arc::new(Catalog::new(entries, &self.config, &self.schemas).await))
         };
         self.catalog.get((), load).await
     }

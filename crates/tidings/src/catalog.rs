@@ -1,11 +1,14 @@
 //! The event types that the operator has described, as publishing and subscribing consult them.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use tidings_engine::routing::{EventType, TypePattern};
 use tidings_store::{CatalogEntry, Stored};
 
-use crate::config::Config;
+use crate::{
+    config::Config,
+    schema::{Schema, Schemas},
+};
 
 pub struct Catalog {
     types: HashMap<EventType, Rules>,
@@ -15,12 +18,21 @@ pub struct Catalog {
 #[derive(Default)]
 pub struct Rules {
     pub organization_only: bool,
+    pub schema: Option<Arc<Schema>>,
 }
 
 impl Catalog {
-    pub fn new(entries: Vec<Stored<CatalogEntry>>, config: &Config) -> Self {
-        let rules = |entry: CatalogEntry| (entry.name, Rules { organization_only: entry.organization_only });
-        let mut types: HashMap<_, _> = entries.into_iter().map(|entry| rules(entry.record)).collect();
+    pub async fn new(entries: Vec<Stored<CatalogEntry>>, config: &Config, schemas: &Schemas) -> Self {
+        let mut types = HashMap::new();
+        for CatalogEntry { name, schema, organization_only, .. } in entries.into_iter().map(|entry| entry.record) {
+            let mut rules = Rules { organization_only, schema: None };
+            if let Some(json) = schema {
+                let unchecked = |why: &String| tracing::error!(%name, why, "a stored schema is not enforced");
+                rules.schema = schemas.compiled(&json).await.inspect_err(unchecked).ok();
+            }
+            types.insert(name, rules);
+        }
+        schemas.forget_unused();
         // Tidings publishes these two itself, so they are known whether or not they are described.
         for name in [&config.resource_created, &config.resource_deleted] {
             types.entry(name.clone()).or_default().organization_only = true;
@@ -30,7 +42,7 @@ impl Catalog {
 
     /// The rules for publishing a type, or why it cannot be published.
     pub fn rules(&self, event_type: &EventType) -> Result<&Rules, String> {
-        static NONE: Rules = Rules { organization_only: false };
+        static NONE: Rules = Rules { organization_only: false, schema: None };
         match self.types.get(event_type) {
             _ if event_type.is_system() => Err("must not begin with `system.`; those types are Tidings' own".into()),
             None if self.strict => Err(format!("`{event_type}` is not in the catalogue; see GET /api/event-types")),

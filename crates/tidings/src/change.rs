@@ -95,7 +95,7 @@ impl Change {
         Ok(())
     }
 
-    /// A credential or an organization is gone.
+    /// A credential, a source or an organization is gone.
     pub fn access_revoked(&self) {
         lock(&self.effects).access = true;
     }

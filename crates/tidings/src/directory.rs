@@ -11,9 +11,10 @@ use std::{
 
 use tidings_core::envelope;
 use tidings_engine::{
-    EndpointSerial, OrganizationSerial, PlanId, ResourceId, RetryPolicy,
+    EndpointSerial, Format, OrganizationSerial, PlanId, ResourceId, RetryPolicy,
     routing::{RoutingTable, Subscriber, TypePattern},
     scheduler::{self, LaneSettings},
+    tracker,
 };
 use tidings_store::{Endpoint, Organization, Plan, Result, Stored, Tx};
 
@@ -37,6 +38,8 @@ pub struct Snapshot {
 pub struct Target {
     pub endpoint: Stored<Endpoint>,
     pub policy: RetryPolicy,
+    /// In place of its patterns, if it has the `tracker` format.
+    tracker_types: Option<Vec<TypePattern>>,
     /// Parsed and decrypted by the first attempt.
     pub recipient: OnceLock<Box<Result<Recipient, Failure>>>,
     /// The log says once that it is unsafe, however many deliveries find it so.
@@ -46,10 +49,23 @@ pub struct Target {
 /// The endpoint's own policy, as far as it has one.
 pub fn retry_policy(endpoint: &Endpoint, config: &Config) -> RetryPolicy {
     let (own, seconds) = (endpoint.retry.as_deref(), |seconds: u32| Duration::from_secs(seconds.into()));
-    let delays = own.and_then(|own| own.delays_seconds.as_ref());
-    RetryPolicy {
-        delays: delays.map_or_else(|| config.retry.delays.clone(), |own| own.iter().copied().map(seconds).collect()),
-        timeout: own.and_then(|own| own.timeout_seconds).map_or(config.retry.timeout, seconds),
+    let mut policy = if endpoint.format == Format::Tracker { tracker::retry_policy() } else { config.retry.clone() };
+    if let Some(delays) = own.and_then(|own| own.delays_seconds.as_ref()) {
+        policy.delays = delays.iter().copied().map(seconds).collect();
+    }
+    policy.timeout = own.and_then(|own| own.timeout_seconds).map_or(policy.timeout, seconds);
+    policy
+}
+
+impl Target {
+    fn new(endpoint: Stored<Endpoint>, config: &Config) -> Self {
+        Self {
+            policy: retry_policy(&endpoint, config),
+            tracker_types: (endpoint.format == Format::Tracker).then(|| tracker::types(&endpoint.event_types)),
+            endpoint,
+            recipient: OnceLock::new(),
+            unsafe_warning: Once::new(),
+        }
     }
 }
 
@@ -108,11 +124,7 @@ impl Directory {
             endpoints.extend(remaining.filter_map(|serial| Some((serial, known.endpoints.get(&serial)?.clone()))));
         }
         for endpoint in tx.endpoints_revised_since(serial, known.map_or(-1, |known| known.version)).await? {
-            let policy = retry_policy(&endpoint, &self.config);
-            endpoints.insert(
-                endpoint.serial(),
-                Arc::new(Target { endpoint, policy, recipient: OnceLock::new(), unsafe_warning: Once::new() }),
-            );
+            endpoints.insert(endpoint.serial(), Arc::new(Target::new(endpoint, &self.config)));
         }
 
         let webhooks = plan.as_ref().is_none_or(|plan| plan.webhooks);
@@ -177,6 +189,6 @@ impl Subscriber for Target {
     }
 
     fn patterns(&self) -> &[TypePattern] {
-        &self.endpoint.event_types
+        self.tracker_types.as_ref().unwrap_or(&self.endpoint.event_types)
     }
 }

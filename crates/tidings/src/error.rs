@@ -12,6 +12,8 @@ pub enum Error {
     Unreadable(String),
     #[error("{0}")]
     Unauthenticated(&'static str),
+    #[error("The signature was refused: {0}")]
+    Signature(#[from] tidings_core::VerifyError),
     #[error("{0}")]
     Forbidden(String),
     #[error("The organization's plan does not include webhooks")]
@@ -36,6 +38,16 @@ pub enum Error {
     Stopping,
     #[error(transparent)]
     Store(#[from] StoreError),
+}
+
+impl From<tidings_core::Error> for Error {
+    fn from(error: tidings_core::Error) -> Self {
+        match error {
+            tidings_core::Error::NotJson(_) => Self::Unreadable(format!("The body is {error}")),
+            tidings_core::Error::Invalid { field, problem } => Self::invalid(field, problem),
+            other => Self::invalid(Findings::WHOLE, other),
+        }
+    }
 }
 
 impl Error {

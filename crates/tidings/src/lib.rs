@@ -22,6 +22,7 @@ mod listener;
 mod operations;
 mod publish;
 mod quota;
+mod schema;
 pub mod server;
 mod sweep;
 mod vault;

@@ -77,6 +77,7 @@ impl Server {
 
         let ((committer, queues), (dispatcher, driver)) = (Committer::new(), Dispatcher::new(slots));
         let (catalog, directory) = (Default::default(), Directory::new(config.clone()));
+        let public_url = config.public_url.clone().unwrap_or(format!("http://{address}"));
         let app = Arc::new(Parts {
             config,
             clock,
@@ -89,6 +90,8 @@ impl Server {
             committer,
             dispatcher,
             quotas: Default::default(),
+            schemas: Default::default(),
+            public_url,
         });
 
         // The dispatcher answers changes, so it must run while the configuration is applied. It has no lanes yet.
@@ -96,10 +99,12 @@ impl Server {
             (TaskTracker::new(), CancellationToken::new(), CancellationToken::new());
         let mut parts = JoinSet::new();
         parts.spawn(named("dispatcher", driver.run(app.clone(), in_flight.clone(), stop_work.clone())));
+        config::tables::check(&app).await?;
         Change::run(&app, async |change| configure(&change).await).await?;
+        app.catalog().await?;
         app.dispatcher.resume(app.store.read(async |tx| tx.backlogs().await).await?).await;
 
-        let router = api::router(app.clone(), address);
+        let router = api::router(app.clone());
         let listen = listener::run(socket, router, descriptors * 2 / 5, in_flight.clone(), stop_work.clone());
         parts.spawn(named("listener", listen));
         parts.spawn(named("committer", queues.run(app.clone(), stop_committer.clone())));

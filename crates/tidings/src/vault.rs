@@ -20,6 +20,7 @@ pub enum Place<'a> {
     MasterKeyCheck,
     SigningSecret(OrganizationSerial, &'a EndpointId),
     AuthHeader(OrganizationSerial, &'a EndpointId),
+    SourceSecret(OrganizationSerial, &'a str),
 }
 
 impl Place<'_> {
@@ -29,6 +30,7 @@ impl Place<'_> {
             Self::MasterKeyCheck => "master-key-check".into(),
             Self::SigningSecret(organization, id) => format!("signing-secret/{}/{id}", organization.0),
             Self::AuthHeader(organization, id) => format!("auth-header/{}/{id}", organization.0),
+            Self::SourceSecret(organization, id) => format!("source-secret/{}/{id}", organization.0),
         }
     }
 }

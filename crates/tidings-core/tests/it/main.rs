@@ -1,7 +1,10 @@
 //! The library, used as another crate would use it.
 #![allow(clippy::unwrap_used)]
 
+mod cloud_events;
+mod properties;
 mod standard;
+mod webhooks;
 
 /// The same cases on every run.
 fn seeded() -> proptest::test_runner::Config {

@@ -2,7 +2,10 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use http::HeaderMap;
 use proptest::prelude::*;
-use tidings_core::standard::{self, KeyError, SigningKey, VerifyError, VerifyingKey};
+use tidings_core::{
+    VerifyError,
+    standard::{self, KeyError, SigningKey, VerifyingKey},
+};
 
 const SECRET: &str = "whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw";
 const SENT_AT: u64 = 1_614_265_330;
@@ -72,6 +75,26 @@ fn unusable_secrets_are_refused_and_keys_do_not_print() {
     assert_eq!(SigningKey::from_secret("whsec_").unwrap_err(), KeyError::Empty);
     assert_eq!(VerifyingKey::from_secret("").unwrap_err(), KeyError::Empty);
     assert_eq!(format!("{:?}", SigningKey::from_secret(SECRET).unwrap()), "SigningKey { .. }");
+}
+
+#[test]
+fn an_ed25519_signature_stands_beside_a_secrets_and_verifies_with_the_public_key() {
+    // The first key pair of RFC 8032, section 7.1.
+    let private = SigningKey::from_private_key("whsk_nWGxne/9WmC6hEr0kuwsxERJxWl7MmkZcDusAxyuf2A=").unwrap();
+    let public = private.public_key().unwrap();
+    assert_eq!(public, "whpk_11qYAYKxCrfVS/7TyWQHOg7hcvPapiMlrwIaaPcHURo=");
+
+    let mut headers = signed(&[SECRET], b"{}");
+    let keys = [VerifyingKey::from_public_key(&public).unwrap()];
+    assert_eq!(standard::verify(&keys, &headers, b"{}", at(SENT_AT)), Err(VerifyError::Mismatch));
+    let both = [SigningKey::from_secret(SECRET).unwrap(), private];
+    let signature = standard::sign(&both, headers[standard::ID].to_str().unwrap(), SENT_AT, b"{}");
+    assert!(signature.starts_with("v1,") && signature.contains(" v1a,"));
+    headers.insert(standard::SIGNATURE, signature.parse().unwrap());
+    assert_eq!(standard::verify(&keys, &headers, b"{}", at(SENT_AT)), Ok(()));
+    assert_eq!(standard::verify(&keys, &headers, b"[]", at(SENT_AT)), Err(VerifyError::Mismatch));
+    assert_eq!(verify(SECRET, &headers, b"{}", SENT_AT), Ok(()));
+    assert_eq!(VerifyingKey::from_public_key("whpk_AAAA").unwrap_err(), KeyError::NotEd25519);
 }
 
 proptest! {

@@ -22,6 +22,7 @@ CREATE TABLE event_types (
     serial            INTEGER PRIMARY KEY AUTOINCREMENT,
     name              TEXT NOT NULL UNIQUE,
     description       TEXT,
+    schema            TEXT,
     example           TEXT,
     organization_only INTEGER NOT NULL,
     configured        INTEGER NOT NULL,
@@ -65,6 +66,18 @@ CREATE TABLE credentials (
 ) STRICT;
 CREATE INDEX credentials_by_owner ON credentials (organization, kind, serial);
 CREATE INDEX sessions_by_expiry ON credentials (expires_at) WHERE kind = 'session';
+
+CREATE TABLE sources (
+    serial       INTEGER PRIMARY KEY AUTOINCREMENT,
+    id           TEXT NOT NULL UNIQUE,
+    organization INTEGER NOT NULL REFERENCES organizations ON DELETE CASCADE,
+    name         TEXT,
+    scheme       TEXT NOT NULL,
+    secret       BLOB NOT NULL,
+    source       TEXT NOT NULL,
+    created_at   INTEGER NOT NULL
+) STRICT;
+CREATE INDEX sources_by_age ON sources (organization, serial);
 
 -- A deleted resource keeps its row, for events that name it late.
 CREATE TABLE resources (
@@ -119,7 +132,8 @@ CREATE TABLE events (
     subject      TEXT,
     resource_id  TEXT,
     context      TEXT NOT NULL,
-    data         BLOB
+    data         BLOB,
+    binary_data  BLOB
 ) STRICT;
 CREATE UNIQUE INDEX events_by_sequence ON events (organization, sequence);
 -- Begins with the id so that generated ids, which are UUIDv7, append. The stream's lock keeps duplicates out.

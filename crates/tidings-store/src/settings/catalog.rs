@@ -11,6 +11,7 @@ record! {
     pub struct CatalogEntry in "event_types" {
         pub name: EventType,
         pub description: Option<String>,
+        pub schema: Option<Json<Box<RawValue>>>,
         pub example: Option<Json<Box<RawValue>>>,
         pub organization_only: bool,
         /// It came from the configuration, and nobody has set it through the API.
@@ -26,6 +27,7 @@ impl CatalogEntry {
         Self {
             name,
             description: None,
+            schema: None,
             example: None,
             organization_only: false,
             configured: false,

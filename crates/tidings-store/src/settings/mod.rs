@@ -1,4 +1,4 @@
-//! What callers set up: organizations, plans, credentials, the catalogue, resources and endpoints.
+//! What callers set up: organizations, plans, credentials, the catalogue, resources, endpoints and sources.
 
 mod catalog;
 mod credentials;
@@ -7,6 +7,7 @@ mod installation;
 mod organizations;
 mod plans;
 mod resources;
+mod sources;
 
 pub use catalog::CatalogEntry;
 pub use credentials::{Credential, CredentialKind, Role, Scope};
@@ -15,3 +16,4 @@ pub use installation::Sealed;
 pub use organizations::Organization;
 pub use plans::Plan;
 pub use resources::Resource;
+pub use sources::{Scheme, Source};

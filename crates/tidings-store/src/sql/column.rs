@@ -3,8 +3,7 @@
 use std::{borrow::Cow, ops::Deref, sync::Arc};
 
 use serde::{Serialize, de::DeserializeOwned};
-use serde_json::value::RawValue;
-use tidings_core::EventTime;
+use tidings_core::{EventTime, JsonText};
 use tidings_engine::{
     DeliveryId, EndpointId, EndpointSerial, ErrorCode, Format, OrganizationId, OrganizationSerial, PlanId, ResourceId,
     Time, routing::EventType,
@@ -131,10 +130,11 @@ define_column!(EndpointSerial, |this| Param::Integer(this.0), Integer(number) =>
 define_column!(String, |this| Param::Text(this.into()), Text(text) => Some(text));
 define_column!(Vec<u8>, |this| Param::Blob(this), Blob(bytes) => Some(bytes));
 define_column!(DeliveryId, |this| Param::Blob(this.0.as_bytes()), Blob(bytes) => bytes.try_into().ok().map(Self));
+define_column!(Arc<[u8]>, |this| Param::Blob(this), Blob(bytes) => Some(bytes.into()));
 define_column!(
-    Arc<RawValue>,
-    |this| Param::Blob(this.get().as_bytes()),
-    Blob(bytes) => RawValue::from_string(String::from_utf8(bytes).ok()?).ok().map(Arc::from)
+    JsonText,
+    |this| Param::Blob(this.as_str().as_bytes()),
+    Blob(bytes) => Self::new(str::from_utf8(&bytes).ok()?).ok()
 );
 text_column!(OrganizationId, PlanId, ResourceId, EndpointId, EventType, EventTime, Format, ErrorCode);
 

@@ -1,10 +1,13 @@
 //! Appending to an organization's stream.
 
-use std::sync::{Arc, LazyLock};
+use std::{
+    collections::BTreeMap,
+    num::NonZeroI32,
+    sync::{Arc, LazyLock},
+};
 
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
-use tidings_core::{EventTime, envelope};
+use tidings_core::{Data, EventTime, JsonText, envelope, events::Extension};
 use tidings_engine::{OrganizationSerial, ResourceId, Time, routing::EventType};
 
 use crate::{
@@ -27,22 +30,30 @@ record! {
         pub subject: Option<String>,
         pub resource_id: Option<ResourceId>,
         pub context: Json<Context>,
-        /// The bytes that were published.
-        pub data: Option<Arc<RawValue>>,
+        /// The bytes that were published: JSON, or text as a JSON string.
+        pub data: Option<JsonText>,
+        /// In place of `data`.
+        pub binary_data: Option<Arc<[u8]>>,
     }
 }
 
 impl Event {
+    pub fn any_data(&self) -> Option<Data> {
+        self.data.clone().map(Data::Json).or_else(|| self.binary_data.clone().map(Data::Binary))
+    }
+
     /// Roughly what it takes in memory.
     pub fn bytes(&self) -> usize {
-        let Context { resource, actor, recipients, .. } = &*self.context;
+        let Context { resource, actor, recipients, cloud, .. } = &*self.context;
         let attributes = resource.iter().flat_map(|resource| &resource.attributes);
         let actor = actor.iter().flat_map(|actor| [&actor.kind, &actor.id, &actor.name, &actor.email, &actor.address]);
         let texts = [&self.id, &self.source].into_iter().chain(&self.subject).chain(recipients).chain(actor.flatten());
         size_of::<Self>()
-            + self.data.as_ref().map_or(0, |data| data.get().len())
+            + self.data.as_ref().map_or(0, |data| data.as_str().len())
+            + self.binary_data.as_ref().map_or(0, |data| data.len())
             + texts.map(|text| text.len() + size_of::<String>()).sum::<usize>()
             + attributes.map(|(name, value)| name.len() + value.as_str().map_or(0, str::len) + 100).sum::<usize>()
+            + cloud.as_ref().map_or(0, |cloud| cloud.bytes())
     }
 }
 
@@ -51,12 +62,38 @@ impl Event {
 pub struct Context {
     pub organization: Arc<envelope::Organization>,
     pub resource_name: Arc<str>,
+    /// Of the server's time zone at the event's time, in seconds. `None` is 0.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub utc_offset: Option<NonZeroI32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resource: Option<Arc<envelope::Resource>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub actor: Option<Box<envelope::Actor>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub recipients: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cloud: Option<Arc<CloudAttributes>>,
+}
+
+/// What only an event that was published as a CloudEvent can have.
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CloudAttributes {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub data_content_type: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub data_schema: Option<String>,
+    /// Without those that Tidings reads as the actor, the resource and the recipients.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub extensions: BTreeMap<String, Extension>,
+}
+
+impl CloudAttributes {
+    fn bytes(&self) -> usize {
+        let extensions =
+            self.extensions.iter().map(|(name, value)| name.len() + value.as_str().map_or(0, str::len) + 100);
+        self.data_content_type.iter().chain(&self.data_schema).map(String::len).chain(extensions).sum()
+    }
 }
 
 record! {

@@ -11,7 +11,7 @@ mod outcomes;
 mod retention;
 mod waiting;
 
-pub use events::{Appended, Context, Event, Receipt, Stream};
+pub use events::{Appended, CloudAttributes, Context, Event, Receipt, Stream};
 pub use history::{DeliveryFilter, DeliveryRecord};
 pub use outcomes::{Attempt, Outcome};
 pub use retention::{Expiry, Stretch};

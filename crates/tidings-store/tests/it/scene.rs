@@ -163,6 +163,8 @@ fn appended(endpoint: &Stored<Endpoint>, sequence: i64, at: Time) -> Appended {
         resource: None,
         actor: None,
         recipients: Vec::new(),
+        utc_offset: None,
+        cloud: None,
     };
     let event = Event {
         organization: endpoint.organization,
@@ -177,6 +179,7 @@ fn appended(endpoint: &Stored<Endpoint>, sequence: i64, at: Time) -> Appended {
         resource_id: None,
         context: Json(context),
         data: None,
+        binary_data: None,
     };
     let delivery = Delivery {
         endpoint: endpoint.serial(),

@@ -19,7 +19,6 @@ use crate::{
     error::{Error, Result},
     input::json,
     operations::Put,
-    publish::read::MAX_BODY_BYTES,
     quota::Portion,
 };
 
@@ -33,13 +32,14 @@ const SMALL_BYTES: usize = 64 << 10;
 /// Reads events, which may be large. The portion is to be kept until they are answered.
 pub async fn read_events(
     body: axum::body::Body,
+    limit: usize,
     app: &App,
     organization: OrganizationSerial,
 ) -> Result<(Vec<u8>, Option<Portion>)> {
-    let expected = body.size_hint().exact().map_or(MAX_BODY_BYTES, |length| length as usize);
+    let expected = body.size_hint().exact().map_or(limit, |length| length as usize);
     let mut portion = None;
     let make_room = async { app.quotas.bodies.take(organization, expected).await.map(|taken| portion = Some(taken)) };
-    Ok((read(body, MAX_BODY_BYTES, make_room).await?, portion))
+    Ok((read(body, limit, make_room).await?, portion))
 }
 
 /// `make_room` is awaited once the body turns out not to be small.

@@ -1,4 +1,8 @@
-use axum::extract::Request;
+use axum::{
+    extract::Request,
+    http::HeaderMap,
+    response::{IntoResponse, Response},
+};
 use utoipa::{
     PartialSchema, ToSchema,
     openapi::{ArrayBuilder, OneOfBuilder, Ref, RefOr, Schema},
@@ -6,8 +10,12 @@ use utoipa::{
 
 use super::{body, prelude::*};
 use crate::{
+    error::Error,
     operations::events::{self, Published},
-    publish::{Accepted, read::NewEvent},
+    publish::{
+        Accepted,
+        read::{Form, MAX_BODY_BYTES, NewEvent},
+    },
 };
 
 /// One event, or an array of them.
@@ -33,27 +41,44 @@ pub fn routes() -> Routes {
 
 /// Publish an event or a batch
 ///
-/// Answered once it is on disk. A batch is stored whole or not at all.
+/// Answered once it is on disk. A batch is stored whole or not at all. CloudEvents 1.0 are taken in structured, batch
+/// and binary mode; in binary mode the attributes are `ce-` headers, and the body is data of any content type.
 #[utoipa::path(
     post, path = "/api/events", tag = "Events",
     security(("bearer" = ["event:publish"]), ("organizationKey" = ["event:publish"])),
-    request_body = Publication,
+    request_body(content(
+        (Publication = "application/json"),
+        (Object = "application/cloudevents+json"),
+        (Vec<Object> = "application/cloudevents-batch+json"),
+    )),
     responses(
         (status = 202, body = Published, description = "Stored"),
         (status = 200, body = Accepted, description = "A single event that was stored before"),
     ),
 )]
-async fn publish(
-    State(app): State<App>,
-    permit: Within<EventPublish>,
-    request: Request,
-) -> Result<(StatusCode, Json<Published>)> {
+async fn publish(State(app): State<App>, permit: Within<EventPublish>, request: Request) -> Result<Published> {
     let (head, body) = request.into_parts();
-    let (bytes, _room) = body::read_events(body, &app, permit.organization).await?;
-    let published = match &*body::media_type(&head.headers)? {
-        "application/json" => events::publish(&app, permit, bytes).await?,
-        other => return Err(body::not_json(other)),
-    };
-    let is_repeat = matches!(published, Published::One(Accepted { duplicate: true, .. }));
-    Ok((if is_repeat { StatusCode::OK } else { StatusCode::ACCEPTED }, Json(published)))
+    let (bytes, _room) = body::read_events(body, MAX_BODY_BYTES, &app, permit.organization).await?;
+    events::publish(&app, permit, form(head.headers)?, bytes).await
+}
+
+/// The content type comes first, as in the HTTP binding: a structured event may repeat its attributes as headers.
+fn form(headers: HeaderMap) -> Result<Form> {
+    match &*body::media_type(&headers)? {
+        "application/cloudevents+json" => Ok(Form::CloudEvent),
+        "application/cloudevents-batch+json" => Ok(Form::CloudEventBatch),
+        other if other.starts_with("application/cloudevents") => {
+            Err(Error::ContentType(format!("Of the CloudEvents formats only JSON is supported, and not {other}")))
+        }
+        _ if headers.keys().any(|name| name.as_str().starts_with("ce-")) => Ok(Form::BinaryMode(headers)),
+        "application/json" => Ok(Form::Json),
+        other => Err(body::not_json(other)),
+    }
+}
+
+impl IntoResponse for Published {
+    fn into_response(self) -> Response {
+        let is_repeat = matches!(self, Self::One(Accepted { duplicate: true, .. }));
+        (if is_repeat { StatusCode::OK } else { StatusCode::ACCEPTED }, Json(self)).into_response()
+    }
 }

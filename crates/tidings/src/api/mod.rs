@@ -17,9 +17,8 @@ mod plans;
 mod problem;
 mod resources;
 mod sessions;
+mod sources;
 mod webhooks;
-
-use std::net::SocketAddr;
 
 use axum::{Extension, Router, middleware};
 use utoipa_axum::router::OpenApiRouter;
@@ -45,12 +44,13 @@ mod prelude {
     pub type Routes = utoipa_axum::router::OpenApiRouter<App>;
 }
 
-pub fn router(app: App, address: SocketAddr) -> Router {
+pub fn router(app: App) -> Router {
     let groups = [
         events::routes,
         webhooks::routes,
         deliveries::routes,
         resources::routes,
+        sources::routes,
         event_types::routes,
         organizations::routes,
         plans::routes,
@@ -59,7 +59,7 @@ pub fn router(app: App, address: SocketAddr) -> Router {
         health::routes,
     ];
     let (router, paths) = groups.iter().fold(OpenApiRouter::new(), |all, group| all.merge(group())).split_for_parts();
-    let document = openapi::complete(paths, app.config.public_url.clone().unwrap_or(format!("http://{address}")));
+    let document = openapi::complete(paths, app.public_url.clone());
     router
         .route_layer(middleware::from_fn_with_state(parameters::Known::of(&document), parameters::refuse_unknown))
         .layer(Extension(health::Document::new(&document)))

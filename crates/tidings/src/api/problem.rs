@@ -29,7 +29,7 @@ impl IntoResponse for Error {
     fn into_response(self) -> Response {
         let (status, code) = match &self {
             Self::Unreadable(_) => (StatusCode::BAD_REQUEST, "unreadable_body"),
-            Self::Unauthenticated(_) => (StatusCode::UNAUTHORIZED, "unauthorized"),
+            Self::Unauthenticated(_) | Self::Signature(_) => (StatusCode::UNAUTHORIZED, "unauthorized"),
             Self::Forbidden(_) => (StatusCode::FORBIDDEN, "forbidden"),
             Self::PlanRequired => (StatusCode::FORBIDDEN, "plan_required"),
             Self::EndpointLimit(_) => (StatusCode::FORBIDDEN, "endpoint_limit"),

@@ -78,6 +78,9 @@ layer! {
     /// The source of an event published without one [default: urn:tidings]
     #[arg(long, env = "TIDINGS_SOURCE", value_name = "URI")]
     source: String,
+    /// The IANA zone of `sent_at` in the tracker format [default: UTC]
+    #[arg(long, env = "TIDINGS_TIME_ZONE", value_name = "ZONE")]
+    time_zone: String,
     /// Refuse event types that the catalogue lacks
     #[arg(long, env = "TIDINGS_STRICT_CATALOG", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
     #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]

@@ -15,24 +15,29 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use jiff::tz::TimeZone;
 pub use layer::Layer;
 use secrecy::SecretString;
 use serde::Deserialize;
 use tables::{EventTypeTable, PlanTable};
-use tidings_engine::{Format, PlanId, RetryPolicy, Signature, address::AddressPolicy, routing::EventType};
+use tidings_engine::{Format, PlanId, RetryPolicy, Signature, address::AddressPolicy, routing::EventType, tracker};
 
-use crate::data_dir::read_secret;
+use crate::{data_dir::read_secret, input::Findings};
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Preset {
     Broodnet,
+    Skribly,
 }
 
 impl Preset {
-    pub fn text(self) -> &'static str {
+    pub fn text(self) -> String {
         match self {
-            Self::Broodnet => include_str!("../../presets/broodnet.toml"),
+            Self::Broodnet => include_str!("../../presets/broodnet.toml").into(),
+            // Three schemas have the same issue in them, and neither TOML nor a schema can refer to another's part.
+            Self::Skribly => include_str!("../../presets/skribly.toml")
+                .replace("@issue", include_str!("../../presets/skribly-issue.json").trim_end()),
         }
     }
 }
@@ -52,6 +57,7 @@ pub struct Config {
     pub resource_created: EventType,
     pub resource_deleted: EventType,
     pub source: String,
+    pub time_zone: TimeZone,
     pub strict_catalog: bool,
     pub default_format: Format,
     pub default_signatures: Vec<Signature>,
@@ -64,6 +70,11 @@ pub struct Config {
 const ENVELOPE_KEYS: &[&str] = &["id", "type", "occurredAt", "organization", "actor", "data", "dataBase64"];
 
 impl Config {
+    /// For an endpoint that names none.
+    pub fn signatures_for(&self, format: Format) -> Vec<Signature> {
+        if format == Format::Tracker { tracker::SIGNATURES.into() } else { self.default_signatures.clone() }
+    }
+
     /// `given` holds the flags and the environment.
     pub fn load(given: Layer, file: Option<&Path>) -> Result<Self> {
         let mut layer = given;
@@ -72,7 +83,7 @@ impl Config {
             layer = layer.over(toml::from_str(&text).with_context(|| format!("in {}", path.display()))?);
         }
         if let Some(preset) = layer.preset {
-            layer = layer.over(toml::from_str(preset.text())?);
+            layer = layer.over(toml::from_str(&preset.text())?);
         }
         Self::resolve(layer)
     }
@@ -93,10 +104,12 @@ impl Config {
             "--resource-name: the envelope already has `{resource_name}`"
         );
         let source = layer.source.unwrap_or("urn:tidings".into());
-        ensure!(
-            (1..=2048).contains(&source.len()) && source.bytes().all(|byte| byte.is_ascii_graphic()),
-            "--source must be a URI of at most 2,048 characters"
-        );
+        let mut findings = Findings::default();
+        findings.source("--source", Some(&source));
+        findings.finish()?;
+        let zone = layer.time_zone.as_deref().unwrap_or("UTC");
+        let time_zone = TimeZone::get(zone)
+            .map_err(|_| anyhow!("--time-zone: `{zone}` is not an IANA zone such as Europe/Warsaw"))?;
         if let Some(url) = &layer.public_url {
             let scheme = url::Url::parse(url).map(|url| url.scheme().to_owned());
             ensure!(
@@ -121,6 +134,7 @@ impl Config {
             resource_deleted: format!("{resource_name}_deleted").parse()?,
             resource_name: resource_name.into(),
             source,
+            time_zone,
             strict_catalog: layer.strict_catalog.unwrap_or(false),
             default_format: layer.default_format.unwrap_or(Format::Standard),
             default_signatures,

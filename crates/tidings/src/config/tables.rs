@@ -2,20 +2,38 @@
 
 use std::num::NonZeroU32;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{
+    Value,
+    value::{RawValue, to_raw_value},
+};
 use tidings_store::{CatalogEntry, Json, Plan};
 
-use crate::{change::Change, operations::plans};
+use crate::{
+    app::App,
+    change::Change,
+    operations::{event_types, plans},
+};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct EventTypeTable {
     description: Option<String>,
+    /// A table, or JSON in a string.
+    schema: Option<Value>,
     example: Option<Value>,
     #[serde(default, alias = "organizationOnly")]
     organization_only: bool,
+}
+
+impl EventTypeTable {
+    fn schema(&self) -> Result<Option<Box<RawValue>>> {
+        Ok(match &self.schema {
+            Some(Value::String(json)) => Some(to_raw_value(&serde_json::from_str::<Value>(json)?)?),
+            other => other.as_ref().map(to_raw_value).transpose()?,
+        })
+    }
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -26,6 +44,18 @@ pub struct PlanTable {
     max_endpoints: Option<u32>,
     #[serde(alias = "maxConcurrency")]
     max_concurrency: Option<NonZeroU32>,
+}
+
+/// Before [`apply`], since a schema cannot be compiled inside a transaction.
+pub async fn check(app: &App) -> Result<()> {
+    for (name, table) in &app.config.event_types {
+        let checked = async {
+            let example = table.example.as_ref().map(to_raw_value).transpose()?;
+            anyhow::Ok(event_types::check_schema(app, table.schema()?.as_deref(), example.as_deref()).await?)
+        };
+        checked.await.with_context(|| format!("event_types.\"{name}\""))?;
+    }
+    Ok(())
 }
 
 /// Rows that came from the configuration follow it. Rows that were set through the API are left alone.
@@ -46,7 +76,8 @@ async fn apply_event_types(change: &Change) -> Result<()> {
         let entry = CatalogEntry {
             name: name.clone(),
             description: table.description.clone(),
-            example: table.example.as_ref().map(serde_json::value::to_raw_value).transpose()?.map(Json),
+            schema: table.schema()?.map(Json),
+            example: table.example.as_ref().map(to_raw_value).transpose()?.map(Json),
             organization_only: table.organization_only,
             configured: true,
             created_at: now,

@@ -3,17 +3,20 @@
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, header};
 use http_body_util::Full;
-use secrecy::ExposeSecret;
-use tidings_core::standard::{self, SigningKey};
+use secrecy::{ExposeSecret, SecretString};
+use tidings_core::{
+    standard::{self, SigningKey},
+    webhooks,
+};
 use tidings_engine::{
-    ErrorCode, Time,
+    ErrorCode, Signature, Time,
     destination::{Destination, Origin},
 };
 use tidings_store::{Delivery, Endpoint, Event};
 
 use super::Failure;
 use crate::{
-    body,
+    body::{self, Body},
     config::Config,
     vault::{Place, Vault},
 };
@@ -62,7 +65,10 @@ pub struct Recipient {
     pub(super) origin: Origin,
     host: HeaderValue,
     target: Uri,
+    /// Empty without the `standard` signature.
     keys: Vec<SigningKey>,
+    /// With the `skribly` signature.
+    skribly_secret: Option<SecretString>,
     auth_header: Option<(HeaderName, HeaderValue)>,
 }
 
@@ -86,32 +92,43 @@ impl Recipient {
             value.set_sensitive(true);
             auth_header = Some((name.parse().ok()?, value));
         }
+        let signs = |signature| endpoint.signatures.contains(&signature);
         Some(Self {
             origin: destination.origin,
             host: destination.authority.parse().ok()?,
             target: destination.target.parse().ok()?,
-            keys: vec![SigningKey::from_secret(secret.expose_secret()).ok()?],
+            keys: Vec::from_iter(
+                signs(Signature::Standard).then_some(SigningKey::from_secret(secret.expose_secret()).ok()?),
+            ),
+            skribly_secret: signs(Signature::Skribly).then_some(secret),
             auth_header,
         })
     }
 
     pub(super) fn request(&self, branding: &Branding, delivery: &Delivery, event: &Event, now: Time) -> Request {
-        let (id, timestamp) = (delivery.id.to_string(), now.since(Time::EPOCH).as_secs());
-        let body = body::render(delivery, event);
-        let visible = |text: String| HeaderValue::try_from(text).expect("ids, types and base64 are visible ASCII");
+        let Body { bytes, content_type, event_name, .. } = body::render(delivery, event);
+        let visible = |text: &str| HeaderValue::try_from(text).expect("ids, types and base64 are printable ASCII");
 
-        let mut headers = HeaderMap::with_capacity(12);
+        let mut headers = HeaderMap::with_capacity(16);
         headers.insert(header::HOST, self.host.clone());
         headers.extend(self.auth_header.clone());
         headers.insert(header::USER_AGENT, branding.user_agent.clone());
-        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        headers.insert(&branding.event, visible(delivery.event_type.to_string()));
+        headers.insert(header::CONTENT_TYPE, visible(content_type));
+        headers.insert(header::CONTENT_LENGTH, bytes.len().into());
+        if let Some(secret) = &self.skribly_secret {
+            headers.extend(webhooks::signed_headers(event_name, &bytes, secret.expose_secret()).unwrap_or_default());
+        }
+        // Under the brand Skribly this replaces one of those, so that no header is sent twice.
+        headers.insert(&branding.event, visible(event_name));
         headers.insert(&branding.sequence, delivery.sequence.into());
-        headers.insert(standard::SIGNATURE, visible(standard::sign(&self.keys, &id, timestamp, &body)));
-        headers.insert(standard::TIMESTAMP, timestamp.into());
-        headers.insert(standard::ID, visible(id));
+        if !self.keys.is_empty() {
+            let (id, timestamp) = (delivery.id.to_string(), now.since(Time::EPOCH).as_secs());
+            headers.insert(standard::ID, visible(&id));
+            headers.insert(standard::TIMESTAMP, timestamp.into());
+            headers.insert(standard::SIGNATURE, visible(&standard::sign(&self.keys, &id, timestamp, &bytes)));
+        }
 
-        let mut request = Request::new(body.into());
+        let mut request = Request::new(bytes.into());
         (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
             (Method::POST, self.target.clone(), headers);
         request

@@ -47,6 +47,13 @@ impl Findings {
         }
     }
 
+    /// An event's source, which must be fit to go out in a CloudEvent.
+    pub fn source(&mut self, field: &str, source: Option<&String>) {
+        self.text(field, source, 1..=2048);
+        let is_uri = source.is_none_or(|source| fluent_uri::UriRef::parse(&**source).is_ok());
+        self.require(is_uri, field, "must be a URI reference, such as billing or https://app.example/billing");
+    }
+
     pub fn number(&mut self, field: &str, number: Option<u32>, range: RangeInclusive<u32>) {
         if number.is_some_and(|number| !range.contains(&number)) {
             self.add(field, format!("must be from {} to {}", range.start(), range.end()));

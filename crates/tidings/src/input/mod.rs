@@ -13,15 +13,6 @@ use tidings_engine::{ResourceId, Time};
 
 use crate::error::{Error, Result};
 
-/// `mailboxId` means `resourceId`. Both may be given if they agree, as in an answer that is sent back.
-pub fn either_name(resource_id: Option<ResourceId>, mailbox_id: Option<ResourceId>) -> Result<Option<NamedResource>> {
-    match (resource_id, mailbox_id) {
-        (Some(one), Some(other)) if one != other => Err(Error::invalid("mailboxId", "must be the same as resourceId")),
-        (Some(id), _) => Ok(Some(NamedResource { id, field: "resourceId" })),
-        (None, id) => Ok(id.map(|id| NamedResource { id, field: "mailboxId" })),
-    }
-}
-
 /// A resource's id, with the name under which the caller sent it.
 #[derive(Clone, Debug)]
 pub struct NamedResource {
@@ -30,6 +21,17 @@ pub struct NamedResource {
 }
 
 impl NamedResource {
+    /// `mailboxId` means `resourceId`. Both may be given if they agree, as in an answer that is sent back.
+    pub fn either([(name, id), (other_name, other)]: [(&'static str, Option<ResourceId>); 2]) -> Result<Option<Self>> {
+        match (id, other) {
+            (Some(id), Some(other)) if id != other => {
+                Err(Error::invalid(other_name, format!("must be the same as {name}")))
+            }
+            (Some(id), _) => Ok(Some(Self { id, field: name })),
+            (None, id) => Ok(id.map(|id| Self { id, field: other_name })),
+        }
+    }
+
     pub fn unknown(&self) -> Error {
         Error::invalid(self.field, format!("`{0}` does not exist; create it with PUT /api/resources/{0}", self.id))
     }

@@ -7,7 +7,9 @@ use sha2::{Digest, Sha256};
 use tidings_core::envelope::Actor;
 use tidings_engine::{OrganizationId, OrganizationSerial};
 use tidings_store::{Credential, CredentialKind, Scope};
+use uuid::Uuid;
 
+use super::sources::ingest::Sender;
 use crate::{
     app::App,
     cache::Cache,
@@ -25,17 +27,19 @@ pub struct Access {
     root: Hash,
     credentials: Cache<Hash, Arc<Credential>>,
     organizations: Cache<OrganizationId, OrganizationSerial>,
+    pub(super) senders: Cache<Uuid, Arc<Sender>>,
 }
 
 impl Access {
     pub fn new(operator_key: &SecretString) -> Self {
         let root = hash(operator_key.expose_secret().as_bytes());
-        Self { root, credentials: Cache::default(), organizations: Cache::default() }
+        Self { root, credentials: Cache::default(), organizations: Cache::default(), senders: Cache::default() }
     }
 
     pub fn forget(&self) {
         self.credentials.clear();
         self.organizations.clear();
+        self.senders.clear();
     }
 }
 
@@ -160,6 +164,7 @@ needs! {
     EventPublish: EventPublish;
     ResourceManage: ResourceManage;
     ResourceRead: ResourceManage | WebhookRead | EventRead;
+    SourceManage: SourceManage;
     SessionCreate: SessionCreate;
     OperatorManage: OperatorManage;
 }

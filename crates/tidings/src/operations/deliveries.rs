@@ -1,5 +1,6 @@
 //! An endpoint's history.
 
+use base64::prelude::*;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tidings_engine::{DeliveryId, DeliveryStatus, EndpointId, ErrorCode, RetryPolicy, Time, routing::EventType};
@@ -47,9 +48,12 @@ pub struct DeliveryView {
     /// `pending` (no attempt has ended), `failed` (a retry is scheduled), `success` or `exhausted`.
     #[schema(value_type = String)]
     status: DeliveryStatus,
-    /// The body as sent. Null once the event has expired.
+    /// The body as sent, if it is JSON. Null once the event has expired.
     #[schema(value_type = Value)]
     payload: Option<Box<RawValue>>,
+    /// The body as sent, if it is not JSON.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    payload_base64: Option<String>,
     attempt_count: u32,
     max_attempts: u32,
     last_error: Option<String>,
@@ -92,8 +96,10 @@ fn view(record: DeliveryRecord, policy: &RetryPolicy) -> DeliveryView {
         DeliveryStatus::Pending | DeliveryStatus::Failed => policy.max_attempts().max(delivery.attempt_count + 1),
         DeliveryStatus::Success | DeliveryStatus::Exhausted => delivery.max_attempts,
     };
+    let body = event.as_ref().map(|event| body::render(&delivery, event));
     DeliveryView {
-        payload: event.and_then(|event| serde_json::from_slice(&body::render(&delivery, &event)).ok()),
+        payload: body.as_ref().filter(|body| body.is_json).and_then(|body| serde_json::from_slice(&body.bytes).ok()),
+        payload_base64: body.filter(|body| !body.is_json).map(|body| BASE64_STANDARD.encode(body.bytes)),
         id: delivery.id,
         event_id,
         event_type: delivery.event_type,

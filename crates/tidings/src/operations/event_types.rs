@@ -15,6 +15,7 @@ use crate::{
     change::Change,
     error::{Error, Result},
     input::{Findings, Patch, ReadOnly},
+    schema::Budget,
 };
 
 const ABSENT: Error = Error::NotFound("event type");
@@ -25,6 +26,10 @@ pub struct EventTypeFields {
     #[serde(default)]
     #[schema(value_type = Option<String>, max_length = 4096)]
     description: Patch<String>,
+    /// JSON Schema 2020-12 for its `data`. Formats are asserted, and no `$ref` may lead outside it.
+    #[serde(default)]
+    #[schema(value_type = Value)]
+    schema: Patch<Box<RawValue>>,
     /// The `data` of such an event.
     #[serde(default)]
     #[schema(value_type = Value)]
@@ -52,6 +57,8 @@ pub struct EventTypeView {
     name: EventType,
     description: Option<String>,
     #[schema(value_type = Value)]
+    schema: Option<Box<RawValue>>,
+    #[schema(value_type = Value)]
     example: Option<Box<RawValue>>,
     organization_only: bool,
     #[schema(value_type = String, format = DateTime)]
@@ -61,8 +68,19 @@ pub struct EventTypeView {
 }
 
 fn view(stored: Stored<CatalogEntry>) -> EventTypeView {
-    let CatalogEntry { name, description, example, organization_only, created_at, updated_at, .. } = stored.record;
-    EventTypeView { name, description, example: example.map(|json| json.0), organization_only, created_at, updated_at }
+    let CatalogEntry { name, description, schema, example, organization_only, created_at, updated_at, .. } =
+        stored.record;
+    let [schema, example] = [schema, example].map(|json| json.map(|json| json.0));
+    EventTypeView { name, description, schema, example, organization_only, created_at, updated_at }
+}
+
+/// That a schema can be used, and that an example given with it fits it.
+pub async fn check_schema(app: &App, schema: Option<&RawValue>, example: Option<&RawValue>) -> Result<()> {
+    let Some(schema) = schema else { return Ok(()) };
+    let schema = app.schemas.compiled(schema).await.map_err(|why| Error::invalid("schema", why))?;
+    let mut findings = Findings::default();
+    example.inspect(|example| schema.check("example", example.get(), &Budget::for_request(), &mut findings));
+    findings.finish()
 }
 
 pub async fn put(
@@ -75,6 +93,7 @@ pub async fn put(
     findings.require(!name.is_system(), "name", "must not begin with `system.`; those types are Tidings' own");
     findings.text("description", fields.description.value(), 0..=MAX_DESCRIPTION);
     findings.finish()?;
+    check_schema(app, fields.schema.value().map(|json| &**json), fields.example.value().map(|json| &**json)).await?;
 
     Change::run(app, async move |change| {
         let now = change.now;
@@ -83,6 +102,7 @@ pub async fn put(
             None => (true, change.insert(CatalogEntry::new(name, now)).await?),
         };
         fields.description.apply(&mut entry.description);
+        fields.schema.map(Json).apply(&mut entry.schema);
         fields.example.map(Json).apply(&mut entry.example);
         fields.organization_only.apply_or(&mut entry.organization_only, false);
         (entry.configured, entry.updated_at) = (false, now);

@@ -12,6 +12,7 @@ pub mod events;
 pub mod organizations;
 pub mod plans;
 pub mod resources;
+pub mod sources;
 
 /// The longest name, and the longest description, in characters.
 const MAX_NAME: usize = 255;

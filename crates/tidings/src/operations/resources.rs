@@ -1,7 +1,8 @@
 //! The things in an organization that an endpoint can be narrowed to.
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, value::RawValue};
+use serde_json::{Map, Value};
+use tidings_core::{Data, JsonText};
 use tidings_engine::{ResourceId, Time, routing::EventType};
 use tidings_store::{Json, Page, PageRequest, Resource, Stored};
 use utoipa::{IntoParams, ToSchema};
@@ -72,14 +73,14 @@ fn view(stored: Stored<Resource>) -> ResourceView {
     ResourceView { id, name, attributes, created_at, updated_at }
 }
 
-fn check(fields: &ResourceFields) -> Result<()> {
+pub(super) fn check(name: Option<&String>, attributes: Option<&Map<String, Value>>) -> Result<()> {
     let mut findings = Findings::default();
-    findings.text("name", fields.name.value(), 1..=MAX_NAME);
-    let count = fields.attributes.value().map_or(0, Map::len);
+    findings.text("name", name, 1..=MAX_NAME);
+    let count = attributes.map_or(0, Map::len);
     findings.require(count <= MAX_ATTRIBUTES, "attributes", "must have at most 64 entries");
-    let bytes = serde_json::to_vec(&fields.attributes.value()).map_or(0, |json| json.len());
+    let bytes = serde_json::to_vec(&attributes).map_or(0, |json| json.len());
     findings.require(bytes <= MAX_ATTRIBUTE_BYTES, "attributes", "must be at most 8 KiB in all");
-    for (name, value) in fields.attributes.value().into_iter().flatten() {
+    for (name, value) in attributes.into_iter().flatten() {
         let field = format!("attributes.{name}");
         findings.text("attributes", Some(name), 1..=MAX_NAME);
         findings.require(name != "id" && name != "name", &field, "would hide the resource's own field of that name");
@@ -96,7 +97,7 @@ pub async fn put(
     fields: ResourceFields,
     announce: Announce,
 ) -> Result<Put<ResourceView>> {
-    check(&fields)?;
+    check(fields.name.value(), fields.attributes.value())?;
     Change::run(app, async move |change| {
         let (organization, now) = (permit.organization, change.now);
         change.stream(organization).await?.ok_or(Error::NotFound("organization"))?;
@@ -149,7 +150,7 @@ impl Announce {
         let draft = Draft {
             resource: Some(NamedResource { id, field: "id" }),
             actor: permit.caller.actor(),
-            data: RawValue::from_string("{}".into()).ok().map(Into::into),
+            data: Some(Data::Json(JsonText::new("{}")?)),
             organization_only: true,
             ..Draft::new(what.clone())
         };

@@ -1,11 +1,11 @@
 //! Adding events to one organization's stream within a transaction: lock, find duplicates, number, route.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, num::NonZeroI32, sync::Arc};
 
 use serde::Serialize;
-use tidings_core::envelope;
+use tidings_core::{Data, envelope};
 use tidings_engine::{DeliveryId, OrganizationSerial, ResourceId, Time};
-use tidings_store::{Appended, Context, Delivery, Event, Json, NewDelivery, Receipt, Result, Stream, Tx};
+use tidings_store::{Appended, Context, Delivery, Event, Json, NewDelivery, Receipt, Resource, Result, Stream, Tx};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
@@ -57,8 +57,21 @@ impl<'a> Appender<'a> {
             let Some(named) = draft.resource.as_ref().filter(|named| !self.resources.contains_key(&named.id)) else {
                 continue;
             };
-            let Some(stored) = self.tx.resource(self.stream.organization, &named.id).await? else {
-                return Ok(Err((index, named.unknown())));
+            let (organization, found) =
+                (self.stream.organization, self.tx.resource(self.stream.organization, &named.id).await?);
+            let stored = match (found, &draft.new_resource) {
+                (Some(stored), _) => stored,
+                (None, Some(new)) => {
+                    let (name, attributes) = (new.name.clone(), Json(new.attributes.clone()));
+                    self.tx
+                        .insert(Resource {
+                            name,
+                            attributes,
+                            ..Resource::new(organization, named.id.clone(), self.now)
+                        })
+                        .await?
+                }
+                (None, None) => return Ok(Err((index, named.unknown()))),
             };
             let (name, attributes) = (stored.record.name, stored.record.attributes.0);
             let resource = envelope::Resource { id: named.id.to_string(), name, attributes };
@@ -115,6 +128,13 @@ impl<'a> Appender<'a> {
         let deliveries: Vec<_> = deliveries.collect();
         let receipt = Receipt { sequence, deliveries: deliveries.len() as u32 };
 
+        let time = draft.time.clone().unwrap_or_else(|| self.now.timestamp().into());
+        let utc_offset = NonZeroI32::new(self.app.config.time_zone.to_offset(time.timestamp()).seconds());
+        let (data, binary_data) = match draft.data.clone() {
+            Some(Data::Json(json)) => (Some(json), None),
+            Some(Data::Binary(bytes)) => (None, Some(bytes)),
+            None => (None, None),
+        };
         let event = Event {
             organization,
             sequence,
@@ -123,7 +143,7 @@ impl<'a> Appender<'a> {
             id: id.into(),
             source: source.into(),
             event_type: draft.event_type.clone(),
-            time: draft.time.clone().unwrap_or_else(|| self.now.timestamp().into()),
+            time,
             subject: draft.subject.clone(),
             resource_id: resource_id.cloned(),
             context: Json(Context {
@@ -132,8 +152,11 @@ impl<'a> Appender<'a> {
                 resource: resource_id.and_then(|id| self.resources.get(id)).cloned(),
                 actor: draft.actor.clone(),
                 recipients: draft.recipients.clone(),
+                utc_offset,
+                cloud: draft.cloud.clone(),
             }),
-            data: draft.data.clone(),
+            data,
+            binary_data,
         };
         self.events.push(Appended { event: event.into(), deliveries });
         receipt

@@ -13,7 +13,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Accepted, Appender, Draft, Handover, read::Posted};
+use super::{Accepted, Appender, Handover, read::Posted};
 use crate::{
     app::App,
     error::{Error, Result},
@@ -78,8 +78,7 @@ impl Committer {
         posted: Posted,
         fan_out: usize,
     ) -> Result<Vec<Accepted>> {
-        let size = |draft: &Draft| draft.data.as_ref().map_or(0, |data| data.get().len());
-        let rows = posted.drafts.len() * (1 + fan_out) + posted.drafts.iter().map(size).sum::<usize>() / ROW_BYTES;
+        let rows = posted.drafts.len() * (1 + fan_out) + posted.bytes / ROW_BYTES;
         let (_portion, (answer, answered)) = (self.backlog.take(organization, rows).await?, oneshot::channel());
         self.requests
             .send(Request { organization, posted, rows, _portion, answer })

@@ -2,17 +2,23 @@
 
 use std::sync::Arc;
 
-use serde_json::value::RawValue;
-use tidings_core::{EventTime, envelope::Actor};
+use tidings_core::{
+    Data, EventTime,
+    envelope::{self, Actor},
+    events::CloudEvent,
+};
 use tidings_engine::routing::EventType;
+use tidings_store::CloudAttributes;
 
 use crate::{
     catalog::Catalog,
-    error::Result,
-    input::{Findings, NamedResource},
+    error::{Error, Result},
+    input::{Findings, NamedResource, json},
+    schema::{Budget, Schema},
 };
 
 const MAX_RECIPIENTS: usize = 1000;
+const MAX_DEPTH: usize = 100;
 
 #[derive(Debug)]
 pub struct Draft {
@@ -24,7 +30,10 @@ pub struct Draft {
     pub resource: Option<NamedResource>,
     pub actor: Option<Box<Actor>>,
     pub recipients: Vec<String>,
-    pub data: Option<Arc<RawValue>>,
+    pub data: Option<Data>,
+    pub cloud: Option<Arc<CloudAttributes>>,
+    /// What the resource is created as if it has never existed. With `None`, that is an error.
+    pub new_resource: Option<Box<envelope::Resource>>,
     /// Set by [`Draft::check`].
     pub organization_only: bool,
 }
@@ -41,19 +50,60 @@ impl Draft {
             actor: None,
             recipients: Vec::new(),
             data: None,
+            cloud: None,
+            new_resource: None,
             organization_only: false,
         }
     }
 
+    /// Reads the actor, the resource and the recipients from their extensions, and keeps the others.
+    pub fn from_cloud_event(mut event: CloudEvent) -> Result<Self> {
+        let actor = Some(event.actor()).filter(|actor| *actor != Actor::default());
+        event.set_actor(Actor::default());
+        let mut resource_in = |field| {
+            let id = event.remove_extension(field).map(|id| id.to_string().parse());
+            id.transpose().map_err(|why| Error::invalid(field, why))
+        };
+        let resource = NamedResource::either([
+            ("resourceid", resource_in("resourceid")?),
+            ("mailboxid", resource_in("mailboxid")?),
+        ])?;
+        let recipients = event.remove_extension("recipients").map(|list| list.to_string()).unwrap_or_default();
+        let cloud = CloudAttributes {
+            extensions: event.extensions().map(|(name, value)| (name.into(), value.clone())).collect(),
+            data_content_type: event.data_content_type,
+            data_schema: event.data_schema,
+        };
+        Ok(Self {
+            id: Some(event.id),
+            source: Some(event.source),
+            subject: event.subject,
+            time: event.time,
+            resource,
+            actor: actor.map(Box::new),
+            recipients: recipients.split(',').map(str::trim).filter(|id| !id.is_empty()).map(String::from).collect(),
+            data: event.data,
+            cloud: (cloud != CloudAttributes::default()).then(|| cloud.into()),
+            ..Self::new(event.event_type.try_into().map_err(|why| Error::invalid("type", why))?)
+        })
+    }
+
     /// Holds it to the limits and to the catalogue.
-    pub fn check(mut self, catalog: &Catalog) -> Result<Self> {
+    pub fn check(mut self, catalog: &Catalog, budget: &Budget) -> Result<Self> {
         let mut findings = Findings::default();
         match catalog.rules(&self.event_type) {
-            Ok(rules) => self.organization_only = rules.organization_only,
+            Ok(rules) => {
+                self.organization_only = rules.organization_only;
+                self.check_data(rules.schema.as_deref(), budget, &mut findings);
+            }
             Err(why) => findings.add("type", why),
         }
+        if let Some(cloud) = &self.cloud {
+            findings.text("datacontenttype", cloud.data_content_type.as_ref(), 1..=255);
+            findings.text("dataschema", cloud.data_schema.as_ref(), 1..=2048);
+        }
         findings.text("id", self.id.as_ref(), 1..=255);
-        findings.text("source", self.source.as_ref(), 1..=2048);
+        findings.source("source", self.source.as_ref());
         findings.text("subject", self.subject.as_ref(), 1..=255);
         if let Some(Actor { kind, id, name, email, address }) = self.actor.as_deref() {
             findings.text("actor.type", kind.as_ref(), 1..=255);
@@ -66,5 +116,21 @@ impl Draft {
         findings.require(self.recipients.len() <= MAX_RECIPIENTS, "recipients", "must have at most 1,000 items");
         self.recipients.iter().for_each(|recipient| findings.text("recipients", Some(recipient), 1..=255));
         findings.finish().map(|()| self)
+    }
+
+    fn check_data(&self, schema: Option<&Schema>, budget: &Budget, findings: &mut Findings) {
+        let json = match &self.data {
+            Some(Data::Binary(_)) => {
+                return findings.require(schema.is_none(), "data", "must be JSON: the type has a schema");
+            }
+            Some(Data::Json(json)) => json.as_str(),
+            None => "null",
+        };
+        // The event itself is the first level.
+        if json::depth(json) >= MAX_DEPTH {
+            findings.add("data", "must not nest the event more than 100 levels deep");
+        } else if let Some(schema) = schema {
+            schema.check("data", json, budget, findings);
+        }
     }
 }

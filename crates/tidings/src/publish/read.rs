@@ -1,8 +1,9 @@
 //! The body of `POST /api/events`.
 
-use serde::{Deserialize, Deserializer};
+use http::HeaderMap;
+use serde::{Deserialize, Deserializer, de::IgnoredAny};
 use serde_json::value::RawValue;
-use tidings_core::{EventTime, envelope::Actor};
+use tidings_core::{Data, EventTime, JsonText, envelope::Actor, events::CloudEvent};
 use tidings_engine::{ResourceId, routing::EventType};
 use utoipa::ToSchema;
 
@@ -10,13 +11,13 @@ use super::Draft;
 use crate::{
     catalog::Catalog,
     error::{Error, Result},
-    input::{self, Object, json},
+    input::{Findings, NamedResource, Object, json},
+    schema::Budget,
 };
 
 pub const MAX_BODY_BYTES: usize = 16 << 20;
-const MAX_EVENT_BYTES: usize = 1 << 20;
+pub const MAX_EVENT_BYTES: usize = 1 << 20;
 const MAX_EVENTS: usize = 1000;
-const MAX_DEPTH: usize = 100;
 
 #[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -27,7 +28,7 @@ pub struct NewEvent {
     /// Any JSON. Its bytes reach the receiver unchanged.
     #[serde(default, deserialize_with = "also_null")]
     #[schema(value_type = Value)]
-    data: Option<Box<RawValue>>,
+    data: Option<JsonText>,
     /// A new UUID by default. The same `source` and `id` again is a duplicate, which is not stored or sent.
     #[schema(min_length = 1, max_length = 255)]
     id: Option<String>,
@@ -64,47 +65,92 @@ struct NewActor {
 }
 
 /// Keeps `"data": null` apart from no data.
-fn also_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Box<RawValue>>, D::Error> {
-    Box::deserialize(deserializer).map(Some)
+fn also_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<JsonText>, D::Error> {
+    <&RawValue>::deserialize(deserializer).map(|json| Some(json.into()))
+}
+
+/// How a request says that its body is to be read.
+pub enum Form {
+    /// An event or an array of them, each Tidings' own or a CloudEvent.
+    Json,
+    CloudEvent,
+    CloudEventBatch,
+    /// A CloudEvent's data, with its attributes in these headers.
+    BinaryMode(HeaderMap),
 }
 
 pub struct Posted {
     pub drafts: Vec<Draft>,
     pub is_batch: bool,
+    /// Of the body.
+    pub bytes: usize,
 }
 
-pub fn events(body: &[u8], catalog: &Catalog) -> Result<Posted> {
-    let text = json::text(body)?;
-    if !text.trim_ascii_start().starts_with('[') {
-        return Ok(Posted { drafts: vec![event(text, catalog)?], is_batch: false });
+impl Posted {
+    pub fn one(draft: Draft, bytes: usize) -> Self {
+        Self { drafts: vec![draft], is_batch: false, bytes }
     }
-    let items = json::items(text, MAX_EVENTS)?;
-    let items = items.ok_or_else(|| Error::TooLarge("A batch may have at most 1,000 events".into()))?;
-    let read = |(index, item): (usize, &RawValue)| event(item.get(), catalog).map_err(|error| error.at_index(index));
-    Ok(Posted { drafts: items.into_iter().enumerate().map(read).collect::<Result<_>>()?, is_batch: true })
 }
 
-fn event(text: &str, catalog: &Catalog) -> Result<Draft> {
-    if text.len() > MAX_EVENT_BYTES {
-        return Err(Error::TooLarge(format!("An event may be at most 1 MiB, and this one is {} bytes", text.len())));
+pub fn events(body: &[u8], form: &Form, catalog: &Catalog) -> Result<Posted> {
+    let budget = Budget::for_request();
+    if let Form::BinaryMode(headers) = form {
+        check_size(body)?;
+        let draft = Draft::from_cloud_event(CloudEvent::from_binary_mode(headers, body)?)?;
+        return Ok(Posted::one(draft.check(catalog, &budget)?, body.len()));
+    }
+    let (text, read) = (json::text(body)?, |text| event(text, form)?.check(catalog, &budget));
+    match (form, text.trim_ascii_start().starts_with('[')) {
+        (Form::CloudEvent, _) | (Form::Json, false) => Ok(Posted::one(read(text)?, body.len())),
+        (_, false) => {
+            json::object::<IgnoredAny>(text)?;
+            Err(Error::invalid(Findings::WHOLE, "must be an array, or be sent as application/cloudevents+json"))
+        }
+        (_, true) => {
+            let items = json::items(text, MAX_EVENTS)?;
+            let items = items.ok_or_else(|| Error::TooLarge("A batch may have at most 1,000 events".into()))?;
+            let drafts = items
+                .into_iter()
+                .enumerate()
+                .map(|(index, item)| read(item.get()).map_err(|error| error.at_index(index)));
+            Ok(Posted { drafts: drafts.collect::<Result<_>>()?, is_batch: true, bytes: body.len() })
+        }
+    }
+}
+
+fn check_size(event: &[u8]) -> Result<()> {
+    match event.len() {
+        ..=MAX_EVENT_BYTES => Ok(()),
+        size => Err(Error::TooLarge(format!("An event may be at most 1 MiB, and this one is {size} bytes"))),
+    }
+}
+
+fn has_spec_version(text: &str) -> bool {
+    #[derive(Deserialize)]
+    struct Marked {
+        #[serde(rename = "specversion")]
+        _version: IgnoredAny,
+    }
+    text.contains("\"specversion\"") && serde_json::from_str::<Object<Marked>>(text).is_ok()
+}
+
+fn event(text: &str, form: &Form) -> Result<Draft> {
+    check_size(text.as_bytes())?;
+    if !matches!(form, Form::Json) || has_spec_version(text) {
+        return Draft::from_cloud_event(CloudEvent::from_json(text.as_bytes())?);
     }
     let event: NewEvent = json::object(text)?;
-    // The event itself is the first level.
-    if event.data.as_ref().is_some_and(|data| json::depth(data.get()) >= MAX_DEPTH) {
-        return Err(Error::invalid("data", "must not nest the event more than 100 levels deep"));
-    }
     let actor =
         |Object(NewActor { kind, id, name, email, address })| Box::new(Actor { kind, id, name, email, address });
-    let draft = Draft {
+    Ok(Draft {
         id: event.id,
         source: event.source,
         subject: event.subject,
         time: event.time,
-        resource: input::either_name(event.resource_id, event.mailbox_id)?,
+        resource: NamedResource::either([("resourceId", event.resource_id), ("mailboxId", event.mailbox_id)])?,
         actor: event.actor.map(actor),
         recipients: event.recipients.unwrap_or_default(),
-        data: event.data.map(Into::into),
+        data: event.data.map(Data::Json),
         ..Draft::new(event.event_type)
-    };
-    draft.check(catalog)
+    })
 }

@@ -53,6 +53,8 @@ async fn a_bad_setting_stops_the_start_and_is_named() {
         ("default_plan = 'absent'", "[plans.absent]"),
         ("[plans.a]\nmax_endpoint = 1", "max_endpoint"),
         ("[event_types.'system.a']", "system."),
+        ("[event_types.a]\nschema = { type = 'text' }", "event_types.\"a\": schema"),
+        ("time_zone = 'Warsaw'", "IANA"),
         ("operator_key = 'never from a file'", "operator_key"),
     ] {
         fs::write(installation.path("bad.toml"), file).unwrap();

@@ -7,7 +7,7 @@ use crate::rig::{Receiver, Reply, Rig, SECRET};
 const MILLISECOND: Duration = Duration::from_millis(1);
 
 /// Follows the newest delivery to `a` through its retries, none of which may be early or more than a tenth late.
-async fn follow(rig: &Rig, receiver: &Receiver, delays: &[u64]) {
+pub async fn follow(rig: &Rig, receiver: &Receiver, delays: &[u64]) {
     for (attempts, &delay) in (1..).zip(delays) {
         let due = Rig::retry_time(&rig.acme.delivery("a", "failed", attempts).await);
         let (wait, delay) = (due.since(rig.now()), Duration::from_secs(delay));

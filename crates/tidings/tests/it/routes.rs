@@ -10,6 +10,8 @@ use tidings_store::Scope;
 use crate::rig::{Api, Receiver, Reply, Rig, text};
 
 const OPEN: &[&str] = &["/healthz", "/readyz", "/openapi.json"];
+/// Its credential is a signature, which `sources.rs` tests.
+const SIGNED: &str = "/ingest/{id}";
 
 struct Route {
     method: Method,
@@ -23,7 +25,11 @@ struct Route {
 async fn guarded_routes(api: &Api) -> Vec<Route> {
     let document = api.anonymous().get("/openapi.json").await.is(200);
     let mut routes = Vec::new();
-    for (path, item) in document["paths"].as_object().unwrap().iter().filter(|(path, _)| !OPEN.contains(&path.as_str()))
+    for (path, item) in document["paths"]
+        .as_object()
+        .unwrap()
+        .iter()
+        .filter(|(path, _)| !OPEN.contains(&path.as_str()) && *path != SIGNED)
     {
         for (method, operation) in item.as_object().unwrap() {
             let security = operation["security"].as_array().unwrap_or_else(|| panic!("{path} declares no security"));
@@ -58,6 +64,7 @@ impl Things {
         for (kind, path, body) in [
             ("keys", format!("/api/organizations/{name}/keys"), json!({"scopes": ["event:read"]})),
             ("sessions", format!("/api/organizations/{name}/sessions"), json!({"userId": "u"})),
+            ("sources", "/api/sources".into(), json!({"scheme": "skribly"})),
             ("operator-keys", "/api/operator-keys".into(), json!({"scopes": ["event:read"]})),
         ] {
             ids.insert(kind, text(&within.post(&path, body).await.is(201)["id"]).into());

@@ -3,13 +3,15 @@
 
 use http::HeaderName;
 use secrecy::{ExposeSecret, SecretString};
-use tidings_core::standard::SigningKey;
-use tidings_engine::destination::Destination;
+use tidings_core::{standard::SigningKey, webhooks::TrackerEvent};
+use tidings_engine::{Format, destination::Destination, tracker};
 use tidings_store::Endpoint;
 
 use super::fields::{AuthHeader, EndpointFields, RetryFields};
 use crate::{
     app::App,
+    catalog::Catalog,
+    config::Config,
     egress,
     error::Result,
     input::{Findings, Object, Patch},
@@ -41,16 +43,11 @@ pub(super) async fn fields(app: &App, fields: &EndpointFields, current: Option<&
     if let Some(Object(policy)) = fields.retry.value() {
         retry(&mut findings, policy);
     }
-    if let Some(patterns) = fields.event_types.value() {
-        findings.require((1..=256).contains(&patterns.len()), "eventTypes", "must have 1 to 256 items");
-        let named = fields.resource_id.value().or(fields.mailbox_id.value());
-        let of_resource = current.map_or(named.is_some(), |current| current.resource_id.is_some());
-        let catalog = app.catalog().await?;
-        let added =
-            patterns.iter().take(256).filter(|new| current.is_none_or(|current| !current.event_types.contains(new)));
-        for why in added.filter_map(|pattern| catalog.check_subscription(pattern, of_resource).err()) {
-            findings.add("eventTypes", why);
+    match fields.event_types.value() {
+        Some(patterns) if !(1..=256).contains(&patterns.len()) => {
+            findings.add("eventTypes", "must have 1 to 256 items")
         }
+        _ => subscriptions(&mut findings, fields, current, &app.config, &*app.catalog().await?),
     }
     let url = fields.url.value().map(|url| url.trim());
     if let Some(url) = url.filter(|url| current.is_none_or(|current| current.url != *url))
@@ -59,6 +56,34 @@ pub(super) async fn fields(app: &App, fields: &EndpointFields, current: Option<&
         findings.add("url", why);
     }
     findings.finish()
+}
+
+fn subscriptions(
+    findings: &mut Findings,
+    fields: &EndpointFields,
+    current: Option<&Endpoint>,
+    config: &Config,
+    catalog: &Catalog,
+) {
+    let is_tracker = fields.format_after(current, config) == Format::Tracker;
+    let named = fields.resource_id.value().or(fields.mailbox_id.value());
+    let of_resource = current.map_or(named.is_some(), |current| current.resource_id.is_some());
+    // The tracker format reads patterns its own way, so a change to or from it makes them all new.
+    let checked = current.filter(|current| (current.format == Format::Tracker) == is_tracker);
+    for pattern in fields.patterns_after(current, config) {
+        if checked.is_some_and(|current| current.event_types.contains(&pattern)) {
+            continue;
+        }
+        if is_tracker && tracker::types(std::slice::from_ref(&pattern)).is_empty() {
+            let four = TrackerEvent::ALL.map(TrackerEvent::name).join(", ");
+            findings
+                .add("eventTypes", format!("`{pattern}` cannot go out in the tracker format, which has only {four}"));
+        } else if let Err(why) =
+            catalog.check_subscription(&if is_tracker { tracker::with_prefix(&pattern) } else { pattern }, of_resource)
+        {
+            findings.add("eventTypes", why);
+        }
+    }
 }
 
 fn unchangeable(findings: &mut Findings, fields: &EndpointFields, current: &Endpoint) {

@@ -2,12 +2,13 @@
 
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
-use tidings_engine::{EndpointId, Format, ResourceId, Signature, routing::TypePattern};
+use tidings_engine::{EndpointId, Format, ResourceId, Signature, routing::TypePattern, tracker};
 use tidings_store::{Endpoint, Json, Retry};
 use utoipa::ToSchema;
 
 use crate::{
     app::Parts,
+    config::Config,
     input::{Object, Patch, ReadOnly},
     vault::Place,
 };
@@ -49,9 +50,11 @@ pub struct EndpointFields {
     /// On create only: your own signing secret.
     #[schema(value_type = Option<String>, min_length = 16, max_length = 256)]
     pub(super) secret: Option<SecretString>,
+    /// `standard`, `cloudevents`, `tracker` or `raw`.
     #[serde(default)]
     #[schema(value_type = Option<String>, example = "standard")]
     pub(super) format: Patch<Format>,
+    /// Any of `standard` and `skribly`.
     #[serde(default)]
     #[schema(value_type = Option<Vec<String>>, example = json!(["standard"]))]
     pub(super) signatures: Patch<Vec<Signature>>,
@@ -104,14 +107,32 @@ pub struct Rotation {
 }
 
 impl EndpointFields {
+    /// `current` is `None` for a new endpoint.
+    pub(super) fn format_after(&self, current: Option<&Endpoint>, config: &Config) -> Format {
+        let kept = current.filter(|_| self.format.is_absent()).map(|current| current.format);
+        self.format.value().copied().or(kept).unwrap_or(config.default_format)
+    }
+
+    /// The patterns that the endpoint will have. One that leaves the `tracker` format keeps its subscriptions, for
+    /// which they need their prefix.
+    pub(super) fn patterns_after(&self, current: Option<&Endpoint>, config: &Config) -> Vec<TypePattern> {
+        let old = current.map_or(&[][..], |current| &current.event_types);
+        let leaves = current.is_some_and(|old| old.format == Format::Tracker)
+            && self.format_after(current, config) != Format::Tracker;
+        let carry = |pattern: &TypePattern| {
+            if leaves && old.contains(pattern) { tracker::with_prefix(pattern) } else { pattern.clone() }
+        };
+        self.event_types.value().map_or(old, Vec::as_slice).iter().map(carry).collect()
+    }
+
     /// The fields must have been checked.
     pub(super) fn apply(self, endpoint: &mut Endpoint, app: &Parts) {
+        endpoint.event_types.0 = self.patterns_after(Some(endpoint), &app.config);
+        endpoint.format = self.format_after(Some(endpoint), &app.config);
         self.url.map(|url| url.trim().into()).apply_or(&mut endpoint.url, String::new());
-        self.event_types.apply_or(&mut endpoint.event_types.0, Vec::new());
         self.description.apply(&mut endpoint.description);
         self.active.apply_or(&mut endpoint.active, true);
-        self.format.apply_or(&mut endpoint.format, app.config.default_format);
-        self.signatures.apply_or(&mut endpoint.signatures.0, app.config.default_signatures.clone());
+        self.signatures.apply_or(&mut endpoint.signatures.0, app.config.signatures_for(endpoint.format));
         self.max_concurrency.apply_or(&mut endpoint.max_concurrency, DEFAULT_CONCURRENCY);
         let retry =
             |Object(RetryFields { delays_seconds, timeout_seconds })| Json(Retry { delays_seconds, timeout_seconds });

@@ -17,7 +17,7 @@ use crate::{
     change::Change,
     directory::plan_of,
     error::{Error, Result},
-    input::{self, Findings},
+    input::{Findings, NamedResource},
     vault::{self, Place},
 };
 
@@ -36,7 +36,10 @@ fn with_secret(endpoint: Stored<Endpoint>, secret: &SecretString) -> EndpointVie
 }
 
 pub async fn create(app: &App, permit: Within<WebhookCreate>, mut fields: EndpointFields) -> Result<EndpointView> {
-    let resource = input::either_name(fields.resource_id.value().cloned(), fields.mailbox_id.value().cloned())?;
+    let resource = NamedResource::either([
+        ("resourceId", fields.resource_id.value().cloned()),
+        ("mailboxId", fields.mailbox_id.value().cloned()),
+    ])?;
     check::fields(app, &fields, None).await?;
     let (id, secret) = (fields.id.take().unwrap_or_else(|| Uuid::now_v7().into()), given_or_new(fields.secret.take()));
 
@@ -51,6 +54,7 @@ pub async fn create(app: &App, permit: Within<WebhookCreate>, mut fields: Endpoi
             let found = change.resource(organization, &named.id).await?;
             found.filter(|resource| !resource.deleted).ok_or_else(|| named.unknown())?;
         }
+        let format = fields.format_after(None, &app.config);
         let mut endpoint = Endpoint {
             secret: app.vault.seal(&secret, Place::SigningSecret(organization, &id)),
             organization,
@@ -62,8 +66,8 @@ pub async fn create(app: &App, permit: Within<WebhookCreate>, mut fields: Endpoi
             event_types: Json(Vec::new()),
             description: None,
             active: true,
-            format: app.config.default_format,
-            signatures: Json(app.config.default_signatures.clone()),
+            format,
+            signatures: Json(app.config.signatures_for(format)),
             retry: None,
             max_concurrency: fields::DEFAULT_CONCURRENCY,
             auth_header_name: None,

@@ -9,7 +9,7 @@ mod tls;
 
 use std::time::Duration;
 
-pub use client::{Api, text};
+pub use client::{Answer, Api, text};
 pub use dns::{Names, Zone};
 pub use process::{Installation, Process};
 pub use receiver::{Received, Receiver, Reply};

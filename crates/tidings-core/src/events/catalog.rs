@@ -1,0 +1,50 @@
+//! Which data goes with which type.
+
+use super::data;
+use crate::{Error, JsonText};
+
+macro_rules! catalog {
+    ($($variant:ident($data:ident) = $name:literal,)+) => {
+        /// The data of one of the catalogue's types. The variant is the type.
+        #[derive(Clone, Debug, PartialEq)]
+        #[non_exhaustive]
+        #[allow(clippy::large_enum_variant, reason = "a box would stand in the way of every pattern")]
+        pub enum EventData {
+            $(#[doc = concat!("`", $name, "`")] $variant(data::$data),)+
+        }
+
+        impl EventData {
+            /// The names of the catalogue's types.
+            pub const TYPES: &[&str] = &[$($name),+];
+
+            /// The name of its type.
+            pub fn event_type(&self) -> &'static str {
+                match self { $(Self::$variant(_) => $name,)+ }
+            }
+
+            /// Checks data against a type. Fields that the catalogue lacks are allowed, and kept.
+            pub fn parse(event_type: &str, json: &JsonText) -> Result<Self, Error> {
+                match event_type {
+                    $($name => json.parse().map(Self::$variant),)+
+                    unknown => Err(Error::UnknownType(unknown.into())),
+                }
+            }
+
+            /// The data alone.
+            pub fn to_json(&self) -> Result<JsonText, Error> {
+                match self { $(Self::$variant(data) => JsonText::encode(data),)+ }
+            }
+        }
+    };
+}
+
+catalog! {
+    IssueCreated(IssueChanged) = "tracker.issue.created",
+    IssueUpdated(IssueChanged) = "tracker.issue.updated",
+    IssueDeleted(IssueDeleted) = "tracker.issue.deleted",
+    CommentCreated(CommentCreated) = "tracker.comment.created",
+    SessionStarted(SessionStarted) = "agent.session.started",
+    SessionFinished(SessionFinished) = "agent.session.finished",
+    TaskCompleted(TaskCompleted) = "skills.task.completed",
+    TimeEntryCreated(TimeEntryCreated) = "time.entry.created",
+}

@@ -1,0 +1,111 @@
+//! Attributes beyond the specification's own, and those in which Tidings puts an actor and a resource.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::CloudEvent;
+use crate::{Error, envelope::Actor};
+
+const RESERVED: &[&str] =
+    &["specversion", "id", "source", "type", "time", "subject", "datacontenttype", "dataschema", "data"];
+const ACTOR: [&str; 5] = ["actortype", "actorid", "actorname", "actoremail", "actoraddress"];
+
+/// An extension's value. URIs, times and binary values are strings, as in the JSON format.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged, expecting = "must be a string, a boolean or a 32-bit integer")]
+pub enum Extension {
+    /// `true` or `false`.
+    Boolean(bool),
+    /// A whole number.
+    Integer(i32),
+    /// Text. Every value read from a header is this.
+    String(String),
+}
+
+impl Extension {
+    /// Its text, if it is a string.
+    pub fn as_str(&self) -> Option<&str> {
+        if let Self::String(text) = self { Some(text) } else { None }
+    }
+}
+
+/// The specification's canonical string.
+impl fmt::Display for Extension {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Boolean(value) => value.fmt(f),
+            Self::Integer(value) => value.fmt(f),
+            Self::String(value) => value.fmt(f),
+        }
+    }
+}
+
+impl From<bool> for Extension {
+    fn from(value: bool) -> Self {
+        Self::Boolean(value)
+    }
+}
+
+impl From<i32> for Extension {
+    fn from(value: i32) -> Self {
+        Self::Integer(value)
+    }
+}
+
+impl From<&str> for Extension {
+    fn from(value: &str) -> Self {
+        Self::String(value.into())
+    }
+}
+
+impl From<String> for Extension {
+    fn from(value: String) -> Self {
+        Self::String(value)
+    }
+}
+
+impl CloudEvent {
+    /// One extension.
+    pub fn extension(&self, name: &str) -> Option<&Extension> {
+        self.extensions.get(name)
+    }
+
+    /// All of them, in the order of their names.
+    pub fn extensions(&self) -> impl Iterator<Item = (&str, &Extension)> {
+        self.extensions.iter().map(|(name, value)| (&**name, value))
+    }
+
+    /// The name must be lower-case letters and digits, and not one of the specification's own.
+    pub fn set_extension(&mut self, name: &str, value: impl Into<Extension>) -> Result<(), Error> {
+        if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit()) {
+            return Err(Error::invalid(name, "is not a CloudEvents attribute, whose name has only a-z and 0-9"));
+        }
+        if RESERVED.contains(&name) {
+            return Err(Error::invalid(name, "cannot be an extension"));
+        }
+        self.extensions.insert(name.into(), value.into());
+        Ok(())
+    }
+
+    /// Returns the value that it had.
+    pub fn remove_extension(&mut self, name: &str) -> Option<Extension> {
+        self.extensions.remove(name)
+    }
+
+    /// Who caused it, from the extensions `actortype`, `actorid`, `actorname`, `actoremail` and `actoraddress`.
+    pub fn actor(&self) -> Actor {
+        let [kind, id, name, email, address] = ACTOR.map(|name| self.extension(name).map(Extension::to_string));
+        Actor { kind, id, name, email, address }
+    }
+
+    /// Sets those five extensions, and removes each that `actor` lacks.
+    pub fn set_actor(&mut self, Actor { kind, id, name, email, address }: Actor) {
+        for (name, value) in ACTOR.into_iter().zip([kind, id, name, email, address]) {
+            match value {
+                Some(value) => self.extensions.insert(name.into(), value.into()),
+                None => self.extensions.remove(name),
+            };
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! The Tracker's deliveries, as a receiver reads them.
+
+use std::{fmt, str::FromStr};
+
+use serde_json::value::RawValue;
+
+use crate::{
+    Data, Error, EventTime, JsonText,
+    events::{CloudEvent, EventData, data},
+    json::Members,
+};
+
+/// The four events that the Tracker sends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum TrackerEvent {
+    /// `issue.created`
+    IssueCreated,
+    /// `issue.updated`
+    IssueUpdated,
+    /// `issue.deleted`
+    IssueDeleted,
+    /// `comment.created`
+    CommentCreated,
+}
+
+impl TrackerEvent {
+    /// All four.
+    pub const ALL: [Self; 4] = [Self::IssueCreated, Self::IssueUpdated, Self::IssueDeleted, Self::CommentCreated];
+
+    /// Its type in an envelope, such as `tracker.issue.created`.
+    pub fn event_type(self) -> &'static str {
+        match self {
+            Self::IssueCreated => "tracker.issue.created",
+            Self::IssueUpdated => "tracker.issue.updated",
+            Self::IssueDeleted => "tracker.issue.deleted",
+            Self::CommentCreated => "tracker.comment.created",
+        }
+    }
+
+    /// Its name in a delivery, such as `issue.created`.
+    pub fn name(self) -> &'static str {
+        self.event_type().trim_start_matches("tracker.")
+    }
+
+    /// The one with this type in an envelope.
+    pub fn from_event_type(event_type: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|event| event.event_type() == event_type)
+    }
+}
+
+/// From its name in a delivery.
+impl FromStr for TrackerEvent {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        let unknown = || Error::invalid("event", format!("must be one of: {}", Self::ALL.map(Self::name).join(", ")));
+        Self::ALL.into_iter().find(|event| event.name() == name).ok_or_else(unknown)
+    }
+}
+
+impl fmt::Display for TrackerEvent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// A delivery with the data of its event.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Delivery<D> {
+    /// A UUID for each delivery, the same in its retries.
+    pub id: String,
+    /// With the sender's offset.
+    pub sent_at: EventTime,
+    /// What happened.
+    pub data: D,
+}
+
+/// One of the Tracker's deliveries, by its `event`.
+#[derive(Clone, Debug, PartialEq)]
+#[allow(clippy::large_enum_variant, reason = "a box would stand in the way of every pattern")]
+pub enum WebhookDelivery {
+    /// `issue.created`
+    IssueCreated(Delivery<data::IssueChanged>),
+    /// `issue.updated`
+    IssueUpdated(Delivery<data::IssueChanged>),
+    /// `issue.deleted`
+    IssueDeleted(Delivery<data::IssueDeleted>),
+    /// `comment.created`
+    CommentCreated(Delivery<data::CommentCreated>),
+}
+
+/// The same expression for each variant. `$name` is the variant's name in `$other`, an enum with the same names.
+macro_rules! each {
+    ($value:expr, |$delivery:ident, $name:ident in $other:ident| $result:expr) => {
+        match $value {
+            WebhookDelivery::IssueCreated($delivery) => {
+                let $name = $other::IssueCreated;
+                $result
+            }
+            WebhookDelivery::IssueUpdated($delivery) => {
+                let $name = $other::IssueUpdated;
+                $result
+            }
+            WebhookDelivery::IssueDeleted($delivery) => {
+                let $name = $other::IssueDeleted;
+                $result
+            }
+            WebhookDelivery::CommentCreated($delivery) => {
+                let $name = $other::CommentCreated;
+                $result
+            }
+        }
+    };
+}
+
+impl WebhookDelivery {
+    fn head(&self) -> (TrackerEvent, &str, &EventTime, &str) {
+        each!(self, |delivery, event in TrackerEvent| (event, &delivery.id, &delivery.sent_at, &delivery.data.issue.key))
+    }
+
+    /// Which of the four it is.
+    pub fn event(&self) -> TrackerEvent {
+        self.head().0
+    }
+
+    /// Its id, whichever event it is.
+    pub fn id(&self) -> &str {
+        self.head().1
+    }
+
+    /// Its time, whichever event it is.
+    pub fn sent_at(&self) -> &EventTime {
+        self.head().2
+    }
+
+    /// The key of the issue that it concerns.
+    pub fn issue_key(&self) -> &str {
+        self.head().3
+    }
+
+    pub(crate) fn data(&self) -> EventData {
+        each!(self, |delivery, variant in EventData| variant(delivery.data.clone()))
+    }
+
+    pub(crate) fn lift(&self, source: &str, data: JsonText) -> Result<CloudEvent, Error> {
+        let mut event = CloudEvent::new(self.id(), source, self.event().event_type());
+        event.subject = Some(self.issue_key().to_owned()).filter(|key| !key.is_empty());
+        (event.time, event.data) = (Some(self.sent_at().clone()), Some(Data::Json(data)));
+        event.check().map(|()| event)
+    }
+
+    /// With its data as it was written.
+    pub(super) fn from_members(mut members: Members<'_>) -> Result<(Self, JsonText), Error> {
+        let event = members.required::<String>("event")?.parse()?;
+        let (id, sent_at): (String, _) = (members.required("id")?, members.required("sent_at")?);
+        if id.is_empty() {
+            return Err(Error::invalid("id", "must not be empty"));
+        }
+        let json = JsonText::from(members.required::<&RawValue>("data")?);
+        let delivery = match event {
+            TrackerEvent::IssueCreated => Self::IssueCreated(Delivery { id, sent_at, data: json.parse()? }),
+            TrackerEvent::IssueUpdated => Self::IssueUpdated(Delivery { id, sent_at, data: json.parse()? }),
+            TrackerEvent::IssueDeleted => Self::IssueDeleted(Delivery { id, sent_at, data: json.parse()? }),
+            TrackerEvent::CommentCreated => Self::CommentCreated(Delivery { id, sent_at, data: json.parse()? }),
+        };
+        Ok((delivery, json))
+    }
+}
+
+/// Reads a delivery and checks its data. Verify the body first.
+pub fn parse_webhook_body(body: &[u8]) -> Result<WebhookDelivery, Error> {
+    WebhookDelivery::from_members(Members::of(body)?).map(|(delivery, _)| delivery)
+}

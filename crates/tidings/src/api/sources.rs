@@ -1,0 +1,98 @@
+use axum::extract::Request;
+use uuid::Uuid;
+
+use super::{body, prelude::*};
+use crate::{
+    operations::{
+        events::Published,
+        sources::{self, NewSource, SourceView, ingest},
+    },
+    publish::{Accepted, read::MAX_EVENT_BYTES},
+};
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(create_source, list_sources))
+        .routes(routes!(get_source, delete_source))
+        .routes(routes!(receive))
+}
+
+/// Create a source
+///
+/// Signed webhooks that another sender posts to its `url` are published in the organization.
+#[utoipa::path(
+    post, path = "/api/sources", tag = "Sources",
+    security(("bearer" = ["source:manage"]), ("organizationKey" = ["source:manage"])),
+    request_body = NewSource,
+    responses((status = 201, body = SourceView, description = "Created")),
+)]
+async fn create_source(
+    State(app): State<App>,
+    permit: Within<SourceManage>,
+    Body(new): Body<NewSource>,
+) -> Result<(StatusCode, Json<SourceView>)> {
+    Ok((StatusCode::CREATED, Json(sources::create(&app, permit, new).await?)))
+}
+
+/// List sources
+#[utoipa::path(
+    get, path = "/api/sources", tag = "Sources",
+    security(("bearer" = ["source:manage"]), ("organizationKey" = ["source:manage"])),
+    params(Paging),
+    responses((status = 200, body = List<SourceView>, description = "A page")),
+)]
+async fn list_sources(
+    State(app): State<App>,
+    permit: Within<SourceManage>,
+    Query(paging): Query<Paging>,
+) -> Result<List<SourceView>> {
+    sources::list(&app, permit, paging.request()?).await.map(List::from)
+}
+
+/// Get a source
+#[utoipa::path(
+    get, path = "/api/sources/{id}", tag = "Sources",
+    security(("bearer" = ["source:manage"]), ("organizationKey" = ["source:manage"])),
+    responses((status = 200, body = SourceView, description = "Without its secret")),
+)]
+async fn get_source(
+    State(app): State<App>,
+    permit: Within<SourceManage>,
+    Path(id): Path<Uuid>,
+) -> Result<Json<SourceView>> {
+    sources::get(&app, permit, id).await.map(Json)
+}
+
+/// Delete a source
+///
+/// The events that it brought stay.
+#[utoipa::path(
+    delete, path = "/api/sources/{id}", tag = "Sources",
+    security(("bearer" = ["source:manage"]), ("organizationKey" = ["source:manage"])),
+    responses((status = 204, description = "It is gone")),
+)]
+async fn delete_source(
+    State(app): State<App>,
+    permit: Within<SourceManage>,
+    Path(id): Path<Uuid>,
+) -> Result<StatusCode> {
+    sources::delete(&app, permit, id).await.map(|()| StatusCode::NO_CONTENT)
+}
+
+/// Receive a source's signed webhook
+///
+/// The signature is the credential. The body is a CloudEvent, a Tracker's delivery, a standard envelope, or
+/// `{"type", "timestamp", "data"}`.
+#[utoipa::path(
+    post, path = "/ingest/{id}", tag = "Sources",
+    request_body = Object,
+    responses(
+        (status = 202, body = Accepted, description = "Stored"),
+        (status = 200, body = Accepted, description = "It was stored before"),
+    ),
+)]
+async fn receive(State(app): State<App>, Path(id): Path<Uuid>, request: Request) -> Result<Published> {
+    let ((head, body), sender) = (request.into_parts(), ingest::sender(&app, id).await?);
+    let (bytes, _room) = body::read_events(body, MAX_EVENT_BYTES, &app, sender.organization).await?;
+    ingest::receive(&app, sender, head.headers, bytes).await
+}

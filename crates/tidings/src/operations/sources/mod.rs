@@ -1,0 +1,121 @@
+//! Other senders, whose signed webhooks feed an organization's stream.
+
+pub mod ingest;
+
+use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, Serialize};
+use tidings_core::standard::VerifyingKey;
+use tidings_engine::{OrganizationSerial, Time};
+use tidings_store::{Page, PageRequest, Scheme, Source, Stored, Tx};
+use utoipa::ToSchema;
+use uuid::Uuid;
+
+use super::{
+    MAX_NAME,
+    access::{SourceManage, Within},
+};
+use crate::{
+    app::App,
+    change::Change,
+    error::{Error, Result},
+    input::Findings,
+    vault::{self, Place},
+};
+
+const ABSENT: Error = Error::NotFound("source");
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewSource {
+    #[schema(max_length = 255)]
+    name: Option<String>,
+    /// How the sender signs: `skribly` or `standard`.
+    #[schema(value_type = String, pattern = "^(skribly|standard)$")]
+    scheme: Scheme,
+    /// The sender's signing secret. By default one is generated, and shown once.
+    #[schema(value_type = Option<String>, min_length = 1, max_length = 256)]
+    secret: Option<SecretString>,
+    /// The `source` of its events, within which their ids are unique. By default it is made of the source's id.
+    #[schema(min_length = 1, max_length = 2048, example = "https://tracker.example.com")]
+    source: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+#[schema(as = Source)]
+pub struct SourceView {
+    id: String,
+    /// Where the sender posts.
+    url: String,
+    name: Option<String>,
+    #[schema(value_type = String)]
+    scheme: Scheme,
+    source: String,
+    /// Only in the answer that generates it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    secret: Option<String>,
+    #[schema(value_type = String, format = DateTime)]
+    created_at: Time,
+}
+
+fn view(app: &App, stored: Stored<Source>) -> SourceView {
+    let Source { id, name, scheme, source, created_at, .. } = stored.record;
+    SourceView { url: format!("{}/ingest/{id}", app.public_url), id, name, scheme, source, secret: None, created_at }
+}
+
+pub async fn create(app: &App, permit: Within<SourceManage>, new: NewSource) -> Result<SourceView> {
+    let is_generated = new.secret.is_none();
+    let secret = new.secret.unwrap_or_else(|| vault::new_key("whsec_"));
+    let mut findings = Findings::default();
+    findings.text("name", new.name.as_ref(), 0..=MAX_NAME);
+    findings.source("source", new.source.as_ref());
+    // No least length: the secret is the sender's, which must not have to change.
+    findings.text("secret", Some(secret.expose_secret()), 1..=256);
+    if let (Scheme::Standard, Err(why)) = (new.scheme, VerifyingKey::from_secret(secret.expose_secret())) {
+        findings.add("secret", why);
+    }
+    findings.finish()?;
+
+    // Random, since nothing else keeps a stranger from making the server read a body.
+    let (id, organization) =
+        (uuid::Builder::from_random_bytes(rand::random()).into_uuid().to_string(), permit.organization);
+    let source = Source {
+        secret: app.vault.seal(&secret, Place::SourceSecret(organization, &id)),
+        source: new.source.unwrap_or_else(|| format!("urn:uuid:{id}")),
+        id,
+        organization,
+        name: new.name,
+        scheme: new.scheme,
+        created_at: app.clock.now(),
+    };
+    let insert = async move |change: Change| {
+        change.stream(organization).await?.ok_or(Error::NotFound("organization"))?;
+        Result::<_>::Ok(change.insert(source).await?)
+    };
+    let secret = is_generated.then(|| secret.expose_secret().into());
+    Ok(SourceView { secret, ..view(app, Change::run(app, insert).await?) })
+}
+
+async fn find(tx: &Tx, organization: OrganizationSerial, id: Uuid) -> Result<Stored<Source>> {
+    tx.source(&id.to_string()).await?.filter(|source| source.organization == organization).ok_or(ABSENT)
+}
+
+pub async fn get(app: &App, permit: Within<SourceManage>, id: Uuid) -> Result<SourceView> {
+    Ok(view(app, app.store.read(async move |tx| find(&tx, permit.organization, id).await).await?))
+}
+
+pub async fn list(app: &App, permit: Within<SourceManage>, page: PageRequest) -> Result<Page<SourceView>> {
+    Ok(app
+        .store
+        .read(async move |tx| tx.sources(permit.organization, page).await)
+        .await?
+        .map(|source| view(app, source)))
+}
+
+pub async fn delete(app: &App, permit: Within<SourceManage>, id: Uuid) -> Result<()> {
+    Change::run(app, async move |change| {
+        change.access_revoked();
+        Ok(change.delete(&find(&change, permit.organization, id).await?).await?)
+    })
+    .await
+}
