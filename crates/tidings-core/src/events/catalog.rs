@@ -6,7 +6,8 @@ use crate::{Error, JsonText};
 macro_rules! catalog {
     ($($variant:ident($data:ident) = $name:literal,)+) => {
         /// The data of one of the catalogue's types. The variant is the type.
-        #[derive(Clone, Debug, PartialEq)]
+        #[derive(Clone, Debug, PartialEq, serde::Serialize)]
+        #[serde(untagged)]
         #[non_exhaustive]
         #[allow(clippy::large_enum_variant, reason = "a box would stand in the way of every pattern")]
         pub enum EventData {
@@ -28,11 +29,6 @@ macro_rules! catalog {
                     $($name => json.parse().map(Self::$variant),)+
                     unknown => Err(Error::UnknownType(unknown.into())),
                 }
-            }
-
-            /// The data alone.
-            pub fn to_json(&self) -> Result<JsonText, Error> {
-                match self { $(Self::$variant(data) => JsonText::encode(data),)+ }
             }
         }
     };

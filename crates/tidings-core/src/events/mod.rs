@@ -3,15 +3,15 @@
 //! [`CloudEvent`] is an event of any type. [`create_event`] and [`parse_event`] also hold it to the catalogue.
 //!
 //! ```
-//! use tidings_core::events::{self, EventData, data::{SessionFinished, SessionOutcome}};
+//! use tidings_core::{events::{self, EventData, data::{SessionFinished, SessionOutcome}}, jiff};
 //!
 //! let data = SessionFinished::new("session-42", SessionOutcome::Completed, 310, jiff::Timestamp::now());
 //! let mut event = events::create_event("https://agent.example", EventData::SessionFinished(data))?;
 //! event.subject = Some("session-42".into());
 //!
 //! let parsed = events::parse_event(&event.to_json())?;
-//! assert_eq!(parsed.envelope.event_type, "agent.session.finished");
-//! assert!(matches!(parsed.data, EventData::SessionFinished(data) if data.duration_seconds == 310.0));
+//! assert_eq!(parsed.event_type, "agent.session.finished");
+//! assert!(matches!(parsed.typed_data()?, EventData::SessionFinished(data) if data.duration_seconds == 310.0));
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
@@ -27,24 +27,14 @@ pub use extensions::Extension;
 use jiff::Timestamp;
 use uuid::Uuid;
 
-use crate::{Data, Error, webhooks::WebhookDelivery};
-
-/// An event of one of the catalogue's types.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Event {
-    /// Its attributes, and its data as it was written.
-    pub envelope: CloudEvent,
-    /// Its data, typed.
-    pub data: EventData,
-}
+use crate::{Data, Error, JsonText, webhooks::WebhookDelivery};
 
 /// An event with a new id and the current time. `source` is a URI reference, such as `https://agent.example`.
 ///
 /// It fails if [`parse_event`] would refuse the result, as it would a duration that is not a number.
 pub fn create_event(source: &str, data: EventData) -> Result<CloudEvent, Error> {
     let mut event = CloudEvent::new(Uuid::now_v7().to_string(), source, data.event_type());
-    (event.time, event.data) = (Some(Timestamp::now().into()), Some(Data::Json(data.to_json()?)));
+    (event.time, event.data) = (Some(Timestamp::now().into()), Some(Data::Json(JsonText::encode(&data)?)));
     event.check()?;
     event.typed_data().map(|_| event)
 }
@@ -57,9 +47,9 @@ pub fn create_event(source: &str, data: EventData) -> Result<CloudEvent, Error> 
 /// let json = br#"{"specversion": "1.0", "id": "1", "source": "/t", "type": "tracker.issue.created", "data": {"issue": {}}}"#;
 /// assert_eq!(parse_event(json).unwrap_err().to_string(), "data.issue.key is required");
 /// ```
-pub fn parse_event(json: &[u8]) -> Result<Event, Error> {
-    let envelope = CloudEvent::from_json(json)?;
-    Ok(Event { data: envelope.typed_data()?, envelope })
+pub fn parse_event(json: &[u8]) -> Result<CloudEvent, Error> {
+    let event = CloudEvent::from_json(json)?;
+    event.typed_data().map(|_| event)
 }
 
 /// Lifts a Tracker's delivery into an envelope: its id and time stay, its event gains `tracker.`, and the issue's key
@@ -67,5 +57,5 @@ pub fn parse_event(json: &[u8]) -> Result<Event, Error> {
 ///
 /// The data is encoded again. [`parse_any_webhook_body`](crate::webhooks::parse_any_webhook_body) keeps its bytes.
 pub fn event_from_webhook_delivery(delivery: &WebhookDelivery, source: &str) -> Result<CloudEvent, Error> {
-    delivery.lift(source, delivery.data().to_json()?)
+    delivery.lift(source, JsonText::encode(&delivery.data())?)
 }

@@ -1,12 +1,14 @@
 //! Reading a body whichever format its sender uses.
 
 use http::HeaderMap;
+use serde::Deserialize;
+use serde_json::{Map, Value};
 
 use super::WebhookDelivery;
 use crate::{
     Error,
     envelope::{Actor, Organization, Resource},
-    events::{CloudEvent, EventData},
+    events::{CloudEvent, EventData, data::Id},
     json::Members,
     standard,
 };
@@ -66,7 +68,7 @@ pub fn parse_any_webhook_request(body: &[u8], headers: &HeaderMap, source: &str)
 
 fn standard_webhook(mut members: Members<'_>, headers: &HeaderMap, source: &str) -> Result<Received, Error> {
     let event_type: String = members.required("type")?;
-    let in_body = members.optional::<crate::events::data::Id>("id")?.map(|id| id.to_string());
+    let in_body = members.optional::<Id>("id")?.map(|id| id.to_string());
     let id = in_body.or_else(|| Some(headers.get(standard::ID)?.to_str().ok()?.into()));
     let id = id.ok_or_else(|| Error::invalid("id", "is required, in the body or as the header webhook-id"))?;
 
@@ -75,13 +77,46 @@ fn standard_webhook(mut members: Members<'_>, headers: &HeaderMap, source: &str)
     event.check()?;
     if !members.has("occurredAt") {
         event.time = members.optional("timestamp")?;
-        return Ok(Received { event, organization: None, resource: None });
+        return match members.rest().next() {
+            Some((other, _)) if event.data.is_none() => {
+                Err(Error::invalid("data", format!("is required; `{other}` would be lost")))
+            }
+            _ => Ok(Received { event, organization: None, resource: None }),
+        };
     }
     event.time = members.optional("occurredAt")?;
-    event.set_actor(members.optional::<Actor>("actor")?.unwrap_or_default());
-    let organization = members.optional("organization")?;
+
+    // These only describe the event, so one that is not quite in form is read as far as it goes.
+    let mut details = |name| members.optional::<Details>(name).ok().flatten().unwrap_or_default();
+    let (mut actor, mut organization) = (details("actor"), details("organization"));
+    let [kind, id, name, email, address] =
+        ["type", "id", "name", "email", "address"].map(|name| take(&mut actor, name));
+    event.set_actor(Actor { kind, id, name, email, address });
+    let organization = identify(&mut organization).map(|(id, name)| Organization {
+        slug: take(&mut organization, "slug").unwrap_or_else(|| id.clone()),
+        id,
+        name,
+    });
     // The resource's key is the sender's choice, such as `mailbox`.
-    let resource = members.rest().find_map(|(_, value)| serde_json::from_str::<Resource>(value.get()).ok());
+    let resource = members.rest().find_map(|(_, value)| {
+        let mut attributes = serde_json::from_str(value.get()).ok()?;
+        identify(&mut attributes).map(|(id, name)| Resource { id, name, attributes })
+    });
     resource.iter().try_for_each(|resource| event.set_extension("resourceid", &*resource.id))?;
     Ok(Received { event, organization, resource })
+}
+
+type Details = Map<String, Value>;
+
+/// A member that is a string or a number. The others keep their order.
+fn take(details: &mut Details, name: &str) -> Option<String> {
+    let text = details.get(name).and_then(|value| Id::deserialize(value).ok());
+    details.retain(|other, _| other != name);
+    text.map(|text| text.to_string())
+}
+
+/// Its id, and its name, which is the id if it has none.
+fn identify(details: &mut Details) -> Option<(String, String)> {
+    let id = take(details, "id")?;
+    Some((id.clone(), take(details, "name").unwrap_or(id)))
 }

@@ -5,8 +5,12 @@ use jiff::{Timestamp, tz::TimeZone};
 use serde::Serialize;
 use uuid::Uuid;
 
-use super::{Encoding, TrackerEvent, parse_webhook_body, signed_headers};
-use crate::{Error, EventTime, events::CloudEvent, json::php};
+use super::{Encoding, TrackerEvent, WebhookDelivery, parse_webhook_body, signed_headers};
+use crate::{
+    Error, EventTime,
+    events::{CloudEvent, EventData},
+    json::php,
+};
 
 /// What to `POST`. Queueing and retrying it is the caller's part.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -65,9 +69,18 @@ impl<D: Serialize> NewDelivery<D> {
     }
 }
 
+/// For a sender who wants the compiler to match the data to the event.
+impl From<&WebhookDelivery> for NewDelivery<EventData> {
+    fn from(delivery: &WebhookDelivery) -> Self {
+        let (id, sent_at) = (delivery.id().into(), delivery.sent_at().timestamp());
+        Self { id, event: delivery.event(), sent_at, data: delivery.data(), encoding: Encoding::default() }
+    }
+}
+
 /// A request as the Tracker makes it: the body byte for byte as PHP encodes it, and both pairs of headers.
 ///
-/// It fails if the data does not fit the event.
+/// It fails if the data does not fit the event. Members keep the order in which the data serializes, which for a
+/// `serde_json::Value` is alphabetical unless `serde_json` has its feature `preserve_order`.
 ///
 /// ```
 /// use tidings_core::{jiff::tz, webhooks::{Encoding, NewDelivery, TrackerEvent, build_webhook_request}};

@@ -2,7 +2,9 @@
 
 use std::{fmt, str::FromStr};
 
+use jiff::Timestamp;
 use serde_json::value::RawValue;
+use uuid::Uuid;
 
 use crate::{
     Data, Error, EventTime, JsonText,
@@ -90,33 +92,21 @@ pub enum WebhookDelivery {
     CommentCreated(Delivery<data::CommentCreated>),
 }
 
-/// The same expression for each variant. `$name` is the variant's name in `$other`, an enum with the same names.
-macro_rules! each {
-    ($value:expr, |$delivery:ident, $name:ident in $other:ident| $result:expr) => {
-        match $value {
-            WebhookDelivery::IssueCreated($delivery) => {
-                let $name = $other::IssueCreated;
-                $result
-            }
-            WebhookDelivery::IssueUpdated($delivery) => {
-                let $name = $other::IssueUpdated;
-                $result
-            }
-            WebhookDelivery::IssueDeleted($delivery) => {
-                let $name = $other::IssueDeleted;
-                $result
-            }
-            WebhookDelivery::CommentCreated($delivery) => {
-                let $name = $other::CommentCreated;
-                $result
-            }
-        }
-    };
+impl<D> Delivery<D> {
+    /// With a new UUID and the current time.
+    pub fn new(data: D) -> Self {
+        Self { id: Uuid::new_v4().to_string(), sent_at: Timestamp::now().into(), data }
+    }
 }
 
 impl WebhookDelivery {
     fn head(&self) -> (TrackerEvent, &str, &EventTime, &str) {
-        each!(self, |delivery, event in TrackerEvent| (event, &delivery.id, &delivery.sent_at, &delivery.data.issue.key))
+        match self {
+            Self::IssueCreated(one) => (TrackerEvent::IssueCreated, &one.id, &one.sent_at, &one.data.issue.key),
+            Self::IssueUpdated(one) => (TrackerEvent::IssueUpdated, &one.id, &one.sent_at, &one.data.issue.key),
+            Self::IssueDeleted(one) => (TrackerEvent::IssueDeleted, &one.id, &one.sent_at, &one.data.issue.key),
+            Self::CommentCreated(one) => (TrackerEvent::CommentCreated, &one.id, &one.sent_at, &one.data.issue.key),
+        }
     }
 
     /// Which of the four it is.
@@ -140,7 +130,12 @@ impl WebhookDelivery {
     }
 
     pub(crate) fn data(&self) -> EventData {
-        each!(self, |delivery, variant in EventData| variant(delivery.data.clone()))
+        match self {
+            Self::IssueCreated(one) => EventData::IssueCreated(one.data.clone()),
+            Self::IssueUpdated(one) => EventData::IssueUpdated(one.data.clone()),
+            Self::IssueDeleted(one) => EventData::IssueDeleted(one.data.clone()),
+            Self::CommentCreated(one) => EventData::CommentCreated(one.data.clone()),
+        }
     }
 
     pub(crate) fn lift(&self, source: &str, data: JsonText) -> Result<CloudEvent, Error> {
@@ -152,6 +147,9 @@ impl WebhookDelivery {
 
     /// With its data as it was written.
     pub(super) fn from_members(mut members: Members<'_>) -> Result<(Self, JsonText), Error> {
+        if members.has("specversion") {
+            return Err(Error::invalid("body", "is a CloudEvent, which parse_any_webhook_body reads"));
+        }
         let event = members.required::<String>("event")?.parse()?;
         let (id, sent_at): (String, _) = (members.required("id")?, members.required("sent_at")?);
         if id.is_empty() {

@@ -160,7 +160,8 @@ fn parsing_checks_the_catalogue_and_says_where_and_why() {
         assert_eq!(parse("tracker.issue.created", data).unwrap_err().to_string(), message);
     }
     let entry = json!({"minutes": 5, "activity": "other", "date": "2026-10-29", "issue_key": "A-1", "billable": true});
-    let EventData::TimeEntryCreated(created) = parse("time.entry.created", json!({"entry": entry})).unwrap().data
+    let EventData::TimeEntryCreated(created) =
+        parse("time.entry.created", json!({"entry": entry})).unwrap().typed_data().unwrap()
     else {
         panic!()
     };

@@ -80,7 +80,7 @@ proptest! {
         let request = webhooks::build_event_request(&event, "secret").unwrap();
         prop_assert_eq!(webhooks::verify_webhook_request(&request.body, &request.headers, "secret"), Ok(()));
         let parsed = events::parse_event(&request.body).unwrap();
-        prop_assert_eq!((parsed.envelope, parsed.data), (event, data));
+        prop_assert_eq!((parsed.typed_data().unwrap(), parsed), (data, event));
     }
 
     #[test]

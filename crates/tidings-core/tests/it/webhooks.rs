@@ -130,3 +130,25 @@ fn a_body_with_no_id_takes_the_headers_and_only_known_types_are_checked() {
     let known = br#"{"id": "1", "type": "skills.task.completed", "data": {}}"#;
     assert_eq!(field_of(webhooks::parse_any_webhook_body(known, SOURCE)), "data.taskId");
 }
+
+#[test]
+fn a_typed_delivery_is_built_and_parsed_back() {
+    let data = events::data::IssueDeleted::new(events::data::DeletedIssue::new("A-1", "T"));
+    let typed = webhooks::WebhookDelivery::IssueDeleted(webhooks::Delivery::new(data));
+    let request = webhooks::build_webhook_request(&NewDelivery::from(&typed), "secret", &TimeZone::UTC).unwrap();
+    let parsed = webhooks::parse_webhook_body(&request.body).unwrap();
+    assert_eq!((parsed.id(), parsed.event(), parsed.issue_key()), (typed.id(), TrackerEvent::IssueDeleted, "A-1"));
+}
+
+#[test]
+fn loose_details_do_not_cost_an_event_but_content_is_never_dropped() {
+    let read =
+        |body: Value| webhooks::parse_any_webhook_request(body.to_string().as_bytes(), &HeaderMap::new(), SOURCE);
+    let loose = read(json!({
+        "id": 1, "type": "t", "occurredAt": null, "organization": {"id": 2, "slug": null}, "actor": {"id": 3},
+        "mailbox": {"id": 4, "name": null},
+    }));
+    let webhooks::Received { event, organization, resource, .. } = loose.unwrap();
+    assert_eq!([event.actor().id.unwrap(), organization.unwrap().slug, resource.unwrap().name], ["3", "2", "4"]);
+    assert_eq!(field_of(read(json!({"id": "1", "type": "t", "payload": {}}))), "data");
+}

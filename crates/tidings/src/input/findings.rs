@@ -6,8 +6,7 @@ use serde::Serialize;
 
 use crate::error::{Error, Result};
 
-/// An answer stays small however much is wrong, and however long what it quotes.
-const MAX_FINDINGS: usize = 20;
+/// Of a field or a finding, which may quote the request.
 const MAX_CHARACTERS: usize = 600;
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -18,12 +17,14 @@ fn shorten(text: String) -> String {
 }
 
 impl Findings {
+    /// An answer stays small however much is wrong.
+    pub const MAX: usize = 20;
     /// The field of something that is wrong with the whole.
     pub const WHOLE: &str = "body";
 
     /// `what` goes on from the field's name: "must not be empty".
     pub fn add(&mut self, field: impl Into<String>, what: impl ToString) {
-        if self.0.values().map(Vec::len).sum::<usize>() < MAX_FINDINGS {
+        if self.0.values().map(Vec::len).sum::<usize>() < Self::MAX {
             self.0.entry(shorten(field.into())).or_default().push(shorten(what.to_string()));
         }
     }

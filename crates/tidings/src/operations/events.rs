@@ -13,6 +13,7 @@ use crate::{
         Accepted,
         read::{self, Form, Posted},
     },
+    schema::Budget,
 };
 
 /// The answer has the shape of the request: one event, or a batch.
@@ -23,23 +24,31 @@ pub enum Published {
     Batch { data: Vec<Accepted> },
 }
 
-/// A larger body is read on a thread of its own, so that it holds up no other request.
+/// A larger body, or one that takes more than a moment to check, is read on a thread of its own, so that it holds up no other request.
 const INLINE_BYTES: usize = 64 << 10;
 
 pub async fn publish(app: &App, permit: Within<EventPublish>, form: Form, body: Vec<u8>) -> Result<Published> {
-    read_and_commit(app, permit.organization, body, move |body, catalog| read::events(body, &form, catalog)).await
+    read_and_commit(app, permit.organization, body, move |body, catalog, budget| {
+        read::events(body, &form, catalog, budget)
+    })
+    .await
 }
 
 pub(super) async fn read_and_commit(
     app: &App,
     organization: OrganizationSerial,
     body: Vec<u8>,
-    read: impl FnOnce(&[u8], &Catalog) -> Result<Posted> + Send + 'static,
+    read: impl Fn(&[u8], &Catalog, &Budget) -> Result<Posted> + Send + 'static,
 ) -> Result<Published> {
-    let (catalog, is_small) = (app.catalog().await?, body.len() <= INLINE_BYTES);
-    let read = move || read(&body, &catalog);
-    let posted =
-        if is_small { read() } else { tokio::task::spawn_blocking(read).await.map_err(|_| Error::Stopping)? }?;
+    let catalog = app.catalog().await?;
+    let at_once = (body.len() <= INLINE_BYTES)
+        .then(Budget::for_a_moment)
+        .and_then(|budget| Some(read(&body, &catalog, &budget)).filter(|_| !budget.is_spent()));
+    let at_length = move || read(&body, &catalog, &Budget::for_request());
+    let posted = match at_once {
+        Some(posted) => (posted, drop(at_length)).0?,
+        None => tokio::task::spawn_blocking(at_length).await.map_err(|_| Error::Stopping)??,
+    };
 
     let is_batch = posted.is_batch;
     let fan_out = app.directory.known(organization).map_or(0, |snapshot| snapshot.routes.breadth());

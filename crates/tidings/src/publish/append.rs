@@ -9,7 +9,7 @@ use tidings_store::{Appended, Context, Delivery, Event, Json, NewDelivery, Recei
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use super::Draft;
+use super::{Draft, IfUnknown};
 use crate::{app::Parts, directory::Snapshot, error::Error};
 
 /// An event is on disk.
@@ -59,9 +59,9 @@ impl<'a> Appender<'a> {
             };
             let (organization, found) =
                 (self.stream.organization, self.tx.resource(self.stream.organization, &named.id).await?);
-            let stored = match (found, &draft.new_resource) {
+            let stored = match (found, &draft.if_unknown) {
                 (Some(stored), _) => stored,
-                (None, Some(new)) => {
+                (None, IfUnknown::Create(new)) => {
                     let (name, attributes) = (new.name.clone(), Json(new.attributes.clone()));
                     self.tx
                         .insert(Resource {
@@ -71,7 +71,8 @@ impl<'a> Appender<'a> {
                         })
                         .await?
                 }
-                (None, None) => return Ok(Err((index, named.unknown()))),
+                (None, IfUnknown::Omit) => continue,
+                (None, IfUnknown::Refuse) => return Ok(Err((index, named.unknown()))),
             };
             let (name, attributes) = (stored.record.name, stored.record.attributes.0);
             let resource = envelope::Resource { id: named.id.to_string(), name, attributes };
@@ -105,7 +106,7 @@ impl<'a> Appender<'a> {
         self.stream.sequence += 1;
         let Stream { organization, sequence, .. } = self.stream;
         let accepted_at = self.stream.accepted_at.max(self.now);
-        let resource_id = draft.resource.as_ref().map(|named| &named.id);
+        let resource_id = draft.resource.as_ref().map(|named| &named.id).filter(|id| self.resources.contains_key(id));
 
         let targets = self.snapshot.routes.route(&draft.event_type, resource_id, draft.organization_only);
         let deliveries = targets.map(|target| NewDelivery {

@@ -32,10 +32,18 @@ pub struct Draft {
     pub recipients: Vec<String>,
     pub data: Option<Data>,
     pub cloud: Option<Arc<CloudAttributes>>,
-    /// What the resource is created as if it has never existed. With `None`, that is an error.
-    pub new_resource: Option<Box<envelope::Resource>>,
+    pub if_unknown: IfUnknown,
     /// Set by [`Draft::check`].
     pub organization_only: bool,
+}
+
+/// What becomes of an event whose resource has never existed.
+#[derive(Debug)]
+pub enum IfUnknown {
+    Refuse,
+    Create(Box<envelope::Resource>),
+    /// The resource was a guess, and the event goes without it.
+    Omit,
 }
 
 impl Draft {
@@ -51,7 +59,7 @@ impl Draft {
             recipients: Vec::new(),
             data: None,
             cloud: None,
-            new_resource: None,
+            if_unknown: IfUnknown::Refuse,
             organization_only: false,
         }
     }
@@ -121,7 +129,11 @@ impl Draft {
     fn check_data(&self, schema: Option<&Schema>, budget: &Budget, findings: &mut Findings) {
         let json = match &self.data {
             Some(Data::Binary(_)) => {
-                return findings.require(schema.is_none(), "data", "must be JSON: the type has a schema");
+                return findings.require(
+                    schema.is_none(),
+                    "data",
+                    "must be JSON, with a JSON content type, since its type has a schema",
+                );
             }
             Some(Data::Json(json)) => json.as_str(),
             None => "null",

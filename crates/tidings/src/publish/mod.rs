@@ -10,4 +10,4 @@ pub mod read;
 
 pub use append::{Accepted, Appender, Handover};
 pub use committer::Committer;
-pub use draft::Draft;
+pub use draft::{Draft, IfUnknown};

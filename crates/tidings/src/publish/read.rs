@@ -92,14 +92,13 @@ impl Posted {
     }
 }
 
-pub fn events(body: &[u8], form: &Form, catalog: &Catalog) -> Result<Posted> {
-    let budget = Budget::for_request();
+pub fn events(body: &[u8], form: &Form, catalog: &Catalog, budget: &Budget) -> Result<Posted> {
     if let Form::BinaryMode(headers) = form {
         check_size(body)?;
         let draft = Draft::from_cloud_event(CloudEvent::from_binary_mode(headers, body)?)?;
-        return Ok(Posted::one(draft.check(catalog, &budget)?, body.len()));
+        return Ok(Posted::one(draft.check(catalog, budget)?, body.len()));
     }
-    let (text, read) = (json::text(body)?, |text| event(text, form)?.check(catalog, &budget));
+    let (text, read) = (json::text(body)?, |text| event(text, form)?.check(catalog, budget));
     match (form, text.trim_ascii_start().starts_with('[')) {
         (Form::CloudEvent, _) | (Form::Json, false) => Ok(Posted::one(read(text)?, body.len())),
         (_, false) => {

@@ -3,14 +3,14 @@
 use std::collections::{HashMap, HashSet};
 
 use referencing::{Draft, Registry, Resolver, uri};
-use regex_syntax::ast::{self, Ast, RepetitionKind, RepetitionRange};
 use serde_json::Value;
+
+use super::{metered, pattern};
 
 /// Of the subschemas that apply to one value, with references followed.
 const MAX_BREADTH: u64 = 2000;
 const MAX_DEPTH: usize = 24;
-/// Of a pattern with its repetitions written out.
-const MAX_PATTERN_LENGTH: u64 = 10_000;
+const MAX_PATTERNS: usize = 200;
 
 /// Keywords whose subschemas apply to the same value, and those whose subschemas apply to its parts.
 const IN_PLACE: &[&str] = &["allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependentSchemas", "dependencies"];
@@ -28,15 +28,20 @@ const BELOW: &[&str] = &[
 ];
 const BY_NAME: &[&str] = &["properties", "patternProperties", "dependentSchemas", "dependencies"];
 
-/// In steps.
-#[derive(Clone, Copy)]
+/// What a schema costs.
+#[derive(Clone, Copy, Default)]
 pub struct Prices {
-    /// For entering a value.
+    /// Steps for entering a value.
     pub value: u64,
-    /// For each byte of a string whose content is read.
+    /// Steps for each byte of a string whose content is read.
     pub text_byte: u64,
-    /// For each byte of a member's name.
+    /// Steps for each byte of a member's name.
     pub name_byte: u64,
+    /// The most errors that one value can have.
+    pub errors: u64,
+    /// The most bytes of the schema that one error can hold a copy of.
+    pub quoted: u64,
+    pub patterns: usize,
 }
 
 /// Refuses a schema that refers outside itself, or whose work on one value has no modest bound.
@@ -46,11 +51,12 @@ pub fn prices(schema: &Value, draft: Draft) -> Result<Prices, String> {
         Registry::new().draft(draft).add(BASE, schema).and_then(|builder| builder.prepare()).map_err(unresolved)?;
     let root = registry.resolver(uri::from_str(BASE).map_err(unresolved)?);
 
-    let prices = Prices { value: 1, text_byte: 1, name_byte: 0 };
+    let prices = Prices { text_byte: 1, ..Prices::default() };
     let mut survey = Survey {
         draft,
         prices,
         checks_names: false,
+        patterns: HashSet::new(),
         measured: HashMap::new(),
         open: HashSet::new(),
         below: Vec::new(),
@@ -58,7 +64,12 @@ pub fn prices(schema: &Value, draft: Draft) -> Result<Prices, String> {
     survey.below.push((schema, survey.enter(&root, schema)?));
     while let Some((schema, resolver)) = survey.below.pop() {
         let (breadth, _) = survey.measure(schema, &resolver)?;
-        survey.prices.value = survey.prices.value.max(1 + breadth / 4);
+        survey.prices.errors = survey.prices.errors.max(breadth);
+    }
+    survey.prices.value = 1 + survey.prices.errors / 4;
+    survey.prices.patterns = survey.patterns.len();
+    if survey.patterns.len() > MAX_PATTERNS {
+        return Err(format!("must not have more than {MAX_PATTERNS} different patterns"));
     }
     // A name that is checked as a value may meet any pattern, in any number of subschemas.
     if survey.checks_names {
@@ -78,6 +89,7 @@ struct Survey<'a> {
     draft: Draft,
     prices: Prices,
     checks_names: bool,
+    patterns: HashSet<&'a str>,
     /// The breadth and depth of each subschema.
     measured: HashMap<*const Value, (u64, usize)>,
     /// Those being measured.
@@ -102,7 +114,10 @@ impl<'a> Survey<'a> {
         if self.open.len() > MAX_DEPTH {
             return Err(too_deep());
         }
-        let (mut breadth, mut depth) = (1, 1);
+        // Each name that is required can be an error of its own, like a subschema.
+        let dependent = schema["dependentRequired"].as_object().into_iter().flat_map(|lists| lists.values());
+        let required: usize = dependent.chain([&schema["required"]]).filter_map(Value::as_array).map(Vec::len).sum();
+        let (mut breadth, mut depth) = (1 + required as u64, 1);
         for (inner, resolver) in self.in_place(schema, resolver)? {
             let (inner_breadth, inner_depth) = self.measure(inner, &resolver)?;
             (breadth, depth) = (breadth + inner_breadth, depth.max(inner_depth + 1));
@@ -114,9 +129,9 @@ impl<'a> Survey<'a> {
             return Err(too_deep());
         }
         if breadth > MAX_BREADTH {
-            return Err(format!("must not apply more than {MAX_BREADTH} subschemas to one value"));
+            return Err(format!("must not apply more than {MAX_BREADTH} subschemas and required names to one value"));
         }
-        self.price_patterns(schema)?;
+        self.price_keywords(schema)?;
         for inner in subschemas(schema, BELOW) {
             self.below.push((inner, self.enter(resolver, inner)?));
         }
@@ -140,15 +155,23 @@ impl<'a> Survey<'a> {
         Ok(all)
     }
 
-    fn price_patterns(&mut self, schema: &Value) -> Result<(), String> {
+    fn price_keywords(&mut self, schema: &'a Value) -> Result<(), String> {
         if let Some(pattern) = schema["pattern"].as_str() {
-            self.prices.text_byte = self.prices.text_byte.max(pattern_length(pattern)?);
+            self.prices.text_byte = self.prices.text_byte.max(self.price_pattern(pattern)?);
         }
-        self.checks_names |= schema.get("propertyNames").is_some();
         let for_names = schema["patternProperties"].as_object().into_iter().flat_map(|patterns| patterns.keys());
-        self.prices.name_byte =
-            self.prices.name_byte.max(for_names.map(|pattern| pattern_length(pattern)).sum::<Result<_, _>>()?);
+        let name_byte = for_names.map(|pattern| self.price_pattern(pattern)).sum::<Result<_, _>>()?;
+        self.prices.name_byte = self.prices.name_byte.max(name_byte);
+        self.checks_names |= schema.get("propertyNames").is_some();
+        let quoted =
+            ["not", "const", "enum", "pattern"].iter().filter_map(|keyword| schema.get(keyword)).map(metered::bytes);
+        self.prices.quoted = quoted.fold(self.prices.quoted, u64::max);
         Ok(())
+    }
+
+    fn price_pattern(&mut self, pattern: &'a str) -> Result<u64, String> {
+        self.patterns.insert(pattern);
+        Ok(1 + pattern::width(pattern)? / 4)
     }
 }
 
@@ -159,29 +182,4 @@ fn subschemas<'a>(schema: &'a Value, keywords: &[&str]) -> Vec<&'a Value> {
         one => Vec::from_iter(one),
     };
     keywords.iter().flat_map(under).collect()
-}
-
-/// How many places of a pattern can be tried against one byte, at worst.
-fn pattern_length(pattern: &str) -> Result<u64, String> {
-    fn length(ast: &Ast) -> u64 {
-        match ast {
-            Ast::Repetition(repetition) => match repetition.op.kind {
-                RepetitionKind::Range(
-                    RepetitionRange::Exactly(times)
-                    | RepetitionRange::AtLeast(times)
-                    | RepetitionRange::Bounded(_, times),
-                ) => length(&repetition.ast).saturating_mul(times.max(1).into()),
-                _ => length(&repetition.ast),
-            },
-            Ast::Group(group) => length(&group.ast),
-            Ast::Alternation(choices) => choices.asts.iter().map(length).fold(0, u64::saturating_add),
-            Ast::Concat(parts) => parts.asts.iter().map(length).fold(0, u64::saturating_add),
-            _ => 1,
-        }
-    }
-    // Only its size matters here. Whether it is valid is for the validator to say.
-    match ast::parse::Parser::new().parse(pattern).map_or(MAX_PATTERN_LENGTH, |ast| length(&ast)) {
-        length if length <= MAX_PATTERN_LENGTH => Ok(length),
-        _ => Err(format!("has a pattern that repeats too much; use maxLength instead: {pattern}")),
-    }
 }

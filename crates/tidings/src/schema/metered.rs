@@ -5,14 +5,15 @@ use std::{borrow::Cow, cell::Cell};
 
 use jsonschema::{
     JsonType,
-    json::{Array, Json, Node, NodeIdentity, Object, SerdeJson},
+    json::{Array, Json, Node, NodeIdentity, Object, SerdeJson, cmp},
 };
 use serde_json::{Map, Number, Value};
 
 use super::cost::Prices;
 
-/// About a tenth of a second for ordinary schemas, which take a few steps for each value.
+/// Ordinary schemas take a few steps for each value, and a step takes some tens of nanoseconds at most.
 const STEPS_FOR_A_REQUEST: u64 = 40_000_000;
+const STEPS_FOR_A_MOMENT: u64 = 100_000;
 
 /// The steps that are left.
 pub struct Budget(Cell<u64>);
@@ -22,27 +23,29 @@ impl Budget {
         Self::new(STEPS_FOR_A_REQUEST)
     }
 
+    /// So few that they can be spent on a thread that others are waiting for.
+    pub fn for_a_moment() -> Self {
+        Self::new(STEPS_FOR_A_MOMENT)
+    }
+
     pub(super) fn new(steps: u64) -> Self {
         Self(steps.into())
     }
 
     /// The validator's verdict means nothing after this.
-    pub(super) fn is_spent(&self) -> bool {
+    pub fn is_spent(&self) -> bool {
         self.0.get() == 0
     }
 }
 
-#[derive(Clone, Copy)]
 pub(super) struct Meter<'a> {
-    budget: &'a Budget,
-    prices: Prices,
+    pub budget: &'a Budget,
+    pub prices: Prices,
+    /// What making an error costs, beside its copy of the value. It is 0 when the validator makes none.
+    pub error: u64,
 }
 
 impl<'a> Meter<'a> {
-    pub fn new(budget: &'a Budget, prices: Prices) -> Self {
-        Self { budget, prices }
-    }
-
     pub fn node(&'a self, value: &'a Value) -> Part<'a, Value> {
         Part { value, meter: Some(self) }
     }
@@ -65,7 +68,7 @@ impl<T: ?Sized> Copy for Part<'_, T> {}
 impl<'a, T: ?Sized> Part<'a, T> {
     /// Whether there were that many steps left. They are not even counted if there are none.
     fn pay(&self, steps: impl FnOnce(&Prices) -> u64) -> bool {
-        let Some(Meter { budget, prices }) = self.meter else { return true };
+        let Some(Meter { budget, prices, .. }) = self.meter else { return true };
         if !budget.is_spent() {
             budget.0.set(budget.0.get().saturating_sub(steps(prices)));
         }
@@ -82,15 +85,18 @@ impl<'a, T: ?Sized> Part<'a, T> {
     }
 }
 
-/// For copying or comparing it whole.
-fn weight(value: &Value) -> u64 {
-    4 + match value {
-        Value::String(text) => text.len() as u64 / 16,
-        Value::Array(items) => items.iter().map(weight).sum(),
-        Value::Object(members) => members.iter().map(|(name, value)| 8 + name.len() as u64 / 16 + weight(value)).sum(),
+/// Roughly what a copy of it takes.
+pub(super) fn bytes(value: &Value) -> u64 {
+    64 + match value {
+        Value::String(text) => text.len() as u64,
+        Value::Array(items) => items.iter().map(bytes).sum(),
+        Value::Object(members) => members.iter().map(|(name, value)| 64 + name.len() as u64 + bytes(value)).sum(),
         _ => 0,
     }
 }
+
+/// Comparing is this many times cheaper than copying.
+const BYTES_COMPARED_IN_A_STEP: u64 = 16;
 
 pub(super) struct Metered;
 
@@ -148,8 +154,17 @@ impl<'a> Node<'a, Metered> for Part<'a, Value> {
         Node::<SerdeJson>::json_type(&self.look())
     }
 
+    fn equals_value(&self, expected: &Value) -> bool {
+        self.pay(|_| bytes(self.value) / BYTES_COMPARED_IN_A_STEP) && cmp::equal(self.value, expected)
+    }
+
+    /// Every error takes its value from here.
     fn to_value(&self) -> Cow<'a, Value> {
-        if self.pay(|_| weight(self.value)) { Cow::Borrowed(self.value) } else { Cow::Owned(Value::Null) }
+        let steps = |_: &Prices| match self.meter.map_or(0, |meter| meter.error) {
+            0 => bytes(self.value) / BYTES_COMPARED_IN_A_STEP,
+            error => error + bytes(self.value),
+        };
+        if self.pay(steps) { Cow::Borrowed(self.value) } else { Cow::Owned(Value::Null) }
     }
 
     fn identity(&self) -> Option<NodeIdentity> {

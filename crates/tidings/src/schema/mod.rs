@@ -6,6 +6,7 @@
 
 mod cost;
 mod metered;
+mod pattern;
 
 use std::{
     collections::HashMap,
@@ -21,10 +22,11 @@ use serde_json::{Value, value::RawValue};
 
 use crate::input::Findings;
 
-/// Of one compiled pattern.
+/// Of one compiled pattern, and of all of a schema's.
 const PATTERN_BYTES: usize = 4 << 20;
-/// Saying what is wrong costs far more for each step than finding that something is.
-const EXPLANATION_STEPS: u64 = 200_000;
+const ALL_PATTERNS_BYTES: usize = 16 << 20;
+/// Saying what is wrong is paid for in bytes, since each error copies its path and parts of the data and the schema.
+const EXPLANATION_BYTES: u64 = 32 << 20;
 
 pub struct Schema {
     validator: Validator<Metered>,
@@ -38,11 +40,12 @@ impl Schema {
         let draft = Draft::Draft202012.detect(&schema);
         let prices = cost::prices(&schema, draft)?;
         // This engine never backtracks.
-        let patterns = PatternOptions::regex().size_limit(PATTERN_BYTES);
+        let patterns =
+            PatternOptions::regex().size_limit(PATTERN_BYTES.min(ALL_PATTERNS_BYTES / prices.patterns.max(1)));
         let options = jsonschema::options_for::<Metered>().with_draft(draft).offline().should_validate_formats(true);
         let validator = options.with_pattern_options(patterns).build(&schema).map_err(|error| {
             let hint = if error.to_string().contains("regex") {
-                "; look-arounds and back-references are not supported"
+                "; look-arounds, back-references and very large patterns are not supported"
             } else {
                 ""
             };
@@ -57,33 +60,51 @@ impl Schema {
             Ok(data) => data,
             Err(error) => return findings.add(field, format!("cannot be checked against the type's schema: {error}")),
         };
-        let is_valid = self.validator.is_valid(Meter::new(budget, self.prices).node(&data));
+        let is_valid = self.validator.is_valid(Meter { budget, prices: self.prices, error: 0 }.node(&data));
         if budget.is_spent() {
             findings.add(field, "takes too much work to check against the type's schema; send less in one request");
-        } else if !is_valid {
-            let budget = Budget::new(EXPLANATION_STEPS);
-            let meter = Meter::new(&budget, self.prices);
-            let errors: Vec<_> = self.validator.iter_errors(meter.node(&data)).collect();
-            if budget.is_spent() || errors.is_empty() {
-                return self.explain_first(field, &data, findings);
-            }
-            errors.iter().for_each(|error| explain(field, error, findings));
+        } else if !is_valid && !self.explain(field, &data, findings) {
+            findings.add(field, "does not fit the type's schema");
         }
     }
 
-    /// For data too large to list everything that is wrong with it.
-    fn explain_first(&self, field: &str, data: &Value, findings: &mut Findings) {
-        let budget = Budget::new(10 * EXPLANATION_STEPS);
-        let meter = Meter::new(&budget, self.prices);
-        match self.validator.validate(meter.node(data)) {
-            Err(error) if !budget.is_spent() => explain(field, &error, findings),
-            _ => findings.add(field, "does not fit the type's schema"),
+    /// Lists every fault, or if they are too many the first. Returns false if even that would take too much.
+    fn explain(&self, field: &str, data: &Value, findings: &mut Findings) -> bool {
+        let ((path, depth), prices) = (longest_path(data), self.prices);
+        let error = 512 + path + prices.quoted;
+        // A spent budget stops the validator from entering values, but not from finishing those that it is in.
+        if depth * prices.errors * error > EXPLANATION_BYTES {
+            return false;
         }
+        [true, false].into_iter().any(|every| {
+            let budget = Budget::new(EXPLANATION_BYTES);
+            let meter = Meter { budget: &budget, prices, error };
+            let errors = match every {
+                true => Vec::from_iter(self.validator.iter_errors(meter.node(data))),
+                false => Vec::from_iter(self.validator.validate(meter.node(data)).err()),
+            };
+            let is_whole = !budget.is_spent() && !errors.is_empty();
+            errors.iter().filter(|_| is_whole).take(Findings::MAX).for_each(|error| describe(field, error, findings));
+            is_whole
+        })
+    }
+}
+
+/// In bytes, and in levels.
+fn longest_path(value: &Value) -> (u64, u64) {
+    let longer = |(bytes, levels): (u64, u64), (name, part): (usize, &Value)| {
+        let below = longest_path(part);
+        (bytes.max(below.0 + name as u64), levels.max(below.1 + 1))
+    };
+    match value {
+        Value::Array(items) => items.iter().map(|item| (8, item)).fold((0, 1), longer),
+        Value::Object(members) => members.iter().map(|(name, part)| (name.len(), part)).fold((0, 1), longer),
+        _ => (0, 1),
     }
 }
 
 /// Without the value, which is the publisher's and may be large.
-fn explain(field: &str, error: &ValidationError<'_>, findings: &mut Findings) {
+fn describe(field: &str, error: &ValidationError<'_>, findings: &mut Findings) {
     let step = |segment| match segment {
         LocationSegment::Property(name) => format!(".{name}"),
         LocationSegment::Index(index) => format!("[{index}]"),
@@ -93,6 +114,7 @@ fn explain(field: &str, error: &ValidationError<'_>, findings: &mut Findings) {
         ValidationErrorKind::Required { property: Value::String(name) } => {
             findings.add(format!("{path}.{name}"), "is required")
         }
+        ValidationErrorKind::Enum { options } => findings.add(path, format!("must be one of {options}")),
         _ => findings.add(path, format!("does not fit the type's schema: {}", error.masked_with("it"))),
     }
 }

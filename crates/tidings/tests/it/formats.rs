@@ -185,4 +185,10 @@ async fn a_tracker_endpoint_names_only_the_four_and_keeps_them_when_it_moves_to_
     assert_eq!(moved["signatures"], some["signatures"]);
     rig.acme.patch("/api/webhooks/some", json!({"eventTypes": ["tracker.issue.created", "other"]})).await.is(200);
     rig.acme.patch("/api/webhooks/some", json!({"format": "tracker"})).await.is_invalid("eventTypes");
+
+    rig.acme.subscribe("plain", &receiver.url("/"), json!({})).await;
+    assert_eq!(
+        rig.acme.patch("/api/webhooks/plain", json!({"format": "tracker"})).await["signatures"],
+        some["signatures"]
+    );
 }

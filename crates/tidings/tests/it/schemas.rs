@@ -70,7 +70,11 @@ async fn a_schema_that_is_invalid_refers_outside_or_has_no_bound_is_refused_when
         (json!({"items": {"$ref": "file:///schema.json"}}), "outside itself"),
         (json!({"$ref": "#/$defs/absent"}), "cannot be followed"),
         (json!({"allOf": [{"$ref": "#"}]}), "never end"),
-        (doubling(10), "subschemas to one value"),
+        (doubling(10), "to one value"),
+        (
+            json!({"prefixItems": (0..201).map(|n| json!({"pattern": format!("a{n}+")})).collect::<Vec<_>>()}),
+            "different patterns",
+        ),
         (doubling(60), "deep"),
     ] {
         let what = rig.operator.put("/api/event-types/t", json!({"schema": schema})).await.is_invalid("schema");
@@ -117,9 +121,26 @@ async fn no_schema_makes_a_publish_endless_or_ends_the_process() {
         (chain, nested),
         (json!({"pattern": "^(a+)+$"}), json!("a".repeat(100) + "!")),
         (json!({"pattern": "[ab]*a[ab]{2000}c"}), json!("ab".repeat(400_000))),
+        (
+            json!({"additionalProperties": {"items": {"type": "string"}}}),
+            json!({"k".repeat(400_000): vec![1; 200_000]}),
+        ),
+        (json!({"anyOf": [{"items": {"not": {"description": "x".repeat(100_000)}}}, false]}), json!(vec![1; 400_000])),
         (wide, json!(vec![1; 400_000])),
     ] {
         set(&acme, schema).await;
         acme.post("/api/events", event(data)).await.is_problem(422, "invalid");
     }
+}
+
+#[tokio::test]
+async fn the_largest_batch_passes_an_ordinary_schema_with_patterns() {
+    let rig = Rig::start("").await;
+    set(
+        &rig.operator,
+        json!({"properties": {"name": {"pattern": "^.{1,255}$"}, "file": {"pattern": "^[A-Za-z0-9+/=]*$"}}}),
+    )
+    .await;
+    let batch = vec![event(json!({"name": "a".repeat(255), "file": "a".repeat(16_000)})); 1000];
+    rig.acme.post("/api/events", json!(batch)).await.is(202);
 }

@@ -188,3 +188,17 @@ async fn a_source_hides_its_secret_and_is_gone_at_once() {
     rig.operator.delete("/api/organizations/acme").await.is(204);
     post_as_skribly(&rig, &generated, "{}").await.is_problem(404, "not_found");
 }
+
+#[tokio::test]
+async fn a_deletion_goes_to_the_project_that_its_key_begins_with_if_there_is_one() {
+    let rig = Rig::start("").await;
+    rig.acme.put("/api/resources/MY-APP", json!({})).await.is(201);
+    let (receiver, source) = (rig.receiver("a", Reply::Status(204)).await, source(&rig, "skribly").await);
+    for (number, key, project) in [(1, "MY-APP-7", json!("MY-APP")), (2, "OTHER-7", json!(null))] {
+        let data = json!({"issue": {"key": key, "title": "T"}, "actor": null});
+        let body = json!({"id": key, "event": "issue.deleted", "sent_at": "2026-10-29T20:10:36+01:00", "data": data});
+        post_as_skribly(&rig, &source, &body.to_string()).await.is(202);
+        assert_eq!(receiver.request(number).await.json()["resource"]["id"], project);
+    }
+    assert_eq!(rig.rows("resources"), 1);
+}

@@ -23,20 +23,17 @@ impl fmt::Display for Id {
     }
 }
 
-impl From<i64> for Id {
-    fn from(id: i64) -> Self {
-        Self::Number(id.into())
-    }
+macro_rules! from {
+    ($($variant:ident: $($type:ty),+;)+) => {$($(
+        impl From<$type> for Id {
+            fn from(id: $type) -> Self {
+                Self::$variant(id.into())
+            }
+        }
+    )+)+};
 }
 
-impl From<&str> for Id {
-    fn from(id: &str) -> Self {
-        Self::Text(id.into())
-    }
-}
-
-impl From<String> for Id {
-    fn from(id: String) -> Self {
-        Self::Text(id)
-    }
+from! {
+    Number: i32, i64, u32, u64;
+    Text: &str, &String, String;
 }

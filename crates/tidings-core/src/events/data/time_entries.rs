@@ -9,22 +9,21 @@ object! {
     /// Of `time.entry.created`.
     pub struct TimeEntryCreated {
         /// The new entry.
-        #[serde(deserialize_with = "with_either_key")]
         required entry: TimeEntry,
     }
 }
 
 object! {
     /// Work that was logged on an issue.
+    #[serde(try_from = "Written")]
     pub struct TimeEntry {
         /// How long it took.
         required minutes: f64,
         /// What kind of work it was.
         required activity: Activity,
         /// The day on which it was done.
-        #[serde(deserialize_with = "plain_date")]
         required date: Date,
-        /// Such as `ACME-7`. Skribly does not publish this field's name, so in an event it is read as `issueKey` or
+        /// Such as `ACME-7`. Skribly does not publish this field's name, so it is read as `issueKey` or
         /// `issue_key`.
         #[serde(rename = "issueKey")]
         required issue_key: String,
@@ -54,22 +53,33 @@ fn plain_date<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Date, D::Err
         .ok_or_else(|| de::Error::custom("must be a date, as YYYY-MM-DD"))
 }
 
-/// An alias would refuse a sender who writes both names to be safe.
-fn with_either_key<'de, D: Deserializer<'de>>(deserializer: D) -> Result<TimeEntry, D::Error> {
-    #[derive(Deserialize)]
-    struct Written {
-        minutes: f64,
-        #[serde(deserialize_with = "super::word")]
-        activity: Activity,
-        #[serde(deserialize_with = "plain_date")]
-        date: Date,
-        #[serde(rename = "issueKey")]
-        camel_case: Option<String>,
-        issue_key: Option<String>,
-        #[serde(flatten)]
-        other: serde_json::Map<String, serde_json::Value>,
+/// With both names for the key, since an alias would refuse a sender who writes both to be safe.
+#[derive(Deserialize)]
+struct Written {
+    minutes: f64,
+    #[serde(deserialize_with = "super::word")]
+    activity: Activity,
+    #[serde(deserialize_with = "plain_date")]
+    date: Date,
+    #[serde(rename = "issueKey")]
+    camel_case: Option<String>,
+    issue_key: Option<String>,
+    #[serde(flatten)]
+    other: serde_json::Map<String, serde_json::Value>,
+}
+
+impl TryFrom<Written> for TimeEntry {
+    type Error = &'static str;
+
+    fn try_from(
+        Written { minutes, activity, date, camel_case, issue_key, other }: Written,
+    ) -> Result<Self, Self::Error> {
+        Ok(Self {
+            minutes,
+            activity,
+            date,
+            issue_key: camel_case.or(issue_key).ok_or("must have issueKey or issue_key")?,
+            other,
+        })
     }
-    let Written { minutes, activity, date, camel_case, issue_key, other } = Written::deserialize(deserializer)?;
-    let issue_key = camel_case.or(issue_key).ok_or_else(|| de::Error::missing_field("issueKey"))?;
-    Ok(TimeEntry { minutes, activity, date, issue_key, other })
 }

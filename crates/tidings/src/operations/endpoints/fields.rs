@@ -128,7 +128,14 @@ impl EndpointFields {
     /// The fields must have been checked.
     pub(super) fn apply(self, endpoint: &mut Endpoint, app: &Parts) {
         endpoint.event_types.0 = self.patterns_after(Some(endpoint), &app.config);
-        endpoint.format = self.format_after(Some(endpoint), &app.config);
+        let format = self.format_after(Some(endpoint), &app.config);
+        // Without its signature, a Tracker's receiver would refuse every delivery.
+        if std::mem::replace(&mut endpoint.format, format) != format
+            && format == Format::Tracker
+            && !endpoint.signatures.contains(&Signature::Skribly)
+        {
+            endpoint.signatures.0.insert(0, Signature::Skribly);
+        }
         self.url.map(|url| url.trim().into()).apply_or(&mut endpoint.url, String::new());
         self.description.apply(&mut endpoint.description);
         self.active.apply_or(&mut endpoint.active, true);

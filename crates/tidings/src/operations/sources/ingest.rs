@@ -16,19 +16,21 @@ use uuid::Uuid;
 
 use crate::{
     app::App,
-    error::Result,
+    catalog::Catalog,
+    error::{Error, Result},
     input::NamedResource,
     operations::{
         events::{self, Published},
         resources,
     },
-    publish::{Draft, read::Posted},
+    publish::{Draft, IfUnknown, read::Posted},
     schema::Budget,
     vault::Place,
 };
 
 /// A source with its secret opened.
 pub struct Sender {
+    id: Uuid,
     pub organization: OrganizationSerial,
     source: String,
     key: Key,
@@ -42,12 +44,17 @@ enum Key {
 pub async fn sender(app: &App, id: Uuid) -> Result<Arc<Sender>> {
     let load = async {
         let stored = app.store.read(async move |tx| tx.source(&id.to_string()).await).await?.ok_or(super::ABSENT)?;
-        let Source { id, organization, scheme, secret, source, .. } = stored.record;
-        let key = app.vault.open(&secret, Place::SourceSecret(organization, &id)).and_then(|secret| match scheme {
-            Scheme::Skribly => Some(Key::Skribly(secret)),
-            Scheme::Standard => Some(Key::Standard(VerifyingKey::from_secret(secret.expose_secret()).ok()?.into())),
-        });
-        Ok(Arc::new(Sender { organization, source, key: key.ok_or(StoreError::Unreadable("a source's secret"))? }))
+        let Source { organization, scheme, secret, source, .. } = stored.record;
+        let key =
+            app.vault.open(&secret, Place::SourceSecret(organization, &id.to_string())).and_then(
+                |secret| match scheme {
+                    Scheme::Skribly => Some(Key::Skribly(secret)),
+                    Scheme::Standard => {
+                        Some(Key::Standard(VerifyingKey::from_secret(secret.expose_secret()).ok()?.into()))
+                    }
+                },
+            );
+        Ok(Arc::new(Sender { id, organization, source, key: key.ok_or(StoreError::Unreadable("a source's secret"))? }))
     };
     app.access.senders.get(id, load).await
 }
@@ -62,38 +69,48 @@ pub async fn receive(app: &App, sender: Arc<Sender>, headers: HeaderMap, body: V
         )?,
         Key::Skribly(secret) => webhooks::verify_webhook_request(&body, &headers, secret.expose_secret())?,
     }
-    events::read_and_commit(app, sender.organization, body, move |body, catalog| {
+    let (id, organization) = (sender.id, sender.organization);
+    let read = move |body: &[u8], catalog: &Catalog, budget: &Budget| {
         let received = webhooks::parse_any_webhook_request(body, &headers, &sender.source)?;
         let draft = Draft { source: Some(sender.source.clone()), ..draft(received)? };
-        Ok(Posted::one(draft.check(catalog, &Budget::for_request())?, body.len()))
-    })
-    .await
+        Ok(Posted::one(draft.check(catalog, budget)?, body.len()))
+    };
+    // The sender may show its refusals to nobody.
+    let refused = |error: &Error| tracing::warn!(source = %id, error = ?error.to_string(), "a source's signed request was refused");
+    events::read_and_commit(app, organization, body, read).await.inspect_err(refused)
 }
 
 /// The sender cannot be asked to change, so a resource that Tidings could not keep as it is never costs the event.
 fn draft(Received { mut event, resource, .. }: Received) -> Result<Draft> {
     let named = ["resourceid", "mailboxid"].map(|name| event.remove_extension(name)).into_iter().flatten().next();
-    let (named, described) = (named.map(|id| id.to_string()), resource.or_else(|| project(&event)));
-    let id = named.or_else(|| Some(described.as_ref()?.id.clone())).and_then(|id| id.parse::<ResourceId>().ok());
-
-    let new_resource = id.as_ref().map(|id| {
-        let fits = |resource: &Resource| {
-            resource.id == id.as_str() && resources::check(Some(&resource.name), Some(&resource.attributes)).is_ok()
-        };
-        Box::new(described.filter(fits).unwrap_or_else(|| bare(id.as_str(), None)))
-    });
-    let resource = id.map(|id| NamedResource { id, field: "resourceid" });
-    Ok(Draft { resource, new_resource, ..Draft::from_cloud_event(event)? })
+    let (project, guess) = project(&event);
+    let described = resource.or(project);
+    let (id, if_unknown) = match named.map(|id| id.to_string()).or_else(|| Some(described.as_ref()?.id.clone())) {
+        Some(id) => {
+            let fits = |resource: &Resource| {
+                resource.id == id && resources::check(Some(&resource.name), Some(&resource.attributes)).is_ok()
+            };
+            let new = described.filter(fits).unwrap_or_else(|| bare(&id, None));
+            (Some(id), IfUnknown::Create(new.into()))
+        }
+        None => (guess, IfUnknown::Omit),
+    };
+    let resource = id.and_then(|id| id.parse::<ResourceId>().ok()).map(|id| NamedResource { id, field: "resourceid" });
+    Ok(Draft { resource, if_unknown, ..Draft::from_cloud_event(event)? })
 }
 
-/// A Tracker issue's, by its key.
-fn project(event: &CloudEvent) -> Option<Resource> {
-    let project = match event.typed_data().ok()? {
-        EventData::IssueCreated(data) | EventData::IssueUpdated(data) => data.issue.project,
-        EventData::CommentCreated(data) => data.issue.project,
-        _ => None,
-    }?;
-    Some(bare(&project.key?, project.name))
+/// A Tracker issue's project, and what the issue's key begins with, which is all that a deletion says of it.
+fn project(event: &CloudEvent) -> (Option<Resource>, Option<String>) {
+    let (project, key) = match event.typed_data() {
+        Ok(EventData::IssueCreated(data) | EventData::IssueUpdated(data)) => (data.issue.project, data.issue.key),
+        Ok(EventData::CommentCreated(data)) => (data.issue.project, data.issue.key),
+        Ok(EventData::IssueDeleted(data)) => (None, data.issue.key),
+        _ => return (None, None),
+    };
+    (
+        project.and_then(|project| Some(bare(&project.key?, project.name))),
+        key.rsplit_once('-').map(|(start, _)| start.into()),
+    )
 }
 
 fn bare(id: &str, name: Option<String>) -> Resource {
