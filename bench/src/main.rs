@@ -1,0 +1,95 @@
+//! Measures the built server through its public API, on loopback, beside a relay that stores nothing.
+//!
+//! Every delivery's signature is verified. A loss, a bad signature or a duplicate that no crash explains ends the run
+//! with an error; a missed target of speed or memory is only marked.
+
+mod client;
+mod ledger;
+mod load;
+mod parts;
+mod process;
+mod receiver;
+mod relay;
+mod station;
+mod table;
+
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const SECRET: &str = "whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw";
+const OPERATOR_KEY: &str = "the-benchmarks-operator-key";
+
+/// Measures Tidings, and prints a table of medians and ranges
+#[derive(Parser)]
+struct Options {
+    /// The parts to run [default: all]
+    parts: Vec<Part>,
+    /// Runs for each row
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    runs: u32,
+    /// The length of a run
+    #[arg(long, default_value_t = 8)]
+    seconds: u64,
+    /// Events in the aged store, and in the backlog
+    #[arg(long, default_value_t = 1_000_000)]
+    events: usize,
+    /// How often the server is killed
+    #[arg(long, default_value_t = 100)]
+    kills: u32,
+    /// Where stores are made. It must be on a real disk, with 5 GB free [default: beside the server]
+    #[arg(long)]
+    directory: Option<PathBuf>,
+    /// The server to measure [default: the one built beside this program]
+    #[arg(long)]
+    server: Option<PathBuf>,
+    /// Be the relay, to these URLs
+    #[arg(long, hide = true, num_args = 1..)]
+    relay: Vec<http::Uri>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Part {
+    /// Deliveries a second, memory and disk on an empty store
+    Fresh,
+    /// HTTPS receivers, batches, and a slow receiver
+    Variants,
+    /// Deliveries a second on a store with many events and endpoints, also while retention removes them
+    Aged,
+    /// Publish to arrival: alone, beside hanging endpoints, and beside a draining backlog
+    Latency,
+    /// Memory when idle, and with large events to hanging endpoints
+    Memory,
+    /// kill -9 and SIGTERM under load
+    Crash,
+}
+
+impl Options {
+    fn run_length(&self) -> Duration {
+        Duration::from_secs(self.seconds)
+    }
+}
+
+fn main() -> Result<()> {
+    let options = Options::parse();
+    rlimit::increase_nofile_limit(32_768)?;
+    if !options.relay.is_empty() {
+        return relay::run(options.relay);
+    }
+    let mut table = table::Table::default();
+    let chosen = if options.parts.is_empty() { Part::value_variants() } else { &options.parts };
+    let result = chosen.iter().try_for_each(|part| match part {
+        Part::Fresh => parts::fresh::run(&options, &mut table),
+        Part::Variants => parts::variants::run(&options, &mut table),
+        Part::Aged => parts::aged::run(&options, &mut table),
+        Part::Latency => parts::latency::run(&options, &mut table),
+        Part::Memory => parts::memory::run(&options, &mut table),
+        Part::Crash => parts::crash::run(&options, &mut table),
+    });
+    print!("{table}");
+    result
+}

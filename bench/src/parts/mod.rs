@@ -1,0 +1,21 @@
+//! The rows, in parts that can be run alone.
+
+pub mod aged;
+pub mod crash;
+pub mod fresh;
+pub mod latency;
+pub mod memory;
+pub mod variants;
+
+use anyhow::Result;
+
+use crate::{ledger::Ledger, load::Load, process::Process, station::Station};
+
+/// What a new relay makes of the same load.
+fn relayed<T>(station: &Station, load: Load, read: impl FnOnce(&Ledger) -> T) -> Result<T> {
+    station.measure(
+        &Process::relay(station, load.fan_out())?,
+        Load { to_all: true, customers: crate::load::Customers::one("relay", load.fan_out()), ..load },
+        read,
+    )
+}
