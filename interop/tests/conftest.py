@@ -92,6 +92,7 @@ def serve(start, pems, tmp_path):
         server = start([BUILT / "tidings", "serve", *place, *trust, *flags], TIDINGS_OPERATOR_KEY=OPERATOR_KEY)
         headers = {"authorization": f"Bearer {OPERATOR_KEY}", "x-organization-id": "acme"}
         api = Api(base_url=server.url, headers=headers, trust_env=False)
+        api.pid = server.process.pid
         api.put("/api/organizations/acme", json={}).raise_for_status()
         return api
 

@@ -41,7 +41,7 @@ impl Store {
         T: Send + 'static,
         E: From<StoreError> + Send + 'static,
     {
-        self.0.writer.run(work).await
+        self.0.writer.run(work).await.inspect(|_| self.0.checkpoints.committed())
     }
 
     /// Runs `work` on one snapshot, under the same rules as [`Store::write`].
@@ -57,6 +57,7 @@ impl Store {
     /// Finishes the work that is queued and closes the files.
     pub async fn close(&self) {
         self.0.readers.close().await;
+        self.0.checkpoints.close().await;
         self.0.writer.close().await;
     }
 }

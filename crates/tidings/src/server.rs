@@ -65,7 +65,8 @@ impl Server {
         // A quarter each for attempts and idle connections, and most of the rest for requests.
         let descriptors = rlimit::increase_nofile_limit(WANTED_DESCRIPTORS)?.min(WANTED_DESCRIPTORS) as usize;
         let slots = (descriptors / 4).min(MAX_ATTEMPTS_IN_FLIGHT);
-        let egress = Egress::new(config.clone(), clock.clone(), resolver, slots)?;
+        let stop_work = CancellationToken::new();
+        let egress = Egress::new(config.clone(), clock.clone(), resolver, slots, stop_work.clone())?;
 
         let data_dir = DataDir::open(&config.data_dir)?;
         let socket = bind(config.listen).with_context(|| format!("cannot listen on {}", config.listen))?;
@@ -95,8 +96,7 @@ impl Server {
         });
 
         // The dispatcher answers changes, so it must run while the configuration is applied. It has no lanes yet.
-        let (in_flight, stop_work, stop_committer) =
-            (TaskTracker::new(), CancellationToken::new(), CancellationToken::new());
+        let (in_flight, stop_committer) = (TaskTracker::new(), CancellationToken::new());
         let mut parts = JoinSet::new();
         parts.spawn(named("dispatcher", driver.run(app.clone(), in_flight.clone(), stop_work.clone())));
         config::tables::check(&app).await?;

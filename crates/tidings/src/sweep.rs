@@ -15,7 +15,7 @@ const TICK: Duration = Duration::from_secs(1);
 
 pub async fn run(app: App) {
     // Retention may run this far behind: long enough that a round has many events, and small beside the retention.
-    let interval = (app.config.retention / 100).clamp(TICK, Duration::from_secs(60));
+    let interval = (app.config.retention / 20).clamp(TICK, Duration::from_secs(60));
     let mut next_round = app.clock.now();
     loop {
         let began = app.clock.now();

@@ -1,5 +1,6 @@
-//! SQLite: one thread that writes, and a few that read.
+//! SQLite: one thread that writes, a few that read, and one that moves the log into the file.
 
+mod checkpoints;
 mod migrations;
 mod workers;
 
@@ -9,6 +10,7 @@ use std::{
     time::Duration,
 };
 
+use checkpoints::Checkpoints;
 use rusqlite::{ErrorCode, params_from_iter, types::ValueRef};
 use workers::Workers;
 
@@ -20,15 +22,15 @@ use crate::{
 pub(crate) struct Database {
     pub writer: Workers,
     pub readers: Workers,
+    pub checkpoints: Checkpoints,
 }
 
 impl Database {
     pub fn open(path: &Path) -> Result<Self> {
         migrations::check(path)?;
         let mut writer = connect(path)?;
-        // FULL flushes the log at every commit, which is what a 2xx promises. `fullfsync` makes that true on macOS.
         writer.execute_batch(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA foreign_keys = ON;
+            "PRAGMA journal_mode = WAL; PRAGMA foreign_keys = ON; PRAGMA wal_autocheckpoint = 0;
              PRAGMA journal_size_limit = 67108864;",
         )?;
         migrations::apply(&mut writer, migrations::ALL)?;
@@ -39,8 +41,10 @@ impl Database {
             Ok(reader)
         };
         let readers = (0..Store::READERS).map(reader).collect::<Result<_>>()?;
+        let writer = Workers::start("store-writer", "BEGIN IMMEDIATE", vec![writer])?;
         Ok(Self {
-            writer: Workers::start("store-writer", "BEGIN IMMEDIATE", vec![writer])?,
+            checkpoints: Checkpoints::start(connect(path)?, writer.errands())?,
+            writer,
             readers: Workers::start("store-reader", "BEGIN", readers)?,
         })
     }
@@ -49,6 +53,8 @@ impl Database {
 fn connect(path: &Path) -> Result<rusqlite::Connection> {
     let connection = rusqlite::Connection::open(path)?;
     connection.busy_timeout(Duration::from_secs(5))?;
+    // FULL flushes the log at every commit, which is what a 2xx promises. `fullfsync` makes that true on macOS.
+    connection.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;")?;
     connection.set_prepared_statement_cache_capacity(128);
     // Without this, a statement whose plan could depend on a bound value is compiled again for each use.
     connection.set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
@@ -65,11 +71,13 @@ impl Connection {
     }
 
     pub fn execute(&self, sql: &str, params: &[Param<'_>]) -> Result<usize> {
+        tracing::trace!(sql);
         Ok(self.lock().prepare_cached(sql)?.execute(params_from_iter(params.iter().map(bind)))?)
     }
 
     /// Hands over each row, until `take` returns false.
     pub fn scan(&self, sql: &str, params: &[Param<'_>], mut take: impl FnMut(Row) -> Result<bool>) -> Result<()> {
+        tracing::trace!(sql);
         let connection = self.lock();
         let mut statement = connection.prepare_cached(sql)?;
         let columns = statement.column_count();

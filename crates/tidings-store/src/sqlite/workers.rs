@@ -26,7 +26,26 @@ pub(crate) struct Workers {
     threads: Mutex<Vec<JoinHandle<()>>>,
 }
 
+/// Lets another thread use a worker's connection between transactions.
+pub(crate) struct Errands(mpsc::Sender<Job>);
+
+impl Errands {
+    /// Blocks until it is done. `None` if the workers have stopped.
+    pub fn run<T: Send + 'static>(
+        &self,
+        errand: impl FnOnce(&rusqlite::Connection) -> T + Send + 'static,
+    ) -> Option<T> {
+        let (answer, answered) = oneshot::channel();
+        self.0.blocking_send(Some(Box::new(move |connection| drop(answer.send(errand(&connection.lock())))))).ok()?;
+        answered.blocking_recv().ok()
+    }
+}
+
 impl Workers {
+    pub fn errands(&self) -> Errands {
+        Errands(self.jobs.clone())
+    }
+
     pub fn start(name: &str, begin: &'static str, connections: Vec<rusqlite::Connection>) -> Result<Self> {
         let (jobs, queue) = mpsc::channel::<Job>(QUEUE);
         let queue = Arc::new(Mutex::new(queue));

@@ -66,11 +66,11 @@ fn list_sql(status: Option<DeliveryStatus>) -> String {
              UNION ALL
              SELECT {columns}, NULL, NULL, expired_event_id FROM ended WHERE {filter} AND {ended}
              ORDER BY sequence DESC LIMIT ?8 OFFSET ?9
-         ) AS waiting
-         LEFT JOIN cutoffs ON cutoffs.endpoint = waiting.endpoint AND cutoffs.epoch = waiting.epoch
-         LEFT JOIN events ON events.organization = waiting.organization AND events.sequence = waiting.sequence
-         ORDER BY waiting.sequence DESC",
-        Delivery::select_list(),
+         ) AS page
+         LEFT JOIN cutoffs ON cutoffs.endpoint = page.endpoint AND cutoffs.epoch = page.epoch
+         LEFT JOIN events ON events.organization = page.organization AND events.sequence = page.sequence
+         ORDER BY page.sequence DESC",
+        Delivery::COLUMNS.iter().map(|column| format!("page.{column}")).collect::<Vec<_>>().join(", "),
         Event::select_list(),
     )
 }

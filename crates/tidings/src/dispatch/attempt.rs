@@ -19,7 +19,8 @@ pub(super) async fn run(app: App, target: Arc<Target>, job: Job, started_at: Tim
         (Outcome { delivery, attempt: None, next: Next::Exhausted }, Answer::None)
     } else {
         let reply = send(&app, &target, &job, started_at).await;
-        conclude(job.delivery, &target, reply, started_at, app.clock.now())
+        // One that timed out ended at its deadline, however long it then waited for its turn.
+        conclude(job.delivery, &target, reply, started_at, app.clock.now().min(started_at + target.policy.timeout))
     };
     drop(job.event);
     app.dispatcher.report(Report::Attempted(organization, endpoint, answer)).await;

@@ -8,21 +8,24 @@ mod request;
 mod resolver;
 mod tls;
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::{net::IpAddr, pin::pin, sync::Arc, time::Duration};
 
 use connection::Connection;
 use pool::Pool;
 use request::Branding;
 pub use request::{Recipient, is_reserved_header};
 pub use resolver::{Resolve, SystemResolver};
-use tidings_engine::{ErrorCode, Time, destination::Host};
+use tidings_engine::{ErrorCode, OrganizationSerial, Time, destination::Host};
 use tidings_store::{Delivery, Event};
 use tokio_rustls::TlsConnector;
+use tokio_util::sync::CancellationToken;
 
-use crate::{clock::Clock, config::Config};
+use crate::{clock::Clock, config::Config, quota::Quota};
 
 /// A close that comes later than this did not cross the request on the wire: the receiver had it.
 const CROSSING_TIME: Duration = Duration::from_millis(500);
+/// Between the ends of attempts that have timed out.
+const TIMEOUT_SPACING: Duration = Duration::from_millis(4);
 
 #[derive(Clone, Debug)]
 pub struct Failure {
@@ -53,12 +56,29 @@ pub struct Egress {
     tls: TlsConnector,
     branding: Branding,
     pool: Pool,
+    timeouts: Quota,
+    stopping: CancellationToken,
 }
 
 impl Egress {
-    pub fn new(config: Arc<Config>, clock: Clock, resolver: Arc<dyn Resolve>, max_idle: usize) -> anyhow::Result<Self> {
+    pub fn new(
+        config: Arc<Config>,
+        clock: Clock,
+        resolver: Arc<dyn Resolve>,
+        max_idle: usize,
+        stopping: CancellationToken,
+    ) -> anyhow::Result<Self> {
         let (tls, branding) = (tls::connector(config.ca_file.as_deref())?, Branding::new(&config.brand)?);
-        Ok(Self { config, clock, resolver, tls, branding, pool: Pool::new(max_idle) })
+        Ok(Self {
+            config,
+            clock,
+            resolver,
+            tls,
+            branding,
+            pool: Pool::new(max_idle),
+            timeouts: Quota::new(1, 1),
+            stopping,
+        })
     }
 
     /// A host's addresses, if every one of them may be used.
@@ -85,12 +105,12 @@ impl Egress {
         timeout: Duration,
     ) -> Reply {
         let mut reply = Reply::default();
-        let result = tokio::select! {
-            biased;
-            result = self.exchange(to, to.request(&self.branding, delivery, event, now), &mut reply) => result,
-            () = self.clock.sleep_until(now + timeout) => {
-                let message = format!("The endpoint did not finish answering within {} s", timeout.as_secs_f64());
-                Err(Failure::new(ErrorCode::Timeout, message))
+        let result = {
+            let mut exchange = pin!(self.exchange(to, || to.request(&self.branding, delivery, event, now), &mut reply));
+            tokio::select! {
+                biased;
+                result = &mut exchange => result,
+                () = self.clock.sleep_until(now + timeout) => Err(self.time_out(delivery.organization, timeout).await),
             }
         };
         reply.failure = result.err().or_else(|| reply.status.and_then(status_failure));
@@ -98,12 +118,28 @@ impl Egress {
         reply
     }
 
-    async fn exchange(&self, to: &Recipient, request: request::Request, reply: &mut Reply) -> Result<(), Failure> {
+    /// Attempts that began together time out together, and closing, recording and replacing thousands at once would
+    /// stall everyone. So each keeps its socket, unread, until its turn or a stop.
+    async fn time_out(&self, organization: OrganizationSerial, timeout: Duration) -> Failure {
+        let turn = async { (self.timeouts.take(organization, 1).await, tokio::time::sleep(TIMEOUT_SPACING).await) };
+        self.stopping.run_until_cancelled(turn).await;
+        Failure::new(
+            ErrorCode::Timeout,
+            format!("The endpoint did not finish answering within {} s", timeout.as_secs_f64()),
+        )
+    }
+
+    async fn exchange(
+        &self,
+        to: &Recipient,
+        request: impl Fn() -> request::Request,
+        reply: &mut Reply,
+    ) -> Result<(), Failure> {
         // Looked up for every attempt, so that a changed record is followed even while connections stay busy.
         let addresses = self.addresses(&to.origin.host).await?;
         if let Some(mut connection) = self.pool.take(&to.origin, &addresses) {
             let began = self.clock.now();
-            match connection.exchange(request.clone(), reply).await {
+            match connection.exchange(request(), reply).await {
                 Ok(()) => {
                     self.pool.put(&to.origin, connection);
                     return Ok(());
@@ -115,7 +151,7 @@ impl Egress {
         }
         // Boxed because a TLS handshake is large, and would make every attempt's task as large.
         let mut connection = Box::pin(Connection::open(&to.origin, &addresses, &self.tls)).await?;
-        connection.exchange(request, reply).await?;
+        connection.exchange(request(), reply).await?;
         self.pool.put(&to.origin, connection);
         Ok(())
     }

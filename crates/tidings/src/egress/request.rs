@@ -109,7 +109,7 @@ impl Recipient {
         let Body { bytes, content_type, event_name, .. } = body::render(delivery, event);
         let visible = |text: &str| HeaderValue::try_from(text).expect("ids, types and base64 are printable ASCII");
 
-        let mut headers = HeaderMap::with_capacity(16);
+        let mut headers = HeaderMap::with_capacity(12);
         headers.insert(header::HOST, self.host.clone());
         headers.extend(self.auth_header.clone());
         headers.insert(header::USER_AGENT, branding.user_agent.clone());

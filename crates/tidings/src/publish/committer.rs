@@ -1,7 +1,7 @@
 //! Writes whatever is waiting in one durable transaction, again and again.
 //!
 //! There is no timer for events: while one group is being flushed, the next one gathers. Outcomes ride along, and
-//! cause a commit of their own only when they have waited long enough.
+//! cause a commit of their own only when they are many or have waited long enough.
 
 use std::{sync::Arc, time::Duration};
 
@@ -21,11 +21,14 @@ use crate::{
 };
 
 const QUEUE: usize = 1024;
+const OUTCOME_QUEUE: usize = 4096;
 /// A group takes no further request once it has this much, which bounds how long the others wait.
 const GROUP_ROWS: usize = 4000;
 /// So many bytes of data cost about as much as a row.
 const ROW_BYTES: usize = 4096;
-const GROUP_OUTCOMES: usize = 4096;
+/// Outcomes do not wait once there are this many, so that a draining backlog makes short commits. A group takes more
+/// only in proportion to its events, or when they have piled up behind a slow disk.
+const FEW_OUTCOMES: usize = 96;
 const OUTCOME_PATIENCE: Duration = Duration::from_millis(25);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
 
@@ -63,7 +66,7 @@ struct Written {
 
 impl Committer {
     pub fn new() -> (Self, Queues) {
-        let (requests, outcomes) = (mpsc::channel(QUEUE), mpsc::channel(GROUP_OUTCOMES));
+        let (requests, outcomes) = (mpsc::channel(QUEUE), mpsc::channel(OUTCOME_QUEUE));
         let backlog = Quota::new(GROUP_ROWS, 16 * GROUP_ROWS);
         (
             Self { requests: requests.0, outcomes: outcomes.0, backlog },
@@ -99,34 +102,32 @@ impl Queues {
         let mut outcomes = Vec::new();
         let mut deadline = Instant::now();
         loop {
-            let mut requests = Vec::new();
+            let (mut requests, room) = (Vec::new(), FEW_OUTCOMES.saturating_sub(outcomes.len()));
             tokio::select! {
                 biased;
                 Some(request) = self.requests.recv() => requests.push(request),
                 () = stop.cancelled() => {}
-                Some(outcome) = self.outcomes.recv(), if outcomes.is_empty() => {
-                    outcomes.push(outcome);
-                    deadline = Instant::now() + OUTCOME_PATIENCE;
-                    continue;
+                count = self.outcomes.recv_many(&mut outcomes, room), if room > 0 => {
+                    if count == outcomes.len() {
+                        deadline = Instant::now() + OUTCOME_PATIENCE;
+                    }
+                    if count < room {
+                        continue;
+                    }
                 }
                 () = sleep_until(deadline), if !outcomes.is_empty() => {}
             }
-            let group = self.gather(Group { requests, outcomes });
-            let (is_empty, is_full) =
-                (group.requests.is_empty() && group.outcomes.is_empty(), group.outcomes.len() >= GROUP_OUTCOMES);
+            let group = self.gather(Group { requests, outcomes }, stop.is_cancelled());
+            let is_empty = group.requests.is_empty() && group.outcomes.is_empty();
             outcomes = commit(&app, group).await;
             if stop.is_cancelled() && (is_empty || !outcomes.is_empty()) {
                 return;
             }
             deadline = Instant::now() + PAUSE_AFTER_FAILURE;
-            if is_full && outcomes.is_empty() {
-                outcomes.extend(self.outcomes.try_recv());
-                deadline = Instant::now();
-            }
         }
     }
 
-    fn gather(&mut self, mut group: Group) -> Group {
+    fn gather(&mut self, mut group: Group, is_last: bool) -> Group {
         let mut rows = 0;
         while let Some(last) = group.requests.last() {
             rows += last.rows;
@@ -135,7 +136,10 @@ impl Queues {
                 _ => break,
             }
         }
-        let room = GROUP_OUTCOMES.saturating_sub(group.outcomes.len());
+        // While the store refuses them, those already in hand bound how many more are taken.
+        let (queued, usual) =
+            (self.outcomes.len().min(OUTCOME_QUEUE.saturating_sub(group.outcomes.len())), FEW_OUTCOMES + 2 * rows);
+        let room = if is_last || queued > 2 * usual { queued } else { usual.saturating_sub(group.outcomes.len()) };
         group.outcomes.extend(std::iter::from_fn(|| self.outcomes.try_recv().ok()).take(room));
         group
     }

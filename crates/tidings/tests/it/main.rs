@@ -13,6 +13,7 @@ mod endpoints;
 mod formats;
 mod history;
 mod plans;
+mod plans_of_queries;
 mod publishing;
 mod resources;
 mod retention;
