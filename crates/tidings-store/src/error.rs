@@ -20,3 +20,9 @@ pub enum StoreError {
     #[error("the file is another program's database. Nothing was changed")]
     Foreign,
 }
+
+impl From<std::io::Error> for StoreError {
+    fn from(error: std::io::Error) -> Self {
+        Self::Unavailable(error.to_string())
+    }
+}

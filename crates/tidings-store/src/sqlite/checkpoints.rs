@@ -4,8 +4,10 @@
 //! thread moves nearly all, and the writer moves the last few commits between two of its own.
 
 use std::{
+    fs::File,
+    path::Path,
     sync::{
-        Mutex, PoisonError,
+        Arc, Mutex, PoisonError,
         mpsc::{self, SyncSender},
     },
     thread::{self, JoinHandle},
@@ -15,10 +17,12 @@ use std::{
 use rusqlite::Connection;
 
 use super::workers::Errands;
-use crate::{Result, StoreError};
+use crate::Result;
 
 /// A longer log moves a busy page less often, but its flush holds up the commits' own.
-const LOG_PAGES: i64 = 2000;
+const LOG_PAGES: i64 = 4000;
+/// Reads that always overlap keep the log from starting again. At this length, commits wait for them to end.
+const LONG_LOG_PAGES: i64 = 16_000;
 /// What the writer can move without its callers noticing.
 const LAST_PAGES: i64 = 200;
 /// If commits outrun this many passes, they wait.
@@ -29,21 +33,32 @@ pub(crate) struct Checkpoints {
     /// `false` stops the thread.
     wake: SyncSender<bool>,
     thread: Mutex<Option<JoinHandle<()>>>,
+    /// Closing any handle on the file would drop SQLite's locks, so this one outlives the connections.
+    _file: Arc<File>,
+}
+
+struct Mover {
+    connection: Connection,
+    file: Arc<File>,
+    writer: Errands,
+    /// Doubles each time that waiting did not help, since another program may read for hours.
+    too_long: i64,
 }
 
 impl Checkpoints {
-    pub fn start(connection: Connection, writer: Errands) -> Result<Self> {
-        let (wake, woken) = mpsc::sync_channel(1);
+    pub fn start(connection: Connection, path: &Path, writer: Errands) -> Result<Self> {
+        let ((wake, woken), file) = (mpsc::sync_channel(1), Arc::new(File::options().write(true).open(path)?));
+        let mut mover = Mover { connection, file: file.clone(), writer, too_long: LONG_LOG_PAGES };
         let work = move || {
             while woken.recv() == Ok(true) {
-                if let Err(error) = checkpoint_if_due(&connection, &writer) {
+                if let Err(error) = mover.checkpoint_if_due() {
                     tracing::error!(%error, "the log could not be moved into the database");
                 }
                 thread::sleep(PAUSE);
             }
         };
-        let thread = thread::Builder::new().name("store-checkpoints".into()).spawn(work);
-        Ok(Self { wake, thread: Some(thread.map_err(|error| StoreError::Unavailable(error.to_string()))?).into() })
+        let thread = thread::Builder::new().name("store-checkpoints".into()).spawn(work)?;
+        Ok(Self { wake, thread: Some(thread).into(), _file: file })
     }
 
     pub fn committed(&self) {
@@ -56,19 +71,32 @@ impl Checkpoints {
     }
 }
 
-fn checkpoint_if_due(connection: &Connection, writer: &Errands) -> rusqlite::Result<()> {
-    let (pages, _) = checkpoint(connection, "NOOP")?;
-    if pages < LOG_PAGES {
-        return Ok(());
-    }
-    for _ in 0..PASSES {
-        checkpoint(connection, "PASSIVE")?;
-        if checkpoint(connection, "NOOP")?.1 <= LAST_PAGES {
-            break;
+impl Mover {
+    fn checkpoint_if_due(&mut self) -> Result<()> {
+        let (pages, _) = checkpoint(&self.connection, "NOOP")?;
+        if pages < LOG_PAGES {
+            return Ok(());
         }
+        for _ in 0..PASSES {
+            checkpoint(&self.connection, "PASSIVE")?;
+            // SQLite flushes the file only when it reaches the log's end, which would leave all of that to the writer.
+            self.file.sync_data()?;
+            if checkpoint(&self.connection, "NOOP")?.1 <= LAST_PAGES {
+                break;
+            }
+        }
+        let mode = if pages < self.too_long { "PASSIVE" } else { "RESTART" };
+        // Even with nothing left: a transaction that is under way will add to the log, and not start it again.
+        let Some(moved) = self.writer.run(move |connection| checkpoint(connection, mode)) else { return Ok(()) };
+        self.too_long = if moved?.1 == 0 {
+            LONG_LOG_PAGES
+        } else if mode == "RESTART" {
+            2 * pages
+        } else {
+            self.too_long
+        };
+        Ok(())
     }
-    // Even with nothing left: a transaction that is under way will add to the log, and not start it again.
-    writer.run(|connection| checkpoint(connection, "PASSIVE").map(drop)).unwrap_or(Ok(()))
 }
 
 /// Returns the pages in the log, and how many of them are left to move.

@@ -43,7 +43,7 @@ impl Database {
         let readers = (0..Store::READERS).map(reader).collect::<Result<_>>()?;
         let writer = Workers::start("store-writer", "BEGIN IMMEDIATE", vec![writer])?;
         Ok(Self {
-            checkpoints: Checkpoints::start(connect(path)?, writer.errands())?,
+            checkpoints: Checkpoints::start(connect(path)?, path, writer.errands())?,
             writer,
             readers: Workers::start("store-reader", "BEGIN", readers)?,
         })

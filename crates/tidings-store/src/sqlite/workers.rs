@@ -53,12 +53,9 @@ impl Workers {
             let (queue, connection) = (queue.clone(), Connection(Arc::new(Mutex::new(connection))));
             let next = move || queue.lock().ok()?.blocking_recv()?;
             let work = move || std::iter::from_fn(next).for_each(|job| job(&connection));
-            thread::Builder::new()
-                .name(name.into())
-                .spawn(work)
-                .map_err(|error| StoreError::Unavailable(error.to_string()))
+            thread::Builder::new().name(name.into()).spawn(work)
         };
-        let threads = connections.into_iter().map(spawn).collect::<Result<_>>()?;
+        let threads = connections.into_iter().map(spawn).collect::<Result<_, _>>()?;
         Ok(Self { begin, jobs, threads: Mutex::new(threads) })
     }
 
