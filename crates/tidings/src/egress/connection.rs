@@ -1,6 +1,7 @@
 //! An HTTP/1.1 connection to one checked address.
 //!
-//! Whoever uses it also drives it. So an idle one needs no task, and dropping it at a timeout closes the socket.
+//! Each exchange has hyper's state to itself, and drives it. So an idle connection is a bare socket, with no task and
+//! no buffers, and dropping one at a timeout closes it.
 
 use std::{
     error::Error,
@@ -12,8 +13,7 @@ use std::{
     time::Duration,
 };
 
-use bytes::Bytes;
-use http_body_util::{BodyExt, Full};
+use http_body_util::BodyExt;
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
@@ -22,7 +22,7 @@ use tidings_engine::{
     destination::{Host, Origin},
 };
 use tokio::{
-    io::{AsyncRead, AsyncWrite},
+    io::{AsyncRead, AsyncWrite, ReadBuf},
     net::TcpStream,
     task::JoinSet,
 };
@@ -39,13 +39,11 @@ const MAX_ADDRESSES_TRIED: usize = 4;
 trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
 
-type Driver = http1::Connection<TokioIo<Box<dyn Socket>>, Full<Bytes>>;
-
 pub(super) struct Connection {
     pub address: IpAddr,
-    sender: http1::SendRequest<Full<Bytes>>,
-    /// `None` once it is closed.
-    driver: Option<Pin<Box<Driver>>>,
+    socket: Box<dyn Socket>,
+    /// Its last exchange left it fit for another.
+    is_reusable: bool,
 }
 
 impl Connection {
@@ -62,20 +60,24 @@ impl Connection {
         } else {
             Box::new(stream)
         };
-        let handshake = http1::Builder::new().max_buf_size(MAX_READ_BYTES).handshake(TokioIo::new(socket));
-        let (sender, driver) = handshake.await?;
-        Ok(Self { address, sender, driver: Some(Box::pin(driver)) })
+        Ok(Self { address, socket, is_reusable: true })
     }
 
     /// Whether it can take a request. This is when an idle connection learns that the receiver has closed it.
     pub fn is_usable(&mut self) -> bool {
-        drive(&mut self.driver, &mut Context::from_waker(Waker::noop()));
-        self.driver.is_some() && self.sender.is_ready()
+        let mut context = Context::from_waker(Waker::noop());
+        self.is_reusable && Pin::new(&mut self.socket).poll_read(&mut context, &mut ReadBuf::new(&mut [0])).is_pending()
     }
 
     /// Fails only if there is no status. `reply` is filled as the answer comes, so a timeout leaves what did come.
     pub async fn exchange(&mut self, request: Request, reply: &mut Reply) -> hyper::Result<()> {
-        let response = self.sender.send_request(request);
+        let handshake = http1::Builder::new().max_buf_size(MAX_READ_BYTES).handshake(TokioIo::new(&mut self.socket));
+        let (mut sender, driver) = handshake.await?;
+        let (response, mut driver) = (sender.send_request(request), Some(Box::pin(driver)));
+        let mut drive = |context: &mut Context<'_>| {
+            driver.take_if(|driver| driver.as_mut().poll(context).is_ready());
+            driver.is_some()
+        };
         let mut answer = pin!(async {
             let (head, mut body) = response.await?.into_parts();
             reply.status = Some(head.status.as_u16());
@@ -87,19 +89,10 @@ impl Connection {
             }
             Ok(true)
         });
-        let whole = poll_fn(|context| {
-            drive(&mut self.driver, context);
-            answer.as_mut().poll(context)
-        });
-        if !whole.await? {
-            self.driver = None;
-        }
+        let is_whole = poll_fn(|context| (drive(context), answer.as_mut().poll(context)).1).await?;
+        self.is_reusable = is_whole && drive(&mut Context::from_waker(Waker::noop())) && sender.is_ready();
         Ok(())
     }
-}
-
-fn drive(driver: &mut Option<Pin<Box<Driver>>>, context: &mut Context<'_>) {
-    driver.take_if(|driver| driver.as_mut().poll(context).is_ready());
 }
 
 impl From<hyper::Error> for Failure {
