@@ -24,25 +24,22 @@ struct Faults {
 
 pub fn run(options: &Options, table: &mut Table) -> Result<()> {
     let kills = Load::lasting(Duration::MAX, Customers { name: "killed", organizations: 10, endpoints_each: 1 });
-    let Faults { acknowledged, duplicates } =
-        under_faults(options, kills, "ok", options.kills, |_killed_by_dropping| Ok(()))?;
-    let oldest = duplicates.iter().copied().max().unwrap_or_default();
-    let measured = format!(
-        "None of {acknowledged} lost; {} duplicates, the oldest from {} ms before its kill",
-        duplicates.len(),
-        oldest.as_millis()
-    );
-    table.judged(
-        &format!("`kill -9` under load, {} times", options.kills),
-        measured,
-        "None lost; 100 ms",
-        oldest <= UNRECORDED,
-    );
-
-    // A debug build is too slow to be held to a time.
-    ensure!(oldest <= UNRECORDED || cfg!(debug_assertions), "an attempt went unrecorded for {oldest:?}");
-
     let stops = options.kills.div_ceil(10);
+    // Batches come faster than they can be sent.
+    for (batch, count, what) in [(1, options.kills, "under load"), (100, stops, "with a backlog")] {
+        let Faults { acknowledged, duplicates } =
+            under_faults(options, Load { batch, ..kills }, "ok", count, |_killed_by_dropping| Ok(()))?;
+        let oldest = duplicates.iter().copied().max().unwrap_or_default();
+        let measured = format!(
+            "None of {acknowledged} lost; {} duplicates, the oldest from {} ms before its kill",
+            duplicates.len(),
+            oldest.as_millis()
+        );
+        table.judged(&format!("`kill -9` {what}, {count} times"), measured, "None lost; 100 ms", oldest <= UNRECORDED);
+        // A debug build is too slow to be held to a time.
+        ensure!(oldest <= UNRECORDED || cfg!(debug_assertions), "an attempt went unrecorded for {oldest:?}");
+    }
+
     for (kind, what) in [("ok", "a quick receiver"), ("slow", "one that takes 200 ms")] {
         // The slow receiver can take 320 a second for each endpoint.
         let load = Load { rate: (kind == "slow").then_some(2000), ..kills };

@@ -110,12 +110,12 @@ fn with_backlog(options: &Options, probe: &Probe, quiet: &Quantiles, table: &mut
     backlog.drain()?;
     let rate = backlog.ledger(|ledger| ledger.check_exact().map(|()| ledger.rate_from(start)))?;
     table.multiple(
-        &format!("p99 while that backlog drains, at {rate:.0}/s"),
+        &format!("p99 while another organization drains them, at {rate:.0}/s"),
         &beside.p99,
         ("the quiet", &quiet.p99),
         10.0,
     );
     let memory = Samples::from_iter([filling_memory.max(server.peak_memory()?)]);
-    table.at_most("Memory while it fills and drains", &memory, "MiB", 100.0);
+    table.at_most("Memory while that backlog fills and drains", &memory, "MiB", 100.0);
     Ok(())
 }

@@ -25,7 +25,7 @@ use crate::{clock::Clock, config::Config, quota::Quota};
 /// A close that comes later than this did not cross the request on the wire: the receiver had it.
 const CROSSING_TIME: Duration = Duration::from_millis(500);
 /// Between the ends of attempts that have timed out.
-const TIMEOUT_SPACING: Duration = Duration::from_millis(4);
+const TIMEOUT_SPACING: Duration = Duration::from_millis(8);
 
 #[derive(Clone, Debug)]
 pub struct Failure {

@@ -22,8 +22,8 @@ use crate::{
 
 const QUEUE: usize = 1024;
 const OUTCOME_QUEUE: usize = 4096;
-/// A group takes no further request once it has this much, which bounds how long the others wait.
-const GROUP_ROWS: usize = 4000;
+/// A group takes no further request once it has this much, which bounds how long the others and the outcomes wait.
+const GROUP_ROWS: usize = 1000;
 /// So many bytes of data cost about as much as a row.
 const ROW_BYTES: usize = 4096;
 /// Outcomes do not wait once there are this many, so that a draining backlog makes short commits. A group takes more
@@ -35,7 +35,7 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
 pub struct Committer {
     requests: mpsc::Sender<Request>,
     outcomes: mpsc::Sender<Outcome>,
-    /// Of rows to write. An organization has at most a group's worth in line.
+    /// Of rows to write. An organization has at most a group being written and one in line.
     backlog: Quota,
 }
 
@@ -67,7 +67,7 @@ struct Written {
 impl Committer {
     pub fn new() -> (Self, Queues) {
         let (requests, outcomes) = (mpsc::channel(QUEUE), mpsc::channel(OUTCOME_QUEUE));
-        let backlog = Quota::new(GROUP_ROWS, 16 * GROUP_ROWS);
+        let backlog = Quota::new(2 * GROUP_ROWS, 32 * GROUP_ROWS);
         (
             Self { requests: requests.0, outcomes: outcomes.0, backlog },
             Queues { requests: requests.1, outcomes: outcomes.1 },
