@@ -69,7 +69,8 @@ impl Load {
 pub struct Publishers {
     pub load: Load,
     pub number: u32,
-    pub server: SocketAddr,
+    /// The connections are spread over them, and one that fails goes on to the next.
+    pub servers: Vec<SocketAddr>,
     pub receiver: Arc<Receiver>,
     pub stop: AtomicBool,
 }
@@ -88,8 +89,11 @@ impl Publishers {
         seed: u64,
     ) {
         let Load { customers, batch, .. } = self.load;
-        let (mut client, mut random) =
-            (Client::new(self.server), fastrand::Rng::with_seed(seed + u64::from(self.number) * 1000));
+        let mut clients = self.servers.iter().cycle().skip(seed as usize).map(|&server| Client::new(server));
+        let (mut client, mut random) = (
+            clients.next().expect("there is a server"),
+            fastrand::Rng::with_seed(seed + u64::from(self.number) * 1000),
+        );
         let text: String = std::iter::repeat_with(|| random.alphanumeric()).take(self.load.bytes - 30).collect();
         while !self.stop.load(Relaxed) && start.elapsed() < self.load.duration {
             let due = match &schedule {
@@ -132,6 +136,7 @@ impl Publishers {
                 failure => {
                     self.receiver
                         .ledger(self.number, |ledger| _ = ledger.refusal.get_or_insert_with(|| format!("{failure:?}")));
+                    client = clients.next().unwrap_or(client);
                     tokio::time::sleep(Duration::from_millis(20)).await;
                 }
             }

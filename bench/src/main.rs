@@ -6,6 +6,7 @@
 mod client;
 mod ledger;
 mod load;
+mod nodes;
 mod parts;
 mod process;
 mod receiver;
@@ -41,6 +42,9 @@ struct Options {
     /// How often the server is killed
     #[arg(long, default_value_t = 100)]
     kills: u32,
+    /// Of the moments and order of faults
+    #[arg(long, default_value_t = 7)]
+    seed: u64,
     /// Where stores are made. It must be on a real disk, with 5 GB free [default: beside the server]
     #[arg(long)]
     directory: Option<PathBuf>,
@@ -66,6 +70,10 @@ enum Part {
     Memory,
     /// kill -9 and SIGTERM under load
     Crash,
+    /// Deliveries a second and their cost on PostgreSQL, with one node and with two
+    Postgres,
+    /// Three nodes under load, while nodes and PostgreSQL stop, die and freeze
+    Failover,
 }
 
 impl Options {
@@ -89,6 +97,8 @@ fn main() -> Result<()> {
         Part::Latency => parts::latency::run(&options, &mut table),
         Part::Memory => parts::memory::run(&options, &mut table),
         Part::Crash => parts::crash::run(&options, &mut table),
+        Part::Postgres => parts::postgres::run(&options, &mut table),
+        Part::Failover => parts::failover::run(&options, &mut table),
     });
     print!("{table}");
     result

@@ -10,8 +10,11 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
+use tidings_testbed::Database;
 
 use crate::{OPERATOR_KEY, Options, station::Station};
+
+const MASTER_KEY: &str = "MDEyMzQ1Njc4OWFiY2RlZjAxMjM0NTY3ODlhYmNkZWY=";
 
 /// A data directory, which is removed when this is dropped.
 pub struct Installation {
@@ -19,6 +22,7 @@ pub struct Installation {
     directory: TempDir,
     /// The same after a restart, so that publishers find it again.
     address: SocketAddr,
+    database_url: Option<String>,
 }
 
 impl Installation {
@@ -29,12 +33,21 @@ impl Installation {
             server: options.server.clone().unwrap_or(built.join("tidings")),
             directory,
             address: ([127, 0, 0, 1], 0).into(),
+            database_url: None,
         })
+    }
+
+    /// One of the nodes that share a database.
+    pub fn node(options: &Options, database: &Database) -> Result<Self> {
+        Ok(Self { database_url: Some(database.url()), ..Self::new(options)? })
     }
 
     pub fn start(&mut self, flags: &[&str]) -> Result<Process> {
         let mut command = Command::new(&self.server);
         command.args(["serve", "--dev", "--listen", &self.address.to_string()]).args(flags);
+        if let Some(url) = &self.database_url {
+            command.args(["--database-url", url]).env("TIDINGS_MASTER_KEY", MASTER_KEY).env("TIDINGS_LOG", "off");
+        }
         let process = Process::spawn(
             command.arg("--data-dir").arg(self.directory.path()).env("TIDINGS_OPERATOR_KEY", OPERATOR_KEY),
         )?;
@@ -77,9 +90,14 @@ impl Process {
         Ok(kibibytes.context("no VmHWM")?.parse::<f64>()? / 1024.0)
     }
 
+    pub fn signal(&self, name: &str) -> Result<()> {
+        ensure!(Command::new("sh").args(["-c", &format!("kill -{name} {}", self.child.id())]).status()?.success());
+        Ok(())
+    }
+
     /// SIGTERM, and waits for it to end.
     pub fn terminate(mut self) -> Result<()> {
-        Command::new("sh").args(["-c", &format!("kill -TERM {}", self.child.id())]).status()?;
+        self.signal("TERM")?;
         let status = self.child.wait()?;
         ensure!(status.success(), "after SIGTERM it ended with {status}");
         Ok(())

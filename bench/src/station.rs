@@ -82,30 +82,32 @@ impl Station {
     }
 
     pub fn begin(&self, server: &Process, load: Load) -> Running<'_> {
+        self.begin_on(vec![server.address], load)
+    }
+
+    pub fn begin_on(&self, servers: Vec<SocketAddr>, load: Load) -> Running<'_> {
         let mut ledgers = self.receiver.ledgers();
         let number = ledgers.len() as u32;
         ledgers.insert(number, Ledger::new(load.fan_out()));
-        let publishers = Arc::new(Publishers {
-            load,
-            number,
-            server: server.address,
-            receiver: self.receiver.clone(),
-            stop: false.into(),
-        });
+        let publishers =
+            Arc::new(Publishers { load, number, servers, receiver: self.receiver.clone(), stop: false.into() });
         Running { station: self, task: Some(self.runtime.spawn(publishers.clone().run())), publishers }
     }
 
-    /// A whole load, each of whose deliveries must arrive once.
     pub fn measure<T>(&self, server: &Process, load: Load, read: impl FnOnce(&Ledger) -> T) -> Result<T> {
-        let mut running = self.begin(server, load);
-        running.drain()?;
-        running.ledger(|ledger| ledger.check_exact().map(|()| read(ledger)))
+        self.begin(server, load).finish(read)
     }
 }
 
 impl Running<'_> {
     pub fn ledger<T>(&self, read: impl FnOnce(&mut Ledger) -> T) -> T {
         self.station.receiver.ledger(self.publishers.number, read)
+    }
+
+    /// Waits for the whole load, each of whose deliveries must arrive once.
+    pub fn finish<T>(mut self, read: impl FnOnce(&Ledger) -> T) -> Result<T> {
+        self.drain()?;
+        self.ledger(|ledger| ledger.check_exact().map(|()| read(ledger)))
     }
 
     pub fn stop(&self) {

@@ -60,7 +60,7 @@ fn under_faults(
     fault: fn(Process) -> Result<()>,
 ) -> Result<Faults> {
     let (station, mut installation, mut random) =
-        (Station::new(None)?, Installation::new(options)?, fastrand::Rng::with_seed(7));
+        (Station::new(None)?, Installation::new(options)?, fastrand::Rng::with_seed(options.seed));
     let mut server = installation.start(&[])?;
     station.subscribe(&server, load.customers, kind, None)?;
     // When each fault was dealt, and when the next server began.

@@ -2,9 +2,11 @@
 
 pub mod aged;
 pub mod crash;
+pub mod failover;
 pub mod fresh;
 pub mod latency;
 pub mod memory;
+pub mod postgres;
 pub mod variants;
 
 use anyhow::Result;

@@ -56,7 +56,7 @@ impl From<Uuid> for EndpointId {
 }
 
 /// The store's number for an organization. Unlike an id, it is not used again after a deletion.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub struct OrganizationSerial(pub i64);
 
 /// The store's number for an endpoint. Unlike an id, it is not used again after a deletion.

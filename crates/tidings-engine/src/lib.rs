@@ -7,6 +7,7 @@ pub mod address;
 mod delivery;
 pub mod destination;
 mod ids;
+mod partitions;
 mod retry;
 pub mod routing;
 pub mod scheduler;
@@ -17,6 +18,7 @@ pub use delivery::{DeliveryStatus, ErrorCode, Format, Signature};
 pub use ids::{
     DeliveryId, EndpointId, EndpointSerial, InvalidId, OrganizationId, OrganizationSerial, PlanId, ResourceId,
 };
+pub use partitions::Partitions;
 pub use retry::{Next, RetryPolicy};
 pub use time::Time;
 

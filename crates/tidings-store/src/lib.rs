@@ -1,4 +1,4 @@
-//! What Tidings remembers.
+//! What Tidings remembers, on SQLite or PostgreSQL.
 //!
 //! Every query is a method of [`Tx`], written once in portable SQL. [`Store::write`] answers only after its
 //! transaction is on disk; [`Store::read`] sees one snapshot.
@@ -6,21 +6,36 @@
 //! This crate is internal to the `tidings` program, and its API may change in any release. What it has stored always
 //! opens in a later one.
 
+mod cluster;
+mod copy;
 mod error;
+mod outbox;
+mod postgres;
 mod settings;
 mod sql;
 mod sqlite;
 mod stream;
 
-use std::path::Path;
+use std::{path::Path, sync::Arc};
 
+pub use cluster::{Cursor, LEASE, Node, NodeId, Notice};
+pub use copy::Progress;
 pub use error::{Result, StoreError};
+pub use outbox::{Outbox, OutboxRow};
+use postgres::Purpose;
+pub use postgres::{Bell, PostgresUrl};
 pub use settings::*;
-pub use sql::{Json, Page, PageRequest, Record, Stored, Tx};
+pub use sql::{Json, Page, PageRequest, Record, Stored, Tx, together};
 pub use stream::*;
 
 #[derive(Clone)]
-pub struct Store(std::sync::Arc<sqlite::Database>);
+pub struct Store(Database);
+
+#[derive(Clone)]
+enum Database {
+    Sqlite(Arc<sqlite::Database>),
+    Postgres(Arc<postgres::Database>),
+}
 
 impl Store {
     /// How many reads run at once.
@@ -28,36 +43,70 @@ impl Store {
 
     /// Opens the SQLite database at `path`, creating or migrating it as needed.
     pub fn open(path: &Path) -> Result<Self> {
-        sqlite::Database::open(path).map(|database| Self(database.into()))
+        Ok(Self(Database::Sqlite(sqlite::Database::open(path)?.into())))
     }
 
-    /// Runs `work` in one transaction, which commits if it returns `Ok`.
+    /// Connects to PostgreSQL, and creates or migrates the schema `tidings` as needed.
+    pub async fn connect(url: &PostgresUrl) -> Result<Self> {
+        Ok(Self(Database::Postgres(postgres::Database::open(url).await?)))
+    }
+
+    /// Whether other nodes may be using it too.
+    pub fn is_shared(&self) -> bool {
+        matches!(self.0, Database::Postgres(_))
+    }
+
+    /// `None` where nodes cannot wake each other, and only poll.
+    pub fn bell(&self) -> Option<&Bell> {
+        if let Database::Postgres(database) = &self.0 { database.bell.as_ref() } else { None }
+    }
+
+    /// Runs `work` in one transaction, which commits if it returns `Ok`. A node's writes run one at a time. If the
+    /// store is [unavailable](StoreError::Unavailable), it may have committed all the same.
     ///
     /// `work` must await nothing but the methods of its [`Tx`]. Once begun it runs to its end, even if the caller
     /// stops waiting.
     pub async fn write<T, E, F>(&self, work: impl FnOnce(Tx) -> F + Send + 'static) -> Result<T, E>
     where
-        F: Future<Output = Result<T, E>> + Send,
+        F: Future<Output = Result<T, E>> + Send + 'static,
         T: Send + 'static,
         E: From<StoreError> + Send + 'static,
     {
-        self.0.writer.run(work).await.inspect(|_| self.0.checkpoints.committed())
+        self.run(Purpose::Write, work).await
     }
 
     /// Runs `work` on one snapshot, under the same rules as [`Store::write`].
     pub async fn read<T, E, F>(&self, work: impl FnOnce(Tx) -> F + Send + 'static) -> Result<T, E>
     where
-        F: Future<Output = Result<T, E>> + Send,
+        F: Future<Output = Result<T, E>> + Send + 'static,
         T: Send + 'static,
         E: From<StoreError> + Send + 'static,
     {
-        self.0.readers.run(work).await
+        self.run(Purpose::Read, work).await
     }
 
-    /// Finishes the work that is queued and closes the files.
+    async fn run<T, E, F>(&self, purpose: Purpose, work: impl FnOnce(Tx) -> F + Send + 'static) -> Result<T, E>
+    where
+        F: Future<Output = Result<T, E>> + Send + 'static,
+        T: Send + 'static,
+        E: From<StoreError> + Send + 'static,
+    {
+        match &self.0 {
+            Database::Postgres(database) => database.run(purpose, work).await,
+            Database::Sqlite(database) if purpose == Purpose::Read => database.readers.run(work).await,
+            Database::Sqlite(database) => database.writer.run(work).await.inspect(|_| database.checkpoints.committed()),
+        }
+    }
+
+    /// Finishes the work that is queued and closes the files or connections.
     pub async fn close(&self) {
-        self.0.readers.close().await;
-        self.0.checkpoints.close().await;
-        self.0.writer.close().await;
+        match &self.0 {
+            Database::Postgres(database) => database.close().await,
+            Database::Sqlite(database) => {
+                database.readers.close().await;
+                database.checkpoints.close().await;
+                database.writer.close().await;
+            }
+        }
     }
 }

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use tidings_engine::OrganizationSerial;
-use tidings_store::{Store, Tx};
+use tidings_store::{Notice, Store, Tx};
 
 use crate::{
-    cache::Cache, catalog::Catalog, clock::Clock, config::Config, directory::Directory, dispatch::Dispatcher,
-    egress::Egress, error::Result, operations::access::Access, publish::Committer, quota::Quota, schema::Schemas,
-    vault::Vault,
+    cache::Cache, catalog::Catalog, clock::Clock, cluster::Cluster, config::Config, directory::Directory,
+    dispatch::Dispatcher, egress::Egress, error::Result, operations::access::Access, publish::Committer, quota::Quota,
+    schema::Schemas, vault::Vault,
 };
 
 pub type App = Arc<Parts>;
@@ -19,6 +19,7 @@ pub struct Parts {
     pub public_url: String,
     pub clock: Clock,
     pub store: Store,
+    pub cluster: Cluster,
     pub vault: Vault,
     pub access: Access,
     pub catalog: Cache<(), Arc<Catalog>>,
@@ -51,11 +52,32 @@ impl Parts {
         work: impl FnOnce(Tx) -> F + Send + 'static,
     ) -> Result<T>
     where
-        F: Future<Output = Result<T>> + Send,
+        F: Future<Output = Result<T>> + Send + 'static,
     {
         // The read goes on if its caller hangs up, so it holds the portion itself.
         let portion = self.quotas.long_reads.take(organization, 1).await?;
         self.store.read(async move |tx| (work(tx).await, drop(portion)).0).await
+    }
+
+    /// Drops what a change has outdated.
+    pub fn forget(&self, notice: &Notice) {
+        if notice.access {
+            self.access.forget();
+        }
+        if notice.catalog {
+            self.catalog.clear();
+        }
+    }
+
+    pub fn forget_all(&self) {
+        self.forget(&Notice { access: true, catalog: true, ..Notice::default() });
+    }
+
+    /// Before a request is let in. A node that is out of touch may have missed a revocation.
+    pub fn forget_if_stale(&self) {
+        if !self.cluster.is_fresh() {
+            self.forget_all();
+        }
     }
 
     pub async fn catalog(&self) -> Result<Arc<Catalog>> {

@@ -1,6 +1,7 @@
 //! A change of settings: one transaction, and then everything in memory that must follow it.
 //!
-//! By the time a change is answered, no request is let in and no attempt is started on the old settings.
+//! By the time a change is answered, no request is let in and no attempt is started on the old settings. That holds
+//! for other nodes too: they act only on what they have checked within [`FRESHNESS`], so the answer waits that long.
 
 use std::{
     ops::Deref,
@@ -8,10 +9,11 @@ use std::{
 };
 
 use tidings_engine::{OrganizationSerial, Time};
-use tidings_store::{StoreError, Tx};
+use tidings_store::{Notice, StoreError, Tx};
 
 use crate::{
     app::App,
+    cluster::FRESHNESS,
     error::{Error, Result},
     publish::{Appender, Draft, Handover},
 };
@@ -25,10 +27,10 @@ pub struct Change {
 
 #[derive(Default)]
 struct Effects {
-    revised: Vec<OrganizationSerial>,
+    notice: Notice,
     handovers: Vec<Handover>,
-    access: bool,
-    catalog: bool,
+    /// Revised organizations for which an attempt could start at any moment.
+    sending: Vec<OrganizationSerial>,
 }
 
 impl Deref for Change {
@@ -47,33 +49,32 @@ impl Change {
     /// Runs in a task of its own, so that a caller who hangs up cannot come between the commit and its effects.
     pub async fn run<T, E, F>(app: &App, work: impl FnOnce(Self) -> F + Send + 'static) -> Result<T, E>
     where
-        F: Future<Output = Result<T, E>> + Send,
+        F: Future<Output = Result<T, E>> + Send + 'static,
         T: Send + 'static,
         E: From<StoreError> + From<Error> + Send + 'static,
     {
         let (outer, app) = (app.clone(), app.clone());
         let transaction = async move |tx: Tx| {
+            tx.lock_settings().await?;
             let effects = Arc::<Mutex<Effects>>::default();
             let value =
                 work(Self { tx: tx.clone(), now: app.clock.now(), app: app.clone(), effects: effects.clone() }).await?;
             let effects = std::mem::take(&mut *lock(&effects));
-            let mut snapshots = Vec::new();
-            for &organization in &effects.revised {
-                snapshots.push(app.directory.current(&tx, organization).await?);
-            }
-            Ok::<_, E>((value, effects, snapshots))
+            let snapshots = app.directory.each_current(&tx, &effects.notice.revised).await?;
+            tx.announce(&effects.notice).await?;
+            let others_cache = (effects.notice.access || effects.notice.catalog) && app.cluster.has_peers(&tx).await?;
+            Ok::<_, E>((value, effects, snapshots, others_cache))
         };
         let whole = async move {
-            let (value, effects, snapshots) = outer.store.write(transaction).await?;
-            if effects.access {
-                outer.access.forget();
-            }
-            if effects.catalog {
-                outer.catalog.clear();
-            }
+            let (value, effects, snapshots, others_cache) = outer.store.write(transaction).await?;
+            outer.cluster.ring();
+            outer.forget(&effects.notice);
             snapshots.iter().for_each(|snapshot| outer.directory.remember(snapshot));
             outer.dispatcher.configure(snapshots).await;
             outer.dispatcher.committed(effects.handovers, Vec::new()).await;
+            if others_cache || effects.sending.iter().any(|&organization| !outer.cluster.sends_for(organization)) {
+                tokio::time::sleep(FRESHNESS).await;
+            }
             Ok(value)
         };
         tokio::spawn(whole).await.map_err(|_| Error::Stopping)?
@@ -81,26 +82,31 @@ impl Change {
 
     /// Begins a change to an organization, its plan or its endpoints, and returns the new version of its settings.
     pub async fn revise(&self, organization: OrganizationSerial) -> Result<i64> {
-        lock(&self.effects).revised.push(organization);
-        self.advance_version(organization).await?.ok_or(Error::NotFound("organization"))
+        let version = self.advance_version(organization).await?.ok_or(Error::NotFound("organization"))?;
+        // With nothing waiting, the next attempt comes with a commit, which brings the settings along.
+        let is_sending = self.app.store.is_shared() && self.has_waiting(organization).await?;
+        let mut effects = lock(&self.effects);
+        effects.notice.revised.push(organization);
+        effects.sending.extend(is_sending.then_some(organization));
+        Ok(version)
     }
 
     /// Stores an event with this change. It is routed by the settings as they stand now in the transaction.
     pub async fn publish(&self, organization: OrganizationSerial, draft: &Draft) -> Result<()> {
-        let mut appender =
-            Appender::open(&self.app, self, organization, self.now).await?.ok_or(Error::NotFound("organization"))?;
-        appender.add(std::slice::from_ref(draft)).await?.map_err(|(_, error)| error)?;
-        let handover = appender.finish().await?;
-        lock(&self.effects).handovers.extend(handover);
+        let drafts = std::slice::from_ref(draft);
+        let mut appender = Appender::open(&self.app, self, &[(organization, drafts)], self.now).await?;
+        appender.add(organization, drafts).await?.map_err(|(_, error)| error)?;
+        let handovers = appender.finish().await?;
+        lock(&self.effects).handovers.extend(handovers);
         Ok(())
     }
 
     /// A credential, a source or an organization is gone.
     pub fn access_revoked(&self) {
-        lock(&self.effects).access = true;
+        lock(&self.effects).notice.access = true;
     }
 
     pub fn catalog_changed(&self) {
-        lock(&self.effects).catalog = true;
+        lock(&self.effects).notice.catalog = true;
     }
 }

@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use secrecy::{ExposeSecret, SecretString};
+use tidings_store::Store;
 
 /// Holds the lock for as long as it lives.
 pub struct DataDir {
@@ -29,8 +30,13 @@ impl DataDir {
         }
     }
 
-    pub fn database(&self) -> PathBuf {
-        self.path.join("tidings.db")
+    pub fn database(path: &Path) -> PathBuf {
+        path.join("tidings.db")
+    }
+
+    pub fn open_store(&self) -> Result<Store> {
+        let database = Self::database(&self.path);
+        Store::open(&database).with_context(|| format!("cannot open {}", database.display()))
     }
 
     pub fn key_file(&self, name: &str) -> KeyFile {

@@ -24,7 +24,7 @@ use crate::{
 };
 
 pub struct Snapshot {
-    serial: OrganizationSerial,
+    pub serial: OrganizationSerial,
     version: i64,
     pub organization: Arc<envelope::Organization>,
     suspended: bool,
@@ -97,6 +97,10 @@ impl Directory {
         }
     }
 
+    pub fn forget(&self) {
+        self.snapshots.write().unwrap_or_else(PoisonError::into_inner).clear();
+    }
+
     /// The newest that was seen, which may not be current.
     pub fn known(&self, serial: OrganizationSerial) -> Option<Arc<Snapshot>> {
         self.snapshots.read().unwrap_or_else(PoisonError::into_inner).get(&serial).cloned()
@@ -105,6 +109,14 @@ impl Directory {
     pub async fn current(&self, tx: &Tx, serial: OrganizationSerial) -> Result<Arc<Snapshot>> {
         let version = tx.stream(serial).await?.map_or(i64::MAX, |stream| stream.version);
         self.at(tx, serial, version).await
+    }
+
+    pub async fn each_current(&self, tx: &Tx, serials: &[OrganizationSerial]) -> Result<Vec<Arc<Snapshot>>> {
+        let mut snapshots = Vec::new();
+        for (stream, &serial) in tx.streams(serials).await?.into_iter().zip(serials) {
+            snapshots.push(self.at(tx, serial, stream.map_or(i64::MAX, |stream| stream.version)).await?);
+        }
+        Ok(snapshots)
     }
 
     /// `version` is the one that `tx` sees. Only the endpoints that changed since the known snapshot are read.

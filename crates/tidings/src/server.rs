@@ -2,9 +2,9 @@
 
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use secrecy::{ExposeSecret, SecretString};
-use tidings_store::Store;
+use anyhow::{Context, Result, bail};
+use tidings_engine::Partitions;
+use tidings_store::{Outbox, Store};
 use tokio::{net::TcpSocket, task::JoinSet};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -13,20 +13,22 @@ use crate::{
     app::{App, Parts},
     change::Change,
     clock::Clock,
+    cluster::{Cluster, Member},
     config::{self, Config, Secrets},
     data_dir::DataDir,
     directory::Directory,
     dispatch::Dispatcher,
     egress::{Egress, Resolve, SystemResolver},
+    keys::{self, Keys},
     listener,
-    operations::{access::Access, organizations},
+    operations::organizations,
+    outbox,
     publish::Committer,
     sweep,
-    vault::{self, Place, Vault},
 };
 
 /// How long requests and attempts in flight have to end at a stop. An attempt that takes longer is made again
-/// after the next start.
+/// after the next start, or by another node.
 const GRACE: Duration = Duration::from_secs(5);
 const MAX_ATTEMPTS_IN_FLIGHT: usize = 4096;
 const WANTED_DESCRIPTORS: u64 = 32_768;
@@ -56,7 +58,7 @@ pub struct Server {
     in_flight: TaskTracker,
     stop_work: CancellationToken,
     stop_committer: CancellationToken,
-    _data_dir: DataDir,
+    _data_dir: Option<DataDir>,
 }
 
 impl Server {
@@ -68,20 +70,19 @@ impl Server {
         let stop_work = CancellationToken::new();
         let egress = Egress::new(config.clone(), clock.clone(), resolver, slots, stop_work.clone())?;
 
-        let data_dir = DataDir::open(&config.data_dir)?;
+        let (store, data_dir) = open_store(&config, &secrets).await?;
         let socket = bind(config.listen).with_context(|| format!("cannot listen on {}", config.listen))?;
         let address = socket.local_addr()?;
-        let database = data_dir.database();
-        let store = Store::open(&database).with_context(|| format!("cannot open {}", database.display()))?;
-        let (vault, master_key_file) = open_vault(&store, &data_dir, secrets.master_key).await?;
-        let (access, operator_key_file) = open_access(&data_dir, secrets.operator_key)?;
+        let Keys { vault, access, operator_key_file, master_key_file } =
+            Keys::open(&store, data_dir.as_ref(), secrets).await?;
 
-        let ((committer, queues), (dispatcher, driver)) = (Committer::new(), Dispatcher::new(slots));
+        let ((committer, queues), (dispatcher, driver)) = (Committer::new(), Dispatcher::new(slots, store.is_shared()));
         let (catalog, directory) = (Default::default(), Directory::new(config.clone()));
         let public_url = config.public_url.clone().unwrap_or(format!("http://{address}"));
         let app = Arc::new(Parts {
             config,
             clock,
+            cluster: Cluster::new(store.clone()),
             store,
             vault,
             access,
@@ -101,13 +102,24 @@ impl Server {
         parts.spawn(named("dispatcher", driver.run(app.clone(), in_flight.clone(), stop_work.clone())));
         config::tables::check(&app).await?;
         Change::run(&app, async |change| configure(&change).await).await?;
+        let recorded = CancellationToken::new();
+        if app.store.is_shared() {
+            parts.spawn(named("membership", Member::join(&app).await?.run(recorded.clone())));
+        } else {
+            let inventory = app.store.read(async |tx| tx.inventory(Partitions::ALL).await).await?;
+            app.dispatcher.hold(Partitions::ALL, inventory).await;
+        }
         app.catalog().await?;
-        app.dispatcher.resume(app.store.read(async |tx| tx.backlogs().await).await?).await;
 
         let router = api::router(app.clone());
         let listen = listener::run(socket, router, descriptors * 2 / 5, in_flight.clone(), stop_work.clone());
         parts.spawn(named("listener", listen));
-        parts.spawn(named("committer", queues.run(app.clone(), stop_committer.clone())));
+        let commit = queues.run(app.clone(), stop_committer.clone());
+        parts.spawn(named("committer", async move { (commit.await, recorded.cancel()) }));
+        if let Some(url) = &app.config.outbox_url {
+            let drain = outbox::run(app.clone(), Outbox::new(url));
+            parts.spawn(named("outbox", stop_work.clone().run_until_cancelled_owned(drain)));
+        }
         parts.spawn(named("sweep", stop_work.clone().run_until_cancelled_owned(sweep::run(app.clone()))));
         Ok(Self {
             address,
@@ -162,42 +174,12 @@ async fn configure(change: &Change) -> Result<()> {
     Ok(())
 }
 
-async fn open_vault(
-    store: &Store,
-    data_dir: &DataDir,
-    given: Option<SecretString>,
-) -> Result<(Vault, Option<PathBuf>)> {
-    let check = store.read(async |tx| tx.master_key_check().await).await?;
-    let file = data_dir.key_file("master.key");
-    let (key, origin, path) = match given {
-        Some(key) => (key, "TIDINGS_MASTER_KEY".into(), None),
-        None if check.is_some() && !file.path.exists() => bail!(
-            "the database was made with a master key, but TIDINGS_MASTER_KEY is not set and {} is missing",
-            file.path.display()
-        ),
-        None => (file.read_or_generate(|| vault::new_key(""))?, file.path.display().to_string(), Some(file.path)),
-    };
-    let malformed = || anyhow!("{origin} must be base64 of 32 bytes; `openssl rand -base64 32` makes one");
-    let vault = Vault::new(&key).ok_or_else(malformed)?;
-    match check {
-        Some(check) => ensure!(
-            vault.open(&check, Place::MasterKeyCheck).is_some(),
-            "the master key in {origin} does not fit this database, whose secrets were encrypted with another"
-        ),
-        None => {
-            let check = vault.seal(&"".into(), Place::MasterKeyCheck);
-            store.write(async move |tx| tx.set_master_key_check(&check).await).await?;
-        }
+/// With the data directory, unless it is on PostgreSQL.
+async fn open_store(config: &Config, secrets: &Secrets) -> Result<(Store, Option<DataDir>)> {
+    if let Some(url) = &config.database_url {
+        keys::require_both(secrets)?;
+        return Ok((Store::connect(url).await.with_context(|| format!("cannot use {url}"))?, None));
     }
-    Ok((vault, path))
-}
-
-fn open_access(data_dir: &DataDir, given: Option<SecretString>) -> Result<(Access, Option<PathBuf>)> {
-    let file = data_dir.key_file("operator.key");
-    let (key, origin, path) = match given {
-        Some(key) => (key, "TIDINGS_OPERATOR_KEY".into(), None),
-        None => (file.read_or_generate(|| vault::new_token("tdo_"))?, file.path.display().to_string(), Some(file.path)),
-    };
-    ensure!(key.expose_secret().chars().count() >= 16, "{origin} must be 16 characters or more");
-    Ok((Access::new(&key), path))
+    let data_dir = DataDir::open(&config.data_dir)?;
+    Ok((data_dir.open_store()?, Some(data_dir)))
 }

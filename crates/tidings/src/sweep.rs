@@ -1,9 +1,11 @@
 //! Work that can wait: retention, erasure and the sweep of cutoffs.
 //!
-//! Each slice is a small transaction that takes its turn with the commits, so none of this holds publishing up.
+//! Each slice is a small transaction that takes its turn with the commits, so none of this holds publishing up. Each
+//! node sweeps the partitions that it holds.
 
 use std::time::Duration;
 
+use tidings_engine::{Partitions, Time};
 use tidings_store::{Result, Stretch, Tx};
 
 use crate::app::App;
@@ -33,41 +35,65 @@ pub async fn run(app: App) {
     }
 }
 
-/// Runs `slice` until it says that there was nothing to do.
-async fn repeat<F>(app: &App, slice: impl FnOnce(Tx) -> F + Copy + Send + 'static) -> Result<()>
+/// Runs `slice` with the partitions that this node holds, which stay its own until the commit. Returns whether it did
+/// anything.
+async fn write<F>(app: &App, slice: impl FnOnce(Tx, Partitions) -> F + Send + 'static) -> Result<bool>
 where
-    F: Future<Output = Result<bool>> + Send,
+    F: Future<Output = Result<bool>> + Send + 'static,
 {
-    while app.store.write(slice).await? {}
+    let parts = app.clone();
+    let fenced = async move |tx: Tx| {
+        let held = parts.cluster.held();
+        Ok(!held.is_empty() && parts.cluster.fence(&tx).await? && slice(tx, held).await?)
+    };
+    app.store.write(fenced).await
+}
+
+/// Runs `slice` until it says that there was nothing to do.
+async fn repeat<F>(app: &App, slice: impl FnOnce(Tx, Partitions) -> F + Copy + Send + 'static) -> Result<()>
+where
+    F: Future<Output = Result<bool>> + Send + 'static,
+{
+    while write(app, slice).await? {}
     Ok(())
 }
 
 async fn tidy(app: &App) -> Result<()> {
-    repeat(app, async |tx| tx.sweep_erasure(SLICE_ROWS).await).await?;
-    repeat(app, async |tx| tx.sweep_cutoff(SLICE_ROWS).await).await
+    repeat(app, async |tx, held| tx.sweep_erasure(held, SLICE_ROWS).await).await?;
+    repeat(app, async |tx, held| tx.sweep_cutoff(held, SLICE_ROWS).await).await
 }
 
 async fn retain(app: &App) -> Result<()> {
     let now = app.clock.now();
     let horizon = now - app.config.retention;
-    while let Some(expiry) = app.store.read(async move |tx| tx.expiry(horizon, ROUND_EVENTS, SLICE_ROWS).await).await? {
-        for slice in slices(expiry.stretches) {
-            let expire = async move |tx: Tx| {
-                for stretch in &slice {
-                    tx.expire_deliveries(stretch).await?;
-                }
-                Result::<()>::Ok(())
-            };
-            app.store.write(expire).await?;
-        }
-        for positions in expiry.positions.chunks(SLICE_ROWS).map(<[i64]>::to_vec) {
-            app.store.write(async move |tx| tx.remove_events(&positions, horizon).await).await?;
-        }
+    while round(app, horizon).await? {
         tidy(app).await?;
     }
     let records_horizon = horizon - app.config.retention;
-    repeat(app, async move |tx| tx.sweep_expired(records_horizon, SLICE_ROWS).await).await?;
-    repeat(app, async move |tx| tx.sweep_sessions(now, SLICE_ROWS).await).await
+    repeat(app, async move |tx, held| tx.sweep_expired(held, records_horizon, SLICE_ROWS).await).await?;
+    repeat(app, async move |tx, held| Ok(held.has_first() && tx.sweep_sessions(now, SLICE_ROWS).await?)).await
+}
+
+/// Returns false if nothing has expired, or if a partition has gone to another node, which will find the same again.
+async fn round(app: &App, horizon: Time) -> Result<bool> {
+    let partitions = app.cluster.held();
+    let find = async move |tx: Tx| tx.expiry(partitions, horizon, ROUND_EVENTS, SLICE_ROWS).await;
+    let Some(expiry) = app.store.read(find).await? else { return Ok(false) };
+    let has_all = move |held| (partitions - held).is_empty();
+    for slice in slices(expiry.stretches) {
+        let expire = async move |tx: Tx, held| Ok(has_all(held) && tx.expire_deliveries(&slice).await.map(|()| true)?);
+        if !write(app, expire).await? {
+            return Ok(false);
+        }
+    }
+    for positions in expiry.positions.chunks(SLICE_ROWS).map(<[i64]>::to_vec) {
+        let remove =
+            async move |tx: Tx, held| Ok(has_all(held) && tx.remove_events(&positions, horizon).await.map(|()| true)?);
+        if !write(app, remove).await? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 /// Packs stretches into transactions of about [`SLICE_ROWS`] deliveries.

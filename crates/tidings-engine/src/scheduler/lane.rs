@@ -147,6 +147,10 @@ impl<T> Lane<T> {
         wanted.then(|| self.memory_standing())
     }
 
+    pub fn may_hang(&self) -> bool {
+        self.in_flight > 0 && self.receiver != Receiver::Answering
+    }
+
     pub fn is_idle(&self) -> bool {
         self.ready.is_empty() && self.started.is_empty() && self.arrivals.is_none() && self.stored.is_none()
     }

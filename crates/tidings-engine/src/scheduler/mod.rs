@@ -3,12 +3,13 @@
 //! The store is the truth; each endpoint's *lane* is a bounded window on it. The caller reports what happened and
 //! asks [`Scheduler::next`] what to do. The scheduler promises:
 //!
-//! - every waiting delivery that it was told of, by a commit or by [`Scheduler::wake`], is started once it is due;
+//! - in the partitions that it holds, every waiting delivery that it was told of is started once it is due;
 //! - none is started again until its outcome is recorded;
 //! - no endpoint or organization exceeds its concurrency, and memory stays within its budget;
 //! - an endpoint with nothing waiting has no lane, and far-off retries cost one timer.
 
 mod lane;
+mod positions;
 mod share;
 #[cfg(test)]
 mod tests;
@@ -21,9 +22,11 @@ use std::{
 };
 
 use lane::Lane;
+pub use positions::Gap;
+use positions::Positions;
 use share::Share;
 
-use crate::{EndpointSerial, OrganizationSerial, Time};
+use crate::{EndpointSerial, OrganizationSerial, Partitions, Time};
 
 /// A refill stops reading at this size, and may pass it by one event.
 const REFILL_BYTES: usize = 1 << 20;
@@ -69,6 +72,26 @@ pub enum Command<S, T> {
     Attempt { settings: Arc<S>, endpoint: EndpointSerial, delivery: T },
     /// Read the store; report [`Scheduler::refilled`].
     Refill(Refill),
+    /// Read the store; report what it had as [`Scheduler::committed`], and then [`Scheduler::caught_up`].
+    CatchUp(Vec<Gap>),
+}
+
+/// What one snapshot of the store has for some partitions.
+#[derive(Debug, Default)]
+pub struct Inventory {
+    /// Each stream's last sequence.
+    pub heads: Vec<(OrganizationSerial, i64)>,
+    /// The endpoints that have deliveries waiting, and when the first is due.
+    pub backlogs: Vec<(OrganizationSerial, EndpointSerial, Time)>,
+}
+
+/// Where work is under way.
+#[derive(Clone, Copy, Debug)]
+pub struct Occupancy {
+    /// A partition that is no longer held may go to another node once it is not among these.
+    pub busy: Partitions,
+    /// With an attempt in flight to a receiver that is not known to answer.
+    pub slow: Partitions,
 }
 
 /// Asks for an endpoint's due deliveries, earliest first.
@@ -105,14 +128,14 @@ pub enum Answer {
 
 struct Organization<S> {
     settings: Option<Arc<S>>,
-    /// The last sequence whose commit was reported.
-    seen: i64,
+
     lanes: HashSet<EndpointSerial>,
 }
 
 pub struct Scheduler<S, T> {
     organizations: HashMap<OrganizationSerial, Organization<S>>,
     lanes: HashMap<EndpointSerial, Lane<T>>,
+    positions: Positions,
     timers: BTreeSet<(Time, EndpointSerial)>,
     slots: Share,
     memory: Share,
@@ -120,10 +143,12 @@ pub struct Scheduler<S, T> {
 }
 
 impl<S: Settings, T> Scheduler<S, T> {
+    /// It holds no partition yet.
     pub fn new(capacity: Capacity) -> Self {
         Self {
             organizations: HashMap::new(),
             lanes: HashMap::new(),
+            positions: Positions::default(),
             timers: BTreeSet::new(),
             slots: Share::new(capacity.slots, 1),
             memory: Share::new(capacity.bytes, 2 * REFILL_BYTES),
@@ -169,14 +194,15 @@ impl<S: Settings, T> Scheduler<S, T> {
         now: Time,
     ) {
         self.configure(settings, now);
-        let organization = self.organization(settings.organization());
-        // Out of turn, a refill may have read these already, or earlier ones are still on their way.
-        let follows_on = organization.seen == 0 || *sequences.start() == organization.seen + 1;
-        organization.seen = organization.seen.max(*sequences.end());
-        for (endpoint, item) in deliveries {
+        let (organization, seen) = (settings.organization(), self.positions.seen(settings.organization()));
+        if !self.positions.holds(organization) || *sequences.start() > seen + 1 {
+            return self.heard(organization, *sequences.end());
+        }
+        self.positions.advance(organization, *sequences.end());
+        for (endpoint, item) in deliveries.into_iter().filter(|(_, item)| item.sequence > seen) {
             let epoch = settings.lane(endpoint).map(|lane| lane.epoch);
-            self.change_lane(settings.organization(), endpoint, now, |lane, memory| {
-                if follows_on && lane.epoch() == epoch {
+            self.change_lane(organization, endpoint, now, |lane, memory| {
+                if lane.epoch() == epoch {
                     lane.offer(item, memory, now);
                 } else {
                     lane.note_stored(Time::EPOCH);
@@ -185,18 +211,36 @@ impl<S: Settings, T> Scheduler<S, T> {
         }
     }
 
-    /// The store has deliveries for this endpoint, due from `due`, among the sequences up to `through`.
-    pub fn wake(
-        &mut self,
-        organization: OrganizationSerial,
-        through: i64,
-        endpoint: EndpointSerial,
-        due: Time,
-        now: Time,
-    ) {
-        let seen = &mut self.organization(organization).seen;
-        *seen = through.max(*seen);
-        self.change_lane(organization, endpoint, now, |lane, _| lane.note_stored(due));
+    /// A commit, perhaps on another node, took the stream to `head`.
+    pub fn heard(&mut self, organization: OrganizationSerial, head: i64) {
+        self.positions.hear(organization, head);
+    }
+
+    /// Also if the store could not be read.
+    pub fn caught_up(&mut self) {
+        self.positions.read();
+    }
+
+    /// From now on it sends for these partitions alone. `gained` is what the store had for the new ones.
+    pub fn hold(&mut self, held: Partitions, gained: Inventory, now: Time) {
+        for (organization, head) in gained.heads {
+            self.positions.advance(organization, head);
+        }
+        self.positions.hold(held);
+        for endpoint in self.lanes.keys().copied().collect::<Vec<_>>() {
+            self.settle(endpoint, now);
+        }
+        for (organization, endpoint, due) in gained.backlogs {
+            self.change_lane(organization, endpoint, now, |lane, _| lane.note_stored(due));
+        }
+    }
+
+    pub fn occupancy(&self) -> Occupancy {
+        let partition = |lane: &Lane<T>| Partitions::of(lane.organization);
+        Occupancy {
+            busy: self.lanes.values().map(partition).chain([self.positions.being_read()]).collect(),
+            slow: self.lanes.values().filter(|lane| lane.may_hang()).map(partition).collect(),
+        }
     }
 
     /// `None` if the store could not be read.
@@ -262,7 +306,9 @@ impl<S: Settings, T> Scheduler<S, T> {
         while let Some(&(_, endpoint)) = self.timers.first().filter(|(due, _)| *due <= now) {
             self.settle(endpoint, now);
         }
-        self.next_attempt(now).or_else(|| self.next_refill(now).map(Command::Refill))
+        self.next_attempt(now)
+            .or_else(|| self.next_refill(now).map(Command::Refill))
+            .or_else(|| self.positions.next().map(Command::CatchUp))
     }
 
     fn next_attempt(&mut self, now: Time) -> Option<Command<S, T>> {
@@ -290,7 +336,7 @@ impl<S: Settings, T> Scheduler<S, T> {
             organization: lane.organization,
             endpoint,
             now,
-            through: self.organizations.get(&lane.organization)?.seen,
+            through: self.positions.seen(lane.organization),
             skip: lane.ready.iter().map(|item| item.sequence).chain(lane.started.keys().copied()).collect(),
             max_items: lane.window(&self.memory).saturating_sub(lane.ready.len()).max(1),
             max_bytes: REFILL_BYTES,
@@ -300,8 +346,7 @@ impl<S: Settings, T> Scheduler<S, T> {
     }
 
     fn organization(&mut self, serial: OrganizationSerial) -> &mut Organization<S> {
-        let unknown = || Organization { settings: None, seen: 0, lanes: HashSet::new() };
-        self.organizations.entry(serial).or_insert_with(unknown)
+        self.organizations.entry(serial).or_insert_with(|| Organization { settings: None, lanes: HashSet::new() })
     }
 
     fn change_lane(
@@ -311,23 +356,24 @@ impl<S: Settings, T> Scheduler<S, T> {
         now: Time,
         change: impl FnOnce(&mut Lane<T>, &mut Share),
     ) {
-        let lane = self.lanes.entry(endpoint).or_insert_with(|| {
-            let mut lane = Lane::new(organization);
-            if let Some(owner) = self.organizations.get_mut(&organization) {
-                owner.lanes.insert(endpoint);
-                lane.settings = owner.settings.as_ref().and_then(|settings| settings.lane(endpoint));
-                lane.held =
-                    lane.settings.is_some() && owner.settings.as_ref().is_some_and(|settings| settings.suspended());
-            }
-            lane
-        });
-        change(lane, &mut self.memory);
+        if !self.lanes.contains_key(&endpoint) {
+            let (mut lane, owner) = (Lane::new(organization), self.organization(organization));
+            owner.lanes.insert(endpoint);
+            lane.settings = owner.settings.as_ref().and_then(|settings| settings.lane(endpoint));
+            lane.held = lane.settings.is_some() && owner.settings.as_ref().is_some_and(|settings| settings.suspended());
+            self.lanes.insert(endpoint, lane);
+        }
+        self.lanes.entry(endpoint).and_modify(|lane| change(lane, &mut self.memory));
         self.settle(endpoint, now);
     }
 
     /// Brings a lane's places in line and its timer into step with its state, and forgets it once it is idle.
     fn settle(&mut self, endpoint: EndpointSerial, now: Time) {
         let Some(lane) = self.lanes.get_mut(&endpoint) else { return };
+        if !self.positions.holds(lane.organization) {
+            lane.shed(0, &mut self.memory);
+            lane.stored = None;
+        }
         let (slot, refill) = (lane.wants_slot(), lane.wants_refill(&self.memory, now));
         self.slots.line_up(lane.organization, endpoint, &mut lane.slot_place, slot);
         self.memory.line_up(lane.organization, endpoint, &mut lane.refill_place, refill);

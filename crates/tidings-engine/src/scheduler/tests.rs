@@ -34,9 +34,13 @@ impl Settings for Model {
 }
 
 type Key = (EndpointSerial, i64);
+type Missed = (Arc<Model>, RangeInclusive<i64>, Vec<Key>);
 
 enum Report {
     Committed(Arc<Model>, i64, EndpointSerial),
+    Heard(OrganizationSerial, i64),
+    ReadGaps(Vec<Gap>),
+    CaughtUp(Vec<Missed>),
     Read(Refill),
     Refilled(Refill, Option<Refilled<Model, i64>>),
     Write(Key, Option<Time>),
@@ -46,6 +50,7 @@ enum Report {
 struct World {
     scheduler: Scheduler<Model, i64>,
     capacity: Capacity,
+    held: Partitions,
     item_bytes: usize,
     now: Time,
     settings: Vec<Arc<Model>>,
@@ -72,9 +77,10 @@ impl World {
         let lane = LaneSettings { epoch: 0, max_concurrency: 64 };
         let model = |organization| Arc::new(Model { organization, version: 1, suspended: false, limit: None, lane });
         let capacity = Capacity { slots, bytes: 32 << 20 };
-        Self {
+        let mut world = Self {
             scheduler: Scheduler::new(capacity),
             capacity,
+            held: Partitions::NONE,
             item_bytes,
             now: Time(1),
             settings: (0..organizations).map(model).collect(),
@@ -85,7 +91,9 @@ impl World {
             unrecorded: HashSet::new(),
             starts: Vec::new(),
             reads: 0,
-        }
+        };
+        world.restart();
+        world
     }
 
     fn item(&self, sequence: i64) -> Item<i64> {
@@ -98,6 +106,12 @@ impl World {
         let sequence = self.sequences[organization];
         self.waiting.insert((to, sequence), self.now);
         self.reports.push(Report::Committed(self.settings[organization].clone(), sequence, to));
+    }
+
+    fn publish_elsewhere(&mut self, to: EndpointSerial) {
+        self.publish(to);
+        self.reports.pop();
+        self.reports.push(Report::Heard(owner(to), self.sequences[owner(to).0 as usize]));
     }
 
     fn change(&mut self, organization: usize, change: impl FnOnce(&mut Model)) {
@@ -114,10 +128,32 @@ impl World {
     fn restart(&mut self) {
         self.scheduler = Scheduler::new(self.capacity);
         (self.reports, self.in_flight, self.unrecorded) = Default::default();
-        for (&(to, _), &due) in &self.waiting {
-            self.scheduler.wake(owner(to), self.sequences[owner(to).0 as usize], to, due, self.now);
+        self.held = Partitions::NONE;
+        self.take(Partitions::ALL);
+    }
+
+    /// Takes those that have fallen quiet. Their inventory is read before whatever is reported meanwhile.
+    fn take(&mut self, wanted: Partitions) {
+        let new = wanted - self.held - self.scheduler.occupancy().busy;
+        assert!(self.unrecorded.iter().all(|key| !new.contains(owner(key.0))), "quiet with an attempt unrecorded");
+        let heads = (0..).map(OrganizationSerial).zip(self.sequences.iter().copied());
+        let backlogs = self.waiting.iter().map(|(&(to, _), &due)| (owner(to), to, due));
+        let inventory = Inventory {
+            heads: heads.filter(|head| new.contains(head.0)).collect(),
+            backlogs: backlogs.filter(|backlog| new.contains(backlog.0)).collect(),
+        };
+        if !self.reports.is_empty() {
+            self.publish_elsewhere(endpoint(0, 0));
+            self.report(self.reports.len() - 1, false);
         }
+        self.held = self.held | new;
+        self.scheduler.hold(self.held, inventory, self.now);
         self.poll();
+    }
+
+    fn give_up(&mut self, partitions: Partitions) {
+        self.held = self.held - partitions;
+        self.scheduler.hold(self.held, Inventory::default(), self.now);
     }
 
     /// Carries out the scheduler's commands, and holds each to its promises.
@@ -129,11 +165,15 @@ impl World {
                     self.reports.push(Report::Read(refill));
                     continue;
                 }
+                Command::CatchUp(gaps) => {
+                    self.reports.push(Report::ReadGaps(gaps));
+                    continue;
+                }
             };
             let settings = &self.settings[owner(to).0 as usize];
             assert!(self.waiting.get(&(to, sequence)).is_some_and(|&due| due <= self.now), "ended, or not yet due");
             assert!(self.unrecorded.insert((to, sequence)), "started twice");
-            assert!(!settings.suspended);
+            assert!(!settings.suspended && self.held.contains(owner(to)));
             self.in_flight.push((to, sequence));
             self.starts.push((to, sequence));
             let of_organization = self.in_flight.iter().filter(|key| owner(key.0) == owner(to)).count();
@@ -161,10 +201,29 @@ impl World {
         Refilled { settings: self.settings[refill.organization.0 as usize].clone(), items, next_due }
     }
 
+    /// A few events of it.
+    fn missed(&self, &Gap { organization, after, .. }: &Gap) -> Missed {
+        let sequences = after + 1..=self.sequences[organization.0 as usize].min(after + 3);
+        let keys = self.waiting.keys().filter(|key| owner(key.0) == organization && sequences.contains(&key.1));
+        (self.settings[organization.0 as usize].clone(), sequences.clone(), keys.copied().collect())
+    }
+
     fn report(&mut self, index: usize, store_fails: bool) {
         match self.reports.remove(index) {
             Report::Committed(settings, sequence, to) => {
                 self.scheduler.committed(&settings, sequence..=sequence, [(to, self.item(sequence))], self.now);
+            }
+            Report::Heard(organization, head) => self.scheduler.heard(organization, head),
+            Report::ReadGaps(gaps) => {
+                let missed = gaps.iter().take(if store_fails { 0 } else { 2 }).map(|gap| self.missed(gap)).collect();
+                self.reports.push(Report::CaughtUp(missed));
+            }
+            Report::CaughtUp(missed) => {
+                for (settings, sequences, keys) in missed {
+                    let items: Vec<_> = keys.into_iter().map(|key| (key.0, self.item(key.1))).collect();
+                    self.scheduler.committed(&settings, sequences, items, self.now);
+                }
+                self.scheduler.caught_up();
             }
             Report::Read(refill) => {
                 let result = (!store_fails).then(|| self.read(&refill));
@@ -238,7 +297,10 @@ fn in_any_history_everything_is_sent_within_the_limits_and_nothing_twice() {
         for _ in 0..1500 {
             let organization = random.usize(..3);
             match random.u32(..1000) {
-                0..200 => world.publish(endpoint(organization, random.i64(0..3))),
+                0..140 => world.publish(endpoint(organization, random.i64(0..3))),
+                140..185 => world.publish_elsewhere(endpoint(organization, random.i64(0..3))),
+                185..188 => world.give_up(Partitions(1 << organization)),
+                188..200 => world.take(Partitions(1 << organization)),
                 200..780 if !world.reports.is_empty() => {
                     world.report(random.usize(..world.reports.len().min(4)), random.u8(..20) == 0);
                 }
@@ -260,6 +322,8 @@ fn in_any_history_everything_is_sent_within_the_limits_and_nothing_twice() {
             }
         }
         (0..3).for_each(|organization| world.change(organization, |model| model.suspended = false));
+        world.drain();
+        world.take(Partitions::ALL);
         world.drain();
         assert_eq!(world.waiting.len(), 0, "seed {seed}: deliveries were never started");
         assert_eq!((world.scheduler.lanes.len(), world.scheduler.memory.used()), (0, 0), "seed {seed}");

@@ -137,7 +137,8 @@ CREATE TABLE events (
 ) STRICT;
 CREATE UNIQUE INDEX events_by_sequence ON events (organization, sequence);
 -- Begins with the id so that generated ids, which are UUIDv7, append. The stream's lock keeps duplicates out.
-CREATE INDEX events_by_id ON events (id, organization, source);
+-- `+ 0` keeps a search for an id off the other index.
+CREATE INDEX events_by_id ON events (id, organization + 0, source);
 
 -- Deliveries that have not ended. A row of an earlier epoch than its endpoint's is exhausted, and awaits the sweep.
 CREATE TABLE waiting (

@@ -76,7 +76,13 @@ record! {
     }
 }
 
-const OWNED: &str = "organization IS NOT DISTINCT FROM ?1 AND kind = ?2";
+/// PostgreSQL cannot search an index by `IS NOT DISTINCT FROM`.
+fn owned_by(owner: Option<OrganizationSerial>) -> &'static str {
+    match owner {
+        Some(_) => "organization = ?1 AND kind = ?2",
+        None => "organization IS NULL AND CAST(?1 AS BIGINT) IS NULL AND kind = ?2",
+    }
+}
 
 impl Tx {
     pub async fn credential_by_hash(&self, hash: &[u8]) -> Result<Option<Stored<Credential>>> {
@@ -89,7 +95,7 @@ impl Tx {
         kind: CredentialKind,
         id: &str,
     ) -> Result<Option<Stored<Credential>>> {
-        self.find(&format!("{OWNED} AND id = ?3"), params![owner, kind, id]).await
+        self.find(&format!("{} AND id = ?3", owned_by(owner)), params![owner, kind, id]).await
     }
 
     pub async fn credentials(
@@ -98,7 +104,7 @@ impl Tx {
         kind: CredentialKind,
         page: PageRequest,
     ) -> Result<Page<Stored<Credential>>> {
-        self.find_page(OWNED, params![owner, kind], page).await
+        self.find_page(owned_by(owner), params![owner, kind], page).await
     }
 
     /// Those that have not expired, of one user or of all.

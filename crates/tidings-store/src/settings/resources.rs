@@ -36,6 +36,15 @@ impl Tx {
         self.find("organization = ?1 AND id = ?2", params![organization, id]).await
     }
 
+    /// As [`Tx::resource`], for each.
+    pub async fn each_resource(
+        &self,
+        keys: &[(OrganizationSerial, &ResourceId)],
+    ) -> Result<Vec<Option<Stored<Resource>>>> {
+        let sets = keys.iter().map(|(organization, id)| params![*organization, *id].to_vec()).collect();
+        self.find_each("organization = ?1 AND id = ?2", sets).await
+    }
+
     pub async fn resources(
         &self,
         organization: OrganizationSerial,

@@ -5,13 +5,13 @@ use std::{borrow::Cow, ops::Deref, sync::Arc};
 use serde::{Serialize, de::DeserializeOwned};
 use tidings_core::{EventTime, JsonText};
 use tidings_engine::{
-    DeliveryId, EndpointId, EndpointSerial, ErrorCode, Format, OrganizationId, OrganizationSerial, PlanId, ResourceId,
-    Time, routing::EventType,
+    DeliveryId, EndpointId, EndpointSerial, ErrorCode, Format, OrganizationId, OrganizationSerial, Partitions, PlanId,
+    ResourceId, Time, routing::EventType,
 };
 
 use crate::{Result, StoreError};
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub enum Param<'a> {
     Null,
     Bool(bool),
@@ -31,7 +31,7 @@ pub trait ToParam {
     fn to_param(&self) -> Param<'_>;
 }
 
-pub trait Column: Sized {
+pub trait Column: Sized + Send {
     fn from_value(value: Value) -> Option<Self>;
 }
 
@@ -52,6 +52,10 @@ impl Row {
         T::from_row(self)
     }
 
+    pub fn params(&self) -> Vec<Param<'_>> {
+        self.0.as_slice().iter().map(Value::to_param).collect()
+    }
+
     /// Roughly what the row takes in memory, or written out.
     pub fn bytes(&self) -> usize {
         let size = |value: &Value| match value {
@@ -69,7 +73,7 @@ impl Row {
 }
 
 /// What is read from one or more columns.
-pub trait FromRow: Sized {
+pub trait FromRow: Sized + Send {
     fn from_row(row: &mut Row) -> Result<Self>;
 }
 
@@ -127,6 +131,7 @@ define_column!(usize, |this| Param::Integer(*this as i64), Integer(number) => nu
 define_column!(Time, |this| Param::Integer(this.0), Integer(number) => Some(Self(number)));
 define_column!(OrganizationSerial, |this| Param::Integer(this.0), Integer(number) => Some(Self(number)));
 define_column!(EndpointSerial, |this| Param::Integer(this.0), Integer(number) => Some(Self(number)));
+define_column!(Partitions, |this| Param::Integer(this.0.cast_signed()), Integer(bits) => Some(Self(bits.cast_unsigned())));
 define_column!(String, |this| Param::Text(this.into()), Text(text) => Some(text));
 define_column!(Vec<u8>, |this| Param::Blob(this), Blob(bytes) => Some(bytes));
 define_column!(DeliveryId, |this| Param::Blob(this.0.as_bytes()), Blob(bytes) => bytes.try_into().ok().map(Self));
@@ -137,6 +142,17 @@ define_column!(
     Blob(bytes) => Self::new(str::from_utf8(&bytes).ok()?).ok()
 );
 text_column!(OrganizationId, PlanId, ResourceId, EndpointId, EventType, EventTime, Format, ErrorCode);
+
+impl ToParam for Value {
+    fn to_param(&self) -> Param<'_> {
+        match self {
+            Self::Null => Param::Null,
+            Self::Integer(number) => Param::Integer(*number),
+            Self::Text(text) => Param::Text(text.into()),
+            Self::Blob(bytes) => Param::Blob(bytes),
+        }
+    }
+}
 
 impl ToParam for str {
     fn to_param(&self) -> Param<'_> {
@@ -186,7 +202,7 @@ impl<T: Serialize> ToParam for Json<T> {
     }
 }
 
-impl<T: DeserializeOwned> Column for Json<T> {
+impl<T: DeserializeOwned + Send> Column for Json<T> {
     fn from_value(value: Value) -> Option<Self> {
         if let Value::Text(text) = value { serde_json::from_str(&text).ok().map(Self) } else { None }
     }

@@ -40,7 +40,7 @@ impl Tx {
         sql: &str,
         params: &[Param<'_>],
         request: PageRequest,
-        key: impl Fn(&T) -> i64,
+        key: impl Fn(&T) -> i64 + Sync,
     ) -> Result<Page<T>> {
         let (mut page, mut bytes) = (Page { items: Vec::new(), next: None }, 0);
         self.scan(sql, params, |mut row| {

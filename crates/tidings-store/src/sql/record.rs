@@ -2,15 +2,21 @@
 
 use std::ops::{Deref, DerefMut};
 
-use super::{FromRow, Page, PageRequest, Param, Row, ToParam, Tx};
+use super::{Each, FromRow, Page, PageRequest, Param, Row, ToParam, Tx};
 use crate::{Result, StoreError};
 
 /// A struct whose fields are named as its table's columns are. Declared with `record!`.
-pub trait Record: FromRow + Send + Sync {
+pub trait Record: FromRow + Sync {
     const TABLE: &str;
     const COLUMNS: &[&str];
 
     fn values(&self) -> Vec<Param<'_>>;
+
+    fn values_and<'a>(&'a self, more: &[Param<'a>]) -> Vec<Param<'a>> {
+        let mut values = self.values();
+        values.extend_from_slice(more);
+        values
+    }
 
     /// The columns for a `SELECT`, each qualified by the table's name.
     fn select_list() -> String {
@@ -106,6 +112,10 @@ impl Tx {
 
     pub(crate) async fn find_all<R: Record>(&self, condition: &str, params: &[Param<'_>]) -> Result<Vec<Stored<R>>> {
         self.all(&select::<R>(condition), params).await
+    }
+
+    pub(crate) async fn find_each<R: Record>(&self, condition: &str, sets: Each<'_>) -> Result<Vec<Option<Stored<R>>>> {
+        self.one_each(&select::<R>(condition), sets).await
     }
 
     /// Newest first.

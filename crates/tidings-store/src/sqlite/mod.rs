@@ -75,8 +75,8 @@ impl Connection {
         Ok(self.lock().prepare_cached(sql)?.execute(params_from_iter(params.iter().map(bind)))?)
     }
 
-    /// Hands over each row, until `take` returns false.
-    pub fn scan(&self, sql: &str, params: &[Param<'_>], mut take: impl FnMut(Row) -> Result<bool>) -> Result<()> {
+    /// Hands over each row, until `take` returns false. Returns whether it took all.
+    pub fn scan(&self, sql: &str, params: &[Param<'_>], mut take: impl FnMut(Row) -> Result<bool>) -> Result<bool> {
         tracing::trace!(sql);
         let connection = self.lock();
         let mut statement = connection.prepare_cached(sql)?;
@@ -85,10 +85,10 @@ impl Connection {
         while let Some(row) = rows.next()? {
             let values = (0..columns).map(|column| value(row.get_ref(column)?));
             if !take(Row::new(values.collect::<Result<_>>()?))? {
-                break;
+                return Ok(false);
             }
         }
-        Ok(())
+        Ok(true)
     }
 }
 

@@ -13,7 +13,7 @@ use std::{
 use tokio::sync::{mpsc, oneshot};
 
 use super::Connection;
-use crate::{Result, StoreError, Tx};
+use crate::{Result, StoreError, Tx, sql};
 
 const QUEUE: usize = 256;
 
@@ -87,7 +87,9 @@ fn transact<T, E: From<StoreError>, F: Future<Output = Result<T, E>>>(
     work: impl FnOnce(Tx) -> F,
 ) -> Result<T, E> {
     connection.execute(begin, &[])?;
-    let result = match pin!(work(Tx::new(connection.clone()))).poll(&mut Context::from_waker(Waker::noop())) {
+    let result = match pin!(work(Tx(sql::Connection::Sqlite(connection.clone()))))
+        .poll(&mut Context::from_waker(Waker::noop()))
+    {
         Poll::Ready(Ok(value)) => connection.execute("COMMIT", &[]).map(|_| value).map_err(E::from),
         Poll::Ready(Err(error)) => Err(error),
         Poll::Pending => Err(StoreError::Statement("a transaction waited for something outside it".into()).into()),

@@ -1,10 +1,10 @@
 //! Exhausting a whole backlog in one small write. Sending and history honour a cutoff at once; the sweep comes later.
 
-use tidings_engine::{EndpointSerial, ErrorCode, OrganizationSerial};
+use tidings_engine::{EndpointSerial, ErrorCode, OrganizationSerial, Partitions};
 
 use crate::{
     Result, Tx,
-    sql::{Param, params},
+    sql::{Each, IN_PARTITIONS, params},
 };
 
 impl Tx {
@@ -29,20 +29,25 @@ impl Tx {
     }
 
     /// Moves up to `limit` deliveries that were cut off into the history. Returns whether there was anything to do.
-    pub async fn sweep_cutoff(&self, limit: usize) -> Result<bool> {
-        let first = self.one::<(EndpointSerial, i64)>("SELECT endpoint, epoch FROM cutoffs LIMIT 1", &[]).await?;
-        let Some((endpoint, epoch)) = first else { return Ok(false) };
-        let slice = "sequence IN (SELECT sequence FROM waiting WHERE endpoint = ?1 AND epoch = ?2
-                                  ORDER BY due_at, sequence LIMIT ?3)";
-        if self.give_up(slice, params![endpoint, epoch, limit]).await? < limit {
+    pub async fn sweep_cutoff(&self, partitions: Partitions, limit: usize) -> Result<bool> {
+        let sql = format!("SELECT endpoint, epoch FROM cutoffs WHERE {IN_PARTITIONS} LIMIT 1");
+        let Some((endpoint, epoch)) = self.one::<(EndpointSerial, i64)>(&sql, params![partitions]).await? else {
+            return Ok(false);
+        };
+        let sql = "SELECT sequence FROM waiting WHERE endpoint = ?1 AND epoch = ?2 ORDER BY due_at, sequence LIMIT ?3";
+        let slice: Vec<i64> = self.all(sql, params![endpoint, epoch, limit]).await?;
+        let sets = slice.iter().map(|sequence| params![endpoint, *sequence, *sequence].to_vec()).collect();
+        self.give_up(sets).await?;
+        if slice.len() < limit {
             self.execute("DELETE FROM cutoffs WHERE endpoint = ?1 AND epoch = ?2", params![endpoint, epoch]).await?;
         }
         Ok(true)
     }
 
-    /// Ends the waiting deliveries of endpoint `?1` that meet `condition`: for the reason of their cutoff, or if they
-    /// have none, as expired. Returns how many.
-    pub(super) async fn give_up(&self, condition: &str, params: &[Param<'_>]) -> Result<usize> {
+    /// Ends what is waiting in each stretch (an endpoint, a first and a last sequence): for the reason of its cutoff, or
+    /// if it has none, as expired.
+    pub(super) async fn give_up(&self, stretches: Each<'_>) -> Result<()> {
+        const WITHIN: &str = "endpoint = ?1 AND sequence BETWEEN ?2 AND ?3";
         let sql = format!(
             "INSERT INTO ended (endpoint, sequence, organization, id, event_type, format, created_at, attempt_count,
                                 max_attempts, response_code, error_code, expired_event_id)
@@ -50,10 +55,10 @@ impl Tx {
                     w.max_attempts, w.response_code, COALESCE(cutoffs.error_code, 'expired'),
                     CASE WHEN cutoffs.error_code IS NULL THEN
                         (SELECT id FROM events WHERE organization = w.organization AND sequence = w.sequence) END
-             FROM (SELECT * FROM waiting WHERE endpoint = ?1 AND {condition}) AS w
+             FROM (SELECT * FROM waiting WHERE {WITHIN}) AS w
              LEFT JOIN cutoffs ON cutoffs.endpoint = w.endpoint AND cutoffs.epoch = w.epoch"
         );
-        self.execute(&sql, params).await?;
-        self.execute(&format!("DELETE FROM waiting WHERE endpoint = ?1 AND {condition}"), params).await
+        self.execute_each(&sql, stretches.clone()).await?;
+        self.execute_each(&format!("DELETE FROM waiting WHERE {WITHIN}"), stretches).await.map(drop)
     }
 }

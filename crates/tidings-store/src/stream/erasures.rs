@@ -1,6 +1,11 @@
 //! Removing what deleted endpoints and organizations left behind.
 
-use crate::{Result, Tx, sql::params};
+use tidings_engine::Partitions;
+
+use crate::{
+    Result, Tx,
+    sql::{IN_PARTITIONS, params},
+};
 
 /// Tables, each with the column that divides its rows into slices. `waiting` comes first, because an attempt that
 /// was in flight at the deletion can still move its row from there to the others.
@@ -10,9 +15,13 @@ const OF_ORGANIZATION: &[(&str, &str)] = &[("events", "sequence"), ("resources",
 
 impl Tx {
     /// Removes about `limit` rows. Returns whether there was anything to do.
-    pub async fn sweep_erasure(&self, limit: usize) -> Result<bool> {
-        let sql = "SELECT serial, organization, endpoint FROM erasures ORDER BY serial LIMIT 1";
-        let Some((serial, organization, endpoint)) = self.one::<(i64, i64, Option<i64>)>(sql, &[]).await? else {
+    pub async fn sweep_erasure(&self, partitions: Partitions, limit: usize) -> Result<bool> {
+        let sql = format!(
+            "SELECT serial, organization, endpoint FROM erasures WHERE {IN_PARTITIONS} ORDER BY serial LIMIT 1"
+        );
+        let Some((serial, organization, endpoint)) =
+            self.one::<(i64, i64, Option<i64>)>(&sql, params![partitions]).await?
+        else {
             return Ok(false);
         };
         let (column, owner, tables) = match endpoint {
@@ -21,7 +30,8 @@ impl Tx {
         };
         for (table, key) in tables {
             let sql = format!(
-                "DELETE FROM {table} WHERE {column} = ?1 AND {key} IN (SELECT {key} FROM {table} WHERE {column} = ?1 LIMIT ?2)"
+                "DELETE FROM {table} WHERE {column} = ?1 AND {key} <= (SELECT MAX({key}) FROM
+                 (SELECT {key} FROM {table} WHERE {column} = ?1 ORDER BY {key} LIMIT ?2) AS slice)"
             );
             if self.execute(&sql, params![owner, limit]).await? >= limit {
                 return Ok(true);

@@ -1,7 +1,7 @@
 //! Appending to an organization's stream.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     num::NonZeroI32,
     sync::{Arc, LazyLock},
 };
@@ -11,8 +11,8 @@ use tidings_core::{Data, EventTime, JsonText, envelope, events::Extension};
 use tidings_engine::{OrganizationSerial, ResourceId, Time, routing::EventType};
 
 use crate::{
-    Json, NewDelivery, Record, Result, Tx,
-    sql::{params, record},
+    Delivery, Json, NewDelivery, Record, Result, Tx,
+    sql::{ToParam, params, record, together},
 };
 
 record! {
@@ -120,12 +120,23 @@ pub struct Appended {
     pub deliveries: Vec<NewDelivery>,
 }
 
+const STREAM: &str = "SELECT organization, sequence, accepted_at, version FROM streams WHERE organization = ?1";
+
 impl Tx {
-    /// In a write, this holds the stream until the commit, so that sequences commit in order. Lock several in the
-    /// order of their serials. `None` if the organization is deleted.
+    /// `None` if the organization is deleted.
     pub async fn stream(&self, organization: OrganizationSerial) -> Result<Option<Stream>> {
-        let sql = "SELECT organization, sequence, accepted_at, version FROM streams WHERE organization = ?1";
-        self.one(sql, params![organization]).await
+        self.one(STREAM, params![organization]).await
+    }
+
+    pub async fn streams(&self, organizations: &[OrganizationSerial]) -> Result<Vec<Option<Stream>>> {
+        self.one_each(STREAM, organizations.iter().map(|serial| vec![serial.to_param()]).collect()).await
+    }
+
+    /// Holds them until the commit, so that sequences commit in order. Those that are deleted are left out.
+    pub async fn lock_streams(&self, organizations: &BTreeSet<OrganizationSerial>) -> Result<Vec<Stream>> {
+        let sql = if self.is_shared() { format!("{STREAM} FOR NO KEY UPDATE") } else { STREAM.into() };
+        let sets = organizations.iter().map(|serial| vec![serial.to_param()]).collect();
+        Ok(self.one_each(&sql, sets).await?.into_iter().flatten().collect())
     }
 
     /// Every change to an organization's settings begins with this, which also locks its stream. Returns the new
@@ -135,27 +146,32 @@ impl Tx {
         self.one(sql, params![organization]).await
     }
 
-    /// Of the event with this source and id, if there is one.
-    pub async fn receipt(&self, organization: OrganizationSerial, source: &str, id: &str) -> Result<Option<Receipt>> {
-        let sql = "SELECT sequence, deliveries FROM events WHERE id = ?1 AND organization = ?2 AND source = ?3";
-        let found = self.one(sql, params![id, organization, source]).await?;
-        Ok(found.map(|(sequence, deliveries)| Receipt { sequence, deliveries }))
+    /// For each organization, source and id: that of the event, if there is one.
+    pub async fn receipts(&self, keys: &[(OrganizationSerial, &str, &str)]) -> Result<Vec<Option<Receipt>>> {
+        let sql = "SELECT sequence, deliveries FROM events WHERE id = ?1 AND organization + 0 = ?2 AND source = ?3";
+        let sets =
+            keys.iter().map(|(organization, source, id)| params![*id, *organization, *source].to_vec()).collect();
+        let found = self.one_each(sql, sets).await?.into_iter();
+        Ok(found.map(|found| found.map(|(sequence, deliveries)| Receipt { sequence, deliveries })).collect())
     }
 
-    /// Stores the next events of one stream, with their deliveries due at `now`.
-    pub async fn append(&self, events: &[Appended], now: Time) -> Result<()> {
-        static INSERT: LazyLock<String> = LazyLock::new(|| Event::insert_into("events", &[]));
-        for Appended { event, deliveries } in events {
-            self.execute(&INSERT, &event.values()).await?;
-            for delivery in deliveries {
-                self.insert_waiting(delivery, now).await?;
+    /// Stores the next events of each of some locked streams, with their deliveries due at `now`.
+    pub async fn append(&self, streams: &[&[Appended]], now: Time) -> Result<()> {
+        static EVENT: LazyLock<String> = LazyLock::new(|| Event::insert_into("events", &[]));
+        static DELIVERY: LazyLock<String> = LazyLock::new(|| Delivery::insert_into("waiting", &["epoch", "due_at"]));
+        let (mut events, mut deliveries, mut heads) = (Vec::new(), Vec::new(), Vec::new());
+        for appended in streams.iter().copied().flatten() {
+            events.push(appended.event.values());
+            for NewDelivery { delivery, epoch } in &appended.deliveries {
+                deliveries.push(delivery.values_and(params![*epoch, now]));
             }
         }
-        if let Some(Appended { event, .. }) = events.last() {
-            let sql = "UPDATE streams SET sequence = ?2, accepted_at = ?3 WHERE organization = ?1";
-            self.execute(sql, params![event.organization, event.sequence, event.accepted_at]).await?;
+        for Appended { event, .. } in streams.iter().filter_map(|events| events.last()) {
+            heads.push(params![event.organization, event.sequence, event.accepted_at].to_vec());
         }
-        Ok(())
+        let rows = together(self.execute_each(&EVENT, events), self.execute_each(&DELIVERY, deliveries));
+        let sql = "UPDATE streams SET sequence = ?2, accepted_at = ?3 WHERE organization = ?1";
+        together(rows, self.execute_each(sql, heads)).await.map(drop)
     }
 
     /// A sequence that parts the stream at `time`: stored events before it were accepted earlier, the others not.

@@ -48,13 +48,14 @@ impl FromRow for DeliveryRecord {
 }
 
 /// The page is chosen from the deliveries alone, and only then joined with its events. `+ 0` keeps the planner
-/// off the index by due time, which would have to sort the whole backlog.
+/// off the index by due time, which would have to sort the whole backlog. PostgreSQL merges the two parts
+/// only if each is ordered by itself.
 fn list_sql(status: Option<DeliveryStatus>) -> String {
     let (waiting, ended) = match status {
-        None => ("TRUE", "TRUE"),
+        None => ("epoch + 0 <= ?2", "TRUE"),
         Some(DeliveryStatus::Pending) => ("epoch + 0 = ?2 AND error_code IS NULL", "FALSE"),
         Some(DeliveryStatus::Failed) => ("epoch + 0 = ?2 AND error_code IS NOT NULL", "FALSE"),
-        Some(DeliveryStatus::Success) => ("FALSE", "error_code IS NULL"),
+        Some(DeliveryStatus::Success) => ("FALSE AND epoch + 0 = ?2", "error_code IS NULL"),
         Some(DeliveryStatus::Exhausted) => ("epoch + 0 < ?2", "error_code IS NOT NULL"),
     };
     let columns = Delivery::COLUMNS.join(", ");
@@ -62,9 +63,11 @@ fn list_sql(status: Option<DeliveryStatus>) -> String {
                   AND event_type = COALESCE(?7, event_type)";
     format!(
         "SELECT {}, due_at, cutoffs.error_code, expired_event_id, {} FROM (
-             SELECT {columns}, due_at, epoch, NULL AS expired_event_id FROM waiting WHERE {filter} AND {waiting}
+             SELECT * FROM (SELECT {columns}, due_at, epoch, CAST(NULL AS TEXT) AS expired_event_id
+                            FROM waiting WHERE {filter} AND {waiting} ORDER BY sequence DESC) AS unended
              UNION ALL
-             SELECT {columns}, NULL, NULL, expired_event_id FROM ended WHERE {filter} AND {ended}
+             SELECT * FROM (SELECT {columns}, CAST(NULL AS BIGINT), CAST(NULL AS BIGINT), expired_event_id
+                            FROM ended WHERE {filter} AND {ended} ORDER BY sequence DESC) AS history
              ORDER BY sequence DESC LIMIT ?8 OFFSET ?9
          ) AS page
          LEFT JOIN cutoffs ON cutoffs.endpoint = page.endpoint AND cutoffs.epoch = page.epoch

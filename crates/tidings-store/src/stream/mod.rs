@@ -2,17 +2,22 @@
 //!
 //! A delivery is a row of `waiting` until it ends, and of `ended` after that, under one key: its endpoint and its
 //! event's sequence. No row is ever marked as in flight, so there is nothing to repair after a crash.
+//!
+//! Any node adds deliveries. Only the one that holds their partition records or sweeps them, and its writes run one at a
+//! time, so those statements have no rival.
 
 mod cutoffs;
 mod erasures;
 mod events;
+mod gaps;
 mod history;
 mod outcomes;
 mod retention;
 mod waiting;
 
 pub use events::{Appended, CloudAttributes, Context, Event, Receipt, Stream};
+pub use gaps::Missed;
 pub use history::{DeliveryFilter, DeliveryRecord};
 pub use outcomes::{Attempt, Outcome};
 pub use retention::{Expiry, Stretch};
-pub use waiting::{Backlog, Delivery, Due, NewDelivery};
+pub use waiting::{Delivery, Due, NewDelivery};

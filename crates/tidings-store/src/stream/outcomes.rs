@@ -6,7 +6,7 @@ use tidings_engine::{ErrorCode, Next, Time};
 
 use crate::{
     Delivery, Record, Result, Tx,
-    sql::{ToParam, params, record},
+    sql::{Param, params, record},
 };
 
 /// A longer answer would make the history's rows fat, and goes to `attempts`.
@@ -31,84 +31,106 @@ pub struct Outcome {
     pub next: Next,
 }
 
+impl Outcome {
+    /// The attempt, if the delivery's own row is to keep it.
+    fn inline(&self) -> Option<&Attempt> {
+        let is_short = |attempt: &&Attempt| attempt.response_body.as_ref().map_or(0, Vec::len) <= INLINE_RESPONSE_BYTES;
+        self.attempt
+            .as_ref()
+            .filter(is_short)
+            .filter(|_| self.next == Next::Success && self.delivery.attempt_count == 1)
+    }
+}
+
+fn key(outcome: &Outcome) -> Vec<Param<'_>> {
+    params![outcome.delivery.endpoint, outcome.delivery.sequence].to_vec()
+}
+
+/// Those whose flag is set, and the others.
+fn part(outcomes: Vec<&Outcome>, flags: Vec<bool>) -> (Vec<&Outcome>, Vec<&Outcome>) {
+    let mut flags = flags.into_iter();
+    outcomes.into_iter().partition(|_| flags.next() == Some(true))
+}
+
 impl Tx {
     /// A delivery may have been cut off, expired or deleted while its attempt was in flight. Then the attempt is
     /// still recorded if the delivery is, and a success still counts, but nothing is scheduled.
     pub async fn record(&self, outcomes: &[Outcome]) -> Result<()> {
-        for outcome in outcomes {
-            let Outcome { delivery, attempt, next } = outcome;
-            let inline = attempt.as_ref().filter(|attempt| {
-                let short = attempt.response_body.as_ref().map_or(0, Vec::len) <= INLINE_RESPONSE_BYTES;
-                short && *next == Next::Success && delivery.attempt_count == 1
-            });
-            let was_waiting = match *next {
-                Next::RetryAt(due) => self.reschedule(delivery, due).await?,
-                Next::Success | Next::Exhausted => self.end(delivery, inline).await?,
-            };
-            let Some(attempt) = attempt else { continue };
-            let needs_row = if was_waiting { inline.is_none() } else { self.amend(delivery).await? };
-            if needs_row {
-                self.insert_attempt(delivery, attempt).await?;
-            }
-        }
-        Ok(())
+        let (retried, ending) = outcomes.iter().partition(|outcome| matches!(outcome.next, Next::RetryAt(_)));
+        let (mut attempted, mut given_up) = self.reschedule(retried).await?;
+        let (ended, gone) = self.end(ending).await?;
+        given_up.extend(gone);
+        attempted.extend(ended.into_iter().filter(|outcome| outcome.inline().is_none()));
+        attempted.extend(self.amend(given_up).await?);
+        self.insert_attempts(&attempted).await
     }
 
-    async fn reschedule(&self, delivery: &Delivery, due: Time) -> Result<bool> {
+    /// Returns those that were waiting, and the others. So does the next.
+    async fn reschedule<'a>(&self, outcomes: Vec<&'a Outcome>) -> Result<(Vec<&'a Outcome>, Vec<&'a Outcome>)> {
         let sql = "UPDATE waiting SET attempt_count = ?3, max_attempts = ?4, response_code = ?5, error_code = ?6,
                    last_error = ?7, due_at = ?8 WHERE endpoint = ?1 AND sequence = ?2";
-        let Delivery { endpoint, sequence, attempt_count, max_attempts, response_code, error_code, last_error, .. } =
-            delivery;
-        let params =
-            params![endpoint, sequence, attempt_count, max_attempts, response_code, error_code, last_error, due];
-        Ok(self.execute(sql, params).await? == 1)
+        let mut sets = Vec::new();
+        for outcome in &outcomes {
+            let Outcome { delivery: it, next: Next::RetryAt(due), .. } = outcome else { continue };
+            let state =
+                params![it.attempt_count, it.max_attempts, it.response_code, it.error_code, it.last_error, *due];
+            sets.push([&key(outcome)[..], state].concat());
+        }
+        Ok(part(outcomes, self.execute_each(sql, sets).await?))
     }
 
-    async fn end(&self, delivery: &Delivery, inline: Option<&Attempt>) -> Result<bool> {
+    async fn end<'a>(&self, outcomes: Vec<&'a Outcome>) -> Result<(Vec<&'a Outcome>, Vec<&'a Outcome>)> {
         static INSERT: LazyLock<String> = LazyLock::new(|| {
             Delivery::insert_into("ended", &["first_started_at", "first_duration_ms", "first_response"])
         });
-        let key = params![delivery.endpoint, delivery.sequence];
-        if self.execute("DELETE FROM waiting WHERE endpoint = ?1 AND sequence = ?2", key).await? == 0 {
-            return Ok(false);
+        let keys = outcomes.iter().copied().map(key).collect();
+        let were_waiting = self.execute_each("DELETE FROM waiting WHERE endpoint = ?1 AND sequence = ?2", keys).await?;
+        let ((ended, gone), mut rows, mut expired) = (part(outcomes, were_waiting), Vec::new(), Vec::new());
+        for outcome in &ended {
+            rows.push(match outcome.inline() {
+                Some(first) => {
+                    outcome.delivery.values_and(params![first.started_at, first.duration_ms, first.response_body])
+                }
+                None => outcome.delivery.values_and(&[Param::Null, Param::Null, Param::Null]),
+            });
+            expired.extend((outcome.delivery.error_code == Some(ErrorCode::Expired)).then(|| key(outcome)));
         }
-        let first = (inline.map(|a| a.started_at), inline.map(|a| a.duration_ms), inline.map(|a| &a.response_body));
-        let mut values = delivery.values();
-        values.extend([first.0.to_param(), first.1.to_param(), first.2.to_param()]);
-        self.execute(&INSERT, &values).await?;
+        self.execute_each(&INSERT, rows).await?;
 
-        if delivery.error_code == Some(ErrorCode::Expired) {
-            let sql = "UPDATE ended SET expired_event_id = (SELECT id FROM events
-                       WHERE organization = ended.organization AND sequence = ended.sequence)
-                       WHERE endpoint = ?1 AND sequence = ?2";
-            self.execute(sql, key).await?;
-        }
-        Ok(true)
+        let sql = "UPDATE ended SET expired_event_id = (SELECT id FROM events
+                   WHERE organization = ended.organization AND sequence = ended.sequence)
+                   WHERE endpoint = ?1 AND sequence = ?2";
+        self.execute_each(sql, expired).await?;
+        Ok((ended, gone))
     }
 
-    /// Counts an attempt of a delivery that was given up meanwhile.
-    async fn amend(&self, delivery: &Delivery) -> Result<bool> {
+    /// Counts attempts of deliveries that were given up meanwhile. Returns those that it counted.
+    async fn amend<'a>(&self, mut outcomes: Vec<&'a Outcome>) -> Result<Vec<&'a Outcome>> {
         let sql = "UPDATE ended SET attempt_count = ?3, response_code = ?4,
                    error_code = CASE WHEN ?5 THEN NULL ELSE error_code END
                    WHERE endpoint = ?1 AND sequence = ?2 AND attempt_count < ?3";
-        let Delivery { endpoint, sequence, attempt_count, response_code, error_code, .. } = delivery;
-        Ok(self.execute(sql, params![endpoint, sequence, attempt_count, response_code, error_code.is_none()]).await?
-            == 1)
+        outcomes.retain(|outcome| outcome.attempt.is_some());
+        let mut sets = Vec::new();
+        for outcome @ Outcome { delivery, .. } in &outcomes {
+            let succeeded = [Param::Bool(delivery.error_code.is_none())];
+            sets.push(
+                [&key(outcome)[..], params![delivery.attempt_count, delivery.response_code], &succeeded].concat(),
+            );
+        }
+        Ok(part(outcomes, self.execute_each(sql, sets).await?).0)
     }
 
-    async fn insert_attempt(&self, delivery: &Delivery, attempt: &Attempt) -> Result<()> {
+    async fn insert_attempts(&self, outcomes: &[&Outcome]) -> Result<()> {
         // Recording is repeated when the result of a commit is unknown.
         static INSERT: LazyLock<String> = LazyLock::new(|| {
             Attempt::insert_into("attempts", &["endpoint", "sequence", "number", "organization"])
                 + " ON CONFLICT DO NOTHING"
         });
-        let mut values = attempt.values();
-        values.extend_from_slice(params![
-            delivery.endpoint,
-            delivery.sequence,
-            delivery.attempt_count,
-            delivery.organization
-        ]);
-        self.execute(&INSERT, &values).await.map(drop)
+        let mut rows = Vec::new();
+        for Outcome { delivery: it, attempt, .. } in outcomes {
+            let place = params![it.endpoint, it.sequence, it.attempt_count, it.organization];
+            rows.extend(attempt.as_ref().map(|attempt| attempt.values_and(place)));
+        }
+        self.execute_each(&INSERT, rows).await.map(drop)
     }
 }

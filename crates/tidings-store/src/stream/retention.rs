@@ -3,11 +3,14 @@
 //! Each stream expires from its own front, so none can hold up another. Each step can be repeated, so a round that is
 //! interrupted is simply found again.
 
-use std::ops::RangeInclusive;
+use tidings_engine::{EndpointSerial, OrganizationSerial, Partitions, Time};
 
-use tidings_engine::{EndpointSerial, OrganizationSerial, Time};
+use crate::{
+    Result, Tx,
+    sql::{Each, IN_PARTITIONS, params},
+};
 
-use crate::{Result, Tx, sql::params};
+const ENDPOINTS_AT_ONCE: usize = 16;
 
 /// Some of the events that have expired.
 #[derive(Default)]
@@ -22,35 +25,50 @@ pub struct Expiry {
 #[derive(Clone, Debug)]
 pub struct Stretch {
     endpoint: EndpointSerial,
-    sequences: RangeInclusive<i64>,
+    first: i64,
+    last: i64,
     /// How many it holds.
     pub deliveries: usize,
 }
 
 impl Tx {
     /// Finds up to `max_events` events accepted at or before `horizon`. No stretch holds more than `max_deliveries`.
-    pub async fn expiry(&self, horizon: Time, max_events: usize, max_deliveries: usize) -> Result<Option<Expiry>> {
-        let sql = "SELECT organization FROM streams WHERE ?1 >=
-                   (SELECT accepted_at FROM events WHERE organization = streams.organization ORDER BY sequence LIMIT 1)";
+    pub async fn expiry(
+        &self,
+        partitions: Partitions,
+        horizon: Time,
+        max_events: usize,
+        max_deliveries: usize,
+    ) -> Result<Option<Expiry>> {
+        let sql = format!(
+            "SELECT organization FROM streams WHERE {IN_PARTITIONS} AND ?2 >=
+             (SELECT accepted_at FROM events WHERE organization = streams.organization ORDER BY sequence LIMIT 1)"
+        );
         let mut expiry = Expiry::default();
-        for organization in self.all::<OrganizationSerial>(sql, params![horizon]).await? {
-            let sql = "SELECT position, sequence, accepted_at FROM events WHERE organization = ?1
-                       ORDER BY sequence LIMIT ?2";
-            let (room, mut expired) = (max_events - expiry.positions.len(), None);
-            self.scan(sql, params![organization, room], |mut row| {
-                let (position, sequence, accepted_at): (i64, i64, Time) = row.take()?;
-                if accepted_at <= horizon {
-                    expiry.positions.push(position);
-                    expired.get_or_insert((sequence, sequence)).1 = sequence;
-                }
-                Ok(accepted_at <= horizon)
-            })
-            .await?;
-            let Some((first, last)) = expired else { break };
-            expiry.stretches.extend(self.stretches(organization, first, last, max_deliveries).await?);
+        for organization in self.all::<OrganizationSerial>(&sql, params![partitions, horizon]).await? {
+            let expired = self.expired(organization, horizon, max_events - expiry.positions.len()).await?;
+            let (Some(first), Some(last)) = (expired.first(), expired.last()) else { break };
+            expiry.stretches.extend(self.stretches(organization, first.1, last.1, max_deliveries).await?);
+            expiry.positions.extend(expired.iter().map(|(position, _)| position));
         }
         expiry.positions.sort_unstable();
         Ok((!expiry.positions.is_empty()).then_some(expiry))
+    }
+
+    /// The positions and sequences at the front of a stream. It reads in growing steps, so as not to read far past them.
+    async fn expired(&self, organization: OrganizationSerial, horizon: Time, max: usize) -> Result<Vec<(i64, i64)>> {
+        let sql = "SELECT position, sequence, accepted_at FROM events WHERE organization = ?1 AND sequence > ?2
+                   ORDER BY sequence LIMIT ?3";
+        let mut expired: Vec<(i64, i64)> = Vec::new();
+        loop {
+            let (before, after) = (expired.len(), expired.last().map_or(0, |last| last.1));
+            let step = (before + 32).min(max - before);
+            let rows: Vec<(i64, i64, Time)> = self.all(sql, params![organization, after, step]).await?;
+            expired.extend(rows.into_iter().take_while(|row| row.2 <= horizon).map(|row| (row.0, row.1)));
+            if expired.len() < before + step || expired.len() == max {
+                return Ok(expired);
+            }
+        }
     }
 
     async fn stretches(
@@ -63,47 +81,50 @@ impl Tx {
         let sql = "SELECT sequence FROM ended WHERE endpoint = ?1 AND sequence BETWEEN ?2 AND ?3 UNION ALL
                    SELECT sequence FROM waiting WHERE endpoint = ?1 AND sequence BETWEEN ?2 AND ?3 ORDER BY sequence";
         let mut stretches = Vec::new();
-        for endpoint in self.endpoint_serials(organization).await? {
-            let sequences: Vec<i64> = self.all(sql, params![endpoint, first, last]).await?;
-            let stretch =
-                |some: &[i64]| Stretch { endpoint, sequences: some[0]..=some[some.len() - 1], deliveries: some.len() };
-            stretches.extend(sequences.chunks(max).map(stretch));
+        for endpoints in self.endpoint_serials(organization).await?.chunks(ENDPOINTS_AT_ONCE) {
+            let sets = endpoints.iter().map(|endpoint| params![*endpoint, first, last].to_vec()).collect();
+            for (sequences, &endpoint) in self.all_each::<i64>(sql, sets).await?.iter().zip(endpoints) {
+                let stretch = |some: &[i64]| Stretch {
+                    endpoint,
+                    first: some[0],
+                    last: some[some.len() - 1],
+                    deliveries: some.len(),
+                };
+                stretches.extend(sequences.chunks(max).map(stretch));
+            }
         }
         Ok(stretches)
     }
 
     /// Those still waiting end as expired, and keep their record. The others go, with their attempts.
-    pub async fn expire_deliveries(&self, stretch: &Stretch) -> Result<()> {
-        let (first, last) = stretch.sequences.clone().into_inner();
-        let params = params![stretch.endpoint, first, last];
-        self.give_up("sequence BETWEEN ?2 AND ?3", params).await?;
+    pub async fn expire_deliveries(&self, stretches: &[Stretch]) -> Result<()> {
+        let sets: Each = stretches.iter().map(|it| params![it.endpoint, it.first, it.last].to_vec()).collect();
+        self.give_up(sets.clone()).await?;
         let sql = "DELETE FROM ended WHERE endpoint = ?1 AND sequence BETWEEN ?2 AND ?3 AND expired_event_id IS NULL";
-        self.execute(sql, params).await?;
+        self.execute_each(sql, sets.clone()).await?;
         let sql = "DELETE FROM attempts WHERE endpoint = ?1 AND sequence BETWEEN ?2 AND ?3
-                   AND NOT EXISTS (SELECT 1 FROM ended WHERE endpoint = ?1 AND sequence = attempts.sequence)";
-        self.execute(sql, params).await.map(drop)
+                   AND (SELECT 1 FROM ended WHERE endpoint = ?1 AND sequence = attempts.sequence) IS NULL";
+        self.execute_each(sql, sets).await.map(drop)
     }
 
     pub async fn remove_events(&self, positions: &[i64], horizon: Time) -> Result<()> {
         // An emptied table numbers its rows from the start again, so the position alone could name a new event.
         let sql = "DELETE FROM events WHERE position = ?1 AND accepted_at <= ?2";
-        for position in positions {
-            self.execute(sql, params![position, horizon]).await?;
-        }
-        Ok(())
+        self.execute_each(sql, positions.iter().map(|position| params![*position, horizon].to_vec()).collect())
+            .await
+            .map(drop)
     }
 
     /// Removes up to `limit` records of expired deliveries from `horizon` or before. Returns whether there were any.
-    pub async fn sweep_expired(&self, horizon: Time, limit: usize) -> Result<bool> {
-        let sql =
-            "SELECT endpoint, sequence FROM ended WHERE expired_event_id IS NOT NULL AND created_at <= ?1 LIMIT ?2";
-        let records: Vec<(EndpointSerial, i64)> = self.all(sql, params![horizon, limit]).await?;
-        for (endpoint, sequence) in &records {
-            self.execute("DELETE FROM attempts WHERE endpoint = ?1 AND sequence = ?2", params![endpoint, sequence])
-                .await?;
-            self.execute("DELETE FROM ended WHERE endpoint = ?1 AND sequence = ?2", params![endpoint, sequence])
-                .await?;
-        }
+    pub async fn sweep_expired(&self, partitions: Partitions, horizon: Time, limit: usize) -> Result<bool> {
+        let sql = format!(
+            "SELECT endpoint, sequence FROM ended
+             WHERE expired_event_id IS NOT NULL AND created_at <= ?2 AND {IN_PARTITIONS} LIMIT ?3"
+        );
+        let records: Vec<(EndpointSerial, i64)> = self.all(&sql, params![partitions, horizon, limit]).await?;
+        let keys: Each = records.iter().map(|key| params![key.0, key.1].to_vec()).collect();
+        self.execute_each("DELETE FROM attempts WHERE endpoint = ?1 AND sequence = ?2", keys.clone()).await?;
+        self.execute_each("DELETE FROM ended WHERE endpoint = ?1 AND sequence = ?2", keys).await?;
         Ok(!records.is_empty())
     }
 }

@@ -3,12 +3,14 @@
 use std::sync::LazyLock;
 
 use tidings_engine::{
-    DeliveryId, EndpointSerial, ErrorCode, Format, OrganizationSerial, Time, routing::EventType, scheduler::Refill,
+    DeliveryId, EndpointSerial, ErrorCode, Format, OrganizationSerial, Partitions, Time,
+    routing::EventType,
+    scheduler::{Inventory, Refill},
 };
 
 use crate::{
     Event, Record, Result, Tx,
-    sql::{ToParam, params, record},
+    sql::{IN_PARTITIONS, params, record},
 };
 
 record! {
@@ -42,32 +44,19 @@ pub struct Due {
     pub next_due: Option<Time>,
 }
 
-/// An endpoint that has deliveries waiting.
-pub struct Backlog {
-    pub organization: OrganizationSerial,
-    /// The organization's last sequence.
-    pub through: i64,
-    pub endpoint: EndpointSerial,
-    pub due: Time,
-}
-
 impl Tx {
-    pub(crate) async fn insert_waiting(&self, new: &NewDelivery, due: Time) -> Result<()> {
-        static INSERT: LazyLock<String> = LazyLock::new(|| Delivery::insert_into("waiting", &["epoch", "due_at"]));
-        let mut values = new.delivery.values();
-        values.extend([new.epoch.to_param(), due.to_param()]);
-        self.execute(&INSERT, &values).await.map(drop)
-    }
-
-    pub async fn backlogs(&self) -> Result<Vec<Backlog>> {
-        let sql = "SELECT endpoints.organization, streams.sequence, serial,
-                          (SELECT MIN(due_at) FROM waiting WHERE endpoint = serial AND epoch = endpoints.epoch)
-                   FROM endpoints JOIN streams ON streams.organization = endpoints.organization";
-        let endpoints = self.all::<(_, _, _, Option<Time>)>(sql, &[]).await?;
-        let backlogs = endpoints.into_iter().filter_map(|(organization, through, endpoint, due)| {
-            Some(Backlog { organization, through, endpoint, due: due? })
-        });
-        Ok(backlogs.collect())
+    /// All that a node needs in order to start sending for some partitions.
+    pub async fn inventory(&self, partitions: Partitions) -> Result<Inventory> {
+        let sql = format!("SELECT organization, sequence FROM streams WHERE {IN_PARTITIONS}");
+        let heads = self.all(&sql, params![partitions]).await?;
+        let sql = format!(
+            "SELECT organization, serial,
+                    (SELECT due_at FROM waiting WHERE endpoint = serial AND epoch = endpoints.epoch ORDER BY due_at LIMIT 1)
+             FROM endpoints WHERE {IN_PARTITIONS}"
+        );
+        let endpoints = self.all::<(_, _, Option<Time>)>(&sql, params![partitions]).await?.into_iter();
+        let backlogs = endpoints.filter_map(|(organization, endpoint, due)| Some((organization, endpoint, due?)));
+        Ok(Inventory { heads, backlogs: backlogs.collect() })
     }
 
     pub async fn has_waiting(&self, organization: OrganizationSerial) -> Result<bool> {
@@ -88,26 +77,29 @@ impl Tx {
 
         static READ: LazyLock<String> = LazyLock::new(|| {
             format!(
-                "SELECT {}, {} FROM waiting
-                 JOIN events ON events.organization = waiting.organization AND events.sequence = waiting.sequence
-                 WHERE endpoint = ?1 AND epoch = ?2 AND (due_at, waiting.sequence) >= (?3, ?4)
-                 ORDER BY due_at, waiting.sequence",
+                "SELECT {}, {} FROM waiting, events
+                 WHERE endpoint = ?1 AND waiting.sequence = ?2 AND events.organization = ?3 AND events.sequence = ?2",
                 Delivery::select_list(),
                 Event::select_list(),
             )
         });
-        let (mut deliveries, mut bytes) = (Vec::new(), 0);
-        if let Some((due, sequence)) = keys[..wanted].first() {
-            self.scan(&READ, params![refill.endpoint, epoch, due, sequence], |mut row| {
-                let (size, delivery) = (row.bytes(), row.take::<Delivery>()?);
-                if delivery.sequence == keys[deliveries.len()].1 {
-                    deliveries.push((delivery, row.take()?));
-                    bytes += size;
+        let (mut deliveries, mut bytes, mut read) = (Vec::new(), 0, 0);
+        while read < wanted && bytes < refill.max_bytes {
+            // No more are asked for than the sizes so far suggest will fit.
+            let fit = (refill.max_bytes - bytes) / (bytes / read.max(1)).max(1);
+            let (first, some) = (read, &keys[read..wanted.min(read + fit.clamp(1, 1 + 16 * read))]);
+            let sets = some.iter().map(|key| params![refill.endpoint, key.1, refill.organization].to_vec()).collect();
+            read += some.len();
+            self.scan_each(&READ, sets, |index, mut row| {
+                bytes += row.bytes();
+                deliveries.push(row.take()?);
+                if bytes >= refill.max_bytes {
+                    read = first + index + 1;
                 }
-                Ok(deliveries.len() < wanted && bytes < refill.max_bytes)
+                Ok(bytes < refill.max_bytes)
             })
             .await?;
         }
-        Ok(Due { next_due: keys.get(deliveries.len()).map(|&(due, _)| due), deliveries })
+        Ok(Due { next_due: keys.get(read).map(|&(due, _)| due), deliveries })
     }
 }

@@ -2,7 +2,7 @@
 
 use tidings_engine::{
     DeliveryStatus::{Exhausted, Success},
-    ErrorCode, Next, Time,
+    ErrorCode, Next, Partitions, Time,
 };
 
 use crate::scene::Scene;
@@ -13,7 +13,7 @@ async fn after_a_cutoff_a_success_counts_and_a_failure_is_not_retried() {
         let mut scene = Scene::new().await;
         let deliveries = scene.publish(2, 10).await;
         scene.cut_off(ErrorCode::PlanRequired).await;
-        while is_swept && scene.write(async |tx| tx.sweep_cutoff(10).await).await {}
+        while is_swept && scene.write(async |tx| tx.sweep_cutoff(Partitions::ALL, 10).await).await {}
 
         scene.attempt(&deliveries[0], Next::Success).await;
         scene.attempt(&deliveries[1], Next::RetryAt(Time(20))).await;
@@ -40,8 +40,8 @@ async fn between_the_slices_of_an_erasure_an_outcome_leaves_nothing_behind() {
     scene.write(async move |tx| tx.erase_endpoint(&endpoint).await).await;
     for delivery in deliveries.iter().rev() {
         scene.attempt(delivery, Next::Exhausted).await;
-        scene.write(async |tx| tx.sweep_erasure(2).await).await;
+        scene.write(async |tx| tx.sweep_erasure(Partitions::ALL, 2).await).await;
     }
-    while scene.write(async |tx| tx.sweep_erasure(2).await).await {}
+    while scene.write(async |tx| tx.sweep_erasure(Partitions::ALL, 2).await).await {}
     assert!(scene.history(Default::default()).await.is_empty());
 }

@@ -5,28 +5,32 @@ use std::sync::Arc;
 use tempfile::TempDir;
 use tidings_core::envelope;
 use tidings_engine::{
-    DeliveryId, DeliveryStatus, ErrorCode, Format, Next, OrganizationSerial, Time, scheduler::Refill,
+    DeliveryId, DeliveryStatus, ErrorCode, Format, Next, OrganizationSerial, Partitions, Time, scheduler::Refill,
 };
 use tidings_store::*;
+use tidings_testbed::Database;
 
 pub struct Scene {
     pub store: Store,
     pub organization: OrganizationSerial,
     pub endpoint: Stored<Endpoint>,
-    _directory: TempDir,
+    _place: (TempDir, Option<Database>),
 }
 
 impl Scene {
     pub async fn new() -> Self {
-        let directory = tempfile::tempdir().unwrap();
-        let store = Store::open(&directory.path().join("test.db")).unwrap();
+        let (directory, database) = (tempfile::tempdir().unwrap(), Database::for_suite().unwrap());
+        let store = match &database {
+            Some(database) => Store::connect(&database.url().parse().unwrap()).await.unwrap(),
+            None => Store::open(&directory.path().join("test.db")).unwrap(),
+        };
         let endpoint = store.write(async |tx| set_up(&tx).await).await.unwrap();
-        Self { store, organization: endpoint.organization, endpoint, _directory: directory }
+        Self { store, organization: endpoint.organization, endpoint, _place: (directory, database) }
     }
 
     pub async fn write<T: Send + 'static, F>(&self, work: impl FnOnce(Tx) -> F + Send + 'static) -> T
     where
-        F: Future<Output = Result<T>> + Send,
+        F: Future<Output = Result<T>> + Send + 'static,
     {
         self.store.write(work).await.unwrap()
     }
@@ -38,7 +42,7 @@ impl Scene {
             let first = tx.stream(endpoint.organization).await?.unwrap().sequence + 1;
             let events: Vec<_> =
                 (first..first + count).map(|sequence| appended(&endpoint, sequence, Time(at))).collect();
-            tx.append(&events, Time(at)).await?;
+            tx.append(&[&events], Time(at)).await?;
             Ok(events.into_iter().map(|mut event| event.deliveries.remove(0).delivery).collect())
         })
         .await
@@ -109,9 +113,10 @@ impl Scene {
 
     /// One whole round of retention, in slices of two.
     pub async fn expire(&self, horizon: i64) {
-        while let Some(expiry) = self.write(async move |tx| tx.expiry(Time(horizon), 3, 2).await).await {
+        while let Some(expiry) = self.write(async move |tx| tx.expiry(Partitions::ALL, Time(horizon), 3, 2).await).await
+        {
             for stretch in expiry.stretches {
-                self.write(async move |tx| tx.expire_deliveries(&stretch).await).await;
+                self.write(async move |tx| tx.expire_deliveries(&[stretch]).await).await;
             }
             self.write(async move |tx| tx.remove_events(&expiry.positions, Time(horizon)).await).await;
         }

@@ -1,4 +1,4 @@
-use tidings_engine::{ErrorCode, Next, Time};
+use tidings_engine::{ErrorCode, Next, Partitions, Time};
 
 use crate::scene::Scene;
 
@@ -16,7 +16,7 @@ async fn history_is_the_same_after_every_slice_of_two_cutoffs() {
         let errors: Vec<_> =
             scene.history(Default::default()).await.iter().map(|record| record.delivery.error_code).collect();
         assert_eq!((errors, scene.due(scene.refill(10)).await.0), (expected.clone(), vec![8]));
-        if !scene.write(async |tx| tx.sweep_cutoff(2).await).await {
+        if !scene.write(async |tx| tx.sweep_cutoff(Partitions::ALL, 2).await).await {
             break;
         }
     }
@@ -37,8 +37,8 @@ async fn retention_takes_events_up_to_the_horizon_and_keeps_a_record_only_of_wha
     };
     assert_eq!(kept().await, [("event-8".into(), true), ("event-1".into(), false)]);
 
-    assert!(!scene.write(async |tx| tx.sweep_expired(Time(9), 10).await).await);
-    assert!(scene.write(async |tx| tx.sweep_expired(Time(10), 10).await).await);
+    assert!(!scene.write(async |tx| tx.sweep_expired(Partitions::ALL, Time(9), 10).await).await);
+    assert!(scene.write(async |tx| tx.sweep_expired(Partitions::ALL, Time(10), 10).await).await);
     assert_eq!(kept().await, [("event-8".into(), true)]);
 }
 
@@ -46,7 +46,7 @@ async fn retention_takes_events_up_to_the_horizon_and_keeps_a_record_only_of_wha
 async fn a_round_of_retention_that_is_overtaken_spares_newer_events() {
     let scene = Scene::new().await;
     scene.publish(2, 10).await;
-    let stale = scene.write(async |tx| tx.expiry(Time(10), 10, 10).await).await.unwrap();
+    let stale = scene.write(async |tx| tx.expiry(Partitions::ALL, Time(10), 10, 10).await).await.unwrap();
     scene.expire(10).await;
     scene.publish(1, 20).await;
     scene.write(async move |tx| tx.remove_events(&stale.positions, Time(10)).await).await;

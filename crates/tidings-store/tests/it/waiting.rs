@@ -1,4 +1,7 @@
-use tidings_engine::{DeliveryStatus, ErrorCode, Next, Time, scheduler::Refill};
+use tidings_engine::{
+    DeliveryStatus, ErrorCode, Next, Partitions, Time,
+    scheduler::{Gap, Refill},
+};
 use tidings_store::DeliveryFilter;
 
 use crate::scene::Scene;
@@ -18,8 +21,30 @@ async fn a_refill_brings_what_is_due_in_order_and_says_when_the_next_is() {
     assert_eq!(scene.due(Refill { max_items: 2, ..scene.refill(50) }).await, (vec![3, 4], Some(10)));
     assert_eq!(scene.due(Refill { max_bytes: 1, ..scene.refill(50) }).await, (vec![3], Some(10)));
 
-    let backlogs = scene.write(async |tx| tx.backlogs().await).await;
-    assert_eq!(backlogs.iter().map(|backlog| (backlog.through, backlog.due)).collect::<Vec<_>>(), [(5, Time(10))]);
+    let (organization, endpoint) = (scene.organization, scene.endpoint.serial());
+    let own = scene.write(async move |tx| tx.inventory(Partitions::of(organization)).await).await;
+    assert_eq!((own.heads, own.backlogs), (vec![(organization, 5)], vec![(organization, endpoint, Time(10))]));
+    let others = scene.write(async move |tx| tx.inventory(Partitions::ALL - Partitions::of(organization)).await).await;
+    assert!(others.heads.is_empty() && others.backlogs.is_empty());
+}
+
+#[tokio::test]
+async fn a_gap_is_read_in_bounded_steps_with_the_deliveries_that_are_still_waiting() {
+    let scene = Scene::new().await;
+    let deliveries = scene.publish(3000, 10).await;
+    scene.attempt(&deliveries[2], Next::Success).await;
+    let read = async |after| {
+        let gaps = [(Gap { organization: scene.organization, after, head: 3000 }, vec![scene.endpoint.serial()])];
+        let missed = scene.write(async move |tx| tx.missed(&gaps).await).await.remove(0);
+        let waiting = missed.events.iter().flat_map(|event| &event.deliveries).map(|new| new.delivery.sequence);
+        (missed.through, waiting.collect::<Vec<_>>())
+    };
+    let (through, first) = read(1).await;
+    assert!(through < 3000 && first.into_iter().eq([2].into_iter().chain(4..=through)));
+    assert_eq!(read(through).await, (3000, (through + 1..=3000).collect()));
+
+    scene.expire(10).await;
+    assert_eq!(read(1).await, (3000, vec![]));
 }
 
 #[tokio::test]

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod copy;
 mod demo;
 mod serve;
 
@@ -7,6 +8,8 @@ use std::{io::Write, path::PathBuf};
 
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
+use secrecy::{ExposeSecret, SecretString};
+use tidings_store::Outbox;
 use tracing_subscriber::{filter::Targets, prelude::*};
 
 use crate::config::{Layer, Preset};
@@ -25,8 +28,8 @@ enum Command {
     #[command(after_help = "\
 A setting comes from its flag, else its variable, else the file, else the preset, else the default.
 
-TIDINGS_OPERATOR_KEY and TIDINGS_MASTER_KEY (or the same with _FILE) give the two secrets. One that is missing is \
-generated into the data directory. TIDINGS_LOG sets what is logged, such as `tidings=debug`.")]
+TIDINGS_OPERATOR_KEY and TIDINGS_MASTER_KEY (or the same with _FILE) give the two secrets. On SQLite, one that is \
+missing is generated into the data directory. TIDINGS_LOG sets what is logged, such as `tidings=debug`.")]
     Serve {
         /// A TOML file of settings, with the flags' names in snake case
         #[arg(long, env = "TIDINGS_CONFIG", value_name = "FILE")]
@@ -45,6 +48,24 @@ generated into the data directory. TIDINGS_LOG sets what is logged, such as `tid
         #[arg(long, value_name = "NAME")]
         preset: Preset,
     },
+    /// Move a stopped SQLite installation into an empty PostgreSQL database
+    Copy {
+        /// postgres://…
+        #[arg(long, env = "TIDINGS_DATABASE_URL", value_name = "URL", hide_env_values = true)]
+        to: SecretString,
+        /// The installation, which is left as it is
+        #[arg(long, env = "TIDINGS_DATA_DIR", value_name = "DIR", default_value = "./tidings-data")]
+        data_dir: PathBuf,
+    },
+    /// The table in the application's PostgreSQL that --outbox-url publishes
+    #[command(subcommand)]
+    Outbox(OutboxCommand),
+}
+
+#[derive(Subcommand)]
+enum OutboxCommand {
+    /// Print the SQL that creates it
+    Schema,
 }
 
 pub async fn run() -> Result<()> {
@@ -58,6 +79,8 @@ pub async fn run() -> Result<()> {
     match command {
         Command::Serve { config, settings } => serve::run(*settings, config.as_deref()).await,
         Command::Demo { once } => demo::run(once).await,
+        Command::Copy { to, data_dir } => copy::run(&data_dir, &to.expose_secret().parse().context("--to")?).await,
+        Command::Outbox(OutboxCommand::Schema) => Ok(std::io::stdout().write_all(Outbox::SCHEMA.as_bytes())?),
         Command::Config { preset } => Ok(std::io::stdout().write_all(preset.text().as_bytes())?),
     }
 }

@@ -37,10 +37,12 @@ fn summary(config: &Config) -> String {
     } else {
         format!("and {}", ranges.join(", "))
     };
-    [
+    let data = config.database_url.as_ref().map_or(data_dir.display().to_string(), ToString::to_string);
+    let mut lines = vec![
         format!("  Sends as:     {brand}, with resources called `{resource_name}`, and {catalog}"),
         format!("  Endpoints:    {schemes}, on public addresses {more}"),
-        format!("  Data:         {}", data_dir.display()),
-    ]
-    .join("\n")
+        format!("  Data:         {data}"),
+    ];
+    lines.extend(config.outbox_url.as_ref().map(|url| format!("  Outbox:       {url}")));
+    lines.join("\n")
 }

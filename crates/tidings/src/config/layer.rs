@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf};
 
 use clap::builder::BoolishValueParser;
+use secrecy::SecretString;
 use serde::Deserialize;
 use tidings_engine::{Format, PlanId, Signature, routing::EventType};
 
@@ -46,6 +47,12 @@ layer! {
     /// Where the database and generated keys are kept [default: ./tidings-data]
     #[arg(long, env = "TIDINGS_DATA_DIR", value_name = "DIR")]
     data_dir: PathBuf,
+    /// Keep everything in PostgreSQL instead; any number of nodes may share it
+    #[arg(long, env = "TIDINGS_DATABASE_URL", value_name = "URL", hide_env_values = true)]
+    database_url: SecretString,
+    /// The application's PostgreSQL, whose table tidings_outbox is published
+    #[arg(long, env = "TIDINGS_OUTBOX_URL", value_name = "URL", hide_env_values = true)]
+    outbox_url: SecretString,
     /// A built-in configuration to start from
     #[arg(long, env = "TIDINGS_PRESET", value_name = "NAME")]
     preset: Preset,

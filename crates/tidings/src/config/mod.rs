@@ -17,10 +17,11 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::tz::TimeZone;
 pub use layer::Layer;
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use tables::{EventTypeTable, PlanTable};
 use tidings_engine::{Format, PlanId, RetryPolicy, Signature, address::AddressPolicy, routing::EventType, tracker};
+use tidings_store::PostgresUrl;
 
 use crate::{data_dir::read_secret, input::Findings};
 
@@ -47,6 +48,8 @@ pub struct Config {
     pub listen: SocketAddr,
     pub public_url: Option<String>,
     pub data_dir: PathBuf,
+    pub database_url: Option<PostgresUrl>,
+    pub outbox_url: Option<PostgresUrl>,
     pub addresses: AddressPolicy,
     pub ca_file: Option<PathBuf>,
     pub dev: bool,
@@ -124,6 +127,12 @@ impl Config {
             listen: layer.listen.unwrap_or(([127, 0, 0, 1], 8484).into()),
             public_url: layer.public_url.map(|url| url.trim_end_matches('/').into()),
             data_dir: layer.data_dir.unwrap_or("./tidings-data".into()),
+            database_url: layer
+                .database_url
+                .map(|url| url.expose_secret().parse())
+                .transpose()
+                .context("--database-url")?,
+            outbox_url: layer.outbox_url.map(|url| url.expose_secret().parse()).transpose().context("--outbox-url")?,
             addresses: AddressPolicy { allowed, allow_http: dev || layer.allow_http.unwrap_or(false) },
             ca_file: layer.ca_file,
             dev,

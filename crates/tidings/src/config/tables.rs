@@ -60,6 +60,8 @@ pub async fn check(app: &App) -> Result<()> {
 
 /// Rows that came from the configuration follow it. Rows that were set through the API are left alone.
 pub async fn apply(change: &Change) -> Result<()> {
+    // Other nodes may be running.
+    change.catalog_changed();
     apply_event_types(change).await?;
     apply_plans(change).await
 }
@@ -110,8 +112,12 @@ async fn apply_plans(change: &Change) -> Result<()> {
         match change.plan(id).await? {
             None => drop(change.insert(plan).await?),
             Some(mut stored) if stored.configured => {
+                let is_revised = (stored.webhooks, stored.max_concurrency) != (plan.webhooks, plan.max_concurrency);
                 stored.record = Plan { created_at: stored.created_at, ..plan };
                 change.update(&stored).await?;
+                if is_revised {
+                    plans::enforce(change, &stored).await?;
+                }
             }
             Some(_) => tracing::info!(%id, "a plan was set through the API, so its table is ignored"),
         }
@@ -122,7 +128,7 @@ async fn apply_plans(change: &Change) -> Result<()> {
         if plan.configured && !config.plans.contains_key(&plan.id) && organizations.is_empty() {
             change.delete(&plan).await?;
         } else if !plan.webhooks {
-            // A new configuration can be a downgrade.
+            // A new default plan can be a downgrade.
             plans::enforce(change, &plan).await?;
         }
     }

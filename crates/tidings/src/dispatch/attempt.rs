@@ -1,6 +1,6 @@
 //! One attempt, and what it means for its delivery.
 
-use std::sync::Arc;
+use std::{pin::pin, sync::Arc};
 
 use tidings_engine::{ErrorCode, Next, Time, scheduler::Answer};
 use tidings_store::{Attempt, Delivery, Outcome};
@@ -18,7 +18,9 @@ pub(super) async fn run(app: App, target: Arc<Target>, job: Job, started_at: Tim
         let delivery = Delivery { error_code: Some(ErrorCode::Expired), last_error: None, ..job.delivery };
         (Outcome { delivery, attempt: None, next: Next::Exhausted }, Answer::None)
     } else {
-        let reply = send(&app, &target, &job, started_at).await;
+        let Some(reply) = app.cluster.while_leased(pin!(send(&app, &target, &job, started_at))).await else {
+            return app.dispatcher.report(Report::Abandoned(organization, endpoint, job.delivery.sequence)).await;
+        };
         // One that timed out ended at its deadline, however long it then waited for its turn.
         conclude(job.delivery, &target, reply, started_at, app.clock.now().min(started_at + target.policy.timeout))
     };

@@ -4,15 +4,19 @@
 //! it up. Attempts and refills run in tasks of their own and report back.
 
 mod attempt;
+mod catch_up;
 mod refill;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use tidings_engine::{
-    EndpointSerial, Next, OrganizationSerial, Time,
-    scheduler::{Answer, Capacity, Command, Item, Refill, Refilled, Scheduler},
+    EndpointSerial, Next, OrganizationSerial, Partitions, Time,
+    scheduler::{Answer, Capacity, Command, Inventory, Item, Occupancy, Refill, Refilled, Scheduler, Settings},
 };
-use tidings_store::{Appended, Backlog, Delivery, Event, Outcome};
+use tidings_store::{Appended, Delivery, Event, NewDelivery, Outcome};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -41,24 +45,44 @@ impl Job {
 }
 
 enum Report {
-    Found(Vec<Backlog>),
-    Committed { handovers: Vec<Handover>, recorded: Vec<Outcome> },
-    Configured { snapshots: Vec<Arc<Snapshot>>, applied: oneshot::Sender<()> },
+    Hold(Partitions, Inventory),
+    Heard {
+        heads: Vec<(OrganizationSerial, i64)>,
+        snapshots: Vec<Arc<Snapshot>>,
+        fresh_until: Instant,
+    },
+    CaughtUp(Vec<Handover>),
+    Committed {
+        handovers: Vec<Handover>,
+        recorded: Vec<Outcome>,
+    },
+    Configured {
+        snapshots: Vec<Arc<Snapshot>>,
+        applied: oneshot::Sender<()>,
+    },
     Refilled(Box<(Refill, Option<Refilled<Snapshot, Job>>)>),
     Attempted(OrganizationSerial, EndpointSerial, Answer),
+    /// The lease ran out under an attempt, which therefore has no outcome.
+    Abandoned(OrganizationSerial, EndpointSerial, i64),
+    Occupancy(oneshot::Sender<Occupancy>),
+    Reset,
 }
 
 pub struct Dispatcher(mpsc::Sender<Report>);
 
 pub struct Driver {
     reports: mpsc::Receiver<Report>,
+    capacity: Capacity,
     scheduler: Scheduler<Snapshot, Job>,
+    /// After this, another node may have answered a change that this one has not heard of. `None` on SQLite.
+    fresh_until: Option<Instant>,
 }
 
 impl Dispatcher {
-    pub fn new(slots: usize) -> (Self, Driver) {
-        let (sender, reports) = mpsc::channel(QUEUE);
-        (Self(sender), Driver { reports, scheduler: Scheduler::new(Capacity { slots, bytes: MEMORY_BYTES }) })
+    pub fn new(slots: usize, is_shared: bool) -> (Self, Driver) {
+        let ((sender, reports), capacity) = (mpsc::channel(QUEUE), Capacity { slots, bytes: MEMORY_BYTES });
+        let (scheduler, fresh_until) = (Scheduler::new(capacity), is_shared.then(Instant::now));
+        (Self(sender), Driver { reports, capacity, scheduler, fresh_until })
     }
 
     pub fn is_running(&self) -> bool {
@@ -70,9 +94,31 @@ impl Dispatcher {
         let _ = self.0.send(report).await;
     }
 
-    /// All of recovery: the lanes of endpoints that have deliveries waiting will refill.
-    pub async fn resume(&self, backlogs: Vec<Backlog>) {
-        self.report(Report::Found(backlogs)).await;
+    /// It sends for these partitions from now on. This is all of recovery: the lanes of the inventory will refill.
+    pub async fn hold(&self, held: Partitions, gained: Inventory) {
+        self.report(Report::Hold(held, gained)).await;
+    }
+
+    /// What all nodes have committed since the last time.
+    pub async fn heard(
+        &self,
+        heads: Vec<(OrganizationSerial, i64)>,
+        snapshots: Vec<Arc<Snapshot>>,
+        fresh_until: Instant,
+    ) {
+        self.report(Report::Heard { heads, snapshots, fresh_until }).await;
+    }
+
+    /// `None` once it has stopped.
+    pub async fn occupancy(&self) -> Option<Occupancy> {
+        let (answer, answered) = oneshot::channel();
+        self.report(Report::Occupancy(answer)).await;
+        answered.await.ok()
+    }
+
+    /// Forgets all settings and sequences. No partition may be busy.
+    pub async fn reset(&self) {
+        self.report(Report::Reset).await;
     }
 
     pub async fn committed(&self, handovers: Vec<Handover>, recorded: Vec<Outcome>) {
@@ -94,15 +140,19 @@ impl Driver {
         while !stop.is_cancelled() {
             let now = app.clock.now();
             reports.drain(..).for_each(|report| self.apply(report, now));
-            while let Some(command) = self.scheduler.next(now) {
+            while self.is_fresh()
+                && let Some(command) = self.scheduler.next(now)
+            {
                 match command {
                     Command::Attempt { settings, endpoint, delivery } => {
                         tasks.spawn(attempt::run(app.clone(), settings.endpoints[&endpoint].clone(), delivery, now))
                     }
                     Command::Refill(refill) => tasks.spawn(refill::run(app.clone(), refill)),
+                    Command::CatchUp(gaps) => tasks.spawn(catch_up::run(app.clone(), gaps)),
                 };
             }
-            let deadline = self.scheduler.deadline().map(|deadline| deadline.min(now + LONGEST_SLEEP));
+            let deadline =
+                self.scheduler.deadline().filter(|_| self.is_fresh()).map(|deadline| deadline.min(now + LONGEST_SLEEP));
             tokio::select! {
                 biased;
                 _ = self.reports.recv_many(&mut reports, QUEUE) => {}
@@ -112,12 +162,21 @@ impl Driver {
         }
     }
 
+    fn is_fresh(&self) -> bool {
+        self.fresh_until.is_none_or(|end| Instant::now() < end)
+    }
+
     fn apply(&mut self, report: Report, now: Time) {
         match report {
-            Report::Found(backlogs) => {
-                for Backlog { organization, through, endpoint, due } in backlogs {
-                    self.scheduler.wake(organization, through, endpoint, due, now);
-                }
+            Report::Hold(held, gained) => self.scheduler.hold(held, gained, now),
+            Report::Heard { heads, snapshots, fresh_until } => {
+                snapshots.iter().for_each(|snapshot| self.scheduler.configure(snapshot, now));
+                heads.into_iter().for_each(|(organization, head)| self.scheduler.heard(organization, head));
+                self.fresh_until = Some(fresh_until);
+            }
+            Report::CaughtUp(handovers) => {
+                handovers.into_iter().for_each(|handover| self.hand_over(handover, now));
+                self.scheduler.caught_up();
             }
             Report::Committed { handovers, recorded } => {
                 for Outcome { delivery, next, .. } in recorded {
@@ -134,14 +193,24 @@ impl Driver {
             Report::Attempted(organization, endpoint, answer) => {
                 self.scheduler.attempted(organization, endpoint, answer, now);
             }
+            Report::Abandoned(organization, endpoint, sequence) => {
+                self.scheduler.attempted(organization, endpoint, Answer::None, now);
+                self.scheduler.recorded(organization, endpoint, sequence, Some(now), now);
+            }
+            Report::Occupancy(answer) => drop(answer.send(self.scheduler.occupancy())),
+            Report::Reset => self.scheduler = Scheduler::new(self.capacity),
         }
     }
 
-    fn hand_over(&mut self, Handover { snapshot, events }: Handover, now: Time) {
-        let (Some(first), Some(last)) = (events.first(), events.last()) else { return };
-        let sequences = first.event.sequence..=last.event.sequence;
+    fn hand_over(&mut self, Handover { snapshot, sequences, events }: Handover, now: Time) {
+        // One that was read back may have been cut off since.
+        let stands =
+            |new: &NewDelivery| snapshot.lane(new.delivery.endpoint).is_some_and(|lane| lane.epoch == new.epoch);
         let items = events.into_iter().flat_map(|Appended { event, deliveries }| {
-            deliveries.into_iter().map(move |new| (new.delivery.endpoint, Job::item(new.delivery, event.clone())))
+            deliveries
+                .into_iter()
+                .filter(stands)
+                .map(move |new| (new.delivery.endpoint, Job::item(new.delivery, event.clone())))
         });
         self.scheduler.committed(&snapshot, sequences, items, now);
     }

@@ -36,7 +36,8 @@ pub struct Failure {
 
 impl Failure {
     fn new(code: ErrorCode, message: impl Into<String>) -> Self {
-        Self { code, message: message.into() }
+        // It may quote the receiver, and PostgreSQL cannot store U+0000.
+        Self { code, message: message.into().replace('\0', "") }
     }
 }
 

@@ -52,6 +52,7 @@ pub enum Caller {
 
 impl Caller {
     pub async fn authenticate(app: &App, token: &[u8]) -> Result<Self> {
+        app.forget_if_stale();
         let hash = hash(token);
         if hash == app.access.root {
             return Ok(Self::Root);
@@ -120,7 +121,7 @@ impl Caller {
     }
 }
 
-pub(super) async fn find_organization(app: &App, id: &str) -> Result<OrganizationSerial> {
+pub async fn find_organization(app: &App, id: &str) -> Result<OrganizationSerial> {
     let id: OrganizationId = id.parse().map_err(|_| Error::NotFound("organization"))?;
     let load = async {
         let id = id.clone();

@@ -49,7 +49,11 @@ pub(super) async fn read_and_commit(
         Some(posted) => (posted, drop(at_length)).0?,
         None => tokio::task::spawn_blocking(at_length).await.map_err(|_| Error::Stopping)??,
     };
+    commit(app, organization, posted).await
+}
 
+/// Events that have been read and checked.
+pub async fn commit(app: &App, organization: OrganizationSerial, posted: Posted) -> Result<Published> {
     let is_batch = posted.is_batch;
     let fan_out = app.directory.known(organization).map_or(0, |snapshot| snapshot.routes.breadth());
     let mut data = app.committer.publish(organization, posted, fan_out).await?;

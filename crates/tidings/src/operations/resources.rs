@@ -100,7 +100,8 @@ pub async fn put(
     check(fields.name.value(), fields.attributes.value())?;
     Change::run(app, async move |change| {
         let (organization, now) = (permit.organization, change.now);
-        change.stream(organization).await?.ok_or(Error::NotFound("organization"))?;
+        // Publishing can create a resource too.
+        change.lock_streams(&[organization].into()).await?.pop().ok_or(Error::NotFound("organization"))?;
         let mut found = change.resource(organization, &id).await?;
         if let Some(deleted) = found.take_if(|resource| resource.deleted) {
             change.delete(&deleted).await?;

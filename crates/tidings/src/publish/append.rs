@@ -1,11 +1,20 @@
-//! Adding events to one organization's stream within a transaction: lock, find duplicates, number, route.
+//! Adding events to streams within a transaction: lock, find duplicates, number, route.
+//!
+//! Each step is one statement for all streams, since on PostgreSQL each is a round trip.
 
-use std::{collections::HashMap, num::NonZeroI32, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    num::NonZeroI32,
+    ops::RangeInclusive,
+    sync::Arc,
+};
 
 use serde::Serialize;
 use tidings_core::{Data, envelope};
 use tidings_engine::{DeliveryId, OrganizationSerial, ResourceId, Time};
-use tidings_store::{Appended, Context, Delivery, Event, Json, NewDelivery, Receipt, Resource, Result, Stream, Tx};
+use tidings_store::{
+    Appended, Context, Delivery, Event, Json, NewDelivery, Notice, Receipt, Resource, Result, Stream, Tx, together,
+};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
@@ -24,9 +33,10 @@ pub struct Accepted {
     pub duplicate: bool,
 }
 
-/// What a commit added to one stream, for the dispatcher. There is at least one event.
+/// A stretch of one stream, for the dispatcher.
 pub struct Handover {
     pub snapshot: Arc<Snapshot>,
+    pub sequences: RangeInclusive<i64>,
     pub events: Vec<Appended>,
 }
 
@@ -34,81 +44,103 @@ pub struct Appender<'a> {
     app: &'a Parts,
     tx: &'a Tx,
     now: Time,
+    /// Without those that are deleted.
+    tails: HashMap<OrganizationSerial, Tail>,
+    resources: HashMap<(OrganizationSerial, &'a ResourceId), Arc<envelope::Resource>>,
+    /// By organization, source and id: events that are stored, or numbered and not yet written.
+    receipts: HashMap<(OrganizationSerial, &'a str, &'a str), Receipt>,
+}
+
+/// A locked stream, and what has been added to it.
+struct Tail {
     stream: Stream,
     snapshot: Arc<Snapshot>,
-    resources: HashMap<ResourceId, Arc<envelope::Resource>>,
-    /// By source and id: events that are numbered and not yet written.
-    receipts: HashMap<(&'a str, &'a str), Receipt>,
     events: Vec<Appended>,
 }
 
+fn source<'a>(app: &'a Parts, draft: &'a Draft) -> &'a str {
+    draft.source.as_deref().unwrap_or(&app.config.source)
+}
+
+fn details(resource: Resource) -> Arc<envelope::Resource> {
+    Arc::new(envelope::Resource { id: resource.id.to_string(), name: resource.name, attributes: resource.attributes.0 })
+}
+
 impl<'a> Appender<'a> {
-    /// `None` if the organization is deleted.
-    pub async fn open(app: &'a Parts, tx: &'a Tx, organization: OrganizationSerial, now: Time) -> Result<Option<Self>> {
-        let Some(stream) = tx.stream(organization).await? else { return Ok(None) };
-        let snapshot = app.directory.at(tx, organization, stream.version).await?;
-        let (resources, receipts, events) = Default::default();
-        Ok(Some(Self { app, tx, now, stream, snapshot, resources, receipts, events }))
+    /// `batches` are all that will be added.
+    pub async fn open(
+        app: &'a Parts,
+        tx: &'a Tx,
+        batches: &[(OrganizationSerial, &'a [Draft])],
+        now: Time,
+    ) -> Result<Self> {
+        let (organizations, mut tails) = (batches.iter().map(|batch| batch.0).collect(), HashMap::new());
+        for stream in tx.lock_streams(&organizations).await? {
+            let snapshot = app.directory.at(tx, stream.organization, stream.version).await?;
+            tails.insert(stream.organization, Tail { stream, snapshot, events: Vec::new() });
+        }
+        let (mut ids, mut named) = (Vec::new(), HashSet::new());
+        for &(organization, drafts) in batches {
+            for draft in drafts {
+                ids.extend(draft.id.as_deref().map(|id| (organization, source(app, draft), id)));
+                named.extend(draft.resource.as_ref().map(|resource| (organization, &resource.id)));
+            }
+        }
+        let named = Vec::from_iter(named);
+        let (receipts, resources) = together(tx.receipts(&ids), tx.each_resource(&named)).await?;
+        let receipts = ids.into_iter().zip(receipts).filter_map(|(key, found)| Some((key, found?))).collect();
+        let resources = named.into_iter().zip(resources).filter_map(|(key, found)| Some((key, details(found?.record))));
+        Ok(Self { app, tx, now, tails, resources: resources.collect(), receipts })
     }
 
     /// Takes all of one request's events, or none and says which is at fault.
-    pub async fn add(&mut self, drafts: &'a [Draft]) -> Result<Result<Vec<Accepted>, (usize, Error)>> {
+    pub async fn add(
+        &mut self,
+        organization: OrganizationSerial,
+        drafts: &'a [Draft],
+    ) -> Result<Result<Vec<Accepted>, (usize, Error)>> {
+        if !self.tails.contains_key(&organization) {
+            return Ok(Err((0, Error::NotFound("organization"))));
+        }
         for (index, draft) in drafts.iter().enumerate() {
-            let Some(named) = draft.resource.as_ref().filter(|named| !self.resources.contains_key(&named.id)) else {
-                continue;
-            };
-            let (organization, found) =
-                (self.stream.organization, self.tx.resource(self.stream.organization, &named.id).await?);
-            let stored = match (found, &draft.if_unknown) {
-                (Some(stored), _) => stored,
-                (None, IfUnknown::Create(new)) => {
+            let Some(named) = &draft.resource else { continue };
+            match &draft.if_unknown {
+                _ if self.resources.contains_key(&(organization, &named.id)) => {}
+                IfUnknown::Create(new) => {
                     let (name, attributes) = (new.name.clone(), Json(new.attributes.clone()));
-                    self.tx
-                        .insert(Resource {
-                            name,
-                            attributes,
-                            ..Resource::new(organization, named.id.clone(), self.now)
-                        })
-                        .await?
+                    let new = Resource { name, attributes, ..Resource::new(organization, named.id.clone(), self.now) };
+                    self.resources.insert((organization, &named.id), details(self.tx.insert(new).await?.record));
                 }
-                (None, IfUnknown::Omit) => continue,
-                (None, IfUnknown::Refuse) => return Ok(Err((index, named.unknown()))),
-            };
-            let (name, attributes) = (stored.record.name, stored.record.attributes.0);
-            let resource = envelope::Resource { id: named.id.to_string(), name, attributes };
-            self.resources.insert(named.id.clone(), resource.into());
+                IfUnknown::Omit => {}
+                IfUnknown::Refuse => return Ok(Err((index, named.unknown()))),
+            }
         }
-        let mut answers = Vec::with_capacity(drafts.len());
-        for draft in drafts {
-            answers.push(self.add_one(draft).await?);
-        }
-        Ok(Ok(answers))
+        Ok(Ok(drafts.iter().map(|draft| self.add_one(organization, draft)).collect()))
     }
 
-    async fn add_one(&mut self, draft: &'a Draft) -> Result<Accepted> {
+    fn add_one(&mut self, organization: OrganizationSerial, draft: &'a Draft) -> Accepted {
         let answer = |id, Receipt { sequence, deliveries }, duplicate| Accepted { id, sequence, deliveries, duplicate };
-        let source = draft.source.as_deref().unwrap_or(&self.app.config.source);
         let Some(id) = &draft.id else {
             let id = Uuid::now_v7().to_string();
-            let receipt = self.number(draft, source, &id);
-            return Ok(answer(id, receipt, false));
+            let receipt = self.number(organization, draft, &id);
+            return answer(id, receipt, false);
         };
-        let earlier = match self.receipts.get(&(source, id)) {
-            Some(receipt) => Some(*receipt),
-            None => self.tx.receipt(self.stream.organization, source, id).await?,
-        };
-        let receipt = earlier.unwrap_or_else(|| self.number(draft, source, id));
-        self.receipts.insert((source, id), receipt);
-        Ok(answer(id.clone(), receipt, earlier.is_some()))
+        let key = (organization, source(self.app, draft), id.as_str());
+        let earlier = self.receipts.get(&key).copied();
+        let receipt = earlier.unwrap_or_else(|| self.number(organization, draft, id));
+        self.receipts.insert(key, receipt);
+        answer(id.clone(), receipt, earlier.is_some())
     }
 
-    fn number(&mut self, draft: &Draft, source: &str, id: &str) -> Receipt {
-        self.stream.sequence += 1;
-        let Stream { organization, sequence, .. } = self.stream;
-        let accepted_at = self.stream.accepted_at.max(self.now);
-        let resource_id = draft.resource.as_ref().map(|named| &named.id).filter(|id| self.resources.contains_key(id));
+    fn number(&mut self, organization: OrganizationSerial, draft: &'a Draft, id: &str) -> Receipt {
+        let Tail { stream, snapshot, events } = self.tails.get_mut(&organization).expect("`add` has found it");
+        stream.sequence += 1;
+        let (sequence, accepted_at) = (stream.sequence, stream.accepted_at.max(self.now));
+        let resource_id = draft.resource.as_ref().map(|named| &named.id);
+        let resource = resource_id.and_then(|id| self.resources.get(&(organization, id))).cloned();
+        let resource_id = resource_id.filter(|_| resource.is_some());
 
-        let targets = self.snapshot.routes.route(&draft.event_type, resource_id, draft.organization_only);
+        let targets = snapshot.routes.route(&draft.event_type, resource_id, draft.organization_only);
         let deliveries = targets.map(|target| NewDelivery {
             epoch: target.endpoint.epoch,
             delivery: Delivery {
@@ -142,15 +174,15 @@ impl<'a> Appender<'a> {
             accepted_at,
             deliveries: receipt.deliveries,
             id: id.into(),
-            source: source.into(),
+            source: source(self.app, draft).into(),
             event_type: draft.event_type.clone(),
             time,
             subject: draft.subject.clone(),
             resource_id: resource_id.cloned(),
             context: Json(Context {
-                organization: self.snapshot.organization.clone(),
+                organization: snapshot.organization.clone(),
                 resource_name: self.app.config.resource_name.clone(),
-                resource: resource_id.and_then(|id| self.resources.get(id)).cloned(),
+                resource,
                 actor: draft.actor.clone(),
                 recipients: draft.recipients.clone(),
                 utc_offset,
@@ -159,13 +191,20 @@ impl<'a> Appender<'a> {
             data,
             binary_data,
         };
-        self.events.push(Appended { event: event.into(), deliveries });
+        events.push(Appended { event: event.into(), deliveries });
         receipt
     }
 
-    /// Writes what was added.
-    pub async fn finish(self) -> Result<Option<Handover>> {
-        self.tx.append(&self.events, self.now).await?;
-        Ok((!self.events.is_empty()).then_some(Handover { snapshot: self.snapshot, events: self.events }))
+    /// Writes what was added, and tells the other nodes.
+    pub async fn finish(self) -> Result<Vec<Handover>> {
+        let grown = self.tails.into_values().filter_map(|Tail { stream, snapshot, events }| {
+            Some(Handover { sequences: events.first()?.event.sequence..=stream.sequence, snapshot, events })
+        });
+        let handovers: Vec<_> = grown.collect();
+        let streams: Vec<_> = handovers.iter().map(|handover| &handover.events[..]).collect();
+        let heads = handovers.iter().map(|handover| (handover.snapshot.serial, *handover.sequences.end())).collect();
+        let notice = Notice { heads, ..Notice::default() };
+        together(self.tx.append(&streams, self.now), self.tx.announce(&notice)).await?;
+        Ok(handovers)
     }
 }

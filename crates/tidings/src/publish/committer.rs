@@ -147,9 +147,7 @@ impl Queues {
 
 /// Answers every request, and returns the outcomes that could not be written. A group that fails for a reason that
 /// may lie with one member is halved until that member stands alone.
-async fn commit(app: &App, mut group: Group) -> Vec<Outcome> {
-    // Streams are locked in one order. The sort is stable, so each keeps its order of arrival.
-    group.requests.sort_by_key(|request| request.organization);
+async fn commit(app: &App, group: Group) -> Vec<Outcome> {
     let (mut groups, mut unwritten) = (vec![group], Vec::new());
     while let Some(group) = groups.pop() {
         let members = group.requests.len() + group.outcomes.len();
@@ -160,6 +158,9 @@ async fn commit(app: &App, mut group: Group) -> Vec<Outcome> {
         match result {
             Ok(Written { answers, handovers }) => {
                 handovers.iter().for_each(|handover| app.directory.remember(&handover.snapshot));
+                if handovers.iter().any(|handover| !app.cluster.sends_for(handover.snapshot.serial)) {
+                    app.cluster.ring();
+                }
                 app.dispatcher.committed(handovers, group.outcomes).await;
                 for (request, answer) in group.requests.into_iter().zip(answers) {
                     let _ = request.answer.send(answer);
@@ -191,24 +192,17 @@ async fn transact(app: &App, group: Group) -> (Result<Written, StoreError>, Grou
 }
 
 async fn write(app: &App, tx: &Tx, group: &Group) -> Result<Written, StoreError> {
-    let now = app.clock.now();
-    let mut written = Written { answers: Vec::with_capacity(group.requests.len()), handovers: Vec::new() };
-    for requests in group.requests.chunk_by(same_stream) {
-        let Some(mut appender) = Appender::open(app, tx, requests[0].organization, now).await? else {
-            written.answers.extend(requests.iter().map(|_| Err(Error::NotFound("organization"))));
-            continue;
-        };
-        for Request { posted, .. } in requests {
-            let answer = appender.add(&posted.drafts).await?;
-            let name = |(index, error): (usize, Error)| if posted.is_batch { error.at_index(index) } else { error };
-            written.answers.push(answer.map_err(name));
-        }
-        written.handovers.extend(appender.finish().await?);
+    // First, so that other nodes do not wait for the streams meanwhile. Without a lease, outcomes are dropped, and the
+    // next holder makes the attempts again.
+    if !group.outcomes.is_empty() && app.cluster.fence(tx).await? {
+        tx.record(&group.outcomes).await?;
     }
-    tx.record(&group.outcomes).await?;
-    Ok(written)
-}
-
-fn same_stream(one: &Request, other: &Request) -> bool {
-    one.organization == other.organization
+    let batches: Vec<_> =
+        group.requests.iter().map(|request| (request.organization, &request.posted.drafts[..])).collect();
+    let (mut appender, mut answers) = (Appender::open(app, tx, &batches, app.clock.now()).await?, Vec::new());
+    for Request { organization, posted, .. } in &group.requests {
+        let name = |(index, error): (usize, Error)| if posted.is_batch { error.at_index(index) } else { error };
+        answers.push(appender.add(*organization, &posted.drafts).await?.map_err(name));
+    }
+    Ok(Written { answers, handovers: appender.finish().await? })
 }

@@ -20,7 +20,7 @@ use crate::{
 const MAX_RECIPIENTS: usize = 1000;
 const MAX_DEPTH: usize = 100;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Draft {
     pub event_type: EventType,
     pub id: Option<String>,
@@ -38,7 +38,7 @@ pub struct Draft {
 }
 
 /// What becomes of an event whose resource has never existed.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum IfUnknown {
     Refuse,
     Create(Box<envelope::Resource>),

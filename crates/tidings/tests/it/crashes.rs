@@ -13,7 +13,7 @@ use crate::rig::{Api, Installation, Process, Receiver, Reply, eventually, text};
 
 async fn start(installation: &Installation) -> (Process, Api) {
     let server = installation.start(&["--dev"]).await;
-    let demo = server.operator.with("x-organization-id", "demo");
+    let demo = server.demo();
     (server, demo)
 }
 

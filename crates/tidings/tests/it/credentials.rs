@@ -15,7 +15,7 @@ async fn a_key_is_shown_once_works_in_either_header_and_is_revoked_at_once() {
         .await
         .is(201);
     let (key, path) = (text(&created["key"]), format!("/api/organizations/acme/keys/{}", text(&created["id"])));
-    assert!(key.starts_with("tdn_") && !rig.has_on_disk(key));
+    assert!(key.starts_with("tdn_") && !rig.place.holds(key));
     let shown = rig.operator.get(&path).await.is(200);
     assert_eq!((shown.get("key"), &shown["name"]), (None, &json!("CI")));
     assert_eq!(rig.operator.list("/api/organizations/acme/keys").await, [shown]);

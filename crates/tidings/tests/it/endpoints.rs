@@ -14,7 +14,7 @@ async fn a_new_endpoint_has_its_defaults_and_shows_its_secret_once() {
     let secret = created.as_object_mut().unwrap().remove("secret").unwrap();
     let encoded = text(&secret).strip_prefix("whsec_").unwrap();
     assert_eq!(BASE64_STANDARD.decode(encoded).unwrap().len(), 32);
-    assert!(!rig.has_on_disk(encoded));
+    assert!(!rig.place.holds(encoded));
 
     let expected = json!({
         "id": created["id"], "url": URL, "eventTypes": ["t"], "resourceId": null, "mailboxId": null, "description": null,
@@ -97,7 +97,7 @@ async fn the_auth_header_is_sent_kept_replaced_and_removed_but_never_shown() {
     );
     let delivery = rig.acme.delivery("a", "success", 1).await;
     assert_eq!(delivery["attempts"][0]["responseBody"], "got [hidden]");
-    assert!(!created.to_string().contains("destination-token") && !rig.has_on_disk("destination-token"));
+    assert!(!created.to_string().contains("destination-token") && !rig.place.holds("destination-token"));
 
     let (name, headers) = next(json!({"authHeader": {"name": "X-Api-Key", "value": "second"}})).await;
     assert_eq!(

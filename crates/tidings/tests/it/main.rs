@@ -14,6 +14,7 @@ mod formats;
 mod history;
 mod plans;
 mod plans_of_queries;
+mod postgres;
 mod publishing;
 mod resources;
 mod retention;

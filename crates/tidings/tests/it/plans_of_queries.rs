@@ -12,8 +12,7 @@ const GROWING: [&str; 5] = ["events", "waiting", "ended", "attempts", "resources
 async fn statements(installation: &Installation) -> BTreeSet<String> {
     let mut command = installation.serve(&["--dev", "--retention", "3s"]);
     let server = installation.spawn(command.env("TIDINGS_LOG", "tidings_store=trace")).await;
-    let (demo, receiver) =
-        (server.operator.with("x-organization-id", "demo"), Receiver::start(Reply::Status(500)).await);
+    let (demo, receiver) = (server.demo(), Receiver::start(Reply::Status(500)).await);
     demo.put("/api/resources/r", json!({})).await.is(201);
     for id in ["kept", "cut", "erased"] {
         demo.subscribe(id, &receiver.url("/"), json!({"retry": {"delaysSeconds": [1]}})).await;
@@ -28,8 +27,7 @@ async fn statements(installation: &Installation) -> BTreeSet<String> {
     let cut = demo.deliveries("cut", "").await;
     demo.get(&format!("/api/webhooks/cut/deliveries/{}", text(&cut[0]["id"]))).await.is(200);
 
-    let expected =
-        ["ORDER BY due_at, waiting.sequence", "INSERT INTO ended", "DELETE FROM events", "DELETE FROM erasures"];
+    let expected = ["FROM waiting, events", "INSERT INTO ended", "DELETE FROM events", "DELETE FROM erasures"];
     let log = eventually("a refill and retention", async || {
         Some(server.output()).filter(|log| expected.iter().all(|part| log.contains(part)))
     });
@@ -39,10 +37,10 @@ async fn statements(installation: &Installation) -> BTreeSet<String> {
 
 #[tokio::test]
 async fn hot_statements_search_an_index_and_sort_no_more_than_a_page() {
-    let installation = Installation::new();
+    let installation = Installation::on_sqlite();
     let statements = statements(&installation).await;
     assert!(statements.len() > 40, "{statements:#?}");
-    let database = rusqlite::Connection::open(installation.path("tidings-data/tidings.db")).unwrap();
+    let database = installation.0.sqlite();
     for sql in statements {
         let mut plan = database.prepare(&format!("EXPLAIN QUERY PLAN {sql}")).unwrap();
         let steps = plan.raw_query().mapped(|row| Ok((row.get::<_, i64>(1)?, row.get::<_, String>(3)?)));

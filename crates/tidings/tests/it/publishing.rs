@@ -3,7 +3,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
-use crate::rig::{Api, Reply, Rig, SECRET, text};
+use crate::rig::{Api, Reply, Rig, SECRET, session, text};
 
 /// Publishes them all at once, so that they share commits. Answers come in the order given.
 async fn race(api: &Api, events: impl IntoIterator<Item = Value>) -> Vec<(u16, Value)> {
@@ -191,7 +191,7 @@ async fn a_request_that_the_store_refuses_does_not_fail_the_others_in_its_commit
     let receiver = rig.receiver("a", Reply::Status(204)).await;
     let trigger =
         "CREATE TRIGGER poison BEFORE INSERT ON events WHEN NEW.id = 'poison' BEGIN SELECT RAISE(ABORT, 'no'); END";
-    rig.database().execute_batch(trigger).unwrap();
+    rig.place.execute(trigger, "ALTER TABLE events ADD CHECK (id <> 'poison')");
 
     let event = |number: usize| match number % 10 {
         3 => json!({"type": "t", "id": "poison"}),
@@ -212,8 +212,15 @@ async fn while_the_store_is_unavailable_publishing_is_503_and_afterwards_all_res
     rig.acme.publish("t").await;
     receiver.wait_for(1).await;
 
-    let lock = rig.database();
-    lock.execute_batch("BEGIN IMMEDIATE").unwrap();
+    let lock: Box<dyn Send> = if let Some(database) = &rig.place.postgres {
+        let lock = session(database).await;
+        lock.batch_execute("BEGIN; LOCK TABLE tidings.waiting").await.unwrap();
+        Box::new(lock)
+    } else {
+        let lock = rig.place.sqlite();
+        lock.execute_batch("BEGIN IMMEDIATE").unwrap();
+        Box::new(lock)
+    };
     receiver.reply(Reply::Status(204));
     let refused = rig.acme.post("/api/events", json!({"type": "t"})).await;
     assert_eq!(refused.headers["retry-after"], "1");

@@ -87,9 +87,14 @@ async fn the_file_stops_growing() {
     for _ in 0..4 {
         rig.acme.post("/api/events", json!(vec![json!({"type": "t", "data": "a".repeat(2000)}); 200])).await.is(202);
         rig.acme.count_reaches("a", "success", 200).await;
-        pages.push(rig.database().pragma_query_value(None, "page_count", |row| row.get::<_, u32>(0)).unwrap());
+        pages.push(rig.place.number(match rig.place.postgres {
+            Some(_) => "SELECT pg_relation_size('events') + pg_relation_size('attempts') + pg_relation_size('ended')",
+            None => "PRAGMA page_count",
+        }));
         rig.advance(3600);
         until_rows(&rig, "events", 0).await;
+        // As autovacuum would within a minute.
+        rig.place.execute("", "VACUUM");
     }
     assert!(pages[3] < pages[0] * 11 / 10, "{pages:?}");
 }

@@ -168,7 +168,7 @@ async fn a_project_whose_key_cannot_be_an_id_does_not_cost_the_event() {
 async fn a_source_hides_its_secret_and_is_gone_at_once() {
     let rig = Rig::start("").await;
     let given = source(&rig, "skribly").await;
-    assert!(given.get("secret").is_none() && !rig.has_on_disk(THEIRS));
+    assert!(given.get("secret").is_none() && !rig.place.holds(THEIRS));
     assert_eq!(rig.acme.list("/api/sources").await, std::slice::from_ref(&given));
     post_as_skribly(&rig, &given, r#"{"id": "1", "type": "t"}"#).await.is(202);
     rig.acme.delete(&format!("/api/sources/{}", text(&given["id"]))).await.is(204);

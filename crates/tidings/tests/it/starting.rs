@@ -2,9 +2,8 @@
 
 use std::{fs, os::unix::fs::PermissionsExt};
 
-use crate::rig::Installation;
+use crate::rig::{Installation, MASTER_KEY};
 
-const MASTER_KEY: &str = "MDEyMzQ1Njc4OWFiY2RlZjAxMjM0NTY3ODlhYmNkZWY=";
 const OTHER_MASTER_KEY: &str = "ZmVkY2JhOTg3NjU0MzIxMGZlZGNiYTk4NzY1NDMyMTA=";
 
 #[tokio::test]
@@ -21,7 +20,7 @@ async fn the_demo_delivers_verifies_retries_and_exits() {
 
 #[tokio::test]
 async fn the_first_start_generates_private_keys_says_where_and_keeps_them() {
-    let installation = Installation::new();
+    let installation = Installation::on_sqlite();
     let mut command = installation.serve(&[]);
     let server = installation.spawn(command.env_remove("TIDINGS_OPERATOR_KEY")).await;
     let key = fs::read_to_string(installation.path("tidings-data/operator.key")).unwrap();
@@ -39,7 +38,7 @@ async fn the_first_start_generates_private_keys_says_where_and_keeps_them() {
 
 #[tokio::test]
 async fn a_second_server_on_one_directory_is_refused() {
-    let installation = Installation::new();
+    let installation = Installation::on_sqlite();
     let first = installation.start(&[]).await;
     assert!(Installation::refusal(&mut installation.serve(&[])).await.contains("another server is using"));
     first.operator.get("/readyz").await.is(200);
@@ -47,7 +46,7 @@ async fn a_second_server_on_one_directory_is_refused() {
 
 #[tokio::test]
 async fn a_master_key_that_is_wrong_malformed_or_missing_stops_the_start() {
-    let installation = Installation::new();
+    let installation = Installation::on_sqlite();
     installation.spawn(installation.serve(&[]).env("TIDINGS_MASTER_KEY", MASTER_KEY)).await.kill().await;
     for (key, words) in
         [(Some(OTHER_MASTER_KEY), "does not fit"), (Some("short"), "base64 of 32 bytes"), (None, "is not set")]
@@ -64,7 +63,7 @@ async fn a_master_key_that_is_wrong_malformed_or_missing_stops_the_start() {
 
 #[tokio::test]
 async fn a_database_from_a_newer_version_is_refused_untouched() {
-    let installation = Installation::new();
+    let installation = Installation::on_sqlite();
     installation.start(&[]).await.kill().await;
     let path = installation.path("tidings-data/tidings.db");
     rusqlite::Connection::open(&path).unwrap().pragma_update(None, "user_version", 999).unwrap();

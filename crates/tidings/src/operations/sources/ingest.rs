@@ -42,6 +42,7 @@ enum Key {
 }
 
 pub async fn sender(app: &App, id: Uuid) -> Result<Arc<Sender>> {
+    app.forget_if_stale();
     let load = async {
         let stored = app.store.read(async move |tx| tx.source(&id.to_string()).await).await?.ok_or(super::ABSENT)?;
         let Source { organization, scheme, secret, source, .. } = stored.record;

@@ -2,6 +2,7 @@
 
 mod client;
 mod dns;
+mod place;
 mod process;
 mod receiver;
 mod server;
@@ -11,12 +12,14 @@ use std::time::Duration;
 
 pub use client::{Answer, Api, text};
 pub use dns::{Names, Zone};
+pub use place::{Place, session};
 pub use process::{Installation, Process};
 pub use receiver::{Received, Receiver, Reply};
 pub use server::Rig;
 pub use tls::Authority;
 
 pub const OPERATOR_KEY: &str = "an-operator-key-for-tests";
+pub const MASTER_KEY: &str = "MDEyMzQ1Njc4OWFiY2RlZjAxMjM0NTY3ODlhYmNkZWY=";
 /// The signing secret of endpoints made with [`Api::subscribe`].
 pub const SECRET: &str = "whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw";
 

@@ -1,18 +1,16 @@
 //! The built binary.
 
 use std::{
-    fs::File,
     path::PathBuf,
     process::{ExitStatus, Stdio},
 };
 
-use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
-use super::{Api, OPERATOR_KEY, PATIENCE, eventually};
+use super::{Api, MASTER_KEY, OPERATOR_KEY, PATIENCE, Place, eventually};
 
 /// A working directory that outlives the processes which run in it.
-pub struct Installation(TempDir);
+pub struct Installation(pub Place);
 
 pub struct Process {
     pub operator: Api,
@@ -22,17 +20,21 @@ pub struct Process {
 
 impl Installation {
     pub fn new() -> Self {
-        Self(tempfile::tempdir().unwrap())
+        Self(Place::new())
+    }
+
+    pub fn on_sqlite() -> Self {
+        Self(Place::on(None))
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+        self.0.path(name)
     }
 
     /// With an empty environment.
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_tidings"));
-        command.args(arguments).env_clear().current_dir(&self.0).stdin(Stdio::null()).kill_on_drop(true);
+        command.args(arguments).env_clear().current_dir(self.path("")).stdin(Stdio::null()).kill_on_drop(true);
         command
     }
 
@@ -40,6 +42,9 @@ impl Installation {
     pub fn serve(&self, flags: &[&str]) -> Command {
         let mut command = self.command(&["serve", "--listen", "127.0.0.1:0"]);
         command.args(flags).env("TIDINGS_OPERATOR_KEY", OPERATOR_KEY);
+        if let Some(url) = self.0.url() {
+            command.env("TIDINGS_DATABASE_URL", url).env("TIDINGS_MASTER_KEY", MASTER_KEY);
+        }
         command
     }
 
@@ -49,8 +54,7 @@ impl Installation {
 
     /// Returns when it is listening.
     pub async fn spawn(&self, command: &mut Command) -> Process {
-        let output = self.path("output");
-        let file = File::create(&output).unwrap();
+        let (file, output) = tempfile::NamedTempFile::new_in(self.path("")).unwrap().keep().unwrap();
         let mut child = command.stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap();
         let address = eventually("the server to listen", async || {
             let said = std::fs::read_to_string(&output).unwrap();
@@ -70,6 +74,11 @@ impl Installation {
 }
 
 impl Process {
+    /// The operator, acting in the organization that `--dev` creates.
+    pub fn demo(&self) -> Api {
+        self.operator.with("x-organization-id", "demo")
+    }
+
     /// Its standard output and its log.
     pub fn output(&self) -> String {
         std::fs::read_to_string(&self.output).unwrap()
@@ -80,9 +89,12 @@ impl Process {
         self.child.kill().await.unwrap();
     }
 
-    /// SIGTERM.
     pub async fn terminate(&self) {
-        let kill = format!("kill -TERM {}", self.child.id().unwrap());
+        self.signal("TERM").await;
+    }
+
+    pub async fn signal(&self, name: &str) {
+        let kill = format!("kill -{name} {}", self.child.id().unwrap());
         assert!(Command::new("sh").args(["-c", &kill]).status().await.unwrap().success());
     }
 

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use serde_json::{Value, json};
-use tempfile::TempDir;
+
 use tidings::{
     Resolve,
     clock::Clock,
@@ -16,7 +16,7 @@ use tokio::{
     task::JoinHandle,
 };
 
-use super::{Api, Names, OPERATOR_KEY, Receiver, Reply, text};
+use super::{Api, MASTER_KEY, Names, OPERATOR_KEY, Place, Receiver, Reply, text};
 
 const START: &str = "2026-07-18T10:00:00Z";
 
@@ -26,7 +26,7 @@ pub struct Rig {
     pub acme: Api,
     pub names: Arc<Names>,
     time: watch::Sender<Time>,
-    directory: TempDir,
+    pub place: Arc<Place>,
     stop: oneshot::Sender<()>,
     running: JoinHandle<anyhow::Result<()>>,
 }
@@ -40,35 +40,46 @@ impl Rig {
     /// With a resolver in place of [`Rig::names`].
     pub async fn resolving(settings: &str, resolver: Option<Arc<dyn Resolve>>) -> Self {
         let time = watch::Sender::new(START.parse::<jiff::Timestamp>().unwrap().into());
-        let rig = Self::open(settings, tempfile::tempdir().unwrap(), time, Arc::default(), resolver).await;
+        let rig = Self::open(settings, Place::new().into(), time, Arc::default(), resolver).await;
         rig.operator.organization("acme").await;
         rig
     }
 
     pub async fn restart(self, settings: &str) -> Self {
+        let (place, time, names) = (self.place.clone(), self.time.clone(), self.names.clone());
+        self.stop().await;
+        Self::open(settings, place, time, names, None).await
+    }
+
+    pub async fn stop(self) {
         self.stop.send(()).unwrap();
         self.running.await.unwrap().unwrap();
-        Self::open(settings, self.directory, self.time, self.names, None).await
+    }
+
+    /// Another node on the same database and clock.
+    pub async fn peer(&self, settings: &str) -> Self {
+        Self::open(settings, self.place.clone(), self.time.clone(), self.names.clone(), None).await
     }
 
     async fn open(
         settings: &str,
-        directory: TempDir,
+        place: Arc<Place>,
         time: watch::Sender<Time>,
         names: Arc<Names>,
         resolver: Option<Arc<dyn Resolve>>,
     ) -> Self {
         let below =
             toml::from_str("listen = '127.0.0.1:0'\nallow_http = true\nallow_network = ['127.0.0.0/8']").unwrap();
-        let layer = Layer { data_dir: Some(directory.path().into()), ..toml::from_str(settings).unwrap() }.over(below);
-        let secrets = Secrets { operator_key: Some(OPERATOR_KEY.into()), master_key: None };
+        let (data_dir, database_url) = (Some(place.path("tidings-data")), place.url().map(Into::into));
+        let layer = toml::from_str::<Layer>(settings).unwrap().over(Layer { data_dir, database_url, ..below });
+        let secrets = Secrets { operator_key: Some(OPERATOR_KEY.into()), master_key: Some(MASTER_KEY.into()) };
         let surroundings =
             Surroundings { clock: Clock::Manual(time.clone()), resolver: resolver.unwrap_or(names.clone()) };
         let server = Server::start(Config::load(layer, None).unwrap(), secrets, surroundings).await.unwrap();
 
         let (operator, (stop, stopped)) = (Api::operator(server.address), oneshot::channel());
         let running = tokio::spawn(server.run_until(async { stopped.await.unwrap_or(()) }));
-        Self { acme: operator.with("x-organization-id", "acme"), operator, names, time, directory, stop, running }
+        Self { acme: operator.with("x-organization-id", "acme"), operator, names, time, place, stop, running }
     }
 
     /// A receiver with an endpoint of `acme` that takes every type.
@@ -107,19 +118,7 @@ impl Rig {
         self.operator.delete("/api/organizations/settling").await.is(204);
     }
 
-    /// A connection of the test's own, to see what the API does not show or to break things.
-    pub fn database(&self) -> rusqlite::Connection {
-        rusqlite::Connection::open(self.directory.path().join("tidings.db")).unwrap()
-    }
-
     pub fn rows(&self, table: &str) -> u32 {
-        self.database().query_one(&format!("SELECT COUNT(*) FROM {table}"), [], |row| row.get(0)).unwrap()
-    }
-
-    /// Whether the text is anywhere in the database's files.
-    pub fn has_on_disk(&self, text: &str) -> bool {
-        let read =
-            |name| String::from_utf8_lossy(&std::fs::read(self.directory.path().join(name)).unwrap()).into_owned();
-        read("tidings.db").contains(text) || read("tidings.db-wal").contains(text)
+        self.place.number(&format!("SELECT COUNT(*) FROM {table}"))
     }
 }

@@ -1,0 +1,53 @@
+//! The format's versions on PostgreSQL. They are numbered as on SQLite, and a released one is never edited.
+
+use super::Lock;
+use crate::{
+    Result, StoreError, Tx,
+    sql::{Connection, params},
+};
+
+const ALL: &[&str] = &[include_str!("../../migrations/postgres/001_initial.sql")];
+
+/// All in one transaction and under a lock, so nodes that start together migrate once.
+pub(super) async fn apply(tx: &Tx) -> Result<()> {
+    check_server(tx).await?;
+    tx.execute("SELECT pg_advisory_xact_lock(?1)", params![Lock::Migrations as i64]).await?;
+    // Not `IF NOT EXISTS`, which needs the right to create even when there is nothing to.
+    let sql = "SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'tidings'),
+                      EXISTS (SELECT FROM pg_tables WHERE schemaname = 'tidings' AND tablename = 'format')";
+    let (has_schema, has_format): (bool, bool) = tx.one(sql, &[]).await?.unwrap_or_default();
+    if !has_schema {
+        script(tx, "CREATE SCHEMA tidings").await?;
+    }
+    if !has_format {
+        script(tx, "CREATE TABLE tidings.format (version BIGINT NOT NULL); INSERT INTO format VALUES (0)").await?;
+    }
+    let found: usize = tx.one("SELECT version FROM format", &[]).await?.ok_or(StoreError::Unreadable("a version"))?;
+    let missing = ALL.get(found..).ok_or(StoreError::TooNew { found, known: ALL.len() })?;
+    for (migration, version) in missing.iter().zip(found + 1..) {
+        script(tx, migration).await?;
+        tx.execute("UPDATE format SET version = ?1", params![version]).await?;
+        tracing::info!(version, "migrated the database");
+    }
+    Ok(())
+}
+
+async fn check_server(tx: &Tx) -> Result<()> {
+    let sql = "SELECT current_setting('server_version_num')::integer / 10000, current_setting('server_encoding')";
+    match tx.one::<(i64, String)>(sql, &[]).await?.unwrap_or_default() {
+        (version @ ..15, _) => {
+            Err(StoreError::Unfit(format!("it is PostgreSQL {version}, and Tidings needs 15 or later")))
+        }
+        (_, encoding) if encoding != "UTF8" => {
+            Err(StoreError::Unfit(format!("its encoding is {encoding}; create the database with ENCODING 'UTF8'")))
+        }
+        _ => Ok(()),
+    }
+}
+
+async fn script(tx: &Tx, sql: &str) -> Result<()> {
+    match &tx.0 {
+        Connection::Postgres(connection) => connection.batch(sql).await,
+        Connection::Sqlite(_) => Err(StoreError::Foreign),
+    }
+}

@@ -1,0 +1,181 @@
+//! PostgreSQL: a small pool, in which nothing outlives a transaction, so that it works behind a pooler too.
+
+mod bell;
+mod connection;
+mod dialect;
+mod migrations;
+mod tls;
+mod url;
+
+use std::{error::Error, sync::Arc, time::Duration};
+
+pub use bell::Bell;
+pub(crate) use connection::Connection;
+use connection::Statements;
+use deadpool_postgres::{Manager, Pool, PoolError, Runtime};
+use tokio::sync::Semaphore;
+use tokio_postgres::error::SqlState;
+pub use url::PostgresUrl;
+
+use crate::{Result, Store, StoreError, Tx, sql};
+
+const CONNECT_TIME: Duration = Duration::from_secs(5);
+
+/// Each query was written for one index. The planner is left no other way, since it would take one whenever a table
+/// happens to be nearly empty, and keep it when the table has grown.
+///
+/// A node that freezes in a transaction loses its locks well before its lease.
+const SETTINGS: &str = "SET LOCAL search_path = tidings; SET LOCAL plan_cache_mode = force_generic_plan;
+    SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL enable_sort = off;
+    SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; SET LOCAL jit = off;
+    SET LOCAL idle_in_transaction_session_timeout = '4s'; SET LOCAL statement_timeout = '12s'";
+/// For a server that says nothing at all, not even that a statement has timed out.
+const ANSWER_TIME: Duration = Duration::from_secs(15);
+
+/// A 2xx promises a flush, whatever the server's default. This also fails if a statement has, where a bare `COMMIT`
+/// would roll back and report no error.
+const COMMIT: &str =
+    "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'; COMMIT";
+
+/// Of advisory locks: "TDNG", and a number.
+#[repr(i64)]
+pub(crate) enum Lock {
+    Migrations = 0x5444_4e47_0001,
+    Settings,
+    Partitions,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Write,
+    Read,
+    /// These two have a connection of their own, so that no queue of requests can cost a node its lease.
+    Lease,
+    Poll,
+    /// A migration or a copy, which may take any time.
+    Upkeep,
+    /// In the application's own schema.
+    Outbox,
+}
+
+impl Purpose {
+    fn begin(self) -> String {
+        let write = "BEGIN ISOLATION LEVEL READ COMMITTED";
+        match self {
+            Self::Write | Self::Lease => format!("{write}; {SETTINGS}"),
+            Self::Read | Self::Poll => format!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {SETTINGS}"),
+            Self::Upkeep => format!("{write}; SET LOCAL search_path = tidings; SET LOCAL statement_timeout = 0"),
+            Self::Outbox => format!("{write}; SET LOCAL idle_in_transaction_session_timeout = '4s'"),
+        }
+    }
+}
+
+pub(crate) struct Database {
+    pool: Pool,
+    statements: Arc<Statements>,
+    pub bell: Option<Bell>,
+    writer: Semaphore,
+    readers: Semaphore,
+    membership: Semaphore,
+}
+
+impl Database {
+    pub async fn open(url: &PostgresUrl) -> Result<Arc<Self>> {
+        let bell = Bell::if_direct(url).await?;
+        if bell.is_none() {
+            tracing::info!("PostgreSQL is behind a pooler, so nodes learn of each other's commits by polling");
+        }
+        let database = Self::new(url, bell);
+        database.run(Purpose::Upkeep, async |tx| migrations::apply(&tx).await).await?;
+        Ok(database)
+    }
+
+    /// It connects when it is first used. Without a bell, it takes the server to be behind a pooler.
+    pub fn new(url: &PostgresUrl, bell: Option<Bell>) -> Arc<Self> {
+        let pool = Pool::builder(Manager::new(url.config.clone(), url.tls.clone())).max_size(Store::READERS + 2);
+        Arc::new(Self {
+            pool: pool.runtime(Runtime::Tokio1).create_timeout(Some(CONNECT_TIME)).build().expect("it has a runtime"),
+            statements: Statements::new(bell.is_some()).into(),
+            bell,
+            writer: Semaphore::new(1),
+            readers: Semaphore::new(Store::READERS),
+            membership: Semaphore::new(1),
+        })
+    }
+
+    pub async fn run<T, E, F>(
+        self: &Arc<Self>,
+        purpose: Purpose,
+        work: impl FnOnce(Tx) -> F + Send + 'static,
+    ) -> Result<T, E>
+    where
+        F: Future<Output = Result<T, E>> + Send + 'static,
+        T: Send + 'static,
+        E: From<StoreError> + Send + 'static,
+    {
+        let (this, closed) = (self.clone(), || StoreError::Unavailable("it is closed".into()));
+        let whole = async move {
+            let turns = match purpose {
+                Purpose::Write | Purpose::Upkeep | Purpose::Outbox => &this.writer,
+                Purpose::Read => &this.readers,
+                Purpose::Lease | Purpose::Poll => &this.membership,
+            };
+            let _turn = turns.acquire().await.map_err(|_| closed())?;
+            let connection = this.connection(purpose).await?;
+            let result = async {
+                connection.batch(&purpose.begin()).await?;
+                let value = work(Tx(sql::Connection::Postgres(connection.clone()))).await?;
+                let is_read = matches!(purpose, Purpose::Read | Purpose::Poll);
+                connection.batch(if is_read { "COMMIT" } else { COMMIT }).await?;
+                Ok(value)
+            };
+            let result = result.await;
+            if result.is_err() {
+                connection.roll_back().await;
+            }
+            result
+        };
+        tokio::spawn(whole).await.map_err(|_| closed())?
+    }
+
+    async fn connection(&self, purpose: Purpose) -> Result<Connection> {
+        let client = self.pool.get().await.map_err(|error| match error {
+            PoolError::Backend(error) => StoreError::Unavailable(explain(&error)),
+            PoolError::Timeout(_) => silence(),
+            other => StoreError::Unavailable(other.to_string()),
+        })?;
+        let patience = if purpose == Purpose::Upkeep { Duration::MAX } else { ANSWER_TIME };
+        Ok(Connection::new(client, self.statements.clone(), patience))
+    }
+
+    pub async fn close(&self) {
+        let _last = self.writer.acquire().await;
+        self.pool.close();
+    }
+}
+
+fn silence() -> StoreError {
+    StoreError::Unavailable("it does not answer".into())
+}
+
+/// Without the server's detail, which may quote a row.
+fn explain(error: &tokio_postgres::Error) -> String {
+    match (error.as_db_error(), error.source()) {
+        (Some(refusal), _) => refusal.message().into(),
+        (None, Some(cause)) => format!("{error}: {cause}"),
+        (None, None) => error.to_string(),
+    }
+}
+
+impl From<tokio_postgres::Error> for StoreError {
+    fn from(error: tokio_postgres::Error) -> Self {
+        // Connections, a standby or an ended session, deadlocks, resources, locks, shutdowns and timeouts, the system.
+        const PASSING: [&str; 7] = ["08", "25", "40", "53", "55", "57", "58"];
+        let is_passing = match error.code() {
+            Some(&SqlState::IN_FAILED_SQL_TRANSACTION) => return Self::Aborted,
+            Some(state) => PASSING.iter().any(|class| state.code().starts_with(class)),
+            None => error.source().is_none_or(<dyn Error>::is::<std::io::Error>),
+        };
+        if is_passing { Self::Unavailable(explain(&error)) } else { Self::Statement(explain(&error)) }
+    }
+}

@@ -1,0 +1,121 @@
+//! A `postgres://` URL, as libpq reads it.
+
+use std::{collections::HashMap, fmt, str::FromStr, time::Duration};
+
+use percent_encoding::percent_decode_str;
+use tokio_postgres::{
+    Config,
+    config::{Host, SslMode},
+};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use super::{
+    explain,
+    tls::{self, Check},
+};
+use crate::{Result, StoreError};
+
+/// The driver leaves these to its user.
+const TLS_KEYS: [&str; 4] = ["sslmode", "sslrootcert", "sslcert", "sslkey"];
+
+/// Neither its display nor an error in reading it shows the password.
+#[derive(Clone)]
+pub struct PostgresUrl {
+    pub(super) config: Config,
+    pub(super) tls: MakeRustlsConnect,
+}
+
+impl FromStr for PostgresUrl {
+    type Err = StoreError;
+
+    fn from_str(url: &str) -> Result<Self> {
+        let (url, unfit) = (url.trim(), |why: &str| StoreError::Unfit(why.into()));
+        if !url.starts_with("postgres://") && !url.starts_with("postgresql://") {
+            return Err(unfit("it must begin with postgres://"));
+        }
+        let (base, query) = url.split_once('?').unwrap_or((url, ""));
+        // What is left of the password would be taken for a host or a key, and shown.
+        if base.matches('@').count() > 1 || query.split('=').next().is_some_and(|key| key.contains('@')) {
+            return Err(unfit("write an @ in the user or password as %40, and a ? as %3F"));
+        }
+        let (mut own, mut others) = (HashMap::new(), Vec::new());
+        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+            match pair.split_once('=').filter(|(key, _)| TLS_KEYS.contains(key)) {
+                Some((key, value)) => drop(own.insert(key, percent_decode_str(value).decode_utf8_lossy())),
+                None => others.push(pair),
+            }
+        }
+        let mut config: Config =
+            format!("{base}?{}", others.join("&")).parse().map_err(|error| unfit(&explain(&error)))?;
+        if config.get_hosts().is_empty() && config.get_hostaddrs().is_empty() {
+            return Err(unfit("it must name a host, or a socket's directory with ?host=/run/postgresql"));
+        }
+
+        let [mode, roots, certificate, key] = TLS_KEYS.map(|key| own.get(key).map(|value| &**value));
+        let (mode, check) = match mode.unwrap_or(if roots == Some("system") { "verify-full" } else { "prefer" }) {
+            "disable" => (SslMode::Disable, Check::Nothing),
+            "allow" | "prefer" => (SslMode::Prefer, Check::Nothing),
+            "require" if roots.is_none() => (SslMode::Require, Check::Nothing),
+            "require" | "verify-ca" if roots.is_some_and(|path| path != "system") => (SslMode::Require, Check::Issuer),
+            "require" | "verify-ca" => {
+                return Err(unfit(
+                    "anyone can get a certificate from the system's roots, so with them use sslmode=verify-full",
+                ));
+            }
+            "verify-full" => (SslMode::Require, Check::IssuerAndName),
+            _ => return Err(unfit("sslmode must be disable, allow, prefer, require, verify-ca or verify-full")),
+        };
+        if certificate.is_some() != key.is_some() {
+            return Err(unfit("sslcert and sslkey go together"));
+        }
+        let tls = tls::connector(check, roots.filter(|path| *path != "system"), certificate.zip(key));
+
+        let idle = config.get_keepalives_idle().min(Duration::from_secs(30));
+        config.ssl_mode(mode).keepalives_idle(idle);
+        if config.get_application_name().is_none() {
+            config.application_name("tidings");
+        }
+        // For each host, so that a silent one leaves time for the next.
+        if config.get_connect_timeout().is_none() {
+            config.connect_timeout(Duration::from_secs(2));
+        }
+        Ok(Self { config, tls: tls.map_err(StoreError::Unfit)? })
+    }
+}
+
+impl fmt::Display for PostgresUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = |host: &Host| match host {
+            Host::Tcp(name) => name.clone(),
+            #[cfg(unix)]
+            Host::Unix(directory) => directory.display().to_string(),
+        };
+        let hosts: Vec<_> = self.config.get_hosts().iter().map(name).collect();
+        let database = self.config.get_dbname().or(self.config.get_user()).unwrap_or_default();
+        write!(f, "the PostgreSQL database `{database}` on {}", hosts.join(" or "))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn urls_are_read_as_providers_write_them_and_never_show_their_password() {
+        for (url, shown) in [
+            ("postgres://u:hunter2@db.example/app", "`app` on db.example"),
+            (" postgresql://u:hunter2%40@a:1,b:2/app?sslmode=require&target_session_attrs=read-write\n", "on a or b"),
+            ("postgres:///app?host=/run/postgresql&password=hunter2", "on /run/postgresql"),
+            ("host=db password=hunter2", "must begin with postgres://"),
+            ("postgres://u:p@hunter2@db/app", "%40"),
+            ("postgres://u:p?hunter2@db/app", "%3F"),
+            ("postgres://u:hunter2@db/app?sslmode=full", "sslmode must be"),
+            ("postgres://u:hunter2@db/app?sslmode=verify-ca", "verify-full"),
+            ("postgres://u:hunter2@db/app?sslmode=verify-full&sslrootcert=absent.pem", "absent.pem"),
+            ("postgres://u:hunter2@db/app?schema=x", "schema"),
+        ] {
+            let said = url.parse::<PostgresUrl>().map_or_else(|error| error.to_string(), |url| url.to_string());
+            assert!(said.contains(shown) && !said.contains("hunter2"), "{said}");
+        }
+    }
+}

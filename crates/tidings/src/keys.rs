@@ -1,0 +1,88 @@
+//! The two secrets of a server: given, or on SQLite generated into the data directory.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use secrecy::{ExposeSecret, SecretString};
+use tidings_store::{Store, StoreError, Tx};
+
+use crate::{
+    config::Secrets,
+    data_dir::DataDir,
+    operations::access::Access,
+    vault::{self, Place, Vault},
+};
+
+pub struct Keys {
+    pub vault: Vault,
+    pub access: Access,
+    /// Where each key that did not come from the environment is kept.
+    pub operator_key_file: Option<PathBuf>,
+    pub master_key_file: Option<PathBuf>,
+}
+
+const REQUIRED: &str = "with --database-url, every node needs the same TIDINGS_OPERATOR_KEY and TIDINGS_MASTER_KEY; \
+                        `openssl rand -base64 32` makes either";
+
+/// Before anything is written to a shared database.
+pub fn require_both(secrets: &Secrets) -> Result<()> {
+    ensure!(secrets.operator_key.is_some() && secrets.master_key.is_some(), REQUIRED);
+    Ok(())
+}
+
+impl Keys {
+    pub async fn open(store: &Store, data_dir: Option<&DataDir>, secrets: Secrets) -> Result<Self> {
+        let (access, operator_key_file) = open_access(data_dir, secrets.operator_key)?;
+        let (vault, master_key_file) = open_vault(store, data_dir, secrets.master_key).await?;
+        Ok(Self { vault, access, operator_key_file, master_key_file })
+    }
+}
+
+async fn open_vault(
+    store: &Store,
+    data_dir: Option<&DataDir>,
+    given: Option<SecretString>,
+) -> Result<(Vault, Option<PathBuf>)> {
+    let (key, origin, path) = match given {
+        Some(key) => (key, "TIDINGS_MASTER_KEY".into(), None),
+        None => {
+            let file = data_dir.context(REQUIRED)?.key_file("master.key");
+            if !file.path.exists() && store.read(async |tx| tx.master_key_check().await).await?.is_some() {
+                bail!(
+                    "the database was made with a master key, but TIDINGS_MASTER_KEY is not set and {} is missing",
+                    file.path.display()
+                );
+            }
+            (file.read_or_generate(|| vault::new_key(""))?, file.path.display().to_string(), Some(file.path))
+        }
+    };
+    let malformed = || anyhow!("{origin} must be base64 of 32 bytes; `openssl rand -base64 32` makes one");
+    let vault = Vault::new(&key).ok_or_else(malformed)?;
+
+    // Of nodes that start together, the first decides.
+    let own = vault.seal(&"".into(), Place::MasterKeyCheck);
+    let agree = async move |tx: Tx| {
+        tx.lock_settings().await?;
+        if let Some(check) = tx.master_key_check().await? {
+            return Ok::<_, StoreError>(check);
+        }
+        tx.set_master_key_check(&own).await.map(|()| own)
+    };
+    ensure!(
+        vault.open(&store.write(agree).await?, Place::MasterKeyCheck).is_some(),
+        "the master key in {origin} does not fit this database, whose secrets were encrypted with another"
+    );
+    Ok((vault, path))
+}
+
+fn open_access(data_dir: Option<&DataDir>, given: Option<SecretString>) -> Result<(Access, Option<PathBuf>)> {
+    let (key, origin, path) = match given {
+        Some(key) => (key, "TIDINGS_OPERATOR_KEY".into(), None),
+        None => {
+            let file = data_dir.context(REQUIRED)?.key_file("operator.key");
+            (file.read_or_generate(|| vault::new_token("tdo_"))?, file.path.display().to_string(), Some(file.path))
+        }
+    };
+    ensure!(key.expose_secret().chars().count() >= 16, "{origin} must be 16 characters or more");
+    Ok((Access::new(&key), path))
+}

@@ -1,0 +1,10 @@
+//! Throwaway servers on loopback, for the tests and the benchmark. They run unprivileged, and go when they are dropped.
+
+mod database;
+mod pgbouncer;
+mod postgres;
+mod sandbox;
+
+pub use database::{Database, VARIABLE};
+pub use pgbouncer::PgBouncer;
+pub use postgres::Postgres;
