@@ -19,6 +19,8 @@ const CUSTOMERS: Customers = Customers { name: "shared", organizations: 64, endp
 /// A debug build could not keep up with more.
 const RATE: u32 = if cfg!(debug_assertions) { 200 } else { 2000 };
 const TAKEOVER: Duration = Duration::from_secs(15);
+/// Far past the target, so that only a takeover that did not come by the lease fails the run.
+const GIVING_UP: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Fault {
@@ -58,8 +60,7 @@ pub fn run(options: &Options, table: &mut Table) -> Result<()> {
         sleep(Duration::from_millis(random.u64(200..1500)));
         let before = running.ledger(|ledger| ledger.duplicates.len());
         let pause = suffer(&station, &mut nodes, fault, random.usize(..3))?;
-        // A debug build is too slow to be held to a time.
-        ensure!(pause <= TAKEOVER || cfg!(debug_assertions), "{}: sending paused for {pause:?}", fault.name());
+        ensure!(pause <= GIVING_UP, "{}: sending paused for {pause:?}", fault.name());
         let [pauses, duplicates] = results.entry(fault).or_default();
         pauses.push(pause.as_secs_f64());
         duplicates.push((running.ledger(|ledger| ledger.duplicates.len()) - before) as f64);

@@ -9,3 +9,4 @@ CREATE TABLE tidings_outbox (
     error           TEXT,
     position        BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, vacuum_truncate = false);
+CREATE INDEX tidings_outbox_pending ON tidings_outbox (position) WHERE error IS NULL;

@@ -30,7 +30,7 @@ impl Store {
     pub async fn copy_to(&self, target: &Self, mut report: impl FnMut(Progress<'_>) + Send + 'static) -> Result<()> {
         let (source, tables) = (self.clone(), self.read(async |tx| tables(&tx).await).await?);
         let copy = async move |tx: Tx| {
-            // A node that starts meanwhile waits for the end.
+            // No node can start on it meanwhile.
             tx.lock_settings().await?;
             for table in &tables {
                 if count(&tx, &table.name).await? > 0 {

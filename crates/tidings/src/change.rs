@@ -84,7 +84,7 @@ impl Change {
     pub async fn revise(&self, organization: OrganizationSerial) -> Result<i64> {
         let version = self.advance_version(organization).await?.ok_or(Error::NotFound("organization"))?;
         // With nothing waiting, the next attempt comes with a commit, which brings the settings along.
-        let is_sending = self.app.store.is_shared() && self.has_waiting(organization).await?;
+        let is_sending = self.app.store.is_shared() && !self.backlogged(&[organization]).await?.is_empty();
         let mut effects = lock(&self.effects);
         effects.notice.revised.push(organization);
         effects.sending.extend(is_sending.then_some(organization));

@@ -6,7 +6,7 @@
 use std::{collections::HashMap, time::Duration};
 
 use tidings_engine::OrganizationSerial;
-use tidings_store::{Outbox, OutboxRow, StoreError};
+use tidings_store::{Outbox, OutboxRow};
 use tokio::task::JoinSet;
 
 use crate::{
@@ -127,7 +127,7 @@ async fn commit(app: &App, organization: OrganizationSerial, posted: Posted) -> 
 /// Parts what may go away by itself from what is wrong with a row.
 fn refusal<T>(result: Result<T>) -> Result<Result<T>> {
     match result {
-        Err(error @ (Error::Stopping | Error::Store(StoreError::Unavailable(_)))) => Err(error),
+        Err(error @ (Error::Stopping | Error::Store(_))) => Err(error),
         other => Ok(other),
     }
 }

@@ -44,9 +44,21 @@ where
     let parts = app.clone();
     let fenced = async move |tx: Tx| {
         let held = parts.cluster.held();
-        Ok(!held.is_empty() && parts.cluster.fence(&tx).await? && slice(tx, held).await?)
+        if held.is_empty() || !parts.cluster.fence(&tx).await? { Ok(false) } else { slice(tx, held).await }
     };
     app.store.write(fenced).await
+}
+
+/// Runs `slice` only if this node still holds all of `needed`. Returns whether it did.
+async fn write_within<F>(app: &App, needed: Partitions, slice: impl FnOnce(Tx) -> F + Send + 'static) -> Result<bool>
+where
+    F: Future<Output = Result<()>> + Send + 'static,
+{
+    write(
+        app,
+        async move |tx, held| if (needed - held).is_empty() { slice(tx).await.map(|()| true) } else { Ok(false) },
+    )
+    .await
 }
 
 /// Runs `slice` until it says that there was nothing to do.
@@ -79,17 +91,13 @@ async fn round(app: &App, horizon: Time) -> Result<bool> {
     let partitions = app.cluster.held();
     let find = async move |tx: Tx| tx.expiry(partitions, horizon, ROUND_EVENTS, SLICE_ROWS).await;
     let Some(expiry) = app.store.read(find).await? else { return Ok(false) };
-    let has_all = move |held| (partitions - held).is_empty();
     for slice in slices(expiry.stretches) {
-        let expire = async move |tx: Tx, held| Ok(has_all(held) && tx.expire_deliveries(&slice).await.map(|()| true)?);
-        if !write(app, expire).await? {
+        if !write_within(app, partitions, async move |tx| tx.expire_deliveries(&slice).await).await? {
             return Ok(false);
         }
     }
     for positions in expiry.positions.chunks(SLICE_ROWS).map(<[i64]>::to_vec) {
-        let remove =
-            async move |tx: Tx, held| Ok(has_all(held) && tx.remove_events(&positions, horizon).await.map(|()| true)?);
-        if !write(app, remove).await? {
+        if !write_within(app, partitions, async move |tx| tx.remove_events(&positions, horizon).await).await? {
             return Ok(false);
         }
     }

@@ -128,7 +128,6 @@ pub enum Answer {
 
 struct Organization<S> {
     settings: Option<Arc<S>>,
-
     lanes: HashSet<EndpointSerial>,
 }
 

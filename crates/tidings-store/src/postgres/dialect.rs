@@ -29,6 +29,7 @@ pub(super) fn for_each(sql: &str, parameters: usize) -> String {
         };
     }
     let (change, condition) = split_at_condition(&sql);
+    debug_assert!(condition.contains("= given.p1"), "{sql}");
     // As a plain equality, the planner could also walk the whole index and search the arrays for each of its rows.
     let condition = condition.replacen("= given.p1", "= ANY (ARRAY[given.p1])", 1);
     let join = if sql.starts_with("DELETE") { "USING" } else { "FROM" };

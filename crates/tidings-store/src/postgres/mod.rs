@@ -13,7 +13,8 @@ pub use bell::Bell;
 pub(crate) use connection::Connection;
 use connection::Statements;
 use deadpool_postgres::{Manager, Pool, PoolError, Runtime};
-use tokio::sync::Semaphore;
+use futures_util::{TryFutureExt, future::try_join};
+use tokio::{sync::Semaphore, time::timeout};
 use tokio_postgres::error::SqlState;
 pub use url::PostgresUrl;
 
@@ -23,12 +24,12 @@ const CONNECT_TIME: Duration = Duration::from_secs(5);
 
 /// Each query was written for one index. The planner is left no other way, since it would take one whenever a table
 /// happens to be nearly empty, and keep it when the table has grown.
-///
-/// A node that freezes in a transaction loses its locks well before its lease.
 const SETTINGS: &str = "SET LOCAL search_path = tidings; SET LOCAL plan_cache_mode = force_generic_plan;
     SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL enable_sort = off;
-    SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; SET LOCAL jit = off;
-    SET LOCAL idle_in_transaction_session_timeout = '4s'; SET LOCAL statement_timeout = '12s'";
+    SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; SET LOCAL jit = off";
+/// A node that freezes in a transaction loses its locks well before its lease.
+const TIMEOUTS: &str = "SET LOCAL idle_in_transaction_session_timeout = '4s'; SET LOCAL statement_timeout = '12s'";
+const UPKEEP_TIMEOUTS: &str = "SET LOCAL idle_in_transaction_session_timeout = '60s'; SET LOCAL statement_timeout = 0";
 /// For a server that says nothing at all, not even that a statement has timed out.
 const ANSWER_TIME: Duration = Duration::from_secs(15);
 
@@ -62,10 +63,12 @@ impl Purpose {
     fn begin(self) -> String {
         let write = "BEGIN ISOLATION LEVEL READ COMMITTED";
         match self {
-            Self::Write | Self::Lease => format!("{write}; {SETTINGS}"),
-            Self::Read | Self::Poll => format!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {SETTINGS}"),
-            Self::Upkeep => format!("{write}; SET LOCAL search_path = tidings; SET LOCAL statement_timeout = 0"),
-            Self::Outbox => format!("{write}; SET LOCAL idle_in_transaction_session_timeout = '4s'"),
+            Self::Write | Self::Lease => format!("{write}; {SETTINGS}; {TIMEOUTS}"),
+            Self::Read | Self::Poll => {
+                format!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {SETTINGS}; {TIMEOUTS}")
+            }
+            Self::Upkeep => format!("{write}; SET LOCAL search_path = tidings; {UPKEEP_TIMEOUTS}"),
+            Self::Outbox => format!("{write}; {TIMEOUTS}"),
         }
     }
 }
@@ -74,9 +77,9 @@ pub(crate) struct Database {
     pool: Pool,
     statements: Arc<Statements>,
     pub bell: Option<Bell>,
-    writer: Semaphore,
-    readers: Semaphore,
-    membership: Semaphore,
+    writer: Arc<Semaphore>,
+    readers: Arc<Semaphore>,
+    membership: Arc<Semaphore>,
 }
 
 impl Database {
@@ -97,9 +100,9 @@ impl Database {
             pool: pool.runtime(Runtime::Tokio1).create_timeout(Some(CONNECT_TIME)).build().expect("it has a runtime"),
             statements: Statements::new(bell.is_some()).into(),
             bell,
-            writer: Semaphore::new(1),
-            readers: Semaphore::new(Store::READERS),
-            membership: Semaphore::new(1),
+            writer: Semaphore::new(1).into(),
+            readers: Semaphore::new(Store::READERS).into(),
+            membership: Semaphore::new(1).into(),
         })
     }
 
@@ -114,17 +117,20 @@ impl Database {
         E: From<StoreError> + Send + 'static,
     {
         let (this, closed) = (self.clone(), || StoreError::Unavailable("it is closed".into()));
+        let turns = match purpose {
+            Purpose::Write | Purpose::Upkeep | Purpose::Outbox => &self.writer,
+            Purpose::Read => &self.readers,
+            Purpose::Lease | Purpose::Poll => &self.membership,
+        };
+        // In the caller's own task, so that work which nobody waits for does not pile up before a silent server.
+        let turn = timeout(ANSWER_TIME, turns.clone().acquire_owned()).await.map_err(|_| silence())?;
         let whole = async move {
-            let turns = match purpose {
-                Purpose::Write | Purpose::Upkeep | Purpose::Outbox => &this.writer,
-                Purpose::Read => &this.readers,
-                Purpose::Lease | Purpose::Poll => &this.membership,
-            };
-            let _turn = turns.acquire().await.map_err(|_| closed())?;
+            let _turn = turn.map_err(|_| closed())?;
             let connection = this.connection(purpose).await?;
             let result = async {
-                connection.batch(&purpose.begin()).await?;
-                let value = work(Tx(sql::Connection::Postgres(connection.clone()))).await?;
+                // In one round trip with the first statement. They are sent, and answered, in this order.
+                let (begin, tx) = (purpose.begin(), Tx(sql::Connection::Postgres(connection.clone())));
+                let ((), value) = try_join(connection.batch(&begin).err_into::<E>(), work(tx)).await?;
                 let is_read = matches!(purpose, Purpose::Read | Purpose::Poll);
                 connection.batch(if is_read { "COMMIT" } else { COMMIT }).await?;
                 Ok(value)

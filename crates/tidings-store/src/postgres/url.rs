@@ -42,7 +42,8 @@ impl FromStr for PostgresUrl {
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
             match pair.split_once('=').filter(|(key, _)| TLS_KEYS.contains(key)) {
                 Some((key, value)) => drop(own.insert(key, percent_decode_str(value).decode_utf8_lossy())),
-                None => others.push(pair),
+                // The driver would take it for the end of the password.
+                None => others.push(pair.replace('@', "%40")),
             }
         }
         let mut config: Config =
@@ -109,6 +110,8 @@ mod tests {
             ("host=db password=hunter2", "must begin with postgres://"),
             ("postgres://u:p@hunter2@db/app", "%40"),
             ("postgres://u:p?hunter2@db/app", "%3F"),
+            ("postgres://db/app?user=me@corp&password=hunter2", "`app` on db"),
+            ("postgres://db/app?password=p@hunter2", "`app` on db"),
             ("postgres://u:hunter2@db/app?sslmode=full", "sslmode must be"),
             ("postgres://u:hunter2@db/app?sslmode=verify-ca", "verify-full"),
             ("postgres://u:hunter2@db/app?sslmode=verify-full&sslrootcert=absent.pem", "absent.pem"),

@@ -19,6 +19,11 @@ pub(crate) const IN_PARTITIONS: &str = "(CAST(?1 AS BIGINT) >> CAST(organization
 /// statement over arrays. An `UPDATE` or `DELETE` must begin its `WHERE` with its index's first column: `a = ?1`.
 pub(crate) type Each<'a> = Vec<Vec<Param<'a>>>;
 
+/// Sets of one parameter.
+pub(crate) fn each_alone<'a, T: ToParam + 'a>(values: impl IntoIterator<Item = &'a T>) -> Each<'a> {
+    values.into_iter().map(|value| vec![value.to_param()]).collect()
+}
+
 /// Two queries of one transaction, in any order. On PostgreSQL they share their round trips.
 pub async fn together<A, B>(
     one: impl Future<Output = Result<A>>,

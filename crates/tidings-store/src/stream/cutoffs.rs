@@ -17,15 +17,15 @@ impl Tx {
         reason: ErrorCode,
         version: i64,
     ) -> Result<()> {
-        const BACKLOGGED: &str = "organization = ?1 AND serial = COALESCE(?2, serial)
-            AND EXISTS (SELECT 1 FROM waiting WHERE endpoint = serial AND epoch = endpoints.epoch)";
-        let sql = format!(
-            "INSERT INTO cutoffs (endpoint, epoch, organization, error_code)
-             SELECT serial, epoch, organization, ?3 FROM endpoints WHERE {BACKLOGGED}"
-        );
-        self.execute(&sql, params![organization, endpoint, reason]).await?;
-        let sql = format!("UPDATE endpoints SET epoch = epoch + 1, revision = ?3 WHERE {BACKLOGGED}");
-        self.execute(&sql, params![organization, endpoint, version]).await.map(drop)
+        let sql = "INSERT INTO cutoffs (endpoint, epoch, organization, error_code)
+                   SELECT serial, epoch, organization, ?3 FROM endpoints
+                   WHERE organization = ?1 AND serial = COALESCE(?2, serial)
+                   AND EXISTS (SELECT 1 FROM waiting WHERE endpoint = serial AND epoch = endpoints.epoch)";
+        self.execute(sql, params![organization, endpoint, reason]).await?;
+        // By the rows just written, since another node may have ended the last delivery in between.
+        let sql = "UPDATE endpoints SET epoch = epoch + 1, revision = ?2 WHERE organization = ?1
+                   AND EXISTS (SELECT 1 FROM cutoffs WHERE endpoint = serial AND epoch = endpoints.epoch)";
+        self.execute(sql, params![organization, version]).await.map(drop)
     }
 
     /// Moves up to `limit` deliveries that were cut off into the history. Returns whether there was anything to do.

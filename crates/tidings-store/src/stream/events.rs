@@ -12,7 +12,7 @@ use tidings_engine::{OrganizationSerial, ResourceId, Time, routing::EventType};
 
 use crate::{
     Delivery, Json, NewDelivery, Record, Result, Tx,
-    sql::{ToParam, params, record, together},
+    sql::{each_alone, params, record, together},
 };
 
 record! {
@@ -129,14 +129,13 @@ impl Tx {
     }
 
     pub async fn streams(&self, organizations: &[OrganizationSerial]) -> Result<Vec<Option<Stream>>> {
-        self.one_each(STREAM, organizations.iter().map(|serial| vec![serial.to_param()]).collect()).await
+        self.one_each(STREAM, each_alone(organizations)).await
     }
 
     /// Holds them until the commit, so that sequences commit in order. Those that are deleted are left out.
     pub async fn lock_streams(&self, organizations: &BTreeSet<OrganizationSerial>) -> Result<Vec<Stream>> {
         let sql = if self.is_shared() { format!("{STREAM} FOR NO KEY UPDATE") } else { STREAM.into() };
-        let sets = organizations.iter().map(|serial| vec![serial.to_param()]).collect();
-        Ok(self.one_each(&sql, sets).await?.into_iter().flatten().collect())
+        Ok(self.one_each(&sql, each_alone(organizations)).await?.into_iter().flatten().collect())
     }
 
     /// Every change to an organization's settings begins with this, which also locks its stream. Returns the new
@@ -144,6 +143,12 @@ impl Tx {
     pub async fn advance_version(&self, organization: OrganizationSerial) -> Result<Option<i64>> {
         let sql = "UPDATE streams SET version = version + 1 WHERE organization = ?1 RETURNING version";
         self.one(sql, params![organization]).await
+    }
+
+    /// As [`Tx::advance_version`], for many. They must be in order, which is how commits lock them too.
+    pub async fn advance_versions(&self, organizations: &[OrganizationSerial]) -> Result<()> {
+        let sql = "UPDATE streams SET version = version + 1 WHERE organization = ?1";
+        self.execute_each(sql, each_alone(organizations)).await.map(drop)
     }
 
     /// For each organization, source and id: that of the event, if there is one.

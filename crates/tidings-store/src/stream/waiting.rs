@@ -10,7 +10,7 @@ use tidings_engine::{
 
 use crate::{
     Event, Record, Result, Tx,
-    sql::{IN_PARTITIONS, params, record},
+    sql::{IN_PARTITIONS, each_alone, params, record},
 };
 
 record! {
@@ -59,10 +59,12 @@ impl Tx {
         Ok(Inventory { heads, backlogs: backlogs.collect() })
     }
 
-    pub async fn has_waiting(&self, organization: OrganizationSerial) -> Result<bool> {
-        let sql = "SELECT serial FROM endpoints WHERE organization = ?1
-                   AND EXISTS (SELECT 1 FROM waiting WHERE endpoint = serial AND epoch = endpoints.epoch) LIMIT 1";
-        Ok(self.one::<i64>(sql, params![organization]).await?.is_some())
+    /// Those that have deliveries waiting. Ones that were cut off count until they are swept, since a node that has yet to
+    /// hear of it may still be sending them.
+    pub async fn backlogged(&self, organizations: &[OrganizationSerial]) -> Result<Vec<OrganizationSerial>> {
+        let sql = "SELECT organization FROM endpoints WHERE organization = ?1
+                   AND EXISTS (SELECT 1 FROM waiting WHERE endpoint = serial) LIMIT 1";
+        Ok(self.one_each(sql, each_alone(organizations)).await?.into_iter().flatten().collect())
     }
 
     /// Answers a lane's refill. `epoch` is its endpoint's in this same transaction.

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod given_up;
+mod leases;
 mod scene;
 mod sweeps;
 mod transactions;

@@ -4,12 +4,15 @@ use std::time::{Duration, Instant};
 
 use tidings_engine::{Partitions, scheduler::Inventory};
 use tidings_store::{LEASE, NodeId, Notice, Result, Tx};
+use tokio::time::timeout;
 
 use crate::app::App;
 
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(1);
 /// The node gives its lease up this long before the database would, for clocks that run at different speeds.
 const MARGIN: Duration = Duration::from_millis(500);
+/// Giving up a partition waits this long behind other writes, and is otherwise left for the next step.
+const TURN_TIME: Duration = Duration::from_millis(300);
 
 pub(super) struct Lease {
     node: NodeId,
@@ -81,7 +84,8 @@ impl Lease {
             tx.announce(&Notice { nodes: true, ..Notice::default() }).await
         };
         // A node's writes take turns, so after this no slice of a sweep is still at work there.
-        app.store.write(async |_| Result::<()>::Ok(())).await?;
+        let Ok(turn) = timeout(TURN_TIME, app.store.write(async |_| Result::<()>::Ok(()))).await else { return Ok(()) };
+        turn?;
         // Even if its answer is lost, they may be another's by now.
         self.leaving = leaving;
         app.store.lease(release).await?;

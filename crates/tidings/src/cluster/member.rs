@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use tidings_engine::{Partitions, scheduler::Inventory};
-use tidings_store::Result;
+use tidings_store::{Bell, Result};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -24,19 +25,27 @@ pub struct Member {
 impl Member {
     /// Returns when it sends for as much of its share as is free.
     pub async fn join(app: &App) -> Result<Self> {
+        let mut member = Self::enter(app).await?;
+        member.take_share().await.map(|()| member)
+    }
+
+    async fn enter(app: &App) -> Result<Self> {
         let (old, standing) = (app.cluster.standing().node, Standing::new());
         let node = standing.node;
         app.cluster.update(|own| *own = standing);
         app.store.lease(async move |tx| tx.leave(old).await.and(tx.join(node).await)).await?;
 
         // Whatever commits after the cursor is heard of, and whatever committed before is read anew.
-        let mut member =
-            Self { app: app.clone(), follower: Follower::start(app, node).await?, lease: Lease::new(node) };
+        let follower = Follower::start(app, node).await?;
         app.forget_all();
-        member.lease.keep(app, true).await?;
-        member.step().await?;
-        app.cluster.ring();
-        Ok(member)
+        Ok(Self { app: app.clone(), follower, lease: Lease::new(node) })
+    }
+
+    async fn take_share(&mut self) -> Result<()> {
+        self.lease.keep(&self.app, true).await?;
+        self.step().await?;
+        self.app.cluster.ring();
+        Ok(())
     }
 
     /// `stop` must come after the last outcome is recorded.
@@ -44,7 +53,7 @@ impl Member {
         let app = self.app.clone();
         tokio::select! {
             () = self.keep_in_step() => {}
-            Some(never) = async { Some(app.store.bell()?.keep_connected().await) } => match never {},
+            Some(never) = OptionFuture::from(app.store.bell().map(Bell::keep_connected)) => match never {},
             () = stop.cancelled() => {}
         }
         let node = app.cluster.standing().node;
@@ -69,7 +78,7 @@ impl Member {
             sleep(POLL_SPACING).await;
             tokio::select! {
                 () = sleep(POLL_INTERVAL) => {}
-                Some(()) = async { self.app.store.bell()?.rung().await.into() } => {}
+                Some(()) = OptionFuture::from(self.app.store.bell().map(Bell::rung)) => {}
             }
         }
     }
@@ -94,7 +103,7 @@ impl Member {
         }
         app.dispatcher.reset().await;
         app.directory.forget();
-        *self = Self::join(app).await?;
-        Ok(())
+        *self = Self::enter(app).await?;
+        self.take_share().await
     }
 }

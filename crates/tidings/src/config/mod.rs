@@ -83,7 +83,7 @@ impl Config {
         let mut layer = given;
         if let Some(path) = file {
             let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-            layer = layer.over(toml::from_str(&text).with_context(|| format!("in {}", path.display()))?);
+            layer = layer.over(read_layer(&text).with_context(|| format!("in {}", path.display()))?);
         }
         if let Some(preset) = layer.preset {
             layer = layer.over(toml::from_str(&preset.text())?);
@@ -153,6 +153,15 @@ impl Config {
             plans: layer.plans,
         })
     }
+}
+
+/// An error names the line and does not quote it, since it may hold a password.
+fn read_layer(text: &str) -> Result<Layer> {
+    toml::from_str(text).map_err(|mut error: toml::de::Error| {
+        let line = text[..error.span().map_or(0, |span| span.start)].split('\n').count();
+        error.set_input(None);
+        anyhow!("line {line}: {}", error.to_string().trim().replace('\n', " "))
+    })
 }
 
 /// A setting that becomes part of a header's name, a key or an event type.

@@ -129,7 +129,7 @@ async fn apply_plans(change: &Change) -> Result<()> {
             change.delete(&plan).await?;
         } else if !plan.webhooks {
             // A new default plan can be a downgrade.
-            plans::enforce(change, &plan).await?;
+            plans::enforce_on_backlogs(change, &plan, &organizations).await?;
         }
     }
     match &config.default_plan {

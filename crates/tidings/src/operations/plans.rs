@@ -1,7 +1,7 @@
 //! The limits that organizations share.
 
 use serde::{Deserialize, Serialize};
-use tidings_engine::{ErrorCode, PlanId, Time};
+use tidings_engine::{ErrorCode, OrganizationSerial, PlanId, Time};
 use tidings_store::{Page, PageRequest, Plan, Stored};
 use utoipa::ToSchema;
 
@@ -89,14 +89,17 @@ pub async fn put(app: &App, _: Operator<OperatorManage>, id: PlanId, fields: Pla
 /// Brings a plan's organizations under its present limits.
 pub async fn enforce(change: &Change, plan: &Plan) -> Result<()> {
     let is_default = change.app.config.default_plan.as_ref() == Some(&plan.id);
-    for organization in change.organizations_on(&plan.id, is_default).await? {
-        // A plan may have very many. One with nothing waiting can learn of the change at its next event.
-        change.advance_version(organization).await?;
-        if change.has_waiting(organization).await? {
-            let version = change.revise(organization).await?;
-            if !plan.webhooks {
-                change.cut_off(organization, None, ErrorCode::PlanRequired, version).await?;
-            }
+    let organizations = change.organizations_on(&plan.id, is_default).await?;
+    // A plan may have very many. One with nothing waiting can learn of the change at its next event.
+    change.advance_versions(&organizations).await?;
+    enforce_on_backlogs(change, plan, &organizations).await
+}
+
+pub async fn enforce_on_backlogs(change: &Change, plan: &Plan, organizations: &[OrganizationSerial]) -> Result<()> {
+    for organization in change.backlogged(organizations).await? {
+        let version = change.revise(organization).await?;
+        if !plan.webhooks {
+            change.cut_off(organization, None, ErrorCode::PlanRequired, version).await?;
         }
     }
     Ok(())

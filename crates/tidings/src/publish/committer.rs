@@ -5,8 +5,8 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tidings_engine::OrganizationSerial;
-use tidings_store::{Outcome, StoreError, Tx};
+use tidings_engine::{Next, OrganizationSerial};
+use tidings_store::{Outcome, StoreError, Tx, together};
 use tokio::{
     sync::{mpsc, oneshot},
     time::{Instant, sleep_until},
@@ -31,6 +31,7 @@ const ROW_BYTES: usize = 4096;
 const FEW_OUTCOMES: usize = 96;
 const OUTCOME_PATIENCE: Duration = Duration::from_millis(25);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
+const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(60);
 
 pub struct Committer {
     requests: mpsc::Sender<Request>,
@@ -168,7 +169,14 @@ async fn commit(app: &App, group: Group) -> Vec<Outcome> {
             }
             Err(error) if members == 1 || matches!(error, StoreError::Unavailable(_)) => {
                 tracing::error!(%error, requests = group.requests.len(), outcomes = group.outcomes.len(), "a commit failed");
-                unwritten.append(&mut group.outcomes);
+                if matches!(error, StoreError::Unavailable(_)) {
+                    unwritten.append(&mut group.outcomes);
+                }
+                // One that is refused would never be written, and would keep its partition from ever changing hands.
+                for refused in group.outcomes {
+                    let next = Next::RetryAt(app.clock.now() + PAUSE_AFTER_REFUSAL);
+                    app.dispatcher.committed(Vec::new(), vec![Outcome { next, ..refused }]).await;
+                }
                 for request in group.requests {
                     let _ = request.answer.send(Err(error.clone().into()));
                 }
@@ -192,15 +200,16 @@ async fn transact(app: &App, group: Group) -> (Result<Written, StoreError>, Grou
 }
 
 async fn write(app: &App, tx: &Tx, group: &Group) -> Result<Written, StoreError> {
-    // First, so that other nodes do not wait for the streams meanwhile. Without a lease, outcomes are dropped, and the
-    // next holder makes the attempts again.
-    if !group.outcomes.is_empty() && app.cluster.fence(tx).await? {
-        tx.record(&group.outcomes).await?;
-    }
-    let batches: Vec<_> =
-        group.requests.iter().map(|request| (request.organization, &request.posted.drafts[..])).collect();
+    // Without a lease, outcomes are dropped, and the next holder makes the attempts again.
+    let may_record = !group.outcomes.is_empty() && app.cluster.fence(tx).await?;
+    let outcomes = if may_record { &group.outcomes[..] } else { &[] };
+    Ok(together(tx.record(outcomes), append(app, tx, &group.requests)).await?.1)
+}
+
+async fn append(app: &App, tx: &Tx, requests: &[Request]) -> Result<Written, StoreError> {
+    let batches: Vec<_> = requests.iter().map(|request| (request.organization, &request.posted.drafts[..])).collect();
     let (mut appender, mut answers) = (Appender::open(app, tx, &batches, app.clock.now()).await?, Vec::new());
-    for Request { organization, posted, .. } in &group.requests {
+    for Request { organization, posted, .. } in requests {
         let name = |(index, error): (usize, Error)| if posted.is_batch { error.at_index(index) } else { error };
         answers.push(appender.add(*organization, &posted.drafts).await?.map_err(name));
     }

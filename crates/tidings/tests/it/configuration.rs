@@ -55,11 +55,12 @@ async fn a_bad_setting_stops_the_start_and_is_named() {
         ("[event_types.'system.a']", "system."),
         ("[event_types.a]\nschema = { type = 'text' }", "event_types.\"a\": schema"),
         ("time_zone = 'Warsaw'", "IANA"),
-        ("operator_key = 'never from a file'", "operator_key"),
+        ("operator_key = 'hunter2'", "operator_key"),
+        ("dev = true\ndatabase_url = postgres://u:hunter2@db/app", "line 2"),
     ] {
         fs::write(installation.path("bad.toml"), file).unwrap();
         let said = Installation::refusal(&mut installation.serve(&["--config", "bad.toml"])).await;
-        assert!(said.contains(words), "{file}: {said}");
+        assert!(said.contains(words) && !said.contains("hunter2"), "{file}: {said}");
     }
     let said = Installation::refusal(installation.serve(&[]).env("TIDINGS_OPERATOR_KEY", "short")).await;
     assert!(said.contains("16 characters"), "{said}");

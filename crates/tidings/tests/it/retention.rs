@@ -83,18 +83,20 @@ async fn a_retry_that_falls_after_the_retention_is_not_sent() {
 async fn the_file_stops_growing() {
     let rig = Rig::start("retention = '1h'").await;
     let _receiver = rig.receiver("a", Reply::Body(200, "a".repeat(500))).await;
-    let mut pages = Vec::new();
+    let (mut pages, is_postgres) = (Vec::new(), rig.place.postgres.is_some());
+    let tables = "SELECT pg_relation_size('events') + pg_relation_size('attempts') + pg_relation_size('ended')";
     for _ in 0..4 {
         rig.acme.post("/api/events", json!(vec![json!({"type": "t", "data": "a".repeat(2000)}); 200])).await.is(202);
         rig.acme.count_reaches("a", "success", 200).await;
-        pages.push(rig.place.number(match rig.place.postgres {
-            Some(_) => "SELECT pg_relation_size('events') + pg_relation_size('attempts') + pg_relation_size('ended')",
-            None => "PRAGMA page_count",
-        }));
+        pages.push(rig.place.number(if is_postgres { tables } else { "PRAGMA page_count" }));
         rig.advance(3600);
         until_rows(&rig, "events", 0).await;
-        // As autovacuum would within a minute.
-        rig.place.execute("", "VACUUM");
+        // As autovacuum would. It frees nothing that an open snapshot may still see.
+        eventually("a vacuum", async || {
+            rig.place.execute("", "VACUUM");
+            (!is_postgres || rig.place.number(tables) == 0).then_some(())
+        })
+        .await;
     }
     assert!(pages[3] < pages[0] * 11 / 10, "{pages:?}");
 }
