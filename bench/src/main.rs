@@ -68,6 +68,8 @@ enum Part {
     Latency,
     /// Memory when idle, and with large events to hanging endpoints
     Memory,
+    /// Order, a rate limit, a filter, and a long replay
+    Controls,
     /// kill -9 and SIGTERM under load
     Crash,
     /// Deliveries a second and their cost on PostgreSQL, with one node and with two
@@ -96,6 +98,7 @@ fn main() -> Result<()> {
         Part::Aged => parts::aged::run(&options, &mut table),
         Part::Latency => parts::latency::run(&options, &mut table),
         Part::Memory => parts::memory::run(&options, &mut table),
+        Part::Controls => parts::controls::run(&options, &mut table),
         Part::Crash => parts::crash::run(&options, &mut table),
         Part::Postgres => parts::postgres::run(&options, &mut table),
         Part::Failover => parts::failover::run(&options, &mut table),

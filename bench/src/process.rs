@@ -28,7 +28,8 @@ pub struct Installation {
 impl Installation {
     pub fn new(options: &Options) -> Result<Self> {
         let built = std::env::current_exe()?.with_file_name("");
-        let directory = tempfile::tempdir_in(options.directory.as_ref().unwrap_or(&built))?;
+        let parent = options.directory.as_ref().unwrap_or(&built);
+        let directory = fs::create_dir_all(parent).and_then(|()| tempfile::tempdir_in(parent))?;
         Ok(Self {
             server: options.server.clone().unwrap_or(built.join("tidings")),
             directory,

@@ -53,8 +53,15 @@ impl Station {
         format!("{}/{kind}/{endpoint}", self.base)
     }
 
-    pub fn call(&self, server: SocketAddr, method: Method, path: &str, organization: &str) -> Result<Value> {
-        self.runtime.block_on(Client::new(server).call(method, path, organization, json!({})))
+    pub fn call(
+        &self,
+        server: SocketAddr,
+        method: Method,
+        path: &str,
+        organization: &str,
+        body: Value,
+    ) -> Result<Value> {
+        self.runtime.block_on(Client::new(server).call(method, path, organization, body))
     }
 
     /// Creates the customers, with endpoints of one of the receiver's kinds.

@@ -1,8 +1,13 @@
 """The example receivers, which use the official Standard Webhooks packages, against real deliveries over HTTPS."""
 
 import json
+import time
+from base64 import b64decode
 
 import pytest
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+from standardwebhooks import Webhook, WebhookVerificationError
 
 DATA = {"from": "customer@example.com", "subject": "zażółć 🎉 \u2028 \0"}
 
@@ -57,3 +62,32 @@ def test_a_rotated_out_secret_is_rejected(api, endpoint, tap, start_receiver, ht
     assert https.post(updated.url, headers=headers, content=body).status_code == 401
     publish(api)
     assert api.first_attempt(endpoint)["status"] == "success"
+
+
+def test_either_secret_verifies_during_the_grace_and_only_the_new_one_after_it(api, endpoint, tap):
+    rotated = api.create(f"/api/webhooks/{endpoint['id']}/rotate-secret", graceSeconds=3)
+    publish(api)
+    headers, body = tap.next()
+    for secret in (endpoint["secret"], rotated["secret"]):
+        assert Webhook(secret).verify(body, headers)["data"] == DATA
+
+    time.sleep(3)
+    publish(api)
+    headers, body = tap.next()
+    assert Webhook(rotated["secret"]).verify(body, headers)["data"] == DATA
+    with pytest.raises(WebhookVerificationError):
+        Webhook(endpoint["secret"]).verify(body, headers)
+
+
+def test_v1a_verifies_with_openssl_and_does_not_disturb_v1(api, tap):
+    endpoint = api.create("/api/webhooks", url=tap.url, eventTypes=["*"], signatures=["standard", "ed25519"])
+    publish(api)
+    headers, body = tap.next()
+    Webhook(endpoint["secret"]).verify(body, headers)
+
+    key = Ed25519PublicKey.from_public_bytes(b64decode(endpoint["publicKey"].removeprefix("whpk_")))
+    signature = b64decode(dict(entry.split(",") for entry in headers["webhook-signature"].split())["v1a"])
+    content = f"{headers['webhook-id']}.{headers['webhook-timestamp']}.".encode() + body
+    key.verify(signature, content)
+    with pytest.raises(InvalidSignature):
+        key.verify(signature, content + b" ")

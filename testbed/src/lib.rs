@@ -4,7 +4,9 @@ mod database;
 mod pgbouncer;
 mod postgres;
 mod sandbox;
+mod tinyproxy;
 
 pub use database::{Database, VARIABLE};
 pub use pgbouncer::PgBouncer;
 pub use postgres::Postgres;
+pub use tinyproxy::Tinyproxy;

@@ -71,14 +71,18 @@ impl Sandbox {
         command
     }
 
-    /// Returns when it takes connections.
+    /// Returns when it takes PostgreSQL's connections.
     pub fn serve(&self, command: &mut Command) -> Result<Child> {
+        let mut ask = Command::new(postgres_program("pg_isready"));
+        ask.args(["-h", "127.0.0.1", "-U", "postgres", "-p", &self.port.to_string()]);
+        self.serve_until(command, || Ok(ask.output()?.status.success()))
+    }
+
+    pub fn serve_until(&self, command: &mut Command, mut is_ready: impl FnMut() -> Result<bool>) -> Result<Child> {
         let log = File::create(self.path("log"))?;
         let mut child =
             command.stdout(log.try_clone()?).stderr(log).spawn().map_err(|error| not_installed(command, error))?;
-        let mut ask = Command::new(postgres_program("pg_isready"));
-        ask.args(["-h", "127.0.0.1", "-U", "postgres", "-p", &self.port.to_string()]);
-        while !ask.output()?.status.success() {
+        while !is_ready()? {
             if child.try_wait()?.is_some() {
                 return Err(Error::other(fs::read_to_string(self.path("log"))?));
             }

@@ -63,7 +63,7 @@ pub fn run(options: &Options, table: &mut Table) -> Result<()> {
     let overdue = |seconds| -> Result<bool> {
         let path = format!("/api/webhooks/0/deliveries?limit=1&until={}", horizon - Duration::from_secs(seconds));
         let has_some = |number| {
-            Ok(station.call(server.address, Method::GET, &path, &format!("aged{number}"))?["data"][0].is_object())
+            Ok(station.call(server.address, Method::GET, &path, &format!("aged{number}"), serde_json::json!({}))?["data"][0].is_object())
         };
         Ok((0..CUSTOMERS.organizations).step_by(20).map(has_some).collect::<Result<Vec<_>>>()?.contains(&true))
     };

@@ -6,6 +6,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 use http::Method;
+use serde_json::json;
 
 use super::relayed;
 use crate::{
@@ -34,30 +35,34 @@ impl Quantiles {
 }
 
 /// A customer who publishes 200 events a second.
-struct Probe {
+pub struct Probe {
     station: Station,
     load: Load,
 }
 
 impl Probe {
-    fn on_new_server(&self, options: &Options) -> Result<(Installation, Process)> {
+    pub fn new(options: &Options) -> Result<Self> {
+        let load = Load { rate: Some(200), ..Load::lasting(options.run_length(), Customers::one("probe", 1)) };
+        Ok(Self { station: Station::new(None)?, load })
+    }
+
+    pub fn on_new_server(&self, options: &Options) -> Result<(Installation, Process)> {
         let mut installation = Installation::new(options)?;
         let server = installation.start(&[])?;
         self.station.subscribe(&server, self.load.customers, "ok", None)?;
         Ok((installation, server))
     }
 
-    fn latencies(&self, server: &Process) -> Result<Samples> {
+    pub fn latencies(&self, server: &Process) -> Result<Samples> {
         self.station.measure(server, self.load, Ledger::latencies)
     }
 }
 
 pub fn run(options: &Options, table: &mut Table) -> Result<()> {
-    let load = Load { rate: Some(200), ..Load::lasting(options.run_length(), Customers::one("probe", 1)) };
-    let probe = Probe { station: Station::new(None)?, load };
+    let probe = Probe::new(options)?;
     let [mut relay, mut quiet, mut beside_hanging] = <[Quantiles; 3]>::default();
     for _ in 0..options.runs {
-        relay.push(relayed(&probe.station, load, Ledger::latencies)?);
+        relay.push(relayed(&probe.station, probe.load, Ledger::latencies)?);
         let (_installation, server) = probe.on_new_server(options)?;
         quiet.push(probe.latencies(&server)?);
         beside_hanging.push(with_hanging_endpoints(&probe, &server)?);
@@ -92,7 +97,7 @@ fn with_backlog(options: &Options, probe: &Probe, quiet: &Quantiles, table: &mut
 
     neighbour.receiver.gate_is_open.store(true, Relaxed);
     let (start, server) = (Instant::now(), installation.start(&[])?);
-    neighbour.call(server.address, Method::GET, "/readyz", "")?;
+    neighbour.call(server.address, Method::GET, "/readyz", "", json!({}))?;
     while backlog.ledger(|ledger| ledger.first_arrival.is_none()) && start.elapsed() < Duration::from_secs(60) {
         sleep(Duration::from_millis(1));
     }

@@ -54,6 +54,25 @@ crate::vocabulary! {
     /// A way of signing an attempt.
     pub enum Signature {
         Standard = "standard",
+        Ed25519 = "ed25519",
         Skribly = "skribly",
+    }
+}
+
+crate::vocabulary! {
+    /// What a replay sends.
+    pub enum Include {
+        Exhausted = "exhausted",
+        Success = "success",
+        /// Events that the endpoint would get now, and has no delivery of.
+        Missing = "missing",
+    }
+}
+
+crate::vocabulary! {
+    pub enum ReplayStatus {
+        Running = "running",
+        Done = "done",
+        Cancelled = "cancelled",
     }
 }

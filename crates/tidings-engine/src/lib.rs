@@ -6,6 +6,8 @@
 pub mod address;
 mod delivery;
 pub mod destination;
+pub mod filter;
+pub mod health;
 mod ids;
 mod partitions;
 mod retry;
@@ -14,7 +16,7 @@ pub mod scheduler;
 mod time;
 pub mod tracker;
 
-pub use delivery::{DeliveryStatus, ErrorCode, Format, Signature};
+pub use delivery::{DeliveryStatus, ErrorCode, Format, Include, ReplayStatus, Signature};
 pub use ids::{
     DeliveryId, EndpointId, EndpointSerial, InvalidId, OrganizationId, OrganizationSerial, PlanId, ResourceId,
 };

@@ -101,6 +101,11 @@ impl fmt::Display for TypePattern {
 pub trait Subscriber {
     fn resource(&self) -> Option<&ResourceId>;
     fn patterns(&self) -> &[TypePattern];
+
+    fn wants(&self, event_type: &EventType, resource: Option<&ResourceId>, organization_only: bool) -> bool {
+        self.resource().is_none_or(|own| !organization_only && resource == Some(own))
+            && self.patterns().iter().any(|pattern| pattern.matches(event_type))
+    }
 }
 
 /// An organization's active endpoints, arranged so that an event is compared only with those that could want it.
@@ -131,12 +136,12 @@ impl<E: Subscriber> RoutingTable<E> {
     pub fn route<'a>(
         &'a self,
         event_type: &'a EventType,
-        resource: Option<&ResourceId>,
+        resource: Option<&'a ResourceId>,
         organization_only: bool,
-    ) -> impl Iterator<Item = &'a Arc<E>> + use<'a, E> {
-        let narrowed = resource.filter(|_| !organization_only).and_then(|resource| self.of_resource.get(resource));
+    ) -> impl Iterator<Item = &'a Arc<E>> {
+        let narrowed = resource.and_then(|resource| self.of_resource.get(resource));
         let candidates = self.of_organization.iter().chain(narrowed.into_iter().flatten());
-        candidates.filter(|endpoint| endpoint.patterns().iter().any(|pattern| pattern.matches(event_type)))
+        candidates.filter(move |endpoint| endpoint.wants(event_type, resource, organization_only))
     }
 }
 

@@ -37,6 +37,8 @@ pub struct Notice {
     /// A credential, a source or an organization is gone.
     pub access: bool,
     pub catalog: bool,
+    /// A resend or a replay was asked for.
+    pub recovery: bool,
     /// A node has come, gone or given partitions up.
     pub nodes: bool,
 }

@@ -37,7 +37,7 @@ impl Store {
                     let name = &table.name;
                     return Err(StoreError::Unfit(format!(
                         "the target is not empty: it has rows in tidings.{name}. Nothing was changed. \
-                         If they are of no use, remove them with DROP SCHEMA tidings CASCADE"
+                         They may be an earlier copy, or a live installation. To destroy them, DROP SCHEMA tidings CASCADE"
                     )));
                 }
             }

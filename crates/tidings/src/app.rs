@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use tidings_engine::OrganizationSerial;
-use tidings_store::{Notice, Store, Tx};
+use tidings_engine::{OrganizationSerial, Partitions};
+use tidings_store::{Notice, Store, StoreError, Tx};
+use tokio::sync::Notify;
 
 use crate::{
     cache::Cache, catalog::Catalog, clock::Clock, cluster::Cluster, config::Config, directory::Directory,
@@ -29,6 +30,14 @@ pub struct Parts {
     pub committer: Committer,
     pub dispatcher: Dispatcher,
     pub quotas: Quotas,
+    pub wakers: Wakers,
+}
+
+/// Each has a part look at the store now, and not at its next round.
+#[derive(Default)]
+pub struct Wakers {
+    pub recovery: Notify,
+    pub deactivation: Notify,
 }
 
 pub struct Quotas {
@@ -36,11 +45,17 @@ pub struct Quotas {
     pub bodies: Quota,
     /// Reads that a filter can make long. They leave a reader free for refills and credentials.
     pub long_reads: Quota,
+    /// Slices of replays. One at a time leaves the store to publishers in between.
+    pub recovery: Quota,
 }
 
 impl Default for Quotas {
     fn default() -> Self {
-        Self { bodies: Quota::new(32 << 20, 96 << 20), long_reads: Quota::new(1, Store::READERS - 1) }
+        Self {
+            bodies: Quota::new(32 << 20, 96 << 20),
+            long_reads: Quota::new(1, Store::READERS - 1),
+            recovery: Quota::new(1, 1),
+        }
     }
 }
 
@@ -59,8 +74,32 @@ impl Parts {
         self.store.read(async move |tx| (work(tx).await, drop(portion)).0).await
     }
 
-    /// Drops what a change has outdated.
-    pub fn forget(&self, notice: &Notice) {
+    /// A write to deliveries. `work` gets the partitions that this node holds, which stay its own until the commit.
+    /// `None`, with nothing done, unless they include `needed`.
+    pub async fn write_as_holder<T: Send + 'static, F>(
+        self: &Arc<Self>,
+        needed: Partitions,
+        work: impl FnOnce(Tx, Partitions) -> F + Send + 'static,
+    ) -> Result<Option<T>, StoreError>
+    where
+        F: Future<Output = Result<T, StoreError>> + Send + 'static,
+    {
+        let app = self.clone();
+        let fenced = async move |tx: Tx| {
+            let held = app.cluster.held();
+            if held.is_empty() || !(needed - held).is_empty() || !app.cluster.fence(&tx).await? {
+                return Ok(None);
+            }
+            work(tx, held).await.map(Some)
+        };
+        self.store.write(fenced).await
+    }
+
+    /// Drops what a change has outdated, and wakes whom it concerns.
+    pub fn heed(&self, notice: &Notice) {
+        if notice.recovery {
+            self.wakers.recovery.notify_one();
+        }
         if notice.access {
             self.access.forget();
         }
@@ -70,7 +109,7 @@ impl Parts {
     }
 
     pub fn forget_all(&self) {
-        self.forget(&Notice { access: true, catalog: true, ..Notice::default() });
+        self.heed(&Notice { access: true, catalog: true, ..Notice::default() });
     }
 
     /// Before a request is let in. A node that is out of touch may have missed a revocation.

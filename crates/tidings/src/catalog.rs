@@ -17,6 +17,7 @@ pub struct Catalog {
 
 #[derive(Default)]
 pub struct Rules {
+    is_described: bool,
     pub organization_only: bool,
     pub schema: Option<Arc<Schema>>,
 }
@@ -25,7 +26,7 @@ impl Catalog {
     pub async fn new(entries: Vec<Stored<CatalogEntry>>, config: &Config, schemas: &Schemas) -> Self {
         let mut types = HashMap::new();
         for CatalogEntry { name, schema, organization_only, .. } in entries.into_iter().map(|entry| entry.record) {
-            let mut rules = Rules { organization_only, schema: None };
+            let mut rules = Rules { is_described: true, organization_only, schema: None };
             if let Some(json) = schema {
                 let unchecked = |why: &String| tracing::error!(%name, why, "a stored schema is not enforced");
                 rules.schema = schemas.compiled(&json).await.inspect_err(unchecked).ok();
@@ -40,9 +41,13 @@ impl Catalog {
         Self { types, strict: config.strict_catalog }
     }
 
+    pub fn described(&self) -> impl Iterator<Item = &EventType> {
+        self.types.iter().filter(|(_, rules)| rules.is_described).map(|(name, _)| name)
+    }
+
     /// The rules for publishing a type, or why it cannot be published.
     pub fn rules(&self, event_type: &EventType) -> Result<&Rules, String> {
-        static NONE: Rules = Rules { organization_only: false, schema: None };
+        static NONE: Rules = Rules { is_described: false, organization_only: false, schema: None };
         match self.types.get(event_type) {
             _ if event_type.is_system() => Err("must not begin with `system.`; those types are Tidings' own".into()),
             None if self.strict => Err(format!("`{event_type}` is not in the catalogue; see GET /api/event-types")),

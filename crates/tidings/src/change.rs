@@ -68,7 +68,7 @@ impl Change {
         let whole = async move {
             let (value, effects, snapshots, others_cache) = outer.store.write(transaction).await?;
             outer.cluster.ring();
-            outer.forget(&effects.notice);
+            outer.heed(&effects.notice);
             snapshots.iter().for_each(|snapshot| outer.directory.remember(snapshot));
             outer.dispatcher.configure(snapshots).await;
             outer.dispatcher.committed(effects.handovers, Vec::new()).await;
@@ -104,6 +104,11 @@ impl Change {
     /// A credential, a source or an organization is gone.
     pub fn access_revoked(&self) {
         lock(&self.effects).notice.access = true;
+    }
+
+    /// A resend or a replay waits for the node that sends.
+    pub fn recovery_asked(&self) {
+        lock(&self.effects).notice.recovery = true;
     }
 
     pub fn catalog_changed(&self) {

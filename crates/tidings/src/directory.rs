@@ -11,12 +11,12 @@ use std::{
 
 use tidings_core::envelope;
 use tidings_engine::{
-    EndpointSerial, Format, OrganizationSerial, PlanId, ResourceId, RetryPolicy,
-    routing::{RoutingTable, Subscriber, TypePattern},
-    scheduler::{self, LaneSettings},
+    DeliveryId, EndpointSerial, Format, OrganizationSerial, PlanId, ResourceId, RetryPolicy, Time,
+    routing::{EventType, RoutingTable, Subscriber, TypePattern},
+    scheduler::{self, LaneSettings, Rate},
     tracker,
 };
-use tidings_store::{Endpoint, Organization, Plan, Result, Stored, Tx};
+use tidings_store::{Delivery, Endpoint, Organization, Plan, Result, Stored, Tx};
 
 use crate::{
     config::Config,
@@ -28,7 +28,9 @@ pub struct Snapshot {
     version: i64,
     pub organization: Arc<envelope::Organization>,
     suspended: bool,
+    has_webhooks: bool,
     max_concurrency: Option<usize>,
+    rate: Option<Rate>,
     pub endpoints: HashMap<EndpointSerial, Arc<Target>>,
     /// Empty on a plan without webhooks.
     pub routes: RoutingTable<Target>,
@@ -58,13 +60,31 @@ pub fn retry_policy(endpoint: &Endpoint, config: &Config) -> RetryPolicy {
 }
 
 impl Target {
-    fn new(endpoint: Stored<Endpoint>, config: &Config) -> Self {
+    pub fn new(endpoint: Stored<Endpoint>, config: &Config) -> Self {
         Self {
             policy: retry_policy(&endpoint, config),
             tracker_types: (endpoint.format == Format::Tracker).then(|| tracker::types(&endpoint.event_types)),
             endpoint,
             recipient: OnceLock::new(),
             unsafe_warning: Once::new(),
+        }
+    }
+
+    /// A new one, of an event that was accepted at `created_at`.
+    pub fn delivery(&self, sequence: i64, event_type: EventType, created_at: Time) -> Delivery {
+        Delivery {
+            endpoint: self.endpoint.serial(),
+            sequence,
+            organization: self.endpoint.organization,
+            id: DeliveryId::new(sequence, rand::random()),
+            event_type,
+            format: self.endpoint.format,
+            created_at,
+            attempt_count: 0,
+            max_attempts: self.policy.max_attempts(),
+            response_code: None,
+            error_code: None,
+            last_error: None,
         }
     }
 }
@@ -146,7 +166,9 @@ impl Directory {
             version,
             organization: Arc::new(envelope::Organization { id: id.to_string(), name, slug }),
             suspended,
-            max_concurrency: plan.and_then(|plan| plan.max_concurrency).map(|limit| limit as usize),
+            has_webhooks: webhooks,
+            max_concurrency: plan.as_ref().and_then(|plan| plan.max_concurrency).map(|limit| limit as usize),
+            rate: plan.and_then(|plan| plan.deliveries_per_minute).map(Rate::per_minute),
             routes: endpoints.values().filter(|target| webhooks && target.endpoint.active).cloned().collect(),
             endpoints,
         }))
@@ -154,6 +176,11 @@ impl Directory {
 }
 
 impl Snapshot {
+    /// The endpoint, if deliveries may be made for it.
+    pub fn taking(&self, endpoint: EndpointSerial) -> Option<&Target> {
+        self.endpoints.get(&endpoint).filter(|target| self.has_webhooks && target.endpoint.active).map(Arc::as_ref)
+    }
+
     /// Newer than any other, and with no endpoints.
     fn deleted(serial: OrganizationSerial) -> Self {
         Self {
@@ -165,7 +192,9 @@ impl Snapshot {
                 slug: String::new(),
             }),
             suspended: false,
+            has_webhooks: false,
             max_concurrency: None,
+            rate: None,
             endpoints: HashMap::new(),
             routes: std::iter::empty().collect(),
         }
@@ -181,8 +210,8 @@ impl scheduler::Settings for Snapshot {
         self.version
     }
 
-    fn suspended(&self) -> bool {
-        self.suspended
+    fn rate(&self) -> Option<Rate> {
+        self.rate
     }
 
     fn max_concurrency(&self) -> Option<usize> {
@@ -191,7 +220,14 @@ impl scheduler::Settings for Snapshot {
 
     fn lane(&self, endpoint: EndpointSerial) -> Option<LaneSettings> {
         let endpoint = &self.endpoints.get(&endpoint)?.endpoint;
-        Some(LaneSettings { epoch: endpoint.epoch, max_concurrency: endpoint.max_concurrency as usize })
+        Some(LaneSettings {
+            epoch: endpoint.epoch,
+            generation: endpoint.generation,
+            max_concurrency: endpoint.max_concurrency as usize,
+            rate: endpoint.rate_limit.map(Rate::per_second),
+            is_paused: endpoint.paused || self.suspended,
+            is_ordered: endpoint.ordered,
+        })
     }
 }
 

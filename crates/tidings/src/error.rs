@@ -34,6 +34,8 @@ pub enum Error {
     ContentType(String),
     #[error("{0}")]
     Invalid(Findings),
+    #[error("{what}. Try again in {seconds} s")]
+    TooMany { what: &'static str, seconds: u64 },
     #[error("The server is stopping")]
     Stopping,
     #[error(transparent)]

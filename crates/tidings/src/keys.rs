@@ -26,7 +26,8 @@ const REQUIRED: &str = "with --database-url, every node needs the same TIDINGS_O
 
 /// Before anything is written to a shared database.
 pub fn require_both(secrets: &Secrets) -> Result<()> {
-    ensure!(secrets.operator_key.is_some() && secrets.master_key.is_some(), REQUIRED);
+    ensure!(secrets.operator_key.is_some(), "TIDINGS_OPERATOR_KEY is not set: {REQUIRED}");
+    ensure!(secrets.master_key.is_some(), "TIDINGS_MASTER_KEY is not set: {REQUIRED}");
     Ok(())
 }
 

@@ -34,7 +34,10 @@ pub async fn run(app: App, outbox: Outbox) {
         let failure = result.as_ref().err().map(ToString::to_string);
         match &failure {
             _ if failure == last_failure => {}
-            Some(error) => tracing::error!(error, "the outbox cannot be drained, and will be tried again"),
+            Some(error) => tracing::error!(
+                error,
+                "the outbox cannot be drained, and will be tried again; `tidings outbox schema` prints its table"
+            ),
             None => tracing::info!("the outbox is being drained again"),
         }
         last_failure = failure;
@@ -63,10 +66,8 @@ async fn round(app: &App, outbox: &Outbox) -> Result<bool> {
             settled.push((position, result.map_err(|error| error.to_string().replace('\0', ""))));
         }
     }
-    for (position, result) in &settled {
-        if result.is_err() {
-            tracing::warn!(position, "a row of the outbox was refused; its `error` says why");
-        }
+    if let rows @ 1.. = settled.iter().filter(|(_, result)| result.is_err()).count() {
+        tracing::warn!(rows, "rows of the outbox were refused; the `error` of each says why");
     }
     outbox.settle(settled).await?;
     Ok(true)

@@ -16,6 +16,7 @@ use crate::{
     cluster::{Cluster, Member},
     config::{self, Config, Secrets},
     data_dir::DataDir,
+    deactivation,
     directory::Directory,
     dispatch::Dispatcher,
     egress::{Egress, Resolve, SystemResolver},
@@ -24,7 +25,7 @@ use crate::{
     operations::organizations,
     outbox,
     publish::Committer,
-    sweep,
+    recovery, sweep,
 };
 
 /// How long requests and attempts in flight have to end at a stop. An attempt that takes longer is made again
@@ -92,6 +93,7 @@ impl Server {
             committer,
             dispatcher,
             quotas: Default::default(),
+            wakers: Default::default(),
             schemas: Default::default(),
             public_url,
         });
@@ -120,6 +122,8 @@ impl Server {
             let drain = outbox::run(app.clone(), Outbox::new(url));
             parts.spawn(named("outbox", stop_work.clone().run_until_cancelled_owned(drain)));
         }
+        parts.spawn(named("recovery", stop_work.clone().run_until_cancelled_owned(recovery::run(app.clone()))));
+        parts.spawn(named("deactivation", stop_work.clone().run_until_cancelled_owned(deactivation::run(app.clone()))));
         parts.spawn(named("sweep", stop_work.clone().run_until_cancelled_owned(sweep::run(app.clone()))));
         Ok(Self {
             address,

@@ -35,38 +35,12 @@ pub async fn run(app: App) {
     }
 }
 
-/// Runs `slice` with the partitions that this node holds, which stay its own until the commit. Returns whether it did
-/// anything.
-async fn write<F>(app: &App, slice: impl FnOnce(Tx, Partitions) -> F + Send + 'static) -> Result<bool>
-where
-    F: Future<Output = Result<bool>> + Send + 'static,
-{
-    let parts = app.clone();
-    let fenced = async move |tx: Tx| {
-        let held = parts.cluster.held();
-        if held.is_empty() || !parts.cluster.fence(&tx).await? { Ok(false) } else { slice(tx, held).await }
-    };
-    app.store.write(fenced).await
-}
-
-/// Runs `slice` only if this node still holds all of `needed`. Returns whether it did.
-async fn write_within<F>(app: &App, needed: Partitions, slice: impl FnOnce(Tx) -> F + Send + 'static) -> Result<bool>
-where
-    F: Future<Output = Result<()>> + Send + 'static,
-{
-    write(
-        app,
-        async move |tx, held| if (needed - held).is_empty() { slice(tx).await.map(|()| true) } else { Ok(false) },
-    )
-    .await
-}
-
 /// Runs `slice` until it says that there was nothing to do.
 async fn repeat<F>(app: &App, slice: impl FnOnce(Tx, Partitions) -> F + Copy + Send + 'static) -> Result<()>
 where
     F: Future<Output = Result<bool>> + Send + 'static,
 {
-    while write(app, slice).await? {}
+    while app.write_as_holder(Partitions::NONE, slice).await? == Some(true) {}
     Ok(())
 }
 
@@ -83,6 +57,7 @@ async fn retain(app: &App) -> Result<()> {
     }
     let records_horizon = horizon - app.config.retention;
     repeat(app, async move |tx, held| tx.sweep_expired(held, records_horizon, SLICE_ROWS).await).await?;
+    repeat(app, async move |tx, held| tx.sweep_replays(held, records_horizon, SLICE_ROWS).await).await?;
     repeat(app, async move |tx, held| Ok(held.has_first() && tx.sweep_sessions(now, SLICE_ROWS).await?)).await
 }
 
@@ -92,12 +67,13 @@ async fn round(app: &App, horizon: Time) -> Result<bool> {
     let find = async move |tx: Tx| tx.expiry(partitions, horizon, ROUND_EVENTS, SLICE_ROWS).await;
     let Some(expiry) = app.store.read(find).await? else { return Ok(false) };
     for slice in slices(expiry.stretches) {
-        if !write_within(app, partitions, async move |tx| tx.expire_deliveries(&slice).await).await? {
+        if app.write_as_holder(partitions, async move |tx, _| tx.expire_deliveries(&slice).await).await?.is_none() {
             return Ok(false);
         }
     }
     for positions in expiry.positions.chunks(SLICE_ROWS).map(<[i64]>::to_vec) {
-        if !write_within(app, partitions, async move |tx| tx.remove_events(&positions, horizon).await).await? {
+        let remove = async move |tx: Tx, _| tx.remove_events(&positions, horizon).await;
+        if app.write_as_holder(partitions, remove).await?.is_none() {
             return Ok(false);
         }
     }

@@ -19,6 +19,8 @@ const NONCE_BYTES: usize = 24;
 pub enum Place<'a> {
     MasterKeyCheck,
     SigningSecret(OrganizationSerial, &'a EndpointId),
+    PrivateKey(OrganizationSerial, &'a EndpointId),
+    RetiredKeys(OrganizationSerial, &'a EndpointId),
     AuthHeader(OrganizationSerial, &'a EndpointId),
     SourceSecret(OrganizationSerial, &'a str),
 }
@@ -29,6 +31,8 @@ impl Place<'_> {
         match self {
             Self::MasterKeyCheck => "master-key-check".into(),
             Self::SigningSecret(organization, id) => format!("signing-secret/{}/{id}", organization.0),
+            Self::PrivateKey(organization, id) => format!("private-key/{}/{id}", organization.0),
+            Self::RetiredKeys(organization, id) => format!("retired-keys/{}/{id}", organization.0),
             Self::AuthHeader(organization, id) => format!("auth-header/{}/{id}", organization.0),
             Self::SourceSecret(organization, id) => format!("source-secret/{}/{id}", organization.0),
         }

@@ -1,157 +1,302 @@
-//! One endpoint's window on its waiting deliveries, and the pace that its receiver has earned.
+//! One endpoint's window on its waiting deliveries, and what holds them back.
 
-use std::collections::{HashMap, VecDeque};
+use std::{collections::HashMap, ops::RangeInclusive, time::Duration};
 
 use super::{
-    Answer, Item, LaneSettings,
+    Attempted, Hold, Item, LaneSettings, Track,
+    pace::Pace,
+    queue::{Queue, Reading},
+    rate::Meter,
     share::{Place, Share, Standing},
 };
-use crate::{OrganizationSerial, Time};
+use crate::{EndpointSerial, OrganizationSerial, Time};
 
-/// Attempts at once to a receiver that has not answered yet.
-const FIRST_PACE: usize = 8;
-/// Deliveries held ready for a receiver that answers, and for one that has not had the chance.
-const WINDOW: usize = 1024;
-const FIRST_WINDOW: usize = 128;
+/// How soon an ordered lane looks whether the retry that a new delivery waits behind is still there.
+const SECOND_LOOK: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Receiver {
-    Untried,
-    Answering,
-    Silent,
+/// A delivery whose attempt has begun, and whose outcome is not recorded yet.
+struct Started {
+    bytes: usize,
+    track: Track,
+    /// It is live, and not known to have ended.
+    blocks: bool,
+    /// It was queued anew meanwhile, so it may be waiting whatever its outcome.
+    is_requeued: bool,
 }
 
 pub(super) struct Lane<T> {
     pub organization: OrganizationSerial,
     /// `None` until the first refill after a start, and once the endpoint is deleted.
     pub settings: Option<LaneSettings>,
-    /// The organization is suspended.
-    pub held: bool,
-    /// Due now, in order.
-    pub ready: VecDeque<Item<T>>,
-    /// While a refill is under way: what was handed over meanwhile, which belongs behind what the refill brings.
-    pub arrivals: Option<Vec<Item<T>>>,
-    /// The sizes, by sequence, of deliveries that were started and whose outcome is not recorded yet.
-    pub started: HashMap<i64, usize>,
-    pub in_flight: usize,
-    /// No delivery that is only in the store is due before this. `None`: the lane holds them all.
-    pub stored: Option<Time>,
-    pace: usize,
-    receiver: Receiver,
+    queues: [Queue<T>; 2],
+    started: HashMap<i64, Started>,
+    /// How many of those block.
+    blocking: usize,
+    in_flight: usize,
+    last_track: Track,
+    pace: Pace,
+    pub meter: Meter,
+    hold: Option<Hold>,
 
-    pub slot_place: Option<Place>,
-    pub refill_place: Option<Place>,
+    slot_place: Option<Place>,
+    refill_place: Option<Place>,
+    /// Whether the shares of slots and of memory count it as a doubtful holder.
+    is_doubted: [bool; 2],
     pub timer: Option<Time>,
 }
 
 impl<T> Lane<T> {
-    pub fn new(organization: OrganizationSerial) -> Self {
+    pub fn new(organization: OrganizationSerial, settings: Option<LaneSettings>) -> Self {
+        let mut meter = Meter::default();
+        meter.rate = settings.and_then(|settings| settings.rate);
         Self {
             organization,
-            settings: None,
-            held: false,
-            ready: VecDeque::new(),
-            arrivals: None,
+            settings,
+            queues: [Queue::new(), Queue::new()],
             started: HashMap::new(),
+            blocking: 0,
             in_flight: 0,
-            stored: None,
-            pace: FIRST_PACE,
-            receiver: Receiver::Untried,
+            last_track: Track::Aside,
+            pace: Pace::new(),
+            meter,
+            hold: None,
             slot_place: None,
             refill_place: None,
+            is_doubted: [false; 2],
             timer: None,
         }
     }
 
-    pub fn epoch(&self) -> Option<i64> {
-        self.settings.map(|settings| settings.epoch)
+    pub fn queue(&mut self, track: Track) -> &mut Queue<T> {
+        &mut self.queues[track as usize]
     }
 
-    fn concurrency(&self) -> usize {
-        self.settings.map_or(self.pace, |settings| self.pace.min(settings.max_concurrency))
+    pub fn is_in_order(&self, track: Track) -> bool {
+        track == Track::Live && self.settings.is_some_and(|settings| settings.is_ordered)
     }
 
-    /// Doubles with each round of answers, and halves with each timeout.
-    pub fn learn(&mut self, answer: Answer) {
-        match answer {
-            Answer::Received => (self.receiver, self.pace) = (Receiver::Answering, self.concurrency() + 1),
-            Answer::TimedOut => (self.receiver, self.pace) = (Receiver::Silent, self.concurrency().div_ceil(2)),
-            Answer::None => {}
+    fn max_concurrency(&self) -> usize {
+        self.settings.map_or(usize::MAX, |settings| if settings.is_ordered { 1 } else { settings.max_concurrency })
+    }
+
+    fn held_until(&self) -> Option<Time> {
+        let stands = |hold: &Hold| self.settings.is_none_or(|settings| settings.generation <= hold.generation);
+        self.hold.filter(stands).map(|hold| hold.until)
+    }
+
+    /// A held lane keeps nothing in memory.
+    fn is_held(&self, now: Time) -> bool {
+        self.settings.is_some_and(|settings| settings.is_paused) || self.held_until() > Some(now)
+    }
+
+    fn memory_standing(&self) -> Standing {
+        self.pace.standing(self.queues.iter().map(|queue| queue.ready.len()).sum::<usize>() + self.in_flight)
+    }
+
+    fn window(&self, memory: &Share) -> usize {
+        self.pace.window(self.max_concurrency(), memory)
+    }
+
+    fn shed(&mut self, track: Track, keep: usize, memory: &mut Share) {
+        memory.give_back(self.organization, self.queue(track).shed(keep));
+    }
+
+    fn shed_both(&mut self, keep: usize, memory: &mut Share) {
+        Track::BOTH.into_iter().for_each(|track| self.shed(track, keep, memory));
+    }
+
+    fn look_again(&mut self) {
+        self.queues.iter_mut().for_each(|queue| queue.note_stored(Time::EPOCH));
+    }
+
+    pub fn configure(&mut self, settings: Option<LaneSettings>, memory: &mut Share) {
+        let layout = |settings: Option<LaneSettings>| settings.map(|settings| (settings.epoch, settings.is_ordered));
+        let old = std::mem::replace(&mut self.settings, settings);
+        self.meter.rate = settings.and_then(|settings| settings.rate);
+        if old.is_some() && layout(old) != layout(settings) {
+            self.shed_both(0, memory);
+            self.look_again();
+        } else if settings.is_some_and(|settings| settings.is_paused) {
+            self.shed_both(0, memory);
         }
     }
 
-    /// A receiver that has not been tried is trusted with one delivery.
-    fn standing(&self, holding: usize) -> Standing {
-        match self.receiver {
-            Receiver::Answering => Standing::Trusted,
-            Receiver::Untried if holding == 0 => Standing::Trusted,
-            _ => Standing::Doubtful,
-        }
+    pub fn hold(&mut self, hold: Hold, memory: &mut Share) {
+        self.hold = self.hold.max(Some(hold));
+        self.shed_both(0, memory);
     }
 
-    pub fn memory_standing(&self) -> Standing {
-        self.standing(self.ready.len() + self.in_flight)
-    }
-
-    /// How many deliveries to hold ready. Reading ahead is a luxury, which stops as memory fills.
-    pub fn window(&self, memory: &Share) -> usize {
-        match self.receiver {
-            Receiver::Answering if memory.used() < memory.total() / 4 => WINDOW,
-            Receiver::Untried if memory.used() < memory.total() / 12 => FIRST_WINDOW,
-            _ => self.concurrency(),
-        }
-    }
-
-    pub fn is_behind(&self, now: Time) -> bool {
-        self.stored.is_some_and(|due| due <= now)
-    }
-
-    pub fn note_stored(&mut self, due: Time) {
-        self.stored = Some(self.stored.map_or(due, |known| known.min(due)));
+    /// Its partition is another node's. What has begun stays until it is recorded.
+    pub fn give_up(&mut self, memory: &mut Share) {
+        self.shed_both(0, memory);
+        self.queues.iter_mut().for_each(|queue| queue.stored = None);
+        (self.hold, self.meter.rate) = (None, None);
     }
 
     /// Takes a new delivery if that keeps the order and the bounds. Otherwise a refill will bring it.
     pub fn offer(&mut self, item: Item<T>, memory: &mut Share, now: Time) {
-        let queued = self.arrivals.as_ref().map_or(self.ready.len(), Vec::len);
-        if self.held
-            || self.is_behind(now)
-            || queued >= self.window(memory)
+        let live = &self.queues[Track::Live as usize];
+        if self.is_in_order(Track::Live) && live.stored.is_some() {
+            return self.queue(Track::Live).note_stored(now + SECOND_LOOK);
+        }
+        if self.is_held(now)
+            || live.is_behind(now)
+            || live.queued() >= self.window(memory)
             || !memory.affords(self.organization, item.bytes, self.memory_standing())
         {
-            return self.note_stored(Time::EPOCH);
+            return self.queue(Track::Live).note_stored(Time::EPOCH);
         }
         memory.take(self.organization, item.bytes);
-        match &mut self.arrivals {
-            Some(arrivals) => arrivals.push(item),
-            None => self.ready.push_back(item),
+        self.queue(Track::Live).push(item);
+    }
+
+    /// What is in memory of these sequences may no longer be what the store has.
+    pub fn requeued(&mut self, sequences: &RangeInclusive<i64>, memory: &mut Share) {
+        for track in Track::BOTH {
+            self.queue(track).outdate(sequences.clone());
+            if self.queue(track).has_any(sequences) {
+                self.shed(track, 0, memory);
+            }
+        }
+        self.started.iter_mut().for_each(|(sequence, started)| started.is_requeued |= sequences.contains(sequence));
+        self.look_again();
+    }
+
+    /// The tracks take turns, so that neither a replay nor new events can starve the other.
+    fn next_track(&self, fits: impl Fn(Track, &Queue<T>) -> bool) -> Option<Track> {
+        let other = if self.last_track == Track::Live { Track::Aside } else { Track::Live };
+        [other, self.last_track].into_iter().find(|&track| fits(track, &self.queues[track as usize]))
+    }
+
+    fn track_to_start(&self) -> Option<Track> {
+        self.next_track(|track, queue| !(queue.ready.is_empty() || self.is_in_order(track) && self.blocking > 0))
+    }
+
+    fn track_to_refill(&self, memory: &Share, now: Time) -> Option<Track> {
+        self.next_track(|_, queue| queue.is_behind(now) && queue.ready.len() <= self.window(memory) / 2)
+    }
+
+    /// Brings its places in line into step with its state.
+    pub fn line_up(&mut self, endpoint: EndpointSerial, slots: &mut Share, memory: &mut Share, now: Time) {
+        let (slot, refill, may_hang) = (self.wants_slot(now), self.wants_refill(memory, now), self.may_hang());
+        let has_any = !self.started.is_empty()
+            || self.queues.iter().any(|queue| !queue.ready.is_empty() || queue.reading.is_some());
+        slots.note_doubtful(self.organization, &mut self.is_doubted[0], may_hang);
+        memory.note_doubtful(self.organization, &mut self.is_doubted[1], has_any && !self.pace.is_answering());
+        slots.line_up(self.organization, endpoint, &mut self.slot_place, slot);
+        memory.line_up(self.organization, endpoint, &mut self.refill_place, refill);
+    }
+
+    fn wants_slot(&self, now: Time) -> Option<Standing> {
+        let has_room = self.in_flight < self.pace.concurrency(self.max_concurrency());
+        let wanted = has_room && self.meter.opens_at() <= Some(now) && self.track_to_start().is_some();
+        wanted.then(|| self.pace.standing(self.in_flight))
+    }
+
+    /// One refill at a time, since a delivery may change tracks between two.
+    fn wants_refill(&self, memory: &Share, now: Time) -> Option<Standing> {
+        let is_free = !self.is_held(now) && self.queues.iter().all(|queue| queue.reading.is_none());
+        (is_free && self.track_to_refill(memory, now).is_some()).then(|| self.memory_standing())
+    }
+
+    /// When its turn for a slot has come.
+    pub fn start(&mut self, now: Time) -> Option<T> {
+        self.slot_place = None;
+        let track = self.track_to_start()?;
+        let Item { sequence, bytes, delivery } = self.queue(track).ready.pop_front()?;
+        let blocks = track == Track::Live;
+        self.started.insert(sequence, Started { bytes, track, blocks, is_requeued: false });
+        self.blocking += usize::from(blocks);
+        (self.in_flight, self.last_track) = (self.in_flight + 1, track);
+        self.meter.count(now);
+        Some(delivery)
+    }
+
+    pub fn attempted(&mut self, attempted: Attempted, memory: &mut Share) {
+        self.in_flight -= 1;
+        if let Some(started) = self.started.get_mut(&attempted.sequence).filter(|_| attempted.has_ended) {
+            self.blocking -= usize::from(std::mem::take(&mut started.blocks));
+        }
+        if self.pace.learn(attempted.answer, self.max_concurrency()) {
+            self.shed_both(self.window(memory), memory);
+        }
+        if let Some(hold) = attempted.hold {
+            self.hold(hold, memory);
         }
     }
 
-    /// Leaves all but the first `keep` ready deliveries to the store, with those that arrived behind them.
-    pub fn shed(&mut self, keep: usize, memory: &mut Share) {
-        let arrivals = self.arrivals.iter_mut().flat_map(|arrivals| arrivals.drain(..));
-        let surplus = self.ready.drain(keep.min(self.ready.len())..).chain(arrivals);
-        if let Some(bytes) = surplus.map(|item| item.bytes).reduce(|sum, bytes| sum + bytes) {
-            memory.give_back(self.organization, bytes);
-            self.note_stored(Time::EPOCH);
+    pub fn recorded(&mut self, sequence: i64, retry_at: Option<Time>, memory: &mut Share) {
+        let Some(Started { bytes, track, blocks, is_requeued }) = self.started.remove(&sequence) else { return };
+        memory.give_back(self.organization, bytes);
+        self.blocking -= usize::from(blocks);
+        if let Some(due) = retry_at {
+            self.queue(track).note_stored(due);
+            if self.is_in_order(track) {
+                self.shed(track, 0, memory);
+            }
+        }
+        if is_requeued {
+            self.look_again();
         }
     }
 
-    pub fn wants_slot(&self) -> Option<Standing> {
-        (!self.ready.is_empty() && self.in_flight < self.concurrency()).then(|| self.standing(self.in_flight))
+    /// When its turn for memory has come. Returns the track to read, and how many deliveries it has room for.
+    pub fn begin_refill(&mut self, memory: &Share, now: Time) -> Option<(Track, usize)> {
+        self.refill_place = None;
+        let (track, window) = (self.track_to_refill(memory, now)?, self.window(memory));
+        let queue = self.queue(track);
+        (queue.stored, queue.reading) = (None, Some(Reading { arrivals: Vec::new(), outdated: None }));
+        Some((track, window.saturating_sub(queue.ready.len()).max(1)))
     }
 
-    pub fn wants_refill(&self, memory: &Share, now: Time) -> Option<Standing> {
-        let wanted =
-            !self.held && self.arrivals.is_none() && self.is_behind(now) && self.ready.len() <= self.window(memory) / 2;
-        wanted.then(|| self.memory_standing())
+    /// The deliveries that it has.
+    pub fn sequences(&self) -> impl Iterator<Item = i64> {
+        self.queues.iter().flat_map(|queue| &queue.ready).map(|item| item.sequence).chain(self.started.keys().copied())
+    }
+
+    /// `next_due` is of what the refill left in the store.
+    pub fn end_refill(
+        &mut self,
+        track: Track,
+        items: Vec<Item<T>>,
+        next_due: Option<Time>,
+        memory: &mut Share,
+        now: Time,
+    ) {
+        let (organization, is_in_order) = (self.organization, self.is_in_order(track));
+        let queue = self.queue(track);
+        let outdated = queue.reading.as_ref().and_then(|reading| reading.outdated.as_ref());
+        let next_due = if outdated.is_some_and(|range| items.iter().any(|item| range.contains(&item.sequence))) {
+            Some(Time::EPOCH)
+        } else {
+            memory.take(organization, items.iter().map(|item| item.bytes).sum());
+            queue.ready.extend(items);
+            next_due
+        };
+        if let Some(due) = next_due {
+            queue.note_stored(due);
+            if due <= now || is_in_order {
+                memory.give_back(organization, queue.shed(usize::MAX));
+            }
+        }
+        queue.ready.extend(queue.reading.take().into_iter().flat_map(|reading| reading.arrivals));
     }
 
     pub fn may_hang(&self) -> bool {
-        self.in_flight > 0 && self.receiver != Receiver::Answering
+        self.in_flight > 0 && !self.pace.is_answering()
     }
 
-    pub fn is_idle(&self) -> bool {
-        self.ready.is_empty() && self.started.is_empty() && self.arrivals.is_none() && self.stored.is_none()
+    /// When time alone will change something.
+    pub fn next_change(&self, now: Time) -> Option<Time> {
+        let [live, aside] = &self.queues;
+        let times = [live.stored, aside.stored, self.held_until(), self.meter.opens_at(), self.meter.rests_at()];
+        times.into_iter().flatten().filter(|&time| time > now).min()
+    }
+
+    pub fn is_idle(&self, now: Time) -> bool {
+        self.in_flight == 0
+            && self.started.is_empty()
+            && self.queues.iter().all(Queue::is_empty)
+            && self.next_change(now).is_none()
     }
 }

@@ -5,17 +5,23 @@
 //!
 //! - in the partitions that it holds, every waiting delivery that it was told of is started once it is due;
 //! - none is started again until its outcome is recorded;
-//! - no endpoint or organization exceeds its concurrency, and memory stays within its budget;
+//! - no endpoint or organization exceeds its concurrency or its rate, and memory stays within its budget;
+//! - nothing is started for an endpoint that is paused or held;
+//! - an ordered endpoint's live delivery starts only when all before it have ended;
 //! - an endpoint with nothing waiting has no lane, and far-off retries cost one timer.
 
 mod lane;
+mod pace;
 mod positions;
+mod queue;
+mod rate;
 mod share;
+mod terms;
 #[cfg(test)]
 mod tests;
 
 use std::{
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::{BTreeSet, HashMap},
     ops::RangeInclusive,
     sync::Arc,
     time::Duration,
@@ -24,7 +30,10 @@ use std::{
 use lane::Lane;
 pub use positions::Gap;
 use positions::Positions;
+use rate::Meter;
+pub use rate::Rate;
 use share::Share;
+pub use terms::*;
 
 use crate::{EndpointSerial, OrganizationSerial, Partitions, Time};
 
@@ -33,102 +42,10 @@ const REFILL_BYTES: usize = 1 << 20;
 const REFILLS_AT_ONCE: usize = 2;
 const PAUSE_AFTER_FAILED_REFILL: Duration = Duration::from_secs(1);
 
-/// One version of an organization's settings. A newer one replaces it whole.
-pub trait Settings {
-    fn organization(&self) -> OrganizationSerial;
-    fn version(&self) -> i64;
-    fn suspended(&self) -> bool;
-    fn max_concurrency(&self) -> Option<usize>;
-    /// `None` if the endpoint is deleted.
-    fn lane(&self, endpoint: EndpointSerial) -> Option<LaneSettings>;
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct LaneSettings {
-    /// Advances when the endpoint's backlog is cut off. Deliveries of an earlier epoch are exhausted.
-    pub epoch: i64,
-    pub max_concurrency: usize,
-}
-
-/// What all organizations share.
-#[derive(Clone, Copy, Debug)]
-pub struct Capacity {
-    /// Attempts in flight.
-    pub slots: usize,
-    /// Of deliveries in memory.
-    pub bytes: usize,
-}
-
-/// A delivery that is due, with what it costs to hold.
-#[derive(Debug)]
-pub struct Item<T> {
-    pub sequence: i64,
-    pub bytes: usize,
-    pub delivery: T,
-}
-
-pub enum Command<S, T> {
-    /// Make an attempt; report [`Scheduler::attempted`], and later [`Scheduler::recorded`].
-    Attempt { settings: Arc<S>, endpoint: EndpointSerial, delivery: T },
-    /// Read the store; report [`Scheduler::refilled`].
-    Refill(Refill),
-    /// Read the store; report what it had as [`Scheduler::committed`], and then [`Scheduler::caught_up`].
-    CatchUp(Vec<Gap>),
-}
-
-/// What one snapshot of the store has for some partitions.
-#[derive(Debug, Default)]
-pub struct Inventory {
-    /// Each stream's last sequence.
-    pub heads: Vec<(OrganizationSerial, i64)>,
-    /// The endpoints that have deliveries waiting, and when the first is due.
-    pub backlogs: Vec<(OrganizationSerial, EndpointSerial, Time)>,
-}
-
-/// Where work is under way.
-#[derive(Clone, Copy, Debug)]
-pub struct Occupancy {
-    /// A partition that is no longer held may go to another node once it is not among these.
-    pub busy: Partitions,
-    /// With an attempt in flight to a receiver that is not known to answer.
-    pub slow: Partitions,
-}
-
-/// Asks for an endpoint's due deliveries, earliest first.
-#[derive(Clone, Debug)]
-pub struct Refill {
-    pub organization: OrganizationSerial,
-    pub endpoint: EndpointSerial,
-    pub now: Time,
-    /// Later sequences are left out: their commit has yet to be reported, and will bring them.
-    pub through: i64,
-    /// Sequences that the lane has.
-    pub skip: HashSet<i64>,
-    pub max_items: usize,
-    pub max_bytes: usize,
-}
-
-pub struct Refilled<S, T> {
-    /// As they were when the items were read.
-    pub settings: Arc<S>,
-    pub items: Vec<Item<T>>,
-    /// Of the earliest delivery that was neither brought nor skipped.
-    pub next_due: Option<Time>,
-}
-
-/// What an attempt showed of the receiver.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Answer {
-    /// With any status.
-    Received,
-    TimedOut,
-    /// It failed quickly, or was not made.
-    None,
-}
-
 struct Organization<S> {
     settings: Option<Arc<S>>,
-    lanes: HashSet<EndpointSerial>,
+    lanes: BTreeSet<EndpointSerial>,
+    meter: Meter,
 }
 
 pub struct Scheduler<S, T> {
@@ -136,6 +53,8 @@ pub struct Scheduler<S, T> {
     lanes: HashMap<EndpointSerial, Lane<T>>,
     positions: Positions,
     timers: BTreeSet<(Time, EndpointSerial)>,
+    /// Of organizations that wait for their rate.
+    openings: BTreeSet<(Time, OrganizationSerial)>,
     slots: Share,
     memory: Share,
     refills: usize,
@@ -149,6 +68,7 @@ impl<S: Settings, T> Scheduler<S, T> {
             lanes: HashMap::new(),
             positions: Positions::default(),
             timers: BTreeSet::new(),
+            openings: BTreeSet::new(),
             slots: Share::new(capacity.slots, 1),
             memory: Share::new(capacity.bytes, 2 * REFILL_BYTES),
             refills: 0,
@@ -161,7 +81,13 @@ impl<S: Settings, T> Scheduler<S, T> {
 
     /// When [`Scheduler::next`] will have something to do even if nothing is reported.
     pub fn deadline(&self) -> Option<Time> {
-        self.timers.first().map(|&(due, _)| due)
+        let firsts = [self.timers.first().map(|timer| timer.0), self.openings.first().map(|opening| opening.0)];
+        firsts.into_iter().flatten().min()
+    }
+
+    /// The lanes have been told of the stream up to here.
+    pub fn seen(&self, organization: OrganizationSerial) -> i64 {
+        self.positions.seen(organization)
     }
 
     /// Applies settings, unless newer ones are known. No attempt is started with older ones after this.
@@ -170,18 +96,13 @@ impl<S: Settings, T> Scheduler<S, T> {
         if organization.settings.as_ref().is_some_and(|known| known.version() >= settings.version()) {
             return;
         }
-        organization.settings = Some(settings.clone());
-        let endpoints: Vec<_> = organization.lanes.iter().copied().collect();
-        self.slots.set_limit(settings.organization(), settings.max_concurrency());
-        for endpoint in endpoints {
+        (organization.settings, organization.meter.rate) = (Some(settings.clone()), settings.rate());
+        for endpoint in Vec::from_iter(organization.lanes.iter().copied()) {
             self.change_lane(settings.organization(), endpoint, now, |lane, memory| {
-                let (epoch, fresh) = (lane.epoch(), settings.lane(endpoint));
-                (lane.settings, lane.held) = (fresh, settings.suspended() && fresh.is_some());
-                if lane.held || lane.epoch() != epoch {
-                    lane.shed(0, memory);
-                }
+                lane.configure(settings.lane(endpoint), memory);
             });
         }
+        self.limit(settings.organization(), now);
     }
 
     /// A commit gave `sequences` to events and made these deliveries, under these settings.
@@ -201,13 +122,24 @@ impl<S: Settings, T> Scheduler<S, T> {
         for (endpoint, item) in deliveries.into_iter().filter(|(_, item)| item.sequence > seen) {
             let epoch = settings.lane(endpoint).map(|lane| lane.epoch);
             self.change_lane(organization, endpoint, now, |lane, memory| {
-                if lane.epoch() == epoch {
+                if lane.settings.map(|settings| settings.epoch) == epoch {
                     lane.offer(item, memory, now);
                 } else {
-                    lane.note_stored(Time::EPOCH);
+                    lane.queue(Track::Live).note_stored(Time::EPOCH);
                 }
             });
         }
+    }
+
+    /// Deliveries among `sequences` were resent or replayed. None may be past [`Scheduler::seen`].
+    pub fn requeued(
+        &mut self,
+        organization: OrganizationSerial,
+        endpoint: EndpointSerial,
+        sequences: RangeInclusive<i64>,
+        now: Time,
+    ) {
+        self.change_lane(organization, endpoint, now, |lane, memory| lane.requeued(&sequences, memory));
     }
 
     /// A commit, perhaps on another node, took the stream to `head`.
@@ -226,11 +158,19 @@ impl<S: Settings, T> Scheduler<S, T> {
             self.positions.advance(organization, head);
         }
         self.positions.hold(held);
-        for endpoint in self.lanes.keys().copied().collect::<Vec<_>>() {
+        for endpoint in BTreeSet::from_iter(self.lanes.keys().copied()) {
             self.settle(endpoint, now);
         }
-        for (organization, endpoint, due) in gained.backlogs {
-            self.change_lane(organization, endpoint, now, |lane, _| lane.note_stored(due));
+        for (organization, endpoint, hold) in gained.holds {
+            self.change_lane(organization, endpoint, now, |lane, memory| lane.hold(hold, memory));
+        }
+        for (organization, endpoint, track, due) in gained.backlogs {
+            self.change_lane(organization, endpoint, now, |lane, _| {
+                lane.queue(track).note_stored(due);
+                lane.meter.assume_spent(now);
+            });
+            self.organization(organization).meter.assume_spent(now);
+            self.limit(organization, now);
         }
     }
 
@@ -249,38 +189,26 @@ impl<S: Settings, T> Scheduler<S, T> {
             self.configure(&result.settings, now);
         }
         self.change_lane(refill.organization, refill.endpoint, now, |lane, memory| {
-            match result {
-                None => lane.note_stored(now + PAUSE_AFTER_FAILED_REFILL),
+            let (items, next_due) = match result {
+                None => (Vec::new(), Some(now + PAUSE_AFTER_FAILED_REFILL)),
                 // The endpoint is deleted, with all that it had waiting.
-                Some(_) if lane.settings.is_none() => lane.stored = None,
-                Some(result) if lane.held || lane.settings != result.settings.lane(refill.endpoint) => {
-                    lane.note_stored(Time::EPOCH);
+                Some(_) if lane.settings.is_none() => (Vec::new(), None),
+                Some(result)
+                    if lane.settings != result.settings.lane(refill.endpoint)
+                        || lane.is_in_order(refill.track) != refill.is_in_order =>
+                {
+                    (Vec::new(), Some(Time::EPOCH))
                 }
-                Some(Refilled { items, next_due, .. }) => {
-                    memory.take(lane.organization, items.iter().map(|item| item.bytes).sum());
-                    lane.ready.extend(items);
-                    if let Some(due) = next_due {
-                        lane.note_stored(due);
-                        if due <= refill.now {
-                            lane.shed(usize::MAX, memory);
-                        }
-                    }
-                }
-            }
-            lane.ready.extend(lane.arrivals.take().into_iter().flatten());
+                Some(result) => (result.items, result.next_due),
+            };
+            lane.end_refill(refill.track, items, next_due, memory, now);
         });
     }
 
     /// An attempt ended, which frees its slot.
-    pub fn attempted(&mut self, organization: OrganizationSerial, endpoint: EndpointSerial, answer: Answer, now: Time) {
+    pub fn attempted(&mut self, organization: OrganizationSerial, endpoint: EndpointSerial, how: Attempted, now: Time) {
         self.slots.give_back(organization, 1);
-        self.change_lane(organization, endpoint, now, |lane, memory| {
-            lane.in_flight -= 1;
-            lane.learn(answer);
-            if answer == Answer::TimedOut {
-                lane.shed(lane.window(memory), memory);
-            }
-        });
+        self.change_lane(organization, endpoint, now, |lane, memory| lane.attempted(how, memory));
     }
 
     /// An attempt's outcome is in the store.
@@ -292,18 +220,17 @@ impl<S: Settings, T> Scheduler<S, T> {
         retry_at: Option<Time>,
         now: Time,
     ) {
-        self.change_lane(organization, endpoint, now, |lane, memory| {
-            memory.give_back(organization, lane.started.remove(&sequence).unwrap_or(0));
-            if let Some(due) = retry_at {
-                lane.note_stored(due);
-            }
-        });
+        self.change_lane(organization, endpoint, now, |lane, memory| lane.recorded(sequence, retry_at, memory));
     }
 
     /// Call until it returns `None`, after every report and at the [`Scheduler::deadline`].
     pub fn next(&mut self, now: Time) -> Option<Command<S, T>> {
         while let Some(&(_, endpoint)) = self.timers.first().filter(|(due, _)| *due <= now) {
             self.settle(endpoint, now);
+        }
+        while let Some(&(_, organization)) = self.openings.first().filter(|(due, _)| *due <= now) {
+            self.openings.pop_first();
+            self.limit(organization, now);
         }
         self.next_attempt(now)
             .or_else(|| self.next_refill(now).map(Command::Refill))
@@ -313,39 +240,55 @@ impl<S: Settings, T> Scheduler<S, T> {
     fn next_attempt(&mut self, now: Time) -> Option<Command<S, T>> {
         let endpoint = self.slots.next()?;
         let lane = self.lanes.get_mut(&endpoint)?;
-        lane.slot_place = None;
-        let settings = self.organizations.get(&lane.organization)?.settings.clone()?;
-        let Item { sequence, bytes, delivery } = lane.ready.pop_front()?;
-        lane.started.insert(sequence, bytes);
-        lane.in_flight += 1;
-        self.slots.take(lane.organization, 1);
+        let (organization, delivery) = (lane.organization, lane.start(now)?);
+        self.slots.take(organization, 1);
         self.settle(endpoint, now);
+
+        let owner = self.organization(organization);
+        let settings = owner.settings.clone()?;
+        if owner.meter.rate.is_some() {
+            owner.meter.count(now);
+            self.limit(organization, now);
+        }
         Some(Command::Attempt { settings, endpoint, delivery })
     }
 
     fn next_refill(&mut self, now: Time) -> Option<Refill> {
-        if self.refills == REFILLS_AT_ONCE {
-            return None;
+        while self.refills < REFILLS_AT_ONCE {
+            let endpoint = self.memory.next()?;
+            let lane = self.lanes.get_mut(&endpoint)?;
+            // Its window may have shrunk while it stood in line.
+            let Some((track, max_items)) = lane.begin_refill(&self.memory, now) else { continue };
+            let refill = Refill {
+                organization: lane.organization,
+                endpoint,
+                track,
+                is_in_order: lane.is_in_order(track),
+                now,
+                through: self.positions.seen(lane.organization),
+                skip: lane.sequences().collect(),
+                max_items,
+                max_bytes: REFILL_BYTES,
+            };
+            self.refills += 1;
+            self.settle(endpoint, now);
+            return Some(refill);
         }
-        let endpoint = self.memory.next()?;
-        let lane = self.lanes.get_mut(&endpoint)?;
-        (lane.refill_place, lane.stored, lane.arrivals) = (None, None, Some(Vec::new()));
-        self.refills += 1;
-        let refill = Refill {
-            organization: lane.organization,
-            endpoint,
-            now,
-            through: self.positions.seen(lane.organization),
-            skip: lane.ready.iter().map(|item| item.sequence).chain(lane.started.keys().copied()).collect(),
-            max_items: lane.window(&self.memory).saturating_sub(lane.ready.len()).max(1),
-            max_bytes: REFILL_BYTES,
-        };
-        self.settle(endpoint, now);
-        Some(refill)
+        None
+    }
+
+    /// An organization that is ahead of its rate may have no slot until that opens again.
+    fn limit(&mut self, organization: OrganizationSerial, now: Time) {
+        let owner = self.organization(organization);
+        let opening = owner.meter.opens_at().filter(|&time| time > now);
+        let usual = owner.settings.as_ref().and_then(|settings| settings.max_concurrency());
+        self.slots.set_limit(organization, opening.map_or(usual, |_| Some(0)));
+        self.openings.extend(opening.map(|time| (time, organization)));
     }
 
     fn organization(&mut self, serial: OrganizationSerial) -> &mut Organization<S> {
-        self.organizations.entry(serial).or_insert_with(|| Organization { settings: None, lanes: HashSet::new() })
+        let new = || Organization { settings: None, lanes: BTreeSet::new(), meter: Meter::default() };
+        self.organizations.entry(serial).or_insert_with(new)
     }
 
     fn change_lane(
@@ -356,10 +299,9 @@ impl<S: Settings, T> Scheduler<S, T> {
         change: impl FnOnce(&mut Lane<T>, &mut Share),
     ) {
         if !self.lanes.contains_key(&endpoint) {
-            let (mut lane, owner) = (Lane::new(organization), self.organization(organization));
+            let owner = self.organization(organization);
             owner.lanes.insert(endpoint);
-            lane.settings = owner.settings.as_ref().and_then(|settings| settings.lane(endpoint));
-            lane.held = lane.settings.is_some() && owner.settings.as_ref().is_some_and(|settings| settings.suspended());
+            let lane = Lane::new(organization, owner.settings.as_ref().and_then(|settings| settings.lane(endpoint)));
             self.lanes.insert(endpoint, lane);
         }
         self.lanes.entry(endpoint).and_modify(|lane| change(lane, &mut self.memory));
@@ -370,21 +312,18 @@ impl<S: Settings, T> Scheduler<S, T> {
     fn settle(&mut self, endpoint: EndpointSerial, now: Time) {
         let Some(lane) = self.lanes.get_mut(&endpoint) else { return };
         if !self.positions.holds(lane.organization) {
-            lane.shed(0, &mut self.memory);
-            lane.stored = None;
+            lane.give_up(&mut self.memory);
         }
-        let (slot, refill) = (lane.wants_slot(), lane.wants_refill(&self.memory, now));
-        self.slots.line_up(lane.organization, endpoint, &mut lane.slot_place, slot);
-        self.memory.line_up(lane.organization, endpoint, &mut lane.refill_place, refill);
+        lane.line_up(endpoint, &mut self.slots, &mut self.memory, now);
 
-        let timer = lane.stored.filter(|&due| due > now);
+        let timer = lane.next_change(now);
         if timer != lane.timer {
             if let Some(due) = std::mem::replace(&mut lane.timer, timer) {
                 self.timers.remove(&(due, endpoint));
             }
             self.timers.extend(timer.map(|due| (due, endpoint)));
         }
-        if lane.is_idle() {
+        if lane.is_idle(now) {
             if let Some(owner) = self.organizations.get_mut(&lane.organization) {
                 owner.lanes.remove(&endpoint);
             }

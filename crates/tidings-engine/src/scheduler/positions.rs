@@ -3,7 +3,7 @@
 //! Most commits are handed over in memory. One that was made on another node, was reported out of turn or had an
 //! unknown result leaves a gap, which is read from the store.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 
 use crate::{OrganizationSerial, Partitions};
 
@@ -43,7 +43,7 @@ impl Positions {
     pub fn hold(&mut self, held: Partitions) {
         self.held = held;
         let behind = self.streams.iter().filter(|(_, position)| position.head > position.seen);
-        for organization in behind.map(|(organization, _)| *organization).collect::<Vec<_>>() {
+        for organization in behind.map(|(organization, _)| *organization).collect::<BTreeSet<_>>() {
             self.hear(organization, 0);
         }
     }

@@ -3,9 +3,10 @@
 //! The more an organization holds, the more of the stock must be free before it may take another portion: a further
 //! sixteenth for each doubling. Nothing is ever taken back, so this is what keeps room for whoever comes next: the last
 //! sixteenth goes only to organizations that hold next to nothing. A doubtful lane needs three sixteenths more, which
-//! leaves a margin that dead receivers cannot take, also within their own organization.
+//! leaves a margin that dead receivers cannot take, also within their own organization. But so that an organization's busy
+//! lanes cannot shut its doubtful ones out for good, one of those at a time goes on their terms.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 
 use crate::{EndpointSerial, OrganizationSerial};
 
@@ -29,18 +30,26 @@ pub(super) struct Share {
     portion: usize,
     claimants: HashMap<OrganizationSerial, Claimant>,
     turns: VecDeque<OrganizationSerial>,
-    /// Organizations that wait for more to be free, by how much they need. They cost nothing until then.
-    parked: BTreeSet<(usize, OrganizationSerial)>,
+    /// Organizations that wait for more to be free, by how much they need and then by ticket. They cost nothing until then.
+    parked: BTreeMap<(usize, u64), OrganizationSerial>,
     tickets: u64,
 }
 
 #[derive(Default)]
 struct Claimant {
     held: usize,
+    /// Its doubtful lanes that hold some of that.
+    doubtful_holders: usize,
     limit: Option<usize>,
     /// By standing, then by ticket.
     lines: [BTreeMap<u64, EndpointSerial>; 2],
     state: State,
+}
+
+impl Claimant {
+    fn terms(&self, standing: Standing) -> Standing {
+        if self.held > 0 && self.doubtful_holders == 0 { Standing::Trusted } else { standing }
+    }
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -48,7 +57,7 @@ enum State {
     #[default]
     Idle,
     HasTurn,
-    Parked(usize),
+    Parked((usize, u64)),
 }
 
 /// How much of `total` must be free for one who holds `held` to take `more`.
@@ -94,6 +103,15 @@ impl Share {
         self.change(organization, |claimant| claimant.limit = limit);
     }
 
+    /// Keeps count of the lanes that are doubtful and hold something. `was` is the lane's memory of it.
+    pub fn note_doubtful(&mut self, organization: OrganizationSerial, was: &mut bool, is: bool) {
+        if std::mem::replace(was, is) != is {
+            self.change(organization, |it| {
+                it.doubtful_holders = if is { it.doubtful_holders + 1 } else { it.doubtful_holders - 1 }
+            });
+        }
+    }
+
     /// Puts a lane in line, moves it to the line of its new standing, or with `None` takes it out.
     pub fn line_up(
         &mut self,
@@ -122,8 +140,8 @@ impl Share {
     fn change(&mut self, organization: OrganizationSerial, change: impl FnOnce(&mut Claimant)) {
         let claimant = self.claimants.entry(organization).or_default();
         change(claimant);
-        if let State::Parked(need) = claimant.state {
-            self.parked.remove(&(need, organization));
+        if let State::Parked(place) = claimant.state {
+            self.parked.remove(&place);
             claimant.state = State::Idle;
         }
         if claimant.state == State::Idle && claimant.lines.iter().any(|line| !line.is_empty()) {
@@ -135,8 +153,10 @@ impl Share {
     /// The lane whose turn it is. It leaves the line, so the caller must forget its [`Place`].
     pub fn next(&mut self) -> Option<EndpointSerial> {
         let (total, portion, free) = (self.total, self.portion, self.free());
-        while let Some(&(_, organization)) = self.parked.first().filter(|(need, _)| *need <= free) {
+        // Those that were parked go first, or whoever gave a portion back would always take it again.
+        while let Some((_, &organization)) = self.parked.range(..(free + 1, 0)).next_back() {
             self.change(organization, |_| ());
+            self.turns.rotate_right(1);
         }
         while let Some(organization) = self.turns.pop_front() {
             let claimant = self.claimants.get_mut(&organization)?;
@@ -146,7 +166,7 @@ impl Share {
             }
             let heads = [Standing::Trusted, Standing::Doubtful].into_iter().filter_map(|standing| {
                 let ticket = *claimant.lines[standing as usize].first_key_value()?.0;
-                Some((ticket, standing as usize, needed(total, claimant.held, portion, standing)))
+                Some((ticket, standing as usize, needed(total, claimant.held, portion, claimant.terms(standing))))
             });
             if let Some((ticket, line, _)) = heads.clone().filter(|&(_, _, need)| need <= free).min() {
                 claimant.state = State::HasTurn;
@@ -154,8 +174,9 @@ impl Share {
                 return claimant.lines[line].remove(&ticket);
             }
             if let Some(need) = heads.map(|(_, _, need)| need).min() {
-                claimant.state = State::Parked(need);
-                self.parked.insert((need, organization));
+                self.tickets += 1;
+                claimant.state = State::Parked((need, self.tickets));
+                self.parked.insert((need, self.tickets), organization);
             }
         }
         None

@@ -8,14 +8,15 @@ CREATE TABLE installation (
 
 -- `configured` marks a row that came from the configuration, which may therefore replace it.
 CREATE TABLE plans (
-    serial          INTEGER PRIMARY KEY AUTOINCREMENT,
-    id              TEXT NOT NULL UNIQUE,
-    webhooks        INTEGER NOT NULL,
-    max_endpoints   INTEGER,
-    max_concurrency INTEGER,
-    configured      INTEGER NOT NULL,
-    created_at      INTEGER NOT NULL,
-    updated_at      INTEGER NOT NULL
+    serial                INTEGER PRIMARY KEY AUTOINCREMENT,
+    id                    TEXT NOT NULL UNIQUE,
+    webhooks              INTEGER NOT NULL,
+    max_endpoints         INTEGER,
+    max_concurrency       INTEGER,
+    deliveries_per_minute INTEGER,
+    configured            INTEGER NOT NULL,
+    created_at            INTEGER NOT NULL,
+    updated_at            INTEGER NOT NULL
 ) STRICT;
 
 CREATE TABLE event_types (
@@ -100,16 +101,25 @@ CREATE TABLE endpoints (
     id                TEXT NOT NULL,
     revision          INTEGER NOT NULL,
     epoch             INTEGER NOT NULL,
+    generation        INTEGER NOT NULL,
     resource_id       TEXT,
     url               TEXT NOT NULL,
     event_types       TEXT NOT NULL,
     description       TEXT,
     active            INTEGER NOT NULL,
+    disabled_reason   TEXT,
+    paused            INTEGER NOT NULL,
+    ordered           INTEGER NOT NULL,
+    event_filter      TEXT,
     format            TEXT NOT NULL,
     signatures        TEXT NOT NULL,
     retry             TEXT,
     max_concurrency   INTEGER NOT NULL,
+    rate_limit        INTEGER,
     secret            BLOB NOT NULL,
+    private_key       BLOB,
+    public_key        TEXT,
+    retired_keys      BLOB,
     auth_header_name  TEXT,
     auth_header_value BLOB,
     created_at        INTEGER NOT NULL,
@@ -117,6 +127,19 @@ CREATE TABLE endpoints (
     UNIQUE (organization, id)
 ) STRICT;
 CREATE INDEX endpoints_by_age ON endpoints (organization, serial, revision);
+
+-- Apart from `endpoints`, since the node that sends writes this, and any node writes that.
+CREATE TABLE health (
+    endpoint        INTEGER PRIMARY KEY,
+    generation      INTEGER NOT NULL DEFAULT 0,
+    last_success_at INTEGER,
+    failing_since   INTEGER,
+    exhausted       INTEGER NOT NULL DEFAULT 0,
+    held_until      INTEGER,
+    gone            INTEGER NOT NULL DEFAULT FALSE,
+    disable_at      INTEGER
+) STRICT;
+CREATE INDEX health_by_disabling ON health (disable_at) WHERE disable_at IS NOT NULL;
 
 -- Rows are appended in order of acceptance.
 CREATE TABLE events (
@@ -156,9 +179,14 @@ CREATE TABLE waiting (
     last_error    TEXT,
     epoch         INTEGER NOT NULL,
     due_at        INTEGER NOT NULL,
+    -- These four are set by a resend or a replay; see `Turn`.
+    aside         INTEGER NOT NULL DEFAULT FALSE,
+    extra         INTEGER NOT NULL DEFAULT FALSE,
+    ticket        INTEGER NOT NULL DEFAULT 0,
+    uncounted     INTEGER NOT NULL DEFAULT 0,
     PRIMARY KEY (endpoint, sequence)
 ) STRICT, WITHOUT ROWID;
-CREATE INDEX waiting_by_due ON waiting (endpoint, epoch, due_at, sequence);
+CREATE INDEX waiting_by_due ON waiting (endpoint, epoch, aside, due_at, sequence);
 
 -- Deliveries that have ended: a success if `error_code` is null, else exhausted.
 CREATE TABLE ended (
@@ -206,6 +234,39 @@ CREATE TABLE cutoffs (
     error_code   TEXT NOT NULL,
     PRIMARY KEY (endpoint, epoch)
 ) STRICT, WITHOUT ROWID;
+
+CREATE TABLE replays (
+    serial        INTEGER PRIMARY KEY AUTOINCREMENT,
+    id            TEXT NOT NULL UNIQUE,
+    organization  INTEGER NOT NULL,
+    endpoint      INTEGER NOT NULL,
+    since         INTEGER NOT NULL,
+    until         INTEGER,
+    includes      TEXT NOT NULL,
+    status        TEXT NOT NULL,
+    next_sequence INTEGER NOT NULL,
+    last_sequence INTEGER NOT NULL,
+    queued        INTEGER NOT NULL,
+    created_at    INTEGER NOT NULL
+) STRICT;
+CREATE INDEX replays_by_age ON replays (endpoint, serial);
+CREATE INDEX replays_running ON replays (organization, endpoint) WHERE status = 'running';
+
+-- Resends that were asked for. The row goes when the node that sends has queued the attempt.
+CREATE TABLE resends (
+    endpoint     INTEGER NOT NULL,
+    sequence     INTEGER NOT NULL,
+    organization INTEGER NOT NULL,
+    PRIMARY KEY (endpoint, sequence)
+) STRICT, WITHOUT ROWID;
+
+-- Recent test sends, by which they are limited.
+CREATE TABLE test_sends (
+    organization INTEGER NOT NULL,
+    endpoint     INTEGER NOT NULL,
+    sent_at      INTEGER NOT NULL
+) STRICT;
+CREATE INDEX test_sends_by_owner ON test_sends (organization, sent_at);
 
 -- What was deleted and still has rows to sweep: an endpoint, or with none the organization.
 CREATE TABLE erasures (

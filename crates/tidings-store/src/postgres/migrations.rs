@@ -17,7 +17,10 @@ pub(super) async fn apply(tx: &Tx) -> Result<()> {
                       EXISTS (SELECT FROM pg_tables WHERE schemaname = 'tidings' AND tablename = 'format')";
     let (has_schema, has_format): (bool, bool) = tx.one(sql, &[]).await?.unwrap_or_default();
     if !has_schema {
-        script(tx, "CREATE SCHEMA tidings").await?;
+        let hint = |error| {
+            StoreError::Unfit(format!("{error}. Its role needs GRANT CREATE ON DATABASE, or to own the schema"))
+        };
+        script(tx, "CREATE SCHEMA tidings").await.map_err(hint)?;
     }
     if !has_format {
         script(tx, "CREATE TABLE tidings.format (version BIGINT NOT NULL); INSERT INTO format VALUES (0)").await?;

@@ -35,7 +35,7 @@ impl FromStr for PostgresUrl {
         }
         let (base, query) = url.split_once('?').unwrap_or((url, ""));
         // What is left of the password would be taken for a host or a key, and shown.
-        if base.matches('@').count() > 1 || query.split('=').next().is_some_and(|key| key.contains('@')) {
+        if base.matches('@').count() > 1 || (!base.contains('@') && is_cut_in_password(base, query)) {
             return Err(unfit("write an @ in the user or password as %40, and a ? as %3F"));
         }
         let (mut own, mut others) = (HashMap::new(), Vec::new());
@@ -84,6 +84,11 @@ impl FromStr for PostgresUrl {
     }
 }
 
+/// Whether the `?` between them has a user and half a password before it, and not a host.
+fn is_cut_in_password(base: &str, query: &str) -> bool {
+    base.matches('/').count() == 2 && base.matches(':').count() > 1 && query.contains('@')
+}
+
 impl fmt::Display for PostgresUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = |host: &Host| match host {
@@ -110,6 +115,7 @@ mod tests {
             ("host=db password=hunter2", "must begin with postgres://"),
             ("postgres://u:p@hunter2@db/app", "%40"),
             ("postgres://u:p?hunter2@db/app", "%3F"),
+            ("postgres://u:p?hunter2=x@db/app", "%3F"),
             ("postgres://db/app?user=me@corp&password=hunter2", "`app` on db"),
             ("postgres://db/app?password=p@hunter2", "`app` on db"),
             ("postgres://u:hunter2@db/app?sslmode=full", "sslmode must be"),

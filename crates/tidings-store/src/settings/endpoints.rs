@@ -1,6 +1,7 @@
 use serde::{Deserialize, Serialize};
 use tidings_engine::{
-    EndpointId, EndpointSerial, Format, OrganizationSerial, ResourceId, Signature, Time, routing::TypePattern,
+    EndpointId, EndpointSerial, Format, OrganizationSerial, ResourceId, Signature, Time, filter::Filter,
+    health::DisabledReason, routing::TypePattern,
 };
 
 use crate::{
@@ -16,21 +17,71 @@ record! {
         pub revision: i64,
         /// Advanced by [`Tx::cut_off`].
         pub epoch: i64,
+        /// Advances when its receiver gets a fresh start, which ends what its health held against it.
+        pub generation: i64,
         pub resource_id: Option<ResourceId>,
         pub url: String,
         pub event_types: Json<Vec<TypePattern>>,
         pub description: Option<String>,
         pub active: bool,
+        pub disabled_reason: Option<DisabledReason>,
+        pub paused: bool,
+        pub ordered: bool,
+        pub event_filter: Option<Json<Filter>>,
         pub format: Format,
         pub signatures: Json<Vec<Signature>>,
         pub retry: Option<Json<Retry>>,
         pub max_concurrency: u32,
+        /// Attempts a second.
+        pub rate_limit: Option<u32>,
         pub secret: Sealed,
+        /// The Ed25519 pair, from when it is first asked for.
+        pub private_key: Option<Sealed>,
+        pub public_key: Option<String>,
+        /// Those that were rotated out with a grace period.
+        pub retired_keys: Option<Sealed>,
         pub auth_header_name: Option<String>,
         pub auth_header_value: Option<Sealed>,
         pub created_at: Time,
         pub updated_at: Time,
     }
+}
+
+impl Endpoint {
+    /// Active, with no URL and no subscriptions yet.
+    pub fn new(organization: OrganizationSerial, id: EndpointId, secret: Sealed, now: Time) -> Self {
+        Self {
+            organization,
+            id,
+            revision: 0,
+            epoch: 0,
+            generation: 0,
+            resource_id: None,
+            url: String::new(),
+            event_types: Json(Vec::new()),
+            description: None,
+            active: true,
+            disabled_reason: None,
+            paused: false,
+            ordered: false,
+            event_filter: None,
+            format: Format::Standard,
+            signatures: Json(Vec::new()),
+            retry: None,
+            max_concurrency: Self::DEFAULT_CONCURRENCY,
+            rate_limit: None,
+            secret,
+            private_key: None,
+            public_key: None,
+            retired_keys: None,
+            auth_header_name: None,
+            auth_header_value: None,
+            created_at: now,
+            updated_at: now,
+        }
+    }
+
+    pub const DEFAULT_CONCURRENCY: u32 = 64;
 }
 
 /// An endpoint's own policy. A part that is `None` follows the server's.
@@ -47,6 +98,26 @@ impl Stored<Endpoint> {
 }
 
 impl Tx {
+    pub async fn create_endpoint(&self, endpoint: Endpoint) -> Result<Stored<Endpoint>> {
+        let stored = self.insert(endpoint).await?;
+        self.execute("INSERT INTO health (endpoint) VALUES (?1)", params![stored.serial]).await?;
+        Ok(stored)
+    }
+
+    pub async fn endpoint_by_serial(&self, serial: EndpointSerial) -> Result<Option<Stored<Endpoint>>> {
+        self.find("serial = ?1", params![serial]).await
+    }
+
+    /// Of all organizations: those that are failing, those that are not, or with `None` both.
+    pub async fn all_endpoints(&self, failing: Option<bool>, page: PageRequest) -> Result<Page<Stored<Endpoint>>> {
+        let is_failing = "(disabled_reason IS NOT NULL OR (SELECT failing_since FROM health
+                           WHERE endpoint = serial AND generation = endpoints.generation) IS NOT NULL)";
+        match failing {
+            Some(failing) => self.find_page(&format!("{is_failing} = ?1"), params![failing], page).await,
+            None => self.find_page("TRUE", &[], page).await,
+        }
+    }
+
     pub async fn endpoint(
         &self,
         organization: OrganizationSerial,

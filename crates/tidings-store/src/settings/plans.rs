@@ -11,6 +11,7 @@ record! {
         pub webhooks: bool,
         pub max_endpoints: Option<u32>,
         pub max_concurrency: Option<u32>,
+        pub deliveries_per_minute: Option<u32>,
         /// It came from the configuration, and nobody has set it through the API.
         pub configured: bool,
         pub created_at: Time,
@@ -26,6 +27,7 @@ impl Plan {
             webhooks: true,
             max_endpoints: None,
             max_concurrency: None,
+            deliveries_per_minute: None,
             configured: false,
             created_at: now,
             updated_at: now,

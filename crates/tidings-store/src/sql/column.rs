@@ -6,7 +6,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use tidings_core::{EventTime, JsonText};
 use tidings_engine::{
     DeliveryId, EndpointId, EndpointSerial, ErrorCode, Format, OrganizationId, OrganizationSerial, Partitions, PlanId,
-    ResourceId, Time, routing::EventType,
+    ReplayStatus, ResourceId, Time, health::DisabledReason, routing::EventType,
 };
 
 use crate::{Result, StoreError};
@@ -142,6 +142,7 @@ define_column!(
     Blob(bytes) => Self::new(str::from_utf8(&bytes).ok()?).ok()
 );
 text_column!(OrganizationId, PlanId, ResourceId, EndpointId, EventType, EventTime, Format, ErrorCode);
+text_column!(DisabledReason, ReplayStatus);
 
 impl ToParam for Value {
     fn to_param(&self) -> Param<'_> {

@@ -8,8 +8,8 @@ use crate::{
 };
 
 impl Tx {
-    /// Exhausts what is waiting for one endpoint, or with `None` for all of the organization's. `version` is that of
-    /// this change.
+    /// Exhausts what is waiting for one endpoint, or with `None` for all of the organization's, and cancels replays.
+    /// `version` is that of this change.
     pub async fn cut_off(
         &self,
         organization: OrganizationSerial,
@@ -25,16 +25,27 @@ impl Tx {
         // By the rows just written, since another node may have ended the last delivery in between.
         let sql = "UPDATE endpoints SET epoch = epoch + 1, revision = ?2 WHERE organization = ?1
                    AND EXISTS (SELECT 1 FROM cutoffs WHERE endpoint = serial AND epoch = endpoints.epoch)";
-        self.execute(sql, params![organization, version]).await.map(drop)
+        self.execute(sql, params![organization, version]).await?;
+        let sql = "UPDATE replays SET status = 'cancelled'
+                   WHERE status = 'running' AND organization = ?1 AND endpoint = COALESCE(?2, endpoint)";
+        self.execute(sql, params![organization, endpoint]).await.map(drop)
     }
 
     /// Moves up to `limit` deliveries that were cut off into the history. Returns whether there was anything to do.
     pub async fn sweep_cutoff(&self, partitions: Partitions, limit: usize) -> Result<bool> {
-        let sql = format!("SELECT endpoint, epoch FROM cutoffs WHERE {IN_PARTITIONS} LIMIT 1");
-        let Some((endpoint, epoch)) = self.one::<(EndpointSerial, i64)>(&sql, params![partitions]).await? else {
-            return Ok(false);
-        };
-        let sql = "SELECT sequence FROM waiting WHERE endpoint = ?1 AND epoch = ?2 ORDER BY due_at, sequence LIMIT ?3";
+        let sql = format!("SELECT endpoint FROM cutoffs WHERE {IN_PARTITIONS} LIMIT 1");
+        match self.one(&sql, params![partitions]).await? {
+            Some(endpoint) => self.sweep_cutoff_of(endpoint, limit).await,
+            None => Ok(false),
+        }
+    }
+
+    /// The same, for one endpoint.
+    pub async fn sweep_cutoff_of(&self, endpoint: EndpointSerial, limit: usize) -> Result<bool> {
+        let sql = "SELECT epoch FROM cutoffs WHERE endpoint = ?1 LIMIT 1";
+        let Some(epoch) = self.one::<i64>(sql, params![endpoint]).await? else { return Ok(false) };
+        let sql =
+            "SELECT sequence FROM waiting WHERE endpoint = ?1 AND epoch = ?2 ORDER BY aside, due_at, sequence LIMIT ?3";
         let slice: Vec<i64> = self.all(sql, params![endpoint, epoch, limit]).await?;
         let sets = slice.iter().map(|sequence| params![endpoint, *sequence, *sequence].to_vec()).collect();
         self.give_up(sets).await?;
@@ -55,7 +66,7 @@ impl Tx {
                     w.max_attempts, w.response_code, COALESCE(cutoffs.error_code, 'expired'),
                     CASE WHEN cutoffs.error_code IS NULL THEN
                         (SELECT id FROM events WHERE organization = w.organization AND sequence = w.sequence) END
-             FROM (SELECT * FROM waiting WHERE {WITHIN}) AS w
+             FROM (SELECT * FROM waiting WHERE {WITHIN} AND NOT extra) AS w
              LEFT JOIN cutoffs ON cutoffs.endpoint = w.endpoint AND cutoffs.epoch = w.epoch"
         );
         self.execute_each(&sql, stretches.clone()).await?;

@@ -9,9 +9,16 @@ use crate::{
 
 /// Tables, each with the column that divides its rows into slices. `waiting` comes first, because an attempt that
 /// was in flight at the deletion can still move its row from there to the others.
-const OF_ENDPOINT: &[(&str, &str)] =
-    &[("waiting", "sequence"), ("ended", "sequence"), ("attempts", "sequence"), ("cutoffs", "epoch")];
-const OF_ORGANIZATION: &[(&str, &str)] = &[("events", "sequence"), ("resources", "id")];
+const OF_ENDPOINT: &[(&str, &str)] = &[
+    ("waiting", "sequence"),
+    ("ended", "sequence"),
+    ("attempts", "sequence"),
+    ("cutoffs", "epoch"),
+    ("replays", "serial"),
+    ("resends", "sequence"),
+    ("health", "endpoint"),
+];
+const OF_ORGANIZATION: &[(&str, &str)] = &[("events", "sequence"), ("resources", "id"), ("test_sends", "sent_at")];
 
 impl Tx {
     /// Removes about `limit` rows. Returns whether there was anything to do.

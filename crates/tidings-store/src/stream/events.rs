@@ -160,6 +160,13 @@ impl Tx {
         Ok(found.map(|found| found.map(|(sequence, deliveries)| Receipt { sequence, deliveries })).collect())
     }
 
+    pub async fn event(&self, organization: OrganizationSerial, sequence: i64) -> Result<Option<Event>> {
+        static READ: LazyLock<String> = LazyLock::new(|| {
+            format!("SELECT {} FROM events WHERE organization = ?1 AND sequence = ?2", Event::select_list())
+        });
+        self.one(&READ, params![organization, sequence]).await
+    }
+
     /// Stores the next events of each of some locked streams, with their deliveries due at `now`.
     pub async fn append(&self, streams: &[&[Appended]], now: Time) -> Result<()> {
         static EVENT: LazyLock<String> = LazyLock::new(|| Event::insert_into("events", &[]));

@@ -20,6 +20,8 @@ pub struct DeliveryRecord {
     pub delivery: Delivery,
     pub status: DeliveryStatus,
     pub next_retry_at: Option<Time>,
+    /// While it is waiting: the attempts that are no part of its schedule.
+    pub uncounted: u32,
     pub event_id: String,
     /// `None` once it has expired.
     pub event: Option<Event>,
@@ -27,6 +29,7 @@ pub struct DeliveryRecord {
 
 impl FromRow for DeliveryRecord {
     fn from_row(row: &mut Row) -> Result<Self> {
+        let uncounted = row.take()?;
         let (mut delivery, due, cutoff, expired_event_id): (Delivery, Option<Time>, Option<ErrorCode>, Option<String>) =
             row.take()?;
         let event: Option<Event> = if row.at_null() || expired_event_id.is_some() { None } else { Some(row.take()?) };
@@ -43,7 +46,8 @@ impl FromRow for DeliveryRecord {
             (None, Some(_)) => DeliveryStatus::Exhausted,
         };
         let event_id = event.as_ref().map(|event| event.id.clone()).or(expired_event_id).unwrap_or_default();
-        Ok(Self { delivery, status, next_retry_at: due.filter(|_| status == DeliveryStatus::Failed), event_id, event })
+        let next_retry_at = due.filter(|_| status == DeliveryStatus::Failed);
+        Ok(Self { delivery, status, next_retry_at, uncounted, event_id, event })
     }
 }
 
@@ -62,11 +66,11 @@ fn list_sql(status: Option<DeliveryStatus>) -> String {
     let filter = "endpoint = ?1 AND sequence >= ?3 AND sequence < ?4 AND created_at >= ?5 AND created_at < ?6
                   AND event_type = COALESCE(?7, event_type)";
     format!(
-        "SELECT {}, due_at, cutoffs.error_code, expired_event_id, {} FROM (
-             SELECT * FROM (SELECT {columns}, due_at, epoch, CAST(NULL AS TEXT) AS expired_event_id
-                            FROM waiting WHERE {filter} AND {waiting} ORDER BY sequence DESC) AS unended
+        "SELECT uncounted, {}, due_at, cutoffs.error_code, expired_event_id, {} FROM (
+             SELECT * FROM (SELECT {columns}, uncounted, due_at, epoch, CAST(NULL AS TEXT) AS expired_event_id
+                            FROM waiting WHERE {filter} AND {waiting} AND NOT extra ORDER BY sequence DESC) AS unended
              UNION ALL
-             SELECT * FROM (SELECT {columns}, CAST(NULL AS BIGINT), CAST(NULL AS BIGINT), expired_event_id
+             SELECT * FROM (SELECT {columns}, CAST(0 AS BIGINT), CAST(NULL AS BIGINT), CAST(NULL AS BIGINT), expired_event_id
                             FROM ended WHERE {filter} AND {ended} ORDER BY sequence DESC) AS history
              ORDER BY sequence DESC LIMIT ?8 OFFSET ?9
          ) AS page

@@ -3,21 +3,28 @@
 //! A delivery is a row of `waiting` until it ends, and of `ended` after that, under one key: its endpoint and its
 //! event's sequence. No row is ever marked as in flight, so there is nothing to repair after a crash.
 //!
-//! Any node adds deliveries. Only the one that holds their partition records or sweeps them, and its writes run one at a
+//! Any node adds deliveries. Only the one that holds their partition records, requeues or sweeps them, and its writes run one at a
 //! time, so those statements have no rival.
 
 mod cutoffs;
 mod erasures;
 mod events;
 mod gaps;
+mod health;
 mod history;
 mod outcomes;
+mod replays;
+mod requeue;
 mod retention;
+mod test_sends;
 mod waiting;
 
 pub use events::{Appended, CloudAttributes, Context, Event, Receipt, Stream};
 pub use gaps::Missed;
+pub use health::Condition;
 pub use history::{DeliveryFilter, DeliveryRecord};
 pub use outcomes::{Attempt, Outcome};
+pub use replays::{Heading, Replay};
+pub use requeue::Requeue;
 pub use retention::{Expiry, Stretch};
-pub use waiting::{Delivery, Due, NewDelivery};
+pub use waiting::{Delivery, Due, NewDelivery, Turn};

@@ -2,11 +2,11 @@
 
 use std::sync::LazyLock;
 
-use tidings_engine::{ErrorCode, Next, Time};
+use tidings_engine::{ErrorCode, Next, Time, health::Observation};
 
 use crate::{
-    Delivery, Record, Result, Tx,
-    sql::{Param, params, record},
+    Delivery, Record, Result, Turn, Tx,
+    sql::{Param, params, record, together},
 };
 
 /// A longer answer would make the history's rows fat, and goes to `attempts`.
@@ -29,6 +29,10 @@ pub struct Outcome {
     /// `None` if it expired before it could be tried.
     pub attempt: Option<Attempt>,
     pub next: Next,
+    /// As it was read.
+    pub turn: Turn,
+    /// Of the attempt.
+    pub observation: Option<Observation>,
 }
 
 impl Outcome {
@@ -53,9 +57,14 @@ fn part(outcomes: Vec<&Outcome>, flags: Vec<bool>) -> (Vec<&Outcome>, Vec<&Outco
 }
 
 impl Tx {
-    /// A delivery may have been cut off, expired or deleted while its attempt was in flight. Then the attempt is
-    /// still recorded if the delivery is, and a success still counts, but nothing is scheduled.
-    pub async fn record(&self, outcomes: &[Outcome]) -> Result<()> {
+    /// Returns whether an endpoint is now due to be deactivated.
+    pub async fn record(&self, outcomes: &[Outcome]) -> Result<bool> {
+        Ok(together(self.observe(outcomes), self.apply(outcomes)).await?.0)
+    }
+
+    /// A delivery may have been cut off, expired, deleted or queued anew while its attempt was in flight. Then the
+    /// attempt is still recorded if the delivery is, and a success still counts, but nothing is scheduled.
+    async fn apply(&self, outcomes: &[Outcome]) -> Result<()> {
         let (retried, ending) = outcomes.iter().partition(|outcome| matches!(outcome.next, Next::RetryAt(_)));
         let (mut attempted, mut given_up) = self.reschedule(retried).await?;
         let (ended, gone) = self.end(ending).await?;
@@ -68,13 +77,13 @@ impl Tx {
     /// Returns those that were waiting, and the others. So does the next.
     async fn reschedule<'a>(&self, outcomes: Vec<&'a Outcome>) -> Result<(Vec<&'a Outcome>, Vec<&'a Outcome>)> {
         let sql = "UPDATE waiting SET attempt_count = ?3, max_attempts = ?4, response_code = ?5, error_code = ?6,
-                   last_error = ?7, due_at = ?8 WHERE endpoint = ?1 AND sequence = ?2";
+                   last_error = ?7, due_at = ?8 WHERE endpoint = ?1 AND sequence = ?2 AND ticket = ?9";
         let mut sets = Vec::new();
         for outcome in &outcomes {
             let Outcome { delivery: it, next: Next::RetryAt(due), .. } = outcome else { continue };
             let state =
                 params![it.attempt_count, it.max_attempts, it.response_code, it.error_code, it.last_error, *due];
-            sets.push([&key(outcome)[..], state].concat());
+            sets.push([&key(outcome)[..], state, params![outcome.turn.ticket]].concat());
         }
         Ok(part(outcomes, self.execute_each(sql, sets).await?))
     }
@@ -83,9 +92,13 @@ impl Tx {
         static INSERT: LazyLock<String> = LazyLock::new(|| {
             Delivery::insert_into("ended", &["first_started_at", "first_duration_ms", "first_response"])
         });
-        let keys = outcomes.iter().copied().map(key).collect();
-        let were_waiting = self.execute_each("DELETE FROM waiting WHERE endpoint = ?1 AND sequence = ?2", keys).await?;
-        let ((ended, gone), mut rows, mut expired) = (part(outcomes, were_waiting), Vec::new(), Vec::new());
+        let sql = "DELETE FROM waiting WHERE endpoint = ?1 AND sequence = ?2 AND ticket = ?3";
+        let keys =
+            outcomes.iter().map(|it| params![it.delivery.endpoint, it.delivery.sequence, it.turn.ticket].to_vec());
+        let were_waiting = self.execute_each(sql, keys.collect()).await?;
+        // An extra attempt's delivery has never left the history.
+        let moves = outcomes.iter().zip(were_waiting).map(|(it, was_waiting)| was_waiting && !it.turn.extra).collect();
+        let ((ended, gone), mut rows, mut expired) = (part(outcomes, moves), Vec::new(), Vec::new());
         for outcome in &ended {
             rows.push(match outcome.inline() {
                 Some(first) => {
@@ -104,20 +117,24 @@ impl Tx {
         Ok((ended, gone))
     }
 
-    /// Counts attempts of deliveries that were given up meanwhile. Returns those that it counted.
+    /// Counts attempts that do not decide what becomes of their delivery. Returns those that it counted.
     async fn amend<'a>(&self, mut outcomes: Vec<&'a Outcome>) -> Result<Vec<&'a Outcome>> {
-        let sql = "UPDATE ended SET attempt_count = ?3, response_code = ?4,
-                   error_code = CASE WHEN ?5 THEN NULL ELSE error_code END
-                   WHERE endpoint = ?1 AND sequence = ?2 AND attempt_count < ?3";
+        const COUNT: &str = "attempt_count = ?3, response_code = ?4,
+            max_attempts = CASE WHEN max_attempts < ?3 THEN ?3 ELSE max_attempts END,
+            error_code = CASE WHEN ?7 THEN ?5 ELSE error_code END, last_error = CASE WHEN ?7 THEN ?6 ELSE last_error END
+            WHERE endpoint = ?1 AND sequence = ?2 AND attempt_count < ?3";
         outcomes.retain(|outcome| outcome.attempt.is_some());
         let mut sets = Vec::new();
-        for outcome @ Outcome { delivery, .. } in &outcomes {
-            let succeeded = [Param::Bool(delivery.error_code.is_none())];
-            sets.push(
-                [&key(outcome)[..], params![delivery.attempt_count, delivery.response_code], &succeeded].concat(),
-            );
+        for outcome @ Outcome { delivery: it, turn, .. } in &outcomes {
+            let state = params![it.attempt_count, it.response_code, it.error_code, it.last_error];
+            // Why a delivery was given up says more than how its last attempt failed.
+            let replaces_error = [Param::Bool(turn.extra || it.error_code.is_none())];
+            sets.push([&key(outcome)[..], state, &replaces_error].concat());
         }
-        Ok(part(outcomes, self.execute_each(sql, sets).await?).0)
+        let ended = self.execute_each(&format!("UPDATE ended SET {COUNT}"), sets.clone()).await?;
+        let waiting =
+            self.execute_each(&format!("UPDATE waiting SET uncounted = uncounted + 1, {COUNT}"), sets).await?;
+        Ok(part(outcomes, ended.into_iter().zip(waiting).map(|(ended, waiting)| ended || waiting).collect()).0)
     }
 
     async fn insert_attempts(&self, outcomes: &[&Outcome]) -> Result<()> {

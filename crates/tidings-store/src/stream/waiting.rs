@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use tidings_engine::{
     DeliveryId, EndpointSerial, ErrorCode, Format, OrganizationSerial, Partitions, Time,
     routing::EventType,
-    scheduler::{Inventory, Refill},
+    scheduler::{Inventory, Refill, Track},
 };
 
 use crate::{
@@ -32,6 +32,19 @@ record! {
     }
 }
 
+record! {
+    /// How a delivery came to be waiting. The default is that its event was published.
+    #[derive(Copy, Default)]
+    pub struct Turn in "waiting" {
+        /// It is one more attempt of a delivery that has ended, and stays so.
+        pub extra: bool,
+        /// Changes whenever it is queued anew, so that an attempt from before cannot undo that.
+        pub ticket: i64,
+        /// Attempts that are no part of its present schedule.
+        pub uncounted: u32,
+    }
+}
+
 pub struct NewDelivery {
     pub delivery: Delivery,
     /// Its endpoint's.
@@ -39,8 +52,8 @@ pub struct NewDelivery {
 }
 
 pub struct Due {
-    pub deliveries: Vec<(Delivery, Event)>,
-    /// Of the earliest delivery that was neither read nor skipped.
+    pub deliveries: Vec<(Delivery, Turn, Event)>,
+    /// Of the first delivery that was neither read nor skipped.
     pub next_due: Option<Time>,
 }
 
@@ -50,13 +63,18 @@ impl Tx {
         let sql = format!("SELECT organization, sequence FROM streams WHERE {IN_PARTITIONS}");
         let heads = self.all(&sql, params![partitions]).await?;
         let sql = format!(
-            "SELECT organization, serial,
-                    (SELECT due_at FROM waiting WHERE endpoint = serial AND epoch = endpoints.epoch ORDER BY due_at LIMIT 1)
+            "SELECT organization, serial, (SELECT due_at FROM waiting
+                 WHERE endpoint = serial AND epoch = endpoints.epoch AND aside = ?2 ORDER BY due_at LIMIT 1)
              FROM endpoints WHERE {IN_PARTITIONS}"
         );
-        let endpoints = self.all::<(_, _, Option<Time>)>(&sql, params![partitions]).await?.into_iter();
-        let backlogs = endpoints.filter_map(|(organization, endpoint, due)| Some((organization, endpoint, due?)));
-        Ok(Inventory { heads, backlogs: backlogs.collect() })
+        let mut backlogs = Vec::new();
+        for track in Track::BOTH {
+            let endpoints = self.all::<(_, _, Option<Time>)>(&sql, params![partitions, track == Track::Aside]).await?;
+            backlogs.extend(
+                endpoints.into_iter().filter_map(|(owner, endpoint, due)| Some((owner, endpoint, track, due?))),
+            );
+        }
+        Ok(Inventory { heads, backlogs, holds: self.holds(partitions).await? })
     }
 
     /// Those that have deliveries waiting. Ones that were cut off count until they are swept, since a node that has yet to
@@ -69,19 +87,26 @@ impl Tx {
 
     /// Answers a lane's refill. `epoch` is its endpoint's in this same transaction.
     pub async fn due(&self, refill: &Refill, epoch: i64) -> Result<Due> {
-        // The index alone picks them, so that few events are read only to be skipped. `+ 0` keeps the planner on it.
-        let sql = "SELECT due_at, sequence FROM waiting WHERE endpoint = ?1 AND epoch = ?2 AND sequence + 0 <= ?3
-                   ORDER BY due_at, sequence LIMIT ?4";
-        let limit = refill.skip.len() + refill.max_items + 1;
-        let mut keys: Vec<(Time, i64)> = self.all(sql, params![refill.endpoint, epoch, refill.through, limit]).await?;
+        // An index picks them, so that few events are read only to be skipped. `+ 0` keeps the planner off the other.
+        let sql = if refill.is_in_order {
+            "SELECT due_at, sequence FROM waiting WHERE endpoint = ?1 AND epoch + 0 = ?2 AND aside = ?3 AND sequence <= ?4
+             ORDER BY sequence LIMIT ?5"
+        } else {
+            "SELECT due_at, sequence FROM waiting WHERE endpoint = ?1 AND epoch = ?2 AND aside = ?3 AND sequence + 0 <= ?4
+             ORDER BY due_at, sequence LIMIT ?5"
+        };
+        let (aside, limit) = (refill.track == Track::Aside, refill.skip.len() + refill.max_items + 1);
+        let mut keys: Vec<(Time, i64)> =
+            self.all(sql, params![refill.endpoint, epoch, aside, refill.through, limit]).await?;
         keys.retain(|(_, sequence)| !refill.skip.contains(sequence));
-        let wanted = keys.partition_point(|&(due, _)| due <= refill.now).min(refill.max_items);
+        let wanted = keys.iter().take_while(|&&(due, _)| due <= refill.now).count().min(refill.max_items);
 
         static READ: LazyLock<String> = LazyLock::new(|| {
             format!(
-                "SELECT {}, {} FROM waiting, events
+                "SELECT {}, {}, {} FROM waiting, events
                  WHERE endpoint = ?1 AND waiting.sequence = ?2 AND events.organization = ?3 AND events.sequence = ?2",
                 Delivery::select_list(),
+                Turn::select_list(),
                 Event::select_list(),
             )
         });

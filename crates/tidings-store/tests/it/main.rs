@@ -3,6 +3,7 @@
 
 mod given_up;
 mod leases;
+mod requeued;
 mod scene;
 mod sweeps;
 mod transactions;

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use tempfile::TempDir;
 use tidings_core::envelope;
 use tidings_engine::{
-    DeliveryId, DeliveryStatus, ErrorCode, Format, Next, OrganizationSerial, Partitions, Time, scheduler::Refill,
+    DeliveryId, DeliveryStatus, ErrorCode, Format, Next, OrganizationSerial, Partitions, Time,
+    scheduler::{Refill, Track},
 };
 use tidings_store::*;
 use tidings_testbed::Database;
@@ -50,6 +51,10 @@ impl Scene {
 
     /// Records an attempt that was answered with 204 or 500.
     pub async fn attempt(&self, delivery: &Delivery, next: Next) {
+        self.attempt_in(delivery, Turn::default(), next).await;
+    }
+
+    pub async fn attempt_in(&self, delivery: &Delivery, turn: Turn, next: Next) {
         let (response_code, error_code) =
             if next == Next::Success { (Some(204), None) } else { (Some(500), Some(ErrorCode::HttpStatus)) };
         let delivery =
@@ -61,7 +66,10 @@ impl Scene {
             response_body: Some(Vec::new()),
             error: None,
         };
-        self.write(async move |tx| tx.record(&[Outcome { delivery, attempt: Some(attempt), next }]).await).await;
+        self.write(async move |tx| {
+            tx.record(&[Outcome { delivery, attempt: Some(attempt), next, turn, observation: None }]).await
+        })
+        .await;
     }
 
     pub async fn cut_off(&mut self, reason: ErrorCode) {
@@ -95,6 +103,8 @@ impl Scene {
         Refill {
             organization: self.organization,
             endpoint: self.endpoint.serial(),
+            track: Track::Live,
+            is_in_order: false,
             now: Time(now),
             through: i64::MAX,
             skip: Default::default(),
@@ -107,8 +117,8 @@ impl Scene {
     pub async fn due(&self, refill: Refill) -> (Vec<i64>, Option<i64>) {
         let epoch = self.endpoint.epoch;
         let due = self.store.read(async move |tx| tx.due(&refill, epoch).await).await.unwrap();
-        assert!(due.deliveries.iter().all(|(delivery, event)| delivery.sequence == event.sequence));
-        (due.deliveries.iter().map(|(delivery, _)| delivery.sequence).collect(), due.next_due.map(|time| time.0))
+        assert!(due.deliveries.iter().all(|(delivery, _, event)| delivery.sequence == event.sequence));
+        (due.deliveries.iter().map(|(delivery, ..)| delivery.sequence).collect(), due.next_due.map(|time| time.0))
     }
 
     /// One whole round of retention, in slices of two.
@@ -137,27 +147,8 @@ pub fn organization(id: &str) -> Organization {
 }
 
 async fn set_up(tx: &Tx) -> Result<Stored<Endpoint>> {
-    let endpoint = Endpoint {
-        organization: tx.create_organization(organization("acme")).await?.serial(),
-        id: "a".parse().unwrap(),
-        revision: 0,
-        epoch: 0,
-        resource_id: None,
-        url: "https://a.example/".into(),
-        event_types: Json(Vec::new()),
-        description: None,
-        active: true,
-        format: Format::Standard,
-        signatures: Json(Vec::new()),
-        retry: None,
-        max_concurrency: 1,
-        secret: Sealed(Vec::new()),
-        auth_header_name: None,
-        auth_header_value: None,
-        created_at: Time(0),
-        updated_at: Time(0),
-    };
-    tx.insert(endpoint).await
+    let organization = tx.create_organization(organization("acme")).await?.serial();
+    tx.create_endpoint(Endpoint::new(organization, "a".parse().unwrap(), Sealed(Vec::new()), Time(0))).await
 }
 
 fn appended(endpoint: &Stored<Endpoint>, sequence: i64, at: Time) -> Appended {

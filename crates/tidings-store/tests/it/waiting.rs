@@ -1,6 +1,6 @@
 use tidings_engine::{
     DeliveryStatus, ErrorCode, Next, Partitions, Time,
-    scheduler::{Gap, Refill},
+    scheduler::{Gap, Refill, Track},
 };
 use tidings_store::DeliveryFilter;
 
@@ -23,7 +23,10 @@ async fn a_refill_brings_what_is_due_in_order_and_says_when_the_next_is() {
 
     let (organization, endpoint) = (scene.organization, scene.endpoint.serial());
     let own = scene.write(async move |tx| tx.inventory(Partitions::of(organization)).await).await;
-    assert_eq!((own.heads, own.backlogs), (vec![(organization, 5)], vec![(organization, endpoint, Time(10))]));
+    assert_eq!(
+        (own.heads, own.backlogs),
+        (vec![(organization, 5)], vec![(organization, endpoint, Track::Live, Time(10))])
+    );
     let others = scene.write(async move |tx| tx.inventory(Partitions::ALL - Partitions::of(organization)).await).await;
     assert!(others.heads.is_empty() && others.backlogs.is_empty());
 }

@@ -111,3 +111,8 @@ impl<T: Serialize> IntoResponse for Put<T> {
         (if self.created { StatusCode::CREATED } else { StatusCode::OK }, Json(self.value)).into_response()
     }
 }
+
+/// The body of a route that takes none: empty, or `{}`.
+#[derive(serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NoFields {}

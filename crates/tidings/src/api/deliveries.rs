@@ -1,10 +1,10 @@
 use tidings_engine::{DeliveryId, EndpointId};
 
 use super::prelude::*;
-use crate::operations::deliveries::{self, DeliveryView, Filter};
+use crate::operations::deliveries::{self, DeliveryView, Filter, Resend};
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(list_deliveries)).routes(routes!(get_delivery))
+    Routes::new().routes(routes!(list_deliveries)).routes(routes!(get_delivery)).routes(routes!(resend))
 }
 
 /// List an endpoint's deliveries
@@ -36,4 +36,21 @@ async fn get_delivery(
     Path((endpoint, id)): Path<(EndpointId, DeliveryId)>,
 ) -> Result<Json<DeliveryView>> {
     deliveries::get(&app, permit, endpoint, id).await.map(Json)
+}
+
+/// Resend a delivery
+///
+/// One more attempt, with the same id and body. A failure does not undo `success`.
+#[utoipa::path(
+    post, path = "/api/webhooks/{id}/deliveries/{deliveryId}/resend", tag = "Deliveries",
+    security(("bearer" = ["webhook:manage"]), ("organizationKey" = ["webhook:manage"])),
+    responses((status = 202, body = Resend, description = "It is stored, and will be made")),
+)]
+async fn resend(
+    State(app): State<App>,
+    permit: Within<WebhookManage>,
+    Path((endpoint, id)): Path<(EndpointId, DeliveryId)>,
+    _: Body<NoFields>,
+) -> Result<(StatusCode, Json<Resend>)> {
+    Ok((StatusCode::ACCEPTED, Json(deliveries::resend(&app, permit, endpoint, id).await?)))
 }

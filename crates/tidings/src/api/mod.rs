@@ -15,6 +15,7 @@ mod parameters;
 mod permits;
 mod plans;
 mod problem;
+mod replays;
 mod resources;
 mod sessions;
 mod sources;
@@ -31,7 +32,7 @@ mod prelude {
     pub use utoipa_axum::routes;
 
     pub use super::{
-        body::Body,
+        body::{Body, NoFields},
         list::{List, Paging},
         parameters::{Path, Query, chosen},
     };
@@ -49,6 +50,7 @@ pub fn router(app: App) -> Router {
         events::routes,
         webhooks::routes,
         deliveries::routes,
+        replays::routes,
         resources::routes,
         sources::routes,
         event_types::routes,

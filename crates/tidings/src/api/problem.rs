@@ -40,6 +40,7 @@ impl IntoResponse for Error {
             Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
             Self::ContentType(_) => (StatusCode::UNSUPPORTED_MEDIA_TYPE, "unsupported_content_type"),
             Self::Invalid(_) => (StatusCode::UNPROCESSABLE_ENTITY, "invalid"),
+            Self::TooMany { .. } => (StatusCode::TOO_MANY_REQUESTS, "too_many_requests"),
             Self::Stopping | Self::Store(StoreError::Unavailable(_)) => {
                 (StatusCode::SERVICE_UNAVAILABLE, "unavailable")
             }
@@ -52,6 +53,7 @@ impl IntoResponse for Error {
             }
             other => other.to_string(),
         };
+        let wait = if let Self::TooMany { seconds, .. } = self { seconds } else { 1 };
         let errors = if let Self::Invalid(findings) = self { Some(findings) } else { None };
         let title = status.canonical_reason().unwrap_or_default();
         let mut response =
@@ -59,9 +61,15 @@ impl IntoResponse for Error {
 
         let headers = response.headers_mut();
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
+        // These may come before the request's body is read, and the connection cannot be used again then.
+        if matches!(status.as_u16(), 401 | 403 | 503) {
+            headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
+        }
         match status {
             StatusCode::UNAUTHORIZED => headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")),
-            StatusCode::SERVICE_UNAVAILABLE => headers.insert(header::RETRY_AFTER, HeaderValue::from_static("1")),
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
+                headers.insert(header::RETRY_AFTER, wait.into())
+            }
             _ => None,
         };
         response

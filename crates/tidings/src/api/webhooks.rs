@@ -1,11 +1,15 @@
+use serde::Deserialize;
 use tidings_engine::EndpointId;
 use utoipa::{
-    PartialSchema, ToSchema,
+    IntoParams, PartialSchema, ToSchema,
     openapi::{AllOfBuilder, ObjectBuilder, Ref, RefOr, Schema},
 };
 
 use super::prelude::*;
-use crate::operations::endpoints::{self, EndpointFields, EndpointView, Rotation};
+use crate::operations::{
+    deliveries::AttemptView,
+    endpoints::{self, EndpointFields, EndpointView, Rotation, test::TestSend},
+};
 
 /// The fields of an update, two of which are required.
 struct NewEndpoint;
@@ -24,6 +28,8 @@ pub fn routes() -> Routes {
         .routes(routes!(create_endpoint, list_endpoints))
         .routes(routes!(get_endpoint, update_endpoint, delete_endpoint))
         .routes(routes!(rotate_secret))
+        .routes(routes!(send_test))
+        .routes(routes!(list_all_endpoints))
 }
 
 /// Create an endpoint
@@ -92,7 +98,7 @@ async fn update_endpoint(
 
 /// Replace an endpoint's signing secret
 ///
-/// No attempt that starts after the answer uses the old one.
+/// No attempt that starts after the answer uses the old one, unless `graceSeconds` keeps it for a while.
 #[utoipa::path(
     post, path = "/api/webhooks/{id}/rotate-secret", tag = "Endpoints",
     security(("bearer" = ["webhook:manage"]), ("organizationKey" = ["webhook:manage"])),
@@ -122,4 +128,45 @@ async fn delete_endpoint(
     Path(id): Path<EndpointId>,
 ) -> Result<StatusCode> {
     endpoints::delete(&app, permit, id).await.map(|()| StatusCode::NO_CONTENT)
+}
+
+/// Send a test
+///
+/// Sends a type's example now, once. It is no part of the stream or the history.
+#[utoipa::path(
+    post, path = "/api/webhooks/{id}/test", tag = "Endpoints",
+    security(("bearer" = ["webhook:manage"]), ("organizationKey" = ["webhook:manage"])),
+    request_body = Option<TestSend>,
+    responses((status = 200, body = AttemptView, description = "The attempt, whose `error` is null if it succeeded")),
+)]
+async fn send_test(
+    State(app): State<App>,
+    permit: Within<WebhookManage>,
+    Path(id): Path<EndpointId>,
+    Body(asked): Body<TestSend>,
+) -> Result<Json<AttemptView>> {
+    endpoints::test::send(&app, permit, id, asked).await.map(Json)
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Failing {
+    /// Only those whose last attempt failed or that Tidings deactivated; or with `false`, only the others.
+    failing: Option<bool>,
+}
+
+/// List the endpoints of all organizations
+#[utoipa::path(
+    get, path = "/api/operator/webhooks", tag = "Endpoints",
+    security(("bearer" = ["operator:manage"])),
+    params(Failing, Paging),
+    responses((status = 200, body = List<EndpointView>, description = "A page")),
+)]
+async fn list_all_endpoints(
+    State(app): State<App>,
+    permit: Operator<OperatorManage>,
+    Query(Failing { failing }): Query<Failing>,
+    Query(paging): Query<Paging>,
+) -> Result<List<EndpointView>> {
+    endpoints::list_all(&app, permit, failing, paging.request()?).await.map(List::from)
 }

@@ -7,6 +7,7 @@ mod serve;
 use std::{io::Write, path::PathBuf};
 
 use anyhow::{Context, Result};
+use clap::error::{ContextKind, ContextValue};
 use clap::{Parser, Subcommand};
 use secrecy::{ExposeSecret, SecretString};
 use tidings_store::Outbox;
@@ -69,7 +70,7 @@ enum OutboxCommand {
 }
 
 pub async fn run() -> Result<()> {
-    let Arguments { command } = Arguments::parse();
+    let Arguments { command } = Arguments::try_parse().unwrap_or_else(|error| without_url(error).exit());
     let filter: Targets =
         std::env::var("TIDINGS_LOG").as_deref().unwrap_or("tidings=info").parse().context("TIDINGS_LOG")?;
     tracing_subscriber::registry()
@@ -83,6 +84,16 @@ pub async fn run() -> Result<()> {
         Command::Outbox(OutboxCommand::Schema) => Ok(std::io::stdout().write_all(Outbox::SCHEMA.as_bytes())?),
         Command::Config { preset } => Ok(std::io::stdout().write_all(preset.text().as_bytes())?),
     }
+}
+
+/// A URL whose flag was forgotten may hold a password.
+fn without_url(mut error: clap::Error) -> clap::Error {
+    for kind in [ContextKind::InvalidArg, ContextKind::InvalidSubcommand] {
+        if let Some((scheme, _)) = error.get(kind).map(ToString::to_string).unwrap_or_default().split_once("://") {
+            error.insert(kind, ContextValue::String(format!("{scheme}://…")));
+        }
+    }
+    error
 }
 
 /// Prints a line for people. A closed pipe is no reason to stop a server.

@@ -36,8 +36,10 @@ async fn notices(tx: &Tx, since: &Cursor) -> Result<Notice> {
             heads.entry(organization).and_modify(|known| *known = head.max(*known)).or_insert(head);
         }
         all.revised.extend(notice.revised);
-        (all.access, all.catalog, all.nodes) =
-            (all.access | notice.access, all.catalog | notice.catalog, all.nodes | notice.nodes);
+        all.access |= notice.access;
+        all.catalog |= notice.catalog;
+        all.recovery |= notice.recovery;
+        all.nodes |= notice.nodes;
     })
     .await?;
     all.revised.sort_unstable();
@@ -66,7 +68,7 @@ impl Follower {
         };
         let (cursor, notice, snapshots) = app.store.poll(read).await?;
         self.cursor = cursor;
-        app.forget(&notice);
+        app.heed(&notice);
         snapshots.iter().for_each(|snapshot| app.directory.remember(snapshot));
         app.dispatcher.heard(notice.heads, snapshots, fresh_until).await;
         app.cluster.update(|standing| standing.fresh_until = fresh_until);

@@ -66,6 +66,9 @@ layer! {
     /// More trusted roots for endpoints
     #[arg(long, env = "TIDINGS_CA_FILE", value_name = "PEM")]
     ca_file: PathBuf,
+    /// Reach endpoints through this HTTP proxy, with CONNECT
+    #[arg(long, env = "TIDINGS_PROXY", value_name = "URL", hide_env_values = true)]
+    proxy: SecretString,
     /// For development: allow http:// and loopback, and create the organization `demo`
     #[arg(long, env = "TIDINGS_DEV", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
     #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
@@ -104,6 +107,14 @@ layer! {
     /// How long one attempt may take, for endpoints with no `retry` of their own [default: 15s]
     #[arg(long, env = "TIDINGS_TIMEOUT", value_name = "DURATION")]
     timeout: Period,
+    /// Retry-After on 429 or 503 holds the whole endpoint, for up to an hour [default: true]
+    #[arg(long, env = "TIDINGS_HONOR_RETRY_AFTER", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    honor_retry_after: bool,
+    /// Deactivate an endpoint that answers 410, or has failed for five days [default: true]
+    #[arg(long, env = "TIDINGS_AUTO_DISABLE", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    auto_disable: bool,
     /// The plan of organizations that have no planId [default: none, and no limits]
     #[arg(long, env = "TIDINGS_DEFAULT_PLAN", value_name = "ID")]
     default_plan: PlanId,

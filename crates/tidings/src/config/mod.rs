@@ -20,10 +20,12 @@ pub use layer::Layer;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use tables::{EventTypeTable, PlanTable};
-use tidings_engine::{Format, PlanId, RetryPolicy, Signature, address::AddressPolicy, routing::EventType, tracker};
+use tidings_engine::{
+    Format, PlanId, RetryPolicy, Signature, address::AddressPolicy, health::HealthRules, routing::EventType, tracker,
+};
 use tidings_store::PostgresUrl;
 
-use crate::{data_dir::read_secret, input::Findings};
+use crate::{data_dir::read_secret, egress::Proxy, input::Findings};
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -52,6 +54,7 @@ pub struct Config {
     pub outbox_url: Option<PostgresUrl>,
     pub addresses: AddressPolicy,
     pub ca_file: Option<PathBuf>,
+    pub proxy: Option<Arc<Proxy>>,
     pub dev: bool,
     pub retention: Duration,
     pub brand: String,
@@ -65,6 +68,7 @@ pub struct Config {
     pub default_format: Format,
     pub default_signatures: Vec<Signature>,
     pub retry: RetryPolicy,
+    pub health: HealthRules,
     pub default_plan: Option<PlanId>,
     pub event_types: BTreeMap<EventType, EventTypeTable>,
     pub plans: BTreeMap<PlanId, PlanTable>,
@@ -135,6 +139,7 @@ impl Config {
             outbox_url: layer.outbox_url.map(|url| url.expose_secret().parse()).transpose().context("--outbox-url")?,
             addresses: AddressPolicy { allowed, allow_http: dev || layer.allow_http.unwrap_or(false) },
             ca_file: layer.ca_file,
+            proxy: layer.proxy.map(|url| url.expose_secret().parse().map(Arc::new)).transpose().context("--proxy")?,
             dev,
             retention: layer.retention.map_or(Duration::from_secs(30 * 86_400), |period| period.0),
             brand: word("brand", layer.brand, "Tidings")?,
@@ -148,6 +153,10 @@ impl Config {
             default_format: layer.default_format.unwrap_or(Format::Standard),
             default_signatures,
             retry: RetryPolicy { delays, timeout: layer.timeout.map_or(Duration::from_secs(15), |period| period.0) },
+            health: HealthRules {
+                honor_retry_after: layer.honor_retry_after.unwrap_or(true),
+                auto_disable: layer.auto_disable.unwrap_or(true),
+            },
             default_plan: layer.default_plan,
             event_types: layer.event_types,
             plans: layer.plans,

@@ -44,6 +44,8 @@ pub struct PlanTable {
     max_endpoints: Option<u32>,
     #[serde(alias = "maxConcurrency")]
     max_concurrency: Option<NonZeroU32>,
+    #[serde(alias = "deliveriesPerMinute")]
+    deliveries_per_minute: Option<NonZeroU32>,
 }
 
 /// Before [`apply`], since a schema cannot be compiled inside a transaction.
@@ -105,6 +107,7 @@ async fn apply_plans(change: &Change) -> Result<()> {
             webhooks: table.webhooks.unwrap_or(true),
             max_endpoints: table.max_endpoints,
             max_concurrency: table.max_concurrency.map(u32::from),
+            deliveries_per_minute: table.deliveries_per_minute.map(u32::from),
             configured: true,
             created_at: now,
             updated_at: now,
@@ -112,7 +115,8 @@ async fn apply_plans(change: &Change) -> Result<()> {
         match change.plan(id).await? {
             None => drop(change.insert(plan).await?),
             Some(mut stored) if stored.configured => {
-                let is_revised = (stored.webhooks, stored.max_concurrency) != (plan.webhooks, plan.max_concurrency);
+                let sending = |plan: &Plan| (plan.webhooks, plan.max_concurrency, plan.deliveries_per_minute);
+                let is_revised = sending(&stored) != sending(&plan);
                 stored.record = Plan { created_at: stored.created_at, ..plan };
                 change.update(&stored).await?;
                 if is_revised {

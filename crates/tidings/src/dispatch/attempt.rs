@@ -2,8 +2,12 @@
 
 use std::{pin::pin, sync::Arc};
 
-use tidings_engine::{ErrorCode, Next, Time, scheduler::Answer};
-use tidings_store::{Attempt, Delivery, Outcome};
+use tidings_engine::{
+    ErrorCode, Next, Time,
+    health::{Observation, Signal},
+    scheduler::{Answer, Attempted, Hold},
+};
+use tidings_store::{Delivery, Event, Outcome, Turn};
 
 use super::{Job, Report};
 use crate::{
@@ -12,58 +16,72 @@ use crate::{
     egress::{Recipient, Reply},
 };
 
-pub(super) async fn run(app: App, target: Arc<Target>, job: Job, started_at: Time) {
-    let (organization, endpoint) = (job.delivery.organization, job.delivery.endpoint);
-    let (outcome, answer) = if job.delivery.created_at + app.config.retention <= started_at {
-        let delivery = Delivery { error_code: Some(ErrorCode::Expired), last_error: None, ..job.delivery };
-        (Outcome { delivery, attempt: None, next: Next::Exhausted }, Answer::None)
+pub(super) async fn run(app: App, target: Arc<Target>, Job { delivery, turn, event }: Job, started_at: Time) {
+    let (organization, endpoint, sequence) = (delivery.organization, delivery.endpoint, delivery.sequence);
+    let (outcome, answer) = if delivery.created_at + app.config.retention <= started_at {
+        let delivery = Delivery { error_code: Some(ErrorCode::Expired), last_error: None, ..delivery };
+        (Outcome { delivery, attempt: None, next: Next::Exhausted, turn, observation: None }, Answer::None)
     } else {
-        let Some(reply) = app.cluster.while_leased(pin!(send(&app, &target, &job, started_at))).await else {
-            return app.dispatcher.report(Report::Abandoned(organization, endpoint, job.delivery.sequence)).await;
+        let Some(reply) = app.cluster.while_leased(pin!(send(&app, &target, &delivery, &event, started_at))).await
+        else {
+            return app.dispatcher.report(Report::Abandoned(organization, endpoint, sequence)).await;
         };
-        // One that timed out ended at its deadline, however long it then waited for its turn.
-        conclude(job.delivery, &target, reply, started_at, app.clock.now().min(started_at + target.policy.timeout))
+        let answer = answer(&reply);
+        (conclude(&app, &target, delivery, turn, reply, started_at), answer)
     };
-    drop(job.event);
-    app.dispatcher.report(Report::Attempted(organization, endpoint, answer)).await;
+    drop(event);
+    let hold = match outcome.observation {
+        Some(Observation { generation, signal: Some(Signal::WaitUntil(until)), .. }) => {
+            Some(Hold { generation, until })
+        }
+        _ => None,
+    };
+    let attempted = Attempted { sequence, answer, has_ended: !matches!(outcome.next, Next::RetryAt(_)), hold };
+    // In this order, so that an ordered endpoint's outcomes are stored in order too, and a crash repeats only a run.
     app.committer.record(outcome).await;
+    app.dispatcher.report(Report::Attempted(organization, endpoint, attempted)).await;
 }
 
-async fn send(app: &App, target: &Target, job: &Job, now: Time) -> Reply {
+pub async fn send(app: &App, target: &Target, delivery: &Delivery, event: &Event, now: Time) -> Reply {
     let recipient =
         target.recipient.get_or_init(|| Box::new(Recipient::new(&target.endpoint, &app.config, &app.vault)));
     match &**recipient {
-        Ok(recipient) => app.egress.send(recipient, &job.delivery, &job.event, now, target.policy.timeout).await,
+        Ok(recipient) => app.egress.send(recipient, delivery, event, now, target.policy.timeout).await,
         Err(failure) => Reply { failure: Some(failure.clone()), ..Reply::default() },
     }
 }
 
-fn conclude(delivery: Delivery, target: &Target, reply: Reply, started_at: Time, ended_at: Time) -> (Outcome, Answer) {
-    let (error_code, error) = reply.failure.map(|failure| (failure.code, failure.message)).unzip();
-    let answer = match (error_code, reply.status) {
-        (Some(ErrorCode::Timeout), _) => Answer::TimedOut,
+fn answer(reply: &Reply) -> Answer {
+    match (&reply.failure, reply.status) {
+        (Some(failure), _) if failure.code == ErrorCode::Timeout => Answer::TimedOut,
         (_, Some(_)) => Answer::Received,
         (_, None) => Answer::None,
-    };
-    let next = target.policy.after(delivery.attempt_count, error_code, ended_at, rand::random());
-    tracing::debug!(endpoint = %target.endpoint.id, delivery = %delivery.id, status = reply.status, ?next, error, "attempt");
+    }
+}
 
+fn conclude(app: &App, target: &Target, mut delivery: Delivery, turn: Turn, reply: Reply, started_at: Time) -> Outcome {
+    // One that timed out ended at its deadline, however long it then waited for its turn.
+    let ended_at = app.clock.now().min(started_at + target.policy.timeout);
+    let error_code = reply.failure.as_ref().map(|failure| failure.code);
+    let signal = app.config.health.signal(reply.status, reply.retry_after.as_deref(), ended_at);
+    let earlier = if turn.extra { u32::MAX } else { delivery.attempt_count.saturating_sub(turn.uncounted) };
+    let next = target.policy.after(earlier, error_code, ended_at, rand::random()).heeding(signal);
+    let attempt = reply.into_attempt(started_at, ended_at);
+
+    let (endpoint, status, error) = (&target.endpoint.id, attempt.response_code, &attempt.error);
+    tracing::debug!(%endpoint, delivery = %delivery.id, status, ?next, error, "attempt");
     if error_code == Some(ErrorCode::UnsafeDestination) {
         let message = "deliveries are being exhausted: --allow-network and --allow-http do not allow the destination";
-        target.unsafe_warning.call_once(|| tracing::warn!(endpoint = %target.endpoint.id, error, "{message}"));
+        target.unsafe_warning.call_once(|| tracing::warn!(%endpoint, error, "{message}"));
     }
 
-    let attempt_count = delivery.attempt_count + 1;
-    let delivery = Delivery {
-        attempt_count,
-        max_attempts: target.policy.max_attempts().max(attempt_count),
-        response_code: reply.status,
-        error_code,
-        last_error: error.clone(),
-        ..delivery
-    };
-    let duration_ms = ended_at.since(started_at).as_millis().try_into().unwrap_or(u32::MAX);
-    let response_body = reply.status.map(|_| reply.body);
-    let attempt = Attempt { started_at, duration_ms, response_code: reply.status, response_body, error };
-    (Outcome { delivery, attempt: Some(attempt), next }, answer)
+    delivery.attempt_count += 1;
+    delivery.max_attempts = (turn.uncounted + target.policy.max_attempts()).max(delivery.attempt_count);
+    // A resend that fails does not undo a success.
+    if !turn.extra || delivery.error_code.is_some() || error_code.is_none() {
+        (delivery.response_code, delivery.error_code, delivery.last_error) = (status, error_code, error.clone());
+    }
+    let (generation, exhausted) = (target.endpoint.generation, next == Next::Exhausted && !turn.extra);
+    let observation = Observation { generation, ended_at, succeeded: error_code.is_none(), exhausted, signal };
+    Outcome { delivery, attempt: Some(attempt), next, turn, observation: Some(observation) }
 }

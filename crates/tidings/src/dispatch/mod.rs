@@ -8,15 +8,19 @@ mod catch_up;
 mod refill;
 
 use std::{
+    ops::RangeInclusive,
     sync::Arc,
     time::{Duration, Instant},
 };
 
+pub use attempt::send;
 use tidings_engine::{
     EndpointSerial, Next, OrganizationSerial, Partitions, Time,
-    scheduler::{Answer, Capacity, Command, Inventory, Item, Occupancy, Refill, Refilled, Scheduler, Settings},
+    scheduler::{
+        Answer, Attempted, Capacity, Command, Inventory, Item, Occupancy, Refill, Refilled, Scheduler, Settings,
+    },
 };
-use tidings_store::{Appended, Delivery, Event, NewDelivery, Outcome};
+use tidings_store::{Appended, Delivery, Event, NewDelivery, Outcome, Turn};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -31,15 +35,16 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(5);
 /// A delivery in a lane.
 struct Job {
     delivery: Delivery,
+    turn: Turn,
     event: Arc<Event>,
 }
 
 impl Job {
-    fn item(delivery: Delivery, event: Arc<Event>) -> Item<Self> {
+    fn item(delivery: Delivery, turn: Turn, event: Arc<Event>) -> Item<Self> {
         Item {
             sequence: delivery.sequence,
             bytes: event.bytes() + size_of::<Self>(),
-            delivery: Self { delivery, event },
+            delivery: Self { delivery, turn, event },
         }
     }
 }
@@ -61,10 +66,12 @@ enum Report {
         applied: oneshot::Sender<()>,
     },
     Refilled(Box<(Refill, Option<Refilled<Snapshot, Job>>)>),
-    Attempted(OrganizationSerial, EndpointSerial, Answer),
+    Requeued(OrganizationSerial, EndpointSerial, RangeInclusive<i64>),
+    Attempted(OrganizationSerial, EndpointSerial, Attempted),
     /// The lease ran out under an attempt, which therefore has no outcome.
     Abandoned(OrganizationSerial, EndpointSerial, i64),
     Occupancy(oneshot::Sender<Occupancy>),
+    Seen(OrganizationSerial, oneshot::Sender<i64>),
     Reset,
 }
 
@@ -114,6 +121,23 @@ impl Dispatcher {
         let (answer, answered) = oneshot::channel();
         self.report(Report::Occupancy(answer)).await;
         answered.await.ok()
+    }
+
+    /// How far the lanes have been told of the organization's stream.
+    pub async fn seen(&self, organization: OrganizationSerial) -> i64 {
+        let (answer, answered) = oneshot::channel();
+        self.report(Report::Seen(organization, answer)).await;
+        answered.await.unwrap_or(0)
+    }
+
+    /// Deliveries among `sequences` were resent or replayed.
+    pub async fn requeued(
+        &self,
+        organization: OrganizationSerial,
+        endpoint: EndpointSerial,
+        sequences: RangeInclusive<i64>,
+    ) {
+        self.report(Report::Requeued(organization, endpoint, sequences)).await;
     }
 
     /// Forgets all settings and sequences. No partition may be busy.
@@ -190,14 +214,19 @@ impl Driver {
                 let _ = applied.send(());
             }
             Report::Refilled(refilled) => self.scheduler.refilled(&refilled.0, refilled.1, now),
-            Report::Attempted(organization, endpoint, answer) => {
-                self.scheduler.attempted(organization, endpoint, answer, now);
+            Report::Requeued(organization, endpoint, sequences) => {
+                self.scheduler.requeued(organization, endpoint, sequences, now);
+            }
+            Report::Attempted(organization, endpoint, how) => {
+                self.scheduler.attempted(organization, endpoint, how, now)
             }
             Report::Abandoned(organization, endpoint, sequence) => {
-                self.scheduler.attempted(organization, endpoint, Answer::None, now);
+                let how = Attempted { sequence, answer: Answer::None, has_ended: false, hold: None };
+                self.scheduler.attempted(organization, endpoint, how, now);
                 self.scheduler.recorded(organization, endpoint, sequence, Some(now), now);
             }
             Report::Occupancy(answer) => drop(answer.send(self.scheduler.occupancy())),
+            Report::Seen(organization, answer) => drop(answer.send(self.scheduler.seen(organization))),
             Report::Reset => self.scheduler = Scheduler::new(self.capacity),
         }
     }
@@ -210,7 +239,7 @@ impl Driver {
             deliveries
                 .into_iter()
                 .filter(stands)
-                .map(move |new| (new.delivery.endpoint, Job::item(new.delivery, event.clone())))
+                .map(move |new| (new.delivery.endpoint, Job::item(new.delivery, Turn::default(), event.clone())))
         });
         self.scheduler.committed(&snapshot, sequences, items, now);
     }

@@ -22,6 +22,7 @@ async fn read(app: &App, tx: &Tx, refill: &Refill) -> Result<Refilled<Snapshot, 
         return Ok(Refilled { settings, items: Vec::new(), next_due: None });
     };
     let due = tx.due(refill, lane.epoch).await?;
-    let items = due.deliveries.into_iter().map(|(delivery, event)| Job::item(delivery, event.into())).collect();
+    let items =
+        due.deliveries.into_iter().map(|(delivery, turn, event)| Job::item(delivery, turn, event.into())).collect();
     Ok(Refilled { settings, items, next_due: due.next_due })
 }

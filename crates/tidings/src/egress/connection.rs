@@ -7,12 +7,14 @@ use std::{
     error::Error,
     future::poll_fn,
     io,
-    net::IpAddr,
+    net::{IpAddr, SocketAddr},
     pin::{Pin, pin},
+    sync::Arc,
     task::{Context, Waker},
     time::Duration,
 };
 
+use http::header::RETRY_AFTER;
 use http_body_util::BodyExt;
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
@@ -28,7 +30,7 @@ use tokio::{
 };
 use tokio_rustls::TlsConnector;
 
-use super::{Failure, Reply, request::Request, tls};
+use super::{Failure, Proxy, Reply, request::Request, tls};
 
 /// Of an answer's head, and of its body. A connection whose answer is longer is not used again.
 const MAX_READ_BYTES: usize = 64 << 10;
@@ -47,9 +49,14 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub async fn open(origin: &Origin, addresses: &[IpAddr], connector: &TlsConnector) -> Result<Self, Failure> {
+    pub async fn open(
+        origin: &Origin,
+        addresses: &[IpAddr],
+        connector: &TlsConnector,
+        proxy: Option<&Arc<Proxy>>,
+    ) -> Result<Self, Failure> {
         let unreachable = |error| Failure::new(ErrorCode::Connection, format!("Could not connect: {error}"));
-        let (address, stream) = dial(addresses, origin.port).await.map_err(unreachable)?;
+        let (address, stream) = dial(addresses, origin.port, proxy).await.map_err(unreachable)?;
         let socket: Box<dyn Socket> = if origin.tls {
             let failed = |why| Failure::new(ErrorCode::Tls, format!("The TLS handshake failed: {why}"));
             let name = match &origin.host {
@@ -81,6 +88,7 @@ impl Connection {
         let mut answer = pin!(async {
             let (head, mut body) = response.await?.into_parts();
             reply.status = Some(head.status.as_u16());
+            reply.retry_after = head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()).map(Into::into);
             while let Some(Ok(frame)) = body.frame().await {
                 reply.body.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
                 if reply.body.len() >= MAX_READ_BYTES {
@@ -109,14 +117,19 @@ impl From<hyper::Error> for Failure {
 }
 
 /// The first address to accept. One that is silent does not use up the attempt's time.
-async fn dial(addresses: &[IpAddr], port: u16) -> io::Result<(IpAddr, TcpStream)> {
+async fn dial(addresses: &[IpAddr], port: u16, proxy: Option<&Arc<Proxy>>) -> io::Result<(IpAddr, TcpStream)> {
     let (mut untried, mut racing) = (addresses.iter().copied(), JoinSet::new());
     let mut error = io::Error::other("the host has no address");
     loop {
         if racing.len() < MAX_ADDRESSES_TRIED
             && let Some(address) = untried.next()
         {
-            racing.spawn(async move { TcpStream::connect((address, port)).await.map(|stream| (address, stream)) });
+            let (to, proxy) = (SocketAddr::new(address, port), proxy.cloned());
+            racing.spawn(async move {
+                let stream =
+                    if let Some(proxy) = proxy { proxy.tunnel(to).await } else { TcpStream::connect(to).await };
+                stream.map(|stream| (address, stream))
+            });
         }
         match tokio::time::timeout(HEAD_START, racing.join_next()).await {
             Ok(None) => return Err(error),

@@ -4,6 +4,7 @@
 
 mod connection;
 mod pool;
+mod proxy;
 mod request;
 mod resolver;
 mod tls;
@@ -12,11 +13,12 @@ use std::{net::IpAddr, pin::pin, sync::Arc, time::Duration};
 
 use connection::Connection;
 use pool::Pool;
+pub use proxy::Proxy;
 use request::Branding;
-pub use request::{Recipient, is_reserved_header};
+pub use request::{Recipient, TEST_SEQUENCE, is_reserved_header};
 pub use resolver::{Resolve, SystemResolver};
 use tidings_engine::{ErrorCode, OrganizationSerial, Time, destination::Host};
-use tidings_store::{Delivery, Event};
+use tidings_store::{Attempt, Delivery, Event};
 use tokio_rustls::TlsConnector;
 use tokio_util::sync::CancellationToken;
 
@@ -45,9 +47,23 @@ impl Failure {
 #[derive(Default)]
 pub struct Reply {
     pub status: Option<u16>,
+    pub retry_after: Option<String>,
     /// Its start.
     pub body: Vec<u8>,
     pub failure: Option<Failure>,
+}
+
+impl Reply {
+    /// As the history keeps it.
+    pub fn into_attempt(self, started_at: Time, ended_at: Time) -> Attempt {
+        Attempt {
+            started_at,
+            duration_ms: ended_at.since(started_at).as_millis().try_into().unwrap_or(u32::MAX),
+            response_code: self.status,
+            response_body: self.status.map(|_| self.body),
+            error: self.failure.map(|failure| failure.message),
+        }
+    }
 }
 
 pub struct Egress {
@@ -151,7 +167,8 @@ impl Egress {
             }
         }
         // Boxed because a TLS handshake is large, and would make every attempt's task as large.
-        let mut connection = Box::pin(Connection::open(&to.origin, &addresses, &self.tls)).await?;
+        let open = Connection::open(&to.origin, &addresses, &self.tls, self.config.proxy.as_ref());
+        let mut connection = Box::pin(open).await?;
         connection.exchange(request(), reply).await?;
         self.pool.put(&to.origin, connection);
         Ok(())

@@ -3,13 +3,10 @@
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, header};
 use http_body_util::Full;
-use secrecy::{ExposeSecret, SecretString};
-use tidings_core::{
-    standard::{self, SigningKey},
-    webhooks,
-};
+use secrecy::ExposeSecret;
+use tidings_core::{standard, webhooks};
 use tidings_engine::{
-    ErrorCode, Signature, Time,
+    ErrorCode, Time,
     destination::{Destination, Origin},
 };
 use tidings_store::{Delivery, Endpoint, Event};
@@ -18,11 +15,14 @@ use super::Failure;
 use crate::{
     body::{self, Body},
     config::Config,
+    keyring::Keyring,
     vault::{Place, Vault},
 };
 
 pub(super) type Request = http::Request<Full<Bytes>>;
 
+/// That of a test, which is no part of the stream.
+pub const TEST_SEQUENCE: i64 = 0;
 const KEPT_RESPONSE_BYTES: usize = 4 << 10;
 
 /// Whether a header is the transport's or the delivery's, and so cannot be an endpoint's `authHeader`.
@@ -48,6 +48,7 @@ pub(super) struct Branding {
     user_agent: HeaderValue,
     event: HeaderName,
     sequence: HeaderName,
+    test: HeaderName,
 }
 
 impl Branding {
@@ -56,6 +57,7 @@ impl Branding {
             user_agent: format!("{brand}-Webhooks/1.0").parse()?,
             event: format!("x-{brand}-event").parse()?,
             sequence: format!("x-{brand}-sequence").parse()?,
+            test: format!("x-{brand}-test").parse()?,
         })
     }
 }
@@ -65,10 +67,7 @@ pub struct Recipient {
     pub(super) origin: Origin,
     host: HeaderValue,
     target: Uri,
-    /// Empty without the `standard` signature.
-    keys: Vec<SigningKey>,
-    /// With the `skribly` signature.
-    skribly_secret: Option<SecretString>,
+    keys: Keyring,
     auth_header: Option<(HeaderName, HeaderValue)>,
 }
 
@@ -84,7 +83,6 @@ impl Recipient {
     }
 
     fn open(endpoint: &Endpoint, destination: Destination, vault: &Vault) -> Option<Self> {
-        let secret = vault.open(&endpoint.secret, Place::SigningSecret(endpoint.organization, &endpoint.id))?;
         let mut auth_header = None;
         if let (Some(name), Some(sealed)) = (&endpoint.auth_header_name, &endpoint.auth_header_value) {
             let value = vault.open(sealed, Place::AuthHeader(endpoint.organization, &endpoint.id))?;
@@ -92,15 +90,11 @@ impl Recipient {
             value.set_sensitive(true);
             auth_header = Some((name.parse().ok()?, value));
         }
-        let signs = |signature| endpoint.signatures.contains(&signature);
         Some(Self {
             origin: destination.origin,
             host: destination.authority.parse().ok()?,
             target: destination.target.parse().ok()?,
-            keys: Vec::from_iter(
-                signs(Signature::Standard).then_some(SigningKey::from_secret(secret.expose_secret()).ok()?),
-            ),
-            skribly_secret: signs(Signature::Skribly).then_some(secret),
+            keys: Keyring::open(endpoint, vault)?,
             auth_header,
         })
     }
@@ -115,17 +109,20 @@ impl Recipient {
         headers.insert(header::USER_AGENT, branding.user_agent.clone());
         headers.insert(header::CONTENT_TYPE, visible(content_type));
         headers.insert(header::CONTENT_LENGTH, bytes.len().into());
-        if let Some(secret) = &self.skribly_secret {
+        if let Some(secret) = self.keys.skribly(now) {
             headers.extend(webhooks::signed_headers(event_name, &bytes, secret.expose_secret()).unwrap_or_default());
         }
         // Under the brand Skribly this replaces one of those, so that no header is sent twice.
         headers.insert(&branding.event, visible(event_name));
         headers.insert(&branding.sequence, delivery.sequence.into());
-        if !self.keys.is_empty() {
+        if delivery.sequence == TEST_SEQUENCE {
+            headers.insert(&branding.test, HeaderValue::from_static("true"));
+        }
+        if let keys @ [_, ..] = self.keys.standard(now) {
             let (id, timestamp) = (delivery.id.to_string(), now.since(Time::EPOCH).as_secs());
             headers.insert(standard::ID, visible(&id));
             headers.insert(standard::TIMESTAMP, timestamp.into());
-            headers.insert(standard::SIGNATURE, visible(&standard::sign(&self.keys, &id, timestamp, &bytes)));
+            headers.insert(standard::SIGNATURE, visible(&standard::sign(keys, &id, timestamp, &bytes)));
         }
 
         let mut request = Request::new(bytes.into());

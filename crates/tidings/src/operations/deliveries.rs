@@ -1,4 +1,4 @@
-//! An endpoint's history.
+//! An endpoint's history, and sending one of it again.
 
 use base64::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -8,12 +8,13 @@ use tidings_store::{Attempt, DeliveryFilter, DeliveryRecord, Page, PageRequest};
 use utoipa::{IntoParams, ToSchema};
 
 use super::{
-    access::{WebhookRead, Within},
+    access::{WebhookManage, WebhookRead, Within},
     endpoints,
 };
 use crate::{
     app::App,
     body,
+    change::Change,
     directory::retry_policy,
     error::{Error, Result},
     input::QueryTime,
@@ -82,6 +83,17 @@ pub struct AttemptView {
     error: Option<String>,
 }
 
+/// The delivery as it stood when the resend was asked for. It has no payload, which needs `webhook:read`.
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Resend {
+    #[schema(value_type = String, format = "uuid")]
+    id: DeliveryId,
+    #[schema(value_type = String)]
+    status: DeliveryStatus,
+    attempt_count: u32,
+}
+
 impl From<Attempt> for AttemptView {
     fn from(Attempt { started_at, duration_ms, response_code, response_body, error }: Attempt) -> Self {
         let response_body = response_body.map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
@@ -90,10 +102,12 @@ impl From<Attempt> for AttemptView {
 }
 
 fn view(record: DeliveryRecord, policy: &RetryPolicy) -> DeliveryView {
-    let DeliveryRecord { delivery, status, next_retry_at, event_id, event } = record;
+    let DeliveryRecord { delivery, status, next_retry_at, uncounted, event_id, event } = record;
     let max_attempts = match status {
         // What is still waiting follows the endpoint's present policy, and has at least the attempt that it waits for.
-        DeliveryStatus::Pending | DeliveryStatus::Failed => policy.max_attempts().max(delivery.attempt_count + 1),
+        DeliveryStatus::Pending | DeliveryStatus::Failed => {
+            (uncounted + policy.max_attempts()).max(delivery.attempt_count + 1)
+        }
         DeliveryStatus::Success | DeliveryStatus::Exhausted => delivery.max_attempts,
     };
     let body = event.as_ref().map(|event| body::render(&delivery, event));
@@ -143,4 +157,18 @@ pub async fn get(app: &App, permit: Within<WebhookRead>, endpoint: EndpointId, i
             Ok(DeliveryView { attempts, ..view(record, &retry_policy(&endpoint, &config)) })
         })
         .await
+}
+
+pub async fn resend(app: &App, permit: Within<WebhookManage>, endpoint: EndpointId, id: DeliveryId) -> Result<Resend> {
+    Change::run(app, async move |change| {
+        let endpoint = endpoints::find_taking(&change, permit.organization, &endpoint).await?;
+        let (record, _) = change.delivery(&endpoint, id).await?.ok_or(Error::NotFound("delivery"))?;
+        if record.event.is_none() || record.delivery.created_at + change.app.config.retention <= change.now {
+            return Err(Error::Conflict("The delivery's event has expired, so there is nothing to send".into()));
+        }
+        change.ask_for_resend(&record.delivery).await?;
+        change.recovery_asked();
+        Ok(Resend { id, status: record.status, attempt_count: record.delivery.attempt_count })
+    })
+    .await
 }

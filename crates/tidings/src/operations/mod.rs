@@ -11,6 +11,7 @@ pub mod event_types;
 pub mod events;
 pub mod organizations;
 pub mod plans;
+pub mod replays;
 pub mod resources;
 pub mod sources;
 

@@ -33,6 +33,10 @@ pub struct PlanFields {
     #[serde(default)]
     #[schema(value_type = Option<u32>, minimum = 1)]
     max_concurrency: Patch<u32>,
+    /// Attempts over the whole organization, evenly spaced. Nothing is dropped. Null: no limit.
+    #[serde(default)]
+    #[schema(value_type = Option<u32>, minimum = 1)]
+    deliveries_per_minute: Patch<u32>,
     #[serde(rename = "id")]
     #[schema(value_type = Option<String>, read_only)]
     _id: ReadOnly,
@@ -53,6 +57,7 @@ pub struct PlanView {
     webhooks: bool,
     max_endpoints: Option<u32>,
     max_concurrency: Option<u32>,
+    deliveries_per_minute: Option<u32>,
     #[schema(value_type = String, format = DateTime)]
     created_at: Time,
     #[schema(value_type = String, format = DateTime)]
@@ -60,13 +65,18 @@ pub struct PlanView {
 }
 
 fn view(stored: Stored<Plan>) -> PlanView {
-    let Plan { id, webhooks, max_endpoints, max_concurrency, created_at, updated_at, .. } = stored.record;
-    PlanView { id, webhooks, max_endpoints, max_concurrency, created_at, updated_at }
+    let Plan { id, webhooks, max_endpoints, max_concurrency, deliveries_per_minute, created_at, updated_at, .. } =
+        stored.record;
+    PlanView { id, webhooks, max_endpoints, max_concurrency, deliveries_per_minute, created_at, updated_at }
 }
 
 pub async fn put(app: &App, _: Operator<OperatorManage>, id: PlanId, fields: PlanFields) -> Result<Put<PlanView>> {
     let mut findings = Findings::default();
-    findings.require(fields.max_concurrency.value() != Some(&0), "maxConcurrency", "must be at least 1, or null");
+    for (field, limit) in
+        [("maxConcurrency", &fields.max_concurrency), ("deliveriesPerMinute", &fields.deliveries_per_minute)]
+    {
+        findings.require(limit.value() != Some(&0), field, "must be at least 1, or null");
+    }
     findings.finish()?;
 
     Change::run(app, async move |change| {
@@ -78,6 +88,7 @@ pub async fn put(app: &App, _: Operator<OperatorManage>, id: PlanId, fields: Pla
         fields.webhooks.apply_or(&mut plan.webhooks, true);
         fields.max_endpoints.apply(&mut plan.max_endpoints);
         fields.max_concurrency.apply(&mut plan.max_concurrency);
+        fields.deliveries_per_minute.apply(&mut plan.deliveries_per_minute);
         (plan.configured, plan.updated_at) = (false, now);
         change.update(&plan).await?;
         enforce(&change, &plan).await?;

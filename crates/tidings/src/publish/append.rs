@@ -3,23 +3,29 @@
 //! Each step is one statement for all streams, since on PostgreSQL each is a round trip.
 
 use std::{
+    cell::LazyCell,
     collections::{HashMap, HashSet},
-    num::NonZeroI32,
     ops::RangeInclusive,
     sync::Arc,
 };
 
 use serde::Serialize;
-use tidings_core::{Data, envelope};
-use tidings_engine::{DeliveryId, OrganizationSerial, ResourceId, Time};
-use tidings_store::{
-    Appended, Context, Delivery, Event, Json, NewDelivery, Notice, Receipt, Resource, Result, Stream, Tx, together,
+use tidings_core::envelope;
+use tidings_engine::{
+    OrganizationSerial, ResourceId, Time,
+    filter::{Document, Filter},
 };
+use tidings_store::{Appended, Event, Json, NewDelivery, Notice, Receipt, Resource, Result, Stream, Tx, together};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
 use super::{Draft, IfUnknown};
-use crate::{app::Parts, directory::Snapshot, error::Error};
+use crate::{
+    app::Parts,
+    directory::{Snapshot, Target},
+    error::Error,
+    event_view::EventView,
+};
 
 /// An event is on disk.
 #[derive(Debug, Serialize, ToSchema)]
@@ -58,11 +64,20 @@ struct Tail {
     events: Vec<Appended>,
 }
 
-fn source<'a>(app: &'a Parts, draft: &'a Draft) -> &'a str {
-    draft.source.as_deref().unwrap_or(&app.config.source)
+fn route(snapshot: &Snapshot, event: &Event, organization_only: bool) -> Vec<NewDelivery> {
+    // Only a filter has the event written out.
+    let (json, mut document) = (LazyCell::new(|| EventView::json(event)), None);
+    let mut passes = |filter: &Filter| filter.matches(document.get_or_insert_with(|| Document::new(&json)));
+    let subscribed = snapshot.routes.route(&event.event_type, event.resource_id.as_ref(), organization_only);
+    let targets = subscribed.filter(|target| target.endpoint.event_filter.as_deref().is_none_or(&mut passes));
+    let delivery = |target: &Arc<Target>| NewDelivery {
+        delivery: target.delivery(event.sequence, event.event_type.clone(), event.accepted_at),
+        epoch: target.endpoint.epoch,
+    };
+    targets.map(delivery).collect()
 }
 
-fn details(resource: Resource) -> Arc<envelope::Resource> {
+pub fn details(resource: Resource) -> Arc<envelope::Resource> {
     Arc::new(envelope::Resource { id: resource.id.to_string(), name: resource.name, attributes: resource.attributes.0 })
 }
 
@@ -82,7 +97,7 @@ impl<'a> Appender<'a> {
         let (mut ids, mut named) = (Vec::new(), HashSet::new());
         for &(organization, drafts) in batches {
             for draft in drafts {
-                ids.extend(draft.id.as_deref().map(|id| (organization, source(app, draft), id)));
+                ids.extend(draft.id.as_deref().map(|id| (organization, draft.source(&app.config), id)));
                 named.extend(draft.resource.as_ref().map(|resource| (organization, &resource.id)));
             }
         }
@@ -125,7 +140,7 @@ impl<'a> Appender<'a> {
             let receipt = self.number(organization, draft, &id);
             return answer(id, receipt, false);
         };
-        let key = (organization, source(self.app, draft), id.as_str());
+        let key = (organization, draft.source(&self.app.config), id.as_str());
         let earlier = self.receipts.get(&key).copied();
         let receipt = earlier.unwrap_or_else(|| self.number(organization, draft, id));
         self.receipts.insert(key, receipt);
@@ -135,62 +150,14 @@ impl<'a> Appender<'a> {
     fn number(&mut self, organization: OrganizationSerial, draft: &'a Draft, id: &str) -> Receipt {
         let Tail { stream, snapshot, events } = self.tails.get_mut(&organization).expect("`add` has found it");
         stream.sequence += 1;
-        let (sequence, accepted_at) = (stream.sequence, stream.accepted_at.max(self.now));
-        let resource_id = draft.resource.as_ref().map(|named| &named.id);
-        let resource = resource_id.and_then(|id| self.resources.get(&(organization, id))).cloned();
-        let resource_id = resource_id.filter(|_| resource.is_some());
+        let resource =
+            draft.resource.as_ref().and_then(|named| self.resources.get(&(organization, &named.id))).cloned();
+        let mut event = draft.to_event(id, snapshot, resource, &self.app.config, self.now);
+        (event.sequence, event.accepted_at) = (stream.sequence, stream.accepted_at.max(self.now));
 
-        let targets = snapshot.routes.route(&draft.event_type, resource_id, draft.organization_only);
-        let deliveries = targets.map(|target| NewDelivery {
-            epoch: target.endpoint.epoch,
-            delivery: Delivery {
-                endpoint: target.endpoint.serial(),
-                sequence,
-                organization,
-                id: DeliveryId::new(sequence, rand::random()),
-                event_type: draft.event_type.clone(),
-                format: target.endpoint.format,
-                created_at: accepted_at,
-                attempt_count: 0,
-                max_attempts: target.policy.max_attempts(),
-                response_code: None,
-                error_code: None,
-                last_error: None,
-            },
-        });
-        let deliveries: Vec<_> = deliveries.collect();
-        let receipt = Receipt { sequence, deliveries: deliveries.len() as u32 };
-
-        let time = draft.time.clone().unwrap_or_else(|| self.now.timestamp().into());
-        let utc_offset = NonZeroI32::new(self.app.config.time_zone.to_offset(time.timestamp()).seconds());
-        let (data, binary_data) = match draft.data.clone() {
-            Some(Data::Json(json)) => (Some(json), None),
-            Some(Data::Binary(bytes)) => (None, Some(bytes)),
-            None => (None, None),
-        };
-        let event = Event {
-            organization,
-            sequence,
-            accepted_at,
-            deliveries: receipt.deliveries,
-            id: id.into(),
-            source: source(self.app, draft).into(),
-            event_type: draft.event_type.clone(),
-            time,
-            subject: draft.subject.clone(),
-            resource_id: resource_id.cloned(),
-            context: Json(Context {
-                organization: snapshot.organization.clone(),
-                resource_name: self.app.config.resource_name.clone(),
-                resource,
-                actor: draft.actor.clone(),
-                recipients: draft.recipients.clone(),
-                utc_offset,
-                cloud: draft.cloud.clone(),
-            }),
-            data,
-            binary_data,
-        };
+        let deliveries = route(snapshot, &event, draft.organization_only);
+        event.deliveries = deliveries.len() as u32;
+        let receipt = Receipt { sequence: event.sequence, deliveries: event.deliveries };
         events.push(Appended { event: event.into(), deliveries });
         receipt
     }

@@ -63,6 +63,8 @@ struct Written {
     /// One for each request.
     answers: Vec<Result<Vec<Accepted>>>,
     handovers: Vec<Handover>,
+    /// An endpoint is now due to be deactivated.
+    condemns: bool,
 }
 
 impl Committer {
@@ -157,7 +159,10 @@ async fn commit(app: &App, group: Group) -> Vec<Outcome> {
         }
         let (result, mut group) = transact(app, group).await;
         match result {
-            Ok(Written { answers, handovers }) => {
+            Ok(Written { answers, handovers, condemns }) => {
+                if condemns {
+                    app.wakers.deactivation.notify_one();
+                }
                 handovers.iter().for_each(|handover| app.directory.remember(&handover.snapshot));
                 if handovers.iter().any(|handover| !app.cluster.sends_for(handover.snapshot.serial)) {
                     app.cluster.ring();
@@ -203,7 +208,8 @@ async fn write(app: &App, tx: &Tx, group: &Group) -> Result<Written, StoreError>
     // Without a lease, outcomes are dropped, and the next holder makes the attempts again.
     let may_record = !group.outcomes.is_empty() && app.cluster.fence(tx).await?;
     let outcomes = if may_record { &group.outcomes[..] } else { &[] };
-    Ok(together(tx.record(outcomes), append(app, tx, &group.requests)).await?.1)
+    let (condemns, written) = together(tx.record(outcomes), append(app, tx, &group.requests)).await?;
+    Ok(Written { condemns, ..written })
 }
 
 async fn append(app: &App, tx: &Tx, requests: &[Request]) -> Result<Written, StoreError> {
@@ -213,5 +219,5 @@ async fn append(app: &App, tx: &Tx, requests: &[Request]) -> Result<Written, Sto
         let name = |(index, error): (usize, Error)| if posted.is_batch { error.at_index(index) } else { error };
         answers.push(appender.add(*organization, &posted.drafts).await?.map_err(name));
     }
-    Ok(Written { answers, handovers: appender.finish().await? })
+    Ok(Written { answers, handovers: appender.finish().await?, condemns: false })
 }

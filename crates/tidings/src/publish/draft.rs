@@ -1,17 +1,19 @@
 //! An event that has been read and is not stored yet.
 
-use std::sync::Arc;
+use std::{num::NonZeroI32, sync::Arc};
 
 use tidings_core::{
     Data, EventTime,
     envelope::{self, Actor},
     events::CloudEvent,
 };
-use tidings_engine::routing::EventType;
-use tidings_store::CloudAttributes;
+use tidings_engine::{Time, routing::EventType};
+use tidings_store::{CloudAttributes, Context, Event, Json};
 
 use crate::{
     catalog::Catalog,
+    config::Config,
+    directory::Snapshot,
     error::{Error, Result},
     input::{Findings, NamedResource, json},
     schema::{Budget, Schema},
@@ -94,6 +96,51 @@ impl Draft {
             cloud: (cloud != CloudAttributes::default()).then(|| cloud.into()),
             ..Self::new(event.event_type.try_into().map_err(|why| Error::invalid("type", why))?)
         })
+    }
+
+    pub fn source<'a>(&'a self, config: &'a Config) -> &'a str {
+        self.source.as_deref().unwrap_or(&config.source)
+    }
+
+    /// With no sequence and no deliveries yet. `resource` is the one that it names, if that exists.
+    pub fn to_event(
+        &self,
+        id: &str,
+        owner: &Snapshot,
+        resource: Option<Arc<envelope::Resource>>,
+        config: &Config,
+        now: Time,
+    ) -> Event {
+        let time = self.time.clone().unwrap_or_else(|| now.timestamp().into());
+        let utc_offset = NonZeroI32::new(config.time_zone.to_offset(time.timestamp()).seconds());
+        let (data, binary_data) = match self.data.clone() {
+            Some(Data::Json(json)) => (Some(json), None),
+            Some(Data::Binary(bytes)) => (None, Some(bytes)),
+            None => (None, None),
+        };
+        Event {
+            organization: owner.serial,
+            sequence: 0,
+            accepted_at: now,
+            deliveries: 0,
+            id: id.into(),
+            source: self.source(config).into(),
+            event_type: self.event_type.clone(),
+            time,
+            subject: self.subject.clone(),
+            resource_id: self.resource.as_ref().filter(|_| resource.is_some()).map(|named| named.id.clone()),
+            context: Json(Context {
+                organization: owner.organization.clone(),
+                resource_name: config.resource_name.clone(),
+                resource,
+                actor: self.actor.clone(),
+                recipients: self.recipients.clone(),
+                utc_offset,
+                cloud: self.cloud.clone(),
+            }),
+            data,
+            binary_data,
+        }
     }
 
     /// Holds it to the limits and to the catalogue.

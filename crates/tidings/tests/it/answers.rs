@@ -35,7 +35,7 @@ async fn answer_with(listener: &TcpListener, bytes: &[u8]) -> TcpStream {
 async fn any_2xx_is_success_and_anything_else_is_not() {
     let rig = Rig::start("").await;
     let receiver = rig.receiver("a", Reply::Hang).await;
-    for code in [200, 202, 204, 299, 304, 400, 410, 429, 500] {
+    for code in [200, 202, 204, 299, 304, 400, 404, 429, 500] {
         receiver.reply(Reply::Status(code));
         rig.acme.publish("t").await;
         assert_eq!(

@@ -62,6 +62,8 @@ async fn a_bad_setting_stops_the_start_and_is_named() {
         let said = Installation::refusal(&mut installation.serve(&["--config", "bad.toml"])).await;
         assert!(said.contains(words) && !said.contains("hunter2"), "{file}: {said}");
     }
+    let said = Installation::refusal(&mut installation.command(&["copy", "postgres://u:hunter2@db/app"])).await;
+    assert!(said.contains("postgres://") && !said.contains("hunter2"), "{said}");
     let said = Installation::refusal(installation.serve(&[]).env("TIDINGS_OPERATOR_KEY", "short")).await;
     assert!(said.contains("16 characters"), "{said}");
 }

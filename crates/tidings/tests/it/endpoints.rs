@@ -19,6 +19,8 @@ async fn a_new_endpoint_has_its_defaults_and_shows_its_secret_once() {
     let expected = json!({
         "id": created["id"], "url": URL, "eventTypes": ["t"], "resourceId": null, "mailboxId": null, "description": null,
         "active": true, "authHeaderName": null, "format": "standard", "signatures": ["standard"], "retry": null,
+        "disabledReason": null, "paused": false, "ordered": false, "filter": null, "publicKey": null, "rateLimitPerSecond": null,
+        "health": {"waiting": 0, "oldestWaitingAt": null, "lastSuccessAt": null, "failingSince": null, "pausedUntil": null},
         "maxConcurrency": 64, "createdAt": "2026-07-18T10:00:00.000Z", "updatedAt": "2026-07-18T10:00:00.000Z",
     });
     assert_eq!(created, expected);

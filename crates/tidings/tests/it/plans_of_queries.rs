@@ -8,7 +8,8 @@ use crate::rig::{Installation, Receiver, Reply, eventually, text};
 
 const GROWING: [&str; 5] = ["events", "waiting", "ended", "attempts", "resources"];
 
-/// The statements of a server's whole life: publishing, retries, refills, history, a cutoff, retention and an erasure.
+/// The statements of a server's whole life: publishing, retries, refills, history, a cutoff, a resend, a replay,
+/// order, retention and an erasure.
 async fn statements(installation: &Installation) -> BTreeSet<String> {
     let mut command = installation.serve(&["--dev", "--retention", "3s"]);
     let server = installation.spawn(command.env("TIDINGS_LOG", "tidings_store=trace")).await;
@@ -26,6 +27,11 @@ async fn statements(installation: &Installation) -> BTreeSet<String> {
     }
     let cut = demo.deliveries("cut", "").await;
     demo.get(&format!("/api/webhooks/cut/deliveries/{}", text(&cut[0]["id"]))).await.is(200);
+
+    demo.edit("cut", json!({"active": true, "ordered": true, "filter": {"/type": ["t"]}})).await;
+    demo.resend("cut", &cut[0]).await.is(202);
+    demo.replayed(&demo.start_replay("cut", json!({})).await).await;
+    demo.publish("t").await;
 
     let expected = ["FROM waiting, events", "INSERT INTO ended", "DELETE FROM events", "DELETE FROM erasures"];
     let log = eventually("a refill and retention", async || {

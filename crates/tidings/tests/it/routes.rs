@@ -69,6 +69,8 @@ impl Things {
         ] {
             ids.insert(kind, text(&within.post(&path, body).await.is(201)["id"]).into());
         }
+        let replay = within.start_replay(name, json!({"since": "2100-01-01T00:00:00Z"})).await;
+        ids.insert("replays", replay.rsplit('/').next().unwrap().into());
         Self(ids)
     }
 
@@ -103,7 +105,11 @@ async fn callers(operator: &Api, organization: &str, scopes: &[Scope]) -> Vec<Ap
 }
 
 async fn status(caller: &Api, route: &Route, path: &str) -> u16 {
-    caller.send(route.method.clone(), path, "{}").await.status
+    let is_replay = route.path.ends_with("/replays");
+    caller
+        .send(route.method.clone(), path, if is_replay { r#"{"since": "2100-01-01T00:00:00Z"}"# } else { "{}" })
+        .await
+        .status
 }
 
 #[tokio::test]
@@ -164,7 +170,9 @@ async fn another_organizations_ids_name_nothing() {
     them.delivery("theirs", "success", 1).await;
     let view = async || {
         let mut texts = Vec::new();
-        for route in routes.iter().filter(|route| route.method == Method::GET) {
+        // The operator's list has the caller's own endpoints too.
+        for route in routes.iter().filter(|route| route.method == Method::GET && route.path != "/api/operator/webhooks")
+        {
             texts.push(them.get(&theirs.path(route)).await.text);
         }
         texts

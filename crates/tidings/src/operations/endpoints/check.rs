@@ -33,6 +33,7 @@ pub(super) async fn fields(app: &App, fields: &EndpointFields, current: Option<&
     findings.require(!fields.event_types.is_null(), "eventTypes", "is required");
     findings.text("description", fields.description.value(), 0..=MAX_DESCRIPTION);
     findings.number("maxConcurrency", fields.max_concurrency.value().copied(), 1..=1024);
+    findings.number("rateLimitPerSecond", fields.rate_limit_per_second.value().copied(), 1..=1_000_000);
     if let Some(signatures) = fields.signatures.value() {
         let distinct = signatures.iter().enumerate().all(|(index, one)| !signatures[..index].contains(one));
         findings.require(!signatures.is_empty() && distinct, "signatures", "must name at least one, and none twice");

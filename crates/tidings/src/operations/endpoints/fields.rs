@@ -2,7 +2,7 @@
 
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
-use tidings_engine::{EndpointId, Format, ResourceId, Signature, routing::TypePattern, tracker};
+use tidings_engine::{EndpointId, Format, ResourceId, Signature, filter::Filter, routing::TypePattern, tracker};
 use tidings_store::{Endpoint, Json, Retry};
 use utoipa::ToSchema;
 
@@ -10,10 +10,9 @@ use crate::{
     app::Parts,
     config::Config,
     input::{Object, Patch, ReadOnly},
+    keyring,
     vault::Place,
 };
-
-pub(super) const DEFAULT_CONCURRENCY: u32 = 64;
 
 #[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -44,6 +43,18 @@ pub struct EndpointFields {
     #[serde(default)]
     #[schema(value_type = Option<bool>)]
     pub(super) active: Patch<bool>,
+    /// Deliveries are made and held, and go out when it is lifted.
+    #[serde(default)]
+    #[schema(value_type = Option<bool>)]
+    paused: Patch<bool>,
+    /// One at a time, by sequence. The next waits until this one is `success` or `exhausted`.
+    #[serde(default)]
+    #[schema(value_type = Option<bool>)]
+    ordered: Patch<bool>,
+    /// Up to 10 JSON pointers into the event, each with the values that it allows. All must match.
+    #[serde(default)]
+    #[schema(value_type = Option<BTreeMap<String, Vec<Value>>>, example = json!({"/data/priority": ["high", "urgent"]}))]
+    filter: Patch<Filter>,
     #[serde(default)]
     #[schema(value_type = Option<AuthHeader>)]
     pub(super) auth_header: Patch<Object<AuthHeader>>,
@@ -54,7 +65,7 @@ pub struct EndpointFields {
     #[serde(default)]
     #[schema(value_type = Option<String>, example = "standard")]
     pub(super) format: Patch<Format>,
-    /// Any of `standard` and `skribly`.
+    /// Any of `standard`, `ed25519` and `skribly`.
     #[serde(default)]
     #[schema(value_type = Option<Vec<String>>, example = json!(["standard"]))]
     pub(super) signatures: Patch<Vec<Signature>>,
@@ -65,6 +76,22 @@ pub struct EndpointFields {
     #[serde(default)]
     #[schema(value_type = Option<u32>, minimum = 1, maximum = 1024)]
     pub(super) max_concurrency: Patch<u32>,
+    /// Attempts a second, evenly spaced. Null: no limit.
+    #[serde(default)]
+    #[schema(value_type = Option<u32>, minimum = 1, maximum = 1_000_000)]
+    pub(super) rate_limit_per_second: Patch<u32>,
+    #[serde(rename = "publicKey")]
+    #[schema(value_type = Option<String>, read_only)]
+    _public_key: ReadOnly,
+    #[serde(rename = "disabledReason")]
+    #[schema(value_type = Option<String>, read_only)]
+    _disabled_reason: ReadOnly,
+    #[serde(rename = "health")]
+    #[schema(value_type = Option<Object>, read_only)]
+    _health: ReadOnly,
+    #[serde(rename = "organizationId")]
+    #[schema(value_type = Option<String>, read_only)]
+    _organization_id: ReadOnly,
     #[serde(rename = "authHeaderName")]
     #[schema(value_type = Option<String>, read_only)]
     _auth_header_name: ReadOnly,
@@ -99,8 +126,11 @@ pub struct RetryFields {
 }
 
 #[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Rotation {
+    /// For this long, attempts are signed with the old secret too. None by default.
+    #[schema(maximum = 604_800)]
+    pub(super) grace_seconds: Option<u32>,
     /// Your own new secret. By default one is generated.
     #[schema(value_type = Option<String>, min_length = 16, max_length = 256)]
     pub(super) secret: Option<SecretString>,
@@ -140,7 +170,12 @@ impl EndpointFields {
         self.description.apply(&mut endpoint.description);
         self.active.apply_or(&mut endpoint.active, true);
         self.signatures.apply_or(&mut endpoint.signatures.0, app.config.signatures_for(endpoint.format));
-        self.max_concurrency.apply_or(&mut endpoint.max_concurrency, DEFAULT_CONCURRENCY);
+        self.max_concurrency.apply_or(&mut endpoint.max_concurrency, Endpoint::DEFAULT_CONCURRENCY);
+        self.rate_limit_per_second.apply(&mut endpoint.rate_limit);
+        self.paused.apply_or(&mut endpoint.paused, false);
+        self.ordered.apply_or(&mut endpoint.ordered, false);
+        self.filter.map(Json).apply(&mut endpoint.event_filter);
+        keyring::complete(endpoint, &app.vault);
         let retry =
             |Object(RetryFields { delays_seconds, timeout_seconds })| Json(Retry { delays_seconds, timeout_seconds });
         self.retry.map(retry).apply(&mut endpoint.retry);

@@ -2,24 +2,32 @@
 
 mod check;
 mod fields;
+pub mod test;
 mod view;
+
+use std::time::Duration;
 
 pub use fields::{EndpointFields, Rotation};
 use secrecy::{ExposeSecret, SecretString};
-use tidings_engine::{EndpointId, ErrorCode, OrganizationSerial, routing::TypePattern};
-use tidings_store::{Endpoint, Json, Page, PageRequest, Scope, Stored, Tx};
+use tidings_engine::{EndpointId, ErrorCode, OrganizationSerial, Time, routing::TypePattern};
+use tidings_store::{Condition, Endpoint, Json, Page, PageRequest, Plan, Scope, Stored, Tx};
 use uuid::Uuid;
 pub use view::EndpointView;
 
-use super::access::{Caller, WebhookCreate, WebhookManage, WebhookRead, Within};
+use super::access::{Caller, Operator, OperatorManage, WebhookCreate, WebhookManage, WebhookRead, Within};
 use crate::{
     app::App,
     change::Change,
     directory::plan_of,
     error::{Error, Result},
     input::{Findings, NamedResource},
+    keyring,
     vault::{self, Place},
 };
+
+const MAX_GRACE_SECONDS: u32 = 7 * 86_400;
+/// Under which the operator's long reads take their turns. Serials begin at 1.
+const NO_ORGANIZATION: OrganizationSerial = OrganizationSerial(0);
 
 pub(super) async fn find(tx: &Tx, organization: OrganizationSerial, id: &EndpointId) -> Result<Stored<Endpoint>> {
     tx.endpoint(organization, id).await?.ok_or(Error::NotFound("endpoint"))
@@ -29,8 +37,39 @@ fn given_or_new(secret: Option<SecretString>) -> SecretString {
     secret.unwrap_or_else(|| vault::new_key("whsec_"))
 }
 
-fn with_secret(endpoint: Stored<Endpoint>, secret: &SecretString) -> EndpointView {
-    let mut view = EndpointView::from(endpoint);
+/// As [`find`], if deliveries may be made for it.
+pub(super) async fn find_taking(
+    change: &Change,
+    organization: OrganizationSerial,
+    id: &EndpointId,
+) -> Result<Stored<Endpoint>> {
+    let endpoint = find(change, organization, id).await?;
+    check_webhooks(change, organization).await?;
+    if !endpoint.active {
+        return Err(Error::Conflict(r#"The endpoint is inactive. Reactivate it first, with {"active": true}"#.into()));
+    }
+    Ok(endpoint)
+}
+
+async fn with_condition(
+    app: &App,
+    organization: OrganizationSerial,
+    id: EndpointId,
+) -> Result<(Stored<Endpoint>, Condition)> {
+    app.long_read(organization, async move |tx| {
+        let endpoint = find(&tx, organization, &id).await?;
+        let condition = tx.conditions(std::slice::from_ref(&endpoint)).await?.pop().unwrap_or_default();
+        Ok((endpoint, condition))
+    })
+    .await
+}
+
+async fn views(tx: &Tx, page: Page<Stored<Endpoint>>, now: Time) -> Result<Page<EndpointView>> {
+    let mut conditions = tx.conditions(&page.items).await?.into_iter();
+    Ok(page.map(|endpoint| EndpointView::new(endpoint, conditions.next().unwrap_or_default(), now)))
+}
+
+fn with_secret(mut view: EndpointView, secret: &SecretString) -> EndpointView {
     view.secret = Some(secret.expose_secret().into());
     view
 }
@@ -55,29 +94,18 @@ pub async fn create(app: &App, permit: Within<WebhookCreate>, mut fields: Endpoi
             found.filter(|resource| !resource.deleted).ok_or_else(|| named.unknown())?;
         }
         let format = fields.format_after(None, &app.config);
+        let sealed = app.vault.seal(&secret, Place::SigningSecret(organization, &id));
         let mut endpoint = Endpoint {
-            secret: app.vault.seal(&secret, Place::SigningSecret(organization, &id)),
-            organization,
-            id,
             revision,
-            epoch: 0,
             resource_id: resource.map(|named| named.id),
-            url: String::new(),
-            event_types: Json(Vec::new()),
-            description: None,
-            active: true,
             format,
             signatures: Json(app.config.signatures_for(format)),
-            retry: None,
-            max_concurrency: fields::DEFAULT_CONCURRENCY,
-            auth_header_name: None,
-            auth_header_value: None,
-            created_at: change.now,
-            updated_at: change.now,
+            ..Endpoint::new(organization, id, sealed, change.now)
         };
         fields.apply(&mut endpoint, app);
         check_system_types(&permit.caller, &endpoint)?;
-        Ok(with_secret(change.insert(endpoint).await?, &secret))
+        let view = EndpointView::new(change.create_endpoint(endpoint).await?, Condition::default(), change.now);
+        Ok(with_secret(view, &secret))
     })
     .await
 }
@@ -92,14 +120,18 @@ fn check_system_types(caller: &Caller, endpoint: &Endpoint) -> Result<()> {
     Ok(())
 }
 
+/// Returns the organization's plan, unless that has no webhooks.
+pub(super) async fn check_webhooks(change: &Change, serial: OrganizationSerial) -> Result<Option<Stored<Plan>>> {
+    let organization = change.organization_by_serial(serial).await?.ok_or(Error::NotFound("organization"))?;
+    match plan_of(change, &organization, change.app.config.default_plan.as_ref()).await? {
+        Some(plan) if !plan.webhooks => Err(Error::PlanRequired),
+        plan => Ok(plan),
+    }
+}
+
 /// The stream is locked, so racing requests count one after the other.
 async fn check_plan(change: &Change, serial: OrganizationSerial) -> Result<()> {
-    let organization = change.organization_by_serial(serial).await?.ok_or(Error::NotFound("organization"))?;
-    let Some(plan) = plan_of(change, &organization, change.app.config.default_plan.as_ref()).await? else {
-        return Ok(());
-    };
-    match plan.max_endpoints {
-        _ if !plan.webhooks => Err(Error::PlanRequired),
+    match check_webhooks(change, serial).await?.and_then(|plan| plan.max_endpoints) {
         Some(limit) if change.endpoint_count(serial).await? >= limit => Err(Error::EndpointLimit(limit)),
         _ => Ok(()),
     }
@@ -112,10 +144,19 @@ pub async fn update(
     fields: EndpointFields,
 ) -> Result<EndpointView> {
     // Checked first, because a name cannot be looked up inside a transaction.
-    let (organization, wanted) = (permit.organization, id.clone());
-    let current = app.store.read(async move |tx| find(&tx, organization, &wanted).await).await?;
+    let (current, condition) = with_condition(app, permit.organization, id.clone()).await?;
     check::fields(app, &fields, Some(&current)).await?;
-    edit(app, permit, id, |endpoint, app| fields.apply(endpoint, app)).await.map(Into::into)
+    let apply = |endpoint: &mut Endpoint, change: &Change| {
+        let (url, was_stopped) = (endpoint.url.clone(), !endpoint.active || endpoint.paused);
+        fields.apply(endpoint, &change.app);
+        endpoint.disabled_reason.take_if(|_| endpoint.active);
+        // What its receiver did before is no longer held against it.
+        if endpoint.url != url || was_stopped && endpoint.active && !endpoint.paused {
+            endpoint.generation += 1;
+        }
+        Ok(())
+    };
+    Ok(EndpointView::new(edit(app, permit, id, apply).await?, condition, app.clock.now()))
 }
 
 pub async fn rotate_secret(
@@ -126,23 +167,29 @@ pub async fn rotate_secret(
 ) -> Result<EndpointView> {
     let mut findings = Findings::default();
     check::secret(&mut findings, rotation.secret.as_ref());
+    findings.number("graceSeconds", rotation.grace_seconds, 0..=MAX_GRACE_SECONDS);
     findings.finish()?;
-    let secret = given_or_new(rotation.secret);
-    let sealed = app.vault.seal(&secret, Place::SigningSecret(permit.organization, &id));
-    Ok(with_secret(edit(app, permit, id, |endpoint, _| endpoint.secret = sealed).await?, &secret))
+    // Before the change, so that no failure after it can lose the new secret.
+    let (_, condition) = with_condition(app, permit.organization, id.clone()).await?;
+    let (secret, grace) =
+        (given_or_new(rotation.secret), Duration::from_secs(rotation.grace_seconds.unwrap_or(0).into()));
+    let new = secret.clone();
+    let rotate =
+        move |endpoint: &mut _, change: &Change| keyring::rotate(endpoint, &new, grace, &change.app.vault, change.now);
+    Ok(with_secret(EndpointView::new(edit(app, permit, id, rotate).await?, condition, app.clock.now()), &secret))
 }
 
 async fn edit(
     app: &App,
     permit: Within<WebhookManage>,
     id: EndpointId,
-    edit: impl FnOnce(&mut Endpoint, &App) + Send + 'static,
+    edit: impl FnOnce(&mut Endpoint, &Change) -> Result<()> + Send + 'static,
 ) -> Result<Stored<Endpoint>> {
     Change::run(app, async move |change| {
         let revision = change.revise(permit.organization).await?;
         let mut endpoint = find(&change, permit.organization, &id).await?;
         check_system_types(&permit.caller, &endpoint)?;
-        edit(&mut endpoint, &change.app);
+        edit(&mut endpoint, &change)?;
         check_system_types(&permit.caller, &endpoint)?;
         (endpoint.revision, endpoint.updated_at) = (revision, change.now);
         change.update(&endpoint).await?;
@@ -155,11 +202,33 @@ async fn edit(
 }
 
 pub async fn get(app: &App, permit: Within<WebhookRead>, id: EndpointId) -> Result<EndpointView> {
-    app.store.read(async move |tx| find(&tx, permit.organization, &id).await).await.map(Into::into)
+    let (endpoint, condition) = with_condition(app, permit.organization, id).await?;
+    Ok(EndpointView::new(endpoint, condition, app.clock.now()))
 }
 
 pub async fn list(app: &App, permit: Within<WebhookRead>, page: PageRequest) -> Result<Page<EndpointView>> {
-    Ok(app.store.read(async move |tx| tx.endpoints(permit.organization, page).await).await?.map(Into::into))
+    let (organization, now) = (permit.organization, app.clock.now());
+    app.long_read(organization, async move |tx| views(&tx, tx.endpoints(organization, page).await?, now).await).await
+}
+
+/// Of all organizations.
+pub async fn list_all(
+    app: &App,
+    _: Operator<OperatorManage>,
+    failing: Option<bool>,
+    page: PageRequest,
+) -> Result<Page<EndpointView>> {
+    let now = app.clock.now();
+    app.long_read(NO_ORGANIZATION, async move |tx| {
+        let page = tx.all_endpoints(failing, page).await?;
+        let owners: Vec<_> = page.items.iter().map(|endpoint| endpoint.organization).collect();
+        let mut views = views(&tx, page, now).await?;
+        for (view, owner) in views.items.iter_mut().zip(owners) {
+            view.organization_id = tx.organization_by_serial(owner).await?.map(|owner| owner.id.to_string());
+        }
+        Ok(views)
+    })
+    .await
 }
 
 pub async fn delete(app: &App, permit: Within<WebhookManage>, id: EndpointId) -> Result<()> {

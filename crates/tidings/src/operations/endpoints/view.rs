@@ -1,8 +1,10 @@
 //! An endpoint as callers see it: never with its header's value, and with its secret only when that is new.
 
 use serde::Serialize;
-use tidings_engine::{EndpointId, Format, ResourceId, Signature, Time, routing::TypePattern};
-use tidings_store::{Endpoint, Retry, Stored};
+use tidings_engine::{
+    EndpointId, Format, ResourceId, Signature, Time, filter::Filter, health::DisabledReason, routing::TypePattern,
+};
+use tidings_store::{Condition, Endpoint, Retry, Stored};
 use utoipa::ToSchema;
 
 use super::fields::RetryFields;
@@ -24,13 +26,27 @@ pub struct EndpointView {
     mailbox_id: Option<ResourceId>,
     description: Option<String>,
     active: bool,
+    /// `gone` or `failing`, if Tidings deactivated it.
+    #[schema(value_type = Option<String>)]
+    disabled_reason: Option<DisabledReason>,
+    paused: bool,
+    ordered: bool,
+    #[schema(value_type = Option<BTreeMap<String, Vec<Value>>>)]
+    filter: Option<Filter>,
     auth_header_name: Option<String>,
     #[schema(value_type = String)]
     format: Format,
     #[schema(value_type = Vec<String>)]
     signatures: Vec<Signature>,
+    /// `whpk_…`, with the `ed25519` signature.
+    public_key: Option<String>,
     retry: Option<RetryFields>,
     max_concurrency: u32,
+    rate_limit_per_second: Option<u32>,
+    health: HealthView,
+    /// Only in the operator's list.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) organization_id: Option<String>,
     /// Only in the answers that create the endpoint and rotate its secret.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) secret: Option<String>,
@@ -40,8 +56,28 @@ pub struct EndpointView {
     updated_at: Time,
 }
 
-impl From<Stored<Endpoint>> for EndpointView {
-    fn from(Stored { record: endpoint, .. }: Stored<Endpoint>) -> Self {
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+#[schema(as = Health)]
+struct HealthView {
+    /// Deliveries that wait for an attempt.
+    waiting: usize,
+    /// When the event of the oldest was accepted.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    oldest_waiting_at: Option<Time>,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    last_success_at: Option<Time>,
+    /// The first failure since the last success.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    failing_since: Option<Time>,
+    /// While the receiver's `Retry-After` holds it.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    paused_until: Option<Time>,
+}
+
+impl EndpointView {
+    pub(super) fn new(Stored { record: endpoint, .. }: Stored<Endpoint>, condition: Condition, now: Time) -> Self {
+        let health = condition.health.in_generation(endpoint.generation);
         let retry = |Retry { delays_seconds, timeout_seconds }| RetryFields { delays_seconds, timeout_seconds };
         Self {
             id: endpoint.id,
@@ -51,6 +87,20 @@ impl From<Stored<Endpoint>> for EndpointView {
             resource_id: endpoint.resource_id,
             description: endpoint.description,
             active: endpoint.active,
+            disabled_reason: endpoint.disabled_reason,
+            paused: endpoint.paused,
+            ordered: endpoint.ordered,
+            filter: endpoint.event_filter.map(|json| json.0),
+            public_key: endpoint.public_key.filter(|_| endpoint.signatures.contains(&Signature::Ed25519)),
+            rate_limit_per_second: endpoint.rate_limit,
+            health: HealthView {
+                waiting: if endpoint.active { condition.waiting } else { 0 },
+                oldest_waiting_at: condition.oldest_waiting_at.filter(|_| endpoint.active),
+                last_success_at: health.last_success_at,
+                failing_since: health.failing_since,
+                paused_until: health.held_until.filter(|&until| until > now),
+            },
+            organization_id: None,
             auth_header_name: endpoint.auth_header_name,
             format: endpoint.format,
             signatures: endpoint.signatures.0,

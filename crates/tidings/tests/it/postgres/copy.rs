@@ -37,7 +37,8 @@ async fn fill(demo: &Api, good: &Receiver, bad: &Receiver, held: &Receiver) -> S
     demo.post("/api/organizations/demo/sessions", json!({"userId": "u"})).await.is(201);
     demo.post("/api/sources", json!({"scheme": "standard"})).await.is(201);
     demo.put("/api/resources/r", json!({"attributes": {"b": 1, "a": null}})).await.is(201);
-    demo.subscribe("good", &good.url("/"), json!({})).await;
+    demo.subscribe("good", &good.url("/"), json!({"signatures": ["ed25519"], "ordered": true, "filter": {}})).await;
+    demo.post("/api/webhooks/good/rotate-secret", json!({"graceSeconds": 60})).await.is(200);
     for id in ["failing", "cut", "deleted"] {
         demo.subscribe(id, &bad.url("/"), json!({})).await;
     }

@@ -1,6 +1,7 @@
 //! What has a meaning only with PostgreSQL. `cargo test-postgres` runs these, and all the others too.
 
 mod connecting;
+mod controls;
 mod copy;
 mod faults;
 mod nodes;
@@ -9,7 +10,7 @@ mod reads;
 
 use serde_json::json;
 
-use crate::rig::{Api, Place, Receiver, eventually, text};
+use crate::rig::{Api, Place, Receiver, Rig, eventually, text};
 
 /// Until so many nodes have even shares of all partitions.
 async fn until_shared_by(place: &Place, nodes: u32) {
@@ -18,6 +19,13 @@ async fn until_shared_by(place: &Place, nodes: u32) {
          FROM (SELECT bit_count(partitions::bit(64)) AS held FROM nodes) AS shares"
     );
     eventually("even shares", async || (place.database().query(&sql).unwrap() == "t").then_some(())).await;
+}
+
+async fn two_nodes() -> [Rig; 2] {
+    let first = Rig::start("").await;
+    let second = first.peer("").await;
+    until_shared_by(&first.place, 2).await;
+    [first, second]
 }
 
 /// Organizations `o0` and on, each with an endpoint `a`.

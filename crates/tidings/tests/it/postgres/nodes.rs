@@ -5,15 +5,8 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
-use super::{arrived, customers, until_shared_by, within};
+use super::{arrived, customers, two_nodes, until_shared_by, within};
 use crate::rig::{Api, Installation, Receiver, Reply, Rig, text};
-
-async fn two_nodes() -> [Rig; 2] {
-    let first = Rig::start("").await;
-    let second = first.peer("").await;
-    until_shared_by(&first.place, 2).await;
-    [first, second]
-}
 
 /// The bodies go to the nodes in turn, all at once.
 async fn race(nodes: &[Rig], path: &'static str, bodies: impl Iterator<Item = Value>) -> Vec<(u16, Value)> {

@@ -156,6 +156,45 @@ impl Api {
         self.post("/api/events", json!({"type": event_type, "data": {}})).await.is(202)
     }
 
+    pub async fn publish_many(&self, count: usize) {
+        self.post("/api/events", json!(vec![json!({"type": "t"}); count])).await.is(202);
+    }
+
+    pub async fn endpoint(&self, id: &str) -> Value {
+        self.get(&format!("/api/webhooks/{id}")).await.is(200)
+    }
+
+    pub async fn edit(&self, id: &str, fields: Value) -> Value {
+        self.patch(&format!("/api/webhooks/{id}"), fields).await.is(200)
+    }
+
+    pub async fn resend(&self, endpoint: &str, delivery: &Value) -> Answer {
+        self.send(Method::POST, &format!("/api/webhooks/{endpoint}/deliveries/{}/resend", text(&delivery["id"])), "")
+            .await
+    }
+
+    /// Of all time, unless `fields` says otherwise. Returns its path.
+    pub async fn start_replay(&self, endpoint: &str, mut fields: Value) -> String {
+        fields.as_object_mut().unwrap().entry("since").or_insert("2000-01-01T00:00:00Z".into());
+        let path = format!("/api/webhooks/{endpoint}/replays");
+        format!("{path}/{}", text(&self.post(&path, fields).await.is(202)["id"]))
+    }
+
+    /// Waits until it is done, and returns how many it queued.
+    pub async fn replayed(&self, path: &str) -> u64 {
+        eventually("the replay", async || {
+            let replay = self.get(path).await.is(200);
+            replay["queued"].as_u64().filter(|_| replay["status"] == "done")
+        })
+        .await
+    }
+
+    /// Waits until Tidings has deactivated the endpoint, and returns why.
+    pub async fn disabled_reason(&self, endpoint: &str) -> Value {
+        let inactive = async || Some(self.endpoint(endpoint).await).filter(|endpoint| endpoint["active"] == false);
+        eventually("its deactivation", inactive).await["disabledReason"].take()
+    }
+
     pub async fn deliveries(&self, endpoint: &str, query: &str) -> Vec<Value> {
         self.list(&format!("/api/webhooks/{endpoint}/deliveries?{query}")).await
     }

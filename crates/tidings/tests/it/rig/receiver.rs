@@ -58,6 +58,7 @@ pub enum Reply {
     Status(u16),
     Body(u16, String),
     Redirect(u16, String),
+    RetryAfter(u16, &'static str),
     /// No answer until the receiver is given another reply.
     Hang,
 }
@@ -112,6 +113,11 @@ impl Receiver {
         self.state.received.lock().unwrap().clone()
     }
 
+    /// Of the requests, as they came.
+    pub fn sequences(&self) -> Vec<i64> {
+        self.received().iter().map(|request| request.header("x-tidings-sequence").parse().unwrap()).collect()
+    }
+
     pub fn count(&self) -> usize {
         self.state.received.lock().unwrap().len()
     }
@@ -161,6 +167,9 @@ async fn answer(
             Reply::Status(status) => Response::builder().status(status).body("".into()),
             Reply::Body(status, body) => Response::builder().status(status).body(body.into()),
             Reply::Redirect(status, to) => Response::builder().status(status).header("location", to).body("".into()),
+            Reply::RetryAfter(status, wait) => {
+                Response::builder().status(status).header("retry-after", wait).body("".into())
+            }
             Reply::Hang => {
                 replies.changed().await.unwrap();
                 reply = replies.borrow().clone();

@@ -1,0 +1,170 @@
+//! Narrowing an endpoint to events whose fields have certain values.
+
+use std::collections::HashMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, value::RawValue};
+
+const MAX_POINTERS: usize = 10;
+const MAX_POINTER_CHARACTERS: usize = 255;
+const MAX_VALUES: usize = 256;
+const MAX_VALUE_CHARACTERS: usize = 2048;
+/// The longest that such a value can be in JSON, with every character as two escapes.
+const MAX_JSON_BYTES: usize = 12 * MAX_VALUE_CHARACTERS + 2;
+
+/// An event's fields. A pointer that begins with anything else could never match.
+pub const FIELDS: &[&str] = &[
+    "data",
+    "type",
+    "subject",
+    "source",
+    "id",
+    "actor",
+    "resource",
+    "organization",
+    "extensions",
+    "sequence",
+    "time",
+    "receivedAt",
+    "dataContentType",
+    "dataBase64",
+];
+
+/// JSON pointers, each with an array of the values that it allows.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "Map<String, Value>")]
+pub struct Filter(Map<String, Value>);
+
+impl TryFrom<Map<String, Value>> for Filter {
+    type Error = String;
+
+    fn try_from(conditions: Map<String, Value>) -> Result<Self, String> {
+        if conditions.len() > MAX_POINTERS {
+            return Err("must have at most 10 pointers".into());
+        }
+        for (pointer, allowed) in &conditions {
+            check_pointer(pointer).and(check_values(allowed)).map_err(|why| format!("has `{pointer}`, which {why}"))?;
+        }
+        Ok(Self(conditions))
+    }
+}
+
+fn check_pointer(pointer: &str) -> Result<(), String> {
+    let path = pointer.strip_prefix('/').ok_or("must be a JSON pointer, such as /data/status")?;
+    if pointer.chars().count() > MAX_POINTER_CHARACTERS {
+        Err("must be at most 255 characters".into())
+    } else if !path.split('~').skip(1).all(|rest| rest.starts_with(['0', '1'])) {
+        Err("must write ~ as ~0, and a / in a key as ~1".into())
+    } else if !path.split('/').next().is_some_and(|field| FIELDS.contains(&field)) {
+        Err(format!("must begin with one of: /{}", FIELDS.join(", /")))
+    } else {
+        Ok(())
+    }
+}
+
+fn check_values(allowed: &Value) -> Result<(), String> {
+    let is_plain = |value: &Value| match value {
+        Value::String(text) => text.chars().count() <= MAX_VALUE_CHARACTERS,
+        other => !other.is_array() && !other.is_object(),
+    };
+    match allowed.as_array() {
+        Some(values) if !values.iter().all(is_plain) => {
+            Err("may allow only strings of up to 2,048 characters, numbers, booleans and null".into())
+        }
+        Some(values) if (1..=MAX_VALUES).contains(&values.len()) => Ok(()),
+        _ => Err("must have an array of 1 to 256 allowed values".into()),
+    }
+}
+
+impl Filter {
+    pub fn matches(&self, event: &mut Document<'_>) -> bool {
+        self.0.iter().all(|(pointer, allowed)| {
+            let mut allowed = allowed.as_array().into_iter().flatten();
+            event.plain_value(pointer).is_some_and(|found| allowed.any(|value| is_same(value, &found)))
+        })
+    }
+}
+
+/// `1.0` is `1`.
+fn is_same(one: &Value, other: &Value) -> bool {
+    one == other || (one.is_f64() || other.is_f64()) && one.as_f64() == other.as_f64()
+}
+
+/// JSON that is taken apart only along the pointers that are asked for, and each part only once. So many filters cost
+/// little more than one, and a value that cannot be read hides no other.
+pub struct Document<'a> {
+    json: &'a str,
+    /// By the pointer to them.
+    opened: HashMap<String, Members<'a>>,
+}
+
+enum Members<'a> {
+    Named(HashMap<String, &'a RawValue>),
+    Numbered(Vec<&'a RawValue>),
+}
+
+impl<'a> Members<'a> {
+    fn of(json: &'a str) -> Self {
+        if json.starts_with('[') {
+            Self::Numbered(serde_json::from_str(json).unwrap_or_default())
+        } else {
+            Self::Named(serde_json::from_str(json).unwrap_or_default())
+        }
+    }
+
+    fn get(&self, token: &str) -> Option<&'a str> {
+        let member = match self {
+            Self::Named(members) => members.get(&token.replace("~1", "/").replace("~0", "~")),
+            Self::Numbered(members) => members.get(token.parse::<usize>().ok()?),
+        };
+        member.map(|member| member.get())
+    }
+}
+
+impl<'a> Document<'a> {
+    pub fn new(json: &'a str) -> Self {
+        Self { json, opened: HashMap::new() }
+    }
+
+    fn find(&mut self, pointer: &str) -> Option<&'a str> {
+        let Some((parent, token)) = pointer.rsplit_once('/') else { return Some(self.json) };
+        if !self.opened.contains_key(parent) {
+            let members = Members::of(self.find(parent)?);
+            self.opened.insert(parent.into(), members);
+        }
+        self.opened[parent].get(token)
+    }
+
+    fn plain_value(&mut self, pointer: &str) -> Option<Value> {
+        let json = self.find(pointer).filter(|json| json.len() <= MAX_JSON_BYTES && !json.starts_with(['[', '{']))?;
+        serde_json::from_str(json).ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn every_pointer_must_lead_to_one_of_its_values() {
+        let event = r#"{"type": "t", "data": {"n": 1.0, "id": 9007199254740993, "a/b": {"~": null}, "odd": 1e999,
+                        "tags": [ "x", "\u017c" ]}}"#;
+        for (filter, expected) in [
+            (json!({}), true),
+            (json!({"/type": ["s", "t"], "/data/n": [1]}), true),
+            (json!({"/type": ["t"], "/data/n": ["1"]}), false),
+            (json!({"/data/id": [9007199254740993_u64]}), true),
+            (json!({"/data/id": [9007199254740992_u64]}), false),
+            (json!({"/data/a~1b/~0": [null]}), true),
+            (json!({"/data/absent": [null]}), false),
+            (json!({"/data/tags/1": ["ż"]}), true),
+            (json!({"/data/tags": ["x"]}), false),
+            (json!({"/type/deeper": ["t"]}), false),
+        ] {
+            let parsed: Filter = serde_json::from_value(filter.clone()).unwrap();
+            assert_eq!(parsed.matches(&mut Document::new(event)), expected, "{filter}");
+        }
+    }
+}

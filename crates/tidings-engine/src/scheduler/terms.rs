@@ -1,0 +1,140 @@
+//! What the scheduler is told, and what it asks for.
+
+use std::{collections::HashSet, sync::Arc};
+
+#[cfg(doc)]
+use super::Scheduler;
+use super::{Gap, Rate};
+use crate::{EndpointSerial, OrganizationSerial, Partitions, Time};
+
+/// One version of an organization's settings. A newer one replaces it whole.
+pub trait Settings {
+    fn organization(&self) -> OrganizationSerial;
+    fn version(&self) -> i64;
+    fn max_concurrency(&self) -> Option<usize>;
+    fn rate(&self) -> Option<Rate>;
+    /// `None` if the endpoint is deleted.
+    fn lane(&self, endpoint: EndpointSerial) -> Option<LaneSettings>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LaneSettings {
+    /// Advances when the endpoint's backlog is cut off. Deliveries of an earlier epoch are exhausted.
+    pub epoch: i64,
+    /// Advances when the receiver gets a fresh start. A [`Hold`] of an earlier generation is over.
+    pub generation: i64,
+    pub max_concurrency: usize,
+    pub rate: Option<Rate>,
+    /// Also if its organization is suspended.
+    pub is_paused: bool,
+    pub is_ordered: bool,
+}
+
+/// An endpoint's deliveries wait in two lines.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Track {
+    /// As they were published. An ordered endpoint gets these by sequence.
+    Live,
+    /// Resent or replayed, and outside the order.
+    Aside,
+}
+
+impl Track {
+    pub const BOTH: [Self; 2] = [Self::Live, Self::Aside];
+}
+
+/// A receiver has asked for a pause.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Hold {
+    pub generation: i64,
+    pub until: Time,
+}
+
+/// What all organizations share.
+#[derive(Clone, Copy, Debug)]
+pub struct Capacity {
+    /// Attempts in flight.
+    pub slots: usize,
+    /// Of deliveries in memory.
+    pub bytes: usize,
+}
+
+/// A delivery that is due, with what it costs to hold.
+#[derive(Debug)]
+pub struct Item<T> {
+    pub sequence: i64,
+    pub bytes: usize,
+    pub delivery: T,
+}
+
+pub enum Command<S, T> {
+    /// Make an attempt; report [`Scheduler::attempted`], and then [`Scheduler::recorded`].
+    Attempt { settings: Arc<S>, endpoint: EndpointSerial, delivery: T },
+    /// Read the store; report [`Scheduler::refilled`].
+    Refill(Refill),
+    /// Read the store; report what it had as [`Scheduler::committed`], and then [`Scheduler::caught_up`].
+    CatchUp(Vec<Gap>),
+}
+
+/// What one snapshot of the store has for some partitions.
+#[derive(Debug, Default)]
+pub struct Inventory {
+    /// Each stream's last sequence.
+    pub heads: Vec<(OrganizationSerial, i64)>,
+    /// The endpoints that have deliveries waiting, and when the first is due.
+    pub backlogs: Vec<(OrganizationSerial, EndpointSerial, Track, Time)>,
+    pub holds: Vec<(OrganizationSerial, EndpointSerial, Hold)>,
+}
+
+/// Where work is under way.
+#[derive(Clone, Copy, Debug)]
+pub struct Occupancy {
+    /// A partition that is no longer held may go to another node once it is not among these.
+    pub busy: Partitions,
+    /// With an attempt in flight to a receiver that is not known to answer.
+    pub slow: Partitions,
+}
+
+/// Asks for the due deliveries of one track, earliest first.
+#[derive(Clone, Debug)]
+pub struct Refill {
+    pub organization: OrganizationSerial,
+    pub endpoint: EndpointSerial,
+    pub track: Track,
+    /// By sequence instead, and none past the first that is not due.
+    pub is_in_order: bool,
+    pub now: Time,
+    /// Later sequences are left out: their commit has yet to be reported, and will bring them.
+    pub through: i64,
+    /// Sequences that the lane has.
+    pub skip: HashSet<i64>,
+    pub max_items: usize,
+    pub max_bytes: usize,
+}
+
+pub struct Refilled<S, T> {
+    /// As they were when the items were read.
+    pub settings: Arc<S>,
+    pub items: Vec<Item<T>>,
+    /// Of the first delivery that was neither brought nor skipped.
+    pub next_due: Option<Time>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Attempted {
+    pub sequence: i64,
+    pub answer: Answer,
+    /// The delivery will not be retried, so the next in order need not wait for the record.
+    pub has_ended: bool,
+    pub hold: Option<Hold>,
+}
+
+/// What an attempt showed of the receiver.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Answer {
+    /// With any status.
+    Received,
+    TimedOut,
+    /// It failed quickly, or was not made.
+    None,
+}

@@ -1,0 +1,112 @@
+//! How each endpoint has been doing.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use tidings_engine::{EndpointSerial, OrganizationSerial, Partitions, Time, health::Health, scheduler::Hold};
+
+use crate::{
+    Endpoint, Outcome, Result, Stored, Tx,
+    sql::{FromRow, IN_PARTITIONS, Row, each_alone, params},
+};
+
+/// A commit for more endpoints than this does not write a row only to move its last success by less than [`SLACK`].
+const FEW_ENDPOINTS: usize = 16;
+const SLACK: Duration = Duration::from_secs(60);
+
+const HEALTH: &str =
+    "SELECT generation, last_success_at, failing_since, exhausted, held_until, gone FROM health WHERE endpoint = ?1";
+
+impl FromRow for Health {
+    fn from_row(row: &mut Row) -> Result<Self> {
+        let ((generation, last_success_at, failing_since), (exhausted, held_until, is_gone)) = row.take()?;
+        Ok(Self { generation, last_success_at, failing_since, exhausted, held_until, is_gone })
+    }
+}
+
+/// An endpoint's health, and its backlog.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Condition {
+    pub health: Health,
+    pub waiting: usize,
+    pub oldest_waiting_at: Option<Time>,
+}
+
+impl Tx {
+    /// Returns whether an endpoint is now due to be deactivated.
+    pub(super) async fn observe(&self, outcomes: &[Outcome]) -> Result<bool> {
+        let mut observations = BTreeMap::<_, Vec<_>>::new();
+        for Outcome { delivery, observation, .. } in outcomes {
+            observations.entry(delivery.endpoint).or_default().extend(observation);
+        }
+        let stored = self.one_each::<Health>(HEALTH, each_alone(observations.keys())).await?;
+        let slack = if stored.len() > FEW_ENDPOINTS { SLACK } else { Duration::ZERO };
+
+        let (mut changed, mut any_due) = (Vec::new(), false);
+        for ((&endpoint, observations), before) in observations.iter().zip(stored) {
+            let (Some(before), Some(last)) = (before, observations.last()) else { continue };
+            let mut after = before;
+            observations.iter().for_each(|&&observation| after.observe(observation));
+            let is_recent = before.last_success_at.map(|time| time + slack) >= after.last_success_at;
+            if !is_recent || before != (Health { last_success_at: before.last_success_at, ..after }) {
+                let disable_at = after.deactivation().map(|(time, _)| time);
+                any_due |= disable_at.is_some_and(|time| time <= last.ended_at);
+                changed.push((endpoint, after, disable_at));
+            }
+        }
+        let sql = "UPDATE health SET generation = ?2, last_success_at = ?3, failing_since = ?4, exhausted = ?5,
+                   held_until = ?6, gone = ?7, disable_at = ?8 WHERE endpoint = ?1";
+        let mut sets = Vec::new();
+        for (endpoint, it, disable_at) in &changed {
+            let streak = params![*endpoint, it.generation, it.last_success_at, it.failing_since, it.exhausted];
+            sets.push([&streak[..], params![it.held_until, it.is_gone, *disable_at]].concat());
+        }
+        self.execute_each(sql, sets).await.map(|_| any_due)
+    }
+
+    pub async fn health(&self, endpoint: &Stored<Endpoint>) -> Result<Health> {
+        let health: Option<Health> = self.one(HEALTH, params![endpoint.serial]).await?;
+        Ok(health.unwrap_or_default().in_generation(endpoint.generation))
+    }
+
+    /// It counts each backlog, which takes as long as that is.
+    pub async fn conditions(&self, endpoints: &[Stored<Endpoint>]) -> Result<Vec<Condition>> {
+        let healths = self.one_each(HEALTH, each_alone(endpoints.iter().map(|endpoint| &endpoint.serial))).await?;
+        let sql = "SELECT COUNT(*),
+                   (SELECT created_at FROM waiting WHERE endpoint = ?1 AND epoch + 0 = ?2 ORDER BY sequence LIMIT 1)
+                   FROM waiting WHERE endpoint = ?1 AND epoch = ?2";
+        let sets = endpoints.iter().map(|endpoint| params![endpoint.serial, endpoint.epoch].to_vec()).collect();
+        let each = healths.into_iter().zip(self.one_each(sql, sets).await?).map(|(health, backlog)| {
+            let (waiting, oldest_waiting_at) = backlog.unwrap_or_default();
+            Condition { health: health.unwrap_or_default(), waiting, oldest_waiting_at }
+        });
+        Ok(each.collect())
+    }
+
+    /// Up to `limit` endpoints whose health says that they are to be deactivated by now.
+    pub async fn condemned(
+        &self,
+        partitions: Partitions,
+        now: Time,
+        limit: usize,
+    ) -> Result<Vec<(OrganizationSerial, EndpointSerial)>> {
+        let sql = format!(
+            "SELECT organization, serial FROM health CROSS JOIN endpoints
+             WHERE disable_at <= ?2 AND serial = endpoint AND endpoints.generation = health.generation
+             AND active AND NOT paused AND {IN_PARTITIONS} LIMIT ?3"
+        );
+        self.all(&sql, params![partitions, now, limit]).await
+    }
+
+    /// Also those that are over.
+    pub(super) async fn holds(
+        &self,
+        partitions: Partitions,
+    ) -> Result<Vec<(OrganizationSerial, EndpointSerial, Hold)>> {
+        let sql = format!(
+            "SELECT organization, serial, health.generation, held_until FROM health CROSS JOIN endpoints
+             WHERE held_until IS NOT NULL AND serial = endpoint AND {IN_PARTITIONS}"
+        );
+        let rows = self.all(&sql, params![partitions]).await?.into_iter();
+        Ok(rows.map(|(owner, endpoint, generation, until)| (owner, endpoint, Hold { generation, until })).collect())
+    }
+}

@@ -1,0 +1,122 @@
+//! Making deliveries wait again, for a resend or a replay.
+//!
+//! Like outcomes, this is for the partition's holder alone. The endpoint must have no cutoff left to sweep.
+
+use std::ops::RangeInclusive;
+
+use tidings_engine::{EndpointSerial, Include, OrganizationSerial, Partitions, Time};
+
+use crate::{
+    Delivery, Record, Result, Tx,
+    sql::{IN_PARTITIONS, Param, params},
+};
+
+/// What holds for all that one transaction queues.
+pub struct Requeue {
+    pub endpoint: EndpointSerial,
+    pub epoch: i64,
+    /// For their [`Turn`](crate::Turn). It must be new.
+    pub ticket: i64,
+    pub now: Time,
+    /// Events accepted until then are left alone, since retention may be removing them.
+    pub horizon: Time,
+}
+
+/// Rows of `ended`, by the parameters of [`Requeue::chosen`].
+const CHOSEN: &str = "endpoint = ?1 AND sequence BETWEEN ?2 AND ?3 AND created_at > ?4 AND expired_event_id IS NULL
+                      AND (error_code IS NULL AND ?5 OR error_code IS NOT NULL AND ?6)";
+
+impl Requeue {
+    fn chosen(&self, sequences: &RangeInclusive<i64>, include: &[Include]) -> Vec<Param<'static>> {
+        let bounds = [self.endpoint.0, *sequences.start(), *sequences.end(), self.horizon.0].map(Param::Integer);
+        let kinds = [Include::Success, Include::Exhausted].map(|kind| Param::Bool(include.contains(&kind)));
+        [&bounds[..], &kinds].concat()
+    }
+}
+
+impl Tx {
+    /// Any node may ask. Asking again before the holder has come to it adds nothing.
+    pub async fn ask_for_resend(&self, delivery: &Delivery) -> Result<()> {
+        let sql = "INSERT INTO resends (endpoint, sequence, organization) VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING";
+        self.execute(sql, params![delivery.endpoint, delivery.sequence, delivery.organization]).await.map(drop)
+    }
+
+    pub async fn endpoints_with_resends(
+        &self,
+        partitions: Partitions,
+    ) -> Result<Vec<(OrganizationSerial, EndpointSerial)>> {
+        let sql = format!("SELECT DISTINCT organization, endpoint FROM resends WHERE {IN_PARTITIONS}");
+        self.all(&sql, params![partitions]).await
+    }
+
+    /// The first `limit` sequences that were asked for.
+    pub async fn resends(&self, endpoint: EndpointSerial, limit: usize) -> Result<Vec<i64>> {
+        let sql = "SELECT sequence FROM resends WHERE endpoint = ?1 ORDER BY sequence LIMIT ?2";
+        self.all(sql, params![endpoint, limit]).await
+    }
+
+    pub async fn forget_resend(&self, endpoint: EndpointSerial, sequence: i64) -> Result<()> {
+        let sql = "DELETE FROM resends WHERE endpoint = ?1 AND sequence = ?2";
+        self.execute(sql, params![endpoint, sequence]).await.map(drop)
+    }
+
+    /// One that is waiting is due now, with its schedule whole. It leaves the live track unless it is the first there,
+    /// which an ordered endpoint's others must go on waiting for.
+    pub async fn resend(&self, to: &Requeue, sequence: i64) -> Result<()> {
+        let sql = "UPDATE waiting SET ticket = ?3, due_at = ?4,
+                   uncounted = uncounted + CASE WHEN due_at > ?4 AND attempt_count > uncounted THEN 1 ELSE 0 END,
+                   aside = aside OR EXISTS (SELECT 1 FROM waiting AS earlier
+                       WHERE earlier.endpoint = ?1 AND earlier.sequence < ?2 AND NOT earlier.aside)
+                   WHERE endpoint = ?1 AND sequence = ?2";
+        if self.execute(sql, params![to.endpoint, sequence, to.ticket, to.now]).await? == 0 {
+            let chosen = to.chosen(&(sequence..=sequence), Include::ALL);
+            self.queue_ended(to, &chosen, "response_code, error_code, last_error, TRUE").await?;
+            let sql = "UPDATE ended SET first_started_at = NULL, first_duration_ms = NULL, first_response = NULL";
+            self.execute(&format!("{sql} WHERE {CHOSEN}"), &chosen).await?;
+        }
+        Ok(())
+    }
+
+    /// Gives deliveries that have ended a fresh schedule. Returns how many.
+    pub async fn reopen(&self, to: &Requeue, sequences: &RangeInclusive<i64>, include: &[Include]) -> Result<usize> {
+        let chosen = to.chosen(sequences, include);
+        let sql = format!(
+            "DELETE FROM waiting WHERE endpoint = ?1 AND sequence BETWEEN ?2 AND ?3 AND extra
+             AND (SELECT 1 FROM ended WHERE {CHOSEN} AND sequence = waiting.sequence) IS NOT NULL"
+        );
+        self.execute(&sql, &chosen).await?;
+        self.queue_ended(to, &chosen, "NULL, NULL, NULL, FALSE").await?;
+        self.execute(&format!("DELETE FROM ended WHERE {CHOSEN}"), &chosen).await
+    }
+
+    /// `state` fills `response_code`, `error_code`, `last_error` and `extra`. A first attempt moves out of its delivery's row.
+    async fn queue_ended(&self, to: &Requeue, chosen: &[Param<'_>], state: &str) -> Result<()> {
+        let sql = format!(
+            "INSERT INTO attempts (endpoint, sequence, number, organization, started_at, duration_ms, response_code, response_body)
+             SELECT endpoint, sequence, 1, organization, first_started_at, first_duration_ms, response_code, first_response
+             FROM ended WHERE {CHOSEN} AND first_started_at IS NOT NULL"
+        );
+        self.execute(&sql, chosen).await?;
+        let kept = "endpoint, sequence, organization, id, event_type, format, created_at, attempt_count, max_attempts";
+        let sql = format!(
+            "INSERT INTO waiting ({kept}, response_code, error_code, last_error, extra, aside, uncounted, epoch, due_at, ticket)
+             SELECT {kept}, {state}, TRUE, attempt_count, ?7, ?8, ?9 FROM ended WHERE {CHOSEN}"
+        );
+        self.execute(&sql, &[chosen, params![to.epoch, to.now, to.ticket]].concat()).await.map(drop)
+    }
+
+    /// For events that the endpoint has no delivery of. Returns how many.
+    pub async fn add_missing(&self, to: &Requeue, deliveries: &[Delivery]) -> Result<usize> {
+        let (sql, turn) =
+            (Delivery::insert_into("waiting", &["aside", "epoch", "due_at"]), params![true, to.epoch, to.now]);
+        let kept = deliveries.iter().filter(|delivery| delivery.created_at > to.horizon);
+        Ok(self.execute_each(&sql, kept.map(|delivery| delivery.values_and(turn)).collect()).await?.len())
+    }
+
+    /// Whether `count` deliveries that were queued so are due.
+    pub async fn has_due_aside(&self, endpoint: EndpointSerial, epoch: i64, now: Time, count: usize) -> Result<bool> {
+        let sql = "SELECT sequence FROM waiting WHERE endpoint = ?1 AND epoch = ?2 AND aside = TRUE AND due_at <= ?3
+                   ORDER BY due_at LIMIT 1 OFFSET ?4";
+        Ok(self.one::<i64>(sql, params![endpoint, epoch, now, count - 1]).await?.is_some())
+    }
+}

@@ -1,0 +1,62 @@
+//! Deactivating endpoints that are gone, or have long been failing. The verdict is in their stored health, so a crash
+//! only delays it.
+
+use std::time::Duration;
+
+use tidings_engine::{EndpointSerial, ErrorCode, OrganizationSerial};
+
+use crate::{
+    app::App,
+    change::Change,
+    error::{Error, Result},
+};
+
+const INTERVAL: Duration = Duration::from_secs(60);
+const AT_ONCE: usize = 100;
+
+pub async fn run(app: App) {
+    if !app.config.health.auto_disable {
+        return std::future::pending().await;
+    }
+    loop {
+        let began = app.clock.now();
+        match round(&app).await {
+            Ok(AT_ONCE) => continue,
+            Ok(_) => {}
+            Err(error) => tracing::error!(%error, "failing endpoints could not be deactivated; it will be tried again"),
+        }
+        tokio::select! {
+            () = app.wakers.deactivation.notified() => {}
+            () = app.clock.sleep_until(began.min(app.clock.now()) + INTERVAL) => {}
+        }
+    }
+}
+
+/// Returns how many it found.
+async fn round(app: &App) -> Result<usize> {
+    let (held, now) = (app.cluster.held(), app.clock.now());
+    let condemned = app.store.read(async move |tx| tx.condemned(held, now, AT_ONCE).await).await?;
+    for &(organization, endpoint) in &condemned {
+        match Change::run(app, async move |change| deactivate(&change, organization, endpoint).await).await {
+            Ok(()) | Err(Error::NotFound(_)) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(condemned.len())
+}
+
+async fn deactivate(change: &Change, organization: OrganizationSerial, serial: EndpointSerial) -> Result<()> {
+    let revision = change.revise(organization).await?;
+    let mut endpoint = change.endpoint_by_serial(serial).await?.ok_or(Error::NotFound("endpoint"))?;
+    // It may have been changed, or have succeeded, since it was found.
+    let verdict = change.health(&endpoint).await?.deactivation().filter(|&(due, _)| due <= change.now);
+    let Some((_, reason)) = verdict.filter(|_| endpoint.active && !endpoint.paused) else { return Ok(()) };
+
+    (endpoint.active, endpoint.disabled_reason) = (false, Some(reason));
+    (endpoint.revision, endpoint.updated_at) = (revision, change.now);
+    change.update(&endpoint).await?;
+    change.cut_off(organization, Some(serial), ErrorCode::EndpointInactive, revision).await?;
+    let owner = change.app.directory.known(organization).map(|snapshot| snapshot.organization.id.clone());
+    tracing::info!(organization = owner, endpoint = %endpoint.id, %reason, "deactivating an endpoint");
+    Ok(())
+}

@@ -1,0 +1,126 @@
+//! Asking for a stretch of the stream to be sent again. `recovery` carries it out.
+
+use serde::{Deserialize, Serialize};
+use tidings_engine::{EndpointId, Include, OrganizationSerial, ReplayStatus, Time};
+use tidings_store::{Json, Page, PageRequest, Replay, Stored, Tx};
+use utoipa::ToSchema;
+use uuid::Uuid;
+
+use super::{
+    access::{WebhookManage, WebhookRead, Within},
+    endpoints,
+};
+use crate::{
+    app::App,
+    change::Change,
+    error::{Error, Result},
+    input::{Findings, QueryTime},
+};
+
+/// Of one endpoint.
+const MAX_RUNNING: usize = 4;
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewReplay {
+    /// Events accepted at or after this time.
+    #[schema(value_type = String, format = DateTime)]
+    since: QueryTime,
+    /// Events accepted before this time. In any case, none that is accepted after this request.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    until: Option<QueryTime>,
+    /// Any of `exhausted`, `success` and `missing`. By default `exhausted` and `missing`.
+    #[schema(value_type = Option<Vec<String>>, min_items = 1, example = json!(["exhausted", "missing"]))]
+    include: Option<Vec<Include>>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+#[schema(as = Replay)]
+pub struct ReplayView {
+    id: String,
+    /// `running`, `done` (all is queued, and some may not have been sent yet) or `cancelled`.
+    #[schema(value_type = String)]
+    status: ReplayStatus,
+    /// Deliveries so far.
+    queued: usize,
+    #[schema(value_type = String, format = DateTime)]
+    since: Time,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    until: Option<Time>,
+    #[schema(value_type = Vec<String>)]
+    include: Vec<Include>,
+    #[schema(value_type = String, format = DateTime)]
+    created_at: Time,
+}
+
+fn view(stored: Stored<Replay>) -> ReplayView {
+    let Replay { id, status, queued, since, until, includes, created_at, .. } = stored.record;
+    ReplayView { id, status, queued, since, until, include: includes.0, created_at }
+}
+
+async fn find(tx: &Tx, organization: OrganizationSerial, endpoint: &EndpointId, id: Uuid) -> Result<Stored<Replay>> {
+    let endpoint = endpoints::find(tx, organization, endpoint).await?;
+    tx.replay(endpoint.serial(), &id.to_string()).await?.ok_or(Error::NotFound("replay"))
+}
+
+pub async fn start(app: &App, permit: Within<WebhookManage>, id: EndpointId, new: NewReplay) -> Result<ReplayView> {
+    let (since, until) = (new.since.0, new.until.map(|time| time.0));
+    let asked = new.include.unwrap_or(vec![Include::Exhausted, Include::Missing]);
+    let includes: Vec<_> = Include::ALL.iter().copied().filter(|kind| asked.contains(kind)).collect();
+    let mut findings = Findings::default();
+    findings.require(until.is_none_or(|until| until > since), "until", "must be later than since");
+    findings.require(!includes.is_empty(), "include", "must name at least one of exhausted, success and missing");
+    findings.finish()?;
+
+    Change::run(app, async move |change| {
+        let organization = permit.organization;
+        let endpoint = endpoints::find_taking(&change, organization, &id).await?.serial();
+        if change.running_replay_count(organization, endpoint).await? >= MAX_RUNNING {
+            return Err(Error::Conflict(
+                "Four replays are running for this endpoint. Wait for one, or cancel it".into(),
+            ));
+        }
+        let sequences = change.sequences_between(organization, since, until).await?;
+        let replay = Replay {
+            id: Uuid::now_v7().to_string(),
+            organization,
+            endpoint,
+            since,
+            until,
+            includes: Json(includes),
+            status: if sequences.is_empty() { ReplayStatus::Done } else { ReplayStatus::Running },
+            next_sequence: *sequences.start(),
+            last_sequence: *sequences.end(),
+            queued: 0,
+            created_at: change.now,
+        };
+        change.recovery_asked();
+        Ok(view(change.insert(replay).await?))
+    })
+    .await
+}
+
+pub async fn get(app: &App, permit: Within<WebhookRead>, endpoint: EndpointId, id: Uuid) -> Result<ReplayView> {
+    app.store.read(async move |tx| find(&tx, permit.organization, &endpoint, id).await).await.map(view)
+}
+
+pub async fn list(
+    app: &App,
+    permit: Within<WebhookRead>,
+    id: EndpointId,
+    page: PageRequest,
+) -> Result<Page<ReplayView>> {
+    let read = async move |tx: Tx| {
+        let endpoint = endpoints::find(&tx, permit.organization, &id).await?;
+        Ok(tx.replays(endpoint.serial(), page).await?.map(view))
+    };
+    app.store.read(read).await
+}
+
+pub async fn cancel(app: &App, permit: Within<WebhookManage>, endpoint: EndpointId, id: Uuid) -> Result<()> {
+    Change::run(app, async move |change| {
+        Ok(change.cancel_replay(&find(&change, permit.organization, &endpoint, id).await?).await?)
+    })
+    .await
+}

@@ -1,0 +1,138 @@
+//! Pausing, order, rates and filters.
+
+use serde_json::json;
+
+use crate::rig::{Receiver, Reply, Rig, eventually};
+
+#[tokio::test]
+async fn a_paused_endpoint_holds_its_deliveries_across_a_restart_and_spends_no_attempt() {
+    let rig = Rig::start("").await;
+    let receiver = rig.receiver("a", Reply::Status(204)).await;
+    assert_eq!(rig.acme.edit("a", json!({"paused": true})).await["paused"], true);
+    let accepted_at = rig.now().to_string();
+    rig.acme.publish_many(3).await;
+    rig.advance(60);
+    let rig = rig.restart("").await;
+    rig.settle().await;
+    let health = &rig.acme.endpoint("a").await["health"];
+    assert_eq!((receiver.count(), &health["waiting"], &health["oldestWaitingAt"]), (0, &json!(3), &json!(accepted_at)));
+
+    rig.acme.edit("a", json!({"paused": false})).await;
+    assert!(rig.acme.count_reaches("a", "success", 3).await.iter().all(|delivery| delivery["attemptCount"] == 1));
+}
+
+#[tokio::test]
+async fn an_ordered_endpoint_waits_for_each_to_succeed_or_be_exhausted() {
+    let (rig, receiver) = (Rig::start("retry_delays = ['10s']").await, Receiver::start(Reply::Status(500)).await);
+    rig.acme.subscribe("a", &receiver.url("/"), json!({"ordered": true})).await;
+    rig.acme.publish_many(3).await;
+    rig.acme.count_reaches("a", "failed", 1).await;
+    let rig = rig.restart("retry_delays = ['10s']").await;
+    rig.acme.publish_many(150).await;
+    rig.settle().await;
+    assert_eq!(receiver.sequences(), [1]);
+
+    rig.advance(12);
+    rig.acme.count_reaches("a", "exhausted", 1).await;
+    rig.acme.count_reaches("a", "failed", 1).await;
+    receiver.reply(Reply::Status(204));
+    rig.advance(12);
+    rig.acme.count_reaches("a", "success", 152).await;
+    assert_eq!(receiver.sequences(), Vec::from_iter([1, 1, 2].into_iter().chain(2..=153)));
+}
+
+#[tokio::test]
+async fn turning_order_off_frees_those_behind_a_retry() {
+    let (rig, receiver) = (Rig::start("").await, Receiver::start(Reply::Status(500)).await);
+    rig.acme.subscribe("a", &receiver.url("/"), json!({"ordered": true})).await;
+    rig.acme.publish_many(3).await;
+    rig.acme.count_reaches("a", "failed", 1).await;
+    receiver.reply(Reply::Status(204));
+    rig.acme.edit("a", json!({"ordered": false})).await;
+    rig.acme.count_reaches("a", "success", 2).await;
+}
+
+/// Each half second of the clock must let exactly one more through.
+async fn assert_two_a_second(rig: &Rig, receiver: &Receiver, count: usize) {
+    for sent in 1..=count {
+        receiver.wait_for(sent).await;
+        rig.settle().await;
+        assert_eq!(receiver.count(), sent);
+        rig.move_to(rig.now() + std::time::Duration::from_millis(500));
+    }
+}
+
+#[tokio::test]
+async fn an_endpoints_rate_spaces_its_attempts_even_when_its_lane_empties() {
+    let (rig, receiver) = (Rig::start("").await, Receiver::start(Reply::Status(204)).await);
+    rig.acme.subscribe("a", &receiver.url("/"), json!({"rateLimitPerSecond": 2})).await;
+    rig.acme.publish("t").await;
+    rig.acme.delivery("a", "success", 1).await;
+    rig.acme.publish_many(20).await;
+    assert_two_a_second(&rig, &receiver, 4).await;
+    rig.acme.edit("a", json!({"rateLimitPerSecond": null})).await;
+    rig.acme.count_reaches("a", "success", 21).await;
+}
+
+#[tokio::test]
+async fn a_plans_rate_counts_over_all_endpoints_and_drops_nothing() {
+    let (rig, receiver) =
+        (Rig::start("[plans.slow]\ndeliveries_per_minute = 120").await, Receiver::start(Reply::Status(204)).await);
+    assert_eq!(rig.operator.get("/api/plans/slow").await["deliveriesPerMinute"], 120);
+    rig.operator.put("/api/organizations/acme", json!({"planId": "slow"})).await.is(200);
+    for id in ["a", "b"] {
+        rig.acme.subscribe(id, &receiver.url("/"), json!({})).await;
+    }
+    rig.acme.publish_many(10).await;
+    assert_two_a_second(&rig, &receiver, 4).await;
+    rig.operator.put("/api/plans/slow", json!({"deliveriesPerMinute": 0})).await.is_invalid("deliveriesPerMinute");
+    rig.operator.put("/api/plans/slow", json!({"deliveriesPerMinute": null})).await.is(200);
+    eventually("the rest", async || (receiver.count() == 20).then_some(())).await;
+}
+
+#[tokio::test]
+async fn a_filter_sees_the_whole_event_and_all_its_pointers_must_match() {
+    let (rig, receiver) = (Rig::start("").await, Receiver::start(Reply::Status(204)).await);
+    rig.acme.put("/api/resources/r?publish=false", json!({"attributes": {"tier": "gold"}})).await.is(201);
+    let urgent = json!({"/data/issue/priority/id": ["high", "urgent"], "/actor/type": ["system"]});
+    let other = json!({"/resource/tier": ["gold"], "/organization/id": ["acme"], "/extensions/region": ["eu"]});
+    assert_eq!(rig.acme.subscribe("urgent", &receiver.url("/"), json!({"filter": urgent})).await["filter"], urgent);
+    rig.acme.subscribe("other", &receiver.url("/"), json!({"filter": other})).await;
+    let issue = |id| json!({"issue": {"priority": {"id": id}}});
+    for (event, deliveries) in [
+        (json!({"type": "t", "data": issue("urgent")}), 1),
+        (json!({"type": "t", "data": issue("low")}), 0),
+        (json!({"type": "t", "data": issue("high"), "actor": {"type": "user"}}), 0),
+        (json!({"type": "t", "data": "text"}), 0),
+        (json!({"type": "t", "resourceId": "r"}), 0),
+        (json!({"specversion": "1.0", "id": "1", "source": "s", "type": "t", "resourceid": "r", "region": "eu"}), 1),
+    ] {
+        assert_eq!(rig.acme.post("/api/events", event.clone()).await.is(202)["deliveries"], deliveries, "{event}");
+    }
+    rig.acme.edit("urgent", json!({"filter": null})).await;
+    assert_eq!(rig.acme.publish("t").await["deliveries"], 1);
+}
+
+#[tokio::test]
+async fn a_bad_control_is_refused_with_its_field() {
+    let rig = Rig::start("").await;
+    let _receiver = rig.receiver("a", Reply::Status(204)).await;
+    let eleven: serde_json::Map<_, _> = (0..11).map(|number| (format!("/data/{number}"), json!([1]))).collect();
+    for (field, value, words) in [
+        ("filter", json!({"data.status": ["a"]}), "JSON pointer"),
+        ("filter", json!({"/status": ["a"]}), "/data"),
+        ("filter", json!({"/data/a~b": ["a"]}), "~0"),
+        ("filter", json!({"/data/a": "a"}), "array"),
+        ("filter", json!({"/data/a": []}), "array"),
+        ("filter", json!({"/data/a": [{"b": 1}]}), "only strings"),
+        ("filter", eleven.into(), "10 pointers"),
+        ("filter", json!(["/data/a"]), ""),
+        ("rateLimitPerSecond", json!(0), "from 1"),
+        ("rateLimitPerSecond", json!(-1), ""),
+        ("rateLimitPerSecond", json!(0.5), ""),
+        ("ordered", json!("yes"), ""),
+    ] {
+        let what = rig.acme.patch("/api/webhooks/a", json!({field: value})).await.is_invalid(field);
+        assert!(what.contains(words), "{value}: {what}");
+    }
+}
