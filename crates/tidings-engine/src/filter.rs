@@ -7,6 +7,8 @@ use serde_json::{Map, Value, value::RawValue};
 
 const MAX_POINTERS: usize = 10;
 const MAX_POINTER_CHARACTERS: usize = 255;
+/// Each step reads what lies below it once more.
+const MAX_STEPS: usize = 12;
 const MAX_VALUES: usize = 256;
 const MAX_VALUE_CHARACTERS: usize = 2048;
 /// The longest that such a value can be in JSON, with every character as two escapes.
@@ -51,8 +53,8 @@ impl TryFrom<Map<String, Value>> for Filter {
 
 fn check_pointer(pointer: &str) -> Result<(), String> {
     let path = pointer.strip_prefix('/').ok_or("must be a JSON pointer, such as /data/status")?;
-    if pointer.chars().count() > MAX_POINTER_CHARACTERS {
-        Err("must be at most 255 characters".into())
+    if pointer.chars().count() > MAX_POINTER_CHARACTERS || pointer.matches('/').count() > MAX_STEPS {
+        Err("must be at most 255 characters, and 12 levels deep".into())
     } else if !path.split('~').skip(1).all(|rest| rest.starts_with(['0', '1'])) {
         Err("must write ~ as ~0, and a / in a key as ~1".into())
     } else if !path.split('/').next().is_some_and(|field| FIELDS.contains(&field)) {

@@ -53,12 +53,9 @@ fn wait(retry_after: &str, now: Time) -> Option<Time> {
 }
 
 impl Next {
+    /// A hold does not move a retry, so that the retry is free to go if the hold ends early.
     pub fn heeding(self, signal: Option<Signal>) -> Self {
-        match (self, signal) {
-            (Self::RetryAt(due), Some(Signal::WaitUntil(until))) => Self::RetryAt(due.max(until)),
-            (Self::RetryAt(_), Some(Signal::Gone)) => Self::Exhausted,
-            _ => self,
-        }
+        if matches!((self, signal), (Self::RetryAt(_), Some(Signal::Gone))) { Self::Exhausted } else { self }
     }
 }
 

@@ -45,8 +45,9 @@ pub struct Quotas {
     pub bodies: Quota,
     /// Reads that a filter can make long. They leave a reader free for refills and credentials.
     pub long_reads: Quota,
-    /// Slices of replays. One at a time leaves the store to publishers in between.
-    pub recovery: Quota,
+    /// Slices of resends and replays, and their writes. One of those at a time leaves the store to publishers in between.
+    pub recovery_steps: Quota,
+    pub recovery_writes: Quota,
 }
 
 impl Default for Quotas {
@@ -54,7 +55,8 @@ impl Default for Quotas {
         Self {
             bodies: Quota::new(32 << 20, 96 << 20),
             long_reads: Quota::new(1, Store::READERS - 1),
-            recovery: Quota::new(1, 1),
+            recovery_steps: Quota::new(1, 64),
+            recovery_writes: Quota::new(1, 1),
         }
     }
 }

@@ -53,6 +53,9 @@ pub fn complete(endpoint: &mut Endpoint, vault: &Vault) {
 /// receiver may not have changed over yet.
 pub fn rotate(endpoint: &mut Endpoint, secret: &SecretString, grace: Duration, vault: &Vault, now: Time) -> Result<()> {
     let mut retired = open(endpoint, vault).unwrap_or_default();
+    // A request that is repeated changes no key.
+    let is_same = retired.first().is_some_and(|current| current.secret == secret.expose_secret());
+    retired.drain(..usize::from(is_same));
     retired.iter_mut().for_each(|keys| keys.until = keys.until.min((now + grace).0));
     retired.retain(|keys| keys.until > now.0);
     if retired.len() > MAX_RETIRED {
@@ -63,7 +66,9 @@ pub fn rotate(endpoint: &mut Endpoint, secret: &SecretString, grace: Duration, v
     let json = serde_json::to_string(&retired).expect("its keys are strings").into();
     endpoint.retired_keys = (!retired.is_empty()).then(|| vault.seal(&json, Place::RetiredKeys(organization, id)));
     endpoint.secret = vault.seal(secret, Place::SigningSecret(organization, id));
-    (endpoint.private_key, endpoint.public_key) = (None, None);
+    if !is_same {
+        (endpoint.private_key, endpoint.public_key) = (None, None);
+    }
     complete(endpoint, vault);
     Ok(())
 }

@@ -104,7 +104,8 @@ impl Tx {
     ) -> Result<Vec<(OrganizationSerial, EndpointSerial, Hold)>> {
         let sql = format!(
             "SELECT organization, serial, health.generation, held_until FROM health CROSS JOIN endpoints
-             WHERE held_until IS NOT NULL AND serial = endpoint AND {IN_PARTITIONS}"
+             WHERE held_until IS NOT NULL AND serial = endpoint AND endpoints.generation = health.generation
+             AND {IN_PARTITIONS}"
         );
         let rows = self.all(&sql, params![partitions]).await?.into_iter();
         Ok(rows.map(|(owner, endpoint, generation, until)| (owner, endpoint, Hold { generation, until })).collect())

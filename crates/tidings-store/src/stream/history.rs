@@ -7,6 +7,9 @@ use crate::{
     sql::{FromRow, Row, params},
 };
 
+/// Resends can make any number.
+const MAX_ATTEMPTS: u32 = 200;
+
 #[derive(Clone, Debug, Default)]
 pub struct DeliveryFilter {
     pub status: Option<DeliveryStatus>,
@@ -102,22 +105,24 @@ impl Tx {
         self.list(endpoint, filter, sequences, page).await
     }
 
-    /// With its attempts, oldest first.
-    pub async fn delivery(
-        &self,
-        endpoint: &Stored<Endpoint>,
-        id: DeliveryId,
-    ) -> Result<Option<(DeliveryRecord, Vec<Attempt>)>> {
-        let sequence = id.sequence();
-        let mut page =
-            self.list(endpoint, &DeliveryFilter::default(), sequence..sequence + 1, PageRequest::first(1)).await?;
-        let Some(record) = page.items.pop().filter(|record| record.delivery.id == id) else { return Ok(None) };
+    pub async fn delivery(&self, endpoint: &Stored<Endpoint>, id: DeliveryId) -> Result<Option<DeliveryRecord>> {
+        let (all, sequence) = (DeliveryFilter::default(), id.sequence());
+        let mut page = self.list(endpoint, &all, sequence..sequence + 1, PageRequest::first(1)).await?;
+        Ok(page.items.pop().filter(|record| record.delivery.id == id))
+    }
+
+    /// The last [`MAX_ATTEMPTS`], oldest first.
+    pub async fn attempts(&self, delivery: &Delivery) -> Result<Vec<Attempt>> {
         let sql = "SELECT first_started_at, first_duration_ms, response_code, first_response, NULL, 1 AS number
                    FROM ended WHERE endpoint = ?1 AND sequence = ?2 AND first_started_at IS NOT NULL
                    UNION ALL
                    SELECT started_at, duration_ms, response_code, response_body, error, number
-                   FROM attempts WHERE endpoint = ?1 AND sequence = ?2 ORDER BY number";
-        Ok(Some((record, self.all(sql, params![endpoint.serial, sequence]).await?)))
+                   FROM attempts WHERE endpoint = ?1 AND sequence = ?2 AND number > ?3 ORDER BY number";
+        self.all(
+            sql,
+            params![delivery.endpoint, delivery.sequence, delivery.attempt_count.saturating_sub(MAX_ATTEMPTS)],
+        )
+        .await
     }
 
     async fn list(

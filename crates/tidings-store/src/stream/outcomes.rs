@@ -70,7 +70,11 @@ impl Tx {
         let (ended, gone) = self.end(ending).await?;
         given_up.extend(gone);
         attempted.extend(ended.into_iter().filter(|outcome| outcome.inline().is_none()));
-        attempted.extend(self.amend(given_up).await?);
+        if !given_up.is_empty() {
+            let amended = self.amend(given_up).await?;
+            self.keep_successes(&amended).await?;
+            attempted.extend(amended);
+        }
         self.insert_attempts(&attempted).await
     }
 
@@ -135,6 +139,18 @@ impl Tx {
         let waiting =
             self.execute_each(&format!("UPDATE waiting SET uncounted = uncounted + 1, {COUNT}"), sets).await?;
         Ok(part(outcomes, ended.into_iter().zip(waiting).map(|(ended, waiting)| ended || waiting).collect()).0)
+    }
+
+    /// A delivery that was queued anew during an attempt which succeeded has ended, and what waits is an extra attempt.
+    async fn keep_successes(&self, amended: &[&Outcome]) -> Result<()> {
+        const QUEUED: &str = "endpoint = ?1 AND sequence = ?2 AND NOT extra";
+        let succeeded = amended.iter().copied().filter(|it| it.next == Next::Success && !it.turn.extra);
+        let (keys, columns): (Vec<_>, _) = (succeeded.map(key).collect(), Delivery::COLUMNS.join(", "));
+        let sql = format!("INSERT INTO ended ({columns}) SELECT {columns} FROM waiting WHERE {QUEUED}");
+        self.execute_each(&sql, keys.clone()).await?;
+        self.execute_each(&format!("UPDATE waiting SET extra = TRUE, aside = TRUE WHERE {QUEUED}"), keys)
+            .await
+            .map(drop)
     }
 
     async fn insert_attempts(&self, outcomes: &[&Outcome]) -> Result<()> {

@@ -15,6 +15,7 @@ use crate::{
 pub struct Requeue {
     pub endpoint: EndpointSerial,
     pub epoch: i64,
+    pub is_ordered: bool,
     /// For their [`Turn`](crate::Turn). It must be new.
     pub ticket: i64,
     pub now: Time,
@@ -60,17 +61,17 @@ impl Tx {
         self.execute(sql, params![endpoint, sequence]).await.map(drop)
     }
 
-    /// One that is waiting is due now, with its schedule whole. It leaves the live track unless it is the first there,
-    /// which an ordered endpoint's others must go on waiting for.
+    /// It is due from its event's acceptance, and so before what was replayed. One that is waiting keeps its schedule,
+    /// and leaves the live track unless it is an ordered endpoint's first, which the others must go on waiting for.
     pub async fn resend(&self, to: &Requeue, sequence: i64) -> Result<()> {
-        let sql = "UPDATE waiting SET ticket = ?3, due_at = ?4,
+        let sql = "UPDATE waiting SET ticket = ?3, due_at = created_at,
                    uncounted = uncounted + CASE WHEN due_at > ?4 AND attempt_count > uncounted THEN 1 ELSE 0 END,
-                   aside = aside OR EXISTS (SELECT 1 FROM waiting AS earlier
+                   aside = aside OR NOT ?5 OR EXISTS (SELECT 1 FROM waiting AS earlier
                        WHERE earlier.endpoint = ?1 AND earlier.sequence < ?2 AND NOT earlier.aside)
                    WHERE endpoint = ?1 AND sequence = ?2";
-        if self.execute(sql, params![to.endpoint, sequence, to.ticket, to.now]).await? == 0 {
+        if self.execute(sql, params![to.endpoint, sequence, to.ticket, to.now, to.is_ordered]).await? == 0 {
             let chosen = to.chosen(&(sequence..=sequence), Include::ALL);
-            self.queue_ended(to, &chosen, "response_code, error_code, last_error, TRUE").await?;
+            self.queue_ended(to, &chosen, true).await?;
             let sql = "UPDATE ended SET first_started_at = NULL, first_duration_ms = NULL, first_response = NULL";
             self.execute(&format!("{sql} WHERE {CHOSEN}"), &chosen).await?;
         }
@@ -85,12 +86,12 @@ impl Tx {
              AND (SELECT 1 FROM ended WHERE {CHOSEN} AND sequence = waiting.sequence) IS NOT NULL"
         );
         self.execute(&sql, &chosen).await?;
-        self.queue_ended(to, &chosen, "NULL, NULL, NULL, FALSE").await?;
+        self.queue_ended(to, &chosen, false).await?;
         self.execute(&format!("DELETE FROM ended WHERE {CHOSEN}"), &chosen).await
     }
 
-    /// `state` fills `response_code`, `error_code`, `last_error` and `extra`. A first attempt moves out of its delivery's row.
-    async fn queue_ended(&self, to: &Requeue, chosen: &[Param<'_>], state: &str) -> Result<()> {
+    /// For an extra attempt, or as pending. A first attempt moves out of its delivery's row.
+    async fn queue_ended(&self, to: &Requeue, chosen: &[Param<'_>], is_extra: bool) -> Result<()> {
         let sql = format!(
             "INSERT INTO attempts (endpoint, sequence, number, organization, started_at, duration_ms, response_code, response_body)
              SELECT endpoint, sequence, 1, organization, first_started_at, first_duration_ms, response_code, first_response
@@ -98,11 +99,15 @@ impl Tx {
         );
         self.execute(&sql, chosen).await?;
         let kept = "endpoint, sequence, organization, id, event_type, format, created_at, attempt_count, max_attempts";
+        let state =
+            if is_extra { "response_code, error_code, last_error, created_at" } else { "NULL, NULL, NULL, ?10" };
         let sql = format!(
-            "INSERT INTO waiting ({kept}, response_code, error_code, last_error, extra, aside, uncounted, epoch, due_at, ticket)
-             SELECT {kept}, {state}, TRUE, attempt_count, ?7, ?8, ?9 FROM ended WHERE {CHOSEN}"
+            "INSERT INTO waiting ({kept}, response_code, error_code, last_error, due_at, uncounted, aside, epoch, ticket, extra)
+             SELECT {kept}, {state}, attempt_count, TRUE, ?7, ?8, ?9 FROM ended WHERE {CHOSEN}"
         );
-        self.execute(&sql, &[chosen, params![to.epoch, to.now, to.ticket]].concat()).await.map(drop)
+        let mut params = [chosen, params![to.epoch, to.ticket, is_extra]].concat();
+        params.extend((!is_extra).then_some(Param::Integer(to.now.0)));
+        self.execute(&sql, &params).await.map(drop)
     }
 
     /// For events that the endpoint has no delivery of. Returns how many.
@@ -113,10 +118,10 @@ impl Tx {
         Ok(self.execute_each(&sql, kept.map(|delivery| delivery.values_and(turn)).collect()).await?.len())
     }
 
-    /// Whether `count` deliveries that were queued so are due.
-    pub async fn has_due_aside(&self, endpoint: EndpointSerial, epoch: i64, now: Time, count: usize) -> Result<bool> {
-        let sql = "SELECT sequence FROM waiting WHERE endpoint = ?1 AND epoch = ?2 AND aside = TRUE AND due_at <= ?3
-                   ORDER BY due_at LIMIT 1 OFFSET ?4";
-        Ok(self.one::<i64>(sql, params![endpoint, epoch, now, count - 1]).await?.is_some())
+    /// Whether `count` deliveries that were queued so are waiting.
+    pub async fn has_aside(&self, endpoint: EndpointSerial, epoch: i64, count: usize) -> Result<bool> {
+        let sql = "SELECT sequence FROM waiting WHERE endpoint = ?1 AND epoch = ?2 AND aside = TRUE
+                   ORDER BY due_at LIMIT 1 OFFSET ?3";
+        Ok(self.one::<i64>(sql, params![endpoint, epoch, count - 1]).await?.is_some())
     }
 }

@@ -10,7 +10,14 @@ use tidings_store::{Delivery, Requeue, Turn};
 use crate::scene::Scene;
 
 fn requeue(scene: &Scene, ticket: i64) -> Requeue {
-    Requeue { endpoint: scene.endpoint.serial(), epoch: scene.endpoint.epoch, ticket, now: Time(50), horizon: Time(5) }
+    Requeue {
+        endpoint: scene.endpoint.serial(),
+        epoch: scene.endpoint.epoch,
+        is_ordered: true,
+        ticket,
+        now: Time(50),
+        horizon: Time(5),
+    }
 }
 
 async fn replay(scene: &Scene, ticket: i64) -> usize {
@@ -91,4 +98,15 @@ async fn a_cutoff_drops_a_resend_and_what_retention_may_be_removing_is_left_alon
     scene.write(async |tx| tx.sweep_cutoff(Partitions::ALL, 10).await).await;
     assert_eq!(scene.state(&deliveries[1]).await, Some((Success, None, 1)));
     assert_eq!(replay(&scene, 3).await, 1);
+}
+
+#[tokio::test]
+async fn a_resend_during_an_attempt_that_succeeds_cannot_undo_it() {
+    let scene = Scene::new().await;
+    let first = scene.publish(1, 10).await.remove(0);
+    resend(&scene, 1, 1).await;
+    scene.attempt(&first, Next::Success).await;
+    assert_eq!(scene.state(&first).await, Some((Success, None, 1)));
+    let (again, turn) = due(&scene, Track::Aside).await.remove(0);
+    assert!(turn.extra && again.error_code.is_none() && due(&scene, Track::Live).await.is_empty());
 }

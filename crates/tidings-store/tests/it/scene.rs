@@ -94,7 +94,9 @@ impl Scene {
     /// Its status, its error and how many attempts are stored.
     pub async fn state(&self, delivery: &Delivery) -> Option<(DeliveryStatus, Option<ErrorCode>, usize)> {
         let (endpoint, id) = (self.endpoint.clone(), delivery.id);
-        let (record, attempts) = self.store.read(async move |tx| tx.delivery(&endpoint, id).await).await.unwrap()?;
+        let record = self.store.read(async move |tx| tx.delivery(&endpoint, id).await).await.unwrap()?;
+        let stored = record.delivery.clone();
+        let attempts = self.store.read(async move |tx| tx.attempts(&stored).await).await.unwrap();
         Some((record.status, record.delivery.error_code, attempts.len()))
     }
 

@@ -44,5 +44,6 @@ fn summary(config: &Config) -> String {
         format!("  Data:         {data}"),
     ];
     lines.extend(config.outbox_url.as_ref().map(|url| format!("  Outbox:       {url}")));
+    lines.extend(config.proxy.as_ref().map(|proxy| format!("  Proxy:        {}", proxy.authority)));
     lines.join("\n")
 }

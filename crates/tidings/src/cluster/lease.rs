@@ -1,12 +1,15 @@
 //! Renewing the lease, and taking or giving up partitions until this node has its share.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use tidings_engine::{Partitions, scheduler::Inventory};
 use tidings_store::{LEASE, NodeId, Notice, Result, Tx};
 use tokio::time::timeout;
 
-use crate::app::App;
+use crate::{app::App, directory::Snapshot};
 
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(1);
 /// The node gives its lease up this long before the database would, for clocks that run at different speeds.
@@ -57,7 +60,11 @@ impl Lease {
 
         let Renewed { claimed, share, nodes, is_short } = renewed;
         if !claimed.is_empty() {
-            let inventory = app.store.poll(async move |tx| tx.inventory(claimed).await).await?;
+            let parts = app.clone();
+            let (inventory, snapshots) =
+                app.store.poll(async move |tx| read_claimed(&parts, &tx, claimed).await).await?;
+            snapshots.iter().for_each(|snapshot| app.directory.remember(snapshot));
+            app.dispatcher.configure(snapshots).await;
             hold(app, held | claimed, inventory, nodes).await;
         } else if held.len() > share
             && let Some(occupancy) = app.dispatcher.occupancy().await
@@ -92,6 +99,15 @@ impl Lease {
         app.cluster.ring();
         Ok(())
     }
+}
+
+/// With the present settings of the organizations that this node knows, since it has not followed their changes. A lane
+/// that it took to be paused would never read the store, and so never learn better.
+async fn read_claimed(app: &App, tx: &Tx, claimed: Partitions) -> Result<(Inventory, Vec<Arc<Snapshot>>)> {
+    let inventory = tx.inventory(claimed).await?;
+    let known = inventory.heads.iter().map(|head| head.0).filter(|&serial| app.directory.known(serial).is_some());
+    let snapshots = app.directory.each_current(tx, &Vec::from_iter(known)).await?;
+    Ok((inventory, snapshots))
 }
 
 async fn hold(app: &App, held: Partitions, gained: Inventory, nodes: usize) {

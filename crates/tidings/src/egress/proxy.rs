@@ -15,7 +15,7 @@ use url::Url;
 
 /// No error names its address or password, since customers read them.
 pub struct Proxy {
-    authority: String,
+    pub authority: String,
     authorization: Option<HeaderValue>,
 }
 

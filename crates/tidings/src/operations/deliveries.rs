@@ -3,7 +3,9 @@
 use base64::prelude::*;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use tidings_engine::{DeliveryId, DeliveryStatus, EndpointId, ErrorCode, RetryPolicy, Time, routing::EventType};
+use tidings_engine::{
+    DeliveryId, DeliveryStatus, EndpointId, ErrorCode, RetryPolicy, Time, health::Health, routing::EventType,
+};
 use tidings_store::{Attempt, DeliveryFilter, DeliveryRecord, Page, PageRequest};
 use utoipa::{IntoParams, ToSchema};
 
@@ -65,7 +67,7 @@ pub struct DeliveryView {
     next_retry_at: Option<Time>,
     #[schema(value_type = String, format = DateTime)]
     created_at: Time,
-    /// Oldest first. Only when one delivery is asked for.
+    /// The last 200, oldest first. Only when one delivery is asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     attempts: Option<Vec<AttemptView>>,
 }
@@ -101,7 +103,7 @@ impl From<Attempt> for AttemptView {
     }
 }
 
-fn view(record: DeliveryRecord, policy: &RetryPolicy) -> DeliveryView {
+fn view(record: DeliveryRecord, policy: &RetryPolicy, health: Health) -> DeliveryView {
     let DeliveryRecord { delivery, status, next_retry_at, uncounted, event_id, event } = record;
     let max_attempts = match status {
         // What is still waiting follows the endpoint's present policy, and has at least the attempt that it waits for.
@@ -123,7 +125,7 @@ fn view(record: DeliveryRecord, policy: &RetryPolicy) -> DeliveryView {
         last_error: delivery.last_error,
         error_code: delivery.error_code,
         response_code: delivery.response_code,
-        next_retry_at,
+        next_retry_at: next_retry_at.map(|due| health.held_until.map_or(due, |until| due.max(until))),
         created_at: delivery.created_at,
         attempts: None,
     }
@@ -141,8 +143,8 @@ pub async fn list(
     let config = app.config.clone();
     app.long_read(permit.organization, async move |tx| {
         let endpoint = endpoints::find(&tx, permit.organization, &endpoint).await?;
-        let policy = retry_policy(&endpoint, &config);
-        Ok(tx.deliveries(&endpoint, &filter, page).await?.map(|record| view(record, &policy)))
+        let (policy, health) = (retry_policy(&endpoint, &config), tx.health(&endpoint).await?);
+        Ok(tx.deliveries(&endpoint, &filter, page).await?.map(|record| view(record, &policy, health)))
     })
     .await
 }
@@ -152,9 +154,12 @@ pub async fn get(app: &App, permit: Within<WebhookRead>, endpoint: EndpointId, i
     app.store
         .read(async move |tx| {
             let endpoint = endpoints::find(&tx, permit.organization, &endpoint).await?;
-            let (record, attempts) = tx.delivery(&endpoint, id).await?.ok_or(Error::NotFound("delivery"))?;
-            let attempts = Some(attempts.into_iter().map(Into::into).collect());
-            Ok(DeliveryView { attempts, ..view(record, &retry_policy(&endpoint, &config)) })
+            let record = tx.delivery(&endpoint, id).await?.ok_or(Error::NotFound("delivery"))?;
+            let attempts = Some(tx.attempts(&record.delivery).await?.into_iter().map(Into::into).collect());
+            Ok(DeliveryView {
+                attempts,
+                ..view(record, &retry_policy(&endpoint, &config), tx.health(&endpoint).await?)
+            })
         })
         .await
 }
@@ -162,7 +167,7 @@ pub async fn get(app: &App, permit: Within<WebhookRead>, endpoint: EndpointId, i
 pub async fn resend(app: &App, permit: Within<WebhookManage>, endpoint: EndpointId, id: DeliveryId) -> Result<Resend> {
     Change::run(app, async move |change| {
         let endpoint = endpoints::find_taking(&change, permit.organization, &endpoint).await?;
-        let (record, _) = change.delivery(&endpoint, id).await?.ok_or(Error::NotFound("delivery"))?;
+        let record = change.delivery(&endpoint, id).await?.ok_or(Error::NotFound("delivery"))?;
         if record.event.is_none() || record.delivery.created_at + change.app.config.retention <= change.now {
             return Err(Error::Conflict("The delivery's event has expired, so there is nothing to send".into()));
         }

@@ -13,7 +13,7 @@ use tidings_engine::{EndpointSerial, OrganizationSerial, Partitions};
 use tidings_store::{Requeue, Result, Tx};
 use tokio::{task::JoinSet, time::sleep};
 
-use crate::app::App;
+use crate::{app::App, error::Error};
 
 /// For a wake-up that was lost, or a store that was away.
 const INTERVAL: Duration = Duration::from_secs(5);
@@ -77,7 +77,8 @@ async fn work(app: App, job: Job) -> Job {
     let mut pause = *PAUSES.start();
     while app.cluster.held().contains(lane.organization) {
         let step = async {
-            let _turn = app.quotas.recovery.take(lane.organization, 1).await?;
+            // So that two replays do not both find an event missing.
+            let _turn = app.quotas.recovery_steps.take(lane.organization, 1).await?;
             // A delivery that the lane has yet to be handed must not be changed under the hand-over.
             let seen = app.dispatcher.seen(lane.organization).await;
             match &job {
@@ -108,7 +109,7 @@ async fn write<F>(
     Lane { organization, endpoint }: Lane,
     sequences: RangeInclusive<i64>,
     queue: impl FnOnce(Tx, Option<Requeue>) -> F + Send + 'static,
-) -> Result<Step>
+) -> Result<Step, Error>
 where
     F: Future<Output = Result<()>> + Send + 'static,
 {
@@ -124,12 +125,14 @@ where
         let to = snapshot.taking(endpoint).map(|target| Requeue {
             endpoint,
             epoch: target.endpoint.epoch,
+            is_ordered: target.endpoint.ordered,
             ticket: rand::random_range(1..i64::MAX),
             now,
             horizon: now - parts.config.retention,
         });
         queue(tx, to).await
     };
+    let _turn = app.quotas.recovery_writes.take(organization, 1).await?;
     let result = app.write_as_holder(Partitions::of(organization), slice).await;
     // Also after an error, since it may have committed.
     app.dispatcher.requeued(organization, endpoint, sequences).await;

@@ -21,7 +21,7 @@ struct Slice {
 pub(super) async fn step(app: &App, lane: Lane, id: String, seen: i64) -> Result<Step> {
     let (parts, catalog) = (app.clone(), app.catalog().await?);
     match app.long_read(lane.organization, async move |tx| find(&parts, &tx, &catalog, lane, &id, seen).await).await? {
-        Ok(slice) => Ok(write(app, lane, slice.sequences.clone(), async |tx, to| queue(&tx, to, slice).await).await?),
+        Ok(slice) => write(app, lane, slice.sequences.clone(), async |tx, to| queue(&tx, to, slice).await).await,
         Err(step) => Ok(step),
     }
 }
@@ -35,7 +35,7 @@ async fn find(app: &App, tx: &Tx, catalog: &Catalog, lane: Lane, id: &str, seen:
     let Some(target) = snapshot.taking(lane.endpoint) else {
         return Ok(Ok(Slice { sequences: *rest.start()..=*rest.start(), replay, missing: Vec::new() }));
     };
-    if seen < *rest.end() || tx.has_due_aside(lane.endpoint, target.endpoint.epoch, app.clock.now(), AHEAD).await? {
+    if seen < *rest.end() || tx.has_aside(lane.endpoint, target.endpoint.epoch, AHEAD).await? {
         return Ok(Err(Step::Wait));
     }
     let mut headings = tx.headings(lane.organization, &rest, SLICE_EVENTS).await?;

@@ -22,5 +22,5 @@ pub(super) async fn step(app: &App, lane: Lane, seen: i64) -> Result<Step> {
         }
         Ok(())
     };
-    Ok(write(app, lane, first..=last, queue).await?)
+    write(app, lane, first..=last, queue).await
 }

@@ -122,6 +122,7 @@ async fn a_bad_control_is_refused_with_its_field() {
         ("filter", json!({"data.status": ["a"]}), "JSON pointer"),
         ("filter", json!({"/status": ["a"]}), "/data"),
         ("filter", json!({"/data/a~b": ["a"]}), "~0"),
+        ("filter", json!({"/data".repeat(13): [1]}), "12 levels"),
         ("filter", json!({"/data/a": "a"}), "array"),
         ("filter", json!({"/data/a": []}), "array"),
         ("filter", json!({"/data/a": [{"b": 1}]}), "only strings"),

@@ -44,6 +44,8 @@ async fn a_huge_retry_after_is_capped_garbage_is_ignored_and_a_new_url_ends_the_
     let new = Receiver::start(Reply::Status(204)).await;
     assert_eq!(rig.acme.edit("huge", json!({"url": new.url("/")})).await["health"]["pausedUntil"], Value::Null);
     rig.acme.delivery("huge", "success", 1).await;
+    rig.advance(33);
+    rig.acme.count_reaches("huge", "success", 2).await;
 }
 
 #[tokio::test]

@@ -53,8 +53,8 @@ async fn during_the_grace_both_sign_and_skribly_stays_on_the_old() {
 async fn a_repeated_rotation_keeps_the_first_secret_and_one_with_no_grace_ends_them_all() {
     let rig = Rig::start("").await;
     let receiver = rig.receiver("a", Reply::Status(204)).await;
-    for _ in 0..3 {
-        rotate(&rig, 3600).await;
+    for secret in ["a", "b", "c", "c", "c"].map(|letter| letter.repeat(16)) {
+        rig.acme.post("/api/webhooks/a/rotate-secret", json!({"secret": secret, "graceSeconds": 3600})).await.is(200);
     }
     assert!(next(&rig, &receiver).await.is_signed_with(SECRET));
     rig.acme.post("/api/webhooks/a/rotate-secret", json!({"graceSeconds": 60})).await.is_problem(409, "conflict");

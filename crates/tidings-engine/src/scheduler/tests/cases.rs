@@ -103,3 +103,17 @@ fn a_rate_is_reached_though_timers_are_late() {
         assert!((1000..=1026).contains(&world.referee.starts.len()), "{}", world.referee.starts.len());
     }
 }
+
+#[test]
+fn a_failure_may_be_recorded_before_its_attempt_is_reported() {
+    let (mut world, to) = (World::new(1, 4096, 1000), endpoint(0, 0));
+    world.change(0, |model| model.lane.is_ordered = true);
+    world.publish_many(to, 3);
+    let (first, retry_at) = (world.referee.in_flight[0], Some(Time(500)));
+    world.reports.push(world::Report::Write(first, retry_at, None));
+    world.report_all();
+    world.finish(first, Answer::Received, retry_at, None);
+    world.reports.clear();
+    world.drain();
+    assert!(world.referee.starts.iter().map(|job| job.key.1).eq([1, 1, 2, 3]));
+}

@@ -92,7 +92,8 @@ impl Referee {
             let is_behind = settings.lane.is_ordered
                 && job.track == Track::Live
                 && store.waiting_for(to, Track::Live).next() != Some(job);
-            let is_metered = settings.rate.or(settings.lane.rate).is_some();
+            let last_start = self.times.get(&Metered::Organization(owner(to))).and_then(|times| times.last());
+            let is_metered = settings.rate.or(settings.lane.rate).is_some() && last_start >= Some(&since);
             assert!(self.is_held(store, to, since) || is_behind || is_metered, "{job:?} was left waiting");
         }
     }

@@ -81,3 +81,22 @@ async fn either_node_may_be_asked_to_resend_replay_or_test() {
         node.acme.post("/api/webhooks/a/test", json!({})).await.is(status);
     }
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_node_that_last_saw_an_endpoint_paused_sends_when_it_takes_over() {
+    // In one of the two rounds, the node that leaves is the one that sends.
+    for stays in [0, 1] {
+        let mut nodes = Vec::from(two_nodes().await);
+        let (staying, leaving) = (nodes.remove(stays), nodes.remove(0));
+        let receiver = staying.receiver("a", Reply::Status(500)).await;
+        staying.acme.edit("a", json!({"paused": true})).await;
+        leaving.acme.publish("t").await;
+        leaving.acme.edit("a", json!({"paused": false})).await;
+        leaving.acme.delivery("a", "failed", 1).await;
+        leaving.stop().await;
+        receiver.reply(Reply::Status(204));
+        staying.advance(33);
+        staying.acme.delivery("a", "success", 2).await;
+    }
+}
