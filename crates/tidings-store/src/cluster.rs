@@ -57,6 +57,14 @@ impl Store {
         self.run(Purpose::Lease, work).await
     }
 
+    /// As [`Store::write`], but on PostgreSQL beside this node's other writes, as another node's would be.
+    pub async fn append<T: Send + 'static, F>(&self, work: impl FnOnce(Tx) -> F + Send + 'static) -> Result<T>
+    where
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        self.run(Purpose::Append, work).await
+    }
+
     /// As [`Store::read`], but behind no other read.
     pub async fn poll<T: Send + 'static, F>(&self, work: impl FnOnce(Tx) -> F + Send + 'static) -> Result<T>
     where

@@ -61,7 +61,7 @@ impl Store {
         if let Database::Postgres(database) = &self.0 { database.bell.as_ref() } else { None }
     }
 
-    /// Runs `work` in one transaction, which commits if it returns `Ok`. A node's writes run one at a time. If the
+    /// Runs `work` in one transaction, which commits if it returns `Ok`. These run one at a time on a node. If the
     /// store is [unavailable](StoreError::Unavailable), it may have committed all the same.
     ///
     /// `work` must await nothing but the methods of its [`Tx`]. Once begun it runs to its end, even if the caller

@@ -49,6 +49,8 @@ pub(crate) enum Lock {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Purpose {
     Write,
+    /// Of events, which any node may add at any time.
+    Append,
     Read,
     /// These two have a connection of their own, so that no queue of requests can cost a node its lease.
     Lease,
@@ -63,7 +65,7 @@ impl Purpose {
     fn begin(self) -> String {
         let write = "BEGIN ISOLATION LEVEL READ COMMITTED";
         match self {
-            Self::Write | Self::Lease => format!("{write}; {SETTINGS}; {TIMEOUTS}"),
+            Self::Write | Self::Append | Self::Lease => format!("{write}; {SETTINGS}; {TIMEOUTS}"),
             Self::Read | Self::Poll => {
                 format!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {SETTINGS}; {TIMEOUTS}")
             }
@@ -78,6 +80,7 @@ pub(crate) struct Database {
     statements: Arc<Statements>,
     pub bell: Option<Bell>,
     writer: Arc<Semaphore>,
+    appender: Arc<Semaphore>,
     readers: Arc<Semaphore>,
     membership: Arc<Semaphore>,
 }
@@ -95,12 +98,13 @@ impl Database {
 
     /// It connects when it is first used. Without a bell, it takes the server to be behind a pooler.
     pub fn new(url: &PostgresUrl, bell: Option<Bell>) -> Arc<Self> {
-        let pool = Pool::builder(Manager::new(url.config.clone(), url.tls.clone())).max_size(Store::READERS + 2);
+        let pool = Pool::builder(Manager::new(url.config.clone(), url.tls.clone())).max_size(Store::READERS + 3);
         Arc::new(Self {
             pool: pool.runtime(Runtime::Tokio1).create_timeout(Some(CONNECT_TIME)).build().expect("it has a runtime"),
             statements: Statements::new(bell.is_some()).into(),
             bell,
             writer: Semaphore::new(1).into(),
+            appender: Semaphore::new(1).into(),
             readers: Semaphore::new(Store::READERS).into(),
             membership: Semaphore::new(1).into(),
         })
@@ -119,6 +123,7 @@ impl Database {
         let (this, closed) = (self.clone(), || StoreError::Unavailable("it is closed".into()));
         let turns = match purpose {
             Purpose::Write | Purpose::Upkeep | Purpose::Outbox => &self.writer,
+            Purpose::Append => &self.appender,
             Purpose::Read => &self.readers,
             Purpose::Lease | Purpose::Poll => &self.membership,
         };

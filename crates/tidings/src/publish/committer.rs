@@ -1,4 +1,5 @@
-//! Writes whatever is waiting in one durable transaction, again and again.
+//! Writes whatever is waiting in one durable transaction, again and again. On PostgreSQL, events and outcomes each have
+//! such a loop.
 //!
 //! There is no timer for events: while one group is being flushed, the next one gathers. Outcomes ride along, and
 //! cause a commit of their own only when they are many or have waited long enough.
@@ -101,7 +102,18 @@ impl Committer {
 
 impl Queues {
     /// After `stop`, it writes what is queued and returns.
-    pub async fn run(mut self, app: App, stop: CancellationToken) {
+    pub async fn run(self, app: App, stop: CancellationToken) {
+        if !app.store.is_shared() {
+            return self.drain(&app, &stop).await;
+        }
+        // PostgreSQL can write the two side by side. Nothing is ever sent to `empty`.
+        let (_open, empty) = Committer::new();
+        let events = Self { requests: self.requests, outcomes: empty.outcomes };
+        let outcomes = Self { requests: empty.requests, outcomes: self.outcomes };
+        tokio::join!(events.drain(&app, &stop), outcomes.drain(&app, &stop));
+    }
+
+    async fn drain(mut self, app: &App, stop: &CancellationToken) {
         let mut outcomes = Vec::new();
         let mut deadline = Instant::now();
         loop {
@@ -122,7 +134,7 @@ impl Queues {
             }
             let group = self.gather(Group { requests, outcomes }, stop.is_cancelled());
             let is_empty = group.requests.is_empty() && group.outcomes.is_empty();
-            outcomes = commit(&app, group).await;
+            outcomes = commit(app, group).await;
             if stop.is_cancelled() && (is_empty || !outcomes.is_empty()) {
                 return;
             }
@@ -200,7 +212,8 @@ async fn commit(app: &App, group: Group) -> Vec<Outcome> {
 async fn transact(app: &App, group: Group) -> (Result<Written, StoreError>, Group) {
     let group = Arc::new(group);
     let (lent, parts) = (group.clone(), app.clone());
-    let result = app.store.write(async move |tx| write(&parts, &tx, &lent).await).await;
+    let work = async move |tx| write(&parts, &tx, &lent).await;
+    let result = if group.outcomes.is_empty() { app.store.append(work).await } else { app.store.write(work).await };
     (result, Arc::into_inner(group).expect("a transaction is dropped before it is answered"))
 }
 
