@@ -1,6 +1,9 @@
 //! What a receiver's answers mean for its endpoint as a whole.
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::{
+    sync::atomic::{AtomicI64, Ordering::Relaxed},
+    time::{Duration, UNIX_EPOCH},
+};
 
 use crate::{Next, Time};
 
@@ -8,6 +11,7 @@ const LONGEST_HOLD: Duration = Duration::from_secs(3600);
 /// An endpoint is deactivated after this long with no success, if this many deliveries were exhausted meanwhile.
 const FAILING_TIME: Duration = Duration::from_secs(5 * 86_400);
 const FAILING_DELIVERIES: u32 = 10;
+const ROUTINE_TIME: Duration = Duration::from_secs(60);
 
 crate::vocabulary! {
     /// Why Tidings deactivated an endpoint.
@@ -68,6 +72,24 @@ pub struct Observation {
     pub succeeded: bool,
     pub exhausted: bool,
     pub signal: Option<Signal>,
+    /// A success soon after another, which may go uncounted under load.
+    pub is_routine: bool,
+}
+
+/// Tells an endpoint's routine successes from the attempts that its health must hear of.
+#[derive(Default)]
+pub struct Routine {
+    until: AtomicI64,
+}
+
+impl Routine {
+    pub fn covers(&self, succeeded: bool, now: Time) -> bool {
+        let is_routine = succeeded && now.0 < self.until.load(Relaxed);
+        if !is_routine {
+            self.until.store(if succeeded { (now + ROUTINE_TIME).0 } else { 0 }, Relaxed);
+        }
+        is_routine
+    }
 }
 
 /// All but `last_success_at` is of one generation, and is forgotten with it.
@@ -151,7 +173,14 @@ mod tests {
     }
 
     fn exhaustion(generation: i64, at: i64) -> Observation {
-        Observation { generation, ended_at: Time(at), succeeded: false, exhausted: true, signal: None }
+        Observation {
+            generation,
+            ended_at: Time(at),
+            succeeded: false,
+            exhausted: true,
+            signal: None,
+            is_routine: false,
+        }
     }
 
     #[test]
@@ -164,6 +193,14 @@ mod tests {
         assert_eq!(health.deactivation(), Some((Time(1) + FAILING_TIME, DisabledReason::Failing)));
         health.observe(Observation { succeeded: true, exhausted: false, ..exhaustion(0, 12) });
         assert_eq!(health, Health { last_success_at: Some(Time(12)), ..Health::default() });
+    }
+
+    #[test]
+    fn a_success_is_routine_only_within_a_minute_of_one_that_counted_and_with_no_failure_between() {
+        let routine = Routine::default();
+        let attempts = [(true, 1), (true, 2), (false, 3), (true, 4), (true, 60_003), (true, 60_004)];
+        let covered = attempts.map(|(succeeded, at)| routine.covers(succeeded, Time(at)));
+        assert_eq!(covered, [false, true, false, false, true, false]);
     }
 
     #[test]

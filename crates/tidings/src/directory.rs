@@ -12,6 +12,7 @@ use std::{
 use tidings_core::envelope;
 use tidings_engine::{
     DeliveryId, EndpointSerial, Format, OrganizationSerial, PlanId, ResourceId, RetryPolicy, Time,
+    health::Routine,
     routing::{EventType, RoutingTable, Subscriber, TypePattern},
     scheduler::{self, LaneSettings, Rate},
     tracker,
@@ -46,6 +47,7 @@ pub struct Target {
     pub recipient: OnceLock<Box<Result<Recipient, Failure>>>,
     /// The log says once that it is unsafe, however many deliveries find it so.
     pub unsafe_warning: Once,
+    pub routine: Routine,
 }
 
 /// The endpoint's own policy, as far as it has one.
@@ -67,6 +69,7 @@ impl Target {
             endpoint,
             recipient: OnceLock::new(),
             unsafe_warning: Once::new(),
+            routine: Routine::default(),
         }
     }
 

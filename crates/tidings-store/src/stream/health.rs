@@ -1,6 +1,6 @@
 //! How each endpoint has been doing.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::{BTreeMap, BTreeSet};
 
 use tidings_engine::{EndpointSerial, OrganizationSerial, Partitions, Time, health::Health, scheduler::Hold};
 
@@ -9,9 +9,8 @@ use crate::{
     sql::{FromRow, IN_PARTITIONS, Row, each_alone, params},
 };
 
-/// A commit for more endpoints than this does not write a row only to move its last success by less than [`SLACK`].
+/// A commit for more endpoints than this leaves routine successes out, since each would cost a page.
 const FEW_ENDPOINTS: usize = 16;
-const SLACK: Duration = Duration::from_secs(60);
 
 const HEALTH: &str =
     "SELECT generation, last_success_at, failing_since, exhausted, held_until, gone FROM health WHERE endpoint = ?1";
@@ -34,20 +33,22 @@ pub struct Condition {
 impl Tx {
     /// Returns whether an endpoint is now due to be deactivated.
     pub(super) async fn observe(&self, outcomes: &[Outcome]) -> Result<bool> {
-        let mut observations = BTreeMap::<_, Vec<_>>::new();
+        let (mut endpoints, mut observations) = (BTreeSet::new(), BTreeMap::<_, Vec<_>>::new());
+        let is_wide =
+            outcomes.iter().any(|it| endpoints.insert(it.delivery.endpoint) && endpoints.len() > FEW_ENDPOINTS);
         for Outcome { delivery, observation, .. } in outcomes {
-            observations.entry(delivery.endpoint).or_default().extend(observation);
+            if let Some(observation) = observation.as_ref().filter(|it| !(is_wide && it.is_routine)) {
+                observations.entry(delivery.endpoint).or_default().push(observation);
+            }
         }
         let stored = self.one_each::<Health>(HEALTH, each_alone(observations.keys())).await?;
-        let slack = if stored.len() > FEW_ENDPOINTS { SLACK } else { Duration::ZERO };
 
         let (mut changed, mut any_due) = (Vec::new(), false);
         for ((&endpoint, observations), before) in observations.iter().zip(stored) {
             let (Some(before), Some(last)) = (before, observations.last()) else { continue };
             let mut after = before;
             observations.iter().for_each(|&&observation| after.observe(observation));
-            let is_recent = before.last_success_at.map(|time| time + slack) >= after.last_success_at;
-            if !is_recent || before != (Health { last_success_at: before.last_success_at, ..after }) {
+            if after != before {
                 let disable_at = after.deactivation().map(|(time, _)| time);
                 any_due |= disable_at.is_some_and(|time| time <= last.ended_at);
                 changed.push((endpoint, after, disable_at));

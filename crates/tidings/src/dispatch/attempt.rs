@@ -82,6 +82,7 @@ fn conclude(app: &App, target: &Target, mut delivery: Delivery, turn: Turn, repl
         (delivery.response_code, delivery.error_code, delivery.last_error) = (status, error_code, error.clone());
     }
     let (generation, exhausted) = (target.endpoint.generation, next == Next::Exhausted && !turn.extra);
-    let observation = Observation { generation, ended_at, succeeded: error_code.is_none(), exhausted, signal };
+    let (succeeded, is_routine) = (error_code.is_none(), target.routine.covers(error_code.is_none(), ended_at));
+    let observation = Observation { generation, ended_at, succeeded, exhausted, signal, is_routine };
     Outcome { delivery, attempt: Some(attempt), next, turn, observation: Some(observation) }
 }
