@@ -45,6 +45,10 @@ impl Catalog {
         self.types.iter().filter(|(_, rules)| rules.is_described).map(|(name, _)| name)
     }
 
+    pub fn is_organization_only(&self, event_type: &EventType) -> bool {
+        self.rules(event_type).is_ok_and(|rules| rules.organization_only)
+    }
+
     /// The rules for publishing a type, or why it cannot be published.
     pub fn rules(&self, event_type: &EventType) -> Result<&Rules, String> {
         static NONE: Rules = Rules { is_described: false, organization_only: false, schema: None };

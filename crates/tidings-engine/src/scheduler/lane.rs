@@ -3,7 +3,7 @@
 use std::{collections::HashMap, ops::RangeInclusive, time::Duration};
 
 use super::{
-    Attempted, Hold, Item, LaneSettings, Track,
+    Answer, Attempted, Hold, Item, LaneSettings, Track,
     pace::Pace,
     queue::{Queue, Reading},
     rate::Meter,
@@ -217,7 +217,8 @@ impl<T> Lane<T> {
         if let Some(started) = self.started.get_mut(&attempted.sequence).filter(|_| attempted.has_ended) {
             self.blocking -= usize::from(std::mem::take(&mut started.blocks));
         }
-        if self.pace.learn(attempted.answer, self.max_concurrency()) {
+        self.pace.learn(attempted.answer, self.max_concurrency());
+        if attempted.answer == Answer::TimedOut {
             self.shed_both(self.window(memory), memory);
         }
         if let Some(hold) = attempted.hold {

@@ -37,14 +37,13 @@ impl Pace {
         self.receiver == Receiver::Answering
     }
 
-    /// Doubles with each round of answers, and halves with each timeout. Returns whether it was lowered.
-    pub fn learn(&mut self, answer: Answer, max: usize) -> bool {
+    /// Doubles with each round of answers, and halves with each timeout.
+    pub fn learn(&mut self, answer: Answer, max: usize) {
         match answer {
             Answer::Received => (self.receiver, self.attempts) = (Receiver::Answering, self.concurrency(max) + 1),
             Answer::TimedOut => (self.receiver, self.attempts) = (Receiver::Silent, self.concurrency(max).div_ceil(2)),
             Answer::None => {}
         }
-        answer == Answer::TimedOut
     }
 
     /// A receiver that has not been tried is trusted with one delivery.

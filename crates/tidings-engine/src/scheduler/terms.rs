@@ -68,7 +68,7 @@ pub struct Item<T> {
 }
 
 pub enum Command<S, T> {
-    /// Make an attempt; report [`Scheduler::attempted`], and then [`Scheduler::recorded`].
+    /// Make an attempt; report [`Scheduler::attempted`] and [`Scheduler::recorded`], in either order.
     Attempt { settings: Arc<S>, endpoint: EndpointSerial, delivery: T },
     /// Read the store; report [`Scheduler::refilled`].
     Refill(Refill),

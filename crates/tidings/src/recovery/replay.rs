@@ -56,7 +56,7 @@ async fn find(app: &App, tx: &Tx, catalog: &Catalog, lane: Lane, id: &str, seen:
 
 /// Whether the event would be routed there if it were published now.
 async fn wants(tx: &Tx, catalog: &Catalog, target: &Target, heading: &Heading) -> Result<bool> {
-    let organization_only = catalog.rules(&heading.event_type).is_ok_and(|rules| rules.organization_only);
+    let organization_only = catalog.is_organization_only(&heading.event_type);
     let is_subscribed = target.wants(&heading.event_type, heading.resource_id.as_ref(), organization_only);
     let (true, Some(filter)) = (is_subscribed, &target.endpoint.event_filter) else { return Ok(is_subscribed) };
     let event = tx.event(target.endpoint.organization, heading.sequence).await?;
