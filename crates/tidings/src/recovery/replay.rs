@@ -33,7 +33,8 @@ async fn find(app: &App, tx: &Tx, catalog: &Catalog, lane: Lane, id: &str, seen:
         (app.directory.current(tx, lane.organization).await?, replay.next_sequence..=replay.last_sequence);
     app.directory.remember(&snapshot);
     let Some(target) = snapshot.taking(lane.endpoint) else {
-        return Ok(Ok(Slice { sequences: *rest.start()..=*rest.start(), replay, missing: Vec::new() }));
+        // The write cancels it. With no sequences, it skips none if the endpoint has come back by then.
+        return Ok(Ok(Slice { sequences: *rest.start()..=*rest.start() - 1, replay, missing: Vec::new() }));
     };
     if seen < *rest.end() || tx.has_aside(lane.endpoint, target.endpoint.epoch, AHEAD).await? {
         return Ok(Err(Step::Wait));
