@@ -16,7 +16,7 @@ use tokio::{
     task::JoinSet,
 };
 
-use crate::{client::Client, receiver::Receiver};
+use crate::{client::Client, prose, receiver::Receiver};
 
 const CONNECTIONS: usize = 64;
 
@@ -44,6 +44,10 @@ pub struct Load {
     pub batch: usize,
     /// Of an event's data.
     pub bytes: usize,
+    /// Its text is words, and not one long one.
+    pub is_prose: bool,
+    /// More members of each event, each followed by a comma.
+    pub members: &'static str,
     /// Requests a second. With `None`, each connection sends its next when it is answered.
     pub rate: Option<u32>,
     /// It ends at whichever of these comes first.
@@ -54,7 +58,17 @@ pub struct Load {
 impl Load {
     /// Single events of 1 KiB to every endpoint, at full speed.
     pub fn lasting(duration: Duration, customers: Customers) -> Self {
-        Self { customers, to_all: true, batch: 1, bytes: 1024, rate: None, duration, events: usize::MAX }
+        Self {
+            customers,
+            to_all: true,
+            batch: 1,
+            bytes: 1024,
+            is_prose: false,
+            members: "",
+            rate: None,
+            duration,
+            events: usize::MAX,
+        }
     }
 
     pub fn of(events: usize, customers: Customers) -> Self {
@@ -88,7 +102,7 @@ impl Publishers {
         schedule: Option<Arc<Mutex<mpsc::Receiver<Instant>>>>,
         seed: u64,
     ) {
-        let Load { customers, batch, .. } = self.load;
+        let Load { customers, batch, members, .. } = self.load;
         let mut clients = self.servers.iter().cycle().skip(seed as usize).map(|&server| Client::new(server));
         let (mut client, mut random) = (
             clients.next().expect("there is a server"),
@@ -120,9 +134,10 @@ impl Publishers {
                 } else {
                     ","
                 };
+                let text = if self.load.is_prose { prose::passage(&mut random, text.len()) } else { &text };
                 let _ = write!(
                     body,
-                    r#"{lead}{{"type":"{event_type}","data":{{"text":"{text}","tag":"{}/{number}"}}}}"#,
+                    r#"{lead}{{{members}"type":"{event_type}","data":{{"text":"{text}","tag":"{}/{number}"}}}}"#,
                     self.number
                 );
             }

@@ -9,8 +9,10 @@ mod load;
 mod nodes;
 mod parts;
 mod process;
+mod prose;
 mod receiver;
 mod relay;
+mod site;
 mod station;
 mod table;
 
@@ -51,6 +53,9 @@ struct Options {
     /// The server to measure [default: the one built beside this program]
     #[arg(long)]
     server: Option<PathBuf>,
+    /// For the parts that run on both databases
+    #[arg(long)]
+    only: Option<site::On>,
     /// Be the relay, to these URLs
     #[arg(long, hide = true, num_args = 1..)]
     relay: Vec<http::Uri>,
@@ -74,11 +79,18 @@ enum Part {
     Crash,
     /// Deliveries a second and their cost on PostgreSQL, with one node and with two
     Postgres,
+    /// What search, the inbox and the audit log cost, and how soon they have an event, on both databases
+    Readers,
+    /// Pages, search and the unread count in a long stream, and many open streams, on both databases
+    Queries,
     /// Three nodes under load, while nodes and PostgreSQL stop, die and freeze
     Failover,
 }
 
 impl Options {
+    fn databases(&self) -> impl Iterator<Item = site::On> {
+        site::On::value_variants().iter().copied().filter(|&on| self.only.is_none_or(|only| only == on))
+    }
     fn run_length(&self) -> Duration {
         Duration::from_secs(self.seconds)
     }
@@ -101,6 +113,8 @@ fn main() -> Result<()> {
         Part::Controls => parts::controls::run(&options, &mut table),
         Part::Crash => parts::crash::run(&options, &mut table),
         Part::Postgres => parts::postgres::run(&options, &mut table),
+        Part::Readers => options.databases().try_for_each(|on| parts::readers::run(&options, on, &mut table)),
+        Part::Queries => options.databases().try_for_each(|on| parts::queries::run(&options, on, &mut table)),
         Part::Failover => parts::failover::run(&options, &mut table),
     });
     print!("{table}");

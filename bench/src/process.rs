@@ -56,6 +56,13 @@ impl Installation {
         Ok(process)
     }
 
+    /// With its search index.
+    pub fn sqlite(&self) -> Result<rusqlite::Connection> {
+        let connection = rusqlite::Connection::open(self.directory.path().join("tidings.db"))?;
+        connection.execute("ATTACH ?1 AS search", [self.directory.path().join("tidings.search").to_str()])?;
+        Ok(connection)
+    }
+
     /// Of all its files.
     pub fn bytes(&self) -> Result<u64> {
         fs::read_dir(&self.directory)?.map(|entry| Ok(entry?.metadata()?.len())).sum()

@@ -48,7 +48,7 @@ def publish_with_javascript(api, mode, attributes, data):
 def test_what_either_sdk_publishes_both_read(serve, tap, publish, mode, content_type):
     api, attributes, data = serve(), {**ATTRIBUTES, "datacontenttype": content_type}, DATA[content_type]
     api.create("/api/webhooks", url=tap.url, format="cloudevents", eventTypes=["order.*"])
-    assert publish(api, mode, attributes, data) == {"id": "event-1", "sequence": 1, "deliveries": 1, "duplicate": False}
+    assert publish(api, mode, attributes, data) == {"id": "event-1", "sequence": 2, "deliveries": 1, "duplicate": False}
     headers, body = tap.next()
 
     event = http.from_http_event(http.HTTPMessage(headers, body))

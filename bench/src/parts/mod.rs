@@ -8,6 +8,8 @@ pub mod fresh;
 pub mod latency;
 pub mod memory;
 pub mod postgres;
+pub mod queries;
+pub mod readers;
 pub mod variants;
 
 use anyhow::Result;

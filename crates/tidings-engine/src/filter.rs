@@ -24,6 +24,7 @@ pub const FIELDS: &[&str] = &[
     "actor",
     "resource",
     "organization",
+    "summary",
     "extensions",
     "sequence",
     "time",
@@ -45,23 +46,27 @@ impl TryFrom<Map<String, Value>> for Filter {
             return Err("must have at most 10 pointers".into());
         }
         for (pointer, allowed) in &conditions {
-            check_pointer(pointer).and(check_values(allowed)).map_err(|why| format!("has `{pointer}`, which {why}"))?;
+            check_field(pointer).and(check_values(allowed)).map_err(|why| format!("has `{pointer}`, which {why}"))?;
         }
         Ok(Self(conditions))
     }
 }
 
-fn check_pointer(pointer: &str) -> Result<(), String> {
+pub fn check_pointer(pointer: &str) -> Result<(), String> {
     let path = pointer.strip_prefix('/').ok_or("must be a JSON pointer, such as /data/status")?;
     if pointer.chars().count() > MAX_POINTER_CHARACTERS || pointer.matches('/').count() > MAX_STEPS {
         Err("must be at most 255 characters, and 12 levels deep".into())
     } else if !path.split('~').skip(1).all(|rest| rest.starts_with(['0', '1'])) {
         Err("must write ~ as ~0, and a / in a key as ~1".into())
-    } else if !path.split('/').next().is_some_and(|field| FIELDS.contains(&field)) {
-        Err(format!("must begin with one of: /{}", FIELDS.join(", /")))
     } else {
         Ok(())
     }
+}
+
+fn check_field(pointer: &str) -> Result<(), String> {
+    check_pointer(pointer)?;
+    let is_known = pointer.split('/').nth(1).is_some_and(|field| FIELDS.contains(&field));
+    if is_known { Ok(()) } else { Err(format!("must begin with one of: /{}", FIELDS.join(", /"))) }
 }
 
 fn check_values(allowed: &Value) -> Result<(), String> {
@@ -128,7 +133,8 @@ impl<'a> Document<'a> {
         Self { json, opened: HashMap::new() }
     }
 
-    fn find(&mut self, pointer: &str) -> Option<&'a str> {
+    /// The value's JSON, as it was written.
+    pub fn find(&mut self, pointer: &str) -> Option<&'a str> {
         let Some((parent, token)) = pointer.rsplit_once('/') else { return Some(self.json) };
         if !self.opened.contains_key(parent) {
             let members = Members::of(self.find(parent)?);

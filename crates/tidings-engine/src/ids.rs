@@ -49,6 +49,12 @@ macro_rules! chosen_id {
 
 chosen_id!(OrganizationId, PlanId, ResourceId, EndpointId);
 
+impl OrganizationId {
+    pub fn operator() -> Self {
+        Self("operator".into())
+    }
+}
+
 impl From<Uuid> for EndpointId {
     fn from(id: Uuid) -> Self {
         Self(id.to_string())
@@ -63,32 +69,43 @@ pub struct OrganizationSerial(pub i64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct EndpointSerial(pub i64);
 
-/// A UUID (version 8) with 74 random bits, from which the event's sequence can be read back. Deliveries are stored
-/// by endpoint and sequence, so finding one by its id needs no index of its own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct DeliveryId(pub Uuid);
-
-impl DeliveryId {
-    const SEQUENCE_BITS: u128 = (1 << 48) - 1;
-
-    /// The last 48 bits are the sequence, masked with the first 48 so that no part of the id repeats.
-    pub fn new(sequence: i64, random: u128) -> Self {
-        let masked = (sequence as u128 ^ (random >> 80)) & Self::SEQUENCE_BITS;
-        let bytes = (random & !Self::SEQUENCE_BITS | masked).to_be_bytes();
-        Self(uuid::Builder::from_custom_bytes(bytes).into_uuid())
-    }
-
-    pub fn sequence(self) -> i64 {
-        let bits = self.0.as_u128();
-        ((bits ^ (bits >> 80)) & Self::SEQUENCE_BITS) as i64
-    }
+impl OrganizationSerial {
+    /// Of the built-in organization `operator`. Customers' begin at 1.
+    pub const OPERATOR: Self = Self(0);
 }
 
-impl fmt::Display for DeliveryId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
+const SEQUENCE_BITS: u128 = (1 << 48) - 1;
+
+macro_rules! sequenced_id {
+    ($($name:ident),+) => {$(
+        /// A UUID (version 8) with 74 random bits, from which the event's sequence can be read back. What it names is
+        /// stored by that sequence, so finding it by its id needs no index of its own.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        pub struct $name(pub Uuid);
+
+        impl $name {
+            /// The last 48 bits are the sequence, masked with the first 48 so that no part of the id repeats.
+            pub fn new(sequence: i64, random: u128) -> Self {
+                let masked = (sequence as u128 ^ (random >> 80)) & SEQUENCE_BITS;
+                let bytes = (random & !SEQUENCE_BITS | masked).to_be_bytes();
+                Self(uuid::Builder::from_custom_bytes(bytes).into_uuid())
+            }
+
+            pub fn sequence(self) -> i64 {
+                let bits = self.0.as_u128();
+                ((bits ^ (bits >> 80)) & SEQUENCE_BITS) as i64
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+    )+};
 }
+
+sequenced_id!(DeliveryId, ItemId);
 
 #[cfg(test)]
 mod tests {

@@ -13,12 +13,13 @@ mod partitions;
 mod retry;
 pub mod routing;
 pub mod scheduler;
+pub mod search;
 mod time;
 pub mod tracker;
 
 pub use delivery::{DeliveryStatus, ErrorCode, Format, Include, ReplayStatus, Signature};
 pub use ids::{
-    DeliveryId, EndpointId, EndpointSerial, InvalidId, OrganizationId, OrganizationSerial, PlanId, ResourceId,
+    DeliveryId, EndpointId, EndpointSerial, InvalidId, ItemId, OrganizationId, OrganizationSerial, PlanId, ResourceId,
 };
 pub use partitions::Partitions;
 pub use retry::{Next, RetryPolicy};

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::ResourceId;
 
 /// Types that begin with this are Tidings' own.
-const SYSTEM_PREFIX: &str = "system.";
+pub const SYSTEM_PREFIX: &str = "system.";
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum InvalidType {
@@ -65,7 +65,7 @@ pub struct TypePattern(String);
 
 impl TypePattern {
     pub fn matches(&self, event_type: &EventType) -> bool {
-        match self.0.strip_suffix('*') {
+        match self.prefix() {
             Some("") => !event_type.is_system(),
             Some(prefix) => event_type.0.starts_with(prefix),
             None => event_type.0 == self.0,
@@ -74,6 +74,11 @@ impl TypePattern {
 
     pub fn is_system(&self) -> bool {
         self.0.starts_with(SYSTEM_PREFIX)
+    }
+
+    /// What stands before its wildcard, if it has one.
+    pub fn prefix(&self) -> Option<&str> {
+        self.0.strip_suffix('*')
     }
 
     /// The one type that it names, if it has no wildcard.

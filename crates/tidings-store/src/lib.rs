@@ -11,6 +11,7 @@ mod copy;
 mod error;
 mod outbox;
 mod postgres;
+mod readers;
 mod settings;
 mod sql;
 mod sqlite;
@@ -24,8 +25,9 @@ pub use error::{Result, StoreError};
 pub use outbox::{Outbox, OutboxRow};
 use postgres::Purpose;
 pub use postgres::{Bell, PostgresUrl};
+pub use readers::*;
 pub use settings::*;
-pub use sql::{Json, Page, PageRequest, Record, Stored, Tx, together};
+pub use sql::{Json, PAGE_BYTES, Page, PageRequest, Record, Stored, Tx, together};
 pub use stream::*;
 
 #[derive(Clone)]
@@ -94,6 +96,7 @@ impl Store {
         match &self.0 {
             Database::Postgres(database) => database.run(purpose, work).await,
             Database::Sqlite(database) if purpose == Purpose::Read => database.readers.run(work).await,
+            Database::Sqlite(database) if purpose == Purpose::Index => database.indexer.run(work).await,
             Database::Sqlite(database) => database.writer.run(work).await.inspect(|_| database.checkpoints.committed()),
         }
     }
@@ -104,6 +107,7 @@ impl Store {
             Database::Postgres(database) => database.close().await,
             Database::Sqlite(database) => {
                 database.readers.close().await;
+                database.indexer.close().await;
                 database.checkpoints.close().await;
                 database.writer.close().await;
             }

@@ -3,13 +3,26 @@
 use std::sync::Arc;
 
 use tidings_engine::{OrganizationSerial, Partitions};
-use tidings_store::{Notice, Store, StoreError, Tx};
+use tidings_store::{Notice, Outcome, Store, StoreError, Tx};
 use tokio::sync::Notify;
 
 use crate::{
-    cache::Cache, catalog::Catalog, clock::Clock, cluster::Cluster, config::Config, directory::Directory,
-    dispatch::Dispatcher, egress::Egress, error::Result, operations::access::Access, publish::Committer, quota::Quota,
-    schema::Schemas, vault::Vault,
+    cache::Cache,
+    catalog::Catalog,
+    clock::Clock,
+    cluster::Cluster,
+    config::Config,
+    directory::Directory,
+    dispatch::Dispatcher,
+    egress::Egress,
+    error::Result,
+    live::Live,
+    operations::access::Access,
+    publish::{Committer, Handover},
+    quota::Quota,
+    readers::Arrears,
+    schema::Schemas,
+    vault::Vault,
 };
 
 pub type App = Arc<Parts>;
@@ -29,6 +42,8 @@ pub struct Parts {
     pub egress: Egress,
     pub committer: Committer,
     pub dispatcher: Dispatcher,
+    pub arrears: Arrears,
+    pub live: Live,
     pub quotas: Quotas,
     pub wakers: Wakers,
 }
@@ -97,8 +112,29 @@ impl Parts {
         self.store.write(fenced).await
     }
 
+    /// Tells all whom a commit concerns.
+    pub async fn hand_over(&self, handovers: Vec<Handover>, outcomes: Vec<Outcome>) {
+        for Handover { snapshot, sequences, events } in &handovers {
+            self.directory.remember(snapshot);
+            self.arrears.count(events.len());
+            self.has_grown(snapshot.serial, *sequences.end());
+        }
+        if handovers.iter().any(|handover| !self.cluster.sends_for(handover.snapshot.serial)) {
+            self.cluster.ring();
+        }
+        self.dispatcher.committed(handovers, outcomes).await;
+    }
+
+    fn has_grown(&self, organization: OrganizationSerial, head: i64) {
+        self.live.advance(organization, head);
+        if self.cluster.held().contains(organization) {
+            self.arrears.note(organization);
+        }
+    }
+
     /// Drops what a change has outdated, and wakes whom it concerns.
     pub fn heed(&self, notice: &Notice) {
+        notice.heads.iter().for_each(|&(organization, head)| self.has_grown(organization, head));
         if notice.recovery {
             self.wakers.recovery.notify_one();
         }

@@ -8,14 +8,16 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use tidings_engine::{OrganizationSerial, Time};
+use tidings_engine::{EndpointSerial, ErrorCode, OrganizationSerial, Time};
 use tidings_store::{Notice, StoreError, Tx};
 
 use crate::{
     app::App,
     cluster::FRESHNESS,
     error::{Error, Result},
-    publish::{Appender, Draft, Handover},
+    operations::access::Caller,
+    publish::{Draft, append_own},
+    system::{Exhaustion, Report},
 };
 
 pub struct Change {
@@ -28,7 +30,7 @@ pub struct Change {
 #[derive(Default)]
 struct Effects {
     notice: Notice,
-    handovers: Vec<Handover>,
+    drafts: Vec<(OrganizationSerial, Draft)>,
     /// Revised organizations for which an attempt could start at any moment.
     sending: Vec<OrganizationSerial>,
 }
@@ -60,18 +62,19 @@ impl Change {
             let value =
                 work(Self { tx: tx.clone(), now: app.clock.now(), app: app.clone(), effects: effects.clone() }).await?;
             let effects = std::mem::take(&mut *lock(&effects));
+            let handovers = append_own(&app, &tx, &effects.drafts).await?;
             let snapshots = app.directory.each_current(&tx, &effects.notice.revised).await?;
             tx.announce(&effects.notice).await?;
             let others_cache = (effects.notice.access || effects.notice.catalog) && app.cluster.has_peers(&tx).await?;
-            Ok::<_, E>((value, effects, snapshots, others_cache))
+            Ok::<_, E>((value, effects, handovers, snapshots, others_cache))
         };
         let whole = async move {
-            let (value, effects, snapshots, others_cache) = outer.store.write(transaction).await?;
+            let (value, effects, handovers, snapshots, others_cache) = outer.store.write(transaction).await?;
             outer.cluster.ring();
             outer.heed(&effects.notice);
             snapshots.iter().for_each(|snapshot| outer.directory.remember(snapshot));
             outer.dispatcher.configure(snapshots).await;
-            outer.dispatcher.committed(effects.handovers, Vec::new()).await;
+            outer.hand_over(handovers, Vec::new()).await;
             if others_cache || effects.sending.iter().any(|&organization| !outer.cluster.sends_for(organization)) {
                 tokio::time::sleep(FRESHNESS).await;
             }
@@ -91,13 +94,27 @@ impl Change {
         Ok(version)
     }
 
-    /// Stores an event with this change. It is routed by the settings as they stand now in the transaction.
-    pub async fn publish(&self, organization: OrganizationSerial, draft: &Draft) -> Result<()> {
-        let drafts = std::slice::from_ref(draft);
-        let mut appender = Appender::open(&self.app, self, &[(organization, drafts)], self.now).await?;
-        appender.add(organization, drafts).await?.map_err(|(_, error)| error)?;
-        let handovers = appender.finish().await?;
-        lock(&self.effects).handovers.extend(handovers);
+    /// Stores events with this change. They are routed by the settings as it leaves them.
+    pub fn publish(&self, drafts: impl IntoIterator<Item = (OrganizationSerial, Draft)>) {
+        lock(&self.effects).drafts.extend(drafts);
+    }
+
+    /// With no `author`, it was Tidings itself, or its configuration.
+    pub fn report(&self, organization: OrganizationSerial, author: Option<&Caller>, report: Report) {
+        self.publish(report.by(author.map(Caller::author)).draft().map(|draft| (organization, draft)));
+    }
+
+    /// Exhausts what is waiting for one endpoint, or for all of the organization's. `version` is that of this change.
+    pub async fn give_up(
+        &self,
+        organization: OrganizationSerial,
+        endpoint: Option<EndpointSerial>,
+        reason: ErrorCode,
+        version: i64,
+    ) -> Result<()> {
+        let count = self.cut_off(organization, endpoint, reason, version).await?;
+        let exhaustion = Exhaustion::by_cutoff(organization, endpoint, reason, count);
+        self.publish(Exhaustion::drafts(&self.app, self, &[exhaustion]).await?);
         Ok(())
     }
 

@@ -9,6 +9,8 @@ use crate::{
     app::App,
     change::Change,
     error::{Error, Result},
+    operations::endpoints,
+    system::Report,
 };
 
 const INTERVAL: Duration = Duration::from_secs(60);
@@ -52,11 +54,15 @@ async fn deactivate(change: &Change, organization: OrganizationSerial, serial: E
     let verdict = change.health(&endpoint).await?.deactivation().filter(|&(due, _)| due <= change.now);
     let Some((_, reason)) = verdict.filter(|_| endpoint.active && !endpoint.paused) else { return Ok(()) };
 
+    let before = endpoints::facts(&endpoint);
     (endpoint.active, endpoint.disabled_reason) = (false, Some(reason));
     (endpoint.revision, endpoint.updated_at) = (revision, change.now);
     change.update(&endpoint).await?;
-    change.cut_off(organization, Some(serial), ErrorCode::EndpointInactive, revision).await?;
-    let owner = change.app.directory.known(organization).map(|snapshot| snapshot.organization.id.clone());
-    tracing::info!(organization = owner, endpoint = %endpoint.id, %reason, "deactivating an endpoint");
+    let owner = change.app.directory.current(change, organization).await?.organization.clone();
+    change.publish(
+        Report::changed("disabled", Some(&before), &endpoints::facts(&endpoint)).with_copy(organization, &owner),
+    );
+    change.give_up(organization, Some(serial), ErrorCode::EndpointInactive, revision).await?;
+    tracing::info!(organization = owner.id, endpoint = %endpoint.id, %reason, "deactivating an endpoint");
     Ok(())
 }

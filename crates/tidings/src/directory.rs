@@ -11,7 +11,7 @@ use std::{
 
 use tidings_core::envelope;
 use tidings_engine::{
-    DeliveryId, EndpointSerial, Format, OrganizationSerial, PlanId, ResourceId, RetryPolicy, Time,
+    DeliveryId, EndpointSerial, Format, OrganizationId, OrganizationSerial, PlanId, ResourceId, RetryPolicy, Time,
     health::Routine,
     routing::{EventType, RoutingTable, Subscriber, TypePattern},
     scheduler::{self, LaneSettings, Rate},
@@ -94,7 +94,7 @@ impl Target {
 
 /// `None` means no limits.
 pub async fn plan_of(tx: &Tx, organization: &Organization, default: Option<&PlanId>) -> Result<Option<Stored<Plan>>> {
-    match organization.plan_id.as_ref().or(default) {
+    match organization.plan_id.as_ref().or(default.filter(|_| organization.id != OrganizationId::operator())) {
         Some(id) => tx.plan(id).await,
         None => Ok(None),
     }

@@ -28,6 +28,8 @@ pub enum Error {
     Timeout,
     #[error("{0}")]
     Conflict(String),
+    #[error("The position has expired: retention has removed events after it. The oldest that is kept is {oldest}")]
+    Expired { oldest: i64 },
     #[error("{0}")]
     TooLarge(String),
     #[error("{0}")]

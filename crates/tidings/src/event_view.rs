@@ -1,74 +1,103 @@
 //! An event as callers read it, which is also what a filter's pointers lead into.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use base64::prelude::*;
 use serde::Serialize;
 use tidings_core::{EventTime, JsonText, envelope, events::Extension};
 use tidings_engine::{Time, routing::EventType};
 use tidings_store::Event;
+use utoipa::ToSchema;
 
-#[derive(Serialize)]
+use crate::{catalog::Rules, template::Scene};
+
+#[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct EventView<'a> {
-    sequence: i64,
-    id: &'a str,
-    source: &'a str,
+#[schema(as = Event)]
+pub struct EventView {
+    /// Its number in the organization's stream.
+    pub sequence: i64,
+    id: String,
+    source: String,
     #[serde(rename = "type")]
-    event_type: &'a EventType,
-    time: &'a EventTime,
+    #[schema(value_type = String)]
+    event_type: EventType,
+    /// When it happened, as it was published.
+    #[schema(value_type = String, format = DateTime)]
+    time: EventTime,
+    #[schema(value_type = String, format = DateTime)]
     received_at: Time,
-    subject: Option<&'a str>,
-    organization: &'a envelope::Organization,
-    resource: Option<&'a envelope::Resource>,
-    actor: ActorView<'a>,
-    data: Option<&'a JsonText>,
+    subject: Option<String>,
+    #[schema(value_type = Object)]
+    organization: Arc<envelope::Organization>,
+    #[schema(value_type = Option<Object>)]
+    resource: Option<Arc<envelope::Resource>>,
+    actor: ActorView,
+    /// One sentence, from its type's present template.
+    summary: String,
+    /// Left out of the feed, as is `dataBase64`.
     #[serde(skip_serializing_if = "Option::is_none")]
-    data_content_type: Option<&'a str>,
+    #[schema(value_type = Value, required = false)]
+    data: Option<Option<JsonText>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    data_content_type: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     data_base64: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    extensions: Option<&'a BTreeMap<String, Extension>>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schema(value_type = Object, required = false)]
+    extensions: BTreeMap<String, Extension>,
 }
 
-#[derive(Serialize)]
-struct ActorView<'a> {
-    r#type: &'a str,
-    id: Option<&'a str>,
-    name: Option<&'a str>,
-    email: Option<&'a str>,
-    address: Option<&'a str>,
+#[derive(Serialize, ToSchema)]
+#[schema(as = EventActor)]
+pub struct ActorView {
+    r#type: String,
+    id: Option<String>,
+    name: Option<String>,
+    email: Option<String>,
+    address: Option<String>,
 }
 
-impl<'a> EventView<'a> {
-    fn of(event: &'a Event) -> Self {
-        let (actor, cloud) = (event.context.actor.as_deref(), event.context.cloud.as_deref());
-        let part = |pick: fn(&envelope::Actor) -> &Option<String>| actor.and_then(|actor| pick(actor).as_deref());
+impl From<Option<Box<envelope::Actor>>> for ActorView {
+    fn from(actor: Option<Box<envelope::Actor>>) -> Self {
+        let envelope::Actor { kind, id, name, email, address } = actor.map(|actor| *actor).unwrap_or_default();
+        Self { r#type: kind.unwrap_or_else(|| "system".into()), id, name, email, address }
+    }
+}
+
+impl EventView {
+    /// `rules` are those of its type.
+    pub fn new(event: Event, rules: &Rules) -> Self {
+        let summary = Scene::of(&event).summary(rules.summary.as_ref());
+        Self::with_summary(event, summary)
+    }
+
+    pub fn with_summary(event: Event, summary: String) -> Self {
+        let context = event.context.0;
         Self {
             sequence: event.sequence,
-            id: &event.id,
-            source: &event.source,
-            event_type: &event.event_type,
-            time: &event.time,
+            id: event.id,
+            source: event.source,
+            event_type: event.event_type,
+            time: event.time,
             received_at: event.accepted_at,
-            subject: event.subject.as_deref(),
-            organization: &event.context.organization,
-            resource: event.context.resource.as_deref(),
-            actor: ActorView {
-                r#type: part(|actor| &actor.kind).unwrap_or("system"),
-                id: part(|actor| &actor.id),
-                name: part(|actor| &actor.name),
-                email: part(|actor| &actor.email),
-                address: part(|actor| &actor.address),
-            },
-            data: event.data.as_ref(),
-            data_content_type: cloud.and_then(|cloud| cloud.data_content_type.as_deref()),
-            data_base64: event.binary_data.as_ref().map(|bytes| BASE64_STANDARD.encode(bytes)),
-            extensions: cloud.map(|cloud| &cloud.extensions).filter(|extensions| !extensions.is_empty()),
+            subject: event.subject,
+            organization: context.organization,
+            resource: context.resource,
+            actor: context.actor.into(),
+            summary,
+            data: Some(event.data),
+            data_content_type: context.cloud.as_ref().and_then(|cloud| cloud.data_content_type.clone()),
+            data_base64: event.binary_data.map(|bytes| BASE64_STANDARD.encode(bytes)),
+            extensions: context.cloud.map(|cloud| cloud.extensions.clone()).unwrap_or_default(),
         }
     }
 
-    pub fn json(event: &'a Event) -> String {
-        serde_json::to_string(&Self::of(event)).expect("its keys are strings")
+    pub fn without_data(self) -> Self {
+        Self { data: None, data_base64: None, ..self }
+    }
+
+    pub fn json(&self) -> String {
+        serde_json::to_string(self).expect("its keys are strings")
     }
 }

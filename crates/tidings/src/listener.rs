@@ -3,7 +3,12 @@
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use axum::Router;
-use hyper::server::conn::http1;
+use hyper::{
+    Request,
+    body::Incoming,
+    server::conn::http1,
+    service::{Service, service_fn},
+};
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
@@ -18,6 +23,10 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 /// keep theirs for 60 s, and should be the ones to close them.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(75);
 const MAX_BUFFER_BYTES: usize = 128 << 10;
+
+/// In each request's extensions. Cancelling it closes the connection, whatever is still to be written.
+#[derive(Clone, Default)]
+pub struct Hangup(pub CancellationToken);
 
 /// After `stop`, each connection in `tasks` ends when it has answered the request that it has.
 pub async fn run(
@@ -49,9 +58,17 @@ async fn serve(stream: TcpStream, router: Router, stop: CancellationToken) {
     let _ = stream.set_nodelay(true);
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_BUFFER_BYTES);
-    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router)));
-    if stop.run_until_cancelled(connection.as_mut()).await.is_none() {
-        connection.as_mut().graceful_shutdown();
-        let _ = connection.await;
-    }
+    let (router, hangup) = (TowerToHyperService::new(router), Hangup::default());
+    let service = service_fn(|mut request: Request<Incoming>| {
+        request.extensions_mut().insert(hangup.clone());
+        router.call(request)
+    });
+    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
+    let whole = async {
+        if stop.run_until_cancelled(connection.as_mut()).await.is_none() {
+            connection.as_mut().graceful_shutdown();
+            let _ = connection.await;
+        }
+    };
+    hangup.0.run_until_cancelled(whole).await;
 }

@@ -28,12 +28,21 @@ impl Quota {
         Self { each, total: Semaphore::new(total).into(), parts: Mutex::default() }
     }
 
+    fn part(&self, organization: OrganizationSerial) -> Arc<Semaphore> {
+        let mut parts = self.parts.lock().unwrap_or_else(PoisonError::into_inner);
+        parts.entry(organization).or_insert_with(|| Semaphore::new(self.each).into()).clone()
+    }
+
+    /// One, if it need not be waited for.
+    pub fn try_take(&self, organization: OrganizationSerial) -> Option<Portion> {
+        Some(Portion {
+            _permits: [self.part(organization).try_acquire_owned().ok()?, self.total.clone().try_acquire_owned().ok()?],
+        })
+    }
+
     /// An amount larger than an organization's part takes that whole part.
     pub async fn take(&self, organization: OrganizationSerial, amount: usize) -> Result<Portion> {
-        let part = {
-            let mut parts = self.parts.lock().unwrap_or_else(PoisonError::into_inner);
-            parts.entry(organization).or_insert_with(|| Semaphore::new(self.each).into()).clone()
-        };
+        let part = self.part(organization);
         let take = async |stock: Arc<Semaphore>| {
             stock.acquire_many_owned(amount.min(self.each) as u32).await.map_err(|_| Error::Stopping)
         };

@@ -3,8 +3,8 @@
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail};
-use tidings_engine::Partitions;
-use tidings_store::{Outbox, Store};
+use tidings_engine::{OrganizationId, Partitions};
+use tidings_store::{Outbox, Reader, Store};
 use tokio::{net::TcpSocket, task::JoinSet};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -22,10 +22,11 @@ use crate::{
     egress::{Egress, Resolve, SystemResolver},
     keys::{self, Keys},
     listener,
+    live::Live,
     operations::organizations,
     outbox,
     publish::Committer,
-    recovery, sweep,
+    readers, recovery, sweep,
 };
 
 /// How long requests and attempts in flight have to end at a stop. An attempt that takes longer is made again
@@ -68,7 +69,7 @@ impl Server {
         // A quarter each for attempts and idle connections, and most of the rest for requests.
         let descriptors = rlimit::increase_nofile_limit(WANTED_DESCRIPTORS)?.min(WANTED_DESCRIPTORS) as usize;
         let slots = (descriptors / 4).min(MAX_ATTEMPTS_IN_FLIGHT);
-        let stop_work = CancellationToken::new();
+        let (connections, stop_work) = (descriptors * 2 / 5, CancellationToken::new());
         let egress = Egress::new(config.clone(), clock.clone(), resolver, slots, stop_work.clone())?;
 
         let (store, data_dir) = open_store(&config, &secrets).await?;
@@ -92,6 +93,8 @@ impl Server {
             egress,
             committer,
             dispatcher,
+            arrears: Default::default(),
+            live: Live::new(connections, stop_work.clone()),
             quotas: Default::default(),
             wakers: Default::default(),
             schemas: Default::default(),
@@ -114,7 +117,7 @@ impl Server {
         app.catalog().await?;
 
         let router = api::router(app.clone());
-        let listen = listener::run(socket, router, descriptors * 2 / 5, in_flight.clone(), stop_work.clone());
+        let listen = listener::run(socket, router, connections, in_flight.clone(), stop_work.clone());
         parts.spawn(named("listener", listen));
         let commit = queues.run(app.clone(), stop_committer.clone());
         parts.spawn(named("committer", async move { (commit.await, recorded.cancel()) }));
@@ -124,6 +127,10 @@ impl Server {
         }
         parts.spawn(named("recovery", stop_work.clone().run_until_cancelled_owned(recovery::run(app.clone()))));
         parts.spawn(named("deactivation", stop_work.clone().run_until_cancelled_owned(deactivation::run(app.clone()))));
+        for &reader in Reader::ALL {
+            parts
+                .spawn(named("reader", stop_work.clone().run_until_cancelled_owned(readers::run(app.clone(), reader))));
+        }
         parts.spawn(named("sweep", stop_work.clone().run_until_cancelled_owned(sweep::run(app.clone()))));
         Ok(Self {
             address,
@@ -171,6 +178,7 @@ fn bind(address: SocketAddr) -> std::io::Result<tokio::net::TcpListener> {
 }
 
 async fn configure(change: &Change) -> Result<()> {
+    organizations::ensure(change, OrganizationId::operator()).await?;
     config::tables::apply(change).await?;
     if change.app.config.dev {
         organizations::ensure(change, "demo".parse()?).await?;

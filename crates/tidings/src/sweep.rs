@@ -8,7 +8,7 @@ use std::time::Duration;
 use tidings_engine::{Partitions, Time};
 use tidings_store::{Result, Stretch, Tx};
 
-use crate::app::App;
+use crate::{app::App, publish::append_own, readers, system::Exhaustion};
 
 const SLICE_ROWS: usize = 1000;
 /// Events that one round of retention takes. The more, the fewer times each page of history is rewritten.
@@ -17,11 +17,12 @@ const TICK: Duration = Duration::from_secs(1);
 
 pub async fn run(app: App) {
     // Retention may run this far behind: long enough that a round has many events, and small beside the retention.
-    let interval = (app.config.retention / 20).clamp(TICK, Duration::from_secs(60));
+    let interval = (app.config.retention.min(app.config.audit_retention) / 20).clamp(TICK, Duration::from_secs(60));
     let mut next_round = app.clock.now();
     loop {
         let began = app.clock.now();
         app.egress.close_idle_connections();
+        app.live.tidy();
         let mut result = tidy(&app).await;
         // The second test is for a clock that was set back.
         if result.is_ok() && (began >= next_round || began + interval < next_round) {
@@ -54,7 +55,10 @@ async fn retain(app: &App) -> Result<()> {
     let horizon = now - app.config.retention;
     while round(app, horizon).await? {
         tidy(app).await?;
+        readers::trim_index(app, SLICE_ROWS).await?;
     }
+    readers::trim_index(app, SLICE_ROWS).await?;
+    readers::prune_audits(app, now - app.config.audit_retention, SLICE_ROWS).await?;
     let records_horizon = horizon - app.config.retention;
     repeat(app, async move |tx, held| tx.sweep_expired(held, records_horizon, SLICE_ROWS).await).await?;
     repeat(app, async move |tx, held| tx.sweep_replays(held, records_horizon, SLICE_ROWS).await).await?;
@@ -67,9 +71,21 @@ async fn round(app: &App, horizon: Time) -> Result<bool> {
     let find = async move |tx: Tx| tx.expiry(partitions, horizon, ROUND_EVENTS, SLICE_ROWS).await;
     let Some(expiry) = app.store.read(find).await? else { return Ok(false) };
     for slice in slices(expiry.stretches) {
-        if app.write_as_holder(partitions, async move |tx, _| tx.expire_deliveries(&slice).await).await?.is_none() {
-            return Ok(false);
-        }
+        let parts = app.clone();
+        let expire = async move |tx: Tx, _| {
+            tx.expire_deliveries(&slice).await?;
+            let given_up = Vec::from_iter(
+                slice.iter().map(|it| Exhaustion::by_retention(it.organization, it.endpoint, it.exhausts)),
+            );
+            append_own(&parts, &tx, &Exhaustion::drafts(&parts, &tx, &given_up).await?).await
+        };
+        let Some(handovers) = app.write_as_holder(partitions, expire).await? else { return Ok(false) };
+        app.hand_over(handovers, Vec::new()).await;
+    }
+    let mut fronts = &expiry.fronts[..];
+    while !fronts.is_empty() {
+        let some = fronts[..fronts.len().min(SLICE_ROWS)].to_vec();
+        fronts = &fronts[app.store.follow(async move |tx| tx.trim_inboxes(&some, SLICE_ROWS).await).await?..];
     }
     for positions in expiry.positions.chunks(SLICE_ROWS).map(<[i64]>::to_vec) {
         let remove = async move |tx: Tx, _| tx.remove_events(&positions, horizon).await;

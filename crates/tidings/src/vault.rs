@@ -23,6 +23,7 @@ pub enum Place<'a> {
     RetiredKeys(OrganizationSerial, &'a EndpointId),
     AuthHeader(OrganizationSerial, &'a EndpointId),
     SourceSecret(OrganizationSerial, &'a str),
+    AuditEnds(OrganizationSerial),
 }
 
 impl Place<'_> {
@@ -30,6 +31,7 @@ impl Place<'_> {
     fn label(self) -> String {
         match self {
             Self::MasterKeyCheck => "master-key-check".into(),
+            Self::AuditEnds(organization) => format!("audit-ends/{}", organization.0),
             Self::SigningSecret(organization, id) => format!("signing-secret/{}/{id}", organization.0),
             Self::PrivateKey(organization, id) => format!("private-key/{}/{id}", organization.0),
             Self::RetiredKeys(organization, id) => format!("retired-keys/{}/{id}", organization.0),

@@ -6,7 +6,10 @@ use crate::{
     sql::{Connection, params},
 };
 
-const ALL: &[&str] = &[include_str!("../../migrations/postgres/001_initial.sql")];
+const ALL: &[&str] = &[
+    include_str!("../../migrations/postgres/001_initial.sql"),
+    include_str!("../../migrations/postgres/002_readers.sql"),
+];
 
 /// All in one transaction and under a lock, so nodes that start together migrate once.
 pub(super) async fn apply(tx: &Tx) -> Result<()> {

@@ -51,6 +51,9 @@ pub(crate) enum Purpose {
     Write,
     /// Of events, which any node may add at any time.
     Append,
+    /// Of the search index, and of the inbox and the audit log. Neither holds up a delivery's write.
+    Index,
+    Follow,
     Read,
     /// These two have a connection of their own, so that no queue of requests can cost a node its lease.
     Lease,
@@ -65,7 +68,9 @@ impl Purpose {
     fn begin(self) -> String {
         let write = "BEGIN ISOLATION LEVEL READ COMMITTED";
         match self {
-            Self::Write | Self::Append | Self::Lease => format!("{write}; {SETTINGS}; {TIMEOUTS}"),
+            Self::Write | Self::Append | Self::Index | Self::Follow | Self::Lease => {
+                format!("{write}; {SETTINGS}; {TIMEOUTS}")
+            }
             Self::Read | Self::Poll => {
                 format!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {SETTINGS}; {TIMEOUTS}")
             }
@@ -81,6 +86,8 @@ pub(crate) struct Database {
     pub bell: Option<Bell>,
     writer: Arc<Semaphore>,
     appender: Arc<Semaphore>,
+    indexer: Arc<Semaphore>,
+    follower: Arc<Semaphore>,
     readers: Arc<Semaphore>,
     membership: Arc<Semaphore>,
 }
@@ -98,13 +105,15 @@ impl Database {
 
     /// It connects when it is first used. Without a bell, it takes the server to be behind a pooler.
     pub fn new(url: &PostgresUrl, bell: Option<Bell>) -> Arc<Self> {
-        let pool = Pool::builder(Manager::new(url.config.clone(), url.tls.clone())).max_size(Store::READERS + 3);
+        let pool = Pool::builder(Manager::new(url.config.clone(), url.tls.clone())).max_size(Store::READERS + 5);
         Arc::new(Self {
             pool: pool.runtime(Runtime::Tokio1).create_timeout(Some(CONNECT_TIME)).build().expect("it has a runtime"),
             statements: Statements::new(bell.is_some()).into(),
             bell,
             writer: Semaphore::new(1).into(),
             appender: Semaphore::new(1).into(),
+            indexer: Semaphore::new(1).into(),
+            follower: Semaphore::new(1).into(),
             readers: Semaphore::new(Store::READERS).into(),
             membership: Semaphore::new(1).into(),
         })
@@ -124,6 +133,8 @@ impl Database {
         let turns = match purpose {
             Purpose::Write | Purpose::Upkeep | Purpose::Outbox => &self.writer,
             Purpose::Append => &self.appender,
+            Purpose::Index => &self.indexer,
+            Purpose::Follow => &self.follower,
             Purpose::Read => &self.readers,
             Purpose::Lease | Purpose::Poll => &self.membership,
         };

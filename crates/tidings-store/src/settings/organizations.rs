@@ -1,7 +1,7 @@
 use tidings_engine::{OrganizationId, OrganizationSerial, PlanId, Time};
 
 use crate::{
-    Page, PageRequest, Result, Stored, Tx,
+    Page, PageRequest, Record, Result, Stored, Tx,
     sql::{params, record},
 };
 
@@ -26,8 +26,16 @@ impl Stored<Organization> {
 impl Tx {
     /// Creates it with its empty stream.
     pub async fn create_organization(&self, organization: Organization) -> Result<Stored<Organization>> {
-        let stored = self.insert(organization).await?;
+        let stored = if organization.id == OrganizationId::operator() {
+            let (sql, serial) = (Organization::insert_into("organizations", &["serial"]), OrganizationSerial::OPERATOR);
+            self.execute(&sql, &organization.values_and(params![serial])).await?;
+            Stored { serial: serial.0, record: organization }
+        } else {
+            self.insert(organization).await?
+        };
         let sql = "INSERT INTO streams (organization, sequence, accepted_at, version) VALUES (?1, 0, 0, 0)";
+        self.execute(sql, params![stored.serial]).await?;
+        let sql = "INSERT INTO positions (organization, reader, sequence) VALUES (?1, 'inbox', 0), (?1, 'audit', 0)";
         self.execute(sql, params![stored.serial]).await?;
         Ok(stored)
     }
@@ -40,13 +48,14 @@ impl Tx {
         self.find("serial = ?1", params![serial]).await
     }
 
+    /// Without `operator`, which is on no plan either.
     pub async fn organizations(&self, page: PageRequest) -> Result<Page<Stored<Organization>>> {
-        self.find_page("TRUE", &[], page).await
+        self.find_page("serial > 0", &[], page).await
     }
 
     /// Those that name the plan, and if it is the default, those that name none.
     pub async fn organizations_on(&self, plan: &PlanId, is_default: bool) -> Result<Vec<OrganizationSerial>> {
-        let sql = "SELECT serial FROM organizations WHERE plan_id = ?1 OR (plan_id IS NULL AND ?2) ORDER BY serial";
+        let sql = "SELECT serial FROM organizations WHERE plan_id = ?1 OR (plan_id IS NULL AND ?2 AND serial > 0) ORDER BY serial";
         self.all(sql, params![plan, is_default]).await
     }
 

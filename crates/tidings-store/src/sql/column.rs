@@ -5,8 +5,8 @@ use std::{borrow::Cow, ops::Deref, sync::Arc};
 use serde::{Serialize, de::DeserializeOwned};
 use tidings_core::{EventTime, JsonText};
 use tidings_engine::{
-    DeliveryId, EndpointId, EndpointSerial, ErrorCode, Format, OrganizationId, OrganizationSerial, Partitions, PlanId,
-    ReplayStatus, ResourceId, Time, health::DisabledReason, routing::EventType,
+    DeliveryId, EndpointId, EndpointSerial, ErrorCode, Format, ItemId, OrganizationId, OrganizationSerial, Partitions,
+    PlanId, ReplayStatus, ResourceId, Time, health::DisabledReason, routing::EventType,
 };
 
 use crate::{Result, StoreError};
@@ -135,6 +135,7 @@ define_column!(Partitions, |this| Param::Integer(this.0.cast_signed()), Integer(
 define_column!(String, |this| Param::Text(this.into()), Text(text) => Some(text));
 define_column!(Vec<u8>, |this| Param::Blob(this), Blob(bytes) => Some(bytes));
 define_column!(DeliveryId, |this| Param::Blob(this.0.as_bytes()), Blob(bytes) => bytes.try_into().ok().map(Self));
+define_column!(ItemId, |this| Param::Blob(this.0.as_bytes()), Blob(bytes) => bytes.try_into().ok().map(Self));
 define_column!(Arc<[u8]>, |this| Param::Blob(this), Blob(bytes) => Some(bytes.into()));
 define_column!(
     JsonText,

@@ -6,7 +6,7 @@ mod record;
 
 pub use column::Json;
 pub(crate) use column::{Column, FromRow, Param, Row, ToParam, Value, define_column, params, text_column};
-pub use page::{Page, PageRequest};
+pub use page::{PAGE_BYTES, Page, PageRequest};
 pub(crate) use record::record;
 pub use record::{Record, Stored};
 
@@ -14,6 +14,9 @@ use crate::{Result, StoreError, postgres, sqlite};
 
 /// That a row's `organization` is in the partitions that `?1` has.
 pub(crate) const IN_PARTITIONS: &str = "(CAST(?1 AS BIGINT) >> CAST(organization % 64 AS INTEGER)) & 1 = 1";
+
+/// That a row's `event_type` is not one of Tidings' own. (`LIKE` ignores case on SQLite.)
+pub(crate) const NOT_SYSTEM: &str = "substr(event_type, 1, 7) <> 'system.'";
 
 /// Sets of parameters, for a statement that is to run once with each. SQLite does just that; PostgreSQL gets one
 /// statement over arrays. An `UPDATE` or `DELETE` must begin its `WHERE` with its index's first column: `a = ?1`.

@@ -4,7 +4,7 @@ use super::{FromRow, Param, Tx};
 use crate::Result;
 
 /// A page stops early rather than pass this size.
-const PAGE_BYTES: usize = 8 << 20;
+pub const PAGE_BYTES: usize = 8 << 20;
 
 #[derive(Clone, Copy, Debug)]
 pub struct PageRequest {

@@ -101,6 +101,13 @@ impl Tx {
         self.execute(&sql, &values).await.map(drop)
     }
 
+    /// Updates what was `found`, or else inserts.
+    pub async fn replace<R: Record>(&self, found: Option<Stored<R>>, record: R) -> Result<Stored<R>> {
+        let Some(Stored { serial, .. }) = found else { return self.insert(record).await };
+        let stored = Stored { serial, record };
+        self.update(&stored).await.map(|()| stored)
+    }
+
     pub async fn delete<R: Record>(&self, stored: &Stored<R>) -> Result<()> {
         let sql = format!("DELETE FROM {} WHERE serial = ?1", R::TABLE);
         self.execute(&sql, &[stored.serial.to_param()]).await.map(drop)

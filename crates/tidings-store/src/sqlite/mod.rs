@@ -1,7 +1,8 @@
-//! SQLite: one thread that writes, a few that read, and one that moves the log into the file.
+//! SQLite: one thread that writes, a few that read, one that moves the log into the file, and one for the search index.
 
 mod checkpoints;
 mod migrations;
+mod search_file;
 mod workers;
 
 use std::{
@@ -21,7 +22,9 @@ use crate::{
 
 pub(crate) struct Database {
     pub writer: Workers,
+    /// These also see the search index.
     pub readers: Workers,
+    pub indexer: Workers,
     pub checkpoints: Checkpoints,
 }
 
@@ -35,8 +38,10 @@ impl Database {
         )?;
         migrations::apply(&mut writer, migrations::ALL)?;
 
+        let indexer = search_file::open(path)?;
         let reader = |_| {
             let reader = connect(path)?;
+            search_file::attach(&reader, path)?;
             reader.execute_batch("PRAGMA query_only = ON; PRAGMA cache_size = -1024;")?;
             Ok(reader)
         };
@@ -46,6 +51,7 @@ impl Database {
             checkpoints: Checkpoints::start(connect(path)?, path, writer.errands())?,
             writer,
             readers: Workers::start("store-reader", "BEGIN", readers)?,
+            indexer: Workers::start("store-indexer", "BEGIN IMMEDIATE", vec![indexer])?,
         })
     }
 }

@@ -4,31 +4,43 @@ use tidings_engine::{EndpointSerial, ErrorCode, OrganizationSerial, Partitions};
 
 use crate::{
     Result, Tx,
-    sql::{Each, IN_PARTITIONS, params},
+    sql::{Each, IN_PARTITIONS, NOT_SYSTEM, params},
 };
+
+/// Counting what a cutoff exhausts stops here, since the write must stay small.
+pub const MAX_COUNTED: usize = 10_000;
 
 impl Tx {
     /// Exhausts what is waiting for one endpoint, or with `None` for all of the organization's, and cancels replays.
-    /// `version` is that of this change.
+    /// `version` is that of this change. Returns how many, without those of `system.` types.
     pub async fn cut_off(
         &self,
         organization: OrganizationSerial,
         endpoint: Option<EndpointSerial>,
         reason: ErrorCode,
         version: i64,
-    ) -> Result<()> {
+    ) -> Result<usize> {
         let sql = "INSERT INTO cutoffs (endpoint, epoch, organization, error_code)
                    SELECT serial, epoch, organization, ?3 FROM endpoints
                    WHERE organization = ?1 AND serial = COALESCE(?2, serial)
-                   AND EXISTS (SELECT 1 FROM waiting WHERE endpoint = serial AND epoch = endpoints.epoch)";
-        self.execute(sql, params![organization, endpoint, reason]).await?;
+                   AND EXISTS (SELECT 1 FROM waiting WHERE endpoint = serial AND epoch = endpoints.epoch)
+                   RETURNING endpoint, epoch";
+        let mut count = 0;
+        for (endpoint, epoch) in self.all::<(EndpointSerial, i64)>(sql, params![organization, endpoint, reason]).await?
+        {
+            let sql = format!(
+                "SELECT COUNT(*) FROM (SELECT 1 FROM waiting WHERE endpoint = ?1 AND epoch = ?2 AND NOT extra
+                                       AND {NOT_SYSTEM} LIMIT ?3) AS counted"
+            );
+            count += self.one::<usize>(&sql, params![endpoint, epoch, MAX_COUNTED - count]).await?.unwrap_or(0);
+        }
         // By the rows just written, since another node may have ended the last delivery in between.
         let sql = "UPDATE endpoints SET epoch = epoch + 1, revision = ?2 WHERE organization = ?1
                    AND EXISTS (SELECT 1 FROM cutoffs WHERE endpoint = serial AND epoch = endpoints.epoch)";
         self.execute(sql, params![organization, version]).await?;
         let sql = "UPDATE replays SET status = 'cancelled'
                    WHERE status = 'running' AND organization = ?1 AND endpoint = COALESCE(?2, endpoint)";
-        self.execute(sql, params![organization, endpoint]).await.map(drop)
+        self.execute(sql, params![organization, endpoint]).await.map(|_| count)
     }
 
     /// Moves up to `limit` deliveries that were cut off into the history. Returns whether there was anything to do.

@@ -18,7 +18,17 @@ const OF_ENDPOINT: &[(&str, &str)] = &[
     ("resends", "sequence"),
     ("health", "endpoint"),
 ];
-const OF_ORGANIZATION: &[(&str, &str)] = &[("events", "sequence"), ("resources", "id"), ("test_sends", "sent_at")];
+/// These also say how their index names the organization. The search index follows the events by itself.
+const OF_ORGANIZATION: &[(&str, &str, &str)] = &[
+    ("events", "organization", "sequence"),
+    ("resources", "organization", "id"),
+    ("test_sends", "organization", "sent_at"),
+    ("audit_entries", "organization", "sequence"),
+    ("notifications", "organization", "sequence"),
+    ("inbox_items", "organization + 0", "sequence"),
+    ("inbox_readings", "organization + 0", "sequence"),
+    ("inbox_marks", "organization + 0", "sequence"),
+];
 
 impl Tx {
     /// Removes about `limit` rows. Returns whether there was anything to do.
@@ -31,11 +41,11 @@ impl Tx {
         else {
             return Ok(false);
         };
-        let (column, owner, tables) = match endpoint {
-            Some(endpoint) => ("endpoint", endpoint, OF_ENDPOINT),
-            None => ("organization", organization, OF_ORGANIZATION),
+        let (owner, tables) = match endpoint {
+            Some(endpoint) => (endpoint, OF_ENDPOINT.iter().map(|&(table, key)| (table, "endpoint", key)).collect()),
+            None => (organization, OF_ORGANIZATION.to_vec()),
         };
-        for (table, key) in tables {
+        for (table, column, key) in tables {
             let sql = format!(
                 "DELETE FROM {table} WHERE {column} = ?1 AND {key} <= (SELECT MAX({key}) FROM
                  (SELECT {key} FROM {table} WHERE {column} = ?1 ORDER BY {key} LIMIT ?2) AS slice)"

@@ -34,12 +34,19 @@ record! {
         pub data: Option<JsonText>,
         /// In place of `data`.
         pub binary_data: Option<Arc<[u8]>>,
+        /// Whether it is for the audit log, and for an inbox. `None` if it was stored before there were any.
+        pub audited: Option<bool>,
+        pub notifies: Option<bool>,
     }
 }
 
 impl Event {
     pub fn any_data(&self) -> Option<Data> {
         self.data.clone().map(Data::Json).or_else(|| self.binary_data.clone().map(Data::Binary))
+    }
+
+    pub fn actor_id(&self) -> Option<&String> {
+        self.context.actor.as_ref()?.id.as_ref()
     }
 
     /// Roughly what it takes in memory.
@@ -120,6 +127,10 @@ pub struct Appended {
     pub deliveries: Vec<NewDelivery>,
 }
 
+/// Of an event's row, apart from its short texts. It does not read the data.
+pub(crate) const EVENT_BYTES: &str =
+    "octet_length(context) + COALESCE(octet_length(data), octet_length(binary_data), 0)";
+
 const STREAM: &str = "SELECT organization, sequence, accepted_at, version FROM streams WHERE organization = ?1";
 
 impl Tx {
@@ -132,10 +143,13 @@ impl Tx {
         self.one_each(STREAM, each_alone(organizations)).await
     }
 
-    /// Holds them until the commit, so that sequences commit in order. Those that are deleted are left out.
+    /// Holds them until the commit, so that sequences commit in order. Those that are deleted are left out. The
+    /// operator's comes last, as it does after any change to another.
     pub async fn lock_streams(&self, organizations: &BTreeSet<OrganizationSerial>) -> Result<Vec<Stream>> {
         let sql = if self.is_shared() { format!("{STREAM} FOR NO KEY UPDATE") } else { STREAM.into() };
-        Ok(self.one_each(&sql, each_alone(organizations)).await?.into_iter().flatten().collect())
+        let in_order =
+            organizations.range(OrganizationSerial(1)..).chain(organizations.get(&OrganizationSerial::OPERATOR));
+        Ok(self.one_each(&sql, each_alone(in_order)).await?.into_iter().flatten().collect())
     }
 
     /// Every change to an organization's settings begins with this, which also locks its stream. Returns the new
@@ -167,6 +181,11 @@ impl Tx {
         self.one(&READ, params![organization, sequence]).await
     }
 
+    pub async fn event_ids(&self, keys: &[(OrganizationSerial, i64)]) -> Result<Vec<Option<String>>> {
+        let sets = keys.iter().map(|key| params![key.0, key.1].to_vec()).collect();
+        self.one_each("SELECT id FROM events WHERE organization = ?1 AND sequence = ?2", sets).await
+    }
+
     /// Stores the next events of each of some locked streams, with their deliveries due at `now`.
     pub async fn append(&self, streams: &[&[Appended]], now: Time) -> Result<()> {
         static EVENT: LazyLock<String> = LazyLock::new(|| Event::insert_into("events", &[]));
@@ -189,8 +208,19 @@ impl Tx {
     /// A sequence that parts the stream at `time`: stored events before it were accepted earlier, the others not.
     /// `None` if that is true of the oldest one, so that nothing is known of what retention has removed.
     pub(crate) async fn sequence_at(&self, organization: OrganizationSerial, time: Time) -> Result<Option<i64>> {
-        let sql = "SELECT sequence, accepted_at FROM events WHERE organization = ?1 AND sequence >= ?2
-                   ORDER BY sequence LIMIT 1";
+        self.sequence_in("events", organization, time).await
+    }
+
+    /// The same, among the rows of any table that has some of the stream's events.
+    pub(crate) async fn sequence_in(
+        &self,
+        table: &str,
+        organization: OrganizationSerial,
+        time: Time,
+    ) -> Result<Option<i64>> {
+        let sql = &format!(
+            "SELECT sequence, accepted_at FROM {table} WHERE organization = ?1 AND sequence >= ?2 ORDER BY sequence LIMIT 1"
+        );
         let (mut found, mut low) = (None, 1);
         let mut high = self.stream(organization).await?.map_or(0, |stream| stream.sequence) + 1;
         while low < high {

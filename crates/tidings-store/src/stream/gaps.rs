@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tidings_engine::{EndpointSerial, scheduler::Gap};
 
+use super::EVENT_BYTES;
 use crate::{
     Appended, Delivery, Event, NewDelivery, Record, Result, Tx,
     sql::{Param, ToParam, params, together},
@@ -63,8 +64,10 @@ impl Tx {
 
     /// The last sequence to read of each gap.
     async fn ends_that_fit(&self, gaps: &[(Gap, Vec<EndpointSerial>)]) -> Result<Vec<i64>> {
-        let sql = "SELECT sequence, deliveries, octet_length(context) + COALESCE(octet_length(data), octet_length(binary_data), 0)
-                   FROM events WHERE organization = ?1 AND sequence > ?2 ORDER BY sequence LIMIT ?3";
+        let sql = &format!(
+            "SELECT sequence, deliveries, {EVENT_BYTES} FROM events WHERE organization = ?1 AND sequence > ?2
+             ORDER BY sequence LIMIT ?3"
+        );
         let each = Param::Integer(MAX_EVENTS.div_ceil(gaps.len().max(1)) as i64);
         let sets =
             gaps.iter().map(|(gap, _)| vec![gap.organization.to_param(), gap.after.to_param(), each.clone()]).collect();

@@ -1,10 +1,10 @@
 //! An endpoint's waiting and ended deliveries, read as one list.
 
-use tidings_engine::{DeliveryId, DeliveryStatus, ErrorCode, Time, routing::EventType};
+use tidings_engine::{DeliveryId, DeliveryStatus, EndpointSerial, ErrorCode, Time, routing::EventType};
 
 use crate::{
     Attempt, Delivery, Endpoint, Event, Page, PageRequest, Record, Result, Stored, Tx,
-    sql::{FromRow, Row, params},
+    sql::{FromRow, NOT_SYSTEM, Param, Row, params},
 };
 
 /// Resends can make any number.
@@ -16,6 +16,7 @@ pub struct DeliveryFilter {
     pub event_type: Option<EventType>,
     pub since: Option<Time>,
     pub until: Option<Time>,
+    pub hides_system: bool,
 }
 
 #[derive(Debug)]
@@ -26,7 +27,7 @@ pub struct DeliveryRecord {
     /// While it is waiting: the attempts that are no part of its schedule.
     pub uncounted: u32,
     pub event_id: String,
-    /// `None` once it has expired.
+    /// `None` once it has expired, and in [`Tx::deliveries_of`].
     pub event: Option<Event>,
 }
 
@@ -57,7 +58,7 @@ impl FromRow for DeliveryRecord {
 /// The page is chosen from the deliveries alone, and only then joined with its events. `+ 0` keeps the planner
 /// off the index by due time, which would have to sort the whole backlog. PostgreSQL merges the two parts
 /// only if each is ordered by itself.
-fn list_sql(status: Option<DeliveryStatus>) -> String {
+fn list_sql(status: Option<DeliveryStatus>, event: &str) -> String {
     let (waiting, ended) = match status {
         None => ("epoch + 0 <= ?2", "TRUE"),
         Some(DeliveryStatus::Pending) => ("epoch + 0 = ?2 AND error_code IS NULL", "FALSE"),
@@ -66,10 +67,12 @@ fn list_sql(status: Option<DeliveryStatus>) -> String {
         Some(DeliveryStatus::Exhausted) => ("epoch + 0 < ?2", "error_code IS NOT NULL"),
     };
     let columns = Delivery::COLUMNS.join(", ");
-    let filter = "endpoint = ?1 AND sequence >= ?3 AND sequence < ?4 AND created_at >= ?5 AND created_at < ?6
-                  AND event_type = COALESCE(?7, event_type)";
+    let filter = format!(
+        "endpoint = ?1 AND sequence >= ?3 AND sequence < ?4 AND created_at >= ?5 AND created_at < ?6
+         AND event_type = COALESCE(?7, event_type) AND (NOT ?10 OR {NOT_SYSTEM})"
+    );
     format!(
-        "SELECT uncounted, {}, due_at, cutoffs.error_code, expired_event_id, {} FROM (
+        "SELECT uncounted, {}, due_at, cutoffs.error_code, expired_event_id, {event} FROM (
              SELECT * FROM (SELECT {columns}, uncounted, due_at, epoch, CAST(NULL AS TEXT) AS expired_event_id
                             FROM waiting WHERE {filter} AND {waiting} AND NOT extra ORDER BY sequence DESC) AS unended
              UNION ALL
@@ -80,9 +83,7 @@ fn list_sql(status: Option<DeliveryStatus>) -> String {
          LEFT JOIN cutoffs ON cutoffs.endpoint = page.endpoint AND cutoffs.epoch = page.epoch
          LEFT JOIN events ON events.organization = page.organization AND events.sequence = page.sequence
          ORDER BY page.sequence DESC",
-        Delivery::COLUMNS.iter().map(|column| format!("page.{column}")).collect::<Vec<_>>().join(", "),
-        Event::select_list(),
-    )
+        Delivery::COLUMNS.iter().map(|column| format!("page.{column}")).collect::<Vec<_>>().join(", "), )
 }
 
 impl Tx {
@@ -111,6 +112,18 @@ impl Tx {
         Ok(page.items.pop().filter(|record| record.delivery.id == id))
     }
 
+    /// One event's, to each of these endpoints (a serial and its epoch) that has one.
+    pub async fn deliveries_of(
+        &self,
+        sequence: i64,
+        endpoints: &[(EndpointSerial, i64)],
+    ) -> Result<Vec<DeliveryRecord>> {
+        let numbers = [sequence, sequence + 1, i64::MIN, i64::MAX].map(Param::Integer);
+        let rest = [&numbers[..], &[Param::Null, Param::Integer(1), Param::Integer(0), Param::Bool(false)]].concat();
+        let sets = endpoints.iter().map(|endpoint| [&params![endpoint.0, endpoint.1][..], &rest].concat()).collect();
+        Ok(self.one_each(&list_sql(None, "NULL"), sets).await?.into_iter().flatten().collect())
+    }
+
     /// The last [`MAX_ATTEMPTS`], oldest first.
     pub async fn attempts(&self, delivery: &Delivery) -> Result<Vec<Attempt>> {
         let sql = "SELECT first_started_at, first_duration_ms, response_code, first_response, NULL, 1 AS number
@@ -134,8 +147,21 @@ impl Tx {
     ) -> Result<Page<DeliveryRecord>> {
         let (since, until) = (filter.since.unwrap_or(Time(i64::MIN)), filter.until.unwrap_or(Time(i64::MAX)));
         let (from, to, limit) = (sequences.start, sequences.end, page.limit + 1);
-        let params =
-            params![endpoint.serial, endpoint.epoch, from, to, since, until, filter.event_type, limit, page.offset];
-        self.page(&list_sql(filter.status), params, page, |record: &DeliveryRecord| record.delivery.sequence).await
+        let params = params![
+            endpoint.serial,
+            endpoint.epoch,
+            from,
+            to,
+            since,
+            until,
+            filter.event_type,
+            limit,
+            page.offset,
+            filter.hides_system
+        ];
+        self.page(&list_sql(filter.status, &Event::select_list()), params, page, |record: &DeliveryRecord| {
+            record.delivery.sequence
+        })
+        .await
     }
 }

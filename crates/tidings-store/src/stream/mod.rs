@@ -19,11 +19,13 @@ mod retention;
 mod test_sends;
 mod waiting;
 
+pub use cutoffs::MAX_COUNTED;
+pub(crate) use events::EVENT_BYTES;
 pub use events::{Appended, CloudAttributes, Context, Event, Receipt, Stream};
 pub use gaps::Missed;
 pub use health::Condition;
 pub use history::{DeliveryFilter, DeliveryRecord};
-pub use outcomes::{Attempt, Outcome};
+pub use outcomes::{Attempt, Outcome, Recorded};
 pub use replays::{Heading, Replay};
 pub use requeue::Requeue;
 pub use retention::{Expiry, Stretch};

@@ -35,6 +35,13 @@ pub struct Outcome {
     pub observation: Option<Observation>,
 }
 
+pub struct Recorded<'a> {
+    /// An endpoint is now due to be deactivated.
+    pub condemns: bool,
+    /// Those with which a waiting delivery became exhausted.
+    pub exhausted: Vec<&'a Outcome>,
+}
+
 impl Outcome {
     /// The attempt, if the delivery's own row is to keep it.
     fn inline(&self) -> Option<&Attempt> {
@@ -57,25 +64,26 @@ fn part(outcomes: Vec<&Outcome>, flags: Vec<bool>) -> (Vec<&Outcome>, Vec<&Outco
 }
 
 impl Tx {
-    /// Returns whether an endpoint is now due to be deactivated.
-    pub async fn record(&self, outcomes: &[Outcome]) -> Result<bool> {
-        Ok(together(self.observe(outcomes), self.apply(outcomes)).await?.0)
+    pub async fn record<'a>(&self, outcomes: &'a [Outcome]) -> Result<Recorded<'a>> {
+        let (condemns, exhausted) = together(self.observe(outcomes), self.apply(outcomes)).await?;
+        Ok(Recorded { condemns, exhausted })
     }
 
     /// A delivery may have been cut off, expired, deleted or queued anew while its attempt was in flight. Then the
     /// attempt is still recorded if the delivery is, and a success still counts, but nothing is scheduled.
-    async fn apply(&self, outcomes: &[Outcome]) -> Result<()> {
+    async fn apply<'a>(&self, outcomes: &'a [Outcome]) -> Result<Vec<&'a Outcome>> {
         let (retried, ending) = outcomes.iter().partition(|outcome| matches!(outcome.next, Next::RetryAt(_)));
         let (mut attempted, mut given_up) = self.reschedule(retried).await?;
         let (ended, gone) = self.end(ending).await?;
         given_up.extend(gone);
+        let exhausted = ended.iter().copied().filter(|outcome| outcome.next == Next::Exhausted).collect();
         attempted.extend(ended.into_iter().filter(|outcome| outcome.inline().is_none()));
         if !given_up.is_empty() {
             let amended = self.amend(given_up).await?;
             self.keep_successes(&amended).await?;
             attempted.extend(amended);
         }
-        self.insert_attempts(&attempted).await
+        self.insert_attempts(&attempted).await.map(|()| exhausted)
     }
 
     /// Returns those that were waiting, and the others. So does the next.

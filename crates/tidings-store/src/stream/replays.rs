@@ -19,7 +19,9 @@ record! {
         pub since: Time,
         pub until: Option<Time>,
         pub includes: Json<Vec<Include>>,
-        pub status: ReplayStatus,
+        /// Whoever started it may see `system.` types.
+pub with_system: bool,
+pub status: ReplayStatus,
         /// What is left of it.
         pub next_sequence: i64,
         pub last_sequence: i64,

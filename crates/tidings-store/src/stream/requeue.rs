@@ -25,13 +25,14 @@ pub struct Requeue {
 
 /// Rows of `ended`, by the parameters of [`Requeue::chosen`].
 const CHOSEN: &str = "endpoint = ?1 AND sequence BETWEEN ?2 AND ?3 AND created_at > ?4 AND expired_event_id IS NULL
-                      AND (error_code IS NULL AND ?5 OR error_code IS NOT NULL AND ?6)";
+                      AND (error_code IS NULL AND ?5 OR error_code IS NOT NULL AND ?6)
+                      AND (?7 OR substr(event_type, 1, 7) <> 'system.')";
 
 impl Requeue {
-    fn chosen(&self, sequences: &RangeInclusive<i64>, include: &[Include]) -> Vec<Param<'static>> {
+    fn chosen(&self, sequences: &RangeInclusive<i64>, include: &[Include], with_system: bool) -> Vec<Param<'static>> {
         let bounds = [self.endpoint.0, *sequences.start(), *sequences.end(), self.horizon.0].map(Param::Integer);
         let kinds = [Include::Success, Include::Exhausted].map(|kind| Param::Bool(include.contains(&kind)));
-        [&bounds[..], &kinds].concat()
+        [&bounds[..], &kinds, &[Param::Bool(with_system)]].concat()
     }
 }
 
@@ -70,7 +71,7 @@ impl Tx {
                        WHERE earlier.endpoint = ?1 AND earlier.sequence < ?2 AND NOT earlier.aside)
                    WHERE endpoint = ?1 AND sequence = ?2";
         if self.execute(sql, params![to.endpoint, sequence, to.ticket, to.now, to.is_ordered]).await? == 0 {
-            let chosen = to.chosen(&(sequence..=sequence), Include::ALL);
+            let chosen = to.chosen(&(sequence..=sequence), Include::ALL, true);
             self.queue_ended(to, &chosen, true).await?;
             let sql = "UPDATE ended SET first_started_at = NULL, first_duration_ms = NULL, first_response = NULL";
             self.execute(&format!("{sql} WHERE {CHOSEN}"), &chosen).await?;
@@ -79,8 +80,14 @@ impl Tx {
     }
 
     /// Gives deliveries that have ended a fresh schedule. Returns how many.
-    pub async fn reopen(&self, to: &Requeue, sequences: &RangeInclusive<i64>, include: &[Include]) -> Result<usize> {
-        let chosen = to.chosen(sequences, include);
+    pub async fn reopen(
+        &self,
+        to: &Requeue,
+        sequences: &RangeInclusive<i64>,
+        include: &[Include],
+        with_system: bool,
+    ) -> Result<usize> {
+        let chosen = to.chosen(sequences, include, with_system);
         let sql = format!(
             "DELETE FROM waiting WHERE endpoint = ?1 AND sequence BETWEEN ?2 AND ?3 AND extra
              AND (SELECT 1 FROM ended WHERE {CHOSEN} AND sequence = waiting.sequence) IS NOT NULL"
@@ -100,10 +107,10 @@ impl Tx {
         self.execute(&sql, chosen).await?;
         let kept = "endpoint, sequence, organization, id, event_type, format, created_at, attempt_count, max_attempts";
         let state =
-            if is_extra { "response_code, error_code, last_error, created_at" } else { "NULL, NULL, NULL, ?10" };
+            if is_extra { "response_code, error_code, last_error, created_at" } else { "NULL, NULL, NULL, ?11" };
         let sql = format!(
             "INSERT INTO waiting ({kept}, response_code, error_code, last_error, due_at, uncounted, aside, epoch, ticket, extra)
-             SELECT {kept}, {state}, attempt_count, TRUE, ?7, ?8, ?9 FROM ended WHERE {CHOSEN}"
+             SELECT {kept}, {state}, attempt_count, TRUE, ?8, ?9, ?10 FROM ended WHERE {CHOSEN}"
         );
         let mut params = [chosen, params![to.epoch, to.ticket, is_extra]].concat();
         params.extend((!is_extra).then_some(Param::Integer(to.now.0)));

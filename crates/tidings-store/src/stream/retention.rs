@@ -1,13 +1,13 @@
 //! Removing events that have had their time: first their deliveries, then the events themselves.
 //!
 //! Each stream expires from its own front, so none can hold up another. Each step can be repeated, so a round that is
-//! interrupted is simply found again.
+//! interrupted is simply found again. No event goes before every reader has taken it.
 
 use tidings_engine::{EndpointSerial, OrganizationSerial, Partitions, Time};
 
 use crate::{
     Result, Tx,
-    sql::{Each, IN_PARTITIONS, params},
+    sql::{Each, IN_PARTITIONS, NOT_SYSTEM, params},
 };
 
 const ENDPOINTS_AT_ONCE: usize = 16;
@@ -17,6 +17,8 @@ const ENDPOINTS_AT_ONCE: usize = 16;
 pub struct Expiry {
     /// What to pass to [`Tx::expire_deliveries`].
     pub stretches: Vec<Stretch>,
+    /// The last sequence of each stream, to pass to [`Tx::trim_inboxes`].
+    pub fronts: Vec<(OrganizationSerial, i64)>,
     /// What to pass to [`Tx::remove_events`] after that. In the table's order, so that each page is written once.
     pub positions: Vec<i64>,
 }
@@ -24,11 +26,14 @@ pub struct Expiry {
 /// Some of one endpoint's deliveries.
 #[derive(Clone, Debug)]
 pub struct Stretch {
-    endpoint: EndpointSerial,
+    pub organization: OrganizationSerial,
+    pub endpoint: EndpointSerial,
     first: i64,
     last: i64,
     /// How many it holds.
     pub deliveries: usize,
+    /// How many of all the endpoint's will be exhausted, without those of `system.` types. Only in its first stretch.
+    pub exhausts: usize,
 }
 
 impl Tx {
@@ -44,19 +49,31 @@ impl Tx {
             "SELECT organization FROM streams WHERE {IN_PARTITIONS} AND ?2 >=
              (SELECT accepted_at FROM events WHERE organization = streams.organization ORDER BY sequence LIMIT 1)"
         );
-        let mut expiry = Expiry::default();
-        for organization in self.all::<OrganizationSerial>(&sql, params![partitions, horizon]).await? {
-            let expired = self.expired(organization, horizon, max_events - expiry.positions.len()).await?;
-            let (Some(first), Some(last)) = (expired.first(), expired.last()) else { break };
+        let (due, mut expiry) = (self.all(&sql, params![partitions, horizon]).await?, Expiry::default());
+        for (&organization, taken) in due.iter().zip(self.slowest_positions(&due).await?) {
+            let room = max_events - expiry.positions.len();
+            if room == 0 {
+                break;
+            }
+            let expired = self.expired(organization, horizon, taken, room).await?;
+            let (Some(first), Some(last)) = (expired.first(), expired.last()) else { continue };
+            expiry.fronts.push((organization, last.1));
             expiry.stretches.extend(self.stretches(organization, first.1, last.1, max_deliveries).await?);
             expiry.positions.extend(expired.iter().map(|(position, _)| position));
         }
         expiry.positions.sort_unstable();
+        expiry.fronts.sort_unstable();
         Ok((!expiry.positions.is_empty()).then_some(expiry))
     }
 
     /// The positions and sequences at the front of a stream. It reads in growing steps, so as not to read far past them.
-    async fn expired(&self, organization: OrganizationSerial, horizon: Time, max: usize) -> Result<Vec<(i64, i64)>> {
+    async fn expired(
+        &self,
+        organization: OrganizationSerial,
+        horizon: Time,
+        taken: i64,
+        max: usize,
+    ) -> Result<Vec<(i64, i64)>> {
         let sql = "SELECT position, sequence, accepted_at FROM events WHERE organization = ?1 AND sequence > ?2
                    ORDER BY sequence LIMIT ?3";
         let mut expired: Vec<(i64, i64)> = Vec::new();
@@ -64,7 +81,9 @@ impl Tx {
             let (before, after) = (expired.len(), expired.last().map_or(0, |last| last.1));
             let step = (before + 32).min(max - before);
             let rows: Vec<(i64, i64, Time)> = self.all(sql, params![organization, after, step]).await?;
-            expired.extend(rows.into_iter().take_while(|row| row.2 <= horizon).map(|row| (row.0, row.1)));
+            expired.extend(
+                rows.into_iter().take_while(|row| row.2 <= horizon && row.1 <= taken).map(|row| (row.0, row.1)),
+            );
             if expired.len() < before + step || expired.len() == max {
                 return Ok(expired);
             }
@@ -78,17 +97,23 @@ impl Tx {
         last: i64,
         max: usize,
     ) -> Result<Vec<Stretch>> {
-        let sql = "SELECT sequence FROM ended WHERE endpoint = ?1 AND sequence BETWEEN ?2 AND ?3 UNION ALL
-                   SELECT sequence FROM waiting WHERE endpoint = ?1 AND sequence BETWEEN ?2 AND ?3 ORDER BY sequence";
+        let sql = &format!(
+            "SELECT sequence, FALSE FROM ended WHERE endpoint = ?1 AND sequence BETWEEN ?2 AND ?3 UNION ALL
+             SELECT sequence, NOT extra AND {NOT_SYSTEM} AND epoch = (SELECT epoch FROM endpoints WHERE serial = ?1)
+             FROM waiting WHERE endpoint = ?1 AND sequence BETWEEN ?2 AND ?3 ORDER BY sequence"
+        );
         let mut stretches = Vec::new();
         for endpoints in self.endpoint_serials(organization).await?.chunks(ENDPOINTS_AT_ONCE) {
             let sets = endpoints.iter().map(|endpoint| params![*endpoint, first, last].to_vec()).collect();
-            for (sequences, &endpoint) in self.all_each::<i64>(sql, sets).await?.iter().zip(endpoints) {
-                let stretch = |some: &[i64]| Stretch {
+            for (sequences, &endpoint) in self.all_each::<(i64, bool)>(sql, sets).await?.iter().zip(endpoints) {
+                let mut exhausts = sequences.iter().filter(|(_, is_waiting)| *is_waiting).count();
+                let stretch = |some: &[(i64, bool)]| Stretch {
+                    organization,
                     endpoint,
-                    first: some[0],
-                    last: some[some.len() - 1],
+                    first: some[0].0,
+                    last: some[some.len() - 1].0,
                     deliveries: some.len(),
+                    exhausts: std::mem::take(&mut exhausts),
                 };
                 stretches.extend(sequences.chunks(max).map(stretch));
             }

@@ -22,7 +22,7 @@ fn requeue(scene: &Scene, ticket: i64) -> Requeue {
 
 async fn replay(scene: &Scene, ticket: i64) -> usize {
     let to = requeue(scene, ticket);
-    scene.write(async move |tx| tx.reopen(&to, &(1..=100), Include::ALL).await).await
+    scene.write(async move |tx| tx.reopen(&to, &(1..=100), Include::ALL, true).await).await
 }
 
 async fn resend(scene: &Scene, ticket: i64, sequence: i64) {

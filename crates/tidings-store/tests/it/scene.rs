@@ -67,7 +67,7 @@ impl Scene {
             error: None,
         };
         self.write(async move |tx| {
-            tx.record(&[Outcome { delivery, attempt: Some(attempt), next, turn, observation: None }]).await
+            tx.record(&[Outcome { delivery, attempt: Some(attempt), next, turn, observation: None }]).await.map(drop)
         })
         .await;
     }
@@ -123,9 +123,23 @@ impl Scene {
         (due.deliveries.iter().map(|(delivery, ..)| delivery.sequence).collect(), due.next_due.map(|time| time.0))
     }
 
+    /// Moves every reader to the stream's head, so that retention need not wait.
+    pub async fn read_all(&self) {
+        let organization = self.organization;
+        let untaken = self.store.read(async move |tx| tx.untaken(Reader::Search, &[organization]).await).await.unwrap();
+        for Untaken { after, through, .. } in untaken {
+            self.store.index(vec![Indexed { organization, after, through, documents: Vec::new() }]).await.unwrap();
+            let at_head = |reader| Position { organization, reader, sequence: through, seal: None };
+            let positions = [Reader::Inbox, Reader::Audit].map(at_head);
+            self.write(async move |tx| tx.set_positions(&positions).await).await;
+        }
+    }
+
     /// One whole round of retention, in slices of two.
     pub async fn expire(&self, horizon: i64) {
-        while let Some(expiry) = self.write(async move |tx| tx.expiry(Partitions::ALL, Time(horizon), 3, 2).await).await
+        self.read_all().await;
+        while let Some(expiry) =
+            self.store.read(async move |tx| tx.expiry(Partitions::ALL, Time(horizon), 3, 2).await).await.unwrap()
         {
             for stretch in expiry.stretches {
                 self.write(async move |tx| tx.expire_deliveries(&[stretch]).await).await;
@@ -178,6 +192,8 @@ fn appended(endpoint: &Stored<Endpoint>, sequence: i64, at: Time) -> Appended {
         context: Json(context),
         data: None,
         binary_data: None,
+        audited: Some(false),
+        notifies: Some(false),
     };
     let delivery = Delivery {
         endpoint: endpoint.serial(),

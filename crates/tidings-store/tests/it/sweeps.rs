@@ -46,7 +46,8 @@ async fn retention_takes_events_up_to_the_horizon_and_keeps_a_record_only_of_wha
 async fn a_round_of_retention_that_is_overtaken_spares_newer_events() {
     let scene = Scene::new().await;
     scene.publish(2, 10).await;
-    let stale = scene.write(async |tx| tx.expiry(Partitions::ALL, Time(10), 10, 10).await).await.unwrap();
+    scene.read_all().await;
+    let stale = scene.store.read(async |tx| tx.expiry(Partitions::ALL, Time(10), 10, 10).await).await.unwrap().unwrap();
     scene.expire(10).await;
     scene.publish(1, 20).await;
     scene.write(async move |tx| tx.remove_events(&stale.positions, Time(10)).await).await;

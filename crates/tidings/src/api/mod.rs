@@ -2,11 +2,13 @@
 //!
 //! Routes and the OpenAPI document are built from the same declarations, so neither can have what the other lacks.
 
+mod audit;
 mod body;
 mod deliveries;
 mod event_types;
 mod events;
 mod health;
+mod inbox;
 mod keys;
 mod list;
 mod openapi;
@@ -19,6 +21,8 @@ mod replays;
 mod resources;
 mod sessions;
 mod sources;
+mod stream;
+mod streamed;
 mod webhooks;
 
 use axum::{Extension, Router, middleware};
@@ -48,6 +52,9 @@ mod prelude {
 pub fn router(app: App) -> Router {
     let groups = [
         events::routes,
+        stream::routes,
+        inbox::routes,
+        audit::routes,
         webhooks::routes,
         deliveries::routes,
         replays::routes,

@@ -23,6 +23,9 @@ pub struct Problem {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<BTreeMap<String, Vec<String>>>)]
     errors: Option<Findings>,
+    /// With `cursor_expired`: the oldest sequence that is kept.
+    #[serde(rename = "oldestSequence", skip_serializing_if = "Option::is_none")]
+    oldest_sequence: Option<i64>,
 }
 
 impl IntoResponse for Error {
@@ -37,6 +40,7 @@ impl IntoResponse for Error {
             Self::Method => (StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed"),
             Self::Timeout => (StatusCode::REQUEST_TIMEOUT, "request_timeout"),
             Self::Conflict(_) => (StatusCode::CONFLICT, "conflict"),
+            Self::Expired { .. } => (StatusCode::GONE, "cursor_expired"),
             Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
             Self::ContentType(_) => (StatusCode::UNSUPPORTED_MEDIA_TYPE, "unsupported_content_type"),
             Self::Invalid(_) => (StatusCode::UNPROCESSABLE_ENTITY, "invalid"),
@@ -54,10 +58,12 @@ impl IntoResponse for Error {
             other => other.to_string(),
         };
         let wait = if let Self::TooMany { seconds, .. } = self { seconds } else { 1 };
+        let oldest_sequence = if let Self::Expired { oldest } = self { Some(oldest) } else { None };
         let errors = if let Self::Invalid(findings) = self { Some(findings) } else { None };
         let title = status.canonical_reason().unwrap_or_default();
         let mut response =
-            (status, Json(Problem { status: status.as_u16(), title, detail, code, errors })).into_response();
+            (status, Json(Problem { status: status.as_u16(), title, detail, code, errors, oldest_sequence }))
+                .into_response();
 
         let headers = response.headers_mut();
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));

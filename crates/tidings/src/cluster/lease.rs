@@ -113,6 +113,7 @@ async fn read_claimed(app: &App, tx: &Tx, claimed: Partitions) -> Result<(Invent
 async fn hold(app: &App, held: Partitions, gained: Inventory, nodes: usize) {
     app.cluster.update(|standing| standing.held = held);
     app.dispatcher.hold(held, gained).await;
+    app.arrears.look_everywhere();
     app.wakers.recovery.notify_one();
     app.wakers.deactivation.notify_one();
     tracing::info!(partitions = held.len(), nodes, "this node's share of the sending has changed");

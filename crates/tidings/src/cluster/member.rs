@@ -38,6 +38,7 @@ impl Member {
         // Whatever commits after the cursor is heard of, and whatever committed before is read anew.
         let follower = Follower::start(app, node).await?;
         app.forget_all();
+        app.live.end_all();
         Ok(Self { app: app.clone(), follower, lease: Lease::new(node) })
     }
 

@@ -76,6 +76,9 @@ layer! {
     /// How long events and their deliveries are kept [default: 30d]
     #[arg(long, env = "TIDINGS_RETENTION", value_name = "DURATION")]
     retention: Period,
+    /// How long the audit log keeps an entry [default: 365d]
+    #[arg(long, env = "TIDINGS_AUDIT_RETENTION", value_name = "DURATION")]
+    audit_retention: Period,
     /// Gives `X-NAME-Event` and `User-Agent: NAME-Webhooks/1.0` [default: Tidings]
     #[arg(long, env = "TIDINGS_BRAND", value_name = "NAME")]
     brand: String,

@@ -13,6 +13,7 @@ use tidings_store::{CatalogEntry, Json, Plan};
 use crate::{
     app::App,
     change::Change,
+    notify::Notify,
     operations::{event_types, plans},
 };
 
@@ -25,6 +26,10 @@ pub struct EventTypeTable {
     example: Option<Value>,
     #[serde(default, alias = "organizationOnly")]
     organization_only: bool,
+    #[serde(default)]
+    audit: bool,
+    summary: Option<String>,
+    notify: Option<Notify>,
 }
 
 impl EventTypeTable {
@@ -52,6 +57,7 @@ pub struct PlanTable {
 pub async fn check(app: &App) -> Result<()> {
     for (name, table) in &app.config.event_types {
         let checked = async {
+            event_types::check_templates(table.summary.as_deref(), table.notify.as_ref())?;
             let example = table.example.as_ref().map(to_raw_value).transpose()?;
             anyhow::Ok(event_types::check_schema(app, table.schema()?.as_deref(), example.as_deref()).await?)
         };
@@ -72,7 +78,7 @@ async fn apply_event_types(change: &Change) -> Result<()> {
     let (tables, now) = (&change.app.config.event_types, change.now);
     for stored in change.catalog().await? {
         if stored.configured && !tables.contains_key(&stored.name) {
-            change.delete(&stored).await?;
+            event_types::remove(change, None, &stored).await?;
         }
     }
     for (name, table) in tables {
@@ -83,17 +89,18 @@ async fn apply_event_types(change: &Change) -> Result<()> {
             schema: table.schema()?.map(Json),
             example: table.example.as_ref().map(to_raw_value).transpose()?.map(Json),
             organization_only: table.organization_only,
+            audit: table.audit,
+            summary: table.summary.clone(),
+            notify: table.notify.as_ref().map(to_raw_value).transpose()?.map(Json),
             configured: true,
             created_at: now,
             updated_at: now,
         };
         match change.catalog_entry(name).await? {
-            None => drop(change.insert(entry).await?),
-            Some(mut stored) if stored.configured => {
-                stored.record = CatalogEntry { created_at: stored.created_at, ..entry };
-                change.update(&stored).await?;
+            Some(stored) if !stored.configured => {
+                tracing::info!(%name, "an event type was set through the API, so its table is ignored")
             }
-            Some(_) => tracing::info!(%name, "an event type was set through the API, so its table is ignored"),
+            found => drop(event_types::save(change, None, found, entry).await?),
         }
     }
     Ok(())
@@ -113,24 +120,24 @@ async fn apply_plans(change: &Change) -> Result<()> {
             updated_at: now,
         };
         match change.plan(id).await? {
-            None => drop(change.insert(plan).await?),
-            Some(mut stored) if stored.configured => {
+            Some(stored) if !stored.configured => {
+                tracing::info!(%id, "a plan was set through the API, so its table is ignored")
+            }
+            found => {
                 let sending = |plan: &Plan| (plan.webhooks, plan.max_concurrency, plan.deliveries_per_minute);
-                let is_revised = sending(&stored) != sending(&plan);
-                stored.record = Plan { created_at: stored.created_at, ..plan };
-                change.update(&stored).await?;
+                let is_revised = found.as_ref().is_some_and(|stored| sending(stored) != sending(&plan));
+                let plan = plans::save(change, None, found, plan).await?;
                 if is_revised {
-                    plans::enforce(change, &stored).await?;
+                    plans::enforce(change, &plan).await?;
                 }
             }
-            Some(_) => tracing::info!(%id, "a plan was set through the API, so its table is ignored"),
         }
     }
     for plan in change.all_plans().await? {
         let is_default = config.default_plan.as_ref() == Some(&plan.id);
         let organizations = change.organizations_on(&plan.id, is_default).await?;
         if plan.configured && !config.plans.contains_key(&plan.id) && organizations.is_empty() {
-            change.delete(&plan).await?;
+            plans::remove(change, None, &plan).await?;
         } else if !plan.webhooks {
             // A new default plan can be a downgrade.
             plans::enforce_on_backlogs(change, &plan, &organizations).await?;

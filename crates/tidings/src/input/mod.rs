@@ -2,10 +2,12 @@
 
 mod findings;
 pub mod json;
+mod narrowing;
 mod patch;
 
 pub use findings::Findings;
 pub use json::Object;
+pub use narrowing::Narrowing;
 pub use patch::{Patch, ReadOnly};
 use serde::Deserialize;
 use tidings_core::{EventTime, InvalidTime};

@@ -27,18 +27,26 @@ pub struct Access {
     root: Hash,
     credentials: Cache<Hash, Arc<Credential>>,
     organizations: Cache<OrganizationId, OrganizationSerial>,
+    existing: Cache<OrganizationSerial, ()>,
     pub(super) senders: Cache<Uuid, Arc<Sender>>,
 }
 
 impl Access {
     pub fn new(operator_key: &SecretString) -> Self {
         let root = hash(operator_key.expose_secret().as_bytes());
-        Self { root, credentials: Cache::default(), organizations: Cache::default(), senders: Cache::default() }
+        Self {
+            root,
+            credentials: Cache::default(),
+            organizations: Cache::default(),
+            existing: Cache::default(),
+            senders: Cache::default(),
+        }
     }
 
     pub fn forget(&self) {
         self.credentials.clear();
         self.organizations.clear();
+        self.existing.clear();
         self.senders.clear();
     }
 }
@@ -52,8 +60,11 @@ pub enum Caller {
 
 impl Caller {
     pub async fn authenticate(app: &App, token: &[u8]) -> Result<Self> {
+        Self::with_hash(app, hash(token)).await
+    }
+
+    async fn with_hash(app: &App, hash: Hash) -> Result<Self> {
         app.forget_if_stale();
-        let hash = hash(token);
         if hash == app.access.root {
             return Ok(Self::Root);
         }
@@ -70,7 +81,7 @@ impl Caller {
         Ok(Self::Holder(credential))
     }
 
-    fn credential(&self) -> Option<&Credential> {
+    pub fn credential(&self) -> Option<&Credential> {
         if let Self::Holder(credential) = self { Some(credential) } else { None }
     }
 
@@ -88,8 +99,20 @@ impl Caller {
         Some(Box::new(Actor { kind: Some("user".into()), id: Some(user_id?), name, email, address: None }))
     }
 
+    /// As the actor of a `system.` event, in which a key is somebody too. Customers do not see an operator key's name.
+    pub fn author(&self) -> Box<Actor> {
+        let (id, name) = self.credential().map(|key| (key.id.clone(), key.name.clone())).unzip();
+        let (kind, name) =
+            if self.kind() == CredentialKind::OperatorKey { ("operator", None) } else { ("key", name.flatten()) };
+        self.actor().unwrap_or_else(|| Box::new(Actor { kind: Some(kind.into()), id, name, ..Actor::default() }))
+    }
+
+    pub fn sees_system(&self) -> bool {
+        self.has(Scope::AuditRead)
+    }
+
     fn require<N: Need>(&self) -> Result<()> {
-        if N::ANY_OF.iter().any(|&scope| self.has(scope)) {
+        if N::ANY_SESSION && self.kind() == CredentialKind::Session || N::ANY_OF.iter().any(|&scope| self.has(scope)) {
             return Ok(());
         }
         let scopes: Vec<_> = N::ANY_OF.iter().map(|scope| scope.as_str()).collect();
@@ -144,8 +167,35 @@ pub struct Within<N> {
     need: PhantomData<N>,
 }
 
+impl<N> Within<N> {
+    /// For an answer that takes long: that the credential and the organization are still there. It makes a query only
+    /// after something was revoked.
+    pub async fn renew(&self, app: &App) -> Result<()> {
+        let hash = self.caller.credential().and_then(|credential| credential.hash[..].try_into().ok());
+        Caller::with_hash(app, hash.unwrap_or(app.access.root)).await?;
+        let serial = self.organization;
+        let load = async {
+            app.store
+                .read(async move |tx| tx.stream(serial).await)
+                .await?
+                .map(drop)
+                .ok_or(Error::NotFound("organization"))
+        };
+        app.access.existing.get(serial, load).await
+    }
+}
+
 pub trait Need: Send + Sync + 'static {
     const ANY_OF: &[Scope];
+    /// A session needs no scope.
+    const ANY_SESSION: bool = false;
+}
+
+pub enum InboxUse {}
+
+impl Need for InboxUse {
+    const ANY_OF: &[Scope] = &[Scope::InboxManage];
+    const ANY_SESSION: bool = true;
 }
 
 macro_rules! needs {
@@ -163,6 +213,8 @@ needs! {
     WebhookRead: WebhookRead;
     WebhookManage: WebhookManage;
     EventPublish: EventPublish;
+    EventRead: EventRead;
+    AuditRead: AuditRead;
     ResourceManage: ResourceManage;
     ResourceRead: ResourceManage | WebhookRead | EventRead;
     SourceManage: SourceManage;

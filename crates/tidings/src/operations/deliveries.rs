@@ -6,18 +6,18 @@ use serde_json::value::RawValue;
 use tidings_engine::{
     DeliveryId, DeliveryStatus, EndpointId, ErrorCode, RetryPolicy, Time, health::Health, routing::EventType,
 };
-use tidings_store::{Attempt, DeliveryFilter, DeliveryRecord, Page, PageRequest};
+use tidings_store::{Attempt, DeliveryFilter, DeliveryRecord, Endpoint, Event, Page, PageRequest, Stored, Tx};
 use utoipa::{IntoParams, ToSchema};
 
 use super::{
-    access::{WebhookManage, WebhookRead, Within},
+    access::{Caller, WebhookManage, WebhookRead, Within},
     endpoints,
 };
 use crate::{
     app::App,
     body,
     change::Change,
-    directory::retry_policy,
+    directory::{Target, retry_policy},
     error::{Error, Result},
     input::QueryTime,
 };
@@ -45,6 +45,10 @@ pub struct DeliveryView {
     /// The `webhook-id` of its attempts.
     #[schema(value_type = String, format = "uuid")]
     id: DeliveryId,
+    /// Only among an event's deliveries, which have no `payload`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    endpoint_id: Option<EndpointId>,
     event_id: String,
     #[schema(value_type = String)]
     event_type: EventType,
@@ -117,6 +121,7 @@ fn view(record: DeliveryRecord, policy: &RetryPolicy, health: Health) -> Deliver
         payload: body.as_ref().filter(|body| body.is_json).and_then(|body| serde_json::from_slice(&body.bytes).ok()),
         payload_base64: body.filter(|body| !body.is_json).map(|body| BASE64_STANDARD.encode(body.bytes)),
         id: delivery.id,
+        endpoint_id: None,
         event_id,
         event_type: delivery.event_type,
         status,
@@ -131,6 +136,28 @@ fn view(record: DeliveryRecord, policy: &RetryPolicy, health: Health) -> Deliver
     }
 }
 
+async fn find(tx: &Tx, caller: &Caller, endpoint: &Stored<Endpoint>, id: DeliveryId) -> Result<DeliveryRecord> {
+    let is_seen = |record: &DeliveryRecord| caller.sees_system() || !record.delivery.event_type.is_system();
+    tx.delivery(endpoint, id).await?.filter(is_seen).ok_or(Error::NotFound("delivery"))
+}
+
+/// To each of the organization's endpoints, oldest endpoint first.
+pub(super) async fn of_event(app: &App, tx: &Tx, event: &Event) -> Result<Vec<DeliveryView>> {
+    let snapshot = app.directory.current(tx, event.organization).await?;
+    let mut endpoints =
+        Vec::from_iter(snapshot.endpoints.iter().map(|(&serial, target)| (serial, target.endpoint.epoch)));
+    endpoints.sort_unstable();
+    let mut views = Vec::new();
+    for record in tx.deliveries_of(event.sequence, &endpoints).await? {
+        let (Target { endpoint, policy, .. }, event_id) =
+            (&*snapshot.endpoints[&record.delivery.endpoint], event.id.clone());
+        let health = if record.next_retry_at.is_some() { tx.health(endpoint).await? } else { Health::default() };
+        let view = view(DeliveryRecord { event_id, ..record }, policy, health);
+        views.push(DeliveryView { endpoint_id: Some(endpoint.id.clone()), ..view });
+    }
+    Ok(views)
+}
+
 pub async fn list(
     app: &App,
     permit: Within<WebhookRead>,
@@ -138,8 +165,8 @@ pub async fn list(
     Filter { status, event_type, since, until }: Filter,
     page: PageRequest,
 ) -> Result<Page<DeliveryView>> {
-    let filter =
-        DeliveryFilter { status, event_type, since: since.map(|time| time.0), until: until.map(|time| time.0) };
+    let (since, until) = (since.map(|time| time.0), until.map(|time| time.0));
+    let filter = DeliveryFilter { status, event_type, since, until, hides_system: !permit.caller.sees_system() };
     let config = app.config.clone();
     app.long_read(permit.organization, async move |tx| {
         let endpoint = endpoints::find(&tx, permit.organization, &endpoint).await?;
@@ -154,7 +181,7 @@ pub async fn get(app: &App, permit: Within<WebhookRead>, endpoint: EndpointId, i
     app.store
         .read(async move |tx| {
             let endpoint = endpoints::find(&tx, permit.organization, &endpoint).await?;
-            let record = tx.delivery(&endpoint, id).await?.ok_or(Error::NotFound("delivery"))?;
+            let record = find(&tx, &permit.caller, &endpoint, id).await?;
             let attempts = Some(tx.attempts(&record.delivery).await?.into_iter().map(Into::into).collect());
             Ok(DeliveryView {
                 attempts,
@@ -167,7 +194,7 @@ pub async fn get(app: &App, permit: Within<WebhookRead>, endpoint: EndpointId, i
 pub async fn resend(app: &App, permit: Within<WebhookManage>, endpoint: EndpointId, id: DeliveryId) -> Result<Resend> {
     Change::run(app, async move |change| {
         let endpoint = endpoints::find_taking(&change, permit.organization, &endpoint).await?;
-        let record = change.delivery(&endpoint, id).await?.ok_or(Error::NotFound("delivery"))?;
+        let record = find(&change, &permit.caller, &endpoint, id).await?;
         if record.event.is_none() || record.delivery.created_at + change.app.config.retention <= change.now {
             return Err(Error::Conflict("The delivery's event has expired, so there is nothing to send".into()));
         }

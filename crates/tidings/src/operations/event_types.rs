@@ -1,8 +1,8 @@
 //! The catalogue. The operator writes it, and any caller may read it.
 
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
-use tidings_engine::{Time, routing::EventType};
+use serde_json::value::{RawValue, to_raw_value};
+use tidings_engine::{OrganizationSerial, Time, routing::EventType};
 use tidings_store::{CatalogEntry, Json, Page, PageRequest, Stored};
 use utoipa::ToSchema;
 
@@ -14,8 +14,11 @@ use crate::{
     app::App,
     change::Change,
     error::{Error, Result},
-    input::{Findings, Patch, ReadOnly},
+    input::{Findings, Object, Patch, ReadOnly},
+    notify::Notify,
     schema::Budget,
+    system::{Facts, Report},
+    template::Template,
 };
 
 const ABSENT: Error = Error::NotFound("event type");
@@ -38,6 +41,18 @@ pub struct EventTypeFields {
     #[serde(default)]
     #[schema(value_type = Option<bool>)]
     organization_only: Patch<bool>,
+    /// Its events go into the audit log.
+    #[serde(default)]
+    #[schema(value_type = Option<bool>)]
+    audit: Patch<bool>,
+    /// A Jinja template over the event, for one sentence.
+    #[serde(default)]
+    #[schema(value_type = Option<String>, min_length = 1, max_length = 4096, example = "{{ actor.name }} opened {{ data.issue.key }}")]
+    summary: Patch<String>,
+    /// Whose inboxes its events go into, and what they say there.
+    #[serde(default)]
+    #[schema(value_type = Option<Notify>)]
+    notify: Patch<Object<Notify>>,
     #[serde(rename = "name")]
     #[schema(value_type = Option<String>, read_only)]
     _name: ReadOnly,
@@ -61,17 +76,63 @@ pub struct EventTypeView {
     #[schema(value_type = Value)]
     example: Option<Box<RawValue>>,
     organization_only: bool,
+    audit: bool,
+    summary: Option<String>,
+    #[schema(value_type = Option<Notify>)]
+    notify: Option<Box<RawValue>>,
     #[schema(value_type = String, format = DateTime)]
     created_at: Time,
     #[schema(value_type = String, format = DateTime)]
     updated_at: Time,
 }
 
-fn view(stored: Stored<CatalogEntry>) -> EventTypeView {
-    let CatalogEntry { name, description, schema, example, organization_only, created_at, updated_at, .. } =
-        stored.record;
-    let [schema, example] = [schema, example].map(|json| json.map(|json| json.0));
-    EventTypeView { name, description, schema, example, organization_only, created_at, updated_at }
+fn view(entry: CatalogEntry) -> EventTypeView {
+    let CatalogEntry { name, description, organization_only, audit, summary, created_at, updated_at, .. } = entry;
+    let [schema, example, notify] = [entry.schema, entry.example, entry.notify].map(|json| json.map(|json| json.0));
+    EventTypeView {
+        name,
+        description,
+        schema,
+        example,
+        organization_only,
+        audit,
+        summary,
+        notify,
+        created_at,
+        updated_at,
+    }
+}
+
+fn facts(entry: &CatalogEntry) -> Facts {
+    Facts::new("event_type", &entry.name, view(entry.clone()))
+}
+
+/// In place of what was `found`, if anything.
+pub async fn save(
+    change: &Change,
+    author: Option<&Caller>,
+    found: Option<Stored<CatalogEntry>>,
+    entry: CatalogEntry,
+) -> Result<CatalogEntry> {
+    change.report(
+        OrganizationSerial::OPERATOR,
+        author,
+        Report::saved(found.as_deref().map(facts).as_ref(), &facts(&entry)),
+    );
+    change.catalog_changed();
+    let created_at = found.as_ref().map_or(entry.created_at, |stored| stored.created_at);
+    Ok(change.replace(found, CatalogEntry { created_at, ..entry }).await?.record)
+}
+
+pub async fn remove(change: &Change, author: Option<&Caller>, stored: &Stored<CatalogEntry>) -> Result<()> {
+    change.report(OrganizationSerial::OPERATOR, author, Report::removed("deleted", &facts(stored)));
+    change.catalog_changed();
+    Ok(change.delete(stored).await?)
+}
+
+pub fn check_templates(summary: Option<&str>, notify: Option<&Notify>) -> Result<()> {
+    summary.map(Template::new).transpose().map_err(|why| Error::invalid("summary", why))?;
+    notify.map(Notify::compile).transpose().map(drop)
 }
 
 /// That a schema can be used, and that an example given with it fits it.
@@ -85,7 +146,7 @@ pub async fn check_schema(app: &App, schema: Option<&RawValue>, example: Option<
 
 pub async fn put(
     app: &App,
-    _: Operator<OperatorManage>,
+    permit: Operator<OperatorManage>,
     name: EventType,
     fields: EventTypeFields,
 ) -> Result<Put<EventTypeView>> {
@@ -93,38 +154,40 @@ pub async fn put(
     findings.require(!name.is_system(), "name", "must not begin with `system.`; those types are Tidings' own");
     findings.text("description", fields.description.value(), 0..=MAX_DESCRIPTION);
     findings.finish()?;
+    check_templates(fields.summary.value().map(String::as_str), fields.notify.value().map(|notify| &notify.0))?;
     check_schema(app, fields.schema.value().map(|json| &**json), fields.example.value().map(|json| &**json)).await?;
 
     Change::run(app, async move |change| {
         let now = change.now;
-        let (created, mut entry) = match change.catalog_entry(&name).await? {
-            Some(entry) => (false, entry),
-            None => (true, change.insert(CatalogEntry::new(name, now)).await?),
-        };
+        let found = change.catalog_entry(&name).await?;
+        let mut entry = found.as_deref().cloned().unwrap_or(CatalogEntry::new(name, now));
         fields.description.apply(&mut entry.description);
         fields.schema.map(Json).apply(&mut entry.schema);
         fields.example.map(Json).apply(&mut entry.example);
         fields.organization_only.apply_or(&mut entry.organization_only, false);
+        fields.audit.apply_or(&mut entry.audit, false);
+        fields.summary.apply(&mut entry.summary);
+        fields
+            .notify
+            .map(|Object(notify)| Json(to_raw_value(&notify).expect("it is only texts")))
+            .apply(&mut entry.notify);
         (entry.configured, entry.updated_at) = (false, now);
-        change.update(&entry).await?;
-        change.catalog_changed();
-        Ok(Put { created, value: view(entry) })
+        Ok(Put { created: found.is_none(), value: view(save(&change, Some(&permit.caller), found, entry).await?) })
     })
     .await
 }
 
 pub async fn get(app: &App, _: Caller, name: EventType) -> Result<EventTypeView> {
-    app.store.read(async move |tx| tx.catalog_entry(&name).await).await?.map(view).ok_or(ABSENT)
+    app.store.read(async move |tx| tx.catalog_entry(&name).await).await?.map(|stored| view(stored.record)).ok_or(ABSENT)
 }
 
 pub async fn list(app: &App, _: Caller, page: PageRequest) -> Result<Page<EventTypeView>> {
-    Ok(app.store.read(async move |tx| tx.catalog_page(page).await).await?.map(view))
+    Ok(app.store.read(async move |tx| tx.catalog_page(page).await).await?.map(|stored| view(stored.record)))
 }
 
-pub async fn delete(app: &App, _: Operator<OperatorManage>, name: EventType) -> Result<()> {
+pub async fn delete(app: &App, permit: Operator<OperatorManage>, name: EventType) -> Result<()> {
     Change::run(app, async move |change| {
-        change.catalog_changed();
-        Ok(change.delete(&change.catalog_entry(&name).await?.ok_or(ABSENT)?).await?)
+        remove(&change, Some(&permit.caller), &change.catalog_entry(&name).await?.ok_or(ABSENT)?).await
     })
     .await
 }

@@ -4,16 +4,19 @@
 //! organization's things, says whose they are. Nothing here knows of HTTP.
 
 pub mod access;
+pub mod audit;
 pub mod credentials;
 pub mod deliveries;
 pub mod endpoints;
 pub mod event_types;
 pub mod events;
+pub mod inbox;
 pub mod organizations;
 pub mod plans;
 pub mod replays;
 pub mod resources;
 pub mod sources;
+pub mod stream;
 
 /// The longest name, and the longest description, in characters.
 const MAX_NAME: usize = 255;

@@ -1,7 +1,7 @@
 //! The operator's customers.
 
 use serde::{Deserialize, Serialize};
-use tidings_engine::{ErrorCode, OrganizationId, PlanId, Time};
+use tidings_engine::{ErrorCode, OrganizationId, OrganizationSerial, PlanId, Time};
 use tidings_store::{Organization, Page, PageRequest, Stored};
 use utoipa::ToSchema;
 
@@ -15,6 +15,7 @@ use crate::{
     directory::plan_of,
     error::{Error, Result},
     input::{Findings, Patch, ReadOnly},
+    system::{Facts, Report},
 };
 
 const ABSENT: Error = Error::NotFound("organization");
@@ -71,6 +72,10 @@ fn view(stored: Stored<Organization>) -> OrganizationView {
     OrganizationView { id, name, slug, plan_id, suspended, created_at, updated_at }
 }
 
+fn facts(stored: &Stored<Organization>) -> Facts {
+    Facts::new("organization", &stored.id, view(stored.clone()))
+}
+
 /// The organization, created with its defaults if it is new.
 pub async fn ensure(change: &Change, id: OrganizationId) -> Result<Put<Stored<Organization>>> {
     if let Some(value) = change.organization(&id).await? {
@@ -83,12 +88,12 @@ pub async fn ensure(change: &Change, id: OrganizationId) -> Result<Put<Stored<Or
 
 pub async fn put(
     app: &App,
-    _: Operator<OperatorManage>,
+    permit: Operator<OperatorManage>,
     id: OrganizationId,
     fields: OrganizationFields,
 ) -> Result<Put<OrganizationView>> {
     let mut findings = Findings::default();
-    findings.require(id.as_str() != "operator", "id", "`operator` is reserved");
+    findings.require(id != OrganizationId::operator(), "id", "`operator` is built in, and cannot be changed");
     findings.text("name", fields.name.value(), 1..=MAX_NAME);
     findings.text("slug", fields.slug.value(), 1..=MAX_NAME);
     findings.finish()?;
@@ -103,17 +108,20 @@ pub async fn put(
             ));
         }
         let Put { created, value: mut stored } = ensure(&change, id.clone()).await?;
-        let version = change.revise(stored.serial()).await?;
+        let (version, before) = (change.revise(stored.serial()).await?, (!created).then(|| facts(&stored)));
         fields.name.apply_or(&mut stored.name, id.to_string());
         fields.slug.apply_or(&mut stored.slug, id.to_string());
         fields.plan_id.apply(&mut stored.plan_id);
         fields.suspended.apply_or(&mut stored.suspended, false);
         stored.updated_at = change.now;
         change.update(&stored).await?;
+        for told in [OrganizationSerial::OPERATOR].into_iter().chain((!created).then(|| stored.serial())) {
+            change.report(told, Some(&permit.caller), Report::saved(before.as_ref(), &facts(&stored)));
+        }
 
         if plan_of(&change, &stored, change.app.config.default_plan.as_ref()).await?.is_some_and(|plan| !plan.webhooks)
         {
-            change.cut_off(stored.serial(), None, ErrorCode::PlanRequired, version).await?;
+            change.give_up(stored.serial(), None, ErrorCode::PlanRequired, version).await?;
         }
         Ok(Put { created, value: view(stored) })
     })
@@ -128,11 +136,15 @@ pub async fn list(app: &App, _: Operator<OperatorManage>, page: PageRequest) -> 
     Ok(app.store.read(async move |tx| tx.organizations(page).await).await?.map(view))
 }
 
-pub async fn delete(app: &App, _: Operator<OperatorManage>, id: OrganizationId) -> Result<()> {
+pub async fn delete(app: &App, permit: Operator<OperatorManage>, id: OrganizationId) -> Result<()> {
+    if id == OrganizationId::operator() {
+        return Err(Error::Conflict("`operator` is built in, and cannot be deleted".into()));
+    }
     Change::run(app, async move |change| {
         let stored = change.organization(&id).await?.ok_or(ABSENT)?;
         change.revise(stored.serial()).await?;
         change.access_revoked();
+        change.report(OrganizationSerial::OPERATOR, Some(&permit.caller), Report::removed("deleted", &facts(&stored)));
         Ok(change.erase_organization(&stored).await?)
     })
     .await

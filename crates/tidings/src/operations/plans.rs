@@ -7,13 +7,14 @@ use utoipa::ToSchema;
 
 use super::{
     Put,
-    access::{Operator, OperatorManage},
+    access::{Caller, Operator, OperatorManage},
 };
 use crate::{
     app::App,
     change::Change,
     error::{Error, Result},
     input::{Findings, Patch, ReadOnly},
+    system::{Facts, Report},
 };
 
 const ABSENT: Error = Error::NotFound("plan");
@@ -64,13 +65,32 @@ pub struct PlanView {
     updated_at: Time,
 }
 
-fn view(stored: Stored<Plan>) -> PlanView {
-    let Plan { id, webhooks, max_endpoints, max_concurrency, deliveries_per_minute, created_at, updated_at, .. } =
-        stored.record;
+fn view(plan: Plan) -> PlanView {
+    let Plan { id, webhooks, max_endpoints, max_concurrency, deliveries_per_minute, created_at, updated_at, .. } = plan;
     PlanView { id, webhooks, max_endpoints, max_concurrency, deliveries_per_minute, created_at, updated_at }
 }
 
-pub async fn put(app: &App, _: Operator<OperatorManage>, id: PlanId, fields: PlanFields) -> Result<Put<PlanView>> {
+fn facts(plan: &Plan) -> Facts {
+    Facts::new("plan", &plan.id, view(plan.clone()))
+}
+
+/// In place of what was `found`, if anything.
+pub async fn save(change: &Change, author: Option<&Caller>, found: Option<Stored<Plan>>, plan: Plan) -> Result<Plan> {
+    change.report(
+        OrganizationSerial::OPERATOR,
+        author,
+        Report::saved(found.as_deref().map(facts).as_ref(), &facts(&plan)),
+    );
+    let created_at = found.as_ref().map_or(plan.created_at, |stored| stored.created_at);
+    Ok(change.replace(found, Plan { created_at, ..plan }).await?.record)
+}
+
+pub async fn remove(change: &Change, author: Option<&Caller>, plan: &Stored<Plan>) -> Result<()> {
+    change.report(OrganizationSerial::OPERATOR, author, Report::removed("deleted", &facts(plan)));
+    Ok(change.delete(plan).await?)
+}
+
+pub async fn put(app: &App, permit: Operator<OperatorManage>, id: PlanId, fields: PlanFields) -> Result<Put<PlanView>> {
     let mut findings = Findings::default();
     for (field, limit) in
         [("maxConcurrency", &fields.max_concurrency), ("deliveriesPerMinute", &fields.deliveries_per_minute)]
@@ -81,16 +101,14 @@ pub async fn put(app: &App, _: Operator<OperatorManage>, id: PlanId, fields: Pla
 
     Change::run(app, async move |change| {
         let now = change.now;
-        let (created, mut plan) = match change.plan(&id).await? {
-            Some(plan) => (false, plan),
-            None => (true, change.insert(Plan::new(id, now)).await?),
-        };
+        let found = change.plan(&id).await?;
+        let (created, mut plan) = (found.is_none(), found.as_deref().cloned().unwrap_or(Plan::new(id, now)));
         fields.webhooks.apply_or(&mut plan.webhooks, true);
         fields.max_endpoints.apply(&mut plan.max_endpoints);
         fields.max_concurrency.apply(&mut plan.max_concurrency);
         fields.deliveries_per_minute.apply(&mut plan.deliveries_per_minute);
         (plan.configured, plan.updated_at) = (false, now);
-        change.update(&plan).await?;
+        let plan = save(&change, Some(&permit.caller), found, plan).await?;
         enforce(&change, &plan).await?;
         Ok(Put { created, value: view(plan) })
     })
@@ -110,28 +128,28 @@ pub async fn enforce_on_backlogs(change: &Change, plan: &Plan, organizations: &[
     for organization in change.backlogged(organizations).await? {
         let version = change.revise(organization).await?;
         if !plan.webhooks {
-            change.cut_off(organization, None, ErrorCode::PlanRequired, version).await?;
+            change.give_up(organization, None, ErrorCode::PlanRequired, version).await?;
         }
     }
     Ok(())
 }
 
 pub async fn get(app: &App, _: Operator<OperatorManage>, id: PlanId) -> Result<PlanView> {
-    app.store.read(async move |tx| tx.plan(&id).await).await?.map(view).ok_or(ABSENT)
+    app.store.read(async move |tx| tx.plan(&id).await).await?.map(|stored| view(stored.record)).ok_or(ABSENT)
 }
 
 pub async fn list(app: &App, _: Operator<OperatorManage>, page: PageRequest) -> Result<Page<PlanView>> {
-    Ok(app.store.read(async move |tx| tx.plans(page).await).await?.map(view))
+    Ok(app.store.read(async move |tx| tx.plans(page).await).await?.map(|stored| view(stored.record)))
 }
 
-pub async fn delete(app: &App, _: Operator<OperatorManage>, id: PlanId) -> Result<()> {
+pub async fn delete(app: &App, permit: Operator<OperatorManage>, id: PlanId) -> Result<()> {
     Change::run(app, async move |change| {
         let plan = change.plan(&id).await?.ok_or(ABSENT)?;
         if change.app.config.default_plan.as_ref() == Some(&id) {
             return Err(Error::Conflict("The plan is in use as the server's default plan".into()));
         }
         match change.organizations_on(&id, false).await?.len() {
-            0 => Ok(change.delete(&plan).await?),
+            0 => remove(&change, Some(&permit.caller), &plan).await,
             count => Err(Error::Conflict(format!("The plan is in use; organizations on it: {count}"))),
         }
     })

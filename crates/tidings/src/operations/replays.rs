@@ -15,6 +15,7 @@ use crate::{
     change::Change,
     error::{Error, Result},
     input::{Findings, QueryTime},
+    system::Report,
 };
 
 /// Of one endpoint.
@@ -75,7 +76,8 @@ pub async fn start(app: &App, permit: Within<WebhookManage>, id: EndpointId, new
 
     Change::run(app, async move |change| {
         let organization = permit.organization;
-        let endpoint = endpoints::find_taking(&change, organization, &id).await?.serial();
+        let found = endpoints::find_taking(&change, organization, &id).await?;
+        let endpoint = found.serial();
         if change.running_replay_count(organization, endpoint).await? >= MAX_RUNNING {
             return Err(Error::Conflict(
                 "Four replays are running for this endpoint. Wait for one, or cancel it".into(),
@@ -89,6 +91,7 @@ pub async fn start(app: &App, permit: Within<WebhookManage>, id: EndpointId, new
             since,
             until,
             includes: Json(includes),
+            with_system: permit.caller.sees_system(),
             status: if sequences.is_empty() { ReplayStatus::Done } else { ReplayStatus::Running },
             next_sequence: *sequences.start(),
             last_sequence: *sequences.end(),
@@ -96,7 +99,10 @@ pub async fn start(app: &App, permit: Within<WebhookManage>, id: EndpointId, new
             created_at: change.now,
         };
         change.recovery_asked();
-        Ok(view(change.insert(replay).await?))
+        let replay = view(change.insert(replay).await?);
+        let report = Report::about("system.replay.started", Some(&endpoints::facts(&found))).with("replay", &replay);
+        change.report(organization, Some(&permit.caller), report);
+        Ok(replay)
     })
     .await
 }

@@ -10,9 +10,11 @@ use utoipa::{IntoParams, ToSchema};
 use super::{
     MAX_NAME, Put,
     access::{ResourceManage, ResourceRead, Within},
+    endpoints,
 };
 use crate::{
     app::App,
+    catalog::Catalog,
     change::Change,
     error::{Error, Result},
     input::{Findings, NamedResource, Patch, ReadOnly},
@@ -98,6 +100,7 @@ pub async fn put(
     announce: Announce,
 ) -> Result<Put<ResourceView>> {
     check(fields.name.value(), fields.attributes.value())?;
+    let catalog = app.catalog().await?;
     Change::run(app, async move |change| {
         let (organization, now) = (permit.organization, change.now);
         // Publishing can create a resource too.
@@ -115,7 +118,7 @@ pub async fn put(
         resource.updated_at = now;
         change.update(&resource).await?;
         if created {
-            announce.send(&change, &permit, &change.app.config.resource_created, id).await?;
+            announce.send(&change, &permit, &catalog, &change.app.config.resource_created, id)?;
         }
         Ok(Put { created, value: view(resource) })
     })
@@ -123,6 +126,7 @@ pub async fn put(
 }
 
 pub async fn delete(app: &App, permit: Within<ResourceManage>, id: ResourceId, announce: Announce) -> Result<()> {
+    let catalog = app.catalog().await?;
     Change::run(app, async move |change| {
         change.revise(permit.organization).await?;
         let found = change.resource(permit.organization, &id).await?;
@@ -130,18 +134,19 @@ pub async fn delete(app: &App, permit: Within<ResourceManage>, id: ResourceId, a
         (resource.deleted, resource.updated_at) = (true, change.now);
         change.update(&resource).await?;
         for endpoint in change.endpoints_of_resource(permit.organization, &id).await? {
-            change.erase_endpoint(&endpoint).await?;
+            endpoints::remove(&change, &permit.caller, &endpoint).await?;
         }
-        announce.send(&change, &permit, &change.app.config.resource_deleted, id).await
+        announce.send(&change, &permit, &catalog, &change.app.config.resource_deleted, id)
     })
     .await
 }
 
 impl Announce {
-    async fn send(
+    fn send(
         self,
         change: &Change,
         permit: &Within<ResourceManage>,
+        catalog: &Catalog,
         what: &EventType,
         id: ResourceId,
     ) -> Result<()> {
@@ -152,10 +157,11 @@ impl Announce {
             resource: Some(NamedResource { id, field: "id" }),
             actor: permit.caller.actor(),
             data: Some(Data::Json(JsonText::new("{}")?)),
-            organization_only: true,
+            rules: catalog.of(what).clone(),
             ..Draft::new(what.clone())
         };
-        change.publish(permit.organization, &draft).await
+        change.publish([(permit.organization, draft)]);
+        Ok(())
     }
 }
 

@@ -22,6 +22,7 @@ use uuid::Uuid;
 use super::{Draft, IfUnknown};
 use crate::{
     app::Parts,
+    catalog::Rules,
     directory::{Snapshot, Target},
     error::Error,
     event_view::EventView,
@@ -64,11 +65,11 @@ struct Tail {
     events: Vec<Appended>,
 }
 
-fn route(snapshot: &Snapshot, event: &Event, organization_only: bool) -> Vec<NewDelivery> {
+fn route(snapshot: &Snapshot, event: &Event, rules: &Rules) -> Vec<NewDelivery> {
     // Only a filter has the event written out.
-    let (json, mut document) = (LazyCell::new(|| EventView::json(event)), None);
+    let (json, mut document) = (LazyCell::new(|| EventView::new(event.clone(), rules).json()), None);
     let mut passes = |filter: &Filter| filter.matches(document.get_or_insert_with(|| Document::new(&json)));
-    let subscribed = snapshot.routes.route(&event.event_type, event.resource_id.as_ref(), organization_only);
+    let subscribed = snapshot.routes.route(&event.event_type, event.resource_id.as_ref(), rules.organization_only);
     let targets = subscribed.filter(|target| target.endpoint.event_filter.as_deref().is_none_or(&mut passes));
     let delivery = |target: &Arc<Target>| NewDelivery {
         delivery: target.delivery(event.sequence, event.event_type.clone(), event.accepted_at),
@@ -79,6 +80,17 @@ fn route(snapshot: &Snapshot, event: &Event, organization_only: bool) -> Vec<New
 
 pub fn details(resource: Resource) -> Arc<envelope::Resource> {
     Arc::new(envelope::Resource { id: resource.id.to_string(), name: resource.name, attributes: resource.attributes.0 })
+}
+
+/// Events that Tidings itself has made. Those of an organization that is deleted are dropped.
+pub async fn append_own(app: &Parts, tx: &Tx, drafts: &[(OrganizationSerial, Draft)]) -> Result<Vec<Handover>> {
+    let batches: Vec<_> =
+        drafts.iter().map(|(organization, draft)| (*organization, std::slice::from_ref(draft))).collect();
+    let mut appender = Appender::open(app, tx, &batches, app.clock.now()).await?;
+    for (organization, draft) in batches {
+        let _ = appender.add(organization, draft).await?;
+    }
+    appender.finish().await
 }
 
 impl<'a> Appender<'a> {
@@ -155,7 +167,7 @@ impl<'a> Appender<'a> {
         let mut event = draft.to_event(id, snapshot, resource, &self.app.config, self.now);
         (event.sequence, event.accepted_at) = (stream.sequence, stream.accepted_at.max(self.now));
 
-        let deliveries = route(snapshot, &event, draft.organization_only);
+        let deliveries = route(snapshot, &event, &draft.rules);
         event.deliveries = deliveries.len() as u32;
         let receipt = Receipt { sequence: event.sequence, deliveries: event.deliveries };
         events.push(Appended { event: event.into(), deliveries });

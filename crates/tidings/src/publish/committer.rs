@@ -14,11 +14,12 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Accepted, Appender, Handover, read::Posted};
+use super::{Accepted, Handover, append::Appender, append_own, read::Posted};
 use crate::{
     app::App,
     error::{Error, Result},
     quota::{Portion, Quota},
+    system::Exhaustion,
 };
 
 const QUEUE: usize = 1024;
@@ -175,11 +176,7 @@ async fn commit(app: &App, group: Group) -> Vec<Outcome> {
                 if condemns {
                     app.wakers.deactivation.notify_one();
                 }
-                handovers.iter().for_each(|handover| app.directory.remember(&handover.snapshot));
-                if handovers.iter().any(|handover| !app.cluster.sends_for(handover.snapshot.serial)) {
-                    app.cluster.ring();
-                }
-                app.dispatcher.committed(handovers, group.outcomes).await;
+                app.hand_over(handovers, group.outcomes).await;
                 for (request, answer) in group.requests.into_iter().zip(answers) {
                     let _ = request.answer.send(answer);
                 }
@@ -221,8 +218,12 @@ async fn write(app: &App, tx: &Tx, group: &Group) -> Result<Written, StoreError>
     // Without a lease, outcomes are dropped, and the next holder makes the attempts again.
     let may_record = !group.outcomes.is_empty() && app.cluster.fence(tx).await?;
     let outcomes = if may_record { &group.outcomes[..] } else { &[] };
-    let (condemns, written) = together(tx.record(outcomes), append(app, tx, &group.requests)).await?;
-    Ok(Written { condemns, ..written })
+    let (recorded, mut written) = together(tx.record(outcomes), append(app, tx, &group.requests)).await?;
+    if !recorded.exhausted.is_empty() {
+        let drafts = Exhaustion::drafts(app, tx, &Exhaustion::of_outcomes(&recorded.exhausted)).await?;
+        written.handovers.extend(append_own(app, tx, &drafts).await?);
+    }
+    Ok(Written { condemns: recorded.condemns, ..written })
 }
 
 async fn append(app: &App, tx: &Tx, requests: &[Request]) -> Result<Written, StoreError> {

@@ -11,7 +11,7 @@ use tidings_engine::{Time, routing::EventType};
 use tidings_store::{CloudAttributes, Context, Event, Json};
 
 use crate::{
-    catalog::Catalog,
+    catalog::{Catalog, Rules},
     config::Config,
     directory::Snapshot,
     error::{Error, Result},
@@ -22,7 +22,7 @@ use crate::{
 const MAX_RECIPIENTS: usize = 1000;
 const MAX_DEPTH: usize = 100;
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Draft {
     pub event_type: EventType,
     pub id: Option<String>,
@@ -35,8 +35,8 @@ pub struct Draft {
     pub data: Option<Data>,
     pub cloud: Option<Arc<CloudAttributes>>,
     pub if_unknown: IfUnknown,
-    /// Set by [`Draft::check`].
-    pub organization_only: bool,
+    /// Of its type. Set by [`Draft::check`].
+    pub rules: Arc<Rules>,
 }
 
 /// What becomes of an event whose resource has never existed.
@@ -62,7 +62,7 @@ impl Draft {
             data: None,
             cloud: None,
             if_unknown: IfUnknown::Refuse,
-            organization_only: false,
+            rules: Rules::none().clone(),
         }
     }
 
@@ -140,6 +140,8 @@ impl Draft {
             }),
             data,
             binary_data,
+            audited: Some(self.rules.audit),
+            notifies: Some(self.rules.notify.is_some() || !self.recipients.is_empty()),
         }
     }
 
@@ -148,7 +150,7 @@ impl Draft {
         let mut findings = Findings::default();
         match catalog.rules(&self.event_type) {
             Ok(rules) => {
-                self.organization_only = rules.organization_only;
+                self.rules = rules.clone();
                 self.check_data(rules.schema.as_deref(), budget, &mut findings);
             }
             Err(why) => findings.add("type", why),

@@ -8,6 +8,6 @@ mod committer;
 mod draft;
 pub mod read;
 
-pub use append::{Accepted, Appender, Handover, details};
+pub use append::{Accepted, Handover, append_own, details};
 pub use committer::Committer;
 pub use draft::{Draft, IfUnknown};

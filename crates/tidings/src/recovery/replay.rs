@@ -6,7 +6,7 @@ use tidings_engine::{Include, ReplayStatus, filter::Document, routing::Subscribe
 use tidings_store::{Delivery, Heading, Replay, Requeue, StoreError, Stored, Tx};
 
 use super::{Lane, Step, write};
-use crate::{app::App, catalog::Catalog, directory::Target, error::Result, event_view::EventView};
+use crate::{app::App, catalog::Catalog, directory::Target, error::Result};
 
 const SLICE_EVENTS: usize = 256;
 /// A replay runs no further ahead of its receiver than this, so that cancelling it stops the sending too.
@@ -45,7 +45,7 @@ async fn find(app: &App, tx: &Tx, catalog: &Catalog, lane: Lane, id: &str, seen:
 
     if replay.includes.contains(&Include::Missing) {
         let delivered = tx.delivered(lane.endpoint, &sequences).await?;
-        headings.retain(|heading| !delivered.contains(&heading.sequence));
+        headings.retain(|it| !delivered.contains(&it.sequence) && (replay.with_system || !it.event_type.is_system()));
         for heading in headings {
             if wants(tx, catalog, target, &heading).await? {
                 missing.push(target.delivery(heading.sequence, heading.event_type, heading.accepted_at));
@@ -57,11 +57,11 @@ async fn find(app: &App, tx: &Tx, catalog: &Catalog, lane: Lane, id: &str, seen:
 
 /// Whether the event would be routed there if it were published now.
 async fn wants(tx: &Tx, catalog: &Catalog, target: &Target, heading: &Heading) -> Result<bool> {
-    let organization_only = catalog.is_organization_only(&heading.event_type);
+    let organization_only = catalog.of(&heading.event_type).organization_only;
     let is_subscribed = target.wants(&heading.event_type, heading.resource_id.as_ref(), organization_only);
     let (true, Some(filter)) = (is_subscribed, &target.endpoint.event_filter) else { return Ok(is_subscribed) };
     let event = tx.event(target.endpoint.organization, heading.sequence).await?;
-    Ok(event.is_some_and(|event| filter.matches(&mut Document::new(&EventView::json(&event)))))
+    Ok(event.is_some_and(|event| filter.matches(&mut Document::new(&catalog.view(event).json()))))
 }
 
 async fn queue(
@@ -73,7 +73,8 @@ async fn queue(
     if !tx.claim_replay(&replay).await? {
         return Ok(());
     }
-    replay.queued += tx.reopen(&to, &sequences, &replay.includes).await? + tx.add_missing(&to, &missing).await?;
+    replay.queued +=
+        tx.reopen(&to, &sequences, &replay.includes, replay.with_system).await? + tx.add_missing(&to, &missing).await?;
     replay.next_sequence = sequences.end() + 1;
     if replay.next_sequence > replay.last_sequence {
         replay.status = ReplayStatus::Done;

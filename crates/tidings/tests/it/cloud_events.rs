@@ -128,5 +128,5 @@ async fn an_invalid_event_names_its_attribute_and_stores_nothing() {
         .await
         .is_invalid("data");
     binary_mode(&rig.acme, "1", "image/png").publish_text(vec![0; (1 << 20) + 1]).await.is_problem(413, "too_large");
-    assert_eq!(rig.rows("events"), 0);
+    assert_eq!(rig.published(), 0);
 }

@@ -30,7 +30,7 @@ async fn an_ordered_endpoint_waits_for_each_to_succeed_or_be_exhausted() {
     let rig = rig.restart("retry_delays = ['10s']").await;
     rig.acme.publish_many(150).await;
     rig.settle().await;
-    assert_eq!(receiver.sequences(), [1]);
+    assert_eq!(receiver.sequences(), [2]);
 
     rig.advance(12);
     rig.acme.count_reaches("a", "exhausted", 1).await;
@@ -38,7 +38,7 @@ async fn an_ordered_endpoint_waits_for_each_to_succeed_or_be_exhausted() {
     receiver.reply(Reply::Status(204));
     rig.advance(12);
     rig.acme.count_reaches("a", "success", 152).await;
-    assert_eq!(receiver.sequences(), Vec::from_iter([1, 1, 2].into_iter().chain(2..=153)));
+    assert_eq!(receiver.sequences(), Vec::from_iter([2, 2, 3].into_iter().chain(3..=154)));
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod answers;
+mod audit;
 mod broodnet;
 mod catalog;
 mod cloud_events;
@@ -14,11 +15,15 @@ mod endpoints;
 mod formats;
 mod health;
 mod history;
+mod inbox;
+mod live;
+mod pages;
 mod plans;
 mod plans_of_queries;
 mod postgres;
 mod proxy;
 mod publishing;
+mod readers;
 mod replays;
 mod resends;
 mod resources;
@@ -28,7 +33,10 @@ mod rig;
 mod rotation;
 mod routes;
 mod schemas;
+mod search;
 mod skribly;
 mod sources;
 mod starting;
+mod summaries;
+mod system_events;
 mod test_sends;

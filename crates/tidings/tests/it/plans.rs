@@ -45,7 +45,7 @@ async fn a_downgrade_exhausts_and_keeps_endpoints_and_an_upgrade_resumes_with_ne
         rig.operator.put(path, down).await.is(200);
         assert_eq!(rig.acme.deliveries("a", "status=exhausted").await[0]["errorCode"], "plan_required");
         let during = rig.acme.publish("during").await;
-        assert_eq!((&during["sequence"], &during["deliveries"]), (&json!(2), &json!(0)));
+        assert_eq!((&during["id"], &during["deliveries"]), (&rig.acme.list("/api/feed").await[0]["id"], &json!(0)));
         rig.acme.try_subscribe("b", URL, json!({})).await.is_problem(403, "plan_required");
         assert_eq!(rig.acme.get("/api/webhooks/a").await.is(200)["active"], true);
 

@@ -4,21 +4,37 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 
+use crate::readers::read_in_each_way;
 use crate::rig::{Installation, Receiver, Reply, eventually, text};
 
-const GROWING: [&str; 5] = ["events", "waiting", "ended", "attempts", "resources"];
+const GROWING: &[&str] = &[
+    "events",
+    "waiting",
+    "ended",
+    "attempts",
+    "resources",
+    "audit_entries",
+    "notifications",
+    "item",
+    "inbox_items",
+    "inbox_marks",
+    "inbox_readings",
+];
 
 /// The statements of a server's whole life: publishing, retries, refills, history, a cutoff, a resend, a replay,
-/// order, retention and an erasure.
+/// order, each way of reading the stream, retention and an erasure.
 async fn statements(installation: &Installation) -> BTreeSet<String> {
-    let mut command = installation.serve(&["--dev", "--retention", "3s"]);
+    let mut command = installation.serve(&["--dev", "--retention", "4s", "--audit-retention", "4s"]);
     let server = installation.spawn(command.env("TIDINGS_LOG", "tidings_store=trace")).await;
     let (demo, receiver) = (server.demo(), Receiver::start(Reply::Status(500)).await);
     demo.put("/api/resources/r", json!({})).await.is(201);
     for id in ["kept", "cut", "erased"] {
         demo.subscribe(id, &receiver.url("/"), json!({"retry": {"delaysSeconds": [1]}})).await;
     }
-    demo.post("/api/events", json!({"type": "t", "id": "1", "resourceId": "r"})).await.is(202);
+    demo.post("/api/events", json!({"type": "t", "id": "1", "resourceId": "r", "recipients": ["u", "role:admin"]}))
+        .await
+        .is(202);
+    read_in_each_way(&demo, &installation.0).await;
     demo.patch("/api/webhooks/cut", json!({"active": false})).await.is(200);
     demo.delete("/api/webhooks/erased").await.is(204);
     for query in ["status=pending", "status=failed", "status=success", "status=exhausted", "since=2026-01-01T00:00:00Z"]
@@ -33,7 +49,15 @@ async fn statements(installation: &Installation) -> BTreeSet<String> {
     demo.replayed(&demo.start_replay("cut", json!({})).await).await;
     demo.publish("t").await;
 
-    let expected = ["FROM waiting, events", "INSERT INTO ended", "DELETE FROM events", "DELETE FROM erasures"];
+    let expected = [
+        "FROM waiting, events",
+        "INSERT INTO ended",
+        "DELETE FROM events",
+        "DELETE FROM erasures",
+        "DELETE FROM inbox_marks",
+        "DELETE FROM search_words",
+        "DELETE FROM audit_entries",
+    ];
     let log = eventually("a refill and retention", async || {
         Some(server.output()).filter(|log| expected.iter().all(|part| log.contains(part)))
     });
@@ -55,10 +79,21 @@ async fn hot_statements_search_an_index_and_sort_no_more_than_a_page() {
         let is_history = sql.contains("AS page");
         for (parent, step) in &steps {
             let table = step.split(' ').nth(1).filter(|table| GROWING.contains(table));
-            assert!(table.is_none() || step.starts_with("SEARCH") && step.contains('('), "{step} in {sql}");
+            // An organization's whole part of an index is no narrower than the table, unless it is read from one end.
+            let is_narrow = step.contains(" AND ")
+                || step.contains("rowid")
+                || !step.contains("(organization=?)") && !step.contains("(<expr>=?)");
+            let is_searched = step.starts_with("SEARCH") && step.contains('(') && (is_narrow || sql.contains("LIMIT"));
+            assert!(table.is_none() || is_searched, "{step} in {sql}");
+            // FTS5 names what it was given: a match, or a range of rows.
+            assert!(
+                !step.contains("search_words") || step.contains(['M', '<']) && step.contains('>'),
+                "{step} in {sql}"
+            );
             let sorts_few = is_history && *parent == 0
                 || sql.contains("ORDER BY number")
-                || !GROWING.iter().any(|table| sql.contains(table));
+                || sql.contains("WHERE id = ?5")
+                || !GROWING.iter().chain(&["search_words"]).any(|table| sql.contains(table));
             assert!(!step.contains("TEMP B-TREE") || sorts_few, "{step} in {sql}");
         }
     }

@@ -24,9 +24,9 @@ async fn the_answer_numbers_the_event_and_counts_its_deliveries() {
     rig.acme.subscribe("b", &receiver.url("/"), json!({"eventTypes": ["invoice.*", "invoice.paid"]})).await;
 
     let first = rig.acme.post("/api/events", json!({"type": "invoice.paid", "id": "one"})).await.is(202);
-    assert_eq!(first, json!({"id": "one", "sequence": 1, "deliveries": 2, "duplicate": false}));
+    assert_eq!(first, json!({"id": "one", "sequence": 3, "deliveries": 2, "duplicate": false}));
     let second = rig.acme.publish("user.created").await;
-    assert_eq!((&second["sequence"], &second["deliveries"]), (&json!(2), &json!(1)));
+    assert_eq!((&second["sequence"], &second["deliveries"]), (&json!(4), &json!(1)));
     assert!(text(&second["id"]).parse::<uuid::Uuid>().is_ok());
     assert_eq!(rig.operator.organization("other").await.publish("invoice.paid").await["sequence"], 1);
 
@@ -65,7 +65,7 @@ async fn a_duplicate_is_answered_as_the_first_was_and_is_not_sent() {
 
     let again =
         rig.acme.post("/api/events", json!({"type": "other", "id": "same", "source": "urn:tidings"})).await.is(200);
-    assert_eq!(again, json!({"id": "same", "sequence": 1, "deliveries": 1, "duplicate": true}));
+    assert_eq!(again, json!({"id": "same", "sequence": 2, "deliveries": 1, "duplicate": true}));
     rig.settle().await;
     assert_eq!(receiver.count(), 1);
 
@@ -110,7 +110,7 @@ async fn a_batch_is_stored_whole_or_not_at_all_and_the_error_names_the_index() {
     ] {
         rig.acme.post("/api/events", json!([{"type": "t"}, bad, {"type": "t"}])).await.is_invalid(field);
     }
-    assert_eq!(rig.rows("events"), 0);
+    assert_eq!(rig.published(), 0);
 }
 
 #[tokio::test]
@@ -138,7 +138,7 @@ async fn an_invalid_event_is_refused_with_its_field_and_stores_nothing() {
         assert!(what.contains(words), "{field} {what}");
     }
     rig.acme.publish_text(r#"{"type":"a","type":"b"}"#).await.is_invalid("type");
-    assert_eq!(rig.rows("events"), 0);
+    assert_eq!(rig.published(), 0);
 }
 
 #[tokio::test]
@@ -182,7 +182,7 @@ async fn each_limit_takes_its_last_value_and_refuses_the_next() {
     rig.acme.publish_text(nested(100_000)).await.is_invalid("data");
 
     rig.acme.post("/api/webhooks", json!({"description": "a".repeat(256 << 10)})).await.is_problem(413, "too_large");
-    assert_eq!(rig.rows("events"), 1002);
+    assert_eq!(rig.published(), 1002);
 }
 
 #[tokio::test]
@@ -202,7 +202,7 @@ async fn a_request_that_the_store_refuses_does_not_fail_the_others_in_its_commit
         assert_eq!(status, [202, 202, 202, 500, 202, 202, 202, 422, 202, 202][number % 10]);
     }
     rig.acme.count_reaches("a", "success", 80).await;
-    assert_eq!((receiver.count(), &rig.acme.publish("t").await["sequence"]), (80, &json!(81)));
+    assert_eq!((receiver.count(), &rig.acme.publish("t").await["sequence"]), (80, &json!(82)));
 }
 
 #[tokio::test]
@@ -227,7 +227,7 @@ async fn while_the_store_is_unavailable_publishing_is_503_and_afterwards_all_res
     refused.is_problem(503, "unavailable");
     drop(lock);
 
-    assert_eq!(rig.acme.publish("t").await["sequence"], 2);
+    assert_eq!(rig.acme.publish("t").await["sequence"], 3);
     rig.acme.count_reaches("a", "success", 2).await;
     assert_eq!(receiver.count(), 2);
 }

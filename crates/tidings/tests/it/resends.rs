@@ -56,7 +56,7 @@ async fn a_resend_is_outside_the_order_and_that_of_the_first_lets_the_others_fol
     rig.acme.delivery("a", "success", 1).await;
     rig.acme.resend("a", &first).await.is(202);
     rig.acme.count_reaches("a", "success", 4).await;
-    assert_eq!(receiver.sequences(), [1, 4, 1, 2, 3]);
+    assert_eq!(receiver.sequences(), [2, 5, 2, 3, 4]);
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@ use serde_json::json;
 use crate::rig::{Reply, Rig, eventually};
 
 const DAY: u64 = 86_400;
+const PUBLISHED: &str = "events WHERE event_type = 't'";
 
 /// The sweep looks at retention once a minute.
 async fn until_rows(rig: &Rig, table: &str, count: u32) {
@@ -29,7 +30,7 @@ async fn after_thirty_days_an_event_goes_with_its_deliveries_and_attempts() {
     publish("old").await.is(200);
     assert_eq!(rig.acme.deliveries("good", "").await.len(), 2);
 
-    until_rows(&rig, "events", 1).await;
+    until_rows(&rig, PUBLISHED, 1).await;
     for endpoint in ["good", "bad"] {
         let kept = rig.acme.deliveries(endpoint, "").await;
         assert_eq!((kept.len(), &kept[0]["eventId"]), (1, &json!("new")));
@@ -39,7 +40,7 @@ async fn after_thirty_days_an_event_goes_with_its_deliveries_and_attempts() {
     rig.advance(30 * DAY);
     until_rows(&rig, "events", 0).await;
     assert_eq!(rig.rows("ended") + rig.rows("attempts"), 0);
-    assert_eq!(publish("old").await.is(202)["sequence"], 3);
+    assert_eq!(publish("old").await.is(202)["sequence"], 7);
 }
 
 #[tokio::test]
@@ -50,6 +51,7 @@ async fn a_delivery_still_waiting_expires_and_its_record_stays_as_long_again() {
     rig.acme.delivery("a", "failed", 1).await;
     rig.operator.put("/api/organizations/acme", json!({"suspended": true})).await.is(200);
 
+    rig.until_read().await;
     rig.advance(30 * DAY);
     let expired = rig.acme.delivery("a", "exhausted", 1).await;
     assert_eq!(
@@ -57,7 +59,7 @@ async fn a_delivery_still_waiting_expires_and_its_record_stays_as_long_again() {
         (&json!("expired"), &json!(null), &json!("e"))
     );
     assert_eq!(expired["attempts"][0]["responseCode"], 500);
-    until_rows(&rig, "events", 0).await;
+    until_rows(&rig, PUBLISHED, 0).await;
 
     rig.operator.put("/api/organizations/acme", json!({"suspended": false})).await.is(200);
     rig.advance(29 * DAY);
@@ -117,7 +119,16 @@ async fn deleting_an_organization_erases_all_that_it_owns() {
     let again = rig.operator.organization("acme").await;
     assert!(again.list("/api/webhooks").await.is_empty() && again.list("/api/resources").await.is_empty());
 
-    for table in ["erasures", "events", "resources", "endpoints", "credentials", "waiting", "ended", "attempts"] {
+    for table in [
+        "erasures",
+        "events WHERE organization > 0",
+        "resources",
+        "endpoints",
+        "credentials",
+        "waiting",
+        "ended",
+        "attempts",
+    ] {
         until_rows(&rig, table, 0).await;
     }
     assert_eq!((bad.count(), &again.publish("t").await["sequence"]), (1, &json!(1)));
@@ -133,5 +144,5 @@ async fn an_event_from_a_clock_that_ran_ahead_holds_up_no_other_stream() {
     let rig = rig.restart("retention = '1h'").await;
     rig.acme.publish("t").await;
     rig.advance(3600);
-    until_rows(&rig, "events", 1).await;
+    until_rows(&rig, PUBLISHED, 1).await;
 }

@@ -7,11 +7,16 @@ use http::Method;
 use serde_json::{Value, json};
 use tidings_store::Scope;
 
-use crate::rig::{Api, Receiver, Reply, Rig, text};
+use crate::rig::{Api, Receiver, Reply, Rig, eventually, text};
 
 const OPEN: &[&str] = &["/healthz", "/readyz", "/openapi.json"];
 /// Its credential is a signature, which `sources.rs` tests.
 const SIGNED: &str = "/ingest/{id}";
+
+/// Any session reaches its own, which `inbox.rs` tests.
+const INBOX: &str = "/api/inbox";
+/// Its id is a number that each organization has.
+const EVENT: &str = "/api/events/{sequence}";
 
 struct Route {
     method: Method,
@@ -54,7 +59,7 @@ impl Things {
         let within = operator.organization(name).await;
         within.put(&format!("/api/resources/{name}?publish=false"), json!({})).await.is(201);
         within.subscribe(name, &receiver.url("/"), json!({})).await;
-        within.publish("t").await;
+        within.emit(json!({"type": "t", "recipients": ["caller"]})).await;
         operator.put(&format!("/api/plans/{name}"), json!({})).await.is(201);
         operator.put(&format!("/api/event-types/{name}"), json!({})).await.is(201);
         let mut ids = HashMap::from(
@@ -69,6 +74,8 @@ impl Things {
         ] {
             ids.insert(kind, text(&within.post(&path, body).await.is(201)["id"]).into());
         }
+        let item = eventually("an inbox item", async || within.list("/api/inbox?userId=caller").await.pop()).await;
+        ids.extend([("inbox", text(&item["id"]).into()), ("events", item["sequence"].to_string())]);
         let replay = within.start_replay(name, json!({"since": "2100-01-01T00:00:00Z"})).await;
         ids.insert("replays", replay.rsplit('/').next().unwrap().into());
         Self(ids)
@@ -83,7 +90,7 @@ impl Things {
             segments[place] =
                 things.0.get(segments[place - 1]).unwrap_or_else(|| panic!("no id to try in {}", route.path));
         }
-        segments.join("/")
+        segments.join("/") + if route.path.starts_with(INBOX) { "?userId=caller" } else { "" }
     }
 
     fn path(&self, route: &Route) -> String {
@@ -140,7 +147,8 @@ async fn each_wrong_scope_is_refused_and_so_are_all_of_them_together() {
             Scope::ALL.iter().copied().filter(|scope| !route.scopes.contains(&scope.to_string())).collect();
         let together = callers(&rig.operator, "own", &wrong).await;
         for caller in wrong.iter().flat_map(|scope| &holders[scope]).chain(&together) {
-            assert_eq!(status(caller, route, &own.path(route)).await, 403, "{} {}", route.method, route.path);
+            let path = own.path(route).replace("userId=caller", "userId=another");
+            assert_eq!(status(caller, route, &path).await, 403, "{} {}", route.method, route.path);
         }
     }
 }
@@ -177,6 +185,7 @@ async fn another_organizations_ids_name_nothing() {
         }
         texts
     };
+    rig.until_read().await;
     let before = view().await;
     rig.advance(1);
 
@@ -184,7 +193,7 @@ async fn another_organizations_ids_name_nothing() {
         let what = format!("{} {}", route.method, route.path);
         // An operator reaches every organization, but not one's things under another's path.
         let (first, reaching) = if route.is_for_organizations { (0, &callers[..]) } else { (1, &callers[..1]) };
-        for from in first..route.path.matches('{').count() {
+        for from in (first..route.path.matches('{').count()).filter(|_| route.path != EVENT) {
             for caller in reaching {
                 let path = theirs.path_after(route, &own, from);
                 if route.method == Method::PUT {
@@ -214,7 +223,8 @@ async fn no_list_of_an_organization_shows_anothers_things() {
     for route in guarded_routes(&rig.operator).await.iter().filter(is_owned).filter(|route| route.method == Method::GET)
     {
         let answer = rig.operator.with("x-organization-id", "own").get(&own.path(route)).await;
-        assert!(answer.status == 200 && theirs.0.values().all(|id| !answer.text.contains(id)), "{}", answer.text);
+        let is_shown = |(kind, id): (&&str, &String)| *kind != "events" && answer.text.contains(id);
+        assert!(answer.status == 200 && !theirs.0.iter().any(is_shown), "{}", answer.text);
     }
 }
 
@@ -227,7 +237,7 @@ async fn unknown_routes_methods_and_parameters_are_problems() {
     let caller = rig.operator.with("x-organization-id", "own");
     for route in guarded_routes(&caller).await {
         caller
-            .send(route.method.clone(), &format!("{}?misspelt=1", own.path(&route)), "{}")
+            .send(route.method.clone(), &format!("{}?misspelt=1", own.path(&route).split('?').next().unwrap()), "{}")
             .await
             .is_invalid("misspelt");
         if [Method::POST, Method::PUT, Method::PATCH].contains(&route.method) {

@@ -31,7 +31,7 @@ async fn data_is_checked_and_each_fault_has_its_path() {
     let mut many = vec![json!({"sku": 1}); 50_000];
     many.push(json!({}));
     rig.acme.post("/api/events", event(json!({"lines": many}))).await.is_invalid("data.lines[50000].sku");
-    assert_eq!(rig.rows("events"), 0);
+    assert_eq!(rig.published(), 0);
 
     set(&rig.operator, json!(null)).await;
     rig.acme.post("/api/events", json!({"type": "t"})).await.is(202);

@@ -55,7 +55,7 @@ async fn a_trackers_delivery_comes_out_as_an_envelope_and_as_a_delivery_and_only
     let sent_id = webhooks::parse_webhook_body(&sent.body).unwrap().id().to_owned();
 
     let accepted = post(&rig, &source, &sent.headers, sent.body.clone()).await.is(202);
-    assert_eq!(accepted, json!({"id": sent_id, "sequence": 1, "deliveries": 2, "duplicate": false}));
+    assert_eq!(accepted, json!({"id": sent_id, "sequence": 4, "deliveries": 2, "duplicate": false}));
     let event = cloud.request(1).await.json();
     let attributes = ["type", "source", "id", "time", "subject", "resourceid"].map(|name| text(&event[name]));
     let expected =
@@ -106,7 +106,7 @@ async fn a_standard_envelope_brings_its_mailbox_silently_and_never_overwrites_it
         let body = envelope(id, name);
         assert_eq!(
             post(&rig, &source, &standard_headers(&rig, "delivery", &body), body).await.is(202)["sequence"],
-            number
+            2 + number
         );
         assert_eq!(receiver.request(number).await.text(), envelope(id, "Support"));
     }
@@ -153,7 +153,7 @@ async fn a_wrong_signature_or_an_invalid_event_stores_nothing() {
     ] {
         post_as_skribly(&rig, &skribly, body).await.is_invalid(field);
     }
-    assert_eq!(rig.rows("events") + rig.rows("resources"), 0);
+    assert_eq!(rig.published() + rig.rows("resources"), 0);
 }
 
 #[tokio::test]

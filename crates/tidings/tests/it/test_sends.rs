@@ -25,7 +25,7 @@ async fn a_test_sends_the_example_once_and_leaves_no_trace() {
     rig.settle().await;
     assert_eq!((receiver.count(), rig.acme.deliveries("a", "").await.len()), (1, 0));
     assert_eq!(rig.acme.endpoint("a").await["health"]["failingSince"], Value::Null);
-    assert_eq!(rig.acme.publish("t").await["sequence"], 1);
+    assert_eq!(rig.acme.publish("t").await["sequence"], 2);
 }
 
 #[tokio::test]

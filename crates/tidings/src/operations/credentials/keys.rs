@@ -11,12 +11,14 @@ use uuid::Uuid;
 use super::scopes_schema;
 use crate::{
     app::App,
+    change::Change,
     error::{Error, Result},
     input::Findings,
     operations::{
         MAX_NAME,
-        access::{Operator, OperatorManage, find_organization},
+        access::{Caller, Operator, OperatorManage, find_organization},
     },
+    system::{Facts, Report},
     vault,
 };
 
@@ -54,6 +56,19 @@ fn view(stored: Stored<Credential>) -> KeyView {
     KeyView { id, key: None, name, scopes: scopes.0, expires_at, created_at }
 }
 
+/// In the key's organization, or the operator's. Sessions come and go too often to be reported.
+pub(super) fn report(
+    change: &Change,
+    author: &Caller,
+    stored: &Stored<Credential>,
+    report: impl FnOnce(&Facts) -> Report,
+) {
+    if stored.kind != CredentialKind::Session {
+        let report = report(&Facts::new("key", &stored.id, view(stored.clone())));
+        change.report(stored.organization.unwrap_or(OrganizationSerial::OPERATOR), Some(author), report);
+    }
+}
+
 async fn owner(app: &App, organization: Option<&str>) -> Result<(Option<OrganizationSerial>, CredentialKind)> {
     Ok(match organization {
         Some(id) => (Some(find_organization(app, id).await?), CredentialKind::OrganizationKey),
@@ -82,7 +97,7 @@ pub async fn create(
 
     let key = vault::new_token(if owner.is_some() { &app.config.key_prefix } else { "tdo_" });
     let credential = Credential { name: new.name, expires_at, ..super::blank(kind, owner, &key, &new.scopes, now) };
-    Ok(KeyView { key: Some(key.expose_secret().into()), ..view(super::store(app, credential).await?) })
+    Ok(KeyView { key: Some(key.expose_secret().into()), ..view(super::store(app, permit.caller, credential).await?) })
 }
 
 pub async fn get(app: &App, _: Operator<OperatorManage>, organization: Option<&str>, id: Uuid) -> Result<KeyView> {
@@ -100,7 +115,7 @@ pub async fn list(
     Ok(app.store.read(async move |tx| tx.credentials(owner, kind, page).await).await?.map(view))
 }
 
-pub async fn revoke(app: &App, _: Operator<OperatorManage>, organization: Option<&str>, id: Uuid) -> Result<()> {
+pub async fn revoke(app: &App, permit: Operator<OperatorManage>, organization: Option<&str>, id: Uuid) -> Result<()> {
     let (owner, kind) = owner(app, organization).await?;
-    super::revoke(app, owner, kind, id).await
+    super::revoke(app, permit.caller, owner, kind, id).await
 }

@@ -9,12 +9,13 @@ use tidings_store::{Credential, CredentialKind, Json, Scope, Stored};
 use utoipa::openapi::{ArrayBuilder, ObjectBuilder, Type};
 use uuid::Uuid;
 
-use super::access;
+use super::access::{self, Caller};
 use crate::{
     app::App,
     change::Change,
     error::{Error, Result},
     input::Findings,
+    system::Report,
 };
 
 /// A credential that has nothing yet but its identity and scopes.
@@ -51,12 +52,14 @@ fn scopes_schema() -> ArrayBuilder {
     ArrayBuilder::new().items(ObjectBuilder::new().schema_type(Type::String).enum_values(Some(words)))
 }
 
-async fn store(app: &App, credential: Credential) -> Result<Stored<Credential>> {
+async fn store(app: &App, author: Caller, credential: Credential) -> Result<Stored<Credential>> {
     Change::run(app, async move |change| {
         if let Some(organization) = credential.organization {
             change.stream(organization).await?.ok_or(Error::NotFound("organization"))?;
         }
-        Ok(change.insert(credential).await?)
+        let stored = change.insert(credential).await?;
+        keys::report(&change, &author, &stored, |facts| Report::saved(None, facts));
+        Ok(stored)
     })
     .await
 }
@@ -74,10 +77,18 @@ async fn find(
     app.store.read(async move |tx| tx.credential(owner, kind, &id.to_string()).await).await?.ok_or(absent(kind))
 }
 
-async fn revoke(app: &App, owner: Option<OrganizationSerial>, kind: CredentialKind, id: Uuid) -> Result<()> {
+async fn revoke(
+    app: &App,
+    author: Caller,
+    owner: Option<OrganizationSerial>,
+    kind: CredentialKind,
+    id: Uuid,
+) -> Result<()> {
     Change::run(app, async move |change| {
         change.access_revoked();
-        Ok(change.delete(&change.credential(owner, kind, &id.to_string()).await?.ok_or(absent(kind))?).await?)
+        let stored = change.credential(owner, kind, &id.to_string()).await?.ok_or(absent(kind))?;
+        keys::report(&change, &author, &stored, |facts| Report::removed("revoked", facts));
+        Ok(change.delete(&stored).await?)
     })
     .await
 }

@@ -85,7 +85,12 @@ fn view(stored: Stored<Credential>) -> SessionView {
     SessionView { id, token: None, user_id, role, name, email, scopes: scopes.0, expires_at, created_at }
 }
 
-pub async fn create(app: &App, _: Operator<SessionCreate>, organization: &str, new: NewSession) -> Result<SessionView> {
+pub async fn create(
+    app: &App,
+    permit: Operator<SessionCreate>,
+    organization: &str,
+    new: NewSession,
+) -> Result<SessionView> {
     let (owner, now) = (find_organization(app, organization).await?, app.clock.now());
     let role = new.role.unwrap_or(Role::Viewer);
     let scopes = new.scopes.as_deref().unwrap_or(role.scopes());
@@ -106,7 +111,10 @@ pub async fn create(app: &App, _: Operator<SessionCreate>, organization: &str, n
         expires_at: Some(now + Duration::from_secs(new.ttl_seconds.unwrap_or(3600).into())),
         ..super::blank(Session, Some(owner), &token, scopes, now)
     };
-    Ok(SessionView { token: Some(token.expose_secret().into()), ..view(super::store(app, credential).await?) })
+    Ok(SessionView {
+        token: Some(token.expose_secret().into()),
+        ..view(super::store(app, permit.caller, credential).await?)
+    })
 }
 
 pub async fn get(app: &App, _: Operator<SessionCreate>, organization: &str, id: Uuid) -> Result<SessionView> {
@@ -125,8 +133,8 @@ pub async fn list(
     Ok(app.store.read(async move |tx| tx.sessions(owner, user_id.as_deref(), now, page).await).await?.map(view))
 }
 
-pub async fn end(app: &App, _: Operator<SessionCreate>, organization: &str, id: Uuid) -> Result<()> {
-    super::revoke(app, Some(find_organization(app, organization).await?), Session, id).await
+pub async fn end(app: &App, permit: Operator<SessionCreate>, organization: &str, id: Uuid) -> Result<()> {
+    super::revoke(app, permit.caller, Some(find_organization(app, organization).await?), Session, id).await
 }
 
 pub async fn end_all(app: &App, _: Operator<SessionCreate>, organization: &str, of: OfUser) -> Result<()> {

@@ -10,7 +10,7 @@ use std::time::Duration;
 pub use fields::{EndpointFields, Rotation};
 use secrecy::{ExposeSecret, SecretString};
 use tidings_engine::{EndpointId, ErrorCode, OrganizationSerial, Time, routing::TypePattern};
-use tidings_store::{Condition, Endpoint, Json, Page, PageRequest, Plan, Scope, Stored, Tx};
+use tidings_store::{Condition, Endpoint, Json, Page, PageRequest, Plan, Stored, Tx};
 use uuid::Uuid;
 pub use view::EndpointView;
 
@@ -22,15 +22,19 @@ use crate::{
     error::{Error, Result},
     input::{Findings, NamedResource},
     keyring,
+    system::{Facts, Report},
     vault::{self, Place},
 };
 
 const MAX_GRACE_SECONDS: u32 = 7 * 86_400;
-/// Under which the operator's long reads take their turns. Serials begin at 1.
-const NO_ORGANIZATION: OrganizationSerial = OrganizationSerial(0);
 
 pub(super) async fn find(tx: &Tx, organization: OrganizationSerial, id: &EndpointId) -> Result<Stored<Endpoint>> {
     tx.endpoint(organization, id).await?.ok_or(Error::NotFound("endpoint"))
+}
+
+pub fn facts(endpoint: &Stored<Endpoint>) -> Facts {
+    let view = EndpointView::new(endpoint.clone(), Condition::default(), endpoint.updated_at);
+    Facts::new("endpoint", &endpoint.id, view).in_resource(endpoint.resource_id.clone())
 }
 
 fn given_or_new(secret: Option<SecretString>) -> SecretString {
@@ -104,15 +108,16 @@ pub async fn create(app: &App, permit: Within<WebhookCreate>, mut fields: Endpoi
         };
         fields.apply(&mut endpoint, app);
         check_system_types(&permit.caller, &endpoint)?;
-        let view = EndpointView::new(change.create_endpoint(endpoint).await?, Condition::default(), change.now);
-        Ok(with_secret(view, &secret))
+        let endpoint = change.create_endpoint(endpoint).await?;
+        change.report(organization, Some(&permit.caller), Report::saved(None, &facts(&endpoint)));
+        Ok(with_secret(EndpointView::new(endpoint, Condition::default(), change.now), &secret))
     })
     .await
 }
 
 /// Whoever can point such an endpoint somewhere can read those events.
 fn check_system_types(caller: &Caller, endpoint: &Endpoint) -> Result<()> {
-    if endpoint.event_types.iter().any(TypePattern::is_system) && !caller.has(Scope::AuditRead) {
+    if endpoint.event_types.iter().any(TypePattern::is_system) && !caller.sees_system() {
         return Err(Error::Forbidden(
             "An endpoint that subscribes to `system.` types needs the scope audit:read".into(),
         ));
@@ -156,7 +161,11 @@ pub async fn update(
         }
         Ok(())
     };
-    Ok(EndpointView::new(edit(app, permit, id, apply).await?, condition, app.clock.now()))
+    let report = |before: &Stored<Endpoint>, after: &Stored<Endpoint>| {
+        let is_replaced = after.auth_header_value.is_some() && after.auth_header_value != before.auth_header_value;
+        Report::saved(Some(&facts(before)), &facts(after)).with_hidden_change("authHeader", is_replaced)
+    };
+    Ok(EndpointView::new(edit(app, permit, id, apply, report).await?, condition, app.clock.now()))
 }
 
 pub async fn rotate_secret(
@@ -176,7 +185,13 @@ pub async fn rotate_secret(
     let new = secret.clone();
     let rotate =
         move |endpoint: &mut _, change: &Change| keyring::rotate(endpoint, &new, grace, &change.app.vault, change.now);
-    Ok(with_secret(EndpointView::new(edit(app, permit, id, rotate).await?, condition, app.clock.now()), &secret))
+    let report = move |before: &_, after: &_| {
+        Report::changed("secret_rotated", Some(&facts(before)), &facts(after)).with("graceSeconds", grace.as_secs())
+    };
+    Ok(with_secret(
+        EndpointView::new(edit(app, permit, id, rotate, report).await?, condition, app.clock.now()),
+        &secret,
+    ))
 }
 
 async fn edit(
@@ -184,17 +199,20 @@ async fn edit(
     permit: Within<WebhookManage>,
     id: EndpointId,
     edit: impl FnOnce(&mut Endpoint, &Change) -> Result<()> + Send + 'static,
+    report: impl FnOnce(&Stored<Endpoint>, &Stored<Endpoint>) -> Report + Send + 'static,
 ) -> Result<Stored<Endpoint>> {
     Change::run(app, async move |change| {
         let revision = change.revise(permit.organization).await?;
-        let mut endpoint = find(&change, permit.organization, &id).await?;
-        check_system_types(&permit.caller, &endpoint)?;
+        let before = find(&change, permit.organization, &id).await?;
+        check_system_types(&permit.caller, &before)?;
+        let mut endpoint = before.clone();
         edit(&mut endpoint, &change)?;
         check_system_types(&permit.caller, &endpoint)?;
         (endpoint.revision, endpoint.updated_at) = (revision, change.now);
         change.update(&endpoint).await?;
+        change.report(permit.organization, Some(&permit.caller), report(&before, &endpoint));
         if !endpoint.active {
-            change.cut_off(permit.organization, Some(endpoint.serial()), ErrorCode::EndpointInactive, revision).await?;
+            change.give_up(permit.organization, Some(endpoint.serial()), ErrorCode::EndpointInactive, revision).await?;
         }
         Ok(endpoint)
     })
@@ -219,7 +237,7 @@ pub async fn list_all(
     page: PageRequest,
 ) -> Result<Page<EndpointView>> {
     let now = app.clock.now();
-    app.long_read(NO_ORGANIZATION, async move |tx| {
+    app.long_read(OrganizationSerial::OPERATOR, async move |tx| {
         let page = tx.all_endpoints(failing, page).await?;
         let owners: Vec<_> = page.items.iter().map(|endpoint| endpoint.organization).collect();
         let mut views = views(&tx, page, now).await?;
@@ -234,7 +252,14 @@ pub async fn list_all(
 pub async fn delete(app: &App, permit: Within<WebhookManage>, id: EndpointId) -> Result<()> {
     Change::run(app, async move |change| {
         change.revise(permit.organization).await?;
-        Ok(change.erase_endpoint(&find(&change, permit.organization, &id).await?).await?)
+        let endpoint = find(&change, permit.organization, &id).await?;
+        check_system_types(&permit.caller, &endpoint)?;
+        remove(&change, &permit.caller, &endpoint).await
     })
     .await
+}
+
+pub(super) async fn remove(change: &Change, author: &Caller, endpoint: &Stored<Endpoint>) -> Result<()> {
+    change.report(endpoint.organization, Some(author), Report::removed("deleted", &facts(endpoint)));
+    Ok(change.erase_endpoint(endpoint).await?)
 }

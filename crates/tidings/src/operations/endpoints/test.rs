@@ -76,7 +76,7 @@ fn checked(mut event_type: EventType, target: &Target, catalog: &Catalog) -> Res
 
 /// The first that it names, else the first in the catalogue that it would get, else one made up to match.
 fn default_type(target: &Target, catalog: &Catalog) -> EventType {
-    let is_wanted = |name: &&EventType| target.wants(name, target.resource(), catalog.is_organization_only(name));
+    let is_wanted = |name: &&EventType| target.wants(name, target.resource(), catalog.of(name).organization_only);
     let made_up = |pattern: &TypePattern| pattern.to_string().replace('*', "test").parse().ok();
     (target.patterns().iter().find_map(TypePattern::exact))
         .or_else(|| catalog.described().filter(is_wanted).min().cloned())

@@ -4,6 +4,7 @@ pub mod ingest;
 
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use tidings_core::standard::VerifyingKey;
 use tidings_engine::{OrganizationSerial, Time};
 use tidings_store::{Page, PageRequest, Scheme, Source, Stored, Tx};
@@ -19,6 +20,7 @@ use crate::{
     change::Change,
     error::{Error, Result},
     input::Findings,
+    system::{Facts, Report},
     vault::{self, Place},
 };
 
@@ -63,6 +65,10 @@ fn view(app: &App, stored: Stored<Source>) -> SourceView {
     SourceView { url: format!("{}/ingest/{id}", app.public_url), id, name, scheme, source, secret: None, created_at }
 }
 
+fn facts(Source { id, name, scheme, source, .. }: &Source) -> Facts {
+    Facts::new("source", id, json!({"id": id, "name": name, "scheme": scheme, "source": source}))
+}
+
 pub async fn create(app: &App, permit: Within<SourceManage>, new: NewSource) -> Result<SourceView> {
     let is_generated = new.secret.is_none();
     let secret = new.secret.unwrap_or_else(|| vault::new_key("whsec_"));
@@ -90,6 +96,7 @@ pub async fn create(app: &App, permit: Within<SourceManage>, new: NewSource) -> 
     };
     let insert = async move |change: Change| {
         change.stream(organization).await?.ok_or(Error::NotFound("organization"))?;
+        change.report(organization, Some(&permit.caller), Report::saved(None, &facts(&source)));
         Result::<_>::Ok(change.insert(source).await?)
     };
     let secret = is_generated.then(|| secret.expose_secret().into());
@@ -115,7 +122,9 @@ pub async fn list(app: &App, permit: Within<SourceManage>, page: PageRequest) ->
 pub async fn delete(app: &App, permit: Within<SourceManage>, id: Uuid) -> Result<()> {
     Change::run(app, async move |change| {
         change.access_revoked();
-        Ok(change.delete(&find(&change, permit.organization, id).await?).await?)
+        let source = find(&change, permit.organization, id).await?;
+        change.report(permit.organization, Some(&permit.caller), Report::removed("deleted", &facts(&source)));
+        Ok(change.delete(&source).await?)
     })
     .await
 }

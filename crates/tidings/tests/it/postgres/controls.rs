@@ -35,7 +35,7 @@ async fn order_holds_while_two_nodes_publish_and_one_leaves() {
     receiver.reply(Reply::Status(204));
     third.advance(33);
     third.acme.count_reaches("a", "success", 180).await;
-    assert_eq!(receiver.sequences(), Vec::from_iter((1..=101).chain(101..=180)));
+    assert_eq!(receiver.sequences(), Vec::from_iter((2..=102).chain(102..=181)));
 }
 
 #[tokio::test]

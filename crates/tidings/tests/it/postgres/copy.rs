@@ -5,14 +5,24 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 use tidings_testbed::Database;
 
-use crate::rig::{Api, Installation, Process, Receiver, Reply, text};
+use crate::rig::{Api, Installation, Process, Receiver, Reply, eventually, text};
 
 const FLAGS: &[&str] = &["--dev", "--public-url", "https://tidings.example", "--retry-delays", "1h"];
 
 /// Every list that the API has, and each delivery with its attempts.
 async fn answers(node: &Process) -> BTreeMap<String, Value> {
     let lists = ["organizations", "plans", "event-types", "operator-keys", "organizations/demo/keys"];
-    let lists = lists.into_iter().chain(["organizations/demo/sessions", "resources", "sources", "webhooks"]);
+    let lists = lists.into_iter().chain([
+        "organizations/demo/sessions",
+        "resources",
+        "sources",
+        "webhooks",
+        "events",
+        "search?q=t",
+        "inbox?userId=u",
+        "audit",
+        "audit/verify",
+    ]);
     let (demo, mut paths) = (node.demo(), Vec::from_iter(lists.map(|list| format!("/api/{list}"))));
     for endpoint in demo.list("/api/webhooks").await {
         let history = format!("/api/webhooks/{}/deliveries", text(&endpoint["id"]));
@@ -42,7 +52,12 @@ async fn fill(demo: &Api, good: &Receiver, bad: &Receiver, held: &Receiver) -> S
     for id in ["failing", "cut", "deleted"] {
         demo.subscribe(id, &bad.url("/"), json!({})).await;
     }
-    demo.post("/api/events", json!({"type": "t", "id": "first", "resourceId": "r", "data": "a\0b"})).await.is(202);
+    demo.post(
+        "/api/events",
+        json!({"type": "t", "id": "first", "resourceId": "r", "data": "a\0b", "recipients": ["u"]}),
+    )
+    .await
+    .is(202);
     let binary = [("specversion", "1.0"), ("id", "2"), ("source", "s"), ("type", "t2")].into_iter();
     let binary = binary
         .fold(demo.with("content-type", "image/png"), |api, (name, value)| api.with(&format!("ce-{name}"), value));
@@ -72,6 +87,10 @@ async fn a_copy_answers_as_its_original_did_and_goes_on_sending() {
 
     let original = installation.start(FLAGS).await;
     let key = fill(&original.demo(), &good, &bad, &held).await;
+    installation.0.until_read().await;
+    let item = original.demo().list("/api/inbox?userId=u").await.remove(0);
+    original.demo().post("/api/inbox/read-all?userId=u", json!({})).await.is(200);
+    original.demo().patch(&format!("/api/inbox/{}?userId=u", text(&item["id"])), json!({"read": false})).await.is(200);
     let (before, first_try) = (answers(&original).await, held.request(1).await);
     assert!(Installation::refusal(&mut copy).await.contains("another server is using"));
     original.kill().await;
@@ -82,15 +101,16 @@ async fn a_copy_answers_as_its_original_did_and_goes_on_sending() {
 
     let mut serve = installation.serve(&[FLAGS, &["--database-url", &url]].concat());
     let node = installation.spawn(serve.env("TIDINGS_MASTER_KEY_FILE", "tidings-data/master.key")).await;
+    eventually("the search index", async || node.demo().list("/api/search?q=t&limit=1").await.pop()).await;
     assert_eq!(answers(&node).await, before);
     let again = held.request(2).await;
     assert_eq!((again.header("webhook-id"), &again.body), (first_try.header("webhook-id"), &first_try.body));
     assert_eq!(again.header("x-key"), first_try.header("x-key"));
 
     let holder = node.operator.bearer(&key);
-    assert_eq!(holder.post("/api/events", json!({"type": "t", "id": "first"})).await.is(200)["sequence"], 2);
+    assert_eq!(holder.post("/api/events", json!({"type": "t", "id": "first"})).await.is(200)["sequence"], 9);
     node.demo().subscribe("next", &good.url("/"), json!({})).await;
-    assert_eq!(holder.publish("t").await["sequence"], 5);
+    assert_eq!(holder.publish("t").await["sequence"], before["/api/events"]["lastSequence"].as_i64().unwrap() + 2);
     // Not the serial of `newest`, whose deliveries may yet be swept.
     assert_eq!(target.query("SELECT serial FROM endpoints WHERE id = 'next'").unwrap(), "7");
 
@@ -100,6 +120,6 @@ async fn a_copy_answers_as_its_original_did_and_goes_on_sending() {
     let on_sqlite: String = installation.0.sqlite().query_one(sql, [], |row| row.get(0)).unwrap();
     let sql = "SELECT string_agg(table_name || '.' || column_name, ' ' ORDER BY table_name, ordinal_position)
                FROM information_schema.columns
-               WHERE table_schema = 'tidings' AND table_name NOT IN ('format', 'nodes', 'notices')";
+               WHERE table_schema = 'tidings' AND table_name NOT IN ('format', 'nodes', 'notices', 'search_positions', 'search_words')";
     assert_eq!(target.query(sql).unwrap(), on_sqlite);
 }

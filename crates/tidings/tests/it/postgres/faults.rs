@@ -58,7 +58,7 @@ async fn while_the_database_is_away_all_is_503_and_afterwards_all_resumes() {
 
         postgres.resume().unwrap();
         eventually("readiness", async || (demo.get("/readyz").await.status == 200).then_some(())).await;
-        assert_eq!(demo.publish("t").await["sequence"], 2 * round);
+        assert_eq!(demo.publish("t").await["sequence"], 1 + 2 * round);
         demo.count_reaches("a", "success", 2 * round).await;
     }
 }

@@ -7,6 +7,7 @@ mod faults;
 mod nodes;
 mod outbox;
 mod reads;
+mod streams;
 
 use serde_json::json;
 

@@ -92,7 +92,7 @@ async fn racing_nodes_agree_on_duplicates_sequences_and_limits() {
     assert_eq!(answers.iter().filter(|(status, _)| *status == 202).count(), 40);
     let told: BTreeSet<_> =
         answers.iter().map(|(_, answer)| (answer["sequence"].as_u64(), text(&answer["id"]))).collect();
-    assert!(told.iter().map(|told| told.0).eq((1..=40).map(Some)), "{told:?}");
+    assert!(told.iter().map(|told| told.0).eq((2..=41).map(Some)), "{told:?}");
     nodes[1].acme.count_reaches("a", "success", 40).await;
     assert_eq!(receiver.count(), 40);
 

@@ -82,7 +82,13 @@ async fn a_kill_between_publishing_and_removing_publishes_once() {
         let (single, batch) = ids.split_once('\n').unwrap();
         let mut expected = [single.into(), format!("{batch}-0"), format!("{batch}-1")];
         expected.sort();
-        assert_eq!((installation.0.number("SELECT COUNT(*) FROM events"), arrived(receiver)), (3, expected.into()));
+        assert_eq!(
+            (
+                installation.0.number("SELECT COUNT(*) FROM events WHERE event_type NOT LIKE 'system.%'"),
+                arrived(receiver)
+            ),
+            (3, expected.into())
+        );
     }
 }
 
@@ -126,6 +132,9 @@ async fn with_several_nodes_each_row_is_published_once_and_in_order() {
     application.database.query(sql).unwrap();
     first.terminate().await;
     application.until_left(0).await;
-    let in_place = place.number("SELECT COUNT(*) FROM events WHERE convert_from(data, 'UTF8') = sequence::text");
-    assert_eq!((in_place, place.number("SELECT COUNT(*) FROM events")), (2500, 2500));
+    let in_place = place.number("SELECT COUNT(*) FROM events WHERE convert_from(data, 'UTF8') = (sequence - 1)::text");
+    assert_eq!(
+        (in_place, place.number("SELECT COUNT(*) FROM events WHERE event_type NOT LIKE 'system.%'")),
+        (2500, 2500)
+    );
 }

@@ -2,7 +2,10 @@
 
 use serde_json::json;
 
-use crate::rig::{Reply, Rig, eventually};
+use crate::{
+    readers::read_in_each_way,
+    rig::{Place, Reply, Rig, eventually},
+};
 
 const EVENTS: u32 = 3000;
 
@@ -36,15 +39,52 @@ async fn each_row_is_read_a_few_times_in_its_life() {
     .await;
     rig.stop().await;
 
-    // A session hands its counts in as it ends.
+    for table in ["events", "waiting", "ended", "attempts"] {
+        let read = rows_read(&place, table).await;
+        assert!((EVENTS..40 * EVENTS).contains(&read), "{read} rows of {table} were read");
+    }
+}
+
+/// The server must have stopped, since a session hands its counts in as it ends.
+async fn rows_read(place: &Place, table: &str) -> u32 {
     let sessions =
         "SELECT COUNT(*) FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'tidings'";
     eventually("the sessions to end", async || (place.number(sessions) == 0).then_some(())).await;
-    for table in ["events", "waiting", "ended", "attempts"] {
-        let read = place.number(&format!(
-            "SELECT seq_tup_read + (SELECT SUM(idx_tup_read) FROM pg_stat_user_indexes WHERE relid = tables.relid)
-             FROM pg_stat_user_tables AS tables WHERE relname = '{table}'"
-        ));
-        assert!((EVENTS..40 * EVENTS).contains(&read), "{read} rows of {table} were read");
+
+    place.number(&format!(
+        "SELECT seq_tup_read + (SELECT SUM(idx_tup_read) FROM pg_stat_user_indexes WHERE relid = tables.relid)
+         FROM pg_stat_user_tables AS tables WHERE relname = '{table}'"
+    ))
+}
+
+/// With statistics that say that the tables are empty, and with true ones.
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn no_page_search_or_count_reads_through_a_long_stream() {
+    const TABLES: [&str; 5] = ["events", "audit_entries", "notifications", "inbox_items", "search_words"];
+    let mut rig = Rig::start("event_types.t.audit = true").await;
+    let place = rig.place.clone();
+    place.run("VACUUM ANALYZE");
+    // So that the newest block of the search index, which a page of its commonest word reads, is nearly empty.
+    for count in [1000, 1000, 1000, 1000, 110] {
+        rig.acme
+            .post("/api/events", json!(vec![json!({"type": "t", "recipients": ["u", "role:admin"]}); count]))
+            .await
+            .is(202);
+    }
+    rig.until_read().await;
+    for statistics in ["SELECT 1", "ANALYZE"] {
+        let stopped = rig.pause().await;
+        place.run(statistics);
+        rows_read(&place, "events").await;
+        place.run("SELECT pg_stat_reset()");
+        rig = stopped.resume("").await;
+        read_in_each_way(&rig.acme, &place).await;
+        let stopped = rig.pause().await;
+        for table in TABLES {
+            let read = rows_read(&place, table).await;
+            assert!((1..2000).contains(&read), "{read} rows of {table} were read");
+        }
+        rig = stopped.resume("").await;
     }
 }

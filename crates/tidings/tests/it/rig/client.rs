@@ -91,8 +91,15 @@ impl Api {
         let request =
             self.client.request(method, format!("{}{path}", self.base)).header("content-type", "application/json");
         let response = request.headers(self.headers.clone()).body(body.into()).send().await?;
-        let (status, headers, text) = (response.status().as_u16(), response.headers().clone(), response.text().await?);
+        let (status, headers) = (response.status().as_u16(), response.headers().clone());
+        let is_endless = headers.get("content-type").is_some_and(|kind| kind == "text/event-stream");
+        let text = if is_endless { String::new() } else { response.text().await? };
         Ok(Answer { status, headers, json: serde_json::from_str(&text).unwrap_or_default(), text })
+    }
+
+    /// With its body still to be read.
+    pub async fn open(&self, path: &str) -> reqwest::Response {
+        self.client.get(format!("{}{path}", self.base)).headers(self.headers.clone()).send().await.unwrap()
     }
 
     pub async fn send(&self, method: Method, path: &str, body: impl Into<Vec<u8>>) -> Answer {
@@ -134,6 +141,28 @@ impl Api {
         let key =
             self.post(&format!("/api/organizations/{organization}/keys"), json!({"scopes": scopes})).await.is(201);
         self.anonymous().with("x-organization-key", text(&key["key"]))
+    }
+
+    /// A user of `acme`.
+    pub async fn user(&self, id: &str, role: &str) -> Self {
+        let session = self.post("/api/organizations/acme/sessions", json!({"userId": id, "role": role})).await.is(201);
+        self.bearer(text(&session["token"]))
+    }
+
+    /// Every item of a list, by its cursors. `path` must have a query.
+    pub async fn whole(&self, path: &str) -> Vec<Value> {
+        let (mut all, mut page) = (Vec::new(), self.get(path).await.is(200));
+        loop {
+            all.append(page["data"].as_array_mut().unwrap());
+            assert_eq!(page["hasMore"], page["nextCursor"].is_string());
+            let Some(cursor) = page["nextCursor"].as_str() else { return all };
+            page = self.get(&format!("{path}&cursor={cursor}")).await.is(200);
+        }
+    }
+
+    /// Returns its sequence.
+    pub async fn emit(&self, event: Value) -> i64 {
+        self.post("/api/events", event).await.is(202)["sequence"].as_i64().unwrap()
     }
 
     /// Asks for an endpoint that takes every type and is signed with [`SECRET`], unless `fields` says otherwise.

@@ -2,6 +2,7 @@
 
 mod client;
 mod dns;
+mod events;
 mod place;
 mod process;
 mod receiver;
@@ -12,6 +13,7 @@ use std::time::Duration;
 
 pub use client::{Answer, Api, text};
 pub use dns::{Names, Zone};
+pub use events::{Events, column, sequences};
 pub use place::{Place, session};
 pub use process::{Installation, Process};
 pub use receiver::{Received, Receiver, Reply};

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use tempfile::TempDir;
 use tidings_testbed::Database;
 
+use super::eventually;
+
 pub struct Place {
     directory: TempDir,
     pub postgres: Option<Database>,
@@ -33,7 +35,21 @@ impl Place {
     }
 
     pub fn sqlite(&self) -> rusqlite::Connection {
-        rusqlite::Connection::open(self.path("tidings-data/tidings.db")).unwrap()
+        let connection = rusqlite::Connection::open(self.path("tidings-data/tidings.db")).unwrap();
+        connection.execute("ATTACH ?1 AS search", [self.path("tidings-data/tidings.search").to_str()]).unwrap();
+        connection
+    }
+
+    pub async fn until_read(&self) {
+        let behind = "SELECT COUNT(*) FROM streams AS s
+            WHERE sequence > (SELECT MIN(sequence) FROM positions WHERE organization = s.organization)
+            OR sequence > COALESCE((SELECT sequence FROM search_positions WHERE organization = s.organization), 0)";
+        eventually("the readers", async || (self.number(behind) == 0).then_some(())).await;
+    }
+
+    /// In SQL that both databases take.
+    pub fn run(&self, sql: &str) {
+        self.execute(sql, sql);
     }
 
     /// To see what the API does not show.

@@ -31,6 +31,14 @@ pub struct Rig {
     running: JoinHandle<anyhow::Result<()>>,
 }
 
+pub struct Stopped(Arc<Place>, watch::Sender<Time>, Arc<Names>);
+
+impl Stopped {
+    pub async fn resume(self, settings: &str) -> Rig {
+        Rig::open(settings, self.0, self.1, self.2, None).await
+    }
+}
+
 impl Rig {
     /// `settings` is a configuration file. Unless it says otherwise, endpoints may use `http://` and 127.0.0.0/8.
     pub async fn start(settings: &str) -> Self {
@@ -46,9 +54,13 @@ impl Rig {
     }
 
     pub async fn restart(self, settings: &str) -> Self {
-        let (place, time, names) = (self.place.clone(), self.time.clone(), self.names.clone());
+        self.pause().await.resume(settings).await
+    }
+
+    pub async fn pause(self) -> Stopped {
+        let stopped = Stopped(self.place.clone(), self.time.clone(), self.names.clone());
         self.stop().await;
-        Self::open(settings, place, time, names, None).await
+        stopped
     }
 
     pub async fn stop(self) {
@@ -116,6 +128,16 @@ impl Rig {
         other.publish("marker").await;
         other.delivery("marker", "success", 1).await;
         self.operator.delete("/api/organizations/settling").await.is(204);
+    }
+
+    /// How many events are stored, without Tidings' own.
+    pub fn published(&self) -> u32 {
+        self.rows("events WHERE event_type NOT LIKE 'system.%'")
+    }
+
+    /// Until search, the inboxes and the audit log have every event.
+    pub async fn until_read(&self) {
+        self.place.until_read().await;
     }
 
     pub fn rows(&self, table: &str) -> u32 {

@@ -1,0 +1,21 @@
+//! Reading the stream, and what its three readers make of it: the search index, the inboxes and the audit log.
+//!
+//! A reader writes its output and its position in one transaction, and only if the position is still where it read it.
+//! So it takes each event once, whatever crashes and whichever node runs it.
+
+mod audit;
+mod filter;
+mod inbox;
+mod notifications;
+mod pages;
+mod positions;
+mod search;
+mod tokens;
+
+pub use audit::AuditEntry;
+pub use filter::{EventFilter, Facets, Order};
+pub use inbox::{Inbox, InboxItem, Shelf};
+pub use notifications::{Audience, Notification, Tone};
+pub use pages::Extent;
+pub use positions::{Position, Reader, Untaken};
+pub use search::{Indexed, Trim};

@@ -1,0 +1,47 @@
+//! An answer that is written as it is made.
+
+use std::{pin::pin, time::Duration};
+
+use axum::{
+    body::Body,
+    http::header,
+    response::{IntoResponse, Response},
+};
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt, stream};
+use tokio::sync::mpsc;
+
+use crate::{app::App, error::Result, listener::Hangup};
+
+/// A caller who takes nothing for this long, once the socket's buffers are full, is dropped.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// An error cuts the answer off, so that the caller cannot take it for whole.
+pub fn answer(
+    app: &App,
+    hangup: Hangup,
+    content_type: &'static str,
+    chunks: impl Stream<Item = Result<Bytes>> + Send + 'static,
+) -> Response {
+    let ((sender, mut receiver), clock) = (mpsc::channel(1), app.clock.clone());
+    // In a task of its own, since a body is not polled while its connection cannot write.
+    tokio::spawn(async move {
+        let mut chunks = pin!(chunks);
+        loop {
+            let room = tokio::select! {
+                biased;
+                room = sender.reserve() => room,
+                () = clock.sleep(PATIENCE) => return hangup.0.cancel(),
+            };
+            let Ok(room) = room else { return };
+            tokio::select! {
+                () = sender.closed() => return,
+                chunk = chunks.next() => if let Some(chunk) = chunk { room.send(chunk) } else { return },
+            }
+        }
+    });
+    let headers = [(header::CONTENT_TYPE, content_type), (header::CACHE_CONTROL, "no-store")];
+    let body = Body::from_stream(stream::poll_fn(move |context| receiver.poll_recv(context)));
+    // nginx would otherwise hold it back.
+    (headers, [("x-accel-buffering", "no")], body).into_response()
+}

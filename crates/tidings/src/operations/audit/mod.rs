@@ -1,0 +1,141 @@
+//! Reading and checking the audit log.
+
+pub mod export;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tidings_engine::{Time, routing::TypePattern};
+use tidings_store::{AuditEntry, EventFilter, Order, Page, PageRequest, Position, Reader, Tx};
+use utoipa::{IntoParams, ToSchema};
+
+use super::access::{AuditRead, Within};
+use crate::{
+    app::App,
+    chain::{self, Check, Ends},
+    error::{Error, Result},
+    event_view::ActorView,
+    input::Narrowing,
+};
+
+/// Of one read, in a walk over the whole log.
+const STEP_ENTRIES: usize = 500;
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Action {
+    /// Another name for `type`.
+    #[param(value_type = Option<String>)]
+    action: Option<TypePattern>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Saved {
+    /// A `head` from an earlier answer. The log is valid only if it still leads through that entry.
+    head: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+#[schema(as = AuditEntry)]
+pub struct EntryView {
+    /// Of its event, in the stream.
+    sequence: i64,
+    event_id: String,
+    /// When it happened, as its publisher says.
+    #[schema(value_type = String, format = DateTime)]
+    time: Time,
+    #[schema(value_type = String, format = DateTime)]
+    received_at: Time,
+    #[schema(value_type = ActorView)]
+    actor: Value,
+    /// The event's type.
+    action: String,
+    /// `{"type", "id", "name"}`.
+    #[schema(value_type = Option<Object>)]
+    target: Value,
+    resource_id: Option<String>,
+    /// `success` or `failure`.
+    outcome: String,
+    /// `{"field": {"from", "to"}}`. Empty but for Tidings' own changes.
+    #[schema(value_type = Object)]
+    changes: Value,
+    hash: String,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Verdict {
+    valid: bool,
+    entries: usize,
+    /// The hash of the last entry. Keep it elsewhere, to show a rollback later.
+    head: Option<String>,
+    /// The sequence of the first entry that does not fit, or that should be there.
+    first_invalid: Option<i64>,
+}
+
+fn view(entry: AuditEntry) -> EntryView {
+    let AuditEntry { sequence, event_id, time, accepted_at, event_type, resource_id, outcome, hash, .. } = entry;
+    let parse = |json: Option<String>| serde_json::from_str::<Value>(&json?).ok();
+    let [actor, target] = [Some(entry.actor), entry.target].map(|json| parse(json).unwrap_or_default());
+    let changes = parse(entry.changes).unwrap_or(json!({}));
+    EntryView {
+        sequence,
+        event_id,
+        time,
+        received_at: accepted_at,
+        actor,
+        action: event_type,
+        target,
+        resource_id,
+        outcome,
+        changes,
+        hash,
+    }
+}
+
+fn filter(permit: &Within<AuditRead>, narrowing: Narrowing, Action { action }: Action) -> Result<EventFilter> {
+    let filter = narrowing.filter(&permit.caller)?;
+    if action.is_some() && filter.event_type.is_some() && action != filter.event_type {
+        return Err(Error::invalid("action", "must be the same as type"));
+    }
+    Ok(EventFilter { event_type: action.or(filter.event_type), ..filter })
+}
+
+pub async fn list(
+    app: &App,
+    permit: Within<AuditRead>,
+    narrowing: Narrowing,
+    action: Action,
+    page: PageRequest,
+) -> Result<Page<EntryView>> {
+    let (filter, span) = (filter(&permit, narrowing, action)?, (0..=page.before.saturating_sub(1), Order::NewestFirst));
+    app.long_read(permit.organization, async move |tx| {
+        Ok(tx.audit_entries(permit.organization, &filter, span, page).await?.map(view))
+    })
+    .await
+}
+
+pub async fn verify(app: &App, permit: Within<AuditRead>, Saved { head }: Saved) -> Result<Verdict> {
+    if head.as_deref().is_some_and(|head| chain::sequence_of(head).is_none()) {
+        return Err(Error::invalid("head", "must be an entry's hash: 64 hexadecimal digits"));
+    }
+    let (mut check, organization) = (Check::against(head.map(|head| head.to_ascii_lowercase())), permit.organization);
+    loop {
+        let parts = app.clone();
+        let step = async move |tx: Tx| {
+            let lost = Position { organization, reader: Reader::Audit, sequence: 1, seal: None };
+            let ends = Ends::open(&parts.vault, &tx.position(Reader::Audit, organization).await?.unwrap_or(lost));
+            let page = tx.audit_chain(organization, check.resume(&ends), STEP_ENTRIES).await?;
+            page.items.into_iter().for_each(|entry| check.follow(&ends, entry));
+            Ok((check, page.next.is_none().then_some(ends)))
+        };
+        let last;
+        (check, last) = app.long_read(organization, step).await?;
+        if let Some(ends) = last {
+            check.finish(&ends);
+            let Check { entries, first_invalid, .. } = check;
+            return Ok(Verdict { valid: first_invalid.is_none(), entries, head: ends.head, first_invalid });
+        }
+    }
+}

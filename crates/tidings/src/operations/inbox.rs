@@ -1,0 +1,145 @@
+//! A user's inbox. A session reaches its own, and `inbox:manage` anyone's.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use tidings_engine::{ItemId, Time, routing::EventType};
+use tidings_store::{Inbox, InboxItem, Notification, Page, PageRequest, Role, Scope, Shelf, Tone, Tx};
+use utoipa::{IntoParams, ToSchema};
+
+use super::{
+    MAX_NAME,
+    access::{InboxUse, Within},
+};
+use crate::{
+    app::App,
+    error::{Error, Result},
+    input::{Findings, Narrowing, ReadOnly},
+};
+
+#[derive(Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase")]
+#[into_params(parameter_in = Query)]
+pub struct Whose {
+    /// Required with a key. A session has its own.
+    user_id: Option<String>,
+    /// With `userId`: this role's items too.
+    #[param(value_type = Option<String>, pattern = "^(admin|member|viewer)$")]
+    role: Option<Role>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Which {
+    /// `true`: only those that are unread.
+    unread: Option<bool>,
+    /// `true`: those that are archived, in place of the others.
+    archived: Option<bool>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ItemFields {
+    read: Option<bool>,
+    archived: Option<bool>,
+    /// An item may be sent back whole.
+    #[serde(flatten)]
+    #[schema(ignore, value_type = Object)]
+    others: BTreeMap<String, ReadOnly>,
+}
+
+const READ_ONLY: &[&str] = &["id", "sequence", "type", "title", "body", "url", "tone", "reason", "readAt", "createdAt"];
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+#[schema(as = InboxItem)]
+pub struct ItemView {
+    #[schema(value_type = String, format = "uuid")]
+    id: ItemId,
+    /// Of its event, as is `type`.
+    sequence: i64,
+    #[serde(rename = "type")]
+    #[schema(value_type = String)]
+    event_type: EventType,
+    title: String,
+    body: Option<String>,
+    url: Option<String>,
+    /// `info`, `success`, `warning` or `error`.
+    #[schema(value_type = String)]
+    tone: Tone,
+    reason: Option<String>,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    read_at: Option<Time>,
+    archived: bool,
+    #[schema(value_type = String, format = DateTime)]
+    created_at: Time,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Unread {
+    /// Of the whole inbox, whatever the filters, without the archive.
+    unread_count: usize,
+}
+
+fn view(InboxItem { notification, read_at, is_archived: archived, .. }: InboxItem) -> ItemView {
+    let Notification { id, sequence, event_type, title, body, url, tone, reason, accepted_at, .. } = notification;
+    ItemView { id, sequence, event_type, title, body, url, tone, reason, read_at, archived, created_at: accepted_at }
+}
+
+fn inbox(Within { caller, organization, .. }: &Within<InboxUse>, Whose { user_id, role }: Whose) -> Result<Inbox> {
+    let mut findings = Findings::default();
+    findings.text("userId", user_id.as_ref(), 1..=MAX_NAME);
+    findings.finish()?;
+    let own = caller.credential().and_then(|session| Some((session.user_id.clone()?, session.role)));
+    let asked = match (user_id, &own) {
+        (Some(user), own) if own.as_ref().is_none_or(|own| own.0 != user) => (user, role),
+        (_, Some((user, own_role))) => (user.clone(), role.or(*own_role)),
+        _ => return Err(Error::invalid("userId", "is required with a key, to say whose inbox is meant")),
+    };
+    if own.as_ref() != Some(&asked) && !caller.has(Scope::InboxManage) {
+        return Err(Error::Forbidden("Another user's or role's inbox needs the scope inbox:manage".into()));
+    }
+    Ok(Inbox::new(*organization, asked.0, asked.1, caller.sees_system()))
+}
+
+pub async fn list(
+    app: &App,
+    permit: Within<InboxUse>,
+    whose: Whose,
+    which: Which,
+    narrowing: Narrowing,
+    page: PageRequest,
+) -> Result<(Page<ItemView>, Unread)> {
+    let (inbox, filter) = (inbox(&permit, whose)?, narrowing.filter(&permit.caller)?);
+    let shelf = Shelf { is_archive: which.archived == Some(true), only_unread: which.unread == Some(true) };
+    app.long_read(permit.organization, async move |tx| {
+        let unread = Unread { unread_count: tx.unread_count(&inbox).await? };
+        Ok((tx.inbox_items(&inbox, shelf, &filter, page).await?.map(view), unread))
+    })
+    .await
+}
+
+pub async fn update(
+    app: &App,
+    permit: Within<InboxUse>,
+    whose: Whose,
+    id: ItemId,
+    fields: ItemFields,
+) -> Result<ItemView> {
+    if let Some(name) = fields.others.keys().find(|name| !READ_ONLY.contains(&name.as_str())) {
+        return Err(Error::invalid(name, "is not a known field; expected `read` or `archived`"));
+    }
+    let (inbox, now) = (inbox(&permit, whose)?, app.clock.now());
+    let item = app.store.follow(async move |tx| tx.mark(&inbox, id, fields.read, fields.archived, now).await).await?;
+    item.map(view).ok_or(Error::NotFound("inbox item"))
+}
+
+pub async fn read_all(app: &App, permit: Within<InboxUse>, whose: Whose) -> Result<Unread> {
+    let (inbox, now) = (inbox(&permit, whose)?, app.clock.now());
+    let write = async move |tx: Tx| {
+        tx.read_all(&inbox, now).await?;
+        tx.unread_count(&inbox).await
+    };
+    Ok(Unread { unread_count: app.store.follow(write).await? })
+}

@@ -1,0 +1,195 @@
+//! Reading the stream: by pages, as a feed and by search.
+
+pub mod follow;
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tidings_engine::{OrganizationSerial, search};
+use tidings_store::{Event, EventFilter, Extent, Order, PAGE_BYTES, Page, PageRequest, Scope, Tx};
+use tokio::time::{Instant, sleep, sleep_until};
+use utoipa::{IntoParams, ToSchema};
+
+use super::{
+    access::{EventRead, Within},
+    deliveries::{self, DeliveryView},
+};
+use crate::{
+    app::App,
+    error::{Error, Result},
+    event_view::EventView,
+    input::{Findings, Narrowing},
+};
+
+const MAX_WAIT_SECONDS: u32 = 30;
+/// Between the reads of a long poll whose filter passes none of the events that come.
+const POLL_SPACING: Duration = Duration::from_millis(50);
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Reading {
+    /// The events after this sequence, oldest first. 0 means from the oldest that is kept.
+    #[param(value_type = Option<u64>)]
+    after: Option<String>,
+    /// With `after`: hold an empty answer back for up to this many seconds.
+    #[param(value_type = Option<u32>, maximum = 30)]
+    wait: Option<String>,
+    /// The event's own id.
+    id: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Search {
+    /// Words that must all occur, `"a phrase"` or `prefix*`. With no word in it, nothing is found.
+    #[serde(default)]
+    #[param(required = false)]
+    q: String,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct EventDetails {
+    #[serde(flatten)]
+    event: EventView,
+    /// With `webhook:read`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    deliveries: Option<Vec<DeliveryView>>,
+}
+
+/// A page, and the sequence up to which nothing else matches.
+pub struct Stretch<T> {
+    pub page: Page<T>,
+    pub last_sequence: i64,
+}
+
+fn position(field: &str, text: &str) -> Result<i64> {
+    let sequence = text.trim().parse().ok().filter(|sequence| (0..i64::MAX).contains(sequence));
+    sequence.ok_or_else(|| Error::invalid(field, "must be an event's sequence, or 0"))
+}
+
+/// The position, unless retention has removed an event after it. 0 is the one before the oldest.
+fn kept(Extent { oldest, .. }: Extent, after: i64) -> Result<i64> {
+    if (1..oldest - 1).contains(&after) { Err(Error::Expired { oldest }) } else { Ok(after.max(oldest - 1)) }
+}
+
+/// Oldest first if there is an `after`, and then the key of the next page is negative.
+async fn read(
+    tx: &Tx,
+    organization: OrganizationSerial,
+    filter: &EventFilter,
+    after: Option<i64>,
+    request: PageRequest,
+    max_bytes: usize,
+) -> Result<Stretch<Event>> {
+    let extent = tx.extent(organization).await?.ok_or(Error::NotFound("organization"))?;
+    let Some(after) = after else {
+        let sequences = extent.oldest..=extent.head.min(request.before.saturating_sub(1));
+        let page = tx.events(organization, filter, (sequences, Order::NewestFirst), request, max_bytes).await?;
+        return Ok(Stretch { page, last_sequence: extent.head });
+    };
+    let sequences = kept(extent, after)? + 1..=extent.head;
+    let Page { items, next } =
+        tx.events(organization, filter, (sequences, Order::OldestFirst), request, max_bytes).await?;
+    Ok(Stretch {
+        last_sequence: next.unwrap_or(extent.head.max(after)),
+        page: Page { items, next: next.map(|last| -last) },
+    })
+}
+
+async fn page(
+    app: &App,
+    organization: OrganizationSerial,
+    filter: EventFilter,
+    after: Option<i64>,
+    request: PageRequest,
+) -> Result<Stretch<EventView>> {
+    let catalog = app.catalog().await?;
+    app.long_read(organization, async move |tx| {
+        let Stretch { page, last_sequence } = read(&tx, organization, &filter, after, request, PAGE_BYTES).await?;
+        Ok(Stretch { page: page.map(|event| catalog.view(event)), last_sequence })
+    })
+    .await
+}
+
+pub async fn list(
+    app: &App,
+    permit: Within<EventRead>,
+    narrowing: Narrowing,
+    reading: Reading,
+    request: PageRequest,
+) -> Result<Stretch<EventView>> {
+    let given = reading.after.map(|after| position("after", &after)).transpose()?;
+    let continued = request.before.checked_neg().filter(|last| (1..i64::MAX).contains(last));
+    let (mut after, wait) = (continued.or(given), reading.wait.map(|wait| wait.parse().unwrap_or(u32::MAX)));
+    let mut findings = Findings::default();
+    findings.text("id", reading.id.as_ref(), 1..=255);
+    findings.number("wait", wait, 0..=MAX_WAIT_SECONDS);
+    findings.require(wait.is_none() || after.is_some(), "wait", "needs after");
+    findings.require(wait.is_none() || request.offset == 0, "wait", "cannot be used together with offset");
+    let is_backwards = request.before != i64::MAX && continued.is_none();
+    findings.require(!is_backwards || given.is_none(), "cursor", "is of a list without after");
+    findings.finish()?;
+    let filter = EventFilter { id: reading.id, ..narrowing.filter(&permit.caller)? };
+    let Some(wait) = wait.filter(|&wait| wait > 0) else {
+        return page(app, permit.organization, filter, after, request).await;
+    };
+
+    let (mut listener, deadline) =
+        (app.live.listen(permit.organization)?, Instant::now() + Duration::from_secs(wait.into()));
+    loop {
+        let (began, stretch) = (Instant::now(), page(app, permit.organization, filter.clone(), after, request).await?);
+        let last = stretch.last_sequence;
+        if !stretch.page.items.is_empty() {
+            return Ok(stretch);
+        }
+        tokio::select! {
+            biased;
+            () = sleep_until(deadline) => return Ok(stretch),
+            () = listener.channel.ended.cancelled() => return Ok(stretch),
+            _ = listener.head.wait_for(|&head| head > last) => after = Some(last),
+        }
+        sleep(POLL_SPACING.saturating_sub(began.elapsed())).await;
+        permit.renew(app).await?;
+    }
+}
+
+pub async fn get(app: &App, permit: Within<EventRead>, sequence: i64) -> Result<EventDetails> {
+    let (catalog, parts) = (app.catalog().await?, app.clone());
+    app.long_read(permit.organization, async move |tx| {
+        let found = tx.event(permit.organization, sequence).await?;
+        let event = found
+            .filter(|it| permit.caller.sees_system() || !it.event_type.is_system())
+            .ok_or(Error::NotFound("event"))?;
+        let deliveries = if permit.caller.has(Scope::WebhookRead) {
+            Some(deliveries::of_event(&parts, &tx, &event).await?)
+        } else {
+            None
+        };
+        Ok(EventDetails { event: catalog.view(event), deliveries })
+    })
+    .await
+}
+
+pub async fn feed(
+    app: &App,
+    permit: Within<EventRead>,
+    narrowing: Narrowing,
+    request: PageRequest,
+) -> Result<Page<EventView>> {
+    let filter = EventFilter { hides_system: true, ..narrowing.filter(&permit.caller)? };
+    Ok(page(app, permit.organization, filter, None, request).await?.page.map(EventView::without_data))
+}
+
+pub async fn search(
+    app: &App,
+    permit: Within<EventRead>,
+    narrowing: Narrowing,
+    Search { q }: Search,
+    request: PageRequest,
+) -> Result<Page<EventView>> {
+    let filter = EventFilter { phrases: search::parse(&q), ..narrowing.filter(&permit.caller)? };
+    if filter.phrases.is_empty() {
+        return Ok(Page { items: Vec::new(), next: None });
+    }
+    Ok(page(app, permit.organization, filter, None, request).await?.page)
+}

@@ -1,0 +1,47 @@
+//! Making inbox items of events.
+
+use tidings_engine::OrganizationSerial;
+use tidings_store::{Position, Reader, Tx, Untaken};
+
+use super::{Output, prepare};
+use crate::{app::App, error::Result, notify};
+
+/// A transaction takes no further event once it has this many items, since one event may be for thousands.
+const SLICE_ITEMS: usize = 500;
+
+/// Returns the streams of which it took less than it was given.
+pub(super) async fn take(app: &App, stretches: Vec<Untaken>) -> Result<Vec<OrganizationSerial>> {
+    let catalog = app.catalog().await?;
+    let (outputs, unfinished) = prepare(move || {
+        let (mut outputs, mut unfinished, mut items) = (Vec::new(), Vec::new(), 0);
+        for stretch in &stretches {
+            let mut output = Output::new(stretch, Vec::new());
+            for event in &stretch.events {
+                // Each stream gets one, so that it is not always the same that goes without.
+                if items >= SLICE_ITEMS && (!output.rows.is_empty() || items >= 20 * SLICE_ITEMS) {
+                    output.through = event.sequence - 1;
+                    unfinished.push(stretch.organization);
+                    break;
+                }
+                let made = notify::notification(event, catalog.of(&event.event_type));
+                items += made.as_ref().map_or(0, |(_, audiences)| audiences.len());
+                output.rows.extend(made);
+            }
+            outputs.push(output);
+        }
+        (outputs, unfinished)
+    })
+    .await?;
+
+    let write = async move |tx: Tx| {
+        let (mut rows, mut positions) = (Vec::new(), Vec::new());
+        for (output, position) in Output::claim(&tx, Reader::Inbox, outputs).await? {
+            positions.push(Position { sequence: output.through, ..position });
+            rows.extend(output.rows);
+        }
+        tx.notify(&rows).await?;
+        tx.set_positions(&positions).await
+    };
+    app.store.follow(write).await?;
+    Ok(unfinished)
+}

@@ -1,0 +1,158 @@
+//! The stream's readers: the search index, the inboxes and the audit log. Each follows the stored stream at its own
+//! pace, on the node that holds the organization, so none of them is on the way of a webhook.
+
+mod arrears;
+mod audit;
+mod inbox;
+mod search;
+
+use std::{
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
+
+pub use arrears::Arrears;
+pub use audit::prune as prune_audits;
+pub use search::trim as trim_index;
+use tidings_engine::{OrganizationSerial, Time};
+use tidings_store::{Position, Reader, StoreError, Tx, Untaken};
+use tokio::time::sleep;
+
+use crate::{
+    app::App,
+    error::{Error, Result},
+};
+
+/// Between passes, in which the next batch gathers.
+const INTERVAL: Duration = Duration::from_millis(200);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(5);
+const STREAMS_AT_ONCE: usize = 256;
+/// Under which the readers take their turns at long reads.
+const NO_ORGANIZATION: OrganizationSerial = OrganizationSerial(-1);
+
+/// While a node takes more events a second than this, a reader rests so many times as long as it has worked.
+const BUSY: f64 = 2000.0;
+const REST: f64 = 4.0;
+/// The rest shrinks as the reader falls behind, to nothing at this lag. So a burst goes first, and lasting load is read.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub async fn run(app: App, reader: Reader) {
+    let mut pace = Pace { since: Instant::now(), count: 0, is_busy: false };
+    loop {
+        app.arrears.any(reader).await;
+        let began = Instant::now();
+        match pass(&app, reader, &mut pace).await {
+            Ok(true) => sleep(INTERVAL.saturating_sub(began.elapsed())).await,
+            Ok(false) => {}
+            Err(error) => {
+                tracing::error!(%reader, %error, "a reader of the stream failed, and will try again");
+                app.arrears.look_everywhere_for(reader);
+                let is_passing = matches!(error, Error::Store(StoreError::Unavailable(_)));
+                sleep(if is_passing { 5 * INTERVAL } else { PAUSE_AFTER_FAILURE }).await;
+            }
+        }
+    }
+}
+
+/// Gives each stream that has grown one turn. Returns whether that was enough for all.
+async fn pass(app: &App, reader: Reader, pace: &mut Pace) -> Result<bool> {
+    let (mut due, held, mut is_done) = (app.arrears.take(reader), app.cluster.held(), true);
+    if due.is_none() {
+        due = Some(app.long_read(NO_ORGANIZATION, async move |tx| Ok(tx.behind(reader, held).await?)).await?);
+    }
+    let mut queue: VecDeque<_> = due.into_iter().flatten().filter(|&serial| held.contains(serial)).collect();
+    let (mut at_once, mut failure) = (STREAMS_AT_ONCE, None);
+    while !queue.is_empty() {
+        let (some, began) = (Vec::from_iter(queue.drain(..queue.len().min(at_once))), Instant::now());
+        let again = match take(app, reader, some.clone()).await {
+            Ok(Taken { passed_over, unfinished, oldest }) => {
+                is_done &= unfinished.is_empty();
+                unfinished.into_iter().for_each(|organization| app.arrears.note_for(reader, organization));
+                pace.give_way(app, began.elapsed(), oldest).await;
+                passed_over
+            }
+            Err(error @ Error::Store(StoreError::Unavailable(_))) => return Err(error),
+            // The fault may lie with one stream, which must not hold up the others.
+            Err(error) => {
+                (at_once, failure) = (1, Some(error));
+                if some.len() > 1 { some } else { Vec::new() }
+            }
+        };
+        again.into_iter().rev().for_each(|organization| queue.push_front(organization));
+    }
+    failure.map_or(Ok(is_done), Err)
+}
+
+struct Taken {
+    /// Streams for which there was no room at all, and those for which there was not enough.
+    passed_over: Vec<OrganizationSerial>,
+    unfinished: Vec<OrganizationSerial>,
+    /// When the oldest event was accepted.
+    oldest: Option<Time>,
+}
+
+async fn take(app: &App, reader: Reader, organizations: Vec<OrganizationSerial>) -> Result<Taken> {
+    let read = async move |tx: Tx| Ok(tx.untaken(reader, &organizations).await?);
+    let (mut stretches, empty): (Vec<_>, Vec<_>) =
+        app.long_read(NO_ORGANIZATION, read).await?.into_iter().partition(|it| it.through > it.after);
+    // The order in which their rows are locked.
+    stretches.sort_unstable_by_key(|stretch| stretch.organization);
+    let oldest = stretches.iter().filter_map(|stretch| Some(stretch.events.first()?.accepted_at)).min();
+    let mut unfinished: Vec<_> = stretches.iter().filter(|it| it.through < it.head).map(|it| it.organization).collect();
+    if !stretches.is_empty() {
+        app.forget_if_stale();
+        match reader {
+            Reader::Search => search::take(app, stretches).await?,
+            Reader::Audit => audit::take(app, stretches).await?,
+            Reader::Inbox => unfinished.extend(inbox::take(app, stretches).await?),
+        }
+    }
+    Ok(Taken { passed_over: empty.iter().map(|it| it.organization).collect(), unfinished, oldest })
+}
+
+/// A reader's output for one stream, and the way by which it moves the position.
+struct Output<T> {
+    organization: OrganizationSerial,
+    after: i64,
+    through: i64,
+    rows: Vec<T>,
+}
+
+impl<T> Output<T> {
+    fn new(stretch: &Untaken, rows: Vec<T>) -> Self {
+        Self { organization: stretch.organization, after: stretch.after, through: stretch.through, rows }
+    }
+
+    /// Locks their positions, and leaves out those that have been moved or deleted since they were read.
+    async fn claim(tx: &Tx, reader: Reader, all: Vec<Self>) -> Result<Vec<(Self, Position)>, StoreError> {
+        let positions = tx.lock_positions(reader, &Vec::from_iter(all.iter().map(|it| it.organization))).await?;
+        let claimed = all.into_iter().zip(positions).filter_map(|(output, position)| Some((output, position?)));
+        Ok(claimed.filter(|(output, position)| position.sequence == output.after).collect())
+    }
+}
+
+/// Off the threads that serve requests.
+async fn prepare<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|_| Error::Stopping)
+}
+
+struct Pace {
+    /// The node had accepted `count` events then.
+    since: Instant,
+    count: usize,
+    is_busy: bool,
+}
+
+impl Pace {
+    async fn give_way(&mut self, app: &App, worked: Duration, oldest: Option<Time>) {
+        if self.since.elapsed() >= INTERVAL {
+            let (since, count) = (Instant::now(), app.arrears.counted());
+            *self =
+                Self { is_busy: (count - self.count) as f64 > BUSY * self.since.elapsed().as_secs_f64(), since, count };
+        }
+        let patience = PATIENCE.saturating_sub(oldest.map_or(Duration::ZERO, |oldest| app.clock.now().since(oldest)));
+        if self.is_busy && !patience.is_zero() {
+            sleep(worked.mul_f64(REST * patience.div_duration_f64(PATIENCE)).min(5 * INTERVAL)).await;
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! The operator's Jinja templates over an event: summaries, and the texts of inbox items.
+
+use std::cell::OnceCell;
+
+use minijinja::{
+    Environment, ErrorKind, UndefinedBehavior,
+    value::{Serde, Value},
+};
+use tidings_store::Event;
+
+use crate::event_view::EventView;
+
+const MAX_SOURCE: usize = 4096;
+/// An instruction costs one, and so do 64 bytes of text. This is enough to shorten the longest text that an event has.
+const FUEL: u64 = 40_000;
+/// Of a summary or a title, in characters.
+pub const MAX_LINE: usize = 300;
+const NAME: &str = "template";
+
+#[derive(Debug)]
+pub struct Template(Environment<'static>);
+
+impl Template {
+    /// An error goes on from the field's name.
+    pub fn new(source: &str) -> Result<Self, String> {
+        if source.trim().is_empty() || source.chars().count() > MAX_SOURCE || source.contains('\0') {
+            return Err("must be 1 to 4096 characters, without U+0000".into());
+        }
+        let mut environment = Environment::new();
+        environment.set_fuel(Some(FUEL));
+        environment.add_filter("truncate", |text: String, length: Option<usize>| shorten(text, length.unwrap_or(255)));
+        let explain = |error: minijinja::Error| format!("is not a usable Jinja template: {error}");
+        environment.add_template_owned(NAME, source.to_owned()).map_err(explain)?;
+
+        // Some faults show only in use. With no event, and nothing amiss in that, it gets as far as it can.
+        environment.set_undefined_behavior(UndefinedBehavior::Chainable);
+        if let Err(error) = environment.get_template(NAME).and_then(|template| template.render(()))
+            && matches!(
+                error.kind(),
+                ErrorKind::UnknownFilter | ErrorKind::UnknownTest | ErrorKind::UnknownFunction | ErrorKind::OutOfFuel
+            )
+        {
+            return Err(explain(error));
+        }
+        environment.set_undefined_behavior(UndefinedBehavior::SemiStrict);
+        Ok(Self(environment))
+    }
+
+    /// At most `max` characters. `None` if it gives nothing, uses a field that the event lacks, or runs out of fuel.
+    pub fn text(&self, scene: &Scene<'_>, max: usize) -> Option<String> {
+        let text = self.0.get_template(NAME).ok()?.render(scene.fields()?.clone()).ok()?;
+        let text =
+            shorten(text.trim().chars().filter(|it| !it.is_control() || matches!(it, '\n' | '\t')).collect(), max);
+        (!text.is_empty()).then_some(text)
+    }
+
+    pub fn line(&self, scene: &Scene<'_>) -> Option<String> {
+        self.text(scene, 10 * MAX_LINE).map(|text| one_line(&text))
+    }
+}
+
+fn shorten(mut text: String, max: usize) -> String {
+    let mut ends = text.char_indices().skip(max.saturating_sub(1));
+    if let (Some((end, _)), Some(_)) = (ends.next(), ends.next()) {
+        text.replace_range(end.., "…");
+    }
+    text
+}
+
+fn one_line(text: &str) -> String {
+    let words =
+        text.split(|letter: char| letter.is_whitespace() || letter.is_control()).filter(|word| !word.is_empty());
+    shorten(Vec::from_iter(words).join(" "), MAX_LINE)
+}
+
+/// An event for templates, which is taken apart when the first of them needs it.
+pub struct Scene<'a> {
+    pub event: &'a Event,
+    fields: OnceCell<Option<Value>>,
+}
+
+impl<'a> Scene<'a> {
+    pub fn of(event: &'a Event) -> Self {
+        Self { event, fields: OnceCell::new() }
+    }
+
+    /// `None` for data that has no value in memory, such as `1e999`.
+    fn fields(&self) -> Option<&Value> {
+        let read = || serde_json::to_value(EventView::with_summary(self.event.clone(), String::new())).ok();
+        self.fields.get_or_init(|| read().map(|fields| Value::from(Serde(without_nulls(fields))))).as_ref()
+    }
+
+    /// From the template, or else plain.
+    pub fn summary(&self, template: Option<&Template>) -> String {
+        template.and_then(|template| template.line(self)).unwrap_or_else(|| plain_summary(self.event))
+    }
+}
+
+/// So that null is as a field that is missing, and is never written out as "None".
+fn without_nulls(mut value: serde_json::Value) -> serde_json::Value {
+    let clean = |member: &mut serde_json::Value| *member = without_nulls(member.take());
+    match &mut value {
+        serde_json::Value::Object(members) => {
+            members.retain(|_, member| !member.is_null());
+            members.values_mut().for_each(clean);
+        }
+        serde_json::Value::Array(items) => items.iter_mut().for_each(clean),
+        _ => {}
+    }
+    value
+}
+
+/// "Invoice paid: inv-7, by Support."
+fn plain_summary(event: &Event) -> String {
+    let mut text = event.event_type.as_str().replace(['.', '_'], " ");
+    text[..1].make_ascii_uppercase();
+    let about = event.subject.as_ref().or(event.context.resource.as_ref().map(|resource| &resource.name));
+    let actor = event
+        .context
+        .actor
+        .iter()
+        .flat_map(|it| [&it.name, &it.email, &it.address])
+        .flatten()
+        .find(|it| !it.is_empty());
+    text.extend(about.map(|about| format!(": {about}")));
+    text.extend(actor.map(|actor| format!(", by {actor}")));
+    one_line(&(text + "."))
+}

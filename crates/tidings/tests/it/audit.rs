@@ -1,0 +1,149 @@
+use serde_json::{Value, json};
+
+use crate::rig::{Rig, column, eventually, sequences, text};
+
+const SETTINGS: &str = "retention = '1h'\naudit_retention = '10h'\nevent_types.t.audit = true";
+
+/// A log of five entries.
+async fn five() -> Rig {
+    let rig = Rig::start(SETTINGS).await;
+    rig.acme.publish_many(5).await;
+    rig.until_read().await;
+    rig
+}
+
+async fn verdict(rig: &Rig) -> Value {
+    rig.acme.get("/api/audit/verify").await.is(200)
+}
+
+async fn until_entries(rig: &Rig, count: usize) {
+    eventually("pruning", async || (rig.advance(60), verdict(rig).await["entries"] == count).1.then_some(())).await;
+}
+
+#[tokio::test]
+async fn an_entry_is_made_of_each_event_whose_type_was_audited_and_has_none_of_its_data() {
+    let rig = Rig::start(SETTINGS).await;
+    let actor = json!({"type": "user", "id": "u".repeat(2048), "name": "Support", "email": null, "address": null});
+    let data = json!({"changes": {"a": "private"}});
+    rig.acme.emit(json!({"type": "t", "id": "e", "subject": "s", "time": "2026-01-02T03:04:05+01:00", "actor": actor, "data": data})).await;
+    rig.acme.publish("later").await;
+    rig.operator.put("/api/event-types/later", json!({"audit": true})).await.is(201);
+    rig.operator.delete("/api/event-types/t").await.is(204);
+    rig.until_read().await;
+
+    let entries = rig.acme.list("/api/audit?action=t").await;
+    let expected = json!({
+        "sequence": 1, "eventId": "e", "time": "2026-01-02T02:04:05.000Z", "receivedAt": "2026-07-18T10:00:00.000Z",
+        "actor": actor, "action": "t", "target": {"type": "subject", "id": "s", "name": null}, "resourceId": null,
+        "outcome": "success", "changes": {}, "hash": entries[0]["hash"],
+    });
+    assert_eq!(entries, [expected]);
+    assert_eq!(
+        verdict(&rig).await,
+        json!({"valid": true, "entries": 1, "head": entries[0]["hash"], "firstInvalid": null})
+    );
+}
+
+#[tokio::test]
+async fn any_tampering_shows_and_neither_new_entries_nor_pruning_hide_it() {
+    let swap = "UPDATE audit_entries SET sequence = -sequence WHERE @ AND sequence > 3;
+                UPDATE audit_entries SET sequence = 9 + sequence WHERE @ AND sequence < 0";
+    let all_gone = "DELETE FROM audit_entries WHERE @; UPDATE positions SET seal = NULL WHERE @";
+    let other_seal =
+        "UPDATE positions SET seal = (SELECT seal FROM positions WHERE organization = 0 AND reader = 'audit') WHERE @";
+    for (sql, first_invalid) in [
+        ("UPDATE audit_entries SET event_type = 'other' WHERE @ AND sequence = 2", 2),
+        ("UPDATE audit_entries SET actor = 'not JSON' WHERE @ AND sequence = 5", 5),
+        ("UPDATE audit_entries SET accepted_at = 0 WHERE @ AND sequence = 1", 1),
+        ("UPDATE audit_entries SET hash = 'żółć' WHERE @ AND sequence = 5", 5),
+        ("DELETE FROM audit_entries WHERE @ AND sequence = 1", 2),
+        ("DELETE FROM audit_entries WHERE @ AND sequence = 3", 4),
+        ("DELETE FROM audit_entries WHERE @ AND sequence = 5", 5),
+        ("DELETE FROM audit_entries WHERE @", 5),
+        (swap, 4),
+        (all_gone, 5),
+        (other_seal, 5),
+    ] {
+        let rig = five().await;
+        rig.place.run(&sql.replace('@', "organization = 1"));
+        let found = verdict(&rig).await;
+        assert_eq!((&found["valid"], &found["firstInvalid"]), (&json!(false), &json!(first_invalid)), "{sql}");
+        rig.acme.list("/api/audit").await;
+
+        rig.acme.publish("t").await;
+        rig.until_read().await;
+        assert_eq!(verdict(&rig).await["valid"], false, "{sql}");
+        rig.advance(36_000);
+        until_entries(&rig, 0).await;
+        assert_eq!(verdict(&rig).await["valid"], false, "{sql}");
+    }
+}
+
+#[tokio::test]
+async fn entries_outlive_their_events_and_retention_leaves_the_log_valid() {
+    let rig = five().await;
+    let heads = column(&rig.acme.list("/api/audit").await, "hash");
+    rig.advance(5 * 3600);
+    eventually("retention", async || (rig.published() == 0).then_some(())).await;
+    rig.acme.publish_many(1000).await;
+    rig.acme.publish_many(200).await;
+    rig.until_read().await;
+    assert_eq!(verdict(&rig).await["entries"], 1205);
+
+    for entries in [1200, 0] {
+        rig.advance(5 * 3600);
+        until_entries(&rig, entries).await;
+        for head in heads.as_array().unwrap() {
+            assert_eq!(rig.acme.get(&format!("/api/audit/verify?head={}", text(head))).await["valid"], true);
+        }
+    }
+    rig.acme.publish("t").await;
+    until_entries(&rig, 1).await;
+    assert_eq!(verdict(&rig).await["valid"], true);
+}
+
+#[tokio::test]
+async fn a_rollback_shows_against_a_saved_head() {
+    let rig = five().await;
+    rig.place.run("CREATE TABLE earlier AS SELECT * FROM positions WHERE organization = 1 AND reader = 'audit'");
+    rig.acme.publish("t").await;
+    rig.until_read().await;
+    let saved = format!("/api/audit/verify?head={}", text(&verdict(&rig).await["head"]));
+    assert_eq!(rig.acme.get(&saved).await["valid"], true);
+
+    rig.place.run("DELETE FROM audit_entries WHERE sequence = 6; UPDATE positions SET seal = (SELECT seal FROM earlier) WHERE organization = 1");
+    assert_eq!(verdict(&rig).await["valid"], true);
+    let found = rig.acme.get(&saved).await.is(200);
+    assert_eq!((&found["valid"], &found["firstInvalid"]), (&json!(false), &json!(6)));
+    assert_eq!(rig.acme.get(&format!("/api/audit/verify?head={}", "0".repeat(64))).await["valid"], false);
+    rig.acme.get("/api/audit/verify?head=abc").await.is_invalid("head");
+}
+
+#[tokio::test]
+async fn an_export_has_every_entry_and_no_cell_that_is_a_formula() {
+    let rig = Rig::start(SETTINGS).await;
+    let names = ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", " =1", "a;=1", "a\n=1", "Zażółć, \"a\" - b"];
+    rig.acme
+        .post("/api/events", names.iter().map(|name| json!({"type": "t", "actor": {"name": name}})).collect())
+        .await
+        .is(202);
+    rig.acme.publish_many(1000).await;
+    rig.until_read().await;
+
+    let lines = rig.acme.get("/api/audit/export?format=jsonl").await.text;
+    let exported = Vec::from_iter(lines.lines().rev().map(|line| serde_json::from_str::<Value>(line).unwrap()));
+    assert_eq!(
+        (sequences(&exported), &exported),
+        (Vec::from_iter((1..=1009).rev()), &rig.acme.whole("/api/audit?limit=200").await)
+    );
+
+    let file = rig.acme.get("/api/audit/export?format=csv").await;
+    assert_eq!(file.headers["content-type"], "text/csv; charset=utf-8");
+    let mut reader = csv::Reader::from_reader(file.text.as_bytes());
+    let name = reader.headers().unwrap().iter().position(|header| header == "actorName").unwrap();
+    let cells = Vec::from_iter(reader.records().map(|row| row.unwrap()[name].to_owned()));
+    assert_eq!(cells[..9], ["'=1+1", "'+1", "'-1", "'@SUM(A1)", "'\t'=1", "' =1", "a;'=1", "a\n'=1", names[8]]);
+    assert_eq!(cells.len(), 1009);
+    assert_eq!(rig.acme.get("/api/audit/export?format=csv&action=other").await.text.lines().count(), 1);
+    rig.acme.get("/api/audit/export?format=xlsx").await.is_invalid("format");
+}

@@ -1,0 +1,119 @@
+//! Templates, and what the presets make of their own examples.
+
+use serde_json::{Value, json};
+
+use crate::rig::{Receiver, Reply, Rig, column, text};
+
+#[tokio::test]
+async fn a_summary_is_one_line_from_the_template_or_else_a_plain_sentence() {
+    let rig = Rig::start("").await;
+    let data =
+        json!({"key": "<b>A-1</b>\n\0{{ 7 * 7 }}", "none": null, "long": "ż".repeat(400_000), "many": vec![1; 500]});
+    rig.acme.emit(json!({"type": "issue.opened", "subject": "A-1", "actor": {"name": "Support"}, "data": data})).await;
+    let plain = "Issue opened: A-1, by Support.";
+    for (template, expected) in [
+        ("{{ actor.name }} opened {{ data.key }}", "Support opened <b>A-1</b> {{ 7 * 7 }}"),
+        ("{{ actor.email or 'Someone' }} {{ data.none | default('-') }}{% if data.absent %}!{% endif %}", "Someone -"),
+        ("{{ data.long | truncate(4) }}", "żżż…"),
+        ("{{ data.long }}", &("ż".repeat(299) + "…")),
+        ("Opened {{ data.absent }}", plain),
+        ("Opened {{ data.none }}", plain),
+        ("Opened {{ data.absent.deeper | upper }}", plain),
+        ("{% if data.absent %}!{% endif %}", plain),
+        ("{% for a in data.many %}{% for b in data.many %}{% endfor %}{% endfor %}Done", plain),
+        ("{{ data.long * 100 }}", plain),
+    ] {
+        assert_eq!(
+            rig.operator.put("/api/event-types/issue.opened", json!({"summary": template})).await["summary"],
+            template
+        );
+        assert_eq!(rig.acme.list("/api/feed").await[0]["summary"], expected, "{template}");
+    }
+    rig.acme.publish_text(r#"{"type": "issue.opened", "data": 1e999}"#).await.is(202);
+    assert!(rig.acme.get("/api/events/2").await.text.contains(r#""summary":"Issue opened.""#));
+}
+
+#[tokio::test]
+async fn an_endpoints_filter_sees_the_summary() {
+    let (rig, receiver) =
+        (Rig::start("event_types.t.summary = 'Of {{ data }}'").await, Receiver::start(Reply::Status(204)).await);
+    rig.acme.subscribe("a", &receiver.url("/"), json!({"filter": {"/summary": ["Of 1"]}})).await;
+    let answer =
+        rig.acme.post("/api/events", json!([{"type": "t", "data": 1}, {"type": "t", "data": 2}])).await.is(202);
+    assert_eq!(column(answer["data"].as_array().unwrap(), "deliveries"), json!([1, 0]));
+}
+
+#[tokio::test]
+async fn a_bad_template_or_rule_is_refused_and_a_good_one_can_be_sent_back() {
+    let rig = Rig::start("").await;
+    for (fields, field) in [
+        (json!({"summary": "{{ actor.name"}), "summary"),
+        (json!({"summary": "{{ subject | shout }}"}), "summary"),
+        (json!({"summary": "{% include 'other' %}"}), "summary"),
+        (json!({"summary": "{% for a in range(999) %}{% for b in range(999) %}{% endfor %}{% endfor %}"}), "summary"),
+        (json!({"summary": "(".repeat(5000)}), "summary"),
+        (json!({"summary": format!("{{{{ {} }}}}", "(".repeat(4000))}), "summary"),
+        (json!({"notify": {"title": "{% if %}"}}), "notify.title"),
+        (json!({"notify": {"tone": "loud"}}), "notify.tone"),
+        (json!({"notify": {"recipients": ["role:owner"]}}), "notify.recipients"),
+        (json!({"notify": {"recipients": ["assignee.id"]}}), "notify.recipients"),
+        (json!({"notify": {"tittle": "a"}}), "notify.tittle"),
+    ] {
+        rig.operator.put("/api/event-types/t", fields).await.is_invalid(field);
+    }
+    let fields = json!({"audit": true, "summary": "a", "notify": {"recipients": ["/a", "role:admin"], "title": "b"}});
+    let stored = rig.operator.put("/api/event-types/t", fields.clone()).await.is(201);
+    assert!(fields.as_object().unwrap().iter().all(|(name, value)| stored[name] == *value), "{stored}");
+    assert_eq!(rig.operator.put("/api/event-types/t", stored.clone()).await.is(200), stored);
+}
+
+/// Publishes each type's example, and returns the summaries in the order of the types' names.
+async fn examples(rig: &Rig) -> Value {
+    rig.acme.put("/api/resources/r?publish=false", json!({"name": "Support"})).await.is(201);
+    let mut types = rig.acme.list("/api/event-types").await;
+    types.sort_by_key(|it| std::cmp::Reverse(text(&it["name"]).to_owned()));
+    for it in types {
+        rig.acme.emit(json!({"type": it["name"], "data": it["example"], "resourceId": "r"})).await;
+    }
+    rig.until_read().await;
+    column(&rig.acme.list("/api/feed").await, "summary")
+}
+
+#[tokio::test]
+async fn broodnets_events_read_well_are_audited_and_ask_the_admins_for_consent() {
+    let rig = Rig::start("preset = 'broodnet'").await;
+    let expected = json!([
+        "An e-mail from offers@example.net was blocked at Support.",
+        "Support received an e-mail from customer@example.com about “Account access”.",
+        "Support sent an e-mail to customer@example.com about “Re: Account access”.",
+        "The mailbox Support was created.",
+        "The mailbox Support was deleted.",
+        "An administrator approved sending e-mail to partner@example.org.",
+        "An administrator denied sending e-mail to stranger@example.net.",
+        "Support asks for consent to write to partner@example.org.",
+    ]);
+    assert_eq!(examples(&rig).await, expected);
+    let admin = rig.operator.user("u", "admin").await;
+    assert_eq!(column(&admin.list("/api/inbox").await, "title"), json!([expected[7]]));
+    assert_eq!(admin.list("/api/audit").await.len(), 8);
+    rig.acme.emit(json!({"type": "email_sent"})).await;
+    assert_eq!(admin.list("/api/feed").await[0]["summary"], "A mailbox sent an e-mail.");
+}
+
+#[tokio::test]
+async fn skriblys_events_read_well() {
+    let rig = Rig::start("preset = 'skribly'").await;
+    let expected = json!([
+        "The agent session session-42 completed after 310 s.",
+        "An agent began the session session-42 on ACME-7.",
+        "The project Support was created.",
+        "The project Support was deleted.",
+        "The summarize task task-7 succeeded.",
+        "Someone logged 45 min on ACME-7 (review).",
+        "support commented on ACME-7: The export is empty",
+        "Someone opened ACME-7: The export is empty",
+        "admin deleted ACME-7: The export is empty",
+        "Someone updated ACME-7: The export is empty",
+    ]);
+    assert_eq!(examples(&rig).await, expected);
+}
