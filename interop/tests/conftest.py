@@ -86,13 +86,13 @@ def pems(tmp_path_factory):
 
 @pytest.fixture
 def serve(start, pems, tmp_path):
-    def serve(*flags):
-        place = ["--listen", "127.0.0.1:0", "--data-dir", tmp_path / "data"]
+    def serve(*flags, port=0):
+        place = ["--listen", f"127.0.0.1:{port}", "--data-dir", tmp_path / "data"]
         trust = ["--allow-network", "127.0.0.1/32", "--ca-file", pems / "authority.pem"]
         server = start([BUILT / "tidings", "serve", *place, *trust, *flags], TIDINGS_OPERATOR_KEY=OPERATOR_KEY)
         headers = {"authorization": f"Bearer {OPERATOR_KEY}", "x-organization-id": "acme"}
         api = Api(base_url=server.url, headers=headers, trust_env=False)
-        api.pid = server.process.pid
+        api.process = server.process
         api.put("/api/organizations/acme", json={}).raise_for_status()
         return api
 

@@ -7,7 +7,7 @@ import subprocess
 def test_each_answer_follows_a_flush_of_the_log(serve, tmp_path):
     api, trace = serve(), tmp_path / "trace"
     calls = "trace=read,recvfrom,write,writev,sendto,pwrite64,fsync,fdatasync"
-    command = ["strace", "-f", "-y", "-s", "5000", "-e", calls, "-o", trace, "-p", str(api.pid)]
+    command = ["strace", "-f", "-y", "-s", "5000", "-e", calls, "-o", trace, "-p", str(api.process.pid)]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as strace:
         assert "attached" in strace.stderr.readline()
         for number in range(20):

@@ -84,6 +84,9 @@ fn check_values(allowed: &Value) -> Result<(), String> {
 }
 
 impl Filter {
+    pub fn has_pointer(&self, pointer: &str) -> bool {
+        self.0.contains_key(pointer)
+    }
     pub fn matches(&self, event: &mut Document<'_>) -> bool {
         self.0.iter().all(|(pointer, allowed)| {
             let mut allowed = allowed.as_array().into_iter().flatten();

@@ -63,6 +63,10 @@ pub struct Quotas {
     /// Slices of resends and replays, and their writes. One of those at a time leaves the store to publishers in between.
     pub recovery_steps: Quota,
     pub recovery_writes: Quota,
+    /// Users marking their items, likewise.
+    pub inbox_writes: Quota,
+    /// Bytes of server-sent events, from when they are read until the last stream has written them.
+    pub frames: Quota,
 }
 
 impl Default for Quotas {
@@ -72,6 +76,8 @@ impl Default for Quotas {
             long_reads: Quota::new(1, Store::READERS - 1),
             recovery_steps: Quota::new(1, 64),
             recovery_writes: Quota::new(1, 1),
+            inbox_writes: Quota::new(1, 2),
+            frames: Quota::new(32 << 20, 128 << 20),
         }
     }
 }

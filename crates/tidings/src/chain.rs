@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use tidings_engine::OrganizationSerial;
-use tidings_store::{AuditEntry, Position, Sealed};
+use tidings_store::{AuditEntry, Position, Reader, Result, Sealed, Tx};
 
 use crate::vault::{Place, Vault};
 
@@ -47,6 +47,8 @@ pub struct Ends {
     /// The hashes of the last entry that was pruned, and of the last that was added.
     checkpoint: Option<String>,
     pub head: Option<String>,
+    /// The reader's position, so that it cannot be moved past events.
+    pub through: i64,
     /// A fault that the entries no longer show.
     broken_at: Option<i64>,
 }
@@ -56,12 +58,19 @@ impl Ends {
         let open = |seal| {
             serde_json::from_str(vault.open(seal, Place::AuditEnds(position.organization))?.expose_secret()).ok()
         };
-        match &position.seal {
-            None if position.sequence == 0 => Self::default(),
-            seal => {
-                seal.as_ref().and_then(open).unwrap_or(Self { broken_at: Some(position.sequence), ..Self::default() })
-            }
-        }
+        let found = position.seal.as_ref().and_then(open).filter(|ends: &Self| ends.through >= position.sequence);
+        found.unwrap_or(Self { broken_at: Some(position.sequence), through: position.sequence, ..Self::default() })
+    }
+
+    /// Seals the empty logs of organizations that are new, or older than the log. After that, no seal is a fault.
+    pub async fn begin(vault: &Vault, tx: &Tx, organizations: &[OrganizationSerial]) -> Result<()> {
+        let position = |&organization: &OrganizationSerial| Position {
+            organization,
+            reader: Reader::Audit,
+            sequence: 0,
+            seal: Some(Self::default().seal(vault, organization)),
+        };
+        tx.set_positions(&Vec::from_iter(organizations.iter().map(position))).await
     }
 
     pub fn seal(&self, vault: &Vault, organization: OrganizationSerial) -> Sealed {
@@ -93,6 +102,8 @@ pub struct Check {
     saved: Option<String>,
     /// The sequence and hash of the last entry that was seen.
     last: Option<(i64, String)>,
+    /// Whether it was. One that retention has removed cannot be, and is no fault.
+    pub has_met_saved: bool,
     pub entries: usize,
     pub first_invalid: Option<i64>,
 }
@@ -105,9 +116,8 @@ impl Check {
     /// Begins a step. Returns the sequence from which to read.
     pub fn resume(&mut self, ends: &Ends) -> i64 {
         let pruned = ends.pruned_through();
-        self.saved.take_if(|it| {
-            Some(&*it) == ends.checkpoint.as_ref() || sequence_of(it).is_some_and(|it| (1..pruned).contains(&it))
-        });
+        self.has_met_saved |= self.saved.take_if(|saved| Some(&*saved) == ends.checkpoint.as_ref()).is_some();
+        self.saved.take_if(|saved| sequence_of(saved).is_some_and(|sequence| (1..pruned).contains(&sequence)));
         self.first_invalid = self.first_invalid.or(ends.broken_at);
         self.last.take_if(|(sequence, _)| *sequence <= pruned);
         self.last.as_ref().map_or(i64::MIN, |(sequence, _)| sequence + 1)
@@ -122,7 +132,7 @@ impl Check {
         if is_past_head || entry.hash != hash(self.previous(ends), &entry) {
             self.first_invalid.get_or_insert(entry.sequence);
         }
-        self.saved.take_if(|saved| *saved == entry.hash);
+        self.has_met_saved |= self.saved.take_if(|saved| *saved == entry.hash).is_some();
         (self.entries, self.last) = (self.entries + 1, Some((entry.sequence, entry.hash)));
     }
 

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use base64::prelude::*;
 use serde::Serialize;
 use tidings_core::{EventTime, JsonText, envelope, events::Extension};
-use tidings_engine::{Time, routing::EventType};
+use tidings_engine::{Time, filter::Filter, routing::EventType};
 use tidings_store::Event;
 use utoipa::ToSchema;
 
@@ -91,6 +91,12 @@ impl EventView {
             data_base64: event.binary_data.map(|bytes| BASE64_STANDARD.encode(bytes)),
             extensions: context.cloud.map(|cloud| cloud.extensions.clone()).unwrap_or_default(),
         }
+    }
+
+    /// As JSON. The summary is made only if one of the filters looks at it, since routing holds up a commit.
+    pub fn for_filters<'a>(event: Event, rules: &Rules, mut filters: impl Iterator<Item = &'a Filter>) -> String {
+        let is_needed = filters.any(|filter| filter.has_pointer("/summary"));
+        if is_needed { Self::new(event, rules) } else { Self::with_summary(event, String::new()) }.json()
     }
 
     pub fn without_data(self) -> Self {

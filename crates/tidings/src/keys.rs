@@ -7,6 +7,7 @@ use secrecy::{ExposeSecret, SecretString};
 use tidings_store::{Store, StoreError, Tx};
 
 use crate::{
+    chain::Ends,
     config::Secrets,
     data_dir::DataDir,
     operations::access::Access,
@@ -23,6 +24,9 @@ pub struct Keys {
 
 const REQUIRED: &str = "with --database-url, every node needs the same TIDINGS_OPERATOR_KEY and TIDINGS_MASTER_KEY; \
                         `openssl rand -base64 32` makes either";
+
+/// What the master key's check holds once every audit log has its first seal. In format version 1 it is empty.
+const LOGS_SEALED: &str = "2";
 
 /// Before anything is written to a shared database.
 pub fn require_both(secrets: &Secrets) -> Result<()> {
@@ -61,16 +65,18 @@ async fn open_vault(
     let vault = Vault::new(&key).ok_or_else(malformed)?;
 
     // Of nodes that start together, the first decides.
-    let own = vault.seal(&"".into(), Place::MasterKeyCheck);
+    let own = vault.clone();
     let agree = async move |tx: Tx| {
         tx.lock_settings().await?;
-        if let Some(check) = tx.master_key_check().await? {
-            return Ok::<_, StoreError>(check);
+        match tx.master_key_check().await?.map(|check| own.open(&check, Place::MasterKeyCheck)) {
+            Some(None) => return Ok::<_, StoreError>(false),
+            Some(Some(text)) if text.expose_secret() == LOGS_SEALED => return Ok(true),
+            _ => Ends::begin(&own, &tx, &tx.organization_serials().await?).await?,
         }
-        tx.set_master_key_check(&own).await.map(|()| own)
+        tx.set_master_key_check(&own.seal(&LOGS_SEALED.into(), Place::MasterKeyCheck)).await.map(|()| true)
     };
     ensure!(
-        vault.open(&store.write(agree).await?, Place::MasterKeyCheck).is_some(),
+        store.write(agree).await?,
         "the master key in {origin} does not fit this database, whose secrets were encrypted with another"
     );
     Ok((vault, path))

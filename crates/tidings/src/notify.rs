@@ -8,7 +8,7 @@ use tidings_engine::{
     ItemId,
     filter::{Document, check_pointer},
 };
-use tidings_store::{Audience, Event, Notification, Role, Tone};
+use tidings_store::{Addressed, Audience, Event, Notification, Role, Tone};
 use utoipa::ToSchema;
 
 use crate::{
@@ -108,7 +108,7 @@ impl Rule {
         values.flat_map(each).filter_map(id).filter(|id| is_user_id(id)).take(MAX_FOUND).collect()
     }
 
-    fn audiences(&self, event: &Event) -> Vec<Audience> {
+    fn audiences(&self, event: &Event) -> Vec<Addressed> {
         let mut users = BTreeSet::from_iter(event.data.iter().flat_map(|data| self.users_in(data.as_str())));
         let mut roles = self.roles.clone();
         for recipient in &event.context.recipients {
@@ -120,11 +120,15 @@ impl Rule {
         let actor = event.actor_id().filter(|id| is_user_id(id));
         users.retain(|user| Some(user) != actor);
 
-        let mut audiences = Vec::from_iter(users.iter().map(|user| Audience::user(user)));
+        let mut audiences = Vec::from_iter(
+            users.iter().map(|user| Addressed { audience: Audience::user(user), exceptions: Vec::new() }),
+        );
         for &role in Role::ALL.iter().filter(|role| roles.contains(role)) {
             let audience = Audience::role(role, event.event_type.is_system());
-            audiences.extend(users.iter().chain(actor).map(|user| audience.except(user)));
-            audiences.push(audience);
+            audiences.push(Addressed {
+                exceptions: users.iter().chain(actor).map(|user| audience.except(user)).collect(),
+                audience,
+            });
         }
         audiences
     }
@@ -142,7 +146,7 @@ fn is_link(url: &str) -> bool {
 }
 
 /// `None` if the event is for nobody.
-pub fn notification(event: &Event, rules: &Rules) -> Option<(Notification, Vec<Audience>)> {
+pub fn notification(event: &Event, rules: &Rules) -> Option<(Notification, Vec<Addressed>)> {
     let (none, scene) = (Rule::default(), Scene::of(event));
     let rule = rules.notify.as_ref().unwrap_or(&none);
     let audiences = Some(rule.audiences(event)).filter(|audiences| !audiences.is_empty())?;

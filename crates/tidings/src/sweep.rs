@@ -1,16 +1,17 @@
-//! Work that can wait: retention, erasure and the sweep of cutoffs.
+//! Work that can wait: retention, erasure, the sweep of cutoffs, and reporting masses of exhausted deliveries.
 //!
 //! Each slice is a small transaction that takes its turn with the commits, so none of this holds publishing up. Each
 //! node sweeps the partitions that it holds.
 
 use std::time::Duration;
 
-use tidings_engine::{Partitions, Time};
+use tidings_engine::{ErrorCode, Partitions, Time};
 use tidings_store::{Result, Stretch, Tx};
 
-use crate::{app::App, publish::append_own, readers, system::Exhaustion};
+use crate::{app::App, readers, system::Exhaustion};
 
 const SLICE_ROWS: usize = 1000;
+const SLICE_MASSES: usize = 200;
 /// Events that one round of retention takes. The more, the fewer times each page of history is rewritten.
 const ROUND_EVENTS: usize = 100_000;
 const TICK: Duration = Duration::from_secs(1);
@@ -46,6 +47,13 @@ where
 }
 
 async fn tidy(app: &App) -> Result<()> {
+    let parts = app.clone();
+    let report = async move |tx: Tx, held| {
+        Exhaustion::publish(&parts, &tx, &Exhaustion::masses(&tx, held, parts.clock.now(), SLICE_MASSES).await?).await
+    };
+    if let Some(handovers) = app.write_as_holder(Partitions::NONE, report).await?.filter(|all| !all.is_empty()) {
+        app.hand_over(handovers, Vec::new()).await;
+    }
     repeat(app, async |tx, held| tx.sweep_erasure(held, SLICE_ROWS).await).await?;
     repeat(app, async |tx, held| tx.sweep_cutoff(held, SLICE_ROWS).await).await
 }
@@ -74,10 +82,9 @@ async fn round(app: &App, horizon: Time) -> Result<bool> {
         let parts = app.clone();
         let expire = async move |tx: Tx, _| {
             tx.expire_deliveries(&slice).await?;
-            let given_up = Vec::from_iter(
-                slice.iter().map(|it| Exhaustion::by_retention(it.organization, it.endpoint, it.exhausts)),
-            );
-            append_own(&parts, &tx, &Exhaustion::drafts(&parts, &tx, &given_up).await?).await
+            let expired =
+                |it: &Stretch| Exhaustion::new(it.organization, it.endpoint, Some(ErrorCode::Expired), it.exhausts);
+            Exhaustion::publish(&parts, &tx, &Vec::from_iter(slice.iter().map(expired))).await
         };
         let Some(handovers) = app.write_as_holder(partitions, expire).await? else { return Ok(false) };
         app.hand_over(handovers, Vec::new()).await;
@@ -85,7 +92,7 @@ async fn round(app: &App, horizon: Time) -> Result<bool> {
     let mut fronts = &expiry.fronts[..];
     while !fronts.is_empty() {
         let some = fronts[..fronts.len().min(SLICE_ROWS)].to_vec();
-        fronts = &fronts[app.store.follow(async move |tx| tx.trim_inboxes(&some, SLICE_ROWS).await).await?..];
+        fronts = &fronts[app.store.write_aside(async move |tx| tx.trim_inboxes(&some, SLICE_ROWS).await).await?..];
     }
     for positions in expiry.positions.chunks(SLICE_ROWS).map(<[i64]>::to_vec) {
         let remove = async move |tx: Tx, _| tx.remove_events(&positions, horizon).await;

@@ -41,6 +41,7 @@ impl Place<'_> {
     }
 }
 
+#[derive(Clone)]
 pub struct Vault(XChaCha20Poly1305);
 
 impl Vault {

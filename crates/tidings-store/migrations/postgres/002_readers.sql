@@ -4,6 +4,15 @@ ALTER TABLE event_types ADD COLUMN audit BOOLEAN NOT NULL DEFAULT FALSE, ADD COL
 ALTER TABLE events ADD COLUMN audited BOOLEAN, ADD COLUMN notifies BOOLEAN;
 ALTER TABLE replays ADD COLUMN with_system BOOLEAN NOT NULL DEFAULT FALSE;
 
+CREATE TABLE tallies (
+    endpoint     BIGINT PRIMARY KEY,
+    organization BIGINT NOT NULL,
+    since        BIGINT NOT NULL,
+    reported     BIGINT NOT NULL,
+    unreported   BIGINT NOT NULL,
+    error_code   TEXT
+);
+
 CREATE TABLE positions (
     organization BIGINT NOT NULL REFERENCES organizations ON DELETE CASCADE,
     reader       TEXT COLLATE "C" NOT NULL,
@@ -57,6 +66,7 @@ CREATE TABLE inbox_items (
     audience     TEXT COLLATE "C" NOT NULL,
     sequence     BIGINT NOT NULL,
     ordinal      BIGINT NOT NULL,
+    skip_to      BIGINT,
     PRIMARY KEY (organization, audience, sequence)
 );
 

@@ -12,6 +12,16 @@ ALTER TABLE events ADD COLUMN notifies INTEGER;
 
 ALTER TABLE replays ADD COLUMN with_system INTEGER NOT NULL DEFAULT FALSE;
 
+-- An endpoint's exhausted deliveries in the minute from `since`: those that raised an event, and those still to.
+CREATE TABLE tallies (
+    endpoint     INTEGER PRIMARY KEY,
+    organization INTEGER NOT NULL,
+    since        INTEGER NOT NULL,
+    reported     INTEGER NOT NULL,
+    unreported   INTEGER NOT NULL,
+    error_code   TEXT
+) STRICT;
+
 -- The last sequence that a reader has taken. `seal` holds the two ends of the audit log's chain.
 CREATE TABLE positions (
     organization INTEGER NOT NULL REFERENCES organizations ON DELETE CASCADE,
@@ -64,12 +74,14 @@ CREATE TABLE notifications (
     PRIMARY KEY (organization, sequence)
 ) STRICT;
 
--- `ordinal` numbers an audience's items with no gap, so that counting them is a subtraction.
+-- `ordinal` numbers an audience's items with no gap, so that counting them is a subtraction. An exception
+-- has `skip_to`: the last item before it that is not one, so that a run of them is passed in one step.
 CREATE TABLE inbox_items (
     organization INTEGER NOT NULL,
     audience     TEXT NOT NULL,
     sequence     INTEGER NOT NULL,
     ordinal      INTEGER NOT NULL,
+    skip_to      INTEGER,
     PRIMARY KEY (organization, audience, sequence)
 ) STRICT, WITHOUT ROWID;
 

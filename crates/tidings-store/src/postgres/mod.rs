@@ -53,7 +53,7 @@ pub(crate) enum Purpose {
     Append,
     /// Of the search index, and of the inbox and the audit log. Neither holds up a delivery's write.
     Index,
-    Follow,
+    Aside,
     Read,
     /// These two have a connection of their own, so that no queue of requests can cost a node its lease.
     Lease,
@@ -68,7 +68,7 @@ impl Purpose {
     fn begin(self) -> String {
         let write = "BEGIN ISOLATION LEVEL READ COMMITTED";
         match self {
-            Self::Write | Self::Append | Self::Index | Self::Follow | Self::Lease => {
+            Self::Write | Self::Append | Self::Index | Self::Aside | Self::Lease => {
                 format!("{write}; {SETTINGS}; {TIMEOUTS}")
             }
             Self::Read | Self::Poll => {
@@ -87,7 +87,7 @@ pub(crate) struct Database {
     writer: Arc<Semaphore>,
     appender: Arc<Semaphore>,
     indexer: Arc<Semaphore>,
-    follower: Arc<Semaphore>,
+    aside: Arc<Semaphore>,
     readers: Arc<Semaphore>,
     membership: Arc<Semaphore>,
 }
@@ -113,7 +113,7 @@ impl Database {
             writer: Semaphore::new(1).into(),
             appender: Semaphore::new(1).into(),
             indexer: Semaphore::new(1).into(),
-            follower: Semaphore::new(1).into(),
+            aside: Semaphore::new(1).into(),
             readers: Semaphore::new(Store::READERS).into(),
             membership: Semaphore::new(1).into(),
         })
@@ -134,7 +134,7 @@ impl Database {
             Purpose::Write | Purpose::Upkeep | Purpose::Outbox => &self.writer,
             Purpose::Append => &self.appender,
             Purpose::Index => &self.indexer,
-            Purpose::Follow => &self.follower,
+            Purpose::Aside => &self.aside,
             Purpose::Read => &self.readers,
             Purpose::Lease | Purpose::Poll => &self.membership,
         };

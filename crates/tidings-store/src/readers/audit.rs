@@ -6,7 +6,7 @@ use tidings_engine::{OrganizationSerial, Partitions, Time};
 
 use super::{EventFilter, Order, filter::Picker};
 use crate::{
-    Page, PageRequest, Record, Result, Tx,
+    PAGE_BYTES, Page, PageRequest, Record, Result, Tx,
     sql::{Each, IN_PARTITIONS, Param, params, record},
 };
 
@@ -34,7 +34,10 @@ record! {
 impl Tx {
     pub async fn add_audit_entries(&self, entries: &[AuditEntry]) -> Result<()> {
         let rows = entries.iter().map(Record::values).collect();
-        self.execute_each(&AuditEntry::insert_into("audit_entries", &[]), rows).await.map(drop)
+        // A row that was planted there breaks the chain, and must not also stop the reader.
+        self.execute_each(&(AuditEntry::insert_into("audit_entries", &[]) + " ON CONFLICT DO NOTHING"), rows)
+            .await
+            .map(drop)
     }
 
     /// The first `limit` from `first` on, or fewer if they are large.
@@ -80,7 +83,13 @@ impl Tx {
             AuditEntry::select_list()
         );
         let sets: Each = picker.page().iter().map(|sequence| params![organization, *sequence].to_vec()).collect();
-        let items: Vec<_> = self.one_each(&sql, sets).await?.into_iter().flatten().collect();
+        let (mut items, mut bytes) = (Vec::new(), 0);
+        self.scan_each(&sql, sets, |_, mut row| {
+            bytes += row.bytes();
+            items.push(row.take()?);
+            Ok(bytes < PAGE_BYTES)
+        })
+        .await?;
         Ok(Page { next: picker.next(items.len()), items })
     }
 

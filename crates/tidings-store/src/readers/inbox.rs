@@ -1,7 +1,7 @@
 //! One user's inbox: their own items and their role's, with what they have read.
 //!
 //! Reading all is one row, a *reading*, and only an item that is handled by itself gets a *mark*. So neither that nor
-//! the unread count takes longer for a full inbox.
+//! the unread count takes longer for a full inbox, but only for the marks since the last reading.
 
 use tidings_engine::{ItemId, OrganizationSerial, Time};
 
@@ -60,8 +60,19 @@ const UNREAD: &str = "read_at IS NULL AND NOT archived";
 /// If a filter passes no more events than this, the inbox is asked for each of them, and is not looked through.
 const FEW_MATCHES: usize = 200;
 
-fn is_no_exception() -> String {
-    format!("(SELECT 1 FROM {EXCEPTIONS} AND sequence = item.sequence) IS NULL")
+/// The user's items from the sequence `?11` down to `?10`, and perhaps one more. Each step passes any exceptions.
+fn walk() -> String {
+    let step = |from: &str| {
+        format!(
+            "(SELECT COALESCE((SELECT skip_to FROM {EXCEPTIONS} AND sequence = item.sequence), sequence)
+              FROM {ITEMS} AND sequence <= {from} ORDER BY sequence DESC LIMIT 1)"
+        )
+    };
+    let (first, next) = (step("?11"), step("reached - 1"));
+    format!(
+        "(WITH RECURSIVE walk (reached) AS (SELECT {first} UNION ALL SELECT {next} FROM walk WHERE reached > ?10)
+          SELECT reached AS sequence FROM walk) AS walked"
+    )
 }
 
 impl Tx {
@@ -117,35 +128,34 @@ impl Tx {
         filter: &EventFilter,
         page: PageRequest,
     ) -> Result<Page<InboxItem>> {
-        let (items, mark) = (
-            format!("{ITEMS} AND {}", is_no_exception()),
-            format!("(SELECT archived FROM inbox_marks WHERE {OWN} AND sequence = item.sequence)"),
+        let mark = format!("(SELECT archived FROM inbox_marks WHERE {OWN} AND sequence = walked.sequence)");
+        let passes = format!(
+            "sequence BETWEEN ?10 AND ?11
+             AND (SELECT {} FROM notifications WHERE organization = ?1 AND sequence = walked.sequence)",
+            EventFilter::condition(5)
         );
+        let items = |state| format!("SELECT sequence FROM {} WHERE {mark} {state} AND {passes} LIMIT ?12", walk());
         // `?4` is there because a statement must use each parameter.
-        let marks = format!("inbox_marks AS item WHERE {OWN_FEW} AND CAST(?4 AS TEXT) <> ''");
+        let marks = |state| {
+            format!(
+                "SELECT sequence FROM inbox_marks AS walked WHERE {OWN_FEW} AND {state} AND CAST(?4 AS TEXT) <> ''
+                 AND {passes} ORDER BY sequence DESC LIMIT ?12"
+            )
+        };
         // Each with the sequence after which it begins, for each audience.
         let all = vec![0; inbox.audiences.len()];
         let sources = match (shelf.is_archive, shelf.only_unread) {
-            (false, false) => vec![(format!("{items} AND {mark} IS NOT TRUE"), all)],
-            (false, true) => vec![
-                (format!("{items} AND {mark} IS NULL"), self.read_through(inbox).await?),
-                (format!("{marks} AND {UNREAD}"), all),
-            ],
-            (true, false) => vec![(format!("{marks} AND archived"), all)],
-            (true, true) => vec![(format!("{marks} AND archived AND read_at IS NULL"), all)],
+            (false, false) => vec![(items("IS NOT TRUE"), all)],
+            (false, true) => vec![(items("IS NULL"), self.read_through(inbox).await?), (marks(UNREAD), all)],
+            (true, false) => vec![(marks("archived"), all)],
+            (true, true) => vec![(marks("archived AND read_at IS NULL"), all)],
         };
         let (spans, mut picker, mut lists) = (
             self.spans(inbox.organization, filter, page.before).await?,
             Picker::new(page.offset, page.limit),
             Vec::new(),
         );
-        for (source, starts) in sources {
-            let sql = format!(
-                "SELECT sequence FROM {source} AND sequence BETWEEN ?10 AND ?11
-                 AND (SELECT {} FROM notifications WHERE organization = ?1 AND sequence = item.sequence)
-                 ORDER BY sequence DESC LIMIT ?12",
-                EventFilter::condition(5)
-            );
+        for (sql, starts) in sources {
             let mut sets = Vec::new();
             for (set, after) in inbox.sets(&filter.params()).into_iter().zip(starts) {
                 let bounds = |&(first, last): &(i64, i64)| {
@@ -167,9 +177,9 @@ impl Tx {
         let sql = format!(
             "SELECT {archived}, {marked_at},
                     (SELECT read_at FROM inbox_readings WHERE {OWN} AND sequence >= ?5 ORDER BY sequence LIMIT 1), {}
-             FROM notifications WHERE organization = ?1 AND sequence = ?5 AND (SELECT {} FROM {ITEMS} AND sequence = ?5)",
+             FROM notifications WHERE organization = ?1 AND sequence = ?5 AND (SELECT 1 FROM {ITEMS} AND sequence = ?5) = 1
+             AND (SELECT 1 FROM {EXCEPTIONS} AND sequence = ?5) IS NULL",
             Notification::select_list(),
-            is_no_exception(),
         );
         let sets = sequences.iter().flat_map(|&sequence| inbox.sets(&[Param::Integer(sequence)])).collect();
         let found = self.one_each::<(Option<bool>, _, _, _)>(&sql, sets).await?.into_iter();

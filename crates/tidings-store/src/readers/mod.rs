@@ -15,7 +15,7 @@ mod tokens;
 pub use audit::AuditEntry;
 pub use filter::{EventFilter, Facets, Order};
 pub use inbox::{Inbox, InboxItem, Shelf};
-pub use notifications::{Audience, Notification, Tone};
+pub use notifications::{Addressed, Audience, Notification, Tone};
 pub use pages::Extent;
 pub use positions::{Position, Reader, Untaken};
 pub use search::{Indexed, Trim};

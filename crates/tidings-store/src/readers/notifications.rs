@@ -66,26 +66,50 @@ impl ToParam for Audience {
     }
 }
 
-/// The ordinal of the last item of the organization `?1` for the audience `?2`.
-const LAST: &str =
-    "SELECT ordinal FROM inbox_items WHERE organization = ?1 AND audience = ?2 ORDER BY sequence DESC LIMIT 1";
+/// An audience of a notification, with those of its [exceptions](Audience::except) that apply.
+pub struct Addressed {
+    pub audience: Audience,
+    pub exceptions: Vec<Audience>,
+}
+
+/// The last item of a list.
+#[derive(Clone, Copy, Default)]
+struct Last {
+    sequence: i64,
+    ordinal: i64,
+    skip_to: Option<i64>,
+}
 
 impl Tx {
     /// In the order of their streams, whose positions must be locked.
-    pub async fn notify(&self, all: &[(Notification, Vec<Audience>)]) -> Result<()> {
-        let items = || all.iter().flat_map(|(it, audiences)| audiences.iter().map(move |audience| (it, audience)));
-        let mut ordinals: BTreeMap<_, _> = items().map(|(it, audience)| ((&it.organization, audience), 0)).collect();
-        let lasts =
-            self.one_each::<i64>(LAST, ordinals.keys().map(|key| params![*key.0, *key.1].to_vec()).collect()).await?;
-        ordinals.values_mut().zip(lasts).for_each(|(ordinal, last)| *ordinal = last.unwrap_or(0));
+    pub async fn notify(&self, all: &[(Notification, Vec<Addressed>)]) -> Result<()> {
+        let items = || all.iter().flat_map(|(it, addressed)| addressed.iter().map(move |to| (it, to)));
+        let mut lasts = BTreeMap::new();
+        for (it, to) in items() {
+            lasts.extend(
+                to.exceptions.iter().chain([&to.audience]).map(|list| ((&it.organization, list), Last::default())),
+            );
+        }
+        let sql = "SELECT sequence, ordinal, skip_to FROM inbox_items WHERE organization = ?1 AND audience = ?2
+                   ORDER BY sequence DESC LIMIT 1";
+        let stored = self.one_each(sql, lasts.keys().map(|key| params![*key.0, *key.1].to_vec()).collect()).await?;
+        for (last, stored) in lasts.values_mut().zip(stored) {
+            (last.sequence, last.ordinal, last.skip_to) = stored.unwrap_or_default();
+        }
 
         let mut rows = Vec::new();
-        for (it, audience) in items() {
-            let ordinal = ordinals.entry((&it.organization, audience)).or_default();
-            *ordinal += 1;
-            rows.push([&params![it.organization, *audience, it.sequence][..], &[Param::Integer(*ordinal)]].concat());
+        for (it, to) in items() {
+            let before = lasts[&(&it.organization, &to.audience)].sequence;
+            for (list, is_exception) in to.exceptions.iter().map(|list| (list, true)).chain([(&to.audience, false)]) {
+                let last = lasts.entry((&it.organization, list)).or_default();
+                let skip_to = is_exception.then(|| last.skip_to.filter(|_| last.sequence == before).unwrap_or(before));
+                *last = Last { sequence: it.sequence, ordinal: last.ordinal + 1, skip_to };
+                let numbers = [Param::Integer(last.ordinal), skip_to.map_or(Param::Null, Param::Integer)];
+                rows.push([&params![it.organization, *list, it.sequence][..], &numbers].concat());
+            }
         }
-        let sql = "INSERT INTO inbox_items (organization, audience, sequence, ordinal) VALUES (?1, ?2, ?3, ?4)";
+        let sql =
+            "INSERT INTO inbox_items (organization, audience, sequence, ordinal, skip_to) VALUES (?1, ?2, ?3, ?4, ?5)";
         let (insert, texts) =
             (Notification::insert_into("notifications", &[]), all.iter().map(|it| it.0.values()).collect());
         together(self.execute_each(sql, rows), self.execute_each(&insert, texts)).await.map(drop)

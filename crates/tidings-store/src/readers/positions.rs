@@ -11,7 +11,7 @@ use crate::{
 
 /// Of one read: the events that it passes, and about how much of them it takes.
 const MAX_EVENTS: i64 = 2048;
-const MAX_BYTES: usize = 1 << 20;
+const MAX_BYTES: usize = 512 << 10;
 /// Of an event, apart from its texts.
 const ROW_BYTES: usize = 256;
 /// On SQLite, commits of events wait while the inbox or the audit log is written.
@@ -40,7 +40,7 @@ impl Reader {
         }
     }
 
-    /// The events that may be for it, and how many of them it takes at once.
+    /// The events that may be for it, and how many of them it takes at once on SQLite.
     fn takes(self) -> (&'static str, usize) {
         match self {
             Self::Search => ("TRUE", usize::MAX),
@@ -76,11 +76,11 @@ const POSITION: &str =
 
 impl Store {
     /// As [`Store::write`], for the inboxes and the audit log. On PostgreSQL it runs beside this node's other writes.
-    pub async fn follow<T: Send + 'static, F>(&self, work: impl FnOnce(Tx) -> F + Send + 'static) -> Result<T>
+    pub async fn write_aside<T: Send + 'static, F>(&self, work: impl FnOnce(Tx) -> F + Send + 'static) -> Result<T>
     where
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        self.run(Purpose::Follow, work).await
+        self.run(Purpose::Aside, work).await
     }
 }
 
@@ -129,7 +129,8 @@ impl Tx {
 
     /// Sets how far each is read. Returns the indexes of those that have events there for the reader.
     async fn fit(&self, reader: Reader, all: &mut [Untaken]) -> Result<Vec<usize>> {
-        let ((condition, mut room), mut left, mut counts) = (reader.takes(), MAX_EVENTS, Vec::new());
+        let ((condition, few), mut left, mut counts) = (reader.takes(), MAX_EVENTS, Vec::new());
+        let mut room = if self.is_shared() { usize::MAX } else { few };
         for untaken in all.iter() {
             counts.extend((left > 0).then(|| left.min(untaken.head - untaken.after)));
             left -= untaken.head - untaken.after;

@@ -15,8 +15,8 @@ record! {
         pub example: Option<Json<Box<RawValue>>>,
         pub organization_only: bool,
 pub audit: bool,
-pub summary: Option<String>,
-pub notify: Option<Json<Box<RawValue>>>,
+        pub summary: Option<String>,
+        pub notify: Option<Json<Box<RawValue>>>,
         /// It came from the configuration, and nobody has set it through the API.
         pub configured: bool,
         pub created_at: Time,

@@ -18,7 +18,8 @@ impl Tx {
     }
 
     pub async fn set_master_key_check(&self, check: &Sealed) -> Result<()> {
-        let sql = "INSERT INTO installation (name, value) VALUES ('master_key_check', ?1)";
+        let sql = "INSERT INTO installation (name, value) VALUES ('master_key_check', ?1)
+                   ON CONFLICT (name) DO UPDATE SET value = ?1";
         self.execute(sql, params![check]).await.map(drop)
     }
 }

@@ -53,6 +53,10 @@ impl Tx {
         self.find_page("serial > 0", &[], page).await
     }
 
+    pub async fn organization_serials(&self) -> Result<Vec<OrganizationSerial>> {
+        self.all("SELECT serial FROM organizations ORDER BY serial", &[]).await
+    }
+
     /// Those that name the plan, and if it is the default, those that name none.
     pub async fn organizations_on(&self, plan: &PlanId, is_default: bool) -> Result<Vec<OrganizationSerial>> {
         let sql = "SELECT serial FROM organizations WHERE plan_id = ?1 OR (plan_id IS NULL AND ?2 AND serial > 0) ORDER BY serial";

@@ -42,7 +42,7 @@ impl Database {
         let reader = |_| {
             let reader = connect(path)?;
             search_file::attach(&reader, path)?;
-            reader.execute_batch("PRAGMA query_only = ON; PRAGMA cache_size = -1024;")?;
+            reader.execute_batch("PRAGMA query_only = ON; PRAGMA cache_size = -384;")?;
             Ok(reader)
         };
         let readers = (0..Store::READERS).map(reader).collect::<Result<_>>()?;

@@ -24,7 +24,7 @@ fn path_beside(database: &Path) -> PathBuf {
 
 pub(super) fn attach(connection: &Connection, database: &Path) -> rusqlite::Result<()> {
     connection.execute("ATTACH ?1 AS search", [path_beside(database).to_string_lossy()])?;
-    connection.execute_batch("PRAGMA search.cache_size = -512")
+    connection.execute_batch("PRAGMA search.cache_size = -256")
 }
 
 fn fits(database: &Path) -> Result<bool> {
@@ -52,7 +52,8 @@ pub(super) fn open(database: &Path) -> Result<Connection> {
     let connection = connect(&path)?;
     // A power cut may take the last commits, and the positions with them, so those events are taken again.
     connection.execute_batch(
-        "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 16777216",
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 16777216;
+         PRAGMA cache_size = -1024",
     )?;
     if is_new {
         let tables = include_str!("../../migrations/sqlite/search.sql");

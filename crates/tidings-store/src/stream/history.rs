@@ -124,6 +124,12 @@ impl Tx {
         Ok(self.one_each(&list_sql(None, "NULL"), sets).await?.into_iter().flatten().collect())
     }
 
+    /// It may have to look through the whole backlog.
+    pub async fn has_system_waiting(&self, endpoint: EndpointSerial) -> Result<bool> {
+        let sql = format!("SELECT 1 FROM waiting WHERE endpoint = ?1 AND NOT ({NOT_SYSTEM}) LIMIT 1");
+        Ok(self.one::<i64>(&sql, params![endpoint]).await?.is_some())
+    }
+
     /// The last [`MAX_ATTEMPTS`], oldest first.
     pub async fn attempts(&self, delivery: &Delivery) -> Result<Vec<Attempt>> {
         let sql = "SELECT first_started_at, first_duration_ms, response_code, first_response, NULL, 1 AS number

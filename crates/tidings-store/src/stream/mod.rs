@@ -16,6 +16,7 @@ mod outcomes;
 mod replays;
 mod requeue;
 mod retention;
+mod tallies;
 mod test_sends;
 mod waiting;
 
@@ -29,4 +30,5 @@ pub use outcomes::{Attempt, Outcome, Recorded};
 pub use replays::{Heading, Replay};
 pub use requeue::Requeue;
 pub use retention::{Expiry, Stretch};
+pub use tallies::Tally;
 pub use waiting::{Delivery, Due, NewDelivery, Turn};

@@ -20,8 +20,8 @@ record! {
         pub until: Option<Time>,
         pub includes: Json<Vec<Include>>,
         /// Whoever started it may see `system.` types.
-pub with_system: bool,
-pub status: ReplayStatus,
+        pub with_system: bool,
+        pub status: ReplayStatus,
         /// What is left of it.
         pub next_sequence: i64,
         pub last_sequence: i64,

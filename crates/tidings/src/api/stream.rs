@@ -8,7 +8,7 @@ use crate::{
     event_view::EventView,
     input::Narrowing,
     listener::Hangup,
-    operations::stream::{self, EventDetails, Reading, Search, Stretch, follow},
+    operations::stream::{self, EventDetails, Listing, Reading, Search, follow},
 };
 
 #[derive(Serialize, ToSchema)]
@@ -46,7 +46,7 @@ async fn list_events(
     Query(narrowing): Query<Narrowing>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<EventList>> {
-    let Stretch { page, last_sequence } = stream::list(&app, permit, narrowing, reading, paging.request()?).await?;
+    let Listing { page, last_sequence } = stream::list(&app, permit, narrowing, reading, paging.request()?).await?;
     Ok(Json(EventList { list: page.into(), last_sequence }))
 }
 

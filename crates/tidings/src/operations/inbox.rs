@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use tidings_engine::{ItemId, Time, routing::EventType};
-use tidings_store::{Inbox, InboxItem, Notification, Page, PageRequest, Role, Scope, Shelf, Tone, Tx};
+use tidings_store::{Inbox, InboxItem, Notification, Page, PageRequest, Role, Scope, Shelf, StoreError, Tone, Tx};
 use utoipa::{IntoParams, ToSchema};
 
 use super::{
@@ -120,6 +120,18 @@ pub async fn list(
     .await
 }
 
+async fn write<T: Send + 'static, F>(
+    app: &App,
+    permit: &Within<InboxUse>,
+    work: impl FnOnce(Tx) -> F + Send + 'static,
+) -> Result<T>
+where
+    F: Future<Output = Result<T, StoreError>> + Send + 'static,
+{
+    let turn = app.quotas.inbox_writes.take(permit.organization, 1).await?;
+    Ok(app.store.write_aside(async move |tx| (work(tx).await, drop(turn)).0).await?)
+}
+
 pub async fn update(
     app: &App,
     permit: Within<InboxUse>,
@@ -131,15 +143,16 @@ pub async fn update(
         return Err(Error::invalid(name, "is not a known field; expected `read` or `archived`"));
     }
     let (inbox, now) = (inbox(&permit, whose)?, app.clock.now());
-    let item = app.store.follow(async move |tx| tx.mark(&inbox, id, fields.read, fields.archived, now).await).await?;
+    let item =
+        write(app, &permit, async move |tx| tx.mark(&inbox, id, fields.read, fields.archived, now).await).await?;
     item.map(view).ok_or(Error::NotFound("inbox item"))
 }
 
 pub async fn read_all(app: &App, permit: Within<InboxUse>, whose: Whose) -> Result<Unread> {
     let (inbox, now) = (inbox(&permit, whose)?, app.clock.now());
-    let write = async move |tx: Tx| {
+    let work = async move |tx: Tx| {
         tx.read_all(&inbox, now).await?;
         tx.unread_count(&inbox).await
     };
-    Ok(Unread { unread_count: app.store.follow(write).await? })
+    Ok(Unread { unread_count: write(app, &permit, work).await? })
 }

@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     app::App,
+    chain::Ends,
     change::Change,
     directory::plan_of,
     error::{Error, Result},
@@ -83,7 +84,9 @@ pub async fn ensure(change: &Change, id: OrganizationId) -> Result<Put<Stored<Or
     }
     let (name, slug, now) = (id.to_string(), id.to_string(), change.now);
     let new = Organization { id, name, slug, plan_id: None, suspended: false, created_at: now, updated_at: now };
-    Ok(Put { created: true, value: change.create_organization(new).await? })
+    let value = change.create_organization(new).await?;
+    Ends::begin(&change.app.vault, change, &[value.serial()]).await?;
+    Ok(Put { created: true, value })
 }
 
 pub async fn put(

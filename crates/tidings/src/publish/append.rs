@@ -66,11 +66,12 @@ struct Tail {
 }
 
 fn route(snapshot: &Snapshot, event: &Event, rules: &Rules) -> Vec<NewDelivery> {
+    let subscribed = || snapshot.routes.route(&event.event_type, event.resource_id.as_ref(), rules.organization_only);
     // Only a filter has the event written out.
-    let (json, mut document) = (LazyCell::new(|| EventView::new(event.clone(), rules).json()), None);
+    let filters = || subscribed().filter_map(|target| target.endpoint.event_filter.as_deref());
+    let (json, mut document) = (LazyCell::new(|| EventView::for_filters(event.clone(), rules, filters())), None);
     let mut passes = |filter: &Filter| filter.matches(document.get_or_insert_with(|| Document::new(&json)));
-    let subscribed = snapshot.routes.route(&event.event_type, event.resource_id.as_ref(), rules.organization_only);
-    let targets = subscribed.filter(|target| target.endpoint.event_filter.as_deref().is_none_or(&mut passes));
+    let targets = subscribed().filter(|target| target.endpoint.event_filter.as_deref().is_none_or(&mut passes));
     let delivery = |target: &Arc<Target>| NewDelivery {
         delivery: target.delivery(event.sequence, event.event_type.clone(), event.accepted_at),
         epoch: target.endpoint.epoch,

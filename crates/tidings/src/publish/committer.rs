@@ -14,7 +14,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Accepted, Handover, append::Appender, append_own, read::Posted};
+use super::{Accepted, Handover, append::Appender, read::Posted};
 use crate::{
     app::App,
     error::{Error, Result},
@@ -220,8 +220,8 @@ async fn write(app: &App, tx: &Tx, group: &Group) -> Result<Written, StoreError>
     let outcomes = if may_record { &group.outcomes[..] } else { &[] };
     let (recorded, mut written) = together(tx.record(outcomes), append(app, tx, &group.requests)).await?;
     if !recorded.exhausted.is_empty() {
-        let drafts = Exhaustion::drafts(app, tx, &Exhaustion::of_outcomes(&recorded.exhausted)).await?;
-        written.handovers.extend(append_own(app, tx, &drafts).await?);
+        let reported = Exhaustion::of_outcomes(tx, &recorded.exhausted, app.clock.now()).await?;
+        written.handovers.extend(Exhaustion::publish(app, tx, &reported).await?);
     }
     Ok(Written { condemns: recorded.condemns, ..written })
 }

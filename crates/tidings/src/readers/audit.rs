@@ -50,20 +50,19 @@ pub(super) async fn take(app: &App, stretches: Vec<Untaken>) -> Result<()> {
 
     let write = async move |tx: Tx| {
         let (mut entries, mut positions) = (Vec::new(), Vec::new());
-        for (mut output, mut position) in Output::claim(&tx, Reader::Audit, outputs).await? {
-            // Sealed from the first step on, so that a log with no seal is no empty log.
-            if !output.rows.is_empty() || position.sequence == 0 {
-                let mut ends = Ends::open(&parts.vault, &position);
-                output.rows.iter_mut().for_each(|entry| ends.append(entry));
-                position.seal = Some(ends.seal(&parts.vault, position.organization));
-            }
-            positions.push(Position { sequence: output.through, ..position });
+        for (mut output, position) in Output::claim(&tx, Reader::Audit, outputs).await? {
+            let mut ends = Ends::open(&parts.vault, &position);
+            output.rows.retain(|entry| entry.sequence > ends.through);
+            output.rows.iter_mut().for_each(|entry| ends.append(entry));
+            ends.through = ends.through.max(output.through);
+            let seal = Some(ends.seal(&parts.vault, position.organization));
+            positions.push(Position { sequence: output.through, seal, ..position });
             entries.extend(output.rows);
         }
         tx.add_audit_entries(&entries).await?;
         tx.set_positions(&positions).await
     };
-    Ok(app.store.follow(write).await?)
+    Ok(app.store.write_aside(write).await?)
 }
 
 /// Removes the entries that were accepted at or before `horizon`, `slice` at a time.
@@ -71,7 +70,7 @@ pub async fn prune(app: &App, horizon: Time, slice: usize) -> Result<(), StoreEr
     let held = app.cluster.held();
     for organization in app.store.read(async move |tx| tx.audits_to_prune(held, horizon).await).await? {
         let step = |app: App| async move |tx| prune_some(&app, &tx, organization, horizon, slice).await;
-        while app.store.follow(step(app.clone())).await? {}
+        while app.store.write_aside(step(app.clone())).await? {}
     }
     Ok(())
 }

@@ -7,7 +7,7 @@ use super::{Output, prepare};
 use crate::{app::App, error::Result, notify};
 
 /// A transaction takes no further event once it has this many items, since one event may be for thousands.
-const SLICE_ITEMS: usize = 500;
+const SLICE_ITEMS: usize = 1000;
 
 /// Returns the streams of which it took less than it was given.
 pub(super) async fn take(app: &App, stretches: Vec<Untaken>) -> Result<Vec<OrganizationSerial>> {
@@ -18,13 +18,14 @@ pub(super) async fn take(app: &App, stretches: Vec<Untaken>) -> Result<Vec<Organ
             let mut output = Output::new(stretch, Vec::new());
             for event in &stretch.events {
                 // Each stream gets one, so that it is not always the same that goes without.
-                if items >= SLICE_ITEMS && (!output.rows.is_empty() || items >= 20 * SLICE_ITEMS) {
+                if items >= SLICE_ITEMS && (!output.rows.is_empty() || items >= 10 * SLICE_ITEMS) {
                     output.through = event.sequence - 1;
                     unfinished.push(stretch.organization);
                     break;
                 }
                 let made = notify::notification(event, catalog.of(&event.event_type));
-                items += made.as_ref().map_or(0, |(_, audiences)| audiences.len());
+                items +=
+                    made.iter().flat_map(|(_, addressed)| addressed).map(|to| 1 + to.exceptions.len()).sum::<usize>();
                 output.rows.extend(made);
             }
             outputs.push(output);
@@ -42,6 +43,6 @@ pub(super) async fn take(app: &App, stretches: Vec<Untaken>) -> Result<Vec<Organ
         tx.notify(&rows).await?;
         tx.set_positions(&positions).await
     };
-    app.store.follow(write).await?;
+    app.store.write_aside(write).await?;
     Ok(unfinished)
 }

@@ -7,7 +7,7 @@ mod inbox;
 mod search;
 
 use std::{
-    collections::VecDeque,
+    collections::{HashMap, VecDeque},
     time::{Duration, Instant},
 };
 
@@ -32,55 +32,67 @@ const NO_ORGANIZATION: OrganizationSerial = OrganizationSerial(-1);
 
 /// While a node takes more events a second than this, a reader rests so many times as long as it has worked.
 const BUSY: f64 = 2000.0;
-const REST: f64 = 4.0;
+const REST: f64 = 8.0;
 /// The rest shrinks as the reader falls behind, to nothing at this lag. So a burst goes first, and lasting load is read.
 const PATIENCE: Duration = Duration::from_secs(60);
 
 pub async fn run(app: App, reader: Reader) {
-    let mut pace = Pace { since: Instant::now(), count: 0, is_busy: false };
+    let (mut pace, mut failed) = (Pace { since: Instant::now(), count: 0, is_busy: false }, HashMap::new());
     loop {
         app.arrears.any(reader).await;
         let began = Instant::now();
-        match pass(&app, reader, &mut pace).await {
+        match pass(&app, reader, &mut pace, &mut failed).await {
             Ok(true) => sleep(INTERVAL.saturating_sub(began.elapsed())).await,
             Ok(false) => {}
             Err(error) => {
-                tracing::error!(%reader, %error, "a reader of the stream failed, and will try again");
+                tracing::error!(%reader, %error, "a reader cannot reach the store, and will try again");
                 app.arrears.look_everywhere_for(reader);
-                let is_passing = matches!(error, Error::Store(StoreError::Unavailable(_)));
-                sleep(if is_passing { 5 * INTERVAL } else { PAUSE_AFTER_FAILURE }).await;
+                sleep(5 * INTERVAL).await;
             }
         }
     }
 }
 
-/// Gives each stream that has grown one turn. Returns whether that was enough for all.
-async fn pass(app: &App, reader: Reader, pace: &mut Pace) -> Result<bool> {
-    let (mut due, held, mut is_done) = (app.arrears.take(reader), app.cluster.held(), true);
-    if due.is_none() {
-        due = Some(app.long_read(NO_ORGANIZATION, async move |tx| Ok(tx.behind(reader, held).await?)).await?);
-    }
-    let mut queue: VecDeque<_> = due.into_iter().flatten().filter(|&serial| held.contains(serial)).collect();
-    let (mut at_once, mut failure) = (STREAMS_AT_ONCE, None);
+/// Gives each stream that has grown one turn, unless it has lately `failed`. Returns whether that was enough for all.
+async fn pass(
+    app: &App,
+    reader: Reader,
+    pace: &mut Pace,
+    failed: &mut HashMap<OrganizationSerial, Instant>,
+) -> Result<bool> {
+    let (due, held, mut is_done) = (app.arrears.take(reader), app.cluster.held(), true);
+    let due = match due {
+        Some(due) => due,
+        None => app.long_read(NO_ORGANIZATION, async move |tx| Ok(tx.behind(reader, held).await?)).await?,
+    };
+    failed.retain(|_, time| time.elapsed() < PAUSE_AFTER_FAILURE);
+    let mut queue: VecDeque<_> = due.into_iter().filter(|&it| held.contains(it) && !failed.contains_key(&it)).collect();
+    let mut at_once = STREAMS_AT_ONCE;
     while !queue.is_empty() {
         let (some, began) = (Vec::from_iter(queue.drain(..queue.len().min(at_once))), Instant::now());
-        let again = match take(app, reader, some.clone()).await {
-            Ok(Taken { passed_over, unfinished, oldest }) => {
+        let again = match (take(app, reader, some.clone()).await, &some[..]) {
+            (Ok(Taken { passed_over, unfinished, oldest }), _) => {
                 is_done &= unfinished.is_empty();
                 unfinished.into_iter().for_each(|organization| app.arrears.note_for(reader, organization));
                 pace.give_way(app, began.elapsed(), oldest).await;
                 passed_over
             }
-            Err(error @ Error::Store(StoreError::Unavailable(_))) => return Err(error),
+            (Err(error @ Error::Store(StoreError::Unavailable(_))), _) => return Err(error),
+            (Err(error), &[organization]) => {
+                tracing::error!(%reader, serial = organization.0, %error, "a reader failed on a stream, and will try again");
+                failed.insert(organization, Instant::now());
+                continue;
+            }
             // The fault may lie with one stream, which must not hold up the others.
-            Err(error) => {
-                (at_once, failure) = (1, Some(error));
-                if some.len() > 1 { some } else { Vec::new() }
+            (Err(_), _) => {
+                at_once = 1;
+                some
             }
         };
         again.into_iter().rev().for_each(|organization| queue.push_front(organization));
     }
-    failure.map_or(Ok(is_done), Err)
+    failed.keys().for_each(|&organization| app.arrears.note_for(reader, organization));
+    Ok(is_done)
 }
 
 struct Taken {

@@ -6,7 +6,7 @@ use tidings_engine::{Include, ReplayStatus, filter::Document, routing::Subscribe
 use tidings_store::{Delivery, Heading, Replay, Requeue, StoreError, Stored, Tx};
 
 use super::{Lane, Step, write};
-use crate::{app::App, catalog::Catalog, directory::Target, error::Result};
+use crate::{app::App, catalog::Catalog, directory::Target, error::Result, event_view::EventView};
 
 const SLICE_EVENTS: usize = 256;
 /// A replay runs no further ahead of its receiver than this, so that cancelling it stops the sending too.
@@ -57,11 +57,13 @@ async fn find(app: &App, tx: &Tx, catalog: &Catalog, lane: Lane, id: &str, seen:
 
 /// Whether the event would be routed there if it were published now.
 async fn wants(tx: &Tx, catalog: &Catalog, target: &Target, heading: &Heading) -> Result<bool> {
-    let organization_only = catalog.of(&heading.event_type).organization_only;
-    let is_subscribed = target.wants(&heading.event_type, heading.resource_id.as_ref(), organization_only);
+    let rules = catalog.of(&heading.event_type);
+    let is_subscribed = target.wants(&heading.event_type, heading.resource_id.as_ref(), rules.organization_only);
     let (true, Some(filter)) = (is_subscribed, &target.endpoint.event_filter) else { return Ok(is_subscribed) };
     let event = tx.event(target.endpoint.organization, heading.sequence).await?;
-    Ok(event.is_some_and(|event| filter.matches(&mut Document::new(&catalog.view(event).json()))))
+    Ok(event.is_some_and(|event| {
+        filter.matches(&mut Document::new(&EventView::for_filters(event, rules, [&filter.0].into_iter())))
+    }))
 }
 
 async fn queue(

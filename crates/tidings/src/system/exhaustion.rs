@@ -1,16 +1,20 @@
 //! Reporting deliveries that were given up. Those of `system.` types never are, so a report cannot lead to another.
 
-use std::collections::HashMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use serde_json::json;
-use tidings_engine::{EndpointSerial, ErrorCode, OrganizationSerial};
-use tidings_store::{Delivery, MAX_COUNTED, Outcome, Result, Tx};
+use tidings_engine::{EndpointSerial, ErrorCode, OrganizationSerial, Partitions, Time};
+use tidings_store::{Delivery, MAX_COUNTED, Outcome, Result, Tally, Tx};
 
 use super::{EXHAUSTED, Facts, Report};
-use crate::{app::Parts, publish::Draft};
+use crate::{
+    app::Parts,
+    publish::{Draft, Handover, append_own},
+};
 
-/// More than so many of one endpoint in one commit are a mass, which is one event.
+/// So many of an endpoint's within [`WINDOW`] raise an event each. The others are a mass, which raises one at its end.
 const FEW: usize = 10;
+const WINDOW: Duration = Duration::from_secs(60);
 
 pub struct Exhaustion<'a> {
     organization: OrganizationSerial,
@@ -19,7 +23,7 @@ pub struct Exhaustion<'a> {
     count: usize,
     is_exact: bool,
     reason: Option<ErrorCode>,
-    /// The last of them, if it ended by itself.
+    /// If it is reported by itself.
     delivery: Option<&'a Delivery>,
 }
 
@@ -33,28 +37,59 @@ impl<'a> Exhaustion<'a> {
         Self { organization, endpoint, count, is_exact: count < MAX_COUNTED, reason: Some(reason), delivery: None }
     }
 
-    pub fn by_retention(organization: OrganizationSerial, endpoint: EndpointSerial, count: usize) -> Self {
-        Self { is_exact: true, ..Self::by_cutoff(organization, Some(endpoint), ErrorCode::Expired, count) }
+    pub fn new(
+        organization: OrganizationSerial,
+        endpoint: EndpointSerial,
+        reason: Option<ErrorCode>,
+        count: usize,
+    ) -> Self {
+        Self { organization, endpoint: Some(endpoint), count, is_exact: true, reason, delivery: None }
     }
 
-    pub fn of_outcomes(exhausted: &[&'a Outcome]) -> Vec<Self> {
-        let mut alike = HashMap::<_, Vec<_>>::new();
+    /// Those that are reported now. The others are counted.
+    pub async fn of_outcomes(tx: &Tx, exhausted: &[&'a Outcome], now: Time) -> Result<Vec<Self>> {
+        let (mut each, mut tallies, mut reported) = (BTreeMap::<_, Vec<_>>::new(), Vec::new(), Vec::new());
         for Outcome { delivery, .. } in exhausted.iter().filter(|it| !it.delivery.event_type.is_system()) {
-            alike.entry((delivery.endpoint, delivery.error_code)).or_default().push(delivery);
+            each.entry(delivery.endpoint).or_default().push(delivery);
         }
-        let runs = alike.values().flat_map(|all| all.chunks(if all.len() > FEW { all.len() } else { 1 }));
-        let one = |run: &[&'a Delivery]| {
-            let last @ Delivery { organization, endpoint, error_code, .. } = run[run.len() - 1];
-            Self {
-                organization: *organization,
-                endpoint: Some(*endpoint),
-                count: run.len(),
-                is_exact: true,
-                reason: *error_code,
-                delivery: Some(last),
+        for (stored, (&endpoint, deliveries)) in tx.tallies(each.keys()).await?.into_iter().zip(&each) {
+            let organization = deliveries[0].organization;
+            let mut tally = stored.unwrap_or(Tally {
+                endpoint,
+                organization,
+                since: now,
+                reported: 0,
+                unreported: 0,
+                error_code: None,
+            });
+            for &delivery in deliveries {
+                if tally.reported < FEW {
+                    tally.reported += 1;
+                    reported.push(Self {
+                        delivery: Some(delivery),
+                        ..Self::new(organization, endpoint, delivery.error_code, 1)
+                    });
+                } else {
+                    (tally.unreported, tally.error_code) = (tally.unreported + 1, delivery.error_code);
+                }
             }
-        };
-        runs.map(one).collect()
+            tallies.push(tally);
+        }
+        tx.set_tallies(&tallies).await.map(|()| reported)
+    }
+
+    /// Up to `limit` whose window has ended. A mass goes on being one for as long as it lasts.
+    pub async fn masses(tx: &Tx, partitions: Partitions, now: Time, limit: usize) -> Result<Vec<Self>> {
+        let mut ended = tx.take_tallies(partitions, now - WINDOW, limit).await?;
+        ended.retain(|tally| tally.unreported > 0);
+        tx.set_tallies(&Vec::from_iter(ended.iter().map(|it| Tally { since: now, unreported: 0, ..it.clone() })))
+            .await?;
+        Ok(ended.iter().map(|it| Self::new(it.organization, it.endpoint, it.error_code, it.unreported)).collect())
+    }
+
+    /// In the same transaction.
+    pub async fn publish(app: &Parts, tx: &Tx, all: &[Self]) -> Result<Vec<Handover>> {
+        append_own(app, tx, &Self::drafts(app, tx, all).await?).await
     }
 
     pub async fn drafts(app: &Parts, tx: &Tx, all: &[Self]) -> Result<Vec<(OrganizationSerial, Draft)>> {

@@ -63,6 +63,8 @@ async fn any_tampering_shows_and_neither_new_entries_nor_pruning_hide_it() {
         (swap, 4),
         (all_gone, 5),
         (other_seal, 5),
+        ("DELETE FROM audit_entries WHERE @; UPDATE positions SET seal = NULL, sequence = 0 WHERE @", 0),
+        ("UPDATE positions SET sequence = 1000 WHERE @", 1000),
     ] {
         let rig = five().await;
         rig.place.run(&sql.replace('@', "organization = 1"));
@@ -94,7 +96,9 @@ async fn entries_outlive_their_events_and_retention_leaves_the_log_valid() {
         rig.advance(5 * 3600);
         until_entries(&rig, entries).await;
         for head in heads.as_array().unwrap() {
-            assert_eq!(rig.acme.get(&format!("/api/audit/verify?head={}", text(head))).await["valid"], true);
+            let found = rig.acme.get(&format!("/api/audit/verify?head={}", text(head))).await.is(200);
+            let is_checkpoint = entries > 0 && *head == heads[0];
+            assert_eq!((&found["valid"], &found["headFound"]), (&json!(true), &json!(is_checkpoint)));
         }
     }
     rig.acme.publish("t").await;
@@ -111,7 +115,7 @@ async fn a_rollback_shows_against_a_saved_head() {
     let saved = format!("/api/audit/verify?head={}", text(&verdict(&rig).await["head"]));
     assert_eq!(rig.acme.get(&saved).await["valid"], true);
 
-    rig.place.run("DELETE FROM audit_entries WHERE sequence = 6; UPDATE positions SET seal = (SELECT seal FROM earlier) WHERE organization = 1");
+    rig.place.run("DELETE FROM audit_entries WHERE sequence = 6; UPDATE positions SET seal = (SELECT seal FROM earlier), sequence = 5 WHERE organization = 1");
     assert_eq!(verdict(&rig).await["valid"], true);
     let found = rig.acme.get(&saved).await.is(200);
     assert_eq!((&found["valid"], &found["firstInvalid"]), (&json!(false), &json!(6)));

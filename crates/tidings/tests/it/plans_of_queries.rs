@@ -16,6 +16,7 @@ const GROWING: &[&str] = &[
     "audit_entries",
     "notifications",
     "item",
+    "walked",
     "inbox_items",
     "inbox_marks",
     "inbox_readings",

@@ -158,6 +158,7 @@ async fn events_from_the_first_format_are_taken_in() {
             "{list}"
         );
     }
+    assert_eq!(server.operator.with("x-organization-id", "old").get("/api/audit/verify").await["valid"], true);
 }
 
 #[tokio::test]

@@ -117,3 +117,16 @@ async fn skriblys_events_read_well() {
     ]);
     assert_eq!(examples(&rig).await, expected);
 }
+
+#[tokio::test]
+async fn the_key_with_which_json_could_nest_without_limit_is_refused() {
+    let rig = Rig::start("").await;
+    let attributes = [("specversion", "1.0"), ("id", "1"), ("source", "s"), ("type", "t")].into_iter();
+    let binary_mode = attributes.fold(rig.acme.clone(), |api, (name, value)| api.with(&format!("ce-{name}"), value));
+    for key in [r#""$serde_json::private::RawValue""#, r#""\u0024serde_json::private::Raw\u0056alue""#] {
+        for api in [&rig.acme, &binary_mode] {
+            api.publish_text(format!(r#"{{"type": "t", "data": {{{key} : "[]"}}}}"#)).await.is_invalid("body");
+        }
+        rig.acme.publish_text(format!(r#"{{"type": "t", "data": {{"$ref": {key}}}}}"#)).await.is(202);
+    }
+}

@@ -110,6 +110,10 @@ async fn without_audit_read_they_are_seen_nowhere_and_cannot_be_sent_anywhere() 
     for (caller, queued) in [(&key, 0), (&rig.acme, 1)] {
         assert_eq!(caller.replayed(&caller.start_replay("own", json!({"include": ["success"]})).await).await, queued);
     }
+
+    rig.acme.edit("own", json!({"eventTypes": ["system.*"], "paused": true})).await;
+    rig.acme.edit("own", json!({"eventTypes": ["*"]})).await;
+    key.patch("/api/webhooks/own", json!({"url": receiver.url("/theirs")})).await.is_problem(403, "forbidden");
 }
 
 #[tokio::test]
@@ -135,6 +139,23 @@ async fn an_exhausted_delivery_is_reported_once_also_to_the_operator_and_a_faili
         assert_eq!(events[0]["summary"], format!("A delivery to {} was given up.", failing.url("/")));
     }
     assert_eq!(reports.request(1).await.json()["data"], expected[0]);
+}
+
+#[tokio::test]
+async fn a_mass_of_failures_is_ten_events_and_then_one_a_minute_also_across_a_restart() {
+    let mut rig = Rig::start("retry_delays = []").await;
+    let _receiver = rig.receiver("a", Reply::Status(500)).await;
+    let mut expected = vec![1; 10];
+    for (count, exhausted, mass) in [(50, 50, 40), (20, 70, 20)] {
+        rig.acme.publish_many(count).await;
+        rig.acme.count_reaches("a", "exhausted", exhausted).await;
+        rig = rig.restart("retry_delays = []").await;
+        expected.push(mass);
+        let counts = async || {
+            Value::from_iter(of_type(&rig.acme, "delivery.*").await.iter().map(|it| it["data"]["count"].clone()))
+        };
+        eventually("the mass", async || (rig.advance(10), counts().await == json!(expected)).1.then_some(())).await;
+    }
 }
 
 #[tokio::test]

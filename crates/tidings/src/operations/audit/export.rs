@@ -96,7 +96,7 @@ fn write(format: FileFormat, entries: Vec<EntryView>) -> Vec<u8> {
     }
 }
 
-/// Of the events that have been accepted by now.
+/// It ends before the first event that is accepted after now.
 pub async fn open(
     app: &App,
     permit: Within<AuditRead>,

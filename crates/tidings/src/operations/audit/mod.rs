@@ -72,6 +72,9 @@ pub struct Verdict {
     head: Option<String>,
     /// The sequence of the first entry that does not fit, or that should be there.
     first_invalid: Option<i64>,
+    /// With `head`. If it is false and the log is valid, retention has removed that entry, and it proves nothing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    head_found: Option<bool>,
 }
 
 fn view(entry: AuditEntry) -> EntryView {
@@ -120,11 +123,12 @@ pub async fn verify(app: &App, permit: Within<AuditRead>, Saved { head }: Saved)
     if head.as_deref().is_some_and(|head| chain::sequence_of(head).is_none()) {
         return Err(Error::invalid("head", "must be an entry's hash: 64 hexadecimal digits"));
     }
-    let (mut check, organization) = (Check::against(head.map(|head| head.to_ascii_lowercase())), permit.organization);
+    let (mut check, organization) =
+        (Check::against(head.as_ref().map(|head| head.to_ascii_lowercase())), permit.organization);
     loop {
         let parts = app.clone();
         let step = async move |tx: Tx| {
-            let lost = Position { organization, reader: Reader::Audit, sequence: 1, seal: None };
+            let lost = Position { organization, reader: Reader::Audit, sequence: 0, seal: None };
             let ends = Ends::open(&parts.vault, &tx.position(Reader::Audit, organization).await?.unwrap_or(lost));
             let page = tx.audit_chain(organization, check.resume(&ends), STEP_ENTRIES).await?;
             page.items.into_iter().for_each(|entry| check.follow(&ends, entry));
@@ -134,8 +138,9 @@ pub async fn verify(app: &App, permit: Within<AuditRead>, Saved { head }: Saved)
         (check, last) = app.long_read(organization, step).await?;
         if let Some(ends) = last {
             check.finish(&ends);
-            let Check { entries, first_invalid, .. } = check;
-            return Ok(Verdict { valid: first_invalid.is_none(), entries, head: ends.head, first_invalid });
+            let Check { entries, first_invalid, has_met_saved, .. } = check;
+            let head_found = head.map(|_| has_met_saved);
+            return Ok(Verdict { valid: first_invalid.is_none(), entries, head: ends.head, first_invalid, head_found });
         }
     }
 }

@@ -151,6 +151,14 @@ pub async fn update(
     // Checked first, because a name cannot be looked up inside a transaction.
     let (current, condition) = with_condition(app, permit.organization, id.clone()).await?;
     check::fields(app, &fields, Some(&current)).await?;
+    if !permit.caller.sees_system() && fields.url.value().is_some_and(|url| *url != current.url) {
+        let endpoint = current.serial();
+        if app.long_read(permit.organization, async move |tx| Ok(tx.has_system_waiting(endpoint).await?)).await? {
+            return Err(Error::Forbidden(
+                "`system.` events are waiting for it, so a new URL needs the scope audit:read".into(),
+            ));
+        }
+    }
     let apply = |endpoint: &mut Endpoint, change: &Change| {
         let (url, was_stopped) = (endpoint.url.clone(), !endpoint.active || endpoint.paused);
         fields.apply(endpoint, &change.app);

@@ -18,7 +18,7 @@ use crate::{
     app::App,
     catalog::Catalog,
     error::{Error, Result},
-    input::NamedResource,
+    input::{NamedResource, json},
     operations::{
         events::{self, Published},
         resources,
@@ -72,6 +72,7 @@ pub async fn receive(app: &App, sender: Arc<Sender>, headers: HeaderMap, body: V
     }
     let (id, organization) = (sender.id, sender.organization);
     let read = move |body: &[u8], catalog: &Catalog, budget: &Budget| {
+        json::refuse_reserved_key(&String::from_utf8_lossy(body))?;
         let received = webhooks::parse_any_webhook_request(body, &headers, &sender.source)?;
         let draft = Draft { source: Some(sender.source.clone()), ..draft(received)? };
         Ok(Posted::one(draft.check(catalog, budget)?, body.len()))

@@ -1,18 +1,18 @@
 //! Following the stream as server-sent events.
 //!
-//! A follower is only a position. If it keeps up, it gets what the organization's followers share; if not, it reads
+//! A subscriber is only a position. If it keeps up, it gets what the organization's subscribers share; if not, it reads
 //! for itself, a little at a time and only when the last was taken. So nothing piles up for one that is slow.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
 use serde::Deserialize;
 use tidings_store::{Event, EventFilter, Facets, PageRequest};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use utoipa::IntoParams;
 
-use super::{Stretch, position, read};
+use super::{Listing, position, read};
 use crate::{
     app::App,
     catalog::Catalog,
@@ -20,6 +20,7 @@ use crate::{
     input::Narrowing,
     live::{Frame, Listener, Recent},
     operations::access::{EventRead, Within},
+    quota::Portion,
 };
 
 /// Of one read. It has at least one event, however large.
@@ -40,7 +41,7 @@ pub struct Start {
     after: Option<String>,
 }
 
-struct Follower {
+struct Subscriber {
     app: App,
     permit: Within<EventRead>,
     filter: EventFilter,
@@ -49,6 +50,17 @@ struct Follower {
     position: i64,
     /// The last `id:` that was sent.
     told: i64,
+}
+
+struct Charged {
+    text: Bytes,
+    _portion: Arc<Portion>,
+}
+
+impl AsRef<[u8]> for Charged {
+    fn as_ref(&self) -> &[u8] {
+        &self.text
+    }
 }
 
 /// A line break in JSON is only ever spacing, and each begins a new `data:` line.
@@ -79,13 +91,13 @@ pub async fn open(
 
     // An `id:` by itself is no event, and tells a client that has no position where to resume.
     let greeting = if after.is_some() { "retry: 1000\n\n".into() } else { format!("retry: 1000\nid: {position}\n\n") };
-    let follower = Follower { app: app.clone(), permit, filter, listener, position, told: position };
-    let rest = stream::unfold(follower, async |mut follower| Some((follower.next().await.ok()?, follower)));
-    Ok(stream::iter([greeting.into()]).chain(rest))
+    let subscriber = Subscriber { app: app.clone(), permit, filter, listener, position, told: position };
+    let rest = stream::unfold(subscriber, async |mut subscriber| Some((subscriber.next().await.ok()?, subscriber)));
+    Ok(stream::iter([greeting.into()]).chain(rest.flat_map(stream::iter)))
 }
 
-impl Follower {
-    async fn next(&mut self) -> Result<Bytes> {
+impl Subscriber {
+    async fn next(&mut self) -> Result<Vec<Bytes>> {
         let began = Instant::now();
         while began.elapsed() < SILENCE {
             let (channel, position) = (self.listener.channel.clone(), self.position);
@@ -101,28 +113,28 @@ impl Follower {
                 channel.recent.try_lock().into_iter().for_each(|mut recent| recent.clear());
                 continue;
             };
-            match &Box::pin(self.take(head)).await?[..] {
-                [] => {}
-                [one] => return Ok(one.clone()),
-                many => return Ok(many.concat().into()),
+            let texts = Box::pin(self.take(head)).await?;
+            if !texts.is_empty() {
+                // Small ones go out in one write. Large ones stay shared.
+                let is_small = texts.len() > 1 && texts.iter().map(Bytes::len).sum::<usize>() <= READ_BYTES / 4;
+                return Ok(if is_small { vec![texts.concat().into()] } else { texts });
             }
         }
         // With a filter that passes little, the client's last id could otherwise expire.
         let has_moved = std::mem::replace(&mut self.told, self.position) < self.position;
-        Ok(if has_moved { format!("id: {}\n\n", self.position).into() } else { ":\n\n".into() })
+        Ok(vec![if has_moved { format!("id: {}\n\n", self.position).into() } else { ":\n\n".into() }])
     }
 
     /// The next events that pass the filter, which may be none.
     async fn take(&mut self, head: i64) -> Result<Vec<Bytes>> {
         let channel = self.listener.channel.clone();
-        if head - self.position <= NEAR {
-            let mut shared = channel.recent.lock().await;
-            if self.position >= shared.through {
-                shared.add(self.read(EventFilter::default()).await?);
-            }
-            if self.position >= shared.after {
-                return Ok(self.pass(&shared));
-            }
+        // Also for a read of its own, so that an organization has one at a time that is not yet within the quota.
+        let mut shared = channel.recent.lock().await;
+        if head - self.position <= NEAR && self.position >= shared.through {
+            shared.add(self.read(EventFilter::default()).await?);
+        }
+        if (shared.after..shared.through).contains(&self.position) {
+            return Ok(self.pass(&shared));
         }
         let own = self.read(self.filter.clone()).await?;
         Ok(self.pass(&own))
@@ -140,7 +152,7 @@ impl Follower {
         let (catalog, organization, after) = (self.app.catalog().await?, self.permit.organization, self.position);
         let work = async move |tx| {
             let request = PageRequest::first(READ_EVENTS);
-            let Stretch { page, last_sequence } =
+            let Listing { page, last_sequence } =
                 read(&tx, organization, &filter, Some(after), request, READ_BYTES).await?;
             Ok(Recent {
                 after,
@@ -148,6 +160,13 @@ impl Follower {
                 frames: page.items.into_iter().map(|it| frame(&catalog, it)).collect(),
             })
         };
-        self.app.long_read(organization, work).await
+        let mut recent = self.app.long_read(organization, work).await?;
+        let room = self.app.quotas.frames.take(organization, recent.frames.iter().map(|frame| frame.text.len()).sum());
+        let portion = Arc::new(timeout(SILENCE, room).await.map_err(|_| Error::Stopping)??);
+        for frame in &mut recent.frames {
+            frame.text =
+                Bytes::from_owner(Charged { text: std::mem::take(&mut frame.text), _portion: portion.clone() });
+        }
+        Ok(recent)
     }
 }

@@ -57,7 +57,7 @@ pub struct EventDetails {
 }
 
 /// A page, and the sequence up to which nothing else matches.
-pub struct Stretch<T> {
+pub struct Listing<T> {
     pub page: Page<T>,
     pub last_sequence: i64,
 }
@@ -80,17 +80,17 @@ async fn read(
     after: Option<i64>,
     request: PageRequest,
     max_bytes: usize,
-) -> Result<Stretch<Event>> {
+) -> Result<Listing<Event>> {
     let extent = tx.extent(organization).await?.ok_or(Error::NotFound("organization"))?;
     let Some(after) = after else {
         let sequences = extent.oldest..=extent.head.min(request.before.saturating_sub(1));
         let page = tx.events(organization, filter, (sequences, Order::NewestFirst), request, max_bytes).await?;
-        return Ok(Stretch { page, last_sequence: extent.head });
+        return Ok(Listing { page, last_sequence: extent.head });
     };
     let sequences = kept(extent, after)? + 1..=extent.head;
     let Page { items, next } =
         tx.events(organization, filter, (sequences, Order::OldestFirst), request, max_bytes).await?;
-    Ok(Stretch {
+    Ok(Listing {
         last_sequence: next.unwrap_or(extent.head.max(after)),
         page: Page { items, next: next.map(|last| -last) },
     })
@@ -102,11 +102,11 @@ async fn page(
     filter: EventFilter,
     after: Option<i64>,
     request: PageRequest,
-) -> Result<Stretch<EventView>> {
+) -> Result<Listing<EventView>> {
     let catalog = app.catalog().await?;
     app.long_read(organization, async move |tx| {
-        let Stretch { page, last_sequence } = read(&tx, organization, &filter, after, request, PAGE_BYTES).await?;
-        Ok(Stretch { page: page.map(|event| catalog.view(event)), last_sequence })
+        let Listing { page, last_sequence } = read(&tx, organization, &filter, after, request, PAGE_BYTES).await?;
+        Ok(Listing { page: page.map(|event| catalog.view(event)), last_sequence })
     })
     .await
 }
@@ -117,7 +117,7 @@ pub async fn list(
     narrowing: Narrowing,
     reading: Reading,
     request: PageRequest,
-) -> Result<Stretch<EventView>> {
+) -> Result<Listing<EventView>> {
     let given = reading.after.map(|after| position("after", &after)).transpose()?;
     let continued = request.before.checked_neg().filter(|last| (1..i64::MAX).contains(last));
     let (mut after, wait) = (continued.or(given), reading.wait.map(|wait| wait.parse().unwrap_or(u32::MAX)));
@@ -137,15 +137,15 @@ pub async fn list(
     let (mut listener, deadline) =
         (app.live.listen(permit.organization)?, Instant::now() + Duration::from_secs(wait.into()));
     loop {
-        let (began, stretch) = (Instant::now(), page(app, permit.organization, filter.clone(), after, request).await?);
-        let last = stretch.last_sequence;
-        if !stretch.page.items.is_empty() {
-            return Ok(stretch);
+        let (began, listing) = (Instant::now(), page(app, permit.organization, filter.clone(), after, request).await?);
+        let last = listing.last_sequence;
+        if !listing.page.items.is_empty() {
+            return Ok(listing);
         }
         tokio::select! {
             biased;
-            () = sleep_until(deadline) => return Ok(stretch),
-            () = listener.channel.ended.cancelled() => return Ok(stretch),
+            () = sleep_until(deadline) => return Ok(listing),
+            () = listener.channel.ended.cancelled() => return Ok(listing),
             _ = listener.head.wait_for(|&head| head > last) => after = Some(last),
         }
         sleep(POLL_SPACING.saturating_sub(began.elapsed())).await;
