@@ -1,5 +1,5 @@
 // Prints an organization's events as they come. It reconnects by itself, and misses and repeats nothing.
-// Usage: TIDINGS_KEY=… node follow.js http://127.0.0.1:8484
+// Usage: TIDINGS_KEY=… node follow.js http://127.0.0.1:8484, with an organization key or a session token.
 
 import { EventSource } from "eventsource";
 

@@ -52,8 +52,8 @@ impl TryFrom<Map<String, Value>> for Filter {
     }
 }
 
-pub fn check_pointer(pointer: &str) -> Result<(), String> {
-    let path = pointer.strip_prefix('/').ok_or("must be a JSON pointer, such as /data/status")?;
+pub fn check_pointer(pointer: &str, example: &str) -> Result<(), String> {
+    let path = pointer.strip_prefix('/').ok_or_else(|| format!("must be a JSON pointer, such as {example}"))?;
     if pointer.chars().count() > MAX_POINTER_CHARACTERS || pointer.matches('/').count() > MAX_STEPS {
         Err("must be at most 255 characters, and 12 levels deep".into())
     } else if !path.split('~').skip(1).all(|rest| rest.starts_with(['0', '1'])) {
@@ -64,7 +64,7 @@ pub fn check_pointer(pointer: &str) -> Result<(), String> {
 }
 
 fn check_field(pointer: &str) -> Result<(), String> {
-    check_pointer(pointer)?;
+    check_pointer(pointer, "/data/status")?;
     let is_known = pointer.split('/').nth(1).is_some_and(|field| FIELDS.contains(&field));
     if is_known { Ok(()) } else { Err(format!("must begin with one of: /{}", FIELDS.join(", /"))) }
 }

@@ -16,6 +16,7 @@ mod settings;
 mod sql;
 mod sqlite;
 mod stream;
+mod work;
 
 use std::{path::Path, sync::Arc};
 
@@ -93,6 +94,10 @@ impl Store {
         T: Send + 'static,
         E: From<StoreError> + Send + 'static,
     {
+        work::restore(self.run_erased(purpose, work::erase(work)).await)
+    }
+
+    async fn run_erased(&self, purpose: Purpose, work: work::Work) -> work::Done {
         match &self.0 {
             Database::Postgres(database) => database.run(purpose, work).await,
             Database::Sqlite(database) if purpose == Purpose::Read => database.readers.run(work).await,

@@ -112,6 +112,8 @@ impl Catalog {
         if of_resource && (pattern.is_system() || pattern.exact().is_some_and(|name| self.of(&name).organization_only))
         {
             Err(format!("`{pattern}` goes only to organization endpoints"))
+        } else if pattern.is_system() && !is_known() {
+            Err(format!("`{pattern}` matches none of Tidings' own types"))
         } else if self.strict && !is_known() {
             Err(format!("`{pattern}` matches no type in the catalogue; see GET /api/event-types"))
         } else {

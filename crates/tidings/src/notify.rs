@@ -68,7 +68,8 @@ impl Notify {
         for recipient in &self.recipients {
             let read = match role(recipient) {
                 Some(role) => role.map(|role| rule.roles.push(role)),
-                None => check_pointer(recipient).map(|()| rule.pointers.push(recipient.clone())),
+                None => check_pointer(recipient, "/assignee/id for data.assignee.id")
+                    .map(|()| rule.pointers.push(recipient.clone())),
             };
             read.unwrap_or_else(|why| findings.add("recipients", format!("has `{recipient}`, which {why}")));
         }

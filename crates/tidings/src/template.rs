@@ -4,8 +4,10 @@ use std::cell::OnceCell;
 
 use minijinja::{
     Environment, ErrorKind, UndefinedBehavior,
-    value::{Serde, Value},
+    value::{Kwargs, Serde, Value},
 };
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use tidings_engine::filter::FIELDS;
 use tidings_store::Event;
 
 use crate::event_view::EventView;
@@ -16,6 +18,14 @@ const FUEL: u64 = 40_000;
 /// Of a summary or a title, in characters.
 pub const MAX_LINE: usize = 300;
 const NAME: &str = "template";
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b'/');
+const ALWAYS_WRONG: &[ErrorKind] = &[
+    ErrorKind::UnknownFilter,
+    ErrorKind::UnknownTest,
+    ErrorKind::UnknownFunction,
+    ErrorKind::TooManyArguments,
+    ErrorKind::OutOfFuel,
+];
 
 #[derive(Debug)]
 pub struct Template(Environment<'static>);
@@ -28,19 +38,21 @@ impl Template {
         }
         let mut environment = Environment::new();
         environment.set_fuel(Some(FUEL));
-        environment.add_filter("truncate", |text: String, length: Option<usize>| shorten(text, length.unwrap_or(255)));
+        environment.add_filter("truncate", truncate);
+        // MiniJinja's own takes a missing field for an empty one.
+        environment.add_filter("urlencode", |text: String| utf8_percent_encode(&text, ESCAPED).to_string());
         let explain = |error: minijinja::Error| format!("is not a usable Jinja template: {error}");
         environment.add_template_owned(NAME, source.to_owned()).map_err(explain)?;
 
         // Some faults show only in use. With no event, and nothing amiss in that, it gets as far as it can.
         environment.set_undefined_behavior(UndefinedBehavior::Chainable);
-        if let Err(error) = environment.get_template(NAME).and_then(|template| template.render(()))
-            && matches!(
-                error.kind(),
-                ErrorKind::UnknownFilter | ErrorKind::UnknownTest | ErrorKind::UnknownFunction | ErrorKind::OutOfFuel
-            )
-        {
+        let template = environment.get_template(NAME).map_err(explain)?;
+        if let Some(error) = template.render(()).err().filter(|error| ALWAYS_WRONG.contains(&error.kind())) {
             return Err(explain(error));
+        }
+        let is_known = |name: &String| FIELDS.contains(&name.as_str()) || environment.globals().any(|it| it.0 == name);
+        if let Some(name) = template.undeclared_variables(false).into_iter().filter(|name| !is_known(name)).min() {
+            return Err(format!("names `{name}`, which no event has; what was published as data is `data.{name}`"));
         }
         environment.set_undefined_behavior(UndefinedBehavior::SemiStrict);
         Ok(Self(environment))
@@ -57,6 +69,11 @@ impl Template {
     pub fn line(&self, scene: &Scene<'_>) -> Option<String> {
         self.text(scene, 10 * MAX_LINE).map(|text| one_line(&text))
     }
+}
+
+fn truncate(text: String, length: Option<usize>, named: Kwargs) -> Result<String, minijinja::Error> {
+    let length = length.or(named.get("length")?).unwrap_or(255);
+    named.assert_all_used().map(|()| shorten(text, length))
 }
 
 fn shorten(mut text: String, max: usize) -> String {

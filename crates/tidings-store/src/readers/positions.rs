@@ -3,7 +3,7 @@
 use tidings_engine::{OrganizationSerial, Partitions, vocabulary};
 
 use crate::{
-    Event, Record, Result, Sealed, Store, Tx,
+    Event, Record, Result, Sealed, Store, StoreError, Tx,
     postgres::Purpose,
     sql::{IN_PARTITIONS, each_alone, params, record, text_column, together},
     stream::EVENT_BYTES,
@@ -87,8 +87,10 @@ impl Store {
 impl Tx {
     /// The streams that have events which the reader has yet to take.
     pub async fn behind(&self, reader: Reader, partitions: Partitions) -> Result<Vec<OrganizationSerial>> {
-        let sql =
-            format!("SELECT organization FROM streams WHERE {IN_PARTITIONS} AND sequence > {}", reader.position());
+        let sql = format!(
+            "SELECT organization FROM streams WHERE {IN_PARTITIONS} AND (sequence > {}) IS NOT FALSE",
+            reader.position()
+        );
         self.all(&sql, params![partitions]).await
     }
 
@@ -106,13 +108,19 @@ impl Tx {
     /// For each of those that is behind, in their order. The later ones may get nothing for lack of room.
     pub async fn untaken(&self, reader: Reader, organizations: &[OrganizationSerial]) -> Result<Vec<Untaken>> {
         let sql = format!("SELECT organization, {}, sequence FROM streams WHERE organization = ?1", reader.position());
-        let found =
-            self.one_each::<(_, Option<i64>, i64)>(&sql, each_alone(organizations)).await?.into_iter().flatten();
-        let behind = |(organization, after, head): (_, Option<i64>, i64)| {
-            let after = after.filter(|&after| after < head)?;
-            Some(Untaken { organization, after, through: after, head, events: Vec::new() })
-        };
-        let mut all: Vec<_> = found.filter_map(behind).collect();
+        let found = self.one_each::<(_, Option<i64>, i64)>(&sql, each_alone(organizations)).await?;
+        let mut all = Vec::new();
+        for (organization, after, head) in found.into_iter().flatten() {
+            let after =
+                after.ok_or(StoreError::Unreadable("a reader's position: its row of `positions` is missing"))?;
+            all.extend((after < head).then_some(Untaken {
+                organization,
+                after,
+                through: after,
+                head,
+                events: Vec::new(),
+            }));
+        }
         let with_events = self.fit(reader, &mut all).await?;
 
         let sql = format!(

@@ -102,6 +102,8 @@ impl Tx {
 
     /// What retention and erasures have left in the index.
     pub async fn index_trims(&self, partitions: Partitions) -> Result<Vec<Trim>> {
+        // On SQLite each file's snapshot begins when it is first read, and the index's must not be the newer.
+        self.search_position(OrganizationSerial::OPERATOR).await?;
         let sql = format!(
             "SELECT * FROM (
                  SELECT organization, trimmed, sequence AS taken,

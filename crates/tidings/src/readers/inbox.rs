@@ -12,7 +12,8 @@ const SLICE_ITEMS: usize = 1000;
 /// Returns the streams of which it took less than it was given.
 pub(super) async fn take(app: &App, stretches: Vec<Untaken>) -> Result<Vec<OrganizationSerial>> {
     let catalog = app.catalog().await?;
-    let (outputs, unfinished) = prepare(move || {
+    let is_empty = stretches.iter().all(|stretch| stretch.events.is_empty());
+    let make = move || {
         let (mut outputs, mut unfinished, mut items) = (Vec::new(), Vec::new(), 0);
         for stretch in &stretches {
             let mut output = Output::new(stretch, Vec::new());
@@ -31,8 +32,8 @@ pub(super) async fn take(app: &App, stretches: Vec<Untaken>) -> Result<Vec<Organ
             outputs.push(output);
         }
         (outputs, unfinished)
-    })
-    .await?;
+    };
+    let (outputs, unfinished) = if is_empty { make() } else { prepare(make).await? };
 
     let write = async move |tx: Tx| {
         let (mut rows, mut positions) = (Vec::new(), Vec::new());

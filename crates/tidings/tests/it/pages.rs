@@ -184,6 +184,7 @@ async fn a_bad_parameter_is_named() {
     let backwards = format!("after=0&cursor={}", text(&rig.acme.get("/api/events?limit=1").await["nextCursor"]));
     for (query, field) in [
         ("after=-1", "after"),
+        ("after=3", "after"),
         ("after=9223372036854775807", "after"),
         ("after=0&wait=31", "wait"),
         ("wait=1", "wait"),

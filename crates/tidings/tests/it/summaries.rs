@@ -14,7 +14,9 @@ async fn a_summary_is_one_line_from_the_template_or_else_a_plain_sentence() {
     for (template, expected) in [
         ("{{ actor.name }} opened {{ data.key }}", "Support opened <b>A-1</b> {{ 7 * 7 }}"),
         ("{{ actor.email or 'Someone' }} {{ data.none | default('-') }}{% if data.absent %}!{% endif %}", "Someone -"),
-        ("{{ data.long | truncate(4) }}", "żżż…"),
+        ("{{ data.long | truncate(4) }} {{ data.long | truncate(length=2) | urlencode }}", "żżż… %C5%BC%E2%80%A6"),
+        ("{% for at in range(2) %}{{ data.many[at] | tojson }}{% endfor %}", "11"),
+        ("/issues/{{ data.none | urlencode }}", plain),
         ("{{ data.long }}", &("ż".repeat(299) + "…")),
         ("Opened {{ data.absent }}", plain),
         ("Opened {{ data.none }}", plain),
@@ -49,6 +51,8 @@ async fn a_bad_template_or_rule_is_refused_and_a_good_one_can_be_sent_back() {
     for (fields, field) in [
         (json!({"summary": "{{ actor.name"}), "summary"),
         (json!({"summary": "{{ subject | shout }}"}), "summary"),
+        (json!({"summary": "{{ subject | truncate(3, true) }}"}), "summary"),
+        (json!({"summary": "{{ key }}"}), "summary"),
         (json!({"summary": "{% include 'other' %}"}), "summary"),
         (json!({"summary": "{% for a in range(999) %}{% for b in range(999) %}{% endfor %}{% endfor %}"}), "summary"),
         (json!({"summary": "(".repeat(5000)}), "summary"),

@@ -81,7 +81,7 @@ async fn a_change_whose_event_cannot_be_stored_is_not_made() {
 
 #[tokio::test]
 async fn without_audit_read_they_are_seen_nowhere_and_cannot_be_sent_anywhere() {
-    let (rig, receiver) = (Rig::start("strict_catalog = true").await, Receiver::start(Reply::Status(204)).await);
+    let (rig, receiver) = (Rig::start("preset = 'broodnet'").await, Receiver::start(Reply::Status(204)).await);
     let key = rig.operator.key("acme", &["event:read", "webhook:create", "webhook:read", "webhook:manage"]).await;
     key.subscribe("star", &receiver.url("/"), json!({})).await;
     let own = json!({"eventTypes": ["system.endpoint.*"]});

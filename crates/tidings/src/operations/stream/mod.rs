@@ -67,9 +67,15 @@ fn position(field: &str, text: &str) -> Result<i64> {
     sequence.ok_or_else(|| Error::invalid(field, "must be an event's sequence, or 0"))
 }
 
-/// The position, unless retention has removed an event after it. 0 is the one before the oldest.
-fn kept(Extent { oldest, .. }: Extent, after: i64) -> Result<i64> {
-    if (1..oldest - 1).contains(&after) { Err(Error::Expired { oldest }) } else { Ok(after.max(oldest - 1)) }
+/// The position, if going on from there misses nothing. 0 is the one before the oldest.
+fn kept(Extent { oldest, head }: Extent, after: i64) -> Result<i64> {
+    match after {
+        _ if after > head => {
+            Err(Error::invalid("after", format!("is beyond the stream's last sequence, which is {head}")))
+        }
+        1.. if after < oldest - 1 => Err(Error::Expired { oldest }),
+        _ => Ok(after.max(oldest - 1)),
+    }
 }
 
 /// Oldest first if there is an `after`, and then the key of the next page is negative.
@@ -90,10 +96,7 @@ async fn read(
     let sequences = kept(extent, after)? + 1..=extent.head;
     let Page { items, next } =
         tx.events(organization, filter, (sequences, Order::OldestFirst), request, max_bytes).await?;
-    Ok(Listing {
-        last_sequence: next.unwrap_or(extent.head.max(after)),
-        page: Page { items, next: next.map(|last| -last) },
-    })
+    Ok(Listing { last_sequence: next.unwrap_or(extent.head), page: Page { items, next: next.map(|last| -last) } })
 }
 
 async fn page(
