@@ -20,7 +20,7 @@ use crate::{
     operations::access::Access,
     publish::{Committer, Handover},
     quota::Quota,
-    readers::Arrears,
+    readers::{Arrears, EVENT_WORK},
     schema::Schemas,
     vault::Vault,
 };
@@ -122,12 +122,13 @@ impl Parts {
     pub async fn hand_over(&self, handovers: Vec<Handover>, outcomes: Vec<Outcome>) {
         for Handover { snapshot, sequences, events } in &handovers {
             self.directory.remember(snapshot);
-            self.arrears.count(events.len());
+            self.arrears.count(events.len() * EVENT_WORK);
             self.has_grown(snapshot.serial, *sequences.end());
         }
         if handovers.iter().any(|handover| !self.cluster.sends_for(handover.snapshot.serial)) {
             self.cluster.ring();
         }
+        self.arrears.count(outcomes.len());
         self.dispatcher.committed(handovers, outcomes).await;
     }
 

@@ -127,7 +127,7 @@ impl Scene {
     pub async fn read_all(&self) {
         let organization = self.organization;
         let untaken = self.store.read(async move |tx| tx.untaken(Reader::Search, &[organization]).await).await.unwrap();
-        for Untaken { after, through, .. } in untaken {
+        for Untaken { after, head: through, .. } in untaken {
             self.store.index(vec![Indexed { organization, after, through, documents: Vec::new() }]).await.unwrap();
             let at_head = |reader| Position { organization, reader, sequence: through, seal: None };
             let positions = [Reader::Inbox, Reader::Audit].map(at_head);

@@ -15,7 +15,7 @@ use tokio::sync::Notify;
 #[derive(Default)]
 pub struct Arrears {
     each: [Due; Reader::ALL.len()],
-    accepted: AtomicUsize,
+    work: AtomicUsize,
 }
 
 #[derive(Default)]
@@ -61,12 +61,12 @@ impl Arrears {
         self.streams(reader).replace(BTreeSet::new()).map(Vec::from_iter)
     }
 
-    /// Events that this node has accepted, by which readers know that it is busy.
-    pub fn count(&self, events: usize) {
-        self.accepted.fetch_add(events, Relaxed);
+    /// What this node has committed, counted in attempts, by which readers know that it is busy.
+    pub fn count(&self, work: usize) {
+        self.work.fetch_add(work, Relaxed);
     }
 
     pub(super) fn counted(&self) -> usize {
-        self.accepted.load(Relaxed)
+        self.work.load(Relaxed)
     }
 }

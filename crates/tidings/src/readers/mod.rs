@@ -30,10 +30,13 @@ const STREAMS_AT_ONCE: usize = 256;
 /// Under which the readers take their turns at long reads.
 const NO_ORGANIZATION: OrganizationSerial = OrganizationSerial(-1);
 
-/// While a node takes more events a second than this, a reader rests so many times as long as it has worked.
-const BUSY: f64 = 2000.0;
+/// Accepting an event counts as so many attempts.
+pub const EVENT_WORK: usize = 10;
+/// While a node's work in a second is more than this, a reader rests so many times as long as it has worked.
+const BUSY: f64 = 22_000.0;
 const REST: f64 = 8.0;
-/// The rest shrinks as the reader falls behind, to nothing at this lag. So a burst goes first, and lasting load is read.
+/// The rest shrinks as the reader falls behind, to nothing at this lag. So a burst goes first, and a lasting load is
+/// still read.
 const PATIENCE: Duration = Duration::from_secs(60);
 
 pub async fn run(app: App, reader: Reader) {
@@ -149,7 +152,7 @@ async fn prepare<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -
 }
 
 struct Pace {
-    /// The node had accepted `count` events then.
+    /// The node's work was at `count` then.
     since: Instant,
     count: usize,
     is_busy: bool,
