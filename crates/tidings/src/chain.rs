@@ -62,7 +62,7 @@ impl Ends {
         found.unwrap_or(Self { broken_at: Some(position.sequence), through: position.sequence, ..Self::default() })
     }
 
-    /// Seals the empty logs of organizations that are new, or older than the log. After that, no seal is a fault.
+    /// Seals the empty logs of organizations that are new, or older than the log. Later, a missing seal is a fault.
     pub async fn begin(vault: &Vault, tx: &Tx, organizations: &[OrganizationSerial]) -> Result<()> {
         let position = |&organization: &OrganizationSerial| Position {
             organization,
@@ -102,7 +102,7 @@ pub struct Check {
     saved: Option<String>,
     /// The sequence and hash of the last entry that was seen.
     last: Option<(i64, String)>,
-    /// Whether it was. One that retention has removed cannot be, and is no fault.
+    /// Whether that was met. One that retention has removed cannot be, and is no fault.
     pub has_met_saved: bool,
     pub entries: usize,
     pub first_invalid: Option<i64>,

@@ -68,7 +68,7 @@ impl From<Option<Box<envelope::Actor>>> for ActorView {
 impl EventView {
     /// `rules` are those of its type.
     pub fn new(event: Event, rules: &Rules) -> Self {
-        let summary = Scene::of(&event).summary(rules.summary.as_ref());
+        let summary = Scene::of(&event, rules.summary.as_ref()).summary;
         Self::with_summary(event, summary)
     }
 

@@ -148,9 +148,10 @@ fn is_link(url: &str) -> bool {
 
 /// `None` if the event is for nobody.
 pub fn notification(event: &Event, rules: &Rules) -> Option<(Notification, Vec<Addressed>)> {
-    let (none, scene) = (Rule::default(), Scene::of(event));
+    let none = Rule::default();
     let rule = rules.notify.as_ref().unwrap_or(&none);
     let audiences = Some(rule.audiences(event)).filter(|audiences| !audiences.is_empty())?;
+    let scene = Scene::of(event, rules.summary.as_ref());
     let line = |template: &Option<Template>| template.as_ref()?.line(&scene);
     let notification = Notification {
         organization: event.organization,
@@ -161,7 +162,7 @@ pub fn notification(event: &Event, rules: &Rules) -> Option<(Notification, Vec<A
         resource_id: event.resource_id.clone(),
         subject: event.subject.clone(),
         actor_id: event.actor_id().cloned(),
-        title: line(&rule.title).unwrap_or_else(|| scene.summary(rules.summary.as_ref())),
+        title: line(&rule.title).unwrap_or_else(|| scene.summary.clone()),
         body: rule.body.as_ref().and_then(|body| body.text(&scene, MAX_TEXT)),
         url: rule.url.as_ref().and_then(|url| url.text(&scene, MAX_TEXT + 1)).filter(|url| is_link(url)),
         tone: line(&rule.tone).and_then(|tone| tone.parse().ok()).unwrap_or(Tone::Info),

@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 
 use minijinja::{
-    Environment, ErrorKind, UndefinedBehavior,
+    Environment, ErrorKind, UndefinedBehavior, context,
     value::{Kwargs, Serde, Value},
 };
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -16,7 +16,7 @@ const MAX_SOURCE: usize = 4096;
 /// An instruction costs one, and so do 64 bytes of text. This is enough to shorten the longest text that an event has.
 const FUEL: u64 = 40_000;
 /// Of a summary or a title, in characters.
-pub const MAX_LINE: usize = 300;
+const MAX_LINE: usize = 300;
 const NAME: &str = "template";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b'/');
 const ALWAYS_WRONG: &[ErrorKind] = &[
@@ -60,7 +60,8 @@ impl Template {
 
     /// At most `max` characters. `None` if it gives nothing, uses a field that the event lacks, or runs out of fuel.
     pub fn text(&self, scene: &Scene<'_>, max: usize) -> Option<String> {
-        let text = self.0.get_template(NAME).ok()?.render(scene.fields()?.clone()).ok()?;
+        let fields = context! { summary => scene.summary.as_str(), ..scene.fields()?.clone() };
+        let text = self.0.get_template(NAME).ok()?.render(fields).ok()?;
         let text =
             shorten(text.trim().chars().filter(|it| !it.is_control() || matches!(it, '\n' | '\t')).collect(), max);
         (!text.is_empty()).then_some(text)
@@ -92,24 +93,23 @@ fn one_line(text: &str) -> String {
 
 /// An event for templates, which is taken apart when the first of them needs it.
 pub struct Scene<'a> {
-    pub event: &'a Event,
+    event: &'a Event,
+    pub summary: String,
     fields: OnceCell<Option<Value>>,
 }
 
 impl<'a> Scene<'a> {
-    pub fn of(event: &'a Event) -> Self {
-        Self { event, fields: OnceCell::new() }
+    /// Its summary is from the template, or else plain.
+    pub fn of(event: &'a Event, summary: Option<&Template>) -> Self {
+        let mut scene = Self { event, summary: String::new(), fields: OnceCell::new() };
+        scene.summary = summary.and_then(|template| template.line(&scene)).unwrap_or_else(|| plain_summary(event));
+        scene
     }
 
     /// `None` for data that has no value in memory, such as `1e999`.
     fn fields(&self) -> Option<&Value> {
         let read = || serde_json::to_value(EventView::with_summary(self.event.clone(), String::new())).ok();
         self.fields.get_or_init(|| read().map(|fields| Value::from(Serde(without_nulls(fields))))).as_ref()
-    }
-
-    /// From the template, or else plain.
-    pub fn summary(&self, template: Option<&Template>) -> String {
-        template.and_then(|template| template.line(self)).unwrap_or_else(|| plain_summary(self.event))
     }
 }
 

@@ -8,7 +8,7 @@ const RULE: &str = r#"
 [event_types.assigned.notify]
 recipients = ["/assignee/id", "/watchers"]
 title = "{{ data.key }} is yours"
-body = "{{ data.note }}"
+body = "{{ summary }} {{ data.note }}"
 url = "{{ data.url }}"
 tone = "{{ 'error' if data.urgent else 'success' }}"
 reason = "assigned"
@@ -38,7 +38,7 @@ async fn an_item_goes_once_to_each_recipient_and_each_that_the_rule_finds_but_ne
     for user in ["7", "w", "r", "123456789012345678901234567890"] {
         let items = inbox(user).await;
         let expected = json!({
-            "id": items[0]["id"], "sequence": 1, "type": "assigned", "title": "A-1 is yours", "body": "Two\nlines",
+            "id": items[0]["id"], "sequence": 1, "type": "assigned", "title": "A-1 is yours", "body": "Assigned. Two\nlines",
             "url": "https://app.example/A-1", "tone": "success", "reason": "assigned", "readAt": null, "archived": false,
             "createdAt": "2026-07-18T10:00:00.000Z",
         });
