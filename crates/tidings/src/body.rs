@@ -10,7 +10,7 @@ use tidings_core::{
     events::CloudEvent,
     webhooks::{NewDelivery, TrackerEvent},
 };
-use tidings_engine::Format;
+use tidings_engine::{DeliveryId, Format};
 use tidings_store::{Delivery, Event};
 
 pub struct Body<'a> {
@@ -22,11 +22,15 @@ pub struct Body<'a> {
 }
 
 pub fn render<'a>(delivery: &Delivery, event: &'a Event) -> Body<'a> {
+    render_as(delivery.format, delivery.id, event)
+}
+
+pub fn render_as(format: Format, id: DeliveryId, event: &Event) -> Body<'_> {
     let json = |bytes, content_type| Body { bytes, content_type, is_json: true, event_name: event.event_type.as_str() };
-    match delivery.format {
+    match format {
         Format::Standard => json(standard(event), "application/json"),
         Format::CloudEvents => json(cloud_event(event).to_json(), "application/cloudevents+json"),
-        Format::Tracker => match tracker(delivery, event) {
+        Format::Tracker => match tracker(id, event) {
             Some((name, bytes)) => Body { event_name: name.name(), ..json(bytes, "application/json") },
             // Routing gives this format no other type, but a time in the year 0 may have no form in the zone.
             None => json(standard(event), "application/json"),
@@ -74,7 +78,7 @@ fn cloud_event(event: &Event) -> CloudEvent {
     cloud_event
 }
 
-fn tracker(delivery: &Delivery, event: &Event) -> Option<(TrackerEvent, Vec<u8>)> {
+fn tracker(id: DeliveryId, event: &Event) -> Option<(TrackerEvent, Vec<u8>)> {
     // The format has no place for binary data but `data` itself.
     let data = match event.any_data() {
         Some(Data::Json(json)) => Some(json),
@@ -82,7 +86,7 @@ fn tracker(delivery: &Delivery, event: &Event) -> Option<(TrackerEvent, Vec<u8>)
         None => None,
     };
     let mut body = NewDelivery::new(TrackerEvent::from_event_type(event.event_type.as_str())?, data);
-    (body.id, body.sent_at) = (delivery.id.to_string(), event.time.timestamp());
+    (body.id, body.sent_at) = (id.to_string(), event.time.timestamp());
     let offset = Offset::from_seconds(event.context.utc_offset.map_or(0, NonZeroI32::get)).ok()?;
     Some((body.event, body.to_json(&offset.to_time_zone()).ok()?))
 }

@@ -42,11 +42,23 @@ pub struct EventView {
     #[serde(skip_serializing_if = "Option::is_none")]
     data_content_type: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    data_schema: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     data_base64: Option<String>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     #[schema(value_type = Object, required = false)]
     extensions: BTreeMap<String, Extension>,
+    /// `data` if it was published as null, and `actor.type` if as `system`. Those values otherwise mean that none was
+    /// given, and the `cloudevents` and `raw` formats tell the two apart.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(value_type = Vec<String>, required = false)]
+    explicit: Vec<&'static str>,
 }
+
+pub const EXPLICIT_DATA: &str = "data";
+pub const EXPLICIT_ACTOR_TYPE: &str = "actor.type";
+/// The type of an actor that was given none.
+pub const SYSTEM_ACTOR: &str = "system";
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = EventActor)]
@@ -61,7 +73,7 @@ pub struct ActorView {
 impl From<Option<Box<envelope::Actor>>> for ActorView {
     fn from(actor: Option<Box<envelope::Actor>>) -> Self {
         let envelope::Actor { kind, id, name, email, address } = actor.map(|actor| *actor).unwrap_or_default();
-        Self { r#type: kind.unwrap_or_else(|| "system".into()), id, name, email, address }
+        Self { r#type: kind.unwrap_or_else(|| SYSTEM_ACTOR.into()), id, name, email, address }
     }
 }
 
@@ -74,6 +86,14 @@ impl EventView {
 
     pub fn with_summary(event: Event, summary: String) -> Self {
         let context = event.context.0;
+        let explicit = [
+            event.data.as_ref().is_some_and(|data| data.as_str().trim_ascii() == "null").then_some(EXPLICIT_DATA),
+            context
+                .actor
+                .as_ref()
+                .is_some_and(|it| it.kind.as_deref() == Some(SYSTEM_ACTOR))
+                .then_some(EXPLICIT_ACTOR_TYPE),
+        ];
         Self {
             sequence: event.sequence,
             id: event.id,
@@ -88,8 +108,10 @@ impl EventView {
             summary,
             data: Some(event.data),
             data_content_type: context.cloud.as_ref().and_then(|cloud| cloud.data_content_type.clone()),
+            data_schema: context.cloud.as_ref().and_then(|cloud| cloud.data_schema.clone()),
             data_base64: event.binary_data.map(|bytes| BASE64_STANDARD.encode(bytes)),
             extensions: context.cloud.map(|cloud| cloud.extensions.clone()).unwrap_or_default(),
+            explicit: explicit.into_iter().flatten().collect(),
         }
     }
 

@@ -3,10 +3,10 @@
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, header};
 use http_body_util::Full;
-use secrecy::ExposeSecret;
+use secrecy::{ExposeSecret, SecretString};
 use tidings_core::{standard, webhooks};
 use tidings_engine::{
-    ErrorCode, Time,
+    DeliveryId, ErrorCode, Time,
     destination::{Destination, Origin},
 };
 use tidings_store::{Delivery, Endpoint, Event};
@@ -44,7 +44,13 @@ pub fn is_reserved_header(name: &HeaderName, brand: &str) -> bool {
     NAMES.contains(&name) || name.starts_with(&own) || PREFIXES.iter().any(|prefix| name.starts_with(prefix))
 }
 
-pub(super) struct Branding {
+/// What one attempt is signed with.
+pub struct Keys<'a> {
+    pub standard: &'a [standard::SigningKey],
+    pub skribly: Option<&'a SecretString>,
+}
+
+pub struct Branding {
     user_agent: HeaderValue,
     event: HeaderName,
     sequence: HeaderName,
@@ -59,6 +65,36 @@ impl Branding {
             sequence: format!("x-{brand}-sequence").parse()?,
             test: format!("x-{brand}-test").parse()?,
         })
+    }
+
+    /// Adds the headers that describe and sign the body of the delivery with this id and sequence.
+    pub fn sign(
+        &self,
+        headers: &mut HeaderMap,
+        Body { bytes, content_type, event_name, .. }: &Body<'_>,
+        (id, sequence): (DeliveryId, i64),
+        keys: Keys<'_>,
+        now: Time,
+    ) {
+        let visible = |text: &str| HeaderValue::try_from(text).expect("ids, types and base64 are printable ASCII");
+        headers.insert(header::USER_AGENT, self.user_agent.clone());
+        headers.insert(header::CONTENT_TYPE, visible(content_type));
+        headers.insert(header::CONTENT_LENGTH, bytes.len().into());
+        if let Some(secret) = keys.skribly {
+            headers.extend(webhooks::signed_headers(event_name, bytes, secret.expose_secret()).unwrap_or_default());
+        }
+        // Under the brand Skribly this replaces one of those, so that no header is sent twice.
+        headers.insert(&self.event, visible(event_name));
+        headers.insert(&self.sequence, sequence.into());
+        if sequence == TEST_SEQUENCE {
+            headers.insert(&self.test, HeaderValue::from_static("true"));
+        }
+        if !keys.standard.is_empty() {
+            let (id, timestamp) = (id.to_string(), now.since(Time::EPOCH).as_secs());
+            headers.insert(standard::ID, visible(&id));
+            headers.insert(standard::TIMESTAMP, timestamp.into());
+            headers.insert(standard::SIGNATURE, visible(&standard::sign(keys.standard, &id, timestamp, bytes)));
+        }
     }
 }
 
@@ -100,32 +136,14 @@ impl Recipient {
     }
 
     pub(super) fn request(&self, branding: &Branding, delivery: &Delivery, event: &Event, now: Time) -> Request {
-        let Body { bytes, content_type, event_name, .. } = body::render(delivery, event);
-        let visible = |text: &str| HeaderValue::try_from(text).expect("ids, types and base64 are printable ASCII");
-
+        let body = body::render(delivery, event);
+        let keys = Keys { standard: self.keys.standard(now), skribly: self.keys.skribly(now) };
         let mut headers = HeaderMap::with_capacity(12);
         headers.insert(header::HOST, self.host.clone());
         headers.extend(self.auth_header.clone());
-        headers.insert(header::USER_AGENT, branding.user_agent.clone());
-        headers.insert(header::CONTENT_TYPE, visible(content_type));
-        headers.insert(header::CONTENT_LENGTH, bytes.len().into());
-        if let Some(secret) = self.keys.skribly(now) {
-            headers.extend(webhooks::signed_headers(event_name, &bytes, secret.expose_secret()).unwrap_or_default());
-        }
-        // Under the brand Skribly this replaces one of those, so that no header is sent twice.
-        headers.insert(&branding.event, visible(event_name));
-        headers.insert(&branding.sequence, delivery.sequence.into());
-        if delivery.sequence == TEST_SEQUENCE {
-            headers.insert(&branding.test, HeaderValue::from_static("true"));
-        }
-        if let keys @ [_, ..] = self.keys.standard(now) {
-            let (id, timestamp) = (delivery.id.to_string(), now.since(Time::EPOCH).as_secs());
-            headers.insert(standard::ID, visible(&id));
-            headers.insert(standard::TIMESTAMP, timestamp.into());
-            headers.insert(standard::SIGNATURE, visible(&standard::sign(keys, &id, timestamp, &bytes)));
-        }
+        branding.sign(&mut headers, &body, (delivery.id, delivery.sequence), keys, now);
 
-        let mut request = Request::new(bytes.into());
+        let mut request = Request::new(body.bytes.into());
         (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
             (Method::POST, self.target.clone(), headers);
         request
