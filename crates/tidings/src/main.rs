@@ -12,11 +12,5 @@ const PURGE_DELAY_MS: std::ffi::c_long = 4;
 fn main() -> ExitCode {
     mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, PURGE_DELAY_MS);
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build();
-    match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(tidings::cli::run())) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
-    }
+    tidings::cli::conclude(runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(tidings::cli::run())))
 }

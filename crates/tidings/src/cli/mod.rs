@@ -1,14 +1,27 @@
-//! The command line.
+//! The command line: the server's commands, and those of its client, which know it only by its public API.
 
+mod client;
 mod copy;
 mod demo;
+mod exit;
+mod follow;
+mod listen;
+mod manage;
+mod output;
+mod secrets;
+mod send;
 mod serve;
+mod tail;
+mod values;
+mod verify;
 
 use std::{io::Write, path::PathBuf};
 
 use anyhow::{Context, Result};
 use clap::error::{ContextKind, ContextValue};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+pub use exit::conclude;
+use manage::{Group, deliveries, endpoints, keys, organizations, replays};
 use secrecy::{ExposeSecret, SecretString};
 use tidings_store::Outbox;
 use tracing_subscriber::{filter::Targets, prelude::*};
@@ -17,7 +30,7 @@ use crate::config::{Layer, Preset};
 
 /// Publish each event once; Tidings stores it and delivers it as signed webhooks, with retries and history.
 #[derive(Parser)]
-#[command(name = "tidings", version)]
+#[command(name = "tidings", version, after_help = exit::HELP)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -44,6 +57,33 @@ missing is generated into the data directory. TIDINGS_LOG sets what is logged, s
         #[arg(long)]
         once: bool,
     },
+    /// Publish events from a file or standard input, or one from flags
+    #[command(after_help = client::HELP)]
+    Send(send::Arguments),
+    /// Deliver an organization's events to a receiver on this machine, as signed webhooks
+    #[command(after_help = listen::HELP)]
+    Listen(listen::Arguments),
+    /// Print an organization's events as they come
+    #[command(after_help = client::HELP)]
+    Tail(tail::Arguments),
+    /// Check the signatures of a request, and say why one does not match
+    #[command(after_help = verify::HELP)]
+    Verify(verify::Arguments),
+    /// The operator's customers
+    #[command(after_help = client::HELP)]
+    Organizations(Group<organizations::Command>),
+    /// The keys of an organization, or of the operator
+    #[command(after_help = client::HELP)]
+    Keys(keys::Arguments),
+    /// The URLs that an organization's events go to
+    #[command(after_help = client::HELP)]
+    Endpoints(Group<endpoints::Command>),
+    /// An endpoint's history
+    #[command(after_help = client::HELP)]
+    Deliveries(Group<deliveries::Command>),
+    /// Sending an endpoint what it missed
+    #[command(after_help = client::HELP)]
+    Replays(Group<replays::Command>),
     /// Print a preset, as a start for your own configuration file
     Config {
         #[arg(long, value_name = "NAME")]
@@ -61,6 +101,8 @@ missing is generated into the data directory. TIDINGS_LOG sets what is logged, s
     /// The table in the application's PostgreSQL that --outbox-url publishes
     #[command(subcommand)]
     Outbox(OutboxCommand),
+    /// Print the script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Subcommand)]
@@ -81,8 +123,23 @@ pub async fn run() -> Result<()> {
         Command::Serve { config, settings } => serve::run(*settings, config.as_deref()).await,
         Command::Demo { once } => demo::run(once).await,
         Command::Copy { to, data_dir } => copy::run(&data_dir, &to.expose_secret().parse().context("--to")?).await,
-        Command::Outbox(OutboxCommand::Schema) => Ok(std::io::stdout().write_all(Outbox::SCHEMA.as_bytes())?),
-        Command::Config { preset } => Ok(std::io::stdout().write_all(preset.text().as_bytes())?),
+        Command::Outbox(OutboxCommand::Schema) => output::print(Outbox::SCHEMA),
+        Command::Config { preset } => output::print(preset.text()),
+        Command::Send(arguments) => send::run(arguments).await,
+        Command::Listen(arguments) => listen::run(arguments).await,
+        Command::Tail(arguments) => tail::run(arguments).await,
+        Command::Verify(arguments) => verify::run(arguments),
+        Command::Organizations(group) => organizations::run(group).await,
+        Command::Keys(arguments) => keys::run(arguments).await,
+        Command::Endpoints(group) => endpoints::run(group).await,
+        Command::Deliveries(group) => deliveries::run(group).await,
+        Command::Replays(group) => replays::run(group).await,
+        Command::Completions { shell } => {
+            // Not straight to standard output, since it panics if that is closed.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "tidings", &mut script);
+            output::print(script)
+        }
     }
 }
 

@@ -5,6 +5,7 @@ mod answers;
 mod audit;
 mod broodnet;
 mod catalog;
+mod cli;
 mod cloud_events;
 mod configuration;
 mod controls;

@@ -1,0 +1,72 @@
+//! What was sent and what was not, and how to go on.
+
+use anyhow::Result;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{ids::Run, split::Fault};
+use crate::cli::{
+    exit::Exit,
+    output::{Output, count},
+};
+
+/// The server's answer for one event.
+#[derive(Deserialize)]
+pub struct Accepted {
+    duplicate: bool,
+}
+
+pub struct Report {
+    run: Run,
+    skipped: u64,
+    /// Duplicates included.
+    pub sent: u64,
+    duplicates: u64,
+    /// The events after those that were sent, which have left and had no clear answer.
+    pub in_doubt: u64,
+}
+
+impl Report {
+    pub fn new(skipped: u64, run: Run) -> Self {
+        Self { run, skipped, sent: 0, duplicates: 0, in_doubt: 0 }
+    }
+
+    pub fn add(&mut self, accepted: &[Accepted]) {
+        self.sent += accepted.len() as u64;
+        self.in_doubt = self.in_doubt.saturating_sub(accepted.len() as u64);
+        self.duplicates += accepted.iter().filter(|event| event.duplicate).count() as u64;
+    }
+
+    pub fn conclude(&self, result: Result<()>, output: Output) -> Result<()> {
+        let Self { run, sent, duplicates, in_doubt, .. } = self;
+        let error = result.as_ref().err().map(|error| {
+            let place = error.downcast_ref::<Fault>().map(|fault| fault.place);
+            let (line, event) = place.map(|place| (place.line, place.number)).unzip();
+            json!({"message": error.to_string(), "line": line, "event": event})
+        });
+        let json = json!({
+            "sent": sent, "duplicates": duplicates, "inDoubt": in_doubt,
+            "skip": self.skipped + sent, "run": run.to_string(), "error": error,
+        });
+        let known =
+            if *duplicates > 0 { format!(", including {}", count(*duplicates, "duplicate")) } else { "".into() };
+        let printed = output.line(&json, format_args!("Sent {}{known}.", count(*sent, "event")));
+        result.map_err(|error| Exit::of(&error).because(format!("{error}\n{}", self.advice()))).and(printed)
+    }
+
+    fn advice(&self) -> String {
+        let done = self.skipped + self.sent;
+        let rest = match self.in_doubt {
+            0 => format!("Nothing from event {} on was stored.", done + 1),
+            doubtful => {
+                format!("From event {}, {} may have been stored, and no later one.", done + 1, count(doubtful, "event"))
+            }
+        };
+        let skip = (done > 0).then(|| format!("--skip {done}"));
+        let run = (self.in_doubt > 0 || self.run.is_named).then(|| format!("--run {}", self.run));
+        match Vec::from_iter(skip.into_iter().chain(run)).join(" ") {
+            flags if flags.is_empty() => rest,
+            flags => format!("{rest} To go on with no duplicates, send the same input with {flags}"),
+        }
+    }
+}
