@@ -6,7 +6,7 @@ mod patience;
 
 use std::{cell::Cell, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 pub use failure::{Failure, Problem, cause};
 pub use fields::Fields;
 use http::{HeaderMap, HeaderValue, Method, header};
@@ -46,7 +46,7 @@ pub struct Remote {
 
 pub struct Client {
     http: reqwest::Client,
-    pub base: Url,
+    base: Url,
     pub organization: Option<OrganizationId>,
     has_answered: Cell<bool>,
 }
@@ -54,9 +54,9 @@ pub struct Client {
 /// Of a list.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Page {
-    pub data: Vec<Box<RawValue>>,
-    pub next_cursor: Option<String>,
+struct Page {
+    data: Vec<Box<RawValue>>,
+    next_cursor: Option<String>,
 }
 
 /// An error does not quote it, since it may hold a password.
@@ -91,7 +91,8 @@ impl Remote {
             headers.insert("x-organization-id", HeaderValue::try_from(id.as_str())?);
         }
         let agent = concat!("tidings/", env!("CARGO_PKG_VERSION"));
-        let http = builder(&base).user_agent(agent).default_headers(headers).build()?;
+        let http = builder(&base).user_agent(agent).default_headers(headers).build();
+        let http = http.map_err(|error| anyhow!("cannot use HTTPS: {}", cause(&error)))?;
         Ok((Client { http, base, organization: self.organization, has_answered: Cell::new(false) }, self.output))
     }
 }

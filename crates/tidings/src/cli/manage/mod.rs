@@ -1,4 +1,4 @@
-//! The commands that read and change what a server keeps. Each makes one call, and prints the API's own objects.
+//! The commands that read and change what a server keeps. They print the API's own objects, and repeat no call.
 
 pub mod deliveries;
 pub mod endpoints;

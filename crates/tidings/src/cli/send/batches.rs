@@ -1,9 +1,9 @@
-//! Reading ahead of the server. While one batch is on its way the next gathers, with no timer: a file makes full batches,
-//! and a slow pipe's events leave as they come.
+//! Reading ahead of the server. While one batch is on its way the next gathers, with no timer: batches
+//! are as large as the server is slow, and a slow pipe's events leave as they come.
 
 use std::{io::BufRead, sync::Arc, thread};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use tokio::{
     runtime::Handle,
     sync::{OwnedSemaphorePermit, Semaphore, mpsc},
@@ -13,7 +13,7 @@ use super::{
     ids::Run,
     split::{Event, Events},
 };
-use crate::cli::output::count;
+use crate::cli::{exit::usage, output::count};
 
 const MAX_EVENTS: usize = 1000;
 /// A quarter of what the server takes, so that a slow line brings it there within the server's minute.
@@ -62,7 +62,9 @@ fn fill(
     runtime: &Handle,
 ) -> Result<()> {
     for found in 0..skip {
-        ensure!(events.next()?.is_some(), "--skip is {skip}, but the input has only {}", count(found, "event"));
+        if events.next()?.is_none() {
+            return Err(usage(format!("--skip is {skip}, but the input has only {}", count(found, "event"))));
+        }
     }
     let room = Arc::new(Semaphore::new(MAX_BYTES));
     while let Some(mut event) = events.next()? {

@@ -51,10 +51,14 @@ impl Report {
         let known =
             if *duplicates > 0 { format!(", including {}", count(*duplicates, "duplicate")) } else { "".into() };
         let printed = output.line(&json, format_args!("Sent {}{known}.", count(*sent, "event")));
-        result.map_err(|error| Exit::of(&error).because(format!("{error}\n{}", self.advice()))).and(printed)
+        let advise = |error| match Exit::of(&error) {
+            Exit::Usage => error,
+            exit => exit.because(format!("{error}\n{}", self.advice(error.is::<Fault>()))),
+        };
+        result.map_err(advise).and(printed)
     }
 
-    fn advice(&self) -> String {
+    fn advice(&self, is_of_input: bool) -> String {
         let done = self.skipped + self.sent;
         let rest = match self.in_doubt {
             0 => format!("Nothing from event {} on was stored.", done + 1),
@@ -66,6 +70,9 @@ impl Report {
         let run = (self.in_doubt > 0 || self.run.is_named).then(|| format!("--run {}", self.run));
         match Vec::from_iter(skip.into_iter().chain(run)).join(" ") {
             flags if flags.is_empty() => rest,
+            flags if is_of_input => {
+                format!("{rest} Mend or remove the bad event, and send the input again with {flags}")
+            }
             flags => format!("{rest} To go on with no duplicates, send the same input with {flags}"),
         }
     }

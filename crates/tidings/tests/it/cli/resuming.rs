@@ -24,7 +24,7 @@ async fn skipping_what_was_sent_goes_on_past_each_bad_event() {
     shell.run("send events.jsonl").await.is(1).says("line 1201 (event 1201): resourceId").says("--skip 1200");
     shell.run("send events.jsonl --skip 1201").await.is(1).says("line 1212 (event 1212): type").says("--skip 1211");
     shell.run("send events.jsonl --skip 1212").await.is(0).says("Sent 90 events.");
-    shell.run("send events.jsonl --skip 2000").await.is(1).says("only 1,302 events");
+    shell.run("send events.jsonl --skip 2000").await.is(2).says("only 1,302 events");
     holds_each_once(&rig, 1300).await;
 }
 

@@ -1,7 +1,10 @@
 use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 
-use super::shell::Shell;
+use super::{
+    relay::{Act, Relay},
+    shell::Shell,
+};
 use crate::rig::{Reply, Rig, eventually};
 
 /// Events of the type `t`, one on each line, whose data counts up.
@@ -84,7 +87,14 @@ async fn data_keeps_its_bytes_and_an_event_keeps_its_own_id() {
 #[tokio::test]
 async fn more_than_one_request_can_hold_arrives_whole_and_in_order() {
     let rig = Rig::start("").await;
-    let shell = Shell::of(&rig);
+    // A 413 would only make it send less. The first answer lets it read as far ahead as it will.
+    let relay = Relay::start(&rig, |number, body| match number {
+        _ if body.len() > 16 << 20 || body.iter().filter(|&&byte| byte == b'{').count() > 1000 => Act::Refuse(403, ""),
+        1 => Act::Refuse(429, "1"),
+        _ => Act::Pass,
+    });
+    let relay = relay.await;
+    let shell = Shell::at(&relay.url);
     let large = vec![json!({"type": "large", "data": " ".repeat(1_000_000)}); 17];
     shell.save("events.json", format!("[{}]{}", lines(0..2500).trim().replace('\n', ","), json!(large)));
     shell.run("send events.json").await.is(0).says("Sent 2,517 events.");

@@ -58,9 +58,11 @@ async fn a_position_that_the_stream_does_not_have_is_explained() {
 async fn a_closed_pipe_ends_a_command_quietly() {
     let rig = Rig::start("").await;
     rig.acme.publish("t").await;
+    let shell = Shell::of(&rig);
     for words in ["tail --after 0", "organizations list", "completions bash"] {
         let (_, writer) = std::io::pipe().unwrap();
-        let child = Shell::of(&rig).command(words).stdout(writer).stderr(Stdio::piped()).spawn().unwrap();
+        let mut child = shell.command(words).stdout(writer).stderr(Stdio::piped()).spawn().unwrap();
+        eventually(words, async || child.try_wait().unwrap()).await;
         let output = child.wait_with_output().await.unwrap();
         let said = String::from_utf8(output.stderr).unwrap();
         assert!(output.status.success() && said.lines().all(|line| line.starts_with("Following")), "{words}: {said}");
