@@ -1,4 +1,9 @@
 import js from "@eslint/js";
 import globals from "globals";
 
-export default [{ ignores: [".venv"] }, js.configs.recommended, { languageOptions: { globals: globals.node } }];
+// Its patterns are from the project's root, where `run` starts it, so that it reaches the console's script too.
+export default [
+  js.configs.recommended,
+  { files: ["interop/**"], languageOptions: { globals: globals.node } },
+  { files: ["crates/**"], languageOptions: { globals: globals.browser } },
+];

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use anyhow::{Result, ensure};
 use bytes::Bytes;
-use http::{Method, Request, StatusCode};
+use http::{Method, Request, StatusCode, request, response};
 use http_body_util::{BodyExt, Full};
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
@@ -32,6 +32,12 @@ impl Client {
         organization: &str,
         body: Vec<u8>,
     ) -> Result<(StatusCode, Bytes)> {
+        let request = Request::builder().method(method).uri(path).header("content-type", "application/json");
+        let request = request.header("authorization", &self.authorization).header("x-organization-id", organization);
+        self.exchange(request, body).await.map(|(head, body)| (head.status, body))
+    }
+
+    pub async fn exchange(&mut self, request: request::Builder, body: Vec<u8>) -> Result<(response::Parts, Bytes)> {
         let mut sender = match self.sender.take() {
             Some(sender) => sender,
             None => {
@@ -42,16 +48,12 @@ impl Client {
                 sender
             }
         };
-        let request = Request::builder().method(method).uri(path).header("host", "tidings");
-        let request = request.header("authorization", &self.authorization).header("x-organization-id", organization);
         sender.ready().await?;
-        let (head, body) = sender
-            .send_request(request.header("content-type", "application/json").body(body.into())?)
-            .await?
-            .into_parts();
+        let (head, body) =
+            sender.send_request(request.header("host", "tidings").body(body.into())?).await?.into_parts();
         let body = body.collect().await?.to_bytes();
         self.sender = Some(sender);
-        Ok((head.status, body))
+        Ok((head, body))
     }
 
     /// A request that must succeed.

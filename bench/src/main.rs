@@ -83,6 +83,8 @@ enum Part {
     Readers,
     /// Pages, search and the unread count in a long stream, and many open streams, on both databases
     Queries,
+    /// The console's pages with a long history and a large backlog, on both databases
+    Console,
     /// Three nodes under load, while nodes and PostgreSQL stop, die and freeze
     Failover,
 }
@@ -115,6 +117,7 @@ fn main() -> Result<()> {
         Part::Postgres => parts::postgres::run(&options, &mut table),
         Part::Readers => options.databases().try_for_each(|on| parts::readers::run(&options, on, &mut table)),
         Part::Queries => options.databases().try_for_each(|on| parts::queries::run(&options, on, &mut table)),
+        Part::Console => options.databases().try_for_each(|on| parts::console::run(&options, on, &mut table)),
         Part::Failover => parts::failover::run(&options, &mut table),
     });
     print!("{table}");

@@ -6,14 +6,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use http::Method;
+use http::{HeaderValue, Method, Request, Uri};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
 use crate::{
-    Options,
+    OPERATOR_KEY, Options,
     client::Client,
     nodes::Nodes,
     process::{Installation, Process},
@@ -76,6 +76,27 @@ impl Site {
 
     pub fn get(&mut self, path: &str) -> Result<Value> {
         self.call(Method::GET, path, json!({}))
+    }
+
+    /// The console's cookies for an admin, and for the operator.
+    pub fn sign_in(&mut self) -> Result<[HeaderValue; 2]> {
+        let admin = json!({"userId": "u", "role": "admin"});
+        let session = self.call(Method::POST, &format!("/api/organizations/{ORGANIZATION}/sessions"), admin)?;
+        let link: Uri = session["consoleUrl"].as_str().context("no link")?.parse()?;
+        let mut cookie = |request, body: String| {
+            let (head, _) = self.runtime.block_on(self.client.exchange(request, body.into()))?;
+            let cookie = head.headers.get("set-cookie").and_then(|line| line.to_str().ok()?.split(';').next());
+            anyhow::Ok(cookie.context("no cookie")?.parse()?)
+        };
+        let form = Request::post("/console/sign-in").header("sec-fetch-site", "same-origin");
+        Ok([cookie(Request::builder().uri(link), String::new())?, cookie(form, format!("key={OPERATOR_KEY}"))?])
+    }
+
+    pub fn page(&mut self, path: &str, cookie: &HeaderValue) -> Result<()> {
+        let (head, _) =
+            self.runtime.block_on(self.client.exchange(Request::get(path).header("cookie", cookie), Vec::new()))?;
+        ensure!(head.status == 200, "{path} answered {}", head.status);
+        Ok(())
     }
 
     pub fn audit(&mut self, event_type: &str) -> Result<()> {

@@ -44,6 +44,20 @@ class Api(httpx.Client):
     def create(self, path, **fields):
         return self.post(path, json=fields).raise_for_status().json()
 
+    def describe(self, event_type, **fields):
+        self.put(f"/api/event-types/{event_type}", json=fields).raise_for_status()
+
+    def console_url(self, **user):
+        return self.create("/api/organizations/acme/sessions", userId="u", role="admin", **user)["consoleUrl"]
+
+    def wait_for(self, path, count):
+        """Until a list that is filled a moment after publishing has this many."""
+        deadline = time.monotonic() + PATIENCE
+        while len(self.get(path).json()["data"]) < count:
+            if time.monotonic() > deadline:
+                raise TimeoutError
+            time.sleep(0.01)
+
     def first_attempt(self, endpoint):
         """The newest delivery, once an attempt has ended."""
         deadline = time.monotonic() + PATIENCE
@@ -92,7 +106,7 @@ def serve(start, pems, tmp_path):
         server = start([BUILT / "tidings", "serve", *place, *trust, *flags], TIDINGS_OPERATOR_KEY=OPERATOR_KEY)
         headers = {"authorization": f"Bearer {OPERATOR_KEY}", "x-organization-id": "acme"}
         api = Api(base_url=server.url, headers=headers, trust_env=False)
-        api.process = server.process
+        api.process, api.url, api.key = server.process, server.url, OPERATOR_KEY
         api.put("/api/organizations/acme", json={}).raise_for_status()
         return api
 

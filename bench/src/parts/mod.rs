@@ -1,6 +1,7 @@
 //! The rows, in parts that can be run alone.
 
 pub mod aged;
+pub mod console;
 pub mod controls;
 pub mod crash;
 pub mod failover;

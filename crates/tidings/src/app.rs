@@ -7,6 +7,7 @@ use tidings_store::{Notice, Outcome, Store, StoreError, Tx};
 use tokio::sync::Notify;
 
 use crate::{
+    activity::Activity,
     cache::Cache,
     catalog::Catalog,
     clock::Clock,
@@ -42,6 +43,7 @@ pub struct Parts {
     pub egress: Egress,
     pub committer: Committer,
     pub dispatcher: Dispatcher,
+    pub activity: Activity,
     pub arrears: Arrears,
     pub live: Live,
     pub quotas: Quotas,
@@ -129,6 +131,7 @@ impl Parts {
             self.cluster.ring();
         }
         self.arrears.count(outcomes.len());
+        self.activity.count(&outcomes);
         self.dispatcher.committed(handovers, outcomes).await;
     }
 

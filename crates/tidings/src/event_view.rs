@@ -17,34 +17,34 @@ use crate::{catalog::Rules, template::Scene};
 pub struct EventView {
     /// Its number in the organization's stream.
     pub sequence: i64,
-    id: String,
-    source: String,
+    pub id: String,
+    pub source: String,
     #[serde(rename = "type")]
     #[schema(value_type = String)]
-    event_type: EventType,
+    pub event_type: EventType,
     /// When it happened, as it was published.
     #[schema(value_type = String, format = DateTime)]
-    time: EventTime,
+    pub time: EventTime,
     #[schema(value_type = String, format = DateTime)]
-    received_at: Time,
-    subject: Option<String>,
+    pub received_at: Time,
+    pub subject: Option<String>,
     #[schema(value_type = Object)]
     organization: Arc<envelope::Organization>,
     #[schema(value_type = Option<Object>)]
-    resource: Option<Arc<envelope::Resource>>,
-    actor: ActorView,
+    pub resource: Option<Arc<envelope::Resource>>,
+    pub actor: ActorView,
     /// One sentence, from its type's present template.
-    summary: String,
+    pub summary: String,
     /// Left out of the feed, as is `dataBase64`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Value, required = false)]
-    data: Option<Option<JsonText>>,
+    pub data: Option<Option<JsonText>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     data_content_type: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     data_schema: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    data_base64: Option<String>,
+    pub data_base64: Option<String>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     #[schema(value_type = Object, required = false)]
     extensions: BTreeMap<String, Extension>,
@@ -64,10 +64,10 @@ pub const SYSTEM_ACTOR: &str = "system";
 #[schema(as = EventActor)]
 pub struct ActorView {
     r#type: String,
-    id: Option<String>,
-    name: Option<String>,
-    email: Option<String>,
-    address: Option<String>,
+    pub id: Option<String>,
+    pub name: Option<String>,
+    pub email: Option<String>,
+    pub address: Option<String>,
 }
 
 impl From<Option<Box<envelope::Actor>>> for ActorView {

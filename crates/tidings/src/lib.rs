@@ -3,6 +3,7 @@
 //! What is public here is for the program's own binary and tests, and may change in any release. The library for
 //! users is `tidings-core`.
 
+mod activity;
 mod api;
 mod app;
 mod body;
@@ -14,6 +15,7 @@ pub mod cli;
 pub mod clock;
 mod cluster;
 pub mod config;
+mod console;
 mod data_dir;
 mod deactivation;
 mod directory;

@@ -9,12 +9,13 @@ use tokio::{net::TcpSocket, task::JoinSet};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
-    api,
+    activity, api,
     app::{App, Parts},
     change::Change,
     clock::Clock,
     cluster::{Cluster, Member},
     config::{self, Config, Secrets},
+    console,
     data_dir::DataDir,
     deactivation,
     directory::Directory,
@@ -23,7 +24,7 @@ use crate::{
     keys::{self, Keys},
     listener,
     live::Live,
-    operations::organizations,
+    operations::{credentials::passes, organizations},
     outbox,
     publish::Committer,
     readers, recovery, sweep,
@@ -93,6 +94,7 @@ impl Server {
             egress,
             committer,
             dispatcher,
+            activity: Default::default(),
             arrears: Default::default(),
             live: Live::new(connections, stop_work.clone()),
             quotas: Default::default(),
@@ -116,9 +118,10 @@ impl Server {
         }
         app.catalog().await?;
 
-        let router = api::router(app.clone());
+        let router = api::router(app.clone()).merge(console::router(app.clone())?);
         let listen = listener::run(socket, router, connections, in_flight.clone(), stop_work.clone());
         parts.spawn(named("listener", listen));
+        parts.spawn(named("counter", activity::run(app.clone(), recorded.clone())));
         let commit = queues.run(app.clone(), stop_committer.clone());
         parts.spawn(named("committer", async move { (commit.await, recorded.cancel()) }));
         if let Some(url) = &app.config.outbox_url {
@@ -143,6 +146,15 @@ impl Server {
             stop_committer,
             _data_dir: data_dir,
         })
+    }
+
+    /// Signs one browser in to the console as the operator.
+    pub async fn sign_in_link(&self) -> Result<String> {
+        Ok(passes::operator_link(&self.app).await?)
+    }
+
+    pub fn console_url(&self) -> String {
+        format!("{}/console", self.app.public_url)
     }
 
     /// Serves until `stop`. If a part dies first, this fails, so that the process ends rather than accept events that

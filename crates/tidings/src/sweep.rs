@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use tidings_engine::{ErrorCode, Partitions, Time};
-use tidings_store::{Result, Stretch, Tx};
+use tidings_store::{Result, Span, Stretch, Tx};
 
 use crate::{app::App, readers, system::Exhaustion};
 
@@ -70,6 +70,13 @@ async fn retain(app: &App) -> Result<()> {
     let records_horizon = horizon - app.config.retention;
     repeat(app, async move |tx, held| tx.sweep_expired(held, records_horizon, SLICE_ROWS).await).await?;
     repeat(app, async move |tx, held| tx.sweep_replays(held, records_horizon, SLICE_ROWS).await).await?;
+    // Counts are kept as long as the longest chart of their span.
+    for (span, kept) in [(Span::Minute, Duration::from_hours(1)), (Span::Hour, Duration::from_hours(30 * 24))] {
+        let horizon = horizon.max(now - kept);
+        repeat(app, async move |tx, held| Ok(held.has_first() && tx.sweep_activity(span, horizon, SLICE_ROWS).await?))
+            .await?;
+    }
+    repeat(app, async move |tx, held| Ok(held.has_first() && tx.sweep_passes(now, SLICE_ROWS).await?)).await?;
     repeat(app, async move |tx, held| Ok(held.has_first() && tx.sweep_sessions(now, SLICE_ROWS).await?)).await
 }
 

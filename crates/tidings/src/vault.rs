@@ -24,6 +24,8 @@ pub enum Place<'a> {
     AuthHeader(OrganizationSerial, &'a EndpointId),
     SourceSecret(OrganizationSerial, &'a str),
     AuditEnds(OrganizationSerial),
+    /// By the hash of its secret.
+    Pass(&'a [u8]),
 }
 
 impl Place<'_> {
@@ -32,6 +34,7 @@ impl Place<'_> {
         match self {
             Self::MasterKeyCheck => "master-key-check".into(),
             Self::AuditEnds(organization) => format!("audit-ends/{}", organization.0),
+            Self::Pass(hash) => format!("pass/{}", hex::encode(hash)),
             Self::SigningSecret(organization, id) => format!("signing-secret/{}/{id}", organization.0),
             Self::PrivateKey(organization, id) => format!("private-key/{}/{id}", organization.0),
             Self::RetiredKeys(organization, id) => format!("retired-keys/{}/{id}", organization.0),

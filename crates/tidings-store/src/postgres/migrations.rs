@@ -9,6 +9,7 @@ use crate::{
 const ALL: &[&str] = &[
     include_str!("../../migrations/postgres/001_initial.sql"),
     include_str!("../../migrations/postgres/002_readers.sql"),
+    include_str!("../../migrations/postgres/003_console.sql"),
 ];
 
 /// All in one transaction and under a lock, so nodes that start together migrate once.

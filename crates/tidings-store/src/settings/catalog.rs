@@ -14,7 +14,7 @@ record! {
         pub schema: Option<Json<Box<RawValue>>>,
         pub example: Option<Json<Box<RawValue>>>,
         pub organization_only: bool,
-pub audit: bool,
+        pub audit: bool,
         pub summary: Option<String>,
         pub notify: Option<Json<Box<RawValue>>>,
         /// It came from the configuration, and nobody has set it through the API.

@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 use tidings_engine::{
     EndpointId, EndpointSerial, Format, OrganizationSerial, ResourceId, Signature, Time, filter::Filter,
-    health::DisabledReason, routing::TypePattern,
+    health::DisabledReason, routing::TypePattern, vocabulary,
 };
 
 use crate::{
@@ -91,6 +91,17 @@ pub struct Retry {
     pub timeout_seconds: Option<u32>,
 }
 
+vocabulary! {
+    pub enum Selection {
+        All = "all",
+        /// Its last attempt failed, or Tidings deactivated it.
+        Failing = "failing",
+        NotFailing = "not-failing",
+        /// It has a backlog.
+        Waiting = "waiting",
+    }
+}
+
 impl Stored<Endpoint> {
     pub fn serial(&self) -> EndpointSerial {
         EndpointSerial(self.serial)
@@ -108,14 +119,19 @@ impl Tx {
         self.find("serial = ?1", params![serial]).await
     }
 
-    /// Of all organizations: those that are failing, those that are not, or with `None` both.
-    pub async fn all_endpoints(&self, failing: Option<bool>, page: PageRequest) -> Result<Page<Stored<Endpoint>>> {
+    /// Of all organizations.
+    pub async fn all_endpoints(&self, which: Selection, page: PageRequest) -> Result<Page<Stored<Endpoint>>> {
         let is_failing = "(disabled_reason IS NOT NULL OR (SELECT failing_since FROM health
                            WHERE endpoint = serial AND generation = endpoints.generation) IS NOT NULL)";
-        match failing {
-            Some(failing) => self.find_page(&format!("{is_failing} = ?1"), params![failing], page).await,
-            None => self.find_page("TRUE", &[], page).await,
-        }
+        let condition = match which {
+            Selection::All => "TRUE",
+            Selection::Failing => is_failing,
+            Selection::NotFailing => &format!("NOT {is_failing}"),
+            Selection::Waiting => {
+                "(SELECT 1 FROM waiting WHERE endpoint = serial AND epoch = endpoints.epoch LIMIT 1) = 1"
+            }
+        };
+        self.find_page(condition, &[], page).await
     }
 
     pub async fn endpoint(

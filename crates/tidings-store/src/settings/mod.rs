@@ -5,15 +5,17 @@ mod credentials;
 mod endpoints;
 mod installation;
 mod organizations;
+mod passes;
 mod plans;
 mod resources;
 mod sources;
 
 pub use catalog::CatalogEntry;
 pub use credentials::{Credential, CredentialKind, Role, Scope};
-pub use endpoints::{Endpoint, Retry};
+pub use endpoints::{Endpoint, Retry, Selection};
 pub use installation::Sealed;
 pub use organizations::Organization;
+pub use passes::{Pass, PassKind};
 pub use plans::Plan;
 pub use resources::Resource;
 pub use sources::{Scheme, Source};

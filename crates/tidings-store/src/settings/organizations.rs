@@ -48,9 +48,11 @@ impl Tx {
         self.find("serial = ?1", params![serial]).await
     }
 
-    /// Without `operator`, which is on no plan either.
-    pub async fn organizations(&self, page: PageRequest) -> Result<Page<Stored<Organization>>> {
-        self.find_page("serial > 0", &[], page).await
+    /// Without `operator`, which is on no plan either. `part` is of the id or the name, whatever the case of its ASCII.
+    pub async fn organizations(&self, part: Option<&str>, page: PageRequest) -> Result<Page<Stored<Organization>>> {
+        let Some(part) = part else { return self.find_page("serial > 0", &[], page).await };
+        let condition = "serial > 0 AND replace(lower(id || ' ' || name), lower(?1), '') <> lower(id || ' ' || name)";
+        self.find_page(condition, params![part], page).await
     }
 
     pub async fn organization_serials(&self) -> Result<Vec<OrganizationSerial>> {

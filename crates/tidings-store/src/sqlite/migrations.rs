@@ -6,8 +6,11 @@ use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 
 use crate::{Result, StoreError};
 
-pub(super) const ALL: &[&str] =
-    &[include_str!("../../migrations/sqlite/001_initial.sql"), include_str!("../../migrations/sqlite/002_readers.sql")];
+pub(super) const ALL: &[&str] = &[
+    include_str!("../../migrations/sqlite/001_initial.sql"),
+    include_str!("../../migrations/sqlite/002_readers.sql"),
+    include_str!("../../migrations/sqlite/003_console.sql"),
+];
 
 /// "TDNG", in the file's header.
 const APPLICATION_ID: i32 = 0x5444_4e47;

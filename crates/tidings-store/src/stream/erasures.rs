@@ -17,6 +17,7 @@ const OF_ENDPOINT: &[(&str, &str)] = &[
     ("replays", "serial"),
     ("resends", "sequence"),
     ("health", "endpoint"),
+    ("failures", "endpoint"),
     ("tallies", "endpoint"),
 ];
 /// These also say how their index names the organization. The search index follows the events by itself.

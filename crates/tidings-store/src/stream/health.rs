@@ -26,8 +26,19 @@ impl FromRow for Health {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Condition {
     pub health: Health,
+    pub backlog: Backlog,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Backlog {
     pub waiting: usize,
     pub oldest_waiting_at: Option<Time>,
+}
+
+impl FromRow for Backlog {
+    fn from_row(row: &mut Row) -> Result<Self> {
+        Ok(Self { waiting: row.take()?, oldest_waiting_at: row.take()? })
+    }
 }
 
 impl Tx {
@@ -69,18 +80,26 @@ impl Tx {
         Ok(health.unwrap_or_default().in_generation(endpoint.generation))
     }
 
-    /// It counts each backlog, which takes as long as that is.
-    pub async fn conditions(&self, endpoints: &[Stored<Endpoint>]) -> Result<Vec<Condition>> {
+    /// It counts each backlog up to `max`, which takes as long as that is.
+    pub async fn conditions(&self, endpoints: &[Stored<Endpoint>], max: u32) -> Result<Vec<Condition>> {
         let healths = self.one_each(HEALTH, each_alone(endpoints.iter().map(|endpoint| &endpoint.serial))).await?;
         let sql = "SELECT COUNT(*),
                    (SELECT created_at FROM waiting WHERE endpoint = ?1 AND epoch + 0 = ?2 ORDER BY sequence LIMIT 1)
-                   FROM waiting WHERE endpoint = ?1 AND epoch = ?2";
-        let sets = endpoints.iter().map(|endpoint| params![endpoint.serial, endpoint.epoch].to_vec()).collect();
-        let each = healths.into_iter().zip(self.one_each(sql, sets).await?).map(|(health, backlog)| {
-            let (waiting, oldest_waiting_at) = backlog.unwrap_or_default();
-            Condition { health: health.unwrap_or_default(), waiting, oldest_waiting_at }
+                   FROM (SELECT 1 FROM waiting WHERE endpoint = ?1 AND epoch = ?2 LIMIT ?3) AS counted";
+        let sets = endpoints.iter().map(|endpoint| params![endpoint.serial, endpoint.epoch, max].to_vec()).collect();
+        let each = healths.into_iter().zip(self.one_each(sql, sets).await?).map(|(health, backlog)| Condition {
+            health: health.unwrap_or_default(),
+            backlog: backlog.unwrap_or_default(),
         });
         Ok(each.collect())
+    }
+
+    /// Of all endpoints, counted up to `max`. What was cut off counts until it is swept.
+    pub async fn whole_backlog(&self, max: u32) -> Result<Backlog> {
+        let sql = "SELECT COUNT(*), (SELECT MIN((SELECT created_at FROM waiting WHERE endpoint = serial
+                                                 ORDER BY sequence LIMIT 1)) FROM endpoints)
+                   FROM (SELECT 1 FROM waiting LIMIT ?1) AS counted";
+        Ok(self.one(sql, params![max]).await?.unwrap_or_default())
     }
 
     /// Up to `limit` endpoints whose health says that they are to be deactivated by now.

@@ -1,5 +1,7 @@
 //! An endpoint's waiting and ended deliveries, read as one list.
 
+use std::ops::Range;
+
 use tidings_engine::{DeliveryId, DeliveryStatus, EndpointSerial, ErrorCode, Time, routing::EventType};
 
 use crate::{
@@ -17,6 +19,8 @@ pub struct DeliveryFilter {
     pub since: Option<Time>,
     pub until: Option<Time>,
     pub hides_system: bool,
+    /// A page looks through no more than this many, and so may be short or empty with more to come.
+    pub max_passed: Option<u32>,
 }
 
 #[derive(Debug)]
@@ -103,7 +107,35 @@ impl Tx {
             sequences.end =
                 sequences.end.min(self.sequence_at(endpoint.organization, until).await?.unwrap_or(i64::MAX));
         }
-        self.list(endpoint, filter, sequences, page).await
+        let floor = self.floor(endpoint.serial(), filter, &sequences).await?;
+        let found = self.list(endpoint, filter, floor.unwrap_or(sequences.start)..sequences.end, page).await?;
+        Ok(Page { next: found.next.or(floor), ..found })
+    }
+
+    /// The sequence at which a page stops looking, if there are more than `max_passed` to look through.
+    async fn floor(
+        &self,
+        endpoint: EndpointSerial,
+        filter: &DeliveryFilter,
+        among: &Range<i64>,
+    ) -> Result<Option<i64>> {
+        let Some(max) = filter.max_passed else { return Ok(None) };
+        let tables: &[_] = match filter.status {
+            None if filter.event_type.is_none() => &[],
+            None => &[("waiting", "TRUE"), ("ended", "TRUE")],
+            Some(DeliveryStatus::Pending | DeliveryStatus::Failed) => &[("waiting", "TRUE")],
+            Some(DeliveryStatus::Success) => &[("ended", "TRUE")],
+            Some(DeliveryStatus::Exhausted) => &[("waiting", "TRUE"), ("ended", "error_code IS NOT NULL")],
+        };
+        let mut floor = None;
+        for (table, indexed) in tables {
+            let sql = format!(
+                "SELECT sequence FROM {table} WHERE endpoint = ?1 AND sequence >= ?2 AND sequence < ?3 AND {indexed}
+                 ORDER BY sequence DESC LIMIT 1 OFFSET ?4"
+            );
+            floor = floor.max(self.one(&sql, params![endpoint, among.start, among.end, max]).await?);
+        }
+        Ok(floor)
     }
 
     pub async fn delivery(&self, endpoint: &Stored<Endpoint>, id: DeliveryId) -> Result<Option<DeliveryRecord>> {
@@ -148,7 +180,7 @@ impl Tx {
         &self,
         endpoint: &Stored<Endpoint>,
         filter: &DeliveryFilter,
-        sequences: std::ops::Range<i64>,
+        sequences: Range<i64>,
         page: PageRequest,
     ) -> Result<Page<DeliveryRecord>> {
         let (since, until) = (filter.since.unwrap_or(Time(i64::MIN)), filter.until.unwrap_or(Time(i64::MAX)));

@@ -6,9 +6,11 @@
 //! Any node adds deliveries. Only the one that holds their partition records, requeues or sweeps them, and its writes run one at a
 //! time, so those statements have no rival.
 
+mod activity;
 mod cutoffs;
 mod erasures;
 mod events;
+mod failures;
 mod gaps;
 mod health;
 mod history;
@@ -20,11 +22,13 @@ mod tallies;
 mod test_sends;
 mod waiting;
 
+pub use activity::{Counts, Slot, Span};
 pub use cutoffs::MAX_COUNTED;
 pub(crate) use events::EVENT_BYTES;
 pub use events::{Appended, CloudAttributes, Context, Event, Receipt, Stream};
+pub use failures::Failure;
 pub use gaps::Missed;
-pub use health::Condition;
+pub use health::{Backlog, Condition};
 pub use history::{DeliveryFilter, DeliveryRecord};
 pub use outcomes::{Attempt, Outcome, Recorded};
 pub use replays::{Heading, Replay};

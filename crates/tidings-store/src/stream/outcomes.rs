@@ -28,6 +28,8 @@ pub struct Outcome {
     pub delivery: Delivery,
     /// `None` if it expired before it could be tried.
     pub attempt: Option<Attempt>,
+    /// Of the attempt. The delivery does not take that of a resend which failed after a success.
+    pub error_code: Option<ErrorCode>,
     pub next: Next,
     /// As it was read.
     pub turn: Turn,
@@ -65,7 +67,8 @@ fn part(outcomes: Vec<&Outcome>, flags: Vec<bool>) -> (Vec<&Outcome>, Vec<&Outco
 
 impl Tx {
     pub async fn record<'a>(&self, outcomes: &'a [Outcome]) -> Result<Recorded<'a>> {
-        let (condemns, exhausted) = together(self.observe(outcomes), self.apply(outcomes)).await?;
+        let health = together(self.observe(outcomes), self.note_failures(outcomes));
+        let ((condemns, ()), exhausted) = together(health, self.apply(outcomes)).await?;
         Ok(Recorded { condemns, exhausted })
     }
 

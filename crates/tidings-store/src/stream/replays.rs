@@ -22,6 +22,7 @@ record! {
         /// Whoever started it may see `system.` types.
         pub with_system: bool,
         pub status: ReplayStatus,
+        pub first_sequence: i64,
         /// What is left of it.
         pub next_sequence: i64,
         pub last_sequence: i64,

@@ -67,7 +67,16 @@ impl Scene {
             error: None,
         };
         self.write(async move |tx| {
-            tx.record(&[Outcome { delivery, attempt: Some(attempt), next, turn, observation: None }]).await.map(drop)
+            tx.record(&[Outcome {
+                error_code: delivery.error_code,
+                delivery,
+                attempt: Some(attempt),
+                next,
+                turn,
+                observation: None,
+            }])
+            .await
+            .map(drop)
         })
         .await;
     }

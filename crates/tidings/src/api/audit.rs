@@ -52,11 +52,22 @@ async fn export_audit(
     Query(narrowing): Query<Narrowing>,
     Extension(hangup): Extension<Hangup>,
 ) -> Result<Response> {
+    download(&app, permit, narrowing, action, export, hangup).await
+}
+
+pub async fn download(
+    app: &App,
+    permit: Within<AuditRead>,
+    narrowing: Narrowing,
+    action: Action,
+    export: Export,
+    hangup: Hangup,
+) -> Result<Response> {
     let format = export.format();
-    let chunks = export::open(&app, permit, narrowing, action, format).await?;
+    let chunks = export::open(app, permit, narrowing, action, format).await?;
     let content_type = if format == FileFormat::Csv { "text/csv; charset=utf-8" } else { "application/x-ndjson" };
     let name = [(header::CONTENT_DISPOSITION, format!(r#"attachment; filename="audit.{format}""#))];
-    Ok((name, streamed::answer(&app, hangup, content_type, chunks)).into_response())
+    Ok((name, streamed::answer(app, hangup, content_type, chunks)).into_response())
 }
 
 /// Verify the audit log

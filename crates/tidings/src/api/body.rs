@@ -22,7 +22,7 @@ use crate::{
     quota::Portion,
 };
 
-const MAX_BYTES: usize = 256 << 10;
+pub const MAX_BYTES: usize = 256 << 10;
 const TIMEOUT: Duration = Duration::from_secs(60);
 /// A client that is cut off while it sends never reads the answer, so a body up to this size is heard out first.
 const MAX_DISCARDED_BYTES: usize = 64 << 20;
@@ -40,6 +40,11 @@ pub async fn read_events(
     let mut portion = None;
     let make_room = async { app.quotas.bodies.take(organization, expected).await.map(|taken| portion = Some(taken)) };
     Ok((read(body, limit, make_room).await?, portion))
+}
+
+/// Reads a body that is too small to need room in the quota.
+pub async fn read_small(body: axum::body::Body, limit: usize) -> Result<Vec<u8>> {
+    read(body, limit, async { Ok(()) }).await
 }
 
 /// `make_room` is awaited once the body turns out not to be small.
@@ -96,7 +101,7 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
 
     async fn from_request(request: Request, _: &S) -> Result<Self> {
         let (head, body) = request.into_parts();
-        let bytes = read(body, MAX_BYTES, async { Ok(()) }).await?;
+        let bytes = read_small(body, MAX_BYTES).await?;
         match &*media_type(&head.headers)? {
             _ if bytes.is_empty() => json::object("{}"),
             "application/json" | "application/merge-patch+json" => json::object(json::text(&bytes)?),

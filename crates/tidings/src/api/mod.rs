@@ -2,8 +2,8 @@
 //!
 //! Routes and the OpenAPI document are built from the same declarations, so neither can have what the other lacks.
 
-mod audit;
-mod body;
+pub mod audit;
+pub mod body;
 mod deliveries;
 mod event_types;
 mod events;
@@ -13,10 +13,10 @@ mod keys;
 mod list;
 mod openapi;
 mod organizations;
-mod parameters;
+pub mod parameters;
 mod permits;
 mod plans;
-mod problem;
+pub mod problem;
 mod replays;
 mod resources;
 mod sessions;
@@ -25,7 +25,14 @@ mod stream;
 mod streamed;
 mod webhooks;
 
-use axum::{Extension, Router, middleware};
+use std::time::Duration;
+
+use axum::{
+    Extension, Router,
+    http::{Method, header},
+    middleware,
+};
+use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 use utoipa_axum::router::OpenApiRouter;
 
 use crate::{app::App, error::Error};
@@ -69,10 +76,23 @@ pub fn router(app: App) -> Router {
     ];
     let (router, paths) = groups.iter().fold(OpenApiRouter::new(), |all, group| all.merge(group())).split_for_parts();
     let document = openapi::complete(paths, app.public_url.clone());
-    router
+    let cors = cors(&app.config.embed_origins);
+    let router = router
         .route_layer(middleware::from_fn_with_state(parameters::Known::of(&document), parameters::refuse_unknown))
         .layer(Extension(health::Document::new(&document)))
         .fallback(async || Error::NotFound("route; /openapi.json lists them"))
         .method_not_allowed_fallback(async || Error::Method)
-        .with_state(app)
+        .with_state(app);
+    cors.into_iter().fold(router, Router::layer)
+}
+
+/// The API reads no cookie, so a site that calls it must bring a token.
+fn cors(origins: &[String]) -> Option<CorsLayer> {
+    let layer = CorsLayer::new()
+        .allow_origin(AllowOrigin::list(origins.iter().filter_map(|origin| origin.parse().ok())))
+        .allow_methods([Method::GET, Method::POST, Method::PUT, Method::PATCH, Method::DELETE])
+        .allow_headers(AllowHeaders::mirror_request())
+        .expose_headers([header::RETRY_AFTER, header::CONTENT_DISPOSITION])
+        .max_age(Duration::from_hours(2));
+    (!origins.is_empty()).then_some(layer)
 }

@@ -42,7 +42,7 @@ async fn list_organizations(
     permit: Operator<OperatorManage>,
     Query(paging): Query<Paging>,
 ) -> Result<List<OrganizationView>> {
-    organizations::list(&app, permit, paging.request()?).await.map(List::from)
+    organizations::list(&app, permit, None, paging.request()?).await.map(List::from)
 }
 
 /// Get an organization

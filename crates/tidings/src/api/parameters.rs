@@ -42,9 +42,13 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequestParts<S> for Query<T> {
     type Rejection = Error;
 
     async fn from_request_parts(request: &mut Parts, _: &S) -> Result<Self> {
-        let pairs = form_urlencoded::parse(request.uri.query().unwrap_or_default().as_bytes());
-        serde_path_to_error::deserialize(serde_urlencoded::Deserializer::new(pairs)).map(Self).map_err(json::invalid)
+        read_query(request.uri.query().unwrap_or_default()).map(Self)
     }
+}
+
+pub fn read_query<T: DeserializeOwned>(query: &str) -> Result<T> {
+    let pairs = form_urlencoded::parse(query.as_bytes());
+    serde_path_to_error::deserialize(serde_urlencoded::Deserializer::new(pairs)).map_err(json::invalid)
 }
 
 /// The query parameters that the OpenAPI document gives each route of the API.

@@ -11,25 +11,25 @@ use utoipa::ToSchema;
 
 use crate::{error::Error, input::Findings};
 
-#[derive(Serialize, ToSchema)]
+#[derive(Clone, Serialize, ToSchema)]
 pub struct Problem {
     status: u16,
     title: &'static str,
     /// For people. Its wording may change.
-    detail: String,
+    pub detail: String,
     /// For programs. Later releases may add values.
     code: &'static str,
     /// With 422: what is wrong, by field.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<BTreeMap<String, Vec<String>>>)]
-    errors: Option<Findings>,
+    pub errors: Option<Findings>,
     /// With `cursor_expired`: the oldest sequence that is kept.
     #[serde(rename = "oldestSequence", skip_serializing_if = "Option::is_none")]
     oldest_sequence: Option<i64>,
 }
 
-impl IntoResponse for Error {
-    fn into_response(self) -> Response {
+impl Error {
+    pub fn into_problem(self) -> Problem {
         let (status, code) = match &self {
             Self::Unreadable(_) => (StatusCode::BAD_REQUEST, "unreadable_body"),
             Self::Unauthenticated(_) | Self::Signature(_) => (StatusCode::UNAUTHORIZED, "unauthorized"),
@@ -57,13 +57,27 @@ impl IntoResponse for Error {
             }
             other => other.to_string(),
         };
-        let wait = if let Self::TooMany { seconds, .. } = self { seconds } else { 1 };
         let oldest_sequence = if let Self::Expired { oldest } = self { Some(oldest) } else { None };
         let errors = if let Self::Invalid(findings) = self { Some(findings) } else { None };
         let title = status.canonical_reason().unwrap_or_default();
-        let mut response =
-            (status, Json(Problem { status: status.as_u16(), title, detail, code, errors, oldest_sequence }))
-                .into_response();
+        Problem { status: status.as_u16(), title, detail, code, errors, oldest_sequence }
+    }
+}
+
+impl Problem {
+    pub fn status(&self) -> StatusCode {
+        StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
+    }
+}
+
+impl IntoResponse for Error {
+    fn into_response(self) -> Response {
+        let wait = if let Self::TooMany { seconds, .. } = self { seconds } else { 1 };
+        let problem = self.into_problem();
+        let status = problem.status();
+        let mut response = (status, Json(&problem)).into_response();
+        // The console makes a page of it.
+        response.extensions_mut().insert(problem);
 
         let headers = response.headers_mut();
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));

@@ -1,5 +1,6 @@
 use serde::Deserialize;
 use tidings_engine::EndpointId;
+use tidings_store::Selection;
 use utoipa::{
     IntoParams, PartialSchema, ToSchema,
     openapi::{AllOfBuilder, ObjectBuilder, Ref, RefOr, Schema},
@@ -168,5 +169,7 @@ async fn list_all_endpoints(
     Query(Failing { failing }): Query<Failing>,
     Query(paging): Query<Paging>,
 ) -> Result<List<EndpointView>> {
-    endpoints::list_all(&app, permit, failing, paging.request()?).await.map(List::from)
+    let which =
+        failing.map_or(Selection::All, |failing| if failing { Selection::Failing } else { Selection::NotFailing });
+    endpoints::list_all(&app, permit, which, paging.request()?).await.map(List::from)
 }

@@ -12,11 +12,16 @@ use crate::{
 
 pub async fn run(settings: Layer, file: Option<&Path>) -> Result<()> {
     let (config, stop) = (Config::load(settings, file)?, stop_signal()?);
-    let summary = summary(&config);
+    let (summary, is_dev) = (summary(&config), config.dev);
     let server = Server::start(config, Secrets::from_environment()?, Surroundings::system()?).await?;
 
     say(format!("Tidings {} is listening on http://{}", env!("CARGO_PKG_VERSION"), server.address));
     say(summary);
+    if is_dev {
+        say(format!("  Console:      {} (signs you in, once)", server.sign_in_link().await?));
+    } else {
+        say(format!("  Console:      {}", server.console_url()));
+    }
     if let Some(path) = &server.operator_key_file {
         say(format!("  Operator key: {}", path.display()));
     }

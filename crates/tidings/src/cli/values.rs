@@ -3,11 +3,13 @@
 use std::{str::FromStr, time::Duration};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use jiff::{Span, SpanRelativeTo, Timestamp};
+use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::value::RawValue;
 use tidings_core::EventTime;
 use tidings_engine::routing::{InvalidType, TypePattern};
+
+use crate::config;
 
 /// One of a vocabulary's words, which the help and the completions then list.
 pub fn word<T>(all: &'static [T], spelling: fn(T) -> &'static str) -> impl TypedValueParser<Value = T>
@@ -27,8 +29,7 @@ pub fn json(text: &str) -> Result<Box<RawValue>, String> {
 }
 
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
-    let signed = text.parse().and_then(|span: Span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
-    signed.and_then(Duration::try_from).map_err(|_| "must be a duration such as 90s, 2h or 7d")
+    config::duration(text).ok_or("must be a duration such as 90s, 2h or 7d")
 }
 
 /// A time, or a duration before now.

@@ -10,7 +10,7 @@ use tidings_engine::{Format, PlanId, Signature, routing::EventType};
 use super::{
     Preset,
     tables::{EventTypeTable, PlanTable},
-    values::{Network, Period},
+    values::{Network, Origin, Period},
 };
 
 /// Declares each setting once: as a flag, a variable, a key of the file, and a part of the merge.
@@ -69,7 +69,10 @@ layer! {
     /// Reach endpoints through this HTTP proxy, with CONNECT
     #[arg(long, env = "TIDINGS_PROXY", value_name = "URL", hide_env_values = true)]
     proxy: SecretString,
-    /// For development: allow http:// and loopback, and create the organization `demo`
+    /// A site that may frame the console and call the API from a browser; repeatable
+    #[arg(long, env = "TIDINGS_EMBED_ORIGIN", value_name = "URL", value_delimiter = ',')]
+    embed_origin: Vec<Origin>,
+    /// For development: allow http:// and loopback, create the organization `demo`, and print a link into the console
     #[arg(long, env = "TIDINGS_DEV", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
     #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     dev: bool,

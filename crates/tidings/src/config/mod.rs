@@ -24,6 +24,7 @@ use tidings_engine::{
     Format, PlanId, RetryPolicy, Signature, address::AddressPolicy, health::HealthRules, routing::EventType, tracker,
 };
 use tidings_store::PostgresUrl;
+pub(crate) use values::duration;
 
 use crate::{data_dir::read_secret, egress::Proxy, input::Findings};
 
@@ -55,6 +56,7 @@ pub struct Config {
     pub addresses: AddressPolicy,
     pub ca_file: Option<PathBuf>,
     pub proxy: Option<Arc<Proxy>>,
+    pub embed_origins: Vec<String>,
     pub dev: bool,
     pub retention: Duration,
     pub audit_retention: Duration,
@@ -141,6 +143,7 @@ impl Config {
             addresses: AddressPolicy { allowed, allow_http: dev || layer.allow_http.unwrap_or(false) },
             ca_file: layer.ca_file,
             proxy: layer.proxy.map(|url| url.expose_secret().parse().map(Arc::new)).transpose().context("--proxy")?,
+            embed_origins: layer.embed_origin.into_iter().flatten().map(|origin| origin.0).collect(),
             dev,
             retention: layer.retention.map_or(Duration::from_secs(30 * 86_400), |period| period.0),
             audit_retention: layer.audit_retention.map_or(Duration::from_secs(365 * 86_400), |period| period.0),
@@ -196,7 +199,8 @@ impl Secrets {
     }
 }
 
-fn secret(name: &str) -> Result<Option<SecretString>> {
+/// From the variable, or from the file that its `_FILE` form names.
+pub(crate) fn secret(name: &str) -> Result<Option<SecretString>> {
     match (env::var_os(name), env::var_os(format!("{name}_FILE"))) {
         (None, None) => Ok(None),
         (Some(value), None) => Ok(Some(value.to_str().ok_or_else(|| anyhow!("{name} is not text"))?.trim().into())),

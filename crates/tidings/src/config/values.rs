@@ -5,8 +5,15 @@ use std::{net::IpAddr, str::FromStr, time::Duration};
 use ipnet::IpNet;
 use jiff::{Span, SpanRelativeTo};
 use serde::Deserialize;
+use url::Url;
 
 /// `500ms`, `90s`, `1h 30m`, `30d`.
+pub fn duration(text: &str) -> Option<Duration> {
+    let signed = text.trim().parse().and_then(|span: Span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
+    signed.and_then(Duration::try_from).ok()
+}
+
+/// A [`duration`] that is not zero.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(try_from = "toml::Value")]
 pub struct Period(pub Duration);
@@ -15,9 +22,8 @@ impl FromStr for Period {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let signed = text.trim().parse().and_then(|span: Span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
-        let duration = signed.and_then(Duration::try_from).ok().filter(|duration| duration.as_millis() > 0);
-        duration.map(Self).ok_or_else(|| format!(r#"`{text}` is not a positive duration such as "30s", "2m" or "30d""#))
+        let positive = duration(text).filter(|duration| duration.as_millis() > 0);
+        positive.map(Self).ok_or_else(|| format!(r#"`{text}` is not a positive duration such as "30s", "2m" or "30d""#))
     }
 }
 
@@ -44,6 +50,36 @@ impl FromStr for Network {
 }
 
 impl TryFrom<String> for Network {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+/// A site, as a browser's `Origin` header writes it.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Origin(pub String);
+
+impl FromStr for Origin {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let is_site = |url: &Url| {
+            // A policy would read `*`, `;` or `,` in a name as its own syntax.
+            let is_plain =
+                |host: &str| host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_:[]".contains(&byte));
+            ["http", "https"].contains(&url.scheme())
+                && url.host_str().is_some_and(is_plain)
+                && url.as_str() == url.origin().ascii_serialization() + "/"
+        };
+        let site = Url::parse(text).ok().filter(is_site).map(|url| Self(url.origin().ascii_serialization()));
+        site.ok_or_else(|| format!("`{text}` is not a site such as https://app.example.com, with no path and no *"))
+    }
+}
+
+impl TryFrom<String> for Origin {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {

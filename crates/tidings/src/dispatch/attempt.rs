@@ -20,7 +20,10 @@ pub(super) async fn run(app: App, target: Arc<Target>, Job { delivery, turn, eve
     let (organization, endpoint, sequence) = (delivery.organization, delivery.endpoint, delivery.sequence);
     let (outcome, answer) = if delivery.created_at + app.config.retention <= started_at {
         let delivery = Delivery { error_code: Some(ErrorCode::Expired), last_error: None, ..delivery };
-        (Outcome { delivery, attempt: None, next: Next::Exhausted, turn, observation: None }, Answer::None)
+        (
+            Outcome { delivery, attempt: None, error_code: None, next: Next::Exhausted, turn, observation: None },
+            Answer::None,
+        )
     } else {
         let Some(reply) = app.cluster.while_leased(pin!(send(&app, &target, &delivery, &event, started_at))).await
         else {
@@ -84,5 +87,5 @@ fn conclude(app: &App, target: &Target, mut delivery: Delivery, turn: Turn, repl
     let (generation, exhausted) = (target.endpoint.generation, next == Next::Exhausted && !turn.extra);
     let (succeeded, is_routine) = (error_code.is_none(), target.routine.covers(error_code.is_none(), ended_at));
     let observation = Observation { generation, ended_at, succeeded, exhausted, signal, is_routine };
-    Outcome { delivery, attempt: Some(attempt), next, turn, observation: Some(observation) }
+    Outcome { delivery, attempt: Some(attempt), error_code, next, turn, observation: Some(observation) }
 }

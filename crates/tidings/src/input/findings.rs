@@ -67,6 +67,11 @@ impl Findings {
         Self(self.0.into_iter().map(|(field, what)| (nest(field), what)).collect())
     }
 
+    /// Each field, with one thing that is wrong with it.
+    pub fn each(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().flat_map(|(field, whats)| whats.iter().map(move |what| (&**field, &**what)))
+    }
+
     pub fn finish(self) -> Result<()> {
         if self.0.is_empty() { Ok(()) } else { Err(Error::Invalid(self)) }
     }
@@ -74,7 +79,7 @@ impl Findings {
 
 impl fmt::Display for Findings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let each = self.0.iter().flat_map(|(field, whats)| whats.iter().map(move |what| format!("{field} {what}")));
+        let each = self.each().map(|(field, what)| format!("{field} {what}"));
         f.write_str(&each.collect::<Vec<_>>().join("; "))
     }
 }

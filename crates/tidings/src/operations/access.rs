@@ -16,7 +16,7 @@ use crate::{
     error::{Error, Result},
 };
 
-type Hash = [u8; 32];
+pub(super) type Hash = [u8; 32];
 
 /// Keys and tokens are long and random, so a fast hash is enough, and comparing hashes gives no timing away.
 pub fn hash(token: &[u8]) -> Hash {
@@ -63,7 +63,7 @@ impl Caller {
         Self::with_hash(app, hash(token)).await
     }
 
-    async fn with_hash(app: &App, hash: Hash) -> Result<Self> {
+    pub(super) async fn with_hash(app: &App, hash: Hash) -> Result<Self> {
         app.forget_if_stale();
         if hash == app.access.root {
             return Ok(Self::Root);
@@ -79,6 +79,11 @@ impl Caller {
             return Err(Error::Unauthenticated("The key or token has expired"));
         }
         Ok(Self::Holder(credential))
+    }
+
+    /// What [`Caller::with_hash`] finds it by.
+    pub(super) fn hash(&self, app: &App) -> Hash {
+        self.credential().and_then(|credential| credential.hash[..].try_into().ok()).unwrap_or(app.access.root)
     }
 
     pub fn credential(&self) -> Option<&Credential> {
@@ -112,7 +117,10 @@ impl Caller {
     }
 
     fn require<N: Need>(&self) -> Result<()> {
-        if N::ANY_SESSION && self.kind() == CredentialKind::Session || N::ANY_OF.iter().any(|&scope| self.has(scope)) {
+        if N::ANY_CALLER
+            || N::ANY_SESSION && self.kind() == CredentialKind::Session
+            || N::ANY_OF.iter().any(|&scope| self.has(scope))
+        {
             return Ok(());
         }
         let scopes: Vec<_> = N::ANY_OF.iter().map(|scope| scope.as_str()).collect();
@@ -171,8 +179,7 @@ impl<N> Within<N> {
     /// For an answer that takes long: that the credential and the organization are still there. It makes a query only
     /// after something was revoked.
     pub async fn renew(&self, app: &App) -> Result<()> {
-        let hash = self.caller.credential().and_then(|credential| credential.hash[..].try_into().ok());
-        Caller::with_hash(app, hash.unwrap_or(app.access.root)).await?;
+        Caller::with_hash(app, self.caller.hash(app)).await?;
         let serial = self.organization;
         let load = async {
             app.store
@@ -189,6 +196,15 @@ pub trait Need: Send + Sync + 'static {
     const ANY_OF: &[Scope];
     /// A session needs no scope.
     const ANY_SESSION: bool = false;
+    const ANY_CALLER: bool = false;
+}
+
+/// Nothing but to be of the organization, or an operator.
+pub enum Belonging {}
+
+impl Need for Belonging {
+    const ANY_OF: &[Scope] = &[];
+    const ANY_CALLER: bool = true;
 }
 
 pub enum InboxUse {}

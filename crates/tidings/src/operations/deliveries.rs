@@ -36,6 +36,16 @@ pub struct Filter {
     /// Events accepted before this time.
     #[param(value_type = Option<String>, format = DateTime)]
     until: Option<QueryTime>,
+    #[serde(skip)]
+    #[param(ignore)]
+    max_passed: Option<u32>,
+}
+
+impl Filter {
+    /// For a page that must come quickly, even if it is short or empty with more to come.
+    pub fn within(self, max_passed: u32) -> Self {
+        Self { max_passed: Some(max_passed), ..self }
+    }
 }
 
 #[derive(Serialize, ToSchema)]
@@ -44,36 +54,36 @@ pub struct Filter {
 pub struct DeliveryView {
     /// The `webhook-id` of its attempts.
     #[schema(value_type = String, format = "uuid")]
-    id: DeliveryId,
+    pub id: DeliveryId,
     /// Only among an event's deliveries, which have no `payload`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>)]
-    endpoint_id: Option<EndpointId>,
-    event_id: String,
+    pub endpoint_id: Option<EndpointId>,
+    pub event_id: String,
     #[schema(value_type = String)]
-    event_type: EventType,
+    pub event_type: EventType,
     /// `pending` (no attempt has ended), `failed` (a retry is scheduled), `success` or `exhausted`.
     #[schema(value_type = String)]
-    status: DeliveryStatus,
+    pub status: DeliveryStatus,
     /// The body as sent, if it is JSON. Null once the event has expired.
     #[schema(value_type = Value)]
-    payload: Option<Box<RawValue>>,
+    pub payload: Option<Box<RawValue>>,
     /// The body as sent, if it is not JSON.
     #[serde(skip_serializing_if = "Option::is_none")]
-    payload_base64: Option<String>,
-    attempt_count: u32,
-    max_attempts: u32,
-    last_error: Option<String>,
+    pub payload_base64: Option<String>,
+    pub attempt_count: u32,
+    pub max_attempts: u32,
+    pub last_error: Option<String>,
     #[schema(value_type = Option<String>)]
-    error_code: Option<ErrorCode>,
-    response_code: Option<u16>,
+    pub error_code: Option<ErrorCode>,
+    pub response_code: Option<u16>,
     #[schema(value_type = Option<String>, format = DateTime)]
-    next_retry_at: Option<Time>,
+    pub next_retry_at: Option<Time>,
     #[schema(value_type = String, format = DateTime)]
-    created_at: Time,
+    pub created_at: Time,
     /// The last 200, oldest first. Only when one delivery is asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
-    attempts: Option<Vec<AttemptView>>,
+    pub attempts: Option<Vec<AttemptView>>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -81,12 +91,12 @@ pub struct DeliveryView {
 #[schema(as = Attempt)]
 pub struct AttemptView {
     #[schema(value_type = String, format = DateTime)]
-    started_at: Time,
-    duration_ms: u32,
-    response_code: Option<u16>,
+    pub started_at: Time,
+    pub duration_ms: u32,
+    pub response_code: Option<u16>,
     /// Its first 4 KiB.
-    response_body: Option<String>,
-    error: Option<String>,
+    pub response_body: Option<String>,
+    pub error: Option<String>,
 }
 
 /// The delivery as it stood when the resend was asked for. It has no payload, which needs `webhook:read`.
@@ -162,11 +172,12 @@ pub async fn list(
     app: &App,
     permit: Within<WebhookRead>,
     endpoint: EndpointId,
-    Filter { status, event_type, since, until }: Filter,
+    Filter { status, event_type, since, until, max_passed }: Filter,
     page: PageRequest,
 ) -> Result<Page<DeliveryView>> {
     let (since, until) = (since.map(|time| time.0), until.map(|time| time.0));
-    let filter = DeliveryFilter { status, event_type, since, until, hides_system: !permit.caller.sees_system() };
+    let filter =
+        DeliveryFilter { status, event_type, since, until, hides_system: !permit.caller.sees_system(), max_passed };
     let config = app.config.clone();
     app.long_read(permit.organization, async move |tx| {
         let endpoint = endpoints::find(&tx, permit.organization, &endpoint).await?;
@@ -189,6 +200,21 @@ pub async fn get(app: &App, permit: Within<WebhookRead>, endpoint: EndpointId, i
             })
         })
         .await
+}
+
+/// The bytes that its attempts carry.
+pub async fn sent_body(
+    app: &App,
+    permit: Within<WebhookRead>,
+    endpoint: EndpointId,
+    id: DeliveryId,
+) -> Result<Vec<u8>> {
+    let read = async move |tx: Tx| {
+        let endpoint = endpoints::find(&tx, permit.organization, &endpoint).await?;
+        let DeliveryRecord { delivery, event, .. } = find(&tx, &permit.caller, &endpoint, id).await?;
+        Ok(body::render(&delivery, &event.ok_or(Error::NotFound("body: its event has expired"))?).bytes)
+    };
+    app.store.read(read).await
 }
 
 pub async fn resend(app: &App, permit: Within<WebhookManage>, endpoint: EndpointId, id: DeliveryId) -> Result<Resend> {

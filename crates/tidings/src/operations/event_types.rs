@@ -69,21 +69,21 @@ pub struct EventTypeFields {
 #[schema(as = EventType)]
 pub struct EventTypeView {
     #[schema(value_type = String)]
-    name: EventType,
-    description: Option<String>,
+    pub name: EventType,
+    pub description: Option<String>,
     #[schema(value_type = Value)]
-    schema: Option<Box<RawValue>>,
+    pub schema: Option<Box<RawValue>>,
     #[schema(value_type = Value)]
-    example: Option<Box<RawValue>>,
-    organization_only: bool,
-    audit: bool,
-    summary: Option<String>,
+    pub example: Option<Box<RawValue>>,
+    pub organization_only: bool,
+    pub audit: bool,
+    pub summary: Option<String>,
     #[schema(value_type = Option<Notify>)]
-    notify: Option<Box<RawValue>>,
+    pub notify: Option<Box<RawValue>>,
     #[schema(value_type = String, format = DateTime)]
-    created_at: Time,
+    pub created_at: Time,
     #[schema(value_type = String, format = DateTime)]
-    updated_at: Time,
+    pub updated_at: Time,
 }
 
 fn view(entry: CatalogEntry) -> EventTypeView {

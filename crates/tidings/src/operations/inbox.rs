@@ -17,7 +17,7 @@ use crate::{
     input::{Findings, Narrowing, ReadOnly},
 };
 
-#[derive(Deserialize, IntoParams)]
+#[derive(Default, Deserialize, IntoParams)]
 #[serde(rename_all = "camelCase")]
 #[into_params(parameter_in = Query)]
 pub struct Whose {
@@ -55,31 +55,31 @@ const READ_ONLY: &[&str] = &["id", "sequence", "type", "title", "body", "url", "
 #[schema(as = InboxItem)]
 pub struct ItemView {
     #[schema(value_type = String, format = "uuid")]
-    id: ItemId,
+    pub id: ItemId,
     /// Of its event, as is `type`.
-    sequence: i64,
+    pub sequence: i64,
     #[serde(rename = "type")]
     #[schema(value_type = String)]
-    event_type: EventType,
-    title: String,
-    body: Option<String>,
-    url: Option<String>,
+    pub event_type: EventType,
+    pub title: String,
+    pub body: Option<String>,
+    pub url: Option<String>,
     /// `info`, `success`, `warning` or `error`.
     #[schema(value_type = String)]
-    tone: Tone,
-    reason: Option<String>,
+    pub tone: Tone,
+    pub reason: Option<String>,
     #[schema(value_type = Option<String>, format = DateTime)]
-    read_at: Option<Time>,
-    archived: bool,
+    pub read_at: Option<Time>,
+    pub archived: bool,
     #[schema(value_type = String, format = DateTime)]
-    created_at: Time,
+    pub created_at: Time,
 }
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Unread {
     /// Of the whole inbox, whatever the filters, without the archive.
-    unread_count: usize,
+    pub unread_count: usize,
 }
 
 fn view(InboxItem { notification, read_at, is_archived: archived, .. }: InboxItem) -> ItemView {
@@ -118,6 +118,12 @@ pub async fn list(
         Ok((tx.inbox_items(&inbox, shelf, &filter, page).await?.map(view), unread))
     })
     .await
+}
+
+/// Of a session's own inbox.
+pub async fn unread(app: &App, permit: Within<InboxUse>) -> Result<usize> {
+    let inbox = inbox(&permit, Whose::default())?;
+    Ok(app.store.read(async move |tx| tx.unread_count(&inbox).await).await?)
 }
 
 async fn write<T: Send + 'static, F>(

@@ -2,12 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 use tidings_engine::{ErrorCode, OrganizationId, OrganizationSerial, PlanId, Time};
-use tidings_store::{Organization, Page, PageRequest, Stored};
+use tidings_store::{Organization, Page, PageRequest, Stored, Tx};
 use utoipa::ToSchema;
 
 use super::{
     MAX_NAME, Put,
-    access::{Operator, OperatorManage},
+    access::{Belonging, Operator, OperatorManage, Within},
 };
 use crate::{
     app::App,
@@ -56,16 +56,16 @@ pub struct OrganizationFields {
 #[schema(as = Organization)]
 pub struct OrganizationView {
     #[schema(value_type = String)]
-    id: OrganizationId,
-    name: String,
-    slug: String,
+    pub id: OrganizationId,
+    pub name: String,
+    pub slug: String,
     #[schema(value_type = Option<String>)]
-    plan_id: Option<PlanId>,
-    suspended: bool,
+    pub plan_id: Option<PlanId>,
+    pub suspended: bool,
     #[schema(value_type = String, format = DateTime)]
-    created_at: Time,
+    pub created_at: Time,
     #[schema(value_type = String, format = DateTime)]
-    updated_at: Time,
+    pub updated_at: Time,
 }
 
 fn view(stored: Stored<Organization>) -> OrganizationView {
@@ -135,8 +135,36 @@ pub async fn get(app: &App, _: Operator<OperatorManage>, id: OrganizationId) -> 
     app.store.read(async move |tx| tx.organization(&id).await).await?.map(view).ok_or(ABSENT)
 }
 
-pub async fn list(app: &App, _: Operator<OperatorManage>, page: PageRequest) -> Result<Page<OrganizationView>> {
-    Ok(app.store.read(async move |tx| tx.organizations(page).await).await?.map(view))
+/// An organization, as those in it see it.
+pub struct Standing {
+    pub id: OrganizationId,
+    pub name: String,
+    pub suspended: bool,
+    pub has_webhooks: bool,
+}
+
+pub async fn standing(app: &App, permit: Within<Belonging>) -> Result<Standing> {
+    let config = app.config.clone();
+    let read = async move |tx: Tx| {
+        let stored = tx.organization_by_serial(permit.organization).await?.ok_or(ABSENT)?;
+        let has_webhooks = plan_of(&tx, &stored, config.default_plan.as_ref()).await?.is_none_or(|plan| plan.webhooks);
+        let Organization { id, name, suspended, .. } = stored.record;
+        Ok(Standing { id, name, suspended, has_webhooks })
+    };
+    app.store.read(read).await
+}
+
+/// With `part`, those whose id or name has it.
+pub async fn list(
+    app: &App,
+    _: Operator<OperatorManage>,
+    part: Option<String>,
+    page: PageRequest,
+) -> Result<Page<OrganizationView>> {
+    let mut findings = Findings::default();
+    findings.text("q", part.as_ref(), 1..=MAX_NAME);
+    findings.finish()?;
+    Ok(app.store.read(async move |tx| tx.organizations(part.as_deref(), page).await).await?.map(view))
 }
 
 pub async fn delete(app: &App, permit: Operator<OperatorManage>, id: OrganizationId) -> Result<()> {

@@ -54,15 +54,15 @@ pub struct PlanFields {
 #[schema(as = Plan)]
 pub struct PlanView {
     #[schema(value_type = String)]
-    id: PlanId,
-    webhooks: bool,
-    max_endpoints: Option<u32>,
-    max_concurrency: Option<u32>,
-    deliveries_per_minute: Option<u32>,
+    pub id: PlanId,
+    pub webhooks: bool,
+    pub max_endpoints: Option<u32>,
+    pub max_concurrency: Option<u32>,
+    pub deliveries_per_minute: Option<u32>,
     #[schema(value_type = String, format = DateTime)]
-    created_at: Time,
+    pub created_at: Time,
     #[schema(value_type = String, format = DateTime)]
-    updated_at: Time,
+    pub updated_at: Time,
 }
 
 fn view(plan: Plan) -> PlanView {

@@ -39,25 +39,31 @@ pub struct NewReplay {
 #[serde(rename_all = "camelCase")]
 #[schema(as = Replay)]
 pub struct ReplayView {
-    id: String,
+    pub id: String,
     /// `running`, `done` (all is queued, and some may not have been sent yet) or `cancelled`.
     #[schema(value_type = String)]
-    status: ReplayStatus,
+    pub status: ReplayStatus,
     /// Deliveries so far.
-    queued: usize,
+    pub queued: usize,
     #[schema(value_type = String, format = DateTime)]
-    since: Time,
+    pub since: Time,
     #[schema(value_type = Option<String>, format = DateTime)]
-    until: Option<Time>,
+    pub until: Option<Time>,
     #[schema(value_type = Vec<String>)]
-    include: Vec<Include>,
+    pub include: Vec<Include>,
     #[schema(value_type = String, format = DateTime)]
-    created_at: Time,
+    pub created_at: Time,
+    /// How much of its stretch of the stream it has been through.
+    #[serde(skip)]
+    pub percent: i64,
 }
 
 fn view(stored: Stored<Replay>) -> ReplayView {
+    let (passed, all) =
+        (stored.next_sequence - stored.first_sequence, stored.last_sequence + 1 - stored.first_sequence);
+    let percent = if stored.status == ReplayStatus::Done { 100 } else { 100 * passed / all.max(1) };
     let Replay { id, status, queued, since, until, includes, created_at, .. } = stored.record;
-    ReplayView { id, status, queued, since, until, include: includes.0, created_at }
+    ReplayView { id, status, queued, since, until, include: includes.0, created_at, percent }
 }
 
 async fn find(tx: &Tx, organization: OrganizationSerial, endpoint: &EndpointId, id: Uuid) -> Result<Stored<Replay>> {
@@ -93,6 +99,7 @@ pub async fn start(app: &App, permit: Within<WebhookManage>, id: EndpointId, new
             includes: Json(includes),
             with_system: permit.caller.sees_system(),
             status: if sequences.is_empty() { ReplayStatus::Done } else { ReplayStatus::Running },
+            first_sequence: *sequences.start(),
             next_sequence: *sequences.start(),
             last_sequence: *sequences.end(),
             queued: 0,

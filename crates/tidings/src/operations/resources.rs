@@ -60,14 +60,14 @@ pub struct Announce {
 #[schema(as = Resource)]
 pub struct ResourceView {
     #[schema(value_type = String)]
-    id: ResourceId,
-    name: String,
+    pub id: ResourceId,
+    pub name: String,
     #[schema(value_type = Object)]
-    attributes: Map<String, Value>,
+    pub attributes: Map<String, Value>,
     #[schema(value_type = String, format = DateTime)]
-    created_at: Time,
+    pub created_at: Time,
     #[schema(value_type = String, format = DateTime)]
-    updated_at: Time,
+    pub updated_at: Time,
 }
 
 fn view(stored: Stored<Resource>) -> ResourceView {

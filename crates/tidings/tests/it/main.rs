@@ -8,6 +8,7 @@ mod catalog;
 mod cli;
 mod cloud_events;
 mod configuration;
+mod console;
 mod controls;
 mod crashes;
 mod credentials;

@@ -30,12 +30,15 @@ pub async fn run(once: bool) -> Result<()> {
     };
     let secrets = Secrets { operator_key: Some(operator_key.clone()), master_key: None };
     let server = Server::start(Config::load(settings, None)?, secrets, Surroundings::system()?).await?;
-    let client = reqwest::Client::builder().no_proxy().build()?;
+    let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;
     let operator = Api { client, base: format!("http://{}", server.address), key: operator_key };
 
-    let mut result = Ok(());
+    let (mut result, console) = (Ok(()), server.sign_in_link().await?);
     let show = async {
-        result = timeout(PATIENCE, tour(operator, once)).await.context("the deliveries did not arrive").flatten();
+        result = timeout(PATIENCE, tour(operator, (!once).then_some(console)))
+            .await
+            .context("the deliveries did not arrive")
+            .flatten();
         if result.is_ok() && !once {
             std::future::pending().await
         }
@@ -74,14 +77,15 @@ impl Api {
     }
 }
 
-async fn tour(operator: Api, once: bool) -> Result<()> {
+/// With the operator's link to the `console`, it goes on to say what to try.
+async fn tour(operator: Api, console: Option<String>) -> Result<()> {
     let secret = vault::new_key("whsec_");
     let (receiver, mut accepted) = receiver::start(&secret).await?;
     say(format!("Tidings is on {} with the broodnet preset, and a receiver on http://{receiver}.\n", operator.base));
 
     let scopes = ["webhook:create", "webhook:read", "webhook:manage", "event:publish", "resource:manage"];
     let key = operator.post("/api/organizations/demo/keys", json!({"name": "Demo", "scopes": scopes})).await?;
-    let api = Api { key: key["key"].as_str().context("no key")?.into(), ..operator };
+    let api = Api { key: key["key"].as_str().context("no key")?.into(), ..operator.clone() };
 
     let attributes = json!({"address": "support@demo.example", "localPart": "support", "domain": "demo.example"});
     let mailbox = json!({"name": "Support", "attributes": attributes});
@@ -107,7 +111,12 @@ async fn tour(operator: Api, once: bool) -> Result<()> {
     accepted.wait_for(|&count| count >= expected).await?;
     show_history(&api).await?;
     say(format!("\nAll {expected} deliveries arrived, and every signature verified."));
-    if !once {
+    if let Some(console) = console {
+        let user = json!({"userId": "demo", "name": "Demo user", "role": "admin", "ttlSeconds": 86_400});
+        let session = operator.post("/api/organizations/demo/sessions", user).await?;
+        say("\nIt is still running. Each of these links signs you in to the console, once:\n");
+        say(format!("  as a customer:   {}", session["consoleUrl"].as_str().context("no link")?));
+        say(format!("  as the operator: {console}"));
         suggest(&api);
     }
     Ok(())
@@ -139,7 +148,7 @@ async fn show_history(api: &Api) -> Result<()> {
 fn suggest(Api { base, key, .. }: &Api) {
     let key = format!("-H 'x-organization-key: {}'", key.expose_secret());
     let event = r#"{"type":"email_received","mailboxId":"support","data":{"subject":"Hello"}}"#;
-    say("\nIt is still running. In another terminal, try:\n");
+    say("\nIn another terminal, try:\n");
     say(format!("  curl {base}/api/events {key} -H 'content-type: application/json' -d '{event}'\n"));
     say(format!("  curl {base}/api/webhooks/mailbox/deliveries {key}\n"));
     say(format!("{base}/openapi.json describes every route. Ctrl-C stops it and removes its data.\n"));

@@ -40,41 +40,41 @@ pub struct Saved {
 #[schema(as = AuditEntry)]
 pub struct EntryView {
     /// Of its event, in the stream.
-    sequence: i64,
-    event_id: String,
+    pub sequence: i64,
+    pub event_id: String,
     /// When it happened, as its publisher says.
     #[schema(value_type = String, format = DateTime)]
-    time: Time,
+    pub time: Time,
     #[schema(value_type = String, format = DateTime)]
-    received_at: Time,
+    pub received_at: Time,
     #[schema(value_type = ActorView)]
-    actor: Value,
+    pub actor: Value,
     /// The event's type.
-    action: String,
+    pub action: String,
     /// `{"type", "id", "name"}`.
     #[schema(value_type = Option<Object>)]
-    target: Value,
-    resource_id: Option<String>,
+    pub target: Value,
+    pub resource_id: Option<String>,
     /// `success` or `failure`.
-    outcome: String,
+    pub outcome: String,
     /// `{"field": {"from", "to"}}`. Empty but for Tidings' own changes.
     #[schema(value_type = Object)]
-    changes: Value,
-    hash: String,
+    pub changes: Value,
+    pub hash: String,
 }
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Verdict {
-    valid: bool,
-    entries: usize,
+    pub valid: bool,
+    pub entries: usize,
     /// The hash of the last entry. Keep it elsewhere, to show a rollback later.
-    head: Option<String>,
+    pub head: Option<String>,
     /// The sequence of the first entry that does not fit, or that should be there.
-    first_invalid: Option<i64>,
+    pub first_invalid: Option<i64>,
     /// With `head`. If it is false and the log is valid, retention has removed that entry, and it proves nothing.
     #[serde(skip_serializing_if = "Option::is_none")]
-    head_found: Option<bool>,
+    pub head_found: Option<bool>,
 }
 
 fn view(entry: AuditEntry) -> EntryView {

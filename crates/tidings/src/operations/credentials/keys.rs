@@ -38,17 +38,17 @@ pub struct NewKey {
 #[serde(rename_all = "camelCase")]
 #[schema(as = Key)]
 pub struct KeyView {
-    id: String,
+    pub id: String,
     /// Only in the answer that creates it.
     #[serde(skip_serializing_if = "Option::is_none")]
-    key: Option<String>,
-    name: Option<String>,
+    pub key: Option<String>,
+    pub name: Option<String>,
     #[schema(schema_with = scopes_schema)]
-    scopes: Vec<Scope>,
+    pub scopes: Vec<Scope>,
     #[schema(value_type = Option<String>, format = DateTime)]
-    expires_at: Option<Time>,
+    pub expires_at: Option<Time>,
     #[schema(value_type = String, format = DateTime)]
-    created_at: Time,
+    pub created_at: Time,
 }
 
 fn view(stored: Stored<Credential>) -> KeyView {
@@ -97,7 +97,8 @@ pub async fn create(
 
     let key = vault::new_token(if owner.is_some() { &app.config.key_prefix } else { "tdo_" });
     let credential = Credential { name: new.name, expires_at, ..super::blank(kind, owner, &key, &new.scopes, now) };
-    Ok(KeyView { key: Some(key.expose_secret().into()), ..view(super::store(app, permit.caller, credential).await?) })
+    let stored = Change::run(app, async move |change| super::store(&change, &permit.caller, credential).await).await?;
+    Ok(KeyView { key: Some(key.expose_secret().into()), ..view(stored) })
 }
 
 pub async fn get(app: &App, _: Operator<OperatorManage>, organization: Option<&str>, id: Uuid) -> Result<KeyView> {

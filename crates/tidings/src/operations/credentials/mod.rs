@@ -1,6 +1,7 @@
 //! Keys and sessions. Their secrets are shown once, and only a hash is stored.
 
 pub mod keys;
+pub mod passes;
 pub mod sessions;
 
 use secrecy::{ExposeSecret, SecretString};
@@ -52,16 +53,13 @@ fn scopes_schema() -> ArrayBuilder {
     ArrayBuilder::new().items(ObjectBuilder::new().schema_type(Type::String).enum_values(Some(words)))
 }
 
-async fn store(app: &App, author: Caller, credential: Credential) -> Result<Stored<Credential>> {
-    Change::run(app, async move |change| {
-        if let Some(organization) = credential.organization {
-            change.stream(organization).await?.ok_or(Error::NotFound("organization"))?;
-        }
-        let stored = change.insert(credential).await?;
-        keys::report(&change, &author, &stored, |facts| Report::saved(None, facts));
-        Ok(stored)
-    })
-    .await
+async fn store(change: &Change, author: &Caller, credential: Credential) -> Result<Stored<Credential>> {
+    if let Some(organization) = credential.organization {
+        change.stream(organization).await?.ok_or(Error::NotFound("organization"))?;
+    }
+    let stored = change.insert(credential).await?;
+    keys::report(change, author, &stored, |facts| Report::saved(None, facts));
+    Ok(stored)
 }
 
 fn absent(kind: CredentialKind) -> Error {

@@ -9,7 +9,7 @@ use tidings_store::{Credential, CredentialKind::Session, Page, PageRequest, Role
 use utoipa::{IntoParams, ToSchema};
 use uuid::Uuid;
 
-use super::scopes_schema;
+use super::{passes, scopes_schema};
 use crate::{
     app::App,
     change::Change,
@@ -17,7 +17,7 @@ use crate::{
     input::Findings,
     operations::{
         MAX_NAME,
-        access::{Operator, SessionCreate, find_organization},
+        access::{self, Operator, SessionCreate, find_organization},
     },
     vault,
 };
@@ -66,6 +66,9 @@ pub struct SessionView {
     /// Only in the answer that creates it.
     #[serde(skip_serializing_if = "Option::is_none")]
     token: Option<String>,
+    /// Signs one browser in to the console, once. Only in the answer that creates it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    console_url: Option<String>,
     #[schema(value_type = String)]
     user_id: Option<String>,
     #[schema(value_type = String)]
@@ -82,7 +85,18 @@ pub struct SessionView {
 
 fn view(stored: Stored<Credential>) -> SessionView {
     let Credential { id, user_id, role, name, email, scopes, expires_at, created_at, .. } = stored.record;
-    SessionView { id, token: None, user_id, role, name, email, scopes: scopes.0, expires_at, created_at }
+    SessionView {
+        id,
+        token: None,
+        console_url: None,
+        user_id,
+        role,
+        name,
+        email,
+        scopes: scopes.0,
+        expires_at,
+        created_at,
+    }
 }
 
 pub async fn create(
@@ -102,19 +116,21 @@ pub async fn create(
     super::check_organization_scopes(&mut findings, scopes);
     findings.finish()?;
 
-    let token = vault::new_token("tds_");
+    let (token, end) = (vault::new_token("tds_"), now + Duration::from_secs(new.ttl_seconds.unwrap_or(3600).into()));
     let credential = Credential {
         user_id: Some(new.user_id),
         role: Some(role),
         name: new.name,
         email: new.email,
-        expires_at: Some(now + Duration::from_secs(new.ttl_seconds.unwrap_or(3600).into())),
+        expires_at: Some(end),
         ..super::blank(Session, Some(owner), &token, scopes, now)
     };
-    Ok(SessionView {
-        token: Some(token.expose_secret().into()),
-        ..view(super::store(app, permit.caller, credential).await?)
+    Change::run(app, async move |change| {
+        let (stored, token) = (super::store(&change, &permit.caller, credential).await?, token.expose_secret());
+        let link = passes::link(&change.app, &change, access::hash(token.as_bytes()), end).await?;
+        Ok(SessionView { token: Some(token.into()), console_url: Some(link), ..view(stored) })
     })
+    .await
 }
 
 pub async fn get(app: &App, _: Operator<SessionCreate>, organization: &str, id: Uuid) -> Result<SessionView> {

@@ -45,9 +45,8 @@ pub(super) async fn fields(app: &App, fields: &EndpointFields, current: Option<&
         retry(&mut findings, policy);
     }
     match fields.event_types.value() {
-        Some(patterns) if !(1..=256).contains(&patterns.len()) => {
-            findings.add("eventTypes", "must have 1 to 256 items")
-        }
+        Some(patterns) if patterns.is_empty() => findings.add("eventTypes", "must name at least one"),
+        Some(patterns) if patterns.len() > 256 => findings.add("eventTypes", "must name at most 256"),
         _ => subscriptions(&mut findings, fields, current, &app.config, &*app.catalog().await?),
     }
     let url = fields.url.value().map(|url| url.trim());

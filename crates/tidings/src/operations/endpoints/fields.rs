@@ -120,9 +120,9 @@ pub struct AuthHeader {
 pub struct RetryFields {
     /// The wait after each failure, from 1 to 86,400.
     #[schema(max_items = 20)]
-    pub(super) delays_seconds: Option<Vec<u32>>,
+    pub delays_seconds: Option<Vec<u32>>,
     #[schema(minimum = 1, maximum = 60)]
-    pub(super) timeout_seconds: Option<u32>,
+    pub timeout_seconds: Option<u32>,
 }
 
 #[derive(Deserialize, ToSchema)]

@@ -2,6 +2,7 @@
 
 mod check;
 mod fields;
+pub mod reports;
 pub mod test;
 mod view;
 
@@ -10,7 +11,7 @@ use std::time::Duration;
 pub use fields::{EndpointFields, Rotation};
 use secrecy::{ExposeSecret, SecretString};
 use tidings_engine::{EndpointId, ErrorCode, OrganizationSerial, Time, routing::TypePattern};
-use tidings_store::{Condition, Endpoint, Json, Page, PageRequest, Plan, Stored, Tx};
+use tidings_store::{Condition, Endpoint, Json, Page, PageRequest, Plan, Selection, Stored, Tx};
 use uuid::Uuid;
 pub use view::EndpointView;
 
@@ -62,15 +63,10 @@ async fn with_condition(
 ) -> Result<(Stored<Endpoint>, Condition)> {
     app.long_read(organization, async move |tx| {
         let endpoint = find(&tx, organization, &id).await?;
-        let condition = tx.conditions(std::slice::from_ref(&endpoint)).await?.pop().unwrap_or_default();
+        let condition = tx.conditions(std::slice::from_ref(&endpoint), u32::MAX).await?.pop().unwrap_or_default();
         Ok((endpoint, condition))
     })
     .await
-}
-
-async fn views(tx: &Tx, page: Page<Stored<Endpoint>>, now: Time) -> Result<Page<EndpointView>> {
-    let mut conditions = tx.conditions(&page.items).await?.into_iter();
-    Ok(page.map(|endpoint| EndpointView::new(endpoint, conditions.next().unwrap_or_default(), now)))
 }
 
 fn with_secret(mut view: EndpointView, secret: &SecretString) -> EndpointView {
@@ -232,27 +228,45 @@ pub async fn get(app: &App, permit: Within<WebhookRead>, id: EndpointId) -> Resu
     Ok(EndpointView::new(endpoint, condition, app.clock.now()))
 }
 
+/// Backlogs are counted up to `max_waiting`.
+async fn views(tx: &Tx, page: Page<Stored<Endpoint>>, max_waiting: u32, now: Time) -> Result<Page<EndpointView>> {
+    let mut conditions = tx.conditions(&page.items, max_waiting).await?.into_iter();
+    Ok(page.map(|endpoint| EndpointView::new(endpoint, conditions.next().unwrap_or_default(), now)))
+}
+
+/// As [`views`], each with its organization.
+async fn views_of_all(
+    tx: &Tx,
+    page: Page<Stored<Endpoint>>,
+    max_waiting: u32,
+    now: Time,
+) -> Result<Page<EndpointView>> {
+    let owners: Vec<_> = page.items.iter().map(|endpoint| endpoint.organization).collect();
+    let mut views = views(tx, page, max_waiting, now).await?;
+    for (view, owner) in views.items.iter_mut().zip(owners) {
+        view.organization_id = tx.organization_by_serial(owner).await?.map(|owner| owner.id.to_string());
+    }
+    Ok(views)
+}
+
 pub async fn list(app: &App, permit: Within<WebhookRead>, page: PageRequest) -> Result<Page<EndpointView>> {
     let (organization, now) = (permit.organization, app.clock.now());
-    app.long_read(organization, async move |tx| views(&tx, tx.endpoints(organization, page).await?, now).await).await
+    app.long_read(organization, async move |tx| {
+        views(&tx, tx.endpoints(organization, page).await?, u32::MAX, now).await
+    })
+    .await
 }
 
 /// Of all organizations.
 pub async fn list_all(
     app: &App,
     _: Operator<OperatorManage>,
-    failing: Option<bool>,
+    which: Selection,
     page: PageRequest,
 ) -> Result<Page<EndpointView>> {
     let now = app.clock.now();
     app.long_read(OrganizationSerial::OPERATOR, async move |tx| {
-        let page = tx.all_endpoints(failing, page).await?;
-        let owners: Vec<_> = page.items.iter().map(|endpoint| endpoint.organization).collect();
-        let mut views = views(&tx, page, now).await?;
-        for (view, owner) in views.items.iter_mut().zip(owners) {
-            view.organization_id = tx.organization_by_serial(owner).await?.map(|owner| owner.id.to_string());
-        }
-        Ok(views)
+        views_of_all(&tx, tx.all_endpoints(which, page).await?, u32::MAX, now).await
     })
     .await
 }

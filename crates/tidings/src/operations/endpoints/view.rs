@@ -14,65 +14,65 @@ use super::fields::RetryFields;
 #[schema(as = Endpoint)]
 pub struct EndpointView {
     #[schema(value_type = String)]
-    id: EndpointId,
-    url: String,
+    pub id: EndpointId,
+    pub url: String,
     #[schema(value_type = Vec<String>)]
-    event_types: Vec<TypePattern>,
+    pub event_types: Vec<TypePattern>,
     /// Null for an organization endpoint.
     #[schema(value_type = Option<String>)]
-    resource_id: Option<ResourceId>,
+    pub resource_id: Option<ResourceId>,
     /// The same as `resourceId`.
     #[schema(value_type = Option<String>)]
-    mailbox_id: Option<ResourceId>,
-    description: Option<String>,
-    active: bool,
+    pub mailbox_id: Option<ResourceId>,
+    pub description: Option<String>,
+    pub active: bool,
     /// `gone` or `failing`, if Tidings deactivated it.
     #[schema(value_type = Option<String>)]
-    disabled_reason: Option<DisabledReason>,
-    paused: bool,
-    ordered: bool,
+    pub disabled_reason: Option<DisabledReason>,
+    pub paused: bool,
+    pub ordered: bool,
     #[schema(value_type = Option<BTreeMap<String, Vec<Value>>>)]
-    filter: Option<Filter>,
-    auth_header_name: Option<String>,
+    pub filter: Option<Filter>,
+    pub auth_header_name: Option<String>,
     #[schema(value_type = String)]
-    format: Format,
+    pub format: Format,
     #[schema(value_type = Vec<String>)]
-    signatures: Vec<Signature>,
+    pub signatures: Vec<Signature>,
     /// `whpk_…`, with the `ed25519` signature.
-    public_key: Option<String>,
-    retry: Option<RetryFields>,
-    max_concurrency: u32,
-    rate_limit_per_second: Option<u32>,
-    health: HealthView,
+    pub public_key: Option<String>,
+    pub retry: Option<RetryFields>,
+    pub max_concurrency: u32,
+    pub rate_limit_per_second: Option<u32>,
+    pub health: HealthView,
     /// Only in the operator's list.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) organization_id: Option<String>,
+    pub organization_id: Option<String>,
     /// Only in the answers that create the endpoint and rotate its secret.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) secret: Option<String>,
+    pub secret: Option<String>,
     #[schema(value_type = String, format = DateTime)]
-    created_at: Time,
+    pub created_at: Time,
     #[schema(value_type = String, format = DateTime)]
-    updated_at: Time,
+    pub updated_at: Time,
 }
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 #[schema(as = Health)]
-struct HealthView {
+pub struct HealthView {
     /// Deliveries that wait for an attempt.
-    waiting: usize,
+    pub waiting: usize,
     /// When the event of the oldest was accepted.
     #[schema(value_type = Option<String>, format = DateTime)]
-    oldest_waiting_at: Option<Time>,
+    pub oldest_waiting_at: Option<Time>,
     #[schema(value_type = Option<String>, format = DateTime)]
-    last_success_at: Option<Time>,
+    pub last_success_at: Option<Time>,
     /// The first failure since the last success.
     #[schema(value_type = Option<String>, format = DateTime)]
-    failing_since: Option<Time>,
+    pub failing_since: Option<Time>,
     /// While the receiver's `Retry-After` holds it.
     #[schema(value_type = Option<String>, format = DateTime)]
-    paused_until: Option<Time>,
+    pub paused_until: Option<Time>,
 }
 
 impl EndpointView {
@@ -94,8 +94,8 @@ impl EndpointView {
             public_key: endpoint.public_key.filter(|_| endpoint.signatures.contains(&Signature::Ed25519)),
             rate_limit_per_second: endpoint.rate_limit,
             health: HealthView {
-                waiting: if endpoint.active { condition.waiting } else { 0 },
-                oldest_waiting_at: condition.oldest_waiting_at.filter(|_| endpoint.active),
+                waiting: if endpoint.active { condition.backlog.waiting } else { 0 },
+                oldest_waiting_at: condition.backlog.oldest_waiting_at.filter(|_| endpoint.active),
                 last_success_at: health.last_success_at,
                 failing_since: health.failing_since,
                 paused_until: health.held_until.filter(|&until| until > now),

@@ -50,10 +50,10 @@ pub struct Search {
 #[derive(Serialize, ToSchema)]
 pub struct EventDetails {
     #[serde(flatten)]
-    event: EventView,
+    pub event: EventView,
     /// With `webhook:read`.
     #[serde(skip_serializing_if = "Option::is_none")]
-    deliveries: Option<Vec<DeliveryView>>,
+    pub deliveries: Option<Vec<DeliveryView>>,
 }
 
 /// A page, and the sequence up to which nothing else matches.

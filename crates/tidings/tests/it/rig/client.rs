@@ -68,7 +68,12 @@ impl Index<&str> for Answer {
 
 impl Api {
     pub fn operator(address: SocketAddr) -> Self {
-        let client = reqwest::Client::builder().no_proxy().build().unwrap();
+        let client = reqwest::Client::builder()
+            .no_proxy()
+            .tls_certs_only([])
+            .redirect(reqwest::redirect::Policy::none())
+            .build()
+            .unwrap();
         Self { client, base: format!("http://{address}"), headers: HeaderMap::new() }.bearer(OPERATOR_KEY)
     }
 

@@ -1,0 +1,73 @@
+//! Counts attempts as they are recorded, and adds the counts to the store a moment later.
+//!
+//! In the commit itself, each would cost a page. So a crash loses the last moment from the charts, and from nothing else.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use tidings_store::{Counts, Outcome, Slot, Span};
+use tokio_util::sync::CancellationToken;
+
+use crate::app::App;
+
+const SLICE_ROWS: usize = 500;
+/// Between writes, and as long again for each slice, so that many busy endpoints take no more of the store than few.
+const PAUSE: Duration = Duration::from_millis(500);
+
+/// It has at most a few slots for each endpoint: while the store cannot take them, it records no attempt either.
+#[derive(Default)]
+pub struct Activity(Mutex<BTreeMap<Slot, Counts>>);
+
+impl Activity {
+    fn unwritten(&self) -> MutexGuard<'_, BTreeMap<Slot, Counts>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn count(&self, outcomes: &[Outcome]) {
+        let mut unwritten = self.unwritten();
+        for Outcome { delivery, attempt, .. } in outcomes {
+            let Some(attempt) = attempt else { continue };
+            let slot = Slot {
+                span: Span::Minute,
+                start: Span::Minute.start_of(attempt.started_at),
+                endpoint: delivery.endpoint,
+            };
+            *unwritten.entry(slot).or_default() += Counts::of(attempt);
+        }
+    }
+
+    /// Each endpoint's minutes, and what they add to its hours and to the installation's.
+    fn take(&self) -> Vec<(Slot, Counts)> {
+        let (minutes, mut rows) = (std::mem::take(&mut *self.unwritten()), BTreeMap::<_, Counts>::new());
+        for (minute, counts) in minutes {
+            for span in Span::BOTH {
+                for endpoint in [minute.endpoint, Slot::ALL_ENDPOINTS] {
+                    *rows.entry(Slot { span, start: span.start_of(minute.start), endpoint }).or_default() += counts;
+                }
+            }
+        }
+        rows.into_iter().collect()
+    }
+}
+
+/// It writes once more after `stop`. A slice that fails is dropped, since it may have been committed all the same.
+pub async fn run(app: App, stop: CancellationToken) {
+    let mut slices = 0;
+    loop {
+        let is_last = stop.run_until_cancelled(tokio::time::sleep(PAUSE * (1 + slices))).await.is_none();
+        slices = 0;
+        for slice in app.activity.take().chunks(SLICE_ROWS).map(<[_]>::to_vec) {
+            if let Err(error) = app.store.write_aside(async move |tx| tx.add_activity(&slice).await).await {
+                tracing::warn!(%error, "some attempts are missing from the charts");
+                break;
+            }
+            slices += 1;
+        }
+        if is_last {
+            return;
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! The style sheet, the script and the icon.
+
+use std::sync::LazyLock;
+
+use axum::{Router, extract::RawQuery, http::header, routing::get};
+use bytes::Bytes;
+
+use super::site::Site;
+use crate::operations::access::hash;
+
+const STYLE: &str = concat!(
+    include_str!("../../assets/base.css"),
+    include_str!("../../assets/layout.css"),
+    include_str!("../../assets/controls.css"),
+    include_str!("../../assets/content.css"),
+    include_str!("../../assets/chart.css"),
+);
+const SCRIPT: &str = include_str!("../../assets/console.js");
+
+/// The query of an asset's URL, with which it may be kept for ever.
+pub static VERSION: LazyLock<String> = LazyLock::new(|| hex::encode(&hash([STYLE, SCRIPT].concat().as_bytes())[..6]));
+
+pub fn routes(site: &Site) -> Router {
+    // A brand is ASCII letters, digits, `_` and `-`.
+    let icon = include_str!("../../assets/icon.svg").replace("@initial", &site.app.config.brand[..1]);
+    let assets = [
+        ("console.css", "text/css; charset=utf-8", Bytes::from(STYLE)),
+        ("console.js", "text/javascript; charset=utf-8", SCRIPT.into()),
+        ("icon.svg", "image/svg+xml", icon.into()),
+    ];
+    assets.into_iter().fold(Router::new(), |router, (name, content_type, body)| {
+        let serve = async move |RawQuery(version): RawQuery| {
+            // During an upgrade, a page from one node may ask another.
+            let caching = if version.as_ref() == Some(&VERSION) { "max-age=31536000, immutable" } else { "max-age=60" };
+            ([(header::CONTENT_TYPE, content_type), (header::CACHE_CONTROL, caching)], body)
+        };
+        router.route(&format!("/console/assets/{name}"), get(serve))
+    })
+}

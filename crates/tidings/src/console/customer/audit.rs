@@ -1,0 +1,65 @@
+//! The audit log: reading, exporting and verifying it.
+
+use axum::Extension;
+use serde_json::Value;
+
+use crate::{
+    api,
+    console::prelude::*,
+    listener::Hangup,
+    operations::audit::{self, EntryView, Verdict},
+};
+
+const FILTERS: &[&str] = &["actorId", "since", "until"];
+
+pub fn routes() -> Routes {
+    Routes::new().route("/audit", get(list)).route("/audit/export", get(export)).route("/audit/verify", get(verify))
+}
+
+/// The first of these fields that an actor or a target has.
+fn first(object: &Value, names: &[&str]) -> String {
+    names.iter().map(|name| wording::plain(&object[name])).find(|text| !text.is_empty()).unwrap_or_default()
+}
+
+#[derive(Template)]
+#[template(path = "customer/audit.html")]
+struct List<'a> {
+    frame: &'a Frame,
+    form: &'a Form,
+    found: Option<Page<EntryView>>,
+}
+
+async fn list(frame: Frame) -> Result<Response> {
+    let (permit, query) = (frame.within().await?, &frame.query);
+    let find =
+        async { audit::list(&frame.app, permit, query.read(FILTERS)?, query.read(&["action"])?, frame.page()).await };
+    let (form, found) = query.outcome(find.await)?;
+    Ok(frame.show_form("Audit log", &form, List { frame: &frame, form: &form, found }))
+}
+
+async fn export(frame: Frame, Extension(hangup): Extension<Hangup>) -> Result<Response> {
+    let (permit, query) = (frame.within().await?, &frame.query);
+    api::audit::download(
+        &frame.app,
+        permit,
+        query.read(FILTERS)?,
+        query.read(&["action"])?,
+        query.read(&["format"])?,
+        hangup,
+    )
+    .await
+}
+
+#[derive(Template)]
+#[template(path = "customer/verdict.html")]
+struct Verification<'a> {
+    frame: &'a Frame,
+    form: &'a Form,
+    found: Option<Verdict>,
+}
+
+async fn verify(frame: Frame) -> Result<Response> {
+    let (permit, saved) = (frame.within().await?, frame.query.read(&["head"])?);
+    let (form, found) = frame.query.outcome(audit::verify(&frame.app, permit, saved).await)?;
+    Ok(frame.show_form("Verify the audit log", &form, Verification { frame: &frame, form: &form, found }))
+}

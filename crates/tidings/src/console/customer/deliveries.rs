@@ -1,0 +1,71 @@
+//! An endpoint's history, and one delivery with its body and attempts.
+
+use axum::{http::header, response::IntoResponse};
+use tidings_engine::{DeliveryId, DeliveryStatus, EndpointId};
+
+use super::{Named, catalog, endpoints::report};
+use crate::{
+    console::{health, prelude::*},
+    operations::{
+        deliveries::{self, DeliveryView, Filter},
+        endpoints::reports::Report,
+        event_types::EventTypeView,
+    },
+};
+
+const FILTERS: &[&str] = &["status", "eventType", "since", "until"];
+/// Deliveries that one page looks through for those that its filter wants.
+const MAX_PASSED: u32 = 20_000;
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .route("/endpoints/{id}/deliveries", get(list))
+        .route("/endpoints/{id}/deliveries/{delivery}", get(one))
+        .route("/endpoints/{id}/deliveries/{delivery}/body", get(download))
+        .route("/endpoints/{id}/deliveries/{delivery}/resend", post(resend))
+}
+
+pub async fn find(frame: &Frame, id: &EndpointId, filters: &Form, page: PageRequest) -> Result<Page<DeliveryView>> {
+    let filter = filters.read::<Filter>(FILTERS)?.within(MAX_PASSED);
+    deliveries::list(&frame.app, frame.within().await?, id.clone(), filter, page).await
+}
+
+#[derive(Template)]
+#[template(path = "customer/deliveries.html")]
+struct List<'a> {
+    frame: &'a Frame,
+    report: Report,
+    form: &'a Form,
+    types: Vec<EventTypeView>,
+    found: Option<Page<DeliveryView>>,
+}
+
+async fn list(frame: Frame, Path((_, id)): Path<(Named, EndpointId)>) -> Result<Response> {
+    let (report, types) = (report(&frame, &id).await?, catalog::all(&frame).await?);
+    let (form, found) = frame.query.outcome(find(&frame, &id, &frame.query, frame.page()).await)?;
+    Ok(frame.show_form("Deliveries", &form, List { frame: &frame, report, form: &form, types, found }))
+}
+
+#[derive(Template)]
+#[template(path = "customer/delivery.html")]
+struct One<'a> {
+    frame: &'a Frame,
+    report: Report,
+    delivery: DeliveryView,
+}
+
+async fn one(frame: Frame, Path((_, id, delivery)): Path<(Named, EndpointId, DeliveryId)>) -> Result<Response> {
+    let delivery = deliveries::get(&frame.app, frame.within().await?, id.clone(), delivery).await?;
+    Ok(frame.show("Delivery", One { frame: &frame, report: report(&frame, &id).await?, delivery }))
+}
+
+async fn download(frame: Frame, Path((_, id, delivery)): Path<(Named, EndpointId, DeliveryId)>) -> Result<Response> {
+    let body = deliveries::sent_body(&frame.app, frame.within().await?, id, delivery).await?;
+    // Never under its own content type, which the publisher chose.
+    Ok(([(header::CONTENT_DISPOSITION, format!(r#"attachment; filename="{delivery}""#))], body).into_response())
+}
+
+async fn resend(frame: Frame, Path((_, id, delivery)): Path<(Named, EndpointId, DeliveryId)>) -> Result<Response> {
+    deliveries::resend(&frame.app, frame.within().await?, id.clone(), delivery).await?;
+    Ok(frame.go(&format!("endpoints/{id}/deliveries/{delivery}"), Some(Notice::Resent)))
+}

@@ -1,0 +1,200 @@
+//! Creating an endpoint, changing its settings, and the one sight of its secret.
+
+use tidings_engine::{EndpointId, Format, Signature};
+use uuid::Uuid;
+
+use super::{Named, catalog, endpoints::report};
+use crate::{
+    console::{
+        fields::{Fields, number},
+        health,
+        prelude::*,
+    },
+    operations::{
+        endpoints::{self, EndpointView, reports::Report},
+        event_types::EventTypeView,
+        resources::{self, ResourceView},
+    },
+};
+
+/// They are behind a fold, which opens when one of them is refused.
+const ADVANCED: &[&str] =
+    &["format", "signatures", "authHeader", "retry", "maxConcurrency", "rateLimitPerSecond", "filter", "secret"];
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .route("/endpoints-new", get(new).post(create))
+        .route("/endpoints/{id}/settings", get(edit).post(update))
+        .route("/endpoints/{id}/secret", get(rotation).post(rotate))
+}
+
+#[derive(Template)]
+#[template(path = "customer/endpoint_form.html")]
+struct Settings<'a> {
+    frame: &'a Frame,
+    form: &'a Form,
+    /// `None` for a new one.
+    existing: Option<Report>,
+    types: Vec<EventTypeView>,
+    resources: Vec<ResourceView>,
+}
+
+#[derive(Template)]
+#[template(path = "customer/secret.html")]
+struct Secret<'a> {
+    frame: &'a Frame,
+    title: &'a str,
+    endpoint: EndpointView,
+}
+
+#[derive(Template)]
+#[template(path = "customer/rotation.html")]
+struct Rotation<'a> {
+    frame: &'a Frame,
+    report: Report,
+    form: &'a Form,
+}
+
+fn format_name(format: &Format) -> &'static str {
+    match format {
+        Format::Standard => "Standard: the data, with its organization and actor",
+        Format::CloudEvents => "CloudEvents 1.0",
+        Format::Tracker => "Tracker: as Skribly Tracker sends it",
+        Format::Raw => "Raw: the data alone",
+    }
+}
+
+fn blank(frame: &Frame) -> Form {
+    let config = &frame.app.config;
+    Form::default()
+        .with("format", config.default_format)
+        .with_all("signatures", config.signatures_for(config.default_format))
+}
+
+fn joined(items: impl IntoIterator<Item = impl ToString>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+/// Patterns that have no box to tick go into a field of their own.
+fn filled(endpoint: &EndpointView, types: &[EventTypeView]) -> Form {
+    let has_box = |pattern: &String| pattern == "*" || types.iter().any(|known| known.name.as_str() == pattern);
+    let (ticked, others): (Vec<_>, Vec<_>) = endpoint.event_types.iter().map(ToString::to_string).partition(has_box);
+    let retry = endpoint.retry.as_ref();
+    Form::default()
+        .with("url", &endpoint.url)
+        .with_all("description", &endpoint.description)
+        .with_all("eventTypes", ticked)
+        .with("otherTypes", others.join(" "))
+        .with("format", endpoint.format)
+        .with_all("signatures", &endpoint.signatures)
+        .with_all("authHeader.name", &endpoint.auth_header_name)
+        .with_all(
+            "retry.delaysSeconds",
+            retry
+                .and_then(|it| it.delays_seconds.as_ref())
+                .map(|delays| if delays.is_empty() { "none".into() } else { joined(delays) }),
+        )
+        .with_all("retry.timeoutSeconds", retry.and_then(|it| it.timeout_seconds))
+        .with("maxConcurrency", endpoint.max_concurrency)
+        .with_all("rateLimitPerSecond", endpoint.rate_limit_per_second)
+        .with("ordered", endpoint.ordered)
+        .with_all(
+            "filter",
+            endpoint
+                .filter
+                .as_ref()
+                .map(|filter| wording::indented(&serde_json::to_string(filter).unwrap_or_default())),
+        )
+}
+
+/// `shown` is the form before anything was typed into it.
+fn fields<'a>(form: &'a Form, shown: &Form) -> Fields<'a> {
+    // A type may have a comma inside it, but no space.
+    let others =
+        form.get("otherTypes").split_whitespace().map(|word| word.trim_matches(',')).filter(|word| !word.is_empty());
+    let (delays, timeout) = (form.value("retry.delaysSeconds"), number(&form.value("retry.timeoutSeconds")));
+    let each_delay = delays.split([',', ' ']).filter(|word| !word.is_empty() && !delays.eq_ignore_ascii_case("none"));
+    let delays = (!delays.is_empty()).then(|| each_delay.map(number).collect::<Vec<_>>());
+    let retry =
+        (delays.is_some() || !timeout.is_null()).then(|| json!({"delaysSeconds": delays, "timeoutSeconds": timeout}));
+    let mut fields = Fields::of(form)
+        .text("url")
+        .text("description")
+        .with("eventTypes", form.all("eventTypes").chain(others).collect())
+        .text("format")
+        .with("retry", json!(retry))
+        .number("maxConcurrency")
+        .number("rateLimitPerSecond")
+        .flag("ordered")
+        .json("filter");
+    // Left alone, they follow the format.
+    if form.all("signatures").any(|it| !shown.has("signatures", it))
+        || shown.all("signatures").any(|it| !form.has("signatures", it))
+    {
+        fields = fields.list("signatures");
+    }
+    match (&*form.value("authHeader.name"), &*form.value("authHeader.value")) {
+        ("", "") => fields.with("authHeader", json!(null)),
+        (name, "") if name == shown.get("authHeader.name") => fields,
+        (name, value) => fields.with("authHeader", json!({"name": name, "value": value})),
+    }
+}
+
+async fn show(frame: &Frame, form: &Form, existing: Option<Report>) -> Result<Response> {
+    let (mut resources, title) = (Vec::new(), if existing.is_some() { "Endpoint settings" } else { "Add an endpoint" });
+    if let (None, Ok(permit)) = (&existing, frame.within().await) {
+        resources = resources::list(&frame.app, permit, PageRequest::first(200)).await?.items;
+    }
+    Ok(frame.show_form(title, form, Settings { frame, form, existing, types: catalog::all(frame).await?, resources }))
+}
+
+async fn new(frame: Frame) -> Result<Response> {
+    frame.within::<WebhookCreate>().await?;
+    // With its id chosen now, a form that is sent twice makes one endpoint.
+    show(&frame, &blank(&frame).with("id", Uuid::now_v7()).with_all("eventTypes", frame.query.all("type")), None).await
+}
+
+async fn create(frame: Frame, form: Form) -> Result<Response> {
+    let (permit, fields) =
+        (frame.within().await?, fields(&form, &blank(&frame)).text("id").text("resourceId").text("secret"));
+    match async { endpoints::create(&frame.app, permit, fields.read()?).await }.await {
+        Ok(endpoint) => Ok(show_secret(&frame, "Your endpoint is ready", endpoint)),
+        Err(error) => show(&frame, &form.refused(error)?, None).await,
+    }
+}
+
+fn show_secret(frame: &Frame, title: &str, endpoint: EndpointView) -> Response {
+    frame.show(title, Secret { frame, title, endpoint })
+}
+
+async fn edit(frame: Frame, Path((_, id)): Path<(Named, EndpointId)>) -> Result<Response> {
+    frame.within::<WebhookManage>().await?;
+    let report = report(&frame, &id).await?;
+    show(&frame, &filled(&report.endpoint, &catalog::all(&frame).await?), Some(report)).await
+}
+
+async fn update(frame: Frame, Path((_, id)): Path<(Named, EndpointId)>, form: Form) -> Result<Response> {
+    let (permit, report) = (frame.within().await?, report(&frame, &id).await?);
+    let fields = fields(&form, &filled(&report.endpoint, &[]));
+    match async { endpoints::update(&frame.app, permit, id.clone(), fields.read()?).await }.await {
+        Ok(_) => Ok(frame.go(&format!("endpoints/{id}"), Some(Notice::Saved))),
+        Err(error) => show(&frame, &form.refused(error)?, Some(report)).await,
+    }
+}
+
+async fn show_rotation(frame: &Frame, id: &EndpointId, form: &Form) -> Result<Response> {
+    Ok(frame.show_form("Signing secret", form, Rotation { frame, report: report(frame, id).await?, form }))
+}
+
+async fn rotation(frame: Frame, Path((_, id)): Path<(Named, EndpointId)>) -> Result<Response> {
+    frame.within::<WebhookManage>().await?;
+    show_rotation(&frame, &id, &Form::default().with("graceSeconds", 86_400)).await
+}
+
+async fn rotate(frame: Frame, Path((_, id)): Path<(Named, EndpointId)>, form: Form) -> Result<Response> {
+    let (permit, fields) = (frame.within().await?, Fields::of(&form).number("graceSeconds").text("secret"));
+    match async { endpoints::rotate_secret(&frame.app, permit, id.clone(), fields.read()?).await }.await {
+        Ok(endpoint) => Ok(show_secret(&frame, "The secret is rotated", endpoint)),
+        Err(error) => show_rotation(&frame, &id, &form.refused(error)?).await,
+    }
+}

@@ -1,0 +1,110 @@
+//! The list of endpoints, how one is doing, and what can be done to it at a click.
+
+use tidings_engine::{DeliveryStatus, EndpointId};
+
+use super::{Named, deliveries::find};
+use crate::{
+    console::{
+        chart::{self, Chart},
+        fields::Fields,
+        health,
+        prelude::*,
+    },
+    operations::{
+        deliveries::{AttemptView, DeliveryView},
+        endpoints::{
+            self,
+            reports::{self, Reach, Report},
+        },
+        event_types::EventTypeView,
+    },
+};
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .route("/endpoints", get(list))
+        .route("/endpoints/{id}", get(overview))
+        .route("/endpoints/{id}/test", get(test_page).post(test))
+        .route("/endpoints/{id}/switch", post(switch))
+        .route("/endpoints/{id}/delete", post(delete))
+}
+
+/// For the heading of an endpoint's pages.
+pub async fn report(frame: &Frame, id: &EndpointId) -> Result<Report> {
+    reports::get(&frame.app, frame.within().await?, id.clone(), chart::reach_of(frame, Reach::Day)).await
+}
+
+#[derive(Template)]
+#[template(path = "customer/endpoints.html")]
+struct List<'a> {
+    frame: &'a Frame,
+    page: Page<Report>,
+}
+
+async fn list(frame: Frame) -> Result<Response> {
+    let page = reports::list(&frame.app, frame.within().await?, frame.page()).await?;
+    Ok(frame.show("Endpoints", List { frame: &frame, page }))
+}
+
+#[derive(Template)]
+#[template(path = "customer/endpoint.html")]
+struct Overview<'a> {
+    frame: &'a Frame,
+    report: Report,
+    deliveries: Vec<DeliveryView>,
+    has_given_up: bool,
+}
+
+async fn overview(frame: Frame, Path((_, id)): Path<(Named, EndpointId)>) -> Result<Response> {
+    let (report, exhausted) = (report(&frame, &id).await?, Form::default().with("status", DeliveryStatus::Exhausted));
+    let deliveries = find(&frame, &id, &Form::default(), PageRequest::first(8)).await?.items;
+    let has_given_up = !find(&frame, &id, &exhausted, PageRequest::first(1)).await?.items.is_empty();
+    Ok(frame.show("Endpoint", Overview { frame: &frame, report, deliveries, has_given_up }))
+}
+
+#[derive(Template)]
+#[template(path = "customer/test.html")]
+struct Test<'a> {
+    frame: &'a Frame,
+    report: Report,
+    form: &'a Form,
+    types: Vec<EventTypeView>,
+    attempt: Option<AttemptView>,
+}
+
+async fn show_test(frame: &Frame, id: &EndpointId, form: &Form, attempt: Option<AttemptView>) -> Result<Response> {
+    let (report, types) = (report(frame, id).await?, super::catalog::all(frame).await?);
+    Ok(frame.show_form("Send a test", form, Test { frame, report, form, types, attempt }))
+}
+
+async fn test_page(frame: Frame, Path((_, id)): Path<(Named, EndpointId)>) -> Result<Response> {
+    frame.within::<WebhookManage>().await?;
+    show_test(&frame, &id, &Form::default(), None).await
+}
+
+async fn test(frame: Frame, Path((_, id)): Path<(Named, EndpointId)>, form: Form) -> Result<Response> {
+    let permit = frame.within().await?;
+    match async { endpoints::test::send(&frame.app, permit, id.clone(), Fields::of(&form).text("type").read()?).await }
+        .await
+    {
+        Ok(attempt) => show_test(&frame, &id, &form, Some(attempt)).await,
+        Err(error) => show_test(&frame, &id, &form.refused(error)?, None).await,
+    }
+}
+
+async fn switch(frame: Frame, Path((_, id)): Path<(Named, EndpointId)>, form: Form) -> Result<Response> {
+    let (field, notice) = match (form.get("paused"), form.get("active")) {
+        ("true", "") => ("paused", Notice::Paused),
+        ("false", "") => ("paused", Notice::Resumed),
+        ("", "true") => ("active", Notice::Activated),
+        ("", "false") => ("active", Notice::Deactivated),
+        _ => return Err(Error::invalid("paused", "or active must be true or false")),
+    };
+    endpoints::update(&frame.app, frame.within().await?, id.clone(), Fields::of(&form).flag(field).read()?).await?;
+    Ok(frame.go(&format!("endpoints/{id}"), Some(notice)))
+}
+
+async fn delete(frame: Frame, Path((_, id)): Path<(Named, EndpointId)>) -> Result<Response> {
+    endpoints::delete(&frame.app, frame.within().await?, id).await?;
+    Ok(frame.go("endpoints", Some(Notice::Deleted)))
+}

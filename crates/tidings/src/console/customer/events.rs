@@ -1,0 +1,102 @@
+//! The stream: live, searched, as a feed, and one event with its deliveries.
+
+use std::collections::HashMap;
+
+use tidings_engine::EndpointId;
+
+use super::{Named, catalog};
+use crate::{
+    console::{health, prelude::*},
+    event_view::EventView,
+    operations::{
+        endpoints,
+        event_types::EventTypeView,
+        stream::{self, EventDetails, Listing},
+    },
+};
+
+const FILTERS: &[&str] = &["type", "resourceId", "subject", "actorId", "since", "until"];
+const LONG_POLL_SECONDS: u32 = 25;
+
+pub fn routes() -> Routes {
+    Routes::new().route("/events", get(list)).route("/events/{sequence}", get(one)).route("/activity", get(feed))
+}
+
+fn actor(event: &EventView) -> Option<&String> {
+    [&event.actor.name, &event.actor.email, &event.actor.address, &event.actor.id].into_iter().flatten().next()
+}
+
+#[derive(Template)]
+#[template(path = "customer/events.html")]
+struct List<'a> {
+    frame: &'a Frame,
+    form: &'a Form,
+    types: Vec<EventTypeView>,
+    found: Option<Page<EventView>>,
+    /// If new events would belong on this page: the last sequence that it knows of.
+    follows: Option<i64>,
+}
+
+/// With `after`, it first waits for a later event that passes the filters. So the script follows the stream by asking
+/// for the page again, and cannot fall behind however fast events come.
+async fn find(frame: &Frame) -> Result<(Page<EventView>, Option<i64>)> {
+    let (app, query) = (&frame.app, &frame.query);
+    if query.has_any(&["q"]) {
+        return Ok((
+            stream::search(app, frame.within().await?, query.read(FILTERS)?, query.read(&["q"])?, frame.page()).await?,
+            None,
+        ));
+    }
+    if query.has_any(&["after"]) {
+        let reading = query.clone().with("wait", LONG_POLL_SECONDS).read(&["after", "wait"])?;
+        match stream::list(app, frame.within().await?, query.read(FILTERS)?, reading, PageRequest::first(1)).await {
+            Ok(_) | Err(Error::Expired { .. }) => frame.within::<EventRead>().await?.renew(app).await?,
+            Err(error) => return Err(error),
+        }
+    }
+    let Listing { page, last_sequence } =
+        stream::list(app, frame.within().await?, query.read(FILTERS)?, query.read(&["id"])?, frame.page()).await?;
+    Ok((page, (frame.is_first_page() && !query.has_any(&["until", "id"])).then_some(last_sequence)))
+}
+
+async fn list(frame: Frame) -> Result<Response> {
+    let (form, found) = frame.query.outcome(find(&frame).await)?;
+    let ((found, follows), types) = (found.unzip(), catalog::all(&frame).await?);
+    Ok(frame.show_form("Events", &form, List { frame: &frame, form: &form, types, found, follows: follows.flatten() }))
+}
+
+#[derive(Template)]
+#[template(path = "customer/event.html")]
+struct One<'a> {
+    frame: &'a Frame,
+    details: EventDetails,
+    urls: HashMap<EndpointId, String>,
+}
+
+async fn one(frame: Frame, Path((_, sequence)): Path<(Named, i64)>) -> Result<Response> {
+    let details = stream::get(&frame.app, frame.within().await?, sequence).await?;
+    let urls = match details.deliveries {
+        Some(_) => endpoints::reports::urls(&frame.app, frame.within().await?).await?,
+        None => HashMap::new(),
+    };
+    Ok(frame.show("Event", One { frame: &frame, details, urls }))
+}
+
+#[derive(Template)]
+#[template(path = "customer/feed.html")]
+struct Feed<'a> {
+    frame: &'a Frame,
+    page: Page<EventView>,
+}
+
+impl Feed<'_> {
+    fn days(&self) -> Vec<(String, &[EventView])> {
+        let day = |event: &EventView| self.frame.format(&event.received_at, "%A, %-d %B %Y");
+        self.page.items.chunk_by(|one, other| day(one) == day(other)).map(|events| (day(&events[0]), events)).collect()
+    }
+}
+
+async fn feed(frame: Frame) -> Result<Response> {
+    let page = stream::feed(&frame.app, frame.within().await?, frame.query.read(FILTERS)?, frame.page()).await?;
+    Ok(frame.show("Activity", Feed { frame: &frame, page }))
+}

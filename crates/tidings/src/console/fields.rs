@@ -1,0 +1,78 @@
+//! A form, as the JSON body that the API would take. It is read by the API's own code, and so is refused alike.
+
+use std::collections::BTreeMap;
+
+use serde::de::DeserializeOwned;
+use serde_json::{
+    Value, json,
+    value::{RawValue, to_raw_value},
+};
+
+use super::form::Form;
+use crate::{
+    api::body::MAX_BYTES,
+    error::{Error, Result},
+    input::{Findings, json},
+};
+
+/// An empty field is null.
+pub struct Fields<'a> {
+    form: &'a Form,
+    body: BTreeMap<&'a str, Box<RawValue>>,
+    findings: Findings,
+}
+
+/// What is no number stays text, for the operation to refuse.
+pub fn number(typed: &str) -> Value {
+    typed.parse::<u64>().map_or_else(|_| json!(Some(typed).filter(|text| !text.is_empty())), Value::from)
+}
+
+impl<'a> Fields<'a> {
+    pub fn of(form: &'a Form) -> Self {
+        Self { form, body: BTreeMap::new(), findings: Findings::default() }
+    }
+
+    pub fn with(mut self, name: &'a str, value: Value) -> Self {
+        self.body.insert(name, to_raw_value(&value).expect("its keys are strings"));
+        self
+    }
+
+    pub fn text(self, name: &'a str) -> Self {
+        let text = Some(self.form.value(name)).filter(|text| !text.is_empty());
+        self.with(name, json!(text))
+    }
+
+    pub fn number(self, name: &'a str) -> Self {
+        let value = number(&self.form.value(name));
+        self.with(name, value)
+    }
+
+    pub fn flag(self, name: &'a str) -> Self {
+        let is_set = self.form.has(name, true);
+        self.with(name, json!(is_set))
+    }
+
+    pub fn list(self, name: &'a str) -> Self {
+        let values = self.form.all(name).collect();
+        self.with(name, values)
+    }
+
+    /// As it was typed, digit for digit.
+    pub fn json(mut self, name: &'a str) -> Self {
+        let typed = self.form.get(name);
+        match serde_json::from_str(if typed.trim().is_empty() { "null" } else { typed }) {
+            Ok(value) => _ = self.body.insert(name, value),
+            Err(error) => self.findings.add(name, format!("is not valid JSON: {error}")),
+        }
+        self
+    }
+
+    pub fn read<T: DeserializeOwned>(self) -> Result<T> {
+        self.findings.finish()?;
+        let body = serde_json::to_vec(&self.body).expect("its keys are strings");
+        if body.len() > MAX_BYTES {
+            return Err(Error::TooLarge(format!("All fields together may be at most {} KiB", MAX_BYTES >> 10)));
+        }
+        json::object(json::text(&body)?)
+    }
+}

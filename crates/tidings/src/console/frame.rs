@@ -1,0 +1,187 @@
+//! What is known of a request before its handler runs: who asks, where they are, and how they want things shown.
+
+use std::{ops::Deref, sync::Arc};
+
+use axum::{
+    extract::{FromRequestParts, Request, State},
+    http::{HeaderMap, Uri, request::Parts},
+    middleware::Next,
+    response::{IntoResponse, Response},
+};
+use jiff::tz::TimeZone;
+use percent_encoding::percent_decode_str;
+use tidings_engine::{Time, vocabulary};
+use tidings_store::{CredentialKind, PageRequest, Scope};
+
+use super::{
+    form::Form,
+    guard,
+    site::{Kept, Site},
+};
+use crate::{
+    api::problem::Problem,
+    app::App,
+    error::{Error, Result},
+    operations::{
+        access::{Caller, Need, Operator, Within},
+        credentials::passes,
+        inbox,
+        organizations::{self, Standing},
+    },
+};
+
+const PAGE_ROWS: usize = 50;
+
+vocabulary! {
+    pub enum Theme {
+        System = "system",
+        Light = "light",
+        Dark = "dark",
+    }
+}
+
+pub struct Facts {
+    pub site: Arc<Site>,
+    pub app: App,
+    pub now: Time,
+    /// Below the console's root.
+    pub path: String,
+    pub query: Form,
+    pub theme: Theme,
+    pub zone: TimeZone,
+    /// The browser's secret, valid or not.
+    pub pass: Option<String>,
+    pub caller: Option<Caller>,
+    /// The one that the path names.
+    pub organization: Option<Standing>,
+    /// Of a session's inbox.
+    pub unread: Option<usize>,
+}
+
+#[derive(Clone)]
+pub struct Frame(Arc<Facts>);
+
+impl Deref for Frame {
+    type Target = Facts;
+
+    fn deref(&self) -> &Facts {
+        &self.0
+    }
+}
+
+impl<S: Send + Sync> FromRequestParts<S> for Frame {
+    type Rejection = Error;
+
+    async fn from_request_parts(request: &mut Parts, _: &S) -> Result<Self> {
+        request.extensions.get().cloned().ok_or(Error::NotFound("page"))
+    }
+}
+
+impl Facts {
+    fn new(site: Arc<Site>, uri: &Uri, headers: &HeaderMap) -> Self {
+        let zone = Kept::Zone.read(headers).and_then(|name| TimeZone::get(&name).ok()).unwrap_or(TimeZone::UTC);
+        Self {
+            app: site.app.clone(),
+            now: site.app.clock.now(),
+            site,
+            path: uri.path().strip_prefix("/console").unwrap_or_default().into(),
+            query: Form::parse(uri.query().unwrap_or_default().as_bytes()),
+            theme: Kept::Theme.read(headers).and_then(|theme| theme.parse().ok()).unwrap_or(Theme::System),
+            zone,
+            pass: Kept::Pass.read(headers),
+            caller: None,
+            organization: None,
+            unread: None,
+        }
+    }
+
+    async fn identify(&mut self) -> Result<()> {
+        if let Some(pass) = &self.pass {
+            self.caller = passes::holder(&self.app, pass).await?;
+        }
+        let Some(named) = self.path.strip_prefix("/o/").and_then(|rest| rest.split('/').next()) else { return Ok(()) };
+        let named = percent_decode_str(named).decode_utf8_lossy();
+        let permit = self.signed_in()?.within(&self.app, Some(&named)).await?;
+        self.organization = Some(organizations::standing(&self.app, permit).await?);
+        if !self.is_operator() {
+            self.unread = Some(inbox::unread(&self.app, self.within().await?).await?);
+        }
+        Ok(())
+    }
+
+    pub fn signed_in(&self) -> Result<Caller> {
+        self.caller.clone().ok_or(Error::Unauthenticated("You are not signed in"))
+    }
+
+    pub async fn within<N: Need>(&self) -> Result<Within<N>> {
+        self.signed_in()?.within(&self.app, self.organization.as_ref().map(|it| it.id.as_str())).await
+    }
+
+    pub fn operator<N: Need>(&self) -> Result<Operator<N>> {
+        self.signed_in()?.into_operator()
+    }
+
+    pub fn is_operator(&self) -> bool {
+        self.caller.as_ref().is_some_and(|caller| caller.kind() == CredentialKind::OperatorKey)
+    }
+
+    /// For leaving out what would be refused. The operation decides.
+    pub fn may(&self, scope: Scope) -> bool {
+        self.caller.as_ref().is_some_and(|caller| caller.has(scope))
+    }
+
+    /// The path of the part that this page is in: an organization's, or the operator's.
+    pub fn base(&self) -> String {
+        match &self.organization {
+            Some(organization) => format!("{}/o/{}", self.site.root, organization.id),
+            None => format!("{}/operator", self.site.root),
+        }
+    }
+
+    /// This page, with one parameter changed or, if `value` is empty, left out.
+    pub fn link(&self, name: &str, value: impl ToString) -> String {
+        self.site.root.clone() + &self.address(name, value)
+    }
+
+    /// This page, below the console's root.
+    pub fn here(&self) -> String {
+        self.address("done", "")
+    }
+
+    fn address(&self, name: &str, value: impl ToString) -> String {
+        let query = self.query.clone().with("done", "").with("after", "").with(name, value).encoded();
+        format!("{}{}{query}", self.path, if query.is_empty() { "" } else { "?" })
+    }
+
+    pub fn page(&self) -> PageRequest {
+        let before = self.query.get("before").parse().ok().filter(|before| *before >= 0);
+        PageRequest { before: before.unwrap_or(i64::MAX), ..PageRequest::first(PAGE_ROWS) }
+    }
+
+    pub fn is_first_page(&self) -> bool {
+        self.page().before == i64::MAX
+    }
+}
+
+/// Gives the handler its frame, and makes a page of whatever is refused.
+pub async fn surround(State(site): State<Arc<Site>>, mut request: Request, next: Next) -> Response {
+    let mut facts = Facts::new(site, request.uri(), request.headers());
+    let mut admission = facts.identify().await;
+    if !request.method().is_safe() {
+        admission = guard::check_source(&facts.site, request.headers()).and(admission);
+    }
+    let (frame, is_read) = (Frame(facts.into()), request.method().is_safe());
+    request.extensions_mut().insert(frame.clone());
+    let mut response = match admission {
+        Ok(()) => next.run(request).await,
+        Err(error) => error.into_response(),
+    };
+    match response.extensions_mut().remove::<Problem>() {
+        Some(problem) => {
+            let (mut head, page) = (response.into_parts().0, frame.refuse(&problem, is_read));
+            head.headers.extend(page.headers().clone());
+            Response::from_parts(head, page.into_body())
+        }
+        None => response,
+    }
+}

@@ -1,0 +1,69 @@
+//! The operator's own keys, and each organization's.
+
+use serde::Deserialize;
+use tidings_engine::OrganizationId;
+
+use crate::{
+    console::{fields::Fields, prelude::*},
+    operations::{
+        credentials::keys::{self, KeyView},
+        organizations::{self, OrganizationView},
+    },
+};
+
+pub fn routes() -> Routes {
+    let routes = Routes::new().route("/", get(list).post(create)).route("/revoke", post(revoke));
+    Routes::new().nest("/keys", routes.clone()).nest("/organizations/{organization}/keys", routes)
+}
+
+#[derive(Deserialize)]
+struct Owner {
+    organization: Option<OrganizationId>,
+}
+
+impl Owner {
+    fn id(&self) -> Option<&str> {
+        self.organization.as_ref().map(OrganizationId::as_str)
+    }
+
+    fn path(&self) -> String {
+        self.id().map_or("keys".into(), |id| format!("organizations/{id}/keys"))
+    }
+}
+
+#[derive(Template)]
+#[template(path = "operator/keys.html")]
+struct List<'a> {
+    frame: &'a Frame,
+    form: &'a Form,
+    path: String,
+    existing: Option<OrganizationView>,
+    page: Page<KeyView>,
+    /// The one that was just made.
+    secret: Option<String>,
+}
+
+async fn show(frame: &Frame, owner: &Owner, form: &Form, secret: Option<String>) -> Result<Response> {
+    let (page, mut existing) = (keys::list(&frame.app, frame.operator()?, owner.id(), frame.page()).await?, None);
+    if let Some(id) = &owner.organization {
+        existing = Some(organizations::get(&frame.app, frame.operator()?, id.clone()).await?);
+    }
+    Ok(frame.show_form("Keys", form, List { frame, form, path: owner.path(), existing, page, secret }))
+}
+
+async fn list(frame: Frame, Path(owner): Path<Owner>) -> Result<Response> {
+    show(&frame, &owner, &Form::default(), None).await
+}
+
+async fn create(frame: Frame, Path(owner): Path<Owner>, form: Form) -> Result<Response> {
+    let (permit, fields) = (frame.operator()?, Fields::of(&form).text("name").list("scopes").text("expiresAt"));
+    match async { keys::create(&frame.app, permit, owner.id(), fields.read()?).await }.await {
+        Ok(made) => show(&frame, &owner, &Form::default(), made.key).await,
+        Err(error) => show(&frame, &owner, &form.refused(error)?, None).await,
+    }
+}
+
+async fn revoke(frame: Frame, Path(owner): Path<Owner>, form: Form) -> Result<Response> {
+    keys::revoke(&frame.app, frame.operator()?, owner.id(), chosen("id", form.get("id"))?).await?;
+    Ok(frame.go(&owner.path(), Some(Notice::Revoked)))
+}

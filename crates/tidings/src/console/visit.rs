@@ -1,0 +1,120 @@
+//! Coming and going: links, the operator's key, signing out, and a visitor's theme and time zone.
+
+use axum::{
+    http::{Method, StatusCode, header},
+    response::IntoResponse,
+};
+use jiff::tz::TimeZone;
+use secrecy::ExposeSecret;
+
+use super::{frame::Theme, prelude::*, site::Kept};
+use crate::{
+    api::problem::Problem,
+    operations::{credentials::passes, organizations},
+};
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .route("/", get(home))
+        .route("/enter", get(enter))
+        .route("/sign-in", get(sign_in_page).post(sign_in))
+        .route("/sign-out", post(sign_out))
+        .route("/signed-out", get(signed_out))
+        .route("/preferences", post(prefer))
+}
+
+#[derive(Template)]
+#[template(path = "sign_in.html")]
+struct SignIn<'a> {
+    frame: &'a Frame,
+    form: &'a Form,
+}
+
+/// For a customer, who has no key to type.
+#[derive(Template)]
+#[template(path = "signed_out.html")]
+struct SignedOut<'a> {
+    frame: &'a Frame,
+    why: &'a str,
+    next: &'a str,
+}
+
+fn keep(frame: &Frame, mut response: Response, kept: Kept, value: &str) -> Response {
+    frame
+        .site
+        .cookie(kept, value)
+        .into_iter()
+        .for_each(|cookie| _ = response.headers_mut().append(header::SET_COOKIE, cookie));
+    response
+}
+
+pub fn ask_to_sign_in(frame: &Frame, problem: &Problem, is_read: bool) -> Response {
+    let next = if is_read && frame.path != "/enter" { frame.here() } else { String::new() };
+    if frame.path.starts_with("/operator") {
+        return frame.show("Sign in", SignIn { frame, form: &Form::default().with("next", next) });
+    }
+    frame.show("Signed out", SignedOut { frame, why: &problem.detail, next: &next })
+}
+
+pub async fn home(frame: Frame) -> Result<Response> {
+    Ok(match &frame.caller {
+        None => frame.redirect("/sign-in"),
+        Some(_) if frame.is_operator() => frame.redirect("/operator/overview"),
+        Some(_) => {
+            frame.redirect(&format!("/o/{}", organizations::standing(&frame.app, frame.within().await?).await?.id))
+        }
+    })
+}
+
+async fn enter(frame: Frame, method: Method) -> Result<Response> {
+    // What only checks that a link works must not use it up.
+    if method == Method::HEAD {
+        return Ok(StatusCode::OK.into_response());
+    }
+    let mut response = frame.redirect("");
+    if let Some(pass) = passes::follow_link(&frame.app, frame.query.get("token"), frame.caller.as_ref()).await? {
+        response = keep(&frame, response, Kept::Pass, pass.expose_secret());
+    }
+    Ok(with_theme(&frame, response, &frame.query))
+}
+
+async fn sign_in_page(frame: Frame) -> Response {
+    frame.show("Sign in", SignIn { frame: &frame, form: &frame.query.clone().with("key", "") })
+}
+
+async fn sign_in(frame: Frame, form: Form) -> Result<Response> {
+    match passes::sign_in(&frame.app, form.get("key")).await {
+        Ok(pass) => Ok(keep(&frame, frame.redirect(form.get("next")), Kept::Pass, pass.expose_secret())),
+        Err(error) => {
+            let form = &form.with("key", "").refused(error)?;
+            Ok(frame.show_form("Sign in", form, SignIn { frame: &frame, form }))
+        }
+    }
+}
+
+async fn sign_out(frame: Frame) -> Result<Response> {
+    if let Some(pass) = frame.pass.as_ref().filter(|_| frame.caller.is_some()) {
+        passes::sign_out(&frame.app, pass).await?;
+    }
+    let after = if frame.is_operator() { "/sign-in" } else { "/signed-out" };
+    Ok(keep(&frame, frame.redirect(after), Kept::Pass, ""))
+}
+
+async fn signed_out(frame: Frame) -> Response {
+    frame.show("Signed out", SignedOut { frame: &frame, why: "You have signed out", next: "" })
+}
+
+fn with_theme(frame: &Frame, response: Response, given: &Form) -> Response {
+    match given.get("theme").parse::<Theme>() {
+        Ok(theme) => keep(frame, response, Kept::Theme, theme.as_str()),
+        Err(_) => response,
+    }
+}
+
+async fn prefer(frame: Frame, form: Form) -> Response {
+    let response = with_theme(&frame, frame.redirect(form.get("next")), &form);
+    match TimeZone::get(form.get("zone")).ok().as_ref().and_then(TimeZone::iana_name) {
+        Some(zone) => keep(&frame, response, Kept::Zone, zone),
+        None => response,
+    }
+}
