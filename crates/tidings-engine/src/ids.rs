@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("must be 1 to 128 letters, digits or any of _ . : @ -")]
+#[error("must be 1 to 128 letters, digits or any of _ . : @ -, and not . or .. alone")]
 pub struct InvalidId;
 
 macro_rules! chosen_id {
@@ -27,7 +27,9 @@ macro_rules! chosen_id {
 
             fn try_from(id: String) -> Result<Self, InvalidId> {
                 let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_.:@-".contains(&byte);
-                ((1..=128).contains(&id.len()) && id.bytes().all(allowed)).then_some(Self(id)).ok_or(InvalidId)
+                // No URL can have those two in its path.
+                let fits = (1..=128).contains(&id.len()) && id != "." && id != "..";
+                (fits && id.bytes().all(allowed)).then_some(Self(id)).ok_or(InvalidId)
             }
         }
 

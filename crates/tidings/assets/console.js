@@ -21,12 +21,20 @@ function isInUse(region) {
   return hasSelection || isScrolled || region.querySelector("details[open], :focus-visible") !== null;
 }
 
+/** @param {HTMLElement} button @param {boolean} isHeld */
+function showFollowing(button, isHeld) {
+  button.classList.toggle("held", isHeld);
+  button.textContent = button.ariaPressed === "false" ? "Paused" : isHeld ? "Held while you read" : "Live";
+}
+
 /** Takes the live regions from a newer copy of the page. Returns whether any changed. @param {Document} newer */
 function adopt(newer) {
   let hasChanged = false;
   for (const region of all("[data-live]")) {
     const next = newer.getElementById(region.id);
-    if (!next || isInUse(region)) continue;
+    const isHeld = isInUse(region);
+    if ("source" in region.dataset) all("[data-follow]").forEach((button) => showFollowing(button, isHeld));
+    if (!next || isHeld) continue;
     if (next.dataset.source) region.dataset.source = next.dataset.source;
     if (next.textContent === region.textContent) continue;
     for (const row of all("tr[id]", next)) row.classList.toggle("arrived", !document.getElementById(row.id));
@@ -75,12 +83,26 @@ async function copy(button) {
   announce(button.textContent);
 }
 
-/** The server writes times in the zone that it was last told of. @param {HTMLFormElement} preferences */
-function tellZone(preferences) {
+/** @param {HTMLFormElement} preferences */
+function keepPreferences(preferences) {
+  /** @param {Record<string, string>} fields */
+  const tell = (fields) => {
+    const body = new URLSearchParams(fields);
+    fetch(preferences.action, { method: "POST", body, redirect: "manual", keepalive: true }).catch(() => {});
+  };
+  // The server writes times in the zone that it was last told of.
   const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
-  if (zone === root.dataset.zone) return;
-  const body = new URLSearchParams({ zone });
-  fetch(preferences.action, { method: "POST", body, redirect: "manual", keepalive: true }).catch(() => {});
+  if (zone !== root.dataset.zone) tell({ zone });
+
+  // Without leaving the page, which may have a form half filled in.
+  for (const chosen of preferences.querySelectorAll("button")) {
+    chosen.addEventListener("click", (event) => {
+      event.preventDefault();
+      root.dataset.theme = chosen.value;
+      for (const button of all("button", preferences)) button.ariaPressed = String(button === chosen);
+      tell({ theme: chosen.value });
+    });
+  }
 }
 
 /** @param {string} selector @param {(button: HTMLElement) => void} act */
@@ -93,14 +115,19 @@ function offer(selector, act) {
 
 offer("[data-copy]", copy);
 offer("[data-back]", () => history.back());
-offer("[data-follow]", (button) => (button.ariaPressed = String(button.ariaPressed !== "true")));
+offer("[data-follow]", (button) => {
+  button.ariaPressed = String(button.ariaPressed !== "true");
+  showFollowing(button, false);
+});
 
 // A second click must not rotate a secret again, or make a second key.
 addEventListener("submit", (event) => {
   const form = event.target;
   if (!(form instanceof HTMLFormElement) || form.method !== "post") return;
-  if (form.ariaBusy) event.preventDefault();
+  if (form.ariaBusy) return event.preventDefault();
   form.ariaBusy = "true";
+  // No event tells that the visitor has stopped the request.
+  sleep(10).then(() => (form.ariaBusy = null));
 });
 addEventListener("pageshow", () => all("form[aria-busy]").forEach((form) => (form.ariaBusy = null)));
 
@@ -110,11 +137,10 @@ if (address.searchParams.has("done")) address.searchParams.delete("done");
 history.replaceState(null, "", address);
 
 root.toggleAttribute("data-framed", self !== top);
-for (const tab of all(".tabs [aria-current]")) tab.parentElement?.scrollTo(tab.offsetLeft - 120, 0);
 all("[aria-invalid], .faulty input:not([type=hidden])")[0]?.focus();
 
 const [preferences] = all("#preferences");
-if (preferences instanceof HTMLFormElement) tellZone(preferences);
+if (preferences instanceof HTMLFormElement) keepPreferences(preferences);
 
 const [further] = all("[data-further]");
 const [leader] = all("[data-pace]");

@@ -1,6 +1,7 @@
 //! Counts attempts as they are recorded, and adds the counts to the store a moment later.
 //!
-//! In the commit itself, each would cost a page. So a crash loses the last moment from the charts, and from nothing else.
+//! In the commit itself, each would cost a page. So a crash or an outage of the store loses the last moment from the
+//! charts, and from nothing else.
 
 use std::{
     collections::BTreeMap,
@@ -53,7 +54,8 @@ impl Activity {
     }
 }
 
-/// It writes once more after `stop`. A slice that fails is dropped, since it may have been committed all the same.
+/// It writes once more after `stop`. If a write fails, that moment's counts are dropped, since it may have been
+/// committed all the same.
 pub async fn run(app: App, stop: CancellationToken) {
     let mut slices = 0;
     loop {

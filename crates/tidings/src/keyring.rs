@@ -73,6 +73,11 @@ pub fn rotate(endpoint: &mut Endpoint, secret: &SecretString, grace: Duration, v
     Ok(())
 }
 
+/// When the last secret that was rotated out goes out of use.
+pub fn grace_end(endpoint: &Endpoint, vault: &Vault) -> Option<Time> {
+    open(endpoint, vault)?.get(1).map(|keys| Time(keys.until))
+}
+
 /// The keys of the signatures that an endpoint has asked for.
 #[derive(Default)]
 pub struct Keyring {

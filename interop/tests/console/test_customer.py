@@ -46,10 +46,10 @@ def test_a_customer_rotates_pauses_resends_and_deletes(serve, visit, site):
     see(page, "No endpoints yet")
 
 
-def test_saving_the_settings_as_they_are_changes_nothing(serve, visit, site):
+def test_saving_the_settings_as_they_were_shown_changes_nothing_and_undoes_nothing(serve, visit, site):
     api = serve("--allow-http")
     api.describe("known")
-    before = api.create(
+    api.create(
         "/api/webhooks",
         id="e",
         url=site().url,
@@ -65,10 +65,12 @@ def test_saving_the_settings_as_they_are_changes_nothing(serve, visit, site):
     )
     page = visit(api.console_url())
     page.goto(f"{api.url}/console/o/acme/endpoints/e/settings")
+    others = {"url": site().url, "authHeader": {"name": "X-Other", "value": "w"}, "signatures": ["standard"]}
+    before = api.patch("/api/webhooks/e", json=others).raise_for_status().json()
     press(page, "Save changes")
     see(page, "Your changes are saved")
     after = api.get("/api/webhooks/e").json()
-    assert after | {"updatedAt": 0, "secret": 0} == before | {"updatedAt": 0, "secret": 0}
+    assert after | {"updatedAt": 0} == before | {"updatedAt": 0}
 
 
 def test_events_arrive_live_and_are_found_in_every_view(serve, visit):

@@ -83,7 +83,7 @@ def test_every_page_shows_text_as_text_fits_and_is_accessible(serve, visit, site
 
     page = visit(api.console_url(name=MARKUP + LONG), **looks)
     titles = crawl(page, "/console/o/acme/")
-    assert titles >= {"Endpoint", "Delivery", "Replay", "Event", "Inbox", "Verify the audit log", MARKUP}
+    assert titles >= {"Endpoint settings", "Delivery", "Replay", "Event", "Inbox", "Verify the audit log", MARKUP}
     base, typed = f"{api.url}/console/o/acme", quote(MARKUP)
     for path in [f"events?q={typed}", f"events?since={typed}", f"audit?actorId={typed}&zone={typed}", typed]:
         page.goto(f"{base}/{path}")

@@ -44,7 +44,7 @@ def test_the_operator_sets_a_customer_up_finds_their_failing_endpoint_and_tidies
     see(page, "1 failed")
     link(page, receiver.url)
     see(page, "Your server fails while handling the request")
-    link(page, "Back to the operator's view")
+    link(page, "Operator's view")
     fill(page, {"Name or id": "GLOB"})
     press(page, "Search")
     expect(page.locator("tbody tr")).to_have_text([re.compile("Globex")])
@@ -54,7 +54,7 @@ def test_the_operator_sets_a_customer_up_finds_their_failing_endpoint_and_tidies
     link(page, "Open as this organization")
     see(page, "This organization is suspended")
 
-    link(page, "Back to the operator's view")
+    link(page, "Operator's view")
     for section, name in [("Organizations", "Globex"), ("Plans", "team"), ("Event types", "a/b?c")]:
         link(page, section)
         link(page, name)

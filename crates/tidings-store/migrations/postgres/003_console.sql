@@ -14,7 +14,7 @@ CREATE TABLE activity (
 CREATE TABLE failures (
     endpoint      BIGINT PRIMARY KEY,
     delivery      BYTEA NOT NULL,
-    started_at    BIGINT NOT NULL,
+    event_type    TEXT NOT NULL,
     error_code    TEXT NOT NULL,
     response_code BIGINT,
     error         TEXT NOT NULL

@@ -15,7 +15,7 @@ CREATE TABLE activity (
 CREATE TABLE failures (
     endpoint      INTEGER PRIMARY KEY,
     delivery      BLOB NOT NULL,
-    started_at    INTEGER NOT NULL,
+    event_type    TEXT NOT NULL,
     error_code    TEXT NOT NULL,
     response_code INTEGER,
     error         TEXT NOT NULL

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tidings_engine::{DeliveryId, EndpointSerial, ErrorCode, Time};
+use tidings_engine::{DeliveryId, EndpointSerial, ErrorCode, routing::EventType};
 
 use crate::{
     Outcome, Record, Result, Tx,
@@ -12,7 +12,7 @@ use crate::{
 record! {
     pub struct Failure in "failures" {
         pub delivery: DeliveryId,
-        pub started_at: Time,
+        pub event_type: EventType,
         pub error_code: ErrorCode,
         pub response_code: Option<u16>,
         pub error: String,
@@ -24,7 +24,7 @@ impl Failure {
         let (attempt, error_code) = (outcome.attempt.as_ref()?, outcome.error_code?);
         Some(Self {
             delivery: outcome.delivery.id,
-            started_at: attempt.started_at,
+            event_type: outcome.delivery.event_type.clone(),
             error_code,
             response_code: attempt.response_code,
             error: attempt.error.clone()?,
@@ -37,9 +37,9 @@ impl Tx {
     pub(super) async fn note_failures(&self, outcomes: &[Outcome]) -> Result<()> {
         let failed = outcomes.iter().filter_map(|outcome| Some((outcome.delivery.endpoint, Failure::of(outcome)?)));
         let last: BTreeMap<_, _> = failed.collect();
-        let sql = "INSERT INTO failures (delivery, started_at, error_code, response_code, error, endpoint)
+        let sql = "INSERT INTO failures (delivery, event_type, error_code, response_code, error, endpoint)
                    SELECT ?1, ?2, ?3, ?4, ?5, endpoint FROM health WHERE endpoint = ?6 ON CONFLICT (endpoint) DO UPDATE
-                   SET delivery = excluded.delivery, started_at = excluded.started_at, error_code = excluded.error_code,
+                   SET delivery = excluded.delivery, event_type = excluded.event_type, error_code = excluded.error_code,
                        response_code = excluded.response_code, error = excluded.error";
         let rows = last.iter().map(|(endpoint, failure)| failure.values_and(params![*endpoint]));
         self.execute_each(sql, rows.collect()).await.map(drop)

@@ -121,7 +121,7 @@ impl Tx {
     ) -> Result<Option<i64>> {
         let Some(max) = filter.max_passed else { return Ok(None) };
         let tables: &[_] = match filter.status {
-            None if filter.event_type.is_none() => &[],
+            None if filter.event_type.is_none() && !filter.hides_system => &[],
             None => &[("waiting", "TRUE"), ("ended", "TRUE")],
             Some(DeliveryStatus::Pending | DeliveryStatus::Failed) => &[("waiting", "TRUE")],
             Some(DeliveryStatus::Success) => &[("ended", "TRUE")],

@@ -18,7 +18,7 @@ pub struct Problem {
     /// For people. Its wording may change.
     pub detail: String,
     /// For programs. Later releases may add values.
-    code: &'static str,
+    pub code: &'static str,
     /// With 422: what is wrong, by field.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<BTreeMap<String, Vec<String>>>)]

@@ -9,7 +9,7 @@ use utoipa::{
 use super::prelude::*;
 use crate::operations::{
     deliveries::AttemptView,
-    endpoints::{self, EndpointFields, EndpointView, Rotation, test::TestSend},
+    endpoints::{self, COUNTED, EndpointFields, EndpointView, Rotation, test::TestSend},
 };
 
 /// The fields of an update, two of which are required.
@@ -94,7 +94,7 @@ async fn update_endpoint(
     Path(id): Path<EndpointId>,
     Body(fields): Body<EndpointFields>,
 ) -> Result<Json<EndpointView>> {
-    endpoints::update(&app, permit, id, fields).await.map(Json)
+    endpoints::update(&app, permit, id, fields, COUNTED).await.map(Json)
 }
 
 /// Replace an endpoint's signing secret
@@ -112,7 +112,7 @@ async fn rotate_secret(
     Path(id): Path<EndpointId>,
     Body(rotation): Body<Rotation>,
 ) -> Result<Json<EndpointView>> {
-    endpoints::rotate_secret(&app, permit, id, rotation).await.map(Json)
+    endpoints::rotate_secret(&app, permit, id, rotation, COUNTED).await.map(Json)
 }
 
 /// Delete an endpoint

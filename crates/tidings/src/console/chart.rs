@@ -1,10 +1,10 @@
 //! The geometry of a series. It is drawn 100 units high and 10 wide for each step, and stretched to fit.
 
 use askama::Template;
-use tidings_store::Counts;
+use tidings_store::{Counts, Span};
 
 use super::{frame::Frame, wording};
-use crate::operations::endpoints::reports::{Reach, Series};
+use crate::operations::endpoints::reports::{Reach, Series, Window};
 
 /// So that one failure among thousands can still be seen.
 const LEAST_HEIGHT: f64 = 2.5;
@@ -23,8 +23,9 @@ fn ceiling(value: i64) -> i64 {
     round.find(|&round| round >= value).unwrap_or(value)
 }
 
-pub fn reach_of(frame: &Frame, default: Reach) -> Reach {
-    frame.query.get("reach").parse().unwrap_or(default)
+pub fn window(frame: &Frame, default: Reach) -> Window {
+    let hour = Span::Hour.start_of(frame.now).timestamp().to_zoned_datetime(frame.zone.clone()).hour();
+    Window { reach: frame.query.get("reach").parse().unwrap_or(default), hour: hour.unsigned_abs().into() }
 }
 
 pub fn reach_name(reach: &Reach) -> &'static str {
@@ -57,14 +58,15 @@ impl<'a> Chart<'a> {
             0 => 0.0,
             _ => ((1000.0 * count as f64 / top_attempts as f64).round() / 10.0).max(LEAST_HEIGHT),
         };
-        let pattern = match series.reach {
-            Reach::Hour | Reach::Day => "%H:%M",
-            Reach::Week => "%a %H:%M",
-            Reach::Month => "%-d %b",
+        let label = |start| match series.reach {
+            Reach::Hour | Reach::Day => frame.format(&start, "%H:%M"),
+            Reach::Week => frame.format(&start, "%a %H:%M"),
+            // By its middle, since a change of the clocks moves its start off midnight.
+            Reach::Month => frame.format(&(start + 12 * Span::Hour.length()), "%-d %b"),
         };
         let bars = series.steps.iter().enumerate().map(|(index, &(start, counts))| Bar {
             x: 10 * index,
-            label: frame.format(&start, pattern),
+            label: label(start),
             counts,
             success_height: height(counts.successes).min(100.0 - height(counts.failures)),
             failure_height: height(counts.failures),

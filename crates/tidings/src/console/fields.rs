@@ -1,6 +1,6 @@
 //! A form, as the JSON body that the API would take. It is read by the API's own code, and so is refused alike.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::de::DeserializeOwned;
 use serde_json::{
@@ -13,6 +13,7 @@ use crate::{
     api::body::MAX_BYTES,
     error::{Error, Result},
     input::{Findings, json},
+    operations::access::hash,
 };
 
 /// An empty field is null.
@@ -53,8 +54,14 @@ impl<'a> Fields<'a> {
     }
 
     pub fn list(self, name: &'a str) -> Self {
-        let values = self.form.all(name).collect();
-        self.with(name, values)
+        let values = BTreeSet::from_iter(self.form.all(name));
+        self.with(name, json!(values))
+    }
+
+    /// Its spaces are part of it.
+    pub fn secret(self, name: &'a str) -> Self {
+        let secret = self.form.all(name).next();
+        self.with(name, json!(secret))
     }
 
     /// As it was typed, digit for digit.
@@ -67,7 +74,25 @@ impl<'a> Fields<'a> {
         self
     }
 
-    pub fn read<T: DeserializeOwned>(self) -> Result<T> {
+    pub fn refuse(mut self, name: &str, what: impl ToString) -> Self {
+        self.findings.add(name, what);
+        self
+    }
+
+    fn prints(&self) -> impl Iterator<Item = (&'a str, String)> {
+        let print = |name, json: &RawValue| hex::encode(&hash(format!("{name}={json}").as_bytes())[..8]);
+        self.body.iter().map(move |(&name, json)| (name, print(name, json)))
+    }
+
+    /// The form, which from now on remembers what these fields are, in its hidden field `shown`.
+    pub fn remembered(&self) -> Form {
+        self.form.clone().with("shown", Vec::from_iter(self.prints().map(|(_, print)| print)).join(" "))
+    }
+
+    /// Fields that are as they were shown are left out, so that saving does not undo what someone else has changed since.
+    pub fn read<T: DeserializeOwned>(mut self) -> Result<T> {
+        let changed: Vec<_> = self.prints().filter(|(_, print)| !self.form.get("shown").contains(print)).collect();
+        self.body.retain(|name, _| changed.iter().any(|field| field.0 == *name));
         self.findings.finish()?;
         let body = serde_json::to_vec(&self.body).expect("its keys are strings");
         if body.len() > MAX_BYTES {

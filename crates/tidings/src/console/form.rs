@@ -124,7 +124,7 @@ impl Form {
     /// Sentences, each beginning with the field's label.
     pub fn faults(&self, name: &str, label: &str) -> Vec<String> {
         let own = self.findings().filter(|(field, _)| concerns(field, name));
-        own.map(|(field, what)| format!("{label}{} {what}", &field[name.len()..])).collect()
+        own.map(|(field, what)| format!("{label}{} {what}", &field[name.len()..]).replace('`', "\"")).collect()
     }
 
     pub fn is_faulty(&self, name: &str) -> bool {

@@ -4,7 +4,7 @@ use std::{ops::Deref, sync::Arc};
 
 use axum::{
     extract::{FromRequestParts, Request, State},
-    http::{HeaderMap, Uri, request::Parts},
+    http::request::Parts,
     middleware::Next,
     response::{IntoResponse, Response},
 };
@@ -47,6 +47,8 @@ pub struct Facts {
     /// Below the console's root.
     pub path: String,
     pub query: Form,
+    /// The request changes nothing, so this page can be asked for again.
+    pub is_read: bool,
     pub theme: Theme,
     pub zone: TimeZone,
     /// The browser's secret, valid or not.
@@ -78,7 +80,8 @@ impl<S: Send + Sync> FromRequestParts<S> for Frame {
 }
 
 impl Facts {
-    fn new(site: Arc<Site>, uri: &Uri, headers: &HeaderMap) -> Self {
+    fn new(site: Arc<Site>, request: &Request) -> Self {
+        let (uri, headers) = (request.uri(), request.headers());
         let zone = Kept::Zone.read(headers).and_then(|name| TimeZone::get(&name).ok()).unwrap_or(TimeZone::UTC);
         Self {
             app: site.app.clone(),
@@ -87,6 +90,7 @@ impl Facts {
             path: uri.path().strip_prefix("/console").unwrap_or_default().into(),
             query: Form::parse(uri.query().unwrap_or_default().as_bytes()),
             theme: Kept::Theme.read(headers).and_then(|theme| theme.parse().ok()).unwrap_or(Theme::System),
+            is_read: request.method().is_safe(),
             zone,
             pass: Kept::Pass.read(headers),
             caller: None,
@@ -110,7 +114,8 @@ impl Facts {
     }
 
     pub fn signed_in(&self) -> Result<Caller> {
-        self.caller.clone().ok_or(Error::Unauthenticated("You are not signed in"))
+        let why = if self.pass.is_some() { "Your session has ended" } else { "You are not signed in" };
+        self.caller.clone().ok_or(Error::Unauthenticated(why))
     }
 
     pub async fn within<N: Need>(&self) -> Result<Within<N>> {
@@ -165,12 +170,12 @@ impl Facts {
 
 /// Gives the handler its frame, and makes a page of whatever is refused.
 pub async fn surround(State(site): State<Arc<Site>>, mut request: Request, next: Next) -> Response {
-    let mut facts = Facts::new(site, request.uri(), request.headers());
+    let mut facts = Facts::new(site, &request);
     let mut admission = facts.identify().await;
-    if !request.method().is_safe() {
+    if !facts.is_read {
         admission = guard::check_source(&facts.site, request.headers()).and(admission);
     }
-    let (frame, is_read) = (Frame(facts.into()), request.method().is_safe());
+    let frame = Frame(facts.into());
     request.extensions_mut().insert(frame.clone());
     let mut response = match admission {
         Ok(()) => next.run(request).await,
@@ -178,7 +183,7 @@ pub async fn surround(State(site): State<Arc<Site>>, mut request: Request, next:
     };
     match response.extensions_mut().remove::<Problem>() {
         Some(problem) => {
-            let (mut head, page) = (response.into_parts().0, frame.refuse(&problem, is_read));
+            let (mut head, page) = (response.into_parts().0, frame.refuse(&problem));
             head.headers.extend(page.headers().clone());
             Response::from_parts(head, page.into_body())
         }

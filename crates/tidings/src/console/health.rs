@@ -18,7 +18,7 @@ pub fn of_endpoint(Report { endpoint, .. }: &Report) -> Badge {
         () if !endpoint.active => ("quiet", "Inactive"),
         () if endpoint.paused => ("warning", "Paused"),
         () if endpoint.health.failing_since.is_some() => ("error", "Failing"),
-        () if endpoint.health.last_success_at.is_some() => ("success", "Healthy"),
+        () if endpoint.health.is_tried && endpoint.health.last_success_at.is_some() => ("success", "Healthy"),
         () => ("quiet", "Ready"),
     };
     Badge { tone, label }

@@ -148,10 +148,9 @@ impl Frame {
         see_other(&format!("{}/{path}{query}", self.base()))
     }
 
-    /// `is_read`: the visitor may come back to this address after signing in.
-    pub fn refuse(&self, problem: &Problem, is_read: bool) -> Response {
+    pub fn refuse(&self, problem: &Problem) -> Response {
         let title = match problem.status() {
-            StatusCode::UNAUTHORIZED => return visit::ask_to_sign_in(self, problem, is_read),
+            StatusCode::UNAUTHORIZED => return visit::ask_to_sign_in(self, problem),
             StatusCode::FORBIDDEN => "You cannot do this",
             StatusCode::NOT_FOUND => "Not found",
             status if status.is_server_error() => "This is not available right now",

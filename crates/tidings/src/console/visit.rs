@@ -48,8 +48,8 @@ fn keep(frame: &Frame, mut response: Response, kept: Kept, value: &str) -> Respo
     response
 }
 
-pub fn ask_to_sign_in(frame: &Frame, problem: &Problem, is_read: bool) -> Response {
-    let next = if is_read && frame.path != "/enter" { frame.here() } else { String::new() };
+pub fn ask_to_sign_in(frame: &Frame, problem: &Problem) -> Response {
+    let next = if frame.is_read && frame.path != "/enter" { frame.here() } else { String::new() };
     if frame.path.starts_with("/operator") {
         return frame.show("Sign in", SignIn { frame, form: &Form::default().with("next", next) });
     }

@@ -9,9 +9,11 @@ use serde_json::Value;
 use tidings_engine::Time;
 
 use super::frame::Facts;
+use crate::input::json::depth;
 
-/// Indenting makes deep JSON a hundred times as long.
+/// Indenting makes JSON up to its depth times as long.
 const MAX_INDENTED_BYTES: usize = 64 << 10;
+const MAX_INDENTED_DEPTH: usize = 32;
 
 /// `12,345`.
 pub fn count(number: impl ToString) -> String {
@@ -51,7 +53,7 @@ pub fn capitalized(word: &str) -> String {
 
 /// Only the spacing changes.
 pub fn indented(json: &str) -> String {
-    if json.len() > MAX_INDENTED_BYTES {
+    if json.len() > MAX_INDENTED_BYTES || depth(json) > MAX_INDENTED_DEPTH {
         return json.into();
     }
     jsonformat::format(json, Indentation::TwoSpace).trim_end().into()

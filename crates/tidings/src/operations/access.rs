@@ -117,10 +117,7 @@ impl Caller {
     }
 
     fn require<N: Need>(&self) -> Result<()> {
-        if N::ANY_CALLER
-            || N::ANY_SESSION && self.kind() == CredentialKind::Session
-            || N::ANY_OF.iter().any(|&scope| self.has(scope))
-        {
+        if N::ANY_SESSION && self.kind() == CredentialKind::Session || N::ANY_OF.iter().any(|&scope| self.has(scope)) {
             return Ok(());
         }
         let scopes: Vec<_> = N::ANY_OF.iter().map(|scope| scope.as_str()).collect();
@@ -196,15 +193,14 @@ pub trait Need: Send + Sync + 'static {
     const ANY_OF: &[Scope];
     /// A session needs no scope.
     const ANY_SESSION: bool = false;
-    const ANY_CALLER: bool = false;
 }
 
-/// Nothing but to be of the organization, or an operator.
+/// To be a user of the organization, or to manage it.
 pub enum Belonging {}
 
 impl Need for Belonging {
-    const ANY_OF: &[Scope] = &[];
-    const ANY_CALLER: bool = true;
+    const ANY_OF: &[Scope] = &[Scope::OperatorManage];
+    const ANY_SESSION: bool = true;
 }
 
 pub enum InboxUse {}

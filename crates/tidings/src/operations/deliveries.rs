@@ -60,6 +60,9 @@ pub struct DeliveryView {
     #[schema(value_type = Option<String>)]
     pub endpoint_id: Option<EndpointId>,
     pub event_id: String,
+    /// Of its event.
+    #[serde(skip)]
+    pub subject: Option<String>,
     #[schema(value_type = String)]
     pub event_type: EventType,
     /// `pending` (no attempt has ended), `failed` (a retry is scheduled), `success` or `exhausted`.
@@ -132,6 +135,7 @@ fn view(record: DeliveryRecord, policy: &RetryPolicy, health: Health) -> Deliver
         payload_base64: body.filter(|body| !body.is_json).map(|body| BASE64_STANDARD.encode(body.bytes)),
         id: delivery.id,
         endpoint_id: None,
+        subject: event.as_ref().and_then(|event| event.subject.clone()),
         event_id,
         event_type: delivery.event_type,
         status,

@@ -1,5 +1,7 @@
 //! The catalogue. The operator writes it, and any caller may read it.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use tidings_engine::{OrganizationSerial, Time, routing::EventType};
@@ -183,6 +185,11 @@ pub async fn get(app: &App, _: Caller, name: EventType) -> Result<EventTypeView>
 
 pub async fn list(app: &App, _: Caller, page: PageRequest) -> Result<Page<EventTypeView>> {
     Ok(app.store.read(async move |tx| tx.catalog_page(page).await).await?.map(|stored| view(stored.record)))
+}
+
+/// The first `limit`, in order. It reads nothing.
+pub async fn names(app: &App, _: Caller, limit: usize) -> Result<Vec<EventType>> {
+    Ok(BTreeSet::from_iter(app.catalog().await?.described()).into_iter().take(limit).cloned().collect())
 }
 
 pub async fn delete(app: &App, permit: Operator<OperatorManage>, name: EventType) -> Result<()> {

@@ -78,6 +78,13 @@ impl Failure {
         }
     }
 
+    pub(super) fn is_from_elsewhere(&self) -> bool {
+        match self {
+            Self::Refused { status, problem, .. } => *status == StatusCode::NOT_FOUND && problem.code.is_empty(),
+            other => matches!(other, Self::Foreign { .. }),
+        }
+    }
+
     /// Whether the request may have been carried out all the same.
     pub fn leaves_doubt(&self) -> bool {
         match self {

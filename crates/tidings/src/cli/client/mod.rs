@@ -13,12 +13,19 @@ use http::{HeaderMap, HeaderValue, Method, header};
 use http_body_util::{BodyExt, Limited};
 pub use patience::Pauses;
 use secrecy::ExposeSecret;
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 use serde_json::value::RawValue;
 use tidings_engine::OrganizationId;
 use url::Url;
 
-use super::{exit::usage, output::Output, secrets};
+use super::{
+    exit::{Exit, usage},
+    output::Output,
+    secrets,
+};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// More than the server allows a request's body, or an endpoint's test.
@@ -49,6 +56,8 @@ pub struct Client {
     base: Url,
     pub organization: Option<OrganizationId>,
     has_answered: Cell<bool>,
+    /// It has answered as Tidings does.
+    is_known: Cell<bool>,
 }
 
 /// Of a list.
@@ -93,7 +102,8 @@ impl Remote {
         let agent = concat!("tidings/", env!("CARGO_PKG_VERSION"));
         let http = builder(&base).user_agent(agent).default_headers(headers).build();
         let http = http.map_err(|error| anyhow!("cannot use HTTPS: {}", cause(&error)))?;
-        Ok((Client { http, base, organization: self.organization, has_answered: Cell::new(false) }, self.output))
+        let (has_answered, is_known) = Default::default();
+        Ok((Client { http, base, organization: self.organization, has_answered, is_known }, self.output))
     }
 }
 
@@ -103,6 +113,16 @@ impl Client {
         let mut url = self.url(path)?;
         url.query_pairs_mut().extend_pairs(query.pairs());
         self.exchange(self.http.get(url)).await
+    }
+
+    /// Whether it asks for a key as Tidings does. None is sent.
+    pub async fn is_tidings(&self) -> Result<bool> {
+        let keyless = builder(&self.base).build()?.post(self.url("events")?);
+        match self.exchange::<IgnoredAny>(keyless).await {
+            Err(Failure::Refused { problem, .. }) if problem.code == "unauthorized" => Ok(true),
+            Err(failure) if failure.exit() == Exit::Unavailable => Err(failure.into()),
+            _ => Ok(false),
+        }
     }
 
     pub async fn delete(&self, path: &str) -> Result<(), Failure> {
@@ -161,6 +181,8 @@ impl Client {
             return Err(Failure::of(&head, &body));
         }
         let json = if head.status == http::StatusCode::NO_CONTENT { b"null" } else { &body[..] };
-        serde_json::from_slice(json).map_err(|_| Failure::Foreign { server: server() })
+        serde_json::from_slice(json)
+            .inspect(|_| self.is_known.set(true))
+            .map_err(|_| Failure::Foreign { server: server() })
     }
 }

@@ -44,6 +44,8 @@ impl Client {
         loop {
             let failure = match call().await {
                 Err(failure) if failure.exit() == Exit::Unavailable && self.has_answered.get() => failure,
+                // While the server restarts, a proxy may have no route to it, or show a page of its own.
+                Err(failure) if failure.is_from_elsewhere() && self.is_known.get() => failure,
                 result => return result,
             };
             let asked = if let Failure::Refused { retry_after, .. } = failure { retry_after } else { None };

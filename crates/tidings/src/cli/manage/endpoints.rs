@@ -15,6 +15,7 @@ use tidings_engine::{
 use super::{Api, Group, Length, changes};
 use crate::cli::{
     client::Fields,
+    exit::usage,
     output::Column,
     secrets,
     values::{self, Clearable},
@@ -198,6 +199,10 @@ pub async fn run(group: Group<Command>) -> Result<()> {
         }
         Command::Update { id, destination, settings } => {
             let fields = changes(settings.fields()?.with("url", destination))?;
+            // The API calls the destination `url`. By that slip, the key would go to a customer's server.
+            if !api.client.is_tidings().await? {
+                return Err(usage("--url is not a Tidings server. An endpoint's new URL goes in --destination"));
+            }
             api.write(Method::PATCH, &format!("webhooks/{id}"), fields).await
         }
         Command::Delete { id } => api.delete(&format!("webhooks/{id}"), "The endpoint is deleted.").await,

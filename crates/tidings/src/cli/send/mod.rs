@@ -78,6 +78,9 @@ fn open(file: Option<&Path>) -> Result<(Box<dyn Read + Send>, Option<u64>)> {
         Some(path) if path != "-" => {
             let file =
                 File::open(path).map_err(|why| usage(format!("cannot read {}: {why}. {OR_ONE}", path.display())))?;
+            if file.metadata()?.is_dir() {
+                return Err(usage(format!("{} is a directory; name a file of events", path.display())));
+            }
             let length = Some(file.metadata()?.len()).filter(|&length| length > 0);
             Ok((Box::new(file), length))
         }

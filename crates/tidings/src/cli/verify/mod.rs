@@ -33,7 +33,7 @@ pub struct Arguments {
     /// A file with the body as it arrived [default: standard input]
     body: Option<PathBuf>,
     /// One of the request's headers; repeatable
-    #[arg(short = 'H', long, value_name = "NAME: VALUE", required_unless_present = "headers")]
+    #[arg(short = 'H', long, value_name = "NAME: VALUE")]
     header: Vec<String>,
     /// A file with a header on each line
     #[arg(long, value_name = "FILE")]
@@ -62,6 +62,9 @@ pub fn run(Arguments { body, header, headers, public_key, signatures, at, output
     }
     if keys.is_empty() || !signatures.iter().all(|&wanted| keys.iter().any(|key| key.signature() == wanted)) {
         return Err(usage(format!("standard and skribly need {SIGNING_SECRET}, and ed25519 needs --public-key")));
+    }
+    if header.is_empty() && headers.is_none() {
+        return Err(usage("give the request's headers, with -H 'name: value' or --headers FILE"));
     }
     let request = Request::read(body.as_deref(), &header, headers.as_deref()).map_err(usage)?;
     let now = at.map_or_else(|| Clock::System.now(), |at| at.timestamp().into()).since(Time::EPOCH);

@@ -1,7 +1,10 @@
 //! The audit log: reading, exporting and verifying it.
 
+use std::collections::HashMap;
+
 use axum::Extension;
 use serde_json::Value;
+use tidings_engine::EndpointId;
 
 use crate::{
     api,
@@ -27,6 +30,14 @@ struct List<'a> {
     frame: &'a Frame,
     form: &'a Form,
     found: Option<Page<EntryView>>,
+    urls: HashMap<EndpointId, String>,
+}
+
+impl List<'_> {
+    fn target(&self, EntryView { target, .. }: &EntryView) -> String {
+        let endpoint = target["id"].as_str().filter(|_| target["type"] == "endpoint").and_then(|id| id.parse().ok());
+        endpoint.and_then(|id| self.urls.get(&id).cloned()).unwrap_or_else(|| first(target, &["name", "id"]))
+    }
 }
 
 async fn list(frame: Frame) -> Result<Response> {
@@ -34,7 +45,8 @@ async fn list(frame: Frame) -> Result<Response> {
     let find =
         async { audit::list(&frame.app, permit, query.read(FILTERS)?, query.read(&["action"])?, frame.page()).await };
     let (form, found) = query.outcome(find.await)?;
-    Ok(frame.show_form("Audit log", &form, List { frame: &frame, form: &form, found }))
+    let urls = super::endpoints::urls(&frame).await?;
+    Ok(frame.show_form("Audit log", &form, List { frame: &frame, form: &form, found, urls }))
 }
 
 async fn export(frame: Frame, Extension(hangup): Extension<Hangup>) -> Result<Response> {

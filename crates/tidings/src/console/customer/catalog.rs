@@ -1,5 +1,7 @@
 //! The event types that can be subscribed to. A name is in the query, since it may hold any character.
 
+use tidings_engine::routing::EventType;
+
 use crate::{
     console::prelude::*,
     operations::event_types::{self, EventTypeView},
@@ -22,6 +24,10 @@ pub async fn page(frame: &Frame, request: PageRequest) -> Result<Page<EventTypeV
 
 pub async fn all(frame: &Frame) -> Result<Vec<EventTypeView>> {
     Ok(page(frame, PageRequest::first(MAX_TYPES)).await?.items)
+}
+
+pub async fn names(frame: &Frame) -> Result<Vec<EventType>> {
+    event_types::names(&frame.app, frame.signed_in()?, MAX_TYPES).await
 }
 
 /// The one that the query names.

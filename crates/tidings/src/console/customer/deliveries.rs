@@ -1,7 +1,7 @@
 //! An endpoint's history, and one delivery with its body and attempts.
 
 use axum::{http::header, response::IntoResponse};
-use tidings_engine::{DeliveryId, DeliveryStatus, EndpointId};
+use tidings_engine::{DeliveryId, DeliveryStatus, EndpointId, routing::EventType};
 
 use super::{Named, catalog, endpoints::report};
 use crate::{
@@ -9,7 +9,6 @@ use crate::{
     operations::{
         deliveries::{self, DeliveryView, Filter},
         endpoints::reports::Report,
-        event_types::EventTypeView,
     },
 };
 
@@ -36,12 +35,12 @@ struct List<'a> {
     frame: &'a Frame,
     report: Report,
     form: &'a Form,
-    types: Vec<EventTypeView>,
+    types: Vec<EventType>,
     found: Option<Page<DeliveryView>>,
 }
 
 async fn list(frame: Frame, Path((_, id)): Path<(Named, EndpointId)>) -> Result<Response> {
-    let (report, types) = (report(&frame, &id).await?, catalog::all(&frame).await?);
+    let (report, types) = (report(&frame, &id).await?, catalog::names(&frame).await?);
     let (form, found) = frame.query.outcome(find(&frame, &id, &frame.query, frame.page()).await)?;
     Ok(frame.show_form("Deliveries", &form, List { frame: &frame, report, form: &form, types, found }))
 }

@@ -1,6 +1,8 @@
 //! Creating an endpoint, changing its settings, and the one sight of its secret.
 
-use tidings_engine::{EndpointId, Format, Signature};
+use std::collections::BTreeSet;
+
+use tidings_engine::{EndpointId, Format, Signature, routing::TypePattern};
 use uuid::Uuid;
 
 use super::{Named, catalog, endpoints::report};
@@ -11,7 +13,7 @@ use crate::{
         prelude::*,
     },
     operations::{
-        endpoints::{self, EndpointView, reports::Report},
+        endpoints::{self, EndpointView, UNCOUNTED, reports::Report},
         event_types::EventTypeView,
         resources::{self, ResourceView},
     },
@@ -39,6 +41,15 @@ struct Settings<'a> {
     resources: Vec<ResourceView>,
 }
 
+impl Settings<'_> {
+    /// Other operators' customers have never heard of it.
+    fn offers_skribly(&self) -> bool {
+        self.form.has("format", Format::Tracker)
+            || self.form.has("signatures", Signature::Skribly)
+            || self.types.iter().any(|entry| entry.name.as_str().starts_with("tracker."))
+    }
+}
+
 #[derive(Template)]
 #[template(path = "customer/secret.html")]
 struct Secret<'a> {
@@ -64,11 +75,11 @@ fn format_name(format: &Format) -> &'static str {
     }
 }
 
+/// Signatures that are left alone follow the format.
 fn blank(frame: &Frame) -> Form {
-    let config = &frame.app.config;
-    Form::default()
-        .with("format", config.default_format)
-        .with_all("signatures", config.signatures_for(config.default_format))
+    let (config, format) = (&frame.app.config, frame.app.config.default_format);
+    let form = Form::default().with("format", format).with_all("signatures", config.signatures_for(format));
+    Fields::of(&form).list("signatures").remembered()
 }
 
 fn joined(items: impl IntoIterator<Item = impl ToString>) -> String {
@@ -107,37 +118,36 @@ fn filled(endpoint: &EndpointView, types: &[EventTypeView]) -> Form {
         )
 }
 
-/// `shown` is the form before anything was typed into it.
-fn fields<'a>(form: &'a Form, shown: &Form) -> Fields<'a> {
+fn fields(form: &Form) -> Fields<'_> {
     // A type may have a comma inside it, but no space.
     let others =
         form.get("otherTypes").split_whitespace().map(|word| word.trim_matches(',')).filter(|word| !word.is_empty());
+    let (mut fields, mut patterns) = (Fields::of(form), BTreeSet::from_iter(form.all("eventTypes")));
+    for word in others {
+        match TypePattern::try_from(word.to_owned()) {
+            Ok(_) => _ = patterns.insert(word),
+            Err(why) => fields = fields.refuse("otherTypes", format!("cannot have `{word}`: each {why}")),
+        }
+    }
     let (delays, timeout) = (form.value("retry.delaysSeconds"), number(&form.value("retry.timeoutSeconds")));
     let each_delay = delays.split([',', ' ']).filter(|word| !word.is_empty() && !delays.eq_ignore_ascii_case("none"));
     let delays = (!delays.is_empty()).then(|| each_delay.map(number).collect::<Vec<_>>());
     let retry =
         (delays.is_some() || !timeout.is_null()).then(|| json!({"delaysSeconds": delays, "timeoutSeconds": timeout}));
-    let mut fields = Fields::of(form)
+    // A stored header is shown with an empty value, and so is kept unless one of the two is changed.
+    let header = json!({"name": form.value("authHeader.name"), "value": form.value("authHeader.value")});
+    fields
         .text("url")
         .text("description")
-        .with("eventTypes", form.all("eventTypes").chain(others).collect())
+        .with("eventTypes", json!(patterns))
         .text("format")
+        .list("signatures")
+        .with("authHeader", json!(form.has_any(&["authHeader.name", "authHeader.value"]).then_some(header)))
         .with("retry", json!(retry))
         .number("maxConcurrency")
         .number("rateLimitPerSecond")
         .flag("ordered")
-        .json("filter");
-    // Left alone, they follow the format.
-    if form.all("signatures").any(|it| !shown.has("signatures", it))
-        || shown.all("signatures").any(|it| !form.has("signatures", it))
-    {
-        fields = fields.list("signatures");
-    }
-    match (&*form.value("authHeader.name"), &*form.value("authHeader.value")) {
-        ("", "") => fields.with("authHeader", json!(null)),
-        (name, "") if name == shown.get("authHeader.name") => fields,
-        (name, value) => fields.with("authHeader", json!({"name": name, "value": value})),
-    }
+        .json("filter")
 }
 
 async fn show(frame: &Frame, form: &Form, existing: Option<Report>) -> Result<Response> {
@@ -155,8 +165,7 @@ async fn new(frame: Frame) -> Result<Response> {
 }
 
 async fn create(frame: Frame, form: Form) -> Result<Response> {
-    let (permit, fields) =
-        (frame.within().await?, fields(&form, &blank(&frame)).text("id").text("resourceId").text("secret"));
+    let (permit, fields) = (frame.within().await?, fields(&form).text("id").text("resourceId").secret("secret"));
     match async { endpoints::create(&frame.app, permit, fields.read()?).await }.await {
         Ok(endpoint) => Ok(show_secret(&frame, "Your endpoint is ready", endpoint)),
         Err(error) => show(&frame, &form.refused(error)?, None).await,
@@ -170,15 +179,14 @@ fn show_secret(frame: &Frame, title: &str, endpoint: EndpointView) -> Response {
 async fn edit(frame: Frame, Path((_, id)): Path<(Named, EndpointId)>) -> Result<Response> {
     frame.within::<WebhookManage>().await?;
     let report = report(&frame, &id).await?;
-    show(&frame, &filled(&report.endpoint, &catalog::all(&frame).await?), Some(report)).await
+    show(&frame, &fields(&filled(&report.endpoint, &catalog::all(&frame).await?)).remembered(), Some(report)).await
 }
 
 async fn update(frame: Frame, Path((_, id)): Path<(Named, EndpointId)>, form: Form) -> Result<Response> {
-    let (permit, report) = (frame.within().await?, report(&frame, &id).await?);
-    let fields = fields(&form, &filled(&report.endpoint, &[]));
-    match async { endpoints::update(&frame.app, permit, id.clone(), fields.read()?).await }.await {
+    let permit = frame.within().await?;
+    match async { endpoints::update(&frame.app, permit, id.clone(), fields(&form).read()?, UNCOUNTED).await }.await {
         Ok(_) => Ok(frame.go(&format!("endpoints/{id}"), Some(Notice::Saved))),
-        Err(error) => show(&frame, &form.refused(error)?, Some(report)).await,
+        Err(error) => show(&frame, &form.refused(error)?, Some(report(&frame, &id).await?)).await,
     }
 }
 
@@ -192,8 +200,8 @@ async fn rotation(frame: Frame, Path((_, id)): Path<(Named, EndpointId)>) -> Res
 }
 
 async fn rotate(frame: Frame, Path((_, id)): Path<(Named, EndpointId)>, form: Form) -> Result<Response> {
-    let (permit, fields) = (frame.within().await?, Fields::of(&form).number("graceSeconds").text("secret"));
-    match async { endpoints::rotate_secret(&frame.app, permit, id.clone(), fields.read()?).await }.await {
+    let (permit, fields) = (frame.within().await?, Fields::of(&form).number("graceSeconds").secret("secret"));
+    match async { endpoints::rotate_secret(&frame.app, permit, id.clone(), fields.read()?, UNCOUNTED).await }.await {
         Ok(endpoint) => Ok(show_secret(&frame, "The secret is rotated", endpoint)),
         Err(error) => show_rotation(&frame, &id, &form.refused(error)?).await,
     }

@@ -1,6 +1,8 @@
 //! The list of endpoints, how one is doing, and what can be done to it at a click.
 
-use tidings_engine::{DeliveryStatus, EndpointId};
+use std::collections::HashMap;
+
+use tidings_engine::{DeliveryStatus, EndpointId, routing::EventType};
 
 use super::{Named, deliveries::find};
 use crate::{
@@ -16,7 +18,6 @@ use crate::{
             self,
             reports::{self, Reach, Report},
         },
-        event_types::EventTypeView,
     },
 };
 
@@ -31,7 +32,16 @@ pub fn routes() -> Routes {
 
 /// For the heading of an endpoint's pages.
 pub async fn report(frame: &Frame, id: &EndpointId) -> Result<Report> {
-    reports::get(&frame.app, frame.within().await?, id.clone(), chart::reach_of(frame, Reach::Day)).await
+    reports::get(&frame.app, frame.within().await?, id.clone(), chart::window(frame, Reach::Day)).await
+}
+
+/// None, for a caller who may not read endpoints.
+pub async fn urls(frame: &Frame) -> Result<HashMap<EndpointId, String>> {
+    if frame.may(Scope::WebhookRead) {
+        reports::urls(&frame.app, frame.within().await?).await
+    } else {
+        Ok(HashMap::new())
+    }
 }
 
 #[derive(Template)]
@@ -59,7 +69,7 @@ async fn overview(frame: Frame, Path((_, id)): Path<(Named, EndpointId)>) -> Res
     let (report, exhausted) = (report(&frame, &id).await?, Form::default().with("status", DeliveryStatus::Exhausted));
     let deliveries = find(&frame, &id, &Form::default(), PageRequest::first(8)).await?.items;
     let has_given_up = !find(&frame, &id, &exhausted, PageRequest::first(1)).await?.items.is_empty();
-    Ok(frame.show("Endpoint", Overview { frame: &frame, report, deliveries, has_given_up }))
+    Ok(frame.show(&report.endpoint.url.clone(), Overview { frame: &frame, report, deliveries, has_given_up }))
 }
 
 #[derive(Template)]
@@ -68,12 +78,12 @@ struct Test<'a> {
     frame: &'a Frame,
     report: Report,
     form: &'a Form,
-    types: Vec<EventTypeView>,
+    types: Vec<EventType>,
     attempt: Option<AttemptView>,
 }
 
 async fn show_test(frame: &Frame, id: &EndpointId, form: &Form, attempt: Option<AttemptView>) -> Result<Response> {
-    let (report, types) = (report(frame, id).await?, super::catalog::all(frame).await?);
+    let (report, types) = (report(frame, id).await?, super::catalog::names(frame).await?);
     Ok(frame.show_form("Send a test", form, Test { frame, report, form, types, attempt }))
 }
 
@@ -100,7 +110,14 @@ async fn switch(frame: Frame, Path((_, id)): Path<(Named, EndpointId)>, form: Fo
         ("", "false") => ("active", Notice::Deactivated),
         _ => return Err(Error::invalid("paused", "or active must be true or false")),
     };
-    endpoints::update(&frame.app, frame.within().await?, id.clone(), Fields::of(&form).flag(field).read()?).await?;
+    endpoints::update(
+        &frame.app,
+        frame.within().await?,
+        id.clone(),
+        Fields::of(&form).flag(field).read()?,
+        endpoints::UNCOUNTED,
+    )
+    .await?;
     Ok(frame.go(&format!("endpoints/{id}"), Some(notice)))
 }
 

@@ -2,17 +2,13 @@
 
 use std::collections::HashMap;
 
-use tidings_engine::EndpointId;
+use tidings_engine::{DeliveryId, EndpointId, routing::EventType};
 
 use super::{Named, catalog};
 use crate::{
     console::{health, prelude::*},
     event_view::EventView,
-    operations::{
-        endpoints,
-        event_types::EventTypeView,
-        stream::{self, EventDetails, Listing},
-    },
+    operations::stream::{self, EventDetails, Listing},
 };
 
 const FILTERS: &[&str] = &["type", "resourceId", "subject", "actorId", "since", "until"];
@@ -31,21 +27,41 @@ fn actor(event: &EventView) -> Option<&String> {
 struct List<'a> {
     frame: &'a Frame,
     form: &'a Form,
-    types: Vec<EventTypeView>,
+    types: Vec<EventType>,
     found: Option<Page<EventView>>,
     /// If new events would belong on this page: the last sequence that it knows of.
     follows: Option<i64>,
+}
+
+/// The event whose id was searched for, or the id of one of its deliveries. The index has neither.
+async fn identified(frame: &Frame) -> Result<Option<EventView>> {
+    let (app, id) = (&frame.app, frame.query.value("q"));
+    if let Ok(delivery) = serde_json::from_value::<DeliveryId>(json!(id))
+        && let Ok(found) = stream::get(app, frame.within().await?, delivery.sequence()).await
+        && found.deliveries.iter().flatten().any(|it| it.id == delivery)
+    {
+        return Ok(Some(found.event));
+    }
+    let (filters, reading) = (frame.query.read(FILTERS)?, Form::default().with("id", id).read(&["id"])?);
+    match stream::list(app, frame.within().await?, filters, reading, PageRequest::first(1)).await {
+        Ok(mut listing) => Ok(listing.page.items.pop()),
+        Err(Error::Invalid(_)) => Ok(None),
+        Err(other) => Err(other),
+    }
 }
 
 /// With `after`, it first waits for a later event that passes the filters. So the script follows the stream by asking
 /// for the page again, and cannot fall behind however fast events come.
 async fn find(frame: &Frame) -> Result<(Page<EventView>, Option<i64>)> {
     let (app, query) = (&frame.app, &frame.query);
-    if query.has_any(&["q"]) {
-        return Ok((
-            stream::search(app, frame.within().await?, query.read(FILTERS)?, query.read(&["q"])?, frame.page()).await?,
-            None,
-        ));
+    if !query.value("q").is_empty() {
+        let mut page =
+            stream::search(app, frame.within().await?, query.read(FILTERS)?, query.read(&["q"])?, frame.page()).await?;
+        if let Some(event) = identified(frame).await?.filter(|_| frame.is_first_page()) {
+            page.items.retain(|found| found.sequence != event.sequence);
+            page.items.insert(0, event);
+        }
+        return Ok((page, None));
     }
     if query.has_any(&["after"]) {
         let reading = query.clone().with("wait", LONG_POLL_SECONDS).read(&["after", "wait"])?;
@@ -61,7 +77,7 @@ async fn find(frame: &Frame) -> Result<(Page<EventView>, Option<i64>)> {
 
 async fn list(frame: Frame) -> Result<Response> {
     let (form, found) = frame.query.outcome(find(&frame).await)?;
-    let ((found, follows), types) = (found.unzip(), catalog::all(&frame).await?);
+    let ((found, follows), types) = (found.unzip(), catalog::names(&frame).await?);
     Ok(frame.show_form("Events", &form, List { frame: &frame, form: &form, types, found, follows: follows.flatten() }))
 }
 
@@ -75,10 +91,7 @@ struct One<'a> {
 
 async fn one(frame: Frame, Path((_, sequence)): Path<(Named, i64)>) -> Result<Response> {
     let details = stream::get(&frame.app, frame.within().await?, sequence).await?;
-    let urls = match details.deliveries {
-        Some(_) => endpoints::reports::urls(&frame.app, frame.within().await?).await?,
-        None => HashMap::new(),
-    };
+    let urls = super::endpoints::urls(&frame).await?;
     Ok(frame.show("Event", One { frame: &frame, details, urls }))
 }
 

@@ -41,10 +41,13 @@ fn show(frame: &Frame, form: &Form, existing: Option<EventType>) -> Result<Respo
     Ok(frame.show_form(title, form, Settings { frame, form, existing }))
 }
 
+fn fields(form: &Form) -> Fields<'_> {
+    let plain = Fields::of(form).text("description").text("summary").flag("organizationOnly").flag("audit");
+    plain.json("schema").json("example").json("notify")
+}
+
 async fn save(frame: &Frame, name: EventType, form: &Form, notice: Notice) -> Result<Response> {
-    let fields = Fields::of(form).text("description").text("summary").flag("organizationOnly").flag("audit");
-    event_types::put(&frame.app, frame.operator()?, name, fields.json("schema").json("example").json("notify").read()?)
-        .await?;
+    event_types::put(&frame.app, frame.operator()?, name, fields(form).read()?).await?;
     Ok(frame.go("event-types", Some(notice)))
 }
 
@@ -71,7 +74,7 @@ async fn edit(frame: Frame) -> Result<Response> {
         .with_all("schema", entry.schema.map(indented))
         .with_all("example", entry.example.map(indented))
         .with_all("notify", entry.notify.map(indented));
-    show(&frame, &form, Some(entry.name))
+    show(&frame, &fields(&form).remembered(), Some(entry.name))
 }
 
 async fn update(frame: Frame, form: Form) -> Result<Response> {

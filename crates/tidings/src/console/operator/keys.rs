@@ -31,6 +31,23 @@ impl Owner {
     }
 }
 
+fn purpose(scope: &Scope) -> &'static str {
+    match scope {
+        Scope::WebhookCreate => "Add endpoints",
+        Scope::WebhookRead => "Read endpoints and their deliveries",
+        Scope::WebhookManage => "Change endpoints, resend and replay",
+        Scope::EventPublish => "Publish events",
+        Scope::EventRead => "Read and search events",
+        Scope::ResourceManage => "Create and delete resources",
+        Scope::SourceManage => "Create and delete signed sources",
+        Scope::AuditRead => "Read the audit log and system events",
+        Scope::InboxManage => "Use any user's inbox",
+        Scope::SessionCreate => "Let users in, with sessions",
+        Scope::MetricsRead => "Read the server's metrics",
+        Scope::OperatorManage => "Organizations, plans, types and keys",
+    }
+}
+
 #[derive(Template)]
 #[template(path = "operator/keys.html")]
 struct List<'a> {

@@ -56,9 +56,12 @@ async fn get_one(frame: &Frame, id: &OrganizationId) -> Result<OrganizationView>
     organizations::get(&frame.app, frame.operator()?, id.clone()).await
 }
 
+fn fields(form: &Form) -> Fields<'_> {
+    Fields::of(form).text("name").text("slug").text("planId").flag("suspended")
+}
+
 async fn save(frame: &Frame, id: &OrganizationId, form: &Form, notice: Notice) -> Result<Response> {
-    let fields = Fields::of(form).text("name").text("slug").text("planId").flag("suspended").read()?;
-    organizations::put(&frame.app, frame.operator()?, id.clone(), fields).await?;
+    organizations::put(&frame.app, frame.operator()?, id.clone(), fields(form).read()?).await?;
     Ok(frame.go(&format!("organizations/{id}"), Some(notice)))
 }
 
@@ -81,7 +84,7 @@ async fn create(frame: Frame, form: Form) -> Result<Response> {
 async fn edit(frame: Frame, Path(id): Path<OrganizationId>) -> Result<Response> {
     let it = get_one(&frame, &id).await?;
     let form = Form::default().with("name", &it.name).with("slug", &it.slug).with_all("planId", &it.plan_id);
-    show(&frame, &form.with("suspended", it.suspended), Some(it)).await
+    show(&frame, &fields(&form.with("suspended", it.suspended)).remembered(), Some(it)).await
 }
 
 async fn update(frame: Frame, Path(id): Path<OrganizationId>, form: Form) -> Result<Response> {

@@ -28,7 +28,7 @@ struct Summary<'a> {
 
 async fn overview(frame: Frame) -> Result<Response> {
     let few = async |which| reports::list_all(&frame.app, frame.operator()?, which, PageRequest::first(FEW)).await;
-    let overview = reports::overview(&frame.app, frame.operator()?, chart::reach_of(&frame, Reach::Hour)).await?;
+    let overview = reports::overview(&frame.app, frame.operator()?, chart::window(&frame, Reach::Hour)).await?;
     let (failing, waiting) = (few(Selection::Failing).await?, few(Selection::Waiting).await?);
     Ok(frame.show("Overview", Summary { frame: &frame, overview, failing, waiting }))
 }

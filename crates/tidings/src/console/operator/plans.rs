@@ -43,9 +43,12 @@ fn show(frame: &Frame, form: &Form, existing: Option<PlanId>) -> Result<Response
     ))
 }
 
+fn fields(form: &Form) -> Fields<'_> {
+    Fields::of(form).flag("webhooks").number("maxEndpoints").number("maxConcurrency").number("deliveriesPerMinute")
+}
+
 async fn save(frame: &Frame, id: PlanId, form: &Form, notice: Notice) -> Result<Response> {
-    let limits = Fields::of(form).number("maxEndpoints").number("maxConcurrency").number("deliveriesPerMinute");
-    plans::put(&frame.app, frame.operator()?, id, limits.flag("webhooks").read()?).await?;
+    plans::put(&frame.app, frame.operator()?, id, fields(form).read()?).await?;
     Ok(frame.go("plans", Some(notice)))
 }
 
@@ -69,10 +72,11 @@ async fn edit(frame: Frame, Path(id): Path<PlanId>) -> Result<Response> {
         .with_all("maxEndpoints", plan.max_endpoints)
         .with_all("maxConcurrency", plan.max_concurrency)
         .with_all("deliveriesPerMinute", plan.deliveries_per_minute);
-    show(&frame, &form, Some(plan.id))
+    show(&frame, &fields(&form).remembered(), Some(plan.id))
 }
 
 async fn update(frame: Frame, Path(id): Path<PlanId>, form: Form) -> Result<Response> {
+    plans::get(&frame.app, frame.operator()?, id.clone()).await?;
     save(&frame, id.clone(), &form, Notice::Saved).await.or_else(|error| show(&frame, &form.refused(error)?, Some(id)))
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use secrecy::{ExposeSecret, SecretString};
 use tidings_engine::Time;
-use tidings_store::{CredentialKind, Pass, PassKind, Tx};
+use tidings_store::{Pass, PassKind, Scope, Tx};
 
 use crate::{
     app::App,
@@ -69,8 +69,9 @@ pub async fn follow_link(app: &App, secret: &str, present: Option<&Caller>) -> R
 
 pub async fn sign_in(app: &App, key: &str) -> Result<SecretString> {
     let caller = match Caller::authenticate(app, key.trim().as_bytes()).await {
-        Ok(caller) if caller.kind() == CredentialKind::OperatorKey => caller,
-        Ok(_) | Err(Error::Unauthenticated(_)) => return Err(Error::invalid("key", "is unknown, revoked or expired")),
+        Ok(caller) if caller.has(Scope::OperatorManage) => caller,
+        Ok(_) => return Err(Error::invalid("key", "must have the scope operator:manage")),
+        Err(Error::Unauthenticated(_)) => return Err(Error::invalid("key", "is unknown, revoked or expired")),
         Err(other) => return Err(other),
     };
     let (parts, end) = (app.clone(), app.clock.now() + LIFETIME);

@@ -27,6 +27,9 @@ use crate::{
     vault::{self, Place},
 };
 
+/// How far an answer counts a backlog, which takes as long as that is.
+pub const COUNTED: u32 = u32::MAX;
+pub const UNCOUNTED: u32 = 0;
 const MAX_GRACE_SECONDS: u32 = 7 * 86_400;
 
 pub(super) async fn find(tx: &Tx, organization: OrganizationSerial, id: &EndpointId) -> Result<Stored<Endpoint>> {
@@ -60,10 +63,11 @@ async fn with_condition(
     app: &App,
     organization: OrganizationSerial,
     id: EndpointId,
+    max_waiting: u32,
 ) -> Result<(Stored<Endpoint>, Condition)> {
     app.long_read(organization, async move |tx| {
         let endpoint = find(&tx, organization, &id).await?;
-        let condition = tx.conditions(std::slice::from_ref(&endpoint), u32::MAX).await?.pop().unwrap_or_default();
+        let condition = tx.conditions(std::slice::from_ref(&endpoint), max_waiting).await?.pop().unwrap_or_default();
         Ok((endpoint, condition))
     })
     .await
@@ -143,9 +147,10 @@ pub async fn update(
     permit: Within<WebhookManage>,
     id: EndpointId,
     fields: EndpointFields,
+    max_waiting: u32,
 ) -> Result<EndpointView> {
     // Checked first, because a name cannot be looked up inside a transaction.
-    let (current, condition) = with_condition(app, permit.organization, id.clone()).await?;
+    let (current, condition) = with_condition(app, permit.organization, id.clone(), max_waiting).await?;
     check::fields(app, &fields, Some(&current)).await?;
     if !permit.caller.sees_system() && fields.url.value().is_some_and(|url| *url != current.url) {
         let endpoint = current.serial();
@@ -177,13 +182,14 @@ pub async fn rotate_secret(
     permit: Within<WebhookManage>,
     id: EndpointId,
     rotation: Rotation,
+    max_waiting: u32,
 ) -> Result<EndpointView> {
     let mut findings = Findings::default();
     check::secret(&mut findings, rotation.secret.as_ref());
     findings.number("graceSeconds", rotation.grace_seconds, 0..=MAX_GRACE_SECONDS);
     findings.finish()?;
     // Before the change, so that no failure after it can lose the new secret.
-    let (_, condition) = with_condition(app, permit.organization, id.clone()).await?;
+    let (_, condition) = with_condition(app, permit.organization, id.clone(), max_waiting).await?;
     let (secret, grace) =
         (given_or_new(rotation.secret), Duration::from_secs(rotation.grace_seconds.unwrap_or(0).into()));
     let new = secret.clone();
@@ -224,7 +230,7 @@ async fn edit(
 }
 
 pub async fn get(app: &App, permit: Within<WebhookRead>, id: EndpointId) -> Result<EndpointView> {
-    let (endpoint, condition) = with_condition(app, permit.organization, id).await?;
+    let (endpoint, condition) = with_condition(app, permit.organization, id, COUNTED).await?;
     Ok(EndpointView::new(endpoint, condition, app.clock.now()))
 }
 
@@ -251,10 +257,8 @@ async fn views_of_all(
 
 pub async fn list(app: &App, permit: Within<WebhookRead>, page: PageRequest) -> Result<Page<EndpointView>> {
     let (organization, now) = (permit.organization, app.clock.now());
-    app.long_read(organization, async move |tx| {
-        views(&tx, tx.endpoints(organization, page).await?, u32::MAX, now).await
-    })
-    .await
+    app.long_read(organization, async move |tx| views(&tx, tx.endpoints(organization, page).await?, COUNTED, now).await)
+        .await
 }
 
 /// Of all organizations.
@@ -266,7 +270,7 @@ pub async fn list_all(
 ) -> Result<Page<EndpointView>> {
     let now = app.clock.now();
     app.long_read(OrganizationSerial::OPERATOR, async move |tx| {
-        views_of_all(&tx, tx.all_endpoints(which, page).await?, u32::MAX, now).await
+        views_of_all(&tx, tx.all_endpoints(which, page).await?, COUNTED, now).await
     })
     .await
 }

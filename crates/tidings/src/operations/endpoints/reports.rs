@@ -10,7 +10,8 @@ use crate::{
     app::App,
     directory::retry_policy,
     error::{Error, Result},
-    operations::access::{Operator, OperatorManage, WebhookRead, Within},
+    keyring,
+    operations::access::{Caller, Operator, OperatorManage, WebhookRead, Within},
 };
 
 /// Counting a backlog stops here: for each endpoint of a list, and for one by itself or all together.
@@ -39,6 +40,13 @@ impl Reach {
     }
 }
 
+/// The steps of a series divide the viewer's days, of which `hour` is the present hour.
+#[derive(Clone, Copy)]
+pub struct Window {
+    pub reach: Reach,
+    pub hour: u32,
+}
+
 /// Attempts over time. The last step holds the present.
 pub struct Series {
     pub reach: Reach,
@@ -48,9 +56,10 @@ pub struct Series {
 }
 
 impl Series {
-    async fn read(tx: &Tx, endpoint: EndpointSerial, reach: Reach, now: Time) -> Result<Self> {
+    async fn read(tx: &Tx, endpoint: EndpointSerial, Window { reach, hour }: Window, now: Time) -> Result<Self> {
         let (span, in_step, steps) = reach.shape();
-        let starts: Vec<_> = (0..in_step * steps).rev().map(|back| span.start_of(now) - span.length() * back).collect();
+        let spans = in_step * (steps - 1) + hour % in_step + 1;
+        let starts: Vec<_> = (0..spans).rev().map(|back| span.start_of(now) - span.length() * back).collect();
         let mut series = Self { reach, steps: Vec::new(), total: Counts::default() };
         for (index, counts) in tx.activity(endpoint, span, &starts).await?.into_iter().enumerate() {
             series.steps.extend(index.is_multiple_of(in_step as usize).then(|| (starts[index], Counts::default())));
@@ -69,42 +78,59 @@ pub struct Report {
     pub policy: RetryPolicy,
     /// While it is failing, or Tidings has deactivated it.
     pub failure: Option<Failure>,
+    /// Until then, it also signs with the secret before its present one.
+    pub grace_until: Option<Time>,
     pub series: Series,
+}
+
+/// What a report is for.
+#[derive(Clone, Copy)]
+enum Use {
+    Alone(Window),
+    InOwnList,
+    InOperatorsList,
 }
 
 async fn reports(
     app: &App,
     tx: &Tx,
+    caller: &Caller,
     page: Page<Stored<Endpoint>>,
-    (reach, max_waiting): (Reach, u32),
-    with_owners: bool,
+    purpose: Use,
 ) -> Result<Page<Report>> {
-    let (now, mut items) = (app.clock.now(), Vec::new());
-    let serials: Vec<_> = page.items.iter().map(Stored::<Endpoint>::serial).collect();
-    let policies: Vec<_> = page.items.iter().map(|endpoint| retry_policy(endpoint, &app.config)).collect();
-    let page = if with_owners {
-        views_of_all(tx, page, max_waiting, now).await?
-    } else {
-        views(tx, page, max_waiting, now).await?
+    let (now, stored, mut items) = (app.clock.now(), page.items.clone(), Vec::new());
+    let (window, max_waiting) = match purpose {
+        Use::Alone(window) => (window, MAX_WAITING),
+        Use::InOwnList | Use::InOperatorsList => (Window { reach: Reach::Day, hour: 0 }, MAX_LISTED_WAITING),
     };
-    let details = policies.into_iter().zip(tx.last_failures(&serials).await?);
-    for ((endpoint, serial), (policy, failure)) in page.items.into_iter().zip(serials).zip(details) {
+    let page = match purpose {
+        Use::InOperatorsList => views_of_all(tx, page, max_waiting, now).await?,
+        Use::Alone(_) | Use::InOwnList => views(tx, page, max_waiting, now).await?,
+    };
+    let failures = tx.last_failures(&Vec::from_iter(stored.iter().map(Stored::<Endpoint>::serial))).await?;
+    for ((endpoint, stored), failure) in page.items.into_iter().zip(stored).zip(failures) {
+        let is_failing = endpoint.health.failing_since.is_some() || endpoint.disabled_reason.is_some();
         items.push(Report {
             has_more_waiting: endpoint.health.waiting == max_waiting as usize,
-            policy,
-            failure: failure.filter(|_| endpoint.health.failing_since.is_some() || endpoint.disabled_reason.is_some()),
-            series: Series::read(tx, serial, reach, now).await?,
+            policy: retry_policy(&stored, &app.config),
+            failure: failure.filter(|it| is_failing && (caller.sees_system() || !it.event_type.is_system())),
+            grace_until: keyring::grace_end(&stored, &app.vault).filter(|&end| end > now),
+            series: Series::read(tx, stored.serial(), window, now).await?,
             endpoint,
         });
     }
     Ok(Page { items, next: page.next })
 }
 
-pub async fn get(app: &App, permit: Within<WebhookRead>, id: EndpointId, reach: Reach) -> Result<Report> {
+pub async fn get(app: &App, permit: Within<WebhookRead>, id: EndpointId, window: Window) -> Result<Report> {
     let parts = app.clone();
     app.long_read(permit.organization, async move |tx| {
         let page = Page { items: vec![find(&tx, permit.organization, &id).await?], next: None };
-        reports(&parts, &tx, page, (reach, MAX_WAITING), false).await?.items.pop().ok_or(Error::NotFound("endpoint"))
+        reports(&parts, &tx, &permit.caller, page, Use::Alone(window))
+            .await?
+            .items
+            .pop()
+            .ok_or(Error::NotFound("endpoint"))
     })
     .await
 }
@@ -112,8 +138,7 @@ pub async fn get(app: &App, permit: Within<WebhookRead>, id: EndpointId, reach: 
 pub async fn list(app: &App, permit: Within<WebhookRead>, page: PageRequest) -> Result<Page<Report>> {
     let parts = app.clone();
     app.long_read(permit.organization, async move |tx| {
-        let page = tx.endpoints(permit.organization, page).await?;
-        reports(&parts, &tx, page, (Reach::Day, MAX_LISTED_WAITING), false).await
+        reports(&parts, &tx, &permit.caller, tx.endpoints(permit.organization, page).await?, Use::InOwnList).await
     })
     .await
 }
@@ -121,13 +146,13 @@ pub async fn list(app: &App, permit: Within<WebhookRead>, page: PageRequest) -> 
 /// Of all organizations.
 pub async fn list_all(
     app: &App,
-    _: Operator<OperatorManage>,
+    permit: Operator<OperatorManage>,
     which: Selection,
     page: PageRequest,
 ) -> Result<Page<Report>> {
     let parts = app.clone();
     app.long_read(OrganizationSerial::OPERATOR, async move |tx| {
-        reports(&parts, &tx, tx.all_endpoints(which, page).await?, (Reach::Day, MAX_LISTED_WAITING), true).await
+        reports(&parts, &tx, &permit.caller, tx.all_endpoints(which, page).await?, Use::InOperatorsList).await
     })
     .await
 }
@@ -146,11 +171,11 @@ pub struct Overview {
     pub series: Series,
 }
 
-pub async fn overview(app: &App, _: Operator<OperatorManage>, reach: Reach) -> Result<Overview> {
+pub async fn overview(app: &App, _: Operator<OperatorManage>, window: Window) -> Result<Overview> {
     let now = app.clock.now();
     app.long_read(OrganizationSerial::OPERATOR, async move |tx| {
         let (backlog, series) =
-            (tx.whole_backlog(MAX_WAITING).await?, Series::read(&tx, Slot::ALL_ENDPOINTS, reach, now).await?);
+            (tx.whole_backlog(MAX_WAITING).await?, Series::read(&tx, Slot::ALL_ENDPOINTS, window, now).await?);
         Ok(Overview { backlog, has_more_waiting: backlog.waiting == MAX_WAITING as usize, series })
     })
     .await

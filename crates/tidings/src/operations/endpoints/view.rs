@@ -73,6 +73,9 @@ pub struct HealthView {
     /// While the receiver's `Retry-After` holds it.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub paused_until: Option<Time>,
+    /// An attempt has ended since its receiver's last fresh start.
+    #[serde(skip)]
+    pub is_tried: bool,
 }
 
 impl EndpointView {
@@ -96,6 +99,7 @@ impl EndpointView {
             health: HealthView {
                 waiting: if endpoint.active { condition.backlog.waiting } else { 0 },
                 oldest_waiting_at: condition.backlog.oldest_waiting_at.filter(|_| endpoint.active),
+                is_tried: condition.health.generation == endpoint.generation,
                 last_success_at: health.last_success_at,
                 failing_since: health.failing_since,
                 paused_until: health.held_until.filter(|&until| until > now),

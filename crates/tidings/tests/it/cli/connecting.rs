@@ -45,6 +45,13 @@ async fn a_server_that_is_not_there_is_told_at_once() {
 }
 
 #[tokio::test]
+async fn a_destination_that_is_given_as_the_server_does_not_get_the_key() {
+    let customer = Receiver::start(Reply::Status(401)).await;
+    Shell::at(&customer.url("/hook")).run("endpoints update e --active true").await.is(2).says("--destination");
+    assert!(!customer.request(1).await.headers.contains_key("authorization") && customer.count() == 1);
+}
+
+#[tokio::test]
 async fn the_key_follows_no_redirect_and_no_proxy_and_a_stranger_is_not_believed() {
     let (front, elsewhere) = (Receiver::start(Reply::Status(404)).await, Receiver::start(Reply::Status(204)).await);
     let shell = Shell::at(&front.url("/behind/a/proxy/")).with("HTTP_PROXY", &elsewhere.url(""));

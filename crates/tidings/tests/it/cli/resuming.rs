@@ -45,6 +45,21 @@ async fn a_busy_server_is_waited_for_and_a_lost_answer_makes_no_duplicate() {
 }
 
 #[tokio::test]
+async fn a_proxy_that_loses_its_route_or_shows_its_own_page_is_waited_out() {
+    let rig = Rig::start("").await;
+    let relay = Relay::start(&rig, |number, _| match number {
+        2 => Act::Refuse(404, ""),
+        3 => Act::Refuse(200, ""),
+        _ => Act::Pass,
+    });
+    let relay = relay.await;
+    let shell = Shell::at(&relay.url);
+    shell.save("events.jsonl", lines(0..1300));
+    shell.run("send events.jsonl").await.is(0).says("404");
+    holds_each_once(&rig, 1300).await;
+}
+
+#[tokio::test]
 async fn a_wait_of_more_than_five_minutes_is_left_to_the_user() {
     let rig = Rig::start("").await;
     let relay = Relay::start(&rig, |_, _| Act::Refuse(429, "600")).await;

@@ -82,9 +82,9 @@ async fn a_browser_is_signed_in_until_it_signs_out_or_its_credential_ends() {
     rig.operator.delete("/api/organizations/acme/sessions?userId=u").await.is(204);
     assert_eq!((status(&ended).await, ended.get(&unused).await.status), (401, 401));
 
-    let key = rig.operator.post("/api/operator-keys", json!({"scopes": ["event:read"]})).await.is(201);
+    let key = rig.operator.post("/api/operator-keys", json!({"scopes": ["operator:manage"]})).await.is(201);
     let narrow = Browser::with_key(&rig, text(&key["key"])).await;
-    assert_eq!((status(&narrow).await, narrow.get("/operator/plans").await.status), (200, 403));
+    assert_eq!((status(&narrow).await, narrow.get("/o/acme/endpoints").await.status), (200, 403));
     rig.operator.delete(&format!("/api/operator-keys/{}", text(&key["id"]))).await.is(204);
     assert_eq!(status(&narrow).await, 401);
 
@@ -101,7 +101,8 @@ async fn only_an_operator_key_signs_in_and_it_returns_to_no_other_site() {
     let rig = Rig::start("").await;
     let stranger = Browser::new(&rig);
     let theirs = rig.operator.post("/api/organizations/acme/keys", json!({"scopes": ["webhook:read"]})).await;
-    for key in ["a wrong one", text(&theirs["key"])] {
+    let narrow = rig.operator.post("/api/operator-keys", json!({"scopes": ["metrics:read"]})).await;
+    for key in ["a wrong one", text(&theirs["key"]), text(&narrow["key"])] {
         let answer = stranger.submit("/sign-in", &[("key", key)]).await;
         assert_eq!((answer.status, answer.text.contains(key), answer.headers.get("set-cookie")), (422, false, None));
     }

@@ -77,3 +77,45 @@ async fn a_filter_looks_through_a_long_history_in_parts_and_a_long_backlog_is_no
     }
     assert_eq!(found, [19, 1]);
 }
+
+#[tokio::test]
+async fn a_day_of_the_chart_is_a_day_of_the_calendar() {
+    let rig = Rig::start("").await;
+    let _receiver = rig.receiver("e", Reply::Status(204)).await;
+    for (count, hours) in [(1, 13), (2, 2), (4, 0)] {
+        rig.acme.publish_many(count).await;
+        rig.acme.count_reaches("e", "success", 2 * count - 1).await;
+        rig.advance(hours * 3600);
+    }
+    let (operator, path) = (Browser::operator(&rig).await, "/o/acme/endpoints/e?reach=month");
+    totals(&operator, path, 7, 0).await;
+    let page = operator.page(path).await;
+    ["18 Jul: 3 succeeded", "19 Jul: 4 succeeded"].into_iter().for_each(|words| says(&page, words));
+}
+
+#[tokio::test]
+async fn an_endpoint_is_healthy_only_once_its_present_url_has_worked() {
+    let rig = Rig::start("").await;
+    let (receiver, user) = (rig.receiver("e", Reply::Status(204)).await, Browser::user(&rig, "member").await);
+    for count in [1, 2] {
+        rig.acme.edit("e", json!({"url": receiver.url(&format!("/{count}"))})).await;
+        says(&user.page("/o/acme/endpoints").await, ">Ready<");
+        rig.acme.publish("t").await;
+        rig.acme.count_reaches("e", "success", count).await;
+        says(&user.page("/o/acme/endpoints").await, ">Healthy<");
+    }
+}
+
+#[tokio::test]
+async fn the_failure_of_a_system_event_needs_the_scope_that_the_event_does() {
+    let rig = Rig::start("").await;
+    let _receiver = rig.receiver("e", Reply::Status(500)).await;
+    rig.acme.edit("e", json!({"eventTypes": ["system.endpoint.*"]})).await;
+    rig.acme.delivery("e", "failed", 1).await;
+    for (role, is_shown) in [("admin", true), ("member", false)] {
+        assert_eq!(
+            Browser::user(&rig, role).await.page("/o/acme/endpoints/e").await.contains("answered 500"),
+            is_shown
+        );
+    }
+}

@@ -34,7 +34,10 @@ async fn a_form_makes_what_the_api_would_and_sent_twice_makes_one() {
     expected.as_object().unwrap().iter().for_each(|(field, value)| assert_eq!(&made[field], value, "{field}"));
 
     // With no value, the header keeps the one that it has.
+    let page = user.page("/o/acme/endpoints/e/settings").await;
+    let shown = page.split_once(r#"name="shown" value=""#).unwrap().1.split('"').next().unwrap();
     form.pop();
+    form.push(("shown", shown));
     assert_eq!(user.submit("/o/acme/endpoints/e/settings", &form).await.status, 303);
     rig.acme.publish("a").await;
     assert_eq!(receiver.wait_for(1).await[0].header("x-key"), "first");
@@ -51,6 +54,8 @@ async fn a_refused_form_keeps_what_was_typed_and_says_what_is_wrong_beside_the_f
         ("/o/acme/endpoints-new", "maxConcurrency", "many", "Concurrency must be a whole number"),
         ("/o/acme/endpoints-new", "retry.delaysSeconds", "30s", "Retry delays item 0 must be a whole number"),
         ("/o/acme/endpoints-new", "filter", "{oops", "Filter is not valid JSON"),
+        ("/o/acme/endpoints-new", "otherTypes", "user*", "Other types cannot have"),
+        ("/operator/plans-new", "id", "..", "Id must be"),
         ("/operator/plans-new", "id", "taken", "Id is taken"),
         ("/operator/organizations-new", "id", "a b", "Id must be 1 to 128"),
         ("/operator/event-types/new", "name", "system.mine", "Name must not begin with"),
@@ -102,4 +107,15 @@ async fn a_body_is_downloaded_byte_for_byte_and_never_as_a_page() {
     let body = user.get(&format!("{path}/body")).await;
     assert_eq!(body.text, receiver.received()[0].text());
     assert_eq!(body.headers["content-type"], "application/octet-stream");
+}
+
+#[tokio::test]
+async fn search_finds_an_event_by_its_id_or_that_of_a_delivery() {
+    let rig = Rig::start("").await;
+    let (_receiver, user) = (rig.receiver("e", Reply::Status(204)).await, Browser::user(&rig, "member").await);
+    rig.acme.emit(json!({"type": "t", "id": "evt-1", "subject": "Sought"})).await;
+    for id in ["evt-1", text(&rig.acme.delivery("e", "success", 1).await["id"])] {
+        says(&user.page(&format!("/o/acme/events?q=+{id}")).await, "Sought");
+    }
+    says(&user.page("/o/acme/events?q=evt-2").await, "Nothing matches");
 }
