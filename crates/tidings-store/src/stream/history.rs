@@ -62,7 +62,7 @@ impl FromRow for DeliveryRecord {
 /// The page is chosen from the deliveries alone, and only then joined with its events. `+ 0` keeps the planner
 /// off the index by due time, which would have to sort the whole backlog. PostgreSQL merges the two parts
 /// only if each is ordered by itself.
-fn list_sql(status: Option<DeliveryStatus>, event: &str) -> String {
+fn list_sql(status: Option<DeliveryStatus>, ended_table: &str, event: &str) -> String {
     let (waiting, ended) = match status {
         None => ("epoch + 0 <= ?2", "TRUE"),
         Some(DeliveryStatus::Pending) => ("epoch + 0 = ?2 AND error_code IS NULL", "FALSE"),
@@ -81,7 +81,7 @@ fn list_sql(status: Option<DeliveryStatus>, event: &str) -> String {
                             FROM waiting WHERE {filter} AND {waiting} AND NOT extra ORDER BY sequence DESC) AS unended
              UNION ALL
              SELECT * FROM (SELECT {columns}, CAST(0 AS BIGINT), CAST(NULL AS BIGINT), CAST(NULL AS BIGINT), expired_event_id
-                            FROM ended WHERE {filter} AND {ended} ORDER BY sequence DESC) AS history
+                            FROM {ended_table} WHERE {filter} AND {ended} ORDER BY sequence DESC) AS history
              ORDER BY sequence DESC LIMIT ?8 OFFSET ?9
          ) AS page
          LEFT JOIN cutoffs ON cutoffs.endpoint = page.endpoint AND cutoffs.epoch = page.epoch
@@ -91,6 +91,12 @@ fn list_sql(status: Option<DeliveryStatus>, event: &str) -> String {
 }
 
 impl Tx {
+    /// Left to itself, SQLite looks for the exhausted along the primary key, through every success.
+    fn ended_table(&self, status: Option<DeliveryStatus>) -> &'static str {
+        let is_indexed = status == Some(DeliveryStatus::Exhausted) && !self.is_shared();
+        if is_indexed { "ended INDEXED BY ended_exhausted" } else { "ended" }
+    }
+
     /// Newest first. The key of a page is the sequence.
     pub async fn deliveries(
         &self,
@@ -120,12 +126,13 @@ impl Tx {
         among: &Range<i64>,
     ) -> Result<Option<i64>> {
         let Some(max) = filter.max_passed else { return Ok(None) };
+        let ended = self.ended_table(filter.status);
         let tables: &[_] = match filter.status {
             None if filter.event_type.is_none() && !filter.hides_system => &[],
-            None => &[("waiting", "TRUE"), ("ended", "TRUE")],
+            None => &[("waiting", "TRUE"), (ended, "TRUE")],
             Some(DeliveryStatus::Pending | DeliveryStatus::Failed) => &[("waiting", "TRUE")],
-            Some(DeliveryStatus::Success) => &[("ended", "TRUE")],
-            Some(DeliveryStatus::Exhausted) => &[("waiting", "TRUE"), ("ended", "error_code IS NOT NULL")],
+            Some(DeliveryStatus::Success) => &[(ended, "TRUE")],
+            Some(DeliveryStatus::Exhausted) => &[("waiting", "TRUE"), (ended, "error_code IS NOT NULL")],
         };
         let mut floor = None;
         for (table, indexed) in tables {
@@ -153,7 +160,7 @@ impl Tx {
         let numbers = [sequence, sequence + 1, i64::MIN, i64::MAX].map(Param::Integer);
         let rest = [&numbers[..], &[Param::Null, Param::Integer(1), Param::Integer(0), Param::Bool(false)]].concat();
         let sets = endpoints.iter().map(|endpoint| [&params![endpoint.0, endpoint.1][..], &rest].concat()).collect();
-        Ok(self.one_each(&list_sql(None, "NULL"), sets).await?.into_iter().flatten().collect())
+        Ok(self.one_each(&list_sql(None, "ended", "NULL"), sets).await?.into_iter().flatten().collect())
     }
 
     /// It may have to look through the whole backlog.
@@ -197,9 +204,7 @@ impl Tx {
             page.offset,
             filter.hides_system
         ];
-        self.page(&list_sql(filter.status, &Event::select_list()), params, page, |record: &DeliveryRecord| {
-            record.delivery.sequence
-        })
-        .await
+        let sql = list_sql(filter.status, self.ended_table(filter.status), &Event::select_list());
+        self.page(&sql, params, page, |record: &DeliveryRecord| record.delivery.sequence).await
     }
 }

@@ -92,7 +92,7 @@ impl Report {
         Self::about(&format!("system.{}.{verb}", thing.noun), Some(thing)).with_changes(Some(thing), None)
     }
 
-    pub fn with_changes(mut self, before: Option<&Facts>, after: Option<&Facts>) -> Self {
+    fn with_changes(mut self, before: Option<&Facts>, after: Option<&Facts>) -> Self {
         for name in after.or(before).into_iter().flat_map(|thing| thing.fields.keys()).filter(|name| *name != "id") {
             let [from, to] =
                 [before, after].map(|thing| thing.and_then(|it| it.fields.get(name)).unwrap_or(&Value::Null));

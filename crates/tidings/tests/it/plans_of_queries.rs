@@ -86,6 +86,8 @@ async fn hot_statements_search_an_index_and_sort_no_more_than_a_page() {
                 || !step.contains("(organization=?)") && !step.contains("(<expr>=?)");
             let is_searched = step.starts_with("SEARCH") && step.contains('(') && (is_narrow || sql.contains("LIMIT"));
             assert!(table.is_none() || is_searched, "{step} in {sql}");
+            let wants_exhausted = table == Some("ended") && sql.contains("error_code IS NOT NULL ORDER BY");
+            assert!(!wants_exhausted || step.contains("ended_exhausted"), "{step} in {sql}");
             // FTS5 names what it was given: a match, or a range of rows.
             assert!(
                 !step.contains("search_words") || step.contains(['M', '<']) && step.contains('>'),

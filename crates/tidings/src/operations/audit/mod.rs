@@ -70,7 +70,7 @@ pub struct Verdict {
     pub entries: usize,
     /// The hash of the last entry. Keep it elsewhere, to show a rollback later.
     pub head: Option<String>,
-    /// The sequence of the first entry that does not fit, or that should be there.
+    /// The sequence at which the chain first breaks.
     pub first_invalid: Option<i64>,
     /// With `head`. If it is false and the log is valid, retention has removed that entry, and it proves nothing.
     #[serde(skip_serializing_if = "Option::is_none")]
