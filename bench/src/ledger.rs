@@ -31,6 +31,9 @@ pub struct Ledger {
     pub bad_signatures: usize,
     /// The first failure to publish.
     pub refusal: Option<String>,
+    /// Requests that got 429 or 503, and those that failed otherwise.
+    pub put_off: usize,
+    pub failed: usize,
 }
 
 impl Ledger {

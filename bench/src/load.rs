@@ -50,6 +50,8 @@ pub struct Load {
     pub members: &'static str,
     /// Requests a second. With `None`, each connection sends its next when it is answered.
     pub rate: Option<u32>,
+    /// After 429 or 503, for as long as `Retry-After` says.
+    pub waits: bool,
     /// It ends at whichever of these comes first.
     pub duration: Duration,
     pub events: usize,
@@ -66,6 +68,7 @@ impl Load {
             is_prose: false,
             members: "",
             rate: None,
+            waits: false,
             duration,
             events: usize::MAX,
         }
@@ -149,10 +152,14 @@ impl Publishers {
                     self.receiver.ledger(self.number, |ledger| ledger.acknowledge(numbers))
                 }
                 failure => {
-                    self.receiver
-                        .ledger(self.number, |ledger| _ = ledger.refusal.get_or_insert_with(|| format!("{failure:?}")));
+                    let is_put_off = failure.as_ref().is_ok_and(|(status, _)| matches!(status.as_u16(), 429 | 503));
+                    self.receiver.ledger(self.number, |ledger| {
+                        ledger.refusal.get_or_insert_with(|| format!("{failure:?}"));
+                        *(if is_put_off { &mut ledger.put_off } else { &mut ledger.failed }) += 1;
+                    });
                     client = clients.next().unwrap_or(client);
-                    tokio::time::sleep(Duration::from_millis(20)).await;
+                    tokio::time::sleep(Duration::from_millis(if is_put_off && self.load.waits { 1000 } else { 20 }))
+                        .await;
                 }
             }
         }

@@ -30,7 +30,7 @@ const OPERATOR_KEY: &str = "the-benchmarks-operator-key";
 /// Measures Tidings, and prints a table of medians and ranges
 #[derive(Parser)]
 struct Options {
-    /// The parts to run [default: all]
+    /// The parts to run [default: all but soak]
     parts: Vec<Part>,
     /// Runs for each row
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
@@ -44,6 +44,9 @@ struct Options {
     /// How often the server is killed
     #[arg(long, default_value_t = 100)]
     kills: u32,
+    /// The length of the soak
+    #[arg(long, default_value_t = 30)]
+    minutes: u64,
     /// Of the moments and order of faults
     #[arg(long, default_value_t = 7)]
     seed: u64,
@@ -61,7 +64,7 @@ struct Options {
     relay: Vec<http::Uri>,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Part {
     /// Deliveries a second, memory and disk on an empty store
     Fresh,
@@ -87,6 +90,12 @@ enum Part {
     Console,
     /// Three nodes under load, while nodes and PostgreSQL stop, die and freeze
     Failover,
+    /// Time and memory at ten and a hundred times an event, a batch and the endpoints
+    Scale,
+    /// One organization's flood, beside another that is quiet
+    Overload,
+    /// A long run with a short retention, bad receivers and restarts, on both databases
+    Soak,
 }
 
 impl Options {
@@ -105,7 +114,8 @@ fn main() -> Result<()> {
         return relay::run(options.relay);
     }
     let mut table = table::Table::default();
-    let chosen = if options.parts.is_empty() { Part::value_variants() } else { &options.parts };
+    let usual = Vec::from_iter(Part::value_variants().iter().copied().filter(|&part| part != Part::Soak));
+    let chosen = if options.parts.is_empty() { &usual } else { &options.parts };
     let result = chosen.iter().try_for_each(|part| match part {
         Part::Fresh => parts::fresh::run(&options, &mut table),
         Part::Variants => parts::variants::run(&options, &mut table),
@@ -118,6 +128,9 @@ fn main() -> Result<()> {
         Part::Readers => options.databases().try_for_each(|on| parts::readers::run(&options, on, &mut table)),
         Part::Queries => options.databases().try_for_each(|on| parts::queries::run(&options, on, &mut table)),
         Part::Console => options.databases().try_for_each(|on| parts::console::run(&options, on, &mut table)),
+        Part::Scale => parts::scale::run(&options, &mut table),
+        Part::Overload => parts::overload::run(&options, &mut table),
+        Part::Soak => options.databases().try_for_each(|on| parts::soak::run(&options, on, &mut table)),
         Part::Failover => parts::failover::run(&options, &mut table),
     });
     print!("{table}");

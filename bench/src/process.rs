@@ -93,9 +93,21 @@ impl Process {
 
     /// The most that has been resident, in MiB.
     pub fn peak_memory(&self) -> Result<f64> {
+        self.mebibytes("VmHWM:")
+    }
+
+    pub fn memory(&self) -> Result<f64> {
+        self.mebibytes("VmRSS:")
+    }
+
+    pub fn descriptors(&self) -> Result<usize> {
+        Ok(fs::read_dir(format!("/proc/{}/fd", self.child.id()))?.count())
+    }
+
+    fn mebibytes(&self, field: &str) -> Result<f64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
-        let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next());
-        Ok(kibibytes.context("no VmHWM")?.parse::<f64>()? / 1024.0)
+        let kibibytes = status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next());
+        Ok(kibibytes.context("no such field")?.parse::<f64>()? / 1024.0)
     }
 
     pub fn signal(&self, name: &str) -> Result<()> {

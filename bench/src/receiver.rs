@@ -1,4 +1,4 @@
-//! The customers' side: `/ok/N`, `/slow/N`, `/gate/N` and `/hang/N`, where N tells an event's endpoints apart.
+//! The customers' side: `/ok/N`, `/slow/N`, `/gate/N`, `/fail/N` and `/hang/N`, where N tells an event's endpoints apart.
 
 use std::{
     collections::HashMap,
@@ -82,7 +82,7 @@ impl Receiver {
         if kind == "slow" {
             tokio::time::sleep(SLOW).await;
         }
-        Ok(Response::builder().status(204).body(Empty::new())?)
+        Ok(Response::builder().status(if kind == "fail" { 500 } else { 204 }).body(Empty::new())?)
     }
 }
 

@@ -50,7 +50,8 @@ impl Station {
     }
 
     pub fn url(&self, kind: &str, endpoint: u32) -> String {
-        format!("{}/{kind}/{endpoint}", self.base)
+        // A ledger tells sixteen apart, and counts what the others get as duplicates.
+        format!("{}/{kind}/{}", self.base, endpoint % u16::BITS)
     }
 
     pub fn call(

@@ -2,6 +2,7 @@
 
 use std::{
     io::{Error, Result},
+    path::Path,
     process::{self, Command},
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
 };
@@ -46,6 +47,13 @@ impl Database {
     /// All that it holds, as SQL.
     pub fn dump(&self) -> Result<String> {
         run(Command::new(postgres_program("pg_dump")).arg(self.url()))
+    }
+
+    /// The reverse of [`Database::dump`].
+    pub fn load(&self, file: &Path) -> Result<()> {
+        let mut psql = Command::new(postgres_program("psql"));
+        run(psql.arg(self.url()).args(["--no-psqlrc", "--quiet", "--set=ON_ERROR_STOP=1", "--file"]).arg(file))
+            .map(drop)
     }
 
     fn ask(&self, name: &str, sql: &str) -> Result<String> {

@@ -8,9 +8,12 @@ pub mod failover;
 pub mod fresh;
 pub mod latency;
 pub mod memory;
+pub mod overload;
 pub mod postgres;
 pub mod queries;
 pub mod readers;
+pub mod scale;
+pub mod soak;
 pub mod variants;
 
 use anyhow::Result;

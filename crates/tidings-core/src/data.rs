@@ -21,7 +21,8 @@ pub struct JsonText(Arc<str>);
 impl JsonText {
     /// Checks that `text` is JSON.
     pub fn new(text: &str) -> Result<Self, Error> {
-        serde_json::from_str::<IgnoredAny>(text).map(|_| Self(text.into())).map_err(Error::not_json)
+        serde_json::from_str::<IgnoredAny>(text).map_err(Error::not_json)?;
+        json::refuse_reserved_key(text).map(|()| Self(text.into()))
     }
 
     /// Encodes a value compactly. A whole `f64` is written without a fraction.
@@ -36,6 +37,8 @@ impl JsonText {
 
     /// Reads it into a type. An error names the path, beginning with `data`.
     pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T, Error> {
+        // One that was made from a `RawValue` has not been looked at.
+        json::refuse_reserved_key(&self.0)?;
         json::typed("data", &self.0)
     }
 }

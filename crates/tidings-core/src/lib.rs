@@ -41,4 +41,8 @@ pub use data::{Data, JsonText};
 pub use error::{Error, VerifyError};
 pub use http;
 pub use jiff;
+/// For the Tidings server, and no part of the API.
+#[doc(hidden)]
+pub use json::refuse_reserved_key;
+pub use serde_json;
 pub use time::{EventTime, InvalidTime};

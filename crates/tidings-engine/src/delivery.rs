@@ -59,6 +59,13 @@ crate::vocabulary! {
     }
 }
 
+impl Signature {
+    /// At least one, and none twice.
+    pub fn are_a_choice(all: &[Self]) -> bool {
+        !all.is_empty() && all.iter().enumerate().all(|(index, one)| !all[..index].contains(one))
+    }
+}
+
 crate::vocabulary! {
     /// What a replay sends.
     pub enum Include {

@@ -1,7 +1,8 @@
 //! An endpoint's URL, taken apart for sending.
 
-use std::{fmt::Write, net::IpAddr};
+use std::net::IpAddr;
 
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use url::Url;
 
 use crate::address::AddressPolicy;
@@ -79,15 +80,9 @@ impl Destination {
 }
 
 fn encode(target: &str) -> String {
-    let mut encoded = String::from(if target.starts_with('/') { "" } else { "/" });
-    for byte in target.bytes().take_while(|&byte| byte != b'#') {
-        if byte.is_ascii_graphic() && !b"\"<>`".contains(&byte) {
-            encoded.push(byte.into());
-        } else {
-            let _ = write!(encoded, "%{byte:02X}");
-        }
-    }
-    encoded
+    const UNFIT: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
+    let target = target.split_once('#').map_or(target, |(before, _)| before);
+    format!("{}{}", if target.starts_with('/') { "" } else { "/" }, utf8_percent_encode(target, UNFIT))
 }
 
 #[cfg(test)]

@@ -30,7 +30,9 @@ pub const FIELDS: &[&str] = &[
     "time",
     "receivedAt",
     "dataContentType",
+    "dataSchema",
     "dataBase64",
+    "explicit",
 ];
 
 /// JSON pointers, each with an array of the values that it allows.
@@ -125,7 +127,9 @@ impl<'a> Members<'a> {
     fn get(&self, token: &str) -> Option<&'a str> {
         let member = match self {
             Self::Named(members) => members.get(&token.replace("~1", "/").replace("~0", "~")),
-            Self::Numbered(members) => members.get(token.parse::<usize>().ok()?),
+            Self::Numbered(members) => {
+                members.get(token.parse().ok().filter(|index: &usize| index.to_string() == token)?)
+            }
         };
         member.map(|member| member.get())
     }
@@ -171,6 +175,8 @@ mod tests {
             (json!({"/data/a~1b/~0": [null]}), true),
             (json!({"/data/absent": [null]}), false),
             (json!({"/data/tags/1": ["ż"]}), true),
+            (json!({"/data/tags/01": ["ż"]}), false),
+            (json!({"/dataSchema": ["x"]}), false),
             (json!({"/data/tags": ["x"]}), false),
             (json!({"/type/deeper": ["t"]}), false),
         ] {

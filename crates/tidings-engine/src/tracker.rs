@@ -13,8 +13,7 @@ pub fn retry_policy() -> RetryPolicy {
 /// The types that such an endpoint gets: those of the four that its patterns match, with or without `tracker.`.
 pub fn types(patterns: &[TypePattern]) -> Vec<TypePattern> {
     let is_matched = |name: &str| name.parse().is_ok_and(|name| patterns.iter().any(|pattern| pattern.matches(&name)));
-    let events =
-        TrackerEvent::ALL.into_iter().filter(|event| is_matched(event.name()) || is_matched(event.event_type()));
+    let events = TrackerEvent::ALL.iter().filter(|event| is_matched(event.name()) || is_matched(event.event_type()));
     events.filter_map(|event| event.event_type().to_owned().try_into().ok()).collect()
 }
 

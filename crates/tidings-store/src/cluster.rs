@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use tidings_engine::{OrganizationSerial, Partitions};
 
 use crate::{
-    Json, Result, Store, Tx,
-    postgres::{Lock, Purpose},
+    Json, Result, Tx,
+    postgres::Lock,
     sql::{Param, define_column, params},
 };
 
@@ -48,32 +48,6 @@ pub struct Notice {
 #[derive(Clone, Debug)]
 pub struct Cursor(String);
 
-impl Store {
-    /// As [`Store::write`], but beside this node's other writes. Only for what concerns nodes.
-    pub async fn lease<T: Send + 'static, F>(&self, work: impl FnOnce(Tx) -> F + Send + 'static) -> Result<T>
-    where
-        F: Future<Output = Result<T>> + Send + 'static,
-    {
-        self.run(Purpose::Lease, work).await
-    }
-
-    /// As [`Store::write`], but on PostgreSQL beside this node's other writes, as another node's would be.
-    pub async fn append<T: Send + 'static, F>(&self, work: impl FnOnce(Tx) -> F + Send + 'static) -> Result<T>
-    where
-        F: Future<Output = Result<T>> + Send + 'static,
-    {
-        self.run(Purpose::Append, work).await
-    }
-
-    /// As [`Store::read`], but behind no other read.
-    pub async fn poll<T: Send + 'static, F>(&self, work: impl FnOnce(Tx) -> F + Send + 'static) -> Result<T>
-    where
-        F: Future<Output = Result<T>> + Send + 'static,
-    {
-        self.run(Purpose::Poll, work).await
-    }
-}
-
 /// On SQLite, these two have nothing to do.
 impl Tx {
     /// Changes of settings take turns over all nodes, so each may check and then write.
@@ -95,6 +69,8 @@ impl Tx {
 /// These are for PostgreSQL alone.
 impl Tx {
     pub async fn join(&self, node: NodeId) -> Result<()> {
+        // A dump brings notices that another server has numbered, which would seem new at every poll.
+        self.execute("DELETE FROM notices WHERE xid > pg_snapshot_xmax(pg_current_snapshot())", &[]).await?;
         let sql = "INSERT INTO nodes VALUES (?1, clock_timestamp() + ?2::bigint * interval '1 second', 0)";
         self.execute(sql, params![node, LEASE.as_secs() as i64]).await?;
         self.announce(&Notice { nodes: true, ..Notice::default() }).await

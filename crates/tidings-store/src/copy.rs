@@ -5,7 +5,6 @@ use tokio::sync::mpsc;
 
 use crate::{
     Result, Store, StoreError, Tx,
-    postgres::Purpose,
     sql::{Row, params},
 };
 
@@ -46,7 +45,7 @@ impl Store {
             }
             Ok(())
         };
-        target.run(Purpose::Upkeep, copy).await
+        target.upkeep(copy).await
     }
 }
 

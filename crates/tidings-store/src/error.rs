@@ -21,6 +21,8 @@ pub enum StoreError {
     TooNew { found: usize, known: usize },
     #[error("the file is another program's database. Nothing was changed")]
     Foreign,
+    #[error("the master key does not fit this database, whose secrets are encrypted with another")]
+    OtherKey,
     /// A URL or a database that cannot be used as it is.
     #[error("{0}")]
     Unfit(String),

@@ -11,6 +11,7 @@ mod copy;
 mod error;
 mod outbox;
 mod postgres;
+mod purpose;
 mod readers;
 mod settings;
 mod sql;
@@ -24,11 +25,12 @@ pub use cluster::{Cursor, LEASE, Node, NodeId, Notice};
 pub use copy::Progress;
 pub use error::{Result, StoreError};
 pub use outbox::{Outbox, OutboxRow};
-use postgres::Purpose;
 pub use postgres::{Bell, PostgresUrl};
+use purpose::Purpose;
 pub use readers::*;
 pub use settings::*;
 pub use sql::{Json, PAGE_BYTES, Page, PageRequest, Record, Stored, Tx, together};
+pub use sqlite::back_up;
 pub use stream::*;
 
 #[derive(Clone)]

@@ -4,11 +4,7 @@
 
 use std::sync::Arc;
 
-use crate::{
-    PostgresUrl, Result, Tx,
-    postgres::{Database, Purpose},
-    sql::params,
-};
+use crate::{PostgresUrl, Result, Tx, postgres::Database, purpose::Purpose, sql::params};
 
 const ROUND_ROWS: usize = 1000;
 /// A round takes no further row once it has this much.

@@ -3,12 +3,9 @@
 //! In the commit itself, each would cost a page. So a crash or an outage of the store loses the last moment from the
 //! charts, and from nothing else.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
+use parking_lot::Mutex;
 use tidings_store::{Counts, Outcome, Slot, Span};
 use tokio_util::sync::CancellationToken;
 
@@ -23,12 +20,8 @@ const PAUSE: Duration = Duration::from_millis(500);
 pub struct Activity(Mutex<BTreeMap<Slot, Counts>>);
 
 impl Activity {
-    fn unwritten(&self) -> MutexGuard<'_, BTreeMap<Slot, Counts>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub fn count(&self, outcomes: &[Outcome]) {
-        let mut unwritten = self.unwritten();
+        let mut unwritten = self.0.lock();
         for Outcome { delivery, attempt, .. } in outcomes {
             let Some(attempt) = attempt else { continue };
             let slot = Slot {
@@ -42,7 +35,7 @@ impl Activity {
 
     /// Each endpoint's minutes, and what they add to its hours and to the installation's.
     fn take(&self) -> Vec<(Slot, Counts)> {
-        let (minutes, mut rows) = (std::mem::take(&mut *self.unwritten()), BTreeMap::<_, Counts>::new());
+        let (minutes, mut rows) = (std::mem::take(&mut *self.0.lock()), BTreeMap::<_, Counts>::new());
         for (minute, counts) in minutes {
             for span in Span::BOTH {
                 for endpoint in [minute.endpoint, Slot::ALL_ENDPOINTS] {

@@ -18,6 +18,7 @@ use crate::{
     egress::Egress,
     error::Result,
     live::Live,
+    metrics::Metrics,
     operations::access::Access,
     publish::{Committer, Handover},
     quota::Quota,
@@ -44,6 +45,7 @@ pub struct Parts {
     pub committer: Committer,
     pub dispatcher: Dispatcher,
     pub activity: Activity,
+    pub metrics: Metrics,
     pub arrears: Arrears,
     pub live: Live,
     pub quotas: Quotas,
@@ -58,6 +60,13 @@ pub struct Wakers {
 }
 
 pub struct Quotas {
+    /// Requests in progress, which bounds how many wait for any of the others.
+    pub publishers: Quota,
+    pub requests: Quota,
+    /// Bytes of large answers, until they are written.
+    pub answers: Quota,
+    /// One at a time, so that commits of events come in between.
+    pub changes: Quota,
     /// Bytes of large bodies, from when they are read until they are answered.
     pub bodies: Quota,
     /// Reads that a filter can make long. They leave a reader free for refills and credentials.
@@ -71,15 +80,23 @@ pub struct Quotas {
     pub frames: Quota,
 }
 
-impl Default for Quotas {
-    fn default() -> Self {
+impl Quotas {
+    /// With its streams, one organization can keep at most seven eighths of the `connections` from being closed.
+    pub fn new(connections: usize) -> Self {
+        let places = |what, parts: usize, most: usize| {
+            Quota::new(what, (connections / parts).min(most), (connections / 2).min(2048))
+        };
         Self {
-            bodies: Quota::new(32 << 20, 96 << 20),
-            long_reads: Quota::new(1, Store::READERS - 1),
-            recovery_steps: Quota::new(1, 64),
-            recovery_writes: Quota::new(1, 1),
-            inbox_writes: Quota::new(1, 2),
-            frames: Quota::new(32 << 20, 128 << 20),
+            publishers: places("publish requests in progress", 4, 1024),
+            requests: places("requests in progress", 8, 256),
+            answers: Quota::new("large answers that have yet to be read", 32 << 20, 128 << 20),
+            changes: Quota::new("changes waiting", connections, 1),
+            bodies: Quota::new("large bodies in progress", 32 << 20, 96 << 20),
+            long_reads: Quota::new("reads waiting", 1, Store::READERS - 1),
+            recovery_steps: Quota::new("replays", 1, 64),
+            recovery_writes: Quota::new("replays", 1, 1),
+            inbox_writes: Quota::new("changes to inboxes waiting", 1, 2),
+            frames: Quota::new("events that streams have yet to read", 32 << 20, 128 << 20),
         }
     }
 }
@@ -124,6 +141,7 @@ impl Parts {
     pub async fn hand_over(&self, handovers: Vec<Handover>, outcomes: Vec<Outcome>) {
         for Handover { snapshot, sequences, events } in &handovers {
             self.directory.remember(snapshot);
+            self.metrics.accepted.inc_by(events.len() as u64);
             self.arrears.count(events.len() * EVENT_WORK);
             self.has_grown(snapshot.serial, *sequences.end());
         }
@@ -132,6 +150,7 @@ impl Parts {
         }
         self.arrears.count(outcomes.len());
         self.activity.count(&outcomes);
+        self.metrics.count(&outcomes);
         self.dispatcher.committed(handovers, outcomes).await;
     }
 

@@ -1,12 +1,9 @@
 //! Remembers what was read from the store until something may have changed it.
 
-use std::{
-    collections::HashMap,
-    hash::Hash,
-    sync::{Mutex, MutexGuard, PoisonError},
-};
+use std::{collections::HashMap, hash::Hash};
 
 use crate::error::Result;
+use parking_lot::Mutex;
 
 /// A cache that reaches this size starts again.
 const MAX_ENTRIES: usize = 50_000;
@@ -26,21 +23,17 @@ impl<K, V> Default for Cache<K, V> {
 }
 
 impl<K: Eq + Hash, V: Clone> Cache<K, V> {
-    fn entries(&self) -> MutexGuard<'_, Entries<K, V>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Errors are not kept, so something that is created is found at once.
     pub async fn get(&self, key: K, load: impl Future<Output = Result<V>>) -> Result<V> {
         let generation = {
-            let entries = self.entries();
+            let entries = self.0.lock();
             if let Some(value) = entries.values.get(&key) {
                 return Ok(value.clone());
             }
             entries.generation
         };
         let value = load.await?;
-        let mut entries = self.entries();
+        let mut entries = self.0.lock();
         if entries.generation == generation {
             if entries.values.len() == MAX_ENTRIES {
                 entries.values.clear();
@@ -51,7 +44,7 @@ impl<K: Eq + Hash, V: Clone> Cache<K, V> {
     }
 
     pub fn clear(&self) {
-        let mut entries = self.entries();
+        let mut entries = self.0.lock();
         entries.generation += 1;
         entries.values.clear();
     }

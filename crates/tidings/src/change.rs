@@ -3,11 +3,9 @@
 //! By the time a change is answered, no request is let in and no attempt is started on the old settings. That holds
 //! for other nodes too: they act only on what they have checked within [`FRESHNESS`], so the answer waits that long.
 
-use std::{
-    ops::Deref,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{ops::Deref, sync::Arc};
 
+use parking_lot::Mutex;
 use tidings_engine::{EndpointSerial, ErrorCode, OrganizationSerial, Time};
 use tidings_store::{Notice, StoreError, Tx};
 
@@ -15,8 +13,10 @@ use crate::{
     app::App,
     cluster::FRESHNESS,
     error::{Error, Result},
+    keys,
     operations::access::Caller,
     publish::{Draft, append_own},
+    quota::PATIENCE,
     system::{Exhaustion, Report},
 };
 
@@ -43,10 +43,6 @@ impl Deref for Change {
     }
 }
 
-fn lock(effects: &Mutex<Effects>) -> MutexGuard<'_, Effects> {
-    effects.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Change {
     /// Runs in a task of its own, so that a caller who hangs up cannot come between the commit and its effects.
     pub async fn run<T, E, F>(app: &App, work: impl FnOnce(Self) -> F + Send + 'static) -> Result<T, E>
@@ -57,19 +53,21 @@ impl Change {
     {
         let (outer, app) = (app.clone(), app.clone());
         let transaction = async move |tx: Tx| {
-            tx.lock_settings().await?;
+            keys::lock_settings(&tx, &app.vault).await?;
             let effects = Arc::<Mutex<Effects>>::default();
             let value =
                 work(Self { tx: tx.clone(), now: app.clock.now(), app: app.clone(), effects: effects.clone() }).await?;
-            let effects = std::mem::take(&mut *lock(&effects));
+            let effects = std::mem::take(&mut *effects.lock());
             let handovers = append_own(&app, &tx, &effects.drafts).await?;
             let snapshots = app.directory.each_current(&tx, &effects.notice.revised).await?;
             tx.announce(&effects.notice).await?;
             let others_cache = (effects.notice.access || effects.notice.catalog) && app.cluster.has_peers(&tx).await?;
             Ok::<_, E>((value, effects, handovers, snapshots, others_cache))
         };
+        let turn = outer.quotas.changes.take_within(PATIENCE, OrganizationSerial::OPERATOR, 1).await?;
         let whole = async move {
             let (value, effects, handovers, snapshots, others_cache) = outer.store.write(transaction).await?;
+            drop(turn);
             outer.cluster.ring();
             outer.heed(&effects.notice);
             snapshots.iter().for_each(|snapshot| outer.directory.remember(snapshot));
@@ -88,7 +86,7 @@ impl Change {
         let version = self.advance_version(organization).await?.ok_or(Error::NotFound("organization"))?;
         // With nothing waiting, the next attempt comes with a commit, which brings the settings along.
         let is_sending = self.app.store.is_shared() && !self.backlogged(&[organization]).await?.is_empty();
-        let mut effects = lock(&self.effects);
+        let mut effects = self.effects.lock();
         effects.notice.revised.push(organization);
         effects.sending.extend(is_sending.then_some(organization));
         Ok(version)
@@ -96,7 +94,7 @@ impl Change {
 
     /// Stores events with this change. They are routed by the settings as it leaves them.
     pub fn publish(&self, drafts: impl IntoIterator<Item = (OrganizationSerial, Draft)>) {
-        lock(&self.effects).drafts.extend(drafts);
+        self.effects.lock().drafts.extend(drafts);
     }
 
     /// With no `author`, it was Tidings itself, or its configuration.
@@ -120,15 +118,15 @@ impl Change {
 
     /// A credential, a source or an organization is gone.
     pub fn access_revoked(&self) {
-        lock(&self.effects).notice.access = true;
+        self.effects.lock().notice.access = true;
     }
 
     /// A resend or a replay waits for the node that sends.
     pub fn recovery_asked(&self) {
-        lock(&self.effects).notice.recovery = true;
+        self.effects.lock().notice.recovery = true;
     }
 
     pub fn catalog_changed(&self) {
-        lock(&self.effects).notice.catalog = true;
+        self.effects.lock().notice.catalog = true;
     }
 }

@@ -2,7 +2,6 @@
 
 use std::{
     fs::{self, File, TryLockError},
-    io::Write,
     path::{Path, PathBuf},
 };
 
@@ -39,34 +38,45 @@ impl DataDir {
         Store::open(&database).with_context(|| format!("cannot open {}", database.display()))
     }
 
+    /// The database and its search index, each with its log. A log that is left beside another database would damage it.
+    pub fn store_files(&self) -> impl Iterator<Item = PathBuf> {
+        ["db", "db-wal", "search", "search-wal"].into_iter().map(|kind| Self::database(&self.path).with_extension(kind))
+    }
+
     pub fn key_file(&self, name: &str) -> KeyFile {
-        KeyFile { directory: self.path.clone(), path: self.path.join(name) }
+        KeyFile { path: self.path.join(name) }
     }
 }
 
 pub struct KeyFile {
-    directory: PathBuf,
     pub path: PathBuf,
 }
 
 impl KeyFile {
     pub fn read_or_generate(&self, generate: impl FnOnce() -> SecretString) -> Result<SecretString> {
         if !self.path.exists() {
-            self.write(&generate()).with_context(|| format!("cannot write {}", self.path.display()))?;
+            self.write(&generate())?;
         }
         read_secret(&self.path)
     }
 
-    /// Whole or not at all, readable only by its owner, and on disk before anything is sealed with it.
-    fn write(&self, key: &SecretString) -> Result<()> {
-        let mut file = tempfile::NamedTempFile::new_in(&self.directory)?;
-        writeln!(file, "{}", key.expose_secret())?;
-        file.as_file().sync_all()?;
-        file.persist(&self.path)?;
-        #[cfg(unix)]
-        File::open(&self.directory)?.sync_all()?;
-        Ok(())
+    pub fn write(&self, key: &SecretString) -> Result<()> {
+        let written = write_whole(&self.path, |draft| Ok(fs::write(draft, format!("{}\n", key.expose_secret()))?));
+        written.with_context(|| format!("cannot write {}", self.path.display()))
     }
+}
+
+/// Has `write` fill a new file, which then becomes `path`: whole or not at all, readable only by its owner, and on disk.
+pub fn write_whole(path: &Path, write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+    let path = std::path::absolute(path)?;
+    let directory = path.parent().unwrap_or(&path);
+    let draft = tempfile::Builder::new().prefix(".tidings-unfinished-").tempfile_in(directory)?;
+    write(draft.path())?;
+    draft.as_file().sync_all()?;
+    draft.persist(&path)?;
+    #[cfg(unix)]
+    File::open(directory)?.sync_all()?;
+    Ok(())
 }
 
 /// Without the byte-order mark or line break that an editor or `echo` adds.

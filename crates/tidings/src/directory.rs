@@ -5,10 +5,11 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Once, OnceLock, PoisonError, RwLock},
+    sync::{Arc, Once, OnceLock},
     time::Duration,
 };
 
+use parking_lot::RwLock;
 use tidings_core::envelope;
 use tidings_engine::{
     DeliveryId, EndpointSerial, Format, OrganizationId, OrganizationSerial, PlanId, ResourceId, RetryPolicy, Time,
@@ -113,7 +114,7 @@ impl Directory {
     /// Keeps a snapshot, unless a newer one is known. Its transaction must have committed: the version of one that
     /// is rolled back will be given out again.
     pub fn remember(&self, snapshot: &Arc<Snapshot>) {
-        let mut snapshots = self.snapshots.write().unwrap_or_else(PoisonError::into_inner);
+        let mut snapshots = self.snapshots.write();
         let known = snapshots.entry(snapshot.serial).or_insert_with(|| snapshot.clone());
         if known.version < snapshot.version {
             *known = snapshot.clone();
@@ -121,12 +122,12 @@ impl Directory {
     }
 
     pub fn forget(&self) {
-        self.snapshots.write().unwrap_or_else(PoisonError::into_inner).clear();
+        self.snapshots.write().clear();
     }
 
     /// The newest that was seen, which may not be current.
     pub fn known(&self, serial: OrganizationSerial) -> Option<Arc<Snapshot>> {
-        self.snapshots.read().unwrap_or_else(PoisonError::into_inner).get(&serial).cloned()
+        self.snapshots.read().get(&serial).cloned()
     }
 
     pub async fn current(&self, tx: &Tx, serial: OrganizationSerial) -> Result<Arc<Snapshot>> {

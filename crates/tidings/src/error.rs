@@ -38,6 +38,10 @@ pub enum Error {
     Invalid(Findings),
     #[error("{what}. Try again in {seconds} s")]
     TooMany { what: &'static str, seconds: u64 },
+    #[error("The organization has too many {0}. Try again shortly")]
+    OverShare(&'static str),
+    #[error("The server has too many {0}. Try again shortly")]
+    Overloaded(&'static str),
     #[error("The server is stopping")]
     Stopping,
     #[error(transparent)]
@@ -55,6 +59,13 @@ impl From<tidings_core::Error> for Error {
 }
 
 impl Error {
+    pub const SHORTAGE: Self = Self::Overloaded("files and sockets open");
+
+    /// The fault is not the request's, which may succeed later.
+    pub fn may_pass(&self) -> bool {
+        matches!(self, Self::OverShare(_) | Self::Overloaded(_) | Self::Stopping | Self::Store(_))
+    }
+
     pub fn invalid(field: impl Into<String>, what: impl ToString) -> Self {
         let mut findings = Findings::default();
         findings.add(field, what);

@@ -1,6 +1,6 @@
 //! The two secrets of a server: given, or on SQLite generated into the data directory.
 
-use std::path::PathBuf;
+use std::{fmt::Display, path::PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use secrecy::{ExposeSecret, SecretString};
@@ -11,6 +11,7 @@ use crate::{
     config::Secrets,
     data_dir::DataDir,
     operations::access::Access,
+    rekey,
     vault::{self, Place, Vault},
 };
 
@@ -21,6 +22,9 @@ pub struct Keys {
     pub operator_key_file: Option<PathBuf>,
     pub master_key_file: Option<PathBuf>,
 }
+
+pub const MASTER: &str = "TIDINGS_MASTER_KEY";
+pub const MASTER_FILE: &str = "master.key";
 
 const REQUIRED: &str = "with --database-url, every node needs the same TIDINGS_OPERATOR_KEY and TIDINGS_MASTER_KEY; \
                         `openssl rand -base64 32` makes either";
@@ -43,15 +47,39 @@ impl Keys {
     }
 }
 
+/// `origin` names the key in an error.
+pub fn vault(key: &SecretString, origin: &impl Display) -> Result<Vault> {
+    Vault::new(key).ok_or_else(|| anyhow!("{origin} must be base64 of 32 bytes; `openssl rand -base64 32` makes one"))
+}
+
+async fn opens(tx: &Tx, vault: &Vault) -> Result<bool, StoreError> {
+    Ok(tx.master_key_check().await?.is_some_and(|check| vault.open(&check, Place::MasterKeyCheck).is_some()))
+}
+
+pub async fn fits(store: &Store, vault: &Vault) -> Result<bool, StoreError> {
+    let vault = vault.clone();
+    store.read(async move |tx| opens(&tx, &vault).await).await
+}
+
+/// As [`Tx::lock_settings`], but a node that has slept through a change of the key gets no further.
+pub async fn lock_settings(tx: &Tx, vault: &Vault) -> Result<(), StoreError> {
+    tx.lock_settings().await?;
+    if opens(tx, vault).await? { Ok(()) } else { Err(StoreError::OtherKey) }
+}
+
 async fn open_vault(
     store: &Store,
     data_dir: Option<&DataDir>,
     given: Option<SecretString>,
 ) -> Result<(Vault, Option<PathBuf>)> {
     let (key, origin, path) = match given {
-        Some(key) => (key, "TIDINGS_MASTER_KEY".into(), None),
+        Some(key) => (key, MASTER.into(), None),
         None => {
-            let file = data_dir.context(REQUIRED)?.key_file("master.key");
+            let data_dir = data_dir.context(REQUIRED)?;
+            if let Some(old) = rekey::finish(store, data_dir).await? {
+                tracing::warn!(old = %old.path.display(), "an interrupted rekey is finished; back the new master key up");
+            }
+            let file = data_dir.key_file(MASTER_FILE);
             if !file.path.exists() && store.read(async |tx| tx.master_key_check().await).await?.is_some() {
                 bail!(
                     "the database was made with a master key, but TIDINGS_MASTER_KEY is not set and {} is missing",
@@ -61,8 +89,7 @@ async fn open_vault(
             (file.read_or_generate(|| vault::new_key(""))?, file.path.display().to_string(), Some(file.path))
         }
     };
-    let malformed = || anyhow!("{origin} must be base64 of 32 bytes; `openssl rand -base64 32` makes one");
-    let vault = Vault::new(&key).ok_or_else(malformed)?;
+    let vault = vault(&key, &origin)?;
 
     // Of nodes that start together, the first decides.
     let own = vault.clone();

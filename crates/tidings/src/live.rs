@@ -3,17 +3,18 @@
 
 use std::{
     collections::{HashMap, VecDeque},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
 };
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use tidings_engine::OrganizationSerial;
 use tidings_store::Facets;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    error::{Error, Result},
+    error::Result,
     quota::{Portion, Quota},
 };
 
@@ -77,26 +78,25 @@ pub struct Listener {
 impl Live {
     /// Listeners may take three quarters of the `connections`, and one organization's half.
     pub fn new(connections: usize, stop: CancellationToken) -> Self {
-        Self { channels: Mutex::default(), places: Quota::new(connections / 2, connections * 3 / 4), stop }
-    }
-
-    fn channels(&self) -> MutexGuard<'_, HashMap<OrganizationSerial, Arc<Channel>>> {
-        self.channels.lock().unwrap_or_else(PoisonError::into_inner)
+        Self {
+            channels: Mutex::default(),
+            places: Quota::new("streams and long polls open", connections / 2, connections * 3 / 4),
+            stop,
+        }
     }
 
     /// Whatever is committed after this is heard of.
     pub fn listen(&self, organization: OrganizationSerial) -> Result<Listener> {
-        let too_many = Error::TooMany { what: "Too many streams and long polls are open", seconds: 5 };
-        let _place = self.places.try_take(organization).ok_or(too_many)?;
+        let _place = self.places.try_take(organization, 1)?;
         let new =
             || Channel { head: watch::Sender::new(0), recent: Default::default(), ended: self.stop.child_token() };
-        let mut channels = self.channels();
+        let mut channels = self.channels.lock();
         let channel = channels.entry(organization).or_insert_with(|| new().into()).clone();
         Ok(Listener { head: channel.head.subscribe(), channel, _place })
     }
 
     pub fn advance(&self, organization: OrganizationSerial, head: i64) {
-        let channel = self.channels().get(&organization).cloned();
+        let channel = self.channels.lock().get(&organization).cloned();
         channel.inspect(|channel| {
             _ = channel.head.send_if_modified(|known| std::mem::replace(known, head.max(*known)) < head)
         });
@@ -104,11 +104,11 @@ impl Live {
 
     /// Frees the channels that nobody listens to.
     pub fn tidy(&self) {
-        self.channels().retain(|_, channel| channel.head.receiver_count() > 0);
+        self.channels.lock().retain(|_, channel| channel.head.receiver_count() > 0);
     }
 
     /// This node may have missed commits.
     pub fn end_all(&self) {
-        self.channels().drain().for_each(|(_, channel)| channel.ended.cancel());
+        self.channels.lock().drain().for_each(|(_, channel)| channel.ended.cancel());
     }
 }

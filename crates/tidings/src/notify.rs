@@ -14,14 +14,13 @@ use utoipa::ToSchema;
 use crate::{
     catalog::Rules,
     error::{Error, Result},
-    input::Findings,
+    input::{Findings, MAX_USER_ID},
     template::{Scene, Template},
 };
 
 const MAX_RECIPIENTS: usize = 32;
 /// Users that one rule finds in one event.
 const MAX_FOUND: usize = 1000;
-const MAX_USER_ID: usize = 255;
 const MAX_TEXT: usize = 2048;
 
 /// Each text is a Jinja template over the event.

@@ -44,7 +44,10 @@ pub async fn run(app: App, outbox: Outbox) {
         match result {
             Ok(true) => {}
             Ok(false) => tokio::time::sleep(POLL_INTERVAL).await,
-            Err(_) => tokio::time::sleep(PAUSE_AFTER_FAILURE).await,
+            Err(_) => {
+                app.metrics.outbox_failures.inc();
+                tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
+            }
         }
     }
 }
@@ -128,7 +131,7 @@ async fn commit(app: &App, organization: OrganizationSerial, posted: Posted) -> 
 /// Parts what may go away by itself from what is wrong with a row.
 fn refusal<T>(result: Result<T>) -> Result<Result<T>> {
     match result {
-        Err(error @ (Error::Stopping | Error::Store(_))) => Err(error),
+        Err(error) if error.may_pass() => Err(error),
         other => Ok(other),
     }
 }

@@ -10,7 +10,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
     activity, api,
-    app::{App, Parts},
+    app::{App, Parts, Quotas},
     change::Change,
     clock::Clock,
     cluster::{Cluster, Member},
@@ -24,6 +24,7 @@ use crate::{
     keys::{self, Keys},
     listener,
     live::Live,
+    metrics::Metrics,
     operations::{credentials::passes, organizations},
     outbox,
     publish::Committer,
@@ -73,7 +74,10 @@ impl Server {
         let (connections, stop_work) = (descriptors * 2 / 5, CancellationToken::new());
         let egress = Egress::new(config.clone(), clock.clone(), resolver, slots, stop_work.clone())?;
 
-        let (store, data_dir) = open_store(&config, &secrets).await?;
+        if config.database_url.is_some() {
+            keys::require_both(&secrets)?;
+        }
+        let (store, data_dir) = open_store(&config).await?;
         let socket = bind(config.listen).with_context(|| format!("cannot listen on {}", config.listen))?;
         let address = socket.local_addr()?;
         let Keys { vault, access, operator_key_file, master_key_file } =
@@ -95,9 +99,10 @@ impl Server {
             committer,
             dispatcher,
             activity: Default::default(),
+            metrics: Metrics::new()?,
             arrears: Default::default(),
             live: Live::new(connections, stop_work.clone()),
-            quotas: Default::default(),
+            quotas: Quotas::new(connections),
             wakers: Default::default(),
             schemas: Default::default(),
             public_url,
@@ -119,7 +124,7 @@ impl Server {
         app.catalog().await?;
 
         let router = api::router(app.clone()).merge(console::router(app.clone())?);
-        let listen = listener::run(socket, router, connections, in_flight.clone(), stop_work.clone());
+        let listen = listener::run(app.clone(), socket, router, connections, in_flight.clone(), stop_work.clone());
         parts.spawn(named("listener", listen));
         parts.spawn(named("counter", activity::run(app.clone(), recorded.clone())));
         let commit = queues.run(app.clone(), stop_committer.clone());
@@ -199,9 +204,8 @@ async fn configure(change: &Change) -> Result<()> {
 }
 
 /// With the data directory, unless it is on PostgreSQL.
-async fn open_store(config: &Config, secrets: &Secrets) -> Result<(Store, Option<DataDir>)> {
+pub(crate) async fn open_store(config: &Config) -> Result<(Store, Option<DataDir>)> {
     if let Some(url) = &config.database_url {
-        keys::require_both(secrets)?;
         return Ok((Store::connect(url).await.with_context(|| format!("cannot use {url}"))?, None));
     }
     let data_dir = DataDir::open(&config.data_dir)?;

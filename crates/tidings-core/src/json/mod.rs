@@ -4,5 +4,5 @@ pub mod php;
 mod read;
 mod write;
 
-pub use read::{Members, text, typed};
+pub use read::{Members, refuse_reserved_key, text, typed};
 pub use write::Object;

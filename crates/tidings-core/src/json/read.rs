@@ -15,6 +15,25 @@ pub fn text(bytes: &[u8]) -> Result<&str, Error> {
     Ok(text.strip_prefix('\u{feff}').unwrap_or(text))
 }
 
+/// serde_json reads this key's string as more JSON, with a new limit on nesting, so that no stack would be deep enough.
+pub fn refuse_reserved_key(text: &str) -> Result<(), Error> {
+    const KEY: &str = "$serde_json::private::RawValue";
+    let is_key = |(start, _): (usize, &str)| {
+        // With every character as an escape, it is six times as long.
+        let near = &text[start..text.floor_char_boundary(start + 6 * KEY.len() + 2)];
+        let mut strings = serde_json::Deserializer::from_str(near).into_iter::<String>();
+        strings.next().is_some_and(|string| string.is_ok_and(|string| string == KEY))
+            && text[start + strings.byte_offset()..].trim_ascii_start().starts_with(':')
+    };
+    let has_key =
+        ["\"$", "\"\\u0024"].iter().any(|start| text.contains(start) && text.match_indices(start).any(is_key));
+    if has_key {
+        Err(Error::invalid("body", format!("must not have the key `{KEY}`, which is reserved")))
+    } else {
+        Ok(())
+    }
+}
+
 /// Reads the valid JSON of one field. An error has the whole path.
 pub fn typed<'a, T: Deserialize<'a>>(field: &str, json: &'a str) -> Result<T, Error> {
     let error = match serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json)) {
@@ -51,6 +70,7 @@ pub struct Members<'a>(BTreeMap<String, &'a RawValue>);
 impl<'a> Members<'a> {
     pub fn of(bytes: &'a [u8]) -> Result<Self, Error> {
         let text = text(bytes)?;
+        refuse_reserved_key(text)?;
         let Ok(Pairs(pairs)) = serde_json::from_str(text) else {
             serde_json::from_str::<IgnoredAny>(text).map_err(Error::not_json)?;
             return Err(Error::invalid("body", "must be an object"));

@@ -14,6 +14,7 @@ use crate::{
 
 /// The four events that the Tracker sends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum TrackerEvent {
     /// `issue.created`
     IssueCreated,
@@ -26,8 +27,8 @@ pub enum TrackerEvent {
 }
 
 impl TrackerEvent {
-    /// All four.
-    pub const ALL: [Self; 4] = [Self::IssueCreated, Self::IssueUpdated, Self::IssueDeleted, Self::CommentCreated];
+    /// Every one.
+    pub const ALL: &[Self] = &[Self::IssueCreated, Self::IssueUpdated, Self::IssueDeleted, Self::CommentCreated];
 
     /// Its type in an envelope, such as `tracker.issue.created`.
     pub fn event_type(self) -> &'static str {
@@ -46,7 +47,7 @@ impl TrackerEvent {
 
     /// The one with this type in an envelope.
     pub fn from_event_type(event_type: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|event| event.event_type() == event_type)
+        Self::ALL.iter().copied().find(|event| event.event_type() == event_type)
     }
 }
 
@@ -55,8 +56,13 @@ impl FromStr for TrackerEvent {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self, Error> {
-        let unknown = || Error::invalid("event", format!("must be one of: {}", Self::ALL.map(Self::name).join(", ")));
-        Self::ALL.into_iter().find(|event| event.name() == name).ok_or_else(unknown)
+        let unknown = || {
+            Error::invalid(
+                "event",
+                format!("must be one of: {}", Vec::from_iter(Self::ALL.iter().map(Self::to_string)).join(", ")),
+            )
+        };
+        Self::ALL.iter().copied().find(|event| event.name() == name).ok_or_else(unknown)
     }
 }
 
@@ -81,6 +87,7 @@ pub struct Delivery<D> {
 /// One of the Tracker's deliveries, by its `event`.
 #[derive(Clone, Debug, PartialEq)]
 #[allow(clippy::large_enum_variant, reason = "a box would stand in the way of every pattern")]
+#[non_exhaustive]
 pub enum WebhookDelivery {
     /// `issue.created`
     IssueCreated(Delivery<data::IssueChanged>),

@@ -29,3 +29,7 @@ CREATE TABLE passes (
 CREATE INDEX passes_by_expiry ON passes (expires_at);
 
 ALTER TABLE replays ADD COLUMN first_sequence BIGINT NOT NULL DEFAULT 0;
+
+-- These have no primary key, so a publication of all the database's tables would forbid deleting from them.
+ALTER TABLE audit_entries REPLICA IDENTITY USING INDEX audit_by_sequence;
+ALTER TABLE test_sends REPLICA IDENTITY FULL;

@@ -8,7 +8,7 @@ use tokio::{
     sync::Notify,
     time::{sleep, timeout},
 };
-use tokio_postgres::{AsyncMessage, Config, SimpleQueryMessage, error::SqlState};
+use tokio_postgres::{AsyncMessage, SimpleQueryMessage, error::SqlState};
 
 use super::{ANSWER_TIME, CONNECT_TIME, PostgresUrl, explain, silence};
 use crate::{Result, StoreError};
@@ -27,10 +27,8 @@ impl Bell {
     /// `None` behind a pooler, where a session is not ours to listen in. A pooler shows itself by refusing or dropping
     /// a setting that is given when connecting.
     pub(super) async fn if_direct(url: &PostgresUrl) -> Result<Option<Self>> {
-        let mut config: Config = url.config.clone();
-        config.options(format!("{} -c tidings.direct=on", url.config.get_options().unwrap_or_default()));
         let ask = async {
-            let (client, connection) = config.connect(url.tls.clone()).await?;
+            let (client, connection) = url.connect(Some("-c tidings.direct=on")).await?;
             tokio::spawn(connection);
             let answer = client.simple_query("SELECT WHERE current_setting('tidings.direct', true) = 'on'").await?;
             Ok::<_, tokio_postgres::Error>(answer.iter().any(|message| matches!(message, SimpleQueryMessage::Row(_))))
@@ -62,7 +60,7 @@ impl Bell {
     }
 
     async fn listen(&self) -> Result<Infallible> {
-        let connect = timeout(CONNECT_TIME, self.url.config.connect(self.url.tls.clone()));
+        let connect = timeout(CONNECT_TIME, self.url.connect(None));
         let (client, mut connection) = connect.await.map_err(|_| silence())??;
         let hear = async {
             loop {

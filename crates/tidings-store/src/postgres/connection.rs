@@ -5,7 +5,7 @@ use std::{
     error::Error,
     pin::pin,
     sync::{
-        Arc, PoisonError, RwLock,
+        Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Duration,
@@ -14,6 +14,7 @@ use std::{
 use bytes::BytesMut;
 use deadpool_postgres::Object;
 use futures_util::{FutureExt, TryStreamExt, future::BoxFuture};
+use parking_lot::RwLock;
 use tokio_postgres::types::{FromSql, IsNull, ToSql, Type, to_sql_checked};
 
 use super::{dialect, silence};
@@ -136,7 +137,7 @@ impl Connection {
 
     async fn statement(&self, sql: &str, is_each: bool) -> Result<Arc<Statement>> {
         let known = &self.0.statements.known[usize::from(is_each)];
-        if let Some(statement) = known.read().unwrap_or_else(PoisonError::into_inner).get(sql) {
+        if let Some(statement) = known.read().get(sql) {
             return Ok(statement.clone());
         }
         let mut text = dialect::once(sql);
@@ -146,7 +147,7 @@ impl Connection {
             parameters = parameters.iter().map(array_of).collect();
         }
         let statement = Arc::new(Statement { text, parameters });
-        known.write().unwrap_or_else(PoisonError::into_inner).insert(sql.into(), statement.clone());
+        known.write().insert(sql.into(), statement.clone());
         Ok(statement)
     }
 }

@@ -18,7 +18,7 @@ use tokio::{sync::Semaphore, time::timeout};
 use tokio_postgres::error::SqlState;
 pub use url::PostgresUrl;
 
-use crate::{Result, Store, StoreError, Tx, sql};
+use crate::{Result, Store, StoreError, Tx, purpose::Purpose, sql};
 
 const CONNECT_TIME: Duration = Duration::from_secs(5);
 
@@ -44,24 +44,6 @@ pub(crate) enum Lock {
     Migrations = 0x5444_4e47_0001,
     Settings,
     Partitions,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Purpose {
-    Write,
-    /// Of events, which any node may add at any time.
-    Append,
-    /// Of the search index, and of the inbox and the audit log. Neither holds up a delivery's write.
-    Index,
-    Aside,
-    Read,
-    /// These two have a connection of their own, so that no queue of requests can cost a node its lease.
-    Lease,
-    Poll,
-    /// A migration or a copy, which may take any time.
-    Upkeep,
-    /// In the application's own schema.
-    Outbox,
 }
 
 impl Purpose {
@@ -105,7 +87,8 @@ impl Database {
 
     /// It connects when it is first used. Without a bell, it takes the server to be behind a pooler.
     pub fn new(url: &PostgresUrl, bell: Option<Bell>) -> Arc<Self> {
-        let pool = Pool::builder(Manager::new(url.config.clone(), url.tls.clone())).max_size(Store::READERS + 5);
+        let pool = Pool::builder(Manager::from_connect(url.config.clone(), url.clone(), Default::default()))
+            .max_size(Store::READERS + 5);
         Arc::new(Self {
             pool: pool.runtime(Runtime::Tokio1).create_timeout(Some(CONNECT_TIME)).build().expect("it has a runtime"),
             statements: Statements::new(bell.is_some()).into(),
@@ -184,6 +167,9 @@ fn silence() -> StoreError {
 fn explain(error: &tokio_postgres::Error) -> String {
     match (error.as_db_error(), error.source()) {
         (Some(refusal), _) => refusal.message().into(),
+        (None, Some(cause)) if cause.to_string().contains("UnsupportedCertVersion") => {
+            "the server's certificate is of X.509 version 1; issue it again with a subjectAltName".into()
+        }
         (None, Some(cause)) => format!("{error}: {cause}"),
         (None, None) => error.to_string(),
     }

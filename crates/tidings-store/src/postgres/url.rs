@@ -2,10 +2,13 @@
 
 use std::{collections::HashMap, fmt, str::FromStr, time::Duration};
 
+use futures_util::future::BoxFuture;
 use percent_encoding::percent_decode_str;
+use tokio::{task::JoinHandle, time::timeout};
 use tokio_postgres::{
-    Config,
+    Client, Config, Connection, Socket,
     config::{Host, SslMode},
+    tls::MakeTlsConnect,
 };
 use tokio_postgres_rustls::MakeRustlsConnect;
 
@@ -18,11 +21,18 @@ use crate::{Result, StoreError};
 /// The driver leaves these to its user.
 const TLS_KEYS: [&str; 4] = ["sslmode", "sslrootcert", "sslcert", "sslkey"];
 
+const HOST_TIME: Duration = Duration::from_secs(2);
+
+type Opened = (Client, Connection<Socket, <MakeRustlsConnect as MakeTlsConnect<Socket>>::Stream>);
+
 /// Neither its display nor an error in reading it shows the password.
 #[derive(Clone)]
 pub struct PostgresUrl {
     pub(super) config: Config,
-    pub(super) tls: MakeRustlsConnect,
+    /// The same with one host each, for all but the last.
+    first_hosts: Vec<Config>,
+    last_host: Config,
+    tls: MakeRustlsConnect,
 }
 
 impl FromStr for PostgresUrl {
@@ -46,8 +56,9 @@ impl FromStr for PostgresUrl {
                 None => others.push(pair.replace('@', "%40")),
             }
         }
-        let mut config: Config =
-            format!("{base}?{}", others.join("&")).parse().map_err(|error| unfit(&explain(&error)))?;
+        let parse =
+            |base: &str| format!("{base}?{}", others.join("&")).parse().map_err(|error| unfit(&explain(&error)));
+        let config: Config = parse(base)?;
         if config.get_hosts().is_empty() && config.get_hostaddrs().is_empty() {
             return Err(unfit("it must name a host, or a socket's directory with ?host=/run/postgresql"));
         }
@@ -71,17 +82,59 @@ impl FromStr for PostgresUrl {
         }
         let tls = tls::connector(check, roots.filter(|path| *path != "system"), certificate.zip(key));
 
-        let idle = config.get_keepalives_idle().min(Duration::from_secs(30));
-        config.ssl_mode(mode).keepalives_idle(idle);
-        if config.get_application_name().is_none() {
-            config.application_name("tidings");
-        }
-        // For each host, so that a silent one leaves time for the next.
-        if config.get_connect_timeout().is_none() {
-            config.connect_timeout(Duration::from_secs(2));
-        }
-        Ok(Self { config, tls: tls.map_err(StoreError::Unfit)? })
+        let single = |base: String| parse(&base).map(|config| with_defaults(config, mode));
+        let bases = if config.get_hostaddrs().is_empty() { with_one_host_each(base) } else { vec![base.into()] };
+        let mut first_hosts: Vec<_> = bases.into_iter().map(single).collect::<Result<_>>()?;
+        let last_host = first_hosts.pop().expect("splitting gives at least one");
+        Ok(Self { config, first_hosts, last_host, tls: tls.map_err(StoreError::Unfit)? })
     }
+}
+
+impl PostgresUrl {
+    /// The driver times only the socket's connecting, so a host that accepts and then says nothing would hide the next.
+    pub(super) async fn connect(&self, options: Option<&str>) -> Result<Opened, tokio_postgres::Error> {
+        let open = async |host: &Config| {
+            let mut config = host.clone();
+            if let Some(options) = options {
+                config.options(format!("{} {options}", host.get_options().unwrap_or_default()));
+            }
+            config.connect(self.tls.clone()).await
+        };
+        for host in &self.first_hosts {
+            if let Ok(Ok(opened)) = timeout(host.get_connect_timeout().copied().unwrap_or(HOST_TIME), open(host)).await
+            {
+                return Ok(opened);
+            }
+        }
+        open(&self.last_host).await
+    }
+}
+
+impl deadpool_postgres::Connect for PostgresUrl {
+    fn connect(&self, _: &Config) -> BoxFuture<'_, Result<(Client, JoinHandle<()>), tokio_postgres::Error>> {
+        Box::pin(async {
+            let (client, connection) = self.connect(None).await?;
+            Ok((client, tokio::spawn(async { drop(connection.await) })))
+        })
+    }
+}
+
+fn with_defaults(mut config: Config, mode: SslMode) -> Config {
+    let idle = config.get_keepalives_idle().min(Duration::from_secs(30));
+    config.ssl_mode(mode).keepalives_idle(idle);
+    if config.get_application_name().is_none() {
+        config.application_name("tidings");
+    }
+    if config.get_connect_timeout().is_none() {
+        config.connect_timeout(HOST_TIME);
+    }
+    config
+}
+
+fn with_one_host_each(base: &str) -> Vec<String> {
+    let (start, rest) = base.split_at(base.find('@').or(base.find("//").map(|at| at + 1)).map_or(0, |at| at + 1));
+    let (hosts, database) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+    hosts.split(',').map(|host| format!("{start}{host}{database}")).collect()
 }
 
 /// Whether the `?` between them has a user and half a password before it, and not a host.

@@ -7,7 +7,7 @@ use tidings_engine::{OrganizationSerial, Partitions, Time};
 use super::{EventFilter, Order, filter::Picker};
 use crate::{
     PAGE_BYTES, Page, PageRequest, Record, Result, Tx,
-    sql::{Each, IN_PARTITIONS, Param, params, record},
+    sql::{Each, Param, params, record},
 };
 
 record! {
@@ -133,11 +133,7 @@ impl Tx {
 
     /// The organizations whose oldest entry was accepted at or before `horizon`.
     pub async fn audits_to_prune(&self, partitions: Partitions, horizon: Time) -> Result<Vec<OrganizationSerial>> {
-        let sql = format!(
-            "SELECT organization FROM streams WHERE {IN_PARTITIONS} AND ?2 >=
-             (SELECT accepted_at FROM audit_entries WHERE organization = streams.organization ORDER BY sequence LIMIT 1)"
-        );
-        self.all(&sql, params![partitions, horizon]).await
+        self.with_rows_until("audit_entries", partitions, horizon).await
     }
 
     pub async fn prune_audit(&self, organization: OrganizationSerial, through: i64) -> Result<()> {

@@ -17,5 +17,5 @@ pub use filter::{EventFilter, Facets, Order};
 pub use inbox::{Inbox, InboxItem, Shelf};
 pub use notifications::{Addressed, Audience, Notification, Tone};
 pub use pages::Extent;
-pub use positions::{Position, Reader, Untaken};
+pub use positions::{Lag, Position, Reader, Untaken};
 pub use search::{Indexed, Trim};

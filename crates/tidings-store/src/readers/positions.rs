@@ -1,10 +1,9 @@
 //! How far each reader has come in each stream, and reading on from there.
 
-use tidings_engine::{OrganizationSerial, Partitions, vocabulary};
+use tidings_engine::{OrganizationSerial, Partitions, Time, vocabulary};
 
 use crate::{
-    Event, Record, Result, Sealed, Store, StoreError, Tx,
-    postgres::Purpose,
+    Event, Record, Result, Sealed, StoreError, Tx,
     sql::{IN_PARTITIONS, each_alone, params, record, text_column, together},
     stream::EVENT_BYTES,
 };
@@ -71,18 +70,14 @@ pub struct Untaken {
     pub events: Vec<Event>,
 }
 
+/// The events that a reader has yet to take, over all streams.
+pub struct Lag {
+    pub events: i64,
+    pub oldest: Option<Time>,
+}
+
 const POSITION: &str =
     "SELECT organization, reader, sequence, seal FROM positions WHERE organization = ?1 AND reader = ?2";
-
-impl Store {
-    /// As [`Store::write`], for the inboxes and the audit log. On PostgreSQL it runs beside this node's other writes.
-    pub async fn write_aside<T: Send + 'static, F>(&self, work: impl FnOnce(Tx) -> F + Send + 'static) -> Result<T>
-    where
-        F: Future<Output = Result<T>> + Send + 'static,
-    {
-        self.run(Purpose::Aside, work).await
-    }
-}
 
 impl Tx {
     /// The streams that have events which the reader has yet to take.
@@ -92,6 +87,18 @@ impl Tx {
             reader.position()
         );
         self.all(&sql, params![partitions]).await
+    }
+
+    pub async fn lag(&self, reader: Reader) -> Result<Lag> {
+        let sql = format!(
+            "SELECT CAST(COALESCE(SUM(head - taken), 0) AS BIGINT), MIN((SELECT accepted_at FROM events
+                 WHERE organization = owner AND sequence > taken ORDER BY sequence LIMIT 1))
+             FROM (SELECT organization AS owner, sequence AS head, {} AS taken FROM streams) AS positioned
+             WHERE head > taken",
+            reader.position()
+        );
+        let (events, oldest) = self.one(&sql, &[]).await?.unwrap_or_default();
+        Ok(Lag { events, oldest })
     }
 
     /// For each, the last sequence that every reader has taken.

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     Result, Store, Tx,
-    postgres::Purpose,
+    purpose::Purpose,
     sql::{IN_PARTITIONS, Param, params},
 };
 

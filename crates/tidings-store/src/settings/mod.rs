@@ -8,6 +8,7 @@ mod organizations;
 mod passes;
 mod plans;
 mod resources;
+mod sealed;
 mod sources;
 
 pub use catalog::CatalogEntry;
@@ -18,4 +19,5 @@ pub use organizations::Organization;
 pub use passes::{Pass, PassKind};
 pub use plans::Plan;
 pub use resources::Resource;
+pub use sealed::SealedColumn;
 pub use sources::{Scheme, Source};

@@ -7,13 +7,14 @@ use std::{
     fs::File,
     path::Path,
     sync::{
-        Arc, Mutex, PoisonError,
+        Arc,
         mpsc::{self, SyncSender},
     },
     thread::{self, JoinHandle},
     time::Duration,
 };
 
+use parking_lot::Mutex;
 use rusqlite::Connection;
 
 use super::workers::Errands;
@@ -66,7 +67,7 @@ impl Checkpoints {
     }
 
     pub async fn close(&self) {
-        let (wake, thread) = (self.wake.clone(), self.thread.lock().unwrap_or_else(PoisonError::into_inner).take());
+        let (wake, thread) = (self.wake.clone(), self.thread.lock().take());
         let _ = tokio::task::spawn_blocking(move || (wake.send(false), thread.map(JoinHandle::join))).await;
     }
 }

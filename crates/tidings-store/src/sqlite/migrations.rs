@@ -26,11 +26,15 @@ pub(super) fn check(path: &Path) -> Result<()> {
         return Ok(());
     }
     let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-    let owner: i32 = connection.pragma_query_value(None, "application_id", |row| row.get(0))?;
-    if owner != APPLICATION_ID && connection.prepare("SELECT 1 FROM sqlite_schema")?.exists([])? {
+    if connection.prepare("SELECT 1 FROM sqlite_schema")?.exists([])? { check_made(&connection) } else { Ok(()) }
+}
+
+/// That Tidings made it, and in a version that this one reads.
+pub(super) fn check_made(connection: &Connection) -> Result<()> {
+    if connection.pragma_query_value(None, "application_id", |row| row.get::<_, i32>(0))? != APPLICATION_ID {
         return Err(StoreError::Foreign);
     }
-    match version(&connection)? {
+    match version(connection)? {
         found if found > ALL.len() => Err(StoreError::TooNew { found, known: ALL.len() }),
         _ => Ok(()),
     }

@@ -1,17 +1,16 @@
 //! SQLite: one thread that writes, a few that read, one that moves the log into the file, and one for the search index.
 
+mod backup;
 mod checkpoints;
 mod migrations;
 mod search_file;
 mod workers;
 
-use std::{
-    path::Path,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{path::Path, sync::Arc, time::Duration};
 
+pub use backup::back_up;
 use checkpoints::Checkpoints;
+use parking_lot::{Mutex, MutexGuard};
 use rusqlite::{ErrorCode, params_from_iter, types::ValueRef};
 use workers::Workers;
 
@@ -19,6 +18,9 @@ use crate::{
     Result, Store, StoreError,
     sql::{Param, Row, Value},
 };
+
+/// How long another program may hold a lock.
+const BUSY_TIME: Duration = Duration::from_secs(5);
 
 pub(crate) struct Database {
     pub writer: Workers,
@@ -58,7 +60,7 @@ impl Database {
 
 fn connect(path: &Path) -> Result<rusqlite::Connection> {
     let connection = rusqlite::Connection::open(path)?;
-    connection.busy_timeout(Duration::from_secs(5))?;
+    connection.busy_timeout(BUSY_TIME)?;
     // FULL flushes the log at every commit, which is what a 2xx promises. `fullfsync` makes that true on macOS.
     connection.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;")?;
     connection.set_prepared_statement_cache_capacity(128);
@@ -73,7 +75,7 @@ pub(crate) struct Connection(Arc<Mutex<rusqlite::Connection>>);
 
 impl Connection {
     fn lock(&self) -> MutexGuard<'_, rusqlite::Connection> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 
     pub fn execute(&self, sql: &str, params: &[Param<'_>]) -> Result<usize> {

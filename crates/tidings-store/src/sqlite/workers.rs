@@ -5,11 +5,12 @@
 
 use std::{
     pin::pin,
-    sync::{Arc, Mutex, PoisonError},
+    sync::Arc,
     task::{Context, Poll, Waker},
     thread::{self, JoinHandle},
 };
 
+use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
 use super::Connection;
@@ -51,7 +52,7 @@ impl Workers {
         let queue = Arc::new(Mutex::new(queue));
         let spawn = |connection| {
             let (queue, connection) = (queue.clone(), Connection(Arc::new(Mutex::new(connection))));
-            let next = move || queue.lock().ok()?.blocking_recv()?;
+            let next = move || queue.lock().blocking_recv()?;
             let work = move || std::iter::from_fn(next).for_each(|job| job(&connection));
             thread::Builder::new().name(name.into()).spawn(work)
         };
@@ -73,7 +74,7 @@ impl Workers {
     }
 
     pub async fn close(&self) {
-        let threads = std::mem::take(&mut *self.threads.lock().unwrap_or_else(PoisonError::into_inner));
+        let threads = std::mem::take(&mut *self.threads.lock());
         for _ in &threads {
             let _ = self.jobs.send(None).await;
         }

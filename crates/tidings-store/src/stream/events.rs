@@ -51,7 +51,7 @@ impl Event {
 
     /// Roughly what it takes in memory.
     pub fn bytes(&self) -> usize {
-        let Context { resource, actor, recipients, cloud, .. } = &*self.context;
+        let Context { resource, actor, recipients, cloud, trace, .. } = &*self.context;
         let attributes = resource.iter().flat_map(|resource| &resource.attributes);
         let actor = actor.iter().flat_map(|actor| [&actor.kind, &actor.id, &actor.name, &actor.email, &actor.address]);
         let texts = [&self.id, &self.source].into_iter().chain(&self.subject).chain(recipients).chain(actor.flatten());
@@ -61,6 +61,7 @@ impl Event {
             + texts.map(|text| text.len() + size_of::<String>()).sum::<usize>()
             + attributes.map(|(name, value)| name.len() + value.as_str().map_or(0, str::len) + 100).sum::<usize>()
             + cloud.as_ref().map_or(0, |cloud| cloud.bytes())
+            + trace.as_deref().map_or(0, str::len)
     }
 }
 
@@ -80,6 +81,9 @@ pub struct Context {
     pub recipients: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cloud: Option<Arc<CloudAttributes>>,
+    /// For the header `traceparent`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trace: Option<Box<str>>,
 }
 
 /// What only an event that was published as a CloudEvent can have.

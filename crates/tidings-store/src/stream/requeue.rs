@@ -2,13 +2,13 @@
 //!
 //! Like outcomes, this is for the partition's holder alone. The endpoint must have no cutoff left to sweep.
 
-use std::ops::RangeInclusive;
+use std::{ops::RangeInclusive, sync::LazyLock};
 
 use tidings_engine::{EndpointSerial, Include, OrganizationSerial, Partitions, Time};
 
 use crate::{
     Delivery, Record, Result, Tx,
-    sql::{IN_PARTITIONS, Param, params},
+    sql::{IN_PARTITIONS, NOT_SYSTEM, Param, params},
 };
 
 /// What holds for all that one transaction queues.
@@ -24,9 +24,12 @@ pub struct Requeue {
 }
 
 /// Rows of `ended`, by the parameters of [`Requeue::chosen`].
-const CHOSEN: &str = "endpoint = ?1 AND sequence BETWEEN ?2 AND ?3 AND created_at > ?4 AND expired_event_id IS NULL
-                      AND (error_code IS NULL AND ?5 OR error_code IS NOT NULL AND ?6)
-                      AND (?7 OR substr(event_type, 1, 7) <> 'system.')";
+static CHOSEN: LazyLock<String> = LazyLock::new(|| {
+    format!(
+        "endpoint = ?1 AND sequence BETWEEN ?2 AND ?3 AND created_at > ?4 AND expired_event_id IS NULL
+         AND (error_code IS NULL AND ?5 OR error_code IS NOT NULL AND ?6) AND (?7 OR {NOT_SYSTEM})"
+    )
+});
 
 impl Requeue {
     fn chosen(&self, sequences: &RangeInclusive<i64>, include: &[Include], with_system: bool) -> Vec<Param<'static>> {
@@ -74,7 +77,7 @@ impl Tx {
             let chosen = to.chosen(&(sequence..=sequence), Include::ALL, true);
             self.queue_ended(to, &chosen, true).await?;
             let sql = "UPDATE ended SET first_started_at = NULL, first_duration_ms = NULL, first_response = NULL";
-            self.execute(&format!("{sql} WHERE {CHOSEN}"), &chosen).await?;
+            self.execute(&format!("{sql} WHERE {}", *CHOSEN), &chosen).await?;
         }
         Ok(())
     }
@@ -90,11 +93,12 @@ impl Tx {
         let chosen = to.chosen(sequences, include, with_system);
         let sql = format!(
             "DELETE FROM waiting WHERE endpoint = ?1 AND sequence BETWEEN ?2 AND ?3 AND extra
-             AND (SELECT 1 FROM ended WHERE {CHOSEN} AND sequence = waiting.sequence) IS NOT NULL"
+             AND (SELECT 1 FROM ended WHERE {} AND sequence = waiting.sequence) IS NOT NULL",
+            *CHOSEN
         );
         self.execute(&sql, &chosen).await?;
         self.queue_ended(to, &chosen, false).await?;
-        self.execute(&format!("DELETE FROM ended WHERE {CHOSEN}"), &chosen).await
+        self.execute(&format!("DELETE FROM ended WHERE {}", *CHOSEN), &chosen).await
     }
 
     /// For an extra attempt, or as pending. A first attempt moves out of its delivery's row.
@@ -102,7 +106,7 @@ impl Tx {
         let sql = format!(
             "INSERT INTO attempts (endpoint, sequence, number, organization, started_at, duration_ms, response_code, response_body)
              SELECT endpoint, sequence, 1, organization, first_started_at, first_duration_ms, response_code, first_response
-             FROM ended WHERE {CHOSEN} AND first_started_at IS NOT NULL"
+             FROM ended WHERE {} AND first_started_at IS NOT NULL", *CHOSEN
         );
         self.execute(&sql, chosen).await?;
         let kept = "endpoint, sequence, organization, id, event_type, format, created_at, attempt_count, max_attempts";
@@ -110,7 +114,7 @@ impl Tx {
             if is_extra { "response_code, error_code, last_error, created_at" } else { "NULL, NULL, NULL, ?11" };
         let sql = format!(
             "INSERT INTO waiting ({kept}, response_code, error_code, last_error, due_at, uncounted, aside, epoch, ticket, extra)
-             SELECT {kept}, {state}, attempt_count, TRUE, ?8, ?9, ?10 FROM ended WHERE {CHOSEN}"
+             SELECT {kept}, {state}, attempt_count, TRUE, ?8, ?9, ?10 FROM ended WHERE {}", *CHOSEN
         );
         let mut params = [chosen, params![to.epoch, to.ticket, is_extra]].concat();
         params.extend((!is_extra).then_some(Param::Integer(to.now.0)));

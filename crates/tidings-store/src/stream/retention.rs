@@ -37,6 +37,20 @@ pub struct Stretch {
 }
 
 impl Tx {
+    /// The organizations whose oldest row of `table` was accepted at or before `horizon`.
+    pub(crate) async fn with_rows_until(
+        &self,
+        table: &str,
+        partitions: Partitions,
+        horizon: Time,
+    ) -> Result<Vec<OrganizationSerial>> {
+        let sql = format!(
+            "SELECT organization FROM streams WHERE {IN_PARTITIONS} AND ?2 >=
+             (SELECT accepted_at FROM {table} WHERE organization = streams.organization ORDER BY sequence LIMIT 1)"
+        );
+        self.all(&sql, params![partitions, horizon]).await
+    }
+
     /// Finds up to `max_events` events accepted at or before `horizon`. No stretch holds more than `max_deliveries`.
     pub async fn expiry(
         &self,
@@ -45,11 +59,7 @@ impl Tx {
         max_events: usize,
         max_deliveries: usize,
     ) -> Result<Option<Expiry>> {
-        let sql = format!(
-            "SELECT organization FROM streams WHERE {IN_PARTITIONS} AND ?2 >=
-             (SELECT accepted_at FROM events WHERE organization = streams.organization ORDER BY sequence LIMIT 1)"
-        );
-        let (due, mut expiry) = (self.all(&sql, params![partitions, horizon]).await?, Expiry::default());
+        let (due, mut expiry) = (self.with_rows_until("events", partitions, horizon).await?, Expiry::default());
         for (&organization, taken) in due.iter().zip(self.slowest_positions(&due).await?) {
             let room = max_events - expiry.positions.len();
             if room == 0 {

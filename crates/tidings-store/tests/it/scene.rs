@@ -179,6 +179,7 @@ async fn set_up(tx: &Tx) -> Result<Stored<Endpoint>> {
 fn appended(endpoint: &Stored<Endpoint>, sequence: i64, at: Time) -> Appended {
     let details = envelope::Organization { id: "acme".into(), name: "acme".into(), slug: "acme".into() };
     let context = Context {
+        trace: None,
         organization: details.into(),
         resource_name: "resource".into(),
         resource: None,

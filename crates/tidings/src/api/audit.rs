@@ -7,7 +7,7 @@ use axum::{
 use super::{prelude::*, streamed};
 use crate::{
     input::Narrowing,
-    listener::Hangup,
+    listener::Line,
     operations::audit::{
         self, Action, EntryView, Saved, Verdict,
         export::{self, Export, FileFormat},
@@ -50,9 +50,9 @@ async fn export_audit(
     Query(export): Query<Export>,
     Query(action): Query<Action>,
     Query(narrowing): Query<Narrowing>,
-    Extension(hangup): Extension<Hangup>,
+    Extension(line): Extension<Line>,
 ) -> Result<Response> {
-    download(&app, permit, narrowing, action, export, hangup).await
+    download(&app, permit, narrowing, action, export, line).await
 }
 
 pub async fn download(
@@ -61,13 +61,13 @@ pub async fn download(
     narrowing: Narrowing,
     action: Action,
     export: Export,
-    hangup: Hangup,
+    line: Line,
 ) -> Result<Response> {
     let format = export.format();
     let chunks = export::open(app, permit, narrowing, action, format).await?;
     let content_type = if format == FileFormat::Csv { "text/csv; charset=utf-8" } else { "application/x-ndjson" };
     let name = [(header::CONTENT_DISPOSITION, format!(r#"attachment; filename="audit.{format}""#))];
-    Ok((name, streamed::answer(app, hangup, content_type, chunks)).into_response())
+    Ok((name, streamed::answer(app, line, content_type, chunks)).into_response())
 }
 
 /// Verify the audit log

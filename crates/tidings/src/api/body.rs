@@ -19,14 +19,14 @@ use crate::{
     error::{Error, Result},
     input::json,
     operations::Put,
-    quota::Portion,
+    quota::{PATIENCE, Portion},
 };
 
 pub const MAX_BYTES: usize = 256 << 10;
 const TIMEOUT: Duration = Duration::from_secs(60);
 /// A client that is cut off while it sends never reads the answer, so a body up to this size is heard out first.
 const MAX_DISCARDED_BYTES: usize = 64 << 20;
-/// A body up to this size needs no room in the quota: the limit on connections bounds those.
+/// A body up to this size needs no room in the quota: the limit on requests in progress bounds those.
 const SMALL_BYTES: usize = 64 << 10;
 
 /// Reads events, which may be large. The portion is to be kept until they are answered.
@@ -38,7 +38,9 @@ pub async fn read_events(
 ) -> Result<(Vec<u8>, Option<Portion>)> {
     let expected = body.size_hint().exact().map_or(limit, |length| length as usize);
     let mut portion = None;
-    let make_room = async { app.quotas.bodies.take(organization, expected).await.map(|taken| portion = Some(taken)) };
+    let make_room = async {
+        app.quotas.bodies.take_within(PATIENCE, organization, expected).await.map(|taken| portion = Some(taken))
+    };
     Ok((read(body, limit, make_room).await?, portion))
 }
 

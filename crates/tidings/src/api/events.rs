@@ -16,6 +16,7 @@ use crate::{
         Accepted,
         read::{Form, MAX_BODY_BYTES, NewEvent},
     },
+    trace,
 };
 
 /// One event, or an array of them.
@@ -59,7 +60,8 @@ pub fn routes() -> Routes {
 async fn publish(State(app): State<App>, permit: Within<EventPublish>, request: Request) -> Result<Published> {
     let (head, body) = request.into_parts();
     let (bytes, _room) = body::read_events(body, MAX_BODY_BYTES, &app, permit.organization).await?;
-    events::publish(&app, permit, form(head.headers)?, bytes).await
+    let trace = trace::of_request(&head.headers);
+    events::publish(&app, permit, form(head.headers)?, trace, bytes).await
 }
 
 /// The content type comes first, as in the HTTP binding: a structured event may repeat its attributes as headers.

@@ -11,6 +11,7 @@ mod health;
 mod inbox;
 mod keys;
 mod list;
+mod metrics;
 mod openapi;
 mod organizations;
 pub mod parameters;
@@ -35,7 +36,7 @@ use axum::{
 use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 use utoipa_axum::router::OpenApiRouter;
 
-use crate::{app::App, error::Error};
+use crate::{app::App, error::Error, listener::REQUEST_ID};
 
 /// What most handlers use.
 mod prelude {
@@ -72,6 +73,7 @@ pub fn router(app: App) -> Router {
         plans::routes,
         keys::routes,
         sessions::routes,
+        metrics::routes,
         health::routes,
     ];
     let (router, paths) = groups.iter().fold(OpenApiRouter::new(), |all, group| all.merge(group())).split_for_parts();
@@ -92,7 +94,7 @@ fn cors(origins: &[String]) -> Option<CorsLayer> {
         .allow_origin(AllowOrigin::list(origins.iter().filter_map(|origin| origin.parse().ok())))
         .allow_methods([Method::GET, Method::POST, Method::PUT, Method::PATCH, Method::DELETE])
         .allow_headers(AllowHeaders::mirror_request())
-        .expose_headers([header::RETRY_AFTER, header::CONTENT_DISPOSITION])
+        .expose_headers([header::RETRY_AFTER, header::CONTENT_DISPOSITION, REQUEST_ID])
         .max_age(Duration::from_hours(2));
     (!origins.is_empty()).then_some(layer)
 }

@@ -9,6 +9,7 @@ use tidings_store::CredentialKind;
 use crate::{
     app::App,
     error::{Error, Result},
+    listener::Line,
     operations::access::{Caller, Need, Operator, Within},
 };
 
@@ -48,6 +49,9 @@ impl<N: Need> FromRequestParts<App> for Within<N> {
 
     async fn from_request_parts(request: &mut Parts, app: &App) -> Result<Self> {
         let caller = Caller::from_request_parts(request, app).await?;
-        caller.within(app, request.headers.get("x-organization-id").map(|id| id.to_str().unwrap_or_default())).await
+        let named = request.headers.get("x-organization-id").map(|id| id.to_str().unwrap_or_default());
+        let permit = caller.within(app, named).await?;
+        request.extensions.get::<Line>().inspect(|line| line.serves(permit.organization));
+        Ok(permit)
     }
 }

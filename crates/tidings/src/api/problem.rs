@@ -44,8 +44,8 @@ impl Error {
             Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
             Self::ContentType(_) => (StatusCode::UNSUPPORTED_MEDIA_TYPE, "unsupported_content_type"),
             Self::Invalid(_) => (StatusCode::UNPROCESSABLE_ENTITY, "invalid"),
-            Self::TooMany { .. } => (StatusCode::TOO_MANY_REQUESTS, "too_many_requests"),
-            Self::Stopping | Self::Store(StoreError::Unavailable(_)) => {
+            Self::TooMany { .. } | Self::OverShare(_) => (StatusCode::TOO_MANY_REQUESTS, "too_many_requests"),
+            Self::Overloaded(_) | Self::Stopping | Self::Store(StoreError::Unavailable(_)) => {
                 (StatusCode::SERVICE_UNAVAILABLE, "unavailable")
             }
             Self::Store(_) => (StatusCode::INTERNAL_SERVER_ERROR, "internal"),
@@ -82,7 +82,7 @@ impl IntoResponse for Error {
         let headers = response.headers_mut();
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
         // These may come before the request's body is read, and the connection cannot be used again then.
-        if matches!(status.as_u16(), 401 | 403 | 503) {
+        if matches!(status.as_u16(), 401 | 403 | 429 | 503) {
             headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
         }
         match status {

@@ -93,6 +93,7 @@ async fn delete_source(
 )]
 async fn receive(State(app): State<App>, Path(id): Path<Uuid>, request: Request) -> Result<Published> {
     let ((head, body), sender) = (request.into_parts(), ingest::sender(&app, id).await?);
+    let _place = app.quotas.publishers.try_take(sender.organization, 1)?;
     let (bytes, _room) = body::read_events(body, MAX_EVENT_BYTES, &app, sender.organization).await?;
     ingest::receive(&app, sender, head.headers, bytes).await
 }

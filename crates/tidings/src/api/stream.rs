@@ -7,7 +7,7 @@ use super::{prelude::*, streamed};
 use crate::{
     event_view::EventView,
     input::Narrowing,
-    listener::Hangup,
+    listener::Line,
     operations::stream::{self, EventDetails, Listing, Reading, Search, follow},
 };
 
@@ -78,12 +78,12 @@ async fn follow_events(
     permit: Within<EventRead>,
     Query(start): Query<follow::Start>,
     Query(narrowing): Query<Narrowing>,
-    Extension(hangup): Extension<Hangup>,
+    Extension(line): Extension<Line>,
     headers: HeaderMap,
 ) -> Result<Response> {
     let last_event_id = headers.get("last-event-id").map(|id| String::from_utf8_lossy(id.as_bytes()));
     let events = follow::open(&app, permit, narrowing, start, last_event_id.as_deref()).await?;
-    Ok(streamed::answer(&app, hangup, "text/event-stream", events.map(Ok)))
+    Ok(streamed::answer(&app, line, "text/event-stream", events.map(Ok)))
 }
 
 /// Read the activity feed

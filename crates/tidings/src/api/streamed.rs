@@ -11,7 +11,7 @@ use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
 use tokio::sync::mpsc;
 
-use crate::{app::App, error::Result, listener::Hangup};
+use crate::{app::App, error::Result, listener::Line};
 
 /// A caller who takes nothing for this long, once the socket's buffers are full, is dropped.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -19,7 +19,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// An error cuts the answer off, so that the caller cannot take it for whole.
 pub fn answer(
     app: &App,
-    hangup: Hangup,
+    line: Line,
     content_type: &'static str,
     chunks: impl Stream<Item = Result<Bytes>> + Send + 'static,
 ) -> Response {
@@ -31,14 +31,15 @@ pub fn answer(
             let room = tokio::select! {
                 biased;
                 room = sender.reserve() => room,
-                () = clock.sleep(PATIENCE) => return hangup.0.cancel(),
+                () = clock.sleep(PATIENCE) => return line.close(),
             };
-            let Ok(room) = room else { return };
+            let Ok(room) = room else { break };
             tokio::select! {
-                () = sender.closed() => return,
-                chunk = chunks.next() => if let Some(chunk) = chunk { room.send(chunk) } else { return },
+                () = sender.closed() => break,
+                chunk = chunks.next() => if let Some(chunk) = chunk { room.send(chunk) } else { break },
             }
         }
+        line.await_caller();
     });
     let headers = [(header::CONTENT_TYPE, content_type), (header::CACHE_CONTROL, "no-store")];
     let body = Body::from_stream(stream::poll_fn(move |context| receiver.poll_recv(context)));

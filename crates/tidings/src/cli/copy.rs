@@ -5,21 +5,17 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use tidings_store::{PostgresUrl, Progress, Store};
 
-use super::say;
-use crate::data_dir::DataDir;
+use super::{installation, say};
+use crate::{data_dir::DataDir, keys};
 
 /// Between the lines for one table.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
 
 pub async fn run(path: &Path, to: &PostgresUrl) -> Result<()> {
-    ensure!(
-        DataDir::database(path).exists(),
-        "there is no installation in {}; name one with --data-dir",
-        path.display()
-    );
+    installation::require(path)?;
     let data_dir = DataDir::open(path)?;
     let (source, target) =
         (data_dir.open_store()?, Store::connect(to).await.with_context(|| format!("cannot use {to}"))?);
@@ -37,7 +33,7 @@ pub async fn run(path: &Path, to: &PostgresUrl) -> Result<()> {
     copied.context("the copy failed")?;
 
     say("Every table has as many rows as its original. Start each node with --database-url and the same two keys:");
-    for (variable, name) in [("TIDINGS_OPERATOR_KEY", "operator.key"), ("TIDINGS_MASTER_KEY", "master.key")] {
+    for (variable, name) in [("TIDINGS_OPERATOR_KEY", "operator.key"), (keys::MASTER, keys::MASTER_FILE)] {
         match data_dir.key_file(name).path {
             file if file.exists() => say(format!("  {variable}_FILE={}", file.display())),
             _ => say(format!("  {variable}, as before")),

@@ -1,13 +1,17 @@
 //! The command line: the server's commands, and those of its client, which know it only by its public API.
 
+mod backup;
 mod client;
 mod copy;
 mod demo;
 mod exit;
 mod follow;
+mod installation;
 mod listen;
+mod logging;
 mod manage;
 mod output;
+mod rekey;
 mod secrets;
 mod send;
 mod serve;
@@ -24,9 +28,8 @@ pub use exit::conclude;
 use manage::{Group, deliveries, endpoints, keys, organizations, replays};
 use secrecy::{ExposeSecret, SecretString};
 use tidings_store::Outbox;
-use tracing_subscriber::{filter::Targets, prelude::*};
 
-use crate::config::{Layer, Preset};
+use crate::config::{Layer, LogFormat, Preset};
 
 /// Publish each event once; Tidings stores it and delivers it as signed webhooks, with retries and history.
 #[derive(Parser)]
@@ -89,6 +92,13 @@ missing is generated into the data directory. TIDINGS_LOG sets what is logged, s
         #[arg(long, value_name = "NAME")]
         preset: Preset,
     },
+    /// Write a SQLite installation, running or not, to one file
+    Backup(backup::Arguments),
+    /// Make a SQLite installation from such a file
+    Restore(backup::Arguments),
+    /// Encrypt a stopped installation's secrets with a new master key
+    #[command(after_help = rekey::HELP)]
+    Rekey(rekey::Arguments),
     /// Move a stopped SQLite installation into an empty PostgreSQL database
     Copy {
         /// postgres://…
@@ -113,16 +123,17 @@ enum OutboxCommand {
 
 pub async fn run() -> Result<()> {
     let Arguments { command } = Arguments::try_parse().unwrap_or_else(|error| without_url(error).exit());
-    let filter: Targets =
-        std::env::var("TIDINGS_LOG").as_deref().unwrap_or("tidings=info").parse().context("TIDINGS_LOG")?;
-    tracing_subscriber::registry()
-        .with(tracing_subscriber::fmt::layer().with_writer(std::io::stderr))
-        .with(filter)
-        .init();
+    // The server's format is among its settings.
+    if !matches!(command, Command::Serve { .. }) {
+        logging::start(LogFormat::Text)?;
+    }
     match command {
         Command::Serve { config, settings } => serve::run(*settings, config.as_deref()).await,
         Command::Demo { once } => demo::run(once).await,
         Command::Copy { to, data_dir } => copy::run(&data_dir, &to.expose_secret().parse().context("--to")?).await,
+        Command::Backup(arguments) => backup::back_up(arguments),
+        Command::Restore(arguments) => backup::restore(arguments),
+        Command::Rekey(arguments) => rekey::run(arguments).await,
         Command::Outbox(OutboxCommand::Schema) => output::print(Outbox::SCHEMA),
         Command::Config { preset } => output::print(preset.text()),
         Command::Send(arguments) => send::run(arguments).await,

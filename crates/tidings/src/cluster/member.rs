@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use futures_util::future::OptionFuture;
 use tidings_engine::{Partitions, scheduler::Inventory};
-use tidings_store::{Bell, Result};
+use tidings_store::{Bell, Result, StoreError, Tx};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::{Standing, follow::Follower, lease::Lease};
-use crate::app::App;
+use crate::{app::App, keys};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// However often the bell rings.
@@ -33,7 +33,12 @@ impl Member {
         let (old, standing) = (app.cluster.standing().node, Standing::new());
         let node = standing.node;
         app.cluster.update(|own| *own = standing);
-        app.store.lease(async move |tx| tx.leave(old).await.and(tx.join(node).await)).await?;
+        let vault = app.vault.clone();
+        let join = async move |tx: Tx| {
+            keys::lock_settings(&tx, &vault).await?;
+            tx.leave(old).await.and(tx.join(node).await)
+        };
+        app.store.lease(join).await?;
 
         // Whatever commits after the cursor is heard of, and whatever committed before is read anew.
         let follower = Follower::start(app, node).await?;
@@ -70,6 +75,7 @@ impl Member {
             let is_leased = self.app.cluster.standing().is_leased();
             let result = if is_leased { self.step().await } else { self.rejoin().await };
             match (&result, was_failing) {
+                (Err(error @ StoreError::OtherKey), _) => return tracing::error!(%error, "this node cannot go on"),
                 (Err(error), false) => tracing::error!(%error, "this node is out of touch, and sends nothing for now"),
                 (Ok(()), true) => tracing::info!("this node is in touch again"),
                 _ => {}

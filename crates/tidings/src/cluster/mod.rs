@@ -10,12 +10,12 @@ mod member;
 use std::{
     future::poll_fn,
     pin::Pin,
-    sync::{PoisonError, RwLock, RwLockReadGuard},
     task::Poll,
     time::{Duration, Instant},
 };
 
 pub use member::Member;
+use parking_lot::{RwLock, RwLockReadGuard};
 use tidings_engine::{OrganizationSerial, Partitions};
 use tidings_store::{NodeId, Result, Store, Tx};
 use tokio_util::sync::CancellationToken;
@@ -57,11 +57,11 @@ impl Cluster {
     }
 
     fn standing(&self) -> RwLockReadGuard<'_, Standing> {
-        self.standing.read().unwrap_or_else(PoisonError::into_inner)
+        self.standing.read()
     }
 
     fn update(&self, change: impl FnOnce(&mut Standing)) {
-        change(&mut self.standing.write().unwrap_or_else(PoisonError::into_inner));
+        change(&mut self.standing.write());
     }
 
     pub fn is_fresh(&self) -> bool {

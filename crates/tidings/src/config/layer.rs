@@ -8,7 +8,7 @@ use serde::Deserialize;
 use tidings_engine::{Format, PlanId, Signature, routing::EventType};
 
 use super::{
-    Preset,
+    LogFormat, Preset,
     tables::{EventTypeTable, PlanTable},
     values::{Network, Origin, Period},
 };
@@ -53,6 +53,9 @@ layer! {
     /// The application's PostgreSQL, whose table tidings_outbox is published
     #[arg(long, env = "TIDINGS_OUTBOX_URL", value_name = "URL", hide_env_values = true)]
     outbox_url: SecretString,
+    /// How lines of the log are written [default: text]
+    #[arg(long, env = "TIDINGS_LOG_FORMAT", value_name = "FORMAT")]
+    log_format: LogFormat,
     /// A built-in configuration to start from
     #[arg(long, env = "TIDINGS_PRESET", value_name = "NAME")]
     preset: Preset,

@@ -46,6 +46,13 @@ impl Preset {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
 #[derive(Clone)]
 pub struct Config {
     pub listen: SocketAddr,
@@ -53,6 +60,7 @@ pub struct Config {
     pub data_dir: PathBuf,
     pub database_url: Option<PostgresUrl>,
     pub outbox_url: Option<PostgresUrl>,
+    pub log_format: LogFormat,
     pub addresses: AddressPolicy,
     pub ca_file: Option<PathBuf>,
     pub proxy: Option<Arc<Proxy>>,
@@ -128,7 +136,10 @@ impl Config {
             );
         }
         let default_signatures = layer.default_signatures.unwrap_or(vec![Signature::Standard]);
-        ensure!(!default_signatures.is_empty(), "--default-signatures must name at least one");
+        ensure!(
+            Signature::are_a_choice(&default_signatures),
+            "--default-signatures must name at least one, and none twice"
+        );
 
         Ok(Self {
             listen: layer.listen.unwrap_or(([127, 0, 0, 1], 8484).into()),
@@ -140,6 +151,7 @@ impl Config {
                 .transpose()
                 .context("--database-url")?,
             outbox_url: layer.outbox_url.map(|url| url.expose_secret().parse()).transpose().context("--outbox-url")?,
+            log_format: layer.log_format.unwrap_or(LogFormat::Text),
             addresses: AddressPolicy { allowed, allow_http: dev || layer.allow_http.unwrap_or(false) },
             ca_file: layer.ca_file,
             proxy: layer.proxy.map(|url| url.expose_secret().parse().map(Arc::new)).transpose().context("--proxy")?,

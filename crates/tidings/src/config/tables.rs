@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU32;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 use serde_json::{
     Value,
@@ -57,6 +57,7 @@ pub struct PlanTable {
 pub async fn check(app: &App) -> Result<()> {
     for (name, table) in &app.config.event_types {
         let checked = async {
+            event_types::check_naming(name, table.description.as_ref())?;
             event_types::check_templates(table.summary.as_deref(), table.notify.as_ref())?;
             let example = table.example.as_ref().map(to_raw_value).transpose()?;
             anyhow::Ok(event_types::check_schema(app, table.schema()?.as_deref(), example.as_deref()).await?)
@@ -82,7 +83,6 @@ async fn apply_event_types(change: &Change) -> Result<()> {
         }
     }
     for (name, table) in tables {
-        ensure!(!name.is_system(), "event_types.\"{name}\": types that begin with `system.` are Tidings' own");
         let entry = CatalogEntry {
             name: name.clone(),
             description: table.description.clone(),

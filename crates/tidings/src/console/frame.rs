@@ -22,6 +22,7 @@ use crate::{
     api::problem::Problem,
     app::App,
     error::{Error, Result},
+    listener::Line,
     operations::{
         access::{Caller, Need, Operator, Within},
         credentials::passes,
@@ -99,13 +100,14 @@ impl Facts {
         }
     }
 
-    async fn identify(&mut self) -> Result<()> {
+    async fn identify(&mut self, line: Option<Line>) -> Result<()> {
         if let Some(pass) = &self.pass {
             self.caller = passes::holder(&self.app, pass).await?;
         }
         let Some(named) = self.path.strip_prefix("/o/").and_then(|rest| rest.split('/').next()) else { return Ok(()) };
         let named = percent_decode_str(named).decode_utf8_lossy();
         let permit = self.signed_in()?.within(&self.app, Some(&named)).await?;
+        line.inspect(|line| line.serves(permit.organization));
         self.organization = Some(organizations::standing(&self.app, permit).await?);
         if !self.is_operator() {
             self.unread = Some(inbox::unread(&self.app, self.within().await?).await?);
@@ -171,7 +173,7 @@ impl Facts {
 /// Gives the handler its frame, and makes a page of whatever is refused.
 pub async fn surround(State(site): State<Arc<Site>>, mut request: Request, next: Next) -> Response {
     let mut facts = Facts::new(site, &request);
-    let mut admission = facts.identify().await;
+    let mut admission = facts.identify(request.extensions().get().cloned()).await;
     if !facts.is_read {
         admission = guard::check_source(&facts.site, request.headers()).and(admission);
     }

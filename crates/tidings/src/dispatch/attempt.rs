@@ -1,6 +1,6 @@
 //! One attempt, and what it means for its delivery.
 
-use std::{pin::pin, sync::Arc};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use tidings_engine::{
     ErrorCode, Next, Time,
@@ -16,6 +16,9 @@ use crate::{
     egress::{Recipient, Reply},
 };
 
+/// An attempt that found no socket keeps its slot this long, so that they do not all try again at once.
+const PAUSE_AFTER_SHORTAGE: Duration = Duration::from_secs(1);
+
 pub(super) async fn run(app: App, target: Arc<Target>, Job { delivery, turn, event }: Job, started_at: Time) {
     let (organization, endpoint, sequence) = (delivery.organization, delivery.endpoint, delivery.sequence);
     let (outcome, answer) = if delivery.created_at + app.config.retention <= started_at {
@@ -25,8 +28,18 @@ pub(super) async fn run(app: App, target: Arc<Target>, Job { delivery, turn, eve
             Answer::None,
         )
     } else {
-        let Some(reply) = app.cluster.while_leased(pin!(send(&app, &target, &delivery, &event, started_at))).await
-        else {
+        let mut reply = app.cluster.while_leased(pin!(send(&app, &target, &delivery, &event, started_at))).await;
+        if reply.take_if(|reply| reply.is_shortage()).is_some() {
+            app.metrics.postponed.inc();
+            // Each time that the count doubles, since thousands may be put off in a second.
+            if let count = app.metrics.postponed.get()
+                && count.is_power_of_two()
+            {
+                tracing::warn!(count, "attempts are being put off for lack of file descriptors or memory");
+            }
+            tokio::time::sleep(PAUSE_AFTER_SHORTAGE).await;
+        }
+        let Some(reply) = reply else {
             return app.dispatcher.report(Report::Abandoned(organization, endpoint, sequence)).await;
         };
         let answer = answer(&reply);

@@ -10,13 +10,14 @@ use std::{
     net::{IpAddr, SocketAddr},
     pin::{Pin, pin},
     sync::Arc,
-    task::{Context, Waker},
+    task::{Context, Poll, Waker},
     time::Duration,
 };
 
-use http::header::RETRY_AFTER;
-use http_body_util::BodyExt;
-use hyper::client::conn::http1;
+use futures_util::FutureExt;
+use http::{Response, StatusCode, header::RETRY_AFTER};
+use http_body_util::{BodyExt, Full};
+use hyper::{body::Incoming, client::conn::http1};
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
 use tidings_engine::{
@@ -24,13 +25,14 @@ use tidings_engine::{
     destination::{Host, Origin},
 };
 use tokio::{
-    io::{AsyncRead, AsyncWrite, ReadBuf},
+    io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf},
     net::TcpStream,
     task::JoinSet,
 };
 use tokio_rustls::TlsConnector;
 
 use super::{Failure, Proxy, Reply, request::Request, tls};
+use crate::quota::charge;
 
 /// Of an answer's head, and of its body. A connection whose answer is longer is not used again.
 const MAX_READ_BYTES: usize = 64 << 10;
@@ -55,7 +57,7 @@ impl Connection {
         connector: &TlsConnector,
         proxy: Option<&Arc<Proxy>>,
     ) -> Result<Self, Failure> {
-        let unreachable = |error| Failure::new(ErrorCode::Connection, format!("Could not connect: {error}"));
+        let unreachable = |error| Failure::because(ErrorCode::Connection, "Could not connect", &error);
         let (address, stream) = dial(addresses, origin.port, proxy).await.map_err(unreachable)?;
         let socket: Box<dyn Socket> = if origin.tls {
             let failed = |why| Failure::new(ErrorCode::Tls, format!("The TLS handshake failed: {why}"));
@@ -78,29 +80,52 @@ impl Connection {
 
     /// Fails only if there is no status. `reply` is filled as the answer comes, so a timeout leaves what did come.
     pub async fn exchange(&mut self, request: Request, reply: &mut Reply) -> hyper::Result<()> {
-        let handshake = http1::Builder::new().max_buf_size(MAX_READ_BYTES).handshake(TokioIo::new(&mut self.socket));
-        let (mut sender, driver) = handshake.await?;
-        let (response, mut driver) = (sender.send_request(request), Some(Box::pin(driver)));
+        let mut builder = http1::Builder::new();
+        // A receiver that has taken the event must not get it again over the form of a header.
+        builder.allow_spaces_after_header_name_in_responses(true).allow_obsolete_multiline_headers_in_responses(true);
+        builder.ignore_invalid_headers_in_responses(true).max_buf_size(MAX_READ_BYTES);
+        let (mut sender, driver) = builder.handshake(TokioIo::new(&mut self.socket)).await?;
+
+        let held = Arc::new(());
+        let unwritten = Arc::downgrade(&held);
+        let response = sender.send_request(request.map(|body| Full::new(charge(body, held))));
+        let mut driver = Some(Box::pin(driver));
         let mut drive = |context: &mut Context<'_>| {
             driver.take_if(|driver| driver.as_mut().poll(context).is_ready());
             driver.is_some()
         };
-        let mut answer = pin!(async {
-            let (head, mut body) = response.await?.into_parts();
-            reply.status = Some(head.status.as_u16());
-            reply.retry_after = head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()).map(Into::into);
-            while let Some(Ok(frame)) = body.frame().await {
-                reply.body.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
-                if reply.body.len() >= MAX_READ_BYTES {
-                    return hyper::Result::Ok(false);
-                }
-            }
-            Ok(true)
-        });
-        let is_whole = poll_fn(|context| (drive(context), answer.as_mut().poll(context)).1).await?;
-        self.is_reusable = is_whole && drive(&mut Context::from_waker(Waker::noop())) && sender.is_ready();
+        let mut answer = pin!(read_answer(response, reply));
+        let (status, is_whole) = poll_fn(|context| (drive(context), answer.as_mut().poll(context)).1).await?;
+
+        // A receiver may say yes first and read afterwards.
+        let mut is_writing = |context: &mut Context<'_>| drive(context) && unwritten.strong_count() > 0;
+        poll_fn(|context| if status.is_success() && is_writing(context) { Poll::Pending } else { Poll::Ready(()) })
+            .await;
+        let is_idle =
+            drive(&mut Context::from_waker(Waker::noop())) && sender.is_ready() && unwritten.strong_count() == 0;
+        drop(driver);
+        let mut flush = pin!(self.socket.flush());
+        let flushed = if status.is_success() { Some(flush.await) } else { flush.as_mut().now_or_never() };
+        self.is_reusable = is_whole && is_idle && matches!(flushed, Some(Ok(())));
         Ok(())
     }
+}
+
+/// Returns its status, and whether all of it was read.
+async fn read_answer(
+    response: impl Future<Output = hyper::Result<Response<Incoming>>>,
+    reply: &mut Reply,
+) -> hyper::Result<(StatusCode, bool)> {
+    let (head, mut body) = response.await?.into_parts();
+    reply.status = Some(head.status.as_u16());
+    reply.retry_after = head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()).map(Into::into);
+    while let Some(Ok(frame)) = body.frame().await {
+        reply.body.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
+        if reply.body.len() >= MAX_READ_BYTES {
+            return Ok((head.status, false));
+        }
+    }
+    Ok((head.status, true))
 }
 
 impl From<hyper::Error> for Failure {

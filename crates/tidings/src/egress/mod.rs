@@ -9,7 +9,7 @@ mod request;
 mod resolver;
 mod tls;
 
-use std::{net::IpAddr, pin::pin, sync::Arc, time::Duration};
+use std::{io, net::IpAddr, pin::pin, sync::Arc, time::Duration};
 
 use connection::Connection;
 use pool::Pool;
@@ -33,12 +33,21 @@ pub struct Failure {
     pub code: ErrorCode,
     /// For the customer, in plain words.
     pub message: String,
+    /// This machine had no socket to spare, which says nothing of the endpoint.
+    pub is_shortage: bool,
 }
 
 impl Failure {
     fn new(code: ErrorCode, message: impl Into<String>) -> Self {
         // It may quote the receiver, and PostgreSQL cannot store U+0000.
-        Self { code, message: message.into().replace('\0', "") }
+        Self { code, message: message.into().replace('\0', ""), is_shortage: false }
+    }
+
+    /// `what` failed because of `cause`.
+    fn because(code: ErrorCode, what: &str, cause: &io::Error) -> Self {
+        let is_shortage =
+            matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOBUFS | libc::ENOMEM));
+        Self { is_shortage, ..Self::new(code, format!("{what}: {cause}")) }
     }
 }
 
@@ -53,6 +62,10 @@ pub struct Reply {
 }
 
 impl Reply {
+    pub fn is_shortage(&self) -> bool {
+        self.failure.as_ref().is_some_and(|failure| failure.is_shortage)
+    }
+
     /// As the history keeps it.
     pub fn into_attempt(self, started_at: Time, ended_at: Time) -> Attempt {
         Attempt {
@@ -92,7 +105,7 @@ impl Egress {
             tls,
             branding,
             pool: Pool::new(max_idle),
-            timeouts: Quota::new(1, 1),
+            timeouts: Quota::new("timeouts", 1, 1),
             stopping,
         })
     }
@@ -102,7 +115,8 @@ impl Egress {
         let (addresses, subject) = match host {
             Host::Address(address) => (vec![*address], "The host is"),
             Host::Name(name) => {
-                let unresolved = |why| Failure::new(ErrorCode::Dns, format!("The name {name} did not resolve: {why}"));
+                let unresolved =
+                    |why| Failure::because(ErrorCode::Dns, &format!("The name {name} did not resolve"), &why);
                 (self.resolver.resolve(name).await.map_err(unresolved)?, "The host resolves to")
             }
         };
@@ -130,6 +144,9 @@ impl Egress {
             }
         };
         reply.failure = result.err().or_else(|| reply.status.and_then(status_failure));
+        if reply.is_shortage() {
+            self.pool.close_all();
+        }
         reply.body = to.keep(reply.body);
         reply
     }

@@ -3,10 +3,10 @@
 use std::{
     collections::HashMap,
     net::IpAddr,
-    sync::{Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
 };
 
+use parking_lot::Mutex;
 use tidings_engine::destination::Origin;
 
 use super::connection::Connection;
@@ -30,14 +30,10 @@ impl Pool {
         Self { capacity, idle: Mutex::default() }
     }
 
-    fn idle(&self) -> MutexGuard<'_, Idle> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// A connection to one of `addresses`. Those to an address that the name no longer has are closed.
     pub fn take(&self, origin: &Origin, addresses: &[IpAddr]) -> Option<Connection> {
         loop {
-            let mut idle = self.idle();
+            let mut idle = self.idle.lock();
             let (mut connection, _) = idle.by_origin.get_mut(origin)?.pop()?;
             idle.count -= 1;
             drop(idle);
@@ -51,15 +47,19 @@ impl Pool {
         if !connection.is_usable() {
             return;
         }
-        let mut idle = self.idle();
+        let mut idle = self.idle.lock();
         if idle.count < self.capacity {
             idle.count += 1;
             idle.by_origin.entry(origin.clone()).or_default().push((connection, Instant::now()));
         }
     }
 
+    pub fn close_all(&self) {
+        *self.idle.lock() = Idle::default();
+    }
+
     pub fn close_idle(&self) {
-        let mut idle = self.idle();
+        let mut idle = self.idle.lock();
         idle.by_origin.retain(|_, connections| {
             connections.retain_mut(|(connection, since)| since.elapsed() < MAX_IDLE_TIME && connection.is_usable());
             !connections.is_empty()

@@ -2,7 +2,6 @@
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, header};
-use http_body_util::Full;
 use secrecy::{ExposeSecret, SecretString};
 use tidings_core::{standard, webhooks};
 use tidings_engine::{
@@ -16,10 +15,11 @@ use crate::{
     body::{self, Body},
     config::Config,
     keyring::Keyring,
+    trace,
     vault::{Place, Vault},
 };
 
-pub(super) type Request = http::Request<Full<Bytes>>;
+pub(super) type Request = http::Request<Bytes>;
 
 /// That of a test, which is no part of the stream.
 pub const TEST_SEQUENCE: i64 = 0;
@@ -140,7 +140,9 @@ impl Recipient {
         let keys = Keys { standard: self.keys.standard(now), skribly: self.keys.skribly(now) };
         let mut headers = HeaderMap::with_capacity(12);
         headers.insert(header::HOST, self.host.clone());
-        headers.extend(self.auth_header.clone());
+        headers.extend(event.context.trace.as_deref().and_then(|parent| Some((trace::PARENT, parent.parse().ok()?))));
+        // Under the same name, it takes that one's place.
+        self.auth_header.iter().for_each(|(name, value)| drop(headers.insert(name, value.clone())));
         branding.sign(&mut headers, &body, (delivery.id, delivery.sequence), keys, now);
 
         let mut request = Request::new(body.bytes.into());

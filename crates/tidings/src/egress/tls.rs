@@ -38,6 +38,12 @@ pub(super) fn explain(error: &io::Error) -> String {
         Some(rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer)) => {
             "the certificate is not signed by a trusted authority, or its chain is incomplete".into()
         }
+        Some(rustls::Error::InvalidCertificate(CertificateError::Other(why)))
+            if why.to_string() == "CaUsedAsEndEntity" =>
+        {
+            "the certificate is an authority's, as a self-signed one often is; the server needs one with CA:FALSE"
+                .into()
+        }
         Some(rustls::Error::InvalidMessage(_)) => "the endpoint does not speak TLS on this port".into(),
         _ => error.to_string(),
     }

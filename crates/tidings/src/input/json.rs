@@ -15,26 +15,8 @@ use crate::error::{Error, Result};
 /// The body as text, without a byte-order mark.
 pub fn text(body: &[u8]) -> Result<&str> {
     let text = str::from_utf8(body).map_err(|error| Error::Unreadable(format!("The body is not UTF-8: {error}")))?;
-    refuse_reserved_key(text).map(|()| text.strip_prefix('\u{feff}').unwrap_or(text))
-}
-
-/// serde_json reads this key's string as more JSON, with a new limit on nesting, so that no stack would be deep enough.
-pub fn refuse_reserved_key(text: &str) -> Result<()> {
-    const KEY: &str = "$serde_json::private::RawValue";
-    let is_key = |(start, _): (usize, &str)| {
-        // With every character as an escape, it is six times as long.
-        let near = &text[start..text.floor_char_boundary(start + 6 * KEY.len() + 2)];
-        let mut strings = serde_json::Deserializer::from_str(near).into_iter::<String>();
-        strings.next().is_some_and(|string| string.is_ok_and(|string| string == KEY))
-            && text[start + strings.byte_offset()..].trim_ascii_start().starts_with(':')
-    };
-    let has_key =
-        ["\"$", "\"\\u0024"].iter().any(|start| text.contains(start) && text.match_indices(start).any(is_key));
-    if has_key {
-        Err(Error::invalid(Findings::WHOLE, format!("must not have the key `{KEY}`, which is reserved")))
-    } else {
-        Ok(())
-    }
+    tidings_core::refuse_reserved_key(text)?;
+    Ok(text.strip_prefix('\u{feff}').unwrap_or(text))
 }
 
 fn unreadable(error: serde_json::Error) -> Error {

@@ -15,6 +15,9 @@ use tidings_engine::{ResourceId, Time};
 
 use crate::error::{Error, Result};
 
+/// In characters, wherever a user is named. Else an item could land in an inbox that nobody can open.
+pub const MAX_USER_ID: usize = 255;
+
 /// A resource's id, with the name under which the caller sent it.
 #[derive(Clone, Debug)]
 pub struct NamedResource {

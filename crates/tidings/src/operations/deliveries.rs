@@ -151,7 +151,7 @@ fn view(record: DeliveryRecord, policy: &RetryPolicy, health: Health) -> Deliver
 }
 
 async fn find(tx: &Tx, caller: &Caller, endpoint: &Stored<Endpoint>, id: DeliveryId) -> Result<DeliveryRecord> {
-    let is_seen = |record: &DeliveryRecord| caller.sees_system() || !record.delivery.event_type.is_system();
+    let is_seen = |record: &DeliveryRecord| caller.may_see(&record.delivery.event_type);
     tx.delivery(endpoint, id).await?.filter(is_seen).ok_or(Error::NotFound("delivery"))
 }
 

@@ -137,6 +137,13 @@ pub fn check_templates(summary: Option<&str>, notify: Option<&Notify>) -> Result
     notify.map(Notify::compile).transpose().map(drop)
 }
 
+pub fn check_naming(name: &EventType, description: Option<&String>) -> Result<()> {
+    let mut findings = Findings::default();
+    findings.require(!name.is_system(), "name", "must not begin with `system.`; those types are Tidings' own");
+    findings.text("description", description, 0..=MAX_DESCRIPTION);
+    findings.finish()
+}
+
 /// That a schema can be used, and that an example given with it fits it.
 pub async fn check_schema(app: &App, schema: Option<&RawValue>, example: Option<&RawValue>) -> Result<()> {
     let Some(schema) = schema else { return Ok(()) };
@@ -152,10 +159,7 @@ pub async fn put(
     name: EventType,
     fields: EventTypeFields,
 ) -> Result<Put<EventTypeView>> {
-    let mut findings = Findings::default();
-    findings.require(!name.is_system(), "name", "must not begin with `system.`; those types are Tidings' own");
-    findings.text("description", fields.description.value(), 0..=MAX_DESCRIPTION);
-    findings.finish()?;
+    check_naming(&name, fields.description.value())?;
     check_templates(fields.summary.value().map(String::as_str), fields.notify.value().map(|notify| &notify.0))?;
     check_schema(app, fields.schema.value().map(|json| &**json), fields.example.value().map(|json| &**json)).await?;
 

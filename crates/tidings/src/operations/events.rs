@@ -27,16 +27,24 @@ pub enum Published {
 /// A larger body, or one that takes more than a moment to check, is read on a thread of its own, so that it holds up no other request.
 const INLINE_BYTES: usize = 64 << 10;
 
-pub async fn publish(app: &App, permit: Within<EventPublish>, form: Form, body: Vec<u8>) -> Result<Published> {
-    read_and_commit(app, permit.organization, body, move |body, catalog, budget| {
+pub async fn publish(
+    app: &App,
+    permit: Within<EventPublish>,
+    form: Form,
+    trace: Option<Box<str>>,
+    body: Vec<u8>,
+) -> Result<Published> {
+    read_and_commit(app, permit.organization, trace, body, move |body, catalog, budget| {
         read::events(body, &form, catalog, budget)
     })
     .await
 }
 
+/// `trace` is the request's, for the events that have none of their own.
 pub(super) async fn read_and_commit(
     app: &App,
     organization: OrganizationSerial,
+    trace: Option<Box<str>>,
     body: Vec<u8>,
     read: impl Fn(&[u8], &Catalog, &Budget) -> Result<Posted> + Send + 'static,
 ) -> Result<Published> {
@@ -45,10 +53,11 @@ pub(super) async fn read_and_commit(
         .then(Budget::for_a_moment)
         .and_then(|budget| Some(read(&body, &catalog, &budget)).filter(|_| !budget.is_spent()));
     let at_length = move || read(&body, &catalog, &Budget::for_request());
-    let posted = match at_once {
+    let mut posted = match at_once {
         Some(posted) => (posted, drop(at_length)).0?,
         None => tokio::task::spawn_blocking(at_length).await.map_err(|_| Error::Stopping)??,
     };
+    posted.drafts.iter_mut().filter(|draft| draft.trace.is_none()).for_each(|draft| draft.trace.clone_from(&trace));
     commit(app, organization, posted).await
 }
 

@@ -1,20 +1,15 @@
 //! A user's inbox. A session reaches its own, and `inbox:manage` anyone's.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
 use tidings_engine::{ItemId, Time, routing::EventType};
 use tidings_store::{Inbox, InboxItem, Notification, Page, PageRequest, Role, Scope, Shelf, StoreError, Tone, Tx};
 use utoipa::{IntoParams, ToSchema};
 
-use super::{
-    MAX_NAME,
-    access::{InboxUse, Within},
-};
+use super::access::{InboxUse, Within};
 use crate::{
     app::App,
     error::{Error, Result},
-    input::{Findings, Narrowing, ReadOnly},
+    input::{Findings, MAX_USER_ID, Narrowing, ReadOnly},
 };
 
 #[derive(Default, Deserialize, IntoParams)]
@@ -38,17 +33,41 @@ pub struct Which {
 }
 
 #[derive(Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
+#[serde(deny_unknown_fields)]
 pub struct ItemFields {
     read: Option<bool>,
     archived: Option<bool>,
-    /// An item may be sent back whole.
-    #[serde(flatten)]
-    #[schema(ignore, value_type = Object)]
-    others: BTreeMap<String, ReadOnly>,
+    #[serde(rename = "id")]
+    #[schema(read_only, value_type = Option<String>)]
+    _id: ReadOnly,
+    #[serde(rename = "sequence")]
+    #[schema(read_only, value_type = Option<i64>)]
+    _sequence: ReadOnly,
+    #[serde(rename = "type")]
+    #[schema(read_only, value_type = Option<String>)]
+    _type: ReadOnly,
+    #[serde(rename = "title")]
+    #[schema(read_only, value_type = Option<String>)]
+    _title: ReadOnly,
+    #[serde(rename = "body")]
+    #[schema(read_only, value_type = Option<String>)]
+    _body: ReadOnly,
+    #[serde(rename = "url")]
+    #[schema(read_only, value_type = Option<String>)]
+    _url: ReadOnly,
+    #[serde(rename = "tone")]
+    #[schema(read_only, value_type = Option<String>)]
+    _tone: ReadOnly,
+    #[serde(rename = "reason")]
+    #[schema(read_only, value_type = Option<String>)]
+    _reason: ReadOnly,
+    #[serde(rename = "readAt")]
+    #[schema(read_only, value_type = Option<String>)]
+    _read_at: ReadOnly,
+    #[serde(rename = "createdAt")]
+    #[schema(read_only, value_type = Option<String>)]
+    _created_at: ReadOnly,
 }
-
-const READ_ONLY: &[&str] = &["id", "sequence", "type", "title", "body", "url", "tone", "reason", "readAt", "createdAt"];
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -89,7 +108,7 @@ fn view(InboxItem { notification, read_at, is_archived: archived, .. }: InboxIte
 
 fn inbox(Within { caller, organization, .. }: &Within<InboxUse>, Whose { user_id, role }: Whose) -> Result<Inbox> {
     let mut findings = Findings::default();
-    findings.text("userId", user_id.as_ref(), 1..=MAX_NAME);
+    findings.text("userId", user_id.as_ref(), 1..=MAX_USER_ID);
     findings.finish()?;
     let own = caller.credential().and_then(|session| Some((session.user_id.clone()?, session.role)));
     let asked = match (user_id, &own) {
@@ -145,9 +164,6 @@ pub async fn update(
     id: ItemId,
     fields: ItemFields,
 ) -> Result<ItemView> {
-    if let Some(name) = fields.others.keys().find(|name| !READ_ONLY.contains(&name.as_str())) {
-        return Err(Error::invalid(name, "is not a known field; expected `read` or `archived`"));
-    }
     let (inbox, now) = (inbox(&permit, whose)?, app.clock.now());
     let item =
         write(app, &permit, async move |tx| tx.mark(&inbox, id, fields.read, fields.archived, now).await).await?;

@@ -11,6 +11,7 @@ pub mod endpoints;
 pub mod event_types;
 pub mod events;
 pub mod inbox;
+pub mod metrics;
 pub mod organizations;
 pub mod plans;
 pub mod replays;

@@ -18,7 +18,7 @@ use super::{Accepted, Handover, append::Appender, read::Posted};
 use crate::{
     app::App,
     error::{Error, Result},
-    quota::{Portion, Quota},
+    quota::{PATIENCE, Portion, Quota},
     system::Exhaustion,
 };
 
@@ -72,7 +72,7 @@ struct Written {
 impl Committer {
     pub fn new() -> (Self, Queues) {
         let (requests, outcomes) = (mpsc::channel(QUEUE), mpsc::channel(OUTCOME_QUEUE));
-        let backlog = Quota::new(2 * GROUP_ROWS, 32 * GROUP_ROWS);
+        let backlog = Quota::new("events waiting to be stored", 2 * GROUP_ROWS, 32 * GROUP_ROWS);
         (
             Self { requests: requests.0, outcomes: outcomes.0, backlog },
             Queues { requests: requests.1, outcomes: outcomes.1 },
@@ -87,7 +87,8 @@ impl Committer {
         fan_out: usize,
     ) -> Result<Vec<Accepted>> {
         let rows = posted.drafts.len() * (1 + fan_out) + posted.bytes / ROW_BYTES;
-        let (_portion, (answer, answered)) = (self.backlog.take(organization, rows).await?, oneshot::channel());
+        let (_portion, (answer, answered)) =
+            (self.backlog.take_within(PATIENCE, organization, rows).await?, oneshot::channel());
         self.requests
             .send(Request { organization, posted, rows, _portion, answer })
             .await
@@ -210,7 +211,9 @@ async fn transact(app: &App, group: Group) -> (Result<Written, StoreError>, Grou
     let group = Arc::new(group);
     let (lent, parts) = (group.clone(), app.clone());
     let work = async move |tx| write(&parts, &tx, &lent).await;
+    let began = Instant::now();
     let result = if group.outcomes.is_empty() { app.store.append(work).await } else { app.store.write(work).await };
+    app.metrics.committed(began.elapsed(), result.is_ok());
     (result, Arc::into_inner(group).expect("a transaction is dropped before it is answered"))
 }
 

@@ -15,8 +15,9 @@ use crate::{
     config::Config,
     directory::Snapshot,
     error::{Error, Result},
-    input::{Findings, NamedResource, json},
+    input::{Findings, MAX_USER_ID, NamedResource, json},
     schema::{Budget, Schema},
+    trace,
 };
 
 const MAX_RECIPIENTS: usize = 1000;
@@ -34,6 +35,7 @@ pub struct Draft {
     pub recipients: Vec<String>,
     pub data: Option<Data>,
     pub cloud: Option<Arc<CloudAttributes>>,
+    pub trace: Option<Box<str>>,
     pub if_unknown: IfUnknown,
     /// Of its type. Set by [`Draft::check`].
     pub rules: Arc<Rules>,
@@ -61,6 +63,7 @@ impl Draft {
             recipients: Vec::new(),
             data: None,
             cloud: None,
+            trace: None,
             if_unknown: IfUnknown::Refuse,
             rules: Rules::none().clone(),
         }
@@ -93,6 +96,7 @@ impl Draft {
             actor: actor.map(Box::new),
             recipients: recipients.split(',').map(str::trim).filter(|id| !id.is_empty()).map(String::from).collect(),
             data: event.data,
+            trace: cloud.extensions.get(trace::PARENT.as_str()).and_then(|parent| trace::checked(&parent.to_string())),
             cloud: (cloud != CloudAttributes::default()).then(|| cloud.into()),
             ..Self::new(event.event_type.try_into().map_err(|why| Error::invalid("type", why))?)
         })
@@ -137,6 +141,7 @@ impl Draft {
                 recipients: self.recipients.clone(),
                 utc_offset,
                 cloud: self.cloud.clone(),
+                trace: self.trace.clone(),
             }),
             data,
             binary_data,
@@ -171,7 +176,7 @@ impl Draft {
             }
         }
         findings.require(self.recipients.len() <= MAX_RECIPIENTS, "recipients", "must have at most 1,000 items");
-        self.recipients.iter().for_each(|recipient| findings.text("recipients", Some(recipient), 1..=255));
+        self.recipients.iter().for_each(|recipient| findings.text("recipients", Some(recipient), 1..=MAX_USER_ID));
         findings.finish().map(|()| self)
     }
 

@@ -95,7 +95,6 @@ impl Posted {
 pub fn events(body: &[u8], form: &Form, catalog: &Catalog, budget: &Budget) -> Result<Posted> {
     if let Form::BinaryMode(headers) = form {
         check_size(body)?;
-        json::refuse_reserved_key(&String::from_utf8_lossy(body))?;
         let draft = Draft::from_cloud_event(CloudEvent::from_binary_mode(headers, body)?)?;
         return Ok(Posted::one(draft.check(catalog, budget)?, body.len()));
     }

@@ -2,12 +2,10 @@
 
 use std::{
     collections::BTreeSet,
-    sync::{
-        Mutex, MutexGuard, PoisonError,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
+use parking_lot::{Mutex, MutexGuard};
 use tidings_engine::OrganizationSerial;
 use tidings_store::Reader;
 use tokio::sync::Notify;
@@ -27,7 +25,7 @@ struct Due {
 
 impl Arrears {
     fn streams(&self, reader: Reader) -> MutexGuard<'_, Option<BTreeSet<OrganizationSerial>>> {
-        self.each[reader as usize].streams.lock().unwrap_or_else(PoisonError::into_inner)
+        self.each[reader as usize].streams.lock()
     }
 
     /// After the commit.

@@ -8,16 +8,14 @@ mod cost;
 mod metered;
 mod pattern;
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{collections::HashMap, sync::Arc};
 
 use jsonschema::{
     Draft, PatternOptions, ValidationError, Validator, error::ValidationErrorKind, paths::LocationSegment,
 };
 pub use metered::Budget;
 use metered::{Meter, Metered};
+use parking_lot::Mutex;
 use serde_json::{Value, value::RawValue};
 
 use crate::input::Findings;
@@ -124,21 +122,17 @@ fn describe(field: &str, error: &ValidationError<'_>, findings: &mut Findings) {
 pub struct Schemas(Mutex<HashMap<String, Arc<Schema>>>);
 
 impl Schemas {
-    fn known(&self) -> MutexGuard<'_, HashMap<String, Arc<Schema>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub async fn compiled(&self, json: &RawValue) -> Result<Arc<Schema>, String> {
-        if let Some(schema) = self.known().get(json.get()) {
+        if let Some(schema) = self.0.lock().get(json.get()) {
             return Ok(schema.clone());
         }
         let text = json.get().to_owned();
         let schema =
             tokio::task::spawn_blocking(move || Schema::compile(&text)).await.map_err(|error| error.to_string())??;
-        Ok(self.known().entry(json.get().into()).or_insert(schema.into()).clone())
+        Ok(self.0.lock().entry(json.get().into()).or_insert(schema.into()).clone())
     }
 
     pub fn forget_unused(&self) {
-        self.known().retain(|_, schema| Arc::strong_count(schema) > 1);
+        self.0.lock().retain(|_, schema| Arc::strong_count(schema) > 1);
     }
 }

@@ -158,3 +158,38 @@ async fn a_hanging_receiver_holds_up_nobody_else() {
     healthy.wait_for(1000).await;
     assert_eq!(hanging.wait_for(8).await.len(), 8);
 }
+
+#[tokio::test]
+async fn a_2xx_with_untidy_headers_is_success() {
+    let rig = Rig::start("").await;
+    let listener = bare_receiver(&rig).await;
+    for header in ["X-A : b", "X-A: b\r\n  c", "no colon"] {
+        rig.acme.publish("t").await;
+        let answer = format!("HTTP/1.1 204 No Content\r\n{header}\r\nconnection: close\r\n\r\n");
+        answer_with(&listener, answer.as_bytes()).await;
+        rig.acme.delivery("a", "success", 1).await;
+    }
+}
+
+#[tokio::test]
+async fn a_receiver_that_answers_before_it_reads_gets_the_whole_body() {
+    let (rig, socket) = (Rig::start("").await, TcpSocket::new_v4().unwrap());
+    socket.set_recv_buffer_size(4096).unwrap();
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let listener = socket.listen(1).unwrap();
+    rig.acme.subscribe("a", &format!("http://{}/", listener.local_addr().unwrap()), json!({})).await;
+    for (id, header) in [("1", "connection: close\r\n"), ("2", "")] {
+        // As JSON it is six times as long, which is more than the sockets hold.
+        let attributes = [("ce-specversion", "1.0"), ("ce-id", id), ("ce-source", "s"), ("ce-type", "t")];
+        let api = attributes.iter().fold(rig.acme.with("content-type", "text/plain"), |api, it| api.with(it.0, it.1));
+        api.publish_text(vec![1; 1 << 20]).await.is(202);
+        let (mut stream, mut request) = (listener.accept().await.unwrap().0, Vec::new());
+        stream.read_buf(&mut request).await.unwrap();
+        stream.write_all(format!("HTTP/1.1 204 No Content\r\n{header}\r\n").as_bytes()).await.unwrap();
+        rig.settle().await;
+        while !request.ends_with(br#"\u0001"}"#) {
+            assert_ne!(stream.read_buf(&mut request).await.unwrap(), 0, "cut off after {}", request.len());
+        }
+        rig.acme.delivery("a", "success", 1).await;
+    }
+}

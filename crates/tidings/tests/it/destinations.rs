@@ -1,6 +1,7 @@
 //! The address guard, DNS and TLS. No test here lets an attempt reach an address that is not its own receiver's.
 
 use serde_json::json;
+use tidings::Resolve;
 
 use crate::rig::{Authority, Installation, Receiver, Reply, Rig, SECRET, Zone, eventually, text};
 
@@ -84,6 +85,20 @@ async fn real_dns_gives_both_families_and_takes_punycode_and_underscores() {
         let what = rig.acme.try_subscribe("c", url, json!({})).await.is_invalid("url");
         assert!(what.contains(words), "{what}");
     }
+}
+
+#[tokio::test]
+async fn a_name_is_looked_up_as_it_is_given_and_ipv6_is_not_waited_out() {
+    let zone = Zone::start().await;
+    let resolver = zone.resolver();
+    for name in ["app.cluster.example", "absent.example.cluster.example", "mute.example"] {
+        zone.names.set(name, &["127.0.0.1"]);
+    }
+    assert_eq!(resolver.resolve("absent.example").await.unwrap_err().to_string(), "there is no such name");
+    assert_eq!(resolver.resolve("app").await.unwrap().len(), 1);
+    // The resolver itself gives up after 15 s.
+    let found = tokio::time::timeout(std::time::Duration::from_secs(10), resolver.resolve("mute.example")).await;
+    assert_eq!(found.unwrap().unwrap().len(), 1);
 }
 
 /// Other systems have only 127.0.0.1 on loopback.

@@ -7,7 +7,7 @@ use http::Method;
 use serde_json::{Value, json};
 use tidings_store::Scope;
 
-use crate::rig::{Api, Receiver, Reply, Rig, eventually, text};
+use crate::rig::{Api, Receiver, Reply, Rig, eventually, is_updating, text};
 
 const OPEN: &[&str] = &["/healthz", "/readyz", "/openapi.json"];
 /// Its credential is a signature, which `sources.rs` tests.
@@ -178,9 +178,10 @@ async fn another_organizations_ids_name_nothing() {
     them.delivery("theirs", "success", 1).await;
     let view = async || {
         let mut texts = Vec::new();
-        // The operator's list has the caller's own endpoints too.
-        for route in routes.iter().filter(|route| route.method == Method::GET && route.path != "/api/operator/webhooks")
-        {
+        // These count the caller's own things too.
+        for route in routes.iter().filter(|route| {
+            route.method == Method::GET && !["/api/operator/webhooks", "/metrics"].contains(&&*route.path)
+        }) {
             texts.push(them.get(&theirs.path(route)).await.text);
         }
         texts
@@ -235,7 +236,7 @@ async fn unknown_routes_methods_and_parameters_are_problems() {
     rig.acme.delete("/api/webhooks").await.is_problem(405, "method_not_allowed");
     let own = Things::create(&rig.operator, "own", &receiver).await;
     let caller = rig.operator.with("x-organization-id", "own");
-    for route in guarded_routes(&caller).await {
+    for route in guarded_routes(&caller).await.into_iter().filter(|route| route.path.starts_with("/api/")) {
         caller
             .send(route.method.clone(), &format!("{}?misspelt=1", own.path(&route).split('?').next().unwrap()), "{}")
             .await
@@ -264,4 +265,17 @@ async fn every_reference_in_the_document_resolves() {
         assert!(document.pointer(&reference[1..]).is_some(), "{reference}");
     }
     assert_eq!(document["components"]["schemas"]["EndpointFields"]["properties"]["createdAt"]["readOnly"], true);
+}
+
+/// So that a change to the API shows in review.
+#[tokio::test]
+async fn the_document_is_the_one_in_the_manual() {
+    let rig = Rig::start("public_url = 'http://127.0.0.1:8484'").await;
+    let served = rig.operator.get("/openapi.json").await.text + "\n";
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/openapi.json");
+    if is_updating() {
+        std::fs::write(path, &served).unwrap();
+    }
+    let is_same = std::fs::read_to_string(path).unwrap() == served;
+    assert!(is_same, "the API has changed: run this test with TIDINGS_UPDATE_FILES=1, and review docs/openapi.json");
 }

@@ -131,6 +131,12 @@ async fn the_key_with_which_json_could_nest_without_limit_is_refused() {
         for api in [&rig.acme, &binary_mode] {
             api.publish_text(format!(r#"{{"type": "t", "data": {{{key} : "[]"}}}}"#)).await.is_invalid("body");
         }
+        binary_mode
+            .with("content-type", "text/plain")
+            .with("ce-id", &key.len().to_string())
+            .publish_text(format!("{key}:"))
+            .await
+            .is(202);
         rig.acme.publish_text(format!(r#"{{"type": "t", "data": {{"$ref": {key}}}}}"#)).await.is(202);
     }
 }

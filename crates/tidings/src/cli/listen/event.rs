@@ -62,6 +62,7 @@ pub fn read(json: &RawValue, config: &Config) -> Result<Event> {
         subject: view.subject,
         resource_id: view.resource.as_ref().map(|resource| resource.id.parse()).transpose()?,
         context: Json(Context {
+            trace: None,
             organization: view.organization,
             resource_name: config.resource_name.clone(),
             utc_offset: NonZeroI32::new(config.time_zone.to_offset(view.time.timestamp()).seconds()),

@@ -9,7 +9,7 @@ use tidings_engine::EndpointId;
 use crate::{
     api,
     console::prelude::*,
-    listener::Hangup,
+    listener::Line,
     operations::audit::{self, EntryView, Verdict},
 };
 
@@ -49,7 +49,7 @@ async fn list(frame: Frame) -> Result<Response> {
     Ok(frame.show_form("Audit log", &form, List { frame: &frame, form: &form, found, urls }))
 }
 
-async fn export(frame: Frame, Extension(hangup): Extension<Hangup>) -> Result<Response> {
+async fn export(frame: Frame, Extension(line): Extension<Line>) -> Result<Response> {
     let (permit, query) = (frame.within().await?, &frame.query);
     api::audit::download(
         &frame.app,
@@ -57,7 +57,7 @@ async fn export(frame: Frame, Extension(hangup): Extension<Hangup>) -> Result<Re
         query.read(FILTERS)?,
         query.read(&["action"])?,
         query.read(&["format"])?,
-        hangup,
+        line,
     )
     .await
 }

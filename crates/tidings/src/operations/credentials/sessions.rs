@@ -14,7 +14,7 @@ use crate::{
     app::App,
     change::Change,
     error::{Error, Result},
-    input::Findings,
+    input::{Findings, MAX_USER_ID},
     operations::{
         MAX_NAME,
         access::{self, Operator, SessionCreate, find_organization},
@@ -53,7 +53,7 @@ pub struct OfUser {
 impl OfUser {
     fn checked(self) -> Result<Option<String>> {
         let mut findings = Findings::default();
-        findings.text("userId", self.user_id.as_ref(), 1..=MAX_NAME);
+        findings.text("userId", self.user_id.as_ref(), 1..=MAX_USER_ID);
         findings.finish().map(|()| self.user_id)
     }
 }
@@ -109,7 +109,7 @@ pub async fn create(
     let role = new.role.unwrap_or(Role::Viewer);
     let scopes = new.scopes.as_deref().unwrap_or(role.scopes());
     let mut findings = Findings::default();
-    findings.text("userId", Some(&new.user_id), 1..=MAX_NAME);
+    findings.text("userId", Some(&new.user_id), 1..=MAX_USER_ID);
     findings.text("name", new.name.as_ref(), 0..=MAX_NAME);
     findings.text("email", new.email.as_ref(), 0..=MAX_NAME);
     findings.number("ttlSeconds", new.ttl_seconds, 1..=86_400);

@@ -4,7 +4,7 @@
 use http::HeaderName;
 use secrecy::{ExposeSecret, SecretString};
 use tidings_core::{standard::SigningKey, webhooks::TrackerEvent};
-use tidings_engine::{Format, destination::Destination, tracker};
+use tidings_engine::{Format, Signature, destination::Destination, tracker};
 use tidings_store::Endpoint;
 
 use super::fields::{AuthHeader, EndpointFields, RetryFields};
@@ -13,7 +13,7 @@ use crate::{
     catalog::Catalog,
     config::Config,
     egress,
-    error::Result,
+    error::{Error, Result},
     input::{Findings, Object, Patch},
     operations::MAX_DESCRIPTION,
 };
@@ -35,8 +35,7 @@ pub(super) async fn fields(app: &App, fields: &EndpointFields, current: Option<&
     findings.number("maxConcurrency", fields.max_concurrency.value().copied(), 1..=1024);
     findings.number("rateLimitPerSecond", fields.rate_limit_per_second.value().copied(), 1..=1_000_000);
     if let Some(signatures) = fields.signatures.value() {
-        let distinct = signatures.iter().enumerate().all(|(index, one)| !signatures[..index].contains(one));
-        findings.require(!signatures.is_empty() && distinct, "signatures", "must name at least one, and none twice");
+        findings.require(Signature::are_a_choice(signatures), "signatures", "must name at least one, and none twice");
     }
     if let Some(Object(header)) = fields.auth_header.value() {
         auth_header(&mut findings, header, &app.config.brand);
@@ -51,7 +50,7 @@ pub(super) async fn fields(app: &App, fields: &EndpointFields, current: Option<&
     }
     let url = fields.url.value().map(|url| url.trim());
     if let Some(url) = url.filter(|url| current.is_none_or(|current| current.url != *url))
-        && let Err(why) = destination(app, url).await
+        && let Err(why) = destination(app, url).await?
     {
         findings.add("url", why);
     }
@@ -75,7 +74,7 @@ fn subscriptions(
             continue;
         }
         if is_tracker && tracker::types(std::slice::from_ref(&pattern)).is_empty() {
-            let four = TrackerEvent::ALL.map(TrackerEvent::name).join(", ");
+            let four = Vec::from_iter(TrackerEvent::ALL.iter().map(|event| event.name())).join(", ");
             findings
                 .add("eventTypes", format!("`{pattern}` cannot go out in the tracker format, which has only {four}"));
         } else if let Err(why) =
@@ -95,10 +94,15 @@ fn unchangeable(findings: &mut Findings, fields: &EndpointFields, current: &Endp
     }
 }
 
-async fn destination(app: &App, url: &str) -> Result<(), String> {
-    let destination = Destination::parse(url, &app.config.addresses).map_err(|why| why.to_string())?;
-    let addresses = app.egress.addresses(&destination.origin.host).await;
-    addresses.map(drop).map_err(|failure| format!("cannot be used. {}", failure.message))
+async fn destination(app: &App, url: &str) -> Result<Result<(), String>> {
+    let host = match Destination::parse(url, &app.config.addresses) {
+        Ok(destination) => destination.origin.host,
+        Err(why) => return Ok(Err(why.to_string())),
+    };
+    match app.egress.addresses(&host).await {
+        Err(failure) if failure.is_shortage => Err(Error::SHORTAGE),
+        found => Ok(found.map(drop).map_err(|failure| format!("cannot be used. {}", failure.message))),
+    }
 }
 
 pub(super) fn secret(findings: &mut Findings, secret: Option<&SecretString>) {

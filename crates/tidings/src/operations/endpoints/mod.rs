@@ -2,6 +2,7 @@
 
 mod check;
 mod fields;
+mod read;
 pub mod reports;
 pub mod test;
 mod view;
@@ -9,13 +10,15 @@ mod view;
 use std::time::Duration;
 
 pub use fields::{EndpointFields, Rotation};
+use read::with_condition;
+pub use read::{COUNTED, UNCOUNTED, get, list, list_all};
 use secrecy::{ExposeSecret, SecretString};
-use tidings_engine::{EndpointId, ErrorCode, OrganizationSerial, Time, routing::TypePattern};
-use tidings_store::{Condition, Endpoint, Json, Page, PageRequest, Plan, Selection, Stored, Tx};
+use tidings_engine::{EndpointId, ErrorCode, OrganizationSerial, routing::TypePattern};
+use tidings_store::{Condition, Endpoint, Json, Plan, Stored, Tx};
 use uuid::Uuid;
 pub use view::EndpointView;
 
-use super::access::{Caller, Operator, OperatorManage, WebhookCreate, WebhookManage, WebhookRead, Within};
+use super::access::{Caller, WebhookCreate, WebhookManage, Within};
 use crate::{
     app::App,
     change::Change,
@@ -27,9 +30,6 @@ use crate::{
     vault::{self, Place},
 };
 
-/// How far an answer counts a backlog, which takes as long as that is.
-pub const COUNTED: u32 = u32::MAX;
-pub const UNCOUNTED: u32 = 0;
 const MAX_GRACE_SECONDS: u32 = 7 * 86_400;
 
 pub(super) async fn find(tx: &Tx, organization: OrganizationSerial, id: &EndpointId) -> Result<Stored<Endpoint>> {
@@ -57,20 +57,6 @@ pub(super) async fn find_taking(
         return Err(Error::Conflict(r#"The endpoint is inactive. Reactivate it first, with {"active": true}"#.into()));
     }
     Ok(endpoint)
-}
-
-async fn with_condition(
-    app: &App,
-    organization: OrganizationSerial,
-    id: EndpointId,
-    max_waiting: u32,
-) -> Result<(Stored<Endpoint>, Condition)> {
-    app.long_read(organization, async move |tx| {
-        let endpoint = find(&tx, organization, &id).await?;
-        let condition = tx.conditions(std::slice::from_ref(&endpoint), max_waiting).await?.pop().unwrap_or_default();
-        Ok((endpoint, condition))
-    })
-    .await
 }
 
 fn with_secret(mut view: EndpointView, secret: &SecretString) -> EndpointView {
@@ -225,52 +211,6 @@ async fn edit(
             change.give_up(permit.organization, Some(endpoint.serial()), ErrorCode::EndpointInactive, revision).await?;
         }
         Ok(endpoint)
-    })
-    .await
-}
-
-pub async fn get(app: &App, permit: Within<WebhookRead>, id: EndpointId) -> Result<EndpointView> {
-    let (endpoint, condition) = with_condition(app, permit.organization, id, COUNTED).await?;
-    Ok(EndpointView::new(endpoint, condition, app.clock.now()))
-}
-
-/// Backlogs are counted up to `max_waiting`.
-async fn views(tx: &Tx, page: Page<Stored<Endpoint>>, max_waiting: u32, now: Time) -> Result<Page<EndpointView>> {
-    let mut conditions = tx.conditions(&page.items, max_waiting).await?.into_iter();
-    Ok(page.map(|endpoint| EndpointView::new(endpoint, conditions.next().unwrap_or_default(), now)))
-}
-
-/// As [`views`], each with its organization.
-async fn views_of_all(
-    tx: &Tx,
-    page: Page<Stored<Endpoint>>,
-    max_waiting: u32,
-    now: Time,
-) -> Result<Page<EndpointView>> {
-    let owners: Vec<_> = page.items.iter().map(|endpoint| endpoint.organization).collect();
-    let mut views = views(tx, page, max_waiting, now).await?;
-    for (view, owner) in views.items.iter_mut().zip(owners) {
-        view.organization_id = tx.organization_by_serial(owner).await?.map(|owner| owner.id.to_string());
-    }
-    Ok(views)
-}
-
-pub async fn list(app: &App, permit: Within<WebhookRead>, page: PageRequest) -> Result<Page<EndpointView>> {
-    let (organization, now) = (permit.organization, app.clock.now());
-    app.long_read(organization, async move |tx| views(&tx, tx.endpoints(organization, page).await?, COUNTED, now).await)
-        .await
-}
-
-/// Of all organizations.
-pub async fn list_all(
-    app: &App,
-    _: Operator<OperatorManage>,
-    which: Selection,
-    page: PageRequest,
-) -> Result<Page<EndpointView>> {
-    let now = app.clock.now();
-    app.long_read(OrganizationSerial::OPERATOR, async move |tx| {
-        views_of_all(&tx, tx.all_endpoints(which, page).await?, COUNTED, now).await
     })
     .await
 }

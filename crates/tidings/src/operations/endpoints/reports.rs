@@ -5,7 +5,10 @@ use std::collections::HashMap;
 use tidings_engine::{EndpointId, EndpointSerial, OrganizationSerial, RetryPolicy, Time, vocabulary};
 use tidings_store::{Backlog, Counts, Endpoint, Failure, Page, PageRequest, Selection, Slot, Span, Stored, Tx};
 
-use super::{EndpointView, find, views, views_of_all};
+use super::{
+    EndpointView, find,
+    read::{views, views_of_all},
+};
 use crate::{
     app::App,
     directory::retry_policy,
@@ -113,7 +116,7 @@ async fn reports(
         items.push(Report {
             has_more_waiting: endpoint.health.waiting == max_waiting as usize,
             policy: retry_policy(&stored, &app.config),
-            failure: failure.filter(|it| is_failing && (caller.sees_system() || !it.event_type.is_system())),
+            failure: failure.filter(|it| is_failing && caller.may_see(&it.event_type)),
             grace_until: keyring::grace_end(&stored, &app.vault).filter(|&end| end > now),
             series: Series::read(tx, stored.serial(), window, now).await?,
             endpoint,

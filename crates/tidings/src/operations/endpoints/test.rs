@@ -61,13 +61,16 @@ pub async fn send(app: &App, permit: Within<WebhookManage>, id: EndpointId, aske
     let (delivery, now) =
         (target.delivery(TEST_SEQUENCE, event.event_type.clone(), event.accepted_at), app.clock.now());
     let reply = dispatch::send(app, &target, &delivery, &event, now).await;
+    if reply.is_shortage() {
+        return Err(Error::SHORTAGE);
+    }
     Ok(reply.into_attempt(now, app.clock.now().min(now + target.policy.timeout)).into())
 }
 
 fn checked(mut event_type: EventType, target: &Target, catalog: &Catalog) -> Result<EventType> {
     if target.endpoint.format == Format::Tracker {
         let named = |known: &TrackerEvent| [known.name(), known.event_type()].contains(&event_type.as_str());
-        let known = TrackerEvent::ALL.into_iter().find(named).and_then(|known| known.event_type().parse().ok());
+        let known = TrackerEvent::ALL.iter().copied().find(named).and_then(|known| known.event_type().parse().ok());
         event_type = known.ok_or_else(|| Error::invalid("type", "cannot go out in the tracker format"))?;
     }
     catalog.rules(&event_type).map_err(|why| Error::invalid("type", why))?;

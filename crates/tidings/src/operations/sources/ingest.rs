@@ -18,13 +18,14 @@ use crate::{
     app::App,
     catalog::Catalog,
     error::{Error, Result},
-    input::{NamedResource, json},
+    input::NamedResource,
     operations::{
         events::{self, Published},
         resources,
     },
     publish::{Draft, IfUnknown, read::Posted},
     schema::Budget,
+    trace,
     vault::Place,
 };
 
@@ -70,16 +71,15 @@ pub async fn receive(app: &App, sender: Arc<Sender>, headers: HeaderMap, body: V
         )?,
         Key::Skribly(secret) => webhooks::verify_webhook_request(&body, &headers, secret.expose_secret())?,
     }
-    let (id, organization) = (sender.id, sender.organization);
+    let (id, organization, trace) = (sender.id, sender.organization, trace::of_request(&headers));
     let read = move |body: &[u8], catalog: &Catalog, budget: &Budget| {
-        json::refuse_reserved_key(&String::from_utf8_lossy(body))?;
         let received = webhooks::parse_any_webhook_request(body, &headers, &sender.source)?;
         let draft = Draft { source: Some(sender.source.clone()), ..draft(received)? };
         Ok(Posted::one(draft.check(catalog, budget)?, body.len()))
     };
     // The sender may show its refusals to nobody.
     let refused = |error: &Error| tracing::warn!(source = %id, error = ?error.to_string(), "a source's signed request was refused");
-    events::read_and_commit(app, organization, body, read).await.inspect_err(refused)
+    events::read_and_commit(app, organization, trace, body, read).await.inspect_err(refused)
 }
 
 /// The sender cannot be asked to change, so a resource that Tidings could not keep as it is never costs the event.

@@ -83,8 +83,7 @@ pub async fn create(app: &App, permit: Within<SourceManage>, new: NewSource) -> 
     findings.finish()?;
 
     // Random, since nothing else keeps a stranger from making the server read a body.
-    let (id, organization) =
-        (uuid::Builder::from_random_bytes(rand::random()).into_uuid().to_string(), permit.organization);
+    let (id, organization) = (Uuid::new_v4().to_string(), permit.organization);
     let source = Source {
         secret: app.vault.seal(&secret, Place::SourceSecret(organization, &id)),
         source: new.source.unwrap_or_else(|| format!("urn:uuid:{id}")),

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
 use serde::Deserialize;
 use tidings_store::{Event, EventFilter, Facets, PageRequest};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 use utoipa::IntoParams;
 
 use super::{Listing, position, read};
@@ -20,7 +20,7 @@ use crate::{
     input::Narrowing,
     live::{Frame, Listener, Recent},
     operations::access::{EventRead, Within},
-    quota::Portion,
+    quota::charge,
 };
 
 /// Of one read. It has at least one event, however large.
@@ -52,17 +52,6 @@ struct Subscriber {
     told: i64,
 }
 
-struct Charged {
-    text: Bytes,
-    _portion: Arc<Portion>,
-}
-
-impl AsRef<[u8]> for Charged {
-    fn as_ref(&self) -> &[u8] {
-        &self.text
-    }
-}
-
 /// A line break in JSON is only ever spacing, and each begins a new `data:` line.
 fn frame(catalog: &Catalog, event: Event) -> Frame {
     let (sequence, facets) = (event.sequence, Facets::of(&event));
@@ -73,7 +62,7 @@ fn frame(catalog: &Catalog, event: Event) -> Frame {
 /// It ends when the credential does, when the server stops, or at an error. The client then connects again.
 pub async fn open(
     app: &App,
-    permit: Within<EventRead>,
+    mut permit: Within<EventRead>,
     narrowing: Narrowing,
     start: Start,
     last_event_id: Option<&str>,
@@ -82,7 +71,7 @@ pub async fn open(
     let resumed = last_event_id.filter(|id| !id.is_empty()).map(|id| position("Last-Event-ID", id)).transpose()?;
     let after = resumed.or(start.after.map(|after| position("after", &after)).transpose()?);
 
-    let listener = app.live.listen(organization)?;
+    let listener = permit.listen(app)?;
     permit.renew(app).await?;
     let extent =
         app.store.read(async move |tx| tx.extent(organization).await).await?.ok_or(Error::NotFound("organization"))?;
@@ -161,11 +150,10 @@ impl Subscriber {
             })
         };
         let mut recent = self.app.long_read(organization, work).await?;
-        let room = self.app.quotas.frames.take(organization, recent.frames.iter().map(|frame| frame.text.len()).sum());
-        let portion = Arc::new(timeout(SILENCE, room).await.map_err(|_| Error::Stopping)??);
+        let bytes = recent.frames.iter().map(|frame| frame.text.len()).sum();
+        let portion = Arc::new(self.app.quotas.frames.take_within(SILENCE, organization, bytes).await?);
         for frame in &mut recent.frames {
-            frame.text =
-                Bytes::from_owner(Charged { text: std::mem::take(&mut frame.text), _portion: portion.clone() });
+            frame.text = charge(std::mem::take(&mut frame.text), portion.clone());
         }
         Ok(recent)
     }

@@ -116,7 +116,7 @@ async fn page(
 
 pub async fn list(
     app: &App,
-    permit: Within<EventRead>,
+    mut permit: Within<EventRead>,
     narrowing: Narrowing,
     reading: Reading,
     request: PageRequest,
@@ -137,8 +137,7 @@ pub async fn list(
         return page(app, permit.organization, filter, after, request).await;
     };
 
-    let (mut listener, deadline) =
-        (app.live.listen(permit.organization)?, Instant::now() + Duration::from_secs(wait.into()));
+    let (mut listener, deadline) = (permit.listen(app)?, Instant::now() + Duration::from_secs(wait.into()));
     loop {
         let (began, listing) = (Instant::now(), page(app, permit.organization, filter.clone(), after, request).await?);
         let last = listing.last_sequence;
@@ -160,9 +159,7 @@ pub async fn get(app: &App, permit: Within<EventRead>, sequence: i64) -> Result<
     let (catalog, parts) = (app.catalog().await?, app.clone());
     app.long_read(permit.organization, async move |tx| {
         let found = tx.event(permit.organization, sequence).await?;
-        let event = found
-            .filter(|it| permit.caller.sees_system() || !it.event_type.is_system())
-            .ok_or(Error::NotFound("event"))?;
+        let event = found.filter(|it| permit.caller.may_see(&it.event_type)).ok_or(Error::NotFound("event"))?;
         let deliveries = if permit.caller.has(Scope::WebhookRead) {
             Some(deliveries::of_event(&parts, &tx, &event).await?)
         } else {

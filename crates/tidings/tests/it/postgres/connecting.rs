@@ -97,3 +97,23 @@ async fn a_role_that_owns_only_the_schema_is_enough() {
     let node = installation.start(&["--dev", "--database-url", &url]).await;
     node.demo().post("/api/events", json!({"type": "t"})).await.is(202);
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_host_that_accepts_and_says_nothing_is_passed_over() {
+    let (installation, silent) = (Installation::new(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let url = installation.0.database().url().replace('@', &format!("@{},", silent.local_addr().unwrap()));
+    let node = installation.start(&["--dev", "--database-url", &format!("{url}?connect_timeout=1")]).await;
+    node.demo().publish("t").await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn every_table_can_be_part_of_a_publication() {
+    let installation = Installation::new();
+    installation.start(&[]).await.kill().await;
+    let sql = "SELECT relname FROM pg_class WHERE relnamespace = 'tidings'::regnamespace AND relkind = 'r'
+               AND relpersistence = 'p' AND relreplident = 'd'
+               AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = pg_class.oid AND indisprimary)";
+    assert_eq!(installation.0.database().query(sql).unwrap(), "");
+}

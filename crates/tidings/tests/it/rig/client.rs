@@ -4,6 +4,10 @@ use std::{net::SocketAddr, ops::Index};
 
 use http::{HeaderMap, HeaderName, Method};
 use serde_json::{Value, json};
+use tokio::{
+    io::AsyncWriteExt,
+    net::{TcpSocket, TcpStream},
+};
 
 use super::{OPERATOR_KEY, SECRET, eventually};
 
@@ -163,6 +167,27 @@ impl Api {
             let Some(cursor) = page["nextCursor"].as_str() else { return all };
             page = self.get(&format!("{path}&cursor={cursor}")).await.is(200);
         }
+    }
+
+    /// One series, by its name and labels as a scrape writes them, without `tidings_`.
+    pub async fn metric(&self, series: &str) -> f64 {
+        let (scrape, start) = (self.get("/metrics").await.text, format!("tidings_{series} "));
+        let value = scrape.lines().find_map(|line| line.strip_prefix(&start));
+        value.unwrap_or_else(|| panic!("no {series} in {scrape}")).parse().unwrap()
+    }
+
+    /// Sends the start of a request, on a connection of its own that has little room for an answer.
+    pub async fn begin(&self, request_line: &str, rest: &str) -> TcpStream {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.set_recv_buffer_size(4096).unwrap();
+        let mut stream = socket.connect(self.base["http://".len()..].parse().unwrap()).await.unwrap();
+        let headers = self.headers.iter().map(|(name, value)| format!("{name}: {}\r\n", value.to_str().unwrap()));
+        let start = format!(
+            "{request_line} HTTP/1.1\r\ncontent-type: application/json\r\n{}{rest}",
+            String::from_iter(headers)
+        );
+        stream.write_all(start.as_bytes()).await.unwrap();
+        stream
     }
 
     /// Returns its sequence.

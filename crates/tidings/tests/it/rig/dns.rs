@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashMap,
+    io,
     net::IpAddr,
     pin::Pin,
     sync::{Arc, Mutex},
@@ -12,7 +13,7 @@ use hickory_resolver::{
     config::{NameServerConfig, ResolverConfig},
     proto::{
         op::{Message, ResponseCode},
-        rr::{RData, Record},
+        rr::{RData, Record, RecordType},
     },
 };
 use tidings::{Resolve, SystemResolver};
@@ -34,12 +35,12 @@ impl Names {
 }
 
 impl Resolve for Names {
-    fn resolve<'a>(&'a self, name: &'a str) -> Pin<Box<dyn Future<Output = Result<Vec<IpAddr>, String>> + Send + 'a>> {
-        Box::pin(async { self.get(name).ok_or("there is no such name".into()) })
+    fn resolve<'a>(&'a self, name: &'a str) -> Pin<Box<dyn Future<Output = io::Result<Vec<IpAddr>>> + Send + 'a>> {
+        Box::pin(async { self.get(name).ok_or(io::Error::other("there is no such name")) })
     }
 }
 
-/// Serves [`Names`] over UDP, with a TTL of one second.
+/// Serves [`Names`] over UDP, with a TTL of one second. A name that begins with `mute` gets no answer for IPv6.
 pub struct Zone {
     pub names: Arc<Names>,
     port: u16,
@@ -53,11 +54,12 @@ impl Zone {
         Self { port, _task: AbortOnDropHandle::new(tokio::spawn(serve(socket, names.clone()))), names }
     }
 
-    /// The server's own resolver, asking only this zone.
+    /// The server's own resolver, asking only this zone, with the search domain `cluster.example`.
     pub fn resolver(&self) -> Arc<SystemResolver> {
         let mut server = NameServerConfig::udp([127, 0, 0, 1].into());
         server.connections[0].port = self.port;
-        let config = ResolverConfig::from_name_servers(vec![server]);
+        let mut config = ResolverConfig::from_name_servers(vec![server]);
+        config.search.push("cluster.example".parse().unwrap());
         SystemResolver::with(TokioResolver::builder_with_config(config, Default::default())).unwrap().into()
     }
 }
@@ -67,6 +69,9 @@ async fn serve(socket: UdpSocket, names: Arc<Names>) {
     while let Ok((length, peer)) = socket.recv_from(&mut buffer).await {
         let mut message = Message::from_vec(&buffer[..length]).unwrap().into_response();
         let query = message.queries[0].clone();
+        if query.query_type() == RecordType::AAAA && query.name().to_ascii().starts_with("mute") {
+            continue;
+        }
         let addresses = names.get(query.name().to_ascii().trim_end_matches('.'));
         if addresses.is_none() {
             message.metadata.response_code = ResponseCode::NXDomain;

@@ -25,6 +25,11 @@ pub const MASTER_KEY: &str = "MDEyMzQ1Njc4OWFiY2RlZjAxMjM0NTY3ODlhYmNkZWY=";
 /// The signing secret of endpoints made with [`Api::subscribe`].
 pub const SECRET: &str = "whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw";
 
+/// Whether tests are to write the files that they otherwise compare with.
+pub fn is_updating() -> bool {
+    std::env::var_os("TIDINGS_UPDATE_FILES").is_some()
+}
+
 /// Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(30);
 

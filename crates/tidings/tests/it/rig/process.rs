@@ -48,6 +48,14 @@ impl Installation {
         command
     }
 
+    /// As [`Installation::start`], after a shell has run `script`, such as `ulimit -n 256`.
+    pub async fn start_after(&self, script: &str, flags: &[&str]) -> Process {
+        let (serve, mut shell) = (self.serve(flags).into_std(), Command::new("/bin/sh"));
+        shell.args(["-c", &format!(r#"{script} && exec "$@""#), "sh"]).arg(serve.get_program()).args(serve.get_args());
+        shell.env_clear().envs(serve.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        self.spawn(shell.current_dir(self.path("")).kill_on_drop(true)).await
+    }
+
     pub async fn start(&self, flags: &[&str]) -> Process {
         self.spawn(&mut self.serve(flags)).await
     }
@@ -59,10 +67,17 @@ impl Installation {
         let address = eventually("the server to listen", async || {
             let said = std::fs::read_to_string(&output).unwrap();
             assert!(child.try_wait().unwrap().is_none(), "it ended: {said}");
-            said.split_once("listening on http://")?.1.split_once('\n')?.0.parse().ok()
+            said.split_once("listening on http://")?.1.split_once(['\n', '"'])?.0.parse().ok()
         })
         .await;
         Process { operator: Api::operator(address), child, output }
+    }
+
+    /// What a command that must succeed says.
+    pub async fn success(command: &mut Command) -> String {
+        let output = command.output().await.unwrap();
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8(output.stdout).unwrap()
     }
 
     /// What a command that must fail says.
@@ -82,6 +97,15 @@ impl Process {
     /// Its standard output and its log.
     pub fn output(&self) -> String {
         std::fs::read_to_string(&self.output).unwrap()
+    }
+
+    /// Sets a soft limit, and returns what it was.
+    #[cfg(target_os = "linux")]
+    pub fn limit(&self, resource: rlimit::Resource, soft: u64) -> u64 {
+        let (id, mut old) = (self.child.id().unwrap() as i32, (0, 0));
+        rlimit::prlimit(id, resource, None, Some((&mut old.0, &mut old.1))).unwrap();
+        rlimit::prlimit(id, resource, Some((soft, old.1)), None).unwrap();
+        old.0
     }
 
     /// SIGKILL.

@@ -53,6 +53,11 @@ impl Rig {
         rig
     }
 
+    /// On a store that is there already.
+    pub async fn on(place: Place, now: Time, settings: &str) -> Self {
+        Self::open(settings, place.into(), watch::Sender::new(now), Arc::default(), None).await
+    }
+
     pub async fn restart(self, settings: &str) -> Self {
         self.pause().await.resume(settings).await
     }

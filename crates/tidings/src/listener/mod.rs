@@ -1,0 +1,102 @@
+//! Accepting connections, with the bounds that hyper leaves to its user.
+
+mod answers;
+mod lines;
+mod requests;
+
+use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
+
+use axum::{Router, body::HttpBody, middleware};
+use hyper::{
+    Request,
+    body::Incoming,
+    server::conn::http1,
+    service::{Service, service_fn},
+};
+use hyper_util::{
+    rt::{TokioIo, TokioTimer},
+    service::TowerToHyperService,
+};
+pub use lines::Line;
+use lines::{Arriving, Lines};
+pub use requests::REQUEST_ID;
+use tokio::{
+    io,
+    net::{TcpListener, TcpStream},
+    time::timeout,
+};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use crate::app::App;
+
+/// For a request's head to arrive, which is also how long an idle connection stays open. Load balancers commonly
+/// keep theirs for 60 s, and should be the ones to close them.
+const HEAD_TIMEOUT: Duration = Duration::from_secs(75);
+const MAX_BUFFER_BYTES: usize = 128 << 10;
+/// Closing a socket that has unread bytes resets it, and a caller who was refused while sending would not learn why.
+const LINGER: Duration = Duration::from_secs(5);
+
+/// After `stop`, each connection in `tasks` ends when it has answered the request that it has.
+pub async fn run(
+    app: App,
+    listener: TcpListener,
+    router: Router,
+    max_connections: usize,
+    tasks: TaskTracker,
+    stop: CancellationToken,
+) {
+    let router = router
+        .layer(middleware::from_fn_with_state(app.clone(), answers::bound))
+        .layer(middleware::from_fn_with_state(app.clone(), requests::track));
+    let lines = Arc::new(Lines::new(max_connections));
+    let accept = async {
+        loop {
+            match listener.accept().await {
+                Ok((stream, _)) => {
+                    let (line, place) = lines.open(|| app.metrics.displaced.inc()).await;
+                    let (connection, open) =
+                        (serve(stream, router.clone(), line, stop.child_token()), app.metrics.connections.clone());
+                    open.inc();
+                    tasks.spawn(async move { (connection.await, drop(place), open.dec()) });
+                }
+                Err(error) => {
+                    tracing::warn!(%error, "a connection could not be accepted");
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                }
+            }
+        }
+    };
+    stop.run_until_cancelled(accept).await;
+}
+
+async fn serve(mut stream: TcpStream, router: Router, line: Line, stop: CancellationToken) {
+    let _ = stream.set_nodelay(true);
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_BUFFER_BYTES);
+    let router = TowerToHyperService::new(router);
+    let service = service_fn(|mut request: Request<Incoming>| {
+        request.extensions_mut().insert(line.clone());
+        let (answer, line) = (router.call(request.map(|body| Arriving::new(body, line.clone()))), line.clone());
+        async move {
+            let response = answer.await?;
+            // One that is written as it is made says when it has ended.
+            if response.body().size_hint().exact().is_some() {
+                line.await_caller();
+            }
+            Ok::<_, Infallible>(response)
+        }
+    });
+    let whole = async {
+        {
+            let mut connection = pin!(builder.serve_connection(TokioIo::new(&mut stream), service));
+            if stop.run_until_cancelled(connection.as_mut()).await.is_none() {
+                connection.as_mut().graceful_shutdown();
+                let _ = connection.await;
+            }
+        }
+        line.await_caller();
+        let _ = io::AsyncWriteExt::shutdown(&mut stream).await;
+        stop.run_until_cancelled(timeout(LINGER, io::copy(&mut stream, &mut io::sink()))).await;
+    };
+    line.until_closed(whole).await;
+}

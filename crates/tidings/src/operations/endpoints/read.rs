@@ -1,0 +1,80 @@
+//! Endpoints as they are now, with their health.
+
+use tidings_engine::{EndpointId, OrganizationSerial, Time};
+use tidings_store::{Condition, Endpoint, Page, PageRequest, Selection, Stored, Tx};
+
+use super::{EndpointView, find};
+use crate::{
+    app::App,
+    error::Result,
+    operations::access::{Operator, OperatorManage, WebhookRead, Within},
+};
+
+/// How far an answer counts a backlog, which takes as long as that is.
+pub const COUNTED: u32 = u32::MAX;
+pub const UNCOUNTED: u32 = 0;
+
+pub(super) async fn with_condition(
+    app: &App,
+    organization: OrganizationSerial,
+    id: EndpointId,
+    max_waiting: u32,
+) -> Result<(Stored<Endpoint>, Condition)> {
+    app.long_read(organization, async move |tx| {
+        let endpoint = find(&tx, organization, &id).await?;
+        let condition = tx.conditions(std::slice::from_ref(&endpoint), max_waiting).await?.pop().unwrap_or_default();
+        Ok((endpoint, condition))
+    })
+    .await
+}
+
+pub async fn get(app: &App, permit: Within<WebhookRead>, id: EndpointId) -> Result<EndpointView> {
+    let (endpoint, condition) = with_condition(app, permit.organization, id, COUNTED).await?;
+    Ok(EndpointView::new(endpoint, condition, app.clock.now()))
+}
+
+/// Backlogs are counted up to `max_waiting`.
+pub(super) async fn views(
+    tx: &Tx,
+    page: Page<Stored<Endpoint>>,
+    max_waiting: u32,
+    now: Time,
+) -> Result<Page<EndpointView>> {
+    let mut conditions = tx.conditions(&page.items, max_waiting).await?.into_iter();
+    Ok(page.map(|endpoint| EndpointView::new(endpoint, conditions.next().unwrap_or_default(), now)))
+}
+
+/// As [`views`], each with its organization.
+pub(super) async fn views_of_all(
+    tx: &Tx,
+    page: Page<Stored<Endpoint>>,
+    max_waiting: u32,
+    now: Time,
+) -> Result<Page<EndpointView>> {
+    let owners: Vec<_> = page.items.iter().map(|endpoint| endpoint.organization).collect();
+    let mut views = views(tx, page, max_waiting, now).await?;
+    for (view, owner) in views.items.iter_mut().zip(owners) {
+        view.organization_id = tx.organization_by_serial(owner).await?.map(|owner| owner.id.to_string());
+    }
+    Ok(views)
+}
+
+pub async fn list(app: &App, permit: Within<WebhookRead>, page: PageRequest) -> Result<Page<EndpointView>> {
+    let (organization, now) = (permit.organization, app.clock.now());
+    app.long_read(organization, async move |tx| views(&tx, tx.endpoints(organization, page).await?, COUNTED, now).await)
+        .await
+}
+
+/// Of all organizations.
+pub async fn list_all(
+    app: &App,
+    _: Operator<OperatorManage>,
+    which: Selection,
+    page: PageRequest,
+) -> Result<Page<EndpointView>> {
+    let now = app.clock.now();
+    app.long_read(OrganizationSerial::OPERATOR, async move |tx| {
+        views_of_all(&tx, tx.all_endpoints(which, page).await?, COUNTED, now).await
+    })
+    .await
+}

@@ -1,0 +1,60 @@
+//! A scrape: what this node has counted, and what the store says now of the whole installation.
+
+use std::time::Duration;
+
+use prometheus::{Gauge, GaugeVec, Registry, TextEncoder};
+use tidings_engine::{OrganizationSerial, Time};
+use tidings_store::{Backlog, Lag, Reader, Tx};
+
+use super::access::{MetricsRead, Operator};
+use crate::{
+    app::App,
+    error::Result,
+    metrics::{add, options},
+};
+
+/// Counting takes as long as the backlog is.
+const MAX_WAITING: u32 = 1_000_000;
+/// Half of Prometheus' default for the whole scrape.
+const STORE_TIME: Duration = Duration::from_secs(5);
+
+type Stock = (Backlog, Vec<(Reader, Lag)>);
+
+/// It answers while the store does not, since that is when it is needed most.
+pub async fn scrape(app: &App, _: Operator<MetricsRead>) -> String {
+    let read = tokio::time::timeout(STORE_TIME, app.long_read(OrganizationSerial::OPERATOR, take_stock));
+    let stock = read.await.ok().and_then(Result::ok);
+    let write = || {
+        let families = [app.metrics.registry.gather(), gauges(app, stock)?.gather()].concat();
+        TextEncoder.encode_to_string(&families)
+    };
+    write().expect("the names are valid")
+}
+
+async fn take_stock(tx: Tx) -> Result<Stock> {
+    let mut lags = Vec::new();
+    for &reader in Reader::ALL {
+        lags.push((reader, tx.lag(reader).await?));
+    }
+    Ok((tx.whole_backlog(MAX_WAITING).await?, lags))
+}
+
+fn gauges(app: &App, stock: Option<Stock>) -> prometheus::Result<Registry> {
+    let (registry, now) = (Registry::new(), app.clock.now());
+    let age = |time: Option<Time>| time.map_or(0.0, |time| now.since(time).as_secs_f64());
+    let set = |name, help, value| add(&registry, Gauge::with_opts(options(name, help))).map(|gauge| gauge.set(value));
+    set("partitions_held", "The partitions that this node sends for, of 64.", app.cluster.held().len() as f64)?;
+    set("store_up", "Whether the store could be read for this scrape.", f64::from(stock.is_some()))?;
+    let Some((Backlog { waiting, oldest_waiting_at }, lags)) = stock else { return Ok(registry) };
+
+    set("backlog_deliveries", "Deliveries that have not ended, counted up to a million.", waiting as f64)?;
+    set("backlog_oldest_age_seconds", "Since the oldest of them was accepted.", age(oldest_waiting_at))?;
+    let by_reader = |name, help| add(&registry, GaugeVec::new(options(name, help), &["reader"]));
+    let events = by_reader("reader_lag_events", "Events that a reader has yet to take.")?;
+    let seconds = by_reader("reader_lag_seconds", "Since the oldest of them was accepted.")?;
+    for (reader, lag) in lags {
+        events.with_label_values(&[reader.as_str()]).set(lag.events as f64);
+        seconds.with_label_values(&[reader.as_str()]).set(age(lag.oldest));
+    }
+    Ok(registry)
+}

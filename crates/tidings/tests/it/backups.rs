@@ -1,0 +1,76 @@
+//! `tidings backup` and `tidings restore`.
+
+use std::fs;
+
+use serde_json::json;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::rig::{Installation, Receiver, Reply, SECRET, eventually};
+
+#[tokio::test]
+async fn a_backup_taken_under_load_is_restored_whole_and_goes_on_sending() {
+    let (original, elsewhere) = (Installation::on_sqlite(), Installation::on_sqlite());
+    let (server, receiver) = (original.start(&["--dev"]).await, Receiver::start(Reply::Status(204)).await);
+    let (demo, busy) = (server.demo(), server.operator.organization("busy").await);
+    demo.subscribe("a", &receiver.url("/"), json!({"paused": true})).await;
+    demo.emit(json!({"type": "t", "id": "kept", "data": "needle"})).await;
+    busy.publish_many(10).await;
+    let load = AbortOnDropHandle::new(tokio::spawn(async move {
+        loop {
+            busy.publish_many(10).await;
+        }
+    }));
+    let file = elsewhere.path("a backup's name.db");
+    let file = file.to_str().unwrap();
+    Installation::success(&mut original.command(&["backup", file])).await;
+    assert!(!load.is_finished(), "publishing failed meanwhile");
+    demo.publish("too.late").await;
+    drop(load);
+    server.kill().await;
+
+    fs::write(elsewhere.path("tidings.toml"), "data_dir = 'restored'").unwrap();
+    Installation::success(&mut elsewhere.command(&["restore", "--config", "tidings.toml", file])).await;
+    let mut serve = elsewhere.serve(&["--dev", "--config", "tidings.toml"]);
+    assert!(Installation::refusal(&mut serve).await.contains("master key"));
+    fs::copy(original.path("tidings-data/master.key"), elsewhere.path("restored/master.key")).unwrap();
+    let server = elsewhere.spawn(&mut serve).await;
+
+    let (demo, busy) = (server.demo(), server.operator.with("x-organization-id", "busy"));
+    let events = busy.whole("/api/events?limit=200&type=t").await.len();
+    assert!(events >= 10 && events % 10 == 0, "{events}");
+    assert!(demo.list("/api/events?type=too.late").await.is_empty());
+    assert_eq!(
+        eventually("the search index", async || demo.list("/api/search?q=needle").await.pop()).await["id"],
+        "kept"
+    );
+    assert_eq!(demo.get("/api/audit/verify").await.is(200)["valid"], true);
+    demo.edit("a", json!({"paused": false})).await;
+    assert!(receiver.request(1).await.is_signed_with(SECRET));
+}
+
+#[tokio::test]
+async fn neither_overwrites_anything_or_leaves_half_a_file() {
+    let installation = Installation::on_sqlite();
+    let refusal = async |arguments: &[&str]| Installation::refusal(&mut installation.command(arguments)).await;
+    assert!(refusal(&["backup", "a.db"]).await.contains("no installation"));
+    let server = installation.start(&[]).await;
+    Installation::success(&mut installation.command(&["backup", "a.db"])).await;
+    assert!(refusal(&["backup", "a.db"]).await.contains("exists"));
+    assert!(refusal(&["backup", "absent/a.db"]).await.contains("absent/a.db"));
+    assert!(refusal(&["backup", "b.db", "--database-url", "postgres://db.example/x"]).await.contains("pg_dump"));
+    assert!(refusal(&["restore", "a.db"]).await.contains("another server is using"));
+    server.kill().await;
+    assert!(refusal(&["restore", "a.db"]).await.contains("tidings.db exists"));
+    fs::remove_file(installation.path("tidings-data/tidings.db")).unwrap();
+    assert!(refusal(&["restore", "a.db"]).await.contains("tidings.db-wal exists"));
+
+    let whole = fs::read(installation.path("a.db")).unwrap();
+    for (bytes, words) in
+        [(&whole[..whole.len() / 2], "malformed"), (b"", "another program's"), (&[7; 512], "not a database")]
+    {
+        fs::write(installation.path("bad.db"), bytes).unwrap();
+        let said = refusal(&["restore", "bad.db", "--data-dir", "new"]).await;
+        assert!(said.contains(words), "{said}");
+        assert_eq!(fs::read_dir(installation.path("new")).unwrap().count(), 1, "there is more than the lock");
+    }
+}
