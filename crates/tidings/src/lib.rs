@@ -23,6 +23,8 @@ mod dispatch;
 mod egress;
 mod error;
 mod event_view;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod input;
 mod keyring;
 mod keys;

@@ -139,7 +139,7 @@ fn is_user_id(id: &str) -> bool {
 }
 
 /// It may come from the event's data and becomes a link, so it must not be `javascript:` or the like.
-fn is_link(url: &str) -> bool {
+pub fn is_link(url: &str) -> bool {
     let is_path = url.starts_with('/') && !url[1..].starts_with(['/', '\\']);
     let is_web = url::Url::parse(url).is_ok_and(|url| ["http", "https"].contains(&url.scheme()));
     (is_path || is_web) && url.chars().count() <= MAX_TEXT && !url.contains(char::is_control)

@@ -152,3 +152,11 @@ fn loose_details_do_not_cost_an_event_but_content_is_never_dropped() {
     assert_eq!([event.actor().id.unwrap(), organization.unwrap().slug, resource.unwrap().name], ["3", "2", "4"]);
     assert_eq!(field_of(read(json!({"id": "1", "type": "t", "payload": {}}))), "data");
 }
+
+#[test]
+fn the_key_with_which_json_could_nest_without_limit_is_refused() {
+    let nested = r#"{"$serde_json::private::RawValue": "[]"}"#;
+    let body = format!(r#"{{"id": "1", "type": "t", "occurredAt": null, "actor": {{"id": {nested}}}}}"#);
+    let error = tidings_core::webhooks::parse_any_webhook_body(body.as_bytes(), "urn:sender").unwrap_err();
+    assert!(error.to_string().contains("reserved") && tidings_core::JsonText::new(nested).is_err());
+}

@@ -13,11 +13,11 @@ mod manage;
 mod output;
 mod rekey;
 mod secrets;
-mod send;
+pub(crate) mod send;
 mod serve;
 mod tail;
 mod values;
-mod verify;
+pub(crate) mod verify;
 
 use std::{io::Write, path::PathBuf};
 

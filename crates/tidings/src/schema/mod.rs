@@ -33,7 +33,7 @@ pub struct Schema {
 
 impl Schema {
     /// Why it cannot be used, in words that go on from "schema".
-    fn compile(json: &str) -> Result<Self, String> {
+    pub fn compile(json: &str) -> Result<Self, String> {
         let schema: Value = serde_json::from_str(json).map_err(|error| format!("cannot be read: {error}"))?;
         let draft = Draft::Draft202012.detect(&schema);
         let prices = cost::prices(&schema, draft)?;

@@ -4,10 +4,10 @@
 //! where to go on. Each has an id before it leaves, so a request whose answer was lost can be repeated.
 
 mod batches;
-mod ids;
+pub mod ids;
 mod one;
 mod report;
-mod split;
+pub mod split;
 mod upload;
 
 use std::{

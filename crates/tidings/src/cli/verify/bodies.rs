@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use serde::de::IgnoredAny;
 
-const REWRITTEN: &str = "its JSON was parsed and written again";
+pub const REWRITTEN: &str = "its JSON was parsed and written again";
 
 /// Each with words that say what has happened to it since. The least change comes first.
 pub fn originals(body: &[u8]) -> impl Iterator<Item = (&'static str, Vec<u8>)> {

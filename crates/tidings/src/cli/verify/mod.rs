@@ -3,7 +3,7 @@
 //! A signature alone cannot tell a wrong secret from a changed body. So a cause is named only when it is proved: by a
 //! match once the usual mistake is undone, or by the request's other signatures.
 
-mod bodies;
+pub mod bodies;
 mod check;
 mod request;
 mod secret;

@@ -63,7 +63,7 @@ impl Export {
 
 /// An apostrophe goes before whatever a spreadsheet could take for a formula. One that parts cells at semicolons or
 /// tabs does not see the quotes, so a cell may also begin after one of those, or on a new line.
-fn cell(value: Option<&Value>) -> String {
+pub fn cell(value: Option<&Value>) -> String {
     let text = match value {
         Some(Value::String(text)) => text.clone(),
         Some(Value::Null) | None => String::new(),
