@@ -1,0 +1,113 @@
+"""The example alerts and the page on monitoring, against Prometheus' own tool and a live scrape."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+
+DOCS = Path(__file__).resolve().parents[2] / "docs"
+PAGE = (DOCS / "monitoring.md").read_text(encoding="utf-8")
+[GROUP] = yaml.safe_load((DOCS / "alerts.yml").read_text(encoding="utf-8"))["groups"]
+
+# One node, with a sample each minute for an hour. `0+60x60` rises by 60 a minute.
+HEALTHY = {
+    "up{}": "1x60",
+    "tidings_store_up{}": "1x60",
+    "tidings_commit_failures_total{}": "3x60",
+    "tidings_partitions_held{}": "64x60",
+    "tidings_outbox_failures_total{}": "3x60",
+    'tidings_http_responses_total{code="202"}': "0+1000x60",
+    'tidings_http_responses_total{code="422"}': "0+500x60",
+    'tidings_http_responses_total{code="503"}': "0+1x60",
+    'tidings_attempts_total{result="success"}': "0+100x60",
+    'tidings_attempts_total{result="http_status"}': "0+1000x60",
+    'tidings_attempts_total{result="dns"}': "0+10x60",
+    'tidings_delivery_latency_seconds_bucket{le="1"}': "0+100x60",
+    'tidings_delivery_latency_seconds_bucket{le="60"}': "0+100x60",
+    'tidings_delivery_latency_seconds_bucket{le="+Inf"}': "0+100x60",
+    "tidings_backlog_deliveries{}": "1000x60",
+    'tidings_reader_lag_seconds{reader="search"}': "1x60",
+    'tidings_commit_duration_seconds_bucket{le="0.1"}': "0+100x60",
+    'tidings_commit_duration_seconds_bucket{le="1"}': "0+100x60",
+    'tidings_commit_duration_seconds_bucket{le="+Inf"}': "0+100x60",
+    "tidings_attempts_postponed_total{}": "3x60",
+}
+# The alert that fires, alone, when one of those series is otherwise.
+FAULTS = [
+    ("TidingsDown", "up{}", "0x60"),
+    ("TidingsStoreFailing", "tidings_store_up{}", "0x60"),
+    ("TidingsStoreFailing", "tidings_commit_failures_total{}", "0+1x60"),
+    ("TidingsNotSending", "tidings_partitions_held{}", "63x60"),
+    ("TidingsOutboxStuck", "tidings_outbox_failures_total{}", "0+1x60"),
+    ("TidingsRefusingRequests", 'tidings_http_responses_total{code="503"}', "0+30x60"),
+    ("TidingsAttemptsFailing", 'tidings_attempts_total{result="dns"}', "0+9000x60"),
+    ("TidingsDeliveriesLate", 'tidings_delivery_latency_seconds_bucket{le="1"}', "0x60"),
+    ("TidingsBacklogLarge", "tidings_backlog_deliveries{}", "500001x60"),
+    ("TidingsReaderBehind", 'tidings_reader_lag_seconds{reader="search"}', "0+60x60"),
+    ("TidingsCommitsSlow", 'tidings_commit_duration_seconds_bucket{le="0.1"}', "0+50x60"),
+    ("TidingsOutOfDescriptors", "tidings_attempts_postponed_total{}", "0+1x60"),
+]
+
+
+def promtool(*arguments, text=""):
+    done = subprocess.run(["promtool", *arguments], input=text, capture_output=True, encoding="utf-8", timeout=120)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.fixture
+def scrape(serve, tap):
+    """Of a server that has made a delivery."""
+    api = serve()
+    endpoint = api.create("/api/webhooks", url=tap.url, eventTypes=["*"])
+    api.create("/api/events", type="invoice.paid")
+    assert api.first_attempt(endpoint)["status"] == "success"
+    return api.get("/metrics").raise_for_status().text
+
+
+def test_the_rules_are_valid():
+    promtool("check", "rules", "--lint-fatal", DOCS / "alerts.yml")
+
+
+def test_a_scrape_is_valid(scrape):
+    assert "\ntidings_build_info{" in scrape
+    promtool("check", "metrics", text=scrape)
+
+
+def test_the_scrape_configuration_is_valid(tmp_path):
+    [example] = re.findall(r"^```yaml\n(.*?)^```", PAGE, re.M | re.S)
+    (tmp_path / "prometheus.yml").write_text(example, encoding="utf-8")
+    promtool("check", "config", "--syntax-only", tmp_path / "prometheus.yml")
+
+
+def test_the_rules_name_only_series_that_exist(scrape):
+    named = {name for rule in GROUP["rules"] for name in re.findall(r"tidings_\w+", rule["expr"])}
+    assert named
+    assert named - set(re.findall(r"^tidings_\w+", scrape, re.M)) == set()
+
+
+def test_the_page_lists_exactly_the_metrics_and_their_labels(scrape):
+    cells = re.findall(r"^\| (`.*?) \|", PAGE.partition("\n## Metrics")[2].partition("\n## ")[0], re.M)
+    listed = {name: set(re.findall(r"\w+", labels)) for name, labels in re.findall(r"`(\w+)(.*?)`", "".join(cells))}
+    live = {
+        name.removeprefix("tidings_"): set(re.findall(r'(\w+)="', "".join(re.findall(rf"^{name}\{{.*", scrape, re.M))))
+        for name in re.findall(r"^# TYPE (\w+)", scrape, re.M)
+    }
+    assert live
+    assert listed == live
+
+
+def test_each_alert_fires_at_its_fault_and_none_in_health(tmp_path):
+    def case(name, series, firing):
+        node = '{job="tidings",instance="a",'
+        inputs = [{"series": key.replace("{", node).replace(",}", "}"), "values": series[key]} for key in series]
+        samples = [{"labels": f'{{alertname="{alert}"}}', "value": 1} for alert in firing]
+        check = {"expr": 'count by (alertname) (ALERTS{alertstate="firing"})', "eval_time": "45m"}
+        return {"name": name, "input_series": inputs, "promql_expr_test": [check | {"exp_samples": samples}]}
+
+    assert {alert for alert, _, _ in FAULTS} == {rule["alert"] for rule in GROUP["rules"]}
+    cases = [case("healthy", HEALTHY, []), *(case(key, HEALTHY | {key: bad}, [alert]) for alert, key, bad in FAULTS)]
+    plan = {"rule_files": [str(DOCS / "alerts.yml")], "tests": [each | {"interval": "1m"} for each in cases]}
+    (tmp_path / "tests.yml").write_text(yaml.safe_dump(plan), encoding="utf-8")
+    promtool("test", "rules", tmp_path / "tests.yml")
