@@ -73,6 +73,11 @@ SET_UP = {
 # What the text says to do before the block that holds these words.
 BEFORE = {
     "tidings restore ": "stop",
+    "pg_dump ": """
+        export TIDINGS_OPERATOR_KEY=$(openssl rand -base64 32)
+        TIDINGS_MASTER_KEY=$TIDINGS_OPERATOR_KEY tidings serve --database-url postgres://tidings@db.internal/tidings
+        stop""",
+    "> new.key": "sql tidings -c 'DROP SCHEMA tidings CASCADE'",
     "tidings send events.jsonl": """echo '{"type": "a.b"}' > events.jsonl; echo '[{"id": "7"}]' > invoices.json""",
     "--format tracker": """tidings send --type tracker.issue.created --data '{"issue": {"key": "A-1", "title": ""}}'""",
     "tidings verify ": r"""

@@ -80,6 +80,9 @@ pub enum KeyError {
     /// The prefix is missing, or the bytes are not a key.
     #[error("must be an Ed25519 key with its prefix")]
     NotEd25519,
+    /// It begins with `whpk_`, and whoever knows it could sign.
+    #[error("must not be a public key")]
+    Public,
 }
 
 impl SigningKey {
@@ -127,6 +130,9 @@ fn decode_key(key: &str, prefix: &str) -> Result<Vec<u8>, KeyError> {
 }
 
 fn hmac_of(secret: &str) -> Result<Hmac<Sha256>, KeyError> {
+    if secret.starts_with("whpk_") {
+        return Err(KeyError::Public);
+    }
     let key = if secret.starts_with("whsec_") { decode_key(secret, "whsec_")? } else { secret.into() };
     Hmac::new_from_slice(&key).ok().filter(|_| !key.is_empty()).ok_or(KeyError::Empty)
 }

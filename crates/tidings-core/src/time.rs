@@ -24,7 +24,7 @@ pub struct EventTime {
 
 /// The text is not an RFC 3339 time.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("must be an RFC 3339 time with an offset, such as 2026-07-18T10:00:00Z")]
+#[error("must be an RFC 3339 time with an offset, before 9999-12-30, such as 2026-07-18T10:00:00Z")]
 #[non_exhaustive]
 pub struct InvalidTime;
 

@@ -67,6 +67,10 @@ impl Destination {
             return Err(InvalidUrl::NotHttps);
         }
 
+        // At the end, `Url` would drop it.
+        if authority.contains(' ') {
+            return Err(url::ParseError::InvalidDomainCharacter.into());
+        }
         // `Url` would also resolve dot segments and re-encode the query, so it sees only the origin.
         let url = Url::parse(&format!("{scheme}://{authority}"))?;
         let host = match url.host().ok_or(url::ParseError::EmptyHost)? {

@@ -63,10 +63,13 @@ pub struct Quotas {
     /// Requests in progress, which bounds how many wait for any of the others.
     pub publishers: Quota,
     pub requests: Quota,
+    pub operator_requests: Quota,
     /// Bytes of large answers, until they are written.
     pub answers: Quota,
     /// One at a time, so that commits of events come in between.
     pub changes: Quota,
+    /// They wait for no customer's reads.
+    pub scrapes: Quota,
     /// Bytes of large bodies, from when they are read until they are answered.
     pub bodies: Quota,
     /// Reads that a filter can make long. They leave a reader free for refills and credentials.
@@ -81,7 +84,7 @@ pub struct Quotas {
 }
 
 impl Quotas {
-    /// With its streams, one organization can keep at most seven eighths of the `connections` from being closed.
+    /// With its streams, one customer can keep at most seven eighths of the `connections` from being closed.
     pub fn new(connections: usize) -> Self {
         let places = |what, parts: usize, most: usize| {
             Quota::new(what, (connections / parts).min(most), (connections / 2).min(2048))
@@ -89,8 +92,10 @@ impl Quotas {
         Self {
             publishers: places("publish requests in progress", 4, 1024),
             requests: places("requests in progress", 8, 256),
+            operator_requests: places("of the operator's requests in progress", 8, 256),
             answers: Quota::new("large answers that have yet to be read", 32 << 20, 128 << 20),
-            changes: Quota::new("changes waiting", connections, 1),
+            changes: Quota::new("changes waiting", 1, 1),
+            scrapes: Quota::new("scrapes", 1, 1),
             bodies: Quota::new("large bodies in progress", 32 << 20, 96 << 20),
             long_reads: Quota::new("reads waiting", 1, Store::READERS - 1),
             recovery_steps: Quota::new("replays", 1, 64),

@@ -45,7 +45,12 @@ impl Deref for Change {
 
 impl Change {
     /// Runs in a task of its own, so that a caller who hangs up cannot come between the commit and its effects.
-    pub async fn run<T, E, F>(app: &App, work: impl FnOnce(Self) -> F + Send + 'static) -> Result<T, E>
+    /// Changes take turns by `asker`: the organization in which a permit acts, or else the operator's.
+    pub async fn run<T, E, F>(
+        app: &App,
+        asker: OrganizationSerial,
+        work: impl FnOnce(Self) -> F + Send + 'static,
+    ) -> Result<T, E>
     where
         F: Future<Output = Result<T, E>> + Send + 'static,
         T: Send + 'static,
@@ -64,7 +69,7 @@ impl Change {
             let others_cache = (effects.notice.access || effects.notice.catalog) && app.cluster.has_peers(&tx).await?;
             Ok::<_, E>((value, effects, handovers, snapshots, others_cache))
         };
-        let turn = outer.quotas.changes.take_within(PATIENCE, OrganizationSerial::OPERATOR, 1).await?;
+        let turn = outer.quotas.changes.take_within(PATIENCE, asker, 1).await?;
         let whole = async move {
             let (value, effects, handovers, snapshots, others_cache) = outer.store.write(transaction).await?;
             drop(turn);

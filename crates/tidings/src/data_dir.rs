@@ -9,6 +9,8 @@ use anyhow::{Context, Result, bail};
 use secrecy::{ExposeSecret, SecretString};
 use tidings_store::Store;
 
+const UNFINISHED: &str = ".tidings-unfinished-";
+
 /// Holds the lock for as long as it lives.
 pub struct DataDir {
     path: PathBuf,
@@ -35,7 +37,19 @@ impl DataDir {
 
     pub fn open_store(&self) -> Result<Store> {
         let database = Self::database(&self.path);
+        if let (false, Some(draft)) = (database.exists(), self.unfinished()?.first()) {
+            bail!("a restore was interrupted; run it again, or delete {} to begin empty", draft.display());
+        }
         Store::open(&database).with_context(|| format!("cannot open {}", database.display()))
+    }
+
+    /// What [`write_whole`] left when it was killed.
+    pub fn unfinished(&self) -> Result<Vec<PathBuf>> {
+        let entries = fs::read_dir(&self.path)?.flatten();
+        Ok(entries
+            .filter(|entry| entry.file_name().to_string_lossy().starts_with(UNFINISHED))
+            .map(|entry| entry.path())
+            .collect())
     }
 
     /// The database and its search index, each with its log. A log that is left beside another database would damage it.
@@ -70,7 +84,7 @@ impl KeyFile {
 pub fn write_whole(path: &Path, write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
     let path = std::path::absolute(path)?;
     let directory = path.parent().unwrap_or(&path);
-    let draft = tempfile::Builder::new().prefix(".tidings-unfinished-").tempfile_in(directory)?;
+    let draft = tempfile::Builder::new().prefix(UNFINISHED).tempfile_in(directory)?;
     write(draft.path())?;
     draft.as_file().sync_all()?;
     draft.persist(&path)?;

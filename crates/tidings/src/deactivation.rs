@@ -39,7 +39,9 @@ async fn round(app: &App) -> Result<usize> {
     let (held, now) = (app.cluster.held(), app.clock.now());
     let condemned = app.store.read(async move |tx| tx.condemned(held, now, AT_ONCE).await).await?;
     for &(organization, endpoint) in &condemned {
-        match Change::run(app, async move |change| deactivate(&change, organization, endpoint).await).await {
+        match Change::run(app, organization, async move |change| deactivate(&change, organization, endpoint).await)
+            .await
+        {
             Ok(()) | Err(Error::NotFound(_)) => {}
             Err(error) => return Err(error),
         }

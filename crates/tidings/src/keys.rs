@@ -64,6 +64,11 @@ pub async fn fits(store: &Store, vault: &Vault) -> Result<bool, StoreError> {
 /// As [`Tx::lock_settings`], but a node that has slept through a change of the key gets no further.
 pub async fn lock_settings(tx: &Tx, vault: &Vault) -> Result<(), StoreError> {
     tx.lock_settings().await?;
+    confirm(tx, vault).await
+}
+
+/// Before sealing anything, and after taking a lock that a change of the key takes too.
+pub async fn confirm(tx: &Tx, vault: &Vault) -> Result<(), StoreError> {
     if opens(tx, vault).await? { Ok(()) } else { Err(StoreError::OtherKey) }
 }
 

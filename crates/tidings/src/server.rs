@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail};
-use tidings_engine::{OrganizationId, Partitions};
+use tidings_engine::{OrganizationId, OrganizationSerial, Partitions};
 use tidings_store::{Outbox, Reader, Store};
 use tokio::{net::TcpSocket, task::JoinSet};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -113,7 +113,7 @@ impl Server {
         let mut parts = JoinSet::new();
         parts.spawn(named("dispatcher", driver.run(app.clone(), in_flight.clone(), stop_work.clone())));
         config::tables::check(&app).await?;
-        Change::run(&app, async |change| configure(&change).await).await?;
+        Change::run(&app, OrganizationSerial::OPERATOR, async |change| configure(&change).await).await?;
         let recorded = CancellationToken::new();
         if app.store.is_shared() {
             parts.spawn(named("membership", Member::join(&app).await?.run(recorded.clone())));

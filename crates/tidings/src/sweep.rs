@@ -66,6 +66,9 @@ async fn retain(app: &App) -> Result<()> {
         readers::trim_index(app, SLICE_ROWS).await?;
     }
     readers::trim_index(app, SLICE_ROWS).await?;
+    if app.cluster.held().has_first() {
+        app.store.turn_index().await?;
+    }
     readers::prune_audits(app, now - app.config.audit_retention, SLICE_ROWS).await?;
     let records_horizon = horizon - app.config.retention;
     repeat(app, async move |tx, held| tx.sweep_expired(held, records_horizon, SLICE_ROWS).await).await?;

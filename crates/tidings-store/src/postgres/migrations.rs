@@ -29,7 +29,8 @@ pub(super) async fn apply(tx: &Tx) -> Result<()> {
     if !has_format {
         script(tx, "CREATE TABLE tidings.format (version BIGINT NOT NULL); INSERT INTO format VALUES (0)").await?;
     }
-    let found: usize = tx.one("SELECT version FROM format", &[]).await?.ok_or(StoreError::Unreadable("a version"))?;
+    let found: usize =
+        tx.one("SELECT version FROM tidings.format", &[]).await?.ok_or(StoreError::Unreadable("a version"))?;
     let missing = ALL.get(found..).ok_or(StoreError::TooNew { found, known: ALL.len() })?;
     for (migration, version) in missing.iter().zip(found + 1..) {
         script(tx, migration).await?;

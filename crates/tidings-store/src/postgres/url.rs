@@ -13,7 +13,7 @@ use tokio_postgres::{
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::{
-    explain,
+    CONNECT_TIME, explain,
     tls::{self, Check},
 };
 use crate::{Result, StoreError};
@@ -100,13 +100,16 @@ impl PostgresUrl {
             }
             config.connect(self.tls.clone()).await
         };
+        let (share, mut refusal) = (CONNECT_TIME / (self.first_hosts.len() as u32 + 1), None);
         for host in &self.first_hosts {
-            if let Ok(Ok(opened)) = timeout(host.get_connect_timeout().copied().unwrap_or(HOST_TIME), open(host)).await
-            {
-                return Ok(opened);
+            match timeout(share.min(*host.get_connect_timeout().unwrap_or(&HOST_TIME)), open(host)).await {
+                Ok(Ok(opened)) => return Ok(opened),
+                // A server's own words, such as that the password is wrong, say more than another's absence.
+                Ok(Err(error)) if error.as_db_error().is_some() => refusal = Some(error),
+                _ => {}
             }
         }
-        open(&self.last_host).await
+        open(&self.last_host).await.map_err(|last| refusal.unwrap_or(last))
     }
 }
 

@@ -10,6 +10,7 @@ mod notifications;
 mod pages;
 mod positions;
 mod search;
+mod search_halves;
 mod tokens;
 
 pub use audit::AuditEntry;

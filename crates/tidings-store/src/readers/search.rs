@@ -83,6 +83,7 @@ impl Tx {
         let moves = stretches.iter().map(|it| params![it.organization, it.after, it.through].to_vec());
         let moved = self.execute_each(sql, moves.collect()).await?;
 
+        let half = if self.is_shared() { self.search_half().await? } else { 0 };
         let taken = stretches.iter().zip(moved).filter(|(_, has_moved)| *has_moved);
         let documents = taken.flat_map(|(it, _)| it.documents.iter().map(move |document| (&it.organization, document)));
         if !self.is_shared() {
@@ -94,10 +95,12 @@ impl Tx {
                 .map(drop);
         }
         let rows = documents.map(|(owner, (sequence, text))| params![*owner, *sequence, *text].to_vec());
-        let sql = "INSERT INTO search_words (organization, sequence, words) VALUES (?1, ?2, ?3::text::tsvector)";
-        self.execute_each(sql, rows.collect()).await?;
+        let sql = format!(
+            "INSERT INTO search_words_{half} (organization, sequence, half, words) VALUES (?1, ?2, {half}, ?3::text::tsvector)"
+        );
+        self.execute_each(&sql, rows.collect()).await?;
         // Each lookup would read through whatever is left in that list.
-        self.execute("SELECT gin_clean_pending_list('search_by_word')", &[]).await.map(drop)
+        self.execute(&format!("SELECT gin_clean_pending_list('search_by_word_{half}')"), &[]).await.map(drop)
     }
 
     /// What retention and erasures have left in the index.

@@ -17,13 +17,15 @@ use std::{
 use parking_lot::Mutex;
 use rusqlite::Connection;
 
-use super::workers::Errands;
+use super::{BUSY_TIME, workers::Errands};
 use crate::Result;
 
 /// A longer log moves a busy page less often, but its flush holds up the commits' own.
 const LOG_PAGES: i64 = 4000;
 /// Reads that always overlap keep the log from starting again. At this length, commits wait for them to end.
 const LONG_LOG_PAGES: i64 = 16_000;
+/// For no longer than this, since one of them may be a backup.
+const READERS_TIME: Duration = Duration::from_millis(250);
 /// What the writer can move without its callers noticing.
 const LAST_PAGES: i64 = 200;
 /// If commits outrun this many passes, they wait.
@@ -88,7 +90,12 @@ impl Mover {
         }
         let mode = if pages < self.too_long { "PASSIVE" } else { "RESTART" };
         // Even with nothing left: a transaction that is under way will add to the log, and not start it again.
-        let Some(moved) = self.writer.run(move |connection| checkpoint(connection, mode)) else { return Ok(()) };
+        let briefly = move |connection: &Connection| {
+            connection.busy_timeout(READERS_TIME)?;
+            let moved = checkpoint(connection, mode);
+            connection.busy_timeout(BUSY_TIME).and(moved)
+        };
+        let Some(moved) = self.writer.run(briefly) else { return Ok(()) };
         self.too_long = if moved?.1 == 0 {
             LONG_LOG_PAGES
         } else if mode == "RESTART" {

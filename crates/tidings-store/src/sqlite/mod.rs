@@ -59,6 +59,12 @@ impl Database {
 }
 
 fn connect(path: &Path) -> Result<rusqlite::Connection> {
+    // SQLite would let every user read it. Its logs get the same mode.
+    #[cfg(unix)]
+    if !path.exists() {
+        std::os::unix::fs::OpenOptionsExt::mode(std::fs::File::options().write(true).create_new(true), 0o600)
+            .open(path)?;
+    }
     let connection = rusqlite::Connection::open(path)?;
     connection.busy_timeout(BUSY_TIME)?;
     // FULL flushes the log at every commit, which is what a 2xx promises. `fullfsync` makes that true on macOS.
@@ -124,7 +130,9 @@ impl From<rusqlite::Error> for StoreError {
     fn from(error: rusqlite::Error) -> Self {
         use ErrorCode::*;
         match error.sqlite_error_code() {
-            Some(DatabaseBusy | DatabaseLocked | OutOfMemory | ReadOnly | SystemIoFailure | DiskFull | CannotOpen) => {
+            Some(SystemIoFailure) => Self::Unavailable(format!("{error}; its disk may be full")),
+            Some(CannotOpen) => Self::Unavailable(format!("{error}; this user may lack the permission")),
+            Some(DatabaseBusy | DatabaseLocked | OutOfMemory | ReadOnly | DiskFull) => {
                 Self::Unavailable(error.to_string())
             }
             _ => Self::Statement(error.to_string()),

@@ -28,6 +28,9 @@ pub(super) fn attach(connection: &Connection, database: &Path) -> rusqlite::Resu
 }
 
 fn fits(database: &Path) -> Result<bool> {
+    if !path_beside(database).exists() {
+        return Ok(false);
+    }
     let connection = connect(database)?;
     let check = || -> rusqlite::Result<bool> {
         attach(&connection, database)?;

@@ -18,7 +18,7 @@ use crate::{
     app::App,
     error::{Error, Result},
     input::json,
-    operations::Put,
+    operations::{Put, events::Upload},
     quota::{PATIENCE, Portion},
 };
 
@@ -29,19 +29,20 @@ const MAX_DISCARDED_BYTES: usize = 64 << 20;
 /// A body up to this size needs no room in the quota: the limit on requests in progress bounds those.
 const SMALL_BYTES: usize = 64 << 10;
 
-/// Reads events, which may be large. The portion is to be kept until they are answered.
+/// Reads events, which may be large. `place` is the request's, among the organization's publishers.
 pub async fn read_events(
     body: axum::body::Body,
     limit: usize,
     app: &App,
     organization: OrganizationSerial,
-) -> Result<(Vec<u8>, Option<Portion>)> {
+    place: Option<Portion>,
+) -> Result<Upload> {
     let expected = body.size_hint().exact().map_or(limit, |length| length as usize);
     let mut portion = None;
     let make_room = async {
         app.quotas.bodies.take_within(PATIENCE, organization, expected).await.map(|taken| portion = Some(taken))
     };
-    Ok((read(body, limit, make_room).await?, portion))
+    Ok(Upload { bytes: read(body, limit, make_room).await?, room: [place, portion] })
 }
 
 /// Reads a body that is too small to need room in the quota.

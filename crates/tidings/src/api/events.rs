@@ -57,11 +57,11 @@ pub fn routes() -> Routes {
         (status = 200, body = Accepted, description = "A single event that was stored before"),
     ),
 )]
-async fn publish(State(app): State<App>, permit: Within<EventPublish>, request: Request) -> Result<Published> {
+async fn publish(State(app): State<App>, mut permit: Within<EventPublish>, request: Request) -> Result<Published> {
     let (head, body) = request.into_parts();
-    let (bytes, _room) = body::read_events(body, MAX_BODY_BYTES, &app, permit.organization).await?;
+    let body = body::read_events(body, MAX_BODY_BYTES, &app, permit.organization, permit.place.take()).await?;
     let trace = trace::of_request(&head.headers);
-    events::publish(&app, permit, form(head.headers)?, trace, bytes).await
+    events::publish(&app, permit, form(head.headers)?, trace, body).await
 }
 
 /// The content type comes first, as in the HTTP binding: a structured event may repeat its attributes as headers.

@@ -7,7 +7,7 @@ use axum::http::Method;
 use utoipa::{
     PartialSchema,
     openapi::{
-        ContentBuilder, InfoBuilder, OpenApi, Ref, Required, ResponseBuilder, Server,
+        ContentBuilder, HeaderBuilder, InfoBuilder, OpenApi, Ref, Required, ResponseBuilder, Server,
         path::{Operation, ParameterBuilder, ParameterIn},
         security::{ApiKey, ApiKeyValue, HttpAuthScheme, HttpBuilder, SecurityScheme},
     },
@@ -61,6 +61,10 @@ fn complete_operation(path: &str, operation: &mut Operation) {
         parameters.push(text("x-organization-id", ParameterIn::Header).description(description).build().into());
     }
     let problem = ContentBuilder::new().schema(Some(Ref::from_schema_name("Problem"))).build();
-    let response = ResponseBuilder::new().description("An error").content("application/problem+json", problem);
+    let wait = HeaderBuilder::new().schema(Some(u32::schema())).description(Some("With 429 and 503: seconds")).build();
+    let response = ResponseBuilder::new()
+        .description("An error")
+        .header("Retry-After", wait)
+        .content("application/problem+json", problem);
     operation.responses.responses.insert("default".into(), response.build().into());
 }

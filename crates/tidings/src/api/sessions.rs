@@ -46,7 +46,7 @@ async fn list_sessions(
 #[utoipa::path(
     delete, path = "/api/organizations/{id}/sessions", tag = "Sessions",
     security(("bearer" = ["session:create"])),
-    params(OfUser),
+    params(("userId" = String, Query, description = "Whose sessions")),
     responses((status = 204, description = "They are gone")),
 )]
 async fn end_sessions(

@@ -85,6 +85,12 @@ async fn delete_source(
 /// `{"type", "timestamp", "data"}`.
 #[utoipa::path(
     post, path = "/ingest/{id}", tag = "Sources",
+    params(
+        ("webhook-id" = Option<String>, Header, description = "With the scheme `standard`"),
+        ("webhook-timestamp" = Option<String>, Header, description = "With the scheme `standard`"),
+        ("webhook-signature" = Option<String>, Header, description = "With the scheme `standard`"),
+        ("X-Skribly-Signature" = Option<String>, Header, description = "With the scheme `skribly`"),
+    ),
     request_body = Object,
     responses(
         (status = 202, body = Accepted, description = "Stored"),
@@ -93,7 +99,7 @@ async fn delete_source(
 )]
 async fn receive(State(app): State<App>, Path(id): Path<Uuid>, request: Request) -> Result<Published> {
     let ((head, body), sender) = (request.into_parts(), ingest::sender(&app, id).await?);
-    let _place = app.quotas.publishers.try_take(sender.organization, 1)?;
-    let (bytes, _room) = body::read_events(body, MAX_EVENT_BYTES, &app, sender.organization).await?;
-    ingest::receive(&app, sender, head.headers, bytes).await
+    let place = app.quotas.publishers.try_take(sender.organization, 1)?;
+    let body = body::read_events(body, MAX_EVENT_BYTES, &app, sender.organization, Some(place)).await?;
+    ingest::receive(&app, sender, head.headers, body).await
 }

@@ -103,7 +103,7 @@ async fn update_endpoint(
 #[utoipa::path(
     post, path = "/api/webhooks/{id}/rotate-secret", tag = "Endpoints",
     security(("bearer" = ["webhook:manage"]), ("organizationKey" = ["webhook:manage"])),
-    request_body = Option<Rotation>,
+    request_body = Rotation,
     responses((status = 200, body = EndpointView, description = "With its new secret")),
 )]
 async fn rotate_secret(
@@ -137,7 +137,7 @@ async fn delete_endpoint(
 #[utoipa::path(
     post, path = "/api/webhooks/{id}/test", tag = "Endpoints",
     security(("bearer" = ["webhook:manage"]), ("organizationKey" = ["webhook:manage"])),
-    request_body = Option<TestSend>,
+    request_body = TestSend,
     responses((status = 200, body = AttemptView, description = "The attempt, whose `error` is null if it succeeded")),
 )]
 async fn send_test(

@@ -45,11 +45,14 @@ pub fn back_up(Arguments { file, installation }: Arguments) -> Result<()> {
 pub fn restore(Arguments { file, installation }: Arguments) -> Result<()> {
     let directory = data_dir(installation)?;
     ensure!(file.is_file(), "{} is not a file", file.display());
+    installation::refuse_root(&directory)?;
     let (data_dir, database) = (DataDir::open(&directory)?, DataDir::database(&directory));
     if let Some(found) = data_dir.store_files().find(|file| file.exists()) {
         bail!("{} exists; move the files tidings.* away, or name another --data-dir", found.display());
     }
+    let leftovers = data_dir.unfinished()?;
     copy(&file, &database)?;
+    leftovers.iter().try_for_each(std::fs::remove_file)?;
     say(format!("Restored {} into {}.", file.display(), directory.display()));
     say("Start the server with the master key of that time: as TIDINGS_MASTER_KEY, or as master.key in the directory.");
     Ok(())

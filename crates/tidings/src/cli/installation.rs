@@ -36,3 +36,14 @@ pub fn require(data_dir: &Path) -> Result<()> {
     ensure!(exists.unwrap_or(true), "there is no installation in {}; name one with --data-dir", data_dir.display());
     Ok(())
 }
+
+/// What root wrote into another user's directory, the server could not read.
+pub fn refuse_root(data_dir: &Path) -> Result<()> {
+    #[cfg(unix)]
+    if let Ok(own) = tempfile::tempfile_in(data_dir) {
+        use std::os::unix::fs::MetadataExt;
+        let (user, owner) = (own.metadata()?.uid(), data_dir.metadata()?.uid());
+        ensure!(user != 0 || owner == 0, "run this as the owner of {}: sudo -u '#{owner}' …", data_dir.display());
+    }
+    Ok(())
+}

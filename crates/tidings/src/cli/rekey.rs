@@ -34,9 +34,11 @@ pub struct Arguments {
 pub async fn run(Arguments { installation }: Arguments) -> Result<()> {
     let (config, old, new) = (installation.config()?, secrets::optional(keys::MASTER)?, secrets::optional(NEW)?);
     if config.database_url.is_none() {
-        installation::require(&config.data_dir)?;
+        installation::require(&config.data_dir).and_then(|()| installation::refuse_root(&config.data_dir))?;
     }
     let (store, data_dir) = open_store(&config).await?;
+    let is_made = store.read(async |tx| tx.master_key_check().await).await?.is_some();
+    ensure!(is_made, "no server has ever started on this database");
     let done = match (old, new, &data_dir) {
         (Some(old), Some(new), _) => with_given_keys(&store, &old, &new).await,
         (None, new, Some(data_dir)) => with_key_file(&store, data_dir, new).await,
@@ -72,6 +74,7 @@ async fn with_key_file(store: &Store, data_dir: &DataDir, new: Option<SecretStri
             return Ok(());
         }
         let vaults = (keys::vault(&old, &file.display())?, keys::vault(&new, &NEW)?);
+        ensure!(keys::fits(store, &vaults.0).await?, "{} does not fit this database", file.display());
         rekey::next_key(data_dir).write(&new)?;
         reseal(store, vaults.0, vaults.1).await?;
         retired = rekey::finish(store, data_dir).await?;

@@ -6,6 +6,7 @@ use axum::{
 };
 use jiff::{civil::DateTime, tz::TimeZone};
 use serde::de::DeserializeOwned;
+use tidings_engine::OrganizationSerial;
 use url::form_urlencoded;
 
 use super::frame::Frame;
@@ -29,8 +30,13 @@ impl<S: Send + Sync> FromRequest<S> for Form {
     type Rejection = Error;
 
     async fn from_request(request: Request, _: &S) -> Result<Self> {
-        let is_known = request.extensions().get::<Frame>().is_some_and(|frame| frame.caller.is_some());
-        let limit = if is_known { 3 * body::MAX_BYTES } else { ANONYMOUS_BYTES };
+        let take_place = |frame: &Frame| {
+            let caller = frame.caller.as_ref()?;
+            let own = caller.credential().and_then(|credential| credential.organization);
+            Some(caller.take_place(&frame.app, own.unwrap_or(OrganizationSerial::OPERATOR)))
+        };
+        let place = request.extensions().get().and_then(take_place).transpose()?;
+        let limit = if place.is_some() { 3 * body::MAX_BYTES } else { ANONYMOUS_BYTES };
         Ok(Self::parse(&body::read_small(request.into_body(), limit).await?))
     }
 }

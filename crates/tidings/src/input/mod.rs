@@ -4,6 +4,7 @@ mod findings;
 pub mod json;
 mod narrowing;
 mod patch;
+pub mod words;
 
 pub use findings::Findings;
 pub use json::Object;

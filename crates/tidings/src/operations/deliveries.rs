@@ -19,7 +19,7 @@ use crate::{
     change::Change,
     directory::{Target, retry_policy},
     error::{Error, Result},
-    input::QueryTime,
+    input::{QueryTime, words},
 };
 
 #[derive(Deserialize, IntoParams)]
@@ -66,7 +66,7 @@ pub struct DeliveryView {
     #[schema(value_type = String)]
     pub event_type: EventType,
     /// `pending` (no attempt has ended), `failed` (a retry is scheduled), `success` or `exhausted`.
-    #[schema(value_type = String)]
+    #[schema(value_type = words::DeliveryStatus)]
     pub status: DeliveryStatus,
     /// The body as sent, if it is JSON. Null once the event has expired.
     #[schema(value_type = Value)]
@@ -222,7 +222,7 @@ pub async fn sent_body(
 }
 
 pub async fn resend(app: &App, permit: Within<WebhookManage>, endpoint: EndpointId, id: DeliveryId) -> Result<Resend> {
-    Change::run(app, async move |change| {
+    Change::run(app, permit.organization, async move |change| {
         let endpoint = endpoints::find_taking(&change, permit.organization, &endpoint).await?;
         let record = find(&change, &permit.caller, &endpoint, id).await?;
         if record.event.is_none() || record.delivery.created_at + change.app.config.retention <= change.now {

@@ -116,14 +116,13 @@ pub async fn save(
     found: Option<Stored<CatalogEntry>>,
     entry: CatalogEntry,
 ) -> Result<CatalogEntry> {
-    change.report(
-        OrganizationSerial::OPERATOR,
-        author,
-        Report::saved(found.as_deref().map(facts).as_ref(), &facts(&entry)),
-    );
+    let report = Report::saved(found.as_deref().map(facts).as_ref(), &facts(&entry));
+    // Each start saves those of the configuration again.
+    let updated_at = found.as_ref().filter(|_| report.changes_nothing()).map_or(entry.updated_at, |it| it.updated_at);
+    change.report(OrganizationSerial::OPERATOR, author, report);
     change.catalog_changed();
     let created_at = found.as_ref().map_or(entry.created_at, |stored| stored.created_at);
-    Ok(change.replace(found, CatalogEntry { created_at, ..entry }).await?.record)
+    Ok(change.replace(found, CatalogEntry { created_at, updated_at, ..entry }).await?.record)
 }
 
 pub async fn remove(change: &Change, author: Option<&Caller>, stored: &Stored<CatalogEntry>) -> Result<()> {
@@ -163,7 +162,7 @@ pub async fn put(
     check_templates(fields.summary.value().map(String::as_str), fields.notify.value().map(|notify| &notify.0))?;
     check_schema(app, fields.schema.value().map(|json| &**json), fields.example.value().map(|json| &**json)).await?;
 
-    Change::run(app, async move |change| {
+    Change::run(app, OrganizationSerial::OPERATOR, async move |change| {
         let now = change.now;
         let found = change.catalog_entry(&name).await?;
         let mut entry = found.as_deref().cloned().unwrap_or(CatalogEntry::new(name, now));
@@ -197,7 +196,7 @@ pub async fn names(app: &App, _: Caller, limit: usize) -> Result<Vec<EventType>>
 }
 
 pub async fn delete(app: &App, permit: Operator<OperatorManage>, name: EventType) -> Result<()> {
-    Change::run(app, async move |change| {
+    Change::run(app, OrganizationSerial::OPERATOR, async move |change| {
         remove(&change, Some(&permit.caller), &change.catalog_entry(&name).await?.ok_or(ABSENT)?).await
     })
     .await

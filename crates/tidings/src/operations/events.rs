@@ -13,6 +13,7 @@ use crate::{
         Accepted,
         read::{self, Form, Posted},
     },
+    quota::Portion,
     schema::Budget,
 };
 
@@ -24,6 +25,12 @@ pub enum Published {
     Batch { data: Vec<Accepted> },
 }
 
+/// A request's body, with its room. Work that goes on after the caller has hung up keeps that room.
+pub struct Upload {
+    pub bytes: Vec<u8>,
+    pub room: [Option<Portion>; 2],
+}
+
 /// A larger body, or one that takes more than a moment to check, is read on a thread of its own, so that it holds up no other request.
 const INLINE_BYTES: usize = 64 << 10;
 
@@ -32,7 +39,7 @@ pub async fn publish(
     permit: Within<EventPublish>,
     form: Form,
     trace: Option<Box<str>>,
-    body: Vec<u8>,
+    body: Upload,
 ) -> Result<Published> {
     read_and_commit(app, permit.organization, trace, body, move |body, catalog, budget| {
         read::events(body, &form, catalog, budget)
@@ -45,7 +52,7 @@ pub(super) async fn read_and_commit(
     app: &App,
     organization: OrganizationSerial,
     trace: Option<Box<str>>,
-    body: Vec<u8>,
+    Upload { bytes: body, room }: Upload,
     read: impl Fn(&[u8], &Catalog, &Budget) -> Result<Posted> + Send + 'static,
 ) -> Result<Published> {
     let catalog = app.catalog().await?;
@@ -53,10 +60,11 @@ pub(super) async fn read_and_commit(
         .then(Budget::for_a_moment)
         .and_then(|budget| Some(read(&body, &catalog, &budget)).filter(|_| !budget.is_spent()));
     let at_length = move || read(&body, &catalog, &Budget::for_request());
-    let mut posted = match at_once {
-        Some(posted) => (posted, drop(at_length)).0?,
-        None => tokio::task::spawn_blocking(at_length).await.map_err(|_| Error::Stopping)??,
+    let (posted, _room) = match at_once {
+        Some(posted) => ((posted, drop(at_length)).0, room),
+        None => tokio::task::spawn_blocking(move || (at_length(), room)).await.map_err(|_| Error::Stopping)?,
     };
+    let mut posted = posted?;
     posted.drafts.iter_mut().filter(|draft| draft.trace.is_none()).for_each(|draft| draft.trace.clone_from(&trace));
     commit(app, organization, posted).await
 }

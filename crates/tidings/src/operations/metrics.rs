@@ -22,8 +22,11 @@ type Stock = (Backlog, Vec<(Reader, Lag)>);
 
 /// It answers while the store does not, since that is when it is needed most.
 pub async fn scrape(app: &App, _: Operator<MetricsRead>) -> String {
-    let read = tokio::time::timeout(STORE_TIME, app.long_read(OrganizationSerial::OPERATOR, take_stock));
-    let stock = read.await.ok().and_then(Result::ok);
+    let read = async {
+        let turn = app.quotas.scrapes.take(OrganizationSerial::OPERATOR, 1).await?;
+        app.store.read(async move |tx| (take_stock(tx).await, drop(turn)).0).await
+    };
+    let stock = tokio::time::timeout(STORE_TIME, read).await.ok().and_then(Result::ok);
     let write = || {
         let families = [app.metrics.registry.gather(), gauges(app, stock)?.gather()].concat();
         TextEncoder.encode_to_string(&families)

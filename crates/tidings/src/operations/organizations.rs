@@ -101,7 +101,7 @@ pub async fn put(
     findings.text("slug", fields.slug.value(), 1..=MAX_NAME);
     findings.finish()?;
 
-    Change::run(app, async move |change| {
+    Change::run(app, OrganizationSerial::OPERATOR, async move |change| {
         if let Some(plan) = fields.plan_id.value()
             && change.plan(plan).await?.is_none()
         {
@@ -171,7 +171,7 @@ pub async fn delete(app: &App, permit: Operator<OperatorManage>, id: Organizatio
     if id == OrganizationId::operator() {
         return Err(Error::Conflict("`operator` is built in, and cannot be deleted".into()));
     }
-    Change::run(app, async move |change| {
+    Change::run(app, OrganizationSerial::OPERATOR, async move |change| {
         let stored = change.organization(&id).await?.ok_or(ABSENT)?;
         change.revise(stored.serial()).await?;
         change.access_revoked();

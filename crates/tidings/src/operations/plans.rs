@@ -76,13 +76,12 @@ fn facts(plan: &Plan) -> Facts {
 
 /// In place of what was `found`, if anything.
 pub async fn save(change: &Change, author: Option<&Caller>, found: Option<Stored<Plan>>, plan: Plan) -> Result<Plan> {
-    change.report(
-        OrganizationSerial::OPERATOR,
-        author,
-        Report::saved(found.as_deref().map(facts).as_ref(), &facts(&plan)),
-    );
+    let report = Report::saved(found.as_deref().map(facts).as_ref(), &facts(&plan));
+    // Each start saves those of the configuration again.
+    let updated_at = found.as_ref().filter(|_| report.changes_nothing()).map_or(plan.updated_at, |it| it.updated_at);
+    change.report(OrganizationSerial::OPERATOR, author, report);
     let created_at = found.as_ref().map_or(plan.created_at, |stored| stored.created_at);
-    Ok(change.replace(found, Plan { created_at, ..plan }).await?.record)
+    Ok(change.replace(found, Plan { created_at, updated_at, ..plan }).await?.record)
 }
 
 pub async fn remove(change: &Change, author: Option<&Caller>, plan: &Stored<Plan>) -> Result<()> {
@@ -92,14 +91,17 @@ pub async fn remove(change: &Change, author: Option<&Caller>, plan: &Stored<Plan
 
 pub async fn put(app: &App, permit: Operator<OperatorManage>, id: PlanId, fields: PlanFields) -> Result<Put<PlanView>> {
     let mut findings = Findings::default();
+    // The document says that these fit 32 bits with a sign.
+    findings.number("maxEndpoints", fields.max_endpoints.value().copied(), 0..=i32::MAX as u32);
     for (field, limit) in
         [("maxConcurrency", &fields.max_concurrency), ("deliveriesPerMinute", &fields.deliveries_per_minute)]
     {
+        findings.number(field, limit.value().copied(), 0..=i32::MAX as u32);
         findings.require(limit.value() != Some(&0), field, "must be at least 1, or null");
     }
     findings.finish()?;
 
-    Change::run(app, async move |change| {
+    Change::run(app, OrganizationSerial::OPERATOR, async move |change| {
         let now = change.now;
         let found = change.plan(&id).await?;
         let (created, mut plan) = (found.is_none(), found.as_deref().cloned().unwrap_or(Plan::new(id, now)));
@@ -143,7 +145,7 @@ pub async fn list(app: &App, _: Operator<OperatorManage>, page: PageRequest) -> 
 }
 
 pub async fn delete(app: &App, permit: Operator<OperatorManage>, id: PlanId) -> Result<()> {
-    Change::run(app, async move |change| {
+    Change::run(app, OrganizationSerial::OPERATOR, async move |change| {
         let plan = change.plan(&id).await?.ok_or(ABSENT)?;
         if change.app.config.default_plan.as_ref() == Some(&id) {
             return Err(Error::Conflict("The plan is in use as the server's default plan".into()));

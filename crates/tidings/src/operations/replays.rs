@@ -14,7 +14,7 @@ use crate::{
     app::App,
     change::Change,
     error::{Error, Result},
-    input::{Findings, QueryTime},
+    input::{Findings, QueryTime, words},
     system::Report,
 };
 
@@ -31,7 +31,7 @@ pub struct NewReplay {
     #[schema(value_type = Option<String>, format = DateTime)]
     until: Option<QueryTime>,
     /// Any of `exhausted`, `success` and `missing`. By default `exhausted` and `missing`.
-    #[schema(value_type = Option<Vec<String>>, min_items = 1, example = json!(["exhausted", "missing"]))]
+    #[schema(value_type = Option<Vec<words::Include>>, min_items = 1, example = json!(["exhausted", "missing"]))]
     include: Option<Vec<Include>>,
 }
 
@@ -80,7 +80,7 @@ pub async fn start(app: &App, permit: Within<WebhookManage>, id: EndpointId, new
     findings.require(!includes.is_empty(), "include", "must name at least one of exhausted, success and missing");
     findings.finish()?;
 
-    Change::run(app, async move |change| {
+    Change::run(app, permit.organization, async move |change| {
         let organization = permit.organization;
         let found = endpoints::find_taking(&change, organization, &id).await?;
         let endpoint = found.serial();
@@ -132,7 +132,7 @@ pub async fn list(
 }
 
 pub async fn cancel(app: &App, permit: Within<WebhookManage>, endpoint: EndpointId, id: Uuid) -> Result<()> {
-    Change::run(app, async move |change| {
+    Change::run(app, permit.organization, async move |change| {
         Ok(change.cancel_replay(&find(&change, permit.organization, &endpoint, id).await?).await?)
     })
     .await

@@ -101,7 +101,7 @@ pub async fn put(
 ) -> Result<Put<ResourceView>> {
     check(fields.name.value(), fields.attributes.value())?;
     let catalog = app.catalog().await?;
-    Change::run(app, async move |change| {
+    Change::run(app, permit.organization, async move |change| {
         let (organization, now) = (permit.organization, change.now);
         // Publishing can create a resource too.
         change.lock_streams(&[organization].into()).await?.pop().ok_or(Error::NotFound("organization"))?;
@@ -127,7 +127,7 @@ pub async fn put(
 
 pub async fn delete(app: &App, permit: Within<ResourceManage>, id: ResourceId, announce: Announce) -> Result<()> {
     let catalog = app.catalog().await?;
-    Change::run(app, async move |change| {
+    Change::run(app, permit.organization, async move |change| {
         change.revise(permit.organization).await?;
         let found = change.resource(permit.organization, &id).await?;
         let mut resource = found.filter(|resource| !resource.deleted).ok_or(ABSENT)?;

@@ -5,7 +5,7 @@ use tidings_engine::{OrganizationSerial, Time, filter::Document, routing::SYSTEM
 use tidings_store::{AuditEntry, Event, Position, Reader, StoreError, Tx, Untaken};
 
 use super::Output;
-use crate::{app::App, chain::Ends, error::Result, event_view::ActorView, system};
+use crate::{app::App, chain::Ends, error::Result, event_view::ActorView, keys, system};
 
 fn target(event: &Event) -> Option<serde_json::Value> {
     let (kind, id, name) =
@@ -50,7 +50,9 @@ pub(super) async fn take(app: &App, stretches: Vec<Untaken>) -> Result<()> {
 
     let write = async move |tx: Tx| {
         let (mut entries, mut positions) = (Vec::new(), Vec::new());
-        for (mut output, position) in Output::claim(&tx, Reader::Audit, outputs).await? {
+        let claimed = Output::claim(&tx, Reader::Audit, outputs).await?;
+        keys::confirm(&tx, &parts.vault).await?;
+        for (mut output, position) in claimed {
             let mut ends = Ends::open(&parts.vault, &position);
             output.rows.retain(|entry| entry.sequence > ends.through);
             output.rows.iter_mut().for_each(|entry| ends.append(entry));
@@ -84,6 +86,7 @@ async fn prune_some(
     slice: usize,
 ) -> Result<bool, StoreError> {
     let Some(Some(position)) = tx.lock_positions(Reader::Audit, &[organization]).await?.pop() else { return Ok(false) };
+    keys::confirm(tx, &app.vault).await?;
     let (mut ends, front) = (Ends::open(&app.vault, &position), tx.audit_chain(organization, i64::MIN, slice).await?);
     let expired: Vec<_> = front.items.iter().take_while(|entry| entry.accepted_at <= horizon).collect();
     let Some(last) = expired.last() else { return Ok(false) };

@@ -36,6 +36,9 @@ impl Schema {
     pub fn compile(json: &str) -> Result<Self, String> {
         let schema: Value = serde_json::from_str(json).map_err(|error| format!("cannot be read: {error}"))?;
         let draft = Draft::Draft202012.detect(&schema);
+        if draft == Draft::Unknown {
+            return Err("has a `$schema` that is not known; leave it out for JSON Schema 2020-12".into());
+        }
         let prices = cost::prices(&schema, draft)?;
         // This engine never backtracks.
         let patterns =

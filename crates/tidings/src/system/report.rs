@@ -118,9 +118,12 @@ impl Report {
         Self { actor, ..self }
     }
 
-    /// `None` for an update that changed nothing.
+    pub fn changes_nothing(&self) -> bool {
+        self.is_update && self.changes.is_empty()
+    }
+
     pub fn draft(&self) -> Option<Draft> {
-        if self.is_update && self.changes.is_empty() {
+        if self.changes_nothing() {
             return None;
         }
         let mut data = self.data.clone();

@@ -74,3 +74,15 @@ async fn neither_overwrites_anything_or_leaves_half_a_file() {
         assert_eq!(fs::read_dir(installation.path("new")).unwrap().count(), 1, "there is more than the lock");
     }
 }
+
+#[tokio::test]
+async fn a_server_does_not_begin_empty_where_a_restore_was_interrupted() {
+    let installation = Installation::on_sqlite();
+    installation.start(&["--dev"]).await.kill().await;
+    Installation::success(&mut installation.command(&["backup", "a.db"])).await;
+    let draft = installation.path("new/.tidings-unfinished-a");
+    fs::create_dir(installation.path("new")).and_then(|()| fs::write(&draft, "half")).unwrap();
+    assert!(Installation::refusal(&mut installation.serve(&["--data-dir", "new"])).await.contains("interrupted"));
+    Installation::success(&mut installation.command(&["restore", "a.db", "--data-dir", "new"])).await;
+    assert!(!draft.exists());
+}

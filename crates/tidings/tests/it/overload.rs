@@ -3,7 +3,7 @@
 use serde_json::json;
 use tokio::{io::AsyncReadExt, net::TcpStream};
 
-use crate::rig::{Answer, Api, Events, Installation, Process, eventually};
+use crate::rig::{Answer, Api, Events, Installation, Process, eventually, text};
 
 /// There is then room for 102 connections, 25 of an organization's publish requests, and 12 of its others.
 const FEW_DESCRIPTORS: &str = "ulimit -n 256";
@@ -28,6 +28,18 @@ async fn until_refused(status: u16, mut ask: impl AsyncFnMut() -> Answer) -> Str
     let refused = eventually("a refusal", async || Some(ask().await).filter(|answer| answer.status == status)).await;
     assert_eq!(refused.headers["retry-after"], "1");
     refused.is_problem(status, if status == 429 { "too_many_requests" } else { "unavailable" })
+}
+
+/// Adds unfinished requests until another is refused. A fixed number would race with the asking for the last places.
+async fn fill(api: &Api, path: &str, status: u16, mut ask: impl AsyncFnMut() -> Answer) -> Vec<TcpStream> {
+    let mut held = Vec::new();
+    let detail = until_refused(status, async || {
+        held.push(api.begin(&format!("POST {path}"), HALF_A_BODY).await);
+        ask().await
+    })
+    .await;
+    assert!(detail.contains("requests in progress") && held.len() > 5, "{detail} after {}", held.len());
+    held
 }
 
 async fn status_of(stream: &mut TcpStream) -> String {
@@ -61,21 +73,26 @@ async fn idle_and_slow_connections_make_room_and_streams_do_not() {
 #[tokio::test]
 async fn past_its_share_an_organization_gets_429_and_past_the_whole_all_get_503() {
     let installation = Installation::new();
-    let (_server, [first, second, third]) = start(&installation).await;
+    let (server, [first, second, third]) = start(&installation).await;
     let publish = async |api: &Api| api.post("/api/events", json!({"type": "t"})).await;
 
-    let changes = begin_many(&first, 13, "POST /api/webhooks", HALF_A_BODY).await;
-    assert!(until_refused(429, async || first.get("/api/webhooks").await).await.contains("requests in progress"));
-    first.publish("t").await;
-    second.get("/api/webhooks").await.is(200);
-    drop(changes);
+    let session = server.operator.post("/api/organizations/a/sessions", json!({"userId": "u"})).await.is(201);
+    let user = first.bearer(text(&session["token"]));
+    let entered = user.get(&text(&session["consoleUrl"])[user.base.len()..]).await;
+    let cookie = entered.headers["set-cookie"].to_str().unwrap().split(';').next().unwrap();
+    let browser = user.with("cookie", cookie).with("sec-fetch-site", "same-origin");
+    for path in ["/api/inbox/read-all", "/console/preferences"] {
+        let held = fill(&browser, path, 429, async || user.get("/api/feed").await).await;
+        first.publish("t").await;
+        first.get("/api/feed").await.is(200);
+        drop(held);
+        eventually("room", async || (user.get("/api/feed").await.status == 200).then_some(())).await;
+    }
 
-    let mut held = begin_many(&first, 26, "POST /api/events", HALF_A_BODY).await;
-    until_refused(429, async || publish(&first).await).await;
+    let mut held = fill(&first, "/api/events", 429, async || publish(&first).await).await;
     second.publish("t").await;
-    held.extend(begin_many(&second, 20, "POST /api/events", HALF_A_BODY).await);
-    held.extend(begin_many(&third, 10, "POST /api/events", HALF_A_BODY).await);
-    until_refused(503, async || publish(&third).await).await;
+    held.extend(begin_many(&second, 15, "POST /api/events", HALF_A_BODY).await);
+    held.extend(fill(&third, "/api/events", 503, async || publish(&third).await).await);
 
     drop(held);
     eventually("room", async || (publish(&first).await.status == 202).then_some(())).await;

@@ -1,5 +1,6 @@
 //! Other senders' signed webhooks, coming in.
 
+use base64::prelude::*;
 use http::{HeaderMap, Method};
 use jiff::tz::TimeZone;
 use serde_json::{Value, json};
@@ -201,4 +202,23 @@ async fn a_deletion_goes_to_the_project_that_its_key_begins_with_if_there_is_one
         assert_eq!(receiver.request(number).await.json()["resource"]["id"], project);
     }
     assert_eq!(rig.rows("resources"), 1);
+}
+
+#[tokio::test]
+async fn a_senders_public_key_verifies_its_signature_and_is_never_a_secret() {
+    let (rig, body) = (Rig::start("").await, r#"{"type": "t", "data": {}}"#);
+    let private = SigningKey::from_private_key("whsk_AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8=").unwrap();
+    let public = private.public_key().unwrap();
+    let source = rig.acme.post("/api/sources", json!({"scheme": "standard", "secret": public})).await.is(201);
+    let as_secret = SigningKey::from_secret(&format!("whsec_{}", BASE64_STANDARD.encode(&public))).unwrap();
+    for (key, status) in [(as_secret, 401), (private, 202)] {
+        let (mut headers, now) = (standard_headers(&rig, "1", body), rig.now().timestamp().as_second() as u64);
+        headers.insert(standard::SIGNATURE, standard::sign(&[key], "1", now, body.as_bytes()).parse().unwrap());
+        post(&rig, &source, &headers, body).await.is(status);
+    }
+    rig.acme.post("/api/sources", json!({"scheme": "skribly", "secret": public})).await.is_invalid("secret");
+    rig.acme
+        .try_subscribe("a", "http://127.0.0.1/", json!({"secret": public, "paused": true}))
+        .await
+        .is_invalid("secret");
 }

@@ -29,6 +29,12 @@ impl Caller {
         self.require::<N>().map(|()| Operator { caller: self, need: PhantomData })
     }
 
+    /// Among the requests in progress. The operator's are counted apart, so that no customer keeps them out.
+    pub fn take_place(&self, app: &App, organization: OrganizationSerial) -> Result<Portion> {
+        let is_operator = self.kind() == CredentialKind::OperatorKey;
+        (if is_operator { &app.quotas.operator_requests } else { &app.quotas.requests }).try_take(organization, 1)
+    }
+
     /// `named` is the organization that the request names. An operator must name one, and others only their own.
     pub async fn within<N: Need>(self, app: &App, named: Option<&str>) -> Result<Within<N>> {
         self.require::<N>()?;
@@ -44,8 +50,12 @@ impl Caller {
             }
         };
         // Publishing has a stock of its own, so that no flood of reads keeps an organization's events out.
-        let quota = if N::ANY_OF == EventPublish::ANY_OF { &app.quotas.publishers } else { &app.quotas.requests };
-        Ok(Within { caller: self, organization, place: Some(quota.try_take(organization, 1)?), need: PhantomData })
+        let place = if N::ANY_OF == EventPublish::ANY_OF {
+            app.quotas.publishers.try_take(organization, 1)
+        } else {
+            self.take_place(app, organization)
+        };
+        Ok(Within { caller: self, organization, place: Some(place?), need: PhantomData })
     }
 }
 
@@ -60,7 +70,7 @@ pub struct Within<N> {
     pub caller: Caller,
     pub organization: OrganizationSerial,
     /// Among its requests in progress.
-    place: Option<Portion>,
+    pub place: Option<Portion>,
     need: PhantomData<N>,
 }
 

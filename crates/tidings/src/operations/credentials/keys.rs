@@ -97,7 +97,10 @@ pub async fn create(
 
     let key = vault::new_token(if owner.is_some() { &app.config.key_prefix } else { "tdo_" });
     let credential = Credential { name: new.name, expires_at, ..super::blank(kind, owner, &key, &new.scopes, now) };
-    let stored = Change::run(app, async move |change| super::store(&change, &permit.caller, credential).await).await?;
+    let stored = Change::run(app, OrganizationSerial::OPERATOR, async move |change| {
+        super::store(&change, &permit.caller, credential).await
+    })
+    .await?;
     Ok(KeyView { key: Some(key.expose_secret().into()), ..view(stored) })
 }
 

@@ -82,7 +82,7 @@ async fn revoke(
     kind: CredentialKind,
     id: Uuid,
 ) -> Result<()> {
-    Change::run(app, async move |change| {
+    Change::run(app, OrganizationSerial::OPERATOR, async move |change| {
         change.access_revoked();
         let stored = change.credential(owner, kind, &id.to_string()).await?.ok_or(absent(kind))?;
         keys::report(&change, &author, &stored, |facts| Report::removed("revoked", facts));

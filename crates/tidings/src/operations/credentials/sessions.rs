@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
-use tidings_engine::Time;
+use tidings_engine::{OrganizationSerial, Time};
 use tidings_store::{Credential, CredentialKind::Session, Page, PageRequest, Role, Scope, Stored};
 use utoipa::{IntoParams, ToSchema};
 use uuid::Uuid;
@@ -46,7 +46,7 @@ pub struct NewSession {
 #[serde(rename_all = "camelCase")]
 #[into_params(parameter_in = Query)]
 pub struct OfUser {
-    /// Only this user's sessions. Required for `DELETE`.
+    /// Only this user's sessions.
     user_id: Option<String>,
 }
 
@@ -125,7 +125,7 @@ pub async fn create(
         expires_at: Some(end),
         ..super::blank(Session, Some(owner), &token, scopes, now)
     };
-    Change::run(app, async move |change| {
+    Change::run(app, OrganizationSerial::OPERATOR, async move |change| {
         let (stored, token) = (super::store(&change, &permit.caller, credential).await?, token.expose_secret());
         let link = passes::link(&change.app, &change, access::hash(token.as_bytes()), end).await?;
         Ok(SessionView { token: Some(token.into()), console_url: Some(link), ..view(stored) })
@@ -156,7 +156,7 @@ pub async fn end(app: &App, permit: Operator<SessionCreate>, organization: &str,
 pub async fn end_all(app: &App, _: Operator<SessionCreate>, organization: &str, of: OfUser) -> Result<()> {
     let owner = find_organization(app, organization).await?;
     let user_id = of.checked()?.ok_or_else(|| Error::invalid("userId", "is required"))?;
-    Change::run(app, async move |change| {
+    Change::run(app, OrganizationSerial::OPERATOR, async move |change| {
         change.access_revoked();
         Ok(change.end_sessions(owner, &user_id).await?)
     })

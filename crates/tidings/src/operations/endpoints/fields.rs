@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 use crate::{
     app::Parts,
     config::Config,
-    input::{Object, Patch, ReadOnly},
+    input::{Object, Patch, ReadOnly, words},
     keyring,
     vault::Place,
 };
@@ -63,11 +63,11 @@ pub struct EndpointFields {
     pub(super) secret: Option<SecretString>,
     /// `standard`, `cloudevents`, `tracker` or `raw`.
     #[serde(default)]
-    #[schema(value_type = Option<String>, example = "standard")]
+    #[schema(value_type = Option<words::Format>, example = "standard")]
     pub(super) format: Patch<Format>,
     /// Any of `standard`, `ed25519` and `skribly`.
     #[serde(default)]
-    #[schema(value_type = Option<Vec<String>>, example = json!(["standard"]))]
+    #[schema(value_type = Option<Vec<words::Signature>>, example = json!(["standard"]))]
     pub(super) signatures: Patch<Vec<Signature>>,
     #[serde(default)]
     #[schema(value_type = Option<RetryFields>)]

@@ -72,7 +72,7 @@ pub async fn create(app: &App, permit: Within<WebhookCreate>, mut fields: Endpoi
     check::fields(app, &fields, None).await?;
     let (id, secret) = (fields.id.take().unwrap_or_else(|| Uuid::now_v7().into()), given_or_new(fields.secret.take()));
 
-    Change::run(app, async move |change| {
+    Change::run(app, permit.organization, async move |change| {
         let (app, organization) = (&change.app, permit.organization);
         let revision = change.revise(organization).await?;
         if change.endpoint(organization, &id).await?.is_some() {
@@ -197,7 +197,7 @@ async fn edit(
     edit: impl FnOnce(&mut Endpoint, &Change) -> Result<()> + Send + 'static,
     report: impl FnOnce(&Stored<Endpoint>, &Stored<Endpoint>) -> Report + Send + 'static,
 ) -> Result<Stored<Endpoint>> {
-    Change::run(app, async move |change| {
+    Change::run(app, permit.organization, async move |change| {
         let revision = change.revise(permit.organization).await?;
         let before = find(&change, permit.organization, &id).await?;
         check_system_types(&permit.caller, &before)?;
@@ -216,7 +216,7 @@ async fn edit(
 }
 
 pub async fn delete(app: &App, permit: Within<WebhookManage>, id: EndpointId) -> Result<()> {
-    Change::run(app, async move |change| {
+    Change::run(app, permit.organization, async move |change| {
         change.revise(permit.organization).await?;
         let endpoint = find(&change, permit.organization, &id).await?;
         check_system_types(&permit.caller, &endpoint)?;

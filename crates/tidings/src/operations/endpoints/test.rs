@@ -57,7 +57,7 @@ pub async fn send(app: &App, permit: Within<WebhookManage>, id: EndpointId, aske
         count(&change, &target.endpoint).await?;
         Ok((example(&change, &target.endpoint, event_type).await?, target))
     };
-    let (event, target) = Change::run(app, prepare).await?;
+    let (event, target) = Change::run(app, permit.organization, prepare).await?;
     let (delivery, now) =
         (target.delivery(TEST_SEQUENCE, event.event_type.clone(), event.accepted_at), app.clock.now());
     let reply = dispatch::send(app, &target, &delivery, &event, now).await;

@@ -7,7 +7,7 @@ use secrecy::{ExposeSecret, SecretString};
 use tidings_core::{
     envelope::Resource,
     events::{CloudEvent, EventData},
-    standard::{self, VerifyingKey},
+    standard::{self, KeyError, VerifyingKey},
     webhooks::{self, Received},
 };
 use tidings_engine::{OrganizationSerial, ResourceId, Time};
@@ -20,7 +20,7 @@ use crate::{
     error::{Error, Result},
     input::NamedResource,
     operations::{
-        events::{self, Published},
+        events::{self, Published, Upload},
         resources,
     },
     publish::{Draft, IfUnknown, read::Posted},
@@ -37,9 +37,21 @@ pub struct Sender {
     key: Key,
 }
 
-enum Key {
+pub(super) enum Key {
     Skribly(SecretString),
     Standard(Box<VerifyingKey>),
+}
+
+impl Key {
+    pub(super) fn new(scheme: Scheme, secret: &SecretString) -> Result<Self, KeyError> {
+        let text = secret.expose_secret();
+        match (scheme, text.starts_with("whpk_")) {
+            (Scheme::Standard, true) => Ok(Self::Standard(VerifyingKey::from_public_key(text)?.into())),
+            (Scheme::Standard, false) => Ok(Self::Standard(VerifyingKey::from_secret(text)?.into())),
+            (Scheme::Skribly, true) => Err(KeyError::Public),
+            (Scheme::Skribly, false) => Ok(Self::Skribly(secret.clone())),
+        }
+    }
 }
 
 pub async fn sender(app: &App, id: Uuid) -> Result<Arc<Sender>> {
@@ -47,29 +59,22 @@ pub async fn sender(app: &App, id: Uuid) -> Result<Arc<Sender>> {
     let load = async {
         let stored = app.store.read(async move |tx| tx.source(&id.to_string()).await).await?.ok_or(super::ABSENT)?;
         let Source { organization, scheme, secret, source, .. } = stored.record;
-        let key =
-            app.vault.open(&secret, Place::SourceSecret(organization, &id.to_string())).and_then(
-                |secret| match scheme {
-                    Scheme::Skribly => Some(Key::Skribly(secret)),
-                    Scheme::Standard => {
-                        Some(Key::Standard(VerifyingKey::from_secret(secret.expose_secret()).ok()?.into()))
-                    }
-                },
-            );
+        let secret = app.vault.open(&secret, Place::SourceSecret(organization, &id.to_string()));
+        let key = secret.and_then(|secret| Key::new(scheme, &secret).ok());
         Ok(Arc::new(Sender { id, organization, source, key: key.ok_or(StoreError::Unreadable("a source's secret"))? }))
     };
     app.access.senders.get(id, load).await
 }
 
-pub async fn receive(app: &App, sender: Arc<Sender>, headers: HeaderMap, body: Vec<u8>) -> Result<Published> {
+pub async fn receive(app: &App, sender: Arc<Sender>, headers: HeaderMap, body: Upload) -> Result<Published> {
     match &sender.key {
         Key::Standard(key) => standard::verify(
             std::slice::from_ref(key),
             &headers,
-            &body,
+            &body.bytes,
             UNIX_EPOCH + app.clock.now().since(Time::EPOCH),
         )?,
-        Key::Skribly(secret) => webhooks::verify_webhook_request(&body, &headers, secret.expose_secret())?,
+        Key::Skribly(secret) => webhooks::verify_webhook_request(&body.bytes, &headers, secret.expose_secret())?,
     }
     let (id, organization, trace) = (sender.id, sender.organization, trace::of_request(&headers));
     let read = move |body: &[u8], catalog: &Catalog, budget: &Budget| {

@@ -5,7 +5,6 @@ pub mod ingest;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use tidings_core::standard::VerifyingKey;
 use tidings_engine::{OrganizationSerial, Time};
 use tidings_store::{Page, PageRequest, Scheme, Source, Stored, Tx};
 use utoipa::ToSchema;
@@ -77,7 +76,7 @@ pub async fn create(app: &App, permit: Within<SourceManage>, new: NewSource) -> 
     findings.source("source", new.source.as_ref());
     // No least length: the secret is the sender's, which must not have to change.
     findings.text("secret", Some(secret.expose_secret()), 1..=256);
-    if let (Scheme::Standard, Err(why)) = (new.scheme, VerifyingKey::from_secret(secret.expose_secret())) {
+    if let Err(why) = ingest::Key::new(new.scheme, &secret) {
         findings.add("secret", why);
     }
     findings.finish()?;
@@ -99,7 +98,7 @@ pub async fn create(app: &App, permit: Within<SourceManage>, new: NewSource) -> 
         Result::<_>::Ok(change.insert(source).await?)
     };
     let secret = is_generated.then(|| secret.expose_secret().into());
-    Ok(SourceView { secret, ..view(app, Change::run(app, insert).await?) })
+    Ok(SourceView { secret, ..view(app, Change::run(app, permit.organization, insert).await?) })
 }
 
 async fn find(tx: &Tx, organization: OrganizationSerial, id: Uuid) -> Result<Stored<Source>> {
@@ -119,7 +118,7 @@ pub async fn list(app: &App, permit: Within<SourceManage>, page: PageRequest) ->
 }
 
 pub async fn delete(app: &App, permit: Within<SourceManage>, id: Uuid) -> Result<()> {
-    Change::run(app, async move |change| {
+    Change::run(app, permit.organization, async move |change| {
         change.access_revoked();
         let source = find(&change, permit.organization, id).await?;
         change.report(permit.organization, Some(&permit.caller), Report::removed("deleted", &facts(&source)));

@@ -120,6 +120,6 @@ async fn a_copy_answers_as_its_original_did_and_goes_on_sending() {
     let on_sqlite: String = installation.0.sqlite().query_one(sql, [], |row| row.get(0)).unwrap();
     let sql = "SELECT string_agg(table_name || '.' || column_name, ' ' ORDER BY table_name, ordinal_position)
                FROM information_schema.columns
-               WHERE table_schema = 'tidings' AND table_name NOT IN ('format', 'nodes', 'notices', 'search_positions', 'search_words')";
+               WHERE table_schema = 'tidings' AND table_name !~ '^(format$|nodes$|notices$|search_)'";
     assert_eq!(target.query(sql).unwrap(), on_sqlite);
 }

@@ -52,8 +52,8 @@ async fn rows_read(place: &Place, table: &str) -> u32 {
     eventually("the sessions to end", async || (place.number(sessions) == 0).then_some(())).await;
 
     place.number(&format!(
-        "SELECT seq_tup_read + (SELECT SUM(idx_tup_read) FROM pg_stat_user_indexes WHERE relid = tables.relid)
-         FROM pg_stat_user_tables AS tables WHERE relname = '{table}'"
+        "SELECT SUM(seq_tup_read + (SELECT SUM(idx_tup_read) FROM pg_stat_user_indexes WHERE relid = tables.relid))
+         FROM pg_stat_user_tables AS tables WHERE relname ~ '^{table}(_[01])?$'"
     ))
 }
 
@@ -87,4 +87,24 @@ async fn no_page_search_or_count_reads_through_a_long_stream() {
         }
         rig = stopped.resume("").await;
     }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn the_search_index_gives_back_the_room_of_words_that_are_gone() {
+    let rig = Rig::start("retention = '100s'").await;
+    let size =
+        || rig.place.number("SELECT pg_relation_size('search_by_word_0') + pg_relation_size('search_by_word_1')");
+    let mut sizes = Vec::new();
+    for round in 0..8 {
+        let words = String::from_iter((0..10_000).map(|number| format!("r{round}w{number} ")));
+        rig.acme.emit(json!({"type": "t", "data": words})).await;
+        rig.until_read().await;
+        assert_eq!(rig.acme.list(&format!("/api/search?q=r{}*", round.max(1) - 1)).await.len(), 1);
+        sizes.push(size());
+        let indexed = || rig.place.number("SELECT COUNT(*) FROM search_words");
+        rig.advance(60);
+        eventually("the trim", async || (round == 0 || indexed() == 1).then_some(())).await;
+    }
+    assert!(sizes[7] < sizes[0] * 4, "{sizes:?}");
 }
