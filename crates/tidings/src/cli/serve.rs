@@ -15,6 +15,8 @@ pub async fn run(settings: Layer, file: Option<&Path>) -> Result<()> {
     logging::start(config.log_format)?;
     let (mut lines, is_dev, format) = (summary(&config), config.dev, config.log_format);
     let server = Server::start(config, Secrets::from_environment()?, Surroundings::system()?).await?;
+    // Before it says that it listens, since this can still fail the start.
+    let link = if is_dev { Some(server.sign_in_link().await?) } else { None };
 
     lines.insert(0, format!("Tidings {} is listening on http://{}", env!("CARGO_PKG_VERSION"), server.address));
     lines.extend((!is_dev).then(|| format!("  Console:      {}", server.console_url())));
@@ -28,8 +30,8 @@ pub async fn run(settings: Layer, file: Option<&Path>) -> Result<()> {
         LogFormat::Json => lines.iter().for_each(|line| tracing::info!("{}", line.trim())),
     }
     // It is a secret, and so never in the log.
-    if is_dev {
-        say(format!("  Console:      {} (signs you in, once)", server.sign_in_link().await?));
+    if let Some(link) = link {
+        say(format!("  Console:      {link} (signs you in, once)"));
     }
     server.run_until(stop).await
 }
