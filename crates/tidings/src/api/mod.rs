@@ -77,10 +77,10 @@ pub fn router(app: App) -> Router {
         health::routes,
     ];
     let (router, paths) = groups.iter().fold(OpenApiRouter::new(), |all, group| all.merge(group())).split_for_parts();
-    let document = openapi::complete(paths, app.public_url.clone());
+    let mut document = openapi::complete(paths, app.public_url.clone());
     let cors = cors(&app.config.embed_origins);
     let router = router
-        .route_layer(middleware::from_fn_with_state(parameters::Known::of(&document), parameters::refuse_unknown))
+        .route_layer(middleware::from_fn_with_state(parameters::Known::of(&mut document), parameters::refuse_unknown))
         .layer(Extension(health::Document::new(&document)))
         .fallback(async || Error::NotFound("route; /openapi.json lists them"))
         .method_not_allowed_fallback(async || Error::Method)

@@ -56,10 +56,10 @@ pub fn read_query<T: DeserializeOwned>(query: &str) -> Result<T> {
 pub struct Known(Arc<HashMap<(String, Method), Vec<String>>>);
 
 impl Known {
-    pub fn of(document: &OpenApi) -> Self {
-        let (mut known, mut document) = (HashMap::new(), document.clone());
-        for (path, method, operation) in openapi::operations(&mut document).filter(|route| route.0.starts_with("/api/"))
-        {
+    /// It changes nothing. A copy of the document would add megabytes to the server's peak.
+    pub fn of(document: &mut OpenApi) -> Self {
+        let mut known = HashMap::new();
+        for (path, method, operation) in openapi::operations(document).filter(|route| route.0.starts_with("/api/")) {
             let names = operation.parameters.iter().flatten().filter_map(|parameter| match parameter {
                 RefOr::T(parameter) if parameter.parameter_in == ParameterIn::Query => Some(parameter.name.clone()),
                 _ => None,
