@@ -4,7 +4,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::{
     Options,
@@ -59,7 +59,7 @@ pub fn run(options: &Options, table: &mut Table) -> Result<()> {
     for &fault in &faults {
         sleep(Duration::from_millis(random.u64(200..1500)));
         let before = running.ledger(|ledger| ledger.duplicates.len());
-        let pause = suffer(&station, &mut nodes, fault, random.usize(..3))?;
+        let pause = suffer(&station, &mut nodes, fault, random.usize(..3)).context(fault.name())?;
         ensure!(pause <= GIVING_UP, "{}: sending paused for {pause:?}", fault.name());
         let [pauses, duplicates] = results.entry(fault).or_default();
         pauses.push(pause.as_secs_f64());
