@@ -11,7 +11,7 @@ use std::{
         mpsc::{self, SyncSender},
     },
     thread::{self, JoinHandle},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
@@ -24,8 +24,9 @@ use crate::Result;
 const LOG_PAGES: i64 = 4000;
 /// Reads that always overlap keep the log from starting again. At this length, commits wait for them to end.
 const LONG_LOG_PAGES: i64 = 16_000;
-/// For no longer than this, since one of them may be a backup.
+/// No read is waited for longer than this, since it may be a backup.
 const READERS_TIME: Duration = Duration::from_millis(250);
+const LOOK_AGAIN: Duration = Duration::from_millis(5);
 /// What the writer can move without its callers noticing.
 const LAST_PAGES: i64 = 200;
 /// If commits outrun this many passes, they wait.
@@ -88,23 +89,38 @@ impl Mover {
                 break;
             }
         }
-        let mode = if pages < self.too_long { "PASSIVE" } else { "RESTART" };
+        let is_too_long = pages >= self.too_long;
         // Even with nothing left: a transaction that is under way will add to the log, and not start it again.
-        let briefly = move |connection: &Connection| {
-            connection.busy_timeout(READERS_TIME)?;
-            let moved = checkpoint(connection, mode);
-            connection.busy_timeout(BUSY_TIME).and(moved)
+        let finish = move |connection: &Connection| {
+            if is_too_long { outwait_readers(connection) } else { checkpoint(connection, "PASSIVE") }
         };
-        let Some(moved) = self.writer.run(briefly) else { return Ok(()) };
+        let Some(moved) = self.writer.run(finish) else { return Ok(()) };
         self.too_long = if moved?.1 == 0 {
             LONG_LOG_PAGES
-        } else if mode == "RESTART" {
+        } else if is_too_long {
             2 * pages
         } else {
             self.too_long
         };
         Ok(())
     }
+}
+
+/// A [`checkpoint`] that waits twice: for the reads that keep pages from being moved, then for those begun meanwhile.
+fn outwait_readers(connection: &Connection) -> rusqlite::Result<(i64, i64)> {
+    // The first wait is not left to SQLite, which waits for a reader's slot even after a newer read has taken it.
+    let deadline = Instant::now() + READERS_TIME;
+    loop {
+        let is_last_look = Instant::now() >= deadline;
+        match checkpoint(connection, "PASSIVE")? {
+            (_, 0) => break,
+            moved if is_last_look => return Ok(moved),
+            _ => thread::sleep(LOOK_AGAIN),
+        }
+    }
+    connection.busy_timeout(READERS_TIME)?;
+    let moved = checkpoint(connection, "RESTART");
+    connection.busy_timeout(BUSY_TIME).and(moved)
 }
 
 /// Returns the pages in the log, and how many of them are left to move.
