@@ -9,6 +9,7 @@
 mod cluster;
 mod copy;
 mod error;
+mod format;
 mod outbox;
 mod postgres;
 mod purpose;

@@ -12,7 +12,7 @@ use crate::{
     catalog::Catalog,
     clock::Clock,
     cluster::Cluster,
-    config::Config,
+    config::{Config, CurrentConfig},
     directory::Directory,
     dispatch::Dispatcher,
     egress::Egress,
@@ -30,7 +30,7 @@ use crate::{
 pub type App = Arc<Parts>;
 
 pub struct Parts {
-    pub config: Arc<Config>,
+    pub settings: CurrentConfig,
     /// With no slash at its end.
     pub public_url: String,
     pub clock: Clock,
@@ -107,6 +107,11 @@ impl Quotas {
 }
 
 impl Parts {
+    /// The settings as they are now. Another node's start may change those that the installation stores.
+    pub fn config(&self) -> Arc<Config> {
+        self.settings.get()
+    }
+
     /// A read that may have to scan much of an organization's data.
     pub async fn long_read<T: Send + 'static, F>(
         &self,
@@ -194,7 +199,7 @@ impl Parts {
     pub async fn catalog(&self) -> Result<Arc<Catalog>> {
         let load = async {
             let entries = self.store.read(async |tx| tx.catalog().await).await?;
-            Ok(Arc::new(Catalog::new(entries, &self.config, &self.schemas).await))
+            Ok(Arc::new(Catalog::new(entries, &self.config(), &self.schemas).await))
         };
         self.catalog.get((), load).await
     }

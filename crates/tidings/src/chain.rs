@@ -62,15 +62,10 @@ impl Ends {
         found.unwrap_or(Self { broken_at: Some(position.sequence), through: position.sequence, ..Self::default() })
     }
 
-    /// Seals the empty logs of organizations that are new, or older than the log. Later, a missing seal is a fault.
-    pub async fn begin(vault: &Vault, tx: &Tx, organizations: &[OrganizationSerial]) -> Result<()> {
-        let position = |&organization: &OrganizationSerial| Position {
-            organization,
-            reader: Reader::Audit,
-            sequence: 0,
-            seal: Some(Self::default().seal(vault, organization)),
-        };
-        tx.set_positions(&Vec::from_iter(organizations.iter().map(position))).await
+    /// Seals the empty log of a new organization. From then on, a missing seal is a fault.
+    pub async fn begin(vault: &Vault, tx: &Tx, organization: OrganizationSerial) -> Result<()> {
+        let seal = Some(Self::default().seal(vault, organization));
+        tx.set_positions(&[Position { organization, reader: Reader::Audit, sequence: 0, seal }]).await
     }
 
     pub fn seal(&self, vault: &Vault, organization: OrganizationSerial) -> Sealed {

@@ -17,7 +17,7 @@ const INTERVAL: Duration = Duration::from_secs(60);
 const AT_ONCE: usize = 100;
 
 pub async fn run(app: App) {
-    if !app.config.health.auto_disable {
+    if !app.config().health.auto_disable {
         return std::future::pending().await;
     }
     loop {

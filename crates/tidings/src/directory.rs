@@ -21,7 +21,7 @@ use tidings_engine::{
 use tidings_store::{Delivery, Endpoint, Organization, Plan, Result, Stored, Tx};
 
 use crate::{
-    config::Config,
+    config::{Config, CurrentConfig},
     egress::{Failure, Recipient},
 };
 
@@ -102,12 +102,12 @@ pub async fn plan_of(tx: &Tx, organization: &Organization, default: Option<&Plan
 }
 
 pub struct Directory {
-    config: Arc<Config>,
+    config: CurrentConfig,
     snapshots: RwLock<HashMap<OrganizationSerial, Arc<Snapshot>>>,
 }
 
 impl Directory {
-    pub fn new(config: Arc<Config>) -> Self {
+    pub fn new(config: CurrentConfig) -> Self {
         Self { config, snapshots: RwLock::default() }
     }
 
@@ -152,7 +152,8 @@ impl Directory {
         let Some(organization) = tx.organization_by_serial(serial).await? else {
             return Ok(Arc::new(Snapshot::deleted(serial)));
         };
-        let plan = plan_of(tx, &organization, self.config.default_plan.as_ref()).await?;
+        let config = self.config.get();
+        let plan = plan_of(tx, &organization, config.default_plan.as_ref()).await?;
 
         let mut endpoints = HashMap::new();
         if let Some(known) = &known {
@@ -160,7 +161,7 @@ impl Directory {
             endpoints.extend(remaining.filter_map(|serial| Some((serial, known.endpoints.get(&serial)?.clone()))));
         }
         for endpoint in tx.endpoints_revised_since(serial, known.map_or(-1, |known| known.version)).await? {
-            endpoints.insert(endpoint.serial(), Arc::new(Target::new(endpoint, &self.config)));
+            endpoints.insert(endpoint.serial(), Arc::new(Target::new(endpoint, &config)));
         }
 
         let webhooks = plan.as_ref().is_none_or(|plan| plan.webhooks);

@@ -7,7 +7,6 @@ use secrecy::{ExposeSecret, SecretString};
 use tidings_store::{Store, StoreError, Tx};
 
 use crate::{
-    chain::Ends,
     config::Secrets,
     data_dir::DataDir,
     operations::access::Access,
@@ -28,9 +27,6 @@ pub const MASTER_FILE: &str = "master.key";
 
 const REQUIRED: &str = "with --database-url, every node needs the same TIDINGS_OPERATOR_KEY and TIDINGS_MASTER_KEY; \
                         `openssl rand -base64 32` makes either";
-
-/// What the master key's check holds once every audit log has its first seal. In format version 1 it is empty.
-const LOGS_SEALED: &str = "2";
 
 /// Before anything is written to a shared database.
 pub fn require_both(secrets: &Secrets) -> Result<()> {
@@ -100,12 +96,10 @@ async fn open_vault(
     let own = vault.clone();
     let agree = async move |tx: Tx| {
         tx.lock_settings().await?;
-        match tx.master_key_check().await?.map(|check| own.open(&check, Place::MasterKeyCheck)) {
-            Some(None) => return Ok::<_, StoreError>(false),
-            Some(Some(text)) if text.expose_secret() == LOGS_SEALED => return Ok(true),
-            _ => Ends::begin(&own, &tx, &tx.organization_serials().await?).await?,
+        if tx.master_key_check().await?.is_none() {
+            tx.set_master_key_check(&own.seal(&"".into(), Place::MasterKeyCheck)).await?;
         }
-        tx.set_master_key_check(&own.seal(&LOGS_SEALED.into(), Place::MasterKeyCheck)).await.map(|()| true)
+        opens(&tx, &own).await
     };
     ensure!(
         store.write(agree).await?,

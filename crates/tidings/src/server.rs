@@ -14,7 +14,7 @@ use crate::{
     change::Change,
     clock::Clock,
     cluster::{Cluster, Member},
-    config::{self, Config, Secrets},
+    config::{self, Config, CurrentConfig, Secrets},
     console,
     data_dir::DataDir,
     deactivation,
@@ -67,12 +67,14 @@ pub struct Server {
 
 impl Server {
     pub async fn start(config: Config, secrets: Secrets, surroundings: Surroundings) -> Result<Self> {
-        let (config, Surroundings { clock, resolver }) = (Arc::new(config), surroundings);
+        let Surroundings { clock, resolver } = surroundings;
+        let settings = CurrentConfig::new(config);
+        let config = settings.get();
         // A quarter each for attempts and idle connections, and most of the rest for requests.
         let descriptors = rlimit::increase_nofile_limit(WANTED_DESCRIPTORS)?.min(WANTED_DESCRIPTORS) as usize;
         let slots = (descriptors / 4).min(MAX_ATTEMPTS_IN_FLIGHT);
         let (connections, stop_work) = (descriptors * 2 / 5, CancellationToken::new());
-        let egress = Egress::new(config.clone(), clock.clone(), resolver, slots, stop_work.clone())?;
+        let egress = Egress::new(settings.clone(), clock.clone(), resolver, slots, stop_work.clone())?;
 
         if config.database_url.is_some() {
             keys::require_both(&secrets)?;
@@ -84,10 +86,10 @@ impl Server {
             Keys::open(&store, data_dir.as_ref(), secrets).await?;
 
         let ((committer, queues), (dispatcher, driver)) = (Committer::new(), Dispatcher::new(slots, store.is_shared()));
-        let (catalog, directory) = (Default::default(), Directory::new(config.clone()));
+        let (catalog, directory) = (Default::default(), Directory::new(settings.clone()));
         let public_url = config.public_url.clone().unwrap_or(format!("http://{address}"));
         let app = Arc::new(Parts {
-            config,
+            settings,
             clock,
             cluster: Cluster::new(store.clone()),
             store,
@@ -129,7 +131,7 @@ impl Server {
         parts.spawn(named("counter", activity::run(app.clone(), recorded.clone())));
         let commit = queues.run(app.clone(), stop_committer.clone());
         parts.spawn(named("committer", async move { (commit.await, recorded.cancel()) }));
-        if let Some(url) = &app.config.outbox_url {
+        if let Some(url) = &app.config().outbox_url {
             let drain = outbox::run(app.clone(), Outbox::new(url));
             parts.spawn(named("outbox", stop_work.clone().run_until_cancelled_owned(drain)));
         }
@@ -197,7 +199,7 @@ fn bind(address: SocketAddr) -> std::io::Result<tokio::net::TcpListener> {
 async fn configure(change: &Change) -> Result<()> {
     organizations::ensure(change, OrganizationId::operator()).await?;
     config::tables::apply(change).await?;
-    if change.app.config.dev {
+    if change.app.config().dev {
         organizations::ensure(change, "demo".parse()?).await?;
     }
     Ok(())

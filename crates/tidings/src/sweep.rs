@@ -18,7 +18,7 @@ const TICK: Duration = Duration::from_secs(1);
 
 pub async fn run(app: App) {
     // Retention may run this far behind: long enough that a round has many events, and small beside the retention.
-    let interval = (app.config.retention.min(app.config.audit_retention) / 20).clamp(TICK, Duration::from_secs(60));
+    let interval = (app.config().retention.min(app.config().audit_retention) / 20).clamp(TICK, Duration::from_secs(60));
     let mut next_round = app.clock.now();
     loop {
         let began = app.clock.now();
@@ -60,7 +60,7 @@ async fn tidy(app: &App) -> Result<()> {
 
 async fn retain(app: &App) -> Result<()> {
     let now = app.clock.now();
-    let horizon = now - app.config.retention;
+    let horizon = now - app.config().retention;
     while round(app, horizon).await? {
         tidy(app).await?;
         readers::trim_index(app, SLICE_ROWS).await?;
@@ -69,8 +69,8 @@ async fn retain(app: &App) -> Result<()> {
     if app.cluster.held().has_first() {
         app.store.turn_index().await?;
     }
-    readers::prune_audits(app, now - app.config.audit_retention, SLICE_ROWS).await?;
-    let records_horizon = horizon - app.config.retention;
+    readers::prune_audits(app, now - app.config().audit_retention, SLICE_ROWS).await?;
+    let records_horizon = horizon - app.config().retention;
     repeat(app, async move |tx, held| tx.sweep_expired(held, records_horizon, SLICE_ROWS).await).await?;
     repeat(app, async move |tx, held| tx.sweep_replays(held, records_horizon, SLICE_ROWS).await).await?;
     // Counts are kept as long as the longest chart of their span.

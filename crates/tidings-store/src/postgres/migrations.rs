@@ -1,15 +1,20 @@
-//! The format's versions on PostgreSQL. They are numbered as on SQLite, and a released one is never edited.
+//! Bringing a PostgreSQL database to the present [format](crate::format).
 
 use super::Lock;
 use crate::{
-    Result, StoreError, Tx,
+    Result, StoreError, Tx, format,
     sql::{Connection, params},
 };
 
 const ALL: &[&str] = &[
-    include_str!("../../migrations/postgres/001_initial.sql"),
-    include_str!("../../migrations/postgres/002_readers.sql"),
-    include_str!("../../migrations/postgres/003_console.sql"),
+    include_str!("../../migrations/postgres/003.sql"),
+    concat!(
+        include_str!("../../migrations/postgres/004_endpoints.sql"),
+        include_str!("../../migrations/postgres/004_publishing.sql"),
+        include_str!("../../migrations/postgres/004_readers.sql"),
+        include_str!("../../migrations/postgres/004_clock.sql"),
+        include_str!("../../migrations/postgres/004_installation.sql"),
+    ),
 ];
 
 /// All in one transaction and under a lock, so nodes that start together migrate once.
@@ -31,8 +36,7 @@ pub(super) async fn apply(tx: &Tx) -> Result<()> {
     }
     let found: usize =
         tx.one("SELECT version FROM tidings.format", &[]).await?.ok_or(StoreError::Unreadable("a version"))?;
-    let missing = ALL.get(found..).ok_or(StoreError::TooNew { found, known: ALL.len() })?;
-    for (migration, version) in missing.iter().zip(found + 1..) {
+    for (version, migration) in format::missing(ALL, found)? {
         script(tx, migration).await?;
         tx.execute("UPDATE format SET version = ?1", params![version]).await?;
         tracing::info!(version, "migrated the database");

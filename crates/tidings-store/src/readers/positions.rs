@@ -39,12 +39,12 @@ impl Reader {
         }
     }
 
-    /// The events that may be for it, and how many of them it takes at once on SQLite.
+    /// The events that are for it, and how many of them it takes at once on SQLite.
     fn takes(self) -> (&'static str, usize) {
         match self {
             Self::Search => ("TRUE", usize::MAX),
-            Self::Inbox => ("notifies IS NOT FALSE", FEW_EVENTS),
-            Self::Audit => ("audited IS NOT FALSE", FEW_EVENTS),
+            Self::Inbox => ("notifies", FEW_EVENTS),
+            Self::Audit => ("audited", FEW_EVENTS),
         }
     }
 }
@@ -66,7 +66,7 @@ pub struct Untaken {
     pub after: i64,
     pub through: i64,
     pub head: i64,
-    /// Without those that are known not to be for it.
+    /// Only those that are for it.
     pub events: Vec<Event>,
 }
 

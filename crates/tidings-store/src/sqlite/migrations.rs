@@ -1,15 +1,20 @@
-//! The format's versions. Version `n` is what the first `n` migrations make; a released one is never edited.
+//! Bringing a SQLite database to the present [format](crate::format).
 
 use std::path::Path;
 
 use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 
-use crate::{Result, StoreError};
+use crate::{Result, StoreError, format};
 
 pub(super) const ALL: &[&str] = &[
-    include_str!("../../migrations/sqlite/001_initial.sql"),
-    include_str!("../../migrations/sqlite/002_readers.sql"),
-    include_str!("../../migrations/sqlite/003_console.sql"),
+    include_str!("../../migrations/sqlite/003.sql"),
+    concat!(
+        include_str!("../../migrations/sqlite/004_endpoints.sql"),
+        include_str!("../../migrations/sqlite/004_publishing.sql"),
+        include_str!("../../migrations/sqlite/004_readers.sql"),
+        include_str!("../../migrations/sqlite/004_clock.sql"),
+        include_str!("../../migrations/sqlite/004_installation.sql"),
+    ),
 ];
 
 /// "TDNG", in the file's header.
@@ -34,21 +39,18 @@ pub(super) fn check_made(connection: &Connection) -> Result<()> {
     if connection.pragma_query_value(None, "application_id", |row| row.get::<_, i32>(0))? != APPLICATION_ID {
         return Err(StoreError::Foreign);
     }
-    match version(connection)? {
-        found if found > ALL.len() => Err(StoreError::TooNew { found, known: ALL.len() }),
-        _ => Ok(()),
-    }
+    format::missing(ALL, version(connection)?).map(drop)
 }
 
 /// Each migration commits with its version, so an interrupted upgrade goes on from where it stopped.
 pub(super) fn apply(connection: &mut Connection, migrations: &[&str]) -> Result<()> {
-    for (done, migration) in migrations.iter().enumerate().skip(version(connection)?) {
+    for (version, migration) in format::missing(migrations, version(connection)?)? {
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         transaction.execute_batch(migration)?;
         transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
-        transaction.pragma_update(None, "user_version", done as u32 + 1)?;
+        transaction.pragma_update(None, "user_version", version as u32)?;
         transaction.commit()?;
-        tracing::debug!(version = done + 1, "migrated the database");
+        tracing::debug!(version, "migrated the database");
     }
     Ok(())
 }
@@ -64,7 +66,7 @@ mod tests {
         apply(&mut connection, &[first]).unwrap();
         apply(&mut connection, &[first, "INSERT INTO a VALUES (2)", "INSERT INTO a VALUES (4); nonsense"]).unwrap_err();
 
-        assert_eq!(version(&connection).unwrap(), 2);
+        assert_eq!(version(&connection).unwrap(), 4);
         assert_eq!(connection.query_one("SELECT SUM(n) FROM a", [], |row| row.get::<_, i64>(0)).unwrap(), 3);
     }
 }

@@ -34,9 +34,9 @@ record! {
         pub data: Option<JsonText>,
         /// In place of `data`.
         pub binary_data: Option<Arc<[u8]>>,
-        /// Whether it is for the audit log, and for an inbox. `None` if it was stored before there were any.
-        pub audited: Option<bool>,
-        pub notifies: Option<bool>,
+        /// Whether it is for the audit log, and for an inbox.
+        pub audited: bool,
+        pub notifies: bool,
     }
 }
 

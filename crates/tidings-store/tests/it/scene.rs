@@ -202,8 +202,8 @@ fn appended(endpoint: &Stored<Endpoint>, sequence: i64, at: Time) -> Appended {
         context: Json(context),
         data: None,
         binary_data: None,
-        audited: Some(false),
-        notifies: Some(false),
+        audited: false,
+        notifies: false,
     };
     let delivery = Delivery {
         endpoint: endpoint.serial(),

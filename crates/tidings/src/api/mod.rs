@@ -78,7 +78,7 @@ pub fn router(app: App) -> Router {
     ];
     let (router, paths) = groups.iter().fold(OpenApiRouter::new(), |all, group| all.merge(group())).split_for_parts();
     let mut document = openapi::complete(paths, app.public_url.clone());
-    let cors = cors(&app.config.embed_origins);
+    let cors = cors(&app.config().embed_origins);
     let router = router
         .route_layer(middleware::from_fn_with_state(parameters::Known::of(&mut document), parameters::refuse_unknown))
         .layer(Extension(health::Document::new(&document)))

@@ -1,6 +1,7 @@
 //! The server's settings. Each comes from a flag, else the environment, else the file, else the preset, else its
 //! default. The two secrets come from the environment alone.
 
+mod current;
 mod layer;
 pub(crate) mod tables;
 mod values;
@@ -15,6 +16,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+pub(crate) use current::CurrentConfig;
 use jiff::tz::TimeZone;
 pub use layer::Layer;
 use secrecy::{ExposeSecret, SecretString};
@@ -26,7 +28,11 @@ use tidings_engine::{
 use tidings_store::PostgresUrl;
 pub(crate) use values::duration;
 
-use crate::{data_dir::read_secret, egress::Proxy, input::Findings};
+use crate::{
+    data_dir::read_secret,
+    egress::{Branding, Proxy},
+    input::Findings,
+};
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -69,6 +75,7 @@ pub struct Config {
     pub retention: Duration,
     pub audit_retention: Duration,
     pub brand: String,
+    pub(crate) branding: Arc<Branding>,
     pub key_prefix: String,
     pub resource_name: Arc<str>,
     pub resource_created: EventType,
@@ -135,6 +142,7 @@ impl Config {
                 "--public-url must be an http:// or https:// URL"
             );
         }
+        let brand = word("brand", layer.brand, "Tidings")?;
         let default_signatures = layer.default_signatures.unwrap_or(vec![Signature::Standard]);
         ensure!(
             Signature::are_a_choice(&default_signatures),
@@ -159,7 +167,8 @@ impl Config {
             dev,
             retention: layer.retention.map_or(Duration::from_secs(30 * 86_400), |period| period.0),
             audit_retention: layer.audit_retention.map_or(Duration::from_secs(365 * 86_400), |period| period.0),
-            brand: word("brand", layer.brand, "Tidings")?,
+            branding: Branding::new(&brand)?.into(),
+            brand,
             key_prefix: word("key-prefix", layer.key_prefix, "tdn_")?,
             resource_created: format!("{resource_name}_created").parse()?,
             resource_deleted: format!("{resource_name}_deleted").parse()?,

@@ -55,7 +55,7 @@ pub struct PlanTable {
 
 /// Before [`apply`], since a schema cannot be compiled inside a transaction.
 pub async fn check(app: &App) -> Result<()> {
-    for (name, table) in &app.config.event_types {
+    for (name, table) in &app.config().event_types {
         let checked = async {
             event_types::check_naming(name, table.description.as_ref())?;
             event_types::check_templates(table.summary.as_deref(), table.notify.as_ref())?;
@@ -76,7 +76,7 @@ pub async fn apply(change: &Change) -> Result<()> {
 }
 
 async fn apply_event_types(change: &Change) -> Result<()> {
-    let (tables, now) = (&change.app.config.event_types, change.now);
+    let (tables, now) = (&change.app.config().event_types, change.now);
     for stored in change.catalog().await? {
         if stored.configured && !tables.contains_key(&stored.name) {
             event_types::remove(change, None, &stored).await?;
@@ -107,7 +107,7 @@ async fn apply_event_types(change: &Change) -> Result<()> {
 }
 
 async fn apply_plans(change: &Change) -> Result<()> {
-    let (config, now) = (&change.app.config, change.now);
+    let (config, now) = (&change.app.config(), change.now);
     for (id, table) in &config.plans {
         let plan = Plan {
             id: id.clone(),

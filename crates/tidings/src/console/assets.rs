@@ -22,7 +22,7 @@ pub static VERSION: LazyLock<String> = LazyLock::new(|| hex::encode(&hash([STYLE
 
 pub fn routes(site: &Site) -> Router {
     // A brand is ASCII letters, digits, `_` and `-`.
-    let icon = include_str!("../../assets/icon.svg").replace("@initial", &site.app.config.brand[..1]);
+    let icon = include_str!("../../assets/icon.svg").replace("@initial", &site.app.config().brand[..1]);
     let assets = [
         ("console.css", "text/css; charset=utf-8", Bytes::from(STYLE)),
         ("console.js", "text/javascript; charset=utf-8", SCRIPT.into()),

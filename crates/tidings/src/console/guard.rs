@@ -31,7 +31,7 @@ pub fn check_source(site: &Site, headers: &HeaderMap) -> Result<()> {
 
 pub async fn protect(State(site): State<Arc<Site>>, request: Request, next: Next) -> Response {
     let mut response = next.run(request).await;
-    let (headers, origins) = (response.headers_mut(), &site.app.config.embed_origins);
+    let (headers, origins) = (response.headers_mut(), &site.app.config().embed_origins);
     let ancestors = if origins.is_empty() { "'none'".into() } else { origins.join(" ") };
     let policy = format!("{POLICY}; frame-ancestors {ancestors}").parse().expect("origins are ASCII");
     headers.insert(header::CONTENT_SECURITY_POLICY, policy);

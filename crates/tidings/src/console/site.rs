@@ -49,7 +49,7 @@ impl Site {
             name => name == Some(Host::Domain("localhost")),
         };
         // Such a cookie must be `Secure`, which browsers take without TLS only from this machine.
-        let (is_https, is_embedded) = (url.scheme() == "https", !app.config.embed_origins.is_empty());
+        let (is_https, is_embedded) = (url.scheme() == "https", !app.config().embed_origins.is_empty());
         let is_partitioned = is_embedded && (is_https || is_loopback);
         if is_embedded && !is_partitioned {
             tracing::warn!("other sites' frames cannot sign in to the console until --public-url is https://");

@@ -21,7 +21,7 @@ const PAUSE_AFTER_SHORTAGE: Duration = Duration::from_secs(1);
 
 pub(super) async fn run(app: App, target: Arc<Target>, Job { delivery, turn, event }: Job, started_at: Time) {
     let (organization, endpoint, sequence) = (delivery.organization, delivery.endpoint, delivery.sequence);
-    let (outcome, answer) = if delivery.created_at + app.config.retention <= started_at {
+    let (outcome, answer) = if delivery.created_at + app.config().retention <= started_at {
         let delivery = Delivery { error_code: Some(ErrorCode::Expired), last_error: None, ..delivery };
         (
             Outcome { delivery, attempt: None, error_code: None, next: Next::Exhausted, turn, observation: None },
@@ -60,7 +60,7 @@ pub(super) async fn run(app: App, target: Arc<Target>, Job { delivery, turn, eve
 
 pub async fn send(app: &App, target: &Target, delivery: &Delivery, event: &Event, now: Time) -> Reply {
     let recipient =
-        target.recipient.get_or_init(|| Box::new(Recipient::new(&target.endpoint, &app.config, &app.vault)));
+        target.recipient.get_or_init(|| Box::new(Recipient::new(&target.endpoint, &app.config(), &app.vault)));
     match &**recipient {
         Ok(recipient) => app.egress.send(recipient, delivery, event, now, target.policy.timeout).await,
         Err(failure) => Reply { failure: Some(failure.clone()), ..Reply::default() },
@@ -79,7 +79,7 @@ fn conclude(app: &App, target: &Target, mut delivery: Delivery, turn: Turn, repl
     // One that timed out ended at its deadline, however long it then waited for its turn.
     let ended_at = app.clock.now().min(started_at + target.policy.timeout);
     let error_code = reply.failure.as_ref().map(|failure| failure.code);
-    let signal = app.config.health.signal(reply.status, reply.retry_after.as_deref(), ended_at);
+    let signal = app.config().health.signal(reply.status, reply.retry_after.as_deref(), ended_at);
     let earlier = if turn.extra { u32::MAX } else { delivery.attempt_count.saturating_sub(turn.uncounted) };
     let next = target.policy.after(earlier, error_code, ended_at, rand::random()).heeding(signal);
     let attempt = reply.into_attempt(started_at, ended_at);

@@ -21,7 +21,7 @@ use tidings_store::{Attempt, Delivery, Event};
 use tokio_rustls::TlsConnector;
 use tokio_util::sync::CancellationToken;
 
-use crate::{clock::Clock, config::Config, quota::Quota};
+use crate::{clock::Clock, config::CurrentConfig, quota::Quota};
 
 /// A close that comes later than this did not cross the request on the wire: the receiver had it.
 const CROSSING_TIME: Duration = Duration::from_millis(500);
@@ -79,11 +79,10 @@ impl Reply {
 }
 
 pub struct Egress {
-    config: Arc<Config>,
+    config: CurrentConfig,
     clock: Clock,
     resolver: Arc<dyn Resolve>,
     tls: TlsConnector,
-    branding: Branding,
     pool: Pool,
     timeouts: Quota,
     stopping: CancellationToken,
@@ -91,19 +90,18 @@ pub struct Egress {
 
 impl Egress {
     pub fn new(
-        config: Arc<Config>,
+        config: CurrentConfig,
         clock: Clock,
         resolver: Arc<dyn Resolve>,
         max_idle: usize,
         stopping: CancellationToken,
     ) -> anyhow::Result<Self> {
-        let (tls, branding) = (tls::connector(config.ca_file.as_deref())?, Branding::new(&config.brand)?);
+        let tls = tls::connector(config.get().ca_file.as_deref())?;
         Ok(Self {
             config,
             clock,
             resolver,
             tls,
-            branding,
             pool: Pool::new(max_idle),
             timeouts: Quota::new("timeouts", 1, 1),
             stopping,
@@ -120,7 +118,8 @@ impl Egress {
                 (self.resolver.resolve(name).await.map_err(unresolved)?, "The host resolves to")
             }
         };
-        match addresses.iter().try_for_each(|&address| self.config.addresses.check(address)) {
+        let config = self.config.get();
+        match addresses.iter().try_for_each(|&address| config.addresses.check(address)) {
             Ok(()) => Ok(addresses),
             Err(refusal) => Err(Failure::new(ErrorCode::UnsafeDestination, format!("{subject} {refusal}"))),
         }
@@ -135,8 +134,10 @@ impl Egress {
         timeout: Duration,
     ) -> Reply {
         let mut reply = Reply::default();
+        let config = self.config.get();
         let result = {
-            let mut exchange = pin!(self.exchange(to, || to.request(&self.branding, delivery, event, now), &mut reply));
+            let mut exchange =
+                pin!(self.exchange(to, || to.request(&config.branding, delivery, event, now), &mut reply));
             tokio::select! {
                 biased;
                 result = &mut exchange => result,
@@ -182,8 +183,9 @@ impl Egress {
                 Err(error) => return Err(error.into()),
             }
         }
+        let proxy = self.config.get().proxy.clone();
         // Boxed because a TLS handshake is large, and would make every attempt's task as large.
-        let open = Connection::open(&to.origin, &addresses, &self.tls, self.config.proxy.as_ref());
+        let open = Connection::open(&to.origin, &addresses, &self.tls, proxy.as_ref());
         let mut connection = Box::pin(open).await?;
         connection.exchange(request(), reply).await?;
         self.pool.put(&to.origin, connection);

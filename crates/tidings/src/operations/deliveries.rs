@@ -182,7 +182,7 @@ pub async fn list(
     let (since, until) = (since.map(|time| time.0), until.map(|time| time.0));
     let filter =
         DeliveryFilter { status, event_type, since, until, hides_system: !permit.caller.sees_system(), max_passed };
-    let config = app.config.clone();
+    let config = app.config();
     app.long_read(permit.organization, async move |tx| {
         let endpoint = endpoints::find(&tx, permit.organization, &endpoint).await?;
         let (policy, health) = (retry_policy(&endpoint, &config), tx.health(&endpoint).await?);
@@ -192,7 +192,7 @@ pub async fn list(
 }
 
 pub async fn get(app: &App, permit: Within<WebhookRead>, endpoint: EndpointId, id: DeliveryId) -> Result<DeliveryView> {
-    let config = app.config.clone();
+    let config = app.config();
     app.store
         .read(async move |tx| {
             let endpoint = endpoints::find(&tx, permit.organization, &endpoint).await?;
@@ -225,7 +225,7 @@ pub async fn resend(app: &App, permit: Within<WebhookManage>, endpoint: Endpoint
     Change::run(app, permit.organization, async move |change| {
         let endpoint = endpoints::find_taking(&change, permit.organization, &endpoint).await?;
         let record = find(&change, &permit.caller, &endpoint, id).await?;
-        if record.event.is_none() || record.delivery.created_at + change.app.config.retention <= change.now {
+        if record.event.is_none() || record.delivery.created_at + change.app.config().retention <= change.now {
             return Err(Error::Conflict("The delivery's event has expired, so there is nothing to send".into()));
         }
         change.ask_for_resend(&record.delivery).await?;

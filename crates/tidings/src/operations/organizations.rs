@@ -85,7 +85,7 @@ pub async fn ensure(change: &Change, id: OrganizationId) -> Result<Put<Stored<Or
     let (name, slug, now) = (id.to_string(), id.to_string(), change.now);
     let new = Organization { id, name, slug, plan_id: None, suspended: false, created_at: now, updated_at: now };
     let value = change.create_organization(new).await?;
-    Ends::begin(&change.app.vault, change, &[value.serial()]).await?;
+    Ends::begin(&change.app.vault, change, value.serial()).await?;
     Ok(Put { created: true, value })
 }
 
@@ -122,7 +122,9 @@ pub async fn put(
             change.report(told, Some(&permit.caller), Report::saved(before.as_ref(), &facts(&stored)));
         }
 
-        if plan_of(&change, &stored, change.app.config.default_plan.as_ref()).await?.is_some_and(|plan| !plan.webhooks)
+        if plan_of(&change, &stored, change.app.config().default_plan.as_ref())
+            .await?
+            .is_some_and(|plan| !plan.webhooks)
         {
             change.give_up(stored.serial(), None, ErrorCode::PlanRequired, version).await?;
         }
@@ -144,7 +146,7 @@ pub struct Standing {
 }
 
 pub async fn standing(app: &App, permit: Within<Belonging>) -> Result<Standing> {
-    let config = app.config.clone();
+    let config = app.config();
     let read = async move |tx: Tx| {
         let stored = tx.organization_by_serial(permit.organization).await?.ok_or(ABSENT)?;
         let has_webhooks = plan_of(&tx, &stored, config.default_plan.as_ref()).await?.is_none_or(|plan| plan.webhooks);

@@ -119,7 +119,7 @@ pub async fn put(app: &App, permit: Operator<OperatorManage>, id: PlanId, fields
 
 /// Brings a plan's organizations under its present limits.
 pub async fn enforce(change: &Change, plan: &Plan) -> Result<()> {
-    let is_default = change.app.config.default_plan.as_ref() == Some(&plan.id);
+    let is_default = change.app.config().default_plan.as_ref() == Some(&plan.id);
     let organizations = change.organizations_on(&plan.id, is_default).await?;
     // A plan may have very many. One with nothing waiting can learn of the change at its next event.
     change.advance_versions(&organizations).await?;
@@ -147,7 +147,7 @@ pub async fn list(app: &App, _: Operator<OperatorManage>, page: PageRequest) -> 
 pub async fn delete(app: &App, permit: Operator<OperatorManage>, id: PlanId) -> Result<()> {
     Change::run(app, OrganizationSerial::OPERATOR, async move |change| {
         let plan = change.plan(&id).await?.ok_or(ABSENT)?;
-        if change.app.config.default_plan.as_ref() == Some(&id) {
+        if change.app.config().default_plan.as_ref() == Some(&id) {
             return Err(Error::Conflict("The plan is in use as the server's default plan".into()));
         }
         match change.organizations_on(&id, false).await?.len() {

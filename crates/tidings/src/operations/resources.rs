@@ -118,7 +118,7 @@ pub async fn put(
         resource.updated_at = now;
         change.update(&resource).await?;
         if created {
-            announce.send(&change, &permit, &catalog, &change.app.config.resource_created, id)?;
+            announce.send(&change, &permit, &catalog, &change.app.config().resource_created, id)?;
         }
         Ok(Put { created, value: view(resource) })
     })
@@ -136,7 +136,7 @@ pub async fn delete(app: &App, permit: Within<ResourceManage>, id: ResourceId, a
         for endpoint in change.endpoints_of_resource(permit.organization, &id).await? {
             endpoints::remove(&change, &permit.caller, &endpoint).await?;
         }
-        announce.send(&change, &permit, &catalog, &change.app.config.resource_deleted, id)
+        announce.send(&change, &permit, &catalog, &change.app.config().resource_deleted, id)
     })
     .await
 }

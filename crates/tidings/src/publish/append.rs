@@ -23,6 +23,7 @@ use super::{Draft, IfUnknown};
 use crate::{
     app::Parts,
     catalog::Rules,
+    config::Config,
     directory::{Snapshot, Target},
     error::Error,
     event_view::EventView,
@@ -48,7 +49,7 @@ pub struct Handover {
 }
 
 pub struct Appender<'a> {
-    app: &'a Parts,
+    config: &'a Config,
     tx: &'a Tx,
     now: Time,
     /// Without those that are deleted.
@@ -87,7 +88,8 @@ pub fn details(resource: Resource) -> Arc<envelope::Resource> {
 pub async fn append_own(app: &Parts, tx: &Tx, drafts: &[(OrganizationSerial, Draft)]) -> Result<Vec<Handover>> {
     let batches: Vec<_> =
         drafts.iter().map(|(organization, draft)| (*organization, std::slice::from_ref(draft))).collect();
-    let mut appender = Appender::open(app, tx, &batches, app.clock.now()).await?;
+    let config = app.config();
+    let mut appender = Appender::open(app, &config, tx, &batches, app.clock.now()).await?;
     for (organization, draft) in batches {
         let _ = appender.add(organization, draft).await?;
     }
@@ -97,7 +99,8 @@ pub async fn append_own(app: &Parts, tx: &Tx, drafts: &[(OrganizationSerial, Dra
 impl<'a> Appender<'a> {
     /// `batches` are all that will be added.
     pub async fn open(
-        app: &'a Parts,
+        app: &Parts,
+        config: &'a Config,
         tx: &'a Tx,
         batches: &[(OrganizationSerial, &'a [Draft])],
         now: Time,
@@ -110,7 +113,7 @@ impl<'a> Appender<'a> {
         let (mut ids, mut named) = (Vec::new(), HashSet::new());
         for &(organization, drafts) in batches {
             for draft in drafts {
-                ids.extend(draft.id.as_deref().map(|id| (organization, draft.source(&app.config), id)));
+                ids.extend(draft.id.as_deref().map(|id| (organization, draft.source(config), id)));
                 named.extend(draft.resource.as_ref().map(|resource| (organization, &resource.id)));
             }
         }
@@ -118,7 +121,7 @@ impl<'a> Appender<'a> {
         let (receipts, resources) = together(tx.receipts(&ids), tx.each_resource(&named)).await?;
         let receipts = ids.into_iter().zip(receipts).filter_map(|(key, found)| Some((key, found?))).collect();
         let resources = named.into_iter().zip(resources).filter_map(|(key, found)| Some((key, details(found?.record))));
-        Ok(Self { app, tx, now, tails, resources: resources.collect(), receipts })
+        Ok(Self { config, tx, now, tails, resources: resources.collect(), receipts })
     }
 
     /// Takes all of one request's events, or none and says which is at fault.
@@ -153,7 +156,7 @@ impl<'a> Appender<'a> {
             let receipt = self.number(organization, draft, &id);
             return answer(id, receipt, false);
         };
-        let key = (organization, draft.source(&self.app.config), id.as_str());
+        let key = (organization, draft.source(self.config), id.as_str());
         let earlier = self.receipts.get(&key).copied();
         let receipt = earlier.unwrap_or_else(|| self.number(organization, draft, id));
         self.receipts.insert(key, receipt);
@@ -165,7 +168,7 @@ impl<'a> Appender<'a> {
         stream.sequence += 1;
         let resource =
             draft.resource.as_ref().and_then(|named| self.resources.get(&(organization, &named.id))).cloned();
-        let mut event = draft.to_event(id, snapshot, resource, &self.app.config, self.now);
+        let mut event = draft.to_event(id, snapshot, resource, self.config, self.now);
         (event.sequence, event.accepted_at) = (stream.sequence, stream.accepted_at.max(self.now));
 
         let deliveries = route(snapshot, &event, &draft.rules);

@@ -231,7 +231,8 @@ async fn write(app: &App, tx: &Tx, group: &Group) -> Result<Written, StoreError>
 
 async fn append(app: &App, tx: &Tx, requests: &[Request]) -> Result<Written, StoreError> {
     let batches: Vec<_> = requests.iter().map(|request| (request.organization, &request.posted.drafts[..])).collect();
-    let (mut appender, mut answers) = (Appender::open(app, tx, &batches, app.clock.now()).await?, Vec::new());
+    let config = app.config();
+    let (mut appender, mut answers) = (Appender::open(app, &config, tx, &batches, app.clock.now()).await?, Vec::new());
     for Request { organization, posted, .. } in requests {
         let name = |(index, error): (usize, Error)| if posted.is_batch { error.at_index(index) } else { error };
         answers.push(appender.add(*organization, &posted.drafts).await?.map_err(name));

@@ -145,8 +145,8 @@ impl Draft {
             }),
             data,
             binary_data,
-            audited: Some(self.rules.audit),
-            notifies: Some(self.rules.notify.is_some() || !self.recipients.is_empty()),
+            audited: self.rules.audit,
+            notifies: self.rules.notify.is_some() || !self.recipients.is_empty(),
         }
     }
 

@@ -42,10 +42,7 @@ fn entry(event: &Event) -> AuditEntry {
 }
 
 pub(super) async fn take(app: &App, stretches: Vec<Untaken>) -> Result<()> {
-    let catalog = app.catalog().await?;
-    let is_audited = |event: &&Event| event.audited.unwrap_or_else(|| catalog.of(&event.event_type).audit);
-    let output =
-        |stretch: Untaken| Output::new(&stretch, stretch.events.iter().filter(is_audited).map(entry).collect());
+    let output = |stretch: Untaken| Output::new(&stretch, stretch.events.iter().map(entry).collect());
     let (outputs, parts) = (stretches.into_iter().map(output).collect(), app.clone());
 
     let write = async move |tx: Tx| {

@@ -128,7 +128,7 @@ where
             is_ordered: target.endpoint.ordered,
             ticket: rand::random_range(1..i64::MAX),
             now,
-            horizon: now - parts.config.retention,
+            horizon: now - parts.config().retention,
         });
         queue(tx, to).await
     };

@@ -132,36 +132,6 @@ async fn retention_and_deleting_an_organization_reach_every_reader() {
 }
 
 #[tokio::test]
-async fn events_from_the_first_format_are_taken_in() {
-    let installation = Installation::new();
-    let context = json!({"organization": {"id": "old", "name": "old", "slug": "old"}, "resource_name": "mailbox", "recipients": ["u"]});
-    let rows = format!(
-        "INSERT INTO organizations VALUES (7, 'old', 'old', 'old', NULL, FALSE, 0, 0); INSERT INTO streams VALUES (7, 41, {0}, 0);
-         INSERT INTO events VALUES (-1, 7, 41, {0}, 0, 'e', 'urn:old', 'email_sent', '2026-01-01T00:00:00Z', 'Zażółć', NULL, '{context}', NULL, NULL)",
-        jiff::Timestamp::now().as_millisecond()
-    );
-    let [sqlite, postgres] = [
-        include_str!("../../../tidings-store/migrations/sqlite/001_initial.sql"),
-        include_str!("../../../tidings-store/migrations/postgres/001_initial.sql"),
-    ];
-    std::fs::create_dir(installation.path("tidings-data")).unwrap();
-    installation.0.execute(
-        &format!("{sqlite} PRAGMA application_id = 0x54444e47; PRAGMA user_version = 1; {rows}"),
-        &format!("CREATE SCHEMA tidings; SET search_path = tidings; CREATE TABLE format AS SELECT 1::bigint AS version; {postgres} {rows}"),
-    );
-    let server = installation.start(&["--preset", "broodnet"]).await;
-    installation.0.until_read().await;
-    for list in ["events?after=0", "search?q=zazolc", "inbox?userId=u", "audit"] {
-        assert_eq!(
-            sequences(&server.operator.with("x-organization-id", "old").list(&format!("/api/{list}")).await),
-            [41],
-            "{list}"
-        );
-    }
-    assert_eq!(server.operator.with("x-organization-id", "old").get("/api/audit/verify").await["valid"], true);
-}
-
-#[tokio::test]
 async fn a_search_file_that_is_lost_damaged_or_newer_than_its_database_is_made_again() {
     let installation = Installation::on_sqlite();
     let (database, index) =

@@ -74,7 +74,7 @@ pub fn read(json: &RawValue, config: &Config) -> Result<Event> {
         time: view.time,
         data: data.map(Into::into),
         binary_data: view.data_base64.map(|encoded| BASE64_STANDARD.decode(encoded)).transpose()?.map(Into::into),
-        audited: None,
-        notifies: None,
+        audited: false,
+        notifies: false,
     })
 }

@@ -77,7 +77,7 @@ fn format_name(format: &Format) -> &'static str {
 
 /// Signatures that are left alone follow the format.
 fn blank(frame: &Frame) -> Form {
-    let (config, format) = (&frame.app.config, frame.app.config.default_format);
+    let (config, format) = (&frame.app.config(), frame.app.config().default_format);
     let form = Form::default().with("format", format).with_all("signatures", config.signatures_for(format));
     Fields::of(&form).list("signatures").remembered()
 }

@@ -22,7 +22,7 @@ struct List<'a> {
 impl List<'_> {
     /// A path is one of the application's, whose site is known only if just one may frame the console.
     fn target(&self, item: &ItemView) -> Option<String> {
-        match (item.url.as_ref()?, &self.frame.app.config.embed_origins[..]) {
+        match (item.url.as_ref()?, &self.frame.app.config().embed_origins[..]) {
             (path, [site]) if path.starts_with('/') => Some(format!("{site}{path}")),
             (url, _) => (!url.starts_with('/')).then(|| url.clone()),
         }

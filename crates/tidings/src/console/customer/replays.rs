@@ -56,7 +56,7 @@ async fn show(frame: &Frame, report: Report, form: &Form) -> Result<Response> {
 async fn list(frame: Frame, Path((_, id)): Path<(Named, EndpointId)>) -> Result<Response> {
     let report = report(&frame, &id).await?;
     // All that it can have missed. What it got is not sent again.
-    let since = report.endpoint.created_at.max(frame.now - frame.app.config.retention);
+    let since = report.endpoint.created_at.max(frame.now - frame.app.config().retention);
     let form =
         Form::default().with("since", frame.typed(since)).with_all("include", [Include::Exhausted, Include::Missing]);
     show(&frame, report, &form).await

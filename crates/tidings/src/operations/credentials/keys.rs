@@ -95,7 +95,8 @@ pub async fn create(
     }
     findings.finish()?;
 
-    let key = vault::new_token(if owner.is_some() { &app.config.key_prefix } else { "tdo_" });
+    let config = app.config();
+    let key = vault::new_token(if owner.is_some() { &config.key_prefix } else { "tdo_" });
     let credential = Credential { name: new.name, expires_at, ..super::blank(kind, owner, &key, &new.scopes, now) };
     let stored = Change::run(app, OrganizationSerial::OPERATOR, async move |change| {
         super::store(&change, &permit.caller, credential).await

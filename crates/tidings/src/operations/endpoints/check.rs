@@ -38,7 +38,7 @@ pub(super) async fn fields(app: &App, fields: &EndpointFields, current: Option<&
         findings.require(Signature::are_a_choice(signatures), "signatures", "must name at least one, and none twice");
     }
     if let Some(Object(header)) = fields.auth_header.value() {
-        auth_header(&mut findings, header, &app.config.brand);
+        auth_header(&mut findings, header, &app.config().brand);
     }
     if let Some(Object(policy)) = fields.retry.value() {
         retry(&mut findings, policy);
@@ -46,7 +46,7 @@ pub(super) async fn fields(app: &App, fields: &EndpointFields, current: Option<&
     match fields.event_types.value() {
         Some(patterns) if patterns.is_empty() => findings.add("eventTypes", "must name at least one"),
         Some(patterns) if patterns.len() > 256 => findings.add("eventTypes", "must name at most 256"),
-        _ => subscriptions(&mut findings, fields, current, &app.config, &*app.catalog().await?),
+        _ => subscriptions(&mut findings, fields, current, &app.config(), &*app.catalog().await?),
     }
     let url = fields.url.value().map(|url| url.trim());
     if let Some(url) = url.filter(|url| current.is_none_or(|current| current.url != *url))
@@ -95,7 +95,7 @@ fn unchangeable(findings: &mut Findings, fields: &EndpointFields, current: &Endp
 }
 
 async fn destination(app: &App, url: &str) -> Result<Result<(), String>> {
-    let host = match Destination::parse(url, &app.config.addresses) {
+    let host = match Destination::parse(url, &app.config().addresses) {
         Ok(destination) => destination.origin.host,
         Err(why) => return Ok(Err(why.to_string())),
     };

@@ -157,8 +157,8 @@ impl EndpointFields {
 
     /// The fields must have been checked.
     pub(super) fn apply(self, endpoint: &mut Endpoint, app: &Parts) {
-        endpoint.event_types.0 = self.patterns_after(Some(endpoint), &app.config);
-        let format = self.format_after(Some(endpoint), &app.config);
+        endpoint.event_types.0 = self.patterns_after(Some(endpoint), &app.config());
+        let format = self.format_after(Some(endpoint), &app.config());
         // Without its signature, a Tracker's receiver would refuse every delivery.
         if std::mem::replace(&mut endpoint.format, format) != format
             && format == Format::Tracker
@@ -169,7 +169,7 @@ impl EndpointFields {
         self.url.map(|url| url.trim().into()).apply_or(&mut endpoint.url, String::new());
         self.description.apply(&mut endpoint.description);
         self.active.apply_or(&mut endpoint.active, true);
-        self.signatures.apply_or(&mut endpoint.signatures.0, app.config.signatures_for(endpoint.format));
+        self.signatures.apply_or(&mut endpoint.signatures.0, app.config().signatures_for(endpoint.format));
         self.max_concurrency.apply_or(&mut endpoint.max_concurrency, Endpoint::DEFAULT_CONCURRENCY);
         self.rate_limit_per_second.apply(&mut endpoint.rate_limit);
         self.paused.apply_or(&mut endpoint.paused, false);

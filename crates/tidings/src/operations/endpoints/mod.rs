@@ -83,13 +83,13 @@ pub async fn create(app: &App, permit: Within<WebhookCreate>, mut fields: Endpoi
             let found = change.resource(organization, &named.id).await?;
             found.filter(|resource| !resource.deleted).ok_or_else(|| named.unknown())?;
         }
-        let format = fields.format_after(None, &app.config);
+        let format = fields.format_after(None, &app.config());
         let sealed = app.vault.seal(&secret, Place::SigningSecret(organization, &id));
         let mut endpoint = Endpoint {
             revision,
             resource_id: resource.map(|named| named.id),
             format,
-            signatures: Json(app.config.signatures_for(format)),
+            signatures: Json(app.config().signatures_for(format)),
             ..Endpoint::new(organization, id, sealed, change.now)
         };
         fields.apply(&mut endpoint, app);
@@ -114,7 +114,7 @@ fn check_system_types(caller: &Caller, endpoint: &Endpoint) -> Result<()> {
 /// Returns the organization's plan, unless that has no webhooks.
 pub(super) async fn check_webhooks(change: &Change, serial: OrganizationSerial) -> Result<Option<Stored<Plan>>> {
     let organization = change.organization_by_serial(serial).await?.ok_or(Error::NotFound("organization"))?;
-    match plan_of(change, &organization, change.app.config.default_plan.as_ref()).await? {
+    match plan_of(change, &organization, change.app.config().default_plan.as_ref()).await? {
         Some(plan) if !plan.webhooks => Err(Error::PlanRequired),
         plan => Ok(plan),
     }

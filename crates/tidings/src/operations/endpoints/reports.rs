@@ -115,7 +115,7 @@ async fn reports(
         let is_failing = endpoint.health.failing_since.is_some() || endpoint.disabled_reason.is_some();
         items.push(Report {
             has_more_waiting: endpoint.health.waiting == max_waiting as usize,
-            policy: retry_policy(&stored, &app.config),
+            policy: retry_policy(&stored, &app.config()),
             failure: failure.filter(|it| is_failing && caller.may_see(&it.event_type)),
             grace_until: keyring::grace_end(&stored, &app.vault).filter(|&end| end > now),
             series: Series::read(tx, stored.serial(), window, now).await?,

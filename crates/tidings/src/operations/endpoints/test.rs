@@ -45,7 +45,7 @@ pub struct TestSend {
 pub async fn send(app: &App, permit: Within<WebhookManage>, id: EndpointId, asked: TestSend) -> Result<AttemptView> {
     let catalog = app.catalog().await?;
     let prepare = async move |change: Change| -> Result<_> {
-        let target = Target::new(find(&change, permit.organization, &id).await?, &change.app.config);
+        let target = Target::new(find(&change, permit.organization, &id).await?, &change.app.config());
         check_webhooks(&change, permit.organization).await?;
         if change.organization_by_serial(permit.organization).await?.is_some_and(|owner| owner.suspended) {
             return Err(Error::Conflict("The organization is suspended, so nothing is sent".into()));
@@ -116,5 +116,5 @@ async fn example(change: &Change, endpoint: &Endpoint, event_type: EventType) ->
         resource = change.resource(endpoint.organization, id).await?.map(|stored| publish::details(stored.record));
     }
     let owner = change.app.directory.current(change, endpoint.organization).await?;
-    Ok(draft.to_event(&Uuid::now_v7().to_string(), &owner, resource, &change.app.config, change.now))
+    Ok(draft.to_event(&Uuid::now_v7().to_string(), &owner, resource, &change.app.config(), change.now))
 }

@@ -26,7 +26,10 @@ CREATE TABLE event_types (
     organization_only BOOLEAN NOT NULL,
     configured        BOOLEAN NOT NULL,
     created_at        BIGINT NOT NULL,
-    updated_at        BIGINT NOT NULL
+    updated_at        BIGINT NOT NULL,
+    audit             BOOLEAN NOT NULL DEFAULT FALSE,
+    summary           TEXT,
+    notify            TEXT
 );
 
 CREATE TABLE organizations (
@@ -149,7 +152,9 @@ CREATE TABLE events (
     resource_id  TEXT,
     context      TEXT NOT NULL,
     data         BYTEA,
-    binary_data  BYTEA
+    binary_data  BYTEA,
+    audited      BOOLEAN,
+    notifies     BOOLEAN
 );
 CREATE UNIQUE INDEX events_by_sequence ON events (organization, sequence);
 -- Without `source`, which may be too long for an index.
@@ -234,7 +239,9 @@ CREATE TABLE replays (
     next_sequence BIGINT NOT NULL,
     last_sequence BIGINT NOT NULL,
     queued        BIGINT NOT NULL,
-    created_at    BIGINT NOT NULL
+    created_at    BIGINT NOT NULL,
+    with_system   BOOLEAN NOT NULL DEFAULT FALSE,
+    first_sequence BIGINT NOT NULL DEFAULT 0
 );
 CREATE INDEX replays_by_age ON replays (endpoint, serial);
 CREATE INDEX replays_running ON replays (organization, endpoint) WHERE status = 'running';
@@ -271,3 +278,150 @@ CREATE UNLOGGED TABLE notices (
     notice TEXT NOT NULL
 ) WITH (autovacuum_vacuum_cost_delay = 0, vacuum_truncate = false);
 CREATE INDEX notices_by_xid ON notices (xid);
+
+CREATE TABLE tallies (
+    endpoint     BIGINT PRIMARY KEY,
+    organization BIGINT NOT NULL,
+    since        BIGINT NOT NULL,
+    reported     BIGINT NOT NULL,
+    unreported   BIGINT NOT NULL,
+    error_code   TEXT
+);
+
+CREATE TABLE positions (
+    organization BIGINT NOT NULL REFERENCES organizations ON DELETE CASCADE,
+    reader       TEXT COLLATE "C" NOT NULL,
+    sequence     BIGINT NOT NULL,
+    seal         BYTEA,
+    PRIMARY KEY (organization, reader)
+) WITH (fillfactor = 50);
+
+CREATE TABLE audit_entries (
+    organization BIGINT NOT NULL,
+    sequence     BIGINT NOT NULL,
+    accepted_at  BIGINT NOT NULL,
+    time         BIGINT NOT NULL,
+    event_id     TEXT NOT NULL,
+    event_type   TEXT COLLATE "C" NOT NULL,
+    resource_id  TEXT COLLATE "C",
+    subject      TEXT COLLATE "C",
+    actor_id     TEXT COLLATE "C",
+    actor        TEXT NOT NULL,
+    target       TEXT,
+    outcome      TEXT NOT NULL,
+    changes      TEXT,
+    hash         TEXT NOT NULL
+);
+CREATE UNIQUE INDEX audit_by_sequence ON audit_entries (organization, sequence);
+CREATE INDEX audit_by_type ON audit_entries ((organization + 0), event_type, sequence);
+CREATE INDEX audit_by_resource ON audit_entries ((organization + 0), resource_id, sequence) WHERE resource_id IS NOT NULL;
+CREATE INDEX audit_by_subject ON audit_entries ((organization + 0), subject, sequence) WHERE subject IS NOT NULL;
+CREATE INDEX audit_by_actor ON audit_entries ((organization + 0), substr(actor_id, 1, 255), sequence) WHERE actor_id IS NOT NULL;
+
+CREATE TABLE notifications (
+    organization BIGINT NOT NULL,
+    sequence     BIGINT NOT NULL,
+    id           BYTEA NOT NULL,
+    accepted_at  BIGINT NOT NULL,
+    event_type   TEXT NOT NULL,
+    resource_id  TEXT,
+    subject      TEXT,
+    actor_id     TEXT,
+    title        TEXT NOT NULL,
+    body         TEXT,
+    url          TEXT,
+    tone         TEXT NOT NULL,
+    reason       TEXT,
+    PRIMARY KEY (organization, sequence)
+);
+
+CREATE TABLE inbox_items (
+    organization BIGINT NOT NULL,
+    audience     TEXT COLLATE "C" NOT NULL,
+    sequence     BIGINT NOT NULL,
+    ordinal      BIGINT NOT NULL,
+    skip_to      BIGINT,
+    PRIMARY KEY (organization, audience, sequence)
+);
+
+CREATE TABLE inbox_readings (
+    organization BIGINT NOT NULL,
+    user_id      TEXT COLLATE "C" NOT NULL,
+    audience     TEXT COLLATE "C" NOT NULL,
+    sequence     BIGINT NOT NULL,
+    read_at      BIGINT NOT NULL,
+    PRIMARY KEY (organization, user_id, audience, sequence)
+);
+
+CREATE TABLE inbox_marks (
+    organization BIGINT NOT NULL,
+    user_id      TEXT COLLATE "C" NOT NULL,
+    audience     TEXT COLLATE "C" NOT NULL,
+    sequence     BIGINT NOT NULL,
+    read_at      BIGINT,
+    archived     BOOLEAN NOT NULL,
+    PRIMARY KEY (organization, user_id, audience, sequence)
+);
+CREATE INDEX marks_unread ON inbox_marks (user_id, audience, (organization + 1), sequence) WHERE read_at IS NULL AND NOT archived;
+CREATE INDEX marks_archived ON inbox_marks (user_id, audience, (organization + 1), sequence) WHERE archived;
+
+CREATE INDEX items_by_age ON inbox_items ((organization + 0), sequence);
+CREATE INDEX readings_by_age ON inbox_readings ((organization + 0), sequence);
+CREATE INDEX marks_by_age ON inbox_marks ((organization + 0), sequence);
+
+CREATE TABLE search_positions (
+    organization BIGINT PRIMARY KEY,
+    trimmed      BIGINT NOT NULL,
+    sequence     BIGINT NOT NULL
+) WITH (fillfactor = 50);
+
+CREATE TABLE activity (
+    span       BIGINT NOT NULL,
+    start      BIGINT NOT NULL,
+    endpoint   BIGINT NOT NULL,
+    successes  BIGINT NOT NULL,
+    failures   BIGINT NOT NULL,
+    total_ms   BIGINT NOT NULL,
+    longest_ms BIGINT NOT NULL,
+    PRIMARY KEY (span, start, endpoint)
+) WITH (fillfactor = 70);
+
+CREATE TABLE failures (
+    endpoint      BIGINT PRIMARY KEY,
+    delivery      BYTEA NOT NULL,
+    event_type    TEXT NOT NULL,
+    error_code    TEXT NOT NULL,
+    response_code BIGINT,
+    error         TEXT NOT NULL
+) WITH (fillfactor = 50);
+
+CREATE TABLE passes (
+    hash       BYTEA PRIMARY KEY,
+    kind       TEXT NOT NULL,
+    credential BYTEA NOT NULL,
+    expires_at BIGINT NOT NULL
+);
+CREATE INDEX passes_by_expiry ON passes (expires_at);
+
+-- These have no primary key, so a publication of all the database's tables would forbid deleting from them.
+ALTER TABLE audit_entries REPLICA IDENTITY USING INDEX audit_by_sequence;
+ALTER TABLE test_sends REPLICA IDENTITY FULL;
+
+-- GIN keeps a word for ever, even when no row has it. So the search index has two halves, which take turns: one is
+-- written, and the other is truncated once retention has emptied it.
+ALTER TABLE format ADD COLUMN search_half BIGINT NOT NULL DEFAULT 0;
+CREATE TABLE search_words (
+    organization BIGINT NOT NULL,
+    sequence     BIGINT NOT NULL,
+    half         BIGINT NOT NULL,
+    words        TSVECTOR NOT NULL,
+    PRIMARY KEY (organization, sequence, half)
+) PARTITION BY LIST (half);
+CREATE TABLE search_words_0 PARTITION OF search_words FOR VALUES IN (0);
+CREATE TABLE search_words_1 PARTITION OF search_words FOR VALUES IN (1);
+-- Each batch empties the pending list itself, in one sorted pass.
+CREATE INDEX search_by_word_0 ON search_words_0 USING GIN (words) WITH (gin_pending_list_limit = 65536);
+CREATE INDEX search_by_word_1 ON search_words_1 USING GIN (words) WITH (gin_pending_list_limit = 65536);
+-- Nothing goes by its statistics, which are slow to gather.
+ALTER TABLE search_words ALTER COLUMN words SET STATISTICS 0;
+ALTER TABLE format REPLICA IDENTITY FULL;

@@ -5,6 +5,8 @@ CREATE TABLE installation (
     name  TEXT PRIMARY KEY,
     value BLOB NOT NULL
 ) STRICT;
+-- Ties the search index, which is in a file of its own, to this database. See `search.sql`.
+INSERT INTO installation VALUES ('identity', randomblob(16));
 
 -- `configured` marks a row that came from the configuration, which may therefore replace it.
 CREATE TABLE plans (
@@ -28,7 +30,10 @@ CREATE TABLE event_types (
     organization_only INTEGER NOT NULL,
     configured        INTEGER NOT NULL,
     created_at        INTEGER NOT NULL,
-    updated_at        INTEGER NOT NULL
+    updated_at        INTEGER NOT NULL,
+    audit             INTEGER NOT NULL DEFAULT FALSE,
+    summary           TEXT,
+    notify            TEXT
 ) STRICT;
 
 CREATE TABLE organizations (
@@ -156,7 +161,9 @@ CREATE TABLE events (
     resource_id  TEXT,
     context      TEXT NOT NULL,
     data         BLOB,
-    binary_data  BLOB
+    binary_data  BLOB,
+    audited      INTEGER,
+    notifies     INTEGER
 ) STRICT;
 CREATE UNIQUE INDEX events_by_sequence ON events (organization, sequence);
 -- Begins with the id so that generated ids, which are UUIDv7, append. The stream's lock keeps duplicates out.
@@ -247,7 +254,9 @@ CREATE TABLE replays (
     next_sequence INTEGER NOT NULL,
     last_sequence INTEGER NOT NULL,
     queued        INTEGER NOT NULL,
-    created_at    INTEGER NOT NULL
+    created_at    INTEGER NOT NULL,
+    with_system   INTEGER NOT NULL DEFAULT FALSE,
+    first_sequence INTEGER NOT NULL DEFAULT 0
 ) STRICT;
 CREATE INDEX replays_by_age ON replays (endpoint, serial);
 CREATE INDEX replays_running ON replays (organization, endpoint) WHERE status = 'running';
@@ -274,3 +283,133 @@ CREATE TABLE erasures (
     organization INTEGER NOT NULL,
     endpoint     INTEGER
 ) STRICT;
+
+-- An endpoint's exhausted deliveries in the minute from `since`: those that raised an event, and those still to.
+CREATE TABLE tallies (
+    endpoint     INTEGER PRIMARY KEY,
+    organization INTEGER NOT NULL,
+    since        INTEGER NOT NULL,
+    reported     INTEGER NOT NULL,
+    unreported   INTEGER NOT NULL,
+    error_code   TEXT
+) STRICT;
+
+-- The last sequence that a reader has taken. `seal` holds the two ends of the audit log's chain.
+CREATE TABLE positions (
+    organization INTEGER NOT NULL REFERENCES organizations ON DELETE CASCADE,
+    reader       TEXT NOT NULL,
+    sequence     INTEGER NOT NULL,
+    seal         BLOB,
+    PRIMARY KEY (organization, reader)
+) STRICT, WITHOUT ROWID;
+
+-- `+ 0` keeps each filter on its own index, here and in the inbox.
+CREATE TABLE audit_entries (
+    organization INTEGER NOT NULL,
+    sequence     INTEGER NOT NULL,
+    accepted_at  INTEGER NOT NULL,
+    time         INTEGER NOT NULL,
+    event_id     TEXT NOT NULL,
+    event_type   TEXT NOT NULL,
+    resource_id  TEXT,
+    subject      TEXT,
+    actor_id     TEXT,
+    actor        TEXT NOT NULL,
+    target       TEXT,
+    outcome      TEXT NOT NULL,
+    changes      TEXT,
+    hash         TEXT NOT NULL
+) STRICT;
+CREATE UNIQUE INDEX audit_by_sequence ON audit_entries (organization, sequence);
+CREATE INDEX audit_by_type ON audit_entries ((organization + 0), event_type, sequence);
+CREATE INDEX audit_by_resource ON audit_entries ((organization + 0), resource_id, sequence) WHERE resource_id IS NOT NULL;
+CREATE INDEX audit_by_subject ON audit_entries ((organization + 0), subject, sequence) WHERE subject IS NOT NULL;
+CREATE INDEX audit_by_actor ON audit_entries ((organization + 0), substr(actor_id, 1, 255), sequence) WHERE actor_id IS NOT NULL;
+
+-- What an event says in every inbox that it is in.
+CREATE TABLE notifications (
+    organization INTEGER NOT NULL,
+    sequence     INTEGER NOT NULL,
+    id           BLOB NOT NULL,
+    accepted_at  INTEGER NOT NULL,
+    event_type   TEXT NOT NULL,
+    resource_id  TEXT,
+    subject      TEXT,
+    actor_id     TEXT,
+    title        TEXT NOT NULL,
+    body         TEXT,
+    url          TEXT,
+    tone         TEXT NOT NULL,
+    reason       TEXT,
+    PRIMARY KEY (organization, sequence)
+) STRICT;
+
+-- `ordinal` numbers an audience's items with no gap, so that counting them is a subtraction. An exception
+-- has `skip_to`: the last item before it that is not one, so that a run of them is passed in one step.
+CREATE TABLE inbox_items (
+    organization INTEGER NOT NULL,
+    audience     TEXT NOT NULL,
+    sequence     INTEGER NOT NULL,
+    ordinal      INTEGER NOT NULL,
+    skip_to      INTEGER,
+    PRIMARY KEY (organization, audience, sequence)
+) STRICT, WITHOUT ROWID;
+
+-- Each time that a user has read all: the items up to `sequence`.
+CREATE TABLE inbox_readings (
+    organization INTEGER NOT NULL,
+    user_id      TEXT NOT NULL,
+    audience     TEXT NOT NULL,
+    sequence     INTEGER NOT NULL,
+    read_at      INTEGER NOT NULL,
+    PRIMARY KEY (organization, user_id, audience, sequence)
+) STRICT, WITHOUT ROWID;
+
+-- What a user has done to one item. It overrides the readings.
+CREATE TABLE inbox_marks (
+    organization INTEGER NOT NULL,
+    user_id      TEXT NOT NULL,
+    audience     TEXT NOT NULL,
+    sequence     INTEGER NOT NULL,
+    read_at      INTEGER,
+    archived     INTEGER NOT NULL,
+    PRIMARY KEY (organization, user_id, audience, sequence)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX marks_unread ON inbox_marks (user_id, audience, (organization + 1), sequence) WHERE read_at IS NULL AND NOT archived;
+CREATE INDEX marks_archived ON inbox_marks (user_id, audience, (organization + 1), sequence) WHERE archived;
+
+CREATE INDEX items_by_age ON inbox_items ((organization + 0), sequence);
+CREATE INDEX readings_by_age ON inbox_readings ((organization + 0), sequence);
+CREATE INDEX marks_by_age ON inbox_marks ((organization + 0), sequence);
+
+-- Attempts, counted by the minute and by the hour. Endpoint 0 is all of them. The key begins with the time so that
+-- a write for many endpoints touches few pages, and so that what is old goes from one end.
+CREATE TABLE activity (
+    span       INTEGER NOT NULL,
+    start      INTEGER NOT NULL,
+    endpoint   INTEGER NOT NULL,
+    successes  INTEGER NOT NULL,
+    failures   INTEGER NOT NULL,
+    total_ms   INTEGER NOT NULL,
+    longest_ms INTEGER NOT NULL,
+    PRIMARY KEY (span, start, endpoint)
+) STRICT, WITHOUT ROWID;
+
+-- Each endpoint's last failed attempt.
+CREATE TABLE failures (
+    endpoint      INTEGER PRIMARY KEY,
+    delivery      BLOB NOT NULL,
+    event_type    TEXT NOT NULL,
+    error_code    TEXT NOT NULL,
+    response_code INTEGER,
+    error         TEXT NOT NULL
+) STRICT;
+
+-- Links into the console, and the browsers that have come in. `credential` is the sealed hash of a key or session.
+CREATE TABLE passes (
+    hash       BLOB PRIMARY KEY,
+    kind       TEXT NOT NULL,
+    credential BLOB NOT NULL,
+    expires_at INTEGER NOT NULL
+) STRICT;
+CREATE INDEX passes_by_expiry ON passes (expires_at);

@@ -1,0 +1,1 @@
+//! Caches between the server and its callers.

@@ -1,0 +1,1 @@
+//! A disk that fails to flush.

@@ -1,0 +1,1 @@
+//! Events that are published twice, and ids that are used twice.

@@ -1,0 +1,1 @@
+//! Who sees the secret parts of an endpoint's URL and credentials.
