@@ -44,6 +44,9 @@ record! {
         pub auth_header_value: Option<Sealed>,
         pub created_at: Time,
         pub updated_at: Time,
+        /// The stream's sequence when it was created, or when its `event_types` or its filter last changed. `None`
+        /// if that was before format version 4.
+        pub subscribed_after: Option<i64>,
     }
 }
 
@@ -78,6 +81,7 @@ impl Endpoint {
             auth_header_value: None,
             created_at: now,
             updated_at: now,
+            subscribed_after: None,
         }
     }
 

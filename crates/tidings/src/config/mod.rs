@@ -34,7 +34,7 @@ use crate::{
     input::Findings,
 };
 
-#[derive(Clone, Copy, Debug, clap::ValueEnum, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Preset {
     Broodnet,
@@ -72,6 +72,7 @@ pub struct Config {
     pub proxy: Option<Arc<Proxy>>,
     pub embed_origins: Vec<String>,
     pub dev: bool,
+    pub preset: Option<Preset>,
     pub retention: Duration,
     pub audit_retention: Duration,
     pub brand: String,
@@ -165,6 +166,7 @@ impl Config {
             proxy: layer.proxy.map(|url| url.expose_secret().parse().map(Arc::new)).transpose().context("--proxy")?,
             embed_origins: layer.embed_origin.into_iter().flatten().map(|origin| origin.0).collect(),
             dev,
+            preset: layer.preset,
             retention: layer.retention.map_or(Duration::from_secs(30 * 86_400), |period| period.0),
             audit_retention: layer.audit_retention.map_or(Duration::from_secs(365 * 86_400), |period| period.0),
             branding: Branding::new(&brand)?.into(),

@@ -87,6 +87,7 @@ pub async fn create(app: &App, permit: Within<WebhookCreate>, mut fields: Endpoi
         let sealed = app.vault.seal(&secret, Place::SigningSecret(organization, &id));
         let mut endpoint = Endpoint {
             revision,
+            subscribed_after: last_sequence(&change, organization).await?,
             resource_id: resource.map(|named| named.id),
             format,
             signatures: Json(app.config().signatures_for(format)),
@@ -99,6 +100,11 @@ pub async fn create(app: &App, permit: Within<WebhookCreate>, mut fields: Endpoi
         Ok(with_secret(EndpointView::new(endpoint, Condition::default(), change.now), &secret))
     })
     .await
+}
+
+/// The change has locked the stream, so every later event is routed by the settings as the change leaves them.
+async fn last_sequence(change: &Change, organization: OrganizationSerial) -> Result<Option<i64>> {
+    Ok(change.stream(organization).await?.map(|stream| stream.sequence))
 }
 
 /// Whoever can point such an endpoint somewhere can read those events.
@@ -204,6 +210,9 @@ async fn edit(
         let mut endpoint = before.clone();
         edit(&mut endpoint, &change)?;
         check_system_types(&permit.caller, &endpoint)?;
+        if endpoint.event_types != before.event_types || endpoint.event_filter != before.event_filter {
+            endpoint.subscribed_after = last_sequence(&change, permit.organization).await?;
+        }
         (endpoint.revision, endpoint.updated_at) = (revision, change.now);
         change.update(&endpoint).await?;
         change.report(permit.organization, Some(&permit.caller), report(&before, &endpoint));
