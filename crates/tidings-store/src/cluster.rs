@@ -7,7 +7,7 @@ use tidings_engine::{OrganizationSerial, Partitions};
 
 use crate::{
     Json, Result, Tx,
-    postgres::Lock,
+    postgres::{Lock, restored::IS_ORIGINAL},
     sql::{Param, define_column, params},
 };
 
@@ -41,6 +41,8 @@ pub struct Notice {
     pub recovery: bool,
     /// A node has come, gone or given partitions up.
     pub nodes: bool,
+    /// The stored settings have changed, or the store was held or resumed.
+    pub installation: bool,
 }
 
 /// A snapshot, as PostgreSQL writes it. Notices are followed by what had committed in it, and not by a counter,
@@ -114,10 +116,14 @@ impl Tx {
         Ok(nodes.into_iter().map(|(id, partitions, is_live)| Node { id, partitions, is_live }).collect())
     }
 
-    /// `None` if the node's lease has run out, for then notices may have been removed before it read them.
+    /// `None` if the node's lease has run out, for then notices may have been removed before it read them. Also
+    /// if the schema was restored under the node, for then the lease is a copy of one.
     pub async fn cursor(&self, node: NodeId) -> Result<Option<Cursor>> {
-        let sql = "SELECT pg_current_snapshot()::text FROM nodes WHERE id = ?1 AND expires_at > clock_timestamp()";
-        Ok(self.one(sql, params![node]).await?.map(Cursor))
+        let sql = format!(
+            "SELECT pg_current_snapshot()::text FROM nodes WHERE id = ?1 AND expires_at > clock_timestamp()
+             AND {IS_ORIGINAL}"
+        );
+        Ok(self.one(&sql, params![node]).await?.map(Cursor))
     }
 
     /// Hands over those that were committed after `cursor`, in no order.

@@ -6,10 +6,12 @@
 //! This crate is internal to the `tidings` program, and its API may change in any release. What it has stored always
 //! opens in a later one.
 
+mod ages;
 mod cluster;
 mod copy;
 mod error;
 mod format;
+mod hold;
 mod outbox;
 mod postgres;
 mod purpose;
@@ -18,10 +20,12 @@ mod settings;
 mod sql;
 mod sqlite;
 mod stream;
+mod visit;
 mod work;
 
 use std::{path::Path, sync::Arc};
 
+pub use ages::Retained;
 pub use cluster::{Cursor, LEASE, Node, NodeId, Notice};
 pub use copy::Progress;
 pub use error::{Result, StoreError};
@@ -31,8 +35,9 @@ use purpose::Purpose;
 pub use readers::*;
 pub use settings::*;
 pub use sql::{Json, PAGE_BYTES, Page, PageRequest, Record, Stored, Tx, together};
-pub use sqlite::back_up;
+pub use sqlite::backup;
 pub use stream::*;
+pub use visit::Location;
 
 #[derive(Clone)]
 pub struct Store(Database);

@@ -17,6 +17,7 @@ use crate::{
     dispatch::Dispatcher,
     egress::Egress,
     error::Result,
+    installation::Installation,
     live::Live,
     metrics::Metrics,
     operations::access::Access,
@@ -31,6 +32,7 @@ pub type App = Arc<Parts>;
 
 pub struct Parts {
     pub settings: CurrentConfig,
+    pub installation: Installation,
     /// With no slash at its end.
     pub public_url: String,
     pub clock: Clock,

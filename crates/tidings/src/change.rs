@@ -131,6 +131,11 @@ impl Change {
         self.effects.lock().notice.recovery = true;
     }
 
+    /// The stored settings have changed.
+    pub fn installation_changed(&self) {
+        self.effects.lock().notice.installation = true;
+    }
+
     pub fn catalog_changed(&self) {
         self.effects.lock().notice.catalog = true;
     }

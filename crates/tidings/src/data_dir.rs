@@ -11,6 +11,10 @@ use tidings_store::Store;
 
 const UNFINISHED: &str = ".tidings-unfinished-";
 
+#[derive(Debug, thiserror::Error)]
+#[error("another server is using the data directory {0}")]
+pub struct InUse(PathBuf);
+
 /// Holds the lock for as long as it lives.
 pub struct DataDir {
     path: PathBuf,
@@ -26,13 +30,18 @@ impl DataDir {
         let lock = lock.with_context(|| format!("cannot use {} as the data directory", path.display()))?;
         match lock.try_lock() {
             Ok(()) => Ok(Self { path: path.into(), _lock: lock }),
-            Err(TryLockError::WouldBlock) => bail!("another server is using the data directory {}", path.display()),
+            Err(TryLockError::WouldBlock) => Err(InUse(path.into()).into()),
             Err(TryLockError::Error(error)) => Err(error).with_context(|| format!("cannot lock {}", path.display())),
         }
     }
 
     pub fn database(path: &Path) -> PathBuf {
         path.join("tidings.db")
+    }
+
+    /// The file by which `tidings copy` marks a directory. Its text says where the store went.
+    pub fn moved_mark(path: &Path) -> PathBuf {
+        path.join("tidings.moved")
     }
 
     pub fn open_store(&self) -> Result<Store> {
@@ -52,14 +61,31 @@ impl DataDir {
             .collect())
     }
 
-    /// The database and its search index, each with its log. A log that is left beside another database would damage it.
+    /// The database and its search index, each with its log, and the mark of a move. A log that is left beside another
+    /// database would damage it.
     pub fn store_files(&self) -> impl Iterator<Item = PathBuf> {
-        ["db", "db-wal", "search", "search-wal"].into_iter().map(|kind| Self::database(&self.path).with_extension(kind))
+        let kinds = ["db", "db-wal", "search", "search-wal", "moved"];
+        kinds.into_iter().map(|kind| Self::database(&self.path).with_extension(kind))
     }
 
     pub fn key_file(&self, name: &str) -> KeyFile {
         KeyFile { path: self.path.join(name) }
     }
+}
+
+/// A store that was copied to PostgreSQL would send its waiting deliveries too, and a backup of it would be stale.
+pub fn refuse_moved(path: &Path) -> Result<()> {
+    let mark = DataDir::moved_mark(path);
+    if !mark.exists() {
+        return Ok(());
+    }
+    let target = fs::read_to_string(&mark).with_context(|| format!("cannot read {}", mark.display()))?;
+    bail!(
+        "`tidings copy` moved this store to {}; use that with --database-url. To undo the move, or if the copy did not \
+         finish, stop every node there and delete {}",
+        target.trim(),
+        mark.display()
+    )
 }
 
 pub struct KeyFile {

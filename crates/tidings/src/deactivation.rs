@@ -36,6 +36,9 @@ pub async fn run(app: App) {
 
 /// Returns how many it found.
 async fn round(app: &App) -> Result<usize> {
+    if app.installation.is_held() {
+        return Ok(0);
+    }
     let (held, now) = (app.cluster.held(), app.clock.now());
     let condemned = app.store.read(async move |tx| tx.condemned(held, now, AT_ONCE).await).await?;
     for &(organization, endpoint) in &condemned {

@@ -28,6 +28,8 @@ use crate::{
 pub struct Snapshot {
     pub serial: OrganizationSerial,
     version: i64,
+    /// Of the installation's stored settings.
+    settings_version: i64,
     pub organization: Arc<envelope::Organization>,
     suspended: bool,
     has_webhooks: bool,
@@ -152,7 +154,9 @@ impl Directory {
         let Some(organization) = tx.organization_by_serial(serial).await? else {
             return Ok(Arc::new(Snapshot::deleted(serial)));
         };
-        let config = self.config.get();
+        let config = self.config.seen_by(tx).await?;
+        // An endpoint's retry policy depends on the installation's settings too.
+        let known = known.filter(|known| known.settings_version == config.stored.version);
         let plan = plan_of(tx, &organization, config.default_plan.as_ref()).await?;
 
         let mut endpoints = HashMap::new();
@@ -169,6 +173,7 @@ impl Directory {
         Ok(Arc::new(Snapshot {
             serial,
             version,
+            settings_version: config.stored.version,
             organization: Arc::new(envelope::Organization { id: id.to_string(), name, slug }),
             suspended,
             has_webhooks: webhooks,
@@ -191,6 +196,7 @@ impl Snapshot {
         Self {
             serial,
             version: i64::MAX,
+            settings_version: 0,
             organization: Arc::new(envelope::Organization {
                 id: String::new(),
                 name: String::new(),

@@ -42,6 +42,11 @@ pub enum Error {
     OverShare(&'static str),
     #[error("The server has too many {0}. Try again shortly")]
     Overloaded(&'static str),
+    #[error(
+        "The store was restored from a backup, and is held until an operator resumes it with \
+         `tidings restore --resume` or POST /api/operator/resume"
+    )]
+    Restored,
     #[error("The server is stopping")]
     Stopping,
     #[error(transparent)]
@@ -63,7 +68,7 @@ impl Error {
 
     /// The fault is not the request's, which may succeed later.
     pub fn may_pass(&self) -> bool {
-        matches!(self, Self::OverShare(_) | Self::Overloaded(_) | Self::Stopping | Self::Store(_))
+        matches!(self, Self::OverShare(_) | Self::Overloaded(_) | Self::Restored | Self::Stopping | Self::Store(_))
     }
 
     pub fn invalid(field: impl Into<String>, what: impl ToString) -> Self {

@@ -26,6 +26,7 @@ mod event_view;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod input;
+mod installation;
 mod keyring;
 mod keys;
 mod listener;

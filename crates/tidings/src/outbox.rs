@@ -30,7 +30,8 @@ type Rows<T> = Vec<(i64, Result<T>)>;
 pub async fn run(app: App, outbox: Outbox) {
     let mut last_failure = None;
     loop {
-        let result = if app.cluster.held().has_first() { round(&app, &outbox).await } else { Ok(false) };
+        let may_drain = app.cluster.held().has_first() && app.cluster.is_fresh() && !app.installation.is_held();
+        let result = if may_drain { round(&app, &outbox).await } else { Ok(false) };
         let failure = result.as_ref().err().map(ToString::to_string);
         match &failure {
             _ if failure == last_failure => {}

@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail};
-use tidings_engine::{OrganizationId, OrganizationSerial, Partitions};
+use tidings_engine::Partitions;
 use tidings_store::{Outbox, Reader, Store};
 use tokio::{net::TcpSocket, task::JoinSet};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -11,21 +11,21 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use crate::{
     activity, api,
     app::{App, Parts, Quotas},
-    change::Change,
     clock::Clock,
     cluster::{Cluster, Member},
-    config::{self, Config, CurrentConfig, Secrets},
+    config::{Config, CurrentConfig, Secrets},
     console,
-    data_dir::DataDir,
+    data_dir::{DataDir, refuse_moved},
     deactivation,
     directory::Directory,
     dispatch::Dispatcher,
     egress::{Egress, Resolve, SystemResolver},
+    installation::{self, warn_of_graces},
     keys::{self, Keys},
     listener,
     live::Live,
     metrics::Metrics,
-    operations::{credentials::passes, organizations},
+    operations::credentials::passes,
     outbox,
     publish::Committer,
     readers, recovery, sweep,
@@ -34,6 +34,8 @@ use crate::{
 /// How long requests and attempts in flight have to end at a stop. An attempt that takes longer is made again
 /// after the next start, or by another node.
 const GRACE: Duration = Duration::from_secs(5);
+/// How long a start waits for the count of what a shortened retention puts at stake. It is logged later otherwise.
+const COUNTING_TIME: Duration = Duration::from_secs(2);
 const MAX_ATTEMPTS_IN_FLIGHT: usize = 4096;
 const WANTED_DESCRIPTORS: u64 = 32_768;
 
@@ -55,6 +57,8 @@ pub struct Server {
     /// Where each key that did not come from the environment is kept.
     pub operator_key_file: Option<PathBuf>,
     pub master_key_file: Option<PathBuf>,
+    /// This start made the store.
+    pub is_new_store: bool,
     app: App,
     /// Each runs until it is told to stop.
     parts: JoinSet<&'static str>,
@@ -68,6 +72,7 @@ pub struct Server {
 impl Server {
     pub async fn start(config: Config, secrets: Secrets, surroundings: Surroundings) -> Result<Self> {
         let Surroundings { clock, resolver } = surroundings;
+        config.check_dev()?;
         let settings = CurrentConfig::new(config);
         let config = settings.get();
         // A quarter each for attempts and idle connections, and most of the rest for requests.
@@ -90,6 +95,7 @@ impl Server {
         let public_url = config.public_url.clone().unwrap_or(format!("http://{address}"));
         let app = Arc::new(Parts {
             settings,
+            installation: Default::default(),
             clock,
             cluster: Cluster::new(store.clone()),
             store,
@@ -114,8 +120,9 @@ impl Server {
         let (in_flight, stop_committer) = (TaskTracker::new(), CancellationToken::new());
         let mut parts = JoinSet::new();
         parts.spawn(named("dispatcher", driver.run(app.clone(), in_flight.clone(), stop_work.clone())));
-        config::tables::check(&app).await?;
-        Change::run(&app, OrganizationSerial::OPERATOR, async |change| configure(&change).await).await?;
+        let is_new_store = installation::configure(&app).await?;
+        let warning = tokio::spawn(stop_work.clone().run_until_cancelled_owned(warn_of_graces(app.clone())));
+        let _ = tokio::time::timeout(COUNTING_TIME, warning).await;
         let recorded = CancellationToken::new();
         if app.store.is_shared() {
             parts.spawn(named("membership", Member::join(&app).await?.run(recorded.clone())));
@@ -141,11 +148,13 @@ impl Server {
             parts
                 .spawn(named("reader", stop_work.clone().run_until_cancelled_owned(readers::run(app.clone(), reader))));
         }
+        parts.spawn(named("settings", stop_work.clone().run_until_cancelled_owned(installation::run(app.clone()))));
         parts.spawn(named("sweep", stop_work.clone().run_until_cancelled_owned(sweep::run(app.clone()))));
         Ok(Self {
             address,
             operator_key_file,
             master_key_file,
+            is_new_store,
             app,
             parts,
             in_flight,
@@ -158,6 +167,15 @@ impl Server {
     /// Signs one browser in to the console as the operator.
     pub async fn sign_in_link(&self) -> Result<String> {
         Ok(passes::operator_link(&self.app).await?)
+    }
+
+    /// With what the installation has stored.
+    pub fn config(&self) -> Arc<Config> {
+        self.app.config()
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.app.installation.is_held()
     }
 
     pub fn console_url(&self) -> String {
@@ -196,20 +214,12 @@ fn bind(address: SocketAddr) -> std::io::Result<tokio::net::TcpListener> {
     socket.listen(4096)
 }
 
-async fn configure(change: &Change) -> Result<()> {
-    organizations::ensure(change, OrganizationId::operator()).await?;
-    config::tables::apply(change).await?;
-    if change.app.config().dev {
-        organizations::ensure(change, "demo".parse()?).await?;
-    }
-    Ok(())
-}
-
 /// With the data directory, unless it is on PostgreSQL.
 pub(crate) async fn open_store(config: &Config) -> Result<(Store, Option<DataDir>)> {
     if let Some(url) = &config.database_url {
         return Ok((Store::connect(url).await.with_context(|| format!("cannot use {url}"))?, None));
     }
     let data_dir = DataDir::open(&config.data_dir)?;
+    refuse_moved(&config.data_dir)?;
     Ok((data_dir.open_store()?, Some(data_dir)))
 }

@@ -26,7 +26,7 @@ pub async fn run(app: App) {
         app.live.tidy();
         let mut result = tidy(&app).await;
         // The second test is for a clock that was set back.
-        if result.is_ok() && (began >= next_round || began + interval < next_round) {
+        if result.is_ok() && !app.installation.is_held() && (began >= next_round || began + interval < next_round) {
             next_round = began + interval;
             result = retain(&app).await;
         }

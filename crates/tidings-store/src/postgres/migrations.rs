@@ -1,6 +1,6 @@
 //! Bringing a PostgreSQL database to the present [format](crate::format).
 
-use super::Lock;
+use super::{Lock, restored};
 use crate::{
     Result, StoreError, Tx, format,
     sql::{Connection, params},
@@ -16,6 +16,8 @@ const ALL: &[&str] = &[
         include_str!("../../migrations/postgres/004_installation.sql"),
     ),
 ];
+
+const FIRST_WITH_ORIGIN: usize = 4;
 
 /// All in one transaction and under a lock, so nodes that start together migrate once.
 pub(super) async fn apply(tx: &Tx) -> Result<()> {
@@ -40,6 +42,10 @@ pub(super) async fn apply(tx: &Tx) -> Result<()> {
         script(tx, migration).await?;
         tx.execute("UPDATE format SET version = ?1", params![version]).await?;
         tracing::info!(version, "migrated the database");
+    }
+    // An earlier version did not record where it was made, so it is taken for an original.
+    if found < FIRST_WITH_ORIGIN {
+        restored::adopt(tx).await?;
     }
     Ok(())
 }

@@ -4,6 +4,7 @@ mod bell;
 mod connection;
 mod dialect;
 mod migrations;
+pub(crate) mod restored;
 mod tls;
 mod url;
 

@@ -14,7 +14,7 @@ mod sources;
 pub use catalog::CatalogEntry;
 pub use credentials::{Credential, CredentialKind, Role, Scope};
 pub use endpoints::{Endpoint, Retry, Selection};
-pub use installation::Sealed;
+pub use installation::{Grace, Sealed, StoredSettings};
 pub use organizations::Organization;
 pub use passes::{Pass, PassKind};
 pub use plans::Plan;

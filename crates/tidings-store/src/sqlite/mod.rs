@@ -1,14 +1,14 @@
 //! SQLite: one thread that writes, a few that read, one that moves the log into the file, and one for the search index.
 
-mod backup;
+pub mod backup;
 mod checkpoints;
 mod migrations;
 mod search_file;
+pub(crate) mod visit;
 mod workers;
 
 use std::{path::Path, sync::Arc, time::Duration};
 
-pub use backup::back_up;
 use checkpoints::Checkpoints;
 use parking_lot::{Mutex, MutexGuard};
 use rusqlite::{ErrorCode, params_from_iter, types::ValueRef};

@@ -8,6 +8,7 @@ mod deliveries;
 mod event_types;
 mod events;
 mod health;
+mod hold;
 mod inbox;
 mod keys;
 mod list;
@@ -73,6 +74,7 @@ pub fn router(app: App) -> Router {
         plans::routes,
         keys::routes,
         sessions::routes,
+        hold::routes,
         metrics::routes,
         health::routes,
     ];
@@ -84,6 +86,7 @@ pub fn router(app: App) -> Router {
         .layer(Extension(health::Document::new(&document)))
         .fallback(async || Error::NotFound("route; /openapi.json lists them"))
         .method_not_allowed_fallback(async || Error::Method)
+        .layer(middleware::from_fn_with_state(app.clone(), hold::refuse_while_held))
         .with_state(app);
     cors.into_iter().fold(router, Router::layer)
 }

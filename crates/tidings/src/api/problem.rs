@@ -48,6 +48,7 @@ impl Error {
             Self::Overloaded(_) | Self::Stopping | Self::Store(StoreError::Unavailable(_)) => {
                 (StatusCode::SERVICE_UNAVAILABLE, "unavailable")
             }
+            Self::Restored => (StatusCode::SERVICE_UNAVAILABLE, "restored"),
             Self::Store(_) => (StatusCode::INTERNAL_SERVER_ERROR, "internal"),
         };
         let detail = match &self {

@@ -1,14 +1,15 @@
-//! `tidings backup` and `tidings restore`.
+//! `tidings backup`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
+use tidings_store::backup;
 
 use super::{
     installation::{self, Installation},
     say,
 };
-use crate::data_dir::{DataDir, write_whole};
+use crate::data_dir::{self, DataDir, write_whole};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -18,42 +19,16 @@ pub struct Arguments {
     installation: Installation,
 }
 
-fn data_dir(installation: Installation) -> Result<PathBuf> {
+pub fn run(Arguments { file, installation }: Arguments) -> Result<()> {
     let config = installation.config()?;
-    ensure!(
-        config.database_url.is_none(),
-        "this installation is on PostgreSQL; use pg_dump and pg_restore on its schema `tidings`"
-    );
-    Ok(config.data_dir)
-}
-
-fn copy(from: &Path, to: &Path) -> Result<()> {
-    let copied = write_whole(to, |draft| Ok(tidings_store::back_up(from, draft)?));
-    copied.with_context(|| format!("cannot copy {} to {}", from.display(), to.display()))
-}
-
-pub fn back_up(Arguments { file, installation }: Arguments) -> Result<()> {
-    let directory = data_dir(installation)?;
-    installation::require(&directory)?;
+    let directory = installation::on_sqlite(&config)?;
+    installation::require(directory)?;
+    data_dir::refuse_moved(directory)?;
     ensure!(!file.exists(), "{} exists; name a new file", file.display());
-    copy(&DataDir::database(&directory), &file)?;
+    let database = DataDir::database(directory);
+    let written = write_whole(&file, |draft| Ok(backup::write(&database, draft)?));
+    written.with_context(|| format!("cannot copy {} to {}", database.display(), file.display()))?;
     say(format!("Wrote {}, of {} bytes.", file.display(), file.metadata()?.len()));
     say("It holds neither key. Keep the master key apart from it: a restore needs both.");
-    Ok(())
-}
-
-pub fn restore(Arguments { file, installation }: Arguments) -> Result<()> {
-    let directory = data_dir(installation)?;
-    ensure!(file.is_file(), "{} is not a file", file.display());
-    installation::refuse_root(&directory)?;
-    let (data_dir, database) = (DataDir::open(&directory)?, DataDir::database(&directory));
-    if let Some(found) = data_dir.store_files().find(|file| file.exists()) {
-        bail!("{} exists; move the files tidings.* away, or name another --data-dir", found.display());
-    }
-    let leftovers = data_dir.unfinished()?;
-    copy(&file, &database)?;
-    leftovers.iter().try_for_each(std::fs::remove_file)?;
-    say(format!("Restored {} into {}.", file.display(), directory.display()));
-    say("Start the server with the master key of that time: as TIDINGS_MASTER_KEY, or as master.key in the directory.");
     Ok(())
 }

@@ -30,6 +30,15 @@ impl Installation {
     }
 }
 
+/// The data directory, for a command that works only on SQLite.
+pub fn on_sqlite(config: &Config) -> Result<&Path> {
+    ensure!(
+        config.database_url.is_none(),
+        "this installation is on PostgreSQL; use pg_dump and pg_restore on its schema `tidings`"
+    );
+    Ok(&config.data_dir)
+}
+
 /// A misspelt path must not become a new, empty installation.
 pub fn require(data_dir: &Path) -> Result<()> {
     let exists = DataDir::database(data_dir).try_exists();

@@ -2,6 +2,7 @@
 
 mod backup;
 mod client;
+mod config;
 mod copy;
 mod demo;
 mod exit;
@@ -12,6 +13,7 @@ mod logging;
 mod manage;
 mod output;
 mod rekey;
+mod restore;
 mod secrets;
 pub(crate) mod send;
 mod serve;
@@ -23,13 +25,13 @@ use std::{io::Write, path::PathBuf};
 
 use anyhow::{Context, Result};
 use clap::error::{ContextKind, ContextValue};
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, parser::ValueSource};
 pub use exit::conclude;
 use manage::{Group, deliveries, endpoints, keys, organizations, replays};
 use secrecy::{ExposeSecret, SecretString};
 use tidings_store::Outbox;
 
-use crate::config::{Layer, LogFormat, Preset};
+use crate::config::{Layer, LogFormat};
 
 /// Publish each event once; Tidings stores it and delivers it as signed webhooks, with retries and history.
 #[derive(Parser)]
@@ -43,17 +45,12 @@ struct Arguments {
 enum Command {
     /// Run the server
     #[command(after_help = "\
-A setting comes from its flag, else its variable, else the file, else the preset, else the default.
+A setting comes from its flag, else its variable, else the file, else what the installation has stored, else \
+the preset, else the default.
 
 TIDINGS_OPERATOR_KEY and TIDINGS_MASTER_KEY (or the same with _FILE) give the two secrets. On SQLite, one that is \
 missing is generated into the data directory. TIDINGS_LOG sets what is logged, such as `tidings=debug`.")]
-    Serve {
-        /// A TOML file of settings, with the flags' names in snake case
-        #[arg(long, env = "TIDINGS_CONFIG", value_name = "FILE")]
-        config: Option<PathBuf>,
-        #[command(flatten)]
-        settings: Box<Layer>,
-    },
+    Serve(Settings),
     /// See it work: a temporary server delivers example events to a receiver on this machine
     Demo {
         /// Exit when the examples have arrived, and do not stay up
@@ -87,15 +84,14 @@ missing is generated into the data directory. TIDINGS_LOG sets what is logged, s
     /// Sending an endpoint what it missed
     #[command(after_help = client::HELP)]
     Replays(Group<replays::Command>),
-    /// Print a preset, as a start for your own configuration file
-    Config {
-        #[arg(long, value_name = "NAME")]
-        preset: Preset,
-    },
+    /// Show each setting and where it comes from, or print a preset as a start for your own file
+    #[command(after_help = config::HELP)]
+    Config(Settings),
     /// Write a SQLite installation, running or not, to one file
     Backup(backup::Arguments),
-    /// Make a SQLite installation from such a file
-    Restore(backup::Arguments),
+    /// Make a SQLite installation from such a file, or hold or resume one that was restored
+    #[command(after_help = restore::HELP)]
+    Restore(restore::Arguments),
     /// Encrypt a stopped installation's secrets with a new master key
     #[command(after_help = rekey::HELP)]
     Rekey(rekey::Arguments),
@@ -104,7 +100,7 @@ missing is generated into the data directory. TIDINGS_LOG sets what is logged, s
         /// postgres://…
         #[arg(long, env = "TIDINGS_DATABASE_URL", value_name = "URL", hide_env_values = true)]
         to: SecretString,
-        /// The installation, which is left as it is
+        /// The installation, which is then marked as moved
         #[arg(long, env = "TIDINGS_DATA_DIR", value_name = "DIR", default_value = "./tidings-data")]
         data_dir: PathBuf,
     },
@@ -115,6 +111,15 @@ missing is generated into the data directory. TIDINGS_LOG sets what is logged, s
     Completions { shell: clap_complete::Shell },
 }
 
+#[derive(clap::Args)]
+struct Settings {
+    /// A TOML file of settings, with the flags' names in snake case
+    #[arg(long, env = "TIDINGS_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    layer: Box<Layer>,
+}
+
 #[derive(Subcommand)]
 enum OutboxCommand {
     /// Print the SQL that creates it
@@ -122,20 +127,30 @@ enum OutboxCommand {
 }
 
 pub async fn run() -> Result<()> {
-    let Arguments { command } = Arguments::try_parse().unwrap_or_else(|error| without_url(error).exit());
+    let matches = Arguments::command().try_get_matches().unwrap_or_else(|error| without_url(error).exit());
+    let Arguments { command } = Arguments::from_arg_matches(&matches)?;
+    let (_, matches) = matches.subcommand().context("a command is required")?;
     // The server's format is among its settings.
-    if !matches!(command, Command::Serve { .. }) {
+    if !matches!(command, Command::Serve(_)) {
         logging::start(LogFormat::Text)?;
     }
     match command {
-        Command::Serve { config, settings } => serve::run(*settings, config.as_deref()).await,
+        Command::Serve(Settings { config, mut layer }) => {
+            layer.note_environment(matches);
+            serve::run(*layer, config.as_deref()).await
+        }
+        Command::Config(Settings { config, mut layer }) => {
+            layer.note_environment(matches);
+            let is_flag = |name: &&str| matches.value_source(name) == Some(ValueSource::CommandLine);
+            let is_preset_alone = layer.names().into_iter().chain(["config"]).filter(is_flag).eq(["preset"]);
+            config::run(*layer, config.as_deref(), is_preset_alone).await
+        }
         Command::Demo { once } => demo::run(once).await,
         Command::Copy { to, data_dir } => copy::run(&data_dir, &to.expose_secret().parse().context("--to")?).await,
-        Command::Backup(arguments) => backup::back_up(arguments),
-        Command::Restore(arguments) => backup::restore(arguments),
+        Command::Backup(arguments) => backup::run(arguments),
+        Command::Restore(arguments) => restore::run(arguments).await,
         Command::Rekey(arguments) => rekey::run(arguments).await,
         Command::Outbox(OutboxCommand::Schema) => output::print(Outbox::SCHEMA),
-        Command::Config { preset } => output::print(preset.text()),
         Command::Send(arguments) => send::run(arguments).await,
         Command::Listen(arguments) => listen::run(arguments).await,
         Command::Tail(arguments) => tail::run(arguments).await,

@@ -9,7 +9,7 @@ use tidings_engine::OrganizationSerial;
 use tidings_store::{Cursor, LEASE, NodeId, Notice, Result, StoreError, Tx, together};
 
 use super::FRESHNESS;
-use crate::app::App;
+use crate::{app::App, installation};
 
 /// A node with a lease has polled within a lease's time, so by now all have read a notice.
 const NOTICES_KEPT: Duration = LEASE.saturating_mul(2);
@@ -40,6 +40,7 @@ async fn notices(tx: &Tx, since: &Cursor) -> Result<Notice> {
         all.catalog |= notice.catalog;
         all.recovery |= notice.recovery;
         all.nodes |= notice.nodes;
+        all.installation |= notice.installation;
     })
     .await?;
     all.revised.sort_unstable();
@@ -67,6 +68,9 @@ impl Follower {
             Ok((cursor, notice, snapshots))
         };
         let (cursor, notice, snapshots) = app.store.poll(read).await?;
+        if notice.installation {
+            installation::refresh(app).await?;
+        }
         self.cursor = cursor;
         app.heed(&notice);
         snapshots.iter().for_each(|snapshot| app.directory.remember(snapshot));

@@ -9,7 +9,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::{Standing, follow::Follower, lease::Lease};
-use crate::{app::App, keys};
+use crate::{app::App, installation, keys};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// However often the bell rings.
@@ -33,15 +33,17 @@ impl Member {
         let (old, standing) = (app.cluster.standing().node, Standing::new());
         let node = standing.node;
         app.cluster.update(|own| *own = standing);
-        let vault = app.vault.clone();
+        let (vault, now) = (app.vault.clone(), app.clock.now());
         let join = async move |tx: Tx| {
             keys::lock_settings(&tx, &vault).await?;
+            tx.notice_restore(now).await?;
             tx.leave(old).await.and(tx.join(node).await)
         };
         app.store.lease(join).await?;
 
         // Whatever commits after the cursor is heard of, and whatever committed before is read anew.
         let follower = Follower::start(app, node).await?;
+        installation::refresh(app).await?;
         app.forget_all();
         app.live.end_all();
         Ok(Self { app: app.clone(), follower, lease: Lease::new(node) })

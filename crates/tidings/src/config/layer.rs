@@ -1,130 +1,197 @@
-//! One source of settings: the flags with the environment, a file, or a preset.
+//! One source of settings: the flags with the environment, a file, the database, a preset, or the defaults.
 
 use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf};
 
-use clap::builder::BoolishValueParser;
+use clap::{ArgMatches, builder::BoolishValueParser, parser::ValueSource};
 use secrecy::SecretString;
 use serde::Deserialize;
+use serde_json::{Map, Value, json};
 use tidings_engine::{Format, PlanId, Signature, routing::EventType};
 
 use super::{
     LogFormat, Preset,
-    tables::{EventTypeTable, PlanTable},
+    tables::{EventTypeTable, PlanTable, Tables},
     values::{Network, Origin, Period},
 };
 
-/// Declares each setting once: as a flag, a variable, a key of the file, and a part of the merge.
+/// Declares each setting once: as a flag, a variable, a key of the file, and a part of the merge. Those under `node`
+/// belong to one process or grant a permission. Those under `stored` belong to the installation, which remembers them.
 macro_rules! layer {
-    ($($(#[$meta:meta])* $name:ident: $type:ty,)+) => {
-        #[derive(Debug, Default, clap::Args, Deserialize)]
+    (
+        node { $($(#[$node_meta:meta])* $node:ident: $node_type:ty,)+ }
+        stored { $($(#[$stored_meta:meta])* $stored:ident: $stored_type:ty,)+ }
+    ) => {
+        #[derive(Clone, Debug, Default, clap::Args, Deserialize)]
         #[serde(default, deny_unknown_fields)]
         pub struct Layer {
-            $($(#[$meta])* pub $name: Option<$type>,)+
+            $($(#[$node_meta])* pub $node: Option<$node_type>,)+
+            $(
+                $(#[$stored_meta])*
+                #[arg(help_heading = "Settings that the installation stores, for every later start and every node")]
+                pub $stored: Option<$stored_type>,
+            )+
             #[arg(skip)]
             pub event_types: BTreeMap<EventType, EventTypeTable>,
             #[arg(skip)]
             pub plans: BTreeMap<PlanId, PlanTable>,
+            /// The names of the settings that came from the environment, and not from a flag.
+            #[arg(skip)]
+            #[serde(skip)]
+            pub from_environment: Vec<&'static str>,
         }
 
         impl Layer {
+            /// The names of the settings that the installation stores.
+            pub const STORED: &[&str] = &[$(stringify!($stored)),+];
+
             /// What this layer leaves unsaid comes from `below`.
-            pub fn over(self, mut below: Self) -> Self {
-                below.event_types.extend(self.event_types);
-                below.plans.extend(self.plans);
-                Self { $($name: self.$name.or(below.$name),)+ event_types: below.event_types, plans: below.plans }
+            pub fn over(self, below: Self) -> Self {
+                let Tables { event_types, plans } = self.tables().over(below.tables());
+                Self {
+                    $($node: self.$node.or(below.$node),)+
+                    $($stored: self.$stored.or(below.$stored),)+
+                    event_types,
+                    plans,
+                    from_environment: self.from_environment,
+                }
+            }
+
+            /// The names of the settings that it gives.
+            pub fn names(&self) -> Vec<&'static str> {
+                let all = [
+                    $((stringify!($node), self.$node.is_some()),)+
+                    $((stringify!($stored), self.$stored.is_some()),)+
+                ];
+                all.into_iter().filter_map(|(name, is_given)| is_given.then_some(name)).collect()
+            }
+
+            /// What it gives of the settings that the installation stores.
+            pub(crate) fn values_to_store(&self) -> Map<String, Value> {
+                let all = [$((stringify!($stored), json!(self.$stored)),)+];
+                all.into_iter().filter(|(_, value)| !value.is_null()).map(|(name, value)| (name.into(), value)).collect()
             }
         }
     };
 }
 
+impl Layer {
+    /// The reverse of [`Layer::values_to_store`]. A setting that only a later release knows is passed over.
+    pub(crate) fn from_stored(values: &Map<String, Value>) -> serde_json::Result<Self> {
+        let mut known = values.clone();
+        known.retain(|name, _| Self::STORED.contains(&name.as_str()));
+        serde_json::from_value(known.into())
+    }
+
+    /// `matches` are those from which this layer was read.
+    pub(crate) fn note_environment(&mut self, matches: &ArgMatches) {
+        self.from_environment = self.names();
+        self.from_environment.retain(|name| matches.value_source(name) == Some(ValueSource::EnvVariable));
+    }
+
+    pub(crate) fn tables(&self) -> Tables {
+        Tables { event_types: self.event_types.clone(), plans: self.plans.clone() }
+    }
+}
+
 layer! {
-    /// Address and port to listen on [default: 127.0.0.1:8484]
-    #[arg(long, env = "TIDINGS_LISTEN", value_name = "ADDRESS")]
-    listen: SocketAddr,
-    /// Base of the links that Tidings hands out [default: from --listen]
-    #[arg(long, env = "TIDINGS_PUBLIC_URL", value_name = "URL")]
-    public_url: String,
-    /// Where the database and generated keys are kept [default: ./tidings-data]
-    #[arg(long, env = "TIDINGS_DATA_DIR", value_name = "DIR")]
-    data_dir: PathBuf,
-    /// Keep everything in PostgreSQL instead; any number of nodes may share it
-    #[arg(long, env = "TIDINGS_DATABASE_URL", value_name = "URL", hide_env_values = true)]
-    database_url: SecretString,
-    /// The application's PostgreSQL, whose table tidings_outbox is published
-    #[arg(long, env = "TIDINGS_OUTBOX_URL", value_name = "URL", hide_env_values = true)]
-    outbox_url: SecretString,
-    /// How lines of the log are written [default: text]
-    #[arg(long, env = "TIDINGS_LOG_FORMAT", value_name = "FORMAT")]
-    log_format: LogFormat,
-    /// A built-in configuration to start from
-    #[arg(long, env = "TIDINGS_PRESET", value_name = "NAME")]
-    preset: Preset,
-    /// A non-public range that endpoints may use; repeatable
-    #[arg(long, env = "TIDINGS_ALLOW_NETWORK", value_name = "CIDR", value_delimiter = ',')]
-    allow_network: Vec<Network>,
-    /// Endpoints may use http://
-    #[arg(long, env = "TIDINGS_ALLOW_HTTP", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
-    #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
-    allow_http: bool,
-    /// More trusted roots for endpoints
-    #[arg(long, env = "TIDINGS_CA_FILE", value_name = "PEM")]
-    ca_file: PathBuf,
-    /// Reach endpoints through this HTTP proxy, with CONNECT
-    #[arg(long, env = "TIDINGS_PROXY", value_name = "URL", hide_env_values = true)]
-    proxy: SecretString,
-    /// A site that may frame the console and call the API from a browser; repeatable
-    #[arg(long, env = "TIDINGS_EMBED_ORIGIN", value_name = "URL", value_delimiter = ',')]
-    embed_origin: Vec<Origin>,
-    /// For development: allow http:// and loopback, create the organization `demo`, and print a link into the console
-    #[arg(long, env = "TIDINGS_DEV", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
-    #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
-    dev: bool,
-    /// How long events and their deliveries are kept [default: 30d]
-    #[arg(long, env = "TIDINGS_RETENTION", value_name = "DURATION")]
-    retention: Period,
-    /// How long the audit log keeps an entry [default: 365d]
-    #[arg(long, env = "TIDINGS_AUDIT_RETENTION", value_name = "DURATION")]
-    audit_retention: Period,
-    /// Gives `X-NAME-Event` and `User-Agent: NAME-Webhooks/1.0` [default: Tidings]
-    #[arg(long, env = "TIDINGS_BRAND", value_name = "NAME")]
-    brand: String,
-    /// What organization keys begin with [default: tdn_]
-    #[arg(long, env = "TIDINGS_KEY_PREFIX", value_name = "PREFIX")]
-    key_prefix: String,
-    /// The envelope's key for the resource; also names NAME_created and NAME_deleted [default: resource]
-    #[arg(long, env = "TIDINGS_RESOURCE_NAME", value_name = "NAME")]
-    resource_name: String,
-    /// The source of an event published without one [default: urn:tidings]
-    #[arg(long, env = "TIDINGS_SOURCE", value_name = "URI")]
-    source: String,
-    /// The IANA zone of `sent_at` in the tracker format [default: UTC]
-    #[arg(long, env = "TIDINGS_TIME_ZONE", value_name = "ZONE")]
-    time_zone: String,
-    /// Refuse event types that the catalogue lacks
-    #[arg(long, env = "TIDINGS_STRICT_CATALOG", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
-    #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
-    strict_catalog: bool,
-    /// The format of new endpoints [default: standard]
-    #[arg(long, env = "TIDINGS_DEFAULT_FORMAT", value_name = "FORMAT")]
-    default_format: Format,
-    /// The signatures of new endpoints [default: standard]
-    #[arg(long, env = "TIDINGS_DEFAULT_SIGNATURES", value_name = "LIST", value_delimiter = ',')]
-    default_signatures: Vec<Signature>,
-    /// The waits between attempts, for endpoints with no `retry` of their own [default: 30s,2m,10m,30m]
-    #[arg(long, env = "TIDINGS_RETRY_DELAYS", value_name = "LIST", value_delimiter = ',')]
-    retry_delays: Vec<Period>,
-    /// How long one attempt may take, for endpoints with no `retry` of their own [default: 15s]
-    #[arg(long, env = "TIDINGS_TIMEOUT", value_name = "DURATION")]
-    timeout: Period,
-    /// Retry-After on 429 or 503 holds the whole endpoint, for up to an hour [default: true]
-    #[arg(long, env = "TIDINGS_HONOR_RETRY_AFTER", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
-    #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
-    honor_retry_after: bool,
-    /// Deactivate an endpoint that answers 410, or has failed for five days [default: true]
-    #[arg(long, env = "TIDINGS_AUTO_DISABLE", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
-    #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
-    auto_disable: bool,
-    /// The plan of organizations that have no planId [default: none, and no limits]
-    #[arg(long, env = "TIDINGS_DEFAULT_PLAN", value_name = "ID")]
-    default_plan: PlanId,
+    node {
+        /// Address and port to listen on [default: 127.0.0.1:8484]
+        #[arg(long, env = "TIDINGS_LISTEN", value_name = "ADDRESS")]
+        listen: SocketAddr,
+        /// Base of the links that Tidings hands out [default: from --listen]
+        #[arg(long, env = "TIDINGS_PUBLIC_URL", value_name = "URL")]
+        public_url: String,
+        /// Where the database and generated keys are kept [default: ./tidings-data]
+        #[arg(long, env = "TIDINGS_DATA_DIR", value_name = "DIR")]
+        data_dir: PathBuf,
+        /// Keep everything in PostgreSQL instead; any number of nodes may share it
+        #[arg(long, env = "TIDINGS_DATABASE_URL", value_name = "URL", hide_env_values = true)]
+        database_url: SecretString,
+        /// The application's PostgreSQL, whose table tidings_outbox is published
+        #[arg(long, env = "TIDINGS_OUTBOX_URL", value_name = "URL", hide_env_values = true)]
+        outbox_url: SecretString,
+        /// How lines of the log are written [default: text]
+        #[arg(long, env = "TIDINGS_LOG_FORMAT", value_name = "FORMAT")]
+        log_format: LogFormat,
+        /// A non-public range that endpoints may use; repeatable
+        #[arg(long, env = "TIDINGS_ALLOW_NETWORK", value_name = "CIDR", value_delimiter = ',')]
+        allow_network: Vec<Network>,
+        /// Endpoints may use http://
+        #[arg(long, env = "TIDINGS_ALLOW_HTTP", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+        #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+        allow_http: bool,
+        /// More trusted roots for endpoints
+        #[arg(long, env = "TIDINGS_CA_FILE", value_name = "PEM")]
+        ca_file: PathBuf,
+        /// Reach endpoints through this HTTP proxy, with CONNECT
+        #[arg(long, env = "TIDINGS_PROXY", value_name = "URL", hide_env_values = true)]
+        proxy: SecretString,
+        /// A site that may frame the console and call the API from a browser; repeatable
+        #[arg(long, env = "TIDINGS_EMBED_ORIGIN", value_name = "URL", value_delimiter = ',')]
+        embed_origin: Vec<Origin>,
+        /// For development on loopback: allow http:// and loopback, create the organization `demo`, print a console link
+        #[arg(long, env = "TIDINGS_DEV", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+        #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+        dev: bool,
+        /// Remove a setting that the installation has stored, such as `brand`; repeatable
+        #[arg(long, env = "TIDINGS_FORGET", value_name = "NAME", value_delimiter = ',')]
+        forget: Vec<String>,
+        /// Apply a shorter retention at once, and not after a day
+        #[arg(long, env = "TIDINGS_SHORTEN_NOW", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+        #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+        shorten_now: bool,
+    }
+    stored {
+        /// A built-in configuration to start from
+        #[arg(long, env = "TIDINGS_PRESET", value_name = "NAME")]
+        preset: Preset,
+        /// How long events and their deliveries are kept [default: 30d]
+        #[arg(long, env = "TIDINGS_RETENTION", value_name = "DURATION")]
+        retention: Period,
+        /// How long the audit log keeps an entry [default: 365d]
+        #[arg(long, env = "TIDINGS_AUDIT_RETENTION", value_name = "DURATION")]
+        audit_retention: Period,
+        /// Gives `X-NAME-Event` and `User-Agent: NAME-Webhooks/1.0` [default: Tidings]
+        #[arg(long, env = "TIDINGS_BRAND", value_name = "NAME")]
+        brand: String,
+        /// What organization keys begin with [default: tdn_]
+        #[arg(long, env = "TIDINGS_KEY_PREFIX", value_name = "PREFIX")]
+        key_prefix: String,
+        /// The envelope's key for the resource; also names NAME_created and NAME_deleted [default: resource]
+        #[arg(long, env = "TIDINGS_RESOURCE_NAME", value_name = "NAME")]
+        resource_name: String,
+        /// The source of an event published without one [default: urn:tidings]
+        #[arg(long, env = "TIDINGS_SOURCE", value_name = "URI")]
+        source: String,
+        /// The IANA zone of `sent_at` in the tracker format [default: UTC]
+        #[arg(long, env = "TIDINGS_TIME_ZONE", value_name = "ZONE")]
+        time_zone: String,
+        /// Refuse event types that the catalogue lacks
+        #[arg(long, env = "TIDINGS_STRICT_CATALOG", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+        #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+        strict_catalog: bool,
+        /// The format of new endpoints [default: standard]
+        #[arg(long, env = "TIDINGS_DEFAULT_FORMAT", value_name = "FORMAT")]
+        default_format: Format,
+        /// The signatures of new endpoints [default: standard]
+        #[arg(long, env = "TIDINGS_DEFAULT_SIGNATURES", value_name = "LIST", value_delimiter = ',')]
+        default_signatures: Vec<Signature>,
+        /// The waits between attempts, for endpoints with no `retry` of their own [default: 30s,2m,10m,30m]
+        #[arg(long, env = "TIDINGS_RETRY_DELAYS", value_name = "LIST", value_delimiter = ',')]
+        retry_delays: Vec<Period>,
+        /// How long one attempt may take, for endpoints with no `retry` of their own [default: 15s]
+        #[arg(long, env = "TIDINGS_TIMEOUT", value_name = "DURATION")]
+        timeout: Period,
+        /// Retry-After on 429 or 503 holds the whole endpoint, for up to an hour [default: true]
+        #[arg(long, env = "TIDINGS_HONOR_RETRY_AFTER", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+        #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+        honor_retry_after: bool,
+        /// Deactivate an endpoint that answers 410, or has failed for five days [default: true]
+        #[arg(long, env = "TIDINGS_AUTO_DISABLE", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+        #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+        auto_disable: bool,
+        /// The plan of organizations that have no planId [default: none, and no limits]
+        #[arg(long, env = "TIDINGS_DEFAULT_PLAN", value_name = "ID")]
+        default_plan: PlanId,
+    }
 }

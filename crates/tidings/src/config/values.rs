@@ -1,10 +1,10 @@
 //! Settings as people write them.
 
-use std::{net::IpAddr, str::FromStr, time::Duration};
+use std::{fmt, net::IpAddr, str::FromStr, time::Duration};
 
 use ipnet::IpNet;
 use jiff::{Span, SpanRelativeTo};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize, Serializer};
 use url::Url;
 
 /// `500ms`, `90s`, `1h 30m`, `30d`.
@@ -24,6 +24,27 @@ impl FromStr for Period {
     fn from_str(text: &str) -> Result<Self, String> {
         let positive = duration(text).filter(|duration| duration.as_millis() > 0);
         positive.map(Self).ok_or_else(|| format!(r#"`{text}` is not a positive duration such as "30s", "2m" or "30d""#))
+    }
+}
+
+/// In one way for each duration, so that `24h` and `1d` are the same setting.
+impl fmt::Display for Period {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut left = self.0.as_millis();
+        let mut parts = Vec::new();
+        for (unit, milliseconds) in [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)] {
+            if left >= milliseconds {
+                parts.push(format!("{}{unit}", left / milliseconds));
+                left %= milliseconds;
+            }
+        }
+        f.write_str(&parts.join(" "))
+    }
+}
+
+impl Serialize for Period {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
     }
 }
 

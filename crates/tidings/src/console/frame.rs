@@ -15,7 +15,7 @@ use tidings_store::{CredentialKind, PageRequest, Scope};
 
 use super::{
     form::Form,
-    guard,
+    guard, hold,
     site::{Kept, Site},
 };
 use crate::{
@@ -174,6 +174,9 @@ impl Facts {
 pub async fn surround(State(site): State<Arc<Site>>, mut request: Request, next: Next) -> Response {
     let mut facts = Facts::new(site, &request);
     let mut admission = facts.identify(request.extensions().get().cloned()).await;
+    if hold::refuses(&facts) {
+        admission = Err(Error::Restored);
+    }
     if !facts.is_read {
         admission = guard::check_source(&facts.site, request.headers()).and(admission);
     }

@@ -11,6 +11,7 @@ mod form;
 mod frame;
 mod guard;
 mod health;
+mod hold;
 mod layout;
 mod operator;
 mod site;
@@ -48,6 +49,7 @@ pub fn router(app: App) -> anyhow::Result<Router> {
     let site = Arc::new(site::Site::new(app)?);
     let pages = Router::new()
         .merge(visit::routes())
+        .merge(hold::routes())
         .nest("/o/{organization}", customer::routes())
         .nest("/operator", operator::routes())
         .route("/{*unknown}", any(async || Error::NotFound("page")))

@@ -35,10 +35,13 @@ impl Driver {
     /// Starts no attempt after `stop`. Those in flight go on, in `tasks`.
     pub async fn run(mut self, app: App, tasks: TaskTracker, stop: CancellationToken) {
         let mut reports = Vec::new();
+        let mut hold = app.installation.subscribe();
         while !stop.is_cancelled() {
             let now = app.clock.now();
             reports.drain(..).for_each(|report| self.apply(report, now));
-            while self.is_fresh()
+            let is_held = *hold.borrow_and_update();
+            while !is_held
+                && self.is_fresh()
                 && let Some(command) = self.scheduler.next(now)
             {
                 match command {
@@ -49,12 +52,16 @@ impl Driver {
                     Command::CatchUp(gaps) => tasks.spawn(catch_up::run(app.clone(), gaps)),
                 };
             }
-            let deadline =
-                self.scheduler.deadline().filter(|_| self.is_fresh()).map(|deadline| deadline.min(now + LONGEST_SLEEP));
+            let deadline = self
+                .scheduler
+                .deadline()
+                .filter(|_| !is_held && self.is_fresh())
+                .map(|deadline| deadline.min(now + LONGEST_SLEEP));
             tokio::select! {
                 biased;
                 _ = self.reports.recv_many(&mut reports, QUEUE) => {}
                 () = stop.cancelled() => {}
+                _ = hold.changed(), if is_held => {}
                 () = app.clock.sleep_until(deadline.unwrap_or(now)), if deadline.is_some() => {}
             }
         }

@@ -117,12 +117,13 @@ pub async fn save(
     entry: CatalogEntry,
 ) -> Result<CatalogEntry> {
     let report = Report::saved(found.as_deref().map(facts).as_ref(), &facts(&entry));
-    // Each start saves those of the configuration again.
-    let updated_at = found.as_ref().filter(|_| report.changes_nothing()).map_or(entry.updated_at, |it| it.updated_at);
+    // Each start saves those of the configuration again, and a `PUT` that changes nothing takes none from it.
+    let latest = found.as_deref().filter(|_| report.changes_nothing()).unwrap_or(&entry);
+    let (updated_at, configured) = (latest.updated_at, latest.configured);
     change.report(OrganizationSerial::OPERATOR, author, report);
     change.catalog_changed();
     let created_at = found.as_ref().map_or(entry.created_at, |stored| stored.created_at);
-    Ok(change.replace(found, CatalogEntry { created_at, updated_at, ..entry }).await?.record)
+    Ok(change.replace(found, CatalogEntry { created_at, updated_at, configured, ..entry }).await?.record)
 }
 
 pub async fn remove(change: &Change, author: Option<&Caller>, stored: &Stored<CatalogEntry>) -> Result<()> {

@@ -10,6 +10,7 @@ pub mod deliveries;
 pub mod endpoints;
 pub mod event_types;
 pub mod events;
+pub mod hold;
 pub mod inbox;
 pub mod metrics;
 pub mod organizations;

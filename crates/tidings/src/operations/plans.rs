@@ -77,11 +77,12 @@ fn facts(plan: &Plan) -> Facts {
 /// In place of what was `found`, if anything.
 pub async fn save(change: &Change, author: Option<&Caller>, found: Option<Stored<Plan>>, plan: Plan) -> Result<Plan> {
     let report = Report::saved(found.as_deref().map(facts).as_ref(), &facts(&plan));
-    // Each start saves those of the configuration again.
-    let updated_at = found.as_ref().filter(|_| report.changes_nothing()).map_or(plan.updated_at, |it| it.updated_at);
+    // Each start saves those of the configuration again, and a `PUT` that changes nothing takes none from it.
+    let latest = found.as_deref().filter(|_| report.changes_nothing()).unwrap_or(&plan);
+    let (updated_at, configured) = (latest.updated_at, latest.configured);
     change.report(OrganizationSerial::OPERATOR, author, report);
     let created_at = found.as_ref().map_or(plan.created_at, |stored| stored.created_at);
-    Ok(change.replace(found, Plan { created_at, updated_at, ..plan }).await?.record)
+    Ok(change.replace(found, Plan { created_at, updated_at, configured, ..plan }).await?.record)
 }
 
 pub async fn remove(change: &Change, author: Option<&Caller>, plan: &Stored<Plan>) -> Result<()> {
@@ -123,11 +124,7 @@ pub async fn enforce(change: &Change, plan: &Plan) -> Result<()> {
     let organizations = change.organizations_on(&plan.id, is_default).await?;
     // A plan may have very many. One with nothing waiting can learn of the change at its next event.
     change.advance_versions(&organizations).await?;
-    enforce_on_backlogs(change, plan, &organizations).await
-}
-
-pub async fn enforce_on_backlogs(change: &Change, plan: &Plan, organizations: &[OrganizationSerial]) -> Result<()> {
-    for organization in change.backlogged(organizations).await? {
+    for organization in change.backlogged(&organizations).await? {
         let version = change.revise(organization).await?;
         if !plan.webhooks {
             change.give_up(organization, None, ErrorCode::PlanRequired, version).await?;

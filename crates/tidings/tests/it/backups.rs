@@ -29,7 +29,7 @@ async fn a_backup_taken_under_load_is_restored_whole_and_goes_on_sending() {
     server.kill().await;
 
     fs::write(elsewhere.path("tidings.toml"), "data_dir = 'restored'").unwrap();
-    Installation::success(&mut elsewhere.command(&["restore", "--config", "tidings.toml", file])).await;
+    Installation::success(&mut elsewhere.command(&["restore", "--config", "tidings.toml", "--resume", file])).await;
     let mut serve = elsewhere.serve(&["--dev", "--config", "tidings.toml"]);
     assert!(Installation::refusal(&mut serve).await.contains("master key"));
     fs::copy(original.path("tidings-data/master.key"), elsewhere.path("restored/master.key")).unwrap();
@@ -85,4 +85,34 @@ async fn a_server_does_not_begin_empty_where_a_restore_was_interrupted() {
     assert!(Installation::refusal(&mut installation.serve(&["--data-dir", "new"])).await.contains("interrupted"));
     Installation::success(&mut installation.command(&["restore", "a.db", "--data-dir", "new"])).await;
     assert!(!draft.exists());
+}
+
+#[tokio::test]
+async fn a_backup_that_is_cut_short_or_has_one_byte_changed_is_refused() {
+    let installation = Installation::on_sqlite();
+    let server = installation.start(&["--dev"]).await;
+    server.demo().emit(json!({"type": "t", "data": "a needle"})).await;
+    Installation::success(&mut installation.command(&["backup", "a.db"])).await;
+    let whole = fs::read(installation.path("a.db")).unwrap();
+    let released = fs::read(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/3/sqlite.db")).unwrap();
+
+    let in_an_event = whole.windows(6).position(|bytes| bytes == b"needle").unwrap();
+    let (in_the_version, end) = (63, whole.len());
+    let changed = [in_an_event, in_the_version, end - 40, end - 1].map(|at| {
+        let mut bytes = whole.clone();
+        bytes[at] ^= 7;
+        bytes
+    });
+    let cut = [&whole[..end - 1], &whole[..end - 48], &whole[..end - 49], &released[..released.len() - 1]];
+    for bytes in changed.iter().map(Vec::as_slice).chain(cut) {
+        fs::write(installation.path("bad.db"), bytes).unwrap();
+        let said = Installation::refusal(&mut installation.command(&["restore", "bad.db", "--data-dir", "new"])).await;
+        assert!(said.contains("damaged"), "{said}");
+        assert!(!installation.path("new/tidings.db").exists());
+    }
+
+    // The release's backups have no checksum.
+    fs::write(installation.path("released.db"), released).unwrap();
+    let said = Installation::success(&mut installation.command(&["restore", "released.db", "--data-dir", "new"])).await;
+    assert!(said.contains("is held"), "{said}");
 }

@@ -71,6 +71,10 @@ impl Caller {
         if hash == app.access.root {
             return Ok(Self::Root);
         }
+        // Any stored credential may have been revoked since the backup.
+        if app.installation.is_held() {
+            return Err(Error::Restored);
+        }
         let load = async {
             let found = app.store.read(async move |tx| tx.credential_by_hash(&hash).await).await?;
             found

@@ -34,7 +34,7 @@ async fn find(app: &App, secret: &str) -> Result<Option<(Pass, Caller)>> {
         return Ok(None);
     };
     match Caller::with_hash(app, credential).await {
-        Err(Error::Unauthenticated(_)) => Ok(None),
+        Err(Error::Unauthenticated(_) | Error::Restored) => Ok(None),
         caller => Ok(Some((pass, caller?))),
     }
 }

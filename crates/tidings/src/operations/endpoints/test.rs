@@ -43,6 +43,9 @@ pub struct TestSend {
 }
 
 pub async fn send(app: &App, permit: Within<WebhookManage>, id: EndpointId, asked: TestSend) -> Result<AttemptView> {
+    if app.installation.is_held() {
+        return Err(Error::Restored);
+    }
     let catalog = app.catalog().await?;
     let prepare = async move |change: Change| -> Result<_> {
         let target = Target::new(find(&change, permit.organization, &id).await?, &change.app.config());

@@ -7,7 +7,7 @@ use tidings_testbed::Database;
 
 use crate::rig::{Api, Installation, Process, Receiver, Reply, eventually, text};
 
-const FLAGS: &[&str] = &["--dev", "--public-url", "https://tidings.example", "--retry-delays", "1h"];
+const FLAGS: &[&str] = &["--dev", "--public-url", "http://localhost:8484", "--retry-delays", "1h"];
 
 /// Every list that the API has, and each delivery with its attempts.
 async fn answers(node: &Process) -> BTreeMap<String, Value> {
@@ -98,6 +98,10 @@ async fn a_copy_answers_as_its_original_did_and_goes_on_sending() {
     let output = copy.output().await.unwrap();
     assert!(output.status.success() && str::from_utf8(&output.stdout).unwrap().contains("4 of 4 rows"), "{output:?}");
     assert!(Installation::refusal(&mut copy).await.contains("not empty"));
+    for mut command in [installation.serve(FLAGS), installation.command(&["backup", "stale.db"])] {
+        let said = Installation::refusal(&mut command).await;
+        assert!(said.contains("moved") && said.contains("delete ./tidings-data/tidings.moved"), "{said}");
+    }
 
     let mut serve = installation.serve(&[FLAGS, &["--database-url", &url]].concat());
     let node = installation.spawn(serve.env("TIDINGS_MASTER_KEY_FILE", "tidings-data/master.key")).await;
@@ -120,6 +124,12 @@ async fn a_copy_answers_as_its_original_did_and_goes_on_sending() {
     let on_sqlite: String = installation.0.sqlite().query_one(sql, [], |row| row.get(0)).unwrap();
     let sql = "SELECT string_agg(table_name || '.' || column_name, ' ' ORDER BY table_name, ordinal_position)
                FROM information_schema.columns
-               WHERE table_schema = 'tidings' AND table_name !~ '^(format$|nodes$|notices$|search_)'";
+               WHERE table_schema = 'tidings' AND table_name !~ '^(format$|nodes$|notices$|origin$|search_)'";
     assert_eq!(target.query(sql).unwrap(), on_sqlite);
+
+    node.kill().await;
+    std::fs::remove_file(installation.path("tidings-data/tidings.moved")).unwrap();
+    // A copy that is refused leaves no mark.
+    assert!(Installation::refusal(&mut copy).await.contains("not empty"));
+    installation.start(FLAGS).await.operator.get("/readyz").await.is(200);
 }

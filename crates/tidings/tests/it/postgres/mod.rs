@@ -4,6 +4,7 @@ mod connecting;
 mod controls;
 mod copy;
 mod faults;
+mod moves;
 mod nodes;
 mod outbox;
 mod reads;

@@ -1,0 +1,133 @@
+//! What a start does to the store: it stores the settings that it was given, and applies the file's tables.
+
+use anyhow::{Result, anyhow};
+use serde_json::json;
+use tidings_engine::{OrganizationId, OrganizationSerial, Time};
+use tidings_store::{StoredSettings, Tx};
+
+use super::{adoption, retention, tables};
+use crate::{
+    app::App,
+    change::Change,
+    config::{self, Config, tables::Tables},
+    operations::{organizations, plans},
+};
+
+/// What a start is going to store.
+#[derive(Clone)]
+pub struct Start {
+    /// What the store had when this was worked out.
+    found: Option<StoredSettings>,
+    pub settings: StoredSettings,
+    file_tables: Tables,
+}
+
+impl Start {
+    /// Changes nothing. It fails if the store must not be served with these settings.
+    pub async fn plan(tx: &Tx, config: &Config, now: Time) -> Result<Self> {
+        let given = &config.given;
+        let found = tx.stored_settings().await?;
+        let before = match &found {
+            Some(stored) => stored.clone(),
+            None => adoption::settings(tx, given, now).await?,
+        };
+        let values = given.applied_to(&before.values);
+        let graces = retention::graces_after(&before, &values, given.shortens_now(), now)?;
+        let mut settings = StoredSettings { version: before.version, values, graces };
+        if found.as_ref() != Some(&settings) {
+            settings.version += 1;
+        }
+        let file_tables = match (given.tables(), &found) {
+            (Some(tables), _) => tables,
+            (None, Some(_)) => tx.file_tables().await?.unwrap_or_default(),
+            (None, None) => adoption::tables(tx, config::complete(&settings.values)?.preset).await?,
+        };
+        Ok(Self { found, settings, file_tables })
+    }
+
+    fn log_changes(&self) {
+        let before = self.found.clone().unwrap_or_default().values;
+        let after = &self.settings.values;
+        for &name in config::Layer::STORED {
+            let (from, to) = (before.get(name), after.get(name));
+            if from != to {
+                let setting = config::flag(name);
+                let (from, to) = (config::shown(&json!(from)), config::shown(&json!(to)));
+                tracing::info!(setting, from, to, "a stored setting has changed");
+            }
+        }
+    }
+}
+
+/// Brings the store in line with this start, in one transaction. Returns whether the store is a new one.
+pub async fn configure(app: &App) -> Result<bool> {
+    let now = app.clock.now();
+    app.store.write(async move |tx| tx.notice_restore(now).await).await?;
+    // A schema cannot be compiled inside a transaction, so the plan is made before it. It is made again if another
+    // node has started meanwhile.
+    loop {
+        let (config, now) = (app.config(), app.clock.now());
+        let start = app.store.read(async move |tx| Start::plan(&tx, &config, now).await).await?;
+        app.settings.follow(start.settings.clone(), now)?;
+        let config = app.config();
+        let of_preset = config.preset.map(|preset| preset.layer().tables()).unwrap_or_default();
+        let all_tables = start.file_tables.clone().over(of_preset);
+        if config.given.tables().is_some() {
+            tables::check(app, &all_tables).await?;
+        }
+        let planned = start.clone();
+        let apply = async move |change: Change| apply(&change, &planned, &all_tables).await;
+        if let Some(is_new) = Change::run(app, OrganizationSerial::OPERATOR, apply).await? {
+            start.log_changes();
+            super::refresh(app).await?;
+            return Ok(is_new);
+        }
+    }
+}
+
+/// Returns whether the store is a new one, or `None` if its settings are no longer those of the plan.
+async fn apply(change: &Change, start: &Start, all_tables: &Tables) -> Result<Option<bool>> {
+    if change.stored_settings().await? != start.found {
+        return Ok(None);
+    }
+    let is_changed = start.found.as_ref() != Some(&start.settings);
+    if is_changed {
+        change.store_settings(&start.settings).await?;
+        revise_all(change).await?;
+    }
+    change.store_file_tables(&start.file_tables).await?;
+    let is_new = organizations::ensure(change, OrganizationId::operator()).await?.created;
+    tables::apply(change, all_tables).await?;
+
+    let config = change.app.config();
+    if let Some(id) = &config.default_plan {
+        let plan = change.plan(id).await?.ok_or_else(|| {
+            anyhow!(
+                "the default plan `{id}` does not exist. Add [plans.{id}] to the configuration file, or start without \
+                 a default plan and PUT /api/plans/{id}"
+            )
+        })?;
+        // A new default plan can be a downgrade.
+        if is_changed && !plan.webhooks {
+            plans::enforce(change, &plan).await?;
+        }
+    }
+    if config.dev {
+        organizations::ensure(change, "demo".parse()?).await?;
+    }
+    Ok(Some(is_new))
+}
+
+/// Each organization's snapshot has the default plan and the retry policy in it, so running nodes must make it anew.
+async fn revise_all(change: &Change) -> Result<()> {
+    let mut organizations = change.organization_serials().await?;
+    // Commits lock the operator's stream last.
+    organizations.sort_by_key(|&serial| serial == OrganizationSerial::OPERATOR);
+    change.advance_versions(&organizations).await?;
+    // One with nothing waiting learns of the change at its next event.
+    for organization in change.backlogged(&organizations).await? {
+        change.revise(organization).await?;
+    }
+    change.installation_changed();
+    Ok(())
+}
