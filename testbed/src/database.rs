@@ -7,7 +7,10 @@ use std::{
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
-use crate::sandbox::{postgres_program, run};
+use crate::{
+    Postgres,
+    sandbox::{postgres_program, run},
+};
 
 /// The port of the server that this crate's program has started. With it set, the suites run on PostgreSQL.
 pub const VARIABLE: &str = "TIDINGS_TESTBED_PORT";
@@ -35,6 +38,11 @@ impl Database {
         Ok(database)
     }
 
+    /// The same database on a standby of its server. Dropping either value drops the database, if its server is a primary.
+    pub fn on(&self, standby: &Postgres) -> Self {
+        Self { port: standby.port, name: self.name.clone() }
+    }
+
     pub fn url(&self) -> String {
         format!("postgres://postgres@127.0.0.1:{}/{}", self.port, self.name)
     }
@@ -57,11 +65,15 @@ impl Database {
     }
 
     fn ask(&self, name: &str, sql: &str) -> Result<String> {
-        let mut psql = Command::new(postgres_program("psql"));
-        psql.env("PGOPTIONS", "-c search_path=public,tidings")
-            .arg(format!("postgres://postgres@127.0.0.1:{}/{name}", self.port));
-        run(psql.args(["--no-psqlrc", "--quiet", "--no-align", "--tuples-only", "--command", sql]))
+        query(self.port, name, sql)
     }
+}
+
+/// Runs `sql` in the database `name` of the server on `port`.
+pub(crate) fn query(port: u16, name: &str, sql: &str) -> Result<String> {
+    let mut psql = Command::new(postgres_program("psql"));
+    psql.env("PGOPTIONS", "-c search_path=public,tidings").arg(format!("postgres://postgres@127.0.0.1:{port}/{name}"));
+    run(psql.args(["--no-psqlrc", "--quiet", "--no-align", "--tuples-only", "--command", sql]))
 }
 
 impl Drop for Database {

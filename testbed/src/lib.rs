@@ -5,8 +5,10 @@ mod pgbouncer;
 mod postgres;
 mod sandbox;
 mod tinyproxy;
+mod varnish;
 
 pub use database::{Database, VARIABLE};
 pub use pgbouncer::PgBouncer;
 pub use postgres::Postgres;
 pub use tinyproxy::Tinyproxy;
+pub use varnish::Varnish;
