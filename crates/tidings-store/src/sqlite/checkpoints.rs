@@ -2,6 +2,9 @@
 //!
 //! SQLite starts its log again only when all of it has been moved, which never happens while commits go on. So this
 //! thread moves nearly all, and the writer moves the last few commits between two of its own.
+//!
+//! SQLite ignores the errors of the checkpoints that it makes by itself, after a commit or at a close. So every checkpoint
+//! is made here, where a [failed flush](flush_failure) ends the process.
 
 use std::{
     fs::File,
@@ -17,13 +20,15 @@ use std::{
 use parking_lot::Mutex;
 use rusqlite::Connection;
 
-use super::{BUSY_TIME, workers::Errands};
+use super::{BUSY_TIME, flush_failure, workers::Errands};
 use crate::Result;
 
 /// A longer log moves a busy page less often, but its flush holds up the commits' own.
 const LOG_PAGES: i64 = 4000;
 /// Reads that always overlap keep the log from starting again. At this length, commits wait for them to end.
 const LONG_LOG_PAGES: i64 = 16_000;
+/// The search index's log is moved at this length, which is SQLite's own default.
+const INDEX_LOG_PAGES: i64 = 1000;
 /// No read is waited for longer than this, since it may be a backup.
 const READERS_TIME: Duration = Duration::from_millis(250);
 const LOOK_AGAIN: Duration = Duration::from_millis(5);
@@ -55,9 +60,7 @@ impl Checkpoints {
         let mut mover = Mover { connection, file: file.clone(), writer, too_long: LONG_LOG_PAGES };
         let work = move || {
             while woken.recv() == Ok(true) {
-                if let Err(error) = mover.checkpoint_if_due() {
-                    tracing::error!(%error, "the log could not be moved into the database");
-                }
+                log_failure(mover.checkpoint_if_due());
                 thread::sleep(PAUSE);
             }
         };
@@ -84,7 +87,9 @@ impl Mover {
         for _ in 0..PASSES {
             checkpoint(&self.connection, "PASSIVE")?;
             // SQLite flushes the file only when it reaches the log's end, which would leave all of that to the writer.
-            self.file.sync_data()?;
+            if let Err(error) = self.file.sync_data() {
+                flush_failure::exit_from_checkpoint(path_of(&self.connection), error);
+            }
             if checkpoint(&self.connection, "NOOP")?.1 <= LAST_PAGES {
                 break;
             }
@@ -104,6 +109,29 @@ impl Mover {
         };
         Ok(())
     }
+}
+
+/// Moves as much of the log as readers allow. If that is all of it, closing the connection has nothing left to flush.
+pub(super) fn move_all(connection: &Connection) {
+    log_failure(checkpoint(connection, "PASSIVE").map_err(Into::into));
+}
+
+/// For the search index, whose writer has no caller that would notice the pause.
+pub(super) fn move_if_long(connection: &Connection) {
+    if checkpoint(connection, "NOOP").is_ok_and(|(pages, _)| pages >= INDEX_LOG_PAGES) {
+        move_all(connection);
+    }
+}
+
+/// A checkpoint that fails for lack of room, say, has lost nothing, and a later one moves the same pages.
+fn log_failure<T>(result: Result<T>) {
+    if let Err(error) = result {
+        tracing::error!(%error, "the log could not be moved into the database");
+    }
+}
+
+fn path_of(connection: &Connection) -> &Path {
+    Path::new(connection.path().unwrap_or_default())
 }
 
 /// A [`checkpoint`] that waits twice: for the reads that keep pages from being moved, then for those begun meanwhile.
@@ -126,5 +154,10 @@ fn outwait_readers(connection: &Connection) -> rusqlite::Result<(i64, i64)> {
 /// Returns the pages in the log, and how many of them are left to move.
 fn checkpoint(connection: &Connection, mode: &str) -> rusqlite::Result<(i64, i64)> {
     let mut statement = connection.prepare_cached(&format!("PRAGMA wal_checkpoint({mode})"))?;
-    statement.query_one([], |row| Ok((row.get(1)?, row.get::<_, i64>(1)? - row.get::<_, i64>(2)?)))
+    match statement.query_one([], |row| Ok((row.get(1)?, row.get::<_, i64>(1)? - row.get::<_, i64>(2)?))) {
+        Err(error) if flush_failure::is_flush_failure(&error) => {
+            flush_failure::exit_from_checkpoint(path_of(connection), error)
+        }
+        result => result,
+    }
 }

@@ -2,6 +2,7 @@
 
 mod backup;
 mod checkpoints;
+mod flush_failure;
 mod migrations;
 mod search_file;
 mod workers;
@@ -12,7 +13,7 @@ pub use backup::back_up;
 use checkpoints::Checkpoints;
 use parking_lot::{Mutex, MutexGuard};
 use rusqlite::{ErrorCode, params_from_iter, types::ValueRef};
-use workers::Workers;
+use workers::{Duties, Workers};
 
 use crate::{
     Result, Store, StoreError,
@@ -33,10 +34,16 @@ pub(crate) struct Database {
 impl Database {
     pub fn open(path: &Path) -> Result<Self> {
         migrations::check(path)?;
+        flush_failure::recover(path)?;
+        match flush_failure::recover(&path.with_extension("search")) {
+            // A damaged search index is made again when it is opened.
+            Ok(()) | Err(StoreError::Statement(_)) => {}
+            Err(error) => return Err(error),
+        }
+
         let mut writer = connect(path)?;
         writer.execute_batch(
-            "PRAGMA journal_mode = WAL; PRAGMA foreign_keys = ON; PRAGMA wal_autocheckpoint = 0;
-             PRAGMA journal_size_limit = 67108864;",
+            "PRAGMA journal_mode = WAL; PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = 67108864;",
         )?;
         migrations::apply(&mut writer, migrations::ALL)?;
 
@@ -48,12 +55,15 @@ impl Database {
             Ok(reader)
         };
         let readers = (0..Store::READERS).map(reader).collect::<Result<_>>()?;
-        let writer = Workers::start("store-writer", "BEGIN IMMEDIATE", vec![writer])?;
+        let writing = Duties { begin: "BEGIN IMMEDIATE", after_job: |_| {}, before_close: checkpoints::move_all };
+        let indexing = Duties { after_job: checkpoints::move_if_long, ..writing };
+        let reading = Duties { begin: "BEGIN", after_job: |_| {}, before_close: |_| {} };
+        let writer = Workers::start("store-writer", writing, vec![writer])?;
         Ok(Self {
             checkpoints: Checkpoints::start(connect(path)?, path, writer.errands())?,
             writer,
-            readers: Workers::start("store-reader", "BEGIN", readers)?,
-            indexer: Workers::start("store-indexer", "BEGIN IMMEDIATE", vec![indexer])?,
+            readers: Workers::start("store-reader", reading, readers)?,
+            indexer: Workers::start("store-indexer", indexing, vec![indexer])?,
         })
     }
 }
@@ -69,6 +79,8 @@ fn connect(path: &Path) -> Result<rusqlite::Connection> {
     connection.busy_timeout(BUSY_TIME)?;
     // FULL flushes the log at every commit, which is what a 2xx promises. `fullfsync` makes that true on macOS.
     connection.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;")?;
+    // SQLite's own checkpoints would hide a failed flush, so `checkpoints` makes them all.
+    connection.execute_batch("PRAGMA wal_autocheckpoint = 0")?;
     connection.set_prepared_statement_cache_capacity(128);
     // Without this, a statement whose plan could depend on a bound value is compiled again for each use.
     connection.set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
@@ -126,9 +138,13 @@ fn value(value: ValueRef<'_>) -> Result<Value> {
     }
 }
 
+/// Every error of SQLite's passes through here, so this is also where a failed flush ends the process.
 impl From<rusqlite::Error> for StoreError {
     fn from(error: rusqlite::Error) -> Self {
         use ErrorCode::*;
+        if flush_failure::is_flush_failure(&error) {
+            flush_failure::exit(error);
+        }
         match error.sqlite_error_code() {
             Some(SystemIoFailure) => Self::Unavailable(format!("{error}; its disk may be full")),
             Some(CannotOpen) => Self::Unavailable(format!("{error}; this user may lack the permission")),

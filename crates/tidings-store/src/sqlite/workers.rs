@@ -21,6 +21,16 @@ const QUEUE: usize = 256;
 /// `None` tells one worker to stop.
 type Job = Option<Box<dyn FnOnce(&Connection) + Send>>;
 
+/// What a worker does with its connection around the jobs that it is given.
+#[derive(Clone, Copy)]
+pub(crate) struct Duties {
+    /// The statement that begins a transaction.
+    pub begin: &'static str,
+    /// Runs after a job has been answered, so its caller does not wait for it.
+    pub after_job: fn(&rusqlite::Connection),
+    pub before_close: fn(&rusqlite::Connection),
+}
+
 pub(crate) struct Workers {
     begin: &'static str,
     jobs: mpsc::Sender<Job>,
@@ -47,17 +57,23 @@ impl Workers {
         Errands(self.jobs.clone())
     }
 
-    pub fn start(name: &str, begin: &'static str, connections: Vec<rusqlite::Connection>) -> Result<Self> {
+    pub fn start(name: &str, duties: Duties, connections: Vec<rusqlite::Connection>) -> Result<Self> {
         let (jobs, queue) = mpsc::channel::<Job>(QUEUE);
         let queue = Arc::new(Mutex::new(queue));
         let spawn = |connection| {
             let (queue, connection) = (queue.clone(), Connection(Arc::new(Mutex::new(connection))));
             let next = move || queue.lock().blocking_recv()?;
-            let work = move || std::iter::from_fn(next).for_each(|job| job(&connection));
+            let work = move || {
+                while let Some(job) = next() {
+                    job(&connection);
+                    (duties.after_job)(&connection.lock());
+                }
+                (duties.before_close)(&connection.lock());
+            };
             thread::Builder::new().name(name.into()).spawn(work)
         };
         let threads = connections.into_iter().map(spawn).collect::<Result<_, _>>()?;
-        Ok(Self { begin, jobs, threads: Mutex::new(threads) })
+        Ok(Self { begin: duties.begin, jobs, threads: Mutex::new(threads) })
     }
 
     pub async fn run<T, E, F>(&self, work: impl FnOnce(Tx) -> F + Send + 'static) -> Result<T, E>
