@@ -5,6 +5,7 @@ mod connection;
 mod dialect;
 mod migrations;
 mod tls;
+mod tls_settings;
 mod url;
 
 use std::{error::Error, sync::Arc, time::Duration};
@@ -163,12 +164,20 @@ fn silence() -> StoreError {
     StoreError::Unavailable("it does not answer".into())
 }
 
+/// Whether the driver left a host because it takes no writes. It reports that only in the text of an I/O error.
+fn is_read_only_host(error: &tokio_postgres::Error) -> bool {
+    error.source().is_some_and(|cause| cause.to_string().contains("does not allow writes"))
+}
+
 /// Without the server's detail, which may quote a row.
 fn explain(error: &tokio_postgres::Error) -> String {
     match (error.as_db_error(), error.source()) {
         (Some(refusal), _) => refusal.message().into(),
         (None, Some(cause)) if cause.to_string().contains("UnsupportedCertVersion") => {
             "the server's certificate is of X.509 version 1; issue it again with a subjectAltName".into()
+        }
+        (None, Some(_)) if is_read_only_host(error) => {
+            "it is a standby or otherwise read-only, and no host in the URL takes writes".into()
         }
         (None, Some(cause)) => format!("{error}: {cause}"),
         (None, None) => error.to_string(),

@@ -1,9 +1,9 @@
-//! The degrees of trust that `sslmode` names.
+//! The TLS client that a connection's [settings](TlsSettings) describe.
 
-use std::sync::Arc;
+use std::{io, sync::Arc};
 
 use rustls::{
-    ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+    ClientConfig, DigitallySignedStruct, Error, OtherError, RootCertStore, SignatureScheme,
     client::{
         self,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
@@ -12,60 +12,73 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
     server::ParsedCertificate,
 };
+use tokio_postgres::config::SslNegotiation;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
-pub(super) enum Check {
-    Nothing,
-    Issuer,
-    IssuerAndName,
-}
+use super::tls_settings::{ClientCertificate, PemFile, Roots, TlsSettings};
 
-/// Without a file of `roots`, the system's are trusted. `identity` is the client's certificate and key.
-pub(super) fn connector(
-    check: Check,
-    roots: Option<&str>,
-    identity: Option<(&str, &str)>,
-) -> Result<MakeRustlsConnect, String> {
-    let trusted = match roots {
-        _ if check == Check::Nothing => Vec::new(),
-        Some(path) => read("sslrootcert", path)?,
-        None => rustls_native_certs::load_native_certs().certs,
-    };
-    let (provider, mut roots) = (crypto::aws_lc_rs::default_provider(), RootCertStore::empty());
-    roots.add_parsable_certificates(trusted.clone());
-    let verifier = Verifier { check, trusted, roots, algorithms: provider.signature_verification_algorithms };
-    let builder = ClientConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions();
-    let builder =
-        builder.map_err(|error| error.to_string())?.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
-    let config = match identity {
+/// A server that is greeted with TLS directly insists on this protocol name.
+const ALPN_PROTOCOL: &[u8] = b"postgresql";
+
+/// Reads every file that the settings name, so that one which is absent stops the start.
+pub(super) fn connector(settings: &TlsSettings) -> Result<MakeRustlsConnect, String> {
+    let provider = crypto::aws_lc_rs::default_provider();
+    let verifier = Verifier::new(settings, provider.signature_verification_algorithms)?;
+    let builder = ClientConfig::builder_with_provider(provider.into())
+        .with_protocol_versions(&settings.protocol_versions)
+        .map_err(|error| error.to_string())?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier));
+    let mut config = match &settings.client_certificate {
         None => builder.with_no_client_auth(),
-        Some((certificate, key)) => {
-            let key = read::<PrivateKeyDer>("sslkey", key)?.remove(0);
-            builder
-                .with_client_auth_cert(read("sslcert", certificate)?, key)
-                .map_err(|error| format!("sslkey: {error}"))?
+        Some(ClientCertificate { certificate, key }) => {
+            let chain = read(certificate)?;
+            let private_key = read::<PrivateKeyDer>(key)?.remove(0);
+            builder.with_client_auth_cert(chain, private_key).map_err(|error| format!("{key}: {error}"))?
         }
     };
+    config.enable_sni = settings.sends_sni;
+    if settings.negotiation == SslNegotiation::Direct {
+        config.alpn_protocols = vec![ALPN_PROTOCOL.into()];
+    }
     Ok(MakeRustlsConnect::new(config))
 }
 
-/// At least one.
-fn read<T: PemObject>(key: &str, path: &str) -> Result<Vec<T>, String> {
-    let text = std::fs::read_to_string(path).map_err(|error| format!("{key} {path}: {error}"))?;
+/// Returns at least one item.
+fn read<T: PemObject>(file: &PemFile) -> Result<Vec<T>, String> {
+    let text = std::fs::read_to_string(&file.path).map_err(|error| format!("{file}: {error}"))?;
     let items: Result<Vec<_>, _> = T::pem_slice_iter(text.trim_start_matches('\u{feff}').as_bytes()).collect();
-    items
-        .ok()
-        .filter(|items| !items.is_empty())
-        .ok_or_else(|| format!("{key} {path}: it is not a PEM file of that kind"))
+    items.ok().filter(|items| !items.is_empty()).ok_or_else(|| format!("{file}: it is not a PEM file of that kind"))
 }
 
 #[derive(Debug)]
 struct Verifier {
-    check: Check,
+    roots: Roots,
+    checks_host_name: bool,
     trusted: Vec<CertificateDer<'static>>,
-    roots: RootCertStore,
+    anchors: RootCertStore,
     algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl Verifier {
+    fn new(settings: &TlsSettings, algorithms: WebPkiSupportedAlgorithms) -> Result<Self, String> {
+        let trusted = match &settings.roots {
+            Roots::Anyone => Vec::new(),
+            Roots::System => rustls_native_certs::load_native_certs().certs,
+            Roots::File(file) => read(file)?,
+        };
+        let mut anchors = RootCertStore::empty();
+        anchors.add_parsable_certificates(trusted.clone());
+        let roots = settings.roots.clone();
+        Ok(Self { roots, checks_host_name: settings.checks_host_name, trusted, anchors, algorithms })
+    }
+
+    /// Adds the file of roots to an error, because a variable or a default may have chosen it unnoticed.
+    fn naming_roots(&self, error: Error) -> Error {
+        let Roots::File(file) = &self.roots else { return error };
+        let message = format!("{error}, when checked against {file}");
+        Error::Other(OtherError(Arc::new(io::Error::other(message))))
+    }
 }
 
 impl ServerCertVerifier for Verifier {
@@ -78,11 +91,12 @@ impl ServerCertVerifier for Verifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         // A self-signed certificate may be given as its own root.
-        if self.check >= Check::Issuer && !self.trusted.contains(own) {
+        if !matches!(self.roots, Roots::Anyone) && !self.trusted.contains(own) {
             let parsed = ParsedCertificate::try_from(own)?;
-            client::verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, chain, now, self.algorithms.all)?;
+            client::verify_server_cert_signed_by_trust_anchor(&parsed, &self.anchors, chain, now, self.algorithms.all)
+                .map_err(|error| self.naming_roots(error))?;
         }
-        if self.check == Check::IssuerAndName {
+        if self.checks_host_name {
             client::verify_server_name(&own.try_into()?, name)?;
         }
         Ok(ServerCertVerified::assertion())

@@ -28,6 +28,9 @@ async fn health() -> Json<Status> {
 /// Whether the store is usable and the dispatcher is running
 #[utoipa::path(get, path = "/readyz", tag = "Server", responses((status = 200, body = Status, description = "They are")))]
 async fn readiness(State(app): State<App>) -> Result<Json<Status>> {
+    if !app.cluster.is_in_touch() {
+        return Err(StoreError::Unavailable("this node is out of touch with it, and sends nothing".into()).into());
+    }
     let read = app.store.read(async |tx| tx.master_key_check().await).await;
     read.map_err(|error| StoreError::Unavailable(error.to_string()))?;
     app.dispatcher.is_running().then_some(Json(Status { status: "ok" })).ok_or(Error::Stopping)

@@ -81,6 +81,7 @@ impl Member {
                 _ => {}
             }
             was_failing = result.is_err();
+            self.app.cluster.update(|standing| standing.is_failing = was_failing);
 
             sleep(POLL_SPACING).await;
             tokio::select! {

@@ -36,6 +36,8 @@ struct Standing {
     is_alone: bool,
     leased_until: Instant,
     fresh_until: Instant,
+    /// Its last try to poll and to renew the lease failed.
+    is_failing: bool,
     /// Once cancelled, the lease is not renewed.
     ended: CancellationToken,
 }
@@ -43,7 +45,15 @@ struct Standing {
 impl Standing {
     fn new() -> Self {
         let (node, now, ended) = (NodeId(rand::random()), Instant::now(), CancellationToken::new());
-        Self { node, held: Partitions::NONE, is_alone: false, leased_until: now, fresh_until: now, ended }
+        Self {
+            node,
+            held: Partitions::NONE,
+            is_alone: false,
+            leased_until: now,
+            fresh_until: now,
+            is_failing: false,
+            ended,
+        }
     }
 
     fn is_leased(&self) -> bool {
@@ -66,6 +76,15 @@ impl Cluster {
 
     pub fn is_fresh(&self) -> bool {
         !self.store.is_shared() || Instant::now() < self.standing().fresh_until
+    }
+
+    /// Whether this node has a lease, can renew it and follows the other nodes. One that cannot sends nothing, or soon will.
+    pub fn is_in_touch(&self) -> bool {
+        if !self.store.is_shared() {
+            return true;
+        }
+        let standing = self.standing();
+        standing.is_leased() && !standing.is_failing && Instant::now() < standing.fresh_until
     }
 
     pub fn held(&self) -> Partitions {

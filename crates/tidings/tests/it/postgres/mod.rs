@@ -7,7 +7,9 @@ mod faults;
 mod nodes;
 mod outbox;
 mod reads;
+mod standbys;
 mod streams;
+mod tls;
 
 use serde_json::json;
 
