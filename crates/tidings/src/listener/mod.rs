@@ -1,6 +1,7 @@
 //! Accepting connections, with the bounds that hyper leaves to its user.
 
 mod answers;
+mod caching;
 mod lines;
 mod requests;
 
@@ -47,7 +48,8 @@ pub async fn run(
 ) {
     let router = router
         .layer(middleware::from_fn_with_state(app.clone(), answers::bound))
-        .layer(middleware::from_fn_with_state(app.clone(), requests::track));
+        .layer(middleware::from_fn_with_state(app.clone(), requests::track))
+        .layer(middleware::map_response(caching::forbid_by_default));
     let lines = Arc::new(Lines::new(max_connections));
     let accept = async {
         loop {
