@@ -17,7 +17,8 @@ use super::{
     client::{Client, Failure, Fields, PAGE_ITEMS, Problem},
     exit::Exit,
     output::{Closed, note},
-    stop_signal, values,
+    signals::interruption,
+    values,
 };
 
 /// Less than the idle time after which proxies commonly close a connection.
@@ -61,7 +62,7 @@ impl Following {
             Some(after) => after,
             None => read(client, &Fields::default().with("limit", 1)).await?.last_sequence,
         };
-        let stop = stop_signal()?;
+        let stop = interruption()?;
         if !self.no_follow {
             note(format!("Following the stream after sequence {position}. Ctrl-C stops."));
         }

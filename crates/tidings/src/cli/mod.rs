@@ -15,6 +15,7 @@ mod rekey;
 mod secrets;
 pub(crate) mod send;
 mod serve;
+mod signals;
 mod tail;
 mod values;
 pub(crate) mod verify;

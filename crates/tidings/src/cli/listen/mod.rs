@@ -12,12 +12,14 @@ use forward::Receiver;
 use http::{HeaderMap, HeaderName};
 use secrecy::ExposeSecret;
 use serde::Deserialize;
+use sha2::{Digest, Sha256};
 use signer::Signer;
 use tidings_engine::{
     DeliveryId, Format, Signature,
     routing::{EventType, TypePattern},
     tracker,
 };
+use tidings_store::Event;
 
 use super::{
     client::{Client, Fields, Remote, http_url},
@@ -100,7 +102,8 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         if following.resource.is_some() && (event_type.is_system() || withheld.contains(event_type)) {
             return Ok(());
         }
-        let (event, id) = (event::read(json, &config)?, DeliveryId::new(heading.sequence, rand::random()));
+        let event = event::read(json, &config)?;
+        let id = delivery_id(&event)?;
         let outcome = receiver.deliver(id, &heading, &body::render_as(format, id, &event)).await;
         refused += u64::from(!outcome.is_success());
         output.line(&outcome, &outcome)
@@ -108,6 +111,14 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     forward.await?;
     ensure!(refused == 0 || !following.no_follow, "the receiver refused {}", count(refused, "event"));
     Ok(())
+}
+
+/// The event's `webhook-id`. It is derived from the event, so that a receiver can tell a repeat after `listen` restarts.
+fn delivery_id(event: &Event) -> Result<DeliveryId> {
+    // The time tells apart the events of an organization, or an installation, that was deleted and made again.
+    let identity = (&event.context.0.organization.id, &event.source, &event.id, event.accepted_at.to_string());
+    let hash = Sha256::digest(serde_json::to_vec(&identity)?);
+    Ok(DeliveryId::new(event.sequence, u128::from_be_bytes(hash[..16].try_into()?)))
 }
 
 /// The types that an endpoint with these `eventTypes` gets.

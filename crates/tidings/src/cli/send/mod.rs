@@ -28,7 +28,7 @@ use upload::Upload;
 use super::{
     client::Remote,
     exit::{Exit, usage},
-    stop_signal,
+    signals::interruption,
 };
 
 /// For a server that has become unavailable.
@@ -58,13 +58,15 @@ pub async fn run(Arguments { file, skip, run, event, remote }: Arguments) -> Res
         return event.send(&client, output).await;
     }
     let (input, length) = open(file.as_deref())?;
-    let (run, stop) = (run.unwrap_or_else(Run::random), stop_signal()?);
+    let (run, stop) = (run.unwrap_or_else(Run::random), interruption()?);
     let mut batches = Batches::read(Events::new(BufReader::new(input)), skip, run.clone());
     let (mut report, bar) = (Report::new(skip, run), progress_bar(length)?);
     let mut upload = Upload { client: &client, report: &mut report, bar: &bar };
     let result = tokio::select! {
-        result = upload.all(&mut batches) => result,
+        // A hang-up also ends the program that writes the input, which must not pass for the input's end.
+        biased;
         () = stop => Err(Exit::Interrupted.because("interrupted")),
+        result = upload.all(&mut batches) => result,
     };
     bar.finish_and_clear();
     report.conclude(result, output)

@@ -13,7 +13,8 @@ use crate::cli::{
     client::{Client, Failure},
     exit::Exit,
     output::{Output, cell, count, note},
-    stop_signal, values,
+    signals::interruption,
+    values,
 };
 
 #[derive(clap::Args, Serialize)]
@@ -59,7 +60,7 @@ impl Event {
 
     pub async fn send(mut self, client: &Client, output: Output) -> Result<()> {
         let id = self.id.get_or_insert_with(|| Uuid::now_v7().to_string()).clone();
-        let (json, stop, mut is_in_doubt) = (serde_json::to_string(&self)?, stop_signal()?, false);
+        let (json, stop, mut is_in_doubt) = (serde_json::to_string(&self)?, interruption()?, false);
         let publish = client.insist(PATIENCE, note, async || {
             let before = std::mem::replace(&mut is_in_doubt, true);
             let result = client.write::<Box<RawValue>>(Method::POST, "events", json.clone()).await;

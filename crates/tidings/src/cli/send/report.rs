@@ -7,7 +7,7 @@ use serde_json::json;
 use super::{ids::Run, split::Fault};
 use crate::cli::{
     exit::Exit,
-    output::{Output, count},
+    output::{Output, count, note},
 };
 
 /// The server's answer for one event.
@@ -29,6 +29,13 @@ pub struct Report {
 impl Report {
     pub fn new(skipped: u64, run: Run) -> Self {
         Self { run, skipped, sent: 0, duplicates: 0, in_doubt: 0 }
+    }
+
+    /// Prints a made-up name before any event leaves. After `kill -9`, or once the terminal has gone, it is too late.
+    pub fn announce_run(&self) {
+        if !self.run.is_named {
+            note(format!("If this is cut short, repeat the command with --run {} to store no event twice.", self.run));
+        }
     }
 
     pub fn add(&mut self, accepted: &[Accepted]) {
@@ -67,7 +74,8 @@ impl Report {
             }
         };
         let skip = (done > 0).then(|| format!("--skip {done}"));
-        let run = (self.in_doubt > 0 || self.run.is_named).then(|| format!("--run {}", self.run));
+        let is_run_useful = self.run.is_named || self.in_doubt > 0 || (self.sent > 0 && !is_of_input);
+        let run = is_run_useful.then(|| format!("--run {}", self.run));
         match Vec::from_iter(skip.into_iter().chain(run)).join(" ") {
             flags if flags.is_empty() => rest,
             flags if is_of_input => {

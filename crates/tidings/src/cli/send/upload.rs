@@ -24,12 +24,15 @@ pub struct Upload<'a> {
 
 impl Upload<'_> {
     pub async fn all(&mut self, batches: &mut Batches) -> Result<()> {
-        loop {
-            match &batches.next().await?[..] {
-                [] => return Ok(()),
-                batch => self.batch(batch).await?,
-            }
+        let mut batch = batches.next().await?;
+        if !batch.is_empty() {
+            self.bar.suspend(|| self.report.announce_run());
         }
+        while !batch.is_empty() {
+            self.batch(&batch).await?;
+            batch = batches.next().await?;
+        }
+        Ok(())
     }
 
     /// A batch is stored whole or not at all. So after a refusal the events before the one that it names go again, or

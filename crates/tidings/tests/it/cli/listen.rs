@@ -1,4 +1,4 @@
-use std::time::SystemTime;
+use std::{collections::HashSet, time::SystemTime};
 
 use serde_json::json;
 use tidings_core::{
@@ -74,6 +74,25 @@ async fn a_request_is_what_an_endpoint_gets_in_every_format() {
             webhooks::verify_webhook_request(&got.body, &got.headers, SECRET).unwrap();
         }
     }
+}
+
+#[tokio::test]
+async fn an_event_keeps_its_webhook_id_over_restarts_and_shares_it_with_no_other() {
+    let rig = Rig::start("").await;
+    let receiver = Receiver::start(Reply::Status(204)).await;
+    for name in ["one", "other"] {
+        let organization = rig.operator.organization(name).await;
+        organization.post("/api/events", json!([{"type": "t", "id": "1"}, {"type": "t", "id": "2"}])).await.is(202);
+    }
+    for name in ["one", "one", "other"] {
+        let shell = Shell::of(&rig).with("TIDINGS_ORGANIZATION", name);
+        shell.run(&listen(&receiver, "--after 0 --no-follow")).await.is(0);
+    }
+
+    let requests = receiver.received();
+    let ids: Vec<_> = requests.iter().map(|request| request.header("webhook-id")).collect();
+    assert_eq!(ids[0..2], ids[2..4]);
+    assert_eq!(ids.iter().collect::<HashSet<_>>().len(), 4);
 }
 
 #[tokio::test]

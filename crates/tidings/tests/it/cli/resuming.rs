@@ -1,6 +1,7 @@
 //! `send` stores each event once, whatever goes wrong on the way.
 
 use serde_json::Value;
+use tokio::io::AsyncWriteExt;
 
 use super::{
     relay::{Act, Relay},
@@ -8,6 +9,9 @@ use super::{
     shell::Shell,
 };
 use crate::rig::{Rig, eventually, text};
+
+/// Starts a program with no signal ignored, even if the tests themselves run under `nohup`.
+const DEFAULT_SIGNALS: &[&str] = &["env", "--default-signal"];
 
 async fn holds_each_once(rig: &Rig, count: u32) {
     assert_eq!(stored_data(rig).await, Vec::from_iter((0..count).map(Value::from)));
@@ -94,6 +98,50 @@ async fn events_that_ctrl_c_leaves_in_doubt_are_not_stored_twice() {
     ended.says("may have been stored").says(&run);
     assert_eq!(shell.json(&format!("send events.jsonl {run}")).await["duplicates"], stored);
     holds_each_once(&rig, 1100).await;
+}
+
+#[tokio::test]
+async fn whichever_signal_ends_a_run_its_name_has_been_printed() {
+    for signal in ["HUP", "USR1", "ALRM", "KILL"] {
+        let rig = Rig::start("").await;
+        let relay = Relay::start(&rig, |_, _| Act::HoldAnswer).await;
+        let shell = Shell::of(&rig);
+        shell.save("events.jsonl", lines(0..20));
+        let send = shell.start_through(DEFAULT_SIGNALS, &format!("send events.jsonl --url {}", relay.url));
+        eventually("a batch", async || (rig.published() > 0).then_some(())).await;
+
+        let mut ended = send.end_by(signal).await;
+        if signal != "KILL" {
+            ended = ended.is(130).says("may have been stored");
+        }
+        let run = ended.err.split_whitespace().skip_while(|word| *word != "--run").nth(1);
+        shell.run(&format!("send events.jsonl --run {}", run.expect("no --run was printed"))).await.is(0);
+        holds_each_once(&rig, 20).await;
+    }
+}
+
+#[tokio::test]
+async fn a_hang_up_under_nohup_ends_nothing() {
+    let rig = Rig::start("").await;
+    let mut send = Shell::of(&rig).start_through(&["nohup"], "send");
+    send.input().write_all(lines(0..1).as_bytes()).await.unwrap();
+    eventually("the first event", async || (rig.published() == 1).then_some(())).await;
+    send.signal("HUP").await;
+    send.input().write_all(lines(1..2).as_bytes()).await.unwrap();
+    send.end().await.is(0).says("Sent 2 events.");
+}
+
+#[tokio::test]
+async fn a_hang_up_tells_the_id_of_one_event_and_the_position_of_a_follower() {
+    let rig = Rig::start("").await;
+    let relay = Relay::start(&rig, |_, _| Act::HoldAnswer).await;
+    let send = Shell::at(&relay.url).start_through(DEFAULT_SIGNALS, "send --type t");
+    eventually("the event", async || (rig.published() == 1).then_some(())).await;
+    send.end_by("HUP").await.is(130).says("add --id ");
+
+    let tail = Shell::of(&rig).start_through(DEFAULT_SIGNALS, "tail");
+    tail.until_it_says("Following").await;
+    tail.end_by("HUP").await.says("add --after ");
 }
 
 #[tokio::test]

@@ -71,8 +71,21 @@ impl Shell {
     }
 
     pub fn start(&self, words: &str) -> Running {
+        Self::spawn(self.command(words))
+    }
+
+    /// As [`Shell::start`], through a program that runs another, such as `nohup`.
+    pub fn start_through(&self, wrapper: &[&str], words: &str) -> Running {
+        let inner = self.command(words).into_std();
+        let mut command = Command::new(wrapper[0]);
+        command.args(&wrapper[1..]).arg(inner.get_program()).args(inner.get_args());
+        command.env_clear().envs(self.variables.iter().cloned());
+        command.current_dir(self.directory.path("")).kill_on_drop(true);
+        Self::spawn(command)
+    }
+
+    fn spawn(mut command: Command) -> Running {
         let (out, err) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
-        let mut command = self.command(words);
         command.stdin(Stdio::piped()).stdout(out.reopen().unwrap()).stderr(err.reopen().unwrap());
         Running { child: command.spawn().unwrap(), out, err }
     }
@@ -104,9 +117,17 @@ impl Running {
 
     /// Ctrl-C.
     pub async fn interrupt(self) -> Ended {
-        let kill = format!("kill -INT {}", self.child.id().unwrap());
-        assert!(Command::new("sh").args(["-c", &kill]).status().await.unwrap().success());
+        self.end_by("INT").await
+    }
+
+    pub async fn end_by(self, signal: &str) -> Ended {
+        self.signal(signal).await;
         self.wait().await
+    }
+
+    pub async fn signal(&self, name: &str) {
+        let kill = format!("kill -{name} {}", self.child.id().unwrap());
+        assert!(Command::new("sh").args(["-c", &kill]).status().await.unwrap().success());
     }
 
     /// Closes its input, and waits.
