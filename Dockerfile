@@ -19,6 +19,7 @@ COPY LICENSE-APACHE LICENSE-MIT /usr/share/doc/tidings/
 # By number, so that an orchestrator can tell that it is not root.
 USER 10001:10001
 WORKDIR /var/lib/tidings
+# This is not loopback, so --dev is refused. --allow-http and --allow-network let it reach local receivers.
 ENV TIDINGS_LISTEN=0.0.0.0:8484 TIDINGS_DATA_DIR=/var/lib/tidings
 VOLUME /var/lib/tidings
 EXPOSE 8484

@@ -83,17 +83,22 @@ BEFORE = {
     "tidings verify ": r"""
         printf '{}' > body.json
         at=$(date --date 2026-07-18T10:00:00Z +%s)
-        hex=$(base64 -d <<< "${TIDINGS_SIGNING_SECRET#whsec_}" | od -An -v -tx1 | tr -d ' \n')
+        hex=$(sed s/^whsec_// signing.key | base64 -d | od -An -v -tx1 | tr -d ' \n')
         mac=$(printf 'a.%s.{}' "$at" | openssl dgst -sha256 -mac HMAC -macopt "hexkey:$hex" -binary | base64)
         printf 'webhook-id: a\nwebhook-timestamp: %s\nwebhook-signature: v1,%s\n' "$at" "$mac" > headers.txt""",
     "tidings copy ": """
-        stop; unset TIDINGS_DATABASE_URL TIDINGS_OPERATOR_KEY TIDINGS_MASTER_KEY
+        stop; unset TIDINGS_DATABASE_URL TIDINGS_OPERATOR_KEY_FILE TIDINGS_MASTER_KEY_FILE
         sql tidings -c 'DROP SCHEMA tidings CASCADE'""",
 }
 
 
 def blocks(page, language):
     return [textwrap.dedent(body) for _, found, body in FENCE.findall(PAGES[page]) if found == language]
+
+
+def block_with(page, words):
+    [block] = [block for block in blocks(page, "sh") if words in block]
+    return block
 
 
 def runnable(page):
@@ -197,6 +202,47 @@ def test_the_examples_run(page, shell):
     for block in runnable(page):
         script += [*(step for words, step in BEFORE.items() if words in block), block]
     assert '"data":[]' not in shell("\n".join(script)), "an example lists nothing"
+
+
+def test_starting_on_postgresql_again_from_a_new_shell_finds_the_same_keys(shell):
+    block = block_with("docs/postgresql.md", "tidings serve")
+    empty = "sql tidings -c 'DROP SCHEMA IF EXISTS tidings CASCADE'"
+    shell(f"{empty}\n{block}")
+    # A start with another master key is refused.
+    shell(f"{block}\n{block}\nstop\n{empty}")
+
+
+def test_the_examples_of_send_store_each_event_once_when_pasted_twice(shell):
+    inputs = """
+        echo '{"type": "a.b"} {"type": "a.b"}' > events.jsonl
+        echo '[{"id": "7", "total": 1}, {"id": "7", "total": 2}, {"id": 8}, {"total": 3}]' > invoices.json
+        export TIDINGS_OPERATOR_KEY_FILE=tidings-data/operator.key TIDINGS_ORGANIZATION=demo"""
+    block = block_with("docs/cli.md", "tidings send events.jsonl")
+    listing = "tidings tail --after 0 --no-follow --type a.b --type invoice.paid"
+    assert "stored 7\n" in shell("\n".join([USUAL, inputs, block, block, f'echo "stored $({listing} | wc -l)"']))
+
+
+@pytest.mark.parametrize(
+    ("page", "words", "file"),
+    [
+        ("docs/installing.md", "secrets.env", "etc/tidings/secrets.env"),
+        ("docs/installing.md", "useradd", "etc/tidings/tidings.toml"),
+        ("docs/cli.md", "signing.key", "signing.key"),
+    ],
+)
+def test_pasting_again_keeps_a_private_file_as_it_is(page, words, file, shell, tmp_path):
+    # Files are written for real, below the test's directory. What would change the machine does nothing.
+    stand_ins = """
+        mkdir -p etc/tidings etc/systemd/system; touch tidings.toml tidings.service
+        sudo() { case $1 in useradd | systemctl) ;; *) "$@" ;; esac; }
+        sudoedit() { :; }; tidings() { :; }
+    """
+    block = block_with(page, words).replace("/etc/", "etc/").replace("-g tidings ", "")
+    shell(stand_ins + block)
+    assert (tmp_path / file).stat().st_mode & 0o007 == 0
+    (tmp_path / file).write_text("the only copy")
+    shell(stand_ins + block)
+    assert (tmp_path / file).read_text() == "the only copy"
 
 
 def test_no_block_escapes_and_no_exception_is_stale():
