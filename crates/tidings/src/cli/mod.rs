@@ -17,6 +17,7 @@ mod restore;
 mod secrets;
 pub(crate) mod send;
 mod serve;
+mod signals;
 mod tail;
 mod values;
 pub(crate) mod verify;

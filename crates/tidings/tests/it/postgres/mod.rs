@@ -8,7 +8,9 @@ mod moves;
 mod nodes;
 mod outbox;
 mod reads;
+mod standbys;
 mod streams;
+mod tls;
 
 use serde_json::json;
 
