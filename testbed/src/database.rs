@@ -64,6 +64,18 @@ impl Database {
             .map(drop)
     }
 
+    /// Writes Tidings' schema with `pg_dump`, in its custom format.
+    pub fn dump_to(&self, file: &Path) -> Result<()> {
+        let mut dump = Command::new(postgres_program("pg_dump"));
+        run(dump.args(["--format=custom", "--schema=tidings", &self.url(), "--file"]).arg(file)).map(drop)
+    }
+
+    /// The reverse of [`Database::dump_to`], with `pg_restore`.
+    pub fn restore_from(&self, file: &Path) -> Result<()> {
+        let mut restore = Command::new(postgres_program("pg_restore"));
+        run(restore.args(["--no-owner", "--single-transaction", "--dbname", &self.url()]).arg(file)).map(drop)
+    }
+
     fn ask(&self, name: &str, sql: &str) -> Result<String> {
         query(self.port, name, sql)
     }

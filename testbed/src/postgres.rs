@@ -23,13 +23,18 @@ pub struct Postgres {
     child: Option<Child>,
 }
 
+/// Makes an empty cluster in the sandbox's directory `data`.
+fn initdb(sandbox: &Sandbox) -> Result<()> {
+    let options =
+        ["--pgdata=data", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync"];
+    run(sandbox.command(postgres_program("initdb")).args(options)).map(drop)
+}
+
 impl Postgres {
     /// Each setting is `name=value`. Each file is a name in its data directory, and a text.
     pub fn start(settings: &[&str], files: &[(&str, &str)]) -> Result<Self> {
         let sandbox = Sandbox::new()?;
-        let options =
-            ["--pgdata=data", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync"];
-        run(sandbox.command(postgres_program("initdb")).args(options))?;
+        initdb(&sandbox)?;
         files.iter().try_for_each(|(name, text)| sandbox.write(&format!("data/{name}"), text))?;
         let settings = settings.iter().map(|setting| format!("--{setting}")).collect();
         let mut postgres = Self { port: sandbox.port, sandbox, settings, child: None };
@@ -74,6 +79,18 @@ impl Postgres {
         let following = format!("primary_conninfo = 'host=127.0.0.1 port={} user=postgres'\n", primary.port);
         self.sandbox.write("data/postgresql.auto.conf", &following)?;
         self.sandbox.write("data/standby.signal", "")?;
+        self.resume()
+    }
+
+    /// Moves its databases into a new cluster of the same version with `pg_upgrade`, and serves that on the same port.
+    pub fn upgrade(&mut self) -> Result<()> {
+        self.stop("fast")?;
+        std::fs::rename(self.sandbox.path("data"), self.sandbox.path("old"))?;
+        initdb(&self.sandbox)?;
+        let program = postgres_program("pg_upgrade");
+        let mut upgrade = self.sandbox.command(&program);
+        upgrade.args(["--old-datadir=old", "--new-datadir=data", "--username=postgres", "--no-sync"]);
+        run(upgrade.arg("--old-bindir").arg(program.with_file_name("")))?;
         self.resume()
     }
 

@@ -55,14 +55,12 @@ impl Database {
             Ok(reader)
         };
         let readers = (0..Store::READERS).map(reader).collect::<Result<_>>()?;
-        let writing = Duties { begin: "BEGIN IMMEDIATE", after_job: |_| {}, before_close: checkpoints::move_all };
-        let indexing = Duties { after_job: checkpoints::move_if_long, ..writing };
-        let reading = Duties { begin: "BEGIN", after_job: |_| {}, before_close: |_| {} };
-        let writer = Workers::start("store-writer", writing, vec![writer])?;
+        let indexing = Duties { after_job: checkpoints::move_if_long, ..Duties::WRITING };
+        let writer = Workers::start("store-writer", Duties::WRITING, vec![writer])?;
         Ok(Self {
             checkpoints: Checkpoints::start(connect(path)?, path, writer.errands())?,
             writer,
-            readers: Workers::start("store-reader", reading, readers)?,
+            readers: Workers::start("store-reader", Duties::READING, readers)?,
             indexer: Workers::start("store-indexer", indexing, vec![indexer])?,
         })
     }

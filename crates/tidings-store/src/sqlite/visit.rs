@@ -4,7 +4,10 @@ use std::path::Path;
 
 use rusqlite::{Connection, OpenFlags};
 
-use super::{BUSY_TIME, connect, migrations, workers::Workers};
+use super::{
+    BUSY_TIME, connect, migrations,
+    workers::{Duties, Workers},
+};
 use crate::{Result, Tx, purpose::Purpose};
 
 pub(crate) async fn run<T: Send + 'static, F: Future<Output = Result<T>>>(
@@ -13,9 +16,12 @@ pub(crate) async fn run<T: Send + 'static, F: Future<Output = Result<T>>>(
     work: impl FnOnce(Tx) -> F + Send + 'static,
 ) -> Result<T> {
     migrations::check(path)?;
-    let (begin, connection) =
-        if purpose == Purpose::Read { ("BEGIN", open_read_only(path)?) } else { ("BEGIN IMMEDIATE", connect(path)?) };
-    let worker = Workers::start("store-visitor", begin, vec![connection])?;
+    let (duties, connection) = if purpose == Purpose::Read {
+        (Duties::READING, open_read_only(path)?)
+    } else {
+        (Duties::WRITING, connect(path)?)
+    };
+    let worker = Workers::start("store-visitor", duties, vec![connection])?;
     let result = worker.run(work).await;
     worker.close().await;
     result

@@ -13,7 +13,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
-use super::Connection;
+use super::{Connection, checkpoints};
 use crate::{Result, StoreError, Tx, sql};
 
 const QUEUE: usize = 256;
@@ -29,6 +29,11 @@ pub(crate) struct Duties {
     /// Runs after a job has been answered, so its caller does not wait for it.
     pub after_job: fn(&rusqlite::Connection),
     pub before_close: fn(&rusqlite::Connection),
+}
+
+impl Duties {
+    pub const READING: Self = Self { begin: "BEGIN", after_job: |_| {}, before_close: |_| {} };
+    pub const WRITING: Self = Self { begin: "BEGIN IMMEDIATE", before_close: checkpoints::move_all, ..Self::READING };
 }
 
 pub(crate) struct Workers {

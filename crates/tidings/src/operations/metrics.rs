@@ -47,6 +47,7 @@ fn gauges(app: &App, stock: Option<Stock>) -> prometheus::Result<Registry> {
     let age = |time: Option<Time>| time.map_or(0.0, |time| now.since(time).as_secs_f64());
     let set = |name, help, value| add(&registry, Gauge::with_opts(options(name, help))).map(|gauge| gauge.set(value));
     set("partitions_held", "The partitions that this node sends for, of 64.", app.cluster.held().len() as f64)?;
+    set("store_held", "Whether the store was restored and awaits resuming.", f64::from(app.installation.is_held()))?;
     set("store_up", "Whether the store could be read for this scrape.", f64::from(stock.is_some()))?;
     let Some((Backlog { waiting, oldest_waiting_at }, lags)) = stock else { return Ok(registry) };
 
