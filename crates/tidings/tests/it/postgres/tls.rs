@@ -137,7 +137,9 @@ async fn variables_and_default_files_decide_what_is_checked_and_shown() {
         ("pg_hba.conf", "hostssl all postgres all trust\nhostssl all known all trust clientcert=verify-ca".into()),
     ];
     let files = files.each_ref().map(|(name, text)| (*name, text.as_str()));
-    let settings = ["ssl=on", "ssl_ca_file=root.crt", "ssl_max_protocol_version=TLSv1.2", "fsync=off"];
+    // With TLS 1.2, OpenSSL takes a client's key only if it is on the server's curve.
+    let settings =
+        ["ssl=on", "ssl_ca_file=root.crt", "ssl_max_protocol_version=TLSv1.2", "ssl_ecdh_curve=secp384r1", "fsync=off"];
     let postgres = Postgres::start(&settings, &files).unwrap();
     let installation = Installation(Place::on(Some(postgres.database().unwrap())));
     installation.0.database().query("CREATE ROLE known LOGIN SUPERUSER").unwrap();
