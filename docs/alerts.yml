@@ -68,6 +68,18 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: "One commit in ten on {{ $labels.instance }} takes more than 250 ms."
+      - alert: TidingsClockNotTrusted
+        # A leap of up to a week is trusted after an hour, so this also fires for one that needs nothing from you.
+        expr: tidings_clock_trusted == 0
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.instance }} does not trust its clock, and deletes nothing. clock.md says how to go on."
+      - alert: TidingsClockLeaping
+        expr: increase(tidings_clock_leaps_total[1h]) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: "The wall clock of {{ $labels.instance }} has leapt. Receivers refuse what a wrong clock signs."
       - alert: TidingsOutOfDescriptors
         expr: rate(tidings_attempts_postponed_total[5m]) > 0
         for: 5m

@@ -33,6 +33,8 @@ HEALTHY = {
     'tidings_commit_duration_seconds_bucket{le="1"}': "0+100x60",
     'tidings_commit_duration_seconds_bucket{le="+Inf"}': "0+100x60",
     "tidings_attempts_postponed_total{}": "3x60",
+    "tidings_clock_trusted{}": "1x60",
+    "tidings_clock_leaps_total{}": "2x60",
 }
 # The alert that fires, alone, when one of those series is otherwise.
 FAULTS = [
@@ -47,6 +49,8 @@ FAULTS = [
     ("TidingsBacklogLarge", "tidings_backlog_deliveries{}", "500001x60"),
     ("TidingsReaderBehind", 'tidings_reader_lag_seconds{reader="search"}', "0+60x60"),
     ("TidingsCommitsSlow", 'tidings_commit_duration_seconds_bucket{le="0.1"}', "0+50x60"),
+    ("TidingsClockNotTrusted", "tidings_clock_trusted{}", "0x60"),
+    ("TidingsClockLeaping", "tidings_clock_leaps_total{}", "0x30 2x30"),
     ("TidingsOutOfDescriptors", "tidings_attempts_postponed_total{}", "0+1x60"),
 ]
 

@@ -7,7 +7,8 @@ use std::{
 
 use crate::{Next, Time};
 
-const LONGEST_HOLD: Duration = Duration::from_secs(3600);
+/// No `Retry-After` holds an endpoint for longer.
+pub const LONGEST_HOLD: Duration = Duration::from_secs(3600);
 /// An endpoint is deactivated after this long with no success, if this many deliveries were exhausted meanwhile.
 const FAILING_TIME: Duration = Duration::from_secs(5 * 86_400);
 const FAILING_DELIVERIES: u32 = 10;
@@ -84,7 +85,9 @@ pub struct Routine {
 
 impl Routine {
     pub fn covers(&self, succeeded: bool, now: Time) -> bool {
-        let is_routine = succeeded && now.0 < self.until.load(Relaxed);
+        // The lower bound is for a clock that was set back.
+        let until = Time(self.until.load(Relaxed));
+        let is_routine = succeeded && (until - ROUTINE_TIME..until).contains(&now);
         if !is_routine {
             self.until.store(if succeeded { (now + ROUTINE_TIME).0 } else { 0 }, Relaxed);
         }

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use tidings_engine::{EndpointSerial, ErrorCode, OrganizationSerial};
+use tidings_engine::{EndpointSerial, ErrorCode, OrganizationSerial, Time};
 
 use crate::{
     app::App,
@@ -17,11 +17,8 @@ const INTERVAL: Duration = Duration::from_secs(60);
 const AT_ONCE: usize = 100;
 
 pub async fn run(app: App) {
-    if !app.config().health.auto_disable {
-        return std::future::pending().await;
-    }
     loop {
-        let began = app.clock.now();
+        let interval = app.clock.sleep(INTERVAL);
         match round(&app).await {
             Ok(AT_ONCE) => continue,
             Ok(_) => {}
@@ -29,17 +26,23 @@ pub async fn run(app: App) {
         }
         tokio::select! {
             () = app.wakers.deactivation.notified() => {}
-            () = app.clock.sleep_until(began.min(app.clock.now()) + INTERVAL) => {}
+            () = interval => {}
         }
     }
 }
 
+/// The time to judge endpoints by. While the clock is not trusted, it is so early that only those which are gone are due.
+fn judging_time(app: &App) -> Time {
+    app.clock.trusted_now().unwrap_or(Time::EPOCH)
+}
+
 /// Returns how many it found.
 async fn round(app: &App) -> Result<usize> {
-    if app.installation.is_held() {
+    if app.installation.is_held() || !app.config().health.auto_disable {
         return Ok(0);
     }
-    let (held, now) = (app.cluster.held(), app.clock.now());
+    let held = app.cluster.held();
+    let now = judging_time(app);
     let condemned = app.store.read(async move |tx| tx.condemned(held, now, AT_ONCE).await).await?;
     for &(organization, endpoint) in &condemned {
         match Change::run(app, organization, async move |change| deactivate(&change, organization, endpoint).await)
@@ -56,7 +59,7 @@ async fn deactivate(change: &Change, organization: OrganizationSerial, serial: E
     let revision = change.revise(organization).await?;
     let mut endpoint = change.endpoint_by_serial(serial).await?.ok_or(Error::NotFound("endpoint"))?;
     // It may have been changed, or have succeeded, since it was found.
-    let verdict = change.health(&endpoint).await?.deactivation().filter(|&(due, _)| due <= change.now);
+    let verdict = change.health(&endpoint).await?.deactivation().filter(|&(due, _)| due <= judging_time(&change.app));
     let Some((_, reason)) = verdict.filter(|_| endpoint.active && !endpoint.paused) else { return Ok(()) };
 
     let before = endpoints::facts(&endpoint);

@@ -32,6 +32,9 @@ pub struct Metrics {
     pub answers: IntCounterVec,
     pub connections: IntGauge,
     pub displaced: IntCounter,
+    pub clock_trusted: IntGauge,
+    pub clock_offset: IntGauge,
+    pub clock_leaps: IntCounter,
 }
 
 pub fn options(name: &str, help: &str) -> Opts {
@@ -46,6 +49,7 @@ impl Metrics {
     pub fn new() -> Result<Self> {
         let registry = Registry::new();
         let counter = |name, help| add(&registry, IntCounter::with_opts(options(name, help)));
+        let gauge = |name, help| add(&registry, IntGauge::with_opts(options(name, help)));
         // A series that is there from the start shows its first increase too.
         let counters = |name, help, label, values: &[&str]| {
             let all = add(&registry, IntCounterVec::new(options(name, help), &[label]));
@@ -81,11 +85,14 @@ impl Metrics {
             failed_commits: counter("commit_failures_total", "Commits of events and outcomes that failed.")?,
             outbox_failures: counter("outbox_failures_total", "Times that the outbox could not be drained.")?,
             answers: counters("http_responses_total", "Requests answered.", "code", &["429", "500", "503"])?,
-            connections: add(
-                &registry,
-                IntGauge::with_opts(options("http_connections", "Callers' open connections.")),
-            )?,
+            connections: gauge("http_connections", "Callers' open connections.")?,
             displaced: counter("http_connections_displaced_total", "Idle or slow connections closed to make room.")?,
+            clock_trusted: gauge("clock_trusted", "Whether this node trusts its time. If not, it deletes nothing.")?,
+            clock_offset: gauge("clock_offset_seconds", "How far the wall clock is ahead of this node's time.")?,
+            clock_leaps: counter(
+                "clock_leaps_total",
+                "Times that the wall clock moved by more than a second at once.",
+            )?,
             registry,
         })
     }

@@ -17,24 +17,34 @@ const ROUND_EVENTS: usize = 100_000;
 const TICK: Duration = Duration::from_secs(1);
 
 pub async fn run(app: App) {
-    // Retention may run this far behind: long enough that a round has many events, and small beside the retention.
-    let interval = (app.config().retention.min(app.config().audit_retention) / 20).clamp(TICK, Duration::from_secs(60));
-    let mut next_round = app.clock.now();
+    // The steady time at which retention last began.
+    let mut last_round = None;
     loop {
-        let began = app.clock.now();
+        let tick = app.clock.sleep(TICK);
+        let began = app.clock.steady();
         app.egress.close_idle_connections();
         app.live.tidy();
         let mut result = tidy(&app).await;
-        // The second test is for a clock that was set back.
-        if result.is_ok() && !app.installation.is_held() && (began >= next_round || began + interval < next_round) {
-            next_round = began + interval;
-            result = retain(&app).await;
+        let is_due = last_round.is_none_or(|last| began.since(last) >= retention_interval(&app));
+        if result.is_ok()
+            && is_due
+            && !app.installation.is_held()
+            && let Some(now) = app.clock.trusted_now()
+        {
+            last_round = Some(began);
+            result = retain(&app, now).await;
         }
         if let Err(error) = result {
             tracing::error!(%error, "the sweep failed, and will be tried again");
         }
-        app.clock.sleep_until(began.min(app.clock.now()) + TICK).await;
+        tick.await;
     }
+}
+
+/// Retention may run this far behind: long enough that a round has many events, and small beside the retention.
+fn retention_interval(app: &App) -> Duration {
+    let config = app.config();
+    (config.retention.min(config.audit_retention) / 20).clamp(TICK, Duration::from_secs(60))
 }
 
 /// Runs `slice` until it says that there was nothing to do.
@@ -58,8 +68,8 @@ async fn tidy(app: &App) -> Result<()> {
     repeat(app, async |tx, held| tx.sweep_cutoff(held, SLICE_ROWS).await).await
 }
 
-async fn retain(app: &App) -> Result<()> {
-    let now = app.clock.now();
+/// Deletes all that has had its time. `now` must be a trusted time.
+async fn retain(app: &App, now: Time) -> Result<()> {
     let horizon = now - app.config().retention;
     while round(app, horizon).await? {
         tidy(app).await?;
@@ -73,6 +83,7 @@ async fn retain(app: &App) -> Result<()> {
     let records_horizon = horizon - app.config().retention;
     repeat(app, async move |tx, held| tx.sweep_expired(held, records_horizon, SLICE_ROWS).await).await?;
     repeat(app, async move |tx, held| tx.sweep_replays(held, records_horizon, SLICE_ROWS).await).await?;
+    repeat(app, async move |tx, held| tx.sweep_time_corrections(held, horizon, SLICE_ROWS).await).await?;
     // Counts are kept as long as the longest chart of their span.
     for (span, kept) in [(Span::Minute, Duration::from_hours(1)), (Span::Hour, Duration::from_hours(30 * 24))] {
         let horizon = horizon.max(now - kept);
@@ -90,13 +101,17 @@ async fn round(app: &App, horizon: Time) -> Result<bool> {
     let Some(expiry) = app.store.read(find).await? else { return Ok(false) };
     for slice in slices(expiry.stretches) {
         let parts = app.clone();
+        let endpoints = slice.iter().map(|stretch| stretch.endpoint).collect();
         let expire = async move |tx: Tx, _| {
             tx.expire_deliveries(&slice).await?;
             let expired =
                 |it: &Stretch| Exhaustion::new(it.organization, it.endpoint, Some(ErrorCode::Expired), it.exhausts);
             Exhaustion::publish(&parts, &tx, &Vec::from_iter(slice.iter().map(expired))).await
         };
-        let Some(handovers) = app.write_as_holder(partitions, expire).await? else { return Ok(false) };
+        let written = app.write_as_holder(partitions, expire).await;
+        // Also after an error, since it may have committed.
+        app.dispatcher.swept(endpoints).await;
+        let Some(handovers) = written? else { return Ok(false) };
         app.hand_over(handovers, Vec::new()).await;
     }
     let mut fronts = &expiry.fronts[..];

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, ops::RangeInclusive, time::Duration};
 
 use super::{
-    Answer, Attempted, Hold, Item, LaneSettings, Track,
+    Answer, Attempted, Hold, Item, LaneSettings, Retention, Track,
     pace::Pace,
     queue::{Queue, Reading},
     rate::Meter,
@@ -18,7 +18,8 @@ const SECOND_LOOK: Duration = Duration::from_secs(1);
 struct Started {
     bytes: usize,
     track: Track,
-    /// It is live, and not known to have ended.
+    accepted_at: Time,
+    /// It is not known to have ended, so the next of its track must wait if that is in order.
     blocks: bool,
     /// It was queued anew meanwhile, so it may be waiting whatever its outcome.
     is_requeued: bool,
@@ -28,10 +29,10 @@ pub(super) struct Lane<T> {
     pub organization: OrganizationSerial,
     /// `None` until the first refill after a start, and once the endpoint is deleted.
     pub settings: Option<LaneSettings>,
-    queues: [Queue<T>; 2],
+    queues: [Queue<T>; Track::ALL.len()],
     started: HashMap<i64, Started>,
-    /// How many of those block.
-    blocking: usize,
+    /// How many of those block, by track.
+    blocking: [usize; Track::ALL.len()],
     in_flight: usize,
     last_track: Track,
     pace: Pace,
@@ -52,11 +53,11 @@ impl<T> Lane<T> {
         Self {
             organization,
             settings,
-            queues: [Queue::new(), Queue::new()],
+            queues: Track::ALL.map(|_| Queue::new()),
             started: HashMap::new(),
-            blocking: 0,
+            blocking: [0; Track::ALL.len()],
             in_flight: 0,
-            last_track: Track::Aside,
+            last_track: Track::Replayed,
             pace: Pace::new(),
             meter,
             hold: None,
@@ -72,7 +73,7 @@ impl<T> Lane<T> {
     }
 
     pub fn is_in_order(&self, track: Track) -> bool {
-        track == Track::Live && self.settings.is_some_and(|settings| settings.is_ordered)
+        track != Track::Resent && self.settings.is_some_and(|settings| settings.is_ordered)
     }
 
     fn max_concurrency(&self) -> usize {
@@ -101,12 +102,40 @@ impl<T> Lane<T> {
         memory.give_back(self.organization, self.queue(track).shed(keep));
     }
 
-    fn shed_both(&mut self, keep: usize, memory: &mut Share) {
-        Track::BOTH.into_iter().for_each(|track| self.shed(track, keep, memory));
+    fn shed_all(&mut self, keep: usize, memory: &mut Share) {
+        Track::ALL.into_iter().for_each(|track| self.shed(track, keep, memory));
     }
 
     fn look_again(&mut self) {
         self.queues.iter_mut().for_each(|queue| queue.note_stored(Time::EPOCH));
+    }
+
+    /// The delivery that an ordered track waits behind may be gone, or may expire at another time than was thought.
+    pub fn recheck_order(&mut self) {
+        for track in Track::ALL {
+            let is_in_order = self.is_in_order(track);
+            let queue = self.queue(track);
+            if is_in_order && (queue.stored.is_some() || queue.reading.is_some()) {
+                queue.note_stored(Time::EPOCH);
+            }
+        }
+    }
+
+    /// The clock was set back by `step`. What is left of a hold, and of the wait for the rate, keeps its length.
+    pub fn set_back(&mut self, step: Duration) {
+        self.meter.set_back(step);
+        if let Some(hold) = &mut self.hold {
+            hold.until = hold.until - step;
+        }
+    }
+
+    /// Times in the store were corrected, so all that is waiting is read again. No hold lasts beyond `latest_hold`.
+    pub fn reread(&mut self, latest_hold: Time, memory: &mut Share) {
+        if let Some(hold) = &mut self.hold {
+            hold.until = hold.until.min(latest_hold);
+        }
+        self.shed_all(0, memory);
+        self.look_again();
     }
 
     pub fn configure(&mut self, settings: Option<LaneSettings>, memory: &mut Share) {
@@ -114,21 +143,21 @@ impl<T> Lane<T> {
         let old = std::mem::replace(&mut self.settings, settings);
         self.meter.rate = settings.and_then(|settings| settings.rate);
         if old.is_some() && layout(old) != layout(settings) {
-            self.shed_both(0, memory);
+            self.shed_all(0, memory);
             self.look_again();
         } else if settings.is_some_and(|settings| settings.is_paused) {
-            self.shed_both(0, memory);
+            self.shed_all(0, memory);
         }
     }
 
     pub fn hold(&mut self, hold: Hold, memory: &mut Share) {
         self.hold = self.hold.max(Some(hold));
-        self.shed_both(0, memory);
+        self.shed_all(0, memory);
     }
 
     /// Its partition is another node's. What has begun stays until it is recorded.
     pub fn give_up(&mut self, memory: &mut Share) {
-        self.shed_both(0, memory);
+        self.shed_all(0, memory);
         self.queues.iter_mut().for_each(|queue| queue.stored = None);
         (self.hold, self.meter.rate) = (None, None);
     }
@@ -152,7 +181,7 @@ impl<T> Lane<T> {
 
     /// What is in memory of these sequences may no longer be what the store has.
     pub fn requeued(&mut self, sequences: &RangeInclusive<i64>, memory: &mut Share) {
-        for track in Track::BOTH {
+        for track in Track::ALL {
             self.queue(track).outdate(sequences.clone());
             if self.queue(track).has_any(sequences) {
                 self.shed(track, 0, memory);
@@ -164,16 +193,27 @@ impl<T> Lane<T> {
 
     /// The tracks take turns, so that neither a replay nor new events can starve the other.
     fn next_track(&self, fits: impl Fn(Track, &Queue<T>) -> bool) -> Option<Track> {
-        let other = if self.last_track == Track::Live { Track::Aside } else { Track::Live };
-        [other, self.last_track].into_iter().find(|&track| fits(track, &self.queues[track as usize]))
+        let mut in_turn = Track::ALL;
+        in_turn.rotate_left(self.last_track as usize + 1);
+        in_turn.into_iter().find(|&track| fits(track, &self.queues[track as usize]))
     }
 
     fn track_to_start(&self) -> Option<Track> {
-        self.next_track(|track, queue| !(queue.ready.is_empty() || self.is_in_order(track) && self.blocking > 0))
+        let is_blocked = |track| self.is_in_order(track) && self.blocking[track as usize] > 0;
+        self.next_track(|track, queue| !queue.ready.is_empty() && !is_blocked(track))
     }
 
     fn track_to_refill(&self, memory: &Share, now: Time) -> Option<Track> {
-        self.next_track(|_, queue| queue.is_behind(now) && queue.ready.len() <= self.window(memory) / 2)
+        self.next_track(|track, queue| queue.is_behind(now) && self.has_room_to_refill(track, memory))
+    }
+
+    fn has_room_to_refill(&self, track: Track, memory: &Share) -> bool {
+        let ready = self.queues[track as usize].ready.len();
+        if track == Track::Replayed && self.is_in_order(track) {
+            // Such a refill stops at the first delivery that the lane has, so it must have none of this track.
+            return ready == 0 && self.started.values().all(|started| started.track != track);
+        }
+        ready <= self.window(memory) / 2
     }
 
     /// Brings its places in line into step with its state.
@@ -199,42 +239,54 @@ impl<T> Lane<T> {
         (is_free && self.track_to_refill(memory, now).is_some()).then(|| self.memory_standing())
     }
 
-    /// When its turn for a slot has come.
-    pub fn start(&mut self, now: Time) -> Option<T> {
+    /// When its turn for a slot has come. Deliveries at the front that have expired go to `expired`, and spend neither
+    /// the turn nor the rate.
+    pub fn start(&mut self, retention: Retention, expired: &mut Vec<T>, now: Time) -> Option<T> {
         self.slot_place = None;
-        let track = self.track_to_start()?;
-        let Item { sequence, bytes, delivery } = self.queue(track).ready.pop_front()?;
-        let blocks = track == Track::Live;
-        self.started.insert(sequence, Started { bytes, track, blocks, is_requeued: false });
-        self.blocking += usize::from(blocks);
-        (self.in_flight, self.last_track) = (self.in_flight + 1, track);
-        self.meter.count(now);
-        Some(delivery)
+        loop {
+            let track = self.track_to_start()?;
+            let Item { sequence, accepted_at, bytes, delivery } = self.queue(track).ready.pop_front()?;
+            let has_expired = retention.has_expired(accepted_at, now);
+            let started = Started { bytes, track, accepted_at, blocks: !has_expired, is_requeued: false };
+            self.started.insert(sequence, started);
+            if has_expired {
+                expired.push(delivery);
+                continue;
+            }
+            self.blocking[track as usize] += 1;
+            self.in_flight += 1;
+            self.last_track = track;
+            self.meter.count(now);
+            return Some(delivery);
+        }
     }
 
     pub fn attempted(&mut self, attempted: Attempted, memory: &mut Share) {
         self.in_flight -= 1;
         if let Some(started) = self.started.get_mut(&attempted.sequence).filter(|_| attempted.has_ended) {
-            self.blocking -= usize::from(std::mem::take(&mut started.blocks));
+            self.blocking[started.track as usize] -= usize::from(std::mem::take(&mut started.blocks));
         }
         self.pace.learn(attempted.answer, self.max_concurrency());
         if attempted.answer == Answer::TimedOut {
-            self.shed_both(self.window(memory), memory);
+            self.shed_all(self.window(memory), memory);
         }
         if let Some(hold) = attempted.hold {
             self.hold(hold, memory);
         }
     }
 
-    pub fn recorded(&mut self, sequence: i64, retry_at: Option<Time>, memory: &mut Share) {
-        let Some(Started { bytes, track, blocks, is_requeued }) = self.started.remove(&sequence) else { return };
+    pub fn recorded(&mut self, sequence: i64, retry_at: Option<Time>, retention: Retention, memory: &mut Share) {
+        let Some(started) = self.started.remove(&sequence) else { return };
+        let Started { bytes, track, accepted_at, blocks, is_requeued } = started;
         memory.give_back(self.organization, bytes);
-        self.blocking -= usize::from(blocks);
-        if let Some(due) = retry_at {
-            self.queue(track).note_stored(due);
-            if self.is_in_order(track) {
+        self.blocking[track as usize] -= usize::from(blocks);
+        match retry_at {
+            Some(due) if self.is_in_order(track) => {
+                self.queue(track).note_stored(retention.end_of_wait(accepted_at, due));
                 self.shed(track, 0, memory);
             }
+            Some(due) => self.queue(track).note_stored(due),
+            None => {}
         }
         if is_requeued {
             self.look_again();
@@ -289,9 +341,9 @@ impl<T> Lane<T> {
 
     /// When time alone will change something.
     pub fn next_change(&self, now: Time) -> Option<Time> {
-        let [live, aside] = &self.queues;
-        let times = [live.stored, aside.stored, self.held_until(), self.meter.opens_at(), self.meter.rests_at()];
-        times.into_iter().flatten().filter(|&time| time > now).min()
+        let dues = self.queues.iter().map(|queue| queue.stored);
+        let limits = [self.held_until(), self.meter.opens_at(), self.meter.rests_at()];
+        dues.chain(limits).flatten().filter(|&time| time > now).min()
     }
 
     pub fn is_idle(&self, now: Time) -> bool {

@@ -7,7 +7,8 @@
 //! - none is started again until its outcome is recorded;
 //! - no endpoint or organization exceeds its concurrency or its rate, and memory stays within its budget;
 //! - nothing is started for an endpoint that is paused or held;
-//! - an ordered endpoint's live delivery starts only when all before it have ended;
+//! - an ordered endpoint's live delivery starts only when all before it have ended, and so does one of a replay;
+//! - a delivery that has expired is not started, spends no rate and holds up no other;
 //! - an endpoint with nothing waiting has no lane, and far-off retries cost one timer.
 
 mod lane;
@@ -35,7 +36,7 @@ pub use rate::Rate;
 use share::Share;
 pub use terms::*;
 
-use crate::{EndpointSerial, OrganizationSerial, Partitions, Time};
+use crate::{EndpointSerial, OrganizationSerial, Partitions, Time, health::LONGEST_HOLD};
 
 /// A refill stops reading at this size, and may pass it by one event.
 const REFILL_BYTES: usize = 1 << 20;
@@ -58,6 +59,9 @@ pub struct Scheduler<S, T> {
     slots: Share,
     memory: Share,
     refills: usize,
+    retention: Retention,
+    /// Deliveries that lanes have found expired, for the next [`Command::Expire`].
+    expired: Vec<T>,
 }
 
 impl<S: Settings, T> Scheduler<S, T> {
@@ -72,6 +76,8 @@ impl<S: Settings, T> Scheduler<S, T> {
             slots: Share::new(capacity.slots, 1),
             memory: Share::new(capacity.bytes, 2 * REFILL_BYTES),
             refills: 0,
+            retention: Retention::default(),
+            expired: Vec::new(),
         }
     }
 
@@ -103,6 +109,37 @@ impl<S: Settings, T> Scheduler<S, T> {
             });
         }
         self.limit(settings.organization(), now);
+    }
+
+    /// Until this is called, nothing expires.
+    pub fn set_retention(&mut self, retention: Retention, now: Time) {
+        if retention != self.retention {
+            self.retention = retention;
+            self.change_all_lanes(now, |lane, _| lane.recheck_order());
+        }
+    }
+
+    /// Retention has removed some of the endpoint's deliveries from the store.
+    pub fn swept(&mut self, endpoint: EndpointSerial, now: Time) {
+        if let Some(lane) = self.lanes.get_mut(&endpoint) {
+            lane.recheck_order();
+            self.settle(endpoint, now);
+        }
+    }
+
+    /// The clock was set back by `step`, to `now`. Rates and holds go on as if it had not been.
+    pub fn set_back(&mut self, step: Duration, now: Time) {
+        self.change_all_lanes(now, |lane, _| lane.set_back(step));
+        self.openings.clear();
+        for organization in BTreeSet::from_iter(self.organizations.keys().copied()) {
+            self.organization(organization).meter.set_back(step);
+            self.limit(organization, now);
+        }
+    }
+
+    /// Times in the store were corrected, so what the lanes have in memory is read again.
+    pub fn reread(&mut self, now: Time) {
+        self.change_all_lanes(now, |lane, memory| lane.reread(now + LONGEST_HOLD, memory));
     }
 
     /// A commit gave `sequences` to events and made these deliveries, under these settings.
@@ -220,7 +257,10 @@ impl<S: Settings, T> Scheduler<S, T> {
         retry_at: Option<Time>,
         now: Time,
     ) {
-        self.change_lane(organization, endpoint, now, |lane, memory| lane.recorded(sequence, retry_at, memory));
+        let retention = self.retention;
+        self.change_lane(organization, endpoint, now, |lane, memory| {
+            lane.recorded(sequence, retry_at, retention, memory);
+        });
     }
 
     /// Call until it returns `None`, after every report and at the [`Scheduler::deadline`].
@@ -233,14 +273,21 @@ impl<S: Settings, T> Scheduler<S, T> {
             self.limit(organization, now);
         }
         self.next_attempt(now)
+            .or_else(|| self.next_expiry())
             .or_else(|| self.next_refill(now).map(Command::Refill))
             .or_else(|| self.positions.next().map(Command::CatchUp))
     }
 
     fn next_attempt(&mut self, now: Time) -> Option<Command<S, T>> {
-        let endpoint = self.slots.next()?;
-        let lane = self.lanes.get_mut(&endpoint)?;
-        let (organization, delivery) = (lane.organization, lane.start(now)?);
+        let (organization, endpoint, delivery) = loop {
+            let endpoint = self.slots.next()?;
+            let lane = self.lanes.get_mut(&endpoint)?;
+            match lane.start(self.retention, &mut self.expired, now) {
+                Some(delivery) => break (lane.organization, endpoint, delivery),
+                // All that it had ready has expired.
+                None => self.settle(endpoint, now),
+            }
+        };
         self.slots.take(organization, 1);
         self.settle(endpoint, now);
 
@@ -251,6 +298,11 @@ impl<S: Settings, T> Scheduler<S, T> {
             self.limit(organization, now);
         }
         Some(Command::Attempt { settings, endpoint, delivery })
+    }
+
+    fn next_expiry(&mut self) -> Option<Command<S, T>> {
+        let expired = std::mem::take(&mut self.expired);
+        (!expired.is_empty()).then_some(Command::Expire(expired))
     }
 
     fn next_refill(&mut self, now: Time) -> Option<Refill> {
@@ -264,6 +316,7 @@ impl<S: Settings, T> Scheduler<S, T> {
                 endpoint,
                 track,
                 is_in_order: lane.is_in_order(track),
+                retention: self.retention,
                 now,
                 through: self.positions.seen(lane.organization),
                 skip: lane.sequences().collect(),
@@ -306,6 +359,13 @@ impl<S: Settings, T> Scheduler<S, T> {
         }
         self.lanes.entry(endpoint).and_modify(|lane| change(lane, &mut self.memory));
         self.settle(endpoint, now);
+    }
+
+    fn change_all_lanes(&mut self, now: Time, change: impl Fn(&mut Lane<T>, &mut Share)) {
+        for endpoint in BTreeSet::from_iter(self.lanes.keys().copied()) {
+            self.lanes.entry(endpoint).and_modify(|lane| change(lane, &mut self.memory));
+            self.settle(endpoint, now);
+        }
     }
 
     /// Brings a lane's places in line and its timer into step with its state, and forgets it once it is idle.

@@ -1,5 +1,7 @@
 //! Spacing attempts evenly.
 
+use std::time::Duration;
+
 use crate::Time;
 
 const MILLISECOND: i64 = 1_000_000;
@@ -54,6 +56,12 @@ impl Meter {
 
     pub fn count(&mut self, now: Time) {
         self.last = self.next().max(Some(now.0 * MILLISECOND));
+    }
+
+    /// The clock was set back by `step`.
+    pub fn set_back(&mut self, step: Duration) {
+        let nanoseconds = i64::try_from(step.as_nanos()).unwrap_or(i64::MAX);
+        self.last = self.last.map(|last| last.saturating_sub(nanoseconds));
     }
 
     /// For what another node, or this one before a crash, may just have sent.

@@ -1,6 +1,6 @@
 //! What the scheduler is told, and what it asks for.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 #[cfg(doc)]
 use super::Scheduler;
@@ -30,17 +30,34 @@ pub struct LaneSettings {
     pub is_ordered: bool,
 }
 
-/// An endpoint's deliveries wait in two lines.
+/// An endpoint's deliveries wait in three lines, which take turns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Track {
     /// As they were published. An ordered endpoint gets these by sequence.
     Live,
-    /// Resent or replayed, and outside the order.
-    Aside,
+    /// Resent, and in no order.
+    Resent,
+    /// Replayed. An ordered endpoint gets these by sequence too, but they and the live ones never wait for each other.
+    Replayed,
 }
 
 impl Track {
-    pub const BOTH: [Self; 2] = [Self::Live, Self::Aside];
+    pub const ALL: [Self; 3] = [Self::Live, Self::Resent, Self::Replayed];
+}
+
+/// How long after its event's acceptance a delivery is given up. With `None`, nothing expires.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Retention(pub Option<Duration>);
+
+impl Retention {
+    pub fn has_expired(self, accepted_at: Time, now: Time) -> bool {
+        self.0.is_some_and(|retention| accepted_at + retention <= now)
+    }
+
+    /// When a delivery that is `due` then stops waiting, either to be attempted or because it has expired.
+    pub fn end_of_wait(self, accepted_at: Time, due: Time) -> Time {
+        self.0.map_or(due, |retention| due.min(accepted_at + retention))
+    }
 }
 
 /// A receiver has asked for a pause.
@@ -63,6 +80,8 @@ pub struct Capacity {
 #[derive(Debug)]
 pub struct Item<T> {
     pub sequence: i64,
+    /// The time from which its retention counts.
+    pub accepted_at: Time,
     pub bytes: usize,
     pub delivery: T,
 }
@@ -70,6 +89,8 @@ pub struct Item<T> {
 pub enum Command<S, T> {
     /// Make an attempt; report [`Scheduler::attempted`] and [`Scheduler::recorded`], in either order.
     Attempt { settings: Arc<S>, endpoint: EndpointSerial, delivery: T },
+    /// Give these up without an attempt; report [`Scheduler::recorded`] for each.
+    Expire(Vec<T>),
     /// Read the store; report [`Scheduler::refilled`].
     Refill(Refill),
     /// Read the store; report what it had as [`Scheduler::committed`], and then [`Scheduler::caught_up`].
@@ -101,8 +122,10 @@ pub struct Refill {
     pub organization: OrganizationSerial,
     pub endpoint: EndpointSerial,
     pub track: Track,
-    /// By sequence instead, and none past the first that is not due.
+    /// By sequence instead, and none past the first that is not due. One that has expired then counts as due, since
+    /// the others wait for it.
     pub is_in_order: bool,
+    pub retention: Retention,
     pub now: Time,
     /// Later sequences are left out: their commit has yet to be reported, and will bring them.
     pub through: i64,
@@ -110,6 +133,16 @@ pub struct Refill {
     pub skip: HashSet<i64>,
     pub max_items: usize,
     pub max_bytes: usize,
+}
+
+impl Refill {
+    /// Whether nothing may be read past a skipped sequence.
+    ///
+    /// A replay can queue a delivery again while the lane still has it from an earlier attempt or resend. The rest of
+    /// an ordered replay must wait for that one, and the lane asks again once it has let go of it.
+    pub fn stops_at_skipped(&self) -> bool {
+        self.is_in_order && self.track == Track::Replayed
+    }
 }
 
 pub struct Refilled<S, T> {

@@ -7,6 +7,7 @@
 //! time, so those statements have no rival.
 
 mod activity;
+mod clock;
 mod cutoffs;
 mod erasures;
 mod events;
@@ -20,9 +21,12 @@ mod requeue;
 mod retention;
 mod tallies;
 mod test_sends;
+mod time_corrections;
 mod waiting;
+mod waits;
 
 pub use activity::{Counts, Slot, Span};
+pub use clock::ClockMark;
 pub use cutoffs::MAX_COUNTED;
 pub(crate) use events::EVENT_BYTES;
 pub use events::{Appended, CloudAttributes, Context, Event, Receipt, Stream};
@@ -35,4 +39,6 @@ pub use replays::{Heading, Replay};
 pub use requeue::Requeue;
 pub use retention::{Expiry, Stretch};
 pub use tallies::Tally;
+pub use time_corrections::TimeCorrections;
 pub use waiting::{Delivery, Due, NewDelivery, Turn};
+pub use waits::{Schedule, ScheduledAhead};

@@ -92,13 +92,16 @@ impl Tx {
     /// Returns those that were waiting, and the others. So does the next.
     async fn reschedule<'a>(&self, outcomes: Vec<&'a Outcome>) -> Result<(Vec<&'a Outcome>, Vec<&'a Outcome>)> {
         let sql = "UPDATE waiting SET attempt_count = ?3, max_attempts = ?4, response_code = ?5, error_code = ?6,
-                   last_error = ?7, due_at = ?8 WHERE endpoint = ?1 AND sequence = ?2 AND ticket = ?9";
+                   last_error = ?7, due_at = ?8, retry_delay = ?10
+                   WHERE endpoint = ?1 AND sequence = ?2 AND ticket = ?9";
         let mut sets = Vec::new();
         for outcome in &outcomes {
             let Outcome { delivery: it, next: Next::RetryAt(due), .. } = outcome else { continue };
             let state =
                 params![it.attempt_count, it.max_attempts, it.response_code, it.error_code, it.last_error, *due];
-            sets.push([&key(outcome)[..], state, params![outcome.turn.ticket]].concat());
+            let ended_at = outcome.attempt.as_ref().map_or(due.0, |it| it.started_at.0 + i64::from(it.duration_ms));
+            let delay = [Param::Integer(due.0 - ended_at)];
+            sets.push([&key(outcome)[..], state, params![outcome.turn.ticket], &delay].concat());
         }
         Ok(part(outcomes, self.execute_each(sql, sets).await?))
     }
@@ -159,9 +162,8 @@ impl Tx {
         let (keys, columns): (Vec<_>, _) = (succeeded.map(key).collect(), Delivery::COLUMNS.join(", "));
         let sql = format!("INSERT INTO ended ({columns}) SELECT {columns} FROM waiting WHERE {QUEUED}");
         self.execute_each(&sql, keys.clone()).await?;
-        self.execute_each(&format!("UPDATE waiting SET extra = TRUE, aside = TRUE WHERE {QUEUED}"), keys)
-            .await
-            .map(drop)
+        let sql = format!("UPDATE waiting SET extra = TRUE, aside = TRUE, replayed = FALSE WHERE {QUEUED}");
+        self.execute_each(&sql, keys).await.map(drop)
     }
 
     async fn insert_attempts(&self, outcomes: &[&Outcome]) -> Result<()> {

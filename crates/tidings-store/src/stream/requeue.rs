@@ -65,13 +65,15 @@ impl Tx {
         self.execute(sql, params![endpoint, sequence]).await.map(drop)
     }
 
-    /// It is due from its event's acceptance, and so before what was replayed. One that is waiting keeps its schedule,
-    /// and leaves the live track unless it is an ordered endpoint's first, which the others must go on waiting for.
+    /// Makes it due now. One that is waiting keeps its schedule, and moves to the track of resends. The first of an
+    /// ordered track stays where it is, since the others must go on waiting for it.
     pub async fn resend(&self, to: &Requeue, sequence: i64) -> Result<()> {
-        let sql = "UPDATE waiting SET ticket = ?3, due_at = created_at,
+        let sql = "UPDATE waiting SET ticket = ?3, due_at = ?4, retry_delay = 0,
                    uncounted = uncounted + CASE WHEN due_at > ?4 AND attempt_count > uncounted THEN 1 ELSE 0 END,
                    aside = aside OR NOT ?5 OR EXISTS (SELECT 1 FROM waiting AS earlier
-                       WHERE earlier.endpoint = ?1 AND earlier.sequence < ?2 AND NOT earlier.aside)
+                       WHERE earlier.endpoint = ?1 AND earlier.sequence < ?2 AND NOT earlier.aside),
+                   replayed = replayed AND ?5 AND NOT EXISTS (SELECT 1 FROM waiting AS earlier
+                       WHERE earlier.endpoint = ?1 AND earlier.sequence < ?2 AND earlier.replayed)
                    WHERE endpoint = ?1 AND sequence = ?2";
         if self.execute(sql, params![to.endpoint, sequence, to.ticket, to.now, to.is_ordered]).await? == 0 {
             let chosen = to.chosen(&(sequence..=sequence), Include::ALL, true);
@@ -110,21 +112,22 @@ impl Tx {
         );
         self.execute(&sql, chosen).await?;
         let kept = "endpoint, sequence, organization, id, event_type, format, created_at, attempt_count, max_attempts";
-        let state =
-            if is_extra { "response_code, error_code, last_error, created_at" } else { "NULL, NULL, NULL, ?11" };
+        let state = if is_extra { "response_code, error_code, last_error" } else { "NULL, NULL, NULL" };
         let sql = format!(
-            "INSERT INTO waiting ({kept}, response_code, error_code, last_error, due_at, uncounted, aside, epoch, ticket, extra)
-             SELECT {kept}, {state}, attempt_count, TRUE, ?8, ?9, ?10 FROM ended WHERE {}", *CHOSEN
+            "INSERT INTO waiting ({kept}, response_code, error_code, last_error, uncounted, aside,
+                                  epoch, ticket, extra, replayed, due_at)
+             SELECT {kept}, {state}, attempt_count, TRUE, ?8, ?9, ?10, ?11, ?12 FROM ended WHERE {}",
+            *CHOSEN
         );
-        let mut params = [chosen, params![to.epoch, to.ticket, is_extra]].concat();
-        params.extend((!is_extra).then_some(Param::Integer(to.now.0)));
+        let is_replayed = !is_extra;
+        let params = [chosen, params![to.epoch, to.ticket, is_extra, is_replayed, to.now]].concat();
         self.execute(&sql, &params).await.map(drop)
     }
 
     /// For events that the endpoint has no delivery of. Returns how many.
     pub async fn add_missing(&self, to: &Requeue, deliveries: &[Delivery]) -> Result<usize> {
-        let (sql, turn) =
-            (Delivery::insert_into("waiting", &["aside", "epoch", "due_at"]), params![true, to.epoch, to.now]);
+        let sql = Delivery::insert_into("waiting", &["aside", "replayed", "epoch", "due_at"]);
+        let turn = params![true, true, to.epoch, to.now];
         let kept = deliveries.iter().filter(|delivery| delivery.created_at > to.horizon);
         Ok(self.execute_each(&sql, kept.map(|delivery| delivery.values_and(turn)).collect()).await?.len())
     }

@@ -9,7 +9,7 @@ use tidings_engine::{
 };
 
 use crate::{
-    Event, Record, Result, Tx,
+    Event, Record, Result, TimeCorrections, Tx,
     sql::{IN_PARTITIONS, each_alone, params, record},
 };
 
@@ -55,6 +55,18 @@ pub struct Due {
     pub deliveries: Vec<(Delivery, Turn, Event)>,
     /// Of the first delivery that was neither read nor skipped.
     pub next_due: Option<Time>,
+    /// Empty unless one of the deliveries would have expired without them.
+    pub corrections: TimeCorrections,
+}
+
+/// That a row of `waiting` is on the track.
+fn is_on(track: Track) -> &'static str {
+    match track {
+        Track::Live => "aside = FALSE",
+        Track::Resent => "aside = TRUE AND NOT replayed",
+        // Not plain `replayed`, which would let the planner take the index by sequence, and sort.
+        Track::Replayed => "aside = TRUE AND replayed <> FALSE",
+    }
 }
 
 impl Tx {
@@ -62,14 +74,15 @@ impl Tx {
     pub async fn inventory(&self, partitions: Partitions) -> Result<Inventory> {
         let sql = format!("SELECT organization, sequence FROM streams WHERE {IN_PARTITIONS}");
         let heads = self.all(&sql, params![partitions]).await?;
-        let sql = format!(
-            "SELECT organization, serial, (SELECT due_at FROM waiting
-                 WHERE endpoint = serial AND epoch = endpoints.epoch AND aside = ?2 ORDER BY due_at LIMIT 1)
-             FROM endpoints WHERE {IN_PARTITIONS}"
-        );
         let mut backlogs = Vec::new();
-        for track in Track::BOTH {
-            let endpoints = self.all::<(_, _, Option<Time>)>(&sql, params![partitions, track == Track::Aside]).await?;
+        for track in Track::ALL {
+            let sql = format!(
+                "SELECT organization, serial, (SELECT due_at FROM waiting
+                     WHERE endpoint = serial AND epoch = endpoints.epoch AND {} ORDER BY due_at LIMIT 1)
+                 FROM endpoints WHERE {IN_PARTITIONS}",
+                is_on(track)
+            );
+            let endpoints = self.all::<(_, _, Option<Time>)>(&sql, params![partitions]).await?;
             backlogs.extend(
                 endpoints.into_iter().filter_map(|(owner, endpoint, due)| Some((owner, endpoint, track, due?))),
             );
@@ -87,17 +100,16 @@ impl Tx {
 
     /// Answers a lane's refill. `epoch` is its endpoint's in this same transaction.
     pub async fn due(&self, refill: &Refill, epoch: i64) -> Result<Due> {
-        // An index picks them, so that few events are read only to be skipped. `+ 0` keeps the planner off the other.
-        let sql = if refill.is_in_order {
-            "SELECT due_at, sequence FROM waiting WHERE endpoint = ?1 AND epoch + 0 = ?2 AND aside = ?3 AND sequence <= ?4
-             ORDER BY sequence LIMIT ?5"
+        // An index picks them, so that few events are read only to be skipped.
+        let limit = refill.skip.len() + refill.max_items + 1;
+        let mut keys = if refill.is_in_order {
+            self.keys_by_sequence(refill, epoch, limit).await?
         } else {
-            "SELECT due_at, sequence FROM waiting WHERE endpoint = ?1 AND epoch = ?2 AND aside = ?3 AND sequence + 0 <= ?4
-             ORDER BY due_at, sequence LIMIT ?5"
+            self.keys_by_due_time(refill, epoch, limit).await?
         };
-        let (aside, limit) = (refill.track == Track::Aside, refill.skip.len() + refill.max_items + 1);
-        let mut keys: Vec<(Time, i64)> =
-            self.all(sql, params![refill.endpoint, epoch, aside, refill.through, limit]).await?;
+        if refill.stops_at_skipped() {
+            keys.truncate(keys.iter().take_while(|(_, sequence)| !refill.skip.contains(sequence)).count());
+        }
         keys.retain(|(_, sequence)| !refill.skip.contains(sequence));
         let wanted = keys.iter().take_while(|&&(due, _)| due <= refill.now).count().min(refill.max_items);
 
@@ -110,7 +122,8 @@ impl Tx {
                 Event::select_list(),
             )
         });
-        let (mut deliveries, mut bytes, mut read) = (Vec::new(), 0, 0);
+        let mut deliveries: Vec<(Delivery, Turn, Event)> = Vec::new();
+        let (mut bytes, mut read) = (0, 0);
         while read < wanted && bytes < refill.max_bytes {
             // No more are asked for than the sizes so far suggest will fit.
             let fit = (refill.max_bytes - bytes) / (bytes / read.max(1)).max(1);
@@ -127,6 +140,51 @@ impl Tx {
             })
             .await?;
         }
-        Ok(Due { next_due: keys.get(read).map(|&(due, _)| due), deliveries })
+        let oldest = deliveries.iter().map(|(delivery, ..)| delivery.created_at).min();
+        let corrections = self.corrections_if_expired(refill, oldest).await?;
+        Ok(Due { next_due: keys.get(read).map(|&(due, _)| due), deliveries, corrections })
+    }
+
+    /// The due times and sequences of a track's first deliveries. `+ 0` keeps the planner off the primary key.
+    async fn keys_by_due_time(&self, refill: &Refill, epoch: i64, limit: usize) -> Result<Vec<(Time, i64)>> {
+        let sql = format!(
+            "SELECT due_at, sequence FROM waiting WHERE endpoint = ?1 AND epoch = ?2 AND {} AND sequence + 0 <= ?3
+             ORDER BY due_at, sequence LIMIT ?4",
+            is_on(refill.track)
+        );
+        self.all(&sql, params![refill.endpoint, epoch, refill.through, limit]).await
+    }
+
+    /// As [`Tx::keys_by_due_time`], for an ordered track. A delivery that expires before its retry is due at that moment.
+    /// `+ 0` keeps the planner off the index on due times.
+    async fn keys_by_sequence(&self, refill: &Refill, epoch: i64, limit: usize) -> Result<Vec<(Time, i64)>> {
+        // Replayed ones have an index of their own, so that looking for them does not walk the live backlog.
+        let (table, is_on_track) = match refill.track {
+            Track::Replayed if !self.is_shared() => ("waiting INDEXED BY waiting_replayed", "replayed"),
+            Track::Replayed => ("waiting", "replayed"),
+            track => ("waiting", is_on(track)),
+        };
+        let sql = format!(
+            "SELECT due_at, sequence, created_at FROM {table}
+             WHERE endpoint = ?1 AND epoch + 0 = ?2 AND {is_on_track} AND sequence <= ?3 ORDER BY sequence LIMIT ?4"
+        );
+        let rows: Vec<(Time, i64, Time)> =
+            self.all(&sql, params![refill.endpoint, epoch, refill.through, limit]).await?;
+
+        let oldest = rows.iter().map(|&(_, _, created_at)| created_at).min();
+        let corrections = self.corrections_if_expired(refill, oldest).await?;
+        let key = |(due_at, sequence, created_at)| {
+            let accepted_at = corrections.apply(sequence, created_at);
+            (refill.retention.end_of_wait(accepted_at, due_at), sequence)
+        };
+        Ok(rows.into_iter().map(key).collect())
+    }
+
+    /// An event that a slow clock stamped can look expired. The usual refill finds none that does, and reads nothing here.
+    async fn corrections_if_expired(&self, refill: &Refill, oldest: Option<Time>) -> Result<TimeCorrections> {
+        if oldest.is_some_and(|accepted_at| refill.retention.has_expired(accepted_at, refill.now)) {
+            return self.time_corrections(refill.organization).await;
+        }
+        Ok(TimeCorrections::default())
     }
 }

@@ -46,7 +46,7 @@ async fn an_attempt_from_before_a_replay_is_counted_and_leaves_the_fresh_schedul
 
     scene.attempt(&first, Next::Exhausted).await;
     assert_eq!(scene.state(&first).await, Some((Pending, None, 1)));
-    let (again, turn) = due(&scene, Track::Aside).await.remove(0);
+    let (again, turn) = due(&scene, Track::Replayed).await.remove(0);
     assert_eq!((again.attempt_count, turn.uncounted), (1, 1));
     scene.attempt_in(&again, turn, Next::Success).await;
     assert_eq!(scene.state(&first).await, Some((Success, None, 2)));
@@ -60,7 +60,7 @@ async fn a_resend_during_an_attempt_is_one_more_and_only_the_first_stays_live() 
         resend(&scene, ticket, delivery.sequence).await;
         scene.attempt(delivery, Next::RetryAt(Time(1000))).await;
     }
-    for (track, sequence) in [(Track::Live, 1), (Track::Aside, 2)] {
+    for (track, sequence) in [(Track::Live, 1), (Track::Resent, 2)] {
         let due = Vec::from_iter(due(&scene, track).await.iter().map(|(it, _)| (it.sequence, it.attempt_count)));
         assert_eq!(due, [(sequence, 1)]);
     }
@@ -77,10 +77,10 @@ async fn a_replay_takes_over_from_a_resend_that_is_under_way() {
         (Some((Success, None, 1)), 1)
     );
 
-    let (extra, turn) = due(&scene, Track::Aside).await.remove(0);
+    let (extra, turn) = due(&scene, Track::Resent).await.remove(0);
     replay(&scene, 2).await;
     scene.attempt_in(&extra, turn, Next::Success).await;
-    let (again, turn) = due(&scene, Track::Aside).await.remove(0);
+    let (again, turn) = due(&scene, Track::Replayed).await.remove(0);
     scene.attempt_in(&again, turn, Next::Exhausted).await;
     assert_eq!(scene.state(&first).await, Some((Exhausted, Some(ErrorCode::HttpStatus), 3)));
 }
@@ -93,7 +93,7 @@ async fn a_cutoff_drops_a_resend_and_what_retention_may_be_removing_is_left_alon
         scene.attempt(delivery, Next::Success).await;
         resend(&scene, ticket, delivery.sequence).await;
     }
-    assert_eq!(due(&scene, Track::Aside).await.len(), 1);
+    assert_eq!(due(&scene, Track::Resent).await.len(), 1);
     scene.cut_off(ErrorCode::EndpointInactive).await;
     scene.write(async |tx| tx.sweep_cutoff(Partitions::ALL, 10).await).await;
     assert_eq!(scene.state(&deliveries[1]).await, Some((Success, None, 1)));
@@ -107,6 +107,6 @@ async fn a_resend_during_an_attempt_that_succeeds_cannot_undo_it() {
     resend(&scene, 1, 1).await;
     scene.attempt(&first, Next::Success).await;
     assert_eq!(scene.state(&first).await, Some((Success, None, 1)));
-    let (again, turn) = due(&scene, Track::Aside).await.remove(0);
+    let (again, turn) = due(&scene, Track::Resent).await.remove(0);
     assert!(turn.extra && again.error_code.is_none() && due(&scene, Track::Live).await.is_empty());
 }

@@ -4,6 +4,7 @@
 
 pub mod audit;
 pub mod body;
+mod clock;
 mod deliveries;
 mod event_types;
 mod events;
@@ -75,6 +76,7 @@ pub fn router(app: App) -> Router {
         keys::routes,
         sessions::routes,
         hold::routes,
+        clock::routes,
         metrics::routes,
         health::routes,
     ];

@@ -19,32 +19,35 @@ use crate::{
 /// An attempt that found no socket keeps its slot this long, so that they do not all try again at once.
 const PAUSE_AFTER_SHORTAGE: Duration = Duration::from_secs(1);
 
-pub(super) async fn run(app: App, target: Arc<Target>, Job { delivery, turn, event }: Job, started_at: Time) {
-    let (organization, endpoint, sequence) = (delivery.organization, delivery.endpoint, delivery.sequence);
-    let (outcome, answer) = if delivery.created_at + app.config().retention <= started_at {
+/// Gives up deliveries whose retention has ended.
+pub(super) async fn expire(app: App, jobs: Vec<Job>) {
+    for Job { delivery, turn, .. } in jobs {
         let delivery = Delivery { error_code: Some(ErrorCode::Expired), last_error: None, ..delivery };
-        (
-            Outcome { delivery, attempt: None, error_code: None, next: Next::Exhausted, turn, observation: None },
-            Answer::None,
-        )
-    } else {
-        let mut reply = app.cluster.while_leased(pin!(send(&app, &target, &delivery, &event, started_at))).await;
-        if reply.take_if(|reply| reply.is_shortage()).is_some() {
-            app.metrics.postponed.inc();
-            // Each time that the count doubles, since thousands may be put off in a second.
-            if let count = app.metrics.postponed.get()
-                && count.is_power_of_two()
-            {
-                tracing::warn!(count, "attempts are being put off for lack of file descriptors or memory");
-            }
-            tokio::time::sleep(PAUSE_AFTER_SHORTAGE).await;
+        let outcome =
+            Outcome { delivery, attempt: None, error_code: None, next: Next::Exhausted, turn, observation: None };
+        app.committer.record(outcome).await;
+    }
+}
+
+pub(super) async fn run(app: App, target: Arc<Target>, Job { delivery, turn, event }: Job) {
+    let (organization, endpoint, sequence) = (delivery.organization, delivery.endpoint, delivery.sequence);
+    let began = app.clock.steady();
+    let mut reply = app.cluster.while_leased(pin!(send(&app, &target, &delivery, &event))).await;
+    if reply.take_if(|reply| reply.is_shortage()).is_some() {
+        app.metrics.postponed.inc();
+        // Each time that the count doubles, since thousands may be put off in a second.
+        if let count = app.metrics.postponed.get()
+            && count.is_power_of_two()
+        {
+            tracing::warn!(count, "attempts are being put off for lack of file descriptors or memory");
         }
-        let Some(reply) = reply else {
-            return app.dispatcher.report(Report::Abandoned(organization, endpoint, sequence)).await;
-        };
-        let answer = answer(&reply);
-        (conclude(&app, &target, delivery, turn, reply, started_at), answer)
+        tokio::time::sleep(PAUSE_AFTER_SHORTAGE).await;
+    }
+    let Some(reply) = reply else {
+        return app.dispatcher.report(Report::Abandoned(organization, endpoint, sequence)).await;
     };
+    let answer = answer(&reply);
+    let outcome = conclude(&app, &target, delivery, turn, reply, began);
     drop(event);
     let hold = match outcome.observation {
         Some(Observation { generation, signal: Some(Signal::WaitUntil(until)), .. }) => {
@@ -58,11 +61,13 @@ pub(super) async fn run(app: App, target: Arc<Target>, Job { delivery, turn, eve
     app.dispatcher.report(Report::Attempted(organization, endpoint, attempted)).await;
 }
 
-pub async fn send(app: &App, target: &Target, delivery: &Delivery, event: &Event, now: Time) -> Reply {
+pub async fn send(app: &App, target: &Target, delivery: &Delivery, event: &Event) -> Reply {
+    // The receiver checks the timestamp against its own clock, so a correction of this machine's must count at once.
+    let signed_at = app.clock.wall();
     let recipient =
         target.recipient.get_or_init(|| Box::new(Recipient::new(&target.endpoint, &app.config(), &app.vault)));
     match &**recipient {
-        Ok(recipient) => app.egress.send(recipient, delivery, event, now, target.policy.timeout).await,
+        Ok(recipient) => app.egress.send(recipient, delivery, event, signed_at, target.policy.timeout).await,
         Err(failure) => Reply { failure: Some(failure.clone()), ..Reply::default() },
     }
 }
@@ -75,9 +80,14 @@ fn answer(reply: &Reply) -> Answer {
     }
 }
 
-fn conclude(app: &App, target: &Target, mut delivery: Delivery, turn: Turn, reply: Reply, started_at: Time) -> Outcome {
+/// `began` is a steady time.
+fn conclude(app: &App, target: &Target, mut delivery: Delivery, turn: Turn, reply: Reply, began: Time) -> Outcome {
+    // Counted back from the present, since the node's time may have stepped during the attempt.
+    let reading = app.clock.read();
+    let elapsed = reading.steady.since(began);
+    let started_at = reading.now - elapsed;
     // One that timed out ended at its deadline, however long it then waited for its turn.
-    let ended_at = app.clock.now().min(started_at + target.policy.timeout);
+    let ended_at = started_at + elapsed.min(target.policy.timeout);
     let error_code = reply.failure.as_ref().map(|failure| failure.code);
     let signal = app.config().health.signal(reply.status, reply.retry_after.as_deref(), ended_at);
     let earlier = if turn.extra { u32::MAX } else { delivery.attempt_count.saturating_sub(turn.uncounted) };

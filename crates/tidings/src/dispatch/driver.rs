@@ -4,18 +4,18 @@ use std::time::{Duration, Instant};
 
 use tidings_engine::{
     Next, Time,
-    scheduler::{Answer, Attempted, Capacity, Command, Scheduler, Settings},
+    scheduler::{Answer, Attempted, Capacity, Command, Retention, Scheduler, Settings},
 };
 use tidings_store::{Appended, NewDelivery, Outcome, Turn};
 use tokio::sync::mpsc;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{Job, QUEUE, Report, attempt, catch_up, refill};
-use crate::{app::App, directory::Snapshot, publish::Handover};
+use crate::{app::App, clock::Reading, directory::Snapshot, publish::Handover};
 
 /// Of deliveries in lanes. An attempt holds its body too, so large events can take twice this.
 const MEMORY_BYTES: usize = 96 << 20;
-/// Timers run on elapsed time and retries on the wall clock, so the two are compared this often.
+/// Nothing reports a change of the retention, or a small one of the time, so the driver looks this often.
 const LONGEST_SLEEP: Duration = Duration::from_secs(5);
 
 pub struct Driver {
@@ -24,12 +24,20 @@ pub struct Driver {
     scheduler: Scheduler<Snapshot, Job>,
     /// After this, another node may have answered a change that this one has not heard of. `None` on SQLite.
     fresh_until: Option<Instant>,
+    /// The sum of the clock's steps back that the scheduler has followed.
+    total_set_back: Duration,
 }
 
 impl Driver {
     pub(super) fn new(reports: mpsc::Receiver<Report>, slots: usize, is_shared: bool) -> Self {
         let capacity = Capacity { slots, bytes: MEMORY_BYTES };
-        Self { reports, capacity, scheduler: Scheduler::new(capacity), fresh_until: is_shared.then(Instant::now) }
+        Self {
+            reports,
+            capacity,
+            scheduler: Scheduler::new(capacity),
+            fresh_until: is_shared.then(Instant::now),
+            total_set_back: Duration::ZERO,
+        }
     }
 
     /// Starts no attempt after `stop`. Those in flight go on, in `tasks`.
@@ -37,8 +45,12 @@ impl Driver {
         let mut reports = Vec::new();
         let mut hold = app.installation.subscribe();
         while !stop.is_cancelled() {
-            let now = app.clock.now();
+            let reading = app.clock.read();
+            let now = reading.now;
+            self.follow_clock(reading);
             reports.drain(..).for_each(|report| self.apply(report, now));
+            let retention = reading.is_trusted.then(|| app.config().retention);
+            self.scheduler.set_retention(Retention(retention), now);
             let is_held = *hold.borrow_and_update();
             while !is_held
                 && self.is_fresh()
@@ -46,8 +58,9 @@ impl Driver {
             {
                 match command {
                     Command::Attempt { settings, endpoint, delivery } => {
-                        tasks.spawn(attempt::run(app.clone(), settings.endpoints[&endpoint].clone(), delivery, now))
+                        tasks.spawn(attempt::run(app.clone(), settings.endpoints[&endpoint].clone(), delivery))
                     }
+                    Command::Expire(jobs) => tasks.spawn(attempt::expire(app.clone(), jobs)),
                     Command::Refill(refill) => tasks.spawn(refill::run(app.clone(), refill)),
                     Command::CatchUp(gaps) => tasks.spawn(catch_up::run(app.clone(), gaps)),
                 };
@@ -64,6 +77,14 @@ impl Driver {
                 _ = hold.changed(), if is_held => {}
                 () = app.clock.sleep_until(deadline.unwrap_or(now)), if deadline.is_some() => {}
             }
+        }
+    }
+
+    fn follow_clock(&mut self, reading: Reading) {
+        let step = reading.total_set_back - self.total_set_back;
+        if !step.is_zero() {
+            self.total_set_back = reading.total_set_back;
+            self.scheduler.set_back(step, reading.now);
         }
     }
 
@@ -98,6 +119,11 @@ impl Driver {
             Report::Requeued(organization, endpoint, sequences) => {
                 self.scheduler.requeued(organization, endpoint, sequences, now);
             }
+            Report::Swept(endpoints) => endpoints.into_iter().for_each(|endpoint| self.scheduler.swept(endpoint, now)),
+            Report::Reread(applied) => {
+                self.scheduler.reread(now);
+                let _ = applied.send(());
+            }
             Report::Attempted(organization, endpoint, how) => {
                 self.scheduler.attempted(organization, endpoint, how, now)
             }
@@ -117,10 +143,10 @@ impl Driver {
         let stands =
             |new: &NewDelivery| snapshot.lane(new.delivery.endpoint).is_some_and(|lane| lane.epoch == new.epoch);
         let items = events.into_iter().flat_map(|Appended { event, deliveries }| {
-            deliveries
-                .into_iter()
-                .filter(stands)
-                .map(move |new| (new.delivery.endpoint, Job::item(new.delivery, Turn::default(), event.clone())))
+            deliveries.into_iter().filter(stands).map(move |NewDelivery { delivery, .. }| {
+                let endpoint = delivery.endpoint;
+                (endpoint, Job::item(delivery, Turn::default(), event.clone(), event.accepted_at))
+            })
         });
         self.scheduler.committed(&snapshot, sequences, items, now);
     }

@@ -13,7 +13,7 @@ use std::{ops::RangeInclusive, sync::Arc, time::Instant};
 pub use attempt::send;
 use driver::Driver;
 use tidings_engine::{
-    EndpointSerial, OrganizationSerial, Partitions,
+    EndpointSerial, OrganizationSerial, Partitions, Time,
     scheduler::{Attempted, Inventory, Item, Occupancy, Refill, Refilled},
 };
 use tidings_store::{Delivery, Event, Outcome, Turn};
@@ -31,9 +31,11 @@ struct Job {
 }
 
 impl Job {
-    fn item(delivery: Delivery, turn: Turn, event: Arc<Event>) -> Item<Self> {
+    /// Its retention counts from `accepted_at`.
+    fn item(delivery: Delivery, turn: Turn, event: Arc<Event>, accepted_at: Time) -> Item<Self> {
         Item {
             sequence: delivery.sequence,
+            accepted_at,
             bytes: event.bytes() + size_of::<Self>(),
             delivery: Self { delivery, turn, event },
         }
@@ -58,6 +60,8 @@ enum Report {
     },
     Refilled(Box<(Refill, Option<Refilled<Snapshot, Job>>)>),
     Requeued(OrganizationSerial, EndpointSerial, RangeInclusive<i64>),
+    Swept(Vec<EndpointSerial>),
+    Reread(oneshot::Sender<()>),
     Attempted(OrganizationSerial, EndpointSerial, Attempted),
     /// The attempt has no outcome: the lease ran out under it, or this machine could not make it.
     Abandoned(OrganizationSerial, EndpointSerial, i64),
@@ -120,6 +124,18 @@ impl Dispatcher {
         sequences: RangeInclusive<i64>,
     ) {
         self.report(Report::Requeued(organization, endpoint, sequences)).await;
+    }
+
+    /// Retention has removed deliveries of these endpoints, and others may have been waiting behind them.
+    pub async fn swept(&self, endpoints: Vec<EndpointSerial>) {
+        self.report(Report::Swept(endpoints)).await;
+    }
+
+    /// Times in the store were corrected. No attempt starts from what was read earlier after this returns.
+    pub async fn reread(&self) {
+        let (applied, done) = oneshot::channel();
+        self.report(Report::Reread(applied)).await;
+        let _ = done.await;
     }
 
     /// Forgets all settings and sequences. No partition may be busy.

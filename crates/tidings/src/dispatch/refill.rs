@@ -22,7 +22,10 @@ async fn read(app: &App, tx: &Tx, refill: &Refill) -> Result<Refilled<Snapshot, 
         return Ok(Refilled { settings, items: Vec::new(), next_due: None });
     };
     let due = tx.due(refill, lane.epoch).await?;
-    let items =
-        due.deliveries.into_iter().map(|(delivery, turn, event)| Job::item(delivery, turn, event.into())).collect();
+    let mut items = Vec::new();
+    for (delivery, turn, event) in due.deliveries {
+        let accepted_at = due.corrections.apply(delivery.sequence, delivery.created_at);
+        items.push(Job::item(delivery, turn, event.into(), accepted_at));
+    }
     Ok(Refilled { settings, items, next_due: due.next_due })
 }

@@ -52,7 +52,7 @@ pub async fn refresh(app: &App) -> Result<()> {
     let (stored, is_held) = app.store.poll(read).await?;
     if let Some(stored) = stored {
         let is_new = stored.version != app.config().stored.version;
-        app.settings.follow(stored, app.clock.now())?;
+        app.settings.follow(stored, app.clock.last_trusted())?;
         if is_new {
             app.catalog.clear();
             app.wakers.deactivation.notify_one();
@@ -75,17 +75,19 @@ pub async fn refresh(app: &App) -> Result<()> {
 /// Refreshes when no notice would say so: at the end of a shortened retention's grace, and while SQLite is held.
 pub async fn run(app: App) {
     let mut refreshed = app.installation.subscribe();
-    let mut looked_at = app.clock.now();
+    let mut looked_at = app.clock.last_trusted();
     loop {
         let config = app.config();
         let grace_end = config.stored.graces.values().map(|grace| grace.end()).filter(|&end| end > looked_at).min();
+        // A clock that has leapt ahead must not end a grace.
+        let grace_left = grace_end.map(|end| end.since(app.clock.last_trusted()));
         let must_poll = app.installation.is_held() && !app.store.is_shared();
         tokio::select! {
             _ = refreshed.changed() => continue,
-            () = app.clock.sleep_until(grace_end.unwrap_or(looked_at)), if grace_end.is_some() => {}
+            () = app.clock.sleep(grace_left.unwrap_or_default()), if grace_left.is_some() => {}
             () = tokio::time::sleep(HOLD_POLL_INTERVAL), if must_poll => {}
         }
-        let now = app.clock.now();
+        let now = app.clock.last_trusted();
         match refresh(&app).await {
             Ok(()) => looked_at = now,
             Err(error) => {

@@ -66,7 +66,7 @@ pub async fn configure(app: &App) -> Result<bool> {
     // A schema cannot be compiled inside a transaction, so the plan is made before it. It is made again if another
     // node has started meanwhile.
     loop {
-        let (config, now) = (app.config(), app.clock.now());
+        let (config, now) = (app.config(), app.clock.last_trusted());
         let start = app.store.read(async move |tx| Start::plan(&tx, &config, now).await).await?;
         app.settings.follow(start.settings.clone(), now)?;
         let config = app.config();

@@ -5,6 +5,7 @@
 
 pub mod access;
 pub mod audit;
+pub mod clock;
 pub mod credentials;
 pub mod deliveries;
 pub mod endpoints;

@@ -137,3 +137,111 @@ async fn a_bad_control_is_refused_with_its_field() {
         assert!(what.contains(words), "{value}: {what}");
     }
 }
+
+/// Publishes an old backlog and then, 50 minutes later, two new events. Once the old ones have expired, it unpauses.
+/// The clock then stands still, so the rate lets exactly one attempt through.
+async fn unpause_behind_an_expired_backlog(rig: &Rig) {
+    rig.acme.edit("a", json!({"paused": true})).await;
+    rig.acme.publish_many(150).await;
+    rig.advance(3000);
+    rig.acme.publish_many(2).await;
+    rig.advance(599);
+    rig.settle().await;
+    rig.advance(1);
+    rig.acme.edit("a", json!({"paused": false})).await;
+}
+
+#[tokio::test]
+async fn what_has_expired_spends_none_of_an_endpoints_rate() {
+    let rig = Rig::start("retention = '1h'").await;
+    let receiver = Receiver::start(Reply::Status(204)).await;
+    rig.acme.subscribe("a", &receiver.url("/"), json!({"rateLimitPerSecond": 2})).await;
+
+    unpause_behind_an_expired_backlog(&rig).await;
+
+    assert_two_a_second(&rig, &receiver, 2).await;
+    let expired = rig.acme.count_reaches("a", "exhausted", 150).await;
+    assert!(expired.iter().all(|delivery| delivery["errorCode"] == "expired"));
+}
+
+#[tokio::test]
+async fn what_has_expired_spends_none_of_a_plans_rate() {
+    let rig = Rig::start("retention = '1h'\n[plans.slow]\ndeliveries_per_minute = 120").await;
+    rig.operator.put("/api/organizations/acme", json!({"planId": "slow"})).await.is(200);
+    let receiver = rig.receiver("a", Reply::Status(204)).await;
+
+    unpause_behind_an_expired_backlog(&rig).await;
+
+    assert_two_a_second(&rig, &receiver, 2).await;
+}
+
+#[tokio::test]
+async fn the_next_ordered_delivery_goes_when_the_first_expires_before_its_retry() {
+    const SETTINGS: &str = "retention = '1h'\nretry_delays = ['2h']";
+    for restarts in [false, true] {
+        let mut rig = Rig::start(SETTINGS).await;
+        let receiver = Receiver::start(Reply::Status(500)).await;
+        rig.acme.subscribe("a", &receiver.url("/"), json!({"ordered": true})).await;
+        rig.acme.publish("t").await;
+        rig.acme.delivery("a", "failed", 1).await;
+        receiver.reply(Reply::Status(204));
+        rig.advance(5);
+        rig.acme.publish("t").await;
+        rig.advance(3594);
+        if restarts {
+            rig = rig.restart(SETTINGS).await;
+        }
+        rig.settle().await;
+        assert_eq!(receiver.sequences(), [2]);
+
+        rig.advance(1);
+
+        assert_eq!(receiver.request(2).await.header("x-tidings-sequence"), "3");
+        assert_eq!(rig.acme.count_reaches("a", "exhausted", 1).await[0]["errorCode"], "expired");
+    }
+}
+
+/// An ordered endpoint that has had sequences 2 to 4. Their replay has begun, and 2 waits for its retry.
+async fn replay_with_a_failed_first() -> (Rig, Receiver) {
+    let rig = Rig::start("").await;
+    let receiver = Receiver::start(Reply::Status(204)).await;
+    rig.acme.subscribe("a", &receiver.url("/"), json!({"ordered": true})).await;
+    rig.acme.publish_many(3).await;
+    rig.acme.count_reaches("a", "success", 3).await;
+
+    receiver.reply(Reply::Status(500));
+    let replay = rig.acme.start_replay("a", json!({"include": ["success"]})).await;
+    assert_eq!(rig.acme.replayed(&replay).await, 3);
+    receiver.wait_for(4).await;
+    rig.settle().await;
+    assert_eq!(receiver.sequences(), [2, 3, 4, 2]);
+    rig.acme.count_reaches("a", "failed", 1).await;
+    receiver.reply(Reply::Status(204));
+    (rig, receiver)
+}
+
+#[tokio::test]
+async fn a_replay_keeps_its_order_across_a_retry_and_a_restart_and_holds_up_no_new_event() {
+    let (rig, receiver) = replay_with_a_failed_first().await;
+    let rig = rig.restart("").await;
+    let new = rig.acme.emit(json!({"type": "t"})).await;
+    rig.acme.delivery("a", "success", 1).await;
+
+    rig.advance(34);
+
+    rig.acme.count_reaches("a", "success", 4).await;
+    assert_eq!(receiver.sequences()[4..], [new, 2, 3, 4]);
+}
+
+#[tokio::test]
+async fn a_resend_leaves_a_replays_order_unless_the_others_wait_for_it() {
+    let (rig, receiver) = replay_with_a_failed_first().await;
+    let newest_first = rig.acme.deliveries("a", "").await;
+
+    rig.acme.resend("a", &newest_first[0]).await.is(202);
+    rig.acme.count_reaches("a", "success", 1).await;
+    rig.acme.resend("a", &newest_first[2]).await.is(202);
+
+    rig.acme.count_reaches("a", "success", 3).await;
+    assert_eq!(receiver.sequences()[4..], [4, 2, 3]);
+}

@@ -133,16 +133,3 @@ async fn deleting_an_organization_erases_all_that_it_owns() {
     }
     assert_eq!((bad.count(), &again.publish("t").await["sequence"]), (1, &json!(1)));
 }
-
-#[tokio::test]
-async fn an_event_from_a_clock_that_ran_ahead_holds_up_no_other_stream() {
-    let rig = Rig::start("retention = '1h'").await;
-    let now = rig.now();
-    rig.advance(365 * DAY);
-    rig.operator.organization("ahead").await.publish("t").await;
-    rig.move_to(now);
-    let rig = rig.restart("retention = '1h'").await;
-    rig.acme.publish("t").await;
-    rig.advance(3600);
-    until_rows(&rig, PUBLISHED, 1).await;
-}

@@ -210,7 +210,9 @@ async fn a_files_table_changes_only_the_fields_of_a_presets_type_that_it_names()
 #[tokio::test]
 async fn a_put_that_changes_nothing_leaves_a_type_and_a_plan_to_the_file() {
     let file = |number: u32| {
-        format!("[event_types.a]\ndescription = 'v{number}'\nschema = {{ type = 'object' }}\n[plans.a]\nmax_endpoints = {number}")
+        format!(
+            "[event_types.a]\ndescription = 'v{number}'\nschema = {{ type = 'object' }}\n[plans.a]\nmax_endpoints = {number}"
+        )
     };
     let rig = Rig::start(&file(1)).await;
     for path in ["/api/event-types/a", "/api/plans/a"] {
@@ -252,7 +254,8 @@ async fn running_nodes_follow_what_a_later_start_gives() {
     .await;
     let sequence = first.acme.publish("t").await["sequence"].to_string();
     assert_eq!(first.acme.delivery("a", "failed", 1).await["maxAttempts"], 3);
-    let is_that_one = |request: &crate::rig::Received| request.headers.get("x-later-sequence").is_some_and(|it| *it == sequence);
+    let is_that_one =
+        |request: &crate::rig::Received| request.headers.get("x-later-sequence").is_some_and(|it| *it == sequence);
     let request = receiver.received().into_iter().find(is_that_one).unwrap();
     assert_eq!(request.json().get("shop"), Some(&json!(null)));
     first.acme.try_subscribe("b", &receiver.url("/"), json!({})).await.is_problem(403, "endpoint_limit");

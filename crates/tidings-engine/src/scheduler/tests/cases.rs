@@ -85,7 +85,7 @@ fn a_replay_and_new_events_take_turns() {
     world.requeue(to, 1..=50);
     world.publish_many(to, 50);
     world.drain();
-    let replayed = world.referee.starts[50..100].iter().filter(|job| job.track == Track::Aside).count();
+    let replayed = world.referee.starts[50..100].iter().filter(|job| job.track == Track::Replayed).count();
     assert!((24..=26).contains(&replayed), "{replayed}");
 }
 
@@ -109,11 +109,76 @@ fn a_failure_may_be_recorded_before_its_attempt_is_reported() {
     let (mut world, to) = (World::new(1, 4096, 1000), endpoint(0, 0));
     world.change(0, |model| model.lane.is_ordered = true);
     world.publish_many(to, 3);
-    let (first, retry_at) = (world.referee.in_flight[0], Some(Time(500)));
+    let (first, retry_at) = (world.referee.in_flight[0], Some(world.now + Duration::from_millis(500)));
     world.reports.push(world::Report::Write(first, retry_at, None));
     world.report_all();
     world.finish(first, Answer::Received, retry_at, None);
     world.reports.clear();
     world.drain();
     assert!(world.referee.starts.iter().map(|job| job.key.1).eq([1, 1, 2, 3]));
+}
+
+#[test]
+fn a_rate_is_reached_though_the_backlog_is_as_old_as_the_retention() {
+    for (of_endpoint, of_organization) in [(Some(Rate::per_second(5)), None), (None, Some(Rate::per_minute(600)))] {
+        let mut world = World::new(1, 4096, 1000);
+        let endpoints = [endpoint(0, 0), endpoint(0, 1)];
+        world.set_retention(Duration::from_secs(10));
+        world.change(0, |model| {
+            model.lane.rate = of_endpoint;
+            model.rate = of_organization;
+        });
+
+        // A minute of 10 events a second for the one, and 50 for the other.
+        for _ in 0..600 {
+            world.publish_many(endpoints[0], 1);
+            world.publish_many(endpoints[1], 5);
+            world.advance(100);
+            while world.succeed_once() {}
+        }
+
+        for to in endpoints {
+            let sent = world.referee.starts.iter().filter(|job| job.key.0 == to).count();
+            assert!((295..=305).contains(&sent), "{sent}");
+        }
+    }
+}
+
+#[test]
+fn an_ordered_endpoint_goes_on_at_the_moment_when_its_first_delivery_expires() {
+    let mut world = World::new(1, 4096, 1000);
+    let to = endpoint(0, 0);
+    world.set_retention(Duration::from_secs(60));
+    world.change(0, |model| model.lane.is_ordered = true);
+    world.publish_many(to, 1);
+    world.round(to, Answer::None);
+    world.advance(5000);
+    world.publish_many(to, 1);
+    world.advance(4999);
+    world.set_retention(Duration::from_secs(10));
+    world.report_all();
+    assert_eq!(world.referee.flying_to(to), 0);
+
+    world.advance(1);
+    world.report_all();
+
+    assert!(world.referee.starts.iter().map(|job| job.key.1).eq([1, 2]));
+}
+
+#[test]
+fn an_ordered_replay_waits_for_a_delivery_that_a_resend_still_has_in_flight() {
+    let mut world = World::new(1, 4096, 1000);
+    let to = endpoint(0, 0);
+    world.change(0, |model| model.lane.is_ordered = true);
+    world.publish_many(to, 3);
+    world.drain();
+    world.requeue(to, 1..=1);
+    world.report_all();
+
+    // As in the real store, the replay takes the delivery over from the resend.
+    world.store.cut_off(owner(to));
+    world.requeue(to, 1..=3);
+    world.drain();
+
+    assert!(world.referee.starts[3..].iter().map(|job| job.key.1).eq([1, 1, 2, 3]));
 }

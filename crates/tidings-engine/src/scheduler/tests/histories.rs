@@ -30,7 +30,9 @@ fn act(world: &mut World, random: &mut Rng) {
             world.finish(job, answer, retry_at, held_until);
         }
         900..960 => world.advance([random.i64(0..60), random.i64(0..1000)][random.usize(..2)]),
-        960..993 => world.change(organization, |model| revise(model, random)),
+        960..962 => world.sweep(),
+        962 => world.set_back(Duration::from_secs(random.u64(1..4000))),
+        963..993 => world.change(organization, |model| revise(model, random)),
         993..995 => world.restart(),
         995.. => come_to_rest(world),
         _ => {}
@@ -84,6 +86,9 @@ fn in_any_history_everything_is_sent_within_the_rules_and_no_lane_starves() {
         let mut world = World::new(ORGANIZATIONS as i64, random.usize(8..64), item_bytes);
         (0..ORGANIZATIONS)
             .for_each(|organization| world.change(organization, |model| model.lane.is_ordered = random.bool()));
+        if seed % 2 == 1 {
+            world.set_retention(Duration::from_millis(random.u64(500..5000)));
+        }
         (0..700).for_each(|_| act(&mut world, &mut random));
 
         (0..ORGANIZATIONS).for_each(|organization| world.change(organization, |model| model.lane.is_paused = false));

@@ -13,8 +13,9 @@ pub struct Referee {
     pub in_flight: Vec<Job>,
     pub unrecorded: HashSet<Key>,
     pub starts: Vec<Job>,
-    /// Live deliveries that have ended, though the store may not say so yet.
-    passed: HashSet<Key>,
+    pub retention: Retention,
+    /// Deliveries that have ended, though the store may not say so yet. Each is listed with its replay.
+    passed: HashSet<(Key, u64)>,
     holds: BTreeMap<EndpointSerial, Hold>,
     /// Starts since the rate was set.
     times: HashMap<Metered, Vec<Time>>,
@@ -32,6 +33,7 @@ impl Referee {
 
     pub fn started(&mut self, store: &Store, job: Job, now: Time) {
         let (to, settings) = (job.key.0, store.settings_of(job.key.0));
+        assert!(!self.retention.has_expired(job.accepted_at, now), "started after it had expired");
         let row = store.waiting.get(&job.key).expect("started after it had ended");
         assert!(row.due <= now, "started early");
         assert!(self.unrecorded.insert(job.key), "started twice");
@@ -44,8 +46,12 @@ impl Referee {
         assert!(of_organization <= settings.limit.unwrap_or(usize::MAX), "past the organization's concurrency");
         if settings.lane.is_ordered {
             assert_eq!(self.flying_to(to), 1, "not one at a time");
-            let mut earlier = store.waiting_for(to, Track::Live).take_while(|other| other.key < job.key);
-            assert!(job.track == Track::Aside || earlier.all(|other| self.passed.contains(&other.key)), "out of order");
+            let is_ahead = |other: &Job| {
+                let has_ended = self.passed.contains(&(other.key, other.replay))
+                    || self.retention.has_expired(other.accepted_at, now);
+                other.key < job.key && other.replay == job.replay && !has_ended
+            };
+            assert!(job.track == Track::Resent || !store.waiting_for(to, job.track).any(is_ahead), "out of order");
         }
         for (metered, rate) in
             [(Metered::Endpoint(to), settings.lane.rate), (Metered::Organization(owner(to)), settings.rate)]
@@ -57,14 +63,24 @@ impl Referee {
         }
     }
 
+    pub fn expired(&mut self, job: Job, now: Time) {
+        assert!(self.retention.has_expired(job.accepted_at, now), "given up before it had expired");
+        assert!(self.unrecorded.insert(job.key), "given up while started");
+    }
+
     pub fn finished(&mut self, job: Job, how: Attempted) {
         self.in_flight.retain(|other| other.key != job.key);
         if how.has_ended {
-            self.passed.insert(job.key);
+            self.passed.insert((job.key, job.replay));
         }
         if let Some(hold) = how.hold {
             self.holds.entry(job.key.0).and_modify(|known| *known = hold.max(*known)).or_insert(hold);
         }
+    }
+
+    pub fn set_back(&mut self, step: Duration) {
+        self.holds.values_mut().for_each(|hold| hold.until = hold.until - step);
+        self.times.values_mut().flatten().for_each(|time| *time = *time - step);
     }
 
     pub fn rates_changed(&mut self, old: &Model, new: &Model) {
@@ -78,7 +94,7 @@ impl Referee {
     pub fn taken_over(&mut self, store: &Store, partitions: Partitions) {
         self.holds.retain(|to, _| !partitions.contains(owner(*to)));
         self.holds.extend(store.holds.iter().filter(|(to, _)| partitions.contains(owner(**to))));
-        self.passed.retain(|key| !partitions.contains(owner(key.0)));
+        self.passed.retain(|(key, _)| !partitions.contains(owner(key.0)));
         self.times.retain(|metered, _| match *metered {
             Metered::Endpoint(to) => !partitions.contains(owner(to)) || store.waiting.keys().any(|key| key.0 == to),
             Metered::Organization(it) => !partitions.contains(it) || store.waiting.keys().any(|key| owner(key.0) == it),
@@ -89,9 +105,11 @@ impl Referee {
     pub fn check_idle(&self, store: &Store, held: Partitions, since: Time) {
         for job in store.waiting.values().filter(|job| job.due <= since && held.contains(owner(job.key.0))) {
             let (to, settings) = (job.key.0, store.settings_of(job.key.0));
+            let mut unexpired =
+                store.waiting_for(to, job.track).filter(|other| !self.retention.has_expired(other.accepted_at, since));
             let is_behind = settings.lane.is_ordered
-                && job.track == Track::Live
-                && store.waiting_for(to, Track::Live).next() != Some(job);
+                && job.track != Track::Resent
+                && unexpired.next().is_some_and(|first| first.key < job.key);
             let last_start = self.times.get(&Metered::Organization(owner(to))).and_then(|times| times.last());
             let is_metered = settings.rate.or(settings.lane.rate).is_some() && last_start >= Some(&since);
             assert!(self.is_held(store, to, since) || is_behind || is_metered, "{job:?} was left waiting");

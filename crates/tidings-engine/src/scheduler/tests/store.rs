@@ -37,13 +37,17 @@ pub struct Job {
     pub due: Time,
     pub track: Track,
     pub ticket: u64,
+    pub accepted_at: Time,
+    /// The ticket of the replay that queued it, or 0.
+    pub replay: u64,
 }
 
 pub struct Store {
     pub settings: Vec<Arc<Model>>,
     pub heads: Vec<i64>,
     pub waiting: BTreeMap<Key, Job>,
-    pub ended: BTreeSet<Key>,
+    /// With the time at which each was accepted.
+    pub ended: BTreeMap<Key, Time>,
     pub holds: BTreeMap<EndpointSerial, Hold>,
     pub item_bytes: usize,
     tickets: u64,
@@ -72,7 +76,7 @@ impl Store {
     }
 
     pub fn item(&self, job: Job) -> Item<Job> {
-        Item { sequence: job.key.1, bytes: self.item_bytes, delivery: job }
+        Item { sequence: job.key.1, accepted_at: job.accepted_at, bytes: self.item_bytes, delivery: job }
     }
 
     /// By sequence.
@@ -83,28 +87,48 @@ impl Store {
     pub fn append(&mut self, to: EndpointSerial, now: Time) -> Job {
         let head = &mut self.heads[owner(to).0 as usize];
         *head += 1;
-        let job = Job { key: (to, *head), due: now, track: Track::Live, ticket: 0 };
+        let job = Job { key: (to, *head), due: now, track: Track::Live, ticket: 0, accepted_at: now, replay: 0 };
         self.waiting.insert(job.key, job);
         job
     }
 
     pub fn cut_off(&mut self, organization: OrganizationSerial) {
         let cut = self.waiting.extract_if(.., |key, _| owner(key.0) == organization);
-        self.ended.extend(cut.map(|(key, _)| key));
+        self.ended.extend(cut.map(|(key, job)| (key, job.accepted_at)));
+    }
+
+    /// Gives up what has expired, as the sweep does. Returns whose it was.
+    pub fn sweep(&mut self, partitions: Partitions, retention: Retention, now: Time) -> BTreeSet<EndpointSerial> {
+        let is_swept = |job: &Job| partitions.contains(owner(job.key.0)) && retention.has_expired(job.accepted_at, now);
+        let swept: Vec<_> = self.waiting.extract_if(.., |_, job| is_swept(job)).collect();
+        self.ended.extend(swept.iter().map(|(key, job)| (*key, job.accepted_at)));
+        swept.iter().map(|(key, _)| key.0).collect()
+    }
+
+    pub fn set_back(&mut self, step: Duration) {
+        for job in self.waiting.values_mut() {
+            job.due = job.due - step;
+            job.accepted_at = job.accepted_at - step;
+        }
+        self.ended.values_mut().for_each(|accepted_at| *accepted_at = *accepted_at - step);
+        self.holds.values_mut().for_each(|hold| hold.until = hold.until - step);
     }
 
     pub fn replay(&mut self, to: EndpointSerial, sequences: &RangeInclusive<i64>, now: Time) {
         self.tickets += 1;
-        for key in self.ended.extract_if((to, *sequences.start())..=(to, *sequences.end()), |_| true) {
-            self.waiting.insert(key, Job { key, due: now, track: Track::Aside, ticket: self.tickets });
+        let ticket = self.tickets;
+        for (key, accepted_at) in self.ended.extract_if((to, *sequences.start())..=(to, *sequences.end()), |_, _| true)
+        {
+            self.waiting
+                .insert(key, Job { key, due: now, track: Track::Replayed, ticket, accepted_at, replay: ticket });
         }
     }
 
     pub fn resend(&mut self, key: Key, now: Time) {
+        let is_first = |track: &Track| self.waiting_for(key.0, *track).next().is_some_and(|first| first.key == key);
+        let track = Track::ALL.into_iter().find(is_first).unwrap_or(Track::Resent);
         self.replay(key.0, &(key.1..=key.1), now);
-        let is_first = self.waiting_for(key.0, Track::Live).next().is_some_and(|first| first.key == key);
-        let track = if is_first { Track::Live } else { Track::Aside };
-        self.waiting.entry(key).and_modify(|job| *job = Job { key, due: now, track, ticket: self.tickets });
+        self.waiting.entry(key).and_modify(|job| *job = Job { due: now, track, ticket: self.tickets, ..*job });
     }
 
     pub fn record(&mut self, job: Job, retry_at: Option<Time>, hold: Option<Hold>) {
@@ -114,7 +138,7 @@ impl Store {
         if self.waiting.get(&job.key).is_some_and(|row| row.ticket == job.ticket) {
             match retry_at {
                 Some(due) => drop(self.waiting.insert(job.key, Job { due, ..job })),
-                None => drop((self.waiting.remove(&job.key), self.ended.insert(job.key))),
+                None => drop((self.waiting.remove(&job.key), self.ended.insert(job.key, job.accepted_at))),
             }
         }
     }
@@ -131,15 +155,22 @@ impl Store {
     }
 
     pub fn due(&self, refill: &Refill) -> Refilled<Model, Job> {
-        let is_wanted = |job: &&Job| job.key.1 <= refill.through && !refill.skip.contains(&job.key.1);
-        let mut rows: Vec<_> = self.waiting_for(refill.endpoint, refill.track).filter(is_wanted).collect();
+        let is_skipped = |job: &Job| refill.skip.contains(&job.key.1);
+        let mut rows: Vec<_> = self
+            .waiting_for(refill.endpoint, refill.track)
+            .take_while(|job| !(refill.stops_at_skipped() && is_skipped(job)))
+            .filter(|job| job.key.1 <= refill.through && !is_skipped(job))
+            .collect();
         if !refill.is_in_order {
             rows.sort_by_key(|job| job.due);
         }
+        let due = |job: &Job| {
+            if refill.is_in_order { refill.retention.end_of_wait(job.accepted_at, job.due) } else { job.due }
+        };
         let most = refill.max_items.min(refill.max_bytes.div_ceil(self.item_bytes));
         let items: Vec<_> =
-            rows.iter().take_while(|job| job.due <= refill.now).take(most).map(|job| self.item(**job)).collect();
-        let next_due = rows.get(items.len()).map(|job| job.due);
+            rows.iter().take_while(|job| due(job) <= refill.now).take(most).map(|job| self.item(**job)).collect();
+        let next_due = rows.get(items.len()).map(|job| due(job));
         Refilled { settings: self.settings_of(refill.endpoint).clone(), items, next_due }
     }
 }

@@ -4,6 +4,9 @@ use super::*;
 
 type Missed = (Arc<Model>, RangeInclusive<i64>, Vec<Job>);
 
+/// Late enough for the clock to be set back.
+const START: Time = Time(1_000_000_000_000);
+
 pub enum Report {
     Committed(Arc<Model>, Job),
     Heard(OrganizationSerial, i64),
@@ -12,6 +15,7 @@ pub enum Report {
     Read(Refill),
     Refilled(Refill, Option<Refilled<Model, Job>>),
     Requeued(EndpointSerial, RangeInclusive<i64>),
+    Swept(EndpointSerial),
     Write(Job, Option<Time>, Option<Hold>),
     Recorded(Key, Option<Time>),
 }
@@ -37,7 +41,7 @@ impl World {
             store: Store::new(organizations, item_bytes),
             referee: Referee::default(),
             held: Partitions::NONE,
-            now: Time(1),
+            now: START,
             reports: Vec::new(),
             reads: 0,
             capacity,
@@ -90,7 +94,30 @@ impl World {
     pub fn restart(&mut self) {
         (self.scheduler, self.held) = (Scheduler::new(self.capacity), Partitions::NONE);
         (self.reports, self.referee.in_flight, self.referee.unrecorded) = Default::default();
+        self.scheduler.set_retention(self.referee.retention, self.now);
         self.take(Partitions::ALL);
+    }
+
+    pub fn set_retention(&mut self, retention: Duration) {
+        self.referee.retention = Retention(Some(retention));
+        self.scheduler.set_retention(self.referee.retention, self.now);
+        self.poll();
+    }
+
+    pub fn sweep(&mut self) {
+        let endpoints = self.store.sweep(self.held, self.referee.retention, self.now);
+        self.reports.extend(endpoints.into_iter().map(Report::Swept));
+    }
+
+    /// Sets the clock back. The store's times are corrected only after the scheduler has heard of the step.
+    pub fn set_back(&mut self, step: Duration) {
+        self.report_all();
+        self.now = self.now - step;
+        self.scheduler.set_back(step, self.now);
+        self.store.set_back(step);
+        self.referee.set_back(step);
+        self.scheduler.reread(self.now);
+        self.poll();
     }
 
     /// Takes those that have fallen quiet. Their inventory is read before whatever is reported meanwhile.
@@ -129,6 +156,12 @@ impl World {
                     assert!(self.held.contains(owner(job.key.0)));
                     self.generations.insert(job.key, settings.lane.generation);
                     self.referee.started(&self.store, job, self.now);
+                }
+                Command::Expire(jobs) => {
+                    for job in jobs {
+                        self.referee.expired(job, self.now);
+                        self.reports.push(Report::Write(job, None, None));
+                    }
                 }
                 Command::Refill(refill) => self.reports.push(Report::Read(refill)),
                 Command::CatchUp(gaps) => self.reports.push(Report::ReadGaps(gaps)),
@@ -170,6 +203,7 @@ impl World {
             }
             Report::Refilled(refill, result) => self.scheduler.refilled(&refill, result, self.now),
             Report::Requeued(to, sequences) => self.scheduler.requeued(owner(to), to, sequences, self.now),
+            Report::Swept(to) => self.scheduler.swept(to, self.now),
             Report::Write(job, retry_at, hold) => {
                 self.store.record(job, retry_at, hold);
                 self.reports.push(Report::Recorded(job.key, retry_at));

@@ -6,10 +6,7 @@ use http::{StatusCode, header, response::Parts};
 use serde::Deserialize;
 use tidings_engine::health::{HealthRules, Signal};
 
-use crate::{
-    cli::{exit::Exit, output::plain},
-    clock::Clock,
-};
+use crate::cli::{exit::Exit, output::plain};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -55,7 +52,8 @@ impl Failure {
         if problem.errors.contains_key("x-organization-id") {
             return Self::Usage("an operator key needs --organization or TIDINGS_ORGANIZATION");
         }
-        let (rules, now) = (HealthRules { honor_retry_after: true, auto_disable: false }, Clock::System.now());
+        let (rules, now) =
+            (HealthRules { honor_retry_after: true, auto_disable: false }, jiff::Timestamp::now().into());
         let retry_after = match rules.signal(Some(status.as_u16()), header(header::RETRY_AFTER), now) {
             Some(Signal::WaitUntil(then)) => Some(then.since(now)),
             _ => None,

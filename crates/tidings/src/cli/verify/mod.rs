@@ -23,7 +23,6 @@ use super::{
     secrets::{self, SIGNING_SECRET},
     values,
 };
-use crate::clock::Clock;
 
 pub const HELP: &str =
     "The secret comes from TIDINGS_SIGNING_SECRET, or from the file that TIDINGS_SIGNING_SECRET_FILE names.";
@@ -67,7 +66,7 @@ pub fn run(Arguments { body, header, headers, public_key, signatures, at, output
         return Err(usage("give the request's headers, with -H 'name: value' or --headers FILE"));
     }
     let request = Request::read(body.as_deref(), &header, headers.as_deref()).map_err(usage)?;
-    let now = at.map_or_else(|| Clock::System.now(), |at| at.timestamp().into()).since(Time::EPOCH);
+    let now = at.map_or_else(|| Time::from(jiff::Timestamp::now()), |at| at.timestamp().into()).since(Time::EPOCH);
     let check = Check { request: &request, keys: &keys, now };
 
     let is_wanted = |key: &&Key| match &signatures[..] {

@@ -6,15 +6,12 @@ use serde_json::{Value, json};
 
 use tidings::{
     Resolve,
-    clock::Clock,
+    clock::{Clock, ManualTime},
     config::{Config, Layer, Secrets},
     server::{Server, Surroundings},
 };
 use tidings_engine::Time;
-use tokio::{
-    sync::{oneshot, watch},
-    task::JoinHandle,
-};
+use tokio::{sync::oneshot, task::JoinHandle};
 
 use super::{Api, MASTER_KEY, Names, OPERATOR_KEY, Place, Receiver, Reply, text};
 
@@ -25,13 +22,13 @@ pub struct Rig {
     /// The operator, acting in the organization `acme`.
     pub acme: Api,
     pub names: Arc<Names>,
-    time: watch::Sender<Time>,
+    time: ManualTime,
     pub place: Arc<Place>,
     stop: oneshot::Sender<()>,
     running: JoinHandle<anyhow::Result<()>>,
 }
 
-pub struct Stopped(Arc<Place>, watch::Sender<Time>, Arc<Names>);
+pub struct Stopped(Arc<Place>, ManualTime, Arc<Names>);
 
 impl Stopped {
     pub async fn resume(self, settings: &str) -> Rig {
@@ -47,7 +44,7 @@ impl Rig {
 
     /// With a resolver in place of [`Rig::names`].
     pub async fn resolving(settings: &str, resolver: Option<Arc<dyn Resolve>>) -> Self {
-        let time = watch::Sender::new(START.parse::<jiff::Timestamp>().unwrap().into());
+        let time = ManualTime::new(START.parse::<jiff::Timestamp>().unwrap().into());
         let rig = Self::open(settings, Place::new().into(), time, Arc::default(), resolver).await;
         rig.operator.organization("acme").await;
         rig
@@ -55,7 +52,7 @@ impl Rig {
 
     /// On a store that is there already.
     pub async fn on(place: Place, now: Time, settings: &str) -> Self {
-        Self::open(settings, place.into(), watch::Sender::new(now), Arc::default(), None).await
+        Self::open(settings, place.into(), ManualTime::new(now), Arc::default(), None).await
     }
 
     pub async fn restart(self, settings: &str) -> Self {
@@ -81,7 +78,7 @@ impl Rig {
     async fn open(
         settings: &str,
         place: Arc<Place>,
-        time: watch::Sender<Time>,
+        time: ManualTime,
         names: Arc<Names>,
         resolver: Option<Arc<dyn Resolve>>,
     ) -> Self {
@@ -91,7 +88,7 @@ impl Rig {
         let layer = toml::from_str::<Layer>(settings).unwrap().over(Layer { data_dir, database_url, ..below });
         let secrets = Secrets { operator_key: Some(OPERATOR_KEY.into()), master_key: Some(MASTER_KEY.into()) };
         let surroundings =
-            Surroundings { clock: Clock::Manual(time.clone()), resolver: resolver.unwrap_or(names.clone()) };
+            Surroundings { clock: Clock::manual(time.clone()), resolver: resolver.unwrap_or(names.clone()) };
         let server = Server::start(Config::load(layer, None).unwrap(), secrets, surroundings).await.unwrap();
 
         let (operator, (stop, stopped)) = (Api::operator(server.address), oneshot::channel());
@@ -106,12 +103,23 @@ impl Rig {
         receiver
     }
 
+    /// The true time, which is also the wall clock's unless that was stepped.
     pub fn now(&self) -> Time {
-        *self.time.borrow()
+        self.time.true_time()
     }
 
+    pub fn wall_time(&self) -> Time {
+        self.time.wall_time()
+    }
+
+    /// Lets time truly pass, as [`Rig::advance`] does.
     pub fn move_to(&self, time: Time) {
-        self.time.send_replace(time);
+        self.time.move_to(time);
+    }
+
+    /// Moves the wall clock alone, as someone who sets the machine's clock does.
+    pub fn step_wall_clock(&self, seconds: i64) {
+        self.time.step_wall_clock(jiff::SignedDuration::from_secs(seconds));
     }
 
     pub fn advance(&self, seconds: u64) {

@@ -1,0 +1,34 @@
+//! Confirming the time after the wall clock has leapt.
+
+use serde::Deserialize;
+use tidings_store::{ClockMark, Tx};
+use utoipa::ToSchema;
+
+use super::access::{Operator, OperatorManage};
+use crate::{
+    app::App,
+    clock::TOLERANCE,
+    error::{Error, Result},
+    input::QueryTime,
+};
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ClockConfirmation {
+    /// The present time by a clock that you trust. It must be within a minute of the node's wall clock.
+    #[schema(value_type = String, format = DateTime)]
+    now: QueryTime,
+}
+
+/// Every node whose clock agrees with the confirmed time trusts it within a second.
+pub async fn confirm(app: &App, _: Operator<OperatorManage>, confirmation: ClockConfirmation) -> Result<()> {
+    let QueryTime(given) = confirmation.now;
+    let wall = app.clock.wall();
+    if wall.since(given).max(given.since(wall)) > TOLERANCE {
+        let detail = format!("This node's clock says {wall}, and not {given}. Set the clock right instead");
+        return Err(Error::Conflict(detail));
+    }
+    app.store.write(async move |tx: Tx| tx.set_clock_mark(ClockMark::Trusted, wall).await).await?;
+    tracing::info!(%wall, "an operator has confirmed the time");
+    Ok(())
+}

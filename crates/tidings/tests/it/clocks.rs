@@ -1,1 +1,0 @@
-//! A wall clock that steps back, or leaps ahead.
