@@ -1,12 +1,18 @@
 //! The operator's Jinja templates over an event: summaries, and the texts of inbox items.
 
+mod fields;
+mod numbers;
+mod rewrite;
+
 use std::cell::OnceCell;
 
+use fields::Field;
 use minijinja::{
     Environment, ErrorKind, UndefinedBehavior, context,
-    value::{Kwargs, Serde, Value},
+    value::{Kwargs, Value},
 };
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::value::to_raw_value;
 use tidings_engine::filter::FIELDS;
 use tidings_store::Event;
 
@@ -15,6 +21,8 @@ use crate::event_view::EventView;
 const MAX_SOURCE: usize = 4096;
 /// An instruction costs one, and so do 64 bytes of text. This is enough to shorten the longest text that an event has.
 const FUEL: u64 = 40_000;
+/// A filter that [`rewrite`] adds is charged twice for a text that it only passes on, beside the once for its real use.
+const FUEL_WITH_NUMBER_FILTERS: u64 = 3 * FUEL;
 /// Of a summary or a title, in characters.
 const MAX_LINE: usize = 300;
 const NAME: &str = "template";
@@ -37,12 +45,16 @@ impl Template {
             return Err("must be 1 to 4096 characters, without U+0000".into());
         }
         let mut environment = Environment::new();
-        environment.set_fuel(Some(FUEL));
+        numbers::install(&mut environment);
         environment.add_filter("truncate", truncate);
         // MiniJinja's own takes a missing field for an empty one.
         environment.add_filter("urlencode", |text: String| utf8_percent_encode(&text, ESCAPED).to_string());
         let explain = |error: minijinja::Error| format!("is not a usable Jinja template: {error}");
+        // A syntax error is reported from the text as its author wrote it.
         environment.add_template_owned(NAME, source.to_owned()).map_err(explain)?;
+        let rewritten = rewrite::with_number_filters(source).map_err(explain)?;
+        environment.set_fuel(Some(if rewritten == source { FUEL } else { FUEL_WITH_NUMBER_FILTERS }));
+        environment.add_template_owned(NAME, rewritten).map_err(explain)?;
 
         // Some faults show only in use. With no event, and nothing amiss in that, it gets as far as it can.
         environment.set_undefined_behavior(UndefinedBehavior::Chainable);
@@ -60,8 +72,9 @@ impl Template {
 
     /// At most `max` characters. `None` if it gives nothing, uses a field that the event lacks, or runs out of fuel.
     pub fn text(&self, scene: &Scene<'_>, max: usize) -> Option<String> {
-        let fields = context! { summary => scene.summary.as_str(), ..scene.fields()?.clone() };
-        let text = self.0.get_template(NAME).ok()?.render(fields).ok()?;
+        let template = self.0.get_template(NAME).ok()?;
+        let fields = context! { summary => scene.summary.as_str(), ..scene.fields().clone() };
+        let text = numbers::rendering(|| template.render(fields)).ok()?;
         let text =
             shorten(text.trim().chars().filter(|it| !it.is_control() || matches!(it, '\n' | '\t')).collect(), max);
         (!text.is_empty()).then_some(text)
@@ -95,7 +108,7 @@ fn one_line(text: &str) -> String {
 pub struct Scene<'a> {
     event: &'a Event,
     pub summary: String,
-    fields: OnceCell<Option<Value>>,
+    fields: OnceCell<Value>,
 }
 
 impl<'a> Scene<'a> {
@@ -106,25 +119,12 @@ impl<'a> Scene<'a> {
         scene
     }
 
-    /// `None` for data that has no value in memory, such as `1e999`.
-    fn fields(&self) -> Option<&Value> {
-        let read = || serde_json::to_value(EventView::with_summary(self.event.clone(), String::new())).ok();
-        self.fields.get_or_init(|| read().map(|fields| Value::from(Serde(without_nulls(fields))))).as_ref()
+    fn fields(&self) -> &Value {
+        self.fields.get_or_init(|| {
+            let view = EventView::with_summary(self.event.clone(), String::new());
+            Field::of(&to_raw_value(&view).expect("its keys are strings")).read()
+        })
     }
-}
-
-/// So that null is as a field that is missing, and is never written out as "None".
-fn without_nulls(mut value: serde_json::Value) -> serde_json::Value {
-    let clean = |member: &mut serde_json::Value| *member = without_nulls(member.take());
-    match &mut value {
-        serde_json::Value::Object(members) => {
-            members.retain(|_, member| !member.is_null());
-            members.values_mut().for_each(clean);
-        }
-        serde_json::Value::Array(items) => items.iter_mut().for_each(clean),
-        _ => {}
-    }
-    value
 }
 
 /// "Invoice paid: inv-7, by Support."

@@ -140,3 +140,37 @@ async fn the_key_with_which_json_could_nest_without_limit_is_refused() {
         rig.acme.publish_text(format!(r#"{{"type": "t", "data": {{"$ref": {key}}}}}"#)).await.is(202);
     }
 }
+
+#[tokio::test]
+async fn a_number_prints_with_its_published_digits_and_still_computes() {
+    let rig = Rig::start("").await;
+    let data = r#"{"price": 19.90, "same": 19.9, "order": 98765432109876543210, "huge": 1e999, "rate": 1.50E-3,
+                   "long": 1234567890123456789012345678901234567890123, "lines": [{"sum": 2.50}, {"sum": 2.500}]}"#;
+    let notify = json!({"recipients": ["/order"], "title": "{{ data.price }}", "url": "/{{ data.order | urlencode }}"});
+    rig.operator.put("/api/event-types/t", json!({"notify": notify})).await.is(201);
+    rig.acme.publish_text(format!(r#"{{"type": "t", "data": {data}}}"#)).await.is(202);
+
+    for (template, expected) in [
+        ("{{ data.price }} {{ data.same }} {{ data.price }}", "19.90 19.9 19.90"),
+        ("{{ data.order }} {{ data.order + 1 }}", "98765432109876543210 98765432109876543211"),
+        (
+            "{{ data.huge }} {{ data.rate }} {{ data.long }}",
+            "1e999 1.50E-3 1234567890123456789012345678901234567890123",
+        ),
+        ("{{ '$' ~ data.price ~ '/' ~ data.same }} ~ {{ data.lines[0].sum ~ '~' }}", "$19.90/19.9 ~ 2.50~"),
+        ("{{ 'x' ~ data.price * 2 ~ 'y' }} {{ 2 * data.price ~ '' }}", "x39.8y 39.8"),
+        ("{{ data.price | string }} {{ data.price | replace('.', ',') }}", "19.90 19,90"),
+        ("{% for line in data.lines %}{{ line.sum }} {% endfor %}", "2.50 2.500"),
+        ("{{ [data.price, 1] | join('+') }} {{ data.lines[:1] | map(attribute='sum') | join }}", "19.90+1 2.50"),
+        ("{% set price = data.price %}{{ data.absent or price }} {{ data.price | default(0) }}", "19.90 19.90"),
+        ("{{ 'dear' if data.price > 10 and data.price == data.same and data.price is number }}", "dear"),
+        ("{{ data.price | round(1) }} {{ '%.3f' | format(data.price) }} {{ data.price | int }}", "19.9 19.900 19"),
+        ("{{ data.lines | sum(attribute='sum') }} {{ data.lines | length }}", "5.0 2"),
+    ] {
+        rig.operator.put("/api/event-types/t", json!({"summary": template})).await.is(200);
+        assert_eq!(rig.acme.list("/api/feed").await[0]["summary"], expected, "{template}");
+    }
+    rig.until_read().await;
+    let item = rig.acme.list("/api/inbox?userId=98765432109876543210").await.remove(0);
+    assert_eq!(json!([item["title"], item["url"]]), json!(["19.90", "/98765432109876543210"]));
+}
