@@ -1,7 +1,10 @@
 //! A type's `notify` rule: whom its events are for, and what they say in an inbox.
 
+mod check;
+
 use std::collections::BTreeSet;
 
+pub use check::check_recipients;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tidings_engine::{
@@ -67,6 +70,7 @@ impl Notify {
         for recipient in &self.recipients {
             let read = match role(recipient) {
                 Some(role) => role.map(|role| rule.roles.push(role)),
+                None if recipient.parse::<Role>().is_ok() => Err(format!("as a role is written `role:{recipient}`")),
                 None => check_pointer(recipient, "/assignee/id for data.assignee.id")
                     .map(|()| rule.pointers.push(recipient.clone())),
             };

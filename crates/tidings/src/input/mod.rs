@@ -4,6 +4,7 @@ mod findings;
 pub mod json;
 mod narrowing;
 mod patch;
+pub mod suggestion;
 pub mod words;
 
 pub use findings::Findings;

@@ -17,7 +17,7 @@ use crate::{
     change::Change,
     error::{Error, Result},
     input::{Findings, Object, Patch, ReadOnly},
-    notify::Notify,
+    notify::{self, Notify},
     schema::Budget,
     system::{Facts, Report},
     template::Template,
@@ -116,6 +116,7 @@ pub async fn save(
     found: Option<Stored<CatalogEntry>>,
     entry: CatalogEntry,
 ) -> Result<CatalogEntry> {
+    notify::check_recipients(&entry, found.as_deref())?;
     let report = Report::saved(found.as_deref().map(facts).as_ref(), &facts(&entry));
     // Each start saves those of the configuration again.
     let updated_at = found.as_ref().filter(|_| report.changes_nothing()).map_or(entry.updated_at, |it| it.updated_at);

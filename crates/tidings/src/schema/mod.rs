@@ -6,6 +6,7 @@
 
 mod cost;
 mod metered;
+mod outline;
 mod pattern;
 
 use std::{collections::HashMap, sync::Arc};
@@ -15,6 +16,7 @@ use jsonschema::{
 };
 pub use metered::Budget;
 use metered::{Meter, Metered};
+pub use outline::Outline;
 use parking_lot::Mutex;
 use serde_json::{Value, value::RawValue};
 
