@@ -1,7 +1,10 @@
 //! Narrowing an endpoint to events whose fields have certain values.
 
+mod elements;
+
 use std::collections::HashMap;
 
+use elements::Elements;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, value::RawValue};
 
@@ -36,6 +39,9 @@ pub const FIELDS: &[&str] = &[
 ];
 
 /// JSON pointers, each with an array of the values that it allows.
+///
+/// Reading one checks only its form. Whether an event can match it is checked when it is set, so that a stored filter
+/// always loads.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "Map<String, Value>")]
 pub struct Filter(Map<String, Value>);
@@ -48,7 +54,8 @@ impl TryFrom<Map<String, Value>> for Filter {
             return Err("must have at most 10 pointers".into());
         }
         for (pointer, allowed) in &conditions {
-            check_field(pointer).and(check_values(allowed)).map_err(|why| format!("has `{pointer}`, which {why}"))?;
+            let checked = check_pointer(pointer, "/data/status").and(check_values(allowed));
+            checked.map_err(|why| format!("has `{pointer}`, which {why}"))?;
         }
         Ok(Self(conditions))
     }
@@ -65,10 +72,13 @@ pub fn check_pointer(pointer: &str, example: &str) -> Result<(), String> {
     }
 }
 
-fn check_field(pointer: &str) -> Result<(), String> {
-    check_pointer(pointer, "/data/status")?;
-    let is_known = pointer.split('/').nth(1).is_some_and(|field| FIELDS.contains(&field));
-    if is_known { Ok(()) } else { Err(format!("must begin with one of: /{}", FIELDS.join(", /"))) }
+/// The keys and indexes that a JSON pointer leads through.
+pub fn pointer_steps(pointer: &str) -> Vec<String> {
+    pointer.split('/').skip(1).map(unescape_step).collect()
+}
+
+fn unescape_step(step: &str) -> String {
+    step.replace("~1", "/").replace("~0", "~")
 }
 
 fn check_values(allowed: &Value) -> Result<(), String> {
@@ -89,12 +99,23 @@ impl Filter {
     pub fn has_pointer(&self, pointer: &str) -> bool {
         self.0.contains_key(pointer)
     }
-    pub fn matches(&self, event: &mut Document<'_>) -> bool {
-        self.0.iter().all(|(pointer, allowed)| {
-            let mut allowed = allowed.as_array().into_iter().flatten();
-            event.plain_value(pointer).is_some_and(|found| allowed.any(|value| is_same(value, &found)))
-        })
+
+    /// Each pointer, with the values that it allows.
+    pub fn conditions(&self) -> impl Iterator<Item = (&str, &[Value])> {
+        self.0.iter().map(|(pointer, allowed)| (pointer.as_str(), allowed.as_array().map_or(&[][..], Vec::as_slice)))
     }
+
+    pub fn matches(&self, event: &mut Document<'_>) -> bool {
+        self.conditions().all(|(pointer, allowed)| event.has_one_of(pointer, allowed))
+    }
+}
+
+/// A string, number, boolean or null that is short enough for a filter to name.
+fn plain_value(json: &str) -> Option<Value> {
+    if json.len() > MAX_JSON_BYTES || json.starts_with(['[', '{']) {
+        return None;
+    }
+    serde_json::from_str(json).ok()
 }
 
 /// `1.0` is `1`.
@@ -108,6 +129,8 @@ pub struct Document<'a> {
     json: &'a str,
     /// By the pointer to them.
     opened: HashMap<String, Members<'a>>,
+    /// The arrays that filters have pointed at, by that pointer.
+    arrays: HashMap<String, Elements>,
 }
 
 enum Members<'a> {
@@ -126,7 +149,7 @@ impl<'a> Members<'a> {
 
     fn get(&self, token: &str) -> Option<&'a str> {
         let member = match self {
-            Self::Named(members) => members.get(&token.replace("~1", "/").replace("~0", "~")),
+            Self::Named(members) => members.get(&unescape_step(token)),
             Self::Numbered(members) => {
                 members.get(token.parse().ok().filter(|index: &usize| index.to_string() == token)?)
             }
@@ -137,7 +160,7 @@ impl<'a> Members<'a> {
 
 impl<'a> Document<'a> {
     pub fn new(json: &'a str) -> Self {
-        Self { json, opened: HashMap::new() }
+        Self { json, opened: HashMap::new(), arrays: HashMap::new() }
     }
 
     /// The value's JSON, as it was written.
@@ -150,9 +173,14 @@ impl<'a> Document<'a> {
         self.opened[parent].get(token)
     }
 
-    fn plain_value(&mut self, pointer: &str) -> Option<Value> {
-        let json = self.find(pointer).filter(|json| json.len() <= MAX_JSON_BYTES && !json.starts_with(['[', '{']))?;
-        serde_json::from_str(json).ok()
+    /// Whether the pointer leads to one of the `allowed` values, or to an array that has one as an element.
+    fn has_one_of(&mut self, pointer: &str, allowed: &[Value]) -> bool {
+        let Some(json) = self.find(pointer) else { return false };
+        if json.starts_with('[') {
+            let elements = self.arrays.entry(pointer.into()).or_insert_with(|| Elements::of(json));
+            return allowed.iter().any(|value| elements.contains(value));
+        }
+        plain_value(json).is_some_and(|found| allowed.iter().any(|value| is_same(value, &found)))
     }
 }
 
@@ -165,7 +193,7 @@ mod tests {
     #[test]
     fn every_pointer_must_lead_to_one_of_its_values() {
         let event = r#"{"type": "t", "data": {"n": 1.0, "id": 9007199254740993, "a/b": {"~": null}, "odd": 1e999,
-                        "tags": [ "x", "\u017c" ]}}"#;
+                        "tags": [ "x", "\u017c" ], "mixed": [1, 2.0, 9007199254740993, null, ["y"], 1e999]}}"#;
         for (filter, expected) in [
             (json!({}), true),
             (json!({"/type": ["s", "t"], "/data/n": [1]}), true),
@@ -177,7 +205,11 @@ mod tests {
             (json!({"/data/tags/1": ["ż"]}), true),
             (json!({"/data/tags/01": ["ż"]}), false),
             (json!({"/dataSchema": ["x"]}), false),
-            (json!({"/data/tags": ["x"]}), false),
+            (json!({"/data/tags": ["y", "ż"]}), true),
+            (json!({"/data/mixed": [1.0]}), true),
+            (json!({"/data/mixed": [2]}), true),
+            (json!({"/data/mixed": [null]}), true),
+            (json!({"/data/mixed": ["1", "y", false, 9007199254740992_u64]}), false),
             (json!({"/type/deeper": ["t"]}), false),
         ] {
             let parsed: Filter = serde_json::from_value(filter.clone()).unwrap();

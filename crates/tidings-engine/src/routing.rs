@@ -15,6 +15,26 @@ pub enum InvalidType {
     Name,
     #[error("must be an event type, a prefix such as `invoice.*`, or `*`")]
     Pattern,
+    #[error("must be one type, named in full and without *, which is no wildcard here")]
+    StarInName,
+    /// With the pattern that was probably meant.
+    #[error("must have a * only alone, or at its end after a dot; write `{0}`, or name each type")]
+    StarAfterPrefix(String),
+    #[error("must have a * only alone, or at its end after a dot as in `invoice.*`; otherwise name each type")]
+    StrayStar,
+}
+
+impl InvalidType {
+    fn of_pattern(pattern: &str) -> Self {
+        let Some((before_star, _)) = pattern.split_once('*') else { return Self::Pattern };
+        let prefix = before_star.trim_end_matches('.');
+        // `email_*` is meant for types such as `email_sent`, which no prefix that ends in a dot would match.
+        if is_name(prefix) && prefix.ends_with(|last: char| last.is_ascii_alphanumeric()) {
+            Self::StarAfterPrefix(format!("{prefix}.*"))
+        } else {
+            Self::StrayStar
+        }
+    }
 }
 
 /// The name of a kind of event, such as `email_received`.
@@ -40,7 +60,13 @@ impl TryFrom<String> for EventType {
     type Error = InvalidType;
 
     fn try_from(name: String) -> Result<Self, InvalidType> {
-        if is_name(&name) { Ok(Self(name)) } else { Err(InvalidType::Name) }
+        if is_name(&name) {
+            Ok(Self(name))
+        } else if name.contains('*') {
+            Err(InvalidType::StarInName)
+        } else {
+            Err(InvalidType::Name)
+        }
     }
 }
 
@@ -59,7 +85,7 @@ impl fmt::Display for EventType {
 }
 
 /// An entry of an endpoint's `eventTypes`: a type, `prefix.*` or `*`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct TypePattern(String);
 
@@ -74,6 +100,11 @@ impl TypePattern {
 
     pub fn is_system(&self) -> bool {
         self.0.starts_with(SYSTEM_PREFIX)
+    }
+
+    /// Whether it is `*`, which matches every type but Tidings' own.
+    pub fn is_star(&self) -> bool {
+        self.0 == "*"
     }
 
     /// What stands before its wildcard, if it has one.
@@ -92,7 +123,7 @@ impl TryFrom<String> for TypePattern {
 
     fn try_from(pattern: String) -> Result<Self, InvalidType> {
         let valid = pattern == "*" || is_name(pattern.strip_suffix(".*").unwrap_or(&pattern));
-        if valid { Ok(Self(pattern)) } else { Err(InvalidType::Pattern) }
+        if valid { Ok(Self(pattern)) } else { Err(InvalidType::of_pattern(&pattern)) }
     }
 }
 
@@ -177,7 +208,7 @@ mod tests {
     #[test]
     fn a_star_stands_alone_or_after_a_dot() {
         for text in ["", "email_*", "*.created", "a.*.b", ".*", "a b", "zażółć"] {
-            assert_eq!(pattern(text), Err(InvalidType::Pattern), "{text}");
+            assert!(pattern(text).is_err(), "{text}");
         }
     }
 }

@@ -1,18 +1,9 @@
 //! What search takes a word to be, in an event and in a query. The databases' own parsers differ, so they get these.
 
-use std::collections::{HashMap, HashSet};
+use std::{collections::HashSet, fmt};
 
+use serde::{Deserializer, de::Visitor};
 use unicode_normalization::char::{decompose_compatible, is_combining_mark};
-
-/// A longer word is known by its beginning.
-const MAX_WORD_BYTES: usize = 40;
-const MAX_QUERY_WORDS: usize = 64;
-/// PostgreSQL numbers little more than so many words of a text, and so many places of one word.
-const MAX_PLACES: usize = 16_000;
-const MAX_REPEATS: usize = 255;
-/// It also holds a text in under 1 MiB, where each word takes up to [`WORD_OVERHEAD`] beside its own bytes.
-const MAX_BYTES: usize = 1_000_000;
-const WORD_OVERHEAD: usize = 20;
 
 /// Letters whose stroke or ligature Unicode does not take apart.
 fn plain(letter: char) -> Option<&'static str> {
@@ -48,10 +39,6 @@ fn stands_alone(letter: char) -> bool {
 #[derive(Debug, Default)]
 pub struct Words {
     text: String,
-    /// Of the word that is being written, with what was cut off.
-    length: usize,
-    /// There were too many to keep in order. Each is there once, and any phrase of them matches.
-    pub is_unordered: bool,
 }
 
 impl Words {
@@ -83,14 +70,13 @@ impl Words {
     }
 
     fn push(&mut self, letter: char) {
-        self.length += letter.len_utf8();
-        if self.length <= MAX_WORD_BYTES {
-            self.text.push(letter);
-        }
+        self.text.push(letter);
     }
 
     fn end_word(&mut self) {
-        self.text.extend((std::mem::take(&mut self.length) > 0).then_some(' '));
+        if !self.text.is_empty() && !self.text.ends_with(' ') {
+            self.text.push(' ');
+        }
     }
 
     /// Adds the strings, numbers and booleans of valid JSON, and not its keys. A number is read as it was written.
@@ -102,8 +88,7 @@ impl Words {
             if value == "null" || rest.trim_ascii_start().starts_with(':') {
                 continue;
             }
-            // Half a surrogate pair is valid JSON and no text, and leaves the string as it was written.
-            let unescaped = value.contains('\\').then(|| serde_json::from_str::<String>(value).ok()).flatten();
+            let unescaped = if value.contains('\\') { unescape(value) } else { None };
             self.add(unescaped.as_deref().unwrap_or(value));
         }
     }
@@ -112,22 +97,32 @@ impl Words {
         self.text.split_terminator(' ')
     }
 
-    /// As many as every database can hold.
-    pub fn bounded(self) -> Self {
-        let (places, mut repeats) = (self.iter().count(), HashMap::<_, usize>::new());
-        let mut is_too_frequent =
-            |word| *repeats.entry(word).and_modify(|count| *count += 1).or_insert(1) > MAX_REPEATS;
-        if places <= MAX_REPEATS || places <= MAX_PLACES && !self.iter().any(|it| !it.is_empty() && is_too_frequent(it))
-        {
-            return self;
-        }
-        let (mut seen, mut bytes) = (HashSet::from([""]), 0);
-        let fitting = self.iter().filter(|word| seen.insert(word)).take_while(|word| {
-            bytes += word.len() + WORD_OVERHEAD;
-            bytes <= MAX_BYTES
-        });
-        Self { text: fitting.flat_map(|word| [word, " "]).collect(), length: 0, is_unordered: true }
+    /// Whether the phrase's words follow one another within one value.
+    pub fn contains(&self, phrase: &Phrase) -> bool {
+        let end = if phrase.is_open { "" } else { " " };
+        let after_space = format!(" {}{end}", phrase.words.join(" "));
+        self.text.starts_with(&after_space[1..]) || self.text.contains(&after_space)
     }
+}
+
+/// The text of a JSON string. Half a surrogate pair is valid JSON but no character, so it is read as bytes and becomes
+/// U+FFFD, which leaves the rest of the string searchable.
+fn unescape(json: &str) -> Option<String> {
+    struct LossyText;
+
+    impl Visitor<'_> for LossyText {
+        type Value = String;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("a string")
+        }
+
+        fn visit_bytes<E>(self, bytes: &[u8]) -> Result<String, E> {
+            Ok(String::from_utf8_lossy(bytes).into_owned())
+        }
+    }
+
+    serde_json::Deserializer::from_str(json).deserialize_bytes(LossyText).ok()
 }
 
 /// Of the string, number or keyword with which `json` begins.
@@ -145,7 +140,7 @@ fn value_length(json: &str) -> usize {
 }
 
 /// Words that must occur one after the other.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Phrase {
     /// At least one.
     pub words: Vec<String>,
@@ -154,8 +149,9 @@ pub struct Phrase {
 }
 
 /// Reads anything. What is in quotes is a phrase, and so is what has no space in it, such as an e-mail address.
+/// A phrase that is repeated is listed once.
 pub fn parse(query: &str) -> Vec<Phrase> {
-    let (mut phrases, mut room) = (Vec::new(), MAX_QUERY_WORDS);
+    let mut phrases = Vec::new();
     let mut parts = query.split(['"', '“', '”', '„']).enumerate().peekable();
     while let Some((number, part)) = parts.next() {
         let is_quoted = number % 2 == 1 && parts.peek().is_some();
@@ -163,11 +159,12 @@ pub fn parse(query: &str) -> Vec<Phrase> {
         for text in part.split(|letter: char| !is_quoted && letter.is_whitespace()) {
             let mut all = Words::default();
             all.add(text);
-            let words: Vec<_> = all.iter().filter(|word| !word.is_empty()).take(room).map(String::from).collect();
-            room -= words.len();
+            let words: Vec<_> = all.iter().filter(|word| !word.is_empty()).map(String::from).collect();
             phrases.extend((!words.is_empty()).then(|| Phrase { words, is_open: star_follows || text.ends_with('*') }));
         }
     }
+    let mut seen = HashSet::new();
+    phrases.retain(|phrase| seen.insert(phrase.clone()));
     phrases
 }
 
@@ -178,7 +175,7 @@ mod tests {
     fn of_json(json: &str) -> Words {
         let mut words = Words::default();
         words.add_json(json);
-        words.bounded()
+        words
     }
 
     #[test]
@@ -194,10 +191,20 @@ mod tests {
     }
 
     #[test]
-    fn a_text_that_is_too_long_for_places_keeps_each_word_once() {
-        assert!(!of_json(&format!("\"{}\"", "a b ".repeat(MAX_REPEATS))).is_unordered);
-        let words = of_json(&format!("\"{}c\"", "a b ".repeat(MAX_REPEATS + 1)));
-        assert_eq!((&*words.text, words.is_unordered), ("a b c ", true));
+    fn a_phrase_is_whole_words_within_one_value() {
+        let words = of_json(r#"["red apple pie", "green", "tea"]"#);
+        for (query, expected) in [
+            ("red-apple", true),
+            ("apple-pie", true),
+            ("apple-p*", true),
+            ("tea", true),
+            ("apple-p", false),
+            ("ed-apple", false),
+            ("red-pie", false),
+            ("green-tea", false),
+        ] {
+            assert_eq!(words.contains(&parse(query)[0]), expected, "{query}");
+        }
     }
 
     #[test]

@@ -85,7 +85,8 @@ impl Ends {
         self.checkpoint = Some(entry.hash.clone());
     }
 
-    fn pruned_through(&self) -> i64 {
+    /// The sequence of the last entry that was pruned, or 0.
+    pub fn pruned_through(&self) -> i64 {
         self.checkpoint.as_deref().and_then(sequence_of).unwrap_or(0)
     }
 }

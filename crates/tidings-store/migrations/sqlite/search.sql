@@ -8,6 +8,15 @@ CREATE TABLE search_positions (
     sequence     INTEGER NOT NULL
 ) STRICT;
 
+-- FTS5 knows a row by one number, which has no room for both an organization and a sequence. So each block of
+-- sequences that has an event gets a serial, and a row's number begins with that.
+CREATE TABLE search_blocks (
+    serial       INTEGER PRIMARY KEY,
+    organization INTEGER NOT NULL,
+    block        INTEGER NOT NULL,
+    UNIQUE (organization, block)
+) STRICT;
+
 CREATE VIRTUAL TABLE search_words USING fts5 (words, content = '', contentless_delete = 1, tokenize = 'ascii');
 
 -- The `identity` of the database that it was made from.

@@ -1,6 +1,6 @@
 //! The audit log's entries. The program chains and checks them.
 
-use std::ops::RangeInclusive;
+use std::{collections::BTreeSet, ops::RangeInclusive};
 
 use tidings_engine::{OrganizationSerial, Partitions, Time};
 
@@ -69,7 +69,7 @@ impl Tx {
         let sql = format!(
             "SELECT sequence FROM audit_entries WHERE {index} AND sequence BETWEEN ?8 AND ?9 AND {}
              ORDER BY sequence {} LIMIT ?10",
-            EventFilter::condition(1),
+            self.filter_condition(1),
             order.sql()
         );
         let mut picker = Picker::new(page.offset, page.limit);
@@ -95,7 +95,7 @@ impl Tx {
 
     /// The narrowest index, as a condition on the organization `?6` and a key `?7`, with each key to look for.
     async fn index_for(&self, organization: OrganizationSerial, filter: &EventFilter) -> Result<(&str, Vec<String>)> {
-        Ok(match (filter, filter.narrow_type()) {
+        Ok(match (filter, filter.narrow_types()) {
             (EventFilter { subject: Some(subject), .. }, _) => {
                 ("organization + 0 = ?6 AND subject = ?7", vec![subject.clone()])
             }
@@ -106,14 +106,18 @@ impl Tx {
             (EventFilter { resource_id: Some(id), .. }, _) => {
                 ("organization + 0 = ?6 AND resource_id = ?7", vec![id.to_string()])
             }
-            (_, Some(pattern)) => (
-                "organization + 0 = ?6 AND event_type = ?7",
-                match pattern.prefix() {
-                    Some(prefix) => self.audited_types(organization, prefix).await?,
-                    None => vec![pattern.to_string()],
-                },
-            ),
-            (_, None) => ("organization = ?6 AND ?7 = ''", vec![String::new()]),
+            (_, []) => ("organization = ?6 AND ?7 = ''", vec![String::new()]),
+            (_, patterns) => {
+                // A set, since two patterns may match one type, whose entries must not be listed twice.
+                let mut types = BTreeSet::new();
+                for pattern in patterns {
+                    match pattern.prefix() {
+                        Some(prefix) => types.extend(self.audited_types(organization, prefix).await?),
+                        None => types.extend([pattern.to_string()]),
+                    }
+                }
+                ("organization + 0 = ?6 AND event_type = ?7", Vec::from_iter(types))
+            }
         })
     }
 

@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use serde_json::Value;
 use tidings_engine::{
     OrganizationSerial, ResourceId, Time,
     routing::{EventType, TypePattern},
@@ -24,6 +25,14 @@ impl Order {
         if self == Self::OldestFirst { "ASC" } else { "DESC" }
     }
 
+    pub(super) fn first(self, sequences: &RangeInclusive<i64>) -> i64 {
+        if self == Self::OldestFirst { *sequences.start() } else { *sequences.end() }
+    }
+
+    pub(super) fn last(self, sequences: &RangeInclusive<i64>) -> i64 {
+        if self == Self::OldestFirst { *sequences.end() } else { *sequences.start() }
+    }
+
     /// What is left of `sequences` after `last`.
     pub(super) fn rest(self, sequences: &RangeInclusive<i64>, last: i64) -> RangeInclusive<i64> {
         if self == Self::OldestFirst { last + 1..=*sequences.end() } else { *sequences.start()..=last - 1 }
@@ -32,16 +41,19 @@ impl Order {
 
 #[derive(Clone, Debug, Default)]
 pub struct EventFilter {
-    pub event_type: Option<TypePattern>,
+    /// An event must match one of them, unless there are none.
+    pub event_types: Vec<TypePattern>,
     pub resource_id: Option<ResourceId>,
     pub subject: Option<String>,
     pub actor_id: Option<String>,
     pub since: Option<Time>,
     pub until: Option<Time>,
     pub hides_system: bool,
-    /// These two are only for the events themselves.
+    /// This and the rest are only for the events themselves.
     pub id: Option<String>,
     pub phrases: Vec<Phrase>,
+    /// Whether the events that the search index has yet to take are read for the phrases too.
+    pub reads_unindexed: bool,
 }
 
 /// What a filter looks at.
@@ -72,8 +84,9 @@ impl EventFilter {
         fn fits<T: PartialEq>(wanted: &Option<T>, found: &Option<T>) -> bool {
             wanted.is_none() || wanted == found
         }
+        let has_type = self.event_types.iter().any(|pattern| pattern.matches(&event.event_type));
         !(self.hides_system && event.event_type.is_system())
-            && self.event_type.as_ref().is_none_or(|pattern| pattern.matches(&event.event_type))
+            && (has_type || self.event_types.is_empty())
             && fits(&self.resource_id, &event.resource_id)
             && fits(&self.subject, &event.subject)
             && fits(&self.actor_id, &event.actor_id)
@@ -81,37 +94,47 @@ impl EventFilter {
             && self.until.is_none_or(|until| event.accepted_at < until)
     }
 
-    /// `*` is no narrower than this.
-    pub(super) fn leaves_out_system(&self) -> bool {
-        self.hides_system || self.event_type.as_ref().is_some_and(|pattern| pattern.prefix() == Some(""))
+    /// The types, if an index can narrow the events by them. With `*` among them it cannot.
+    pub(super) fn narrow_types(&self) -> &[TypePattern] {
+        if self.event_types.iter().any(TypePattern::is_star) { &[] } else { &self.event_types }
     }
 
-    /// The type, unless it is `*`.
-    pub(super) fn narrow_type(&self) -> Option<&TypePattern> {
-        self.event_type.as_ref().filter(|pattern| pattern.prefix() != Some(""))
-    }
-
-    /// For a table with a column for each facet, with [`EventFilter::params`] numbered from `first`. No index can serve it.
-    pub(super) fn condition(first: usize) -> String {
-        let [beginning, resource, subject, actor, hides] = [0, 1, 2, 3, 4].map(|number| format!("?{}", first + number));
-        let fits = |(column, value)| format!("(CAST({value} AS TEXT) IS NULL OR {column} = {value})");
-        let facets = [("resource_id", resource), ("subject", subject), ("actor_id", actor)].map(fits).join(" AND ");
-        format!(
-            "substr(event_type || '*', 1, length(CAST({beginning} AS TEXT))) = {beginning} AND {facets}
-             AND (NOT {hides} OR {NOT_SYSTEM})"
-        )
-    }
-
+    /// The values for [`Tx::filter_condition`].
     pub(super) fn params(&self) -> Vec<Param<'_>> {
-        // No type has a `*` in it, so that marks the end of a whole name.
+        // Each pattern becomes a beginning of the type with a `*` appended. No type has a `*` in it, so that marks the
+        // end of a whole name.
         let beginning = |pattern: &TypePattern| pattern.prefix().map_or(format!("{pattern}*"), String::from);
-        let beginning = Param::Text(self.narrow_type().map(beginning).unwrap_or_default().into());
-        let facets = [self.resource_id.to_param(), self.subject.to_param(), self.actor_id.to_param()];
-        [&[beginning], &facets[..], &[Param::Bool(self.leaves_out_system())]].concat()
+        let beginnings = Value::from_iter(self.event_types.iter().map(beginning));
+        let types = if self.event_types.is_empty() { Param::Null } else { Param::Text(beginnings.to_string().into()) };
+        vec![
+            types,
+            self.resource_id.to_param(),
+            self.subject.to_param(),
+            self.actor_id.to_param(),
+            Param::Bool(self.hides_system),
+        ]
     }
 }
 
 impl Tx {
+    /// For a table with a column for each facet, with [`EventFilter::params`] numbered from `first`. No index can serve it.
+    pub(super) fn filter_condition(&self, first: usize) -> String {
+        let [types, resource, subject, actor, hides] = [0, 1, 2, 3, 4].map(|number| format!("?{}", first + number));
+        let beginnings = if self.is_shared() {
+            format!("json_array_elements_text(CAST(CAST({types} AS TEXT) AS JSON)) AS beginnings (value)")
+        } else {
+            format!("json_each({types})")
+        };
+        // The empty beginning is that of `*`, which leaves out Tidings' own types.
+        let has_type = format!(
+            "EXISTS (SELECT 1 FROM {beginnings}
+                     WHERE substr(event_type || '*', 1, length(value)) = value AND (value <> '' OR {NOT_SYSTEM}))"
+        );
+        let fits = |(column, value)| format!("(CAST({value} AS TEXT) IS NULL OR {column} = {value})");
+        let facets = [("resource_id", resource), ("subject", subject), ("actor_id", actor)].map(fits).join(" AND ");
+        format!("(CAST({types} AS TEXT) IS NULL OR {has_type}) AND {facets} AND (NOT {hides} OR {NOT_SYSTEM})")
+    }
+
     /// What `since` and `until` leave of `sequences`, so that a long table is entered at the right place.
     pub(super) async fn in_time(
         &self,

@@ -132,7 +132,7 @@ impl Tx {
         let passes = format!(
             "sequence BETWEEN ?10 AND ?11
              AND (SELECT {} FROM notifications WHERE organization = ?1 AND sequence = walked.sequence)",
-            EventFilter::condition(5)
+            self.filter_condition(5)
         );
         let items = |state| format!("SELECT sequence FROM {} WHERE {mark} {state} AND {passes} LIMIT ?12", walk());
         // `?4` is there because a statement must use each parameter.

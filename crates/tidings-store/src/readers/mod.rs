@@ -5,12 +5,18 @@
 
 mod audit;
 mod filter;
+mod gaps;
 mod inbox;
 mod notifications;
 mod pages;
 mod positions;
 mod search;
+mod search_document;
+mod search_fts5;
+mod search_gin;
 mod search_halves;
+mod search_lookup;
+mod search_query;
 mod tokens;
 
 pub use audit::AuditEntry;
@@ -20,3 +26,5 @@ pub use notifications::{Addressed, Audience, Notification, Tone};
 pub use pages::Extent;
 pub use positions::{Lag, Position, Reader, Untaken};
 pub use search::{Indexed, Trim};
+pub use search_document::SearchDocument;
+pub use search_lookup::SearchCoverage;

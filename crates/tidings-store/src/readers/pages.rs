@@ -56,8 +56,7 @@ impl Tx {
     ) -> Result<Picker> {
         let (first, last) = self.in_time("events", organization, filter, sequences).await?.into_inner();
         let indexed = if filter.uses_index() && first <= last { self.search_position(organization).await? } else { 0 };
-        // Words are found only once the index has them.
-        let unindexed = if filter.phrases.is_empty() { first.max(indexed + 1) } else { last + 1 }..=last;
+        let unindexed = first.max(indexed + 1)..=last;
 
         if order == Order::NewestFirst {
             self.look_through(organization, filter, unindexed.clone(), order, &mut picker).await?;
@@ -77,6 +76,9 @@ impl Tx {
         order: Order,
         picker: &mut Picker,
     ) -> Result<()> {
+        if !filter.phrases.is_empty() {
+            return self.search_unindexed(organization, filter, sequences, order, picker).await;
+        }
         let (among, key) = match filter.id {
             Some(_) => ("id = ?5 AND organization + 0 = ?1", "sequence + 0"),
             None => ("CAST(?5 AS TEXT) IS NULL AND organization = ?1", "sequence"),

@@ -2,6 +2,7 @@
 
 use tidings_engine::{OrganizationSerial, Partitions, Time, vocabulary};
 
+use super::gaps::events_after;
 use crate::{
     Event, Record, Result, Sealed, StoreError, Tx,
     sql::{IN_PARTITIONS, each_alone, params, record, text_column, together},
@@ -66,6 +67,8 @@ pub struct Untaken {
     pub after: i64,
     pub through: i64,
     pub head: i64,
+    /// How many events lie between `after` and `head`.
+    pending: i64,
     /// Only those that are for it.
     pub events: Vec<Event>,
 }
@@ -90,12 +93,13 @@ impl Tx {
     }
 
     pub async fn lag(&self, reader: Reader) -> Result<Lag> {
+        let position = reader.position();
         let sql = format!(
-            "SELECT CAST(COALESCE(SUM(head - taken), 0) AS BIGINT), MIN((SELECT accepted_at FROM events
+            "SELECT CAST(COALESCE(SUM(pending), 0) AS BIGINT), MIN((SELECT accepted_at FROM events
                  WHERE organization = owner AND sequence > taken ORDER BY sequence LIMIT 1))
-             FROM (SELECT organization AS owner, sequence AS head, {} AS taken FROM streams) AS positioned
-             WHERE head > taken",
-            reader.position()
+             FROM (SELECT organization AS owner, {position} AS taken, {} AS pending
+                   FROM streams WHERE sequence > {position}) AS behind",
+            events_after(&position)
         );
         let (events, oldest) = self.one(&sql, &[]).await?.unwrap_or_default();
         Ok(Lag { events, oldest })
@@ -114,19 +118,20 @@ impl Tx {
 
     /// For each of those that is behind, in their order. The later ones may get nothing for lack of room.
     pub async fn untaken(&self, reader: Reader, organizations: &[OrganizationSerial]) -> Result<Vec<Untaken>> {
-        let sql = format!("SELECT organization, {}, sequence FROM streams WHERE organization = ?1", reader.position());
-        let found = self.one_each::<(_, Option<i64>, i64)>(&sql, each_alone(organizations)).await?;
+        let position = reader.position();
+        let sql = format!(
+            "SELECT organization, {position}, {}, sequence FROM streams WHERE organization = ?1",
+            events_after(&position)
+        );
+        let found = self.one_each::<(_, Option<i64>, Option<i64>, i64)>(&sql, each_alone(organizations)).await?;
         let mut all = Vec::new();
-        for (organization, after, head) in found.into_iter().flatten() {
-            let after =
-                after.ok_or(StoreError::Unreadable("a reader's position: its row of `positions` is missing"))?;
-            all.extend((after < head).then_some(Untaken {
-                organization,
-                after,
-                through: after,
-                head,
-                events: Vec::new(),
-            }));
+        for (organization, after, pending, head) in found.into_iter().flatten() {
+            let (Some(after), Some(pending)) = (after, pending) else {
+                return Err(StoreError::Unreadable("a reader's position: its row of `positions` is missing"));
+            };
+            if after < head {
+                all.push(Untaken { organization, after, through: after, head, pending, events: Vec::new() });
+            }
         }
         let with_events = self.fit(reader, &mut all).await?;
 
@@ -147,8 +152,10 @@ impl Tx {
         let ((condition, few), mut left, mut counts) = (reader.takes(), MAX_EVENTS, Vec::new());
         let mut room = if self.is_shared() { usize::MAX } else { few };
         for untaken in all.iter() {
-            counts.extend((left > 0).then(|| left.min(untaken.head - untaken.after)));
-            left -= untaken.head - untaken.after;
+            // A stream that has only a gap ahead is looked at too, so that the reader moves past it.
+            let count = untaken.pending.max(1);
+            counts.extend((left > 0).then(|| left.min(count)));
+            left -= count;
         }
         // Outside the limit, so that what a reader passes over is bounded too.
         let next = "FROM events WHERE organization = ?1 AND sequence > ?2 ORDER BY sequence LIMIT ?3";

@@ -11,7 +11,7 @@ use super::connect;
 use crate::Result;
 
 /// Of the tables, and of how words become tokens.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 /// A restored backup gives sequences and serials out again, which the index knows as other events'.
 const FITS: &str = "SELECT (SELECT value FROM search_origin) IS (SELECT value FROM installation WHERE name = 'identity')

@@ -37,7 +37,8 @@ async fn list_audit(
 
 /// Export the audit log
 ///
-/// Oldest first. In CSV, an apostrophe stands before whatever a spreadsheet would take for a formula.
+/// Oldest first, with all that was accepted before the request. If it cannot be finished, the connection is cut. In
+/// CSV, an apostrophe stands before whatever a spreadsheet would take for a formula.
 #[utoipa::path(
     get, path = "/api/audit/export", tag = "Audit",
     security(("bearer" = ["audit:read"]), ("organizationKey" = ["audit:read"])),
@@ -72,7 +73,8 @@ pub async fn download(
 
 /// Verify the audit log
 ///
-/// Checks every entry against the one before, and both ends against their seal.
+/// Checks every entry against the one before, and both ends against their seal. It covers all that was accepted
+/// before the request.
 #[utoipa::path(
     get, path = "/api/audit/verify", tag = "Audit",
     security(("bearer" = ["audit:read"]), ("organizationKey" = ["audit:read"])),

@@ -1,6 +1,11 @@
 //! Parameters in the path and the query.
 
-use std::{collections::HashMap, fmt::Display, str::FromStr, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    fmt::Display,
+    str::FromStr,
+    sync::Arc,
+};
 
 use axum::{
     extract::{FromRequestParts, MatchedPath, Request, State},
@@ -9,13 +14,14 @@ use axum::{
     response::Response,
 };
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 use url::form_urlencoded;
 use utoipa::openapi::{OpenApi, RefOr, path::ParameterIn};
 
 use super::openapi;
 use crate::{
     error::{Error, Result},
-    input::json,
+    input::{TypeList, json},
 };
 
 /// Ids that name something. One that is malformed names nothing, and so is 404.
@@ -47,8 +53,27 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequestParts<S> for Query<T> {
 }
 
 pub fn read_query<T: DeserializeOwned>(query: &str) -> Result<T> {
+    let query = gather_repeated(query);
     let pairs = form_urlencoded::parse(query.as_bytes());
     serde_path_to_error::deserialize(serde_urlencoded::Deserializer::new(pairs)).map_err(json::invalid)
+}
+
+/// The same query, in which each parameter that may be repeated stands once, as a JSON array of its values. Serde
+/// refuses a field that is given twice, as it should for every other parameter.
+fn gather_repeated(query: &str) -> String {
+    let mut gathered = form_urlencoded::Serializer::new(String::new());
+    let mut lists = BTreeMap::<_, Vec<_>>::new();
+    for (name, value) in form_urlencoded::parse(query.as_bytes()) {
+        if TypeList::PARAMETERS.contains(&&*name) {
+            lists.entry(name).or_default().push(value);
+        } else {
+            gathered.append_pair(&name, &value);
+        }
+    }
+    for (name, values) in lists {
+        gathered.append_pair(&name, &Value::from(values).to_string());
+    }
+    gathered.finish()
 }
 
 /// The query parameters that the OpenAPI document gives each route of the API.

@@ -1,5 +1,6 @@
-use axum::{Extension, http::HeaderMap, response::Response};
-use futures_util::StreamExt;
+pub mod retry;
+
+use axum::{Extension, http::HeaderMap, middleware, response::Response};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -22,10 +23,11 @@ struct EventList {
 }
 
 pub fn routes() -> Routes {
+    let following = Routes::new().routes(routes!(follow_events)).layer(middleware::from_fn(retry::keep_client_trying));
     Routes::new()
         .routes(routes!(list_events))
         .routes(routes!(get_event))
-        .routes(routes!(follow_events))
+        .merge(following)
         .routes(routes!(read_feed))
         .routes(routes!(search_events))
 }
@@ -66,7 +68,8 @@ async fn get_event(
 
 /// Follow the stream
 ///
-/// Server-sent events. Each `id:` is a sequence, and each `data:` an event as in the list.
+/// Server-sent events. Each `id:` is a sequence, and each `data:` an event as in the list. A message named
+/// `position` is no event, and only moves the place from which the client resumes.
 #[utoipa::path(
     get, path = "/api/events/stream", tag = "Events",
     security(("bearer" = ["event:read"]), ("organizationKey" = ["event:read"])),
@@ -83,7 +86,7 @@ async fn follow_events(
 ) -> Result<Response> {
     let last_event_id = headers.get("last-event-id").map(|id| String::from_utf8_lossy(id.as_bytes()));
     let events = follow::open(&app, permit, narrowing, start, last_event_id.as_deref()).await?;
-    Ok(streamed::answer(&app, line, "text/event-stream", events.map(Ok)))
+    Ok(streamed::answer(&app, line, "text/event-stream", events))
 }
 
 /// Read the activity feed

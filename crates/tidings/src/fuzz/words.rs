@@ -68,7 +68,7 @@ pub fn search(input: &[u8]) {
     // The store puts these into a query of the database's own, with no escapes.
     let words = Vec::from_iter(search::parse(text).into_iter().flat_map(|phrase| phrase.words));
     let is_plain = |letter: char| !letter.is_ascii() || letter.is_ascii_alphanumeric();
-    assert!(words.len() <= 64 && words.iter().all(|word| (1..=40).contains(&word.len()) && word.chars().all(is_plain)));
+    assert!(words.iter().all(|word| !word.is_empty() && word.chars().all(is_plain)));
 
     let mut found = Words::default();
     found.add_json(text);

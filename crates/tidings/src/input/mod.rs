@@ -1,10 +1,12 @@
 //! Reading what callers send into types, with errors that name the field.
 
+pub mod endpoint_filter;
 mod findings;
 pub mod json;
 mod narrowing;
 mod patch;
 pub mod suggestion;
+mod type_list;
 pub mod words;
 
 pub use findings::Findings;
@@ -14,6 +16,7 @@ pub use patch::{Patch, ReadOnly};
 use serde::Deserialize;
 use tidings_core::{EventTime, InvalidTime};
 use tidings_engine::{ResourceId, Time};
+pub use type_list::TypeList;
 
 use crate::error::{Error, Result};
 

@@ -1,21 +1,21 @@
 //! The filters that every list made of the stream takes.
 
 use serde::Deserialize;
-use tidings_engine::{ResourceId, routing::TypePattern};
+use tidings_engine::ResourceId;
 use tidings_store::EventFilter;
 use utoipa::IntoParams;
 
-use super::{Findings, NamedResource, QueryTime};
+use super::{Findings, NamedResource, QueryTime, TypeList};
 use crate::{error::Result, operations::access::Caller};
 
 #[derive(Deserialize, IntoParams)]
 #[serde(rename_all = "camelCase")]
 #[into_params(parameter_in = Query)]
 pub struct Narrowing {
-    /// A type, or `prefix.*`.
-    #[serde(rename = "type")]
-    #[param(value_type = Option<String>)]
-    event_type: Option<TypePattern>,
+    /// A type, or `prefix.*`. Repeat it, or list several with commas, for the events that match any of them.
+    #[serde(rename = "type", default)]
+    #[param(value_type = Option<Vec<String>>)]
+    event_types: TypeList,
     #[param(value_type = Option<String>)]
     resource_id: Option<ResourceId>,
     /// Another name for `resourceId`.
@@ -40,7 +40,7 @@ impl Narrowing {
         findings.text("actorId", self.actor_id.as_ref(), 1..=2048);
         findings.finish()?;
         Ok(EventFilter {
-            event_type: self.event_type,
+            event_types: self.event_types.0,
             resource_id: resource.map(|named| named.id),
             subject: self.subject,
             actor_id: self.actor_id,

@@ -10,10 +10,19 @@ use tidings_engine::OrganizationSerial;
 use tidings_store::Reader;
 use tokio::sync::Notify;
 
-#[derive(Default)]
+use crate::quota::Quota;
+
 pub struct Arrears {
     each: [Due; Reader::ALL.len()],
     work: AtomicUsize,
+    /// Limits the batches that requests take on a reader's behalf, so that commits of events come in between.
+    pub(super) catch_ups: Quota,
+}
+
+impl Default for Arrears {
+    fn default() -> Self {
+        Self { each: Default::default(), work: AtomicUsize::new(0), catch_ups: Quota::new("audit logs behind", 1, 1) }
+    }
 }
 
 #[derive(Default)]

@@ -98,6 +98,24 @@ async fn pass(
     Ok(is_done)
 }
 
+/// Makes the audit entries of every event that the organization has accepted so far. Returns the stream's last sequence.
+///
+/// It does the reader's work itself, since the reader may be resting, or on a node that has just died. That is safe on
+/// any node: a position moves only from where it was read, so each event is still taken once.
+pub async fn catch_up_audit(app: &App, organization: OrganizationSerial) -> Result<i64> {
+    let stream = app.store.read(async move |tx| tx.stream(organization).await).await?;
+    let head = stream.ok_or(Error::NotFound("organization"))?.sequence;
+    loop {
+        let position = app.store.read(async move |tx| tx.position(Reader::Audit, organization).await).await?;
+        // With no position the organization is deleted or its log is damaged, which the caller finds for itself.
+        if position.is_none_or(|position| position.sequence >= head) {
+            return Ok(head);
+        }
+        let _permit = app.arrears.catch_ups.take(organization, 1).await?;
+        take(app, Reader::Audit, vec![organization]).await?;
+    }
+}
+
 struct Taken {
     /// Streams for which there was no room at all, and those for which there was not enough.
     passed_over: Vec<OrganizationSerial>,

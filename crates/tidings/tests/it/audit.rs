@@ -115,7 +115,10 @@ async fn a_rollback_shows_against_a_saved_head() {
     let saved = format!("/api/audit/verify?head={}", text(&verdict(&rig).await["head"]));
     assert_eq!(rig.acme.get(&saved).await["valid"], true);
 
-    rig.place.run("DELETE FROM audit_entries WHERE sequence = 6; UPDATE positions SET seal = (SELECT seal FROM earlier), sequence = 5 WHERE organization = 1");
+    rig.place.run(
+        "DELETE FROM audit_entries WHERE sequence = 6; DELETE FROM events WHERE sequence = 6;
+         UPDATE positions SET seal = (SELECT seal FROM earlier), sequence = 5 WHERE organization = 1",
+    );
     assert_eq!(verdict(&rig).await["valid"], true);
     let found = rig.acme.get(&saved).await.is(200);
     assert_eq!((&found["valid"], &found["firstInvalid"]), (&json!(false), &json!(6)));
@@ -150,4 +153,51 @@ async fn an_export_has_every_entry_and_no_cell_that_is_a_formula() {
     assert_eq!(cells.len(), 1009);
     assert_eq!(rig.acme.get("/api/audit/export?format=csv&action=other").await.text.lines().count(), 1);
     rig.acme.get("/api/audit/export?format=xlsx").await.is_invalid("format");
+}
+
+#[tokio::test]
+async fn an_export_and_verify_cover_all_that_was_accepted_before_they_began() {
+    let rig = Rig::start(SETTINGS).await;
+    let publisher = if rig.place.postgres.is_some() { Some(rig.peer(SETTINGS).await) } else { None };
+    let publisher = &publisher.as_ref().unwrap_or(&rig).acme;
+    for round in 0..3 {
+        publisher.publish_many(300).await;
+        assert_eq!(rig.acme.get("/api/audit/export").await.text.lines().count(), 600 * round + 300);
+        rig.acme.publish_many(300).await;
+        assert_eq!(publisher.get("/api/audit/verify").await["entries"], 600 * round + 600);
+    }
+    assert_eq!(verdict(&rig).await["valid"], true);
+}
+
+/// Begins an export that is too large for the sockets' buffers, and leaves it unread.
+async fn stalled_export(rig: &Rig) -> reqwest::Response {
+    let long = ".".repeat(2000);
+    let event = json!({"type": "t", "actor": {"id": long, "name": long, "email": long}});
+    for _ in 0..4 {
+        rig.acme.post("/api/events", json!(vec![&event; 1000])).await.is(202);
+    }
+    rig.until_read().await;
+    let mut export = rig.acme.open("/api/audit/export").await;
+    export.chunk().await.unwrap();
+    export
+}
+
+#[tokio::test]
+async fn an_export_that_retention_overtakes_is_cut() {
+    let rig = Rig::start("audit_retention = '10s'\nevent_types.t.audit = true").await;
+    let export = stalled_export(&rig).await;
+    // Less than the time after which a caller who reads nothing is dropped.
+    rig.advance(15);
+    eventually("pruning", async || (rig.rows("audit_entries WHERE organization = 1") == 0).then_some(())).await;
+    assert!(export.bytes().await.is_err());
+}
+
+#[tokio::test]
+async fn an_organization_deleted_after_the_request_was_let_in_is_404_to_verify_and_cuts_an_export() {
+    let rig = Rig::start(SETTINGS).await;
+    let export = stalled_export(&rig).await;
+    // As another node would: this one still remembers the organization, and lets the next request in.
+    rig.place.run("DELETE FROM organizations WHERE id = 'acme'; DELETE FROM audit_entries WHERE organization = 1");
+    rig.acme.get("/api/audit/verify").await.is_problem(404, "not_found");
+    assert!(export.bytes().await.is_err());
 }

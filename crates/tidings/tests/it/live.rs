@@ -112,3 +112,45 @@ async fn open_streams_make_no_query_while_nothing_happens_and_one_between_them_f
     }
     assert_eq!(count(reads), before[0] + 1);
 }
+
+#[tokio::test]
+async fn a_client_with_no_position_is_given_one_in_a_message_that_has_data() {
+    let rig = Rig::start("").await;
+    rig.acme.publish("t").await;
+    let greeting = rig.acme.open("/api/events/stream").await.chunk().await.unwrap().unwrap();
+    let expected = "retry: 1000\nevent: position\ndata: {\"type\":\"stream position\",\"lastSequence\":1}\nid: 1\n\n";
+    assert_eq!(greeting, expected);
+    // A blank line would be an empty message to some clients.
+    assert_eq!(rig.acme.open("/api/events/stream?after=1").await.chunk().await.unwrap().unwrap(), "retry: 1000\n");
+}
+
+#[tokio::test]
+async fn a_stream_is_cut_when_the_server_stops_so_that_every_client_comes_back() {
+    let rig = Rig::start("").await;
+    let stream = rig.acme.open("/api/events/stream").await;
+    rig.stop().await;
+    assert!(stream.bytes().await.is_err());
+}
+
+#[tokio::test]
+async fn a_resuming_client_is_told_to_retry_where_another_caller_is_refused_for_now() {
+    let installation = Installation::new();
+    let server = installation.start_after("ulimit -n 256", &["--dev"]).await;
+    let client = server.demo().with("accept", "text/event-stream");
+    let mut streams = Vec::new();
+    let refusal = loop {
+        let response = client.open("/api/events/stream").await;
+        if response.status() != 200 {
+            break response;
+        }
+        streams.push(response);
+    };
+    assert_eq!(refusal.status(), 429);
+
+    let mut resumed = client.with("last-event-id", "0").open("/api/events/stream").await;
+    assert_eq!(resumed.status(), 200);
+    assert_eq!(resumed.headers()["content-type"], "text/event-stream");
+    assert!(resumed.chunk().await.unwrap().unwrap().starts_with(b"retry: "));
+    assert!(resumed.chunk().await.is_err());
+    assert_eq!(client.bearer("unknown").with("last-event-id", "0").open("/api/events/stream").await.status(), 401);
+}

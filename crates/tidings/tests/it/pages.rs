@@ -1,5 +1,7 @@
 //! Reading the stream by pages.
 
+mod filters;
+
 use serde_json::{Value, json};
 
 use crate::rig::{Reply, Rig, column, eventually, sequences, text};

@@ -1,5 +1,7 @@
 //! What holds for search, the inbox and the audit log together.
 
+mod leap;
+
 use serde_json::json;
 
 use crate::rig::{Api, Events, Installation, Place, Reply, Rig, column, eventually, sequences, text};
@@ -15,7 +17,7 @@ pub async fn read_in_each_way(api: &Api, place: &Place) {
     api.patch(&format!("/api/inbox/{}?userId=u", text(&item["id"])), json!({"read": false})).await.is(200);
     for list in ["events?", "events?after=0&", "feed?", "search?q=t&", "search?q=a-b*&", "audit?"] {
         for filter in
-            ["", "type=rare", "type=system.*", "resourceId=r", "subject=s", "actorId=a", "since=2026-01-01T00:00:00Z"]
+            ["", "type=rare", "type=system.*,t", "resourceId=r", "subject=s", "actorId=a", "since=2026-01-01T00:00:00Z"]
         {
             api.get(&format!("/api/{list}limit=5&{filter}")).await.is(200);
         }
@@ -117,8 +119,12 @@ async fn retention_and_deleting_an_organization_reach_every_reader() {
         }
         read_in_each_way(&rig.acme, &rig.place).await;
         let rows = |table: &str| {
-            let is_fts = table == "search_words" && rig.place.postgres.is_none();
-            rig.rows(&format!("{table} WHERE {} = 1", if is_fts { "rowid >> 40" } else { "organization" }))
+            // SQLite's rows name their organization through their block, so an orphan counts too.
+            let in_others = "SELECT serial FROM search_blocks WHERE organization <> 1";
+            if table == "search_words" && rig.place.postgres.is_none() {
+                return rig.rows(&format!("search_words WHERE rowid >> 16 NOT IN ({in_others})"));
+            }
+            rig.rows(&format!("{table} WHERE organization = 1"))
         };
         assert!(TABLES.iter().all(|table| rows(table) > 0));
         if is_deleted {

@@ -8,15 +8,16 @@ use futures_util::{Stream, StreamExt, stream};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tidings_engine::vocabulary;
-use tidings_store::{Order, PageRequest, Tx};
+use tidings_store::{EventFilter, Order, Page, PageRequest, Tx};
 use utoipa::IntoParams;
 
-use super::{Action, EntryView, STEP_ENTRIES, filter, view};
+use super::{Action, EntryView, STEP_ENTRIES, filter, read_ends, view};
 use crate::{
     app::App,
-    error::Result,
+    error::{Error, Result},
     input::Narrowing,
     operations::access::{AuditRead, Within},
+    readers,
 };
 
 /// Each with its place in an entry.
@@ -96,7 +97,37 @@ fn write(format: FileFormat, entries: Vec<EntryView>) -> Vec<u8> {
     }
 }
 
-/// It ends before the first event that is accepted after now.
+/// One export, which is read a page at a time as its caller takes it.
+struct Walk {
+    app: App,
+    permit: Within<AuditRead>,
+    filter: EventFilter,
+    /// The stream's last sequence when the export began.
+    last: i64,
+}
+
+impl Walk {
+    /// The entries after a sequence, which is 0 for the first page. It fails if retention has removed any of them
+    /// since the page before.
+    async fn page(&self, after: i64) -> Result<Page<EntryView>> {
+        self.permit.renew(&self.app).await?;
+        let app = self.app.clone();
+        let organization = self.permit.organization;
+        let filter = self.filter.clone();
+        let span = (after + 1..=self.last, Order::OldestFirst);
+        let read = async move |tx: Tx| {
+            let pruned = read_ends(&app, &tx, organization).await?.pruned_through();
+            if after > 0 && pruned > after {
+                return Err(Error::Expired { oldest: pruned + 1 });
+            }
+            let page = tx.audit_entries(organization, &filter, span, PageRequest::first(STEP_ENTRIES)).await?;
+            Ok(page.map(view))
+        };
+        self.app.long_read(organization, read).await
+    }
+}
+
+/// It has every event that was accepted before now, and no later one. Where it cannot, it ends in an error.
 pub async fn open(
     app: &App,
     permit: Within<AuditRead>,
@@ -104,18 +135,14 @@ pub async fn open(
     action: Action,
     format: FileFormat,
 ) -> Result<impl Stream<Item = Result<Bytes>> + use<>> {
-    let (filter, organization) = (filter(&permit, narrowing, action)?, permit.organization);
-    let last = app.store.read(async move |tx| tx.stream(organization).await).await?.map_or(0, |stream| stream.sequence);
-    let shared = Arc::new((app.clone(), permit, filter));
+    let filter = filter(&permit, narrowing, action)?;
+    let last = readers::catch_up_audit(app, permit.organization).await?;
+    let walk = Arc::new(Walk { app: app.clone(), permit, filter, last });
     let entries = stream::try_unfold(Some(0), move |after: Option<i64>| {
-        let shared = shared.clone();
+        let walk = walk.clone();
         async move {
-            let (Some(after), (app, permit, filter)) = (after, &*shared) else { return Ok(None) };
-            permit.renew(app).await?;
-            let (filter, span, request) =
-                (filter.clone(), (after + 1..=last, Order::OldestFirst), PageRequest::first(STEP_ENTRIES));
-            let read = async move |tx: Tx| Ok(tx.audit_entries(organization, &filter, span, request).await?.map(view));
-            let page = app.long_read(organization, read).await?;
+            let Some(after) = after else { return Ok(None) };
+            let page = walk.page(after).await?;
             Ok(Some((write(format, page.items).into(), page.next)))
         }
     });

@@ -4,7 +4,7 @@ pub mod export;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tidings_engine::{Time, routing::TypePattern};
+use tidings_engine::{OrganizationSerial, Time};
 use tidings_store::{AuditEntry, EventFilter, Order, Page, PageRequest, Position, Reader, Tx};
 use utoipa::{IntoParams, ToSchema};
 
@@ -14,7 +14,8 @@ use crate::{
     chain::{self, Check, Ends},
     error::{Error, Result},
     event_view::ActorView,
-    input::Narrowing,
+    input::{Narrowing, TypeList},
+    readers,
 };
 
 /// Of one read, in a walk over the whole log.
@@ -24,8 +25,9 @@ const STEP_ENTRIES: usize = 500;
 #[into_params(parameter_in = Query)]
 pub struct Action {
     /// Another name for `type`.
-    #[param(value_type = Option<String>)]
-    action: Option<TypePattern>,
+    #[serde(default)]
+    #[param(value_type = Option<Vec<String>>)]
+    action: TypeList,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -99,10 +101,24 @@ fn view(entry: AuditEntry) -> EntryView {
 
 fn filter(permit: &Within<AuditRead>, narrowing: Narrowing, Action { action }: Action) -> Result<EventFilter> {
     let filter = narrowing.filter(&permit.caller)?;
-    if action.is_some() && filter.event_type.is_some() && action != filter.event_type {
+    let TypeList(actions) = action;
+    if actions.is_empty() {
+        return Ok(filter);
+    }
+    if !filter.event_types.is_empty() && filter.event_types != actions {
         return Err(Error::invalid("action", "must be the same as type"));
     }
-    Ok(EventFilter { event_type: action.or(filter.event_type), ..filter })
+    Ok(EventFilter { event_types: actions, ..filter })
+}
+
+/// The log's ends, for one step of a walk over it.
+///
+/// A deleted organization's entries go in slices, so a step must see in its own snapshot that the organization is there.
+async fn read_ends(app: &App, tx: &Tx, organization: OrganizationSerial) -> Result<Ends> {
+    tx.stream(organization).await?.ok_or(Error::NotFound("organization"))?;
+    let lost = Position { organization, reader: Reader::Audit, sequence: 0, seal: None };
+    let position = tx.position(Reader::Audit, organization).await?.unwrap_or(lost);
+    Ok(Ends::open(&app.vault, &position))
 }
 
 pub async fn list(
@@ -125,11 +141,11 @@ pub async fn verify(app: &App, permit: Within<AuditRead>, Saved { head }: Saved)
     }
     let (mut check, organization) =
         (Check::against(head.as_ref().map(|head| head.to_ascii_lowercase())), permit.organization);
+    readers::catch_up_audit(app, organization).await?;
     loop {
         let parts = app.clone();
         let step = async move |tx: Tx| {
-            let lost = Position { organization, reader: Reader::Audit, sequence: 0, seal: None };
-            let ends = Ends::open(&parts.vault, &tx.position(Reader::Audit, organization).await?.unwrap_or(lost));
+            let ends = read_ends(&parts, &tx, organization).await?;
             let page = tx.audit_chain(organization, check.resume(&ends), STEP_ENTRIES).await?;
             page.items.into_iter().for_each(|entry| check.follow(&ends, entry));
             Ok((check, page.next.is_none().then_some(ends)))

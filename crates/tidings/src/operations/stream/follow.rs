@@ -2,13 +2,23 @@
 //!
 //! A subscriber is only a position. If it keeps up, it gets what the organization's subscribers share; if not, it reads
 //! for itself, a little at a time and only when the last was taken. So nothing piles up for one that is slow.
+//!
+//! Clients' parsers differ, and what is written here suits them all:
+//!
+//! - A blank line ends only a message that has data, and that data is JSON. `httpx-sse` and `fetch-event-source` hand
+//!   their caller a message at every blank line.
+//! - A position is sent with data too, since `eventsource` 4 ignores an `id:` that has none.
+//! - The `id:` comes after the data. `fetch-event-source` takes it as soon as it is read, so it would skip an event
+//!   whose data was cut off.
+//! - A stream that can be resumed is cut, and not ended. `fetch-event-source` connects again only after an error.
 
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use futures_util::{Stream, StreamExt, stream};
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
-use tidings_store::{Event, EventFilter, Facets, PageRequest};
+use serde_json::json;
+use tidings_store::{Event, EventFilter, Facets, PageRequest, Tx};
 use tokio::time::{Instant, sleep};
 use utoipa::IntoParams;
 
@@ -31,6 +41,9 @@ const NEAR: i64 = 1000;
 /// How often the credential is checked, and how long a stream is silent before a comment keeps proxies from closing it.
 const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 const SILENCE: Duration = Duration::from_secs(15);
+/// Tells a client how many milliseconds to wait before it connects again.
+pub const RETRY_LINE: &str = "retry: 1000\n";
+const COMMENT_LINE: &str = ":\n";
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -56,33 +69,50 @@ struct Subscriber {
 fn frame(catalog: &Catalog, event: Event) -> Frame {
     let (sequence, facets) = (event.sequence, Facets::of(&event));
     let data = catalog.view(event).json().replace('\r', "").replace('\n', "\ndata: ");
-    Frame { sequence, facets, text: format!("id: {sequence}\ndata: {data}\n\n").into() }
+    Frame { sequence, facets, text: format!("data: {data}\nid: {sequence}\n\n").into() }
 }
 
-/// It ends when the credential does, when the server stops, or at an error. The client then connects again.
+/// A message that only moves the client's position. Its name keeps it from an `EventSource`'s `onmessage`. For code that
+/// reads every message, its `type` is one that no event can have, since it has a space.
+fn position_message(position: i64) -> String {
+    let data = json!({"type": "stream position", "lastSequence": position});
+    format!("event: position\ndata: {data}\nid: {position}\n\n")
+}
+
+/// It ends when its credential or its organization does. When the server stops or fails, it ends in an error.
 pub async fn open(
     app: &App,
     mut permit: Within<EventRead>,
     narrowing: Narrowing,
     start: Start,
     last_event_id: Option<&str>,
-) -> Result<impl Stream<Item = Bytes> + use<>> {
+) -> Result<impl Stream<Item = Result<Bytes>> + use<>> {
     let (filter, organization) = (narrowing.filter(&permit.caller)?, permit.organization);
     let resumed = last_event_id.filter(|id| !id.is_empty()).map(|id| position("Last-Event-ID", id)).transpose()?;
     let after = resumed.or(start.after.map(|after| position("after", &after)).transpose()?);
 
     let listener = permit.listen(app)?;
     permit.renew(app).await?;
-    let extent =
-        app.store.read(async move |tx| tx.extent(organization).await).await?.ok_or(Error::NotFound("organization"))?;
-    let position = after.map_or(Ok(extent.head), |after| super::kept(extent, after))?;
-    app.live.advance(organization, extent.head);
+    let locate = async move |tx: Tx| -> Result<(i64, i64)> {
+        let extent = tx.extent(organization).await?.ok_or(Error::NotFound("organization"))?;
+        let position = super::kept(&tx, organization, extent, after.unwrap_or(extent.head)).await?;
+        Ok((position, extent.head))
+    };
+    let (position, head) = app.store.read(locate).await?;
+    app.live.advance(organization, head);
 
-    // An `id:` by itself is no event, and tells a client that has no position where to resume.
-    let greeting = if after.is_some() { "retry: 1000\n\n".into() } else { format!("retry: 1000\nid: {position}\n\n") };
+    let mut greeting = RETRY_LINE.to_owned();
+    if after.is_none() {
+        // Otherwise a client that reconnects before its first event would begin anew, and miss what came meanwhile.
+        greeting += &position_message(position);
+    }
     let subscriber = Subscriber { app: app.clone(), permit, filter, listener, position, told: position };
-    let rest = stream::unfold(subscriber, async |mut subscriber| Some((subscriber.next().await.ok()?, subscriber)));
-    Ok(stream::iter([greeting.into()]).chain(rest.flat_map(stream::iter)))
+    let rest = stream::try_unfold(subscriber, async |mut subscriber| match subscriber.next().await {
+        Ok(texts) => Ok(Some((stream::iter(texts).map(Ok::<_, Error>), subscriber))),
+        Err(Error::Unauthenticated(_) | Error::NotFound(_)) => Ok(None),
+        Err(error) => Err(error),
+    });
+    Ok(stream::iter([Ok(greeting.into())]).chain(rest.try_flatten()))
 }
 
 impl Subscriber {
@@ -111,7 +141,7 @@ impl Subscriber {
         }
         // With a filter that passes little, the client's last id could otherwise expire.
         let has_moved = std::mem::replace(&mut self.told, self.position) < self.position;
-        Ok(vec![if has_moved { format!("id: {}\n\n", self.position).into() } else { ":\n\n".into() }])
+        Ok(vec![if has_moved { position_message(self.position).into() } else { COMMENT_LINE.into() }])
     }
 
     /// The next events that pass the filter, which may be none.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tidings_engine::{OrganizationSerial, search};
-use tidings_store::{Event, EventFilter, Extent, Order, PAGE_BYTES, Page, PageRequest, Scope, Tx};
+use tidings_store::{Event, EventFilter, Extent, Order, PAGE_BYTES, Page, PageRequest, Scope, SearchCoverage, Tx};
 use tokio::time::{Instant, sleep, sleep_until};
 use utoipa::{IntoParams, ToSchema};
 
@@ -24,6 +24,10 @@ use crate::{
 const MAX_WAIT_SECONDS: u32 = 30;
 /// Between the reads of a long poll whose filter passes none of the events that come.
 const POLL_SPACING: Duration = Duration::from_millis(50);
+/// The most words and phrases in a search. Each may have to be looked for in the whole text of an event.
+const MAX_PHRASES: usize = 1000;
+/// A search may lack the events of this last while, which is more than the index lags behind a busy node.
+const INDEXING_TIME: Duration = Duration::from_mins(2);
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -68,14 +72,16 @@ fn position(field: &str, text: &str) -> Result<i64> {
 }
 
 /// The position, if going on from there misses nothing. 0 is the one before the oldest.
-fn kept(Extent { oldest, head }: Extent, after: i64) -> Result<i64> {
-    match after {
-        _ if after > head => {
-            Err(Error::invalid("after", format!("is beyond the stream's last sequence, which is {head}")))
-        }
-        1.. if after < oldest - 1 => Err(Error::Expired { oldest }),
-        _ => Ok(after.max(oldest - 1)),
+async fn kept(tx: &Tx, organization: OrganizationSerial, Extent { oldest, head }: Extent, after: i64) -> Result<i64> {
+    if after > head {
+        return Err(Error::invalid("after", format!("is beyond the stream's last sequence, which is {head}")));
     }
+    // The sequences between `after` and the oldest event may be a gap that never had events.
+    let skips_sequences = after > 0 && after < oldest - 1;
+    if skips_sequences && after < tx.last_removed(organization, oldest).await? {
+        return Err(Error::Expired { oldest });
+    }
+    Ok(after.max(oldest - 1))
 }
 
 /// Oldest first if there is an `after`, and then the key of the next page is negative.
@@ -93,7 +99,7 @@ async fn read(
         let page = tx.events(organization, filter, (sequences, Order::NewestFirst), request, max_bytes).await?;
         return Ok(Listing { page, last_sequence: extent.head });
     };
-    let sequences = kept(extent, after)? + 1..=extent.head;
+    let sequences = kept(tx, organization, extent, after).await? + 1..=extent.head;
     let Page { items, next } =
         tx.events(organization, filter, (sequences, Order::OldestFirst), request, max_bytes).await?;
     Ok(Listing { last_sequence: next.unwrap_or(extent.head), page: Page { items, next: next.map(|last| -last) } })
@@ -187,9 +193,25 @@ pub async fn search(
     Search { q }: Search,
     request: PageRequest,
 ) -> Result<Page<EventView>> {
-    let filter = EventFilter { phrases: search::parse(&q), ..narrowing.filter(&permit.caller)? };
+    let mut filter = EventFilter { phrases: search::parse(&q), ..narrowing.filter(&permit.caller)? };
     if filter.phrases.is_empty() {
         return Ok(Page { items: Vec::new(), next: None });
     }
-    Ok(page(app, permit.organization, filter, None, request).await?.page)
+    if filter.phrases.len() > MAX_PHRASES {
+        return Err(Error::invalid("q", format!("must have at most {MAX_PHRASES} different words and phrases")));
+    }
+    let organization = permit.organization;
+    let catalog = app.catalog().await?;
+    let recent = app.clock.now() - INDEXING_TIME;
+    app.long_read(organization, async move |tx| {
+        // While the index is being made again, a result from it alone would look complete and not be.
+        filter.reads_unindexed = match tx.search_coverage(organization, recent).await? {
+            SearchCoverage::Current => false,
+            SearchCoverage::Behind => true,
+            SearchCoverage::FarBehind => return Err(Error::Overloaded("events that search has yet to index")),
+        };
+        let listing = read(&tx, organization, &filter, None, request, PAGE_BYTES).await?;
+        Ok(listing.page.map(|event| catalog.view(event)))
+    })
+    .await
 }

@@ -39,7 +39,7 @@ impl Events {
             let block = String::from_utf8(self.unread.drain(..end + 2).collect()).unwrap();
             let field = |name| block.lines().filter_map(move |line| line.strip_prefix(name));
             self.last_id = field("id: ").next().map(|id| id.parse().unwrap()).or(self.last_id);
-            if field("data: ").count() > 0 {
+            if field("event: ").count() == 0 {
                 return Some(Vec::from_iter(field("data: ")).join("\n"));
             }
         }
