@@ -17,7 +17,7 @@ use crate::{
     change::Change,
     error::{Error, Result},
     input::{Findings, Object, Patch, ReadOnly},
-    notify::Notify,
+    notify::{self, Notify},
     schema::Budget,
     system::{Facts, Report},
     template::Template,
@@ -116,6 +116,7 @@ pub async fn save(
     found: Option<Stored<CatalogEntry>>,
     entry: CatalogEntry,
 ) -> Result<CatalogEntry> {
+    notify::check_recipients(&entry, found.as_deref())?;
     let report = Report::saved(found.as_deref().map(facts).as_ref(), &facts(&entry));
     // Each start saves those of the configuration again, and a `PUT` that changes nothing takes none from it.
     let latest = found.as_deref().filter(|_| report.changes_nothing()).unwrap_or(&entry);
