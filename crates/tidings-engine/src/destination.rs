@@ -1,5 +1,7 @@
 //! An endpoint's URL, taken apart for sending.
 
+pub mod masking;
+
 use std::net::IpAddr;
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
@@ -81,6 +83,19 @@ impl Destination {
         let port = url.port_or_known_default().filter(|&port| port != 0).ok_or(url::ParseError::InvalidPort)?;
         Ok(Self { origin: Origin { tls, host, port }, authority: url.authority().to_owned(), target: encode(target) })
     }
+}
+
+/// Whether both URLs are valid and have the same scheme, host and port, however those are spelt.
+pub fn have_same_origin(one: &str, other: &str) -> bool {
+    let any_scheme = AddressPolicy { allow_http: true, ..AddressPolicy::default() };
+    let origin = |url: &str| Destination::parse(&url[..origin_end(url)], &any_scheme).ok().map(|it| it.origin);
+    origin(one).is_some_and(|one| Some(one) == origin(other))
+}
+
+/// The offset at which the path, the query or the fragment begins.
+fn origin_end(url: &str) -> usize {
+    let authority = url.find("://").map_or(0, |at| at + "://".len());
+    url[authority..].find(['/', '?', '#']).map_or(url.len(), |length| authority + length)
 }
 
 fn encode(target: &str) -> String {

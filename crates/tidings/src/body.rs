@@ -19,6 +19,8 @@ pub struct Body<'a> {
     pub is_json: bool,
     /// What the body calls the event.
     pub event_name: &'a str,
+    /// Whose event it is, which most formats do not say themselves.
+    pub organization_id: &'a str,
 }
 
 pub fn render<'a>(delivery: &Delivery, event: &'a Event) -> Body<'a> {
@@ -26,7 +28,13 @@ pub fn render<'a>(delivery: &Delivery, event: &'a Event) -> Body<'a> {
 }
 
 pub fn render_as(format: Format, id: DeliveryId, event: &Event) -> Body<'_> {
-    let json = |bytes, content_type| Body { bytes, content_type, is_json: true, event_name: event.event_type.as_str() };
+    let json = |bytes, content_type| Body {
+        bytes,
+        content_type,
+        is_json: true,
+        event_name: event.event_type.as_str(),
+        organization_id: &event.context.organization.id,
+    };
     match format {
         Format::Standard => json(standard(event), "application/json"),
         Format::CloudEvents => json(cloud_event(event).to_json(), "application/cloudevents+json"),

@@ -1,5 +1,7 @@
 //! The two secrets of a server: given, or on SQLite generated into the data directory.
 
+pub mod plain_urls;
+
 use std::{fmt::Display, path::PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -39,6 +41,7 @@ impl Keys {
     pub async fn open(store: &Store, data_dir: Option<&DataDir>, secrets: Secrets) -> Result<Self> {
         let (access, operator_key_file) = open_access(data_dir, secrets.operator_key)?;
         let (vault, master_key_file) = open_vault(store, data_dir, secrets.master_key).await?;
+        plain_urls::remove(store, &vault).await.context("cannot encrypt the stored URLs")?;
         Ok(Self { vault, access, operator_key_file, master_key_file })
     }
 }

@@ -55,6 +55,8 @@ fn in_place<T>(
         SealedColumn::PrivateKey => Place::PrivateKey(organization, endpoint.as_ref()?),
         SealedColumn::RetiredKeys => Place::RetiredKeys(organization, endpoint.as_ref()?),
         SealedColumn::AuthHeader => Place::AuthHeader(organization, endpoint.as_ref()?),
+        SealedColumn::Url => Place::Url(organization, endpoint.as_ref()?),
+        SealedColumn::AuditChanges => Place::AuditChanges(organization, id),
         SealedColumn::SourceSecret => Place::SourceSecret(organization, id),
         SealedColumn::AuditEnds => Place::AuditEnds(organization),
     })

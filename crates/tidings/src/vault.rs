@@ -1,5 +1,7 @@
 //! Making secrets, and encrypting those that must be read again.
 
+pub mod endpoint_url;
+
 use base64::prelude::*;
 use chacha20poly1305::{
     XChaCha20Poly1305,
@@ -22,8 +24,11 @@ pub enum Place<'a> {
     PrivateKey(OrganizationSerial, &'a EndpointId),
     RetiredKeys(OrganizationSerial, &'a EndpointId),
     AuthHeader(OrganizationSerial, &'a EndpointId),
+    Url(OrganizationSerial, &'a EndpointId),
     SourceSecret(OrganizationSerial, &'a str),
     AuditEnds(OrganizationSerial),
+    /// The original of an audit entry's `changes`, by their masked text. It no longer opens if that text is edited.
+    AuditChanges(OrganizationSerial, &'a str),
     /// By the hash of its secret.
     Pass(&'a [u8]),
 }
@@ -39,6 +44,8 @@ impl Place<'_> {
             Self::PrivateKey(organization, id) => format!("private-key/{}/{id}", organization.0),
             Self::RetiredKeys(organization, id) => format!("retired-keys/{}/{id}", organization.0),
             Self::AuthHeader(organization, id) => format!("auth-header/{}/{id}", organization.0),
+            Self::Url(organization, id) => format!("url/{}/{id}", organization.0),
+            Self::AuditChanges(organization, masked) => format!("audit-changes/{}/{masked}", organization.0),
             Self::SourceSecret(organization, id) => format!("source-secret/{}/{id}", organization.0),
         }
     }

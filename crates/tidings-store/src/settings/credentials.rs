@@ -25,6 +25,7 @@ vocabulary! {
         SourceManage = "source:manage",
         AuditRead = "audit:read",
         InboxManage = "inbox:manage",
+        SecretRead = "secret:read",
         SessionCreate = "session:create",
         MetricsRead = "metrics:read",
         OperatorManage = "operator:manage",
@@ -34,6 +35,11 @@ vocabulary! {
 impl Scope {
     pub fn is_for_operators(self) -> bool {
         matches!(self, Self::SessionCreate | Self::MetricsRead | Self::OperatorManage)
+    }
+
+    /// Whether only a key that holds this scope may give it to an organization's key or session.
+    pub fn is_granted_only_by_holders(self) -> bool {
+        self == Self::SecretRead
     }
 }
 

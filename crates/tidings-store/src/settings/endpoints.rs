@@ -20,7 +20,10 @@ record! {
         /// Advances when its receiver gets a fresh start, which ends what its health held against it.
         pub generation: i64,
         pub resource_id: Option<ResourceId>,
-        pub url: String,
+        /// The URL with its secret parts masked, which events and every reader may show.
+        pub masked_url: String,
+        /// The whole URL. It is `None` only in a row of format version 3, until the next start has encrypted it.
+        pub sealed_url: Option<Sealed>,
         pub event_types: Json<Vec<TypePattern>>,
         pub description: Option<String>,
         pub active: bool,
@@ -60,7 +63,8 @@ impl Endpoint {
             epoch: 0,
             generation: 0,
             resource_id: None,
-            url: String::new(),
+            masked_url: String::new(),
+            sealed_url: None,
             event_types: Json(Vec::new()),
             description: None,
             active: true,

@@ -12,21 +12,25 @@ pub enum SealedColumn {
     PrivateKey,
     RetiredKeys,
     AuthHeader,
+    Url,
     SourceSecret,
     AuditEnds,
+    AuditChanges,
 }
 
 impl SealedColumn {
-    const ALL: [Self; 6] = [
+    const ALL: [Self; 8] = [
         Self::SigningSecret,
         Self::PrivateKey,
         Self::RetiredKeys,
         Self::AuthHeader,
+        Self::Url,
         Self::SourceSecret,
         Self::AuditEnds,
+        Self::AuditChanges,
     ];
 
-    /// Its table and name, a number that tells its values' rows apart, and the id of what each belongs to.
+    /// Its table and name, a number that tells an organization's rows apart, and the text that each value is bound to.
     fn names(self) -> [&'static str; 4] {
         let of_endpoint = |column| ["endpoints", column, "serial", "id"];
         match self {
@@ -34,8 +38,10 @@ impl SealedColumn {
             Self::PrivateKey => of_endpoint("private_key"),
             Self::RetiredKeys => of_endpoint("retired_keys"),
             Self::AuthHeader => of_endpoint("auth_header_value"),
+            Self::Url => of_endpoint("sealed_url"),
             Self::SourceSecret => ["sources", "secret", "serial", "id"],
-            Self::AuditEnds => ["positions", "seal", "organization", "reader"],
+            Self::AuditEnds => ["positions", "seal", "sequence", "reader"],
+            Self::AuditChanges => ["audit_entries", "sealed_changes", "sequence", "COALESCE(changes, '')"],
         }
     }
 }
@@ -47,22 +53,25 @@ impl Tx {
         mut reseal: impl FnMut(SealedColumn, OrganizationSerial, &str, &Sealed) -> Option<Sealed> + Send,
     ) -> Result<()> {
         for kind in SealedColumn::ALL {
-            let ([table, column, key, id], mut after) = (kind.names(), i64::MIN);
+            let [table, column, key, id] = kind.names();
+            let mut after = (OrganizationSerial(i64::MIN), i64::MIN);
             let select = format!(
                 "SELECT {key}, organization, {id}, {column} FROM {table}
-                 WHERE {key} > ?1 AND {column} IS NOT NULL ORDER BY {key} LIMIT ?2"
+                 WHERE (organization, {key}) > (?1, ?2) AND {column} IS NOT NULL ORDER BY organization, {key} LIMIT ?3"
             );
-            let update = format!("UPDATE {table} SET {column} = ?2 WHERE {key} = ?1 AND {column} IS NOT NULL");
+            let update = format!(
+                "UPDATE {table} SET {column} = ?3 WHERE organization = ?1 AND {key} = ?2 AND {column} IS NOT NULL"
+            );
             loop {
-                let rows = self.all::<(i64, _, String, Sealed)>(&select, params![after, SLICE_ROWS]).await?;
+                let rows = self.all::<(i64, _, String, Sealed)>(&select, params![after.0, after.1, SLICE_ROWS]).await?;
                 let Some(last) = rows.last() else { break };
-                after = last.0;
+                after = (last.1, last.0);
                 let new = |(key, organization, id, old): &(i64, _, String, _)| {
-                    Some((*key, reseal(kind, *organization, id, old)?))
+                    Some((*organization, *key, reseal(kind, *organization, id, old)?))
                 };
                 let changed = Vec::from_iter(rows.iter().filter_map(new));
-                self.execute_each(&update, changed.iter().map(|(key, new)| params![*key, *new].to_vec()).collect())
-                    .await?;
+                let sets = changed.iter().map(|(organization, key, new)| params![*organization, *key, *new].to_vec());
+                self.execute_each(&update, sets.collect()).await?;
             }
         }
         self.execute("DELETE FROM passes", &[]).await.map(drop)

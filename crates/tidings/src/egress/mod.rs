@@ -5,15 +5,18 @@
 mod connection;
 mod pool;
 mod proxy;
+mod redactor;
 mod request;
 mod resolver;
 mod tls;
+mod unescape;
 
 use std::{io, net::IpAddr, pin::pin, sync::Arc, time::Duration};
 
 use connection::Connection;
 use pool::Pool;
 pub use proxy::Proxy;
+pub use redactor::Redactor;
 pub use request::{Branding, Keys, Recipient, TEST_SEQUENCE, is_reserved_header};
 pub use resolver::{Resolve, SystemResolver};
 use tidings_engine::{ErrorCode, OrganizationSerial, Time, destination::Host};
@@ -148,7 +151,7 @@ impl Egress {
         if reply.is_shortage() {
             self.pool.close_all();
         }
-        reply.body = to.keep(reply.body);
+        reply.body = to.redactor.keep(&reply.body);
         reply
     }
 

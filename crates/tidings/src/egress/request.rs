@@ -10,20 +10,19 @@ use tidings_engine::{
 };
 use tidings_store::{Delivery, Endpoint, Event};
 
-use super::Failure;
+use super::{Failure, Redactor};
 use crate::{
     body::{self, Body},
     config::Config,
     keyring::Keyring,
     trace,
-    vault::{Place, Vault},
+    vault::{Place, Vault, endpoint_url},
 };
 
 pub(super) type Request = http::Request<Bytes>;
 
 /// That of a test, which is no part of the stream.
 pub const TEST_SEQUENCE: i64 = 0;
-const KEPT_RESPONSE_BYTES: usize = 4 << 10;
 
 /// Whether a header is the transport's or the delivery's, and so cannot be an endpoint's `authHeader`.
 pub fn is_reserved_header(name: &HeaderName, brand: &str) -> bool {
@@ -53,6 +52,7 @@ pub struct Keys<'a> {
 pub struct Branding {
     user_agent: HeaderValue,
     event: HeaderName,
+    organization: HeaderName,
     sequence: HeaderName,
     test: HeaderName,
 }
@@ -62,6 +62,7 @@ impl Branding {
         Ok(Self {
             user_agent: format!("{brand}-Webhooks/1.0").parse()?,
             event: format!("x-{brand}-event").parse()?,
+            organization: format!("x-{brand}-organization").parse()?,
             sequence: format!("x-{brand}-sequence").parse()?,
             test: format!("x-{brand}-test").parse()?,
         })
@@ -71,7 +72,7 @@ impl Branding {
     pub fn sign(
         &self,
         headers: &mut HeaderMap,
-        Body { bytes, content_type, event_name, .. }: &Body<'_>,
+        Body { bytes, content_type, event_name, organization_id, .. }: &Body<'_>,
         (id, sequence): (DeliveryId, i64),
         keys: Keys<'_>,
         now: Time,
@@ -85,6 +86,9 @@ impl Branding {
         }
         // Under the brand Skribly this replaces one of those, so that no header is sent twice.
         headers.insert(&self.event, visible(event_name));
+        if let Ok(id) = HeaderValue::try_from(*organization_id) {
+            headers.insert(&self.organization, id);
+        }
         headers.insert(&self.sequence, sequence.into());
         if sequence == TEST_SEQUENCE {
             headers.insert(&self.test, HeaderValue::from_static("true"));
@@ -105,17 +109,23 @@ pub struct Recipient {
     target: Uri,
     keys: Keyring,
     auth_header: Option<(HeaderName, HeaderValue)>,
+    pub(super) redactor: Redactor,
 }
 
 impl Recipient {
     pub fn new(endpoint: &Endpoint, config: &Config, vault: &Vault) -> Result<Self, Failure> {
-        // The policy may be stricter now than when the endpoint was created.
-        let destination = Destination::parse(&endpoint.url, &config.addresses)
-            .map_err(|why| Failure::new(ErrorCode::UnsafeDestination, format!("The URL {why}")))?;
-        Self::open(endpoint, destination, vault).ok_or_else(|| {
+        let damaged = || {
             tracing::error!(endpoint = %endpoint.id, "an endpoint's stored secrets are damaged");
-            Failure::new(ErrorCode::Connection, "The endpoint's secret or authHeader cannot be read; set them again")
-        })
+            Failure::new(
+                ErrorCode::Connection,
+                "The endpoint's URL, secret or authHeader cannot be read; set them again",
+            )
+        };
+        let url = endpoint_url::open(endpoint, vault).ok_or_else(damaged)?;
+        // The policy may be stricter now than when the endpoint was created.
+        let destination = Destination::parse(url.expose_secret(), &config.addresses)
+            .map_err(|why| Failure::new(ErrorCode::UnsafeDestination, format!("The URL {why}")))?;
+        Self::open(endpoint, destination, vault).ok_or_else(damaged)
     }
 
     fn open(endpoint: &Endpoint, destination: Destination, vault: &Vault) -> Option<Self> {
@@ -132,6 +142,7 @@ impl Recipient {
             target: destination.target.parse().ok()?,
             keys: Keyring::open(endpoint, vault)?,
             auth_header,
+            redactor: Redactor::of(endpoint, vault),
         })
     }
 
@@ -149,25 +160,5 @@ impl Recipient {
         (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
             (Method::POST, self.target.clone(), headers);
         request
-    }
-
-    /// The part of an answer that the history keeps. A receiver that echoes its request must not thereby reveal the
-    /// `authHeader`'s credential, which is the value's last word, or all of it if that is short.
-    pub(super) fn keep(&self, answer: Vec<u8>) -> Vec<u8> {
-        let value = self.auth_header.as_ref().and_then(|(_, value)| value.to_str().ok());
-        let last_word = value.and_then(|value| value.split_whitespace().last());
-        let mut kept = match last_word.filter(|word| word.len() >= 8).or(value) {
-            Some(credential) => {
-                // As it is, and as JSON encoders write it.
-                let escaped = credential.replace('\\', r"\\").replace('"', r#"\""#);
-                let forms = [escaped.replace('/', r"\/"), escaped, credential.into()];
-                let text = String::from_utf8_lossy(&answer).into_owned();
-                forms.iter().fold(text, |text, form| text.replace(form, "[hidden]")).into_bytes()
-            }
-            None => answer,
-        };
-        kept.truncate(KEPT_RESPONSE_BYTES);
-        kept.shrink_to_fit();
-        kept
     }
 }

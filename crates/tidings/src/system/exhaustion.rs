@@ -112,7 +112,8 @@ impl<'a> Exhaustion<'a> {
                 found => found.flatten().map(|target| &target.endpoint),
             };
             let facts = endpoint.map(|it| {
-                Facts::new("endpoint", &it.id, json!({"id": it.id, "url": it.url})).in_resource(it.resource_id.clone())
+                Facts::new("endpoint", &it.id, json!({"id": it.id, "url": it.masked_url}))
+                    .in_resource(it.resource_id.clone())
             });
             let last_error =
                 it.reason.and_then(ErrorCode::giving_up).or(it.delivery.and_then(|last| last.last_error.as_deref()));

@@ -15,11 +15,6 @@ const MAX_VALUE_BYTES: usize = 4096;
 /// What changes by itself, or repeats another field.
 const LEFT_OUT: &[&str] = &["createdAt", "updatedAt", "health", "mailboxId"];
 
-/// A query often holds a token.
-fn without_query(url: &str) -> String {
-    url.split_once('?').map_or(url.into(), |(start, _)| format!("{start}?…"))
-}
-
 /// A thing's settings at one moment.
 pub struct Facts {
     /// Its part of a type's name.
@@ -42,12 +37,8 @@ impl Facts {
     }
 }
 
-fn shown(name: &str, value: &Value) -> Value {
-    match value {
-        Value::String(url) if name == "url" => without_query(url).into(),
-        _ if value.to_string().len() > MAX_VALUE_BYTES => "(too long to show)".into(),
-        _ => value.clone(),
-    }
+fn shown(value: &Value) -> Value {
+    if value.to_string().len() > MAX_VALUE_BYTES { "(too long to show)".into() } else { value.clone() }
 }
 
 pub struct Report {
@@ -63,8 +54,7 @@ pub struct Report {
 impl Report {
     /// Of something that is not a change to its fields.
     pub fn about(name: &str, thing: Option<&Facts>) -> Self {
-        let shown =
-            |thing: &Facts| thing.fields.iter().map(|(name, value)| (name.clone(), shown(name, value))).collect();
+        let shown = |thing: &Facts| thing.fields.iter().map(|(name, value)| (name.clone(), shown(value))).collect();
         Self {
             event_type: name.parse().expect("it is one of Tidings' own names"),
             subject: thing.map(|thing| thing.id.clone()),
@@ -97,7 +87,7 @@ impl Report {
             let [from, to] =
                 [before, after].map(|thing| thing.and_then(|it| it.fields.get(name)).unwrap_or(&Value::Null));
             if from != to {
-                self.changes.insert(name.clone(), json!({"from": shown(name, from), "to": shown(name, to)}));
+                self.changes.insert(name.clone(), json!({"from": shown(from), "to": shown(to)}));
             }
         }
         self
@@ -106,6 +96,12 @@ impl Report {
     /// For a secret, of which only that can be said.
     pub fn with_hidden_change(mut self, field: &str, has_changed: bool) -> Self {
         self.changes.extend(has_changed.then(|| (field.into(), json!({"from": "(hidden)", "to": "(hidden)"}))));
+        self
+    }
+
+    /// For a field that is shown masked, and so may read the same before and after a change.
+    pub fn with_masked_change(mut self, field: &str, from: &str, to: &str) -> Self {
+        self.changes.insert(field.into(), json!({"from": shown(&from.into()), "to": shown(&to.into())}));
         self
     }
 

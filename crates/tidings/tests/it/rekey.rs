@@ -85,7 +85,7 @@ async fn every_secret_goes_over_to_the_new_key_or_none_does() {
     obstruct(&installation, false);
     secrets.all_work(start(MASTER_KEY).await).await;
 
-    for words in ["Encrypted 7 values", "already"] {
+    for words in ["Encrypted 8 values", "already"] {
         let said = Installation::success(&mut rekey(&installation, MASTER_KEY, NEW_KEY)).await;
         assert!(said.contains(words) && !said.contains(NEW_KEY), "{said}");
     }

@@ -39,7 +39,7 @@ async fn each_change_is_an_event_and_an_audit_entry_with_its_author_and_no_secre
     rig.operator.delete(&format!("/api/organizations/acme/keys/{}", text(&key["id"]))).await.is(204);
     rig.operator.put("/api/organizations/acme", json!({"name": "Acme"})).await.is(200);
 
-    let (events, url) = (of_type(&admin, "*").await, receiver.url("/in?…"));
+    let (events, url) = (of_type(&admin, "*").await, receiver.url("/in?token=***"));
     let expected = json!([
         ["endpoint.created", format!("The endpoint {url} was created by Support.")],
         ["endpoint.updated", format!("The endpoint {url} was changed by Support.")],

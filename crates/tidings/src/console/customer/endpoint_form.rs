@@ -13,7 +13,7 @@ use crate::{
         prelude::*,
     },
     operations::{
-        endpoints::{self, EndpointView, UNCOUNTED, reports::Report},
+        endpoints::{self, EndpointView, HEADER_NEEDED, UNCOUNTED, reports::Report},
         event_types::EventTypeView,
         resources::{self, ResourceView},
     },
@@ -186,7 +186,18 @@ async fn update(frame: Frame, Path((_, id)): Path<(Named, EndpointId)>, form: Fo
     let permit = frame.within().await?;
     match async { endpoints::update(&frame.app, permit, id.clone(), fields(&form).read()?, UNCOUNTED).await }.await {
         Ok(_) => Ok(frame.go(&format!("endpoints/{id}"), Some(Notice::Saved))),
-        Err(error) => show(&frame, &form.refused(error)?, Some(report(&frame, &id).await?)).await,
+        Err(error) => show(&frame, &form.refused(reworded(error))?, Some(report(&frame, &id).await?)).await,
+    }
+}
+
+/// Says in the form's words that a stored header does not follow the URL to another site.
+fn reworded(error: Error) -> Error {
+    match &error {
+        Error::Invalid(findings) if findings.each().any(|(_, what)| what == HEADER_NEEDED) => Error::invalid(
+            "authHeader.value",
+            "must be entered again, because the new URL is on another site. To send no header there, empty the header name",
+        ),
+        _ => error,
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use tidings_engine::{DeliveryStatus, EndpointId, routing::EventType};
+use tidings_engine::{DeliveryStatus, EndpointId, destination::masking, routing::EventType};
 
 use super::{Named, deliveries::find};
 use crate::{
@@ -69,7 +69,9 @@ async fn overview(frame: Frame, Path((_, id)): Path<(Named, EndpointId)>) -> Res
     let (report, exhausted) = (report(&frame, &id).await?, Form::default().with("status", DeliveryStatus::Exhausted));
     let deliveries = find(&frame, &id, &Form::default(), PageRequest::first(8)).await?.items;
     let has_given_up = !find(&frame, &id, &exhausted, PageRequest::first(1)).await?.items.is_empty();
-    Ok(frame.show(&report.endpoint.url.clone(), Overview { frame: &frame, report, deliveries, has_given_up }))
+    // A page's title is kept in the browser's history.
+    let title = masking::mask(&report.endpoint.url);
+    Ok(frame.show(&title, Overview { frame: &frame, report, deliveries, has_given_up }))
 }
 
 #[derive(Template)]

@@ -42,6 +42,7 @@ fn purpose(scope: &Scope) -> &'static str {
         Scope::SourceManage => "Create and delete signed sources",
         Scope::AuditRead => "Read the audit log and system events",
         Scope::InboxManage => "Use any user's inbox",
+        Scope::SecretRead => "Send an endpoint's stored header to another site",
         Scope::SessionCreate => "Let users in, with sessions",
         Scope::MetricsRead => "Read the server's metrics",
         Scope::OperatorManage => "Organizations, plans, types and keys",

@@ -115,6 +115,24 @@ impl Caller {
         self.actor().unwrap_or_else(|| Box::new(Actor { kind: Some(kind.into()), id, name, ..Actor::default() }))
     }
 
+    /// Whether endpoints' URLs are shown with their secret parts. A user who may only look gets them masked.
+    pub fn sees_whole_urls(&self) -> bool {
+        self.kind() != CredentialKind::Session || self.has(Scope::WebhookManage)
+    }
+
+    /// Whether this is a session that was given neither a role nor scopes.
+    pub fn is_inbox_only(&self) -> bool {
+        self.kind() == CredentialKind::Session && self.credential().is_some_and(|session| session.role.is_none())
+    }
+
+    /// The catalogue needs no scope, but it is closed to a session that is only for an inbox.
+    pub fn into_catalog_reader(self) -> Result<Self> {
+        if self.is_inbox_only() {
+            return Err(Error::Forbidden("A session with no role and no scopes reaches only its own inbox".into()));
+        }
+        Ok(self)
+    }
+
     pub fn sees_system(&self) -> bool {
         self.has(Scope::AuditRead)
     }

@@ -12,7 +12,7 @@ use super::scopes_schema;
 use crate::{
     app::App,
     change::Change,
-    error::{Error, Result},
+    error::Result,
     input::Findings,
     operations::{
         MAX_NAME,
@@ -90,9 +90,8 @@ pub async fn create(
     findings.require(expires_at.is_none_or(|end| end > now), "expiresAt", "must be in the future");
     if owner.is_some() {
         super::check_organization_scopes(&mut findings, &new.scopes);
-    } else if let Some(scope) = new.scopes.iter().find(|&&scope| !permit.caller.has(scope)) {
-        return Err(Error::Forbidden(format!("A key cannot give the scope {scope}, which it lacks itself")));
     }
+    super::check_grant(&permit.caller, kind, &new.scopes)?;
     findings.finish()?;
 
     let config = app.config();

@@ -48,6 +48,16 @@ fn check_organization_scopes(findings: &mut Findings, scopes: &[Scope]) {
     }
 }
 
+/// The granter must hold every scope of a new operator key. Of an organization's key or session, it must hold only the
+/// scopes that reveal secrets.
+fn check_grant(granter: &Caller, kind: CredentialKind, scopes: &[Scope]) -> Result<()> {
+    let must_be_held = |scope: &Scope| kind == CredentialKind::OperatorKey || scope.is_granted_only_by_holders();
+    match scopes.iter().find(|&scope| must_be_held(scope) && !granter.has(*scope)) {
+        Some(scope) => Err(Error::Forbidden(format!("A key cannot give the scope {scope}, which it lacks itself"))),
+        None => Ok(()),
+    }
+}
+
 fn scopes_schema() -> ArrayBuilder {
     let words = Scope::ALL.iter().map(|scope| scope.as_str());
     ArrayBuilder::new().items(ObjectBuilder::new().schema_type(Type::String).enum_values(Some(words)))

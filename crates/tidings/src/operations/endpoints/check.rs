@@ -4,7 +4,11 @@
 use http::HeaderName;
 use secrecy::{ExposeSecret, SecretString};
 use tidings_core::{standard::SigningKey, webhooks::TrackerEvent};
-use tidings_engine::{Format, Signature, destination::Destination, tracker};
+use tidings_engine::{
+    Format, Signature,
+    destination::{Destination, masking},
+    tracker,
+};
 use tidings_store::Endpoint;
 
 use super::fields::{AuthHeader, EndpointFields, RetryFields};
@@ -18,7 +22,10 @@ use crate::{
     operations::MAX_DESCRIPTION,
 };
 
-/// `current` is `None` for a new endpoint.
+/// Of the key that a `whsec_` secret encodes.
+const MIN_KEY_BYTES: usize = 16;
+
+/// `current` is `None` for a new endpoint. A `url` that is unchanged must have been left out.
 pub(super) async fn fields(app: &App, fields: &EndpointFields, current: Option<&Endpoint>) -> Result<()> {
     let mut findings = Findings::default();
     match current {
@@ -48,9 +55,8 @@ pub(super) async fn fields(app: &App, fields: &EndpointFields, current: Option<&
         Some(patterns) if patterns.len() > 256 => findings.add("eventTypes", "must name at most 256"),
         _ => subscriptions(&mut findings, fields, current, &app.config(), &*app.catalog().await?),
     }
-    let url = fields.url.value().map(|url| url.trim());
-    if let Some(url) = url.filter(|url| current.is_none_or(|current| current.url != *url))
-        && let Err(why) = destination(app, url).await?
+    if let Some(url) = fields.url.value()
+        && let Err(why) = destination(app, url.trim()).await?
     {
         findings.add("url", why);
     }
@@ -95,6 +101,9 @@ fn unchangeable(findings: &mut Findings, fields: &EndpointFields, current: &Endp
 }
 
 async fn destination(app: &App, url: &str) -> Result<Result<(), String>> {
+    if masking::is_masked(url) {
+        return Ok(Err(format!("has {} in place of a secret part; give the whole URL", masking::MASK)));
+    }
     let host = match Destination::parse(url, &app.config().addresses) {
         Ok(destination) => destination.origin.host,
         Err(why) => return Ok(Err(why.to_string())),
@@ -110,6 +119,11 @@ pub(super) fn secret(findings: &mut Findings, secret: Option<&SecretString>) {
     findings.text("secret", Some(secret), 16..=256);
     if let Err(why) = SigningKey::from_secret(secret) {
         findings.add("secret", why);
+    } else if let Some(base64) = secret.strip_prefix("whsec_") {
+        let key_bytes = base64.trim_end_matches('=').len() * 3 / 4;
+        if key_bytes < MIN_KEY_BYTES {
+            findings.add("secret", format!("must be base64 of at least {MIN_KEY_BYTES} bytes after whsec_"));
+        }
     }
 }
 

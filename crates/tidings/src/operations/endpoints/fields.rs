@@ -11,13 +11,14 @@ use crate::{
     config::Config,
     input::{Object, Patch, ReadOnly, words},
     keyring,
-    vault::Place,
+    vault::{Place, endpoint_url},
 };
 
 #[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct EndpointFields {
-    /// HTTPS. It must resolve, and only to publicly routable addresses.
+    /// HTTPS. It must resolve, and only to publicly routable addresses. It is stored encrypted. A change of its origin
+    /// must give `authHeader` again or remove it, unless the caller has `secret:read`.
     #[serde(default)]
     #[schema(value_type = String, max_length = 2048, example = "https://agents.example.com/events")]
     pub(super) url: Patch<String>,
@@ -58,7 +59,7 @@ pub struct EndpointFields {
     #[serde(default)]
     #[schema(value_type = Option<AuthHeader>)]
     pub(super) auth_header: Patch<Object<AuthHeader>>,
-    /// On create only: your own signing secret.
+    /// On create only: your own signing secret. After `whsec_`, it is base64 of at least 16 bytes.
     #[schema(value_type = Option<String>, min_length = 16, max_length = 256)]
     pub(super) secret: Option<SecretString>,
     /// `standard`, `cloudevents`, `tracker` or `raw`.
@@ -131,7 +132,7 @@ pub struct Rotation {
     /// For this long, attempts are signed with the old secret too. None by default.
     #[schema(maximum = 604_800)]
     pub(super) grace_seconds: Option<u32>,
-    /// Your own new secret. By default one is generated.
+    /// Your own new secret. After `whsec_`, it is base64 of at least 16 bytes. By default one is generated.
     #[schema(value_type = Option<String>, min_length = 16, max_length = 256)]
     pub(super) secret: Option<SecretString>,
 }
@@ -166,7 +167,9 @@ impl EndpointFields {
         {
             endpoint.signatures.0.insert(0, Signature::Skribly);
         }
-        self.url.map(|url| url.trim().into()).apply_or(&mut endpoint.url, String::new());
+        if let Some(url) = self.url.value() {
+            endpoint_url::set(endpoint, url.trim(), &app.vault);
+        }
         self.description.apply(&mut endpoint.description);
         self.active.apply_or(&mut endpoint.active, true);
         self.signatures.apply_or(&mut endpoint.signatures.0, app.config().signatures_for(endpoint.format));

@@ -5,6 +5,7 @@ mod fields;
 mod read;
 pub mod reports;
 pub mod test;
+mod url_change;
 mod view;
 
 use std::time::Duration;
@@ -15,8 +16,10 @@ pub use read::{COUNTED, UNCOUNTED, get, list, list_all};
 use secrecy::{ExposeSecret, SecretString};
 use tidings_engine::{EndpointId, ErrorCode, OrganizationSerial, routing::TypePattern};
 use tidings_store::{Condition, Endpoint, Json, Plan, Stored, Tx};
+pub use url_change::HEADER_NEEDED;
 use uuid::Uuid;
 pub use view::EndpointView;
+use view::Viewer;
 
 use super::access::{Caller, WebhookCreate, WebhookManage, Within};
 use crate::{
@@ -24,7 +27,7 @@ use crate::{
     change::Change,
     directory::plan_of,
     error::{Error, Result},
-    input::{Findings, NamedResource},
+    input::{Findings, NamedResource, Patch},
     keyring,
     system::{Facts, Report},
     vault::{self, Place},
@@ -37,7 +40,7 @@ pub(super) async fn find(tx: &Tx, organization: OrganizationSerial, id: &Endpoin
 }
 
 pub fn facts(endpoint: &Stored<Endpoint>) -> Facts {
-    let view = EndpointView::new(endpoint.clone(), Condition::default(), endpoint.updated_at);
+    let view = EndpointView::masked(endpoint.clone(), Condition::default(), endpoint.updated_at);
     Facts::new("endpoint", &endpoint.id, view).in_resource(endpoint.resource_id.clone())
 }
 
@@ -97,7 +100,7 @@ pub async fn create(app: &App, permit: Within<WebhookCreate>, mut fields: Endpoi
         check_system_types(&permit.caller, &endpoint)?;
         let endpoint = change.create_endpoint(endpoint).await?;
         change.report(organization, Some(&permit.caller), Report::saved(None, &facts(&endpoint)));
-        Ok(with_secret(EndpointView::new(endpoint, Condition::default(), change.now), &secret))
+        Ok(with_secret(Viewer::new(app, &permit.caller).view(endpoint, Condition::default()), &secret))
     })
     .await
 }
@@ -138,13 +141,14 @@ pub async fn update(
     app: &App,
     permit: Within<WebhookManage>,
     id: EndpointId,
-    fields: EndpointFields,
+    mut fields: EndpointFields,
     max_waiting: u32,
 ) -> Result<EndpointView> {
     // Checked first, because a name cannot be looked up inside a transaction.
     let (current, condition) = with_condition(app, permit.organization, id.clone(), max_waiting).await?;
+    let unchanged_url = url_change::take_if_unchanged(&mut fields, &current, &app.vault);
     check::fields(app, &fields, Some(&current)).await?;
-    if !permit.caller.sees_system() && fields.url.value().is_some_and(|url| *url != current.url) {
+    if !permit.caller.sees_system() && !fields.url.is_absent() {
         let endpoint = current.serial();
         if app.long_read(permit.organization, async move |tx| Ok(tx.has_system_waiting(endpoint).await?)).await? {
             return Err(Error::Forbidden(
@@ -152,21 +156,35 @@ pub async fn update(
             ));
         }
     }
-    let apply = |endpoint: &mut Endpoint, change: &Change| {
-        let (url, was_stopped) = (endpoint.url.clone(), !endpoint.active || endpoint.paused);
+    // Another request may change the URL first. This one's header must still go to the URL that this one names.
+    if let Some(url) = unchanged_url {
+        fields.url = Patch::Value(url);
+    }
+    let caller = permit.caller.clone();
+    let apply = move |endpoint: &mut Endpoint, change: &Change| {
+        url_change::take_if_unchanged(&mut fields, endpoint, &change.app.vault);
+        url_change::check_header(&fields, endpoint, &caller, &change.app.config())?;
+        let has_new_url = !fields.url.is_absent();
+        let was_stopped = !endpoint.active || endpoint.paused;
         fields.apply(endpoint, &change.app);
         endpoint.disabled_reason.take_if(|_| endpoint.active);
         // What its receiver did before is no longer held against it.
-        if endpoint.url != url || was_stopped && endpoint.active && !endpoint.paused {
+        if has_new_url || was_stopped && endpoint.active && !endpoint.paused {
             endpoint.generation += 1;
         }
         Ok(())
     };
     let report = |before: &Stored<Endpoint>, after: &Stored<Endpoint>| {
         let is_replaced = after.auth_header_value.is_some() && after.auth_header_value != before.auth_header_value;
-        Report::saved(Some(&facts(before)), &facts(after)).with_hidden_change("authHeader", is_replaced)
+        let report = Report::saved(Some(&facts(before)), &facts(after)).with_hidden_change("authHeader", is_replaced);
+        if after.sealed_url == before.sealed_url {
+            return report;
+        }
+        report.with_masked_change("url", &before.masked_url, &after.masked_url)
     };
-    Ok(EndpointView::new(edit(app, permit, id, apply, report).await?, condition, app.clock.now()))
+    let viewer = Viewer::new(app, &permit.caller);
+    let endpoint = edit(app, permit, id, apply, report).await?;
+    Ok(viewer.view(endpoint, condition))
 }
 
 pub async fn rotate_secret(
@@ -190,10 +208,9 @@ pub async fn rotate_secret(
     let report = move |before: &_, after: &_| {
         Report::changed("secret_rotated", Some(&facts(before)), &facts(after)).with("graceSeconds", grace.as_secs())
     };
-    Ok(with_secret(
-        EndpointView::new(edit(app, permit, id, rotate, report).await?, condition, app.clock.now()),
-        &secret,
-    ))
+    let viewer = Viewer::new(app, &permit.caller);
+    let endpoint = edit(app, permit, id, rotate, report).await?;
+    Ok(with_secret(viewer.view(endpoint, condition), &secret))
 }
 
 async fn edit(

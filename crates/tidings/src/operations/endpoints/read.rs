@@ -1,9 +1,9 @@
 //! Endpoints as they are now, with their health.
 
-use tidings_engine::{EndpointId, OrganizationSerial, Time};
+use tidings_engine::{EndpointId, OrganizationSerial};
 use tidings_store::{Condition, Endpoint, Page, PageRequest, Selection, Stored, Tx};
 
-use super::{EndpointView, find};
+use super::{EndpointView, find, view::Viewer};
 use crate::{
     app::App,
     error::Result,
@@ -30,7 +30,7 @@ pub(super) async fn with_condition(
 
 pub async fn get(app: &App, permit: Within<WebhookRead>, id: EndpointId) -> Result<EndpointView> {
     let (endpoint, condition) = with_condition(app, permit.organization, id, COUNTED).await?;
-    Ok(EndpointView::new(endpoint, condition, app.clock.now()))
+    Ok(Viewer::new(app, &permit.caller).view(endpoint, condition))
 }
 
 /// Backlogs are counted up to `max_waiting`.
@@ -38,10 +38,10 @@ pub(super) async fn views(
     tx: &Tx,
     page: Page<Stored<Endpoint>>,
     max_waiting: u32,
-    now: Time,
+    viewer: &Viewer,
 ) -> Result<Page<EndpointView>> {
     let mut conditions = tx.conditions(&page.items, max_waiting).await?.into_iter();
-    Ok(page.map(|endpoint| EndpointView::new(endpoint, conditions.next().unwrap_or_default(), now)))
+    Ok(page.map(|endpoint| viewer.view(endpoint, conditions.next().unwrap_or_default())))
 }
 
 /// As [`views`], each with its organization.
@@ -49,10 +49,10 @@ pub(super) async fn views_of_all(
     tx: &Tx,
     page: Page<Stored<Endpoint>>,
     max_waiting: u32,
-    now: Time,
+    viewer: &Viewer,
 ) -> Result<Page<EndpointView>> {
     let owners: Vec<_> = page.items.iter().map(|endpoint| endpoint.organization).collect();
-    let mut views = views(tx, page, max_waiting, now).await?;
+    let mut views = views(tx, page, max_waiting, viewer).await?;
     for (view, owner) in views.items.iter_mut().zip(owners) {
         view.organization_id = tx.organization_by_serial(owner).await?.map(|owner| owner.id.to_string());
     }
@@ -60,21 +60,24 @@ pub(super) async fn views_of_all(
 }
 
 pub async fn list(app: &App, permit: Within<WebhookRead>, page: PageRequest) -> Result<Page<EndpointView>> {
-    let (organization, now) = (permit.organization, app.clock.now());
-    app.long_read(organization, async move |tx| views(&tx, tx.endpoints(organization, page).await?, COUNTED, now).await)
-        .await
+    let organization = permit.organization;
+    let viewer = Viewer::new(app, &permit.caller);
+    app.long_read(organization, async move |tx| {
+        views(&tx, tx.endpoints(organization, page).await?, COUNTED, &viewer).await
+    })
+    .await
 }
 
 /// Of all organizations.
 pub async fn list_all(
     app: &App,
-    _: Operator<OperatorManage>,
+    permit: Operator<OperatorManage>,
     which: Selection,
     page: PageRequest,
 ) -> Result<Page<EndpointView>> {
-    let now = app.clock.now();
+    let viewer = Viewer::new(app, &permit.caller);
     app.long_read(OrganizationSerial::OPERATOR, async move |tx| {
-        views_of_all(&tx, tx.all_endpoints(which, page).await?, COUNTED, now).await
+        views_of_all(&tx, tx.all_endpoints(which, page).await?, COUNTED, &viewer).await
     })
     .await
 }

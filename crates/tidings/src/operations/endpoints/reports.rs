@@ -8,6 +8,7 @@ use tidings_store::{Backlog, Counts, Endpoint, Failure, Page, PageRequest, Selec
 use super::{
     EndpointView, find,
     read::{views, views_of_all},
+    view::Viewer,
 };
 use crate::{
     app::App,
@@ -106,9 +107,10 @@ async fn reports(
         Use::Alone(window) => (window, MAX_WAITING),
         Use::InOwnList | Use::InOperatorsList => (Window { reach: Reach::Day, hour: 0 }, MAX_LISTED_WAITING),
     };
+    let viewer = Viewer::new(app, caller);
     let page = match purpose {
-        Use::InOperatorsList => views_of_all(tx, page, max_waiting, now).await?,
-        Use::Alone(_) | Use::InOwnList => views(tx, page, max_waiting, now).await?,
+        Use::InOperatorsList => views_of_all(tx, page, max_waiting, &viewer).await?,
+        Use::Alone(_) | Use::InOwnList => views(tx, page, max_waiting, &viewer).await?,
     };
     let failures = tx.last_failures(&Vec::from_iter(stored.iter().map(Stored::<Endpoint>::serial))).await?;
     for ((endpoint, stored), failure) in page.items.into_iter().zip(stored).zip(failures) {
@@ -160,11 +162,15 @@ pub async fn list_all(
     .await
 }
 
-/// By which people know the organization's endpoints.
+/// The masked URLs by which the pages of events and of the audit log name the organization's endpoints.
 pub async fn urls(app: &App, permit: Within<WebhookRead>) -> Result<HashMap<EndpointId, String>> {
     let parts = app.clone();
     let snapshot = app.store.read(async move |tx| parts.directory.current(&tx, permit.organization).await).await?;
-    Ok(snapshot.endpoints.values().map(|target| (target.endpoint.id.clone(), target.endpoint.url.clone())).collect())
+    Ok(snapshot
+        .endpoints
+        .values()
+        .map(|target| (target.endpoint.id.clone(), target.endpoint.masked_url.clone()))
+        .collect())
 }
 
 /// All endpoints together.

@@ -1,5 +1,7 @@
-//! An endpoint as callers see it: never with its header's value, and with its secret only when that is new.
+//! An endpoint as callers see it: never with its header's value, with its secret only when that is new, and with its
+//! whole URL only if the caller may know that.
 
+use secrecy::ExposeSecret;
 use serde::Serialize;
 use tidings_engine::{
     EndpointId, Format, ResourceId, Signature, Time, filter::Filter, health::DisabledReason, routing::TypePattern,
@@ -8,6 +10,36 @@ use tidings_store::{Condition, Endpoint, Retry, Stored};
 use utoipa::ToSchema;
 
 use super::fields::RetryFields;
+use crate::{
+    app::Parts,
+    operations::access::Caller,
+    vault::{Vault, endpoint_url},
+};
+
+/// Makes the views of endpoints for one caller.
+pub(super) struct Viewer {
+    /// `None` if the caller sees only masked URLs.
+    vault: Option<Vault>,
+    now: Time,
+}
+
+impl Viewer {
+    pub fn new(app: &Parts, caller: &Caller) -> Self {
+        Self { vault: caller.sees_whole_urls().then(|| app.vault.clone()), now: app.clock.now() }
+    }
+
+    fn url(&self, endpoint: &Endpoint) -> String {
+        match self.vault.as_ref().and_then(|vault| endpoint_url::open(endpoint, vault)) {
+            Some(whole) => whole.expose_secret().into(),
+            None => endpoint.masked_url.clone(),
+        }
+    }
+
+    pub fn view(&self, endpoint: Stored<Endpoint>, condition: Condition) -> EndpointView {
+        let url = self.url(&endpoint);
+        EndpointView { url, ..EndpointView::masked(endpoint, condition, self.now) }
+    }
+}
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -15,6 +47,7 @@ use super::fields::RetryFields;
 pub struct EndpointView {
     #[schema(value_type = String)]
     pub id: EndpointId,
+    /// A session without `webhook:manage` gets it with `***` for query values and long random segments.
     pub url: String,
     #[schema(value_type = Vec<String>)]
     pub event_types: Vec<TypePattern>,
@@ -79,12 +112,12 @@ pub struct HealthView {
 }
 
 impl EndpointView {
-    pub(super) fn new(Stored { record: endpoint, .. }: Stored<Endpoint>, condition: Condition, now: Time) -> Self {
+    pub(super) fn masked(Stored { record: endpoint, .. }: Stored<Endpoint>, condition: Condition, now: Time) -> Self {
         let health = condition.health.in_generation(endpoint.generation);
         let retry = |Retry { delays_seconds, timeout_seconds }| RetryFields { delays_seconds, timeout_seconds };
         Self {
             id: endpoint.id,
-            url: endpoint.url,
+            url: endpoint.masked_url,
             event_types: endpoint.event_types.0,
             mailbox_id: endpoint.resource_id.clone(),
             resource_id: endpoint.resource_id,
