@@ -38,7 +38,7 @@ async fn list_event_types(
     permit: Caller,
     Query(paging): Query<Paging>,
 ) -> Result<List<EventTypeView>> {
-    event_types::list(&app, permit, paging.request()?).await.map(List::from)
+    event_types::list(&app, permit.into_catalog_reader()?, paging.request()?).await.map(List::from)
 }
 
 /// Get an event type
@@ -52,7 +52,7 @@ async fn get_event_type(
     permit: Caller,
     Path(name): Path<EventType>,
 ) -> Result<Json<EventTypeView>> {
-    event_types::get(&app, permit, name).await.map(Json)
+    event_types::get(&app, permit.into_catalog_reader()?, name).await.map(Json)
 }
 
 /// Delete an event type

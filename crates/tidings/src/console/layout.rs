@@ -14,7 +14,7 @@ use super::{
     frame::{Frame, Theme},
     visit, wording,
 };
-use crate::api::problem::Problem;
+use crate::{api::problem::Problem, operations::access::Caller};
 
 vocabulary! {
     /// What was just done. A redirect names it, so that a link cannot put words of its own on the page.
@@ -113,7 +113,8 @@ impl Frame {
         }
         let allowed = OF_CUSTOMERS.iter().filter(|(_, _, scope)| scope.is_none_or(|scope| self.may(scope)));
         let tabs = allowed.map(|&(path, label, _)| Tab { path, label });
-        tabs.filter(|tab| tab.path != "inbox" || self.unread.is_some()).collect()
+        let is_inbox_only = self.caller.as_ref().is_some_and(Caller::is_inbox_only);
+        tabs.filter(|tab| if tab.path == "inbox" { self.unread.is_some() } else { !is_inbox_only }).collect()
     }
 
     pub fn show(&self, title: &str, page: impl Template) -> Response {

@@ -80,13 +80,13 @@ async fn all_of_one_users_sessions_end_together() {
     let mut users = Vec::new();
     for (user, status) in [("leaves", 401), ("leaves", 401), ("stays", 200)] {
         let api = rig.operator.bearer(text(&session(&rig, json!({"userId": user})).await["token"]));
-        api.get("/api/resources").await.is(200);
+        api.get("/api/inbox").await.is(200);
         users.push((api, status));
     }
     rig.operator.delete("/api/organizations/acme/sessions").await.is_invalid("userId");
     rig.operator.delete("/api/organizations/acme/sessions?userId=leaves").await.is(204);
     for (api, status) in users {
-        api.get("/api/resources").await.is(status);
+        api.get("/api/inbox").await.is(status);
     }
 }
 
@@ -122,4 +122,44 @@ async fn an_operator_must_name_an_organization_that_exists() {
     let misplaced = rig.acme.with("x-organization-key", OPERATOR_KEY).get("/api/webhooks").await;
     assert_eq!(misplaced.headers["www-authenticate"], "Bearer");
     assert!(misplaced.is_problem(401, "unauthorized").contains("Authorization: Bearer"));
+}
+
+#[tokio::test]
+async fn a_session_with_no_role_and_no_scopes_reaches_only_its_own_inbox() {
+    let rig = Rig::start("").await;
+    rig.operator.put("/api/event-types/t", json!({"notify": {"recipients": ["role:viewer"]}})).await.is(201);
+    let own = rig.acme.emit(json!({"type": "t", "recipients": ["u"]})).await;
+    rig.acme.emit(json!({"type": "t", "recipients": ["another"]})).await;
+    rig.until_read().await;
+    let created = session(&rig, json!({"userId": "u"})).await;
+    let user = rig.operator.bearer(text(&created["token"]));
+
+    let closed = "events events/1 events/stream feed search?q=t resources webhooks audit event-types event-types/t \
+                  inbox?userId=another inbox?role=viewer";
+    for path in closed.split_whitespace() {
+        user.get(&format!("/api/{path}")).await.is_problem(403, "forbidden");
+    }
+    let items = user.list("/api/inbox").await;
+    assert_eq!((items.len(), &items[0]["sequence"]), (1, &json!(own)));
+    user.post("/api/inbox/read-all", json!({})).await.is(200);
+    assert_eq!((&created["role"], &created["scopes"]), (&json!(null), &json!([])));
+}
+
+#[tokio::test]
+async fn only_a_key_that_holds_secret_read_grants_it() {
+    let rig = Rig::start("").await;
+    for (own_scopes, status) in [
+        (json!(["operator:manage", "session:create"]), 403),
+        (json!(["operator:manage", "session:create", "secret:read"]), 201),
+    ] {
+        let key = rig.operator.post("/api/operator-keys", json!({"scopes": own_scopes})).await.is(201);
+        let granter = rig.operator.bearer(text(&key["key"]));
+        for (path, fields) in [
+            ("/api/operator-keys", json!({"scopes": ["secret:read"]})),
+            ("/api/organizations/acme/keys", json!({"scopes": ["secret:read"]})),
+            ("/api/organizations/acme/sessions", json!({"userId": "u", "scopes": ["secret:read"]})),
+        ] {
+            granter.post(path, fields).await.is(status);
+        }
+    }
 }

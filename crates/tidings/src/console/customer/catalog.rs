@@ -16,8 +16,12 @@ pub fn routes() -> Routes {
 
 /// In the order of their names.
 pub async fn page(frame: &Frame, request: PageRequest) -> Result<Page<EventTypeView>> {
-    let mut page =
-        event_types::list(&frame.app, frame.signed_in()?, PageRequest { limit: MAX_TYPES, ..request }).await?;
+    let mut page = event_types::list(
+        &frame.app,
+        frame.signed_in()?.into_catalog_reader()?,
+        PageRequest { limit: MAX_TYPES, ..request },
+    )
+    .await?;
     page.items.sort_unstable_by(|one, other| one.name.cmp(&other.name));
     Ok(page)
 }
@@ -27,13 +31,13 @@ pub async fn all(frame: &Frame) -> Result<Vec<EventTypeView>> {
 }
 
 pub async fn names(frame: &Frame) -> Result<Vec<EventType>> {
-    event_types::names(&frame.app, frame.signed_in()?, MAX_TYPES).await
+    event_types::names(&frame.app, frame.signed_in()?.into_catalog_reader()?, MAX_TYPES).await
 }
 
 /// The one that the query names.
 pub async fn named(frame: &Frame) -> Result<EventTypeView> {
     let name = frame.query.get("name").parse().map_err(|_| Error::NotFound("event type"))?;
-    event_types::get(&frame.app, frame.signed_in()?, name).await
+    event_types::get(&frame.app, frame.signed_in()?.into_catalog_reader()?, name).await
 }
 
 #[derive(Template)]

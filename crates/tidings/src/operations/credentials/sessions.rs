@@ -28,7 +28,8 @@ pub struct NewSession {
     /// The user's id in your application.
     #[schema(min_length = 1, max_length = 255)]
     user_id: String,
-    /// `admin`, `member` or, by default, `viewer`.
+    /// `admin`, `member` or `viewer`. With `scopes` it is `viewer` by default. A session with neither reaches only its
+    /// own inbox.
     #[schema(value_type = Option<String>, pattern = "^(admin|member|viewer)$")]
     role: Option<Role>,
     #[schema(max_length = 255)]
@@ -71,7 +72,8 @@ pub struct SessionView {
     console_url: Option<String>,
     #[schema(value_type = String)]
     user_id: Option<String>,
-    #[schema(value_type = String)]
+    /// Null for a session that reaches only its own inbox.
+    #[schema(value_type = Option<String>, required)]
     role: Option<Role>,
     name: Option<String>,
     email: Option<String>,
@@ -106,8 +108,9 @@ pub async fn create(
     new: NewSession,
 ) -> Result<SessionView> {
     let (owner, now) = (find_organization(app, organization).await?, app.clock.now());
-    let role = new.role.unwrap_or(Role::Viewer);
-    let scopes = new.scopes.as_deref().unwrap_or(role.scopes());
+    let role = new.role.or(new.scopes.is_some().then_some(Role::Viewer));
+    let scopes = new.scopes.as_deref().or(role.map(Role::scopes)).unwrap_or_default();
+    super::check_grant(&permit.caller, Session, scopes)?;
     let mut findings = Findings::default();
     findings.text("userId", Some(&new.user_id), 1..=MAX_USER_ID);
     findings.text("name", new.name.as_ref(), 0..=MAX_NAME);
@@ -119,7 +122,7 @@ pub async fn create(
     let (token, end) = (vault::new_token("tds_"), now + Duration::from_secs(new.ttl_seconds.unwrap_or(3600).into()));
     let credential = Credential {
         user_id: Some(new.user_id),
-        role: Some(role),
+        role,
         name: new.name,
         email: new.email,
         expires_at: Some(end),
