@@ -89,7 +89,7 @@ impl Site {
             anyhow::Ok(cookie.context("no cookie")?.parse()?)
         };
         let form = Request::post("/console/sign-in").header("sec-fetch-site", "same-origin");
-        Ok([cookie(Request::builder().uri(link), String::new())?, cookie(form, format!("key={OPERATOR_KEY}"))?])
+        Ok([cookie(Request::post(link), String::new())?, cookie(form, format!("key={OPERATOR_KEY}"))?])
     }
 
     pub fn page(&mut self, path: &str, cookie: &HeaderValue) -> Result<()> {

@@ -142,6 +142,14 @@ all("[aria-invalid], .faulty input:not([type=hidden])")[0]?.focus();
 const [preferences] = all("#preferences");
 if (preferences instanceof HTMLFormElement) keepPreferences(preferences);
 
+// A sign-in link is spent by a POST. A page that the browser only prepares, and may never show, must not make it.
+const [signIn] = all("[data-sign-in]");
+if (signIn instanceof HTMLFormElement) {
+  const isPrerendering = "prerendering" in document && document.prerendering;
+  if (isPrerendering) document.addEventListener("prerenderingchange", () => signIn.requestSubmit());
+  else signIn.requestSubmit();
+}
+
 const [further] = all("[data-further]");
 const [leader] = all("[data-pace]");
 if (further instanceof HTMLAnchorElement) location.replace(further.href);

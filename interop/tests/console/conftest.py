@@ -8,6 +8,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from .steps import leave_sign_in_page
+
 expect.set_options(timeout=30_000)
 LAUNCH = {
     "executable_path": os.environ.get("CHROMIUM") or shutil.which("chromium") or "chromium",
@@ -39,6 +41,8 @@ def visit(browser):
         page.on("dialog", lambda dialog: (complaints.append(dialog.message), dialog.dismiss()))
         page.on("console", lambda line: "Content Security Policy" in line.text and complaints.append(line.text))
         page.goto(url)
+        if options.get("java_script_enabled", True):
+            leave_sign_in_page(page)
         return page
 
     yield visit

@@ -25,6 +25,12 @@ def see(page, text):
     expect(page.locator("main")).to_contain_text(text)
 
 
+def leave_sign_in_page(page):
+    """The page of an unused link signs in by itself."""
+    expect(page.locator("body:not(:has([data-sign-in])) footer")).to_be_attached()
+    page.wait_for_load_state()
+
+
 def sign_in(visit, api, **options):
     page = visit(f"{api.url}/console", **options)
     fill(page, {"Operator key": api.key})

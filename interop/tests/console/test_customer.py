@@ -128,6 +128,7 @@ def test_an_endpoint_is_added_and_deleted_with_the_keyboard_and_no_script(serve,
             page.keyboard.press("Tab")
         raise AssertionError(f"the keyboard does not reach {control}")
 
+    reach(page.get_by_role("button", name="Continue"))
     reach(page.get_by_role("link", name="Add an endpoint"))
     reach(page.get_by_label("URL", exact=True), "End")
     page.keyboard.type(receiver.url)
@@ -140,3 +141,13 @@ def test_an_endpoint_is_added_and_deleted_with_the_keyboard_and_no_script(serve,
     see(page, "No endpoints yet")
     reach(page.get_by_role("button", name="Dark"))
     expect(page.locator("html")).to_have_attribute("data-theme", "dark")
+
+
+def test_a_link_survives_a_preview_and_signs_in_with_a_button_where_no_script_runs(serve, visit):
+    url = serve().console_url()
+    see(visit(url, java_script_enabled=False), "This link signs in one browser, once")
+
+    page = visit(url, java_script_enabled=False)
+    press(page, "Continue")
+    expect(page).to_have_url(re.compile("/endpoints$"))
+    see(visit(url), "This link has been used already")

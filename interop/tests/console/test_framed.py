@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from .steps import recover_from_a_wrong_url, see
+from .steps import leave_sign_in_page, recover_from_a_wrong_url, see
 
 
 def framing(url):
@@ -38,6 +38,7 @@ def test_only_a_named_site_frames_the_console_or_calls_the_api_and_none_posts_to
     with browser.new_context() as context:
         page = context.new_page()
         page.goto(session["consoleUrl"])
+        leave_sign_in_page(page)
         for host, is_named in [(application, True), (stranger, False)]:
             form = f'<form method="post" action="{api.url}/console/o/acme/endpoints/e/delete"><button>Win</button>'
             host.body = framing(api.console_url()) + form

@@ -175,7 +175,7 @@ pub async fn surround(State(site): State<Arc<Site>>, mut request: Request, next:
     let mut facts = Facts::new(site, &request);
     let mut admission = facts.identify(request.extensions().get().cloned()).await;
     if !facts.is_read {
-        admission = guard::check_source(&facts.site, request.headers()).and(admission);
+        admission = guard::check_source(&facts.site, &facts.path, request.headers()).and(admission);
     }
     let frame = Frame(facts.into());
     request.extensions_mut().insert(frame.clone());

@@ -9,7 +9,7 @@ use axum::{
     response::Response,
 };
 
-use super::site::Site;
+use super::{site::Site, visit::LINK_PATH};
 use crate::error::{Error, Result};
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
@@ -17,14 +17,16 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
 
 /// A change must come from the console's own page. Browsers say where it comes from in headers that no page can set:
 /// `Sec-Fetch-Site`, or over plain HTTP only `Origin`. A site that may frame the console is another site too.
-pub fn check_source(site: &Site, headers: &HeaderMap) -> Result<()> {
+///
+/// A request with neither header comes from no browser. It is let through only to a sign-in link, whose token is its proof.
+pub fn check_source(site: &Site, path: &str, headers: &HeaderMap) -> Result<()> {
     let text = |name| headers.get(name).and_then(|value| value.to_str().ok());
     let is_own = match (text("sec-fetch-site"), text("origin")) {
         (Some(relation), _) => relation == "same-origin",
         (None, Some(origin)) => {
             origin == site.origin || text("host").is_some_and(|host| origin.strip_prefix("http://") == Some(host))
         }
-        (None, None) => false,
+        (None, None) => path == LINK_PATH,
     };
     is_own.then_some(()).ok_or(Error::Forbidden("This request did not come from a page of the console".into()))
 }

@@ -1,22 +1,25 @@
 //! Coming and going: links, the operator's key, signing out, and a visitor's theme and time zone.
 
-use axum::{
-    http::{Method, StatusCode, header},
-    response::IntoResponse,
-};
+use axum::http::header;
 use jiff::tz::TimeZone;
 use secrecy::ExposeSecret;
 
 use super::{frame::Theme, prelude::*, site::Kept};
 use crate::{
     api::problem::Problem,
-    operations::{credentials::passes, organizations},
+    operations::{
+        credentials::passes::{self, LinkState},
+        organizations,
+    },
 };
+
+/// The path of a sign-in link, below the console's root.
+pub const LINK_PATH: &str = "/enter";
 
 pub fn routes() -> Routes {
     Routes::new()
         .route("/", get(home))
-        .route("/enter", get(enter))
+        .route(LINK_PATH, get(link_page).post(enter))
         .route("/sign-in", get(sign_in_page).post(sign_in))
         .route("/sign-out", post(sign_out))
         .route("/signed-out", get(signed_out))
@@ -28,6 +31,12 @@ pub fn routes() -> Routes {
 struct SignIn<'a> {
     frame: &'a Frame,
     form: &'a Form,
+}
+
+#[derive(Template)]
+#[template(path = "enter.html")]
+struct Enter<'a> {
+    frame: &'a Frame,
 }
 
 /// For a customer, who has no key to type.
@@ -49,7 +58,7 @@ fn keep(frame: &Frame, mut response: Response, kept: Kept, value: &str) -> Respo
 }
 
 pub fn ask_to_sign_in(frame: &Frame, problem: &Problem) -> Response {
-    let next = if frame.is_read && frame.path != "/enter" { frame.here() } else { String::new() };
+    let next = if frame.is_read && frame.path != LINK_PATH { frame.here() } else { String::new() };
     if frame.path.starts_with("/operator") {
         return frame.show("Sign in", SignIn { frame, form: &Form::default().with("next", next) });
     }
@@ -66,11 +75,15 @@ pub async fn home(frame: Frame) -> Result<Response> {
     })
 }
 
-async fn enter(frame: Frame, method: Method) -> Result<Response> {
-    // What only checks that a link works must not use it up.
-    if method == Method::HEAD {
-        return Ok(StatusCode::OK.into_response());
-    }
+/// Chats and mail scanners fetch links, so fetching one spends nothing. Its page posts to the same URL.
+async fn link_page(frame: Frame) -> Result<Response> {
+    Ok(match passes::inspect_link(&frame.app, frame.query.get("token"), frame.caller.as_ref()).await? {
+        LinkState::Unused => frame.show("Sign in", Enter { frame: &frame }),
+        LinkState::UsedHere => with_theme(&frame, frame.redirect(""), &frame.query),
+    })
+}
+
+async fn enter(frame: Frame) -> Result<Response> {
     let mut response = frame.redirect("");
     if let Some(pass) = passes::follow_link(&frame.app, frame.query.get("token"), frame.caller.as_ref()).await? {
         response = keep(&frame, response, Kept::Pass, pass.expose_secret());

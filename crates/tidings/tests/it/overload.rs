@@ -76,9 +76,10 @@ async fn past_its_share_an_organization_gets_429_and_past_the_whole_all_get_503(
     let (server, [first, second, third]) = start(&installation).await;
     let publish = async |api: &Api| api.post("/api/events", json!({"type": "t"})).await;
 
-    let session = server.operator.post("/api/organizations/a/sessions", json!({"userId": "u"})).await.is(201);
+    let viewer = json!({"userId": "u", "role": "viewer"});
+    let session = server.operator.post("/api/organizations/a/sessions", viewer).await.is(201);
     let user = first.bearer(text(&session["token"]));
-    let entered = user.get(&text(&session["consoleUrl"])[user.base.len()..]).await;
+    let entered = user.post(&text(&session["consoleUrl"])[user.base.len()..], json!({})).await;
     let cookie = entered.headers["set-cookie"].to_str().unwrap().split(';').next().unwrap();
     let browser = user.with("cookie", cookie).with("sec-fetch-site", "same-origin");
     for path in ["/api/inbox/read-all", "/console/preferences"] {

@@ -16,6 +16,14 @@ use crate::{
 
 /// Of an operator's. A session's lasts as long as the session.
 const LIFETIME: Duration = Duration::from_hours(12);
+const SPENT: Error = Error::Unauthenticated("This link has been used already, or has expired");
+
+/// What a link would do for the browser that has fetched it.
+pub enum LinkState {
+    Unused,
+    /// The browser is signed in with the link's credential already.
+    UsedHere,
+}
 
 async fn issue(app: &App, tx: &Tx, kind: PassKind, credential: Hash, expires_at: Time) -> Result<SecretString> {
     let secret = vault::new_token("");
@@ -51,11 +59,24 @@ pub async fn operator_link(app: &App) -> Result<String> {
     app.store.write(async move |tx| link(&parts, &tx, Caller::Root.hash(&parts), end).await).await
 }
 
-/// Returns the browser's new pass. A browser that has already come in by the link, as when its frame is loaded again,
+async fn find_link(app: &App, secret: &str) -> Result<(Pass, Caller)> {
+    find(app, secret).await?.filter(|(pass, _)| pass.kind != PassKind::Browser).ok_or(SPENT)
+}
+
+/// Looks at a link without spending it. `present` is whom the browser is signed in as.
+pub async fn inspect_link(app: &App, secret: &str, present: Option<&Caller>) -> Result<LinkState> {
+    let (link, caller) = find_link(app, secret).await?;
+    if link.kind == PassKind::Link {
+        return Ok(LinkState::Unused);
+    }
+    let is_same_credential = present.is_some_and(|present| present.hash(app) == caller.hash(app));
+    if is_same_credential { Ok(LinkState::UsedHere) } else { Err(SPENT) }
+}
+
+/// Spends a link, and returns the browser's new pass. A browser that has already come in by the link, as when its frame is loaded again,
 /// is `present` and keeps its own.
 pub async fn follow_link(app: &App, secret: &str, present: Option<&Caller>) -> Result<Option<SecretString>> {
-    const SPENT: Error = Error::Unauthenticated("This link has been used already, or has expired");
-    let (link, caller) = find(app, secret).await?.filter(|(pass, _)| pass.kind != PassKind::Browser).ok_or(SPENT)?;
+    let (link, caller) = find_link(app, secret).await?;
     let (parts, credential) = (app.clone(), caller.hash(app));
     let exchange = async move |tx: Tx| match tx.use_link(&link.hash).await? {
         true => issue(&parts, &tx, PassKind::Browser, credential, link.expires_at).await.map(Some),

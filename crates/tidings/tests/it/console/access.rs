@@ -42,8 +42,7 @@ const OPERATOR_PAGES: &[&str] = &[
 async fn a_link_signs_one_browser_in_once_and_leads_to_the_endpoints() {
     let rig = Rig::start("").await;
     let (link, stranger) = (link(&rig, "admin").await, Browser::new(&rig));
-    assert_eq!(stranger.0.send(Method::HEAD, &format!("/console{link}"), "").await.status, 200);
-    let (one, other) = tokio::join!(stranger.get(&link), stranger.get(&link));
+    let (one, other) = tokio::join!(stranger.submit(&link, &[]), stranger.submit(&link, &[]));
     let (first, second) = if one.status == 303 { (one, other) } else { (other, one) };
     assert_eq!(second.status, 401);
     says(&second.text, "This link has been used already");
@@ -54,7 +53,39 @@ async fn a_link_signs_one_browser_in_once_and_leads_to_the_endpoints() {
     assert_eq!(user.get("/o/acme").await.headers["location"], "/console/o/acme/endpoints");
     // As when the page around its frame is loaded again.
     assert_eq!(user.get(&link).await.status, 303);
+    assert_eq!(user.submit(&link, &[]).await.status, 303);
     assert_eq!(Browser::user(&rig, "admin").await.get(&link).await.status, 401);
+}
+
+#[tokio::test]
+async fn fetching_a_link_spends_nothing() {
+    let rig = Rig::start("").await;
+    let link = link(&rig, "admin").await;
+    let (path, scanner) = (format!("/console{link}"), rig.operator.anonymous());
+    for method in [Method::HEAD, Method::GET, Method::GET] {
+        let answer = scanner.send(method, &path, "").await;
+        assert_eq!((answer.status, answer.headers.get("set-cookie")), (200, None));
+    }
+    says(&scanner.get(&path).await.text, &format!(r#"method="post" action="{path}""#));
+    assert_eq!(scanner.with("sec-fetch-site", "cross-site").send(Method::POST, &path, "").await.status, 403);
+
+    // A program that is no browser says nothing of where its request comes from.
+    let entered = scanner.send(Method::POST, &path, "").await;
+    Browser::new(&rig).keeping(&entered).page("/o/acme/endpoints").await;
+}
+
+#[tokio::test]
+async fn a_session_with_no_role_and_no_scopes_has_no_page_but_its_inbox() {
+    let rig = Rig::start("").await;
+    let session = rig.operator.post("/api/organizations/acme/sessions", json!({"userId": "u"})).await.is(201);
+    let link = text(&session["consoleUrl"]).split_once("/console").unwrap().1;
+    let user = Browser::new(&rig).keeping(&Browser::new(&rig).submit(link, &[]).await);
+
+    assert_eq!(user.get("/o/acme").await.headers["location"], "/console/o/acme/inbox");
+    assert!(!user.page("/o/acme/inbox").await.contains("Catalogue"));
+    for (page, _) in CUSTOMER_PAGES.iter().filter(|(page, _)| *page != "inbox") {
+        assert_eq!(user.get(&format!("/o/acme/{page}")).await.status, 403, "{page}");
+    }
 }
 
 #[tokio::test]
@@ -64,9 +95,10 @@ async fn a_link_is_no_cookie_and_a_cookie_is_no_link_or_token() {
     let pretender = Browser(stranger.0.with("cookie", &format!("console_pass={}", link.split_once('=').unwrap().1)));
     assert_eq!(pretender.get("/o/acme/endpoints").await.status, 401);
 
-    let entered = stranger.get(&link).await;
+    let entered = stranger.submit(&link, &[]).await;
     let pass = entered.headers["set-cookie"].to_str().unwrap().split(['=', ';']).nth(1).unwrap();
     assert_eq!(stranger.get(&format!("/enter?token={pass}")).await.status, 401);
+    assert_eq!(stranger.submit(&format!("/enter?token={pass}"), &[]).await.status, 401);
     rig.operator.bearer(pass).get("/api/webhooks").await.is_problem(401, "unauthorized");
     stranger.keeping(&entered).0.get("/api/webhooks").await.is_problem(401, "unauthorized");
 }
@@ -168,7 +200,8 @@ async fn only_a_development_server_prints_a_link_that_signs_in() {
         let line = eventually("the console's line", async || {
             server.output().lines().find_map(|line| Some(line.split_once("/console")?.1.split(' ').next()?.to_owned()))
         });
-        let answer = server.operator.anonymous().get(&format!("/console{}", line.await)).await;
-        assert_eq!((answer.status, answer.headers.contains_key("set-cookie")), (303, has_link));
+        let answer =
+            Browser(server.operator.anonymous().with("sec-fetch-site", "same-origin")).submit(&line.await, &[]).await;
+        assert_eq!(answer.headers.contains_key("set-cookie"), has_link);
     }
 }

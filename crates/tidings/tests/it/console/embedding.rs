@@ -13,7 +13,7 @@ fn header<'a>(answer: &'a Answer, name: &str) -> &'a str {
 async fn a_change_must_come_from_a_page_of_the_console() {
     let rig = Rig::start(&format!("embed_origin = ['{APP}']")).await;
     let _receiver = rig.receiver("e", Reply::Status(204)).await;
-    let entered = Browser::new(&rig).get(&link(&rig, "admin").await).await;
+    let entered = Browser::new(&rig).submit(&link(&rig, "admin").await, &[]).await;
     let user = Browser(rig.operator.anonymous()).keeping(&entered).0;
     let pause = async |api| Browser(api).submit("/o/acme/endpoints/e/switch", &[("paused", "true")]).await.status;
     for (name, value) in [
@@ -39,7 +39,7 @@ async fn only_the_named_sites_may_frame_the_console_and_call_the_api() {
     assert_eq!(header(&closed.acme.with("origin", APP).get("/api/webhooks").await, "access-control-allow-origin"), "");
 
     let rig = Rig::start("embed_origin = ['HTTPS://App.example:443/', 'http://localhost:3000']").await;
-    let entered = Browser(Browser::new(&rig).0.with("origin", APP)).get(&link(&rig, "admin").await).await;
+    let entered = Browser(Browser::new(&rig).0.with("origin", APP)).submit(&link(&rig, "admin").await, &[]).await;
     says(header(&entered, "content-security-policy"), "frame-ancestors https://app.example http://localhost:3000");
     says(header(&entered, "set-cookie"), "HttpOnly; SameSite=None; Partitioned; Secure");
     assert_eq!(header(&entered, "access-control-allow-origin"), "");
@@ -68,7 +68,7 @@ async fn a_site_is_an_origin_and_nothing_more() {
 #[tokio::test]
 async fn behind_a_proxy_every_address_has_its_prefix_and_every_page_the_brand() {
     let rig = Rig::start("public_url = 'https://app.example/hooks/'\nbrand = 'Ledgerly'").await;
-    let entered = Browser::new(&rig).get(&format!("{}&theme=dark", link(&rig, "admin").await)).await;
+    let entered = Browser::new(&rig).submit(&format!("{}&theme=dark", link(&rig, "admin").await), &[]).await;
     assert_eq!(header(&entered, "location"), "/hooks/console");
     let cookies: Vec<_> = entered.headers.get_all("set-cookie").iter().map(|it| it.to_str().unwrap()).collect();
     says(cookies[0], "Secure; Path=/hooks/console");

@@ -77,7 +77,7 @@ async fn times_are_shown_and_read_on_the_visitors_clock() {
     let _receiver = rig.receiver("e", Reply::Status(204)).await;
     let stranger = Browser::new(&rig);
     let told = stranger.submit("/preferences", &[("zone", "Asia/Kolkata")]).await;
-    let entered = stranger.get(&super::link(&rig, "admin").await).await;
+    let entered = stranger.submit(&super::link(&rig, "admin").await, &[]).await;
     let cookies =
         [told, entered].map(|it| it.headers["set-cookie"].to_str().unwrap().split(';').next().unwrap().to_owned());
     let user = Browser(stranger.0.with("cookie", &cookies.join("; ")));

@@ -4,6 +4,7 @@ mod access;
 mod charts;
 mod embedding;
 mod forms;
+mod masking;
 
 use http::Method;
 use serde_json::json;
@@ -28,7 +29,7 @@ impl Browser {
     /// A user of `acme`.
     async fn user(rig: &Rig, role: &str) -> Self {
         let browser = Self::new(rig);
-        let answer = browser.get(&link(rig, role).await).await;
+        let answer = browser.submit(&link(rig, role).await, &[]).await;
         browser.keeping(&answer)
     }
 
