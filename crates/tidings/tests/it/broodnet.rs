@@ -54,6 +54,7 @@ async fn the_envelope_and_headers_are_the_documented_ones() {
             ("webhook-signature", request.header("webhook-signature")),
             ("webhook-timestamp", "1784368800"),
             ("x-broodnet-event", "email_received"),
+            ("x-broodnet-organization", "acme"),
             ("x-broodnet-sequence", "3"),
         ]
     );
