@@ -10,7 +10,6 @@ use tidings_engine::OrganizationSerial;
 
 use crate::{
     Database, Endpoint, Result, Sealed, Store, StoreError, Stored, Tx,
-    purpose::Purpose,
     sql::{NOT_SYSTEM, params},
 };
 
@@ -166,23 +165,9 @@ impl Tx {
 }
 
 impl Store {
-    /// Empties the search index, which its reader then makes again from the events.
-    pub async fn clear_index(&self) -> Result<()> {
-        let clear_words = if self.is_shared() {
-            "TRUNCATE search_words"
-        } else {
-            "INSERT INTO search_words (search_words) VALUES ('delete-all')"
-        };
-        let clear = async move |tx: Tx| {
-            tx.execute(clear_words, &[]).await?;
-            tx.execute("DELETE FROM search_positions", &[]).await.map(drop)
-        };
-        self.run(Purpose::Index, clear).await
-    }
-
-    /// Writes SQLite's files anew, so that no earlier version of a row is left in their free space or their logs.
+    /// Writes SQLite's file anew, so that no earlier version of a row is left in its free space or its log.
     /// PostgreSQL's files are the business of its own vacuum.
-    pub async fn rewrite_files(&self) -> Result<()> {
+    pub async fn rewrite_file(&self) -> Result<()> {
         let Database::Sqlite(database) = &self.0 else { return Ok(()) };
         let rewrite = |connection: &rusqlite::Connection| {
             let vacuumed = connection.execute_batch("VACUUM");
@@ -191,10 +176,8 @@ impl Store {
             vacuumed?;
             if is_busy? { Err(StoreError::Unavailable("another program is reading it".into())) } else { Ok(()) }
         };
-        for errands in [database.writer.errands(), database.indexer.errands()] {
-            let outcome = tokio::task::spawn_blocking(move || errands.run(rewrite)).await.ok().flatten();
-            outcome.ok_or_else(|| StoreError::Unavailable("it is closed".into()))??;
-        }
-        Ok(())
+        let writer = database.writer.errands();
+        let outcome = tokio::task::spawn_blocking(move || writer.run(rewrite)).await.ok().flatten();
+        outcome.ok_or_else(|| StoreError::Unavailable("it is closed".into()))?
     }
 }

@@ -2,7 +2,8 @@
 //! so it is done at the next start, before anything is served.
 //!
 //! The work goes through one table after another, a slice in each transaction. Its progress commits with each slice, so
-//! a start that is killed loses nothing, and nodes that start together share the work.
+//! a start that is killed loses nothing, and nodes that start together share the work. The search index needs no step:
+//! format version 4 begins with an empty one, which is made from the masked events.
 //!
 //! An audit entry's hash covers its `changes`, and heads that were saved earlier must still verify. So an entry keeps
 //! its hash, shows the masked `changes`, and holds the original sealed for [`restore_hashed_changes`].
@@ -37,8 +38,8 @@ enum Step {
     AuditEntries,
     Attempts,
     FirstAttempts,
-    /// The rows are done. What is left of their earlier versions is in the search index and the files' free space.
-    Traces,
+    /// The rows are done. What is left of their earlier versions is in the file's free space.
+    FreeSpace,
 }
 
 /// Stored as JSON.
@@ -48,8 +49,6 @@ struct Progress {
     step: Step,
     /// The last row of that step's table that is done.
     after: RowKey,
-    /// An event has been masked, so the search index has words of a secret.
-    is_index_stale: bool,
 }
 
 /// On a store that needs nothing, this is one read.
@@ -64,34 +63,23 @@ pub(super) async fn remove(store: &Store, vault: &Vault) -> Result<()> {
         let vault = vault.clone();
         match store.upkeep(async move |tx| advance(&tx, &vault).await).await? {
             None => return Ok(()),
-            Some(Progress { step: Step::Traces, is_index_stale, .. }) => {
-                return remove_traces(store, is_index_stale).await;
-            }
+            Some(Step::FreeSpace) => return clear_free_space(store).await,
             Some(_) => {}
         }
     }
 }
 
-async fn remove_traces(store: &Store, is_index_stale: bool) -> Result<()> {
-    if is_index_stale {
-        store.clear_index().await?;
-        let progress = Progress { step: Step::Traces, ..Progress::default() };
-        store.upkeep(async move |tx| save(&tx, &progress).await).await?;
-    }
+async fn clear_free_space(store: &Store) -> Result<()> {
     // This needs room for another copy of the database. A lack of that must not keep the server from running.
-    if let Err(error) = store.rewrite_files().await {
+    if let Err(error) = store.rewrite_file().await {
         tracing::warn!(%error, "plain URLs may remain in the database file's free space; the next start tries again");
         return Ok(());
     }
     store.upkeep(async |tx| tx.delete_plain_urls_progress().await).await
 }
 
-async fn save(tx: &Tx, progress: &Progress) -> Result<()> {
-    tx.save_plain_urls_progress(json!(progress).to_string().as_bytes()).await
-}
-
-/// Does the next slice. Returns the progress after it, or `None` if another node has finished the work.
-async fn advance(tx: &Tx, vault: &Vault) -> Result<Option<Progress>> {
+/// Does the next slice. Returns the step that comes next, or `None` if another node has finished the work.
+async fn advance(tx: &Tx, vault: &Vault) -> Result<Option<Step>> {
     let Some(saved) = tx.plain_urls_progress(true).await? else { return Ok(None) };
     let mut progress: Progress =
         serde_json::from_slice(&saved).map_err(|_| StoreError::Unreadable("the progress of encrypting URLs"))?;
@@ -100,19 +88,19 @@ async fn advance(tx: &Tx, vault: &Vault) -> Result<Option<Progress>> {
     let after = progress.after;
     let (last, next_step) = match progress.step {
         Step::Endpoints => (seal_endpoints(tx, vault, after).await?, Step::Events),
-        Step::Events => (mask_events(tx, after, &mut progress.is_index_stale).await?, Step::InboxItems),
+        Step::Events => (mask_events(tx, after).await?, Step::InboxItems),
         Step::InboxItems => (mask_inbox_items(tx, after).await?, Step::AuditEntries),
         Step::AuditEntries => (mask_audit_entries(tx, vault, after).await?, Step::Attempts),
         Step::Attempts => (redact_answers(tx, vault, AnswerTable::Attempts, after).await?, Step::FirstAttempts),
-        Step::FirstAttempts => (redact_answers(tx, vault, AnswerTable::Ended, after).await?, Step::Traces),
-        Step::Traces => return Ok(Some(progress)),
+        Step::FirstAttempts => (redact_answers(tx, vault, AnswerTable::Ended, after).await?, Step::FreeSpace),
+        Step::FreeSpace => return Ok(Some(Step::FreeSpace)),
     };
     progress.after = last.unwrap_or_default();
     if last.is_none() {
         progress.step = next_step;
     }
-    save(tx, &progress).await?;
-    Ok(Some(progress))
+    tx.save_plain_urls_progress(json!(progress).to_string().as_bytes()).await?;
+    Ok(Some(progress.step))
 }
 
 async fn seal_endpoints(tx: &Tx, vault: &Vault, after: RowKey) -> Result<Option<RowKey>> {
@@ -127,14 +115,13 @@ async fn seal_endpoints(tx: &Tx, vault: &Vault, after: RowKey) -> Result<Option<
     Ok(endpoints.last().map(|last| RowKey { owner: last.serial().0, ..RowKey::default() }))
 }
 
-async fn mask_events(tx: &Tx, after: RowKey, has_masked: &mut bool) -> Result<Option<RowKey>> {
+async fn mask_events(tx: &Tx, after: RowKey) -> Result<Option<RowKey>> {
     let events = tx.system_event_data(after).await?;
     let mask_data = |event: &RowText<Vec<u8>>| {
         let text = mask_json(&event.text, IN_DATA)?.into_bytes();
         Some(RowText { key: event.key, text })
     };
     let masked: Vec<_> = events.iter().filter_map(mask_data).collect();
-    *has_masked |= !masked.is_empty();
     tx.set_event_data(&masked).await?;
     Ok(events.last().map(|last| last.key))
 }
