@@ -178,7 +178,7 @@ pub async fn surround(State(site): State<Arc<Site>>, mut request: Request, next:
         admission = Err(Error::Restored);
     }
     if !facts.is_read {
-        admission = guard::check_source(&facts.site, request.headers()).and(admission);
+        admission = guard::check_source(&facts.site, &facts.path, request.headers()).and(admission);
     }
     let frame = Frame(facts.into());
     request.extensions_mut().insert(frame.clone());
