@@ -5,7 +5,7 @@ CREATE TABLE tidings_outbox (
     organization_id TEXT NOT NULL,
     -- The JSON that you would post to /api/events.
     event           TEXT NOT NULL,
-    -- Why Tidings refused the row. Set it to NULL to have the row tried again.
+    -- Why Tidings refused the row, or what it waits for. Set it to NULL to have the row tried again.
     error           TEXT,
     position        BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, vacuum_truncate = false);

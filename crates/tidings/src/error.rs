@@ -1,6 +1,11 @@
 //! Why an operation was refused or failed. `api/problem.rs` turns these into answers.
 
+use std::fmt;
+
+use serde::Serialize;
+use tidings_engine::routing::EventType;
 use tidings_store::StoreError;
+use utoipa::ToSchema;
 
 use crate::input::Findings;
 
@@ -28,6 +33,8 @@ pub enum Error {
     Timeout,
     #[error("{0}")]
     Conflict(String),
+    #[error("{0}")]
+    IdConflict(Box<IdConflict>),
     #[error("The position has expired: retention has removed events after it. The oldest that is kept is {oldest}")]
     Expired { oldest: i64 },
     #[error("{0}")]
@@ -46,6 +53,38 @@ pub enum Error {
     Stopping,
     #[error(transparent)]
     Store(#[from] StoreError),
+}
+
+/// An event has the `source` and `id` of an earlier one, and another type.
+#[derive(Clone, Debug)]
+pub struct IdConflict {
+    /// The event's place in its batch.
+    pub index: Option<usize>,
+    /// `None` if it is in the same batch, or the caller may not read it.
+    pub earlier: Option<EarlierEvent>,
+}
+
+#[derive(Clone, Debug, Serialize, ToSchema)]
+pub struct EarlierEvent {
+    pub id: String,
+    pub sequence: i64,
+    #[serde(rename = "type")]
+    #[schema(value_type = String)]
+    pub event_type: EventType,
+}
+
+impl fmt::Display for IdConflict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.index {
+            Some(index) => write!(f, "The event at index {index}")?,
+            None => f.write_str("The event")?,
+        }
+        f.write_str(" has the source and id of an earlier event of another type")?;
+        if let Some(EarlierEvent { sequence, event_type, .. }) = &self.earlier {
+            write!(f, " (`{}`, sequence {sequence})", event_type.as_str())?;
+        }
+        f.write_str(". An id names one event, not the object that it is about: give each event its own")
+    }
 }
 
 impl From<tidings_core::Error> for Error {
@@ -77,7 +116,19 @@ impl Error {
         match self {
             Self::Invalid(findings) => Self::Invalid(findings.within(&format!("[{index}]"))),
             Self::TooLarge(what) => Self::TooLarge(format!("{what} (at index {index})")),
+            Self::IdConflict(mut conflict) => {
+                conflict.index = Some(index);
+                Self::IdConflict(conflict)
+            }
             other => other,
         }
+    }
+
+    /// Leaves the earlier event out of a conflict, unless `may_read` allows its type.
+    pub fn hiding_unless(mut self, may_read: impl FnOnce(&EventType) -> bool) -> Self {
+        if let Self::IdConflict(conflict) = &mut self {
+            conflict.earlier.take_if(|earlier| !may_read(&earlier.event_type));
+        }
+        self
     }
 }

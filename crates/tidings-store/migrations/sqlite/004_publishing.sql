@@ -1,0 +1,51 @@
+
+-- A digest of the signed message that brought the event, if it came through a source.
+ALTER TABLE events ADD COLUMN message BLOB;
+
+-- The stream's sequence when the resource was created. Events up to it belong to an earlier resource with this id.
+ALTER TABLE resources ADD COLUMN created_after INTEGER;
+-- For a resource that a source made and the API has not changed: the time of the event that last described it.
+ALTER TABLE resources ADD COLUMN described_at INTEGER;
+
+-- Only events after this sequence count as missing.
+ALTER TABLE replays ADD COLUMN missing_after INTEGER NOT NULL DEFAULT 0;
+
+-- Requests that were accepted with an Idempotency-Key: a digest of each, and its answer.
+CREATE TABLE idempotency_keys (
+    serial       INTEGER PRIMARY KEY AUTOINCREMENT,
+    organization INTEGER NOT NULL,
+    name         TEXT NOT NULL,
+    request      BLOB NOT NULL,
+    answer       TEXT NOT NULL,
+    accepted_at  INTEGER NOT NULL,
+    UNIQUE (organization, name)
+) STRICT;
+CREATE INDEX idempotency_keys_by_age ON idempotency_keys (accepted_at);
+
+-- Events of `skribly` sources that retention has removed, by a digest of their `source`. A row with an empty
+-- `event_id` stands for all that are no later than it.
+CREATE TABLE expired_messages (
+    organization INTEGER NOT NULL,
+    source       BLOB NOT NULL,
+    signed_at    INTEGER NOT NULL,
+    event_id     TEXT NOT NULL,
+    PRIMARY KEY (organization, source, signed_at, event_id)
+) STRICT, WITHOUT ROWID;
+
+-- Ids that have been deleted, so that their outbox rows reach no later organization with the same id.
+CREATE TABLE deleted_organizations (
+    id             TEXT PRIMARY KEY,
+    -- The serial that it last had, or 0 if that is not known.
+    organization   INTEGER NOT NULL,
+    -- Whether the rows that it left in the outbox have been refused.
+    outbox_cleared INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+
+-- Earlier deletions are in the operator's audit log, or on their way there.
+INSERT INTO deleted_organizations (id, organization, outbox_cleared)
+SELECT subject, 0, EXISTS (SELECT 1 FROM organizations WHERE id = deletions.subject) FROM (
+    SELECT subject FROM audit_entries WHERE organization + 0 = 0 AND event_type = 'system.organization.deleted'
+    UNION
+    SELECT subject FROM events WHERE organization = 0 AND event_type = 'system.organization.deleted'
+    AND sequence > (SELECT sequence FROM positions WHERE organization = 0 AND reader = 'audit')
+) AS deletions WHERE subject IS NOT NULL;

@@ -70,6 +70,7 @@ impl Tx {
         let sql = "INSERT INTO erasures (organization, endpoint)
                    SELECT organization, serial FROM endpoints WHERE organization = ?1 UNION ALL SELECT ?1, NULL";
         self.execute(sql, params![organization.serial]).await?;
+        self.remember_deletion(&organization.id, organization.serial()).await?;
         self.delete(organization).await
     }
 }

@@ -2,7 +2,7 @@ use serde_json::{Map, Value};
 use tidings_engine::{OrganizationSerial, ResourceId, Time};
 
 use crate::{
-    Json, Page, PageRequest, Result, Stored, Tx,
+    Heading, Json, Page, PageRequest, Result, Stored, Stream, Tx,
     sql::{params, record},
 };
 
@@ -15,14 +15,36 @@ record! {
         pub deleted: bool,
         pub created_at: Time,
         pub updated_at: Time,
+        /// The stream's sequence when it was created. Events up to there that name its id belong to a resource that
+        /// was deleted. `None` if it was created before format version 4.
+        pub created_after: Option<i64>,
+        /// The time of the event that last described it, if a source made it and the API has not changed it since.
+        pub described_at: Option<Time>,
     }
 }
 
 impl Resource {
-    /// Named by its id, with no attributes.
-    pub fn new(organization: OrganizationSerial, id: ResourceId, now: Time) -> Self {
-        let (name, attributes) = (id.to_string(), Json(Map::new()));
-        Self { organization, id, name, attributes, deleted: false, created_at: now, updated_at: now }
+    /// Named by its id, with no attributes. `stream` must be locked.
+    pub fn new(stream: &Stream, id: ResourceId, now: Time) -> Self {
+        Self {
+            organization: stream.organization,
+            name: id.to_string(),
+            id,
+            attributes: Json(Map::new()),
+            deleted: false,
+            created_at: now,
+            updated_at: now,
+            created_after: Some(stream.sequence),
+            described_at: None,
+        }
+    }
+
+    /// Whether an event was accepted before this resource was created.
+    pub fn is_newer_than(&self, event: &Heading) -> bool {
+        match self.created_after {
+            Some(sequence) => event.sequence <= sequence,
+            None => event.accepted_at < self.created_at,
+        }
     }
 }
 

@@ -24,6 +24,8 @@ const OF_ENDPOINT: &[(&str, &str)] = &[
 const OF_ORGANIZATION: &[(&str, &str, &str)] = &[
     ("events", "organization", "sequence"),
     ("resources", "organization", "id"),
+    ("idempotency_keys", "organization", "name"),
+    ("expired_messages", "organization", "signed_at"),
     ("test_sends", "organization", "sent_at"),
     ("audit_entries", "organization", "sequence"),
     ("notifications", "organization", "sequence"),

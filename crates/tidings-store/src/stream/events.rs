@@ -37,6 +37,9 @@ record! {
         /// Whether it is for the audit log, and for an inbox.
         pub audited: bool,
         pub notifies: bool,
+        /// A digest of the signed message that brought it to a source. `None` for any other event, and for those
+        /// that were stored before format version 4.
+        pub message: Option<Vec<u8>>,
     }
 }
 
@@ -84,10 +87,14 @@ pub struct Context {
     /// For the header `traceparent`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trace: Option<Box<str>>,
+    /// The events of other organizations that it was forwarded from, through this installation's own endpoints and
+    /// sources: each as its organization and sequence, the first one first. No body shows them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub forwarded_from: Vec<(OrganizationSerial, i64)>,
 }
 
 /// What only an event that was published as a CloudEvent can have.
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct CloudAttributes {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -119,11 +126,12 @@ record! {
     }
 }
 
-/// What the publisher of an event is told.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What the publisher of an event is told, and the type that a duplicate must have.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Receipt {
     pub sequence: i64,
     pub deliveries: u32,
+    pub event_type: EventType,
 }
 
 pub struct Appended {
@@ -171,11 +179,12 @@ impl Tx {
 
     /// For each organization, source and id: that of the event, if there is one.
     pub async fn receipts(&self, keys: &[(OrganizationSerial, &str, &str)]) -> Result<Vec<Option<Receipt>>> {
-        let sql = "SELECT sequence, deliveries FROM events WHERE id = ?1 AND organization + 0 = ?2 AND source = ?3";
+        let sql = "SELECT sequence, deliveries, event_type FROM events WHERE id = ?1 AND organization + 0 = ?2 AND source = ?3";
         let sets =
             keys.iter().map(|(organization, source, id)| params![*id, *organization, *source].to_vec()).collect();
         let found = self.one_each(sql, sets).await?.into_iter();
-        Ok(found.map(|found| found.map(|(sequence, deliveries)| Receipt { sequence, deliveries })).collect())
+        let receipt = |(sequence, deliveries, event_type)| Receipt { sequence, deliveries, event_type };
+        Ok(found.map(|found| found.map(receipt)).collect())
     }
 
     pub async fn event(&self, organization: OrganizationSerial, sequence: i64) -> Result<Option<Event>> {

@@ -2,14 +2,19 @@
 
 use std::{collections::HashSet, ops::RangeInclusive};
 
+use tidings_core::JsonText;
 use tidings_engine::{
-    EndpointSerial, Include, OrganizationSerial, Partitions, ReplayStatus, ResourceId, Time, routing::EventType,
+    EndpointId, EndpointSerial, Include, OrganizationSerial, Partitions, ReplayStatus, ResourceId, Time,
+    routing::EventType,
 };
 
 use crate::{
     Json, Page, PageRequest, Result, Stored, Tx,
     sql::{IN_PARTITIONS, params, record},
 };
+
+/// How a `system.endpoint.updated` event's JSON names a change of subscription. Inside a string the quotes would be escaped.
+const SUBSCRIPTION_CHANGES: [&str; 2] = [r#""eventTypes":{"from":"#, r#""filter":{"from":"#];
 
 record! {
     pub struct Replay in "replays" {
@@ -19,6 +24,8 @@ record! {
         pub since: Time,
         pub until: Option<Time>,
         pub includes: Json<Vec<Include>>,
+        /// Only events after this sequence count as missing.
+        pub missing_after: i64,
         /// Whoever started it may see `system.` types.
         pub with_system: bool,
         pub status: ReplayStatus,
@@ -52,6 +59,32 @@ impl Tx {
         let first = self.sequence_at(organization, since).await?.unwrap_or(1);
         let end = self.sequence_at(organization, until.unwrap_or(Time(i64::MAX))).await?.unwrap_or(1);
         Ok(first..=end - 1)
+    }
+
+    /// The sequence of the `system.` event that created an endpoint or last changed its `eventTypes` or `filter`.
+    /// `None` if the audit log no longer has it.
+    pub async fn last_subscription_event(
+        &self,
+        organization: OrganizationSerial,
+        endpoint: &EndpointId,
+    ) -> Result<Option<i64>> {
+        // No index of `events` has the subject, so only those that the audit log has yet to take are looked through.
+        let sql = "SELECT sequence, event_type, data FROM events WHERE organization = ?1 AND subject = ?2
+                   AND sequence > (SELECT sequence FROM positions WHERE organization = ?1 AND reader = 'audit')
+                   AND event_type IN ('system.endpoint.created', 'system.endpoint.updated') ORDER BY sequence DESC";
+        let unaudited: Vec<(i64, String, JsonText)> = self.all(sql, params![organization, endpoint]).await?;
+        for (sequence, event_type, data) in unaudited {
+            let changes_subscription = SUBSCRIPTION_CHANGES.iter().any(|change| data.as_str().contains(change));
+            if event_type == "system.endpoint.created" || changes_subscription {
+                return Ok(Some(sequence));
+            }
+        }
+        let sql = "SELECT sequence FROM audit_entries WHERE organization + 0 = ?1 AND subject = ?2
+                   AND (event_type = 'system.endpoint.created'
+                        OR event_type = 'system.endpoint.updated' AND (changes LIKE ?3 OR changes LIKE ?4))
+                   ORDER BY sequence DESC LIMIT 1";
+        let [types, filter] = SUBSCRIPTION_CHANGES.map(|change| format!("%{change}%"));
+        self.one(sql, params![organization, endpoint, types, filter]).await
     }
 
     pub async fn replay(&self, endpoint: EndpointSerial, id: &str) -> Result<Option<Stored<Replay>>> {

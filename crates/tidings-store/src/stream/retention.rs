@@ -143,6 +143,7 @@ impl Tx {
     }
 
     pub async fn remove_events(&self, positions: &[i64], horizon: Time) -> Result<()> {
+        self.remember_expiring(positions, horizon).await?;
         // An emptied table numbers its rows from the start again, so the position alone could name a new event.
         let sql = "DELETE FROM events WHERE position = ?1 AND accepted_at <= ?2";
         self.execute_each(sql, positions.iter().map(|position| params![*position, horizon].to_vec()).collect())

@@ -180,6 +180,7 @@ fn appended(endpoint: &Stored<Endpoint>, sequence: i64, at: Time) -> Appended {
     let details = envelope::Organization { id: "acme".into(), name: "acme".into(), slug: "acme".into() };
     let context = Context {
         trace: None,
+        forwarded_from: Vec::new(),
         organization: details.into(),
         resource_name: "resource".into(),
         resource: None,
@@ -204,6 +205,7 @@ fn appended(endpoint: &Stored<Endpoint>, sequence: i64, at: Time) -> Appended {
         binary_data: None,
         audited: false,
         notifies: false,
+        message: None,
     };
     let delivery = Delivery {
         endpoint: endpoint.serial(),

@@ -14,6 +14,7 @@ use crate::{
     operations::events::{self, Published},
     publish::{
         Accepted,
+        idempotency::KeyHeader,
         read::{Form, MAX_BODY_BYTES, NewEvent},
     },
     trace,
@@ -43,10 +44,16 @@ pub fn routes() -> Routes {
 /// Publish an event or a batch
 ///
 /// Answered once it is on disk. A batch is stored whole or not at all. CloudEvents 1.0 are taken in structured, batch
-/// and binary mode; in binary mode the attributes are `ce-` headers, and the body is data of any content type.
+/// and binary mode; in binary mode the attributes are `ce-` headers, and the body is data of any content type. An
+/// event with the `source` and `id` of an earlier one is a duplicate, or 409 `id_conflict` if its `type` differs.
 #[utoipa::path(
     post, path = "/api/events", tag = "Events",
     security(("bearer" = ["event:publish"]), ("organizationKey" = ["event:publish"])),
+    params((
+        "Idempotency-Key" = Option<String>, Header, min_length = 1, max_length = 255,
+        description = "Makes a request safe to repeat. Within the retention, the same key with the same body and `ce-` \
+                       headers stores nothing and is answered as a duplicate. With another body it is 422",
+    )),
     request_body(content(
         (Publication = "application/json"),
         (Object = "application/cloudevents+json"),
@@ -61,7 +68,8 @@ async fn publish(State(app): State<App>, mut permit: Within<EventPublish>, reque
     let (head, body) = request.into_parts();
     let body = body::read_events(body, MAX_BODY_BYTES, &app, permit.organization, permit.place.take()).await?;
     let trace = trace::of_request(&head.headers);
-    events::publish(&app, permit, form(head.headers)?, trace, body).await
+    let key = KeyHeader::read(&head.headers)?;
+    events::publish(&app, permit, form(head.headers)?, key, trace, body).await
 }
 
 /// The content type comes first, as in the HTTP binding: a structured event may repeat its attributes as headers.

@@ -9,7 +9,10 @@ use serde::Serialize;
 use tidings_store::StoreError;
 use utoipa::ToSchema;
 
-use crate::{error::Error, input::Findings};
+use crate::{
+    error::{EarlierEvent, Error},
+    input::Findings,
+};
 
 #[derive(Clone, Serialize, ToSchema)]
 pub struct Problem {
@@ -19,13 +22,17 @@ pub struct Problem {
     pub detail: String,
     /// For programs. Later releases may add values.
     pub code: &'static str,
-    /// With 422: what is wrong, by field.
+    /// With 422 and with `id_conflict`: what is wrong, by field.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<BTreeMap<String, Vec<String>>>)]
     pub errors: Option<Findings>,
     /// With `cursor_expired`: the oldest sequence that is kept.
     #[serde(rename = "oldestSequence", skip_serializing_if = "Option::is_none")]
     oldest_sequence: Option<i64>,
+    /// With `id_conflict`: the event that has the id, if the caller may read it.
+    #[serde(rename = "earlierEvent", skip_serializing_if = "Option::is_none")]
+    #[schema(inline)]
+    earlier_event: Option<EarlierEvent>,
 }
 
 impl Error {
@@ -40,6 +47,7 @@ impl Error {
             Self::Method => (StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed"),
             Self::Timeout => (StatusCode::REQUEST_TIMEOUT, "request_timeout"),
             Self::Conflict(_) => (StatusCode::CONFLICT, "conflict"),
+            Self::IdConflict(_) => (StatusCode::CONFLICT, "id_conflict"),
             Self::Expired { .. } => (StatusCode::GONE, "cursor_expired"),
             Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
             Self::ContentType(_) => (StatusCode::UNSUPPORTED_MEDIA_TYPE, "unsupported_content_type"),
@@ -58,9 +66,18 @@ impl Error {
             other => other.to_string(),
         };
         let oldest_sequence = if let Self::Expired { oldest } = self { Some(oldest) } else { None };
-        let errors = if let Self::Invalid(findings) = self { Some(findings) } else { None };
+        let (errors, earlier_event) = match self {
+            Self::Invalid(findings) => (Some(findings), None),
+            Self::IdConflict(conflict) => {
+                let field = conflict.index.map_or_else(|| "id".into(), |index| format!("[{index}].id"));
+                let mut findings = Findings::default();
+                findings.add(field, "is that of an earlier event of another type");
+                (Some(findings), conflict.earlier)
+            }
+            _ => (None, None),
+        };
         let title = status.canonical_reason().unwrap_or_default();
-        Problem { status: status.as_u16(), title, detail, code, errors, oldest_sequence }
+        Problem { status: status.as_u16(), title, detail, code, errors, oldest_sequence, earlier_event }
     }
 }
 

@@ -1,7 +1,8 @@
 //! Publishing.
 
 use serde::Serialize;
-use tidings_engine::OrganizationSerial;
+use tidings_engine::{OrganizationSerial, routing::EventType};
+use tidings_store::Scope;
 use utoipa::ToSchema;
 
 use super::access::{EventPublish, Within};
@@ -11,6 +12,7 @@ use crate::{
     error::{Error, Result},
     publish::{
         Accepted,
+        idempotency::{KeyHeader, RequestKey},
         read::{self, Form, Posted},
     },
     quota::Portion,
@@ -23,6 +25,12 @@ use crate::{
 pub enum Published {
     One(Accepted),
     Batch { data: Vec<Accepted> },
+}
+
+impl Published {
+    fn new(mut data: Vec<Accepted>, is_batch: bool) -> Self {
+        data.pop_if(|_| !is_batch).map_or(Self::Batch { data }, Self::One)
+    }
 }
 
 /// A request's body, with its room. Work that goes on after the caller has hung up keeps that room.
@@ -38,41 +46,66 @@ pub async fn publish(
     app: &App,
     permit: Within<EventPublish>,
     form: Form,
+    key: Option<KeyHeader>,
     trace: Option<Box<str>>,
     body: Upload,
 ) -> Result<Published> {
-    read_and_commit(app, permit.organization, trace, body, move |body, catalog, budget| {
-        read::events(body, &form, catalog, budget)
-    })
-    .await
+    let (key, body) = match key {
+        Some(header) => digest(header, body).await.map(|(key, body)| (Some(key), body))?,
+        None => (None, body),
+    };
+    let read = move |body: &[u8], catalog: &Catalog, budget: &Budget| read::events(body, &form, catalog, budget);
+    let (posted, _room) = match (read_upload(app, trace, body, read).await, key) {
+        (Ok((posted, room)), key) => (Posted { key, ..posted }, room),
+        // The catalogue may have changed since the same request was accepted.
+        (Err(refusal), Some(key)) => return repeat(app, permit.organization, key).await?.ok_or(refusal),
+        (Err(refusal), None) => return Err(refusal),
+    };
+    let may_read = |event_type: &EventType| permit.caller.has(Scope::EventRead) && permit.caller.may_see(event_type);
+    commit(app, permit.organization, posted).await.map_err(|error| error.hiding_unless(may_read))
 }
 
-/// `trace` is the request's, for the events that have none of their own.
-pub(super) async fn read_and_commit(
+async fn digest(header: KeyHeader, body: Upload) -> Result<(RequestKey, Upload)> {
+    if body.bytes.len() <= INLINE_BYTES {
+        return Ok((header.with_body(&body.bytes), body));
+    }
+    tokio::task::spawn_blocking(move || (header.with_body(&body.bytes), body)).await.map_err(|_| Error::Stopping)
+}
+
+/// The answer to a request whose key has been used. `None` if it has not.
+async fn repeat(app: &App, organization: OrganizationSerial, key: RequestKey) -> Result<Option<Published>> {
+    let name = key.name.clone();
+    let mut used = app.store.read(async move |tx| tx.idempotency_keys(&[(organization, name.as_str())]).await).await?;
+    let Some(first) = used.pop() else { return Ok(None) };
+    Ok(Some(Published::new(key.answer_after(&first)?, first.answer.is_batch)))
+}
+
+/// Returns the events with the body's room, which the caller keeps until they are stored. `trace` is the request's,
+/// for the events that have none of their own.
+pub(super) async fn read_upload(
     app: &App,
-    organization: OrganizationSerial,
     trace: Option<Box<str>>,
     Upload { bytes: body, room }: Upload,
     read: impl Fn(&[u8], &Catalog, &Budget) -> Result<Posted> + Send + 'static,
-) -> Result<Published> {
+) -> Result<(Posted, [Option<Portion>; 2])> {
     let catalog = app.catalog().await?;
     let at_once = (body.len() <= INLINE_BYTES)
         .then(Budget::for_a_moment)
         .and_then(|budget| Some(read(&body, &catalog, &budget)).filter(|_| !budget.is_spent()));
     let at_length = move || read(&body, &catalog, &Budget::for_request());
-    let (posted, _room) = match at_once {
+    let (posted, room) = match at_once {
         Some(posted) => ((posted, drop(at_length)).0, room),
         None => tokio::task::spawn_blocking(move || (at_length(), room)).await.map_err(|_| Error::Stopping)?,
     };
     let mut posted = posted?;
     posted.drafts.iter_mut().filter(|draft| draft.trace.is_none()).for_each(|draft| draft.trace.clone_from(&trace));
-    commit(app, organization, posted).await
+    Ok((posted, room))
 }
 
 /// Events that have been read and checked.
 pub async fn commit(app: &App, organization: OrganizationSerial, posted: Posted) -> Result<Published> {
     let is_batch = posted.is_batch;
     let fan_out = app.directory.known(organization).map_or(0, |snapshot| snapshot.routes.breadth());
-    let mut data = app.committer.publish(organization, posted, fan_out).await?;
-    Ok(data.pop_if(|_| !is_batch).map_or(Published::Batch { data }, Published::One))
+    let accepted = app.committer.publish(organization, posted, fan_out).await?;
+    Ok(Published::new(accepted, is_batch))
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use tidings_engine::{EndpointId, Include, OrganizationSerial, ReplayStatus, Time};
-use tidings_store::{Json, Page, PageRequest, Replay, Stored, Tx};
+use tidings_store::{Endpoint, Json, Page, PageRequest, Replay, Stored, Tx};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
@@ -30,9 +30,19 @@ pub struct NewReplay {
     /// Events accepted before this time. In any case, none that is accepted after this request.
     #[schema(value_type = Option<String>, format = DateTime)]
     until: Option<QueryTime>,
-    /// Any of `exhausted`, `success` and `missing`. By default `exhausted` and `missing`.
+    /// Any of `exhausted`, `success` and `missing`. By default `exhausted`, and those `missing` that were accepted
+    /// since the endpoint was created or its `eventTypes` or `filter` last changed. Naming `missing` reaches all.
     #[schema(value_type = Option<Vec<words::Include>>, min_items = 1, example = json!(["exhausted", "missing"]))]
     include: Option<Vec<Include>>,
+    #[serde(skip)]
+    keeps_to_subscription: bool,
+}
+
+impl NewReplay {
+    /// Makes `missing` reach only as far back as it does by default, even though `include` names it.
+    pub fn keep_to_subscription(&mut self) {
+        self.keeps_to_subscription = true;
+    }
 }
 
 #[derive(Serialize, ToSchema)]
@@ -73,6 +83,7 @@ async fn find(tx: &Tx, organization: OrganizationSerial, endpoint: &EndpointId, 
 
 pub async fn start(app: &App, permit: Within<WebhookManage>, id: EndpointId, new: NewReplay) -> Result<ReplayView> {
     let (since, until) = (new.since.0, new.until.map(|time| time.0));
+    let keeps_to_subscription = new.keeps_to_subscription || new.include.is_none();
     let asked = new.include.unwrap_or(vec![Include::Exhausted, Include::Missing]);
     let includes: Vec<_> = Include::ALL.iter().copied().filter(|kind| asked.contains(kind)).collect();
     let mut findings = Findings::default();
@@ -89,7 +100,10 @@ pub async fn start(app: &App, permit: Within<WebhookManage>, id: EndpointId, new
                 "Four replays are running for this endpoint. Wait for one, or cancel it".into(),
             ));
         }
-        let sequences = change.sequences_between(organization, since, until).await?;
+        let asked_for = change.sequences_between(organization, since, until).await?;
+        let first_allowed = resource_created_after(&change, &found).await? + 1;
+        let sequences = first_allowed.max(*asked_for.start())..=*asked_for.end();
+        let missing_after = if keeps_to_subscription { subscribed_after(&change, &found).await? } else { 0 };
         let replay = Replay {
             id: Uuid::now_v7().to_string(),
             organization,
@@ -97,6 +111,7 @@ pub async fn start(app: &App, permit: Within<WebhookManage>, id: EndpointId, new
             since,
             until,
             includes: Json(includes),
+            missing_after,
             with_system: permit.caller.sees_system(),
             status: if sequences.is_empty() { ReplayStatus::Done } else { ReplayStatus::Running },
             first_sequence: *sequences.start(),
@@ -112,6 +127,34 @@ pub async fn start(app: &App, permit: Within<WebhookManage>, id: EndpointId, new
         Ok(replay)
     })
     .await
+}
+
+/// The last sequence before an endpoint's resource was created, or 0 for an endpoint of the whole organization.
+async fn resource_created_after(tx: &Tx, endpoint: &Endpoint) -> Result<i64> {
+    let Some(id) = &endpoint.resource_id else { return Ok(0) };
+    let resource = tx.resource(endpoint.organization, id).await?.ok_or(Error::NotFound("resource"))?;
+    match resource.created_after {
+        Some(sequence) => Ok(sequence),
+        None => last_sequence_before(tx, endpoint.organization, resource.created_at).await,
+    }
+}
+
+/// The last sequence before an endpoint got the `eventTypes` and `filter` that it has.
+async fn subscribed_after(change: &Change, endpoint: &Endpoint) -> Result<i64> {
+    if let Some(sequence) = endpoint.subscribed_after {
+        return Ok(sequence);
+    }
+    // Format 3 did not record it, but reported each change in an event, which the new settings already routed.
+    if let Some(sequence) = change.last_subscription_event(endpoint.organization, &endpoint.id).await? {
+        return Ok(sequence - 1);
+    }
+    // The change is older than the audit log reaches, and no later than the endpoint's last one.
+    let latest = endpoint.updated_at.min(change.now - change.app.config().audit_retention);
+    last_sequence_before(change, endpoint.organization, latest.max(endpoint.created_at)).await
+}
+
+async fn last_sequence_before(tx: &Tx, organization: OrganizationSerial, time: Time) -> Result<i64> {
+    Ok(tx.sequences_between(organization, time, None).await?.start() - 1)
 }
 
 pub async fn get(app: &App, permit: Within<WebhookRead>, endpoint: EndpointId, id: Uuid) -> Result<ReplayView> {

@@ -104,18 +104,20 @@ pub async fn put(
     Change::run(app, permit.organization, async move |change| {
         let (organization, now) = (permit.organization, change.now);
         // Publishing can create a resource too.
-        change.lock_streams(&[organization].into()).await?.pop().ok_or(Error::NotFound("organization"))?;
+        let stream = change.lock_streams(&[organization].into()).await?.pop().ok_or(Error::NotFound("organization"))?;
         let mut found = change.resource(organization, &id).await?;
         if let Some(deleted) = found.take_if(|resource| resource.deleted) {
             change.delete(&deleted).await?;
         }
         let (created, mut resource) = match found {
             Some(resource) => (false, resource),
-            None => (true, change.insert(Resource::new(organization, id.clone(), now)).await?),
+            None => (true, change.insert(Resource::new(&stream, id.clone(), now)).await?),
         };
         fields.name.apply_or(&mut resource.name, id.to_string());
         fields.attributes.apply_or(&mut resource.attributes.0, Map::new());
         resource.updated_at = now;
+        // From now on no source changes it.
+        resource.described_at = None;
         change.update(&resource).await?;
         if created {
             announce.send(&change, &permit, &catalog, &change.app.config().resource_created, id)?;

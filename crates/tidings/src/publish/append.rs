@@ -2,24 +2,23 @@
 //!
 //! Each step is one statement for all streams, since on PostgreSQL each is a round trip.
 
-use std::{
-    cell::LazyCell,
-    collections::{HashMap, HashSet},
-    ops::RangeInclusive,
-    sync::Arc,
-};
+use std::{cell::LazyCell, collections::HashMap, ops::RangeInclusive, sync::Arc};
 
 use serde::Serialize;
-use tidings_core::envelope;
 use tidings_engine::{
-    OrganizationSerial, ResourceId, Time,
+    OrganizationSerial, Time,
     filter::{Document, Filter},
 };
-use tidings_store::{Appended, Event, Json, NewDelivery, Notice, Receipt, Resource, Result, Stream, Tx, together};
+use tidings_store::{Appended, Event, NewDelivery, Notice, Receipt, Result, Stream, Tx, together};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use super::{Draft, IfUnknown};
+use super::{
+    Draft, IfUnknown,
+    ids::{Choice, Ids},
+    message,
+    resources::Resources,
+};
 use crate::{
     app::Parts,
     catalog::Rules,
@@ -54,9 +53,8 @@ pub struct Appender<'a> {
     now: Time,
     /// Without those that are deleted.
     tails: HashMap<OrganizationSerial, Tail>,
-    resources: HashMap<(OrganizationSerial, &'a ResourceId), Arc<envelope::Resource>>,
-    /// By organization, source and id: events that are stored, or numbered and not yet written.
-    receipts: HashMap<(OrganizationSerial, &'a str, &'a str), Receipt>,
+    resources: Resources<'a>,
+    ids: Ids<'a>,
 }
 
 /// A locked stream, and what has been added to it.
@@ -78,10 +76,6 @@ fn route(snapshot: &Snapshot, event: &Event, rules: &Rules) -> Vec<NewDelivery> 
         epoch: target.endpoint.epoch,
     };
     targets.map(delivery).collect()
-}
-
-pub fn details(resource: Resource) -> Arc<envelope::Resource> {
-    Arc::new(envelope::Resource { id: resource.id.to_string(), name: resource.name, attributes: resource.attributes.0 })
 }
 
 /// Events that Tidings itself has made. Those of an organization that is deleted are dropped.
@@ -110,18 +104,8 @@ impl<'a> Appender<'a> {
             let snapshot = app.directory.at(tx, stream.organization, stream.version).await?;
             tails.insert(stream.organization, Tail { stream, snapshot, events: Vec::new() });
         }
-        let (mut ids, mut named) = (Vec::new(), HashSet::new());
-        for &(organization, drafts) in batches {
-            for draft in drafts {
-                ids.extend(draft.id.as_deref().map(|id| (organization, draft.source(config), id)));
-                named.extend(draft.resource.as_ref().map(|resource| (organization, &resource.id)));
-            }
-        }
-        let named = Vec::from_iter(named);
-        let (receipts, resources) = together(tx.receipts(&ids), tx.each_resource(&named)).await?;
-        let receipts = ids.into_iter().zip(receipts).filter_map(|(key, found)| Some((key, found?))).collect();
-        let resources = named.into_iter().zip(resources).filter_map(|(key, found)| Some((key, details(found?.record))));
-        Ok(Self { config, tx, now, tails, resources: resources.collect(), receipts })
+        let (ids, resources) = together(Ids::load(config, tx, batches), Resources::load(tx, batches)).await?;
+        Ok(Self { config, tx, now, tails, resources, ids })
     }
 
     /// Takes all of one request's events, or none and says which is at fault.
@@ -130,52 +114,65 @@ impl<'a> Appender<'a> {
         organization: OrganizationSerial,
         drafts: &'a [Draft],
     ) -> Result<Result<Vec<Accepted>, (usize, Error)>> {
+        if let Err(refusal) = self.check(organization, drafts) {
+            return Ok(Err(refusal));
+        }
+        let mut answers = Vec::with_capacity(drafts.len());
+        for (index, draft) in drafts.iter().enumerate() {
+            let tail = &self.tails[&organization];
+            let id = match self.ids.choose(organization, draft, &tail.events) {
+                Ok(Some(Choice { id, earlier: Some(Receipt { sequence, deliveries, .. }) })) => {
+                    answers.push(Accepted { id: id.into(), sequence, deliveries, duplicate: true });
+                    continue;
+                }
+                Ok(choice) => choice.map(|choice| choice.id),
+                // Only a source's message is refused here, and that is alone in its request.
+                Err(error) => return Ok(Err((index, error))),
+            };
+            if let IfUnknown::Create(description) = &draft.if_unknown {
+                self.resources.describe(self.tx, &tail.stream, draft, description, self.now).await?;
+            }
+            answers.push(self.number(organization, draft, id));
+        }
+        Ok(Ok(answers))
+    }
+
+    fn check(&self, organization: OrganizationSerial, drafts: &'a [Draft]) -> Result<(), (usize, Error)> {
         if !self.tails.contains_key(&organization) {
-            return Ok(Err((0, Error::NotFound("organization"))));
+            return Err((0, Error::NotFound("organization")));
         }
         for (index, draft) in drafts.iter().enumerate() {
-            let Some(named) = &draft.resource else { continue };
-            match &draft.if_unknown {
-                _ if self.resources.contains_key(&(organization, &named.id)) => {}
-                IfUnknown::Create(new) => {
-                    let (name, attributes) = (new.name.clone(), Json(new.attributes.clone()));
-                    let new = Resource { name, attributes, ..Resource::new(organization, named.id.clone(), self.now) };
-                    self.resources.insert((organization, &named.id), details(self.tx.insert(new).await?.record));
-                }
-                IfUnknown::Omit => {}
-                IfUnknown::Refuse => return Ok(Err((index, named.unknown()))),
+            if let (Some(named), IfUnknown::Refuse) = (&draft.resource, &draft.if_unknown)
+                && !self.resources.has(organization, &named.id)
+            {
+                return Err((index, named.unknown()));
             }
         }
-        Ok(Ok(drafts.iter().map(|draft| self.add_one(organization, draft)).collect()))
+        self.ids.check_conflicts(organization, drafts)
     }
 
-    fn add_one(&mut self, organization: OrganizationSerial, draft: &'a Draft) -> Accepted {
-        let answer = |id, Receipt { sequence, deliveries }, duplicate| Accepted { id, sequence, deliveries, duplicate };
-        let Some(id) = &draft.id else {
-            let id = Uuid::now_v7().to_string();
-            let receipt = self.number(organization, draft, &id);
-            return answer(id, receipt, false);
-        };
-        let key = (organization, draft.source(self.config), id.as_str());
-        let earlier = self.receipts.get(&key).copied();
-        let receipt = earlier.unwrap_or_else(|| self.number(organization, draft, id));
-        self.receipts.insert(key, receipt);
-        answer(id.clone(), receipt, earlier.is_some())
-    }
-
-    fn number(&mut self, organization: OrganizationSerial, draft: &'a Draft, id: &str) -> Receipt {
-        let Tail { stream, snapshot, events } = self.tails.get_mut(&organization).expect("`add` has found it");
+    /// Adds a new event to its stream. With no `chosen_id`, it gets a generated one.
+    fn number(&mut self, organization: OrganizationSerial, draft: &'a Draft, chosen_id: Option<&'a str>) -> Accepted {
+        let Tail { stream, snapshot, events } = self.tails.get_mut(&organization).expect("`check` has found it");
         stream.sequence += 1;
-        let resource =
-            draft.resource.as_ref().and_then(|named| self.resources.get(&(organization, &named.id))).cloned();
-        let mut event = draft.to_event(id, snapshot, resource, self.config, self.now);
-        (event.sequence, event.accepted_at) = (stream.sequence, stream.accepted_at.max(self.now));
+        let id = chosen_id.map_or_else(|| Uuid::now_v7().to_string(), String::from);
+        let mut event = draft.to_event(&id, snapshot, self.resources.of(organization, draft), self.config, self.now);
+        event.sequence = stream.sequence;
+        event.accepted_at = stream.accepted_at.max(self.now);
+        if let Some(asked_for) = draft.id.as_ref().filter(|asked_for| **asked_for != id) {
+            message::keep_original_id(&mut event, asked_for);
+        }
 
         let deliveries = route(snapshot, &event, &draft.rules);
         event.deliveries = deliveries.len() as u32;
-        let receipt = Receipt { sequence: event.sequence, deliveries: event.deliveries };
+        let accepted = Accepted { id, sequence: event.sequence, deliveries: event.deliveries, duplicate: false };
+        if let Some(id) = chosen_id {
+            let event_type = event.event_type.clone();
+            let receipt = Receipt { sequence: event.sequence, deliveries: event.deliveries, event_type };
+            self.ids.record(organization, draft, id, receipt);
+        }
         events.push(Appended { event: event.into(), deliveries });
-        receipt
+        accepted
     }
 
     /// Writes what was added, and tells the other nodes.

@@ -14,7 +14,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Accepted, Handover, append::Appender, read::Posted};
+use super::{Accepted, Handover, append::Appender, idempotency::KeyLedger, read::Posted};
 use crate::{
     app::App,
     error::{Error, Result},
@@ -232,10 +232,27 @@ async fn write(app: &App, tx: &Tx, group: &Group) -> Result<Written, StoreError>
 async fn append(app: &App, tx: &Tx, requests: &[Request]) -> Result<Written, StoreError> {
     let batches: Vec<_> = requests.iter().map(|request| (request.organization, &request.posted.drafts[..])).collect();
     let config = app.config();
-    let (mut appender, mut answers) = (Appender::open(app, &config, tx, &batches, app.clock.now()).await?, Vec::new());
-    for Request { organization, posted, .. } in requests {
+    let now = app.clock.now();
+    let mut appender = Appender::open(app, &config, tx, &batches, now).await?;
+    let keys: Vec<_> = requests
+        .iter()
+        .filter_map(|request| Some((request.organization, request.posted.key.as_ref()?.name.as_str())))
+        .collect();
+    let mut ledger = KeyLedger::load(tx, &keys).await?;
+
+    let mut answers = Vec::new();
+    for &Request { organization, ref posted, .. } in requests {
+        if let Some(answer) = posted.key.as_ref().and_then(|key| ledger.earlier_answer(organization, key)) {
+            answers.push(answer);
+            continue;
+        }
         let name = |(index, error): (usize, Error)| if posted.is_batch { error.at_index(index) } else { error };
-        answers.push(appender.add(*organization, &posted.drafts).await?.map_err(name));
+        let answer = appender.add(organization, &posted.drafts).await?.map_err(name);
+        if let (Some(key), Ok(accepted)) = (&posted.key, &answer) {
+            ledger.record(organization, key, accepted, posted.is_batch, now);
+        }
+        answers.push(answer);
     }
-    Ok(Written { answers, handovers: appender.finish().await?, condemns: false })
+    let (handovers, ()) = together(appender.finish(), ledger.write(tx)).await?;
+    Ok(Written { answers, handovers, condemns: false })
 }

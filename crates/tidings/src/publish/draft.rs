@@ -10,6 +10,7 @@ use tidings_core::{
 use tidings_engine::{Time, routing::EventType};
 use tidings_store::{CloudAttributes, Context, Event, Json};
 
+use super::{Description, message::Message};
 use crate::{
     catalog::{Catalog, Rules},
     config::Config,
@@ -37,6 +38,8 @@ pub struct Draft {
     pub cloud: Option<Arc<CloudAttributes>>,
     pub trace: Option<Box<str>>,
     pub if_unknown: IfUnknown,
+    /// Only if it came to a source.
+    pub message: Option<Box<Message>>,
     /// Of its type. Set by [`Draft::check`].
     pub rules: Arc<Rules>,
 }
@@ -45,7 +48,8 @@ pub struct Draft {
 #[derive(Clone, Debug)]
 pub enum IfUnknown {
     Refuse,
-    Create(Box<envelope::Resource>),
+    /// It came to a source, whose sender says this of the resource.
+    Create(Box<Description>),
     /// The resource was a guess, and the event goes without it.
     Omit,
 }
@@ -65,6 +69,7 @@ impl Draft {
             cloud: None,
             trace: None,
             if_unknown: IfUnknown::Refuse,
+            message: None,
             rules: Rules::none().clone(),
         }
     }
@@ -142,11 +147,13 @@ impl Draft {
                 utc_offset,
                 cloud: self.cloud.clone(),
                 trace: self.trace.clone(),
+                forwarded_from: self.message.as_ref().map(|message| message.forwarded_from.clone()).unwrap_or_default(),
             }),
             data,
             binary_data,
             audited: self.rules.audit,
             notifies: self.rules.notify.is_some() || !self.recipients.is_empty(),
+            message: self.message.as_ref().map(|message| message.digest.to_vec()),
         }
     }
 

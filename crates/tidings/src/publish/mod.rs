@@ -6,8 +6,13 @@
 mod append;
 mod committer;
 mod draft;
+pub mod idempotency;
+mod ids;
+pub mod message;
 pub mod read;
+mod resources;
 
-pub use append::{Accepted, Handover, append_own, details};
+pub use append::{Accepted, Handover, append_own};
 pub use committer::Committer;
 pub use draft::{Draft, IfUnknown};
+pub use resources::{Description, details};

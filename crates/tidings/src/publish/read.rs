@@ -7,7 +7,7 @@ use tidings_core::{Data, EventTime, JsonText, envelope::Actor, events::CloudEven
 use tidings_engine::{ResourceId, routing::EventType};
 use utoipa::ToSchema;
 
-use super::Draft;
+use super::{Draft, idempotency::RequestKey};
 use crate::{
     catalog::Catalog,
     error::{Error, Result},
@@ -29,7 +29,8 @@ pub struct NewEvent {
     #[serde(default, deserialize_with = "also_null")]
     #[schema(value_type = Value)]
     data: Option<JsonText>,
-    /// A new UUID by default. The same `source` and `id` again is a duplicate, which is not stored or sent.
+    /// A new UUID by default. The same `source` and `id` again is a duplicate, which is not stored or sent. With
+    /// another `type` it is 409.
     #[schema(min_length = 1, max_length = 255)]
     id: Option<String>,
     #[schema(min_length = 1, max_length = 2048)]
@@ -84,11 +85,16 @@ pub struct Posted {
     pub is_batch: bool,
     /// Of the body.
     pub bytes: usize,
+    pub key: Option<RequestKey>,
 }
 
 impl Posted {
     pub fn one(draft: Draft, bytes: usize) -> Self {
-        Self { drafts: vec![draft], is_batch: false, bytes }
+        Self { drafts: vec![draft], is_batch: false, bytes, key: None }
+    }
+
+    pub fn batch(drafts: Vec<Draft>, bytes: usize) -> Self {
+        Self { drafts, is_batch: true, bytes, key: None }
     }
 }
 
@@ -112,7 +118,7 @@ pub fn events(body: &[u8], form: &Form, catalog: &Catalog, budget: &Budget) -> R
                 .into_iter()
                 .enumerate()
                 .map(|(index, item)| read(item.get()).map_err(|error| error.at_index(index)));
-            Ok(Posted { drafts: drafts.collect::<Result<_>>()?, is_batch: true, bytes: body.len() })
+            Ok(Posted::batch(drafts.collect::<Result<_>>()?, body.len()))
         }
     }
 }

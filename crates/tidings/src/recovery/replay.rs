@@ -46,6 +46,13 @@ async fn find(app: &App, tx: &Tx, catalog: &Catalog, lane: Lane, id: &str, seen:
     if replay.includes.contains(&Include::Missing) {
         let delivered = tx.delivered(lane.endpoint, &sequences).await?;
         headings.retain(|it| !delivered.contains(&it.sequence) && (replay.with_system || !it.event_type.is_system()));
+        headings.retain(|heading| heading.sequence > replay.missing_after);
+        // A replay that began before format version 4 may reach back to a deleted resource with the same id.
+        if let Some(id) = &target.endpoint.resource_id
+            && let Some(resource) = tx.resource(lane.organization, id).await?
+        {
+            headings.retain(|heading| !resource.is_newer_than(heading));
+        }
         for heading in headings {
             if wants(tx, catalog, target, &heading).await? {
                 missing.push(target.delivery(heading.sequence, heading.event_type, heading.accepted_at));

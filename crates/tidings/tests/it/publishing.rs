@@ -63,8 +63,11 @@ async fn a_duplicate_is_answered_as_the_first_was_and_is_not_sent() {
     rig.acme.post("/api/events", event.clone()).await.is(202);
     rig.acme.subscribe("later", &receiver.url("/"), json!({})).await;
 
-    let again =
-        rig.acme.post("/api/events", json!({"type": "other", "id": "same", "source": "urn:tidings"})).await.is(200);
+    let again = rig
+        .acme
+        .post("/api/events", json!({"type": "t", "id": "same", "source": "urn:tidings", "data": 2}))
+        .await
+        .is(200);
     assert_eq!(again, json!({"id": "same", "sequence": 2, "deliveries": 1, "duplicate": true}));
     rig.settle().await;
     assert_eq!(receiver.count(), 1);

@@ -1,12 +1,21 @@
 use std::collections::BTreeSet;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::rig::{Installation, Receiver, Reply, Rig, eventually};
 
 fn sorted(mut sequences: Vec<i64>) -> Vec<i64> {
     sequences.sort();
     sequences
+}
+
+fn all_missing() -> Value {
+    json!({"include": ["missing"]})
+}
+
+/// Returns how many deliveries it queued.
+async fn replay(rig: &Rig, endpoint: &str, fields: Value) -> u64 {
+    rig.acme.replayed(&rig.acme.start_replay(endpoint, fields).await).await
 }
 
 #[tokio::test]
@@ -28,7 +37,8 @@ async fn a_replay_takes_the_kinds_and_the_times_that_it_is_told() {
         (json!({"include": ["success"]}), vec![3]),
         (json!({"since": times[0], "until": times[2]}), vec![4]),
         (json!({"until": "2001-01-01T00:00:00Z"}), vec![]),
-        (json!({}), vec![1, 6]),
+        (json!({}), vec![6]),
+        (json!({"include": ["missing"]}), vec![1]),
         (json!({}), vec![]),
     ] {
         let before = receiver.count();
@@ -41,7 +51,7 @@ async fn a_replay_takes_the_kinds_and_the_times_that_it_is_told() {
         (requests[0].header("webhook-id"), &requests[0].body),
         (requests[3].header("webhook-id"), &requests[3].body)
     );
-    assert_eq!(rig.acme.list("/api/webhooks/a/replays").await.len(), 5);
+    assert_eq!(rig.acme.list("/api/webhooks/a/replays").await.len(), 6);
 }
 
 #[tokio::test]
@@ -71,8 +81,8 @@ async fn what_is_missing_goes_by_the_endpoints_present_types_resource_and_filter
     rig.acme.subscribe("narrow", &receiver.url("/"), narrow).await;
     rig.acme.subscribe("wide", &receiver.url("/"), json!({"resourceId": "r", "paused": true})).await;
 
-    assert_eq!(rig.acme.replayed(&rig.acme.start_replay("wide", json!({})).await).await, 4);
-    assert_eq!(rig.acme.replayed(&rig.acme.start_replay("narrow", json!({})).await).await, 2);
+    assert_eq!(rig.acme.replayed(&rig.acme.start_replay("wide", all_missing()).await).await, 4);
+    assert_eq!(rig.acme.replayed(&rig.acme.start_replay("narrow", all_missing()).await).await, 2);
     rig.acme.count_reaches("narrow", "success", 2).await;
     assert_eq!(sorted(receiver.sequences()), [3, 7]);
 }
@@ -84,10 +94,10 @@ async fn a_replay_stays_a_little_ahead_of_the_receiver_and_can_be_stopped() {
         rig.acme.publish_many(1000).await;
     }
     let _receiver = rig.receiver("a", Reply::Hang).await;
-    let mut paths = vec![rig.acme.start_replay("a", json!({})).await];
+    let mut paths = vec![rig.acme.start_replay("a", all_missing()).await];
     eventually("its lead", async || (rig.acme.get(&paths[0]).await["queued"] == 4096).then_some(())).await;
     for _ in 0..3 {
-        paths.push(rig.acme.start_replay("a", json!({})).await);
+        paths.push(rig.acme.start_replay("a", all_missing()).await);
     }
     rig.acme
         .post("/api/webhooks/a/replays", json!({"since": "2026-01-01T00:00:00Z"}))
@@ -152,4 +162,78 @@ async fn after_an_outage_and_a_deactivation_one_replay_brings_every_event_despit
     server.demo().count_reaches("a", "pending", 0).await;
     assert_eq!(BTreeSet::from_iter(fixed.sequences()).len(), 6021);
     assert!(server.demo().deliveries("a", "status=exhausted").await.is_empty());
+}
+
+/// Leaves the paused endpoint `a` without three events: one from before it was created, one from before `change`
+/// widened it, and one from while it was inactive after that.
+async fn miss_three_events(rig: &Rig, change: Value) {
+    rig.acme.publish("t").await;
+    let narrow = json!({"eventTypes": ["t"], "filter": {"/type": ["t"]}, "paused": true, "active": false});
+    rig.acme.subscribe("a", "http://127.0.0.1:9/", narrow).await;
+    rig.acme.publish("t").await;
+    rig.acme.edit("a", change).await;
+    rig.acme.publish("t").await;
+    rig.acme.edit("a", json!({"active": true, "description": "Back"})).await;
+}
+
+/// Each change, with the number of events that were accepted under the subscription that it leaves.
+fn changes() -> [(Value, u64); 3] {
+    [(json!({"eventTypes": ["*"]}), 1), (json!({"filter": null}), 1), (json!({"eventTypes": ["t"]}), 2)]
+}
+
+#[tokio::test]
+async fn by_default_only_events_since_the_endpoints_present_subscription_are_missing() {
+    for (change, missed) in changes() {
+        let rig = Rig::start("").await;
+        miss_three_events(&rig, change).await;
+        assert_eq!(replay(&rig, "a", json!({})).await, missed);
+        assert_eq!(replay(&rig, "a", all_missing()).await, 3 - missed);
+    }
+}
+
+#[tokio::test]
+async fn the_subscription_of_an_endpoint_from_format_3_is_dated_by_its_system_events() {
+    for (change, missed) in changes() {
+        let rig = Rig::start("").await;
+        miss_three_events(&rig, change).await;
+        rig.place.run("UPDATE endpoints SET subscribed_after = NULL");
+        let rig = rig.restart("").await;
+        assert_eq!(replay(&rig, "a", json!({})).await, missed);
+    }
+}
+
+/// The resource `r` has two events in its first life, of which one comes late, and one in its second.
+async fn remake_resource(rig: &Rig, seconds_between: u64) -> i64 {
+    let event = json!({"type": "t", "resourceId": "r"});
+    rig.acme.put("/api/resources/r?publish=false", json!({})).await.is(201);
+    rig.acme.emit(event.clone()).await;
+    rig.acme.delete("/api/resources/r?publish=false").await.is(204);
+    rig.acme.emit(event.clone()).await;
+    rig.advance(seconds_between);
+    rig.acme.put("/api/resources/r?publish=false", json!({})).await.is(201);
+    rig.acme.emit(event).await
+}
+
+async fn assert_replays_only(rig: &Rig, sequence: i64) {
+    let receiver = Receiver::start(Reply::Status(204)).await;
+    rig.acme.put("/api/resources/r", json!({"name": "Renamed"})).await.is(200);
+    rig.acme.subscribe("a", &receiver.url("/"), json!({"resourceId": "r"})).await;
+    assert_eq!(replay(rig, "a", all_missing()).await, 1);
+    receiver.wait_for(1).await;
+    assert_eq!(receiver.sequences(), [sequence]);
+}
+
+#[tokio::test]
+async fn no_replay_gives_a_new_resources_endpoint_the_events_of_a_deleted_one_with_its_id() {
+    let rig = Rig::start("").await;
+    let sequence = remake_resource(&rig, 0).await;
+    assert_replays_only(&rig, sequence).await;
+}
+
+#[tokio::test]
+async fn a_resource_from_format_3_has_only_the_events_since_it_was_created() {
+    let rig = Rig::start("").await;
+    let sequence = remake_resource(&rig, 1).await;
+    rig.place.run("UPDATE resources SET created_after = NULL");
+    assert_replays_only(&rig, sequence).await;
 }

@@ -63,6 +63,7 @@ pub fn read(json: &RawValue, config: &Config) -> Result<Event> {
         resource_id: view.resource.as_ref().map(|resource| resource.id.parse()).transpose()?,
         context: Json(Context {
             trace: None,
+            forwarded_from: Vec::new(),
             organization: view.organization,
             resource_name: config.resource_name.clone(),
             utc_offset: NonZeroI32::new(config.time_zone.to_offset(view.time.timestamp()).seconds()),
@@ -76,5 +77,6 @@ pub fn read(json: &RawValue, config: &Config) -> Result<Event> {
         binary_data: view.data_base64.map(|encoded| BASE64_STANDARD.decode(encoded)).transpose()?.map(Into::into),
         audited: false,
         notifies: false,
+        message: None,
     })
 }

@@ -29,7 +29,7 @@ pub enum Command {
         /// Events accepted before this time, or this long ago
         #[arg(long, value_name = "TIME", value_parser = values::past)]
         until: Option<EventTime>,
-        /// Which deliveries, separated by commas [default: exhausted,missing]
+        /// Which deliveries, separated by commas [default: exhausted, and missing since the endpoint subscribed]
         #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = values::word(Include::ALL, Include::as_str))]
         include: Vec<Include>,
     },

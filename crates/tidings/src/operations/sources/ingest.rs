@@ -2,28 +2,31 @@
 
 use std::{sync::Arc, time::UNIX_EPOCH};
 
-use http::HeaderMap;
+use http::{HeaderMap, HeaderValue};
 use secrecy::{ExposeSecret, SecretString};
+use sha2::{Digest, Sha256};
 use tidings_core::{
-    envelope::Resource,
-    events::{CloudEvent, EventData},
     standard::{self, KeyError, VerifyingKey},
-    webhooks::{self, Received},
+    webhooks::{self, TrackerEvent},
 };
-use tidings_engine::{OrganizationSerial, ResourceId, Time};
+use tidings_engine::{OrganizationSerial, Time};
 use tidings_store::{Scheme, Source, StoreError};
 use uuid::Uuid;
 
+use super::{
+    body::{self, Form},
+    loops::{self, Origin},
+};
 use crate::{
     app::App,
     catalog::Catalog,
     error::{Error, Result},
-    input::NamedResource,
-    operations::{
-        events::{self, Published, Upload},
-        resources,
+    operations::events::{self, Published, Upload},
+    publish::{
+        Draft,
+        message::{Expiry, IdNames, Message},
+        read::Posted,
     },
-    publish::{Draft, IfUnknown, read::Posted},
     schema::Budget,
     trace,
     vault::Place,
@@ -76,50 +79,74 @@ pub async fn receive(app: &App, sender: Arc<Sender>, headers: HeaderMap, body: U
         )?,
         Key::Skribly(secret) => webhooks::verify_webhook_request(&body.bytes, &headers, secret.expose_secret())?,
     }
-    let (id, organization, trace) = (sender.id, sender.organization, trace::of_request(&headers));
-    let read = move |body: &[u8], catalog: &Catalog, budget: &Budget| {
-        let received = webhooks::parse_any_webhook_request(body, &headers, &sender.source)?;
-        let draft = Draft { source: Some(sender.source.clone()), ..draft(received)? };
-        Ok(Posted::one(draft.check(catalog, budget)?, body.len()))
-    };
+    let source_id = sender.id;
     // The sender may show its refusals to nobody.
-    let refused = |error: &Error| tracing::warn!(source = %id, error = ?error.to_string(), "a source's signed request was refused");
-    events::read_and_commit(app, organization, trace, body, read).await.inspect_err(refused)
+    let refused = |error: &Error| {
+        tracing::warn!(source = %source_id, error = ?error.to_string(), "a source's signed request was refused");
+    };
+    publish(app, sender, headers, body).await.inspect_err(refused)
 }
 
-/// The sender cannot be asked to change, so a resource that Tidings could not keep as it is never costs the event.
-fn draft(Received { mut event, resource, .. }: Received) -> Result<Draft> {
-    let named = ["resourceid", "mailboxid"].map(|name| event.remove_extension(name)).into_iter().flatten().next();
-    let (project, guess) = project(&event);
-    let described = resource.or(project);
-    let (id, if_unknown) = match named.map(|id| id.to_string()).or_else(|| Some(described.as_ref()?.id.clone())) {
-        Some(id) => {
-            let fits = |resource: &Resource| {
-                resource.id == id && resources::check(Some(&resource.name), Some(&resource.attributes)).is_ok()
-            };
-            let new = described.filter(fits).unwrap_or_else(|| bare(&id, None));
-            (Some(id), IfUnknown::Create(new.into()))
+async fn publish(app: &App, sender: Arc<Sender>, headers: HeaderMap, body: Upload) -> Result<Published> {
+    let organization = sender.organization;
+    let (origin, body) = loops::trace_back(app, organization, &headers, body).await?;
+    let forwarded_from = match origin {
+        Origin::Elsewhere => Vec::new(),
+        Origin::Forwarded(events) => events,
+        Origin::Returned(accepted) => {
+            tracing::info!(source = %sender.id, "an organization's own event came back to its source, and was not stored");
+            return Ok(Published::One(accepted));
         }
-        None => (guess, IfUnknown::Omit),
     };
-    let resource = id.and_then(|id| id.parse::<ResourceId>().ok()).map(|id| NamedResource { id, field: "resourceid" });
-    Ok(Draft { resource, if_unknown, ..Draft::from_cloud_event(event)? })
+    let trace = trace::of_request(&headers);
+    let config = app.config();
+    let horizon = app.clock.now() - config.retention;
+    let read = move |bytes: &[u8], catalog: &Catalog, budget: &Budget| {
+        let (mut draft, form) = body::read(bytes, &headers, &sender.source, &config.resource_name)?;
+        let message = sender.identify(&draft, form, &headers, bytes, horizon);
+        draft.message = Some(Box::new(Message { forwarded_from: forwarded_from.clone(), ..message }));
+        Ok(Posted::one(draft.check(catalog, budget)?, bytes.len()))
+    };
+    let (posted, _room) = events::read_upload(app, trace, body, read).await?;
+    events::commit(app, organization, posted).await
 }
 
-/// A Tracker issue's project, and what the issue's key begins with, which is all that a deletion says of it.
-fn project(event: &CloudEvent) -> (Option<Resource>, Option<String>) {
-    let (project, key) = match event.typed_data() {
-        Ok(EventData::IssueCreated(data) | EventData::IssueUpdated(data)) => (data.issue.project, data.issue.key),
-        Ok(EventData::CommentCreated(data)) => (data.issue.project, data.issue.key),
-        Ok(EventData::IssueDeleted(data)) => (None, data.issue.key),
-        _ => return (None, None),
-    };
-    (
-        project.and_then(|project| Some(bare(&project.key?, project.name))),
-        key.rsplit_once('-').map(|(start, _)| start.into()),
-    )
-}
+impl Sender {
+    /// Says how a retry of this message is known. Retention removes the events that were accepted up to `horizon`.
+    fn identify(&self, draft: &Draft, form: Form, headers: &HeaderMap, body: &[u8], horizon: Time) -> Message {
+        // `skribly` signs only the body, so whoever has captured a request can change its `webhook-id`.
+        let is_skribly = matches!(self.key, Key::Skribly(_));
+        let signed_id = headers.get(standard::ID).filter(|_| !is_skribly);
 
-fn bare(id: &str, name: Option<String>) -> Resource {
-    Resource { id: id.into(), name: name.unwrap_or_else(|| id.into()), attributes: Default::default() }
+        let mut hasher = Sha256::new();
+        for part in [draft.id.as_deref().unwrap_or_default(), draft.event_type.as_str()] {
+            hasher.update((part.len() as u64).to_be_bytes());
+            hasher.update(part);
+        }
+        hasher.update(signed_id.map_or(body, HeaderValue::as_bytes));
+        let digest: [u8; 16] = *hasher.finalize().first_chunk().expect("SHA-256 has 32 bytes");
+
+        // The Tracker may send one event as a delivery and as a CloudEvent, each encoded in its own way.
+        let is_trackers = is_skribly && TrackerEvent::from_event_type(draft.event_type.as_str()).is_some();
+        let id_names = match form {
+            Form::Plain { has_id: true } => IdNames::Anything,
+            Form::Plain { has_id: false } | Form::Envelope { has_id: false } => {
+                if is_skribly {
+                    IdNames::Message
+                } else {
+                    IdNames::WebhookId
+                }
+            }
+            _ if is_trackers && !headers.contains_key(standard::ID) => IdNames::Message,
+            _ => IdNames::Event,
+        };
+        let expiry = draft.time.as_ref().filter(|_| is_skribly).map(|time| Expiry {
+            signed_at: time.timestamp().into(),
+            // Only `sent_at` says when a message was sent. A removed event whose time is still within the retention
+            // came from a clock that was ahead, and must not shut out what is sent now.
+            any_until: (form == Form::TrackerDelivery).then(|| horizon + standard::TOLERANCE),
+        });
+        let fallback_id = uuid::Builder::from_custom_bytes(digest).into_uuid().to_string();
+        Message { digest, fallback_id, id_names, expiry, forwarded_from: Vec::new() }
+    }
 }

@@ -1,6 +1,9 @@
 //! Other senders, whose signed webhooks feed an organization's stream.
 
+mod body;
+mod extra_fields;
 pub mod ingest;
+mod loops;
 
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
@@ -24,6 +27,7 @@ use crate::{
 };
 
 const ABSENT: Error = Error::NotFound("source");
+const MIN_KEY_BYTES: usize = 16;
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -33,7 +37,7 @@ pub struct NewSource {
     /// How the sender signs: `skribly` or `standard`.
     #[schema(value_type = String, pattern = "^(skribly|standard)$")]
     scheme: Scheme,
-    /// The sender's signing secret. By default one is generated, and shown once.
+    /// The sender's signing secret. A `whsec_` one has at least 16 bytes. By default one is generated, and shown once.
     #[schema(value_type = Option<String>, min_length = 1, max_length = 256)]
     secret: Option<SecretString>,
     /// The `source` of its events, within which their ids are unique. By default it is made of the source's id.
@@ -74,10 +78,18 @@ pub async fn create(app: &App, permit: Within<SourceManage>, new: NewSource) -> 
     let mut findings = Findings::default();
     findings.text("name", new.name.as_ref(), 0..=MAX_NAME);
     findings.source("source", new.source.as_ref());
-    // No least length: the secret is the sender's, which must not have to change.
+    // Only a `whsec_` secret has a least length. Any other is the sender's own, which must not have to change.
     findings.text("secret", Some(secret.expose_secret()), 1..=256);
     if let Err(why) = ingest::Key::new(new.scheme, &secret) {
         findings.add("secret", why);
+    }
+    if let Some(encoded) = secret.expose_secret().strip_prefix("whsec_") {
+        let decoded_bytes = encoded.trim_end_matches('=').len() * 3 / 4;
+        findings.require(
+            decoded_bytes >= MIN_KEY_BYTES,
+            "secret",
+            "must have base64 of at least 16 bytes after whsec_",
+        );
     }
     findings.finish()?;
 
