@@ -73,6 +73,10 @@ impl Tx {
         }
         let sets: Vec<_> =
             leaps.iter().map(|(organization, target)| params![*organization, *target].to_vec()).collect();
+        // Readers must tell the skipped sequences from events that retention has removed.
+        let record_gap = "INSERT INTO sequence_gaps (organization, after, through)
+                          SELECT organization, sequence, CAST(?2 AS BIGINT) FROM streams WHERE organization = ?1";
+        self.execute_each(record_gap, sets.clone()).await?;
         self.execute_each("UPDATE streams SET sequence = ?2 WHERE organization = ?1", sets).await?;
         self.announce(&Notice { installation: true, ..Notice::default() }).await
     }

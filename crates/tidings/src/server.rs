@@ -11,7 +11,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use crate::{
     activity, api,
     app::{App, Parts, Quotas},
-    clock::Clock,
+    clock::{Clock, Watcher},
     cluster::{Cluster, Member},
     config::{Config, CurrentConfig, Secrets},
     console,
@@ -48,7 +48,7 @@ pub struct Surroundings {
 
 impl Surroundings {
     pub fn system() -> Result<Self> {
-        Ok(Self { clock: Clock::System, resolver: Arc::new(SystemResolver::new()?) })
+        Ok(Self { clock: Clock::system(), resolver: Arc::new(SystemResolver::new()?) })
     }
 }
 
@@ -89,6 +89,7 @@ impl Server {
         let address = socket.local_addr()?;
         let Keys { vault, access, operator_key_file, master_key_file } =
             Keys::open(&store, data_dir.as_ref(), secrets).await?;
+        let watcher = Watcher::start(&clock, &store).await?;
 
         let ((committer, queues), (dispatcher, driver)) = (Committer::new(), Dispatcher::new(slots, store.is_shared()));
         let (catalog, directory) = (Default::default(), Directory::new(settings.clone()));
@@ -120,6 +121,7 @@ impl Server {
         let (in_flight, stop_committer) = (TaskTracker::new(), CancellationToken::new());
         let mut parts = JoinSet::new();
         parts.spawn(named("dispatcher", driver.run(app.clone(), in_flight.clone(), stop_work.clone())));
+        parts.spawn(named("clock", stop_work.clone().run_until_cancelled_owned(watcher.run(app.clone()))));
         let is_new_store = installation::configure(&app).await?;
         let warning = tokio::spawn(stop_work.clone().run_until_cancelled_owned(warn_of_graces(app.clone())));
         let _ = tokio::time::timeout(COUNTING_TIME, warning).await;

@@ -80,6 +80,7 @@ async fn retain(app: &App, now: Time) -> Result<()> {
         app.store.turn_index().await?;
     }
     readers::prune_audits(app, now - app.config().audit_retention, SLICE_ROWS).await?;
+    repeat(app, async move |tx, held| tx.sweep_idempotency_keys(held, horizon, SLICE_ROWS).await).await?;
     let records_horizon = horizon - app.config().retention;
     repeat(app, async move |tx, held| tx.sweep_expired(held, records_horizon, SLICE_ROWS).await).await?;
     repeat(app, async move |tx, held| tx.sweep_replays(held, records_horizon, SLICE_ROWS).await).await?;

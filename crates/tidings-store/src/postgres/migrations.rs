@@ -6,16 +6,8 @@ use crate::{
     sql::{Connection, params},
 };
 
-const ALL: &[&str] = &[
-    include_str!("../../migrations/postgres/003.sql"),
-    concat!(
-        include_str!("../../migrations/postgres/004_endpoints.sql"),
-        include_str!("../../migrations/postgres/004_publishing.sql"),
-        include_str!("../../migrations/postgres/004_readers.sql"),
-        include_str!("../../migrations/postgres/004_clock.sql"),
-        include_str!("../../migrations/postgres/004_installation.sql"),
-    ),
-];
+const ALL: &[&str] =
+    &[include_str!("../../migrations/postgres/003.sql"), include_str!("../../migrations/postgres/004.sql")];
 
 const FIRST_WITH_ORIGIN: usize = 4;
 

@@ -6,16 +6,8 @@ use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 
 use crate::{Result, StoreError, format};
 
-pub(super) const ALL: &[&str] = &[
-    include_str!("../../migrations/sqlite/003.sql"),
-    concat!(
-        include_str!("../../migrations/sqlite/004_endpoints.sql"),
-        include_str!("../../migrations/sqlite/004_publishing.sql"),
-        include_str!("../../migrations/sqlite/004_readers.sql"),
-        include_str!("../../migrations/sqlite/004_clock.sql"),
-        include_str!("../../migrations/sqlite/004_installation.sql"),
-    ),
-];
+pub(super) const ALL: &[&str] =
+    &[include_str!("../../migrations/sqlite/003.sql"), include_str!("../../migrations/sqlite/004.sql")];
 
 /// "TDNG", in the file's header.
 const APPLICATION_ID: i32 = 0x5444_4e47;

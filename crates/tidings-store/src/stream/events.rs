@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use tidings_core::{Data, EventTime, JsonText, envelope, events::Extension};
 use tidings_engine::{OrganizationSerial, ResourceId, Time, routing::EventType};
 
+use super::time_corrections::counted_time;
 use crate::{
     Delivery, Json, NewDelivery, Record, Result, Tx,
     sql::{each_alone, params, record, together},
@@ -19,7 +20,7 @@ record! {
     pub struct Event in "events" {
         pub organization: OrganizationSerial,
         pub sequence: i64,
-        /// Never less than that of an earlier sequence, whatever the clock does.
+        /// Never less than that of an earlier sequence, once its stream's [`TimeCorrections`](crate::TimeCorrections) are applied.
         pub accepted_at: Time,
         /// How many deliveries it made, which is also the answer to a duplicate.
         pub deliveries: u32,
@@ -232,7 +233,8 @@ impl Tx {
         time: Time,
     ) -> Result<Option<i64>> {
         let sql = &format!(
-            "SELECT sequence, accepted_at FROM {table} WHERE organization = ?1 AND sequence >= ?2 ORDER BY sequence LIMIT 1"
+            "SELECT sequence, {} FROM {table} WHERE organization = ?1 AND sequence >= ?2 ORDER BY sequence LIMIT 1",
+            counted_time(table)
         );
         let (mut found, mut low) = (None, 1);
         let mut high = self.stream(organization).await?.map_or(0, |stream| stream.sequence) + 1;

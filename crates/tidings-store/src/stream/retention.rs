@@ -5,6 +5,7 @@
 
 use tidings_engine::{EndpointSerial, OrganizationSerial, Partitions, Time};
 
+use super::time_corrections::counted_time;
 use crate::{
     Result, Tx,
     sql::{Each, IN_PARTITIONS, NOT_SYSTEM, params},
@@ -46,7 +47,8 @@ impl Tx {
     ) -> Result<Vec<OrganizationSerial>> {
         let sql = format!(
             "SELECT organization FROM streams WHERE {IN_PARTITIONS} AND ?2 >=
-             (SELECT accepted_at FROM {table} WHERE organization = streams.organization ORDER BY sequence LIMIT 1)"
+             (SELECT {} FROM {table} WHERE organization = streams.organization ORDER BY sequence LIMIT 1)",
+            counted_time(table)
         );
         self.all(&sql, params![partitions, horizon]).await
     }
@@ -84,8 +86,11 @@ impl Tx {
         taken: i64,
         max: usize,
     ) -> Result<Vec<(i64, i64)>> {
-        let sql = "SELECT position, sequence, accepted_at FROM events WHERE organization = ?1 AND sequence > ?2
-                   ORDER BY sequence LIMIT ?3";
+        let sql = &format!(
+            "SELECT position, sequence, {} FROM events WHERE organization = ?1 AND sequence > ?2
+             ORDER BY sequence LIMIT ?3",
+            counted_time("events")
+        );
         let mut expired: Vec<(i64, i64)> = Vec::new();
         loop {
             let (before, after) = (expired.len(), expired.last().map_or(0, |last| last.1));
@@ -145,7 +150,7 @@ impl Tx {
     pub async fn remove_events(&self, positions: &[i64], horizon: Time) -> Result<()> {
         self.remember_expiring(positions, horizon).await?;
         // An emptied table numbers its rows from the start again, so the position alone could name a new event.
-        let sql = "DELETE FROM events WHERE position = ?1 AND accepted_at <= ?2";
+        let sql = &format!("DELETE FROM events WHERE position = ?1 AND {} <= ?2", counted_time("events"));
         self.execute_each(sql, positions.iter().map(|position| params![*position, horizon].to_vec()).collect())
             .await
             .map(drop)

@@ -116,6 +116,7 @@ impl Scene {
             endpoint: self.endpoint.serial(),
             track: Track::Live,
             is_in_order: false,
+            retention: Default::default(),
             now: Time(now),
             through: i64::MAX,
             skip: Default::default(),

@@ -89,6 +89,7 @@ pub fn router(app: App) -> Router {
         .fallback(async || Error::NotFound("route; /openapi.json lists them"))
         .method_not_allowed_fallback(async || Error::Method)
         .layer(middleware::from_fn_with_state(app.clone(), hold::refuse_while_held))
+        .layer(middleware::from_fn(stream::retry::keep_client_trying))
         .with_state(app);
     cors.into_iter().fold(router, Router::layer)
 }

@@ -1,6 +1,6 @@
 pub mod retry;
 
-use axum::{Extension, http::HeaderMap, middleware, response::Response};
+use axum::{Extension, http::HeaderMap, response::Response};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -23,11 +23,10 @@ struct EventList {
 }
 
 pub fn routes() -> Routes {
-    let following = Routes::new().routes(routes!(follow_events)).layer(middleware::from_fn(retry::keep_client_trying));
     Routes::new()
         .routes(routes!(list_events))
         .routes(routes!(get_event))
-        .merge(following)
+        .routes(routes!(follow_events))
         .routes(routes!(read_feed))
         .routes(routes!(search_events))
 }

@@ -144,7 +144,7 @@ impl Egress {
             tokio::select! {
                 biased;
                 result = &mut exchange => result,
-                () = self.clock.sleep_until(now + timeout) => Err(self.time_out(delivery.organization, timeout).await),
+                () = self.clock.sleep(timeout) => Err(self.time_out(delivery.organization, timeout).await),
             }
         };
         reply.failure = result.err().or_else(|| reply.status.and_then(status_failure));
@@ -175,14 +175,14 @@ impl Egress {
         // Looked up for every attempt, so that a changed record is followed even while connections stay busy.
         let addresses = self.addresses(&to.origin.host).await?;
         if let Some(mut connection) = self.pool.take(&to.origin, &addresses) {
-            let began = self.clock.now();
+            let began = self.clock.steady();
             match connection.exchange(request(), reply).await {
                 Ok(()) => {
                     self.pool.put(&to.origin, connection);
                     return Ok(());
                 }
                 // A receiver may close an idle connection just as it is used. That costs a new one, not an attempt.
-                Err(error) if !error.is_parse() && self.clock.now() < began + CROSSING_TIME => {}
+                Err(error) if !error.is_parse() && self.clock.steady() < began + CROSSING_TIME => {}
                 Err(error) => return Err(error.into()),
             }
         }

@@ -225,7 +225,9 @@ pub async fn resend(app: &App, permit: Within<WebhookManage>, endpoint: Endpoint
     Change::run(app, permit.organization, async move |change| {
         let endpoint = endpoints::find_taking(&change, permit.organization, &endpoint).await?;
         let record = find(&change, &permit.caller, &endpoint, id).await?;
-        if record.event.is_none() || record.delivery.created_at + change.app.config().retention <= change.now {
+        if record.event.is_none()
+            || record.delivery.created_at + change.app.config().retention <= change.app.clock.last_trusted()
+        {
             return Err(Error::Conflict("The delivery's event has expired, so there is nothing to send".into()));
         }
         change.ask_for_resend(&record.delivery).await?;

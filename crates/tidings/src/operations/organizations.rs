@@ -16,6 +16,7 @@ use crate::{
     directory::plan_of,
     error::{Error, Result},
     input::{Findings, Patch, ReadOnly},
+    outbox,
     system::{Facts, Report},
 };
 
@@ -101,6 +102,7 @@ pub async fn put(
     findings.text("slug", fields.slug.value(), 1..=MAX_NAME);
     findings.finish()?;
 
+    outbox::refuse_predecessors_rows(app, &id).await?;
     Change::run(app, OrganizationSerial::OPERATOR, async move |change| {
         if let Some(plan) = fields.plan_id.value()
             && change.plan(plan).await?.is_none()

@@ -84,8 +84,12 @@ async fn prune_some(
 ) -> Result<bool, StoreError> {
     let Some(Some(position)) = tx.lock_positions(Reader::Audit, &[organization]).await?.pop() else { return Ok(false) };
     keys::confirm(tx, &app.vault).await?;
-    let (mut ends, front) = (Ends::open(&app.vault, &position), tx.audit_chain(organization, i64::MIN, slice).await?);
-    let expired: Vec<_> = front.items.iter().take_while(|entry| entry.accepted_at <= horizon).collect();
+    let mut ends = Ends::open(&app.vault, &position);
+    let mut front = tx.audit_chain(organization, i64::MIN, slice).await?;
+    keys::plain_urls::restore_hashed_changes(tx, &app.vault, &mut front.items).await?;
+    let corrections = tx.time_corrections(organization).await?;
+    let is_expired = |entry: &&AuditEntry| corrections.apply(entry.sequence, entry.accepted_at) <= horizon;
+    let expired: Vec<_> = front.items.iter().take_while(is_expired).collect();
     let Some(last) = expired.last() else { return Ok(false) };
     expired.iter().for_each(|entry| ends.prune(entry));
     tx.prune_audit(organization, last.sequence).await?;

@@ -128,7 +128,7 @@ where
             is_ordered: target.endpoint.ordered,
             ticket: rand::random_range(1..i64::MAX),
             now,
-            horizon: now - parts.config().retention,
+            horizon: parts.clock.last_trusted() - parts.config().retention,
         });
         queue(tx, to).await
     };

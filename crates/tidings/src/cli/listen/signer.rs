@@ -13,7 +13,6 @@ use crate::{
         output::note,
         secrets::{self, PRIVATE_KEY, SIGNING_SECRET},
     },
-    clock::Clock,
     egress::{Branding, Keys},
     vault,
 };
@@ -45,7 +44,7 @@ impl Signer {
 
     pub fn sign(&self, headers: &mut HeaderMap, id: DeliveryId, body: &Body<'_>) {
         let keys = Keys { standard: &self.standard, skribly: self.skribly.as_ref() };
-        self.branding.sign(headers, body, (id, id.sequence()), keys, Clock::System.now());
+        self.branding.sign(headers, body, (id, id.sequence()), keys, jiff::Timestamp::now().into());
     }
 }
 

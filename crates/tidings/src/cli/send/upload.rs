@@ -46,7 +46,7 @@ impl Upload<'_> {
                 continue;
             };
             match &failure {
-                Failure::Refused { status, problem, .. } if matches!(status.as_u16(), 400 | 413 | 422) => {
+                Failure::Refused { status, problem, .. } if matches!(status.as_u16(), 400 | 409 | 413 | 422) => {
                     if part.len() == 1 {
                         return Err(Fault { place: first.place, why: failure.to_string() }.into());
                     }

@@ -12,7 +12,7 @@ use crate::{
     },
     operations::{
         endpoints::reports::Report,
-        replays::{self, ReplayView},
+        replays::{self, NewReplay, ReplayView},
     },
 };
 
@@ -64,7 +64,14 @@ async fn list(frame: Frame, Path((_, id)): Path<(Named, EndpointId)>) -> Result<
 
 async fn start(frame: Frame, Path((_, id)): Path<(Named, EndpointId)>, form: Form) -> Result<Response> {
     let (permit, fields) = (frame.within().await?, Fields::of(&form).text("since").text("until").list("include"));
-    match async { replays::start(&frame.app, permit, id.clone(), fields.read()?).await }.await {
+    let started = async {
+        let mut new: NewReplay = fields.read()?;
+        if !form.has("earlier", true) {
+            new.keep_to_subscription();
+        }
+        replays::start(&frame.app, permit, id.clone(), new).await
+    };
+    match started.await {
         Ok(replay) => Ok(frame.go(&format!("endpoints/{id}/replays/{}", replay.id), None)),
         Err(error) => show(&frame, report(&frame, &id).await?, &form.refused(error)?).await,
     }

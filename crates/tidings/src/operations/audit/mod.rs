@@ -15,6 +15,7 @@ use crate::{
     error::{Error, Result},
     event_view::ActorView,
     input::{Narrowing, TypeList},
+    keys::plain_urls::restore_hashed_changes,
     readers,
 };
 
@@ -146,7 +147,8 @@ pub async fn verify(app: &App, permit: Within<AuditRead>, Saved { head }: Saved)
         let parts = app.clone();
         let step = async move |tx: Tx| {
             let ends = read_ends(&parts, &tx, organization).await?;
-            let page = tx.audit_chain(organization, check.resume(&ends), STEP_ENTRIES).await?;
+            let mut page = tx.audit_chain(organization, check.resume(&ends), STEP_ENTRIES).await?;
+            restore_hashed_changes(&tx, &parts.vault, &mut page.items).await?;
             page.items.into_iter().for_each(|entry| check.follow(&ends, entry));
             Ok((check, page.next.is_none().then_some(ends)))
         };

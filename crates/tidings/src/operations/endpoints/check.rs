@@ -18,7 +18,7 @@ use crate::{
     config::Config,
     egress,
     error::{Error, Result},
-    input::{Findings, Object, Patch},
+    input::{Findings, Object, Patch, endpoint_filter},
     operations::MAX_DESCRIPTION,
 };
 
@@ -41,6 +41,8 @@ pub(super) async fn fields(app: &App, fields: &EndpointFields, current: Option<&
     findings.text("description", fields.description.value(), 0..=MAX_DESCRIPTION);
     findings.number("maxConcurrency", fields.max_concurrency.value().copied(), 1..=1024);
     findings.number("rateLimitPerSecond", fields.rate_limit_per_second.value().copied(), 1..=1_000_000);
+    let current_filter = current.and_then(|current| current.event_filter.as_deref());
+    endpoint_filter::check(&mut findings, fields.filter.value(), current_filter);
     if let Some(signatures) = fields.signatures.value() {
         findings.require(Signature::are_a_choice(signatures), "signatures", "must name at least one, and none twice");
     }

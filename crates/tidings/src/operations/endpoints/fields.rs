@@ -55,7 +55,7 @@ pub struct EndpointFields {
     /// Up to 10 JSON pointers into the event, each with the values that it allows. All must match.
     #[serde(default)]
     #[schema(value_type = Option<BTreeMap<String, Vec<Value>>>, example = json!({"/data/priority": ["high", "urgent"]}))]
-    filter: Patch<Filter>,
+    pub(super) filter: Patch<Filter>,
     #[serde(default)]
     #[schema(value_type = Option<AuthHeader>)]
     pub(super) auth_header: Patch<Object<AuthHeader>>,

@@ -63,7 +63,7 @@ pub async fn send(app: &App, permit: Within<WebhookManage>, id: EndpointId, aske
     let (event, target) = Change::run(app, permit.organization, prepare).await?;
     let (delivery, now) =
         (target.delivery(TEST_SEQUENCE, event.event_type.clone(), event.accepted_at), app.clock.now());
-    let reply = dispatch::send(app, &target, &delivery, &event, now).await;
+    let reply = dispatch::send(app, &target, &delivery, &event).await;
     if reply.is_shortage() {
         return Err(Error::SHORTAGE);
     }

@@ -75,7 +75,7 @@ pub async fn receive(app: &App, sender: Arc<Sender>, headers: HeaderMap, body: U
             std::slice::from_ref(key),
             &headers,
             &body.bytes,
-            UNIX_EPOCH + app.clock.now().since(Time::EPOCH),
+            UNIX_EPOCH + app.clock.wall().since(Time::EPOCH),
         )?,
         Key::Skribly(secret) => webhooks::verify_webhook_request(&body.bytes, &headers, secret.expose_secret())?,
     }

@@ -156,7 +156,7 @@ async fn a_long_list_is_paged_and_a_long_replay_is_cancelled() {
         let ended = shell.run(&format!("deliveries list a{flags}")).await.is(0);
         assert_eq!((ended.out.lines().count(), ended.err.contains("There are more")), (count + 1, has_more));
     }
-    let replay = shell.json("replays start a --since 2000-01-01T00:00:00Z").await;
+    let replay = shell.json("replays start a --since 2000-01-01T00:00:00Z --include missing").await;
     shell.run(&format!("replays cancel a {}", text(&replay["id"]))).await.is(0);
     assert_eq!(shell.json("replays list a").await["status"], "cancelled");
 }

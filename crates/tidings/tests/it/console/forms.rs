@@ -89,6 +89,21 @@ async fn times_are_shown_and_read_on_the_visitors_clock() {
 }
 
 #[tokio::test]
+async fn a_replay_leaves_out_events_from_before_the_endpoint_unless_they_are_asked_for() {
+    let rig = Rig::start("").await;
+    rig.acme.publish("t").await;
+    let _receiver = rig.receiver("e", Reply::Status(204)).await;
+    let user = Browser::user(&rig, "admin").await;
+    let mut form = vec![("since", "2026-07-18T09:00"), ("zone", "UTC"), ("include", "missing")];
+    for queued in [0, 1] {
+        assert_eq!(user.submit("/o/acme/endpoints/e/replays", &form).await.status, 303);
+        let id = rig.acme.list("/api/webhooks/e/replays").await[0]["id"].take();
+        assert_eq!(rig.acme.replayed(&format!("/api/webhooks/e/replays/{}", id.as_str().unwrap())).await, queued);
+        form.push(("earlier", "true"));
+    }
+}
+
+#[tokio::test]
 async fn a_body_is_downloaded_byte_for_byte_and_never_as_a_page() {
     let rig = Rig::start("default_format = 'raw'").await;
     let (receiver, user) = (rig.receiver("e", Reply::Status(204)).await, Browser::user(&rig, "member").await);

@@ -1,3 +1,14 @@
+-- An endpoint's whole URL is encrypted. Only the form that events show is plain.
+ALTER TABLE endpoints RENAME COLUMN url TO masked_url;
+ALTER TABLE endpoints ADD COLUMN sealed_url BLOB;
+
+-- What an entry's hash was computed from, if a URL in its `changes` has been masked since.
+ALTER TABLE audit_entries ADD COLUMN sealed_changes BLOB;
+
+-- Encrypting the URLs that are stored already needs the master key, so the next start does it. This row holds the
+-- progress of that work, and is deleted when it is done.
+INSERT INTO installation (name, value) SELECT 'plain_urls', CAST('{}' AS BLOB)
+WHERE EXISTS (SELECT 1 FROM sqlite_sequence WHERE name = 'endpoints');
 
 -- A digest of the signed message that brought the event, if it came through a source.
 ALTER TABLE events ADD COLUMN message BLOB;
@@ -49,3 +60,37 @@ SELECT subject, 0, EXISTS (SELECT 1 FROM organizations WHERE id = deletions.subj
     SELECT subject FROM events WHERE organization = 0 AND event_type = 'system.organization.deleted'
     AND sequence > (SELECT sequence FROM positions WHERE organization = 0 AND reader = 'audit')
 ) AS deletions WHERE subject IS NOT NULL;
+
+-- Sequences that a stream skipped when a restored store was resumed: no event has one above `after` and up to
+-- `through`. Readers need this to tell a gap from events that retention has removed, or that they have yet to take.
+CREATE TABLE sequence_gaps (
+    organization INTEGER NOT NULL REFERENCES organizations ON DELETE CASCADE,
+    after        INTEGER NOT NULL,
+    through      INTEGER NOT NULL,
+    PRIMARY KEY (organization, after)
+) STRICT, WITHOUT ROWID;
+
+-- A replay queued it, so an ordered endpoint gets it by sequence among the others that replays queued.
+ALTER TABLE waiting ADD COLUMN replayed INTEGER NOT NULL DEFAULT FALSE;
+CREATE INDEX waiting_replayed ON waiting (endpoint, sequence) WHERE replayed;
+-- In milliseconds: how long before `due_at` the retry was scheduled. It shows which were scheduled by a clock that has
+-- since been set back.
+ALTER TABLE waiting ADD COLUMN retry_delay INTEGER;
+
+-- What the nodes remember of their clocks. See `ClockMark`.
+CREATE TABLE clock_marks (
+    name TEXT PRIMARY KEY,
+    time INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+
+-- Events that a wrong clock stamped, and the time that retention and time filters go by instead. See `TimeCorrections`.
+CREATE TABLE time_corrections (
+    organization   INTEGER NOT NULL REFERENCES organizations ON DELETE CASCADE,
+    first_sequence INTEGER NOT NULL,
+    last_sequence  INTEGER NOT NULL,
+    counts_as      INTEGER NOT NULL,
+    PRIMARY KEY (organization, last_sequence, counts_as)
+) STRICT, WITHOUT ROWID;
+
+-- The stream's sequence when the endpoint was created, or its types or its filter last changed.
+ALTER TABLE endpoints ADD COLUMN subscribed_after INTEGER;

@@ -1,1 +1,0 @@
-ALTER TABLE endpoints ADD COLUMN subscribed_after INTEGER;
