@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 
 use super::output;
 use crate::{
+    clock::Clock,
     config::{Config, Layer},
     installation::{HELD_ADVICE, Start, describe_graces},
 };
@@ -19,9 +20,11 @@ pub async fn run(settings: Layer, file: Option<&Path>, is_preset_alone: bool) ->
         return output::print(preset.text());
     }
     let mut config = Config::load(settings, file)?;
-    let (store, now) = (config.store_name(), jiff::Timestamp::now().into());
+    let store = config.store_name();
+    let clock = Clock::system();
+    let now = clock.now();
     let given = config.clone();
-    let read = async move |tx: tidings_store::Tx| Ok((Start::plan(&tx, &given, now).await, tx.is_held().await?));
+    let read = async move |tx: tidings_store::Tx| Ok((Start::plan(&tx, &given, &clock).await, tx.is_held().await?));
     let found = config.store_location().read(read).await.with_context(|| format!("cannot read {store}"))?;
 
     let mut notes = Vec::new();

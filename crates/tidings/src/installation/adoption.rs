@@ -8,13 +8,15 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use clap::ValueEnum;
 use serde_json::{Map, json};
-use tidings_engine::Time;
 use tidings_store::{StoredSettings, Tx};
 
-use super::retention::{GRACE_TIME, Retention, grace};
-use crate::config::{
-    Given, Period, Preset, flag,
-    tables::{EventTypeTable, PlanTable, Tables},
+use super::retention::{Retention, end_of_new_grace, new_grace};
+use crate::{
+    clock::Clock,
+    config::{
+        Given, Period, Preset, flag,
+        tables::{EventTypeTable, PlanTable, Tables},
+    },
 };
 
 /// Retention removes a row well within this time of its expiry.
@@ -22,7 +24,8 @@ const SWEEP_LAG: Duration = Duration::from_hours(1);
 const DAY: Duration = Duration::from_hours(24);
 
 /// The settings that the store is taken to have had.
-pub(super) async fn settings(tx: &Tx, given: &Given, now: Time) -> Result<StoredSettings> {
+pub(super) async fn settings(tx: &Tx, given: &Given, clock: &Clock) -> Result<StoredSettings> {
+    let now = clock.now();
     let mut settings = StoredSettings { values: given.applied_to(&Map::new()), ..StoredSettings::default() };
     if given.tables().is_none()
         && !given.gives("preset")
@@ -45,8 +48,8 @@ pub(super) async fn settings(tx: &Tx, given: &Given, now: Time) -> Result<Stored
             );
         }
         if kept > asked + SWEEP_LAG {
-            let keeps_all = whole_days((now + GRACE_TIME).since(oldest)) + DAY;
-            settings.graces.insert(retention.name.into(), grace(keeps_all, now));
+            let keeps_all = whole_days(end_of_new_grace(clock).since(oldest)) + DAY;
+            settings.graces.insert(retention.name.into(), new_grace(keeps_all, clock));
         }
     }
     Ok(settings)

@@ -13,6 +13,7 @@ use std::time::Duration;
 
 pub use retention::{describe_graces, warn_of_graces};
 pub use start::{Start, configure};
+use tidings_engine::Time;
 use tidings_store::{Result, Tx};
 use tokio::sync::{Mutex, watch};
 
@@ -75,7 +76,7 @@ pub async fn refresh(app: &App) -> Result<()> {
 /// Refreshes when no notice would say so: at the end of a shortened retention's grace, and while SQLite is held.
 pub async fn run(app: App) {
     let mut refreshed = app.installation.subscribe();
-    let mut looked_at = app.clock.last_trusted();
+    let mut looked_at = Time::EPOCH;
     loop {
         let config = app.config();
         let grace_end = config.stored.graces.values().map(|grace| grace.end()).filter(|&end| end > looked_at).min();

@@ -10,10 +10,11 @@ use tidings_store::{Grace, Retained, StoreError, StoredSettings};
 
 use crate::{
     app::App,
+    clock::Clock,
     config::{self, Period, defaulted, flag},
 };
 
-pub(super) const GRACE_TIME: Duration = Duration::from_hours(24);
+const GRACE_TIME: Duration = Duration::from_hours(24);
 
 /// One of the two retention settings.
 #[derive(Clone, Copy)]
@@ -41,9 +42,13 @@ impl Retention {
     }
 }
 
-/// A grace that begins now.
-pub(super) fn grace(longer: Duration, now: Time) -> Grace {
-    Grace { retention_ms: longer.as_millis().try_into().unwrap_or(u64::MAX), until: (now + GRACE_TIME).0 }
+/// When a grace that begins now ends. If the clock is in doubt, that is by the later of the two times.
+pub(super) fn end_of_new_grace(clock: &Clock) -> Time {
+    clock.now().max(clock.last_trusted()) + GRACE_TIME
+}
+
+pub(super) fn new_grace(longer: Duration, clock: &Clock) -> Grace {
+    Grace { retention_ms: longer.as_millis().try_into().unwrap_or(u64::MAX), until: end_of_new_grace(clock).0 }
 }
 
 /// The graces once the stored values have gone from those `before` to `values`.
@@ -51,20 +56,20 @@ pub(super) fn graces_after(
     before: &StoredSettings,
     values: &Map<String, Value>,
     shortens_now: bool,
-    now: Time,
+    clock: &Clock,
 ) -> Result<BTreeMap<String, Grace>> {
     let mut graces = BTreeMap::new();
     for retention in Retention::BOTH {
         let was_asked = retention.asked_by(&before.values)?;
         let asked = retention.asked_by(values)?;
-        let running = before.graces.get(retention.name).filter(|grace| now < grace.end());
+        let running = before.graces.get(retention.name).filter(|grace| clock.last_trusted() < grace.end());
         let in_force = running.map_or(was_asked, |grace| Duration::from_millis(grace.retention_ms));
         if shortens_now || asked >= in_force {
             continue;
         }
         // A restart with the same value does not begin the day again, but a still shorter one does.
         let kept = running.copied().filter(|_| asked >= was_asked);
-        graces.insert(retention.name.into(), kept.unwrap_or(grace(in_force, now)));
+        graces.insert(retention.name.into(), kept.unwrap_or(new_grace(in_force, clock)));
     }
     Ok(graces)
 }
@@ -116,7 +121,7 @@ pub fn describe_graces(stored: &StoredSettings, now: Time) -> Result<Vec<String>
 
 /// Logs the same, with how much is at stake. Counting that may take long on a large store.
 pub async fn warn_of_graces(app: App) {
-    for pending in Pending::all(&app.config().stored, app.clock.now()).unwrap_or_default() {
+    for pending in Pending::all(&app.config().stored, app.clock.last_trusted()).unwrap_or_default() {
         let noun = pending.retention.noun;
         match pending.at_stake(&app).await {
             Ok(count) => tracing::warn!("{count} {noun} are at stake: {}", pending.describe()),

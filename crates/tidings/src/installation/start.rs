@@ -2,13 +2,14 @@
 
 use anyhow::{Result, anyhow};
 use serde_json::json;
-use tidings_engine::{OrganizationId, OrganizationSerial, Time};
+use tidings_engine::{OrganizationId, OrganizationSerial};
 use tidings_store::{StoredSettings, Tx};
 
 use super::{adoption, retention, tables};
 use crate::{
     app::App,
     change::Change,
+    clock::Clock,
     config::{self, Config, tables::Tables},
     operations::{organizations, plans},
 };
@@ -24,15 +25,15 @@ pub struct Start {
 
 impl Start {
     /// Changes nothing. It fails if the store must not be served with these settings.
-    pub async fn plan(tx: &Tx, config: &Config, now: Time) -> Result<Self> {
+    pub async fn plan(tx: &Tx, config: &Config, clock: &Clock) -> Result<Self> {
         let given = &config.given;
         let found = tx.stored_settings().await?;
         let before = match &found {
             Some(stored) => stored.clone(),
-            None => adoption::settings(tx, given, now).await?,
+            None => adoption::settings(tx, given, clock).await?,
         };
         let values = given.applied_to(&before.values);
-        let graces = retention::graces_after(&before, &values, given.shortens_now(), now)?;
+        let graces = retention::graces_after(&before, &values, given.shortens_now(), clock)?;
         let mut settings = StoredSettings { version: before.version, values, graces };
         if found.as_ref() != Some(&settings) {
             settings.version += 1;
@@ -66,9 +67,9 @@ pub async fn configure(app: &App) -> Result<bool> {
     // A schema cannot be compiled inside a transaction, so the plan is made before it. It is made again if another
     // node has started meanwhile.
     loop {
-        let (config, now) = (app.config(), app.clock.last_trusted());
-        let start = app.store.read(async move |tx| Start::plan(&tx, &config, now).await).await?;
-        app.settings.follow(start.settings.clone(), now)?;
+        let (config, clock) = (app.config(), app.clock.clone());
+        let start = app.store.read(async move |tx| Start::plan(&tx, &config, &clock).await).await?;
+        app.settings.follow(start.settings.clone(), app.clock.last_trusted())?;
         let config = app.config();
         let of_preset = config.preset.map(|preset| preset.layer().tables()).unwrap_or_default();
         let all_tables = start.file_tables.clone().over(of_preset);

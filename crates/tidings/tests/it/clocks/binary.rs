@@ -60,6 +60,7 @@ async fn until_warned(server: &Process, sequence: i64) {
 }
 
 #[tokio::test]
+#[ignore = "needs libfaketime"]
 async fn sending_at_a_rate_goes_on_when_the_clock_steps_back_an_hour() {
     let installation = Installation::new();
     let server = start(&installation, 0).await;
@@ -74,6 +75,7 @@ async fn sending_at_a_rate_goes_on_when_the_clock_steps_back_an_hour() {
 }
 
 #[tokio::test]
+#[ignore = "needs libfaketime"]
 async fn a_moment_a_year_ahead_deletes_nothing_and_leaves_no_wrong_time() {
     let installation = Installation::new();
     let server = start(&installation, 0).await;
@@ -97,6 +99,7 @@ async fn a_moment_a_year_ahead_deletes_nothing_and_leaves_no_wrong_time() {
 }
 
 #[tokio::test]
+#[ignore = "needs libfaketime"]
 async fn a_node_that_starts_a_year_ahead_deletes_nothing() {
     let installation = Installation::new();
     let server = start(&installation, 0).await;
@@ -120,6 +123,7 @@ async fn a_node_that_starts_a_year_ahead_deletes_nothing() {
 }
 
 #[tokio::test]
+#[ignore = "needs libfaketime"]
 async fn what_a_node_accepts_while_it_starts_a_year_behind_does_not_expire() {
     let installation = Installation::new();
     let receiver = Receiver::start(Reply::Status(204)).await;
@@ -145,6 +149,7 @@ async fn what_a_node_accepts_while_it_starts_a_year_behind_does_not_expire() {
 }
 
 #[tokio::test]
+#[ignore = "needs libfaketime"]
 async fn a_store_that_was_made_a_year_ahead_gives_right_times_once_the_clock_is_right() {
     let installation = Installation::new();
     let server = start(&installation, YEAR).await;
@@ -156,43 +161,47 @@ async fn a_store_that_was_made_a_year_ahead_gives_right_times_once_the_clock_is_
     assert_new_times_are_right(&server.demo()).await;
 }
 
-#[tokio::test]
-#[ignore = "needs PostgreSQL"]
-async fn a_node_whose_clock_differs_from_the_databases_goes_by_the_databases() {
-    let installation = Installation::new();
-    installation.0.database();
+mod on_postgres {
+    use super::*;
 
-    let server = start(&installation, HOUR).await;
+    #[tokio::test]
+    #[ignore = "needs PostgreSQL"]
+    async fn a_node_whose_clock_differs_from_the_databases_goes_by_the_databases() {
+        let installation = Installation::new();
+        installation.0.database();
 
-    assert_new_times_are_right(&server.demo()).await;
-    assert_eq!(server.operator.metric("clock_trusted").await, 0.0);
-    assert!(server.output().contains(WARNING));
-}
+        let server = start(&installation, HOUR).await;
 
-#[tokio::test]
-#[ignore = "needs PostgreSQL"]
-async fn one_node_a_year_ahead_deletes_nothing_and_stamps_nothing_ahead_for_the_others() {
-    let installation = Installation::new();
-    installation.0.database();
-    // It starts first, so it holds every partition at first, and half of them later.
-    let wrong = start(&installation, 0).await;
-    let right = installation.start(&["--dev"]).await;
-    let mut customers = Vec::new();
-    for id in ["a", "b"] {
-        let customer = right.operator.organization(id).await;
-        customer.publish("t").await;
-        customers.push(customer);
+        assert_new_times_are_right(&server.demo()).await;
+        assert_eq!(server.operator.metric("clock_trusted").await, 0.0);
+        assert!(server.output().contains(WARNING));
     }
-    let old = wrong.demo().emit(json!({"type": "t"})).await;
-    installation.0.until_read().await;
 
-    set_clock(&installation, YEAR);
-    until_warned(&wrong, old).await;
+    #[tokio::test]
+    #[ignore = "needs PostgreSQL"]
+    async fn one_node_a_year_ahead_deletes_nothing_and_stamps_nothing_ahead_for_the_others() {
+        let installation = Installation::new();
+        installation.0.database();
+        // It starts first, so it holds every partition at first, and half of them later.
+        let wrong = start(&installation, 0).await;
+        let right = installation.start(&["--dev"]).await;
+        let mut customers = Vec::new();
+        for id in ["a", "b"] {
+            let customer = right.operator.organization(id).await;
+            customer.publish("t").await;
+            customers.push(customer);
+        }
+        let old = wrong.demo().emit(json!({"type": "t"})).await;
+        installation.0.until_read().await;
 
-    assert_new_times_are_right(&wrong.demo()).await;
-    assert_new_times_are_right(&right.demo()).await;
-    assert_eq!(right.operator.metric("clock_trusted").await, 1.0);
-    for customer in customers {
-        assert_eq!(customer.list("/api/events?type=t").await.len(), 1);
+        set_clock(&installation, YEAR);
+        until_warned(&wrong, old).await;
+
+        assert_new_times_are_right(&wrong.demo()).await;
+        assert_new_times_are_right(&right.demo()).await;
+        assert_eq!(right.operator.metric("clock_trusted").await, 1.0);
+        for customer in customers {
+            assert_eq!(customer.list("/api/events?type=t").await.len(), 1);
+        }
     }
 }
