@@ -176,7 +176,6 @@ async fn stalled_export(rig: &Rig) -> reqwest::Response {
     for _ in 0..4 {
         rig.acme.post("/api/events", json!(vec![&event; 1000])).await.is(202);
     }
-    rig.until_read().await;
     let mut export = rig.acme.open("/api/audit/export").await;
     export.chunk().await.unwrap();
     export

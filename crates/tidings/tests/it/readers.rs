@@ -16,9 +16,15 @@ pub async fn read_in_each_way(api: &Api, place: &Place) {
     api.post("/api/inbox/read-all?userId=u&role=admin", json!({})).await.is(200);
     api.patch(&format!("/api/inbox/{}?userId=u", text(&item["id"])), json!({"read": false})).await.is(200);
     for list in ["events?", "events?after=0&", "feed?", "search?q=t&", "search?q=a-b*&", "audit?"] {
-        for filter in
-            ["", "type=rare", "type=system.*,t", "resourceId=r", "subject=s", "actorId=a", "since=2026-01-01T00:00:00Z"]
-        {
+        for filter in [
+            "",
+            "type=rare",
+            "type=system.*,rare",
+            "resourceId=r",
+            "subject=s",
+            "actorId=a",
+            "since=2026-01-01T00:00:00Z",
+        ] {
             api.get(&format!("/api/{list}limit=5&{filter}")).await.is(200);
         }
     }
