@@ -9,6 +9,7 @@ use tidings_testbed::Varnish;
 use crate::rig::{Api, Installation};
 
 #[tokio::test]
+#[ignore = "needs Varnish"]
 async fn varnish_as_installed_serves_no_organization_s_events_to_another_caller() {
     let installation = Installation::new();
     let server = installation.start(&[]).await;
