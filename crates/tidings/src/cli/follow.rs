@@ -88,7 +88,7 @@ impl Following {
         position: &mut i64,
         mut take: impl AsyncFnMut(Heading, &RawValue) -> Result<()>,
     ) -> Result<()> {
-        // The server filters by one type at most.
+        // Several types are filtered here, since they may be more than a query takes.
         let only = self.types.first().filter(|_| self.types.len() == 1);
         let query = Fields::default().with("type", only).with("resourceId", &self.resource).with("limit", PAGE_ITEMS);
         let mut wait = None;

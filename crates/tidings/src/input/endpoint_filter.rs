@@ -51,7 +51,17 @@ fn check_condition(pointer: &str, allowed: &[Value]) -> Result<(), String> {
     let steps = pointer_steps(pointer);
     let steps = Vec::from_iter(steps.iter().map(String::as_str));
     let kind = kind_at(&steps)?;
+    if allowed.iter().any(is_rounded) {
+        return Err("allows a number that cannot be compared exactly, and would match its neighbours too. Write an \
+                    integer of up to 64 bits in plain digits, or publish such ids as strings"
+            .into());
+    }
     check_values(kind, allowed)
+}
+
+/// From 2^53 on, one float stands for several integers.
+fn is_rounded(value: &Value) -> bool {
+    value.is_f64() && value.as_f64().is_some_and(|number| number.abs() >= (1_u64 << 53) as f64)
 }
 
 fn instead(pointer: &str) -> String {

@@ -5,11 +5,19 @@ mod caching;
 mod lines;
 mod requests;
 
-use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use axum::{Router, body::HttpBody, middleware};
 use hyper::{
-    Request,
+    Request, Version,
     body::Incoming,
     server::conn::http1,
     service::{Service, service_fn},
@@ -76,14 +84,19 @@ async fn serve(mut stream: TcpStream, router: Router, line: Line, stop: Cancella
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_BUFFER_BYTES);
     let router = TowerToHyperService::new(router);
+    // HTTP/1.0 has no chunks, so the end of the connection is all that ends an answer of unknown length.
+    let is_unframed = AtomicBool::new(false);
     let service = service_fn(|mut request: Request<Incoming>| {
         request.extensions_mut().insert(line.clone());
+        let is_unframed = (request.version() == Version::HTTP_10).then_some(&is_unframed);
         let (answer, line) = (router.call(request.map(|body| Arriving::new(body, line.clone()))), line.clone());
         async move {
             let response = answer.await?;
             // One that is written as it is made says when it has ended.
             if response.body().size_hint().exact().is_some() {
                 line.await_caller();
+            } else if let Some(is_unframed) = is_unframed {
+                is_unframed.store(true, Relaxed);
             }
             Ok::<_, Infallible>(response)
         }
@@ -91,14 +104,25 @@ async fn serve(mut stream: TcpStream, router: Router, line: Line, stop: Cancella
     let whole = async {
         {
             let mut connection = pin!(builder.serve_connection(TokioIo::new(&mut stream), service));
-            if stop.run_until_cancelled(connection.as_mut()).await.is_none() {
-                connection.as_mut().graceful_shutdown();
-                let _ = connection.await;
+            let ended = match stop.run_until_cancelled(connection.as_mut()).await {
+                Some(ended) => ended,
+                None => {
+                    connection.as_mut().graceful_shutdown();
+                    connection.await
+                }
+            };
+            if ended.is_err() && is_unframed.load(Relaxed) {
+                return;
             }
         }
+        is_unframed.store(false, Relaxed);
         line.await_caller();
         let _ = io::AsyncWriteExt::shutdown(&mut stream).await;
         stop.run_until_cancelled(timeout(LINGER, io::copy(&mut stream, &mut io::sink()))).await;
     };
     line.until_closed(whole).await;
+    // Such an answer was cut off. A reset tells its caller so, where a close would pass for its end.
+    if is_unframed.load(Relaxed) {
+        let _ = stream.set_zero_linger();
+    }
 }

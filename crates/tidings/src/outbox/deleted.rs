@@ -41,7 +41,8 @@ pub(super) async fn owners(app: &App, ids: BTreeSet<&str>) -> Result<HashMap<Str
 /// failure to reach that is left to the drain.
 pub async fn refuse_predecessors_rows(app: &App, id: &OrganizationId) -> Result<()> {
     let config = app.config();
-    let Some(url) = &config.outbox_url else { return Ok(()) };
+    // A held store may be a backup that is tried out with the live outbox.
+    let Some(url) = config.outbox_url.as_ref().filter(|_| !app.installation.is_held()) else { return Ok(()) };
     let owner = owners(app, [id.as_str()].into()).await?.remove(id.as_str());
     let Some(Owner::Deleted(deletion)) = owner else { return Ok(()) };
     if let Err(error) = clear(app, &Outbox::new(url), deletion).await {

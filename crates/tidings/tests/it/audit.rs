@@ -1,6 +1,7 @@
 use serde_json::{Value, json};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::rig::{Rig, column, eventually, sequences, text};
+use crate::rig::{OPERATOR_KEY, Rig, column, eventually, sequences, text};
 
 const SETTINGS: &str = "retention = '1h'\naudit_retention = '10h'\nevent_types.t.audit = true";
 
@@ -185,10 +186,16 @@ async fn stalled_export(rig: &Rig) -> reqwest::Response {
 async fn an_export_that_retention_overtakes_is_cut() {
     let rig = Rig::start("audit_retention = '10s'\nevent_types.t.audit = true").await;
     let export = stalled_export(&rig).await;
+    // As nginx asks by default. That version has no chunks, so only a reset can show the cut.
+    let mut old_export = tokio::net::TcpStream::connect(&rig.acme.base["http://".len()..]).await.unwrap();
+    let headers = format!("authorization: Bearer {OPERATOR_KEY}\r\nx-organization-id: acme");
+    old_export.write_all(format!("GET /api/audit/export HTTP/1.0\r\n{headers}\r\n\r\n").as_bytes()).await.unwrap();
+    old_export.read_exact(&mut [0; 1000]).await.unwrap();
     // Less than the time after which a caller who reads nothing is dropped.
     rig.advance(15);
     eventually("pruning", async || (rig.rows("audit_entries WHERE organization = 1") == 0).then_some(())).await;
     assert!(export.bytes().await.is_err());
+    assert!(old_export.read_to_end(&mut Vec::new()).await.is_err());
 }
 
 #[tokio::test]

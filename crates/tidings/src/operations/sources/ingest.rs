@@ -100,7 +100,7 @@ async fn publish(app: &App, sender: Arc<Sender>, headers: HeaderMap, body: Uploa
     };
     let trace = trace::of_request(&headers);
     let config = app.config();
-    let horizon = app.clock.now() - config.retention;
+    let horizon = app.clock.last_trusted() - config.retention;
     let read = move |bytes: &[u8], catalog: &Catalog, budget: &Budget| {
         let (mut draft, form) = body::read(bytes, &headers, &sender.source, &config.resource_name)?;
         let message = sender.identify(&draft, form, &headers, bytes, horizon);

@@ -79,6 +79,7 @@ async fn an_endpoints_filter_that_can_never_match_is_refused_with_a_suggestion()
         (json!({"/data/labels/*": ["a"]}), "`/data/labels`"),
         (json!({"/type": ["a", "invoice.*"]}), "eventTypes"),
         (json!({"/actor/id": [7]}), r#""7""#),
+        (json!({"/data/id": [1.234_567_890_123_456_7e29]}), "as strings"),
     ] {
         let said = rig.acme.try_subscribe("a", &url, json!({"filter": filter})).await.is_invalid("filter");
         assert!(said.contains(suggestion), "{filter}: {said}");
