@@ -212,6 +212,14 @@ def test_starting_on_postgresql_again_from_a_new_shell_finds_the_same_keys(shell
     shell(f"{block}\n{block}\nstop\n{empty}")
 
 
+def test_restoring_a_damaged_dump_leaves_the_database_as_it_was(shell):
+    dump, restore = block_with("docs/backups.md", "pg_dump "), block_with("docs/backups.md", "pg_restore ")
+    damage = 'truncate --size -100 "$dump"'
+    count = "sql tidings --tuples-only -c \"SELECT 'kept ' || COUNT(*) FROM tidings.organizations\""
+    empty = "sql tidings -c 'DROP SCHEMA IF EXISTS tidings CASCADE'"
+    assert "kept 1\n" in shell("\n".join([empty, BEFORE["pg_dump "], dump, restore, restore, damage, restore, count, empty]))
+
+
 def test_the_examples_of_send_store_each_event_once_when_pasted_twice(shell):
     inputs = """
         echo '{"type": "a.b"} {"type": "a.b"}' > events.jsonl
