@@ -217,7 +217,8 @@ def test_restoring_a_damaged_dump_leaves_the_database_as_it_was(shell):
     damage = 'truncate --size -100 "$dump"'
     count = "sql tidings --tuples-only -c \"SELECT 'kept ' || COUNT(*) FROM tidings.organizations\""
     empty = "sql tidings -c 'DROP SCHEMA IF EXISTS tidings CASCADE'"
-    assert "kept 1\n" in shell("\n".join([empty, BEFORE["pg_dump "], dump, restore, restore, damage, restore, count, empty]))
+    script = [empty, BEFORE["pg_dump "], dump, restore, restore, damage, restore, count, empty]
+    assert "kept 1\n" in shell("\n".join(script))
 
 
 def test_the_examples_of_send_store_each_event_once_when_pasted_twice(shell):

@@ -42,7 +42,7 @@ pub const FIELDS: &[&str] = &[
 ///
 /// Reading one checks only its form. Whether an event can match it is checked when it is set, so that a stored filter
 /// always loads.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "Map<String, Value>")]
 pub struct Filter(Map<String, Value>);
 
@@ -103,6 +103,17 @@ impl Filter {
     /// Each pointer, with the values that it allows.
     pub fn conditions(&self) -> impl Iterator<Item = (&str, &[Value])> {
         self.0.iter().map(|(pointer, allowed)| (pointer.as_str(), allowed.as_array().map_or(&[][..], Vec::as_slice)))
+    }
+
+    /// Whether the two allow the same values, in whatever order they list them.
+    pub fn is_equivalent(&self, other: &Self) -> bool {
+        let is_within = |one: &Self, other: &Self| {
+            one.conditions().all(|(pointer, allowed)| {
+                let others = other.0.get(pointer).and_then(Value::as_array);
+                others.is_some_and(|others| allowed.iter().all(|value| others.contains(value)))
+            })
+        };
+        is_within(self, other) && is_within(other, self)
     }
 
     pub fn matches(&self, event: &mut Document<'_>) -> bool {

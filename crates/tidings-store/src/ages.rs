@@ -31,11 +31,6 @@ impl Tx {
         Ok(self.one(&sql, &[]).await?.flatten())
     }
 
-    /// When the newest event of any organization was accepted.
-    pub async fn newest_accepted(&self) -> Result<Option<Time>> {
-        Ok(self.one("SELECT MAX(accepted_at) FROM streams", &[]).await?.flatten())
-    }
-
     /// The organizations that have any that were accepted at or before `horizon`.
     pub async fn owners_until(&self, kind: Retained, horizon: Time) -> Result<Vec<OrganizationSerial>> {
         self.with_rows_until(kind.table(), Partitions::ALL, horizon).await

@@ -1,8 +1,8 @@
 //! The parts of a running server, as they reach each other.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use tidings_engine::{OrganizationSerial, Partitions};
+use tidings_engine::{OrganizationSerial, Partitions, Time};
 use tidings_store::{Notice, Outcome, Store, StoreError, Tx};
 use tokio::sync::Notify;
 
@@ -112,6 +112,12 @@ impl Parts {
     /// The settings as they are now. Another node's start may change those that the installation stores.
     pub fn config(&self) -> Arc<Config> {
         self.settings.get()
+    }
+
+    /// Whether what was accepted until `horizon` may still be deleted. Removing a large backlog takes long, and meanwhile
+    /// the store may be held, the clock may leap, or a start may lengthen the `retention`.
+    pub fn may_delete_until(&self, horizon: Time, retention: Duration) -> bool {
+        !self.installation.is_held() && self.clock.trusted_now().is_some_and(|now| horizon <= now - retention)
     }
 
     /// A read that may have to scan much of an organization's data.

@@ -51,7 +51,8 @@ pub enum Error {
     Overloaded(&'static str),
     #[error(
         "The store was restored from a backup, and is held until an operator resumes it with \
-         `tidings restore --resume` or POST /api/operator/resume"
+         `tidings restore --resume` or POST /api/operator/resume. Until then, only the environment's operator key is \
+         accepted"
     )]
     Restored,
     #[error("The server is stopping")]

@@ -39,8 +39,9 @@ pub fn require_both(secrets: &Secrets) -> Result<()> {
 
 impl Keys {
     pub async fn open(store: &Store, data_dir: Option<&DataDir>, secrets: Secrets) -> Result<Self> {
-        let (access, operator_key_file) = open_access(data_dir, secrets.operator_key)?;
+        // In this order, so that a restored directory whose keys have yet to be copied gets no new operator key.
         let (vault, master_key_file) = open_vault(store, data_dir, secrets.master_key).await?;
+        let (access, operator_key_file) = open_access(data_dir, secrets.operator_key)?;
         plain_urls::remove(store, &vault).await.context("cannot encrypt the stored URLs")?;
         Ok(Self { vault, access, operator_key_file, master_key_file })
     }

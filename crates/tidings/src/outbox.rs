@@ -19,7 +19,7 @@ use tidings_engine::OrganizationSerial;
 use tidings_store::{Outbox, OutboxRow};
 use tokio::task::JoinSet;
 
-pub use self::deleted::refuse_predecessors_rows;
+pub use self::deleted::{note_outbox, refuse_predecessors_rows};
 use self::{deleted::Owner, revisit::Revisit};
 use crate::{
     app::App,

@@ -84,6 +84,7 @@ impl Server {
         if config.database_url.is_some() {
             keys::require_both(&secrets)?;
         }
+        installation::check_before_opening(&config, &clock).await?;
         let (store, data_dir) = open_store(&config).await?;
         let socket = bind(config.listen).with_context(|| format!("cannot listen on {}", config.listen))?;
         let address = socket.local_addr()?;
@@ -123,6 +124,9 @@ impl Server {
         parts.spawn(named("dispatcher", driver.run(app.clone(), in_flight.clone(), stop_work.clone())));
         parts.spawn(named("clock", stop_work.clone().run_until_cancelled_owned(watcher.run(app.clone()))));
         let is_new_store = installation::configure(&app).await?;
+        if config.outbox_url.is_some() {
+            outbox::note_outbox(&app).await?;
+        }
         let warning = tokio::spawn(stop_work.clone().run_until_cancelled_owned(warn_of_graces(app.clone())));
         let _ = tokio::time::timeout(COUNTING_TIME, warning).await;
         let recorded = CancellationToken::new();

@@ -75,7 +75,7 @@ async fn retain(app: &App, now: Time) -> Result<()> {
         tidy(app).await?;
         readers::trim_index(app, SLICE_ROWS).await?;
     }
-    if !may_delete_until(app, horizon) {
+    if !app.may_delete_until(horizon, app.config().retention) {
         return Ok(());
     }
     readers::trim_index(app, SLICE_ROWS).await?;
@@ -98,18 +98,12 @@ async fn retain(app: &App, now: Time) -> Result<()> {
     repeat(app, async move |tx, held| Ok(held.has_first() && tx.sweep_sessions(now, SLICE_ROWS).await?)).await
 }
 
-/// Removing a large backlog takes long. Meanwhile the store may be held, or a start may lengthen the retention.
-fn may_delete_until(app: &App, horizon: Time) -> bool {
-    let retention = app.config().retention;
-    !app.installation.is_held() && app.clock.trusted_now().is_some_and(|now| horizon <= now - retention)
-}
-
 /// Returns false if nothing has expired, or if a partition has gone to another node, which will find the same again.
 async fn round(app: &App, horizon: Time) -> Result<bool> {
     let partitions = app.cluster.held();
     let find = async move |tx: Tx| tx.expiry(partitions, horizon, ROUND_EVENTS, SLICE_ROWS).await;
     let Some(expiry) = app.store.read(find).await? else { return Ok(false) };
-    if !may_delete_until(app, horizon) {
+    if !app.may_delete_until(horizon, app.config().retention) {
         return Ok(false);
     }
     for slice in slices(expiry.stretches) {

@@ -16,15 +16,42 @@ const OMITTED_QUERY: &str = "…";
 const MIN_RANDOM_CHARACTERS: usize = 8;
 /// What a segment of words stays within. The numbers leave room for an ordinary id or a date.
 const MAX_WORD_LETTERS: usize = 15;
+/// Random letters can often be spoken. So a word of more letters than this must also end as long English words do.
+const MAX_SHORT_WORD_LETTERS: usize = 9;
+const WORD_ENDINGS: &[&str] = &[
+    "able", "ance", "ate", "ated", "back", "board", "der", "ence", "event", "hook", "ies", "ing", "ion", "ity", "ler",
+    "ment", "ner", "place", "point", "ter", "tor", "ure", "ver",
+];
+/// A key is often written in so many groups of one length, or more.
+const MIN_KEY_GROUPS: usize = 4;
 const MAX_CONSONANTS_IN_A_ROW: usize = 5;
 const MAX_NUMBER_DIGITS: usize = 6;
 const MAX_SEGMENT_DIGITS: usize = 8;
 
 /// The URL with [`MASK`] for each secret part. Masking it again changes nothing.
 pub fn mask(url: &str) -> String {
+    replace_secret_parts(url, MASK)
+}
+
+fn replace_secret_parts(url: &str, replacement: &str) -> String {
     let mut masked = url.to_owned();
     for part in secret_parts(url).into_iter().rev() {
-        masked.replace_range(part, MASK);
+        masked.replace_range(part, replacement);
+    }
+    masked
+}
+
+/// Replaces the secret parts of whatever reads as a path or a URL in a text, such as an error page.
+pub fn mask_paths_in(text: &str, replacement: &str) -> String {
+    const ORIGIN: &str = "https://host";
+    let is_boundary = |letter: char| letter.is_whitespace() || "\"'<>".contains(letter);
+    let mut masked = String::with_capacity(text.len());
+    for run in text.split_inclusive(is_boundary) {
+        let (word, boundary) = run.split_at(run.trim_end_matches(is_boundary).len());
+        let (before, path) = word.split_at(word.find('/').unwrap_or(word.len()));
+        masked.push_str(before);
+        masked.push_str(&replace_secret_parts(&format!("{ORIGIN}{path}"), replacement)[ORIGIN.len()..]);
+        masked.push_str(boundary);
     }
     masked
 }
@@ -76,8 +103,11 @@ fn looks_random(segment: &str) -> bool {
     // As in `hook;token=value`.
     let has_parameter = segment.contains('=');
     let digits = segment.bytes().filter(u8::is_ascii_digit).count();
-    let is_words = segment.split(|it: char| !it.is_alphanumeric()).all(is_name);
-    has_parameter || digits > MAX_SEGMENT_DIGITS || !is_words
+    let pieces = Vec::from_iter(segment.split(|it: char| !it.is_alphanumeric()));
+    let is_grouped = pieces.len() >= MIN_KEY_GROUPS && pieces.iter().all(|piece| piece.len() == pieces[0].len());
+    let is_hexadecimal = segment.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let is_words = pieces.iter().all(|piece| is_name(piece));
+    has_parameter || digits > MAX_SEGMENT_DIGITS || is_grouped || is_hexadecimal || !is_words
 }
 
 /// Whether this is a word or several in camel case, a short number, or the first followed by the second.
@@ -97,7 +127,12 @@ fn is_name(piece: &str) -> bool {
 fn is_word(letters: &str) -> bool {
     let is_vowel = |letter: char| !letter.is_ascii() || "aeiouy".contains(letter.to_ascii_lowercase());
     let can_be_spoken = letters.split(is_vowel).all(|consonants| consonants.len() <= MAX_CONSONANTS_IN_A_ROW);
-    letters.chars().count() <= MAX_WORD_LETTERS && can_be_spoken
+    let lower = letters.to_ascii_lowercase();
+    let has_ending = |word: &str| WORD_ENDINGS.iter().any(|ending| word.ends_with(ending));
+    let ends_as_a_word = has_ending(&lower) || lower.strip_suffix('s').is_some_and(has_ending);
+    // Tokens are ASCII.
+    let is_plausible = letters.len() <= MAX_SHORT_WORD_LETTERS || ends_as_a_word || !letters.is_ascii();
+    letters.chars().count() <= MAX_WORD_LETTERS && can_be_spoken && is_plausible
 }
 
 #[cfg(test)]
@@ -118,12 +153,28 @@ mod tests {
             ("/with/key/kQzRtYbNmWpLsXvC", "/with/key/***"),
             ("/in/aoeuidhatonesuhitadeon", "/in/***"),
             ("/hook;token=word", "/***"),
+            ("/h/kdoeuwmaxpqi/deadbeef/abcd-efgh-ijkl-mnop", "/h/***/***/***"),
         ] {
             let (url, expected) = (format!("https://a.example{target}"), format!("https://a.example{expected}"));
             assert_eq!(mask(&url), expected);
             assert_eq!(mask(&expected), expected);
             assert!(is_masked(&expected) && !is_masked(&url), "{url}");
         }
+    }
+
+    #[test]
+    fn hardly_any_token_of_random_letters_passes_for_a_word() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let tokens = (0..3000).map(|number| String::from_iter((0..10 + number % 6).map(|_| random.lowercase())));
+        assert!(tokens.filter(|token| !looks_random(token)).count() < 10);
+    }
+
+    #[test]
+    fn paths_are_masked_wherever_a_text_has_them() {
+        let page =
+            r#"<pre>Cannot POST /in/Zk3Qm9Xr7Lw2?code=a</pre> {"url":"https://a.example/?key=b", "why": "żółć"}"#;
+        let masked = r#"<pre>Cannot POST /in/***?code=***</pre> {"url":"https://a.example/?key=***", "why": "żółć"}"#;
+        assert_eq!(mask_paths_in(page, MASK), masked);
     }
 
     #[test]

@@ -12,7 +12,7 @@ pub(crate) const IS_ORIGINAL: &str = "EXISTS (SELECT FROM origin
     AND table_oid = tableoid::bigint AND transaction_id = xmin::text::bigint)";
 
 /// Makes this schema the original. A row's `xmin` has only the low 32 bits of its transaction's id.
-pub(super) async fn adopt(tx: &Tx) -> Result<()> {
+pub(crate) async fn adopt(tx: &Tx) -> Result<()> {
     tx.execute("DELETE FROM origin", &[]).await?;
     let sql = "INSERT INTO origin (database_oid, table_oid, transaction_id)
                SELECT oid::bigint, 'origin'::regclass::oid::bigint, pg_current_xact_id()::text::bigint % 4294967296
@@ -20,13 +20,10 @@ pub(super) async fn adopt(tx: &Tx) -> Result<()> {
     tx.execute(sql, &[]).await.map(drop)
 }
 
-/// Returns whether it was a copy.
-pub(crate) async fn adopt_if_copied(tx: &Tx) -> Result<bool> {
-    let is_original = tx.one(&format!("SELECT {IS_ORIGINAL}"), &[]).await? == Some(true);
-    if !is_original {
-        adopt(tx).await?;
-    }
-    Ok(!is_original)
+/// A schema of format version 3 has no `origin`, and cannot tell.
+pub(crate) async fn is_copy(tx: &Tx) -> Result<bool> {
+    let can_tell = tx.one("SELECT to_regclass('tidings.origin') IS NOT NULL", &[]).await? == Some(true);
+    Ok(can_tell && tx.one(&format!("SELECT {IS_ORIGINAL}"), &[]).await? == Some(false))
 }
 
 /// Advances each sequence that is behind its table. One that is in use is never behind, so other nodes may be running.

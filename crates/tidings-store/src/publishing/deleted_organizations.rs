@@ -7,6 +7,8 @@ use crate::{
     sql::{each_alone, params, record},
 };
 
+const HAS_HAD_OUTBOX: &str = "has_had_outbox";
+
 record! {
     /// An id that was deleted. Another organization may have it now.
     pub struct DeletedOrganization in "deleted_organizations" {
@@ -36,6 +38,17 @@ impl Tx {
     pub async fn each_deletion(&self, ids: &[OrganizationId]) -> Result<Vec<Option<DeletedOrganization>>> {
         let sql = "SELECT id, organization, outbox_cleared FROM deleted_organizations WHERE id = ?1";
         self.one_each(sql, each_alone(ids)).await
+    }
+
+    pub async fn has_had_outbox(&self) -> Result<bool> {
+        Ok(self.installation_value(HAS_HAD_OUTBOX).await?.is_some())
+    }
+
+    /// An id that was used again before the store had an outbox has left no rows there.
+    pub async fn begin_outbox(&self) -> Result<()> {
+        let sql = "UPDATE deleted_organizations SET outbox_cleared = TRUE WHERE id IN (SELECT id FROM organizations)";
+        self.execute(sql, &[]).await?;
+        self.set_installation_value(HAS_HAD_OUTBOX, &[]).await
     }
 
     /// Deletions whose id is in use again, and whose rows in the outbox have yet to be refused.

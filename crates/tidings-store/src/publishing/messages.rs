@@ -4,7 +4,7 @@ use tidings_core::EventTime;
 use tidings_engine::{OrganizationSerial, routing::EventType};
 
 use crate::{
-    Receipt, Result, Tx,
+    Context, Json, Receipt, Result, Tx,
     sql::{FromRow, Row, params},
 };
 
@@ -24,21 +24,25 @@ pub struct Namesake {
     /// See [`Event::message`](crate::Event::message).
     pub message: Option<Vec<u8>>,
     pub has_same_data: bool,
+    pub subject: Option<String>,
+    pub context: Context,
 }
 
 impl FromRow for Namesake {
     fn from_row(row: &mut Row) -> Result<Self> {
         let (sequence, deliveries, event_type): (i64, u32, EventType) = row.take()?;
         let receipt = Receipt { sequence, deliveries, event_type };
-        Ok(Self { receipt, time: row.take()?, message: row.take()?, has_same_data: row.take()? })
+        let (time, message, has_same_data) = row.take()?;
+        let (subject, Json(context)) = row.take()?;
+        Ok(Self { receipt, time, message, has_same_data, subject, context })
     }
 }
 
 impl Tx {
     /// The database compares the data, so that a small request cannot make a commit load a large event.
     pub async fn namesakes(&self, queries: &[MessageQuery<'_>]) -> Result<Vec<Option<Namesake>>> {
-        let sql = "SELECT sequence, deliveries, event_type, time, message, COALESCE(data, binary_data) IS NOT DISTINCT FROM ?4
-                   FROM events WHERE id = ?1 AND organization + 0 = ?2 AND source = ?3";
+        let sql = "SELECT sequence, deliveries, event_type, time, message, COALESCE(data, binary_data) IS NOT DISTINCT FROM ?4,
+                   subject, context FROM events WHERE id = ?1 AND organization + 0 = ?2 AND source = ?3";
         let sets = queries.iter().map(|query| params![query.id, query.organization, query.source, query.data].to_vec());
         self.one_each(sql, sets.collect()).await
     }

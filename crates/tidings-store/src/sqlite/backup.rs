@@ -35,7 +35,10 @@ pub fn write(database: &Path, backup: &Path) -> Result<()> {
 /// Makes a held database of `backup` in the empty file `database`. The caller flushes it.
 pub fn restore(backup: &Path, database: &Path) -> Result<()> {
     if !has_valid_trailer(backup)? {
-        check_without_trailer(backup)?;
+        check_without_trailer(backup).map_err(|error| match error {
+            StoreError::Statement(why) => damaged(&why),
+            other => other,
+        })?;
     }
     snapshot(backup, database)?;
     mark_held(database, b"restored")

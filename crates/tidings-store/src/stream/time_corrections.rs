@@ -88,8 +88,8 @@ impl Tx {
         Ok(())
     }
 
-    /// Takes back [`Tx::set_streams_back`], since the clock was wrong to go back `to` that time. Events from before the
-    /// step count by their own stamps again, and those accepted since count as accepted `now`.
+    /// Takes back each [`Tx::set_streams_back`] to `to` or later, since the clock was wrong to go back. Events from before
+    /// the first step count by their own stamps again, and those accepted since count as accepted `now`.
     pub async fn restore_streams(
         &self,
         organizations: &BTreeSet<OrganizationSerial>,
@@ -98,10 +98,10 @@ impl Tx {
     ) -> Result<()> {
         for stream in self.lock_streams(organizations).await? {
             let organization = stream.organization;
-            let sql = "DELETE FROM time_corrections WHERE organization = ?1 AND first_sequence = 0 AND counts_as = ?2
+            let sql = "DELETE FROM time_corrections WHERE organization = ?1 AND first_sequence = 0 AND counts_as >= ?2
                        RETURNING last_sequence";
             let under_ceiling: Vec<i64> = self.all(sql, params![organization, ceiling(to)]).await?;
-            let first = match under_ceiling.into_iter().max() {
+            let first = match under_ceiling.into_iter().min() {
                 Some(last) => last + 1,
                 None => {
                     let of_events = self.sequence_at(organization, to).await?;

@@ -24,7 +24,8 @@ pub async fn run(settings: Layer, file: Option<&Path>, is_preset_alone: bool) ->
     let clock = Clock::system();
     let now = clock.now();
     let given = config.clone();
-    let read = async move |tx: tidings_store::Tx| Ok((Start::plan(&tx, &given, &clock).await, tx.is_held().await?));
+    let read =
+        async move |tx: tidings_store::Tx| Ok((Start::plan(&tx, &given, &clock).await, tx.awaits_resuming().await?));
     let found = config.store_location().read(read).await.with_context(|| format!("cannot read {store}"))?;
 
     let mut notes = Vec::new();

@@ -11,7 +11,7 @@ use tidings_store::{PostgresUrl, Progress, Store, StoreError};
 
 use super::{installation, say};
 use crate::{
-    data_dir::{DataDir, write_whole},
+    data_dir::{DataDir, refuse_moved, write_whole},
     keys,
 };
 
@@ -22,6 +22,12 @@ pub async fn run(path: &Path, to: &PostgresUrl) -> Result<()> {
     installation::require(path)?;
     installation::refuse_root(path)?;
     let data_dir = DataDir::open(path)?;
+    let (mark, destination) = (DataDir::moved_mark(path), format!("{to}\n"));
+    // A copy that was interrupted may be run again. One to another place would make a second, stale installation.
+    let is_repeat = fs::read_to_string(&mark).is_ok_and(|marked| marked == destination);
+    if !is_repeat {
+        refuse_moved(path)?;
+    }
     let (source, target) =
         (data_dir.open_store()?, Store::connect(to).await.with_context(|| format!("cannot use {to}"))?);
 
@@ -34,20 +40,12 @@ pub async fn run(path: &Path, to: &PostgresUrl) -> Result<()> {
         }
     };
     // The mark comes first, so that no crash leaves two stores that both send.
-    let mark = DataDir::moved_mark(path);
-    let was_moved = mark.exists();
-    let write_mark = || write_whole(&mark, |draft| Ok(fs::write(draft, format!("{to}\n"))?));
-    if !was_moved {
-        write_mark()?;
-    }
+    write_whole(&mark, |draft| Ok(fs::write(draft, &destination)?))?;
     let copied = source.copy_to(&target, show).await;
     source.close().await;
-    match &copied {
-        Ok(()) => write_mark()?,
-        // The commit may have been made all the same.
-        Err(StoreError::Unavailable(_)) => {}
-        Err(_) if was_moved => {}
-        Err(_) => fs::remove_file(&mark)?,
+    // If the database went away, the commit may have been made all the same.
+    if !is_repeat && !matches!(copied, Ok(()) | Err(StoreError::Unavailable(_))) {
+        fs::remove_file(&mark)?;
     }
     copied.context("the copy failed")?;
 

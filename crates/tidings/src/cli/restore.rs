@@ -62,11 +62,21 @@ pub async fn run(Arguments { file, in_place, resume, installation }: Arguments) 
     Ok(())
 }
 
+/// A store that is not held is not opened either, since that would migrate it.
 async fn resume_if_held(config: &Config) -> Result<bool> {
-    match write(config, async |tx, now| tx.resume(now).await).await {
-        Err(error) if error.is::<InUse>() => Ok(false),
-        other => other,
+    if !awaits_resuming(config).await? {
+        return Ok(false);
     }
+    write(config, async |tx, now| tx.resume(now).await).await
+}
+
+/// It fails if there is no store, so that a misspelt path does not become a new one.
+async fn awaits_resuming(config: &Config) -> Result<bool> {
+    let name = config.store_name();
+    let found = config.store_location().read(async |tx| tx.awaits_resuming().await).await;
+    found
+        .with_context(|| format!("cannot use {name}"))?
+        .with_context(|| format!("there is no installation in {name}; name one with --data-dir or --database-url"))
 }
 
 fn from_backup(file: &Path, directory: &Path) -> Result<()> {
@@ -88,10 +98,7 @@ async fn write<T: Send + 'static, F>(config: &Config, work: impl FnOnce(Tx, Time
 where
     F: Future<Output = Result<T, StoreError>> + Send + 'static,
 {
-    let (location, name) = (config.store_location(), config.store_name());
-    let absent = || format!("there is no installation in {name}; name one with --data-dir or --database-url");
-    let exists = location.read(async |_| Ok(())).await.with_context(|| format!("cannot use {name}"))?;
-    exists.with_context(absent)?;
+    let is_held = awaits_resuming(config).await?;
     if config.database_url.is_none() {
         installation::refuse_root(&config.data_dir)?;
     }
@@ -106,8 +113,8 @@ where
             Ok(value?)
         }
         // The server that has the directory looks for a change only while its store is held.
-        Err(error) if error.is::<InUse>() && location.read(async |tx| tx.is_held().await).await? == Some(true) => {
-            let value = location.write(work).await?.with_context(absent)?;
+        Err(error) if error.is::<InUse>() && is_held => {
+            let value = config.store_location().write(work).await?.context("the store is gone")?;
             tokio::time::sleep(FRESHNESS).await;
             Ok(value)
         }

@@ -33,8 +33,9 @@ pub(super) async fn after_step_back(clock: &Clock, store: &Store, step: Step) ->
     let begin = async move |tx: Tx| {
         // The step is stored before anything is changed, so that a crash cannot lose the way to take it back.
         if !step.is_certain && step.back() > TOLERANCE {
-            tx.set_clock_mark(ClockMark::SetBackFrom, step.from).await?;
-            tx.set_clock_mark(ClockMark::SetBackTo, step.to).await?;
+            let whole = with_unconfirmed_step_back(&tx, step).await?;
+            tx.set_clock_mark(ClockMark::SetBackFrom, whole.from).await?;
+            tx.set_clock_mark(ClockMark::SetBackTo, whole.to).await?;
         }
         let now = step_clock.now();
         tx.set_endpoint_waits_back(step.back(), now + DRIFT, now).await
@@ -47,6 +48,17 @@ pub(super) async fn after_step_back(clock: &Clock, store: &Store, step: Step) ->
         store.write(async move |tx| tx.set_streams_back(&slice, step.to).await).await?;
     }
     Ok(())
+}
+
+/// A clock with a dead battery steps back at every boot. If no time has been trusted since an earlier step back, the two
+/// count as one, so that the right time takes both back.
+async fn with_unconfirmed_step_back(tx: &Tx, step: Step) -> Result<Step> {
+    let trusted = tx.clock_mark(ClockMark::Trusted).await?;
+    let is_unconfirmed = trusted.is_some_and(|trusted| trusted > step.from + TOLERANCE);
+    Ok(match last_step_back(tx).await?.filter(|_| is_unconfirmed) {
+        Some(earlier) => Step { from: earlier.from.max(step.from), to: earlier.to.min(step.to), ..step },
+        None => step,
+    })
 }
 
 /// If the step takes back an earlier one, the clock was behind in between. What was stamped then must not look old.

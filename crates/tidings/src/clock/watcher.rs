@@ -51,7 +51,14 @@ impl Watcher {
     /// Sets the clock, and repairs the store if the time has stepped since a node last ran. Nothing should be stamped
     /// or deleted before this returns.
     pub async fn start(clock: &Clock, store: &Store) -> Result<Self> {
+        let latest_stream = store.read(async |tx| tx.latest_stream_time().await).await?;
         let mut sample = read_sample(clock, store).await?;
+        // A store of format 3 has no marks, but its streams show how far its clock has been. If that is in the future,
+        // it may well have been wrong, and vouches for nothing.
+        if let Some(latest) = latest_stream.filter(|&latest| sample.vouched.is_none() && latest <= clock.wall()) {
+            store.write(async move |tx| tx.set_clock_mark(ClockMark::Trusted, latest).await).await?;
+            sample = read_sample(clock, store).await?;
+        }
         if clock.source.knows_true_time() {
             sample.vouched = Some(0);
         }
@@ -71,9 +78,7 @@ impl Watcher {
         clock.setting().offset = watcher.judge.offset();
         watcher.set_doubt(doubt);
 
-        // A store of format 3 has no marks, but its streams show how far its clock has been.
         let latest_mark = store.read(async |tx| tx.clock_mark(ClockMark::Latest).await).await?;
-        let latest_stream = store.read(async |tx| tx.latest_stream_time().await).await?;
         let now = clock.now();
         // Another node's clock may be a little ahead of this one's, which is no step.
         let ahead = latest_mark.max(latest_stream).filter(|&latest| latest > now + TOLERANCE);

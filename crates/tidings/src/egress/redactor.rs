@@ -14,7 +14,7 @@ use tidings_store::Endpoint;
 use super::unescape::Unescaped;
 use crate::vault::{Place, Vault, endpoint_url};
 
-const HIDDEN: &[u8] = b"[hidden]";
+const HIDDEN: &[u8] = Redactor::HIDDEN.as_bytes();
 /// Of an answer.
 const KEPT_BYTES: usize = 4 << 10;
 /// The search goes this much further, so that it recognises a secret which the limit cuts in two.
@@ -29,11 +29,15 @@ const MIN_ALONE_BYTES: usize = 5;
 /// Knows one endpoint's secrets, each in [folded](fold) form. It does not print.
 #[derive(Default)]
 pub struct Redactor {
-    hidden_in_part: Vec<Box<[u8]>>,
+    /// Each [piece](pieces) of the secrets that are hidden even in part, in order.
+    known_pieces: Vec<u64>,
     hidden_whole: Vec<Box<[u8]>>,
 }
 
 impl Redactor {
+    /// Stands for a secret.
+    pub const HIDDEN: &str = "[hidden]";
+
     /// A secret that cannot be decrypted is left out, since it is never sent either.
     pub fn of(endpoint: &Endpoint, vault: &Vault) -> Self {
         let mut redactor = Self::default();
@@ -56,8 +60,9 @@ impl Redactor {
 
     fn add_header(&mut self, value: &SecretString) {
         let value = value.expose_secret();
-        // A short first word is a scheme, such as `Bearer`, which is no secret.
-        let Some((scheme, token)) = value.split_once(' ').filter(|(scheme, _)| scheme.len() < PIECE_BYTES) else {
+        // A short first word of letters is a scheme, such as `Bearer`, which is no secret.
+        let is_scheme = |word: &str| word.len() < PIECE_BYTES && word.bytes().all(|byte| byte.is_ascii_alphabetic());
+        let Some((scheme, token)) = value.split_once(' ').filter(|(word, _)| is_scheme(word)) else {
             return self.add(value);
         };
         let token = token.trim_start();
@@ -93,9 +98,14 @@ impl Redactor {
 
     fn add(&mut self, secret: &str) {
         for spelling in spellings(secret) {
-            let list = if spelling.len() >= PIECE_BYTES { &mut self.hidden_in_part } else { &mut self.hidden_whole };
-            list.push(spelling);
+            if spelling.len() >= PIECE_BYTES {
+                self.known_pieces.extend(pieces(&spelling));
+            } else {
+                self.hidden_whole.push(spelling);
+            }
         }
+        self.known_pieces.sort_unstable();
+        self.known_pieces.dedup();
     }
 
     fn add_whole(&mut self, secret: &str) {
@@ -127,18 +137,15 @@ impl Redactor {
     /// The ranges of the answer that spell a secret or a piece of one, in no order.
     fn find(&self, answer: &[u8]) -> Vec<Range<usize>> {
         // Most answers are empty or a short word, and cost no more than this.
-        let could_hold_piece = !self.hidden_in_part.is_empty() && answer.len() >= PIECE_BYTES;
+        let could_hold_piece = !self.known_pieces.is_empty() && answer.len() >= PIECE_BYTES;
         if !could_hold_piece && self.hidden_whole.iter().all(|secret| secret.len() > answer.len()) {
             return Vec::new();
         }
-        let mut known_pieces: Vec<_> = self.hidden_in_part.iter().flat_map(|secret| pieces(secret)).collect();
-        known_pieces.sort_unstable();
-
         let mut found = Vec::new();
         for layer in layers(answer) {
             let text = fold(&layer.bytes);
             for (at, piece) in pieces(&text).enumerate() {
-                if known_pieces.binary_search(&piece).is_ok() {
+                if self.known_pieces.binary_search(&piece).is_ok() {
                     found.push(layer.source(at..at + PIECE_BYTES));
                 }
             }

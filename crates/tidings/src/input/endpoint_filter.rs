@@ -3,16 +3,22 @@
 //! An event's shape is known everywhere but inside `data`, as `event_view.rs` defines it.
 
 use serde_json::Value;
-use tidings_engine::filter::{FIELDS, Filter, pointer_steps};
+use tidings_engine::{
+    filter::{FIELDS, Filter, pointer_steps},
+    routing::{EventType, TypePattern},
+};
 
 use super::{Findings, suggestion};
 
 const ACTOR_FIELDS: &[&str] = &["type", "id", "name", "email", "address"];
 const ORGANIZATION_FIELDS: &[&str] = &["id", "name", "slug"];
-/// What publishers call the fields that an event shows elsewhere, in lower case, each with its pointer.
+/// What publishers and receivers call the fields that an event shows elsewhere, in lower case, each with its pointer.
 const PUBLISHED_NAMES: &[(&str, &str)] = &[
     ("resourceid", "/resource/id"),
     ("mailboxid", "/resource/id"),
+    ("occurredat", "/time"),
+    ("timestamp", "/time"),
+    ("sent_at", "/time"),
     ("actortype", "/actor/type"),
     ("actorid", "/actor/id"),
     ("actorname", "/actor/name"),
@@ -32,15 +38,25 @@ enum Kind {
 }
 
 /// Conditions that the `current` filter has too are not checked, so that a stored endpoint can be sent back as it is.
-pub fn check(findings: &mut Findings, filter: Option<&Filter>, current: Option<&Filter>) {
+/// `patterns` are the types that the endpoint subscribes to.
+pub fn check(findings: &mut Findings, filter: Option<&Filter>, current: Option<&Filter>, patterns: &[TypePattern]) {
     for (pointer, allowed) in filter.into_iter().flat_map(Filter::conditions) {
         if current.is_some_and(|current| current.conditions().any(|stored| stored == (pointer, allowed))) {
             continue;
         }
-        if let Err(why) = check_condition(pointer, allowed) {
+        if let Err(why) = check_condition(pointer, allowed).and_then(|()| check_types(pointer, allowed, patterns)) {
             findings.add("filter", format!("has `{pointer}`, which {why}"));
         }
     }
+}
+
+fn check_types(pointer: &str, allowed: &[Value], patterns: &[TypePattern]) -> Result<(), String> {
+    let mut types = allowed.iter().filter_map(|value| value.as_str()?.parse::<EventType>().ok());
+    let is_subscribed = |name: EventType| patterns.iter().any(|pattern| pattern.matches(&name));
+    if pointer == "/type" && !patterns.is_empty() && !types.any(is_subscribed) {
+        return Err("allows none of the types in eventTypes; add its types there".into());
+    }
+    Ok(())
 }
 
 fn check_condition(pointer: &str, allowed: &[Value]) -> Result<(), String> {
@@ -106,6 +122,12 @@ fn kind_at(steps: &[&str]) -> Result<Kind, String> {
 }
 
 fn unknown_field(steps: &[&str]) -> String {
+    if let [dotted] = steps
+        && dotted.contains('.')
+    {
+        let steps = Vec::from_iter(dotted.split('.'));
+        return kind_at(&steps).err().unwrap_or_else(|| instead(&suggestion::pointer(&steps)));
+    }
     let in_data = format!("/data{}", suggestion::pointer(steps));
     let Some((first, rest)) = steps.split_first() else { return instead(&in_data) };
     let respelt = suggestion::nearest(first, FIELDS.iter().copied())
@@ -128,14 +150,19 @@ fn known_field(object: &str, field: &str, fields: &[&str]) -> Result<(), String>
 
 fn extension(name: &str) -> Result<(), String> {
     let valid_name = name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "").to_ascii_lowercase();
-    if let Some(pointer) = published_name(&valid_name) {
+    if let Some(pointer) = published_name(&valid_name).filter(|pointer| *pointer != "/time") {
         Err(instead(pointer))
+    } else if ["id", "source", "type", "time", "subject", "data"].contains(&name) {
+        Err(instead(&format!("/{name}")))
     } else if valid_name == "recipients" {
         Err("no event has, since recipients are for the inbox alone; publish them in `data` too".into())
     } else if valid_name.is_empty() {
         Err("no event has, since an extension's name has only a-z and 0-9".into())
     } else if valid_name != name {
-        Err(instead(&format!("/extensions/{valid_name}")))
+        Err(format!(
+            "no event has, since an extension's name has only a-z and 0-9. A CloudEvent's may be \
+             `/extensions/{valid_name}`; a source keeps such a field inside `extrafields`, where no filter reaches"
+        ))
     } else {
         Ok(())
     }

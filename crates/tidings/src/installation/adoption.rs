@@ -35,19 +35,20 @@ pub(super) async fn settings(tx: &Tx, given: &Given, clock: &Clock) -> Result<St
     }
     for retention in Retention::BOTH {
         let Some(oldest) = tx.oldest_accepted(retention.kind).await? else { continue };
-        let newest = tx.newest_accepted().await?.unwrap_or(now).min(now);
+        let newest = tx.latest_stream_time().await?.unwrap_or(now).min(now);
         let kept = newest.since(oldest);
         let asked = retention.asked_by(&settings.values)?;
         if !given.gives(retention.name) && kept > asked + DAY {
             let (flag, noun) = (flag(retention.name), retention.noun);
             bail!(
                 "the store has {noun} from {} before its newest, so it was run with a longer {flag} than the default \
-                 of {}. Start it once with that {flag}, which is then stored. Nothing was deleted",
+                 of {}. Start it once with that {flag}, which is then stored. Nothing was changed",
                 Period(whole_days(kept)),
                 Period(asked)
             );
         }
-        if kept > asked + SWEEP_LAG {
+        // It may have been run with a longer one, or have been off for long.
+        if now.since(oldest) > asked + SWEEP_LAG {
             let keeps_all = whole_days(end_of_new_grace(clock).since(oldest)) + DAY;
             settings.graces.insert(retention.name.into(), new_grace(keeps_all, clock));
         }

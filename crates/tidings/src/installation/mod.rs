@@ -12,7 +12,7 @@ mod tables;
 use std::time::Duration;
 
 pub use retention::{describe_graces, warn_of_graces};
-pub use start::{Start, configure};
+pub use start::{Start, check_before_opening, configure};
 use tidings_engine::Time;
 use tidings_store::{Result, Tx};
 use tokio::sync::{Mutex, watch};

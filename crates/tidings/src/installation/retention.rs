@@ -96,8 +96,8 @@ impl Pending {
         let flag = flag(self.retention.name);
         let (asked, longer) = (Period(self.asked), Period(Duration::from_millis(self.grace.retention_ms)));
         format!(
-            "{flag} was shortened to {asked}, and deleting goes by {longer} until {}. To take it back, start with the \
-             longer {flag}; to apply it at once, with --shorten-now",
+            "{flag} is now {asked}, but deleting goes by {longer} until {}. To keep more, start with a longer {flag}; \
+             to apply it at once, with --shorten-now",
             self.grace.end().timestamp()
         )
     }

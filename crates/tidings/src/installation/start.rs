@@ -60,6 +60,18 @@ impl Start {
     }
 }
 
+/// Refuses what [`configure`] would refuse of a store of an earlier format, before opening it migrates it. The last
+/// release can then still open it.
+pub async fn check_before_opening(config: &Config, clock: &Clock) -> Result<()> {
+    let (given, clock) = (config.given.clone(), clock.clone());
+    let check = async move |tx: Tx| match tx.stored_settings().await? {
+        None => Ok(adoption::settings(&tx, &given, &clock).await.map(drop)),
+        Some(_) => Ok(Ok(())),
+    };
+    // Opening the store says better why it cannot be read.
+    config.store_location().read(check).await.ok().flatten().unwrap_or(Ok(()))
+}
+
 /// Brings the store in line with this start, in one transaction. Returns whether the store is a new one.
 pub async fn configure(app: &App) -> Result<bool> {
     let now = app.clock.now();

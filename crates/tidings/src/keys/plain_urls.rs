@@ -15,9 +15,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tidings_engine::{
     EndpointSerial, OrganizationSerial,
-    destination::masking::{MASK, mask},
+    destination::masking::{MASK, mask, mask_paths_in},
 };
-use tidings_store::{AnswerTable, AuditEntry, Result, RowKey, RowText, Store, StoreError, Tx};
+use tidings_store::{AnswerTable, AuditEntry, Endpoint, Result, RowKey, RowText, Store, StoreError, Tx};
 
 use super::lock_settings;
 use crate::{
@@ -163,17 +163,43 @@ async fn redact_answers(tx: &Tx, vault: &Vault, table: AnswerTable, after: RowKe
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(unknown) => {
                 let endpoint = tx.endpoint_by_serial(EndpointSerial(answer.key.owner)).await?;
-                unknown.insert(endpoint.map(|endpoint| Redactor::of(&endpoint, vault)))
+                unknown.insert(endpoint.map(|endpoint| AnswerCleaner::of(&endpoint, vault)))
             }
         };
         // Nobody can read the answers of an endpoint that is deleted, and the sweep is about to remove them.
-        let text = redactor.as_ref().map(|redactor| redactor.keep(&answer.text)).unwrap_or_default();
+        let text = redactor.as_ref().map(|redactor| redactor.clean(&answer.text)).unwrap_or_default();
         if text != answer.text {
             redacted.push(RowText { key: answer.key, text });
         }
     }
     tx.set_answers(table, &redacted).await?;
     Ok(answers.last().map(|last| last.key))
+}
+
+/// Hides one endpoint's secrets in its stored answers.
+struct AnswerCleaner {
+    redactor: Redactor,
+    /// The endpoint may have had another URL, which is no longer known. So every path in an answer is masked.
+    may_have_moved: bool,
+}
+
+impl AnswerCleaner {
+    fn of(endpoint: &Endpoint, vault: &Vault) -> Self {
+        Self { redactor: Redactor::of(endpoint, vault), may_have_moved: endpoint.generation > 0 }
+    }
+
+    fn clean(&self, answer: &[u8]) -> Vec<u8> {
+        let kept = self.redactor.keep(answer);
+        if !self.may_have_moved {
+            return kept;
+        }
+        let mut masked = Vec::new();
+        for chunk in kept.utf8_chunks() {
+            masked.extend(mask_paths_in(chunk.valid(), Redactor::HIDDEN).as_bytes());
+            masked.extend(chunk.invalid());
+        }
+        masked
+    }
 }
 
 /// The document with the URLs at these pointers masked, or `None` if that changes nothing.

@@ -61,6 +61,9 @@ pub struct ReplayView {
     pub until: Option<Time>,
     #[schema(value_type = Vec<String>)]
     pub include: Vec<Include>,
+    /// Events up to this sequence were left out as `missing`, since they are from before the endpoint's present
+    /// `eventTypes` and `filter`. Null if `missing` reaches all of the range.
+    pub missing_after: Option<i64>,
     #[schema(value_type = String, format = DateTime)]
     pub created_at: Time,
     /// How much of its stretch of the stream it has been through.
@@ -72,8 +75,9 @@ fn view(stored: Stored<Replay>) -> ReplayView {
     let (passed, all) =
         (stored.next_sequence - stored.first_sequence, stored.last_sequence + 1 - stored.first_sequence);
     let percent = if stored.status == ReplayStatus::Done { 100 } else { 100 * passed / all.max(1) };
+    let missing_after = Some(stored.missing_after).filter(|&sequence| sequence >= stored.first_sequence.max(1));
     let Replay { id, status, queued, since, until, includes, created_at, .. } = stored.record;
-    ReplayView { id, status, queued, since, until, include: includes.0, created_at, percent }
+    ReplayView { id, status, queued, since, until, include: includes.0, missing_after, created_at, percent }
 }
 
 async fn find(tx: &Tx, organization: OrganizationSerial, endpoint: &EndpointId, id: Uuid) -> Result<Stored<Replay>> {

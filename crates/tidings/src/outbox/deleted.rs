@@ -37,6 +37,12 @@ pub(super) async fn owners(app: &App, ids: BTreeSet<&str>) -> Result<HashMap<Str
     Ok(app.store.read(read).await?)
 }
 
+/// To be called at each start that has an outbox.
+pub async fn note_outbox(app: &App) -> Result<()> {
+    let note = async |tx: Tx| if tx.has_had_outbox().await? { Ok(()) } else { tx.begin_outbox().await };
+    Ok(app.store.write(note).await?)
+}
+
 /// To be called before an organization is created. The API does not depend on the application's database, so a
 /// failure to reach that is left to the drain.
 pub async fn refuse_predecessors_rows(app: &App, id: &OrganizationId) -> Result<()> {

@@ -31,7 +31,7 @@ pub struct RequestKey {
 
 impl KeyHeader {
     pub fn read(headers: &HeaderMap) -> Result<Option<Self>> {
-        let mut values = headers.get_all(HEADER).iter();
+        let mut values = headers.get_all(HEADER).iter().filter(|value| !value.is_empty());
         let Some(value) = values.next() else { return Ok(None) };
         if values.next().is_some() {
             return Err(Error::invalid(FIELD, "must be sent only once"));

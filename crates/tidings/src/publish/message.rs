@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use tidings_core::Data;
 use tidings_engine::{OrganizationSerial, Time};
-use tidings_store::{Event, Namesake, Receipt};
+use tidings_store::{Context, Event, Namesake, Receipt};
 
 use super::Draft;
 
@@ -62,7 +62,7 @@ impl Message {
         // The standard envelope has its time to the millisecond, so no finer difference counts.
         let earlier_time = Time::from(earlier.time.timestamp());
         let has_same_time = draft.time.as_ref().is_none_or(|time| Time::from(time.timestamp()) == earlier_time);
-        let says_the_same = earlier.has_same_data && has_same_time;
+        let says_the_same = earlier.has_same_data && has_same_time && !contradicts(draft, earlier);
         let is_from_another_message = earlier.message.is_some();
         match self.id_names {
             IdNames::Message => true,
@@ -71,6 +71,20 @@ impl Message {
             IdNames::Anything => says_the_same && !is_from_another_message,
         }
     }
+}
+
+/// Whether the two differ in something that both say. One form of body may lack what another has.
+fn contradicts(draft: &Draft, earlier: &Namesake) -> bool {
+    fn differ<T: PartialEq>(one: Option<T>, other: Option<T>) -> bool {
+        one.zip(other).is_some_and(|(one, other)| one != other)
+    }
+    let Context { resource, actor, cloud, .. } = &earlier.context;
+    let resource_id = draft.resource.as_ref().map(|named| named.id.as_str());
+    differ(draft.subject.as_ref(), earlier.subject.as_ref())
+        || differ(resource_id, resource.as_ref().map(|resource| resource.id.as_str()))
+        || differ(draft.actor.as_ref(), actor.as_ref())
+        // An event from before format version 4 has no digest, and has not kept its extra fields.
+        || earlier.message.is_some() && differ(draft.cloud.as_ref(), cloud.as_ref())
 }
 
 /// A draft's data, as it is stored.
@@ -92,6 +106,8 @@ pub(super) fn namesake(event: &Event, draft: &Draft) -> Namesake {
         time: event.time.clone(),
         message: event.message.clone(),
         has_same_data: event.any_data() == draft.data,
+        subject: event.subject.clone(),
+        context: event.context.0.clone(),
     }
 }
 

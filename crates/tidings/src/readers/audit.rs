@@ -69,7 +69,8 @@ pub async fn prune(app: &App, horizon: Time, slice: usize) -> Result<(), StoreEr
     let held = app.cluster.held();
     for organization in app.store.read(async move |tx| tx.audits_to_prune(held, horizon).await).await? {
         let step = |app: App| async move |tx| prune_some(&app, &tx, organization, horizon, slice).await;
-        while app.store.write_aside(step(app.clone())).await? {}
+        let may_prune = || app.may_delete_until(horizon, app.config().audit_retention);
+        while may_prune() && app.store.write_aside(step(app.clone())).await? {}
     }
     Ok(())
 }

@@ -148,8 +148,9 @@ async fn a_key_is_spent_only_by_a_request_that_was_accepted_and_stays_so_when_th
 
     rig.operator.put("/api/event-types/t", json!({"schema": {"required": ["total"]}})).await.is(201);
     assert_eq!(caller.post("/api/events", json!({"type": "t", "data": {}})).await.is(200), as_duplicate(first));
-    for key in [String::new(), "k".repeat(256)] {
-        with_key(&rig.acme, &key).post("/api/events", json!({"type": "u"})).await.is_invalid("Idempotency-Key");
+    with_key(&rig.acme, &"k".repeat(256)).post("/api/events", json!({"type": "u"})).await.is_invalid("Idempotency-Key");
+    for _ in 0..2 {
+        with_key(&rig.acme, "").publish("u").await;
     }
     assert!(rig.operator.get("/openapi.json").await.text.contains("Idempotency-Key"));
 }

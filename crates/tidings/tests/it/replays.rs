@@ -192,6 +192,21 @@ async fn by_default_only_events_since_the_endpoints_present_subscription_are_mis
 }
 
 #[tokio::test]
+async fn lists_in_another_order_are_no_new_subscription_and_a_replay_says_where_its_default_stops() {
+    let rig = Rig::start("").await;
+    let before = rig.acme.emit(json!({"type": "a"})).await;
+    let fields = json!({"eventTypes": ["a", "b"], "filter": {"/type": ["a", "b"]}, "paused": true, "active": false});
+    rig.acme.subscribe("a", "http://127.0.0.1:9/", fields).await;
+    rig.acme.publish("a").await;
+    rig.acme.edit("a", json!({"eventTypes": ["b", "a"], "filter": {"/type": ["b", "a"]}, "active": true})).await;
+    let by_default = rig.acme.start_replay("a", json!({})).await;
+    assert_eq!(rig.acme.replayed(&by_default).await, 1);
+    assert_eq!(rig.acme.get(&by_default).await["missingAfter"], before);
+    let of_all = rig.acme.start_replay("a", all_missing()).await;
+    assert_eq!(rig.acme.get(&of_all).await["missingAfter"], json!(null));
+}
+
+#[tokio::test]
 async fn the_subscription_of_an_endpoint_from_format_3_is_dated_by_its_system_events() {
     for (change, missed) in changes() {
         let rig = Rig::start("").await;

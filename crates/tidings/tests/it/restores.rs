@@ -141,6 +141,20 @@ async fn no_sequence_is_used_twice_however_often_one_backup_is_restored() {
 }
 
 #[tokio::test]
+async fn a_stream_that_is_ahead_of_the_time_leaps_too_and_only_once_in_a_hold() {
+    const AHEAD: i64 = 1 << 46;
+    let Backup { original, server, .. } = Backup::take().await;
+    server.terminate().await;
+    server.exit_status().await;
+    original.0.run(&format!("UPDATE streams SET sequence = {AHEAD}"));
+    Installation::success(&mut restore(&original, &["--in-place"])).await;
+    let gaps = original.0.number("SELECT COUNT(*) FROM sequence_gaps");
+    let server = original.spawn(&mut serve(&original, &[])).await;
+    assert_eq!(original.0.number("SELECT COUNT(*) FROM sequence_gaps"), gaps);
+    assert!(server.demo().emit(json!({"type": "t"})).await > AHEAD + (1 << 32));
+}
+
+#[tokio::test]
 async fn a_store_is_held_in_place_and_resumed_with_no_server_running() {
     let Backup { original, server, receiver, .. } = Backup::take().await;
     assert!(Installation::success(&mut restore(&original, &["--resume"])).await.contains("not held"));
@@ -195,6 +209,8 @@ async fn a_backup_that_is_tried_out_leaves_the_live_outbox_alone() {
     application.query(insert).unwrap();
 
     let (copy, flags) = (backup.restored().await, ["--outbox-url", &application.url()]);
+    backup.server.terminate().await;
+    backup.server.exit_status().await;
     let tried = copy.spawn(&mut serve(&copy, &flags)).await;
     let production = backup.original.spawn(&mut serve(&backup.original, &flags)).await;
     let arrived = async || production.demo().list("/api/events?type=live").await.len();

@@ -1,5 +1,7 @@
 //! Other senders' signed webhooks, coming in.
 
+mod distinct;
+
 use base64::prelude::*;
 use http::{HeaderMap, Method};
 use jiff::tz::TimeZone;

@@ -42,7 +42,7 @@ async fn find(app: &App, secret: &str) -> Result<Option<(Pass, Caller)>> {
         return Ok(None);
     };
     match Caller::with_hash(app, credential).await {
-        Err(Error::Unauthenticated(_) | Error::Restored) => Ok(None),
+        Err(Error::Unauthenticated(_)) => Ok(None),
         caller => Ok(Some((pass, caller?))),
     }
 }
@@ -101,7 +101,11 @@ pub async fn sign_in(app: &App, key: &str) -> Result<SecretString> {
 
 /// Whose browser this is, if it is still signed in.
 pub async fn holder(app: &App, secret: &str) -> Result<Option<Caller>> {
-    Ok(find(app, secret).await?.filter(|(pass, _)| pass.kind == PassKind::Browser).map(|(_, caller)| caller))
+    match find(app, secret).await {
+        // So that the operator can still sign in from that browser.
+        Err(Error::Restored) => Ok(None),
+        found => Ok(found?.filter(|(pass, _)| pass.kind == PassKind::Browser).map(|(_, caller)| caller)),
+    }
 }
 
 pub async fn sign_out(app: &App, secret: &str) -> Result<()> {

@@ -42,7 +42,11 @@ pub(super) async fn fields(app: &App, fields: &EndpointFields, current: Option<&
     findings.number("maxConcurrency", fields.max_concurrency.value().copied(), 1..=1024);
     findings.number("rateLimitPerSecond", fields.rate_limit_per_second.value().copied(), 1..=1_000_000);
     let current_filter = current.and_then(|current| current.event_filter.as_deref());
-    endpoint_filter::check(&mut findings, fields.filter.value(), current_filter);
+    let mut patterns = fields.patterns_after(current, &app.config());
+    if fields.format_after(current, &app.config()) == Format::Tracker {
+        patterns = tracker::types(&patterns);
+    }
+    endpoint_filter::check(&mut findings, fields.filter.value(), current_filter, &patterns);
     if let Some(signatures) = fields.signatures.value() {
         findings.require(Signature::are_a_choice(signatures), "signatures", "must name at least one, and none twice");
     }

@@ -8,13 +8,13 @@ pub mod test;
 mod url_change;
 mod view;
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 pub use fields::{EndpointFields, Rotation};
 use read::with_condition;
 pub use read::{COUNTED, UNCOUNTED, get, list, list_all};
 use secrecy::{ExposeSecret, SecretString};
-use tidings_engine::{EndpointId, ErrorCode, OrganizationSerial, routing::TypePattern};
+use tidings_engine::{EndpointId, ErrorCode, OrganizationSerial, filter::Filter, routing::TypePattern};
 use tidings_store::{Condition, Endpoint, Json, Plan, Stored, Tx};
 pub use url_change::HEADER_NEEDED;
 use uuid::Uuid;
@@ -103,6 +103,14 @@ pub async fn create(app: &App, permit: Within<WebhookCreate>, mut fields: Endpoi
         Ok(with_secret(Viewer::new(app, &permit.caller).view(endpoint, Condition::default()), &secret))
     })
     .await
+}
+
+/// A client may keep these lists as sets, and send them back in another order.
+fn has_same_subscription(one: &Endpoint, other: &Endpoint) -> bool {
+    let no_filter = Filter::default();
+    let [one_filter, other_filter] = [one, other].map(|it| it.event_filter.as_deref().unwrap_or(&no_filter));
+    let has_same_types = BTreeSet::from_iter(one.event_types.iter()) == BTreeSet::from_iter(other.event_types.iter());
+    has_same_types && one_filter.is_equivalent(other_filter)
 }
 
 /// The change has locked the stream, so every later event is routed by the settings as the change leaves them.
@@ -227,7 +235,7 @@ async fn edit(
         let mut endpoint = before.clone();
         edit(&mut endpoint, &change)?;
         check_system_types(&permit.caller, &endpoint)?;
-        if endpoint.event_types != before.event_types || endpoint.event_filter != before.event_filter {
+        if !has_same_subscription(&before, &endpoint) {
             endpoint.subscribed_after = last_sequence(&change, permit.organization).await?;
         }
         (endpoint.revision, endpoint.updated_at) = (revision, change.now);

@@ -78,8 +78,10 @@ pub(super) fn read(body: &[u8], headers: &HeaderMap, source: &str, resource_name
     let (defined, mut extra): (Fields<'_>, Fields<'_>) =
         fields.into_iter().partition(|(name, value)| form.defines(name, value));
 
-    // The library refuses a CloudEvent with a field that is no attribute. In the other forms it passes such fields by.
-    let without_extra = (form == Form::CloudEvent && !extra.is_empty()).then(|| extra_fields::to_json(&defined));
+    // The library refuses such fields in a CloudEvent, and in a plain body with no `data`. Elsewhere it passes them by.
+    let may_be_refused =
+        form == Form::CloudEvent || matches!(form, Form::Plain { .. }) && !defined.contains_key("data");
+    let without_extra = (may_be_refused && !extra.is_empty()).then(|| extra_fields::to_json(&defined));
     let readable = without_extra.as_ref().map_or(body, String::as_bytes);
     let Received { mut event, .. } = webhooks::parse_any_webhook_request(readable, headers, source)?;
     let extensions = ["resourceid", "mailboxid"].map(|name| (name, event.remove_extension(name)));

@@ -43,6 +43,7 @@ struct Claim {
     sequence: i64,
     delivery: Option<DeliveryId>,
     has_webhook_id: bool,
+    has_sequence_header: bool,
 }
 
 impl Claim {
@@ -63,6 +64,7 @@ impl Claim {
             sequence: sequence.or(delivery.map(DeliveryId::sequence))?,
             delivery,
             has_webhook_id: webhook_id.is_some(),
+            has_sequence_header: sequence.is_some(),
         })
     }
 
@@ -78,7 +80,12 @@ impl Claim {
             let delivery = deliveries.iter().find(|(_, made_in)| made_in == format);
             delivery.is_some_and(|(id, _)| render_as(*format, *id, &event).bytes == body)
         };
-        let is_ours = has_our_id || !self.has_webhook_id && Format::ALL.iter().any(renders_as_body);
+        // A receiver may pass the `webhook-id` that it got on with an event of its own, so the id alone proves nothing.
+        let is_ours = if has_our_id && self.has_sequence_header {
+            true
+        } else {
+            (has_our_id || !self.has_webhook_id) && Format::ALL.iter().any(renders_as_body)
+        };
         Ok(is_ours.then_some(event))
     }
 }

@@ -161,6 +161,41 @@ async fn a_store_that_was_made_a_year_ahead_gives_right_times_once_the_clock_is_
     assert_new_times_are_right(&server.demo()).await;
 }
 
+#[tokio::test]
+#[ignore = "needs libfaketime"]
+async fn starting_a_year_behind_twice_loses_nothing() {
+    let installation = Installation::new();
+    for seconds_ahead in [0, -YEAR, -YEAR - HOUR] {
+        let server = start(&installation, seconds_ahead).await;
+        server.demo().publish("t").await;
+        stop(server).await;
+    }
+    let server = start(&installation, 0).await;
+    // Retention goes by the same time as this filter.
+    let recently = jiff::Timestamp::now() - Duration::from_secs(600);
+    let page = server.demo().get(&format!("/api/events?type=t&until={recently}")).await.is(200);
+    assert_eq!(page["data"], json!([]));
+    assert_eq!(installation.0.number("SELECT COUNT(*) FROM time_corrections WHERE first_sequence = 0"), 0);
+    assert_eq!(server.demo().list("/api/events?type=t").await.len(), 3);
+}
+
+#[tokio::test]
+#[ignore = "needs libfaketime"]
+async fn a_store_of_format_3_does_not_trust_a_clock_that_is_a_year_ahead() {
+    let installation = Installation::new();
+    let server = start(&installation, 0).await;
+    server.demo().publish("t").await;
+    stop(server).await;
+    installation.0.run("DELETE FROM clock_marks");
+
+    for _ in 0..2 {
+        let server = start(&installation, YEAR).await;
+        assert_eq!(server.operator.metric("clock_trusted").await, 0.0);
+        server.demo().publish("t").await;
+        stop(server).await;
+    }
+}
+
 mod on_postgres {
     use super::*;
 

@@ -79,6 +79,11 @@ async fn an_endpoints_filter_that_can_never_match_is_refused_with_a_suggestion()
         (json!({"/data/labels/*": ["a"]}), "`/data/labels`"),
         (json!({"/type": ["a", "invoice.*"]}), "eventTypes"),
         (json!({"/actor/id": [7]}), r#""7""#),
+        (json!({"/data.currency": ["a"]}), "`/data/currency`"),
+        (json!({"/occurredAt": ["a"]}), "`/time`"),
+        (json!({"/extensions/subject": ["a"]}), "`/subject`"),
+        (json!({"/extensions/api_version": ["a"]}), "extrafields"),
+        (json!({"/type": ["system.key.created"]}), "eventTypes"),
         (json!({"/data/id": [1.234_567_890_123_456_7e29]}), "as strings"),
     ] {
         let said = rig.acme.try_subscribe("a", &url, json!({"filter": filter})).await.is_invalid("filter");

@@ -98,7 +98,8 @@ async fn a_copy_answers_as_its_original_did_and_goes_on_sending() {
     let output = copy.output().await.unwrap();
     assert!(output.status.success() && str::from_utf8(&output.stdout).unwrap().contains("4 of 4 rows"), "{output:?}");
     assert!(Installation::refusal(&mut copy).await.contains("not empty"));
-    for mut command in [installation.serve(FLAGS), installation.command(&["backup", "stale.db"])] {
+    let elsewhere = installation.command(&["copy", "--to", &format!("{url}_other")]);
+    for mut command in [installation.serve(FLAGS), installation.command(&["backup", "stale.db"]), elsewhere] {
         let said = Installation::refusal(&mut command).await;
         assert!(said.contains("moved") && said.contains("delete ./tidings-data/tidings.moved"), "{said}");
     }

@@ -281,3 +281,20 @@ async fn a_backlog_from_before_an_id_was_used_again_stays_refused() {
     application.until_rows(1).await;
     assert_eq!(published(&node, "reused").await, ["new"]);
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn an_id_that_was_used_again_before_there_was_an_outbox_has_all_its_rows_published() {
+    let installation = Installation::on_sqlite();
+    let before = installation.start(&[]).await;
+    before.operator.organization("reused").await;
+    before.operator.delete("/api/organizations/reused").await.is(204);
+    before.operator.organization("reused").await;
+    before.kill().await;
+
+    let database = Database::required().unwrap();
+    database.query(&Installation::success(&mut installation.command(&["outbox", "schema"])).await).unwrap();
+    database.query(&insert("reused", r#"{"type": "t", "id": "own"}"#)).unwrap();
+    let node = installation.start(&["--outbox-url", &database.url()]).await;
+    eventually("the row", async || (published(&node, "reused").await == ["own"]).then_some(())).await;
+}
