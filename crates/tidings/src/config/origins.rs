@@ -75,6 +75,8 @@ impl Config {
             Origin::Flag
         } else if self.given.gives(name) {
             Origin::File
+        } else if self.dev && name.starts_with("allow_") {
+            self.origin("dev", of_preset)
         } else if self.stored.values.contains_key(name) {
             Origin::Stored
         } else if of_preset.contains(&name) {
@@ -85,8 +87,7 @@ impl Config {
     }
 
     fn own_values(&self) -> [(&'static str, Value); 12] {
-        let given = &self.given.merged;
-        let networks = given.allow_network.iter().flatten().map(|network| network.0.to_string());
+        let networks = self.addresses.allowed.iter().map(ToString::to_string);
         [
             ("listen", json!(self.listen)),
             ("public_url", json!(self.public_url)),
@@ -95,7 +96,7 @@ impl Config {
             ("outbox_url", json!(self.outbox_url.as_ref().map(ToString::to_string))),
             ("log_format", json!(if self.log_format == LogFormat::Json { "json" } else { "text" })),
             ("allow_network", Value::from_iter(networks)),
-            ("allow_http", json!(given.allow_http.unwrap_or(false))),
+            ("allow_http", json!(self.addresses.allow_http)),
             ("ca_file", json!(self.ca_file.as_ref().map(|path| path.display().to_string()))),
             ("proxy", json!(self.proxy.as_ref().map(|proxy| proxy.authority.to_string()))),
             ("embed_origin", json!(self.embed_origins)),
