@@ -1,7 +1,10 @@
 //! A store that came back from a backup is held until it is resumed. On SQLite the backup is made with
 //! `tidings backup`, and on PostgreSQL with `pg_dump`.
 
-use std::{fs, path::PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use http::Method;
 use serde_json::{Value, json};
@@ -34,6 +37,23 @@ fn restore(installation: &Installation, flags: &[&str]) -> Command {
     command
 }
 
+/// Writes a backup of `original`, and returns its file.
+async fn save(original: &Installation) -> PathBuf {
+    let file = original.path("backup");
+    match &original.0.postgres {
+        Some(database) => database.dump_to(&file).unwrap(),
+        None => drop(Installation::success(&mut original.command(&["backup", "backup"])).await),
+    }
+    file
+}
+
+async fn load(file: &Path, copy: &Installation) {
+    match &copy.0.postgres {
+        Some(database) => database.restore_from(file).unwrap(),
+        None => drop(Installation::success(&mut restore(copy, &[file.to_str().unwrap()])).await),
+    }
+}
+
 impl Backup {
     async fn take() -> Self {
         let (original, receiver) = (Installation::new(), Receiver::start(Reply::Status(204)).await);
@@ -42,20 +62,13 @@ impl Backup {
         demo.subscribe("a", &receiver.url("/"), json!({"paused": true})).await;
         demo.emit(json!({"type": "t", "id": "waiting"})).await;
         let key = demo.post("/api/organizations/demo/keys", json!({"scopes": ["event:read"]})).await.is(201);
-        let file = original.path("backup");
-        match &original.0.postgres {
-            Some(database) => database.dump_to(&file).unwrap(),
-            None => drop(Installation::success(&mut original.command(&["backup", "backup"])).await),
-        }
+        let file = save(&original).await;
         Self { file, original, server, receiver, key: text(&key["key"]).into() }
     }
 
     async fn restored(&self) -> Installation {
         let copy = Installation::new();
-        match &copy.0.postgres {
-            Some(database) => database.restore_from(&self.file).unwrap(),
-            None => drop(Installation::success(&mut restore(&copy, &[self.file.to_str().unwrap()])).await),
-        }
+        load(&self.file, &copy).await;
         copy
     }
 }
@@ -201,18 +214,32 @@ async fn the_console_of_a_held_store_says_what_to_do_and_resumes_it() {
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn a_backup_that_is_tried_out_leaves_the_live_outbox_alone() {
-    let (backup, application) = (Backup::take().await, Database::required().unwrap());
-    let schema = Installation::success(&mut backup.original.command(&["outbox", "schema"])).await;
+    try_out_beside_an_outbox(Installation::on_sqlite(), Installation::on_sqlite()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_dump_that_is_tried_out_leaves_the_live_outbox_alone() {
+    try_out_beside_an_outbox(Installation::new(), Installation::new()).await;
+}
+
+async fn try_out_beside_an_outbox(original: Installation, copy: Installation) {
+    let application = Database::required().unwrap();
+    let schema = Installation::success(&mut original.command(&["outbox", "schema"])).await;
     application.query(&schema).unwrap();
     let insert = r#"INSERT INTO tidings_outbox (organization_id, event) SELECT 'demo', '{"type": "live"}'
                     FROM generate_series(1, 20)"#;
     application.query(insert).unwrap();
 
-    let (copy, flags) = (backup.restored().await, ["--outbox-url", &application.url()]);
-    backup.server.terminate().await;
-    backup.server.exit_status().await;
+    // The server is stopped first. Its lease would otherwise be in a dump, and keep the copy idle whether held or not.
+    let server = original.spawn(&mut serve(&original, &[])).await;
+    server.terminate().await;
+    server.exit_status().await;
+    load(&save(&original).await, &copy).await;
+
+    let flags = ["--outbox-url", &application.url()];
     let tried = copy.spawn(&mut serve(&copy, &flags)).await;
-    let production = backup.original.spawn(&mut serve(&backup.original, &flags)).await;
+    let production = original.spawn(&mut serve(&original, &flags)).await;
     let arrived = async || production.demo().list("/api/events?type=live").await.len();
     eventually("the outbox to drain", async || (arrived().await == 20).then_some(())).await;
     assert!(tried.demo().list("/api/events?type=live").await.is_empty());
