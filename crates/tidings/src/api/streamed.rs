@@ -41,7 +41,7 @@ pub fn answer(
         }
         line.await_caller();
     });
-    let headers = [(header::CONTENT_TYPE, content_type), (header::CACHE_CONTROL, "no-store")];
+    let headers = [(header::CONTENT_TYPE, content_type)];
     let body = Body::from_stream(stream::poll_fn(move |context| receiver.poll_recv(context)));
     // nginx would otherwise hold it back.
     (headers, [("x-accel-buffering", "no")], body).into_response()

@@ -48,6 +48,6 @@ pub async fn keep_client_trying(request: Request, next: Next) -> Response {
         Err(io::Error::from(io::ErrorKind::ConnectionAborted))
     };
     let body = Body::from_stream(stream::iter([Ok(text)]).chain(stream::once(cut)));
-    let headers = [(header::CONTENT_TYPE, EVENT_STREAM), (header::CACHE_CONTROL, "no-store")];
+    let headers = [(header::CONTENT_TYPE, EVENT_STREAM)];
     (headers, [("x-accel-buffering", "no")], body).into_response()
 }
