@@ -38,7 +38,10 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn new(fan_out: u32) -> Self {
-        Self { fan_out, ..Self::default() }
+        Self {
+            fan_out,
+            ..Self::default()
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -84,7 +87,12 @@ impl Ledger {
 
     /// Deliveries a second, from `start` to the last arrival.
     pub fn rate_from(&self, start: Instant) -> f64 {
-        let end = self.entries.iter().map(|entry| entry.last_arrival).max().unwrap_or(start);
+        let end = self
+            .entries
+            .iter()
+            .map(|entry| entry.last_arrival)
+            .max()
+            .unwrap_or(start);
         self.deliveries as f64 / (end - start).as_secs_f64()
     }
 
@@ -95,21 +103,44 @@ impl Ledger {
 
     /// From publish to arrival, in milliseconds.
     pub fn latencies(&self) -> Samples {
-        self.entries.iter().map(|entry| (entry.last_arrival - entry.due).as_secs_f64() * 1000.0).collect()
+        self.entries
+            .iter()
+            .map(|entry| (entry.last_arrival - entry.due).as_secs_f64() * 1000.0)
+            .collect()
     }
 
     pub fn check_nothing_lost(&self) -> Result<()> {
-        ensure!(self.acknowledged > 0, "no event was acknowledged: {:?}", self.refusal);
-        ensure!(self.bad_signatures == 0, "{} signatures did not verify", self.bad_signatures);
-        ensure!(self.missing == 0, "{} deliveries of acknowledged events were lost", self.missing);
+        ensure!(
+            self.acknowledged > 0,
+            "no event was acknowledged: {:?}",
+            self.refusal
+        );
+        ensure!(
+            self.bad_signatures == 0,
+            "{} signatures did not verify",
+            self.bad_signatures
+        );
+        ensure!(
+            self.missing == 0,
+            "{} deliveries of acknowledged events were lost",
+            self.missing
+        );
         Ok(())
     }
 
     /// For a server that was left alone.
     pub fn check_exact(&self) -> Result<()> {
         self.check_nothing_lost()?;
-        ensure!(self.duplicates.is_empty(), "{} deliveries arrived twice", self.duplicates.len());
-        ensure!(self.refusal.is_none(), "an event was refused: {:?}", self.refusal);
+        ensure!(
+            self.duplicates.is_empty(),
+            "{} deliveries arrived twice",
+            self.duplicates.len()
+        );
+        ensure!(
+            self.refusal.is_none(),
+            "an event was refused: {:?}",
+            self.refusal
+        );
         Ok(())
     }
 }
@@ -127,7 +158,10 @@ mod tests {
         [(0, 9), (1, 0), (1, 0), (2, 0)]
             .into_iter()
             .for_each(|(number, endpoint)| ledger.arrive(number, endpoint, now));
-        assert_eq!((ledger.missing, ledger.deliveries, ledger.duplicates.len()), (1, 4, 1));
+        assert_eq!(
+            (ledger.missing, ledger.deliveries, ledger.duplicates.len()),
+            (1, 4, 1)
+        );
         assert!(ledger.check_nothing_lost().is_err());
     }
 }

@@ -31,7 +31,11 @@ pub struct Customers {
 
 impl Customers {
     pub fn one(name: &'static str, endpoints_each: u32) -> Self {
-        Self { name, organizations: 1, endpoints_each }
+        Self {
+            name,
+            organizations: 1,
+            endpoints_each,
+        }
     }
 }
 
@@ -75,11 +79,18 @@ impl Load {
     }
 
     pub fn of(events: usize, customers: Customers) -> Self {
-        Self { events, ..Self::lasting(Duration::MAX, customers) }
+        Self {
+            events,
+            ..Self::lasting(Duration::MAX, customers)
+        }
     }
 
     pub fn fan_out(&self) -> u32 {
-        if self.to_all { self.customers.endpoints_each } else { 1 }
+        if self.to_all {
+            self.customers.endpoints_each
+        } else {
+            1
+        }
     }
 }
 
@@ -94,9 +105,18 @@ pub struct Publishers {
 
 impl Publishers {
     pub async fn run(self: Arc<Self>) {
-        let (start, schedule) = (Instant::now(), self.load.rate.map(|rate| Arc::new(Mutex::new(schedule(rate)))));
+        let (start, schedule) = (
+            Instant::now(),
+            self.load
+                .rate
+                .map(|rate| Arc::new(Mutex::new(schedule(rate)))),
+        );
         let publisher = |seed| self.clone().publish(start, schedule.clone(), seed as u64);
-        (0..CONNECTIONS).map(publisher).collect::<JoinSet<_>>().join_all().await;
+        (0..CONNECTIONS)
+            .map(publisher)
+            .collect::<JoinSet<_>>()
+            .join_all()
+            .await;
     }
 
     async fn publish(
@@ -105,21 +125,33 @@ impl Publishers {
         schedule: Option<Arc<Mutex<mpsc::Receiver<Instant>>>>,
         seed: u64,
     ) {
-        let Load { customers, batch, members, .. } = self.load;
-        let mut clients = self.servers.iter().cycle().skip(seed as usize).map(|&server| Client::new(server));
+        let Load {
+            customers,
+            batch,
+            members,
+            ..
+        } = self.load;
+        let mut clients = self
+            .servers
+            .iter()
+            .cycle()
+            .skip(seed as usize)
+            .map(|&server| Client::new(server));
         let (mut client, mut random) = (
             clients.next().expect("there is a server"),
             fastrand::Rng::with_seed(seed + u64::from(self.number) * 1000),
         );
-        let text: String = std::iter::repeat_with(|| random.alphanumeric()).take(self.load.bytes - 30).collect();
+        let text: String = std::iter::repeat_with(|| random.alphanumeric())
+            .take(self.load.bytes - 30)
+            .collect();
         while !self.stop.load(Relaxed) && start.elapsed() < self.load.duration {
             let due = match &schedule {
                 Some(schedule) => schedule.lock().await.recv().await.unwrap_or(start),
                 None => Instant::now(),
             };
-            let numbers = self
-                .receiver
-                .ledger(self.number, |ledger| ledger.open(batch.min(self.load.events - ledger.len()), due));
+            let numbers = self.receiver.ledger(self.number, |ledger| {
+                ledger.open(batch.min(self.load.events - ledger.len()), due)
+            });
             if numbers.is_empty() {
                 return;
             }
@@ -137,7 +169,11 @@ impl Publishers {
                 } else {
                     ","
                 };
-                let text = if self.load.is_prose { prose::passage(&mut random, text.len()) } else { &text };
+                let text = if self.load.is_prose {
+                    prose::passage(&mut random, text.len())
+                } else {
+                    &text
+                };
                 let _ = write!(
                     body,
                     r#"{lead}{{{members}"type":"{event_type}","data":{{"text":"{text}","tag":"{}/{number}"}}}}"#,
@@ -146,27 +182,45 @@ impl Publishers {
             }
             body.extend((batch > 1).then_some(b']'));
 
-            let organization = format!("{}{}", customers.name, random.usize(..customers.organizations));
-            match client.send(Method::POST, "/api/events", &organization, body).await {
-                Ok((status, _)) if status.is_success() => {
-                    self.receiver.ledger(self.number, |ledger| ledger.acknowledge(numbers))
-                }
+            let organization = format!(
+                "{}{}",
+                customers.name,
+                random.usize(..customers.organizations)
+            );
+            match client
+                .send(Method::POST, "/api/events", &organization, body)
+                .await
+            {
+                Ok((status, _)) if status.is_success() => self
+                    .receiver
+                    .ledger(self.number, |ledger| ledger.acknowledge(numbers)),
                 failure => {
-                    let is_put_off = failure.as_ref().is_ok_and(|(status, _)| matches!(status.as_u16(), 429 | 503));
+                    let is_put_off = failure
+                        .as_ref()
+                        .is_ok_and(|(status, _)| matches!(status.as_u16(), 429 | 503));
                     self.receiver.ledger(self.number, |ledger| {
                         ledger.refusal.get_or_insert_with(|| format!("{failure:?}"));
-                        *(if is_put_off { &mut ledger.put_off } else { &mut ledger.failed }) += 1;
+                        *(if is_put_off {
+                            &mut ledger.put_off
+                        } else {
+                            &mut ledger.failed
+                        }) += 1;
                     });
                     client = clients.next().unwrap_or(client);
-                    tokio::time::sleep(Duration::from_millis(if is_put_off && self.load.waits { 1000 } else { 20 }))
-                        .await;
+                    tokio::time::sleep(Duration::from_millis(if is_put_off && self.load.waits {
+                        1000
+                    } else {
+                        20
+                    }))
+                    .await;
                 }
             }
         }
     }
 }
 
-/// The moments at which requests are due. A thread keeps them, since tokio's timers are a millisecond coarse.
+/// The moments at which requests are due. A thread keeps them, since tokio's timers are a
+/// millisecond coarse.
 fn schedule(rate: u32) -> mpsc::Receiver<Instant> {
     let (moments, schedule) = mpsc::channel(100_000);
     let (mut due, step) = (Instant::now(), Duration::from_secs(1) / rate);

@@ -1,7 +1,8 @@
-//! Measures the built server through its public API, on loopback, beside a relay that stores nothing.
+//! Measures the built server through its public API, on loopback, beside a relay that stores
+//! nothing.
 //!
-//! Every delivery's signature is verified. A loss, a bad signature or a duplicate that no crash explains ends the run
-//! with an error; a missed target of speed or memory is only marked.
+//! Every delivery's signature is verified. A loss, a bad signature or a duplicate that no crash
+//! explains ends the run with an error; a missed target of speed or memory is only marked.
 
 mod client;
 mod ledger;
@@ -50,7 +51,8 @@ struct Options {
     /// Of the moments and order of faults
     #[arg(long, default_value_t = 7)]
     seed: u64,
-    /// Where stores are made. It must be on a real disk, with 5 GB free [default: beside the server]
+    /// Where stores are made. It must be on a real disk, with 5 GB free [default: beside the
+    /// server]
     #[arg(long)]
     directory: Option<PathBuf>,
     /// The server to measure [default: the one built beside this program]
@@ -70,7 +72,8 @@ enum Part {
     Fresh,
     /// HTTPS receivers, batches, and a slow receiver
     Variants,
-    /// Deliveries a second on a store with many events and endpoints, also while retention removes them
+    /// Deliveries a second on a store with many events and endpoints, also while retention removes
+    /// them
     Aged,
     /// Publish to arrival: alone, beside hanging endpoints, and beside a draining backlog
     Latency,
@@ -82,9 +85,11 @@ enum Part {
     Crash,
     /// Deliveries a second and their cost on PostgreSQL, with one node and with two
     Postgres,
-    /// What search, the inbox and the audit log cost, and how soon they have an event, on both databases
+    /// What search, the inbox and the audit log cost, and how soon they have an event, on both
+    /// databases
     Readers,
-    /// Pages, search and the unread count in a long stream, and many open streams, on both databases
+    /// Pages, search and the unread count in a long stream, and many open streams, on both
+    /// databases
     Queries,
     /// The console's pages with a long history and a large backlog, on both databases
     Console,
@@ -100,7 +105,10 @@ enum Part {
 
 impl Options {
     fn databases(&self) -> impl Iterator<Item = site::On> {
-        site::On::value_variants().iter().copied().filter(|&on| self.only.is_none_or(|only| only == on))
+        site::On::value_variants()
+            .iter()
+            .copied()
+            .filter(|&on| self.only.is_none_or(|only| only == on))
     }
     fn run_length(&self) -> Duration {
         Duration::from_secs(self.seconds)
@@ -114,8 +122,17 @@ fn main() -> Result<()> {
         return relay::run(options.relay);
     }
     let mut table = table::Table::default();
-    let usual = Vec::from_iter(Part::value_variants().iter().copied().filter(|&part| part != Part::Soak));
-    let chosen = if options.parts.is_empty() { &usual } else { &options.parts };
+    let usual = Vec::from_iter(
+        Part::value_variants()
+            .iter()
+            .copied()
+            .filter(|&part| part != Part::Soak),
+    );
+    let chosen = if options.parts.is_empty() {
+        &usual
+    } else {
+        &options.parts
+    };
     let result = chosen.iter().try_for_each(|part| match part {
         Part::Fresh => parts::fresh::run(&options, &mut table),
         Part::Variants => parts::variants::run(&options, &mut table),
@@ -125,12 +142,20 @@ fn main() -> Result<()> {
         Part::Controls => parts::controls::run(&options, &mut table),
         Part::Crash => parts::crash::run(&options, &mut table),
         Part::Postgres => parts::postgres::run(&options, &mut table),
-        Part::Readers => options.databases().try_for_each(|on| parts::readers::run(&options, on, &mut table)),
-        Part::Queries => options.databases().try_for_each(|on| parts::queries::run(&options, on, &mut table)),
-        Part::Console => options.databases().try_for_each(|on| parts::console::run(&options, on, &mut table)),
+        Part::Readers => options
+            .databases()
+            .try_for_each(|on| parts::readers::run(&options, on, &mut table)),
+        Part::Queries => options
+            .databases()
+            .try_for_each(|on| parts::queries::run(&options, on, &mut table)),
+        Part::Console => options
+            .databases()
+            .try_for_each(|on| parts::console::run(&options, on, &mut table)),
         Part::Scale => parts::scale::run(&options, &mut table),
         Part::Overload => parts::overload::run(&options, &mut table),
-        Part::Soak => options.databases().try_for_each(|on| parts::soak::run(&options, on, &mut table)),
+        Part::Soak => options
+            .databases()
+            .try_for_each(|on| parts::soak::run(&options, on, &mut table)),
         Part::Failover => parts::failover::run(&options, &mut table),
     });
     print!("{table}");

@@ -40,17 +40,28 @@ impl Installation {
 
     /// One of the nodes that share a database.
     pub fn node(options: &Options, database: &Database) -> Result<Self> {
-        Ok(Self { database_url: Some(database.url()), ..Self::new(options)? })
+        Ok(Self {
+            database_url: Some(database.url()),
+            ..Self::new(options)?
+        })
     }
 
     pub fn start(&mut self, flags: &[&str]) -> Result<Process> {
         let mut command = Command::new(&self.server);
-        command.args(["serve", "--dev", "--listen", &self.address.to_string()]).args(flags);
+        command
+            .args(["serve", "--dev", "--listen", &self.address.to_string()])
+            .args(flags);
         if let Some(url) = &self.database_url {
-            command.args(["--database-url", url]).env("TIDINGS_MASTER_KEY", MASTER_KEY).env("TIDINGS_LOG", "off");
+            command
+                .args(["--database-url", url])
+                .env("TIDINGS_MASTER_KEY", MASTER_KEY)
+                .env("TIDINGS_LOG", "off");
         }
         let process = Process::spawn(
-            command.arg("--data-dir").arg(self.directory.path()).env("TIDINGS_OPERATOR_KEY", OPERATOR_KEY),
+            command
+                .arg("--data-dir")
+                .arg(self.directory.path())
+                .env("TIDINGS_OPERATOR_KEY", OPERATOR_KEY),
         )?;
         self.address = process.address;
         Ok(process)
@@ -59,13 +70,18 @@ impl Installation {
     /// With its search index.
     pub fn sqlite(&self) -> Result<rusqlite::Connection> {
         let connection = rusqlite::Connection::open(self.directory.path().join("tidings.db"))?;
-        connection.execute("ATTACH ?1 AS search", [self.directory.path().join("tidings.search").to_str()])?;
+        connection.execute(
+            "ATTACH ?1 AS search",
+            [self.directory.path().join("tidings.search").to_str()],
+        )?;
         Ok(connection)
     }
 
     /// Of all its files.
     pub fn bytes(&self) -> Result<u64> {
-        fs::read_dir(&self.directory)?.map(|entry| Ok(entry?.metadata()?.len())).sum()
+        fs::read_dir(&self.directory)?
+            .map(|entry| Ok(entry?.metadata()?.len()))
+            .sum()
     }
 }
 
@@ -78,16 +94,32 @@ pub struct Process {
 impl Process {
     pub fn relay(to: &Station, fan_out: u32) -> Result<Self> {
         Self::spawn(
-            Command::new(std::env::current_exe()?).arg("--relay").args((0..fan_out).map(|number| to.url("ok", number))),
+            Command::new(std::env::current_exe()?)
+                .arg("--relay")
+                .args((0..fan_out).map(|number| to.url("ok", number))),
         )
     }
 
     /// Returns when its first line has said where it listens.
     fn spawn(command: &mut Command) -> Result<Self> {
-        let child = command.stdout(Stdio::piped()).spawn().with_context(|| format!("{:?}", command.get_program()))?;
-        let (mut process, mut line) = (Self { address: ([127, 0, 0, 1], 0).into(), child }, String::new());
+        let child = command
+            .stdout(Stdio::piped())
+            .spawn()
+            .with_context(|| format!("{:?}", command.get_program()))?;
+        let (mut process, mut line) = (
+            Self {
+                address: ([127, 0, 0, 1], 0).into(),
+                child,
+            },
+            String::new(),
+        );
         BufReader::new(process.child.stdout.as_mut().context("no output")?).read_line(&mut line)?;
-        process.address = line.split_once("http://").context("it did not start")?.1.trim().parse()?;
+        process.address = line
+            .split_once("http://")
+            .context("it did not start")?
+            .1
+            .trim()
+            .parse()?;
         Ok(process)
     }
 
@@ -106,12 +138,19 @@ impl Process {
 
     fn mebibytes(&self, field: &str) -> Result<f64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
-        let kibibytes = status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next());
+        let kibibytes = status
+            .lines()
+            .find_map(|line| line.strip_prefix(field)?.split_whitespace().next());
         Ok(kibibytes.context("no such field")?.parse::<f64>()? / 1024.0)
     }
 
     pub fn signal(&self, name: &str) -> Result<()> {
-        ensure!(Command::new("sh").args(["-c", &format!("kill -{name} {}", self.child.id())]).status()?.success());
+        ensure!(
+            Command::new("sh")
+                .args(["-c", &format!("kill -{name} {}", self.child.id())])
+                .status()?
+                .success()
+        );
         Ok(())
     }
 

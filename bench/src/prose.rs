@@ -14,7 +14,9 @@ pub fn word(rank: u64) -> String {
 pub fn passage(random: &mut fastrand::Rng, bytes: usize) -> &'static str {
     static TEXT: LazyLock<String> = LazyLock::new(|| {
         let mut random = fastrand::Rng::with_seed(1);
-        (0..1_000_000).map(|_| word(VOCABULARY.powf(random.f64()) as u64) + " ").collect()
+        (0..1_000_000)
+            .map(|_| word(VOCABULARY.powf(random.f64()) as u64) + " ")
+            .collect()
     });
     &TEXT[random.usize(..TEXT.len() - bytes)..][..bytes]
 }

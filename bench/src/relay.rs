@@ -1,5 +1,5 @@
-//! The baseline: the least that a sender must do. It signs an event's data and posts it on, and has no store,
-//! credentials, envelope or retries.
+//! The baseline: the least that a sender must do. It signs an event's data and posts it on, and has
+//! no store, credentials, envelope or retries.
 
 use std::{sync::Arc, time::UNIX_EPOCH};
 
@@ -35,14 +35,23 @@ pub fn run(endpoints: Vec<Uri>) -> Result<()> {
     tokio::runtime::Runtime::new()?.block_on(async {
         let ((queue, jobs), mut connector) = (mpsc::channel(QUEUE), HttpConnector::new());
         connector.set_nodelay(true);
-        let (client, jobs) = (Client::builder(TokioExecutor::new()).build(connector), Arc::new(Mutex::new(jobs)));
+        let (client, jobs) = (
+            Client::builder(TokioExecutor::new()).build(connector),
+            Arc::new(Mutex::new(jobs)),
+        );
         for _ in 0..SENDERS {
             tokio::spawn(send_all(client.clone(), jobs.clone()));
         }
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         println!("listening on http://{}", listener.local_addr()?);
-        let router = Router::new().route("/api/events", post(take)).with_state(Arc::new(Intake { endpoints, queue }));
-        Ok(axum::serve(listener.tap_io(|stream| _ = stream.set_nodelay(true)), router).await?)
+        let router = Router::new()
+            .route("/api/events", post(take))
+            .with_state(Arc::new(Intake { endpoints, queue }));
+        Ok(axum::serve(
+            listener.tap_io(|stream| _ = stream.set_nodelay(true)),
+            router,
+        )
+        .await?)
     })
 }
 
@@ -55,7 +64,11 @@ async fn take(State(intake): State<Arc<Intake>>, body: Bytes) -> Result<StatusCo
     let Event { data } = serde_json::from_slice(&body).map_err(|_| StatusCode::BAD_REQUEST)?;
     let data = body.slice_ref(data.get().as_bytes());
     for endpoint in &intake.endpoints {
-        intake.queue.send((endpoint.clone(), data.clone())).await.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
+        intake
+            .queue
+            .send((endpoint.clone(), data.clone()))
+            .await
+            .map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
     }
     Ok(StatusCode::ACCEPTED)
 }
@@ -67,13 +80,17 @@ async fn send_all(
 ) -> Result<()> {
     let key = [SigningKey::from_secret(SECRET)?];
     loop {
-        let Some((endpoint, data)) = jobs.lock().await.recv().await else { return Ok(()) };
+        let Some((endpoint, data)) = jobs.lock().await.recv().await else {
+            return Ok(());
+        };
         let now = UNIX_EPOCH.elapsed()?.as_secs();
-        let request =
-            Request::post(endpoint).header("content-type", "application/json").header(standard::ID, "relayed");
-        let request = request
-            .header(standard::TIMESTAMP, now)
-            .header(standard::SIGNATURE, standard::sign(&key, "relayed", now, &data));
+        let request = Request::post(endpoint)
+            .header("content-type", "application/json")
+            .header(standard::ID, "relayed");
+        let request = request.header(standard::TIMESTAMP, now).header(
+            standard::SIGNATURE,
+            standard::sign(&key, "relayed", now, &data),
+        );
         client.request(request.body(data.into())?).await?;
     }
 }

@@ -1,4 +1,5 @@
-//! One thread that publishes and receives. A load that is timed beside another has a station of its own.
+//! One thread that publishes and receives. A load that is timed beside another has a station of its
+//! own.
 
 use std::{
     net::SocketAddr,
@@ -22,7 +23,8 @@ use crate::{
     receiver::Receiver,
 };
 
-/// With no arrival for this long, what is missing is lost. It outlasts a timeout and the first retry's delay.
+/// With no arrival for this long, what is missing is lost. It outlasts a timeout and the first
+/// retry's delay.
 const PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Station {
@@ -40,13 +42,24 @@ pub struct Running<'a> {
 
 impl Station {
     pub fn new(tls: Option<TlsAcceptor>) -> Result<Self> {
-        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()?;
         let (socket, receiver) = (TcpSocket::new_v4()?, Arc::new(Receiver::new()?));
         socket.bind(([127, 0, 0, 1], 0).into())?;
-        let base = format!("{}://{}", if tls.is_some() { "https" } else { "http" }, socket.local_addr()?);
+        let base = format!(
+            "{}://{}",
+            if tls.is_some() { "https" } else { "http" },
+            socket.local_addr()?
+        );
         let listener = runtime.block_on(async { socket.listen(4096) })?;
         runtime.spawn(receiver.clone().serve(listener, tls));
-        Ok(Self { runtime, receiver, base })
+        Ok(Self {
+            runtime,
+            receiver,
+            base,
+        })
     }
 
     pub fn url(&self, kind: &str, endpoint: u32) -> String {
@@ -62,7 +75,8 @@ impl Station {
         organization: &str,
         body: Value,
     ) -> Result<Value> {
-        self.runtime.block_on(Client::new(server).call(method, path, organization, body))
+        self.runtime
+            .block_on(Client::new(server).call(method, path, organization, body))
     }
 
     /// Creates the customers, with endpoints of one of the receiver's kinds.
@@ -97,12 +111,26 @@ impl Station {
         let mut ledgers = self.receiver.ledgers();
         let number = ledgers.len() as u32;
         ledgers.insert(number, Ledger::new(load.fan_out()));
-        let publishers =
-            Arc::new(Publishers { load, number, servers, receiver: self.receiver.clone(), stop: false.into() });
-        Running { station: self, task: Some(self.runtime.spawn(publishers.clone().run())), publishers }
+        let publishers = Arc::new(Publishers {
+            load,
+            number,
+            servers,
+            receiver: self.receiver.clone(),
+            stop: false.into(),
+        });
+        Running {
+            station: self,
+            task: Some(self.runtime.spawn(publishers.clone().run())),
+            publishers,
+        }
     }
 
-    pub fn measure<T>(&self, server: &Process, load: Load, read: impl FnOnce(&Ledger) -> T) -> Result<T> {
+    pub fn measure<T>(
+        &self,
+        server: &Process,
+        load: Load,
+        read: impl FnOnce(&Ledger) -> T,
+    ) -> Result<T> {
         self.begin(server, load).finish(read)
     }
 }
@@ -124,7 +152,9 @@ impl Running<'_> {
 
     /// Waits until the publishers have ended.
     pub fn published(&mut self) -> Result<()> {
-        self.task.take().map_or(Ok(()), |task| Ok(self.station.runtime.block_on(task)?))
+        self.task
+            .take()
+            .map_or(Ok(()), |task| Ok(self.station.runtime.block_on(task)?))
     }
 
     /// Waits until all that was acknowledged has arrived, or nothing more does.

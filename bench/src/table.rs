@@ -14,7 +14,10 @@ impl Samples {
 
     /// The least sample that `share` of them do not exceed.
     pub fn quantile(&self, share: f64) -> f64 {
-        self.0.get(((self.0.len() as f64 * share).ceil() as usize).saturating_sub(1)).copied().unwrap_or(f64::NAN)
+        self.0
+            .get(((self.0.len() as f64 * share).ceil() as usize).saturating_sub(1))
+            .copied()
+            .unwrap_or(f64::NAN)
     }
 
     pub fn median(&self) -> f64 {
@@ -33,10 +36,16 @@ impl FromIterator<f64> for Samples {
 /// The median and the range, to the precision given.
 impl fmt::Display for Samples {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (digits, [low, median, high]) =
-            (f.precision().unwrap_or(0), [0.0, 0.5, 1.0].map(|share| self.quantile(share)));
+        let (digits, [low, median, high]) = (
+            f.precision().unwrap_or(0),
+            [0.0, 0.5, 1.0].map(|share| self.quantile(share)),
+        );
         write!(f, "{median:.digits$}")?;
-        if self.0.len() > 1 { write!(f, " ({low:.digits$}–{high:.digits$})") } else { Ok(()) }
+        if self.0.len() > 1 {
+            write!(f, " ({low:.digits$}–{high:.digits$})")
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -48,18 +57,44 @@ impl Table {
         self.add(format!("| {row} | {measured} | | |"));
     }
 
-    pub fn judged(&mut self, row: &str, measured: impl fmt::Display, target: impl fmt::Display, holds: bool) {
-        self.add(format!("| {row} | {measured} | {target} | {} |", if holds { "yes" } else { "**no**" }));
+    pub fn judged(
+        &mut self,
+        row: &str,
+        measured: impl fmt::Display,
+        target: impl fmt::Display,
+        holds: bool,
+    ) {
+        self.add(format!(
+            "| {row} | {measured} | {target} | {} |",
+            if holds { "yes" } else { "**no**" }
+        ));
     }
 
     /// A rate that is to reach a percentage of another.
-    pub fn share(&mut self, row: &str, rate: &Samples, (whose, base): (&str, &Samples), target: f64) {
+    pub fn share(
+        &mut self,
+        row: &str,
+        rate: &Samples,
+        (whose, base): (&str, &Samples),
+        target: f64,
+    ) {
         let share = 100.0 * rate.median() / base.median();
-        self.judged(row, format!("{rate}/s: {share:.0}% of {whose} {base}"), format!("{target}%"), share >= target);
+        self.judged(
+            row,
+            format!("{rate}/s: {share:.0}% of {whose} {base}"),
+            format!("{target}%"),
+            share >= target,
+        );
     }
 
     /// A time that is to stay within a multiple of another.
-    pub fn multiple(&mut self, row: &str, time: &Samples, (whose, base): (&str, &Samples), target: f64) {
+    pub fn multiple(
+        &mut self,
+        row: &str,
+        time: &Samples,
+        (whose, base): (&str, &Samples),
+        target: f64,
+    ) {
         let times = time.median() / base.median();
         self.judged(
             row,
@@ -71,7 +106,12 @@ impl Table {
 
     pub fn at_most(&mut self, row: &str, samples: &Samples, unit: &str, target: f64) {
         let digits = if target < 10.0 { 2 } else { 0 };
-        self.judged(row, format!("{samples:.digits$} {unit}"), format!("{target} {unit}"), samples.median() <= target);
+        self.judged(
+            row,
+            format!("{samples:.digits$} {unit}"),
+            format!("{target} {unit}"),
+            samples.median() <= target,
+        );
     }
 
     fn add(&mut self, line: String) {
@@ -82,6 +122,10 @@ impl Table {
 
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "\n| Row | Median (range) | Target | Met |\n| --- | --- | --- | --- |\n{}", self.0.join("\n"))
+        writeln!(
+            f,
+            "\n| Row | Median (range) | Target | Met |\n| --- | --- | --- | --- |\n{}",
+            self.0.join("\n")
+        )
     }
 }

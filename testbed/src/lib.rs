@@ -1,4 +1,5 @@
-//! Throwaway servers on loopback, for the tests and the benchmark. They run unprivileged, and go when they are dropped.
+//! Throwaway servers on loopback, for the tests and the benchmark. They run unprivileged, and go
+//! when they are dropped.
 
 mod database;
 mod pgbouncer;

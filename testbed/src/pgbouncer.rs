@@ -12,7 +12,8 @@ pub struct PgBouncer {
 }
 
 impl PgBouncer {
-    /// Each transaction gets the session that has been idle longest, so that nothing can rely on keeping one.
+    /// Each transaction gets the session that has been idle longest, so that nothing can rely on
+    /// keeping one.
     pub fn start(database: &Database) -> Result<Self> {
         let (sandbox, Database { port: behind, name }) = (Sandbox::new()?, database);
         let port = sandbox.port;
@@ -21,9 +22,15 @@ impl PgBouncer {
              listen_port = {port}\nunix_socket_dir =\nauth_type = any\npool_mode = transaction\nserver_round_robin = 1\n"
         );
         sandbox.write("pgbouncer.ini", &settings)?;
-        let program = Some("/usr/sbin/pgbouncer").filter(|path| Path::new(path).exists()).unwrap_or("pgbouncer");
+        let program = Some("/usr/sbin/pgbouncer")
+            .filter(|path| Path::new(path).exists())
+            .unwrap_or("pgbouncer");
         let child = sandbox.serve(sandbox.command(program).arg("pgbouncer.ini"))?;
-        Ok(Self { url: format!("postgres://postgres@127.0.0.1:{port}/{name}"), child, _sandbox: sandbox })
+        Ok(Self {
+            url: format!("postgres://postgres@127.0.0.1:{port}/{name}"),
+            child,
+            _sandbox: sandbox,
+        })
     }
 }
 

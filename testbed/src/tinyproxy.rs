@@ -16,11 +16,20 @@ impl Tinyproxy {
         let port = sandbox.port;
         sandbox.write(
             "conf",
-            &format!("Listen 127.0.0.1\nPort {port}\nLogLevel Connect\nBasicAuth {user} {password}\n"),
+            &format!(
+                "Listen 127.0.0.1\nPort {port}\nLogLevel Connect\nBasicAuth {user} {password}\n"
+            ),
         )?;
         let is_ready = || Ok(TcpStream::connect(("127.0.0.1", port)).is_ok());
-        let child = sandbox.serve_until(sandbox.command("tinyproxy").args(["-d", "-c", "conf"]), is_ready)?;
-        Ok(Self { port, child, sandbox })
+        let child = sandbox.serve_until(
+            sandbox.command("tinyproxy").args(["-d", "-c", "conf"]),
+            is_ready,
+        )?;
+        Ok(Self {
+            port,
+            child,
+            sandbox,
+        })
     }
 
     /// It has each request's line.

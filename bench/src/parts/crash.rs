@@ -23,30 +23,74 @@ struct Faults {
 }
 
 pub fn run(options: &Options, table: &mut Table) -> Result<()> {
-    let kills = Load::lasting(Duration::MAX, Customers { name: "killed", organizations: 10, endpoints_each: 1 });
+    let kills = Load::lasting(
+        Duration::MAX,
+        Customers {
+            name: "killed",
+            organizations: 10,
+            endpoints_each: 1,
+        },
+    );
     let stops = options.kills.div_ceil(10);
     // Batches come faster than they can be sent.
-    for (batch, count, what) in [(1, options.kills, "under load"), (100, stops, "with a backlog")] {
-        let Faults { acknowledged, duplicates } =
-            under_faults(options, Load { batch, ..kills }, "ok", count, |_killed_by_dropping| Ok(()))?;
+    for (batch, count, what) in [
+        (1, options.kills, "under load"),
+        (100, stops, "with a backlog"),
+    ] {
+        let Faults {
+            acknowledged,
+            duplicates,
+        } = under_faults(
+            options,
+            Load { batch, ..kills },
+            "ok",
+            count,
+            |_killed_by_dropping| Ok(()),
+        )?;
         let oldest = duplicates.iter().copied().max().unwrap_or_default();
         let measured = format!(
             "None of {acknowledged} lost; {} duplicates, the oldest from {} ms before its kill",
             duplicates.len(),
             oldest.as_millis()
         );
-        table.judged(&format!("`kill -9` {what}, {count} times"), measured, "None lost; 100 ms", oldest <= UNRECORDED);
+        table.judged(
+            &format!("`kill -9` {what}, {count} times"),
+            measured,
+            "None lost; 100 ms",
+            oldest <= UNRECORDED,
+        );
         // A debug build is too slow to be held to a time.
-        ensure!(oldest <= UNRECORDED || cfg!(debug_assertions), "an attempt went unrecorded for {oldest:?}");
+        ensure!(
+            oldest <= UNRECORDED || cfg!(debug_assertions),
+            "an attempt went unrecorded for {oldest:?}"
+        );
     }
 
-    for (kind, what) in [("ok", "a quick receiver"), ("slow", "one that takes 200 ms")] {
+    for (kind, what) in [
+        ("ok", "a quick receiver"),
+        ("slow", "one that takes 200 ms"),
+    ] {
         // The slow receiver can take 320 a second for each endpoint.
-        let load = Load { rate: (kind == "slow").then_some(2000), ..kills };
-        let Faults { acknowledged, duplicates } = under_faults(options, load, kind, stops, Process::terminate)?;
-        ensure!(duplicates.is_empty(), "{} deliveries arrived twice after SIGTERM", duplicates.len());
+        let load = Load {
+            rate: (kind == "slow").then_some(2000),
+            ..kills
+        };
+        let Faults {
+            acknowledged,
+            duplicates,
+        } = under_faults(options, load, kind, stops, Process::terminate)?;
+        ensure!(
+            duplicates.is_empty(),
+            "{} deliveries arrived twice after SIGTERM",
+            duplicates.len()
+        );
         let row = format!("SIGTERM under load, {stops} times, with {what}");
-        table.judged(&row, format!("None of {acknowledged} lost or repeated"), "None", true);
+        table.judged(
+            &row,
+            format!("None of {acknowledged} lost or repeated"),
+            "None",
+            true,
+        );
     }
     Ok(())
 }
@@ -59,8 +103,11 @@ fn under_faults(
     count: u32,
     fault: fn(Process) -> Result<()>,
 ) -> Result<Faults> {
-    let (station, mut installation, mut random) =
-        (Station::new(None)?, Installation::new(options)?, fastrand::Rng::with_seed(options.seed));
+    let (station, mut installation, mut random) = (
+        Station::new(None)?,
+        Installation::new(options)?,
+        fastrand::Rng::with_seed(options.seed),
+    );
     let mut server = installation.start(&[])?;
     station.subscribe(&server, load.customers, kind, None)?;
     // When each fault was dealt, and when the next server began.
@@ -81,8 +128,12 @@ fn under_faults(
     running.ledger(|ledger| {
         ledger.check_nothing_lost()?;
         let age = |(first, again): &(Instant, Instant)| {
-            let fault = faults.iter().find(|(_, restarted)| first < restarted && restarted < again);
-            fault.map(|(dealt, _)| dealt.saturating_duration_since(*first)).context("a duplicate with no fault between")
+            let fault = faults
+                .iter()
+                .find(|(_, restarted)| first < restarted && restarted < again);
+            fault
+                .map(|(dealt, _)| dealt.saturating_duration_since(*first))
+                .context("a duplicate with no fault between")
         };
         Ok(Faults {
             acknowledged: ledger.acknowledged,

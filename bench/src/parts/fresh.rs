@@ -20,15 +20,31 @@ pub fn run(options: &Options, table: &mut Table) -> Result<()> {
 
             let server = installation.start(&[])?;
             station.subscribe(&server, load.customers, "ok", None)?;
-            let (this_rate, events) = station.measure(&server, load, |ledger| (ledger.rate(), ledger.acknowledged))?;
+            let (this_rate, events) =
+                station.measure(&server, load, |ledger| (ledger.rate(), ledger.acknowledged))?;
             rate.push(this_rate);
             memory.push(server.peak_memory()?);
             server.terminate()?;
             disk.push(installation.bytes()? as f64 / events as f64 / 1000.0);
         }
-        table.share(&format!("Fresh store, fan-out {fan_out}"), &rate, ("the relay's", &relay), share);
-        table.at_most(&format!("Memory at full load, fan-out {fan_out}"), &memory, "MiB", 64.0);
-        table.at_most(&format!("Disk for an event, fan-out {fan_out}"), &disk, "KB", kilobytes);
+        table.share(
+            &format!("Fresh store, fan-out {fan_out}"),
+            &rate,
+            ("the relay's", &relay),
+            share,
+        );
+        table.at_most(
+            &format!("Memory at full load, fan-out {fan_out}"),
+            &memory,
+            "MiB",
+            64.0,
+        );
+        table.at_most(
+            &format!("Disk for an event, fan-out {fan_out}"),
+            &disk,
+            "KB",
+            kilobytes,
+        );
     }
     Ok(())
 }

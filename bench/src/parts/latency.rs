@@ -18,7 +18,11 @@ use crate::{
     table::{Samples, Table},
 };
 
-const HANGING: Customers = Customers { name: "hanging", organizations: 100, endpoints_each: 10 };
+const HANGING: Customers = Customers {
+    name: "hanging",
+    organizations: 100,
+    endpoints_each: 10,
+};
 
 /// The p50 and p99 of each run.
 #[derive(Default)]
@@ -42,14 +46,21 @@ pub struct Probe {
 
 impl Probe {
     pub fn new(options: &Options) -> Result<Self> {
-        let load = Load { rate: Some(200), ..Load::lasting(options.run_length(), Customers::one("probe", 1)) };
-        Ok(Self { station: Station::new(None)?, load })
+        let load = Load {
+            rate: Some(200),
+            ..Load::lasting(options.run_length(), Customers::one("probe", 1))
+        };
+        Ok(Self {
+            station: Station::new(None)?,
+            load,
+        })
     }
 
     pub fn on_new_server(&self, options: &Options) -> Result<(Installation, Process)> {
         let mut installation = Installation::new(options)?;
         let server = installation.start(&[])?;
-        self.station.subscribe(&server, self.load.customers, "ok", None)?;
+        self.station
+            .subscribe(&server, self.load.customers, "ok", None)?;
         Ok((installation, server))
     }
 
@@ -67,27 +78,53 @@ pub fn run(options: &Options, table: &mut Table) -> Result<()> {
         quiet.push(probe.latencies(&server)?);
         beside_hanging.push(with_hanging_endpoints(&probe, &server)?);
     }
-    table.multiple("Publish to arrival at 200 events/s, p50", &quiet.p50, ("the relay's", &relay.p50), 3.0);
-    table.multiple("The same, p99", &quiet.p99, ("the relay's", &relay.p99), 5.0);
+    table.multiple(
+        "Publish to arrival at 200 events/s, p50",
+        &quiet.p50,
+        ("the relay's", &relay.p50),
+        3.0,
+    );
+    table.multiple(
+        "The same, p99",
+        &quiet.p99,
+        ("the relay's", &relay.p99),
+        5.0,
+    );
     let row = "p99 beside 1,000 hanging endpoints with 100,000 waiting";
     table.multiple(row, &beside_hanging.p99, ("the quiet", &quiet.p99), 2.0);
     with_backlog(options, &probe, &quiet, table)
 }
 
-/// Timed from the first timeout on, while attempts end and others take their place. Before that, nothing happens.
+/// Timed from the first timeout on, while attempts end and others take their place. Before that,
+/// nothing happens.
 fn with_hanging_endpoints(probe: &Probe, server: &Process) -> Result<Samples> {
     let neighbours = Station::new(None)?;
     neighbours.subscribe(server, HANGING, "hang", None)?;
-    let (start, mut load) = (Instant::now(), neighbours.begin(server, Load::of(10_000, HANGING)));
+    let (start, mut load) = (
+        Instant::now(),
+        neighbours.begin(server, Load::of(10_000, HANGING)),
+    );
     load.published()?;
-    ensure!(load.ledger(|ledger| ledger.missing) == 100_000 && neighbours.receiver.hung.load(Relaxed) > 0);
+    ensure!(
+        load.ledger(|ledger| ledger.missing) == 100_000
+            && neighbours.receiver.hung.load(Relaxed) > 0
+    );
     sleep(Duration::from_secs(15).saturating_sub(start.elapsed()));
     probe.latencies(server)
 }
 
-fn with_backlog(options: &Options, probe: &Probe, quiet: &Quantiles, table: &mut Table) -> Result<()> {
-    let ((mut installation, server), neighbour) = (probe.on_new_server(options)?, Station::new(None)?);
-    let load = Load { batch: 10, ..Load::of(options.events, Customers::one("backlog", 1)) };
+fn with_backlog(
+    options: &Options,
+    probe: &Probe,
+    quiet: &Quantiles,
+    table: &mut Table,
+) -> Result<()> {
+    let ((mut installation, server), neighbour) =
+        (probe.on_new_server(options)?, Station::new(None)?);
+    let load = Load {
+        batch: 10,
+        ..Load::of(options.events, Customers::one("backlog", 1))
+    };
     neighbour.subscribe(&server, load.customers, "gate", None)?;
     eprintln!("Making a backlog of {} deliveries", options.events);
     let mut backlog = neighbour.begin(&server, load);
@@ -98,11 +135,21 @@ fn with_backlog(options: &Options, probe: &Probe, quiet: &Quantiles, table: &mut
     neighbour.receiver.gate_is_open.store(true, Relaxed);
     let (start, server) = (Instant::now(), installation.start(&[])?);
     neighbour.call(server.address, Method::GET, "/readyz", "", json!({}))?;
-    while backlog.ledger(|ledger| ledger.first_arrival.is_none()) && start.elapsed() < Duration::from_secs(60) {
+    while backlog.ledger(|ledger| ledger.first_arrival.is_none())
+        && start.elapsed() < Duration::from_secs(60)
+    {
         sleep(Duration::from_millis(1));
     }
-    let row = format!("Start with {} waiting, to ready and sending", options.events);
-    table.at_most(&row, &Samples::from_iter([start.elapsed().as_secs_f64()]), "s", 2.0);
+    let row = format!(
+        "Start with {} waiting, to ready and sending",
+        options.events
+    );
+    table.at_most(
+        &row,
+        &Samples::from_iter([start.elapsed().as_secs_f64()]),
+        "s",
+        2.0,
+    );
 
     let mut beside = Quantiles::default();
     for _ in 0..options.runs {
@@ -121,6 +168,11 @@ fn with_backlog(options: &Options, probe: &Probe, quiet: &Quantiles, table: &mut
         10.0,
     );
     let memory = Samples::from_iter([filling_memory.max(server.peak_memory()?)]);
-    table.at_most("Memory while that backlog fills and drains", &memory, "MiB", 100.0);
+    table.at_most(
+        "Memory while that backlog fills and drains",
+        &memory,
+        "MiB",
+        100.0,
+    );
     Ok(())
 }

@@ -24,7 +24,11 @@ use crate::{ledger::Ledger, load::Load, process::Process, station::Station};
 fn relayed<T>(station: &Station, load: Load, read: impl FnOnce(&Ledger) -> T) -> Result<T> {
     station.measure(
         &Process::relay(station, load.fan_out())?,
-        Load { to_all: true, customers: crate::load::Customers::one("relay", load.fan_out()), ..load },
+        Load {
+            to_all: true,
+            customers: crate::load::Customers::one("relay", load.fan_out()),
+            ..load
+        },
         read,
     )
 }

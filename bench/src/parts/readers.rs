@@ -40,8 +40,9 @@ impl Runs {
             site.idle_the_readers()?;
         }
         let (before, start) = (site.bytes()?, Instant::now());
-        let (rate, events) =
-            station.measure(site.server(), load, |ledger| (ledger.rate(), ledger.acknowledged as f64))?;
+        let (rate, events) = station.measure(site.server(), load, |ledger| {
+            (ledger.rate(), ledger.acknowledged as f64)
+        })?;
         if with_readers {
             site.pass_marker()?;
         }
@@ -55,8 +56,14 @@ impl Runs {
 
 pub fn run(options: &Options, on: On, table: &mut Table) -> Result<()> {
     let usual = Load::lasting(options.run_length(), Customers::one(CUSTOMER, 1));
-    let noted = Load { members: NOTED, ..usual };
-    let prose = Load { is_prose: true, ..noted };
+    let noted = Load {
+        members: NOTED,
+        ..usual
+    };
+    let prose = Load {
+        is_prose: true,
+        ..noted
+    };
     for (name, load) in [
         ("the usual events", usual),
         ("each also audited and in an inbox", noted),
@@ -69,8 +76,16 @@ pub fn run(options: &Options, on: On, table: &mut Table) -> Result<()> {
         }
         let base = ("the rate without readers,", &without.rate);
         table.share(&format!("{on}, {name}"), &with.rate, base, 80.0);
-        table.share("The same, until the readers have caught up", &with.whole_rate, base, 50.0);
-        let (bytes, plain) = (with.bytes.median() / 1000.0, without.bytes.median() / 1000.0);
+        table.share(
+            "The same, until the readers have caught up",
+            &with.whole_rate,
+            base,
+            50.0,
+        );
+        let (bytes, plain) = (
+            with.bytes.median() / 1000.0,
+            without.bytes.median() / 1000.0,
+        );
         table.reported(
             "Disk that they add to an event, and memory",
             format!("{:.2} KB to {plain:.2}; {} MiB", bytes - plain, with.memory),
@@ -78,7 +93,17 @@ pub fn run(options: &Options, on: On, table: &mut Table) -> Result<()> {
     }
     let mut worst = Samples::default();
     for _ in 0..options.runs {
-        worst.push(longest_lag(options, on, Load { rate: Some(1000), ..prose })?.as_secs_f64());
+        worst.push(
+            longest_lag(
+                options,
+                on,
+                Load {
+                    rate: Some(1000),
+                    ..prose
+                },
+            )?
+            .as_secs_f64(),
+        );
     }
     table.at_most(
         &format!("{on}, 1,000 of the last a second: the longest time to search, inbox and audit"),
@@ -91,7 +116,11 @@ pub fn run(options: &Options, on: On, table: &mut Table) -> Result<()> {
 
 fn longest_lag(options: &Options, on: On, load: Load) -> Result<Duration> {
     let (station, mut site) = start(options, on, load)?;
-    let (running, start, mut longest) = (station.begin(site.server(), load), Instant::now(), Duration::ZERO);
+    let (running, start, mut longest) = (
+        station.begin(site.server(), load),
+        Instant::now(),
+        Duration::ZERO,
+    );
     while start.elapsed() < load.duration {
         longest = longest.max(site.pass_marker()?);
         sleep(Duration::from_millis(fastrand::u64(..50)));

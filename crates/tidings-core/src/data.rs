@@ -7,7 +7,8 @@ use serde_json::value::RawValue;
 
 use crate::{Error, json};
 
-/// Valid JSON, byte for byte as it was written: key order, spacing, `1.10` and long integers survive.
+/// Valid JSON, byte for byte as it was written: key order, spacing, `1.10` and long integers
+/// survive.
 ///
 /// ```
 /// let json = tidings_core::JsonText::new(r#"{"b": 1.10, "a": 2}"#)?;
@@ -52,7 +53,9 @@ impl From<&RawValue> for JsonText {
 /// `serde_json` writes it as it is.
 impl Serialize for JsonText {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serde_json::from_str::<&RawValue>(&self.0).map_err(ser::Error::custom)?.serialize(serializer)
+        serde_json::from_str::<&RawValue>(&self.0)
+            .map_err(ser::Error::custom)?
+            .serialize(serializer)
     }
 }
 
@@ -80,15 +83,22 @@ impl Data {
         match self {
             Self::Binary(bytes) => Cow::Borrowed(bytes),
             Self::Json(json) => {
-                let text = content_type.filter(|kind| !is_json(kind)).and_then(|_| json.parse::<String>().ok());
-                text.map_or(Cow::Borrowed(json.0.as_bytes()), |text| Cow::Owned(text.into()))
+                let text = content_type
+                    .filter(|kind| !is_json(kind))
+                    .and_then(|_| json.parse::<String>().ok());
+                text.map_or(Cow::Borrowed(json.0.as_bytes()), |text| {
+                    Cow::Owned(text.into())
+                })
             }
         }
     }
 
     /// The reverse of [`Data::to_bytes`]. With no content type, it is JSON if it can be.
     pub(crate) fn from_bytes(bytes: &[u8], content_type: Option<&str>) -> Result<Self, Error> {
-        let (as_json, binary) = (|| JsonText::new(json::text(bytes)?).map(Self::Json), || Self::Binary(bytes.into()));
+        let (as_json, binary) = (
+            || JsonText::new(json::text(bytes)?).map(Self::Json),
+            || Self::Binary(bytes.into()),
+        );
         match (content_type, str::from_utf8(bytes)) {
             (None, _) => Ok(as_json().unwrap_or_else(|_| binary())),
             (Some(kind), _) if is_json(kind) => as_json(),
@@ -105,7 +115,12 @@ impl Data {
 
 /// In lower case, and without parameters.
 fn essence(content_type: &str) -> String {
-    content_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase()
+    content_type
+        .split(';')
+        .next()
+        .unwrap_or_default()
+        .trim()
+        .to_ascii_lowercase()
 }
 
 fn is_json(content_type: &str) -> bool {
@@ -115,15 +130,23 @@ fn is_json(content_type: &str) -> bool {
 
 fn is_utf8_text(content_type: &str) -> bool {
     let (essence, whole) = (essence(content_type), content_type.to_ascii_lowercase());
-    match whole.split(';').find_map(|parameter| parameter.trim().strip_prefix("charset=")) {
+    match whole
+        .split(';')
+        .find_map(|parameter| parameter.trim().strip_prefix("charset="))
+    {
         Some(charset) => matches!(charset.trim_matches('"'), "utf-8" | "us-ascii"),
-        None => essence.starts_with("text/") || essence.ends_with("/xml") || essence.ends_with("+xml"),
+        None => {
+            essence.starts_with("text/") || essence.ends_with("/xml") || essence.ends_with("+xml")
+        }
     }
 }
 
 /// `type/subtype` and perhaps parameters, fit to be a header's value.
 pub(crate) fn is_content_type(text: &str) -> bool {
     let is_token = |word: &str| http::HeaderName::try_from(word).is_ok();
-    text.bytes().all(|byte| byte.is_ascii_graphic() || byte == b' ')
-        && essence(text).split_once('/').is_some_and(|(kind, subtype)| is_token(kind) && is_token(subtype))
+    text.bytes()
+        .all(|byte| byte.is_ascii_graphic() || byte == b' ')
+        && essence(text)
+            .split_once('/')
+            .is_some_and(|(kind, subtype)| is_token(kind) && is_token(subtype))
 }

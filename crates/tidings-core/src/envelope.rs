@@ -83,7 +83,13 @@ impl Envelope<'_> {
             email: &'a Option<String>,
             address: &'a Option<String>,
         }
-        let Actor { kind, id, name, email, address } = self.actor;
+        let Actor {
+            kind,
+            id,
+            name,
+            email,
+            address,
+        } = self.actor;
 
         let mut body = Object::around(self.data);
         body.member("id", self.id);
@@ -91,7 +97,16 @@ impl Envelope<'_> {
         body.member("occurredAt", format_args!("{:.3}", self.occurred_at));
         body.member("organization", self.organization);
         body.member(self.resource_name, self.resource);
-        body.member("actor", FullActor { r#type: kind.as_deref().unwrap_or("system"), id, name, email, address });
+        body.member(
+            "actor",
+            FullActor {
+                r#type: kind.as_deref().unwrap_or("system"),
+                id,
+                name,
+                email,
+                address,
+            },
+        );
         match self.data {
             Some(Data::Json(json)) => body.verbatim("data", json),
             Some(Data::Binary(bytes)) => {

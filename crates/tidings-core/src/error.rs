@@ -12,7 +12,8 @@ pub enum Error {
     /// A part is missing, or is not what it must be.
     #[error("{field} {problem}")]
     Invalid {
-        /// An attribute or a path, such as `time` or `data.issue.key`. It is `body` if the whole is wrong.
+        /// An attribute or a path, such as `time` or `data.issue.key`. It is `body` if the whole is
+        /// wrong.
         field: String,
         /// Words that go on from the field's name, such as "is required".
         problem: String,
@@ -24,7 +25,10 @@ pub enum Error {
 
 impl Error {
     pub(crate) fn invalid(field: impl Into<String>, problem: impl ToString) -> Self {
-        Self::Invalid { field: field.into(), problem: problem.to_string() }
+        Self::Invalid {
+            field: field.into(),
+            problem: problem.to_string(),
+        }
     }
 
     pub(crate) fn not_json(why: impl ToString) -> Self {

@@ -1,4 +1,5 @@
-//! Build, sign, verify and parse webhooks. The Tidings server does those things with this same code.
+//! Build, sign, verify and parse webhooks. The Tidings server does those things with this same
+//! code.
 //!
 //! Nothing here opens a socket, needs an async runtime or panics on input.
 //!
@@ -9,7 +10,8 @@
 //! | [`webhooks`] | Skribly's requests and their signature, and reading a body of any format |
 //! | [`envelope`] | The body of Tidings' `standard` format |
 //!
-//! A receiver verifies the bytes that arrived, and then reads them, whichever format the sender uses:
+//! A receiver verifies the bytes that arrived, and then reads them, whichever format the sender
+//! uses:
 //!
 //! ```
 //! use tidings_core::{events::{self, EventData, data}, webhooks};

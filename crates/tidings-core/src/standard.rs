@@ -91,7 +91,8 @@ impl SigningKey {
         hmac_of(secret).map(Key::Secret).map(Self)
     }
 
-    /// A key for `v1a` signatures: `whsk_` and base64 of an Ed25519 seed, perhaps followed by its public key.
+    /// A key for `v1a` signatures: `whsk_` and base64 of an Ed25519 seed, perhaps followed by its
+    /// public key.
     ///
     /// ```
     /// use tidings_core::standard::{SigningKey, VerifyingKey};
@@ -102,13 +103,20 @@ impl SigningKey {
     /// ```
     pub fn from_private_key(key: &str) -> Result<Self, KeyError> {
         let bytes = decode_key(key, "whsk_")?;
-        let seed = bytes.first_chunk().filter(|_| matches!(bytes.len(), 32 | 64)).ok_or(KeyError::NotEd25519)?;
-        Ok(Self(Key::Ed25519(ed25519_dalek::SigningKey::from_bytes(seed))))
+        let seed = bytes
+            .first_chunk()
+            .filter(|_| matches!(bytes.len(), 32 | 64))
+            .ok_or(KeyError::NotEd25519)?;
+        Ok(Self(Key::Ed25519(ed25519_dalek::SigningKey::from_bytes(
+            seed,
+        ))))
     }
 
     /// `whpk_…`, to give to receivers. `None` for a secret, which has no public half.
     pub fn public_key(&self) -> Option<String> {
-        let Key::Ed25519(key) = &self.0 else { return None };
+        let Key::Ed25519(key) = &self.0 else {
+            return None;
+        };
         Some(format!("whpk_{}", BASE64.encode(key.verifying_key())))
     }
 }
@@ -121,20 +129,33 @@ impl VerifyingKey {
 
     /// A key for `v1a` signatures: `whpk_` and base64 of an Ed25519 public key.
     pub fn from_public_key(key: &str) -> Result<Self, KeyError> {
-        decode_key(key, "whpk_")?[..].try_into().map(Key::Ed25519).map(Self).map_err(|_| KeyError::NotEd25519)
+        decode_key(key, "whpk_")?[..]
+            .try_into()
+            .map(Key::Ed25519)
+            .map(Self)
+            .map_err(|_| KeyError::NotEd25519)
     }
 }
 
 fn decode_key(key: &str, prefix: &str) -> Result<Vec<u8>, KeyError> {
-    BASE64.decode(key.strip_prefix(prefix).ok_or(KeyError::NotEd25519)?).map_err(|_| KeyError::NotBase64)
+    BASE64
+        .decode(key.strip_prefix(prefix).ok_or(KeyError::NotEd25519)?)
+        .map_err(|_| KeyError::NotBase64)
 }
 
 fn hmac_of(secret: &str) -> Result<Hmac<Sha256>, KeyError> {
     if secret.starts_with("whpk_") {
         return Err(KeyError::Public);
     }
-    let key = if secret.starts_with("whsec_") { decode_key(secret, "whsec_")? } else { secret.into() };
-    Hmac::new_from_slice(&key).ok().filter(|_| !key.is_empty()).ok_or(KeyError::Empty)
+    let key = if secret.starts_with("whsec_") {
+        decode_key(secret, "whsec_")?
+    } else {
+        secret.into()
+    };
+    Hmac::new_from_slice(&key)
+        .ok()
+        .filter(|_| !key.is_empty())
+        .ok_or(KeyError::Empty)
 }
 
 /// What is signed, in parts.
@@ -146,30 +167,52 @@ fn mac_over(key: &Hmac<Sha256>, content: [&[u8]; 5]) -> Hmac<Sha256> {
     content.iter().fold(key.clone(), Mac::chain_update)
 }
 
-/// The value of the `webhook-signature` header: one entry for each key. `timestamp` is in Unix seconds.
+/// The value of the `webhook-signature` header: one entry for each key. `timestamp` is in Unix
+/// seconds.
 pub fn sign(keys: &[SigningKey], id: &str, timestamp: u64, body: &[u8]) -> String {
     let timestamp = timestamp.to_string();
     let content = content(id, &timestamp, body);
     let entry = |key: &SigningKey| match &key.0 {
-        Key::Secret(key) => format!("v1,{}", BASE64.encode(mac_over(key, content).finalize().into_bytes())),
-        Key::Ed25519(key) => format!("v1a,{}", BASE64.encode(key.sign(&content.concat()).to_bytes())),
+        Key::Secret(key) => format!(
+            "v1,{}",
+            BASE64.encode(mac_over(key, content).finalize().into_bytes())
+        ),
+        Key::Ed25519(key) => format!(
+            "v1a,{}",
+            BASE64.encode(key.sign(&content.concat()).to_bytes())
+        ),
     };
     keys.iter().map(entry).collect::<Vec<_>>().join(" ")
 }
 
-/// Checks that one of the request's first 16 signatures was made with one of `keys`, and that its timestamp is within
-/// [`TOLERANCE`] of `now`. `body` must be the bytes as they arrived. Secrets are compared in constant time.
-pub fn verify(keys: &[VerifyingKey], headers: &HeaderMap, body: &[u8], now: SystemTime) -> Result<(), VerifyError> {
+/// Checks that one of the request's first 16 signatures was made with one of `keys`, and that its
+/// timestamp is within [`TOLERANCE`] of `now`. `body` must be the bytes as they arrived. Secrets
+/// are compared in constant time.
+pub fn verify(
+    keys: &[VerifyingKey],
+    headers: &HeaderMap,
+    body: &[u8],
+    now: SystemTime,
+) -> Result<(), VerifyError> {
     let header = |name: HeaderName| {
-        headers.get(&name).and_then(|value| value.to_str().ok()).ok_or(VerifyError::MissingHeader(name))
+        headers
+            .get(&name)
+            .and_then(|value| value.to_str().ok())
+            .ok_or(VerifyError::MissingHeader(name))
     };
     let (id, timestamp, signatures) = (header(ID)?, header(TIMESTAMP)?, header(SIGNATURE)?);
-    let sent_at = timestamp.parse().ok().and_then(|seconds| UNIX_EPOCH.checked_add(Duration::from_secs(seconds)));
+    let sent_at = timestamp
+        .parse()
+        .ok()
+        .and_then(|seconds| UNIX_EPOCH.checked_add(Duration::from_secs(seconds)));
     let sent_at = sent_at.ok_or(VerifyError::InvalidTimestamp)?;
 
     let content = content(id, timestamp, body);
     let entries = |version: &'static str| {
-        signatures.split(' ').take(16).filter_map(move |entry| BASE64.decode(entry.strip_prefix(version)?).ok())
+        signatures
+            .split(' ')
+            .take(16)
+            .filter_map(move |entry| BASE64.decode(entry.strip_prefix(version)?).ok())
     };
     let signed_with = |key: &VerifyingKey| match &key.0 {
         Key::Secret(key) => {
@@ -177,14 +220,19 @@ pub fn verify(keys: &[VerifyingKey], headers: &HeaderMap, body: &[u8], now: Syst
             entries("v1,").any(|signature| mac.clone().verify_slice(&signature).is_ok())
         }
         Key::Ed25519(key) => {
-            let mut signatures = entries("v1a,").filter_map(|bytes| ed25519_dalek::Signature::from_slice(&bytes).ok());
+            let mut signatures = entries("v1a,")
+                .filter_map(|bytes| ed25519_dalek::Signature::from_slice(&bytes).ok());
             signatures.any(|signature| key.verify_strict(&content.concat(), &signature).is_ok())
         }
     };
     if !keys.iter().any(signed_with) {
         return Err(VerifyError::Mismatch);
     }
-    if now.duration_since(sent_at).unwrap_or_else(|ahead| ahead.duration()) > TOLERANCE {
+    if now
+        .duration_since(sent_at)
+        .unwrap_or_else(|ahead| ahead.duration())
+        > TOLERANCE
+    {
         return Err(VerifyError::OutsideTolerance);
     }
     Ok(())

@@ -8,7 +8,8 @@ use jiff::{
 };
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-/// An RFC 3339 time that remembers how it was written, so that its offset and precision survive a round trip.
+/// An RFC 3339 time that remembers how it was written, so that its offset and precision survive a
+/// round trip.
 ///
 /// ```
 /// let time: tidings_core::EventTime = "2026-07-18T12:00:00+02:00".parse()?;
@@ -43,7 +44,8 @@ impl EventTime {
     /// To the second, with the zone's offset: `2026-10-29T20:10:36+01:00`, and `+00:00` for UTC.
     pub(crate) fn in_zone(timestamp: Timestamp, zone: &TimeZone) -> Result<Self, InvalidTime> {
         // Before 1972 some zones had seconds in their offsets, which RFC 3339 cannot write.
-        let offset = Offset::from_seconds(zone.to_offset(timestamp).seconds() / 60 * 60).map_err(|_| InvalidTime)?;
+        let offset = Offset::from_seconds(zone.to_offset(timestamp).seconds() / 60 * 60)
+            .map_err(|_| InvalidTime)?;
         format!("{:.0}", timestamp.display_with_offset(offset)).parse()
     }
 
@@ -57,7 +59,10 @@ impl EventTime {
 impl From<Timestamp> for EventTime {
     fn from(timestamp: Timestamp) -> Self {
         let text = format!("{timestamp:.3}");
-        Self { timestamp: text.parse().unwrap_or(timestamp), text }
+        Self {
+            timestamp: text.parse().unwrap_or(timestamp),
+            text,
+        }
     }
 }
 
@@ -68,20 +73,27 @@ impl FromStr for EventTime {
         // jiff checks the values, but also takes ISO 8601 forms that RFC 3339 rules out.
         let (clock, rest) = text.split_at_checked(19).ok_or(InvalidTime)?;
         let (fraction, offset) = rest.split_at(rest.find(['Z', 'z', '+', '-']).ok_or(InvalidTime)?);
-        let is_fraction = |digits: &str| !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit());
+        let is_fraction =
+            |digits: &str| !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit());
         let well_formed = text.len() <= MAX_BYTES
             && has_shape(clock, "0000-00-00T00:00:00")
             && (fraction.is_empty() || fraction.strip_prefix('.').is_some_and(is_fraction))
-            && (has_shape(offset, "Z") || (has_shape(&offset[1..], "00:00") && &offset[1..] < "24"));
+            && (has_shape(offset, "Z")
+                || (has_shape(&offset[1..], "00:00") && &offset[1..] < "24"));
         if !well_formed {
             return Err(InvalidTime);
         }
         let nanoseconds = &fraction[..fraction.len().min(10)];
-        let timestamp: Timestamp = format!("{clock}{nanoseconds}{offset}").parse().map_err(|_| InvalidTime)?;
+        let timestamp: Timestamp = format!("{clock}{nanoseconds}{offset}")
+            .parse()
+            .map_err(|_| InvalidTime)?;
         if timestamp.as_nanosecond() < i128::from(EARLIEST_SECOND) * 1_000_000_000 {
             return Err(InvalidTime);
         }
-        Ok(Self { text: text.to_owned(), timestamp })
+        Ok(Self {
+            text: text.to_owned(),
+            timestamp,
+        })
     }
 }
 
@@ -108,7 +120,9 @@ impl Serialize for EventTime {
 
 impl<'de> Deserialize<'de> for EventTime {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+        String::deserialize(deserializer)?
+            .parse()
+            .map_err(de::Error::custom)
     }
 }
 
@@ -121,11 +135,17 @@ mod tests {
         for (text, utc) in [
             ("2026-07-18T10:00:00Z", "2026-07-18T10:00:00Z"),
             ("2026-07-18t10:00:00.5z", "2026-07-18T10:00:00.5Z"),
-            ("2026-07-18T04:30:00.123456789123-05:30", "2026-07-18T10:00:00.123456789Z"),
+            (
+                "2026-07-18T04:30:00.123456789123-05:30",
+                "2026-07-18T10:00:00.123456789Z",
+            ),
             ("2016-12-31T23:59:60Z", "2016-12-31T23:59:59Z"),
         ] {
             let time: EventTime = text.parse().unwrap();
-            assert_eq!((time.as_str(), time.timestamp().to_string().as_str()), (text, utc));
+            assert_eq!(
+                (time.as_str(), time.timestamp().to_string().as_str()),
+                (text, utc)
+            );
         }
     }
 

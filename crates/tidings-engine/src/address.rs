@@ -1,6 +1,7 @@
 //! Which addresses an endpoint may use: public ones, and the ranges that the operator allowed.
 //!
-//! The ranges are those that IANA's special-purpose registries mark as not globally reachable, plus multicast.
+//! The ranges are those that IANA's special-purpose registries mark as not globally reachable, plus
+//! multicast.
 
 use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
@@ -43,11 +44,15 @@ const NOT_PUBLIC: &[(&str, &str)] = &[
 ];
 
 static RANGES: LazyLock<Vec<Refusal>> = LazyLock::new(|| {
-    let parse = |&(range, kind): &(&str, _)| Refusal { range: range.parse().expect("the table is valid"), kind };
+    let parse = |&(range, kind): &(&str, _)| Refusal {
+        range: range.parse().expect("the table is valid"),
+        kind,
+    };
     NOT_PUBLIC.iter().map(parse).collect()
 });
 
-/// Names the range and not the address, since customers read it and the operator's internal names are not theirs.
+/// Names the range and not the address, since customers read it and the operator's internal names
+/// are not theirs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{kind} address ({range}), which is not publicly routable")]
 pub struct Refusal {
@@ -71,16 +76,19 @@ impl AddressPolicy {
         if self.allowed.iter().any(|range| range.contains(&address)) {
             return Ok(());
         }
-        RANGES.iter().find(|refusal| refusal.range.contains(&address)).map_or(Ok(()), |refusal| Err(*refusal))
+        RANGES
+            .iter()
+            .find(|refusal| refusal.range.contains(&address))
+            .map_or(Ok(()), |refusal| Err(*refusal))
     }
 }
 
 /// The IPv4 address that packets to a mapped, NAT64 or 6to4 address end up at.
 fn embedded_ipv4(address: Ipv6Addr) -> Option<Ipv4Addr> {
     match address.segments() {
-        [0, 0, 0, 0, 0, 0xffff, high, low] | [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => {
-            Some(Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)))
-        }
+        [0, 0, 0, 0, 0, 0xffff, high, low]
+        | [0x64, 0xff9b, 0, 0, 0, 0, high, low]
+        | [0x2002, high, low, ..] => Some(Ipv4Addr::from(u32::from(high) << 16 | u32::from(low))),
         _ => None,
     }
 }
@@ -90,7 +98,10 @@ mod tests {
     use super::*;
 
     fn kind(policy: &AddressPolicy, address: &str) -> Option<&'static str> {
-        policy.check(address.parse().unwrap()).err().map(|refusal| refusal.kind)
+        policy
+            .check(address.parse().unwrap())
+            .err()
+            .map(|refusal| refusal.kind)
     }
 
     #[test]
@@ -115,13 +126,24 @@ mod tests {
             ("fe80::1", "a link-local"),
             ("fec0::1", "a reserved"),
         ] {
-            assert_eq!(kind(&AddressPolicy::default(), address), Some(reason), "{address}");
+            assert_eq!(
+                kind(&AddressPolicy::default(), address),
+                Some(reason),
+                "{address}"
+            );
         }
     }
 
     #[test]
     fn public_addresses_pass_right_up_to_the_edges() {
-        for address in ["9.255.255.255", "11.0.0.0", "100.128.0.0", "172.15.255.255", "172.32.0.0", "2606:4700::1"] {
+        for address in [
+            "9.255.255.255",
+            "11.0.0.0",
+            "100.128.0.0",
+            "172.15.255.255",
+            "172.32.0.0",
+            "2606:4700::1",
+        ] {
             assert_eq!(kind(&AddressPolicy::default(), address), None, "{address}");
         }
     }
@@ -140,7 +162,10 @@ mod tests {
 
     #[test]
     fn an_allowed_range_opens_only_itself() {
-        let policy = AddressPolicy { allowed: vec!["10.1.0.0/16".parse().unwrap()], allow_http: false };
+        let policy = AddressPolicy {
+            allowed: vec!["10.1.0.0/16".parse().unwrap()],
+            allow_http: false,
+        };
         assert_eq!(kind(&policy, "10.1.2.3"), None);
         assert_eq!(kind(&policy, "10.2.0.1"), Some("a private"));
     }

@@ -27,14 +27,19 @@ crate::vocabulary! {
 }
 
 impl ErrorCode {
-    /// The plain words for a delivery that Tidings gave up. Any other code comes with the words of its attempt.
+    /// The plain words for a delivery that Tidings gave up. Any other code comes with the words of
+    /// its attempt.
     pub fn giving_up(self) -> Option<&'static str> {
         match self {
-            Self::EndpointInactive => Some("The endpoint was deactivated while this delivery was waiting"),
-            Self::PlanRequired => {
-                Some("The organization moved to a plan without webhooks while this delivery was waiting")
+            Self::EndpointInactive => {
+                Some("The endpoint was deactivated while this delivery was waiting")
             }
-            Self::Expired => Some("The event reached the end of its retention before it could be delivered"),
+            Self::PlanRequired => Some(
+                "The organization moved to a plan without webhooks while this delivery was waiting",
+            ),
+            Self::Expired => {
+                Some("The event reached the end of its retention before it could be delivered")
+            }
             _ => None,
         }
     }
@@ -62,7 +67,11 @@ crate::vocabulary! {
 impl Signature {
     /// At least one, and none twice.
     pub fn are_a_choice(all: &[Self]) -> bool {
-        !all.is_empty() && all.iter().enumerate().all(|(index, one)| !all[..index].contains(one))
+        !all.is_empty()
+            && all
+                .iter()
+                .enumerate()
+                .all(|(index, one)| !all[..index].contains(one))
     }
 }
 

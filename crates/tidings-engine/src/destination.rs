@@ -73,35 +73,56 @@ impl Destination {
         if authority.contains(' ') {
             return Err(url::ParseError::InvalidDomainCharacter.into());
         }
-        // `Url` would also resolve dot segments and re-encode the query, so it sees only the origin.
+        // `Url` would also resolve dot segments and re-encode the query, so it sees only the
+        // origin.
         let url = Url::parse(&format!("{scheme}://{authority}"))?;
         let host = match url.host().ok_or(url::ParseError::EmptyHost)? {
             url::Host::Domain(name) => Host::Name(name.to_owned()),
             url::Host::Ipv4(address) => Host::Address(address.into()),
             url::Host::Ipv6(address) => Host::Address(address.into()),
         };
-        let port = url.port_or_known_default().filter(|&port| port != 0).ok_or(url::ParseError::InvalidPort)?;
-        Ok(Self { origin: Origin { tls, host, port }, authority: url.authority().to_owned(), target: encode(target) })
+        let port = url
+            .port_or_known_default()
+            .filter(|&port| port != 0)
+            .ok_or(url::ParseError::InvalidPort)?;
+        Ok(Self {
+            origin: Origin { tls, host, port },
+            authority: url.authority().to_owned(),
+            target: encode(target),
+        })
     }
 }
 
 /// Whether both URLs are valid and have the same scheme, host and port, however those are spelt.
 pub fn have_same_origin(one: &str, other: &str) -> bool {
-    let any_scheme = AddressPolicy { allow_http: true, ..AddressPolicy::default() };
-    let origin = |url: &str| Destination::parse(&url[..origin_end(url)], &any_scheme).ok().map(|it| it.origin);
+    let any_scheme = AddressPolicy {
+        allow_http: true,
+        ..AddressPolicy::default()
+    };
+    let origin = |url: &str| {
+        Destination::parse(&url[..origin_end(url)], &any_scheme)
+            .ok()
+            .map(|it| it.origin)
+    };
     origin(one).is_some_and(|one| Some(one) == origin(other))
 }
 
 /// The offset at which the path, the query or the fragment begins.
 fn origin_end(url: &str) -> usize {
     let authority = url.find("://").map_or(0, |at| at + "://".len());
-    url[authority..].find(['/', '?', '#']).map_or(url.len(), |length| authority + length)
+    url[authority..]
+        .find(['/', '?', '#'])
+        .map_or(url.len(), |length| authority + length)
 }
 
 fn encode(target: &str) -> String {
     const UNFIT: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
     let target = target.split_once('#').map_or(target, |(before, _)| before);
-    format!("{}{}", if target.starts_with('/') { "" } else { "/" }, utf8_percent_encode(target, UNFIT))
+    format!(
+        "{}{}",
+        if target.starts_with('/') { "" } else { "/" },
+        utf8_percent_encode(target, UNFIT)
+    )
 }
 
 #[cfg(test)]
@@ -117,8 +138,14 @@ mod tests {
         for (url, target) in [
             ("https://a.example", "/"),
             ("https://a.example?x=1", "/?x=1"),
-            ("https://a.example/a/../b//%2f%7E?q='1'&a[]=b+c&&#part", "/a/../b//%2f%7E?q='1'&a[]=b+c&&"),
-            ("https://a.example/ż b?to=me@a.example", "/%C5%BC%20b?to=me@a.example"),
+            (
+                "https://a.example/a/../b//%2f%7E?q='1'&a[]=b+c&&#part",
+                "/a/../b//%2f%7E?q='1'&a[]=b+c&&",
+            ),
+            (
+                "https://a.example/ż b?to=me@a.example",
+                "/%C5%BC%20b?to=me@a.example",
+            ),
         ] {
             assert_eq!(parse(url).unwrap().target, target);
         }
@@ -127,16 +154,28 @@ mod tests {
     #[test]
     fn hosts_are_read_as_a_browser_reads_them() {
         for (url, host) in [
-            ("https://bücher.example/", Host::Name("xn--bcher-kva.example".into())),
-            ("HTTPS://My_App.example/", Host::Name("my_app.example".into())),
+            (
+                "https://bücher.example/",
+                Host::Name("xn--bcher-kva.example".into()),
+            ),
+            (
+                "HTTPS://My_App.example/",
+                Host::Name("my_app.example".into()),
+            ),
             ("https://2130706433/", Host::Address([127, 0, 0, 1].into())),
             ("https://0x7f.1:8443/", Host::Address([127, 0, 0, 1].into())),
             ("https://[::1]/", Host::Address("::1".parse().unwrap())),
         ] {
             assert_eq!(parse(url).unwrap().origin.host, host);
         }
-        assert_eq!(parse("https://a.example:443/").unwrap().authority, "a.example");
-        assert_eq!(parse("https://[::1]:8443/").unwrap().authority, "[::1]:8443");
+        assert_eq!(
+            parse("https://a.example:443/").unwrap().authority,
+            "a.example"
+        );
+        assert_eq!(
+            parse("https://[::1]:8443/").unwrap().authority,
+            "[::1]:8443"
+        );
     }
 
     #[test]
@@ -149,7 +188,10 @@ mod tests {
             ("https://a.example/\r\nx: y", InvalidUrl::Character),
             ("https:///a.example", url::ParseError::EmptyHost.into()),
             ("https://a.example:0/", url::ParseError::InvalidPort.into()),
-            (&format!("https://a.example/{}", "a".repeat(2048)), InvalidUrl::TooLong),
+            (
+                &format!("https://a.example/{}", "a".repeat(2048)),
+                InvalidUrl::TooLong,
+            ),
         ] {
             assert_eq!(parse(url), Err(reason), "{url}");
         }

@@ -40,8 +40,8 @@ pub const FIELDS: &[&str] = &[
 
 /// JSON pointers, each with an array of the values that it allows.
 ///
-/// Reading one checks only its form. Whether an event can match it is checked when it is set, so that a stored filter
-/// always loads.
+/// Reading one checks only its form. Whether an event can match it is checked when it is set, so
+/// that a stored filter always loads.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "Map<String, Value>")]
 pub struct Filter(Map<String, Value>);
@@ -62,10 +62,17 @@ impl TryFrom<Map<String, Value>> for Filter {
 }
 
 pub fn check_pointer(pointer: &str, example: &str) -> Result<(), String> {
-    let path = pointer.strip_prefix('/').ok_or_else(|| format!("must be a JSON pointer, such as {example}"))?;
-    if pointer.chars().count() > MAX_POINTER_CHARACTERS || pointer.matches('/').count() > MAX_STEPS {
+    let path = pointer
+        .strip_prefix('/')
+        .ok_or_else(|| format!("must be a JSON pointer, such as {example}"))?;
+    if pointer.chars().count() > MAX_POINTER_CHARACTERS || pointer.matches('/').count() > MAX_STEPS
+    {
         Err("must be at most 255 characters, and 12 levels deep".into())
-    } else if !path.split('~').skip(1).all(|rest| rest.starts_with(['0', '1'])) {
+    } else if !path
+        .split('~')
+        .skip(1)
+        .all(|rest| rest.starts_with(['0', '1']))
+    {
         Err("must write ~ as ~0, and a / in a key as ~1".into())
     } else {
         Ok(())
@@ -87,9 +94,9 @@ fn check_values(allowed: &Value) -> Result<(), String> {
         other => !other.is_array() && !other.is_object(),
     };
     match allowed.as_array() {
-        Some(values) if !values.iter().all(is_plain) => {
-            Err("may allow only strings of up to 2,048 characters, numbers, booleans and null".into())
-        }
+        Some(values) if !values.iter().all(is_plain) => Err(
+            "may allow only strings of up to 2,048 characters, numbers, booleans and null".into(),
+        ),
         Some(values) if (1..=MAX_VALUES).contains(&values.len()) => Ok(()),
         _ => Err("must have an array of 1 to 256 allowed values".into()),
     }
@@ -102,7 +109,12 @@ impl Filter {
 
     /// Each pointer, with the values that it allows.
     pub fn conditions(&self) -> impl Iterator<Item = (&str, &[Value])> {
-        self.0.iter().map(|(pointer, allowed)| (pointer.as_str(), allowed.as_array().map_or(&[][..], Vec::as_slice)))
+        self.0.iter().map(|(pointer, allowed)| {
+            (
+                pointer.as_str(),
+                allowed.as_array().map_or(&[][..], Vec::as_slice),
+            )
+        })
     }
 
     /// Whether the two allow the same values, in whatever order they list them.
@@ -117,7 +129,8 @@ impl Filter {
     }
 
     pub fn matches(&self, event: &mut Document<'_>) -> bool {
-        self.conditions().all(|(pointer, allowed)| event.has_one_of(pointer, allowed))
+        self.conditions()
+            .all(|(pointer, allowed)| event.has_one_of(pointer, allowed))
     }
 }
 
@@ -134,8 +147,8 @@ fn is_same(one: &Value, other: &Value) -> bool {
     one == other || (one.is_f64() || other.is_f64()) && one.as_f64() == other.as_f64()
 }
 
-/// JSON that is taken apart only along the pointers that are asked for, and each part only once. So many filters cost
-/// little more than one, and a value that cannot be read hides no other.
+/// JSON that is taken apart only along the pointers that are asked for, and each part only once. So
+/// many filters cost little more than one, and a value that cannot be read hides no other.
 pub struct Document<'a> {
     json: &'a str,
     /// By the pointer to them.
@@ -161,9 +174,12 @@ impl<'a> Members<'a> {
     fn get(&self, token: &str) -> Option<&'a str> {
         let member = match self {
             Self::Named(members) => members.get(&unescape_step(token)),
-            Self::Numbered(members) => {
-                members.get(token.parse().ok().filter(|index: &usize| index.to_string() == token)?)
-            }
+            Self::Numbered(members) => members.get(
+                token
+                    .parse()
+                    .ok()
+                    .filter(|index: &usize| index.to_string() == token)?,
+            ),
         };
         member.map(|member| member.get())
     }
@@ -171,12 +187,18 @@ impl<'a> Members<'a> {
 
 impl<'a> Document<'a> {
     pub fn new(json: &'a str) -> Self {
-        Self { json, opened: HashMap::new(), arrays: HashMap::new() }
+        Self {
+            json,
+            opened: HashMap::new(),
+            arrays: HashMap::new(),
+        }
     }
 
     /// The value's JSON, as it was written.
     pub fn find(&mut self, pointer: &str) -> Option<&'a str> {
-        let Some((parent, token)) = pointer.rsplit_once('/') else { return Some(self.json) };
+        let Some((parent, token)) = pointer.rsplit_once('/') else {
+            return Some(self.json);
+        };
         if !self.opened.contains_key(parent) {
             let members = Members::of(self.find(parent)?);
             self.opened.insert(parent.into(), members);
@@ -184,11 +206,17 @@ impl<'a> Document<'a> {
         self.opened[parent].get(token)
     }
 
-    /// Whether the pointer leads to one of the `allowed` values, or to an array that has one as an element.
+    /// Whether the pointer leads to one of the `allowed` values, or to an array that has one as an
+    /// element.
     fn has_one_of(&mut self, pointer: &str, allowed: &[Value]) -> bool {
-        let Some(json) = self.find(pointer) else { return false };
+        let Some(json) = self.find(pointer) else {
+            return false;
+        };
         if json.starts_with('[') {
-            let elements = self.arrays.entry(pointer.into()).or_insert_with(|| Elements::of(json));
+            let elements = self
+                .arrays
+                .entry(pointer.into())
+                .or_insert_with(|| Elements::of(json));
             return allowed.iter().any(|value| elements.contains(value));
         }
         plain_value(json).is_some_and(|found| allowed.iter().any(|value| is_same(value, &found)))
@@ -220,11 +248,18 @@ mod tests {
             (json!({"/data/mixed": [1.0]}), true),
             (json!({"/data/mixed": [2]}), true),
             (json!({"/data/mixed": [null]}), true),
-            (json!({"/data/mixed": ["1", "y", false, 9007199254740992_u64]}), false),
+            (
+                json!({"/data/mixed": ["1", "y", false, 9007199254740992_u64]}),
+                false,
+            ),
             (json!({"/type/deeper": ["t"]}), false),
         ] {
             let parsed: Filter = serde_json::from_value(filter.clone()).unwrap();
-            assert_eq!(parsed.matches(&mut Document::new(event)), expected, "{filter}");
+            assert_eq!(
+                parsed.matches(&mut Document::new(event)),
+                expected,
+                "{filter}"
+            );
         }
     }
 }

@@ -9,7 +9,8 @@ use crate::{Next, Time};
 
 /// No `Retry-After` holds an endpoint for longer.
 pub const LONGEST_HOLD: Duration = Duration::from_secs(3600);
-/// An endpoint is deactivated after this long with no success, if this many deliveries were exhausted meanwhile.
+/// An endpoint is deactivated after this long with no success, if this many deliveries were
+/// exhausted meanwhile.
 const FAILING_TIME: Duration = Duration::from_secs(5 * 86_400);
 const FAILING_DELIVERIES: u32 = 10;
 const ROUTINE_TIME: Duration = Duration::from_secs(60);
@@ -37,10 +38,17 @@ pub struct HealthRules {
 }
 
 impl HealthRules {
-    pub fn signal(self, status: Option<u16>, retry_after: Option<&str>, now: Time) -> Option<Signal> {
+    pub fn signal(
+        self,
+        status: Option<u16>,
+        retry_after: Option<&str>,
+        now: Time,
+    ) -> Option<Signal> {
         match status? {
             410 if self.auto_disable => Some(Signal::Gone),
-            429 | 503 if self.honor_retry_after => wait(retry_after?.trim(), now).map(Signal::WaitUntil),
+            429 | 503 if self.honor_retry_after => {
+                wait(retry_after?.trim(), now).map(Signal::WaitUntil)
+            }
             _ => None,
         }
     }
@@ -49,10 +57,19 @@ impl HealthRules {
 fn wait(retry_after: &str, now: Time) -> Option<Time> {
     let asked = match retry_after.parse::<f64>() {
         // A millisecond more, since `now` is rounded down.
-        Ok(seconds) if seconds > 0.0 && retry_after.starts_with(|first: char| first.is_ascii_digit()) => {
-            now + Duration::from_secs_f64(seconds.min(LONGEST_HOLD.as_secs_f64())) + Duration::from_millis(1)
+        Ok(seconds)
+            if seconds > 0.0 && retry_after.starts_with(|first: char| first.is_ascii_digit()) =>
+        {
+            now + Duration::from_secs_f64(seconds.min(LONGEST_HOLD.as_secs_f64()))
+                + Duration::from_millis(1)
         }
-        _ => Time::EPOCH + httpdate::parse_http_date(retry_after).ok()?.duration_since(UNIX_EPOCH).ok()?,
+        _ => {
+            Time::EPOCH
+                + httpdate::parse_http_date(retry_after)
+                    .ok()?
+                    .duration_since(UNIX_EPOCH)
+                    .ok()?
+        }
     };
     (asked > now).then(|| asked.min(now + LONGEST_HOLD))
 }
@@ -60,7 +77,11 @@ fn wait(retry_after: &str, now: Time) -> Option<Time> {
 impl Next {
     /// A hold does not move a retry, so that the retry is free to go if the hold ends early.
     pub fn heeding(self, signal: Option<Signal>) -> Self {
-        if matches!((self, signal), (Self::RetryAt(_), Some(Signal::Gone))) { Self::Exhausted } else { self }
+        if matches!((self, signal), (Self::RetryAt(_), Some(Signal::Gone))) {
+            Self::Exhausted
+        } else {
+            self
+        }
     }
 }
 
@@ -89,7 +110,8 @@ impl Routine {
         let until = Time(self.until.load(Relaxed));
         let is_routine = succeeded && (until - ROUTINE_TIME..until).contains(&now);
         if !is_routine {
-            self.until.store(if succeeded { (now + ROUTINE_TIME).0 } else { 0 }, Relaxed);
+            self.until
+                .store(if succeeded { (now + ROUTINE_TIME).0 } else { 0 }, Relaxed);
         }
         is_routine
     }
@@ -109,8 +131,16 @@ pub struct Health {
 
 impl Health {
     pub fn in_generation(self, generation: i64) -> Self {
-        let fresh = Self { generation, last_success_at: self.last_success_at, ..Self::default() };
-        if generation > self.generation { fresh } else { self }
+        let fresh = Self {
+            generation,
+            last_success_at: self.last_success_at,
+            ..Self::default()
+        };
+        if generation > self.generation {
+            fresh
+        } else {
+            self
+        }
     }
 
     pub fn observe(&mut self, seen: Observation) {
@@ -139,7 +169,9 @@ impl Health {
         if self.is_gone {
             return Some((Time::EPOCH, DisabledReason::Gone));
         }
-        let since = self.failing_since.filter(|_| self.exhausted >= FAILING_DELIVERIES)?;
+        let since = self
+            .failing_since
+            .filter(|_| self.exhausted >= FAILING_DELIVERIES)?;
         Some((since + FAILING_TIME, DisabledReason::Failing))
     }
 }
@@ -148,7 +180,10 @@ impl Health {
 mod tests {
     use super::*;
 
-    const ON: HealthRules = HealthRules { honor_retry_after: true, auto_disable: true };
+    const ON: HealthRules = HealthRules {
+        honor_retry_after: true,
+        auto_disable: true,
+    };
 
     #[test]
     fn retry_after_is_seconds_or_a_date_and_at_most_an_hour() {
@@ -190,18 +225,41 @@ mod tests {
     fn ten_exhausted_deliveries_condemn_it_from_the_first_failure_and_a_success_acquits() {
         let mut health = Health::default();
         (1..10).for_each(|at| health.observe(exhaustion(0, at)));
-        health.observe(Observation { exhausted: false, ..exhaustion(0, 10) });
+        health.observe(Observation {
+            exhausted: false,
+            ..exhaustion(0, 10)
+        });
         assert_eq!(health.deactivation(), None);
         health.observe(exhaustion(0, 11));
-        assert_eq!(health.deactivation(), Some((Time(1) + FAILING_TIME, DisabledReason::Failing)));
-        health.observe(Observation { succeeded: true, exhausted: false, ..exhaustion(0, 12) });
-        assert_eq!(health, Health { last_success_at: Some(Time(12)), ..Health::default() });
+        assert_eq!(
+            health.deactivation(),
+            Some((Time(1) + FAILING_TIME, DisabledReason::Failing))
+        );
+        health.observe(Observation {
+            succeeded: true,
+            exhausted: false,
+            ..exhaustion(0, 12)
+        });
+        assert_eq!(
+            health,
+            Health {
+                last_success_at: Some(Time(12)),
+                ..Health::default()
+            }
+        );
     }
 
     #[test]
     fn a_success_is_routine_only_within_a_minute_of_one_that_counted_and_with_no_failure_between() {
         let routine = Routine::default();
-        let attempts = [(true, 1), (true, 2), (false, 3), (true, 4), (true, 60_003), (true, 60_004)];
+        let attempts = [
+            (true, 1),
+            (true, 2),
+            (false, 3),
+            (true, 4),
+            (true, 60_003),
+            (true, 60_004),
+        ];
         let covered = attempts.map(|(succeeded, at)| routine.covers(succeeded, Time(at)));
         assert_eq!(covered, [false, true, false, false, true, false]);
     }
@@ -209,8 +267,14 @@ mod tests {
     #[test]
     fn a_late_answer_from_the_old_url_counts_for_nothing() {
         let mut health = Health::default();
-        health.observe(Observation { succeeded: true, ..exhaustion(1, 1) });
-        health.observe(Observation { signal: Some(Signal::Gone), ..exhaustion(0, 2) });
+        health.observe(Observation {
+            succeeded: true,
+            ..exhaustion(1, 1)
+        });
+        health.observe(Observation {
+            signal: Some(Signal::Gone),
+            ..exhaustion(0, 2)
+        });
         assert_eq!((health.deactivation(), health.failing_since), (None, None));
     }
 }

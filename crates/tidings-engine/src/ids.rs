@@ -64,7 +64,9 @@ impl From<Uuid> for EndpointId {
 }
 
 /// The store's number for an organization. Unlike an id, it is not used again after a deletion.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
 pub struct OrganizationSerial(pub i64);
 
 /// The store's number for an endpoint. Unlike an id, it is not used again after a deletion.
@@ -80,13 +82,15 @@ const SEQUENCE_BITS: u128 = (1 << 48) - 1;
 
 macro_rules! sequenced_id {
     ($($name:ident),+) => {$(
-        /// A UUID (version 8) with 74 random bits, from which the event's sequence can be read back. What it names is
-        /// stored by that sequence, so finding it by its id needs no index of its own.
+        /// A UUID (version 8) with 74 random bits, from which the event's sequence can be read
+        /// back. What it names is stored by that sequence, so finding it by its id needs no index
+        /// of its own.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
         pub struct $name(pub Uuid);
 
         impl $name {
-            /// The last 48 bits are the sequence, masked with the first 48 so that no part of the id repeats.
+            /// The last 48 bits are the sequence, masked with the first 48 so that no part of the
+            /// id repeats.
             pub fn new(sequence: i64, random: u128) -> Self {
                 let masked = (sequence as u128 ^ (random >> 80)) & SEQUENCE_BITS;
                 let bytes = (random & !SEQUENCE_BITS | masked).to_be_bytes();

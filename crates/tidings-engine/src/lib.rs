@@ -1,7 +1,8 @@
-//! The rules of Tidings: who gets an event, when an attempt may start, when it is retried, and where it may go.
+//! The rules of Tidings: who gets an event, when an attempt may start, when it is retried, and
+//! where it may go.
 //!
-//! Nothing here does IO or reads a clock; callers pass the time in. This crate is internal to the `tidings` program,
-//! and its API may change in any release.
+//! Nothing here does IO or reads a clock; callers pass the time in. This crate is internal to the
+//! `tidings` program, and its API may change in any release.
 
 pub mod address;
 mod delivery;
@@ -19,7 +20,8 @@ pub mod tracker;
 
 pub use delivery::{DeliveryStatus, ErrorCode, Format, Include, ReplayStatus, Signature};
 pub use ids::{
-    DeliveryId, EndpointId, EndpointSerial, InvalidId, ItemId, OrganizationId, OrganizationSerial, PlanId, ResourceId,
+    DeliveryId, EndpointId, EndpointSerial, InvalidId, ItemId, OrganizationId, OrganizationSerial,
+    PlanId, ResourceId,
 };
 pub use partitions::Partitions;
 pub use retry::{Next, RetryPolicy};

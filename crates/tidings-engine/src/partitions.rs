@@ -1,5 +1,5 @@
-//! Sharing the sending out among nodes. Each organization belongs to one of 64 partitions, and each partition is held
-//! by at most one node.
+//! Sharing the sending out among nodes. Each organization belongs to one of 64 partitions, and each
+//! partition is held by at most one node.
 
 use std::ops::{BitAnd, BitOr, Sub};
 
@@ -40,10 +40,15 @@ impl Partitions {
         Self::ALL.len() / nodes + usize::from(rank < Self::ALL.len() % nodes)
     }
 
-    /// Up to `count` of them. Odd ones come first, and so on for each bit, so that even two organizations are parted.
+    /// Up to `count` of them. Odd ones come first, and so on for each bit, so that even two
+    /// organizations are parted.
     pub fn pick(self, count: usize) -> Self {
-        let each = (0..64u8).rev().map(|number| Self(1 << (number.reverse_bits() >> 2)));
-        each.filter(|&one| !(self & one).is_empty()).take(count).collect()
+        let each = (0..64u8)
+            .rev()
+            .map(|number| Self(1 << (number.reverse_bits() >> 2)));
+        each.filter(|&one| !(self & one).is_empty())
+            .take(count)
+            .collect()
     }
 
     /// What to give up in order to keep only `share`. Those that are `slow` to fall quiet go last.
@@ -91,14 +96,21 @@ mod tests {
     #[test]
     fn the_shares_of_any_number_of_nodes_cover_every_partition() {
         for nodes in 1..100 {
-            assert_eq!((0..nodes).map(|rank| Partitions::share(rank, nodes)).sum::<usize>(), 64);
+            assert_eq!(
+                (0..nodes)
+                    .map(|rank| Partitions::share(rank, nodes))
+                    .sum::<usize>(),
+                64
+            );
         }
     }
 
     #[test]
     fn a_second_node_gets_every_other_organization_and_a_slow_partition_only_if_it_must() {
         let given = Partitions::ALL.surplus(32, Partitions::NONE);
-        assert!((1..200).all(|serial| given.contains(OrganizationSerial(serial)) == (serial % 2 == 1)));
+        assert!(
+            (1..200).all(|serial| given.contains(OrganizationSerial(serial)) == (serial % 2 == 1))
+        );
 
         let slow = Partitions::of(OrganizationSerial(1));
         assert_eq!(Partitions::ALL.surplus(1, slow), Partitions::ALL - slow);

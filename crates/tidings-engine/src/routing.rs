@@ -20,15 +20,20 @@ pub enum InvalidType {
     /// With the pattern that was probably meant.
     #[error("must have a * only alone, or at its end after a dot; write `{0}`, or name each type")]
     StarAfterPrefix(String),
-    #[error("must have a * only alone, or at its end after a dot as in `invoice.*`; otherwise name each type")]
+    #[error(
+        "must have a * only alone, or at its end after a dot as in `invoice.*`; otherwise name each type"
+    )]
     StrayStar,
 }
 
 impl InvalidType {
     fn of_pattern(pattern: &str) -> Self {
-        let Some((before_star, _)) = pattern.split_once('*') else { return Self::Pattern };
+        let Some((before_star, _)) = pattern.split_once('*') else {
+            return Self::Pattern;
+        };
         let prefix = before_star.trim_end_matches('.');
-        // `email_*` is meant for types such as `email_sent`, which no prefix that ends in a dot would match.
+        // `email_*` is meant for types such as `email_sent`, which no prefix that ends in a dot
+        // would match.
         if is_name(prefix) && prefix.ends_with(|last: char| last.is_ascii_alphanumeric()) {
             Self::StarAfterPrefix(format!("{prefix}.*"))
         } else {
@@ -53,7 +58,10 @@ impl EventType {
 }
 
 fn is_name(text: &str) -> bool {
-    (1..=255).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'*')
+    (1..=255).contains(&text.len())
+        && text
+            .bytes()
+            .all(|byte| byte.is_ascii_graphic() && byte != b'*')
 }
 
 impl TryFrom<String> for EventType {
@@ -123,7 +131,11 @@ impl TryFrom<String> for TypePattern {
 
     fn try_from(pattern: String) -> Result<Self, InvalidType> {
         let valid = pattern == "*" || is_name(pattern.strip_suffix(".*").unwrap_or(&pattern));
-        if valid { Ok(Self(pattern)) } else { Err(InvalidType::of_pattern(&pattern)) }
+        if valid {
+            Ok(Self(pattern))
+        } else {
+            Err(InvalidType::of_pattern(&pattern))
+        }
     }
 }
 
@@ -138,13 +150,23 @@ pub trait Subscriber {
     fn resource(&self) -> Option<&ResourceId>;
     fn patterns(&self) -> &[TypePattern];
 
-    fn wants(&self, event_type: &EventType, resource: Option<&ResourceId>, organization_only: bool) -> bool {
-        self.resource().is_none_or(|own| !organization_only && resource == Some(own))
-            && self.patterns().iter().any(|pattern| pattern.matches(event_type))
+    fn wants(
+        &self,
+        event_type: &EventType,
+        resource: Option<&ResourceId>,
+        organization_only: bool,
+    ) -> bool {
+        self.resource()
+            .is_none_or(|own| !organization_only && resource == Some(own))
+            && self
+                .patterns()
+                .iter()
+                .any(|pattern| pattern.matches(event_type))
     }
 }
 
-/// An organization's active endpoints, arranged so that an event is compared only with those that could want it.
+/// An organization's active endpoints, arranged so that an event is compared only with those that
+/// could want it.
 pub struct RoutingTable<E> {
     of_organization: Vec<Arc<E>>,
     of_resource: HashMap<ResourceId, Vec<Arc<E>>>,
@@ -152,10 +174,17 @@ pub struct RoutingTable<E> {
 
 impl<E: Subscriber> FromIterator<Arc<E>> for RoutingTable<E> {
     fn from_iter<I: IntoIterator<Item = Arc<E>>>(endpoints: I) -> Self {
-        let mut table = Self { of_organization: Vec::new(), of_resource: HashMap::new() };
+        let mut table = Self {
+            of_organization: Vec::new(),
+            of_resource: HashMap::new(),
+        };
         for endpoint in endpoints {
             match endpoint.resource() {
-                Some(resource) => table.of_resource.entry(resource.clone()).or_default().push(endpoint),
+                Some(resource) => table
+                    .of_resource
+                    .entry(resource.clone())
+                    .or_default()
+                    .push(endpoint),
                 None => table.of_organization.push(endpoint),
             }
         }
@@ -176,7 +205,10 @@ impl<E: Subscriber> RoutingTable<E> {
         organization_only: bool,
     ) -> impl Iterator<Item = &'a Arc<E>> {
         let narrowed = resource.and_then(|resource| self.of_resource.get(resource));
-        let candidates = self.of_organization.iter().chain(narrowed.into_iter().flatten());
+        let candidates = self
+            .of_organization
+            .iter()
+            .chain(narrowed.into_iter().flatten());
         candidates.filter(move |endpoint| endpoint.wants(event_type, resource, organization_only))
     }
 }
@@ -201,7 +233,11 @@ mod tests {
             ("*", "system.key.created", false),
             ("system.*", "system.key.created", true),
         ] {
-            assert_eq!(pattern(text).unwrap().matches(&event_type.parse().unwrap()), expected, "{text} {event_type}");
+            assert_eq!(
+                pattern(text).unwrap().matches(&event_type.parse().unwrap()),
+                expected,
+                "{text} {event_type}"
+            );
         }
     }
 

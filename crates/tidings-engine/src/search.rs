@@ -1,4 +1,5 @@
-//! What search takes a word to be, in an event and in a query. The databases' own parsers differ, so they get these.
+//! What search takes a word to be, in an event and in a query. The databases' own parsers differ,
+//! so they get these.
 
 use std::{collections::HashSet, fmt};
 
@@ -29,13 +30,14 @@ fn is_accent(mark: char) -> bool {
         || matches!(mark, '\u{591}'..='\u{6ed}') && is_combining_mark(mark)
 }
 
-/// Of Thai, Lao, Khmer, Japanese and Chinese, which put no spaces between words. Each such letter is a word.
+/// Of Thai, Lao, Khmer, Japanese and Chinese, which put no spaces between words. Each such letter
+/// is a word.
 fn stands_alone(letter: char) -> bool {
     matches!(letter, '\u{e00}'..='\u{eff}' | '\u{1780}'..='\u{17ff}' | '\u{3005}'..='\u{9fff}' | '\u{20000}'..='\u{3ffff}')
 }
 
-/// Words in lower case and without accents, each followed by a space. An empty one parts two values, so that no
-/// phrase runs from one into the next.
+/// Words in lower case and without accents, each followed by a space. An empty one parts two
+/// values, so that no phrase runs from one into the next.
 #[derive(Debug, Default)]
 pub struct Words {
     text: String,
@@ -48,7 +50,9 @@ impl Words {
             match letter {
                 'a'..='z' | 'A'..='Z' | '0'..='9' => self.push(letter.to_ascii_lowercase()),
                 '\0'..='\x7f' => self.end_word(),
-                _ => decompose_compatible(letter, |part| part.to_lowercase().for_each(|part| self.fold(part))),
+                _ => decompose_compatible(letter, |part| {
+                    part.to_lowercase().for_each(|part| self.fold(part))
+                }),
             }
         }
         self.end_word();
@@ -79,7 +83,8 @@ impl Words {
         }
     }
 
-    /// Adds the strings, numbers and booleans of valid JSON, and not its keys. A number is read as it was written.
+    /// Adds the strings, numbers and booleans of valid JSON, and not its keys. A number is read as
+    /// it was written.
     pub fn add_json(&mut self, json: &str) {
         let mut rest = json;
         while let Some(start) = rest.find(|it: char| it == '"' || it.is_ascii_alphanumeric()) {
@@ -88,7 +93,11 @@ impl Words {
             if value == "null" || rest.trim_ascii_start().starts_with(':') {
                 continue;
             }
-            let unescaped = if value.contains('\\') { unescape(value) } else { None };
+            let unescaped = if value.contains('\\') {
+                unescape(value)
+            } else {
+                None
+            };
             self.add(unescaped.as_deref().unwrap_or(value));
         }
     }
@@ -105,8 +114,8 @@ impl Words {
     }
 }
 
-/// The text of a JSON string. Half a surrogate pair is valid JSON but no character, so it is read as bytes and becomes
-/// U+FFFD, which leaves the rest of the string searchable.
+/// The text of a JSON string. Half a surrogate pair is valid JSON but no character, so it is read
+/// as bytes and becomes U+FFFD, which leaves the rest of the string searchable.
 fn unescape(json: &str) -> Option<String> {
     struct LossyText;
 
@@ -122,13 +131,17 @@ fn unescape(json: &str) -> Option<String> {
         }
     }
 
-    serde_json::Deserializer::from_str(json).deserialize_bytes(LossyText).ok()
+    serde_json::Deserializer::from_str(json)
+        .deserialize_bytes(LossyText)
+        .ok()
 }
 
 /// Of the string, number or keyword with which `json` begins.
 fn value_length(json: &str) -> usize {
     let Some(string) = json.strip_prefix('"') else {
-        return json.find([',', ']', '}', ' ', '\n', '\r', '\t']).unwrap_or(json.len());
+        return json
+            .find([',', ']', '}', ' ', '\n', '\r', '\t'])
+            .unwrap_or(json.len());
     };
     let mut is_escaped = false;
     let is_end = |byte| {
@@ -136,7 +149,10 @@ fn value_length(json: &str) -> usize {
         is_escaped = !was_escaped && byte == b'\\';
         !was_escaped && byte == b'"'
     };
-    string.bytes().position(is_end).map_or(json.len(), |end| end + 2)
+    string
+        .bytes()
+        .position(is_end)
+        .map_or(json.len(), |end| end + 2)
 }
 
 /// Words that must occur one after the other.
@@ -148,8 +164,8 @@ pub struct Phrase {
     pub is_open: bool,
 }
 
-/// Reads anything. What is in quotes is a phrase, and so is what has no space in it, such as an e-mail address.
-/// A phrase that is repeated is listed once.
+/// Reads anything. What is in quotes is a phrase, and so is what has no space in it, such as an
+/// e-mail address. A phrase that is repeated is listed once.
 pub fn parse(query: &str) -> Vec<Phrase> {
     let mut phrases = Vec::new();
     let mut parts = query.split(['"', '“', '”', '„']).enumerate().peekable();
@@ -159,8 +175,15 @@ pub fn parse(query: &str) -> Vec<Phrase> {
         for text in part.split(|letter: char| !is_quoted && letter.is_whitespace()) {
             let mut all = Words::default();
             all.add(text);
-            let words: Vec<_> = all.iter().filter(|word| !word.is_empty()).map(String::from).collect();
-            phrases.extend((!words.is_empty()).then(|| Phrase { words, is_open: star_follows || text.ends_with('*') }));
+            let words: Vec<_> = all
+                .iter()
+                .filter(|word| !word.is_empty())
+                .map(String::from)
+                .collect();
+            phrases.extend((!words.is_empty()).then(|| Phrase {
+                words,
+                is_open: star_follows || text.ends_with('*'),
+            }));
         }
     }
     let mut seen = HashSet::new();
@@ -181,10 +204,22 @@ mod tests {
     #[test]
     fn case_accents_and_keys_are_left_out() {
         for (json, expected) in [
-            (r#""ZAŻÓŁĆ Straße İstanbul ﬁn ΟΔΌΣ""#, "zazolc strasse istanbul fin οδοσ  "),
-            (r#"{"key" : "SKR-42", "n": [1.10, null, true], "e": "a\"b\\", "": ""}"#, "skr 42  1 10  true  a b  "),
-            (r#"["za\u017c\u00f3\u0142\u0107\nx\u0000y", "東京 ok🎉go"]"#, "zazolc x y  東 京 ok go  "),
-            ("123456789012345678901234567890", "123456789012345678901234567890  "),
+            (
+                r#""ZAŻÓŁĆ Straße İstanbul ﬁn ΟΔΌΣ""#,
+                "zazolc strasse istanbul fin οδοσ  ",
+            ),
+            (
+                r#"{"key" : "SKR-42", "n": [1.10, null, true], "e": "a\"b\\", "": ""}"#,
+                "skr 42  1 10  true  a b  ",
+            ),
+            (
+                r#"["za\u017c\u00f3\u0142\u0107\nx\u0000y", "東京 ok🎉go"]"#,
+                "zazolc x y  東 京 ok go  ",
+            ),
+            (
+                "123456789012345678901234567890",
+                "123456789012345678901234567890  ",
+            ),
         ] {
             assert_eq!(of_json(json).text, expected);
         }
@@ -212,11 +247,17 @@ mod tests {
         let show = |phrase: Phrase| phrase.words.join(" ") + if phrase.is_open { "*" } else { "" };
         for (query, expected) in [
             ("ann@example.com SKR-4*", "ann example com|skr 4*"),
-            (r#"“Export is” empty "a b"* "c d*""#, "export is|empty|a b*|c d*"),
+            (
+                r#"“Export is” empty "a b"* "c d*""#,
+                "export is|empty|a b*|c d*",
+            ),
             (r#"NOT (a:b) "open end"#, "not|a b|open|end"),
             ("* \" ' & \0", ""),
         ] {
-            assert_eq!(Vec::from_iter(parse(query).into_iter().map(show)).join("|"), expected);
+            assert_eq!(
+                Vec::from_iter(parse(query).into_iter().map(show)).join("|"),
+                expected
+            );
         }
     }
 }

@@ -32,15 +32,33 @@ impl Tx {
     }
 
     /// The organizations that have any that were accepted at or before `horizon`.
-    pub async fn owners_until(&self, kind: Retained, horizon: Time) -> Result<Vec<OrganizationSerial>> {
-        self.with_rows_until(kind.table(), Partitions::ALL, horizon).await
+    pub async fn owners_until(
+        &self,
+        kind: Retained,
+        horizon: Time,
+    ) -> Result<Vec<OrganizationSerial>> {
+        self.with_rows_until(kind.table(), Partitions::ALL, horizon)
+            .await
     }
 
     /// How many of an organization's were accepted at or before `horizon`.
-    pub async fn count_until(&self, kind: Retained, organization: OrganizationSerial, horizon: Time) -> Result<usize> {
+    pub async fn count_until(
+        &self,
+        kind: Retained,
+        organization: OrganizationSerial,
+        horizon: Time,
+    ) -> Result<usize> {
         let table = kind.table();
-        let Some(end) = self.sequence_in(table, organization, Time(horizon.0 + 1)).await? else { return Ok(0) };
+        let Some(end) = self
+            .sequence_in(table, organization, Time(horizon.0 + 1))
+            .await?
+        else {
+            return Ok(0);
+        };
         let sql = format!("SELECT COUNT(*) FROM {table} WHERE organization = ?1 AND sequence < ?2");
-        Ok(self.one(&sql, params![organization, end]).await?.unwrap_or(0))
+        Ok(self
+            .one(&sql, params![organization, end])
+            .await?
+            .unwrap_or(0))
     }
 }

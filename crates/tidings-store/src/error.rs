@@ -4,7 +4,8 @@ pub type Result<T, E = StoreError> = std::result::Result<T, E>;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum StoreError {
-    /// Nothing can be stored for now, whatever it is: the disk is full, say, or the database is away.
+    /// Nothing can be stored for now, whatever it is: the disk is full, say, or the database is
+    /// away.
     #[error("the database is unavailable: {0}")]
     Unavailable(String),
     /// This work failed, and other work may not.

@@ -1,10 +1,10 @@
 //! What Tidings remembers, on SQLite or PostgreSQL.
 //!
-//! Every query is a method of [`Tx`], written once in portable SQL. [`Store::write`] answers only after its
-//! transaction is on disk; [`Store::read`] sees one snapshot.
+//! Every query is a method of [`Tx`], written once in portable SQL. [`Store::write`] answers only
+//! after its transaction is on disk; [`Store::read`] sees one snapshot.
 //!
-//! This crate is internal to the `tidings` program, and its API may change in any release. What it has stored always
-//! opens in a later one.
+//! This crate is internal to the `tidings` program, and its API may change in any release. What it
+//! has stored always opens in a later one.
 
 mod ages;
 mod cluster;
@@ -61,7 +61,9 @@ impl Store {
 
     /// Connects to PostgreSQL, and creates or migrates the schema `tidings` as needed.
     pub async fn connect(url: &PostgresUrl) -> Result<Self> {
-        Ok(Self(Database::Postgres(postgres::Database::open(url).await?)))
+        Ok(Self(Database::Postgres(
+            postgres::Database::open(url).await?,
+        )))
     }
 
     /// Whether other nodes may be using it too.
@@ -71,14 +73,19 @@ impl Store {
 
     /// `None` where nodes cannot wake each other, and only poll.
     pub fn bell(&self) -> Option<&Bell> {
-        if let Database::Postgres(database) = &self.0 { database.bell.as_ref() } else { None }
+        if let Database::Postgres(database) = &self.0 {
+            database.bell.as_ref()
+        } else {
+            None
+        }
     }
 
-    /// Runs `work` in one transaction, which commits if it returns `Ok`. These run one at a time on a node. If the
-    /// store is [unavailable](StoreError::Unavailable), it may have committed all the same.
+    /// Runs `work` in one transaction, which commits if it returns `Ok`. These run one at a time on
+    /// a node. If the store is [unavailable](StoreError::Unavailable), it may have committed all
+    /// the same.
     ///
-    /// `work` must await nothing but the methods of its [`Tx`]. Once begun it runs to its end, even if the caller
-    /// stops waiting.
+    /// `work` must await nothing but the methods of its [`Tx`]. Once begun it runs to its end, even
+    /// if the caller stops waiting.
     pub async fn write<T, E, F>(&self, work: impl FnOnce(Tx) -> F + Send + 'static) -> Result<T, E>
     where
         F: Future<Output = Result<T, E>> + Send + 'static,
@@ -98,7 +105,11 @@ impl Store {
         self.run(Purpose::Read, work).await
     }
 
-    async fn run<T, E, F>(&self, purpose: Purpose, work: impl FnOnce(Tx) -> F + Send + 'static) -> Result<T, E>
+    async fn run<T, E, F>(
+        &self,
+        purpose: Purpose,
+        work: impl FnOnce(Tx) -> F + Send + 'static,
+    ) -> Result<T, E>
     where
         F: Future<Output = Result<T, E>> + Send + 'static,
         T: Send + 'static,
@@ -110,9 +121,17 @@ impl Store {
     async fn run_erased(&self, purpose: Purpose, work: work::Work) -> work::Done {
         match &self.0 {
             Database::Postgres(database) => database.run(purpose, work).await,
-            Database::Sqlite(database) if purpose == Purpose::Read => database.readers.run(work).await,
-            Database::Sqlite(database) if purpose == Purpose::Index => database.indexer.run(work).await,
-            Database::Sqlite(database) => database.writer.run(work).await.inspect(|_| database.checkpoints.committed()),
+            Database::Sqlite(database) if purpose == Purpose::Read => {
+                database.readers.run(work).await
+            }
+            Database::Sqlite(database) if purpose == Purpose::Index => {
+                database.indexer.run(work).await
+            }
+            Database::Sqlite(database) => database
+                .writer
+                .run(work)
+                .await
+                .inspect(|_| database.checkpoints.committed()),
         }
     }
 

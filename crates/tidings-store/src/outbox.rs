@@ -1,6 +1,7 @@
 //! The table `tidings_outbox` in the application's own PostgreSQL.
 //!
-//! What is in the table is what is left to do. No position is kept, so a transaction that commits late is not missed.
+//! What is in the table is what is left to do. No position is kept, so a transaction that commits
+//! late is not missed.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -48,25 +49,44 @@ impl Outbox {
                            FROM tidings_outbox WHERE error IS NULL ORDER BY position LIMIT ?2
                        ) AS oldest
                    ) AS summed WHERE before < ?3 ORDER BY position";
-        let read = async move |tx: Tx| tx.all(sql, params![max_event_bytes, ROUND_ROWS, ROUND_BYTES]).await;
+        let read = async move |tx: Tx| {
+            tx.all(sql, params![max_event_bytes, ROUND_ROWS, ROUND_BYTES])
+                .await
+        };
         let rows = self.0.run(Purpose::Outbox, read).await?.into_iter();
-        Ok(rows.map(|(position, id, organization, event)| OutboxRow { position, id, organization, event }).collect())
+        Ok(rows
+            .map(|(position, id, organization, event)| OutboxRow {
+                position,
+                id,
+                organization,
+                event,
+            })
+            .collect())
     }
 
     /// The next `limit` rows after a position that have an error. Long texts are cut short.
     pub async fn marked_rows(&self, after: i64, limit: usize) -> Result<Vec<MarkedRow>> {
-        let sql = "SELECT position, left(organization_id, 1000), left(error, 1000) FROM tidings_outbox
+        let sql =
+            "SELECT position, left(organization_id, 1000), left(error, 1000) FROM tidings_outbox
                    WHERE position > ?1 AND error IS NOT NULL ORDER BY position LIMIT ?2";
         let read = async move |tx: Tx| tx.all(sql, params![after, limit]).await;
         let rows = self.0.run(Purpose::Outbox, read).await?.into_iter();
-        Ok(rows.map(|(position, organization, error)| MarkedRow { position, organization, error }).collect())
+        Ok(rows
+            .map(|(position, organization, error)| MarkedRow {
+                position,
+                organization,
+                error,
+            })
+            .collect())
     }
 
     /// Gives each row another error or none, unless its error has changed since it was read.
     pub async fn replace_errors(&self, changes: Vec<(MarkedRow, Option<String>)>) -> Result<()> {
         let sql = "UPDATE tidings_outbox SET error = ?3 WHERE position = ?1 AND error = ?2";
         let write = async move |tx: Tx| {
-            let sets = changes.iter().map(|(row, error)| params![row.position, row.error, *error].to_vec());
+            let sets = changes
+                .iter()
+                .map(|(row, error)| params![row.position, row.error, *error].to_vec());
             tx.execute_each(sql, sets.collect()).await.map(drop)
         };
         self.0.run(Purpose::Outbox, write).await
@@ -75,7 +95,11 @@ impl Outbox {
     /// Gives this error to every row that an organization has now.
     pub async fn refuse_all(&self, organization: String, error: &'static str) -> Result<()> {
         let sql = "UPDATE tidings_outbox SET error = ?2 WHERE organization_id = ?1 AND error IS DISTINCT FROM ?2";
-        let write = async move |tx: Tx| tx.execute(sql, params![organization, error]).await.map(drop);
+        let write = async move |tx: Tx| {
+            tx.execute(sql, params![organization, error])
+                .await
+                .map(drop)
+        };
         self.0.run(Purpose::Outbox, write).await
     }
 
@@ -83,10 +107,17 @@ impl Outbox {
     pub async fn unmarked(&self, positions: Vec<i64>) -> Result<HashSet<i64>> {
         let sql = "SELECT position FROM tidings_outbox WHERE position = ?1 AND error IS NULL";
         let read = async move |tx: Tx| tx.one_each::<i64>(sql, each_alone(&positions)).await;
-        Ok(self.0.run(Purpose::Outbox, read).await?.into_iter().flatten().collect())
+        Ok(self
+            .0
+            .run(Purpose::Outbox, read)
+            .await?
+            .into_iter()
+            .flatten()
+            .collect())
     }
 
-    /// Removes the rows that were published, and marks the others with the reason, unless they have one by now.
+    /// Removes the rows that were published, and marks the others with the reason, unless they have
+    /// one by now.
     pub async fn settle(&self, results: Vec<(i64, Result<(), String>)>) -> Result<()> {
         let write = async move |tx: Tx| {
             let (mut published, mut refused) = (Vec::new(), Vec::new());
@@ -96,7 +127,8 @@ impl Outbox {
                     Err(reason) => refused.push(params![*position, *reason].to_vec()),
                 }
             }
-            tx.execute_each("DELETE FROM tidings_outbox WHERE position = ?1", published).await?;
+            tx.execute_each("DELETE FROM tidings_outbox WHERE position = ?1", published)
+                .await?;
             let sql = "UPDATE tidings_outbox SET error = ?2 WHERE position = ?1 AND error IS NULL";
             tx.execute_each(sql, refused).await.map(drop)
         };

@@ -7,7 +7,8 @@ pub(crate) enum Purpose {
     Write,
     /// Of events, which any node may add at any time.
     Append,
-    /// Of the search index, and of the inbox and the audit log. Neither holds up a delivery's write.
+    /// Of the search index, and of the inbox and the audit log. Neither holds up a delivery's
+    /// write.
     Index,
     Aside,
     Read,
@@ -22,15 +23,22 @@ pub(crate) enum Purpose {
 
 impl Store {
     /// As [`Store::write`], but beside this node's other writes. Only for what concerns nodes.
-    pub async fn lease<T: Send + 'static, F>(&self, work: impl FnOnce(Tx) -> F + Send + 'static) -> Result<T>
+    pub async fn lease<T: Send + 'static, F>(
+        &self,
+        work: impl FnOnce(Tx) -> F + Send + 'static,
+    ) -> Result<T>
     where
         F: Future<Output = Result<T>> + Send + 'static,
     {
         self.run(Purpose::Lease, work).await
     }
 
-    /// As [`Store::write`], but on PostgreSQL beside this node's other writes, as another node's would be.
-    pub async fn append<T: Send + 'static, F>(&self, work: impl FnOnce(Tx) -> F + Send + 'static) -> Result<T>
+    /// As [`Store::write`], but on PostgreSQL beside this node's other writes, as another node's
+    /// would be.
+    pub async fn append<T: Send + 'static, F>(
+        &self,
+        work: impl FnOnce(Tx) -> F + Send + 'static,
+    ) -> Result<T>
     where
         F: Future<Output = Result<T>> + Send + 'static,
     {
@@ -38,15 +46,22 @@ impl Store {
     }
 
     /// As [`Store::read`], but behind no other read.
-    pub async fn poll<T: Send + 'static, F>(&self, work: impl FnOnce(Tx) -> F + Send + 'static) -> Result<T>
+    pub async fn poll<T: Send + 'static, F>(
+        &self,
+        work: impl FnOnce(Tx) -> F + Send + 'static,
+    ) -> Result<T>
     where
         F: Future<Output = Result<T>> + Send + 'static,
     {
         self.run(Purpose::Poll, work).await
     }
 
-    /// As [`Store::write`], for the inboxes and the audit log. On PostgreSQL it runs beside this node's other writes.
-    pub async fn write_aside<T: Send + 'static, F>(&self, work: impl FnOnce(Tx) -> F + Send + 'static) -> Result<T>
+    /// As [`Store::write`], for the inboxes and the audit log. On PostgreSQL it runs beside this
+    /// node's other writes.
+    pub async fn write_aside<T: Send + 'static, F>(
+        &self,
+        work: impl FnOnce(Tx) -> F + Send + 'static,
+    ) -> Result<T>
     where
         F: Future<Output = Result<T>> + Send + 'static,
     {
@@ -54,7 +69,10 @@ impl Store {
     }
 
     /// As [`Store::write`], with no limit on its time. Only for a store that no server is using.
-    pub async fn upkeep<T: Send + 'static, F>(&self, work: impl FnOnce(Tx) -> F + Send + 'static) -> Result<T>
+    pub async fn upkeep<T: Send + 'static, F>(
+        &self,
+        work: impl FnOnce(Tx) -> F + Send + 'static,
+    ) -> Result<T>
     where
         F: Future<Output = Result<T>> + Send + 'static,
     {

@@ -1,4 +1,5 @@
-//! One transaction on a store that a server may be using. Unlike opening it, this creates and migrates nothing.
+//! One transaction on a store that a server may be using. Unlike opening it, this creates and
+//! migrates nothing.
 
 use std::path::PathBuf;
 
@@ -11,8 +12,12 @@ pub enum Location {
 }
 
 impl Location {
-    /// Runs `work`, which may use only the tables that every format version has. `None` if no store is there.
-    pub async fn read<T: Send + 'static, F>(&self, work: impl FnOnce(Tx) -> F + Send + 'static) -> Result<Option<T>>
+    /// Runs `work`, which may use only the tables that every format version has. `None` if no store
+    /// is there.
+    pub async fn read<T: Send + 'static, F>(
+        &self,
+        work: impl FnOnce(Tx) -> F + Send + 'static,
+    ) -> Result<Option<T>>
     where
         F: Future<Output = Result<T>> + Send + 'static,
     {
@@ -20,7 +25,10 @@ impl Location {
     }
 
     /// As [`Location::read`], for a store that has been opened in the present format.
-    pub async fn write<T: Send + 'static, F>(&self, work: impl FnOnce(Tx) -> F + Send + 'static) -> Result<Option<T>>
+    pub async fn write<T: Send + 'static, F>(
+        &self,
+        work: impl FnOnce(Tx) -> F + Send + 'static,
+    ) -> Result<Option<T>>
     where
         F: Future<Output = Result<T>> + Send + 'static,
     {
@@ -35,11 +43,21 @@ impl Location {
     where
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        let if_made = async move |tx: Tx| if is_made(&tx).await? { work(tx).await.map(Some) } else { Ok(None) };
+        let if_made = async move |tx: Tx| {
+            if is_made(&tx).await? {
+                work(tx).await.map(Some)
+            } else {
+                Ok(None)
+            }
+        };
         match self {
             Self::File(path) if !path.try_exists()? => Ok(None),
             Self::File(path) => sqlite::visit::run(path, purpose, if_made).await,
-            Self::Postgres(url) => postgres::Database::new(url, None).run(purpose, if_made).await,
+            Self::Postgres(url) => {
+                postgres::Database::new(url, None)
+                    .run(purpose, if_made)
+                    .await
+            }
         }
     }
 }

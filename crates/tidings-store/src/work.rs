@@ -1,4 +1,5 @@
-//! A transaction's work without its types, so that what runs one is compiled once and not for each of hundreds.
+//! A transaction's work without its types, so that what runs one is compiled once and not for each
+//! of hundreds.
 
 use std::any::Any;
 

@@ -1,7 +1,7 @@
 //! Counts attempts as they are recorded, and adds the counts to the store a moment later.
 //!
-//! In the commit itself, each would cost a page. So a crash or an outage of the store loses the last moment from the
-//! charts, and from nothing else.
+//! In the commit itself, each would cost a page. So a crash or an outage of the store loses the
+//! last moment from the charts, and from nothing else.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -12,17 +12,22 @@ use tokio_util::sync::CancellationToken;
 use crate::app::App;
 
 const SLICE_ROWS: usize = 500;
-/// Between writes, and as long again for each slice, so that many busy endpoints take no more of the store than few.
+/// Between writes, and as long again for each slice, so that many busy endpoints take no more of
+/// the store than few.
 const PAUSE: Duration = Duration::from_millis(500);
 
-/// It has at most a few slots for each endpoint: while the store cannot take them, it records no attempt either.
+/// It has at most a few slots for each endpoint: while the store cannot take them, it records no
+/// attempt either.
 #[derive(Default)]
 pub struct Activity(Mutex<BTreeMap<Slot, Counts>>);
 
 impl Activity {
     pub fn count(&self, outcomes: &[Outcome]) {
         let mut unwritten = self.0.lock();
-        for Outcome { delivery, attempt, .. } in outcomes {
+        for Outcome {
+            delivery, attempt, ..
+        } in outcomes
+        {
             let Some(attempt) = attempt else { continue };
             let slot = Slot {
                 span: Span::Minute,
@@ -35,11 +40,20 @@ impl Activity {
 
     /// Each endpoint's minutes, and what they add to its hours and to the installation's.
     fn take(&self) -> Vec<(Slot, Counts)> {
-        let (minutes, mut rows) = (std::mem::take(&mut *self.0.lock()), BTreeMap::<_, Counts>::new());
+        let (minutes, mut rows) = (
+            std::mem::take(&mut *self.0.lock()),
+            BTreeMap::<_, Counts>::new(),
+        );
         for (minute, counts) in minutes {
             for span in Span::BOTH {
                 for endpoint in [minute.endpoint, Slot::ALL_ENDPOINTS] {
-                    *rows.entry(Slot { span, start: span.start_of(minute.start), endpoint }).or_default() += counts;
+                    *rows
+                        .entry(Slot {
+                            span,
+                            start: span.start_of(minute.start),
+                            endpoint,
+                        })
+                        .or_default() += counts;
                 }
             }
         }
@@ -47,15 +61,22 @@ impl Activity {
     }
 }
 
-/// It writes once more after `stop`. If a write fails, that moment's counts are dropped, since it may have been
-/// committed all the same.
+/// It writes once more after `stop`. If a write fails, that moment's counts are dropped, since it
+/// may have been committed all the same.
 pub async fn run(app: App, stop: CancellationToken) {
     let mut slices = 0;
     loop {
-        let is_last = stop.run_until_cancelled(tokio::time::sleep(PAUSE * (1 + slices))).await.is_none();
+        let is_last = stop
+            .run_until_cancelled(tokio::time::sleep(PAUSE * (1 + slices)))
+            .await
+            .is_none();
         slices = 0;
         for slice in app.activity.take().chunks(SLICE_ROWS).map(<[_]>::to_vec) {
-            if let Err(error) = app.store.write_aside(async move |tx| tx.add_activity(&slice).await).await {
+            if let Err(error) = app
+                .store
+                .write_aside(async move |tx| tx.add_activity(&slice).await)
+                .await
+            {
                 tracing::warn!(%error, "some attempts are missing from the charts");
                 break;
             }

@@ -76,7 +76,8 @@ pub struct Quotas {
     pub bodies: Quota,
     /// Reads that a filter can make long. They leave a reader free for refills and credentials.
     pub long_reads: Quota,
-    /// Slices of resends and replays, and their writes. One of those at a time leaves the store to publishers in between.
+    /// Slices of resends and replays, and their writes. One of those at a time leaves the store to
+    /// publishers in between.
     pub recovery_steps: Quota,
     pub recovery_writes: Quota,
     /// Users marking their items, likewise.
@@ -86,16 +87,25 @@ pub struct Quotas {
 }
 
 impl Quotas {
-    /// With its streams, one customer can keep at most seven eighths of the `connections` from being closed.
+    /// With its streams, one customer can keep at most seven eighths of the `connections` from
+    /// being closed.
     pub fn new(connections: usize) -> Self {
         let places = |what, parts: usize, most: usize| {
-            Quota::new(what, (connections / parts).min(most), (connections / 2).min(2048))
+            Quota::new(
+                what,
+                (connections / parts).min(most),
+                (connections / 2).min(2048),
+            )
         };
         Self {
             publishers: places("publish requests in progress", 4, 1024),
             requests: places("requests in progress", 8, 256),
             operator_requests: places("of the operator's requests in progress", 8, 256),
-            answers: Quota::new("large answers that have yet to be read", 32 << 20, 128 << 20),
+            answers: Quota::new(
+                "large answers that have yet to be read",
+                32 << 20,
+                128 << 20,
+            ),
             changes: Quota::new("changes waiting", 1, 1),
             scrapes: Quota::new("scrapes", 1, 1),
             bodies: Quota::new("large bodies in progress", 32 << 20, 96 << 20),
@@ -109,15 +119,21 @@ impl Quotas {
 }
 
 impl Parts {
-    /// The settings as they are now. Another node's start may change those that the installation stores.
+    /// The settings as they are now. Another node's start may change those that the installation
+    /// stores.
     pub fn config(&self) -> Arc<Config> {
         self.settings.get()
     }
 
-    /// Whether what was accepted until `horizon` may still be deleted. Removing a large backlog takes long, and meanwhile
-    /// the store may be held, the clock may leap, or a start may lengthen the `retention`.
+    /// Whether what was accepted until `horizon` may still be deleted. Removing a large backlog
+    /// takes long, and meanwhile the store may be held, the clock may leap, or a start may lengthen
+    /// the `retention`.
     pub fn may_delete_until(&self, horizon: Time, retention: Duration) -> bool {
-        !self.installation.is_held() && self.clock.trusted_now().is_some_and(|now| horizon <= now - retention)
+        !self.installation.is_held()
+            && self
+                .clock
+                .trusted_now()
+                .is_some_and(|now| horizon <= now - retention)
     }
 
     /// A read that may have to scan much of an organization's data.
@@ -131,11 +147,13 @@ impl Parts {
     {
         // The read goes on if its caller hangs up, so it holds the portion itself.
         let portion = self.quotas.long_reads.take(organization, 1).await?;
-        self.store.read(async move |tx| (work(tx).await, drop(portion)).0).await
+        self.store
+            .read(async move |tx| (work(tx).await, drop(portion)).0)
+            .await
     }
 
-    /// A write to deliveries. `work` gets the partitions that this node holds, which stay its own until the commit.
-    /// `None`, with nothing done, unless they include `needed`.
+    /// A write to deliveries. `work` gets the partitions that this node holds, which stay its own
+    /// until the commit. `None`, with nothing done, unless they include `needed`.
     pub async fn write_as_holder<T: Send + 'static, F>(
         self: &Arc<Self>,
         needed: Partitions,
@@ -157,13 +175,21 @@ impl Parts {
 
     /// Tells all whom a commit concerns.
     pub async fn hand_over(&self, handovers: Vec<Handover>, outcomes: Vec<Outcome>) {
-        for Handover { snapshot, sequences, events } in &handovers {
+        for Handover {
+            snapshot,
+            sequences,
+            events,
+        } in &handovers
+        {
             self.directory.remember(snapshot);
             self.metrics.accepted.inc_by(events.len() as u64);
             self.arrears.count(events.len() * EVENT_WORK);
             self.has_grown(snapshot.serial, *sequences.end());
         }
-        if handovers.iter().any(|handover| !self.cluster.sends_for(handover.snapshot.serial)) {
+        if handovers
+            .iter()
+            .any(|handover| !self.cluster.sends_for(handover.snapshot.serial))
+        {
             self.cluster.ring();
         }
         self.arrears.count(outcomes.len());
@@ -181,7 +207,10 @@ impl Parts {
 
     /// Drops what a change has outdated, and wakes whom it concerns.
     pub fn heed(&self, notice: &Notice) {
-        notice.heads.iter().for_each(|&(organization, head)| self.has_grown(organization, head));
+        notice
+            .heads
+            .iter()
+            .for_each(|&(organization, head)| self.has_grown(organization, head));
         if notice.recovery {
             self.wakers.recovery.notify_one();
         }
@@ -194,7 +223,11 @@ impl Parts {
     }
 
     pub fn forget_all(&self) {
-        self.heed(&Notice { access: true, catalog: true, ..Notice::default() });
+        self.heed(&Notice {
+            access: true,
+            catalog: true,
+            ..Notice::default()
+        });
     }
 
     /// Before a request is let in. A node that is out of touch may have missed a revocation.
@@ -207,7 +240,9 @@ impl Parts {
     pub async fn catalog(&self) -> Result<Arc<Catalog>> {
         let load = async {
             let entries = self.store.read(async |tx| tx.catalog().await).await?;
-            Ok(Arc::new(Catalog::new(entries, &self.config(), &self.schemas).await))
+            Ok(Arc::new(
+                Catalog::new(entries, &self.config(), &self.schemas).await,
+            ))
         };
         self.catalog.get((), load).await
     }

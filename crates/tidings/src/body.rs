@@ -1,4 +1,5 @@
-//! A delivery's body. It is not stored: sending and history both render it from the event, and get the same bytes.
+//! A delivery's body. It is not stored: sending and history both render it from the event, and get
+//! the same bytes.
 
 use std::num::NonZeroI32;
 
@@ -39,16 +40,37 @@ pub fn render_as(format: Format, id: DeliveryId, event: &Event) -> Body<'_> {
         Format::Standard => json(standard(event), "application/json"),
         Format::CloudEvents => json(cloud_event(event).to_json(), "application/cloudevents+json"),
         Format::Tracker => match tracker(id, event) {
-            Some((name, bytes)) => Body { event_name: name.name(), ..json(bytes, "application/json") },
-            // Routing gives this format no other type, but a time in the year 0 may have no form in the zone.
+            Some((name, bytes)) => Body {
+                event_name: name.name(),
+                ..json(bytes, "application/json")
+            },
+            // Routing gives this format no other type, but a time in the year 0 may have no form in
+            // the zone.
             None => json(standard(event), "application/json"),
         },
         Format::Raw => {
-            let (data, given) =
-                (event.any_data(), event.context.cloud.as_ref().and_then(|cloud| cloud.data_content_type.as_deref()));
+            let (data, given) = (
+                event.any_data(),
+                event
+                    .context
+                    .cloud
+                    .as_ref()
+                    .and_then(|cloud| cloud.data_content_type.as_deref()),
+            );
             let is_json = data.as_ref().is_some_and(|data| data.is_json(given));
-            let content_type = given.unwrap_or(if is_json { "application/json" } else { "application/octet-stream" });
-            Body { is_json, ..json(data.map(|data| data.to_bytes(given).into()).unwrap_or_default(), content_type) }
+            let content_type = given.unwrap_or(if is_json {
+                "application/json"
+            } else {
+                "application/octet-stream"
+            });
+            Body {
+                is_json,
+                ..json(
+                    data.map(|data| data.to_bytes(given).into())
+                        .unwrap_or_default(),
+                    content_type,
+                )
+            }
         }
     }
 }
@@ -70,13 +92,26 @@ fn standard(event: &Event) -> Vec<u8> {
 
 fn cloud_event(event: &Event) -> CloudEvent {
     let mut cloud_event = CloudEvent::new(&event.id, &event.source, event.event_type.as_str());
-    (cloud_event.time, cloud_event.subject, cloud_event.data) =
-        (Some(event.time.clone()), event.subject.clone(), event.any_data());
-    let mut extensions = Vec::from_iter(event.resource_id.as_ref().map(|id| ("resourceid", id.as_str().into())));
+    (cloud_event.time, cloud_event.subject, cloud_event.data) = (
+        Some(event.time.clone()),
+        event.subject.clone(),
+        event.any_data(),
+    );
+    let mut extensions = Vec::from_iter(
+        event
+            .resource_id
+            .as_ref()
+            .map(|id| ("resourceid", id.as_str().into())),
+    );
     if let Some(cloud) = &event.context.cloud {
         (cloud_event.data_content_type, cloud_event.data_schema) =
             (cloud.data_content_type.clone(), cloud.data_schema.clone());
-        extensions.extend(cloud.extensions.iter().map(|(name, value)| (&**name, value.clone())));
+        extensions.extend(
+            cloud
+                .extensions
+                .iter()
+                .map(|(name, value)| (&**name, value.clone())),
+        );
     }
     for (name, value) in extensions {
         // The names were checked when the event was read.
@@ -90,10 +125,15 @@ fn tracker(id: DeliveryId, event: &Event) -> Option<(TrackerEvent, Vec<u8>)> {
     // The format has no place for binary data but `data` itself.
     let data = match event.any_data() {
         Some(Data::Json(json)) => Some(json),
-        Some(Data::Binary(bytes)) => tidings_core::JsonText::encode(&BASE64_STANDARD.encode(bytes)).ok(),
+        Some(Data::Binary(bytes)) => {
+            tidings_core::JsonText::encode(&BASE64_STANDARD.encode(bytes)).ok()
+        }
         None => None,
     };
-    let mut body = NewDelivery::new(TrackerEvent::from_event_type(event.event_type.as_str())?, data);
+    let mut body = NewDelivery::new(
+        TrackerEvent::from_event_type(event.event_type.as_str())?,
+        data,
+    );
     (body.id, body.sent_at) = (id.to_string(), event.time.timestamp());
     let offset = Offset::from_seconds(event.context.utc_offset.map_or(0, NonZeroI32::get)).ok()?;
     Some((body.event, body.to_json(&offset.to_time_zone()).ok()?))

@@ -18,7 +18,10 @@ struct Entries<K, V> {
 
 impl<K, V> Default for Cache<K, V> {
     fn default() -> Self {
-        Self(Mutex::new(Entries { generation: 0, values: HashMap::new() }))
+        Self(Mutex::new(Entries {
+            generation: 0,
+            values: HashMap::new(),
+        }))
     }
 }
 
@@ -63,6 +66,9 @@ mod tests {
         };
         cache.get(1, racing).await.unwrap();
         assert_eq!(cache.get(1, async { Ok("fresh") }).await.unwrap(), "fresh");
-        assert_eq!(cache.get(1, async { Ok("not read") }).await.unwrap(), "fresh");
+        assert_eq!(
+            cache.get(1, async { Ok("not read") }).await.unwrap(),
+            "fresh"
+        );
     }
 }

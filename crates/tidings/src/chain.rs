@@ -1,7 +1,8 @@
 //! The audit log's hash chain. All of this is part of the stored format.
 //!
-//! Anyone can compute a hash, so what proves the log is its two ends, which are sealed with the master key. New entries
-//! go on from the sealed head and never from a row, and pruning checks what it removes. So neither hides a fault.
+//! Anyone can compute a hash, so what proves the log is its two ends, which are sealed with the
+//! master key. New entries go on from the sealed head and never from a row, and pruning checks what
+//! it removes. So neither hides a fault.
 
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
@@ -12,8 +13,8 @@ use tidings_store::{AuditEntry, Position, Reader, Result, Sealed, Tx};
 
 use crate::vault::{Place, Vault};
 
-/// Of a hash's 64 digits, so many are SHA-256. The others are the entry's sequence, so that a hash which was saved
-/// long ago still says whether its entry should be there.
+/// Of a hash's 64 digits, so many are SHA-256. The others are the entry's sequence, so that a hash
+/// which was saved long ago still says whether its entry should be there.
 const DIGEST_DIGITS: usize = 52;
 
 fn hash(previous: Option<&str>, it: &AuditEntry) -> String {
@@ -33,7 +34,11 @@ fn hash(previous: Option<&str>, it: &AuditEntry) -> String {
         it.outcome,
         it.changes,
     ]);
-    format!("{}{:012x}", &hex::encode(Sha256::digest(fields.to_string()))[..DIGEST_DIGITS], it.sequence)
+    format!(
+        "{}{:012x}",
+        &hex::encode(Sha256::digest(fields.to_string()))[..DIGEST_DIGITS],
+        it.sequence
+    )
 }
 
 /// `None` if it is no hash.
@@ -56,20 +61,42 @@ pub struct Ends {
 impl Ends {
     pub fn open(vault: &Vault, position: &Position) -> Self {
         let open = |seal| {
-            serde_json::from_str(vault.open(seal, Place::AuditEnds(position.organization))?.expose_secret()).ok()
+            serde_json::from_str(
+                vault
+                    .open(seal, Place::AuditEnds(position.organization))?
+                    .expose_secret(),
+            )
+            .ok()
         };
-        let found = position.seal.as_ref().and_then(open).filter(|ends: &Self| ends.through >= position.sequence);
-        found.unwrap_or(Self { broken_at: Some(position.sequence), through: position.sequence, ..Self::default() })
+        let found = position
+            .seal
+            .as_ref()
+            .and_then(open)
+            .filter(|ends: &Self| ends.through >= position.sequence);
+        found.unwrap_or(Self {
+            broken_at: Some(position.sequence),
+            through: position.sequence,
+            ..Self::default()
+        })
     }
 
     /// Seals the empty log of a new organization. From then on, a missing seal is a fault.
     pub async fn begin(vault: &Vault, tx: &Tx, organization: OrganizationSerial) -> Result<()> {
         let seal = Some(Self::default().seal(vault, organization));
-        tx.set_positions(&[Position { organization, reader: Reader::Audit, sequence: 0, seal }]).await
+        tx.set_positions(&[Position {
+            organization,
+            reader: Reader::Audit,
+            sequence: 0,
+            seal,
+        }])
+        .await
     }
 
     pub fn seal(&self, vault: &Vault, organization: OrganizationSerial) -> Sealed {
-        vault.seal(&json!(self).to_string().into(), Place::AuditEnds(organization))
+        vault.seal(
+            &json!(self).to_string().into(),
+            Place::AuditEnds(organization),
+        )
     }
 
     pub fn append(&mut self, entry: &mut AuditEntry) {
@@ -87,7 +114,10 @@ impl Ends {
 
     /// The sequence of the last entry that was pruned, or 0.
     pub fn pruned_through(&self) -> i64 {
-        self.checkpoint.as_deref().and_then(sequence_of).unwrap_or(0)
+        self.checkpoint
+            .as_deref()
+            .and_then(sequence_of)
+            .unwrap_or(0)
     }
 }
 
@@ -106,21 +136,35 @@ pub struct Check {
 
 impl Check {
     pub fn against(saved: Option<String>) -> Self {
-        Self { saved, ..Self::default() }
+        Self {
+            saved,
+            ..Self::default()
+        }
     }
 
     /// Begins a step. Returns the sequence from which to read.
     pub fn resume(&mut self, ends: &Ends) -> i64 {
         let pruned = ends.pruned_through();
-        self.has_met_saved |= self.saved.take_if(|saved| Some(&*saved) == ends.checkpoint.as_ref()).is_some();
-        self.saved.take_if(|saved| sequence_of(saved).is_some_and(|sequence| (1..pruned).contains(&sequence)));
+        self.has_met_saved |= self
+            .saved
+            .take_if(|saved| Some(&*saved) == ends.checkpoint.as_ref())
+            .is_some();
+        self.saved.take_if(|saved| {
+            sequence_of(saved).is_some_and(|sequence| (1..pruned).contains(&sequence))
+        });
         self.first_invalid = self.first_invalid.or(ends.broken_at);
         self.last.take_if(|(sequence, _)| *sequence <= pruned);
-        self.last.as_ref().map_or(i64::MIN, |(sequence, _)| sequence + 1)
+        self.last
+            .as_ref()
+            .map_or(i64::MIN, |(sequence, _)| sequence + 1)
     }
 
     fn previous<'a>(&'a self, ends: &'a Ends) -> Option<&'a str> {
-        self.last.as_ref().map(|(_, hash)| hash).or(ends.checkpoint.as_ref()).map(String::as_str)
+        self.last
+            .as_ref()
+            .map(|(_, hash)| hash)
+            .or(ends.checkpoint.as_ref())
+            .map(String::as_str)
     }
 
     pub fn follow(&mut self, ends: &Ends, entry: AuditEntry) {
@@ -134,8 +178,11 @@ impl Check {
 
     /// After the last entry.
     pub fn finish(&mut self, ends: &Ends) {
-        let missed_head = (self.previous(ends) != ends.head.as_deref()).then(|| ends.head.clone().unwrap_or_default());
-        let missed = missed_head.or(self.saved.take()).map(|hash| sequence_of(&hash).unwrap_or(0));
+        let missed_head = (self.previous(ends) != ends.head.as_deref())
+            .then(|| ends.head.clone().unwrap_or_default());
+        let missed = missed_head
+            .or(self.saved.take())
+            .map(|hash| sequence_of(&hash).unwrap_or(0));
         self.first_invalid = self.first_invalid.or(missed);
     }
 }

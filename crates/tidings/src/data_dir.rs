@@ -26,12 +26,21 @@ impl DataDir {
         let mut builder = fs::DirBuilder::new();
         #[cfg(unix)]
         std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-        let lock = builder.recursive(true).create(path).and_then(|()| File::create(path.join("lock")));
-        let lock = lock.with_context(|| format!("cannot use {} as the data directory", path.display()))?;
+        let lock = builder
+            .recursive(true)
+            .create(path)
+            .and_then(|()| File::create(path.join("lock")));
+        let lock =
+            lock.with_context(|| format!("cannot use {} as the data directory", path.display()))?;
         match lock.try_lock() {
-            Ok(()) => Ok(Self { path: path.into(), _lock: lock }),
+            Ok(()) => Ok(Self {
+                path: path.into(),
+                _lock: lock,
+            }),
             Err(TryLockError::WouldBlock) => Err(InUse(path.into()).into()),
-            Err(TryLockError::Error(error)) => Err(error).with_context(|| format!("cannot lock {}", path.display())),
+            Err(TryLockError::Error(error)) => {
+                Err(error).with_context(|| format!("cannot lock {}", path.display()))
+            }
         }
     }
 
@@ -47,7 +56,10 @@ impl DataDir {
     pub fn open_store(&self) -> Result<Store> {
         let database = Self::database(&self.path);
         if let (false, Some(draft)) = (database.exists(), self.unfinished()?.first()) {
-            bail!("a restore was interrupted; run it again, or delete {} to begin empty", draft.display());
+            bail!(
+                "a restore was interrupted; run it again, or delete {} to begin empty",
+                draft.display()
+            );
         }
         Store::open(&database).with_context(|| format!("cannot open {}", database.display()))
     }
@@ -61,25 +73,31 @@ impl DataDir {
             .collect())
     }
 
-    /// The database and its search index, each with its log, and the mark of a move. A log that is left beside another
-    /// database would damage it.
+    /// The database and its search index, each with its log, and the mark of a move. A log that is
+    /// left beside another database would damage it.
     pub fn store_files(&self) -> impl Iterator<Item = PathBuf> {
         let kinds = ["db", "db-wal", "search", "search-wal", "moved"];
-        kinds.into_iter().map(|kind| Self::database(&self.path).with_extension(kind))
+        kinds
+            .into_iter()
+            .map(|kind| Self::database(&self.path).with_extension(kind))
     }
 
     pub fn key_file(&self, name: &str) -> KeyFile {
-        KeyFile { path: self.path.join(name) }
+        KeyFile {
+            path: self.path.join(name),
+        }
     }
 }
 
-/// A store that was copied to PostgreSQL would send its waiting deliveries too, and a backup of it would be stale.
+/// A store that was copied to PostgreSQL would send its waiting deliveries too, and a backup of it
+/// would be stale.
 pub fn refuse_moved(path: &Path) -> Result<()> {
     let mark = DataDir::moved_mark(path);
     if !mark.exists() {
         return Ok(());
     }
-    let target = fs::read_to_string(&mark).with_context(|| format!("cannot read {}", mark.display()))?;
+    let target =
+        fs::read_to_string(&mark).with_context(|| format!("cannot read {}", mark.display()))?;
     bail!(
         "`tidings copy` moved this store to {}; use that with --database-url. To undo the move, or if the copy did not \
          finish, stop every node there and delete {}",
@@ -93,7 +111,10 @@ pub struct KeyFile {
 }
 
 impl KeyFile {
-    pub fn read_or_generate(&self, generate: impl FnOnce() -> SecretString) -> Result<SecretString> {
+    pub fn read_or_generate(
+        &self,
+        generate: impl FnOnce() -> SecretString,
+    ) -> Result<SecretString> {
         if !self.path.exists() {
             self.write(&generate())?;
         }
@@ -101,16 +122,21 @@ impl KeyFile {
     }
 
     pub fn write(&self, key: &SecretString) -> Result<()> {
-        let written = write_whole(&self.path, |draft| Ok(fs::write(draft, format!("{}\n", key.expose_secret()))?));
+        let written = write_whole(&self.path, |draft| {
+            Ok(fs::write(draft, format!("{}\n", key.expose_secret()))?)
+        });
         written.with_context(|| format!("cannot write {}", self.path.display()))
     }
 }
 
-/// Has `write` fill a new file, which then becomes `path`: whole or not at all, readable only by its owner, and on disk.
+/// Has `write` fill a new file, which then becomes `path`: whole or not at all, readable only by
+/// its owner, and on disk.
 pub fn write_whole(path: &Path, write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
     let path = std::path::absolute(path)?;
     let directory = path.parent().unwrap_or(&path);
-    let draft = tempfile::Builder::new().prefix(UNFINISHED).tempfile_in(directory)?;
+    let draft = tempfile::Builder::new()
+        .prefix(UNFINISHED)
+        .tempfile_in(directory)?;
     write(draft.path())?;
     draft.as_file().sync_all()?;
     draft.persist(&path)?;
@@ -121,6 +147,7 @@ pub fn write_whole(path: &Path, write: impl FnOnce(&Path) -> Result<()>) -> Resu
 
 /// Without the byte-order mark or line break that an editor or `echo` adds.
 pub fn read_secret(path: &Path) -> Result<SecretString> {
-    let text = fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let text =
+        fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
     Ok(text.trim_start_matches('\u{feff}').trim().into())
 }

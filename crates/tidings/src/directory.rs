@@ -1,7 +1,7 @@
 //! Each organization's settings in memory, as routing and sending need them.
 //!
-//! A snapshot never changes, and has the version that the stream's row had. A transaction that reads that row
-//! therefore knows whether the snapshot here is current.
+//! A snapshot never changes, and has the version that the stream's row had. A transaction that
+//! reads that row therefore knows whether the snapshot here is current.
 
 use std::{
     collections::HashMap,
@@ -12,7 +12,8 @@ use std::{
 use parking_lot::RwLock;
 use tidings_core::envelope;
 use tidings_engine::{
-    DeliveryId, EndpointSerial, Format, OrganizationId, OrganizationSerial, PlanId, ResourceId, RetryPolicy, Time,
+    DeliveryId, EndpointSerial, Format, OrganizationId, OrganizationSerial, PlanId, ResourceId,
+    RetryPolicy, Time,
     health::Routine,
     routing::{EventType, RoutingTable, Subscriber, TypePattern},
     scheduler::{self, LaneSettings, Rate},
@@ -55,12 +56,20 @@ pub struct Target {
 
 /// The endpoint's own policy, as far as it has one.
 pub fn retry_policy(endpoint: &Endpoint, config: &Config) -> RetryPolicy {
-    let (own, seconds) = (endpoint.retry.as_deref(), |seconds: u32| Duration::from_secs(seconds.into()));
-    let mut policy = if endpoint.format == Format::Tracker { tracker::retry_policy() } else { config.retry.clone() };
+    let (own, seconds) = (endpoint.retry.as_deref(), |seconds: u32| {
+        Duration::from_secs(seconds.into())
+    });
+    let mut policy = if endpoint.format == Format::Tracker {
+        tracker::retry_policy()
+    } else {
+        config.retry.clone()
+    };
     if let Some(delays) = own.and_then(|own| own.delays_seconds.as_ref()) {
         policy.delays = delays.iter().copied().map(seconds).collect();
     }
-    policy.timeout = own.and_then(|own| own.timeout_seconds).map_or(policy.timeout, seconds);
+    policy.timeout = own
+        .and_then(|own| own.timeout_seconds)
+        .map_or(policy.timeout, seconds);
     policy
 }
 
@@ -68,7 +77,8 @@ impl Target {
     pub fn new(endpoint: Stored<Endpoint>, config: &Config) -> Self {
         Self {
             policy: retry_policy(&endpoint, config),
-            tracker_types: (endpoint.format == Format::Tracker).then(|| tracker::types(&endpoint.event_types)),
+            tracker_types: (endpoint.format == Format::Tracker)
+                .then(|| tracker::types(&endpoint.event_types)),
             endpoint,
             recipient: OnceLock::new(),
             unsafe_warning: Once::new(),
@@ -96,8 +106,16 @@ impl Target {
 }
 
 /// `None` means no limits.
-pub async fn plan_of(tx: &Tx, organization: &Organization, default: Option<&PlanId>) -> Result<Option<Stored<Plan>>> {
-    match organization.plan_id.as_ref().or(default.filter(|_| organization.id != OrganizationId::operator())) {
+pub async fn plan_of(
+    tx: &Tx,
+    organization: &Organization,
+    default: Option<&PlanId>,
+) -> Result<Option<Stored<Plan>>> {
+    match organization
+        .plan_id
+        .as_ref()
+        .or(default.filter(|_| organization.id != OrganizationId::operator()))
+    {
         Some(id) => tx.plan(id).await,
         None => Ok(None),
     }
@@ -110,14 +128,19 @@ pub struct Directory {
 
 impl Directory {
     pub fn new(config: CurrentConfig) -> Self {
-        Self { config, snapshots: RwLock::default() }
+        Self {
+            config,
+            snapshots: RwLock::default(),
+        }
     }
 
-    /// Keeps a snapshot, unless a newer one is known. Its transaction must have committed: the version of one that
-    /// is rolled back will be given out again.
+    /// Keeps a snapshot, unless a newer one is known. Its transaction must have committed: the
+    /// version of one that is rolled back will be given out again.
     pub fn remember(&self, snapshot: &Arc<Snapshot>) {
         let mut snapshots = self.snapshots.write();
-        let known = snapshots.entry(snapshot.serial).or_insert_with(|| snapshot.clone());
+        let known = snapshots
+            .entry(snapshot.serial)
+            .or_insert_with(|| snapshot.clone());
         if known.version < snapshot.version {
             *known = snapshot.clone();
         }
@@ -133,20 +156,36 @@ impl Directory {
     }
 
     pub async fn current(&self, tx: &Tx, serial: OrganizationSerial) -> Result<Arc<Snapshot>> {
-        let version = tx.stream(serial).await?.map_or(i64::MAX, |stream| stream.version);
+        let version = tx
+            .stream(serial)
+            .await?
+            .map_or(i64::MAX, |stream| stream.version);
         self.at(tx, serial, version).await
     }
 
-    pub async fn each_current(&self, tx: &Tx, serials: &[OrganizationSerial]) -> Result<Vec<Arc<Snapshot>>> {
+    pub async fn each_current(
+        &self,
+        tx: &Tx,
+        serials: &[OrganizationSerial],
+    ) -> Result<Vec<Arc<Snapshot>>> {
         let mut snapshots = Vec::new();
         for (stream, &serial) in tx.streams(serials).await?.into_iter().zip(serials) {
-            snapshots.push(self.at(tx, serial, stream.map_or(i64::MAX, |stream| stream.version)).await?);
+            snapshots.push(
+                self.at(tx, serial, stream.map_or(i64::MAX, |stream| stream.version))
+                    .await?,
+            );
         }
         Ok(snapshots)
     }
 
-    /// `version` is the one that `tx` sees. Only the endpoints that changed since the known snapshot are read.
-    pub async fn at(&self, tx: &Tx, serial: OrganizationSerial, version: i64) -> Result<Arc<Snapshot>> {
+    /// `version` is the one that `tx` sees. Only the endpoints that changed since the known
+    /// snapshot are read.
+    pub async fn at(
+        &self,
+        tx: &Tx,
+        serial: OrganizationSerial,
+        version: i64,
+    ) -> Result<Arc<Snapshot>> {
         let known = self.known(serial);
         if let Some(known) = known.as_ref().filter(|known| known.version >= version) {
             return Ok(known.clone());
@@ -162,24 +201,49 @@ impl Directory {
         let mut endpoints = HashMap::new();
         if let Some(known) = &known {
             let remaining = tx.endpoint_serials(serial).await?.into_iter();
-            endpoints.extend(remaining.filter_map(|serial| Some((serial, known.endpoints.get(&serial)?.clone()))));
+            endpoints.extend(
+                remaining
+                    .filter_map(|serial| Some((serial, known.endpoints.get(&serial)?.clone()))),
+            );
         }
-        for endpoint in tx.endpoints_revised_since(serial, known.map_or(-1, |known| known.version)).await? {
+        for endpoint in tx
+            .endpoints_revised_since(serial, known.map_or(-1, |known| known.version))
+            .await?
+        {
             endpoints.insert(endpoint.serial(), Arc::new(Target::new(endpoint, &config)));
         }
 
         let webhooks = plan.as_ref().is_none_or(|plan| plan.webhooks);
-        let Organization { id, name, slug, suspended, .. } = organization.record;
+        let Organization {
+            id,
+            name,
+            slug,
+            suspended,
+            ..
+        } = organization.record;
         Ok(Arc::new(Snapshot {
             serial,
             version,
             settings_version: config.stored.version,
-            organization: Arc::new(envelope::Organization { id: id.to_string(), name, slug }),
+            organization: Arc::new(envelope::Organization {
+                id: id.to_string(),
+                name,
+                slug,
+            }),
             suspended,
             has_webhooks: webhooks,
-            max_concurrency: plan.as_ref().and_then(|plan| plan.max_concurrency).map(|limit| limit as usize),
-            rate: plan.and_then(|plan| plan.deliveries_per_minute).map(Rate::per_minute),
-            routes: endpoints.values().filter(|target| webhooks && target.endpoint.active).cloned().collect(),
+            max_concurrency: plan
+                .as_ref()
+                .and_then(|plan| plan.max_concurrency)
+                .map(|limit| limit as usize),
+            rate: plan
+                .and_then(|plan| plan.deliveries_per_minute)
+                .map(Rate::per_minute),
+            routes: endpoints
+                .values()
+                .filter(|target| webhooks && target.endpoint.active)
+                .cloned()
+                .collect(),
             endpoints,
         }))
     }
@@ -188,7 +252,10 @@ impl Directory {
 impl Snapshot {
     /// The endpoint, if deliveries may be made for it.
     pub fn taking(&self, endpoint: EndpointSerial) -> Option<&Target> {
-        self.endpoints.get(&endpoint).filter(|target| self.has_webhooks && target.endpoint.active).map(Arc::as_ref)
+        self.endpoints
+            .get(&endpoint)
+            .filter(|target| self.has_webhooks && target.endpoint.active)
+            .map(Arc::as_ref)
     }
 
     /// Newer than any other, and with no endpoints.
@@ -248,6 +315,8 @@ impl Subscriber for Target {
     }
 
     fn patterns(&self) -> &[TypePattern] {
-        self.tracker_types.as_ref().unwrap_or(&self.endpoint.event_types)
+        self.tracker_types
+            .as_ref()
+            .unwrap_or(&self.endpoint.event_types)
     }
 }

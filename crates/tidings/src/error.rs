@@ -35,7 +35,9 @@ pub enum Error {
     Conflict(String),
     #[error("{0}")]
     IdConflict(Box<IdConflict>),
-    #[error("The position has expired: retention has removed events after it. The oldest that is kept is {oldest}")]
+    #[error(
+        "The position has expired: retention has removed events after it. The oldest that is kept is {oldest}"
+    )]
     Expired { oldest: i64 },
     #[error("{0}")]
     TooLarge(String),
@@ -86,10 +88,17 @@ impl fmt::Display for IdConflict {
             None => f.write_str("The event")?,
         }
         f.write_str(" has the source and id of an earlier event of another type")?;
-        if let Some(EarlierEvent { sequence, event_type, .. }) = &self.earlier {
+        if let Some(EarlierEvent {
+            sequence,
+            event_type,
+            ..
+        }) = &self.earlier
+        {
             write!(f, " (`{}`, sequence {sequence})", event_type.as_str())?;
         }
-        f.write_str(". An id names one event, not the object that it is about: give each event its own")
+        f.write_str(
+            ". An id names one event, not the object that it is about: give each event its own",
+        )
     }
 }
 
@@ -108,7 +117,14 @@ impl Error {
 
     /// The fault is not the request's, which may succeed later.
     pub fn may_pass(&self) -> bool {
-        matches!(self, Self::OverShare(_) | Self::Overloaded(_) | Self::Restored | Self::Stopping | Self::Store(_))
+        matches!(
+            self,
+            Self::OverShare(_)
+                | Self::Overloaded(_)
+                | Self::Restored
+                | Self::Stopping
+                | Self::Store(_)
+        )
     }
 
     pub fn invalid(field: impl Into<String>, what: impl ToString) -> Self {
@@ -133,7 +149,9 @@ impl Error {
     /// Leaves the earlier event out of a conflict, unless `may_read` allows its type.
     pub fn hiding_unless(mut self, may_read: impl FnOnce(&EventType) -> bool) -> Self {
         if let Self::IdConflict(conflict) = &mut self {
-            conflict.earlier.take_if(|earlier| !may_read(&earlier.event_type));
+            conflict
+                .earlier
+                .take_if(|earlier| !may_read(&earlier.event_type));
         }
         self
     }

@@ -72,8 +72,20 @@ pub struct ActorView {
 
 impl From<Option<Box<envelope::Actor>>> for ActorView {
     fn from(actor: Option<Box<envelope::Actor>>) -> Self {
-        let envelope::Actor { kind, id, name, email, address } = actor.map(|actor| *actor).unwrap_or_default();
-        Self { r#type: kind.unwrap_or_else(|| SYSTEM_ACTOR.into()), id, name, email, address }
+        let envelope::Actor {
+            kind,
+            id,
+            name,
+            email,
+            address,
+        } = actor.map(|actor| *actor).unwrap_or_default();
+        Self {
+            r#type: kind.unwrap_or_else(|| SYSTEM_ACTOR.into()),
+            id,
+            name,
+            email,
+            address,
+        }
     }
 }
 
@@ -87,7 +99,11 @@ impl EventView {
     pub fn with_summary(event: Event, summary: String) -> Self {
         let context = event.context.0;
         let explicit = [
-            event.data.as_ref().is_some_and(|data| data.as_str().trim_ascii() == "null").then_some(EXPLICIT_DATA),
+            event
+                .data
+                .as_ref()
+                .is_some_and(|data| data.as_str().trim_ascii() == "null")
+                .then_some(EXPLICIT_DATA),
             context
                 .actor
                 .as_ref()
@@ -107,22 +123,44 @@ impl EventView {
             actor: context.actor.into(),
             summary,
             data: Some(event.data),
-            data_content_type: context.cloud.as_ref().and_then(|cloud| cloud.data_content_type.clone()),
-            data_schema: context.cloud.as_ref().and_then(|cloud| cloud.data_schema.clone()),
+            data_content_type: context
+                .cloud
+                .as_ref()
+                .and_then(|cloud| cloud.data_content_type.clone()),
+            data_schema: context
+                .cloud
+                .as_ref()
+                .and_then(|cloud| cloud.data_schema.clone()),
             data_base64: event.binary_data.map(|bytes| BASE64_STANDARD.encode(bytes)),
-            extensions: context.cloud.map(|cloud| cloud.extensions.clone()).unwrap_or_default(),
+            extensions: context
+                .cloud
+                .map(|cloud| cloud.extensions.clone())
+                .unwrap_or_default(),
             explicit: explicit.into_iter().flatten().collect(),
         }
     }
 
     /// As JSON. The summary is made only if one of the filters looks at it, since routing holds up a commit.
-    pub fn for_filters<'a>(event: Event, rules: &Rules, mut filters: impl Iterator<Item = &'a Filter>) -> String {
+    pub fn for_filters<'a>(
+        event: Event,
+        rules: &Rules,
+        mut filters: impl Iterator<Item = &'a Filter>,
+    ) -> String {
         let is_needed = filters.any(|filter| filter.has_pointer("/summary"));
-        if is_needed { Self::new(event, rules) } else { Self::with_summary(event, String::new()) }.json()
+        if is_needed {
+            Self::new(event, rules)
+        } else {
+            Self::with_summary(event, String::new())
+        }
+        .json()
     }
 
     pub fn without_data(self) -> Self {
-        Self { data: None, data_base64: None, ..self }
+        Self {
+            data: None,
+            data_base64: None,
+            ..self
+        }
     }
 
     pub fn json(&self) -> String {

@@ -1,4 +1,5 @@
-//! What an endpoint signs with: its secret, its Ed25519 key, and those that a grace period still keeps in use.
+//! What an endpoint signs with: its secret, its Ed25519 key, and those that a grace period still
+//! keeps in use.
 
 use std::time::Duration;
 
@@ -28,43 +29,71 @@ struct Keys {
 /// Newest first. None outlasts a newer one.
 fn open(endpoint: &Endpoint, vault: &Vault) -> Option<Vec<Keys>> {
     let (organization, id) = (endpoint.organization, &endpoint.id);
-    let text = |sealed, place| vault.open(sealed, place).map(|text| text.expose_secret().to_owned());
+    let text = |sealed, place| {
+        vault
+            .open(sealed, place)
+            .map(|text| text.expose_secret().to_owned())
+    };
     let secret = text(&endpoint.secret, Place::SigningSecret(organization, id))?;
-    let mut all = vec![Keys { secret, private_key: None, until: i64::MAX }];
+    let mut all = vec![Keys {
+        secret,
+        private_key: None,
+        until: i64::MAX,
+    }];
     if let Some(sealed) = &endpoint.private_key {
         all[0].private_key = Some(text(sealed, Place::PrivateKey(organization, id))?);
     }
     if let Some(sealed) = &endpoint.retired_keys {
-        all.extend(serde_json::from_str::<Vec<Keys>>(&text(sealed, Place::RetiredKeys(organization, id))?).ok()?);
+        all.extend(
+            serde_json::from_str::<Vec<Keys>>(&text(sealed, Place::RetiredKeys(organization, id))?)
+                .ok()?,
+        );
     }
     Some(all)
 }
 
-/// Makes an Ed25519 pair if the endpoint needs one. It is not derived from the secret, which the receiver knows.
+/// Makes an Ed25519 pair if the endpoint needs one. It is not derived from the secret, which the
+/// receiver knows.
 pub fn complete(endpoint: &mut Endpoint, vault: &Vault) {
     if endpoint.private_key.is_none() && endpoint.signatures.contains(&Signature::Ed25519) {
         let key = vault::new_key("whsk_");
-        endpoint.public_key = SigningKey::from_private_key(key.expose_secret()).ok().and_then(|key| key.public_key());
-        endpoint.private_key = Some(vault.seal(&key, Place::PrivateKey(endpoint.organization, &endpoint.id)));
+        endpoint.public_key = SigningKey::from_private_key(key.expose_secret())
+            .ok()
+            .and_then(|key| key.public_key());
+        endpoint.private_key =
+            Some(vault.seal(&key, Place::PrivateKey(endpoint.organization, &endpoint.id)));
     }
 }
 
-/// After `grace`, only the new keys sign. An earlier rotation's grace goes on until then at the latest, since its
-/// receiver may not have changed over yet.
-pub fn rotate(endpoint: &mut Endpoint, secret: &SecretString, grace: Duration, vault: &Vault, now: Time) -> Result<()> {
+/// After `grace`, only the new keys sign. An earlier rotation's grace goes on until then at the
+/// latest, since its receiver may not have changed over yet.
+pub fn rotate(
+    endpoint: &mut Endpoint,
+    secret: &SecretString,
+    grace: Duration,
+    vault: &Vault,
+    now: Time,
+) -> Result<()> {
     let mut retired = open(endpoint, vault).unwrap_or_default();
     // A request that is repeated changes no key.
-    let is_same = retired.first().is_some_and(|current| current.secret == secret.expose_secret());
+    let is_same = retired
+        .first()
+        .is_some_and(|current| current.secret == secret.expose_secret());
     retired.drain(..usize::from(is_same));
-    retired.iter_mut().for_each(|keys| keys.until = keys.until.min((now + grace).0));
+    retired
+        .iter_mut()
+        .for_each(|keys| keys.until = keys.until.min((now + grace).0));
     retired.retain(|keys| keys.until > now.0);
     if retired.len() > MAX_RETIRED {
         let why = "Three old secrets are still in their grace periods. Wait, or rotate with none, which ends them all";
         return Err(Error::Conflict(why.into()));
     }
     let (organization, id) = (endpoint.organization, &endpoint.id);
-    let json = serde_json::to_string(&retired).expect("its keys are strings").into();
-    endpoint.retired_keys = (!retired.is_empty()).then(|| vault.seal(&json, Place::RetiredKeys(organization, id)));
+    let json = serde_json::to_string(&retired)
+        .expect("its keys are strings")
+        .into();
+    endpoint.retired_keys =
+        (!retired.is_empty()).then(|| vault.seal(&json, Place::RetiredKeys(organization, id)));
     endpoint.secret = vault.seal(secret, Place::SigningSecret(organization, id));
     if !is_same {
         (endpoint.private_key, endpoint.public_key) = (None, None);
@@ -90,8 +119,15 @@ pub struct Keyring {
 impl Keyring {
     /// `None` if what is stored is damaged.
     pub fn open(endpoint: &Endpoint, vault: &Vault) -> Option<Self> {
-        let (mut ring, signs) = (Self::default(), |signature| endpoint.signatures.contains(&signature));
-        for Keys { secret, private_key, until } in open(endpoint, vault)? {
+        let (mut ring, signs) = (Self::default(), |signature| {
+            endpoint.signatures.contains(&signature)
+        });
+        for Keys {
+            secret,
+            private_key,
+            until,
+        } in open(endpoint, vault)?
+        {
             if signs(Signature::Standard) {
                 ring.standard.push(SigningKey::from_secret(&secret).ok()?);
             }
@@ -99,7 +135,8 @@ impl Keyring {
                 ring.standard.push(SigningKey::from_private_key(&key).ok()?);
             }
             ring.standard_ends.resize(ring.standard.len(), Time(until));
-            ring.skribly.extend(signs(Signature::Skribly).then(|| (secret.into(), Time(until))));
+            ring.skribly
+                .extend(signs(Signature::Skribly).then(|| (secret.into(), Time(until))));
         }
         ring.standard.shrink_to_fit();
         Some(ring)
@@ -112,6 +149,9 @@ impl Keyring {
 
     /// That signature has room for one, so it stays on the oldest that is in use.
     pub fn skribly(&self, now: Time) -> Option<&SecretString> {
-        self.skribly.iter().rfind(|(_, end)| now < *end).map(|(secret, _)| secret)
+        self.skribly
+            .iter()
+            .rfind(|(_, end)| now < *end)
+            .map(|(secret, _)| secret)
     }
 }

@@ -1,7 +1,7 @@
 //! The `tidings` program. `ARCHITECTURE.md` is the map.
 //!
-//! What is public here is for the program's own binary and tests, and may change in any release. The library for
-//! users is `tidings-core`.
+//! What is public here is for the program's own binary and tests, and may change in any release.
+//! The library for users is `tidings-core`.
 
 mod activity;
 mod api;

@@ -1,5 +1,5 @@
-//! Callers who wait for an organization's next events. They are woken by commits, so they cost no query meanwhile,
-//! and those who keep up share one read and one rendering of each event.
+//! Callers who wait for an organization's next events. They are woken by commits, so they cost no
+//! query meanwhile, and those who keep up share one read and one rendering of each event.
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -80,7 +80,11 @@ impl Live {
     pub fn new(connections: usize, stop: CancellationToken) -> Self {
         Self {
             channels: Mutex::default(),
-            places: Quota::new("streams and long polls open", connections / 2, connections * 3 / 4),
+            places: Quota::new(
+                "streams and long polls open",
+                connections / 2,
+                connections * 3 / 4,
+            ),
             stop,
         }
     }
@@ -88,27 +92,44 @@ impl Live {
     /// Whatever is committed after this is heard of.
     pub fn listen(&self, organization: OrganizationSerial) -> Result<Listener> {
         let _place = self.places.try_take(organization, 1)?;
-        let new =
-            || Channel { head: watch::Sender::new(0), recent: Default::default(), ended: self.stop.child_token() };
+        let new = || Channel {
+            head: watch::Sender::new(0),
+            recent: Default::default(),
+            ended: self.stop.child_token(),
+        };
         let mut channels = self.channels.lock();
-        let channel = channels.entry(organization).or_insert_with(|| new().into()).clone();
-        Ok(Listener { head: channel.head.subscribe(), channel, _place })
+        let channel = channels
+            .entry(organization)
+            .or_insert_with(|| new().into())
+            .clone();
+        Ok(Listener {
+            head: channel.head.subscribe(),
+            channel,
+            _place,
+        })
     }
 
     pub fn advance(&self, organization: OrganizationSerial, head: i64) {
         let channel = self.channels.lock().get(&organization).cloned();
         channel.inspect(|channel| {
-            _ = channel.head.send_if_modified(|known| std::mem::replace(known, head.max(*known)) < head)
+            _ = channel
+                .head
+                .send_if_modified(|known| std::mem::replace(known, head.max(*known)) < head)
         });
     }
 
     /// Frees the channels that nobody listens to.
     pub fn tidy(&self) {
-        self.channels.lock().retain(|_, channel| channel.head.receiver_count() > 0);
+        self.channels
+            .lock()
+            .retain(|_, channel| channel.head.receiver_count() > 0);
     }
 
     /// This node may have missed commits.
     pub fn end_all(&self) {
-        self.channels.lock().drain().for_each(|(_, channel)| channel.ended.cancel());
+        self.channels
+            .lock()
+            .drain()
+            .for_each(|(_, channel)| channel.ended.cancel());
     }
 }

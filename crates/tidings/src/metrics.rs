@@ -1,9 +1,11 @@
-//! What this node counts for Prometheus. The names are a promise, and no label has a value that a customer chooses.
+//! What this node counts for Prometheus. The names are a promise, and no label has a value that a
+//! customer chooses.
 
 use std::time::Duration;
 
 use prometheus::{
-    Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, Result, core::Collector,
+    Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
+    Result, core::Collector,
 };
 use tidings_engine::{ErrorCode, Next};
 use tidings_store::Outcome;
@@ -53,20 +55,43 @@ impl Metrics {
         // A series that is there from the start shows its first increase too.
         let counters = |name, help, label, values: &[&str]| {
             let all = add(&registry, IntCounterVec::new(options(name, help), &[label]));
-            all.inspect(|all| values.iter().for_each(|value| drop(all.with_label_values(&[value]))))
+            all.inspect(|all| {
+                values
+                    .iter()
+                    .for_each(|value| drop(all.with_label_values(&[value])))
+            })
         };
         let histogram = |name, help, buckets: &[f64]| {
-            add(&registry, Histogram::with_opts(HistogramOpts::from(options(name, help)).buckets(buckets.into())))
+            add(
+                &registry,
+                Histogram::with_opts(
+                    HistogramOpts::from(options(name, help)).buckets(buckets.into()),
+                ),
+            )
         };
-        let build =
-            add(&registry, IntGaugeVec::new(options("build_info", "The version that is running."), &["version"]))?;
+        let build = add(
+            &registry,
+            IntGaugeVec::new(
+                options("build_info", "The version that is running."),
+                &["version"],
+            ),
+        )?;
         build.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);
         let results = [&[SUCCESS][..], &ATTEMPT_ERRORS.map(ErrorCode::as_str)].concat();
         Ok(Self {
-            accepted: counter("events_accepted_total", "Events stored, with Tidings' own and without duplicates.")?,
+            accepted: counter(
+                "events_accepted_total",
+                "Events stored, with Tidings' own and without duplicates.",
+            )?,
             attempts: counters("attempts_total", "Attempts recorded.", "result", &results)?,
-            postponed: counter("attempts_postponed_total", "Attempts put off for lack of file descriptors.")?,
-            exhausted: counter("deliveries_exhausted_total", "Deliveries whose last attempt failed.")?,
+            postponed: counter(
+                "attempts_postponed_total",
+                "Attempts put off for lack of file descriptors.",
+            )?,
+            exhausted: counter(
+                "deliveries_exhausted_total",
+                "Deliveries whose last attempt failed.",
+            )?,
             attempt_time: histogram(
                 "attempt_duration_seconds",
                 "From an attempt's start to its end.",
@@ -82,13 +107,33 @@ impl Metrics {
                 "Of a commit of events and outcomes, with its flush.",
                 &[0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0],
             )?,
-            failed_commits: counter("commit_failures_total", "Commits of events and outcomes that failed.")?,
-            outbox_failures: counter("outbox_failures_total", "Times that the outbox could not be drained.")?,
-            answers: counters("http_responses_total", "Requests answered.", "code", &["429", "500", "503"])?,
+            failed_commits: counter(
+                "commit_failures_total",
+                "Commits of events and outcomes that failed.",
+            )?,
+            outbox_failures: counter(
+                "outbox_failures_total",
+                "Times that the outbox could not be drained.",
+            )?,
+            answers: counters(
+                "http_responses_total",
+                "Requests answered.",
+                "code",
+                &["429", "500", "503"],
+            )?,
             connections: gauge("http_connections", "Callers' open connections.")?,
-            displaced: counter("http_connections_displaced_total", "Idle or slow connections closed to make room.")?,
-            clock_trusted: gauge("clock_trusted", "Whether this node trusts its time. If not, it deletes nothing.")?,
-            clock_offset: gauge("clock_offset_seconds", "How far the wall clock is ahead of this node's time.")?,
+            displaced: counter(
+                "http_connections_displaced_total",
+                "Idle or slow connections closed to make room.",
+            )?,
+            clock_trusted: gauge(
+                "clock_trusted",
+                "Whether this node trusts its time. If not, it deletes nothing.",
+            )?,
+            clock_offset: gauge(
+                "clock_offset_seconds",
+                "How far the wall clock is ahead of this node's time.",
+            )?,
             clock_leaps: counter(
                 "clock_leaps_total",
                 "Times that the wall clock moved by more than a second at once.",
@@ -99,21 +144,38 @@ impl Metrics {
 
     /// After their commit.
     pub fn count(&self, outcomes: &[Outcome]) {
-        for Outcome { delivery, attempt, error_code, next, turn, .. } in outcomes {
+        for Outcome {
+            delivery,
+            attempt,
+            error_code,
+            next,
+            turn,
+            ..
+        } in outcomes
+        {
             let Some(attempt) = attempt else { continue };
-            self.attempts.with_label_values(&[error_code.map_or(SUCCESS, ErrorCode::as_str)]).inc();
-            self.attempt_time.observe(f64::from(attempt.duration_ms) / 1000.0);
+            self.attempts
+                .with_label_values(&[error_code.map_or(SUCCESS, ErrorCode::as_str)])
+                .inc();
+            self.attempt_time
+                .observe(f64::from(attempt.duration_ms) / 1000.0);
             if *next == Next::Exhausted && !turn.extra {
                 self.exhausted.inc();
             }
-            // What a replay or a resend has queued has a ticket, and is as late as its caller chose.
+            // What a replay or a resend has queued has a ticket, and is as late as its caller
+            // chose.
             if delivery.attempt_count == 1 && turn.ticket == 0 {
-                self.latency.observe(attempt.started_at.since(delivery.created_at).as_secs_f64());
+                self.latency
+                    .observe(attempt.started_at.since(delivery.created_at).as_secs_f64());
             }
         }
     }
 
     pub fn committed(&self, took: Duration, succeeded: bool) {
-        if succeeded { self.commit_time.observe(took.as_secs_f64()) } else { self.failed_commits.inc() }
+        if succeeded {
+            self.commit_time.observe(took.as_secs_f64())
+        } else {
+            self.failed_commits.inc()
+        }
     }
 }

@@ -66,17 +66,30 @@ fn role(recipient: &str) -> Option<Result<Role, String>> {
 impl Notify {
     pub fn compile(&self) -> Result<Rule> {
         let (mut findings, mut rule) = (Findings::default(), Rule::default());
-        findings.require(self.recipients.len() <= MAX_RECIPIENTS, "recipients", "must have at most 32 items");
+        findings.require(
+            self.recipients.len() <= MAX_RECIPIENTS,
+            "recipients",
+            "must have at most 32 items",
+        );
         for recipient in &self.recipients {
             let read = match role(recipient) {
                 Some(role) => role.map(|role| rule.roles.push(role)),
-                None if recipient.parse::<Role>().is_ok() => Err(format!("as a role is written `role:{recipient}`")),
+                None if recipient.parse::<Role>().is_ok() => {
+                    Err(format!("as a role is written `role:{recipient}`"))
+                }
                 None => check_pointer(recipient, "/assignee/id for data.assignee.id")
                     .map(|()| rule.pointers.push(recipient.clone())),
             };
-            read.unwrap_or_else(|why| findings.add("recipients", format!("has `{recipient}`, which {why}")));
+            read.unwrap_or_else(|why| {
+                findings.add("recipients", format!("has `{recipient}`, which {why}"))
+            });
         }
-        if let Some(Err(why)) = self.tone.as_ref().filter(|tone| !tone.contains('{')).map(|tone| tone.parse::<Tone>()) {
+        if let Some(Err(why)) = self
+            .tone
+            .as_ref()
+            .filter(|tone| !tone.contains('{'))
+            .map(|tone| tone.parse::<Tone>())
+        {
             findings.add("tone", why);
         }
         for (field, source, template) in [
@@ -86,7 +99,11 @@ impl Notify {
             ("tone", &self.tone, &mut rule.tone),
             ("reason", &self.reason, &mut rule.reason),
         ] {
-            *template = source.as_deref().and_then(|it| Template::new(it).map_err(|why| findings.add(field, why)).ok());
+            *template = source.as_deref().and_then(|it| {
+                Template::new(it)
+                    .map_err(|why| findings.add(field, why))
+                    .ok()
+            });
         }
         findings.within("notify").finish().map(|()| rule)
     }
@@ -94,13 +111,18 @@ impl Notify {
 
 impl Rule {
     pub fn stored(json: &RawValue) -> Result<Self> {
-        serde_json::from_str::<Notify>(json.get()).map_err(|why| Error::invalid("notify", why))?.compile()
+        serde_json::from_str::<Notify>(json.get())
+            .map_err(|why| Error::invalid("notify", why))?
+            .compile()
     }
 
     /// What data says is only ever a user's id, even if it looks like a role.
     fn users_in(&self, data: &str) -> Vec<String> {
         let mut document = Document::new(data);
-        let values = self.pointers.iter().filter_map(|pointer| document.find(pointer));
+        let values = self
+            .pointers
+            .iter()
+            .filter_map(|pointer| document.find(pointer));
         let each = |json| {
             serde_json::from_str::<Vec<&RawValue>>(json)
                 .map_or(vec![json], |all| all.iter().map(|it| it.get()).collect())
@@ -109,11 +131,21 @@ impl Rule {
             b'0'..=b'9' | b'-' => Some(json.to_owned()),
             _ => serde_json::from_str(json).ok(),
         };
-        values.flat_map(each).filter_map(id).filter(|id| is_user_id(id)).take(MAX_FOUND).collect()
+        values
+            .flat_map(each)
+            .filter_map(id)
+            .filter(|id| is_user_id(id))
+            .take(MAX_FOUND)
+            .collect()
     }
 
     fn audiences(&self, event: &Event) -> Vec<Addressed> {
-        let mut users = BTreeSet::from_iter(event.data.iter().flat_map(|data| self.users_in(data.as_str())));
+        let mut users = BTreeSet::from_iter(
+            event
+                .data
+                .iter()
+                .flat_map(|data| self.users_in(data.as_str())),
+        );
         let mut roles = self.roles.clone();
         for recipient in &event.context.recipients {
             match role(recipient) {
@@ -124,13 +156,18 @@ impl Rule {
         let actor = event.actor_id().filter(|id| is_user_id(id));
         users.retain(|user| Some(user) != actor);
 
-        let mut audiences = Vec::from_iter(
-            users.iter().map(|user| Addressed { audience: Audience::user(user), exceptions: Vec::new() }),
-        );
+        let mut audiences = Vec::from_iter(users.iter().map(|user| Addressed {
+            audience: Audience::user(user),
+            exceptions: Vec::new(),
+        }));
         for &role in Role::ALL.iter().filter(|role| roles.contains(role)) {
             let audience = Audience::role(role, event.event_type.is_system());
             audiences.push(Addressed {
-                exceptions: users.iter().chain(actor).map(|user| audience.except(user)).collect(),
+                exceptions: users
+                    .iter()
+                    .chain(actor)
+                    .map(|user| audience.except(user))
+                    .collect(),
                 audience,
             });
         }
@@ -166,9 +203,18 @@ pub fn notification(event: &Event, rules: &Rules) -> Option<(Notification, Vec<A
         subject: event.subject.clone(),
         actor_id: event.actor_id().cloned(),
         title: line(&rule.title).unwrap_or_else(|| scene.summary.clone()),
-        body: rule.body.as_ref().and_then(|body| body.text(&scene, MAX_TEXT)),
-        url: rule.url.as_ref().and_then(|url| url.text(&scene, MAX_TEXT + 1)).filter(|url| is_link(url)),
-        tone: line(&rule.tone).and_then(|tone| tone.parse().ok()).unwrap_or(Tone::Info),
+        body: rule
+            .body
+            .as_ref()
+            .and_then(|body| body.text(&scene, MAX_TEXT)),
+        url: rule
+            .url
+            .as_ref()
+            .and_then(|url| url.text(&scene, MAX_TEXT + 1))
+            .filter(|url| is_link(url)),
+        tone: line(&rule.tone)
+            .and_then(|tone| tone.parse().ok())
+            .unwrap_or(Tone::Info),
         reason: line(&rule.reason),
     };
     Some((notification, audiences))

@@ -1,10 +1,12 @@
 //! Publishing the rows of the application's `tidings_outbox` table.
 //!
-//! A row is removed only after its events are on disk, and they have its id. So one that is read again, after a crash
-//! or by two nodes around a takeover, is a duplicate, and nothing needs a lock.
+//! A row is removed only after its events are on disk, and they have its id. So one that is read
+//! again, after a crash or by two nodes around a takeover, is a duplicate, and nothing needs a
+//! lock.
 //!
-//! A row that cannot be published gets an `error`, which takes it out of the queue. If it only came before its
-//! organization or its resource, it [waits](waiting), and is [put back](revisit) once that exists.
+//! A row that cannot be published gets an `error`, which takes it out of the queue. If it only came
+//! before its organization or its resource, it [waits](waiting), and is [put back](revisit) once
+//! that exists.
 
 mod deleted;
 mod revisit;
@@ -43,8 +45,13 @@ pub async fn run(app: App, outbox: Outbox) {
     let mut last_failure = None;
     let mut revisit = Revisit::new();
     loop {
-        let may_drain = app.cluster.held().has_first() && app.cluster.is_fresh() && !app.installation.is_held();
-        let result = if may_drain { step(&app, &outbox, &mut revisit).await } else { Ok(false) };
+        let may_drain =
+            app.cluster.held().has_first() && app.cluster.is_fresh() && !app.installation.is_held();
+        let result = if may_drain {
+            step(&app, &outbox, &mut revisit).await
+        } else {
+            Ok(false)
+        };
         let failure = result.as_ref().err().map(ToString::to_string);
         match &failure {
             _ if failure == last_failure => {}
@@ -77,7 +84,10 @@ async fn step(app: &App, outbox: &Outbox, revisit: &mut Revisit) -> Result<bool>
 async fn round(app: &App, outbox: &Outbox) -> Result<bool> {
     let mut by_organization = HashMap::<_, Vec<_>>::new();
     for row in outbox.rows(MAX_BODY_BYTES).await? {
-        by_organization.entry(row.organization.clone()).or_default().push(row);
+        by_organization
+            .entry(row.organization.clone())
+            .or_default()
+            .push(row);
     }
     if by_organization.is_empty() {
         return Ok(false);
@@ -107,17 +117,30 @@ async fn round(app: &App, outbox: &Outbox) -> Result<bool> {
         settled.extend(results?);
     }
     if let rows @ 1.. = settled.iter().filter(|(_, result)| result.is_err()).count() {
-        tracing::warn!(rows, "rows of the outbox were refused or must wait; the `error` of each says why");
+        tracing::warn!(
+            rows,
+            "rows of the outbox were refused or must wait; the `error` of each says why"
+        );
     }
     outbox.settle(settled).await?;
     Ok(true)
 }
 
 /// One organization's rows, in their order. It fails only for a reason that is not a row's.
-async fn publish(app: App, organization: OrganizationSerial, rows: Vec<OutboxRow>) -> Result<Rows<()>> {
+async fn publish(
+    app: App,
+    organization: OrganizationSerial,
+    rows: Vec<OutboxRow>,
+) -> Result<Rows<()>> {
     let catalog = app.catalog().await?;
-    let read_all = move || rows.iter().map(|row| (row.position, read_row(row, &catalog).map_err(describe))).collect();
-    let mut rows: Rows<Posted> = tokio::task::spawn_blocking(read_all).await.map_err(|_| Error::Stopping)?;
+    let read_all = move || {
+        rows.iter()
+            .map(|row| (row.position, read_row(row, &catalog).map_err(describe)))
+            .collect()
+    };
+    let mut rows: Rows<Posted> = tokio::task::spawn_blocking(read_all)
+        .await
+        .map_err(|_| Error::Stopping)?;
     hold_back_early_rows(&app, organization, &mut rows).await?;
 
     let (mut results, mut rows) = (Vec::new(), rows.into_iter().peekable());
@@ -132,19 +155,32 @@ async fn publish(app: App, organization: OrganizationSerial, rows: Vec<OutboxRow
     Ok(results)
 }
 
-/// Has the rows wait that name a resource which does not exist yet. One read finds them all, where the committer would
-/// refuse them one commit at a time.
-async fn hold_back_early_rows(app: &App, organization: OrganizationSerial, rows: &mut Rows<Posted>) -> Result<()> {
-    let drafts = rows.iter().filter_map(|(_, posted)| posted.as_ref().ok()).flat_map(|posted| &posted.drafts);
-    let named: HashSet<_> =
-        drafts.filter_map(|draft| Some((organization, draft.resource.as_ref()?.id.clone()))).collect();
+/// Has the rows wait that name a resource which does not exist yet. One read finds them all, where
+/// the committer would refuse them one commit at a time.
+async fn hold_back_early_rows(
+    app: &App,
+    organization: OrganizationSerial,
+    rows: &mut Rows<Posted>,
+) -> Result<()> {
+    let drafts = rows
+        .iter()
+        .filter_map(|(_, posted)| posted.as_ref().ok())
+        .flat_map(|posted| &posted.drafts);
+    let named: HashSet<_> = drafts
+        .filter_map(|draft| Some((organization, draft.resource.as_ref()?.id.clone())))
+        .collect();
     let existing = waiting::existing_resources(app, named).await?;
     for (_, row) in rows {
         let Ok(posted) = row else { continue };
         let unknown = posted.drafts.iter().enumerate().find_map(|(index, draft)| {
-            let named =
-                draft.resource.as_ref().filter(|named| !existing.contains(&(organization, named.id.clone())))?;
-            Some(waiting::for_resource(named, posted.is_batch.then_some(index)))
+            let named = draft
+                .resource
+                .as_ref()
+                .filter(|named| !existing.contains(&(organization, named.id.clone())))?;
+            Some(waiting::for_resource(
+                named,
+                posted.is_batch.then_some(index),
+            ))
         });
         if let Some(error) = unknown {
             *row = Err(error);
@@ -154,7 +190,11 @@ async fn hold_back_early_rows(app: &App, organization: OrganizationSerial, rows:
 }
 
 /// As one batch if it can be, since a row alone waits for a flush.
-async fn commit_rows(app: &App, organization: OrganizationSerial, rows: Rows<Posted>) -> Result<Rows<()>> {
+async fn commit_rows(
+    app: &App,
+    organization: OrganizationSerial,
+    rows: Rows<Posted>,
+) -> Result<Rows<()>> {
     let valid = || rows.iter().filter_map(|(_, posted)| posted.as_ref().ok());
     let drafts = valid().flat_map(|posted| posted.drafts.clone()).collect();
     let all = Posted::batch(drafts, valid().map(|posted| posted.bytes).sum());
@@ -171,16 +211,34 @@ async fn commit_rows(app: &App, organization: OrganizationSerial, rows: Rows<Pos
 }
 
 fn read_row(row: &OutboxRow, catalog: &Catalog) -> Result<Posted> {
-    let body = row.event.as_ref().ok_or_else(|| Error::TooLarge("A row's event may be at most 16 MiB".into()))?;
-    let mut posted = read::events(body.as_bytes(), &Form::Json, catalog, &Budget::for_request())?;
+    let body = row
+        .event
+        .as_ref()
+        .ok_or_else(|| Error::TooLarge("A row's event may be at most 16 MiB".into()))?;
+    let mut posted = read::events(
+        body.as_bytes(),
+        &Form::Json,
+        catalog,
+        &Budget::for_request(),
+    )?;
     for (index, draft) in posted.drafts.iter_mut().enumerate() {
-        draft.id.get_or_insert_with(|| if posted.is_batch { format!("{}-{index}", row.id) } else { row.id.clone() });
+        draft.id.get_or_insert_with(|| {
+            if posted.is_batch {
+                format!("{}-{index}", row.id)
+            } else {
+                row.id.clone()
+            }
+        });
     }
     Ok(posted)
 }
 
 /// The outer error may go away by itself. The inner one is what is wrong with the row.
-async fn commit(app: &App, organization: OrganizationSerial, posted: Posted) -> Result<Result<(), String>> {
+async fn commit(
+    app: &App,
+    organization: OrganizationSerial,
+    posted: Posted,
+) -> Result<Result<(), String>> {
     match events::commit(app, organization, posted).await {
         Ok(_) => Ok(Ok(())),
         Err(error) if error.may_pass() => Err(error),

@@ -1,7 +1,8 @@
 //! Changing the master key.
 //!
-//! The database changes in one transaction, so it fits one key or the other. A key that is kept in the data directory
-//! is on disk as `master.key.next` before that, and whoever next finds that it fits puts it in place.
+//! The database changes in one transaction, so it fits one key or the other. A key that is kept in
+//! the data directory is on disk as `master.key.next` before that, and whoever next finds that it
+//! fits puts it in place.
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -30,15 +31,25 @@ pub async fn reseal(store: &Store, old: Vault, new: Vault) -> Result<Resealed, S
             return Err(StoreError::Unfit(why.into()));
         }
         let mut count = Resealed::default();
-        let again = |sealed: &Sealed, place: Place<'_>| Some(new.seal(&old.open(sealed, place)?, place));
+        let again =
+            |sealed: &Sealed, place: Place<'_>| Some(new.seal(&old.open(sealed, place)?, place));
         tx.reseal(|column, organization, id, sealed| {
             let resealed = in_place(column, organization, id, |place| again(sealed, place));
-            *(if resealed.is_some() { &mut count.values } else { &mut count.damaged }) += 1;
+            *(if resealed.is_some() {
+                &mut count.values
+            } else {
+                &mut count.damaged
+            }) += 1;
             resealed
         })
         .await?;
-        let check = tx.master_key_check().await?.and_then(|check| again(&check, Place::MasterKeyCheck));
-        tx.set_master_key_check(&check.ok_or(StoreError::OtherKey)?).await.map(|()| count)
+        let check = tx
+            .master_key_check()
+            .await?
+            .and_then(|check| again(&check, Place::MasterKeyCheck));
+        tx.set_master_key_check(&check.ok_or(StoreError::OtherKey)?)
+            .await
+            .map(|()| count)
     };
     store.upkeep(work).await
 }
@@ -66,16 +77,27 @@ pub fn next_key(data_dir: &DataDir) -> KeyFile {
     data_dir.key_file("master.key.next")
 }
 
-/// Makes the next key the master key, if the database has gone over to it. Returns where the old one is kept, which
-/// older backups need.
+/// Makes the next key the master key, if the database has gone over to it. Returns where the old
+/// one is kept, which older backups need.
 pub async fn finish(store: &Store, data_dir: &DataDir) -> Result<Option<KeyFile>> {
     let (current, next) = (data_dir.key_file(keys::MASTER_FILE), next_key(data_dir));
-    let Some(key) = next.path.exists().then(|| read_secret(&next.path)).transpose()? else { return Ok(None) };
+    let Some(key) = next
+        .path
+        .exists()
+        .then(|| read_secret(&next.path))
+        .transpose()?
+    else {
+        return Ok(None);
+    };
     if !keys::fits(store, &keys::vault(&key, &next.path.display())?).await? {
         return Ok(None);
     }
     let old = read_secret(&current.path)?;
-    let retired = data_dir.key_file(&Timestamp::now().strftime("master.key.until-%Y%m%dT%H%M%S%.3fZ").to_string());
+    let retired = data_dir.key_file(
+        &Timestamp::now()
+            .strftime("master.key.until-%Y%m%dT%H%M%S%.3fZ")
+            .to_string(),
+    );
     retired.write(&old)?;
     // A power cut may undo this, and then it is done again.
     std::fs::rename(&next.path, &current.path)?;

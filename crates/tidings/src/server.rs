@@ -31,10 +31,11 @@ use crate::{
     readers, recovery, sweep,
 };
 
-/// How long requests and attempts in flight have to end at a stop. An attempt that takes longer is made again
-/// after the next start, or by another node.
+/// How long requests and attempts in flight have to end at a stop. An attempt that takes longer is
+/// made again after the next start, or by another node.
 const GRACE: Duration = Duration::from_secs(5);
-/// How long a start waits for the count of what a shortened retention puts at stake. It is logged later otherwise.
+/// How long a start waits for the count of what a shortened retention puts at stake. It is logged
+/// later otherwise.
 const COUNTING_TIME: Duration = Duration::from_secs(2);
 const MAX_ATTEMPTS_IN_FLIGHT: usize = 4096;
 const WANTED_DESCRIPTORS: u64 = 32_768;
@@ -48,7 +49,10 @@ pub struct Surroundings {
 
 impl Surroundings {
     pub fn system() -> Result<Self> {
-        Ok(Self { clock: Clock::system(), resolver: Arc::new(SystemResolver::new()?) })
+        Ok(Self {
+            clock: Clock::system(),
+            resolver: Arc::new(SystemResolver::new()?),
+        })
     }
 }
 
@@ -70,31 +74,51 @@ pub struct Server {
 }
 
 impl Server {
-    pub async fn start(config: Config, secrets: Secrets, surroundings: Surroundings) -> Result<Self> {
+    pub async fn start(
+        config: Config,
+        secrets: Secrets,
+        surroundings: Surroundings,
+    ) -> Result<Self> {
         let Surroundings { clock, resolver } = surroundings;
         config.check_dev()?;
         let settings = CurrentConfig::new(config);
         let config = settings.get();
         // A quarter each for attempts and idle connections, and most of the rest for requests.
-        let descriptors = rlimit::increase_nofile_limit(WANTED_DESCRIPTORS)?.min(WANTED_DESCRIPTORS) as usize;
+        let descriptors =
+            rlimit::increase_nofile_limit(WANTED_DESCRIPTORS)?.min(WANTED_DESCRIPTORS) as usize;
         let slots = (descriptors / 4).min(MAX_ATTEMPTS_IN_FLIGHT);
         let (connections, stop_work) = (descriptors * 2 / 5, CancellationToken::new());
-        let egress = Egress::new(settings.clone(), clock.clone(), resolver, slots, stop_work.clone())?;
+        let egress = Egress::new(
+            settings.clone(),
+            clock.clone(),
+            resolver,
+            slots,
+            stop_work.clone(),
+        )?;
 
         if config.database_url.is_some() {
             keys::require_both(&secrets)?;
         }
         installation::check_before_opening(&config, &clock).await?;
         let (store, data_dir) = open_store(&config).await?;
-        let socket = bind(config.listen).with_context(|| format!("cannot listen on {}", config.listen))?;
+        let socket =
+            bind(config.listen).with_context(|| format!("cannot listen on {}", config.listen))?;
         let address = socket.local_addr()?;
-        let Keys { vault, access, operator_key_file, master_key_file } =
-            Keys::open(&store, data_dir.as_ref(), secrets).await?;
+        let Keys {
+            vault,
+            access,
+            operator_key_file,
+            master_key_file,
+        } = Keys::open(&store, data_dir.as_ref(), secrets).await?;
         let watcher = Watcher::start(&clock, &store).await?;
 
-        let ((committer, queues), (dispatcher, driver)) = (Committer::new(), Dispatcher::new(slots, store.is_shared()));
+        let ((committer, queues), (dispatcher, driver)) =
+            (Committer::new(), Dispatcher::new(slots, store.is_shared()));
         let (catalog, directory) = (Default::default(), Directory::new(settings.clone()));
-        let public_url = config.public_url.clone().unwrap_or(format!("http://{address}"));
+        let public_url = config
+            .public_url
+            .clone()
+            .unwrap_or(format!("http://{address}"));
         let app = Arc::new(Parts {
             settings,
             installation: Default::default(),
@@ -118,44 +142,102 @@ impl Server {
             public_url,
         });
 
-        // The dispatcher answers changes, so it must run while the configuration is applied. It has no lanes yet.
+        // The dispatcher answers changes, so it must run while the configuration is applied. It has
+        // no lanes yet.
         let (in_flight, stop_committer) = (TaskTracker::new(), CancellationToken::new());
         let mut parts = JoinSet::new();
-        parts.spawn(named("dispatcher", driver.run(app.clone(), in_flight.clone(), stop_work.clone())));
-        parts.spawn(named("clock", stop_work.clone().run_until_cancelled_owned(watcher.run(app.clone()))));
+        parts.spawn(named(
+            "dispatcher",
+            driver.run(app.clone(), in_flight.clone(), stop_work.clone()),
+        ));
+        parts.spawn(named(
+            "clock",
+            stop_work
+                .clone()
+                .run_until_cancelled_owned(watcher.run(app.clone())),
+        ));
         let is_new_store = installation::configure(&app).await?;
         if config.outbox_url.is_some() {
             outbox::note_outbox(&app).await?;
         }
-        let warning = tokio::spawn(stop_work.clone().run_until_cancelled_owned(warn_of_graces(app.clone())));
+        let warning = tokio::spawn(
+            stop_work
+                .clone()
+                .run_until_cancelled_owned(warn_of_graces(app.clone())),
+        );
         let _ = tokio::time::timeout(COUNTING_TIME, warning).await;
         let recorded = CancellationToken::new();
         if app.store.is_shared() {
-            parts.spawn(named("membership", Member::join(&app).await?.run(recorded.clone())));
+            parts.spawn(named(
+                "membership",
+                Member::join(&app).await?.run(recorded.clone()),
+            ));
         } else {
-            let inventory = app.store.read(async |tx| tx.inventory(Partitions::ALL).await).await?;
+            let inventory = app
+                .store
+                .read(async |tx| tx.inventory(Partitions::ALL).await)
+                .await?;
             app.dispatcher.hold(Partitions::ALL, inventory).await;
         }
         app.catalog().await?;
 
         let router = api::router(app.clone()).merge(console::router(app.clone())?);
-        let listen = listener::run(app.clone(), socket, router, connections, in_flight.clone(), stop_work.clone());
+        let listen = listener::run(
+            app.clone(),
+            socket,
+            router,
+            connections,
+            in_flight.clone(),
+            stop_work.clone(),
+        );
         parts.spawn(named("listener", listen));
-        parts.spawn(named("counter", activity::run(app.clone(), recorded.clone())));
+        parts.spawn(named(
+            "counter",
+            activity::run(app.clone(), recorded.clone()),
+        ));
         let commit = queues.run(app.clone(), stop_committer.clone());
-        parts.spawn(named("committer", async move { (commit.await, recorded.cancel()) }));
+        parts.spawn(named("committer", async move {
+            (commit.await, recorded.cancel())
+        }));
         if let Some(url) = &app.config().outbox_url {
             let drain = outbox::run(app.clone(), Outbox::new(url));
-            parts.spawn(named("outbox", stop_work.clone().run_until_cancelled_owned(drain)));
+            parts.spawn(named(
+                "outbox",
+                stop_work.clone().run_until_cancelled_owned(drain),
+            ));
         }
-        parts.spawn(named("recovery", stop_work.clone().run_until_cancelled_owned(recovery::run(app.clone()))));
-        parts.spawn(named("deactivation", stop_work.clone().run_until_cancelled_owned(deactivation::run(app.clone()))));
+        parts.spawn(named(
+            "recovery",
+            stop_work
+                .clone()
+                .run_until_cancelled_owned(recovery::run(app.clone())),
+        ));
+        parts.spawn(named(
+            "deactivation",
+            stop_work
+                .clone()
+                .run_until_cancelled_owned(deactivation::run(app.clone())),
+        ));
         for &reader in Reader::ALL {
-            parts
-                .spawn(named("reader", stop_work.clone().run_until_cancelled_owned(readers::run(app.clone(), reader))));
+            parts.spawn(named(
+                "reader",
+                stop_work
+                    .clone()
+                    .run_until_cancelled_owned(readers::run(app.clone(), reader)),
+            ));
         }
-        parts.spawn(named("settings", stop_work.clone().run_until_cancelled_owned(installation::run(app.clone()))));
-        parts.spawn(named("sweep", stop_work.clone().run_until_cancelled_owned(sweep::run(app.clone()))));
+        parts.spawn(named(
+            "settings",
+            stop_work
+                .clone()
+                .run_until_cancelled_owned(installation::run(app.clone())),
+        ));
+        parts.spawn(named(
+            "sweep",
+            stop_work
+                .clone()
+                .run_until_cancelled_owned(sweep::run(app.clone())),
+        ));
         Ok(Self {
             address,
             operator_key_file,
@@ -188,8 +270,8 @@ impl Server {
         format!("{}/console", self.app.public_url)
     }
 
-    /// Serves until `stop`. If a part dies first, this fails, so that the process ends rather than accept events that
-    /// nobody sends.
+    /// Serves until `stop`. If a part dies first, this fails, so that the process ends rather than
+    /// accept events that nobody sends.
     pub async fn run_until(mut self, stop: impl Future<Output = ()>) -> Result<()> {
         tokio::select! {
             Some(part) = self.parts.join_next() => bail!("the {} stopped unexpectedly", part?),
@@ -197,8 +279,13 @@ impl Server {
         }
         self.stop_work.cancel();
         self.in_flight.close();
-        if tokio::time::timeout(GRACE, self.in_flight.wait()).await.is_err() {
-            tracing::warn!("stopping with requests or attempts in flight; the attempts will be made again");
+        if tokio::time::timeout(GRACE, self.in_flight.wait())
+            .await
+            .is_err()
+        {
+            tracing::warn!(
+                "stopping with requests or attempts in flight; the attempts will be made again"
+            );
         }
         self.stop_committer.cancel();
         self.parts.join_all().await;
@@ -213,7 +300,11 @@ async fn named(name: &'static str, part: impl Future) -> &'static str {
 }
 
 fn bind(address: SocketAddr) -> std::io::Result<tokio::net::TcpListener> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    let socket = if address.is_ipv4() {
+        TcpSocket::new_v4()
+    } else {
+        TcpSocket::new_v6()
+    }?;
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
     // The default queue of 128 overflows when a pool of publishers connects at once.
@@ -223,7 +314,12 @@ fn bind(address: SocketAddr) -> std::io::Result<tokio::net::TcpListener> {
 /// With the data directory, unless it is on PostgreSQL.
 pub(crate) async fn open_store(config: &Config) -> Result<(Store, Option<DataDir>)> {
     if let Some(url) = &config.database_url {
-        return Ok((Store::connect(url).await.with_context(|| format!("cannot use {url}"))?, None));
+        return Ok((
+            Store::connect(url)
+                .await
+                .with_context(|| format!("cannot use {url}"))?,
+            None,
+        ));
     }
     let data_dir = DataDir::open(&config.data_dir)?;
     refuse_moved(&config.data_dir)?;

@@ -1,7 +1,8 @@
-//! Work that can wait: retention, erasure, the sweep of cutoffs, and reporting masses of exhausted deliveries.
+//! Work that can wait: retention, erasure, the sweep of cutoffs, and reporting masses of exhausted
+//! deliveries.
 //!
-//! Each slice is a small transaction that takes its turn with the commits, so none of this holds publishing up. Each
-//! node sweeps the partitions that it holds.
+//! Each slice is a small transaction that takes its turn with the commits, so none of this holds
+//! publishing up. Each node sweeps the partitions that it holds.
 
 use std::time::Duration;
 
@@ -12,7 +13,8 @@ use crate::{app::App, readers, system::Exhaustion};
 
 const SLICE_ROWS: usize = 1000;
 const SLICE_MASSES: usize = 200;
-/// Events that one round of retention takes. The more, the fewer times each page of history is rewritten.
+/// Events that one round of retention takes. The more, the fewer times each page of history is
+/// rewritten.
 const ROUND_EVENTS: usize = 100_000;
 const TICK: Duration = Duration::from_secs(1);
 
@@ -41,14 +43,18 @@ pub async fn run(app: App) {
     }
 }
 
-/// Retention may run this far behind: long enough that a round has many events, and small beside the retention.
+/// Retention may run this far behind: long enough that a round has many events, and small beside
+/// the retention.
 fn retention_interval(app: &App) -> Duration {
     let config = app.config();
     (config.retention.min(config.audit_retention) / 20).clamp(TICK, Duration::from_secs(60))
 }
 
 /// Runs `slice` until it says that there was nothing to do.
-async fn repeat<F>(app: &App, slice: impl FnOnce(Tx, Partitions) -> F + Copy + Send + 'static) -> Result<()>
+async fn repeat<F>(
+    app: &App,
+    slice: impl FnOnce(Tx, Partitions) -> F + Copy + Send + 'static,
+) -> Result<()>
 where
     F: Future<Output = Result<bool>> + Send + 'static,
 {
@@ -59,13 +65,28 @@ where
 async fn tidy(app: &App) -> Result<()> {
     let parts = app.clone();
     let report = async move |tx: Tx, held| {
-        Exhaustion::publish(&parts, &tx, &Exhaustion::masses(&tx, held, parts.clock.now(), SLICE_MASSES).await?).await
+        Exhaustion::publish(
+            &parts,
+            &tx,
+            &Exhaustion::masses(&tx, held, parts.clock.now(), SLICE_MASSES).await?,
+        )
+        .await
     };
-    if let Some(handovers) = app.write_as_holder(Partitions::NONE, report).await?.filter(|all| !all.is_empty()) {
+    if let Some(handovers) = app
+        .write_as_holder(Partitions::NONE, report)
+        .await?
+        .filter(|all| !all.is_empty())
+    {
         app.hand_over(handovers, Vec::new()).await;
     }
-    repeat(app, async |tx, held| tx.sweep_erasure(held, SLICE_ROWS).await).await?;
-    repeat(app, async |tx, held| tx.sweep_cutoff(held, SLICE_ROWS).await).await
+    repeat(app, async |tx, held| {
+        tx.sweep_erasure(held, SLICE_ROWS).await
+    })
+    .await?;
+    repeat(app, async |tx, held| {
+        tx.sweep_cutoff(held, SLICE_ROWS).await
+    })
+    .await
 }
 
 /// Deletes all that has had its time. `now` must be a trusted time.
@@ -83,26 +104,55 @@ async fn retain(app: &App, now: Time) -> Result<()> {
         app.store.turn_index().await?;
     }
     readers::prune_audits(app, now - app.config().audit_retention, SLICE_ROWS).await?;
-    repeat(app, async move |tx, held| tx.sweep_idempotency_keys(held, horizon, SLICE_ROWS).await).await?;
+    repeat(app, async move |tx, held| {
+        tx.sweep_idempotency_keys(held, horizon, SLICE_ROWS).await
+    })
+    .await?;
     let records_horizon = horizon - app.config().retention;
-    repeat(app, async move |tx, held| tx.sweep_expired(held, records_horizon, SLICE_ROWS).await).await?;
-    repeat(app, async move |tx, held| tx.sweep_replays(held, records_horizon, SLICE_ROWS).await).await?;
-    repeat(app, async move |tx, held| tx.sweep_time_corrections(held, horizon, SLICE_ROWS).await).await?;
+    repeat(app, async move |tx, held| {
+        tx.sweep_expired(held, records_horizon, SLICE_ROWS).await
+    })
+    .await?;
+    repeat(app, async move |tx, held| {
+        tx.sweep_replays(held, records_horizon, SLICE_ROWS).await
+    })
+    .await?;
+    repeat(app, async move |tx, held| {
+        tx.sweep_time_corrections(held, horizon, SLICE_ROWS).await
+    })
+    .await?;
     // Counts are kept as long as the longest chart of their span.
-    for (span, kept) in [(Span::Minute, Duration::from_hours(1)), (Span::Hour, Duration::from_hours(30 * 24))] {
+    for (span, kept) in [
+        (Span::Minute, Duration::from_hours(1)),
+        (Span::Hour, Duration::from_hours(30 * 24)),
+    ] {
         let horizon = horizon.max(now - kept);
-        repeat(app, async move |tx, held| Ok(held.has_first() && tx.sweep_activity(span, horizon, SLICE_ROWS).await?))
-            .await?;
+        repeat(app, async move |tx, held| {
+            Ok(held.has_first() && tx.sweep_activity(span, horizon, SLICE_ROWS).await?)
+        })
+        .await?;
     }
-    repeat(app, async move |tx, held| Ok(held.has_first() && tx.sweep_passes(now, SLICE_ROWS).await?)).await?;
-    repeat(app, async move |tx, held| Ok(held.has_first() && tx.sweep_sessions(now, SLICE_ROWS).await?)).await
+    repeat(app, async move |tx, held| {
+        Ok(held.has_first() && tx.sweep_passes(now, SLICE_ROWS).await?)
+    })
+    .await?;
+    repeat(app, async move |tx, held| {
+        Ok(held.has_first() && tx.sweep_sessions(now, SLICE_ROWS).await?)
+    })
+    .await
 }
 
-/// Returns false if nothing has expired, or if a partition has gone to another node, which will find the same again.
+/// Returns false if nothing has expired, or if a partition has gone to another node, which will
+/// find the same again.
 async fn round(app: &App, horizon: Time) -> Result<bool> {
     let partitions = app.cluster.held();
-    let find = async move |tx: Tx| tx.expiry(partitions, horizon, ROUND_EVENTS, SLICE_ROWS).await;
-    let Some(expiry) = app.store.read(find).await? else { return Ok(false) };
+    let find = async move |tx: Tx| {
+        tx.expiry(partitions, horizon, ROUND_EVENTS, SLICE_ROWS)
+            .await
+    };
+    let Some(expiry) = app.store.read(find).await? else {
+        return Ok(false);
+    };
     if !app.may_delete_until(horizon, app.config().retention) {
         return Ok(false);
     }
@@ -111,20 +161,31 @@ async fn round(app: &App, horizon: Time) -> Result<bool> {
         let endpoints = slice.iter().map(|stretch| stretch.endpoint).collect();
         let expire = async move |tx: Tx, _| {
             tx.expire_deliveries(&slice).await?;
-            let expired =
-                |it: &Stretch| Exhaustion::new(it.organization, it.endpoint, Some(ErrorCode::Expired), it.exhausts);
+            let expired = |it: &Stretch| {
+                Exhaustion::new(
+                    it.organization,
+                    it.endpoint,
+                    Some(ErrorCode::Expired),
+                    it.exhausts,
+                )
+            };
             Exhaustion::publish(&parts, &tx, &Vec::from_iter(slice.iter().map(expired))).await
         };
         let written = app.write_as_holder(partitions, expire).await;
         // Also after an error, since it may have committed.
         app.dispatcher.swept(endpoints).await;
-        let Some(handovers) = written? else { return Ok(false) };
+        let Some(handovers) = written? else {
+            return Ok(false);
+        };
         app.hand_over(handovers, Vec::new()).await;
     }
     let mut fronts = &expiry.fronts[..];
     while !fronts.is_empty() {
         let some = fronts[..fronts.len().min(SLICE_ROWS)].to_vec();
-        fronts = &fronts[app.store.write_aside(async move |tx| tx.trim_inboxes(&some, SLICE_ROWS).await).await?..];
+        fronts = &fronts[app
+            .store
+            .write_aside(async move |tx| tx.trim_inboxes(&some, SLICE_ROWS).await)
+            .await?..];
     }
     for positions in expiry.positions.chunks(SLICE_ROWS).map(<[i64]>::to_vec) {
         let remove = async move |tx: Tx, _| tx.remove_events(&positions, horizon).await;

@@ -1,4 +1,5 @@
-//! W3C Trace Context. Tidings records no spans; an event's `traceparent` goes to its receivers as it came.
+//! W3C Trace Context. Tidings records no spans; an event's `traceparent` goes to its receivers as
+//! it came.
 
 use http::{HeaderMap, HeaderName};
 
@@ -6,8 +7,12 @@ pub const PARENT: HeaderName = HeaderName::from_static("traceparent");
 
 /// One that is malformed is ignored, as the standard asks.
 pub fn checked(parent: &str) -> Option<Box<str>> {
-    let is_hex =
-        |part: &str, digits| part.len() == digits && part.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
+    let is_hex = |part: &str, digits| {
+        part.len() == digits
+            && part
+                .bytes()
+                .all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+    };
     let is_id = |part: &str, digits| is_hex(part, digits) && part.bytes().any(|byte| byte != b'0');
     let (trace, rest) = parent.strip_prefix("00-")?.split_once('-')?;
     let (span, flags) = rest.split_once('-')?;

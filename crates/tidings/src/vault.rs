@@ -27,7 +27,8 @@ pub enum Place<'a> {
     Url(OrganizationSerial, &'a EndpointId),
     SourceSecret(OrganizationSerial, &'a str),
     AuditEnds(OrganizationSerial),
-    /// The original of an audit entry's `changes`, by their masked text. It no longer opens if that text is edited.
+    /// The original of an audit entry's `changes`, by their masked text. It no longer opens if that
+    /// text is edited.
     AuditChanges(OrganizationSerial, &'a str),
     /// By the hash of its secret.
     Pass(&'a [u8]),
@@ -40,13 +41,19 @@ impl Place<'_> {
             Self::MasterKeyCheck => "master-key-check".into(),
             Self::AuditEnds(organization) => format!("audit-ends/{}", organization.0),
             Self::Pass(hash) => format!("pass/{}", hex::encode(hash)),
-            Self::SigningSecret(organization, id) => format!("signing-secret/{}/{id}", organization.0),
+            Self::SigningSecret(organization, id) => {
+                format!("signing-secret/{}/{id}", organization.0)
+            }
             Self::PrivateKey(organization, id) => format!("private-key/{}/{id}", organization.0),
             Self::RetiredKeys(organization, id) => format!("retired-keys/{}/{id}", organization.0),
             Self::AuthHeader(organization, id) => format!("auth-header/{}/{id}", organization.0),
             Self::Url(organization, id) => format!("url/{}/{id}", organization.0),
-            Self::AuditChanges(organization, masked) => format!("audit-changes/{}/{masked}", organization.0),
-            Self::SourceSecret(organization, id) => format!("source-secret/{}/{id}", organization.0),
+            Self::AuditChanges(organization, masked) => {
+                format!("audit-changes/{}/{masked}", organization.0)
+            }
+            Self::SourceSecret(organization, id) => {
+                format!("source-secret/{}/{id}", organization.0)
+            }
         }
     }
 }
@@ -63,21 +70,43 @@ impl Vault {
 
     pub fn seal(&self, secret: &SecretString, place: Place<'_>) -> Sealed {
         let nonce: [u8; NONCE_BYTES] = random();
-        let payload = Payload { msg: secret.expose_secret().as_bytes(), aad: &place.label().into_bytes() };
-        let ciphertext = self.0.encrypt(&nonce.into(), payload).expect("secrets are far below the cipher's limit");
+        let payload = Payload {
+            msg: secret.expose_secret().as_bytes(),
+            aad: &place.label().into_bytes(),
+        };
+        let ciphertext = self
+            .0
+            .encrypt(&nonce.into(), payload)
+            .expect("secrets are far below the cipher's limit");
         Sealed([&[SCHEME][..], &nonce, &ciphertext].concat())
     }
 
     pub fn open(&self, sealed: &Sealed, place: Place<'_>) -> Option<SecretString> {
-        let (nonce, ciphertext) = sealed.0.strip_prefix(&[SCHEME])?.split_first_chunk::<NONCE_BYTES>()?;
-        let text = self.0.decrypt(nonce.into(), Payload { msg: ciphertext, aad: place.label().as_bytes() }).ok()?;
+        let (nonce, ciphertext) = sealed
+            .0
+            .strip_prefix(&[SCHEME])?
+            .split_first_chunk::<NONCE_BYTES>()?;
+        let text = self
+            .0
+            .decrypt(
+                nonce.into(),
+                Payload {
+                    msg: ciphertext,
+                    aad: place.label().as_bytes(),
+                },
+            )
+            .ok()?;
         String::from_utf8(text).ok().map(SecretString::from)
     }
 }
 
 /// A key or token that is sent in a header.
 pub fn new_token(prefix: &str) -> SecretString {
-    format!("{prefix}{}", BASE64_URL_SAFE_NO_PAD.encode(random::<[u8; 32]>())).into()
+    format!(
+        "{prefix}{}",
+        BASE64_URL_SAFE_NO_PAD.encode(random::<[u8; 32]>())
+    )
+    .into()
 }
 
 /// `prefix` and base64 of 32 random bytes.
@@ -91,14 +120,28 @@ mod tests {
 
     #[test]
     fn a_sealed_value_opens_only_with_its_key_and_in_its_place() {
-        let (vault, other) = (Vault::new(&new_key("")).unwrap(), Vault::new(&new_key("")).unwrap());
+        let (vault, other) = (
+            Vault::new(&new_key("")).unwrap(),
+            Vault::new(&new_key("")).unwrap(),
+        );
         let id = "a".parse().unwrap();
         let place = Place::AuthHeader(OrganizationSerial(1), &id);
         let sealed = vault.seal(&"Bearer token".into(), place);
 
-        assert_eq!(vault.open(&sealed, place).unwrap().expose_secret(), "Bearer token");
+        assert_eq!(
+            vault.open(&sealed, place).unwrap().expose_secret(),
+            "Bearer token"
+        );
         assert!(other.open(&sealed, place).is_none());
-        assert!(vault.open(&sealed, Place::AuthHeader(OrganizationSerial(2), &id)).is_none());
-        assert!(vault.open(&sealed, Place::SigningSecret(OrganizationSerial(1), &id)).is_none());
+        assert!(
+            vault
+                .open(&sealed, Place::AuthHeader(OrganizationSerial(2), &id))
+                .is_none()
+        );
+        assert!(
+            vault
+                .open(&sealed, Place::SigningSecret(OrganizationSerial(1), &id))
+                .is_none()
+        );
     }
 }

@@ -9,8 +9,8 @@ use super::{CloudEvent, cloud_event::check_version};
 use crate::{Data, Error};
 
 impl CloudEvent {
-    /// Reads a request in binary mode. The content type decides whether the body is JSON, text or binary; an empty
-    /// body is no data.
+    /// Reads a request in binary mode. The content type decides whether the body is JSON, text or
+    /// binary; an empty body is no data.
     ///
     /// ```
     /// use tidings_core::{events::CloudEvent, http::HeaderMap};
@@ -28,20 +28,26 @@ impl CloudEvent {
     /// ```
     pub fn from_binary_mode(headers: &HeaderMap, body: &[u8]) -> Result<Self, Error> {
         let mut attributes = BTreeMap::new();
-        for (name, value) in
-            headers.iter().filter_map(|(name, value)| Some((name.as_str().strip_prefix("ce-")?, value)))
+        for (name, value) in headers
+            .iter()
+            .filter_map(|(name, value)| Some((name.as_str().strip_prefix("ce-")?, value)))
         {
-            let value =
-                decode(value.as_bytes()).ok_or_else(|| Error::invalid(name, "must be percent-encoded UTF-8"))?;
+            let value = decode(value.as_bytes())
+                .ok_or_else(|| Error::invalid(name, "must be percent-encoded UTF-8"))?;
             if attributes.insert(name, value).is_some() {
                 return Err(Error::invalid(name, "is given twice"));
             }
         }
         if attributes.contains_key("datacontenttype") {
-            return Err(Error::invalid("datacontenttype", "must be sent as Content-Type, not as a ce- header"));
+            return Err(Error::invalid(
+                "datacontenttype",
+                "must be sent as Content-Type, not as a ce- header",
+            ));
         }
         let mut required = |name| {
-            attributes.remove(name).ok_or_else(|| Error::invalid(name, format!("is required, as the header ce-{name}")))
+            attributes.remove(name).ok_or_else(|| {
+                Error::invalid(name, format!("is required, as the header ce-{name}"))
+            })
         };
         check_version(&required("specversion")?)?;
         let mut event = Self::new(required("id")?, required("source")?, required("type")?);
@@ -50,10 +56,16 @@ impl CloudEvent {
             .map(|time| time.parse())
             .transpose()
             .map_err(|why| Error::invalid("time", why))?;
-        (event.subject, event.data_schema) = (attributes.remove("subject"), attributes.remove("dataschema"));
-        event.data_content_type =
-            headers.get(CONTENT_TYPE).map(|value| String::from_utf8_lossy(value.as_bytes()).into());
-        attributes.into_iter().try_for_each(|(name, value)| event.set_extension(name, value))?;
+        (event.subject, event.data_schema) = (
+            attributes.remove("subject"),
+            attributes.remove("dataschema"),
+        );
+        event.data_content_type = headers
+            .get(CONTENT_TYPE)
+            .map(|value| String::from_utf8_lossy(value.as_bytes()).into());
+        attributes
+            .into_iter()
+            .try_for_each(|(name, value)| event.set_extension(name, value))?;
         event.check()?;
 
         if !body.is_empty() {

@@ -51,7 +51,11 @@ pub struct CloudEvent {
 
 impl CloudEvent {
     /// With only the required attributes.
-    pub fn new(id: impl Into<String>, source: impl Into<String>, event_type: impl Into<String>) -> Self {
+    pub fn new(
+        id: impl Into<String>,
+        source: impl Into<String>,
+        event_type: impl Into<String>,
+    ) -> Self {
         Self {
             id: id.into(),
             source: source.into(),
@@ -93,19 +97,33 @@ impl CloudEvent {
 
     /// Holds the attributes to the specification. An event that was read has passed this.
     pub fn check(&self) -> Result<(), Error> {
-        let required = [("id", &self.id), ("source", &self.source), ("type", &self.event_type)];
+        let required = [
+            ("id", &self.id),
+            ("source", &self.source),
+            ("type", &self.event_type),
+        ];
         for (name, text) in required.into_iter().chain(self.optional_texts()) {
             let problem = match name {
                 _ if text.is_empty() => "must not be empty",
-                "source" if fluent_uri::UriRef::parse(&**text).is_err() => "must be a URI reference",
-                "dataschema" if fluent_uri::Uri::parse(&**text).is_err() => "must be an absolute URI",
-                "datacontenttype" if !is_content_type(text) => "must be a media type, such as application/json",
+                "source" if fluent_uri::UriRef::parse(&**text).is_err() => {
+                    "must be a URI reference"
+                }
+                "dataschema" if fluent_uri::Uri::parse(&**text).is_err() => {
+                    "must be an absolute URI"
+                }
+                "datacontenttype" if !is_content_type(text) => {
+                    "must be a media type, such as application/json"
+                }
                 _ if text.contains(is_forbidden) => FORBIDDEN,
                 _ => continue,
             };
             return Err(Error::invalid(name, problem));
         }
-        match self.extensions().find(|(_, value)| value.as_str().is_some_and(|text| text.contains(is_forbidden))) {
+        match self.extensions().find(|(_, value)| {
+            value
+                .as_str()
+                .is_some_and(|text| text.contains(is_forbidden))
+        }) {
             Some((name, _)) => Err(Error::invalid(name, FORBIDDEN)),
             None => Ok(()),
         }
@@ -117,19 +135,27 @@ impl CloudEvent {
             ("datacontenttype", &self.data_content_type),
             ("dataschema", &self.data_schema),
         ];
-        all.into_iter().filter_map(|(name, text)| Some((name, text.as_ref()?)))
+        all.into_iter()
+            .filter_map(|(name, text)| Some((name, text.as_ref()?)))
     }
 
-    /// The JSON format, compact around the verbatim data. A character that no attribute may hold, such as a line
-    /// break, is written as U+FFFD.
+    /// The JSON format, compact around the verbatim data. A character that no attribute may hold,
+    /// such as a line break, is written as U+FFFD.
     pub fn to_json(&self) -> Vec<u8> {
         let mut object = Object::around(self.data.as_ref());
         object.member("specversion", SPEC_VERSION);
-        for (name, text) in [("id", &self.id), ("source", &self.source), ("type", &self.event_type)] {
+        for (name, text) in [
+            ("id", &self.id),
+            ("source", &self.source),
+            ("type", &self.event_type),
+        ] {
             object.member(name, allowed(text));
         }
-        self.time.iter().for_each(|time| object.member("time", time));
-        self.optional_texts().for_each(|(name, text)| object.member(name, allowed(text)));
+        self.time
+            .iter()
+            .for_each(|time| object.member("time", time));
+        self.optional_texts()
+            .for_each(|(name, text)| object.member(name, allowed(text)));
         for (name, value) in self.extensions() {
             match value {
                 Extension::String(text) => object.member(name, allowed(text)),
@@ -147,7 +173,9 @@ impl CloudEvent {
     /// Its data as one of the catalogue's types.
     pub fn typed_data(&self) -> Result<EventData, Error> {
         match &self.data {
-            _ if !EventData::TYPES.contains(&&*self.event_type) => Err(Error::UnknownType(self.event_type.clone())),
+            _ if !EventData::TYPES.contains(&&*self.event_type) => {
+                Err(Error::UnknownType(self.event_type.clone()))
+            }
             Some(Data::Json(json)) => EventData::parse(&self.event_type, json),
             _ => Err(Error::invalid("data", "must be a JSON object")),
         }
@@ -155,7 +183,11 @@ impl CloudEvent {
 }
 
 pub(super) fn check_version(version: &str) -> Result<(), Error> {
-    if version == SPEC_VERSION { Ok(()) } else { Err(Error::invalid("specversion", "must be \"1.0\"")) }
+    if version == SPEC_VERSION {
+        Ok(())
+    } else {
+        Err(Error::invalid("specversion", "must be \"1.0\""))
+    }
 }
 
 const FORBIDDEN: &str = "must not hold a control character or a Unicode noncharacter";
@@ -165,19 +197,26 @@ fn is_forbidden(c: char) -> bool {
 }
 
 fn allowed(text: &str) -> Cow<'_, str> {
-    if text.contains(is_forbidden) { text.replace(is_forbidden, "\u{fffd}").into() } else { text.into() }
+    if text.contains(is_forbidden) {
+        text.replace(is_forbidden, "\u{fffd}").into()
+    } else {
+        text.into()
+    }
 }
 
 /// With `serde_json`, as [`CloudEvent::to_json`]. So a `Vec` of events is written as a batch.
 impl Serialize for CloudEvent {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serde_json::from_slice::<&RawValue>(&self.to_json()).map_err(ser::Error::custom)?.serialize(serializer)
+        serde_json::from_slice::<&RawValue>(&self.to_json())
+            .map_err(ser::Error::custom)?
+            .serialize(serializer)
     }
 }
 
 /// With `serde_json`, as [`CloudEvent::from_json`]. So a batch is read as a `Vec` of events.
 impl<'de> Deserialize<'de> for CloudEvent {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Self::from_json(Box::<RawValue>::deserialize(deserializer)?.get().as_bytes()).map_err(de::Error::custom)
+        Self::from_json(Box::<RawValue>::deserialize(deserializer)?.get().as_bytes())
+            .map_err(de::Error::custom)
     }
 }

@@ -1,4 +1,5 @@
-//! Attributes beyond the specification's own, and those in which Tidings puts an actor and a resource.
+//! Attributes beyond the specification's own, and those in which Tidings puts an actor and a
+//! resource.
 
 use std::fmt;
 
@@ -7,13 +8,31 @@ use serde::{Deserialize, Serialize};
 use super::CloudEvent;
 use crate::{Error, envelope::Actor};
 
-const RESERVED: &[&str] =
-    &["specversion", "id", "source", "type", "time", "subject", "datacontenttype", "dataschema", "data"];
-const ACTOR: [&str; 5] = ["actortype", "actorid", "actorname", "actoremail", "actoraddress"];
+const RESERVED: &[&str] = &[
+    "specversion",
+    "id",
+    "source",
+    "type",
+    "time",
+    "subject",
+    "datacontenttype",
+    "dataschema",
+    "data",
+];
+const ACTOR: [&str; 5] = [
+    "actortype",
+    "actorid",
+    "actorname",
+    "actoremail",
+    "actoraddress",
+];
 
 /// An extension's value. URIs, times and binary values are strings, as in the JSON format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(untagged, expecting = "must be a string, a boolean or a 32-bit integer")]
+#[serde(
+    untagged,
+    expecting = "must be a string, a boolean or a 32-bit integer"
+)]
 pub enum Extension {
     /// `true` or `false`.
     Boolean(bool),
@@ -26,7 +45,11 @@ pub enum Extension {
 impl Extension {
     /// Its text, if it is a string.
     pub fn as_str(&self) -> Option<&str> {
-        if let Self::String(text) = self { Some(text) } else { None }
+        if let Self::String(text) = self {
+            Some(text)
+        } else {
+            None
+        }
     }
 }
 
@@ -78,8 +101,15 @@ impl CloudEvent {
 
     /// The name must be lower-case letters and digits, and not one of the specification's own.
     pub fn set_extension(&mut self, name: &str, value: impl Into<Extension>) -> Result<(), Error> {
-        if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit()) {
-            return Err(Error::invalid(name, "is not a CloudEvents attribute, whose name has only a-z and 0-9"));
+        if name.is_empty()
+            || !name
+                .bytes()
+                .all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit())
+        {
+            return Err(Error::invalid(
+                name,
+                "is not a CloudEvents attribute, whose name has only a-z and 0-9",
+            ));
         }
         if RESERVED.contains(&name) {
             return Err(Error::invalid(name, "cannot be an extension"));
@@ -93,14 +123,31 @@ impl CloudEvent {
         self.extensions.remove(name)
     }
 
-    /// Who caused it, from the extensions `actortype`, `actorid`, `actorname`, `actoremail` and `actoraddress`.
+    /// Who caused it, from the extensions `actortype`, `actorid`, `actorname`, `actoremail` and
+    /// `actoraddress`.
     pub fn actor(&self) -> Actor {
-        let [kind, id, name, email, address] = ACTOR.map(|name| self.extension(name).map(Extension::to_string));
-        Actor { kind, id, name, email, address }
+        let [kind, id, name, email, address] =
+            ACTOR.map(|name| self.extension(name).map(Extension::to_string));
+        Actor {
+            kind,
+            id,
+            name,
+            email,
+            address,
+        }
     }
 
     /// Sets those five extensions, and removes each that `actor` lacks.
-    pub fn set_actor(&mut self, Actor { kind, id, name, email, address }: Actor) {
+    pub fn set_actor(
+        &mut self,
+        Actor {
+            kind,
+            id,
+            name,
+            email,
+            address,
+        }: Actor,
+    ) {
         for (name, value) in ACTOR.into_iter().zip([kind, id, name, email, address]) {
             match value {
                 Some(value) => self.extensions.insert(name.into(), value.into()),

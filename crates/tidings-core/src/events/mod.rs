@@ -1,6 +1,7 @@
 //! [CloudEvents 1.0](https://cloudevents.io), and Skribly's catalogue of eight types.
 //!
-//! [`CloudEvent`] is an event of any type. [`create_event`] and [`parse_event`] also hold it to the catalogue.
+//! [`CloudEvent`] is an event of any type. [`create_event`] and [`parse_event`] also hold it to the
+//! catalogue.
 //!
 //! ```
 //! use tidings_core::{events::{self, EventData, data::{SessionFinished, SessionOutcome}}, jiff};
@@ -29,17 +30,23 @@ use uuid::Uuid;
 
 use crate::{Data, Error, JsonText, webhooks::WebhookDelivery};
 
-/// An event with a new id and the current time. `source` is a URI reference, such as `https://agent.example`.
+/// An event with a new id and the current time. `source` is a URI reference, such as
+/// `https://agent.example`.
 ///
-/// It fails if [`parse_event`] would refuse the result, as it would a duration that is not a number.
+/// It fails if [`parse_event`] would refuse the result, as it would a duration that is not a
+/// number.
 pub fn create_event(source: &str, data: EventData) -> Result<CloudEvent, Error> {
     let mut event = CloudEvent::new(Uuid::now_v7().to_string(), source, data.event_type());
-    (event.time, event.data) = (Some(Timestamp::now().into()), Some(Data::Json(JsonText::encode(&data)?)));
+    (event.time, event.data) = (
+        Some(Timestamp::now().into()),
+        Some(Data::Json(JsonText::encode(&data)?)),
+    );
     event.check()?;
     event.typed_data().map(|_| event)
 }
 
-/// Reads a CloudEvent whose type is in the catalogue and whose data fits it. [`CloudEvent::from_json`] reads any.
+/// Reads a CloudEvent whose type is in the catalogue and whose data fits it.
+/// [`CloudEvent::from_json`] reads any.
 ///
 /// ```
 /// use tidings_core::events::parse_event;
@@ -52,10 +59,14 @@ pub fn parse_event(json: &[u8]) -> Result<CloudEvent, Error> {
     event.typed_data().map(|_| event)
 }
 
-/// Lifts a Tracker's delivery into an envelope: its id and time stay, its event gains `tracker.`, and the issue's key
-/// becomes the subject.
+/// Lifts a Tracker's delivery into an envelope: its id and time stay, its event gains `tracker.`,
+/// and the issue's key becomes the subject.
 ///
-/// The data is encoded again. [`parse_any_webhook_body`](crate::webhooks::parse_any_webhook_body) keeps its bytes.
-pub fn event_from_webhook_delivery(delivery: &WebhookDelivery, source: &str) -> Result<CloudEvent, Error> {
+/// The data is encoded again. [`parse_any_webhook_body`](crate::webhooks::parse_any_webhook_body)
+/// keeps its bytes.
+pub fn event_from_webhook_delivery(
+    delivery: &WebhookDelivery,
+    source: &str,
+) -> Result<CloudEvent, Error> {
     delivery.lift(source, JsonText::encode(&delivery.data())?)
 }

@@ -21,7 +21,8 @@ pub enum Encoding {
 pub fn encode(value: &impl Serialize, encoding: Encoding) -> Result<String, Error> {
     let mut bytes = Vec::new();
     let written = value.serialize(&mut Serializer::with_formatter(&mut bytes, Php(encoding)));
-    written.map_err(|error| Error::invalid("data", format!("cannot be written as JSON: {error}")))?;
+    written
+        .map_err(|error| Error::invalid("data", format!("cannot be written as JSON: {error}")))?;
     String::from_utf8(bytes).map_err(Error::not_json)
 }
 
@@ -29,7 +30,11 @@ pub fn encode(value: &impl Serialize, encoding: Encoding) -> Result<String, Erro
 struct Php(Encoding);
 
 impl Formatter for Php {
-    fn write_string_fragment<W: ?Sized + Write>(&mut self, writer: &mut W, mut text: &str) -> io::Result<()> {
+    fn write_string_fragment<W: ?Sized + Write>(
+        &mut self,
+        writer: &mut W,
+        mut text: &str,
+    ) -> io::Result<()> {
         let is_escaped = |c: char| match self.0 {
             Encoding::Unescaped => matches!(c, '\u{2028}' | '\u{2029}'),
             Encoding::Escaped => c == '/' || !c.is_ascii(),
@@ -38,7 +43,10 @@ impl Formatter for Php {
             writer.write_all(&text.as_bytes()[..at])?;
             match c {
                 '/' => writer.write_all(br"\/")?,
-                _ => c.encode_utf16(&mut [0; 2]).iter().try_for_each(|unit| write!(writer, "\\u{unit:04x}"))?,
+                _ => c
+                    .encode_utf16(&mut [0; 2])
+                    .iter()
+                    .try_for_each(|unit| write!(writer, "\\u{unit:04x}"))?,
             }
             text = &text[at + c.len_utf8()..];
         }
@@ -47,12 +55,27 @@ impl Formatter for Php {
 
     fn write_f64<W: ?Sized + Write>(&mut self, writer: &mut W, number: f64) -> io::Result<()> {
         let (digits, power) = shortest_digits(number.abs());
-        let (sign, places) = (if number.is_sign_negative() { "-" } else { "" }, power.unsigned_abs() as usize);
+        let (sign, places) = (
+            if number.is_sign_negative() { "-" } else { "" },
+            power.unsigned_abs() as usize,
+        );
         match power {
             -4..0 => write!(writer, "{sign}0.{}{digits}", "0".repeat(places - 1)),
-            0..17 if digits.len() <= places + 1 => write!(writer, "{sign}{digits:0<width$}", width = places + 1),
-            0..17 => write!(writer, "{sign}{}.{}", &digits[..=places], &digits[places + 1..]),
-            _ => write!(writer, "{sign}{}.{:0<1}e{power:+}", &digits[..1], &digits[1..]),
+            0..17 if digits.len() <= places + 1 => {
+                write!(writer, "{sign}{digits:0<width$}", width = places + 1)
+            }
+            0..17 => write!(
+                writer,
+                "{sign}{}.{}",
+                &digits[..=places],
+                &digits[places + 1..]
+            ),
+            _ => write!(
+                writer,
+                "{sign}{}.{:0<1}e{power:+}",
+                &digits[..1],
+                &digits[1..]
+            ),
         }
     }
 
@@ -64,10 +87,18 @@ impl Formatter for Php {
 
 /// The fewest digits that read back as a finite number, and the power of ten of the first.
 fn shortest_digits(number: f64) -> (String, i32) {
-    // Of two that are equally near, `{:e}` takes the greater. PHP takes the even one, as rounding to a precision does.
+    // Of two that are equally near, `{:e}` takes the greater. PHP takes the even one, as rounding
+    // to a precision does.
     let shortest = format!("{number:e}");
-    let rounded = format!("{number:.*e}", shortest.find('e').unwrap_or(0).saturating_sub(2));
-    let text = if rounded.parse() == Ok(number) { rounded } else { shortest };
+    let rounded = format!(
+        "{number:.*e}",
+        shortest.find('e').unwrap_or(0).saturating_sub(2)
+    );
+    let text = if rounded.parse() == Ok(number) {
+        rounded
+    } else {
+        shortest
+    };
     let (digits, power) = text.split_once('e').unwrap_or((&text, "0"));
     (digits.replace('.', ""), power.parse().unwrap_or(0))
 }

@@ -15,20 +15,29 @@ pub fn text(bytes: &[u8]) -> Result<&str, Error> {
     Ok(text.strip_prefix('\u{feff}').unwrap_or(text))
 }
 
-/// serde_json reads this key's string as more JSON, with a new limit on nesting, so that no stack would be deep enough.
+/// serde_json reads this key's string as more JSON, with a new limit on nesting, so that no stack
+/// would be deep enough.
 pub fn refuse_reserved_key(text: &str) -> Result<(), Error> {
     const KEY: &str = "$serde_json::private::RawValue";
     let is_key = |(start, _): (usize, &str)| {
         // With every character as an escape, it is six times as long.
         let near = &text[start..text.floor_char_boundary(start + 6 * KEY.len() + 2)];
         let mut strings = serde_json::Deserializer::from_str(near).into_iter::<String>();
-        strings.next().is_some_and(|string| string.is_ok_and(|string| string == KEY))
-            && text[start + strings.byte_offset()..].trim_ascii_start().starts_with(':')
+        strings
+            .next()
+            .is_some_and(|string| string.is_ok_and(|string| string == KEY))
+            && text[start + strings.byte_offset()..]
+                .trim_ascii_start()
+                .starts_with(':')
     };
-    let has_key =
-        ["\"$", "\"\\u0024"].iter().any(|start| text.contains(start) && text.match_indices(start).any(is_key));
+    let has_key = ["\"$", "\"\\u0024"]
+        .iter()
+        .any(|start| text.contains(start) && text.match_indices(start).any(is_key));
     if has_key {
-        Err(Error::invalid("body", format!("must not have the key `{KEY}`, which is reserved")))
+        Err(Error::invalid(
+            "body",
+            format!("must not have the key `{KEY}`, which is reserved"),
+        ))
     } else {
         Ok(())
     }
@@ -36,23 +45,35 @@ pub fn refuse_reserved_key(text: &str) -> Result<(), Error> {
 
 /// Reads the valid JSON of one field. An error has the whole path.
 pub fn typed<'a, T: Deserialize<'a>>(field: &str, json: &'a str) -> Result<T, Error> {
-    let error = match serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json)) {
-        Ok(value) => return Ok(value),
-        Err(error) => error,
-    };
+    let error =
+        match serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json)) {
+            Ok(value) => return Ok(value),
+            Err(error) => error,
+        };
     let path = match error.path().to_string() {
         path if path == "." => field.into(),
         path if path.starts_with('[') => format!("{field}{path}"),
         path => format!("{field}.{path}"),
     };
     let message = error.inner().to_string();
-    let message = message.rsplit_once(" at line ").map_or(&*message, |(message, _)| message);
-    Err(match (message.strip_prefix("missing field "), message.rsplit_once(", expected ")) {
-        (Some(name), _) => Error::invalid(format!("{path}.{}", name.trim_matches('`')), "is required"),
-        _ if message.starts_with("must ") => Error::invalid(path, message),
-        (_, Some((_, expected))) => Error::invalid(path, format!("must be {}", in_json_words(expected))),
-        _ => Error::invalid(path, format!("is not valid: {message}")),
-    })
+    let message = message
+        .rsplit_once(" at line ")
+        .map_or(&*message, |(message, _)| message);
+    Err(
+        match (
+            message.strip_prefix("missing field "),
+            message.rsplit_once(", expected "),
+        ) {
+            (Some(name), _) => {
+                Error::invalid(format!("{path}.{}", name.trim_matches('`')), "is required")
+            }
+            _ if message.starts_with("must ") => Error::invalid(path, message),
+            (_, Some((_, expected))) => {
+                Error::invalid(path, format!("must be {}", in_json_words(expected)))
+            }
+            _ => Error::invalid(path, format!("is not valid: {message}")),
+        },
+    )
 }
 
 fn in_json_words(expected: &str) -> &str {
@@ -91,23 +112,29 @@ impl<'a> Members<'a> {
 
     /// Null counts as absent.
     pub fn optional<T: Deserialize<'a>>(&mut self, name: &str) -> Result<Option<T>, Error> {
-        self.0.remove(name).map_or(Ok(None), |value| typed(name, value.get()))
+        self.0
+            .remove(name)
+            .map_or(Ok(None), |value| typed(name, value.get()))
     }
 
     pub fn required<T: Deserialize<'a>>(&mut self, name: &str) -> Result<T, Error> {
-        self.optional(name)?.ok_or_else(|| Error::invalid(name, "is required"))
+        self.optional(name)?
+            .ok_or_else(|| Error::invalid(name, "is required"))
     }
 
-    /// `data`, or the member that has it as base64. Null is data too, unless it only stands beside the other.
+    /// `data`, or the member that has it as base64. Null is data too, unless it only stands beside
+    /// the other.
     pub fn data(&mut self, base64_name: &str) -> Result<Option<Data>, Error> {
         match (self.0.remove("data"), self.optional::<String>(base64_name)?) {
             (json, None) => Ok(json.map(|json| Data::Json(json.into()))),
-            (Some(json), Some(_)) if json.get() != "null" => {
-                Err(Error::invalid(base64_name, "cannot be given together with data"))
-            }
+            (Some(json), Some(_)) if json.get() != "null" => Err(Error::invalid(
+                base64_name,
+                "cannot be given together with data",
+            )),
             (_, Some(encoded)) => {
-                let bytes =
-                    BASE64_STANDARD.decode(encoded).map_err(|_| Error::invalid(base64_name, "must be base64"))?;
+                let bytes = BASE64_STANDARD
+                    .decode(encoded)
+                    .map_err(|_| Error::invalid(base64_name, "must be base64"))?;
                 Ok(Some(Data::Binary(bytes.into())))
             }
         }

@@ -9,7 +9,11 @@ pub struct Object(Vec<u8>);
 impl Object {
     /// With room for an envelope around `data`.
     pub fn around(data: Option<&Data>) -> Self {
-        let size = if let Some(Data::Json(json)) = data { json.as_str().len() } else { 0 };
+        let size = if let Some(Data::Json(json)) = data {
+            json.as_str().len()
+        } else {
+            0
+        };
         Self(Vec::with_capacity(size + 512))
     }
 
@@ -21,7 +25,8 @@ impl Object {
 
     pub fn verbatim(&mut self, name: &str, json: &JsonText) {
         self.name(name);
-        self.0.extend_from_slice(json.as_str().trim_ascii().as_bytes());
+        self.0
+            .extend_from_slice(json.as_str().trim_ascii().as_bytes());
     }
 
     pub fn base64(&mut self, name: &str, bytes: &[u8]) {

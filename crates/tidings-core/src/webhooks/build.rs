@@ -23,7 +23,12 @@ pub struct Request {
 }
 
 impl Request {
-    fn signed(event: &str, content_type: &'static str, body: Vec<u8>, secret: &str) -> Result<Self, Error> {
+    fn signed(
+        event: &str,
+        content_type: &'static str,
+        body: Vec<u8>,
+        secret: &str,
+    ) -> Result<Self, Error> {
         let mut headers = signed_headers(event, &body, secret)?;
         headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
         Ok(Self { headers, body })
@@ -40,8 +45,9 @@ pub struct NewDelivery<D> {
     pub event: TrackerEvent,
     /// Written to the second.
     pub sent_at: Timestamp,
-    /// One of the structs in [`events::data`](crate::events::data), or anything else that serializes to the same shape.
-    /// A [`JsonText`](crate::JsonText) is written as it is, whatever the encoding.
+    /// One of the structs in [`events::data`](crate::events::data), or anything else that
+    /// serializes to the same shape. A [`JsonText`](crate::JsonText) is written as it is, whatever
+    /// the encoding.
     pub data: D,
     /// Which flags PHP would have been given.
     pub encoding: Encoding,
@@ -50,7 +56,13 @@ pub struct NewDelivery<D> {
 impl<D: Serialize> NewDelivery<D> {
     /// With a new UUID, the current time and the default encoding.
     pub fn new(event: TrackerEvent, data: D) -> Self {
-        Self { id: Uuid::new_v4().to_string(), event, sent_at: Timestamp::now(), data, encoding: Encoding::default() }
+        Self {
+            id: Uuid::new_v4().to_string(),
+            event,
+            sent_at: Timestamp::now(),
+            data,
+            encoding: Encoding::default(),
+        }
     }
 
     /// The body alone, with `sent_at` in a time zone. The data is not checked.
@@ -64,7 +76,12 @@ impl<D: Serialize> NewDelivery<D> {
         }
         let sent_at = EventTime::in_zone(self.sent_at, time_zone)
             .map_err(|_| Error::invalid("sent_at", "is before the year 0"))?;
-        let body = Body { id: &self.id, event: self.event.name(), sent_at, data: &self.data };
+        let body = Body {
+            id: &self.id,
+            event: self.event.name(),
+            sent_at,
+            data: &self.data,
+        };
         php::encode(&body, self.encoding).map(String::into_bytes)
     }
 }
@@ -73,14 +90,22 @@ impl<D: Serialize> NewDelivery<D> {
 impl From<&WebhookDelivery> for NewDelivery<EventData> {
     fn from(delivery: &WebhookDelivery) -> Self {
         let (id, sent_at) = (delivery.id().into(), delivery.sent_at().timestamp());
-        Self { id, event: delivery.event(), sent_at, data: delivery.data(), encoding: Encoding::default() }
+        Self {
+            id,
+            event: delivery.event(),
+            sent_at,
+            data: delivery.data(),
+            encoding: Encoding::default(),
+        }
     }
 }
 
-/// A request as the Tracker makes it: the body byte for byte as PHP encodes it, and both pairs of headers.
+/// A request as the Tracker makes it: the body byte for byte as PHP encodes it, and both pairs of
+/// headers.
 ///
-/// It fails if the data does not fit the event. Members keep the order in which the data serializes, which for a
-/// `serde_json::Value` is alphabetical unless `serde_json` has its feature `preserve_order`.
+/// It fails if the data does not fit the event. Members keep the order in which the data
+/// serializes, which for a `serde_json::Value` is alphabetical unless `serde_json` has its feature
+/// `preserve_order`.
 ///
 /// ```
 /// use tidings_core::{jiff::tz, webhooks::{Encoding, NewDelivery, TrackerEvent, build_webhook_request}};
@@ -105,8 +130,14 @@ pub fn build_webhook_request(
     Request::signed(delivery.event.name(), "application/json", body, secret)
 }
 
-/// A request with an event of any type as `application/cloudevents+json`, signed as the Tracker's deliveries are.
+/// A request with an event of any type as `application/cloudevents+json`, signed as the Tracker's
+/// deliveries are.
 pub fn build_event_request(event: &CloudEvent, secret: &str) -> Result<Request, Error> {
     event.check()?;
-    Request::signed(&event.event_type, "application/cloudevents+json", event.to_json(), secret)
+    Request::signed(
+        &event.event_type,
+        "application/cloudevents+json",
+        event.to_json(),
+        secret,
+    )
 }

@@ -28,7 +28,12 @@ pub enum TrackerEvent {
 
 impl TrackerEvent {
     /// Every one.
-    pub const ALL: &[Self] = &[Self::IssueCreated, Self::IssueUpdated, Self::IssueDeleted, Self::CommentCreated];
+    pub const ALL: &[Self] = &[
+        Self::IssueCreated,
+        Self::IssueUpdated,
+        Self::IssueDeleted,
+        Self::CommentCreated,
+    ];
 
     /// Its type in an envelope, such as `tracker.issue.created`.
     pub fn event_type(self) -> &'static str {
@@ -47,7 +52,10 @@ impl TrackerEvent {
 
     /// The one with this type in an envelope.
     pub fn from_event_type(event_type: &str) -> Option<Self> {
-        Self::ALL.iter().copied().find(|event| event.event_type() == event_type)
+        Self::ALL
+            .iter()
+            .copied()
+            .find(|event| event.event_type() == event_type)
     }
 }
 
@@ -59,10 +67,17 @@ impl FromStr for TrackerEvent {
         let unknown = || {
             Error::invalid(
                 "event",
-                format!("must be one of: {}", Vec::from_iter(Self::ALL.iter().map(Self::to_string)).join(", ")),
+                format!(
+                    "must be one of: {}",
+                    Vec::from_iter(Self::ALL.iter().map(Self::to_string)).join(", ")
+                ),
             )
         };
-        Self::ALL.iter().copied().find(|event| event.name() == name).ok_or_else(unknown)
+        Self::ALL
+            .iter()
+            .copied()
+            .find(|event| event.name() == name)
+            .ok_or_else(unknown)
     }
 }
 
@@ -86,7 +101,10 @@ pub struct Delivery<D> {
 
 /// One of the Tracker's deliveries, by its `event`.
 #[derive(Clone, Debug, PartialEq)]
-#[allow(clippy::large_enum_variant, reason = "a box would stand in the way of every pattern")]
+#[allow(
+    clippy::large_enum_variant,
+    reason = "a box would stand in the way of every pattern"
+)]
 #[non_exhaustive]
 pub enum WebhookDelivery {
     /// `issue.created`
@@ -102,17 +120,41 @@ pub enum WebhookDelivery {
 impl<D> Delivery<D> {
     /// With a new UUID and the current time.
     pub fn new(data: D) -> Self {
-        Self { id: Uuid::new_v4().to_string(), sent_at: Timestamp::now().into(), data }
+        Self {
+            id: Uuid::new_v4().to_string(),
+            sent_at: Timestamp::now().into(),
+            data,
+        }
     }
 }
 
 impl WebhookDelivery {
     fn head(&self) -> (TrackerEvent, &str, &EventTime, &str) {
         match self {
-            Self::IssueCreated(one) => (TrackerEvent::IssueCreated, &one.id, &one.sent_at, &one.data.issue.key),
-            Self::IssueUpdated(one) => (TrackerEvent::IssueUpdated, &one.id, &one.sent_at, &one.data.issue.key),
-            Self::IssueDeleted(one) => (TrackerEvent::IssueDeleted, &one.id, &one.sent_at, &one.data.issue.key),
-            Self::CommentCreated(one) => (TrackerEvent::CommentCreated, &one.id, &one.sent_at, &one.data.issue.key),
+            Self::IssueCreated(one) => (
+                TrackerEvent::IssueCreated,
+                &one.id,
+                &one.sent_at,
+                &one.data.issue.key,
+            ),
+            Self::IssueUpdated(one) => (
+                TrackerEvent::IssueUpdated,
+                &one.id,
+                &one.sent_at,
+                &one.data.issue.key,
+            ),
+            Self::IssueDeleted(one) => (
+                TrackerEvent::IssueDeleted,
+                &one.id,
+                &one.sent_at,
+                &one.data.issue.key,
+            ),
+            Self::CommentCreated(one) => (
+                TrackerEvent::CommentCreated,
+                &one.id,
+                &one.sent_at,
+                &one.data.issue.key,
+            ),
         }
     }
 
@@ -155,7 +197,10 @@ impl WebhookDelivery {
     /// With its data as it was written.
     pub(super) fn from_members(mut members: Members<'_>) -> Result<(Self, JsonText), Error> {
         if members.has("specversion") {
-            return Err(Error::invalid("body", "is a CloudEvent, which parse_any_webhook_body reads"));
+            return Err(Error::invalid(
+                "body",
+                "is a CloudEvent, which parse_any_webhook_body reads",
+            ));
         }
         let event = members.required::<String>("event")?.parse()?;
         let (id, sent_at): (String, _) = (members.required("id")?, members.required("sent_at")?);
@@ -164,10 +209,26 @@ impl WebhookDelivery {
         }
         let json = JsonText::from(members.required::<&RawValue>("data")?);
         let delivery = match event {
-            TrackerEvent::IssueCreated => Self::IssueCreated(Delivery { id, sent_at, data: json.parse()? }),
-            TrackerEvent::IssueUpdated => Self::IssueUpdated(Delivery { id, sent_at, data: json.parse()? }),
-            TrackerEvent::IssueDeleted => Self::IssueDeleted(Delivery { id, sent_at, data: json.parse()? }),
-            TrackerEvent::CommentCreated => Self::CommentCreated(Delivery { id, sent_at, data: json.parse()? }),
+            TrackerEvent::IssueCreated => Self::IssueCreated(Delivery {
+                id,
+                sent_at,
+                data: json.parse()?,
+            }),
+            TrackerEvent::IssueUpdated => Self::IssueUpdated(Delivery {
+                id,
+                sent_at,
+                data: json.parse()?,
+            }),
+            TrackerEvent::IssueDeleted => Self::IssueDeleted(Delivery {
+                id,
+                sent_at,
+                data: json.parse()?,
+            }),
+            TrackerEvent::CommentCreated => Self::CommentCreated(Delivery {
+                id,
+                sent_at,
+                data: json.parse()?,
+            }),
         };
         Ok((delivery, json))
     }

@@ -1,4 +1,5 @@
-//! Skribly's webhook requests: the Tracker's deliveries, events in their envelope, and the signature that both carry.
+//! Skribly's webhook requests: the Tracker's deliveries, events in their envelope, and the
+//! signature that both carry.
 //!
 //! ```
 //! use tidings_core::{
@@ -30,7 +31,8 @@ pub use any::{Received, parse_any_webhook_body, parse_any_webhook_request};
 pub use build::{NewDelivery, Request, build_event_request, build_webhook_request};
 pub use delivery::{Delivery, TrackerEvent, WebhookDelivery, parse_webhook_body};
 pub use signature::{
-    sign_webhook_body, signed_headers, verify_webhook_request, verify_webhook_signature, webhook_event_of,
+    sign_webhook_body, signed_headers, verify_webhook_request, verify_webhook_signature,
+    webhook_event_of,
 };
 
 pub use crate::json::php::Encoding;

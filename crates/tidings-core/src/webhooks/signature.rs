@@ -11,11 +11,13 @@ const SIGNATURE: [&str; 2] = ["x-skribly-signature", "x-skryba-signature"];
 const EVENT: [&str; 2] = ["x-skribly-event", "x-skryba-event"];
 
 fn mac(body: &[u8], secret: &str) -> Hmac<Sha256> {
-    Hmac::new_from_slice(secret.as_bytes()).expect("HMAC takes a key of any length").chain_update(body)
+    Hmac::new_from_slice(secret.as_bytes())
+        .expect("HMAC takes a key of any length")
+        .chain_update(body)
 }
 
-/// `sha256=` and the HMAC-SHA256 of the body in lower-case hex. The key is the secret's text as it is, also if that
-/// begins with `whsec_`.
+/// `sha256=` and the HMAC-SHA256 of the body in lower-case hex. The key is the secret's text as it
+/// is, also if that begins with `whsec_`.
 ///
 /// ```
 /// use tidings_core::webhooks::{sign_webhook_body, verify_webhook_signature};
@@ -25,17 +27,26 @@ fn mac(body: &[u8], secret: &str) -> Hmac<Sha256> {
 /// assert!(verify_webhook_signature(b"something else", &signature, "Jefe").is_err());
 /// ```
 pub fn sign_webhook_body(body: &[u8], secret: &str) -> String {
-    format!("sha256={}", hex::encode(mac(body, secret).finalize().into_bytes()))
+    format!(
+        "sha256={}",
+        hex::encode(mac(body, secret).finalize().into_bytes())
+    )
 }
 
-/// `X-Skribly-Event` and `X-Skribly-Signature` for a body, and the older `X-Skryba-` pair with the same values.
+/// `X-Skribly-Event` and `X-Skribly-Signature` for a body, and the older `X-Skryba-` pair with the
+/// same values.
 pub fn signed_headers(event: &str, body: &[u8], secret: &str) -> Result<HeaderMap, Error> {
     if secret.is_empty() {
         return Err(Error::invalid("secret", "must not be empty"));
     }
-    let value =
-        |text: &str| HeaderValue::try_from(text).map_err(|_| Error::invalid("type", "cannot be sent in a header"));
-    let pairs = [(EVENT, value(event)?), (SIGNATURE, value(&sign_webhook_body(body, secret))?)];
+    let value = |text: &str| {
+        HeaderValue::try_from(text)
+            .map_err(|_| Error::invalid("type", "cannot be sent in a header"))
+    };
+    let pairs = [
+        (EVENT, value(event)?),
+        (SIGNATURE, value(&sign_webhook_body(body, secret))?),
+    ];
     Ok(pairs
         .iter()
         .flat_map(|(names, value)| names.map(|name| (HeaderName::from_static(name), value.clone())))
@@ -44,28 +55,49 @@ pub fn signed_headers(event: &str, body: &[u8], secret: &str) -> Result<HeaderMa
 
 /// Checks a signature in constant time. `body` must be the bytes as they arrived.
 ///
-/// The signature has no time in it, so remember the ids of deliveries to refuse one that is replayed.
-pub fn verify_webhook_signature(body: &[u8], signature: &str, secret: &str) -> Result<(), VerifyError> {
+/// The signature has no time in it, so remember the ids of deliveries to refuse one that is
+/// replayed.
+pub fn verify_webhook_signature(
+    body: &[u8],
+    signature: &str,
+    secret: &str,
+) -> Result<(), VerifyError> {
     if secret.is_empty() {
         return Err(VerifyError::EmptySecret);
     }
-    let digits = signature.strip_prefix("sha256=").filter(|digits| !digits.contains(char::is_uppercase));
-    let given = digits.and_then(|digits| hex::decode(digits).ok()).ok_or(VerifyError::Mismatch)?;
-    mac(body, secret).verify_slice(&given).map_err(|_| VerifyError::Mismatch)
+    let digits = signature
+        .strip_prefix("sha256=")
+        .filter(|digits| !digits.contains(char::is_uppercase));
+    let given = digits
+        .and_then(|digits| hex::decode(digits).ok())
+        .ok_or(VerifyError::Mismatch)?;
+    mac(body, secret)
+        .verify_slice(&given)
+        .map_err(|_| VerifyError::Mismatch)
 }
 
 /// Checks a request by its `X-Skribly-Signature` or its `X-Skryba-Signature`. Either is enough.
-pub fn verify_webhook_request(body: &[u8], headers: &HeaderMap, secret: &str) -> Result<(), VerifyError> {
-    let missing = Err(VerifyError::MissingHeader(HeaderName::from_static(SIGNATURE[0])));
-    texts(headers, SIGNATURE)
-        .fold(missing, |so_far, signature| so_far.or_else(|_| verify_webhook_signature(body, signature, secret)))
+pub fn verify_webhook_request(
+    body: &[u8],
+    headers: &HeaderMap,
+    secret: &str,
+) -> Result<(), VerifyError> {
+    let missing = Err(VerifyError::MissingHeader(HeaderName::from_static(
+        SIGNATURE[0],
+    )));
+    texts(headers, SIGNATURE).fold(missing, |so_far, signature| {
+        so_far.or_else(|_| verify_webhook_signature(body, signature, secret))
+    })
 }
 
-/// The event's name from `X-Skribly-Event` or else `X-Skryba-Event`. It is not signed; the body's is.
+/// The event's name from `X-Skribly-Event` or else `X-Skryba-Event`. It is not signed; the body's
+/// is.
 pub fn webhook_event_of(headers: &HeaderMap) -> Option<&str> {
     texts(headers, EVENT).next()
 }
 
 fn texts<'a>(headers: &'a HeaderMap, names: [&'static str; 2]) -> impl Iterator<Item = &'a str> {
-    names.into_iter().filter_map(|name| headers.get(name)?.to_str().ok())
+    names
+        .into_iter()
+        .filter_map(|name| headers.get(name)?.to_str().ok())
 }

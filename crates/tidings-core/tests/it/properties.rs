@@ -15,26 +15,37 @@ fn json() -> impl Strategy<Value = String> {
         r#""([a-zżó🎉/ ]|\\[/nt"\\]|\\u00[0-9a-fA-F]{2}){0,8}""#,
     ];
     leaf.prop_recursive(3, 16, 4, |inner| {
-        (prop::collection::vec(inner, 0..4), "[ \n\t]{0,2}", any::<bool>()).prop_map(|(items, space, is_array)| {
-            if is_array {
-                return format!("[{space}{}]", items.join(&format!("{space},")));
-            }
-            let members: Vec<_> = items
-                .iter()
-                .zip(["z", "a", "z", "m"])
-                .map(|(item, name)| format!("\"{name}\":{space}{item}"))
-                .collect();
-            format!("{{{}{space}}}", members.join(","))
-        })
+        (
+            prop::collection::vec(inner, 0..4),
+            "[ \n\t]{0,2}",
+            any::<bool>(),
+        )
+            .prop_map(|(items, space, is_array)| {
+                if is_array {
+                    return format!("[{space}{}]", items.join(&format!("{space},")));
+                }
+                let members: Vec<_> = items
+                    .iter()
+                    .zip(["z", "a", "z", "m"])
+                    .map(|(item, name)| format!("\"{name}\":{space}{item}"))
+                    .collect();
+                format!("{{{}{space}}}", members.join(","))
+            })
     })
 }
 
 fn comment() -> impl Strategy<Value = data::CommentCreated> {
-    ("(?s).{0,20}", "(?s).{0,20}", any::<i64>(), -1_000_000..1_000_000).prop_map(|(title, body, id, quarters)| {
-        let mut issue = data::Issue::new("A-1", title);
-        issue.spent_hours = Some(f64::from(quarters) / 4.0);
-        data::CommentCreated::new(issue, data::Comment::new(id, body))
-    })
+    (
+        "(?s).{0,20}",
+        "(?s).{0,20}",
+        any::<i64>(),
+        -1_000_000..1_000_000,
+    )
+        .prop_map(|(title, body, id, quarters)| {
+            let mut issue = data::Issue::new("A-1", title);
+            issue.spent_hours = Some(f64::from(quarters) / 4.0);
+            data::CommentCreated::new(issue, data::Comment::new(id, body))
+        })
 }
 
 fn read_every_way(body: &[u8], headers: &HeaderMap) -> [bool; 5] {
@@ -130,9 +141,13 @@ proptest! {
 #[test]
 fn extreme_nesting_and_times_give_errors() {
     let deep = format!("{}{}", "[".repeat(200_000), "]".repeat(200_000));
-    let body =
-        format!(r#"{{"id":"1","event":"issue.created","sent_at":"2026-10-29T20:10:36Z","data":{{"other":{deep}}}}}"#);
-    assert_eq!(read_every_way(body.as_bytes(), &HeaderMap::new()), [false; 5]);
+    let body = format!(
+        r#"{{"id":"1","event":"issue.created","sent_at":"2026-10-29T20:10:36Z","data":{{"other":{deep}}}}}"#
+    );
+    assert_eq!(
+        read_every_way(body.as_bytes(), &HeaderMap::new()),
+        [false; 5]
+    );
     let mut delivery = NewDelivery::new(TrackerEvent::IssueCreated, ());
     delivery.sent_at = Timestamp::MIN;
     assert!(delivery.to_json(&tz::offset(-12).to_time_zone()).is_err());

@@ -15,28 +15,45 @@ fn at(seconds: u64) -> SystemTime {
 }
 
 fn signed(secrets: &[&str], body: &[u8]) -> HeaderMap {
-    let keys: Vec<_> = secrets.iter().map(|secret| SigningKey::from_secret(secret).unwrap()).collect();
+    let keys: Vec<_> = secrets
+        .iter()
+        .map(|secret| SigningKey::from_secret(secret).unwrap())
+        .collect();
     let id = "msg_p5jXN8AQM9LWM0D4loKWxJek";
     HeaderMap::from_iter([
         (standard::ID, id.parse().unwrap()),
         (standard::TIMESTAMP, SENT_AT.into()),
-        (standard::SIGNATURE, standard::sign(&keys, id, SENT_AT, body).parse().unwrap()),
+        (
+            standard::SIGNATURE,
+            standard::sign(&keys, id, SENT_AT, body).parse().unwrap(),
+        ),
     ])
 }
 
 fn verify(secret: &str, headers: &HeaderMap, body: &[u8], now: u64) -> Result<(), VerifyError> {
-    standard::verify(&[VerifyingKey::from_secret(secret).unwrap()], headers, body, at(now))
+    standard::verify(
+        &[VerifyingKey::from_secret(secret).unwrap()],
+        headers,
+        body,
+        at(now),
+    )
 }
 
 #[test]
 fn the_specifications_test_vector_holds() {
     let headers = signed(&[SECRET], br#"{"test": 2432232314}"#);
-    assert_eq!(headers[standard::SIGNATURE], "v1,g0hM9SsE+OTPJTGt/tmIKtSyZlE3uFJELVlNIOLJ1OE=");
+    assert_eq!(
+        headers[standard::SIGNATURE],
+        "v1,g0hM9SsE+OTPJTGt/tmIKtSyZlE3uFJELVlNIOLJ1OE="
+    );
 }
 
 #[test]
 fn a_secret_without_the_prefix_is_keyed_with_its_bytes() {
-    assert_eq!(signed(&["sixteen letters!"], b"{}"), signed(&["whsec_c2l4dGVlbiBsZXR0ZXJzIQ=="], b"{}"));
+    assert_eq!(
+        signed(&["sixteen letters!"], b"{}"),
+        signed(&["whsec_c2l4dGVlbiBsZXR0ZXJzIQ=="], b"{}")
+    );
 }
 
 #[test]
@@ -44,7 +61,10 @@ fn either_of_two_signing_secrets_verifies() {
     let headers = signed(&[SECRET, "the other secret"], b"{}");
     assert_eq!(verify(SECRET, &headers, b"{}", SENT_AT), Ok(()));
     assert_eq!(verify("the other secret", &headers, b"{}", SENT_AT), Ok(()));
-    assert_eq!(verify("a third secret", &headers, b"{}", SENT_AT), Err(VerifyError::Mismatch));
+    assert_eq!(
+        verify("a third secret", &headers, b"{}", SENT_AT),
+        Err(VerifyError::Mismatch)
+    );
 }
 
 #[test]
@@ -64,37 +84,70 @@ fn the_tolerance_is_five_minutes_each_way() {
 fn a_missing_or_garbled_header_is_named() {
     let mut headers = signed(&[SECRET], b"{}");
     headers.insert(standard::TIMESTAMP, u64::MAX.into());
-    assert_eq!(verify(SECRET, &headers, b"{}", SENT_AT), Err(VerifyError::InvalidTimestamp));
+    assert_eq!(
+        verify(SECRET, &headers, b"{}", SENT_AT),
+        Err(VerifyError::InvalidTimestamp)
+    );
     headers.remove(standard::ID);
-    assert_eq!(verify(SECRET, &headers, b"{}", SENT_AT), Err(VerifyError::MissingHeader(standard::ID)));
+    assert_eq!(
+        verify(SECRET, &headers, b"{}", SENT_AT),
+        Err(VerifyError::MissingHeader(standard::ID))
+    );
 }
 
 #[test]
 fn unusable_secrets_are_refused_and_keys_do_not_print() {
-    assert_eq!(SigningKey::from_secret("whsec_not base64").unwrap_err(), KeyError::NotBase64);
-    assert_eq!(SigningKey::from_secret("whsec_").unwrap_err(), KeyError::Empty);
+    assert_eq!(
+        SigningKey::from_secret("whsec_not base64").unwrap_err(),
+        KeyError::NotBase64
+    );
+    assert_eq!(
+        SigningKey::from_secret("whsec_").unwrap_err(),
+        KeyError::Empty
+    );
     assert_eq!(VerifyingKey::from_secret("").unwrap_err(), KeyError::Empty);
-    assert_eq!(format!("{:?}", SigningKey::from_secret(SECRET).unwrap()), "SigningKey { .. }");
+    assert_eq!(
+        format!("{:?}", SigningKey::from_secret(SECRET).unwrap()),
+        "SigningKey { .. }"
+    );
 }
 
 #[test]
 fn an_ed25519_signature_stands_beside_a_secrets_and_verifies_with_the_public_key() {
     // The first key pair of RFC 8032, section 7.1.
-    let private = SigningKey::from_private_key("whsk_nWGxne/9WmC6hEr0kuwsxERJxWl7MmkZcDusAxyuf2A=").unwrap();
+    let private =
+        SigningKey::from_private_key("whsk_nWGxne/9WmC6hEr0kuwsxERJxWl7MmkZcDusAxyuf2A=").unwrap();
     let public = private.public_key().unwrap();
     assert_eq!(public, "whpk_11qYAYKxCrfVS/7TyWQHOg7hcvPapiMlrwIaaPcHURo=");
 
     let mut headers = signed(&[SECRET], b"{}");
     let keys = [VerifyingKey::from_public_key(&public).unwrap()];
-    assert_eq!(standard::verify(&keys, &headers, b"{}", at(SENT_AT)), Err(VerifyError::Mismatch));
+    assert_eq!(
+        standard::verify(&keys, &headers, b"{}", at(SENT_AT)),
+        Err(VerifyError::Mismatch)
+    );
     let both = [SigningKey::from_secret(SECRET).unwrap(), private];
-    let signature = standard::sign(&both, headers[standard::ID].to_str().unwrap(), SENT_AT, b"{}");
+    let signature = standard::sign(
+        &both,
+        headers[standard::ID].to_str().unwrap(),
+        SENT_AT,
+        b"{}",
+    );
     assert!(signature.starts_with("v1,") && signature.contains(" v1a,"));
     headers.insert(standard::SIGNATURE, signature.parse().unwrap());
-    assert_eq!(standard::verify(&keys, &headers, b"{}", at(SENT_AT)), Ok(()));
-    assert_eq!(standard::verify(&keys, &headers, b"[]", at(SENT_AT)), Err(VerifyError::Mismatch));
+    assert_eq!(
+        standard::verify(&keys, &headers, b"{}", at(SENT_AT)),
+        Ok(())
+    );
+    assert_eq!(
+        standard::verify(&keys, &headers, b"[]", at(SENT_AT)),
+        Err(VerifyError::Mismatch)
+    );
     assert_eq!(verify(SECRET, &headers, b"{}", SENT_AT), Ok(()));
-    assert_eq!(VerifyingKey::from_public_key("whpk_AAAA").unwrap_err(), KeyError::NotEd25519);
+    assert_eq!(
+        VerifyingKey::from_public_key("whpk_AAAA").unwrap_err(),
+        KeyError::NotEd25519
+    );
 }
 
 proptest! {

@@ -31,10 +31,16 @@ fn a_request_has_the_trackers_body_and_both_pairs_of_headers() {
     let Request { headers, body, .. } = request();
     let expected = r#"{"id":"d1","event":"issue.updated","sent_at":"2026-10-29T19:10:36+00:00","data":{"issue":{"key":"A-1","title":"T","new":1}}}"#;
     assert_eq!(str::from_utf8(&body).unwrap(), expected);
-    assert_eq!((headers.len(), headers["content-type"].to_str().unwrap()), (5, "application/json"));
+    assert_eq!(
+        (headers.len(), headers["content-type"].to_str().unwrap()),
+        (5, "application/json")
+    );
     for brand in ["skribly", "skryba"] {
         assert_eq!(headers[format!("x-{brand}-event")], "issue.updated");
-        assert_eq!(headers[format!("x-{brand}-signature")], webhooks::sign_webhook_body(&body, "secret"));
+        assert_eq!(
+            headers[format!("x-{brand}-signature")],
+            webhooks::sign_webhook_body(&body, "secret")
+        );
     }
 }
 
@@ -42,25 +48,50 @@ fn a_request_has_the_trackers_body_and_both_pairs_of_headers() {
 fn either_pair_of_headers_is_enough_and_an_empty_secret_never_is() {
     let Request { headers, body, .. } = request();
     for brand in ["skribly", "skryba"] {
-        let pair = headers.iter().filter(|(name, _)| name.as_str().contains(brand));
-        let pair: HeaderMap = pair.map(|(name, value)| (name.clone(), value.clone())).collect();
-        assert_eq!(webhooks::verify_webhook_request(&body, &pair, "secret"), Ok(()));
-        assert_eq!(webhooks::verify_webhook_request(&body, &pair, "other"), Err(VerifyError::Mismatch));
+        let pair = headers
+            .iter()
+            .filter(|(name, _)| name.as_str().contains(brand));
+        let pair: HeaderMap = pair
+            .map(|(name, value)| (name.clone(), value.clone()))
+            .collect();
+        assert_eq!(
+            webhooks::verify_webhook_request(&body, &pair, "secret"),
+            Ok(())
+        );
+        assert_eq!(
+            webhooks::verify_webhook_request(&body, &pair, "other"),
+            Err(VerifyError::Mismatch)
+        );
         assert_eq!(webhooks::webhook_event_of(&pair), Some("issue.updated"));
     }
     let none = webhooks::verify_webhook_request(&body, &HeaderMap::new(), "secret");
-    assert_eq!(none.unwrap_err().to_string(), "the x-skribly-signature header is missing");
+    assert_eq!(
+        none.unwrap_err().to_string(),
+        "the x-skribly-signature header is missing"
+    );
     let unkeyed = webhooks::sign_webhook_body(&body, "");
-    assert_eq!(webhooks::verify_webhook_signature(&body, &unkeyed, ""), Err(VerifyError::EmptySecret));
-    assert_eq!(webhooks::verify_webhook_signature(&body, "sha256=", "secret"), Err(VerifyError::Mismatch));
+    assert_eq!(
+        webhooks::verify_webhook_signature(&body, &unkeyed, ""),
+        Err(VerifyError::EmptySecret)
+    );
+    assert_eq!(
+        webhooks::verify_webhook_signature(&body, "sha256=", "secret"),
+        Err(VerifyError::Mismatch)
+    );
 }
 
 #[test]
 fn text_and_numbers_are_encoded_as_php_encodes_them() {
     let data = json!(["ż/🎉\u{2028}\u{1}\u{7f}", 1.0, 0.0001, 0.00001, 1.5e300, {}]);
     for (encoding, expected) in [
-        (Encoding::Unescaped, "[\"ż/🎉\\u2028\\u0001\u{7f}\",1,0.0001,1.0e-5,1.5e+300,{}]}"),
-        (Encoding::Escaped, "[\"\\u017c\\/\\ud83c\\udf89\\u2028\\u0001\u{7f}\",1,0.0001,1.0e-5,1.5e+300,{}]}"),
+        (
+            Encoding::Unescaped,
+            "[\"ż/🎉\\u2028\\u0001\u{7f}\",1,0.0001,1.0e-5,1.5e+300,{}]}",
+        ),
+        (
+            Encoding::Escaped,
+            "[\"\\u017c\\/\\ud83c\\udf89\\u2028\\u0001\u{7f}\",1,0.0001,1.0e-5,1.5e+300,{}]}",
+        ),
     ] {
         let mut delivery = delivery(data.clone());
         delivery.encoding = encoding;
@@ -72,7 +103,14 @@ fn text_and_numbers_are_encoded_as_php_encodes_them() {
 #[test]
 fn data_that_does_not_fit_its_event_is_neither_built_nor_parsed() {
     let wrong = delivery(json!({"issue": {"key": 7, "title": "T"}}));
-    assert_eq!(field_of(webhooks::build_webhook_request(&wrong, "secret", &TimeZone::UTC)), "data.issue.key");
+    assert_eq!(
+        field_of(webhooks::build_webhook_request(
+            &wrong,
+            "secret",
+            &TimeZone::UTC
+        )),
+        "data.issue.key"
+    );
     for (name, value) in [
         ("event", json!("issue.closed")),
         ("id", json!("")),
@@ -81,24 +119,45 @@ fn data_that_does_not_fit_its_event_is_neither_built_nor_parsed() {
     ] {
         let mut body: Value = serde_json::from_slice(&request().body).unwrap();
         body[name] = value;
-        assert_eq!(field_of(webhooks::parse_webhook_body(body.to_string().as_bytes())), name);
+        assert_eq!(
+            field_of(webhooks::parse_webhook_body(body.to_string().as_bytes())),
+            name
+        );
     }
 }
 
 #[test]
 fn a_delivery_is_lifted_with_its_id_time_key_and_unknown_fields() {
     let body = request().body;
-    let lifted = events::event_from_webhook_delivery(&webhooks::parse_webhook_body(&body).unwrap(), SOURCE).unwrap();
+    let lifted =
+        events::event_from_webhook_delivery(&webhooks::parse_webhook_body(&body).unwrap(), SOURCE)
+            .unwrap();
     let read = webhooks::parse_any_webhook_body(&body, SOURCE).unwrap();
     for event in [&lifted, &read] {
         let written: Value = serde_json::from_slice(&event.to_json()).unwrap();
-        let attributes = ["id", "source", "type", "time", "subject"].map(|name| written[name].as_str().unwrap());
-        assert_eq!(attributes, ["d1", SOURCE, "tracker.issue.updated", "2026-10-29T19:10:36+00:00", "A-1"]);
+        let attributes =
+            ["id", "source", "type", "time", "subject"].map(|name| written[name].as_str().unwrap());
+        assert_eq!(
+            attributes,
+            [
+                "d1",
+                SOURCE,
+                "tracker.issue.updated",
+                "2026-10-29T19:10:36+00:00",
+                "A-1"
+            ]
+        );
         assert_eq!(written["data"]["issue"]["new"], 1);
     }
     let moved = webhooks::build_event_request(&read, "secret").unwrap();
-    assert_eq!(moved.headers["content-type"], "application/cloudevents+json");
-    assert_eq!(webhooks::parse_any_webhook_body(&moved.body, "/unused").unwrap(), read);
+    assert_eq!(
+        moved.headers["content-type"],
+        "application/cloudevents+json"
+    );
+    assert_eq!(
+        webhooks::parse_any_webhook_body(&moved.body, "/unused").unwrap(),
+        read
+    );
 }
 
 #[test]
@@ -108,12 +167,20 @@ fn the_standard_envelope_gives_its_actor_and_its_resource_under_any_name() {
         "organization": {"id": "o", "name": "O", "slug": "o"}, "mailbox": {"id": "m", "name": "M", "domain": "a.example"},
         "actor": {"type": "system", "id": "dovecot", "name": null}, "data": null, "dataBase64": "AP8=",
     });
-    let received = webhooks::parse_any_webhook_request(body.to_string().as_bytes(), &HeaderMap::new(), SOURCE).unwrap();
+    let received =
+        webhooks::parse_any_webhook_request(body.to_string().as_bytes(), &HeaderMap::new(), SOURCE)
+            .unwrap();
     assert_eq!(
-        (&*received.organization.unwrap().id, &received.resource.unwrap().attributes["domain"]),
+        (
+            &*received.organization.unwrap().id,
+            &received.resource.unwrap().attributes["domain"]
+        ),
         ("o", &json!("a.example"))
     );
-    assert_eq!(received.event.extension("resourceid"), Some(&Extension::from("m")));
+    assert_eq!(
+        received.event.extension("resourceid"),
+        Some(&Extension::from("m"))
+    );
     assert_eq!(
         (received.event.actor().id.unwrap(), received.event.data),
         ("dovecot".into(), Some(Data::Binary([0, 255].into())))
@@ -122,41 +189,76 @@ fn the_standard_envelope_gives_its_actor_and_its_resource_under_any_name() {
 
 #[test]
 fn a_body_with_no_id_takes_the_headers_and_only_known_types_are_checked() {
-    let body = br#"{"type": "contact.created", "timestamp": "2026-10-29T20:10:36.344522Z", "data": 1}"#;
-    assert_eq!(field_of(webhooks::parse_any_webhook_body(body, SOURCE)), "id");
+    let body =
+        br#"{"type": "contact.created", "timestamp": "2026-10-29T20:10:36.344522Z", "data": 1}"#;
+    assert_eq!(
+        field_of(webhooks::parse_any_webhook_body(body, SOURCE)),
+        "id"
+    );
     let headers = HeaderMap::from_iter([(tidings_core::standard::ID, "msg_1".parse().unwrap())]);
-    let event = webhooks::parse_any_webhook_request(body, &headers, SOURCE).unwrap().event;
-    assert_eq!((&*event.id, event.time.unwrap().as_str()), ("msg_1", "2026-10-29T20:10:36.344522Z"));
+    let event = webhooks::parse_any_webhook_request(body, &headers, SOURCE)
+        .unwrap()
+        .event;
+    assert_eq!(
+        (&*event.id, event.time.unwrap().as_str()),
+        ("msg_1", "2026-10-29T20:10:36.344522Z")
+    );
     let known = br#"{"id": "1", "type": "skills.task.completed", "data": {}}"#;
-    assert_eq!(field_of(webhooks::parse_any_webhook_body(known, SOURCE)), "data.taskId");
+    assert_eq!(
+        field_of(webhooks::parse_any_webhook_body(known, SOURCE)),
+        "data.taskId"
+    );
 }
 
 #[test]
 fn a_typed_delivery_is_built_and_parsed_back() {
     let data = events::data::IssueDeleted::new(events::data::DeletedIssue::new("A-1", "T"));
     let typed = webhooks::WebhookDelivery::IssueDeleted(webhooks::Delivery::new(data));
-    let request = webhooks::build_webhook_request(&NewDelivery::from(&typed), "secret", &TimeZone::UTC).unwrap();
+    let request =
+        webhooks::build_webhook_request(&NewDelivery::from(&typed), "secret", &TimeZone::UTC)
+            .unwrap();
     let parsed = webhooks::parse_webhook_body(&request.body).unwrap();
-    assert_eq!((parsed.id(), parsed.event(), parsed.issue_key()), (typed.id(), TrackerEvent::IssueDeleted, "A-1"));
+    assert_eq!(
+        (parsed.id(), parsed.event(), parsed.issue_key()),
+        (typed.id(), TrackerEvent::IssueDeleted, "A-1")
+    );
 }
 
 #[test]
 fn loose_details_do_not_cost_an_event_but_content_is_never_dropped() {
-    let read =
-        |body: Value| webhooks::parse_any_webhook_request(body.to_string().as_bytes(), &HeaderMap::new(), SOURCE);
+    let read = |body: Value| {
+        webhooks::parse_any_webhook_request(body.to_string().as_bytes(), &HeaderMap::new(), SOURCE)
+    };
     let loose = read(json!({
         "id": 1, "type": "t", "occurredAt": null, "organization": {"id": 2, "slug": null}, "actor": {"id": 3},
         "mailbox": {"id": 4, "name": null},
     }));
-    let webhooks::Received { event, organization, resource, .. } = loose.unwrap();
-    assert_eq!([event.actor().id.unwrap(), organization.unwrap().slug, resource.unwrap().name], ["3", "2", "4"]);
-    assert_eq!(field_of(read(json!({"id": "1", "type": "t", "payload": {}}))), "data");
+    let webhooks::Received {
+        event,
+        organization,
+        resource,
+        ..
+    } = loose.unwrap();
+    assert_eq!(
+        [
+            event.actor().id.unwrap(),
+            organization.unwrap().slug,
+            resource.unwrap().name
+        ],
+        ["3", "2", "4"]
+    );
+    assert_eq!(
+        field_of(read(json!({"id": "1", "type": "t", "payload": {}}))),
+        "data"
+    );
 }
 
 #[test]
 fn the_key_with_which_json_could_nest_without_limit_is_refused() {
     let nested = r#"{"$serde_json::private::RawValue": "[]"}"#;
-    let body = format!(r#"{{"id": "1", "type": "t", "occurredAt": null, "actor": {{"id": {nested}}}}}"#);
-    let error = tidings_core::webhooks::parse_any_webhook_body(body.as_bytes(), "urn:sender").unwrap_err();
+    let body =
+        format!(r#"{{"id": "1", "type": "t", "occurredAt": null, "actor": {{"id": {nested}}}}}"#);
+    let error =
+        tidings_core::webhooks::parse_any_webhook_body(body.as_bytes(), "urn:sender").unwrap_err();
     assert!(error.to_string().contains("reserved") && tidings_core::JsonText::new(nested).is_err());
 }

@@ -1,7 +1,7 @@
 //! An array in an event, as filters look values up in it.
 //!
-//! Routing holds up a commit, and an array may have half a million elements. So it is read once into a set, and each
-//! value of each endpoint's filter then costs one look-up.
+//! Routing holds up a commit, and an array may have half a million elements. So it is read once
+//! into a set, and each value of each endpoint's filter then costs one look-up.
 
 use std::collections::HashSet;
 
@@ -15,7 +15,8 @@ pub(super) struct Elements {
     /// `None` is null.
     keywords: HashSet<Option<bool>>,
     integers: HashSet<i128>,
-    /// Two integers are compared exactly, and any other pair of numbers as floats. These two hold the floats' bits.
+    /// Two integers are compared exactly, and any other pair of numbers as floats. These two hold
+    /// the floats' bits.
     integers_as_floats: HashSet<u64>,
     floats: HashSet<u64>,
 }

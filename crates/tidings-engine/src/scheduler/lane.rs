@@ -11,7 +11,8 @@ use super::{
 };
 use crate::{EndpointSerial, OrganizationSerial, Time};
 
-/// How soon an ordered lane looks whether the retry that a new delivery waits behind is still there.
+/// How soon an ordered lane looks whether the retry that a new delivery waits behind is still
+/// there.
 const SECOND_LOOK: Duration = Duration::from_secs(1);
 
 /// A delivery whose attempt has begun, and whose outcome is not recorded yet.
@@ -77,11 +78,20 @@ impl<T> Lane<T> {
     }
 
     fn max_concurrency(&self) -> usize {
-        self.settings.map_or(usize::MAX, |settings| if settings.is_ordered { 1 } else { settings.max_concurrency })
+        self.settings.map_or(usize::MAX, |settings| {
+            if settings.is_ordered {
+                1
+            } else {
+                settings.max_concurrency
+            }
+        })
     }
 
     fn held_until(&self) -> Option<Time> {
-        let stands = |hold: &Hold| self.settings.is_none_or(|settings| settings.generation <= hold.generation);
+        let stands = |hold: &Hold| {
+            self.settings
+                .is_none_or(|settings| settings.generation <= hold.generation)
+        };
         self.hold.filter(stands).map(|hold| hold.until)
     }
 
@@ -91,7 +101,13 @@ impl<T> Lane<T> {
     }
 
     fn memory_standing(&self) -> Standing {
-        self.pace.standing(self.queues.iter().map(|queue| queue.ready.len()).sum::<usize>() + self.in_flight)
+        self.pace.standing(
+            self.queues
+                .iter()
+                .map(|queue| queue.ready.len())
+                .sum::<usize>()
+                + self.in_flight,
+        )
     }
 
     fn window(&self, memory: &Share) -> usize {
@@ -103,14 +119,19 @@ impl<T> Lane<T> {
     }
 
     fn shed_all(&mut self, keep: usize, memory: &mut Share) {
-        Track::ALL.into_iter().for_each(|track| self.shed(track, keep, memory));
+        Track::ALL
+            .into_iter()
+            .for_each(|track| self.shed(track, keep, memory));
     }
 
     fn look_again(&mut self) {
-        self.queues.iter_mut().for_each(|queue| queue.note_stored(Time::EPOCH));
+        self.queues
+            .iter_mut()
+            .for_each(|queue| queue.note_stored(Time::EPOCH));
     }
 
-    /// The delivery that an ordered track waits behind may be gone, or may expire at another time than was thought.
+    /// The delivery that an ordered track waits behind may be gone, or may expire at another time
+    /// than was thought.
     pub fn recheck_order(&mut self) {
         for track in Track::ALL {
             let is_in_order = self.is_in_order(track);
@@ -121,7 +142,8 @@ impl<T> Lane<T> {
         }
     }
 
-    /// The clock was set back by `step`. What is left of a hold, and of the wait for the rate, keeps its length.
+    /// The clock was set back by `step`. What is left of a hold, and of the wait for the rate,
+    /// keeps its length.
     pub fn set_back(&mut self, step: Duration) {
         self.meter.set_back(step);
         if let Some(hold) = &mut self.hold {
@@ -129,7 +151,8 @@ impl<T> Lane<T> {
         }
     }
 
-    /// Times in the store were corrected, so all that is waiting is read again. No hold lasts beyond `latest_hold`.
+    /// Times in the store were corrected, so all that is waiting is read again. No hold lasts
+    /// beyond `latest_hold`.
     pub fn reread(&mut self, latest_hold: Time, memory: &mut Share) {
         if let Some(hold) = &mut self.hold {
             hold.until = hold.until.min(latest_hold);
@@ -139,7 +162,9 @@ impl<T> Lane<T> {
     }
 
     pub fn configure(&mut self, settings: Option<LaneSettings>, memory: &mut Share) {
-        let layout = |settings: Option<LaneSettings>| settings.map(|settings| (settings.epoch, settings.is_ordered));
+        let layout = |settings: Option<LaneSettings>| {
+            settings.map(|settings| (settings.epoch, settings.is_ordered))
+        };
         let old = std::mem::replace(&mut self.settings, settings);
         self.meter.rate = settings.and_then(|settings| settings.rate);
         if old.is_some() && layout(old) != layout(settings) {
@@ -162,7 +187,8 @@ impl<T> Lane<T> {
         (self.hold, self.meter.rate) = (None, None);
     }
 
-    /// Takes a new delivery if that keeps the order and the bounds. Otherwise a refill will bring it.
+    /// Takes a new delivery if that keeps the order and the bounds. Otherwise a refill will bring
+    /// it.
     pub fn offer(&mut self, item: Item<T>, memory: &mut Share, now: Time) {
         let live = &self.queues[Track::Live as usize];
         if self.is_in_order(Track::Live) && live.stored.is_some() {
@@ -187,7 +213,9 @@ impl<T> Lane<T> {
                 self.shed(track, 0, memory);
             }
         }
-        self.started.iter_mut().for_each(|(sequence, started)| started.is_requeued |= sequences.contains(sequence));
+        self.started
+            .iter_mut()
+            .for_each(|(sequence, started)| started.is_requeued |= sequences.contains(sequence));
         self.look_again();
     }
 
@@ -195,7 +223,9 @@ impl<T> Lane<T> {
     fn next_track(&self, fits: impl Fn(Track, &Queue<T>) -> bool) -> Option<Track> {
         let mut in_turn = Track::ALL;
         in_turn.rotate_left(self.last_track as usize + 1);
-        in_turn.into_iter().find(|&track| fits(track, &self.queues[track as usize]))
+        in_turn
+            .into_iter()
+            .find(|&track| fits(track, &self.queues[track as usize]))
     }
 
     fn track_to_start(&self) -> Option<Track> {
@@ -204,32 +234,53 @@ impl<T> Lane<T> {
     }
 
     fn track_to_refill(&self, memory: &Share, now: Time) -> Option<Track> {
-        self.next_track(|track, queue| queue.is_behind(now) && self.has_room_to_refill(track, memory))
+        self.next_track(|track, queue| {
+            queue.is_behind(now) && self.has_room_to_refill(track, memory)
+        })
     }
 
     fn has_room_to_refill(&self, track: Track, memory: &Share) -> bool {
         let ready = self.queues[track as usize].ready.len();
         if track == Track::Replayed && self.is_in_order(track) {
-            // Such a refill stops at the first delivery that the lane has, so it must have none of this track.
+            // Such a refill stops at the first delivery that the lane has, so it must have none of
+            // this track.
             return ready == 0 && self.started.values().all(|started| started.track != track);
         }
         ready <= self.window(memory) / 2
     }
 
     /// Brings its places in line into step with its state.
-    pub fn line_up(&mut self, endpoint: EndpointSerial, slots: &mut Share, memory: &mut Share, now: Time) {
-        let (slot, refill, may_hang) = (self.wants_slot(now), self.wants_refill(memory, now), self.may_hang());
+    pub fn line_up(
+        &mut self,
+        endpoint: EndpointSerial,
+        slots: &mut Share,
+        memory: &mut Share,
+        now: Time,
+    ) {
+        let (slot, refill, may_hang) = (
+            self.wants_slot(now),
+            self.wants_refill(memory, now),
+            self.may_hang(),
+        );
         let has_any = !self.started.is_empty()
-            || self.queues.iter().any(|queue| !queue.ready.is_empty() || queue.reading.is_some());
+            || self
+                .queues
+                .iter()
+                .any(|queue| !queue.ready.is_empty() || queue.reading.is_some());
         slots.note_doubtful(self.organization, &mut self.is_doubted[0], may_hang);
-        memory.note_doubtful(self.organization, &mut self.is_doubted[1], has_any && !self.pace.is_answering());
+        memory.note_doubtful(
+            self.organization,
+            &mut self.is_doubted[1],
+            has_any && !self.pace.is_answering(),
+        );
         slots.line_up(self.organization, endpoint, &mut self.slot_place, slot);
         memory.line_up(self.organization, endpoint, &mut self.refill_place, refill);
     }
 
     fn wants_slot(&self, now: Time) -> Option<Standing> {
         let has_room = self.in_flight < self.pace.concurrency(self.max_concurrency());
-        let wanted = has_room && self.meter.opens_at() <= Some(now) && self.track_to_start().is_some();
+        let wanted =
+            has_room && self.meter.opens_at() <= Some(now) && self.track_to_start().is_some();
         wanted.then(|| self.pace.standing(self.in_flight))
     }
 
@@ -239,15 +290,26 @@ impl<T> Lane<T> {
         (is_free && self.track_to_refill(memory, now).is_some()).then(|| self.memory_standing())
     }
 
-    /// When its turn for a slot has come. Deliveries at the front that have expired go to `expired`, and spend neither
-    /// the turn nor the rate.
+    /// When its turn for a slot has come. Deliveries at the front that have expired go to
+    /// `expired`, and spend neither the turn nor the rate.
     pub fn start(&mut self, retention: Retention, expired: &mut Vec<T>, now: Time) -> Option<T> {
         self.slot_place = None;
         loop {
             let track = self.track_to_start()?;
-            let Item { sequence, accepted_at, bytes, delivery } = self.queue(track).ready.pop_front()?;
+            let Item {
+                sequence,
+                accepted_at,
+                bytes,
+                delivery,
+            } = self.queue(track).ready.pop_front()?;
             let has_expired = retention.has_expired(accepted_at, now);
-            let started = Started { bytes, track, accepted_at, blocks: !has_expired, is_requeued: false };
+            let started = Started {
+                bytes,
+                track,
+                accepted_at,
+                blocks: !has_expired,
+                is_requeued: false,
+            };
             self.started.insert(sequence, started);
             if has_expired {
                 expired.push(delivery);
@@ -263,8 +325,13 @@ impl<T> Lane<T> {
 
     pub fn attempted(&mut self, attempted: Attempted, memory: &mut Share) {
         self.in_flight -= 1;
-        if let Some(started) = self.started.get_mut(&attempted.sequence).filter(|_| attempted.has_ended) {
-            self.blocking[started.track as usize] -= usize::from(std::mem::take(&mut started.blocks));
+        if let Some(started) = self
+            .started
+            .get_mut(&attempted.sequence)
+            .filter(|_| attempted.has_ended)
+        {
+            self.blocking[started.track as usize] -=
+                usize::from(std::mem::take(&mut started.blocks));
         }
         self.pace.learn(attempted.answer, self.max_concurrency());
         if attempted.answer == Answer::TimedOut {
@@ -275,14 +342,29 @@ impl<T> Lane<T> {
         }
     }
 
-    pub fn recorded(&mut self, sequence: i64, retry_at: Option<Time>, retention: Retention, memory: &mut Share) {
-        let Some(started) = self.started.remove(&sequence) else { return };
-        let Started { bytes, track, accepted_at, blocks, is_requeued } = started;
+    pub fn recorded(
+        &mut self,
+        sequence: i64,
+        retry_at: Option<Time>,
+        retention: Retention,
+        memory: &mut Share,
+    ) {
+        let Some(started) = self.started.remove(&sequence) else {
+            return;
+        };
+        let Started {
+            bytes,
+            track,
+            accepted_at,
+            blocks,
+            is_requeued,
+        } = started;
         memory.give_back(self.organization, bytes);
         self.blocking[track as usize] -= usize::from(blocks);
         match retry_at {
             Some(due) if self.is_in_order(track) => {
-                self.queue(track).note_stored(retention.end_of_wait(accepted_at, due));
+                self.queue(track)
+                    .note_stored(retention.end_of_wait(accepted_at, due));
                 self.shed(track, 0, memory);
             }
             Some(due) => self.queue(track).note_stored(due),
@@ -293,18 +375,29 @@ impl<T> Lane<T> {
         }
     }
 
-    /// When its turn for memory has come. Returns the track to read, and how many deliveries it has room for.
+    /// When its turn for memory has come. Returns the track to read, and how many deliveries it has
+    /// room for.
     pub fn begin_refill(&mut self, memory: &Share, now: Time) -> Option<(Track, usize)> {
         self.refill_place = None;
         let (track, window) = (self.track_to_refill(memory, now)?, self.window(memory));
         let queue = self.queue(track);
-        (queue.stored, queue.reading) = (None, Some(Reading { arrivals: Vec::new(), outdated: None }));
+        (queue.stored, queue.reading) = (
+            None,
+            Some(Reading {
+                arrivals: Vec::new(),
+                outdated: None,
+            }),
+        );
         Some((track, window.saturating_sub(queue.ready.len()).max(1)))
     }
 
     /// The deliveries that it has.
     pub fn sequences(&self) -> impl Iterator<Item = i64> {
-        self.queues.iter().flat_map(|queue| &queue.ready).map(|item| item.sequence).chain(self.started.keys().copied())
+        self.queues
+            .iter()
+            .flat_map(|queue| &queue.ready)
+            .map(|item| item.sequence)
+            .chain(self.started.keys().copied())
     }
 
     /// `next_due` is of what the refill left in the store.
@@ -318,8 +411,13 @@ impl<T> Lane<T> {
     ) {
         let (organization, is_in_order) = (self.organization, self.is_in_order(track));
         let queue = self.queue(track);
-        let outdated = queue.reading.as_ref().and_then(|reading| reading.outdated.as_ref());
-        let next_due = if outdated.is_some_and(|range| items.iter().any(|item| range.contains(&item.sequence))) {
+        let outdated = queue
+            .reading
+            .as_ref()
+            .and_then(|reading| reading.outdated.as_ref());
+        let next_due = if outdated
+            .is_some_and(|range| items.iter().any(|item| range.contains(&item.sequence)))
+        {
             Some(Time::EPOCH)
         } else {
             memory.take(organization, items.iter().map(|item| item.bytes).sum());
@@ -332,7 +430,13 @@ impl<T> Lane<T> {
                 memory.give_back(organization, queue.shed(usize::MAX));
             }
         }
-        queue.ready.extend(queue.reading.take().into_iter().flat_map(|reading| reading.arrivals));
+        queue.ready.extend(
+            queue
+                .reading
+                .take()
+                .into_iter()
+                .flat_map(|reading| reading.arrivals),
+        );
     }
 
     pub fn may_hang(&self) -> bool {
@@ -342,8 +446,15 @@ impl<T> Lane<T> {
     /// When time alone will change something.
     pub fn next_change(&self, now: Time) -> Option<Time> {
         let dues = self.queues.iter().map(|queue| queue.stored);
-        let limits = [self.held_until(), self.meter.opens_at(), self.meter.rests_at()];
-        dues.chain(limits).flatten().filter(|&time| time > now).min()
+        let limits = [
+            self.held_until(),
+            self.meter.opens_at(),
+            self.meter.rests_at(),
+        ];
+        dues.chain(limits)
+            .flatten()
+            .filter(|&time| time > now)
+            .min()
     }
 
     pub fn is_idle(&self, now: Time) -> bool {

@@ -1,13 +1,16 @@
 //! Decides which delivery is attempted next.
 //!
-//! The store is the truth; each endpoint's *lane* is a bounded window on it. The caller reports what happened and
-//! asks [`Scheduler::next`] what to do. The scheduler promises:
+//! The store is the truth; each endpoint's *lane* is a bounded window on it. The caller reports
+//! what happened and asks [`Scheduler::next`] what to do. The scheduler promises:
 //!
-//! - in the partitions that it holds, every waiting delivery that it was told of is started once it is due;
+//! - in the partitions that it holds, every waiting delivery that it was told of is started once it
+//!   is due;
 //! - none is started again until its outcome is recorded;
-//! - no endpoint or organization exceeds its concurrency or its rate, and memory stays within its budget;
+//! - no endpoint or organization exceeds its concurrency or its rate, and memory stays within its
+//!   budget;
 //! - nothing is started for an endpoint that is paused or held;
-//! - an ordered endpoint's live delivery starts only when all before it have ended, and so does one of a replay;
+//! - an ordered endpoint's live delivery starts only when all before it have ended, and so does one
+//!   of a replay;
 //! - a delivery that has expired is not started, spends no rate and holds up no other;
 //! - an endpoint with nothing waiting has no lane, and far-off retries cost one timer.
 
@@ -87,7 +90,10 @@ impl<S: Settings, T> Scheduler<S, T> {
 
     /// When [`Scheduler::next`] will have something to do even if nothing is reported.
     pub fn deadline(&self) -> Option<Time> {
-        let firsts = [self.timers.first().map(|timer| timer.0), self.openings.first().map(|opening| opening.0)];
+        let firsts = [
+            self.timers.first().map(|timer| timer.0),
+            self.openings.first().map(|opening| opening.0),
+        ];
         firsts.into_iter().flatten().min()
     }
 
@@ -96,13 +102,19 @@ impl<S: Settings, T> Scheduler<S, T> {
         self.positions.seen(organization)
     }
 
-    /// Applies settings, unless newer ones are known. No attempt is started with older ones after this.
+    /// Applies settings, unless newer ones are known. No attempt is started with older ones after
+    /// this.
     pub fn configure(&mut self, settings: &Arc<S>, now: Time) {
         let organization = self.organization(settings.organization());
-        if organization.settings.as_ref().is_some_and(|known| known.version() >= settings.version()) {
+        if organization
+            .settings
+            .as_ref()
+            .is_some_and(|known| known.version() >= settings.version())
+        {
             return;
         }
-        (organization.settings, organization.meter.rate) = (Some(settings.clone()), settings.rate());
+        (organization.settings, organization.meter.rate) =
+            (Some(settings.clone()), settings.rate());
         for endpoint in Vec::from_iter(organization.lanes.iter().copied()) {
             self.change_lane(settings.organization(), endpoint, now, |lane, memory| {
                 lane.configure(settings.lane(endpoint), memory);
@@ -151,12 +163,18 @@ impl<S: Settings, T> Scheduler<S, T> {
         now: Time,
     ) {
         self.configure(settings, now);
-        let (organization, seen) = (settings.organization(), self.positions.seen(settings.organization()));
+        let (organization, seen) = (
+            settings.organization(),
+            self.positions.seen(settings.organization()),
+        );
         if !self.positions.holds(organization) || *sequences.start() > seen + 1 {
             return self.heard(organization, *sequences.end());
         }
         self.positions.advance(organization, *sequences.end());
-        for (endpoint, item) in deliveries.into_iter().filter(|(_, item)| item.sequence > seen) {
+        for (endpoint, item) in deliveries
+            .into_iter()
+            .filter(|(_, item)| item.sequence > seen)
+        {
             let epoch = settings.lane(endpoint).map(|lane| lane.epoch);
             self.change_lane(organization, endpoint, now, |lane, memory| {
                 if lane.settings.map(|settings| settings.epoch) == epoch {
@@ -176,7 +194,9 @@ impl<S: Settings, T> Scheduler<S, T> {
         sequences: RangeInclusive<i64>,
         now: Time,
     ) {
-        self.change_lane(organization, endpoint, now, |lane, memory| lane.requeued(&sequences, memory));
+        self.change_lane(organization, endpoint, now, |lane, memory| {
+            lane.requeued(&sequences, memory)
+        });
     }
 
     /// A commit, perhaps on another node, took the stream to `head`.
@@ -189,7 +209,8 @@ impl<S: Settings, T> Scheduler<S, T> {
         self.positions.read();
     }
 
-    /// From now on it sends for these partitions alone. `gained` is what the store had for the new ones.
+    /// From now on it sends for these partitions alone. `gained` is what the store had for the new
+    /// ones.
     pub fn hold(&mut self, held: Partitions, gained: Inventory, now: Time) {
         for (organization, head) in gained.heads {
             self.positions.advance(organization, head);
@@ -199,7 +220,9 @@ impl<S: Settings, T> Scheduler<S, T> {
             self.settle(endpoint, now);
         }
         for (organization, endpoint, hold) in gained.holds {
-            self.change_lane(organization, endpoint, now, |lane, memory| lane.hold(hold, memory));
+            self.change_lane(organization, endpoint, now, |lane, memory| {
+                lane.hold(hold, memory)
+            });
         }
         for (organization, endpoint, track, due) in gained.backlogs {
             self.change_lane(organization, endpoint, now, |lane, _| {
@@ -214,8 +237,18 @@ impl<S: Settings, T> Scheduler<S, T> {
     pub fn occupancy(&self) -> Occupancy {
         let partition = |lane: &Lane<T>| Partitions::of(lane.organization);
         Occupancy {
-            busy: self.lanes.values().map(partition).chain([self.positions.being_read()]).collect(),
-            slow: self.lanes.values().filter(|lane| lane.may_hang()).map(partition).collect(),
+            busy: self
+                .lanes
+                .values()
+                .map(partition)
+                .chain([self.positions.being_read()])
+                .collect(),
+            slow: self
+                .lanes
+                .values()
+                .filter(|lane| lane.may_hang())
+                .map(partition)
+                .collect(),
         }
     }
 
@@ -243,9 +276,17 @@ impl<S: Settings, T> Scheduler<S, T> {
     }
 
     /// An attempt ended, which frees its slot.
-    pub fn attempted(&mut self, organization: OrganizationSerial, endpoint: EndpointSerial, how: Attempted, now: Time) {
+    pub fn attempted(
+        &mut self,
+        organization: OrganizationSerial,
+        endpoint: EndpointSerial,
+        how: Attempted,
+        now: Time,
+    ) {
         self.slots.give_back(organization, 1);
-        self.change_lane(organization, endpoint, now, |lane, memory| lane.attempted(how, memory));
+        self.change_lane(organization, endpoint, now, |lane, memory| {
+            lane.attempted(how, memory)
+        });
     }
 
     /// An attempt's outcome is in the store.
@@ -297,7 +338,11 @@ impl<S: Settings, T> Scheduler<S, T> {
             owner.meter.count(now);
             self.limit(organization, now);
         }
-        Some(Command::Attempt { settings, endpoint, delivery })
+        Some(Command::Attempt {
+            settings,
+            endpoint,
+            delivery,
+        })
     }
 
     fn next_expiry(&mut self) -> Option<Command<S, T>> {
@@ -310,7 +355,9 @@ impl<S: Settings, T> Scheduler<S, T> {
             let endpoint = self.memory.next()?;
             let lane = self.lanes.get_mut(&endpoint)?;
             // Its window may have shrunk while it stood in line.
-            let Some((track, max_items)) = lane.begin_refill(&self.memory, now) else { continue };
+            let Some((track, max_items)) = lane.begin_refill(&self.memory, now) else {
+                continue;
+            };
             let refill = Refill {
                 organization: lane.organization,
                 endpoint,
@@ -334,13 +381,22 @@ impl<S: Settings, T> Scheduler<S, T> {
     fn limit(&mut self, organization: OrganizationSerial, now: Time) {
         let owner = self.organization(organization);
         let opening = owner.meter.opens_at().filter(|&time| time > now);
-        let usual = owner.settings.as_ref().and_then(|settings| settings.max_concurrency());
-        self.slots.set_limit(organization, opening.map_or(usual, |_| Some(0)));
-        self.openings.extend(opening.map(|time| (time, organization)));
+        let usual = owner
+            .settings
+            .as_ref()
+            .and_then(|settings| settings.max_concurrency());
+        self.slots
+            .set_limit(organization, opening.map_or(usual, |_| Some(0)));
+        self.openings
+            .extend(opening.map(|time| (time, organization)));
     }
 
     fn organization(&mut self, serial: OrganizationSerial) -> &mut Organization<S> {
-        let new = || Organization { settings: None, lanes: BTreeSet::new(), meter: Meter::default() };
+        let new = || Organization {
+            settings: None,
+            lanes: BTreeSet::new(),
+            meter: Meter::default(),
+        };
         self.organizations.entry(serial).or_insert_with(new)
     }
 
@@ -354,23 +410,36 @@ impl<S: Settings, T> Scheduler<S, T> {
         if !self.lanes.contains_key(&endpoint) {
             let owner = self.organization(organization);
             owner.lanes.insert(endpoint);
-            let lane = Lane::new(organization, owner.settings.as_ref().and_then(|settings| settings.lane(endpoint)));
+            let lane = Lane::new(
+                organization,
+                owner
+                    .settings
+                    .as_ref()
+                    .and_then(|settings| settings.lane(endpoint)),
+            );
             self.lanes.insert(endpoint, lane);
         }
-        self.lanes.entry(endpoint).and_modify(|lane| change(lane, &mut self.memory));
+        self.lanes
+            .entry(endpoint)
+            .and_modify(|lane| change(lane, &mut self.memory));
         self.settle(endpoint, now);
     }
 
     fn change_all_lanes(&mut self, now: Time, change: impl Fn(&mut Lane<T>, &mut Share)) {
         for endpoint in BTreeSet::from_iter(self.lanes.keys().copied()) {
-            self.lanes.entry(endpoint).and_modify(|lane| change(lane, &mut self.memory));
+            self.lanes
+                .entry(endpoint)
+                .and_modify(|lane| change(lane, &mut self.memory));
             self.settle(endpoint, now);
         }
     }
 
-    /// Brings a lane's places in line and its timer into step with its state, and forgets it once it is idle.
+    /// Brings a lane's places in line and its timer into step with its state, and forgets it once
+    /// it is idle.
     fn settle(&mut self, endpoint: EndpointSerial, now: Time) {
-        let Some(lane) = self.lanes.get_mut(&endpoint) else { return };
+        let Some(lane) = self.lanes.get_mut(&endpoint) else {
+            return;
+        };
         if !self.positions.holds(lane.organization) {
             lane.give_up(&mut self.memory);
         }

@@ -26,7 +26,10 @@ pub(super) struct Pace {
 /// `max` is what the endpoint's settings allow.
 impl Pace {
     pub fn new() -> Self {
-        Self { attempts: FIRST_PACE, receiver: Receiver::Untried }
+        Self {
+            attempts: FIRST_PACE,
+            receiver: Receiver::Untried,
+        }
     }
 
     pub fn concurrency(&self, max: usize) -> usize {
@@ -40,8 +43,13 @@ impl Pace {
     /// Doubles with each round of answers, and halves with each timeout.
     pub fn learn(&mut self, answer: Answer, max: usize) {
         match answer {
-            Answer::Received => (self.receiver, self.attempts) = (Receiver::Answering, self.concurrency(max) + 1),
-            Answer::TimedOut => (self.receiver, self.attempts) = (Receiver::Silent, self.concurrency(max).div_ceil(2)),
+            Answer::Received => {
+                (self.receiver, self.attempts) = (Receiver::Answering, self.concurrency(max) + 1)
+            }
+            Answer::TimedOut => {
+                (self.receiver, self.attempts) =
+                    (Receiver::Silent, self.concurrency(max).div_ceil(2))
+            }
             Answer::None => {}
         }
     }

@@ -1,7 +1,7 @@
 //! How far the lanes have followed each organization's stream.
 //!
-//! Most commits are handed over in memory. One that was made on another node, was reported out of turn or had an
-//! unknown result leaves a gap, which is read from the store.
+//! Most commits are handed over in memory. One that was made on another node, was reported out of
+//! turn or had an unknown result leaves a gap, which is read from the store.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 
@@ -42,14 +42,22 @@ impl Positions {
 
     pub fn hold(&mut self, held: Partitions) {
         self.held = held;
-        let behind = self.streams.iter().filter(|(_, position)| position.head > position.seen);
-        for organization in behind.map(|(organization, _)| *organization).collect::<BTreeSet<_>>() {
+        let behind = self
+            .streams
+            .iter()
+            .filter(|(_, position)| position.head > position.seen);
+        for organization in behind
+            .map(|(organization, _)| *organization)
+            .collect::<BTreeSet<_>>()
+        {
             self.hear(organization, 0);
         }
     }
 
     pub fn seen(&self, organization: OrganizationSerial) -> i64 {
-        self.streams.get(&organization).map_or(0, |position| position.seen)
+        self.streams
+            .get(&organization)
+            .map_or(0, |position| position.seen)
     }
 
     pub fn advance(&mut self, organization: OrganizationSerial, through: i64) {
@@ -57,18 +65,23 @@ impl Positions {
         *seen = through.max(*seen);
     }
 
-    /// Also of a stream that is not held, since the commit may be newer than what was read in order to take it over.
+    /// Also of a stream that is not held, since the commit may be newer than what was read in order
+    /// to take it over.
     pub fn hear(&mut self, organization: OrganizationSerial, head: i64) {
         let position = self.streams.entry(organization).or_default();
         position.head = head.max(position.head);
-        if position.head > position.seen && !position.is_wanted && self.held.contains(organization) {
+        if position.head > position.seen && !position.is_wanted && self.held.contains(organization)
+        {
             position.is_wanted = true;
             self.line.push_back(organization);
         }
     }
 
     pub fn being_read(&self) -> Partitions {
-        self.reading.iter().map(|gap| Partitions::of(gap.organization)).collect()
+        self.reading
+            .iter()
+            .map(|gap| Partitions::of(gap.organization))
+            .collect()
     }
 
     /// One read is under way at a time, and serves many organizations.
@@ -81,7 +94,11 @@ impl Positions {
         {
             let position = self.streams.get_mut(&organization)?;
             position.is_wanted = position.head > position.seen && self.held.contains(organization);
-            let gap = Gap { organization, after: position.seen, head: position.head };
+            let gap = Gap {
+                organization,
+                after: position.seen,
+                head: position.head,
+            };
             self.reading.extend(position.is_wanted.then_some(gap));
         }
         (!self.reading.is_empty()).then(|| self.reading.clone())
@@ -89,7 +106,12 @@ impl Positions {
 
     /// Those for which the read had no room go first the next time.
     pub fn read(&mut self) {
-        for Gap { organization, after, .. } in std::mem::take(&mut self.reading).into_iter().rev() {
+        for Gap {
+            organization,
+            after,
+            ..
+        } in std::mem::take(&mut self.reading).into_iter().rev()
+        {
             if self.seen(organization) == after {
                 self.line.push_front(organization);
             } else {

@@ -23,7 +23,11 @@ pub(super) struct Reading<T> {
 
 impl<T> Queue<T> {
     pub fn new() -> Self {
-        Self { ready: VecDeque::new(), stored: None, reading: None }
+        Self {
+            ready: VecDeque::new(),
+            stored: None,
+            reading: None,
+        }
     }
 
     pub fn is_behind(&self, now: Time) -> bool {
@@ -40,7 +44,9 @@ impl<T> Queue<T> {
 
     /// How many stand before a new one, apart from what a refill will bring.
     pub fn queued(&self) -> usize {
-        self.reading.as_ref().map_or(self.ready.len(), |reading| reading.arrivals.len())
+        self.reading
+            .as_ref()
+            .map_or(self.ready.len(), |reading| reading.arrivals.len())
     }
 
     pub fn push(&mut self, item: Item<T>) {
@@ -52,23 +58,38 @@ impl<T> Queue<T> {
 
     pub fn has_any(&self, sequences: &RangeInclusive<i64>) -> bool {
         let arrivals = self.reading.iter().flat_map(|reading| &reading.arrivals);
-        self.ready.iter().chain(arrivals).any(|item| sequences.contains(&item.sequence))
+        self.ready
+            .iter()
+            .chain(arrivals)
+            .any(|item| sequences.contains(&item.sequence))
     }
 
     pub fn outdate(&mut self, sequences: RangeInclusive<i64>) {
         if let Some(Reading { outdated, .. }) = &mut self.reading {
             let known = outdated.take().unwrap_or(sequences.clone());
-            *outdated = Some(*known.start().min(sequences.start())..=*known.end().max(sequences.end()));
+            *outdated =
+                Some(*known.start().min(sequences.start())..=*known.end().max(sequences.end()));
         }
     }
 
-    /// Leaves all but the first `keep` to the store, with whatever was to come behind them. Returns their bytes.
+    /// Leaves all but the first `keep` to the store, with whatever was to come behind them. Returns
+    /// their bytes.
     #[must_use]
     pub fn shed(&mut self, keep: usize) -> usize {
         self.outdate(0..=i64::MAX);
-        let arrivals = self.reading.iter_mut().flat_map(|reading| reading.arrivals.drain(..));
-        let surplus = self.ready.drain(keep.min(self.ready.len())..).chain(arrivals);
-        let bytes = surplus.map(|item| item.bytes).reduce(|sum, bytes| sum + bytes);
-        bytes.inspect(|_| self.note_stored(Time::EPOCH)).unwrap_or(0)
+        let arrivals = self
+            .reading
+            .iter_mut()
+            .flat_map(|reading| reading.arrivals.drain(..));
+        let surplus = self
+            .ready
+            .drain(keep.min(self.ready.len())..)
+            .chain(arrivals);
+        let bytes = surplus
+            .map(|item| item.bytes)
+            .reduce(|sum, bytes| sum + bytes);
+        bytes
+            .inspect(|_| self.note_stored(Time::EPOCH))
+            .unwrap_or(0)
     }
 }

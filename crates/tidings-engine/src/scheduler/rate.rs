@@ -5,7 +5,8 @@ use std::time::Duration;
 use crate::Time;
 
 const MILLISECOND: i64 = 1_000_000;
-/// How far attempts may run ahead of an even pace, in nanoseconds. With none, each late timer would cost rate.
+/// How far attempts may run ahead of an even pace, in nanoseconds. With none, each late timer would
+/// cost rate.
 pub(super) const BURST: i64 = 50 * MILLISECOND;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,7 +25,9 @@ impl Rate {
     }
 
     fn per(seconds: u64, count: u32) -> Self {
-        Self { interval: (seconds * 1_000_000_000).div_ceil(count.max(1).into()) as i64 }
+        Self {
+            interval: (seconds * 1_000_000_000).div_ceil(count.max(1).into()) as i64,
+        }
     }
 }
 

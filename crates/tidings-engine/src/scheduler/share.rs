@@ -1,9 +1,10 @@
 //! A stock of something scarce, shared out round organizations and then round their lanes.
 //!
-//! The more an organization holds, the more of the stock must be free before it may take another portion: a further
-//! sixteenth for each doubling. Nothing is ever taken back, so this is what keeps room for whoever comes next: the last
-//! sixteenth goes only to organizations that hold next to nothing. A doubtful lane needs three sixteenths more, which
-//! leaves a margin that dead receivers cannot take, also within their own organization. But so that an organization's busy
+//! The more an organization holds, the more of the stock must be free before it may take another
+//! portion: a further sixteenth for each doubling. Nothing is ever taken back, so this is what
+//! keeps room for whoever comes next: the last sixteenth goes only to organizations that hold next
+//! to nothing. A doubtful lane needs three sixteenths more, which leaves a margin that dead
+//! receivers cannot take, also within their own organization. But so that an organization's busy
 //! lanes cannot shut its doubtful ones out for good, one of those at a time goes on their terms.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
@@ -30,7 +31,8 @@ pub(super) struct Share {
     portion: usize,
     claimants: HashMap<OrganizationSerial, Claimant>,
     turns: VecDeque<OrganizationSerial>,
-    /// Organizations that wait for more to be free, by how much they need and then by ticket. They cost nothing until then.
+    /// Organizations that wait for more to be free, by how much they need and then by ticket. They
+    /// cost nothing until then.
     parked: BTreeMap<(usize, u64), OrganizationSerial>,
     tickets: u64,
 }
@@ -48,7 +50,11 @@ struct Claimant {
 
 impl Claimant {
     fn terms(&self, standing: Standing) -> Standing {
-        if self.held > 0 && self.doubtful_holders == 0 { Standing::Trusted } else { standing }
+        if self.held > 0 && self.doubtful_holders == 0 {
+            Standing::Trusted
+        } else {
+            standing
+        }
     }
 }
 
@@ -62,14 +68,24 @@ enum State {
 
 /// How much of `total` must be free for one who holds `held` to take `more`.
 fn needed(total: usize, held: usize, more: usize, standing: Standing) -> usize {
-    let doublings = (held / total.div_ceil(4096)).checked_ilog2().map_or(0, |log| log as usize + 1);
+    let doublings = (held / total.div_ceil(4096))
+        .checked_ilog2()
+        .map_or(0, |log| log as usize + 1);
     more + total / 16 * (doublings + if standing == Standing::Trusted { 0 } else { 3 })
 }
 
 impl Share {
     pub fn new(total: usize, portion: usize) -> Self {
         let (claimants, turns, parked) = Default::default();
-        Self { total, used: 0, portion, claimants, turns, parked, tickets: 0 }
+        Self {
+            total,
+            used: 0,
+            portion,
+            claimants,
+            turns,
+            parked,
+            tickets: 0,
+        }
     }
 
     pub fn used(&self) -> usize {
@@ -84,8 +100,16 @@ impl Share {
         self.total.saturating_sub(self.used)
     }
 
-    pub fn affords(&self, organization: OrganizationSerial, amount: usize, standing: Standing) -> bool {
-        let held = self.claimants.get(&organization).map_or(0, |claimant| claimant.held);
+    pub fn affords(
+        &self,
+        organization: OrganizationSerial,
+        amount: usize,
+        standing: Standing,
+    ) -> bool {
+        let held = self
+            .claimants
+            .get(&organization)
+            .map_or(0, |claimant| claimant.held);
         needed(self.total, held, amount, standing) <= self.free()
     }
 
@@ -103,11 +127,16 @@ impl Share {
         self.change(organization, |claimant| claimant.limit = limit);
     }
 
-    /// Keeps count of the lanes that are doubtful and hold something. `was` is the lane's memory of it.
+    /// Keeps count of the lanes that are doubtful and hold something. `was` is the lane's memory of
+    /// it.
     pub fn note_doubtful(&mut self, organization: OrganizationSerial, was: &mut bool, is: bool) {
         if std::mem::replace(was, is) != is {
             self.change(organization, |it| {
-                it.doubtful_holders = if is { it.doubtful_holders + 1 } else { it.doubtful_holders - 1 }
+                it.doubtful_holders = if is {
+                    it.doubtful_holders + 1
+                } else {
+                    it.doubtful_holders - 1
+                }
             });
         }
     }
@@ -153,7 +182,8 @@ impl Share {
     /// The lane whose turn it is. It leaves the line, so the caller must forget its [`Place`].
     pub fn next(&mut self) -> Option<EndpointSerial> {
         let (total, portion, free) = (self.total, self.portion, self.free());
-        // Those that were parked go first, or whoever gave a portion back would always take it again.
+        // Those that were parked go first, or whoever gave a portion back would always take it
+        // again.
         while let Some((_, &organization)) = self.parked.range(..(free + 1, 0)).next_back() {
             self.change(organization, |_| ());
             self.turns.rotate_right(1);
@@ -164,11 +194,19 @@ impl Share {
             if claimant.limit.is_some_and(|limit| claimant.held >= limit) {
                 continue;
             }
-            let heads = [Standing::Trusted, Standing::Doubtful].into_iter().filter_map(|standing| {
-                let ticket = *claimant.lines[standing as usize].first_key_value()?.0;
-                Some((ticket, standing as usize, needed(total, claimant.held, portion, claimant.terms(standing))))
-            });
-            if let Some((ticket, line, _)) = heads.clone().filter(|&(_, _, need)| need <= free).min() {
+            let heads = [Standing::Trusted, Standing::Doubtful]
+                .into_iter()
+                .filter_map(|standing| {
+                    let ticket = *claimant.lines[standing as usize].first_key_value()?.0;
+                    Some((
+                        ticket,
+                        standing as usize,
+                        needed(total, claimant.held, portion, claimant.terms(standing)),
+                    ))
+                });
+            if let Some((ticket, line, _)) =
+                heads.clone().filter(|&(_, _, need)| need <= free).min()
+            {
                 claimant.state = State::HasTurn;
                 self.turns.push_back(organization);
                 return claimant.lines[line].remove(&ticket);

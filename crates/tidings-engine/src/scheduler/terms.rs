@@ -19,7 +19,8 @@ pub trait Settings {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LaneSettings {
-    /// Advances when the endpoint's backlog is cut off. Deliveries of an earlier epoch are exhausted.
+    /// Advances when the endpoint's backlog is cut off. Deliveries of an earlier epoch are
+    /// exhausted.
     pub epoch: i64,
     /// Advances when the receiver gets a fresh start. A [`Hold`] of an earlier generation is over.
     pub generation: i64,
@@ -37,7 +38,8 @@ pub enum Track {
     Live,
     /// Resent, and in no order.
     Resent,
-    /// Replayed. An ordered endpoint gets these by sequence too, but they and the live ones never wait for each other.
+    /// Replayed. An ordered endpoint gets these by sequence too, but they and the live ones never
+    /// wait for each other.
     Replayed,
 }
 
@@ -51,12 +53,15 @@ pub struct Retention(pub Option<Duration>);
 
 impl Retention {
     pub fn has_expired(self, accepted_at: Time, now: Time) -> bool {
-        self.0.is_some_and(|retention| accepted_at + retention <= now)
+        self.0
+            .is_some_and(|retention| accepted_at + retention <= now)
     }
 
-    /// When a delivery that is `due` then stops waiting, either to be attempted or because it has expired.
+    /// When a delivery that is `due` then stops waiting, either to be attempted or because it has
+    /// expired.
     pub fn end_of_wait(self, accepted_at: Time, due: Time) -> Time {
-        self.0.map_or(due, |retention| due.min(accepted_at + retention))
+        self.0
+            .map_or(due, |retention| due.min(accepted_at + retention))
     }
 }
 
@@ -87,13 +92,19 @@ pub struct Item<T> {
 }
 
 pub enum Command<S, T> {
-    /// Make an attempt; report [`Scheduler::attempted`] and [`Scheduler::recorded`], in either order.
-    Attempt { settings: Arc<S>, endpoint: EndpointSerial, delivery: T },
+    /// Make an attempt; report [`Scheduler::attempted`] and [`Scheduler::recorded`], in either
+    /// order.
+    Attempt {
+        settings: Arc<S>,
+        endpoint: EndpointSerial,
+        delivery: T,
+    },
     /// Give these up without an attempt; report [`Scheduler::recorded`] for each.
     Expire(Vec<T>),
     /// Read the store; report [`Scheduler::refilled`].
     Refill(Refill),
-    /// Read the store; report what it had as [`Scheduler::committed`], and then [`Scheduler::caught_up`].
+    /// Read the store; report what it had as [`Scheduler::committed`], and then
+    /// [`Scheduler::caught_up`].
     CatchUp(Vec<Gap>),
 }
 
@@ -122,8 +133,8 @@ pub struct Refill {
     pub organization: OrganizationSerial,
     pub endpoint: EndpointSerial,
     pub track: Track,
-    /// By sequence instead, and none past the first that is not due. One that has expired then counts as due, since
-    /// the others wait for it.
+    /// By sequence instead, and none past the first that is not due. One that has expired then
+    /// counts as due, since the others wait for it.
     pub is_in_order: bool,
     pub retention: Retention,
     pub now: Time,
@@ -138,8 +149,9 @@ pub struct Refill {
 impl Refill {
     /// Whether nothing may be read past a skipped sequence.
     ///
-    /// A replay can queue a delivery again while the lane still has it from an earlier attempt or resend. The rest of
-    /// an ordered replay must wait for that one, and the lane asks again once it has let go of it.
+    /// A replay can queue a delivery again while the lane still has it from an earlier attempt or
+    /// resend. The rest of an ordered replay must wait for that one, and the lane asks again once
+    /// it has let go of it.
     pub fn stops_at_skipped(&self) -> bool {
         self.is_in_order && self.track == Track::Replayed
     }

@@ -1,4 +1,5 @@
-//! Waking the other nodes with `NOTIFY`. It says only "poll now", so one that is lost costs time and nothing else.
+//! Waking the other nodes with `NOTIFY`. It says only "poll now", so one that is lost costs time
+//! and nothing else.
 //!
 //! It is rung after a commit and not in it, because commits that notify are flushed one at a time.
 
@@ -24,21 +25,31 @@ pub struct Bell {
 }
 
 impl Bell {
-    /// `None` behind a pooler, where a session is not ours to listen in. A pooler shows itself by refusing or dropping
-    /// a setting that is given when connecting.
+    /// `None` behind a pooler, where a session is not ours to listen in. A pooler shows itself by
+    /// refusing or dropping a setting that is given when connecting.
     pub(super) async fn if_direct(url: &PostgresUrl) -> Result<Option<Self>> {
         let ask = async {
             let (client, connection) = url.connect(Some("-c tidings.direct=on")).await?;
             tokio::spawn(connection);
-            let answer = client.simple_query("SELECT WHERE current_setting('tidings.direct', true) = 'on'").await?;
-            Ok::<_, tokio_postgres::Error>(answer.iter().any(|message| matches!(message, SimpleQueryMessage::Row(_))))
+            let answer = client
+                .simple_query("SELECT WHERE current_setting('tidings.direct', true) = 'on'")
+                .await?;
+            Ok::<_, tokio_postgres::Error>(
+                answer
+                    .iter()
+                    .any(|message| matches!(message, SimpleQueryMessage::Row(_))),
+            )
         };
         let is_direct = match timeout(CONNECT_TIME, ask).await.map_err(|_| silence())? {
             Ok(is_direct) => is_direct,
             Err(error) if error.code() == Some(&SqlState::PROTOCOL_VIOLATION) => false,
             Err(error) => return Err(StoreError::Unavailable(explain(&error))),
         };
-        Ok(is_direct.then(|| Self { url: url.clone(), to_ring: Notify::new(), rung: Notify::new() }))
+        Ok(is_direct.then(|| Self {
+            url: url.clone(),
+            to_ring: Notify::new(),
+            rung: Notify::new(),
+        }))
     }
 
     pub fn ring(&self) {
@@ -64,7 +75,9 @@ impl Bell {
         let (client, mut connection) = connect.await.map_err(|_| silence())??;
         let hear = async {
             loop {
-                let message = poll_fn(|context| connection.poll_message(context)).await.ok_or_else(silence)??;
+                let message = poll_fn(|context| connection.poll_message(context))
+                    .await
+                    .ok_or_else(silence)??;
                 if let AsyncMessage::Notification(_) = message {
                     self.rung.notify_one();
                 }
@@ -73,7 +86,9 @@ impl Bell {
         let ring = async {
             let mut sql = "SET synchronous_commit = off; LISTEN tidings";
             loop {
-                timeout(ANSWER_TIME, client.batch_execute(sql)).await.map_err(|_| silence())??;
+                timeout(ANSWER_TIME, client.batch_execute(sql))
+                    .await
+                    .map_err(|_| silence())??;
                 sleep(SPACING).await;
                 self.to_ring.notified().await;
                 sql = "NOTIFY tidings";

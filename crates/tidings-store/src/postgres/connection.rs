@@ -41,7 +41,10 @@ pub(super) struct Statements {
 
 impl Statements {
     pub fn new(stay_prepared: bool) -> Self {
-        Self { known: Default::default(), stay_prepared }
+        Self {
+            known: Default::default(),
+            stay_prepared,
+        }
     }
 }
 
@@ -57,15 +60,22 @@ struct Borrowed {
 
 impl Connection {
     pub(super) fn new(client: Object, statements: Arc<Statements>, patience: Duration) -> Self {
-        Self(Arc::new(Borrowed { client, statements, patience, is_doubtful: false.into() }))
+        Self(Arc::new(Borrowed {
+            client,
+            statements,
+            patience,
+            is_doubtful: false.into(),
+        }))
     }
 
     /// Statements with no parameters, in one round trip.
     pub async fn batch(&self, sql: &str) -> Result<()> {
-        self.watch(async { Ok(self.0.client.batch_execute(sql).await?) }).await
+        self.watch(async { Ok(self.0.client.batch_execute(sql).await?) })
+            .await
     }
 
-    /// A connection that found the database unavailable is closed, as its server may be silent or now a standby.
+    /// A connection that found the database unavailable is closed, as its server may be silent or
+    /// now a standby.
     pub(super) async fn roll_back(self) {
         if (self.0.is_doubtful.load(Relaxed) || self.batch("ROLLBACK").await.is_err())
             && let Some(borrowed) = Arc::into_inner(self.0)
@@ -74,8 +84,8 @@ impl Connection {
         }
     }
 
-    /// Returns the number of rows that it changed or gave, unless `take` stopped it. Boxed, as is the next, so that
-    /// no transaction's future has to make room for it.
+    /// Returns the number of rows that it changed or gave, unless `take` stopped it. Boxed, as is
+    /// the next, so that no transaction's future has to make room for it.
     pub fn scan<'a>(
         &'a self,
         sql: &'a str,
@@ -105,8 +115,12 @@ impl Connection {
     }
 
     async fn watch<T>(&self, exchange: impl Future<Output = Result<T>>) -> Result<T> {
-        let result = tokio::time::timeout(self.0.patience, exchange).await.unwrap_or_else(|_| Err(silence()));
-        self.0.is_doubtful.fetch_or(matches!(result, Err(StoreError::Unavailable(_))), Relaxed);
+        let result = tokio::time::timeout(self.0.patience, exchange)
+            .await
+            .unwrap_or_else(|_| Err(silence()));
+        self.0
+            .is_doubtful
+            .fetch_or(matches!(result, Err(StoreError::Unavailable(_))), Relaxed);
         result
     }
 
@@ -117,17 +131,29 @@ impl Connection {
         params: Vec<&(dyn ToSql + Sync)>,
         take: &mut Take<'_>,
     ) -> Result<usize> {
-        let (Borrowed { client, statements, .. }, statement) = (&*self.0, self.statement(sql, is_each).await?);
+        let (
+            Borrowed {
+                client, statements, ..
+            },
+            statement,
+        ) = (&*self.0, self.statement(sql, is_each).await?);
         tracing::trace!(sql = statement.text);
         let mut rows = pin!(if statements.stay_prepared {
-            let prepared = client.prepare_typed_cached(&statement.text, &statement.parameters).await?;
+            let prepared = client
+                .prepare_typed_cached(&statement.text, &statement.parameters)
+                .await?;
             client.query_raw(&prepared, params).await?
         } else {
-            let typed: Vec<_> = params.into_iter().zip(statement.parameters.clone()).collect();
+            let typed: Vec<_> = params
+                .into_iter()
+                .zip(statement.parameters.clone())
+                .collect();
             client.query_typed_raw(&statement.text, typed).await?
         });
         while let Some(row) = rows.try_next().await? {
-            let values = (0..row.len()).map(|column| row.try_get(column)).collect::<Result<_, _>>()?;
+            let values = (0..row.len())
+                .map(|column| row.try_get(column))
+                .collect::<Result<_, _>>()?;
             if !take(Row::new(values))? {
                 break;
             }
@@ -197,6 +223,9 @@ impl FromSql<'_> for Value {
     }
 
     fn accepts(found: &Type) -> bool {
-        matches!(*found, Type::BOOL | Type::INT4 | Type::INT8 | Type::BYTEA | Type::TEXT | Type::VOID)
+        matches!(
+            *found,
+            Type::BOOL | Type::INT4 | Type::INT8 | Type::BYTEA | Type::TEXT | Type::VOID
+        )
     }
 }

@@ -8,11 +8,20 @@ pub(super) fn once(sql: &str) -> String {
     with_parameters(sql, "$")
 }
 
-/// The statement for many sets of parameters, which come as an array for each parameter. Unless it is an `INSERT`, the
-/// first column of its rows is the number of the set, from 1.
+/// The statement for many sets of parameters, which come as an array for each parameter. Unless it
+/// is an `INSERT`, the first column of its rows is the number of the set, from 1.
 pub(super) fn for_each(sql: &str, parameters: usize) -> String {
-    let list = |prefix| (1..=parameters).map(|number| format!("{prefix}{number}")).collect::<Vec<_>>().join(", ");
-    let given = format!("unnest({}) WITH ORDINALITY AS given ({}, ordinal)", list("$"), list("p"));
+    let list = |prefix| {
+        (1..=parameters)
+            .map(|number| format!("{prefix}{number}"))
+            .collect::<Vec<_>>()
+            .join(", ")
+    };
+    let given = format!(
+        "unnest({}) WITH ORDINALITY AS given ({}, ordinal)",
+        list("$"),
+        list("p")
+    );
     let sql = with_parameters(sql, "given.p");
     // `OFFSET 0` keeps the query whole, so that it runs for each set in turn.
     let each = |query: &str| format!("FROM {given}, LATERAL ({query} OFFSET 0) AS found");
@@ -23,23 +32,36 @@ pub(super) fn for_each(sql: &str, parameters: usize) -> String {
     if sql.starts_with("INSERT") {
         let (insert, rest) = sql.split_at(sql.find(')').map_or(0, |end| end + 1));
         let (rows, conflict) = rest.split_at(rest.find(" ON CONFLICT").unwrap_or(rest.len()));
-        return match rows.trim().strip_prefix("VALUES (").and_then(|values| values.strip_suffix(')')) {
+        return match rows
+            .trim()
+            .strip_prefix("VALUES (")
+            .and_then(|values| values.strip_suffix(')'))
+        {
             Some(values) => format!("{insert} SELECT {values} FROM {given}{conflict}"),
             None => format!("{insert} SELECT found.* {}{conflict}", each(rows.trim())),
         };
     }
     let (change, condition) = split_at_condition(&sql);
     debug_assert!(condition.contains("= given.p1"), "{sql}");
-    // As a plain equality, the planner could also walk the whole index and search the arrays for each of its rows.
+    // As a plain equality, the planner could also walk the whole index and search the arrays for
+    // each of its rows.
     let condition = condition.replacen("= given.p1", "= ANY (ARRAY[given.p1])", 1);
-    let join = if sql.starts_with("DELETE") { "USING" } else { "FROM" };
+    let join = if sql.starts_with("DELETE") {
+        "USING"
+    } else {
+        "FROM"
+    };
     format!("{change}{join} {given} WHERE{condition} RETURNING given.ordinal")
 }
 
 /// Around the `WHERE` that is in no parentheses.
 fn split_at_condition(sql: &str) -> (&str, &str) {
-    let mut parts = sql.match_indices("WHERE").map(|(at, word)| (&sql[..at], &sql[at + word.len()..]));
-    parts.find(|(before, _)| before.matches('(').count() == before.matches(')').count()).unwrap_or((sql, " TRUE"))
+    let mut parts = sql
+        .match_indices("WHERE")
+        .map(|(at, word)| (&sql[..at], &sql[at + word.len()..]));
+    parts
+        .find(|(before, _)| before.matches('(').count() == before.matches(')').count())
+        .unwrap_or((sql, " TRUE"))
 }
 
 #[cfg(test)]

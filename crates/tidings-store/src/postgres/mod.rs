@@ -1,4 +1,5 @@
-//! PostgreSQL: a small pool, in which nothing outlives a transaction, so that it works behind a pooler too.
+//! PostgreSQL: a small pool, in which nothing outlives a transaction, so that it works behind a
+//! pooler too.
 
 mod bell;
 mod connection;
@@ -24,21 +25,23 @@ use crate::{Result, Store, StoreError, Tx, purpose::Purpose, sql};
 
 const CONNECT_TIME: Duration = Duration::from_secs(5);
 
-/// Each query was written for one index. The planner is left no other way, since it would take one whenever a table
-/// happens to be nearly empty, and keep it when the table has grown.
-const SETTINGS: &str = "SET LOCAL search_path = tidings; SET LOCAL plan_cache_mode = force_generic_plan;
+/// Each query was written for one index. The planner is left no other way, since it would take one
+/// whenever a table happens to be nearly empty, and keep it when the table has grown.
+const SETTINGS: &str =
+    "SET LOCAL search_path = tidings; SET LOCAL plan_cache_mode = force_generic_plan;
     SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL enable_sort = off;
     SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; SET LOCAL jit = off";
 /// A node that freezes in a transaction loses its locks well before its lease.
-const TIMEOUTS: &str = "SET LOCAL idle_in_transaction_session_timeout = '4s'; SET LOCAL statement_timeout = '12s'";
-const UPKEEP_TIMEOUTS: &str = "SET LOCAL idle_in_transaction_session_timeout = '60s'; SET LOCAL statement_timeout = 0";
+const TIMEOUTS: &str =
+    "SET LOCAL idle_in_transaction_session_timeout = '4s'; SET LOCAL statement_timeout = '12s'";
+const UPKEEP_TIMEOUTS: &str =
+    "SET LOCAL idle_in_transaction_session_timeout = '60s'; SET LOCAL statement_timeout = 0";
 /// For a server that says nothing at all, not even that a statement has timed out.
 const ANSWER_TIME: Duration = Duration::from_secs(15);
 
-/// A 2xx promises a flush, whatever the server's default. This also fails if a statement has, where a bare `COMMIT`
-/// would roll back and report no error.
-const COMMIT: &str =
-    "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'; COMMIT";
+/// A 2xx promises a flush, whatever the server's default. This also fails if a statement has, where
+/// a bare `COMMIT` would roll back and report no error.
+const COMMIT: &str = "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'; COMMIT";
 
 /// Of advisory locks: "TDNG", and a number.
 #[repr(i64)]
@@ -80,19 +83,32 @@ impl Database {
     pub async fn open(url: &PostgresUrl) -> Result<Arc<Self>> {
         let bell = Bell::if_direct(url).await?;
         if bell.is_none() {
-            tracing::info!("PostgreSQL is behind a pooler, so nodes learn of each other's commits by polling");
+            tracing::info!(
+                "PostgreSQL is behind a pooler, so nodes learn of each other's commits by polling"
+            );
         }
         let database = Self::new(url, bell);
-        database.run(Purpose::Upkeep, async |tx| migrations::apply(&tx).await).await?;
+        database
+            .run(Purpose::Upkeep, async |tx| migrations::apply(&tx).await)
+            .await?;
         Ok(database)
     }
 
-    /// It connects when it is first used. Without a bell, it takes the server to be behind a pooler.
+    /// It connects when it is first used. Without a bell, it takes the server to be behind a
+    /// pooler.
     pub fn new(url: &PostgresUrl, bell: Option<Bell>) -> Arc<Self> {
-        let pool = Pool::builder(Manager::from_connect(url.config.clone(), url.clone(), Default::default()))
-            .max_size(Store::READERS + 5);
+        let pool = Pool::builder(Manager::from_connect(
+            url.config.clone(),
+            url.clone(),
+            Default::default(),
+        ))
+        .max_size(Store::READERS + 5);
         Arc::new(Self {
-            pool: pool.runtime(Runtime::Tokio1).create_timeout(Some(CONNECT_TIME)).build().expect("it has a runtime"),
+            pool: pool
+                .runtime(Runtime::Tokio1)
+                .create_timeout(Some(CONNECT_TIME))
+                .build()
+                .expect("it has a runtime"),
             statements: Statements::new(bell.is_some()).into(),
             bell,
             writer: Semaphore::new(1).into(),
@@ -114,7 +130,9 @@ impl Database {
         T: Send + 'static,
         E: From<StoreError> + Send + 'static,
     {
-        let (this, closed) = (self.clone(), || StoreError::Unavailable("it is closed".into()));
+        let (this, closed) = (self.clone(), || {
+            StoreError::Unavailable("it is closed".into())
+        });
         let turns = match purpose {
             Purpose::Write | Purpose::Upkeep | Purpose::Outbox => &self.writer,
             Purpose::Append => &self.appender,
@@ -123,17 +141,27 @@ impl Database {
             Purpose::Read => &self.readers,
             Purpose::Lease | Purpose::Poll => &self.membership,
         };
-        // In the caller's own task, so that work which nobody waits for does not pile up before a silent server.
-        let turn = timeout(ANSWER_TIME, turns.clone().acquire_owned()).await.map_err(|_| silence())?;
+        // In the caller's own task, so that work which nobody waits for does not pile up before a
+        // silent server.
+        let turn = timeout(ANSWER_TIME, turns.clone().acquire_owned())
+            .await
+            .map_err(|_| silence())?;
         let whole = async move {
             let _turn = turn.map_err(|_| closed())?;
             let connection = this.connection(purpose).await?;
             let result = async {
-                // In one round trip with the first statement. They are sent, and answered, in this order.
-                let (begin, tx) = (purpose.begin(), Tx(sql::Connection::Postgres(connection.clone())));
-                let ((), value) = try_join(connection.batch(&begin).err_into::<E>(), work(tx)).await?;
+                // In one round trip with the first statement. They are sent, and answered, in this
+                // order.
+                let (begin, tx) = (
+                    purpose.begin(),
+                    Tx(sql::Connection::Postgres(connection.clone())),
+                );
+                let ((), value) =
+                    try_join(connection.batch(&begin).err_into::<E>(), work(tx)).await?;
                 let is_read = matches!(purpose, Purpose::Read | Purpose::Poll);
-                connection.batch(if is_read { "COMMIT" } else { COMMIT }).await?;
+                connection
+                    .batch(if is_read { "COMMIT" } else { COMMIT })
+                    .await?;
                 Ok(value)
             };
             let result = result.await;
@@ -151,7 +179,11 @@ impl Database {
             PoolError::Timeout(_) => silence(),
             other => StoreError::Unavailable(other.to_string()),
         })?;
-        let patience = if purpose == Purpose::Upkeep { Duration::MAX } else { ANSWER_TIME };
+        let patience = if purpose == Purpose::Upkeep {
+            Duration::MAX
+        } else {
+            ANSWER_TIME
+        };
         Ok(Connection::new(client, self.statements.clone(), patience))
     }
 
@@ -165,9 +197,12 @@ fn silence() -> StoreError {
     StoreError::Unavailable("it does not answer".into())
 }
 
-/// Whether the driver left a host because it takes no writes. It reports that only in the text of an I/O error.
+/// Whether the driver left a host because it takes no writes. It reports that only in the text of
+/// an I/O error.
 fn is_read_only_host(error: &tokio_postgres::Error) -> bool {
-    error.source().is_some_and(|cause| cause.to_string().contains("does not allow writes"))
+    error
+        .source()
+        .is_some_and(|cause| cause.to_string().contains("does not allow writes"))
 }
 
 /// Without the server's detail, which may quote a row.
@@ -175,7 +210,8 @@ fn explain(error: &tokio_postgres::Error) -> String {
     match (error.as_db_error(), error.source()) {
         (Some(refusal), _) => refusal.message().into(),
         (None, Some(cause)) if cause.to_string().contains("UnsupportedCertVersion") => {
-            "the server's certificate is of X.509 version 1; issue it again with a subjectAltName".into()
+            "the server's certificate is of X.509 version 1; issue it again with a subjectAltName"
+                .into()
         }
         (None, Some(_)) if is_read_only_host(error) => {
             "it is a standby or otherwise read-only, and no host in the URL takes writes".into()
@@ -187,13 +223,18 @@ fn explain(error: &tokio_postgres::Error) -> String {
 
 impl From<tokio_postgres::Error> for StoreError {
     fn from(error: tokio_postgres::Error) -> Self {
-        // Connections, a standby or an ended session, deadlocks, resources, locks, shutdowns and timeouts, the system.
+        // Connections, a standby or an ended session, deadlocks, resources, locks, shutdowns and
+        // timeouts, the system.
         const PASSING: [&str; 7] = ["08", "25", "40", "53", "55", "57", "58"];
         let is_passing = match error.code() {
             Some(&SqlState::IN_FAILED_SQL_TRANSACTION) => return Self::Aborted,
             Some(state) => PASSING.iter().any(|class| state.code().starts_with(class)),
             None => error.source().is_none_or(<dyn Error>::is::<std::io::Error>),
         };
-        if is_passing { Self::Unavailable(explain(&error)) } else { Self::Statement(explain(&error)) }
+        if is_passing {
+            Self::Unavailable(explain(&error))
+        } else {
+            Self::Statement(explain(&error))
+        }
     }
 }

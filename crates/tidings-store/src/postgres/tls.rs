@@ -34,7 +34,9 @@ pub(super) fn connector(settings: &TlsSettings) -> Result<MakeRustlsConnect, Str
         Some(ClientCertificate { certificate, key }) => {
             let chain = read(certificate)?;
             let private_key = read::<PrivateKeyDer>(key)?.remove(0);
-            builder.with_client_auth_cert(chain, private_key).map_err(|error| format!("{key}: {error}"))?
+            builder
+                .with_client_auth_cert(chain, private_key)
+                .map_err(|error| format!("{key}: {error}"))?
         }
     };
     config.enable_sni = settings.sends_sni;
@@ -47,8 +49,12 @@ pub(super) fn connector(settings: &TlsSettings) -> Result<MakeRustlsConnect, Str
 /// Returns at least one item.
 fn read<T: PemObject>(file: &PemFile) -> Result<Vec<T>, String> {
     let text = std::fs::read_to_string(&file.path).map_err(|error| format!("{file}: {error}"))?;
-    let items: Result<Vec<_>, _> = T::pem_slice_iter(text.trim_start_matches('\u{feff}').as_bytes()).collect();
-    items.ok().filter(|items| !items.is_empty()).ok_or_else(|| format!("{file}: it is not a PEM file of that kind"))
+    let items: Result<Vec<_>, _> =
+        T::pem_slice_iter(text.trim_start_matches('\u{feff}').as_bytes()).collect();
+    items
+        .ok()
+        .filter(|items| !items.is_empty())
+        .ok_or_else(|| format!("{file}: it is not a PEM file of that kind"))
 }
 
 #[derive(Debug)]
@@ -70,12 +76,21 @@ impl Verifier {
         let mut anchors = RootCertStore::empty();
         anchors.add_parsable_certificates(trusted.clone());
         let roots = settings.roots.clone();
-        Ok(Self { roots, checks_host_name: settings.checks_host_name, trusted, anchors, algorithms })
+        Ok(Self {
+            roots,
+            checks_host_name: settings.checks_host_name,
+            trusted,
+            anchors,
+            algorithms,
+        })
     }
 
-    /// Adds the file of roots to an error, because a variable or a default may have chosen it unnoticed.
+    /// Adds the file of roots to an error, because a variable or a default may have chosen it
+    /// unnoticed.
     fn naming_roots(&self, error: Error) -> Error {
-        let Roots::File(file) = &self.roots else { return error };
+        let Roots::File(file) = &self.roots else {
+            return error;
+        };
         let message = format!("{error}, when checked against {file}");
         Error::Other(OtherError(Arc::new(io::Error::other(message))))
     }
@@ -93,8 +108,14 @@ impl ServerCertVerifier for Verifier {
         // A self-signed certificate may be given as its own root.
         if !matches!(self.roots, Roots::Anyone) && !self.trusted.contains(own) {
             let parsed = ParsedCertificate::try_from(own)?;
-            client::verify_server_cert_signed_by_trust_anchor(&parsed, &self.anchors, chain, now, self.algorithms.all)
-                .map_err(|error| self.naming_roots(error))?;
+            client::verify_server_cert_signed_by_trust_anchor(
+                &parsed,
+                &self.anchors,
+                chain,
+                now,
+                self.algorithms.all,
+            )
+            .map_err(|error| self.naming_roots(error))?;
         }
         if self.checks_host_name {
             client::verify_server_name(&own.try_into()?, name)?;

@@ -1,6 +1,8 @@
-//! What libpq's settings ask of TLS. Each one is either honoured or refused by name, and none is ignored.
+//! What libpq's settings ask of TLS. Each one is either honoured or refused by name, and none is
+//! ignored.
 //!
-//! As in libpq, a setting comes from the URL, else from its `PG…` variable, else from a file in `~/.postgresql`.
+//! As in libpq, a setting comes from the URL, else from its `PG…` variable, else from a file in
+//! `~/.postgresql`.
 
 use std::{
     collections::HashMap,
@@ -46,13 +48,24 @@ const UNSUPPORTED: [(&str, &str); 6] = [
     ("sslpassword", "give sslkey a key that is not encrypted"),
     ("sslcrl", NO_REVOCATION_LISTS),
     ("sslcrldir", NO_REVOCATION_LISTS),
-    ("require_auth", "to be sure of the server, use sslmode=verify-full or channel_binding=require"),
-    ("requirepeer", "Tidings does not check which user owns a socket"),
-    ("service", "Tidings reads no service file, so put the service's parameters in the URL"),
+    (
+        "require_auth",
+        "to be sure of the server, use sslmode=verify-full or channel_binding=require",
+    ),
+    (
+        "requirepeer",
+        "Tidings does not check which user owns a socket",
+    ),
+    (
+        "service",
+        "Tidings reads no service file, so put the service's parameters in the URL",
+    ),
 ];
 
-/// The values of `ssl_min_protocol_version` and `ssl_max_protocol_version`, each with its minor version.
-const PROTOCOL_VERSIONS: [(&str, u8); 4] = [("TLSv1", 0), ("TLSv1.1", 1), ("TLSv1.2", 2), ("TLSv1.3", 3)];
+/// The values of `ssl_min_protocol_version` and `ssl_max_protocol_version`, each with its minor
+/// version.
+const PROTOCOL_VERSIONS: [(&str, u8); 4] =
+    [("TLSv1", 0), ("TLSv1.1", 1), ("TLSv1.2", 2), ("TLSv1.3", 3)];
 
 /// The error is a message that names the setting at fault. It never has a value other than a path.
 type Result<T> = std::result::Result<T, String>;
@@ -69,7 +82,10 @@ pub(super) struct Environment {
 
 impl Environment {
     pub fn of_process() -> Self {
-        Self { variables: std::env::vars_os().collect(), home: std::env::home_dir() }
+        Self {
+            variables: std::env::vars_os().collect(),
+            home: std::env::home_dir(),
+        }
     }
 }
 
@@ -137,16 +153,27 @@ struct Sources<'a> {
 
 impl TlsSettings {
     /// `parameters` are the URL's, decoded.
-    pub fn resolve(parameters: &HashMap<String, String>, environment: &Environment) -> Result<Self> {
+    pub fn resolve(
+        parameters: &HashMap<String, String>,
+        environment: &Environment,
+    ) -> Result<Self> {
         let sources = Sources::gather(parameters, environment)?;
         sources.refuse_unsupported()?;
 
         let mode = sources.mode()?;
         let roots = sources.roots(mode)?;
-        let negotiations = [("postgres", SslNegotiation::Postgres), ("direct", SslNegotiation::Direct)];
-        let negotiation = sources.choice("sslnegotiation", &negotiations)?.unwrap_or(SslNegotiation::Postgres);
+        let negotiations = [
+            ("postgres", SslNegotiation::Postgres),
+            ("direct", SslNegotiation::Direct),
+        ];
+        let negotiation = sources
+            .choice("sslnegotiation", &negotiations)?
+            .unwrap_or(SslNegotiation::Postgres);
         if negotiation == SslNegotiation::Direct && mode < Mode::Require {
-            return Err(format!("{}=direct needs sslmode=require or stronger", sources.name("sslnegotiation")));
+            return Err(format!(
+                "{}=direct needs sslmode=require or stronger",
+                sources.name("sslnegotiation")
+            ));
         }
         let bindings = [
             ("disable", ChannelBinding::Disable),
@@ -160,11 +187,15 @@ impl TlsSettings {
                 Mode::Require | Mode::VerifyCa | Mode::VerifyFull => SslMode::Require,
             },
             negotiation,
-            channel_binding: sources.choice("channel_binding", &bindings)?.unwrap_or(ChannelBinding::Prefer),
+            channel_binding: sources
+                .choice("channel_binding", &bindings)?
+                .unwrap_or(ChannelBinding::Prefer),
             roots,
             checks_host_name: mode == Mode::VerifyFull,
             client_certificate: sources.client_certificate(mode)?,
-            sends_sni: sources.choice("sslsni", &[("0", false), ("1", true)])?.unwrap_or(true),
+            sends_sni: sources
+                .choice("sslsni", &[("0", false), ("1", true)])?
+                .unwrap_or(true),
             protocol_versions: sources.protocol_versions()?,
         })
     }
@@ -179,29 +210,52 @@ impl<'a> Sources<'a> {
                 if value.is_empty() {
                     return Err(format!("{parameter} is empty"));
                 }
-                given.insert(parameter, Given { name: parameter, value: value.into(), is_from_url: true });
+                given.insert(
+                    parameter,
+                    Given {
+                        name: parameter,
+                        value: value.into(),
+                        is_from_url: true,
+                    },
+                );
             } else if let Some(variable) = variable
                 && let Some(value) = environment.variables.get(&OsString::from(variable))
                 && !value.is_empty()
             {
-                given.insert(parameter, Given { name: variable, value: value.clone(), is_from_url: false });
+                given.insert(
+                    parameter,
+                    Given {
+                        name: variable,
+                        value: value.clone(),
+                        is_from_url: false,
+                    },
+                );
             }
         }
-        Ok(Self { given, home: environment.home.as_deref() })
+        Ok(Self {
+            given,
+            home: environment.home.as_deref(),
+        })
     }
 
     /// What to call a setting in a message.
     fn name(&self, parameter: &'static str) -> &'static str {
-        self.given.get(parameter).map_or(parameter, |given| given.name)
+        self.given
+            .get(parameter)
+            .map_or(parameter, |given| given.name)
     }
 
     fn is_in_url(&self, parameter: &str) -> bool {
-        self.given.get(parameter).is_some_and(|given| given.is_from_url)
+        self.given
+            .get(parameter)
+            .is_some_and(|given| given.is_from_url)
     }
 
     /// The meaning of a setting that must be one of a few words. `None` if it is not given.
     fn choice<T: Copy>(&self, parameter: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
-        let Some(given) = self.given.get(parameter) else { return Ok(None) };
+        let Some(given) = self.given.get(parameter) else {
+            return Ok(None);
+        };
         if let Some((_, meaning)) = choices.iter().find(|(word, _)| given.value == *word) {
             return Ok(Some(*meaning));
         }
@@ -211,13 +265,19 @@ impl<'a> Sources<'a> {
 
     fn named_file(&self, parameter: &str) -> Option<PemFile> {
         let given = self.given.get(parameter)?;
-        Some(PemFile { setting: given.name, path: given.value.clone().into() })
+        Some(PemFile {
+            setting: given.name,
+            path: given.value.clone().into(),
+        })
     }
 
     /// The file of this name in `~/.postgresql`, if there is one.
     fn default_file(&self, name: &str) -> Option<PemFile> {
         let path = self.home?.join(".postgresql").join(name);
-        path.exists().then_some(PemFile { setting: "libpq's default file", path })
+        path.exists().then_some(PemFile {
+            setting: "libpq's default file",
+            path,
+        })
     }
 
     fn refuse_unsupported(&self) -> Result<()> {
@@ -233,13 +293,15 @@ impl<'a> Sources<'a> {
     }
 
     fn has_system_roots(&self) -> bool {
-        self.given.get("sslrootcert").is_some_and(|given| given.value == "system")
+        self.given
+            .get("sslrootcert")
+            .is_some_and(|given| given.value == "system")
     }
 
     /// The mode in force: `sslmode`, raised to `require` by any other setting that asks for TLS.
     ///
-    /// Naming a certificate is such a request. libpq would fall back to a plain connection, so that whoever can answer
-    /// for the server could switch the check off.
+    /// Naming a certificate is such a request. libpq would fall back to a plain connection, so that
+    /// whoever can answer for the server could switch the check off.
     fn mode(&self) -> Result<Mode> {
         let modes = [
             ("disable", Mode::Disable),
@@ -260,12 +322,20 @@ impl<'a> Sources<'a> {
         if requires_ssl && (stated.is_none() || self.is_in_url("requiressl")) {
             requests.push("requiressl");
         }
-        requests.extend(["sslrootcert", "sslcert"].into_iter().filter(|file| self.given.contains_key(file)));
+        requests.extend(
+            ["sslrootcert", "sslcert"]
+                .into_iter()
+                .filter(|file| self.given.contains_key(file)),
+        );
 
         match stated {
-            // A URL that turns TLS off overrides the variables, but must not contradict itself or be overridden by one.
+            // A URL that turns TLS off overrides the variables, but must not contradict itself or
+            // be overridden by one.
             Some(Mode::Disable) => match requests.iter().find(|request| self.is_in_url(request)) {
-                Some(request) => Err(format!("{request} asks for TLS, and {} is disable", self.name("sslmode"))),
+                Some(request) => Err(format!(
+                    "{request} asks for TLS, and {} is disable",
+                    self.name("sslmode")
+                )),
                 None => Ok(Mode::Disable),
             },
             None if self.has_system_roots() => Ok(Mode::VerifyFull),
@@ -278,7 +348,9 @@ impl<'a> Sources<'a> {
         if mode == Mode::Disable {
             return Ok(Roots::Anyone);
         }
-        let file = self.named_file("sslrootcert").or_else(|| self.default_file("root.crt"));
+        let file = self
+            .named_file("sslrootcert")
+            .or_else(|| self.default_file("root.crt"));
         let roots = match file {
             _ if self.has_system_roots() => Roots::System,
             Some(file) => Roots::File(file),
@@ -299,30 +371,46 @@ impl<'a> Sources<'a> {
     }
 
     fn client_certificate(&self, mode: Mode) -> Result<Option<ClientCertificate>> {
-        let is_allowed = self.choice("sslcertmode", &[("allow", true), ("disable", false)])?.unwrap_or(true);
+        let is_allowed = self
+            .choice("sslcertmode", &[("allow", true), ("disable", false)])?
+            .unwrap_or(true);
         if !is_allowed || mode == Mode::Disable {
             return Ok(None);
         }
-        let certificate = self.named_file("sslcert").or_else(|| self.default_file("postgresql.crt"));
+        let certificate = self
+            .named_file("sslcert")
+            .or_else(|| self.default_file("postgresql.crt"));
         let Some(certificate) = certificate else {
             return match self.named_file("sslkey") {
                 Some(key) => Err(format!("{key} needs its certificate, in sslcert")),
                 None => Ok(None),
             };
         };
-        match self.named_file("sslkey").or_else(|| self.default_file("postgresql.key")) {
+        match self
+            .named_file("sslkey")
+            .or_else(|| self.default_file("postgresql.key"))
+        {
             Some(key) => Ok(Some(ClientCertificate { certificate, key })),
             None => Err(format!("{certificate} needs its key, in sslkey")),
         }
     }
 
     fn protocol_versions(&self) -> Result<Vec<&'static SupportedProtocolVersion>> {
-        let lowest = self.choice("ssl_min_protocol_version", &PROTOCOL_VERSIONS)?.unwrap_or(u8::MIN);
-        let highest = self.choice("ssl_max_protocol_version", &PROTOCOL_VERSIONS)?.unwrap_or(u8::MAX);
-        let allowed = [(2, &TLS12), (3, &TLS13)].into_iter().filter(|(minor, _)| (lowest..=highest).contains(minor));
+        let lowest = self
+            .choice("ssl_min_protocol_version", &PROTOCOL_VERSIONS)?
+            .unwrap_or(u8::MIN);
+        let highest = self
+            .choice("ssl_max_protocol_version", &PROTOCOL_VERSIONS)?
+            .unwrap_or(u8::MAX);
+        let allowed = [(2, &TLS12), (3, &TLS13)]
+            .into_iter()
+            .filter(|(minor, _)| (lowest..=highest).contains(minor));
         let versions: Vec<_> = allowed.map(|(_, version)| version).collect();
         if versions.is_empty() {
-            return Err(format!("{} leaves neither TLSv1.2 nor TLSv1.3", self.name("ssl_max_protocol_version")));
+            return Err(format!(
+                "{} leaves neither TLSv1.2 nor TLSv1.3",
+                self.name("ssl_max_protocol_version")
+            ));
         }
         Ok(versions)
     }

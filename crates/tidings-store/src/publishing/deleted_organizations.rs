@@ -1,4 +1,5 @@
-//! What the outbox needs to know of organizations: which ids have been deleted, and whether any is new.
+//! What the outbox needs to know of organizations: which ids have been deleted, and whether any is
+//! new.
 
 use tidings_engine::{OrganizationId, OrganizationSerial};
 
@@ -25,18 +26,33 @@ record! {
 pub struct CreationMark(Option<(Option<i64>, Option<i64>)>);
 
 impl Tx {
-    pub(crate) async fn remember_deletion(&self, id: &OrganizationId, serial: OrganizationSerial) -> Result<()> {
+    pub(crate) async fn remember_deletion(
+        &self,
+        id: &OrganizationId,
+        serial: OrganizationSerial,
+    ) -> Result<()> {
         let sql = "INSERT INTO deleted_organizations (id, organization, outbox_cleared) VALUES (?1, ?2, FALSE)
                    ON CONFLICT (id) DO UPDATE SET organization = ?2, outbox_cleared = FALSE";
         self.execute(sql, params![id, serial]).await.map(drop)
     }
 
-    pub async fn each_organization_serial(&self, ids: &[OrganizationId]) -> Result<Vec<Option<OrganizationSerial>>> {
-        self.one_each("SELECT serial FROM organizations WHERE id = ?1", each_alone(ids)).await
+    pub async fn each_organization_serial(
+        &self,
+        ids: &[OrganizationId],
+    ) -> Result<Vec<Option<OrganizationSerial>>> {
+        self.one_each(
+            "SELECT serial FROM organizations WHERE id = ?1",
+            each_alone(ids),
+        )
+        .await
     }
 
-    pub async fn each_deletion(&self, ids: &[OrganizationId]) -> Result<Vec<Option<DeletedOrganization>>> {
-        let sql = "SELECT id, organization, outbox_cleared FROM deleted_organizations WHERE id = ?1";
+    pub async fn each_deletion(
+        &self,
+        ids: &[OrganizationId],
+    ) -> Result<Vec<Option<DeletedOrganization>>> {
+        let sql =
+            "SELECT id, organization, outbox_cleared FROM deleted_organizations WHERE id = ?1";
         self.one_each(sql, each_alone(ids)).await
     }
 
@@ -60,11 +76,14 @@ impl Tx {
 
     pub async fn set_outbox_cleared(&self, deletion: &DeletedOrganization) -> Result<()> {
         let sql = "UPDATE deleted_organizations SET outbox_cleared = TRUE WHERE id = ?1 AND organization = ?2";
-        self.execute(sql, params![deletion.id, deletion.organization]).await.map(drop)
+        self.execute(sql, params![deletion.id, deletion.organization])
+            .await
+            .map(drop)
     }
 
     pub async fn creation_mark(&self) -> Result<CreationMark> {
-        let sql = "SELECT (SELECT MAX(serial) FROM organizations), (SELECT MAX(serial) FROM resources)";
+        let sql =
+            "SELECT (SELECT MAX(serial) FROM organizations), (SELECT MAX(serial) FROM resources)";
         self.one(sql, &[]).await.map(CreationMark)
     }
 }

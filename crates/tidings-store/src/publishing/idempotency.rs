@@ -1,6 +1,7 @@
 //! Requests that were accepted with an `Idempotency-Key`.
 //!
-//! A key is read and written while its organization's stream is locked, which is what keeps racing requests apart.
+//! A key is read and written while its organization's stream is locked, which is what keeps racing
+//! requests apart.
 
 use serde::{Deserialize, Serialize};
 use tidings_engine::{OrganizationSerial, Partitions, Time};
@@ -38,23 +39,46 @@ pub struct KeyedEvent {
 
 impl Tx {
     /// Returns those of the keys that are stored.
-    pub async fn idempotency_keys(&self, keys: &[(OrganizationSerial, &str)]) -> Result<Vec<IdempotencyKey>> {
-        let sets = keys.iter().map(|(organization, name)| params![*organization, *name].to_vec()).collect();
-        let found = self.find_each::<IdempotencyKey>("organization = ?1 AND name = ?2", sets).await?;
-        Ok(found.into_iter().flatten().map(|stored| stored.record).collect())
+    pub async fn idempotency_keys(
+        &self,
+        keys: &[(OrganizationSerial, &str)],
+    ) -> Result<Vec<IdempotencyKey>> {
+        let sets = keys
+            .iter()
+            .map(|(organization, name)| params![*organization, *name].to_vec())
+            .collect();
+        let found = self
+            .find_each::<IdempotencyKey>("organization = ?1 AND name = ?2", sets)
+            .await?;
+        Ok(found
+            .into_iter()
+            .flatten()
+            .map(|stored| stored.record)
+            .collect())
     }
 
     pub async fn insert_idempotency_keys(&self, keys: &[IdempotencyKey]) -> Result<()> {
         let sql = IdempotencyKey::insert_into(IdempotencyKey::TABLE, &[]);
-        self.execute_each(&sql, keys.iter().map(Record::values).collect()).await.map(drop)
+        self.execute_each(&sql, keys.iter().map(Record::values).collect())
+            .await
+            .map(drop)
     }
 
-    /// Removes up to `limit` keys that were accepted at or before `horizon`. Returns whether there were any.
-    pub async fn sweep_idempotency_keys(&self, partitions: Partitions, horizon: Time, limit: usize) -> Result<bool> {
+    /// Removes up to `limit` keys that were accepted at or before `horizon`. Returns whether there
+    /// were any.
+    pub async fn sweep_idempotency_keys(
+        &self,
+        partitions: Partitions,
+        horizon: Time,
+        limit: usize,
+    ) -> Result<bool> {
         let sql = format!(
             "DELETE FROM idempotency_keys WHERE serial IN
              (SELECT serial FROM idempotency_keys WHERE accepted_at <= ?2 AND {IN_PARTITIONS} ORDER BY accepted_at LIMIT ?3)"
         );
-        Ok(self.execute(&sql, params![partitions, horizon, limit]).await? > 0)
+        Ok(self
+            .execute(&sql, params![partitions, horizon, limit])
+            .await?
+            > 0)
     }
 }

@@ -16,7 +16,8 @@ pub struct MessageQuery<'a> {
     pub data: Option<&'a [u8]>,
 }
 
-/// An event with the same `source` and `id` as a message. It may or may not have come from that message.
+/// An event with the same `source` and `id` as a message. It may or may not have come from that
+/// message.
 #[derive(Clone, Debug)]
 pub struct Namesake {
     pub receipt: Receipt,
@@ -31,19 +32,33 @@ pub struct Namesake {
 impl FromRow for Namesake {
     fn from_row(row: &mut Row) -> Result<Self> {
         let (sequence, deliveries, event_type): (i64, u32, EventType) = row.take()?;
-        let receipt = Receipt { sequence, deliveries, event_type };
+        let receipt = Receipt {
+            sequence,
+            deliveries,
+            event_type,
+        };
         let (time, message, has_same_data) = row.take()?;
         let (subject, Json(context)) = row.take()?;
-        Ok(Self { receipt, time, message, has_same_data, subject, context })
+        Ok(Self {
+            receipt,
+            time,
+            message,
+            has_same_data,
+            subject,
+            context,
+        })
     }
 }
 
 impl Tx {
-    /// The database compares the data, so that a small request cannot make a commit load a large event.
+    /// The database compares the data, so that a small request cannot make a commit load a large
+    /// event.
     pub async fn namesakes(&self, queries: &[MessageQuery<'_>]) -> Result<Vec<Option<Namesake>>> {
         let sql = "SELECT sequence, deliveries, event_type, time, message, COALESCE(data, binary_data) IS NOT DISTINCT FROM ?4,
                    subject, context FROM events WHERE id = ?1 AND organization + 0 = ?2 AND source = ?3";
-        let sets = queries.iter().map(|query| params![query.id, query.organization, query.source, query.data].to_vec());
+        let sets = queries
+            .iter()
+            .map(|query| params![query.id, query.organization, query.source, query.data].to_vec());
         self.one_each(sql, sets.collect()).await
     }
 }

@@ -1,4 +1,5 @@
-//! What keeps an event from being lost, stored twice or given to the wrong owner on its way into a stream.
+//! What keeps an event from being lost, stored twice or given to the wrong owner on its way into a
+//! stream.
 
 mod deleted_organizations;
 mod expired_messages;

@@ -22,20 +22,36 @@ pub enum Order {
 
 impl Order {
     pub(super) fn sql(self) -> &'static str {
-        if self == Self::OldestFirst { "ASC" } else { "DESC" }
+        if self == Self::OldestFirst {
+            "ASC"
+        } else {
+            "DESC"
+        }
     }
 
     pub(super) fn first(self, sequences: &RangeInclusive<i64>) -> i64 {
-        if self == Self::OldestFirst { *sequences.start() } else { *sequences.end() }
+        if self == Self::OldestFirst {
+            *sequences.start()
+        } else {
+            *sequences.end()
+        }
     }
 
     pub(super) fn last(self, sequences: &RangeInclusive<i64>) -> i64 {
-        if self == Self::OldestFirst { *sequences.end() } else { *sequences.start() }
+        if self == Self::OldestFirst {
+            *sequences.end()
+        } else {
+            *sequences.start()
+        }
     }
 
     /// What is left of `sequences` after `last`.
     pub(super) fn rest(self, sequences: &RangeInclusive<i64>, last: i64) -> RangeInclusive<i64> {
-        if self == Self::OldestFirst { last + 1..=*sequences.end() } else { *sequences.start()..=last - 1 }
+        if self == Self::OldestFirst {
+            last + 1..=*sequences.end()
+        } else {
+            *sequences.start()..=last - 1
+        }
     }
 }
 
@@ -84,7 +100,10 @@ impl EventFilter {
         fn fits<T: PartialEq>(wanted: &Option<T>, found: &Option<T>) -> bool {
             wanted.is_none() || wanted == found
         }
-        let has_type = self.event_types.iter().any(|pattern| pattern.matches(&event.event_type));
+        let has_type = self
+            .event_types
+            .iter()
+            .any(|pattern| pattern.matches(&event.event_type));
         !(self.hides_system && event.event_type.is_system())
             && (has_type || self.event_types.is_empty())
             && fits(&self.resource_id, &event.resource_id)
@@ -96,16 +115,25 @@ impl EventFilter {
 
     /// The types, if an index can narrow the events by them. With `*` among them it cannot.
     pub(super) fn narrow_types(&self) -> &[TypePattern] {
-        if self.event_types.iter().any(TypePattern::is_star) { &[] } else { &self.event_types }
+        if self.event_types.iter().any(TypePattern::is_star) {
+            &[]
+        } else {
+            &self.event_types
+        }
     }
 
     /// The values for [`Tx::filter_condition`].
     pub(super) fn params(&self) -> Vec<Param<'_>> {
-        // Each pattern becomes a beginning of the type with a `*` appended. No type has a `*` in it, so that marks the
-        // end of a whole name.
-        let beginning = |pattern: &TypePattern| pattern.prefix().map_or(format!("{pattern}*"), String::from);
+        // Each pattern becomes a beginning of the type with a `*` appended. No type has a `*` in
+        // it, so that marks the end of a whole name.
+        let beginning =
+            |pattern: &TypePattern| pattern.prefix().map_or(format!("{pattern}*"), String::from);
         let beginnings = Value::from_iter(self.event_types.iter().map(beginning));
-        let types = if self.event_types.is_empty() { Param::Null } else { Param::Text(beginnings.to_string().into()) };
+        let types = if self.event_types.is_empty() {
+            Param::Null
+        } else {
+            Param::Text(beginnings.to_string().into())
+        };
         vec![
             types,
             self.resource_id.to_param(),
@@ -117,11 +145,15 @@ impl EventFilter {
 }
 
 impl Tx {
-    /// For a table with a column for each facet, with [`EventFilter::params`] numbered from `first`. No index can serve it.
+    /// For a table with a column for each facet, with [`EventFilter::params`] numbered from
+    /// `first`. No index can serve it.
     pub(super) fn filter_condition(&self, first: usize) -> String {
-        let [types, resource, subject, actor, hides] = [0, 1, 2, 3, 4].map(|number| format!("?{}", first + number));
+        let [types, resource, subject, actor, hides] =
+            [0, 1, 2, 3, 4].map(|number| format!("?{}", first + number));
         let beginnings = if self.is_shared() {
-            format!("json_array_elements_text(CAST(CAST({types} AS TEXT) AS JSON)) AS beginnings (value)")
+            format!(
+                "json_array_elements_text(CAST(CAST({types} AS TEXT) AS JSON)) AS beginnings (value)"
+            )
         } else {
             format!("json_each({types})")
         };
@@ -130,12 +162,22 @@ impl Tx {
             "EXISTS (SELECT 1 FROM {beginnings}
                      WHERE substr(event_type || '*', 1, length(value)) = value AND (value <> '' OR {NOT_SYSTEM}))"
         );
-        let fits = |(column, value)| format!("(CAST({value} AS TEXT) IS NULL OR {column} = {value})");
-        let facets = [("resource_id", resource), ("subject", subject), ("actor_id", actor)].map(fits).join(" AND ");
-        format!("(CAST({types} AS TEXT) IS NULL OR {has_type}) AND {facets} AND (NOT {hides} OR {NOT_SYSTEM})")
+        let fits =
+            |(column, value)| format!("(CAST({value} AS TEXT) IS NULL OR {column} = {value})");
+        let facets = [
+            ("resource_id", resource),
+            ("subject", subject),
+            ("actor_id", actor),
+        ]
+        .map(fits)
+        .join(" AND ");
+        format!(
+            "(CAST({types} AS TEXT) IS NULL OR {has_type}) AND {facets} AND (NOT {hides} OR {NOT_SYSTEM})"
+        )
     }
 
-    /// What `since` and `until` leave of `sequences`, so that a long table is entered at the right place.
+    /// What `since` and `until` leave of `sequences`, so that a long table is entered at the right
+    /// place.
     pub(super) async fn in_time(
         &self,
         table: &str,
@@ -145,10 +187,19 @@ impl Tx {
     ) -> Result<RangeInclusive<i64>> {
         let (mut first, mut last) = sequences.into_inner();
         if let Some(since) = filter.since {
-            first = first.max(self.sequence_in(table, organization, since).await?.unwrap_or(0));
+            first = first.max(
+                self.sequence_in(table, organization, since)
+                    .await?
+                    .unwrap_or(0),
+            );
         }
         if let Some(until) = filter.until {
-            last = last.min(self.sequence_in(table, organization, until).await?.unwrap_or(1) - 1);
+            last = last.min(
+                self.sequence_in(table, organization, until)
+                    .await?
+                    .unwrap_or(1)
+                    - 1,
+            );
         }
         Ok(first..=last)
     }
@@ -163,7 +214,11 @@ pub(super) struct Picker {
 
 impl Picker {
     pub fn new(offset: i64, limit: usize) -> Self {
-        Self { skip: offset as usize, wanted: limit + 1, found: Vec::new() }
+        Self {
+            skip: offset as usize,
+            wanted: limit + 1,
+            found: Vec::new(),
+        }
     }
 
     /// How many more it would be offered.
@@ -183,7 +238,13 @@ impl Picker {
     /// Offers what some lists have between them.
     pub fn merge(&mut self, lists: Vec<Vec<i64>>, order: Order) {
         let mut all = lists.concat();
-        all.sort_unstable_by_key(|&sequence| if order == Order::OldestFirst { sequence } else { -sequence });
+        all.sort_unstable_by_key(|&sequence| {
+            if order == Order::OldestFirst {
+                sequence
+            } else {
+                -sequence
+            }
+        });
         all.into_iter().all(|sequence| self.offer(sequence));
     }
 
@@ -194,6 +255,9 @@ impl Picker {
 
     /// The key for the next page, if this one has the first `count`.
     pub fn next(&self, count: usize) -> Option<i64> {
-        self.found[..count].last().copied().filter(|_| self.found.len() > count)
+        self.found[..count]
+            .last()
+            .copied()
+            .filter(|_| self.found.len() > count)
     }
 }

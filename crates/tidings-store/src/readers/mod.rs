@@ -1,7 +1,9 @@
-//! Reading the stream, and what its three readers make of it: the search index, the inboxes and the audit log.
+//! Reading the stream, and what its three readers make of it: the search index, the inboxes and the
+//! audit log.
 //!
-//! A reader writes its output and its position in one transaction, and only if the position is still where it read it.
-//! So it takes each event once, whatever crashes and whichever node runs it.
+//! A reader writes its output and its position in one transaction, and only if the position is
+//! still where it read it. So it takes each event once, whatever crashes and whichever node runs
+//! it.
 
 mod audit;
 mod filter;

@@ -1,7 +1,7 @@
 //! What the search index holds of an event, in each database's notation.
 //!
-//! The index has every word of every event. Of a large event it does not have their order, since PostgreSQL could not
-//! store that; a search that depends on the order then reads the event itself.
+//! The index has every word of every event. Of a large event it does not have their order, since
+//! PostgreSQL could not store that; a search that depends on the order then reads the event itself.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -16,14 +16,15 @@ use crate::{Event, Store};
 /// A `tsvector` numbers little more than so many words, and so many places of one word.
 const MAX_PLACES: usize = 16_000;
 const MAX_REPEATS: usize = 255;
-/// A `tsvector` holds under 1 MiB, and takes less than its notation. This leaves room for the facets. [`MAX_PLACES`]
-/// words always fit.
+/// A `tsvector` holds under 1 MiB, and takes less than its notation. This leaves room for the
+/// facets. [`MAX_PLACES`] words always fit.
 const MAX_ROW_BYTES: usize = 1_000_000;
 
 pub struct SearchDocument {
     pub(super) sequence: i64,
     pub(super) is_ordered: bool,
-    /// The text of each of its rows. Only an unordered document on PostgreSQL can have more than one.
+    /// The text of each of its rows. Only an unordered document on PostgreSQL can have more than
+    /// one.
     pub(super) rows: Vec<String>,
 }
 
@@ -31,7 +32,11 @@ pub struct SearchDocument {
 pub(super) fn words_of(event: &Event) -> Words {
     let mut words = Words::default();
     words.add(event.event_type.as_str());
-    let actor = event.context.actor.iter().flat_map(|it| [&it.kind, &it.id, &it.name, &it.email, &it.address]);
+    let actor = event
+        .context
+        .actor
+        .iter()
+        .flat_map(|it| [&it.kind, &it.id, &it.name, &it.email, &it.address]);
     for text in event.subject.iter().chain(actor.flatten()) {
         words.add(text);
     }
@@ -46,7 +51,10 @@ fn facets_of(event: &Event) -> Vec<String> {
     let actor = event.actor_id().map(String::as_str);
     let mut facets = tokens::plain_facets(resource, event.subject.as_deref(), actor);
     let name = event.event_type.as_str();
-    facets.extend(name.match_indices('.').map(|(dot, _)| tokens::prefix_facet(&name[..=dot])));
+    facets.extend(
+        name.match_indices('.')
+            .map(|(dot, _)| tokens::prefix_facet(&name[..=dot])),
+    );
     facets.push(tokens::type_facet(name));
     facets
 }
@@ -62,7 +70,11 @@ fn can_keep_order(words: &Words) -> bool {
         *count += 1;
         *count > MAX_REPEATS
     };
-    places <= MAX_PLACES && !words.iter().filter(|word| !word.is_empty()).any(is_too_frequent)
+    places <= MAX_PLACES
+        && !words
+            .iter()
+            .filter(|word| !word.is_empty())
+            .any(is_too_frequent)
 }
 
 impl Store {
@@ -86,11 +98,16 @@ impl Store {
         for row in &mut rows {
             row.extend(facets.iter().flat_map(|facet| [&block, facet, " "]));
         }
-        SearchDocument { sequence: event.sequence, is_ordered, rows }
+        SearchDocument {
+            sequence: event.sequence,
+            is_ordered,
+            rows,
+        }
     }
 }
 
-/// The empty word between two values takes a place, so that no phrase runs from one value into the next.
+/// The empty word between two values takes a place, so that no phrase runs from one value into the
+/// next.
 fn ordered_row(engine: Engine, block: &str, words: &Words) -> String {
     let mut row = String::new();
     for (word, place) in words.iter().map(tokens::indexed_part).zip(1..) {
@@ -109,7 +126,11 @@ fn unordered_rows(engine: Engine, block: &str, words: &Words) -> Vec<String> {
     let mut rows = Vec::new();
     let mut row = String::new();
     let mut seen = HashSet::from([""]);
-    for word in words.iter().map(tokens::indexed_part).filter(|word| seen.insert(word)) {
+    for word in words
+        .iter()
+        .map(tokens::indexed_part)
+        .filter(|word| seen.insert(word))
+    {
         if engine == Engine::Gin && row.len() >= MAX_ROW_BYTES {
             rows.push(std::mem::take(&mut row));
         }

@@ -1,6 +1,7 @@
 //! The search index's rows on PostgreSQL: a `tsvector` each, with a GIN index.
 //!
-//! An event whose words are in order has one row, whose `part` is 0. The rows of any other are numbered from 1.
+//! An event whose words are in order has one row, whose `part` is 0. The rows of any other are
+//! numbered from 1.
 
 use std::ops::RangeInclusive;
 
@@ -19,12 +20,16 @@ use crate::{
 const ENGINE: Engine = Engine::Gin;
 
 impl Tx {
-    pub(super) async fn gin_insert(&self, documents: &[(OrganizationSerial, &SearchDocument)]) -> Result<()> {
+    pub(super) async fn gin_insert(
+        &self,
+        documents: &[(OrganizationSerial, &SearchDocument)],
+    ) -> Result<()> {
         let mut sets = Vec::new();
         for (organization, document) in documents {
             let first_part = i64::from(!document.is_ordered);
             for (text, part) in document.rows.iter().zip(first_part..) {
-                let mut set = Vec::from([organization.0, document.sequence, part].map(Param::Integer));
+                let mut set =
+                    Vec::from([organization.0, document.sequence, part].map(Param::Integer));
                 set.push(Param::Text(text.into()));
                 sets.push(set);
             }
@@ -36,7 +41,11 @@ impl Tx {
         );
         self.execute_each(&sql, sets).await?;
         // Each lookup would read through whatever is left in that list.
-        self.execute(&format!("SELECT gin_clean_pending_list('search_by_word_{half}')"), &[]).await?;
+        self.execute(
+            &format!("SELECT gin_clean_pending_list('search_by_word_{half}')"),
+            &[],
+        )
+        .await?;
         Ok(())
     }
 
@@ -64,21 +73,39 @@ impl Tx {
             order.sql()
         );
         self.allow_bitmaps("on").await?;
-        let rows: Vec<(i64, bool)> = self.all(&sql, params![query, names, window.start(), window.end(), limit]).await?;
+        let rows: Vec<(i64, bool)> = self
+            .all(
+                &sql,
+                params![query, names, window.start(), window.end(), limit],
+            )
+            .await?;
         self.allow_bitmaps("off").await?;
-        Ok(rows.into_iter().map(|(sequence, is_ordered)| Candidate { sequence, is_ordered }).collect())
+        Ok(rows
+            .into_iter()
+            .map(|(sequence, is_ordered)| Candidate {
+                sequence,
+                is_ordered,
+            })
+            .collect())
     }
 
     /// Bitmap scans are the only way to read GIN, and are off for every other statement.
     async fn allow_bitmaps(&self, setting: &str) -> Result<()> {
-        self.execute("SELECT set_config('enable_bitmapscan', ?1, true)", params![setting]).await?;
+        self.execute(
+            "SELECT set_config('enable_bitmapscan', ?1, true)",
+            params![setting],
+        )
+        .await?;
         Ok(())
     }
 
     /// The sequence of the first row after a sequence.
-    pub(super) async fn gin_next_row(&self, organization: OrganizationSerial, after: i64) -> Result<Option<i64>> {
-        let sql =
-            "SELECT sequence FROM search_words WHERE organization = ?1 AND sequence > ?2 ORDER BY sequence LIMIT 1";
+    pub(super) async fn gin_next_row(
+        &self,
+        organization: OrganizationSerial,
+        after: i64,
+    ) -> Result<Option<i64>> {
+        let sql = "SELECT sequence FROM search_words WHERE organization = ?1 AND sequence > ?2 ORDER BY sequence LIMIT 1";
         self.one(sql, params![organization, after]).await
     }
 
@@ -88,7 +115,11 @@ impl Tx {
         sequences: RangeInclusive<i64>,
     ) -> Result<()> {
         let sql = "DELETE FROM search_words WHERE organization = ?1 AND sequence BETWEEN ?2 AND ?3";
-        self.execute(sql, params![organization, sequences.start(), sequences.end()]).await?;
+        self.execute(
+            sql,
+            params![organization, sequences.start(), sequences.end()],
+        )
+        .await?;
         Ok(())
     }
 }

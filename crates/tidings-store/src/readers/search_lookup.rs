@@ -5,7 +5,8 @@ use std::ops::RangeInclusive;
 use tidings_engine::{OrganizationSerial, Time};
 
 use super::{
-    EventFilter, Facets, Order, filter::Picker, search_document::words_of, search_query::SearchQuery, tokens::Engine,
+    EventFilter, Facets, Order, filter::Picker, search_document::words_of,
+    search_query::SearchQuery, tokens::Engine,
 };
 use crate::{Event, Record, Result, Tx, sql::params, stream::EVENT_BYTES};
 
@@ -29,7 +30,8 @@ pub(super) struct Candidate {
 pub enum SearchCoverage {
     /// It lacks recent events at most.
     Current,
-    /// It lacks older ones too, which a search can read for itself with [`EventFilter::reads_unindexed`].
+    /// It lacks older ones too, which a search can read for itself with
+    /// [`EventFilter::reads_unindexed`].
     Behind,
     /// It lacks more than a search can read.
     FarBehind,
@@ -41,12 +43,27 @@ fn has_phrases(event: &Event, filter: &EventFilter) -> bool {
 }
 
 /// The part of `sequences` that one statement covers, if it begins at `start`.
-fn window(engine: Engine, sequences: &RangeInclusive<i64>, start: i64, order: Order) -> RangeInclusive<i64> {
-    let blocks = if engine == Engine::Gin { GIN_BLOCKS_AT_ONCE } else { 1 };
+fn window(
+    engine: Engine,
+    sequences: &RangeInclusive<i64>,
+    start: i64,
+    order: Order,
+) -> RangeInclusive<i64> {
+    let blocks = if engine == Engine::Gin {
+        GIN_BLOCKS_AT_ONCE
+    } else {
+        1
+    };
     let block = engine.block_of(start);
     match order {
-        Order::OldestFirst => start..=(engine.block_start(block + blocks) - 1).min(*sequences.end()),
-        Order::NewestFirst => engine.block_start(block + 1 - blocks).max(*sequences.start())..=start,
+        Order::OldestFirst => {
+            start..=(engine.block_start(block + blocks) - 1).min(*sequences.end())
+        }
+        Order::NewestFirst => {
+            engine
+                .block_start(block + 1 - blocks)
+                .max(*sequences.start())..=start
+        }
     }
 }
 
@@ -70,8 +87,14 @@ impl Tx {
         loop {
             let window = window(engine, &sequences, start, order);
             let mut candidates = match engine {
-                Engine::Fts5 => self.fts5_candidates(organization, &query.text, &window, order, limit).await?,
-                Engine::Gin => self.gin_candidates(organization, &query.text, &window, order, limit).await?,
+                Engine::Fts5 => {
+                    self.fts5_candidates(organization, &query.text, &window, order, limit)
+                        .await?
+                }
+                Engine::Gin => {
+                    self.gin_candidates(organization, &query.text, &window, order, limit)
+                        .await?
+                }
             };
             let reached = match candidates.last() {
                 Some(last) if candidates.len() == limit => last.sequence,
@@ -79,8 +102,14 @@ impl Tx {
             };
             // Several rows of one event may match.
             candidates.dedup();
-            for Candidate { sequence, is_ordered } in candidates {
-                if query.needs_recheck(is_ordered) && !self.recheck(organization, sequence, filter).await? {
+            for Candidate {
+                sequence,
+                is_ordered,
+            } in candidates
+            {
+                if query.needs_recheck(is_ordered)
+                    && !self.recheck(organization, sequence, filter).await?
+                {
                     continue;
                 }
                 if !picker.offer(sequence) {
@@ -88,7 +117,8 @@ impl Tx {
                 }
             }
 
-            // The next window begins at an event, so a gap in the sequences costs nothing however wide it is.
+            // The next window begins at an event, so a gap in the sequences costs nothing however
+            // wide it is.
             sequences = order.rest(&sequences, reached);
             match self.first_event(organization, &sequences, order).await? {
                 Some(sequence) => start = sequence,
@@ -98,7 +128,12 @@ impl Tx {
         }
     }
 
-    async fn recheck(&self, organization: OrganizationSerial, sequence: i64, filter: &EventFilter) -> Result<bool> {
+    async fn recheck(
+        &self,
+        organization: OrganizationSerial,
+        sequence: i64,
+        filter: &EventFilter,
+    ) -> Result<bool> {
         let event = self.event(organization, sequence).await?;
         Ok(event.is_some_and(|event| has_phrases(&event, filter)))
     }
@@ -117,11 +152,19 @@ impl Tx {
              ORDER BY sequence {} LIMIT 1",
             order.sql()
         );
-        self.one(&sql, params![organization, sequences.start(), sequences.end()]).await
+        self.one(
+            &sql,
+            params![organization, sequences.start(), sequences.end()],
+        )
+        .await
     }
 
     /// Events that were accepted at or after `recent` count as recent.
-    pub async fn search_coverage(&self, organization: OrganizationSerial, recent: Time) -> Result<SearchCoverage> {
+    pub async fn search_coverage(
+        &self,
+        organization: OrganizationSerial,
+        recent: Time,
+    ) -> Result<SearchCoverage> {
         let indexed = self.search_position(organization).await?;
         let unindexed = "FROM events WHERE organization = ?1 AND sequence > ?2 ORDER BY sequence";
         let sql = format!("SELECT accepted_at {unindexed} LIMIT 1");
@@ -131,12 +174,23 @@ impl Tx {
         }
 
         let sql = format!("SELECT {EVENT_BYTES} {unindexed} LIMIT ?3");
-        let sizes: Vec<usize> = self.all(&sql, params![organization, indexed, MAX_UNINDEXED_EVENTS + 1]).await?;
-        let can_be_read = sizes.len() <= MAX_UNINDEXED_EVENTS && sizes.iter().sum::<usize>() <= MAX_UNINDEXED_BYTES;
-        Ok(if can_be_read { SearchCoverage::Behind } else { SearchCoverage::FarBehind })
+        let sizes: Vec<usize> = self
+            .all(
+                &sql,
+                params![organization, indexed, MAX_UNINDEXED_EVENTS + 1],
+            )
+            .await?;
+        let can_be_read = sizes.len() <= MAX_UNINDEXED_EVENTS
+            && sizes.iter().sum::<usize>() <= MAX_UNINDEXED_BYTES;
+        Ok(if can_be_read {
+            SearchCoverage::Behind
+        } else {
+            SearchCoverage::FarBehind
+        })
     }
 
-    /// As [`Tx::look_up`], among events that the index has yet to take, if the filter asks for that.
+    /// As [`Tx::look_up`], among events that the index has yet to take, if the filter asks for
+    /// that.
     pub(super) async fn search_unindexed(
         &self,
         organization: OrganizationSerial,
@@ -154,8 +208,12 @@ impl Tx {
             order.sql()
         );
         while picker.needs() > 0 {
-            let events: Vec<Event> =
-                self.all(&sql, params![organization, sequences.start(), sequences.end(), BATCH_ROWS]).await?;
+            let events: Vec<Event> = self
+                .all(
+                    &sql,
+                    params![organization, sequences.start(), sequences.end(), BATCH_ROWS],
+                )
+                .await?;
             let Some(last) = events.last() else { break };
             sequences = order.rest(&sequences, last.sequence);
             for event in &events {

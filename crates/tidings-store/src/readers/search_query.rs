@@ -1,7 +1,7 @@
 //! What the search index is asked for a filter, in each database's notation.
 //!
-//! The index never leaves out an event that matches. Where it may also give one that does not, the query says so, and
-//! that event is *rechecked*: read from the store and compared with the phrases.
+//! The index never leaves out an event that matches. Where it may also give one that does not, the
+//! query says so, and that event is *rechecked*: read from the store and compared with the phrases.
 
 use tidings_engine::{
     routing::{SYSTEM_PREFIX, TypePattern},
@@ -30,7 +30,9 @@ impl EventFilter {
     }
 
     pub(super) fn uses_index(&self) -> bool {
-        let narrows = !self.phrases.is_empty() || !self.narrow_types().is_empty() || !self.plain_facets().is_empty();
+        let narrows = !self.phrases.is_empty()
+            || !self.narrow_types().is_empty()
+            || !self.plain_facets().is_empty();
         narrows && self.id.is_none()
     }
 }
@@ -39,7 +41,12 @@ impl SearchQuery {
     /// The filter must use the index.
     pub fn new(engine: Engine, filter: &EventFilter) -> Self {
         let syntax = Syntax::of(engine);
-        let mut required = Vec::from_iter(filter.plain_facets().iter().map(|facet| syntax.token(facet)));
+        let mut required = Vec::from_iter(
+            filter
+                .plain_facets()
+                .iter()
+                .map(|facet| syntax.token(facet)),
+        );
         if !filter.narrow_types().is_empty() {
             required.push(syntax.any_type(filter.narrow_types()));
         }
@@ -56,7 +63,8 @@ impl SearchQuery {
         let may_span_rows = engine == Engine::Gin && words().count() > 1;
         Self {
             text,
-            rechecks_all: words().count() > MAX_WORDS || words().any(|word| tokens::may_be_cut(word)),
+            rechecks_all: words().count() > MAX_WORDS
+                || words().any(|word| tokens::may_be_cut(word)),
             rechecks_unordered: needs_order || may_span_rows,
         }
     }
@@ -80,12 +88,22 @@ struct Syntax {
 impl Syntax {
     fn of(engine: Engine) -> Self {
         match engine {
-            Engine::Fts5 => {
-                Self { and: " AND ", or: " OR ", followed_by: " + ", and_not: " NOT ", prefix: "*", quote: "\"" }
-            }
-            Engine::Gin => {
-                Self { and: " & ", or: " | ", followed_by: " <-> ", and_not: " & !", prefix: ":*", quote: "'" }
-            }
+            Engine::Fts5 => Self {
+                and: " AND ",
+                or: " OR ",
+                followed_by: " + ",
+                and_not: " NOT ",
+                prefix: "*",
+                quote: "\"",
+            },
+            Engine::Gin => Self {
+                and: " & ",
+                or: " | ",
+                followed_by: " <-> ",
+                and_not: " & !",
+                prefix: ":*",
+                quote: "'",
+            },
         }
     }
 
@@ -106,10 +124,15 @@ impl Syntax {
     }
 
     fn any_type<'a>(&self, patterns: impl IntoIterator<Item = &'a TypePattern>) -> String {
-        self.any(&Vec::from_iter(patterns.into_iter().map(|pattern| self.token(&tokens::pattern_facet(pattern)))))
+        self.any(&Vec::from_iter(
+            patterns
+                .into_iter()
+                .map(|pattern| self.token(&tokens::pattern_facet(pattern))),
+        ))
     }
 
-    /// Those of Tidings' own types that the caller may not see, or that `*` leaves out and no other pattern names.
+    /// Those of Tidings' own types that the caller may not see, or that `*` leaves out and no other
+    /// pattern names.
     fn excluded_types(&self, filter: &EventFilter) -> Option<String> {
         let system = self.token(&tokens::prefix_facet(SYSTEM_PREFIX));
         if filter.hides_system {
@@ -118,8 +141,17 @@ impl Syntax {
         if !filter.event_types.iter().any(TypePattern::is_star) {
             return None;
         }
-        let named = Vec::from_iter(filter.event_types.iter().filter(|pattern| pattern.is_system()));
-        Some(if named.is_empty() { system } else { self.without(&system, &self.any_type(named)) })
+        let named = Vec::from_iter(
+            filter
+                .event_types
+                .iter()
+                .filter(|pattern| pattern.is_system()),
+        );
+        Some(if named.is_empty() {
+            system
+        } else {
+            self.without(&system, &self.any_type(named))
+        })
     }
 
     /// A term for each of the phrase's words.
@@ -159,8 +191,12 @@ impl Syntax {
         if engine == Engine::Fts5 || all_terms.len() == 1 {
             return in_one_row;
         }
-        // No one row of a split event need have all the words, so it is found by the longest, as the likeliest to be rare.
-        let longest = all_terms.into_iter().max_by_key(String::len).unwrap_or_default();
+        // No one row of a split event need have all the words, so it is found by the longest, as
+        // the likeliest to be rare.
+        let longest = all_terms
+            .into_iter()
+            .max_by_key(String::len)
+            .unwrap_or_default();
         self.any(&[in_one_row, self.all(&[self.token(SPLIT), longest])])
     }
 }

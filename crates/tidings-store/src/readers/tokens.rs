@@ -1,8 +1,10 @@
-//! The search index's tokens, which are the same in what it holds of an event and in what it is asked.
+//! The search index's tokens, which are the same in what it holds of an event and in what it is
+//! asked.
 //!
-//! Every token begins with its organization and its *block* of sequences. So no query can reach another organization,
-//! and a page is looked up block by block until it is full: a word that is in every event, or a prefix of many words,
-//! costs one block and not the stream. All of this is part of the stored format.
+//! Every token begins with its organization and its *block* of sequences. So no query can reach
+//! another organization, and a page is looked up block by block until it is full: a word that is in
+//! every event, or a prefix of many words, costs one block and not the stream. All of this is part
+//! of the stored format.
 
 use sha2::{Digest, Sha256};
 use tidings_engine::{OrganizationSerial, routing::TypePattern};
@@ -27,7 +29,8 @@ impl Engine {
         if is_shared { Self::Gin } else { Self::Fts5 }
     }
 
-    /// FTS5 gives its matches in order, and each lookup is dear. With GIN a lookup is cheap, and all matches are sorted.
+    /// FTS5 gives its matches in order, and each lookup is dear. With GIN a lookup is cheap, and
+    /// all matches are sorted.
     pub const fn block_bits(self) -> u32 {
         match self {
             Self::Fts5 => 15,
@@ -55,20 +58,41 @@ pub(super) fn indexed_part(word: &str) -> &str {
     &word[..word.floor_char_boundary(MAX_WORD_BYTES)]
 }
 
-/// Whether a longer word can have the same token. A word is cut between characters, which take up to four bytes.
+/// Whether a longer word can have the same token. A word is cut between characters, which take up
+/// to four bytes.
 pub(super) fn may_be_cut(word: &str) -> bool {
     word.len() + 4 > MAX_WORD_BYTES
 }
 
 /// A value that is matched whole.
 fn facet(kind: &str, value: &str) -> String {
-    let hash = Sha256::new().chain_update(kind).chain_update([0]).chain_update(value).finalize();
-    format!("y{:x}", hash[..10].iter().fold(0u128, |number, &byte| number << 8 | u128::from(byte)))
+    let hash = Sha256::new()
+        .chain_update(kind)
+        .chain_update([0])
+        .chain_update(value)
+        .finalize();
+    format!(
+        "y{:x}",
+        hash[..10]
+            .iter()
+            .fold(0u128, |number, &byte| number << 8 | u128::from(byte))
+    )
 }
 
-pub(super) fn plain_facets(resource: Option<&str>, subject: Option<&str>, actor: Option<&str>) -> Vec<String> {
-    let given = [("resource", resource), ("subject", subject), ("actor", actor)].into_iter();
-    given.filter_map(|(kind, value)| Some(facet(kind, value?))).collect()
+pub(super) fn plain_facets(
+    resource: Option<&str>,
+    subject: Option<&str>,
+    actor: Option<&str>,
+) -> Vec<String> {
+    let given = [
+        ("resource", resource),
+        ("subject", subject),
+        ("actor", actor),
+    ]
+    .into_iter();
+    given
+        .filter_map(|(kind, value)| Some(facet(kind, value?)))
+        .collect()
 }
 
 pub(super) fn type_facet(name: &str) -> String {

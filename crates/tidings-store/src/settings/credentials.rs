@@ -34,7 +34,10 @@ vocabulary! {
 
 impl Scope {
     pub fn is_for_operators(self) -> bool {
-        matches!(self, Self::SessionCreate | Self::MetricsRead | Self::OperatorManage)
+        matches!(
+            self,
+            Self::SessionCreate | Self::MetricsRead | Self::OperatorManage
+        )
     }
 
     /// Whether only a key that holds this scope may give it to an organization's key or session.
@@ -55,7 +58,13 @@ impl Role {
     pub fn scopes(self) -> &'static [Scope] {
         use Scope::*;
         match self {
-            Self::Admin => &[WebhookCreate, WebhookRead, WebhookManage, EventRead, AuditRead],
+            Self::Admin => &[
+                WebhookCreate,
+                WebhookRead,
+                WebhookManage,
+                EventRead,
+                AuditRead,
+            ],
             Self::Member => &[WebhookRead, EventRead],
             Self::Viewer => &[EventRead],
         }
@@ -101,7 +110,11 @@ impl Tx {
         kind: CredentialKind,
         id: &str,
     ) -> Result<Option<Stored<Credential>>> {
-        self.find(&format!("{} AND id = ?3", owned_by(owner)), params![owner, kind, id]).await
+        self.find(
+            &format!("{} AND id = ?3", owned_by(owner)),
+            params![owner, kind, id],
+        )
+        .await
     }
 
     pub async fn credentials(
@@ -110,7 +123,8 @@ impl Tx {
         kind: CredentialKind,
         page: PageRequest,
     ) -> Result<Page<Stored<Credential>>> {
-        self.find_page(owned_by(owner), params![owner, kind], page).await
+        self.find_page(owned_by(owner), params![owner, kind], page)
+            .await
     }
 
     /// Those that have not expired, of one user or of all.
@@ -121,14 +135,21 @@ impl Tx {
         now: Time,
         page: PageRequest,
     ) -> Result<Page<Stored<Credential>>> {
-        let condition =
-            "organization = ?1 AND kind = 'session' AND user_id = COALESCE(?2, user_id) AND expires_at > ?3";
-        self.find_page(condition, params![organization, user_id, now], page).await
+        let condition = "organization = ?1 AND kind = 'session' AND user_id = COALESCE(?2, user_id) AND expires_at > ?3";
+        self.find_page(condition, params![organization, user_id, now], page)
+            .await
     }
 
-    pub async fn end_sessions(&self, organization: OrganizationSerial, user_id: &str) -> Result<()> {
-        let sql = "DELETE FROM credentials WHERE organization = ?1 AND kind = 'session' AND user_id = ?2";
-        self.execute(sql, params![organization, user_id]).await.map(drop)
+    pub async fn end_sessions(
+        &self,
+        organization: OrganizationSerial,
+        user_id: &str,
+    ) -> Result<()> {
+        let sql =
+            "DELETE FROM credentials WHERE organization = ?1 AND kind = 'session' AND user_id = ?2";
+        self.execute(sql, params![organization, user_id])
+            .await
+            .map(drop)
     }
 
     /// Removes up to `limit` sessions that have expired. Returns whether there were any.

@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 use tidings_engine::{
-    EndpointId, EndpointSerial, Format, OrganizationSerial, ResourceId, Signature, Time, filter::Filter,
-    health::DisabledReason, routing::TypePattern, vocabulary,
+    EndpointId, EndpointSerial, Format, OrganizationSerial, ResourceId, Signature, Time,
+    filter::Filter, health::DisabledReason, routing::TypePattern, vocabulary,
 };
 
 use crate::{
@@ -13,16 +13,19 @@ record! {
     pub struct Endpoint in "endpoints" {
         pub organization: OrganizationSerial,
         pub id: EndpointId,
-        /// The version of the organization's settings that last changed it. Whoever changes it sets this.
+        /// The version of the organization's settings that last changed it. Whoever changes it sets
+        /// this.
         pub revision: i64,
         /// Advanced by [`Tx::cut_off`].
         pub epoch: i64,
-        /// Advances when its receiver gets a fresh start, which ends what its health held against it.
+        /// Advances when its receiver gets a fresh start, which ends what its health held against
+        /// it.
         pub generation: i64,
         pub resource_id: Option<ResourceId>,
         /// The URL with its secret parts masked, which events and every reader may show.
         pub masked_url: String,
-        /// The whole URL. It is `None` only in a row of format version 3, until the next start has encrypted it.
+        /// The whole URL. It is `None` only in a row of format version 3, until the next start has
+        /// encrypted it.
         pub sealed_url: Option<Sealed>,
         pub event_types: Json<Vec<TypePattern>>,
         pub description: Option<String>,
@@ -47,15 +50,20 @@ record! {
         pub auth_header_value: Option<Sealed>,
         pub created_at: Time,
         pub updated_at: Time,
-        /// The stream's sequence when it was created, or when its `event_types` or its filter last changed. `None`
-        /// if that was before format version 4.
+        /// The stream's sequence when it was created, or when its `event_types` or its filter last
+        /// changed. `None` if that was before format version 4.
         pub subscribed_after: Option<i64>,
     }
 }
 
 impl Endpoint {
     /// Active, with no URL and no subscriptions yet.
-    pub fn new(organization: OrganizationSerial, id: EndpointId, secret: Sealed, now: Time) -> Self {
+    pub fn new(
+        organization: OrganizationSerial,
+        id: EndpointId,
+        secret: Sealed,
+        now: Time,
+    ) -> Self {
         Self {
             organization,
             id,
@@ -119,16 +127,27 @@ impl Stored<Endpoint> {
 impl Tx {
     pub async fn create_endpoint(&self, endpoint: Endpoint) -> Result<Stored<Endpoint>> {
         let stored = self.insert(endpoint).await?;
-        self.execute("INSERT INTO health (endpoint) VALUES (?1)", params![stored.serial]).await?;
+        self.execute(
+            "INSERT INTO health (endpoint) VALUES (?1)",
+            params![stored.serial],
+        )
+        .await?;
         Ok(stored)
     }
 
-    pub async fn endpoint_by_serial(&self, serial: EndpointSerial) -> Result<Option<Stored<Endpoint>>> {
+    pub async fn endpoint_by_serial(
+        &self,
+        serial: EndpointSerial,
+    ) -> Result<Option<Stored<Endpoint>>> {
         self.find("serial = ?1", params![serial]).await
     }
 
     /// Of all organizations.
-    pub async fn all_endpoints(&self, which: Selection, page: PageRequest) -> Result<Page<Stored<Endpoint>>> {
+    pub async fn all_endpoints(
+        &self,
+        which: Selection,
+        page: PageRequest,
+    ) -> Result<Page<Stored<Endpoint>>> {
         let is_failing = "(disabled_reason IS NOT NULL OR (SELECT failing_since FROM health
                            WHERE endpoint = serial AND generation = endpoints.generation) IS NOT NULL)";
         let condition = match which {
@@ -147,7 +166,8 @@ impl Tx {
         organization: OrganizationSerial,
         id: &EndpointId,
     ) -> Result<Option<Stored<Endpoint>>> {
-        self.find("organization = ?1 AND id = ?2", params![organization, id]).await
+        self.find("organization = ?1 AND id = ?2", params![organization, id])
+            .await
     }
 
     pub async fn endpoints(
@@ -155,12 +175,20 @@ impl Tx {
         organization: OrganizationSerial,
         page: PageRequest,
     ) -> Result<Page<Stored<Endpoint>>> {
-        self.find_page("organization = ?1", params![organization], page).await
+        self.find_page("organization = ?1", params![organization], page)
+            .await
     }
 
     /// Oldest first.
-    pub async fn endpoint_serials(&self, organization: OrganizationSerial) -> Result<Vec<EndpointSerial>> {
-        self.all("SELECT serial FROM endpoints WHERE organization = ?1 ORDER BY serial", params![organization]).await
+    pub async fn endpoint_serials(
+        &self,
+        organization: OrganizationSerial,
+    ) -> Result<Vec<EndpointSerial>> {
+        self.all(
+            "SELECT serial FROM endpoints WHERE organization = ?1 ORDER BY serial",
+            params![organization],
+        )
+        .await
     }
 
     pub async fn endpoints_revised_since(
@@ -168,7 +196,11 @@ impl Tx {
         organization: OrganizationSerial,
         version: i64,
     ) -> Result<Vec<Stored<Endpoint>>> {
-        self.find_all("organization = ?1 AND revision > ?2 ORDER BY serial", params![organization, version]).await
+        self.find_all(
+            "organization = ?1 AND revision > ?2 ORDER BY serial",
+            params![organization, version],
+        )
+        .await
     }
 
     pub async fn endpoints_of_resource(
@@ -176,18 +208,28 @@ impl Tx {
         organization: OrganizationSerial,
         resource: &ResourceId,
     ) -> Result<Vec<Stored<Endpoint>>> {
-        self.find_all("organization = ?1 AND resource_id = ?2", params![organization, resource]).await
+        self.find_all(
+            "organization = ?1 AND resource_id = ?2",
+            params![organization, resource],
+        )
+        .await
     }
 
     pub async fn endpoint_count(&self, organization: OrganizationSerial) -> Result<u32> {
-        let count = self.one("SELECT COUNT(*) FROM endpoints WHERE organization = ?1", params![organization]).await?;
+        let count = self
+            .one(
+                "SELECT COUNT(*) FROM endpoints WHERE organization = ?1",
+                params![organization],
+            )
+            .await?;
         Ok(count.unwrap_or(0))
     }
 
     /// Nothing can reach its deliveries after this; [`Tx::sweep_erasure`] removes them.
     pub async fn erase_endpoint(&self, endpoint: &Stored<Endpoint>) -> Result<()> {
         let sql = "INSERT INTO erasures (organization, endpoint) VALUES (?1, ?2)";
-        self.execute(sql, params![endpoint.organization, endpoint.serial]).await?;
+        self.execute(sql, params![endpoint.organization, endpoint.serial])
+            .await?;
         self.delete(endpoint).await
     }
 }

@@ -1,4 +1,5 @@
-//! What belongs to the installation as a whole: the check of its master key, and the settings that it remembers.
+//! What belongs to the installation as a whole: the check of its master key, and the settings that
+//! it remembers.
 
 use std::collections::BTreeMap;
 
@@ -45,31 +46,49 @@ impl Grace {
 
 impl Tx {
     pub(crate) async fn installation_value(&self, name: &str) -> Result<Option<Vec<u8>>> {
-        self.one("SELECT value FROM installation WHERE name = ?1", params![name]).await
+        self.one(
+            "SELECT value FROM installation WHERE name = ?1",
+            params![name],
+        )
+        .await
     }
 
     pub(crate) async fn set_installation_value(&self, name: &str, value: &[u8]) -> Result<()> {
         let sql = "INSERT INTO installation (name, value) VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET value = ?2";
-        self.execute(sql, &[name.to_param(), value.to_param()]).await.map(drop)
+        self.execute(sql, &[name.to_param(), value.to_param()])
+            .await
+            .map(drop)
     }
 
     async fn installation_json<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
-        let Some(json) = self.installation_value(name).await? else { return Ok(None) };
-        serde_json::from_slice(&json).map(Some).or(Err(StoreError::Unreadable("the stored settings")))
+        let Some(json) = self.installation_value(name).await? else {
+            return Ok(None);
+        };
+        serde_json::from_slice(&json)
+            .map(Some)
+            .or(Err(StoreError::Unreadable("the stored settings")))
     }
 
-    async fn set_installation_json(&self, name: &str, value: &(impl Serialize + Sync)) -> Result<()> {
+    async fn set_installation_json(
+        &self,
+        name: &str,
+        value: &(impl Serialize + Sync),
+    ) -> Result<()> {
         let json = serde_json::to_vec(value).expect("stored types have only string keys");
         self.set_installation_value(name, &json).await
     }
 
     /// A value that only this database's master key opens.
     pub async fn master_key_check(&self) -> Result<Option<Sealed>> {
-        Ok(self.installation_value("master_key_check").await?.map(Sealed))
+        Ok(self
+            .installation_value("master_key_check")
+            .await?
+            .map(Sealed))
     }
 
     pub async fn set_master_key_check(&self, check: &Sealed) -> Result<()> {
-        self.set_installation_value("master_key_check", &check.0).await
+        self.set_installation_value("master_key_check", &check.0)
+            .await
     }
 
     /// `None` until a start has succeeded on this store, and in a store of format version 3.

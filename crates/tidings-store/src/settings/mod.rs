@@ -1,4 +1,5 @@
-//! What callers set up: organizations, plans, credentials, the catalogue, resources, endpoints and sources.
+//! What callers set up: organizations, plans, credentials, the catalogue, resources, endpoints and
+//! sources.
 
 mod catalog;
 mod credentials;

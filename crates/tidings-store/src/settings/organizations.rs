@@ -25,11 +25,21 @@ impl Stored<Organization> {
 
 impl Tx {
     /// Creates it with its empty stream.
-    pub async fn create_organization(&self, organization: Organization) -> Result<Stored<Organization>> {
+    pub async fn create_organization(
+        &self,
+        organization: Organization,
+    ) -> Result<Stored<Organization>> {
         let stored = if organization.id == OrganizationId::operator() {
-            let (sql, serial) = (Organization::insert_into("organizations", &["serial"]), OrganizationSerial::OPERATOR);
-            self.execute(&sql, &organization.values_and(params![serial])).await?;
-            Stored { serial: serial.0, record: organization }
+            let (sql, serial) = (
+                Organization::insert_into("organizations", &["serial"]),
+                OrganizationSerial::OPERATOR,
+            );
+            self.execute(&sql, &organization.values_and(params![serial]))
+                .await?;
+            Stored {
+                serial: serial.0,
+                record: organization,
+            }
         } else {
             self.insert(organization).await?
         };
@@ -44,23 +54,38 @@ impl Tx {
         self.find("id = ?1", params![id]).await
     }
 
-    pub async fn organization_by_serial(&self, serial: OrganizationSerial) -> Result<Option<Stored<Organization>>> {
+    pub async fn organization_by_serial(
+        &self,
+        serial: OrganizationSerial,
+    ) -> Result<Option<Stored<Organization>>> {
         self.find("serial = ?1", params![serial]).await
     }
 
-    /// Without `operator`, which is on no plan either. `part` is of the id or the name, whatever the case of its ASCII.
-    pub async fn organizations(&self, part: Option<&str>, page: PageRequest) -> Result<Page<Stored<Organization>>> {
-        let Some(part) = part else { return self.find_page("serial > 0", &[], page).await };
+    /// Without `operator`, which is on no plan either. `part` is of the id or the name, whatever
+    /// the case of its ASCII.
+    pub async fn organizations(
+        &self,
+        part: Option<&str>,
+        page: PageRequest,
+    ) -> Result<Page<Stored<Organization>>> {
+        let Some(part) = part else {
+            return self.find_page("serial > 0", &[], page).await;
+        };
         let condition = "serial > 0 AND replace(lower(id || ' ' || name), lower(?1), '') <> lower(id || ' ' || name)";
         self.find_page(condition, params![part], page).await
     }
 
     pub async fn organization_serials(&self) -> Result<Vec<OrganizationSerial>> {
-        self.all("SELECT serial FROM organizations ORDER BY serial", &[]).await
+        self.all("SELECT serial FROM organizations ORDER BY serial", &[])
+            .await
     }
 
     /// Those that name the plan, and if it is the default, those that name none.
-    pub async fn organizations_on(&self, plan: &PlanId, is_default: bool) -> Result<Vec<OrganizationSerial>> {
+    pub async fn organizations_on(
+        &self,
+        plan: &PlanId,
+        is_default: bool,
+    ) -> Result<Vec<OrganizationSerial>> {
         let sql = "SELECT serial FROM organizations WHERE plan_id = ?1 OR (plan_id IS NULL AND ?2 AND serial > 0) ORDER BY serial";
         self.all(sql, params![plan, is_default]).await
     }
@@ -70,7 +95,8 @@ impl Tx {
         let sql = "INSERT INTO erasures (organization, endpoint)
                    SELECT organization, serial FROM endpoints WHERE organization = ?1 UNION ALL SELECT ?1, NULL";
         self.execute(sql, params![organization.serial]).await?;
-        self.remember_deletion(&organization.id, organization.serial()).await?;
+        self.remember_deletion(&organization.id, organization.serial())
+            .await?;
         self.delete(organization).await
     }
 }

@@ -27,11 +27,16 @@ record! {
 
 impl Tx {
     pub async fn create_pass(&self, pass: &Pass) -> Result<()> {
-        self.execute(&Pass::insert_into("passes", &[]), &pass.values()).await.map(drop)
+        self.execute(&Pass::insert_into("passes", &[]), &pass.values())
+            .await
+            .map(drop)
     }
 
     pub async fn pass(&self, hash: &[u8], now: Time) -> Result<Option<Pass>> {
-        let sql = format!("SELECT {} FROM passes WHERE hash = ?1 AND expires_at > ?2", Pass::select_list());
+        let sql = format!(
+            "SELECT {} FROM passes WHERE hash = ?1 AND expires_at > ?2",
+            Pass::select_list()
+        );
         self.one(&sql, params![hash, now]).await
     }
 
@@ -42,7 +47,9 @@ impl Tx {
     }
 
     pub async fn delete_pass(&self, hash: &[u8]) -> Result<()> {
-        self.execute("DELETE FROM passes WHERE hash = ?1", params![hash]).await.map(drop)
+        self.execute("DELETE FROM passes WHERE hash = ?1", params![hash])
+            .await
+            .map(drop)
     }
 
     /// Removes up to `limit` that have expired. Returns whether there were any.

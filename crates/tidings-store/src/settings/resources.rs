@@ -15,10 +15,11 @@ record! {
         pub deleted: bool,
         pub created_at: Time,
         pub updated_at: Time,
-        /// The stream's sequence when it was created. Events up to there that name its id belong to a resource that
-        /// was deleted. `None` if it was created before format version 4.
+        /// The stream's sequence when it was created. Events up to there that name its id belong to
+        /// a resource that was deleted. `None` if it was created before format version 4.
         pub created_after: Option<i64>,
-        /// The time of the event that last described it, if a source made it and the API has not changed it since.
+        /// The time of the event that last described it, if a source made it and the API has not
+        /// changed it since.
         pub described_at: Option<Time>,
     }
 }
@@ -55,7 +56,8 @@ impl Tx {
         organization: OrganizationSerial,
         id: &ResourceId,
     ) -> Result<Option<Stored<Resource>>> {
-        self.find("organization = ?1 AND id = ?2", params![organization, id]).await
+        self.find("organization = ?1 AND id = ?2", params![organization, id])
+            .await
     }
 
     /// As [`Tx::resource`], for each.
@@ -63,7 +65,10 @@ impl Tx {
         &self,
         keys: &[(OrganizationSerial, &ResourceId)],
     ) -> Result<Vec<Option<Stored<Resource>>>> {
-        let sets = keys.iter().map(|(organization, id)| params![*organization, *id].to_vec()).collect();
+        let sets = keys
+            .iter()
+            .map(|(organization, id)| params![*organization, *id].to_vec())
+            .collect();
         self.find_each("organization = ?1 AND id = ?2", sets).await
     }
 
@@ -72,6 +77,11 @@ impl Tx {
         organization: OrganizationSerial,
         page: PageRequest,
     ) -> Result<Page<Stored<Resource>>> {
-        self.find_page("organization = ?1 AND NOT deleted", params![organization], page).await
+        self.find_page(
+            "organization = ?1 AND NOT deleted",
+            params![organization],
+            page,
+        )
+        .await
     }
 }

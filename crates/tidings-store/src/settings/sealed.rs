@@ -30,7 +30,8 @@ impl SealedColumn {
         Self::AuditChanges,
     ];
 
-    /// Its table and name, a number that tells an organization's rows apart, and the text that each value is bound to.
+    /// Its table and name, a number that tells an organization's rows apart, and the text that each
+    /// value is bound to.
     fn names(self) -> [&'static str; 4] {
         let of_endpoint = |column| ["endpoints", column, "serial", "id"];
         match self {
@@ -41,13 +42,19 @@ impl SealedColumn {
             Self::Url => of_endpoint("sealed_url"),
             Self::SourceSecret => ["sources", "secret", "serial", "id"],
             Self::AuditEnds => ["positions", "seal", "sequence", "reader"],
-            Self::AuditChanges => ["audit_entries", "sealed_changes", "sequence", "COALESCE(changes, '')"],
+            Self::AuditChanges => [
+                "audit_entries",
+                "sealed_changes",
+                "sequence",
+                "COALESCE(changes, '')",
+            ],
         }
     }
 }
 
 impl Tx {
-    /// Replaces each value with what `reseal` makes of it, if anything. The console's passes are not worth keeping.
+    /// Replaces each value with what `reseal` makes of it, if anything. The console's passes are
+    /// not worth keeping.
     pub async fn reseal(
         &self,
         mut reseal: impl FnMut(SealedColumn, OrganizationSerial, &str, &Sealed) -> Option<Sealed> + Send,
@@ -63,14 +70,18 @@ impl Tx {
                 "UPDATE {table} SET {column} = ?3 WHERE organization = ?1 AND {key} = ?2 AND {column} IS NOT NULL"
             );
             loop {
-                let rows = self.all::<(i64, _, String, Sealed)>(&select, params![after.0, after.1, SLICE_ROWS]).await?;
+                let rows = self
+                    .all::<(i64, _, String, Sealed)>(&select, params![after.0, after.1, SLICE_ROWS])
+                    .await?;
                 let Some(last) = rows.last() else { break };
                 after = (last.1, last.0);
                 let new = |(key, organization, id, old): &(i64, _, String, _)| {
                     Some((*organization, *key, reseal(kind, *organization, id, old)?))
                 };
                 let changed = Vec::from_iter(rows.iter().filter_map(new));
-                let sets = changed.iter().map(|(organization, key, new)| params![*organization, *key, *new].to_vec());
+                let sets = changed
+                    .iter()
+                    .map(|(organization, key, new)| params![*organization, *key, *new].to_vec());
                 self.execute_each(&update, sets.collect()).await?;
             }
         }

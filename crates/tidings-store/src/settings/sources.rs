@@ -35,7 +35,12 @@ impl Tx {
         self.find("id = ?1", params![id]).await
     }
 
-    pub async fn sources(&self, organization: OrganizationSerial, page: PageRequest) -> Result<Page<Stored<Source>>> {
-        self.find_page("organization = ?1", params![organization], page).await
+    pub async fn sources(
+        &self,
+        organization: OrganizationSerial,
+        page: PageRequest,
+    ) -> Result<Page<Stored<Source>>> {
+        self.find_page("organization = ?1", params![organization], page)
+            .await
     }
 }

@@ -5,8 +5,9 @@ use std::{borrow::Cow, ops::Deref, sync::Arc};
 use serde::{Serialize, de::DeserializeOwned};
 use tidings_core::{EventTime, JsonText};
 use tidings_engine::{
-    DeliveryId, EndpointId, EndpointSerial, ErrorCode, Format, ItemId, OrganizationId, OrganizationSerial, Partitions,
-    PlanId, ReplayStatus, ResourceId, Time, health::DisabledReason, routing::EventType,
+    DeliveryId, EndpointId, EndpointSerial, ErrorCode, Format, ItemId, OrganizationId,
+    OrganizationSerial, Partitions, PlanId, ReplayStatus, ResourceId, Time, health::DisabledReason,
+    routing::EventType,
 };
 
 use crate::{Result, StoreError};
@@ -79,7 +80,10 @@ pub trait FromRow: Sized + Send {
 
 impl<T: Column> FromRow for T {
     fn from_row(row: &mut Row) -> Result<Self> {
-        row.0.next().and_then(T::from_value).ok_or(StoreError::Unreadable(std::any::type_name::<T>()))
+        row.0
+            .next()
+            .and_then(T::from_value)
+            .ok_or(StoreError::Unreadable(std::any::type_name::<T>()))
     }
 }
 
@@ -108,7 +112,11 @@ macro_rules! define_column {
 
         impl $crate::sql::Column for $type {
             fn from_value(value: $crate::sql::Value) -> Option<Self> {
-                if let $crate::sql::Value::$kind($value) = value { $read } else { None }
+                if let $crate::sql::Value::$kind($value) = value {
+                    $read
+                } else {
+                    None
+                }
             }
         }
     };
@@ -142,7 +150,16 @@ define_column!(
     |this| Param::Blob(this.as_str().as_bytes()),
     Blob(bytes) => Self::new(str::from_utf8(&bytes).ok()?).ok()
 );
-text_column!(OrganizationId, PlanId, ResourceId, EndpointId, EventType, EventTime, Format, ErrorCode);
+text_column!(
+    OrganizationId,
+    PlanId,
+    ResourceId,
+    EndpointId,
+    EventType,
+    EventTime,
+    Format,
+    ErrorCode
+);
 text_column!(DisabledReason, ReplayStatus);
 
 impl ToParam for Value {
@@ -182,7 +199,11 @@ impl<T: ToParam> ToParam for Option<T> {
 
 impl<T: Column> Column for Option<T> {
     fn from_value(value: Value) -> Option<Self> {
-        if let Value::Null = value { Some(None) } else { T::from_value(value).map(Some) }
+        if let Value::Null = value {
+            Some(None)
+        } else {
+            T::from_value(value).map(Some)
+        }
     }
 }
 
@@ -200,12 +221,20 @@ impl<T> Deref for Json<T> {
 
 impl<T: Serialize> ToParam for Json<T> {
     fn to_param(&self) -> Param<'_> {
-        Param::Text(serde_json::to_string(&self.0).expect("stored types have only string keys").into())
+        Param::Text(
+            serde_json::to_string(&self.0)
+                .expect("stored types have only string keys")
+                .into(),
+        )
     }
 }
 
 impl<T: DeserializeOwned + Send> Column for Json<T> {
     fn from_value(value: Value) -> Option<Self> {
-        if let Value::Text(text) = value { serde_json::from_str(&text).ok().map(Self) } else { None }
+        if let Value::Text(text) = value {
+            serde_json::from_str(&text).ok().map(Self)
+        } else {
+            None
+        }
     }
 }

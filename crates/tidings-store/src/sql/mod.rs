@@ -1,11 +1,14 @@
-//! The seam between queries and a database. Statements number their parameters `?1`, `?2` and so on.
+//! The seam between queries and a database. Statements number their parameters `?1`, `?2` and so
+//! on.
 
 mod column;
 mod page;
 mod record;
 
 pub use column::Json;
-pub(crate) use column::{Column, FromRow, Param, Row, ToParam, Value, define_column, params, text_column};
+pub(crate) use column::{
+    Column, FromRow, Param, Row, ToParam, Value, define_column, params, text_column,
+};
 pub use page::{PAGE_BYTES, Page, PageRequest};
 pub(crate) use record::record;
 pub use record::{Record, Stored};
@@ -13,18 +16,23 @@ pub use record::{Record, Stored};
 use crate::{Result, StoreError, postgres, sqlite};
 
 /// That a row's `organization` is in the partitions that `?1` has.
-pub(crate) const IN_PARTITIONS: &str = "(CAST(?1 AS BIGINT) >> CAST(organization % 64 AS INTEGER)) & 1 = 1";
+pub(crate) const IN_PARTITIONS: &str =
+    "(CAST(?1 AS BIGINT) >> CAST(organization % 64 AS INTEGER)) & 1 = 1";
 
 /// That a row's `event_type` is not one of Tidings' own. (`LIKE` ignores case on SQLite.)
 pub(crate) const NOT_SYSTEM: &str = "substr(event_type, 1, 7) <> 'system.'";
 
-/// Sets of parameters, for a statement that is to run once with each. SQLite does just that; PostgreSQL gets one
-/// statement over arrays. An `UPDATE` or `DELETE` must begin its `WHERE` with its index's first column: `a = ?1`.
+/// Sets of parameters, for a statement that is to run once with each. SQLite does just that;
+/// PostgreSQL gets one statement over arrays. An `UPDATE` or `DELETE` must begin its `WHERE` with
+/// its index's first column: `a = ?1`.
 pub(crate) type Each<'a> = Vec<Vec<Param<'a>>>;
 
 /// Sets of one parameter.
 pub(crate) fn each_alone<'a, T: ToParam + 'a>(values: impl IntoIterator<Item = &'a T>) -> Each<'a> {
-    values.into_iter().map(|value| vec![value.to_param()]).collect()
+    values
+        .into_iter()
+        .map(|value| vec![value.to_param()])
+        .collect()
 }
 
 /// Two queries of one transaction, in any order. On PostgreSQL they share their round trips.
@@ -58,11 +66,14 @@ impl Tx {
     pub(crate) async fn execute(&self, sql: &str, params: &[Param<'_>]) -> Result<usize> {
         match &self.0 {
             Connection::Sqlite(connection) => connection.execute(sql, params),
-            Connection::Postgres(connection) => connection.scan(sql, params, &mut |_| Ok(true)).await,
+            Connection::Postgres(connection) => {
+                connection.scan(sql, params, &mut |_| Ok(true)).await
+            }
         }
     }
 
-    /// Hands over each row, until `take` returns false. PostgreSQL sends the rest anyway, so `sql` needs a limit.
+    /// Hands over each row, until `take` returns false. PostgreSQL sends the rest anyway, so `sql`
+    /// needs a limit.
     pub(crate) async fn scan(
         &self,
         sql: &str,
@@ -71,14 +82,19 @@ impl Tx {
     ) -> Result<()> {
         match &self.0 {
             Connection::Sqlite(connection) => connection.scan(sql, params, take).map(drop),
-            Connection::Postgres(connection) => connection.scan(sql, params, &mut take).await.map(drop),
+            Connection::Postgres(connection) => {
+                connection.scan(sql, params, &mut take).await.map(drop)
+            }
         }
     }
 
     /// For an `UPDATE` or `DELETE`, returns whether each set changed a row.
     pub(crate) async fn execute_each(&self, sql: &str, sets: Each<'_>) -> Result<Vec<bool>> {
         match &self.0 {
-            Connection::Sqlite(connection) => sets.iter().map(|set| Ok(connection.execute(sql, set)? > 0)).collect(),
+            Connection::Sqlite(connection) => sets
+                .iter()
+                .map(|set| Ok(connection.execute(sql, set)? > 0))
+                .collect(),
             Connection::Postgres(connection) => {
                 let mut changed = vec![false; sets.len()];
                 let mut note = |index: usize, _| {
@@ -122,7 +138,11 @@ impl Tx {
     }
 
     /// The rows of each set.
-    pub(crate) async fn all_each<T: FromRow>(&self, sql: &str, sets: Each<'_>) -> Result<Vec<Vec<T>>> {
+    pub(crate) async fn all_each<T: FromRow>(
+        &self,
+        sql: &str,
+        sets: Each<'_>,
+    ) -> Result<Vec<Vec<T>>> {
         let mut rows: Vec<_> = sets.iter().map(|_| Vec::new()).collect();
         self.scan_each(sql, sets, |index, mut row| {
             rows[index].push(row.take()?);
@@ -133,11 +153,24 @@ impl Tx {
     }
 
     /// For a statement that gives at most one row.
-    pub(crate) async fn one<T: FromRow>(&self, sql: &str, params: &[Param<'_>]) -> Result<Option<T>> {
+    pub(crate) async fn one<T: FromRow>(
+        &self,
+        sql: &str,
+        params: &[Param<'_>],
+    ) -> Result<Option<T>> {
         Ok(self.all(sql, params).await?.pop())
     }
 
-    pub(crate) async fn one_each<T: FromRow>(&self, sql: &str, sets: Each<'_>) -> Result<Vec<Option<T>>> {
-        Ok(self.all_each(sql, sets).await?.into_iter().map(|mut rows| rows.pop()).collect())
+    pub(crate) async fn one_each<T: FromRow>(
+        &self,
+        sql: &str,
+        sets: Each<'_>,
+    ) -> Result<Vec<Option<T>>> {
+        Ok(self
+            .all_each(sql, sets)
+            .await?
+            .into_iter()
+            .map(|mut rows| rows.pop())
+            .collect())
     }
 }

@@ -16,7 +16,11 @@ pub struct PageRequest {
 
 impl PageRequest {
     pub fn first(limit: usize) -> Self {
-        Self { limit, offset: 0, before: i64::MAX }
+        Self {
+            limit,
+            offset: 0,
+            before: i64::MAX,
+        }
     }
 }
 
@@ -29,7 +33,10 @@ pub struct Page<T> {
 
 impl<T> Page<T> {
     pub fn map<U>(self, convert: impl FnMut(T) -> U) -> Page<U> {
-        Page { items: self.items.into_iter().map(convert).collect(), next: self.next }
+        Page {
+            items: self.items.into_iter().map(convert).collect(),
+            next: self.next,
+        }
     }
 }
 
@@ -42,7 +49,13 @@ impl Tx {
         request: PageRequest,
         key: impl Fn(&T) -> i64 + Sync,
     ) -> Result<Page<T>> {
-        let (mut page, mut bytes) = (Page { items: Vec::new(), next: None }, 0);
+        let (mut page, mut bytes) = (
+            Page {
+                items: Vec::new(),
+                next: None,
+            },
+            0,
+        );
         self.scan(sql, params, |mut row| {
             bytes += row.bytes();
             if page.items.len() == request.limit || (bytes > PAGE_BYTES && !page.items.is_empty()) {

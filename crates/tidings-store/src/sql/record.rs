@@ -20,14 +20,24 @@ pub trait Record: FromRow + Sync {
 
     /// The columns for a `SELECT`, each qualified by the table's name.
     fn select_list() -> String {
-        Self::COLUMNS.iter().map(|column| format!("{}.{column}", Self::TABLE)).collect::<Vec<_>>().join(", ")
+        Self::COLUMNS
+            .iter()
+            .map(|column| format!("{}.{column}", Self::TABLE))
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 
     /// An `INSERT` of [`Record::values`] and then `more` columns.
     fn insert_into(table: &str, more: &[&str]) -> String {
         let columns = [Self::COLUMNS, more].concat();
-        let places: Vec<_> = (1..=columns.len()).map(|number| format!("?{number}")).collect();
-        format!("INSERT INTO {table} ({}) VALUES ({})", columns.join(", "), places.join(", "))
+        let places: Vec<_> = (1..=columns.len())
+            .map(|number| format!("?{number}"))
+            .collect();
+        format!(
+            "INSERT INTO {table} ({}) VALUES ({})",
+            columns.join(", "),
+            places.join(", ")
+        )
     }
 }
 
@@ -78,50 +88,89 @@ impl<R> DerefMut for Stored<R> {
 
 impl<R: Record> FromRow for Stored<R> {
     fn from_row(row: &mut Row) -> Result<Self> {
-        Ok(Self { serial: row.take()?, record: row.take()? })
+        Ok(Self {
+            serial: row.take()?,
+            record: row.take()?,
+        })
     }
 }
 
 fn select<R: Record>(condition: &str) -> String {
-    format!("SELECT serial, {} FROM {} WHERE {condition}", R::COLUMNS.join(", "), R::TABLE)
+    format!(
+        "SELECT serial, {} FROM {} WHERE {condition}",
+        R::COLUMNS.join(", "),
+        R::TABLE
+    )
 }
 
 impl Tx {
     pub async fn insert<R: Record>(&self, record: R) -> Result<Stored<R>> {
         let sql = R::insert_into(R::TABLE, &[]) + " RETURNING serial";
-        let serial = self.one(&sql, &record.values()).await?.ok_or(StoreError::Unreadable("a serial"))?;
+        let serial = self
+            .one(&sql, &record.values())
+            .await?
+            .ok_or(StoreError::Unreadable("a serial"))?;
         Ok(Stored { serial, record })
     }
 
     pub async fn update<R: Record>(&self, stored: &Stored<R>) -> Result<()> {
-        let set: Vec<_> = R::COLUMNS.iter().zip(1..).map(|(column, number)| format!("{column} = ?{number}")).collect();
-        let sql = format!("UPDATE {} SET {} WHERE serial = ?{}", R::TABLE, set.join(", "), set.len() + 1);
+        let set: Vec<_> = R::COLUMNS
+            .iter()
+            .zip(1..)
+            .map(|(column, number)| format!("{column} = ?{number}"))
+            .collect();
+        let sql = format!(
+            "UPDATE {} SET {} WHERE serial = ?{}",
+            R::TABLE,
+            set.join(", "),
+            set.len() + 1
+        );
         let mut values = stored.values();
         values.push(stored.serial.to_param());
         self.execute(&sql, &values).await.map(drop)
     }
 
     /// Updates what was `found`, or else inserts.
-    pub async fn replace<R: Record>(&self, found: Option<Stored<R>>, record: R) -> Result<Stored<R>> {
-        let Some(Stored { serial, .. }) = found else { return self.insert(record).await };
+    pub async fn replace<R: Record>(
+        &self,
+        found: Option<Stored<R>>,
+        record: R,
+    ) -> Result<Stored<R>> {
+        let Some(Stored { serial, .. }) = found else {
+            return self.insert(record).await;
+        };
         let stored = Stored { serial, record };
         self.update(&stored).await.map(|()| stored)
     }
 
     pub async fn delete<R: Record>(&self, stored: &Stored<R>) -> Result<()> {
         let sql = format!("DELETE FROM {} WHERE serial = ?1", R::TABLE);
-        self.execute(&sql, &[stored.serial.to_param()]).await.map(drop)
+        self.execute(&sql, &[stored.serial.to_param()])
+            .await
+            .map(drop)
     }
 
-    pub(crate) async fn find<R: Record>(&self, condition: &str, params: &[Param<'_>]) -> Result<Option<Stored<R>>> {
+    pub(crate) async fn find<R: Record>(
+        &self,
+        condition: &str,
+        params: &[Param<'_>],
+    ) -> Result<Option<Stored<R>>> {
         self.one(&select::<R>(condition), params).await
     }
 
-    pub(crate) async fn find_all<R: Record>(&self, condition: &str, params: &[Param<'_>]) -> Result<Vec<Stored<R>>> {
+    pub(crate) async fn find_all<R: Record>(
+        &self,
+        condition: &str,
+        params: &[Param<'_>],
+    ) -> Result<Vec<Stored<R>>> {
         self.all(&select::<R>(condition), params).await
     }
 
-    pub(crate) async fn find_each<R: Record>(&self, condition: &str, sets: Each<'_>) -> Result<Vec<Option<Stored<R>>>> {
+    pub(crate) async fn find_each<R: Record>(
+        &self,
+        condition: &str,
+        sets: Each<'_>,
+    ) -> Result<Vec<Option<Stored<R>>>> {
         self.one_each(&select::<R>(condition), sets).await
     }
 
@@ -137,6 +186,12 @@ impl Tx {
             "{condition} AND serial < ?{before} ORDER BY serial DESC LIMIT ?{limit} OFFSET ?{offset}"
         ));
         let bounds = [page.before, page.limit as i64 + 1, page.offset].map(Param::Integer);
-        self.page(&sql, &[params, &bounds].concat(), page, |stored: &Stored<R>| stored.serial).await
+        self.page(
+            &sql,
+            &[params, &bounds].concat(),
+            page,
+            |stored: &Stored<R>| stored.serial,
+        )
+        .await
     }
 }

@@ -1,8 +1,9 @@
 //! A copy of the database in one file, without the search index.
 //!
-//! A backup is an ordinary SQLite database, which is marked as held so that no server sends from it, however it was
-//! put in place. After its last page comes a trailer that SQLite ignores: [`TRAILER_MAGIC`], and the SHA-256 of all
-//! the pages. A backup of format version 3 has neither the mark nor the trailer.
+//! A backup is an ordinary SQLite database, which is marked as held so that no server sends from
+//! it, however it was put in place. After its last page comes a trailer that SQLite ignores:
+//! [`TRAILER_MAGIC`], and the SHA-256 of all the pages. A backup of format version 3 has neither
+//! the mark nor the trailer.
 
 use std::{
     fs::File,
@@ -22,7 +23,8 @@ const TRAILER_BYTES: usize = TRAILER_MAGIC.len() + 32;
 /// The value of the mark in a backup, by which one that has lost its trailer shows.
 const IN_BACKUP: &[u8] = b"backup";
 
-/// Writes a backup of `database`, which a server may be using, into the empty file `backup`. The caller flushes it.
+/// Writes a backup of `database`, which a server may be using, into the empty file `backup`. The
+/// caller flushes it.
 pub fn write(database: &Path, backup: &Path) -> Result<()> {
     snapshot(database, backup)?;
     mark_held(backup, IN_BACKUP)?;
@@ -44,8 +46,8 @@ pub fn restore(backup: &Path, database: &Path) -> Result<()> {
     mark_held(database, b"restored")
 }
 
-/// Copies one moment of `source` into the empty file `target`, and reads that back. Free pages are left out, and with
-/// them whatever was erased.
+/// Copies one moment of `source` into the empty file `target`, and reads that back. Free pages are
+/// left out, and with them whatever was erased.
 pub fn snapshot(source: &Path, target: &Path) -> Result<()> {
     let connection = open_read_only(source)?;
     migrations::check_made(&connection)?;
@@ -57,18 +59,25 @@ fn mark_held(path: &Path, value: &[u8]) -> Result<()> {
     let connection = Connection::open(path)?;
     // The file is a draft until its caller has flushed and renamed it, so it needs no journal.
     connection.execute_batch("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")?;
-    connection.execute("INSERT OR REPLACE INTO installation (name, value) VALUES (?1, ?2)", (HELD, value))?;
+    connection.execute(
+        "INSERT OR REPLACE INTO installation (name, value) VALUES (?1, ?2)",
+        (HELD, value),
+    )?;
     connection.close().map_err(|(_, error)| error.into())
 }
 
 /// False if it has none. One that does not fit the pages is an error.
 fn has_valid_trailer(backup: &Path) -> Result<bool> {
     let mut file = File::open(backup)?;
-    let Some(page_bytes) = file.metadata()?.len().checked_sub(TRAILER_BYTES as u64) else { return Ok(false) };
+    let Some(page_bytes) = file.metadata()?.len().checked_sub(TRAILER_BYTES as u64) else {
+        return Ok(false);
+    };
     let mut trailer = [0; TRAILER_BYTES];
     file.seek(SeekFrom::Start(page_bytes))?;
     file.read_exact(&mut trailer)?;
-    let Some(checksum) = trailer.strip_prefix(TRAILER_MAGIC) else { return Ok(false) };
+    let Some(checksum) = trailer.strip_prefix(TRAILER_MAGIC) else {
+        return Ok(false);
+    };
     file.rewind()?;
     if sha256(file.take(page_bytes))? != checksum {
         return Err(damaged("its checksum does not match"));
@@ -80,9 +89,12 @@ fn has_valid_trailer(backup: &Path) -> Result<bool> {
 fn check_without_trailer(backup: &Path) -> Result<()> {
     let connection = open_read_only(backup)?;
     migrations::check_made(&connection)?;
-    let mut mark = connection.prepare("SELECT 1 FROM installation WHERE name = ?1 AND value = ?2")?;
+    let mut mark =
+        connection.prepare("SELECT 1 FROM installation WHERE name = ?1 AND value = ?2")?;
     if mark.exists((HELD, IN_BACKUP))? {
-        return Err(damaged("its end, which has its checksum, is cut off or changed"));
+        return Err(damaged(
+            "its end, which has its checksum, is cut off or changed",
+        ));
     }
     let page_size: u32 = connection.pragma_query_value(None, "page_size", |row| row.get(0))?;
     if !backup.metadata()?.len().is_multiple_of(page_size.into()) {
@@ -93,8 +105,13 @@ fn check_without_trailer(backup: &Path) -> Result<()> {
 }
 
 fn require_sound(connection: &Connection, check: &str) -> Result<()> {
-    let verdict: String = connection.query_one(&format!("PRAGMA {check}(1)"), [], |row| row.get(0))?;
-    if verdict == "ok" { Ok(()) } else { Err(damaged(&verdict)) }
+    let verdict: String =
+        connection.query_one(&format!("PRAGMA {check}(1)"), [], |row| row.get(0))?;
+    if verdict == "ok" {
+        Ok(())
+    } else {
+        Err(damaged(&verdict))
+    }
 }
 
 fn damaged(why: &str) -> StoreError {

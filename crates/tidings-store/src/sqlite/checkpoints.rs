@@ -1,10 +1,11 @@
 //! Moving the log into the database file, beside the commits and not inside one.
 //!
-//! SQLite starts its log again only when all of it has been moved, which never happens while commits go on. So this
-//! thread moves nearly all, and the writer moves the last few commits between two of its own.
+//! SQLite starts its log again only when all of it has been moved, which never happens while
+//! commits go on. So this thread moves nearly all, and the writer moves the last few commits
+//! between two of its own.
 //!
-//! SQLite ignores the errors of the checkpoints that it makes by itself, after a commit or at a close. So every checkpoint
-//! is made here, where a [failed flush](flush_failure) ends the process.
+//! SQLite ignores the errors of the checkpoints that it makes by itself, after a commit or at a
+//! close. So every checkpoint is made here, where a [failed flush](flush_failure) ends the process.
 
 use std::{
     fs::File,
@@ -25,7 +26,8 @@ use crate::Result;
 
 /// A longer log moves a busy page less often, but its flush holds up the commits' own.
 const LOG_PAGES: i64 = 4000;
-/// Reads that always overlap keep the log from starting again. At this length, commits wait for them to end.
+/// Reads that always overlap keep the log from starting again. At this length, commits wait for
+/// them to end.
 const LONG_LOG_PAGES: i64 = 16_000;
 /// The search index's log is moved at this length, which is SQLite's own default.
 const INDEX_LOG_PAGES: i64 = 1000;
@@ -42,7 +44,8 @@ pub(crate) struct Checkpoints {
     /// `false` stops the thread.
     wake: SyncSender<bool>,
     thread: Mutex<Option<JoinHandle<()>>>,
-    /// Closing any handle on the file would drop SQLite's locks, so this one outlives the connections.
+    /// Closing any handle on the file would drop SQLite's locks, so this one outlives the
+    /// connections.
     _file: Arc<File>,
 }
 
@@ -56,16 +59,30 @@ struct Mover {
 
 impl Checkpoints {
     pub fn start(connection: Connection, path: &Path, writer: Errands) -> Result<Self> {
-        let ((wake, woken), file) = (mpsc::sync_channel(1), Arc::new(File::options().write(true).open(path)?));
-        let mut mover = Mover { connection, file: file.clone(), writer, too_long: LONG_LOG_PAGES };
+        let ((wake, woken), file) = (
+            mpsc::sync_channel(1),
+            Arc::new(File::options().write(true).open(path)?),
+        );
+        let mut mover = Mover {
+            connection,
+            file: file.clone(),
+            writer,
+            too_long: LONG_LOG_PAGES,
+        };
         let work = move || {
             while woken.recv() == Ok(true) {
                 log_failure(mover.checkpoint_if_due());
                 thread::sleep(PAUSE);
             }
         };
-        let thread = thread::Builder::new().name("store-checkpoints".into()).spawn(work)?;
-        Ok(Self { wake, thread: Some(thread).into(), _file: file })
+        let thread = thread::Builder::new()
+            .name("store-checkpoints".into())
+            .spawn(work)?;
+        Ok(Self {
+            wake,
+            thread: Some(thread).into(),
+            _file: file,
+        })
     }
 
     pub fn committed(&self) {
@@ -74,7 +91,9 @@ impl Checkpoints {
 
     pub async fn close(&self) {
         let (wake, thread) = (self.wake.clone(), self.thread.lock().take());
-        let _ = tokio::task::spawn_blocking(move || (wake.send(false), thread.map(JoinHandle::join))).await;
+        let _ =
+            tokio::task::spawn_blocking(move || (wake.send(false), thread.map(JoinHandle::join)))
+                .await;
     }
 }
 
@@ -86,7 +105,8 @@ impl Mover {
         }
         for _ in 0..PASSES {
             checkpoint(&self.connection, "PASSIVE")?;
-            // SQLite flushes the file only when it reaches the log's end, which would leave all of that to the writer.
+            // SQLite flushes the file only when it reaches the log's end, which would leave all of
+            // that to the writer.
             if let Err(error) = self.file.sync_data() {
                 flush_failure::exit_from_checkpoint(path_of(&self.connection), error);
             }
@@ -95,11 +115,18 @@ impl Mover {
             }
         }
         let is_too_long = pages >= self.too_long;
-        // Even with nothing left: a transaction that is under way will add to the log, and not start it again.
+        // Even with nothing left: a transaction that is under way will add to the log, and not
+        // start it again.
         let finish = move |connection: &Connection| {
-            if is_too_long { outwait_readers(connection) } else { checkpoint(connection, "PASSIVE") }
+            if is_too_long {
+                outwait_readers(connection)
+            } else {
+                checkpoint(connection, "PASSIVE")
+            }
         };
-        let Some(moved) = self.writer.run(finish) else { return Ok(()) };
+        let Some(moved) = self.writer.run(finish) else {
+            return Ok(());
+        };
         self.too_long = if moved?.1 == 0 {
             LONG_LOG_PAGES
         } else if is_too_long {
@@ -111,7 +138,8 @@ impl Mover {
     }
 }
 
-/// Moves as much of the log as readers allow. If that is all of it, closing the connection has nothing left to flush.
+/// Moves as much of the log as readers allow. If that is all of it, closing the connection has
+/// nothing left to flush.
 pub(super) fn move_all(connection: &Connection) {
     log_failure(checkpoint(connection, "PASSIVE").map_err(Into::into));
 }
@@ -123,7 +151,8 @@ pub(super) fn move_if_long(connection: &Connection) {
     }
 }
 
-/// A checkpoint that fails for lack of room, say, has lost nothing, and a later one moves the same pages.
+/// A checkpoint that fails for lack of room, say, has lost nothing, and a later one moves the same
+/// pages.
 fn log_failure<T>(result: Result<T>) {
     if let Err(error) = result {
         tracing::error!(%error, "the log could not be moved into the database");
@@ -134,9 +163,11 @@ fn path_of(connection: &Connection) -> &Path {
     Path::new(connection.path().unwrap_or_default())
 }
 
-/// A [`checkpoint`] that waits twice: for the reads that keep pages from being moved, then for those begun meanwhile.
+/// A [`checkpoint`] that waits twice: for the reads that keep pages from being moved, then for
+/// those begun meanwhile.
 fn outwait_readers(connection: &Connection) -> rusqlite::Result<(i64, i64)> {
-    // The first wait is not left to SQLite, which waits for a reader's slot even after a newer read has taken it.
+    // The first wait is not left to SQLite, which waits for a reader's slot even after a newer read
+    // has taken it.
     let deadline = Instant::now() + READERS_TIME;
     loop {
         let is_last_look = Instant::now() >= deadline;
@@ -154,7 +185,9 @@ fn outwait_readers(connection: &Connection) -> rusqlite::Result<(i64, i64)> {
 /// Returns the pages in the log, and how many of them are left to move.
 fn checkpoint(connection: &Connection, mode: &str) -> rusqlite::Result<(i64, i64)> {
     let mut statement = connection.prepare_cached(&format!("PRAGMA wal_checkpoint({mode})"))?;
-    match statement.query_one([], |row| Ok((row.get(1)?, row.get::<_, i64>(1)? - row.get::<_, i64>(2)?))) {
+    match statement.query_one([], |row| {
+        Ok((row.get(1)?, row.get::<_, i64>(1)? - row.get::<_, i64>(2)?))
+    }) {
         Err(error) if flush_failure::is_flush_failure(&error) => {
             flush_failure::exit_from_checkpoint(path_of(connection), error)
         }

@@ -1,4 +1,5 @@
-//! SQLite: one thread that writes, a few that read, one that moves the log into the file, and one for the search index.
+//! SQLite: one thread that writes, a few that read, one that moves the log into the file, and one
+//! for the search index.
 
 pub mod backup;
 mod checkpoints;
@@ -55,7 +56,10 @@ impl Database {
             Ok(reader)
         };
         let readers = (0..Store::READERS).map(reader).collect::<Result<_>>()?;
-        let indexing = Duties { after_job: checkpoints::move_if_long, ..Duties::WRITING };
+        let indexing = Duties {
+            after_job: checkpoints::move_if_long,
+            ..Duties::WRITING
+        };
         let writer = Workers::start("store-writer", Duties::WRITING, vec![writer])?;
         Ok(Self {
             checkpoints: Checkpoints::start(connect(path)?, path, writer.errands())?,
@@ -70,18 +74,26 @@ fn connect(path: &Path) -> Result<rusqlite::Connection> {
     // SQLite would let every user read it. Its logs get the same mode.
     #[cfg(unix)]
     if !path.exists() {
-        std::os::unix::fs::OpenOptionsExt::mode(std::fs::File::options().write(true).create_new(true), 0o600)
-            .open(path)?;
+        std::os::unix::fs::OpenOptionsExt::mode(
+            std::fs::File::options().write(true).create_new(true),
+            0o600,
+        )
+        .open(path)?;
     }
     let connection = rusqlite::Connection::open(path)?;
     connection.busy_timeout(BUSY_TIME)?;
-    // FULL flushes the log at every commit, which is what a 2xx promises. `fullfsync` makes that true on macOS.
+    // FULL flushes the log at every commit, which is what a 2xx promises. `fullfsync` makes that
+    // true on macOS.
     connection.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;")?;
     // SQLite's own checkpoints would hide a failed flush, so `checkpoints` makes them all.
     connection.execute_batch("PRAGMA wal_autocheckpoint = 0")?;
     connection.set_prepared_statement_cache_capacity(128);
-    // Without this, a statement whose plan could depend on a bound value is compiled again for each use.
-    connection.set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
+    // Without this, a statement whose plan could depend on a bound value is compiled again for each
+    // use.
+    connection.set_db_config(
+        rusqlite::config::DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG,
+        true,
+    )?;
     Ok(connection)
 }
 
@@ -96,11 +108,19 @@ impl Connection {
 
     pub fn execute(&self, sql: &str, params: &[Param<'_>]) -> Result<usize> {
         tracing::trace!(sql);
-        Ok(self.lock().prepare_cached(sql)?.execute(params_from_iter(params.iter().map(bind)))?)
+        Ok(self
+            .lock()
+            .prepare_cached(sql)?
+            .execute(params_from_iter(params.iter().map(bind)))?)
     }
 
     /// Hands over each row, until `take` returns false. Returns whether it took all.
-    pub fn scan(&self, sql: &str, params: &[Param<'_>], mut take: impl FnMut(Row) -> Result<bool>) -> Result<bool> {
+    pub fn scan(
+        &self,
+        sql: &str,
+        params: &[Param<'_>],
+        mut take: impl FnMut(Row) -> Result<bool>,
+    ) -> Result<bool> {
         tracing::trace!(sql);
         let connection = self.lock();
         let mut statement = connection.prepare_cached(sql)?;
@@ -130,13 +150,16 @@ fn value(value: ValueRef<'_>) -> Result<Value> {
     match value {
         ValueRef::Null => Ok(Value::Null),
         ValueRef::Integer(number) => Ok(Value::Integer(number)),
-        ValueRef::Text(text) => String::from_utf8(text.into()).map(Value::Text).or(Err(StoreError::Unreadable("text"))),
+        ValueRef::Text(text) => String::from_utf8(text.into())
+            .map(Value::Text)
+            .or(Err(StoreError::Unreadable("text"))),
         ValueRef::Blob(bytes) => Ok(Value::Blob(bytes.into())),
         ValueRef::Real(_) => Err(StoreError::Unreadable("a whole number")),
     }
 }
 
-/// Every error of SQLite's passes through here, so this is also where a failed flush ends the process.
+/// Every error of SQLite's passes through here, so this is also where a failed flush ends the
+/// process.
 impl From<rusqlite::Error> for StoreError {
     fn from(error: rusqlite::Error) -> Self {
         use ErrorCode::*;
@@ -145,7 +168,9 @@ impl From<rusqlite::Error> for StoreError {
         }
         match error.sqlite_error_code() {
             Some(SystemIoFailure) => Self::Unavailable(format!("{error}; its disk may be full")),
-            Some(CannotOpen) => Self::Unavailable(format!("{error}; this user may lack the permission")),
+            Some(CannotOpen) => {
+                Self::Unavailable(format!("{error}; this user may lack the permission"))
+            }
             Some(DatabaseBusy | DatabaseLocked | OutOfMemory | ReadOnly | DiskFull) => {
                 Self::Unavailable(error.to_string())
             }

@@ -1,4 +1,5 @@
-//! The search index's file. It can always be made again from the events, and is whenever it does not fit them.
+//! The search index's file. It can always be made again from the events, and is whenever it does
+//! not fit them.
 
 use std::{
     fs,
@@ -23,7 +24,10 @@ fn path_beside(database: &Path) -> PathBuf {
 }
 
 pub(super) fn attach(connection: &Connection, database: &Path) -> rusqlite::Result<()> {
-    connection.execute("ATTACH ?1 AS search", [path_beside(database).to_string_lossy()])?;
+    connection.execute(
+        "ATTACH ?1 AS search",
+        [path_beside(database).to_string_lossy()],
+    )?;
     connection.execute_batch("PRAGMA search.cache_size = -256")
 }
 
@@ -34,12 +38,16 @@ fn fits(database: &Path) -> Result<bool> {
     let connection = connect(database)?;
     let check = || -> rusqlite::Result<bool> {
         attach(&connection, database)?;
-        let version: u32 = connection.pragma_query_value(Some("search"), "user_version", |row| row.get(0))?;
+        let version: u32 =
+            connection.pragma_query_value(Some("search"), "user_version", |row| row.get(0))?;
         Ok(version == VERSION && connection.query_one(FITS, [], |row| row.get(0))?)
     };
     match check() {
         Err(error)
-            if matches!(error.sqlite_error_code(), Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt)) =>
+            if matches!(
+                error.sqlite_error_code(),
+                Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt)
+            ) =>
         {
             Ok(false)
         }
@@ -50,10 +58,15 @@ fn fits(database: &Path) -> Result<bool> {
 /// Returns the connection that writes it.
 pub(super) fn open(database: &Path) -> Result<Connection> {
     let (path, is_new) = (path_beside(database), !fits(database)?);
-    let files = ["search-wal", "search-shm", "search"].map(|extension| database.with_extension(extension));
-    files.iter().filter(|file| is_new && file.exists()).try_for_each(fs::remove_file)?;
+    let files =
+        ["search-wal", "search-shm", "search"].map(|extension| database.with_extension(extension));
+    files
+        .iter()
+        .filter(|file| is_new && file.exists())
+        .try_for_each(fs::remove_file)?;
     let connection = connect(&path)?;
-    // A power cut may take the last commits, and the positions with them, so those events are taken again.
+    // A power cut may take the last commits, and the positions with them, so those events are taken
+    // again.
     connection.execute_batch(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 16777216;
          PRAGMA cache_size = -1024",

@@ -1,7 +1,8 @@
 //! Threads that each own a connection and run whole transactions.
 //!
-//! A transaction is async code, so that it can serve a database across a network too. Here no statement ever has to
-//! wait, so one poll on the connection's thread runs it all, and it crosses threads once and not for each statement.
+//! A transaction is async code, so that it can serve a database across a network too. Here no
+//! statement ever has to wait, so one poll on the connection's thread runs it all, and it crosses
+//! threads once and not for each statement.
 
 use std::{
     pin::pin,
@@ -32,8 +33,16 @@ pub(crate) struct Duties {
 }
 
 impl Duties {
-    pub const READING: Self = Self { begin: "BEGIN", after_job: |_| {}, before_close: |_| {} };
-    pub const WRITING: Self = Self { begin: "BEGIN IMMEDIATE", before_close: checkpoints::move_all, ..Self::READING };
+    pub const READING: Self = Self {
+        begin: "BEGIN",
+        after_job: |_| {},
+        before_close: |_| {},
+    };
+    pub const WRITING: Self = Self {
+        begin: "BEGIN IMMEDIATE",
+        before_close: checkpoints::move_all,
+        ..Self::READING
+    };
 }
 
 pub(crate) struct Workers {
@@ -52,7 +61,11 @@ impl Errands {
         errand: impl FnOnce(&rusqlite::Connection) -> T + Send + 'static,
     ) -> Option<T> {
         let (answer, answered) = oneshot::channel();
-        self.0.blocking_send(Some(Box::new(move |connection| drop(answer.send(errand(&connection.lock())))))).ok()?;
+        self.0
+            .blocking_send(Some(Box::new(move |connection| {
+                drop(answer.send(errand(&connection.lock())))
+            })))
+            .ok()?;
         answered.blocking_recv().ok()
     }
 }
@@ -62,7 +75,11 @@ impl Workers {
         Errands(self.jobs.clone())
     }
 
-    pub fn start(name: &str, duties: Duties, connections: Vec<rusqlite::Connection>) -> Result<Self> {
+    pub fn start(
+        name: &str,
+        duties: Duties,
+        connections: Vec<rusqlite::Connection>,
+    ) -> Result<Self> {
         let (jobs, queue) = mpsc::channel::<Job>(QUEUE);
         let queue = Arc::new(Mutex::new(queue));
         let spawn = |connection| {
@@ -77,8 +94,15 @@ impl Workers {
             };
             thread::Builder::new().name(name.into()).spawn(work)
         };
-        let threads = connections.into_iter().map(spawn).collect::<Result<_, _>>()?;
-        Ok(Self { begin: duties.begin, jobs, threads: Mutex::new(threads) })
+        let threads = connections
+            .into_iter()
+            .map(spawn)
+            .collect::<Result<_, _>>()?;
+        Ok(Self {
+            begin: duties.begin,
+            jobs,
+            threads: Mutex::new(threads),
+        })
     }
 
     pub async fn run<T, E, F>(&self, work: impl FnOnce(Tx) -> F + Send + 'static) -> Result<T, E>
@@ -89,8 +113,12 @@ impl Workers {
     {
         let closed = || StoreError::Unavailable("it is closed".into());
         let (begin, (answer, answered)) = (self.begin, oneshot::channel());
-        let job = move |connection: &Connection| drop(answer.send(transact(connection, begin, work)));
-        self.jobs.send(Some(Box::new(job))).await.map_err(|_| closed())?;
+        let job =
+            move |connection: &Connection| drop(answer.send(transact(connection, begin, work)));
+        self.jobs
+            .send(Some(Box::new(job)))
+            .await
+            .map_err(|_| closed())?;
         answered.await.map_err(|_| closed())?
     }
 
@@ -99,7 +127,10 @@ impl Workers {
         for _ in &threads {
             let _ = self.jobs.send(None).await;
         }
-        let _ = tokio::task::spawn_blocking(|| threads.into_iter().for_each(|thread| drop(thread.join()))).await;
+        let _ = tokio::task::spawn_blocking(|| {
+            threads.into_iter().for_each(|thread| drop(thread.join()))
+        })
+        .await;
     }
 }
 
@@ -112,9 +143,15 @@ fn transact<T, E: From<StoreError>, F: Future<Output = Result<T, E>>>(
     let result = match pin!(work(Tx(sql::Connection::Sqlite(connection.clone()))))
         .poll(&mut Context::from_waker(Waker::noop()))
     {
-        Poll::Ready(Ok(value)) => connection.execute("COMMIT", &[]).map(|_| value).map_err(E::from),
+        Poll::Ready(Ok(value)) => connection
+            .execute("COMMIT", &[])
+            .map(|_| value)
+            .map_err(E::from),
         Poll::Ready(Err(error)) => Err(error),
-        Poll::Pending => Err(StoreError::Statement("a transaction waited for something outside it".into()).into()),
+        Poll::Pending => Err(StoreError::Statement(
+            "a transaction waited for something outside it".into(),
+        )
+        .into()),
     };
     // After some errors SQLite has rolled back by itself.
     if !connection.lock().is_autocommit() {

@@ -53,8 +53,16 @@ record! {
 
 impl Counts {
     pub fn of(attempt: &Attempt) -> Self {
-        let (failures, duration) = (i64::from(attempt.error.is_some()), attempt.duration_ms.into());
-        Self { successes: 1 - failures, failures, total_ms: duration, longest_ms: duration }
+        let (failures, duration) = (
+            i64::from(attempt.error.is_some()),
+            attempt.duration_ms.into(),
+        );
+        Self {
+            successes: 1 - failures,
+            failures,
+            total_ms: duration,
+            longest_ms: duration,
+        }
     }
 
     pub fn attempts(&self) -> i64 {
@@ -85,26 +93,49 @@ impl Tx {
                              THEN activity.longest_ms ELSE excluded.longest_ms END";
         let spans: Vec<_> = counts.iter().map(|(slot, _)| slot.span as i64).collect();
         let rows = counts.iter().zip(&spans);
-        let rows = rows.map(|((slot, counts), span)| counts.values_and(params![*span, slot.start, slot.endpoint]));
+        let rows = rows.map(|((slot, counts), span)| {
+            counts.values_and(params![*span, slot.start, slot.endpoint])
+        });
         self.execute_each(&sql, rows.collect()).await.map(drop)
     }
 
     /// One for each of `starts`.
-    pub async fn activity(&self, endpoint: EndpointSerial, span: Span, starts: &[Time]) -> Result<Vec<Counts>> {
+    pub async fn activity(
+        &self,
+        endpoint: EndpointSerial,
+        span: Span,
+        starts: &[Time],
+    ) -> Result<Vec<Counts>> {
         let (columns, span) = (Counts::select_list(), span as i64);
-        let sql = format!("SELECT {columns} FROM activity WHERE span = ?1 AND start = ?2 AND endpoint = ?3");
-        let sets = starts.iter().map(|start| params![span, *start, endpoint].to_vec()).collect();
-        Ok(self.one_each(&sql, sets).await?.into_iter().map(Option::unwrap_or_default).collect())
+        let sql = format!(
+            "SELECT {columns} FROM activity WHERE span = ?1 AND start = ?2 AND endpoint = ?3"
+        );
+        let sets = starts
+            .iter()
+            .map(|start| params![span, *start, endpoint].to_vec())
+            .collect();
+        Ok(self
+            .one_each(&sql, sets)
+            .await?
+            .into_iter()
+            .map(Option::unwrap_or_default)
+            .collect())
     }
 
     /// Removes up to `limit` that had ended at `horizon`. Returns whether there were any.
     pub async fn sweep_activity(&self, span: Span, horizon: Time, limit: usize) -> Result<bool> {
         let (last, span) = (horizon - span.length(), span as i64);
-        let sql =
-            "SELECT start, endpoint FROM activity WHERE span = ?1 AND start <= ?2 ORDER BY start, endpoint LIMIT ?3";
+        let sql = "SELECT start, endpoint FROM activity WHERE span = ?1 AND start <= ?2 ORDER BY start, endpoint LIMIT ?3";
         let old: Vec<(Time, EndpointSerial)> = self.all(sql, params![span, last, limit]).await?;
-        let keys = old.iter().map(|key| params![span, key.0, key.1].to_vec()).collect();
-        self.execute_each("DELETE FROM activity WHERE span = ?1 AND start = ?2 AND endpoint = ?3", keys).await?;
+        let keys = old
+            .iter()
+            .map(|key| params![span, key.0, key.1].to_vec())
+            .collect();
+        self.execute_each(
+            "DELETE FROM activity WHERE span = ?1 AND start = ?2 AND endpoint = ?3",
+            keys,
+        )
+        .await?;
         Ok(!old.is_empty())
     }
 }

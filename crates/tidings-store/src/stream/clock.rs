@@ -1,4 +1,5 @@
-//! What nodes remember of their clocks, so that one which starts can tell whether its own is plausible.
+//! What nodes remember of their clocks, so that one which starts can tell whether its own is
+//! plausible.
 
 use tidings_engine::Time;
 
@@ -28,7 +29,11 @@ impl ClockMark {
 
 impl Tx {
     pub async fn clock_mark(&self, mark: ClockMark) -> Result<Option<Time>> {
-        self.one("SELECT time FROM clock_marks WHERE name = ?1", params![mark.name()]).await
+        self.one(
+            "SELECT time FROM clock_marks WHERE name = ?1",
+            params![mark.name()],
+        )
+        .await
     }
 
     pub async fn set_clock_mark(&self, mark: ClockMark, time: Time) -> Result<()> {
@@ -38,7 +43,11 @@ impl Tx {
     }
 
     pub async fn clear_clock_mark(&self, mark: ClockMark) -> Result<()> {
-        self.execute("DELETE FROM clock_marks WHERE name = ?1", params![mark.name()]).await?;
+        self.execute(
+            "DELETE FROM clock_marks WHERE name = ?1",
+            params![mark.name()],
+        )
+        .await?;
         Ok(())
     }
 
@@ -47,6 +56,10 @@ impl Tx {
         if !self.is_shared() {
             return Ok(None);
         }
-        self.one("SELECT (extract(epoch FROM clock_timestamp()) * 1000)::bigint", &[]).await
+        self.one(
+            "SELECT (extract(epoch FROM clock_timestamp()) * 1000)::bigint",
+            &[],
+        )
+        .await
     }
 }

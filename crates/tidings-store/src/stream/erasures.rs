@@ -7,8 +7,8 @@ use crate::{
     sql::{IN_PARTITIONS, params},
 };
 
-/// Tables, each with the column that divides its rows into slices. `waiting` comes first, because an attempt that
-/// was in flight at the deletion can still move its row from there to the others.
+/// Tables, each with the column that divides its rows into slices. `waiting` comes first, because
+/// an attempt that was in flight at the deletion can still move its row from there to the others.
 const OF_ENDPOINT: &[(&str, &str)] = &[
     ("waiting", "sequence"),
     ("ended", "sequence"),
@@ -20,7 +20,8 @@ const OF_ENDPOINT: &[(&str, &str)] = &[
     ("failures", "endpoint"),
     ("tallies", "endpoint"),
 ];
-/// These also say how their index names the organization. The search index follows the events by itself.
+/// These also say how their index names the organization. The search index follows the events by
+/// itself.
 const OF_ORGANIZATION: &[(&str, &str, &str)] = &[
     ("events", "organization", "sequence"),
     ("resources", "organization", "id"),
@@ -40,13 +41,20 @@ impl Tx {
         let sql = format!(
             "SELECT serial, organization, endpoint FROM erasures WHERE {IN_PARTITIONS} ORDER BY serial LIMIT 1"
         );
-        let Some((serial, organization, endpoint)) =
-            self.one::<(i64, i64, Option<i64>)>(&sql, params![partitions]).await?
+        let Some((serial, organization, endpoint)) = self
+            .one::<(i64, i64, Option<i64>)>(&sql, params![partitions])
+            .await?
         else {
             return Ok(false);
         };
         let (owner, tables) = match endpoint {
-            Some(endpoint) => (endpoint, OF_ENDPOINT.iter().map(|&(table, key)| (table, "endpoint", key)).collect()),
+            Some(endpoint) => (
+                endpoint,
+                OF_ENDPOINT
+                    .iter()
+                    .map(|&(table, key)| (table, "endpoint", key))
+                    .collect(),
+            ),
             None => (organization, OF_ORGANIZATION.to_vec()),
         };
         for (table, column, key) in tables {
@@ -58,7 +66,8 @@ impl Tx {
                 return Ok(true);
             }
         }
-        self.execute("DELETE FROM erasures WHERE serial = ?1", params![serial]).await?;
+        self.execute("DELETE FROM erasures WHERE serial = ?1", params![serial])
+            .await?;
         Ok(true)
     }
 }

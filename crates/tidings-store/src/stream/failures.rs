@@ -35,18 +35,28 @@ impl Failure {
 impl Tx {
     /// An endpoint that has been erased has no `health`, and gets no row here either.
     pub(super) async fn note_failures(&self, outcomes: &[Outcome]) -> Result<()> {
-        let failed = outcomes.iter().filter_map(|outcome| Some((outcome.delivery.endpoint, Failure::of(outcome)?)));
+        let failed = outcomes
+            .iter()
+            .filter_map(|outcome| Some((outcome.delivery.endpoint, Failure::of(outcome)?)));
         let last: BTreeMap<_, _> = failed.collect();
         let sql = "INSERT INTO failures (delivery, event_type, error_code, response_code, error, endpoint)
                    SELECT ?1, ?2, ?3, ?4, ?5, endpoint FROM health WHERE endpoint = ?6 ON CONFLICT (endpoint) DO UPDATE
                    SET delivery = excluded.delivery, event_type = excluded.event_type, error_code = excluded.error_code,
                        response_code = excluded.response_code, error = excluded.error";
-        let rows = last.iter().map(|(endpoint, failure)| failure.values_and(params![*endpoint]));
+        let rows = last
+            .iter()
+            .map(|(endpoint, failure)| failure.values_and(params![*endpoint]));
         self.execute_each(sql, rows.collect()).await.map(drop)
     }
 
-    pub async fn last_failures(&self, endpoints: &[EndpointSerial]) -> Result<Vec<Option<Failure>>> {
-        let sql = format!("SELECT {} FROM failures WHERE endpoint = ?1", Failure::select_list());
+    pub async fn last_failures(
+        &self,
+        endpoints: &[EndpointSerial],
+    ) -> Result<Vec<Option<Failure>>> {
+        let sql = format!(
+            "SELECT {} FROM failures WHERE endpoint = ?1",
+            Failure::select_list()
+        );
         self.one_each(&sql, each_alone(endpoints)).await
     }
 }

@@ -24,7 +24,8 @@ pub struct Missed {
 }
 
 impl Tx {
-    /// One for each gap, which comes with its organization's endpoints. The later ones may get nothing for lack of room.
+    /// One for each gap, which comes with its organization's endpoints. The later ones may get
+    /// nothing for lack of room.
     pub async fn missed(&self, gaps: &[(Gap, Vec<EndpointSerial>)]) -> Result<Vec<Missed>> {
         let ends = self.ends_that_fit(gaps).await?;
         let (mut of_events, mut of_deliveries, mut owners) = (Vec::new(), Vec::new(), Vec::new());
@@ -40,21 +41,31 @@ impl Tx {
             "SELECT {} FROM events WHERE organization = ?1 AND {range} AND deliveries > 0 ORDER BY sequence",
             Event::select_list()
         );
-        let deliveries =
-            format!("SELECT {}, epoch FROM waiting WHERE endpoint = ?1 AND {range}", Delivery::select_list());
+        let deliveries = format!(
+            "SELECT {}, epoch FROM waiting WHERE endpoint = ?1 AND {range}",
+            Delivery::select_list()
+        );
         let (events, deliveries) = together(
             self.all_each::<Event>(&events, of_events),
             self.all_each::<(Delivery, i64)>(&deliveries, of_deliveries),
         )
         .await?;
 
-        let bare = |event| Appended { event: Arc::new(event), deliveries: Vec::new() };
-        let each = |(events, through): (Vec<_>, _)| Missed { through, events: events.into_iter().map(bare).collect() };
+        let bare = |event| Appended {
+            event: Arc::new(event),
+            deliveries: Vec::new(),
+        };
+        let each = |(events, through): (Vec<_>, _)| Missed {
+            through,
+            events: events.into_iter().map(bare).collect(),
+        };
         let mut missed: Vec<_> = events.into_iter().zip(ends).map(each).collect();
         for (deliveries, owner) in deliveries.into_iter().zip(owners) {
             let events = &mut missed[owner].events;
             for (delivery, epoch) in deliveries {
-                if let Ok(at) = events.binary_search_by_key(&delivery.sequence, |appended| appended.event.sequence) {
+                if let Ok(at) = events
+                    .binary_search_by_key(&delivery.sequence, |appended| appended.event.sequence)
+                {
                     events[at].deliveries.push(NewDelivery { delivery, epoch });
                 }
             }
@@ -69,12 +80,29 @@ impl Tx {
              ORDER BY sequence LIMIT ?3"
         );
         let each = Param::Integer(MAX_EVENTS.div_ceil(gaps.len().max(1)) as i64);
-        let sets =
-            gaps.iter().map(|(gap, _)| vec![gap.organization.to_param(), gap.after.to_param(), each.clone()]).collect();
+        let sets = gaps
+            .iter()
+            .map(|(gap, _)| {
+                vec![
+                    gap.organization.to_param(),
+                    gap.after.to_param(),
+                    each.clone(),
+                ]
+            })
+            .collect();
         let (mut ends, mut bytes) = (Vec::new(), 0);
-        for (sizes, (gap, _)) in self.all_each::<(i64, usize, usize)>(sql, sets).await?.into_iter().zip(gaps) {
+        for (sizes, (gap, _)) in self
+            .all_each::<(i64, usize, usize)>(sql, sets)
+            .await?
+            .into_iter()
+            .zip(gaps)
+        {
             // With none, they have expired or their organization is deleted.
-            let mut end = if sizes.is_empty() { gap.head } else { gap.after };
+            let mut end = if sizes.is_empty() {
+                gap.head
+            } else {
+                gap.after
+            };
             for (sequence, deliveries, size) in sizes {
                 if bytes < MAX_BYTES {
                     (end, bytes) = (sequence, bytes + size + (1 + deliveries) * ROW_BYTES);

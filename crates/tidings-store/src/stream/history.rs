@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use tidings_engine::{DeliveryId, DeliveryStatus, EndpointSerial, ErrorCode, Time, routing::EventType};
+use tidings_engine::{
+    DeliveryId, DeliveryStatus, EndpointSerial, ErrorCode, Time, routing::EventType,
+};
 
 use crate::{
     Attempt, Delivery, Endpoint, Event, Page, PageRequest, Record, Result, Stored, Tx,
@@ -38,9 +40,17 @@ pub struct DeliveryRecord {
 impl FromRow for DeliveryRecord {
     fn from_row(row: &mut Row) -> Result<Self> {
         let uncounted = row.take()?;
-        let (mut delivery, due, cutoff, expired_event_id): (Delivery, Option<Time>, Option<ErrorCode>, Option<String>) =
-            row.take()?;
-        let event: Option<Event> = if row.at_null() || expired_event_id.is_some() { None } else { Some(row.take()?) };
+        let (mut delivery, due, cutoff, expired_event_id): (
+            Delivery,
+            Option<Time>,
+            Option<ErrorCode>,
+            Option<String>,
+        ) = row.take()?;
+        let event: Option<Event> = if row.at_null() || expired_event_id.is_some() {
+            None
+        } else {
+            Some(row.take()?)
+        };
 
         delivery.error_code = cutoff.or(delivery.error_code);
         if let Some(reason) = delivery.error_code.and_then(ErrorCode::giving_up) {
@@ -53,15 +63,26 @@ impl FromRow for DeliveryRecord {
             (None, None) => DeliveryStatus::Success,
             (None, Some(_)) => DeliveryStatus::Exhausted,
         };
-        let event_id = event.as_ref().map(|event| event.id.clone()).or(expired_event_id).unwrap_or_default();
+        let event_id = event
+            .as_ref()
+            .map(|event| event.id.clone())
+            .or(expired_event_id)
+            .unwrap_or_default();
         let next_retry_at = due.filter(|_| status == DeliveryStatus::Failed);
-        Ok(Self { delivery, status, next_retry_at, uncounted, event_id, event })
+        Ok(Self {
+            delivery,
+            status,
+            next_retry_at,
+            uncounted,
+            event_id,
+            event,
+        })
     }
 }
 
-/// The page is chosen from the deliveries alone, and only then joined with its events. `+ 0` keeps the planner
-/// off the index by due time, which would have to sort the whole backlog. PostgreSQL merges the two parts
-/// only if each is ordered by itself.
+/// The page is chosen from the deliveries alone, and only then joined with its events. `+ 0` keeps
+/// the planner off the index by due time, which would have to sort the whole backlog. PostgreSQL
+/// merges the two parts only if each is ordered by itself.
 fn list_sql(status: Option<DeliveryStatus>, ended_table: &str, event: &str) -> String {
     let (waiting, ended) = match status {
         None => ("epoch + 0 <= ?2", "TRUE"),
@@ -94,7 +115,11 @@ impl Tx {
     /// Left to itself, SQLite looks for the exhausted along the primary key, through every success.
     fn ended_table(&self, status: Option<DeliveryStatus>) -> &'static str {
         let is_indexed = status == Some(DeliveryStatus::Exhausted) && !self.is_shared();
-        if is_indexed { "ended INDEXED BY ended_exhausted" } else { "ended" }
+        if is_indexed {
+            "ended INDEXED BY ended_exhausted"
+        } else {
+            "ended"
+        }
     }
 
     /// Newest first. The key of a page is the sequence.
@@ -104,35 +129,57 @@ impl Tx {
         filter: &DeliveryFilter,
         page: PageRequest,
     ) -> Result<Page<DeliveryRecord>> {
-        // Times become sequences, so that a long history is entered at the right place and not searched.
+        // Times become sequences, so that a long history is entered at the right place and not
+        // searched.
         let mut sequences = 0..page.before;
         if let Some(since) = filter.since {
-            sequences.start = self.sequence_at(endpoint.organization, since).await?.unwrap_or(0);
+            sequences.start = self
+                .sequence_at(endpoint.organization, since)
+                .await?
+                .unwrap_or(0);
         }
         if let Some(until) = filter.until {
-            sequences.end =
-                sequences.end.min(self.sequence_at(endpoint.organization, until).await?.unwrap_or(i64::MAX));
+            sequences.end = sequences.end.min(
+                self.sequence_at(endpoint.organization, until)
+                    .await?
+                    .unwrap_or(i64::MAX),
+            );
         }
         let floor = self.floor(endpoint.serial(), filter, &sequences).await?;
-        let found = self.list(endpoint, filter, floor.unwrap_or(sequences.start)..sequences.end, page).await?;
-        Ok(Page { next: found.next.or(floor), ..found })
+        let found = self
+            .list(
+                endpoint,
+                filter,
+                floor.unwrap_or(sequences.start)..sequences.end,
+                page,
+            )
+            .await?;
+        Ok(Page {
+            next: found.next.or(floor),
+            ..found
+        })
     }
 
-    /// The sequence at which a page stops looking, if there are more than `max_passed` to look through.
+    /// The sequence at which a page stops looking, if there are more than `max_passed` to look
+    /// through.
     async fn floor(
         &self,
         endpoint: EndpointSerial,
         filter: &DeliveryFilter,
         among: &Range<i64>,
     ) -> Result<Option<i64>> {
-        let Some(max) = filter.max_passed else { return Ok(None) };
+        let Some(max) = filter.max_passed else {
+            return Ok(None);
+        };
         let ended = self.ended_table(filter.status);
         let tables: &[_] = match filter.status {
             None if filter.event_type.is_none() && !filter.hides_system => &[],
             None => &[("waiting", "TRUE"), (ended, "TRUE")],
             Some(DeliveryStatus::Pending | DeliveryStatus::Failed) => &[("waiting", "TRUE")],
             Some(DeliveryStatus::Success) => &[(ended, "TRUE")],
-            Some(DeliveryStatus::Exhausted) => &[("waiting", "TRUE"), (ended, "error_code IS NOT NULL")],
+            Some(DeliveryStatus::Exhausted) => {
+                &[("waiting", "TRUE"), (ended, "error_code IS NOT NULL")]
+            }
         };
         let mut floor = None;
         for (table, indexed) in tables {
@@ -140,14 +187,28 @@ impl Tx {
                 "SELECT sequence FROM {table} WHERE endpoint = ?1 AND sequence >= ?2 AND sequence < ?3 AND {indexed}
                  ORDER BY sequence DESC LIMIT 1 OFFSET ?4"
             );
-            floor = floor.max(self.one(&sql, params![endpoint, among.start, among.end, max]).await?);
+            floor = floor.max(
+                self.one(&sql, params![endpoint, among.start, among.end, max])
+                    .await?,
+            );
         }
         Ok(floor)
     }
 
-    pub async fn delivery(&self, endpoint: &Stored<Endpoint>, id: DeliveryId) -> Result<Option<DeliveryRecord>> {
+    pub async fn delivery(
+        &self,
+        endpoint: &Stored<Endpoint>,
+        id: DeliveryId,
+    ) -> Result<Option<DeliveryRecord>> {
         let (all, sequence) = (DeliveryFilter::default(), id.sequence());
-        let mut page = self.list(endpoint, &all, sequence..sequence + 1, PageRequest::first(1)).await?;
+        let mut page = self
+            .list(
+                endpoint,
+                &all,
+                sequence..sequence + 1,
+                PageRequest::first(1),
+            )
+            .await?;
         Ok(page.items.pop().filter(|record| record.delivery.id == id))
     }
 
@@ -158,14 +219,32 @@ impl Tx {
         endpoints: &[(EndpointSerial, i64)],
     ) -> Result<Vec<DeliveryRecord>> {
         let numbers = [sequence, sequence + 1, i64::MIN, i64::MAX].map(Param::Integer);
-        let rest = [&numbers[..], &[Param::Null, Param::Integer(1), Param::Integer(0), Param::Bool(false)]].concat();
-        let sets = endpoints.iter().map(|endpoint| [&params![endpoint.0, endpoint.1][..], &rest].concat()).collect();
-        Ok(self.one_each(&list_sql(None, "ended", "NULL"), sets).await?.into_iter().flatten().collect())
+        let rest = [
+            &numbers[..],
+            &[
+                Param::Null,
+                Param::Integer(1),
+                Param::Integer(0),
+                Param::Bool(false),
+            ],
+        ]
+        .concat();
+        let sets = endpoints
+            .iter()
+            .map(|endpoint| [&params![endpoint.0, endpoint.1][..], &rest].concat())
+            .collect();
+        Ok(self
+            .one_each(&list_sql(None, "ended", "NULL"), sets)
+            .await?
+            .into_iter()
+            .flatten()
+            .collect())
     }
 
     /// It may have to look through the whole backlog.
     pub async fn has_system_waiting(&self, endpoint: EndpointSerial) -> Result<bool> {
-        let sql = format!("SELECT 1 FROM waiting WHERE endpoint = ?1 AND NOT ({NOT_SYSTEM}) LIMIT 1");
+        let sql =
+            format!("SELECT 1 FROM waiting WHERE endpoint = ?1 AND NOT ({NOT_SYSTEM}) LIMIT 1");
         Ok(self.one::<i64>(&sql, params![endpoint]).await?.is_some())
     }
 
@@ -178,7 +257,11 @@ impl Tx {
                    FROM attempts WHERE endpoint = ?1 AND sequence = ?2 AND number > ?3 ORDER BY number";
         self.all(
             sql,
-            params![delivery.endpoint, delivery.sequence, delivery.attempt_count.saturating_sub(MAX_ATTEMPTS)],
+            params![
+                delivery.endpoint,
+                delivery.sequence,
+                delivery.attempt_count.saturating_sub(MAX_ATTEMPTS)
+            ],
         )
         .await
     }
@@ -190,7 +273,10 @@ impl Tx {
         sequences: Range<i64>,
         page: PageRequest,
     ) -> Result<Page<DeliveryRecord>> {
-        let (since, until) = (filter.since.unwrap_or(Time(i64::MIN)), filter.until.unwrap_or(Time(i64::MAX)));
+        let (since, until) = (
+            filter.since.unwrap_or(Time(i64::MIN)),
+            filter.until.unwrap_or(Time(i64::MAX)),
+        );
         let (from, to, limit) = (sequences.start, sequences.end, page.limit + 1);
         let params = params![
             endpoint.serial,
@@ -204,7 +290,14 @@ impl Tx {
             page.offset,
             filter.hides_system
         ];
-        let sql = list_sql(filter.status, self.ended_table(filter.status), &Event::select_list());
-        self.page(&sql, params, page, |record: &DeliveryRecord| record.delivery.sequence).await
+        let sql = list_sql(
+            filter.status,
+            self.ended_table(filter.status),
+            &Event::select_list(),
+        );
+        self.page(&sql, params, page, |record: &DeliveryRecord| {
+            record.delivery.sequence
+        })
+        .await
     }
 }

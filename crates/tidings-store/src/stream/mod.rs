@@ -1,10 +1,11 @@
 //! Events and their deliveries.
 //!
-//! A delivery is a row of `waiting` until it ends, and of `ended` after that, under one key: its endpoint and its
-//! event's sequence. No row is ever marked as in flight, so there is nothing to repair after a crash.
+//! A delivery is a row of `waiting` until it ends, and of `ended` after that, under one key: its
+//! endpoint and its event's sequence. No row is ever marked as in flight, so there is nothing to
+//! repair after a crash.
 //!
-//! Any node adds deliveries. Only the one that holds their partition records, requeues or sweeps them, and its writes run one at a
-//! time, so those statements have no rival.
+//! Any node adds deliveries. Only the one that holds their partition records, requeues or sweeps
+//! them, and its writes run one at a time, so those statements have no rival.
 
 mod activity;
 mod clock;

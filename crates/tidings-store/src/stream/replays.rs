@@ -4,8 +4,8 @@ use std::{collections::HashSet, ops::RangeInclusive};
 
 use tidings_core::JsonText;
 use tidings_engine::{
-    EndpointId, EndpointSerial, Include, OrganizationSerial, Partitions, ReplayStatus, ResourceId, Time,
-    routing::EventType,
+    EndpointId, EndpointSerial, Include, OrganizationSerial, Partitions, ReplayStatus, ResourceId,
+    Time, routing::EventType,
 };
 
 use crate::{
@@ -13,7 +13,8 @@ use crate::{
     sql::{IN_PARTITIONS, params, record},
 };
 
-/// How a `system.endpoint.updated` event's JSON names a change of subscription. Inside a string the quotes would be escaped.
+/// How a `system.endpoint.updated` event's JSON names a change of subscription. Inside a string the
+/// quotes would be escaped.
 const SUBSCRIPTION_CHANGES: [&str; 2] = [r#""eventTypes":{"from":"#, r#""filter":{"from":"#];
 
 record! {
@@ -57,24 +58,31 @@ impl Tx {
         until: Option<Time>,
     ) -> Result<RangeInclusive<i64>> {
         let first = self.sequence_at(organization, since).await?.unwrap_or(1);
-        let end = self.sequence_at(organization, until.unwrap_or(Time(i64::MAX))).await?.unwrap_or(1);
+        let end = self
+            .sequence_at(organization, until.unwrap_or(Time(i64::MAX)))
+            .await?
+            .unwrap_or(1);
         Ok(first..=end - 1)
     }
 
-    /// The sequence of the `system.` event that created an endpoint or last changed its `eventTypes` or `filter`.
-    /// `None` if the audit log no longer has it.
+    /// The sequence of the `system.` event that created an endpoint or last changed its
+    /// `eventTypes` or `filter`. `None` if the audit log no longer has it.
     pub async fn last_subscription_event(
         &self,
         organization: OrganizationSerial,
         endpoint: &EndpointId,
     ) -> Result<Option<i64>> {
-        // No index of `events` has the subject, so only those that the audit log has yet to take are looked through.
+        // No index of `events` has the subject, so only those that the audit log has yet to take
+        // are looked through.
         let sql = "SELECT sequence, event_type, data FROM events WHERE organization = ?1 AND subject = ?2
                    AND sequence > (SELECT sequence FROM positions WHERE organization = ?1 AND reader = 'audit')
                    AND event_type IN ('system.endpoint.created', 'system.endpoint.updated') ORDER BY sequence DESC";
-        let unaudited: Vec<(i64, String, JsonText)> = self.all(sql, params![organization, endpoint]).await?;
+        let unaudited: Vec<(i64, String, JsonText)> =
+            self.all(sql, params![organization, endpoint]).await?;
         for (sequence, event_type, data) in unaudited {
-            let changes_subscription = SUBSCRIPTION_CHANGES.iter().any(|change| data.as_str().contains(change));
+            let changes_subscription = SUBSCRIPTION_CHANGES
+                .iter()
+                .any(|change| data.as_str().contains(change));
             if event_type == "system.endpoint.created" || changes_subscription {
                 return Ok(Some(sequence));
             }
@@ -84,23 +92,35 @@ impl Tx {
                         OR event_type = 'system.endpoint.updated' AND (changes LIKE ?3 OR changes LIKE ?4))
                    ORDER BY sequence DESC LIMIT 1";
         let [types, filter] = SUBSCRIPTION_CHANGES.map(|change| format!("%{change}%"));
-        self.one(sql, params![organization, endpoint, types, filter]).await
+        self.one(sql, params![organization, endpoint, types, filter])
+            .await
     }
 
-    pub async fn replay(&self, endpoint: EndpointSerial, id: &str) -> Result<Option<Stored<Replay>>> {
-        self.find("id = ?2 AND endpoint + 0 = ?1", params![endpoint, id]).await
+    pub async fn replay(
+        &self,
+        endpoint: EndpointSerial,
+        id: &str,
+    ) -> Result<Option<Stored<Replay>>> {
+        self.find("id = ?2 AND endpoint + 0 = ?1", params![endpoint, id])
+            .await
     }
 
-    pub async fn replays(&self, endpoint: EndpointSerial, page: PageRequest) -> Result<Page<Stored<Replay>>> {
-        self.find_page("endpoint = ?1", params![endpoint], page).await
+    pub async fn replays(
+        &self,
+        endpoint: EndpointSerial,
+        page: PageRequest,
+    ) -> Result<Page<Stored<Replay>>> {
+        self.find_page("endpoint = ?1", params![endpoint], page)
+            .await
     }
 
     pub async fn running_replays(
         &self,
         partitions: Partitions,
     ) -> Result<Vec<(OrganizationSerial, EndpointSerial, String)>> {
-        let sql =
-            format!("SELECT organization, endpoint, id FROM replays WHERE status = 'running' AND {IN_PARTITIONS}");
+        let sql = format!(
+            "SELECT organization, endpoint, id FROM replays WHERE status = 'running' AND {IN_PARTITIONS}"
+        );
         self.all(&sql, params![partitions]).await
     }
 
@@ -110,27 +130,43 @@ impl Tx {
         endpoint: EndpointSerial,
     ) -> Result<usize> {
         let sql = "SELECT COUNT(*) FROM replays WHERE status = 'running' AND organization = ?1 AND endpoint = ?2";
-        Ok(self.one(sql, params![organization, endpoint]).await?.unwrap_or(0))
+        Ok(self
+            .one(sql, params![organization, endpoint])
+            .await?
+            .unwrap_or(0))
     }
 
     /// One that is done stays so.
     pub async fn cancel_replay(&self, replay: &Stored<Replay>) -> Result<()> {
-        let sql = "UPDATE replays SET status = 'cancelled' WHERE serial = ?1 AND status = 'running'";
+        let sql =
+            "UPDATE replays SET status = 'cancelled' WHERE serial = ?1 AND status = 'running'";
         self.execute(sql, params![replay.serial]).await.map(drop)
     }
 
-    /// Returns false if it is no longer as it was read. Otherwise it cannot be cancelled until the commit.
+    /// Returns false if it is no longer as it was read. Otherwise it cannot be cancelled until the
+    /// commit.
     pub async fn claim_replay(&self, replay: &Stored<Replay>) -> Result<bool> {
         let sql = "UPDATE replays SET queued = queued WHERE serial = ?1 AND status = 'running' AND next_sequence = ?2";
-        Ok(self.execute(sql, params![replay.serial, replay.next_sequence]).await? == 1)
+        Ok(self
+            .execute(sql, params![replay.serial, replay.next_sequence])
+            .await?
+            == 1)
     }
 
     /// Removes those that were started until `horizon`, by when their events are gone too.
-    pub async fn sweep_replays(&self, partitions: Partitions, horizon: Time, limit: usize) -> Result<bool> {
+    pub async fn sweep_replays(
+        &self,
+        partitions: Partitions,
+        horizon: Time,
+        limit: usize,
+    ) -> Result<bool> {
         let sql = format!(
             "DELETE FROM replays WHERE serial IN (SELECT serial FROM replays WHERE created_at <= ?2 AND {IN_PARTITIONS} LIMIT ?3)"
         );
-        Ok(self.execute(&sql, params![partitions, horizon, limit]).await? > 0)
+        Ok(self
+            .execute(&sql, params![partitions, horizon, limit])
+            .await?
+            > 0)
     }
 
     /// The first `limit` among `sequences`.
@@ -142,13 +178,24 @@ impl Tx {
     ) -> Result<Vec<Heading>> {
         let sql = "SELECT sequence, accepted_at, event_type, resource_id FROM events
                    WHERE organization = ?1 AND sequence BETWEEN ?2 AND ?3 ORDER BY sequence LIMIT ?4";
-        self.all(sql, params![organization, sequences.start(), sequences.end(), limit]).await
+        self.all(
+            sql,
+            params![organization, sequences.start(), sequences.end(), limit],
+        )
+        .await
     }
 
     /// Those among `sequences` of which the endpoint has a delivery.
-    pub async fn delivered(&self, endpoint: EndpointSerial, sequences: &RangeInclusive<i64>) -> Result<HashSet<i64>> {
+    pub async fn delivered(
+        &self,
+        endpoint: EndpointSerial,
+        sequences: &RangeInclusive<i64>,
+    ) -> Result<HashSet<i64>> {
         let sql = "SELECT sequence FROM ended WHERE endpoint = ?1 AND sequence BETWEEN ?2 AND ?3 UNION ALL
                    SELECT sequence FROM waiting WHERE endpoint = ?1 AND sequence BETWEEN ?2 AND ?3";
-        Ok(HashSet::from_iter(self.all::<i64>(sql, params![endpoint, sequences.start(), sequences.end()]).await?))
+        Ok(HashSet::from_iter(
+            self.all::<i64>(sql, params![endpoint, sequences.start(), sequences.end()])
+                .await?,
+        ))
     }
 }

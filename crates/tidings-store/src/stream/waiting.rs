@@ -82,20 +82,36 @@ impl Tx {
                  FROM endpoints WHERE {IN_PARTITIONS}",
                 is_on(track)
             );
-            let endpoints = self.all::<(_, _, Option<Time>)>(&sql, params![partitions]).await?;
+            let endpoints = self
+                .all::<(_, _, Option<Time>)>(&sql, params![partitions])
+                .await?;
             backlogs.extend(
-                endpoints.into_iter().filter_map(|(owner, endpoint, due)| Some((owner, endpoint, track, due?))),
+                endpoints
+                    .into_iter()
+                    .filter_map(|(owner, endpoint, due)| Some((owner, endpoint, track, due?))),
             );
         }
-        Ok(Inventory { heads, backlogs, holds: self.holds(partitions).await? })
+        Ok(Inventory {
+            heads,
+            backlogs,
+            holds: self.holds(partitions).await?,
+        })
     }
 
-    /// Those that have deliveries waiting. Ones that were cut off count until they are swept, since a node that has yet to
-    /// hear of it may still be sending them.
-    pub async fn backlogged(&self, organizations: &[OrganizationSerial]) -> Result<Vec<OrganizationSerial>> {
+    /// Those that have deliveries waiting. Ones that were cut off count until they are swept, since
+    /// a node that has yet to hear of it may still be sending them.
+    pub async fn backlogged(
+        &self,
+        organizations: &[OrganizationSerial],
+    ) -> Result<Vec<OrganizationSerial>> {
         let sql = "SELECT organization FROM endpoints WHERE organization = ?1
                    AND EXISTS (SELECT 1 FROM waiting WHERE endpoint = serial) LIMIT 1";
-        Ok(self.one_each(sql, each_alone(organizations)).await?.into_iter().flatten().collect())
+        Ok(self
+            .one_each(sql, each_alone(organizations))
+            .await?
+            .into_iter()
+            .flatten()
+            .collect())
     }
 
     /// Answers a lane's refill. `epoch` is its endpoint's in this same transaction.
@@ -108,10 +124,18 @@ impl Tx {
             self.keys_by_due_time(refill, epoch, limit).await?
         };
         if refill.stops_at_skipped() {
-            keys.truncate(keys.iter().take_while(|(_, sequence)| !refill.skip.contains(sequence)).count());
+            keys.truncate(
+                keys.iter()
+                    .take_while(|(_, sequence)| !refill.skip.contains(sequence))
+                    .count(),
+            );
         }
         keys.retain(|(_, sequence)| !refill.skip.contains(sequence));
-        let wanted = keys.iter().take_while(|&&(due, _)| due <= refill.now).count().min(refill.max_items);
+        let wanted = keys
+            .iter()
+            .take_while(|&&(due, _)| due <= refill.now)
+            .count()
+            .min(refill.max_items);
 
         static READ: LazyLock<String> = LazyLock::new(|| {
             format!(
@@ -127,8 +151,14 @@ impl Tx {
         while read < wanted && bytes < refill.max_bytes {
             // No more are asked for than the sizes so far suggest will fit.
             let fit = (refill.max_bytes - bytes) / (bytes / read.max(1)).max(1);
-            let (first, some) = (read, &keys[read..wanted.min(read + fit.clamp(1, 1 + 16 * read))]);
-            let sets = some.iter().map(|key| params![refill.endpoint, key.1, refill.organization].to_vec()).collect();
+            let (first, some) = (
+                read,
+                &keys[read..wanted.min(read + fit.clamp(1, 1 + 16 * read))],
+            );
+            let sets = some
+                .iter()
+                .map(|key| params![refill.endpoint, key.1, refill.organization].to_vec())
+                .collect();
             read += some.len();
             self.scan_each(&READ, sets, |index, mut row| {
                 bytes += row.bytes();
@@ -140,27 +170,49 @@ impl Tx {
             })
             .await?;
         }
-        let oldest = deliveries.iter().map(|(delivery, ..)| delivery.created_at).min();
+        let oldest = deliveries
+            .iter()
+            .map(|(delivery, ..)| delivery.created_at)
+            .min();
         let corrections = self.corrections_if_expired(refill, oldest).await?;
-        Ok(Due { next_due: keys.get(read).map(|&(due, _)| due), deliveries, corrections })
+        Ok(Due {
+            next_due: keys.get(read).map(|&(due, _)| due),
+            deliveries,
+            corrections,
+        })
     }
 
-    /// The due times and sequences of a track's first deliveries. `+ 0` keeps the planner off the primary key.
-    async fn keys_by_due_time(&self, refill: &Refill, epoch: i64, limit: usize) -> Result<Vec<(Time, i64)>> {
+    /// The due times and sequences of a track's first deliveries. `+ 0` keeps the planner off the
+    /// primary key.
+    async fn keys_by_due_time(
+        &self,
+        refill: &Refill,
+        epoch: i64,
+        limit: usize,
+    ) -> Result<Vec<(Time, i64)>> {
         let sql = format!(
             "SELECT due_at, sequence FROM waiting WHERE endpoint = ?1 AND epoch = ?2 AND {} AND sequence + 0 <= ?3
              ORDER BY due_at, sequence LIMIT ?4",
             is_on(refill.track)
         );
-        self.all(&sql, params![refill.endpoint, epoch, refill.through, limit]).await
+        self.all(&sql, params![refill.endpoint, epoch, refill.through, limit])
+            .await
     }
 
-    /// As [`Tx::keys_by_due_time`], for an ordered track. A delivery that expires before its retry is due at that moment.
-    /// `+ 0` keeps the planner off the index on due times.
-    async fn keys_by_sequence(&self, refill: &Refill, epoch: i64, limit: usize) -> Result<Vec<(Time, i64)>> {
-        // Replayed ones have an index of their own, so that looking for them does not walk the live backlog.
+    /// As [`Tx::keys_by_due_time`], for an ordered track. A delivery that expires before its retry
+    /// is due at that moment. `+ 0` keeps the planner off the index on due times.
+    async fn keys_by_sequence(
+        &self,
+        refill: &Refill,
+        epoch: i64,
+        limit: usize,
+    ) -> Result<Vec<(Time, i64)>> {
+        // Replayed ones have an index of their own, so that looking for them does not walk the live
+        // backlog.
         let (table, is_on_track) = match refill.track {
-            Track::Replayed if !self.is_shared() => ("waiting INDEXED BY waiting_replayed", "replayed"),
+            Track::Replayed if !self.is_shared() => {
+                ("waiting INDEXED BY waiting_replayed", "replayed")
+            }
             Track::Replayed => ("waiting", "replayed"),
             track => ("waiting", is_on(track)),
         };
@@ -168,8 +220,9 @@ impl Tx {
             "SELECT due_at, sequence, created_at FROM {table}
              WHERE endpoint = ?1 AND epoch + 0 = ?2 AND {is_on_track} AND sequence <= ?3 ORDER BY sequence LIMIT ?4"
         );
-        let rows: Vec<(Time, i64, Time)> =
-            self.all(&sql, params![refill.endpoint, epoch, refill.through, limit]).await?;
+        let rows: Vec<(Time, i64, Time)> = self
+            .all(&sql, params![refill.endpoint, epoch, refill.through, limit])
+            .await?;
 
         let oldest = rows.iter().map(|&(_, _, created_at)| created_at).min();
         let corrections = self.corrections_if_expired(refill, oldest).await?;
@@ -180,8 +233,13 @@ impl Tx {
         Ok(rows.into_iter().map(key).collect())
     }
 
-    /// An event that a slow clock stamped can look expired. The usual refill finds none that does, and reads nothing here.
-    async fn corrections_if_expired(&self, refill: &Refill, oldest: Option<Time>) -> Result<TimeCorrections> {
+    /// An event that a slow clock stamped can look expired. The usual refill finds none that does,
+    /// and reads nothing here.
+    async fn corrections_if_expired(
+        &self,
+        refill: &Refill,
+        oldest: Option<Time>,
+    ) -> Result<TimeCorrections> {
         if oldest.is_some_and(|accepted_at| refill.retention.has_expired(accepted_at, refill.now)) {
             return self.time_corrections(refill.organization).await;
         }

@@ -22,18 +22,35 @@ fn requeue(scene: &Scene, ticket: i64) -> Requeue {
 
 async fn replay(scene: &Scene, ticket: i64) -> usize {
     let to = requeue(scene, ticket);
-    scene.write(async move |tx| tx.reopen(&to, &(1..=100), Include::ALL, true).await).await
+    scene
+        .write(async move |tx| tx.reopen(&to, &(1..=100), Include::ALL, true).await)
+        .await
 }
 
 async fn resend(scene: &Scene, ticket: i64, sequence: i64) {
     let to = requeue(scene, ticket);
-    scene.write(async move |tx| tx.resend(&to, sequence).await).await;
+    scene
+        .write(async move |tx| tx.resend(&to, sequence).await)
+        .await;
 }
 
 async fn due(scene: &Scene, track: Track) -> Vec<(Delivery, Turn)> {
-    let (refill, epoch) = (Refill { track, ..scene.refill(50) }, scene.endpoint.epoch);
-    let due = scene.store.read(async move |tx| tx.due(&refill, epoch).await).await.unwrap();
-    due.deliveries.into_iter().map(|(delivery, turn, _)| (delivery, turn)).collect()
+    let (refill, epoch) = (
+        Refill {
+            track,
+            ..scene.refill(50)
+        },
+        scene.endpoint.epoch,
+    );
+    let due = scene
+        .store
+        .read(async move |tx| tx.due(&refill, epoch).await)
+        .await
+        .unwrap();
+    due.deliveries
+        .into_iter()
+        .map(|(delivery, turn, _)| (delivery, turn))
+        .collect()
 }
 
 #[tokio::test]
@@ -41,7 +58,9 @@ async fn an_attempt_from_before_a_replay_is_counted_and_leaves_the_fresh_schedul
     let mut scene = Scene::new().await;
     let first = scene.publish(1, 10).await.remove(0);
     scene.cut_off(ErrorCode::EndpointInactive).await;
-    scene.write(async |tx| tx.sweep_cutoff(Partitions::ALL, 10).await).await;
+    scene
+        .write(async |tx| tx.sweep_cutoff(Partitions::ALL, 10).await)
+        .await;
     assert_eq!(replay(&scene, 1).await, 1);
 
     scene.attempt(&first, Next::Exhausted).await;
@@ -61,7 +80,12 @@ async fn a_resend_during_an_attempt_is_one_more_and_only_the_first_stays_live() 
         scene.attempt(delivery, Next::RetryAt(Time(1000))).await;
     }
     for (track, sequence) in [(Track::Live, 1), (Track::Resent, 2)] {
-        let due = Vec::from_iter(due(&scene, track).await.iter().map(|(it, _)| (it.sequence, it.attempt_count)));
+        let due = Vec::from_iter(
+            due(&scene, track)
+                .await
+                .iter()
+                .map(|(it, _)| (it.sequence, it.attempt_count)),
+        );
         assert_eq!(due, [(sequence, 1)]);
     }
 }
@@ -73,7 +97,10 @@ async fn a_replay_takes_over_from_a_resend_that_is_under_way() {
     scene.attempt(&first, Next::Success).await;
     resend(&scene, 1, 1).await;
     assert_eq!(
-        (scene.state(&first).await, scene.history(Default::default()).await.len()),
+        (
+            scene.state(&first).await,
+            scene.history(Default::default()).await.len()
+        ),
         (Some((Success, None, 1)), 1)
     );
 
@@ -82,20 +109,28 @@ async fn a_replay_takes_over_from_a_resend_that_is_under_way() {
     scene.attempt_in(&extra, turn, Next::Success).await;
     let (again, turn) = due(&scene, Track::Replayed).await.remove(0);
     scene.attempt_in(&again, turn, Next::Exhausted).await;
-    assert_eq!(scene.state(&first).await, Some((Exhausted, Some(ErrorCode::HttpStatus), 3)));
+    assert_eq!(
+        scene.state(&first).await,
+        Some((Exhausted, Some(ErrorCode::HttpStatus), 3))
+    );
 }
 
 #[tokio::test]
 async fn a_cutoff_drops_a_resend_and_what_retention_may_be_removing_is_left_alone() {
     let mut scene = Scene::new().await;
-    let deliveries = [scene.publish(1, 5).await.remove(0), scene.publish(1, 10).await.remove(0)];
+    let deliveries = [
+        scene.publish(1, 5).await.remove(0),
+        scene.publish(1, 10).await.remove(0),
+    ];
     for (delivery, ticket) in deliveries.iter().zip(1..) {
         scene.attempt(delivery, Next::Success).await;
         resend(&scene, ticket, delivery.sequence).await;
     }
     assert_eq!(due(&scene, Track::Resent).await.len(), 1);
     scene.cut_off(ErrorCode::EndpointInactive).await;
-    scene.write(async |tx| tx.sweep_cutoff(Partitions::ALL, 10).await).await;
+    scene
+        .write(async |tx| tx.sweep_cutoff(Partitions::ALL, 10).await)
+        .await;
     assert_eq!(scene.state(&deliveries[1]).await, Some((Success, None, 1)));
     assert_eq!(replay(&scene, 3).await, 1);
 }

@@ -22,14 +22,24 @@ impl Scene {
     pub async fn new() -> Self {
         let (directory, database) = (tempfile::tempdir().unwrap(), Database::for_suite().unwrap());
         let store = match &database {
-            Some(database) => Store::connect(&database.url().parse().unwrap()).await.unwrap(),
+            Some(database) => Store::connect(&database.url().parse().unwrap())
+                .await
+                .unwrap(),
             None => Store::open(&directory.path().join("test.db")).unwrap(),
         };
         let endpoint = store.write(async |tx| set_up(&tx).await).await.unwrap();
-        Self { store, organization: endpoint.organization, endpoint, _place: (directory, database) }
+        Self {
+            store,
+            organization: endpoint.organization,
+            endpoint,
+            _place: (directory, database),
+        }
     }
 
-    pub async fn write<T: Send + 'static, F>(&self, work: impl FnOnce(Tx) -> F + Send + 'static) -> T
+    pub async fn write<T: Send + 'static, F>(
+        &self,
+        work: impl FnOnce(Tx) -> F + Send + 'static,
+    ) -> T
     where
         F: Future<Output = Result<T>> + Send + 'static,
     {
@@ -41,10 +51,14 @@ impl Scene {
         let endpoint = self.endpoint.clone();
         self.write(async move |tx| {
             let first = tx.stream(endpoint.organization).await?.unwrap().sequence + 1;
-            let events: Vec<_> =
-                (first..first + count).map(|sequence| appended(&endpoint, sequence, Time(at))).collect();
+            let events: Vec<_> = (first..first + count)
+                .map(|sequence| appended(&endpoint, sequence, Time(at)))
+                .collect();
             tx.append(&[&events], Time(at)).await?;
-            Ok(events.into_iter().map(|mut event| event.deliveries.remove(0).delivery).collect())
+            Ok(events
+                .into_iter()
+                .map(|mut event| event.deliveries.remove(0).delivery)
+                .collect())
         })
         .await
     }
@@ -55,10 +69,17 @@ impl Scene {
     }
 
     pub async fn attempt_in(&self, delivery: &Delivery, turn: Turn, next: Next) {
-        let (response_code, error_code) =
-            if next == Next::Success { (Some(204), None) } else { (Some(500), Some(ErrorCode::HttpStatus)) };
-        let delivery =
-            Delivery { attempt_count: delivery.attempt_count + 1, response_code, error_code, ..delivery.clone() };
+        let (response_code, error_code) = if next == Next::Success {
+            (Some(204), None)
+        } else {
+            (Some(500), Some(ErrorCode::HttpStatus))
+        };
+        let delivery = Delivery {
+            attempt_count: delivery.attempt_count + 1,
+            response_code,
+            error_code,
+            ..delivery.clone()
+        };
         let attempt = Attempt {
             started_at: Time(1),
             duration_ms: 1,
@@ -94,18 +115,32 @@ impl Scene {
     pub async fn history(&self, filter: DeliveryFilter) -> Vec<DeliveryRecord> {
         let endpoint = self.endpoint.clone();
         self.store
-            .read(async move |tx| tx.deliveries(&endpoint, &filter, PageRequest::first(200)).await)
+            .read(async move |tx| {
+                tx.deliveries(&endpoint, &filter, PageRequest::first(200))
+                    .await
+            })
             .await
             .unwrap()
             .items
     }
 
     /// Its status, its error and how many attempts are stored.
-    pub async fn state(&self, delivery: &Delivery) -> Option<(DeliveryStatus, Option<ErrorCode>, usize)> {
+    pub async fn state(
+        &self,
+        delivery: &Delivery,
+    ) -> Option<(DeliveryStatus, Option<ErrorCode>, usize)> {
         let (endpoint, id) = (self.endpoint.clone(), delivery.id);
-        let record = self.store.read(async move |tx| tx.delivery(&endpoint, id).await).await.unwrap()?;
+        let record = self
+            .store
+            .read(async move |tx| tx.delivery(&endpoint, id).await)
+            .await
+            .unwrap()?;
         let stored = record.delivery.clone();
-        let attempts = self.store.read(async move |tx| tx.attempts(&stored).await).await.unwrap();
+        let attempts = self
+            .store
+            .read(async move |tx| tx.attempts(&stored).await)
+            .await
+            .unwrap();
         Some((record.status, record.delivery.error_code, attempts.len()))
     }
 
@@ -128,33 +163,75 @@ impl Scene {
     /// The sequences that a refill brings, and when the next is due.
     pub async fn due(&self, refill: Refill) -> (Vec<i64>, Option<i64>) {
         let epoch = self.endpoint.epoch;
-        let due = self.store.read(async move |tx| tx.due(&refill, epoch).await).await.unwrap();
-        assert!(due.deliveries.iter().all(|(delivery, _, event)| delivery.sequence == event.sequence));
-        (due.deliveries.iter().map(|(delivery, ..)| delivery.sequence).collect(), due.next_due.map(|time| time.0))
+        let due = self
+            .store
+            .read(async move |tx| tx.due(&refill, epoch).await)
+            .await
+            .unwrap();
+        assert!(
+            due.deliveries
+                .iter()
+                .all(|(delivery, _, event)| delivery.sequence == event.sequence)
+        );
+        (
+            due.deliveries
+                .iter()
+                .map(|(delivery, ..)| delivery.sequence)
+                .collect(),
+            due.next_due.map(|time| time.0),
+        )
     }
 
     /// Moves every reader to the stream's head, so that retention need not wait.
     pub async fn read_all(&self) {
         let organization = self.organization;
-        let untaken = self.store.read(async move |tx| tx.untaken(Reader::Search, &[organization]).await).await.unwrap();
-        for Untaken { after, head: through, .. } in untaken {
-            self.store.index(vec![Indexed { organization, after, through, documents: Vec::new() }]).await.unwrap();
-            let at_head = |reader| Position { organization, reader, sequence: through, seal: None };
+        let untaken = self
+            .store
+            .read(async move |tx| tx.untaken(Reader::Search, &[organization]).await)
+            .await
+            .unwrap();
+        for Untaken {
+            after,
+            head: through,
+            ..
+        } in untaken
+        {
+            self.store
+                .index(vec![Indexed {
+                    organization,
+                    after,
+                    through,
+                    documents: Vec::new(),
+                }])
+                .await
+                .unwrap();
+            let at_head = |reader| Position {
+                organization,
+                reader,
+                sequence: through,
+                seal: None,
+            };
             let positions = [Reader::Inbox, Reader::Audit].map(at_head);
-            self.write(async move |tx| tx.set_positions(&positions).await).await;
+            self.write(async move |tx| tx.set_positions(&positions).await)
+                .await;
         }
     }
 
     /// One whole round of retention, in slices of two.
     pub async fn expire(&self, horizon: i64) {
         self.read_all().await;
-        while let Some(expiry) =
-            self.store.read(async move |tx| tx.expiry(Partitions::ALL, Time(horizon), 3, 2).await).await.unwrap()
+        while let Some(expiry) = self
+            .store
+            .read(async move |tx| tx.expiry(Partitions::ALL, Time(horizon), 3, 2).await)
+            .await
+            .unwrap()
         {
             for stretch in expiry.stretches {
-                self.write(async move |tx| tx.expire_deliveries(&[stretch]).await).await;
+                self.write(async move |tx| tx.expire_deliveries(&[stretch]).await)
+                    .await;
             }
-            self.write(async move |tx| tx.remove_events(&expiry.positions, Time(horizon)).await).await;
+            self.write(async move |tx| tx.remove_events(&expiry.positions, Time(horizon)).await)
+                .await;
         }
     }
 }
@@ -174,11 +251,21 @@ pub fn organization(id: &str) -> Organization {
 
 async fn set_up(tx: &Tx) -> Result<Stored<Endpoint>> {
     let organization = tx.create_organization(organization("acme")).await?.serial();
-    tx.create_endpoint(Endpoint::new(organization, "a".parse().unwrap(), Sealed(Vec::new()), Time(0))).await
+    tx.create_endpoint(Endpoint::new(
+        organization,
+        "a".parse().unwrap(),
+        Sealed(Vec::new()),
+        Time(0),
+    ))
+    .await
 }
 
 fn appended(endpoint: &Stored<Endpoint>, sequence: i64, at: Time) -> Appended {
-    let details = envelope::Organization { id: "acme".into(), name: "acme".into(), slug: "acme".into() };
+    let details = envelope::Organization {
+        id: "acme".into(),
+        name: "acme".into(),
+        slug: "acme".into(),
+    };
     let context = Context {
         trace: None,
         forwarded_from: Vec::new(),
@@ -222,5 +309,11 @@ fn appended(endpoint: &Stored<Endpoint>, sequence: i64, at: Time) -> Appended {
         error_code: None,
         last_error: None,
     };
-    Appended { event: Arc::new(event), deliveries: vec![NewDelivery { delivery, epoch: endpoint.epoch }] }
+    Appended {
+        event: Arc::new(event),
+        deliveries: vec![NewDelivery {
+            delivery,
+            epoch: endpoint.epoch,
+        }],
+    }
 }

@@ -15,20 +15,34 @@ async fn work_that_fails_leaves_nothing_and_the_store_goes_on() {
         })
         .await;
     assert!(matches!(failed, Err(StoreError::Statement(_))));
-    assert!(scene.write(async |tx| tx.organization(&"new".parse().unwrap()).await).await.is_none());
+    assert!(
+        scene
+            .write(async |tx| tx.organization(&"new".parse().unwrap()).await)
+            .await
+            .is_none()
+    );
 }
 
 #[tokio::test]
 async fn a_read_cannot_write() {
     let scene = Scene::new().await;
-    assert!(scene.store.read(async |tx| tx.create_organization(organization("new")).await).await.is_err());
+    assert!(
+        scene
+            .store
+            .read(async |tx| tx.create_organization(organization("new")).await)
+            .await
+            .is_err()
+    );
 }
 
 #[test]
 fn another_programs_database_is_refused_untouched() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("theirs.db");
-    rusqlite::Connection::open(&path).unwrap().execute_batch("CREATE TABLE notes (text)").unwrap();
+    rusqlite::Connection::open(&path)
+        .unwrap()
+        .execute_batch("CREATE TABLE notes (text)")
+        .unwrap();
     let before = std::fs::read(&path).unwrap();
     assert!(matches!(Store::open(&path), Err(StoreError::Foreign)));
     assert!(std::fs::read(&path).unwrap() == before);
@@ -39,7 +53,11 @@ async fn reads_that_always_overlap_do_not_let_the_log_grow_for_ever() {
     let directory = tempfile::tempdir().unwrap();
     let store = Store::open(&directory.path().join("test.db")).unwrap();
     let read_on = async |store: Store, millis| {
-        let slow = async move |tx: Tx| tx.master_key_check().await.inspect(|_| sleep(Duration::from_millis(millis)));
+        let slow = async move |tx: Tx| {
+            tx.master_key_check()
+                .await
+                .inspect(|_| sleep(Duration::from_millis(millis)))
+        };
         while store.read(slow).await.is_ok() {}
     };
     for millis in [110, 170, 230] {
@@ -48,13 +66,22 @@ async fn reads_that_always_overlap_do_not_let_the_log_grow_for_ever() {
     // The log's header counts how often it has started again.
     let starts = || {
         let mut header = [0; 16];
-        File::open(directory.path().join("test.db-wal")).unwrap().read_exact(&mut header).unwrap();
+        File::open(directory.path().join("test.db-wal"))
+            .unwrap()
+            .read_exact(&mut header)
+            .unwrap();
         header
     };
     let before = starts();
     for mebibytes in 0.. {
-        let large = Organization { name: "a".repeat(1 << 20), ..organization(&format!("o{mebibytes}")) };
-        store.write(async |tx| tx.create_organization(large).await).await.unwrap();
+        let large = Organization {
+            name: "a".repeat(1 << 20),
+            ..organization(&format!("o{mebibytes}"))
+        };
+        store
+            .write(async |tx| tx.create_organization(large).await)
+            .await
+            .unwrap();
         assert!(mebibytes < 1000);
         if starts() != before {
             break;

@@ -15,7 +15,10 @@ use crate::{
 };
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(list_audit)).routes(routes!(export_audit)).routes(routes!(verify_audit))
+    Routes::new()
+        .routes(routes!(list_audit))
+        .routes(routes!(export_audit))
+        .routes(routes!(verify_audit))
 }
 
 /// List the audit log
@@ -32,7 +35,9 @@ async fn list_audit(
     Query(narrowing): Query<Narrowing>,
     Query(paging): Query<Paging>,
 ) -> Result<List<EntryView>> {
-    audit::list(&app, permit, narrowing, action, paging.request()?).await.map(List::from)
+    audit::list(&app, permit, narrowing, action, paging.request()?)
+        .await
+        .map(List::from)
 }
 
 /// Export the audit log
@@ -66,8 +71,15 @@ pub async fn download(
 ) -> Result<Response> {
     let format = export.format();
     let chunks = export::open(app, permit, narrowing, action, format).await?;
-    let content_type = if format == FileFormat::Csv { "text/csv; charset=utf-8" } else { "application/x-ndjson" };
-    let name = [(header::CONTENT_DISPOSITION, format!(r#"attachment; filename="audit.{format}""#))];
+    let content_type = if format == FileFormat::Csv {
+        "text/csv; charset=utf-8"
+    } else {
+        "application/x-ndjson"
+    };
+    let name = [(
+        header::CONTENT_DISPOSITION,
+        format!(r#"attachment; filename="audit.{format}""#),
+    )];
     Ok((name, streamed::answer(app, line, content_type, chunks)).into_response())
 }
 

@@ -24,9 +24,11 @@ use crate::{
 
 pub const MAX_BYTES: usize = 256 << 10;
 const TIMEOUT: Duration = Duration::from_secs(60);
-/// A client that is cut off while it sends never reads the answer, so a body up to this size is heard out first.
+/// A client that is cut off while it sends never reads the answer, so a body up to this size is
+/// heard out first.
 const MAX_DISCARDED_BYTES: usize = 64 << 20;
-/// A body up to this size needs no room in the quota: the limit on requests in progress bounds those.
+/// A body up to this size needs no room in the quota: the limit on requests in progress bounds
+/// those.
 const SMALL_BYTES: usize = 64 << 10;
 
 /// Reads events, which may be large. `place` is the request's, among the organization's publishers.
@@ -37,12 +39,22 @@ pub async fn read_events(
     organization: OrganizationSerial,
     place: Option<Portion>,
 ) -> Result<Upload> {
-    let expected = body.size_hint().exact().map_or(limit, |length| length as usize);
+    let expected = body
+        .size_hint()
+        .exact()
+        .map_or(limit, |length| length as usize);
     let mut portion = None;
     let make_room = async {
-        app.quotas.bodies.take_within(PATIENCE, organization, expected).await.map(|taken| portion = Some(taken))
+        app.quotas
+            .bodies
+            .take_within(PATIENCE, organization, expected)
+            .await
+            .map(|taken| portion = Some(taken))
     };
-    Ok(Upload { bytes: read(body, limit, make_room).await?, room: [place, portion] })
+    Ok(Upload {
+        bytes: read(body, limit, make_room).await?,
+        room: [place, portion],
+    })
 }
 
 /// Reads a body that is too small to need room in the quota.
@@ -66,9 +78,13 @@ async fn read(
     let (mut bytes, mut length, mut make_room, mut deadline) =
         (Vec::new(), 0, Some(make_room), Instant::now() + TIMEOUT);
     while length <= MAX_DISCARDED_BYTES
-        && let Some(frame) = timeout_at(deadline, body.frame()).await.map_err(|_| Error::Timeout)?
+        && let Some(frame) = timeout_at(deadline, body.frame())
+            .await
+            .map_err(|_| Error::Timeout)?
     {
-        let frame = frame.map_err(|error| Error::Unreadable(format!("The body did not arrive whole: {error}")))?;
+        let frame = frame.map_err(|error| {
+            Error::Unreadable(format!("The body did not arrive whole: {error}"))
+        })?;
         let data = frame.into_data().unwrap_or_default();
         length += data.len();
         if let Some(make_room) = make_room.take_if(|_| length > SMALL_BYTES) {
@@ -79,21 +95,40 @@ async fn read(
             bytes.extend_from_slice(&data);
         }
     }
-    if length <= limit { Ok(bytes) } else { Err(too_large()) }
+    if length <= limit {
+        Ok(bytes)
+    } else {
+        Err(too_large())
+    }
 }
 
 /// In lower case and without parameters; empty if there is none.
 pub fn media_type(headers: &HeaderMap) -> Result<String> {
-    if headers.get(header::CONTENT_ENCODING).is_some_and(|coding| coding != "identity") {
-        return Err(Error::ContentType("A compressed body is not supported; send it without Content-Encoding".into()));
+    if headers
+        .get(header::CONTENT_ENCODING)
+        .is_some_and(|coding| coding != "identity")
+    {
+        return Err(Error::ContentType(
+            "A compressed body is not supported; send it without Content-Encoding".into(),
+        ));
     }
-    let value = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
-    Ok(value.split(';').next().unwrap_or_default().trim().to_ascii_lowercase())
+    let value = headers
+        .get(header::CONTENT_TYPE)
+        .and_then(|value| value.to_str().ok())
+        .unwrap_or_default();
+    Ok(value
+        .split(';')
+        .next()
+        .unwrap_or_default()
+        .trim()
+        .to_ascii_lowercase())
 }
 
 pub fn not_json(found: &str) -> Error {
     let found = if found.is_empty() { "missing" } else { found };
-    Error::ContentType(format!("Send `Content-Type: application/json`; the content type was {found}"))
+    Error::ContentType(format!(
+        "Send `Content-Type: application/json`; the content type was {found}"
+    ))
 }
 
 /// A JSON object. No body at all is read as `{}`.
@@ -107,7 +142,9 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
         let bytes = read_small(body, MAX_BYTES).await?;
         match &*media_type(&head.headers)? {
             _ if bytes.is_empty() => json::object("{}"),
-            "application/json" | "application/merge-patch+json" => json::object(json::text(&bytes)?),
+            "application/json" | "application/merge-patch+json" => {
+                json::object(json::text(&bytes)?)
+            }
             other => Err(not_json(other)),
         }
         .map(Self)
@@ -116,7 +153,15 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
 
 impl<T: Serialize> IntoResponse for Put<T> {
     fn into_response(self) -> Response {
-        (if self.created { StatusCode::CREATED } else { StatusCode::OK }, Json(self.value)).into_response()
+        (
+            if self.created {
+                StatusCode::CREATED
+            } else {
+                StatusCode::OK
+            },
+            Json(self.value),
+        )
+            .into_response()
     }
 }
 

@@ -4,7 +4,10 @@ use super::prelude::*;
 use crate::operations::deliveries::{self, DeliveryView, Filter, Resend};
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(list_deliveries)).routes(routes!(get_delivery)).routes(routes!(resend))
+    Routes::new()
+        .routes(routes!(list_deliveries))
+        .routes(routes!(get_delivery))
+        .routes(routes!(resend))
 }
 
 /// List an endpoint's deliveries
@@ -21,7 +24,9 @@ async fn list_deliveries(
     Query(filter): Query<Filter>,
     Query(paging): Query<Paging>,
 ) -> Result<List<DeliveryView>> {
-    deliveries::list(&app, permit, id, filter, paging.request()?).await.map(List::from)
+    deliveries::list(&app, permit, id, filter, paging.request()?)
+        .await
+        .map(List::from)
 }
 
 /// Get a delivery with its attempts
@@ -52,5 +57,8 @@ async fn resend(
     Path((endpoint, id)): Path<(EndpointId, DeliveryId)>,
     _: Body<NoFields>,
 ) -> Result<(StatusCode, Json<Resend>)> {
-    Ok((StatusCode::ACCEPTED, Json(deliveries::resend(&app, permit, endpoint, id).await?)))
+    Ok((
+        StatusCode::ACCEPTED,
+        Json(deliveries::resend(&app, permit, endpoint, id).await?),
+    ))
 }

@@ -4,7 +4,9 @@ use super::prelude::*;
 use crate::operations::event_types::{self, EventTypeFields, EventTypeView};
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(list_event_types)).routes(routes!(put_event_type, get_event_type, delete_event_type))
+    Routes::new()
+        .routes(routes!(list_event_types))
+        .routes(routes!(put_event_type, get_event_type, delete_event_type))
 }
 
 /// Create or update an event type
@@ -38,7 +40,9 @@ async fn list_event_types(
     permit: Caller,
     Query(paging): Query<Paging>,
 ) -> Result<List<EventTypeView>> {
-    event_types::list(&app, permit.into_catalog_reader()?, paging.request()?).await.map(List::from)
+    event_types::list(&app, permit.into_catalog_reader()?, paging.request()?)
+        .await
+        .map(List::from)
 }
 
 /// Get an event type
@@ -52,7 +56,9 @@ async fn get_event_type(
     permit: Caller,
     Path(name): Path<EventType>,
 ) -> Result<Json<EventTypeView>> {
-    event_types::get(&app, permit.into_catalog_reader()?, name).await.map(Json)
+    event_types::get(&app, permit.into_catalog_reader()?, name)
+        .await
+        .map(Json)
 }
 
 /// Delete an event type
@@ -66,5 +72,7 @@ async fn delete_event_type(
     permit: Operator<OperatorManage>,
     Path(name): Path<EventType>,
 ) -> Result<StatusCode> {
-    event_types::delete(&app, permit, name).await.map(|()| StatusCode::NO_CONTENT)
+    event_types::delete(&app, permit, name)
+        .await
+        .map(|()| StatusCode::NO_CONTENT)
 }

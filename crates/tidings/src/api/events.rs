@@ -26,7 +26,10 @@ struct Publication;
 impl PartialSchema for Publication {
     fn schema() -> RefOr<Schema> {
         let event = Ref::from_schema_name(NewEvent::name());
-        OneOfBuilder::new().item(event.clone()).item(ArrayBuilder::new().items(event).max_items(Some(1000))).into()
+        OneOfBuilder::new()
+            .item(event.clone())
+            .item(ArrayBuilder::new().items(event).max_items(Some(1000)))
+            .into()
     }
 }
 
@@ -64,9 +67,20 @@ pub fn routes() -> Routes {
         (status = 200, body = Accepted, description = "A single event that was stored before"),
     ),
 )]
-async fn publish(State(app): State<App>, mut permit: Within<EventPublish>, request: Request) -> Result<Published> {
+async fn publish(
+    State(app): State<App>,
+    mut permit: Within<EventPublish>,
+    request: Request,
+) -> Result<Published> {
     let (head, body) = request.into_parts();
-    let body = body::read_events(body, MAX_BODY_BYTES, &app, permit.organization, permit.place.take()).await?;
+    let body = body::read_events(
+        body,
+        MAX_BODY_BYTES,
+        &app,
+        permit.organization,
+        permit.place.take(),
+    )
+    .await?;
     let trace = trace::of_request(&head.headers);
     let key = KeyHeader::read(&head.headers)?;
     events::publish(&app, permit, form(head.headers)?, key, trace, body).await
@@ -77,10 +91,12 @@ fn form(headers: HeaderMap) -> Result<Form> {
     match &*body::media_type(&headers)? {
         "application/cloudevents+json" => Ok(Form::CloudEvent),
         "application/cloudevents-batch+json" => Ok(Form::CloudEventBatch),
-        other if other.starts_with("application/cloudevents") => {
-            Err(Error::ContentType(format!("Of the CloudEvents formats only JSON is supported, and not {other}")))
+        other if other.starts_with("application/cloudevents") => Err(Error::ContentType(format!(
+            "Of the CloudEvents formats only JSON is supported, and not {other}"
+        ))),
+        _ if headers.keys().any(|name| name.as_str().starts_with("ce-")) => {
+            Ok(Form::BinaryMode(headers))
         }
-        _ if headers.keys().any(|name| name.as_str().starts_with("ce-")) => Ok(Form::BinaryMode(headers)),
         "application/json" => Ok(Form::Json),
         other => Err(body::not_json(other)),
     }
@@ -88,7 +104,21 @@ fn form(headers: HeaderMap) -> Result<Form> {
 
 impl IntoResponse for Published {
     fn into_response(self) -> Response {
-        let is_repeat = matches!(self, Self::One(Accepted { duplicate: true, .. }));
-        (if is_repeat { StatusCode::OK } else { StatusCode::ACCEPTED }, Json(self)).into_response()
+        let is_repeat = matches!(
+            self,
+            Self::One(Accepted {
+                duplicate: true,
+                ..
+            })
+        );
+        (
+            if is_repeat {
+                StatusCode::OK
+            } else {
+                StatusCode::ACCEPTED
+            },
+            Json(self),
+        )
+            .into_response()
     }
 }

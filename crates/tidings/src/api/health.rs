@@ -10,7 +10,10 @@ use super::prelude::*;
 use crate::error::Error;
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(health)).routes(routes!(readiness)).routes(routes!(openapi))
+    Routes::new()
+        .routes(routes!(health))
+        .routes(routes!(readiness))
+        .routes(routes!(openapi))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -29,11 +32,17 @@ async fn health() -> Json<Status> {
 #[utoipa::path(get, path = "/readyz", tag = "Server", responses((status = 200, body = Status, description = "They are")))]
 async fn readiness(State(app): State<App>) -> Result<Json<Status>> {
     if !app.cluster.is_in_touch() {
-        return Err(StoreError::Unavailable("this node is out of touch with it, and sends nothing".into()).into());
+        return Err(StoreError::Unavailable(
+            "this node is out of touch with it, and sends nothing".into(),
+        )
+        .into());
     }
     let read = app.store.read(async |tx| tx.master_key_check().await).await;
     read.map_err(|error| StoreError::Unavailable(error.to_string()))?;
-    app.dispatcher.is_running().then_some(Json(Status { status: "ok" })).ok_or(Error::Stopping)
+    app.dispatcher
+        .is_running()
+        .then_some(Json(Status { status: "ok" }))
+        .ok_or(Error::Stopping)
 }
 
 #[derive(Clone)]
@@ -41,7 +50,12 @@ pub struct Document(Bytes);
 
 impl Document {
     pub fn new(document: &OpenApi) -> Self {
-        Self(document.to_pretty_json().expect("the document has only string keys").into())
+        Self(
+            document
+                .to_pretty_json()
+                .expect("the document has only string keys")
+                .into(),
+        )
     }
 }
 

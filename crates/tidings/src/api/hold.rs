@@ -36,7 +36,11 @@ async fn resume(
 
 /// Lets only `/healthz` and the environment's operator key through. Not even that key makes the node ready, or feeds
 /// a source.
-pub async fn refuse_while_held(State(app): State<App>, request: Request, next: Next) -> Result<Response> {
+pub async fn refuse_while_held(
+    State(app): State<App>,
+    request: Request,
+    next: Next,
+) -> Result<Response> {
     let path = request.uri().path();
     if !app.installation.is_held() || path == "/healthz" {
         return Ok(next.run(request).await);

@@ -18,7 +18,10 @@ struct InboxList {
 }
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(list_inbox)).routes(routes!(update_inbox_item)).routes(routes!(read_all))
+    Routes::new()
+        .routes(routes!(list_inbox))
+        .routes(routes!(update_inbox_item))
+        .routes(routes!(read_all))
 }
 
 /// List a user's inbox
@@ -38,8 +41,12 @@ async fn list_inbox(
     Query(narrowing): Query<Narrowing>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<InboxList>> {
-    let (page, unread) = inbox::list(&app, permit, whose, which, narrowing, paging.request()?).await?;
-    Ok(Json(InboxList { list: page.into(), unread }))
+    let (page, unread) =
+        inbox::list(&app, permit, whose, which, narrowing, paging.request()?).await?;
+    Ok(Json(InboxList {
+        list: page.into(),
+        unread,
+    }))
 }
 
 /// Mark an item as read or archived, or undo that
@@ -57,7 +64,9 @@ async fn update_inbox_item(
     Query(whose): Query<Whose>,
     Body(fields): Body<ItemFields>,
 ) -> Result<Json<ItemView>> {
-    inbox::update(&app, permit, whose, id, fields).await.map(Json)
+    inbox::update(&app, permit, whose, id, fields)
+        .await
+        .map(Json)
 }
 
 /// Mark a whole inbox as read

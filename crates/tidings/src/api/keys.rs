@@ -26,7 +26,10 @@ async fn create_organization_key(
     Path(organization): Path<String>,
     Body(new): Body<NewKey>,
 ) -> Result<(StatusCode, Json<KeyView>)> {
-    Ok((StatusCode::CREATED, Json(keys::create(&app, permit, Some(&organization), new).await?)))
+    Ok((
+        StatusCode::CREATED,
+        Json(keys::create(&app, permit, Some(&organization), new).await?),
+    ))
 }
 
 /// List organization keys
@@ -42,7 +45,9 @@ async fn list_organization_keys(
     Path(organization): Path<String>,
     Query(paging): Query<Paging>,
 ) -> Result<List<KeyView>> {
-    keys::list(&app, permit, Some(&organization), paging.request()?).await.map(List::from)
+    keys::list(&app, permit, Some(&organization), paging.request()?)
+        .await
+        .map(List::from)
 }
 
 /// Get an organization key
@@ -56,7 +61,9 @@ async fn get_organization_key(
     permit: Operator<OperatorManage>,
     Path((organization, id)): Path<(String, Uuid)>,
 ) -> Result<Json<KeyView>> {
-    keys::get(&app, permit, Some(&organization), id).await.map(Json)
+    keys::get(&app, permit, Some(&organization), id)
+        .await
+        .map(Json)
 }
 
 /// Revoke an organization key
@@ -70,7 +77,9 @@ async fn revoke_organization_key(
     permit: Operator<OperatorManage>,
     Path((organization, id)): Path<(String, Uuid)>,
 ) -> Result<StatusCode> {
-    keys::revoke(&app, permit, Some(&organization), id).await.map(|()| StatusCode::NO_CONTENT)
+    keys::revoke(&app, permit, Some(&organization), id)
+        .await
+        .map(|()| StatusCode::NO_CONTENT)
 }
 
 /// Create an operator key
@@ -87,7 +96,10 @@ async fn create_operator_key(
     permit: Operator<OperatorManage>,
     Body(new): Body<NewKey>,
 ) -> Result<(StatusCode, Json<KeyView>)> {
-    Ok((StatusCode::CREATED, Json(keys::create(&app, permit, None, new).await?)))
+    Ok((
+        StatusCode::CREATED,
+        Json(keys::create(&app, permit, None, new).await?),
+    ))
 }
 
 /// List operator keys
@@ -102,7 +114,9 @@ async fn list_operator_keys(
     permit: Operator<OperatorManage>,
     Query(paging): Query<Paging>,
 ) -> Result<List<KeyView>> {
-    keys::list(&app, permit, None, paging.request()?).await.map(List::from)
+    keys::list(&app, permit, None, paging.request()?)
+        .await
+        .map(List::from)
 }
 
 /// Get an operator key
@@ -130,5 +144,7 @@ async fn revoke_operator_key(
     permit: Operator<OperatorManage>,
     Path(id): Path<Uuid>,
 ) -> Result<StatusCode> {
-    keys::revoke(&app, permit, None, id).await.map(|()| StatusCode::NO_CONTENT)
+    keys::revoke(&app, permit, None, id)
+        .await
+        .map(|()| StatusCode::NO_CONTENT)
 }

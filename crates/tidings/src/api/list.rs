@@ -42,12 +42,14 @@ impl Paging {
             page.limit = limit.ok_or_else(|| Error::invalid("limit", "must be from 1 to 200"))?;
         }
         if let Some(offset) = self.offset {
-            page.offset =
-                offset.parse::<u32>().map_err(|_| Error::invalid("offset", "must be a whole number from 0"))?.into();
+            page.offset = offset
+                .parse::<u32>()
+                .map_err(|_| Error::invalid("offset", "must be a whole number from 0"))?
+                .into();
         }
         if let Some(cursor) = self.cursor {
-            page.before =
-                read_cursor(&cursor).ok_or_else(|| Error::invalid("cursor", "must be a list's nextCursor"))?;
+            page.before = read_cursor(&cursor)
+                .ok_or_else(|| Error::invalid("cursor", "must be a list's nextCursor"))?;
         }
         Ok(page)
     }
@@ -58,7 +60,11 @@ fn write_cursor(before: i64) -> String {
 }
 
 fn read_cursor(cursor: &str) -> Option<i64> {
-    str::from_utf8(&BASE64_URL_SAFE_NO_PAD.decode(cursor).ok()?).ok()?.strip_prefix("before:")?.parse().ok()
+    str::from_utf8(&BASE64_URL_SAFE_NO_PAD.decode(cursor).ok()?)
+        .ok()?
+        .strip_prefix("before:")?
+        .parse()
+        .ok()
 }
 
 /// A page, newest first.
@@ -72,7 +78,11 @@ pub struct List<T> {
 
 impl<T> From<Page<T>> for List<T> {
     fn from(page: Page<T>) -> Self {
-        Self { data: page.items, has_more: page.next.is_some(), next_cursor: page.next.map(write_cursor) }
+        Self {
+            data: page.items,
+            has_more: page.next.is_some(),
+            next_cursor: page.next.map(write_cursor),
+        }
     }
 }
 

@@ -14,5 +14,8 @@ pub fn routes() -> Routes {
     responses((status = 200, body = String, content_type = "text/plain", description = "The text format")),
 )]
 async fn scrape(State(app): State<App>, permit: Operator<MetricsRead>) -> impl IntoResponse {
-    ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], metrics::scrape(&app, permit).await)
+    (
+        [(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)],
+        metrics::scrape(&app, permit).await,
+    )
 }

@@ -1,6 +1,7 @@
 //! The HTTP API. A handler states its route, its permit and its types, and calls one operation.
 //!
-//! Routes and the OpenAPI document are built from the same declarations, so neither can have what the other lacks.
+//! Routes and the OpenAPI document are built from the same declarations, so neither can have what
+//! the other lacks.
 
 pub mod audit;
 pub mod body;
@@ -80,15 +81,24 @@ pub fn router(app: App) -> Router {
         metrics::routes,
         health::routes,
     ];
-    let (router, paths) = groups.iter().fold(OpenApiRouter::new(), |all, group| all.merge(group())).split_for_parts();
+    let (router, paths) = groups
+        .iter()
+        .fold(OpenApiRouter::new(), |all, group| all.merge(group()))
+        .split_for_parts();
     let mut document = openapi::complete(paths, app.public_url.clone());
     let cors = cors(&app.config().embed_origins);
     let router = router
-        .route_layer(middleware::from_fn_with_state(parameters::Known::of(&mut document), parameters::refuse_unknown))
+        .route_layer(middleware::from_fn_with_state(
+            parameters::Known::of(&mut document),
+            parameters::refuse_unknown,
+        ))
         .layer(Extension(health::Document::new(&document)))
         .fallback(async || Error::NotFound("route; /openapi.json lists them"))
         .method_not_allowed_fallback(async || Error::Method)
-        .layer(middleware::from_fn_with_state(app.clone(), hold::refuse_while_held))
+        .layer(middleware::from_fn_with_state(
+            app.clone(),
+            hold::refuse_while_held,
+        ))
         .layer(middleware::from_fn(stream::retry::keep_client_trying))
         .with_state(app);
     cors.into_iter().fold(router, Router::layer)
@@ -97,8 +107,16 @@ pub fn router(app: App) -> Router {
 /// The API reads no cookie, so a site that calls it must bring a token.
 fn cors(origins: &[String]) -> Option<CorsLayer> {
     let layer = CorsLayer::new()
-        .allow_origin(AllowOrigin::list(origins.iter().filter_map(|origin| origin.parse().ok())))
-        .allow_methods([Method::GET, Method::POST, Method::PUT, Method::PATCH, Method::DELETE])
+        .allow_origin(AllowOrigin::list(
+            origins.iter().filter_map(|origin| origin.parse().ok()),
+        ))
+        .allow_methods([
+            Method::GET,
+            Method::POST,
+            Method::PUT,
+            Method::PATCH,
+            Method::DELETE,
+        ])
         .allow_headers(AllowHeaders::mirror_request())
         .expose_headers([header::RETRY_AFTER, header::CONTENT_DISPOSITION, REQUEST_ID])
         .max_age(Duration::from_hours(2));

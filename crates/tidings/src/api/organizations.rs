@@ -4,11 +4,13 @@ use super::prelude::*;
 use crate::operations::organizations::{self, OrganizationFields, OrganizationView};
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(list_organizations)).routes(routes!(
-        put_organization,
-        get_organization,
-        delete_organization
-    ))
+    Routes::new()
+        .routes(routes!(list_organizations))
+        .routes(routes!(
+            put_organization,
+            get_organization,
+            delete_organization
+        ))
 }
 
 /// Create or update an organization
@@ -42,7 +44,9 @@ async fn list_organizations(
     permit: Operator<OperatorManage>,
     Query(paging): Query<Paging>,
 ) -> Result<List<OrganizationView>> {
-    organizations::list(&app, permit, None, paging.request()?).await.map(List::from)
+    organizations::list(&app, permit, None, paging.request()?)
+        .await
+        .map(List::from)
 }
 
 /// Get an organization
@@ -72,5 +76,7 @@ async fn delete_organization(
     permit: Operator<OperatorManage>,
     Path(id): Path<OrganizationId>,
 ) -> Result<StatusCode> {
-    organizations::delete(&app, permit, id).await.map(|()| StatusCode::NO_CONTENT)
+    organizations::delete(&app, permit, id)
+        .await
+        .map(|()| StatusCode::NO_CONTENT)
 }

@@ -32,7 +32,8 @@ impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Path<T>
 
     async fn from_request_parts(request: &mut Parts, state: &S) -> Result<Self> {
         let path = axum::extract::Path::from_request_parts(request, state).await;
-        path.map(|path| Self(path.0)).map_err(|_| Error::NotFound("id: one in the path is malformed"))
+        path.map(|path| Self(path.0))
+            .map_err(|_| Error::NotFound("id: one in the path is malformed"))
     }
 }
 
@@ -55,7 +56,8 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequestParts<S> for Query<T> {
 pub fn read_query<T: DeserializeOwned>(query: &str) -> Result<T> {
     let query = gather_repeated(query);
     let pairs = form_urlencoded::parse(query.as_bytes());
-    serde_path_to_error::deserialize(serde_urlencoded::Deserializer::new(pairs)).map_err(json::invalid)
+    serde_path_to_error::deserialize(serde_urlencoded::Deserializer::new(pairs))
+        .map_err(json::invalid)
 }
 
 /// The same query, in which each parameter that may be repeated stands once, as a JSON array of its values. Serde
@@ -84,11 +86,20 @@ impl Known {
     /// It changes nothing. A copy of the document would add megabytes to the server's peak.
     pub fn of(document: &mut OpenApi) -> Self {
         let mut known = HashMap::new();
-        for (path, method, operation) in openapi::operations(document).filter(|route| route.0.starts_with("/api/")) {
-            let names = operation.parameters.iter().flatten().filter_map(|parameter| match parameter {
-                RefOr::T(parameter) if parameter.parameter_in == ParameterIn::Query => Some(parameter.name.clone()),
-                _ => None,
-            });
+        for (path, method, operation) in
+            openapi::operations(document).filter(|route| route.0.starts_with("/api/"))
+        {
+            let names =
+                operation
+                    .parameters
+                    .iter()
+                    .flatten()
+                    .filter_map(|parameter| match parameter {
+                        RefOr::T(parameter) if parameter.parameter_in == ParameterIn::Query => {
+                            Some(parameter.name.clone())
+                        }
+                        _ => None,
+                    });
             known.insert((path.to_owned(), method), names.collect());
         }
         Self(Arc::new(known))
@@ -103,12 +114,21 @@ pub async fn refuse_unknown(
     next: Next,
 ) -> Result<Response> {
     if let Some(query) = request.uri().query()
-        && let Some(names) = known.0.get(&(path.as_str().into(), request.method().clone()))
-        && let Some((name, _)) =
-            form_urlencoded::parse(query.as_bytes()).find(|(name, _)| !names.contains(&name.to_string()))
+        && let Some(names) = known
+            .0
+            .get(&(path.as_str().into(), request.method().clone()))
+        && let Some((name, _)) = form_urlencoded::parse(query.as_bytes())
+            .find(|(name, _)| !names.contains(&name.to_string()))
     {
-        let takes = if names.is_empty() { "none".into() } else { names.join(", ") };
-        return Err(Error::invalid(name, format!("is not a known query parameter; this route takes {takes}")));
+        let takes = if names.is_empty() {
+            "none".into()
+        } else {
+            names.join(", ")
+        };
+        return Err(Error::invalid(
+            name,
+            format!("is not a known query parameter; this route takes {takes}"),
+        ));
     }
     Ok(next.run(request).await)
 }

@@ -15,7 +15,9 @@ use crate::{
 
 fn bearer(value: &HeaderValue) -> Option<&[u8]> {
     let (scheme, token) = value.as_bytes().split_at_checked("bearer ".len())?;
-    scheme.eq_ignore_ascii_case(b"bearer ").then_some(token.trim_ascii())
+    scheme
+        .eq_ignore_ascii_case(b"bearer ")
+        .then_some(token.trim_ascii())
 }
 
 impl FromRequestParts<App> for Caller {
@@ -30,8 +32,11 @@ impl FromRequestParts<App> for Caller {
                 .ok_or(Error::Unauthenticated(misplaced));
         }
         let missing = "Send a key or token as `Authorization: Bearer`, or an organization key as x-organization-key";
-        let token =
-            request.headers.get(header::AUTHORIZATION).and_then(bearer).ok_or(Error::Unauthenticated(missing))?;
+        let token = request
+            .headers
+            .get(header::AUTHORIZATION)
+            .and_then(bearer)
+            .ok_or(Error::Unauthenticated(missing))?;
         Self::authenticate(app, token).await
     }
 }
@@ -40,7 +45,9 @@ impl<N: Need> FromRequestParts<App> for Operator<N> {
     type Rejection = Error;
 
     async fn from_request_parts(request: &mut Parts, app: &App) -> Result<Self> {
-        Caller::from_request_parts(request, app).await?.into_operator()
+        Caller::from_request_parts(request, app)
+            .await?
+            .into_operator()
     }
 }
 
@@ -49,9 +56,15 @@ impl<N: Need> FromRequestParts<App> for Within<N> {
 
     async fn from_request_parts(request: &mut Parts, app: &App) -> Result<Self> {
         let caller = Caller::from_request_parts(request, app).await?;
-        let named = request.headers.get("x-organization-id").map(|id| id.to_str().unwrap_or_default());
+        let named = request
+            .headers
+            .get("x-organization-id")
+            .map(|id| id.to_str().unwrap_or_default());
         let permit = caller.within(app, named).await?;
-        request.extensions.get::<Line>().inspect(|line| line.serves(permit.organization));
+        request
+            .extensions
+            .get::<Line>()
+            .inspect(|line| line.serves(permit.organization));
         Ok(permit)
     }
 }

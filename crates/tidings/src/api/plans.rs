@@ -4,7 +4,9 @@ use super::prelude::*;
 use crate::operations::plans::{self, PlanFields, PlanView};
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(list_plans)).routes(routes!(put_plan, get_plan, delete_plan))
+    Routes::new()
+        .routes(routes!(list_plans))
+        .routes(routes!(put_plan, get_plan, delete_plan))
 }
 
 /// Create or update a plan
@@ -38,7 +40,9 @@ async fn list_plans(
     permit: Operator<OperatorManage>,
     Query(paging): Query<Paging>,
 ) -> Result<List<PlanView>> {
-    plans::list(&app, permit, paging.request()?).await.map(List::from)
+    plans::list(&app, permit, paging.request()?)
+        .await
+        .map(List::from)
 }
 
 /// Get a plan
@@ -68,5 +72,7 @@ async fn delete_plan(
     permit: Operator<OperatorManage>,
     Path(id): Path<PlanId>,
 ) -> Result<StatusCode> {
-    plans::delete(&app, permit, id).await.map(|()| StatusCode::NO_CONTENT)
+    plans::delete(&app, permit, id)
+        .await
+        .map(|()| StatusCode::NO_CONTENT)
 }

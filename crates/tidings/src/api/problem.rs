@@ -39,7 +39,9 @@ impl Error {
     pub fn into_problem(self) -> Problem {
         let (status, code) = match &self {
             Self::Unreadable(_) => (StatusCode::BAD_REQUEST, "unreadable_body"),
-            Self::Unauthenticated(_) | Self::Signature(_) => (StatusCode::UNAUTHORIZED, "unauthorized"),
+            Self::Unauthenticated(_) | Self::Signature(_) => {
+                (StatusCode::UNAUTHORIZED, "unauthorized")
+            }
             Self::Forbidden(_) => (StatusCode::FORBIDDEN, "forbidden"),
             Self::PlanRequired => (StatusCode::FORBIDDEN, "plan_required"),
             Self::EndpointLimit(_) => (StatusCode::FORBIDDEN, "endpoint_limit"),
@@ -50,9 +52,14 @@ impl Error {
             Self::IdConflict(_) => (StatusCode::CONFLICT, "id_conflict"),
             Self::Expired { .. } => (StatusCode::GONE, "cursor_expired"),
             Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
-            Self::ContentType(_) => (StatusCode::UNSUPPORTED_MEDIA_TYPE, "unsupported_content_type"),
+            Self::ContentType(_) => (
+                StatusCode::UNSUPPORTED_MEDIA_TYPE,
+                "unsupported_content_type",
+            ),
             Self::Invalid(_) => (StatusCode::UNPROCESSABLE_ENTITY, "invalid"),
-            Self::TooMany { .. } | Self::OverShare(_) => (StatusCode::TOO_MANY_REQUESTS, "too_many_requests"),
+            Self::TooMany { .. } | Self::OverShare(_) => {
+                (StatusCode::TOO_MANY_REQUESTS, "too_many_requests")
+            }
             Self::Overloaded(_) | Self::Stopping | Self::Store(StoreError::Unavailable(_)) => {
                 (StatusCode::SERVICE_UNAVAILABLE, "unavailable")
             }
@@ -66,11 +73,17 @@ impl Error {
             }
             other => other.to_string(),
         };
-        let oldest_sequence = if let Self::Expired { oldest } = self { Some(oldest) } else { None };
+        let oldest_sequence = if let Self::Expired { oldest } = self {
+            Some(oldest)
+        } else {
+            None
+        };
         let (errors, earlier_event) = match self {
             Self::Invalid(findings) => (Some(findings), None),
             Self::IdConflict(conflict) => {
-                let field = conflict.index.map_or_else(|| "id".into(), |index| format!("[{index}].id"));
+                let field = conflict
+                    .index
+                    .map_or_else(|| "id".into(), |index| format!("[{index}].id"));
                 let mut findings = Findings::default();
                 findings.add(field, "is that of an earlier event of another type");
                 (Some(findings), conflict.earlier)
@@ -78,7 +91,15 @@ impl Error {
             _ => (None, None),
         };
         let title = status.canonical_reason().unwrap_or_default();
-        Problem { status: status.as_u16(), title, detail, code, errors, oldest_sequence, earlier_event }
+        Problem {
+            status: status.as_u16(),
+            title,
+            detail,
+            code,
+            errors,
+            oldest_sequence,
+            earlier_event,
+        }
     }
 }
 
@@ -90,7 +111,11 @@ impl Problem {
 
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
-        let wait = if let Self::TooMany { seconds, .. } = self { seconds } else { 1 };
+        let wait = if let Self::TooMany { seconds, .. } = self {
+            seconds
+        } else {
+            1
+        };
         let problem = self.into_problem();
         let status = problem.status();
         let mut response = (status, Json(&problem)).into_response();
@@ -98,13 +123,19 @@ impl IntoResponse for Error {
         response.extensions_mut().insert(problem);
 
         let headers = response.headers_mut();
-        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
-        // These may come before the request's body is read, and the connection cannot be used again then.
+        headers.insert(
+            header::CONTENT_TYPE,
+            HeaderValue::from_static("application/problem+json"),
+        );
+        // These may come before the request's body is read, and the connection cannot be used again
+        // then.
         if matches!(status.as_u16(), 401 | 403 | 429 | 503) {
             headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
         }
         match status {
-            StatusCode::UNAUTHORIZED => headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")),
+            StatusCode::UNAUTHORIZED => {
+                headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))
+            }
             StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
                 headers.insert(header::RETRY_AFTER, wait.into())
             }

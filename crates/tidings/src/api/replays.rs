@@ -5,7 +5,9 @@ use super::prelude::*;
 use crate::operations::replays::{self, NewReplay, ReplayView};
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(start_replay, list_replays)).routes(routes!(get_replay, cancel_replay))
+    Routes::new()
+        .routes(routes!(start_replay, list_replays))
+        .routes(routes!(get_replay, cancel_replay))
 }
 
 /// Start a replay
@@ -23,7 +25,10 @@ async fn start_replay(
     Path(id): Path<EndpointId>,
     Body(new): Body<NewReplay>,
 ) -> Result<(StatusCode, Json<ReplayView>)> {
-    Ok((StatusCode::ACCEPTED, Json(replays::start(&app, permit, id, new).await?)))
+    Ok((
+        StatusCode::ACCEPTED,
+        Json(replays::start(&app, permit, id, new).await?),
+    ))
 }
 
 /// List an endpoint's replays
@@ -39,7 +44,9 @@ async fn list_replays(
     Path(id): Path<EndpointId>,
     Query(paging): Query<Paging>,
 ) -> Result<List<ReplayView>> {
-    replays::list(&app, permit, id, paging.request()?).await.map(List::from)
+    replays::list(&app, permit, id, paging.request()?)
+        .await
+        .map(List::from)
 }
 
 /// Get a replay
@@ -69,5 +76,7 @@ async fn cancel_replay(
     permit: Within<WebhookManage>,
     Path((endpoint, id)): Path<(EndpointId, Uuid)>,
 ) -> Result<StatusCode> {
-    replays::cancel(&app, permit, endpoint, id).await.map(|()| StatusCode::NO_CONTENT)
+    replays::cancel(&app, permit, endpoint, id)
+        .await
+        .map(|()| StatusCode::NO_CONTENT)
 }

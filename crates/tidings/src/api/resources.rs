@@ -4,7 +4,9 @@ use super::prelude::*;
 use crate::operations::resources::{self, Announce, ResourceFields, ResourceView};
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(list_resources)).routes(routes!(put_resource, get_resource, delete_resource))
+    Routes::new()
+        .routes(routes!(list_resources))
+        .routes(routes!(put_resource, get_resource, delete_resource))
 }
 
 /// Create or update a resource
@@ -46,7 +48,9 @@ async fn list_resources(
     permit: Within<ResourceRead>,
     Query(paging): Query<Paging>,
 ) -> Result<List<ResourceView>> {
-    resources::list(&app, permit, paging.request()?).await.map(List::from)
+    resources::list(&app, permit, paging.request()?)
+        .await
+        .map(List::from)
 }
 
 /// Get a resource
@@ -82,5 +86,7 @@ async fn delete_resource(
     Path(id): Path<ResourceId>,
     Query(announce): Query<Announce>,
 ) -> Result<StatusCode> {
-    resources::delete(&app, permit, id, announce).await.map(|()| StatusCode::NO_CONTENT)
+    resources::delete(&app, permit, id, announce)
+        .await
+        .map(|()| StatusCode::NO_CONTENT)
 }

@@ -4,7 +4,9 @@ use super::prelude::*;
 use crate::operations::credentials::sessions::{self, NewSession, OfUser, SessionView};
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(create_session, list_sessions, end_sessions)).routes(routes!(get_session, end_session))
+    Routes::new()
+        .routes(routes!(create_session, list_sessions, end_sessions))
+        .routes(routes!(get_session, end_session))
 }
 
 /// Create a session for a user
@@ -22,7 +24,10 @@ async fn create_session(
     Path(organization): Path<String>,
     Body(new): Body<NewSession>,
 ) -> Result<(StatusCode, Json<SessionView>)> {
-    Ok((StatusCode::CREATED, Json(sessions::create(&app, permit, &organization, new).await?)))
+    Ok((
+        StatusCode::CREATED,
+        Json(sessions::create(&app, permit, &organization, new).await?),
+    ))
 }
 
 /// List sessions that have not expired
@@ -39,7 +44,9 @@ async fn list_sessions(
     Query(of): Query<OfUser>,
     Query(paging): Query<Paging>,
 ) -> Result<List<SessionView>> {
-    sessions::list(&app, permit, &organization, of, paging.request()?).await.map(List::from)
+    sessions::list(&app, permit, &organization, of, paging.request()?)
+        .await
+        .map(List::from)
 }
 
 /// End all of a user's sessions
@@ -55,7 +62,9 @@ async fn end_sessions(
     Path(organization): Path<String>,
     Query(of): Query<OfUser>,
 ) -> Result<StatusCode> {
-    sessions::end_all(&app, permit, &organization, of).await.map(|()| StatusCode::NO_CONTENT)
+    sessions::end_all(&app, permit, &organization, of)
+        .await
+        .map(|()| StatusCode::NO_CONTENT)
 }
 
 /// Get a session
@@ -69,7 +78,9 @@ async fn get_session(
     permit: Operator<SessionCreate>,
     Path((organization, id)): Path<(String, Uuid)>,
 ) -> Result<Json<SessionView>> {
-    sessions::get(&app, permit, &organization, id).await.map(Json)
+    sessions::get(&app, permit, &organization, id)
+        .await
+        .map(Json)
 }
 
 /// End a session
@@ -83,5 +94,7 @@ async fn end_session(
     permit: Operator<SessionCreate>,
     Path((organization, id)): Path<(String, Uuid)>,
 ) -> Result<StatusCode> {
-    sessions::end(&app, permit, &organization, id).await.map(|()| StatusCode::NO_CONTENT)
+    sessions::end(&app, permit, &organization, id)
+        .await
+        .map(|()| StatusCode::NO_CONTENT)
 }

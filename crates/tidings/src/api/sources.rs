@@ -31,7 +31,10 @@ async fn create_source(
     permit: Within<SourceManage>,
     Body(new): Body<NewSource>,
 ) -> Result<(StatusCode, Json<SourceView>)> {
-    Ok((StatusCode::CREATED, Json(sources::create(&app, permit, new).await?)))
+    Ok((
+        StatusCode::CREATED,
+        Json(sources::create(&app, permit, new).await?),
+    ))
 }
 
 /// List sources
@@ -46,7 +49,9 @@ async fn list_sources(
     permit: Within<SourceManage>,
     Query(paging): Query<Paging>,
 ) -> Result<List<SourceView>> {
-    sources::list(&app, permit, paging.request()?).await.map(List::from)
+    sources::list(&app, permit, paging.request()?)
+        .await
+        .map(List::from)
 }
 
 /// Get a source
@@ -76,7 +81,9 @@ async fn delete_source(
     permit: Within<SourceManage>,
     Path(id): Path<Uuid>,
 ) -> Result<StatusCode> {
-    sources::delete(&app, permit, id).await.map(|()| StatusCode::NO_CONTENT)
+    sources::delete(&app, permit, id)
+        .await
+        .map(|()| StatusCode::NO_CONTENT)
 }
 
 /// Receive a source's signed webhook
@@ -97,9 +104,20 @@ async fn delete_source(
         (status = 200, body = Accepted, description = "It was stored before"),
     ),
 )]
-async fn receive(State(app): State<App>, Path(id): Path<Uuid>, request: Request) -> Result<Published> {
+async fn receive(
+    State(app): State<App>,
+    Path(id): Path<Uuid>,
+    request: Request,
+) -> Result<Published> {
     let ((head, body), sender) = (request.into_parts(), ingest::sender(&app, id).await?);
     let place = app.quotas.publishers.try_take(sender.organization, 1)?;
-    let body = body::read_events(body, MAX_EVENT_BYTES, &app, sender.organization, Some(place)).await?;
+    let body = body::read_events(
+        body,
+        MAX_EVENT_BYTES,
+        &app,
+        sender.organization,
+        Some(place),
+    )
+    .await?;
     ingest::receive(&app, sender, head.headers, body).await
 }

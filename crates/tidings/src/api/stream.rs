@@ -47,8 +47,14 @@ async fn list_events(
     Query(narrowing): Query<Narrowing>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<EventList>> {
-    let Listing { page, last_sequence } = stream::list(&app, permit, narrowing, reading, paging.request()?).await?;
-    Ok(Json(EventList { list: page.into(), last_sequence }))
+    let Listing {
+        page,
+        last_sequence,
+    } = stream::list(&app, permit, narrowing, reading, paging.request()?).await?;
+    Ok(Json(EventList {
+        list: page.into(),
+        last_sequence,
+    }))
 }
 
 /// Get an event
@@ -83,7 +89,9 @@ async fn follow_events(
     Extension(line): Extension<Line>,
     headers: HeaderMap,
 ) -> Result<Response> {
-    let last_event_id = headers.get("last-event-id").map(|id| String::from_utf8_lossy(id.as_bytes()));
+    let last_event_id = headers
+        .get("last-event-id")
+        .map(|id| String::from_utf8_lossy(id.as_bytes()));
     let events = follow::open(&app, permit, narrowing, start, last_event_id.as_deref()).await?;
     Ok(streamed::answer(&app, line, "text/event-stream", events))
 }
@@ -103,7 +111,9 @@ async fn read_feed(
     Query(narrowing): Query<Narrowing>,
     Query(paging): Query<Paging>,
 ) -> Result<List<EventView>> {
-    stream::feed(&app, permit, narrowing, paging.request()?).await.map(List::from)
+    stream::feed(&app, permit, narrowing, paging.request()?)
+        .await
+        .map(List::from)
 }
 
 /// Search events
@@ -122,5 +132,7 @@ async fn search_events(
     Query(narrowing): Query<Narrowing>,
     Query(paging): Query<Paging>,
 ) -> Result<List<EventView>> {
-    stream::search(&app, permit, narrowing, search, paging.request()?).await.map(List::from)
+    stream::search(&app, permit, narrowing, search, paging.request()?)
+        .await
+        .map(List::from)
 }

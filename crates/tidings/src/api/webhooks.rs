@@ -20,7 +20,10 @@ impl ToSchema for NewEndpoint {}
 impl PartialSchema for NewEndpoint {
     fn schema() -> RefOr<Schema> {
         let required = ObjectBuilder::new().required("url").required("eventTypes");
-        AllOfBuilder::new().item(Ref::from_schema_name(EndpointFields::name())).item(required).into()
+        AllOfBuilder::new()
+            .item(Ref::from_schema_name(EndpointFields::name()))
+            .item(required)
+            .into()
     }
 }
 
@@ -47,7 +50,10 @@ async fn create_endpoint(
     permit: Within<WebhookCreate>,
     Body(fields): Body<EndpointFields>,
 ) -> Result<(StatusCode, Json<EndpointView>)> {
-    Ok((StatusCode::CREATED, Json(endpoints::create(&app, permit, fields).await?)))
+    Ok((
+        StatusCode::CREATED,
+        Json(endpoints::create(&app, permit, fields).await?),
+    ))
 }
 
 /// List endpoints
@@ -62,7 +68,9 @@ async fn list_endpoints(
     permit: Within<WebhookRead>,
     Query(paging): Query<Paging>,
 ) -> Result<List<EndpointView>> {
-    endpoints::list(&app, permit, paging.request()?).await.map(List::from)
+    endpoints::list(&app, permit, paging.request()?)
+        .await
+        .map(List::from)
 }
 
 /// Get an endpoint
@@ -94,7 +102,9 @@ async fn update_endpoint(
     Path(id): Path<EndpointId>,
     Body(fields): Body<EndpointFields>,
 ) -> Result<Json<EndpointView>> {
-    endpoints::update(&app, permit, id, fields, COUNTED).await.map(Json)
+    endpoints::update(&app, permit, id, fields, COUNTED)
+        .await
+        .map(Json)
 }
 
 /// Replace an endpoint's signing secret
@@ -112,7 +122,9 @@ async fn rotate_secret(
     Path(id): Path<EndpointId>,
     Body(rotation): Body<Rotation>,
 ) -> Result<Json<EndpointView>> {
-    endpoints::rotate_secret(&app, permit, id, rotation, COUNTED).await.map(Json)
+    endpoints::rotate_secret(&app, permit, id, rotation, COUNTED)
+        .await
+        .map(Json)
 }
 
 /// Delete an endpoint
@@ -128,7 +140,9 @@ async fn delete_endpoint(
     permit: Within<WebhookManage>,
     Path(id): Path<EndpointId>,
 ) -> Result<StatusCode> {
-    endpoints::delete(&app, permit, id).await.map(|()| StatusCode::NO_CONTENT)
+    endpoints::delete(&app, permit, id)
+        .await
+        .map(|()| StatusCode::NO_CONTENT)
 }
 
 /// Send a test
@@ -146,7 +160,9 @@ async fn send_test(
     Path(id): Path<EndpointId>,
     Body(asked): Body<TestSend>,
 ) -> Result<Json<AttemptView>> {
-    endpoints::test::send(&app, permit, id, asked).await.map(Json)
+    endpoints::test::send(&app, permit, id, asked)
+        .await
+        .map(Json)
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -169,7 +185,14 @@ async fn list_all_endpoints(
     Query(Failing { failing }): Query<Failing>,
     Query(paging): Query<Paging>,
 ) -> Result<List<EndpointView>> {
-    let which =
-        failing.map_or(Selection::All, |failing| if failing { Selection::Failing } else { Selection::NotFailing });
-    endpoints::list_all(&app, permit, which, paging.request()?).await.map(List::from)
+    let which = failing.map_or(Selection::All, |failing| {
+        if failing {
+            Selection::Failing
+        } else {
+            Selection::NotFailing
+        }
+    });
+    endpoints::list_all(&app, permit, which, paging.request()?)
+        .await
+        .map(List::from)
 }

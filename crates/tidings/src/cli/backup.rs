@@ -28,7 +28,11 @@ pub fn run(Arguments { file, installation }: Arguments) -> Result<()> {
     let database = DataDir::database(directory);
     let written = write_whole(&file, |draft| Ok(backup::write(&database, draft)?));
     written.with_context(|| format!("cannot copy {} to {}", database.display(), file.display()))?;
-    say(format!("Wrote {}, of {} bytes.", file.display(), file.metadata()?.len()));
+    say(format!(
+        "Wrote {}, of {} bytes.",
+        file.display(),
+        file.metadata()?.len()
+    ));
     say("It holds neither key. Keep the master key apart from it: a restore needs both.");
     Ok(())
 }

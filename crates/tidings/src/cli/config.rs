@@ -1,4 +1,5 @@
-//! `tidings config`: a preset's text, or the settings that a start would have and where each comes from.
+//! `tidings config`: a preset's text, or the settings that a start would have and where each comes
+//! from.
 
 use std::path::Path;
 
@@ -24,17 +25,29 @@ pub async fn run(settings: Layer, file: Option<&Path>, is_preset_alone: bool) ->
     let clock = Clock::system();
     let now = clock.now();
     let given = config.clone();
-    let read =
-        async move |tx: tidings_store::Tx| Ok((Start::plan(&tx, &given, &clock).await, tx.awaits_resuming().await?));
-    let found = config.store_location().read(read).await.with_context(|| format!("cannot read {store}"))?;
+    let read = async move |tx: tidings_store::Tx| {
+        Ok((
+            Start::plan(&tx, &given, &clock).await,
+            tx.awaits_resuming().await?,
+        ))
+    };
+    let found = config
+        .store_location()
+        .read(read)
+        .await
+        .with_context(|| format!("cannot read {store}"))?;
 
     let mut notes = Vec::new();
     match found {
-        None => notes.push(format!("There is no store in {store} yet, so nothing is stored")),
+        None => notes.push(format!(
+            "There is no store in {store} yet, so nothing is stored"
+        )),
         Some((start, is_held)) => {
             config = config.with_stored(start?.settings, now)?;
             notes.extend(describe_graces(&config.stored, now)?);
-            notes.extend(is_held.then(|| format!("The store was restored from a backup, and is held. {HELD_ADVICE}")));
+            notes.extend(is_held.then(|| {
+                format!("The store was restored from a backup, and is held. {HELD_ADVICE}")
+            }));
         }
     }
     let lines = config.settings()?.into_iter().map(|setting| {
@@ -42,6 +55,8 @@ pub async fn run(settings: Layer, file: Option<&Path>, is_preset_alone: bool) ->
         format!("{:<20}{origin:<10}{}\n", setting.name, setting.value)
     });
     output::print(String::from_iter(lines))?;
-    notes.iter().for_each(|note| output::note(format!("{note}.")));
+    notes
+        .iter()
+        .for_each(|note| output::note(format!("{note}.")));
     Ok(())
 }

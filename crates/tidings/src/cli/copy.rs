@@ -23,17 +23,26 @@ pub async fn run(path: &Path, to: &PostgresUrl) -> Result<()> {
     installation::refuse_root(path)?;
     let data_dir = DataDir::open(path)?;
     let (mark, destination) = (DataDir::moved_mark(path), format!("{to}\n"));
-    // A copy that was interrupted may be run again. One to another place would make a second, stale installation.
+    // A copy that was interrupted may be run again. One to another place would make a second, stale
+    // installation.
     let is_repeat = fs::read_to_string(&mark).is_ok_and(|marked| marked == destination);
     if !is_repeat {
         refuse_moved(path)?;
     }
-    let (source, target) =
-        (data_dir.open_store()?, Store::connect(to).await.with_context(|| format!("cannot use {to}"))?);
+    let (source, target) = (
+        data_dir.open_store()?,
+        Store::connect(to)
+            .await
+            .with_context(|| format!("cannot use {to}"))?,
+    );
 
     say(format!("Copying {} into {to}", path.display()));
     let mut shown = Instant::now();
-    let show = move |Progress { table, copied, rows }: Progress<'_>| {
+    let show = move |Progress {
+                         table,
+                         copied,
+                         rows,
+                     }: Progress<'_>| {
         if copied == rows || shown.elapsed() > PROGRESS_INTERVAL {
             say(format!("  {table:<14}{copied:>12} of {rows} rows"));
             shown = Instant::now();
@@ -49,13 +58,21 @@ pub async fn run(path: &Path, to: &PostgresUrl) -> Result<()> {
     }
     copied.context("the copy failed")?;
 
-    say("Every table has as many rows as its original. Start each node with --database-url and the same two keys:");
-    for (variable, name) in [("TIDINGS_OPERATOR_KEY", "operator.key"), (keys::MASTER, keys::MASTER_FILE)] {
+    say(
+        "Every table has as many rows as its original. Start each node with --database-url and the same two keys:",
+    );
+    for (variable, name) in [
+        ("TIDINGS_OPERATOR_KEY", "operator.key"),
+        (keys::MASTER, keys::MASTER_FILE),
+    ] {
         match data_dir.key_file(name).path {
             file if file.exists() => say(format!("  {variable}_FILE={}", file.display())),
             _ => say(format!("  {variable}, as before")),
         }
     }
-    say(format!("The directory is marked as moved, and is no longer served. Deleting {} undoes that.", mark.display()));
+    say(format!(
+        "The directory is marked as moved, and is no longer served. Deleting {} undoes that.",
+        mark.display()
+    ));
     Ok(())
 }

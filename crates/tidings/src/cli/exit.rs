@@ -29,12 +29,18 @@ struct Ending {
 
 impl Exit {
     pub fn because(self, message: impl Display) -> anyhow::Error {
-        Ending { exit: self, message: format!("{message:#}") }.into()
+        Ending {
+            exit: self,
+            message: format!("{message:#}"),
+        }
+        .into()
     }
 
     pub fn of(error: &anyhow::Error) -> Self {
         let chosen = error.downcast_ref::<Ending>().map(|ending| ending.exit);
-        chosen.or_else(|| error.downcast_ref().map(Failure::exit)).unwrap_or(Self::Failed)
+        chosen
+            .or_else(|| error.downcast_ref().map(Failure::exit))
+            .unwrap_or(Self::Failed)
     }
 }
 

@@ -1,7 +1,8 @@
 //! Following an organization's stream, for `tail` and `listen`.
 //!
-//! It polls, since server-sent events do not keep the bytes of `data`. A follower is only a position, which moves when an
-//! event has been dealt with. So no outage loses an event, and the position is all that a later run needs.
+//! It polls, since server-sent events do not keep the bytes of `data`. A follower is only a
+//! position, which moves when an event has been dealt with. So no outage loses an event, and the
+//! position is all that a later run needs.
 
 use std::time::Duration;
 
@@ -57,14 +58,24 @@ pub struct Heading {
 
 impl Following {
     /// Gives `take` each event in order, until Ctrl-C.
-    pub async fn run(&self, client: &Client, take: impl AsyncFnMut(Heading, &RawValue) -> Result<()>) -> Result<()> {
+    pub async fn run(
+        &self,
+        client: &Client,
+        take: impl AsyncFnMut(Heading, &RawValue) -> Result<()>,
+    ) -> Result<()> {
         let mut position = match self.after {
             Some(after) => after,
-            None => read(client, &Fields::default().with("limit", 1)).await?.last_sequence,
+            None => {
+                read(client, &Fields::default().with("limit", 1))
+                    .await?
+                    .last_sequence
+            }
         };
         let stop = interruption()?;
         if !self.no_follow {
-            note(format!("Following the stream after sequence {position}. Ctrl-C stops."));
+            note(format!(
+                "Following the stream after sequence {position}. Ctrl-C stops."
+            ));
         }
         let began = position;
         let result = tokio::select! {
@@ -77,7 +88,9 @@ impl Following {
             Err(_) => position != began || self.after.is_none(),
         };
         if is_resumable {
-            note(format!("To go on from here and miss nothing, add --after {position}"));
+            note(format!(
+                "To go on from here and miss nothing, add --after {position}"
+            ));
         }
         result
     }
@@ -90,15 +103,28 @@ impl Following {
     ) -> Result<()> {
         // Several types are filtered here, since they may be more than a query takes.
         let only = self.types.first().filter(|_| self.types.len() == 1);
-        let query = Fields::default().with("type", only).with("resourceId", &self.resource).with("limit", PAGE_ITEMS);
+        let query = Fields::default()
+            .with("type", only)
+            .with("resourceId", &self.resource)
+            .with("limit", PAGE_ITEMS);
         let mut wait = None;
         loop {
-            let page = read(client, &query.clone().with("after", *position).with("wait", wait)).await;
+            let page = read(
+                client,
+                &query.clone().with("after", *position).with("wait", wait),
+            )
+            .await;
             let page = page.map_err(|failure| explain(failure, *position))?;
             for event in &page.data {
-                let heading: Heading = serde_json::from_str(event.get()).context("an event cannot be read")?;
+                let heading: Heading =
+                    serde_json::from_str(event.get()).context("an event cannot be read")?;
                 let sequence = heading.sequence;
-                if self.types.is_empty() || self.types.iter().any(|pattern| pattern.matches(&heading.event_type)) {
+                if self.types.is_empty()
+                    || self
+                        .types
+                        .iter()
+                        .any(|pattern| pattern.matches(&heading.event_type))
+                {
                     take(heading, event).await?;
                 }
                 *position = sequence;
@@ -107,7 +133,8 @@ impl Following {
             if self.no_follow && !page.has_more {
                 return Ok(());
             }
-            // Not in the first request, whose prompt answer shows that there is a server worth waiting for.
+            // Not in the first request, whose prompt answer shows that there is a server worth
+            // waiting for.
             wait = (!self.no_follow).then_some(WAIT_SECONDS);
         }
     }
@@ -118,7 +145,11 @@ async fn read(client: &Client, query: &Fields) -> Result<Page, Failure> {
     let page = client.insist(Duration::MAX, note, async || {
         tries += 1;
         // So that the server's return shows at once.
-        let query = if tries == 1 { query.clone() } else { query.clone().without("wait") };
+        let query = if tries == 1 {
+            query.clone()
+        } else {
+            query.clone().without("wait")
+        };
         client.get("events", &query).await
     });
     let page = page.await?;

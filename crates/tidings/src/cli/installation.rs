@@ -19,14 +19,30 @@ pub struct Installation {
     #[arg(long, env = "TIDINGS_DATA_DIR", value_name = "DIR")]
     data_dir: Option<PathBuf>,
     /// If it is on PostgreSQL
-    #[arg(long, env = "TIDINGS_DATABASE_URL", value_name = "URL", hide_env_values = true)]
+    #[arg(
+        long,
+        env = "TIDINGS_DATABASE_URL",
+        value_name = "URL",
+        hide_env_values = true
+    )]
     database_url: Option<SecretString>,
 }
 
 impl Installation {
     pub fn config(self) -> Result<Config> {
-        let Self { config, data_dir, database_url } = self;
-        Config::load(Layer { data_dir, database_url, ..Layer::default() }, config.as_deref())
+        let Self {
+            config,
+            data_dir,
+            database_url,
+        } = self;
+        Config::load(
+            Layer {
+                data_dir,
+                database_url,
+                ..Layer::default()
+            },
+            config.as_deref(),
+        )
     }
 }
 
@@ -42,7 +58,11 @@ pub fn on_sqlite(config: &Config) -> Result<&Path> {
 /// A misspelt path must not become a new, empty installation.
 pub fn require(data_dir: &Path) -> Result<()> {
     let exists = DataDir::database(data_dir).try_exists();
-    ensure!(exists.unwrap_or(true), "there is no installation in {}; name one with --data-dir", data_dir.display());
+    ensure!(
+        exists.unwrap_or(true),
+        "there is no installation in {}; name one with --data-dir",
+        data_dir.display()
+    );
     Ok(())
 }
 
@@ -52,7 +72,11 @@ pub fn refuse_root(data_dir: &Path) -> Result<()> {
     if let Ok(own) = tempfile::tempfile_in(data_dir) {
         use std::os::unix::fs::MetadataExt;
         let (user, owner) = (own.metadata()?.uid(), data_dir.metadata()?.uid());
-        ensure!(user != 0 || owner == 0, "run this as the owner of {}: sudo -u '#{owner}' …", data_dir.display());
+        ensure!(
+            user != 0 || owner == 0,
+            "run this as the owner of {}: sudo -u '#{owner}' …",
+            data_dir.display()
+        );
     }
     Ok(())
 }

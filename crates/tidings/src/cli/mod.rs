@@ -1,4 +1,5 @@
-//! The command line: the server's commands, and those of its client, which know it only by its public API.
+//! The command line: the server's commands, and those of its client, which know it only by its
+//! public API.
 
 mod backup;
 mod client;
@@ -34,7 +35,8 @@ use tidings_store::Outbox;
 
 use crate::config::{Layer, LogFormat};
 
-/// Publish each event once; Tidings stores it and delivers it as signed webhooks, with retries and history.
+/// Publish each event once; Tidings stores it and delivers it as signed webhooks, with retries and
+/// history.
 #[derive(Parser)]
 #[command(name = "tidings", version, after_help = exit::HELP)]
 struct Arguments {
@@ -99,10 +101,20 @@ missing is generated into the data directory. TIDINGS_LOG sets what is logged, s
     /// Move a stopped SQLite installation into an empty PostgreSQL database
     Copy {
         /// postgres://…
-        #[arg(long, env = "TIDINGS_DATABASE_URL", value_name = "URL", hide_env_values = true)]
+        #[arg(
+            long,
+            env = "TIDINGS_DATABASE_URL",
+            value_name = "URL",
+            hide_env_values = true
+        )]
         to: SecretString,
         /// The installation, which is then marked as moved
-        #[arg(long, env = "TIDINGS_DATA_DIR", value_name = "DIR", default_value = "./tidings-data")]
+        #[arg(
+            long,
+            env = "TIDINGS_DATA_DIR",
+            value_name = "DIR",
+            default_value = "./tidings-data"
+        )]
         data_dir: PathBuf,
     },
     /// The table in the application's PostgreSQL that --outbox-url publishes
@@ -128,7 +140,9 @@ enum OutboxCommand {
 }
 
 pub async fn run() -> Result<()> {
-    let matches = Arguments::command().try_get_matches().unwrap_or_else(|error| without_url(error).exit());
+    let matches = Arguments::command()
+        .try_get_matches()
+        .unwrap_or_else(|error| without_url(error).exit());
     let Arguments { command } = Arguments::from_arg_matches(&matches)?;
     let (_, matches) = matches.subcommand().context("a command is required")?;
     // The server's format is among its settings.
@@ -142,12 +156,20 @@ pub async fn run() -> Result<()> {
         }
         Command::Config(Settings { config, mut layer }) => {
             layer.note_environment(matches);
-            let is_flag = |name: &&str| matches.value_source(name) == Some(ValueSource::CommandLine);
-            let is_preset_alone = layer.names().into_iter().chain(["config"]).filter(is_flag).eq(["preset"]);
+            let is_flag =
+                |name: &&str| matches.value_source(name) == Some(ValueSource::CommandLine);
+            let is_preset_alone = layer
+                .names()
+                .into_iter()
+                .chain(["config"])
+                .filter(is_flag)
+                .eq(["preset"]);
             config::run(*layer, config.as_deref(), is_preset_alone).await
         }
         Command::Demo { once } => demo::run(once).await,
-        Command::Copy { to, data_dir } => copy::run(&data_dir, &to.expose_secret().parse().context("--to")?).await,
+        Command::Copy { to, data_dir } => {
+            copy::run(&data_dir, &to.expose_secret().parse().context("--to")?).await
+        }
         Command::Backup(arguments) => backup::run(arguments),
         Command::Restore(arguments) => restore::run(arguments).await,
         Command::Rekey(arguments) => rekey::run(arguments).await,
@@ -173,7 +195,12 @@ pub async fn run() -> Result<()> {
 /// A URL whose flag was forgotten may hold a password.
 fn without_url(mut error: clap::Error) -> clap::Error {
     for kind in [ContextKind::InvalidArg, ContextKind::InvalidSubcommand] {
-        if let Some((scheme, _)) = error.get(kind).map(ToString::to_string).unwrap_or_default().split_once("://") {
+        if let Some((scheme, _)) = error
+            .get(kind)
+            .map(ToString::to_string)
+            .unwrap_or_default()
+            .split_once("://")
+        {
             error.insert(kind, ContextValue::String(format!("{scheme}://…")));
         }
     }
@@ -189,7 +216,10 @@ fn say(line: impl std::fmt::Display) {
 #[cfg(unix)]
 fn stop_signal() -> Result<impl Future<Output = ()>> {
     use tokio::signal::unix::{SignalKind, signal};
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let (mut interrupt, mut terminate) = (
+        signal(SignalKind::interrupt())?,
+        signal(SignalKind::terminate())?,
+    );
     Ok(async move {
         tokio::select! {
             _ = interrupt.recv() => {}

@@ -32,24 +32,38 @@ pub struct Arguments {
 }
 
 pub async fn run(Arguments { installation }: Arguments) -> Result<()> {
-    let (config, old, new) = (installation.config()?, secrets::optional(keys::MASTER)?, secrets::optional(NEW)?);
+    let (config, old, new) = (
+        installation.config()?,
+        secrets::optional(keys::MASTER)?,
+        secrets::optional(NEW)?,
+    );
     if config.database_url.is_none() {
-        installation::require(&config.data_dir).and_then(|()| installation::refuse_root(&config.data_dir))?;
+        installation::require(&config.data_dir)
+            .and_then(|()| installation::refuse_root(&config.data_dir))?;
     }
     let (store, data_dir) = open_store(&config).await?;
-    let is_made = store.read(async |tx| tx.master_key_check().await).await?.is_some();
+    let is_made = store
+        .read(async |tx| tx.master_key_check().await)
+        .await?
+        .is_some();
     ensure!(is_made, "no server has ever started on this database");
     let done = match (old, new, &data_dir) {
         (Some(old), Some(new), _) => with_given_keys(&store, &old, &new).await,
         (None, new, Some(data_dir)) => with_key_file(&store, data_dir, new).await,
-        _ => Err(usage(format!("set {} to the present key, and {NEW} to the new one", keys::MASTER))),
+        _ => Err(usage(format!(
+            "set {} to the present key, and {NEW} to the new one",
+            keys::MASTER
+        ))),
     };
     store.close().await;
     done
 }
 
 async fn with_given_keys(store: &Store, old: &SecretString, new: &SecretString) -> Result<()> {
-    ensure!(old.expose_secret() != new.expose_secret(), "{NEW} is the present key");
+    ensure!(
+        old.expose_secret() != new.expose_secret(),
+        "{NEW} is the present key"
+    );
     let (old, new) = (keys::vault(old, &keys::MASTER)?, keys::vault(new, &NEW)?);
     if keys::fits(store, &new).await? {
         say("The database has the new key already.");
@@ -73,13 +87,22 @@ async fn with_key_file(store: &Store, data_dir: &DataDir, new: Option<SecretStri
             say(format!("{} has the new key already.", file.display()));
             return Ok(());
         }
-        let vaults = (keys::vault(&old, &file.display())?, keys::vault(&new, &NEW)?);
-        ensure!(keys::fits(store, &vaults.0).await?, "{} does not fit this database", file.display());
+        let vaults = (
+            keys::vault(&old, &file.display())?,
+            keys::vault(&new, &NEW)?,
+        );
+        ensure!(
+            keys::fits(store, &vaults.0).await?,
+            "{} does not fit this database",
+            file.display()
+        );
         rekey::next_key(data_dir).write(&new)?;
         reseal(store, vaults.0, vaults.1).await?;
         retired = rekey::finish(store, data_dir).await?;
     }
-    let Some(retired) = retired else { bail!("the new key is not in place; run this again") };
+    let Some(retired) = retired else {
+        bail!("the new key is not in place; run this again")
+    };
     say(format!("The new key is {}. Back it up.", file.display()));
     say(format!(
         "The old key is {}. Move it to where the backups from before now can find it.",
@@ -90,9 +113,13 @@ async fn with_key_file(store: &Store, data_dir: &DataDir, new: Option<SecretStri
 
 async fn reseal(store: &Store, old: Vault, new: Vault) -> Result<()> {
     let Resealed { values, damaged } = rekey::reseal(store, old, new).await?;
-    say(format!("Encrypted {values} values with the new key. Everyone is signed out of the console."));
+    say(format!(
+        "Encrypted {values} values with the new key. Everyone is signed out of the console."
+    ));
     if damaged > 0 {
-        say(format!("{damaged} more could not be read with the old key, and are as they were."));
+        say(format!(
+            "{damaged} more could not be read with the old key, and are as they were."
+        ));
     }
     Ok(())
 }

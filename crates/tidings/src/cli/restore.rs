@@ -1,4 +1,5 @@
-//! `tidings restore`: making a store from a backup, holding one that came back in another way, and resuming.
+//! `tidings restore`: making a store from a backup, holding one that came back in another way, and
+//! resuming.
 
 use std::path::{Path, PathBuf};
 
@@ -39,7 +40,14 @@ pub struct Arguments {
     installation: Installation,
 }
 
-pub async fn run(Arguments { file, in_place, resume, installation }: Arguments) -> Result<()> {
+pub async fn run(
+    Arguments {
+        file,
+        in_place,
+        resume,
+        installation,
+    }: Arguments,
+) -> Result<()> {
     let config = installation.config()?;
     let store = config.store_name();
     if let Some(file) = &file {
@@ -55,9 +63,13 @@ pub async fn run(Arguments { file, in_place, resume, installation }: Arguments) 
     if !resume {
         say(format!("The store in {store} is held. {HELD_ADVICE}."));
     } else if resume_if_held(&config).await? {
-        say(format!("Resumed {store}. Each organization's sequence has leapt past any that can have been given out."));
+        say(format!(
+            "Resumed {store}. Each organization's sequence has leapt past any that can have been given out."
+        ));
     } else {
-        say(format!("The store in {store} is not held, so nothing was changed."));
+        say(format!(
+            "The store in {store} is not held, so nothing was changed."
+        ));
     }
     Ok(())
 }
@@ -73,10 +85,17 @@ async fn resume_if_held(config: &Config) -> Result<bool> {
 /// It fails if there is no store, so that a misspelt path does not become a new one.
 async fn awaits_resuming(config: &Config) -> Result<bool> {
     let name = config.store_name();
-    let found = config.store_location().read(async |tx| tx.awaits_resuming().await).await;
+    let found = config
+        .store_location()
+        .read(async |tx| tx.awaits_resuming().await)
+        .await;
     found
         .with_context(|| format!("cannot use {name}"))?
-        .with_context(|| format!("there is no installation in {name}; name one with --data-dir or --database-url"))
+        .with_context(|| {
+            format!(
+                "there is no installation in {name}; name one with --data-dir or --database-url"
+            )
+        })
 }
 
 fn from_backup(file: &Path, directory: &Path) -> Result<()> {
@@ -84,17 +103,25 @@ fn from_backup(file: &Path, directory: &Path) -> Result<()> {
     installation::refuse_root(directory)?;
     let data_dir = DataDir::open(directory)?;
     if let Some(found) = data_dir.store_files().find(|file| file.exists()) {
-        bail!("{} exists; move the files tidings.* away, or name another --data-dir", found.display());
+        bail!(
+            "{} exists; move the files tidings.* away, or name another --data-dir",
+            found.display()
+        );
     }
     let leftovers = data_dir.unfinished()?;
-    let restored = write_whole(&DataDir::database(directory), |draft| Ok(backup::restore(file, draft)?));
+    let restored = write_whole(&DataDir::database(directory), |draft| {
+        Ok(backup::restore(file, draft)?)
+    });
     restored.with_context(|| format!("cannot restore {}", file.display()))?;
     Ok(leftovers.iter().try_for_each(std::fs::remove_file)?)
 }
 
-/// Runs one transaction, whether or not servers are running. It returns once they have heard of it. It fails as
-/// [`InUse`] if a server is running on a SQLite store that is not held.
-async fn write<T: Send + 'static, F>(config: &Config, work: impl FnOnce(Tx, Time) -> F + Send + 'static) -> Result<T>
+/// Runs one transaction, whether or not servers are running. It returns once they have heard of it.
+/// It fails as [`InUse`] if a server is running on a SQLite store that is not held.
+async fn write<T: Send + 'static, F>(
+    config: &Config,
+    work: impl FnOnce(Tx, Time) -> F + Send + 'static,
+) -> Result<T>
 where
     F: Future<Output = Result<T, StoreError>> + Send + 'static,
 {
@@ -114,7 +141,11 @@ where
         }
         // The server that has the directory looks for a change only while its store is held.
         Err(error) if error.is::<InUse>() && is_held => {
-            let value = config.store_location().write(work).await?.context("the store is gone")?;
+            let value = config
+                .store_location()
+                .write(work)
+                .await?
+                .context("the store is gone")?;
             tokio::time::sleep(FRESHNESS).await;
             Ok(value)
         }

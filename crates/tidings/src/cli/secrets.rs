@@ -1,4 +1,5 @@
-//! The client's secrets. They come from the environment and never from a flag, which other users of the machine can read.
+//! The client's secrets. They come from the environment and never from a flag, which other users of
+//! the machine can read.
 
 use anyhow::{Result, ensure};
 use http::HeaderValue;
@@ -22,7 +23,9 @@ pub fn required(name: &str) -> Result<SecretString> {
 }
 
 fn read(name: &str) -> Result<Option<SecretString>> {
-    let Some(secret) = config::secret(name)? else { return Ok(None) };
+    let Some(secret) = config::secret(name)? else {
+        return Ok(None);
+    };
     // A script whose look-up gave nothing must not go on with another, mightier key.
     ensure!(!secret.expose_secret().is_empty(), "{name} is empty");
     Ok(Some(secret))
@@ -30,7 +33,8 @@ fn read(name: &str) -> Result<Option<SecretString>> {
 
 /// `what` names the text in an error.
 pub fn header_value(what: &str, text: &str) -> Result<HeaderValue> {
-    let mut value = HeaderValue::try_from(text).map_err(|_| usage(format!("{what} must be one line of text")))?;
+    let mut value = HeaderValue::try_from(text)
+        .map_err(|_| usage(format!("{what} must be one line of text")))?;
     value.set_sensitive(true);
     Ok(value)
 }

@@ -16,7 +16,13 @@ pub async fn run(Arguments { following, remote }: Arguments) -> Result<()> {
     let (client, output) = remote.open()?;
     let show = following.run(&client, async |heading, event| {
         let [time, summary] = ["receivedAt", "summary"].map(|field| cell(event, field));
-        output.line(event, format_args!("{:>6}  {time}  {}  {summary}", heading.sequence, heading.event_type))
+        output.line(
+            event,
+            format_args!(
+                "{:>6}  {time}  {}  {summary}",
+                heading.sequence, heading.event_type
+            ),
+        )
     });
     show.await
 }

@@ -12,7 +12,10 @@ use tidings_engine::routing::{InvalidType, TypePattern};
 use crate::config;
 
 /// One of a vocabulary's words, which the help and the completions then list.
-pub fn word<T>(all: &'static [T], spelling: fn(T) -> &'static str) -> impl TypedValueParser<Value = T>
+pub fn word<T>(
+    all: &'static [T],
+    spelling: fn(T) -> &'static str,
+) -> impl TypedValueParser<Value = T>
 where
     T: FromStr<Err = String> + Copy + Send + Sync,
 {
@@ -47,7 +50,10 @@ fn time(
     shift: fn(Timestamp, Duration) -> Result<Timestamp, jiff::Error>,
 ) -> Result<EventTime, &'static str> {
     let relative = || Some(shift(Timestamp::now(), duration(text).ok()?).ok()?.into());
-    text.parse().ok().or_else(relative).ok_or("must be a time such as 2026-07-18T10:00:00Z, or a duration such as 2h")
+    text.parse()
+        .ok()
+        .or_else(relative)
+        .ok_or("must be a time such as 2026-07-18T10:00:00Z, or a duration such as 2h")
 }
 
 /// A field that the empty text sets to null.
@@ -58,6 +64,9 @@ impl<T: FromStr> FromStr for Clearable<T> {
     type Err = T::Err;
 
     fn from_str(text: &str) -> Result<Self, T::Err> {
-        (!text.is_empty()).then(|| text.parse()).transpose().map(Self)
+        (!text.is_empty())
+            .then(|| text.parse())
+            .transpose()
+            .map(Self)
     }
 }

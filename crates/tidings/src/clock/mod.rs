@@ -1,8 +1,9 @@
 //! The one source of time for the rules.
 //!
-//! A machine's wall clock can be wrong, and can *leap* at any moment. So [`Clock::now`] does not read it: the node's
-//! time runs on the monotonic clock, plus an offset. The [`Watcher`] compares the two several times a second. It
-//! changes the offset once a leap has lasted, which is called a *step*, and it says whether the time is *trusted*.
+//! A machine's wall clock can be wrong, and can *leap* at any moment. So [`Clock::now`] does not
+//! read it: the node's time runs on the monotonic clock, plus an offset. The [`Watcher`] compares
+//! the two several times a second. It changes the offset once a leap has lasted, which is called a
+//! *step*, and it says whether the time is *trusted*.
 //!
 //! | To | Use |
 //! | --- | --- |
@@ -46,7 +47,8 @@ pub(crate) struct Reading {
     pub now: Time,
     pub steady: Time,
     pub is_trusted: bool,
-    /// The sum of all steps back. When it grows, times that are kept in memory must move back as much.
+    /// The sum of all steps back. When it grows, times that are kept in memory must move back as
+    /// much.
     pub total_set_back: Duration,
 }
 
@@ -56,26 +58,34 @@ fn shifted(time: Time, offset: i64) -> Time {
 
 impl Clock {
     pub fn system() -> Self {
-        Self { source: Source::system(), setting: Arc::default() }
+        Self {
+            source: Source::system(),
+            setting: Arc::default(),
+        }
     }
 
     pub fn manual(time: ManualTime) -> Self {
-        Self { source: Source::Manual(time), setting: Arc::default() }
+        Self {
+            source: Source::Manual(time),
+            setting: Arc::default(),
+        }
     }
 
-    /// The node's time. It is the wall clock's, except for the first seconds after a leap, and on a node whose wall
-    /// clock the database's contradicts.
+    /// The node's time. It is the wall clock's, except for the first seconds after a leap, and on a
+    /// node whose wall clock the database's contradicts.
     pub fn now(&self) -> Time {
         self.read().now
     }
 
-    /// `None` after a leap that nothing has confirmed. Nothing may be deleted or given up for its age meanwhile.
+    /// `None` after a leap that nothing has confirmed. Nothing may be deleted or given up for its
+    /// age meanwhile.
     pub fn trusted_now(&self) -> Option<Time> {
         let reading = self.read();
         reading.is_trusted.then_some(reading.now)
     }
 
-    /// The last trusted time, carried forward by the monotonic clock. Retention has gone by no later time than this.
+    /// The last trusted time, carried forward by the monotonic clock. Retention has gone by no
+    /// later time than this.
     pub fn last_trusted(&self) -> Time {
         let setting = *self.setting();
         shifted(self.steady(), setting.doubted.unwrap_or(setting.offset))
@@ -96,16 +106,26 @@ impl Clock {
         self.source.sleep_until(self.steady() + duration)
     }
 
-    /// Waits as long as `deadline` is away at this call, whatever steps the node's time takes meanwhile.
+    /// Waits as long as `deadline` is away at this call, whatever steps the node's time takes
+    /// meanwhile.
     pub fn sleep_until(&self, deadline: Time) -> impl Future<Output = ()> + '_ {
         let offset = self.setting().offset;
         self.source.sleep_until(shifted(deadline, -offset))
     }
 
     pub(crate) fn read(&self) -> Reading {
-        let Setting { offset, doubted, total_set_back } = *self.setting();
+        let Setting {
+            offset,
+            doubted,
+            total_set_back,
+        } = *self.setting();
         let steady = self.steady();
-        Reading { now: shifted(steady, offset), steady, is_trusted: doubted.is_none(), total_set_back }
+        Reading {
+            now: shifted(steady, offset),
+            steady,
+            is_trusted: doubted.is_none(),
+            total_set_back,
+        }
     }
 
     fn setting(&self) -> MutexGuard<'_, Setting> {

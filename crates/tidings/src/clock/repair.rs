@@ -16,7 +16,8 @@ const SLICE_DELIVERIES: usize = 1000;
 pub(super) struct Step {
     pub from: Time,
     pub to: Time,
-    /// The time after it follows from an earlier one that was trusted, so the step cannot turn out to be a mistake.
+    /// The time after it follows from an earlier one that was trusted, so the step cannot turn out
+    /// to be a mistake.
     pub is_certain: bool,
 }
 
@@ -27,43 +28,56 @@ impl Step {
     }
 }
 
-/// Lets streams that are ahead take the new time, and moves the waits that are stored for endpoints.
+/// Lets streams that are ahead take the new time, and moves the waits that are stored for
+/// endpoints.
 pub(super) async fn after_step_back(clock: &Clock, store: &Store, step: Step) -> Result<()> {
     let step_clock = clock.clone();
     let begin = async move |tx: Tx| {
-        // The step is stored before anything is changed, so that a crash cannot lose the way to take it back.
+        // The step is stored before anything is changed, so that a crash cannot lose the way to
+        // take it back.
         if !step.is_certain && step.back() > TOLERANCE {
             let whole = with_unconfirmed_step_back(&tx, step).await?;
-            tx.set_clock_mark(ClockMark::SetBackFrom, whole.from).await?;
+            tx.set_clock_mark(ClockMark::SetBackFrom, whole.from)
+                .await?;
             tx.set_clock_mark(ClockMark::SetBackTo, whole.to).await?;
         }
         let now = step_clock.now();
-        tx.set_endpoint_waits_back(step.back(), now + DRIFT, now).await
+        tx.set_endpoint_waits_back(step.back(), now + DRIFT, now)
+            .await
     };
     store.write(begin).await?;
 
     // A stream that is only a little ahead keeps its time until the clock has caught up.
     let mut streams = Streams::new(store);
     while let Some(slice) = streams.next(clock.now() + TOLERANCE).await? {
-        store.write(async move |tx| tx.set_streams_back(&slice, step.to).await).await?;
+        store
+            .write(async move |tx| tx.set_streams_back(&slice, step.to).await)
+            .await?;
     }
     Ok(())
 }
 
-/// A clock with a dead battery steps back at every boot. If no time has been trusted since an earlier step back, the two
-/// count as one, so that the right time takes both back.
+/// A clock with a dead battery steps back at every boot. If no time has been trusted since an
+/// earlier step back, the two count as one, so that the right time takes both back.
 async fn with_unconfirmed_step_back(tx: &Tx, step: Step) -> Result<Step> {
     let trusted = tx.clock_mark(ClockMark::Trusted).await?;
     let is_unconfirmed = trusted.is_some_and(|trusted| trusted > step.from + TOLERANCE);
     Ok(match last_step_back(tx).await?.filter(|_| is_unconfirmed) {
-        Some(earlier) => Step { from: earlier.from.max(step.from), to: earlier.to.min(step.to), ..step },
+        Some(earlier) => Step {
+            from: earlier.from.max(step.from),
+            to: earlier.to.min(step.to),
+            ..step
+        },
         None => step,
     })
 }
 
-/// If the step takes back an earlier one, the clock was behind in between. What was stamped then must not look old.
+/// If the step takes back an earlier one, the clock was behind in between. What was stamped then
+/// must not look old.
 pub(super) async fn after_step_forward(store: &Store, step: Step) -> Result<()> {
-    let Some(earlier) = store.read(async |tx| last_step_back(&tx).await).await? else { return Ok(()) };
+    let Some(earlier) = store.read(async |tx| last_step_back(&tx).await).await? else {
+        return Ok(());
+    };
     let is_back_where_it_was = step.to + TOLERANCE >= earlier.from;
     // Else the clock got there mostly by running, which a clock that is behind cannot do.
     let has_leapt_there = step.to.since(step.from) >= earlier.back() / 2;
@@ -73,7 +87,9 @@ pub(super) async fn after_step_forward(store: &Store, step: Step) -> Result<()> 
 
     let mut streams = Streams::new(store);
     while let Some(slice) = streams.next(earlier.to).await? {
-        store.write(async move |tx| tx.restore_streams(&slice, earlier.to, step.to).await).await?;
+        store
+            .write(async move |tx| tx.restore_streams(&slice, earlier.to, step.to).await)
+            .await?;
     }
     let finish = async move |tx: Tx| {
         tx.restart_failing_since(earlier.to, step.to).await?;
@@ -84,7 +100,11 @@ pub(super) async fn after_step_forward(store: &Store, step: Step) -> Result<()> 
 
 /// A step back stands once the clock has run through the time that it gave up.
 pub(super) async fn forget_step_back_if_passed(tx: &Tx, now: Time) -> Result<()> {
-    if tx.clock_mark(ClockMark::SetBackFrom).await?.is_some_and(|from| from <= now) {
+    if tx
+        .clock_mark(ClockMark::SetBackFrom)
+        .await?
+        .is_some_and(|from| from <= now)
+    {
         forget_step_back(tx).await?;
     }
     Ok(())
@@ -98,25 +118,42 @@ async fn forget_step_back(tx: &Tx) -> Result<()> {
 async fn last_step_back(tx: &Tx) -> Result<Option<Step>> {
     let from = tx.clock_mark(ClockMark::SetBackFrom).await?;
     let to = tx.clock_mark(ClockMark::SetBackTo).await?;
-    Ok(from.zip(to).map(|(from, to)| Step { from, to, is_certain: false }))
+    Ok(from.zip(to).map(|(from, to)| Step {
+        from,
+        to,
+        is_certain: false,
+    }))
 }
 
-/// Makes deliveries that were scheduled before a `step` back due as much earlier. Returns false if one of the
-/// partitions has gone to another node meanwhile.
-pub(super) async fn reschedule_deliveries(app: &App, partitions: Partitions, step: Duration) -> Result<bool> {
+/// Makes deliveries that were scheduled before a `step` back due as much earlier. Returns false if
+/// one of the partitions has gone to another node meanwhile.
+pub(super) async fn reschedule_deliveries(
+    app: &App,
+    partitions: Partitions,
+    step: Duration,
+) -> Result<bool> {
     let now = app.clock.now();
-    let schedules = app.store.read(async move |tx| tx.schedules_beyond(partitions, now + DRIFT).await).await?;
+    let schedules = app
+        .store
+        .read(async move |tx| tx.schedules_beyond(partitions, now + DRIFT).await)
+        .await?;
     let mut has_changed = false;
     for schedule in schedules {
         loop {
             let clock = app.clock.clone();
-            let find = async move |tx: Tx| tx.scheduled_after(schedule, clock.now() + DRIFT, SLICE_DELIVERIES).await;
+            let find = async move |tx: Tx| {
+                tx.scheduled_after(schedule, clock.now() + DRIFT, SLICE_DELIVERIES)
+                    .await
+            };
             let deliveries = app.store.read(find).await?;
             if deliveries.is_empty() {
                 break;
             }
             let now = app.clock.now();
-            let set_back = async move |tx: Tx, _| tx.set_deliveries_back(schedule, &deliveries, step, now).await;
+            let set_back = async move |tx: Tx, _| {
+                tx.set_deliveries_back(schedule, &deliveries, step, now)
+                    .await
+            };
             let written = app.write_as_holder(partitions, set_back).await;
             has_changed = true;
             if !matches!(written, Ok(Some(()))) {
@@ -140,14 +177,22 @@ struct Streams<'a> {
 
 impl<'a> Streams<'a> {
     fn new(store: &'a Store) -> Self {
-        Self { store, first: OrganizationSerial::OPERATOR }
+        Self {
+            store,
+            first: OrganizationSerial::OPERATOR,
+        }
     }
 
     /// The next ones that have reached `time`.
     async fn next(&mut self, time: Time) -> Result<Option<BTreeSet<OrganizationSerial>>> {
         let first = self.first;
-        let slice = self.store.read(async move |tx| tx.streams_at_or_after(time, first, SLICE_STREAMS).await).await?;
-        let Some(last) = slice.last() else { return Ok(None) };
+        let slice = self
+            .store
+            .read(async move |tx| tx.streams_at_or_after(time, first, SLICE_STREAMS).await)
+            .await?;
+        let Some(last) = slice.last() else {
+            return Ok(None);
+        };
         self.first = OrganizationSerial(last.0 + 1);
         Ok(Some(slice))
     }

@@ -24,7 +24,10 @@ pub struct ManualTime {
 
 impl ManualTime {
     pub fn new(now: Time) -> Self {
-        Self { true_time: watch::Sender::new(now), wall_error: Arc::default() }
+        Self {
+            true_time: watch::Sender::new(now),
+            wall_error: Arc::default(),
+        }
     }
 
     pub fn true_time(&self) -> Time {
@@ -58,13 +61,19 @@ pub(super) enum Source {
 
 impl Source {
     pub fn system() -> Self {
-        Self::System { monotonic: Instant::now(), wall: Timestamp::now() }
+        Self::System {
+            monotonic: Instant::now(),
+            wall: Timestamp::now(),
+        }
     }
 
     /// What the wall clock would say if nothing had set it since this source was made.
     pub fn steady(&self) -> Time {
         match self {
-            Self::System { monotonic, wall } => wall.checked_add(monotonic.elapsed()).unwrap_or(Timestamp::MAX).into(),
+            Self::System { monotonic, wall } => wall
+                .checked_add(monotonic.elapsed())
+                .unwrap_or(Timestamp::MAX)
+                .into(),
             Self::Manual(time) => time.true_time(),
         }
     }
@@ -78,8 +87,8 @@ impl Source {
 
     /// How far the wall clock is ahead of the steady time, in milliseconds.
     pub fn wall_offset(&self) -> i64 {
-        // A thread that is descheduled between two readings sees a leap where there is none. It can only see the wall
-        // clock too far ahead, since that is read last.
+        // A thread that is descheduled between two readings sees a leap where there is none. It can
+        // only see the wall clock too far ahead, since that is read last.
         let read = || {
             let steady = self.steady();
             self.wall().0 - steady.0
@@ -87,7 +96,8 @@ impl Source {
         read().min(read())
     }
 
-    /// Whether the steady time is known to be the true one, so that no stored time and no database can say better.
+    /// Whether the steady time is known to be the true one, so that no stored time and no database
+    /// can say better.
     pub fn knows_true_time(&self) -> bool {
         matches!(self, Self::Manual(_))
     }

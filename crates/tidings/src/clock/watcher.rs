@@ -1,4 +1,5 @@
-//! The task that compares the clocks, carries out what the [`Judge`] decides, and tells the operator.
+//! The task that compares the clocks, carries out what the [`Judge`] decides, and tells the
+//! operator.
 
 use std::{
     collections::VecDeque,
@@ -19,8 +20,8 @@ use crate::{app::App, metrics::Metrics};
 
 /// How often the wall clock is compared with the monotonic one.
 const TICK: Duration = Duration::from_millis(250);
-/// How often the time is stored, and compared with the database's. A stored time must stay within [`TOLERANCE`] of
-/// the present, so that it can vouch for another node's.
+/// How often the time is stored, and compared with the database's. A stored time must stay within
+/// [`TOLERANCE`] of the present, so that it can vouch for another node's.
 const MARK_INTERVAL: Duration = Duration::from_secs(30);
 /// A commit that read the time just before a step has ended after this long.
 const COMMIT_TIME: Duration = Duration::from_secs(1);
@@ -36,10 +37,11 @@ pub struct Watcher {
     doubt: Option<Doubt>,
     /// Leaps that the metric has yet to count.
     uncounted_leaps: u64,
-    /// Steps that the store has yet to follow, oldest first. The time is not trusted again until there are none.
+    /// Steps that the store has yet to follow, oldest first. The time is not trusted again until
+    /// there are none.
     unrepaired: VecDeque<Step>,
-    /// A step back that is to be repaired once more, and when. Commits that were under way at the step have stored
-    /// times from before it.
+    /// A step back that is to be repaired once more, and when. Commits that were under way at the
+    /// step have stored times from before it.
     second_repair: Option<(Step, Instant)>,
     /// The size of the last step back, for [`follow_steps_back`].
     steps_back: watch::Sender<Duration>,
@@ -48,15 +50,19 @@ pub struct Watcher {
 }
 
 impl Watcher {
-    /// Sets the clock, and repairs the store if the time has stepped since a node last ran. Nothing should be stamped
-    /// or deleted before this returns.
+    /// Sets the clock, and repairs the store if the time has stepped since a node last ran. Nothing
+    /// should be stamped or deleted before this returns.
     pub async fn start(clock: &Clock, store: &Store) -> Result<Self> {
         let latest_stream = store.read(async |tx| tx.latest_stream_time().await).await?;
         let mut sample = read_sample(clock, store).await?;
-        // A store of format 3 has no marks, but its streams show how far its clock has been. If that is in the future,
-        // it may well have been wrong, and vouches for nothing.
-        if let Some(latest) = latest_stream.filter(|&latest| sample.vouched.is_none() && latest <= clock.wall()) {
-            store.write(async move |tx| tx.set_clock_mark(ClockMark::Trusted, latest).await).await?;
+        // A store of format 3 has no marks, but its streams show how far its clock has been. If
+        // that is in the future, it may well have been wrong, and vouches for nothing.
+        if let Some(latest) =
+            latest_stream.filter(|&latest| sample.vouched.is_none() && latest <= clock.wall())
+        {
+            store
+                .write(async move |tx| tx.set_clock_mark(ClockMark::Trusted, latest).await)
+                .await?;
             sample = read_sample(clock, store).await?;
         }
         if clock.source.knows_true_time() {
@@ -78,13 +84,23 @@ impl Watcher {
         clock.setting().offset = watcher.judge.offset();
         watcher.set_doubt(doubt);
 
-        let latest_mark = store.read(async |tx| tx.clock_mark(ClockMark::Latest).await).await?;
+        let latest_mark = store
+            .read(async |tx| tx.clock_mark(ClockMark::Latest).await)
+            .await?;
         let now = clock.now();
         // Another node's clock may be a little ahead of this one's, which is no step.
-        let ahead = latest_mark.max(latest_stream).filter(|&latest| latest > now + TOLERANCE);
+        let ahead = latest_mark
+            .max(latest_stream)
+            .filter(|&latest| latest > now + TOLERANCE);
         if let Some(from) = ahead.or(latest_mark.filter(|&latest| latest < now)) {
             let is_certain = doubt.is_none() && latest_mark.is_some();
-            watcher.repair(Step { from, to: now, is_certain }).await?;
+            watcher
+                .repair(Step {
+                    from,
+                    to: now,
+                    is_certain,
+                })
+                .await?;
         }
         // A node whose disk is full must still start, so that it can be read from.
         if let Err(error) = watcher.store_marks().await {
@@ -125,13 +141,19 @@ impl Watcher {
         let sample = if is_mark_due || self.doubt.is_some() || self.judge.is_leap(wall) {
             read_sample(&self.clock, &self.store).await?
         } else {
-            Sample { steady, wall, vouched: None, ..self.last_sample }
+            Sample {
+                steady,
+                wall,
+                vouched: None,
+                ..self.last_sample
+            }
         };
 
         self.uncounted_leaps += u64::from(self.judge.is_leap(sample.wall));
         self.last_sample = sample;
         let doubt = self.judge.observe(sample);
-        // Trust is withdrawn before the time changes, and is given back only after the store has followed.
+        // Trust is withdrawn before the time changes, and is given back only after the store has
+        // followed.
         if doubt.is_some() {
             self.set_doubt(doubt);
         }
@@ -142,7 +164,8 @@ impl Watcher {
             self.repair(step).await?;
             app.dispatcher.reread().await;
             self.unrepaired.pop_front();
-            self.second_repair = (!step.back().is_zero()).then(|| (step, Instant::now() + COMMIT_TIME));
+            self.second_repair =
+                (!step.back().is_zero()).then(|| (step, Instant::now() + COMMIT_TIME));
         }
         if let Some((step, _)) = self.second_repair.filter(|&(_, due)| due <= Instant::now()) {
             self.repair(step).await?;
@@ -170,9 +193,14 @@ impl Watcher {
         if from.since(to).max(to.since(from)) <= DRIFT {
             return;
         }
-        // A leap that was confirmed does not follow from the earlier trusted time, so it can still be taken back.
+        // A leap that was confirmed does not follow from the earlier trusted time, so it can still
+        // be taken back.
         let last_trusted = shifted(steady, setting.doubted.unwrap_or(setting.offset));
-        let step = Step { from, to, is_certain: is_trusted && to + TOLERANCE >= last_trusted };
+        let step = Step {
+            from,
+            to,
+            is_certain: is_trusted && to + TOLERANCE >= last_trusted,
+        };
         setting.total_set_back += step.back();
         drop(setting);
 
@@ -202,7 +230,8 @@ impl Watcher {
                  Set the clock right, or if it is right, confirm it with POST /api/operator/clock"
             ),
             Some(Doubt::DatabaseDisagrees) => {
-                let database_clock = shifted(self.clock.steady(), self.last_sample.database.unwrap_or(0));
+                let database_clock =
+                    shifted(self.clock.steady(), self.last_sample.database.unwrap_or(0));
                 tracing::warn!(
                     %wall_clock,
                     %database_clock,
@@ -239,7 +268,9 @@ impl Watcher {
         let wall_ahead_ms = self.last_sample.wall - self.judge.offset();
         metrics.clock_offset.set(wall_ahead_ms / 1000);
         metrics.clock_trusted.set(i64::from(self.doubt.is_none()));
-        metrics.clock_leaps.inc_by(std::mem::take(&mut self.uncounted_leaps));
+        metrics
+            .clock_leaps
+            .inc_by(std::mem::take(&mut self.uncounted_leaps));
     }
 }
 
@@ -259,8 +290,8 @@ async fn read_sample(clock: &Clock, store: &Store) -> Result<Sample> {
     })
 }
 
-/// Reschedules the deliveries of each partition that this node holds: when it first holds it, and after each step back.
-/// That can take long with a large backlog, so it runs beside the watching.
+/// Reschedules the deliveries of each partition that this node holds: when it first holds it, and
+/// after each step back. That can take long with a large backlog, so it runs beside the watching.
 async fn follow_steps_back(app: &App, mut steps: watch::Receiver<Duration>) {
     let mut unchecked = Partitions::ALL;
     loop {

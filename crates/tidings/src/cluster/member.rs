@@ -41,12 +41,17 @@ impl Member {
         };
         app.store.lease(join).await?;
 
-        // Whatever commits after the cursor is heard of, and whatever committed before is read anew.
+        // Whatever commits after the cursor is heard of, and whatever committed before is read
+        // anew.
         let follower = Follower::start(app, node).await?;
         installation::refresh(app).await?;
         app.forget_all();
         app.live.end_all();
-        Ok(Self { app: app.clone(), follower, lease: Lease::new(node) })
+        Ok(Self {
+            app: app.clone(),
+            follower,
+            lease: Lease::new(node),
+        })
     }
 
     async fn take_share(&mut self) -> Result<()> {
@@ -66,8 +71,17 @@ impl Member {
         }
         let node = app.cluster.standing().node;
         app.cluster.standing().ended.cancel();
-        if !matches!(timeout(LEAVING_TIME, app.store.lease(async move |tx| tx.leave(node).await)).await, Ok(Ok(()))) {
-            tracing::warn!("the lease could not be given back, so other nodes take over when it runs out");
+        if !matches!(
+            timeout(
+                LEAVING_TIME,
+                app.store.lease(async move |tx| tx.leave(node).await)
+            )
+            .await,
+            Ok(Ok(()))
+        ) {
+            tracing::warn!(
+                "the lease could not be given back, so other nodes take over when it runs out"
+            );
         }
     }
 
@@ -75,15 +89,25 @@ impl Member {
         let mut was_failing = false;
         loop {
             let is_leased = self.app.cluster.standing().is_leased();
-            let result = if is_leased { self.step().await } else { self.rejoin().await };
+            let result = if is_leased {
+                self.step().await
+            } else {
+                self.rejoin().await
+            };
             match (&result, was_failing) {
-                (Err(error @ StoreError::OtherKey), _) => return tracing::error!(%error, "this node cannot go on"),
-                (Err(error), false) => tracing::error!(%error, "this node is out of touch, and sends nothing for now"),
+                (Err(error @ StoreError::OtherKey), _) => {
+                    return tracing::error!(%error, "this node cannot go on");
+                }
+                (Err(error), false) => {
+                    tracing::error!(%error, "this node is out of touch, and sends nothing for now")
+                }
                 (Ok(()), true) => tracing::info!("this node is in touch again"),
                 _ => {}
             }
             was_failing = result.is_err();
-            self.app.cluster.update(|standing| standing.is_failing = was_failing);
+            self.app
+                .cluster
+                .update(|standing| standing.is_failing = was_failing);
 
             sleep(POLL_SPACING).await;
             tokio::select! {
@@ -104,11 +128,21 @@ impl Member {
         let app = &self.app;
         app.cluster.standing().ended.cancel();
         if !app.cluster.held().is_empty() {
-            tracing::warn!("this node's lease has run out; attempts that it has not recorded will be made again");
+            tracing::warn!(
+                "this node's lease has run out; attempts that it has not recorded will be made again"
+            );
         }
-        app.cluster.update(|standing| standing.held = Partitions::NONE);
-        app.dispatcher.hold(Partitions::NONE, Inventory::default()).await;
-        while app.dispatcher.occupancy().await.is_none_or(|occupancy| !occupancy.busy.is_empty()) {
+        app.cluster
+            .update(|standing| standing.held = Partitions::NONE);
+        app.dispatcher
+            .hold(Partitions::NONE, Inventory::default())
+            .await;
+        while app
+            .dispatcher
+            .occupancy()
+            .await
+            .is_none_or(|occupancy| !occupancy.busy.is_empty())
+        {
             sleep(POLL_INTERVAL).await;
         }
         app.dispatcher.reset().await;

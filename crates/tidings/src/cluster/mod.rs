@@ -1,7 +1,8 @@
-//! This node among the others that share its database. On SQLite it is alone, and holds everything for ever.
+//! This node among the others that share its database. On SQLite it is alone, and holds everything
+//! for ever.
 //!
-//! Any node commits events; only the holder of an organization's partition sends them. [`Member`] keeps the lease and
-//! follows what others commit. [`Cluster`] is what the rest of the server asks.
+//! Any node commits events; only the holder of an organization's partition sends them. [`Member`]
+//! keeps the lease and follows what others commit. [`Cluster`] is what the rest of the server asks.
 
 mod follow;
 mod lease;
@@ -20,7 +21,8 @@ use tidings_engine::{OrganizationSerial, Partitions};
 use tidings_store::{NodeId, Result, Store, Tx};
 use tokio_util::sync::CancellationToken;
 
-/// A node starts no attempt and trusts no cache unless it has read the others' notices within this time.
+/// A node starts no attempt and trusts no cache unless it has read the others' notices within this
+/// time.
 pub const FRESHNESS: Duration = Duration::from_secs(1);
 
 pub struct Cluster {
@@ -44,7 +46,11 @@ struct Standing {
 
 impl Standing {
     fn new() -> Self {
-        let (node, now, ended) = (NodeId(rand::random()), Instant::now(), CancellationToken::new());
+        let (node, now, ended) = (
+            NodeId(rand::random()),
+            Instant::now(),
+            CancellationToken::new(),
+        );
         Self {
             node,
             held: Partitions::NONE,
@@ -63,7 +69,10 @@ impl Standing {
 
 impl Cluster {
     pub fn new(store: Store) -> Self {
-        Self { store, standing: Standing::new().into() }
+        Self {
+            store,
+            standing: Standing::new().into(),
+        }
     }
 
     fn standing(&self) -> RwLockReadGuard<'_, Standing> {
@@ -78,7 +87,8 @@ impl Cluster {
         !self.store.is_shared() || Instant::now() < self.standing().fresh_until
     }
 
-    /// Whether this node has a lease, can renew it and follows the other nodes. One that cannot sends nothing, or soon will.
+    /// Whether this node has a lease, can renew it and follows the other nodes. One that cannot
+    /// sends nothing, or soon will.
     pub fn is_in_touch(&self) -> bool {
         if !self.store.is_shared() {
             return true;
@@ -88,7 +98,11 @@ impl Cluster {
     }
 
     pub fn held(&self) -> Partitions {
-        if self.store.is_shared() { self.standing().held } else { Partitions::ALL }
+        if self.store.is_shared() {
+            self.standing().held
+        } else {
+            Partitions::ALL
+        }
     }
 
     /// If so, no other node does.
@@ -98,7 +112,10 @@ impl Cluster {
 
     /// Has the other nodes read the notices now, and not at their next poll.
     pub fn ring(&self) {
-        self.store.bell().filter(|_| !self.standing().is_alone).inspect(|bell| bell.ring());
+        self.store
+            .bell()
+            .filter(|_| !self.standing().is_alone)
+            .inspect(|bell| bell.ring());
     }
 
     pub async fn has_peers(&self, tx: &Tx) -> Result<bool> {
@@ -118,7 +135,8 @@ impl Cluster {
         Ok(!ended.is_cancelled())
     }
 
-    /// `None` if the lease ran out first. It is checked before each step, so a node that thaws sends not a byte more.
+    /// `None` if the lease ran out first. It is checked before each step, so a node that thaws
+    /// sends not a byte more.
     pub async fn while_leased<T>(&self, mut work: Pin<&mut impl Future<Output = T>>) -> Option<T> {
         if !self.store.is_shared() {
             return Some(work.await);
@@ -126,7 +144,11 @@ impl Cluster {
         let ended = self.standing().ended.clone();
         let checked = poll_fn(|context| {
             let is_leased = self.standing().is_leased();
-            if is_leased { work.as_mut().poll(context).map(Some) } else { Poll::Ready(None) }
+            if is_leased {
+                work.as_mut().poll(context).map(Some)
+            } else {
+                Poll::Ready(None)
+            }
         });
         ended.run_until_cancelled(checked).await.flatten()
     }

@@ -28,20 +28,26 @@ impl CurrentConfig {
         Ok(())
     }
 
-    /// The settings as a transaction sees them, which may be before this node has heard of a change. They are for
-    /// routing and sending, and not for deleting: a shortened retention reads as the longer one.
+    /// The settings as a transaction sees them, which may be before this node has heard of a
+    /// change. They are for routing and sending, and not for deleting: a shortened retention reads
+    /// as the longer one.
     pub async fn seen_by(&self, tx: &Tx) -> Result<Arc<Config>> {
         let known = self.get();
         if known.database_url.is_none() {
             return Ok(known);
         }
         match tx.stored_settings().await? {
-            Some(stored) if stored.version != known.stored.version => with_stored(&known, stored, Time::EPOCH),
+            Some(stored) if stored.version != known.stored.version => {
+                with_stored(&known, stored, Time::EPOCH)
+            }
             _ => Ok(known),
         }
     }
 }
 
 fn with_stored(config: &Config, stored: StoredSettings, now: Time) -> Result<Arc<Config>> {
-    config.with_stored(stored, now).map(Arc::new).map_err(|error| StoreError::Unfit(format!("{error:#}")))
+    config
+        .with_stored(stored, now)
+        .map(Arc::new)
+        .map_err(|error| StoreError::Unfit(format!("{error:#}")))
 }

@@ -21,12 +21,23 @@ impl Given {
     pub(super) fn read(arguments: Layer, file: Option<&Path>) -> Result<Self> {
         let mut merged = arguments.clone();
         if let Some(path) = file {
-            let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-            merged = merged.over(parse_file(&text).with_context(|| format!("in {}", path.display()))?);
+            let text = std::fs::read_to_string(path)
+                .with_context(|| format!("cannot read {}", path.display()))?;
+            merged =
+                merged.over(parse_file(&text).with_context(|| format!("in {}", path.display()))?);
         }
-        let forgotten = merged.forget.iter().flatten().map(|name| name_to_forget(name, &merged));
+        let forgotten = merged
+            .forget
+            .iter()
+            .flatten()
+            .map(|name| name_to_forget(name, &merged));
         let forgotten = forgotten.collect::<Result<_>>()?;
-        Ok(Self { arguments, merged, has_file: file.is_some(), forgotten })
+        Ok(Self {
+            arguments,
+            merged,
+            has_file: file.is_some(),
+            forgotten,
+        })
     }
 
     pub fn gives(&self, name: &str) -> bool {
@@ -45,7 +56,8 @@ impl Given {
         values
     }
 
-    /// The file's event types and plans. `None` if there is no file, which leaves those of the last one as they are.
+    /// The file's event types and plans. `None` if there is no file, which leaves those of the last
+    /// one as they are.
     pub fn tables(&self) -> Option<Tables> {
         let tables = self.merged.tables();
         (self.has_file || !tables.is_empty()).then_some(tables)
@@ -76,8 +88,13 @@ fn name_to_forget(written: &str, given: &Layer) -> Result<String> {
 /// An error names the line and does not quote it, since it may hold a password.
 fn parse_file(text: &str) -> Result<Layer> {
     toml::from_str(text).map_err(|mut error: toml::de::Error| {
-        let line = text[..error.span().map_or(0, |span| span.start)].split('\n').count();
+        let line = text[..error.span().map_or(0, |span| span.start)]
+            .split('\n')
+            .count();
         error.set_input(None);
-        anyhow!("line {line}: {}", error.to_string().trim().replace('\n', " "))
+        anyhow!(
+            "line {line}: {}",
+            error.to_string().trim().replace('\n', " ")
+        )
     })
 }

@@ -1,4 +1,5 @@
-//! One source of settings: the flags with the environment, a file, the database, a preset, or the defaults.
+//! One source of settings: the flags with the environment, a file, the database, a preset, or the
+//! defaults.
 
 use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf};
 
@@ -14,8 +15,9 @@ use super::{
     values::{Network, Origin, Period},
 };
 
-/// Declares each setting once: as a flag, a variable, a key of the file, and a part of the merge. Those under `node`
-/// belong to one process or grant a permission. Those under `stored` belong to the installation, which remembers them.
+/// Declares each setting once: as a flag, a variable, a key of the file, and a part of the merge.
+/// Those under `node` belong to one process or grant a permission. Those under `stored` belong to
+/// the installation, which remembers them.
 macro_rules! layer {
     (
         node { $($(#[$node_meta:meta])* $node:ident: $node_type:ty,)+ }
@@ -75,7 +77,8 @@ macro_rules! layer {
 }
 
 impl Layer {
-    /// The reverse of [`Layer::values_to_store`]. A setting that only a later release knows is passed over.
+    /// The reverse of [`Layer::values_to_store`]. A setting that only a later release knows is
+    /// passed over.
     pub(crate) fn from_stored(values: &Map<String, Value>) -> serde_json::Result<Self> {
         let mut known = values.clone();
         known.retain(|name, _| Self::STORED.contains(&name.as_str()));
@@ -85,11 +88,15 @@ impl Layer {
     /// `matches` are those from which this layer was read.
     pub(crate) fn note_environment(&mut self, matches: &ArgMatches) {
         self.from_environment = self.names();
-        self.from_environment.retain(|name| matches.value_source(name) == Some(ValueSource::EnvVariable));
+        self.from_environment
+            .retain(|name| matches.value_source(name) == Some(ValueSource::EnvVariable));
     }
 
     pub(crate) fn tables(&self) -> Tables {
-        Tables { event_types: self.event_types.clone(), plans: self.plans.clone() }
+        Tables {
+            event_types: self.event_types.clone(),
+            plans: self.plans.clone(),
+        }
     }
 }
 
@@ -129,7 +136,8 @@ layer! {
         /// A site that may frame the console and call the API from a browser; repeatable
         #[arg(long, env = "TIDINGS_EMBED_ORIGIN", value_name = "URL", value_delimiter = ',')]
         embed_origin: Vec<Origin>,
-        /// For development on loopback: allow http:// and loopback, create the organization `demo`, print a console link
+        /// For development on loopback: allow http:// and loopback, create the organization `demo`,
+        /// print a console link
         #[arg(long, env = "TIDINGS_DEV", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
         #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
         dev: bool,
@@ -157,7 +165,8 @@ layer! {
         /// What organization keys begin with [default: tdn_]
         #[arg(long, env = "TIDINGS_KEY_PREFIX", value_name = "PREFIX")]
         key_prefix: String,
-        /// The envelope's key for the resource; also names NAME_created and NAME_deleted [default: resource]
+        /// The envelope's key for the resource; also names NAME_created and NAME_deleted [default:
+        /// resource]
         #[arg(long, env = "TIDINGS_RESOURCE_NAME", value_name = "NAME")]
         resource_name: String,
         /// The source of an event published without one [default: urn:tidings]
@@ -176,7 +185,8 @@ layer! {
         /// The signatures of new endpoints [default: standard]
         #[arg(long, env = "TIDINGS_DEFAULT_SIGNATURES", value_name = "LIST", value_delimiter = ',')]
         default_signatures: Vec<Signature>,
-        /// The waits between attempts, for endpoints with no `retry` of their own [default: 30s,2m,10m,30m]
+        /// The waits between attempts, for endpoints with no `retry` of their own [default:
+        /// 30s,2m,10m,30m]
         #[arg(long, env = "TIDINGS_RETRY_DELAYS", value_name = "LIST", value_delimiter = ',')]
         retry_delays: Vec<Period>,
         /// How long one attempt may take, for endpoints with no `retry` of their own [default: 15s]

@@ -1,7 +1,9 @@
-//! The server's settings. Each comes from a flag, else the environment, else the file, else what the installation has
-//! stored, else the preset, else its default. The two secrets come from the environment alone.
+//! The server's settings. Each comes from a flag, else the environment, else the file, else what
+//! the installation has stored, else the preset, else its default. The two secrets come from the
+//! environment alone.
 //!
-//! This module only works out values. [`installation`](crate::installation) stores them, and follows other nodes.
+//! This module only works out values. [`installation`](crate::installation) stores them, and
+//! follows other nodes.
 
 mod current;
 mod given;
@@ -73,15 +75,24 @@ impl Deref for Config {
 }
 
 impl Config {
-    /// The settings as they would be on a new store. `arguments` holds the flags and the environment.
+    /// The settings as they would be on a new store. `arguments` holds the flags and the
+    /// environment.
     pub fn load(arguments: Layer, file: Option<&Path>) -> Result<Self> {
         let given = Given::read(arguments, file)?;
         let layer = given.merged.clone();
-        let stored = StoredSettings { values: layer.values_to_store(), ..StoredSettings::default() };
+        let stored = StoredSettings {
+            values: layer.values_to_store(),
+            ..StoredSettings::default()
+        };
         let shared = SharedSettings::new(stored, Time::EPOCH)?;
 
         let dev = layer.dev.unwrap_or(false);
-        let mut allowed: Vec<ipnet::IpNet> = layer.allow_network.iter().flatten().map(|network| network.0).collect();
+        let mut allowed: Vec<ipnet::IpNet> = layer
+            .allow_network
+            .iter()
+            .flatten()
+            .map(|network| network.0)
+            .collect();
         if dev {
             allowed.extend::<[ipnet::IpNet; 2]>(["127.0.0.0/8".parse()?, "::1/128".parse()?]);
         }
@@ -94,7 +105,9 @@ impl Config {
         }
         let database_url = layer.database_url.map(|url| url.expose_secret().parse());
         let outbox_url = layer.outbox_url.map(|url| url.expose_secret().parse());
-        let proxy = layer.proxy.map(|url| url.expose_secret().parse().map(Arc::new));
+        let proxy = layer
+            .proxy
+            .map(|url| url.expose_secret().parse().map(Arc::new));
 
         Ok(Self {
             given: given.into(),
@@ -104,10 +117,18 @@ impl Config {
             database_url: database_url.transpose().context("--database-url")?,
             outbox_url: outbox_url.transpose().context("--outbox-url")?,
             log_format: layer.log_format.unwrap_or(LogFormat::Text),
-            addresses: AddressPolicy { allowed, allow_http: dev || layer.allow_http.unwrap_or(false) },
+            addresses: AddressPolicy {
+                allowed,
+                allow_http: dev || layer.allow_http.unwrap_or(false),
+            },
             ca_file: layer.ca_file,
             proxy: proxy.transpose().context("--proxy")?,
-            embed_origins: layer.embed_origin.into_iter().flatten().map(|origin| origin.0).collect(),
+            embed_origins: layer
+                .embed_origin
+                .into_iter()
+                .flatten()
+                .map(|origin| origin.0)
+                .collect(),
             dev,
             shared,
         })
@@ -115,7 +136,10 @@ impl Config {
 
     /// This node's own settings, with the installation's as they are in force at `now`.
     pub(crate) fn with_stored(&self, stored: StoredSettings, now: Time) -> Result<Self> {
-        Ok(Self { shared: SharedSettings::new(stored, now)?, ..self.clone() })
+        Ok(Self {
+            shared: SharedSettings::new(stored, now)?,
+            ..self.clone()
+        })
     }
 
     pub(crate) fn store_location(&self) -> Location {
@@ -125,22 +149,32 @@ impl Config {
         }
     }
 
-    /// For messages. The data directory's path is absolute, since a relative one hides a wrong working directory.
+    /// For messages. The data directory's path is absolute, since a relative one hides a wrong
+    /// working directory.
     pub(crate) fn store_name(&self) -> String {
         match &self.database_url {
             Some(url) => url.to_string(),
-            None => std::path::absolute(&self.data_dir).as_ref().unwrap_or(&self.data_dir).display().to_string(),
+            None => std::path::absolute(&self.data_dir)
+                .as_ref()
+                .unwrap_or(&self.data_dir)
+                .display()
+                .to_string(),
         }
     }
 
-    /// `--dev` lets every customer reach this machine's own ports, so it is refused where others can come in.
+    /// `--dev` lets every customer reach this machine's own ports, so it is refused where others
+    /// can come in.
     pub(crate) fn check_dev(&self) -> Result<()> {
         if !self.dev {
             return Ok(());
         }
         let exposed = if !self.listen.ip().to_canonical().is_loopback() {
             "--listen"
-        } else if self.public_url.as_deref().is_some_and(|url| !is_loopback(url)) {
+        } else if self
+            .public_url
+            .as_deref()
+            .is_some_and(|url| !is_loopback(url))
+        {
             "--public-url"
         } else {
             return Ok(());

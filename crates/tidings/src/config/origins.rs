@@ -19,7 +19,14 @@ pub enum Origin {
 
 impl Origin {
     /// The first one that has a value decides.
-    pub const ALL: [Self; 6] = [Self::Flag, Self::Variable, Self::File, Self::Stored, Self::Preset, Self::Default];
+    pub const ALL: [Self; 6] = [
+        Self::Flag,
+        Self::Variable,
+        Self::File,
+        Self::Stored,
+        Self::Preset,
+        Self::Default,
+    ];
 }
 
 impl fmt::Display for Origin {
@@ -47,7 +54,9 @@ pub struct Setting {
 pub fn shown(value: &Value) -> String {
     match value {
         Value::String(text) => text.clone(),
-        Value::Array(items) if !items.is_empty() => Vec::from_iter(items.iter().map(shown)).join(","),
+        Value::Array(items) if !items.is_empty() => {
+            Vec::from_iter(items.iter().map(shown)).join(",")
+        }
         Value::Array(_) | Value::Null => "none".into(),
         other => other.to_string(),
     }
@@ -57,14 +66,24 @@ impl Config {
     /// The node's own settings, and then the installation's.
     pub(crate) fn settings(&self) -> Result<Vec<Setting>> {
         let shared = complete(&self.stored.values)?.values_to_store();
-        let shared = Layer::STORED.iter().map(|&name| (name, json!(shared.get(name))));
-        let of_preset = self.preset.map(|preset| preset.layer().names()).unwrap_or_default();
+        let shared = Layer::STORED
+            .iter()
+            .map(|&name| (name, json!(shared.get(name))));
+        let of_preset = self
+            .preset
+            .map(|preset| preset.layer().names())
+            .unwrap_or_default();
         let describe = |(name, value): (&str, Value)| Setting {
             name: name.replace('_', "-"),
             value: shown(&value),
             origin: self.origin(name, &of_preset),
         };
-        Ok(self.own_values().into_iter().chain(shared).map(describe).collect())
+        Ok(self
+            .own_values()
+            .into_iter()
+            .chain(shared)
+            .map(describe)
+            .collect())
     }
 
     fn origin(&self, name: &str, of_preset: &[&str]) -> Origin {
@@ -92,13 +111,32 @@ impl Config {
             ("listen", json!(self.listen)),
             ("public_url", json!(self.public_url)),
             ("data_dir", json!(self.data_dir.display().to_string())),
-            ("database_url", json!(self.database_url.as_ref().map(ToString::to_string))),
-            ("outbox_url", json!(self.outbox_url.as_ref().map(ToString::to_string))),
-            ("log_format", json!(if self.log_format == LogFormat::Json { "json" } else { "text" })),
+            (
+                "database_url",
+                json!(self.database_url.as_ref().map(ToString::to_string)),
+            ),
+            (
+                "outbox_url",
+                json!(self.outbox_url.as_ref().map(ToString::to_string)),
+            ),
+            (
+                "log_format",
+                json!(if self.log_format == LogFormat::Json {
+                    "json"
+                } else {
+                    "text"
+                }),
+            ),
             ("allow_network", Value::from_iter(networks)),
             ("allow_http", json!(self.addresses.allow_http)),
-            ("ca_file", json!(self.ca_file.as_ref().map(|path| path.display().to_string()))),
-            ("proxy", json!(self.proxy.as_ref().map(|proxy| proxy.authority.to_string()))),
+            (
+                "ca_file",
+                json!(self.ca_file.as_ref().map(|path| path.display().to_string())),
+            ),
+            (
+                "proxy",
+                json!(self.proxy.as_ref().map(|proxy| proxy.authority.to_string())),
+            ),
             ("embed_origin", json!(self.embed_origins)),
             ("dev", json!(self.dev)),
         ]

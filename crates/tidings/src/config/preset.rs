@@ -15,9 +15,12 @@ impl Preset {
     pub fn text(self) -> String {
         match self {
             Self::Broodnet => include_str!("../../presets/broodnet.toml").into(),
-            // Three schemas have the same issue in them, and neither TOML nor a schema can refer to another's part.
-            Self::Skribly => include_str!("../../presets/skribly.toml")
-                .replace("@issue", include_str!("../../presets/skribly-issue.json").trim_end()),
+            // Three schemas have the same issue in them, and neither TOML nor a schema can refer to
+            // another's part.
+            Self::Skribly => include_str!("../../presets/skribly.toml").replace(
+                "@issue",
+                include_str!("../../presets/skribly-issue.json").trim_end(),
+            ),
         }
     }
 

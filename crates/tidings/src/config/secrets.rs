@@ -16,7 +16,10 @@ pub struct Secrets {
 
 impl Secrets {
     pub fn from_environment() -> Result<Self> {
-        Ok(Self { operator_key: secret("TIDINGS_OPERATOR_KEY")?, master_key: secret("TIDINGS_MASTER_KEY")? })
+        Ok(Self {
+            operator_key: secret("TIDINGS_OPERATOR_KEY")?,
+            master_key: secret("TIDINGS_MASTER_KEY")?,
+        })
     }
 }
 
@@ -24,8 +27,16 @@ impl Secrets {
 pub(crate) fn secret(name: &str) -> Result<Option<SecretString>> {
     match (env::var_os(name), env::var_os(format!("{name}_FILE"))) {
         (None, None) => Ok(None),
-        (Some(value), None) => Ok(Some(value.to_str().ok_or_else(|| anyhow!("{name} is not text"))?.trim().into())),
-        (None, Some(path)) => read_secret(path.as_ref()).with_context(|| format!("{name}_FILE")).map(Some),
+        (Some(value), None) => Ok(Some(
+            value
+                .to_str()
+                .ok_or_else(|| anyhow!("{name} is not text"))?
+                .trim()
+                .into(),
+        )),
+        (None, Some(path)) => read_secret(path.as_ref())
+            .with_context(|| format!("{name}_FILE"))
+            .map(Some),
         (Some(_), Some(_)) => bail!("set {name} or {name}_FILE, not both"),
     }
 }

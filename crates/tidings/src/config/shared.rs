@@ -5,7 +5,9 @@ use std::{sync::Arc, time::Duration};
 use anyhow::{Context, Result, anyhow, ensure};
 use jiff::tz::TimeZone;
 use serde_json::{Map, Value};
-use tidings_engine::{Format, PlanId, RetryPolicy, Signature, Time, health::HealthRules, routing::EventType, tracker};
+use tidings_engine::{
+    Format, PlanId, RetryPolicy, Signature, Time, health::HealthRules, routing::EventType, tracker,
+};
 use tidings_store::StoredSettings;
 
 use super::{Layer, Preset, given::flag};
@@ -29,14 +31,23 @@ const DEFAULTS: &str = r#"
     auto_disable = true
 "#;
 
-const ENVELOPE_KEYS: &[&str] = &["id", "type", "occurredAt", "organization", "actor", "data", "dataBase64"];
+const ENVELOPE_KEYS: &[&str] = &[
+    "id",
+    "type",
+    "occurredAt",
+    "organization",
+    "actor",
+    "data",
+    "dataBase64",
+];
 
 #[derive(Clone)]
 pub struct SharedSettings {
     /// What these were made from.
     pub stored: StoredSettings,
     pub preset: Option<Preset>,
-    /// What deleting goes by. For a day after a retention was shortened, that is still the longer one.
+    /// What deleting goes by. For a day after a retention was shortened, that is still the longer
+    /// one.
     pub retention: Duration,
     pub audit_retention: Duration,
     pub brand: String,
@@ -78,8 +89,9 @@ impl SharedSettings {
         findings.source("--source", Some(&source));
         findings.finish()?;
         let zone = defaulted(layer.time_zone);
-        let time_zone = TimeZone::get(&zone)
-            .map_err(|_| anyhow!("--time-zone: `{zone}` is not an IANA zone such as Europe/Warsaw"))?;
+        let time_zone = TimeZone::get(&zone).map_err(|_| {
+            anyhow!("--time-zone: `{zone}` is not an IANA zone such as Europe/Warsaw")
+        })?;
         let default_signatures = defaulted(layer.default_signatures);
         ensure!(
             Signature::are_a_choice(&default_signatures),
@@ -106,7 +118,10 @@ impl SharedSettings {
             default_format: defaulted(layer.default_format),
             default_signatures,
             retry: RetryPolicy {
-                delays: defaulted(layer.retry_delays).iter().map(|delay| delay.0).collect(),
+                delays: defaulted(layer.retry_delays)
+                    .iter()
+                    .map(|delay| delay.0)
+                    .collect(),
                 timeout: defaulted(layer.timeout).0,
             },
             health: HealthRules {
@@ -120,7 +135,11 @@ impl SharedSettings {
 
     /// For an endpoint that names none.
     pub fn signatures_for(&self, format: Format) -> Vec<Signature> {
-        if format == Format::Tracker { tracker::SIGNATURES.into() } else { self.default_signatures.clone() }
+        if format == Format::Tracker {
+            tracker::SIGNATURES.into()
+        } else {
+            self.default_signatures.clone()
+        }
     }
 }
 
@@ -131,7 +150,13 @@ pub(crate) fn defaulted<T>(setting: Option<T>) -> T {
 
 /// A setting that becomes part of a header's name, a key or an event type.
 fn word(name: &str, value: String) -> Result<String> {
-    let plain = value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
-    ensure!(plain && (1..=64).contains(&value.len()), "{} must be 1 to 64 letters, digits, _ or -", flag(name));
+    let plain = value
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+    ensure!(
+        plain && (1..=64).contains(&value.len()),
+        "{} must be 1 to 64 letters, digits, _ or -",
+        flag(name)
+    );
     Ok(value)
 }

@@ -99,8 +99,12 @@ fn to_json(value: Option<&impl Serialize>) -> serde_json::Result<Option<Json<Box
     value.map(|value| to_raw_value(value).map(Json)).transpose()
 }
 
-fn from_json<'a, T: Deserialize<'a>>(json: &'a Option<Json<Box<RawValue>>>) -> serde_json::Result<Option<T>> {
-    json.as_ref().map(|json| serde_json::from_str(json.get())).transpose()
+fn from_json<'a, T: Deserialize<'a>>(
+    json: &'a Option<Json<Box<RawValue>>>,
+) -> serde_json::Result<Option<T>> {
+    json.as_ref()
+        .map(|json| serde_json::from_str(json.get()))
+        .transpose()
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

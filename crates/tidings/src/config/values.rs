@@ -9,7 +9,10 @@ use url::Url;
 
 /// `500ms`, `90s`, `1h 30m`, `30d`.
 pub fn duration(text: &str) -> Option<Duration> {
-    let signed = text.trim().parse().and_then(|span: Span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
+    let signed = text
+        .trim()
+        .parse()
+        .and_then(|span: Span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
     signed.and_then(Duration::try_from).ok()
 }
 
@@ -23,7 +26,9 @@ impl FromStr for Period {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let positive = duration(text).filter(|duration| duration.as_millis() > 0);
-        positive.map(Self).ok_or_else(|| format!(r#"`{text}` is not a positive duration such as "30s", "2m" or "30d""#))
+        positive.map(Self).ok_or_else(|| {
+            format!(r#"`{text}` is not a positive duration such as "30s", "2m" or "30d""#)
+        })
     }
 }
 
@@ -32,7 +37,13 @@ impl fmt::Display for Period {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut left = self.0.as_millis();
         let mut parts = Vec::new();
-        for (unit, milliseconds) in [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)] {
+        for (unit, milliseconds) in [
+            ("d", 86_400_000),
+            ("h", 3_600_000),
+            ("m", 60_000),
+            ("s", 1000),
+            ("ms", 1),
+        ] {
             if left >= milliseconds {
                 parts.push(format!("{}{unit}", left / milliseconds));
                 left %= milliseconds;
@@ -52,7 +63,9 @@ impl TryFrom<toml::Value> for Period {
     type Error = String;
 
     fn try_from(value: toml::Value) -> Result<Self, String> {
-        value.as_str().map_or_else(|| value.to_string().parse(), str::parse)
+        value
+            .as_str()
+            .map_or_else(|| value.to_string().parse(), str::parse)
     }
 }
 
@@ -65,8 +78,13 @@ impl FromStr for Network {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let range = text.trim().parse().or_else(|_| text.trim().parse::<IpAddr>().map(IpNet::from));
-        range.map(Self).map_err(|_| format!("`{text}` is not an address or a range such as 10.1.0.0/16"))
+        let range = text
+            .trim()
+            .parse()
+            .or_else(|_| text.trim().parse::<IpAddr>().map(IpNet::from));
+        range
+            .map(Self)
+            .map_err(|_| format!("`{text}` is not an address or a range such as 10.1.0.0/16"))
     }
 }
 
@@ -89,14 +107,21 @@ impl FromStr for Origin {
     fn from_str(text: &str) -> Result<Self, String> {
         let is_site = |url: &Url| {
             // A policy would read `*`, `;` or `,` in a name as its own syntax.
-            let is_plain =
-                |host: &str| host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_:[]".contains(&byte));
+            let is_plain = |host: &str| {
+                host.bytes()
+                    .all(|byte| byte.is_ascii_alphanumeric() || b".-_:[]".contains(&byte))
+            };
             ["http", "https"].contains(&url.scheme())
                 && url.host_str().is_some_and(is_plain)
                 && url.as_str() == url.origin().ascii_serialization() + "/"
         };
-        let site = Url::parse(text).ok().filter(is_site).map(|url| Self(url.origin().ascii_serialization()));
-        site.ok_or_else(|| format!("`{text}` is not a site such as https://app.example.com, with no path and no *"))
+        let site = Url::parse(text)
+            .ok()
+            .filter(is_site)
+            .map(|url| Self(url.origin().ascii_serialization()));
+        site.ok_or_else(|| {
+            format!("`{text}` is not a site such as https://app.example.com, with no path and no *")
+        })
     }
 }
 

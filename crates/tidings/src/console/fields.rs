@@ -1,4 +1,5 @@
-//! A form, as the JSON body that the API would take. It is read by the API's own code, and so is refused alike.
+//! A form, as the JSON body that the API would take. It is read by the API's own code, and so is
+//! refused alike.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -25,16 +26,24 @@ pub struct Fields<'a> {
 
 /// What is no number stays text, for the operation to refuse.
 pub fn number(typed: &str) -> Value {
-    typed.parse::<u64>().map_or_else(|_| json!(Some(typed).filter(|text| !text.is_empty())), Value::from)
+    typed.parse::<u64>().map_or_else(
+        |_| json!(Some(typed).filter(|text| !text.is_empty())),
+        Value::from,
+    )
 }
 
 impl<'a> Fields<'a> {
     pub fn of(form: &'a Form) -> Self {
-        Self { form, body: BTreeMap::new(), findings: Findings::default() }
+        Self {
+            form,
+            body: BTreeMap::new(),
+            findings: Findings::default(),
+        }
     }
 
     pub fn with(mut self, name: &'a str, value: Value) -> Self {
-        self.body.insert(name, to_raw_value(&value).expect("its keys are strings"));
+        self.body
+            .insert(name, to_raw_value(&value).expect("its keys are strings"));
         self
     }
 
@@ -67,9 +76,15 @@ impl<'a> Fields<'a> {
     /// As it was typed, digit for digit.
     pub fn json(mut self, name: &'a str) -> Self {
         let typed = self.form.get(name);
-        match serde_json::from_str(if typed.trim().is_empty() { "null" } else { typed }) {
+        match serde_json::from_str(if typed.trim().is_empty() {
+            "null"
+        } else {
+            typed
+        }) {
             Ok(value) => _ = self.body.insert(name, value),
-            Err(error) => self.findings.add(name, format!("is not valid JSON: {error}")),
+            Err(error) => self
+                .findings
+                .add(name, format!("is not valid JSON: {error}")),
         }
         self
     }
@@ -80,23 +95,37 @@ impl<'a> Fields<'a> {
     }
 
     fn prints(&self) -> impl Iterator<Item = (&'a str, String)> {
-        let print = |name, json: &RawValue| hex::encode(&hash(format!("{name}={json}").as_bytes())[..8]);
-        self.body.iter().map(move |(&name, json)| (name, print(name, json)))
+        let print =
+            |name, json: &RawValue| hex::encode(&hash(format!("{name}={json}").as_bytes())[..8]);
+        self.body
+            .iter()
+            .map(move |(&name, json)| (name, print(name, json)))
     }
 
     /// The form, which from now on remembers what these fields are, in its hidden field `shown`.
     pub fn remembered(&self) -> Form {
-        self.form.clone().with("shown", Vec::from_iter(self.prints().map(|(_, print)| print)).join(" "))
+        self.form.clone().with(
+            "shown",
+            Vec::from_iter(self.prints().map(|(_, print)| print)).join(" "),
+        )
     }
 
-    /// Fields that are as they were shown are left out, so that saving does not undo what someone else has changed since.
+    /// Fields that are as they were shown are left out, so that saving does not undo what someone
+    /// else has changed since.
     pub fn read<T: DeserializeOwned>(mut self) -> Result<T> {
-        let changed: Vec<_> = self.prints().filter(|(_, print)| !self.form.get("shown").contains(print)).collect();
-        self.body.retain(|name, _| changed.iter().any(|field| field.0 == *name));
+        let changed: Vec<_> = self
+            .prints()
+            .filter(|(_, print)| !self.form.get("shown").contains(print))
+            .collect();
+        self.body
+            .retain(|name, _| changed.iter().any(|field| field.0 == *name));
         self.findings.finish()?;
         let body = serde_json::to_vec(&self.body).expect("its keys are strings");
         if body.len() > MAX_BYTES {
-            return Err(Error::TooLarge(format!("All fields together may be at most {} KiB", MAX_BYTES >> 10)));
+            return Err(Error::TooLarge(format!(
+                "All fields together may be at most {} KiB",
+                MAX_BYTES >> 10
+            )));
         }
         json::object(json::text(&body)?)
     }

@@ -1,4 +1,5 @@
-//! What is known of a request before its handler runs: who asks, where they are, and how they want things shown.
+//! What is known of a request before its handler runs: who asks, where they are, and how they want
+//! things shown.
 
 use std::{ops::Deref, sync::Arc};
 
@@ -76,21 +77,35 @@ impl<S: Send + Sync> FromRequestParts<S> for Frame {
     type Rejection = Error;
 
     async fn from_request_parts(request: &mut Parts, _: &S) -> Result<Self> {
-        request.extensions.get().cloned().ok_or(Error::NotFound("page"))
+        request
+            .extensions
+            .get()
+            .cloned()
+            .ok_or(Error::NotFound("page"))
     }
 }
 
 impl Facts {
     fn new(site: Arc<Site>, request: &Request) -> Self {
         let (uri, headers) = (request.uri(), request.headers());
-        let zone = Kept::Zone.read(headers).and_then(|name| TimeZone::get(&name).ok()).unwrap_or(TimeZone::UTC);
+        let zone = Kept::Zone
+            .read(headers)
+            .and_then(|name| TimeZone::get(&name).ok())
+            .unwrap_or(TimeZone::UTC);
         Self {
             app: site.app.clone(),
             now: site.app.clock.now(),
             site,
-            path: uri.path().strip_prefix("/console").unwrap_or_default().into(),
+            path: uri
+                .path()
+                .strip_prefix("/console")
+                .unwrap_or_default()
+                .into(),
             query: Form::parse(uri.query().unwrap_or_default().as_bytes()),
-            theme: Kept::Theme.read(headers).and_then(|theme| theme.parse().ok()).unwrap_or(Theme::System),
+            theme: Kept::Theme
+                .read(headers)
+                .and_then(|theme| theme.parse().ok())
+                .unwrap_or(Theme::System),
             is_read: request.method().is_safe(),
             zone,
             pass: Kept::Pass.read(headers),
@@ -104,7 +119,13 @@ impl Facts {
         if let Some(pass) = &self.pass {
             self.caller = passes::holder(&self.app, pass).await?;
         }
-        let Some(named) = self.path.strip_prefix("/o/").and_then(|rest| rest.split('/').next()) else { return Ok(()) };
+        let Some(named) = self
+            .path
+            .strip_prefix("/o/")
+            .and_then(|rest| rest.split('/').next())
+        else {
+            return Ok(());
+        };
         let named = percent_decode_str(named).decode_utf8_lossy();
         let permit = self.signed_in()?.within(&self.app, Some(&named)).await?;
         line.inspect(|line| line.serves(permit.organization));
@@ -116,12 +137,21 @@ impl Facts {
     }
 
     pub fn signed_in(&self) -> Result<Caller> {
-        let why = if self.pass.is_some() { "Your session has ended" } else { "You are not signed in" };
+        let why = if self.pass.is_some() {
+            "Your session has ended"
+        } else {
+            "You are not signed in"
+        };
         self.caller.clone().ok_or(Error::Unauthenticated(why))
     }
 
     pub async fn within<N: Need>(&self) -> Result<Within<N>> {
-        self.signed_in()?.within(&self.app, self.organization.as_ref().map(|it| it.id.as_str())).await
+        self.signed_in()?
+            .within(
+                &self.app,
+                self.organization.as_ref().map(|it| it.id.as_str()),
+            )
+            .await
     }
 
     pub fn operator<N: Need>(&self) -> Result<Operator<N>> {
@@ -129,7 +159,9 @@ impl Facts {
     }
 
     pub fn is_operator(&self) -> bool {
-        self.caller.as_ref().is_some_and(|caller| caller.kind() == CredentialKind::OperatorKey)
+        self.caller
+            .as_ref()
+            .is_some_and(|caller| caller.kind() == CredentialKind::OperatorKey)
     }
 
     /// For leaving out what would be refused. The operation decides.
@@ -156,13 +188,31 @@ impl Facts {
     }
 
     fn address(&self, name: &str, value: impl ToString) -> String {
-        let query = self.query.clone().with("done", "").with("after", "").with(name, value).encoded();
-        format!("{}{}{query}", self.path, if query.is_empty() { "" } else { "?" })
+        let query = self
+            .query
+            .clone()
+            .with("done", "")
+            .with("after", "")
+            .with(name, value)
+            .encoded();
+        format!(
+            "{}{}{query}",
+            self.path,
+            if query.is_empty() { "" } else { "?" }
+        )
     }
 
     pub fn page(&self) -> PageRequest {
-        let before = self.query.get("before").parse().ok().filter(|before| *before >= 0);
-        PageRequest { before: before.unwrap_or(i64::MAX), ..PageRequest::first(PAGE_ROWS) }
+        let before = self
+            .query
+            .get("before")
+            .parse()
+            .ok()
+            .filter(|before| *before >= 0);
+        PageRequest {
+            before: before.unwrap_or(i64::MAX),
+            ..PageRequest::first(PAGE_ROWS)
+        }
     }
 
     pub fn is_first_page(&self) -> bool {

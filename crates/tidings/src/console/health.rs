@@ -18,13 +18,16 @@ pub fn of_endpoint(Report { endpoint, .. }: &Report) -> Badge {
         () if !endpoint.active => ("quiet", "Inactive"),
         () if endpoint.paused => ("warning", "Paused"),
         () if endpoint.health.failing_since.is_some() => ("error", "Failing"),
-        () if endpoint.health.is_tried && endpoint.health.last_success_at.is_some() => ("success", "Healthy"),
+        () if endpoint.health.is_tried && endpoint.health.last_success_at.is_some() => {
+            ("success", "Healthy")
+        }
         () => ("quiet", "Ready"),
     };
     Badge { tone, label }
 }
 
-/// `failed` and `exhausted` are the API's words, which do not say whether there will be another attempt.
+/// `failed` and `exhausted` are the API's words, which do not say whether there will be another
+/// attempt.
 pub fn of_delivery(status: &DeliveryStatus) -> Badge {
     let (tone, label) = match status {
         DeliveryStatus::Pending => ("info", "Pending"),
@@ -62,8 +65,15 @@ pub fn why_deactivated(reason: &DisabledReason) -> &'static str {
 
 pub fn schedule(policy: &RetryPolicy) -> String {
     let delays: Vec<_> = policy.delays.iter().copied().map(wording::period).collect();
-    let retries = if delays.is_empty() { "None".into() } else { format!("After {}", delays.join(", ")) };
-    format!("{retries}. An attempt may take {}", wording::period(policy.timeout))
+    let retries = if delays.is_empty() {
+        "None".into()
+    } else {
+        format!("After {}", delays.join(", "))
+    };
+    format!(
+        "{retries}. An attempt may take {}",
+        wording::period(policy.timeout)
+    )
 }
 
 pub struct Diagnosis {
@@ -111,11 +121,18 @@ fn of_status(status: u16) -> (&'static str, &'static str) {
             "Check that it verifies signatures with the current secret, over the body exactly as it arrived. If it needs \
              a token, set the authentication header in the settings.",
         ),
-        404 | 410 => ("Your server has nothing at this URL", "Check the URL's path, and that the route is deployed."),
-        405 => ("Your server does not take POST at this URL", "Let the route accept POST, or correct the URL."),
-        413 => {
-            ("Your server finds the body too large", "Raise its limit on bodies, and that of any proxy, above 1 MiB.")
-        }
+        404 | 410 => (
+            "Your server has nothing at this URL",
+            "Check the URL's path, and that the route is deployed.",
+        ),
+        405 => (
+            "Your server does not take POST at this URL",
+            "Let the route accept POST, or correct the URL.",
+        ),
+        413 => (
+            "Your server finds the body too large",
+            "Raise its limit on bodies, and that of any proxy, above 1 MiB.",
+        ),
         429 => (
             "Your server is asking us to slow down",
             "Set a rate limit or a lower concurrency in the settings, or let your server take more.",

@@ -1,4 +1,5 @@
-//! The console while a restored store is held. The layout says what to do, and the operator can sign in and resume.
+//! The console while a restored store is held. The layout says what to do, and the operator can
+//! sign in and resume.
 
 use super::prelude::*;
 use crate::operations::hold;
@@ -15,7 +16,10 @@ async fn resume(frame: Frame) -> Result<Response> {
     Ok(frame.go("overview", None))
 }
 
-/// Whether this page is refused because of the hold. Only the environment's operator key has a `caller` meanwhile.
+/// Whether this page is refused because of the hold. Only the environment's operator key has a
+/// `caller` meanwhile.
 pub fn refuses(facts: &super::frame::Facts) -> bool {
-    facts.app.installation.is_held() && facts.caller.is_none() && !ENTRANCES.contains(&facts.path.as_str())
+    facts.app.installation.is_held()
+        && facts.caller.is_none()
+        && !ENTRANCES.contains(&facts.path.as_str())
 }

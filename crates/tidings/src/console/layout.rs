@@ -17,7 +17,8 @@ use super::{
 use crate::{api::problem::Problem, operations::access::Caller};
 
 vocabulary! {
-    /// What was just done. A redirect names it, so that a link cannot put words of its own on the page.
+    /// What was just done. A redirect names it, so that a link cannot put words of its own on the
+    /// page.
     pub enum Notice {
         Saved = "saved",
         Created = "created",
@@ -89,10 +90,20 @@ impl Layout<'_> {
     }
 
     fn user(&self) -> &str {
-        let session =
-            self.frame.caller.as_ref().and_then(|caller| caller.credential()).filter(|it| it.user_id.is_some());
-        let names = session.into_iter().flat_map(|it| [&it.name, &it.email, &it.user_id]).flatten();
-        names.map(String::as_str).find(|name| !name.is_empty()).unwrap_or("Operator")
+        let session = self
+            .frame
+            .caller
+            .as_ref()
+            .and_then(|caller| caller.credential())
+            .filter(|it| it.user_id.is_some());
+        let names = session
+            .into_iter()
+            .flat_map(|it| [&it.name, &it.email, &it.user_id])
+            .flatten();
+        names
+            .map(String::as_str)
+            .find(|name| !name.is_empty())
+            .unwrap_or("Operator")
     }
 }
 
@@ -108,13 +119,24 @@ impl Frame {
     /// Those that the caller can use, in the part that this page is in.
     pub fn tabs(&self) -> Vec<Tab> {
         if self.organization.is_none() {
-            let allowed = OF_OPERATOR.iter().filter(|_| self.may(Scope::OperatorManage));
+            let allowed = OF_OPERATOR
+                .iter()
+                .filter(|_| self.may(Scope::OperatorManage));
             return allowed.map(|&(path, label)| Tab { path, label }).collect();
         }
-        let allowed = OF_CUSTOMERS.iter().filter(|(_, _, scope)| scope.is_none_or(|scope| self.may(scope)));
+        let allowed = OF_CUSTOMERS
+            .iter()
+            .filter(|(_, _, scope)| scope.is_none_or(|scope| self.may(scope)));
         let tabs = allowed.map(|&(path, label, _)| Tab { path, label });
         let is_inbox_only = self.caller.as_ref().is_some_and(Caller::is_inbox_only);
-        tabs.filter(|tab| if tab.path == "inbox" { self.unread.is_some() } else { !is_inbox_only }).collect()
+        tabs.filter(|tab| {
+            if tab.path == "inbox" {
+                self.unread.is_some()
+            } else {
+                !is_inbox_only
+            }
+        })
+        .collect()
     }
 
     pub fn show(&self, title: &str, page: impl Template) -> Response {
@@ -128,7 +150,15 @@ impl Frame {
 
     fn surround(&self, title: &str, content: askama::Result<String>) -> Response {
         let notice = self.query.get("done").parse().ok();
-        match content.and_then(|content| Layout { frame: self, title, notice, content }.render()) {
+        match content.and_then(|content| {
+            Layout {
+                frame: self,
+                title,
+                notice,
+                content,
+            }
+            .render()
+        }) {
             Ok(page) => Html(page).into_response(),
             Err(error) => {
                 tracing::error!(%error, "a page could not be rendered");
@@ -145,7 +175,9 @@ impl Frame {
 
     /// After a change. `path` is below the [base](super::frame::Facts::base).
     pub fn go(&self, path: &str, notice: Option<Notice>) -> Response {
-        let query = notice.map(|notice| format!("?done={notice}")).unwrap_or_default();
+        let query = notice
+            .map(|notice| format!("?done={notice}"))
+            .unwrap_or_default();
         see_other(&format!("{}/{path}{query}", self.base()))
     }
 
@@ -157,7 +189,14 @@ impl Frame {
             status if status.is_server_error() => "This is not available right now",
             _ => "That did not work",
         };
-        self.show(title, Refusal { frame: self, title, problem })
+        self.show(
+            title,
+            Refusal {
+                frame: self,
+                title,
+                problem,
+            },
+        )
     }
 }
 

@@ -1,7 +1,8 @@
 //! The console: pages for customers and for the operator, rendered from `templates/`.
 //!
-//! It has no rules of its own. A handler gets its permit from the [`Frame`](frame::Frame), turns a form into the JSON
-//! that the API would take, calls the same operation, and shows the result. Every page works without the script.
+//! It has no rules of its own. A handler gets its permit from the [`Frame`](frame::Frame), turns a
+//! form into the JSON that the API would take, calls the same operation, and shows the result.
+//! Every page works without the script.
 
 mod assets;
 mod chart;
@@ -54,9 +55,14 @@ pub fn router(app: App) -> anyhow::Result<Router> {
         .nest("/operator", operator::routes())
         .route("/{*unknown}", any(async || Error::NotFound("page")))
         .method_not_allowed_fallback(async || Error::Method);
-    let framed = Router::new().nest("/console", pages).route("/console/", any(visit::home));
+    let framed = Router::new()
+        .nest("/console", pages)
+        .route("/console/", any(visit::home));
     Ok(framed
-        .layer(middleware::from_fn_with_state(site.clone(), frame::surround))
+        .layer(middleware::from_fn_with_state(
+            site.clone(),
+            frame::surround,
+        ))
         .merge(assets::routes(&site))
         .layer(middleware::from_fn_with_state(site, guard::protect)))
 }

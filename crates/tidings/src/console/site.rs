@@ -24,9 +24,13 @@ impl Kept {
 
     pub fn read(self, headers: &HeaderMap) -> Option<String> {
         // Another application's cookie on the same domain need not be ASCII.
-        let lines = headers.get_all(header::COOKIE).iter().map(|line| String::from_utf8_lossy(line.as_bytes()));
+        let lines = headers
+            .get_all(header::COOKIE)
+            .iter()
+            .map(|line| String::from_utf8_lossy(line.as_bytes()));
         let mut all = lines.flat_map(Cookie::split_parse).flatten();
-        all.find(|cookie| cookie.name() == self.name()).map(|cookie| cookie.value().into())
+        all.find(|cookie| cookie.name() == self.name())
+            .map(|cookie| cookie.value().into())
     }
 }
 
@@ -49,23 +53,39 @@ impl Site {
             name => name == Some(Host::Domain("localhost")),
         };
         // Such a cookie must be `Secure`, which browsers take without TLS only from this machine.
-        let (is_https, is_embedded) = (url.scheme() == "https", !app.config().embed_origins.is_empty());
+        let (is_https, is_embedded) = (
+            url.scheme() == "https",
+            !app.config().embed_origins.is_empty(),
+        );
         let is_partitioned = is_embedded && (is_https || is_loopback);
         if is_embedded && !is_partitioned {
-            tracing::warn!("other sites' frames cannot sign in to the console until --public-url is https://");
+            tracing::warn!(
+                "other sites' frames cannot sign in to the console until --public-url is https://"
+            );
         }
         let (root, origin) = (url.path().into(), url.origin().ascii_serialization());
-        Ok(Self { app, root, origin, is_secure: is_https || is_partitioned, is_partitioned })
+        Ok(Self {
+            app,
+            root,
+            origin,
+            is_secure: is_https || is_partitioned,
+            is_partitioned,
+        })
     }
 
-    /// For `Set-Cookie`. An empty value removes it. A pass goes when the browser closes, and a preference stays.
+    /// For `Set-Cookie`. An empty value removes it. A pass goes when the browser closes, and a
+    /// preference stays.
     pub fn cookie(&self, kept: Kept, value: &str) -> Option<HeaderValue> {
         let mut cookie = Cookie::build((kept.name(), value))
             .path(&self.root)
             .http_only(true)
             .secure(self.is_secure)
             .partitioned(self.is_partitioned)
-            .same_site(if self.is_partitioned { SameSite::None } else { SameSite::Lax })
+            .same_site(if self.is_partitioned {
+                SameSite::None
+            } else {
+                SameSite::Lax
+            })
             .build();
         match kept {
             _ if value.is_empty() => cookie.make_removal(),

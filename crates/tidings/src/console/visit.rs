@@ -58,49 +58,94 @@ fn keep(frame: &Frame, mut response: Response, kept: Kept, value: &str) -> Respo
 }
 
 pub fn ask_to_sign_in(frame: &Frame, problem: &Problem) -> Response {
-    let next = if frame.is_read && frame.path != LINK_PATH { frame.here() } else { String::new() };
+    let next = if frame.is_read && frame.path != LINK_PATH {
+        frame.here()
+    } else {
+        String::new()
+    };
     if frame.path.starts_with("/operator") {
-        return frame.show("Sign in", SignIn { frame, form: &Form::default().with("next", next) });
+        return frame.show(
+            "Sign in",
+            SignIn {
+                frame,
+                form: &Form::default().with("next", next),
+            },
+        );
     }
-    frame.show("Signed out", SignedOut { frame, why: &problem.detail, next: &next })
+    frame.show(
+        "Signed out",
+        SignedOut {
+            frame,
+            why: &problem.detail,
+            next: &next,
+        },
+    )
 }
 
 pub async fn home(frame: Frame) -> Result<Response> {
     Ok(match &frame.caller {
         None => frame.redirect("/sign-in"),
         Some(_) if frame.is_operator() => frame.redirect("/operator/overview"),
-        Some(_) => {
-            frame.redirect(&format!("/o/{}", organizations::standing(&frame.app, frame.within().await?).await?.id))
-        }
+        Some(_) => frame.redirect(&format!(
+            "/o/{}",
+            organizations::standing(&frame.app, frame.within().await?)
+                .await?
+                .id
+        )),
     })
 }
 
-/// Chats and mail scanners fetch links, so fetching one spends nothing. Its page posts to the same URL.
+/// Chats and mail scanners fetch links, so fetching one spends nothing. Its page posts to the same
+/// URL.
 async fn link_page(frame: Frame) -> Result<Response> {
-    Ok(match passes::inspect_link(&frame.app, frame.query.get("token"), frame.caller.as_ref()).await? {
-        LinkState::Unused => frame.show("Sign in", Enter { frame: &frame }),
-        LinkState::UsedHere => with_theme(&frame, frame.redirect(""), &frame.query),
-    })
+    Ok(
+        match passes::inspect_link(&frame.app, frame.query.get("token"), frame.caller.as_ref())
+            .await?
+        {
+            LinkState::Unused => frame.show("Sign in", Enter { frame: &frame }),
+            LinkState::UsedHere => with_theme(&frame, frame.redirect(""), &frame.query),
+        },
+    )
 }
 
 async fn enter(frame: Frame) -> Result<Response> {
     let mut response = frame.redirect("");
-    if let Some(pass) = passes::follow_link(&frame.app, frame.query.get("token"), frame.caller.as_ref()).await? {
+    if let Some(pass) =
+        passes::follow_link(&frame.app, frame.query.get("token"), frame.caller.as_ref()).await?
+    {
         response = keep(&frame, response, Kept::Pass, pass.expose_secret());
     }
     Ok(with_theme(&frame, response, &frame.query))
 }
 
 async fn sign_in_page(frame: Frame) -> Response {
-    frame.show("Sign in", SignIn { frame: &frame, form: &frame.query.clone().with("key", "") })
+    frame.show(
+        "Sign in",
+        SignIn {
+            frame: &frame,
+            form: &frame.query.clone().with("key", ""),
+        },
+    )
 }
 
 async fn sign_in(frame: Frame, form: Form) -> Result<Response> {
     match passes::sign_in(&frame.app, form.get("key")).await {
-        Ok(pass) => Ok(keep(&frame, frame.redirect(form.get("next")), Kept::Pass, pass.expose_secret())),
+        Ok(pass) => Ok(keep(
+            &frame,
+            frame.redirect(form.get("next")),
+            Kept::Pass,
+            pass.expose_secret(),
+        )),
         Err(error) => {
             let form = &form.with("key", "").refused(error)?;
-            Ok(frame.show_form("Sign in", form, SignIn { frame: &frame, form }))
+            Ok(frame.show_form(
+                "Sign in",
+                form,
+                SignIn {
+                    frame: &frame,
+                    form,
+                },
+            ))
         }
     }
 }
@@ -109,12 +154,23 @@ async fn sign_out(frame: Frame) -> Result<Response> {
     if let Some(pass) = frame.pass.as_ref().filter(|_| frame.caller.is_some()) {
         passes::sign_out(&frame.app, pass).await?;
     }
-    let after = if frame.is_operator() { "/sign-in" } else { "/signed-out" };
+    let after = if frame.is_operator() {
+        "/sign-in"
+    } else {
+        "/signed-out"
+    };
     Ok(keep(&frame, frame.redirect(after), Kept::Pass, ""))
 }
 
 async fn signed_out(frame: Frame) -> Response {
-    frame.show("Signed out", SignedOut { frame: &frame, why: "You have signed out", next: "" })
+    frame.show(
+        "Signed out",
+        SignedOut {
+            frame: &frame,
+            why: "You have signed out",
+            next: "",
+        },
+    )
 }
 
 fn with_theme(frame: &Frame, response: Response, given: &Form) -> Response {
@@ -126,7 +182,11 @@ fn with_theme(frame: &Frame, response: Response, given: &Form) -> Response {
 
 async fn prefer(frame: Frame, form: Form) -> Response {
     let response = with_theme(&frame, frame.redirect(form.get("next")), &form);
-    match TimeZone::get(form.get("zone")).ok().as_ref().and_then(TimeZone::iana_name) {
+    match TimeZone::get(form.get("zone"))
+        .ok()
+        .as_ref()
+        .and_then(TimeZone::iana_name)
+    {
         Some(zone) => keep(&frame, response, Kept::Zone, zone),
         None => response,
     }

@@ -18,7 +18,11 @@ const MAX_INDENTED_DEPTH: usize = 32;
 /// `12,345`.
 pub fn count(number: impl ToString) -> String {
     let mut digits = number.to_string();
-    (1..digits.len()).rev().skip(2).step_by(3).for_each(|at| digits.insert(at, ','));
+    (1..digits.len())
+        .rev()
+        .skip(2)
+        .step_by(3)
+        .for_each(|at| digits.insert(at, ','));
     digits
 }
 
@@ -48,7 +52,11 @@ pub fn period(duration: Duration) -> String {
 }
 
 pub fn capitalized(word: &str) -> String {
-    word.chars().take(1).flat_map(char::to_uppercase).chain(word.chars().skip(1)).collect()
+    word.chars()
+        .take(1)
+        .flat_map(char::to_uppercase)
+        .chain(word.chars().skip(1))
+        .collect()
 }
 
 /// Only the spacing changes.
@@ -56,12 +64,17 @@ pub fn indented(json: &str) -> String {
     if json.len() > MAX_INDENTED_BYTES || depth(json) > MAX_INDENTED_DEPTH {
         return json.into();
     }
-    jsonformat::format(json, Indentation::TwoSpace).trim_end().into()
+    jsonformat::format(json, Indentation::TwoSpace)
+        .trim_end()
+        .into()
 }
 
 /// Data that is not JSON: as text if it is that, and otherwise left as it is.
 pub fn decoded(base64: &str) -> String {
-    let text = BASE64_STANDARD.decode(base64).ok().and_then(|bytes| String::from_utf8(bytes).ok());
+    let text = BASE64_STANDARD
+        .decode(base64)
+        .ok()
+        .and_then(|bytes| String::from_utf8(bytes).ok());
     text.unwrap_or_else(|| format!("Binary, in base64: {base64}"))
 }
 
@@ -76,7 +89,8 @@ pub fn plain(value: &Value) -> String {
 
 /// As part of a URL.
 pub fn escaped(text: impl ToString) -> String {
-    const RESERVED: &percent_encoding::AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'_').remove(b'-');
+    const RESERVED: &percent_encoding::AsciiSet =
+        &NON_ALPHANUMERIC.remove(b'.').remove(b'_').remove(b'-');
     utf8_percent_encode(&text.to_string(), RESERVED).to_string()
 }
 
@@ -87,12 +101,22 @@ impl Facts {
 
     /// On the visitor's clock.
     pub fn format(&self, time: &Time, pattern: &str) -> String {
-        time.timestamp().to_zoned_datetime(self.zone.clone()).strftime(pattern).to_string()
+        time.timestamp()
+            .to_zoned_datetime(self.zone.clone())
+            .strftime(pattern)
+            .to_string()
     }
 
     pub fn at(&self, time: &Time) -> String {
         let is_this_year = self.format(time, "%Y") == self.format(&self.now, "%Y");
-        self.format(time, if is_this_year { "%-d %b, %H:%M:%S" } else { "%-d %b %Y, %H:%M" })
+        self.format(
+            time,
+            if is_this_year {
+                "%-d %b, %H:%M:%S"
+            } else {
+                "%-d %b %Y, %H:%M"
+            },
+        )
     }
 
     pub fn ago(&self, time: &Time) -> String {
@@ -113,6 +137,9 @@ impl Facts {
 mod tests {
     #[test]
     fn thousands_are_parted() {
-        assert_eq!([0, 999, 1000, 123_456, 1_234_567].map(super::count), ["0", "999", "1,000", "123,456", "1,234,567"]);
+        assert_eq!(
+            [0, 999, 1000, 123_456, 1_234_567].map(super::count),
+            ["0", "999", "1,000", "123,456", "1,234,567"]
+        );
     }
 }

@@ -12,13 +12,18 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
 
 pub(super) async fn run(app: App, gaps: Vec<Gap>) {
     let parts = app.clone();
-    let result = app.store.read(async move |tx| read(&parts, &tx, &gaps).await).await;
+    let result = app
+        .store
+        .read(async move |tx| read(&parts, &tx, &gaps).await)
+        .await;
     if let Err(error) = &result {
         tracing::error!(%error, "new deliveries could not be read");
         tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
     }
     let handovers = result.unwrap_or_default();
-    handovers.iter().for_each(|handover| app.directory.remember(&handover.snapshot));
+    handovers
+        .iter()
+        .for_each(|handover| app.directory.remember(&handover.snapshot));
     app.dispatcher.report(Report::CaughtUp(handovers)).await;
 }
 
@@ -30,7 +35,12 @@ async fn read(app: &App, tx: &Tx, gaps: &[Gap]) -> Result<Vec<Handover>> {
         .zip(&snapshots)
         .map(|(gap, snapshot)| (*gap, snapshot.endpoints.keys().copied().collect()))
         .collect();
-    let each = tx.missed(&wanted).await?.into_iter().zip(gaps).zip(snapshots);
+    let each = tx
+        .missed(&wanted)
+        .await?
+        .into_iter()
+        .zip(gaps)
+        .zip(snapshots);
     Ok(each
         .map(|((Missed { through, events }, gap), snapshot)| Handover {
             snapshot,

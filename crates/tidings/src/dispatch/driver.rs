@@ -15,14 +15,16 @@ use crate::{app::App, clock::Reading, directory::Snapshot, publish::Handover};
 
 /// Of deliveries in lanes. An attempt holds its body too, so large events can take twice this.
 const MEMORY_BYTES: usize = 96 << 20;
-/// Nothing reports a change of the retention, or a small one of the time, so the driver looks this often.
+/// Nothing reports a change of the retention, or a small one of the time, so the driver looks this
+/// often.
 const LONGEST_SLEEP: Duration = Duration::from_secs(5);
 
 pub struct Driver {
     reports: mpsc::Receiver<Report>,
     capacity: Capacity,
     scheduler: Scheduler<Snapshot, Job>,
-    /// After this, another node may have answered a change that this one has not heard of. `None` on SQLite.
+    /// After this, another node may have answered a change that this one has not heard of. `None`
+    /// on SQLite.
     fresh_until: Option<Instant>,
     /// The sum of the clock's steps back that the scheduler has followed.
     total_set_back: Duration,
@@ -30,7 +32,10 @@ pub struct Driver {
 
 impl Driver {
     pub(super) fn new(reports: mpsc::Receiver<Report>, slots: usize, is_shared: bool) -> Self {
-        let capacity = Capacity { slots, bytes: MEMORY_BYTES };
+        let capacity = Capacity {
+            slots,
+            bytes: MEMORY_BYTES,
+        };
         Self {
             reports,
             capacity,
@@ -57,9 +62,15 @@ impl Driver {
                 && let Some(command) = self.scheduler.next(now)
             {
                 match command {
-                    Command::Attempt { settings, endpoint, delivery } => {
-                        tasks.spawn(attempt::run(app.clone(), settings.endpoints[&endpoint].clone(), delivery))
-                    }
+                    Command::Attempt {
+                        settings,
+                        endpoint,
+                        delivery,
+                    } => tasks.spawn(attempt::run(
+                        app.clone(),
+                        settings.endpoints[&endpoint].clone(),
+                        delivery,
+                    )),
                     Command::Expire(jobs) => tasks.spawn(attempt::expire(app.clone(), jobs)),
                     Command::Refill(refill) => tasks.spawn(refill::run(app.clone(), refill)),
                     Command::CatchUp(gaps) => tasks.spawn(catch_up::run(app.clone(), gaps)),
@@ -95,31 +106,61 @@ impl Driver {
     fn apply(&mut self, report: Report, now: Time) {
         match report {
             Report::Hold(held, gained) => self.scheduler.hold(held, gained, now),
-            Report::Heard { heads, snapshots, fresh_until } => {
-                snapshots.iter().for_each(|snapshot| self.scheduler.configure(snapshot, now));
-                heads.into_iter().for_each(|(organization, head)| self.scheduler.heard(organization, head));
+            Report::Heard {
+                heads,
+                snapshots,
+                fresh_until,
+            } => {
+                snapshots
+                    .iter()
+                    .for_each(|snapshot| self.scheduler.configure(snapshot, now));
+                heads
+                    .into_iter()
+                    .for_each(|(organization, head)| self.scheduler.heard(organization, head));
                 self.fresh_until = Some(fresh_until);
             }
             Report::CaughtUp(handovers) => {
-                handovers.into_iter().for_each(|handover| self.hand_over(handover, now));
+                handovers
+                    .into_iter()
+                    .for_each(|handover| self.hand_over(handover, now));
                 self.scheduler.caught_up();
             }
-            Report::Committed { handovers, recorded } => {
+            Report::Committed {
+                handovers,
+                recorded,
+            } => {
                 for Outcome { delivery, next, .. } in recorded {
-                    let retry_at = if let Next::RetryAt(due) = next { Some(due) } else { None };
-                    self.scheduler.recorded(delivery.organization, delivery.endpoint, delivery.sequence, retry_at, now);
+                    let retry_at = if let Next::RetryAt(due) = next {
+                        Some(due)
+                    } else {
+                        None
+                    };
+                    self.scheduler.recorded(
+                        delivery.organization,
+                        delivery.endpoint,
+                        delivery.sequence,
+                        retry_at,
+                        now,
+                    );
                 }
-                handovers.into_iter().for_each(|handover| self.hand_over(handover, now));
+                handovers
+                    .into_iter()
+                    .for_each(|handover| self.hand_over(handover, now));
             }
             Report::Configured { snapshots, applied } => {
-                snapshots.iter().for_each(|snapshot| self.scheduler.configure(snapshot, now));
+                snapshots
+                    .iter()
+                    .for_each(|snapshot| self.scheduler.configure(snapshot, now));
                 let _ = applied.send(());
             }
             Report::Refilled(refilled) => self.scheduler.refilled(&refilled.0, refilled.1, now),
             Report::Requeued(organization, endpoint, sequences) => {
-                self.scheduler.requeued(organization, endpoint, sequences, now);
+                self.scheduler
+                    .requeued(organization, endpoint, sequences, now);
             }
-            Report::Swept(endpoints) => endpoints.into_iter().for_each(|endpoint| self.scheduler.swept(endpoint, now)),
+            Report::Swept(endpoints) => endpoints
+                .into_iter()
+                .for_each(|endpoint| self.scheduler.swept(endpoint, now)),
             Report::Reread(applied) => {
                 self.scheduler.reread(now);
                 let _ = applied.send(());
@@ -128,26 +169,52 @@ impl Driver {
                 self.scheduler.attempted(organization, endpoint, how, now)
             }
             Report::Abandoned(organization, endpoint, sequence) => {
-                let how = Attempted { sequence, answer: Answer::None, has_ended: false, hold: None };
+                let how = Attempted {
+                    sequence,
+                    answer: Answer::None,
+                    has_ended: false,
+                    hold: None,
+                };
                 self.scheduler.attempted(organization, endpoint, how, now);
-                self.scheduler.recorded(organization, endpoint, sequence, Some(now), now);
+                self.scheduler
+                    .recorded(organization, endpoint, sequence, Some(now), now);
             }
             Report::Occupancy(answer) => drop(answer.send(self.scheduler.occupancy())),
-            Report::Seen(organization, answer) => drop(answer.send(self.scheduler.seen(organization))),
+            Report::Seen(organization, answer) => {
+                drop(answer.send(self.scheduler.seen(organization)))
+            }
             Report::Reset => self.scheduler = Scheduler::new(self.capacity),
         }
     }
 
-    fn hand_over(&mut self, Handover { snapshot, sequences, events }: Handover, now: Time) {
+    fn hand_over(
+        &mut self,
+        Handover {
+            snapshot,
+            sequences,
+            events,
+        }: Handover,
+        now: Time,
+    ) {
         // One that was read back may have been cut off since.
-        let stands =
-            |new: &NewDelivery| snapshot.lane(new.delivery.endpoint).is_some_and(|lane| lane.epoch == new.epoch);
-        let items = events.into_iter().flat_map(|Appended { event, deliveries }| {
-            deliveries.into_iter().filter(stands).map(move |NewDelivery { delivery, .. }| {
-                let endpoint = delivery.endpoint;
-                (endpoint, Job::item(delivery, Turn::default(), event.clone(), event.accepted_at))
-            })
-        });
+        let stands = |new: &NewDelivery| {
+            snapshot
+                .lane(new.delivery.endpoint)
+                .is_some_and(|lane| lane.epoch == new.epoch)
+        };
+        let items = events
+            .into_iter()
+            .flat_map(|Appended { event, deliveries }| {
+                deliveries.into_iter().filter(stands).map(
+                    move |NewDelivery { delivery, .. }| {
+                        let endpoint = delivery.endpoint;
+                        (
+                            endpoint,
+                            Job::item(delivery, Turn::default(), event.clone(), event.accepted_at),
+                        )
+                    },
+                )
+            });
         self.scheduler.committed(&snapshot, sequences, items, now);
     }
 }

@@ -1,7 +1,7 @@
 //! Drives the scheduler: tells it what happened, and carries out what it asks.
 //!
-//! One task owns the scheduler and never waits for anything but its next report, so no receiver and no query can hold
-//! it up. Attempts and refills run in tasks of their own and report back.
+//! One task owns the scheduler and never waits for anything but its next report, so no receiver and
+//! no query can hold it up. Attempts and refills run in tasks of their own and report back.
 
 mod attempt;
 mod catch_up;
@@ -37,7 +37,11 @@ impl Job {
             sequence: delivery.sequence,
             accepted_at,
             bytes: event.bytes() + size_of::<Self>(),
-            delivery: Self { delivery, turn, event },
+            delivery: Self {
+                delivery,
+                turn,
+                event,
+            },
         }
     }
 }
@@ -82,12 +86,14 @@ impl Dispatcher {
         !self.0.is_closed()
     }
 
-    /// A report to a dispatcher that has stopped is dropped: the next start finds it all in the store.
+    /// A report to a dispatcher that has stopped is dropped: the next start finds it all in the
+    /// store.
     async fn report(&self, report: Report) {
         let _ = self.0.send(report).await;
     }
 
-    /// It sends for these partitions from now on. This is all of recovery: the lanes of the inventory will refill.
+    /// It sends for these partitions from now on. This is all of recovery: the lanes of the
+    /// inventory will refill.
     pub async fn hold(&self, held: Partitions, gained: Inventory) {
         self.report(Report::Hold(held, gained)).await;
     }
@@ -99,7 +105,12 @@ impl Dispatcher {
         snapshots: Vec<Arc<Snapshot>>,
         fresh_until: Instant,
     ) {
-        self.report(Report::Heard { heads, snapshots, fresh_until }).await;
+        self.report(Report::Heard {
+            heads,
+            snapshots,
+            fresh_until,
+        })
+        .await;
     }
 
     /// `None` once it has stopped.
@@ -123,15 +134,18 @@ impl Dispatcher {
         endpoint: EndpointSerial,
         sequences: RangeInclusive<i64>,
     ) {
-        self.report(Report::Requeued(organization, endpoint, sequences)).await;
+        self.report(Report::Requeued(organization, endpoint, sequences))
+            .await;
     }
 
-    /// Retention has removed deliveries of these endpoints, and others may have been waiting behind them.
+    /// Retention has removed deliveries of these endpoints, and others may have been waiting behind
+    /// them.
     pub async fn swept(&self, endpoints: Vec<EndpointSerial>) {
         self.report(Report::Swept(endpoints)).await;
     }
 
-    /// Times in the store were corrected. No attempt starts from what was read earlier after this returns.
+    /// Times in the store were corrected. No attempt starts from what was read earlier after this
+    /// returns.
     pub async fn reread(&self) {
         let (applied, done) = oneshot::channel();
         self.report(Report::Reread(applied)).await;
@@ -144,7 +158,11 @@ impl Dispatcher {
     }
 
     pub async fn committed(&self, handovers: Vec<Handover>, recorded: Vec<Outcome>) {
-        self.report(Report::Committed { handovers, recorded }).await;
+        self.report(Report::Committed {
+            handovers,
+            recorded,
+        })
+        .await;
     }
 
     /// No attempt starts with older settings after this returns.

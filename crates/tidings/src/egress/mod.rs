@@ -1,6 +1,7 @@
 //! One attempt on the wire: resolve, check every address, dial one that was checked, sign, send.
 //!
-//! An attempt gives a [`Reply`], never an error. Nothing here follows a redirect or reads a proxy variable.
+//! An attempt gives a [`Reply`], never an error. Nothing here follows a redirect or reads a proxy
+//! variable.
 
 mod connection;
 mod pool;
@@ -43,14 +44,23 @@ pub struct Failure {
 impl Failure {
     fn new(code: ErrorCode, message: impl Into<String>) -> Self {
         // It may quote the receiver, and PostgreSQL cannot store U+0000.
-        Self { code, message: message.into().replace('\0', ""), is_shortage: false }
+        Self {
+            code,
+            message: message.into().replace('\0', ""),
+            is_shortage: false,
+        }
     }
 
     /// `what` failed because of `cause`.
     fn because(code: ErrorCode, what: &str, cause: &io::Error) -> Self {
-        let is_shortage =
-            matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOBUFS | libc::ENOMEM));
-        Self { is_shortage, ..Self::new(code, format!("{what}: {cause}")) }
+        let is_shortage = matches!(
+            cause.raw_os_error(),
+            Some(libc::EMFILE | libc::ENFILE | libc::ENOBUFS | libc::ENOMEM)
+        );
+        Self {
+            is_shortage,
+            ..Self::new(code, format!("{what}: {cause}"))
+        }
     }
 }
 
@@ -66,14 +76,20 @@ pub struct Reply {
 
 impl Reply {
     pub fn is_shortage(&self) -> bool {
-        self.failure.as_ref().is_some_and(|failure| failure.is_shortage)
+        self.failure
+            .as_ref()
+            .is_some_and(|failure| failure.is_shortage)
     }
 
     /// As the history keeps it.
     pub fn into_attempt(self, started_at: Time, ended_at: Time) -> Attempt {
         Attempt {
             started_at,
-            duration_ms: ended_at.since(started_at).as_millis().try_into().unwrap_or(u32::MAX),
+            duration_ms: ended_at
+                .since(started_at)
+                .as_millis()
+                .try_into()
+                .unwrap_or(u32::MAX),
             response_code: self.status,
             response_body: self.status.map(|_| self.body),
             error: self.failure.map(|failure| failure.message),
@@ -116,15 +132,29 @@ impl Egress {
         let (addresses, subject) = match host {
             Host::Address(address) => (vec![*address], "The host is"),
             Host::Name(name) => {
-                let unresolved =
-                    |why| Failure::because(ErrorCode::Dns, &format!("The name {name} did not resolve"), &why);
-                (self.resolver.resolve(name).await.map_err(unresolved)?, "The host resolves to")
+                let unresolved = |why| {
+                    Failure::because(
+                        ErrorCode::Dns,
+                        &format!("The name {name} did not resolve"),
+                        &why,
+                    )
+                };
+                (
+                    self.resolver.resolve(name).await.map_err(unresolved)?,
+                    "The host resolves to",
+                )
             }
         };
         let config = self.config.get();
-        match addresses.iter().try_for_each(|&address| config.addresses.check(address)) {
+        match addresses
+            .iter()
+            .try_for_each(|&address| config.addresses.check(address))
+        {
             Ok(()) => Ok(addresses),
-            Err(refusal) => Err(Failure::new(ErrorCode::UnsafeDestination, format!("{subject} {refusal}"))),
+            Err(refusal) => Err(Failure::new(
+                ErrorCode::UnsafeDestination,
+                format!("{subject} {refusal}"),
+            )),
         }
     }
 
@@ -139,15 +169,20 @@ impl Egress {
         let mut reply = Reply::default();
         let config = self.config.get();
         let result = {
-            let mut exchange =
-                pin!(self.exchange(to, || to.request(&config.branding, delivery, event, now), &mut reply));
+            let mut exchange = pin!(self.exchange(
+                to,
+                || to.request(&config.branding, delivery, event, now),
+                &mut reply
+            ));
             tokio::select! {
                 biased;
                 result = &mut exchange => result,
                 () = self.clock.sleep(timeout) => Err(self.time_out(delivery.organization, timeout).await),
             }
         };
-        reply.failure = result.err().or_else(|| reply.status.and_then(status_failure));
+        reply.failure = result
+            .err()
+            .or_else(|| reply.status.and_then(status_failure));
         if reply.is_shortage() {
             self.pool.close_all();
         }
@@ -155,14 +190,23 @@ impl Egress {
         reply
     }
 
-    /// Attempts that began together time out together, and closing, recording and replacing thousands at once would
-    /// stall everyone. So each keeps its socket, unread, until its turn or a stop.
+    /// Attempts that began together time out together, and closing, recording and replacing
+    /// thousands at once would stall everyone. So each keeps its socket, unread, until its turn or
+    /// a stop.
     async fn time_out(&self, organization: OrganizationSerial, timeout: Duration) -> Failure {
-        let turn = async { (self.timeouts.take(organization, 1).await, tokio::time::sleep(TIMEOUT_SPACING).await) };
+        let turn = async {
+            (
+                self.timeouts.take(organization, 1).await,
+                tokio::time::sleep(TIMEOUT_SPACING).await,
+            )
+        };
         self.stopping.run_until_cancelled(turn).await;
         Failure::new(
             ErrorCode::Timeout,
-            format!("The endpoint did not finish answering within {} s", timeout.as_secs_f64()),
+            format!(
+                "The endpoint did not finish answering within {} s",
+                timeout.as_secs_f64()
+            ),
         )
     }
 
@@ -172,7 +216,8 @@ impl Egress {
         request: impl Fn() -> request::Request,
         reply: &mut Reply,
     ) -> Result<(), Failure> {
-        // Looked up for every attempt, so that a changed record is followed even while connections stay busy.
+        // Looked up for every attempt, so that a changed record is followed even while connections
+        // stay busy.
         let addresses = self.addresses(&to.origin.host).await?;
         if let Some(mut connection) = self.pool.take(&to.origin, &addresses) {
             let began = self.clock.steady();
@@ -181,7 +226,8 @@ impl Egress {
                     self.pool.put(&to.origin, connection);
                     return Ok(());
                 }
-                // A receiver may close an idle connection just as it is used. That costs a new one, not an attempt.
+                // A receiver may close an idle connection just as it is used. That costs a new one,
+                // not an attempt.
                 Err(error) if !error.is_parse() && self.clock.steady() < began + CROSSING_TIME => {}
                 Err(error) => return Err(error.into()),
             }
@@ -201,11 +247,21 @@ impl Egress {
 }
 
 fn status_failure(status: u16) -> Option<Failure> {
-    let reason = http::StatusCode::from_u16(status).ok().and_then(|code| code.canonical_reason()).unwrap_or("");
-    let answered = || format!("The endpoint answered {status} {reason}").trim_end().to_owned();
+    let reason = http::StatusCode::from_u16(status)
+        .ok()
+        .and_then(|code| code.canonical_reason())
+        .unwrap_or("");
+    let answered = || {
+        format!("The endpoint answered {status} {reason}")
+            .trim_end()
+            .to_owned()
+    };
     match status {
         200..300 => None,
-        300..400 => Some(Failure::new(ErrorCode::HttpStatus, answered() + "; redirects are not followed")),
+        300..400 => Some(Failure::new(
+            ErrorCode::HttpStatus,
+            answered() + "; redirects are not followed",
+        )),
         _ => Some(Failure::new(ErrorCode::HttpStatus, answered())),
     }
 }

@@ -27,10 +27,14 @@ struct Idle {
 
 impl Pool {
     pub fn new(capacity: usize) -> Self {
-        Self { capacity, idle: Mutex::default() }
+        Self {
+            capacity,
+            idle: Mutex::default(),
+        }
     }
 
-    /// A connection to one of `addresses`. Those to an address that the name no longer has are closed.
+    /// A connection to one of `addresses`. Those to an address that the name no longer has are
+    /// closed.
     pub fn take(&self, origin: &Origin, addresses: &[IpAddr]) -> Option<Connection> {
         loop {
             let mut idle = self.idle.lock();
@@ -50,7 +54,10 @@ impl Pool {
         let mut idle = self.idle.lock();
         if idle.count < self.capacity {
             idle.count += 1;
-            idle.by_origin.entry(origin.clone()).or_default().push((connection, Instant::now()));
+            idle.by_origin
+                .entry(origin.clone())
+                .or_default()
+                .push((connection, Instant::now()));
         }
     }
 
@@ -61,7 +68,9 @@ impl Pool {
     pub fn close_idle(&self) {
         let mut idle = self.idle.lock();
         idle.by_origin.retain(|_, connections| {
-            connections.retain_mut(|(connection, since)| since.elapsed() < MAX_IDLE_TIME && connection.is_usable());
+            connections.retain_mut(|(connection, since)| {
+                since.elapsed() < MAX_IDLE_TIME && connection.is_usable()
+            });
             !connections.is_empty()
         });
         idle.count = idle.by_origin.values().map(Vec::len).sum();

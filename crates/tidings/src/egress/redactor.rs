@@ -1,8 +1,8 @@
 //! Hiding an endpoint's secrets in its receiver's answers.
 //!
-//! Error pages often repeat the request, and the history is read by people who may not know its credentials. So before
-//! an answer is kept, each secret in it is replaced: in any letter case, under several layers of escaping, and also
-//! where only a piece of it appears.
+//! Error pages often repeat the request, and the history is read by people who may not know its
+//! credentials. So before an answer is kept, each secret in it is replaced: in any letter case,
+//! under several layers of escaping, and also where only a piece of it appears.
 
 use std::ops::Range;
 
@@ -23,7 +23,8 @@ const LOOKAHEAD_BYTES: usize = 1 << 10;
 const MAX_ESCAPE_LAYERS: usize = 3;
 /// Any run of this many bytes of a secret is hidden. A shorter run could be ordinary text.
 const PIECE_BYTES: usize = 8;
-/// A value that is shorter than this, such as `true`, is hidden only together with its name or scheme.
+/// A value that is shorter than this, such as `true`, is hidden only together with its name or
+/// scheme.
 const MIN_ALONE_BYTES: usize = 5;
 
 /// Knows one endpoint's secrets, each in [folded](fold) form. It does not print.
@@ -43,7 +44,9 @@ impl Redactor {
         let mut redactor = Self::default();
         let (organization, id) = (endpoint.organization, &endpoint.id);
         let header = endpoint.auth_header_value.as_ref();
-        if let Some(value) = header.and_then(|sealed| vault.open(sealed, Place::AuthHeader(organization, id))) {
+        if let Some(value) =
+            header.and_then(|sealed| vault.open(sealed, Place::AuthHeader(organization, id)))
+        {
             redactor.add_header(&value);
         }
         if let Some(url) = endpoint_url::open(endpoint, vault) {
@@ -53,7 +56,9 @@ impl Redactor {
         if let Some(secret) = vault.open(&endpoint.secret, Place::SigningSecret(organization, id)) {
             let secret = secret.expose_secret();
             redactor.add_whole(secret);
-            secret.strip_prefix("whsec_").inspect(|key| redactor.add_whole(key));
+            secret
+                .strip_prefix("whsec_")
+                .inspect(|key| redactor.add_whole(key));
         }
         redactor
     }
@@ -61,27 +66,36 @@ impl Redactor {
     fn add_header(&mut self, value: &SecretString) {
         let value = value.expose_secret();
         // A short first word of letters is a scheme, such as `Bearer`, which is no secret.
-        let is_scheme = |word: &str| word.len() < PIECE_BYTES && word.bytes().all(|byte| byte.is_ascii_alphabetic());
-        let Some((scheme, token)) = value.split_once(' ').filter(|(word, _)| is_scheme(word)) else {
+        let is_scheme = |word: &str| {
+            word.len() < PIECE_BYTES && word.bytes().all(|byte| byte.is_ascii_alphabetic())
+        };
+        let Some((scheme, token)) = value.split_once(' ').filter(|(word, _)| is_scheme(word))
+        else {
             return self.add(value);
         };
         let token = token.trim_start();
         self.add_labelled(value, token);
 
-        let decoded = BASE64_STANDARD_NO_PAD.decode(token.trim_end_matches('=')).unwrap_or_default();
+        let decoded = BASE64_STANDARD_NO_PAD
+            .decode(token.trim_end_matches('='))
+            .unwrap_or_default();
         if scheme.eq_ignore_ascii_case("basic")
             && let Ok(pair) = str::from_utf8(&decoded)
         {
             self.add_whole(pair);
             // Some services take their key as the user's name.
-            pair.splitn(2, ':').filter(|half| half.len() >= MIN_ALONE_BYTES).for_each(|half| self.add(half));
+            pair.splitn(2, ':')
+                .filter(|half| half.len() >= MIN_ALONE_BYTES)
+                .for_each(|half| self.add(half));
         }
     }
 
     fn add_url(&mut self, url: &SecretString) {
         let url = url.expose_secret();
         for part in masking::secret_parts(url) {
-            let label_start = url[..part.start].rfind(['/', '?', '&', '#']).map_or(0, |at| at + 1);
+            let label_start = url[..part.start]
+                .rfind(['/', '?', '&', '#'])
+                .map_or(0, |at| at + 1);
             self.add_labelled(&url[label_start..part.end], &url[part]);
         }
     }
@@ -129,7 +143,11 @@ impl Redactor {
             }
             hidden_until = hidden_until.max(Some(secret.end));
         }
-        kept.extend(answer.get(hidden_until.unwrap_or(0)..kept_end).unwrap_or_default());
+        kept.extend(
+            answer
+                .get(hidden_until.unwrap_or(0)..kept_end)
+                .unwrap_or_default(),
+        );
         kept.truncate(KEPT_BYTES);
         kept
     }
@@ -138,7 +156,12 @@ impl Redactor {
     fn find(&self, answer: &[u8]) -> Vec<Range<usize>> {
         // Most answers are empty or a short word, and cost no more than this.
         let could_hold_piece = !self.known_pieces.is_empty() && answer.len() >= PIECE_BYTES;
-        if !could_hold_piece && self.hidden_whole.iter().all(|secret| secret.len() > answer.len()) {
+        if !could_hold_piece
+            && self
+                .hidden_whole
+                .iter()
+                .all(|secret| secret.len() > answer.len())
+        {
             return Vec::new();
         }
         let mut found = Vec::new();
@@ -159,29 +182,45 @@ impl Redactor {
 
 /// The text as it is, and then with each layer of escaping undone.
 fn layers(text: &[u8]) -> impl Iterator<Item = Unescaped> {
-    std::iter::successors(Some(Unescaped::new(text)), Unescaped::next_layer).take(1 + MAX_ESCAPE_LAYERS)
+    std::iter::successors(Some(Unescaped::new(text)), Unescaped::next_layer)
+        .take(1 + MAX_ESCAPE_LAYERS)
 }
 
-/// A secret may itself hold what reads as an escape, and a receiver may undo that, as with `%2B` in a query.
+/// A secret may itself hold what reads as an escape, and a receiver may undo that, as with `%2B` in
+/// a query.
 fn spellings(secret: &str) -> impl Iterator<Item = Box<[u8]>> {
-    layers(secret.as_bytes()).map(|layer| fold(&layer.bytes)).filter(|spelling| !spelling.is_empty())
+    layers(secret.as_bytes())
+        .map(|layer| fold(&layer.bytes))
+        .filter(|spelling| !spelling.is_empty())
 }
 
 /// Evens out what receivers change in passing: the letter case, and `+` for a space in a query.
 fn fold(text: &[u8]) -> Box<[u8]> {
-    text.iter().map(|&byte| if byte == b'+' { b' ' } else { byte.to_ascii_lowercase() }).collect()
+    text.iter()
+        .map(|&byte| {
+            if byte == b'+' {
+                b' '
+            } else {
+                byte.to_ascii_lowercase()
+            }
+        })
+        .collect()
 }
 
 /// Each run of [`PIECE_BYTES`], as one number.
 fn pieces(text: &[u8]) -> impl Iterator<Item = u64> {
-    text.windows(PIECE_BYTES).map(|piece| u64::from_ne_bytes(piece.try_into().expect("a piece is as long as a u64")))
+    text.windows(PIECE_BYTES)
+        .map(|piece| u64::from_ne_bytes(piece.try_into().expect("a piece is as long as a u64")))
 }
 
 /// Where the whole secret is. A short one counts only where it is not a part of a longer word.
 fn occurrences(text: &[u8], secret: &[u8]) -> impl Iterator<Item = Range<usize>> {
     let is_in_word = |range: &Range<usize>| {
         let neighbours = [text[..range.start].last(), text.get(range.end)];
-        neighbours.into_iter().flatten().any(u8::is_ascii_alphanumeric)
+        neighbours
+            .into_iter()
+            .flatten()
+            .any(u8::is_ascii_alphanumeric)
     };
     text.windows(secret.len())
         .enumerate()
@@ -202,19 +241,34 @@ mod tests {
 
     #[test]
     fn a_secret_that_looks_escaped_is_hidden_in_each_spelling() {
-        for answer in [r#"a%41"b\c&amp;d"#, r#"a%41\"b\\c\u0026amp;d"#, "a%2541%22b%5Cc%26amp%3Bd", r#"aA"b\c&d"#] {
-            assert_eq!(keep(r#"a%41"b\c&amp;d"#, answer.as_bytes()), HIDDEN, "{answer}");
+        for answer in [
+            r#"a%41"b\c&amp;d"#,
+            r#"a%41\"b\\c\u0026amp;d"#,
+            "a%2541%22b%5Cc%26amp%3Bd",
+            r#"aA"b\c&d"#,
+        ] {
+            assert_eq!(
+                keep(r#"a%41"b\c&amp;d"#, answer.as_bytes()),
+                HIDDEN,
+                "{answer}"
+            );
         }
     }
 
     #[test]
     fn a_short_secret_is_hidden_only_as_a_word_of_its_own() {
-        assert_eq!(keep("pass", b"pass, password, bypass"), b"[hidden], password, bypass");
+        assert_eq!(
+            keep("pass", b"pass, password, bypass"),
+            b"[hidden], password, bypass"
+        );
     }
 
     #[test]
     fn a_secret_is_hidden_in_utf_16() {
-        let answer: Vec<_> = "a-long-token".encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let answer: Vec<_> = "a-long-token"
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect();
         assert_eq!(keep("a-long-token", &answer), b"[hidden]\0");
     }
 
@@ -223,7 +277,9 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         let alphabet = b"%\\&#;xu0129afF\0\xff amp";
         for _ in 0..2000 {
-            let answer: Vec<_> = (0..random.usize(..60)).map(|_| alphabet[random.usize(..alphabet.len())]).collect();
+            let answer: Vec<_> = (0..random.usize(..60))
+                .map(|_| alphabet[random.usize(..alphabet.len())])
+                .collect();
             assert_eq!(keep("Bearer a-long-token", &answer), answer);
         }
     }

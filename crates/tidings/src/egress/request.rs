@@ -24,7 +24,8 @@ pub(super) type Request = http::Request<Bytes>;
 /// That of a test, which is no part of the stream.
 pub const TEST_SEQUENCE: i64 = 0;
 
-/// Whether a header is the transport's or the delivery's, and so cannot be an endpoint's `authHeader`.
+/// Whether a header is the transport's or the delivery's, and so cannot be an endpoint's
+/// `authHeader`.
 pub fn is_reserved_header(name: &HeaderName, brand: &str) -> bool {
     const NAMES: &[&str] = &[
         "host",
@@ -38,9 +39,19 @@ pub fn is_reserved_header(name: &HeaderName, brand: &str) -> bool {
         "forwarded",
         "user-agent",
     ];
-    const PREFIXES: &[&str] = &["content-", "proxy-", "webhook-", "ce-", "x-forwarded-", "x-skribly-", "x-skryba-"];
+    const PREFIXES: &[&str] = &[
+        "content-",
+        "proxy-",
+        "webhook-",
+        "ce-",
+        "x-forwarded-",
+        "x-skribly-",
+        "x-skryba-",
+    ];
     let (name, own) = (name.as_str(), format!("x-{}-", brand.to_ascii_lowercase()));
-    NAMES.contains(&name) || name.starts_with(&own) || PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+    NAMES.contains(&name)
+        || name.starts_with(&own)
+        || PREFIXES.iter().any(|prefix| name.starts_with(prefix))
 }
 
 /// What one attempt is signed with.
@@ -72,17 +83,28 @@ impl Branding {
     pub fn sign(
         &self,
         headers: &mut HeaderMap,
-        Body { bytes, content_type, event_name, organization_id, .. }: &Body<'_>,
+        Body {
+            bytes,
+            content_type,
+            event_name,
+            organization_id,
+            ..
+        }: &Body<'_>,
         (id, sequence): (DeliveryId, i64),
         keys: Keys<'_>,
         now: Time,
     ) {
-        let visible = |text: &str| HeaderValue::try_from(text).expect("ids, types and base64 are printable ASCII");
+        let visible = |text: &str| {
+            HeaderValue::try_from(text).expect("ids, types and base64 are printable ASCII")
+        };
         headers.insert(header::USER_AGENT, self.user_agent.clone());
         headers.insert(header::CONTENT_TYPE, visible(content_type));
         headers.insert(header::CONTENT_LENGTH, bytes.len().into());
         if let Some(secret) = keys.skribly {
-            headers.extend(webhooks::signed_headers(event_name, bytes, secret.expose_secret()).unwrap_or_default());
+            headers.extend(
+                webhooks::signed_headers(event_name, bytes, secret.expose_secret())
+                    .unwrap_or_default(),
+            );
         }
         // Under the brand Skribly this replaces one of those, so that no header is sent twice.
         headers.insert(&self.event, visible(event_name));
@@ -97,7 +119,10 @@ impl Branding {
             let (id, timestamp) = (id.to_string(), now.since(Time::EPOCH).as_secs());
             headers.insert(standard::ID, visible(&id));
             headers.insert(standard::TIMESTAMP, timestamp.into());
-            headers.insert(standard::SIGNATURE, visible(&standard::sign(keys.standard, &id, timestamp, bytes)));
+            headers.insert(
+                standard::SIGNATURE,
+                visible(&standard::sign(keys.standard, &id, timestamp, bytes)),
+            );
         }
     }
 }
@@ -130,8 +155,13 @@ impl Recipient {
 
     fn open(endpoint: &Endpoint, destination: Destination, vault: &Vault) -> Option<Self> {
         let mut auth_header = None;
-        if let (Some(name), Some(sealed)) = (&endpoint.auth_header_name, &endpoint.auth_header_value) {
-            let value = vault.open(sealed, Place::AuthHeader(endpoint.organization, &endpoint.id))?;
+        if let (Some(name), Some(sealed)) =
+            (&endpoint.auth_header_name, &endpoint.auth_header_value)
+        {
+            let value = vault.open(
+                sealed,
+                Place::AuthHeader(endpoint.organization, &endpoint.id),
+            )?;
             let mut value: HeaderValue = value.expose_secret().parse().ok()?;
             value.set_sensitive(true);
             auth_header = Some((name.parse().ok()?, value));
@@ -146,19 +176,45 @@ impl Recipient {
         })
     }
 
-    pub(super) fn request(&self, branding: &Branding, delivery: &Delivery, event: &Event, now: Time) -> Request {
+    pub(super) fn request(
+        &self,
+        branding: &Branding,
+        delivery: &Delivery,
+        event: &Event,
+        now: Time,
+    ) -> Request {
         let body = body::render(delivery, event);
-        let keys = Keys { standard: self.keys.standard(now), skribly: self.keys.skribly(now) };
+        let keys = Keys {
+            standard: self.keys.standard(now),
+            skribly: self.keys.skribly(now),
+        };
         let mut headers = HeaderMap::with_capacity(12);
         headers.insert(header::HOST, self.host.clone());
-        headers.extend(event.context.trace.as_deref().and_then(|parent| Some((trace::PARENT, parent.parse().ok()?))));
+        headers.extend(
+            event
+                .context
+                .trace
+                .as_deref()
+                .and_then(|parent| Some((trace::PARENT, parent.parse().ok()?))),
+        );
         // Under the same name, it takes that one's place.
-        self.auth_header.iter().for_each(|(name, value)| drop(headers.insert(name, value.clone())));
-        branding.sign(&mut headers, &body, (delivery.id, delivery.sequence), keys, now);
+        self.auth_header
+            .iter()
+            .for_each(|(name, value)| drop(headers.insert(name, value.clone())));
+        branding.sign(
+            &mut headers,
+            &body,
+            (delivery.id, delivery.sequence),
+            keys,
+            now,
+        );
 
         let mut request = Request::new(body.bytes.into());
-        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
-            (Method::POST, self.target.clone(), headers);
+        (
+            *request.method_mut(),
+            *request.uri_mut(),
+            *request.headers_mut(),
+        ) = (Method::POST, self.target.clone(), headers);
         request
     }
 }

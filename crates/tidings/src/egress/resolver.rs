@@ -24,7 +24,10 @@ const IPV6_TIME: Duration = Duration::from_millis(500);
 
 pub trait Resolve: Send + Sync {
     /// At least one address, or why there is none.
-    fn resolve<'a>(&'a self, name: &'a str) -> Pin<Box<dyn Future<Output = io::Result<Vec<IpAddr>>> + Send + 'a>>;
+    fn resolve<'a>(
+        &'a self,
+        name: &'a str,
+    ) -> Pin<Box<dyn Future<Output = io::Result<Vec<IpAddr>>> + Send + 'a>>;
 }
 
 /// The hosts file, then DNS, whose answers are kept for their TTL.
@@ -35,27 +38,43 @@ pub struct SystemResolver {
 
 impl SystemResolver {
     pub fn new() -> anyhow::Result<Self> {
-        Self::with(TokioResolver::builder_tokio().context("cannot read the system's DNS configuration")?)
+        Self::with(
+            TokioResolver::builder_tokio().context("cannot read the system's DNS configuration")?,
+        )
     }
 
     pub fn with(mut builder: ResolverBuilder<TokioRuntimeProvider>) -> anyhow::Result<Self> {
         let options = builder.options_mut();
         // A customer who has just created a record should not wait out the zone's negative TTL.
         options.negative_max_ttl = Some(Duration::from_secs(10));
-        // hickory would add what DNS has of the family that the file lacks; other programs take the file's word.
+        // hickory would add what DNS has of the family that the file lacks; other programs take the
+        // file's word.
         options.use_hosts_file = ResolveHosts::Never;
-        Ok(Self { hosts: Hosts::from_system().unwrap_or_default(), dns: builder.build()? })
+        Ok(Self {
+            hosts: Hosts::from_system().unwrap_or_default(),
+            dns: builder.build()?,
+        })
     }
 
     async fn lookup(&self, name: &str) -> io::Result<Vec<IpAddr>> {
         // The name is ASCII already, and the stricter default parser refuses underscores.
-        let mut name = Name::from_ascii(name).map_err(|_| io::Error::other("it is not a valid DNS name"))?;
-        let listed = |kind| self.hosts.lookup_static_host(&Query::query(name.clone(), kind)).map(LookupIp::from);
-        let listed: Vec<_> = [RecordType::A, RecordType::AAAA].into_iter().filter_map(listed).flatten().collect();
+        let mut name =
+            Name::from_ascii(name).map_err(|_| io::Error::other("it is not a valid DNS name"))?;
+        let listed = |kind| {
+            self.hosts
+                .lookup_static_host(&Query::query(name.clone(), kind))
+                .map(LookupIp::from)
+        };
+        let listed: Vec<_> = [RecordType::A, RecordType::AAAA]
+            .into_iter()
+            .filter_map(listed)
+            .flatten()
+            .collect();
         if !listed.is_empty() {
             return Ok(listed);
         }
-        // Else a name that fails would be tried below this machine's search domains, where it may be something private.
+        // Else a name that fails would be tried below this machine's search domains, where it may
+        // be something private.
         name.set_fqdn(name.is_fqdn() || name.num_labels() > 1);
         match self.ask(name).await {
             Ok(addresses) if !addresses.is_empty() => Ok(addresses),
@@ -74,7 +93,10 @@ impl SystemResolver {
     /// Both families, since every address is to be checked.
     async fn ask(&self, name: Name) -> Result<Vec<IpAddr>, NetError> {
         let family = async |kind| {
-            self.dns.lookup(name.clone(), kind).await.map(|found| Vec::from_iter(LookupIp::from(found).iter()))
+            self.dns
+                .lookup(name.clone(), kind)
+                .await
+                .map(|found| Vec::from_iter(LookupIp::from(found).iter()))
         };
         let (mut four, mut six) = (pin!(family(RecordType::A)), pin!(family(RecordType::AAAA)));
         let (four, six) = tokio::select! {
@@ -94,7 +116,10 @@ impl SystemResolver {
 }
 
 impl Resolve for SystemResolver {
-    fn resolve<'a>(&'a self, name: &'a str) -> Pin<Box<dyn Future<Output = io::Result<Vec<IpAddr>>> + Send + 'a>> {
+    fn resolve<'a>(
+        &'a self,
+        name: &'a str,
+    ) -> Pin<Box<dyn Future<Output = io::Result<Vec<IpAddr>>> + Send + 'a>> {
         Box::pin(self.lookup(name))
     }
 }

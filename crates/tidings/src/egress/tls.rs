@@ -16,17 +16,25 @@ pub(super) fn connector(ca_file: Option<&Path>) -> Result<TlsConnector> {
         add_roots(&mut roots, path).with_context(|| format!("--ca-file {}", path.display()))?;
     }
     if roots.is_empty() {
-        tracing::warn!("this system has no trusted roots, so HTTPS endpoints will fail; install ca-certificates");
+        tracing::warn!(
+            "this system has no trusted roots, so HTTPS endpoints will fail; install ca-certificates"
+        );
     }
-    let builder = ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
-    let mut config = builder.with_safe_default_protocol_versions()?.with_root_certificates(roots).with_no_client_auth();
+    let builder =
+        ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
+    let mut config = builder
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots)
+        .with_no_client_auth();
     config.alpn_protocols = vec![b"http/1.1".into()];
     Ok(Arc::new(config).into())
 }
 
 fn add_roots(roots: &mut RootCertStore, path: &Path) -> Result<()> {
     let (before, text) = (roots.len(), std::fs::read_to_string(path)?);
-    for certificate in CertificateDer::pem_slice_iter(text.trim_start_matches('\u{feff}').as_bytes()) {
+    for certificate in
+        CertificateDer::pem_slice_iter(text.trim_start_matches('\u{feff}').as_bytes())
+    {
         roots.add(certificate?)?;
     }
     ensure!(roots.len() > before, "it holds no PEM certificate");

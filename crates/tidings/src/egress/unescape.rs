@@ -1,5 +1,5 @@
-//! Reading through the escapes with which a receiver may write a secret back: those of JSON and string literals, of
-//! URLs, and of HTML.
+//! Reading through the escapes with which a receiver may write a secret back: those of JSON and
+//! string literals, of URLs, and of HTML.
 
 use std::ops::Range;
 
@@ -45,7 +45,8 @@ const ENTITIES: &[(&str, char)] = &[
     ("vert", '|'),
 ];
 
-/// A text with some layers of escaping undone, which remembers where in the original each byte came from.
+/// A text with some layers of escaping undone, which remembers where in the original each byte came
+/// from.
 pub(super) struct Unescaped {
     pub bytes: Vec<u8>,
     /// For each byte, the range of the original that spelt it.
@@ -62,7 +63,10 @@ enum Meaning {
 impl Unescaped {
     /// With no layer undone yet.
     pub fn new(original: &[u8]) -> Self {
-        Self { bytes: original.into(), sources: (0..original.len()).map(|at| at..at + 1).collect() }
+        Self {
+            bytes: original.into(),
+            sources: (0..original.len()).map(|at| at..at + 1).collect(),
+        }
     }
 
     /// The range of the original that spelt these bytes, of which there must be at least one.
@@ -74,17 +78,23 @@ impl Unescaped {
     pub fn next_layer(&self) -> Option<Self> {
         (0..self.bytes.len()).find_map(|at| read_escape(&self.bytes[at..]))?;
 
-        let mut next =
-            Self { bytes: Vec::with_capacity(self.bytes.len()), sources: Vec::with_capacity(self.bytes.len()) };
+        let mut next = Self {
+            bytes: Vec::with_capacity(self.bytes.len()),
+            sources: Vec::with_capacity(self.bytes.len()),
+        };
         let mut at = 0;
         while at < self.bytes.len() {
-            let (meaning, length) = read_escape(&self.bytes[at..]).unwrap_or((Meaning::Byte(self.bytes[at]), 1));
+            let (meaning, length) =
+                read_escape(&self.bytes[at..]).unwrap_or((Meaning::Byte(self.bytes[at]), 1));
             match meaning {
                 Meaning::Byte(byte) => next.bytes.push(byte),
-                Meaning::Character(character) => next.bytes.extend(character.encode_utf8(&mut [0; 4]).bytes()),
+                Meaning::Character(character) => next
+                    .bytes
+                    .extend(character.encode_utf8(&mut [0; 4]).bytes()),
                 Meaning::Nothing => {}
             }
-            next.sources.resize(next.bytes.len(), self.source(at..at + length));
+            next.sources
+                .resize(next.bytes.len(), self.source(at..at + length));
             at += length;
         }
         Some(next)
@@ -97,7 +107,9 @@ fn read_escape(text: &[u8]) -> Option<(Meaning, usize)> {
         [b'%', digits @ ..] => Some((byte(digits)?, 3)),
         [b'\\', b'x', digits @ ..] => Some((byte(digits)?, 4)),
         [b'\\', b'u', digits @ ..] => Some((character(digits.get(..4)?, 16)?, 6)),
-        [b'\\', escaped, ..] if escaped.is_ascii_punctuation() => Some((Meaning::Byte(*escaped), 2)),
+        [b'\\', escaped, ..] if escaped.is_ascii_punctuation() => {
+            Some((Meaning::Byte(*escaped), 2))
+        }
         [b'&', ..] => read_entity(text),
         // Without its zeros, ASCII text in UTF-16 reads as it does in UTF-8.
         [0, ..] => Some((Meaning::Nothing, 1)),
@@ -106,11 +118,19 @@ fn read_escape(text: &[u8]) -> Option<(Meaning, usize)> {
 }
 
 fn read_entity(text: &[u8]) -> Option<(Meaning, usize)> {
-    let end = text.iter().take(MAX_ENTITY_BYTES).position(|&byte| byte == b';')?;
+    let end = text
+        .iter()
+        .take(MAX_ENTITY_BYTES)
+        .position(|&byte| byte == b';')?;
     let meaning = match &text[1..end] {
         [b'#', b'x' | b'X', digits @ ..] => character(digits, 16)?,
         [b'#', digits @ ..] => character(digits, 10)?,
-        name => Meaning::Character(ENTITIES.iter().find(|(known, _)| known.as_bytes() == name)?.1),
+        name => Meaning::Character(
+            ENTITIES
+                .iter()
+                .find(|(known, _)| known.as_bytes() == name)?
+                .1,
+        ),
     };
     Some((meaning, end + 1))
 }
@@ -126,6 +146,10 @@ fn character(digits: &[u8], radix: u32) -> Option<Meaning> {
 }
 
 fn number(digits: &[u8], radix: u32) -> Option<u32> {
-    let append = |value: u32, &digit: &u8| value.checked_mul(radix)?.checked_add(char::from(digit).to_digit(radix)?);
+    let append = |value: u32, &digit: &u8| {
+        value
+            .checked_mul(radix)?
+            .checked_add(char::from(digit).to_digit(radix)?)
+    };
     digits.iter().try_fold(0, append)
 }

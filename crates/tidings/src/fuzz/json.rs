@@ -24,15 +24,26 @@ fn depth(value: &Value) -> usize {
 }
 
 pub fn pointers(input: &[u8]) {
-    let Some((pointer, text)) = two_texts(input).map(|(pointer, text)| (pointer, text.trim_ascii())) else { return };
+    let Some((pointer, text)) =
+        two_texts(input).map(|(pointer, text)| (pointer, text.trim_ascii()))
+    else {
+        return;
+    };
     let Some(whole) = tree(text) else { return };
     // A tree drops the first of two members with one name, which may be the deeper.
     assert!(json::depth(text) >= depth(&whole));
     assert_eq!(json::depth(&whole.to_string()), depth(&whole));
-    assert!(!whole.to_string().contains(r#"{"$serde_json::private::RawValue":"#));
+    assert!(
+        !whole
+            .to_string()
+            .contains(r#"{"$serde_json::private::RawValue":"#)
+    );
     if check_pointer(pointer, "").is_ok() {
         assert_eq!(
-            Document::new(text).find(pointer).map(|found| tree(found).unwrap()).as_ref(),
+            Document::new(text)
+                .find(pointer)
+                .map(|found| tree(found).unwrap())
+                .as_ref(),
             whole.pointer(pointer)
         );
     }
@@ -40,10 +51,14 @@ pub fn pointers(input: &[u8]) {
 
 /// The fuzzer's limits on time, memory and stack are most of this check.
 pub fn schemas(input: &[u8]) {
-    let Some((schema, data)) = two_texts(input).filter(|(schema, data)| tree(schema).and(tree(data)).is_some()) else {
+    let Some((schema, data)) =
+        two_texts(input).filter(|(schema, data)| tree(schema).and(tree(data)).is_some())
+    else {
         return;
     };
-    let Ok(schema) = Schema::compile(schema) else { return };
+    let Ok(schema) = Schema::compile(schema) else {
+        return;
+    };
     let verdict = || {
         let mut findings = Findings::default();
         schema.check("data", data, &Budget::for_a_moment(), &mut findings);
@@ -54,19 +69,35 @@ pub fn schemas(input: &[u8]) {
 
 pub fn files(input: &[u8]) {
     let read = |capacity| {
-        let (mut events, mut all) = (Events::new(BufReader::with_capacity(capacity, input)), Vec::new());
+        let (mut events, mut all) = (
+            Events::new(BufReader::with_capacity(capacity, input)),
+            Vec::new(),
+        );
         while let Ok(Some(event)) = events.next() {
             all.push(event);
         }
         all
     };
     let (all, bytewise, run) = (read(8192), read(1), "run".parse::<Run>().unwrap());
-    assert!(all.iter().map(|event| event.end).eq(bytewise.iter().map(|event| event.end)));
+    assert!(
+        all.iter()
+            .map(|event| event.end)
+            .eq(bytewise.iter().map(|event| event.end))
+    );
     for mut event in all {
-        let before = input[..event.end as usize].strip_suffix(event.json.as_bytes()).unwrap();
-        assert_eq!(event.place.line as usize, before.split(|&byte| byte == b'\n').count());
-        let Some(mut expected) = tree(&event.json) else { continue };
-        for (_, text) in bodies::originals(event.json.as_bytes()).filter(|it| it.0 == bodies::REWRITTEN) {
+        let before = input[..event.end as usize]
+            .strip_suffix(event.json.as_bytes())
+            .unwrap();
+        assert_eq!(
+            event.place.line as usize,
+            before.split(|&byte| byte == b'\n').count()
+        );
+        let Some(mut expected) = tree(&event.json) else {
+            continue;
+        };
+        for (_, text) in
+            bodies::originals(event.json.as_bytes()).filter(|it| it.0 == bodies::REWRITTEN)
+        {
             assert_eq!(serde_json::from_slice::<Value>(&text).unwrap(), expected);
         }
         run.identify(&mut event);

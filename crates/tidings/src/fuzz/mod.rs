@@ -1,5 +1,6 @@
-//! What must hold of the project's own parsers, whatever they are given. `fuzz/run` looks for input that breaks one of
-//! these. Each line of a file in `seeds/` is such input, and is tried by the tests too.
+//! What must hold of the project's own parsers, whatever they are given. `fuzz/run` looks for input
+//! that breaks one of these. Each line of a file in `seeds/` is such input, and is tried by the
+//! tests too.
 #![allow(clippy::unwrap_used)]
 
 mod json;
@@ -11,10 +12,22 @@ type Group = (&'static str, fn(&[u8]), &'static str);
 
 pub const GROUPS: [Group; 7] = [
     ("events", wire::events, include_str!("seeds/events.txt")),
-    ("webhooks", wire::webhooks, include_str!("seeds/webhooks.txt")),
-    ("addresses", words::addresses, include_str!("seeds/addresses.txt")),
+    (
+        "webhooks",
+        wire::webhooks,
+        include_str!("seeds/webhooks.txt"),
+    ),
+    (
+        "addresses",
+        words::addresses,
+        include_str!("seeds/addresses.txt"),
+    ),
     ("search", words::search, include_str!("seeds/search.txt")),
-    ("pointers", json::pointers, include_str!("seeds/pointers.txt")),
+    (
+        "pointers",
+        json::pointers,
+        include_str!("seeds/pointers.txt"),
+    ),
     ("schemas", json::schemas, include_str!("seeds/schemas.txt")),
     ("files", json::files, include_str!("seeds/files.txt")),
 ];
@@ -26,7 +39,9 @@ fn two_texts(input: &[u8]) -> Option<(&str, &str)> {
 
 /// `None` unless it is JSON that the server would take, and that has a tree to compare with.
 fn tree(text: &str) -> Option<serde_json::Value> {
-    tidings_core::refuse_reserved_key(text).ok().and_then(|()| serde_json::from_str(text).ok())
+    tidings_core::refuse_reserved_key(text)
+        .ok()
+        .and_then(|()| serde_json::from_str(text).ok())
 }
 
 #[test]

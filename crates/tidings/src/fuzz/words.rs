@@ -18,8 +18,16 @@ use super::tree;
 use crate::{chain, notify, operations::audit::export, trace};
 
 pub fn addresses(input: &[u8]) {
-    let Ok(text) = str::from_utf8(input) else { return };
-    if let Ok(destination) = Destination::parse(text, &AddressPolicy { allow_http: true, allowed: Vec::new() }) {
+    let Ok(text) = str::from_utf8(input) else {
+        return;
+    };
+    if let Ok(destination) = Destination::parse(
+        text,
+        &AddressPolicy {
+            allow_http: true,
+            allowed: Vec::new(),
+        },
+    ) {
         // What a browser would show the customer is where it goes, and it can be sent.
         let url = Url::parse(text).unwrap();
         assert_eq!(
@@ -27,9 +35,18 @@ pub fn addresses(input: &[u8]) {
             (&*destination.authority, Some(destination.origin.port))
         );
         http::HeaderValue::from_str(&destination.authority).unwrap();
-        assert_eq!(destination.target.parse::<http::Uri>().unwrap().to_string(), destination.target);
+        assert_eq!(
+            destination.target.parse::<http::Uri>().unwrap().to_string(),
+            destination.target
+        );
     }
-    let (rules, now) = (HealthRules { honor_retry_after: true, auto_disable: true }, Time(1_700_000_000_000));
+    let (rules, now) = (
+        HealthRules {
+            honor_retry_after: true,
+            auto_disable: true,
+        },
+        Time(1_700_000_000_000),
+    );
     if let Some(Signal::WaitUntil(until)) = rules.signal(Some(429), Some(text), now) {
         assert!(now < until && until <= now + Duration::from_hours(1));
     }
@@ -42,15 +59,22 @@ pub fn addresses(input: &[u8]) {
     let base = Url::parse("https://app.example/").unwrap();
     if notify::is_link(text) {
         let link = base.join(text).unwrap();
-        assert!(link.scheme().starts_with("http") && (!text.starts_with('/') || link.origin() == base.origin()));
+        assert!(
+            link.scheme().starts_with("http")
+                && (!text.starts_with('/') || link.origin() == base.origin())
+        );
     }
     assert!(chain::sequence_of(text).is_none_or(|sequence| sequence >= 0));
     // With those keys, it would read the files that they name.
-    if let Some(rest) =
-        text.strip_prefix("postgres://").filter(|rest| !rest.contains("ssl") && !rest.contains("hunter"))
+    if let Some(rest) = text
+        .strip_prefix("postgres://")
+        .filter(|rest| !rest.contains("ssl") && !rest.contains("hunter"))
     {
         let url = format!("postgres://user:hunter2@{rest}").parse::<PostgresUrl>();
-        assert!(!url.map_or_else(|error| error.to_string(), |url| url.to_string()).contains("hunter2"));
+        assert!(
+            !url.map_or_else(|error| error.to_string(), |url| url.to_string())
+                .contains("hunter2")
+        );
     }
 }
 
@@ -64,20 +88,36 @@ fn strings(value: &Value) -> Vec<&str> {
 }
 
 pub fn search(input: &[u8]) {
-    let Ok(text) = str::from_utf8(input) else { return };
+    let Ok(text) = str::from_utf8(input) else {
+        return;
+    };
     // The store puts these into a query of the database's own, with no escapes.
-    let words = Vec::from_iter(search::parse(text).into_iter().flat_map(|phrase| phrase.words));
+    let words = Vec::from_iter(
+        search::parse(text)
+            .into_iter()
+            .flat_map(|phrase| phrase.words),
+    );
     let is_plain = |letter: char| !letter.is_ascii() || letter.is_ascii_alphanumeric();
-    assert!(words.iter().all(|word| !word.is_empty() && word.chars().all(is_plain)));
+    assert!(
+        words
+            .iter()
+            .all(|word| !word.is_empty() && word.chars().all(is_plain))
+    );
 
     let mut found = Words::default();
     found.add_json(text);
     for string in tree(text).iter().flat_map(strings) {
         let mut own = Words::default();
         own.add(string);
-        assert!(own.iter().all(|word| found.iter().any(|it| it == word)), "{string} cannot be found");
+        assert!(
+            own.iter().all(|word| found.iter().any(|it| it == word)),
+            "{string} cannot be found"
+        );
     }
 
     let cell = export::cell(Some(&text.into()));
-    assert!(cell.split([';', '\t', '\r', '\n']).all(|part| !part.trim_start().starts_with(['=', '+', '-', '@'])));
+    assert!(
+        cell.split([';', '\t', '\r', '\n'])
+            .all(|part| !part.trim_start().starts_with(['=', '+', '-', '@']))
+    );
 }

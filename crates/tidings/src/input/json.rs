@@ -1,4 +1,5 @@
-//! JSON bodies: 400 if it is not JSON, and 422 with the field if it is not the JSON that was wanted.
+//! JSON bodies: 400 if it is not JSON, and 422 with the field if it is not the JSON that was
+//! wanted.
 
 use std::{fmt, marker::PhantomData};
 
@@ -14,7 +15,8 @@ use crate::error::{Error, Result};
 
 /// The body as text, without a byte-order mark.
 pub fn text(body: &[u8]) -> Result<&str> {
-    let text = str::from_utf8(body).map_err(|error| Error::Unreadable(format!("The body is not UTF-8: {error}")))?;
+    let text = str::from_utf8(body)
+        .map_err(|error| Error::Unreadable(format!("The body is not UTF-8: {error}")))?;
     tidings_core::refuse_reserved_key(text)?;
     Ok(text.strip_prefix('\u{feff}').unwrap_or(text))
 }
@@ -55,7 +57,9 @@ pub fn items(text: &str, max: usize) -> Result<Option<Vec<&RawValue>>> {
     }
 
     let mut deserializer = serde_json::Deserializer::from_str(text);
-    let items = deserializer.deserialize_seq(Items(max)).map_err(unreadable)?;
+    let items = deserializer
+        .deserialize_seq(Items(max))
+        .map_err(unreadable)?;
     deserializer.end().map(|()| items).map_err(unreadable)
 }
 
@@ -80,7 +84,9 @@ pub fn depth(text: &str) -> usize {
 /// Restates serde's message as what is wrong with a field.
 pub fn invalid<E: fmt::Display>(error: serde_path_to_error::Error<E>) -> Error {
     let message = error.inner().to_string();
-    let message = message.rsplit_once(" at line ").map_or(&*message, |(message, _)| message);
+    let message = message
+        .rsplit_once(" at line ")
+        .map_or(&*message, |(message, _)| message);
     let (mut names, mut item) = (Vec::new(), String::new());
     for segment in error.path() {
         match segment {
@@ -88,8 +94,14 @@ pub fn invalid<E: fmt::Display>(error: serde_path_to_error::Error<E>) -> Error {
             other => names.push(other.to_string()),
         }
     }
-    let quoted = |prefix: &str| message.strip_prefix(prefix).map(|name| name.trim_matches('`').to_owned());
-    let expected = message.rsplit_once(", expected ").map(|(_, expected)| expected);
+    let quoted = |prefix: &str| {
+        message
+            .strip_prefix(prefix)
+            .map(|name| name.trim_matches('`').to_owned())
+    };
+    let expected = message
+        .rsplit_once(", expected ")
+        .map(|(_, expected)| expected);
     let what = if let Some(name) = quoted("missing field ") {
         names.push(name);
         "is required".into()
@@ -97,7 +109,10 @@ pub fn invalid<E: fmt::Display>(error: serde_path_to_error::Error<E>) -> Error {
         names.push(name);
         "is given twice".into()
     } else if message.starts_with("unknown field ") {
-        format!("is not a known field{}", expected.map_or(String::new(), |known| format!("; expected {known}")))
+        format!(
+            "is not a known field{}",
+            expected.map_or(String::new(), |known| format!("; expected {known}"))
+        )
     } else if let Some(expected) = expected {
         // Without the value, which may be a secret.
         let expected = match expected {
@@ -112,7 +127,14 @@ pub fn invalid<E: fmt::Display>(error: serde_path_to_error::Error<E>) -> Error {
     } else {
         format!("is not valid: {message}")
     };
-    Error::invalid(if names.is_empty() { Findings::WHOLE.into() } else { names.join(".") }, item + &what)
+    Error::invalid(
+        if names.is_empty() {
+            Findings::WHOLE.into()
+        } else {
+            names.join(".")
+        },
+        item + &what,
+    )
 }
 
 /// A struct that must be written as an object. By itself, serde would also read it from an array.
@@ -143,7 +165,11 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Object<T> {
 mod tests {
     #[test]
     fn brackets_in_strings_are_not_nesting() {
-        for (text, depth) in [("1", 0), (r#"{"a":[[]],"b":{}}"#, 3), (r#"["[[\"[[","\\",[]]"#, 2)] {
+        for (text, depth) in [
+            ("1", 0),
+            (r#"{"a":[[]],"b":{}}"#, 3),
+            (r#"["[[\"[[","\\",[]]"#, 2),
+        ] {
             assert_eq!(super::depth(text), depth, "{text}");
         }
     }

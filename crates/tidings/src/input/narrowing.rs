@@ -34,7 +34,10 @@ pub struct Narrowing {
 impl Narrowing {
     /// It also leaves out what the caller may not see.
     pub fn filter(self, caller: &Caller) -> Result<EventFilter> {
-        let resource = NamedResource::either([("resourceId", self.resource_id), ("mailboxId", self.mailbox_id)])?;
+        let resource = NamedResource::either([
+            ("resourceId", self.resource_id),
+            ("mailboxId", self.mailbox_id),
+        ])?;
         let mut findings = Findings::default();
         findings.text("subject", self.subject.as_ref(), 1..=255);
         findings.text("actorId", self.actor_id.as_ref(), 1..=2048);

@@ -16,7 +16,11 @@ pub type ReadOnly = Option<IgnoredAny>;
 
 impl<T> Patch<T> {
     pub fn value(&self) -> Option<&T> {
-        if let Self::Value(value) = self { Some(value) } else { None }
+        if let Self::Value(value) = self {
+            Some(value)
+        } else {
+            None
+        }
     }
 
     pub fn is_null(&self) -> bool {

@@ -21,12 +21,17 @@ impl TryFrom<String> for TypeList {
     type Error = String;
 
     fn try_from(values: String) -> Result<Self, String> {
-        let values: Vec<String> = serde_json::from_str(&values).map_err(|error| error.to_string())?;
+        let values: Vec<String> =
+            serde_json::from_str(&values).map_err(|error| error.to_string())?;
         let mut listed = BTreeSet::new();
         let mut whole_values = Vec::new();
         for value in values {
-            // A type may itself hold a comma, so a value stands for itself as well as for its parts.
-            let parts = value.split(',').map(str::trim).filter(|part| !part.is_empty());
+            // A type may itself hold a comma, so a value stands for itself as well as for its
+            // parts.
+            let parts = value
+                .split(',')
+                .map(str::trim)
+                .filter(|part| !part.is_empty());
             let parts = parts.map(|part| TypePattern::try_from(part.to_owned()));
             match TypePattern::try_from(value.clone()) {
                 Ok(whole) => {
@@ -34,7 +39,9 @@ impl TryFrom<String> for TypeList {
                     whole_values.push(whole);
                 }
                 Err(why) => {
-                    let parts: Vec<_> = parts.collect::<Result<_, InvalidType>>().map_err(|why| why.to_string())?;
+                    let parts: Vec<_> = parts
+                        .collect::<Result<_, InvalidType>>()
+                        .map_err(|why| why.to_string())?;
                     if parts.is_empty() {
                         return Err(why.to_string());
                     }

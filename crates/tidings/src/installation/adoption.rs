@@ -1,7 +1,7 @@
 //! The first start on a store that has no stored settings: a new one, or one of format version 3.
 //!
-//! Such a store does not say how it was run, but its rows show some of that. Going by the defaults instead could delete
-//! its events, or change what its receivers get.
+//! Such a store does not say how it was run, but its rows show some of that. Going by the defaults
+//! instead could delete its events, or change what its receivers get.
 
 use std::time::Duration;
 
@@ -26,7 +26,10 @@ const DAY: Duration = Duration::from_hours(24);
 /// The settings that the store is taken to have had.
 pub(super) async fn settings(tx: &Tx, given: &Given, clock: &Clock) -> Result<StoredSettings> {
     let now = clock.now();
-    let mut settings = StoredSettings { values: given.applied_to(&Map::new()), ..StoredSettings::default() };
+    let mut settings = StoredSettings {
+        values: given.applied_to(&Map::new()),
+        ..StoredSettings::default()
+    };
     if given.tables().is_none()
         && !given.gives("preset")
         && let Some(preset) = evident_preset(tx).await?
@@ -34,7 +37,9 @@ pub(super) async fn settings(tx: &Tx, given: &Given, clock: &Clock) -> Result<St
         settings.values.insert("preset".into(), json!(preset));
     }
     for retention in Retention::BOTH {
-        let Some(oldest) = tx.oldest_accepted(retention.kind).await? else { continue };
+        let Some(oldest) = tx.oldest_accepted(retention.kind).await? else {
+            continue;
+        };
         let newest = tx.latest_stream_time().await?.unwrap_or(now).min(now);
         let kept = newest.since(oldest);
         let asked = retention.asked_by(&settings.values)?;
@@ -50,7 +55,9 @@ pub(super) async fn settings(tx: &Tx, given: &Given, clock: &Clock) -> Result<St
         // It may have been run with a longer one, or have been off for long.
         if now.since(oldest) > asked + SWEEP_LAG {
             let keeps_all = whole_days(end_of_new_grace(clock).since(oldest)) + DAY;
-            settings.graces.insert(retention.name.into(), new_grace(keeps_all, clock));
+            settings
+                .graces
+                .insert(retention.name.into(), new_grace(keeps_all, clock));
         }
     }
     Ok(settings)
@@ -65,15 +72,22 @@ async fn evident_preset(tx: &Tx) -> Result<Option<Preset>> {
     let catalog = tx.catalog().await?;
     let is_evident = |preset: &Preset| {
         let types = preset.layer().event_types;
-        let found = Vec::from_iter(catalog.iter().filter(|entry| types.contains_key(&entry.name)));
+        let found = Vec::from_iter(
+            catalog
+                .iter()
+                .filter(|entry| types.contains_key(&entry.name)),
+        );
         found.len() == types.len() && found.iter().any(|entry| entry.configured)
     };
     Ok(Preset::value_variants().iter().copied().find(is_evident))
 }
 
-/// The tables of the file that the store was last run with: the rows from the configuration that are not the preset's.
+/// The tables of the file that the store was last run with: the rows from the configuration that
+/// are not the preset's.
 pub(super) async fn tables(tx: &Tx, preset: Option<Preset>) -> Result<Tables> {
-    let of_preset = preset.map(|preset| preset.layer().event_types).unwrap_or_default();
+    let of_preset = preset
+        .map(|preset| preset.layer().event_types)
+        .unwrap_or_default();
     let mut tables = Tables::default();
     for entry in tx.catalog().await?.iter().filter(|entry| entry.configured) {
         let table = EventTypeTable::of(entry)?;

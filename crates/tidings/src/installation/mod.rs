@@ -1,8 +1,9 @@
-//! What holds for the whole installation, and how this node keeps in step with it: the settings that it stores, and
-//! whether it is held.
+//! What holds for the whole installation, and how this node keeps in step with it: the settings
+//! that it stores, and whether it is held.
 //!
-//! A store that came back from a backup is *held* until an operator resumes it. Meanwhile nothing is sent, drained from
-//! the outbox, deactivated or deleted by retention, and only the environment's operator key is let in.
+//! A store that came back from a backup is *held* until an operator resumes it. Meanwhile nothing
+//! is sent, drained from the outbox, deactivated or deleted by retention, and only the
+//! environment's operator key is let in.
 
 mod adoption;
 mod retention;
@@ -24,7 +25,8 @@ pub const HELD_ADVICE: &str = "Nothing is sent or deleted, and only the environm
     Stop the original if it still runs, revoke and erase again what was revoked or erased since the backup, and then \
     run `tidings restore --resume` or POST /api/operator/resume";
 
-/// While a SQLite store is held, it is read this often, since `restore --resume` has no other way to tell the server.
+/// While a SQLite store is held, it is read this often, since `restore --resume` has no other way
+/// to tell the server.
 const HOLD_POLL_INTERVAL: Duration = Duration::from_millis(250);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
@@ -57,7 +59,9 @@ pub async fn refresh(app: &App) -> Result<()> {
         if is_new {
             app.catalog.clear();
             app.wakers.deactivation.notify_one();
-            tracing::info!("another node's start has changed the stored settings, and this node follows");
+            tracing::info!(
+                "another node's start has changed the stored settings, and this node follows"
+            );
         }
     }
     let was_held = app.installation.is_held.send_replace(is_held);
@@ -73,13 +77,20 @@ pub async fn refresh(app: &App) -> Result<()> {
     Ok(())
 }
 
-/// Refreshes when no notice would say so: at the end of a shortened retention's grace, and while SQLite is held.
+/// Refreshes when no notice would say so: at the end of a shortened retention's grace, and while
+/// SQLite is held.
 pub async fn run(app: App) {
     let mut refreshed = app.installation.subscribe();
     let mut looked_at = Time::EPOCH;
     loop {
         let config = app.config();
-        let grace_end = config.stored.graces.values().map(|grace| grace.end()).filter(|&end| end > looked_at).min();
+        let grace_end = config
+            .stored
+            .graces
+            .values()
+            .map(|grace| grace.end())
+            .filter(|&end| end > looked_at)
+            .min();
         // A clock that has leapt ahead must not end a grace.
         let grace_left = grace_end.map(|end| end.since(app.clock.last_trusted()));
         let must_poll = app.installation.is_held() && !app.store.is_shared();

@@ -1,5 +1,5 @@
-//! A retention that is shortened gets a day's *grace*, in which deleting still goes by the longer one. A mistake can
-//! then be taken back with nothing lost.
+//! A retention that is shortened gets a day's *grace*, in which deleting still goes by the longer
+//! one. A mistake can then be taken back with nothing lost.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -27,8 +27,16 @@ pub(super) struct Retention {
 
 impl Retention {
     pub const BOTH: [Self; 2] = [
-        Self { name: "retention", kind: Retained::Events, noun: "events" },
-        Self { name: "audit_retention", kind: Retained::AuditEntries, noun: "audit entries" },
+        Self {
+            name: "retention",
+            kind: Retained::Events,
+            noun: "events",
+        },
+        Self {
+            name: "audit_retention",
+            kind: Retained::AuditEntries,
+            noun: "audit entries",
+        },
     ];
 
     /// What the stored `values` ask for, whether or not it is in force yet.
@@ -42,13 +50,17 @@ impl Retention {
     }
 }
 
-/// When a grace that begins now ends. If the clock is in doubt, that is by the later of the two times.
+/// When a grace that begins now ends. If the clock is in doubt, that is by the later of the two
+/// times.
 pub(super) fn end_of_new_grace(clock: &Clock) -> Time {
     clock.now().max(clock.last_trusted()) + GRACE_TIME
 }
 
 pub(super) fn new_grace(longer: Duration, clock: &Clock) -> Grace {
-    Grace { retention_ms: longer.as_millis().try_into().unwrap_or(u64::MAX), until: end_of_new_grace(clock).0 }
+    Grace {
+        retention_ms: longer.as_millis().try_into().unwrap_or(u64::MAX),
+        until: end_of_new_grace(clock).0,
+    }
 }
 
 /// The graces once the stored values have gone from those `before` to `values`.
@@ -62,14 +74,20 @@ pub(super) fn graces_after(
     for retention in Retention::BOTH {
         let was_asked = retention.asked_by(&before.values)?;
         let asked = retention.asked_by(values)?;
-        let running = before.graces.get(retention.name).filter(|grace| clock.last_trusted() < grace.end());
+        let running = before
+            .graces
+            .get(retention.name)
+            .filter(|grace| clock.last_trusted() < grace.end());
         let in_force = running.map_or(was_asked, |grace| Duration::from_millis(grace.retention_ms));
         if shortens_now || asked >= in_force {
             continue;
         }
         // A restart with the same value does not begin the day again, but a still shorter one does.
         let kept = running.copied().filter(|_| asked >= was_asked);
-        graces.insert(retention.name.into(), kept.unwrap_or(new_grace(in_force, clock)));
+        graces.insert(
+            retention.name.into(),
+            kept.unwrap_or(new_grace(in_force, clock)),
+        );
     }
     Ok(graces)
 }
@@ -85,8 +103,16 @@ impl Pending {
     fn all(stored: &StoredSettings, now: Time) -> Result<Vec<Self>> {
         let mut all = Vec::new();
         for retention in Retention::BOTH {
-            if let Some(&grace) = stored.graces.get(retention.name).filter(|grace| now < grace.end()) {
-                all.push(Self { retention, asked: retention.asked_by(&stored.values)?, grace });
+            if let Some(&grace) = stored
+                .graces
+                .get(retention.name)
+                .filter(|grace| now < grace.end())
+            {
+                all.push(Self {
+                    retention,
+                    asked: retention.asked_by(&stored.values)?,
+                    grace,
+                });
             }
         }
         Ok(all)
@@ -94,7 +120,10 @@ impl Pending {
 
     fn describe(&self) -> String {
         let flag = flag(self.retention.name);
-        let (asked, longer) = (Period(self.asked), Period(Duration::from_millis(self.grace.retention_ms)));
+        let (asked, longer) = (
+            Period(self.asked),
+            Period(Duration::from_millis(self.grace.retention_ms)),
+        );
         format!(
             "{flag} is now {asked}, but deleting goes by {longer} until {}. To keep more, start with a longer {flag}; \
              to apply it at once, with --shorten-now",
@@ -107,8 +136,15 @@ impl Pending {
         let kind = self.retention.kind;
         let horizon = self.grace.end() - self.asked;
         let mut count = 0;
-        for owner in app.store.read(async move |tx| tx.owners_until(kind, horizon).await).await? {
-            count += app.store.read(async move |tx| tx.count_until(kind, owner, horizon).await).await?;
+        for owner in app
+            .store
+            .read(async move |tx| tx.owners_until(kind, horizon).await)
+            .await?
+        {
+            count += app
+                .store
+                .read(async move |tx| tx.count_until(kind, owner, horizon).await)
+                .await?;
         }
         Ok(count)
     }
@@ -116,16 +152,22 @@ impl Pending {
 
 /// A sentence for each retention that is shortened and not yet in force.
 pub fn describe_graces(stored: &StoredSettings, now: Time) -> Result<Vec<String>> {
-    Ok(Pending::all(stored, now)?.iter().map(Pending::describe).collect())
+    Ok(Pending::all(stored, now)?
+        .iter()
+        .map(Pending::describe)
+        .collect())
 }
 
 /// Logs the same, with how much is at stake. Counting that may take long on a large store.
 pub async fn warn_of_graces(app: App) {
-    for pending in Pending::all(&app.config().stored, app.clock.last_trusted()).unwrap_or_default() {
+    for pending in Pending::all(&app.config().stored, app.clock.last_trusted()).unwrap_or_default()
+    {
         let noun = pending.retention.noun;
         match pending.at_stake(&app).await {
             Ok(count) => tracing::warn!("{count} {noun} are at stake: {}", pending.describe()),
-            Err(error) => tracing::warn!(%error, "the {noun} at stake could not be counted: {}", pending.describe()),
+            Err(error) => {
+                tracing::warn!(%error, "the {noun} at stake could not be counted: {}", pending.describe())
+            }
         }
     }
 }

@@ -1,4 +1,5 @@
-//! What a start does to the store: it stores the settings that it was given, and applies the file's tables.
+//! What a start does to the store: it stores the settings that it was given, and applies the file's
+//! tables.
 
 use anyhow::{Result, anyhow};
 use serde_json::json;
@@ -34,16 +35,26 @@ impl Start {
         };
         let values = given.applied_to(&before.values);
         let graces = retention::graces_after(&before, &values, given.shortens_now(), clock)?;
-        let mut settings = StoredSettings { version: before.version, values, graces };
+        let mut settings = StoredSettings {
+            version: before.version,
+            values,
+            graces,
+        };
         if found.as_ref() != Some(&settings) {
             settings.version += 1;
         }
         let file_tables = match (given.tables(), &found) {
             (Some(tables), _) => tables,
             (None, Some(_)) => tx.file_tables().await?.unwrap_or_default(),
-            (None, None) => adoption::tables(tx, config::complete(&settings.values)?.preset).await?,
+            (None, None) => {
+                adoption::tables(tx, config::complete(&settings.values)?.preset).await?
+            }
         };
-        Ok(Self { found, settings, file_tables })
+        Ok(Self {
+            found,
+            settings,
+            file_tables,
+        })
     }
 
     fn log_changes(&self) {
@@ -60,8 +71,8 @@ impl Start {
     }
 }
 
-/// Refuses what [`configure`] would refuse of a store of an earlier format, before opening it migrates it. The last
-/// release can then still open it.
+/// Refuses what [`configure`] would refuse of a store of an earlier format, before opening it
+/// migrates it. The last release can then still open it.
 pub async fn check_before_opening(config: &Config, clock: &Clock) -> Result<()> {
     let (given, clock) = (config.given.clone(), clock.clone());
     let check = async move |tx: Tx| match tx.stored_settings().await? {
@@ -69,21 +80,37 @@ pub async fn check_before_opening(config: &Config, clock: &Clock) -> Result<()> 
         Some(_) => Ok(Ok(())),
     };
     // Opening the store says better why it cannot be read.
-    config.store_location().read(check).await.ok().flatten().unwrap_or(Ok(()))
+    config
+        .store_location()
+        .read(check)
+        .await
+        .ok()
+        .flatten()
+        .unwrap_or(Ok(()))
 }
 
-/// Brings the store in line with this start, in one transaction. Returns whether the store is a new one.
+/// Brings the store in line with this start, in one transaction. Returns whether the store is a new
+/// one.
 pub async fn configure(app: &App) -> Result<bool> {
     let now = app.clock.now();
-    app.store.write(async move |tx| tx.notice_restore(now).await).await?;
-    // A schema cannot be compiled inside a transaction, so the plan is made before it. It is made again if another
-    // node has started meanwhile.
+    app.store
+        .write(async move |tx| tx.notice_restore(now).await)
+        .await?;
+    // A schema cannot be compiled inside a transaction, so the plan is made before it. It is made
+    // again if another node has started meanwhile.
     loop {
         let (config, clock) = (app.config(), app.clock.clone());
-        let start = app.store.read(async move |tx| Start::plan(&tx, &config, &clock).await).await?;
-        app.settings.follow(start.settings.clone(), app.clock.last_trusted())?;
+        let start = app
+            .store
+            .read(async move |tx| Start::plan(&tx, &config, &clock).await)
+            .await?;
+        app.settings
+            .follow(start.settings.clone(), app.clock.last_trusted())?;
         let config = app.config();
-        let of_preset = config.preset.map(|preset| preset.layer().tables()).unwrap_or_default();
+        let of_preset = config
+            .preset
+            .map(|preset| preset.layer().tables())
+            .unwrap_or_default();
         let all_tables = start.file_tables.clone().over(of_preset);
         if config.given.tables().is_some() {
             tables::check(app, &all_tables).await?;
@@ -98,7 +125,8 @@ pub async fn configure(app: &App) -> Result<bool> {
     }
 }
 
-/// Returns whether the store is a new one, or `None` if its settings are no longer those of the plan.
+/// Returns whether the store is a new one, or `None` if its settings are no longer those of the
+/// plan.
 async fn apply(change: &Change, start: &Start, all_tables: &Tables) -> Result<Option<bool>> {
     if change.stored_settings().await? != start.found {
         return Ok(None);
@@ -109,7 +137,9 @@ async fn apply(change: &Change, start: &Start, all_tables: &Tables) -> Result<Op
         revise_all(change).await?;
     }
     change.store_file_tables(&start.file_tables).await?;
-    let is_new = organizations::ensure(change, OrganizationId::operator()).await?.created;
+    let is_new = organizations::ensure(change, OrganizationId::operator())
+        .await?
+        .created;
     tables::apply(change, all_tables).await?;
 
     let config = change.app.config();
@@ -131,7 +161,8 @@ async fn apply(change: &Change, start: &Start, all_tables: &Tables) -> Result<Op
     Ok(Some(is_new))
 }
 
-/// Each organization's snapshot has the default plan and the retry policy in it, so running nodes must make it anew.
+/// Each organization's snapshot has the default plan and the retry policy in it, so running nodes
+/// must make it anew.
 async fn revise_all(change: &Change) -> Result<()> {
     let mut organizations = change.organization_serials().await?;
     // Commits lock the operator's stream last.

@@ -1,5 +1,5 @@
-//! Applying the event types and plans of the file and the preset. Rows that came from those follow them, and rows that
-//! were changed through the API are left alone.
+//! Applying the event types and plans of the file and the preset. Rows that came from those follow
+//! them, and rows that were changed through the API are left alone.
 
 use anyhow::{Context, Result};
 use tidings_store::Plan;
@@ -22,7 +22,9 @@ pub(super) async fn check(app: &App, tables: &Tables) -> Result<()> {
             let example = entry.example.as_ref().map(|json| &*json.0);
             anyhow::Ok(event_types::check_schema(app, schema, example).await?)
         };
-        checked.await.with_context(|| format!("event_types.\"{name}\""))?;
+        checked
+            .await
+            .with_context(|| format!("event_types.\"{name}\""))?;
     }
     Ok(())
 }
@@ -59,8 +61,16 @@ async fn apply_plans(change: &Change, tables: &Tables) -> Result<()> {
             continue;
         }
         let plan = table.to_plan(id, change.now);
-        let sending = |plan: &Plan| (plan.webhooks, plan.max_concurrency, plan.deliveries_per_minute);
-        let is_revised = found.as_ref().is_some_and(|stored| sending(stored) != sending(&plan));
+        let sending = |plan: &Plan| {
+            (
+                plan.webhooks,
+                plan.max_concurrency,
+                plan.deliveries_per_minute,
+            )
+        };
+        let is_revised = found
+            .as_ref()
+            .is_some_and(|stored| sending(stored) != sending(&plan));
         let plan = plans::save(change, None, found, plan).await?;
         if is_revised {
             plans::enforce(change, &plan).await?;

@@ -1,4 +1,5 @@
-//! A large answer stays in memory until its caller has read it, so it counts against the organization until then.
+//! A large answer stays in memory until its caller has read it, so it counts against the
+//! organization until then.
 
 use std::time::Duration;
 
@@ -32,15 +33,26 @@ pub async fn bound(
     // The answer to a change must not be withheld.
     let is_read = request.method().is_safe();
     let response = next.run(request).await;
-    let (Some(organization), Some(size @ SMALL_BYTES..), true) =
-        (line.take_organization(), response.body().size_hint().exact(), is_read)
-    else {
+    let (Some(organization), Some(size @ SMALL_BYTES..), true) = (
+        line.take_organization(),
+        response.body().size_hint().exact(),
+        is_read,
+    ) else {
         return Ok(response);
     };
-    let (portion, written) = (app.quotas.answers.try_take(organization, size as usize)?, CancellationToken::new());
+    let (portion, written) = (
+        app.quotas.answers.try_take(organization, size as usize)?,
+        CancellationToken::new(),
+    );
     let (head, body) = response.into_parts();
-    let bytes = body::to_bytes(body, usize::MAX).await.or(Err(Error::Stopping))?;
+    let bytes = body::to_bytes(body, usize::MAX)
+        .await
+        .or(Err(Error::Stopping))?;
     let body = Body::from(charge(bytes, (portion, written.clone().drop_guard())));
-    tokio::spawn(async move { timeout(READING_TIME, written.cancelled()).await.map_err(|_| line.close()) });
+    tokio::spawn(async move {
+        timeout(READING_TIME, written.cancelled())
+            .await
+            .map_err(|_| line.close())
+    });
     Ok(Response::from_parts(head, body))
 }

@@ -1,8 +1,9 @@
 //! Keeps answers out of caches.
 //!
-//! A shared cache knows that `Authorization` and `Cookie` make an answer private, but not that `x-organization-key` does.
-//! It would serve one organization's answer to the next caller. So every answer forbids caching, unless its handler has
-//! set `Cache-Control` itself, as those of the console's static files do.
+//! A shared cache knows that `Authorization` and `Cookie` make an answer private, but not that
+//! `x-organization-key` does. It would serve one organization's answer to the next caller. So every
+//! answer forbids caching, unless its handler has set `Cache-Control` itself, as those of the
+//! console's static files do.
 
 use axum::{
     http::{HeaderValue, header},
@@ -10,6 +11,9 @@ use axum::{
 };
 
 pub async fn forbid_by_default(mut response: Response) -> Response {
-    response.headers_mut().entry(header::CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
+    response
+        .headers_mut()
+        .entry(header::CACHE_CONTROL)
+        .or_insert(HeaderValue::from_static("no-store"));
     response
 }

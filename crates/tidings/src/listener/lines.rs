@@ -1,5 +1,6 @@
-//! The open connections. When there is no room for another, the one that has kept the server waiting longest is closed:
-//! one that is idle, or slow with its request or with the answer. So holding connections open shuts nobody out.
+//! The open connections. When there is no room for another, the one that has kept the server
+//! waiting longest is closed: one that is idle, or slow with its request or with the answer. So
+//! holding connections open shuts nobody out.
 
 use std::{
     collections::BTreeMap,
@@ -45,16 +46,28 @@ struct State {
 
 impl Lines {
     pub fn new(max: usize) -> Self {
-        Self { places: Semaphore::new(max).into(), awaited: Mutex::default(), last_ticket: 0.into() }
+        Self {
+            places: Semaphore::new(max).into(),
+            awaited: Mutex::default(),
+            last_ticket: 0.into(),
+        }
     }
 
     /// The place is to be kept until the socket is closed.
-    pub async fn open(self: &Arc<Self>, count_displaced: impl Fn()) -> (Line, OwnedSemaphorePermit) {
+    pub async fn open(
+        self: &Arc<Self>,
+        count_displaced: impl Fn(),
+    ) -> (Line, OwnedSemaphorePermit) {
         let mut place = self.places.clone().try_acquire_owned().ok();
         loop {
             if let Some(place) = place {
                 let (closed, ticket, organization) = Default::default();
-                let line = Line(Arc::new(State { lines: self.clone(), closed, ticket, organization }));
+                let line = Line(Arc::new(State {
+                    lines: self.clone(),
+                    closed,
+                    ticket,
+                    organization,
+                }));
                 line.await_caller();
                 return (line, place);
             }
@@ -62,7 +75,10 @@ impl Lines {
                 oldest.cancel();
                 count_displaced();
             }
-            place = timeout(RETRY, self.places.clone().acquire_owned()).await.ok().and_then(Result::ok);
+            place = timeout(RETRY, self.places.clone().acquire_owned())
+                .await
+                .ok()
+                .and_then(Result::ok);
         }
     }
 }
@@ -70,7 +86,11 @@ impl Lines {
 impl State {
     fn set_awaited(&self, is_awaited: bool) {
         let mut awaited = self.lines.awaited.lock();
-        let ticket = if is_awaited { self.lines.last_ticket.fetch_add(1, Relaxed) + 1 } else { 0 };
+        let ticket = if is_awaited {
+            self.lines.last_ticket.fetch_add(1, Relaxed) + 1
+        } else {
+            0
+        };
         awaited.remove(&self.ticket.swap(ticket, Relaxed));
         awaited.extend(is_awaited.then(|| (ticket, self.closed.clone())));
     }
@@ -121,7 +141,10 @@ impl Body for Arriving {
     type Data = Bytes;
     type Error = hyper::Error;
 
-    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
         let frame = ready!(Pin::new(&mut self.0).poll_frame(context));
         self.1.0.set_awaited(frame.is_some());
         Poll::Ready(frame)

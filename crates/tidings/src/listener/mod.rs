@@ -38,11 +38,12 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::app::App;
 
-/// For a request's head to arrive, which is also how long an idle connection stays open. Load balancers commonly
-/// keep theirs for 60 s, and should be the ones to close them.
+/// For a request's head to arrive, which is also how long an idle connection stays open. Load
+/// balancers commonly keep theirs for 60 s, and should be the ones to close them.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(75);
 const MAX_BUFFER_BYTES: usize = 128 << 10;
-/// Closing a socket that has unread bytes resets it, and a caller who was refused while sending would not learn why.
+/// Closing a socket that has unread bytes resets it, and a caller who was refused while sending
+/// would not learn why.
 const LINGER: Duration = Duration::from_secs(5);
 
 /// After `stop`, each connection in `tasks` ends when it has answered the request that it has.
@@ -64,8 +65,10 @@ pub async fn run(
             match listener.accept().await {
                 Ok((stream, _)) => {
                     let (line, place) = lines.open(|| app.metrics.displaced.inc()).await;
-                    let (connection, open) =
-                        (serve(stream, router.clone(), line, stop.child_token()), app.metrics.connections.clone());
+                    let (connection, open) = (
+                        serve(stream, router.clone(), line, stop.child_token()),
+                        app.metrics.connections.clone(),
+                    );
                     open.inc();
                     tasks.spawn(async move { (connection.await, drop(place), open.dec()) });
                 }
@@ -82,14 +85,21 @@ pub async fn run(
 async fn serve(mut stream: TcpStream, router: Router, line: Line, stop: CancellationToken) {
     let _ = stream.set_nodelay(true);
     let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_BUFFER_BYTES);
+    builder
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEAD_TIMEOUT)
+        .max_buf_size(MAX_BUFFER_BYTES);
     let router = TowerToHyperService::new(router);
-    // HTTP/1.0 has no chunks, so the end of the connection is all that ends an answer of unknown length.
+    // HTTP/1.0 has no chunks, so the end of the connection is all that ends an answer of unknown
+    // length.
     let is_unframed = AtomicBool::new(false);
     let service = service_fn(|mut request: Request<Incoming>| {
         request.extensions_mut().insert(line.clone());
         let is_unframed = (request.version() == Version::HTTP_10).then_some(&is_unframed);
-        let (answer, line) = (router.call(request.map(|body| Arriving::new(body, line.clone()))), line.clone());
+        let (answer, line) = (
+            router.call(request.map(|body| Arriving::new(body, line.clone()))),
+            line.clone(),
+        );
         async move {
             let response = answer.await?;
             // One that is written as it is made says when it has ended.
@@ -118,10 +128,12 @@ async fn serve(mut stream: TcpStream, router: Router, line: Line, stop: Cancella
         is_unframed.store(false, Relaxed);
         line.await_caller();
         let _ = io::AsyncWriteExt::shutdown(&mut stream).await;
-        stop.run_until_cancelled(timeout(LINGER, io::copy(&mut stream, &mut io::sink()))).await;
+        stop.run_until_cancelled(timeout(LINGER, io::copy(&mut stream, &mut io::sink())))
+            .await;
     };
     line.until_closed(whole).await;
-    // Such an answer was cut off. A reset tells its caller so, where a close would pass for its end.
+    // Such an answer was cut off. A reset tells its caller so, where a close would pass for its
+    // end.
     if is_unframed.load(Relaxed) {
         let _ = stream.set_zero_linger();
     }

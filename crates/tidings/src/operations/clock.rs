@@ -21,14 +21,21 @@ pub struct ClockConfirmation {
 }
 
 /// Every node whose clock agrees with the confirmed time trusts it within a second.
-pub async fn confirm(app: &App, _: Operator<OperatorManage>, confirmation: ClockConfirmation) -> Result<()> {
+pub async fn confirm(
+    app: &App,
+    _: Operator<OperatorManage>,
+    confirmation: ClockConfirmation,
+) -> Result<()> {
     let QueryTime(given) = confirmation.now;
     let wall = app.clock.wall();
     if wall.since(given).max(given.since(wall)) > TOLERANCE {
-        let detail = format!("This node's clock says {wall}, and not {given}. Set the clock right instead");
+        let detail =
+            format!("This node's clock says {wall}, and not {given}. Set the clock right instead");
         return Err(Error::Conflict(detail));
     }
-    app.store.write(async move |tx: Tx| tx.set_clock_mark(ClockMark::Trusted, wall).await).await?;
+    app.store
+        .write(async move |tx: Tx| tx.set_clock_mark(ClockMark::Trusted, wall).await)
+        .await?;
     tracing::info!(%wall, "an operator has confirmed the time");
     Ok(())
 }

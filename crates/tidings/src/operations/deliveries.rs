@@ -4,9 +4,12 @@ use base64::prelude::*;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tidings_engine::{
-    DeliveryId, DeliveryStatus, EndpointId, ErrorCode, RetryPolicy, Time, health::Health, routing::EventType,
+    DeliveryId, DeliveryStatus, EndpointId, ErrorCode, RetryPolicy, Time, health::Health,
+    routing::EventType,
 };
-use tidings_store::{Attempt, DeliveryFilter, DeliveryRecord, Endpoint, Event, Page, PageRequest, Stored, Tx};
+use tidings_store::{
+    Attempt, DeliveryFilter, DeliveryRecord, Endpoint, Event, Page, PageRequest, Stored, Tx,
+};
 use utoipa::{IntoParams, ToSchema};
 
 use super::{
@@ -44,7 +47,10 @@ pub struct Filter {
 impl Filter {
     /// For a page that must come quickly, even if it is short or empty with more to come.
     pub fn within(self, max_passed: u32) -> Self {
-        Self { max_passed: Some(max_passed), ..self }
+        Self {
+            max_passed: Some(max_passed),
+            ..self
+        }
     }
 }
 
@@ -114,16 +120,38 @@ pub struct Resend {
 }
 
 impl From<Attempt> for AttemptView {
-    fn from(Attempt { started_at, duration_ms, response_code, response_body, error }: Attempt) -> Self {
+    fn from(
+        Attempt {
+            started_at,
+            duration_ms,
+            response_code,
+            response_body,
+            error,
+        }: Attempt,
+    ) -> Self {
         let response_body = response_body.map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        Self { started_at, duration_ms, response_code, response_body, error }
+        Self {
+            started_at,
+            duration_ms,
+            response_code,
+            response_body,
+            error,
+        }
     }
 }
 
 fn view(record: DeliveryRecord, policy: &RetryPolicy, health: Health) -> DeliveryView {
-    let DeliveryRecord { delivery, status, next_retry_at, uncounted, event_id, event } = record;
+    let DeliveryRecord {
+        delivery,
+        status,
+        next_retry_at,
+        uncounted,
+        event_id,
+        event,
+    } = record;
     let max_attempts = match status {
-        // What is still waiting follows the endpoint's present policy, and has at least the attempt that it waits for.
+        // What is still waiting follows the endpoint's present policy, and has at least the attempt
+        // that it waits for.
         DeliveryStatus::Pending | DeliveryStatus::Failed => {
             (uncounted + policy.max_attempts()).max(delivery.attempt_count + 1)
         }
@@ -131,8 +159,13 @@ fn view(record: DeliveryRecord, policy: &RetryPolicy, health: Health) -> Deliver
     };
     let body = event.as_ref().map(|event| body::render(&delivery, event));
     DeliveryView {
-        payload: body.as_ref().filter(|body| body.is_json).and_then(|body| serde_json::from_slice(&body.bytes).ok()),
-        payload_base64: body.filter(|body| !body.is_json).map(|body| BASE64_STANDARD.encode(body.bytes)),
+        payload: body
+            .as_ref()
+            .filter(|body| body.is_json)
+            .and_then(|body| serde_json::from_slice(&body.bytes).ok()),
+        payload_base64: body
+            .filter(|body| !body.is_json)
+            .map(|body| BASE64_STANDARD.encode(body.bytes)),
         id: delivery.id,
         endpoint_id: None,
         subject: event.as_ref().and_then(|event| event.subject.clone()),
@@ -144,30 +177,57 @@ fn view(record: DeliveryRecord, policy: &RetryPolicy, health: Health) -> Deliver
         last_error: delivery.last_error,
         error_code: delivery.error_code,
         response_code: delivery.response_code,
-        next_retry_at: next_retry_at.map(|due| health.held_until.map_or(due, |until| due.max(until))),
+        next_retry_at: next_retry_at
+            .map(|due| health.held_until.map_or(due, |until| due.max(until))),
         created_at: delivery.created_at,
         attempts: None,
     }
 }
 
-async fn find(tx: &Tx, caller: &Caller, endpoint: &Stored<Endpoint>, id: DeliveryId) -> Result<DeliveryRecord> {
+async fn find(
+    tx: &Tx,
+    caller: &Caller,
+    endpoint: &Stored<Endpoint>,
+    id: DeliveryId,
+) -> Result<DeliveryRecord> {
     let is_seen = |record: &DeliveryRecord| caller.may_see(&record.delivery.event_type);
-    tx.delivery(endpoint, id).await?.filter(is_seen).ok_or(Error::NotFound("delivery"))
+    tx.delivery(endpoint, id)
+        .await?
+        .filter(is_seen)
+        .ok_or(Error::NotFound("delivery"))
 }
 
 /// To each of the organization's endpoints, oldest endpoint first.
 pub(super) async fn of_event(app: &App, tx: &Tx, event: &Event) -> Result<Vec<DeliveryView>> {
     let snapshot = app.directory.current(tx, event.organization).await?;
-    let mut endpoints =
-        Vec::from_iter(snapshot.endpoints.iter().map(|(&serial, target)| (serial, target.endpoint.epoch)));
+    let mut endpoints = Vec::from_iter(
+        snapshot
+            .endpoints
+            .iter()
+            .map(|(&serial, target)| (serial, target.endpoint.epoch)),
+    );
     endpoints.sort_unstable();
     let mut views = Vec::new();
     for record in tx.deliveries_of(event.sequence, &endpoints).await? {
-        let (Target { endpoint, policy, .. }, event_id) =
-            (&*snapshot.endpoints[&record.delivery.endpoint], event.id.clone());
-        let health = if record.next_retry_at.is_some() { tx.health(endpoint).await? } else { Health::default() };
+        let (
+            Target {
+                endpoint, policy, ..
+            },
+            event_id,
+        ) = (
+            &*snapshot.endpoints[&record.delivery.endpoint],
+            event.id.clone(),
+        );
+        let health = if record.next_retry_at.is_some() {
+            tx.health(endpoint).await?
+        } else {
+            Health::default()
+        };
         let view = view(DeliveryRecord { event_id, ..record }, policy, health);
-        views.push(DeliveryView { endpoint_id: Some(endpoint.id.clone()), ..view });
+        views.push(DeliveryView {
+            endpoint_id: Some(endpoint.id.clone()),
+            ..view
+        });
     }
     Ok(views)
 }
@@ -176,31 +236,64 @@ pub async fn list(
     app: &App,
     permit: Within<WebhookRead>,
     endpoint: EndpointId,
-    Filter { status, event_type, since, until, max_passed }: Filter,
+    Filter {
+        status,
+        event_type,
+        since,
+        until,
+        max_passed,
+    }: Filter,
     page: PageRequest,
 ) -> Result<Page<DeliveryView>> {
     let (since, until) = (since.map(|time| time.0), until.map(|time| time.0));
-    let filter =
-        DeliveryFilter { status, event_type, since, until, hides_system: !permit.caller.sees_system(), max_passed };
+    let filter = DeliveryFilter {
+        status,
+        event_type,
+        since,
+        until,
+        hides_system: !permit.caller.sees_system(),
+        max_passed,
+    };
     let config = app.config();
     app.long_read(permit.organization, async move |tx| {
         let endpoint = endpoints::find(&tx, permit.organization, &endpoint).await?;
-        let (policy, health) = (retry_policy(&endpoint, &config), tx.health(&endpoint).await?);
-        Ok(tx.deliveries(&endpoint, &filter, page).await?.map(|record| view(record, &policy, health)))
+        let (policy, health) = (
+            retry_policy(&endpoint, &config),
+            tx.health(&endpoint).await?,
+        );
+        Ok(tx
+            .deliveries(&endpoint, &filter, page)
+            .await?
+            .map(|record| view(record, &policy, health)))
     })
     .await
 }
 
-pub async fn get(app: &App, permit: Within<WebhookRead>, endpoint: EndpointId, id: DeliveryId) -> Result<DeliveryView> {
+pub async fn get(
+    app: &App,
+    permit: Within<WebhookRead>,
+    endpoint: EndpointId,
+    id: DeliveryId,
+) -> Result<DeliveryView> {
     let config = app.config();
     app.store
         .read(async move |tx| {
             let endpoint = endpoints::find(&tx, permit.organization, &endpoint).await?;
             let record = find(&tx, &permit.caller, &endpoint, id).await?;
-            let attempts = Some(tx.attempts(&record.delivery).await?.into_iter().map(Into::into).collect());
+            let attempts = Some(
+                tx.attempts(&record.delivery)
+                    .await?
+                    .into_iter()
+                    .map(Into::into)
+                    .collect(),
+            );
             Ok(DeliveryView {
                 attempts,
-                ..view(record, &retry_policy(&endpoint, &config), tx.health(&endpoint).await?)
+                ..view(
+                    record,
+                    &retry_policy(&endpoint, &config),
+                    tx.health(&endpoint).await?,
+                )
             })
         })
         .await
@@ -215,24 +308,42 @@ pub async fn sent_body(
 ) -> Result<Vec<u8>> {
     let read = async move |tx: Tx| {
         let endpoint = endpoints::find(&tx, permit.organization, &endpoint).await?;
-        let DeliveryRecord { delivery, event, .. } = find(&tx, &permit.caller, &endpoint, id).await?;
-        Ok(body::render(&delivery, &event.ok_or(Error::NotFound("body: its event has expired"))?).bytes)
+        let DeliveryRecord {
+            delivery, event, ..
+        } = find(&tx, &permit.caller, &endpoint, id).await?;
+        Ok(body::render(
+            &delivery,
+            &event.ok_or(Error::NotFound("body: its event has expired"))?,
+        )
+        .bytes)
     };
     app.store.read(read).await
 }
 
-pub async fn resend(app: &App, permit: Within<WebhookManage>, endpoint: EndpointId, id: DeliveryId) -> Result<Resend> {
+pub async fn resend(
+    app: &App,
+    permit: Within<WebhookManage>,
+    endpoint: EndpointId,
+    id: DeliveryId,
+) -> Result<Resend> {
     Change::run(app, permit.organization, async move |change| {
         let endpoint = endpoints::find_taking(&change, permit.organization, &endpoint).await?;
         let record = find(&change, &permit.caller, &endpoint, id).await?;
         if record.event.is_none()
-            || record.delivery.created_at + change.app.config().retention <= change.app.clock.last_trusted()
+            || record.delivery.created_at + change.app.config().retention
+                <= change.app.clock.last_trusted()
         {
-            return Err(Error::Conflict("The delivery's event has expired, so there is nothing to send".into()));
+            return Err(Error::Conflict(
+                "The delivery's event has expired, so there is nothing to send".into(),
+            ));
         }
         change.ask_for_resend(&record.delivery).await?;
         change.recovery_asked();
-        Ok(Resend { id, status: record.status, attempt_count: record.delivery.attempt_count })
+        Ok(Resend {
+            id,
+            status: record.status,
+            attempt_count: record.delivery.attempt_count,
+        })
     })
     .await
 }

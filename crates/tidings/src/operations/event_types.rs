@@ -89,8 +89,18 @@ pub struct EventTypeView {
 }
 
 fn view(entry: CatalogEntry) -> EventTypeView {
-    let CatalogEntry { name, description, organization_only, audit, summary, created_at, updated_at, .. } = entry;
-    let [schema, example, notify] = [entry.schema, entry.example, entry.notify].map(|json| json.map(|json| json.0));
+    let CatalogEntry {
+        name,
+        description,
+        organization_only,
+        audit,
+        summary,
+        created_at,
+        updated_at,
+        ..
+    } = entry;
+    let [schema, example, notify] =
+        [entry.schema, entry.example, entry.notify].map(|json| json.map(|json| json.0));
     EventTypeView {
         name,
         description,
@@ -118,39 +128,86 @@ pub async fn save(
 ) -> Result<CatalogEntry> {
     notify::check_recipients(&entry, found.as_deref())?;
     let report = Report::saved(found.as_deref().map(facts).as_ref(), &facts(&entry));
-    // Each start saves those of the configuration again, and a `PUT` that changes nothing takes none from it.
-    let latest = found.as_deref().filter(|_| report.changes_nothing()).unwrap_or(&entry);
+    // Each start saves those of the configuration again, and a `PUT` that changes nothing takes
+    // none from it.
+    let latest = found
+        .as_deref()
+        .filter(|_| report.changes_nothing())
+        .unwrap_or(&entry);
     let (updated_at, configured) = (latest.updated_at, latest.configured);
     change.report(OrganizationSerial::OPERATOR, author, report);
     change.catalog_changed();
-    let created_at = found.as_ref().map_or(entry.created_at, |stored| stored.created_at);
-    Ok(change.replace(found, CatalogEntry { created_at, updated_at, configured, ..entry }).await?.record)
+    let created_at = found
+        .as_ref()
+        .map_or(entry.created_at, |stored| stored.created_at);
+    Ok(change
+        .replace(
+            found,
+            CatalogEntry {
+                created_at,
+                updated_at,
+                configured,
+                ..entry
+            },
+        )
+        .await?
+        .record)
 }
 
-pub async fn remove(change: &Change, author: Option<&Caller>, stored: &Stored<CatalogEntry>) -> Result<()> {
-    change.report(OrganizationSerial::OPERATOR, author, Report::removed("deleted", &facts(stored)));
+pub async fn remove(
+    change: &Change,
+    author: Option<&Caller>,
+    stored: &Stored<CatalogEntry>,
+) -> Result<()> {
+    change.report(
+        OrganizationSerial::OPERATOR,
+        author,
+        Report::removed("deleted", &facts(stored)),
+    );
     change.catalog_changed();
     Ok(change.delete(stored).await?)
 }
 
 pub fn check_templates(summary: Option<&str>, notify: Option<&Notify>) -> Result<()> {
-    summary.map(Template::new).transpose().map_err(|why| Error::invalid("summary", why))?;
+    summary
+        .map(Template::new)
+        .transpose()
+        .map_err(|why| Error::invalid("summary", why))?;
     notify.map(Notify::compile).transpose().map(drop)
 }
 
 pub fn check_naming(name: &EventType, description: Option<&String>) -> Result<()> {
     let mut findings = Findings::default();
-    findings.require(!name.is_system(), "name", "must not begin with `system.`; those types are Tidings' own");
+    findings.require(
+        !name.is_system(),
+        "name",
+        "must not begin with `system.`; those types are Tidings' own",
+    );
     findings.text("description", description, 0..=MAX_DESCRIPTION);
     findings.finish()
 }
 
 /// That a schema can be used, and that an example given with it fits it.
-pub async fn check_schema(app: &App, schema: Option<&RawValue>, example: Option<&RawValue>) -> Result<()> {
+pub async fn check_schema(
+    app: &App,
+    schema: Option<&RawValue>,
+    example: Option<&RawValue>,
+) -> Result<()> {
     let Some(schema) = schema else { return Ok(()) };
-    let schema = app.schemas.compiled(schema).await.map_err(|why| Error::invalid("schema", why))?;
+    let schema = app
+        .schemas
+        .compiled(schema)
+        .await
+        .map_err(|why| Error::invalid("schema", why))?;
     let mut findings = Findings::default();
-    example.inspect(|example| schema.check("example", example.get(), &Budget::for_request(), &mut findings));
+    example.inspect(|example| {
+        schema.check(
+            "example",
+            example.get(),
+            &Budget::for_request(),
+            &mut findings,
+        )
+    });
     findings.finish()
 }
 
@@ -161,17 +218,30 @@ pub async fn put(
     fields: EventTypeFields,
 ) -> Result<Put<EventTypeView>> {
     check_naming(&name, fields.description.value())?;
-    check_templates(fields.summary.value().map(String::as_str), fields.notify.value().map(|notify| &notify.0))?;
-    check_schema(app, fields.schema.value().map(|json| &**json), fields.example.value().map(|json| &**json)).await?;
+    check_templates(
+        fields.summary.value().map(String::as_str),
+        fields.notify.value().map(|notify| &notify.0),
+    )?;
+    check_schema(
+        app,
+        fields.schema.value().map(|json| &**json),
+        fields.example.value().map(|json| &**json),
+    )
+    .await?;
 
     Change::run(app, OrganizationSerial::OPERATOR, async move |change| {
         let now = change.now;
         let found = change.catalog_entry(&name).await?;
-        let mut entry = found.as_deref().cloned().unwrap_or(CatalogEntry::new(name, now));
+        let mut entry = found
+            .as_deref()
+            .cloned()
+            .unwrap_or(CatalogEntry::new(name, now));
         fields.description.apply(&mut entry.description);
         fields.schema.map(Json).apply(&mut entry.schema);
         fields.example.map(Json).apply(&mut entry.example);
-        fields.organization_only.apply_or(&mut entry.organization_only, false);
+        fields
+            .organization_only
+            .apply_or(&mut entry.organization_only, false);
         fields.audit.apply_or(&mut entry.audit, false);
         fields.summary.apply(&mut entry.summary);
         fields
@@ -179,27 +249,47 @@ pub async fn put(
             .map(|Object(notify)| Json(to_raw_value(&notify).expect("it is only texts")))
             .apply(&mut entry.notify);
         (entry.configured, entry.updated_at) = (false, now);
-        Ok(Put { created: found.is_none(), value: view(save(&change, Some(&permit.caller), found, entry).await?) })
+        Ok(Put {
+            created: found.is_none(),
+            value: view(save(&change, Some(&permit.caller), found, entry).await?),
+        })
     })
     .await
 }
 
 pub async fn get(app: &App, _: Caller, name: EventType) -> Result<EventTypeView> {
-    app.store.read(async move |tx| tx.catalog_entry(&name).await).await?.map(|stored| view(stored.record)).ok_or(ABSENT)
+    app.store
+        .read(async move |tx| tx.catalog_entry(&name).await)
+        .await?
+        .map(|stored| view(stored.record))
+        .ok_or(ABSENT)
 }
 
 pub async fn list(app: &App, _: Caller, page: PageRequest) -> Result<Page<EventTypeView>> {
-    Ok(app.store.read(async move |tx| tx.catalog_page(page).await).await?.map(|stored| view(stored.record)))
+    Ok(app
+        .store
+        .read(async move |tx| tx.catalog_page(page).await)
+        .await?
+        .map(|stored| view(stored.record)))
 }
 
 /// The first `limit`, in order. It reads nothing.
 pub async fn names(app: &App, _: Caller, limit: usize) -> Result<Vec<EventType>> {
-    Ok(BTreeSet::from_iter(app.catalog().await?.described()).into_iter().take(limit).cloned().collect())
+    Ok(BTreeSet::from_iter(app.catalog().await?.described())
+        .into_iter()
+        .take(limit)
+        .cloned()
+        .collect())
 }
 
 pub async fn delete(app: &App, permit: Operator<OperatorManage>, name: EventType) -> Result<()> {
     Change::run(app, OrganizationSerial::OPERATOR, async move |change| {
-        remove(&change, Some(&permit.caller), &change.catalog_entry(&name).await?.ok_or(ABSENT)?).await
+        remove(
+            &change,
+            Some(&permit.caller),
+            &change.catalog_entry(&name).await?.ok_or(ABSENT)?,
+        )
+        .await
     })
     .await
 }

@@ -29,7 +29,8 @@ pub enum Published {
 
 impl Published {
     fn new(mut data: Vec<Accepted>, is_batch: bool) -> Self {
-        data.pop_if(|_| !is_batch).map_or(Self::Batch { data }, Self::One)
+        data.pop_if(|_| !is_batch)
+            .map_or(Self::Batch { data }, Self::One)
     }
 }
 
@@ -51,33 +52,57 @@ pub async fn publish(
     body: Upload,
 ) -> Result<Published> {
     let (key, body) = match key {
-        Some(header) => digest(header, body).await.map(|(key, body)| (Some(key), body))?,
+        Some(header) => digest(header, body)
+            .await
+            .map(|(key, body)| (Some(key), body))?,
         None => (None, body),
     };
-    let read = move |body: &[u8], catalog: &Catalog, budget: &Budget| read::events(body, &form, catalog, budget);
+    let read = move |body: &[u8], catalog: &Catalog, budget: &Budget| {
+        read::events(body, &form, catalog, budget)
+    };
     let (posted, _room) = match (read_upload(app, trace, body, read).await, key) {
         (Ok((posted, room)), key) => (Posted { key, ..posted }, room),
         // The catalogue may have changed since the same request was accepted.
-        (Err(refusal), Some(key)) => return repeat(app, permit.organization, key).await?.ok_or(refusal),
+        (Err(refusal), Some(key)) => {
+            return repeat(app, permit.organization, key).await?.ok_or(refusal);
+        }
         (Err(refusal), None) => return Err(refusal),
     };
-    let may_read = |event_type: &EventType| permit.caller.has(Scope::EventRead) && permit.caller.may_see(event_type);
-    commit(app, permit.organization, posted).await.map_err(|error| error.hiding_unless(may_read))
+    let may_read = |event_type: &EventType| {
+        permit.caller.has(Scope::EventRead) && permit.caller.may_see(event_type)
+    };
+    commit(app, permit.organization, posted)
+        .await
+        .map_err(|error| error.hiding_unless(may_read))
 }
 
 async fn digest(header: KeyHeader, body: Upload) -> Result<(RequestKey, Upload)> {
     if body.bytes.len() <= INLINE_BYTES {
         return Ok((header.with_body(&body.bytes), body));
     }
-    tokio::task::spawn_blocking(move || (header.with_body(&body.bytes), body)).await.map_err(|_| Error::Stopping)
+    tokio::task::spawn_blocking(move || (header.with_body(&body.bytes), body))
+        .await
+        .map_err(|_| Error::Stopping)
 }
 
 /// The answer to a request whose key has been used. `None` if it has not.
-async fn repeat(app: &App, organization: OrganizationSerial, key: RequestKey) -> Result<Option<Published>> {
+async fn repeat(
+    app: &App,
+    organization: OrganizationSerial,
+    key: RequestKey,
+) -> Result<Option<Published>> {
     let name = key.name.clone();
-    let mut used = app.store.read(async move |tx| tx.idempotency_keys(&[(organization, name.as_str())]).await).await?;
-    let Some(first) = used.pop() else { return Ok(None) };
-    Ok(Some(Published::new(key.answer_after(&first)?, first.answer.is_batch)))
+    let mut used = app
+        .store
+        .read(async move |tx| tx.idempotency_keys(&[(organization, name.as_str())]).await)
+        .await?;
+    let Some(first) = used.pop() else {
+        return Ok(None);
+    };
+    Ok(Some(Published::new(
+        key.answer_after(&first)?,
+        first.answer.is_batch,
+    )))
 }
 
 /// Returns the events with the body's room, which the caller keeps until they are stored. `trace` is the request's,
@@ -95,17 +120,30 @@ pub(super) async fn read_upload(
     let at_length = move || read(&body, &catalog, &Budget::for_request());
     let (posted, room) = match at_once {
         Some(posted) => ((posted, drop(at_length)).0, room),
-        None => tokio::task::spawn_blocking(move || (at_length(), room)).await.map_err(|_| Error::Stopping)?,
+        None => tokio::task::spawn_blocking(move || (at_length(), room))
+            .await
+            .map_err(|_| Error::Stopping)?,
     };
     let mut posted = posted?;
-    posted.drafts.iter_mut().filter(|draft| draft.trace.is_none()).for_each(|draft| draft.trace.clone_from(&trace));
+    posted
+        .drafts
+        .iter_mut()
+        .filter(|draft| draft.trace.is_none())
+        .for_each(|draft| draft.trace.clone_from(&trace));
     Ok((posted, room))
 }
 
 /// Events that have been read and checked.
-pub async fn commit(app: &App, organization: OrganizationSerial, posted: Posted) -> Result<Published> {
+pub async fn commit(
+    app: &App,
+    organization: OrganizationSerial,
+    posted: Posted,
+) -> Result<Published> {
     let is_batch = posted.is_batch;
-    let fan_out = app.directory.known(organization).map_or(0, |snapshot| snapshot.routes.breadth());
+    let fan_out = app
+        .directory
+        .known(organization)
+        .map_or(0, |snapshot| snapshot.routes.breadth());
     let accepted = app.committer.publish(organization, posted, fan_out).await?;
     Ok(Published::new(accepted, is_batch))
 }

@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 use tidings_engine::{ItemId, Time, routing::EventType};
-use tidings_store::{Inbox, InboxItem, Notification, Page, PageRequest, Role, Scope, Shelf, StoreError, Tone, Tx};
+use tidings_store::{
+    Inbox, InboxItem, Notification, Page, PageRequest, Role, Scope, Shelf, StoreError, Tone, Tx,
+};
 use utoipa::{IntoParams, ToSchema};
 
 use super::access::{InboxUse, Within};
@@ -101,25 +103,76 @@ pub struct Unread {
     pub unread_count: usize,
 }
 
-fn view(InboxItem { notification, read_at, is_archived: archived, .. }: InboxItem) -> ItemView {
-    let Notification { id, sequence, event_type, title, body, url, tone, reason, accepted_at, .. } = notification;
-    ItemView { id, sequence, event_type, title, body, url, tone, reason, read_at, archived, created_at: accepted_at }
+fn view(
+    InboxItem {
+        notification,
+        read_at,
+        is_archived: archived,
+        ..
+    }: InboxItem,
+) -> ItemView {
+    let Notification {
+        id,
+        sequence,
+        event_type,
+        title,
+        body,
+        url,
+        tone,
+        reason,
+        accepted_at,
+        ..
+    } = notification;
+    ItemView {
+        id,
+        sequence,
+        event_type,
+        title,
+        body,
+        url,
+        tone,
+        reason,
+        read_at,
+        archived,
+        created_at: accepted_at,
+    }
 }
 
-fn inbox(Within { caller, organization, .. }: &Within<InboxUse>, Whose { user_id, role }: Whose) -> Result<Inbox> {
+fn inbox(
+    Within {
+        caller,
+        organization,
+        ..
+    }: &Within<InboxUse>,
+    Whose { user_id, role }: Whose,
+) -> Result<Inbox> {
     let mut findings = Findings::default();
     findings.text("userId", user_id.as_ref(), 1..=MAX_USER_ID);
     findings.finish()?;
-    let own = caller.credential().and_then(|session| Some((session.user_id.clone()?, session.role)));
+    let own = caller
+        .credential()
+        .and_then(|session| Some((session.user_id.clone()?, session.role)));
     let asked = match (user_id, &own) {
         (Some(user), own) if own.as_ref().is_none_or(|own| own.0 != user) => (user, role),
         (_, Some((user, own_role))) => (user.clone(), role.or(*own_role)),
-        _ => return Err(Error::invalid("userId", "is required with a key, to say whose inbox is meant")),
+        _ => {
+            return Err(Error::invalid(
+                "userId",
+                "is required with a key, to say whose inbox is meant",
+            ));
+        }
     };
     if own.as_ref() != Some(&asked) && !caller.has(Scope::InboxManage) {
-        return Err(Error::Forbidden("Another user's or role's inbox needs the scope inbox:manage".into()));
+        return Err(Error::Forbidden(
+            "Another user's or role's inbox needs the scope inbox:manage".into(),
+        ));
     }
-    Ok(Inbox::new(*organization, asked.0, asked.1, caller.sees_system()))
+    Ok(Inbox::new(
+        *organization,
+        asked.0,
+        asked.1,
+        caller.sees_system(),
+    ))
 }
 
 pub async fn list(
@@ -131,10 +184,20 @@ pub async fn list(
     page: PageRequest,
 ) -> Result<(Page<ItemView>, Unread)> {
     let (inbox, filter) = (inbox(&permit, whose)?, narrowing.filter(&permit.caller)?);
-    let shelf = Shelf { is_archive: which.archived == Some(true), only_unread: which.unread == Some(true) };
+    let shelf = Shelf {
+        is_archive: which.archived == Some(true),
+        only_unread: which.unread == Some(true),
+    };
     app.long_read(permit.organization, async move |tx| {
-        let unread = Unread { unread_count: tx.unread_count(&inbox).await? };
-        Ok((tx.inbox_items(&inbox, shelf, &filter, page).await?.map(view), unread))
+        let unread = Unread {
+            unread_count: tx.unread_count(&inbox).await?,
+        };
+        Ok((
+            tx.inbox_items(&inbox, shelf, &filter, page)
+                .await?
+                .map(view),
+            unread,
+        ))
     })
     .await
 }
@@ -142,7 +205,10 @@ pub async fn list(
 /// Of a session's own inbox.
 pub async fn unread(app: &App, permit: Within<InboxUse>) -> Result<usize> {
     let inbox = inbox(&permit, Whose::default())?;
-    Ok(app.store.read(async move |tx| tx.unread_count(&inbox).await).await?)
+    Ok(app
+        .store
+        .read(async move |tx| tx.unread_count(&inbox).await)
+        .await?)
 }
 
 async fn write<T: Send + 'static, F>(
@@ -154,7 +220,10 @@ where
     F: Future<Output = Result<T, StoreError>> + Send + 'static,
 {
     let turn = app.quotas.inbox_writes.take(permit.organization, 1).await?;
-    Ok(app.store.write_aside(async move |tx| (work(tx).await, drop(turn)).0).await?)
+    Ok(app
+        .store
+        .write_aside(async move |tx| (work(tx).await, drop(turn)).0)
+        .await?)
 }
 
 pub async fn update(
@@ -165,8 +234,10 @@ pub async fn update(
     fields: ItemFields,
 ) -> Result<ItemView> {
     let (inbox, now) = (inbox(&permit, whose)?, app.clock.now());
-    let item =
-        write(app, &permit, async move |tx| tx.mark(&inbox, id, fields.read, fields.archived, now).await).await?;
+    let item = write(app, &permit, async move |tx| {
+        tx.mark(&inbox, id, fields.read, fields.archived, now).await
+    })
+    .await?;
     item.map(view).ok_or(Error::NotFound("inbox item"))
 }
 
@@ -176,5 +247,7 @@ pub async fn read_all(app: &App, permit: Within<InboxUse>, whose: Whose) -> Resu
         tx.read_all(&inbox, now).await?;
         tx.unread_count(&inbox).await
     };
-    Ok(Unread { unread_count: write(app, &permit, work).await? })
+    Ok(Unread {
+        unread_count: write(app, &permit, work).await?,
+    })
 }

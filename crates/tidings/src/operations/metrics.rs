@@ -23,10 +23,19 @@ type Stock = (Backlog, Vec<(Reader, Lag)>);
 /// It answers while the store does not, since that is when it is needed most.
 pub async fn scrape(app: &App, _: Operator<MetricsRead>) -> String {
     let read = async {
-        let turn = app.quotas.scrapes.take(OrganizationSerial::OPERATOR, 1).await?;
-        app.store.read(async move |tx| (take_stock(tx).await, drop(turn)).0).await
+        let turn = app
+            .quotas
+            .scrapes
+            .take(OrganizationSerial::OPERATOR, 1)
+            .await?;
+        app.store
+            .read(async move |tx| (take_stock(tx).await, drop(turn)).0)
+            .await
     };
-    let stock = tokio::time::timeout(STORE_TIME, read).await.ok().and_then(Result::ok);
+    let stock = tokio::time::timeout(STORE_TIME, read)
+        .await
+        .ok()
+        .and_then(Result::ok);
     let write = || {
         let families = [app.metrics.registry.gather(), gauges(app, stock)?.gather()].concat();
         TextEncoder.encode_to_string(&families)
@@ -45,20 +54,58 @@ async fn take_stock(tx: Tx) -> Result<Stock> {
 fn gauges(app: &App, stock: Option<Stock>) -> prometheus::Result<Registry> {
     let (registry, now) = (Registry::new(), app.clock.now());
     let age = |time: Option<Time>| time.map_or(0.0, |time| now.since(time).as_secs_f64());
-    let set = |name, help, value| add(&registry, Gauge::with_opts(options(name, help))).map(|gauge| gauge.set(value));
-    set("partitions_held", "The partitions that this node sends for, of 64.", app.cluster.held().len() as f64)?;
-    set("store_held", "Whether the store was restored and awaits resuming.", f64::from(app.installation.is_held()))?;
-    set("store_up", "Whether the store could be read for this scrape.", f64::from(stock.is_some()))?;
-    let Some((Backlog { waiting, oldest_waiting_at }, lags)) = stock else { return Ok(registry) };
+    let set = |name, help, value| {
+        add(&registry, Gauge::with_opts(options(name, help))).map(|gauge| gauge.set(value))
+    };
+    set(
+        "partitions_held",
+        "The partitions that this node sends for, of 64.",
+        app.cluster.held().len() as f64,
+    )?;
+    set(
+        "store_held",
+        "Whether the store was restored and awaits resuming.",
+        f64::from(app.installation.is_held()),
+    )?;
+    set(
+        "store_up",
+        "Whether the store could be read for this scrape.",
+        f64::from(stock.is_some()),
+    )?;
+    let Some((
+        Backlog {
+            waiting,
+            oldest_waiting_at,
+        },
+        lags,
+    )) = stock
+    else {
+        return Ok(registry);
+    };
 
-    set("backlog_deliveries", "Deliveries that have not ended, counted up to a million.", waiting as f64)?;
-    set("backlog_oldest_age_seconds", "Since the oldest of them was accepted.", age(oldest_waiting_at))?;
+    set(
+        "backlog_deliveries",
+        "Deliveries that have not ended, counted up to a million.",
+        waiting as f64,
+    )?;
+    set(
+        "backlog_oldest_age_seconds",
+        "Since the oldest of them was accepted.",
+        age(oldest_waiting_at),
+    )?;
     let by_reader = |name, help| add(&registry, GaugeVec::new(options(name, help), &["reader"]));
     let events = by_reader("reader_lag_events", "Events that a reader has yet to take.")?;
-    let seconds = by_reader("reader_lag_seconds", "Since the oldest of them was accepted.")?;
+    let seconds = by_reader(
+        "reader_lag_seconds",
+        "Since the oldest of them was accepted.",
+    )?;
     for (reader, lag) in lags {
-        events.with_label_values(&[reader.as_str()]).set(lag.events as f64);
-        seconds.with_label_values(&[reader.as_str()]).set(age(lag.oldest));
+        events
+            .with_label_values(&[reader.as_str()])
+            .set(lag.events as f64);
+        seconds
+            .with_label_values(&[reader.as_str()])
+            .set(age(lag.oldest));
     }
     Ok(registry)
 }

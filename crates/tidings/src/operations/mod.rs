@@ -1,7 +1,7 @@
 //! What a caller can do.
 //!
-//! Each operation takes a permit from [`access`], which is the proof that the caller has the scope and, for an
-//! organization's things, says whose they are. Nothing here knows of HTTP.
+//! Each operation takes a permit from [`access`], which is the proof that the caller has the scope
+//! and, for an organization's things, says whose they are. Nothing here knows of HTTP.
 
 pub mod access;
 pub mod audit;

@@ -70,8 +70,24 @@ pub struct OrganizationView {
 }
 
 fn view(stored: Stored<Organization>) -> OrganizationView {
-    let Organization { id, name, slug, plan_id, suspended, created_at, updated_at } = stored.record;
-    OrganizationView { id, name, slug, plan_id, suspended, created_at, updated_at }
+    let Organization {
+        id,
+        name,
+        slug,
+        plan_id,
+        suspended,
+        created_at,
+        updated_at,
+    } = stored.record;
+    OrganizationView {
+        id,
+        name,
+        slug,
+        plan_id,
+        suspended,
+        created_at,
+        updated_at,
+    }
 }
 
 fn facts(stored: &Stored<Organization>) -> Facts {
@@ -81,13 +97,27 @@ fn facts(stored: &Stored<Organization>) -> Facts {
 /// The organization, created with its defaults if it is new.
 pub async fn ensure(change: &Change, id: OrganizationId) -> Result<Put<Stored<Organization>>> {
     if let Some(value) = change.organization(&id).await? {
-        return Ok(Put { created: false, value });
+        return Ok(Put {
+            created: false,
+            value,
+        });
     }
     let (name, slug, now) = (id.to_string(), id.to_string(), change.now);
-    let new = Organization { id, name, slug, plan_id: None, suspended: false, created_at: now, updated_at: now };
+    let new = Organization {
+        id,
+        name,
+        slug,
+        plan_id: None,
+        suspended: false,
+        created_at: now,
+        updated_at: now,
+    };
     let value = change.create_organization(new).await?;
     Ends::begin(&change.app.vault, change, value.serial()).await?;
-    Ok(Put { created: true, value })
+    Ok(Put {
+        created: true,
+        value,
+    })
 }
 
 pub async fn put(
@@ -97,7 +127,11 @@ pub async fn put(
     fields: OrganizationFields,
 ) -> Result<Put<OrganizationView>> {
     let mut findings = Findings::default();
-    findings.require(id != OrganizationId::operator(), "id", "`operator` is built in, and cannot be changed");
+    findings.require(
+        id != OrganizationId::operator(),
+        "id",
+        "`operator` is built in, and cannot be changed",
+    );
     findings.text("name", fields.name.value(), 1..=MAX_NAME);
     findings.text("slug", fields.slug.value(), 1..=MAX_NAME);
     findings.finish()?;
@@ -112,31 +146,57 @@ pub async fn put(
                 format!("`{plan}` does not exist; create it with PUT /api/plans/{plan}"),
             ));
         }
-        let Put { created, value: mut stored } = ensure(&change, id.clone()).await?;
-        let (version, before) = (change.revise(stored.serial()).await?, (!created).then(|| facts(&stored)));
+        let Put {
+            created,
+            value: mut stored,
+        } = ensure(&change, id.clone()).await?;
+        let (version, before) = (
+            change.revise(stored.serial()).await?,
+            (!created).then(|| facts(&stored)),
+        );
         fields.name.apply_or(&mut stored.name, id.to_string());
         fields.slug.apply_or(&mut stored.slug, id.to_string());
         fields.plan_id.apply(&mut stored.plan_id);
         fields.suspended.apply_or(&mut stored.suspended, false);
         stored.updated_at = change.now;
         change.update(&stored).await?;
-        for told in [OrganizationSerial::OPERATOR].into_iter().chain((!created).then(|| stored.serial())) {
-            change.report(told, Some(&permit.caller), Report::saved(before.as_ref(), &facts(&stored)));
+        for told in [OrganizationSerial::OPERATOR]
+            .into_iter()
+            .chain((!created).then(|| stored.serial()))
+        {
+            change.report(
+                told,
+                Some(&permit.caller),
+                Report::saved(before.as_ref(), &facts(&stored)),
+            );
         }
 
         if plan_of(&change, &stored, change.app.config().default_plan.as_ref())
             .await?
             .is_some_and(|plan| !plan.webhooks)
         {
-            change.give_up(stored.serial(), None, ErrorCode::PlanRequired, version).await?;
+            change
+                .give_up(stored.serial(), None, ErrorCode::PlanRequired, version)
+                .await?;
         }
-        Ok(Put { created, value: view(stored) })
+        Ok(Put {
+            created,
+            value: view(stored),
+        })
     })
     .await
 }
 
-pub async fn get(app: &App, _: Operator<OperatorManage>, id: OrganizationId) -> Result<OrganizationView> {
-    app.store.read(async move |tx| tx.organization(&id).await).await?.map(view).ok_or(ABSENT)
+pub async fn get(
+    app: &App,
+    _: Operator<OperatorManage>,
+    id: OrganizationId,
+) -> Result<OrganizationView> {
+    app.store
+        .read(async move |tx| tx.organization(&id).await)
+        .await?
+        .map(view)
+        .ok_or(ABSENT)
 }
 
 /// An organization, as those in it see it.
@@ -150,10 +210,25 @@ pub struct Standing {
 pub async fn standing(app: &App, permit: Within<Belonging>) -> Result<Standing> {
     let config = app.config();
     let read = async move |tx: Tx| {
-        let stored = tx.organization_by_serial(permit.organization).await?.ok_or(ABSENT)?;
-        let has_webhooks = plan_of(&tx, &stored, config.default_plan.as_ref()).await?.is_none_or(|plan| plan.webhooks);
-        let Organization { id, name, suspended, .. } = stored.record;
-        Ok(Standing { id, name, suspended, has_webhooks })
+        let stored = tx
+            .organization_by_serial(permit.organization)
+            .await?
+            .ok_or(ABSENT)?;
+        let has_webhooks = plan_of(&tx, &stored, config.default_plan.as_ref())
+            .await?
+            .is_none_or(|plan| plan.webhooks);
+        let Organization {
+            id,
+            name,
+            suspended,
+            ..
+        } = stored.record;
+        Ok(Standing {
+            id,
+            name,
+            suspended,
+            has_webhooks,
+        })
     };
     app.store.read(read).await
 }
@@ -168,18 +243,28 @@ pub async fn list(
     let mut findings = Findings::default();
     findings.text("q", part.as_ref(), 1..=MAX_NAME);
     findings.finish()?;
-    Ok(app.store.read(async move |tx| tx.organizations(part.as_deref(), page).await).await?.map(view))
+    Ok(app
+        .store
+        .read(async move |tx| tx.organizations(part.as_deref(), page).await)
+        .await?
+        .map(view))
 }
 
 pub async fn delete(app: &App, permit: Operator<OperatorManage>, id: OrganizationId) -> Result<()> {
     if id == OrganizationId::operator() {
-        return Err(Error::Conflict("`operator` is built in, and cannot be deleted".into()));
+        return Err(Error::Conflict(
+            "`operator` is built in, and cannot be deleted".into(),
+        ));
     }
     Change::run(app, OrganizationSerial::OPERATOR, async move |change| {
         let stored = change.organization(&id).await?.ok_or(ABSENT)?;
         change.revise(stored.serial()).await?;
         change.access_revoked();
-        change.report(OrganizationSerial::OPERATOR, Some(&permit.caller), Report::removed("deleted", &facts(&stored)));
+        change.report(
+            OrganizationSerial::OPERATOR,
+            Some(&permit.caller),
+            Report::removed("deleted", &facts(&stored)),
+        );
         Ok(change.erase_organization(&stored).await?)
     })
     .await

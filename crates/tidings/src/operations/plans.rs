@@ -66,8 +66,25 @@ pub struct PlanView {
 }
 
 fn view(plan: Plan) -> PlanView {
-    let Plan { id, webhooks, max_endpoints, max_concurrency, deliveries_per_minute, created_at, updated_at, .. } = plan;
-    PlanView { id, webhooks, max_endpoints, max_concurrency, deliveries_per_minute, created_at, updated_at }
+    let Plan {
+        id,
+        webhooks,
+        max_endpoints,
+        max_concurrency,
+        deliveries_per_minute,
+        created_at,
+        updated_at,
+        ..
+    } = plan;
+    PlanView {
+        id,
+        webhooks,
+        max_endpoints,
+        max_concurrency,
+        deliveries_per_minute,
+        created_at,
+        updated_at,
+    }
 }
 
 fn facts(plan: &Plan) -> Facts {
@@ -75,45 +92,93 @@ fn facts(plan: &Plan) -> Facts {
 }
 
 /// In place of what was `found`, if anything.
-pub async fn save(change: &Change, author: Option<&Caller>, found: Option<Stored<Plan>>, plan: Plan) -> Result<Plan> {
+pub async fn save(
+    change: &Change,
+    author: Option<&Caller>,
+    found: Option<Stored<Plan>>,
+    plan: Plan,
+) -> Result<Plan> {
     let report = Report::saved(found.as_deref().map(facts).as_ref(), &facts(&plan));
-    // Each start saves those of the configuration again, and a `PUT` that changes nothing takes none from it.
-    let latest = found.as_deref().filter(|_| report.changes_nothing()).unwrap_or(&plan);
+    // Each start saves those of the configuration again, and a `PUT` that changes nothing takes
+    // none from it.
+    let latest = found
+        .as_deref()
+        .filter(|_| report.changes_nothing())
+        .unwrap_or(&plan);
     let (updated_at, configured) = (latest.updated_at, latest.configured);
     change.report(OrganizationSerial::OPERATOR, author, report);
-    let created_at = found.as_ref().map_or(plan.created_at, |stored| stored.created_at);
-    Ok(change.replace(found, Plan { created_at, updated_at, configured, ..plan }).await?.record)
+    let created_at = found
+        .as_ref()
+        .map_or(plan.created_at, |stored| stored.created_at);
+    Ok(change
+        .replace(
+            found,
+            Plan {
+                created_at,
+                updated_at,
+                configured,
+                ..plan
+            },
+        )
+        .await?
+        .record)
 }
 
 pub async fn remove(change: &Change, author: Option<&Caller>, plan: &Stored<Plan>) -> Result<()> {
-    change.report(OrganizationSerial::OPERATOR, author, Report::removed("deleted", &facts(plan)));
+    change.report(
+        OrganizationSerial::OPERATOR,
+        author,
+        Report::removed("deleted", &facts(plan)),
+    );
     Ok(change.delete(plan).await?)
 }
 
-pub async fn put(app: &App, permit: Operator<OperatorManage>, id: PlanId, fields: PlanFields) -> Result<Put<PlanView>> {
+pub async fn put(
+    app: &App,
+    permit: Operator<OperatorManage>,
+    id: PlanId,
+    fields: PlanFields,
+) -> Result<Put<PlanView>> {
     let mut findings = Findings::default();
     // The document says that these fit 32 bits with a sign.
-    findings.number("maxEndpoints", fields.max_endpoints.value().copied(), 0..=i32::MAX as u32);
-    for (field, limit) in
-        [("maxConcurrency", &fields.max_concurrency), ("deliveriesPerMinute", &fields.deliveries_per_minute)]
-    {
+    findings.number(
+        "maxEndpoints",
+        fields.max_endpoints.value().copied(),
+        0..=i32::MAX as u32,
+    );
+    for (field, limit) in [
+        ("maxConcurrency", &fields.max_concurrency),
+        ("deliveriesPerMinute", &fields.deliveries_per_minute),
+    ] {
         findings.number(field, limit.value().copied(), 0..=i32::MAX as u32);
-        findings.require(limit.value() != Some(&0), field, "must be at least 1, or null");
+        findings.require(
+            limit.value() != Some(&0),
+            field,
+            "must be at least 1, or null",
+        );
     }
     findings.finish()?;
 
     Change::run(app, OrganizationSerial::OPERATOR, async move |change| {
         let now = change.now;
         let found = change.plan(&id).await?;
-        let (created, mut plan) = (found.is_none(), found.as_deref().cloned().unwrap_or(Plan::new(id, now)));
+        let (created, mut plan) = (
+            found.is_none(),
+            found.as_deref().cloned().unwrap_or(Plan::new(id, now)),
+        );
         fields.webhooks.apply_or(&mut plan.webhooks, true);
         fields.max_endpoints.apply(&mut plan.max_endpoints);
         fields.max_concurrency.apply(&mut plan.max_concurrency);
-        fields.deliveries_per_minute.apply(&mut plan.deliveries_per_minute);
+        fields
+            .deliveries_per_minute
+            .apply(&mut plan.deliveries_per_minute);
         (plan.configured, plan.updated_at) = (false, now);
         let plan = save(&change, Some(&permit.caller), found, plan).await?;
         enforce(&change, &plan).await?;
-        Ok(Put { created, value: view(plan) })
+        Ok(Put {
+            created,
+            value: view(plan),
+        })
     })
     .await
 }
@@ -122,34 +187,53 @@ pub async fn put(app: &App, permit: Operator<OperatorManage>, id: PlanId, fields
 pub async fn enforce(change: &Change, plan: &Plan) -> Result<()> {
     let is_default = change.app.config().default_plan.as_ref() == Some(&plan.id);
     let organizations = change.organizations_on(&plan.id, is_default).await?;
-    // A plan may have very many. One with nothing waiting can learn of the change at its next event.
+    // A plan may have very many. One with nothing waiting can learn of the change at its next
+    // event.
     change.advance_versions(&organizations).await?;
     for organization in change.backlogged(&organizations).await? {
         let version = change.revise(organization).await?;
         if !plan.webhooks {
-            change.give_up(organization, None, ErrorCode::PlanRequired, version).await?;
+            change
+                .give_up(organization, None, ErrorCode::PlanRequired, version)
+                .await?;
         }
     }
     Ok(())
 }
 
 pub async fn get(app: &App, _: Operator<OperatorManage>, id: PlanId) -> Result<PlanView> {
-    app.store.read(async move |tx| tx.plan(&id).await).await?.map(|stored| view(stored.record)).ok_or(ABSENT)
+    app.store
+        .read(async move |tx| tx.plan(&id).await)
+        .await?
+        .map(|stored| view(stored.record))
+        .ok_or(ABSENT)
 }
 
-pub async fn list(app: &App, _: Operator<OperatorManage>, page: PageRequest) -> Result<Page<PlanView>> {
-    Ok(app.store.read(async move |tx| tx.plans(page).await).await?.map(|stored| view(stored.record)))
+pub async fn list(
+    app: &App,
+    _: Operator<OperatorManage>,
+    page: PageRequest,
+) -> Result<Page<PlanView>> {
+    Ok(app
+        .store
+        .read(async move |tx| tx.plans(page).await)
+        .await?
+        .map(|stored| view(stored.record)))
 }
 
 pub async fn delete(app: &App, permit: Operator<OperatorManage>, id: PlanId) -> Result<()> {
     Change::run(app, OrganizationSerial::OPERATOR, async move |change| {
         let plan = change.plan(&id).await?.ok_or(ABSENT)?;
         if change.app.config().default_plan.as_ref() == Some(&id) {
-            return Err(Error::Conflict("The plan is in use as the server's default plan".into()));
+            return Err(Error::Conflict(
+                "The plan is in use as the server's default plan".into(),
+            ));
         }
         match change.organizations_on(&id, false).await?.len() {
             0 => remove(&change, Some(&permit.caller), &plan).await,
-            count => Err(Error::Conflict(format!("The plan is in use; organizations on it: {count}"))),
+            count => Err(Error::Conflict(format!(
+                "The plan is in use; organizations on it: {count}"
+            ))),
         }
     })
     .await

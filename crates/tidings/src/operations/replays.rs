@@ -72,27 +72,79 @@ pub struct ReplayView {
 }
 
 fn view(stored: Stored<Replay>) -> ReplayView {
-    let (passed, all) =
-        (stored.next_sequence - stored.first_sequence, stored.last_sequence + 1 - stored.first_sequence);
-    let percent = if stored.status == ReplayStatus::Done { 100 } else { 100 * passed / all.max(1) };
-    let missing_after = Some(stored.missing_after).filter(|&sequence| sequence >= stored.first_sequence.max(1));
-    let Replay { id, status, queued, since, until, includes, created_at, .. } = stored.record;
-    ReplayView { id, status, queued, since, until, include: includes.0, missing_after, created_at, percent }
+    let (passed, all) = (
+        stored.next_sequence - stored.first_sequence,
+        stored.last_sequence + 1 - stored.first_sequence,
+    );
+    let percent = if stored.status == ReplayStatus::Done {
+        100
+    } else {
+        100 * passed / all.max(1)
+    };
+    let missing_after =
+        Some(stored.missing_after).filter(|&sequence| sequence >= stored.first_sequence.max(1));
+    let Replay {
+        id,
+        status,
+        queued,
+        since,
+        until,
+        includes,
+        created_at,
+        ..
+    } = stored.record;
+    ReplayView {
+        id,
+        status,
+        queued,
+        since,
+        until,
+        include: includes.0,
+        missing_after,
+        created_at,
+        percent,
+    }
 }
 
-async fn find(tx: &Tx, organization: OrganizationSerial, endpoint: &EndpointId, id: Uuid) -> Result<Stored<Replay>> {
+async fn find(
+    tx: &Tx,
+    organization: OrganizationSerial,
+    endpoint: &EndpointId,
+    id: Uuid,
+) -> Result<Stored<Replay>> {
     let endpoint = endpoints::find(tx, organization, endpoint).await?;
-    tx.replay(endpoint.serial(), &id.to_string()).await?.ok_or(Error::NotFound("replay"))
+    tx.replay(endpoint.serial(), &id.to_string())
+        .await?
+        .ok_or(Error::NotFound("replay"))
 }
 
-pub async fn start(app: &App, permit: Within<WebhookManage>, id: EndpointId, new: NewReplay) -> Result<ReplayView> {
+pub async fn start(
+    app: &App,
+    permit: Within<WebhookManage>,
+    id: EndpointId,
+    new: NewReplay,
+) -> Result<ReplayView> {
     let (since, until) = (new.since.0, new.until.map(|time| time.0));
     let keeps_to_subscription = new.keeps_to_subscription || new.include.is_none();
-    let asked = new.include.unwrap_or(vec![Include::Exhausted, Include::Missing]);
-    let includes: Vec<_> = Include::ALL.iter().copied().filter(|kind| asked.contains(kind)).collect();
+    let asked = new
+        .include
+        .unwrap_or(vec![Include::Exhausted, Include::Missing]);
+    let includes: Vec<_> = Include::ALL
+        .iter()
+        .copied()
+        .filter(|kind| asked.contains(kind))
+        .collect();
     let mut findings = Findings::default();
-    findings.require(until.is_none_or(|until| until > since), "until", "must be later than since");
-    findings.require(!includes.is_empty(), "include", "must name at least one of exhausted, success and missing");
+    findings.require(
+        until.is_none_or(|until| until > since),
+        "until",
+        "must be later than since",
+    );
+    findings.require(
+        !includes.is_empty(),
+        "include",
+        "must name at least one of exhausted, success and missing",
+    );
     findings.finish()?;
 
     Change::run(app, permit.organization, async move |change| {
@@ -107,7 +159,11 @@ pub async fn start(app: &App, permit: Within<WebhookManage>, id: EndpointId, new
         let asked_for = change.sequences_between(organization, since, until).await?;
         let first_allowed = resource_created_after(&change, &found).await? + 1;
         let sequences = first_allowed.max(*asked_for.start())..=*asked_for.end();
-        let missing_after = if keeps_to_subscription { subscribed_after(&change, &found).await? } else { 0 };
+        let missing_after = if keeps_to_subscription {
+            subscribed_after(&change, &found).await?
+        } else {
+            0
+        };
         let replay = Replay {
             id: Uuid::now_v7().to_string(),
             organization,
@@ -117,7 +173,11 @@ pub async fn start(app: &App, permit: Within<WebhookManage>, id: EndpointId, new
             includes: Json(includes),
             missing_after,
             with_system: permit.caller.sees_system(),
-            status: if sequences.is_empty() { ReplayStatus::Done } else { ReplayStatus::Running },
+            status: if sequences.is_empty() {
+                ReplayStatus::Done
+            } else {
+                ReplayStatus::Running
+            },
             first_sequence: *sequences.start(),
             next_sequence: *sequences.start(),
             last_sequence: *sequences.end(),
@@ -126,7 +186,8 @@ pub async fn start(app: &App, permit: Within<WebhookManage>, id: EndpointId, new
         };
         change.recovery_asked();
         let replay = view(change.insert(replay).await?);
-        let report = Report::about("system.replay.started", Some(&endpoints::facts(&found))).with("replay", &replay);
+        let report = Report::about("system.replay.started", Some(&endpoints::facts(&found)))
+            .with("replay", &replay);
         change.report(organization, Some(&permit.caller), report);
         Ok(replay)
     })
@@ -135,8 +196,13 @@ pub async fn start(app: &App, permit: Within<WebhookManage>, id: EndpointId, new
 
 /// The last sequence before an endpoint's resource was created, or 0 for an endpoint of the whole organization.
 async fn resource_created_after(tx: &Tx, endpoint: &Endpoint) -> Result<i64> {
-    let Some(id) = &endpoint.resource_id else { return Ok(0) };
-    let resource = tx.resource(endpoint.organization, id).await?.ok_or(Error::NotFound("resource"))?;
+    let Some(id) = &endpoint.resource_id else {
+        return Ok(0);
+    };
+    let resource = tx
+        .resource(endpoint.organization, id)
+        .await?
+        .ok_or(Error::NotFound("resource"))?;
     match resource.created_after {
         Some(sequence) => Ok(sequence),
         None => last_sequence_before(tx, endpoint.organization, resource.created_at).await,
@@ -148,21 +214,48 @@ async fn subscribed_after(change: &Change, endpoint: &Endpoint) -> Result<i64> {
     if let Some(sequence) = endpoint.subscribed_after {
         return Ok(sequence);
     }
-    // Format 3 did not record it, but reported each change in an event, which the new settings already routed.
-    if let Some(sequence) = change.last_subscription_event(endpoint.organization, &endpoint.id).await? {
+    // Format 3 did not record it, but reported each change in an event, which the new settings
+    // already routed.
+    if let Some(sequence) = change
+        .last_subscription_event(endpoint.organization, &endpoint.id)
+        .await?
+    {
         return Ok(sequence - 1);
     }
     // The change is older than the audit log reaches, and no later than the endpoint's last one.
-    let latest = endpoint.updated_at.min(change.now - change.app.config().audit_retention);
-    last_sequence_before(change, endpoint.organization, latest.max(endpoint.created_at)).await
+    let latest = endpoint
+        .updated_at
+        .min(change.now - change.app.config().audit_retention);
+    last_sequence_before(
+        change,
+        endpoint.organization,
+        latest.max(endpoint.created_at),
+    )
+    .await
 }
 
-async fn last_sequence_before(tx: &Tx, organization: OrganizationSerial, time: Time) -> Result<i64> {
-    Ok(tx.sequences_between(organization, time, None).await?.start() - 1)
+async fn last_sequence_before(
+    tx: &Tx,
+    organization: OrganizationSerial,
+    time: Time,
+) -> Result<i64> {
+    Ok(tx
+        .sequences_between(organization, time, None)
+        .await?
+        .start()
+        - 1)
 }
 
-pub async fn get(app: &App, permit: Within<WebhookRead>, endpoint: EndpointId, id: Uuid) -> Result<ReplayView> {
-    app.store.read(async move |tx| find(&tx, permit.organization, &endpoint, id).await).await.map(view)
+pub async fn get(
+    app: &App,
+    permit: Within<WebhookRead>,
+    endpoint: EndpointId,
+    id: Uuid,
+) -> Result<ReplayView> {
+    app.store
+        .read(async move |tx| find(&tx, permit.organization, &endpoint, id).await)
+        .await
+        .map(view)
 }
 
 pub async fn list(
@@ -178,9 +271,16 @@ pub async fn list(
     app.store.read(read).await
 }
 
-pub async fn cancel(app: &App, permit: Within<WebhookManage>, endpoint: EndpointId, id: Uuid) -> Result<()> {
+pub async fn cancel(
+    app: &App,
+    permit: Within<WebhookManage>,
+    endpoint: EndpointId,
+    id: Uuid,
+) -> Result<()> {
     Change::run(app, permit.organization, async move |change| {
-        Ok(change.cancel_replay(&find(&change, permit.organization, &endpoint, id).await?).await?)
+        Ok(change
+            .cancel_replay(&find(&change, permit.organization, &endpoint, id).await?)
+            .await?)
     })
     .await
 }

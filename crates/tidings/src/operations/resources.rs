@@ -71,22 +71,51 @@ pub struct ResourceView {
 }
 
 fn view(stored: Stored<Resource>) -> ResourceView {
-    let Resource { id, name, attributes: Json(attributes), created_at, updated_at, .. } = stored.record;
-    ResourceView { id, name, attributes, created_at, updated_at }
+    let Resource {
+        id,
+        name,
+        attributes: Json(attributes),
+        created_at,
+        updated_at,
+        ..
+    } = stored.record;
+    ResourceView {
+        id,
+        name,
+        attributes,
+        created_at,
+        updated_at,
+    }
 }
 
 pub(super) fn check(name: Option<&String>, attributes: Option<&Map<String, Value>>) -> Result<()> {
     let mut findings = Findings::default();
     findings.text("name", name, 1..=MAX_NAME);
     let count = attributes.map_or(0, Map::len);
-    findings.require(count <= MAX_ATTRIBUTES, "attributes", "must have at most 64 entries");
+    findings.require(
+        count <= MAX_ATTRIBUTES,
+        "attributes",
+        "must have at most 64 entries",
+    );
     let bytes = serde_json::to_vec(&attributes).map_or(0, |json| json.len());
-    findings.require(bytes <= MAX_ATTRIBUTE_BYTES, "attributes", "must be at most 8 KiB in all");
+    findings.require(
+        bytes <= MAX_ATTRIBUTE_BYTES,
+        "attributes",
+        "must be at most 8 KiB in all",
+    );
     for (name, value) in attributes.into_iter().flatten() {
         let field = format!("attributes.{name}");
         findings.text("attributes", Some(name), 1..=MAX_NAME);
-        findings.require(name != "id" && name != "name", &field, "would hide the resource's own field of that name");
-        findings.require(!value.is_object() && !value.is_array(), &field, "must be a string, number, boolean or null");
+        findings.require(
+            name != "id" && name != "name",
+            &field,
+            "would hide the resource's own field of that name",
+        );
+        findings.require(
+            !value.is_object() && !value.is_array(),
+            &field,
+            "must be a string, number, boolean or null",
+        );
         findings.text(&field, value.as_str(), 0..=2048);
     }
     findings.finish()
@@ -104,30 +133,55 @@ pub async fn put(
     Change::run(app, permit.organization, async move |change| {
         let (organization, now) = (permit.organization, change.now);
         // Publishing can create a resource too.
-        let stream = change.lock_streams(&[organization].into()).await?.pop().ok_or(Error::NotFound("organization"))?;
+        let stream = change
+            .lock_streams(&[organization].into())
+            .await?
+            .pop()
+            .ok_or(Error::NotFound("organization"))?;
         let mut found = change.resource(organization, &id).await?;
         if let Some(deleted) = found.take_if(|resource| resource.deleted) {
             change.delete(&deleted).await?;
         }
         let (created, mut resource) = match found {
             Some(resource) => (false, resource),
-            None => (true, change.insert(Resource::new(&stream, id.clone(), now)).await?),
+            None => (
+                true,
+                change
+                    .insert(Resource::new(&stream, id.clone(), now))
+                    .await?,
+            ),
         };
         fields.name.apply_or(&mut resource.name, id.to_string());
-        fields.attributes.apply_or(&mut resource.attributes.0, Map::new());
+        fields
+            .attributes
+            .apply_or(&mut resource.attributes.0, Map::new());
         resource.updated_at = now;
         // From now on no source changes it.
         resource.described_at = None;
         change.update(&resource).await?;
         if created {
-            announce.send(&change, &permit, &catalog, &change.app.config().resource_created, id)?;
+            announce.send(
+                &change,
+                &permit,
+                &catalog,
+                &change.app.config().resource_created,
+                id,
+            )?;
         }
-        Ok(Put { created, value: view(resource) })
+        Ok(Put {
+            created,
+            value: view(resource),
+        })
     })
     .await
 }
 
-pub async fn delete(app: &App, permit: Within<ResourceManage>, id: ResourceId, announce: Announce) -> Result<()> {
+pub async fn delete(
+    app: &App,
+    permit: Within<ResourceManage>,
+    id: ResourceId,
+    announce: Announce,
+) -> Result<()> {
     let catalog = app.catalog().await?;
     Change::run(app, permit.organization, async move |change| {
         change.revise(permit.organization).await?;
@@ -135,10 +189,19 @@ pub async fn delete(app: &App, permit: Within<ResourceManage>, id: ResourceId, a
         let mut resource = found.filter(|resource| !resource.deleted).ok_or(ABSENT)?;
         (resource.deleted, resource.updated_at) = (true, change.now);
         change.update(&resource).await?;
-        for endpoint in change.endpoints_of_resource(permit.organization, &id).await? {
+        for endpoint in change
+            .endpoints_of_resource(permit.organization, &id)
+            .await?
+        {
             endpoints::remove(&change, &permit.caller, &endpoint).await?;
         }
-        announce.send(&change, &permit, &catalog, &change.app.config().resource_deleted, id)
+        announce.send(
+            &change,
+            &permit,
+            &catalog,
+            &change.app.config().resource_deleted,
+            id,
+        )
     })
     .await
 }
@@ -168,10 +231,24 @@ impl Announce {
 }
 
 pub async fn get(app: &App, permit: Within<ResourceRead>, id: ResourceId) -> Result<ResourceView> {
-    let found = app.store.read(async move |tx| tx.resource(permit.organization, &id).await).await?;
-    found.filter(|resource| !resource.deleted).map(view).ok_or(ABSENT)
+    let found = app
+        .store
+        .read(async move |tx| tx.resource(permit.organization, &id).await)
+        .await?;
+    found
+        .filter(|resource| !resource.deleted)
+        .map(view)
+        .ok_or(ABSENT)
 }
 
-pub async fn list(app: &App, permit: Within<ResourceRead>, page: PageRequest) -> Result<Page<ResourceView>> {
-    Ok(app.store.read(async move |tx| tx.resources(permit.organization, page).await).await?.map(view))
+pub async fn list(
+    app: &App,
+    permit: Within<ResourceRead>,
+    page: PageRequest,
+) -> Result<Page<ResourceView>> {
+    Ok(app
+        .store
+        .read(async move |tx| tx.resources(permit.organization, page).await)
+        .await?
+        .map(view))
 }

@@ -1,8 +1,9 @@
 //! Putting rows back in the queue once the organization or resource that they wait for exists.
 //!
-//! A *pass* reads the rows that have an `error`, a page between two rounds of the drain, and writes only those whose
-//! wait is over. It keeps nothing that a restart or another node would miss. The table has no index for it, so a pass
-//! begins only when something has been created, and passes take a small share of the time however many rows wait.
+//! A *pass* reads the rows that have an `error`, a page between two rounds of the drain, and writes
+//! only those whose wait is over. It keeps nothing that a restart or another node would miss. The
+//! table has no index for it, so a pass begins only when something has been created, and passes
+//! take a small share of the time however many rows wait.
 
 use std::time::Duration;
 
@@ -16,16 +17,19 @@ use super::{
 use crate::{app::App, error::Result};
 
 const PAGE_ROWS: usize = 5000;
-/// Rows that are put back are older than the queue's others, so this leaves half of each round to those.
+/// Rows that are put back are older than the queue's others, so this leaves half of each round to
+/// those.
 const MAX_CHANGED_ROWS: usize = 500;
 
-/// After a pass, the next waits this many times as long as it took to read its rows, within these bounds.
+/// After a pass, the next waits this many times as long as it took to read its rows, within these
+/// bounds.
 const REST_FACTOR: u32 = 10;
 const MIN_REST: Duration = Duration::from_millis(200);
 const MAX_REST: Duration = Duration::from_secs(60);
 
-/// Nodes can commit resources out of the order of their serials, which the creation mark does not show. So a pass that
-/// followed a creation is repeated soon, and there is one now and then in any case.
+/// Nodes can commit resources out of the order of their serials, which the creation mark does not
+/// show. So a pass that followed a creation is repeated soon, and there is one now and then in any
+/// case.
 const REPEAT_AFTER: Duration = Duration::from_secs(5);
 const MAX_INTERVAL: Duration = Duration::from_secs(300);
 
@@ -45,7 +49,12 @@ struct Pass {
 
 impl Revisit {
     pub fn new() -> Self {
-        Self { mark: None, pass: None, earliest_start: Instant::now(), latest_start: Instant::now() }
+        Self {
+            mark: None,
+            pass: None,
+            earliest_start: Instant::now(),
+            latest_start: Instant::now(),
+        }
     }
 
     /// Takes one page, if a pass is due or under way. Returns whether the pass goes on.
@@ -53,11 +62,14 @@ impl Revisit {
         if self.pass.is_none() {
             self.begin_if_due(app, outbox).await?;
         }
-        let Some(pass) = &mut self.pass else { return Ok(false) };
+        let Some(pass) = &mut self.pass else {
+            return Ok(false);
+        };
         if pass.take_page(app, outbox).await? {
             return Ok(true);
         }
-        self.earliest_start = Instant::now() + (pass.reading_time * REST_FACTOR).clamp(MIN_REST, MAX_REST);
+        self.earliest_start =
+            Instant::now() + (pass.reading_time * REST_FACTOR).clamp(MIN_REST, MAX_REST);
         self.pass = None;
         Ok(false)
     }
@@ -73,7 +85,12 @@ impl Revisit {
             deleted::clear_reused_ids(app, outbox).await?;
             self.mark = mark;
             self.pass = Some(Pass::default());
-            self.latest_start = now + if has_changed { REPEAT_AFTER } else { MAX_INTERVAL };
+            self.latest_start = now
+                + if has_changed {
+                    REPEAT_AFTER
+                } else {
+                    MAX_INTERVAL
+                };
         }
         self.earliest_start = now + MIN_REST;
         Ok(())
@@ -109,17 +126,32 @@ impl Pass {
 
 /// The rows whose wait is over, each with its new error: none if it is to be published.
 async fn new_errors(app: &App, rows: Vec<MarkedRow>) -> Result<Vec<(MarkedRow, Option<String>)>> {
-    let waits: Vec<_> = rows.into_iter().filter_map(|row| Some((Wait::read(&row.error)?, row))).collect();
-    let owners = deleted::owners(app, waits.iter().map(|(_, row)| row.organization.as_str()).collect()).await?;
-    let named = waits.iter().filter_map(|(wait, row)| match owners.get(&row.organization)? {
-        Owner::First(organization) | Owner::Successor(organization, _) => Some((*organization, wait.resource.clone()?)),
-        Owner::NotYet | Owner::Deleted(_) => None,
-    });
+    let waits: Vec<_> = rows
+        .into_iter()
+        .filter_map(|row| Some((Wait::read(&row.error)?, row)))
+        .collect();
+    let owners = deleted::owners(
+        app,
+        waits
+            .iter()
+            .map(|(_, row)| row.organization.as_str())
+            .collect(),
+    )
+    .await?;
+    let named = waits
+        .iter()
+        .filter_map(|(wait, row)| match owners.get(&row.organization)? {
+            Owner::First(organization) | Owner::Successor(organization, _) => {
+                Some((*organization, wait.resource.clone()?))
+            }
+            Owner::NotYet | Owner::Deleted(_) => None,
+        });
     let existing = waiting::existing_resources(app, named.collect()).await?;
 
     let mut changes = Vec::new();
     for (wait, row) in waits {
-        // A successor exists before its first row, so a row that waits for the organization is its predecessor's.
+        // A successor exists before its first row, so a row that waits for the organization is its
+        // predecessor's.
         let may_be_successors = wait.resource.is_some() && !wait.is_from_first_release;
         let organization = match owners.get(&row.organization) {
             None | Some(Owner::NotYet) => continue,
@@ -130,7 +162,10 @@ async fn new_errors(app: &App, rows: Vec<MarkedRow>) -> Result<Vec<(MarkedRow, O
                 continue;
             }
         };
-        if wait.resource.is_none_or(|id| existing.contains(&(organization, id))) {
+        if wait
+            .resource
+            .is_none_or(|id| existing.contains(&(organization, id)))
+        {
             changes.push((row, None));
         }
     }

@@ -1,7 +1,8 @@
 //! The `error` of a row that came before its organization or its resource.
 //!
-//! The application owns the table, so this text is all that Tidings can store of such a row, and it is read back to
-//! learn what the row waits for. Its wording is therefore a stored format: every earlier one must still be read.
+//! The application owns the table, so this text is all that Tidings can store of such a row, and it
+//! is read back to learn what the row waits for. Its wording is therefore a stored format: every
+//! earlier one must still be read.
 
 use std::collections::HashSet;
 
@@ -33,7 +34,8 @@ fn no_resource(id: &ResourceId) -> String {
 pub(super) struct Wait {
     /// `None` if it waits for its organization.
     pub resource: Option<ResourceId>,
-    /// The first release marked it, and did not refuse such rows when their organization's id was used again.
+    /// The first release marked it, and did not refuse such rows when their organization's id was
+    /// used again.
     pub is_from_first_release: bool,
 }
 
@@ -43,13 +45,19 @@ impl Wait {
         let is_from_first_release = !error.ends_with(WAITS);
         let error = error.strip_suffix(WAITS).unwrap_or(error);
         if error == NO_ORGANIZATION {
-            return Some(Self { resource: None, is_from_first_release });
+            return Some(Self {
+                resource: None,
+                is_from_first_release,
+            });
         }
         let (path, problem) = error.split_once(' ')?;
         let field = path.rsplit_once("].").map_or(path, |(_, field)| field);
         let id: ResourceId = problem.split('`').nth(1)?.parse().ok()?;
         let is_about_resource = RESOURCE_FIELDS.contains(&field) && problem == no_resource(&id);
-        is_about_resource.then_some(Self { resource: Some(id), is_from_first_release })
+        is_about_resource.then_some(Self {
+            resource: Some(id),
+            is_from_first_release,
+        })
     }
 }
 
@@ -62,9 +70,14 @@ pub(super) async fn existing_resources(
         return Ok(named);
     }
     let read = async move |tx: Tx| {
-        let keys: Vec<_> = named.iter().map(|(organization, id)| (*organization, id)).collect();
+        let keys: Vec<_> = named
+            .iter()
+            .map(|(organization, id)| (*organization, id))
+            .collect();
         tx.each_resource(&keys).await
     };
     let found = app.store.read(read).await?.into_iter().flatten();
-    Ok(found.map(|stored| (stored.record.organization, stored.record.id)).collect())
+    Ok(found
+        .map(|stored| (stored.record.organization, stored.record.id))
+        .collect())
 }

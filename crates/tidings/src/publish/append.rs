@@ -65,12 +65,28 @@ struct Tail {
 }
 
 fn route(snapshot: &Snapshot, event: &Event, rules: &Rules) -> Vec<NewDelivery> {
-    let subscribed = || snapshot.routes.route(&event.event_type, event.resource_id.as_ref(), rules.organization_only);
+    let subscribed = || {
+        snapshot.routes.route(
+            &event.event_type,
+            event.resource_id.as_ref(),
+            rules.organization_only,
+        )
+    };
     // Only a filter has the event written out.
     let filters = || subscribed().filter_map(|target| target.endpoint.event_filter.as_deref());
-    let (json, mut document) = (LazyCell::new(|| EventView::for_filters(event.clone(), rules, filters())), None);
-    let mut passes = |filter: &Filter| filter.matches(document.get_or_insert_with(|| Document::new(&json)));
-    let targets = subscribed().filter(|target| target.endpoint.event_filter.as_deref().is_none_or(&mut passes));
+    let (json, mut document) = (
+        LazyCell::new(|| EventView::for_filters(event.clone(), rules, filters())),
+        None,
+    );
+    let mut passes =
+        |filter: &Filter| filter.matches(document.get_or_insert_with(|| Document::new(&json)));
+    let targets = subscribed().filter(|target| {
+        target
+            .endpoint
+            .event_filter
+            .as_deref()
+            .is_none_or(&mut passes)
+    });
     let delivery = |target: &Arc<Target>| NewDelivery {
         delivery: target.delivery(event.sequence, event.event_type.clone(), event.accepted_at),
         epoch: target.endpoint.epoch,
@@ -79,9 +95,15 @@ fn route(snapshot: &Snapshot, event: &Event, rules: &Rules) -> Vec<NewDelivery> 
 }
 
 /// Events that Tidings itself has made. Those of an organization that is deleted are dropped.
-pub async fn append_own(app: &Parts, tx: &Tx, drafts: &[(OrganizationSerial, Draft)]) -> Result<Vec<Handover>> {
-    let batches: Vec<_> =
-        drafts.iter().map(|(organization, draft)| (*organization, std::slice::from_ref(draft))).collect();
+pub async fn append_own(
+    app: &Parts,
+    tx: &Tx,
+    drafts: &[(OrganizationSerial, Draft)],
+) -> Result<Vec<Handover>> {
+    let batches: Vec<_> = drafts
+        .iter()
+        .map(|(organization, draft)| (*organization, std::slice::from_ref(draft)))
+        .collect();
     let config = app.config();
     let mut appender = Appender::open(app, &config, tx, &batches, app.clock.now()).await?;
     for (organization, draft) in batches {
@@ -99,13 +121,34 @@ impl<'a> Appender<'a> {
         batches: &[(OrganizationSerial, &'a [Draft])],
         now: Time,
     ) -> Result<Self> {
-        let (organizations, mut tails) = (batches.iter().map(|batch| batch.0).collect(), HashMap::new());
+        let (organizations, mut tails) = (
+            batches.iter().map(|batch| batch.0).collect(),
+            HashMap::new(),
+        );
         for stream in tx.lock_streams(&organizations).await? {
-            let snapshot = app.directory.at(tx, stream.organization, stream.version).await?;
-            tails.insert(stream.organization, Tail { stream, snapshot, events: Vec::new() });
+            let snapshot = app
+                .directory
+                .at(tx, stream.organization, stream.version)
+                .await?;
+            tails.insert(
+                stream.organization,
+                Tail {
+                    stream,
+                    snapshot,
+                    events: Vec::new(),
+                },
+            );
         }
-        let (ids, resources) = together(Ids::load(config, tx, batches), Resources::load(tx, batches)).await?;
-        Ok(Self { config, tx, now, tails, resources, ids })
+        let (ids, resources) =
+            together(Ids::load(config, tx, batches), Resources::load(tx, batches)).await?;
+        Ok(Self {
+            config,
+            tx,
+            now,
+            tails,
+            resources,
+            ids,
+        })
     }
 
     /// Takes all of one request's events, or none and says which is at fault.
@@ -121,8 +164,21 @@ impl<'a> Appender<'a> {
         for (index, draft) in drafts.iter().enumerate() {
             let tail = &self.tails[&organization];
             let id = match self.ids.choose(organization, draft, &tail.events) {
-                Ok(Some(Choice { id, earlier: Some(Receipt { sequence, deliveries, .. }) })) => {
-                    answers.push(Accepted { id: id.into(), sequence, deliveries, duplicate: true });
+                Ok(Some(Choice {
+                    id,
+                    earlier:
+                        Some(Receipt {
+                            sequence,
+                            deliveries,
+                            ..
+                        }),
+                })) => {
+                    answers.push(Accepted {
+                        id: id.into(),
+                        sequence,
+                        deliveries,
+                        duplicate: true,
+                    });
                     continue;
                 }
                 Ok(choice) => choice.map(|choice| choice.id),
@@ -130,14 +186,20 @@ impl<'a> Appender<'a> {
                 Err(error) => return Ok(Err((index, error))),
             };
             if let IfUnknown::Create(description) = &draft.if_unknown {
-                self.resources.describe(self.tx, &tail.stream, draft, description, self.now).await?;
+                self.resources
+                    .describe(self.tx, &tail.stream, draft, description, self.now)
+                    .await?;
             }
             answers.push(self.number(organization, draft, id));
         }
         Ok(Ok(answers))
     }
 
-    fn check(&self, organization: OrganizationSerial, drafts: &'a [Draft]) -> Result<(), (usize, Error)> {
+    fn check(
+        &self,
+        organization: OrganizationSerial,
+        drafts: &'a [Draft],
+    ) -> Result<(), (usize, Error)> {
         if !self.tails.contains_key(&organization) {
             return Err((0, Error::NotFound("organization")));
         }
@@ -152,11 +214,29 @@ impl<'a> Appender<'a> {
     }
 
     /// Adds a new event to its stream. With no `chosen_id`, it gets a generated one.
-    fn number(&mut self, organization: OrganizationSerial, draft: &'a Draft, chosen_id: Option<&'a str>) -> Accepted {
-        let Tail { stream, snapshot, events } = self.tails.get_mut(&organization).expect("`check` has found it");
+    fn number(
+        &mut self,
+        organization: OrganizationSerial,
+        draft: &'a Draft,
+        chosen_id: Option<&'a str>,
+    ) -> Accepted {
+        let Tail {
+            stream,
+            snapshot,
+            events,
+        } = self
+            .tails
+            .get_mut(&organization)
+            .expect("`check` has found it");
         stream.sequence += 1;
         let id = chosen_id.map_or_else(|| Uuid::now_v7().to_string(), String::from);
-        let mut event = draft.to_event(&id, snapshot, self.resources.of(organization, draft), self.config, self.now);
+        let mut event = draft.to_event(
+            &id,
+            snapshot,
+            self.resources.of(organization, draft),
+            self.config,
+            self.now,
+        );
         event.sequence = stream.sequence;
         event.accepted_at = stream.accepted_at.max(self.now);
         if let Some(asked_for) = draft.id.as_ref().filter(|asked_for| **asked_for != id) {
@@ -165,26 +245,61 @@ impl<'a> Appender<'a> {
 
         let deliveries = route(snapshot, &event, &draft.rules);
         event.deliveries = deliveries.len() as u32;
-        let accepted = Accepted { id, sequence: event.sequence, deliveries: event.deliveries, duplicate: false };
+        let accepted = Accepted {
+            id,
+            sequence: event.sequence,
+            deliveries: event.deliveries,
+            duplicate: false,
+        };
         if let Some(id) = chosen_id {
             let event_type = event.event_type.clone();
-            let receipt = Receipt { sequence: event.sequence, deliveries: event.deliveries, event_type };
+            let receipt = Receipt {
+                sequence: event.sequence,
+                deliveries: event.deliveries,
+                event_type,
+            };
             self.ids.record(organization, draft, id, receipt);
         }
-        events.push(Appended { event: event.into(), deliveries });
+        events.push(Appended {
+            event: event.into(),
+            deliveries,
+        });
         accepted
     }
 
     /// Writes what was added, and tells the other nodes.
     pub async fn finish(self) -> Result<Vec<Handover>> {
-        let grown = self.tails.into_values().filter_map(|Tail { stream, snapshot, events }| {
-            Some(Handover { sequences: events.first()?.event.sequence..=stream.sequence, snapshot, events })
-        });
+        let grown = self.tails.into_values().filter_map(
+            |Tail {
+                 stream,
+                 snapshot,
+                 events,
+             }| {
+                Some(Handover {
+                    sequences: events.first()?.event.sequence..=stream.sequence,
+                    snapshot,
+                    events,
+                })
+            },
+        );
         let handovers: Vec<_> = grown.collect();
-        let streams: Vec<_> = handovers.iter().map(|handover| &handover.events[..]).collect();
-        let heads = handovers.iter().map(|handover| (handover.snapshot.serial, *handover.sequences.end())).collect();
-        let notice = Notice { heads, ..Notice::default() };
-        together(self.tx.append(&streams, self.now), self.tx.announce(&notice)).await?;
+        let streams: Vec<_> = handovers
+            .iter()
+            .map(|handover| &handover.events[..])
+            .collect();
+        let heads = handovers
+            .iter()
+            .map(|handover| (handover.snapshot.serial, *handover.sequences.end()))
+            .collect();
+        let notice = Notice {
+            heads,
+            ..Notice::default()
+        };
+        together(
+            self.tx.append(&streams, self.now),
+            self.tx.announce(&notice),
+        )
+        .await?;
         Ok(handovers)
     }
 }

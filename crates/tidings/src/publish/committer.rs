@@ -1,8 +1,8 @@
-//! Writes whatever is waiting in one durable transaction, again and again. On PostgreSQL, events and outcomes each have
-//! such a loop.
+//! Writes whatever is waiting in one durable transaction, again and again. On PostgreSQL, events
+//! and outcomes each have such a loop.
 //!
-//! There is no timer for events: while one group is being flushed, the next one gathers. Outcomes ride along, and
-//! cause a commit of their own only when they are many or have waited long enough.
+//! There is no timer for events: while one group is being flushed, the next one gathers. Outcomes
+//! ride along, and cause a commit of their own only when they are many or have waited long enough.
 
 use std::{sync::Arc, time::Duration};
 
@@ -24,12 +24,14 @@ use crate::{
 
 const QUEUE: usize = 1024;
 const OUTCOME_QUEUE: usize = 4096;
-/// A group takes no further request once it has this much, which bounds how long the others and the outcomes wait.
+/// A group takes no further request once it has this much, which bounds how long the others and the
+/// outcomes wait.
 const GROUP_ROWS: usize = 1000;
 /// So many bytes of data cost about as much as a row.
 const ROW_BYTES: usize = 4096;
-/// Outcomes do not wait once there are this many, so that a draining backlog makes short commits. A group takes more
-/// only in proportion to its events, or when they have piled up behind a slow disk.
+/// Outcomes do not wait once there are this many, so that a draining backlog makes short commits. A
+/// group takes more only in proportion to its events, or when they have piled up behind a slow
+/// disk.
 const FEW_OUTCOMES: usize = 96;
 const OUTCOME_PATIENCE: Duration = Duration::from_millis(25);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
@@ -72,10 +74,21 @@ struct Written {
 impl Committer {
     pub fn new() -> (Self, Queues) {
         let (requests, outcomes) = (mpsc::channel(QUEUE), mpsc::channel(OUTCOME_QUEUE));
-        let backlog = Quota::new("events waiting to be stored", 2 * GROUP_ROWS, 32 * GROUP_ROWS);
+        let backlog = Quota::new(
+            "events waiting to be stored",
+            2 * GROUP_ROWS,
+            32 * GROUP_ROWS,
+        );
         (
-            Self { requests: requests.0, outcomes: outcomes.0, backlog },
-            Queues { requests: requests.1, outcomes: outcomes.1 },
+            Self {
+                requests: requests.0,
+                outcomes: outcomes.0,
+                backlog,
+            },
+            Queues {
+                requests: requests.1,
+                outcomes: outcomes.1,
+            },
         )
     }
 
@@ -87,10 +100,20 @@ impl Committer {
         fan_out: usize,
     ) -> Result<Vec<Accepted>> {
         let rows = posted.drafts.len() * (1 + fan_out) + posted.bytes / ROW_BYTES;
-        let (_portion, (answer, answered)) =
-            (self.backlog.take_within(PATIENCE, organization, rows).await?, oneshot::channel());
+        let (_portion, (answer, answered)) = (
+            self.backlog
+                .take_within(PATIENCE, organization, rows)
+                .await?,
+            oneshot::channel(),
+        );
         self.requests
-            .send(Request { organization, posted, rows, _portion, answer })
+            .send(Request {
+                organization,
+                posted,
+                rows,
+                _portion,
+                answer,
+            })
             .await
             .map_err(|_| Error::Stopping)?;
         answered.await.map_err(|_| Error::Stopping)?
@@ -110,8 +133,14 @@ impl Queues {
         }
         // PostgreSQL can write the two side by side. Nothing is ever sent to `empty`.
         let (_open, empty) = Committer::new();
-        let events = Self { requests: self.requests, outcomes: empty.outcomes };
-        let outcomes = Self { requests: empty.requests, outcomes: self.outcomes };
+        let events = Self {
+            requests: self.requests,
+            outcomes: empty.outcomes,
+        };
+        let outcomes = Self {
+            requests: empty.requests,
+            outcomes: self.outcomes,
+        };
         tokio::join!(events.drain(&app, &stop), outcomes.drain(&app, &stop));
     }
 
@@ -154,16 +183,26 @@ impl Queues {
             }
         }
         // While the store refuses them, those already in hand bound how many more are taken.
-        let (queued, usual) =
-            (self.outcomes.len().min(OUTCOME_QUEUE.saturating_sub(group.outcomes.len())), FEW_OUTCOMES + 2 * rows);
-        let room = if is_last || queued > 2 * usual { queued } else { usual.saturating_sub(group.outcomes.len()) };
-        group.outcomes.extend(std::iter::from_fn(|| self.outcomes.try_recv().ok()).take(room));
+        let (queued, usual) = (
+            self.outcomes
+                .len()
+                .min(OUTCOME_QUEUE.saturating_sub(group.outcomes.len())),
+            FEW_OUTCOMES + 2 * rows,
+        );
+        let room = if is_last || queued > 2 * usual {
+            queued
+        } else {
+            usual.saturating_sub(group.outcomes.len())
+        };
+        group
+            .outcomes
+            .extend(std::iter::from_fn(|| self.outcomes.try_recv().ok()).take(room));
         group
     }
 }
 
-/// Answers every request, and returns the outcomes that could not be written. A group that fails for a reason that
-/// may lie with one member is halved until that member stands alone.
+/// Answers every request, and returns the outcomes that could not be written. A group that fails
+/// for a reason that may lie with one member is halved until that member stands alone.
 async fn commit(app: &App, group: Group) -> Vec<Outcome> {
     let (mut groups, mut unwritten) = (vec![group], Vec::new());
     while let Some(group) = groups.pop() {
@@ -173,7 +212,11 @@ async fn commit(app: &App, group: Group) -> Vec<Outcome> {
         }
         let (result, mut group) = transact(app, group).await;
         match result {
-            Ok(Written { answers, handovers, condemns }) => {
+            Ok(Written {
+                answers,
+                handovers,
+                condemns,
+            }) => {
                 if condemns {
                     app.wakers.deactivation.notify_one();
                 }
@@ -187,10 +230,13 @@ async fn commit(app: &App, group: Group) -> Vec<Outcome> {
                 if matches!(error, StoreError::Unavailable(_)) {
                     unwritten.append(&mut group.outcomes);
                 }
-                // One that is refused would never be written, and would keep its partition from ever changing hands.
+                // One that is refused would never be written, and would keep its partition from
+                // ever changing hands.
                 for refused in group.outcomes {
                     let next = Next::RetryAt(app.clock.now() + PAUSE_AFTER_REFUSAL);
-                    app.dispatcher.committed(Vec::new(), vec![Outcome { next, ..refused }]).await;
+                    app.dispatcher
+                        .committed(Vec::new(), vec![Outcome { next, ..refused }])
+                        .await;
                 }
                 for request in group.requests {
                     let _ = request.answer.send(Err(error.clone().into()));
@@ -212,47 +258,90 @@ async fn transact(app: &App, group: Group) -> (Result<Written, StoreError>, Grou
     let (lent, parts) = (group.clone(), app.clone());
     let work = async move |tx| write(&parts, &tx, &lent).await;
     let began = Instant::now();
-    let result = if group.outcomes.is_empty() { app.store.append(work).await } else { app.store.write(work).await };
+    let result = if group.outcomes.is_empty() {
+        app.store.append(work).await
+    } else {
+        app.store.write(work).await
+    };
     app.metrics.committed(began.elapsed(), result.is_ok());
-    (result, Arc::into_inner(group).expect("a transaction is dropped before it is answered"))
+    (
+        result,
+        Arc::into_inner(group).expect("a transaction is dropped before it is answered"),
+    )
 }
 
 async fn write(app: &App, tx: &Tx, group: &Group) -> Result<Written, StoreError> {
     // Without a lease, outcomes are dropped, and the next holder makes the attempts again.
     let may_record = !group.outcomes.is_empty() && app.cluster.fence(tx).await?;
     let outcomes = if may_record { &group.outcomes[..] } else { &[] };
-    let (recorded, mut written) = together(tx.record(outcomes), append(app, tx, &group.requests)).await?;
+    let (recorded, mut written) =
+        together(tx.record(outcomes), append(app, tx, &group.requests)).await?;
     if !recorded.exhausted.is_empty() {
         let reported = Exhaustion::of_outcomes(tx, &recorded.exhausted, app.clock.now()).await?;
-        written.handovers.extend(Exhaustion::publish(app, tx, &reported).await?);
+        written
+            .handovers
+            .extend(Exhaustion::publish(app, tx, &reported).await?);
     }
-    Ok(Written { condemns: recorded.condemns, ..written })
+    Ok(Written {
+        condemns: recorded.condemns,
+        ..written
+    })
 }
 
 async fn append(app: &App, tx: &Tx, requests: &[Request]) -> Result<Written, StoreError> {
-    let batches: Vec<_> = requests.iter().map(|request| (request.organization, &request.posted.drafts[..])).collect();
+    let batches: Vec<_> = requests
+        .iter()
+        .map(|request| (request.organization, &request.posted.drafts[..]))
+        .collect();
     let config = app.config();
     let now = app.clock.now();
     let mut appender = Appender::open(app, &config, tx, &batches, now).await?;
     let keys: Vec<_> = requests
         .iter()
-        .filter_map(|request| Some((request.organization, request.posted.key.as_ref()?.name.as_str())))
+        .filter_map(|request| {
+            Some((
+                request.organization,
+                request.posted.key.as_ref()?.name.as_str(),
+            ))
+        })
         .collect();
     let mut ledger = KeyLedger::load(tx, &keys).await?;
 
     let mut answers = Vec::new();
-    for &Request { organization, ref posted, .. } in requests {
-        if let Some(answer) = posted.key.as_ref().and_then(|key| ledger.earlier_answer(organization, key)) {
+    for &Request {
+        organization,
+        ref posted,
+        ..
+    } in requests
+    {
+        if let Some(answer) = posted
+            .key
+            .as_ref()
+            .and_then(|key| ledger.earlier_answer(organization, key))
+        {
             answers.push(answer);
             continue;
         }
-        let name = |(index, error): (usize, Error)| if posted.is_batch { error.at_index(index) } else { error };
-        let answer = appender.add(organization, &posted.drafts).await?.map_err(name);
+        let name = |(index, error): (usize, Error)| {
+            if posted.is_batch {
+                error.at_index(index)
+            } else {
+                error
+            }
+        };
+        let answer = appender
+            .add(organization, &posted.drafts)
+            .await?
+            .map_err(name);
         if let (Some(key), Ok(accepted)) = (&posted.key, &answer) {
             ledger.record(organization, key, accepted, posted.is_batch, now);
         }
         answers.push(answer);
     }
     let (handovers, ()) = together(appender.finish(), ledger.write(tx)).await?;
-    Ok(Written { answers, handovers, condemns: false })
+    Ok(Written {
+        answers,
+        handovers,
+        condemns: false,
+    })
 }

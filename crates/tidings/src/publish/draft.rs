@@ -74,21 +74,30 @@ impl Draft {
         }
     }
 
-    /// Reads the actor, the resource and the recipients from their extensions, and keeps the others.
+    /// Reads the actor, the resource and the recipients from their extensions, and keeps the
+    /// others.
     pub fn from_cloud_event(mut event: CloudEvent) -> Result<Self> {
         let actor = Some(event.actor()).filter(|actor| *actor != Actor::default());
         event.set_actor(Actor::default());
         let mut resource_in = |field| {
-            let id = event.remove_extension(field).map(|id| id.to_string().parse());
+            let id = event
+                .remove_extension(field)
+                .map(|id| id.to_string().parse());
             id.transpose().map_err(|why| Error::invalid(field, why))
         };
         let resource = NamedResource::either([
             ("resourceid", resource_in("resourceid")?),
             ("mailboxid", resource_in("mailboxid")?),
         ])?;
-        let recipients = event.remove_extension("recipients").map(|list| list.to_string()).unwrap_or_default();
+        let recipients = event
+            .remove_extension("recipients")
+            .map(|list| list.to_string())
+            .unwrap_or_default();
         let cloud = CloudAttributes {
-            extensions: event.extensions().map(|(name, value)| (name.into(), value.clone())).collect(),
+            extensions: event
+                .extensions()
+                .map(|(name, value)| (name.into(), value.clone()))
+                .collect(),
             data_content_type: event.data_content_type,
             data_schema: event.data_schema,
         };
@@ -99,11 +108,24 @@ impl Draft {
             time: event.time,
             resource,
             actor: actor.map(Box::new),
-            recipients: recipients.split(',').map(str::trim).filter(|id| !id.is_empty()).map(String::from).collect(),
+            recipients: recipients
+                .split(',')
+                .map(str::trim)
+                .filter(|id| !id.is_empty())
+                .map(String::from)
+                .collect(),
             data: event.data,
-            trace: cloud.extensions.get(trace::PARENT.as_str()).and_then(|parent| trace::checked(&parent.to_string())),
+            trace: cloud
+                .extensions
+                .get(trace::PARENT.as_str())
+                .and_then(|parent| trace::checked(&parent.to_string())),
             cloud: (cloud != CloudAttributes::default()).then(|| cloud.into()),
-            ..Self::new(event.event_type.try_into().map_err(|why| Error::invalid("type", why))?)
+            ..Self::new(
+                event
+                    .event_type
+                    .try_into()
+                    .map_err(|why| Error::invalid("type", why))?,
+            )
         })
     }
 
@@ -137,7 +159,11 @@ impl Draft {
             event_type: self.event_type.clone(),
             time,
             subject: self.subject.clone(),
-            resource_id: self.resource.as_ref().filter(|_| resource.is_some()).map(|named| named.id.clone()),
+            resource_id: self
+                .resource
+                .as_ref()
+                .filter(|_| resource.is_some())
+                .map(|named| named.id.clone()),
             context: Json(Context {
                 organization: owner.organization.clone(),
                 resource_name: config.resource_name.clone(),
@@ -147,7 +173,11 @@ impl Draft {
                 utc_offset,
                 cloud: self.cloud.clone(),
                 trace: self.trace.clone(),
-                forwarded_from: self.message.as_ref().map(|message| message.forwarded_from.clone()).unwrap_or_default(),
+                forwarded_from: self
+                    .message
+                    .as_ref()
+                    .map(|message| message.forwarded_from.clone())
+                    .unwrap_or_default(),
             }),
             data,
             binary_data,
@@ -174,16 +204,32 @@ impl Draft {
         findings.text("id", self.id.as_ref(), 1..=255);
         findings.source("source", self.source.as_ref());
         findings.text("subject", self.subject.as_ref(), 1..=255);
-        if let Some(Actor { kind, id, name, email, address }) = self.actor.as_deref() {
+        if let Some(Actor {
+            kind,
+            id,
+            name,
+            email,
+            address,
+        }) = self.actor.as_deref()
+        {
             findings.text("actor.type", kind.as_ref(), 1..=255);
-            for (field, text) in
-                [("actor.id", id), ("actor.name", name), ("actor.email", email), ("actor.address", address)]
-            {
+            for (field, text) in [
+                ("actor.id", id),
+                ("actor.name", name),
+                ("actor.email", email),
+                ("actor.address", address),
+            ] {
                 findings.text(field, text.as_ref(), 0..=2048);
             }
         }
-        findings.require(self.recipients.len() <= MAX_RECIPIENTS, "recipients", "must have at most 1,000 items");
-        self.recipients.iter().for_each(|recipient| findings.text("recipients", Some(recipient), 1..=MAX_USER_ID));
+        findings.require(
+            self.recipients.len() <= MAX_RECIPIENTS,
+            "recipients",
+            "must have at most 1,000 items",
+        );
+        self.recipients
+            .iter()
+            .for_each(|recipient| findings.text("recipients", Some(recipient), 1..=MAX_USER_ID));
         findings.finish().map(|()| self)
     }
 

@@ -1,4 +1,5 @@
-//! `Idempotency-Key`: a request that is repeated with its key gets the first one's answer, and stores nothing.
+//! `Idempotency-Key`: a request that is repeated with its key gets the first one's answer, and
+//! stores nothing.
 
 use std::collections::HashMap;
 
@@ -31,17 +32,30 @@ pub struct RequestKey {
 
 impl KeyHeader {
     pub fn read(headers: &HeaderMap) -> Result<Option<Self>> {
-        let mut values = headers.get_all(HEADER).iter().filter(|value| !value.is_empty());
-        let Some(value) = values.next() else { return Ok(None) };
+        let mut values = headers
+            .get_all(HEADER)
+            .iter()
+            .filter(|value| !value.is_empty());
+        let Some(value) = values.next() else {
+            return Ok(None);
+        };
         if values.next().is_some() {
             return Err(Error::invalid(FIELD, "must be sent only once"));
         }
-        let name = value.to_str().ok().filter(|name| (1..=MAX_KEY_CHARACTERS).contains(&name.len()));
-        let name = name.ok_or_else(|| Error::invalid(FIELD, "must be 1 to 255 printable ASCII characters"))?;
+        let name = value
+            .to_str()
+            .ok()
+            .filter(|name| (1..=MAX_KEY_CHARACTERS).contains(&name.len()));
+        let name = name
+            .ok_or_else(|| Error::invalid(FIELD, "must be 1 to 255 printable ASCII characters"))?;
 
-        let mut attributes: Vec<_> = headers.iter().filter(|(name, _)| name.as_str().starts_with("ce-")).collect();
+        let mut attributes: Vec<_> = headers
+            .iter()
+            .filter(|(name, _)| name.as_str().starts_with("ce-"))
+            .collect();
         attributes.sort_by(|one, other| one.0.as_str().cmp(other.0.as_str()));
-        // As in HTTP itself, no header holds a line break, and an empty line parts the headers from the body.
+        // As in HTTP itself, no header holds a line break, and an empty line parts the headers from
+        // the body.
         let mut hasher = Sha256::new();
         for (name, value) in attributes {
             hasher.update(name.as_str());
@@ -50,11 +64,17 @@ impl KeyHeader {
             hasher.update("\n");
         }
         hasher.update("\n");
-        Ok(Some(Self { name: name.into(), hasher }))
+        Ok(Some(Self {
+            name: name.into(),
+            hasher,
+        }))
     }
 
     pub fn with_body(self, body: &[u8]) -> RequestKey {
-        RequestKey { name: self.name, digest: self.hasher.chain_update(body).finalize().to_vec() }
+        RequestKey {
+            name: self.name,
+            digest: self.hasher.chain_update(body).finalize().to_vec(),
+        }
     }
 }
 
@@ -65,8 +85,16 @@ impl RequestKey {
             let problem = "was already used with another body or other ce- headers; give each request its own key";
             return Err(Error::invalid(FIELD, problem));
         }
-        let duplicate =
-            |KeyedEvent { id, sequence, deliveries }| Accepted { id, sequence, deliveries, duplicate: true };
+        let duplicate = |KeyedEvent {
+                             id,
+                             sequence,
+                             deliveries,
+                         }| Accepted {
+            id,
+            sequence,
+            deliveries,
+            duplicate: true,
+        };
         Ok(first.answer.events.iter().cloned().map(duplicate).collect())
     }
 }
@@ -86,13 +114,25 @@ impl KeyLedger {
             return Ok(Self::default());
         }
         let stored = tx.idempotency_keys(keys).await?;
-        let used = stored.into_iter().map(|key| ((key.organization, key.name.clone()), key)).collect();
-        Ok(Self { used, unwritten: Vec::new() })
+        let used = stored
+            .into_iter()
+            .map(|key| ((key.organization, key.name.clone()), key))
+            .collect();
+        Ok(Self {
+            used,
+            unwritten: Vec::new(),
+        })
     }
 
     /// `None` if the key has not been used.
-    pub fn earlier_answer(&self, organization: OrganizationSerial, key: &RequestKey) -> Option<Result<Vec<Accepted>>> {
-        self.used.get(&(organization, key.name.clone())).map(|first| key.answer_after(first))
+    pub fn earlier_answer(
+        &self,
+        organization: OrganizationSerial,
+        key: &RequestKey,
+    ) -> Option<Result<Vec<Accepted>>> {
+        self.used
+            .get(&(organization, key.name.clone()))
+            .map(|first| key.answer_after(first))
     }
 
     pub fn record(
@@ -112,10 +152,14 @@ impl KeyLedger {
             organization,
             name: key.name.clone(),
             request: key.digest.clone(),
-            answer: Json(KeyedAnswer { is_batch, events: accepted.iter().map(keyed).collect() }),
+            answer: Json(KeyedAnswer {
+                is_batch,
+                events: accepted.iter().map(keyed).collect(),
+            }),
             accepted_at: now,
         };
-        self.used.insert((organization, key.name.clone()), record.clone());
+        self.used
+            .insert((organization, key.name.clone()), record.clone());
         self.unwritten.push(record);
     }
 

@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 
 use tidings_engine::{OrganizationSerial, routing::EventType};
-use tidings_store::{Appended, ExpiredQuery, MessageQuery, Namesake, Receipt, StoreError, Tx, together};
+use tidings_store::{
+    Appended, ExpiredQuery, MessageQuery, Namesake, Receipt, StoreError, Tx, together,
+};
 
 use super::{
     Draft,
@@ -46,7 +48,9 @@ impl<'a> Ids<'a> {
         let mut dated = Vec::new();
         for &(organization, drafts) in batches {
             for draft in drafts {
-                let Some(id) = draft.id.as_deref() else { continue };
+                let Some(id) = draft.id.as_deref() else {
+                    continue;
+                };
                 let source = draft.source(config);
                 let Some(message) = &draft.message else {
                     keys.push((organization, source, id));
@@ -55,28 +59,66 @@ impl<'a> Ids<'a> {
                 let key = (organization, source, message.fallback_id.as_str());
                 keys.push(key);
                 let data = message::stored_bytes(draft.data.as_ref());
-                messages.push((key, MessageQuery { organization, source, id, data }));
-                if let Some(message::Expiry { signed_at, any_until }) = message.expiry {
+                messages.push((
+                    key,
+                    MessageQuery {
+                        organization,
+                        source,
+                        id,
+                        data,
+                    },
+                ));
+                if let Some(message::Expiry {
+                    signed_at,
+                    any_until,
+                }) = message.expiry
+                {
                     let ids = [id, &message.fallback_id];
-                    dated.push((key, ExpiredQuery { organization, source, signed_at, ids, any_until }));
+                    dated.push((
+                        key,
+                        ExpiredQuery {
+                            organization,
+                            source,
+                            signed_at,
+                            ids,
+                            any_until,
+                        },
+                    ));
                 }
             }
         }
         let (message_keys, queries): (Vec<_>, Vec<_>) = messages.into_iter().unzip();
         let (receipts, namesakes) = together(tx.receipts(&keys), tx.namesakes(&queries)).await?;
 
-        // Retention takes no lock. Asked in this order, an event that it removes meanwhile is seen one way or the other.
+        // Retention takes no lock. Asked in this order, an event that it removes meanwhile is seen
+        // one way or the other.
         let (dated_keys, queries): (Vec<_>, Vec<_>) = dated.into_iter().unzip();
         let have_expired = tx.have_expired(&queries).await?;
-        let expired = dated_keys.into_iter().zip(have_expired).filter_map(|(key, is)| is.then_some(key)).collect();
-        Ok(Self { config, receipts: found(keys, receipts), namesakes: found(message_keys, namesakes), expired })
+        let expired = dated_keys
+            .into_iter()
+            .zip(have_expired)
+            .filter_map(|(key, is)| is.then_some(key))
+            .collect();
+        Ok(Self {
+            config,
+            receipts: found(keys, receipts),
+            namesakes: found(message_keys, namesakes),
+            expired,
+        })
     }
 
-    /// Refuses a draft whose id belongs to an event of another type, be that stored or earlier in `drafts`.
-    pub fn check_conflicts(&self, organization: OrganizationSerial, drafts: &'a [Draft]) -> Result<(), (usize, Error)> {
+    /// Refuses a draft whose id belongs to an event of another type, be that stored or earlier in
+    /// `drafts`.
+    pub fn check_conflicts(
+        &self,
+        organization: OrganizationSerial,
+        drafts: &'a [Draft],
+    ) -> Result<(), (usize, Error)> {
         let mut types: HashMap<Key<'a>, &EventType> = HashMap::new();
         for (index, draft) in drafts.iter().enumerate() {
-            let (Some(id), None) = (&draft.id, &draft.message) else { continue };
+            let (Some(id), None) = (&draft.id, &draft.message) else {
+                continue;
+            };
             let key = (organization, draft.source(self.config), id.as_str());
             let stored = self.receipts.get(&key);
             let first_type = match stored {
@@ -89,25 +131,38 @@ impl<'a> Ids<'a> {
                     sequence: receipt.sequence,
                     event_type: receipt.event_type.clone(),
                 });
-                return Err((index, Error::IdConflict(Box::new(IdConflict { index: None, earlier }))));
+                return Err((
+                    index,
+                    Error::IdConflict(Box::new(IdConflict {
+                        index: None,
+                        earlier,
+                    })),
+                ));
             }
         }
         Ok(())
     }
 
-    /// The id that a draft's event has or will get. `None` if one is to be generated. `unwritten` has the events that
-    /// this commit has added to the organization's stream so far.
+    /// The id that a draft's event has or will get. `None` if one is to be generated. `unwritten`
+    /// has the events that this commit has added to the organization's stream so far.
     pub fn choose(
         &self,
         organization: OrganizationSerial,
         draft: &'a Draft,
         unwritten: &[Appended],
     ) -> Result<Option<Choice<'a>>> {
-        let Some(id) = draft.id.as_deref() else { return Ok(None) };
+        let Some(id) = draft.id.as_deref() else {
+            return Ok(None);
+        };
         let key = (organization, draft.source(self.config), id);
         match &draft.message {
-            Some(message) => self.choose_for_message(key, draft, message, unwritten).map(Some),
-            None => Ok(Some(Choice { id, earlier: self.receipts.get(&key).cloned() })),
+            Some(message) => self
+                .choose_for_message(key, draft, message, unwritten)
+                .map(Some),
+            None => Ok(Some(Choice {
+                id,
+                earlier: self.receipts.get(&key).cloned(),
+            })),
         }
     }
 
@@ -121,22 +176,40 @@ impl<'a> Ids<'a> {
         let fallback = message.fallback_id.as_str();
         let message_key = (organization, source, fallback);
         if let Some(receipt) = self.receipts.get(&message_key) {
-            return Ok(Choice { id: fallback, earlier: Some(receipt.clone()) });
+            return Ok(Choice {
+                id: fallback,
+                earlier: Some(receipt.clone()),
+            });
         }
         let namesake = self.namesakes.get(&message_key).cloned().or_else(|| {
-            let same_id = unwritten.iter().find(|added| added.event.id == id && added.event.source == source)?;
+            let same_id = unwritten
+                .iter()
+                .find(|added| added.event.id == id && added.event.source == source)?;
             Some(message::namesake(&same_id.event, draft))
         });
         match namesake {
-            Some(earlier) if message.is_repeat_of(draft, &earlier) => Ok(Choice { id, earlier: Some(earlier.receipt) }),
+            Some(earlier) if message.is_repeat_of(draft, &earlier) => Ok(Choice {
+                id,
+                earlier: Some(earlier.receipt),
+            }),
             _ if self.expired.contains(&message_key) => Err(EXPIRED),
-            Some(_) => Ok(Choice { id: fallback, earlier: None }),
+            Some(_) => Ok(Choice {
+                id: fallback,
+                earlier: None,
+            }),
             None => Ok(Choice { id, earlier: None }),
         }
     }
 
-    pub fn record(&mut self, organization: OrganizationSerial, draft: &'a Draft, id: &'a str, receipt: Receipt) {
-        self.receipts.insert((organization, draft.source(self.config), id), receipt);
+    pub fn record(
+        &mut self,
+        organization: OrganizationSerial,
+        draft: &'a Draft,
+        id: &'a str,
+        receipt: Receipt,
+    ) {
+        self.receipts
+            .insert((organization, draft.source(self.config), id), receipt);
     }
 }
 
@@ -147,5 +220,8 @@ pub(super) struct Choice<'a> {
 }
 
 fn found<'a, T>(keys: Vec<Key<'a>>, values: Vec<Option<T>>) -> HashMap<Key<'a>, T> {
-    keys.into_iter().zip(values).filter_map(|(key, value)| Some((key, value?))).collect()
+    keys.into_iter()
+        .zip(values)
+        .filter_map(|(key, value)| Some((key, value?)))
+        .collect()
 }

@@ -1,9 +1,10 @@
 //! Telling a source's messages apart.
 //!
-//! A publisher whose id is taken is told so, and can choose another. A source's sender cannot be asked to, and the `id`
-//! in its body may be that of an object, shared by many messages. So each message has two ids: the one that it asks
-//! for, and a *fallback* that is made from the message. It gets the fallback if another message's event has the first.
-//! Both are the same in every retry, which therefore finds its event under one or the other.
+//! A publisher whose id is taken is told so, and can choose another. A source's sender cannot be
+//! asked to, and the `id` in its body may be that of an object, shared by many messages. So each
+//! message has two ids: the one that it asks for, and a *fallback* that is made from the message.
+//! It gets the fallback if another message's event has the first. Both are the same in every retry,
+//! which therefore finds its event under one or the other.
 
 use std::sync::Arc;
 
@@ -34,7 +35,8 @@ pub struct Message {
 pub enum IdNames {
     /// This message, however a retry of it is encoded.
     Message,
-    /// This message by its `webhook-id`, which another message's body may happen to have as its `id`.
+    /// This message by its `webhook-id`, which another message's body may happen to have as its
+    /// `id`.
     WebhookId,
     /// An event, which the sender may send in several messages.
     Event,
@@ -61,7 +63,10 @@ impl Message {
         }
         // The standard envelope has its time to the millisecond, so no finer difference counts.
         let earlier_time = Time::from(earlier.time.timestamp());
-        let has_same_time = draft.time.as_ref().is_none_or(|time| Time::from(time.timestamp()) == earlier_time);
+        let has_same_time = draft
+            .time
+            .as_ref()
+            .is_none_or(|time| Time::from(time.timestamp()) == earlier_time);
         let says_the_same = earlier.has_same_data && has_same_time && !contradicts(draft, earlier);
         let is_from_another_message = earlier.message.is_some();
         match self.id_names {
@@ -78,7 +83,12 @@ fn contradicts(draft: &Draft, earlier: &Namesake) -> bool {
     fn differ<T: PartialEq>(one: Option<T>, other: Option<T>) -> bool {
         one.zip(other).is_some_and(|(one, other)| one != other)
     }
-    let Context { resource, actor, cloud, .. } = &earlier.context;
+    let Context {
+        resource,
+        actor,
+        cloud,
+        ..
+    } = &earlier.context;
     let resource_id = draft.resource.as_ref().map(|named| named.id.as_str());
     differ(draft.subject.as_ref(), earlier.subject.as_ref())
         || differ(resource_id, resource.as_ref().map(|resource| resource.id.as_str()))
@@ -95,7 +105,8 @@ pub(super) fn stored_bytes(data: Option<&Data>) -> Option<&[u8]> {
     }
 }
 
-/// What the store would say of `event`, which is numbered but not yet written, if it were asked for `draft`.
+/// What the store would say of `event`, which is numbered but not yet written, if it were asked for
+/// `draft`.
 pub(super) fn namesake(event: &Event, draft: &Draft) -> Namesake {
     Namesake {
         receipt: Receipt {

@@ -1,7 +1,8 @@
 //! From a request to the disk.
 //!
-//! An event is checked before it comes near the store ([`read`]), and is answered only after the commit that holds it
-//! ([`Committer`]). A request is stored whole or not at all, and never fails because of another in its commit.
+//! An event is checked before it comes near the store ([`read`]), and is answered only after the
+//! commit that holds it ([`Committer`]). A request is stored whole or not at all, and never fails
+//! because of another in its commit.
 
 mod append;
 mod committer;

@@ -90,11 +90,21 @@ pub struct Posted {
 
 impl Posted {
     pub fn one(draft: Draft, bytes: usize) -> Self {
-        Self { drafts: vec![draft], is_batch: false, bytes, key: None }
+        Self {
+            drafts: vec![draft],
+            is_batch: false,
+            bytes,
+            key: None,
+        }
     }
 
     pub fn batch(drafts: Vec<Draft>, bytes: usize) -> Self {
-        Self { drafts, is_batch: true, bytes, key: None }
+        Self {
+            drafts,
+            is_batch: true,
+            bytes,
+            key: None,
+        }
     }
 }
 
@@ -104,16 +114,22 @@ pub fn events(body: &[u8], form: &Form, catalog: &Catalog, budget: &Budget) -> R
         let draft = Draft::from_cloud_event(CloudEvent::from_binary_mode(headers, body)?)?;
         return Ok(Posted::one(draft.check(catalog, budget)?, body.len()));
     }
-    let (text, read) = (json::text(body)?, |text| event(text, form)?.check(catalog, budget));
+    let (text, read) = (json::text(body)?, |text| {
+        event(text, form)?.check(catalog, budget)
+    });
     match (form, text.trim_ascii_start().starts_with('[')) {
         (Form::CloudEvent, _) | (Form::Json, false) => Ok(Posted::one(read(text)?, body.len())),
         (_, false) => {
             json::object::<IgnoredAny>(text)?;
-            Err(Error::invalid(Findings::WHOLE, "must be an array, or be sent as application/cloudevents+json"))
+            Err(Error::invalid(
+                Findings::WHOLE,
+                "must be an array, or be sent as application/cloudevents+json",
+            ))
         }
         (_, true) => {
             let items = json::items(text, MAX_EVENTS)?;
-            let items = items.ok_or_else(|| Error::TooLarge("A batch may have at most 1,000 events".into()))?;
+            let items = items
+                .ok_or_else(|| Error::TooLarge("A batch may have at most 1,000 events".into()))?;
             let drafts = items
                 .into_iter()
                 .enumerate()
@@ -126,7 +142,9 @@ pub fn events(body: &[u8], form: &Form, catalog: &Catalog, budget: &Budget) -> R
 fn check_size(event: &[u8]) -> Result<()> {
     match event.len() {
         ..=MAX_EVENT_BYTES => Ok(()),
-        size => Err(Error::TooLarge(format!("An event may be at most 1 MiB, and this one is {size} bytes"))),
+        size => Err(Error::TooLarge(format!(
+            "An event may be at most 1 MiB, and this one is {size} bytes"
+        ))),
     }
 }
 
@@ -145,14 +163,30 @@ fn event(text: &str, form: &Form) -> Result<Draft> {
         return Draft::from_cloud_event(CloudEvent::from_json(text.as_bytes())?);
     }
     let event: NewEvent = json::object(text)?;
-    let actor =
-        |Object(NewActor { kind, id, name, email, address })| Box::new(Actor { kind, id, name, email, address });
+    let actor = |Object(NewActor {
+                     kind,
+                     id,
+                     name,
+                     email,
+                     address,
+                 })| {
+        Box::new(Actor {
+            kind,
+            id,
+            name,
+            email,
+            address,
+        })
+    };
     Ok(Draft {
         id: event.id,
         source: event.source,
         subject: event.subject,
         time: event.time,
-        resource: NamedResource::either([("resourceId", event.resource_id), ("mailboxId", event.mailbox_id)])?,
+        resource: NamedResource::either([
+            ("resourceId", event.resource_id),
+            ("mailboxId", event.mailbox_id),
+        ])?,
         actor: event.actor.map(actor),
         recipients: event.recipients.unwrap_or_default(),
         data: event.data.map(Data::Json),

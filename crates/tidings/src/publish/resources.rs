@@ -20,7 +20,11 @@ pub struct Description {
 }
 
 pub fn details(resource: Resource) -> Arc<envelope::Resource> {
-    Arc::new(envelope::Resource { id: resource.id.to_string(), name: resource.name, attributes: resource.attributes.0 })
+    Arc::new(envelope::Resource {
+        id: resource.id.to_string(),
+        name: resource.name,
+        attributes: resource.attributes.0,
+    })
 }
 
 pub(super) struct Resources<'a>(HashMap<(OrganizationSerial, &'a ResourceId), Known>);
@@ -35,10 +39,14 @@ impl Known {
     fn new(stored: Stored<Resource>) -> Self {
         let follows_source = stored.described_at.is_some() && !stored.deleted;
         let row = follows_source.then(|| stored.clone());
-        Self { details: details(stored.record), row }
+        Self {
+            details: details(stored.record),
+            row,
+        }
     }
 
-    /// The sender's word comes first. What the API has added to the resource stays, since filters may rest on it.
+    /// The sender's word comes first. What the API has added to the resource stays, since filters
+    /// may rest on it.
     fn as_described(&self, description: &Description) -> envelope::Resource {
         let mut attributes = description.attributes.clone();
         if self.row.is_none() || attributes.is_empty() {
@@ -46,8 +54,16 @@ impl Known {
                 attributes.entry(name).or_insert_with(|| value.clone());
             }
         }
-        let name = description.name.as_ref().unwrap_or(&self.details.name).clone();
-        envelope::Resource { id: self.details.id.clone(), name, attributes }
+        let name = description
+            .name
+            .as_ref()
+            .unwrap_or(&self.details.name)
+            .clone();
+        envelope::Resource {
+            id: self.details.id.clone(),
+            name,
+            attributes,
+        }
     }
 }
 
@@ -55,11 +71,21 @@ impl<'a> Resources<'a> {
     pub async fn load(tx: &Tx, batches: &[(OrganizationSerial, &'a [Draft])]) -> Result<Self> {
         let mut named = HashSet::new();
         for &(organization, drafts) in batches {
-            named.extend(drafts.iter().filter_map(|draft| Some((organization, &draft.resource.as_ref()?.id))));
+            named.extend(
+                drafts
+                    .iter()
+                    .filter_map(|draft| Some((organization, &draft.resource.as_ref()?.id))),
+            );
         }
         let named = Vec::from_iter(named);
         let stored = tx.each_resource(&named).await?;
-        Ok(Self(named.into_iter().zip(stored).filter_map(|(key, found)| Some((key, Known::new(found?)))).collect()))
+        Ok(Self(
+            named
+                .into_iter()
+                .zip(stored)
+                .filter_map(|(key, found)| Some((key, Known::new(found?))))
+                .collect(),
+        ))
     }
 
     pub fn has(&self, organization: OrganizationSerial, id: &'a ResourceId) -> bool {
@@ -67,7 +93,11 @@ impl<'a> Resources<'a> {
     }
 
     /// The resource as a draft's event is to show it.
-    pub fn of(&self, organization: OrganizationSerial, draft: &'a Draft) -> Option<Arc<envelope::Resource>> {
+    pub fn of(
+        &self,
+        organization: OrganizationSerial,
+        draft: &'a Draft,
+    ) -> Option<Arc<envelope::Resource>> {
         let known = self.0.get(&(organization, &draft.resource.as_ref()?.id))?;
         match &draft.if_unknown {
             IfUnknown::Create(description) => Some(Arc::new(known.as_described(description))),
@@ -75,8 +105,8 @@ impl<'a> Resources<'a> {
         }
     }
 
-    /// Creates the resource that a source's event describes, or updates it if a source created it. An event that
-    /// arrives after a later one changes nothing.
+    /// Creates the resource that a source's event describes, or updates it if a source created it.
+    /// An event that arrives after a later one changes nothing.
     pub async fn describe(
         &mut self,
         tx: &Tx,
@@ -85,9 +115,16 @@ impl<'a> Resources<'a> {
         description: &Description,
         now: Time,
     ) -> Result<()> {
-        let Some(named) = &draft.resource else { return Ok(()) };
+        let Some(named) = &draft.resource else {
+            return Ok(());
+        };
         let key = (stream.organization, &named.id);
-        let described_at = Some(draft.time.as_ref().map_or(now, |time| now.min(time.timestamp().into())));
+        let described_at = Some(
+            draft
+                .time
+                .as_ref()
+                .map_or(now, |time| now.min(time.timestamp().into())),
+        );
 
         let Some(known) = self.0.get_mut(&key) else {
             let mut new = Resource::new(stream, named.id.clone(), now);

@@ -8,14 +8,21 @@ use super::Output;
 use crate::{app::App, chain::Ends, error::Result, event_view::ActorView, keys, system};
 
 fn target(event: &Event) -> Option<serde_json::Value> {
-    let (kind, id, name) =
-        match (event.event_type.as_str().strip_prefix(SYSTEM_PREFIX), &event.subject, &event.context.resource) {
-            (Some("delivery.exhausted" | "replay.started"), Some(id), _) => ("endpoint", id, None),
-            (Some(name), Some(id), _) => (name.split('.').next()?, id, None),
-            (None, Some(subject), _) => ("subject", subject, None),
-            (_, None, Some(resource)) => (&*event.context.resource_name, &resource.id, Some(&resource.name)),
-            (_, None, None) => return None,
-        };
+    let (kind, id, name) = match (
+        event.event_type.as_str().strip_prefix(SYSTEM_PREFIX),
+        &event.subject,
+        &event.context.resource,
+    ) {
+        (Some("delivery.exhausted" | "replay.started"), Some(id), _) => ("endpoint", id, None),
+        (Some(name), Some(id), _) => (name.split('.').next()?, id, None),
+        (None, Some(subject), _) => ("subject", subject, None),
+        (_, None, Some(resource)) => (
+            &*event.context.resource_name,
+            &resource.id,
+            Some(&resource.name),
+        ),
+        (_, None, None) => return None,
+    };
     Some(json!({"type": kind, "id": id, "name": name}))
 }
 
@@ -36,13 +43,16 @@ fn entry(event: &Event) -> AuditEntry {
         actor: json!(ActorView::from(event.context.actor.clone())).to_string(),
         target: target(event).map(|target| target.to_string()),
         outcome: if is_failure { "failure" } else { "success" }.into(),
-        changes: own_data.and_then(|data| Document::new(data.as_str()).find("/changes")).map(String::from),
+        changes: own_data
+            .and_then(|data| Document::new(data.as_str()).find("/changes"))
+            .map(String::from),
         hash: String::new(),
     }
 }
 
 pub(super) async fn take(app: &App, stretches: Vec<Untaken>) -> Result<()> {
-    let output = |stretch: Untaken| Output::new(&stretch, stretch.events.iter().map(entry).collect());
+    let output =
+        |stretch: Untaken| Output::new(&stretch, stretch.events.iter().map(entry).collect());
     let (outputs, parts) = (stretches.into_iter().map(output).collect(), app.clone());
 
     let write = async move |tx: Tx| {
@@ -55,7 +65,11 @@ pub(super) async fn take(app: &App, stretches: Vec<Untaken>) -> Result<()> {
             output.rows.iter_mut().for_each(|entry| ends.append(entry));
             ends.through = ends.through.max(output.through);
             let seal = Some(ends.seal(&parts.vault, position.organization));
-            positions.push(Position { sequence: output.through, seal, ..position });
+            positions.push(Position {
+                sequence: output.through,
+                seal,
+                ..position
+            });
             entries.extend(output.rows);
         }
         tx.add_audit_entries(&entries).await?;
@@ -67,8 +81,13 @@ pub(super) async fn take(app: &App, stretches: Vec<Untaken>) -> Result<()> {
 /// Removes the entries that were accepted at or before `horizon`, `slice` at a time.
 pub async fn prune(app: &App, horizon: Time, slice: usize) -> Result<(), StoreError> {
     let held = app.cluster.held();
-    for organization in app.store.read(async move |tx| tx.audits_to_prune(held, horizon).await).await? {
-        let step = |app: App| async move |tx| prune_some(&app, &tx, organization, horizon, slice).await;
+    for organization in app
+        .store
+        .read(async move |tx| tx.audits_to_prune(held, horizon).await)
+        .await?
+    {
+        let step =
+            |app: App| async move |tx| prune_some(&app, &tx, organization, horizon, slice).await;
         let may_prune = || app.may_delete_until(horizon, app.config().audit_retention);
         while may_prune() && app.store.write_aside(step(app.clone())).await? {}
     }
@@ -83,17 +102,30 @@ async fn prune_some(
     horizon: Time,
     slice: usize,
 ) -> Result<bool, StoreError> {
-    let Some(Some(position)) = tx.lock_positions(Reader::Audit, &[organization]).await?.pop() else { return Ok(false) };
+    let Some(Some(position)) = tx
+        .lock_positions(Reader::Audit, &[organization])
+        .await?
+        .pop()
+    else {
+        return Ok(false);
+    };
     keys::confirm(tx, &app.vault).await?;
     let mut ends = Ends::open(&app.vault, &position);
     let mut front = tx.audit_chain(organization, i64::MIN, slice).await?;
     keys::plain_urls::restore_hashed_changes(tx, &app.vault, &mut front.items).await?;
     let corrections = tx.time_corrections(organization).await?;
-    let is_expired = |entry: &&AuditEntry| corrections.apply(entry.sequence, entry.accepted_at) <= horizon;
+    let is_expired =
+        |entry: &&AuditEntry| corrections.apply(entry.sequence, entry.accepted_at) <= horizon;
     let expired: Vec<_> = front.items.iter().take_while(is_expired).collect();
-    let Some(last) = expired.last() else { return Ok(false) };
+    let Some(last) = expired.last() else {
+        return Ok(false);
+    };
     expired.iter().for_each(|entry| ends.prune(entry));
     tx.prune_audit(organization, last.sequence).await?;
-    tx.set_positions(&[Position { seal: Some(ends.seal(&app.vault, organization)), ..position }]).await?;
+    tx.set_positions(&[Position {
+        seal: Some(ends.seal(&app.vault, organization)),
+        ..position
+    }])
+    .await?;
     Ok(expired.len() == front.items.len())
 }

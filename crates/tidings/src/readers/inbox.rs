@@ -6,7 +6,8 @@ use tidings_store::{Position, Reader, Tx, Untaken};
 use super::{Output, prepare};
 use crate::{app::App, error::Result, notify};
 
-/// A transaction takes no further event once it has this many items, since one event may be for thousands.
+/// A transaction takes no further event once it has this many items, since one event may be for
+/// thousands.
 const SLICE_ITEMS: usize = 1000;
 
 /// Returns the streams of which it took less than it was given.
@@ -25,20 +26,30 @@ pub(super) async fn take(app: &App, stretches: Vec<Untaken>) -> Result<Vec<Organ
                     break;
                 }
                 let made = notify::notification(event, catalog.of(&event.event_type));
-                items +=
-                    made.iter().flat_map(|(_, addressed)| addressed).map(|to| 1 + to.exceptions.len()).sum::<usize>();
+                items += made
+                    .iter()
+                    .flat_map(|(_, addressed)| addressed)
+                    .map(|to| 1 + to.exceptions.len())
+                    .sum::<usize>();
                 output.rows.extend(made);
             }
             outputs.push(output);
         }
         (outputs, unfinished)
     };
-    let (outputs, unfinished) = if is_empty { make() } else { prepare(make).await? };
+    let (outputs, unfinished) = if is_empty {
+        make()
+    } else {
+        prepare(make).await?
+    };
 
     let write = async move |tx: Tx| {
         let (mut rows, mut positions) = (Vec::new(), Vec::new());
         for (output, position) in Output::claim(&tx, Reader::Inbox, outputs).await? {
-            positions.push(Position { sequence: output.through, ..position });
+            positions.push(Position {
+                sequence: output.through,
+                ..position
+            });
             rows.extend(output.rows);
         }
         tx.notify(&rows).await?;

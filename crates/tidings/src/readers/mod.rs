@@ -1,5 +1,6 @@
-//! The stream's readers: the search index, the inboxes and the audit log. Each follows the stored stream at its own
-//! pace, on the node that holds the organization, so none of them is on the way of a webhook.
+//! The stream's readers: the search index, the inboxes and the audit log. Each follows the stored
+//! stream at its own pace, on the node that holds the organization, so none of them is on the way
+//! of a webhook.
 
 mod arrears;
 mod audit;
@@ -32,15 +33,23 @@ const NO_ORGANIZATION: OrganizationSerial = OrganizationSerial(-1);
 
 /// Accepting an event counts as so many attempts.
 pub const EVENT_WORK: usize = 10;
-/// While a node's work in a second is more than this, a reader rests so many times as long as it has worked.
+/// While a node's work in a second is more than this, a reader rests so many times as long as it
+/// has worked.
 const BUSY: f64 = 22_000.0;
 const REST: f64 = 8.0;
-/// The rest shrinks as the reader falls behind, to nothing at this lag. So a burst goes first, and a lasting load is
-/// still read.
+/// The rest shrinks as the reader falls behind, to nothing at this lag. So a burst goes first, and
+/// a lasting load is still read.
 const PATIENCE: Duration = Duration::from_secs(60);
 
 pub async fn run(app: App, reader: Reader) {
-    let (mut pace, mut failed) = (Pace { since: Instant::now(), count: 0, is_busy: false }, HashMap::new());
+    let (mut pace, mut failed) = (
+        Pace {
+            since: Instant::now(),
+            count: 0,
+            is_busy: false,
+        },
+        HashMap::new(),
+    );
     loop {
         app.arrears.any(reader).await;
         let began = Instant::now();
@@ -56,7 +65,8 @@ pub async fn run(app: App, reader: Reader) {
     }
 }
 
-/// Gives each stream that has grown one turn, unless it has lately `failed`. Returns whether that was enough for all.
+/// Gives each stream that has grown one turn, unless it has lately `failed`. Returns whether that
+/// was enough for all.
 async fn pass(
     app: &App,
     reader: Reader,
@@ -66,17 +76,37 @@ async fn pass(
     let (due, held, mut is_done) = (app.arrears.take(reader), app.cluster.held(), true);
     let due = match due {
         Some(due) => due,
-        None => app.long_read(NO_ORGANIZATION, async move |tx| Ok(tx.behind(reader, held).await?)).await?,
+        None => {
+            app.long_read(NO_ORGANIZATION, async move |tx| {
+                Ok(tx.behind(reader, held).await?)
+            })
+            .await?
+        }
     };
     failed.retain(|_, time| time.elapsed() < PAUSE_AFTER_FAILURE);
-    let mut queue: VecDeque<_> = due.into_iter().filter(|&it| held.contains(it) && !failed.contains_key(&it)).collect();
+    let mut queue: VecDeque<_> = due
+        .into_iter()
+        .filter(|&it| held.contains(it) && !failed.contains_key(&it))
+        .collect();
     let mut at_once = STREAMS_AT_ONCE;
     while !queue.is_empty() {
-        let (some, began) = (Vec::from_iter(queue.drain(..queue.len().min(at_once))), Instant::now());
+        let (some, began) = (
+            Vec::from_iter(queue.drain(..queue.len().min(at_once))),
+            Instant::now(),
+        );
         let again = match (take(app, reader, some.clone()).await, &some[..]) {
-            (Ok(Taken { passed_over, unfinished, oldest }), _) => {
+            (
+                Ok(Taken {
+                    passed_over,
+                    unfinished,
+                    oldest,
+                }),
+                _,
+            ) => {
                 is_done &= unfinished.is_empty();
-                unfinished.into_iter().for_each(|organization| app.arrears.note_for(reader, organization));
+                unfinished
+                    .into_iter()
+                    .for_each(|organization| app.arrears.note_for(reader, organization));
                 pace.give_way(app, began.elapsed(), oldest).await;
                 passed_over
             }
@@ -92,22 +122,36 @@ async fn pass(
                 some
             }
         };
-        again.into_iter().rev().for_each(|organization| queue.push_front(organization));
+        again
+            .into_iter()
+            .rev()
+            .for_each(|organization| queue.push_front(organization));
     }
-    failed.keys().for_each(|&organization| app.arrears.note_for(reader, organization));
+    failed
+        .keys()
+        .for_each(|&organization| app.arrears.note_for(reader, organization));
     Ok(is_done)
 }
 
-/// Makes the audit entries of every event that the organization has accepted so far. Returns the stream's last sequence.
+/// Makes the audit entries of every event that the organization has accepted so far. Returns the
+/// stream's last sequence.
 ///
-/// It does the reader's work itself, since the reader may be resting, or on a node that has just died. That is safe on
-/// any node: a position moves only from where it was read, so each event is still taken once.
+/// It does the reader's work itself, since the reader may be resting, or on a node that has just
+/// died. That is safe on any node: a position moves only from where it was read, so each event is
+/// still taken once.
 pub async fn catch_up_audit(app: &App, organization: OrganizationSerial) -> Result<i64> {
-    let stream = app.store.read(async move |tx| tx.stream(organization).await).await?;
+    let stream = app
+        .store
+        .read(async move |tx| tx.stream(organization).await)
+        .await?;
     let head = stream.ok_or(Error::NotFound("organization"))?.sequence;
     loop {
-        let position = app.store.read(async move |tx| tx.position(Reader::Audit, organization).await).await?;
-        // With no position the organization is deleted or its log is damaged, which the caller finds for itself.
+        let position = app
+            .store
+            .read(async move |tx| tx.position(Reader::Audit, organization).await)
+            .await?;
+        // With no position the organization is deleted or its log is damaged, which the caller
+        // finds for itself.
         if position.is_none_or(|position| position.sequence >= head) {
             return Ok(head);
         }
@@ -126,12 +170,22 @@ struct Taken {
 
 async fn take(app: &App, reader: Reader, organizations: Vec<OrganizationSerial>) -> Result<Taken> {
     let read = async move |tx: Tx| Ok(tx.untaken(reader, &organizations).await?);
-    let (mut stretches, empty): (Vec<_>, Vec<_>) =
-        app.long_read(NO_ORGANIZATION, read).await?.into_iter().partition(|it| it.through > it.after);
+    let (mut stretches, empty): (Vec<_>, Vec<_>) = app
+        .long_read(NO_ORGANIZATION, read)
+        .await?
+        .into_iter()
+        .partition(|it| it.through > it.after);
     // The order in which their rows are locked.
     stretches.sort_unstable_by_key(|stretch| stretch.organization);
-    let oldest = stretches.iter().filter_map(|stretch| Some(stretch.events.first()?.accepted_at)).min();
-    let mut unfinished: Vec<_> = stretches.iter().filter(|it| it.through < it.head).map(|it| it.organization).collect();
+    let oldest = stretches
+        .iter()
+        .filter_map(|stretch| Some(stretch.events.first()?.accepted_at))
+        .min();
+    let mut unfinished: Vec<_> = stretches
+        .iter()
+        .filter(|it| it.through < it.head)
+        .map(|it| it.organization)
+        .collect();
     if !stretches.is_empty() {
         app.forget_if_stale();
         match reader {
@@ -140,7 +194,11 @@ async fn take(app: &App, reader: Reader, organizations: Vec<OrganizationSerial>)
             Reader::Inbox => unfinished.extend(inbox::take(app, stretches).await?),
         }
     }
-    Ok(Taken { passed_over: empty.iter().map(|it| it.organization).collect(), unfinished, oldest })
+    Ok(Taken {
+        passed_over: empty.iter().map(|it| it.organization).collect(),
+        unfinished,
+        oldest,
+    })
 }
 
 /// A reader's output for one stream, and the way by which it moves the position.
@@ -153,20 +211,42 @@ struct Output<T> {
 
 impl<T> Output<T> {
     fn new(stretch: &Untaken, rows: Vec<T>) -> Self {
-        Self { organization: stretch.organization, after: stretch.after, through: stretch.through, rows }
+        Self {
+            organization: stretch.organization,
+            after: stretch.after,
+            through: stretch.through,
+            rows,
+        }
     }
 
-    /// Locks their positions, and leaves out those that have been moved or deleted since they were read.
-    async fn claim(tx: &Tx, reader: Reader, all: Vec<Self>) -> Result<Vec<(Self, Position)>, StoreError> {
-        let positions = tx.lock_positions(reader, &Vec::from_iter(all.iter().map(|it| it.organization))).await?;
-        let claimed = all.into_iter().zip(positions).filter_map(|(output, position)| Some((output, position?)));
-        Ok(claimed.filter(|(output, position)| position.sequence == output.after).collect())
+    /// Locks their positions, and leaves out those that have been moved or deleted since they were
+    /// read.
+    async fn claim(
+        tx: &Tx,
+        reader: Reader,
+        all: Vec<Self>,
+    ) -> Result<Vec<(Self, Position)>, StoreError> {
+        let positions = tx
+            .lock_positions(
+                reader,
+                &Vec::from_iter(all.iter().map(|it| it.organization)),
+            )
+            .await?;
+        let claimed = all
+            .into_iter()
+            .zip(positions)
+            .filter_map(|(output, position)| Some((output, position?)));
+        Ok(claimed
+            .filter(|(output, position)| position.sequence == output.after)
+            .collect())
     }
 }
 
 /// Off the threads that serve requests.
 async fn prepare<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(|_| Error::Stopping)
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|_| Error::Stopping)
 }
 
 struct Pace {
@@ -180,12 +260,21 @@ impl Pace {
     async fn give_way(&mut self, app: &App, worked: Duration, oldest: Option<Time>) {
         if self.since.elapsed() >= INTERVAL {
             let (since, count) = (Instant::now(), app.arrears.counted());
-            *self =
-                Self { is_busy: (count - self.count) as f64 > BUSY * self.since.elapsed().as_secs_f64(), since, count };
+            *self = Self {
+                is_busy: (count - self.count) as f64 > BUSY * self.since.elapsed().as_secs_f64(),
+                since,
+                count,
+            };
         }
-        let patience = PATIENCE.saturating_sub(oldest.map_or(Duration::ZERO, |oldest| app.clock.now().since(oldest)));
+        let patience = PATIENCE
+            .saturating_sub(oldest.map_or(Duration::ZERO, |oldest| app.clock.now().since(oldest)));
         if self.is_busy && !patience.is_zero() {
-            sleep(worked.mul_f64(REST * patience.div_duration_f64(PATIENCE)).min(5 * INTERVAL)).await;
+            sleep(
+                worked
+                    .mul_f64(REST * patience.div_duration_f64(PATIENCE))
+                    .min(5 * INTERVAL),
+            )
+            .await;
         }
     }
 }

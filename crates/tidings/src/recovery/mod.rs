@@ -1,8 +1,8 @@
 //! Carrying out resends and replays.
 //!
-//! Any node stores the request. The node that sends for the organization then queues the deliveries, a slice at a time
-//! between commits, so nothing else writes to them meanwhile. Each slice commits with its position, so a crash repeats
-//! and skips nothing.
+//! Any node stores the request. The node that sends for the organization then queues the
+//! deliveries, a slice at a time between commits, so nothing else writes to them meanwhile. Each
+//! slice commits with its position, so a crash repeats and skips nothing.
 
 mod replay;
 mod resend;
@@ -64,9 +64,22 @@ async fn jobs(app: &App) -> Result<Vec<Job>> {
     let held = app.cluster.held();
     let read = async move |tx: Tx| {
         let resends = tx.endpoints_with_resends(held).await?.into_iter();
-        let resends = resends.map(|(organization, endpoint)| Job::Resends(Lane { organization, endpoint }));
+        let resends = resends.map(|(organization, endpoint)| {
+            Job::Resends(Lane {
+                organization,
+                endpoint,
+            })
+        });
         let replays = tx.running_replays(held).await?.into_iter();
-        let replays = replays.map(|(organization, endpoint, id)| Job::Replay(Lane { organization, endpoint }, id));
+        let replays = replays.map(|(organization, endpoint, id)| {
+            Job::Replay(
+                Lane {
+                    organization,
+                    endpoint,
+                },
+                id,
+            )
+        });
         Ok(resends.chain(replays).collect())
     };
     app.store.read(read).await
@@ -79,7 +92,8 @@ async fn work(app: App, job: Job) -> Job {
         let step = async {
             // So that two replays do not both find an event missing.
             let _turn = app.quotas.recovery_steps.take(lane.organization, 1).await?;
-            // A delivery that the lane has yet to be handed must not be changed under the hand-over.
+            // A delivery that the lane has yet to be handed must not be changed under the
+            // hand-over.
             let seen = app.dispatcher.seen(lane.organization).await;
             match &job {
                 Job::Resends(_) => resend::step(&app, lane, seen).await,
@@ -102,11 +116,14 @@ async fn work(app: App, job: Job) -> Job {
     job
 }
 
-/// Runs `queue`, which may change the deliveries among `sequences`, and tells the lane. It gets `None` if the endpoint
-/// takes no deliveries any more.
+/// Runs `queue`, which may change the deliveries among `sequences`, and tells the lane. It gets
+/// `None` if the endpoint takes no deliveries any more.
 async fn write<F>(
     app: &App,
-    Lane { organization, endpoint }: Lane,
+    Lane {
+        organization,
+        endpoint,
+    }: Lane,
     sequences: RangeInclusive<i64>,
     queue: impl FnOnce(Tx, Option<Requeue>) -> F + Send + 'static,
 ) -> Result<Step, Error>
@@ -116,12 +133,19 @@ where
     let parts = app.clone();
     let slice = async move |tx: Tx, _| {
         // So that no deactivation comes between the check and the commit.
-        let version = tx.lock_streams(&[organization].into()).await?.pop().map_or(i64::MAX, |stream| stream.version);
+        let version = tx
+            .lock_streams(&[organization].into())
+            .await?
+            .pop()
+            .map_or(i64::MAX, |stream| stream.version);
         // What was cut off must be in the history before it can be taken from there.
         if tx.sweep_cutoff_of(endpoint, CUTOFF_ROWS).await? {
             return Ok(());
         }
-        let (snapshot, now) = (parts.directory.at(&tx, organization, version).await?, parts.clock.now());
+        let (snapshot, now) = (
+            parts.directory.at(&tx, organization, version).await?,
+            parts.clock.now(),
+        );
         let to = snapshot.taking(endpoint).map(|target| Requeue {
             endpoint,
             epoch: target.endpoint.epoch,
@@ -133,8 +157,12 @@ where
         queue(tx, to).await
     };
     let _turn = app.quotas.recovery_writes.take(organization, 1).await?;
-    let result = app.write_as_holder(Partitions::of(organization), slice).await;
+    let result = app
+        .write_as_holder(Partitions::of(organization), slice)
+        .await;
     // Also after an error, since it may have committed.
-    app.dispatcher.requeued(organization, endpoint, sequences).await;
+    app.dispatcher
+        .requeued(organization, endpoint, sequences)
+        .await;
     Ok(result?.map_or(Step::Wait, |()| Step::GoOn))
 }

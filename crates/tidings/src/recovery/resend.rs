@@ -8,10 +8,17 @@ use crate::{app::App, error::Result};
 const SLICE: usize = 32;
 
 pub(super) async fn step(app: &App, lane: Lane, seen: i64) -> Result<Step> {
-    let mut sequences = app.store.read(async move |tx| tx.resends(lane.endpoint, SLICE).await).await?;
-    let Some(&first) = sequences.first() else { return Ok(Step::End) };
+    let mut sequences = app
+        .store
+        .read(async move |tx| tx.resends(lane.endpoint, SLICE).await)
+        .await?;
+    let Some(&first) = sequences.first() else {
+        return Ok(Step::End);
+    };
     sequences.retain(|&sequence| sequence <= seen);
-    let Some(&last) = sequences.last() else { return Ok(Step::Wait) };
+    let Some(&last) = sequences.last() else {
+        return Ok(Step::Wait);
+    };
 
     let queue = async move |tx: Tx, to: Option<Requeue>| {
         for sequence in sequences {

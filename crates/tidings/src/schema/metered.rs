@@ -1,5 +1,5 @@
-//! Data as the validator sees it: every look costs steps, and once they are spent it all seems empty, which brings the
-//! validator to a quick end.
+//! Data as the validator sees it: every look costs steps, and once they are spent it all seems
+//! empty, which brings the validator to a quick end.
 
 use std::{borrow::Cow, cell::Cell};
 
@@ -11,7 +11,8 @@ use serde_json::{Map, Number, Value};
 
 use super::cost::Prices;
 
-/// Ordinary schemas take a few steps for each value, and a step takes some tens of nanoseconds at most.
+/// Ordinary schemas take a few steps for each value, and a step takes some tens of nanoseconds at
+/// most.
 const STEPS_FOR_A_REQUEST: u64 = 40_000_000;
 const STEPS_FOR_A_MOMENT: u64 = 100_000;
 
@@ -41,17 +42,22 @@ impl Budget {
 pub(super) struct Meter<'a> {
     pub budget: &'a Budget,
     pub prices: Prices,
-    /// What making an error costs, beside its copy of the value. It is 0 when the validator makes none.
+    /// What making an error costs, beside its copy of the value. It is 0 when the validator makes
+    /// none.
     pub error: u64,
 }
 
 impl<'a> Meter<'a> {
     pub fn node(&'a self, value: &'a Value) -> Part<'a, Value> {
-        Part { value, meter: Some(self) }
+        Part {
+            value,
+            meter: Some(self),
+        }
     }
 }
 
-/// Some of the data. A member's name, which the validator makes a value of, has no meter: it was paid for as a name.
+/// Some of the data. A member's name, which the validator makes a value of, has no meter: it was
+/// paid for as a name.
 pub(super) struct Part<'a, T: ?Sized> {
     value: &'a T,
     meter: Option<&'a Meter<'a>>,
@@ -68,7 +74,9 @@ impl<T: ?Sized> Copy for Part<'_, T> {}
 impl<'a, T: ?Sized> Part<'a, T> {
     /// Whether there were that many steps left. They are not even counted if there are none.
     fn pay(&self, steps: impl FnOnce(&Prices) -> u64) -> bool {
-        let Some(Meter { budget, prices, .. }) = self.meter else { return true };
+        let Some(Meter { budget, prices, .. }) = self.meter else {
+            return true;
+        };
         if !budget.is_spent() {
             budget.0.set(budget.0.get().saturating_sub(steps(prices)));
         }
@@ -76,7 +84,10 @@ impl<'a, T: ?Sized> Part<'a, T> {
     }
 
     fn to<U: ?Sized>(self, value: &'a U) -> Part<'a, U> {
-        Part { value, meter: self.meter }
+        Part {
+            value,
+            meter: self.meter,
+        }
     }
 
     fn look(&self) -> &'a T {
@@ -90,7 +101,10 @@ pub(super) fn bytes(value: &Value) -> u64 {
     64 + match value {
         Value::String(text) => text.len() as u64,
         Value::Array(items) => items.iter().map(bytes).sum(),
-        Value::Object(members) => members.iter().map(|(name, value)| 64 + name.len() as u64 + bytes(value)).sum(),
+        Value::Object(members) => members
+            .iter()
+            .map(|(name, value)| 64 + name.len() as u64 + bytes(value))
+            .sum(),
         _ => 0,
     }
 }
@@ -111,7 +125,10 @@ impl Json for Metered {
     }
 
     fn with_string_node<T>((): &mut (), text: &str, take: impl FnOnce(Part<'_, Value>) -> T) -> T {
-        take(Part { value: &text.into(), meter: None })
+        take(Part {
+            value: &text.into(),
+            meter: None,
+        })
     }
 }
 
@@ -130,12 +147,23 @@ impl<'a> Node<'a, Metered> for Part<'a, Value> {
 
     fn as_string(&self) -> Option<Cow<'a, str>> {
         let text = self.look().as_str()?;
-        Some(if self.pay(|prices| prices.text_byte * text.len() as u64) { text } else { "" }.into())
+        Some(
+            if self.pay(|prices| prices.text_byte * text.len() as u64) {
+                text
+            } else {
+                ""
+            }
+            .into(),
+        )
     }
 
     fn string_length(&self) -> Option<u64> {
         let text = self.look().as_str()?;
-        Some(if self.pay(|_| text.len() as u64 / 16) { text.chars().count() as u64 } else { 0 })
+        Some(if self.pay(|_| text.len() as u64 / 16) {
+            text.chars().count() as u64
+        } else {
+            0
+        })
     }
 
     fn as_number(&self) -> Option<&'a Number> {
@@ -155,7 +183,8 @@ impl<'a> Node<'a, Metered> for Part<'a, Value> {
     }
 
     fn equals_value(&self, expected: &Value) -> bool {
-        self.pay(|_| bytes(self.value) / BYTES_COMPARED_IN_A_STEP) && cmp::equal(self.value, expected)
+        self.pay(|_| bytes(self.value) / BYTES_COMPARED_IN_A_STEP)
+            && cmp::equal(self.value, expected)
     }
 
     /// Every error takes its value from here.
@@ -164,7 +193,11 @@ impl<'a> Node<'a, Metered> for Part<'a, Value> {
             0 => bytes(self.value) / BYTES_COMPARED_IN_A_STEP,
             error => error + bytes(self.value),
         };
-        if self.pay(steps) { Cow::Borrowed(self.value) } else { Cow::Owned(Value::Null) }
+        if self.pay(steps) {
+            Cow::Borrowed(self.value)
+        } else {
+            Cow::Owned(Value::Null)
+        }
     }
 
     fn identity(&self) -> Option<NodeIdentity> {
@@ -189,8 +222,9 @@ impl<'a> Object<'a, Metered> for Part<'a, Map<String, Value>> {
     fn members(&self) -> Self::MembersIter {
         let this = *self;
         Box::new(this.value.iter().map_while(move |(name, value)| {
-            let steps =
-                |prices: &Prices| 4 + prices.value + prices.name_byte * name.len() as u64 + name.len() as u64 / 16;
+            let steps = |prices: &Prices| {
+                4 + prices.value + prices.name_byte * name.len() as u64 + name.len() as u64 / 16
+            };
             this.pay(steps).then(|| (&**name, this.to(value)))
         }))
     }
@@ -206,6 +240,10 @@ impl<'a> Array<'a, Metered> for Part<'a, [Value]> {
 
     fn elements(&self) -> Self::ElementsIter {
         let this = *self;
-        Box::new(this.value.iter().map_while(move |item| this.pay(|prices| prices.value).then(|| this.to(item))))
+        Box::new(
+            this.value
+                .iter()
+                .map_while(move |item| this.pay(|prices| prices.value).then(|| this.to(item))),
+        )
     }
 }

@@ -1,7 +1,7 @@
 //! What a schema says of the places in its data, read from its text and with no data at hand.
 //!
-//! The answers err on the side of "may": whatever keyword is not understood here is taken to allow anything. So nothing
-//! is refused that valid data could have.
+//! The answers err on the side of "may": whatever keyword is not understood here is taken to allow
+//! anything. So nothing is refused that valid data could have.
 
 use std::{cell::Cell, collections::BTreeSet};
 
@@ -63,8 +63,12 @@ impl<'a> Outline<'a> {
     pub fn of(root: &'a Value) -> Self {
         Self {
             root,
-            is_old_draft: root["$schema"].as_str().is_some_and(|draft| draft.contains("draft-0")),
-            has_inner_ids: root.as_object().is_some_and(|keywords| keywords.values().any(has_id)),
+            is_old_draft: root["$schema"]
+                .as_str()
+                .is_some_and(|draft| draft.contains("draft-0")),
+            has_inner_ids: root
+                .as_object()
+                .is_some_and(|keywords| keywords.values().any(has_id)),
             steps_left: Cell::new(MAX_STEPS),
         }
     }
@@ -78,12 +82,19 @@ impl<'a> Outline<'a> {
     pub fn names_at(&self, path: &[String]) -> BTreeSet<&'a str> {
         let mut schemas = self.branches(vec![self.root]);
         for step in path {
-            let child =
-                |schema: &'a Value| schema["properties"].get(step).or_else(|| element(schema, step.parse().ok()?));
+            let child = |schema: &'a Value| {
+                schema["properties"]
+                    .get(step)
+                    .or_else(|| element(schema, step.parse().ok()?))
+            };
             schemas = self.branches(schemas.into_iter().filter_map(child).collect());
         }
-        let properties = schemas.into_iter().filter_map(|schema| schema["properties"].as_object());
-        properties.flat_map(|properties| properties.keys().map(String::as_str)).collect()
+        let properties = schemas
+            .into_iter()
+            .filter_map(|schema| schema["properties"].as_object());
+        properties
+            .flat_map(|properties| properties.keys().map(String::as_str))
+            .collect()
     }
 
     /// Returns false once the steps are used up.
@@ -94,8 +105,12 @@ impl<'a> Outline<'a> {
 
     /// Where the schema's `$ref` leads, if it has one that is a plain pointer.
     fn referenced(&self, schema: &Value) -> Option<&'a Value> {
-        let fragment = schema["$ref"].as_str()?.strip_prefix('#').filter(|_| !self.has_inner_ids)?;
-        self.root.pointer(&percent_decode_str(fragment).decode_utf8().ok()?)
+        let fragment = schema["$ref"]
+            .as_str()?
+            .strip_prefix('#')
+            .filter(|_| !self.has_inner_ids)?;
+        self.root
+            .pointer(&percent_decode_str(fragment).decode_utf8().ok()?)
     }
 
     /// These schemas, and all that may apply to the same value through them.
@@ -103,9 +118,22 @@ impl<'a> Outline<'a> {
         let mut branches = Vec::new();
         while let Some(schema) = pending.pop_if(|_| self.take_step()) {
             pending.extend(self.referenced(schema));
-            pending.extend(["allOf", "anyOf", "oneOf"].iter().flat_map(|keyword| subschemas(schema, keyword)));
-            pending.extend(["if", "then", "else"].iter().filter_map(|keyword| schema.get(keyword)));
-            pending.extend(schema["dependentSchemas"].as_object().into_iter().flat_map(|by_name| by_name.values()));
+            pending.extend(
+                ["allOf", "anyOf", "oneOf"]
+                    .iter()
+                    .flat_map(|keyword| subschemas(schema, keyword)),
+            );
+            pending.extend(
+                ["if", "then", "else"]
+                    .iter()
+                    .filter_map(|keyword| schema.get(keyword)),
+            );
+            pending.extend(
+                schema["dependentSchemas"]
+                    .as_object()
+                    .into_iter()
+                    .flat_map(|by_name| by_name.values()),
+            );
             branches.push(schema);
         }
         branches
@@ -122,17 +150,25 @@ impl<'a> Outline<'a> {
         if self.is_old_draft && schema.get("$ref").is_some() {
             return true;
         }
-        let has_choice = |keyword| schema.get(keyword).is_none() || subschemas(schema, keyword).iter().any(allows);
-        if !subschemas(schema, "allOf").iter().all(allows) || !has_choice("anyOf") || !has_choice("oneOf") {
+        let has_choice = |keyword| {
+            schema.get(keyword).is_none() || subschemas(schema, keyword).iter().any(allows)
+        };
+        if !subschemas(schema, "allOf").iter().all(allows)
+            || !has_choice("anyOf")
+            || !has_choice("oneOf")
+        {
             return false;
         }
 
         let Some((step, path)) = wanted.path.split_first() else {
             return wanted.types.iter().any(|name| allows_type(schema, name));
         };
-        let allows_below = |child: &'a Value| self.allows(child, Wanted { path, ..wanted }, depth + 1);
-        let as_element = |index| allows_type(schema, "array") && element(schema, index).is_none_or(allows_below);
-        let as_property = allows_type(schema, "object") && self.property(schema, step).is_none_or(allows_below);
+        let allows_below =
+            |child: &'a Value| self.allows(child, Wanted { path, ..wanted }, depth + 1);
+        let as_element =
+            |index| allows_type(schema, "array") && element(schema, index).is_none_or(allows_below);
+        let as_property =
+            allows_type(schema, "object") && self.property(schema, step).is_none_or(allows_below);
         as_property || step.parse().is_ok_and(as_element)
     }
 
@@ -147,12 +183,16 @@ impl<'a> Outline<'a> {
         if let Some(additional) = schema.get("additionalProperties") {
             return Some(additional);
         }
-        let unevaluated = schema.get("unevaluatedProperties").filter(|_| !self.is_old_draft)?;
+        let unevaluated = schema
+            .get("unevaluatedProperties")
+            .filter(|_| !self.is_old_draft)?;
         let may_evaluate = |branch: &Value| {
             branch["properties"].get(name).is_some()
                 || branch.get("patternProperties").is_some()
                 || branch.get("additionalProperties").is_some()
-                || branch.get("unevaluatedProperties").is_some_and(|rule| *rule != false)
+                || branch
+                    .get("unevaluatedProperties")
+                    .is_some_and(|rule| *rule != false)
                 || branch.get("$ref").is_some() && self.referenced(branch).is_none()
         };
         let is_evaluated = self.branches(vec![schema]).into_iter().any(may_evaluate);
@@ -175,17 +215,49 @@ mod tests {
         for (schema, pointer, expected) in [
             (json!(true), "/a", true),
             (json!({"properties": {"a": false}}), "/a", false),
-            (json!({"properties": {"a": {"type": ["string", "null"]}}}), "/a/b", false),
-            (json!({"patternProperties": {"^a": {}}, "additionalProperties": false}), "/ab", true),
+            (
+                json!({"properties": {"a": {"type": ["string", "null"]}}}),
+                "/a/b",
+                false,
+            ),
+            (
+                json!({"patternProperties": {"^a": {}}, "additionalProperties": false}),
+                "/ab",
+                true,
+            ),
             (json!({"allOf": [named, closed]}), "/a", false),
             (json!({"oneOf": [named, closed]}), "/a", true),
-            (json!({"allOf": [named], "unevaluatedProperties": false}), "/a", true),
-            (json!({"allOf": [named], "unevaluatedProperties": false}), "/b", false),
-            (json!({"type": "array", "prefixItems": [{}], "items": false}), "/0", true),
-            (json!({"type": "array", "prefixItems": [{}], "items": false}), "/1", false),
+            (
+                json!({"allOf": [named], "unevaluatedProperties": false}),
+                "/a",
+                true,
+            ),
+            (
+                json!({"allOf": [named], "unevaluatedProperties": false}),
+                "/b",
+                false,
+            ),
+            (
+                json!({"type": "array", "prefixItems": [{}], "items": false}),
+                "/0",
+                true,
+            ),
+            (
+                json!({"type": "array", "prefixItems": [{}], "items": false}),
+                "/1",
+                false,
+            ),
             (json!({"type": "array"}), "/a", false),
-            (json!({"properties": {"a": {"$ref": "#"}, "b": {}}, "additionalProperties": false}), "/a/a/b", true),
-            (json!({"properties": {"a": {"$ref": "#"}, "b": {}}, "additionalProperties": false}), "/a/a/c", false),
+            (
+                json!({"properties": {"a": {"$ref": "#"}, "b": {}}, "additionalProperties": false}),
+                "/a/a/b",
+                true,
+            ),
+            (
+                json!({"properties": {"a": {"$ref": "#"}, "b": {}}, "additionalProperties": false}),
+                "/a/a/c",
+                false,
+            ),
             (
                 json!({"$schema": draft_7, "$ref": "#/definitions/a", "definitions": {"a": {}}, "type": "null"}),
                 "/a",

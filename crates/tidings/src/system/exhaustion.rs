@@ -1,4 +1,5 @@
-//! Reporting deliveries that were given up. Those of `system.` types never are, so a report cannot lead to another.
+//! Reporting deliveries that were given up. Those of `system.` types never are, so a report cannot
+//! lead to another.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -12,7 +13,8 @@ use crate::{
     publish::{Draft, Handover, append_own},
 };
 
-/// So many of an endpoint's within [`WINDOW`] raise an event each. The others are a mass, which raises one at its end.
+/// So many of an endpoint's within [`WINDOW`] raise an event each. The others are a mass, which
+/// raises one at its end.
 const FEW: usize = 10;
 const WINDOW: Duration = Duration::from_secs(60);
 
@@ -34,7 +36,14 @@ impl<'a> Exhaustion<'a> {
         reason: ErrorCode,
         count: usize,
     ) -> Self {
-        Self { organization, endpoint, count, is_exact: count < MAX_COUNTED, reason: Some(reason), delivery: None }
+        Self {
+            organization,
+            endpoint,
+            count,
+            is_exact: count < MAX_COUNTED,
+            reason: Some(reason),
+            delivery: None,
+        }
     }
 
     pub fn new(
@@ -43,16 +52,29 @@ impl<'a> Exhaustion<'a> {
         reason: Option<ErrorCode>,
         count: usize,
     ) -> Self {
-        Self { organization, endpoint: Some(endpoint), count, is_exact: true, reason, delivery: None }
+        Self {
+            organization,
+            endpoint: Some(endpoint),
+            count,
+            is_exact: true,
+            reason,
+            delivery: None,
+        }
     }
 
     /// Those that are reported now. The others are counted.
     pub async fn of_outcomes(tx: &Tx, exhausted: &[&'a Outcome], now: Time) -> Result<Vec<Self>> {
-        let (mut each, mut tallies, mut reported) = (BTreeMap::<_, Vec<_>>::new(), Vec::new(), Vec::new());
-        for Outcome { delivery, .. } in exhausted.iter().filter(|it| !it.delivery.event_type.is_system()) {
+        let (mut each, mut tallies, mut reported) =
+            (BTreeMap::<_, Vec<_>>::new(), Vec::new(), Vec::new());
+        for Outcome { delivery, .. } in exhausted
+            .iter()
+            .filter(|it| !it.delivery.event_type.is_system())
+        {
             each.entry(delivery.endpoint).or_default().push(delivery);
         }
-        for (stored, (&endpoint, deliveries)) in tx.tallies(each.keys()).await?.into_iter().zip(&each) {
+        for (stored, (&endpoint, deliveries)) in
+            tx.tallies(each.keys()).await?.into_iter().zip(&each)
+        {
             let organization = deliveries[0].organization;
             let mut tally = stored.unwrap_or(Tally {
                 endpoint,
@@ -70,7 +92,8 @@ impl<'a> Exhaustion<'a> {
                         ..Self::new(organization, endpoint, delivery.error_code, 1)
                     });
                 } else {
-                    (tally.unreported, tally.error_code) = (tally.unreported + 1, delivery.error_code);
+                    (tally.unreported, tally.error_code) =
+                        (tally.unreported + 1, delivery.error_code);
                 }
             }
             tallies.push(tally);
@@ -79,12 +102,24 @@ impl<'a> Exhaustion<'a> {
     }
 
     /// Up to `limit` whose window has ended. A mass goes on being one for as long as it lasts.
-    pub async fn masses(tx: &Tx, partitions: Partitions, now: Time, limit: usize) -> Result<Vec<Self>> {
+    pub async fn masses(
+        tx: &Tx,
+        partitions: Partitions,
+        now: Time,
+        limit: usize,
+    ) -> Result<Vec<Self>> {
         let mut ended = tx.take_tallies(partitions, now - WINDOW, limit).await?;
         ended.retain(|tally| tally.unreported > 0);
-        tx.set_tallies(&Vec::from_iter(ended.iter().map(|it| Tally { since: now, unreported: 0, ..it.clone() })))
-            .await?;
-        Ok(ended.iter().map(|it| Self::new(it.organization, it.endpoint, it.error_code, it.unreported)).collect())
+        tx.set_tallies(&Vec::from_iter(ended.iter().map(|it| Tally {
+            since: now,
+            unreported: 0,
+            ..it.clone()
+        })))
+        .await?;
+        Ok(ended
+            .iter()
+            .map(|it| Self::new(it.organization, it.endpoint, it.error_code, it.unreported))
+            .collect())
     }
 
     /// In the same transaction.
@@ -92,8 +127,15 @@ impl<'a> Exhaustion<'a> {
         append_own(app, tx, &Self::drafts(app, tx, all).await?).await
     }
 
-    pub async fn drafts(app: &Parts, tx: &Tx, all: &[Self]) -> Result<Vec<(OrganizationSerial, Draft)>> {
-        let keys: Vec<_> = all.iter().filter_map(|it| Some((it.organization, it.delivery?.sequence))).collect();
+    pub async fn drafts(
+        app: &Parts,
+        tx: &Tx,
+        all: &[Self],
+    ) -> Result<Vec<(OrganizationSerial, Draft)>> {
+        let keys: Vec<_> = all
+            .iter()
+            .filter_map(|it| Some((it.organization, it.delivery?.sequence)))
+            .collect();
         let (mut event_ids, mut drafts) = (tx.event_ids(&keys).await?.into_iter(), Vec::new());
         for it in all.iter().filter(|it| it.count > 0) {
             let delivery = it.delivery.map(|delivery| {
@@ -103,7 +145,11 @@ impl<'a> Exhaustion<'a> {
                 })
             });
             // A node has the settings at hand for what it has just sent.
-            let snapshot = match app.directory.known(it.organization).filter(|_| delivery.is_some()) {
+            let snapshot = match app
+                .directory
+                .known(it.organization)
+                .filter(|_| delivery.is_some())
+            {
                 Some(snapshot) => snapshot,
                 None => app.directory.current(tx, it.organization).await?,
             };
@@ -112,14 +158,24 @@ impl<'a> Exhaustion<'a> {
                 found => found.flatten().map(|target| &target.endpoint),
             };
             let facts = endpoint.map(|it| {
-                Facts::new("endpoint", &it.id, json!({"id": it.id, "url": it.masked_url}))
-                    .in_resource(it.resource_id.clone())
+                Facts::new(
+                    "endpoint",
+                    &it.id,
+                    json!({"id": it.id, "url": it.masked_url}),
+                )
+                .in_resource(it.resource_id.clone())
             });
-            let last_error =
-                it.reason.and_then(ErrorCode::giving_up).or(it.delivery.and_then(|last| last.last_error.as_deref()));
-            let report =
-                Report::about(EXHAUSTED, facts.as_ref()).with("count", it.count).with("countIsExact", it.is_exact);
-            let report = report.with("errorCode", it.reason).with("lastError", last_error).with("delivery", delivery);
+            let last_error = it
+                .reason
+                .and_then(ErrorCode::giving_up)
+                .or(it.delivery.and_then(|last| last.last_error.as_deref()));
+            let report = Report::about(EXHAUSTED, facts.as_ref())
+                .with("count", it.count)
+                .with("countIsExact", it.is_exact);
+            let report = report
+                .with("errorCode", it.reason)
+                .with("lastError", last_error)
+                .with("delivery", delivery);
             drafts.extend(report.with_copy(it.organization, &snapshot.organization));
         }
         Ok(drafts)

@@ -62,15 +62,25 @@ pub fn rules(event_type: &EventType) -> &'static Arc<Rules> {
         let rules = |name, summary| Rules {
             organization_only: true,
             audit: true,
-            summary: Template::new(&format!("{summary}{{{{ ' by ' ~ actor.name if actor.name else '' }}}}.")).ok(),
-            notify: (name == DISABLED).then(when_disabled).and_then(|notify| notify.compile().ok()),
+            summary: Template::new(&format!(
+                "{summary}{{{{ ' by ' ~ actor.name if actor.name else '' }}}}."
+            ))
+            .ok(),
+            notify: (name == DISABLED)
+                .then(when_disabled)
+                .and_then(|notify| notify.compile().ok()),
             ..Rules::default()
         };
-        TYPES.iter().map(|&(name, summary)| (name, rules(name, summary).into())).collect()
+        TYPES
+            .iter()
+            .map(|&(name, summary)| (name, rules(name, summary).into()))
+            .collect()
     });
     ALL.get(event_type.as_str()).unwrap_or(Rules::none())
 }
 
 pub fn has_match(pattern: &TypePattern) -> bool {
-    TYPES.iter().any(|(name, _)| name.parse().is_ok_and(|name| pattern.matches(&name)))
+    TYPES
+        .iter()
+        .any(|(name, _)| name.parse().is_ok_and(|name| pattern.matches(&name)))
 }

@@ -27,9 +27,18 @@ pub struct Facts {
 impl Facts {
     /// `view` is the thing as callers read it, which is without its secrets.
     pub fn new(noun: &'static str, id: impl ToString, view: impl Serialize) -> Self {
-        let mut fields = if let Ok(Value::Object(fields)) = serde_json::to_value(view) { fields } else { Map::new() };
+        let mut fields = if let Ok(Value::Object(fields)) = serde_json::to_value(view) {
+            fields
+        } else {
+            Map::new()
+        };
         fields.retain(|name, _| !LEFT_OUT.contains(&name.as_str()));
-        Self { noun, id: id.to_string(), resource: None, fields }
+        Self {
+            noun,
+            id: id.to_string(),
+            resource: None,
+            fields,
+        }
     }
 
     pub fn in_resource(self, resource: Option<ResourceId>) -> Self {
@@ -38,7 +47,11 @@ impl Facts {
 }
 
 fn shown(value: &Value) -> Value {
-    if value.to_string().len() > MAX_VALUE_BYTES { "(too long to show)".into() } else { value.clone() }
+    if value.to_string().len() > MAX_VALUE_BYTES {
+        "(too long to show)".into()
+    } else {
+        value.clone()
+    }
 }
 
 pub struct Report {
@@ -54,14 +67,23 @@ pub struct Report {
 impl Report {
     /// Of something that is not a change to its fields.
     pub fn about(name: &str, thing: Option<&Facts>) -> Self {
-        let shown = |thing: &Facts| thing.fields.iter().map(|(name, value)| (name.clone(), shown(value))).collect();
+        let shown = |thing: &Facts| {
+            thing
+                .fields
+                .iter()
+                .map(|(name, value)| (name.clone(), shown(value)))
+                .collect()
+        };
         Self {
             event_type: name.parse().expect("it is one of Tidings' own names"),
             subject: thing.map(|thing| thing.id.clone()),
             resource: thing.and_then(|thing| thing.resource.clone()),
-            data: Map::from_iter(
-                thing.map(|thing| (thing.noun.replace("event_type", "eventType"), Value::Object(shown(thing)))),
-            ),
+            data: Map::from_iter(thing.map(|thing| {
+                (
+                    thing.noun.replace("event_type", "eventType"),
+                    Value::Object(shown(thing)),
+                )
+            })),
             changes: Map::new(),
             is_update: false,
             actor: None,
@@ -70,24 +92,42 @@ impl Report {
 
     /// That it was created, or if there is a `before`, updated.
     pub fn saved(before: Option<&Facts>, after: &Facts) -> Self {
-        let verb = if before.is_some() { "updated" } else { "created" };
-        Self { is_update: before.is_some(), ..Self::changed(verb, before, after) }
+        let verb = if before.is_some() {
+            "updated"
+        } else {
+            "created"
+        };
+        Self {
+            is_update: before.is_some(),
+            ..Self::changed(verb, before, after)
+        }
     }
 
     pub fn changed(verb: &str, before: Option<&Facts>, after: &Facts) -> Self {
-        Self::about(&format!("system.{}.{verb}", after.noun), Some(after)).with_changes(before, Some(after))
+        Self::about(&format!("system.{}.{verb}", after.noun), Some(after))
+            .with_changes(before, Some(after))
     }
 
     pub fn removed(verb: &str, thing: &Facts) -> Self {
-        Self::about(&format!("system.{}.{verb}", thing.noun), Some(thing)).with_changes(Some(thing), None)
+        Self::about(&format!("system.{}.{verb}", thing.noun), Some(thing))
+            .with_changes(Some(thing), None)
     }
 
     fn with_changes(mut self, before: Option<&Facts>, after: Option<&Facts>) -> Self {
-        for name in after.or(before).into_iter().flat_map(|thing| thing.fields.keys()).filter(|name| *name != "id") {
-            let [from, to] =
-                [before, after].map(|thing| thing.and_then(|it| it.fields.get(name)).unwrap_or(&Value::Null));
+        for name in after
+            .or(before)
+            .into_iter()
+            .flat_map(|thing| thing.fields.keys())
+            .filter(|name| *name != "id")
+        {
+            let [from, to] = [before, after].map(|thing| {
+                thing
+                    .and_then(|it| it.fields.get(name))
+                    .unwrap_or(&Value::Null)
+            });
             if from != to {
-                self.changes.insert(name.clone(), json!({"from": shown(from), "to": shown(to)}));
+                self.changes
+                    .insert(name.clone(), json!({"from": shown(from), "to": shown(to)}));
             }
         }
         self
@@ -95,13 +135,18 @@ impl Report {
 
     /// For a secret, of which only that can be said.
     pub fn with_hidden_change(mut self, field: &str, has_changed: bool) -> Self {
-        self.changes.extend(has_changed.then(|| (field.into(), json!({"from": "(hidden)", "to": "(hidden)"}))));
+        self.changes.extend(
+            has_changed.then(|| (field.into(), json!({"from": "(hidden)", "to": "(hidden)"}))),
+        );
         self
     }
 
     /// For a field that is shown masked, and so may read the same before and after a change.
     pub fn with_masked_change(mut self, field: &str, from: &str, to: &str) -> Self {
-        self.changes.insert(field.into(), json!({"from": shown(&from.into()), "to": shown(&to.into())}));
+        self.changes.insert(
+            field.into(),
+            json!({"from": shown(&from.into()), "to": shown(&to.into())}),
+        );
         self
     }
 
@@ -123,10 +168,15 @@ impl Report {
             return None;
         }
         let mut data = self.data.clone();
-        data.extend((!self.changes.is_empty()).then(|| ("changes".into(), self.changes.clone().into())));
+        data.extend(
+            (!self.changes.is_empty()).then(|| ("changes".into(), self.changes.clone().into())),
+        );
         Some(Draft {
             subject: self.subject.clone(),
-            resource: self.resource.clone().map(|id| NamedResource { id, field: "resourceId" }),
+            resource: self.resource.clone().map(|id| NamedResource {
+                id,
+                field: "resourceId",
+            }),
             if_unknown: IfUnknown::Omit,
             actor: self.actor.clone(),
             data: JsonText::encode(&data).ok().map(Data::Json),
@@ -141,8 +191,19 @@ impl Report {
         serial: OrganizationSerial,
         owner: &envelope::Organization,
     ) -> Vec<(OrganizationSerial, Draft)> {
-        let Some(draft) = self.with("organization", owner).draft() else { return Vec::new() };
-        let copy = (OrganizationSerial::OPERATOR, Draft { resource: None, ..draft.clone() });
-        [(serial, draft)].into_iter().chain((serial != copy.0).then_some(copy)).collect()
+        let Some(draft) = self.with("organization", owner).draft() else {
+            return Vec::new();
+        };
+        let copy = (
+            OrganizationSerial::OPERATOR,
+            Draft {
+                resource: None,
+                ..draft.clone()
+            },
+        );
+        [(serial, draft)]
+            .into_iter()
+            .chain((serial != copy.0).then_some(copy))
+            .collect()
     }
 }

@@ -1,6 +1,7 @@
 //! An event's JSON, as the values that a template sees.
 //!
-//! An object or array is taken apart only when a template first looks into it, and each number is read from its text.
+//! An object or array is taken apart only when a template first looks into it, and each number is
+//! read from its text.
 
 use std::{
     collections::BTreeMap,
@@ -23,10 +24,18 @@ impl Field {
     pub fn of(json: &RawValue) -> Self {
         let text = json.get();
         let value = match text.as_bytes().first() {
-            Some(b'{') => Value::from_object(Members { json: text.into(), parsed: OnceLock::new() }),
-            Some(b'[') => Value::from_object(Elements { json: text.into(), parsed: OnceLock::new() }),
+            Some(b'{') => Value::from_object(Members {
+                json: text.into(),
+                parsed: OnceLock::new(),
+            }),
+            Some(b'[') => Value::from_object(Elements {
+                json: text.into(),
+                parsed: OnceLock::new(),
+            }),
             // A string with half a surrogate pair is no text, and counts as missing.
-            Some(b'"') => serde_json::from_str::<String>(text).map(Value::from).unwrap_or_default(),
+            Some(b'"') => serde_json::from_str::<String>(text)
+                .map(Value::from)
+                .unwrap_or_default(),
             Some(b't' | b'f') => Value::from(text == "true"),
             Some(b'n') => Value::from(()),
             _ => return Self::of_number(text),
@@ -64,9 +73,12 @@ impl Members {
     /// A member that is null counts as missing, so that it is never written out as "None".
     fn parsed(&self) -> &BTreeMap<String, Field> {
         self.parsed.get_or_init(|| {
-            let members: BTreeMap<String, &RawValue> = serde_json::from_str(&self.json).unwrap_or_default();
+            let members: BTreeMap<String, &RawValue> =
+                serde_json::from_str(&self.json).unwrap_or_default();
             let present = members.into_iter().filter(|(_, json)| json.get() != "null");
-            present.map(|(name, json)| (name, Field::of(json))).collect()
+            present
+                .map(|(name, json)| (name, Field::of(json)))
+                .collect()
         })
     }
 }
@@ -77,7 +89,14 @@ impl Object for Members {
     }
 
     fn enumerate(self: &Arc<Self>) -> Enumerator {
-        self.mapped_rev_enumerator(|members| Box::new(members.parsed().keys().map(|name| Value::from(name.as_str()))))
+        self.mapped_rev_enumerator(|members| {
+            Box::new(
+                members
+                    .parsed()
+                    .keys()
+                    .map(|name| Value::from(name.as_str())),
+            )
+        })
     }
 
     fn enumerator_len(self: &Arc<Self>) -> Option<usize> {

@@ -1,8 +1,9 @@
 //! Printing a number with the digits that it was published with: `19.90`, and not `19.9`.
 //!
-//! MiniJinja compares and computes only with its own numbers, which have no room for a text. So a template gets plain
-//! floats, and the text of each that it reads is remembered by its value until the rendering ends. Wherever a float
-//! becomes text, it is looked up: in the formatter, and in the filters that `rewrite.rs` puts into the template.
+//! MiniJinja compares and computes only with its own numbers, which have no room for a text. So a
+//! template gets plain floats, and the text of each that it reads is remembered by its value until
+//! the rendering ends. Wherever a float becomes text, it is looked up: in the formatter, and in the
+//! filters that `rewrite.rs` puts into the template.
 
 use std::{cell::RefCell, collections::HashMap, sync::Arc};
 
@@ -17,7 +18,8 @@ pub(super) const EACH_AS_PUBLISHED: &str = "_each_as_published";
 pub(super) const AS_COMPUTED: &str = "_as_computed";
 
 thread_local! {
-    /// By the float's bits. Of two texts for one value, the one that was read last is kept, as the one being printed.
+    /// By the float's bits. Of two texts for one value, the one that was read last is kept, as the
+    /// one being printed.
     static TEXTS: RefCell<HashMap<u64, Arc<str>>> = RefCell::default();
 }
 
@@ -41,7 +43,8 @@ fn float_bits(value: &Value) -> Option<u64> {
 
 /// The text of a float that came from the event. Any other value stays as it is.
 pub(super) fn as_published(value: &Value) -> Value {
-    let text = float_bits(value).and_then(|bits| TEXTS.with_borrow(|texts| texts.get(&bits).cloned()));
+    let text =
+        float_bits(value).and_then(|bits| TEXTS.with_borrow(|texts| texts.get(&bits).cloned()));
     text.map_or_else(|| value.clone(), |text| Value::from(&*text))
 }
 
@@ -51,10 +54,16 @@ fn each_as_published(list: &Value) -> Value {
         return list.clone();
     }
     let list = list.clone();
-    Value::make_iterable(move || list.try_iter().into_iter().flatten().map(|element| as_published(&element)))
+    Value::make_iterable(move || {
+        list.try_iter()
+            .into_iter()
+            .flatten()
+            .map(|element| as_published(&element))
+    })
 }
 
-/// Comes before a filter whose result is a new number even if its value is the same, as that of `19.90 | round(1)` is.
+/// Comes before a filter whose result is a new number even if its value is the same, as that of
+/// `19.90 | round(1)` is.
 fn as_computed(value: &Value) -> Value {
     if let Some(bits) = float_bits(value) {
         TEXTS.with_borrow_mut(|texts| texts.remove(&bits));
@@ -63,7 +72,9 @@ fn as_computed(value: &Value) -> Value {
 }
 
 pub(super) fn install(environment: &mut Environment<'static>) {
-    environment.set_formatter(|output, state, value| minijinja::escape_formatter(output, state, &as_published(value)));
+    environment.set_formatter(|output, state, value| {
+        minijinja::escape_formatter(output, state, &as_published(value))
+    });
     environment.add_filter(AS_PUBLISHED, as_published);
     environment.add_filter(EACH_AS_PUBLISHED, each_as_published);
     environment.add_filter(AS_COMPUTED, as_computed);

@@ -1,5 +1,6 @@
-//! Puts the filters of `numbers.rs` into a template, at the places where MiniJinja makes text of a number without
-//! asking the formatter: the operands of `~`, and the input of a filter that works on text.
+//! Puts the filters of `numbers.rs` into a template, at the places where MiniJinja makes text of a
+//! number without asking the formatter: the operands of `~`, and the input of a filter that works
+//! on text.
 
 use minijinja::{
     Error,
@@ -14,15 +15,16 @@ use super::numbers::{AS_COMPUTED, AS_PUBLISHED, EACH_AS_PUBLISHED};
 struct Operand {
     has_begun: bool,
     follows_tilde: bool,
-    /// It has an operator that binds more tightly than `~`, so a filter at its end would apply to only a part of it.
+    /// It has an operator that binds more tightly than `~`, so a filter at its end would apply to
+    /// only a part of it.
     is_computed: bool,
 }
 
 /// The filter to put before the one of this name.
 fn filter_before(name: &str) -> Option<&'static str> {
     match name {
-        "string" | "replace" | "trim" | "upper" | "lower" | "title" | "capitalize" | "indent" | "truncate"
-        | "urlencode" | "escape" | "e" | "safe" => Some(AS_PUBLISHED),
+        "string" | "replace" | "trim" | "upper" | "lower" | "title" | "capitalize" | "indent"
+        | "truncate" | "urlencode" | "escape" | "e" | "safe" => Some(AS_PUBLISHED),
         "join" => Some(EACH_AS_PUBLISHED),
         "round" | "float" => Some(AS_COMPUTED),
         _ => None,
@@ -66,8 +68,13 @@ pub(super) fn with_number_filters(source: &str) -> Result<String, Error> {
                 insertions.push((previous_end, format!("|{AS_PUBLISHED} ")));
             }
             operand = match token {
-                Token::ParenClose | Token::BracketClose | Token::BraceClose => enclosing.pop().unwrap_or_default(),
-                _ => Operand { follows_tilde: is_tilde, ..Operand::default() },
+                Token::ParenClose | Token::BracketClose | Token::BraceClose => {
+                    enclosing.pop().unwrap_or_default()
+                }
+                _ => Operand {
+                    follows_tilde: is_tilde,
+                    ..Operand::default()
+                },
             };
         } else {
             operand.has_begun = true;
@@ -75,7 +82,12 @@ pub(super) fn with_number_filters(source: &str) -> Result<String, Error> {
                 Token::ParenOpen | Token::BracketOpen | Token::BraceOpen => {
                     enclosing.push(std::mem::take(&mut operand))
                 }
-                Token::Minus | Token::Mul | Token::Div | Token::FloorDiv | Token::Mod | Token::Pow => {
+                Token::Minus
+                | Token::Mul
+                | Token::Div
+                | Token::FloorDiv
+                | Token::Mod
+                | Token::Pow => {
                     operand.is_computed = true;
                 }
                 Token::Ident("is") if !is_attribute => operand.is_computed = true,
@@ -100,13 +112,27 @@ mod tests {
     #[test]
     fn filters_go_only_where_a_whole_value_becomes_text() {
         for (source, expected) in [
-            ("ż ~ a | trim {{ 'a ~ b' }}{# a ~ b #}", "ż ~ a | trim {{ 'a ~ b' }}{# a ~ b #}"),
+            (
+                "ż ~ a | trim {{ 'a ~ b' }}{# a ~ b #}",
+                "ż ~ a | trim {{ 'a ~ b' }}{# a ~ b #}",
+            ),
             ("ż{{- 'ż' ~ a.in[0] -}}", "ż{{- 'ż'|P  ~ a.in[0]|P  -}}"),
-            ("{{ a * b ~ -c ~ (d + e) ~ f is odd }}", "{{ a * b ~ -c ~ (d + e)|P  ~ f is odd }}"),
-            ("{{ f(a ~ b, c) if d else e | trim }}", "{{ f(a|P  ~ b|P , c) if d else e |P| trim }}"),
+            (
+                "{{ a * b ~ -c ~ (d + e) ~ f is odd }}",
+                "{{ a * b ~ -c ~ (d + e)|P  ~ f is odd }}",
+            ),
+            (
+                "{{ f(a ~ b, c) if d else e | trim }}",
+                "{{ f(a|P  ~ b|P , c) if d else e |P| trim }}",
+            ),
             ("{% set a = b ~ c %}", "{% set a = b|P  ~ c|P  %}"),
         ] {
-            assert_eq!(with_number_filters(source).unwrap().replace(AS_PUBLISHED, "P"), expected);
+            assert_eq!(
+                with_number_filters(source)
+                    .unwrap()
+                    .replace(AS_PUBLISHED, "P"),
+                expected
+            );
         }
     }
 }

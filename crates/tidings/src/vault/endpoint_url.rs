@@ -1,4 +1,5 @@
-//! An endpoint's URL is stored twice: whole and encrypted, and masked in plain text. These functions keep the two in step.
+//! An endpoint's URL is stored twice: whole and encrypted, and masked in plain text. These
+//! functions keep the two in step.
 
 use secrecy::SecretString;
 use tidings_engine::destination::masking;
@@ -8,10 +9,14 @@ use super::{Place, Vault};
 
 pub fn set(endpoint: &mut Endpoint, url: &str, vault: &Vault) {
     endpoint.masked_url = masking::mask(url);
-    endpoint.sealed_url = Some(vault.seal(&url.into(), Place::Url(endpoint.organization, &endpoint.id)));
+    endpoint.sealed_url =
+        Some(vault.seal(&url.into(), Place::Url(endpoint.organization, &endpoint.id)));
 }
 
 /// The whole URL, or `None` if what is stored is damaged.
 pub fn open(endpoint: &Endpoint, vault: &Vault) -> Option<SecretString> {
-    vault.open(endpoint.sealed_url.as_ref()?, Place::Url(endpoint.organization, &endpoint.id))
+    vault.open(
+        endpoint.sealed_url.as_ref()?,
+        Place::Url(endpoint.organization, &endpoint.id),
+    )
 }

@@ -1,4 +1,5 @@
-//! A disk that fails one flush with EIO, and loses the writes that it covered. `failing_disk.c` plays that disk.
+//! A disk that fails one flush with EIO, and loses the writes that it covered. `failing_disk.c`
+//! plays that disk.
 //!
 //! The loss shows only once the kernel's cache is gone, so each test ends with a power cut.
 #![cfg(target_os = "linux")]
@@ -27,10 +28,18 @@ impl Machine {
     async fn new() -> Self {
         let installation = Installation::on_sqlite();
         let mut compile = Command::new("cc");
-        compile.args(["-shared", "-fPIC", "-o"]).arg(installation.path("failing_disk.so"));
-        compile.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/failing_disk.c"));
+        compile
+            .args(["-shared", "-fPIC", "-o"])
+            .arg(installation.path("failing_disk.so"));
+        compile.arg(concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/tests/it/failing_disk.c"
+        ));
         Installation::success(&mut compile).await;
-        Self { installation, acknowledged: Vec::new() }
+        Self {
+            installation,
+            acknowledged: Vec::new(),
+        }
     }
 
     fn file(&self, name: &str) -> PathBuf {
@@ -51,7 +60,10 @@ impl Machine {
     async fn publish(&mut self, server: &Process, data: &str) -> bool {
         let id = format!("{:x}", fastrand::u64(..));
         let event = json!({"type": "t", "id": id, "data": data}).to_string();
-        let answer = server.demo().try_send(Method::POST, "/api/events", event).await;
+        let answer = server
+            .demo()
+            .try_send(Method::POST, "/api/events", event)
+            .await;
         let is_acknowledged = answer.is_ok_and(|answer| answer.status == 202);
         if is_acknowledged {
             self.acknowledged.push(id);
@@ -59,8 +71,14 @@ impl Machine {
         is_acknowledged
     }
 
-    /// Fails the next flush of a file, publishes until that has happened, and expects the server to end.
-    async fn publish_until_flush_fails(&mut self, server: Process, name: &str, data: fn() -> String) {
+    /// Fails the next flush of a file, publishes until that has happened, and expects the server to
+    /// end.
+    async fn publish_until_flush_fails(
+        &mut self,
+        server: Process,
+        name: &str,
+        data: fn() -> String,
+    ) {
         self.fail_next_flush_of(name);
         let trigger = self.file(&format!("{name}.fail"));
         eventually("the flush", async || {
@@ -72,10 +90,15 @@ impl Machine {
     }
 
     async fn expect_end(&self, server: Process) {
-        eventually("the server to say why it ends", async || server.output().contains("failed to flush").then_some(()))
-            .await;
+        eventually("the server to say why it ends", async || {
+            server.output().contains("failed to flush").then_some(())
+        })
+        .await;
         assert_eq!(server.exit_status().await.code(), Some(1));
-        assert!(self.file(LOG).metadata().unwrap().len() > 0, "the log is gone");
+        assert!(
+            self.file(LOG).metadata().unwrap().len() > 0,
+            "the log is gone"
+        );
     }
 
     /// Starts the server with the cache as the failure left it, publishes some more, and kills it.
@@ -94,14 +117,25 @@ impl Machine {
         }
         for name in [DATABASE, SEARCH_INDEX] {
             let connection = Connection::open(self.file(name)).unwrap();
-            let verdict: String = connection.query_one("PRAGMA integrity_check(1)", [], |row| row.get(0)).unwrap();
+            let verdict: String = connection
+                .query_one("PRAGMA integrity_check(1)", [], |row| row.get(0))
+                .unwrap();
             assert_eq!(verdict, "ok", "{name}");
         }
         let server = self.installation.start(&["--dev"]).await;
         let events = server.demo().whole("/api/events?type=t&limit=200").await;
         let stored: HashSet<_> = events.iter().map(|event| text(&event["id"])).collect();
-        let lost: Vec<_> = self.acknowledged.iter().filter(|id| !stored.contains(id.as_str())).collect();
-        assert!(lost.is_empty(), "{} of {} events are lost", lost.len(), self.acknowledged.len());
+        let lost: Vec<_> = self
+            .acknowledged
+            .iter()
+            .filter(|id| !stored.contains(id.as_str()))
+            .collect();
+        assert!(
+            lost.is_empty(),
+            "{} of {} events are lost",
+            lost.len(),
+            self.acknowledged.len()
+        );
     }
 }
 
@@ -112,30 +146,40 @@ fn half_a_megabyte() -> String {
 
 /// Fills the search index's log quickly.
 fn many_words() -> String {
-    (0..5000).map(|_| format!("{:x} ", fastrand::u64(..))).collect()
+    (0..5000)
+        .map(|_| format!("{:x} ", fastrand::u64(..)))
+        .collect()
 }
 
 #[tokio::test]
 async fn a_failed_flush_of_a_checkpoint_ends_the_server_and_loses_nothing() {
     let mut machine = Machine::new().await;
     let server = machine.start().await;
-    machine.publish_until_flush_fails(server, DATABASE, half_a_megabyte).await;
+    machine
+        .publish_until_flush_fails(server, DATABASE, half_a_megabyte)
+        .await;
     machine.run_again().await;
     machine.expect_nothing_lost_in_a_power_cut().await;
 }
 
 #[tokio::test]
-async fn pages_that_counted_as_moved_are_moved_again_though_another_program_keeps_the_database_open() {
+async fn pages_that_counted_as_moved_are_moved_again_though_another_program_keeps_the_database_open()
+ {
     let mut machine = Machine::new().await;
     let server = machine.start().await;
     for _ in 0..4 {
         assert!(machine.publish(&server, &half_a_megabyte()).await);
     }
-    // A checkpoint stops at this read's snapshot, and SQLite counts the pages before it as moved without a flush.
+    // A checkpoint stops at this read's snapshot, and SQLite counts the pages before it as moved
+    // without a flush.
     let other_program = Connection::open(machine.file(DATABASE)).unwrap();
     other_program.execute_batch("BEGIN").unwrap();
-    other_program.query_one("SELECT COUNT(*) FROM events", [], |_| Ok(())).unwrap();
-    machine.publish_until_flush_fails(server, DATABASE, half_a_megabyte).await;
+    other_program
+        .query_one("SELECT COUNT(*) FROM events", [], |_| Ok(()))
+        .unwrap();
+    machine
+        .publish_until_flush_fails(server, DATABASE, half_a_megabyte)
+        .await;
     other_program.execute_batch("COMMIT").unwrap();
 
     machine.run_again().await;
@@ -153,10 +197,13 @@ async fn a_failed_flush_of_a_commit_ends_the_server_and_later_commits_do_not_res
     assert!(!machine.publish(&server, "in doubt").await);
     machine.expect_end(server).await;
 
-    // This read keeps the log from starting again, so later commits are appended to the one that failed.
+    // This read keeps the log from starting again, so later commits are appended to the one that
+    // failed.
     let other_program = Connection::open(machine.file(DATABASE)).unwrap();
     other_program.execute_batch("BEGIN").unwrap();
-    other_program.query_one("SELECT COUNT(*) FROM events", [], |_| Ok(())).unwrap();
+    other_program
+        .query_one("SELECT COUNT(*) FROM events", [], |_| Ok(()))
+        .unwrap();
     machine.run_again().await;
     drop(other_program);
     machine.expect_nothing_lost_in_a_power_cut().await;
@@ -167,7 +214,9 @@ async fn a_failed_flush_of_the_search_index_ends_the_server_and_leaves_the_index
     for name in [SEARCH_INDEX, SEARCH_LOG] {
         let mut machine = Machine::new().await;
         let server = machine.start().await;
-        machine.publish_until_flush_fails(server, name, many_words).await;
+        machine
+            .publish_until_flush_fails(server, name, many_words)
+            .await;
         machine.run_again().await;
         machine.expect_nothing_lost_in_a_power_cut().await;
     }

@@ -10,11 +10,18 @@ async fn a_stream_begins_at_its_position_and_goes_on_with_new_events() {
     let rig = Rig::start("").await;
     rig.acme.publish_many(1000).await;
     rig.acme.publish_many(500).await;
-    let (mut whole, mut new) = (Events::open(&rig.acme, "after=0").await, Events::open(&rig.acme, "").await);
+    let (mut whole, mut new) = (
+        Events::open(&rig.acme, "after=0").await,
+        Events::open(&rig.acme, "").await,
+    );
     let mut resumed = Events::open(&rig.acme.with("last-event-id", "1498"), "after=0").await;
     let mut narrow = Events::open(&rig.acme, "after=0&type=rare.*").await;
     let mut viewer = Events::open(&rig.operator.user("v", "viewer").await, "").await;
-    rig.operator.organization("other").await.publish("rare.one").await;
+    rig.operator
+        .organization("other")
+        .await
+        .publish("rare.one")
+        .await;
     rig.operator.key("acme", &["event:read"]).await;
     rig.acme.publish("rare.one").await;
 
@@ -22,7 +29,10 @@ async fn a_stream_begins_at_its_position_and_goes_on_with_new_events() {
     assert_eq!(new.sequences(2).await, [1501, 1502]);
     assert_eq!(resumed.sequences(4).await, [1499, 1500, 1501, 1502]);
     let listed = rig.acme.list("/api/events?limit=1").await.remove(0);
-    assert_eq!([narrow.next().await, viewer.next().await], [listed.clone(), listed]);
+    assert_eq!(
+        [narrow.next().await, viewer.next().await],
+        [listed.clone(), listed]
+    );
 }
 
 #[tokio::test]
@@ -30,7 +40,13 @@ async fn data_keeps_its_lines_and_cannot_forge_an_event() {
     let rig = Rig::start("").await;
     let mut events = Events::open(&rig.acme, "").await;
     let data = "{\n\n  \"a\": \"\\n\\nid: 9\\ndata: x\"\n}";
-    rig.acme.publish_text(format!("{{\"type\": \"t\", \"data\": {}}}", data.replace('\n', "\r\n"))).await.is(202);
+    rig.acme
+        .publish_text(format!(
+            "{{\"type\": \"t\", \"data\": {}}}",
+            data.replace('\n', "\r\n")
+        ))
+        .await
+        .is(202);
     assert!(events.text().await.unwrap().contains(data));
     assert_eq!(events.last_id, Some(1));
 }
@@ -43,7 +59,13 @@ async fn each_of_many_readers_gets_every_event_once_while_they_pour_in() {
         readers.spawn(async move { events.sequences(400).await });
     }
     for _ in 0..40 {
-        rig.acme.post("/api/events", json!(vec![json!({"type": "t", "data": "a".repeat(1000)}); 10])).await.is(202);
+        rig.acme
+            .post(
+                "/api/events",
+                json!(vec![json!({"type": "t", "data": "a".repeat(1000)}); 10]),
+            )
+            .await
+            .is(202);
     }
     assert_eq!(readers.join_all().await, vec![Vec::from_iter(1..=400); 30]);
 }
@@ -51,14 +73,30 @@ async fn each_of_many_readers_gets_every_event_once_while_they_pour_in() {
 #[tokio::test]
 async fn a_stream_ends_with_its_credential_its_organization_or_the_server() {
     let rig = Rig::start("").await;
-    let key = rig.operator.post("/api/organizations/acme/keys", json!({"scopes": ["event:read"]})).await.is(201);
+    let key = rig
+        .operator
+        .post(
+            "/api/organizations/acme/keys",
+            json!({"scopes": ["event:read"]}),
+        )
+        .await
+        .is(201);
     let revoked = Events::open(&rig.operator.bearer(text(&key["key"])), "").await;
     let expired = Events::open(&rig.operator.user("u", "viewer").await, "").await;
     let deleted = Events::open(&rig.operator.organization("other").await, "").await;
     let mut lasting = Events::open(&rig.acme, "type=t").await;
 
-    rig.operator.delete(&format!("/api/organizations/acme/keys/{}", text(&key["id"]))).await.is(204);
-    rig.operator.delete("/api/organizations/other").await.is(204);
+    rig.operator
+        .delete(&format!(
+            "/api/organizations/acme/keys/{}",
+            text(&key["id"])
+        ))
+        .await
+        .is(204);
+    rig.operator
+        .delete("/api/organizations/other")
+        .await
+        .is(204);
     rig.advance(3600);
     rig.acme.publish("t").await;
     for mut events in [revoked, expired, deleted] {
@@ -72,9 +110,18 @@ async fn a_stream_ends_with_its_credential_its_organization_or_the_server() {
 #[tokio::test]
 async fn a_reader_that_stops_reading_is_dropped_and_holds_nobody_up() {
     let rig = Rig::start("").await;
-    let (mut stalled, mut other) = (Events::open(&rig.acme, "").await, Events::open(&rig.acme, "type=last").await);
+    let (mut stalled, mut other) = (
+        Events::open(&rig.acme, "").await,
+        Events::open(&rig.acme, "type=last").await,
+    );
     for _ in 0..3 {
-        rig.acme.post("/api/events", json!(vec![json!({"type": "t", "data": "a".repeat(100_000)}); 100])).await.is(202);
+        rig.acme
+            .post(
+                "/api/events",
+                json!(vec![json!({"type": "t", "data": "a".repeat(100_000)}); 100]),
+            )
+            .await
+            .is(202);
     }
     rig.acme.publish("last").await;
     other.next().await;
@@ -94,17 +141,40 @@ async fn a_reader_that_stops_reading_is_dropped_and_holds_nobody_up() {
 #[tokio::test]
 async fn open_streams_make_no_query_while_nothing_happens_and_one_between_them_for_an_event() {
     let installation = Installation::new();
-    let server = installation.spawn(installation.serve(&["--dev"]).env("TIDINGS_LOG", "tidings_store=trace")).await;
+    let server = installation
+        .spawn(
+            installation
+                .serve(&["--dev"])
+                .env("TIDINGS_LOG", "tidings_store=trace"),
+        )
+        .await;
     let mut streams = Vec::new();
     for _ in 0..50 {
         streams.push(Events::open(&server.demo(), "").await);
     }
-    let count = |part| server.output().lines().filter(|line| line.contains(part)).count();
-    let (reads, checks, sweeps) = ("ORDER BY sequence LIMIT 1), sequence", "version FROM streams", "FROM erasures");
+    let count = |part| {
+        server
+            .output()
+            .lines()
+            .filter(|line| line.contains(part))
+            .count()
+    };
+    let (reads, checks, sweeps) = (
+        "ORDER BY sequence LIMIT 1), sequence",
+        "version FROM streams",
+        "FROM erasures",
+    );
     let before = [reads, checks, sweeps].map(count);
     // The sweep comes once a second.
-    eventually("a while", async || (count(sweeps) > before[2] + 3).then_some(())).await;
-    assert!(count(reads) == before[0] && count(checks) == before[1], "{}", server.output());
+    eventually("a while", async || {
+        (count(sweeps) > before[2] + 3).then_some(())
+    })
+    .await;
+    assert!(
+        count(reads) == before[0] && count(checks) == before[1],
+        "{}",
+        server.output()
+    );
 
     server.demo().publish("t").await;
     for events in &mut streams {
@@ -117,11 +187,27 @@ async fn open_streams_make_no_query_while_nothing_happens_and_one_between_them_f
 async fn a_client_with_no_position_is_given_one_in_a_message_that_has_data() {
     let rig = Rig::start("").await;
     rig.acme.publish("t").await;
-    let greeting = rig.acme.open("/api/events/stream").await.chunk().await.unwrap().unwrap();
+    let greeting = rig
+        .acme
+        .open("/api/events/stream")
+        .await
+        .chunk()
+        .await
+        .unwrap()
+        .unwrap();
     let expected = "retry: 1000\nevent: position\ndata: {\"type\":\"stream position\",\"lastSequence\":1}\nid: 1\n\n";
     assert_eq!(greeting, expected);
     // A blank line would be an empty message to some clients.
-    assert_eq!(rig.acme.open("/api/events/stream?after=1").await.chunk().await.unwrap().unwrap(), "retry: 1000\n");
+    assert_eq!(
+        rig.acme
+            .open("/api/events/stream?after=1")
+            .await
+            .chunk()
+            .await
+            .unwrap()
+            .unwrap(),
+        "retry: 1000\n"
+    );
 }
 
 #[tokio::test]
@@ -147,10 +233,28 @@ async fn a_resuming_client_is_told_to_retry_where_another_caller_is_refused_for_
     };
     assert_eq!(refusal.status(), 429);
 
-    let mut resumed = client.with("last-event-id", "0").open("/api/events/stream").await;
+    let mut resumed = client
+        .with("last-event-id", "0")
+        .open("/api/events/stream")
+        .await;
     assert_eq!(resumed.status(), 200);
     assert_eq!(resumed.headers()["content-type"], "text/event-stream");
-    assert!(resumed.chunk().await.unwrap().unwrap().starts_with(b"retry: "));
+    assert!(
+        resumed
+            .chunk()
+            .await
+            .unwrap()
+            .unwrap()
+            .starts_with(b"retry: ")
+    );
     assert!(resumed.chunk().await.is_err());
-    assert_eq!(client.bearer("unknown").with("last-event-id", "0").open("/api/events/stream").await.status(), 401);
+    assert_eq!(
+        client
+            .bearer("unknown")
+            .with("last-event-id", "0")
+            .open("/api/events/stream")
+            .await
+            .status(),
+        401
+    );
 }

@@ -1,4 +1,5 @@
-//! The program from outside: real sockets, a real database, and where the process matters, the built binary.
+//! The program from outside: real sockets, a real database, and where the process matters, the
+//! built binary.
 #![allow(clippy::unwrap_used)]
 
 mod answers;

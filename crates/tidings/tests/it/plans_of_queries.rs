@@ -22,32 +22,60 @@ const GROWING: &[&str] = &[
     "inbox_readings",
 ];
 
-/// The statements of a server's whole life: publishing, retries, refills, history, a cutoff, a resend, a replay,
-/// order, each way of reading the stream, retention and an erasure.
+/// The statements of a server's whole life: publishing, retries, refills, history, a cutoff, a
+/// resend, a replay, order, each way of reading the stream, retention and an erasure.
 async fn statements(installation: &Installation) -> BTreeSet<String> {
-    let mut command = installation.serve(&["--dev", "--retention", "4s", "--audit-retention", "4s"]);
-    let server = installation.spawn(command.env("TIDINGS_LOG", "tidings_store=trace")).await;
+    let mut command =
+        installation.serve(&["--dev", "--retention", "4s", "--audit-retention", "4s"]);
+    let server = installation
+        .spawn(command.env("TIDINGS_LOG", "tidings_store=trace"))
+        .await;
     let (demo, receiver) = (server.demo(), Receiver::start(Reply::Status(500)).await);
     demo.put("/api/resources/r", json!({})).await.is(201);
     for id in ["kept", "cut", "erased"] {
-        demo.subscribe(id, &receiver.url("/"), json!({"retry": {"delaysSeconds": [1]}})).await;
+        demo.subscribe(
+            id,
+            &receiver.url("/"),
+            json!({"retry": {"delaysSeconds": [1]}}),
+        )
+        .await;
     }
-    demo.post("/api/events", json!({"type": "t", "id": "1", "resourceId": "r", "recipients": ["u", "role:admin"]}))
-        .await
-        .is(202);
+    demo.post(
+        "/api/events",
+        json!({"type": "t", "id": "1", "resourceId": "r", "recipients": ["u", "role:admin"]}),
+    )
+    .await
+    .is(202);
     read_in_each_way(&demo, &installation.0).await;
-    demo.patch("/api/webhooks/cut", json!({"active": false})).await.is(200);
+    demo.patch("/api/webhooks/cut", json!({"active": false}))
+        .await
+        .is(200);
     demo.delete("/api/webhooks/erased").await.is(204);
-    for query in ["status=pending", "status=failed", "status=success", "status=exhausted", "since=2026-01-01T00:00:00Z"]
-    {
+    for query in [
+        "status=pending",
+        "status=failed",
+        "status=success",
+        "status=exhausted",
+        "since=2026-01-01T00:00:00Z",
+    ] {
         demo.deliveries("kept", query).await;
     }
     let cut = demo.deliveries("cut", "").await;
-    demo.get(&format!("/api/webhooks/cut/deliveries/{}", text(&cut[0]["id"]))).await.is(200);
+    demo.get(&format!(
+        "/api/webhooks/cut/deliveries/{}",
+        text(&cut[0]["id"])
+    ))
+    .await
+    .is(200);
 
-    demo.edit("cut", json!({"active": true, "ordered": true, "filter": {"/type": ["t"]}})).await;
+    demo.edit(
+        "cut",
+        json!({"active": true, "ordered": true, "filter": {"/type": ["t"]}}),
+    )
+    .await;
     demo.resend("cut", &cut[0]).await.is(202);
-    demo.replayed(&demo.start_replay("cut", json!({})).await).await;
+    demo.replayed(&demo.start_replay("cut", json!({})).await)
+        .await;
     demo.publish("t").await;
 
     let expected = [
@@ -73,21 +101,35 @@ async fn hot_statements_search_an_index_and_sort_no_more_than_a_page() {
     assert!(statements.len() > 40, "{statements:#?}");
     let database = installation.0.sqlite();
     for sql in statements {
-        let mut plan = database.prepare(&format!("EXPLAIN QUERY PLAN {sql}")).unwrap();
-        let steps = plan.raw_query().mapped(|row| Ok((row.get::<_, i64>(1)?, row.get::<_, String>(3)?)));
+        let mut plan = database
+            .prepare(&format!("EXPLAIN QUERY PLAN {sql}"))
+            .unwrap();
+        let steps = plan
+            .raw_query()
+            .mapped(|row| Ok((row.get::<_, i64>(1)?, row.get::<_, String>(3)?)));
         let steps: Vec<_> = steps.map(Result::unwrap).collect();
         // History picks a page in a subquery that it calls `page`, and then joins and sorts that.
         let is_history = sql.contains("AS page");
         for (parent, step) in &steps {
-            let table = step.split(' ').nth(1).filter(|table| GROWING.contains(table));
-            // An organization's whole part of an index is no narrower than the table, unless it is read from one end.
+            let table = step
+                .split(' ')
+                .nth(1)
+                .filter(|table| GROWING.contains(table));
+            // An organization's whole part of an index is no narrower than the table, unless it is
+            // read from one end.
             let is_narrow = step.contains(" AND ")
                 || step.contains("rowid")
                 || !step.contains("(organization=?)") && !step.contains("(<expr>=?)");
-            let is_searched = step.starts_with("SEARCH") && step.contains('(') && (is_narrow || sql.contains("LIMIT"));
+            let is_searched = step.starts_with("SEARCH")
+                && step.contains('(')
+                && (is_narrow || sql.contains("LIMIT"));
             assert!(table.is_none() || is_searched, "{step} in {sql}");
-            let wants_exhausted = table == Some("ended") && sql.contains("error_code IS NOT NULL ORDER BY");
-            assert!(!wants_exhausted || step.contains("ended_exhausted"), "{step} in {sql}");
+            let wants_exhausted =
+                table == Some("ended") && sql.contains("error_code IS NOT NULL ORDER BY");
+            assert!(
+                !wants_exhausted || step.contains("ended_exhausted"),
+                "{step} in {sql}"
+            );
             // FTS5 names what it was given: a match, or a range of rows.
             assert!(
                 !step.contains("search_words") || step.contains(['M', '<']) && step.contains('>'),
@@ -96,8 +138,14 @@ async fn hot_statements_search_an_index_and_sort_no_more_than_a_page() {
             let sorts_few = is_history && *parent == 0
                 || sql.contains("ORDER BY number")
                 || sql.contains("WHERE id = ?5")
-                || !GROWING.iter().chain(&["search_words"]).any(|table| sql.contains(table));
-            assert!(!step.contains("TEMP B-TREE") || sorts_few, "{step} in {sql}");
+                || !GROWING
+                    .iter()
+                    .chain(&["search_words"])
+                    .any(|table| sql.contains(table));
+            assert!(
+                !step.contains("TEMP B-TREE") || sorts_few,
+                "{step} in {sql}"
+            );
         }
     }
 }

@@ -1,5 +1,5 @@
-//! A store that came back from a backup is held until it is resumed. On SQLite the backup is made with
-//! `tidings backup`, and on PostgreSQL with `pg_dump`.
+//! A store that came back from a backup is held until it is resumed. On SQLite the backup is made
+//! with `tidings backup`, and on PostgreSQL with `pg_dump`.
 
 use std::{
     fs,
@@ -11,7 +11,9 @@ use serde_json::{Value, json};
 use tidings_testbed::Database;
 use tokio::process::Command;
 
-use crate::rig::{Installation, MASTER_KEY, OPERATOR_KEY, Process, Receiver, Reply, eventually, sequences, text};
+use crate::rig::{
+    Installation, MASTER_KEY, OPERATOR_KEY, Process, Receiver, Reply, eventually, sequences, text,
+};
 
 /// A backup, and what its original did before and after it.
 struct Backup {
@@ -33,7 +35,12 @@ fn serve(installation: &Installation, flags: &[&str]) -> Command {
 /// `tidings restore` on an installation's own store.
 fn restore(installation: &Installation, flags: &[&str]) -> Command {
     let mut command = installation.command(&[&["restore"], flags].concat());
-    command.envs(installation.0.url().map(|url| ("TIDINGS_DATABASE_URL", url)));
+    command.envs(
+        installation
+            .0
+            .url()
+            .map(|url| ("TIDINGS_DATABASE_URL", url)),
+    );
     command
 }
 
@@ -56,14 +63,30 @@ async fn load(file: &Path, copy: &Installation) {
 
 impl Backup {
     async fn take() -> Self {
-        let (original, receiver) = (Installation::new(), Receiver::start(Reply::Status(204)).await);
+        let (original, receiver) = (
+            Installation::new(),
+            Receiver::start(Reply::Status(204)).await,
+        );
         let server = original.spawn(&mut serve(&original, &[])).await;
         let demo = server.demo();
-        demo.subscribe("a", &receiver.url("/"), json!({"paused": true})).await;
+        demo.subscribe("a", &receiver.url("/"), json!({"paused": true}))
+            .await;
         demo.emit(json!({"type": "t", "id": "waiting"})).await;
-        let key = demo.post("/api/organizations/demo/keys", json!({"scopes": ["event:read"]})).await.is(201);
+        let key = demo
+            .post(
+                "/api/organizations/demo/keys",
+                json!({"scopes": ["event:read"]}),
+            )
+            .await
+            .is(201);
         let file = save(&original).await;
-        Self { file, original, server, receiver, key: text(&key["key"]).into() }
+        Self {
+            file,
+            original,
+            server,
+            receiver,
+            key: text(&key["key"]).into(),
+        }
     }
 
     async fn restored(&self) -> Installation {
@@ -74,42 +97,84 @@ impl Backup {
 }
 
 async fn until_ready(server: &Process) {
-    eventually("the server to be ready", async || (server.operator.get("/readyz").await.status == 200).then_some(()))
-        .await;
+    eventually("the server to be ready", async || {
+        (server.operator.get("/readyz").await.status == 200).then_some(())
+    })
+    .await;
 }
 
 async fn resume(server: &Process) -> Value {
-    server.operator.send(Method::POST, "/api/operator/resume", "").await.is(200)["resumed"].take()
+    server
+        .operator
+        .send(Method::POST, "/api/operator/resume", "")
+        .await
+        .is(200)["resumed"]
+        .take()
 }
 
 #[tokio::test]
 async fn a_restored_store_sends_nothing_and_lets_only_the_operator_in_until_it_is_resumed() {
     let backup = Backup::take().await;
     let copy = backup.restored().await;
-    let server = copy.spawn(&mut serve(&copy, &["--retention", "1s", "--shorten-now"])).await;
-    assert!(server.output().contains("restore --resume"), "{}", server.output());
+    let server = copy
+        .spawn(&mut serve(&copy, &["--retention", "1s", "--shorten-now"]))
+        .await;
+    assert!(
+        server.output().contains("restore --resume"),
+        "{}",
+        server.output()
+    );
     let (demo, anonymous) = (server.demo(), server.operator.anonymous());
 
     anonymous.get("/healthz").await.is(200);
-    for api in [&anonymous, &server.operator.bearer(&backup.key), &server.operator.bearer("unknown")] {
+    for api in [
+        &anonymous,
+        &server.operator.bearer(&backup.key),
+        &server.operator.bearer("unknown"),
+    ] {
         for path in ["/readyz", "/api/events", "/openapi.json", "/metrics"] {
-            assert!(api.get(path).await.is_problem(503, "restored").contains("resume"));
+            assert!(
+                api.get(path)
+                    .await
+                    .is_problem(503, "restored")
+                    .contains("resume")
+            );
         }
-        api.post("/api/operator/resume", json!({})).await.is_problem(503, "restored");
+        api.post("/api/operator/resume", json!({}))
+            .await
+            .is_problem(503, "restored");
     }
-    server.operator.get("/readyz").await.is_problem(503, "restored");
+    server
+        .operator
+        .get("/readyz")
+        .await
+        .is_problem(503, "restored");
     assert_eq!(server.operator.metric("store_held").await, 1.0);
 
     // The operator can look, revoke and erase.
     demo.edit("a", json!({"paused": false})).await;
-    demo.post("/api/webhooks/a/test", json!({})).await.is_problem(503, "restored");
+    demo.post("/api/webhooks/a/test", json!({}))
+        .await
+        .is_problem(503, "restored");
     let key = demo.list("/api/organizations/demo/keys").await.remove(0);
-    demo.delete(&format!("/api/organizations/demo/keys/{}", text(&key["id"]))).await.is(204);
+    demo.delete(&format!(
+        "/api/organizations/demo/keys/{}",
+        text(&key["id"])
+    ))
+    .await
+    .is(204);
     // Each erasure takes a tick of the sweep, so after three the retention of a second has passed.
     for _ in 0..3 {
         server.operator.organization("erased").await;
-        server.operator.delete("/api/organizations/erased").await.is(204);
-        eventually("the erasure", async || (copy.0.number("SELECT COUNT(*) FROM erasures") == 0).then_some(())).await;
+        server
+            .operator
+            .delete("/api/organizations/erased")
+            .await
+            .is(204);
+        eventually("the erasure", async || {
+            (copy.0.number("SELECT COUNT(*) FROM erasures") == 0).then_some(())
+        })
+        .await;
     }
     assert_eq!(demo.list("/api/events?type=t").await.len(), 1);
     assert_eq!(backup.receiver.count(), 0);
@@ -117,11 +182,20 @@ async fn a_restored_store_sends_nothing_and_lets_only_the_operator_in_until_it_i
     // A restart ends nothing.
     server.kill().await;
     let server = copy.spawn(&mut serve(&copy, &["--retention", "30d"])).await;
-    server.operator.get("/readyz").await.is_problem(503, "restored");
+    server
+        .operator
+        .get("/readyz")
+        .await
+        .is_problem(503, "restored");
     assert_eq!(resume(&server).await, true);
     assert_eq!(backup.receiver.request(1).await.json()["id"], "waiting");
     until_ready(&server).await;
-    server.operator.bearer(&backup.key).get("/api/events").await.is(401);
+    server
+        .operator
+        .bearer(&backup.key)
+        .get("/api/events")
+        .await
+        .is(401);
     assert_eq!(resume(&server).await, false);
 
     server.kill().await;
@@ -140,14 +214,24 @@ async fn no_sequence_is_used_twice_however_often_one_backup_is_restored() {
         let server = copy.spawn(&mut serve(&copy, &[])).await;
         let demo = server.demo();
         let while_held = demo.emit(json!({"type": "t"})).await;
-        assert!(Installation::success(&mut restore(&copy, &["--resume"])).await.contains("Resumed"));
+        assert!(
+            Installation::success(&mut restore(&copy, &["--resume"]))
+                .await
+                .contains("Resumed")
+        );
         until_ready(&server).await;
         let resumed = demo.emit(json!({"type": "t", "subject": "needle"})).await;
 
         let follower = server.operator.bearer(&backup.key);
-        assert_eq!(sequences(&follower.list(&format!("/api/events?after={seen}")).await), [while_held, resumed]);
+        assert_eq!(
+            sequences(&follower.list(&format!("/api/events?after={seen}")).await),
+            [while_held, resumed]
+        );
         copy.0.until_read().await;
-        assert_eq!(sequences(&follower.list("/api/search?q=needle").await), [resumed]);
+        assert_eq!(
+            sequences(&follower.list("/api/search?q=needle").await),
+            [resumed]
+        );
         assert_eq!(demo.get("/api/audit/verify").await.is(200)["valid"], true);
         seen = resumed;
     }
@@ -156,38 +240,70 @@ async fn no_sequence_is_used_twice_however_often_one_backup_is_restored() {
 #[tokio::test]
 async fn a_stream_that_is_ahead_of_the_time_leaps_too_and_only_once_in_a_hold() {
     const AHEAD: i64 = 1 << 46;
-    let Backup { original, server, .. } = Backup::take().await;
+    let Backup {
+        original, server, ..
+    } = Backup::take().await;
     server.terminate().await;
     server.exit_status().await;
-    original.0.run(&format!("UPDATE streams SET sequence = {AHEAD}"));
+    original
+        .0
+        .run(&format!("UPDATE streams SET sequence = {AHEAD}"));
     Installation::success(&mut restore(&original, &["--in-place"])).await;
     let gaps = original.0.number("SELECT COUNT(*) FROM sequence_gaps");
     let server = original.spawn(&mut serve(&original, &[])).await;
-    assert_eq!(original.0.number("SELECT COUNT(*) FROM sequence_gaps"), gaps);
+    assert_eq!(
+        original.0.number("SELECT COUNT(*) FROM sequence_gaps"),
+        gaps
+    );
     assert!(server.demo().emit(json!({"type": "t"})).await > AHEAD + (1 << 32));
 }
 
 #[tokio::test]
 async fn a_store_is_held_in_place_and_resumed_with_no_server_running() {
-    let Backup { original, server, receiver, .. } = Backup::take().await;
-    assert!(Installation::success(&mut restore(&original, &["--resume"])).await.contains("not held"));
+    let Backup {
+        original,
+        server,
+        receiver,
+        ..
+    } = Backup::take().await;
+    assert!(
+        Installation::success(&mut restore(&original, &["--resume"]))
+            .await
+            .contains("not held")
+    );
     server.terminate().await;
     server.exit_status().await;
 
-    assert!(Installation::success(&mut restore(&original, &["--in-place"])).await.contains("is held"));
+    assert!(
+        Installation::success(&mut restore(&original, &["--in-place"]))
+            .await
+            .contains("is held")
+    );
     let server = original.spawn(&mut serve(&original, &[])).await;
-    server.operator.get("/readyz").await.is_problem(503, "restored");
+    server
+        .operator
+        .get("/readyz")
+        .await
+        .is_problem(503, "restored");
     server.demo().edit("a", json!({"paused": false})).await;
     server.terminate().await;
     server.exit_status().await;
     assert_eq!(receiver.count(), 0);
 
-    assert!(Installation::success(&mut restore(&original, &["--resume"])).await.contains("Resumed"));
+    assert!(
+        Installation::success(&mut restore(&original, &["--resume"]))
+            .await
+            .contains("Resumed")
+    );
     let _server = original.spawn(&mut serve(&original, &[])).await;
     assert_eq!(receiver.request(1).await.json()["id"], "waiting");
 
     let nowhere = Installation::new();
-    assert!(Installation::refusal(&mut restore(&nowhere, &["--in-place"])).await.contains("no installation"));
+    assert!(
+        Installation::refusal(&mut restore(&nowhere, &["--in-place"]))
+            .await
+            .contains("no installation")
+    );
     assert!(!nowhere.path("tidings-data").exists());
 }
 
@@ -196,18 +312,64 @@ async fn the_console_of_a_held_store_says_what_to_do_and_resumes_it() {
     let backup = Backup::take().await;
     let copy = backup.restored().await;
     let server = copy.spawn(&mut serve(&copy, &[])).await;
-    let browser = server.operator.anonymous().with("sec-fetch-site", "same-origin");
+    let browser = server
+        .operator
+        .anonymous()
+        .with("sec-fetch-site", "same-origin");
     let browser = browser.with("content-type", "application/x-www-form-urlencoded");
     let page = browser.get("/console").await;
-    assert!(page.status == 503 && page.text.contains("tidings restore --resume"), "{}", page.text);
-    assert_eq!(browser.send(Method::POST, "/console/sign-in", format!("key={}", backup.key)).await.status, 503);
+    assert!(
+        page.status == 503 && page.text.contains("tidings restore --resume"),
+        "{}",
+        page.text
+    );
+    assert_eq!(
+        browser
+            .send(
+                Method::POST,
+                "/console/sign-in",
+                format!("key={}", backup.key)
+            )
+            .await
+            .status,
+        503
+    );
 
-    let signed_in = browser.send(Method::POST, "/console/sign-in", format!("key={OPERATOR_KEY}")).await;
-    let cookie = signed_in.headers["set-cookie"].to_str().unwrap().split(';').next().unwrap();
+    let signed_in = browser
+        .send(
+            Method::POST,
+            "/console/sign-in",
+            format!("key={OPERATOR_KEY}"),
+        )
+        .await;
+    let cookie = signed_in.headers["set-cookie"]
+        .to_str()
+        .unwrap()
+        .split(';')
+        .next()
+        .unwrap();
     let browser = browser.with("cookie", cookie);
-    assert!(browser.get("/console/operator/overview").await.text.contains("Resume sending"));
-    assert_eq!(browser.send(Method::POST, "/console/operator/resume", "").await.status, 303);
-    assert!(!browser.get("/console/operator/overview").await.text.contains("Resume sending"));
+    assert!(
+        browser
+            .get("/console/operator/overview")
+            .await
+            .text
+            .contains("Resume sending")
+    );
+    assert_eq!(
+        browser
+            .send(Method::POST, "/console/operator/resume", "")
+            .await
+            .status,
+        303
+    );
+    assert!(
+        !browser
+            .get("/console/operator/overview")
+            .await
+            .text
+            .contains("Resume sending")
+    );
     until_ready(&server).await;
 }
 
@@ -231,7 +393,8 @@ async fn try_out_beside_an_outbox(original: Installation, copy: Installation) {
                     FROM generate_series(1, 20)"#;
     application.query(insert).unwrap();
 
-    // The server is stopped first. Its lease would otherwise be in a dump, and keep the copy idle whether held or not.
+    // The server is stopped first. Its lease would otherwise be in a dump, and keep the copy idle
+    // whether held or not.
     let server = original.spawn(&mut serve(&original, &[])).await;
     server.terminate().await;
     server.exit_status().await;
@@ -241,7 +404,10 @@ async fn try_out_beside_an_outbox(original: Installation, copy: Installation) {
     let tried = copy.spawn(&mut serve(&copy, &flags)).await;
     let production = original.spawn(&mut serve(&original, &flags)).await;
     let arrived = async || production.demo().list("/api/events?type=live").await.len();
-    eventually("the outbox to drain", async || (arrived().await == 20).then_some(())).await;
+    eventually("the outbox to drain", async || {
+        (arrived().await == 20).then_some(())
+    })
+    .await;
     assert!(tried.demo().list("/api/events?type=live").await.is_empty());
 }
 
@@ -251,6 +417,15 @@ async fn a_backup_that_is_put_in_place_by_hand_is_held_too() {
     let _server = original.spawn(&mut serve(&original, &[])).await;
     Installation::success(&mut original.command(&["backup", "backup"])).await;
     fs::create_dir(copy.path("tidings-data")).unwrap();
-    fs::copy(original.path("backup"), copy.path("tidings-data/tidings.db")).unwrap();
-    copy.spawn(&mut serve(&copy, &[])).await.operator.get("/readyz").await.is_problem(503, "restored");
+    fs::copy(
+        original.path("backup"),
+        copy.path("tidings-data/tidings.db"),
+    )
+    .unwrap();
+    copy.spawn(&mut serve(&copy, &[]))
+        .await
+        .operator
+        .get("/readyz")
+        .await
+        .is_problem(503, "restored");
 }

@@ -17,9 +17,15 @@ async fn until_rows(rig: &Rig, table: &str, count: u32) {
 #[tokio::test]
 async fn after_thirty_days_an_event_goes_with_its_deliveries_and_attempts() {
     let rig = Rig::start("retry_delays = []").await;
-    let (_good, _bad) = (rig.receiver("good", Reply::Status(204)).await, rig.receiver("bad", Reply::Status(500)).await);
+    let (_good, _bad) = (
+        rig.receiver("good", Reply::Status(204)).await,
+        rig.receiver("bad", Reply::Status(500)).await,
+    );
     let publish = async |id| {
-        let answer = rig.acme.post("/api/events", json!({"type": "t", "id": id})).await;
+        let answer = rig
+            .acme
+            .post("/api/events", json!({"type": "t", "id": id}))
+            .await;
         rig.acme.delivery("good", "success", 1).await;
         rig.acme.delivery("bad", "exhausted", 1).await;
         answer
@@ -47,24 +53,43 @@ async fn after_thirty_days_an_event_goes_with_its_deliveries_and_attempts() {
 async fn a_delivery_still_waiting_expires_and_its_record_stays_as_long_again() {
     let rig = Rig::start("").await;
     let receiver = rig.receiver("a", Reply::Status(500)).await;
-    rig.acme.post("/api/events", json!({"type": "t", "id": "e"})).await.is(202);
+    rig.acme
+        .post("/api/events", json!({"type": "t", "id": "e"}))
+        .await
+        .is(202);
     rig.acme.delivery("a", "failed", 1).await;
-    rig.operator.put("/api/organizations/acme", json!({"suspended": true})).await.is(200);
+    rig.operator
+        .put("/api/organizations/acme", json!({"suspended": true}))
+        .await
+        .is(200);
 
     rig.until_read().await;
     rig.advance(30 * DAY);
     let expired = rig.acme.delivery("a", "exhausted", 1).await;
     assert_eq!(
-        (&expired["errorCode"], &expired["payload"], &expired["eventId"]),
+        (
+            &expired["errorCode"],
+            &expired["payload"],
+            &expired["eventId"]
+        ),
         (&json!("expired"), &json!(null), &json!("e"))
     );
     assert_eq!(expired["attempts"][0]["responseCode"], 500);
     until_rows(&rig, PUBLISHED, 0).await;
 
-    rig.operator.put("/api/organizations/acme", json!({"suspended": false})).await.is(200);
+    rig.operator
+        .put("/api/organizations/acme", json!({"suspended": false}))
+        .await
+        .is(200);
     rig.advance(29 * DAY);
     rig.settle().await;
-    assert_eq!((rig.acme.delivery("a", "exhausted", 1).await, receiver.count()), (expired, 1));
+    assert_eq!(
+        (
+            rig.acme.delivery("a", "exhausted", 1).await,
+            receiver.count()
+        ),
+        (expired, 1)
+    );
     rig.advance(DAY);
     rig.acme.count_reaches("a", "exhausted", 0).await;
     assert_eq!(rig.rows("attempts"), 0);
@@ -77,7 +102,10 @@ async fn a_retry_that_falls_after_the_retention_is_not_sent() {
     rig.acme.publish("t").await;
     rig.acme.delivery("a", "failed", 1).await;
     rig.advance(33);
-    assert_eq!(rig.acme.delivery("a", "exhausted", 1).await["errorCode"], "expired");
+    assert_eq!(
+        rig.acme.delivery("a", "exhausted", 1).await["errorCode"],
+        "expired"
+    );
     assert_eq!(receiver.count(), 1);
 }
 
@@ -88,9 +116,19 @@ async fn the_file_stops_growing() {
     let (mut pages, is_postgres) = (Vec::new(), rig.place.postgres.is_some());
     let tables = "SELECT pg_relation_size('events') + pg_relation_size('attempts') + pg_relation_size('ended')";
     for _ in 0..4 {
-        rig.acme.post("/api/events", json!(vec![json!({"type": "t", "data": "a".repeat(2000)}); 200])).await.is(202);
+        rig.acme
+            .post(
+                "/api/events",
+                json!(vec![json!({"type": "t", "data": "a".repeat(2000)}); 200]),
+            )
+            .await
+            .is(202);
         rig.acme.count_reaches("a", "success", 200).await;
-        pages.push(rig.place.number(if is_postgres { tables } else { "PRAGMA page_count" }));
+        pages.push(rig.place.number(if is_postgres {
+            tables
+        } else {
+            "PRAGMA page_count"
+        }));
         rig.advance(3600);
         until_rows(&rig, "events", 0).await;
         // As autovacuum would. It frees nothing that an open snapshot may still see.
@@ -106,7 +144,10 @@ async fn the_file_stops_growing() {
 #[tokio::test]
 async fn deleting_an_organization_erases_all_that_it_owns() {
     let rig = Rig::start("").await;
-    let (_good, bad) = (rig.receiver("good", Reply::Status(204)).await, rig.receiver("bad", Reply::Status(500)).await);
+    let (_good, bad) = (
+        rig.receiver("good", Reply::Status(204)).await,
+        rig.receiver("bad", Reply::Status(500)).await,
+    );
     let key = rig.operator.key("acme", &["event:publish"]).await;
     rig.acme.put("/api/resources/r", json!({})).await.is(201);
     rig.acme.delivery("good", "success", 1).await;
@@ -114,10 +155,18 @@ async fn deleting_an_organization_erases_all_that_it_owns() {
     key.post("/api/events", json!({})).await.is(422);
 
     rig.operator.delete("/api/organizations/acme").await.is(204);
-    key.post("/api/events", json!({"type": "t"})).await.is_problem(401, "unauthorized");
-    rig.acme.get("/api/webhooks").await.is_problem(404, "not_found");
+    key.post("/api/events", json!({"type": "t"}))
+        .await
+        .is_problem(401, "unauthorized");
+    rig.acme
+        .get("/api/webhooks")
+        .await
+        .is_problem(404, "not_found");
     let again = rig.operator.organization("acme").await;
-    assert!(again.list("/api/webhooks").await.is_empty() && again.list("/api/resources").await.is_empty());
+    assert!(
+        again.list("/api/webhooks").await.is_empty()
+            && again.list("/api/resources").await.is_empty()
+    );
 
     for table in [
         "erasures",
@@ -131,5 +180,8 @@ async fn deleting_an_organization_erases_all_that_it_owns() {
     ] {
         until_rows(&rig, table, 0).await;
     }
-    assert_eq!((bad.count(), &again.publish("t").await["sequence"]), (1, &json!(1)));
+    assert_eq!(
+        (bad.count(), &again.publish("t").await["sequence"]),
+        (1, &json!(1))
+    );
 }

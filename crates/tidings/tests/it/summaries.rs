@@ -7,42 +7,91 @@ use crate::rig::{Receiver, Reply, Rig, column, text};
 #[tokio::test]
 async fn a_summary_is_one_line_from_the_template_or_else_a_plain_sentence() {
     let rig = Rig::start("").await;
-    let data =
-        json!({"key": "<b>A-1</b>\n\0{{ 7 * 7 }}", "none": null, "long": "ż".repeat(400_000), "many": vec![1; 500]});
+    let data = json!({"key": "<b>A-1</b>\n\0{{ 7 * 7 }}", "none": null, "long": "ż".repeat(400_000), "many": vec![1; 500]});
     rig.acme.emit(json!({"type": "issue.opened", "subject": "A-1", "actor": {"name": "Support"}, "data": data})).await;
     let plain = "Issue opened: A-1, by Support.";
     for (template, expected) in [
-        ("{{ actor.name }} opened {{ data.key }}", "Support opened <b>A-1</b> {{ 7 * 7 }}"),
-        ("{{ actor.email or 'Someone' }} {{ data.none | default('-') }}{% if data.absent %}!{% endif %}", "Someone -"),
-        ("{{ data.long | truncate(4) }} {{ data.long | truncate(length=2) | urlencode }}", "żżż… %C5%BC%E2%80%A6"),
-        ("{% for at in range(2) %}{{ data.many[at] | tojson }}{% endfor %}", "11"),
+        (
+            "{{ actor.name }} opened {{ data.key }}",
+            "Support opened <b>A-1</b> {{ 7 * 7 }}",
+        ),
+        (
+            "{{ actor.email or 'Someone' }} {{ data.none | default('-') }}{% if data.absent %}!{% endif %}",
+            "Someone -",
+        ),
+        (
+            "{{ data.long | truncate(4) }} {{ data.long | truncate(length=2) | urlencode }}",
+            "żżż… %C5%BC%E2%80%A6",
+        ),
+        (
+            "{% for at in range(2) %}{{ data.many[at] | tojson }}{% endfor %}",
+            "11",
+        ),
         ("/issues/{{ data.none | urlencode }}", plain),
         ("{{ data.long }}", &("ż".repeat(299) + "…")),
         ("Opened {{ data.absent }}", plain),
         ("Opened {{ data.none }}", plain),
         ("Opened {{ data.absent.deeper | upper }}", plain),
         ("{% if data.absent %}!{% endif %}", plain),
-        ("{% for a in data.many %}{% for b in data.many %}{% endfor %}{% endfor %}Done", plain),
+        (
+            "{% for a in data.many %}{% for b in data.many %}{% endfor %}{% endfor %}Done",
+            plain,
+        ),
         ("{{ data.long * 100 }}", plain),
     ] {
         assert_eq!(
-            rig.operator.put("/api/event-types/issue.opened", json!({"summary": template})).await["summary"],
+            rig.operator
+                .put(
+                    "/api/event-types/issue.opened",
+                    json!({"summary": template})
+                )
+                .await["summary"],
             template
         );
-        assert_eq!(rig.acme.list("/api/feed").await[0]["summary"], expected, "{template}");
+        assert_eq!(
+            rig.acme.list("/api/feed").await[0]["summary"],
+            expected,
+            "{template}"
+        );
     }
-    rig.acme.publish_text(r#"{"type": "issue.opened", "data": 1e999}"#).await.is(202);
-    assert!(rig.acme.get("/api/events/2").await.text.contains(r#""summary":"Issue opened.""#));
+    rig.acme
+        .publish_text(r#"{"type": "issue.opened", "data": 1e999}"#)
+        .await
+        .is(202);
+    assert!(
+        rig.acme
+            .get("/api/events/2")
+            .await
+            .text
+            .contains(r#""summary":"Issue opened.""#)
+    );
 }
 
 #[tokio::test]
 async fn an_endpoints_filter_sees_the_summary() {
-    let (rig, receiver) =
-        (Rig::start("event_types.t.summary = 'Of {{ data }}'").await, Receiver::start(Reply::Status(204)).await);
-    rig.acme.subscribe("a", &receiver.url("/"), json!({"filter": {"/summary": ["Of 1"]}})).await;
-    let answer =
-        rig.acme.post("/api/events", json!([{"type": "t", "data": 1}, {"type": "t", "data": 2}])).await.is(202);
-    assert_eq!(column(answer["data"].as_array().unwrap(), "deliveries"), json!([1, 0]));
+    let (rig, receiver) = (
+        Rig::start("event_types.t.summary = 'Of {{ data }}'").await,
+        Receiver::start(Reply::Status(204)).await,
+    );
+    rig.acme
+        .subscribe(
+            "a",
+            &receiver.url("/"),
+            json!({"filter": {"/summary": ["Of 1"]}}),
+        )
+        .await;
+    let answer = rig
+        .acme
+        .post(
+            "/api/events",
+            json!([{"type": "t", "data": 1}, {"type": "t", "data": 2}]),
+        )
+        .await
+        .is(202);
+    assert_eq!(
+        column(answer["data"].as_array().unwrap(), "deliveries"),
+        json!([1, 0])
+    );
 }
 
 #[tokio::test]
@@ -51,33 +100,73 @@ async fn a_bad_template_or_rule_is_refused_and_a_good_one_can_be_sent_back() {
     for (fields, field) in [
         (json!({"summary": "{{ actor.name"}), "summary"),
         (json!({"summary": "{{ subject | shout }}"}), "summary"),
-        (json!({"summary": "{{ subject | truncate(3, true) }}"}), "summary"),
+        (
+            json!({"summary": "{{ subject | truncate(3, true) }}"}),
+            "summary",
+        ),
         (json!({"summary": "{{ key }}"}), "summary"),
         (json!({"summary": "{% include 'other' %}"}), "summary"),
-        (json!({"summary": "{% for a in range(999) %}{% for b in range(999) %}{% endfor %}{% endfor %}"}), "summary"),
+        (
+            json!({"summary": "{% for a in range(999) %}{% for b in range(999) %}{% endfor %}{% endfor %}"}),
+            "summary",
+        ),
         (json!({"summary": "(".repeat(5000)}), "summary"),
-        (json!({"summary": format!("{{{{ {} }}}}", "(".repeat(4000))}), "summary"),
+        (
+            json!({"summary": format!("{{{{ {} }}}}", "(".repeat(4000))}),
+            "summary",
+        ),
         (json!({"notify": {"title": "{% if %}"}}), "notify.title"),
         (json!({"notify": {"tone": "loud"}}), "notify.tone"),
-        (json!({"notify": {"recipients": ["role:owner"]}}), "notify.recipients"),
-        (json!({"notify": {"recipients": ["assignee.id"]}}), "notify.recipients"),
+        (
+            json!({"notify": {"recipients": ["role:owner"]}}),
+            "notify.recipients",
+        ),
+        (
+            json!({"notify": {"recipients": ["assignee.id"]}}),
+            "notify.recipients",
+        ),
         (json!({"notify": {"tittle": "a"}}), "notify.tittle"),
     ] {
-        rig.operator.put("/api/event-types/t", fields).await.is_invalid(field);
+        rig.operator
+            .put("/api/event-types/t", fields)
+            .await
+            .is_invalid(field);
     }
     let fields = json!({"audit": true, "summary": "a", "notify": {"recipients": ["/a", "role:admin"], "title": "b"}});
-    let stored = rig.operator.put("/api/event-types/t", fields.clone()).await.is(201);
-    assert!(fields.as_object().unwrap().iter().all(|(name, value)| stored[name] == *value), "{stored}");
-    assert_eq!(rig.operator.put("/api/event-types/t", stored.clone()).await.is(200), stored);
+    let stored = rig
+        .operator
+        .put("/api/event-types/t", fields.clone())
+        .await
+        .is(201);
+    assert!(
+        fields
+            .as_object()
+            .unwrap()
+            .iter()
+            .all(|(name, value)| stored[name] == *value),
+        "{stored}"
+    );
+    assert_eq!(
+        rig.operator
+            .put("/api/event-types/t", stored.clone())
+            .await
+            .is(200),
+        stored
+    );
 }
 
 /// Publishes each type's example, and returns the summaries in the order of the types' names.
 async fn examples(rig: &Rig) -> Value {
-    rig.acme.put("/api/resources/r?publish=false", json!({"name": "Support"})).await.is(201);
+    rig.acme
+        .put("/api/resources/r?publish=false", json!({"name": "Support"}))
+        .await
+        .is(201);
     let mut types = rig.acme.list("/api/event-types").await;
     types.sort_by_key(|it| std::cmp::Reverse(text(&it["name"]).to_owned()));
     for it in types {
-        rig.acme.emit(json!({"type": it["name"], "data": it["example"], "resourceId": "r"})).await;
+        rig.acme
+            .emit(json!({"type": it["name"], "data": it["example"], "resourceId": "r"}))
+            .await;
     }
     rig.until_read().await;
     column(&rig.acme.list("/api/feed").await, "summary")
@@ -98,10 +187,16 @@ async fn broodnets_events_read_well_are_audited_and_ask_the_admins_for_consent()
     ]);
     assert_eq!(examples(&rig).await, expected);
     let admin = rig.operator.user("u", "admin").await;
-    assert_eq!(column(&admin.list("/api/inbox").await, "title"), json!([expected[7]]));
+    assert_eq!(
+        column(&admin.list("/api/inbox").await, "title"),
+        json!([expected[7]])
+    );
     assert_eq!(admin.list("/api/audit").await.len(), 8);
     rig.acme.emit(json!({"type": "email_sent"})).await;
-    assert_eq!(admin.list("/api/feed").await[0]["summary"], "A mailbox sent an e-mail.");
+    assert_eq!(
+        admin.list("/api/feed").await[0]["summary"],
+        "A mailbox sent an e-mail."
+    );
 }
 
 #[tokio::test]
@@ -125,11 +220,24 @@ async fn skriblys_events_read_well() {
 #[tokio::test]
 async fn the_key_with_which_json_could_nest_without_limit_is_refused() {
     let rig = Rig::start("").await;
-    let attributes = [("specversion", "1.0"), ("id", "1"), ("source", "s"), ("type", "t")].into_iter();
-    let binary_mode = attributes.fold(rig.acme.clone(), |api, (name, value)| api.with(&format!("ce-{name}"), value));
-    for key in [r#""$serde_json::private::RawValue""#, r#""\u0024serde_json::private::Raw\u0056alue""#] {
+    let attributes = [
+        ("specversion", "1.0"),
+        ("id", "1"),
+        ("source", "s"),
+        ("type", "t"),
+    ]
+    .into_iter();
+    let binary_mode = attributes.fold(rig.acme.clone(), |api, (name, value)| {
+        api.with(&format!("ce-{name}"), value)
+    });
+    for key in [
+        r#""$serde_json::private::RawValue""#,
+        r#""\u0024serde_json::private::Raw\u0056alue""#,
+    ] {
         for api in [&rig.acme, &binary_mode] {
-            api.publish_text(format!(r#"{{"type": "t", "data": {{{key} : "[]"}}}}"#)).await.is_invalid("body");
+            api.publish_text(format!(r#"{{"type": "t", "data": {{{key} : "[]"}}}}"#))
+                .await
+                .is_invalid("body");
         }
         binary_mode
             .with("content-type", "text/plain")
@@ -137,7 +245,10 @@ async fn the_key_with_which_json_could_nest_without_limit_is_refused() {
             .publish_text(format!("{key}:"))
             .await
             .is(202);
-        rig.acme.publish_text(format!(r#"{{"type": "t", "data": {{"$ref": {key}}}}}"#)).await.is(202);
+        rig.acme
+            .publish_text(format!(r#"{{"type": "t", "data": {{"$ref": {key}}}}}"#))
+            .await
+            .is(202);
     }
 }
 
@@ -147,30 +258,83 @@ async fn a_number_prints_with_its_published_digits_and_still_computes() {
     let data = r#"{"price": 19.90, "same": 19.9, "order": 98765432109876543210, "huge": 1e999, "rate": 1.50E-3,
                    "long": 1234567890123456789012345678901234567890123, "lines": [{"sum": 2.50}, {"sum": 2.500}]}"#;
     let notify = json!({"recipients": ["/order"], "title": "{{ data.price }}", "url": "/{{ data.order | urlencode }}"});
-    rig.operator.put("/api/event-types/t", json!({"notify": notify})).await.is(201);
-    rig.acme.publish_text(format!(r#"{{"type": "t", "data": {data}}}"#)).await.is(202);
+    rig.operator
+        .put("/api/event-types/t", json!({"notify": notify}))
+        .await
+        .is(201);
+    rig.acme
+        .publish_text(format!(r#"{{"type": "t", "data": {data}}}"#))
+        .await
+        .is(202);
 
     for (template, expected) in [
-        ("{{ data.price }} {{ data.same }} {{ data.price }}", "19.90 19.9 19.90"),
-        ("{{ data.order }} {{ data.order + 1 }}", "98765432109876543210 98765432109876543211"),
+        (
+            "{{ data.price }} {{ data.same }} {{ data.price }}",
+            "19.90 19.9 19.90",
+        ),
+        (
+            "{{ data.order }} {{ data.order + 1 }}",
+            "98765432109876543210 98765432109876543211",
+        ),
         (
             "{{ data.huge }} {{ data.rate }} {{ data.long }}",
             "1e999 1.50E-3 1234567890123456789012345678901234567890123",
         ),
-        ("{{ '$' ~ data.price ~ '/' ~ data.same }} ~ {{ data.lines[0].sum ~ '~' }}", "$19.90/19.9 ~ 2.50~"),
-        ("{{ 'x' ~ data.price * 2 ~ 'y' }} {{ 2 * data.price ~ '' }}", "x39.8y 39.8"),
-        ("{{ data.price | string }} {{ data.price | replace('.', ',') }}", "19.90 19,90"),
-        ("{% for line in data.lines %}{{ line.sum }} {% endfor %}", "2.50 2.500"),
-        ("{{ [data.price, 1] | join('+') }} {{ data.lines[:1] | map(attribute='sum') | join }}", "19.90+1 2.50"),
-        ("{% set price = data.price %}{{ data.absent or price }} {{ data.price | default(0) }}", "19.90 19.90"),
-        ("{{ 'dear' if data.price > 10 and data.price == data.same and data.price is number }}", "dear"),
-        ("{{ data.price | round(1) }} {{ '%.3f' | format(data.price) }} {{ data.price | int }}", "19.9 19.900 19"),
-        ("{{ data.lines | sum(attribute='sum') }} {{ data.lines | length }}", "5.0 2"),
+        (
+            "{{ '$' ~ data.price ~ '/' ~ data.same }} ~ {{ data.lines[0].sum ~ '~' }}",
+            "$19.90/19.9 ~ 2.50~",
+        ),
+        (
+            "{{ 'x' ~ data.price * 2 ~ 'y' }} {{ 2 * data.price ~ '' }}",
+            "x39.8y 39.8",
+        ),
+        (
+            "{{ data.price | string }} {{ data.price | replace('.', ',') }}",
+            "19.90 19,90",
+        ),
+        (
+            "{% for line in data.lines %}{{ line.sum }} {% endfor %}",
+            "2.50 2.500",
+        ),
+        (
+            "{{ [data.price, 1] | join('+') }} {{ data.lines[:1] | map(attribute='sum') | join }}",
+            "19.90+1 2.50",
+        ),
+        (
+            "{% set price = data.price %}{{ data.absent or price }} {{ data.price | default(0) }}",
+            "19.90 19.90",
+        ),
+        (
+            "{{ 'dear' if data.price > 10 and data.price == data.same and data.price is number }}",
+            "dear",
+        ),
+        (
+            "{{ data.price | round(1) }} {{ '%.3f' | format(data.price) }} {{ data.price | int }}",
+            "19.9 19.900 19",
+        ),
+        (
+            "{{ data.lines | sum(attribute='sum') }} {{ data.lines | length }}",
+            "5.0 2",
+        ),
     ] {
-        rig.operator.put("/api/event-types/t", json!({"summary": template})).await.is(200);
-        assert_eq!(rig.acme.list("/api/feed").await[0]["summary"], expected, "{template}");
+        rig.operator
+            .put("/api/event-types/t", json!({"summary": template}))
+            .await
+            .is(200);
+        assert_eq!(
+            rig.acme.list("/api/feed").await[0]["summary"],
+            expected,
+            "{template}"
+        );
     }
     rig.until_read().await;
-    let item = rig.acme.list("/api/inbox?userId=98765432109876543210").await.remove(0);
-    assert_eq!(json!([item["title"], item["url"]]), json!(["19.90", "/98765432109876543210"]));
+    let item = rig
+        .acme
+        .list("/api/inbox?userId=98765432109876543210")
+        .await
+        .remove(0);
+    assert_eq!(
+        json!([item["title"], item["url"]]),
+        json!(["19.90", "/98765432109876543210"])
+    );
 }

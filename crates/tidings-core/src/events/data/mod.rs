@@ -1,7 +1,8 @@
 //! The data of the catalogue's types.
 //!
-//! Each struct's `new` takes its required fields, and the others are set afterwards. Its `other` holds the fields that
-//! this version does not know, so nothing is lost between reading and writing.
+//! Each struct's `new` takes its required fields, and the others are set afterwards. Its `other`
+//! holds the fields that this version does not know, so nothing is lost between reading and
+//! writing.
 //!
 //! ```
 //! use tidings_core::events::data::{Issue, IssueChanged};

@@ -23,8 +23,8 @@ object! {
         required activity: Activity,
         /// The day on which it was done.
         required date: Date,
-        /// Such as `ACME-7`. Skribly does not publish this field's name, so it is read as `issueKey` or
-        /// `issue_key`.
+        /// Such as `ACME-7`. Skribly does not publish this field's name, so it is read as
+        /// `issueKey` or `issue_key`.
         #[serde(rename = "issueKey")]
         required issue_key: String,
     }
@@ -72,13 +72,22 @@ impl TryFrom<Written> for TimeEntry {
     type Error = &'static str;
 
     fn try_from(
-        Written { minutes, activity, date, camel_case, issue_key, other }: Written,
+        Written {
+            minutes,
+            activity,
+            date,
+            camel_case,
+            issue_key,
+            other,
+        }: Written,
     ) -> Result<Self, Self::Error> {
         Ok(Self {
             minutes,
             activity,
             date,
-            issue_key: camel_case.or(issue_key).ok_or("must have issueKey or issue_key")?,
+            issue_key: camel_case
+                .or(issue_key)
+                .ok_or("must have issueKey or issue_key")?,
             other,
         })
     }

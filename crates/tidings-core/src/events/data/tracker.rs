@@ -86,7 +86,9 @@ object! {
 /// To JSON Schema, `7.0` is an integer too.
 fn whole<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u32>, D::Error> {
     match Option::<f64>::deserialize(deserializer)? {
-        Some(number) if f64::from(number as u32) != number => Err(de::Error::custom("must be a whole number from 0")),
+        Some(number) if f64::from(number as u32) != number => {
+            Err(de::Error::custom("must be a whole number from 0"))
+        }
         number => Ok(number.map(|number| number as u32)),
     }
 }

@@ -18,7 +18,14 @@ fn a_backlog_larger_than_the_window_starts_in_order() {
     world.publish_many(endpoint(0, 0), 5000);
     assert!(world.scheduler.memory.used() < 200 * 1000);
     world.drain();
-    assert!(world.referee.starts.iter().map(|job| job.key.1).eq(1..=5000));
+    assert!(
+        world
+            .referee
+            .starts
+            .iter()
+            .map(|job| job.key.1)
+            .eq(1..=5000)
+    );
 }
 
 #[test]
@@ -26,7 +33,13 @@ fn concurrency_grows_with_answers_and_shrinks_with_timeouts() {
     let (mut world, to) = (World::new(1, 4096, 1000), endpoint(0, 0));
     world.publish_many(to, 1000);
     let mut paces = vec![world.referee.flying_to(to)];
-    for answer in [Answer::Received, Answer::Received, Answer::Received, Answer::Received, Answer::TimedOut] {
+    for answer in [
+        Answer::Received,
+        Answer::Received,
+        Answer::Received,
+        Answer::Received,
+        Answer::TimedOut,
+    ] {
         world.round(to, answer);
         paces.push(world.referee.flying_to(to));
     }
@@ -60,8 +73,14 @@ fn far_off_retries_cost_one_timer_and_no_memory() {
     while !world.referee.in_flight.is_empty() {
         world.round(to, Answer::None);
     }
-    assert_eq!((world.scheduler.timers.len(), world.scheduler.memory.used()), (1, 0));
-    assert_eq!(world.scheduler.deadline(), Some(world.now + Duration::from_secs(30)));
+    assert_eq!(
+        (world.scheduler.timers.len(), world.scheduler.memory.used()),
+        (1, 0)
+    );
+    assert_eq!(
+        world.scheduler.deadline(),
+        Some(world.now + Duration::from_secs(30))
+    );
 }
 
 #[test]
@@ -85,22 +104,33 @@ fn a_replay_and_new_events_take_turns() {
     world.requeue(to, 1..=50);
     world.publish_many(to, 50);
     world.drain();
-    let replayed = world.referee.starts[50..100].iter().filter(|job| job.track == Track::Replayed).count();
+    let replayed = world.referee.starts[50..100]
+        .iter()
+        .filter(|job| job.track == Track::Replayed)
+        .count();
     assert!((24..=26).contains(&replayed), "{replayed}");
 }
 
 #[test]
 fn a_rate_is_reached_though_timers_are_late() {
-    for (of_endpoint, of_organization) in [(Some(Rate::per_second(500)), None), (None, Some(Rate::per_minute(30_000)))]
-    {
+    for (of_endpoint, of_organization) in [
+        (Some(Rate::per_second(500)), None),
+        (None, Some(Rate::per_minute(30_000))),
+    ] {
         let (mut world, to) = (World::new(1, 4096, 1000), endpoint(0, 0));
-        world.change(0, |model| (model.lane.rate, model.rate) = (of_endpoint, of_organization));
+        world.change(0, |model| {
+            (model.lane.rate, model.rate) = (of_endpoint, of_organization)
+        });
         world.publish_many(to, 1100);
         for _ in 0..100 {
             world.advance(20);
             while world.succeed_once() {}
         }
-        assert!((1000..=1026).contains(&world.referee.starts.len()), "{}", world.referee.starts.len());
+        assert!(
+            (1000..=1026).contains(&world.referee.starts.len()),
+            "{}",
+            world.referee.starts.len()
+        );
     }
 }
 
@@ -109,18 +139,33 @@ fn a_failure_may_be_recorded_before_its_attempt_is_reported() {
     let (mut world, to) = (World::new(1, 4096, 1000), endpoint(0, 0));
     world.change(0, |model| model.lane.is_ordered = true);
     world.publish_many(to, 3);
-    let (first, retry_at) = (world.referee.in_flight[0], Some(world.now + Duration::from_millis(500)));
-    world.reports.push(world::Report::Write(first, retry_at, None));
+    let (first, retry_at) = (
+        world.referee.in_flight[0],
+        Some(world.now + Duration::from_millis(500)),
+    );
+    world
+        .reports
+        .push(world::Report::Write(first, retry_at, None));
     world.report_all();
     world.finish(first, Answer::Received, retry_at, None);
     world.reports.clear();
     world.drain();
-    assert!(world.referee.starts.iter().map(|job| job.key.1).eq([1, 1, 2, 3]));
+    assert!(
+        world
+            .referee
+            .starts
+            .iter()
+            .map(|job| job.key.1)
+            .eq([1, 1, 2, 3])
+    );
 }
 
 #[test]
 fn a_rate_is_reached_though_the_backlog_is_as_old_as_the_retention() {
-    for (of_endpoint, of_organization) in [(Some(Rate::per_second(5)), None), (None, Some(Rate::per_minute(600)))] {
+    for (of_endpoint, of_organization) in [
+        (Some(Rate::per_second(5)), None),
+        (None, Some(Rate::per_minute(600))),
+    ] {
         let mut world = World::new(1, 4096, 1000);
         let endpoints = [endpoint(0, 0), endpoint(0, 1)];
         world.set_retention(Duration::from_secs(10));
@@ -138,7 +183,12 @@ fn a_rate_is_reached_though_the_backlog_is_as_old_as_the_retention() {
         }
 
         for to in endpoints {
-            let sent = world.referee.starts.iter().filter(|job| job.key.0 == to).count();
+            let sent = world
+                .referee
+                .starts
+                .iter()
+                .filter(|job| job.key.0 == to)
+                .count();
             assert!((295..=305).contains(&sent), "{sent}");
         }
     }
@@ -180,5 +230,10 @@ fn an_ordered_replay_waits_for_a_delivery_that_a_resend_still_has_in_flight() {
     world.requeue(to, 1..=3);
     world.drain();
 
-    assert!(world.referee.starts[3..].iter().map(|job| job.key.1).eq([1, 1, 2, 3]));
+    assert!(
+        world.referee.starts[3..]
+            .iter()
+            .map(|job| job.key.1)
+            .eq([1, 1, 2, 3])
+    );
 }

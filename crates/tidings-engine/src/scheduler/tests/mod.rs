@@ -1,4 +1,5 @@
-//! The scheduler against a model of the store, with reports delayed and reordered as threads would reorder them.
+//! The scheduler against a model of the store, with reports delayed and reordered as threads would
+//! reorder them.
 
 mod cases;
 mod histories;

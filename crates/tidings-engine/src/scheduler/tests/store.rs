@@ -63,12 +63,27 @@ impl Store {
             is_paused: false,
             is_ordered: false,
         };
-        let model =
-            |number| Model { organization: OrganizationSerial(number), version: 1, limit: None, rate: None, lane };
-        let (settings, heads) =
-            ((0..organizations).map(model).map(Arc::new).collect(), vec![0; organizations as usize]);
+        let model = |number| Model {
+            organization: OrganizationSerial(number),
+            version: 1,
+            limit: None,
+            rate: None,
+            lane,
+        };
+        let (settings, heads) = (
+            (0..organizations).map(model).map(Arc::new).collect(),
+            vec![0; organizations as usize],
+        );
         let (waiting, ended, holds) = Default::default();
-        Self { settings, heads, waiting, ended, holds, item_bytes, tickets: 0 }
+        Self {
+            settings,
+            heads,
+            waiting,
+            ended,
+            holds,
+            item_bytes,
+            tickets: 0,
+        }
     }
 
     pub fn settings_of(&self, to: EndpointSerial) -> &Arc<Model> {
@@ -76,32 +91,61 @@ impl Store {
     }
 
     pub fn item(&self, job: Job) -> Item<Job> {
-        Item { sequence: job.key.1, accepted_at: job.accepted_at, bytes: self.item_bytes, delivery: job }
+        Item {
+            sequence: job.key.1,
+            accepted_at: job.accepted_at,
+            bytes: self.item_bytes,
+            delivery: job,
+        }
     }
 
     /// By sequence.
     pub fn waiting_for(&self, to: EndpointSerial, track: Track) -> impl Iterator<Item = &Job> {
-        self.waiting.range((to, 0)..=(to, i64::MAX)).map(|(_, job)| job).filter(move |job| job.track == track)
+        self.waiting
+            .range((to, 0)..=(to, i64::MAX))
+            .map(|(_, job)| job)
+            .filter(move |job| job.track == track)
     }
 
     pub fn append(&mut self, to: EndpointSerial, now: Time) -> Job {
         let head = &mut self.heads[owner(to).0 as usize];
         *head += 1;
-        let job = Job { key: (to, *head), due: now, track: Track::Live, ticket: 0, accepted_at: now, replay: 0 };
+        let job = Job {
+            key: (to, *head),
+            due: now,
+            track: Track::Live,
+            ticket: 0,
+            accepted_at: now,
+            replay: 0,
+        };
         self.waiting.insert(job.key, job);
         job
     }
 
     pub fn cut_off(&mut self, organization: OrganizationSerial) {
-        let cut = self.waiting.extract_if(.., |key, _| owner(key.0) == organization);
-        self.ended.extend(cut.map(|(key, job)| (key, job.accepted_at)));
+        let cut = self
+            .waiting
+            .extract_if(.., |key, _| owner(key.0) == organization);
+        self.ended
+            .extend(cut.map(|(key, job)| (key, job.accepted_at)));
     }
 
     /// Gives up what has expired, as the sweep does. Returns whose it was.
-    pub fn sweep(&mut self, partitions: Partitions, retention: Retention, now: Time) -> BTreeSet<EndpointSerial> {
-        let is_swept = |job: &Job| partitions.contains(owner(job.key.0)) && retention.has_expired(job.accepted_at, now);
-        let swept: Vec<_> = self.waiting.extract_if(.., |_, job| is_swept(job)).collect();
-        self.ended.extend(swept.iter().map(|(key, job)| (*key, job.accepted_at)));
+    pub fn sweep(
+        &mut self,
+        partitions: Partitions,
+        retention: Retention,
+        now: Time,
+    ) -> BTreeSet<EndpointSerial> {
+        let is_swept = |job: &Job| {
+            partitions.contains(owner(job.key.0)) && retention.has_expired(job.accepted_at, now)
+        };
+        let swept: Vec<_> = self
+            .waiting
+            .extract_if(.., |_, job| is_swept(job))
+            .collect();
+        self.ended
+            .extend(swept.iter().map(|(key, job)| (*key, job.accepted_at)));
         swept.iter().map(|(key, _)| key.0).collect()
     }
 
@@ -110,46 +154,94 @@ impl Store {
             job.due = job.due - step;
             job.accepted_at = job.accepted_at - step;
         }
-        self.ended.values_mut().for_each(|accepted_at| *accepted_at = *accepted_at - step);
-        self.holds.values_mut().for_each(|hold| hold.until = hold.until - step);
+        self.ended
+            .values_mut()
+            .for_each(|accepted_at| *accepted_at = *accepted_at - step);
+        self.holds
+            .values_mut()
+            .for_each(|hold| hold.until = hold.until - step);
     }
 
     pub fn replay(&mut self, to: EndpointSerial, sequences: &RangeInclusive<i64>, now: Time) {
         self.tickets += 1;
         let ticket = self.tickets;
-        for (key, accepted_at) in self.ended.extract_if((to, *sequences.start())..=(to, *sequences.end()), |_, _| true)
+        for (key, accepted_at) in self
+            .ended
+            .extract_if((to, *sequences.start())..=(to, *sequences.end()), |_, _| {
+                true
+            })
         {
-            self.waiting
-                .insert(key, Job { key, due: now, track: Track::Replayed, ticket, accepted_at, replay: ticket });
+            self.waiting.insert(
+                key,
+                Job {
+                    key,
+                    due: now,
+                    track: Track::Replayed,
+                    ticket,
+                    accepted_at,
+                    replay: ticket,
+                },
+            );
         }
     }
 
     pub fn resend(&mut self, key: Key, now: Time) {
-        let is_first = |track: &Track| self.waiting_for(key.0, *track).next().is_some_and(|first| first.key == key);
-        let track = Track::ALL.into_iter().find(is_first).unwrap_or(Track::Resent);
+        let is_first = |track: &Track| {
+            self.waiting_for(key.0, *track)
+                .next()
+                .is_some_and(|first| first.key == key)
+        };
+        let track = Track::ALL
+            .into_iter()
+            .find(is_first)
+            .unwrap_or(Track::Resent);
         self.replay(key.0, &(key.1..=key.1), now);
-        self.waiting.entry(key).and_modify(|job| *job = Job { due: now, track, ticket: self.tickets, ..*job });
+        self.waiting.entry(key).and_modify(|job| {
+            *job = Job {
+                due: now,
+                track,
+                ticket: self.tickets,
+                ..*job
+            }
+        });
     }
 
     pub fn record(&mut self, job: Job, retry_at: Option<Time>, hold: Option<Hold>) {
         if let Some(hold) = hold {
-            self.holds.entry(job.key.0).and_modify(|known| *known = hold.max(*known)).or_insert(hold);
+            self.holds
+                .entry(job.key.0)
+                .and_modify(|known| *known = hold.max(*known))
+                .or_insert(hold);
         }
-        if self.waiting.get(&job.key).is_some_and(|row| row.ticket == job.ticket) {
+        if self
+            .waiting
+            .get(&job.key)
+            .is_some_and(|row| row.ticket == job.ticket)
+        {
             match retry_at {
                 Some(due) => drop(self.waiting.insert(job.key, Job { due, ..job })),
-                None => drop((self.waiting.remove(&job.key), self.ended.insert(job.key, job.accepted_at))),
+                None => drop((
+                    self.waiting.remove(&job.key),
+                    self.ended.insert(job.key, job.accepted_at),
+                )),
             }
         }
     }
 
     pub fn inventory(&self, partitions: Partitions) -> Inventory {
-        let heads = (0..).map(OrganizationSerial).zip(self.heads.iter().copied());
-        let backlogs = self.waiting.values().map(|job| (owner(job.key.0), job.key.0, job.track, job.due));
+        let heads = (0..)
+            .map(OrganizationSerial)
+            .zip(self.heads.iter().copied());
+        let backlogs = self
+            .waiting
+            .values()
+            .map(|job| (owner(job.key.0), job.key.0, job.track, job.due));
         let holds = self.holds.iter().map(|(&to, &hold)| (owner(to), to, hold));
         Inventory {
             heads: heads.filter(|head| partitions.contains(head.0)).collect(),
-            backlogs: backlogs.filter(|backlog| partitions.contains(backlog.0)).collect(),
+            backlogs: backlogs
+                .filter(|backlog| partitions.contains(backlog.0))
+                .collect(),
             holds: holds.filter(|hold| partitions.contains(hold.0)).collect(),
         }
     }
@@ -165,12 +257,26 @@ impl Store {
             rows.sort_by_key(|job| job.due);
         }
         let due = |job: &Job| {
-            if refill.is_in_order { refill.retention.end_of_wait(job.accepted_at, job.due) } else { job.due }
+            if refill.is_in_order {
+                refill.retention.end_of_wait(job.accepted_at, job.due)
+            } else {
+                job.due
+            }
         };
-        let most = refill.max_items.min(refill.max_bytes.div_ceil(self.item_bytes));
-        let items: Vec<_> =
-            rows.iter().take_while(|job| due(job) <= refill.now).take(most).map(|job| self.item(**job)).collect();
+        let most = refill
+            .max_items
+            .min(refill.max_bytes.div_ceil(self.item_bytes));
+        let items: Vec<_> = rows
+            .iter()
+            .take_while(|job| due(job) <= refill.now)
+            .take(most)
+            .map(|job| self.item(**job))
+            .collect();
         let next_due = rows.get(items.len()).map(|job| due(job));
-        Refilled { settings: self.settings_of(refill.endpoint).clone(), items, next_due }
+        Refilled {
+            settings: self.settings_of(refill.endpoint).clone(),
+            items,
+            next_due,
+        }
     }
 }

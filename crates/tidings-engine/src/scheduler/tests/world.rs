@@ -35,7 +35,10 @@ pub struct World {
 
 impl World {
     pub fn new(organizations: i64, slots: usize, item_bytes: usize) -> Self {
-        let capacity = Capacity { slots, bytes: 32 << 20 };
+        let capacity = Capacity {
+            slots,
+            bytes: 32 << 20,
+        };
         let mut world = Self {
             scheduler: Scheduler::new(capacity),
             store: Store::new(organizations, item_bytes),
@@ -53,11 +56,15 @@ impl World {
 
     pub fn publish(&mut self, to: EndpointSerial) {
         let job = self.store.append(to, self.now);
-        self.reports.push(Report::Committed(self.store.settings_of(to).clone(), job));
+        self.reports
+            .push(Report::Committed(self.store.settings_of(to).clone(), job));
     }
 
     pub fn publish_elsewhere(&mut self, to: EndpointSerial) {
-        self.reports.push(Report::Heard(owner(to), self.store.append(to, self.now).key.1));
+        self.reports.push(Report::Heard(
+            owner(to),
+            self.store.append(to, self.now).key.1,
+        ));
     }
 
     pub fn publish_many(&mut self, to: EndpointSerial, count: usize) {
@@ -80,36 +87,50 @@ impl World {
 
     pub fn change(&mut self, organization: usize, change: impl FnOnce(&mut Model)) {
         let old = *self.store.settings[organization];
-        let mut model = Model { version: old.version + 1, ..old };
+        let mut model = Model {
+            version: old.version + 1,
+            ..old
+        };
         change(&mut model);
         if model.lane.epoch != old.lane.epoch {
             self.store.cut_off(model.organization);
         }
         self.referee.rates_changed(&old, &model);
         self.store.settings[organization] = Arc::new(model);
-        self.scheduler.configure(&self.store.settings[organization], self.now);
+        self.scheduler
+            .configure(&self.store.settings[organization], self.now);
         self.poll();
     }
 
     pub fn restart(&mut self) {
         (self.scheduler, self.held) = (Scheduler::new(self.capacity), Partitions::NONE);
-        (self.reports, self.referee.in_flight, self.referee.unrecorded) = Default::default();
-        self.scheduler.set_retention(self.referee.retention, self.now);
+        (
+            self.reports,
+            self.referee.in_flight,
+            self.referee.unrecorded,
+        ) = Default::default();
+        self.scheduler
+            .set_retention(self.referee.retention, self.now);
         self.take(Partitions::ALL);
     }
 
     pub fn set_retention(&mut self, retention: Duration) {
         self.referee.retention = Retention(Some(retention));
-        self.scheduler.set_retention(self.referee.retention, self.now);
+        self.scheduler
+            .set_retention(self.referee.retention, self.now);
         self.poll();
     }
 
     pub fn sweep(&mut self) {
-        let endpoints = self.store.sweep(self.held, self.referee.retention, self.now);
-        self.reports.extend(endpoints.into_iter().map(Report::Swept));
+        let endpoints = self
+            .store
+            .sweep(self.held, self.referee.retention, self.now);
+        self.reports
+            .extend(endpoints.into_iter().map(Report::Swept));
     }
 
-    /// Sets the clock back. The store's times are corrected only after the scheduler has heard of the step.
+    /// Sets the clock back. The store's times are corrected only after the scheduler has heard of
+    /// the step.
     pub fn set_back(&mut self, step: Duration) {
         self.report_all();
         self.now = self.now - step;
@@ -120,11 +141,15 @@ impl World {
         self.poll();
     }
 
-    /// Takes those that have fallen quiet. Their inventory is read before whatever is reported meanwhile.
+    /// Takes those that have fallen quiet. Their inventory is read before whatever is reported
+    /// meanwhile.
     pub fn take(&mut self, wanted: Partitions) {
         let new = wanted - self.held - self.scheduler.occupancy().busy;
         assert!(
-            self.referee.unrecorded.iter().all(|key| !new.contains(owner(key.0))),
+            self.referee
+                .unrecorded
+                .iter()
+                .all(|key| !new.contains(owner(key.0))),
             "quiet with an attempt unrecorded"
         );
         let inventory = self.store.inventory(new);
@@ -140,7 +165,8 @@ impl World {
 
     pub fn give_up(&mut self, partitions: Partitions) {
         self.held = self.held - partitions;
-        self.scheduler.hold(self.held, Inventory::default(), self.now);
+        self.scheduler
+            .hold(self.held, Inventory::default(), self.now);
     }
 
     pub fn advance(&mut self, milliseconds: i64) {
@@ -152,7 +178,11 @@ impl World {
     fn poll(&mut self) {
         while let Some(command) = self.scheduler.next(self.now) {
             match command {
-                Command::Attempt { settings, delivery: job, .. } => {
+                Command::Attempt {
+                    settings,
+                    delivery: job,
+                    ..
+                } => {
                     assert!(self.held.contains(owner(job.key.0)));
                     self.generations.insert(job.key, settings.lane.generation);
                     self.referee.started(&self.store, job, self.now);
@@ -168,28 +198,59 @@ impl World {
             }
         }
         assert!(self.referee.in_flight.len() <= self.capacity.slots);
-        assert!(self.scheduler.memory.used() <= self.capacity.bytes + REFILLS_AT_ONCE * 2 * REFILL_BYTES);
+        assert!(
+            self.scheduler.memory.used()
+                <= self.capacity.bytes + REFILLS_AT_ONCE * 2 * REFILL_BYTES
+        );
     }
 
     /// A few events of it.
-    fn missed(&self, &Gap { organization, after, .. }: &Gap) -> Missed {
+    fn missed(
+        &self,
+        &Gap {
+            organization,
+            after,
+            ..
+        }: &Gap,
+    ) -> Missed {
         let sequences = after + 1..=self.store.heads[organization.0 as usize].min(after + 3);
-        let is_missed = |job: &&Job| owner(job.key.0) == organization && sequences.contains(&job.key.1);
-        let jobs = self.store.waiting.values().filter(is_missed).copied().collect();
-        (self.store.settings[organization.0 as usize].clone(), sequences, jobs)
+        let is_missed =
+            |job: &&Job| owner(job.key.0) == organization && sequences.contains(&job.key.1);
+        let jobs = self
+            .store
+            .waiting
+            .values()
+            .filter(is_missed)
+            .copied()
+            .collect();
+        (
+            self.store.settings[organization.0 as usize].clone(),
+            sequences,
+            jobs,
+        )
     }
 
     fn hand_over(&mut self, (settings, sequences, jobs): Missed) {
-        let items: Vec<_> = jobs.into_iter().map(|job| (job.key.0, self.store.item(job))).collect();
-        self.scheduler.committed(&settings, sequences, items, self.now);
+        let items: Vec<_> = jobs
+            .into_iter()
+            .map(|job| (job.key.0, self.store.item(job)))
+            .collect();
+        self.scheduler
+            .committed(&settings, sequences, items, self.now);
     }
 
     pub fn report(&mut self, index: usize, store_fails: bool) {
         match self.reports.remove(index) {
-            Report::Committed(settings, job) => self.hand_over((settings, job.key.1..=job.key.1, vec![job])),
+            Report::Committed(settings, job) => {
+                self.hand_over((settings, job.key.1..=job.key.1, vec![job]))
+            }
             Report::Heard(organization, head) => self.scheduler.heard(organization, head),
             Report::ReadGaps(gaps) => {
-                let missed = gaps.iter().take(if store_fails { 0 } else { 2 }).map(|gap| self.missed(gap)).collect();
+                let missed = gaps
+                    .iter()
+                    .take(if store_fails { 0 } else { 2 })
+                    .map(|gap| self.missed(gap))
+                    .collect();
                 self.reports.push(Report::CaughtUp(missed));
             }
             Report::CaughtUp(missed) => {
@@ -202,7 +263,9 @@ impl World {
                 self.reports.push(Report::Refilled(refill, result));
             }
             Report::Refilled(refill, result) => self.scheduler.refilled(&refill, result, self.now),
-            Report::Requeued(to, sequences) => self.scheduler.requeued(owner(to), to, sequences, self.now),
+            Report::Requeued(to, sequences) => {
+                self.scheduler.requeued(owner(to), to, sequences, self.now)
+            }
             Report::Swept(to) => self.scheduler.swept(to, self.now),
             Report::Write(job, retry_at, hold) => {
                 self.store.record(job, retry_at, hold);
@@ -210,7 +273,8 @@ impl World {
             }
             Report::Recorded(key, retry_at) => {
                 self.referee.unrecorded.remove(&key);
-                self.scheduler.recorded(owner(key.0), key.0, key.1, retry_at, self.now);
+                self.scheduler
+                    .recorded(owner(key.0), key.0, key.1, retry_at, self.now);
             }
         }
         self.poll();
@@ -222,11 +286,26 @@ impl World {
         }
     }
 
-    pub fn finish(&mut self, job: Job, answer: Answer, retry_at: Option<Time>, held_until: Option<Time>) {
-        let hold = held_until.map(|until| Hold { generation: self.generations[&job.key], until });
-        let how = Attempted { sequence: job.key.1, answer, has_ended: retry_at.is_none(), hold };
+    pub fn finish(
+        &mut self,
+        job: Job,
+        answer: Answer,
+        retry_at: Option<Time>,
+        held_until: Option<Time>,
+    ) {
+        let hold = held_until.map(|until| Hold {
+            generation: self.generations[&job.key],
+            until,
+        });
+        let how = Attempted {
+            sequence: job.key.1,
+            answer,
+            has_ended: retry_at.is_none(),
+            hold,
+        };
         self.referee.finished(job, how);
-        self.scheduler.attempted(owner(job.key.0), job.key.0, how, self.now);
+        self.scheduler
+            .attempted(owner(job.key.0), job.key.0, how, self.now);
         self.reports.push(Report::Write(job, retry_at, hold));
         self.poll();
     }
@@ -234,7 +313,13 @@ impl World {
     /// Ends the attempts now in flight to one endpoint.
     pub fn round(&mut self, to: EndpointSerial, answer: Answer) {
         let retry_at = (answer != Answer::Received).then_some(self.now + Duration::from_secs(30));
-        for job in self.referee.in_flight.clone().into_iter().filter(|job| job.key.0 == to) {
+        for job in self
+            .referee
+            .in_flight
+            .clone()
+            .into_iter()
+            .filter(|job| job.key.0 == to)
+        {
             self.finish(job, answer, retry_at, None);
         }
         self.report_all();
@@ -244,13 +329,19 @@ impl World {
     pub fn succeed_once(&mut self) -> bool {
         self.report_all();
         let oldest = self.referee.in_flight.first().copied();
-        oldest.inspect(|&job| self.finish(job, Answer::Received, None, None)).is_some()
+        oldest
+            .inspect(|&job| self.finish(job, Answer::Received, None, None))
+            .is_some()
     }
 
     /// Lets every attempt succeed until there is nothing left to do.
     pub fn drain(&mut self) {
-        while self.succeed_once() || self.scheduler.deadline().inspect(|due| self.advance(due.0 - self.now.0)).is_some()
-        {
-        }
+        while self.succeed_once()
+            || self
+                .scheduler
+                .deadline()
+                .inspect(|due| self.advance(due.0 - self.now.0))
+                .is_some()
+        {}
     }
 }

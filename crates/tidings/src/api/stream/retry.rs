@@ -1,7 +1,8 @@
 //! Keeps a client of server-sent events trying while the server cannot serve it.
 //!
-//! An `EventSource` gives up for good at any answer but 200, so one 503 during a failover would end it. A client that
-//! has a position loses nothing by trying later. So it gets a 200 with no events, whose connection is then cut.
+//! An `EventSource` gives up for good at any answer but 200, so one 503 during a failover would end
+//! it. A client that has a position loses nothing by trying later. So it gets a 200 with no events,
+//! whose connection is then cut.
 
 use std::{io, time::Duration};
 
@@ -26,8 +27,13 @@ fn is_resuming_client(request: &Request) -> bool {
         return false;
     }
     let headers = request.headers();
-    let accept = headers.get(header::ACCEPT).and_then(|accept| accept.to_str().ok()).unwrap_or_default();
-    let has_last_id = headers.get("last-event-id").is_some_and(|id| !id.is_empty());
+    let accept = headers
+        .get(header::ACCEPT)
+        .and_then(|accept| accept.to_str().ok())
+        .unwrap_or_default();
+    let has_last_id = headers
+        .get("last-event-id")
+        .is_some_and(|id| !id.is_empty());
     let query = request.uri().query().unwrap_or_default();
     let has_after = form_urlencoded::parse(query.as_bytes()).any(|(name, _)| name == "after");
     accept.contains(EVENT_STREAM) && (has_last_id || has_after)
@@ -38,7 +44,12 @@ pub async fn keep_client_trying(request: Request, next: Next) -> Response {
     let is_resuming = is_resuming_client(&request);
     let response = next.run(request).await;
     let status = response.status();
-    if !is_resuming || !matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
+    if !is_resuming
+        || !matches!(
+            status,
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE
+        )
+    {
         return response;
     }
 

@@ -20,7 +20,11 @@ pub enum Failure {
     #[error("the answer of {server} is not that of a Tidings server; check --url")]
     Foreign { server: String },
     #[error("{}", plain(&problem.detail))]
-    Refused { status: StatusCode, problem: Problem, retry_after: Option<Duration> },
+    Refused {
+        status: StatusCode,
+        problem: Problem,
+        retry_after: Option<Duration>,
+    },
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -40,25 +44,45 @@ pub fn cause(error: &(dyn Error + 'static)) -> String {
 }
 
 impl Failure {
-    pub(super) fn of(Parts { status, headers, .. }: &Parts, body: &[u8]) -> Self {
+    pub(super) fn of(
+        Parts {
+            status, headers, ..
+        }: &Parts,
+        body: &[u8],
+    ) -> Self {
         let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
         let problem = serde_json::from_slice(body).unwrap_or_else(|_| {
             let detail = match header(header::LOCATION) {
-                Some(to) => format!("the server redirects to {to}, where the key is not sent; check --url"),
+                Some(to) => {
+                    format!("the server redirects to {to}, where the key is not sent; check --url")
+                }
                 None => format!("the server, or something in front of it, answered {status}"),
             };
-            Problem { detail, ..Problem::default() }
+            Problem {
+                detail,
+                ..Problem::default()
+            }
         });
         if problem.errors.contains_key("x-organization-id") {
             return Self::Usage("an operator key needs --organization or TIDINGS_ORGANIZATION");
         }
-        let (rules, now) =
-            (HealthRules { honor_retry_after: true, auto_disable: false }, jiff::Timestamp::now().into());
-        let retry_after = match rules.signal(Some(status.as_u16()), header(header::RETRY_AFTER), now) {
-            Some(Signal::WaitUntil(then)) => Some(then.since(now)),
-            _ => None,
-        };
-        Self::Refused { status: *status, problem, retry_after }
+        let (rules, now) = (
+            HealthRules {
+                honor_retry_after: true,
+                auto_disable: false,
+            },
+            jiff::Timestamp::now().into(),
+        );
+        let retry_after =
+            match rules.signal(Some(status.as_u16()), header(header::RETRY_AFTER), now) {
+                Some(Signal::WaitUntil(then)) => Some(then.since(now)),
+                _ => None,
+            };
+        Self::Refused {
+            status: *status,
+            problem,
+            retry_after,
+        }
     }
 
     pub fn exit(&self) -> Exit {
@@ -66,9 +90,12 @@ impl Failure {
             Self::Usage(_) => Exit::Usage,
             Self::Unreachable { .. } | Self::Unanswered { .. } => Exit::Unavailable,
             Self::Foreign { .. } => Exit::Failed,
-            Self::Refused { status, problem, .. } => match status.as_u16() {
+            Self::Refused {
+                status, problem, ..
+            } => match status.as_u16() {
                 401 | 403 => Exit::Denied,
-                // A script may take 4 as proof that something is not there, which only Tidings can give.
+                // A script may take 4 as proof that something is not there, which only Tidings can
+                // give.
                 404 | 410 if !problem.code.is_empty() => Exit::Absent,
                 408 | 429 | 500.. => Exit::Unavailable,
                 _ => Exit::Failed,
@@ -78,7 +105,9 @@ impl Failure {
 
     pub(super) fn is_from_elsewhere(&self) -> bool {
         match self {
-            Self::Refused { status, problem, .. } => *status == StatusCode::NOT_FOUND && problem.code.is_empty(),
+            Self::Refused {
+                status, problem, ..
+            } => *status == StatusCode::NOT_FOUND && problem.code.is_empty(),
             other => matches!(other, Self::Foreign { .. }),
         }
     }

@@ -16,7 +16,8 @@ impl Fields {
 
     /// For a value that may be null when it is given.
     pub fn with_nullable(mut self, name: &str, value: Option<impl Serialize>) -> Self {
-        self.0.extend(value.map(|value| (name.into(), json!(value))));
+        self.0
+            .extend(value.map(|value| (name.into(), json!(value))));
         self
     }
 
@@ -34,6 +35,13 @@ impl Fields {
     }
 
     pub(super) fn pairs(&self) -> impl Iterator<Item = (&str, String)> {
-        self.0.iter().map(|(name, value)| (&**name, value.as_str().map_or_else(|| value.to_string(), String::from)))
+        self.0.iter().map(|(name, value)| {
+            (
+                &**name,
+                value
+                    .as_str()
+                    .map_or_else(|| value.to_string(), String::from),
+            )
+        })
     }
 }

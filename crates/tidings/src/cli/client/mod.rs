@@ -1,4 +1,5 @@
-//! Calling a server's API. Every request has a deadline and every answer a bound, and no redirect is followed.
+//! Calling a server's API. Every request has a deadline and every answer a bound, and no redirect
+//! is followed.
 
 mod failure;
 mod fields;
@@ -42,7 +43,13 @@ The key comes from TIDINGS_KEY, else TIDINGS_OPERATOR_KEY. With _FILE after its 
 #[command(next_help_heading = "Server")]
 pub struct Remote {
     /// The server
-    #[arg(long, global = true, env = "TIDINGS_URL", hide_env_values = true, default_value = "http://127.0.0.1:8484")]
+    #[arg(
+        long,
+        global = true,
+        env = "TIDINGS_URL",
+        hide_env_values = true,
+        default_value = "http://127.0.0.1:8484"
+    )]
     url: String,
     /// The organization to act in, which an operator key needs
     #[arg(long, global = true, env = "TIDINGS_ORGANIZATION", value_name = "ID")]
@@ -70,7 +77,10 @@ struct Page {
 
 /// An error does not quote it, since it may hold a password.
 pub fn http_url(flag: &str, text: &str) -> Result<Url> {
-    match Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https")) {
+    match Url::parse(text)
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https"))
+    {
         Some(url) if url.username().is_empty() && url.password().is_none() => Ok(url),
         Some(_) => Err(usage(format!("{flag} must not hold a user or a password"))),
         None => Err(usage(format!("{flag} must be an http:// or https:// URL"))),
@@ -81,7 +91,11 @@ pub fn builder(url: &Url) -> reqwest::ClientBuilder {
     let builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
     let builder = builder.connect_timeout(CONNECT_TIMEOUT).timeout(TIMEOUT);
     // A proxy could read plain HTTP, which also must work on a system that has no trusted roots.
-    if url.scheme() == "http" { builder.no_proxy().tls_certs_only([]) } else { builder }
+    if url.scheme() == "http" {
+        builder.no_proxy().tls_certs_only([])
+    } else {
+        builder
+    }
 }
 
 impl Remote {
@@ -95,15 +109,30 @@ impl Remote {
         })??;
         let mut headers = HeaderMap::new();
         let bearer = format!("Bearer {}", key.expose_secret());
-        headers.insert(header::AUTHORIZATION, secrets::header_value("the key", &bearer)?);
+        headers.insert(
+            header::AUTHORIZATION,
+            secrets::header_value("the key", &bearer)?,
+        );
         if let Some(id) = &self.organization {
             headers.insert("x-organization-id", HeaderValue::try_from(id.as_str())?);
         }
         let agent = concat!("tidings/", env!("CARGO_PKG_VERSION"));
-        let http = builder(&base).user_agent(agent).default_headers(headers).build();
+        let http = builder(&base)
+            .user_agent(agent)
+            .default_headers(headers)
+            .build();
         let http = http.map_err(|error| anyhow!("cannot use HTTPS: {}", cause(&error)))?;
         let (has_answered, is_known) = Default::default();
-        Ok((Client { http, base, organization: self.organization, has_answered, is_known }, self.output))
+        Ok((
+            Client {
+                http,
+                base,
+                organization: self.organization,
+                has_answered,
+                is_known,
+            },
+            self.output,
+        ))
     }
 }
 
@@ -129,8 +158,16 @@ impl Client {
         self.exchange(self.http.delete(self.url(path)?)).await
     }
 
-    pub async fn write<T: DeserializeOwned>(&self, method: Method, path: &str, json: String) -> Result<T, Failure> {
-        let request = self.http.request(method, self.url(path)?).header(header::CONTENT_TYPE, "application/json");
+    pub async fn write<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        json: String,
+    ) -> Result<T, Failure> {
+        let request = self
+            .http
+            .request(method, self.url(path)?)
+            .header(header::CONTENT_TYPE, "application/json");
         self.exchange(request.body(json)).await
     }
 
@@ -144,7 +181,10 @@ impl Client {
     ) -> Result<bool> {
         let mut cursor = None;
         loop {
-            let query = query.clone().with("limit", limit.min(PAGE_ITEMS)).with("cursor", cursor);
+            let query = query
+                .clone()
+                .with("limit", limit.min(PAGE_ITEMS))
+                .with("cursor", cursor);
             let page: Page = self.get(path, &query).await?;
             take(&page.data)?;
             (limit, cursor) = (limit.saturating_sub(page.data.len()), page.next_cursor);
@@ -157,30 +197,53 @@ impl Client {
     fn url(&self, path: &str) -> Result<Url, Failure> {
         // Such an id would turn the route into another.
         if path.split('/').any(|segment| matches!(segment, "." | "..")) {
-            return Err(Failure::Usage("an id of `.` or `..` cannot be part of a URL"));
+            return Err(Failure::Usage(
+                "an id of `.` or `..` cannot be part of a URL",
+            ));
         }
         let mut url = self.base.clone();
-        url.set_path(&format!("{}/api/{path}", self.base.path().trim_end_matches('/')));
+        url.set_path(&format!(
+            "{}/api/{path}",
+            self.base.path().trim_end_matches('/')
+        ));
         Ok(url)
     }
 
-    async fn exchange<T: DeserializeOwned>(&self, request: reqwest::RequestBuilder) -> Result<T, Failure> {
+    async fn exchange<T: DeserializeOwned>(
+        &self,
+        request: reqwest::RequestBuilder,
+    ) -> Result<T, Failure> {
         let server = || self.base.origin().ascii_serialization();
         let response = request.send().await.map_err(|error| {
             if error.is_connect() {
-                Failure::Unreachable { server: server(), why: cause(&error) }
+                Failure::Unreachable {
+                    server: server(),
+                    why: cause(&error),
+                }
             } else {
-                Failure::Unanswered { server: server(), why: cause(&error) }
+                Failure::Unanswered {
+                    server: server(),
+                    why: cause(&error),
+                }
             }
         })?;
         self.has_answered.set(true);
         let (head, body) = http::Response::from(response).into_parts();
         let body = Limited::new(body, MAX_ANSWER_BYTES).collect().await;
-        let body = body.map_err(|error| Failure::Unanswered { server: server(), why: cause(&*error) })?.to_bytes();
+        let body = body
+            .map_err(|error| Failure::Unanswered {
+                server: server(),
+                why: cause(&*error),
+            })?
+            .to_bytes();
         if !head.status.is_success() {
             return Err(Failure::of(&head, &body));
         }
-        let json = if head.status == http::StatusCode::NO_CONTENT { b"null" } else { &body[..] };
+        let json = if head.status == http::StatusCode::NO_CONTENT {
+            b"null"
+        } else {
+            &body[..]
+        };
         serde_json::from_slice(json)
             .inspect(|_| self.is_known.set(true))
             .map_err(|_| Failure::Foreign { server: server() })

@@ -18,7 +18,10 @@ pub struct Pauses {
 
 impl Pauses {
     pub fn new() -> Self {
-        Self { next: FIRST_PAUSE, cause: String::new() }
+        Self {
+            next: FIRST_PAUSE,
+            cause: String::new(),
+        }
     }
 
     /// `tell` hears a cause once, however often it repeats.
@@ -32,8 +35,9 @@ impl Pauses {
 }
 
 impl Client {
-    /// Repeats a call, which must be safe to repeat, for up to `patience` while the server is unavailable. A server that
-    /// has never answered is more likely a wrong URL, and is not waited for.
+    /// Repeats a call, which must be safe to repeat, for up to `patience` while the server is
+    /// unavailable. A server that has never answered is more likely a wrong URL, and is not waited
+    /// for.
     pub async fn insist<T>(
         &self,
         patience: Duration,
@@ -43,16 +47,27 @@ impl Client {
         let (began, mut pauses) = (Instant::now(), Pauses::new());
         loop {
             let failure = match call().await {
-                Err(failure) if failure.exit() == Exit::Unavailable && self.has_answered.get() => failure,
-                // While the server restarts, a proxy may have no route to it, or show a page of its own.
+                Err(failure) if failure.exit() == Exit::Unavailable && self.has_answered.get() => {
+                    failure
+                }
+                // While the server restarts, a proxy may have no route to it, or show a page of its
+                // own.
                 Err(failure) if failure.is_from_elsewhere() && self.is_known.get() => failure,
                 result => return result,
             };
-            let asked = if let Failure::Refused { retry_after, .. } = failure { retry_after } else { None };
+            let asked = if let Failure::Refused { retry_after, .. } = failure {
+                retry_after
+            } else {
+                None
+            };
             if began.elapsed() + asked.unwrap_or_default() > patience {
                 return Err(failure);
             }
-            pauses.wait(failure.to_string(), asked, |cause| tell(format!("Waiting to try again: {cause}"))).await;
+            pauses
+                .wait(failure.to_string(), asked, |cause| {
+                    tell(format!("Waiting to try again: {cause}"))
+                })
+                .await;
         }
     }
 }

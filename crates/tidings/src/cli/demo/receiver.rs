@@ -35,9 +35,14 @@ struct Receiver {
 /// Returns its address, and the count of deliveries that it has accepted.
 pub async fn start(secret: &SecretString) -> Result<(SocketAddr, watch::Receiver<u64>)> {
     let (accepted, count) = watch::channel(0);
-    let receiver =
-        Receiver { key: VerifyingKey::from_secret(secret.expose_secret())?, has_failed: false.into(), accepted };
-    let router = Router::new().route("/{endpoint}", post(receive)).layer(DefaultBodyLimit::max(2 << 20));
+    let receiver = Receiver {
+        key: VerifyingKey::from_secret(secret.expose_secret())?,
+        has_failed: false.into(),
+        accepted,
+    };
+    let router = Router::new()
+        .route("/{endpoint}", post(receive))
+        .layer(DefaultBodyLimit::max(2 << 20));
     let listener = TcpListener::bind(("127.0.0.1", 0)).await?;
     let address = listener.local_addr()?;
     tokio::spawn(axum::serve(listener, router.with_state(Arc::new(receiver))).into_future());
@@ -50,17 +55,38 @@ async fn receive(
     headers: HeaderMap,
     body: Bytes,
 ) -> StatusCode {
-    let header = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or("?");
+    let header = |name| {
+        headers
+            .get(name)
+            .and_then(|value| value.to_str().ok())
+            .unwrap_or("?")
+    };
     let (event_type, sequence) = (header("x-broodnet-event"), header("x-broodnet-sequence"));
-    let (status, verdict) =
-        match standard::verify(std::slice::from_ref(&receiver.key), &headers, &body, SystemTime::now()) {
-            Err(why) => (StatusCode::UNAUTHORIZED, format!("REJECTED: {why}")),
-            Ok(()) if event_type == FAILS_ONCE && !receiver.has_failed.swap(true, Ordering::Relaxed) => {
-                (StatusCode::SERVICE_UNAVAILABLE, "signature verified, answered 503 on purpose".into())
-            }
-            Ok(()) => (StatusCode::NO_CONTENT, "signature verified, answered 204".into()),
-        };
-    say(format!("  #{sequence:<2} {event_type:<26} to /{endpoint:<12}  {verdict}"));
-    receiver.accepted.send_modify(|count| *count += u64::from(status.is_success()));
+    let (status, verdict) = match standard::verify(
+        std::slice::from_ref(&receiver.key),
+        &headers,
+        &body,
+        SystemTime::now(),
+    ) {
+        Err(why) => (StatusCode::UNAUTHORIZED, format!("REJECTED: {why}")),
+        Ok(())
+            if event_type == FAILS_ONCE && !receiver.has_failed.swap(true, Ordering::Relaxed) =>
+        {
+            (
+                StatusCode::SERVICE_UNAVAILABLE,
+                "signature verified, answered 503 on purpose".into(),
+            )
+        }
+        Ok(()) => (
+            StatusCode::NO_CONTENT,
+            "signature verified, answered 204".into(),
+        ),
+    };
+    say(format!(
+        "  #{sequence:<2} {event_type:<26} to /{endpoint:<12}  {verdict}"
+    ));
+    receiver
+        .accepted
+        .send_modify(|count| *count += u64::from(status.is_success()));
     status
 }

@@ -44,8 +44,12 @@ struct View<'a> {
 pub fn read(json: &RawValue, config: &Config) -> Result<Event> {
     let mut view: View<'_> = serde_json::from_str(json.get()).context("an event cannot be read")?;
     let is_explicit = |field| view.explicit.iter().any(|name| name == field);
-    view.actor.kind.take_if(|kind| kind == SYSTEM_ACTOR && !is_explicit(EXPLICIT_ACTOR_TYPE));
-    let data = view.data.or(is_explicit(EXPLICIT_DATA).then_some(RawValue::NULL));
+    view.actor
+        .kind
+        .take_if(|kind| kind == SYSTEM_ACTOR && !is_explicit(EXPLICIT_ACTOR_TYPE));
+    let data = view
+        .data
+        .or(is_explicit(EXPLICIT_DATA).then_some(RawValue::NULL));
     let cloud = CloudAttributes {
         data_content_type: view.data_content_type,
         data_schema: view.data_schema,
@@ -60,13 +64,19 @@ pub fn read(json: &RawValue, config: &Config) -> Result<Event> {
         source: view.source,
         event_type: view.event_type,
         subject: view.subject,
-        resource_id: view.resource.as_ref().map(|resource| resource.id.parse()).transpose()?,
+        resource_id: view
+            .resource
+            .as_ref()
+            .map(|resource| resource.id.parse())
+            .transpose()?,
         context: Json(Context {
             trace: None,
             forwarded_from: Vec::new(),
             organization: view.organization,
             resource_name: config.resource_name.clone(),
-            utc_offset: NonZeroI32::new(config.time_zone.to_offset(view.time.timestamp()).seconds()),
+            utc_offset: NonZeroI32::new(
+                config.time_zone.to_offset(view.time.timestamp()).seconds(),
+            ),
             resource: view.resource,
             actor: Some(view.actor),
             recipients: Vec::new(),
@@ -74,7 +84,11 @@ pub fn read(json: &RawValue, config: &Config) -> Result<Event> {
         }),
         time: view.time,
         data: data.map(Into::into),
-        binary_data: view.data_base64.map(|encoded| BASE64_STANDARD.decode(encoded)).transpose()?.map(Into::into),
+        binary_data: view
+            .data_base64
+            .map(|encoded| BASE64_STANDARD.decode(encoded))
+            .transpose()?
+            .map(Into::into),
         audited: false,
         notifies: false,
         message: None,

@@ -1,7 +1,7 @@
 //! Getting one body to the developer's receiver.
 //!
-//! A receiver that is down or busy is waited for, and the stream waits with it. Any other answer is final: a handler
-//! that is being written fails often, and must not hold back the events after it.
+//! A receiver that is down or busy is waited for, and the stream waits with it. Any other answer is
+//! final: a handler that is being written fails often, and must not hold back the events after it.
 
 use std::{fmt, time::Instant};
 
@@ -45,22 +45,36 @@ pub struct Outcome {
 impl Receiver {
     pub fn new(url: Url, headers: HeaderMap, signer: Signer) -> Result<Self> {
         // A receiver is restarted at every edit, so a kept connection would often be a dead one.
-        let http = client::builder(&url).no_proxy().pool_max_idle_per_host(0).build()?;
-        Ok(Self { http, url, headers, signer })
+        let http = client::builder(&url)
+            .no_proxy()
+            .pool_max_idle_per_host(0)
+            .build()?;
+        Ok(Self {
+            http,
+            url,
+            headers,
+            signer,
+        })
     }
 
     pub async fn deliver(
         &self,
         id: DeliveryId,
-        Heading { sequence, event_type }: &Heading,
+        Heading {
+            sequence,
+            event_type,
+        }: &Heading,
         body: &Body<'_>,
     ) -> Outcome {
         let mut pauses = Pauses::new();
         loop {
             let began = Instant::now();
             let why = match self.attempt(id, body).await {
-                // Those from 502 are what a development proxy answers while the application behind it starts.
-                Ok((status, _)) if matches!(status.as_u16(), 429 | 502..=504) => format!("it answered {status}"),
+                // Those from 502 are what a development proxy answers while the application behind
+                // it starts.
+                Ok((status, _)) if matches!(status.as_u16(), 429 | 502..=504) => {
+                    format!("it answered {status}")
+                }
                 Err(error) => cause(&error),
                 Ok((status, answer)) => {
                     return Outcome {
@@ -73,14 +87,28 @@ impl Receiver {
                     };
                 }
             };
-            pauses.wait(why, None, |why| note(format!("Event {sequence} waits for the receiver: {why}"))).await;
+            pauses
+                .wait(why, None, |why| {
+                    note(format!("Event {sequence} waits for the receiver: {why}"))
+                })
+                .await;
         }
     }
 
-    async fn attempt(&self, id: DeliveryId, body: &Body<'_>) -> reqwest::Result<(StatusCode, Vec<u8>)> {
+    async fn attempt(
+        &self,
+        id: DeliveryId,
+        body: &Body<'_>,
+    ) -> reqwest::Result<(StatusCode, Vec<u8>)> {
         let mut headers = self.headers.clone();
         self.signer.sign(&mut headers, id, body);
-        let mut response = self.http.post(self.url.clone()).headers(headers).body(body.bytes.clone()).send().await?;
+        let mut response = self
+            .http
+            .post(self.url.clone())
+            .headers(headers)
+            .body(body.bytes.clone())
+            .send()
+            .await?;
         let mut answer = Vec::new();
         while answer.len() < KEPT_BYTES
             && let Ok(Some(chunk)) = response.chunk().await
@@ -100,11 +128,24 @@ impl Outcome {
 
 impl fmt::Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { sequence, event_type, response_code, duration_ms, .. } = self;
-        write!(f, "{sequence:>6}  {response_code}  {duration_ms:>4} ms  {event_type}")?;
+        let Self {
+            sequence,
+            event_type,
+            response_code,
+            duration_ms,
+            ..
+        } = self;
+        write!(
+            f,
+            "{sequence:>6}  {response_code}  {duration_ms:>4} ms  {event_type}"
+        )?;
         if !self.is_success() {
             let answer = self.response_body.trim();
-            write!(f, "  refused (--after {} sends it again)  {answer:.SHOWN_CHARACTERS$}", sequence - 1)?;
+            write!(
+                f,
+                "  refused (--after {} sends it again)  {answer:.SHOWN_CHARACTERS$}",
+                sequence - 1
+            )?;
         }
         Ok(())
     }

@@ -1,5 +1,5 @@
-//! `tidings listen`: an endpoint on this machine, which the server knows nothing of. The events are read from the stream,
-//! and rendered and signed here by the code that the server uses.
+//! `tidings listen`: an endpoint on this machine, which the server knows nothing of. The events are
+//! read from the stream, and rendered and signed here by the code that the server uses.
 
 mod event;
 mod forward;
@@ -82,64 +82,131 @@ struct Sender {
 }
 
 pub async fn run(arguments: Arguments) -> Result<()> {
-    let Arguments { forward_to, format, signatures, auth_header, mut following, sender, remote } = arguments;
-    let Sender { config, preset, brand, resource_name, time_zone } = sender;
-    let settings = Layer { preset, brand, resource_name, time_zone, ..Layer::default() };
+    let Arguments {
+        forward_to,
+        format,
+        signatures,
+        auth_header,
+        mut following,
+        sender,
+        remote,
+    } = arguments;
+    let Sender {
+        config,
+        preset,
+        brand,
+        resource_name,
+        time_zone,
+    } = sender;
+    let settings = Layer {
+        preset,
+        brand,
+        resource_name,
+        time_zone,
+        ..Layer::default()
+    };
     let config = Config::load(settings, config.as_deref()).map_err(usage)?;
     let format = format.unwrap_or(config.default_format);
-    let signatures = if signatures.is_empty() { config.signatures_for(format) } else { signatures };
+    let signatures = if signatures.is_empty() {
+        config.signatures_for(format)
+    } else {
+        signatures
+    };
     following.types = subscriptions(following.types, format)?;
-    let (url, headers) = (http_url("--forward-to", &forward_to)?, own_headers(auth_header, &config)?);
+    let (url, headers) = (
+        http_url("--forward-to", &forward_to)?,
+        own_headers(auth_header, &config)?,
+    );
     let (client, output) = remote.open()?;
-    let withheld = if following.resource.is_some() { organization_only(&client, &config).await? } else { [].into() };
+    let withheld = if following.resource.is_some() {
+        organization_only(&client, &config).await?
+    } else {
+        [].into()
+    };
 
     // Without the query, which may hold a token.
-    note(format!("Forwarding to {} in the {format} format.", &url[..url::Position::AfterPath]));
+    note(format!(
+        "Forwarding to {} in the {format} format.",
+        &url[..url::Position::AfterPath]
+    ));
     let receiver = Receiver::new(url, headers, Signer::new(&signatures, &config.brand)?)?;
     let mut refused = 0;
     let forward = following.run(&client, async |heading, json| {
         let event_type = &heading.event_type;
-        if following.resource.is_some() && (event_type.is_system() || withheld.contains(event_type)) {
+        if following.resource.is_some() && (event_type.is_system() || withheld.contains(event_type))
+        {
             return Ok(());
         }
         let event = event::read(json, &config)?;
         let id = delivery_id(&event)?;
-        let outcome = receiver.deliver(id, &heading, &body::render_as(format, id, &event)).await;
+        let outcome = receiver
+            .deliver(id, &heading, &body::render_as(format, id, &event))
+            .await;
         refused += u64::from(!outcome.is_success());
         output.line(&outcome, &outcome)
     });
     forward.await?;
-    ensure!(refused == 0 || !following.no_follow, "the receiver refused {}", count(refused, "event"));
+    ensure!(
+        refused == 0 || !following.no_follow,
+        "the receiver refused {}",
+        count(refused, "event")
+    );
     Ok(())
 }
 
-/// The event's `webhook-id`. It is derived from the event, so that a receiver can tell a repeat after `listen` restarts.
+/// The event's `webhook-id`. It is derived from the event, so that a receiver can tell a repeat
+/// after `listen` restarts.
 fn delivery_id(event: &Event) -> Result<DeliveryId> {
-    // The time tells apart the events of an organization, or an installation, that was deleted and made again.
-    let identity = (&event.context.0.organization.id, &event.source, &event.id, event.accepted_at.to_string());
+    // The time tells apart the events of an organization, or an installation, that was deleted and
+    // made again.
+    let identity = (
+        &event.context.0.organization.id,
+        &event.source,
+        &event.id,
+        event.accepted_at.to_string(),
+    );
     let hash = Sha256::digest(serde_json::to_vec(&identity)?);
-    Ok(DeliveryId::new(event.sequence, u128::from_be_bytes(hash[..16].try_into()?)))
+    Ok(DeliveryId::new(
+        event.sequence,
+        u128::from_be_bytes(hash[..16].try_into()?),
+    ))
 }
 
 /// The types that an endpoint with these `eventTypes` gets.
 fn subscriptions(given: Vec<TypePattern>, format: Format) -> Result<Vec<TypePattern>> {
-    let patterns = if given.is_empty() { vec![values::pattern("*")?] } else { given };
+    let patterns = if given.is_empty() {
+        vec![values::pattern("*")?]
+    } else {
+        given
+    };
     if format != Format::Tracker {
         return Ok(patterns);
     }
-    match patterns.iter().find(|pattern| tracker::types(std::slice::from_ref(pattern)).is_empty()) {
-        Some(pattern) => Err(usage(format!("--type: `{pattern}` cannot go out in the tracker format"))),
+    match patterns
+        .iter()
+        .find(|pattern| tracker::types(std::slice::from_ref(pattern)).is_empty())
+    {
+        Some(pattern) => Err(usage(format!(
+            "--type: `{pattern}` cannot go out in the tracker format"
+        ))),
         None => Ok(tracker::types(&patterns)),
     }
 }
 
 fn own_headers(auth_header: Option<HeaderName>, config: &Config) -> Result<HeaderMap> {
-    let Some(name) = auth_header else { return Ok(HeaderMap::new()) };
+    let Some(name) = auth_header else {
+        return Ok(HeaderMap::new());
+    };
     if is_reserved_header(&name, &config.brand) {
-        return Err(usage(format!("--auth-header: `{name}` is a transport or delivery header")));
+        return Err(usage(format!(
+            "--auth-header: `{name}` is a transport or delivery header"
+        )));
     }
     let value = secrets::required(secrets::AUTH_HEADER_VALUE)?;
-    Ok(HeaderMap::from_iter([(name, secrets::header_value(secrets::AUTH_HEADER_VALUE, value.expose_secret())?)]))
+    Ok(HeaderMap::from_iter([(
+        name,
+        secrets::header_value(secrets::AUTH_HEADER_VALUE, value.expose_secret())?,
+    )]))
 }
 
 /// The types that never go to a resource's endpoint.
@@ -150,11 +217,19 @@ async fn organization_only(client: &Client, config: &Config) -> Result<HashSet<E
         name: EventType,
         organization_only: bool,
     }
-    let (mut types, all) =
-        (HashSet::from([config.resource_created.clone(), config.resource_deleted.clone()]), Fields::default());
+    let (mut types, all) = (
+        HashSet::from([
+            config.resource_created.clone(),
+            config.resource_deleted.clone(),
+        ]),
+        Fields::default(),
+    );
     let read = client.pages("event-types", &all, usize::MAX, |entries| {
         for entry in entries {
-            let Entry { name, organization_only } = serde_json::from_str(entry.get())?;
+            let Entry {
+                name,
+                organization_only,
+            } = serde_json::from_str(entry.get())?;
             types.extend(organization_only.then_some(name));
         }
         Ok(())

@@ -48,14 +48,38 @@ pub enum Command {
 pub async fn run(group: Group<Command>) -> Result<()> {
     let ((command, api), none) = (group.open()?, Fields::default());
     match command {
-        Command::List { endpoint, status, event_type, since, until, length } => {
-            let query =
-                none.with("status", status).with("eventType", event_type).with("since", since).with("until", until);
-            api.list(&format!("webhooks/{endpoint}/deliveries"), query, length, COLUMNS).await
+        Command::List {
+            endpoint,
+            status,
+            event_type,
+            since,
+            until,
+            length,
+        } => {
+            let query = none
+                .with("status", status)
+                .with("eventType", event_type)
+                .with("since", since)
+                .with("until", until);
+            api.list(
+                &format!("webhooks/{endpoint}/deliveries"),
+                query,
+                length,
+                COLUMNS,
+            )
+            .await
         }
-        Command::Get { endpoint, id } => api.show(&format!("webhooks/{endpoint}/deliveries/{id}")).await,
+        Command::Get { endpoint, id } => {
+            api.show(&format!("webhooks/{endpoint}/deliveries/{id}"))
+                .await
+        }
         Command::Resend { endpoint, id } => {
-            api.write(Method::POST, &format!("webhooks/{endpoint}/deliveries/{id}/resend"), none).await?;
+            api.write(
+                Method::POST,
+                &format!("webhooks/{endpoint}/deliveries/{id}/resend"),
+                none,
+            )
+            .await?;
             api.tell("That is how it stood. One more attempt is queued.");
             Ok(())
         }

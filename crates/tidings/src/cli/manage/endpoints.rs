@@ -93,7 +93,8 @@ pub enum Command {
     },
 }
 
-/// It takes a flag, so that a variable left over from `listen` does not become the secret of a real endpoint.
+/// It takes a flag, so that a variable left over from `listen` does not become the secret of a real
+/// endpoint.
 #[derive(clap::Args)]
 pub struct Secret {
     /// Take the secret from TIDINGS_SIGNING_SECRET, and do not generate one
@@ -143,7 +144,10 @@ pub struct Settings {
 
 impl Secret {
     fn add_to(&self, fields: Fields) -> Result<Fields> {
-        let secret = self.own_secret.then(|| secrets::required(secrets::SIGNING_SECRET)).transpose()?;
+        let secret = self
+            .own_secret
+            .then(|| secrets::required(secrets::SIGNING_SECRET))
+            .transpose()?;
         Ok(fields.with("secret", secret.as_ref().map(ExposeSecret::expose_secret)))
     }
 
@@ -165,9 +169,9 @@ impl Settings {
         let auth_header = match self.auth_header.as_deref() {
             None => None,
             Some("") => Some(Value::Null),
-            Some(name) => {
-                Some(json!({"name": name, "value": secrets::required(secrets::AUTH_HEADER_VALUE)?.expose_secret()}))
-            }
+            Some(name) => Some(
+                json!({"name": name, "value": secrets::required(secrets::AUTH_HEADER_VALUE)?.expose_secret()}),
+            ),
         };
         Ok(Fields::default()
             .with("eventTypes", self.types)
@@ -188,27 +192,60 @@ impl Settings {
 pub async fn run(group: Group<Command>) -> Result<()> {
     let ((command, api), none) = (group.open()?, Fields::default());
     match command {
-        Command::List { all_organizations: true, failing, length } => {
-            api.list("operator/webhooks", none.with("failing", failing.then_some(true)), length, COLUMNS).await
+        Command::List {
+            all_organizations: true,
+            failing,
+            length,
+        } => {
+            api.list(
+                "operator/webhooks",
+                none.with("failing", failing.then_some(true)),
+                length,
+                COLUMNS,
+            )
+            .await
         }
         Command::List { length, .. } => api.list("webhooks", none, length, &COLUMNS[1..]).await,
         Command::Get { id } => api.show(&format!("webhooks/{id}")).await,
-        Command::Create { destination, id, resource, secret, settings } => {
-            let fields = settings.fields()?.with("url", destination).with("id", id).with("resourceId", resource);
+        Command::Create {
+            destination,
+            id,
+            resource,
+            secret,
+            settings,
+        } => {
+            let fields = settings
+                .fields()?
+                .with("url", destination)
+                .with("id", id)
+                .with("resourceId", resource);
             secret.post(&api, "webhooks", fields).await
         }
-        Command::Update { id, destination, settings } => {
+        Command::Update {
+            id,
+            destination,
+            settings,
+        } => {
             let fields = changes(settings.fields()?.with("url", destination))?;
-            // The API calls the destination `url`. By that slip, the key would go to a customer's server.
+            // The API calls the destination `url`. By that slip, the key would go to a customer's
+            // server.
             if !api.client.is_tidings().await? {
-                return Err(usage("--url is not a Tidings server. An endpoint's new URL goes in --destination"));
+                return Err(usage(
+                    "--url is not a Tidings server. An endpoint's new URL goes in --destination",
+                ));
             }
-            api.write(Method::PATCH, &format!("webhooks/{id}"), fields).await
+            api.write(Method::PATCH, &format!("webhooks/{id}"), fields)
+                .await
         }
-        Command::Delete { id } => api.delete(&format!("webhooks/{id}"), "The endpoint is deleted.").await,
+        Command::Delete { id } => {
+            api.delete(&format!("webhooks/{id}"), "The endpoint is deleted.")
+                .await
+        }
         Command::RotateSecret { id, grace, secret } => {
             let fields = none.with("graceSeconds", grace.map(|grace| grace.as_secs()));
-            secret.post(&api, &format!("webhooks/{id}/rotate-secret"), fields).await
+            secret
+                .post(&api, &format!("webhooks/{id}/rotate-secret"), fields)
+                .await
         }
         Command::Test { id, event_type } => test(&api, &id, event_type).await,
     }
@@ -220,7 +257,9 @@ async fn test(api: &Api, id: &EndpointId, event_type: Option<EventType>) -> Resu
         error: Option<String>,
     }
     let fields = Fields::default().with("type", event_type);
-    let attempt = api.call(Method::POST, &format!("webhooks/{id}/test"), fields).await?;
+    let attempt = api
+        .call(Method::POST, &format!("webhooks/{id}/test"), fields)
+        .await?;
     let printed = api.output.object(&attempt);
     match serde_json::from_str::<Attempt>(attempt.get())?.error {
         Some(_) => bail!("the test failed"),

@@ -9,8 +9,13 @@ use uuid::Uuid;
 use super::{Group, Length};
 use crate::cli::{client::Fields, exit::usage, output::Column, values};
 
-const COLUMNS: &[Column] =
-    &[("ID", "id"), ("NAME", "name"), ("CREATED", "createdAt"), ("EXPIRES", "expiresAt"), ("SCOPES", "scopes")];
+const COLUMNS: &[Column] = &[
+    ("ID", "id"),
+    ("NAME", "name"),
+    ("CREATED", "createdAt"),
+    ("EXPIRES", "expiresAt"),
+    ("SCOPES", "scopes"),
+];
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -54,12 +59,22 @@ pub async fn run(Arguments { operator, group }: Arguments) -> Result<()> {
     match command {
         Command::List(length) => api.list(&path, Fields::default(), length, COLUMNS).await,
         Command::Get { id } => api.show(&format!("{path}/{id}")).await,
-        Command::Create { scopes, name, expires } => {
-            let fields = Fields::default().with("scopes", scopes).with("name", name).with("expiresAt", expires);
+        Command::Create {
+            scopes,
+            name,
+            expires,
+        } => {
+            let fields = Fields::default()
+                .with("scopes", scopes)
+                .with("name", name)
+                .with("expiresAt", expires);
             api.write(Method::POST, &path, fields).await?;
             api.tell("Keep the key now: it is not shown again.");
             Ok(())
         }
-        Command::Revoke { id } => api.delete(&format!("{path}/{id}"), "The key is revoked.").await,
+        Command::Revoke { id } => {
+            api.delete(&format!("{path}/{id}"), "The key is revoked.")
+                .await
+        }
     }
 }

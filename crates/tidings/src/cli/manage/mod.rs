@@ -1,4 +1,5 @@
-//! The commands that read and change what a server keeps. They print the API's own objects, and repeat no call.
+//! The commands that read and change what a server keeps. They print the API's own objects, and
+//! repeat no call.
 
 pub mod deliveries;
 pub mod endpoints;
@@ -50,9 +51,22 @@ impl<C: clap::Subcommand> Group<C> {
 }
 
 impl Api {
-    async fn list(&self, path: &str, query: Fields, Length { limit, all }: Length, columns: &[Column]) -> Result<()> {
-        let (mut table, limit) = (Table::new(self.output, columns), if all { usize::MAX } else { limit.get() });
-        if self.client.pages(path, &query, limit, |items| table.add(items)).await? {
+    async fn list(
+        &self,
+        path: &str,
+        query: Fields,
+        Length { limit, all }: Length,
+        columns: &[Column],
+    ) -> Result<()> {
+        let (mut table, limit) = (
+            Table::new(self.output, columns),
+            if all { usize::MAX } else { limit.get() },
+        );
+        if self
+            .client
+            .pages(path, &query, limit, |items| table.add(items))
+            .await?
+        {
             note("There are more; see --limit and --all.");
         } else if table.is_empty {
             self.tell("There are none.");
@@ -90,5 +104,11 @@ impl Api {
 }
 
 fn changes(fields: Fields) -> Result<Fields> {
-    if fields.is_empty() { Err(usage("give at least one flag that changes something; see --help")) } else { Ok(fields) }
+    if fields.is_empty() {
+        Err(usage(
+            "give at least one flag that changes something; see --help",
+        ))
+    } else {
+        Ok(fields)
+    }
 }

@@ -12,8 +12,13 @@ use crate::cli::{
     values::Clearable,
 };
 
-const COLUMNS: &[Column] =
-    &[("ID", "id"), ("PLAN", "planId"), ("SUSPENDED", "suspended"), ("CREATED", "createdAt"), ("NAME", "name")];
+const COLUMNS: &[Column] = &[
+    ("ID", "id"),
+    ("PLAN", "planId"),
+    ("SUSPENDED", "suspended"),
+    ("CREATED", "createdAt"),
+    ("NAME", "name"),
+];
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -53,19 +58,32 @@ pub struct Settings {
 
 impl Settings {
     fn fields(&self) -> Fields {
-        let fields = Fields::default().with("name", &self.name).with("slug", &self.slug);
-        fields.with_nullable("planId", self.plan.as_ref()).with("suspended", self.suspended)
+        let fields = Fields::default()
+            .with("name", &self.name)
+            .with("slug", &self.slug);
+        fields
+            .with_nullable("planId", self.plan.as_ref())
+            .with("suspended", self.suspended)
     }
 }
 
 pub async fn run(group: Group<Command>) -> Result<()> {
-    let ((command, api), path) = (group.open()?, |id: &OrganizationId| format!("organizations/{id}"));
+    let ((command, api), path) = (group.open()?, |id: &OrganizationId| {
+        format!("organizations/{id}")
+    });
     match command {
-        Command::List(length) => api.list("organizations", Fields::default(), length, COLUMNS).await,
+        Command::List(length) => {
+            api.list("organizations", Fields::default(), length, COLUMNS)
+                .await
+        }
         Command::Get { id } => api.show(&path(&id)).await,
-        // One route does both, so each looks first: a mistyped id must neither rename a customer nor make one up.
+        // One route does both, so each looks first: a mistyped id must neither rename a customer
+        // nor make one up.
         Command::Create(new) => match api.read(&path(&new.id)).await {
-            Ok(_) => bail!("the organization `{}` exists; change it with `update`", new.id),
+            Ok(_) => bail!(
+                "the organization `{}` exists; change it with `update`",
+                new.id
+            ),
             Err(error) if Exit::of(&error) == Exit::Absent => {
                 api.write(Method::PUT, &path(&new.id), new.fields()).await
             }
@@ -76,7 +94,11 @@ pub async fn run(group: Group<Command>) -> Result<()> {
             api.read(&path).await?;
             api.write(Method::PUT, &path, fields).await
         }
-        Command::Delete { id, yes: true } => api.delete(&path(&id), "The organization is erased.").await,
-        Command::Delete { id, .. } => Err(usage(format!("this erases all that `{id}` owns; add --yes to go ahead"))),
+        Command::Delete { id, yes: true } => {
+            api.delete(&path(&id), "The organization is erased.").await
+        }
+        Command::Delete { id, .. } => Err(usage(format!(
+            "this erases all that `{id}` owns; add --yes to go ahead"
+        ))),
     }
 }

@@ -29,7 +29,8 @@ pub enum Command {
         /// Events accepted before this time, or this long ago
         #[arg(long, value_name = "TIME", value_parser = values::past)]
         until: Option<EventTime>,
-        /// Which deliveries, separated by commas [default: exhausted, and missing since the endpoint subscribed]
+        /// Which deliveries, separated by commas [default: exhausted, and missing since the
+        /// endpoint subscribed]
         #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = values::word(Include::ALL, Include::as_str))]
         include: Vec<Include>,
     },
@@ -46,16 +47,33 @@ pub enum Command {
 }
 
 pub async fn run(group: Group<Command>) -> Result<()> {
-    let ((command, api), path) = (group.open()?, |endpoint| format!("webhooks/{endpoint}/replays"));
+    let ((command, api), path) = (group.open()?, |endpoint| {
+        format!("webhooks/{endpoint}/replays")
+    });
     match command {
-        Command::Start { endpoint, since, until, include } => {
-            let fields = Fields::default().with("since", since).with("until", until).with("include", include);
+        Command::Start {
+            endpoint,
+            since,
+            until,
+            include,
+        } => {
+            let fields = Fields::default()
+                .with("since", since)
+                .with("until", until)
+                .with("include", include);
             api.write(Method::POST, &path(endpoint), fields).await
         }
-        Command::List { endpoint, length } => api.list(&path(endpoint), Fields::default(), length, COLUMNS).await,
+        Command::List { endpoint, length } => {
+            api.list(&path(endpoint), Fields::default(), length, COLUMNS)
+                .await
+        }
         Command::Get { endpoint, id } => api.show(&format!("{}/{id}", path(endpoint))).await,
         Command::Cancel { endpoint, id } => {
-            api.delete(&format!("{}/{id}", path(endpoint)), "The replay queues no more.").await
+            api.delete(
+                &format!("{}/{id}", path(endpoint)),
+                "The replay queues no more.",
+            )
+            .await
         }
     }
 }

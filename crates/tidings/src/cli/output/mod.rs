@@ -1,5 +1,5 @@
-//! What the commands print. Results go to standard output, and all else to standard error. Text that others wrote never
-//! reaches a terminal as anything but text.
+//! What the commands print. Results go to standard output, and all else to standard error. Text
+//! that others wrote never reaches a terminal as anything but text.
 
 mod table;
 
@@ -28,13 +28,21 @@ pub struct Closed;
 impl Output {
     /// `for_people` is one line.
     pub fn line(self, json: &(impl Serialize + ?Sized), for_people: impl Display) -> Result<()> {
-        let line = if self.json { json_line(&serde_json::to_string(json)?) } else { plain(&for_people.to_string()) };
+        let line = if self.json {
+            json_line(&serde_json::to_string(json)?)
+        } else {
+            plain(&for_people.to_string())
+        };
         print(line + "\n")
     }
 
     /// For people, a field on each line.
     pub fn object(self, object: &RawValue) -> Result<()> {
-        if self.json { self.line(object, "") } else { print(table::fields(object)?) }
+        if self.json {
+            self.line(object, "")
+        } else {
+            print(table::fields(object)?)
+        }
     }
 }
 
@@ -53,7 +61,11 @@ pub fn note(line: impl Display) {
 
 /// "1 event", "2 events".
 pub fn count(number: u64, noun: &str) -> String {
-    format!("{} {noun}{}", indicatif::HumanCount(number), if number == 1 { "" } else { "s" })
+    format!(
+        "{} {noun}{}",
+        indicatif::HumanCount(number),
+        if number == 1 { "" } else { "s" }
+    )
 }
 
 /// Control characters, and those that break a line or reorder it.
@@ -62,14 +74,15 @@ fn is_unsafe(c: char) -> bool {
 }
 
 fn escape(text: &str, write: impl Fn(char) -> String) -> String {
-    text.chars().fold(String::with_capacity(text.len()), |mut escaped, c| {
-        if is_unsafe(c) {
-            escaped.push_str(&write(c))
-        } else {
-            escaped.push(c)
-        }
-        escaped
-    })
+    text.chars()
+        .fold(String::with_capacity(text.len()), |mut escaped, c| {
+            if is_unsafe(c) {
+                escaped.push_str(&write(c))
+            } else {
+                escaped.push(c)
+            }
+            escaped
+        })
 }
 
 /// With each character that a terminal would obey written as an escape.
@@ -77,7 +90,14 @@ pub fn plain(text: &str) -> String {
     escape(text, |c| c.escape_default().to_string())
 }
 
-/// The same JSON on one line. Tabs and line breaks in it are only ever spacing, and the others are in strings.
+/// The same JSON on one line. Tabs and line breaks in it are only ever spacing, and the others are
+/// in strings.
 fn json_line(json: &str) -> String {
-    escape(json, |c| if c.is_ascii_whitespace() { String::new() } else { format!("\\u{:04x}", u32::from(c)) })
+    escape(json, |c| {
+        if c.is_ascii_whitespace() {
+            String::new()
+        } else {
+            format!("\\u{:04x}", u32::from(c))
+        }
+    })
 }

@@ -1,4 +1,5 @@
-//! The server's JSON, laid out for people. It is read member by member, so that a number keeps its digits.
+//! The server's JSON, laid out for people. It is read member by member, so that a number keeps its
+//! digits.
 
 use std::io::Write;
 
@@ -21,7 +22,11 @@ pub struct Table<'a> {
 
 impl<'a> Table<'a> {
     pub fn new(output: Output, columns: &'a [Column]) -> Self {
-        Self { output, columns, is_empty: true }
+        Self {
+            output,
+            columns,
+            is_empty: true,
+        }
     }
 
     pub fn add(&mut self, items: &[Box<RawValue>]) -> Result<()> {
@@ -29,15 +34,26 @@ impl<'a> Table<'a> {
         if self.output.json {
             return items.iter().try_for_each(|item| self.output.object(item));
         }
-        let headings = is_first.then(|| self.columns.iter().map(|(heading, _)| heading.to_string()).collect());
-        let rows = items.iter().map(|item| self.columns.iter().map(|(_, path)| cell(item, path)).collect());
+        let headings = is_first.then(|| {
+            self.columns
+                .iter()
+                .map(|(heading, _)| heading.to_string())
+                .collect()
+        });
+        let rows = items.iter().map(|item| {
+            self.columns
+                .iter()
+                .map(|(_, path)| cell(item, path))
+                .collect()
+        });
         print(align(headings.into_iter().chain(rows))?)
     }
 }
 
 fn align(rows: impl IntoIterator<Item = Vec<String>>) -> Result<Vec<u8>> {
     let mut writer = TabWriter::new(Vec::new());
-    rows.into_iter().try_for_each(|row| writeln!(writer, "{}", row.join("\t")))?;
+    rows.into_iter()
+        .try_for_each(|row| writeln!(writer, "{}", row.join("\t")))?;
     Ok(writer.into_inner()?)
 }
 
@@ -47,7 +63,11 @@ fn members(json: &RawValue) -> Option<IndexMap<String, &RawValue>> {
 
 /// The field at a path, safe to print.
 pub fn cell(item: &RawValue, path: &str) -> String {
-    text(path.split('.').try_fold(item, |json, name| members(json)?.get(name).copied()).unwrap_or(RawValue::NULL))
+    text(
+        path.split('.')
+            .try_fold(item, |json, name| members(json)?.get(name).copied())
+            .unwrap_or(RawValue::NULL),
+    )
 }
 
 fn text(json: &RawValue) -> String {
@@ -73,7 +93,9 @@ fn flatten(prefix: &str, object: &RawValue, rows: &mut Vec<Vec<String>>) {
             _ if json.get() == "null" => {}
             "health" if prefix.is_empty() => flatten("health.", json, rows),
             "attempts" if prefix.is_empty() => {
-                for (number, attempt) in (1..).zip(serde_json::from_str::<Vec<_>>(json.get()).unwrap_or_default()) {
+                for (number, attempt) in
+                    (1..).zip(serde_json::from_str::<Vec<_>>(json.get()).unwrap_or_default())
+                {
                     flatten(&format!("attempt {number}: "), attempt, rows);
                 }
             }

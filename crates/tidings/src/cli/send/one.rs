@@ -59,11 +59,16 @@ impl Event {
     }
 
     pub async fn send(mut self, client: &Client, output: Output) -> Result<()> {
-        let id = self.id.get_or_insert_with(|| Uuid::now_v7().to_string()).clone();
+        let id = self
+            .id
+            .get_or_insert_with(|| Uuid::now_v7().to_string())
+            .clone();
         let (json, stop, mut is_in_doubt) = (serde_json::to_string(&self)?, interruption()?, false);
         let publish = client.insist(PATIENCE, note, async || {
             let before = std::mem::replace(&mut is_in_doubt, true);
-            let result = client.write::<Box<RawValue>>(Method::POST, "events", json.clone()).await;
+            let result = client
+                .write::<Box<RawValue>>(Method::POST, "events", json.clone())
+                .await;
             is_in_doubt = before || result.as_ref().is_err_and(Failure::leaves_doubt);
             result
         });
@@ -72,13 +77,22 @@ impl Event {
             () = stop => Err(Exit::Interrupted.because("interrupted")),
         };
         if result.is_err() && is_in_doubt {
-            note(format!("The event may have been stored. To send it again with no duplicate, add --id {id}"));
+            note(format!(
+                "The event may have been stored. To send it again with no duplicate, add --id {id}"
+            ));
         }
         let answer = result?;
         let [sequence, deliveries, duplicate] =
             ["sequence", "deliveries", "duplicate"].map(|field| cell(&answer, field));
         let endpoints = count(deliveries.parse().unwrap_or(0), "endpoint");
-        let done = if duplicate == "true" { "was already stored" } else { "is stored" };
-        output.line(&answer, format_args!("Event {id} {done} as sequence {sequence}, for {endpoints}."))
+        let done = if duplicate == "true" {
+            "was already stored"
+        } else {
+            "is stored"
+        };
+        output.line(
+            &answer,
+            format_args!("Event {id} {done} as sequence {sequence}, for {endpoints}."),
+        )
     }
 }

@@ -1,7 +1,7 @@
 //! Finding the events in JSON of any size, one at a time and byte for byte.
 //!
-//! The input is objects and arrays of objects, one after another. That covers one event, a batch, JSON Lines and what
-//! `jq` prints, with no guess at which it is.
+//! The input is objects and arrays of objects, one after another. That covers one event, a batch,
+//! JSON Lines and what `jq` prints, with no guess at which it is.
 
 use std::{
     fmt,
@@ -50,7 +50,13 @@ pub struct Events<R> {
 
 impl<R: BufRead> Events<R> {
     pub fn new(input: R) -> Self {
-        Self { input, place: Place { number: 1, line: 1 }, column: 0, offset: 0, is_in_array: false }
+        Self {
+            input,
+            place: Place { number: 1, line: 1 },
+            column: 0,
+            offset: 0,
+            is_in_array: false,
+        }
     }
 
     pub fn next(&mut self) -> Result<Option<Event>, Fault> {
@@ -58,7 +64,9 @@ impl<R: BufRead> Events<R> {
             let next = self.input.fill_buf().map(|bytes| bytes.first().copied());
             let byte = match next.map_err(|error| self.unreadable(error))? {
                 Some(byte) => byte,
-                None if self.is_in_array => return Err(self.fault("the input ends before its array is closed")),
+                None if self.is_in_array => {
+                    return Err(self.fault("the input ends before its array is closed"));
+                }
                 None => return Ok(None),
             };
             match (byte, self.is_in_array) {
@@ -90,7 +98,8 @@ impl<R: BufRead> Events<R> {
     fn event(&mut self) -> Result<Event, Fault> {
         // The parser takes one byte at a time, and none after an object's last.
         let mut bounded = self.input.by_ref().take(MAX_EVENT_BYTES as u64);
-        let parsed = Box::<RawValue>::deserialize(&mut serde_json::Deserializer::from_reader(&mut bounded));
+        let parsed =
+            Box::<RawValue>::deserialize(&mut serde_json::Deserializer::from_reader(&mut bounded));
         let json: Box<str> = match parsed {
             Ok(json) => json.into(),
             Err(error) if error.is_eof() && bounded.limit() == 0 => {
@@ -101,18 +110,29 @@ impl<R: BufRead> Events<R> {
         let place = self.place;
         self.pass(json.as_bytes());
         self.place.number += 1;
-        Ok(Event { json: json.into(), place, end: self.offset })
+        Ok(Event {
+            json: json.into(),
+            place,
+            end: self.offset,
+        })
     }
 
     fn pass(&mut self, bytes: &[u8]) {
         self.offset += bytes.len() as u64;
         self.place.line += bytes.iter().filter(|&&byte| byte == b'\n').count() as u64;
-        self.column = bytes.iter().rev().position(|&byte| byte == b'\n').unwrap_or(self.column + bytes.len());
+        self.column = bytes
+            .iter()
+            .rev()
+            .position(|&byte| byte == b'\n')
+            .unwrap_or(self.column + bytes.len());
     }
 
     fn not_json(&self, error: serde_json::Error) -> Fault {
         let message = error.to_string();
-        match message.rsplit_once(" at line ").map_or(&*message, |(message, _)| message) {
+        match message
+            .rsplit_once(" at line ")
+            .map_or(&*message, |(message, _)| message)
+        {
             _ if error.is_io() => self.unreadable(error.into()),
             _ if error.is_eof() => self.fault("the input ends before this event does"),
             "invalid unicode code point" => self.fault(NOT_UTF_8),
@@ -124,13 +144,18 @@ impl<R: BufRead> Events<R> {
             what => {
                 let line = self.place.line + error.line() as u64 - 1;
                 let column = error.column() + if error.line() == 1 { self.column } else { 0 };
-                self.fault(format!("not valid JSON: {what} at line {line}, column {column}"))
+                self.fault(format!(
+                    "not valid JSON: {what} at line {line}, column {column}"
+                ))
             }
         }
     }
 
     fn not_an_event(&self) -> Fault {
-        self.fault(format!("expected an event, which is a JSON object, at column {}", self.column + 1))
+        self.fault(format!(
+            "expected an event, which is a JSON object, at column {}",
+            self.column + 1
+        ))
     }
 
     fn unreadable(&self, error: io::Error) -> Fault {
@@ -138,6 +163,9 @@ impl<R: BufRead> Events<R> {
     }
 
     fn fault(&self, why: impl fmt::Display) -> Fault {
-        Fault { place: self.place, why: why.to_string() }
+        Fault {
+            place: self.place,
+            why: why.to_string(),
+        }
     }
 }

@@ -35,8 +35,9 @@ impl Upload<'_> {
         Ok(())
     }
 
-    /// A batch is stored whole or not at all. So after a refusal the events before the one that it names go again, or
-    /// half of them if it names none, as when a proxy takes only small bodies. Only an event that is refused alone is at fault.
+    /// A batch is stored whole or not at all. So after a refusal the events before the one that it
+    /// names go again, or half of them if it names none, as when a proxy takes only small bodies.
+    /// Only an event that is refused alone is at fault.
     async fn batch(&mut self, mut rest: &[Event]) -> Result<()> {
         let mut size = rest.len();
         while let [first, ..] = rest {
@@ -46,11 +47,19 @@ impl Upload<'_> {
                 continue;
             };
             match &failure {
-                Failure::Refused { status, problem, .. } if matches!(status.as_u16(), 400 | 409 | 413 | 422) => {
+                Failure::Refused {
+                    status, problem, ..
+                } if matches!(status.as_u16(), 400 | 409 | 413 | 422) => {
                     if part.len() == 1 {
-                        return Err(Fault { place: first.place, why: failure.to_string() }.into());
+                        return Err(Fault {
+                            place: first.place,
+                            why: failure.to_string(),
+                        }
+                        .into());
                     }
-                    size = index_in(problem).unwrap_or(part.len() / 2).clamp(1, part.len() - 1);
+                    size = index_in(problem)
+                        .unwrap_or(part.len() / 2)
+                        .clamp(1, part.len() - 1);
                 }
                 _ => return Err(failure.into()),
             }
@@ -65,12 +74,17 @@ impl Upload<'_> {
             let before = report.in_doubt;
             report.in_doubt = before.max(events.len() as u64);
             let result = publish(client, events).await;
-            if result.as_ref().is_err_and(|failure| !failure.leaves_doubt()) {
+            if result
+                .as_ref()
+                .is_err_and(|failure| !failure.leaves_doubt())
+            {
                 report.in_doubt = before;
             }
             result
         };
-        let accepted = client.insist(PATIENCE, |line| bar.suspend(|| note(line)), attempt).await?;
+        let accepted = client
+            .insist(PATIENCE, |line| bar.suspend(|| note(line)), attempt)
+            .await?;
         self.report.add(&accepted);
         bar.set_message(count(self.report.sent, "event"));
         bar.set_position(events.last().map_or(0, |event| event.end));
@@ -85,13 +99,27 @@ async fn publish(client: &Client, events: &[Event]) -> Result<Vec<Accepted>, Fai
     }
     // Alone it goes bare, so that a refusal has no index in it.
     if let [event] = events {
-        return Ok(vec![client.write(Method::POST, "events", event.json.clone()).await?]);
+        return Ok(vec![
+            client
+                .write(Method::POST, "events", event.json.clone())
+                .await?,
+        ]);
     }
-    let json = format!("[{}]", Vec::from_iter(events.iter().map(|event| &*event.json)).join(","));
-    client.write(Method::POST, "events", json).await.map(|Batch { data }| data)
+    let json = format!(
+        "[{}]",
+        Vec::from_iter(events.iter().map(|event| &*event.json)).join(",")
+    );
+    client
+        .write(Method::POST, "events", json)
+        .await
+        .map(|Batch { data }| data)
 }
 
 /// From a field such as `[17].type`.
 fn index_in(problem: &Problem) -> Option<usize> {
-    problem.errors.keys().filter_map(|field| field.strip_prefix('[')?.split_once(']')?.0.parse().ok()).min()
+    problem
+        .errors
+        .keys()
+        .filter_map(|field| field.strip_prefix('[')?.split_once(']')?.0.parse().ok())
+        .min()
 }

@@ -65,14 +65,19 @@ impl Key {
             }
             Self::Standard(_) => "It signs `id.timestamp.body`, and its key is the secret's text.",
             Self::Ed25519(_) => "It signs `id.timestamp.body`.",
-            Self::Skribly(_) => "It signs the body alone, and its key is the secret's text as it is.",
+            Self::Skribly(_) => {
+                "It signs the body alone, and its key is the secret's text as it is."
+            }
         }
     }
 }
 
 impl Reason {
     fn because(self, detail: impl Into<String>) -> Fault {
-        Fault { reason: self, detail: detail.into() }
+        Fault {
+            reason: self,
+            detail: detail.into(),
+        }
     }
 }
 
@@ -97,26 +102,38 @@ impl Check<'_> {
         let (headers, now) = (&self.request.headers, UNIX_EPOCH + self.now);
         match key {
             Key::Standard(secret) => {
-                let key = VerifyingKey::from_secret(secret.expose_secret()).map_err(|_| VerifyError::Mismatch)?;
+                let key = VerifyingKey::from_secret(secret.expose_secret())
+                    .map_err(|_| VerifyError::Mismatch)?;
                 standard::verify(&[key], headers, body, now)
             }
             Key::Ed25519(key) => standard::verify(std::slice::from_ref(key), headers, body, now),
-            Key::Skribly(secret) => webhooks::verify_webhook_request(body, headers, secret.expose_secret()),
+            Key::Skribly(secret) => {
+                webhooks::verify_webhook_request(body, headers, secret.expose_secret())
+            }
         }
     }
 
     /// At whatever time.
     fn matches(&self, key: &Key, body: &[u8]) -> bool {
-        matches!(self.verify(key, body), Ok(()) | Err(VerifyError::OutsideTolerance))
+        matches!(
+            self.verify(key, body),
+            Ok(()) | Err(VerifyError::OutsideTolerance)
+        )
     }
 
     fn standard_form(&self, version: &str, bytes: usize) -> Result<(), Fault> {
         let all = [standard::SIGNATURE, standard::ID, standard::TIMESTAMP];
-        if let Some(name) = all.into_iter().find(|name| self.request.header(name).is_none()) {
+        if let Some(name) = all
+            .into_iter()
+            .find(|name| self.request.header(name).is_none())
+        {
             return Err(Reason::MissingHeader.because(format!("The {name} header is missing.")));
         }
-        let is_whole =
-            |entry: &&str| BASE64_STANDARD_NO_PAD.decode(entry.trim_end_matches('=')).is_ok_and(|it| it.len() == bytes);
+        let is_whole = |entry: &&str| {
+            BASE64_STANDARD_NO_PAD
+                .decode(entry.trim_end_matches('='))
+                .is_ok_and(|it| it.len() == bytes)
+        };
         let entries = self.request.entries(version);
         match version {
             _ if entries.iter().any(is_whole) => Ok(()),
@@ -131,26 +148,43 @@ impl Check<'_> {
     }
 
     fn skribly_form(&self) -> Result<(), Fault> {
-        let is_hex =
-            |digits: &str| digits.len() == 64 && digits.bytes().all(|it| matches!(it, b'0'..=b'9' | b'a'..=b'f'));
+        let is_hex = |digits: &str| {
+            digits.len() == 64
+                && digits
+                    .bytes()
+                    .all(|it| matches!(it, b'0'..=b'9' | b'a'..=b'f'))
+        };
         match &self.request.skribly_signatures()[..] {
             [] => Err(Reason::MissingHeader.because("The X-Skribly-Signature header is missing.")),
-            all if all.iter().any(|signature| signature.strip_prefix("sha256=").is_some_and(is_hex)) => Ok(()),
-            _ => Err(Reason::MalformedHeader.because("The signature must be `sha256=` and 64 lower-case hex digits.")),
+            all if all
+                .iter()
+                .any(|signature| signature.strip_prefix("sha256=").is_some_and(is_hex)) =>
+            {
+                Ok(())
+            }
+            _ => Err(Reason::MalformedHeader
+                .because("The signature must be `sha256=` and 64 lower-case hex digits.")),
         }
     }
 
     fn stale(&self) -> Fault {
-        let sent: i64 = self.request.header(standard::TIMESTAMP).and_then(|text| text.parse().ok()).unwrap_or(0);
+        let sent: i64 = self
+            .request
+            .header(standard::TIMESTAMP)
+            .and_then(|text| text.parse().ok())
+            .unwrap_or(0);
         let now = self.now.as_secs() as i64;
         let distance = SignedDuration::from_secs((now - sent).saturating_abs());
         let when = match jiff::Timestamp::from_second(sent) {
-            Ok(time) if sent < now => format!("{distance:#} old. To check an old request, use --at {time}"),
+            Ok(time) if sent < now => {
+                format!("{distance:#} old. To check an old request, use --at {time}")
+            }
             Ok(_) => format!("{distance:#} ahead, so a clock is wrong"),
             Err(_) => "too large to be in seconds".into(),
         };
-        Reason::StaleTimestamp
-            .because(format!("It matches, but receivers allow five minutes, and its timestamp is {when}."))
+        Reason::StaleTimestamp.because(format!(
+            "It matches, but receivers allow five minutes, and its timestamp is {when}."
+        ))
     }
 
     fn mismatch(&self, key: &Key) -> Fault {
@@ -158,16 +192,29 @@ impl Check<'_> {
         if let Some(words) = self.misreading(key) {
             return Reason::SecretEncoding.because(format!("It was signed with {words}."));
         }
-        if let Some((words, _)) = bodies::originals(body).find(|(_, original)| self.matches(key, original)) {
+        if let Some((words, _)) =
+            bodies::originals(body).find(|(_, original)| self.matches(key, original))
+        {
             let advice = "Verify the bytes as they arrived";
-            return Reason::ChangedBody
-                .because(format!("The key is right, but the body has changed: {words}. {advice}."));
+            return Reason::ChangedBody.because(format!(
+                "The key is right, but the body has changed: {words}. {advice}."
+            ));
         }
-        let given = if matches!(key, Key::Ed25519(_)) { "public key" } else { "secret" };
-        let is_misspelt =
-            matches!(key, Key::Standard(secret) if VerifyingKey::from_secret(secret.expose_secret()).is_err());
-        let witness = self.keys.iter().find(|other| self.matches(other, body)).map(Key::signature);
-        let announced = self.request.header(http::header::CONTENT_LENGTH).and_then(|text| text.parse::<usize>().ok());
+        let given = if matches!(key, Key::Ed25519(_)) {
+            "public key"
+        } else {
+            "secret"
+        };
+        let is_misspelt = matches!(key, Key::Standard(secret) if VerifyingKey::from_secret(secret.expose_secret()).is_err());
+        let witness = self
+            .keys
+            .iter()
+            .find(|other| self.matches(other, body))
+            .map(Key::signature);
+        let announced = self
+            .request
+            .header(http::header::CONTENT_LENGTH)
+            .and_then(|text| text.parse::<usize>().ok());
         match (witness, announced) {
             _ if is_misspelt => {
                 Reason::WrongSecret.because("The secret is not base64 after `whsec_`, so it is damaged.")
@@ -195,14 +242,25 @@ impl Check<'_> {
 
     /// How the signer read the secret, if it was this secret.
     fn misreading(&self, key: &Key) -> Option<&'static str> {
-        let (Key::Standard(secret) | Key::Skribly(secret)) = key else { return None };
+        let (Key::Standard(secret) | Key::Skribly(secret)) = key else {
+            return None;
+        };
         let signs = |bytes: &[u8]| match key {
             Key::Skribly(_) => Hmac::<Sha256>::new_from_slice(bytes).is_ok_and(|mac| {
-                let digits = hex::encode(mac.chain_update(&self.request.body).finalize().into_bytes());
-                self.request.skribly_signatures().contains(&&*format!("sha256={digits}"))
+                let digits =
+                    hex::encode(mac.chain_update(&self.request.body).finalize().into_bytes());
+                self.request
+                    .skribly_signatures()
+                    .contains(&&*format!("sha256={digits}"))
             }),
-            _ => self.matches(&Key::Standard(secret::of_key(bytes).into()), &self.request.body),
+            _ => self.matches(
+                &Key::Standard(secret::of_key(bytes).into()),
+                &self.request.body,
+            ),
         };
-        secret::readings(secret.expose_secret()).into_iter().find(|(_, bytes)| signs(bytes)).map(|(words, _)| words)
+        secret::readings(secret.expose_secret())
+            .into_iter()
+            .find(|(_, bytes)| signs(bytes))
+            .map(|(words, _)| words)
     }
 }

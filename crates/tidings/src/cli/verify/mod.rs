@@ -1,7 +1,8 @@
-//! `tidings verify`: checks a request that a receiver got, and says why a signature does not match. It needs no server.
+//! `tidings verify`: checks a request that a receiver got, and says why a signature does not match.
+//! It needs no server.
 //!
-//! A signature alone cannot tell a wrong secret from a changed body. So a cause is named only when it is proved: by a
-//! match once the usual mistake is undone, or by the request's other signatures.
+//! A signature alone cannot tell a wrong secret from a changed body. So a cause is named only when
+//! it is proved: by a match once the usual mistake is undone, or by the request's other signatures.
 
 pub mod bodies;
 mod check;
@@ -24,8 +25,7 @@ use super::{
     values,
 };
 
-pub const HELP: &str =
-    "The secret comes from TIDINGS_SIGNING_SECRET, or from the file that TIDINGS_SIGNING_SECRET_FILE names.";
+pub const HELP: &str = "The secret comes from TIDINGS_SIGNING_SECRET, or from the file that TIDINGS_SIGNING_SECRET_FILE names.";
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -40,7 +40,8 @@ pub struct Arguments {
     /// The endpoint's `whpk_…`, for ed25519
     #[arg(long, value_name = "KEY")]
     public_key: Option<String>,
-    /// Check only these, separated by commas [default: those that the request has and that there is a key for]
+    /// Check only these, separated by commas [default: those that the request has and that there is
+    /// a key for]
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = values::word(Signature::ALL, Signature::as_str))]
     signatures: Vec<Signature>,
     /// When the request arrived, or how long ago [default: now]
@@ -50,24 +51,52 @@ pub struct Arguments {
     output: Output,
 }
 
-pub fn run(Arguments { body, header, headers, public_key, signatures, at, output }: Arguments) -> Result<()> {
+pub fn run(
+    Arguments {
+        body,
+        header,
+        headers,
+        public_key,
+        signatures,
+        at,
+        output,
+    }: Arguments,
+) -> Result<()> {
     let mut keys = Vec::new();
     if let Some(secret) = secrets::optional(SIGNING_SECRET)? {
         keys.extend([Key::Standard(secret.clone()), Key::Skribly(secret)]);
     }
     if let Some(key) = public_key {
-        let key = VerifyingKey::from_public_key(&key).map_err(|why| usage(format!("--public-key {why}")))?;
+        let key = VerifyingKey::from_public_key(&key)
+            .map_err(|why| usage(format!("--public-key {why}")))?;
         keys.push(Key::Ed25519(key.into()));
     }
-    if keys.is_empty() || !signatures.iter().all(|&wanted| keys.iter().any(|key| key.signature() == wanted)) {
-        return Err(usage(format!("standard and skribly need {SIGNING_SECRET}, and ed25519 needs --public-key")));
+    if keys.is_empty()
+        || !signatures
+            .iter()
+            .all(|&wanted| keys.iter().any(|key| key.signature() == wanted))
+    {
+        return Err(usage(format!(
+            "standard and skribly need {SIGNING_SECRET}, and ed25519 needs --public-key"
+        )));
     }
     if header.is_empty() && headers.is_none() {
-        return Err(usage("give the request's headers, with -H 'name: value' or --headers FILE"));
+        return Err(usage(
+            "give the request's headers, with -H 'name: value' or --headers FILE",
+        ));
     }
     let request = Request::read(body.as_deref(), &header, headers.as_deref()).map_err(usage)?;
-    let now = at.map_or_else(|| Time::from(jiff::Timestamp::now()), |at| at.timestamp().into()).since(Time::EPOCH);
-    let check = Check { request: &request, keys: &keys, now };
+    let now = at
+        .map_or_else(
+            || Time::from(jiff::Timestamp::now()),
+            |at| at.timestamp().into(),
+        )
+        .since(Time::EPOCH);
+    let check = Check {
+        request: &request,
+        keys: &keys,
+        now,
+    };
 
     let is_wanted = |key: &&Key| match &signatures[..] {
         [] => request.has(key.signature()),
@@ -78,7 +107,11 @@ pub fn run(Arguments { body, header, headers, public_key, signatures, at, output
     if chosen.is_empty() {
         chosen.push(&keys[0]);
     }
-    let verdicts = Vec::from_iter(chosen.into_iter().map(|key| (key.signature(), check.verdict(key))));
+    let verdicts = Vec::from_iter(
+        chosen
+            .into_iter()
+            .map(|key| (key.signature(), check.verdict(key))),
+    );
     let printed = verdicts.iter().try_for_each(|(signature, verdict)| {
         let (reason, detail) = match verdict {
             Ok(detail) => (None, *detail),
@@ -90,6 +123,9 @@ pub fn run(Arguments { body, header, headers, public_key, signatures, at, output
             format_args!("{signature}: {}. {detail}", if reason.is_none() { "valid" } else { "not valid" }),
         )
     });
-    ensure!(verdicts.iter().all(|(_, verdict)| verdict.is_ok()), "the request does not verify");
+    ensure!(
+        verdicts.iter().all(|(_, verdict)| verdict.is_ok()),
+        "the request does not verify"
+    );
     printed
 }

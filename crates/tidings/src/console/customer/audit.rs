@@ -16,12 +16,19 @@ use crate::{
 const FILTERS: &[&str] = &["actorId", "since", "until"];
 
 pub fn routes() -> Routes {
-    Routes::new().route("/audit", get(list)).route("/audit/export", get(export)).route("/audit/verify", get(verify))
+    Routes::new()
+        .route("/audit", get(list))
+        .route("/audit/export", get(export))
+        .route("/audit/verify", get(verify))
 }
 
 /// The first of these fields that an actor or a target has.
 fn first(object: &Value, names: &[&str]) -> String {
-    names.iter().map(|name| wording::plain(&object[name])).find(|text| !text.is_empty()).unwrap_or_default()
+    names
+        .iter()
+        .map(|name| wording::plain(&object[name]))
+        .find(|text| !text.is_empty())
+        .unwrap_or_default()
 }
 
 #[derive(Template)]
@@ -35,18 +42,40 @@ struct List<'a> {
 
 impl List<'_> {
     fn target(&self, EntryView { target, .. }: &EntryView) -> String {
-        let endpoint = target["id"].as_str().filter(|_| target["type"] == "endpoint").and_then(|id| id.parse().ok());
-        endpoint.and_then(|id| self.urls.get(&id).cloned()).unwrap_or_else(|| first(target, &["name", "id"]))
+        let endpoint = target["id"]
+            .as_str()
+            .filter(|_| target["type"] == "endpoint")
+            .and_then(|id| id.parse().ok());
+        endpoint
+            .and_then(|id| self.urls.get(&id).cloned())
+            .unwrap_or_else(|| first(target, &["name", "id"]))
     }
 }
 
 async fn list(frame: Frame) -> Result<Response> {
     let (permit, query) = (frame.within().await?, &frame.query);
-    let find =
-        async { audit::list(&frame.app, permit, query.read(FILTERS)?, query.read(&["action"])?, frame.page()).await };
+    let find = async {
+        audit::list(
+            &frame.app,
+            permit,
+            query.read(FILTERS)?,
+            query.read(&["action"])?,
+            frame.page(),
+        )
+        .await
+    };
     let (form, found) = query.outcome(find.await)?;
     let urls = super::endpoints::urls(&frame).await?;
-    Ok(frame.show_form("Audit log", &form, List { frame: &frame, form: &form, found, urls }))
+    Ok(frame.show_form(
+        "Audit log",
+        &form,
+        List {
+            frame: &frame,
+            form: &form,
+            found,
+            urls,
+        },
+    ))
 }
 
 async fn export(frame: Frame, Extension(line): Extension<Line>) -> Result<Response> {
@@ -72,6 +101,16 @@ struct Verification<'a> {
 
 async fn verify(frame: Frame) -> Result<Response> {
     let (permit, saved) = (frame.within().await?, frame.query.read(&["head"])?);
-    let (form, found) = frame.query.outcome(audit::verify(&frame.app, permit, saved).await)?;
-    Ok(frame.show_form("Verify the audit log", &form, Verification { frame: &frame, form: &form, found }))
+    let (form, found) = frame
+        .query
+        .outcome(audit::verify(&frame.app, permit, saved).await)?;
+    Ok(frame.show_form(
+        "Verify the audit log",
+        &form,
+        Verification {
+            frame: &frame,
+            form: &form,
+            found,
+        },
+    ))
 }

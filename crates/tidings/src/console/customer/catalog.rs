@@ -1,4 +1,5 @@
-//! The event types that can be subscribed to. A name is in the query, since it may hold any character.
+//! The event types that can be subscribed to. A name is in the query, since it may hold any
+//! character.
 
 use tidings_engine::routing::EventType;
 
@@ -11,7 +12,9 @@ use crate::{
 const MAX_TYPES: usize = 1000;
 
 pub fn routes() -> Routes {
-    Routes::new().route("/catalog", get(list)).route("/catalog/type", get(one))
+    Routes::new()
+        .route("/catalog", get(list))
+        .route("/catalog/type", get(one))
 }
 
 /// In the order of their names.
@@ -19,10 +22,14 @@ pub async fn page(frame: &Frame, request: PageRequest) -> Result<Page<EventTypeV
     let mut page = event_types::list(
         &frame.app,
         frame.signed_in()?.into_catalog_reader()?,
-        PageRequest { limit: MAX_TYPES, ..request },
+        PageRequest {
+            limit: MAX_TYPES,
+            ..request
+        },
     )
     .await?;
-    page.items.sort_unstable_by(|one, other| one.name.cmp(&other.name));
+    page.items
+        .sort_unstable_by(|one, other| one.name.cmp(&other.name));
     Ok(page)
 }
 
@@ -31,12 +38,21 @@ pub async fn all(frame: &Frame) -> Result<Vec<EventTypeView>> {
 }
 
 pub async fn names(frame: &Frame) -> Result<Vec<EventType>> {
-    event_types::names(&frame.app, frame.signed_in()?.into_catalog_reader()?, MAX_TYPES).await
+    event_types::names(
+        &frame.app,
+        frame.signed_in()?.into_catalog_reader()?,
+        MAX_TYPES,
+    )
+    .await
 }
 
 /// The one that the query names.
 pub async fn named(frame: &Frame) -> Result<EventTypeView> {
-    let name = frame.query.get("name").parse().map_err(|_| Error::NotFound("event type"))?;
+    let name = frame
+        .query
+        .get("name")
+        .parse()
+        .map_err(|_| Error::NotFound("event type"))?;
     event_types::get(&frame.app, frame.signed_in()?.into_catalog_reader()?, name).await
 }
 
@@ -48,7 +64,13 @@ struct List<'a> {
 }
 
 async fn list(frame: Frame) -> Result<Response> {
-    Ok(frame.show("Catalogue", List { frame: &frame, page: page(&frame, frame.page()).await? }))
+    Ok(frame.show(
+        "Catalogue",
+        List {
+            frame: &frame,
+            page: page(&frame, frame.page()).await?,
+        },
+    ))
 }
 
 #[derive(Template)]
@@ -60,12 +82,26 @@ struct One<'a> {
 
 impl One<'_> {
     fn parts(&self) -> [(&str, Option<String>); 2] {
-        let parts = [("Example", &self.entry.example), ("Schema", &self.entry.schema)];
-        parts.map(|(title, json)| (title, json.as_ref().map(|json| wording::indented(json.get()))))
+        let parts = [
+            ("Example", &self.entry.example),
+            ("Schema", &self.entry.schema),
+        ];
+        parts.map(|(title, json)| {
+            (
+                title,
+                json.as_ref().map(|json| wording::indented(json.get())),
+            )
+        })
     }
 }
 
 async fn one(frame: Frame) -> Result<Response> {
     let entry = &named(&frame).await?;
-    Ok(frame.show(entry.name.as_str(), One { frame: &frame, entry }))
+    Ok(frame.show(
+        entry.name.as_str(),
+        One {
+            frame: &frame,
+            entry,
+        },
+    ))
 }

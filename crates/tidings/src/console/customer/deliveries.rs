@@ -24,7 +24,12 @@ pub fn routes() -> Routes {
         .route("/endpoints/{id}/deliveries/{delivery}/resend", post(resend))
 }
 
-pub async fn find(frame: &Frame, id: &EndpointId, filters: &Form, page: PageRequest) -> Result<Page<DeliveryView>> {
+pub async fn find(
+    frame: &Frame,
+    id: &EndpointId,
+    filters: &Form,
+    page: PageRequest,
+) -> Result<Page<DeliveryView>> {
     let filter = filters.read::<Filter>(FILTERS)?.within(MAX_PASSED);
     deliveries::list(&frame.app, frame.within().await?, id.clone(), filter, page).await
 }
@@ -41,8 +46,20 @@ struct List<'a> {
 
 async fn list(frame: Frame, Path((_, id)): Path<(Named, EndpointId)>) -> Result<Response> {
     let (report, types) = (report(&frame, &id).await?, catalog::names(&frame).await?);
-    let (form, found) = frame.query.outcome(find(&frame, &id, &frame.query, frame.page()).await)?;
-    Ok(frame.show_form("Deliveries", &form, List { frame: &frame, report, form: &form, types, found }))
+    let (form, found) = frame
+        .query
+        .outcome(find(&frame, &id, &frame.query, frame.page()).await)?;
+    Ok(frame.show_form(
+        "Deliveries",
+        &form,
+        List {
+            frame: &frame,
+            report,
+            form: &form,
+            types,
+            found,
+        },
+    ))
 }
 
 #[derive(Template)]
@@ -53,18 +70,44 @@ struct One<'a> {
     delivery: DeliveryView,
 }
 
-async fn one(frame: Frame, Path((_, id, delivery)): Path<(Named, EndpointId, DeliveryId)>) -> Result<Response> {
+async fn one(
+    frame: Frame,
+    Path((_, id, delivery)): Path<(Named, EndpointId, DeliveryId)>,
+) -> Result<Response> {
     let delivery = deliveries::get(&frame.app, frame.within().await?, id.clone(), delivery).await?;
-    Ok(frame.show("Delivery", One { frame: &frame, report: report(&frame, &id).await?, delivery }))
+    Ok(frame.show(
+        "Delivery",
+        One {
+            frame: &frame,
+            report: report(&frame, &id).await?,
+            delivery,
+        },
+    ))
 }
 
-async fn download(frame: Frame, Path((_, id, delivery)): Path<(Named, EndpointId, DeliveryId)>) -> Result<Response> {
+async fn download(
+    frame: Frame,
+    Path((_, id, delivery)): Path<(Named, EndpointId, DeliveryId)>,
+) -> Result<Response> {
     let body = deliveries::sent_body(&frame.app, frame.within().await?, id, delivery).await?;
     // Never under its own content type, which the publisher chose.
-    Ok(([(header::CONTENT_DISPOSITION, format!(r#"attachment; filename="{delivery}""#))], body).into_response())
+    Ok((
+        [(
+            header::CONTENT_DISPOSITION,
+            format!(r#"attachment; filename="{delivery}""#),
+        )],
+        body,
+    )
+        .into_response())
 }
 
-async fn resend(frame: Frame, Path((_, id, delivery)): Path<(Named, EndpointId, DeliveryId)>) -> Result<Response> {
+async fn resend(
+    frame: Frame,
+    Path((_, id, delivery)): Path<(Named, EndpointId, DeliveryId)>,
+) -> Result<Response> {
     deliveries::resend(&frame.app, frame.within().await?, id.clone(), delivery).await?;
-    Ok(frame.go(&format!("endpoints/{id}/deliveries/{delivery}"), Some(Notice::Resent)))
+    Ok(frame.go(
+        &format!("endpoints/{id}/deliveries/{delivery}"),
+        Some(Notice::Resent),
+    ))
 }

@@ -20,8 +20,16 @@ use crate::{
 };
 
 /// They are behind a fold, which opens when one of them is refused.
-const ADVANCED: &[&str] =
-    &["format", "signatures", "authHeader", "retry", "maxConcurrency", "rateLimitPerSecond", "filter", "secret"];
+const ADVANCED: &[&str] = &[
+    "format",
+    "signatures",
+    "authHeader",
+    "retry",
+    "maxConcurrency",
+    "rateLimitPerSecond",
+    "filter",
+    "secret",
+];
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -46,7 +54,10 @@ impl Settings<'_> {
     fn offers_skribly(&self) -> bool {
         self.form.has("format", Format::Tracker)
             || self.form.has("signatures", Signature::Skribly)
-            || self.types.iter().any(|entry| entry.name.as_str().starts_with("tracker."))
+            || self
+                .types
+                .iter()
+                .any(|entry| entry.name.as_str().starts_with("tracker."))
     }
 }
 
@@ -78,18 +89,30 @@ fn format_name(format: &Format) -> &'static str {
 /// Signatures that are left alone follow the format.
 fn blank(frame: &Frame) -> Form {
     let (config, format) = (&frame.app.config(), frame.app.config().default_format);
-    let form = Form::default().with("format", format).with_all("signatures", config.signatures_for(format));
+    let form = Form::default()
+        .with("format", format)
+        .with_all("signatures", config.signatures_for(format));
     Fields::of(&form).list("signatures").remembered()
 }
 
 fn joined(items: impl IntoIterator<Item = impl ToString>) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+    items
+        .into_iter()
+        .map(|item| item.to_string())
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 /// Patterns that have no box to tick go into a field of their own.
 fn filled(endpoint: &EndpointView, types: &[EventTypeView]) -> Form {
-    let has_box = |pattern: &String| pattern == "*" || types.iter().any(|known| known.name.as_str() == pattern);
-    let (ticked, others): (Vec<_>, Vec<_>) = endpoint.event_types.iter().map(ToString::to_string).partition(has_box);
+    let has_box = |pattern: &String| {
+        pattern == "*" || types.iter().any(|known| known.name.as_str() == pattern)
+    };
+    let (ticked, others): (Vec<_>, Vec<_>) = endpoint
+        .event_types
+        .iter()
+        .map(ToString::to_string)
+        .partition(has_box);
     let retry = endpoint.retry.as_ref();
     Form::default()
         .with("url", &endpoint.url)
@@ -103,46 +126,75 @@ fn filled(endpoint: &EndpointView, types: &[EventTypeView]) -> Form {
             "retry.delaysSeconds",
             retry
                 .and_then(|it| it.delays_seconds.as_ref())
-                .map(|delays| if delays.is_empty() { "none".into() } else { joined(delays) }),
+                .map(|delays| {
+                    if delays.is_empty() {
+                        "none".into()
+                    } else {
+                        joined(delays)
+                    }
+                }),
         )
-        .with_all("retry.timeoutSeconds", retry.and_then(|it| it.timeout_seconds))
+        .with_all(
+            "retry.timeoutSeconds",
+            retry.and_then(|it| it.timeout_seconds),
+        )
         .with("maxConcurrency", endpoint.max_concurrency)
         .with_all("rateLimitPerSecond", endpoint.rate_limit_per_second)
         .with("ordered", endpoint.ordered)
         .with_all(
             "filter",
-            endpoint
-                .filter
-                .as_ref()
-                .map(|filter| wording::indented(&serde_json::to_string(filter).unwrap_or_default())),
+            endpoint.filter.as_ref().map(|filter| {
+                wording::indented(&serde_json::to_string(filter).unwrap_or_default())
+            }),
         )
 }
 
 fn fields(form: &Form) -> Fields<'_> {
     // A type may have a comma inside it, but no space.
-    let others =
-        form.get("otherTypes").split_whitespace().map(|word| word.trim_matches(',')).filter(|word| !word.is_empty());
-    let (mut fields, mut patterns) = (Fields::of(form), BTreeSet::from_iter(form.all("eventTypes")));
+    let others = form
+        .get("otherTypes")
+        .split_whitespace()
+        .map(|word| word.trim_matches(','))
+        .filter(|word| !word.is_empty());
+    let (mut fields, mut patterns) = (
+        Fields::of(form),
+        BTreeSet::from_iter(form.all("eventTypes")),
+    );
     for word in others {
         match TypePattern::try_from(word.to_owned()) {
             Ok(_) => _ = patterns.insert(word),
-            Err(why) => fields = fields.refuse("otherTypes", format!("cannot have `{word}`: each {why}")),
+            Err(why) => {
+                fields = fields.refuse("otherTypes", format!("cannot have `{word}`: each {why}"))
+            }
         }
     }
-    let (delays, timeout) = (form.value("retry.delaysSeconds"), number(&form.value("retry.timeoutSeconds")));
-    let each_delay = delays.split([',', ' ']).filter(|word| !word.is_empty() && !delays.eq_ignore_ascii_case("none"));
+    let (delays, timeout) = (
+        form.value("retry.delaysSeconds"),
+        number(&form.value("retry.timeoutSeconds")),
+    );
+    let each_delay = delays
+        .split([',', ' '])
+        .filter(|word| !word.is_empty() && !delays.eq_ignore_ascii_case("none"));
     let delays = (!delays.is_empty()).then(|| each_delay.map(number).collect::<Vec<_>>());
-    let retry =
-        (delays.is_some() || !timeout.is_null()).then(|| json!({"delaysSeconds": delays, "timeoutSeconds": timeout}));
-    // A stored header is shown with an empty value, and so is kept unless one of the two is changed.
-    let header = json!({"name": form.value("authHeader.name"), "value": form.value("authHeader.value")});
+    let retry = (delays.is_some() || !timeout.is_null())
+        .then(|| json!({"delaysSeconds": delays, "timeoutSeconds": timeout}));
+    // A stored header is shown with an empty value, and so is kept unless one of the two is
+    // changed.
+    let header =
+        json!({"name": form.value("authHeader.name"), "value": form.value("authHeader.value")});
     fields
         .text("url")
         .text("description")
         .with("eventTypes", json!(patterns))
         .text("format")
         .list("signatures")
-        .with("authHeader", json!(form.has_any(&["authHeader.name", "authHeader.value"]).then_some(header)))
+        .with(
+            "authHeader",
+            json!(
+                form.has_any(&["authHeader.name", "authHeader.value"])
+                    .then_some(header)
+            ),
+        )
         .with("retry", json!(retry))
         .number("maxConcurrency")
         .number("rateLimitPerSecond")
@@ -151,21 +203,50 @@ fn fields(form: &Form) -> Fields<'_> {
 }
 
 async fn show(frame: &Frame, form: &Form, existing: Option<Report>) -> Result<Response> {
-    let (mut resources, title) = (Vec::new(), if existing.is_some() { "Endpoint settings" } else { "Add an endpoint" });
+    let (mut resources, title) = (
+        Vec::new(),
+        if existing.is_some() {
+            "Endpoint settings"
+        } else {
+            "Add an endpoint"
+        },
+    );
     if let (None, Ok(permit)) = (&existing, frame.within().await) {
-        resources = resources::list(&frame.app, permit, PageRequest::first(200)).await?.items;
+        resources = resources::list(&frame.app, permit, PageRequest::first(200))
+            .await?
+            .items;
     }
-    Ok(frame.show_form(title, form, Settings { frame, form, existing, types: catalog::all(frame).await?, resources }))
+    Ok(frame.show_form(
+        title,
+        form,
+        Settings {
+            frame,
+            form,
+            existing,
+            types: catalog::all(frame).await?,
+            resources,
+        },
+    ))
 }
 
 async fn new(frame: Frame) -> Result<Response> {
     frame.within::<WebhookCreate>().await?;
     // With its id chosen now, a form that is sent twice makes one endpoint.
-    show(&frame, &blank(&frame).with("id", Uuid::now_v7()).with_all("eventTypes", frame.query.all("type")), None).await
+    show(
+        &frame,
+        &blank(&frame)
+            .with("id", Uuid::now_v7())
+            .with_all("eventTypes", frame.query.all("type")),
+        None,
+    )
+    .await
 }
 
 async fn create(frame: Frame, form: Form) -> Result<Response> {
-    let (permit, fields) = (frame.within().await?, fields(&form).text("id").text("resourceId").secret("secret"));
+    let (permit, fields) = (
+        frame.within().await?,
+        fields(&form).text("id").text("resourceId").secret("secret"),
+    );
     match async { endpoints::create(&frame.app, permit, fields.read()?).await }.await {
         Ok(endpoint) => Ok(show_secret(&frame, "Your endpoint is ready", endpoint)),
         Err(error) => show(&frame, &form.refused(error)?, None).await,
@@ -173,36 +254,80 @@ async fn create(frame: Frame, form: Form) -> Result<Response> {
 }
 
 fn show_secret(frame: &Frame, title: &str, endpoint: EndpointView) -> Response {
-    frame.show(title, Secret { frame, title, endpoint })
+    frame.show(
+        title,
+        Secret {
+            frame,
+            title,
+            endpoint,
+        },
+    )
 }
 
 async fn edit(frame: Frame, Path((_, id)): Path<(Named, EndpointId)>) -> Result<Response> {
     frame.within::<WebhookManage>().await?;
     let report = report(&frame, &id).await?;
-    show(&frame, &fields(&filled(&report.endpoint, &catalog::all(&frame).await?)).remembered(), Some(report)).await
+    show(
+        &frame,
+        &fields(&filled(&report.endpoint, &catalog::all(&frame).await?)).remembered(),
+        Some(report),
+    )
+    .await
 }
 
-async fn update(frame: Frame, Path((_, id)): Path<(Named, EndpointId)>, form: Form) -> Result<Response> {
+async fn update(
+    frame: Frame,
+    Path((_, id)): Path<(Named, EndpointId)>,
+    form: Form,
+) -> Result<Response> {
     let permit = frame.within().await?;
-    match async { endpoints::update(&frame.app, permit, id.clone(), fields(&form).read()?, UNCOUNTED).await }.await {
+    match async {
+        endpoints::update(
+            &frame.app,
+            permit,
+            id.clone(),
+            fields(&form).read()?,
+            UNCOUNTED,
+        )
+        .await
+    }
+    .await
+    {
         Ok(_) => Ok(frame.go(&format!("endpoints/{id}"), Some(Notice::Saved))),
-        Err(error) => show(&frame, &form.refused(reworded(error))?, Some(report(&frame, &id).await?)).await,
+        Err(error) => {
+            show(
+                &frame,
+                &form.refused(reworded(error))?,
+                Some(report(&frame, &id).await?),
+            )
+            .await
+        }
     }
 }
 
 /// Says in the form's words that a stored header does not follow the URL to another site.
 fn reworded(error: Error) -> Error {
     match &error {
-        Error::Invalid(findings) if findings.each().any(|(_, what)| what == HEADER_NEEDED) => Error::invalid(
-            "authHeader.value",
-            "must be entered again, because the new URL is on another site. To send no header there, empty the header name",
-        ),
+        Error::Invalid(findings) if findings.each().any(|(_, what)| what == HEADER_NEEDED) => {
+            Error::invalid(
+                "authHeader.value",
+                "must be entered again, because the new URL is on another site. To send no header there, empty the header name",
+            )
+        }
         _ => error,
     }
 }
 
 async fn show_rotation(frame: &Frame, id: &EndpointId, form: &Form) -> Result<Response> {
-    Ok(frame.show_form("Signing secret", form, Rotation { frame, report: report(frame, id).await?, form }))
+    Ok(frame.show_form(
+        "Signing secret",
+        form,
+        Rotation {
+            frame,
+            report: report(frame, id).await?,
+            form,
+        },
+    ))
 }
 
 async fn rotation(frame: Frame, Path((_, id)): Path<(Named, EndpointId)>) -> Result<Response> {
@@ -210,9 +335,20 @@ async fn rotation(frame: Frame, Path((_, id)): Path<(Named, EndpointId)>) -> Res
     show_rotation(&frame, &id, &Form::default().with("graceSeconds", 86_400)).await
 }
 
-async fn rotate(frame: Frame, Path((_, id)): Path<(Named, EndpointId)>, form: Form) -> Result<Response> {
-    let (permit, fields) = (frame.within().await?, Fields::of(&form).number("graceSeconds").secret("secret"));
-    match async { endpoints::rotate_secret(&frame.app, permit, id.clone(), fields.read()?, UNCOUNTED).await }.await {
+async fn rotate(
+    frame: Frame,
+    Path((_, id)): Path<(Named, EndpointId)>,
+    form: Form,
+) -> Result<Response> {
+    let (permit, fields) = (
+        frame.within().await?,
+        Fields::of(&form).number("graceSeconds").secret("secret"),
+    );
+    match async {
+        endpoints::rotate_secret(&frame.app, permit, id.clone(), fields.read()?, UNCOUNTED).await
+    }
+    .await
+    {
         Ok(endpoint) => Ok(show_secret(&frame, "The secret is rotated", endpoint)),
         Err(error) => show_rotation(&frame, &id, &form.refused(error)?).await,
     }

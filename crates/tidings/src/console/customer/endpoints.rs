@@ -32,7 +32,13 @@ pub fn routes() -> Routes {
 
 /// For the heading of an endpoint's pages.
 pub async fn report(frame: &Frame, id: &EndpointId) -> Result<Report> {
-    reports::get(&frame.app, frame.within().await?, id.clone(), chart::window(frame, Reach::Day)).await
+    reports::get(
+        &frame.app,
+        frame.within().await?,
+        id.clone(),
+        chart::window(frame, Reach::Day),
+    )
+    .await
 }
 
 /// None, for a caller who may not read endpoints.
@@ -53,7 +59,13 @@ struct List<'a> {
 
 async fn list(frame: Frame) -> Result<Response> {
     let page = reports::list(&frame.app, frame.within().await?, frame.page()).await?;
-    Ok(frame.show("Endpoints", List { frame: &frame, page }))
+    Ok(frame.show(
+        "Endpoints",
+        List {
+            frame: &frame,
+            page,
+        },
+    ))
 }
 
 #[derive(Template)]
@@ -66,12 +78,28 @@ struct Overview<'a> {
 }
 
 async fn overview(frame: Frame, Path((_, id)): Path<(Named, EndpointId)>) -> Result<Response> {
-    let (report, exhausted) = (report(&frame, &id).await?, Form::default().with("status", DeliveryStatus::Exhausted));
-    let deliveries = find(&frame, &id, &Form::default(), PageRequest::first(8)).await?.items;
-    let has_given_up = !find(&frame, &id, &exhausted, PageRequest::first(1)).await?.items.is_empty();
+    let (report, exhausted) = (
+        report(&frame, &id).await?,
+        Form::default().with("status", DeliveryStatus::Exhausted),
+    );
+    let deliveries = find(&frame, &id, &Form::default(), PageRequest::first(8))
+        .await?
+        .items;
+    let has_given_up = !find(&frame, &id, &exhausted, PageRequest::first(1))
+        .await?
+        .items
+        .is_empty();
     // A page's title is kept in the browser's history.
     let title = masking::mask(&report.endpoint.url);
-    Ok(frame.show(&title, Overview { frame: &frame, report, deliveries, has_given_up }))
+    Ok(frame.show(
+        &title,
+        Overview {
+            frame: &frame,
+            report,
+            deliveries,
+            has_given_up,
+        },
+    ))
 }
 
 #[derive(Template)]
@@ -84,9 +112,27 @@ struct Test<'a> {
     attempt: Option<AttemptView>,
 }
 
-async fn show_test(frame: &Frame, id: &EndpointId, form: &Form, attempt: Option<AttemptView>) -> Result<Response> {
-    let (report, types) = (report(frame, id).await?, super::catalog::names(frame).await?);
-    Ok(frame.show_form("Send a test", form, Test { frame, report, form, types, attempt }))
+async fn show_test(
+    frame: &Frame,
+    id: &EndpointId,
+    form: &Form,
+    attempt: Option<AttemptView>,
+) -> Result<Response> {
+    let (report, types) = (
+        report(frame, id).await?,
+        super::catalog::names(frame).await?,
+    );
+    Ok(frame.show_form(
+        "Send a test",
+        form,
+        Test {
+            frame,
+            report,
+            form,
+            types,
+            attempt,
+        },
+    ))
 }
 
 async fn test_page(frame: Frame, Path((_, id)): Path<(Named, EndpointId)>) -> Result<Response> {
@@ -94,17 +140,33 @@ async fn test_page(frame: Frame, Path((_, id)): Path<(Named, EndpointId)>) -> Re
     show_test(&frame, &id, &Form::default(), None).await
 }
 
-async fn test(frame: Frame, Path((_, id)): Path<(Named, EndpointId)>, form: Form) -> Result<Response> {
+async fn test(
+    frame: Frame,
+    Path((_, id)): Path<(Named, EndpointId)>,
+    form: Form,
+) -> Result<Response> {
     let permit = frame.within().await?;
-    match async { endpoints::test::send(&frame.app, permit, id.clone(), Fields::of(&form).text("type").read()?).await }
+    match async {
+        endpoints::test::send(
+            &frame.app,
+            permit,
+            id.clone(),
+            Fields::of(&form).text("type").read()?,
+        )
         .await
+    }
+    .await
     {
         Ok(attempt) => show_test(&frame, &id, &form, Some(attempt)).await,
         Err(error) => show_test(&frame, &id, &form.refused(error)?, None).await,
     }
 }
 
-async fn switch(frame: Frame, Path((_, id)): Path<(Named, EndpointId)>, form: Form) -> Result<Response> {
+async fn switch(
+    frame: Frame,
+    Path((_, id)): Path<(Named, EndpointId)>,
+    form: Form,
+) -> Result<Response> {
     let (field, notice) = match (form.get("paused"), form.get("active")) {
         ("true", "") => ("paused", Notice::Paused),
         ("false", "") => ("paused", Notice::Resumed),

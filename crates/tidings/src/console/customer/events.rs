@@ -15,11 +15,22 @@ const FILTERS: &[&str] = &["type", "resourceId", "subject", "actorId", "since", 
 const LONG_POLL_SECONDS: u32 = 25;
 
 pub fn routes() -> Routes {
-    Routes::new().route("/events", get(list)).route("/events/{sequence}", get(one)).route("/activity", get(feed))
+    Routes::new()
+        .route("/events", get(list))
+        .route("/events/{sequence}", get(one))
+        .route("/activity", get(feed))
 }
 
 fn actor(event: &EventView) -> Option<&String> {
-    [&event.actor.name, &event.actor.email, &event.actor.address, &event.actor.id].into_iter().flatten().next()
+    [
+        &event.actor.name,
+        &event.actor.email,
+        &event.actor.address,
+        &event.actor.id,
+    ]
+    .into_iter()
+    .flatten()
+    .next()
 }
 
 #[derive(Template)]
@@ -38,25 +49,46 @@ async fn identified(frame: &Frame) -> Result<Option<EventView>> {
     let (app, id) = (&frame.app, frame.query.value("q"));
     if let Ok(delivery) = serde_json::from_value::<DeliveryId>(json!(id))
         && let Ok(found) = stream::get(app, frame.within().await?, delivery.sequence()).await
-        && found.deliveries.iter().flatten().any(|it| it.id == delivery)
+        && found
+            .deliveries
+            .iter()
+            .flatten()
+            .any(|it| it.id == delivery)
     {
         return Ok(Some(found.event));
     }
-    let (filters, reading) = (frame.query.read(FILTERS)?, Form::default().with("id", id).read(&["id"])?);
-    match stream::list(app, frame.within().await?, filters, reading, PageRequest::first(1)).await {
+    let (filters, reading) = (
+        frame.query.read(FILTERS)?,
+        Form::default().with("id", id).read(&["id"])?,
+    );
+    match stream::list(
+        app,
+        frame.within().await?,
+        filters,
+        reading,
+        PageRequest::first(1),
+    )
+    .await
+    {
         Ok(mut listing) => Ok(listing.page.items.pop()),
         Err(Error::Invalid(_)) => Ok(None),
         Err(other) => Err(other),
     }
 }
 
-/// With `after`, it first waits for a later event that passes the filters. So the script follows the stream by asking
-/// for the page again, and cannot fall behind however fast events come.
+/// With `after`, it first waits for a later event that passes the filters. So the script follows
+/// the stream by asking for the page again, and cannot fall behind however fast events come.
 async fn find(frame: &Frame) -> Result<(Page<EventView>, Option<i64>)> {
     let (app, query) = (&frame.app, &frame.query);
     if !query.value("q").is_empty() {
-        let mut page =
-            stream::search(app, frame.within().await?, query.read(FILTERS)?, query.read(&["q"])?, frame.page()).await?;
+        let mut page = stream::search(
+            app,
+            frame.within().await?,
+            query.read(FILTERS)?,
+            query.read(&["q"])?,
+            frame.page(),
+        )
+        .await?;
         if let Some(event) = identified(frame).await?.filter(|_| frame.is_first_page()) {
             page.items.retain(|found| found.sequence != event.sequence);
             page.items.insert(0, event);
@@ -64,21 +96,56 @@ async fn find(frame: &Frame) -> Result<(Page<EventView>, Option<i64>)> {
         return Ok((page, None));
     }
     if query.has_any(&["after"]) {
-        let reading = query.clone().with("wait", LONG_POLL_SECONDS).read(&["after", "wait"])?;
-        match stream::list(app, frame.within().await?, query.read(FILTERS)?, reading, PageRequest::first(1)).await {
-            Ok(_) | Err(Error::Expired { .. }) => frame.within::<EventRead>().await?.renew(app).await?,
+        let reading = query
+            .clone()
+            .with("wait", LONG_POLL_SECONDS)
+            .read(&["after", "wait"])?;
+        match stream::list(
+            app,
+            frame.within().await?,
+            query.read(FILTERS)?,
+            reading,
+            PageRequest::first(1),
+        )
+        .await
+        {
+            Ok(_) | Err(Error::Expired { .. }) => {
+                frame.within::<EventRead>().await?.renew(app).await?
+            }
             Err(error) => return Err(error),
         }
     }
-    let Listing { page, last_sequence } =
-        stream::list(app, frame.within().await?, query.read(FILTERS)?, query.read(&["id"])?, frame.page()).await?;
-    Ok((page, (frame.is_first_page() && !query.has_any(&["until", "id"])).then_some(last_sequence)))
+    let Listing {
+        page,
+        last_sequence,
+    } = stream::list(
+        app,
+        frame.within().await?,
+        query.read(FILTERS)?,
+        query.read(&["id"])?,
+        frame.page(),
+    )
+    .await?;
+    Ok((
+        page,
+        (frame.is_first_page() && !query.has_any(&["until", "id"])).then_some(last_sequence),
+    ))
 }
 
 async fn list(frame: Frame) -> Result<Response> {
     let (form, found) = frame.query.outcome(find(&frame).await)?;
     let ((found, follows), types) = (found.unzip(), catalog::names(&frame).await?);
-    Ok(frame.show_form("Events", &form, List { frame: &frame, form: &form, types, found, follows: follows.flatten() }))
+    Ok(frame.show_form(
+        "Events",
+        &form,
+        List {
+            frame: &frame,
+            form: &form,
+            types,
+            found,
+            follows: follows.flatten(),
+        },
+    ))
 }
 
 #[derive(Template)]
@@ -92,7 +159,14 @@ struct One<'a> {
 async fn one(frame: Frame, Path((_, sequence)): Path<(Named, i64)>) -> Result<Response> {
     let details = stream::get(&frame.app, frame.within().await?, sequence).await?;
     let urls = super::endpoints::urls(&frame).await?;
-    Ok(frame.show("Event", One { frame: &frame, details, urls }))
+    Ok(frame.show(
+        "Event",
+        One {
+            frame: &frame,
+            details,
+            urls,
+        },
+    ))
 }
 
 #[derive(Template)]
@@ -105,11 +179,27 @@ struct Feed<'a> {
 impl Feed<'_> {
     fn days(&self) -> Vec<(String, &[EventView])> {
         let day = |event: &EventView| self.frame.format(&event.received_at, "%A, %-d %B %Y");
-        self.page.items.chunk_by(|one, other| day(one) == day(other)).map(|events| (day(&events[0]), events)).collect()
+        self.page
+            .items
+            .chunk_by(|one, other| day(one) == day(other))
+            .map(|events| (day(&events[0]), events))
+            .collect()
     }
 }
 
 async fn feed(frame: Frame) -> Result<Response> {
-    let page = stream::feed(&frame.app, frame.within().await?, frame.query.read(FILTERS)?, frame.page()).await?;
-    Ok(frame.show("Activity", Feed { frame: &frame, page }))
+    let page = stream::feed(
+        &frame.app,
+        frame.within().await?,
+        frame.query.read(FILTERS)?,
+        frame.page(),
+    )
+    .await?;
+    Ok(frame.show(
+        "Activity",
+        Feed {
+            frame: &frame,
+            page,
+        },
+    ))
 }

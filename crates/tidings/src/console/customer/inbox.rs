@@ -9,7 +9,9 @@ use crate::{
 };
 
 pub fn routes() -> Routes {
-    Routes::new().route("/inbox", get(list).post(read_all)).route("/inbox/{id}", post(mark))
+    Routes::new()
+        .route("/inbox", get(list).post(read_all))
+        .route("/inbox/{id}", post(mark))
 }
 
 #[derive(Template)]
@@ -20,9 +22,13 @@ struct List<'a> {
 }
 
 impl List<'_> {
-    /// A path is one of the application's, whose site is known only if just one may frame the console.
+    /// A path is one of the application's, whose site is known only if just one may frame the
+    /// console.
     fn target(&self, item: &ItemView) -> Option<String> {
-        match (item.url.as_ref()?, &self.frame.app.config().embed_origins[..]) {
+        match (
+            item.url.as_ref()?,
+            &self.frame.app.config().embed_origins[..],
+        ) {
             (path, [site]) if path.starts_with('/') => Some(format!("{site}{path}")),
             (url, _) => (!url.starts_with('/')).then(|| url.clone()),
         }
@@ -30,14 +36,44 @@ impl List<'_> {
 }
 
 async fn list(frame: Frame) -> Result<Response> {
-    let (which, all) = (frame.query.read(&["unread", "archived"])?, frame.query.read(&[])?);
-    let (page, _) = inbox::list(&frame.app, frame.within().await?, Whose::default(), which, all, frame.page()).await?;
-    Ok(frame.show("Inbox", List { frame: &frame, page }))
+    let (which, all) = (
+        frame.query.read(&["unread", "archived"])?,
+        frame.query.read(&[])?,
+    );
+    let (page, _) = inbox::list(
+        &frame.app,
+        frame.within().await?,
+        Whose::default(),
+        which,
+        all,
+        frame.page(),
+    )
+    .await?;
+    Ok(frame.show(
+        "Inbox",
+        List {
+            frame: &frame,
+            page,
+        },
+    ))
 }
 
 async fn mark(frame: Frame, Path((_, id)): Path<(Named, ItemId)>, form: Form) -> Result<Response> {
-    let fields = Fields::of(&form).flag(if form.has_any(&["read"]) { "read" } else { "archived" }).read()?;
-    inbox::update(&frame.app, frame.within().await?, Whose::default(), id, fields).await?;
+    let fields = Fields::of(&form)
+        .flag(if form.has_any(&["read"]) {
+            "read"
+        } else {
+            "archived"
+        })
+        .read()?;
+    inbox::update(
+        &frame.app,
+        frame.within().await?,
+        Whose::default(),
+        id,
+        fields,
+    )
+    .await?;
     Ok(frame.redirect(form.get("next")))
 }
 

@@ -25,7 +25,11 @@ pub fn routes() -> Routes {
         audit::routes,
         catalog::routes,
     ];
-    groups.iter().fold(Routes::new().route("/", get(home)), |all, group| all.merge(group()))
+    groups
+        .iter()
+        .fold(Routes::new().route("/", get(home)), |all, group| {
+            all.merge(group())
+        })
 }
 
 async fn home(frame: Frame) -> Response {

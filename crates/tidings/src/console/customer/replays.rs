@@ -49,21 +49,50 @@ struct List<'a> {
 }
 
 async fn show(frame: &Frame, report: Report, form: &Form) -> Result<Response> {
-    let page = replays::list(&frame.app, frame.within().await?, report.endpoint.id.clone(), frame.page()).await?;
-    Ok(frame.show_form("Replays", form, List { frame, report, form, page }))
+    let page = replays::list(
+        &frame.app,
+        frame.within().await?,
+        report.endpoint.id.clone(),
+        frame.page(),
+    )
+    .await?;
+    Ok(frame.show_form(
+        "Replays",
+        form,
+        List {
+            frame,
+            report,
+            form,
+            page,
+        },
+    ))
 }
 
 async fn list(frame: Frame, Path((_, id)): Path<(Named, EndpointId)>) -> Result<Response> {
     let report = report(&frame, &id).await?;
     // All that it can have missed. What it got is not sent again.
-    let since = report.endpoint.created_at.max(frame.now - frame.app.config().retention);
-    let form =
-        Form::default().with("since", frame.typed(since)).with_all("include", [Include::Exhausted, Include::Missing]);
+    let since = report
+        .endpoint
+        .created_at
+        .max(frame.now - frame.app.config().retention);
+    let form = Form::default()
+        .with("since", frame.typed(since))
+        .with_all("include", [Include::Exhausted, Include::Missing]);
     show(&frame, report, &form).await
 }
 
-async fn start(frame: Frame, Path((_, id)): Path<(Named, EndpointId)>, form: Form) -> Result<Response> {
-    let (permit, fields) = (frame.within().await?, Fields::of(&form).text("since").text("until").list("include"));
+async fn start(
+    frame: Frame,
+    Path((_, id)): Path<(Named, EndpointId)>,
+    form: Form,
+) -> Result<Response> {
+    let (permit, fields) = (
+        frame.within().await?,
+        Fields::of(&form)
+            .text("since")
+            .text("until")
+            .list("include"),
+    );
     let started = async {
         let mut new: NewReplay = fields.read()?;
         if !form.has("earlier", true) {
@@ -85,12 +114,25 @@ struct One<'a> {
     replay: ReplayView,
 }
 
-async fn one(frame: Frame, Path((_, id, replay)): Path<(Named, EndpointId, Uuid)>) -> Result<Response> {
+async fn one(
+    frame: Frame,
+    Path((_, id, replay)): Path<(Named, EndpointId, Uuid)>,
+) -> Result<Response> {
     let replay = replays::get(&frame.app, frame.within().await?, id.clone(), replay).await?;
-    Ok(frame.show("Replay", One { frame: &frame, report: report(&frame, &id).await?, replay }))
+    Ok(frame.show(
+        "Replay",
+        One {
+            frame: &frame,
+            report: report(&frame, &id).await?,
+            replay,
+        },
+    ))
 }
 
-async fn cancel(frame: Frame, Path((_, id, replay)): Path<(Named, EndpointId, Uuid)>) -> Result<Response> {
+async fn cancel(
+    frame: Frame,
+    Path((_, id, replay)): Path<(Named, EndpointId, Uuid)>,
+) -> Result<Response> {
     replays::cancel(&frame.app, frame.within().await?, id.clone(), replay).await?;
     Ok(frame.go(&format!("endpoints/{id}/replays/{replay}"), None))
 }

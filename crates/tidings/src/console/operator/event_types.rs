@@ -24,7 +24,13 @@ struct List<'a> {
 
 async fn list(frame: Frame) -> Result<Response> {
     frame.operator::<OperatorManage>()?;
-    Ok(frame.show("Event types", List { frame: &frame, page: catalog::page(&frame, frame.page()).await? }))
+    Ok(frame.show(
+        "Event types",
+        List {
+            frame: &frame,
+            page: catalog::page(&frame, frame.page()).await?,
+        },
+    ))
 }
 
 #[derive(Template)]
@@ -37,12 +43,28 @@ struct Settings<'a> {
 
 fn show(frame: &Frame, form: &Form, existing: Option<EventType>) -> Result<Response> {
     frame.operator::<OperatorManage>()?;
-    let title = if existing.is_some() { "Event type" } else { "Add an event type" };
-    Ok(frame.show_form(title, form, Settings { frame, form, existing }))
+    let title = if existing.is_some() {
+        "Event type"
+    } else {
+        "Add an event type"
+    };
+    Ok(frame.show_form(
+        title,
+        form,
+        Settings {
+            frame,
+            form,
+            existing,
+        },
+    ))
 }
 
 fn fields(form: &Form) -> Fields<'_> {
-    let plain = Fields::of(form).text("description").text("summary").flag("organizationOnly").flag("audit");
+    let plain = Fields::of(form)
+        .text("description")
+        .text("summary")
+        .flag("organizationOnly")
+        .flag("audit");
     plain.json("schema").json("example").json("notify")
 }
 
@@ -58,14 +80,21 @@ async fn new(frame: Frame) -> Result<Response> {
 async fn create(frame: Frame, form: Form) -> Result<Response> {
     let attempt = async {
         let name: EventType = chosen("name", &form.value("name"))?;
-        require_new("name", event_types::get(&frame.app, frame.signed_in()?, name.clone()).await)?;
+        require_new(
+            "name",
+            event_types::get(&frame.app, frame.signed_in()?, name.clone()).await,
+        )?;
         save(&frame, name, &form, Notice::Created).await
     };
-    attempt.await.or_else(|error| show(&frame, &form.refused(error)?, None))
+    attempt
+        .await
+        .or_else(|error| show(&frame, &form.refused(error)?, None))
 }
 
 async fn edit(frame: Frame) -> Result<Response> {
-    let (entry, indented) = (catalog::named(&frame).await?, |json: Box<RawValue>| wording::indented(json.get()));
+    let (entry, indented) = (catalog::named(&frame).await?, |json: Box<RawValue>| {
+        wording::indented(json.get())
+    });
     let form = Form::default()
         .with_all("description", entry.description)
         .with_all("summary", entry.summary)
@@ -85,6 +114,11 @@ async fn update(frame: Frame, form: Form) -> Result<Response> {
 }
 
 async fn delete(frame: Frame) -> Result<Response> {
-    event_types::delete(&frame.app, frame.operator()?, catalog::named(&frame).await?.name).await?;
+    event_types::delete(
+        &frame.app,
+        frame.operator()?,
+        catalog::named(&frame).await?.name,
+    )
+    .await?;
     Ok(frame.go("event-types", Some(Notice::Deleted)))
 }

@@ -12,8 +12,12 @@ use crate::{
 };
 
 pub fn routes() -> Routes {
-    let routes = Routes::new().route("/", get(list).post(create)).route("/revoke", post(revoke));
-    Routes::new().nest("/keys", routes.clone()).nest("/organizations/{organization}/keys", routes)
+    let routes = Routes::new()
+        .route("/", get(list).post(create))
+        .route("/revoke", post(revoke));
+    Routes::new()
+        .nest("/keys", routes.clone())
+        .nest("/organizations/{organization}/keys", routes)
 }
 
 #[derive(Deserialize)]
@@ -27,7 +31,8 @@ impl Owner {
     }
 
     fn path(&self) -> String {
-        self.id().map_or("keys".into(), |id| format!("organizations/{id}/keys"))
+        self.id()
+            .map_or("keys".into(), |id| format!("organizations/{id}/keys"))
     }
 }
 
@@ -61,12 +66,31 @@ struct List<'a> {
     secret: Option<String>,
 }
 
-async fn show(frame: &Frame, owner: &Owner, form: &Form, secret: Option<String>) -> Result<Response> {
-    let (page, mut existing) = (keys::list(&frame.app, frame.operator()?, owner.id(), frame.page()).await?, None);
+async fn show(
+    frame: &Frame,
+    owner: &Owner,
+    form: &Form,
+    secret: Option<String>,
+) -> Result<Response> {
+    let (page, mut existing) = (
+        keys::list(&frame.app, frame.operator()?, owner.id(), frame.page()).await?,
+        None,
+    );
     if let Some(id) = &owner.organization {
         existing = Some(organizations::get(&frame.app, frame.operator()?, id.clone()).await?);
     }
-    Ok(frame.show_form("Keys", form, List { frame, form, path: owner.path(), existing, page, secret }))
+    Ok(frame.show_form(
+        "Keys",
+        form,
+        List {
+            frame,
+            form,
+            path: owner.path(),
+            existing,
+            page,
+            secret,
+        },
+    ))
 }
 
 async fn list(frame: Frame, Path(owner): Path<Owner>) -> Result<Response> {
@@ -74,7 +98,13 @@ async fn list(frame: Frame, Path(owner): Path<Owner>) -> Result<Response> {
 }
 
 async fn create(frame: Frame, Path(owner): Path<Owner>, form: Form) -> Result<Response> {
-    let (permit, fields) = (frame.operator()?, Fields::of(&form).text("name").list("scopes").text("expiresAt"));
+    let (permit, fields) = (
+        frame.operator()?,
+        Fields::of(&form)
+            .text("name")
+            .list("scopes")
+            .text("expiresAt"),
+    );
     match async { keys::create(&frame.app, permit, owner.id(), fields.read()?).await }.await {
         Ok(made) => show(&frame, &owner, &Form::default(), made.key).await,
         Err(error) => show(&frame, &owner, &form.refused(error)?, None).await,
@@ -82,6 +112,12 @@ async fn create(frame: Frame, Path(owner): Path<Owner>, form: Form) -> Result<Re
 }
 
 async fn revoke(frame: Frame, Path(owner): Path<Owner>, form: Form) -> Result<Response> {
-    keys::revoke(&frame.app, frame.operator()?, owner.id(), chosen("id", form.get("id"))?).await?;
+    keys::revoke(
+        &frame.app,
+        frame.operator()?,
+        owner.id(),
+        chosen("id", form.get("id"))?,
+    )
+    .await?;
     Ok(frame.go(&owner.path(), Some(Notice::Revoked)))
 }

@@ -9,9 +9,19 @@ mod plans;
 use super::prelude::*;
 
 pub fn routes() -> Routes {
-    let groups = [overview::routes, organizations::routes, plans::routes, event_types::routes, keys::routes];
+    let groups = [
+        overview::routes,
+        organizations::routes,
+        plans::routes,
+        event_types::routes,
+        keys::routes,
+    ];
     let home = get(async |frame: Frame| frame.go("overview", None));
-    groups.iter().fold(Routes::new().route("/", home), |all, group| all.merge(group()))
+    groups
+        .iter()
+        .fold(Routes::new().route("/", home), |all, group| {
+            all.merge(group())
+        })
 }
 
 /// A `PUT` would also change one that exists, which is not what a form for a new one means.

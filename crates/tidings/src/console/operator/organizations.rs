@@ -30,9 +30,19 @@ struct List<'a> {
 }
 
 async fn list(frame: Frame) -> Result<Response> {
-    let (form, search) = (&frame.query, Some(frame.query.value("q")).filter(|text| !text.is_empty()));
+    let (form, search) = (
+        &frame.query,
+        Some(frame.query.value("q")).filter(|text| !text.is_empty()),
+    );
     let page = organizations::list(&frame.app, frame.operator()?, search, frame.page()).await?;
-    Ok(frame.show("Organizations", List { frame: &frame, form, page }))
+    Ok(frame.show(
+        "Organizations",
+        List {
+            frame: &frame,
+            form,
+            page,
+        },
+    ))
 }
 
 #[derive(Template)]
@@ -45,11 +55,29 @@ struct Settings<'a> {
 }
 
 async fn show(frame: &Frame, form: &Form, existing: Option<OrganizationView>) -> Result<Response> {
-    let plans = plans::list(&frame.app, frame.operator()?, PageRequest::first(MAX_PLANS)).await?.items;
+    let plans = plans::list(&frame.app, frame.operator()?, PageRequest::first(MAX_PLANS))
+        .await?
+        .items;
     // With its own, which saving must not lose however many there are.
-    let plans = plans.iter().map(|plan| plan.id.as_str()).chain(form.all("planId")).map(String::from).collect();
-    let title = existing.as_ref().map_or("Add an organization".into(), |it| it.name.clone());
-    Ok(frame.show_form(&title, form, Settings { frame, form, existing, plans }))
+    let plans = plans
+        .iter()
+        .map(|plan| plan.id.as_str())
+        .chain(form.all("planId"))
+        .map(String::from)
+        .collect();
+    let title = existing
+        .as_ref()
+        .map_or("Add an organization".into(), |it| it.name.clone());
+    Ok(frame.show_form(
+        &title,
+        form,
+        Settings {
+            frame,
+            form,
+            existing,
+            plans,
+        },
+    ))
 }
 
 async fn get_one(frame: &Frame, id: &OrganizationId) -> Result<OrganizationView> {
@@ -57,11 +85,21 @@ async fn get_one(frame: &Frame, id: &OrganizationId) -> Result<OrganizationView>
 }
 
 fn fields(form: &Form) -> Fields<'_> {
-    Fields::of(form).text("name").text("slug").text("planId").flag("suspended")
+    Fields::of(form)
+        .text("name")
+        .text("slug")
+        .text("planId")
+        .flag("suspended")
 }
 
 async fn save(frame: &Frame, id: &OrganizationId, form: &Form, notice: Notice) -> Result<Response> {
-    organizations::put(&frame.app, frame.operator()?, id.clone(), fields(form).read()?).await?;
+    organizations::put(
+        &frame.app,
+        frame.operator()?,
+        id.clone(),
+        fields(form).read()?,
+    )
+    .await?;
     Ok(frame.go(&format!("organizations/{id}"), Some(notice)))
 }
 
@@ -83,8 +121,16 @@ async fn create(frame: Frame, form: Form) -> Result<Response> {
 
 async fn edit(frame: Frame, Path(id): Path<OrganizationId>) -> Result<Response> {
     let it = get_one(&frame, &id).await?;
-    let form = Form::default().with("name", &it.name).with("slug", &it.slug).with_all("planId", &it.plan_id);
-    show(&frame, &fields(&form.with("suspended", it.suspended)).remembered(), Some(it)).await
+    let form = Form::default()
+        .with("name", &it.name)
+        .with("slug", &it.slug)
+        .with_all("planId", &it.plan_id);
+    show(
+        &frame,
+        &fields(&form.with("suspended", it.suspended)).remembered(),
+        Some(it),
+    )
+    .await
 }
 
 async fn update(frame: Frame, Path(id): Path<OrganizationId>, form: Form) -> Result<Response> {

@@ -14,7 +14,9 @@ use crate::{
 const FEW: usize = 5;
 
 pub fn routes() -> Routes {
-    Routes::new().route("/overview", get(overview)).route("/endpoints", get(endpoints))
+    Routes::new()
+        .route("/overview", get(overview))
+        .route("/endpoints", get(endpoints))
 }
 
 #[derive(Template)]
@@ -27,10 +29,34 @@ struct Summary<'a> {
 }
 
 async fn overview(frame: Frame) -> Result<Response> {
-    let few = async |which| reports::list_all(&frame.app, frame.operator()?, which, PageRequest::first(FEW)).await;
-    let overview = reports::overview(&frame.app, frame.operator()?, chart::window(&frame, Reach::Hour)).await?;
-    let (failing, waiting) = (few(Selection::Failing).await?, few(Selection::Waiting).await?);
-    Ok(frame.show("Overview", Summary { frame: &frame, overview, failing, waiting }))
+    let few = async |which| {
+        reports::list_all(
+            &frame.app,
+            frame.operator()?,
+            which,
+            PageRequest::first(FEW),
+        )
+        .await
+    };
+    let overview = reports::overview(
+        &frame.app,
+        frame.operator()?,
+        chart::window(&frame, Reach::Hour),
+    )
+    .await?;
+    let (failing, waiting) = (
+        few(Selection::Failing).await?,
+        few(Selection::Waiting).await?,
+    );
+    Ok(frame.show(
+        "Overview",
+        Summary {
+            frame: &frame,
+            overview,
+            failing,
+            waiting,
+        },
+    ))
 }
 
 #[derive(Template)]
@@ -42,7 +68,18 @@ struct Endpoints<'a> {
 }
 
 async fn endpoints(frame: Frame) -> Result<Response> {
-    let which = frame.query.get("which").parse().unwrap_or(Selection::Failing);
+    let which = frame
+        .query
+        .get("which")
+        .parse()
+        .unwrap_or(Selection::Failing);
     let page = reports::list_all(&frame.app, frame.operator()?, which, frame.page()).await?;
-    Ok(frame.show("Endpoints", Endpoints { frame: &frame, which, page }))
+    Ok(frame.show(
+        "Endpoints",
+        Endpoints {
+            frame: &frame,
+            which,
+            page,
+        },
+    ))
 }

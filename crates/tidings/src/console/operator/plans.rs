@@ -22,8 +22,13 @@ struct List<'a> {
 }
 
 async fn list(frame: Frame) -> Result<Response> {
-    Ok(frame
-        .show("Plans", List { frame: &frame, page: plans::list(&frame.app, frame.operator()?, frame.page()).await? }))
+    Ok(frame.show(
+        "Plans",
+        List {
+            frame: &frame,
+            page: plans::list(&frame.app, frame.operator()?, frame.page()).await?,
+        },
+    ))
 }
 
 #[derive(Template)]
@@ -37,14 +42,26 @@ struct Settings<'a> {
 fn show(frame: &Frame, form: &Form, existing: Option<PlanId>) -> Result<Response> {
     frame.operator::<OperatorManage>()?;
     Ok(frame.show_form(
-        if existing.is_some() { "Plan" } else { "Add a plan" },
+        if existing.is_some() {
+            "Plan"
+        } else {
+            "Add a plan"
+        },
         form,
-        Settings { frame, form, existing },
+        Settings {
+            frame,
+            form,
+            existing,
+        },
     ))
 }
 
 fn fields(form: &Form) -> Fields<'_> {
-    Fields::of(form).flag("webhooks").number("maxEndpoints").number("maxConcurrency").number("deliveriesPerMinute")
+    Fields::of(form)
+        .flag("webhooks")
+        .number("maxEndpoints")
+        .number("maxConcurrency")
+        .number("deliveriesPerMinute")
 }
 
 async fn save(frame: &Frame, id: PlanId, form: &Form, notice: Notice) -> Result<Response> {
@@ -59,10 +76,15 @@ async fn new(frame: Frame) -> Result<Response> {
 async fn create(frame: Frame, form: Form) -> Result<Response> {
     let attempt = async {
         let id: PlanId = chosen("id", &form.value("id"))?;
-        require_new("id", plans::get(&frame.app, frame.operator()?, id.clone()).await)?;
+        require_new(
+            "id",
+            plans::get(&frame.app, frame.operator()?, id.clone()).await,
+        )?;
         save(&frame, id, &form, Notice::Created).await
     };
-    attempt.await.or_else(|error| show(&frame, &form.refused(error)?, None))
+    attempt
+        .await
+        .or_else(|error| show(&frame, &form.refused(error)?, None))
 }
 
 async fn edit(frame: Frame, Path(id): Path<PlanId>) -> Result<Response> {
@@ -77,7 +99,9 @@ async fn edit(frame: Frame, Path(id): Path<PlanId>) -> Result<Response> {
 
 async fn update(frame: Frame, Path(id): Path<PlanId>, form: Form) -> Result<Response> {
     plans::get(&frame.app, frame.operator()?, id.clone()).await?;
-    save(&frame, id.clone(), &form, Notice::Saved).await.or_else(|error| show(&frame, &form.refused(error)?, Some(id)))
+    save(&frame, id.clone(), &form, Notice::Saved)
+        .await
+        .or_else(|error| show(&frame, &form.refused(error)?, Some(id)))
 }
 
 async fn delete(frame: Frame, Path(id): Path<PlanId>) -> Result<Response> {

@@ -15,47 +15,77 @@ use crate::{
 
 impl Caller {
     fn require<N: Need>(&self) -> Result<()> {
-        if N::ANY_SESSION && self.kind() == CredentialKind::Session || N::ANY_OF.iter().any(|&scope| self.has(scope)) {
+        if N::ANY_SESSION && self.kind() == CredentialKind::Session
+            || N::ANY_OF.iter().any(|&scope| self.has(scope))
+        {
             return Ok(());
         }
         let scopes: Vec<_> = N::ANY_OF.iter().map(|scope| scope.as_str()).collect();
-        Err(Error::Forbidden(format!("This needs the scope {}", scopes.join(" or "))))
+        Err(Error::Forbidden(format!(
+            "This needs the scope {}",
+            scopes.join(" or ")
+        )))
     }
 
     pub fn into_operator<N: Need>(self) -> Result<Operator<N>> {
         if self.kind() != CredentialKind::OperatorKey {
             return Err(Error::Forbidden("This needs an operator key".into()));
         }
-        self.require::<N>().map(|()| Operator { caller: self, need: PhantomData })
+        self.require::<N>().map(|()| Operator {
+            caller: self,
+            need: PhantomData,
+        })
     }
 
-    /// Among the requests in progress. The operator's are counted apart, so that no customer keeps them out.
+    /// Among the requests in progress. The operator's are counted apart, so that no customer keeps
+    /// them out.
     pub fn take_place(&self, app: &App, organization: OrganizationSerial) -> Result<Portion> {
         let is_operator = self.kind() == CredentialKind::OperatorKey;
-        (if is_operator { &app.quotas.operator_requests } else { &app.quotas.requests }).try_take(organization, 1)
+        (if is_operator {
+            &app.quotas.operator_requests
+        } else {
+            &app.quotas.requests
+        })
+        .try_take(organization, 1)
     }
 
-    /// `named` is the organization that the request names. An operator must name one, and others only their own.
+    /// `named` is the organization that the request names. An operator must name one, and others
+    /// only their own.
     pub async fn within<N: Need>(self, app: &App, named: Option<&str>) -> Result<Within<N>> {
         self.require::<N>()?;
         let named = match named {
             Some(id) => Some(find_organization(app, id).await?),
             None => None,
         };
-        let organization = match (self.credential().and_then(|credential| credential.organization), named) {
-            (Some(own), Some(named)) if own != named => return Err(Error::NotFound("organization")),
+        let organization = match (
+            self.credential()
+                .and_then(|credential| credential.organization),
+            named,
+        ) {
+            (Some(own), Some(named)) if own != named => {
+                return Err(Error::NotFound("organization"));
+            }
             (Some(organization), _) | (None, Some(organization)) => organization,
             (None, None) => {
-                return Err(Error::invalid("x-organization-id", "is required as a header with an operator key"));
+                return Err(Error::invalid(
+                    "x-organization-id",
+                    "is required as a header with an operator key",
+                ));
             }
         };
-        // Publishing has a stock of its own, so that no flood of reads keeps an organization's events out.
+        // Publishing has a stock of its own, so that no flood of reads keeps an organization's
+        // events out.
         let place = if N::ANY_OF == EventPublish::ANY_OF {
             app.quotas.publishers.try_take(organization, 1)
         } else {
             self.take_place(app, organization)
         };
-        Ok(Within { caller: self, organization, place: Some(place?), need: PhantomData })
+        Ok(Within {
+            caller: self,
+            organization,
+            place: Some(place?),
+            need: PhantomData,
+        })
     }
 }
 
@@ -81,8 +111,8 @@ impl<N> Within<N> {
         app.live.listen(self.organization)
     }
 
-    /// For an answer that takes long: that the credential and the organization are still there. It makes a query only
-    /// after something was revoked.
+    /// For an answer that takes long: that the credential and the organization are still there. It
+    /// makes a query only after something was revoked.
     pub async fn renew(&self, app: &App) -> Result<()> {
         Caller::with_hash(app, self.caller.hash(app)).await?;
         let serial = self.organization;

@@ -71,29 +71,44 @@ pub fn cell(value: Option<&Value>) -> String {
         Some(other) => other.to_string(),
     };
     let is_formula = |part: &str| {
-        let start =
-            part.trim_start_matches(|letter: char| letter.is_whitespace() || letter.is_control() || letter == '"');
+        let start = part.trim_start_matches(|letter: char| {
+            letter.is_whitespace() || letter.is_control() || letter == '"'
+        });
         start.starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠'])
     };
-    let guard = if text.starts_with(['\t', '\r', '\n']) { "'" } else { "" };
-    let parts =
-        text.split_inclusive([';', '\t', '\r', '\n']).flat_map(|part| [if is_formula(part) { "'" } else { "" }, part]);
+    let guard = if text.starts_with(['\t', '\r', '\n']) {
+        "'"
+    } else {
+        ""
+    };
+    let parts = text
+        .split_inclusive([';', '\t', '\r', '\n'])
+        .flat_map(|part| [if is_formula(part) { "'" } else { "" }, part]);
     [guard].into_iter().chain(parts).collect()
 }
 
 fn csv(rows: impl IntoIterator<Item = Vec<String>>) -> Vec<u8> {
-    let mut writer = WriterBuilder::new().terminator(Terminator::CRLF).from_writer(Vec::new());
-    rows.into_iter().for_each(|row| writer.write_record(row).expect("each row has every column"));
+    let mut writer = WriterBuilder::new()
+        .terminator(Terminator::CRLF)
+        .from_writer(Vec::new());
+    rows.into_iter()
+        .for_each(|row| writer.write_record(row).expect("each row has every column"));
     writer.into_inner().expect("memory does not fail")
 }
 
 fn write(format: FileFormat, entries: Vec<EntryView>) -> Vec<u8> {
     let entries = entries.into_iter().map(|entry| json!(entry));
     match format {
-        FileFormat::Csv => {
-            csv(entries.map(|entry| COLUMNS.iter().map(|(_, place)| cell(entry.pointer(place))).collect()))
-        }
-        FileFormat::JsonLines => entries.map(|entry| format!("{entry}\n")).collect::<String>().into(),
+        FileFormat::Csv => csv(entries.map(|entry| {
+            COLUMNS
+                .iter()
+                .map(|(_, place)| cell(entry.pointer(place)))
+                .collect()
+        })),
+        FileFormat::JsonLines => entries
+            .map(|entry| format!("{entry}\n"))
+            .collect::<String>()
+            .into(),
     }
 }
 
@@ -120,7 +135,14 @@ impl Walk {
             if after > 0 && pruned > after {
                 return Err(Error::Expired { oldest: pruned + 1 });
             }
-            let page = tx.audit_entries(organization, &filter, span, PageRequest::first(STEP_ENTRIES)).await?;
+            let page = tx
+                .audit_entries(
+                    organization,
+                    &filter,
+                    span,
+                    PageRequest::first(STEP_ENTRIES),
+                )
+                .await?;
             Ok(page.map(view))
         };
         self.app.long_read(organization, read).await
@@ -137,7 +159,12 @@ pub async fn open(
 ) -> Result<impl Stream<Item = Result<Bytes>> + use<>> {
     let filter = filter(&permit, narrowing, action)?;
     let last = readers::catch_up_audit(app, permit.organization).await?;
-    let walk = Arc::new(Walk { app: app.clone(), permit, filter, last });
+    let walk = Arc::new(Walk {
+        app: app.clone(),
+        permit,
+        filter,
+        last,
+    });
     let entries = stream::try_unfold(Some(0), move |after: Option<i64>| {
         let walk = walk.clone();
         async move {
@@ -146,7 +173,7 @@ pub async fn open(
             Ok(Some((write(format, page.items).into(), page.next)))
         }
     });
-    let header =
-        (format == FileFormat::Csv).then(|| Ok(csv([COLUMNS.iter().map(|column| column.0.into()).collect()]).into()));
+    let header = (format == FileFormat::Csv)
+        .then(|| Ok(csv([COLUMNS.iter().map(|column| column.0.into()).collect()]).into()));
     Ok(stream::iter(header).chain(entries))
 }

@@ -81,9 +81,20 @@ pub struct Verdict {
 }
 
 fn view(entry: AuditEntry) -> EntryView {
-    let AuditEntry { sequence, event_id, time, accepted_at, event_type, resource_id, outcome, hash, .. } = entry;
+    let AuditEntry {
+        sequence,
+        event_id,
+        time,
+        accepted_at,
+        event_type,
+        resource_id,
+        outcome,
+        hash,
+        ..
+    } = entry;
     let parse = |json: Option<String>| serde_json::from_str::<Value>(&json?).ok();
-    let [actor, target] = [Some(entry.actor), entry.target].map(|json| parse(json).unwrap_or_default());
+    let [actor, target] =
+        [Some(entry.actor), entry.target].map(|json| parse(json).unwrap_or_default());
     let changes = parse(entry.changes).unwrap_or(json!({}));
     EntryView {
         sequence,
@@ -100,7 +111,11 @@ fn view(entry: AuditEntry) -> EntryView {
     }
 }
 
-fn filter(permit: &Within<AuditRead>, narrowing: Narrowing, Action { action }: Action) -> Result<EventFilter> {
+fn filter(
+    permit: &Within<AuditRead>,
+    narrowing: Narrowing,
+    Action { action }: Action,
+) -> Result<EventFilter> {
     let filter = narrowing.filter(&permit.caller)?;
     let TypeList(actions) = action;
     if actions.is_empty() {
@@ -109,16 +124,29 @@ fn filter(permit: &Within<AuditRead>, narrowing: Narrowing, Action { action }: A
     if !filter.event_types.is_empty() && filter.event_types != actions {
         return Err(Error::invalid("action", "must be the same as type"));
     }
-    Ok(EventFilter { event_types: actions, ..filter })
+    Ok(EventFilter {
+        event_types: actions,
+        ..filter
+    })
 }
 
 /// The log's ends, for one step of a walk over it.
 ///
 /// A deleted organization's entries go in slices, so a step must see in its own snapshot that the organization is there.
 async fn read_ends(app: &App, tx: &Tx, organization: OrganizationSerial) -> Result<Ends> {
-    tx.stream(organization).await?.ok_or(Error::NotFound("organization"))?;
-    let lost = Position { organization, reader: Reader::Audit, sequence: 0, seal: None };
-    let position = tx.position(Reader::Audit, organization).await?.unwrap_or(lost);
+    tx.stream(organization)
+        .await?
+        .ok_or(Error::NotFound("organization"))?;
+    let lost = Position {
+        organization,
+        reader: Reader::Audit,
+        sequence: 0,
+        seal: None,
+    };
+    let position = tx
+        .position(Reader::Audit, organization)
+        .await?
+        .unwrap_or(lost);
     Ok(Ends::open(&app.vault, &position))
 }
 
@@ -129,36 +157,69 @@ pub async fn list(
     action: Action,
     page: PageRequest,
 ) -> Result<Page<EntryView>> {
-    let (filter, span) = (filter(&permit, narrowing, action)?, (0..=page.before.saturating_sub(1), Order::NewestFirst));
+    let (filter, span) = (
+        filter(&permit, narrowing, action)?,
+        (0..=page.before.saturating_sub(1), Order::NewestFirst),
+    );
     app.long_read(permit.organization, async move |tx| {
-        Ok(tx.audit_entries(permit.organization, &filter, span, page).await?.map(view))
+        Ok(tx
+            .audit_entries(permit.organization, &filter, span, page)
+            .await?
+            .map(view))
     })
     .await
 }
 
-pub async fn verify(app: &App, permit: Within<AuditRead>, Saved { head }: Saved) -> Result<Verdict> {
-    if head.as_deref().is_some_and(|head| chain::sequence_of(head).is_none()) {
-        return Err(Error::invalid("head", "must be an entry's hash: 64 hexadecimal digits"));
+pub async fn verify(
+    app: &App,
+    permit: Within<AuditRead>,
+    Saved { head }: Saved,
+) -> Result<Verdict> {
+    if head
+        .as_deref()
+        .is_some_and(|head| chain::sequence_of(head).is_none())
+    {
+        return Err(Error::invalid(
+            "head",
+            "must be an entry's hash: 64 hexadecimal digits",
+        ));
     }
-    let (mut check, organization) =
-        (Check::against(head.as_ref().map(|head| head.to_ascii_lowercase())), permit.organization);
+    let (mut check, organization) = (
+        Check::against(head.as_ref().map(|head| head.to_ascii_lowercase())),
+        permit.organization,
+    );
     readers::catch_up_audit(app, organization).await?;
     loop {
         let parts = app.clone();
         let step = async move |tx: Tx| {
             let ends = read_ends(&parts, &tx, organization).await?;
-            let mut page = tx.audit_chain(organization, check.resume(&ends), STEP_ENTRIES).await?;
+            let mut page = tx
+                .audit_chain(organization, check.resume(&ends), STEP_ENTRIES)
+                .await?;
             restore_hashed_changes(&tx, &parts.vault, &mut page.items).await?;
-            page.items.into_iter().for_each(|entry| check.follow(&ends, entry));
+            page.items
+                .into_iter()
+                .for_each(|entry| check.follow(&ends, entry));
             Ok((check, page.next.is_none().then_some(ends)))
         };
         let last;
         (check, last) = app.long_read(organization, step).await?;
         if let Some(ends) = last {
             check.finish(&ends);
-            let Check { entries, first_invalid, has_met_saved, .. } = check;
+            let Check {
+                entries,
+                first_invalid,
+                has_met_saved,
+                ..
+            } = check;
             let head_found = head.map(|_| has_met_saved);
-            return Ok(Verdict { valid: first_invalid.is_none(), entries, head: ends.head, first_invalid, head_found });
+            return Ok(Verdict {
+                valid: first_invalid.is_none(),
+                entries,
+                head: ends.head,
+                first_invalid,
+                head_found,
+            });
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Organization keys and operator keys. In each operation, no organization means the operator's own keys.
+//! Organization keys and operator keys. In each operation, no organization means the operator's own
+//! keys.
 
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
@@ -52,8 +53,22 @@ pub struct KeyView {
 }
 
 fn view(stored: Stored<Credential>) -> KeyView {
-    let Credential { id, name, scopes, expires_at, created_at, .. } = stored.record;
-    KeyView { id, key: None, name, scopes: scopes.0, expires_at, created_at }
+    let Credential {
+        id,
+        name,
+        scopes,
+        expires_at,
+        created_at,
+        ..
+    } = stored.record;
+    KeyView {
+        id,
+        key: None,
+        name,
+        scopes: scopes.0,
+        expires_at,
+        created_at,
+    }
 }
 
 /// In the key's organization, or the operator's. Sessions come and go too often to be reported.
@@ -65,13 +80,23 @@ pub(super) fn report(
 ) {
     if stored.kind != CredentialKind::Session {
         let report = report(&Facts::new("key", &stored.id, view(stored.clone())));
-        change.report(stored.organization.unwrap_or(OrganizationSerial::OPERATOR), Some(author), report);
+        change.report(
+            stored.organization.unwrap_or(OrganizationSerial::OPERATOR),
+            Some(author),
+            report,
+        );
     }
 }
 
-async fn owner(app: &App, organization: Option<&str>) -> Result<(Option<OrganizationSerial>, CredentialKind)> {
+async fn owner(
+    app: &App,
+    organization: Option<&str>,
+) -> Result<(Option<OrganizationSerial>, CredentialKind)> {
     Ok(match organization {
-        Some(id) => (Some(find_organization(app, id).await?), CredentialKind::OrganizationKey),
+        Some(id) => (
+            Some(find_organization(app, id).await?),
+            CredentialKind::OrganizationKey,
+        ),
         None => (None, CredentialKind::OperatorKey),
     })
 }
@@ -87,7 +112,11 @@ pub async fn create(
     let mut findings = Findings::default();
     findings.text("name", new.name.as_ref(), 0..=MAX_NAME);
     findings.require(!new.scopes.is_empty(), "scopes", "must name at least one");
-    findings.require(expires_at.is_none_or(|end| end > now), "expiresAt", "must be in the future");
+    findings.require(
+        expires_at.is_none_or(|end| end > now),
+        "expiresAt",
+        "must be in the future",
+    );
     if owner.is_some() {
         super::check_organization_scopes(&mut findings, &new.scopes);
     }
@@ -95,16 +124,32 @@ pub async fn create(
     findings.finish()?;
 
     let config = app.config();
-    let key = vault::new_token(if owner.is_some() { &config.key_prefix } else { "tdo_" });
-    let credential = Credential { name: new.name, expires_at, ..super::blank(kind, owner, &key, &new.scopes, now) };
+    let key = vault::new_token(if owner.is_some() {
+        &config.key_prefix
+    } else {
+        "tdo_"
+    });
+    let credential = Credential {
+        name: new.name,
+        expires_at,
+        ..super::blank(kind, owner, &key, &new.scopes, now)
+    };
     let stored = Change::run(app, OrganizationSerial::OPERATOR, async move |change| {
         super::store(&change, &permit.caller, credential).await
     })
     .await?;
-    Ok(KeyView { key: Some(key.expose_secret().into()), ..view(stored) })
+    Ok(KeyView {
+        key: Some(key.expose_secret().into()),
+        ..view(stored)
+    })
 }
 
-pub async fn get(app: &App, _: Operator<OperatorManage>, organization: Option<&str>, id: Uuid) -> Result<KeyView> {
+pub async fn get(
+    app: &App,
+    _: Operator<OperatorManage>,
+    organization: Option<&str>,
+    id: Uuid,
+) -> Result<KeyView> {
     let (owner, kind) = owner(app, organization).await?;
     super::find(app, owner, kind, id).await.map(view)
 }
@@ -116,10 +161,19 @@ pub async fn list(
     page: PageRequest,
 ) -> Result<Page<KeyView>> {
     let (owner, kind) = owner(app, organization).await?;
-    Ok(app.store.read(async move |tx| tx.credentials(owner, kind, page).await).await?.map(view))
+    Ok(app
+        .store
+        .read(async move |tx| tx.credentials(owner, kind, page).await)
+        .await?
+        .map(view))
 }
 
-pub async fn revoke(app: &App, permit: Operator<OperatorManage>, organization: Option<&str>, id: Uuid) -> Result<()> {
+pub async fn revoke(
+    app: &App,
+    permit: Operator<OperatorManage>,
+    organization: Option<&str>,
+    id: Uuid,
+) -> Result<()> {
     let (owner, kind) = owner(app, organization).await?;
     super::revoke(app, permit.caller, owner, kind, id).await
 }

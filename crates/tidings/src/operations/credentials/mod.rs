@@ -33,7 +33,13 @@ fn blank(
         organization: owner,
         hash: access::hash(token.expose_secret().as_bytes()).into(),
         name: None,
-        scopes: Json(Scope::ALL.iter().copied().filter(|scope| scopes.contains(scope)).collect()),
+        scopes: Json(
+            Scope::ALL
+                .iter()
+                .copied()
+                .filter(|scope| scopes.contains(scope))
+                .collect(),
+        ),
         user_id: None,
         role: None,
         email: None,
@@ -51,21 +57,38 @@ fn check_organization_scopes(findings: &mut Findings, scopes: &[Scope]) {
 /// The granter must hold every scope of a new operator key. Of an organization's key or session, it must hold only the
 /// scopes that reveal secrets.
 fn check_grant(granter: &Caller, kind: CredentialKind, scopes: &[Scope]) -> Result<()> {
-    let must_be_held = |scope: &Scope| kind == CredentialKind::OperatorKey || scope.is_granted_only_by_holders();
-    match scopes.iter().find(|&scope| must_be_held(scope) && !granter.has(*scope)) {
-        Some(scope) => Err(Error::Forbidden(format!("A key cannot give the scope {scope}, which it lacks itself"))),
+    let must_be_held =
+        |scope: &Scope| kind == CredentialKind::OperatorKey || scope.is_granted_only_by_holders();
+    match scopes
+        .iter()
+        .find(|&scope| must_be_held(scope) && !granter.has(*scope))
+    {
+        Some(scope) => Err(Error::Forbidden(format!(
+            "A key cannot give the scope {scope}, which it lacks itself"
+        ))),
         None => Ok(()),
     }
 }
 
 fn scopes_schema() -> ArrayBuilder {
     let words = Scope::ALL.iter().map(|scope| scope.as_str());
-    ArrayBuilder::new().items(ObjectBuilder::new().schema_type(Type::String).enum_values(Some(words)))
+    ArrayBuilder::new().items(
+        ObjectBuilder::new()
+            .schema_type(Type::String)
+            .enum_values(Some(words)),
+    )
 }
 
-async fn store(change: &Change, author: &Caller, credential: Credential) -> Result<Stored<Credential>> {
+async fn store(
+    change: &Change,
+    author: &Caller,
+    credential: Credential,
+) -> Result<Stored<Credential>> {
     if let Some(organization) = credential.organization {
-        change.stream(organization).await?.ok_or(Error::NotFound("organization"))?;
+        change
+            .stream(organization)
+            .await?
+            .ok_or(Error::NotFound("organization"))?;
     }
     let stored = change.insert(credential).await?;
     keys::report(change, author, &stored, |facts| Report::saved(None, facts));
@@ -73,7 +96,11 @@ async fn store(change: &Change, author: &Caller, credential: Credential) -> Resu
 }
 
 fn absent(kind: CredentialKind) -> Error {
-    Error::NotFound(if kind == CredentialKind::Session { "session" } else { "key" })
+    Error::NotFound(if kind == CredentialKind::Session {
+        "session"
+    } else {
+        "key"
+    })
 }
 
 async fn find(
@@ -82,7 +109,10 @@ async fn find(
     kind: CredentialKind,
     id: Uuid,
 ) -> Result<Stored<Credential>> {
-    app.store.read(async move |tx| tx.credential(owner, kind, &id.to_string()).await).await?.ok_or(absent(kind))
+    app.store
+        .read(async move |tx| tx.credential(owner, kind, &id.to_string()).await)
+        .await?
+        .ok_or(absent(kind))
 }
 
 async fn revoke(
@@ -94,8 +124,13 @@ async fn revoke(
 ) -> Result<()> {
     Change::run(app, OrganizationSerial::OPERATOR, async move |change| {
         change.access_revoked();
-        let stored = change.credential(owner, kind, &id.to_string()).await?.ok_or(absent(kind))?;
-        keys::report(&change, &author, &stored, |facts| Report::removed("revoked", facts));
+        let stored = change
+            .credential(owner, kind, &id.to_string())
+            .await?
+            .ok_or(absent(kind))?;
+        keys::report(&change, &author, &stored, |facts| {
+            Report::removed("revoked", facts)
+        });
         Ok(change.delete(&stored).await?)
     })
     .await

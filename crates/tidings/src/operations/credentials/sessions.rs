@@ -86,7 +86,17 @@ pub struct SessionView {
 }
 
 fn view(stored: Stored<Credential>) -> SessionView {
-    let Credential { id, user_id, role, name, email, scopes, expires_at, created_at, .. } = stored.record;
+    let Credential {
+        id,
+        user_id,
+        role,
+        name,
+        email,
+        scopes,
+        expires_at,
+        created_at,
+        ..
+    } = stored.record;
     SessionView {
         id,
         token: None,
@@ -109,7 +119,11 @@ pub async fn create(
 ) -> Result<SessionView> {
     let (owner, now) = (find_organization(app, organization).await?, app.clock.now());
     let role = new.role.or(new.scopes.is_some().then_some(Role::Viewer));
-    let scopes = new.scopes.as_deref().or(role.map(Role::scopes)).unwrap_or_default();
+    let scopes = new
+        .scopes
+        .as_deref()
+        .or(role.map(Role::scopes))
+        .unwrap_or_default();
     super::check_grant(&permit.caller, Session, scopes)?;
     let mut findings = Findings::default();
     findings.text("userId", Some(&new.user_id), 1..=MAX_USER_ID);
@@ -119,7 +133,10 @@ pub async fn create(
     super::check_organization_scopes(&mut findings, scopes);
     findings.finish()?;
 
-    let (token, end) = (vault::new_token("tds_"), now + Duration::from_secs(new.ttl_seconds.unwrap_or(3600).into()));
+    let (token, end) = (
+        vault::new_token("tds_"),
+        now + Duration::from_secs(new.ttl_seconds.unwrap_or(3600).into()),
+    );
     let credential = Credential {
         user_id: Some(new.user_id),
         role,
@@ -129,16 +146,38 @@ pub async fn create(
         ..super::blank(Session, Some(owner), &token, scopes, now)
     };
     Change::run(app, OrganizationSerial::OPERATOR, async move |change| {
-        let (stored, token) = (super::store(&change, &permit.caller, credential).await?, token.expose_secret());
+        let (stored, token) = (
+            super::store(&change, &permit.caller, credential).await?,
+            token.expose_secret(),
+        );
         let link = passes::link(&change.app, &change, access::hash(token.as_bytes()), end).await?;
-        Ok(SessionView { token: Some(token.into()), console_url: Some(link), ..view(stored) })
+        Ok(SessionView {
+            token: Some(token.into()),
+            console_url: Some(link),
+            ..view(stored)
+        })
     })
     .await
 }
 
-pub async fn get(app: &App, _: Operator<SessionCreate>, organization: &str, id: Uuid) -> Result<SessionView> {
-    let session = super::find(app, Some(find_organization(app, organization).await?), Session, id).await?;
-    if session.expires_at <= Some(app.clock.now()) { Err(super::absent(Session)) } else { Ok(view(session)) }
+pub async fn get(
+    app: &App,
+    _: Operator<SessionCreate>,
+    organization: &str,
+    id: Uuid,
+) -> Result<SessionView> {
+    let session = super::find(
+        app,
+        Some(find_organization(app, organization).await?),
+        Session,
+        id,
+    )
+    .await?;
+    if session.expires_at <= Some(app.clock.now()) {
+        Err(super::absent(Session))
+    } else {
+        Ok(view(session))
+    }
 }
 
 pub async fn list(
@@ -148,17 +187,44 @@ pub async fn list(
     of: OfUser,
     page: PageRequest,
 ) -> Result<Page<SessionView>> {
-    let (owner, user_id, now) = (find_organization(app, organization).await?, of.checked()?, app.clock.now());
-    Ok(app.store.read(async move |tx| tx.sessions(owner, user_id.as_deref(), now, page).await).await?.map(view))
+    let (owner, user_id, now) = (
+        find_organization(app, organization).await?,
+        of.checked()?,
+        app.clock.now(),
+    );
+    Ok(app
+        .store
+        .read(async move |tx| tx.sessions(owner, user_id.as_deref(), now, page).await)
+        .await?
+        .map(view))
 }
 
-pub async fn end(app: &App, permit: Operator<SessionCreate>, organization: &str, id: Uuid) -> Result<()> {
-    super::revoke(app, permit.caller, Some(find_organization(app, organization).await?), Session, id).await
+pub async fn end(
+    app: &App,
+    permit: Operator<SessionCreate>,
+    organization: &str,
+    id: Uuid,
+) -> Result<()> {
+    super::revoke(
+        app,
+        permit.caller,
+        Some(find_organization(app, organization).await?),
+        Session,
+        id,
+    )
+    .await
 }
 
-pub async fn end_all(app: &App, _: Operator<SessionCreate>, organization: &str, of: OfUser) -> Result<()> {
+pub async fn end_all(
+    app: &App,
+    _: Operator<SessionCreate>,
+    organization: &str,
+    of: OfUser,
+) -> Result<()> {
     let owner = find_organization(app, organization).await?;
-    let user_id = of.checked()?.ok_or_else(|| Error::invalid("userId", "is required"))?;
+    let user_id = of
+        .checked()?
+        .ok_or_else(|| Error::invalid("userId", "is required"))?;
     Change::run(app, OrganizationSerial::OPERATOR, async move |change| {
         change.access_revoked();
         Ok(change.end_sessions(owner, &user_id).await?)

@@ -2,7 +2,9 @@
 
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
-use tidings_engine::{EndpointId, Format, ResourceId, Signature, filter::Filter, routing::TypePattern, tracker};
+use tidings_engine::{
+    EndpointId, Format, ResourceId, Signature, filter::Filter, routing::TypePattern, tracker,
+};
 use tidings_store::{Endpoint, Json, Retry};
 use utoipa::ToSchema;
 
@@ -140,20 +142,39 @@ pub struct Rotation {
 impl EndpointFields {
     /// `current` is `None` for a new endpoint.
     pub(super) fn format_after(&self, current: Option<&Endpoint>, config: &Config) -> Format {
-        let kept = current.filter(|_| self.format.is_absent()).map(|current| current.format);
-        self.format.value().copied().or(kept).unwrap_or(config.default_format)
+        let kept = current
+            .filter(|_| self.format.is_absent())
+            .map(|current| current.format);
+        self.format
+            .value()
+            .copied()
+            .or(kept)
+            .unwrap_or(config.default_format)
     }
 
     /// The patterns that the endpoint will have. One that leaves the `tracker` format keeps its subscriptions, for
     /// which they need their prefix.
-    pub(super) fn patterns_after(&self, current: Option<&Endpoint>, config: &Config) -> Vec<TypePattern> {
+    pub(super) fn patterns_after(
+        &self,
+        current: Option<&Endpoint>,
+        config: &Config,
+    ) -> Vec<TypePattern> {
         let old = current.map_or(&[][..], |current| &current.event_types);
         let leaves = current.is_some_and(|old| old.format == Format::Tracker)
             && self.format_after(current, config) != Format::Tracker;
         let carry = |pattern: &TypePattern| {
-            if leaves && old.contains(pattern) { tracker::with_prefix(pattern) } else { pattern.clone() }
+            if leaves && old.contains(pattern) {
+                tracker::with_prefix(pattern)
+            } else {
+                pattern.clone()
+            }
         };
-        self.event_types.value().map_or(old, Vec::as_slice).iter().map(carry).collect()
+        self.event_types
+            .value()
+            .map_or(old, Vec::as_slice)
+            .iter()
+            .map(carry)
+            .collect()
     }
 
     /// The fields must have been checked.
@@ -172,21 +193,36 @@ impl EndpointFields {
         }
         self.description.apply(&mut endpoint.description);
         self.active.apply_or(&mut endpoint.active, true);
-        self.signatures.apply_or(&mut endpoint.signatures.0, app.config().signatures_for(endpoint.format));
-        self.max_concurrency.apply_or(&mut endpoint.max_concurrency, Endpoint::DEFAULT_CONCURRENCY);
+        self.signatures.apply_or(
+            &mut endpoint.signatures.0,
+            app.config().signatures_for(endpoint.format),
+        );
+        self.max_concurrency
+            .apply_or(&mut endpoint.max_concurrency, Endpoint::DEFAULT_CONCURRENCY);
         self.rate_limit_per_second.apply(&mut endpoint.rate_limit);
         self.paused.apply_or(&mut endpoint.paused, false);
         self.ordered.apply_or(&mut endpoint.ordered, false);
         self.filter.map(Json).apply(&mut endpoint.event_filter);
         keyring::complete(endpoint, &app.vault);
-        let retry =
-            |Object(RetryFields { delays_seconds, timeout_seconds })| Json(Retry { delays_seconds, timeout_seconds });
+        let retry = |Object(RetryFields {
+                         delays_seconds,
+                         timeout_seconds,
+                     })| {
+            Json(Retry {
+                delays_seconds,
+                timeout_seconds,
+            })
+        };
         self.retry.map(retry).apply(&mut endpoint.retry);
 
         if !self.auth_header.is_absent() {
             let place = Place::AuthHeader(endpoint.organization, &endpoint.id);
             let sealed = self.auth_header.value().map(|Object(header)| {
-                (header.name.clone(), app.vault.seal(&header.value.expose_secret().trim().into(), place))
+                (
+                    header.name.clone(),
+                    app.vault
+                        .seal(&header.value.expose_secret().trim().into(), place),
+                )
             });
             (endpoint.auth_header_name, endpoint.auth_header_value) = sealed.unzip();
         }

@@ -14,7 +14,9 @@ pub use fields::{EndpointFields, Rotation};
 use read::with_condition;
 pub use read::{COUNTED, UNCOUNTED, get, list, list_all};
 use secrecy::{ExposeSecret, SecretString};
-use tidings_engine::{EndpointId, ErrorCode, OrganizationSerial, filter::Filter, routing::TypePattern};
+use tidings_engine::{
+    EndpointId, ErrorCode, OrganizationSerial, filter::Filter, routing::TypePattern,
+};
 use tidings_store::{Condition, Endpoint, Json, Plan, Stored, Tx};
 pub use url_change::HEADER_NEEDED;
 use uuid::Uuid;
@@ -35,8 +37,14 @@ use crate::{
 
 const MAX_GRACE_SECONDS: u32 = 7 * 86_400;
 
-pub(super) async fn find(tx: &Tx, organization: OrganizationSerial, id: &EndpointId) -> Result<Stored<Endpoint>> {
-    tx.endpoint(organization, id).await?.ok_or(Error::NotFound("endpoint"))
+pub(super) async fn find(
+    tx: &Tx,
+    organization: OrganizationSerial,
+    id: &EndpointId,
+) -> Result<Stored<Endpoint>> {
+    tx.endpoint(organization, id)
+        .await?
+        .ok_or(Error::NotFound("endpoint"))
 }
 
 pub fn facts(endpoint: &Stored<Endpoint>) -> Facts {
@@ -57,7 +65,9 @@ pub(super) async fn find_taking(
     let endpoint = find(change, organization, id).await?;
     check_webhooks(change, organization).await?;
     if !endpoint.active {
-        return Err(Error::Conflict(r#"The endpoint is inactive. Reactivate it first, with {"active": true}"#.into()));
+        return Err(Error::Conflict(
+            r#"The endpoint is inactive. Reactivate it first, with {"active": true}"#.into(),
+        ));
     }
     Ok(endpoint)
 }
@@ -67,27 +77,40 @@ fn with_secret(mut view: EndpointView, secret: &SecretString) -> EndpointView {
     view
 }
 
-pub async fn create(app: &App, permit: Within<WebhookCreate>, mut fields: EndpointFields) -> Result<EndpointView> {
+pub async fn create(
+    app: &App,
+    permit: Within<WebhookCreate>,
+    mut fields: EndpointFields,
+) -> Result<EndpointView> {
     let resource = NamedResource::either([
         ("resourceId", fields.resource_id.value().cloned()),
         ("mailboxId", fields.mailbox_id.value().cloned()),
     ])?;
     check::fields(app, &fields, None).await?;
-    let (id, secret) = (fields.id.take().unwrap_or_else(|| Uuid::now_v7().into()), given_or_new(fields.secret.take()));
+    let (id, secret) = (
+        fields.id.take().unwrap_or_else(|| Uuid::now_v7().into()),
+        given_or_new(fields.secret.take()),
+    );
 
     Change::run(app, permit.organization, async move |change| {
         let (app, organization) = (&change.app, permit.organization);
         let revision = change.revise(organization).await?;
         if change.endpoint(organization, &id).await?.is_some() {
-            return Err(Error::Conflict(format!("An endpoint with the id `{id}` exists")));
+            return Err(Error::Conflict(format!(
+                "An endpoint with the id `{id}` exists"
+            )));
         }
         check_plan(&change, organization).await?;
         if let Some(named) = &resource {
             let found = change.resource(organization, &named.id).await?;
-            found.filter(|resource| !resource.deleted).ok_or_else(|| named.unknown())?;
+            found
+                .filter(|resource| !resource.deleted)
+                .ok_or_else(|| named.unknown())?;
         }
         let format = fields.format_after(None, &app.config());
-        let sealed = app.vault.seal(&secret, Place::SigningSecret(organization, &id));
+        let sealed = app
+            .vault
+            .seal(&secret, Place::SigningSecret(organization, &id));
         let mut endpoint = Endpoint {
             revision,
             subscribed_after: last_sequence(&change, organization).await?,
@@ -99,8 +122,15 @@ pub async fn create(app: &App, permit: Within<WebhookCreate>, mut fields: Endpoi
         fields.apply(&mut endpoint, app);
         check_system_types(&permit.caller, &endpoint)?;
         let endpoint = change.create_endpoint(endpoint).await?;
-        change.report(organization, Some(&permit.caller), Report::saved(None, &facts(&endpoint)));
-        Ok(with_secret(Viewer::new(app, &permit.caller).view(endpoint, Condition::default()), &secret))
+        change.report(
+            organization,
+            Some(&permit.caller),
+            Report::saved(None, &facts(&endpoint)),
+        );
+        Ok(with_secret(
+            Viewer::new(app, &permit.caller).view(endpoint, Condition::default()),
+            &secret,
+        ))
     })
     .await
 }
@@ -108,14 +138,20 @@ pub async fn create(app: &App, permit: Within<WebhookCreate>, mut fields: Endpoi
 /// A client may keep these lists as sets, and send them back in another order.
 fn has_same_subscription(one: &Endpoint, other: &Endpoint) -> bool {
     let no_filter = Filter::default();
-    let [one_filter, other_filter] = [one, other].map(|it| it.event_filter.as_deref().unwrap_or(&no_filter));
-    let has_same_types = BTreeSet::from_iter(one.event_types.iter()) == BTreeSet::from_iter(other.event_types.iter());
+    let [one_filter, other_filter] =
+        [one, other].map(|it| it.event_filter.as_deref().unwrap_or(&no_filter));
+    let has_same_types = BTreeSet::from_iter(one.event_types.iter())
+        == BTreeSet::from_iter(other.event_types.iter());
     has_same_types && one_filter.is_equivalent(other_filter)
 }
 
-/// The change has locked the stream, so every later event is routed by the settings as the change leaves them.
+/// The change has locked the stream, so every later event is routed by the settings as the change
+/// leaves them.
 async fn last_sequence(change: &Change, organization: OrganizationSerial) -> Result<Option<i64>> {
-    Ok(change.stream(organization).await?.map(|stream| stream.sequence))
+    Ok(change
+        .stream(organization)
+        .await?
+        .map(|stream| stream.sequence))
 }
 
 /// Whoever can point such an endpoint somewhere can read those events.
@@ -129,9 +165,21 @@ fn check_system_types(caller: &Caller, endpoint: &Endpoint) -> Result<()> {
 }
 
 /// Returns the organization's plan, unless that has no webhooks.
-pub(super) async fn check_webhooks(change: &Change, serial: OrganizationSerial) -> Result<Option<Stored<Plan>>> {
-    let organization = change.organization_by_serial(serial).await?.ok_or(Error::NotFound("organization"))?;
-    match plan_of(change, &organization, change.app.config().default_plan.as_ref()).await? {
+pub(super) async fn check_webhooks(
+    change: &Change,
+    serial: OrganizationSerial,
+) -> Result<Option<Stored<Plan>>> {
+    let organization = change
+        .organization_by_serial(serial)
+        .await?
+        .ok_or(Error::NotFound("organization"))?;
+    match plan_of(
+        change,
+        &organization,
+        change.app.config().default_plan.as_ref(),
+    )
+    .await?
+    {
         Some(plan) if !plan.webhooks => Err(Error::PlanRequired),
         plan => Ok(plan),
     }
@@ -139,8 +187,13 @@ pub(super) async fn check_webhooks(change: &Change, serial: OrganizationSerial) 
 
 /// The stream is locked, so racing requests count one after the other.
 async fn check_plan(change: &Change, serial: OrganizationSerial) -> Result<()> {
-    match check_webhooks(change, serial).await?.and_then(|plan| plan.max_endpoints) {
-        Some(limit) if change.endpoint_count(serial).await? >= limit => Err(Error::EndpointLimit(limit)),
+    match check_webhooks(change, serial)
+        .await?
+        .and_then(|plan| plan.max_endpoints)
+    {
+        Some(limit) if change.endpoint_count(serial).await? >= limit => {
+            Err(Error::EndpointLimit(limit))
+        }
         _ => Ok(()),
     }
 }
@@ -153,18 +206,26 @@ pub async fn update(
     max_waiting: u32,
 ) -> Result<EndpointView> {
     // Checked first, because a name cannot be looked up inside a transaction.
-    let (current, condition) = with_condition(app, permit.organization, id.clone(), max_waiting).await?;
+    let (current, condition) =
+        with_condition(app, permit.organization, id.clone(), max_waiting).await?;
     let unchanged_url = url_change::take_if_unchanged(&mut fields, &current, &app.vault);
     check::fields(app, &fields, Some(&current)).await?;
     if !permit.caller.sees_system() && !fields.url.is_absent() {
         let endpoint = current.serial();
-        if app.long_read(permit.organization, async move |tx| Ok(tx.has_system_waiting(endpoint).await?)).await? {
+        if app
+            .long_read(permit.organization, async move |tx| {
+                Ok(tx.has_system_waiting(endpoint).await?)
+            })
+            .await?
+        {
             return Err(Error::Forbidden(
-                "`system.` events are waiting for it, so a new URL needs the scope audit:read".into(),
+                "`system.` events are waiting for it, so a new URL needs the scope audit:read"
+                    .into(),
             ));
         }
     }
-    // Another request may change the URL first. This one's header must still go to the URL that this one names.
+    // Another request may change the URL first. This one's header must still go to the URL that
+    // this one names.
     if let Some(url) = unchanged_url {
         fields.url = Patch::Value(url);
     }
@@ -183,8 +244,10 @@ pub async fn update(
         Ok(())
     };
     let report = |before: &Stored<Endpoint>, after: &Stored<Endpoint>| {
-        let is_replaced = after.auth_header_value.is_some() && after.auth_header_value != before.auth_header_value;
-        let report = Report::saved(Some(&facts(before)), &facts(after)).with_hidden_change("authHeader", is_replaced);
+        let is_replaced = after.auth_header_value.is_some()
+            && after.auth_header_value != before.auth_header_value;
+        let report = Report::saved(Some(&facts(before)), &facts(after))
+            .with_hidden_change("authHeader", is_replaced);
         if after.sealed_url == before.sealed_url {
             return report;
         }
@@ -204,17 +267,25 @@ pub async fn rotate_secret(
 ) -> Result<EndpointView> {
     let mut findings = Findings::default();
     check::secret(&mut findings, rotation.secret.as_ref());
-    findings.number("graceSeconds", rotation.grace_seconds, 0..=MAX_GRACE_SECONDS);
+    findings.number(
+        "graceSeconds",
+        rotation.grace_seconds,
+        0..=MAX_GRACE_SECONDS,
+    );
     findings.finish()?;
     // Before the change, so that no failure after it can lose the new secret.
     let (_, condition) = with_condition(app, permit.organization, id.clone(), max_waiting).await?;
-    let (secret, grace) =
-        (given_or_new(rotation.secret), Duration::from_secs(rotation.grace_seconds.unwrap_or(0).into()));
+    let (secret, grace) = (
+        given_or_new(rotation.secret),
+        Duration::from_secs(rotation.grace_seconds.unwrap_or(0).into()),
+    );
     let new = secret.clone();
-    let rotate =
-        move |endpoint: &mut _, change: &Change| keyring::rotate(endpoint, &new, grace, &change.app.vault, change.now);
+    let rotate = move |endpoint: &mut _, change: &Change| {
+        keyring::rotate(endpoint, &new, grace, &change.app.vault, change.now)
+    };
     let report = move |before: &_, after: &_| {
-        Report::changed("secret_rotated", Some(&facts(before)), &facts(after)).with("graceSeconds", grace.as_secs())
+        Report::changed("secret_rotated", Some(&facts(before)), &facts(after))
+            .with("graceSeconds", grace.as_secs())
     };
     let viewer = Viewer::new(app, &permit.caller);
     let endpoint = edit(app, permit, id, rotate, report).await?;
@@ -240,9 +311,20 @@ async fn edit(
         }
         (endpoint.revision, endpoint.updated_at) = (revision, change.now);
         change.update(&endpoint).await?;
-        change.report(permit.organization, Some(&permit.caller), report(&before, &endpoint));
+        change.report(
+            permit.organization,
+            Some(&permit.caller),
+            report(&before, &endpoint),
+        );
         if !endpoint.active {
-            change.give_up(permit.organization, Some(endpoint.serial()), ErrorCode::EndpointInactive, revision).await?;
+            change
+                .give_up(
+                    permit.organization,
+                    Some(endpoint.serial()),
+                    ErrorCode::EndpointInactive,
+                    revision,
+                )
+                .await?;
         }
         Ok(endpoint)
     })
@@ -259,7 +341,15 @@ pub async fn delete(app: &App, permit: Within<WebhookManage>, id: EndpointId) ->
     .await
 }
 
-pub(super) async fn remove(change: &Change, author: &Caller, endpoint: &Stored<Endpoint>) -> Result<()> {
-    change.report(endpoint.organization, Some(author), Report::removed("deleted", &facts(endpoint)));
+pub(super) async fn remove(
+    change: &Change,
+    author: &Caller,
+    endpoint: &Stored<Endpoint>,
+) -> Result<()> {
+    change.report(
+        endpoint.organization,
+        Some(author),
+        Report::removed("deleted", &facts(endpoint)),
+    );
     Ok(change.erase_endpoint(endpoint).await?)
 }

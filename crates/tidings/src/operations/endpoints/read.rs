@@ -22,7 +22,11 @@ pub(super) async fn with_condition(
 ) -> Result<(Stored<Endpoint>, Condition)> {
     app.long_read(organization, async move |tx| {
         let endpoint = find(&tx, organization, &id).await?;
-        let condition = tx.conditions(std::slice::from_ref(&endpoint), max_waiting).await?.pop().unwrap_or_default();
+        let condition = tx
+            .conditions(std::slice::from_ref(&endpoint), max_waiting)
+            .await?
+            .pop()
+            .unwrap_or_default();
         Ok((endpoint, condition))
     })
     .await
@@ -51,19 +55,36 @@ pub(super) async fn views_of_all(
     max_waiting: u32,
     viewer: &Viewer,
 ) -> Result<Page<EndpointView>> {
-    let owners: Vec<_> = page.items.iter().map(|endpoint| endpoint.organization).collect();
+    let owners: Vec<_> = page
+        .items
+        .iter()
+        .map(|endpoint| endpoint.organization)
+        .collect();
     let mut views = views(tx, page, max_waiting, viewer).await?;
     for (view, owner) in views.items.iter_mut().zip(owners) {
-        view.organization_id = tx.organization_by_serial(owner).await?.map(|owner| owner.id.to_string());
+        view.organization_id = tx
+            .organization_by_serial(owner)
+            .await?
+            .map(|owner| owner.id.to_string());
     }
     Ok(views)
 }
 
-pub async fn list(app: &App, permit: Within<WebhookRead>, page: PageRequest) -> Result<Page<EndpointView>> {
+pub async fn list(
+    app: &App,
+    permit: Within<WebhookRead>,
+    page: PageRequest,
+) -> Result<Page<EndpointView>> {
     let organization = permit.organization;
     let viewer = Viewer::new(app, &permit.caller);
     app.long_read(organization, async move |tx| {
-        views(&tx, tx.endpoints(organization, page).await?, COUNTED, &viewer).await
+        views(
+            &tx,
+            tx.endpoints(organization, page).await?,
+            COUNTED,
+            &viewer,
+        )
+        .await
     })
     .await
 }

@@ -2,8 +2,12 @@
 
 use std::collections::HashMap;
 
-use tidings_engine::{EndpointId, EndpointSerial, OrganizationSerial, RetryPolicy, Time, vocabulary};
-use tidings_store::{Backlog, Counts, Endpoint, Failure, Page, PageRequest, Selection, Slot, Span, Stored, Tx};
+use tidings_engine::{
+    EndpointId, EndpointSerial, OrganizationSerial, RetryPolicy, Time, vocabulary,
+};
+use tidings_store::{
+    Backlog, Counts, Endpoint, Failure, Page, PageRequest, Selection, Slot, Span, Stored, Tx,
+};
 
 use super::{
     EndpointView, find,
@@ -18,7 +22,8 @@ use crate::{
     operations::access::{Caller, Operator, OperatorManage, WebhookRead, Within},
 };
 
-/// Counting a backlog stops here: for each endpoint of a list, and for one by itself or all together.
+/// Counting a backlog stops here: for each endpoint of a list, and for one by itself or all
+/// together.
 const MAX_LISTED_WAITING: u32 = 1000;
 const MAX_WAITING: u32 = 10_000;
 
@@ -60,13 +65,34 @@ pub struct Series {
 }
 
 impl Series {
-    async fn read(tx: &Tx, endpoint: EndpointSerial, Window { reach, hour }: Window, now: Time) -> Result<Self> {
+    async fn read(
+        tx: &Tx,
+        endpoint: EndpointSerial,
+        Window { reach, hour }: Window,
+        now: Time,
+    ) -> Result<Self> {
         let (span, in_step, steps) = reach.shape();
         let spans = in_step * (steps - 1) + hour % in_step + 1;
-        let starts: Vec<_> = (0..spans).rev().map(|back| span.start_of(now) - span.length() * back).collect();
-        let mut series = Self { reach, steps: Vec::new(), total: Counts::default() };
-        for (index, counts) in tx.activity(endpoint, span, &starts).await?.into_iter().enumerate() {
-            series.steps.extend(index.is_multiple_of(in_step as usize).then(|| (starts[index], Counts::default())));
+        let starts: Vec<_> = (0..spans)
+            .rev()
+            .map(|back| span.start_of(now) - span.length() * back)
+            .collect();
+        let mut series = Self {
+            reach,
+            steps: Vec::new(),
+            total: Counts::default(),
+        };
+        for (index, counts) in tx
+            .activity(endpoint, span, &starts)
+            .await?
+            .into_iter()
+            .enumerate()
+        {
+            series.steps.extend(
+                index
+                    .is_multiple_of(in_step as usize)
+                    .then(|| (starts[index], Counts::default())),
+            );
             series.steps[index / in_step as usize].1 += counts;
             series.total += counts;
         }
@@ -105,16 +131,27 @@ async fn reports(
     let (now, stored, mut items) = (app.clock.now(), page.items.clone(), Vec::new());
     let (window, max_waiting) = match purpose {
         Use::Alone(window) => (window, MAX_WAITING),
-        Use::InOwnList | Use::InOperatorsList => (Window { reach: Reach::Day, hour: 0 }, MAX_LISTED_WAITING),
+        Use::InOwnList | Use::InOperatorsList => (
+            Window {
+                reach: Reach::Day,
+                hour: 0,
+            },
+            MAX_LISTED_WAITING,
+        ),
     };
     let viewer = Viewer::new(app, caller);
     let page = match purpose {
         Use::InOperatorsList => views_of_all(tx, page, max_waiting, &viewer).await?,
         Use::Alone(_) | Use::InOwnList => views(tx, page, max_waiting, &viewer).await?,
     };
-    let failures = tx.last_failures(&Vec::from_iter(stored.iter().map(Stored::<Endpoint>::serial))).await?;
+    let failures = tx
+        .last_failures(&Vec::from_iter(
+            stored.iter().map(Stored::<Endpoint>::serial),
+        ))
+        .await?;
     for ((endpoint, stored), failure) in page.items.into_iter().zip(stored).zip(failures) {
-        let is_failing = endpoint.health.failing_since.is_some() || endpoint.disabled_reason.is_some();
+        let is_failing =
+            endpoint.health.failing_since.is_some() || endpoint.disabled_reason.is_some();
         items.push(Report {
             has_more_waiting: endpoint.health.waiting == max_waiting as usize,
             policy: retry_policy(&stored, &app.config()),
@@ -124,13 +161,24 @@ async fn reports(
             endpoint,
         });
     }
-    Ok(Page { items, next: page.next })
+    Ok(Page {
+        items,
+        next: page.next,
+    })
 }
 
-pub async fn get(app: &App, permit: Within<WebhookRead>, id: EndpointId, window: Window) -> Result<Report> {
+pub async fn get(
+    app: &App,
+    permit: Within<WebhookRead>,
+    id: EndpointId,
+    window: Window,
+) -> Result<Report> {
     let parts = app.clone();
     app.long_read(permit.organization, async move |tx| {
-        let page = Page { items: vec![find(&tx, permit.organization, &id).await?], next: None };
+        let page = Page {
+            items: vec![find(&tx, permit.organization, &id).await?],
+            next: None,
+        };
         reports(&parts, &tx, &permit.caller, page, Use::Alone(window))
             .await?
             .items
@@ -140,10 +188,21 @@ pub async fn get(app: &App, permit: Within<WebhookRead>, id: EndpointId, window:
     .await
 }
 
-pub async fn list(app: &App, permit: Within<WebhookRead>, page: PageRequest) -> Result<Page<Report>> {
+pub async fn list(
+    app: &App,
+    permit: Within<WebhookRead>,
+    page: PageRequest,
+) -> Result<Page<Report>> {
     let parts = app.clone();
     app.long_read(permit.organization, async move |tx| {
-        reports(&parts, &tx, &permit.caller, tx.endpoints(permit.organization, page).await?, Use::InOwnList).await
+        reports(
+            &parts,
+            &tx,
+            &permit.caller,
+            tx.endpoints(permit.organization, page).await?,
+            Use::InOwnList,
+        )
+        .await
     })
     .await
 }
@@ -157,19 +216,35 @@ pub async fn list_all(
 ) -> Result<Page<Report>> {
     let parts = app.clone();
     app.long_read(OrganizationSerial::OPERATOR, async move |tx| {
-        reports(&parts, &tx, &permit.caller, tx.all_endpoints(which, page).await?, Use::InOperatorsList).await
+        reports(
+            &parts,
+            &tx,
+            &permit.caller,
+            tx.all_endpoints(which, page).await?,
+            Use::InOperatorsList,
+        )
+        .await
     })
     .await
 }
 
-/// The masked URLs by which the pages of events and of the audit log name the organization's endpoints.
+/// The masked URLs by which the pages of events and of the audit log name the organization's
+/// endpoints.
 pub async fn urls(app: &App, permit: Within<WebhookRead>) -> Result<HashMap<EndpointId, String>> {
     let parts = app.clone();
-    let snapshot = app.store.read(async move |tx| parts.directory.current(&tx, permit.organization).await).await?;
+    let snapshot = app
+        .store
+        .read(async move |tx| parts.directory.current(&tx, permit.organization).await)
+        .await?;
     Ok(snapshot
         .endpoints
         .values()
-        .map(|target| (target.endpoint.id.clone(), target.endpoint.masked_url.clone()))
+        .map(|target| {
+            (
+                target.endpoint.id.clone(),
+                target.endpoint.masked_url.clone(),
+            )
+        })
         .collect())
 }
 
@@ -183,9 +258,15 @@ pub struct Overview {
 pub async fn overview(app: &App, _: Operator<OperatorManage>, window: Window) -> Result<Overview> {
     let now = app.clock.now();
     app.long_read(OrganizationSerial::OPERATOR, async move |tx| {
-        let (backlog, series) =
-            (tx.whole_backlog(MAX_WAITING).await?, Series::read(&tx, Slot::ALL_ENDPOINTS, window, now).await?);
-        Ok(Overview { backlog, has_more_waiting: backlog.waiting == MAX_WAITING as usize, series })
+        let (backlog, series) = (
+            tx.whole_backlog(MAX_WAITING).await?,
+            Series::read(&tx, Slot::ALL_ENDPOINTS, window, now).await?,
+        );
+        Ok(Overview {
+            backlog,
+            has_more_waiting: backlog.waiting == MAX_WAITING as usize,
+            series,
+        })
     })
     .await
 }

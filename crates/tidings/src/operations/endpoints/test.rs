@@ -1,4 +1,5 @@
-//! Sending an example now. It goes from the node that was asked, past the lanes, and leaves no history.
+//! Sending an example now. It goes from the node that was asked, past the lanes, and leaves no
+//! history.
 
 use std::time::Duration;
 
@@ -42,47 +43,79 @@ pub struct TestSend {
     event_type: Option<EventType>,
 }
 
-pub async fn send(app: &App, permit: Within<WebhookManage>, id: EndpointId, asked: TestSend) -> Result<AttemptView> {
+pub async fn send(
+    app: &App,
+    permit: Within<WebhookManage>,
+    id: EndpointId,
+    asked: TestSend,
+) -> Result<AttemptView> {
     if app.installation.is_held() {
         return Err(Error::Restored);
     }
     let catalog = app.catalog().await?;
     let prepare = async move |change: Change| -> Result<_> {
-        let target = Target::new(find(&change, permit.organization, &id).await?, &change.app.config());
+        let target = Target::new(
+            find(&change, permit.organization, &id).await?,
+            &change.app.config(),
+        );
         check_webhooks(&change, permit.organization).await?;
-        if change.organization_by_serial(permit.organization).await?.is_some_and(|owner| owner.suspended) {
-            return Err(Error::Conflict("The organization is suspended, so nothing is sent".into()));
+        if change
+            .organization_by_serial(permit.organization)
+            .await?
+            .is_some_and(|owner| owner.suspended)
+        {
+            return Err(Error::Conflict(
+                "The organization is suspended, so nothing is sent".into(),
+            ));
         }
         let event_type = match asked.event_type {
             Some(given) => checked(given, &target, &catalog)?,
             None => default_type(&target, &catalog),
         };
         count(&change, &target.endpoint).await?;
-        Ok((example(&change, &target.endpoint, event_type).await?, target))
+        Ok((
+            example(&change, &target.endpoint, event_type).await?,
+            target,
+        ))
     };
     let (event, target) = Change::run(app, permit.organization, prepare).await?;
-    let (delivery, now) =
-        (target.delivery(TEST_SEQUENCE, event.event_type.clone(), event.accepted_at), app.clock.now());
+    let (delivery, now) = (
+        target.delivery(TEST_SEQUENCE, event.event_type.clone(), event.accepted_at),
+        app.clock.now(),
+    );
     let reply = dispatch::send(app, &target, &delivery, &event).await;
     if reply.is_shortage() {
         return Err(Error::SHORTAGE);
     }
-    Ok(reply.into_attempt(now, app.clock.now().min(now + target.policy.timeout)).into())
+    Ok(reply
+        .into_attempt(now, app.clock.now().min(now + target.policy.timeout))
+        .into())
 }
 
 fn checked(mut event_type: EventType, target: &Target, catalog: &Catalog) -> Result<EventType> {
     if target.endpoint.format == Format::Tracker {
-        let named = |known: &TrackerEvent| [known.name(), known.event_type()].contains(&event_type.as_str());
-        let known = TrackerEvent::ALL.iter().copied().find(named).and_then(|known| known.event_type().parse().ok());
-        event_type = known.ok_or_else(|| Error::invalid("type", "cannot go out in the tracker format"))?;
+        let named = |known: &TrackerEvent| {
+            [known.name(), known.event_type()].contains(&event_type.as_str())
+        };
+        let known = TrackerEvent::ALL
+            .iter()
+            .copied()
+            .find(named)
+            .and_then(|known| known.event_type().parse().ok());
+        event_type =
+            known.ok_or_else(|| Error::invalid("type", "cannot go out in the tracker format"))?;
     }
-    catalog.rules(&event_type).map_err(|why| Error::invalid("type", why))?;
+    catalog
+        .rules(&event_type)
+        .map_err(|why| Error::invalid("type", why))?;
     Ok(event_type)
 }
 
 /// The first that it names, else the first in the catalogue that it would get, else one made up to match.
 fn default_type(target: &Target, catalog: &Catalog) -> EventType {
-    let is_wanted = |name: &&EventType| target.wants(name, target.resource(), catalog.of(name).organization_only);
+    let is_wanted = |name: &&EventType| {
+        target.wants(name, target.resource(), catalog.of(name).organization_only)
+    };
     let made_up = |pattern: &TypePattern| pattern.to_string().replace('*', "test").parse().ok();
     (target.patterns().iter().find_map(TypePattern::exact))
         .or_else(|| catalog.described().filter(is_wanted).min().cloned())
@@ -91,8 +124,14 @@ fn default_type(target: &Target, catalog: &Catalog) -> EventType {
 }
 
 async fn count(change: &Change, endpoint: &Stored<Endpoint>) -> Result<()> {
-    let recent = change.test_sends(endpoint.organization, change.now - WINDOW).await?;
-    let own = recent.iter().filter(|(to, _)| *to == endpoint.serial()).map(|send| send.1).collect();
+    let recent = change
+        .test_sends(endpoint.organization, change.now - WINDOW)
+        .await?;
+    let own = recent
+        .iter()
+        .filter(|(to, _)| *to == endpoint.serial())
+        .map(|send| send.1)
+        .collect();
     for (times, limit, what) in [
         (own, OF_ENDPOINT, "An endpoint may get six tests a minute"),
         (
@@ -110,14 +149,36 @@ async fn count(change: &Change, endpoint: &Stored<Endpoint>) -> Result<()> {
 }
 
 async fn example(change: &Change, endpoint: &Endpoint, event_type: EventType) -> Result<Event> {
-    let example = change.catalog_entry(&event_type).await?.and_then(|entry| entry.record.example);
+    let example = change
+        .catalog_entry(&event_type)
+        .await?
+        .and_then(|entry| entry.record.example);
     let data = JsonText::new(example.as_ref().map_or("{}", |json| json.get()))?;
-    let mut draft = Draft { data: Some(Data::Json(data)), ..Draft::new(event_type) };
+    let mut draft = Draft {
+        data: Some(Data::Json(data)),
+        ..Draft::new(event_type)
+    };
     let mut resource = None;
     if let Some(id) = &endpoint.resource_id {
-        draft.resource = Some(NamedResource { id: id.clone(), field: "resourceId" });
-        resource = change.resource(endpoint.organization, id).await?.map(|stored| publish::details(stored.record));
+        draft.resource = Some(NamedResource {
+            id: id.clone(),
+            field: "resourceId",
+        });
+        resource = change
+            .resource(endpoint.organization, id)
+            .await?
+            .map(|stored| publish::details(stored.record));
     }
-    let owner = change.app.directory.current(change, endpoint.organization).await?;
-    Ok(draft.to_event(&Uuid::now_v7().to_string(), &owner, resource, &change.app.config(), change.now))
+    let owner = change
+        .app
+        .directory
+        .current(change, endpoint.organization)
+        .await?;
+    Ok(draft.to_event(
+        &Uuid::now_v7().to_string(),
+        &owner,
+        resource,
+        &change.app.config(),
+        change.now,
+    ))
 }

@@ -1,10 +1,11 @@
-//! An endpoint as callers see it: never with its header's value, with its secret only when that is new, and with its
-//! whole URL only if the caller may know that.
+//! An endpoint as callers see it: never with its header's value, with its secret only when that is
+//! new, and with its whole URL only if the caller may know that.
 
 use secrecy::ExposeSecret;
 use serde::Serialize;
 use tidings_engine::{
-    EndpointId, Format, ResourceId, Signature, Time, filter::Filter, health::DisabledReason, routing::TypePattern,
+    EndpointId, Format, ResourceId, Signature, Time, filter::Filter, health::DisabledReason,
+    routing::TypePattern,
 };
 use tidings_store::{Condition, Endpoint, Retry, Stored};
 use utoipa::ToSchema;
@@ -25,11 +26,18 @@ pub(super) struct Viewer {
 
 impl Viewer {
     pub fn new(app: &Parts, caller: &Caller) -> Self {
-        Self { vault: caller.sees_whole_urls().then(|| app.vault.clone()), now: app.clock.now() }
+        Self {
+            vault: caller.sees_whole_urls().then(|| app.vault.clone()),
+            now: app.clock.now(),
+        }
     }
 
     fn url(&self, endpoint: &Endpoint) -> String {
-        match self.vault.as_ref().and_then(|vault| endpoint_url::open(endpoint, vault)) {
+        match self
+            .vault
+            .as_ref()
+            .and_then(|vault| endpoint_url::open(endpoint, vault))
+        {
             Some(whole) => whole.expose_secret().into(),
             None => endpoint.masked_url.clone(),
         }
@@ -37,7 +45,10 @@ impl Viewer {
 
     pub fn view(&self, endpoint: Stored<Endpoint>, condition: Condition) -> EndpointView {
         let url = self.url(&endpoint);
-        EndpointView { url, ..EndpointView::masked(endpoint, condition, self.now) }
+        EndpointView {
+            url,
+            ..EndpointView::masked(endpoint, condition, self.now)
+        }
     }
 }
 
@@ -112,9 +123,21 @@ pub struct HealthView {
 }
 
 impl EndpointView {
-    pub(super) fn masked(Stored { record: endpoint, .. }: Stored<Endpoint>, condition: Condition, now: Time) -> Self {
+    pub(super) fn masked(
+        Stored {
+            record: endpoint, ..
+        }: Stored<Endpoint>,
+        condition: Condition,
+        now: Time,
+    ) -> Self {
         let health = condition.health.in_generation(endpoint.generation);
-        let retry = |Retry { delays_seconds, timeout_seconds }| RetryFields { delays_seconds, timeout_seconds };
+        let retry = |Retry {
+                         delays_seconds,
+                         timeout_seconds,
+                     }| RetryFields {
+            delays_seconds,
+            timeout_seconds,
+        };
         Self {
             id: endpoint.id,
             url: endpoint.masked_url,
@@ -127,11 +150,20 @@ impl EndpointView {
             paused: endpoint.paused,
             ordered: endpoint.ordered,
             filter: endpoint.event_filter.map(|json| json.0),
-            public_key: endpoint.public_key.filter(|_| endpoint.signatures.contains(&Signature::Ed25519)),
+            public_key: endpoint
+                .public_key
+                .filter(|_| endpoint.signatures.contains(&Signature::Ed25519)),
             rate_limit_per_second: endpoint.rate_limit,
             health: HealthView {
-                waiting: if endpoint.active { condition.backlog.waiting } else { 0 },
-                oldest_waiting_at: condition.backlog.oldest_waiting_at.filter(|_| endpoint.active),
+                waiting: if endpoint.active {
+                    condition.backlog.waiting
+                } else {
+                    0
+                },
+                oldest_waiting_at: condition
+                    .backlog
+                    .oldest_waiting_at
+                    .filter(|_| endpoint.active),
                 is_tried: condition.health.generation == endpoint.generation,
                 last_success_at: health.last_success_at,
                 failing_since: health.failing_since,

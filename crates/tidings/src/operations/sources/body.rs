@@ -1,7 +1,8 @@
 //! Reading a source's body as an event, so that nothing which was signed is lost.
 //!
-//! `tidings-core` reads the fields that each form defines. This module hands it those alone, and keeps the others,
-//! and any that Tidings cannot take as they are, as [extra fields](super::extra_fields).
+//! `tidings-core` reads the fields that each form defines. This module hands it those alone, and
+//! keeps the others, and any that Tidings cannot take as they are, as
+//! [extra fields](super::extra_fields).
 
 use std::sync::Arc;
 
@@ -54,7 +55,8 @@ impl Form {
         }
     }
 
-    /// Whether the form gives a field its meaning. An envelope's resource, whose name varies, is not among these.
+    /// Whether the form gives a field its meaning. An envelope's resource, whose name varies, is
+    /// not among these.
     fn defines(self, name: &str, value: &RawValue) -> bool {
         match self {
             Self::CloudEvent => {
@@ -65,35 +67,50 @@ impl Form {
                 is_standard || is_extension && !extra_fields::ADDED_BY_SOURCES.contains(&name)
             }
             Self::TrackerDelivery => ["id", "event", "sent_at", "data"].contains(&name),
-            Self::Envelope { .. } => ["id", "type", "occurredAt", "actor", "data", "dataBase64"].contains(&name),
+            Self::Envelope { .. } => {
+                ["id", "type", "occurredAt", "actor", "data", "dataBase64"].contains(&name)
+            }
             Self::Plain { .. } => ["id", "type", "timestamp", "data", "dataBase64"].contains(&name),
         }
     }
 }
 
 /// `resource_name` is what this installation calls a resource.
-pub(super) fn read(body: &[u8], headers: &HeaderMap, source: &str, resource_name: &str) -> Result<(Draft, Form)> {
+pub(super) fn read(
+    body: &[u8],
+    headers: &HeaderMap,
+    source: &str,
+    resource_name: &str,
+) -> Result<(Draft, Form)> {
     let fields: Fields<'_> = json::object(json::text(body)?)?;
     let form = Form::of(&fields);
-    let (defined, mut extra): (Fields<'_>, Fields<'_>) =
-        fields.into_iter().partition(|(name, value)| form.defines(name, value));
+    let (defined, mut extra): (Fields<'_>, Fields<'_>) = fields
+        .into_iter()
+        .partition(|(name, value)| form.defines(name, value));
 
-    // The library refuses such fields in a CloudEvent, and in a plain body with no `data`. Elsewhere it passes them by.
-    let may_be_refused =
-        form == Form::CloudEvent || matches!(form, Form::Plain { .. }) && !defined.contains_key("data");
-    let without_extra = (may_be_refused && !extra.is_empty()).then(|| extra_fields::to_json(&defined));
+    // The library refuses such fields in a CloudEvent, and in a plain body with no `data`.
+    // Elsewhere it passes them by.
+    let may_be_refused = form == Form::CloudEvent
+        || matches!(form, Form::Plain { .. }) && !defined.contains_key("data");
+    let without_extra =
+        (may_be_refused && !extra.is_empty()).then(|| extra_fields::to_json(&defined));
     let readable = without_extra.as_ref().map_or(body, String::as_bytes);
-    let Received { mut event, .. } = webhooks::parse_any_webhook_request(readable, headers, source)?;
+    let Received { mut event, .. } =
+        webhooks::parse_any_webhook_request(readable, headers, source)?;
     let extensions = ["resourceid", "mailboxid"].map(|name| (name, event.remove_extension(name)));
 
     let mut named = None;
-    let mut keep = |name: &str| extra.extend(defined.get(name).map(|value| (name.to_owned(), *value)));
+    let mut keep =
+        |name: &str| extra.extend(defined.get(name).map(|value| (name.to_owned(), *value)));
     match form {
         Form::CloudEvent => {
             if event.source != source {
                 keep("source");
             }
-            for (name, id) in extensions.into_iter().filter_map(|(name, id)| Some((name, id?.to_string()))) {
+            for (name, id) in extensions
+                .into_iter()
+                .filter_map(|(name, id)| Some((name, id?.to_string())))
+            {
                 let (chosen, _) = named.get_or_insert_with(|| (id.clone(), Description::default()));
                 if *chosen != id || id.parse::<ResourceId>().is_err() {
                     keep(name);
@@ -101,7 +118,10 @@ pub(super) fn read(body: &[u8], headers: &HeaderMap, source: &str, resource_name
             }
         }
         Form::Envelope { .. } => {
-            if defined.get("actor").is_some_and(|actor| !is_plain_actor(actor)) {
+            if defined
+                .get("actor")
+                .is_some_and(|actor| !is_plain_actor(actor))
+            {
                 keep("actor");
             }
             named = take_resource(&mut extra, resource_name);
@@ -110,7 +130,12 @@ pub(super) fn read(body: &[u8], headers: &HeaderMap, source: &str, resource_name
     }
 
     let (resource, if_unknown) = choose_resource(named, &event);
-    let mut draft = Draft { resource, if_unknown, source: Some(source.into()), ..Draft::from_cloud_event(event)? };
+    let mut draft = Draft {
+        resource,
+        if_unknown,
+        source: Some(source.into()),
+        ..Draft::from_cloud_event(event)?
+    };
     if !extra.is_empty() {
         let cloud = Arc::make_mut(draft.cloud.get_or_insert_default());
         cloud.extensions.extend(extra_fields::as_extensions(extra));
@@ -120,7 +145,9 @@ pub(super) fn read(body: &[u8], headers: &HeaderMap, source: &str, resource_name
 
 /// Whether an event's actor can hold all that an envelope's says.
 fn is_plain_actor(actor: &RawValue) -> bool {
-    let Ok(fields) = serde_json::from_str::<Option<Map<String, Value>>>(actor.get()) else { return false };
+    let Ok(fields) = serde_json::from_str::<Option<Map<String, Value>>>(actor.get()) else {
+        return false;
+    };
     fields.iter().flatten().all(|(name, value)| {
         let is_known = ["type", "id", "name", "email", "address"].contains(&name.as_str());
         is_known && (value.is_null() || as_text(value).is_some())
@@ -136,17 +163,27 @@ fn as_text(value: &Value) -> Option<String> {
     }
 }
 
-/// Finds an envelope's resource among its extra fields, and returns its id and description. It stays among them too
-/// if a resource cannot hold all that it says.
+/// Finds an envelope's resource among its extra fields, and returns its id and description. It
+/// stays among them too if a resource cannot hold all that it says.
 fn take_resource(extra: &mut Fields<'_>, resource_name: &str) -> Option<(String, Description)> {
-    let object = |name: &str| serde_json::from_str::<Map<String, Value>>(extra.get(name)?.get()).ok();
-    let has_id = |name: &str| object(name).is_some_and(|fields| fields.get("id").and_then(as_text).is_some());
+    let object =
+        |name: &str| serde_json::from_str::<Map<String, Value>>(extra.get(name)?.get()).ok();
+    let has_id = |name: &str| {
+        object(name).is_some_and(|fields| fields.get("id").and_then(as_text).is_some())
+    };
     let is_null = |name: &str| extra.get(name).is_some_and(|value| value.get() == "null");
 
-    // The sender chooses the field's name. A usual one comes first, so that no `account` is taken for the resource.
+    // The sender chooses the field's name. A usual one comes first, so that no `account` is taken
+    // for the resource.
     let usual = [resource_name, "mailbox", "project", "resource"];
     let usual = usual.into_iter().find(|name| has_id(name) || is_null(name));
-    let any_other = || extra.keys().map(String::as_str).filter(|name| *name != "organization" && has_id(name)).min();
+    let any_other = || {
+        extra
+            .keys()
+            .map(String::as_str)
+            .filter(|name| *name != "organization" && has_id(name))
+            .min()
+    };
     let field = usual.or_else(any_other)?.to_owned();
     let Some(mut attributes) = object(&field) else {
         extra.shift_remove(&field);
@@ -154,10 +191,13 @@ fn take_resource(extra: &mut Fields<'_>, resource_name: &str) -> Option<(String,
     };
 
     let id = as_text(&attributes.shift_remove("id")?)?;
-    let given_name = attributes.shift_remove("name").filter(|name| !name.is_null());
+    let given_name = attributes
+        .shift_remove("name")
+        .filter(|name| !name.is_null());
     let given_count = attributes.len();
     let description = fitting(given_name.as_ref().and_then(as_text), attributes);
-    let is_whole = description.name.is_some() == given_name.is_some() && description.attributes.len() == given_count;
+    let is_whole = description.name.is_some() == given_name.is_some()
+        && description.attributes.len() == given_count;
     if is_whole && id.parse::<ResourceId>().is_ok() {
         extra.shift_remove(&field);
     }
@@ -173,14 +213,23 @@ fn fitting(name: Option<String>, mut attributes: Map<String, Value>) -> Descript
             attributes.clear();
         }
     }
-    Description { name: name.filter(|name| resources::check(Some(name), None).is_ok()), attributes }
+    Description {
+        name: name.filter(|name| resources::check(Some(name), None).is_ok()),
+        attributes,
+    }
 }
 
-/// The sender cannot be asked to change, so a resource whose id Tidings does not allow never costs the event.
-fn choose_resource(named: Option<(String, Description)>, event: &CloudEvent) -> (Option<NamedResource>, IfUnknown) {
+/// The sender cannot be asked to change, so a resource whose id Tidings does not allow never costs
+/// the event.
+fn choose_resource(
+    named: Option<(String, Description)>,
+    event: &CloudEvent,
+) -> (Option<NamedResource>, IfUnknown) {
     let (project, guess) = project(event);
     let described = match (named, project) {
-        (Some((id, said)), Some(project)) if id == project.0 && said.name.is_none() && said.attributes.is_empty() => {
+        (Some((id, said)), Some(project))
+            if id == project.0 && said.name.is_none() && said.attributes.is_empty() =>
+        {
             Some(project)
         }
         (named, project) => named.or(project),
@@ -190,17 +239,27 @@ fn choose_resource(named: Option<(String, Description)>, event: &CloudEvent) -> 
         None => (guess, IfUnknown::Omit),
     };
     let id = id.and_then(|id| id.parse::<ResourceId>().ok());
-    (id.map(|id| NamedResource { id, field: "resourceid" }), if_unknown)
+    (
+        id.map(|id| NamedResource {
+            id,
+            field: "resourceid",
+        }),
+        if_unknown,
+    )
 }
 
-/// A Tracker issue's project, and what the issue's key begins with, which is all that a deletion says of it.
+/// A Tracker issue's project, and what the issue's key begins with, which is all that a deletion
+/// says of it.
 fn project(event: &CloudEvent) -> (Option<(String, Description)>, Option<String>) {
     let (project, key) = match event.typed_data() {
-        Ok(EventData::IssueCreated(data) | EventData::IssueUpdated(data)) => (data.issue.project, data.issue.key),
+        Ok(EventData::IssueCreated(data) | EventData::IssueUpdated(data)) => {
+            (data.issue.project, data.issue.key)
+        }
         Ok(EventData::CommentCreated(data)) => (data.issue.project, data.issue.key),
         Ok(EventData::IssueDeleted(data)) => (None, data.issue.key),
         _ => return (None, None),
     };
-    let project = project.and_then(|project| Some((project.key?, fitting(project.name, Map::new()))));
+    let project =
+        project.and_then(|project| Some((project.key?, fitting(project.name, Map::new()))));
     (project, key.rsplit_once('-').map(|(start, _)| start.into()))
 }

@@ -49,8 +49,12 @@ impl Key {
     pub(super) fn new(scheme: Scheme, secret: &SecretString) -> Result<Self, KeyError> {
         let text = secret.expose_secret();
         match (scheme, text.starts_with("whpk_")) {
-            (Scheme::Standard, true) => Ok(Self::Standard(VerifyingKey::from_public_key(text)?.into())),
-            (Scheme::Standard, false) => Ok(Self::Standard(VerifyingKey::from_secret(text)?.into())),
+            (Scheme::Standard, true) => {
+                Ok(Self::Standard(VerifyingKey::from_public_key(text)?.into()))
+            }
+            (Scheme::Standard, false) => {
+                Ok(Self::Standard(VerifyingKey::from_secret(text)?.into()))
+            }
             (Scheme::Skribly, true) => Err(KeyError::Public),
             (Scheme::Skribly, false) => Ok(Self::Skribly(secret.clone())),
         }
@@ -60,16 +64,38 @@ impl Key {
 pub async fn sender(app: &App, id: Uuid) -> Result<Arc<Sender>> {
     app.forget_if_stale();
     let load = async {
-        let stored = app.store.read(async move |tx| tx.source(&id.to_string()).await).await?.ok_or(super::ABSENT)?;
-        let Source { organization, scheme, secret, source, .. } = stored.record;
-        let secret = app.vault.open(&secret, Place::SourceSecret(organization, &id.to_string()));
+        let stored = app
+            .store
+            .read(async move |tx| tx.source(&id.to_string()).await)
+            .await?
+            .ok_or(super::ABSENT)?;
+        let Source {
+            organization,
+            scheme,
+            secret,
+            source,
+            ..
+        } = stored.record;
+        let secret = app
+            .vault
+            .open(&secret, Place::SourceSecret(organization, &id.to_string()));
         let key = secret.and_then(|secret| Key::new(scheme, &secret).ok());
-        Ok(Arc::new(Sender { id, organization, source, key: key.ok_or(StoreError::Unreadable("a source's secret"))? }))
+        Ok(Arc::new(Sender {
+            id,
+            organization,
+            source,
+            key: key.ok_or(StoreError::Unreadable("a source's secret"))?,
+        }))
     };
     app.access.senders.get(id, load).await
 }
 
-pub async fn receive(app: &App, sender: Arc<Sender>, headers: HeaderMap, body: Upload) -> Result<Published> {
+pub async fn receive(
+    app: &App,
+    sender: Arc<Sender>,
+    headers: HeaderMap,
+    body: Upload,
+) -> Result<Published> {
     match &sender.key {
         Key::Standard(key) => standard::verify(
             std::slice::from_ref(key),
@@ -77,17 +103,26 @@ pub async fn receive(app: &App, sender: Arc<Sender>, headers: HeaderMap, body: U
             &body.bytes,
             UNIX_EPOCH + app.clock.wall().since(Time::EPOCH),
         )?,
-        Key::Skribly(secret) => webhooks::verify_webhook_request(&body.bytes, &headers, secret.expose_secret())?,
+        Key::Skribly(secret) => {
+            webhooks::verify_webhook_request(&body.bytes, &headers, secret.expose_secret())?
+        }
     }
     let source_id = sender.id;
     // The sender may show its refusals to nobody.
     let refused = |error: &Error| {
         tracing::warn!(source = %source_id, error = ?error.to_string(), "a source's signed request was refused");
     };
-    publish(app, sender, headers, body).await.inspect_err(refused)
+    publish(app, sender, headers, body)
+        .await
+        .inspect_err(refused)
 }
 
-async fn publish(app: &App, sender: Arc<Sender>, headers: HeaderMap, body: Upload) -> Result<Published> {
+async fn publish(
+    app: &App,
+    sender: Arc<Sender>,
+    headers: HeaderMap,
+    body: Upload,
+) -> Result<Published> {
     let organization = sender.organization;
     let (origin, body) = loops::trace_back(app, organization, &headers, body).await?;
     let forwarded_from = match origin {
@@ -104,7 +139,10 @@ async fn publish(app: &App, sender: Arc<Sender>, headers: HeaderMap, body: Uploa
     let read = move |bytes: &[u8], catalog: &Catalog, budget: &Budget| {
         let (mut draft, form) = body::read(bytes, &headers, &sender.source, &config.resource_name)?;
         let message = sender.identify(&draft, form, &headers, bytes, horizon);
-        draft.message = Some(Box::new(Message { forwarded_from: forwarded_from.clone(), ..message }));
+        draft.message = Some(Box::new(Message {
+            forwarded_from: forwarded_from.clone(),
+            ..message
+        }));
         Ok(Posted::one(draft.check(catalog, budget)?, bytes.len()))
     };
     let (posted, _room) = events::read_upload(app, trace, body, read).await?;
@@ -112,22 +150,39 @@ async fn publish(app: &App, sender: Arc<Sender>, headers: HeaderMap, body: Uploa
 }
 
 impl Sender {
-    /// Says how a retry of this message is known. Retention removes the events that were accepted up to `horizon`.
-    fn identify(&self, draft: &Draft, form: Form, headers: &HeaderMap, body: &[u8], horizon: Time) -> Message {
-        // `skribly` signs only the body, so whoever has captured a request can change its `webhook-id`.
+    /// Says how a retry of this message is known. Retention removes the events that were accepted
+    /// up to `horizon`.
+    fn identify(
+        &self,
+        draft: &Draft,
+        form: Form,
+        headers: &HeaderMap,
+        body: &[u8],
+        horizon: Time,
+    ) -> Message {
+        // `skribly` signs only the body, so whoever has captured a request can change its
+        // `webhook-id`.
         let is_skribly = matches!(self.key, Key::Skribly(_));
         let signed_id = headers.get(standard::ID).filter(|_| !is_skribly);
 
         let mut hasher = Sha256::new();
-        for part in [draft.id.as_deref().unwrap_or_default(), draft.event_type.as_str()] {
+        for part in [
+            draft.id.as_deref().unwrap_or_default(),
+            draft.event_type.as_str(),
+        ] {
             hasher.update((part.len() as u64).to_be_bytes());
             hasher.update(part);
         }
         hasher.update(signed_id.map_or(body, HeaderValue::as_bytes));
-        let digest: [u8; 16] = *hasher.finalize().first_chunk().expect("SHA-256 has 32 bytes");
+        let digest: [u8; 16] = *hasher
+            .finalize()
+            .first_chunk()
+            .expect("SHA-256 has 32 bytes");
 
-        // The Tracker may send one event as a delivery and as a CloudEvent, each encoded in its own way.
-        let is_trackers = is_skribly && TrackerEvent::from_event_type(draft.event_type.as_str()).is_some();
+        // The Tracker may send one event as a delivery and as a CloudEvent, each encoded in its own
+        // way.
+        let is_trackers =
+            is_skribly && TrackerEvent::from_event_type(draft.event_type.as_str()).is_some();
         let id_names = match form {
             Form::Plain { has_id: true } => IdNames::Anything,
             Form::Plain { has_id: false } | Form::Envelope { has_id: false } => {
@@ -140,13 +195,26 @@ impl Sender {
             _ if is_trackers && !headers.contains_key(standard::ID) => IdNames::Message,
             _ => IdNames::Event,
         };
-        let expiry = draft.time.as_ref().filter(|_| is_skribly).map(|time| Expiry {
-            signed_at: time.timestamp().into(),
-            // Only `sent_at` says when a message was sent. A removed event whose time is still within the retention
-            // came from a clock that was ahead, and must not shut out what is sent now.
-            any_until: (form == Form::TrackerDelivery).then(|| horizon + standard::TOLERANCE),
-        });
-        let fallback_id = uuid::Builder::from_custom_bytes(digest).into_uuid().to_string();
-        Message { digest, fallback_id, id_names, expiry, forwarded_from: Vec::new() }
+        let expiry = draft
+            .time
+            .as_ref()
+            .filter(|_| is_skribly)
+            .map(|time| Expiry {
+                signed_at: time.timestamp().into(),
+                // Only `sent_at` says when a message was sent. A removed event whose time is still
+                // within the retention came from a clock that was ahead, and must not shut out what is
+                // sent now.
+                any_until: (form == Form::TrackerDelivery).then(|| horizon + standard::TOLERANCE),
+            });
+        let fallback_id = uuid::Builder::from_custom_bytes(digest)
+            .into_uuid()
+            .to_string();
+        Message {
+            digest,
+            fallback_id,
+            id_names,
+            expiry,
+            forwarded_from: Vec::new(),
+        }
     }
 }

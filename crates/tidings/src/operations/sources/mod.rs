@@ -41,7 +41,11 @@ pub struct NewSource {
     #[schema(value_type = Option<String>, min_length = 1, max_length = 256)]
     secret: Option<SecretString>,
     /// The `source` of its events, within which their ids are unique. By default it is made of the source's id.
-    #[schema(min_length = 1, max_length = 2048, example = "https://tracker.example.com")]
+    #[schema(
+        min_length = 1,
+        max_length = 2048,
+        example = "https://tracker.example.com"
+    )]
     source: Option<String>,
 }
 
@@ -64,12 +68,39 @@ pub struct SourceView {
 }
 
 fn view(app: &App, stored: Stored<Source>) -> SourceView {
-    let Source { id, name, scheme, source, created_at, .. } = stored.record;
-    SourceView { url: format!("{}/ingest/{id}", app.public_url), id, name, scheme, source, secret: None, created_at }
+    let Source {
+        id,
+        name,
+        scheme,
+        source,
+        created_at,
+        ..
+    } = stored.record;
+    SourceView {
+        url: format!("{}/ingest/{id}", app.public_url),
+        id,
+        name,
+        scheme,
+        source,
+        secret: None,
+        created_at,
+    }
 }
 
-fn facts(Source { id, name, scheme, source, .. }: &Source) -> Facts {
-    Facts::new("source", id, json!({"id": id, "name": name, "scheme": scheme, "source": source}))
+fn facts(
+    Source {
+        id,
+        name,
+        scheme,
+        source,
+        ..
+    }: &Source,
+) -> Facts {
+    Facts::new(
+        "source",
+        id,
+        json!({"id": id, "name": name, "scheme": scheme, "source": source}),
+    )
 }
 
 pub async fn create(app: &App, permit: Within<SourceManage>, new: NewSource) -> Result<SourceView> {
@@ -78,7 +109,8 @@ pub async fn create(app: &App, permit: Within<SourceManage>, new: NewSource) -> 
     let mut findings = Findings::default();
     findings.text("name", new.name.as_ref(), 0..=MAX_NAME);
     findings.source("source", new.source.as_ref());
-    // Only a `whsec_` secret has a least length. Any other is the sender's own, which must not have to change.
+    // Only a `whsec_` secret has a least length. Any other is the sender's own, which must not have
+    // to change.
     findings.text("secret", Some(secret.expose_secret()), 1..=256);
     if let Err(why) = ingest::Key::new(new.scheme, &secret) {
         findings.add("secret", why);
@@ -96,7 +128,9 @@ pub async fn create(app: &App, permit: Within<SourceManage>, new: NewSource) -> 
     // Random, since nothing else keeps a stranger from making the server read a body.
     let (id, organization) = (Uuid::new_v4().to_string(), permit.organization);
     let source = Source {
-        secret: app.vault.seal(&secret, Place::SourceSecret(organization, &id)),
+        secret: app
+            .vault
+            .seal(&secret, Place::SourceSecret(organization, &id)),
         source: new.source.unwrap_or_else(|| format!("urn:uuid:{id}")),
         id,
         organization,
@@ -105,23 +139,45 @@ pub async fn create(app: &App, permit: Within<SourceManage>, new: NewSource) -> 
         created_at: app.clock.now(),
     };
     let insert = async move |change: Change| {
-        change.stream(organization).await?.ok_or(Error::NotFound("organization"))?;
-        change.report(organization, Some(&permit.caller), Report::saved(None, &facts(&source)));
+        change
+            .stream(organization)
+            .await?
+            .ok_or(Error::NotFound("organization"))?;
+        change.report(
+            organization,
+            Some(&permit.caller),
+            Report::saved(None, &facts(&source)),
+        );
         Result::<_>::Ok(change.insert(source).await?)
     };
     let secret = is_generated.then(|| secret.expose_secret().into());
-    Ok(SourceView { secret, ..view(app, Change::run(app, permit.organization, insert).await?) })
+    Ok(SourceView {
+        secret,
+        ..view(app, Change::run(app, permit.organization, insert).await?)
+    })
 }
 
 async fn find(tx: &Tx, organization: OrganizationSerial, id: Uuid) -> Result<Stored<Source>> {
-    tx.source(&id.to_string()).await?.filter(|source| source.organization == organization).ok_or(ABSENT)
+    tx.source(&id.to_string())
+        .await?
+        .filter(|source| source.organization == organization)
+        .ok_or(ABSENT)
 }
 
 pub async fn get(app: &App, permit: Within<SourceManage>, id: Uuid) -> Result<SourceView> {
-    Ok(view(app, app.store.read(async move |tx| find(&tx, permit.organization, id).await).await?))
+    Ok(view(
+        app,
+        app.store
+            .read(async move |tx| find(&tx, permit.organization, id).await)
+            .await?,
+    ))
 }
 
-pub async fn list(app: &App, permit: Within<SourceManage>, page: PageRequest) -> Result<Page<SourceView>> {
+pub async fn list(
+    app: &App,
+    permit: Within<SourceManage>,
+    page: PageRequest,
+) -> Result<Page<SourceView>> {
     Ok(app
         .store
         .read(async move |tx| tx.sources(permit.organization, page).await)
@@ -133,7 +189,11 @@ pub async fn delete(app: &App, permit: Within<SourceManage>, id: Uuid) -> Result
     Change::run(app, permit.organization, async move |change| {
         change.access_revoked();
         let source = find(&change, permit.organization, id).await?;
-        change.report(permit.organization, Some(&permit.caller), Report::removed("deleted", &facts(&source)));
+        change.report(
+            permit.organization,
+            Some(&permit.caller),
+            Report::removed("deleted", &facts(&source)),
+        );
         Ok(change.delete(&source).await?)
     })
     .await

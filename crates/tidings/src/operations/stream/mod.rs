@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tidings_engine::{OrganizationSerial, search};
-use tidings_store::{Event, EventFilter, Extent, Order, PAGE_BYTES, Page, PageRequest, Scope, SearchCoverage, Tx};
+use tidings_store::{
+    Event, EventFilter, Extent, Order, PAGE_BYTES, Page, PageRequest, Scope, SearchCoverage, Tx,
+};
 use tokio::time::{Instant, sleep, sleep_until};
 use utoipa::{IntoParams, ToSchema};
 
@@ -67,14 +69,26 @@ pub struct Listing<T> {
 }
 
 fn position(field: &str, text: &str) -> Result<i64> {
-    let sequence = text.trim().parse().ok().filter(|sequence| (0..i64::MAX).contains(sequence));
+    let sequence = text
+        .trim()
+        .parse()
+        .ok()
+        .filter(|sequence| (0..i64::MAX).contains(sequence));
     sequence.ok_or_else(|| Error::invalid(field, "must be an event's sequence, or 0"))
 }
 
 /// The position, if going on from there misses nothing. 0 is the one before the oldest.
-async fn kept(tx: &Tx, organization: OrganizationSerial, Extent { oldest, head }: Extent, after: i64) -> Result<i64> {
+async fn kept(
+    tx: &Tx,
+    organization: OrganizationSerial,
+    Extent { oldest, head }: Extent,
+    after: i64,
+) -> Result<i64> {
     if after > head {
-        return Err(Error::invalid("after", format!("is beyond the stream's last sequence, which is {head}")));
+        return Err(Error::invalid(
+            "after",
+            format!("is beyond the stream's last sequence, which is {head}"),
+        ));
     }
     // The sequences between `after` and the oldest event may be a gap that never had events.
     let skips_sequences = after > 0 && after < oldest - 1;
@@ -93,16 +107,43 @@ async fn read(
     request: PageRequest,
     max_bytes: usize,
 ) -> Result<Listing<Event>> {
-    let extent = tx.extent(organization).await?.ok_or(Error::NotFound("organization"))?;
+    let extent = tx
+        .extent(organization)
+        .await?
+        .ok_or(Error::NotFound("organization"))?;
     let Some(after) = after else {
         let sequences = extent.oldest..=extent.head.min(request.before.saturating_sub(1));
-        let page = tx.events(organization, filter, (sequences, Order::NewestFirst), request, max_bytes).await?;
-        return Ok(Listing { page, last_sequence: extent.head });
+        let page = tx
+            .events(
+                organization,
+                filter,
+                (sequences, Order::NewestFirst),
+                request,
+                max_bytes,
+            )
+            .await?;
+        return Ok(Listing {
+            page,
+            last_sequence: extent.head,
+        });
     };
     let sequences = kept(tx, organization, extent, after).await? + 1..=extent.head;
-    let Page { items, next } =
-        tx.events(organization, filter, (sequences, Order::OldestFirst), request, max_bytes).await?;
-    Ok(Listing { last_sequence: next.unwrap_or(extent.head), page: Page { items, next: next.map(|last| -last) } })
+    let Page { items, next } = tx
+        .events(
+            organization,
+            filter,
+            (sequences, Order::OldestFirst),
+            request,
+            max_bytes,
+        )
+        .await?;
+    Ok(Listing {
+        last_sequence: next.unwrap_or(extent.head),
+        page: Page {
+            items,
+            next: next.map(|last| -last),
+        },
+    })
 }
 
 async fn page(
@@ -114,8 +155,14 @@ async fn page(
 ) -> Result<Listing<EventView>> {
     let catalog = app.catalog().await?;
     app.long_read(organization, async move |tx| {
-        let Listing { page, last_sequence } = read(&tx, organization, &filter, after, request, PAGE_BYTES).await?;
-        Ok(Listing { page: page.map(|event| catalog.view(event)), last_sequence })
+        let Listing {
+            page,
+            last_sequence,
+        } = read(&tx, organization, &filter, after, request, PAGE_BYTES).await?;
+        Ok(Listing {
+            page: page.map(|event| catalog.view(event)),
+            last_sequence,
+        })
     })
     .await
 }
@@ -127,25 +174,51 @@ pub async fn list(
     reading: Reading,
     request: PageRequest,
 ) -> Result<Listing<EventView>> {
-    let given = reading.after.map(|after| position("after", &after)).transpose()?;
-    let continued = request.before.checked_neg().filter(|last| (1..i64::MAX).contains(last));
-    let (mut after, wait) = (continued.or(given), reading.wait.map(|wait| wait.parse().unwrap_or(u32::MAX)));
+    let given = reading
+        .after
+        .map(|after| position("after", &after))
+        .transpose()?;
+    let continued = request
+        .before
+        .checked_neg()
+        .filter(|last| (1..i64::MAX).contains(last));
+    let (mut after, wait) = (
+        continued.or(given),
+        reading.wait.map(|wait| wait.parse().unwrap_or(u32::MAX)),
+    );
     let mut findings = Findings::default();
     findings.text("id", reading.id.as_ref(), 1..=255);
     findings.number("wait", wait, 0..=MAX_WAIT_SECONDS);
     findings.require(wait.is_none() || after.is_some(), "wait", "needs after");
-    findings.require(wait.is_none() || request.offset == 0, "wait", "cannot be used together with offset");
+    findings.require(
+        wait.is_none() || request.offset == 0,
+        "wait",
+        "cannot be used together with offset",
+    );
     let is_backwards = request.before != i64::MAX && continued.is_none();
-    findings.require(!is_backwards || given.is_none(), "cursor", "is of a list without after");
+    findings.require(
+        !is_backwards || given.is_none(),
+        "cursor",
+        "is of a list without after",
+    );
     findings.finish()?;
-    let filter = EventFilter { id: reading.id, ..narrowing.filter(&permit.caller)? };
+    let filter = EventFilter {
+        id: reading.id,
+        ..narrowing.filter(&permit.caller)?
+    };
     let Some(wait) = wait.filter(|&wait| wait > 0) else {
         return page(app, permit.organization, filter, after, request).await;
     };
 
-    let (mut listener, deadline) = (permit.listen(app)?, Instant::now() + Duration::from_secs(wait.into()));
+    let (mut listener, deadline) = (
+        permit.listen(app)?,
+        Instant::now() + Duration::from_secs(wait.into()),
+    );
     loop {
-        let (began, listing) = (Instant::now(), page(app, permit.organization, filter.clone(), after, request).await?);
+        let (began, listing) = (
+            Instant::now(),
+            page(app, permit.organization, filter.clone(), after, request).await?,
+        );
         let last = listing.last_sequence;
         if !listing.page.items.is_empty() {
             return Ok(listing);
@@ -165,13 +238,18 @@ pub async fn get(app: &App, permit: Within<EventRead>, sequence: i64) -> Result<
     let (catalog, parts) = (app.catalog().await?, app.clone());
     app.long_read(permit.organization, async move |tx| {
         let found = tx.event(permit.organization, sequence).await?;
-        let event = found.filter(|it| permit.caller.may_see(&it.event_type)).ok_or(Error::NotFound("event"))?;
+        let event = found
+            .filter(|it| permit.caller.may_see(&it.event_type))
+            .ok_or(Error::NotFound("event"))?;
         let deliveries = if permit.caller.has(Scope::WebhookRead) {
             Some(deliveries::of_event(&parts, &tx, &event).await?)
         } else {
             None
         };
-        Ok(EventDetails { event: catalog.view(event), deliveries })
+        Ok(EventDetails {
+            event: catalog.view(event),
+            deliveries,
+        })
     })
     .await
 }
@@ -182,8 +260,14 @@ pub async fn feed(
     narrowing: Narrowing,
     request: PageRequest,
 ) -> Result<Page<EventView>> {
-    let filter = EventFilter { hides_system: true, ..narrowing.filter(&permit.caller)? };
-    Ok(page(app, permit.organization, filter, None, request).await?.page.map(EventView::without_data))
+    let filter = EventFilter {
+        hides_system: true,
+        ..narrowing.filter(&permit.caller)?
+    };
+    Ok(page(app, permit.organization, filter, None, request)
+        .await?
+        .page
+        .map(EventView::without_data))
 }
 
 pub async fn search(
@@ -193,22 +277,34 @@ pub async fn search(
     Search { q }: Search,
     request: PageRequest,
 ) -> Result<Page<EventView>> {
-    let mut filter = EventFilter { phrases: search::parse(&q), ..narrowing.filter(&permit.caller)? };
+    let mut filter = EventFilter {
+        phrases: search::parse(&q),
+        ..narrowing.filter(&permit.caller)?
+    };
     if filter.phrases.is_empty() {
-        return Ok(Page { items: Vec::new(), next: None });
+        return Ok(Page {
+            items: Vec::new(),
+            next: None,
+        });
     }
     if filter.phrases.len() > MAX_PHRASES {
-        return Err(Error::invalid("q", format!("must have at most {MAX_PHRASES} different words and phrases")));
+        return Err(Error::invalid(
+            "q",
+            format!("must have at most {MAX_PHRASES} different words and phrases"),
+        ));
     }
     let organization = permit.organization;
     let catalog = app.catalog().await?;
     let recent = app.clock.now() - INDEXING_TIME;
     app.long_read(organization, async move |tx| {
-        // While the index is being made again, a result from it alone would look complete and not be.
+        // While the index is being made again, a result from it alone would look complete and not
+        // be.
         filter.reads_unindexed = match tx.search_coverage(organization, recent).await? {
             SearchCoverage::Current => false,
             SearchCoverage::Behind => true,
-            SearchCoverage::FarBehind => return Err(Error::Overloaded("events that search has yet to index")),
+            SearchCoverage::FarBehind => {
+                return Err(Error::Overloaded("events that search has yet to index"));
+            }
         };
         let listing = read(&tx, organization, &filter, None, request, PAGE_BYTES).await?;
         Ok(listing.page.map(|event| catalog.view(event)))

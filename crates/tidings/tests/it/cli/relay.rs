@@ -34,7 +34,10 @@ impl Relay {
     /// `choose` gets a request's number, from 1, and its body.
     pub async fn start(rig: &Rig, choose: fn(usize, &[u8]) -> Act) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (url, api) = (format!("http://{}", listener.local_addr().unwrap()), rig.acme.clone());
+        let (url, api) = (
+            format!("http://{}", listener.local_addr().unwrap()),
+            rig.acme.clone(),
+        );
         let accept = async move {
             let (mut connections, count) = (JoinSet::new(), Arc::new(AtomicUsize::new(1)));
             while let Ok((stream, _)) = listener.accept().await {
@@ -43,10 +46,14 @@ impl Relay {
                     let number = count.fetch_add(1, Ordering::Relaxed);
                     answer(api.clone(), request, move |body| choose(number, body))
                 });
-                connections.spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
+                connections
+                    .spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
             }
         };
-        Self { url, _task: AbortOnDropHandle::new(tokio::spawn(accept)) }
+        Self {
+            url,
+            _task: AbortOnDropHandle::new(tokio::spawn(accept)),
+        }
     }
 }
 
@@ -59,12 +66,19 @@ async fn answer(
     let body = body.collect().await.unwrap().to_bytes();
     let act = choose(&body);
     if let Act::Refuse(status, wait) = act {
-        return Ok(Response::builder().status(status).header("retry-after", wait).body("<html>".into()).unwrap());
+        return Ok(Response::builder()
+            .status(status)
+            .header("retry-after", wait)
+            .body("<html>".into())
+            .unwrap());
     }
     let answer = api.send(head.method, &head.uri.to_string(), body).await;
     match act {
         Act::LoseAnswer => Err("lost"),
         Act::HoldAnswer => std::future::pending().await,
-        _ => Ok(Response::builder().status(answer.status).body(answer.text.into()).unwrap()),
+        _ => Ok(Response::builder()
+            .status(answer.status)
+            .body(answer.text.into())
+            .unwrap()),
     }
 }

@@ -30,7 +30,10 @@ pub struct Ended {
 impl Shell {
     /// With an empty environment.
     pub fn new() -> Self {
-        Self { directory: Installation::on_sqlite().into(), variables: Vec::new() }
+        Self {
+            directory: Installation::on_sqlite().into(),
+            variables: Vec::new(),
+        }
     }
 
     /// The operator's, acting in `acme`.
@@ -63,7 +66,8 @@ impl Shell {
         path
     }
 
-    /// The words are separated by single spaces, so two in a row or one at the end make an empty word.
+    /// The words are separated by single spaces, so two in a row or one at the end make an empty
+    /// word.
     pub fn command(&self, words: &str) -> Command {
         let mut command = self.directory.command(&Vec::from_iter(words.split(' ')));
         command.envs(self.variables.iter().cloned());
@@ -78,16 +82,28 @@ impl Shell {
     pub fn start_through(&self, wrapper: &[&str], words: &str) -> Running {
         let inner = self.command(words).into_std();
         let mut command = Command::new(wrapper[0]);
-        command.args(&wrapper[1..]).arg(inner.get_program()).args(inner.get_args());
+        command
+            .args(&wrapper[1..])
+            .arg(inner.get_program())
+            .args(inner.get_args());
         command.env_clear().envs(self.variables.iter().cloned());
-        command.current_dir(self.directory.path("")).kill_on_drop(true);
+        command
+            .current_dir(self.directory.path(""))
+            .kill_on_drop(true);
         Self::spawn(command)
     }
 
     fn spawn(mut command: Command) -> Running {
         let (out, err) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
-        command.stdin(Stdio::piped()).stdout(out.reopen().unwrap()).stderr(err.reopen().unwrap());
-        Running { child: command.spawn().unwrap(), out, err }
+        command
+            .stdin(Stdio::piped())
+            .stdout(out.reopen().unwrap())
+            .stderr(err.reopen().unwrap());
+        Running {
+            child: command.spawn().unwrap(),
+            out,
+            err,
+        }
     }
 
     pub async fn run(&self, words: &str) -> Ended {
@@ -111,8 +127,12 @@ impl Running {
 
     /// Returns all that it has printed.
     pub async fn until_it_says(&self, words: &str) -> String {
-        let said = || fs::read_to_string(&self.err).unwrap() + &fs::read_to_string(&self.out).unwrap();
-        eventually(words, async || Some(said()).filter(|said| said.contains(words))).await
+        let said =
+            || fs::read_to_string(&self.err).unwrap() + &fs::read_to_string(&self.out).unwrap();
+        eventually(words, async || {
+            Some(said()).filter(|said| said.contains(words))
+        })
+        .await
     }
 
     /// Ctrl-C.
@@ -127,7 +147,14 @@ impl Running {
 
     pub async fn signal(&self, name: &str) {
         let kill = format!("kill -{name} {}", self.child.id().unwrap());
-        assert!(Command::new("sh").args(["-c", &kill]).status().await.unwrap().success());
+        assert!(
+            Command::new("sh")
+                .args(["-c", &kill])
+                .status()
+                .await
+                .unwrap()
+                .success()
+        );
     }
 
     /// Closes its input, and waits.
@@ -137,9 +164,16 @@ impl Running {
     }
 
     async fn wait(mut self) -> Ended {
-        let status = eventually("the command to end", async || self.child.try_wait().unwrap()).await;
+        let status = eventually("the command to end", async || {
+            self.child.try_wait().unwrap()
+        })
+        .await;
         let [out, err] = [&self.out, &self.err].map(|file| fs::read_to_string(file).unwrap());
-        Ended { code: status.code(), out, err }
+        Ended {
+            code: status.code(),
+            out,
+            err,
+        }
     }
 }
 
@@ -153,18 +187,27 @@ impl Ended {
     /// On either output.
     #[track_caller]
     pub fn says(self, words: &str) -> Self {
-        assert!(self.out.contains(words) || self.err.contains(words), "no `{words}` in {self:?}");
+        assert!(
+            self.out.contains(words) || self.err.contains(words),
+            "no `{words}` in {self:?}"
+        );
         self
     }
 
     #[track_caller]
     pub fn hides(self, words: &str) -> Self {
-        assert!(!self.out.contains(words) && !self.err.contains(words), "`{words}` is in {self:?}");
+        assert!(
+            !self.out.contains(words) && !self.err.contains(words),
+            "`{words}` is in {self:?}"
+        );
         self
     }
 
     pub fn objects(&self) -> Vec<Value> {
-        self.out.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        self.out
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
     }
 
     pub fn object(&self) -> Value {

@@ -1,4 +1,5 @@
-//! The built binary under libfaketime, which fakes its wall clock and leaves its monotonic clock alone.
+//! The built binary under libfaketime, which fakes its wall clock and leaves its monotonic clock
+//! alone.
 
 use std::time::Duration;
 
@@ -20,7 +21,10 @@ fn set_clock(installation: &Installation, seconds: i64) {
 
 async fn start(installation: &Installation, seconds_ahead: i64) -> Process {
     let mut ask = tokio::process::Command::new("faketime");
-    let library = ask.args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"]).output().await;
+    let library = ask
+        .args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"])
+        .output()
+        .await;
     let library = String::from_utf8(library.expect("these tests need `faketime`").stdout).unwrap();
 
     set_clock(installation, seconds_ahead);
@@ -46,14 +50,21 @@ fn is_right(time: Time) -> bool {
 
 async fn assert_new_times_are_right(api: &Api) {
     let event = publish(api).await;
-    assert!(is_right(time(&event["receivedAt"])) && is_right(time(&event["time"])), "{event}");
+    assert!(
+        is_right(time(&event["receivedAt"])) && is_right(time(&event["time"])),
+        "{event}"
+    );
 }
 
 /// Returns once the server has warned of its clock. It fails if the event is deleted before that.
 async fn until_warned(server: &Process, sequence: i64) {
     eventually("a warning", async || {
         let has_warned = server.output().contains(WARNING);
-        server.demo().get(&format!("/api/events/{sequence}")).await.is(200);
+        server
+            .demo()
+            .get(&format!("/api/events/{sequence}"))
+            .await
+            .is(200);
         has_warned.then_some(())
     })
     .await;
@@ -65,7 +76,10 @@ async fn sending_at_a_rate_goes_on_when_the_clock_steps_back_an_hour() {
     let installation = Installation::new();
     let server = start(&installation, 0).await;
     let receiver = Receiver::start(Reply::Status(204)).await;
-    server.demo().subscribe("a", &receiver.url("/"), json!({"rateLimitPerSecond": 10})).await;
+    server
+        .demo()
+        .subscribe("a", &receiver.url("/"), json!({"rateLimitPerSecond": 10}))
+        .await;
     server.demo().publish_many(20).await;
     receiver.wait_for(2).await;
 
@@ -81,7 +95,8 @@ async fn a_moment_a_year_ahead_deletes_nothing_and_leaves_no_wrong_time() {
     let server = start(&installation, 0).await;
     let demo = server.demo();
     let receiver = Receiver::start(Reply::Status(204)).await;
-    demo.subscribe("a", &receiver.url("/"), json!({"paused": true})).await;
+    demo.subscribe("a", &receiver.url("/"), json!({"paused": true}))
+        .await;
     let old = demo.emit(json!({"type": "t"})).await;
     installation.0.until_read().await;
 
@@ -95,7 +110,11 @@ async fn a_moment_a_year_ahead_deletes_nothing_and_leaves_no_wrong_time() {
     assert_new_times_are_right(&demo).await;
     demo.edit("a", json!({"paused": false})).await;
     let requests = receiver.wait_for(3).await;
-    assert!(requests.iter().all(|request| is_right(Time(request.timestamp() as i64 * 1000))));
+    assert!(
+        requests
+            .iter()
+            .all(|request| is_right(Time(request.timestamp() as i64 * 1000)))
+    );
 }
 
 #[tokio::test]
@@ -128,13 +147,18 @@ async fn what_a_node_accepts_while_it_starts_a_year_behind_does_not_expire() {
     let installation = Installation::new();
     let receiver = Receiver::start(Reply::Status(204)).await;
     let server = start(&installation, 0).await;
-    server.demo().subscribe("a", &receiver.url("/"), json!({"paused": true})).await;
+    server
+        .demo()
+        .subscribe("a", &receiver.url("/"), json!({"paused": true}))
+        .await;
     server.demo().publish("t").await;
     stop(server).await;
 
     let server = start(&installation, -YEAR).await;
     let new_customer = server.operator.organization("new").await;
-    new_customer.subscribe("a", &receiver.url("/"), json!({"paused": true})).await;
+    new_customer
+        .subscribe("a", &receiver.url("/"), json!({"paused": true}))
+        .await;
     new_customer.publish("t").await;
     server.demo().publish("t").await;
     installation.0.until_read().await;
@@ -142,7 +166,11 @@ async fn what_a_node_accepts_while_it_starts_a_year_behind_does_not_expire() {
 
     let server = start(&installation, 0).await;
     server.demo().edit("a", json!({"paused": false})).await;
-    server.operator.with("x-organization-id", "new").edit("a", json!({"paused": false})).await;
+    server
+        .operator
+        .with("x-organization-id", "new")
+        .edit("a", json!({"paused": false}))
+        .await;
     receiver.wait_for(3).await;
     assert_new_times_are_right(&server.demo()).await;
     assert_eq!(server.operator.metric("clock_trusted").await, 1.0);
@@ -173,9 +201,18 @@ async fn starting_a_year_behind_twice_loses_nothing() {
     let server = start(&installation, 0).await;
     // Retention goes by the same time as this filter.
     let recently = jiff::Timestamp::now() - Duration::from_secs(600);
-    let page = server.demo().get(&format!("/api/events?type=t&until={recently}")).await.is(200);
+    let page = server
+        .demo()
+        .get(&format!("/api/events?type=t&until={recently}"))
+        .await
+        .is(200);
     assert_eq!(page["data"], json!([]));
-    assert_eq!(installation.0.number("SELECT COUNT(*) FROM time_corrections WHERE first_sequence = 0"), 0);
+    assert_eq!(
+        installation
+            .0
+            .number("SELECT COUNT(*) FROM time_corrections WHERE first_sequence = 0"),
+        0
+    );
     assert_eq!(server.demo().list("/api/events?type=t").await.len(), 3);
 }
 

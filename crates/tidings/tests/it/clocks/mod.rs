@@ -24,5 +24,8 @@ async fn publish(api: &Api) -> Value {
 }
 
 async fn until_metric(api: &Api, series: &str, value: f64) {
-    eventually(&format!("{series} to be {value}"), async || (api.metric(series).await == value).then_some(())).await;
+    eventually(&format!("{series} to be {value}"), async || {
+        (api.metric(series).await == value).then_some(())
+    })
+    .await;
 }

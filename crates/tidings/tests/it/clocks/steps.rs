@@ -36,7 +36,10 @@ async fn until_published(rig: &Rig, count: u32) {
 #[tokio::test]
 async fn a_plans_rate_goes_on_when_the_clock_is_set_back() {
     let rig = Rig::start("[plans.slow]\ndeliveries_per_minute = 6").await;
-    rig.operator.put("/api/organizations/acme", json!({"planId": "slow"})).await.is(200);
+    rig.operator
+        .put("/api/organizations/acme", json!({"planId": "slow"}))
+        .await
+        .is(200);
     let receiver = rig.receiver("a", Reply::Status(204)).await;
     rig.acme.publish_many(4).await;
     receiver.wait_for(1).await;
@@ -55,10 +58,19 @@ async fn every_wait_keeps_its_length_when_the_clock_is_set_back() {
     let busy = rig.receiver("busy", Reply::RetryAfter(429, "50")).await;
     let hanging = rig.receiver("hanging", Reply::Hang).await;
     let paused = Receiver::start(Reply::Status(204)).await;
-    rig.acme.subscribe("paused", &paused.url("/"), json!({"paused": true})).await;
+    rig.acme
+        .subscribe("paused", &paused.url("/"), json!({"paused": true}))
+        .await;
     let tested = Receiver::start(Reply::Status(204)).await;
-    rig.acme.subscribe("tested", &tested.url("/"), json!({"eventTypes": ["other"]})).await;
-    let test_send = async || rig.acme.post("/api/webhooks/tested/test", json!({})).await.status;
+    rig.acme
+        .subscribe("tested", &tested.url("/"), json!({"eventTypes": ["other"]}))
+        .await;
+    let test_send = async || {
+        rig.acme
+            .post("/api/webhooks/tested/test", json!({}))
+            .await
+            .status
+    };
     rig.acme.publish("t").await;
     rig.acme.delivery("failing", "failed", 1).await;
     rig.acme.delivery("busy", "failed", 1).await;
@@ -73,11 +85,17 @@ async fn every_wait_keeps_its_length_when_the_clock_is_set_back() {
     paused.wait_for(1).await;
     rig.advance(29);
     rig.settle().await;
-    assert_eq!((failing.count(), busy.count(), test_send().await), (1, 1, 429));
+    assert_eq!(
+        (failing.count(), busy.count(), test_send().await),
+        (1, 1, 429)
+    );
 
     rig.advance(6);
     failing.wait_for(2).await;
-    assert_eq!(rig.acme.delivery("hanging", "failed", 1).await["attempts"][0]["durationMs"], 40_000);
+    assert_eq!(
+        rig.acme.delivery("hanging", "failed", 1).await["attempts"][0]["durationMs"],
+        40_000
+    );
     rig.settle().await;
     assert_eq!(busy.count(), 1);
 
@@ -110,13 +128,24 @@ async fn two_days_a_year_ahead_lose_nothing_and_deleting_then_goes_on_by_itself(
     let rig = Rig::start("[event_types.t]\naudit = true").await;
     let paused = Receiver::start(Reply::Status(204)).await;
     let _failing = rig.receiver("failing", Reply::Status(500)).await;
-    rig.acme.edit("failing", json!({"retry": {"delaysSeconds": []}})).await;
-    rig.acme.subscribe("paused", &paused.url("/"), json!({"paused": true})).await;
+    rig.acme
+        .edit("failing", json!({"retry": {"delaysSeconds": []}}))
+        .await;
+    rig.acme
+        .subscribe("paused", &paused.url("/"), json!({"paused": true}))
+        .await;
     rig.operator.user("u", "admin").await;
     rig.acme.publish_many(10).await;
     rig.acme.count_reaches("failing", "exhausted", 10).await;
     rig.until_read().await;
-    let kept = || ["audit_entries WHERE event_type = 't'", "credentials", PUBLISHED].map(|table| rig.rows(table));
+    let kept = || {
+        [
+            "audit_entries WHERE event_type = 't'",
+            "credentials",
+            PUBLISHED,
+        ]
+        .map(|table| rig.rows(table))
+    };
     let before = kept();
 
     lasting_leap(&rig, YEAR).await;
@@ -145,7 +174,9 @@ async fn two_days_a_year_ahead_lose_nothing_and_deleting_then_goes_on_by_itself(
 async fn what_is_accepted_while_the_clock_is_a_year_behind_has_its_whole_retention() {
     let rig = Rig::start("").await;
     let receiver = Receiver::start(Reply::Status(204)).await;
-    rig.acme.subscribe("a", &receiver.url("/"), json!({"paused": true})).await;
+    rig.acme
+        .subscribe("a", &receiver.url("/"), json!({"paused": true}))
+        .await;
     rig.acme.publish("t").await;
     rig.advance(DAY as u64);
 
@@ -170,12 +201,18 @@ async fn after_a_night_asleep_signatures_are_right_at_once_and_deleting_goes_on_
 
     rig.step_wall_clock(8 * HOUR);
     rig.acme.publish("t").await;
-    assert_eq!(receiver.request(1).await.timestamp() as i64, rig.wall_time().0 / 1000);
+    assert_eq!(
+        receiver.request(1).await.timestamp() as i64,
+        rig.wall_time().0 / 1000
+    );
 
     until_metric(&rig.operator, "clock_trusted", 0.0).await;
     rig.advance(10);
     until_metric(&rig.operator, "clock_offset_seconds", 0.0).await;
-    assert_eq!(time(&publish(&rig.acme).await["receivedAt"]), rig.wall_time());
+    assert_eq!(
+        time(&publish(&rig.acme).await["receivedAt"]),
+        rig.wall_time()
+    );
 
     rig.advance(HOUR as u64);
     until_metric(&rig.operator, "clock_trusted", 1.0).await;
@@ -188,7 +225,11 @@ async fn deleting_goes_on_after_a_long_leap_once_an_operator_confirms_the_time()
     let rig = Rig::start("").await;
     rig.acme.publish("t").await;
     lasting_leap(&rig, 40 * DAY).await;
-    let confirm = async |now: Time| rig.operator.post("/api/operator/clock", json!({"now": now})).await;
+    let confirm = async |now: Time| {
+        rig.operator
+            .post("/api/operator/clock", json!({"now": now}))
+            .await
+    };
 
     confirm(rig.now()).await.is_problem(409, "conflict");
     assert_eq!(rig.rows(PUBLISHED), 1);
@@ -207,7 +248,8 @@ async fn a_store_that_is_a_year_ahead_gets_right_times_filters_retries_and_reten
     rig.acme.publish("t").await;
     rig.acme.subscribe("a", &receiver.url("/"), json!({})).await;
 
-    // No clock of this server sees this as a leap, so the store is left as format 3 would have left it.
+    // No clock of this server sees this as a leap, so the store is left as format 3 would have left
+    // it.
     rig.advance(YEAR as u64);
     until_published(&rig, 0).await;
     let ahead = publish(&rig.acme).await;
@@ -220,7 +262,10 @@ async fn a_store_that_is_a_year_ahead_gets_right_times_filters_retries_and_reten
     place.run("UPDATE waiting SET retry_delay = NULL");
     let rig = Rig::on(std::sync::Arc::into_inner(place).unwrap(), start, SETTINGS).await;
 
-    assert_eq!(rig.acme.get("/api/audit/verify").await.is(200)["head"], head);
+    assert_eq!(
+        rig.acme.get("/api/audit/verify").await.is(200)["head"],
+        head
+    );
     receiver.reply(Reply::Status(204));
     let mut new = Vec::new();
     for _ in 0..2 {
@@ -230,15 +275,30 @@ async fn a_store_that_is_a_year_ahead_gets_right_times_filters_retries_and_reten
     }
     rig.acme.count_reaches("a", "success", 3).await;
     rig.until_read().await;
-    assert_eq!(rig.acme.get("/api/audit/verify").await.is(200)["valid"], true);
+    assert_eq!(
+        rig.acme.get("/api/audit/verify").await.is(200)["valid"],
+        true
+    );
 
-    let range = format!("since={}&until={}", start + Duration::from_secs(1), text(&new[1]["receivedAt"]));
+    let range = format!(
+        "since={}&until={}",
+        start + Duration::from_secs(1),
+        text(&new[1]["receivedAt"])
+    );
     for list in ["events", "audit"] {
         let found = rig.acme.list(&format!("/api/{list}?type=t&{range}")).await;
-        assert_eq!(column(&found, "sequence"), json!([new[0]["sequence"]]), "{list}");
+        assert_eq!(
+            column(&found, "sequence"),
+            json!([new[0]["sequence"]]),
+            "{list}"
+        );
     }
     assert_eq!(rig.acme.deliveries("a", &range).await.len(), 1);
-    let stored = rig.acme.get(&format!("/api/events/{}", ahead["sequence"])).await.is(200);
+    let stored = rig
+        .acme
+        .get(&format!("/api/events/{}", ahead["sequence"]))
+        .await
+        .is(200);
     assert_eq!(stored["receivedAt"], ahead["receivedAt"]);
 
     rig.advance(30 * DAY as u64);

@@ -16,14 +16,27 @@ struct Browser(Api);
 
 impl Browser {
     fn new(rig: &Rig) -> Self {
-        let api = rig.operator.anonymous().with("content-type", "application/x-www-form-urlencoded");
+        let api = rig
+            .operator
+            .anonymous()
+            .with("content-type", "application/x-www-form-urlencoded");
         Self(api.with("sec-fetch-site", "same-origin"))
     }
 
     #[track_caller]
     fn keeping(self, answer: &Answer) -> Self {
         assert_eq!(answer.status, 303, "{}", answer.text);
-        Self(self.0.with("cookie", answer.headers["set-cookie"].to_str().unwrap().split(';').next().unwrap()))
+        Self(
+            self.0.with(
+                "cookie",
+                answer.headers["set-cookie"]
+                    .to_str()
+                    .unwrap()
+                    .split(';')
+                    .next()
+                    .unwrap(),
+            ),
+        )
     }
 
     /// A user of `acme`.
@@ -55,14 +68,30 @@ impl Browser {
     }
 
     async fn submit(&self, path: &str, fields: &[(&str, &str)]) -> Answer {
-        self.0.send(Method::POST, &format!("/console{path}"), serde_urlencoded::to_string(fields).unwrap()).await
+        self.0
+            .send(
+                Method::POST,
+                &format!("/console{path}"),
+                serde_urlencoded::to_string(fields).unwrap(),
+            )
+            .await
     }
 }
 
 /// A new session's `consoleUrl`, below the console's root.
 async fn link(rig: &Rig, role: &str) -> String {
-    let session = rig.operator.post("/api/organizations/acme/sessions", json!({"userId": "u", "role": role})).await;
-    text(&session["consoleUrl"]).split_once("/console").unwrap().1.into()
+    let session = rig
+        .operator
+        .post(
+            "/api/organizations/acme/sessions",
+            json!({"userId": "u", "role": role}),
+        )
+        .await;
+    text(&session["consoleUrl"])
+        .split_once("/console")
+        .unwrap()
+        .1
+        .into()
 }
 
 #[track_caller]

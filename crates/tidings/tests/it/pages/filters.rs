@@ -8,8 +8,13 @@ use crate::rig::{Events, Receiver, Reply, Rig, column, sequences};
 async fn the_type_filter_may_be_repeated_or_list_several_on_every_route() {
     let rig = Rig::start("").await;
     for name in ["a", "b.one", "b.two", "c", "x,y"] {
-        rig.operator.put(&format!("/api/event-types/{name}"), json!({"audit": true})).await.is(201);
-        rig.acme.emit(json!({"type": name, "data": "word", "recipients": ["u"]})).await;
+        rig.operator
+            .put(&format!("/api/event-types/{name}"), json!({"audit": true}))
+            .await
+            .is(201);
+        rig.acme
+            .emit(json!({"type": name, "data": "word", "recipients": ["u"]}))
+            .await;
     }
     rig.operator.key("acme", &["event:read"]).await;
     rig.until_read().await;
@@ -22,48 +27,87 @@ async fn the_type_filter_may_be_repeated_or_list_several_on_every_route() {
         ("type=x,y&type=a", &[1, 5]),
         ("type=*,a", &[1, 2, 3, 4, 5]),
     ] {
-        for list in ["events?", "feed?", "search?q=word&", "inbox?userId=u&", "audit?"] {
-            let mut found = sequences(&rig.acme.whole(&format!("/api/{list}{query}&limit=2")).await);
+        for list in [
+            "events?",
+            "feed?",
+            "search?q=word&",
+            "inbox?userId=u&",
+            "audit?",
+        ] {
+            let mut found =
+                sequences(&rig.acme.whole(&format!("/api/{list}{query}&limit=2")).await);
             found.reverse();
             assert_eq!(found, expected, "{list}{query}");
         }
         let mut stream = Events::open(&rig.acme, &format!("after=0&{query}")).await;
         assert_eq!(stream.sequences(expected.len()).await, expected, "{query}");
-        let export = rig.acme.get(&format!("/api/audit/export?{}", query.replace("type=", "action="))).await;
+        let export = rig
+            .acme
+            .get(&format!(
+                "/api/audit/export?{}",
+                query.replace("type=", "action=")
+            ))
+            .await;
         assert_eq!(export.text.lines().count(), expected.len(), "{query}");
     }
 
     for list in ["events?", "audit?", "search?q=created&"] {
-        let newest = async |types| sequences(&rig.acme.list(&format!("/api/{list}type={types}")).await).contains(&6);
+        let newest = async |types| {
+            sequences(&rig.acme.list(&format!("/api/{list}type={types}")).await).contains(&6)
+        };
         assert!(newest("*,system.key.*").await, "{list}");
         assert!(!newest("*,system.endpoint.*").await, "{list}");
     }
     let viewer = rig.operator.user("v", "viewer").await;
-    assert_eq!(sequences(&viewer.list("/api/events?type=a,system.*").await), [1]);
+    assert_eq!(
+        sequences(&viewer.list("/api/events?type=a,system.*").await),
+        [1]
+    );
     let too_many = Vec::from_iter((0..300).map(|number| format!("t{number}"))).join(",");
-    rig.acme.get(&format!("/api/events?type={too_many}")).await.is_invalid("type");
+    rig.acme
+        .get(&format!("/api/events?type={too_many}"))
+        .await
+        .is_invalid("type");
 }
 
 #[tokio::test]
 async fn a_star_that_is_no_wildcard_is_refused_with_what_to_write() {
-    let (rig, receiver) = (Rig::start("").await, Receiver::start(Reply::Status(204)).await);
+    let (rig, receiver) = (
+        Rig::start("").await,
+        Receiver::start(Reply::Status(204)).await,
+    );
     rig.acme.subscribe("a", &receiver.url("/"), json!({})).await;
     for (path, field, suggestion) in [
         ("events?type=invoice*", "type", "`invoice.*`"),
         ("feed?type=a,invoice.*.paid", "type", "`invoice.*`"),
         ("audit?action=*.created", "action", "name each type"),
-        ("webhooks/a/deliveries?eventType=invoice.*", "eventType", "in full"),
+        (
+            "webhooks/a/deliveries?eventType=invoice.*",
+            "eventType",
+            "in full",
+        ),
     ] {
-        let said = rig.acme.get(&format!("/api/{path}")).await.is_invalid(field);
+        let said = rig
+            .acme
+            .get(&format!("/api/{path}"))
+            .await
+            .is_invalid(field);
         assert!(said.contains(suggestion), "{path}: {said}");
     }
-    let said = rig.acme.patch("/api/webhooks/a", json!({"eventTypes": ["invoice*"]})).await.is_invalid("eventTypes");
+    let said = rig
+        .acme
+        .patch("/api/webhooks/a", json!({"eventTypes": ["invoice*"]}))
+        .await
+        .is_invalid("eventTypes");
     assert!(said.contains("write `invoice.*`"), "{said}");
 }
 
 #[tokio::test]
 async fn an_endpoints_filter_that_can_never_match_is_refused_with_a_suggestion() {
-    let (rig, receiver) = (Rig::start("").await, Receiver::start(Reply::Status(204)).await);
+    let (rig, receiver) = (
+        Rig::start("").await,
+        Receiver::start(Reply::Status(204)).await,
+    );
     let url = receiver.url("/");
     for (filter, suggestion) in [
         (json!({"/actor/emial": ["a"]}), "`/actor/email`"),
@@ -74,7 +118,10 @@ async fn an_endpoints_filter_that_can_never_match_is_refused_with_a_suggestion()
         (json!({"/actor": ["a"]}), "`/actor/id`"),
         (json!({"/resource": ["a"]}), "`/resource/id`"),
         (json!({"/subject/id": ["a"]}), "`/subject`"),
-        (json!({"/extensions/tenantId": ["a"]}), "`/extensions/tenantid`"),
+        (
+            json!({"/extensions/tenantId": ["a"]}),
+            "`/extensions/tenantid`",
+        ),
         (json!({"/extensions/actorid": ["a"]}), "`/actor/id`"),
         (json!({"/data/labels/*": ["a"]}), "`/data/labels`"),
         (json!({"/type": ["a", "invoice.*"]}), "eventTypes"),
@@ -84,20 +131,38 @@ async fn an_endpoints_filter_that_can_never_match_is_refused_with_a_suggestion()
         (json!({"/extensions/subject": ["a"]}), "`/subject`"),
         (json!({"/extensions/api_version": ["a"]}), "extrafields"),
         (json!({"/type": ["system.key.created"]}), "eventTypes"),
-        (json!({"/data/id": [1.234_567_890_123_456_7e29]}), "as strings"),
+        (
+            json!({"/data/id": [1.234_567_890_123_456_7e29]}),
+            "as strings",
+        ),
     ] {
-        let said = rig.acme.try_subscribe("a", &url, json!({"filter": filter})).await.is_invalid("filter");
+        let said = rig
+            .acme
+            .try_subscribe("a", &url, json!({"filter": filter}))
+            .await
+            .is_invalid("filter");
         assert!(said.contains(suggestion), "{filter}: {said}");
     }
     let possible = json!({"/resource": [null], "/resource/region": ["eu"], "/actor/email": [null], "/data/a*b": ["*"]});
-    rig.acme.subscribe("a", &url, json!({"filter": possible})).await;
+    rig.acme
+        .subscribe("a", &url, json!({"filter": possible}))
+        .await;
 }
 
 #[tokio::test]
 async fn a_stored_filter_or_rule_that_can_never_match_still_loads_and_can_be_sent_back() {
-    let (rig, receiver) = (Rig::start("").await, Receiver::start(Reply::Status(204)).await);
+    let (rig, receiver) = (
+        Rig::start("").await,
+        Receiver::start(Reply::Status(204)).await,
+    );
     rig.acme.subscribe("a", &receiver.url("/"), json!({})).await;
-    rig.operator.put("/api/event-types/t", json!({"schema": {"additionalProperties": false}})).await.is(201);
+    rig.operator
+        .put(
+            "/api/event-types/t",
+            json!({"schema": {"additionalProperties": false}}),
+        )
+        .await
+        .is(201);
     rig.place.run(
         r#"UPDATE endpoints SET event_filter = '{"/actor/emial": ["a"]}';
            UPDATE event_types SET notify = '{"recipients": ["/absent", "/all/*/id"]}'"#,
@@ -105,19 +170,46 @@ async fn a_stored_filter_or_rule_that_can_never_match_still_loads_and_can_be_sen
     let rig = rig.restart("").await;
 
     let endpoint = rig.acme.endpoint("a").await;
-    assert_eq!(rig.acme.edit("a", endpoint).await["filter"], json!({"/actor/emial": ["a"]}));
+    assert_eq!(
+        rig.acme.edit("a", endpoint).await["filter"],
+        json!({"/actor/emial": ["a"]})
+    );
     let event_type = rig.operator.get("/api/event-types/t").await.is(200);
-    rig.operator.put("/api/event-types/t", event_type).await.is(200);
+    rig.operator
+        .put("/api/event-types/t", event_type)
+        .await
+        .is(200);
 }
 
 #[tokio::test]
 async fn an_endpoints_filter_on_an_array_matches_if_one_of_its_elements_does() {
-    let (rig, receiver) = (Rig::start("").await, Receiver::start(Reply::Status(204)).await);
-    rig.acme.subscribe("a", &receiver.url("/"), json!({"filter": {"/data/labels": ["bug", 7]}})).await;
-    let labels = [json!(["ui", "bug"]), json!([7.0]), json!("bug"), json!(["ui", ["bug"], "7"]), json!([])];
-    let events = labels.iter().map(|labels| json!({"type": "t", "data": {"labels": labels}})).collect();
+    let (rig, receiver) = (
+        Rig::start("").await,
+        Receiver::start(Reply::Status(204)).await,
+    );
+    rig.acme
+        .subscribe(
+            "a",
+            &receiver.url("/"),
+            json!({"filter": {"/data/labels": ["bug", 7]}}),
+        )
+        .await;
+    let labels = [
+        json!(["ui", "bug"]),
+        json!([7.0]),
+        json!("bug"),
+        json!(["ui", ["bug"], "7"]),
+        json!([]),
+    ];
+    let events = labels
+        .iter()
+        .map(|labels| json!({"type": "t", "data": {"labels": labels}}))
+        .collect();
     let answer = rig.acme.post("/api/events", events).await.is(202);
-    assert_eq!(column(answer["data"].as_array().unwrap(), "deliveries"), json!([1, 1, 1, 0, 0]));
+    assert_eq!(
+        column(answer["data"].as_array().unwrap(), "deliveries"),
+        json!([1, 1, 1, 0, 0])
+    );
 }
 
 #[tokio::test]
@@ -154,9 +246,22 @@ async fn a_recipient_that_the_types_schema_rules_out_is_refused_with_a_suggestio
         assert!(said.contains(suggestion), "{recipient}: {said}");
     }
 
-    let possible = ["/assignee/id", "/watchers/0/id", "/mentions", "/extra/any/thing"];
-    put(json!({"schema": closed, "notify": {"recipients": possible}})).await.is(201);
-    put(json!({"notify": {"recipients": ["/absent"]}})).await.is_invalid("notify.recipients");
-    put(json!({"schema": {"type": "string"}})).await.is_invalid("notify.recipients");
-    put(json!({"schema": open, "notify": {"recipients": ["/undeclared", "/data/object/owner"]}})).await.is(200);
+    let possible = [
+        "/assignee/id",
+        "/watchers/0/id",
+        "/mentions",
+        "/extra/any/thing",
+    ];
+    put(json!({"schema": closed, "notify": {"recipients": possible}}))
+        .await
+        .is(201);
+    put(json!({"notify": {"recipients": ["/absent"]}}))
+        .await
+        .is_invalid("notify.recipients");
+    put(json!({"schema": {"type": "string"}}))
+        .await
+        .is_invalid("notify.recipients");
+    put(json!({"schema": open, "notify": {"recipients": ["/undeclared", "/data/object/owner"]}}))
+        .await
+        .is(200);
 }

@@ -20,7 +20,10 @@ async fn publish_on_both(nodes: &[Rig; 2], each: usize) {
 #[ignore = "needs PostgreSQL"]
 async fn order_holds_while_two_nodes_publish_and_one_leaves() {
     let (nodes, receiver) = (two_nodes().await, Receiver::start(Reply::Status(204)).await);
-    nodes[0].acme.subscribe("a", &receiver.url("/"), json!({"ordered": true})).await;
+    nodes[0]
+        .acme
+        .subscribe("a", &receiver.url("/"), json!({"ordered": true}))
+        .await;
     publish_on_both(&nodes, 50).await;
     receiver.wait_for(100).await;
     receiver.reply(Reply::Status(500));
@@ -35,14 +38,20 @@ async fn order_holds_while_two_nodes_publish_and_one_leaves() {
     receiver.reply(Reply::Status(204));
     third.advance(33);
     third.acme.count_reaches("a", "success", 180).await;
-    assert_eq!(receiver.sequences(), Vec::from_iter((2..=102).chain(102..=181)));
+    assert_eq!(
+        receiver.sequences(),
+        Vec::from_iter((2..=102).chain(102..=181))
+    );
 }
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn rates_count_over_what_two_nodes_publish() {
     let (nodes, receiver) = (two_nodes().await, Receiver::start(Reply::Status(204)).await);
-    nodes[0].acme.subscribe("a", &receiver.url("/"), json!({"rateLimitPerSecond": 10})).await;
+    nodes[0]
+        .acme
+        .subscribe("a", &receiver.url("/"), json!({"rateLimitPerSecond": 10}))
+        .await;
     publish_on_both(&nodes, 10).await;
     let one_in_each = async |milliseconds| {
         for _ in 0..3 {
@@ -58,9 +67,20 @@ async fn rates_count_over_what_two_nodes_publish() {
     one_in_each(100).await;
     assert_eq!(receiver.count(), 4);
 
-    nodes[1].operator.put("/api/plans/slow", json!({"deliveriesPerMinute": 60})).await.is(201);
-    nodes[1].operator.put("/api/organizations/acme", json!({"planId": "slow"})).await.is(200);
-    nodes[0].acme.edit("a", json!({"rateLimitPerSecond": null})).await;
+    nodes[1]
+        .operator
+        .put("/api/plans/slow", json!({"deliveriesPerMinute": 60}))
+        .await
+        .is(201);
+    nodes[1]
+        .operator
+        .put("/api/organizations/acme", json!({"planId": "slow"}))
+        .await
+        .is(200);
+    nodes[0]
+        .acme
+        .edit("a", json!({"rateLimitPerSecond": null}))
+        .await;
     receiver.wait_for(5).await;
     one_in_each(1000).await;
     assert_eq!(receiver.count(), 8);
@@ -73,12 +93,32 @@ async fn either_node_may_be_asked_to_resend_replay_or_test() {
     let _receiver = nodes[0].receiver("a", Reply::Status(204)).await;
     nodes[0].acme.publish("t").await;
     for (node, attempts) in nodes.iter().zip([1, 3]) {
-        node.acme.resend("a", &node.acme.delivery("a", "success", attempts).await).await.is(202);
+        node.acme
+            .resend("a", &node.acme.delivery("a", "success", attempts).await)
+            .await
+            .is(202);
         node.acme.delivery("a", "success", attempts + 1).await;
-        assert_eq!(node.acme.replayed(&node.acme.start_replay("a", json!({"include": ["success"]})).await).await, 1);
+        assert_eq!(
+            node.acme
+                .replayed(
+                    &node
+                        .acme
+                        .start_replay("a", json!({"include": ["success"]}))
+                        .await
+                )
+                .await,
+            1
+        );
     }
-    for (node, status) in nodes.iter().cycle().zip([200, 200, 200, 200, 200, 200, 429, 429]) {
-        node.acme.post("/api/webhooks/a/test", json!({})).await.is(status);
+    for (node, status) in nodes
+        .iter()
+        .cycle()
+        .zip([200, 200, 200, 200, 200, 200, 429, 429])
+    {
+        node.acme
+            .post("/api/webhooks/a/test", json!({}))
+            .await
+            .is(status);
     }
 }
 

@@ -1,4 +1,5 @@
-//! What has a meaning only with PostgreSQL. `cargo test-postgres` runs these, and all the others too.
+//! What has a meaning only with PostgreSQL. `cargo test-postgres` runs these, and all the others
+//! too.
 
 mod connecting;
 mod controls;
@@ -22,7 +23,10 @@ async fn until_shared_by(place: &Place, nodes: u32) {
         "SELECT COUNT(*) = {nodes} AND SUM(held) = 64 AND MAX(held) - MIN(held) <= 1
          FROM (SELECT bit_count(partitions::bit(64)) AS held FROM nodes) AS shares"
     );
-    eventually("even shares", async || (place.database().query(&sql).unwrap() == "t").then_some(())).await;
+    eventually("even shares", async || {
+        (place.database().query(&sql).unwrap() == "t").then_some(())
+    })
+    .await;
 }
 
 async fn two_nodes() -> [Rig; 2] {
@@ -36,7 +40,9 @@ async fn two_nodes() -> [Rig; 2] {
 async fn customers(operator: &Api, count: usize, receiver: &Receiver) {
     for number in 0..count {
         let organization = operator.organization(&format!("o{number}")).await;
-        organization.subscribe("a", &receiver.url("/"), json!({})).await;
+        organization
+            .subscribe("a", &receiver.url("/"), json!({}))
+            .await;
     }
 }
 
@@ -46,7 +52,11 @@ fn within(operator: &Api, number: usize) -> Api {
 
 /// The events' ids, sorted, with any that came twice.
 fn arrived(receiver: &Receiver) -> Vec<String> {
-    let mut ids: Vec<_> = receiver.received().iter().map(|request| text(&request.json()["id"]).to_owned()).collect();
+    let mut ids: Vec<_> = receiver
+        .received()
+        .iter()
+        .map(|request| text(&request.json()["id"]).to_owned())
+        .collect();
     ids.sort();
     ids
 }

@@ -16,7 +16,10 @@ async fn is_held(node: &Process) -> bool {
 }
 
 async fn until_held(node: &Process, expected: bool) {
-    eventually("the hold to change", async || (is_held(node).await == expected).then_some(())).await;
+    eventually("the hold to change", async || {
+        (is_held(node).await == expected).then_some(())
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -26,7 +29,11 @@ async fn a_failover_a_full_vacuum_and_pg_upgrade_are_no_restore() {
     let (installation, node) = start_on(primary.database().unwrap()).await;
     let first = node.demo().emit(json!({"type": "t"})).await;
     node.kill().await;
-    installation.0.database().query("VACUUM (FULL, FREEZE)").unwrap();
+    installation
+        .0
+        .database()
+        .query("VACUUM (FULL, FREEZE)")
+        .unwrap();
 
     let mut standby = primary.standby().unwrap();
     standby.catch_up_with(&primary).unwrap();
@@ -42,7 +49,8 @@ async fn a_failover_a_full_vacuum_and_pg_upgrade_are_no_restore() {
     assert_eq!(node.demo().emit(json!({"type": "t"})).await, first + 1);
 }
 
-/// Fresh servers give out the same OIDs and transaction ids each time, as those of a monthly drill do.
+/// Fresh servers give out the same OIDs and transaction ids each time, as those of a monthly drill
+/// do.
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn each_generation_of_a_dump_is_held_even_on_servers_that_are_set_up_alike() {
@@ -55,7 +63,10 @@ async fn each_generation_of_a_dump_is_held_even_on_servers_that_are_set_up_alike
         }
         let (installation, node) = start_on(database).await;
         assert_eq!(is_held(&node).await, generation > 0);
-        node.operator.post("/api/operator/resume", json!({})).await.is(200);
+        node.operator
+            .post("/api/operator/resume", json!({}))
+            .await
+            .is(200);
         node.terminate().await;
         node.exit_status().await;
         installation.0.database().dump_to(dump.path()).unwrap();
@@ -71,17 +82,29 @@ async fn running_nodes_are_held_by_a_restore_under_them_and_resume_together() {
     database.dump_to(&dump).unwrap();
     let lost = nodes[0].demo().emit(json!({"type": "t"})).await;
     // A deadlock with a node's poll may undo the drop.
-    eventually("the drop", async || database.query("DROP SCHEMA tidings CASCADE").ok()).await;
+    eventually("the drop", async || {
+        database.query("DROP SCHEMA tidings CASCADE").ok()
+    })
+    .await;
     database.restore_from(&dump).unwrap();
     for node in &nodes {
         until_held(node, true).await;
     }
-    nodes[0].operator.post("/api/operator/resume", json!({})).await.is(200);
+    nodes[0]
+        .operator
+        .post("/api/operator/resume", json!({}))
+        .await
+        .is(200);
     until_held(&nodes[1], false).await;
     assert!(nodes[1].demo().emit(json!({"type": "t"})).await > lost);
 
-    Installation::success(&mut installation.command(&["restore", "--in-place", "--database-url", &database.url()]))
-        .await;
+    Installation::success(&mut installation.command(&[
+        "restore",
+        "--in-place",
+        "--database-url",
+        &database.url(),
+    ]))
+    .await;
     for node in &nodes {
         until_held(node, true).await;
     }
@@ -94,14 +117,24 @@ async fn sequences_that_are_behind_their_tables_are_repaired_at_the_start() {
     let (installation, node) = start_on(Database::required().unwrap()).await;
     let fill = async |node: &Process, name: &str| {
         let organization = node.operator.organization(name).await;
-        organization.put(&format!("/api/plans/{name}"), json!({})).await.is(201);
-        organization.put("/api/resources/r", json!({})).await.is(201);
-        organization.subscribe("a", "http://127.0.0.1:1/", json!({"paused": true})).await;
+        organization
+            .put(&format!("/api/plans/{name}"), json!({}))
+            .await
+            .is(201);
+        organization
+            .put("/api/resources/r", json!({}))
+            .await
+            .is(201);
+        organization
+            .subscribe("a", "http://127.0.0.1:1/", json!({"paused": true}))
+            .await;
         organization.publish("t").await;
         node.operator.key(name, &["event:read"]).await;
     };
     fill(&node, "before").await;
     node.kill().await;
-    installation.0.run("SELECT setval(oid, 1, false) FROM pg_class WHERE relkind = 'S'");
+    installation
+        .0
+        .run("SELECT setval(oid, 1, false) FROM pg_class WHERE relkind = 'S'");
     fill(&installation.start(&["--dev"]).await, "after").await;
 }

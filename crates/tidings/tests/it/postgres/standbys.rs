@@ -16,11 +16,15 @@ async fn a_node_whose_database_comes_back_as_a_standby_is_not_ready_until_it_fin
     let installation = Installation(Place::on(Some(first.database().unwrap())));
     let second = first.standby().unwrap();
     let name = &installation.0.database().name;
-    let url = format!("postgres://postgres@127.0.0.1:{},127.0.0.1:{}/{name}", first.port, second.port);
+    let url = format!(
+        "postgres://postgres@127.0.0.1:{},127.0.0.1:{}/{name}",
+        first.port, second.port
+    );
     let node = installation.start(&["--dev", "--database-url", &url]).await;
     let receiver = Receiver::start(Reply::Status(204)).await;
     let demo = node.demo();
-    demo.subscribe("a", &receiver.url("/"), serde_json::json!({})).await;
+    demo.subscribe("a", &receiver.url("/"), serde_json::json!({}))
+        .await;
     demo.publish("t").await;
     demo.count_reaches("a", "success", 1).await;
 
@@ -47,8 +51,14 @@ async fn a_start_passes_over_a_standby_however_the_hosts_are_listed() {
     let standby = primary.standby().unwrap();
     let name = &installation.0.database().name;
 
-    let listed = format!("postgres://postgres@127.0.0.1:{},127.0.0.1:{}/{name}", standby.port, primary.port);
-    let in_query = format!("postgres:///{name}?user=postgres&port={},{}", standby.port, primary.port);
+    let listed = format!(
+        "postgres://postgres@127.0.0.1:{},127.0.0.1:{}/{name}",
+        standby.port, primary.port
+    );
+    let in_query = format!(
+        "postgres:///{name}?user=postgres&port={},{}",
+        standby.port, primary.port
+    );
     for url in [
         format!("{listed}?target_session_attrs=any"),
         format!("{listed}?target_session_attrs=read-write"),
@@ -61,7 +71,8 @@ async fn a_start_passes_over_a_standby_however_the_hosts_are_listed() {
     }
 
     let only_standby = format!("postgres://postgres@127.0.0.1:{}/{name}", standby.port);
-    let said = Installation::refusal(&mut installation.serve(&["--database-url", &only_standby])).await;
+    let said =
+        Installation::refusal(&mut installation.serve(&["--database-url", &only_standby])).await;
     assert!(said.contains("it is a standby"), "{said}");
 }
 
@@ -71,7 +82,10 @@ async fn a_node_that_can_read_but_cannot_renew_its_lease_is_not_ready() {
     let installation = Installation::new();
     let node = installation.start(&[]).await;
     let blocker = session(installation.0.database()).await;
-    blocker.batch_execute("BEGIN; LOCK tidings.nodes IN EXCLUSIVE MODE").await.unwrap();
+    blocker
+        .batch_execute("BEGIN; LOCK tidings.nodes IN EXCLUSIVE MODE")
+        .await
+        .unwrap();
     until_readiness_is(&node, 503).await;
     blocker.batch_execute("ROLLBACK").await.unwrap();
     until_readiness_is(&node, 200).await;

@@ -18,13 +18,23 @@ const NO_TLS: &str = "server does not support TLS";
 
 /// `tidings serve` on the installation's database, whose home is the installation's directory.
 ///
-/// `settings` are separated by spaces. Those that begin with `PG` are variables, and the others go in the URL.
+/// `settings` are separated by spaces. Those that begin with `PG` are variables, and the others go
+/// in the URL.
 fn serve(installation: &Installation, settings: &str) -> Command {
-    let (variables, parameters): (Vec<_>, Vec<_>) = settings.split(' ').partition(|word| word.starts_with("PG"));
-    let url = format!("{}?password=hunter2&{}", installation.0.database().url(), parameters.join("&"));
+    let (variables, parameters): (Vec<_>, Vec<_>) =
+        settings.split(' ').partition(|word| word.starts_with("PG"));
+    let url = format!(
+        "{}?password=hunter2&{}",
+        installation.0.database().url(),
+        parameters.join("&")
+    );
     let mut command = installation.serve(&["--database-url", &url]);
     command.env("HOME", installation.path(""));
-    command.envs(variables.iter().map(|variable| variable.split_once('=').unwrap()));
+    command.envs(
+        variables
+            .iter()
+            .map(|variable| variable.split_once('=').unwrap()),
+    );
     command
 }
 
@@ -36,14 +46,21 @@ async fn expect(installation: &Installation, cases: &[(&str, &str)]) {
             STARTS => installation.spawn(&mut command).await.output(),
             _ => Installation::refusal(&mut command).await,
         };
-        assert!(said.contains(expected) && !said.contains("hunter2"), "{settings}: {said}");
+        assert!(
+            said.contains(expected) && !said.contains("hunter2"),
+            "{settings}: {said}"
+        );
     }
 }
 
 /// Writes a client's certificate and its key to one file.
 fn save_client_certificate(installation: &Installation, authority: &Authority) {
     let (certificate, key) = authority.issue("known");
-    fs::write(installation.path("client.pem"), certificate.pem() + &key.serialize_pem()).unwrap();
+    fs::write(
+        installation.path("client.pem"),
+        certificate.pem() + &key.serialize_pem(),
+    )
+    .unwrap();
 }
 
 #[tokio::test]
@@ -56,7 +73,10 @@ async fn nothing_that_asks_for_tls_reaches_a_server_without_it() {
 
     let cases = [
         ("sslrootcert=absent.pem", "sslrootcert absent.pem"),
-        ("sslmode=prefer sslrootcert=absent.pem", "sslrootcert absent.pem"),
+        (
+            "sslmode=prefer sslrootcert=absent.pem",
+            "sslrootcert absent.pem",
+        ),
         ("PGSSLROOTCERT=absent.pem", "PGSSLROOTCERT absent.pem"),
         ("sslrootcert=", "sslrootcert is empty"),
         ("sslrootcert=ca.pem", NO_TLS),
@@ -76,11 +96,20 @@ async fn nothing_that_asks_for_tls_reaches_a_server_without_it() {
         ("channel_binding=require", "channel binding"),
         ("PGCHANNELBINDING=require", "channel binding"),
         ("PGSSLNEGOTIATION=direct", "PGSSLNEGOTIATION=direct needs"),
-        ("sslrootcert=ca.pem PGSSLMODE=disable", "PGSSLMODE is disable"),
+        (
+            "sslrootcert=ca.pem PGSSLMODE=disable",
+            "PGSSLMODE is disable",
+        ),
         ("ssl=true sslmode=disable", "ssl asks for TLS"),
-        ("sslmode=disable PGSSLMODE=require PGSSLROOTCERT=absent.pem", STARTS),
+        (
+            "sslmode=disable PGSSLMODE=require PGSSLROOTCERT=absent.pem",
+            STARTS,
+        ),
         ("PGSSLMODE=prefer PGREQUIRESSL=1", STARTS),
-        ("PGSSLMODE= PGSSLROOTCERT= PGSERVICE= requiressl=0 gssencmode=disable sslcompression=0", STARTS),
+        (
+            "PGSSLMODE= PGSSLROOTCERT= PGSERVICE= requiressl=0 gssencmode=disable sslcompression=0",
+            STARTS,
+        ),
     ];
     expect(&installation, &cases).await;
 }
@@ -90,7 +119,11 @@ async fn what_cannot_be_honoured_is_refused_by_name_for_every_url() {
     let installation = Installation::on_sqlite();
     // No connection is tried, and the directory does not exist.
     let url = "postgres:///app?host=/nonexistent&password=hunter2";
-    let commands = [["serve", "--database-url"], ["serve", "--outbox-url"], ["copy", "--to"]];
+    let commands = [
+        ["serve", "--database-url"],
+        ["serve", "--outbox-url"],
+        ["copy", "--to"],
+    ];
     for (parameter, variable, value) in [
         ("sslrootcert", Some("PGSSLROOTCERT"), "absent.pem"),
         ("sslcert", Some("PGSSLCERT"), "absent.pem"),
@@ -102,7 +135,11 @@ async fn what_cannot_be_honoured_is_refused_by_name_for_every_url() {
         ("sslcertmode", Some("PGSSLCERTMODE"), "require"),
         ("sslcompression", Some("PGSSLCOMPRESSION"), "1"),
         ("sslkeylogfile", None, "keys"),
-        ("ssl_max_protocol_version", Some("PGSSLMAXPROTOCOLVERSION"), "TLSv1.1"),
+        (
+            "ssl_max_protocol_version",
+            Some("PGSSLMAXPROTOCOLVERSION"),
+            "TLSv1.1",
+        ),
         ("gssencmode", Some("PGGSSENCMODE"), "require"),
         ("require_auth", Some("PGREQUIREAUTH"), "scram-sha-256"),
         ("requirepeer", Some("PGREQUIREPEER"), "postgres"),
@@ -110,16 +147,24 @@ async fn what_cannot_be_honoured_is_refused_by_name_for_every_url() {
     ] {
         for [command, flag] in commands {
             let with_parameter = format!("{url}&{parameter}={value}");
-            let mut attempts = vec![(parameter, installation.command(&[command, flag, &with_parameter]))];
+            let mut attempts = vec![(
+                parameter,
+                installation.command(&[command, flag, &with_parameter]),
+            )];
             if let Some(variable) = variable {
                 let mut with_variable = installation.command(&[command, flag, url]);
                 with_variable.env(variable, value);
                 attempts.push((variable, with_variable));
             }
             for (name, mut attempt) in attempts {
-                attempt.env("HOME", installation.path("")).env("TIDINGS_LISTEN", "127.0.0.1:0");
+                attempt
+                    .env("HOME", installation.path(""))
+                    .env("TIDINGS_LISTEN", "127.0.0.1:0");
                 let said = Installation::refusal(&mut attempt).await;
-                assert!(said.contains(name) && said.contains(flag) && !said.contains("hunter2"), "{name}: {said}");
+                assert!(
+                    said.contains(name) && said.contains(flag) && !said.contains("hunter2"),
+                    "{name}: {said}"
+                );
             }
         }
     }
@@ -134,48 +179,88 @@ async fn variables_and_default_files_decide_what_is_checked_and_shown() {
         ("server.crt", certificate.pem()),
         ("server.key", key.serialize_pem()),
         ("root.crt", fs::read_to_string(authority.path()).unwrap()),
-        ("pg_hba.conf", "hostssl all postgres all trust\nhostssl all known all trust clientcert=verify-ca".into()),
+        (
+            "pg_hba.conf",
+            "hostssl all postgres all trust\nhostssl all known all trust clientcert=verify-ca"
+                .into(),
+        ),
     ];
     let files = files.each_ref().map(|(name, text)| (*name, text.as_str()));
     // With TLS 1.2, OpenSSL takes a client's key only if it is on the server's curve.
-    let settings =
-        ["ssl=on", "ssl_ca_file=root.crt", "ssl_max_protocol_version=TLSv1.2", "ssl_ecdh_curve=secp384r1", "fsync=off"];
+    let settings = [
+        "ssl=on",
+        "ssl_ca_file=root.crt",
+        "ssl_max_protocol_version=TLSv1.2",
+        "ssl_ecdh_curve=secp384r1",
+        "fsync=off",
+    ];
     let postgres = Postgres::start(&settings, &files).unwrap();
     let installation = Installation(Place::on(Some(postgres.database().unwrap())));
-    installation.0.database().query("CREATE ROLE known LOGIN SUPERUSER").unwrap();
+    installation
+        .0
+        .database()
+        .query("CREATE ROLE known LOGIN SUPERUSER")
+        .unwrap();
     fs::copy(authority.path(), installation.path("ours.pem")).unwrap();
     fs::copy(stranger.path(), installation.path("theirs.pem")).unwrap();
     save_client_certificate(&installation, &authority);
 
     let cases = [
         ("sslrootcert=theirs.pem", "against sslrootcert theirs.pem"),
-        ("sslmode=prefer PGSSLROOTCERT=theirs.pem", "against PGSSLROOTCERT theirs.pem"),
+        (
+            "sslmode=prefer PGSSLROOTCERT=theirs.pem",
+            "against PGSSLROOTCERT theirs.pem",
+        ),
         ("sslrootcert=ours.pem PGSSLROOTCERT=theirs.pem", STARTS),
-        ("sslrootcert=ours.pem PGSSLMODE=verify-full", "not valid for name"),
-        ("sslrootcert=ours.pem sslmode=verify-full ssl=true", "not valid for name"),
+        (
+            "sslrootcert=ours.pem PGSSLMODE=verify-full",
+            "not valid for name",
+        ),
+        (
+            "sslrootcert=ours.pem sslmode=verify-full ssl=true",
+            "not valid for name",
+        ),
         ("ssl_min_protocol_version=TLSv1.3", "ProtocolVersion"),
         ("PGSSLMINPROTOCOLVERSION=TLSv1.3", "ProtocolVersion"),
         ("ssl_min_protocol_version=TLSv1.2 sslsni=0", STARTS),
-        ("user=known PGSSLCERT=client.pem PGSSLKEY=client.pem", STARTS),
+        (
+            "user=known PGSSLCERT=client.pem PGSSLKEY=client.pem",
+            STARTS,
+        ),
     ];
     expect(&installation, &cases).await;
 
     fs::create_dir(installation.path(".postgresql")).unwrap();
     let make_default = |source: &str, name: &str| {
-        fs::copy(installation.path(source), installation.path(".postgresql").join(name)).unwrap();
+        fs::copy(
+            installation.path(source),
+            installation.path(".postgresql").join(name),
+        )
+        .unwrap();
     };
     make_default("theirs.pem", "root.crt");
-    let cases = [("", "root.crt"), ("sslmode=require", "root.crt"), ("sslrootcert=ours.pem", STARTS)];
+    let cases = [
+        ("", "root.crt"),
+        ("sslmode=require", "root.crt"),
+        ("sslrootcert=ours.pem", STARTS),
+    ];
     expect(&installation, &cases).await;
 
     make_default("ours.pem", "root.crt");
     make_default("client.pem", "postgresql.crt");
     make_default("client.pem", "postgresql.key");
-    let cases = [("user=known sslmode=verify-ca", STARTS), ("user=known sslcertmode=disable", "client certificate")];
+    let cases = [
+        ("user=known sslmode=verify-ca", STARTS),
+        ("user=known sslcertmode=disable", "client certificate"),
+    ];
     expect(&installation, &cases).await;
 
     make_default("ours.pem", "root.crl");
-    expect(&installation, &[("sslmode=verify-ca", "root.crl is not supported")]).await;
+    expect(
+        &installation,
+        &[("sslmode=verify-ca", "root.crl is not supported")],
+    )
+    .await;
 }
 
 #[tokio::test]
@@ -184,12 +269,16 @@ async fn direct_negotiation_names_its_protocol_and_an_address_alone_is_checked()
     let installation = Installation::new();
     let authority = Authority::new();
     let (certificate, key) = authority.issue("127.0.0.1");
-    let mut config = ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
-        .with_safe_default_protocol_versions()
-        .unwrap()
-        .with_no_client_auth()
-        .with_single_cert(vec![certificate.into()], PrivateKeyDer::Pkcs8(key.serialize_der().into()))
-        .unwrap();
+    let mut config =
+        ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_no_client_auth()
+            .with_single_cert(
+                vec![certificate.into()],
+                PrivateKeyDer::Pkcs8(key.serialize_der().into()),
+            )
+            .unwrap();
     config.alpn_protocols = vec![b"postgresql".into()];
     let acceptor = TlsAcceptor::from(Arc::new(config));
 
@@ -213,6 +302,14 @@ async fn direct_negotiation_names_its_protocol_and_an_address_alone_is_checked()
 
     let name = &installation.0.database().name;
     let place = format!("postgres:///{name}?user=postgres&hostaddr=127.0.0.1&port={front_port}");
-    let url = format!("{place}&sslmode=verify-full&sslrootcert={}&sslnegotiation=direct", authority.path());
-    installation.start(&["--dev", "--database-url", &url]).await.demo().publish("t").await;
+    let url = format!(
+        "{place}&sslmode=verify-full&sslrootcert={}&sslnegotiation=direct",
+        authority.path()
+    );
+    installation
+        .start(&["--dev", "--database-url", &url])
+        .await
+        .demo()
+        .publish("t")
+        .await;
 }

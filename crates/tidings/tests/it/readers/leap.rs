@@ -55,7 +55,14 @@ async fn every_reader_and_id_works_on_both_sides_of_a_leap() {
             let found = rig.acme.whole(&format!("/api/{list}&limit=1")).await;
             assert_eq!(sequences(&found), [after, before], "{list}");
         }
-        assert_eq!(sequences(&rig.acme.whole("/api/events?after=0&subject=s&limit=1").await), [before, after]);
+        assert_eq!(
+            sequences(
+                &rig.acme
+                    .whole("/api/events?after=0&subject=s&limit=1")
+                    .await
+            ),
+            [before, after]
+        );
         assert_eq!(rig.acme.list("/api/search?q=absent").await.len(), 0);
         assert_eq!(rig.acme.get("/api/audit/verify").await["valid"], true);
         let other = rig.operator.with("x-organization-id", "other");
@@ -63,7 +70,13 @@ async fn every_reader_and_id_works_on_both_sides_of_a_leap() {
 
         let item = rig.acme.list("/api/inbox?userId=u").await.remove(0);
         let item_path = format!("/api/inbox/{}?userId=u", text(&item["id"]));
-        assert_eq!(rig.acme.patch(&item_path, json!({"read": true})).await.is(200)["sequence"], after);
+        assert_eq!(
+            rig.acme
+                .patch(&item_path, json!({"read": true}))
+                .await
+                .is(200)["sequence"],
+            after
+        );
         assert_eq!(rig.acme.get("/api/inbox?userId=u").await["unreadCount"], 1);
 
         rig.acme.count_reaches("a", "success", 2).await;
@@ -90,20 +103,41 @@ async fn a_position_before_or_inside_a_gap_expires_only_when_a_later_event_is_re
 
     let complete = [2_i64, 3, 1 << 32, (1 << 32) + 2, 1 << 33];
     for after in complete {
-        assert_eq!(rig.acme.list(&format!("/api/events?after={after}")).await.len(), 0);
+        assert_eq!(
+            rig.acme
+                .list(&format!("/api/events?after={after}"))
+                .await
+                .len(),
+            0
+        );
     }
-    rig.acme.get("/api/events?after=1").await.is_problem(410, "cursor_expired");
+    rig.acme
+        .get("/api/events?after=1")
+        .await
+        .is_problem(410, "cursor_expired");
 
     let later = rig.acme.emit(event()).await;
     for after in complete {
-        assert_eq!(sequences(&rig.acme.list(&format!("/api/events?after={after}")).await), [later]);
-        assert_eq!(Events::open(&rig.acme, &format!("after={after}")).await.sequences(1).await, [later]);
+        assert_eq!(
+            sequences(&rig.acme.list(&format!("/api/events?after={after}")).await),
+            [later]
+        );
+        assert_eq!(
+            Events::open(&rig.acme, &format!("after={after}"))
+                .await
+                .sequences(1)
+                .await,
+            [later]
+        );
     }
 
     rig.until_read().await;
     until_empty().await;
     for after in complete {
-        rig.acme.get(&format!("/api/events?after={after}")).await.is_problem(410, "cursor_expired");
+        rig.acme
+            .get(&format!("/api/events?after={after}"))
+            .await
+            .is_problem(410, "cursor_expired");
     }
 }
 
@@ -118,5 +152,10 @@ async fn a_readers_lag_counts_events_and_not_the_gap() {
     rig.acme.emit(event()).await;
     let rig = leap(rig, 1 << 32).await;
     rig.acme.emit(event()).await;
-    assert_eq!(rig.operator.metric(r#"reader_lag_events{reader="inbox"}"#).await, 2.0);
+    assert_eq!(
+        rig.operator
+            .metric(r#"reader_lag_events{reader="inbox"}"#)
+            .await,
+        2.0
+    );
 }

@@ -1,4 +1,5 @@
-//! Where a test's store is: in a directory, or under `cargo test-postgres` in a database of its own.
+//! Where a test's store is: in a directory, or under `cargo test-postgres` in a database of its
+//! own.
 
 use std::path::PathBuf;
 
@@ -18,7 +19,10 @@ impl Place {
     }
 
     pub fn on(postgres: Option<Database>) -> Self {
-        Self { directory: tempfile::tempdir().unwrap(), postgres }
+        Self {
+            directory: tempfile::tempdir().unwrap(),
+            postgres,
+        }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -31,12 +35,19 @@ impl Place {
 
     /// For a test that has no meaning on SQLite.
     pub fn database(&self) -> &Database {
-        self.postgres.as_ref().expect("this test needs PostgreSQL; run it with `cargo test-postgres`")
+        self.postgres
+            .as_ref()
+            .expect("this test needs PostgreSQL; run it with `cargo test-postgres`")
     }
 
     pub fn sqlite(&self) -> rusqlite::Connection {
         let connection = rusqlite::Connection::open(self.path("tidings-data/tidings.db")).unwrap();
-        connection.execute("ATTACH ?1 AS search", [self.path("tidings-data/tidings.search").to_str()]).unwrap();
+        connection
+            .execute(
+                "ATTACH ?1 AS search",
+                [self.path("tidings-data/tidings.search").to_str()],
+            )
+            .unwrap();
         connection
     }
 
@@ -44,7 +55,10 @@ impl Place {
         let behind = "SELECT COUNT(*) FROM streams AS s
             WHERE sequence > (SELECT MIN(sequence) FROM positions WHERE organization = s.organization)
             OR sequence > COALESCE((SELECT sequence FROM search_positions WHERE organization = s.organization), 0)";
-        eventually("the readers", async || (self.number(behind) == 0).then_some(())).await;
+        eventually("the readers", async || {
+            (self.number(behind) == 0).then_some(())
+        })
+        .await;
     }
 
     /// In SQL that both databases take.
@@ -71,18 +85,24 @@ impl Place {
     /// Whether the text is anywhere in the store.
     pub fn holds(&self, text: &str) -> bool {
         if let Some(database) = &self.postgres {
-            let (dump, hex) =
-                (database.dump().unwrap(), String::from_iter(text.bytes().map(|byte| format!("{byte:02x}"))));
+            let (dump, hex) = (
+                database.dump().unwrap(),
+                String::from_iter(text.bytes().map(|byte| format!("{byte:02x}"))),
+            );
             return dump.contains(text) || dump.contains(&hex);
         }
-        let read = |name| String::from_utf8_lossy(&std::fs::read(self.path(name)).unwrap()).into_owned();
-        read("tidings-data/tidings.db").contains(text) || read("tidings-data/tidings.db-wal").contains(text)
+        let read =
+            |name| String::from_utf8_lossy(&std::fs::read(self.path(name)).unwrap()).into_owned();
+        read("tidings-data/tidings.db").contains(text)
+            || read("tidings-data/tidings.db-wal").contains(text)
     }
 }
 
 /// A session of the test's own, which can hold a transaction open.
 pub async fn session(database: &Database) -> tokio_postgres::Client {
-    let (client, connection) = tokio_postgres::connect(&database.url(), tokio_postgres::NoTls).await.unwrap();
+    let (client, connection) = tokio_postgres::connect(&database.url(), tokio_postgres::NoTls)
+        .await
+        .unwrap();
     tokio::spawn(connection);
     client
 }

@@ -34,16 +34,25 @@ impl Installation {
     /// With an empty environment.
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_tidings"));
-        command.args(arguments).env_clear().current_dir(self.path("")).stdin(Stdio::null()).kill_on_drop(true);
+        command
+            .args(arguments)
+            .env_clear()
+            .current_dir(self.path(""))
+            .stdin(Stdio::null())
+            .kill_on_drop(true);
         command
     }
 
     /// `tidings serve` on a free port, with the tests' operator key.
     pub fn serve(&self, flags: &[&str]) -> Command {
         let mut command = self.command(&["serve", "--listen", "127.0.0.1:0"]);
-        command.args(flags).env("TIDINGS_OPERATOR_KEY", OPERATOR_KEY);
+        command
+            .args(flags)
+            .env("TIDINGS_OPERATOR_KEY", OPERATOR_KEY);
         if let Some(url) = self.0.url() {
-            command.env("TIDINGS_DATABASE_URL", url).env("TIDINGS_MASTER_KEY", MASTER_KEY);
+            command
+                .env("TIDINGS_DATABASE_URL", url)
+                .env("TIDINGS_MASTER_KEY", MASTER_KEY);
         }
         command
     }
@@ -51,9 +60,17 @@ impl Installation {
     /// As [`Installation::start`], after a shell has run `script`, such as `ulimit -n 256`.
     pub async fn start_after(&self, script: &str, flags: &[&str]) -> Process {
         let (serve, mut shell) = (self.serve(flags).into_std(), Command::new("/bin/sh"));
-        shell.args(["-c", &format!(r#"{script} && exec "$@""#), "sh"]).arg(serve.get_program()).args(serve.get_args());
-        shell.env_clear().envs(serve.get_envs().filter_map(|(name, value)| Some((name, value?))));
-        self.spawn(shell.current_dir(self.path("")).kill_on_drop(true)).await
+        shell
+            .args(["-c", &format!(r#"{script} && exec "$@""#), "sh"])
+            .arg(serve.get_program())
+            .args(serve.get_args());
+        shell.env_clear().envs(
+            serve
+                .get_envs()
+                .filter_map(|(name, value)| Some((name, value?))),
+        );
+        self.spawn(shell.current_dir(self.path("")).kill_on_drop(true))
+            .await
     }
 
     pub async fn start(&self, flags: &[&str]) -> Process {
@@ -62,15 +79,31 @@ impl Installation {
 
     /// Returns when it is listening.
     pub async fn spawn(&self, command: &mut Command) -> Process {
-        let (file, output) = tempfile::NamedTempFile::new_in(self.path("")).unwrap().keep().unwrap();
-        let mut child = command.stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap();
+        let (file, output) = tempfile::NamedTempFile::new_in(self.path(""))
+            .unwrap()
+            .keep()
+            .unwrap();
+        let mut child = command
+            .stdout(file.try_clone().unwrap())
+            .stderr(file)
+            .spawn()
+            .unwrap();
         let address = eventually("the server to listen", async || {
             let said = std::fs::read_to_string(&output).unwrap();
             assert!(child.try_wait().unwrap().is_none(), "it ended: {said}");
-            said.split_once("listening on http://")?.1.split_once(['\n', '"'])?.0.parse().ok()
+            said.split_once("listening on http://")?
+                .1
+                .split_once(['\n', '"'])?
+                .0
+                .parse()
+                .ok()
         })
         .await;
-        Process { operator: Api::operator(address), child, output }
+        Process {
+            operator: Api::operator(address),
+            child,
+            output,
+        }
     }
 
     /// What a command that must succeed says.
@@ -82,7 +115,10 @@ impl Installation {
 
     /// What a command that must fail says.
     pub async fn refusal(command: &mut Command) -> String {
-        let output = tokio::time::timeout(PATIENCE, command.output()).await.expect("it kept running").unwrap();
+        let output = tokio::time::timeout(PATIENCE, command.output())
+            .await
+            .expect("it kept running")
+            .unwrap();
         assert!(matches!(output.status.code(), Some(1 | 2)), "{output:?}");
         String::from_utf8(output.stderr).unwrap()
     }
@@ -119,10 +155,20 @@ impl Process {
 
     pub async fn signal(&self, name: &str) {
         let kill = format!("kill -{name} {}", self.child.id().unwrap());
-        assert!(Command::new("sh").args(["-c", &kill]).status().await.unwrap().success());
+        assert!(
+            Command::new("sh")
+                .args(["-c", &kill])
+                .status()
+                .await
+                .unwrap()
+                .success()
+        );
     }
 
     pub async fn exit_status(mut self) -> ExitStatus {
-        tokio::time::timeout(PATIENCE, self.child.wait()).await.expect("it kept running").unwrap()
+        tokio::time::timeout(PATIENCE, self.child.wait())
+            .await
+            .expect("it kept running")
+            .unwrap()
     }
 }

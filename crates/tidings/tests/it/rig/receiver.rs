@@ -31,7 +31,11 @@ pub struct Received {
 
 impl Received {
     pub fn header(&self, name: &str) -> &str {
-        self.headers.get(name).unwrap_or_else(|| panic!("no {name} header")).to_str().unwrap()
+        self.headers
+            .get(name)
+            .unwrap_or_else(|| panic!("no {name} header"))
+            .to_str()
+            .unwrap()
     }
 
     pub fn text(&self) -> &str {
@@ -49,7 +53,13 @@ impl Received {
     /// At the time that it was sent.
     pub fn is_signed_with(&self, secret: &str) -> bool {
         let then = UNIX_EPOCH + Duration::from_secs(self.timestamp());
-        standard::verify(&[VerifyingKey::from_secret(secret).unwrap()], &self.headers, &self.body, then).is_ok()
+        standard::verify(
+            &[VerifyingKey::from_secret(secret).unwrap()],
+            &self.headers,
+            &self.body,
+            then,
+        )
+        .is_ok()
     }
 }
 
@@ -82,13 +92,24 @@ impl Receiver {
 
     /// With a certificate for `name`. It answers 204.
     pub async fn start_tls(authority: &Authority, name: &str) -> Self {
-        Self::bind(([127, 0, 0, 1], 0).into(), Some(authority.acceptor(name)), Reply::Status(204)).await
+        Self::bind(
+            ([127, 0, 0, 1], 0).into(),
+            Some(authority.acceptor(name)),
+            Reply::Status(204),
+        )
+        .await
     }
 
     pub async fn bind(address: SocketAddr, tls: Option<TlsAcceptor>, reply: Reply) -> Self {
         let listener = TcpListener::bind(address).await.unwrap();
-        let state = Arc::new(State { received: Mutex::default(), reply: watch::Sender::new(reply) });
-        let (address, scheme) = (listener.local_addr().unwrap(), if tls.is_some() { "https" } else { "http" });
+        let state = Arc::new(State {
+            received: Mutex::default(),
+            reply: watch::Sender::new(reply),
+        });
+        let (address, scheme) = (
+            listener.local_addr().unwrap(),
+            if tls.is_some() { "https" } else { "http" },
+        );
         Self {
             address,
             scheme,
@@ -115,7 +136,10 @@ impl Receiver {
 
     /// Of the requests, as they came.
     pub fn sequences(&self) -> Vec<i64> {
-        self.received().iter().map(|request| request.header("x-tidings-sequence").parse().unwrap()).collect()
+        self.received()
+            .iter()
+            .map(|request| request.header("x-tidings-sequence").parse().unwrap())
+            .collect()
     }
 
     pub fn count(&self) -> usize {
@@ -124,7 +148,10 @@ impl Receiver {
 
     /// Waits for at least `count` requests, and returns all that came.
     pub async fn wait_for(&self, count: usize) -> Vec<Received> {
-        eventually(&format!("{count} requests"), async || (self.count() >= count).then(|| self.received())).await
+        eventually(&format!("{count} requests"), async || {
+            (self.count() >= count).then(|| self.received())
+        })
+        .await
     }
 
     /// Waits for the request with this number, from 1.
@@ -138,10 +165,19 @@ async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, state: Arc<Stat
     while let Ok((stream, peer)) = listener.accept().await {
         let (tls, state) = (tls.clone(), state.clone());
         connections.spawn(async move {
-            let (server, service) = (http1::Builder::new(), service_fn(|request| answer(&state, peer, request)));
+            let (server, service) = (
+                http1::Builder::new(),
+                service_fn(|request| answer(&state, peer, request)),
+            );
             match tls {
-                None => server.serve_connection(TokioIo::new(stream), service).await.ok(),
-                Some(tls) => server.serve_connection(TokioIo::new(tls.accept(stream).await.ok()?), service).await.ok(),
+                None => server
+                    .serve_connection(TokioIo::new(stream), service)
+                    .await
+                    .ok(),
+                Some(tls) => server
+                    .serve_connection(TokioIo::new(tls.accept(stream).await.ok()?), service)
+                    .await
+                    .ok(),
             }
         });
     }
@@ -159,17 +195,26 @@ async fn answer(
     let mut reply = replies.borrow().clone();
     // A sender that was killed leaves half a request.
     if let Ok(body) = body.collect().await {
-        let received = Received { peer, target: head.uri.to_string(), headers: head.headers, body: body.to_bytes() };
+        let received = Received {
+            peer,
+            target: head.uri.to_string(),
+            headers: head.headers,
+            body: body.to_bytes(),
+        };
         state.received.lock().unwrap().push(received);
     }
     loop {
         let response = match reply {
             Reply::Status(status) => Response::builder().status(status).body("".into()),
             Reply::Body(status, body) => Response::builder().status(status).body(body.into()),
-            Reply::Redirect(status, to) => Response::builder().status(status).header("location", to).body("".into()),
-            Reply::RetryAfter(status, wait) => {
-                Response::builder().status(status).header("retry-after", wait).body("".into())
-            }
+            Reply::Redirect(status, to) => Response::builder()
+                .status(status)
+                .header("location", to)
+                .body("".into()),
+            Reply::RetryAfter(status, wait) => Response::builder()
+                .status(status)
+                .header("retry-after", wait)
+                .body("".into()),
             Reply::Hang => {
                 replies.changed().await.unwrap();
                 reply = replies.borrow().clone();

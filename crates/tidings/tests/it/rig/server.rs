@@ -37,7 +37,8 @@ impl Stopped {
 }
 
 impl Rig {
-    /// `settings` is a configuration file. Unless it says otherwise, endpoints may use `http://` and 127.0.0.0/8.
+    /// `settings` is a configuration file. Unless it says otherwise, endpoints may use `http://`
+    /// and 127.0.0.0/8.
     pub async fn start(settings: &str) -> Self {
         Self::resolving(settings, None).await
     }
@@ -45,14 +46,28 @@ impl Rig {
     /// With a resolver in place of [`Rig::names`].
     pub async fn resolving(settings: &str, resolver: Option<Arc<dyn Resolve>>) -> Self {
         let time = ManualTime::new(START.parse::<jiff::Timestamp>().unwrap().into());
-        let rig = Self::open(settings, Place::new().into(), time, Arc::default(), resolver).await;
+        let rig = Self::open(
+            settings,
+            Place::new().into(),
+            time,
+            Arc::default(),
+            resolver,
+        )
+        .await;
         rig.operator.organization("acme").await;
         rig
     }
 
     /// On a store that is there already.
     pub async fn on(place: Place, now: Time, settings: &str) -> Self {
-        Self::open(settings, place.into(), ManualTime::new(now), Arc::default(), None).await
+        Self::open(
+            settings,
+            place.into(),
+            ManualTime::new(now),
+            Arc::default(),
+            None,
+        )
+        .await
     }
 
     pub async fn restart(self, settings: &str) -> Self {
@@ -72,7 +87,14 @@ impl Rig {
 
     /// Another node on the same database and clock.
     pub async fn peer(&self, settings: &str) -> Self {
-        Self::open(settings, self.place.clone(), self.time.clone(), self.names.clone(), None).await
+        Self::open(
+            settings,
+            self.place.clone(),
+            self.time.clone(),
+            self.names.clone(),
+            None,
+        )
+        .await
     }
 
     async fn open(
@@ -82,24 +104,50 @@ impl Rig {
         names: Arc<Names>,
         resolver: Option<Arc<dyn Resolve>>,
     ) -> Self {
-        let below =
-            toml::from_str("listen = '127.0.0.1:0'\nallow_http = true\nallow_network = ['127.0.0.0/8']").unwrap();
-        let (data_dir, database_url) = (Some(place.path("tidings-data")), place.url().map(Into::into));
-        let layer = toml::from_str::<Layer>(settings).unwrap().over(Layer { data_dir, database_url, ..below });
-        let secrets = Secrets { operator_key: Some(OPERATOR_KEY.into()), master_key: Some(MASTER_KEY.into()) };
-        let surroundings =
-            Surroundings { clock: Clock::manual(time.clone()), resolver: resolver.unwrap_or(names.clone()) };
-        let server = Server::start(Config::load(layer, None).unwrap(), secrets, surroundings).await.unwrap();
+        let below = toml::from_str(
+            "listen = '127.0.0.1:0'\nallow_http = true\nallow_network = ['127.0.0.0/8']",
+        )
+        .unwrap();
+        let (data_dir, database_url) = (
+            Some(place.path("tidings-data")),
+            place.url().map(Into::into),
+        );
+        let layer = toml::from_str::<Layer>(settings).unwrap().over(Layer {
+            data_dir,
+            database_url,
+            ..below
+        });
+        let secrets = Secrets {
+            operator_key: Some(OPERATOR_KEY.into()),
+            master_key: Some(MASTER_KEY.into()),
+        };
+        let surroundings = Surroundings {
+            clock: Clock::manual(time.clone()),
+            resolver: resolver.unwrap_or(names.clone()),
+        };
+        let server = Server::start(Config::load(layer, None).unwrap(), secrets, surroundings)
+            .await
+            .unwrap();
 
         let (operator, (stop, stopped)) = (Api::operator(server.address), oneshot::channel());
         let running = tokio::spawn(server.run_until(async { stopped.await.unwrap_or(()) }));
-        Self { acme: operator.with("x-organization-id", "acme"), operator, names, time, place, stop, running }
+        Self {
+            acme: operator.with("x-organization-id", "acme"),
+            operator,
+            names,
+            time,
+            place,
+            stop,
+            running,
+        }
     }
 
     /// A receiver with an endpoint of `acme` that takes every type.
     pub async fn receiver(&self, endpoint: &str, reply: Reply) -> Receiver {
         let receiver = Receiver::start(reply).await;
-        self.acme.subscribe(endpoint, &receiver.url("/"), json!({})).await;
+        self.acme
+            .subscribe(endpoint, &receiver.url("/"), json!({}))
+            .await;
         receiver
     }
 
@@ -119,7 +167,8 @@ impl Rig {
 
     /// Moves the wall clock alone, as someone who sets the machine's clock does.
     pub fn step_wall_clock(&self, seconds: i64) {
-        self.time.step_wall_clock(jiff::SignedDuration::from_secs(seconds));
+        self.time
+            .step_wall_clock(jiff::SignedDuration::from_secs(seconds));
     }
 
     pub fn advance(&self, seconds: u64) {
@@ -128,19 +177,29 @@ impl Rig {
 
     /// Of a delivery's `nextRetryAt`.
     pub fn retry_time(delivery: &Value) -> Time {
-        text(&delivery["nextRetryAt"]).parse::<jiff::Timestamp>().unwrap().into()
+        text(&delivery["nextRetryAt"])
+            .parse::<jiff::Timestamp>()
+            .unwrap()
+            .into()
     }
 
-    /// Takes another organization's event the whole way, so that whatever was due before has had its turn. A test
-    /// that something is not sent looks after this.
+    /// Takes another organization's event the whole way, so that whatever was due before has had
+    /// its turn. A test that something is not sent looks after this.
     pub async fn settle(&self) {
         let receiver = Receiver::start(Reply::Status(204)).await;
         let other = self.operator.organization("settling").await;
-        other.subscribe("marker", &receiver.url("/"), json!({})).await;
-        self.operator.put("/api/event-types/marker", json!({})).await;
+        other
+            .subscribe("marker", &receiver.url("/"), json!({}))
+            .await;
+        self.operator
+            .put("/api/event-types/marker", json!({}))
+            .await;
         other.publish("marker").await;
         other.delivery("marker", "success", 1).await;
-        self.operator.delete("/api/organizations/settling").await.is(204);
+        self.operator
+            .delete("/api/organizations/settling")
+            .await
+            .is(204);
     }
 
     /// How many events are stored, without Tidings' own.

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use rcgen::{BasicConstraints, Certificate, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rcgen::{
+    BasicConstraints, Certificate, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair,
+};
 use rustls::{ServerConfig, pki_types::PrivateKeyDer};
 use tempfile::NamedTempFile;
 use tokio_rustls::TlsAcceptor;
@@ -15,7 +17,9 @@ pub struct Authority {
 impl Authority {
     pub fn new() -> Self {
         let mut params = CertificateParams::default();
-        params.distinguished_name.push(DnType::CommonName, "Tidings test authority");
+        params
+            .distinguished_name
+            .push(DnType::CommonName, "Tidings test authority");
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
         let file = NamedTempFile::new().unwrap();
@@ -30,14 +34,30 @@ impl Authority {
 
     pub fn issue(&self, name: &str) -> (Certificate, KeyPair) {
         let key = KeyPair::generate().unwrap();
-        (CertificateParams::new([name.to_owned()]).unwrap().signed_by(&key, &self.issuer).unwrap(), key)
+        (
+            CertificateParams::new([name.to_owned()])
+                .unwrap()
+                .signed_by(&key, &self.issuer)
+                .unwrap(),
+            key,
+        )
     }
 
     pub fn acceptor(&self, name: &str) -> TlsAcceptor {
         let (certificate, key) = self.issue(name);
-        let builder = ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
-        let builder = builder.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+        let builder = ServerConfig::builder_with_provider(
+            rustls::crypto::aws_lc_rs::default_provider().into(),
+        );
+        let builder = builder
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_no_client_auth();
         let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
-        Arc::new(builder.with_single_cert(vec![certificate.into()], key).unwrap()).into()
+        Arc::new(
+            builder
+                .with_single_cert(vec![certificate.into()], key)
+                .unwrap(),
+        )
+        .into()
     }
 }
