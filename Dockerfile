@@ -1,4 +1,4 @@
-# Untested: no container engine has built or run this file. See docs/installing.md.
+# Untested: no container engine has built or run this file. See docs/guides/install.md.
 
 FROM rust:1.95-bookworm AS build
 WORKDIR /source

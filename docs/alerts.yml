@@ -1,4 +1,5 @@
-# Example rules for Prometheus. They take the scrape job to be called `tidings`. monitoring.md explains the metrics.
+# Example rules for Prometheus. They take the scrape job to be called `tidings`.
+# docs/reference/metrics.md explains the metrics.
 groups:
   - name: tidings
     rules:
@@ -74,7 +75,7 @@ groups:
         for: 5m
         labels: {severity: page}
         annotations:
-          summary: "{{ $labels.instance }} does not trust its clock, and deletes nothing. clock.md says how to go on."
+          summary: "{{ $labels.instance }} does not trust its clock, and deletes nothing. See docs/guides/confirm-the-time.md."
       - alert: TidingsClockLeaping
         expr: increase(tidings_clock_leaps_total[1h]) > 0
         labels: {severity: ticket}
