@@ -13,8 +13,8 @@ from types import SimpleNamespace
 
 import httpx
 import pytest
+from markdown_files import CHECKOUT, broken_links
 
-CHECKOUT = Path(__file__).resolve().parents[2]
 DEBIAN_PLACES = {
     "binary": "usr/bin/tidings",
     "config": "etc/tidings/tidings.toml",
@@ -79,8 +79,15 @@ def test_the_unit_fits_the_files(unpacked):
     assert unpacked.config.stat().st_mode & 0o007 == 0
 
 
-def test_the_manual_and_the_alerts_are_there(unpacked):
-    assert {"installing.md", "alerts.yml"} <= {path.name for path in unpacked.docs.iterdir()}
+def test_the_manual_is_there_with_everything_that_it_links_to(unpacked):
+    pages = list(unpacked.docs.rglob("*.md"))
+    assert len(pages) == len(list(CHECKOUT.glob("docs/**/*.md")))
+    assert broken_links(pages) == []
+
+
+def test_the_page_that_the_unit_names_is_there(unpacked):
+    for path in re.findall(r"^Documentation=file:/(.*)$", unpacked.unit.read_text(), re.MULTILINE):
+        assert (unpacked.root / path).is_file()
 
 
 def test_every_file_belongs_to_root(made):
