@@ -146,3 +146,13 @@ def tap(pems):
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
+
+
+@pytest.fixture
+def scrape(serve, tap):
+    """The metrics of a server that has made a delivery."""
+    api = serve()
+    endpoint = api.create("/api/webhooks", url=tap.url, eventTypes=["*"])
+    api.create("/api/events", type="invoice.paid")
+    assert api.first_attempt(endpoint)["status"] == "success"
+    return api.get("/metrics").raise_for_status().text

@@ -1,14 +1,13 @@
-"""The example alerts and the page on monitoring, against Prometheus' own tool and a live scrape."""
+"""The example alerts and the guide to monitoring, against Prometheus' own tool and a live scrape."""
 
 import re
 import subprocess
 from pathlib import Path
 
-import pytest
 import yaml
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
-PAGE = (DOCS / "monitoring.md").read_text(encoding="utf-8")
+PAGE = (DOCS / "guides/monitor.md").read_text(encoding="utf-8")
 [GROUP] = yaml.safe_load((DOCS / "alerts.yml").read_text(encoding="utf-8"))["groups"]
 
 # One node, with a sample each minute for an hour. `0+60x60` rises by 60 a minute.
@@ -60,16 +59,6 @@ def promtool(*arguments, text=""):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-@pytest.fixture
-def scrape(serve, tap):
-    """Of a server that has made a delivery."""
-    api = serve()
-    endpoint = api.create("/api/webhooks", url=tap.url, eventTypes=["*"])
-    api.create("/api/events", type="invoice.paid")
-    assert api.first_attempt(endpoint)["status"] == "success"
-    return api.get("/metrics").raise_for_status().text
-
-
 def test_the_rules_are_valid():
     promtool("check", "rules", "--lint-fatal", DOCS / "alerts.yml")
 
@@ -89,17 +78,6 @@ def test_the_rules_name_only_series_that_exist(scrape):
     named = {name for rule in GROUP["rules"] for name in re.findall(r"tidings_\w+", rule["expr"])}
     assert named
     assert named - set(re.findall(r"^tidings_\w+", scrape, re.M)) == set()
-
-
-def test_the_page_lists_exactly_the_metrics_and_their_labels(scrape):
-    cells = re.findall(r"^\| (`.*?) \|", PAGE.partition("\n## Metrics")[2].partition("\n## ")[0], re.M)
-    listed = {name: set(re.findall(r"\w+", labels)) for name, labels in re.findall(r"`(\w+)(.*?)`", "".join(cells))}
-    live = {
-        name.removeprefix("tidings_"): set(re.findall(r'(\w+)="', "".join(re.findall(rf"^{name}\{{.*", scrape, re.M))))
-        for name in re.findall(r"^# TYPE (\w+)", scrape, re.M)
-    }
-    assert live
-    assert listed == live
 
 
 def test_each_alert_fires_at_its_fault_and_none_in_health(tmp_path):
