@@ -1,37 +1,60 @@
-//! One connection to the API.
+//! An HTTP client with one connection to a server. It connects on first use, and again after a
+//! failure.
 
 use std::net::SocketAddr;
 
 use anyhow::{Result, ensure};
 use bytes::Bytes;
-use http::{Method, Request, StatusCode, request, response};
+use http::{HeaderValue, Method, Request, StatusCode, request, response};
 use http_body_util::{BodyExt, Full};
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use serde_json::Value;
 use tokio::net::TcpStream;
 
-use crate::OPERATOR_KEY;
+use crate::credentials::OPERATOR_KEY;
+
+type Sender = http1::SendRequest<Full<Bytes>>;
 
 pub struct Client {
     address: SocketAddr,
-    authorization: http::HeaderValue,
-    /// `None` until it is used, and after a failure.
-    sender: Option<http1::SendRequest<Full<Bytes>>>,
+    authorization: HeaderValue,
+    /// The open connection. It is `None` before the first request and after a failure.
+    sender: Option<Sender>,
 }
 
 impl Client {
     pub fn new(address: SocketAddr) -> Self {
+        let authorization = format!("Bearer {OPERATOR_KEY}");
         Self {
             address,
-            authorization: format!("Bearer {OPERATOR_KEY}")
-                .parse()
-                .expect("it is ASCII"),
+            authorization: authorization.parse().expect("it is ASCII"),
             sender: None,
         }
     }
 
-    pub async fn send(
+    /// Makes an API request that must succeed, and parses the response.
+    pub async fn call(
+        &mut self,
+        method: Method,
+        path: &str,
+        organization: &str,
+        body: Value,
+    ) -> Result<Value> {
+        let body = body.to_string().into_bytes();
+        let (status, response) = self
+            .send_as_operator(method, path, organization, body)
+            .await?;
+        ensure!(
+            status.is_success(),
+            "{path} answered {}",
+            String::from_utf8_lossy(&response)
+        );
+        Ok(serde_json::from_slice(&response)?)
+    }
+
+    /// Makes an API request with the operator's key, and returns the response whatever its status.
+    pub async fn send_as_operator(
         &mut self,
         method: Method,
         path: &str,
@@ -41,56 +64,41 @@ impl Client {
         let request = Request::builder()
             .method(method)
             .uri(path)
-            .header("content-type", "application/json");
-        let request = request
+            .header("content-type", "application/json")
             .header("authorization", &self.authorization)
             .header("x-organization-id", organization);
-        self.exchange(request, body)
-            .await
-            .map(|(head, body)| (head.status, body))
+        let (head, body) = self.send(request, body).await?;
+        Ok((head.status, body))
     }
 
-    pub async fn exchange(
+    /// Sends any request, adding only a `Host` header, and reads the whole response.
+    pub async fn send(
         &mut self,
         request: request::Builder,
         body: Vec<u8>,
     ) -> Result<(response::Parts, Bytes)> {
+        // The connection is put back only on success, so that the request after a failure opens a
+        // new one.
         let mut sender = match self.sender.take() {
             Some(sender) => sender,
-            None => {
-                let stream = TcpStream::connect(self.address).await?;
-                stream.set_nodelay(true)?;
-                let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
-                tokio::spawn(connection);
-                sender
-            }
+            None => connect(self.address).await?,
         };
         sender.ready().await?;
-        let (head, body) = sender
-            .send_request(request.header("host", "tidings").body(body.into())?)
-            .await?
-            .into_parts();
+
+        let request = request.header("host", "tidings").body(body.into())?;
+        let response = sender.send_request(request).await?;
+        let (head, body) = response.into_parts();
         let body = body.collect().await?.to_bytes();
+
         self.sender = Some(sender);
         Ok((head, body))
     }
+}
 
-    /// A request that must succeed.
-    pub async fn call(
-        &mut self,
-        method: Method,
-        path: &str,
-        organization: &str,
-        body: Value,
-    ) -> Result<Value> {
-        let (status, answer) = self
-            .send(method, path, organization, body.to_string().into())
-            .await?;
-        ensure!(
-            status.is_success(),
-            "{path} answered {}",
-            String::from_utf8_lossy(&answer)
-        );
-        Ok(serde_json::from_slice(&answer)?)
-    }
+async fn connect(address: SocketAddr) -> Result<Sender> {
+    let stream = TcpStream::connect(address).await?;
+    stream.set_nodelay(true)?;
+    let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
+    tokio::spawn(connection);
+    Ok(sender)
 }

@@ -1,39 +1,52 @@
-//! What became of each event of one load.
+//! A ledger records what became of each event of one load: when it was due to be published, whether
+//! the server acknowledged it, and which endpoints have received it. Events are numbered from 0.
 
 use std::{ops::Range, time::Instant};
 
 use anyhow::{Result, ensure};
 
-use crate::table::Samples;
+use crate::samples::Samples;
 
-struct Entry {
-    /// When it was to be published.
-    due: Instant,
+/// The number of endpoints that a ledger can tell apart for one event.
+pub const MAX_ENDPOINTS: u32 = u16::BITS;
+
+struct EventRecord {
+    /// When the event was due to be published.
+    due_at: Instant,
     is_acknowledged: bool,
-    /// A bit for each endpoint that has it.
-    arrivals: u16,
+    /// A bit for each endpoint that has received the event.
+    received_by: u16,
+    /// When the event last arrived at any endpoint. Until it arrives, this is `due_at`.
     last_arrival: Instant,
+}
+
+/// A delivery that arrived at an endpoint which had already received the event.
+pub struct Duplicate {
+    /// When the event had last arrived before this.
+    pub previous_arrival: Instant,
+    pub arrived_at: Instant,
 }
 
 #[derive(Default)]
 pub struct Ledger {
-    entries: Vec<Entry>,
-    /// Deliveries that each event is to make.
+    events: Vec<EventRecord>,
+    /// The number of endpoints that each event should reach.
     fan_out: u32,
+    /// The number of events that the server has acknowledged.
     pub acknowledged: usize,
-    /// Without duplicates.
+    /// The number of deliveries that have arrived, not counting duplicates.
     pub deliveries: usize,
-    /// Deliveries of acknowledged events that have not arrived.
+    /// The number of deliveries of acknowledged events that have not arrived.
     pub missing: usize,
     pub first_arrival: Option<Instant>,
-    /// For each duplicate: when its event had last arrived, and when it arrived again.
-    pub duplicates: Vec<(Instant, Instant)>,
+    pub duplicates: Vec<Duplicate>,
     pub bad_signatures: usize,
-    /// The first failure to publish.
-    pub refusal: Option<String>,
-    /// Requests that got 429 or 503, and those that failed otherwise.
-    pub put_off: usize,
-    pub failed: usize,
+    /// A description of the first publish request that did not succeed.
+    pub first_publish_error: Option<String>,
+    /// The number of publish requests that were answered with 429 or 503.
+    pub throttled_requests: usize,
+    /// The number of publish requests that failed in any other way.
+    pub failed_requests: usize,
 }
 
 impl Ledger {
@@ -44,76 +57,85 @@ impl Ledger {
         }
     }
 
-    pub fn len(&self) -> usize {
-        self.entries.len()
+    pub fn event_count(&self) -> usize {
+        self.events.len()
     }
 
-    /// Returns the new events' numbers.
-    pub fn open(&mut self, count: usize, due: Instant) -> Range<usize> {
-        let first = self.entries.len();
-        self.entries.resize_with(first + count, || Entry {
-            due,
+    /// Adds events that are about to be published, and returns their numbers.
+    pub fn add_events(&mut self, count: usize, due_at: Instant) -> Range<usize> {
+        let first = self.events.len();
+        self.events.resize_with(first + count, || EventRecord {
+            due_at,
             is_acknowledged: false,
-            arrivals: 0,
-            last_arrival: due,
+            received_by: 0,
+            last_arrival: due_at,
         });
         first..first + count
     }
 
-    pub fn acknowledge(&mut self, numbers: Range<usize>) {
-        for entry in &mut self.entries[numbers] {
-            entry.is_acknowledged = true;
+    pub fn acknowledge(&mut self, event_numbers: Range<usize>) {
+        for event in &mut self.events[event_numbers] {
+            event.is_acknowledged = true;
             self.acknowledged += 1;
-            self.missing += (self.fan_out - entry.arrivals.count_ones()) as usize;
+
+            // A delivery can arrive before the publisher has read the acknowledgement.
+            let already_arrived = event.received_by.count_ones();
+            self.missing += (self.fan_out - already_arrived) as usize;
         }
     }
 
-    pub fn arrive(&mut self, number: usize, endpoint: u8, now: Instant) {
-        let (entry, bit) = (&mut self.entries[number], 1 << endpoint);
-        if entry.arrivals & bit == 0 {
-            entry.arrivals |= bit;
+    pub fn record_arrival(&mut self, event_number: usize, endpoint: u8, now: Instant) {
+        let event = &mut self.events[event_number];
+        let endpoint_bit = 1 << endpoint;
+
+        if event.received_by & endpoint_bit == 0 {
+            event.received_by |= endpoint_bit;
             self.deliveries += 1;
-            self.missing -= usize::from(entry.is_acknowledged);
+            if event.is_acknowledged {
+                self.missing -= 1;
+            }
         } else {
-            self.duplicates.push((entry.last_arrival, now));
+            self.duplicates.push(Duplicate {
+                previous_arrival: event.last_arrival,
+                arrived_at: now,
+            });
         }
-        entry.last_arrival = now;
+
+        event.last_arrival = now;
         self.first_arrival.get_or_insert(now);
     }
 
-    pub fn due(&self, number: usize) -> Instant {
-        self.entries[number].due
+    /// Returns when the first event was due to be published.
+    pub fn started_at(&self) -> Instant {
+        self.events[0].due_at
     }
 
-    /// Deliveries a second, from `start` to the last arrival.
-    pub fn rate_from(&self, start: Instant) -> f64 {
-        let end = self
-            .entries
-            .iter()
-            .map(|entry| entry.last_arrival)
-            .max()
-            .unwrap_or(start);
+    /// Returns the deliveries per second, from `start` to the last arrival.
+    pub fn rate_since(&self, start: Instant) -> f64 {
+        let arrivals = self.events.iter().map(|event| event.last_arrival);
+        let end = arrivals.max().unwrap_or(start);
         self.deliveries as f64 / (end - start).as_secs_f64()
     }
 
-    /// From the first publish.
+    /// Returns the deliveries per second, from the first publish to the last arrival.
     pub fn rate(&self) -> f64 {
-        self.rate_from(self.due(0))
+        self.rate_since(self.started_at())
     }
 
-    /// From publish to arrival, in milliseconds.
+    /// Returns each event's time from publish to arrival, in milliseconds.
     pub fn latencies(&self) -> Samples {
-        self.entries
+        self.events
             .iter()
-            .map(|entry| (entry.last_arrival - entry.due).as_secs_f64() * 1000.0)
+            .map(|event| (event.last_arrival - event.due_at).as_secs_f64() * 1000.0)
             .collect()
     }
 
+    /// Checks that every acknowledged event has reached all of its endpoints, correctly signed.
     pub fn check_nothing_lost(&self) -> Result<()> {
         ensure!(
             self.acknowledged > 0,
             "no event was acknowledged: {:?}",
-            self.refusal
+            self.first_publish_error
         );
         ensure!(
             self.bad_signatures == 0,
@@ -128,8 +150,9 @@ impl Ledger {
         Ok(())
     }
 
-    /// For a server that was left alone.
-    pub fn check_exact(&self) -> Result<()> {
+    /// Checks that every event was accepted and delivered exactly once, which must be so when the
+    /// server suffered no fault.
+    pub fn check_exactly_once(&self) -> Result<()> {
         self.check_nothing_lost()?;
         ensure!(
             self.duplicates.is_empty(),
@@ -137,9 +160,9 @@ impl Ledger {
             self.duplicates.len()
         );
         ensure!(
-            self.refusal.is_none(),
+            self.first_publish_error.is_none(),
             "an event was refused: {:?}",
-            self.refusal
+            self.first_publish_error
         );
         Ok(())
     }
@@ -151,17 +174,19 @@ mod tests {
 
     #[test]
     fn only_acknowledged_events_can_be_lost_and_a_second_arrival_is_a_duplicate() {
-        let (mut ledger, now) = (Ledger::new(2), Instant::now());
-        ledger.open(3, now);
-        ledger.arrive(0, 0, now);
+        let mut ledger = Ledger::new(2);
+        let now = Instant::now();
+
+        ledger.add_events(3, now);
+        ledger.record_arrival(0, 0, now);
         ledger.acknowledge(0..2);
-        [(0, 9), (1, 0), (1, 0), (2, 0)]
-            .into_iter()
-            .for_each(|(number, endpoint)| ledger.arrive(number, endpoint, now));
-        assert_eq!(
-            (ledger.missing, ledger.deliveries, ledger.duplicates.len()),
-            (1, 4, 1)
-        );
+        for (event_number, endpoint) in [(0, 9), (1, 0), (1, 0), (2, 0)] {
+            ledger.record_arrival(event_number, endpoint, now);
+        }
+
+        assert_eq!(ledger.missing, 1);
+        assert_eq!(ledger.deliveries, 4);
+        assert_eq!(ledger.duplicates.len(), 1);
         assert!(ledger.check_nothing_lost().is_err());
     }
 }

@@ -1,234 +1,94 @@
-//! Publishing, as fast as the server answers or at a fixed rate.
+//! A load describes a series of events to publish: for which organizations, of what size, how fast
+//! and for how long. Its *fan-out* is the number of endpoints that each event goes to.
 
-use std::{
-    io::Write,
-    net::SocketAddr,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    time::{Duration, Instant},
-};
+use std::time::Duration;
 
-use http::Method;
-use tokio::{
-    sync::{Mutex, mpsc},
-    task::JoinSet,
-};
-
-use crate::{client::Client, prose, receiver::Receiver};
-
-const CONNECTIONS: usize = 64;
-
-/// Endpoint N of an organization takes the types `one.N` and `all`.
+/// A set of organizations that each have the same number of endpoints. Endpoint N of an
+/// organization subscribes to the event types `one.N` and `all`.
 #[derive(Clone, Copy)]
-pub struct Customers {
-    /// Each organization's id is this and its number.
-    pub name: &'static str,
-    pub organizations: usize,
+pub struct Organizations {
+    /// Each organization's id is this prefix followed by its number.
+    pub id_prefix: &'static str,
+    pub count: usize,
     pub endpoints_each: u32,
 }
 
-impl Customers {
-    pub fn one(name: &'static str, endpoints_each: u32) -> Self {
+impl Organizations {
+    pub const fn single(id_prefix: &'static str, endpoints: u32) -> Self {
         Self {
-            name,
-            organizations: 1,
-            endpoints_each,
+            id_prefix,
+            count: 1,
+            endpoints_each: endpoints,
         }
+    }
+
+    pub fn id(&self, number: usize) -> String {
+        format!("{}{number}", self.id_prefix)
     }
 }
 
-/// Each request goes to a random organization.
 #[derive(Clone, Copy)]
 pub struct Load {
-    pub customers: Customers,
-    /// An event goes to all of its organization's endpoints, and not to a random one.
-    pub to_all: bool,
-    pub batch: usize,
-    /// Of an event's data.
-    pub bytes: usize,
-    /// Its text is words, and not one long one.
+    /// Each request goes to one of these organizations, chosen at random.
+    pub organizations: Organizations,
+    /// Whether an event goes to all of its organization's endpoints, rather than to a random one.
+    pub to_all_endpoints: bool,
+    /// The number of events in a request.
+    pub batch_size: usize,
+    /// The approximate size of an event's `data`.
+    pub data_bytes: usize,
+    /// Whether the text in an event's `data` is made of words, rather than being one long word.
     pub is_prose: bool,
-    /// More members of each event, each followed by a comma.
-    pub members: &'static str,
-    /// Requests a second. With `None`, each connection sends its next when it is answered.
-    pub rate: Option<u32>,
-    /// After 429 or 503, for as long as `Retry-After` says.
-    pub waits: bool,
-    /// It ends at whichever of these comes first.
+    /// JSON members to add to each event, each followed by a comma.
+    pub extra_members: &'static str,
+    /// The rate at which to publish. With `None`, each connection sends its next request as soon as
+    /// the last one is answered.
+    pub requests_per_second: Option<u32>,
+    /// Whether a connection that gets 429 or 503 waits for a second, as `Retry-After` asks.
+    pub obeys_retry_after: bool,
+    /// The load ends after this time or after `max_events`, whichever comes first.
     pub duration: Duration,
-    pub events: usize,
+    pub max_events: usize,
 }
 
 impl Load {
-    /// Single events of 1 KiB to every endpoint, at full speed.
-    pub fn lasting(duration: Duration, customers: Customers) -> Self {
+    /// Returns a load of single 1 KiB events to every endpoint, at full speed, until it is stopped.
+    pub fn endless(organizations: Organizations) -> Self {
         Self {
-            customers,
-            to_all: true,
-            batch: 1,
-            bytes: 1024,
+            organizations,
+            to_all_endpoints: true,
+            batch_size: 1,
+            data_bytes: 1024,
             is_prose: false,
-            members: "",
-            rate: None,
-            waits: false,
-            duration,
-            events: usize::MAX,
+            extra_members: "",
+            requests_per_second: None,
+            obeys_retry_after: false,
+            duration: Duration::MAX,
+            max_events: usize::MAX,
         }
     }
 
-    pub fn of(events: usize, customers: Customers) -> Self {
+    /// Returns a load like [`Load::endless`] that ends after `duration`.
+    pub fn lasting(duration: Duration, organizations: Organizations) -> Self {
         Self {
-            events,
-            ..Self::lasting(Duration::MAX, customers)
+            duration,
+            ..Self::endless(organizations)
+        }
+    }
+
+    /// Returns a load like [`Load::endless`] that ends after `count` events.
+    pub fn of_events(count: usize, organizations: Organizations) -> Self {
+        Self {
+            max_events: count,
+            ..Self::endless(organizations)
         }
     }
 
     pub fn fan_out(&self) -> u32 {
-        if self.to_all {
-            self.customers.endpoints_each
+        if self.to_all_endpoints {
+            self.organizations.endpoints_each
         } else {
             1
         }
     }
-}
-
-pub struct Publishers {
-    pub load: Load,
-    pub number: u32,
-    /// The connections are spread over them, and one that fails goes on to the next.
-    pub servers: Vec<SocketAddr>,
-    pub receiver: Arc<Receiver>,
-    pub stop: AtomicBool,
-}
-
-impl Publishers {
-    pub async fn run(self: Arc<Self>) {
-        let (start, schedule) = (
-            Instant::now(),
-            self.load
-                .rate
-                .map(|rate| Arc::new(Mutex::new(schedule(rate)))),
-        );
-        let publisher = |seed| self.clone().publish(start, schedule.clone(), seed as u64);
-        (0..CONNECTIONS)
-            .map(publisher)
-            .collect::<JoinSet<_>>()
-            .join_all()
-            .await;
-    }
-
-    async fn publish(
-        self: Arc<Self>,
-        start: Instant,
-        schedule: Option<Arc<Mutex<mpsc::Receiver<Instant>>>>,
-        seed: u64,
-    ) {
-        let Load {
-            customers,
-            batch,
-            members,
-            ..
-        } = self.load;
-        let mut clients = self
-            .servers
-            .iter()
-            .cycle()
-            .skip(seed as usize)
-            .map(|&server| Client::new(server));
-        let (mut client, mut random) = (
-            clients.next().expect("there is a server"),
-            fastrand::Rng::with_seed(seed + u64::from(self.number) * 1000),
-        );
-        let text: String = std::iter::repeat_with(|| random.alphanumeric())
-            .take(self.load.bytes - 30)
-            .collect();
-        while !self.stop.load(Relaxed) && start.elapsed() < self.load.duration {
-            let due = match &schedule {
-                Some(schedule) => schedule.lock().await.recv().await.unwrap_or(start),
-                None => Instant::now(),
-            };
-            let numbers = self.receiver.ledger(self.number, |ledger| {
-                ledger.open(batch.min(self.load.events - ledger.len()), due)
-            });
-            if numbers.is_empty() {
-                return;
-            }
-            let mut body = Vec::with_capacity(batch * (text.len() + 80));
-            for number in numbers.clone() {
-                let event_type = if self.load.to_all {
-                    "all".into()
-                } else {
-                    format!("one.{}", random.u32(..customers.endpoints_each))
-                };
-                let lead = if batch == 1 {
-                    ""
-                } else if body.is_empty() {
-                    "["
-                } else {
-                    ","
-                };
-                let text = if self.load.is_prose {
-                    prose::passage(&mut random, text.len())
-                } else {
-                    &text
-                };
-                let _ = write!(
-                    body,
-                    r#"{lead}{{{members}"type":"{event_type}","data":{{"text":"{text}","tag":"{}/{number}"}}}}"#,
-                    self.number
-                );
-            }
-            body.extend((batch > 1).then_some(b']'));
-
-            let organization = format!(
-                "{}{}",
-                customers.name,
-                random.usize(..customers.organizations)
-            );
-            match client
-                .send(Method::POST, "/api/events", &organization, body)
-                .await
-            {
-                Ok((status, _)) if status.is_success() => self
-                    .receiver
-                    .ledger(self.number, |ledger| ledger.acknowledge(numbers)),
-                failure => {
-                    let is_put_off = failure
-                        .as_ref()
-                        .is_ok_and(|(status, _)| matches!(status.as_u16(), 429 | 503));
-                    self.receiver.ledger(self.number, |ledger| {
-                        ledger.refusal.get_or_insert_with(|| format!("{failure:?}"));
-                        *(if is_put_off {
-                            &mut ledger.put_off
-                        } else {
-                            &mut ledger.failed
-                        }) += 1;
-                    });
-                    client = clients.next().unwrap_or(client);
-                    tokio::time::sleep(Duration::from_millis(if is_put_off && self.load.waits {
-                        1000
-                    } else {
-                        20
-                    }))
-                    .await;
-                }
-            }
-        }
-    }
-}
-
-/// The moments at which requests are due. A thread keeps them, since tokio's timers are a
-/// millisecond coarse.
-fn schedule(rate: u32) -> mpsc::Receiver<Instant> {
-    let (moments, schedule) = mpsc::channel(100_000);
-    let (mut due, step) = (Instant::now(), Duration::from_secs(1) / rate);
-    std::thread::spawn(move || {
-        while moments.blocking_send(due).is_ok() {
-            due += step;
-            std::thread::sleep(due.saturating_duration_since(Instant::now()));
-        }
-    });
-    schedule
 }

@@ -1,22 +1,33 @@
-//! Text for the search index, whose words are as unevenly used as a language's.
+//! Made-up text for the search index. As in a real language, a few words are very common and most
+//! are rare.
 
 use std::sync::LazyLock;
 
-const VOCABULARY: f64 = 20_000.0;
+const VOCABULARY_SIZE: f64 = 20_000.0;
+const WORDS_IN_TEXT: usize = 1_000_000;
 
-/// The word of this rank. The more common are the shorter.
+/// The text from which all passages are taken. It is the same in every run.
+static TEXT: LazyLock<String> = LazyLock::new(|| {
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut text = String::new();
+    for _ in 0..WORDS_IN_TEXT {
+        // This makes a word's frequency roughly the inverse of its rank, which is Zipf's law.
+        let rank = VOCABULARY_SIZE.powf(random.f64()) as u64;
+        text.push_str(&word(rank));
+        text.push(' ');
+    }
+    text
+});
+
+/// Returns the word of the given rank, where 1 is the most common. Common words are shorter.
 pub fn word(rank: u64) -> String {
     let mut random = fastrand::Rng::with_seed(rank);
-    (0..3 + rank.ilog(5)).map(|_| random.lowercase()).collect()
+    let length = 3 + rank.ilog(5);
+    (0..length).map(|_| random.lowercase()).collect()
 }
 
-/// So many bytes of it, from any place.
-pub fn passage(random: &mut fastrand::Rng, bytes: usize) -> &'static str {
-    static TEXT: LazyLock<String> = LazyLock::new(|| {
-        let mut random = fastrand::Rng::with_seed(1);
-        (0..1_000_000)
-            .map(|_| word(VOCABULARY.powf(random.f64()) as u64) + " ")
-            .collect()
-    });
-    &TEXT[random.usize(..TEXT.len() - bytes)..][..bytes]
+/// Returns `length` bytes from a random position in the text.
+pub fn passage(random: &mut fastrand::Rng, length: usize) -> &'static str {
+    let start = random.usize(..TEXT.len() - length);
+    &TEXT[start..start + length]
 }

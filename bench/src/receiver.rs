@@ -1,5 +1,8 @@
-//! The customers' side: `/ok/N`, `/slow/N`, `/gate/N`, `/fail/N` and `/hang/N`, where N tells an
-//! event's endpoints apart.
+//! The HTTP server that stands in for the customers' endpoints. It verifies each delivery's
+//! signature, and records the delivery in the ledger of its load.
+//!
+//! An endpoint's path is `/<behavior>/<number>`, such as `/slow/3`. The [`Behavior`] says how to
+//! respond, and the number tells an event's endpoints apart.
 
 use std::{
     collections::HashMap,
@@ -11,50 +14,107 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use http::{Request, Response};
+use http::{Request, Response, StatusCode};
 use http_body_util::{BodyExt, Empty};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use tidings_core::standard::{self, VerifyingKey};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
 
-use crate::{SECRET, ledger::Ledger};
+use crate::{credentials::SIGNING_SECRET, ledger::Ledger};
 
-pub const SLOW: Duration = Duration::from_millis(200);
+pub const SLOW_RESPONSE_TIME: Duration = Duration::from_millis(200);
+
+/// How an endpoint responds to a delivery.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Behavior {
+    /// Responds with 204 at once.
+    Ok,
+    /// Responds with 204 after [`SLOW_RESPONSE_TIME`].
+    Slow,
+    /// Acts as `Ok` while the receiver's gate is open, and as `Hang` while it is closed.
+    Gate,
+    /// Records the delivery, and responds with 500.
+    Fail,
+    /// Never reads the body and never responds.
+    Hang,
+}
+
+impl Behavior {
+    const ALL: [Self; 5] = [Self::Ok, Self::Slow, Self::Gate, Self::Fail, Self::Hang];
+
+    /// Returns the first segment of the endpoint's path.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::Slow => "slow",
+            Self::Gate => "gate",
+            Self::Fail => "fail",
+            Self::Hang => "hang",
+        }
+    }
+
+    fn from_name(name: &str) -> Option<Self> {
+        Self::ALL
+            .into_iter()
+            .find(|behavior| behavior.name() == name)
+    }
+}
 
 pub struct Receiver {
-    key: [VerifyingKey; 1],
-    /// By the load's number.
+    keys: [VerifyingKey; 1],
+    /// The ledger of each load, by the load's id.
     ledgers: Mutex<HashMap<u32, Ledger>>,
-    /// Until then, `/gate` hangs.
-    pub gate_is_open: AtomicBool,
-    pub connections: AtomicUsize,
-    pub hung: AtomicUsize,
+    /// Whether [`Behavior::Gate`] endpoints respond. The gate is closed at first.
+    is_gate_open: AtomicBool,
+    connections_accepted: AtomicUsize,
+    requests_hung: AtomicUsize,
 }
 
 impl Receiver {
     pub fn new() -> Result<Self> {
-        let (ledgers, gate_is_open, connections, hung) = Default::default();
         Ok(Self {
-            key: [VerifyingKey::from_secret(SECRET)?],
-            ledgers,
-            gate_is_open,
-            connections,
-            hung,
+            keys: [VerifyingKey::from_secret(SIGNING_SECRET)?],
+            ledgers: Mutex::default(),
+            is_gate_open: AtomicBool::new(false),
+            connections_accepted: AtomicUsize::new(0),
+            requests_hung: AtomicUsize::new(0),
         })
     }
 
-    pub fn ledgers(&self) -> MutexGuard<'_, HashMap<u32, Ledger>> {
-        self.ledgers.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn set_gate_open(&self, is_open: bool) {
+        self.is_gate_open.store(is_open, Relaxed);
     }
 
-    pub fn ledger<T>(&self, load: u32, work: impl FnOnce(&mut Ledger) -> T) -> T {
-        work(
-            self.ledgers()
-                .get_mut(&load)
-                .expect("a ledger is kept for as long as its station"),
-        )
+    pub fn connections_accepted(&self) -> usize {
+        self.connections_accepted.load(Relaxed)
+    }
+
+    /// Returns how many requests have been left without a response so far.
+    pub fn requests_hung(&self) -> usize {
+        self.requests_hung.load(Relaxed)
+    }
+
+    /// Adds the ledger of a new load, and returns the load's id.
+    pub fn add_ledger(&self, ledger: Ledger) -> u32 {
+        let mut ledgers = self.lock_ledgers();
+        let load_id = ledgers.len() as u32;
+        ledgers.insert(load_id, ledger);
+        load_id
+    }
+
+    /// Calls `work` with a load's ledger. All ledgers are locked meanwhile.
+    pub fn with_ledger<T>(&self, load_id: u32, work: impl FnOnce(&mut Ledger) -> T) -> T {
+        let mut ledgers = self.lock_ledgers();
+        let ledger = ledgers
+            .get_mut(&load_id)
+            .expect("a ledger is kept for as long as its harness");
+        work(ledger)
+    }
+
+    fn lock_ledgers(&self) -> MutexGuard<'_, HashMap<u32, Ledger>> {
+        self.ledgers.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub async fn serve(
@@ -63,64 +123,98 @@ impl Receiver {
         tls: Option<TlsAcceptor>,
     ) -> Result<()> {
         loop {
-            let ((stream, _), this, tls) = (listener.accept().await?, self.clone(), tls.clone());
+            let (stream, _) = listener.accept().await?;
             stream.set_nodelay(true)?;
-            self.connections.fetch_add(1, Relaxed);
-            tokio::spawn(async move {
-                let (server, service) = (
-                    http1::Builder::new(),
-                    service_fn(|request| this.answer(request)),
-                );
-                match tls {
-                    None => server
-                        .serve_connection(TokioIo::new(stream), service)
-                        .await
-                        .ok(),
-                    Some(tls) => server
-                        .serve_connection(TokioIo::new(tls.accept(stream).await.ok()?), service)
-                        .await
-                        .ok(),
-                }
-            });
+            self.connections_accepted.fetch_add(1, Relaxed);
+            tokio::spawn(self.clone().serve_connection(stream, tls.clone()));
         }
     }
 
-    async fn answer(&self, request: Request<Incoming>) -> Result<Response<Empty<&'static [u8]>>> {
+    /// Serves one connection until it ends. Errors are ignored: a delivery that never arrives shows
+    /// in its ledger.
+    async fn serve_connection(self: Arc<Self>, stream: TcpStream, tls: Option<TlsAcceptor>) {
+        let http = http1::Builder::new();
+        let service = service_fn(|request| self.respond(request));
+
+        match tls {
+            None => {
+                let _ = http.serve_connection(TokioIo::new(stream), service).await;
+            }
+            Some(acceptor) => {
+                let Ok(stream) = acceptor.accept(stream).await else {
+                    return;
+                };
+                let _ = http.serve_connection(TokioIo::new(stream), service).await;
+            }
+        }
+    }
+
+    async fn respond(&self, request: Request<Incoming>) -> Result<Response<Empty<&'static [u8]>>> {
         let (head, body) = request.into_parts();
-        let (kind, endpoint) = head.uri.path()[1..]
-            .split_once('/')
-            .context("an unknown path")?;
-        if kind == "hang" || kind == "gate" && !self.gate_is_open.load(Relaxed) {
-            self.hung.fetch_add(1, Relaxed);
+        let (behavior, endpoint) = parse_path(head.uri.path()).context("an unknown path")?;
+
+        if self.should_hang(behavior) {
+            self.requests_hung.fetch_add(1, Relaxed);
             // The body is not read either, which is the worst case for a sender's memory.
             return std::future::pending().await;
         }
+
         let body = body.collect().await?.to_bytes();
-        let (now, is_signed) = (
-            Instant::now(),
-            standard::verify(&self.key, &head.headers, &body, SystemTime::now()).is_ok(),
-        );
-        let ((load, number), endpoint) = (tag(&body).context("no tag")?, endpoint.parse()?);
-        self.ledger(load, |ledger| {
-            if is_signed {
-                ledger.arrive(number, endpoint, now)
+        let arrived_at = Instant::now();
+        let verification = standard::verify(&self.keys, &head.headers, &body, SystemTime::now());
+        let tag = Tag::find(&body).context("no tag")?;
+        self.with_ledger(tag.load_id, |ledger| {
+            if verification.is_ok() {
+                ledger.record_arrival(tag.event_number, endpoint, arrived_at);
             } else {
-                ledger.bad_signatures += 1
+                ledger.bad_signatures += 1;
             }
         });
-        if kind == "slow" {
-            tokio::time::sleep(SLOW).await;
+
+        if behavior == Behavior::Slow {
+            tokio::time::sleep(SLOW_RESPONSE_TIME).await;
         }
-        Ok(Response::builder()
-            .status(if kind == "fail" { 500 } else { 204 })
-            .body(Empty::new())?)
+        let status = match behavior {
+            Behavior::Fail => StatusCode::INTERNAL_SERVER_ERROR,
+            _ => StatusCode::NO_CONTENT,
+        };
+        Ok(Response::builder().status(status).body(Empty::new())?)
+    }
+
+    fn should_hang(&self, behavior: Behavior) -> bool {
+        match behavior {
+            Behavior::Hang => true,
+            Behavior::Gate => !self.is_gate_open.load(Relaxed),
+            Behavior::Ok | Behavior::Slow | Behavior::Fail => false,
+        }
     }
 }
 
-/// An event's data ends with `"tag":"<load>/<number>"`, which is found without parsing the body.
-fn tag(body: &[u8]) -> Option<(u32, usize)> {
-    let (load, number) = str::from_utf8(body.rsplit(|&byte| byte == b'"').nth(1)?)
-        .ok()?
-        .split_once('/')?;
-    Some((load.parse().ok()?, number.parse().ok()?))
+/// Splits an endpoint's path into its behavior and its number.
+fn parse_path(path: &str) -> Option<(Behavior, u8)> {
+    let (name, number) = path.strip_prefix('/')?.split_once('/')?;
+    let behavior = Behavior::from_name(name)?;
+    let number = number.parse().ok()?;
+    Some((behavior, number))
+}
+
+/// Identifies an event. Its publisher ends the event's data with
+/// `"tag":"<load id>/<event number>"`.
+struct Tag {
+    load_id: u32,
+    event_number: usize,
+}
+
+impl Tag {
+    /// Finds the tag without parsing the body, which is possible because the tag is its last
+    /// string.
+    fn find(body: &[u8]) -> Option<Self> {
+        let last_string = body.rsplit(|&byte| byte == b'"').nth(1)?;
+        let text = str::from_utf8(last_string).ok()?;
+        let (load_id, event_number) = text.split_once('/')?;
+        Some(Self {
+            load_id: load_id.parse().ok()?,
+            event_number: event_number.parse().ok()?,
+        })
+    }
 }

@@ -1,5 +1,6 @@
-//! The baseline: the least that a sender must do. It signs an event's data and posts it on, and has
-//! no store, credentials, envelope or retries.
+//! The relay is the baseline with which the server is compared. It does the minimum that a webhook
+//! sender must do: it signs an event's data and posts it to each endpoint. It has no store,
+//! credentials, envelope or retries.
 
 use std::{sync::Arc, time::UNIX_EPOCH};
 
@@ -17,80 +18,111 @@ use serde_json::value::RawValue;
 use tidings_core::standard::{self, SigningKey};
 use tokio::{
     net::TcpListener,
+    runtime::Runtime,
     sync::{Mutex, mpsc},
 };
 
-use crate::SECRET;
+use crate::credentials::SIGNING_SECRET;
 
-const SENDERS: usize = 128;
-/// A full queue holds publishers back.
-const QUEUE: usize = 4096;
+/// The number of tasks that send deliveries, each one at a time.
+const SENDER_TASKS: usize = 128;
+/// The number of deliveries that may be queued. When the queue is full, publishers have to wait.
+const QUEUE_CAPACITY: usize = 4096;
+/// The id that every delivery is sent with.
+const MESSAGE_ID: &str = "relayed";
 
-struct Intake {
+struct Relay {
     endpoints: Vec<Uri>,
-    queue: mpsc::Sender<(Uri, Bytes)>,
+    queue: mpsc::Sender<Delivery>,
+}
+
+struct Delivery {
+    endpoint: Uri,
+    data: Bytes,
+}
+
+#[derive(Deserialize)]
+struct Event<'a> {
+    #[serde(borrow)]
+    data: &'a RawValue,
 }
 
 pub fn run(endpoints: Vec<Uri>) -> Result<()> {
-    tokio::runtime::Runtime::new()?.block_on(async {
-        let ((queue, jobs), mut connector) = (mpsc::channel(QUEUE), HttpConnector::new());
-        connector.set_nodelay(true);
-        let (client, jobs) = (
-            Client::builder(TokioExecutor::new()).build(connector),
-            Arc::new(Mutex::new(jobs)),
-        );
-        for _ in 0..SENDERS {
-            tokio::spawn(send_all(client.clone(), jobs.clone()));
-        }
-        let listener = TcpListener::bind("127.0.0.1:0").await?;
-        println!("listening on http://{}", listener.local_addr()?);
-        let router = Router::new()
-            .route("/api/events", post(take))
-            .with_state(Arc::new(Intake { endpoints, queue }));
-        Ok(axum::serve(
-            listener.tap_io(|stream| _ = stream.set_nodelay(true)),
-            router,
-        )
-        .await?)
-    })
+    let runtime = Runtime::new()?;
+    runtime.block_on(serve(endpoints))
 }
 
-async fn take(State(intake): State<Arc<Intake>>, body: Bytes) -> Result<StatusCode, StatusCode> {
-    #[derive(Deserialize)]
-    struct Event<'a> {
-        #[serde(borrow)]
-        data: &'a RawValue,
+async fn serve(endpoints: Vec<Uri>) -> Result<()> {
+    let (queue_tx, queue_rx) = mpsc::channel(QUEUE_CAPACITY);
+    let queue_rx = Arc::new(Mutex::new(queue_rx));
+
+    let mut connector = HttpConnector::new();
+    connector.set_nodelay(true);
+    let client = Client::builder(TokioExecutor::new()).build(connector);
+    for _ in 0..SENDER_TASKS {
+        tokio::spawn(send_deliveries(client.clone(), queue_rx.clone()));
     }
-    let Event { data } = serde_json::from_slice(&body).map_err(|_| StatusCode::BAD_REQUEST)?;
-    let data = body.slice_ref(data.get().as_bytes());
-    for endpoint in &intake.endpoints {
-        intake
-            .queue
-            .send((endpoint.clone(), data.clone()))
-            .await
-            .map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
+
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    println!("listening on http://{}", listener.local_addr()?);
+    let listener = listener.tap_io(|stream| {
+        let _ = stream.set_nodelay(true);
+    });
+
+    let relay = Arc::new(Relay {
+        endpoints,
+        queue: queue_tx,
+    });
+    let router = Router::new()
+        .route("/api/events", post(accept_event))
+        .with_state(relay);
+    axum::serve(listener, router).await?;
+    Ok(())
+}
+
+/// Queues a delivery of the event's data for each endpoint.
+async fn accept_event(
+    State(relay): State<Arc<Relay>>,
+    body: Bytes,
+) -> Result<StatusCode, StatusCode> {
+    let event: Event = serde_json::from_slice(&body).map_err(|_| StatusCode::BAD_REQUEST)?;
+    let data = body.slice_ref(event.data.get().as_bytes());
+
+    for endpoint in &relay.endpoints {
+        let delivery = Delivery {
+            endpoint: endpoint.clone(),
+            data: data.clone(),
+        };
+        if relay.queue.send(delivery).await.is_err() {
+            return Err(StatusCode::SERVICE_UNAVAILABLE);
+        }
     }
     Ok(StatusCode::ACCEPTED)
 }
 
-/// A failure ends this sender, and shows as a loss.
-async fn send_all(
+/// Signs and sends deliveries from the queue. A failure ends this task, and shows in the ledger as
+/// a lost delivery.
+async fn send_deliveries(
     client: Client<HttpConnector, Full<Bytes>>,
-    jobs: Arc<Mutex<mpsc::Receiver<(Uri, Bytes)>>>,
+    queue: Arc<Mutex<mpsc::Receiver<Delivery>>>,
 ) -> Result<()> {
-    let key = [SigningKey::from_secret(SECRET)?];
+    let keys = [SigningKey::from_secret(SIGNING_SECRET)?];
     loop {
-        let Some((endpoint, data)) = jobs.lock().await.recv().await else {
+        // The lock is released at the end of this statement. A `while let` would hold it during the
+        // request.
+        let next = queue.lock().await.recv().await;
+        let Some(Delivery { endpoint, data }) = next else {
             return Ok(());
         };
-        let now = UNIX_EPOCH.elapsed()?.as_secs();
+
+        let timestamp = UNIX_EPOCH.elapsed()?.as_secs();
+        let signature = standard::sign(&keys, MESSAGE_ID, timestamp, &data);
         let request = Request::post(endpoint)
             .header("content-type", "application/json")
-            .header(standard::ID, "relayed");
-        let request = request.header(standard::TIMESTAMP, now).header(
-            standard::SIGNATURE,
-            standard::sign(&key, "relayed", now, &data),
-        );
-        client.request(request.body(data.into())?).await?;
+            .header(standard::ID, MESSAGE_ID)
+            .header(standard::TIMESTAMP, timestamp)
+            .header(standard::SIGNATURE, signature)
+            .body(data.into())?;
+        client.request(request).await?;
     }
 }

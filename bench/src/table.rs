@@ -1,131 +1,92 @@
-//! The results.
+//! The Markdown table of results. A row has a title and a measurement, and may have a target. A
+//! missed target is marked in its row and is not an error.
 
 use std::fmt;
 
-/// One figure from each run.
-#[derive(Clone, Default)]
-pub struct Samples(Vec<f64>);
+use crate::samples::Samples;
 
-impl Samples {
-    pub fn push(&mut self, sample: f64) {
-        self.0.push(sample);
-        self.0.sort_by(f64::total_cmp);
-    }
-
-    /// The least sample that `share` of them do not exceed.
-    pub fn quantile(&self, share: f64) -> f64 {
-        self.0
-            .get(((self.0.len() as f64 * share).ceil() as usize).saturating_sub(1))
-            .copied()
-            .unwrap_or(f64::NAN)
-    }
-
-    pub fn median(&self) -> f64 {
-        self.quantile(0.5)
-    }
+/// The measurements that a row is compared with.
+#[derive(Clone, Copy)]
+pub struct Baseline<'a> {
+    /// The words that come before the baseline's figure in the row, such as "the relay's".
+    label: &'a str,
+    samples: &'a Samples,
 }
 
-impl FromIterator<f64> for Samples {
-    fn from_iter<I: IntoIterator<Item = f64>>(samples: I) -> Self {
-        let mut samples = Vec::from_iter(samples);
-        samples.sort_by(f64::total_cmp);
-        Self(samples)
-    }
-}
-
-/// The median and the range, to the precision given.
-impl fmt::Display for Samples {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (digits, [low, median, high]) = (
-            f.precision().unwrap_or(0),
-            [0.0, 0.5, 1.0].map(|share| self.quantile(share)),
-        );
-        write!(f, "{median:.digits$}")?;
-        if self.0.len() > 1 {
-            write!(f, " ({low:.digits$}–{high:.digits$})")
-        } else {
-            Ok(())
-        }
+impl<'a> Baseline<'a> {
+    pub fn new(label: &'a str, samples: &'a Samples) -> Self {
+        Self { label, samples }
     }
 }
 
 #[derive(Default)]
-pub struct Table(Vec<String>);
+pub struct Table {
+    rows: Vec<String>,
+}
 
 impl Table {
-    pub fn reported(&mut self, row: &str, measured: impl fmt::Display) {
-        self.add(format!("| {row} | {measured} | | |"));
+    /// Adds a row that has no target.
+    pub fn add(&mut self, title: &str, measured: impl fmt::Display) {
+        self.push_row(format!("| {title} | {measured} | | |"));
     }
 
-    pub fn judged(
+    pub fn add_with_target(
         &mut self,
-        row: &str,
+        title: &str,
         measured: impl fmt::Display,
         target: impl fmt::Display,
-        holds: bool,
+        is_met: bool,
     ) {
-        self.add(format!(
-            "| {row} | {measured} | {target} | {} |",
-            if holds { "yes" } else { "**no**" }
-        ));
+        let verdict = if is_met { "yes" } else { "**no**" };
+        self.push_row(format!("| {title} | {measured} | {target} | {verdict} |"));
     }
 
-    /// A rate that is to reach a percentage of another.
-    pub fn share(
+    /// Adds a rate whose median should be at least `min_percent` of the baseline's.
+    pub fn add_rate(&mut self, title: &str, rate: &Samples, baseline: Baseline, min_percent: f64) {
+        let Baseline { label, samples } = baseline;
+        let percent = 100.0 * rate.median() / samples.median();
+
+        let measured = format!("{rate}/s: {percent:.0}% of {label} {samples}");
+        let target = format!("{min_percent}%");
+        self.add_with_target(title, measured, target, percent >= min_percent);
+    }
+
+    /// Adds a latency whose median should be at most `max_ratio` times the baseline's.
+    pub fn add_latency(
         &mut self,
-        row: &str,
-        rate: &Samples,
-        (whose, base): (&str, &Samples),
-        target: f64,
+        title: &str,
+        latency_ms: &Samples,
+        baseline: Baseline,
+        max_ratio: f64,
     ) {
-        let share = 100.0 * rate.median() / base.median();
-        self.judged(
-            row,
-            format!("{rate}/s: {share:.0}% of {whose} {base}"),
-            format!("{target}%"),
-            share >= target,
-        );
+        let Baseline { label, samples } = baseline;
+        let ratio = latency_ms.median() / samples.median();
+
+        let measured = format!("{latency_ms:.2} ms: {ratio:.1} × {label} {samples:.2}");
+        let target = format!("{max_ratio} ×");
+        self.add_with_target(title, measured, target, ratio <= max_ratio);
     }
 
-    /// A time that is to stay within a multiple of another.
-    pub fn multiple(
-        &mut self,
-        row: &str,
-        time: &Samples,
-        (whose, base): (&str, &Samples),
-        target: f64,
-    ) {
-        let times = time.median() / base.median();
-        self.judged(
-            row,
-            format!("{time:.2} ms: {times:.1} × {whose} {base:.2}"),
-            format!("{target} ×"),
-            times <= target,
-        );
+    /// Adds a quantity whose median should be at most `max`.
+    pub fn add_at_most(&mut self, title: &str, samples: &Samples, unit: &str, max: f64) {
+        let digits = if max < 10.0 { 2 } else { 0 };
+        let measured = format!("{samples:.digits$} {unit}");
+        let target = format!("{max} {unit}");
+        self.add_with_target(title, measured, target, samples.median() <= max);
     }
 
-    pub fn at_most(&mut self, row: &str, samples: &Samples, unit: &str, target: f64) {
-        let digits = if target < 10.0 { 2 } else { 0 };
-        self.judged(
-            row,
-            format!("{samples:.digits$} {unit}"),
-            format!("{target} {unit}"),
-            samples.median() <= target,
-        );
-    }
-
-    fn add(&mut self, line: String) {
-        eprintln!("{line}");
-        self.0.push(line);
+    /// Stores a row, and prints it at once to standard error to show progress.
+    fn push_row(&mut self, row: String) {
+        eprintln!("{row}");
+        self.rows.push(row);
     }
 }
 
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(
-            f,
-            "\n| Row | Median (range) | Target | Met |\n| --- | --- | --- | --- |\n{}",
-            self.0.join("\n")
-        )
+        writeln!(f)?;
+        writeln!(f, "| Row | Median (range) | Target | Met |")?;
+        writeln!(f, "| --- | --- | --- | --- |")?;
+        writeln!(f, "{}", self.rows.join("\n"))
     }
 }

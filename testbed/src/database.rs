@@ -1,6 +1,7 @@
-//! An empty database for one test.
+//! An empty PostgreSQL database for one test. It is removed when the test drops it.
 
 use std::{
+    env,
     io::{Error, Result},
     path::Path,
     process::{self, Command},
@@ -9,12 +10,12 @@ use std::{
 
 use crate::{
     Postgres,
-    sandbox::{postgres_program, run},
+    programs::{postgres_program, run},
 };
 
-/// The port of the server that this crate's program has started. With it set, the suites run on
-/// PostgreSQL.
-pub const VARIABLE: &str = "TIDINGS_TESTBED_PORT";
+/// The environment variable that holds the port of the server that this crate's binary has started.
+/// When it is set, the test suites run on PostgreSQL.
+pub const PORT_VARIABLE: &str = "TIDINGS_TESTBED_PORT";
 
 pub struct Database {
     pub port: u16,
@@ -22,15 +23,17 @@ pub struct Database {
 }
 
 impl Database {
-    /// `None` if the suites are running on SQLite.
+    /// Creates a database on the test suite's server. Returns `None` if the suite runs on SQLite.
     pub fn for_suite() -> Result<Option<Self>> {
-        std::env::var(VARIABLE)
-            .ok()
-            .map(|port| Self::create(port.parse().map_err(Error::other)?))
-            .transpose()
+        let Ok(port) = env::var(PORT_VARIABLE) else {
+            return Ok(None);
+        };
+        let port = port.parse().map_err(Error::other)?;
+        Self::create(port).map(Some)
     }
 
-    /// For a test that has no meaning without PostgreSQL.
+    /// Creates a database for a test that has no meaning without PostgreSQL. Fails if the suite
+    /// runs on SQLite.
     pub fn required() -> Result<Self> {
         Self::for_suite()?.ok_or_else(|| {
             Error::other("this test needs PostgreSQL; run it with `cargo test-postgres`")
@@ -38,18 +41,21 @@ impl Database {
     }
 
     pub(crate) fn create(port: u16) -> Result<Self> {
-        static COUNT: AtomicUsize = AtomicUsize::new(0);
+        static NEXT_NUMBER: AtomicUsize = AtomicUsize::new(0);
+
+        let number = NEXT_NUMBER.fetch_add(1, Relaxed);
         let database = Self {
             port,
-            name: format!("test_{}_{}", process::id(), COUNT.fetch_add(1, Relaxed)),
+            name: format!("test_{}_{number}", process::id()),
         };
-        database.ask("postgres", &format!("CREATE DATABASE {}", database.name))?;
+        let sql = format!("CREATE DATABASE {}", database.name);
+        query(port, "postgres", &sql)?;
         Ok(database)
     }
 
-    /// The same database on a standby of its server. Dropping either value drops the database, if
-    /// its server is a primary.
-    pub fn on(&self, standby: &Postgres) -> Self {
+    /// Returns the same database on a standby of its server. Dropping either value drops the
+    /// database, if that value's server is a primary.
+    pub fn on_standby(&self, standby: &Postgres) -> Self {
         Self {
             port: standby.port,
             name: self.name.clone(),
@@ -57,77 +63,74 @@ impl Database {
     }
 
     pub fn url(&self) -> String {
-        format!("postgres://postgres@127.0.0.1:{}/{}", self.port, self.name)
+        url(self.port, &self.name)
     }
 
-    /// A line for each row, with `|` between its columns. Tidings' tables need no schema's name.
+    /// Runs `sql` and returns a line for each row, with `|` between the columns. Tidings' tables
+    /// can be named without their schema.
     pub fn query(&self, sql: &str) -> Result<String> {
-        self.ask(&self.name, sql)
+        query(self.port, &self.name, sql)
     }
 
-    /// All that it holds, as SQL.
+    /// Returns everything in the database, as SQL.
     pub fn dump(&self) -> Result<String> {
-        run(Command::new(postgres_program("pg_dump")).arg(self.url()))
+        let mut pg_dump = Command::new(postgres_program("pg_dump"));
+        pg_dump.arg(self.url());
+        run(&mut pg_dump)
     }
 
-    /// The reverse of [`Database::dump`].
-    pub fn load(&self, file: &Path) -> Result<()> {
+    /// Runs a file of SQL, such as the output of [`Database::dump`].
+    pub fn load_sql(&self, file: &Path) -> Result<()> {
         let mut psql = Command::new(postgres_program("psql"));
-        run(psql
-            .arg(self.url())
-            .args(["--no-psqlrc", "--quiet", "--set=ON_ERROR_STOP=1", "--file"])
-            .arg(file))
-        .map(drop)
+        psql.arg(self.url())
+            .args(["--no-psqlrc", "--quiet", "--set=ON_ERROR_STOP=1"])
+            .arg("--file")
+            .arg(file);
+        run(&mut psql)?;
+        Ok(())
     }
 
-    /// Writes Tidings' schema with `pg_dump`, in its custom format.
+    /// Dumps the schema `tidings`, with its data, to `file` in `pg_dump`'s custom format.
     pub fn dump_to(&self, file: &Path) -> Result<()> {
-        let mut dump = Command::new(postgres_program("pg_dump"));
-        run(dump
-            .args(["--format=custom", "--schema=tidings", &self.url(), "--file"])
-            .arg(file))
-        .map(drop)
+        let mut pg_dump = Command::new(postgres_program("pg_dump"));
+        pg_dump
+            .args(["--format=custom", "--schema=tidings"])
+            .arg(self.url())
+            .arg("--file")
+            .arg(file);
+        run(&mut pg_dump)?;
+        Ok(())
     }
 
-    /// The reverse of [`Database::dump_to`], with `pg_restore`.
+    /// Restores a file that [`Database::dump_to`] wrote.
     pub fn restore_from(&self, file: &Path) -> Result<()> {
-        let mut restore = Command::new(postgres_program("pg_restore"));
-        run(restore
-            .args([
-                "--no-owner",
-                "--single-transaction",
-                "--dbname",
-                &self.url(),
-            ])
-            .arg(file))
-        .map(drop)
+        let mut pg_restore = Command::new(postgres_program("pg_restore"));
+        pg_restore
+            .args(["--no-owner", "--single-transaction"])
+            .args(["--dbname", &self.url()])
+            .arg(file);
+        run(&mut pg_restore)?;
+        Ok(())
     }
-
-    fn ask(&self, name: &str, sql: &str) -> Result<String> {
-        query(self.port, name, sql)
-    }
-}
-
-/// Runs `sql` in the database `name` of the server on `port`.
-pub(crate) fn query(port: u16, name: &str, sql: &str) -> Result<String> {
-    let mut psql = Command::new(postgres_program("psql"));
-    psql.env("PGOPTIONS", "-c search_path=public,tidings")
-        .arg(format!("postgres://postgres@127.0.0.1:{port}/{name}"));
-    run(psql.args([
-        "--no-psqlrc",
-        "--quiet",
-        "--no-align",
-        "--tuples-only",
-        "--command",
-        sql,
-    ]))
 }
 
 impl Drop for Database {
     fn drop(&mut self) {
-        let _ = self.ask(
-            "postgres",
-            &format!("DROP DATABASE {} WITH (FORCE)", self.name),
-        );
+        let sql = format!("DROP DATABASE {} WITH (FORCE)", self.name);
+        let _ = query(self.port, "postgres", &sql);
     }
+}
+
+fn url(port: u16, database_name: &str) -> String {
+    format!("postgres://postgres@127.0.0.1:{port}/{database_name}")
+}
+
+/// Runs `sql` in the named database of the server on `port`.
+pub(crate) fn query(port: u16, database_name: &str, sql: &str) -> Result<String> {
+    let mut psql = Command::new(postgres_program("psql"));
+    psql.env("PGOPTIONS", "-c search_path=public,tidings")
+        .arg(url(port, database_name))
+        .args(["--no-psqlrc", "--quiet", "--no-align", "--tuples-only"])
+        .args(["--command", sql]);
+    run(&mut psql)
 }

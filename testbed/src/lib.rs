@@ -1,14 +1,15 @@
-//! Throwaway servers on loopback, for the tests and the benchmark. They run unprivileged, and go
-//! when they are dropped.
+//! Throwaway servers on loopback, for the tests and the benchmark. Each server runs without
+//! privileges, on a free port and in a temporary directory. It is stopped when it is dropped.
 
 mod database;
 mod pgbouncer;
 mod postgres;
+mod programs;
 mod sandbox;
 mod tinyproxy;
 mod varnish;
 
-pub use database::{Database, VARIABLE};
+pub use database::{Database, PORT_VARIABLE};
 pub use pgbouncer::PgBouncer;
 pub use postgres::Postgres;
 pub use tinyproxy::Tinyproxy;

@@ -1,33 +1,46 @@
-//! PgBouncer in transaction mode.
+//! PgBouncer, a connection pooler for PostgreSQL, in transaction mode.
 
-use std::{io::Result, path::Path, process::Child};
+use std::{io::Result, process::Child};
 
-use crate::{Database, sandbox::Sandbox};
+use crate::{
+    Database,
+    programs::{kill_and_wait, sbin_program},
+    sandbox::Sandbox,
+};
 
 pub struct PgBouncer {
-    /// Of the database, through it.
+    /// The URL that reaches the database through PgBouncer.
     pub url: String,
     child: Child,
     _sandbox: Sandbox,
 }
 
 impl PgBouncer {
-    /// Each transaction gets the session that has been idle longest, so that nothing can rely on
-    /// keeping one.
+    /// Starts PgBouncer in front of `database`. Each transaction gets the session that has been
+    /// idle longest, so that no client can rely on keeping a session.
     pub fn start(database: &Database) -> Result<Self> {
-        let (sandbox, Database { port: behind, name }) = (Sandbox::new()?, database);
+        let sandbox = Sandbox::new()?;
         let port = sandbox.port;
+        let postgres_port = database.port;
         let settings = format!(
-            "[databases]\n* = host=127.0.0.1 port={behind} user=postgres\n[pgbouncer]\nlisten_addr = 127.0.0.1\n\
-             listen_port = {port}\nunix_socket_dir =\nauth_type = any\npool_mode = transaction\nserver_round_robin = 1\n"
+            "[databases]\n\
+             * = host=127.0.0.1 port={postgres_port} user=postgres\n\
+             [pgbouncer]\n\
+             listen_addr = 127.0.0.1\n\
+             listen_port = {port}\n\
+             unix_socket_dir =\n\
+             auth_type = any\n\
+             pool_mode = transaction\n\
+             server_round_robin = 1\n"
         );
         sandbox.write("pgbouncer.ini", &settings)?;
-        let program = Some("/usr/sbin/pgbouncer")
-            .filter(|path| Path::new(path).exists())
-            .unwrap_or("pgbouncer");
-        let child = sandbox.serve(sandbox.command(program).arg("pgbouncer.ini"))?;
+
+        let mut command = sandbox.command(sbin_program("pgbouncer"));
+        command.arg("pgbouncer.ini");
+        let child = sandbox.start_postgres_server(&mut command)?;
+
         Ok(Self {
-            url: format!("postgres://postgres@127.0.0.1:{port}/{name}"),
+            url: format!("postgres://postgres@127.0.0.1:{port}/{}", database.name),
             child,
             _sandbox: sandbox,
         })
@@ -36,6 +49,6 @@ impl PgBouncer {
 
 impl Drop for PgBouncer {
     fn drop(&mut self) {
-        let _ = self.child.kill().and_then(|()| self.child.wait());
+        let _ = kill_and_wait(&mut self.child);
     }
 }

@@ -1,71 +1,44 @@
-//! A directory and a port for one server, and running programs there as someone who is not root.
+//! A sandbox is a temporary directory and a free port for one server. Programs run in that
+//! directory, and never as root.
 
 use std::{
     fs::{self, File, Permissions},
     io::{Error, Result},
-    net::TcpListener,
+    net::{TcpListener, TcpStream},
     os::unix::{
         fs::{MetadataExt, PermissionsExt, chown},
         process::CommandExt,
     },
     path::{Path, PathBuf},
-    process::{Child, Command, Stdio},
+    process::{Child, Command},
     thread::sleep,
     time::Duration,
 };
 
 use tempfile::TempDir;
 
+use crate::programs::{postgres_program, spawn_error};
+
+/// The user id and group id of `nobody`.
 const NOBODY: u32 = 65_534;
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 pub struct Sandbox {
     pub port: u16,
     directory: TempDir,
+    /// The user and group that programs run as. It is `None` unless this process is root.
     user: Option<u32>,
-}
-
-/// Debian keeps PostgreSQL's programs off the path, in a directory for each version.
-pub fn postgres_program(name: &str) -> PathBuf {
-    let versions = fs::read_dir("/usr/lib/postgresql")
-        .into_iter()
-        .flatten()
-        .flatten();
-    versions
-        .map(|version| version.path().join("bin").join(name))
-        .filter(|path| path.exists())
-        .max()
-        .unwrap_or(name.into())
-}
-
-fn not_installed(command: &Command, error: Error) -> Error {
-    Error::other(format!(
-        "cannot run {:?}: {error}. Is it installed?",
-        command.get_program()
-    ))
-}
-
-/// What it printed.
-pub fn run(command: &mut Command) -> Result<String> {
-    let output = command
-        .stdin(Stdio::null())
-        .output()
-        .map_err(|error| not_installed(command, error))?;
-    let text = |bytes| String::from_utf8_lossy(bytes).trim_end().to_owned();
-    if output.status.success() {
-        Ok(text(&output.stdout))
-    } else {
-        Err(Error::other(text(&output.stderr)))
-    }
 }
 
 impl Sandbox {
     pub fn new() -> Result<Self> {
-        let (directory, port) = (
-            tempfile::tempdir()?,
-            TcpListener::bind("127.0.0.1:0")?.local_addr()?.port(),
-        );
-        let user = (directory.path().metadata()?.uid() == 0).then_some(NOBODY);
+        let directory = tempfile::tempdir()?;
+        let port = free_port()?;
+
+        let is_root = directory.path().metadata()?.uid() == 0;
+        let user = is_root.then_some(NOBODY);
         chown(&directory, user, user)?;
+
         Ok(Self {
             port,
             directory,
@@ -77,35 +50,47 @@ impl Sandbox {
         self.directory.path().join(name)
     }
 
-    /// Only the server can read it.
+    /// Writes a file that only the server's user can read.
     pub fn write(&self, name: &str, text: &str) -> Result<()> {
-        fs::write(self.path(name), text)?;
-        fs::set_permissions(self.path(name), Permissions::from_mode(0o600))?;
-        chown(self.path(name), self.user, self.user)
+        let path = self.path(name);
+        fs::write(&path, text)?;
+        fs::set_permissions(&path, Permissions::from_mode(0o600))?;
+        chown(&path, self.user, self.user)
     }
 
+    /// Prepares to run `program` in the sandbox's directory, as the sandbox's user.
     pub fn command(&self, program: impl AsRef<Path>) -> Command {
         let mut command = Command::new(program.as_ref());
         command.current_dir(&self.directory);
-        self.user.inspect(|&user| _ = command.uid(user).gid(user));
+        if let Some(user) = self.user {
+            command.uid(user).gid(user);
+        }
         command
     }
 
-    /// Returns when it takes PostgreSQL's connections.
-    pub fn serve(&self, command: &mut Command) -> Result<Child> {
-        let mut ask = Command::new(postgres_program("pg_isready"));
-        ask.args([
-            "-h",
-            "127.0.0.1",
-            "-U",
-            "postgres",
-            "-p",
-            &self.port.to_string(),
-        ]);
-        self.serve_until(command, || Ok(ask.output()?.status.success()))
+    /// Starts a server, and returns when it accepts PostgreSQL clients on the sandbox's port.
+    pub fn start_postgres_server(&self, command: &mut Command) -> Result<Child> {
+        let mut pg_isready = Command::new(postgres_program("pg_isready"));
+        pg_isready
+            .args(["-h", "127.0.0.1"])
+            .args(["-U", "postgres"])
+            .args(["-p", &self.port.to_string()]);
+        self.start_server(command, || Ok(pg_isready.output()?.status.success()))
     }
 
-    pub fn serve_until(
+    /// Starts a server, and returns when it accepts TCP connections on the sandbox's port.
+    pub fn start_tcp_server(&self, command: &mut Command) -> Result<Child> {
+        let address = ("127.0.0.1", self.port);
+        self.start_server(command, || Ok(TcpStream::connect(address).is_ok()))
+    }
+
+    /// Returns all that the server has printed since it was last started.
+    pub fn log(&self) -> Result<String> {
+        fs::read_to_string(self.path("log"))
+    }
+
+    /// Starts a server and waits until it is ready. If it exits first, the error holds its log.
+    fn start_server(
         &self,
         command: &mut Command,
         mut is_ready: impl FnMut() -> Result<bool>,
@@ -115,13 +100,20 @@ impl Sandbox {
             .stdout(log.try_clone()?)
             .stderr(log)
             .spawn()
-            .map_err(|error| not_installed(command, error))?;
+            .map_err(|error| spawn_error(command, error))?;
+
         while !is_ready()? {
-            if child.try_wait()?.is_some() {
-                return Err(Error::other(fs::read_to_string(self.path("log"))?));
+            let has_exited = child.try_wait()?.is_some();
+            if has_exited {
+                return Err(Error::other(self.log()?));
             }
-            sleep(Duration::from_millis(20));
+            sleep(POLL_INTERVAL);
         }
         Ok(child)
     }
+}
+
+fn free_port() -> Result<u16> {
+    let listener = TcpListener::bind("127.0.0.1:0")?;
+    Ok(listener.local_addr()?.port())
 }

@@ -1,8 +1,8 @@
-//! An HTTP proxy that wants a password.
+//! Tinyproxy, an HTTP proxy, set up to require a user name and a password.
 
-use std::{fs, io::Result, net::TcpStream, process::Child};
+use std::{io::Result, process::Child};
 
-use crate::sandbox::Sandbox;
+use crate::{programs::kill_and_wait, sandbox::Sandbox};
 
 pub struct Tinyproxy {
     pub port: u16,
@@ -14,17 +14,18 @@ impl Tinyproxy {
     pub fn start(user: &str, password: &str) -> Result<Self> {
         let sandbox = Sandbox::new()?;
         let port = sandbox.port;
-        sandbox.write(
-            "conf",
-            &format!(
-                "Listen 127.0.0.1\nPort {port}\nLogLevel Connect\nBasicAuth {user} {password}\n"
-            ),
-        )?;
-        let is_ready = || Ok(TcpStream::connect(("127.0.0.1", port)).is_ok());
-        let child = sandbox.serve_until(
-            sandbox.command("tinyproxy").args(["-d", "-c", "conf"]),
-            is_ready,
-        )?;
+        let settings = format!(
+            "Listen 127.0.0.1\n\
+             Port {port}\n\
+             LogLevel Connect\n\
+             BasicAuth {user} {password}\n"
+        );
+        sandbox.write("conf", &settings)?;
+
+        let mut command = sandbox.command("tinyproxy");
+        command.args(["-d", "-c", "conf"]);
+        let child = sandbox.start_tcp_server(&mut command)?;
+
         Ok(Self {
             port,
             child,
@@ -32,14 +33,14 @@ impl Tinyproxy {
         })
     }
 
-    /// It has each request's line.
+    /// Returns the proxy's log, which has the request line of every request.
     pub fn log(&self) -> Result<String> {
-        fs::read_to_string(self.sandbox.path("log"))
+        self.sandbox.log()
     }
 }
 
 impl Drop for Tinyproxy {
     fn drop(&mut self) {
-        let _ = self.child.kill().and_then(|()| self.child.wait());
+        let _ = kill_and_wait(&mut self.child);
     }
 }

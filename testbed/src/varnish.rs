@@ -1,13 +1,11 @@
-//! Varnish, a caching proxy, with the rules that it has when it is installed.
+//! Varnish, a caching proxy, with its default caching rules.
 
 use std::{
     io::Result,
-    net::TcpStream,
-    path::Path,
     process::{Child, Command},
 };
 
-use crate::sandbox::Sandbox;
+use crate::{programs::sbin_program, sandbox::Sandbox};
 
 pub struct Varnish {
     pub port: u16,
@@ -16,30 +14,24 @@ pub struct Varnish {
 }
 
 impl Varnish {
-    /// Starts it in front of `backend`, which is an address and a port.
+    /// Starts Varnish in front of `backend`, which is an address and a port.
     pub fn start(backend: &str) -> Result<Self> {
         let sandbox = Sandbox::new()?;
         let port = sandbox.port;
-        let program = Some("/usr/sbin/varnishd")
-            .filter(|path| Path::new(path).exists())
-            .unwrap_or("varnishd");
-        let mut command = sandbox.command(program);
-        command.args([
-            "-F",
-            "-j",
-            "none",
-            "-T",
-            "none",
-            "-s",
-            "malloc,16m",
-            "-p",
-            "vsl_space=1m",
-        ]);
-        command.args(["-a", &format!("127.0.0.1:{port}"), "-b", backend]);
-        command.arg("-n").arg(sandbox.path("state"));
-        let child = sandbox.serve_until(&mut command, || {
-            Ok(TcpStream::connect(("127.0.0.1", port)).is_ok())
-        })?;
+
+        let mut command = sandbox.command(sbin_program("varnishd"));
+        command
+            .arg("-F") // Stay in the foreground.
+            .args(["-j", "none"]) // Use no jail.
+            .args(["-T", "none"]) // Open no management port.
+            .args(["-s", "malloc,16m"])
+            .args(["-p", "vsl_space=1m"])
+            .args(["-a", &format!("127.0.0.1:{port}")])
+            .args(["-b", backend])
+            .arg("-n")
+            .arg(sandbox.path("state"));
+        let child = sandbox.start_tcp_server(&mut command)?;
+
         Ok(Self {
             port,
             child,
@@ -50,10 +42,9 @@ impl Varnish {
 
 impl Drop for Varnish {
     fn drop(&mut self) {
-        // SIGTERM rather than SIGKILL, so that it stops its worker process too.
-        let _ = Command::new("sh")
-            .args(["-c", &format!("kill {}", self.child.id())])
-            .status();
+        // Send SIGTERM rather than SIGKILL, so that Varnish stops its worker process too.
+        let terminate = format!("kill {}", self.child.id());
+        let _ = Command::new("sh").args(["-c", &terminate]).status();
         let _ = self.child.wait();
     }
 }

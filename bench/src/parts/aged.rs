@@ -1,3 +1,6 @@
+//! Measures the delivery rate on an *aged* store, which is one that already holds many events and
+//! endpoints. It then measures the same while retention removes the old events.
+
 use std::{
     thread::sleep,
     time::{Duration, Instant},
@@ -5,142 +8,172 @@ use std::{
 
 use anyhow::{Result, ensure};
 use http::Method;
+use serde_json::json;
 use tidings_core::jiff::Timestamp;
 
-use super::relayed;
 use crate::{
-    Options,
+    harness::Harness,
+    installation::Installation,
     ledger::Ledger,
-    load::{Customers, Load},
-    process::Installation,
-    station::Station,
-    table::{Samples, Table},
+    load::{Load, Organizations},
+    options::Options,
+    process::Process,
+    receiver::Behavior,
+    samples::Samples,
+    table::{Baseline, Table},
 };
 
-const CUSTOMERS: Customers = Customers {
-    name: "aged",
-    organizations: 1000,
+const ORGANIZATIONS: Organizations = Organizations {
+    id_prefix: "aged",
+    count: 1000,
     endpoints_each: 10,
 };
+/// The server removes expired events in rounds, this many in each retention period.
+const ROUNDS_PER_RETENTION: u32 = 20;
+/// The number of runs that are not counted, because retention is still getting going.
+const WARM_UP_RUNS: u32 = 2;
+/// Only one organization in this many is checked for deliveries that should have been removed.
+const ORGANIZATION_STRIDE: usize = 20;
+/// The files count as not having grown if their size is at most this multiple of what it was.
+const MAX_GROWTH: f64 = 1.01;
 
 pub fn run(options: &Options, table: &mut Table) -> Result<()> {
-    let (station, mut installation) = (Station::new(None)?, Installation::new(options)?);
+    let harness = Harness::new()?;
+    let mut installation = Installation::on_sqlite(options)?;
     let server = installation.start(&[])?;
-    station.subscribe(&server, CUSTOMERS, "ok", None)?;
-    eprintln!("Ageing a store with {} events", options.events);
-    // Aged by writing to it: reading a prepared file would leave the kernel's cache in another
-    // state.
-    let ageing = Load {
-        to_all: false,
-        ..Load::of(options.events, CUSTOMERS)
-    };
-    let began = station.measure(&server, ageing, |ledger| ledger.due(0))?;
-    let aged_in = began.elapsed();
+    harness.subscribe(&server, ORGANIZATIONS, Behavior::Ok)?;
 
-    let (one, mut rates) = (
-        Load {
-            to_all: false,
-            ..Load::lasting(options.run_length(), CUSTOMERS)
-        },
-        Vec::new(),
-    );
-    for (load, share) in [
-        (one, 18.0),
-        (
-            Load {
-                to_all: true,
-                ..one
-            },
-            40.0,
-        ),
-    ] {
-        let [mut relay, mut rate] = <[Samples; 2]>::default();
-        for _ in 0..options.runs {
-            relay.push(relayed(&station, load, Ledger::rate)?);
-            rate.push(station.measure(&server, load, Ledger::rate)?);
-        }
-        table.share(
-            &format!("Aged store, fan-out {}", load.fan_out()),
-            &rate,
-            ("the relay's", &relay),
-            share,
-        );
-        rates.push(rate);
-    }
-    table.at_most(
-        "Memory at full load, aged",
-        &Samples::from_iter([server.peak_memory()?]),
-        "MiB",
-        64.0,
-    );
+    // The store is aged by writing to it, because reading a prepared file would leave the kernel's
+    // cache in another state.
+    eprintln!("Ageing a store with {} events", options.events);
+    let ageing_load = Load {
+        to_all_endpoints: false,
+        ..Load::of_events(options.events, ORGANIZATIONS)
+    };
+    let ageing_start = harness.measure(&server, ageing_load, Ledger::started_at)?;
+    let ageing_time = ageing_start.elapsed();
+
+    let to_one = load_to_one_endpoint(options.run_length());
+    let to_all = Load::lasting(options.run_length(), ORGANIZATIONS);
+    let aged_rates = compare_with_relay(options, &harness, &server, to_one, 18.0, table)?;
+    compare_with_relay(options, &harness, &server, to_all, 40.0, table)?;
+
+    let memory = Samples::single(server.peak_memory_mib()?);
+    table.add_at_most("Memory at full load, aged", &memory, "MiB", 64.0);
     server.terminate()?;
 
-    // The oldest event expires now, and the others as fast as they came, which is at the aged rate
-    // or faster.
-    let retention = began.elapsed();
+    // With this retention, the oldest event expires now. The others expire as fast as they came,
+    // which is at the aged store's rate or faster.
+    let retention = ageing_start.elapsed();
     let server = installation.start(&["--retention", &format!("{}s", retention.as_secs())])?;
-    let (mut rate, mut sizes, start) = (Samples::default(), Vec::new(), Instant::now());
-    for run in 0..options.runs + 2 {
-        // Retention works in rounds, a twentieth of itself apart, and a run is as long as one.
-        let this_rate = station.measure(
-            &server,
-            Load {
-                duration: retention / 20,
-                ..one
-            },
-            Ledger::rate,
-        )?;
-        // The first two are for retention to get going.
-        if run >= 2 {
-            rate.push(this_rate);
-        }
-        sizes.extend((run >= 1).then_some(installation.bytes()? as f64 / 1e6));
-    }
+
+    let removal_start = Instant::now();
+    let removal = measure_during_removal(options, &harness, &server, &installation, retention)?;
     ensure!(
-        start.elapsed() < aged_in,
+        removal_start.elapsed() < ageing_time,
         "the aged events ran out before the runs did; use more --events"
     );
-    table.share(
-        "Aged, with retention removing",
-        &rate,
-        ("the aged", &rates[0]),
-        67.0,
-    );
+    let title = "Aged, with retention removing";
+    let aged = Baseline::new("the aged", &aged_rates);
+    table.add_rate(title, &removal.rates, aged, 67.0);
 
     sleep(Duration::from_secs(1));
-    let horizon = Timestamp::now() - retention;
-    let overdue = |seconds| -> Result<bool> {
-        let path = format!(
-            "/api/webhooks/0/deliveries?limit=1&until={}",
-            horizon - Duration::from_secs(seconds)
-        );
-        let has_some = |number| {
-            Ok(station.call(
-                server.address,
-                Method::GET,
-                &path,
-                &format!("aged{number}"),
-                serde_json::json!({}),
-            )?["data"][0]
-                .is_object())
-        };
-        Ok((0..CUSTOMERS.organizations)
-            .step_by(20)
-            .map(has_some)
-            .collect::<Result<Vec<_>>>()?
-            .contains(&true))
-    };
-    let mut behind = 0;
-    while overdue(behind)? {
-        behind += 1;
-    }
-    let (first, last) = (sizes[0], sizes[sizes.len() - 1]);
-    let measured = format!("{first:.0} MB, then {last:.0} MB; retention at most {behind} s behind");
-    table.judged(
-        "The files meanwhile",
-        measured,
-        "No growth",
-        last <= first * 1.01,
-    );
+    let lag = retention_lag_seconds(&harness, &server, retention)?;
+    let Removal {
+        first_mb, last_mb, ..
+    } = removal;
+    let measured =
+        format!("{first_mb:.0} MB, then {last_mb:.0} MB; retention at most {lag} s behind");
+    let is_met = last_mb <= first_mb * MAX_GROWTH;
+    table.add_with_target("The files meanwhile", measured, "No growth", is_met);
     Ok(())
+}
+
+fn load_to_one_endpoint(duration: Duration) -> Load {
+    Load {
+        to_all_endpoints: false,
+        ..Load::lasting(duration, ORGANIZATIONS)
+    }
+}
+
+/// Adds a row that compares the server's rate under `load` with the relay's, and returns the
+/// server's rates.
+fn compare_with_relay(
+    options: &Options,
+    harness: &Harness,
+    server: &Process,
+    load: Load,
+    min_percent_of_relay: f64,
+    table: &mut Table,
+) -> Result<Samples> {
+    let mut relay_rates = Samples::default();
+    let mut rates = Samples::default();
+    for _ in 0..options.runs {
+        relay_rates.push(harness.measure_relay(load, Ledger::rate)?);
+        rates.push(harness.measure(server, load, Ledger::rate)?);
+    }
+
+    let title = format!("Aged store, fan-out {}", load.fan_out());
+    let relay = Baseline::new("the relay's", &relay_rates);
+    table.add_rate(&title, &rates, relay, min_percent_of_relay);
+    Ok(rates)
+}
+
+/// The figures from the runs during which retention was removing events.
+#[derive(Default)]
+struct Removal {
+    rates: Samples,
+    /// The size of the files at the end of the warm-up.
+    first_mb: f64,
+    /// The size of the files at the end of the last run.
+    last_mb: f64,
+}
+
+fn measure_during_removal(
+    options: &Options,
+    harness: &Harness,
+    server: &Process,
+    installation: &Installation,
+    retention: Duration,
+) -> Result<Removal> {
+    // Each run is as long as the time between two rounds of removal.
+    let load = load_to_one_endpoint(retention / ROUNDS_PER_RETENTION);
+
+    let mut removal = Removal::default();
+    for run in 0..WARM_UP_RUNS + options.runs {
+        let rate = harness.measure(server, load, Ledger::rate)?;
+        let size_mb = installation.disk_bytes()? as f64 / 1e6;
+
+        if run < WARM_UP_RUNS {
+            removal.first_mb = size_mb;
+        } else {
+            removal.rates.push(rate);
+            removal.last_mb = size_mb;
+        }
+    }
+    Ok(removal)
+}
+
+/// Returns how long ago the oldest delivery that is still stored should have been removed, rounded
+/// up to a second.
+fn retention_lag_seconds(harness: &Harness, server: &Process, retention: Duration) -> Result<u64> {
+    let cutoff = Timestamp::now() - retention;
+    let mut lag = 0;
+    while has_deliveries_until(harness, server, cutoff - Duration::from_secs(lag))? {
+        lag += 1;
+    }
+    Ok(lag)
+}
+
+/// Returns whether the first endpoint of any sampled organization still has a delivery from before
+/// `until`.
+fn has_deliveries_until(harness: &Harness, server: &Process, until: Timestamp) -> Result<bool> {
+    let path = format!("/api/webhooks/0/deliveries?limit=1&until={until}");
+    let mut has_any = false;
+    for number in (0..ORGANIZATIONS.count).step_by(ORGANIZATION_STRIDE) {
+        let organization = ORGANIZATIONS.id(number);
+        let page = harness.call(server, Method::GET, &path, &organization, json!({}))?;
+        has_any |= page["data"][0].is_object();
+    }
+    Ok(has_any)
 }

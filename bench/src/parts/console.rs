@@ -1,26 +1,32 @@
-use std::time::Instant;
+//! Measures whether the console's pages slow down as the history and the backlog grow. Every event
+//! is delivered to the endpoint `0`, which makes the history, and waits for the paused endpoint
+//! `held`, which makes the backlog.
 
 use anyhow::{Context, Result};
 use http::Method;
 use serde_json::json;
 
 use crate::{
-    Options,
-    load::{Customers, Load},
-    site::{CUSTOMER, ORGANIZATION, On, Site},
-    station::Station,
-    table::{Samples, Table},
+    deployment::{Deployment, ORGANIZATION, ORGANIZATION_ID},
+    harness::Harness,
+    load::Load,
+    options::{Backend, Options},
+    receiver::Behavior,
+    samples::Samples,
+    table::Table,
 };
 
-const SHORT: usize = 10_000;
+/// The number of events in the short history. The long one has `--events`.
+const SHORT_HISTORY: usize = 10_000;
+/// How many times each page is timed.
 const REPEATS: usize = 15;
-/// Of a time with the long history: it is within this multiple of that with the short one, or under
-/// so many milliseconds.
-const MULTIPLE: f64 = 3.0;
-const QUICK: f64 = 50.0;
+/// A page meets its target if the long history makes it at most this many times slower.
+const MAX_SLOWDOWN: f64 = 3.0;
+/// A page that takes less than this meets its target, whatever its slowdown.
+const FAST_ENOUGH_MS: f64 = 50.0;
 
-/// Each event is delivered to the endpoint `0`, and waits for `held`. `@` stands for a delivery's
-/// id.
+/// The pages to time. Those that start with `/` are the operator's, and the others are the
+/// organization's. `@` stands for a delivery's id.
 const PAGES: &[&str] = &[
     "endpoints",
     "endpoints/0",
@@ -45,67 +51,77 @@ const PAGES: &[&str] = &[
     "/operator/organizations",
 ];
 
-fn medians(site: &mut Site) -> Result<Vec<f64>> {
-    let delivery = site.get("/api/webhooks/0/deliveries")?["data"][0]["id"]
-        .as_str()
-        .context("no delivery")?
-        .to_owned();
-    let [user, operator] = site.sign_in()?;
-    let time = |page: &&str| {
-        let (path, cookie) = match page.starts_with('/') {
-            true => (format!("/console{page}"), &operator),
-            false => (
-                format!("/console/o/{ORGANIZATION}/{}", page.replace('@', &delivery)),
-                &user,
-            ),
-        };
-        let mut once = || {
-            let start = Instant::now();
-            site.page(&path, cookie)
-                .map(|()| start.elapsed().as_secs_f64() * 1000.0)
-        };
-        Ok((0..REPEATS)
-            .map(|_| once())
-            .collect::<Result<Samples>>()?
-            .median())
-    };
-    PAGES.iter().map(time).collect()
-}
+pub fn run(options: &Options, backend: Backend, table: &mut Table) -> Result<()> {
+    let harness = Harness::new()?;
+    let mut deployment = Deployment::start(options, backend)?;
+    harness.subscribe(deployment.server(), ORGANIZATION, Behavior::Ok)?;
+    let paused_endpoint = json!({
+        "id": "held",
+        "url": harness.endpoint_url(Behavior::Hang, 0),
+        "eventTypes": ["all"],
+        "paused": true,
+    });
+    deployment.call(Method::POST, "/api/webhooks", paused_endpoint)?;
+    deployment.enable_audit("all")?;
 
-pub fn run(options: &Options, on: On, table: &mut Table) -> Result<()> {
-    let (station, mut site, customers) = (
-        Station::new(None)?,
-        Site::start(options, on)?,
-        Customers::one(CUSTOMER, 1),
-    );
-    station.subscribe(site.server(), customers, "ok", None)?;
-    let held =
-        json!({"id": "held", "url": station.url("hang", 0), "eventTypes": ["all"], "paused": true});
-    site.call(Method::POST, "/api/webhooks", held)?;
-    site.audit("all")?;
-    let mut grow = |events| {
-        eprintln!("Delivering {events} events");
-        let load = Load {
-            batch: 100,
-            members: r#""recipients":["role:admin"],"#,
-            ..Load::of(events, customers)
-        };
-        station.measure(site.server(), load, |_| ())?;
-        site.pass_marker()?;
-        medians(&mut site)
-    };
-    let (short, long) = (grow(SHORT)?, grow(options.events.saturating_sub(SHORT))?);
-    for (page, (short, long)) in PAGES.iter().zip(short.into_iter().zip(long)) {
+    deliver_events(&harness, &mut deployment, SHORT_HISTORY)?;
+    let short_times = median_page_times_ms(&mut deployment)?;
+
+    let remaining_events = options.events.saturating_sub(SHORT_HISTORY);
+    deliver_events(&harness, &mut deployment, remaining_events)?;
+    let long_times = median_page_times_ms(&mut deployment)?;
+
+    for (index, page) in PAGES.iter().enumerate() {
+        let short_ms = short_times[index];
+        let long_ms = long_times[index];
+
+        let title = format!("{backend}, `{page}`");
         let measured = format!(
-            "{long:.1} ms with {} deliveries, {short:.1} ms with {SHORT}",
+            "{long_ms:.1} ms with {} deliveries, {short_ms:.1} ms with {SHORT_HISTORY}",
             options.events
         );
-        table.judged(
-            &format!("{on}, `{page}`"),
-            measured,
-            "3 ×, or 50 ms",
-            long < QUICK || long <= MULTIPLE * short,
-        );
+        let is_met = long_ms < FAST_ENOUGH_MS || long_ms <= MAX_SLOWDOWN * short_ms;
+        table.add_with_target(&title, measured, "3 ×, or 50 ms", is_met);
     }
     Ok(())
+}
+
+/// Publishes events, and waits until they are delivered and in search, the inbox and the audit log.
+fn deliver_events(harness: &Harness, deployment: &mut Deployment, count: usize) -> Result<()> {
+    eprintln!("Delivering {count} events");
+    let load = Load {
+        batch_size: 100,
+        extra_members: r#""recipients":["role:admin"],"#,
+        ..Load::of_events(count, ORGANIZATION)
+    };
+    harness.measure(deployment.server(), load, |_| ())?;
+    deployment.wait_for_readers()?;
+    Ok(())
+}
+
+/// Returns the median time to fetch each of [`PAGES`], in the same order.
+fn median_page_times_ms(deployment: &mut Deployment) -> Result<Vec<f64>> {
+    let deliveries = deployment.get("/api/webhooks/0/deliveries")?;
+    let delivery_id = deliveries["data"][0]["id"]
+        .as_str()
+        .context("no delivery")?;
+    let cookies = deployment.sign_in()?;
+
+    let mut medians = Vec::new();
+    for page in PAGES {
+        let is_operator_page = page.starts_with('/');
+        let (path, cookie) = if is_operator_page {
+            (format!("/console{page}"), &cookies.operator)
+        } else {
+            let page = page.replace('@', delivery_id);
+            (
+                format!("/console/o/{ORGANIZATION_ID}/{page}"),
+                &cookies.admin,
+            )
+        };
+
+        let times = Samples::time_ms(REPEATS, || deployment.fetch_page(&path, cookie))?;
+        medians.push(times.median());
+    }
+    Ok(medians)
 }

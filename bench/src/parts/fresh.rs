@@ -1,50 +1,80 @@
+//! Measures the delivery rate, memory and disk use of a server on an empty SQLite store.
+
 use anyhow::Result;
 
-use super::relayed;
 use crate::{
-    Options,
+    harness::Harness,
+    installation::Installation,
     ledger::Ledger,
-    load::{Customers, Load},
-    process::Installation,
-    station::Station,
-    table::{Samples, Table},
+    load::{Load, Organizations},
+    options::Options,
+    receiver::Behavior,
+    samples::Samples,
+    table::{Baseline, Table},
 };
 
-pub fn run(options: &Options, table: &mut Table) -> Result<()> {
-    for (fan_out, share, kilobytes) in [(1, 35.0, 1.9), (10, 60.0, 4.0)] {
-        let [mut relay, mut rate, mut memory, mut disk] = <[Samples; 4]>::default();
-        let load = Load::lasting(options.run_length(), Customers::one("fresh", fan_out));
-        for _ in 0..options.runs {
-            let (station, mut installation) = (Station::new(None)?, Installation::new(options)?);
-            relay.push(relayed(&station, load, Ledger::rate)?);
+struct Case {
+    fan_out: u32,
+    min_percent_of_relay: f64,
+    max_kb_per_event: f64,
+}
 
-            let server = installation.start(&[])?;
-            station.subscribe(&server, load.customers, "ok", None)?;
-            let (this_rate, events) =
-                station.measure(&server, load, |ledger| (ledger.rate(), ledger.acknowledged))?;
-            rate.push(this_rate);
-            memory.push(server.peak_memory()?);
-            server.terminate()?;
-            disk.push(installation.bytes()? as f64 / events as f64 / 1000.0);
-        }
-        table.share(
-            &format!("Fresh store, fan-out {fan_out}"),
-            &rate,
-            ("the relay's", &relay),
-            share,
-        );
-        table.at_most(
-            &format!("Memory at full load, fan-out {fan_out}"),
-            &memory,
-            "MiB",
-            64.0,
-        );
-        table.at_most(
-            &format!("Disk for an event, fan-out {fan_out}"),
-            &disk,
-            "KB",
-            kilobytes,
-        );
+const CASES: [Case; 2] = [
+    Case {
+        fan_out: 1,
+        min_percent_of_relay: 35.0,
+        max_kb_per_event: 1.9,
+    },
+    Case {
+        fan_out: 10,
+        min_percent_of_relay: 60.0,
+        max_kb_per_event: 4.0,
+    },
+];
+
+pub fn run(options: &Options, table: &mut Table) -> Result<()> {
+    for case in CASES {
+        measure_case(options, case, table)?;
     }
+    Ok(())
+}
+
+fn measure_case(options: &Options, case: Case, table: &mut Table) -> Result<()> {
+    let fan_out = case.fan_out;
+    let load = Load::lasting(
+        options.run_length(),
+        Organizations::single("fresh", fan_out),
+    );
+
+    let mut relay_rates = Samples::default();
+    let mut rates = Samples::default();
+    let mut memory = Samples::default();
+    let mut kb_per_event = Samples::default();
+    for _ in 0..options.runs {
+        let harness = Harness::new()?;
+        let mut installation = Installation::on_sqlite(options)?;
+        relay_rates.push(harness.measure_relay(load, Ledger::rate)?);
+
+        let server = installation.start(&[])?;
+        harness.subscribe(&server, load.organizations, Behavior::Ok)?;
+        let (rate, events) =
+            harness.measure(&server, load, |ledger| (ledger.rate(), ledger.acknowledged))?;
+        rates.push(rate);
+        memory.push(server.peak_memory_mib()?);
+
+        server.terminate()?;
+        let bytes_per_event = installation.disk_bytes()? as f64 / events as f64;
+        kb_per_event.push(bytes_per_event / 1000.0);
+    }
+
+    let title = format!("Fresh store, fan-out {fan_out}");
+    let relay = Baseline::new("the relay's", &relay_rates);
+    table.add_rate(&title, &rates, relay, case.min_percent_of_relay);
+
+    let title = format!("Memory at full load, fan-out {fan_out}");
+    table.add_at_most(&title, &memory, "MiB", 64.0);
+
+    let title = format!("Disk for an event, fan-out {fan_out}");
+    table.add_at_most(&title, &kb_per_event, "KB", case.max_kb_per_event);
     Ok(())
 }

@@ -1,5 +1,7 @@
+//! Measures the time from publish to arrival for one light organization: on a quiet server, beside
+//! endpoints that hang, and beside a backlog that is draining.
+
 use std::{
-    sync::atomic::Ordering::Relaxed,
     thread::sleep,
     time::{Duration, Instant},
 };
@@ -8,23 +10,28 @@ use anyhow::{Result, ensure};
 use http::Method;
 use serde_json::json;
 
-use super::relayed;
 use crate::{
-    Options,
-    ledger::Ledger,
-    load::{Customers, Load},
-    process::{Installation, Process},
-    station::Station,
-    table::{Samples, Table},
+    harness::{Harness, RunningLoad},
+    load::{Load, Organizations},
+    options::Options,
+    probe::Probe,
+    process::Process,
+    receiver::Behavior,
+    samples::Samples,
+    table::{Baseline, Table},
 };
 
-const HANGING: Customers = Customers {
-    name: "hanging",
-    organizations: 100,
+const HANGING: Organizations = Organizations {
+    id_prefix: "hanging",
+    count: 100,
     endpoints_each: 10,
 };
+/// The server's default timeout for an attempt.
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(15);
+/// How long to wait for a restarted server's first delivery.
+const FIRST_ARRIVAL_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// The p50 and p99 of each run.
+/// The p50 and p99 latency of each run.
 #[derive(Default)]
 struct Quantiles {
     p50: Samples,
@@ -32,147 +39,111 @@ struct Quantiles {
 }
 
 impl Quantiles {
-    fn push(&mut self, latencies: Samples) {
+    fn add_run(&mut self, latencies: Samples) {
         self.p50.push(latencies.median());
-        self.p99.push(latencies.quantile(0.99));
-    }
-}
-
-/// A customer who publishes 200 events a second.
-pub struct Probe {
-    station: Station,
-    load: Load,
-}
-
-impl Probe {
-    pub fn new(options: &Options) -> Result<Self> {
-        let load = Load {
-            rate: Some(200),
-            ..Load::lasting(options.run_length(), Customers::one("probe", 1))
-        };
-        Ok(Self {
-            station: Station::new(None)?,
-            load,
-        })
-    }
-
-    pub fn on_new_server(&self, options: &Options) -> Result<(Installation, Process)> {
-        let mut installation = Installation::new(options)?;
-        let server = installation.start(&[])?;
-        self.station
-            .subscribe(&server, self.load.customers, "ok", None)?;
-        Ok((installation, server))
-    }
-
-    pub fn latencies(&self, server: &Process) -> Result<Samples> {
-        self.station.measure(server, self.load, Ledger::latencies)
+        self.p99.push(latencies.p99());
     }
 }
 
 pub fn run(options: &Options, table: &mut Table) -> Result<()> {
     let probe = Probe::new(options)?;
-    let [mut relay, mut quiet, mut beside_hanging] = <[Quantiles; 3]>::default();
+    let mut relay = Quantiles::default();
+    let mut quiet = Quantiles::default();
+    let mut beside_hanging = Quantiles::default();
     for _ in 0..options.runs {
-        relay.push(relayed(&probe.station, probe.load, Ledger::latencies)?);
-        let (_installation, server) = probe.on_new_server(options)?;
-        quiet.push(probe.latencies(&server)?);
-        beside_hanging.push(with_hanging_endpoints(&probe, &server)?);
+        relay.add_run(probe.relay_latencies()?);
+
+        let (_installation, server) = probe.start_server(options)?;
+        quiet.add_run(probe.latencies(&server)?);
+        beside_hanging.add_run(latencies_beside_hanging_endpoints(&probe, &server)?);
     }
-    table.multiple(
-        "Publish to arrival at 200 events/s, p50",
-        &quiet.p50,
-        ("the relay's", &relay.p50),
-        3.0,
-    );
-    table.multiple(
-        "The same, p99",
-        &quiet.p99,
-        ("the relay's", &relay.p99),
-        5.0,
-    );
-    let row = "p99 beside 1,000 hanging endpoints with 100,000 waiting";
-    table.multiple(row, &beside_hanging.p99, ("the quiet", &quiet.p99), 2.0);
-    with_backlog(options, &probe, &quiet, table)
+
+    let title = "Publish to arrival at 200 events/s, p50";
+    let relay_p50 = Baseline::new("the relay's", &relay.p50);
+    table.add_latency(title, &quiet.p50, relay_p50, 3.0);
+
+    let relay_p99 = Baseline::new("the relay's", &relay.p99);
+    table.add_latency("The same, p99", &quiet.p99, relay_p99, 5.0);
+
+    let title = "p99 beside 1,000 hanging endpoints with 100,000 waiting";
+    let quiet_p99 = Baseline::new("the quiet", &quiet.p99);
+    table.add_latency(title, &beside_hanging.p99, quiet_p99, 2.0);
+
+    measure_backlog(options, &probe, quiet_p99, table)
 }
 
-/// Timed from the first timeout on, while attempts end and others take their place. Before that,
-/// nothing happens.
-fn with_hanging_endpoints(probe: &Probe, server: &Process) -> Result<Samples> {
-    let neighbours = Station::new(None)?;
-    neighbours.subscribe(server, HANGING, "hang", None)?;
-    let (start, mut load) = (
-        Instant::now(),
-        neighbours.begin(server, Load::of(10_000, HANGING)),
-    );
-    load.published()?;
-    ensure!(
-        load.ledger(|ledger| ledger.missing) == 100_000
-            && neighbours.receiver.hung.load(Relaxed) > 0
-    );
-    sleep(Duration::from_secs(15).saturating_sub(start.elapsed()));
+fn latencies_beside_hanging_endpoints(probe: &Probe, server: &Process) -> Result<Samples> {
+    let harness = Harness::new()?;
+    harness.subscribe(server, HANGING, Behavior::Hang)?;
+
+    let start = Instant::now();
+    let mut running = harness.start_load(server, Load::of_events(10_000, HANGING));
+    running.wait_until_published()?;
+    let waiting_deliveries = running.ledger(|ledger| ledger.missing);
+    ensure!(waiting_deliveries == 100_000 && harness.receiver.requests_hung() > 0);
+
+    // The server has nothing to do until the first attempts time out. The probe is timed from then
+    // on, while attempts end and others take their place.
+    sleep(ATTEMPT_TIMEOUT.saturating_sub(start.elapsed()));
     probe.latencies(server)
 }
 
-fn with_backlog(
+/// Builds a large backlog for another organization and kills the server. Then measures the restart,
+/// and the probe's latency while the backlog drains.
+fn measure_backlog(
     options: &Options,
     probe: &Probe,
-    quiet: &Quantiles,
+    quiet_p99: Baseline,
     table: &mut Table,
 ) -> Result<()> {
-    let ((mut installation, server), neighbour) =
-        (probe.on_new_server(options)?, Station::new(None)?);
+    let (mut installation, server) = probe.start_server(options)?;
+    let harness = Harness::new()?;
     let load = Load {
-        batch: 10,
-        ..Load::of(options.events, Customers::one("backlog", 1))
+        batch_size: 10,
+        ..Load::of_events(options.events, Organizations::single("backlog", 1))
     };
-    neighbour.subscribe(&server, load.customers, "gate", None)?;
-    eprintln!("Making a backlog of {} deliveries", options.events);
-    let mut backlog = neighbour.begin(&server, load);
-    backlog.published()?;
-    let filling_memory = server.peak_memory()?;
-    drop(server);
+    harness.subscribe(&server, load.organizations, Behavior::Gate)?;
 
-    neighbour.receiver.gate_is_open.store(true, Relaxed);
-    let (start, server) = (Instant::now(), installation.start(&[])?);
-    neighbour.call(server.address, Method::GET, "/readyz", "", json!({}))?;
-    while backlog.ledger(|ledger| ledger.first_arrival.is_none())
-        && start.elapsed() < Duration::from_secs(60)
-    {
-        sleep(Duration::from_millis(1));
-    }
-    let row = format!(
+    eprintln!("Making a backlog of {} deliveries", options.events);
+    let mut backlog = harness.start_load(&server, load);
+    backlog.wait_until_published()?;
+    let filling_memory = server.peak_memory_mib()?;
+    server.kill();
+
+    harness.receiver.set_gate_open(true);
+    let restarted_at = Instant::now();
+    let server = installation.start(&[])?;
+    harness.call(&server, Method::GET, "/readyz", "", json!({}))?;
+    wait_for_first_arrival(&backlog, restarted_at + FIRST_ARRIVAL_TIMEOUT);
+    let startup_seconds = Samples::single(restarted_at.elapsed().as_secs_f64());
+    let title = format!(
         "Start with {} waiting, to ready and sending",
         options.events
     );
-    table.at_most(
-        &row,
-        &Samples::from_iter([start.elapsed().as_secs_f64()]),
-        "s",
-        2.0,
-    );
+    table.add_at_most(&title, &startup_seconds, "s", 2.0);
 
-    let mut beside = Quantiles::default();
+    let mut busy_p99 = Samples::default();
     for _ in 0..options.runs {
         let latencies = probe.latencies(&server)?;
-        // A run that outlasted the backlog was partly quiet.
-        if backlog.ledger(|ledger| ledger.missing) > 0 {
-            beside.push(latencies);
+        // A run that outlasted the backlog was partly quiet, so it is left out.
+        let is_still_draining = backlog.ledger(|ledger| ledger.missing) > 0;
+        if is_still_draining {
+            busy_p99.push(latencies.p99());
         }
     }
-    backlog.drain()?;
-    let rate = backlog.ledger(|ledger| ledger.check_exact().map(|()| ledger.rate_from(start)))?;
-    table.multiple(
-        &format!("p99 while another organization drains them, at {rate:.0}/s"),
-        &beside.p99,
-        ("the quiet", &quiet.p99),
-        10.0,
-    );
-    let memory = Samples::from_iter([filling_memory.max(server.peak_memory()?)]);
-    table.at_most(
-        "Memory while that backlog fills and drains",
-        &memory,
-        "MiB",
-        100.0,
-    );
+    let rate = backlog.finish(|ledger| ledger.rate_since(restarted_at))?;
+    let title = format!("p99 while another organization drains them, at {rate:.0}/s");
+    table.add_latency(&title, &busy_p99, quiet_p99, 10.0);
+
+    let draining_memory = server.peak_memory_mib()?;
+    let memory = Samples::single(filling_memory.max(draining_memory));
+    let title = "Memory while that backlog fills and drains";
+    table.add_at_most(title, &memory, "MiB", 100.0);
     Ok(())
+}
+
+fn wait_for_first_arrival(load: &RunningLoad, deadline: Instant) {
+    while load.ledger(|ledger| ledger.first_arrival.is_none()) && Instant::now() < deadline {
+        sleep(Duration::from_millis(1));
+    }
 }

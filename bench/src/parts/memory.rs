@@ -1,51 +1,58 @@
-use std::{sync::atomic::Ordering::Relaxed, thread::sleep, time::Duration};
+//! Measures the server's memory when it is idle, and while it sends large events to endpoints that
+//! hang.
+
+use std::{thread::sleep, time::Duration};
 
 use anyhow::{Result, ensure};
 
 use crate::{
-    Options,
-    load::{Customers, Load},
-    process::Installation,
-    station::Station,
-    table::{Samples, Table},
+    harness::Harness,
+    installation::Installation,
+    load::{Load, Organizations},
+    options::Options,
+    receiver::Behavior,
+    samples::Samples,
+    table::Table,
 };
 
-const HANGING: Customers = Customers {
-    name: "hanging",
-    organizations: 100,
+const HANGING: Organizations = Organizations {
+    id_prefix: "hanging",
+    count: 100,
     endpoints_each: 10,
 };
+const LARGE_EVENTS: usize = 1000;
+/// The size of a large event's data, which leaves room in 1 MiB for the rest of the event.
+const LARGE_DATA_BYTES: usize = 1024 * 1024 - 100;
+/// How long the server is left to settle before its memory is read.
+const SETTLING_TIME: Duration = Duration::from_secs(2);
 
 pub fn run(options: &Options, table: &mut Table) -> Result<()> {
-    let [mut idle, mut large] = <[Samples; 2]>::default();
-    for _ in 0..options.runs {
-        let (station, mut installation) = (Station::new(None)?, Installation::new(options)?);
-        let server = installation.start(&[])?;
-        sleep(Duration::from_secs(2));
-        idle.push(server.peak_memory()?);
+    let load = Load {
+        data_bytes: LARGE_DATA_BYTES,
+        ..Load::of_events(LARGE_EVENTS, HANGING)
+    };
 
-        station.subscribe(&server, HANGING, "hang", None)?;
-        let mut load = station.begin(
-            &server,
-            Load {
-                bytes: (1 << 20) - 100,
-                ..Load::of(1000, HANGING)
-            },
-        );
-        load.published()?;
-        sleep(Duration::from_secs(2));
-        ensure!(
-            load.ledger(|ledger| ledger.acknowledged) == 1000
-                && station.receiver.hung.load(Relaxed) > 0
-        );
-        large.push(server.peak_memory()?);
+    let mut idle_memory = Samples::default();
+    let mut busy_memory = Samples::default();
+    for _ in 0..options.runs {
+        let harness = Harness::new()?;
+        let mut installation = Installation::on_sqlite(options)?;
+        let server = installation.start(&[])?;
+        sleep(SETTLING_TIME);
+        idle_memory.push(server.peak_memory_mib()?);
+
+        harness.subscribe(&server, HANGING, Behavior::Hang)?;
+        let mut running = harness.start_load(&server, load);
+        running.wait_until_published()?;
+        sleep(SETTLING_TIME);
+
+        let acknowledged = running.ledger(|ledger| ledger.acknowledged);
+        ensure!(acknowledged == LARGE_EVENTS && harness.receiver.requests_hung() > 0);
+        busy_memory.push(server.peak_memory_mib()?);
     }
-    table.at_most("Memory when idle", &idle, "MiB", 25.0);
-    table.at_most(
-        "Memory with 1,000 events of 1 MiB to 1,000 hanging endpoints",
-        &large,
-        "MiB",
-        300.0,
-    );
+
+    table.add_at_most("Memory when idle", &idle_memory, "MiB", 25.0);
+    let title = "Memory with 1,000 events of 1 MiB to 1,000 hanging endpoints";
+    table.add_at_most(title, &busy_memory, "MiB", 300.0);
     Ok(())
 }

@@ -1,34 +1,60 @@
-//! The rows, in parts that can be run alone.
+//! The parts of the benchmark. Each part can be run alone, starts its own servers, and adds a few
+//! rows to the table. A *run* is one repetition of a row's measurement.
 
-pub mod aged;
-pub mod console;
-pub mod controls;
-pub mod crash;
-pub mod failover;
-pub mod fresh;
-pub mod latency;
-pub mod memory;
-pub mod overload;
-pub mod postgres;
-pub mod queries;
-pub mod readers;
-pub mod scale;
-pub mod soak;
-pub mod variants;
+mod aged;
+mod console;
+mod controls;
+mod crash;
+mod failover;
+mod fresh;
+mod latency;
+mod memory;
+mod overload;
+mod postgres;
+mod queries;
+mod readers;
+mod scale;
+mod soak;
+mod variants;
 
 use anyhow::Result;
 
-use crate::{ledger::Ledger, load::Load, process::Process, station::Station};
+use crate::{
+    options::{Backend, Options, Part},
+    table::Table,
+};
 
-/// What a new relay makes of the same load.
-fn relayed<T>(station: &Station, load: Load, read: impl FnOnce(&Ledger) -> T) -> Result<T> {
-    station.measure(
-        &Process::relay(station, load.fan_out())?,
-        Load {
-            to_all: true,
-            customers: crate::load::Customers::one("relay", load.fan_out()),
-            ..load
-        },
-        read,
-    )
+/// Runs the parts that `options` selects, and stops at the first that fails.
+pub fn run(options: &Options, table: &mut Table) -> Result<()> {
+    for part in options.parts_to_run() {
+        match part {
+            Part::Fresh => fresh::run(options, table)?,
+            Part::Variants => variants::run(options, table)?,
+            Part::Aged => aged::run(options, table)?,
+            Part::Latency => latency::run(options, table)?,
+            Part::Memory => memory::run(options, table)?,
+            Part::Controls => controls::run(options, table)?,
+            Part::Crash => crash::run(options, table)?,
+            Part::Postgres => postgres::run(options, table)?,
+            Part::Readers => on_each_backend(readers::run, options, table)?,
+            Part::Queries => on_each_backend(queries::run, options, table)?,
+            Part::Console => on_each_backend(console::run, options, table)?,
+            Part::Failover => failover::run(options, table)?,
+            Part::Scale => scale::run(options, table)?,
+            Part::Overload => overload::run(options, table)?,
+            Part::Soak => on_each_backend(soak::run, options, table)?,
+        }
+    }
+    Ok(())
+}
+
+fn on_each_backend(
+    run_part: fn(&Options, Backend, &mut Table) -> Result<()>,
+    options: &Options,
+    table: &mut Table,
+) -> Result<()> {
+    for backend in options.backends() {
+        run_part(options, backend, table)?;
+    }
+    Ok(())
 }

@@ -1,103 +1,126 @@
+//! Measures the delivery rate, its cost to the database, and latency on PostgreSQL, with one node
+//! and with two.
+
 use anyhow::Result;
 
-use super::relayed;
 use crate::{
-    Options,
+    cluster::Cluster,
+    harness::Harness,
     ledger::Ledger,
-    load::{Customers, Load},
-    nodes::Nodes,
-    station::Station,
-    table::{Samples, Table},
+    load::{Load, Organizations},
+    options::Options,
+    probe::Probe,
+    receiver::Behavior,
+    samples::Samples,
+    table::{Baseline, Table},
 };
 
-#[derive(Default)]
-struct Runs {
-    rate: Samples,
-    memory: Samples,
-    /// Microseconds of the database's processor time for each delivery.
-    cost: Samples,
+pub fn run(options: &Options, table: &mut Table) -> Result<()> {
+    for (fan_out, min_percent_of_relay) in [(1, 28.0), (10, 45.0)] {
+        measure_rates(options, fan_out, min_percent_of_relay, table)?;
+    }
+    measure_latency(options, table)
 }
 
-impl Runs {
-    fn add(&mut self, options: &Options, count: usize, load: Load) -> Result<()> {
-        let (station, nodes) = (Station::new(None)?, Nodes::start(options, count)?);
-        station.subscribe(&nodes.running[0], load.customers, "ok", None)?;
-        let before = nodes.database_time()?;
-        let (rate, deliveries) = station
-            .begin_on(nodes.addresses(), load)
+/// The figures from each run of one load.
+#[derive(Default)]
+struct Measurements {
+    rate: Samples,
+    /// The first node's peak memory, in MiB.
+    memory: Samples,
+    /// The database's processor time for each delivery, in microseconds.
+    database_micros: Samples,
+}
+
+impl Measurements {
+    /// Runs `load` on a new cluster, and adds its figures.
+    fn add_run(&mut self, options: &Options, node_count: usize, load: Load) -> Result<()> {
+        let harness = Harness::new()?;
+        let cluster = Cluster::start(options, node_count)?;
+        let first_node = &cluster.nodes[0];
+        harness.subscribe(first_node, load.organizations, Behavior::Ok)?;
+
+        let cpu_time_before = cluster.database_cpu_time()?;
+        let (rate, deliveries) = harness
+            .start_load_across(cluster.addresses(), load)
             .finish(|ledger| (ledger.rate(), ledger.deliveries))?;
+        let cpu_time = cluster.database_cpu_time()? - cpu_time_before;
+        let micros_per_delivery = cpu_time.as_secs_f64() * 1e6 / deliveries as f64;
+
         self.rate.push(rate);
-        self.cost
-            .push((nodes.database_time()? - before).as_secs_f64() * 1e6 / deliveries as f64);
-        self.memory.push(nodes.running[0].peak_memory()?);
+        self.database_micros.push(micros_per_delivery);
+        self.memory.push(first_node.peak_memory_mib()?);
         Ok(())
     }
 }
 
-pub fn run(options: &Options, table: &mut Table) -> Result<()> {
-    for (fan_out, share) in [(1, 28.0), (10, 45.0)] {
-        let (mut relay, [mut fresh, mut one, mut two]) =
-            (Samples::default(), <[Runs; 3]>::default());
-        let load = Load::lasting(options.run_length(), Customers::one("fresh", fan_out));
-        let spread = Load {
-            customers: Customers {
-                organizations: 100,
-                ..load.customers
-            },
-            ..load
-        };
-        for _ in 0..options.runs {
-            relay.push(relayed(&Station::new(None)?, load, Ledger::rate)?);
-            fresh.add(options, 1, load)?;
-            one.add(options, 1, spread)?;
-            two.add(options, 2, spread)?;
-        }
-        table.share(
-            &format!("PostgreSQL, one node, fan-out {fan_out}"),
-            &fresh.rate,
-            ("the relay's", &relay),
-            share,
-        );
-        table.at_most("That node's memory", &fresh.memory, "MiB", 64.0);
-        for (nodes, Runs { rate, memory, cost }) in [("one node", one), ("two nodes", two)] {
-            let measured =
-                format!("{rate}/s, {cost} µs of database time each; a node has {memory} MiB");
-            table.reported(
-                &format!("100 organizations on {nodes}, fan-out {fan_out}"),
-                measured,
-            );
-        }
+fn measure_rates(
+    options: &Options,
+    fan_out: u32,
+    min_percent_of_relay: f64,
+    table: &mut Table,
+) -> Result<()> {
+    let one_organization = Organizations::single("fresh", fan_out);
+    let many_organizations = Organizations {
+        count: 100,
+        ..one_organization
+    };
+    let single_load = Load::lasting(options.run_length(), one_organization);
+    let spread_load = Load::lasting(options.run_length(), many_organizations);
+
+    let mut relay_rates = Samples::default();
+    let mut single = Measurements::default();
+    let mut spread_on_one_node = Measurements::default();
+    let mut spread_on_two_nodes = Measurements::default();
+    for _ in 0..options.runs {
+        let relay_rate = Harness::new()?.measure_relay(single_load, Ledger::rate)?;
+        relay_rates.push(relay_rate);
+        single.add_run(options, 1, single_load)?;
+        spread_on_one_node.add_run(options, 1, spread_load)?;
+        spread_on_two_nodes.add_run(options, 2, spread_load)?;
     }
-    latency(options, table)
+
+    let title = format!("PostgreSQL, one node, fan-out {fan_out}");
+    let relay = Baseline::new("the relay's", &relay_rates);
+    table.add_rate(&title, &single.rate, relay, min_percent_of_relay);
+    table.add_at_most("That node's memory", &single.memory, "MiB", 64.0);
+
+    for (nodes, spread) in [
+        ("one node", spread_on_one_node),
+        ("two nodes", spread_on_two_nodes),
+    ] {
+        let title = format!("100 organizations on {nodes}, fan-out {fan_out}");
+        let measured = format!(
+            "{}/s, {} µs of database time each; a node has {} MiB",
+            spread.rate, spread.database_micros, spread.memory
+        );
+        table.add(&title, measured);
+    }
+    Ok(())
 }
 
-/// One of two nodes holds the organization, so its events come once through each.
-fn latency(options: &Options, table: &mut Table) -> Result<()> {
-    let (station, nodes) = (Station::new(None)?, Nodes::start(options, 2)?);
-    let load = Load {
-        rate: Some(200),
-        ..Load::lasting(options.run_length(), Customers::one("probe", 1))
-    };
-    station.subscribe(&nodes.running[0], load.customers, "ok", None)?;
-    let mut ways = nodes
-        .running
-        .iter()
-        .map(|node| station.measure(node, load, Ledger::latencies))
-        .collect::<Result<Vec<_>>>()?;
-    ways.sort_by(|one, other| one.median().total_cmp(&other.median()));
-    for (way, latencies) in ["the node that sends", "another node"]
-        .into_iter()
-        .zip(ways)
-    {
+/// Measures latency once through each of two nodes. Only one of them sends for the probe's
+/// organization, and the faster of the two is taken to be that one.
+fn measure_latency(options: &Options, table: &mut Table) -> Result<()> {
+    let probe = Probe::new(options)?;
+    let cluster = Cluster::start(options, 2)?;
+    probe.subscribe(&cluster.nodes[0])?;
+
+    let mut latencies_by_node = Vec::new();
+    for node in &cluster.nodes {
+        latencies_by_node.push(probe.latencies(node)?);
+    }
+    latencies_by_node.sort_by(|a, b| a.median().total_cmp(&b.median()));
+
+    let routes = ["the node that sends", "another node"];
+    for (route, latencies) in routes.into_iter().zip(latencies_by_node) {
+        let title = format!("Publish to arrival at 200 events/s, through {route}");
         let measured = format!(
             "p50 {:.1} ms, p99 {:.1} ms",
             latencies.median(),
-            latencies.quantile(0.99)
+            latencies.p99()
         );
-        table.reported(
-            &format!("Publish to arrival at 200 events/s, through {way}"),
-            measured,
-        );
+        table.add(&title, measured);
     }
     Ok(())
 }

@@ -1,67 +1,46 @@
+//! Measures whether the API's queries slow down as one organization's history grows, and what many
+//! open event streams cost.
+
 use std::{
     io::{BufRead, BufReader, Write},
-    net::TcpStream,
+    net::{SocketAddr, TcpStream},
     ops::Range,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, bail, ensure};
 use http::Method;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
-    OPERATOR_KEY, Options, prose,
-    site::{ORGANIZATION, On, Site},
-    table::{Samples, Table},
+    credentials::OPERATOR_KEY,
+    deployment::{Deployment, ORGANIZATION_ID},
+    options::{Backend, Options},
+    prose,
+    samples::Samples,
+    table::Table,
 };
 
-const SHORT: usize = 10_000;
-const STREAMS: usize = 2000;
+/// The number of events in the short history. The long one has `--events`.
+const SHORT_HISTORY: usize = 10_000;
+const BATCH_SIZE: usize = 500;
+const OPEN_STREAMS: usize = 2000;
+/// How many times each request is timed.
 const REPEATS: usize = 15;
-/// Of a time in the long stream: it is within this multiple of that in the short one, or under so
-/// many milliseconds.
-const MULTIPLE: f64 = 3.0;
-const QUICK: f64 = 20.0;
+/// A query meets its target if the long history makes it at most this many times slower.
+const MAX_SLOWDOWN: f64 = 3.0;
+/// A query that takes less than this meets its target, whatever its slowdown.
+const FAST_ENOUGH_MS: f64 = 20.0;
 
-/// Each is for the user `u` and for the admins, and audited. Only the first is `rare`.
-fn fill(site: &mut Site, numbers: Range<usize>) -> Result<()> {
-    let mut random = fastrand::Rng::with_seed(numbers.start as u64);
-    for first in numbers.clone().step_by(500) {
-        let event = |number: usize| {
-            let kind = if number == 0 {
-                "rare"
-            } else {
-                ["opened", "closed"][number % 2]
-            };
-            json!({
-                "type": format!("issue.{kind}"), "subject": format!("SKR-{}", number / 10), "recipients": ["u", "role:admin"],
-                "actor": {"id": format!("user{}", number % 100), "email": format!("user{}@example.com", number % 100)},
-                "data": {"title": prose::passage(&mut random, 60), "state": kind},
-            })
-        };
-        site.call(
-            Method::POST,
-            "/api/events",
-            (first..numbers.end.min(first + 500)).map(event).collect(),
-        )?;
-    }
-    site.pass_marker().map(drop)
+pub fn run(options: &Options, backend: Backend, table: &mut Table) -> Result<()> {
+    measure_queries(options, backend, table)?;
+    measure_streams(options, backend, table)
 }
 
-fn times(site: &mut Site, path: &str) -> Result<Samples> {
-    let mut once = || {
-        let start = Instant::now();
-        ensure!(
-            site.get(&format!("/api/{path}"))?["data"][0].is_object(),
-            "{path} found nothing"
-        );
-        Ok(start.elapsed().as_secs_f64() * 1000.0)
-    };
-    (0..REPEATS).map(|_| once()).collect()
-}
-
-pub fn run(options: &Options, on: On, table: &mut Table) -> Result<()> {
-    let paths = [
+fn measure_queries(options: &Options, backend: Backend, table: &mut Table) -> Result<()> {
+    let common_word = prose::word(30);
+    let prefix_search = format!("search?q={}*", &common_word[..2]);
+    let queries = [
         "events?type=issue.opened",
         "events?type=issue.rare",
         "feed?actorId=user7&type=issue.*",
@@ -69,90 +48,150 @@ pub fn run(options: &Options, on: On, table: &mut Table) -> Result<()> {
         "search?q=rare",
         "search?q=SKR-42",
         "search?q=user7@example.com",
-        &format!("search?q={}*", &prose::word(30)[..2]),
+        &prefix_search,
         "audit?action=issue.rare",
         "inbox?userId=u&role=admin&unread=true",
         "inbox?userId=u&subject=SKR-42",
     ];
-    let mut site = Site::start(options, on)?;
-    ["issue.opened", "issue.closed", "issue.rare"]
-        .into_iter()
-        .try_for_each(|name| site.audit(name))?;
-    fill(&mut site, 0..SHORT)?;
-    let short = paths
-        .iter()
-        .map(|path| times(&mut site, path))
-        .collect::<Result<Vec<_>>>()?;
-    eprintln!("Filling one stream with {} events", options.events);
-    fill(&mut site, SHORT..options.events)?;
-    ensure!(
-        site.get("/api/inbox?userId=u&role=admin")?["unreadCount"] == options.events.max(SHORT)
-    );
 
-    for (path, short) in paths.into_iter().zip(short) {
-        let (long, short) = (times(&mut site, path)?.median(), short.median());
+    let mut deployment = Deployment::start(options, backend)?;
+    for event_type in ["issue.opened", "issue.closed", "issue.rare"] {
+        deployment.enable_audit(event_type)?;
+    }
+
+    publish_events(&mut deployment, 0..SHORT_HISTORY)?;
+    let mut short_times = Vec::new();
+    for query in queries {
+        short_times.push(median_time_ms(&mut deployment, query)?);
+    }
+
+    eprintln!("Filling one stream with {} events", options.events);
+    publish_events(&mut deployment, SHORT_HISTORY..options.events)?;
+    let inbox = deployment.get("/api/inbox?userId=u&role=admin")?;
+    ensure!(inbox["unreadCount"] == options.events.max(SHORT_HISTORY));
+
+    for (query, short_ms) in queries.into_iter().zip(short_times) {
+        let long_ms = median_time_ms(&mut deployment, query)?;
+
+        let title = format!("{backend}, `{query}`");
         let measured = format!(
-            "{long:.1} ms with {} events, {short:.1} ms with {SHORT}",
+            "{long_ms:.1} ms with {} events, {short_ms:.1} ms with {SHORT_HISTORY}",
             options.events
         );
-        table.judged(
-            &format!("{on}, `{path}`"),
-            measured,
-            "3 ×, or 20 ms",
-            long < QUICK || long <= MULTIPLE * short,
-        );
+        let is_met = long_ms < FAST_ENOUGH_MS || long_ms <= MAX_SLOWDOWN * short_ms;
+        table.add_with_target(&title, measured, "3 ×, or 20 ms", is_met);
     }
-    drop(site);
-    streams(Site::start(options, on)?, on, table)
+    Ok(())
 }
 
-fn streams(mut site: Site, on: On, table: &mut Table) -> Result<()> {
-    let until = |stream: &mut BufReader<TcpStream>, field: &str| -> Result<()> {
-        let mut lines = stream.lines();
-        while !lines
-            .next()
-            .context("a stream has ended")??
-            .starts_with(field)
-        {}
-        Ok(())
+/// Publishes the events with the given numbers, and waits until queries can find them.
+fn publish_events(deployment: &mut Deployment, numbers: Range<usize>) -> Result<()> {
+    let mut random = fastrand::Rng::with_seed(numbers.start as u64);
+    for first in numbers.clone().step_by(BATCH_SIZE) {
+        let end = numbers.end.min(first + BATCH_SIZE);
+        let batch = (first..end)
+            .map(|number| issue_event(number, &mut random))
+            .collect();
+        deployment.call(Method::POST, "/api/events", batch)?;
+    }
+
+    deployment.wait_for_readers()?;
+    Ok(())
+}
+
+/// Returns an event of an audited type, for the inboxes of the user `u` and of the admins. Only the
+/// very first event has the type `issue.rare`.
+fn issue_event(number: usize, random: &mut fastrand::Rng) -> Value {
+    let state = if number == 0 {
+        "rare"
+    } else if number.is_multiple_of(2) {
+        "opened"
+    } else {
+        "closed"
     };
-    site.pass_marker()?;
-    let (before, mut streams) = (site.server().peak_memory()?, Vec::new());
-    let request = format!(
-        "GET /api/events/stream HTTP/1.1\r\nhost: tidings\r\nauthorization: Bearer {OPERATOR_KEY}\r\nx-organization-id: {ORGANIZATION}\r\n\r\n"
-    );
-    for _ in 0..STREAMS {
-        let mut stream = BufReader::new(TcpStream::connect(site.server().address)?);
-        stream
-            .get_ref()
-            .set_read_timeout(Some(Duration::from_secs(30)))?;
-        stream.get_mut().write_all(request.as_bytes())?;
-        until(&mut stream, "retry:")?;
-        streams.push(stream);
+    let actor = format!("user{}", number % 100);
+    let title = prose::passage(random, 60);
+
+    json!({
+        "type": format!("issue.{state}"),
+        "subject": format!("SKR-{}", number / 10),
+        "recipients": ["u", "role:admin"],
+        "actor": {"id": actor, "email": format!("{actor}@example.com")},
+        "data": {"title": title, "state": state},
+    })
+}
+
+/// Times a query, which must find something.
+fn median_time_ms(deployment: &mut Deployment, query: &str) -> Result<f64> {
+    let times = Samples::time_ms(REPEATS, || {
+        let page = deployment.get(&format!("/api/{query}"))?;
+        ensure!(page["data"][0].is_object(), "{query} found nothing");
+        Ok(())
+    })?;
+    Ok(times.median())
+}
+
+/// Opens many event streams, and measures their memory and the time for an event to reach them all.
+fn measure_streams(options: &Options, backend: Backend, table: &mut Table) -> Result<()> {
+    let mut deployment = Deployment::start(options, backend)?;
+    deployment.wait_for_readers()?;
+    let memory_before = deployment.server().peak_memory_mib()?;
+
+    let mut streams = Vec::new();
+    for _ in 0..OPEN_STREAMS {
+        streams.push(EventStream::open(deployment.server().address)?);
     }
-    let mut times = Samples::default();
-    for _ in 0..REPEATS {
-        let start = Instant::now();
-        site.call(
-            Method::POST,
-            "/api/events",
-            json!({"type": "t", "data": "a".repeat(1024)}),
-        )?;
-        streams
-            .iter_mut()
-            .try_for_each(|stream| until(stream, "data:"))?;
-        times.push(start.elapsed().as_secs_f64() * 1000.0);
-    }
-    let memory = Samples::from_iter([site.server().peak_memory()? - before]);
-    table.at_most(
-        &format!("{on}, memory that 2,000 open streams add"),
-        &memory,
-        "MiB",
-        100.0,
-    );
-    table.reported(
+
+    let times = Samples::time_ms(REPEATS, || {
+        let event = json!({"type": "t", "data": "a".repeat(1024)});
+        deployment.call(Method::POST, "/api/events", event)?;
+        for stream in &mut streams {
+            stream.read_until_field("data:")?;
+        }
+        Ok(())
+    })?;
+
+    let memory_after = deployment.server().peak_memory_mib()?;
+    let added_memory = Samples::single(memory_after - memory_before);
+    let title = format!("{backend}, memory that 2,000 open streams add");
+    table.add_at_most(&title, &added_memory, "MiB", 100.0);
+    table.add(
         "From publishing until all of them have the event",
         format!("{times} ms"),
     );
     Ok(())
+}
+
+/// A connection on which the server sends the organization's events as server-sent events.
+struct EventStream(BufReader<TcpStream>);
+
+impl EventStream {
+    /// Connects, and returns when the server has begun the stream.
+    fn open(server: SocketAddr) -> Result<Self> {
+        let request = format!(
+            "GET /api/events/stream HTTP/1.1\r\n\
+             host: tidings\r\n\
+             authorization: Bearer {OPERATOR_KEY}\r\n\
+             x-organization-id: {ORGANIZATION_ID}\r\n\
+             \r\n"
+        );
+        let mut socket = TcpStream::connect(server)?;
+        socket.set_read_timeout(Some(Duration::from_secs(30)))?;
+        socket.write_all(request.as_bytes())?;
+
+        let mut stream = Self(BufReader::new(socket));
+        stream.read_until_field("retry:")?;
+        Ok(stream)
+    }
+
+    /// Reads up to and including the next line that starts with `field`.
+    fn read_until_field(&mut self, field: &str) -> Result<()> {
+        let reader = &mut self.0;
+        for line in reader.lines() {
+            if line?.starts_with(field) {
+                return Ok(());
+            }
+        }
+        bail!("a stream has ended")
+    }
 }

@@ -1,3 +1,6 @@
+//! Checks that time and memory grow no faster than the size of an event, the size of a batch or the
+//! number of endpoints. Each of the three is measured at 1, 10 and 100 times a base value.
+
 use std::{
     thread::sleep,
     time::{Duration, Instant},
@@ -6,69 +9,130 @@ use std::{
 use anyhow::{Result, ensure};
 
 use crate::{
-    Options,
-    load::{Customers, Load},
-    process::Installation,
-    station::Station,
-    table::{Samples, Table},
+    harness::Harness,
+    installation::Installation,
+    ledger::Ledger,
+    load::{Load, Organizations},
+    options::Options,
+    receiver::Behavior,
+    samples::Samples,
+    table::Table,
 };
 
-/// Ten times, and what identical runs differ by.
-const IN_STEP: f64 = 13.0;
-const PATIENCE: Duration = Duration::from_secs(300);
+const ORGANIZATION: Organizations = Organizations::single("scaled", 1);
+const FACTORS: [usize; 3] = [1, 10, 100];
+/// How much a cost may grow from one factor to the next: ten times, plus the amount by which
+/// identical runs differ.
+const MAX_GROWTH: f64 = 13.0;
+const DELIVERY_TIMEOUT: Duration = Duration::from_secs(300);
 
 pub fn run(options: &Options, table: &mut Table) -> Result<()> {
-    let one = Customers::one("scaled", 1);
-    let rows: [(_, &dyn Fn(usize) -> Load); 3] = [
-        ("3,000 events of 1, 10 and 100 KiB", &|times| Load {
-            bytes: 1024 * times,
-            ..Load::of(3000, one)
-        }),
-        ("100 batches of 10, 100 and 1,000", &|times| Load {
-            batch: 10 * times,
-            ..Load::of(1000 * times, one)
-        }),
-        ("200 events to 10, 100 and 1,000 endpoints", &|times| {
-            Load::of(200, Customers::one("scaled", 10 * times as u32))
-        }),
-    ];
-    for (row, load) in rows {
-        let (mut seconds, mut memory) = (Vec::new(), Vec::new());
-        for times in [1, 10, 100] {
-            let runs = (0..options.runs)
-                .map(|_| measure(options, load(times)))
-                .collect::<Result<Vec<_>>>()?;
-            seconds.push(Samples::from_iter(runs.iter().map(|run| run.0)).median());
-            memory.push(Samples::from_iter(runs.iter().map(|run| run.1)).median());
-        }
-        let is_in_step = [&seconds, &memory]
-            .iter()
-            .all(|all| all.windows(2).all(|pair| pair[1] <= IN_STEP * pair[0]));
-        let measured = format!(
-            "{:.2}, {:.2} and {:.2} s; {:.0}, {:.0} and {:.0} MiB more than idle",
-            seconds[0], seconds[1], seconds[2], memory[0], memory[1], memory[2]
-        );
-        table.judged(row, measured, format!("{IN_STEP} × a step"), is_in_step);
+    let title = "3,000 events of 1, 10 and 100 KiB";
+    measure_growth(options, title, larger_events, table)?;
+
+    let title = "100 batches of 10, 100 and 1,000";
+    measure_growth(options, title, larger_batches, table)?;
+
+    let title = "200 events to 10, 100 and 1,000 endpoints";
+    measure_growth(options, title, more_endpoints, table)
+}
+
+fn larger_events(factor: usize) -> Load {
+    Load {
+        data_bytes: 1024 * factor,
+        ..Load::of_events(3000, ORGANIZATION)
     }
+}
+
+fn larger_batches(factor: usize) -> Load {
+    Load {
+        batch_size: 10 * factor,
+        ..Load::of_events(1000 * factor, ORGANIZATION)
+    }
+}
+
+fn more_endpoints(factor: usize) -> Load {
+    let organization = Organizations {
+        endpoints_each: 10 * factor as u32,
+        ..ORGANIZATION
+    };
+    Load::of_events(200, organization)
+}
+
+/// Adds a row with the median cost of the load at each of [`FACTORS`].
+fn measure_growth(
+    options: &Options,
+    title: &str,
+    load_at: fn(usize) -> Load,
+    table: &mut Table,
+) -> Result<()> {
+    let mut seconds = Vec::new();
+    let mut memory = Vec::new();
+    for factor in FACTORS {
+        let cost = median_cost(options, load_at(factor))?;
+        seconds.push(cost.seconds);
+        memory.push(cost.added_memory_mib);
+    }
+
+    let measured = format!(
+        "{:.2}, {:.2} and {:.2} s; {:.0}, {:.0} and {:.0} MiB more than idle",
+        seconds[0], seconds[1], seconds[2], memory[0], memory[1], memory[2]
+    );
+    let is_met = grows_at_most_linearly(&seconds) && grows_at_most_linearly(&memory);
+    table.add_with_target(title, measured, format!("{MAX_GROWTH} × a step"), is_met);
     Ok(())
 }
 
-/// Seconds until all has arrived, and the memory that this added.
-fn measure(options: &Options, load: Load) -> Result<(f64, f64)> {
-    let (station, mut installation) = (Station::new(None)?, Installation::new(options)?);
+fn grows_at_most_linearly(costs: &[f64]) -> bool {
+    costs.windows(2).all(|pair| pair[1] <= MAX_GROWTH * pair[0])
+}
+
+struct Cost {
+    /// The time until every delivery had arrived.
+    seconds: f64,
+    /// The server's peak memory, less its memory when idle.
+    added_memory_mib: f64,
+}
+
+fn median_cost(options: &Options, load: Load) -> Result<Cost> {
+    let mut seconds = Samples::default();
+    let mut memory = Samples::default();
+    for _ in 0..options.runs {
+        let cost = measure_cost(options, load)?;
+        seconds.push(cost.seconds);
+        memory.push(cost.added_memory_mib);
+    }
+    Ok(Cost {
+        seconds: seconds.median(),
+        added_memory_mib: memory.median(),
+    })
+}
+
+fn measure_cost(options: &Options, load: Load) -> Result<Cost> {
+    let harness = Harness::new()?;
+    let mut installation = Installation::on_sqlite(options)?;
     let server = installation.start(&[])?;
-    let idle = server.memory()?;
-    station.subscribe(&server, load.customers, "ok", None)?;
-    let (start, running) = (Instant::now(), station.begin(&server, load));
-    while running.ledger(|ledger| ledger.deliveries + ledger.duplicates.len())
-        < load.events * load.fan_out() as usize
-    {
+    let idle_memory = server.memory_mib()?;
+    harness.subscribe(&server, load.organizations, Behavior::Ok)?;
+
+    // These loads can have more endpoints than a ledger tells apart, so what it takes for
+    // duplicates counts too.
+    let arrivals = |ledger: &Ledger| ledger.deliveries + ledger.duplicates.len();
+    let expected_arrivals = load.max_events * load.fan_out() as usize;
+
+    let start = Instant::now();
+    let running = harness.start_load(&server, load);
+    while running.ledger(arrivals) < expected_arrivals {
         ensure!(
-            start.elapsed() < PATIENCE,
+            start.elapsed() < DELIVERY_TIMEOUT,
             "not all arrived: {:?}",
-            running.ledger(|ledger| ledger.refusal.clone())
+            running.ledger(|ledger| ledger.first_publish_error.clone())
         );
         sleep(Duration::from_millis(2));
     }
-    Ok((start.elapsed().as_secs_f64(), server.peak_memory()? - idle))
+
+    Ok(Cost {
+        seconds: start.elapsed().as_secs_f64(),
+        added_memory_mib: server.peak_memory_mib()? - idle_memory,
+    })
 }

@@ -12,8 +12,9 @@ use tidings_core::{
     webhooks::{Encoding, NewDelivery, build_webhook_request},
 };
 
+/// One line of the input.
 #[derive(Deserialize)]
-struct Line {
+struct Input {
     id: String,
     event: String,
     at: i64,
@@ -25,21 +26,22 @@ struct Line {
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     for line in std::io::stdin().lines() {
-        let line: Line = serde_json::from_str(&line?)?;
-        let mut delivery = NewDelivery::new(line.event.parse()?, line.data);
-        (delivery.id, delivery.sent_at) = (line.id, Timestamp::from_second(line.at)?);
-        delivery.encoding = if line.escaped {
+        let input: Input = serde_json::from_str(&line?)?;
+        let mut delivery = NewDelivery::new(input.event.parse()?, input.data);
+        delivery.id = input.id;
+        delivery.sent_at = Timestamp::from_second(input.at)?;
+        delivery.encoding = if input.escaped {
             Encoding::Escaped
         } else {
             Encoding::Unescaped
         };
 
-        let request = build_webhook_request(&delivery, &line.secret, &TimeZone::get(&line.zone)?)?;
-        println!(
-            "{} {}",
-            request.headers["x-skribly-signature"].to_str()?,
-            str::from_utf8(&request.body)?
-        );
+        let time_zone = TimeZone::get(&input.zone)?;
+        let request = build_webhook_request(&delivery, &input.secret, &time_zone)?;
+
+        let signature = request.headers["x-skribly-signature"].to_str()?;
+        let body = str::from_utf8(&request.body)?;
+        println!("{signature} {body}");
     }
     Ok(())
 }

@@ -23,24 +23,26 @@ impl JsonText {
     /// Checks that `text` is JSON.
     pub fn new(text: &str) -> Result<Self, Error> {
         serde_json::from_str::<IgnoredAny>(text).map_err(Error::not_json)?;
-        json::refuse_reserved_key(text).map(|()| Self(text.into()))
+        json::refuse_reserved_key(text)?;
+        Ok(Self(text.into()))
     }
 
     /// Encodes a value compactly. A whole `f64` is written without a fraction.
     pub fn encode(value: &impl Serialize) -> Result<Self, Error> {
-        json::php::encode(value, json::php::Encoding::Unescaped).map(|text| Self(text.into()))
+        let text = json::php::encode(value, json::php::Encoding::Unescaped)?;
+        Ok(Self(text.into()))
     }
 
-    /// The text.
+    /// Returns the JSON as it was written.
     pub fn as_str(&self) -> &str {
         &self.0
     }
 
-    /// Reads it into a type. An error names the path, beginning with `data`.
+    /// Parses the JSON into a type. An error names the path, beginning with `data`.
     pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T, Error> {
-        // One that was made from a `RawValue` has not been looked at.
+        // A `JsonText` that was made from a `RawValue` has not been checked for the key yet.
         json::refuse_reserved_key(&self.0)?;
-        json::typed("data", &self.0)
+        json::parse_field("data", &self.0)
     }
 }
 
@@ -50,7 +52,7 @@ impl From<&RawValue> for JsonText {
     }
 }
 
-/// `serde_json` writes it as it is.
+/// With `serde_json`, the text is written unchanged.
 impl Serialize for JsonText {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serde_json::from_str::<&RawValue>(&self.0)
@@ -69,7 +71,8 @@ pub enum Data {
 }
 
 impl Data {
-    /// The data alone, as a body of this content type: text is no longer a JSON string.
+    /// Returns the data alone, as a body of this content type. Text of a type other than JSON is
+    /// taken out of its JSON string.
     ///
     /// ```
     /// use tidings_core::{Data, JsonText};
@@ -83,38 +86,48 @@ impl Data {
         match self {
             Self::Binary(bytes) => Cow::Borrowed(bytes),
             Self::Json(json) => {
-                let text = content_type
-                    .filter(|kind| !is_json(kind))
-                    .and_then(|_| json.parse::<String>().ok());
-                text.map_or(Cow::Borrowed(json.0.as_bytes()), |text| {
+                if !self.is_json(content_type)
+                    && let Ok(text) = json.parse::<String>()
+                {
                     Cow::Owned(text.into())
-                })
+                } else {
+                    Cow::Borrowed(json.0.as_bytes())
+                }
             }
         }
     }
 
-    /// The reverse of [`Data::to_bytes`]. With no content type, it is JSON if it can be.
+    /// Reads a body, as the reverse of [`Data::to_bytes`]. With no content type, the body is JSON
+    /// if it parses as JSON, and otherwise binary.
     pub(crate) fn from_bytes(bytes: &[u8], content_type: Option<&str>) -> Result<Self, Error> {
-        let (as_json, binary) = (
-            || JsonText::new(json::text(bytes)?).map(Self::Json),
-            || Self::Binary(bytes.into()),
-        );
-        match (content_type, str::from_utf8(bytes)) {
-            (None, _) => Ok(as_json().unwrap_or_else(|_| binary())),
-            (Some(kind), _) if is_json(kind) => as_json(),
-            (Some(kind), Ok(text)) if is_utf8_text(kind) => JsonText::encode(&text).map(Self::Json),
-            _ => Ok(binary()),
+        let Some(content_type) = content_type else {
+            return Ok(Self::from_json_bytes(bytes).unwrap_or_else(|_| Self::Binary(bytes.into())));
+        };
+
+        if is_json_type(content_type) {
+            Self::from_json_bytes(bytes)
+        } else if is_utf8_text_type(content_type)
+            && let Ok(text) = str::from_utf8(bytes)
+        {
+            JsonText::encode(&text).map(Self::Json)
+        } else {
+            Ok(Self::Binary(bytes.into()))
         }
+    }
+
+    fn from_json_bytes(bytes: &[u8]) -> Result<Self, Error> {
+        let text = json::decode_utf8(bytes)?;
+        JsonText::new(text).map(Self::Json)
     }
 
     /// Whether [`Data::to_bytes`] gives JSON for this content type.
     pub fn is_json(&self, content_type: Option<&str>) -> bool {
-        matches!(self, Self::Json(_)) && content_type.is_none_or(is_json)
+        matches!(self, Self::Json(_)) && content_type.is_none_or(is_json_type)
     }
 }
 
-/// In lower case, and without parameters.
-fn essence(content_type: &str) -> String {
+/// Returns a content type's `type/subtype`, in lower case and without parameters.
+fn media_type(content_type: &str) -> String {
     content_type
         .split(';')
         .next()
@@ -123,30 +136,36 @@ fn essence(content_type: &str) -> String {
         .to_ascii_lowercase()
 }
 
-fn is_json(content_type: &str) -> bool {
-    let essence = essence(content_type);
-    essence.ends_with("/json") || essence.ends_with("+json")
+fn is_json_type(content_type: &str) -> bool {
+    let media_type = media_type(content_type);
+    media_type.ends_with("/json") || media_type.ends_with("+json")
 }
 
-fn is_utf8_text(content_type: &str) -> bool {
-    let (essence, whole) = (essence(content_type), content_type.to_ascii_lowercase());
-    match whole
+fn is_utf8_text_type(content_type: &str) -> bool {
+    let media_type = media_type(content_type);
+    let lowercase = content_type.to_ascii_lowercase();
+    let charset = lowercase
         .split(';')
-        .find_map(|parameter| parameter.trim().strip_prefix("charset="))
-    {
+        .find_map(|parameter| parameter.trim().strip_prefix("charset="));
+    match charset {
         Some(charset) => matches!(charset.trim_matches('"'), "utf-8" | "us-ascii"),
         None => {
-            essence.starts_with("text/") || essence.ends_with("/xml") || essence.ends_with("+xml")
+            media_type.starts_with("text/")
+                || media_type.ends_with("/xml")
+                || media_type.ends_with("+xml")
         }
     }
 }
 
-/// `type/subtype` and perhaps parameters, fit to be a header's value.
+/// Whether `text` is `type/subtype`, perhaps with parameters, and is fit to be a header's value.
 pub(crate) fn is_content_type(text: &str) -> bool {
+    let is_printable = text
+        .bytes()
+        .all(|byte| byte.is_ascii_graphic() || byte == b' ');
+    // A type and a subtype allow the same characters as a header's name.
     let is_token = |word: &str| http::HeaderName::try_from(word).is_ok();
-    text.bytes()
-        .all(|byte| byte.is_ascii_graphic() || byte == b' ')
-        && essence(text)
+    is_printable
+        && media_type(text)
             .split_once('/')
             .is_some_and(|(kind, subtype)| is_token(kind) && is_token(subtype))
 }

@@ -4,27 +4,27 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{Data, json::Object};
+use crate::{Data, json::ObjectWriter};
 
 /// The customer to whom an event belongs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Organization {
-    /// Its id.
+    /// The organization's id.
     pub id: String,
-    /// Its name when the event was accepted.
+    /// The organization's name when the event was accepted.
     pub name: String,
-    /// Its slug when the event was accepted.
+    /// The organization's slug when the event was accepted.
     pub slug: String,
 }
 
 /// The thing in an organization that an event concerns, such as a mailbox or a project.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Resource {
-    /// Its id, unique within the organization.
+    /// The resource's id, unique within the organization.
     pub id: String,
-    /// Its name when the event was accepted.
+    /// The resource's name when the event was accepted.
     pub name: String,
-    /// Written beside `id` and `name`.
+    /// Further fields, which are written beside `id` and `name`.
     #[serde(flatten)]
     pub attributes: Map<String, Value>,
 }
@@ -32,10 +32,10 @@ pub struct Resource {
 /// Who or what caused an event.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Actor {
-    /// Such as `user`. In an envelope, none is written as `system`.
+    /// The kind of actor, such as `user`. In an envelope, `None` is written as `system`.
     #[serde(rename = "type", skip_serializing_if = "Option::is_none")]
     pub kind: Option<String>,
-    /// Its id in the publishing application.
+    /// The actor's id in the publishing application.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
     /// A name to show.
@@ -58,55 +58,49 @@ pub struct Envelope<'a> {
     pub id: &'a str,
     /// The event's type.
     pub event_type: &'a str,
-    /// Written in UTC with milliseconds.
+    /// When the event happened. It is written in UTC with milliseconds.
     pub occurred_at: Timestamp,
-    /// Whose event it is.
+    /// The organization to which the event belongs.
     pub organization: &'a Organization,
     /// The key under which the resource is written, such as `mailbox`.
     pub resource_name: &'a str,
-    /// What it concerns.
+    /// The resource that the event concerns.
     pub resource: Option<&'a Resource>,
-    /// Who caused it.
+    /// Who or what caused the event.
     pub actor: &'a Actor,
-    /// JSON is written byte for byte. Binary data is `"data": null` followed by `dataBase64`.
+    /// The event's data. JSON is written byte for byte. Binary data is `"data": null` followed by
+    /// `dataBase64`.
     pub data: Option<&'a Data>,
 }
 
-impl Envelope<'_> {
-    /// The body: compact, with its keys in the order of these fields.
-    pub fn to_json(&self) -> Vec<u8> {
-        #[derive(Serialize)]
-        struct FullActor<'a> {
-            r#type: &'a str,
-            id: &'a Option<String>,
-            name: &'a Option<String>,
-            email: &'a Option<String>,
-            address: &'a Option<String>,
-        }
-        let Actor {
-            kind,
-            id,
-            name,
-            email,
-            address,
-        } = self.actor;
+/// An [`Actor`] as the envelope has it: with every field, and with null for one that has no value.
+#[derive(Serialize)]
+struct EnvelopeActor<'a> {
+    r#type: &'a str,
+    id: &'a Option<String>,
+    name: &'a Option<String>,
+    email: &'a Option<String>,
+    address: &'a Option<String>,
+}
 
-        let mut body = Object::around(self.data);
+impl Envelope<'_> {
+    /// Returns the body, which is compact and has its keys in the order of this struct's fields.
+    pub fn to_json(&self) -> Vec<u8> {
+        let actor = EnvelopeActor {
+            r#type: self.actor.kind.as_deref().unwrap_or("system"),
+            id: &self.actor.id,
+            name: &self.actor.name,
+            email: &self.actor.email,
+            address: &self.actor.address,
+        };
+
+        let mut body = ObjectWriter::with_room_for(self.data);
         body.member("id", self.id);
         body.member("type", self.event_type);
         body.member("occurredAt", format_args!("{:.3}", self.occurred_at));
         body.member("organization", self.organization);
         body.member(self.resource_name, self.resource);
-        body.member(
-            "actor",
-            FullActor {
-                r#type: kind.as_deref().unwrap_or("system"),
-                id,
-                name,
-                email,
-                address,
-            },
-        );
+        body.member("actor", actor);
         match self.data {
             Some(Data::Json(json)) => body.verbatim("data", json),
             Some(Data::Binary(bytes)) => {

@@ -6,7 +6,7 @@ use http::HeaderName;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The bytes are not JSON. It says where they go wrong.
+    /// The bytes are not JSON. The text says where they go wrong.
     #[error("not valid JSON: {0}")]
     NotJson(String),
     /// A part is missing, or is not what it must be.
@@ -15,7 +15,7 @@ pub enum Error {
         /// An attribute or a path, such as `time` or `data.issue.key`. It is `body` if the whole is
         /// wrong.
         field: String,
-        /// Words that go on from the field's name, such as "is required".
+        /// The rest of a sentence that begins with the field's name, such as "is required".
         problem: String,
     },
     /// The event's type is not one of the eight in Skribly's catalogue.
@@ -31,8 +31,8 @@ impl Error {
         }
     }
 
-    pub(crate) fn not_json(why: impl ToString) -> Self {
-        Self::NotJson(why.to_string())
+    pub(crate) fn not_json(reason: impl ToString) -> Self {
+        Self::NotJson(reason.to_string())
     }
 }
 
@@ -49,7 +49,7 @@ pub enum VerifyError {
     /// The signature is right, but the request is a replay or a clock is wrong.
     #[error("the webhook-timestamp header is more than five minutes from the current time")]
     OutsideTolerance,
-    /// The key is another one, or what was signed has been changed.
+    /// The request was signed with another key, or has been changed since it was signed.
     #[error("no signature matches")]
     Mismatch,
     /// The receiver's secret is empty, so anyone could have signed.

@@ -43,7 +43,7 @@ pub use data::{Data, JsonText};
 pub use error::{Error, VerifyError};
 pub use http;
 pub use jiff;
-/// For the Tidings server, and no part of the API.
+/// This is exported for the Tidings server, and is no part of the API.
 #[doc(hidden)]
 pub use json::refuse_reserved_key;
 pub use serde_json;

@@ -8,7 +8,8 @@
 //! let body = br#"{"type":"invoice.paid"}"#;
 //!
 //! // The sender
-//! let signature = standard::sign(&[SigningKey::from_secret(secret)?], "delivery-1", 1_800_000_000, body);
+//! let signature =
+//!     standard::sign(&[SigningKey::from_secret(secret)?], "delivery-1", 1_800_000_000, body);
 //! let mut headers = http::HeaderMap::new();
 //! headers.insert(standard::ID, "delivery-1".parse()?);
 //! headers.insert(standard::TIMESTAMP, 1_800_000_000.into());
@@ -46,24 +47,32 @@ pub const SIGNATURE: HeaderName = HeaderName::from_static("webhook-signature");
 /// How far a request's timestamp may be from the receiver's clock, in either direction.
 pub const TOLERANCE: Duration = Duration::from_secs(5 * 60);
 
+/// Only this many of a request's signatures are checked.
+const MAX_SIGNATURES: usize = 16;
+
+const SECRET_PREFIX: &str = "whsec_";
+const PRIVATE_KEY_PREFIX: &str = "whsk_";
+const PUBLIC_KEY_PREFIX: &str = "whpk_";
+
+/// Standard base64, which is read with or without its padding.
 const BASE64: GeneralPurpose = GeneralPurpose::new(
     &alphabet::STANDARD,
     GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
 );
 
-/// Makes signatures. It does not print.
+/// A key that makes signatures. Its `Debug` output does not show the key.
 #[derive(Clone)]
 pub struct SigningKey(Key<ed25519_dalek::SigningKey>);
 
-/// Checks signatures. It does not print.
+/// A key that checks signatures. Its `Debug` output does not show the key.
 #[derive(Clone)]
 pub struct VerifyingKey(Key<ed25519_dalek::VerifyingKey>);
 
 #[derive(Clone)]
 enum Key<Half> {
-    /// For `v1`.
+    /// A shared secret, for `v1` signatures.
     Secret(Hmac<Sha256>),
-    /// For `v1a`.
+    /// The private or the public half of a key pair, for `v1a` signatures.
     Ed25519(Half),
 }
 
@@ -71,7 +80,7 @@ enum Key<Half> {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum KeyError {
-    /// Anyone could sign with an empty key.
+    /// The key is empty, so anyone could sign with it.
     #[error("must not be empty")]
     Empty,
     /// The text after the prefix is not base64.
@@ -80,107 +89,116 @@ pub enum KeyError {
     /// The prefix is missing, or the bytes are not a key.
     #[error("must be an Ed25519 key with its prefix")]
     NotEd25519,
-    /// It begins with `whpk_`, and whoever knows it could sign.
+    /// The secret begins with `whpk_`, so it is a public key, and whoever knows it could sign.
     #[error("must not be a public key")]
     Public,
 }
 
 impl SigningKey {
-    /// A key for `v1` signatures: the decoded part of a `whsec_` secret, or the bytes of any other.
+    /// Makes a key for `v1` signatures: the decoded part of a `whsec_` secret, or the bytes of any
+    /// other.
     pub fn from_secret(secret: &str) -> Result<Self, KeyError> {
-        hmac_of(secret).map(Key::Secret).map(Self)
+        let hmac = hmac_from_secret(secret)?;
+        Ok(Self(Key::Secret(hmac)))
     }
 
-    /// A key for `v1a` signatures: `whsk_` and base64 of an Ed25519 seed, perhaps followed by its
-    /// public key.
+    /// Makes a key for `v1a` signatures: `whsk_` and base64 of an Ed25519 seed, perhaps followed by
+    /// its public key.
     ///
     /// ```
     /// use tidings_core::standard::{SigningKey, VerifyingKey};
     ///
-    /// let key = SigningKey::from_private_key("whsk_AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8=")?;
+    /// let key =
+    ///     SigningKey::from_private_key("whsk_AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8=")?;
     /// let for_receivers = VerifyingKey::from_public_key(&key.public_key().unwrap())?;
     /// # Ok::<(), tidings_core::standard::KeyError>(())
     /// ```
     pub fn from_private_key(key: &str) -> Result<Self, KeyError> {
-        let bytes = decode_key(key, "whsk_")?;
-        let seed = bytes
-            .first_chunk()
-            .filter(|_| matches!(bytes.len(), 32 | 64))
-            .ok_or(KeyError::NotEd25519)?;
-        Ok(Self(Key::Ed25519(ed25519_dalek::SigningKey::from_bytes(
-            seed,
-        ))))
+        let bytes = decode_key(key, PRIVATE_KEY_PREFIX)?;
+        if !matches!(bytes.len(), 32 | 64) {
+            return Err(KeyError::NotEd25519);
+        }
+        let seed = bytes.first_chunk().ok_or(KeyError::NotEd25519)?;
+        let private_key = ed25519_dalek::SigningKey::from_bytes(seed);
+        Ok(Self(Key::Ed25519(private_key)))
     }
 
-    /// `whpk_…`, to give to receivers. `None` for a secret, which has no public half.
+    /// Returns the public key as `whpk_…`, to give to receivers. Returns `None` for a secret, which
+    /// has no public half.
     pub fn public_key(&self) -> Option<String> {
         let Key::Ed25519(key) = &self.0 else {
             return None;
         };
-        Some(format!("whpk_{}", BASE64.encode(key.verifying_key())))
+        let encoded = BASE64.encode(key.verifying_key());
+        Some(format!("{PUBLIC_KEY_PREFIX}{encoded}"))
     }
 }
 
 impl VerifyingKey {
-    /// A key for `v1` signatures, from the same secret that the sender has.
+    /// Makes a key for `v1` signatures, from the same secret that the sender has.
     pub fn from_secret(secret: &str) -> Result<Self, KeyError> {
-        hmac_of(secret).map(Key::Secret).map(Self)
+        let hmac = hmac_from_secret(secret)?;
+        Ok(Self(Key::Secret(hmac)))
     }
 
-    /// A key for `v1a` signatures: `whpk_` and base64 of an Ed25519 public key.
+    /// Makes a key for `v1a` signatures: `whpk_` and base64 of an Ed25519 public key.
     pub fn from_public_key(key: &str) -> Result<Self, KeyError> {
-        decode_key(key, "whpk_")?[..]
+        let bytes = decode_key(key, PUBLIC_KEY_PREFIX)?;
+        let public_key = bytes
+            .as_slice()
             .try_into()
-            .map(Key::Ed25519)
-            .map(Self)
-            .map_err(|_| KeyError::NotEd25519)
+            .map_err(|_| KeyError::NotEd25519)?;
+        Ok(Self(Key::Ed25519(public_key)))
     }
 }
 
 fn decode_key(key: &str, prefix: &str) -> Result<Vec<u8>, KeyError> {
-    BASE64
-        .decode(key.strip_prefix(prefix).ok_or(KeyError::NotEd25519)?)
-        .map_err(|_| KeyError::NotBase64)
+    let encoded = key.strip_prefix(prefix).ok_or(KeyError::NotEd25519)?;
+    BASE64.decode(encoded).map_err(|_| KeyError::NotBase64)
 }
 
-fn hmac_of(secret: &str) -> Result<Hmac<Sha256>, KeyError> {
-    if secret.starts_with("whpk_") {
+fn hmac_from_secret(secret: &str) -> Result<Hmac<Sha256>, KeyError> {
+    if secret.starts_with(PUBLIC_KEY_PREFIX) {
         return Err(KeyError::Public);
     }
-    let key = if secret.starts_with("whsec_") {
-        decode_key(secret, "whsec_")?
+    let key = if secret.starts_with(SECRET_PREFIX) {
+        decode_key(secret, SECRET_PREFIX)?
     } else {
         secret.into()
     };
-    Hmac::new_from_slice(&key)
-        .ok()
-        .filter(|_| !key.is_empty())
-        .ok_or(KeyError::Empty)
+    if key.is_empty() {
+        return Err(KeyError::Empty);
+    }
+    Hmac::new_from_slice(&key).map_err(|_| KeyError::Empty)
 }
 
-/// What is signed, in parts.
-fn content<'a>(id: &'a str, timestamp: &'a str, body: &'a [u8]) -> [&'a [u8]; 5] {
+/// Returns what is signed. It is in parts, so that an HMAC need not copy the body.
+fn signed_content<'a>(id: &'a str, timestamp: &'a str, body: &'a [u8]) -> [&'a [u8]; 5] {
     [id.as_bytes(), b".", timestamp.as_bytes(), b".", body]
 }
 
 fn mac_over(key: &Hmac<Sha256>, content: [&[u8]; 5]) -> Hmac<Sha256> {
-    content.iter().fold(key.clone(), Mac::chain_update)
+    let mut mac = key.clone();
+    for part in content {
+        mac.update(part);
+    }
+    mac
 }
 
-/// The value of the `webhook-signature` header: one entry for each key. `timestamp` is in Unix
-/// seconds.
+/// Returns the value of the `webhook-signature` header: one entry for each key. `timestamp` is in
+/// Unix seconds.
 pub fn sign(keys: &[SigningKey], id: &str, timestamp: u64, body: &[u8]) -> String {
     let timestamp = timestamp.to_string();
-    let content = content(id, &timestamp, body);
+    let content = signed_content(id, &timestamp, body);
     let entry = |key: &SigningKey| match &key.0 {
-        Key::Secret(key) => format!(
-            "v1,{}",
-            BASE64.encode(mac_over(key, content).finalize().into_bytes())
-        ),
-        Key::Ed25519(key) => format!(
-            "v1a,{}",
-            BASE64.encode(key.sign(&content.concat()).to_bytes())
-        ),
+        Key::Secret(key) => {
+            let signature = mac_over(key, content).finalize().into_bytes();
+            format!("v1,{}", BASE64.encode(signature))
+        }
+        Key::Ed25519(key) => {
+            let signature = key.sign(&content.concat()).to_bytes();
+            format!("v1a,{}", BASE64.encode(signature))
+        }
     };
     keys.iter().map(entry).collect::<Vec<_>>().join(" ")
 }
@@ -194,48 +212,60 @@ pub fn verify(
     body: &[u8],
     now: SystemTime,
 ) -> Result<(), VerifyError> {
-    let header = |name: HeaderName| {
-        headers
-            .get(&name)
-            .and_then(|value| value.to_str().ok())
-            .ok_or(VerifyError::MissingHeader(name))
-    };
-    let (id, timestamp, signatures) = (header(ID)?, header(TIMESTAMP)?, header(SIGNATURE)?);
-    let sent_at = timestamp
-        .parse()
-        .ok()
-        .and_then(|seconds| UNIX_EPOCH.checked_add(Duration::from_secs(seconds)));
-    let sent_at = sent_at.ok_or(VerifyError::InvalidTimestamp)?;
+    let id = required_header(headers, ID)?;
+    let timestamp = required_header(headers, TIMESTAMP)?;
+    let signatures = required_header(headers, SIGNATURE)?;
+    let sent_at = parse_timestamp(timestamp).ok_or(VerifyError::InvalidTimestamp)?;
 
-    let content = content(id, timestamp, body);
-    let entries = |version: &'static str| {
-        signatures
-            .split(' ')
-            .take(16)
-            .filter_map(move |entry| BASE64.decode(entry.strip_prefix(version)?).ok())
-    };
-    let signed_with = |key: &VerifyingKey| match &key.0 {
-        Key::Secret(key) => {
-            let mac = mac_over(key, content);
-            entries("v1,").any(|signature| mac.clone().verify_slice(&signature).is_ok())
-        }
-        Key::Ed25519(key) => {
-            let mut signatures = entries("v1a,")
-                .filter_map(|bytes| ed25519_dalek::Signature::from_slice(&bytes).ok());
-            signatures.any(|signature| key.verify_strict(&content.concat(), &signature).is_ok())
-        }
-    };
-    if !keys.iter().any(signed_with) {
+    let content = signed_content(id, timestamp, body);
+    if !keys
+        .iter()
+        .any(|key| is_signed_with(key, content, signatures))
+    {
         return Err(VerifyError::Mismatch);
     }
-    if now
-        .duration_since(sent_at)
-        .unwrap_or_else(|ahead| ahead.duration())
-        > TOLERANCE
-    {
+
+    let skew = match now.duration_since(sent_at) {
+        Ok(age) => age,
+        Err(in_future) => in_future.duration(),
+    };
+    if skew > TOLERANCE {
         return Err(VerifyError::OutsideTolerance);
     }
     Ok(())
+}
+
+fn required_header(headers: &HeaderMap, name: HeaderName) -> Result<&str, VerifyError> {
+    let text = headers.get(&name).and_then(|value| value.to_str().ok());
+    text.ok_or(VerifyError::MissingHeader(name))
+}
+
+fn parse_timestamp(text: &str) -> Option<SystemTime> {
+    let seconds = text.parse().ok()?;
+    UNIX_EPOCH.checked_add(Duration::from_secs(seconds))
+}
+
+/// Whether one of the signatures in `header` was made over `content` with `key`.
+fn is_signed_with(key: &VerifyingKey, content: [&[u8]; 5], header: &str) -> bool {
+    match &key.0 {
+        Key::Secret(key) => {
+            let mac = mac_over(key, content);
+            decode_signatures(header, "v1,")
+                .any(|signature| mac.clone().verify_slice(&signature).is_ok())
+        }
+        Key::Ed25519(key) => decode_signatures(header, "v1a,")
+            .filter_map(|bytes| ed25519_dalek::Signature::from_slice(&bytes).ok())
+            .any(|signature| key.verify_strict(&content.concat(), &signature).is_ok()),
+    }
+}
+
+/// Returns the signatures of one version in `header`, and skips those that are not base64.
+fn decode_signatures(header: &str, version_prefix: &str) -> impl Iterator<Item = Vec<u8>> {
+    header
+        .split(' ')
+        .take(MAX_SIGNATURES)
+        .filter_map(move |entry| entry.strip_prefix(version_prefix))
+        .filter_map(|encoded| BASE64.decode(encoded).ok())
 }
 
 impl fmt::Debug for SigningKey {

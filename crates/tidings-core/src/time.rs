@@ -32,30 +32,34 @@ pub struct InvalidTime;
 /// 0000-01-01T00:00:00Z. An earlier instant has no RFC 3339 form in UTC.
 const EARLIEST_SECOND: i64 = -62_167_219_200;
 
-/// Far more digits than any clock has.
+/// The longest text that is accepted. It has room for far more digits than any clock has.
 const MAX_BYTES: usize = 64;
 
+/// What stands before the fraction and the offset, as [`has_shape`] takes it.
+const DATE_TIME_SHAPE: &str = "0000-00-00T00:00:00";
+
 impl EventTime {
-    /// The time as it was written.
+    /// Returns the time as it was written.
     pub fn as_str(&self) -> &str {
         &self.text
     }
 
-    /// To the second, with the zone's offset: `2026-10-29T20:10:36+01:00`, and `+00:00` for UTC.
+    /// Writes a time to the second, with the zone's offset: `2026-10-29T20:10:36+01:00`, and
+    /// `+00:00` for UTC.
     pub(crate) fn in_zone(timestamp: Timestamp, zone: &TimeZone) -> Result<Self, InvalidTime> {
         // Before 1972 some zones had seconds in their offsets, which RFC 3339 cannot write.
-        let offset = Offset::from_seconds(zone.to_offset(timestamp).seconds() / 60 * 60)
-            .map_err(|_| InvalidTime)?;
+        let offset_minutes = zone.to_offset(timestamp).seconds() / 60;
+        let offset = Offset::from_seconds(offset_minutes * 60).map_err(|_| InvalidTime)?;
         format!("{:.0}", timestamp.display_with_offset(offset)).parse()
     }
 
-    /// The instant that it names.
+    /// Returns the instant that the text names.
     pub fn timestamp(&self) -> Timestamp {
         self.timestamp
     }
 }
 
-/// Written in UTC with milliseconds. Anything finer is dropped.
+/// Writes the time in UTC with milliseconds. Anything finer is dropped.
 impl From<Timestamp> for EventTime {
     fn from(timestamp: Timestamp) -> Self {
         let text = format!("{timestamp:.3}");
@@ -71,20 +75,22 @@ impl FromStr for EventTime {
 
     fn from_str(text: &str) -> Result<Self, InvalidTime> {
         // jiff checks the values, but also takes ISO 8601 forms that RFC 3339 rules out.
-        let (clock, rest) = text.split_at_checked(19).ok_or(InvalidTime)?;
-        let (fraction, offset) = rest.split_at(rest.find(['Z', 'z', '+', '-']).ok_or(InvalidTime)?);
-        let is_fraction =
-            |digits: &str| !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit());
-        let well_formed = text.len() <= MAX_BYTES
-            && has_shape(clock, "0000-00-00T00:00:00")
-            && (fraction.is_empty() || fraction.strip_prefix('.').is_some_and(is_fraction))
-            && (has_shape(offset, "Z")
-                || (has_shape(&offset[1..], "00:00") && &offset[1..] < "24"));
-        if !well_formed {
+        let (date_time, rest) = text
+            .split_at_checked(DATE_TIME_SHAPE.len())
+            .ok_or(InvalidTime)?;
+        let offset_start = rest.find(['Z', 'z', '+', '-']).ok_or(InvalidTime)?;
+        let (fraction, offset) = rest.split_at(offset_start);
+        let is_well_formed = text.len() <= MAX_BYTES
+            && has_shape(date_time, DATE_TIME_SHAPE)
+            && is_valid_fraction(fraction)
+            && is_valid_offset(offset);
+        if !is_well_formed {
             return Err(InvalidTime);
         }
+
+        // jiff reads no more than the point and nine digits.
         let nanoseconds = &fraction[..fraction.len().min(10)];
-        let timestamp: Timestamp = format!("{clock}{nanoseconds}{offset}")
+        let timestamp: Timestamp = format!("{date_time}{nanoseconds}{offset}")
             .parse()
             .map_err(|_| InvalidTime)?;
         if timestamp.as_nanosecond() < i128::from(EARLIEST_SECOND) * 1_000_000_000 {
@@ -97,7 +103,22 @@ impl FromStr for EventTime {
     }
 }
 
-/// In `shape`, `0` stands for any digit.
+/// Whether `fraction` is empty, or is a point and at least one digit.
+fn is_valid_fraction(fraction: &str) -> bool {
+    match fraction.strip_prefix('.') {
+        Some(digits) => !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit()),
+        None => fraction.is_empty(),
+    }
+}
+
+/// Whether `offset`, which begins with `Z` or a sign, is `Z` alone or has hours below 24 and
+/// minutes.
+fn is_valid_offset(offset: &str) -> bool {
+    let unsigned = &offset[1..];
+    has_shape(offset, "Z") || (has_shape(unsigned, "00:00") && unsigned < "24")
+}
+
+/// Whether `text` matches `shape`, in which `0` stands for any digit. Letters match in either case.
 pub(crate) fn has_shape(text: &str, shape: &str) -> bool {
     let fits = |(byte, wanted): (u8, u8)| match wanted {
         b'0' => byte.is_ascii_digit(),
@@ -142,15 +163,13 @@ mod tests {
             ("2016-12-31T23:59:60Z", "2016-12-31T23:59:59Z"),
         ] {
             let time: EventTime = text.parse().unwrap();
-            assert_eq!(
-                (time.as_str(), time.timestamp().to_string().as_str()),
-                (text, utc)
-            );
+            assert_eq!(time.as_str(), text);
+            assert_eq!(time.timestamp().to_string(), utc);
         }
     }
 
     #[test]
-    fn anything_else_is_refused() {
+    fn anything_else_is_rejected() {
         for text in [
             "",
             "yesterday",

@@ -1,7 +1,6 @@
-//! Which addresses an endpoint may use: public ones, and the ranges that the operator allowed.
-//!
-//! The ranges are those that IANA's special-purpose registries mark as not globally reachable, plus
-//! multicast.
+//! Which addresses an endpoint may use: public ones, and the ranges that the operator allowed. The
+//! non-public ranges are those that IANA's special-purpose registries mark as not globally
+//! reachable, plus multicast.
 
 use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
@@ -10,7 +9,8 @@ use std::{
 
 use ipnet::IpNet;
 
-/// The first range that holds an address gives the reason.
+/// Each non-public range, with the words for its kind of address. The first range that holds an
+/// address gives the reason for rejecting it.
 const NOT_PUBLIC: &[(&str, &str)] = &[
     ("0.0.0.0/8", "an unspecified"),
     ("10.0.0.0/8", "a private"),
@@ -43,19 +43,20 @@ const NOT_PUBLIC: &[(&str, &str)] = &[
     ("8000::/1", "a reserved"),
 ];
 
-static RANGES: LazyLock<Vec<Refusal>> = LazyLock::new(|| {
-    let parse = |&(range, kind): &(&str, _)| Refusal {
+/// [`NOT_PUBLIC`], parsed into the error for each range.
+static NON_PUBLIC_RANGES: LazyLock<Vec<NonPublicAddress>> = LazyLock::new(|| {
+    let parse = |&(range, kind): &(&str, _)| NonPublicAddress {
         range: range.parse().expect("the table is valid"),
         kind,
     };
     NOT_PUBLIC.iter().map(parse).collect()
 });
 
-/// Names the range and not the address, since customers read it and the operator's internal names
-/// are not theirs.
+/// Why an address was rejected. It names the range and not the address, since customers read it and
+/// the operator's internal names are not theirs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{kind} address ({range}), which is not publicly routable")]
-pub struct Refusal {
+pub struct NonPublicAddress {
     kind: &'static str,
     range: IpNet,
 }
@@ -68,7 +69,9 @@ pub struct AddressPolicy {
 }
 
 impl AddressPolicy {
-    pub fn check(&self, address: IpAddr) -> Result<(), Refusal> {
+    /// Checks that an endpoint may connect to `address`. An IPv6 address that embeds an IPv4 one is
+    /// judged as that.
+    pub fn check(&self, address: IpAddr) -> Result<(), NonPublicAddress> {
         let address = match address {
             IpAddr::V6(v6) => embedded_ipv4(v6).map_or(address, IpAddr::V4),
             IpAddr::V4(_) => address,
@@ -76,36 +79,44 @@ impl AddressPolicy {
         if self.allowed.iter().any(|range| range.contains(&address)) {
             return Ok(());
         }
-        RANGES
+
+        match NON_PUBLIC_RANGES
             .iter()
-            .find(|refusal| refusal.range.contains(&address))
-            .map_or(Ok(()), |refusal| Err(*refusal))
+            .find(|error| error.range.contains(&address))
+        {
+            Some(error) => Err(*error),
+            None => Ok(()),
+        }
     }
 }
 
-/// The IPv4 address that packets to a mapped, NAT64 or 6to4 address end up at.
+/// Returns the IPv4 address that packets to a mapped, NAT64 or 6to4 address end up at.
 fn embedded_ipv4(address: Ipv6Addr) -> Option<Ipv4Addr> {
-    match address.segments() {
-        [0, 0, 0, 0, 0, 0xffff, high, low]
-        | [0x64, 0xff9b, 0, 0, 0, 0, high, low]
-        | [0x2002, high, low, ..] => Some(Ipv4Addr::from(u32::from(high) << 16 | u32::from(low))),
-        _ => None,
-    }
+    let (high, low) = match address.segments() {
+        // IPv4-mapped, ::ffff:0:0/96
+        [0, 0, 0, 0, 0, 0xffff, high, low] => (high, low),
+        // NAT64, 64:ff9b::/96
+        [0x64, 0xff9b, 0, 0, 0, 0, high, low] => (high, low),
+        // 6to4, 2002::/16
+        [0x2002, high, low, ..] => (high, low),
+        _ => return None,
+    };
+    Some(Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn kind(policy: &AddressPolicy, address: &str) -> Option<&'static str> {
+    fn rejection_reason(policy: &AddressPolicy, address: &str) -> Option<&'static str> {
         policy
             .check(address.parse().unwrap())
             .err()
-            .map(|refusal| refusal.kind)
+            .map(|error| error.kind)
     }
 
     #[test]
-    fn each_refused_address_has_its_reason() {
+    fn each_rejected_address_has_its_reason() {
         for (address, reason) in [
             ("0.0.0.0", "an unspecified"),
             ("10.1.2.3", "a private"),
@@ -127,7 +138,7 @@ mod tests {
             ("fec0::1", "a reserved"),
         ] {
             assert_eq!(
-                kind(&AddressPolicy::default(), address),
+                rejection_reason(&AddressPolicy::default(), address),
                 Some(reason),
                 "{address}"
             );
@@ -144,7 +155,11 @@ mod tests {
             "172.32.0.0",
             "2606:4700::1",
         ] {
-            assert_eq!(kind(&AddressPolicy::default(), address), None, "{address}");
+            assert_eq!(
+                rejection_reason(&AddressPolicy::default(), address),
+                None,
+                "{address}"
+            );
         }
     }
 
@@ -155,8 +170,11 @@ mod tests {
             ("64:ff9b::a00:1", "64:ff9b::b00:1"),
             ("2002:a00:1::", "2002:b00:1::"),
         ] {
-            assert_eq!(kind(&AddressPolicy::default(), private), Some("a private"));
-            assert_eq!(kind(&AddressPolicy::default(), public), None);
+            assert_eq!(
+                rejection_reason(&AddressPolicy::default(), private),
+                Some("a private")
+            );
+            assert_eq!(rejection_reason(&AddressPolicy::default(), public), None);
         }
     }
 
@@ -166,7 +184,7 @@ mod tests {
             allowed: vec!["10.1.0.0/16".parse().unwrap()],
             allow_http: false,
         };
-        assert_eq!(kind(&policy, "10.1.2.3"), None);
-        assert_eq!(kind(&policy, "10.2.0.1"), Some("a private"));
+        assert_eq!(rejection_reason(&policy, "10.1.2.3"), None);
+        assert_eq!(rejection_reason(&policy, "10.2.0.1"), Some("a private"));
     }
 }

@@ -1,4 +1,5 @@
-//! The words that describe a delivery.
+//! The enums that describe deliveries and replays. Each has one spelling in the API and the
+//! database.
 
 crate::vocabulary! {
     pub enum DeliveryStatus {
@@ -27,9 +28,9 @@ crate::vocabulary! {
 }
 
 impl ErrorCode {
-    /// The plain words for a delivery that Tidings gave up. Any other code comes with the words of
-    /// its attempt.
-    pub fn giving_up(self) -> Option<&'static str> {
+    /// Returns the message for a delivery that Tidings gave up without an attempt. Any other code
+    /// has none, since its attempt has a message of its own.
+    pub fn give_up_message(self) -> Option<&'static str> {
         match self {
             Self::EndpointInactive => {
                 Some("The endpoint was deactivated while this delivery was waiting")
@@ -42,36 +43,6 @@ impl ErrorCode {
             }
             _ => None,
         }
-    }
-}
-
-crate::vocabulary! {
-    /// The shape of a delivery's body.
-    pub enum Format {
-        Standard = "standard",
-        CloudEvents = "cloudevents",
-        Tracker = "tracker",
-        Raw = "raw",
-    }
-}
-
-crate::vocabulary! {
-    /// A way of signing an attempt.
-    pub enum Signature {
-        Standard = "standard",
-        Ed25519 = "ed25519",
-        Skribly = "skribly",
-    }
-}
-
-impl Signature {
-    /// At least one, and none twice.
-    pub fn are_a_choice(all: &[Self]) -> bool {
-        !all.is_empty()
-            && all
-                .iter()
-                .enumerate()
-                .all(|(index, one)| !all[..index].contains(one))
     }
 }
 

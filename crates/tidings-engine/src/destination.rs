@@ -1,6 +1,7 @@
 //! An endpoint's URL, taken apart for sending.
 
 pub mod masking;
+mod token_detection;
 
 use std::net::IpAddr;
 
@@ -9,9 +10,9 @@ use url::Url;
 
 use crate::address::AddressPolicy;
 
-const MAX_CHARACTERS: usize = 2048;
+const MAX_URL_CHARACTERS: usize = 2048;
 
-/// None of these quotes the URL, which may hold a secret.
+/// Why a URL cannot be an endpoint's. No message quotes the URL, which may hold a secret.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum InvalidUrl {
     #[error("must be at most 2,048 characters")]
@@ -28,7 +29,7 @@ pub enum InvalidUrl {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Host {
-    /// In ASCII: an international name is punycode.
+    /// A domain name in ASCII. An international name is punycode.
     Name(String),
     Address(IpAddr),
 }
@@ -52,29 +53,32 @@ pub struct Destination {
 
 impl Destination {
     pub fn parse(text: &str, policy: &AddressPolicy) -> Result<Self, InvalidUrl> {
-        if text.chars().count() > MAX_CHARACTERS {
+        if text.chars().count() > MAX_URL_CHARACTERS {
             return Err(InvalidUrl::TooLong);
         }
-        // Parsers disagree on where the host ends in a URL with these.
+        // Parsers disagree on where the host ends in a URL that has these characters.
         if text.contains(|c: char| c == '\\' || c.is_control()) {
             return Err(InvalidUrl::Character);
         }
+
         let (scheme, rest) = text.split_once("://").ok_or(InvalidUrl::NotHttps)?;
-        let (authority, target) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+        let authority_length = rest.find(['/', '?', '#']).unwrap_or(rest.len());
+        let (authority, target) = rest.split_at(authority_length);
         if authority.contains('@') {
             return Err(InvalidUrl::Credentials);
         }
         let tls = scheme.eq_ignore_ascii_case("https");
-        if !(tls || policy.allow_http && scheme.eq_ignore_ascii_case("http")) {
+        let is_allowed_http = policy.allow_http && scheme.eq_ignore_ascii_case("http");
+        if !tls && !is_allowed_http {
             return Err(InvalidUrl::NotHttps);
         }
 
-        // At the end, `Url` would drop it.
+        // `Url` would silently drop a space at the end of the authority.
         if authority.contains(' ') {
             return Err(url::ParseError::InvalidDomainCharacter.into());
         }
-        // `Url` would also resolve dot segments and re-encode the query, so it sees only the
-        // origin.
+        // `Url` is given only the origin, since it would resolve dot segments and re-encode the
+        // query.
         let url = Url::parse(&format!("{scheme}://{authority}"))?;
         let host = match url.host().ok_or(url::ParseError::EmptyHost)? {
             url::Host::Domain(name) => Host::Name(name.to_owned()),
@@ -85,44 +89,48 @@ impl Destination {
             .port_or_known_default()
             .filter(|&port| port != 0)
             .ok_or(url::ParseError::InvalidPort)?;
+
         Ok(Self {
             origin: Origin { tls, host, port },
             authority: url.authority().to_owned(),
-            target: encode(target),
+            target: encode_target(target),
         })
     }
 }
 
 /// Whether both URLs are valid and have the same scheme, host and port, however those are spelt.
-pub fn have_same_origin(one: &str, other: &str) -> bool {
+pub fn have_same_origin(first_url: &str, second_url: &str) -> bool {
     let any_scheme = AddressPolicy {
         allow_http: true,
         ..AddressPolicy::default()
     };
-    let origin = |url: &str| {
-        Destination::parse(&url[..origin_end(url)], &any_scheme)
-            .ok()
-            .map(|it| it.origin)
+    let origin_of = |url: &str| {
+        let destination = Destination::parse(&url[..origin_end(url)], &any_scheme).ok()?;
+        Some(destination.origin)
     };
-    origin(one).is_some_and(|one| Some(one) == origin(other))
+    match (origin_of(first_url), origin_of(second_url)) {
+        (Some(first), Some(second)) => first == second,
+        _ => false,
+    }
 }
 
-/// The offset at which the path, the query or the fragment begins.
+/// Returns the offset at which the path, the query or the fragment begins.
 fn origin_end(url: &str) -> usize {
-    let authority = url.find("://").map_or(0, |at| at + "://".len());
-    url[authority..]
-        .find(['/', '?', '#'])
-        .map_or(url.len(), |length| authority + length)
+    let authority_start = url.find("://").map_or(0, |offset| offset + "://".len());
+    match url[authority_start..].find(['/', '?', '#']) {
+        Some(length) => authority_start + length,
+        None => url.len(),
+    }
 }
 
-fn encode(target: &str) -> String {
-    const UNFIT: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
+/// Makes a path and query fit for a request line. The fragment is dropped, and a missing path
+/// becomes `/`.
+fn encode_target(target: &str) -> String {
+    const MUST_ESCAPE: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
+
     let target = target.split_once('#').map_or(target, |(before, _)| before);
-    format!(
-        "{}{}",
-        if target.starts_with('/') { "" } else { "/" },
-        utf8_percent_encode(target, UNFIT)
-    )
+    let slash = if target.starts_with('/') { "" } else { "/" };
+    format!("{slash}{}", utf8_percent_encode(target, MUST_ESCAPE))
 }
 
 #[cfg(test)]

@@ -1,19 +1,24 @@
-//! What a receiver's answers mean for its endpoint as a whole.
+//! What a receiver's answers mean for its endpoint as a whole: when to pause it, and when to
+//! deactivate it.
+//!
+//! An endpoint's *generation* advances when its receiver gets a fresh start, such as a new URL.
+//! What was observed in an earlier generation then no longer counts against it.
 
 use std::{
     sync::atomic::{AtomicI64, Ordering::Relaxed},
     time::{Duration, UNIX_EPOCH},
 };
 
-use crate::{Next, Time};
+use crate::{NextStep, Time};
 
-/// No `Retry-After` holds an endpoint for longer.
-pub const LONGEST_HOLD: Duration = Duration::from_secs(3600);
-/// An endpoint is deactivated after this long with no success, if this many deliveries were
-/// exhausted meanwhile.
-const FAILING_TIME: Duration = Duration::from_secs(5 * 86_400);
-const FAILING_DELIVERIES: u32 = 10;
-const ROUTINE_TIME: Duration = Duration::from_secs(60);
+/// The longest time for which a `Retry-After` may hold an endpoint.
+pub const MAX_HOLD: Duration = Duration::from_secs(3600);
+/// An endpoint is deactivated after this long with no success, provided that
+/// [`MIN_EXHAUSTED_TO_DEACTIVATE`] deliveries were exhausted meanwhile.
+const MAX_FAILING_TIME: Duration = Duration::from_secs(5 * 86_400);
+const MIN_EXHAUSTED_TO_DEACTIVATE: u32 = 10;
+/// After a success that is not routine, further successes are routine for this long.
+const ROUTINE_PERIOD: Duration = Duration::from_secs(60);
 
 crate::vocabulary! {
     /// Why Tidings deactivated an endpoint.
@@ -25,12 +30,12 @@ crate::vocabulary! {
 
 /// What an answer asks of Tidings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Signal {
+pub enum ReceiverSignal {
     WaitUntil(Time),
     Gone,
 }
 
-/// Which of these rules the operator has left on.
+/// Which of this module's rules the operator has left on.
 #[derive(Clone, Copy, Debug)]
 pub struct HealthRules {
     pub honor_retry_after: bool,
@@ -38,49 +43,52 @@ pub struct HealthRules {
 }
 
 impl HealthRules {
+    /// Returns what an answer with this status and `Retry-After` header asks for, if the rule for
+    /// it is on.
     pub fn signal(
         self,
         status: Option<u16>,
         retry_after: Option<&str>,
         now: Time,
-    ) -> Option<Signal> {
+    ) -> Option<ReceiverSignal> {
         match status? {
-            410 if self.auto_disable => Some(Signal::Gone),
+            410 if self.auto_disable => Some(ReceiverSignal::Gone),
             429 | 503 if self.honor_retry_after => {
-                wait(retry_after?.trim(), now).map(Signal::WaitUntil)
+                let until = parse_retry_after(retry_after?.trim(), now)?;
+                Some(ReceiverSignal::WaitUntil(until))
             }
             _ => None,
         }
     }
 }
 
-fn wait(retry_after: &str, now: Time) -> Option<Time> {
-    let asked = match retry_after.parse::<f64>() {
-        // A millisecond more, since `now` is rounded down.
-        Ok(seconds)
-            if seconds > 0.0 && retry_after.starts_with(|first: char| first.is_ascii_digit()) =>
-        {
-            now + Duration::from_secs_f64(seconds.min(LONGEST_HOLD.as_secs_f64()))
-                + Duration::from_millis(1)
+/// Returns the time that a `Retry-After` header names, in seconds or as a date, but at most
+/// [`MAX_HOLD`] from now. Returns `None` if it names no time in the future.
+fn parse_retry_after(header: &str, now: Time) -> Option<Time> {
+    // Rust would also read a sign, `inf` or `NaN` as a number.
+    let starts_with_digit = header.starts_with(|first: char| first.is_ascii_digit());
+    let requested = match header.parse::<f64>() {
+        Ok(seconds) if seconds > 0.0 && starts_with_digit => {
+            let wait = Duration::from_secs_f64(seconds.min(MAX_HOLD.as_secs_f64()));
+            // A millisecond is added, since `now` is rounded down.
+            now + wait + Duration::from_millis(1)
         }
         _ => {
-            Time::EPOCH
-                + httpdate::parse_http_date(retry_after)
-                    .ok()?
-                    .duration_since(UNIX_EPOCH)
-                    .ok()?
+            let date = httpdate::parse_http_date(header).ok()?;
+            Time::EPOCH + date.duration_since(UNIX_EPOCH).ok()?
         }
     };
-    (asked > now).then(|| asked.min(now + LONGEST_HOLD))
+
+    (requested > now).then(|| requested.min(now + MAX_HOLD))
 }
 
-impl Next {
-    /// A hold does not move a retry, so that the retry is free to go if the hold ends early.
-    pub fn heeding(self, signal: Option<Signal>) -> Self {
-        if matches!((self, signal), (Self::RetryAt(_), Some(Signal::Gone))) {
-            Self::Exhausted
-        } else {
-            self
+impl NextStep {
+    /// Gives up a retry if the receiver is gone. A hold does not move a retry, so that the retry is
+    /// free to go if the hold ends early.
+    pub fn apply_signal(self, signal: Option<ReceiverSignal>) -> Self {
+        match (self, signal) {
+            (Self::RetryAt(_), Some(ReceiverSignal::Gone)) => Self::Exhausted,
+            _ => self,
         }
     }
 }
@@ -88,91 +96,110 @@ impl Next {
 /// One attempt, as its endpoint's health counts it.
 #[derive(Clone, Copy, Debug)]
 pub struct Observation {
-    /// The endpoint's, when the attempt began.
+    /// The endpoint's generation when the attempt began.
     pub generation: i64,
     pub ended_at: Time,
     pub succeeded: bool,
     pub exhausted: bool,
-    pub signal: Option<Signal>,
-    /// A success soon after another, which may go uncounted under load.
+    pub signal: Option<ReceiverSignal>,
+    /// The attempt is a success soon after another, so under load the store may skip it.
     pub is_routine: bool,
 }
 
-/// Tells an endpoint's routine successes from the attempts that its health must hear of.
+/// Tells one endpoint's routine successes from the attempts that its [`Health`] must observe. A
+/// success is routine if it comes soon after one that was not, with no failure between them.
 #[derive(Default)]
-pub struct Routine {
+pub struct RoutineSuccesses {
+    /// The end of the period in which successes are routine, as a [`Time`]. It is zero after a
+    /// failure.
     until: AtomicI64,
 }
 
-impl Routine {
-    pub fn covers(&self, succeeded: bool, now: Time) -> bool {
-        // The lower bound is for a clock that was set back.
+impl RoutineSuccesses {
+    /// Takes note of an attempt that ended at `now`, and returns whether it is a routine success.
+    pub fn classify(&self, succeeded: bool, now: Time) -> bool {
         let until = Time(self.until.load(Relaxed));
-        let is_routine = succeeded && (until - ROUTINE_TIME..until).contains(&now);
-        if !is_routine {
-            self.until
-                .store(if succeeded { (now + ROUTINE_TIME).0 } else { 0 }, Relaxed);
+        // The period has a lower bound because the clock may have been set back.
+        let period = until - ROUTINE_PERIOD..until;
+        if succeeded && period.contains(&now) {
+            return true;
         }
-        is_routine
+
+        let new_until = if succeeded {
+            now + ROUTINE_PERIOD
+        } else {
+            Time::EPOCH
+        };
+        self.until.store(new_until.0, Relaxed);
+        false
     }
 }
 
-/// All but `last_success_at` is of one generation, and is forgotten with it.
+/// An endpoint's health. All but `last_success_at` belongs to one generation, and is forgotten with
+/// it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Health {
     pub generation: i64,
     pub last_success_at: Option<Time>,
     pub failing_since: Option<Time>,
-    /// Since then, and counted only as far as it matters.
+    /// How many deliveries were exhausted since `failing_since`. The count stops at the number that
+    /// deactivation needs.
     pub exhausted: u32,
     pub held_until: Option<Time>,
+    /// The receiver has answered 410 Gone.
     pub is_gone: bool,
 }
 
 impl Health {
+    /// Returns the health as it stands once the endpoint has reached `generation`.
     pub fn in_generation(self, generation: i64) -> Self {
-        let fresh = Self {
+        if generation <= self.generation {
+            return self;
+        }
+        Self {
             generation,
             last_success_at: self.last_success_at,
             ..Self::default()
-        };
-        if generation > self.generation {
-            fresh
-        } else {
-            self
         }
     }
 
-    pub fn observe(&mut self, seen: Observation) {
-        *self = self.in_generation(seen.generation);
-        if seen.succeeded {
-            self.last_success_at = self.last_success_at.max(Some(seen.ended_at));
+    pub fn observe(&mut self, observation: Observation) {
+        *self = self.in_generation(observation.generation);
+        if observation.succeeded {
+            self.last_success_at = self.last_success_at.max(Some(observation.ended_at));
         }
-        if seen.generation < self.generation || self.is_gone {
+        if observation.generation < self.generation || self.is_gone {
             return;
         }
-        if seen.succeeded {
-            (self.failing_since, self.exhausted) = (None, 0);
+
+        if observation.succeeded {
+            self.failing_since = None;
+            self.exhausted = 0;
         } else {
-            self.failing_since.get_or_insert(seen.ended_at);
-            self.exhausted = FAILING_DELIVERIES.min(self.exhausted + u32::from(seen.exhausted));
+            self.failing_since.get_or_insert(observation.ended_at);
+            let exhausted = self.exhausted + u32::from(observation.exhausted);
+            self.exhausted = exhausted.min(MIN_EXHAUSTED_TO_DEACTIVATE);
         }
-        match seen.signal {
-            Some(Signal::WaitUntil(until)) => self.held_until = self.held_until.max(Some(until)),
-            Some(Signal::Gone) => self.is_gone = true,
+
+        match observation.signal {
+            Some(ReceiverSignal::WaitUntil(until)) => {
+                self.held_until = self.held_until.max(Some(until))
+            }
+            Some(ReceiverSignal::Gone) => self.is_gone = true,
             None => {}
         }
     }
 
-    /// When and why the endpoint is to be deactivated, if nothing changes.
+    /// Returns when and why the endpoint is to be deactivated, if nothing changes.
     pub fn deactivation(&self) -> Option<(Time, DisabledReason)> {
         if self.is_gone {
             return Some((Time::EPOCH, DisabledReason::Gone));
         }
-        let since = self
-            .failing_since
-            .filter(|_| self.exhausted >= FAILING_DELIVERIES)?;
-        Some((since + FAILING_TIME, DisabledReason::Failing))
+        if self.exhausted < MIN_EXHAUSTED_TO_DEACTIVATE {
+            return None;
+        }
+        let since = self.failing_since?;
+        Some((since + MAX_FAILING_TIME, DisabledReason::Failing))
     }
 }
 
@@ -180,7 +207,7 @@ impl Health {
 mod tests {
     use super::*;
 
-    const ON: HealthRules = HealthRules {
+    const ALL_RULES_ON: HealthRules = HealthRules {
         honor_retry_after: true,
         auto_disable: true,
     };
@@ -204,13 +231,17 @@ mod tests {
             ("soon", None),
             ("", None),
         ] {
-            let expected = milliseconds.map(|later| Signal::WaitUntil(Time(now.0 + later)));
-            assert_eq!(ON.signal(Some(429), Some(text), now), expected, "{text}");
+            let expected = milliseconds.map(|later| ReceiverSignal::WaitUntil(Time(now.0 + later)));
+            assert_eq!(
+                ALL_RULES_ON.signal(Some(429), Some(text), now),
+                expected,
+                "{text}"
+            );
         }
-        assert_eq!(ON.signal(Some(500), Some("120"), now), None);
+        assert_eq!(ALL_RULES_ON.signal(Some(500), Some("120"), now), None);
     }
 
-    fn exhaustion(generation: i64, at: i64) -> Observation {
+    fn exhausted_attempt(generation: i64, at: i64) -> Observation {
         Observation {
             generation,
             ended_at: Time(at),
@@ -222,23 +253,27 @@ mod tests {
     }
 
     #[test]
-    fn ten_exhausted_deliveries_condemn_it_from_the_first_failure_and_a_success_acquits() {
+    fn ten_exhausted_deliveries_schedule_deactivation_and_a_success_cancels_it() {
         let mut health = Health::default();
-        (1..10).for_each(|at| health.observe(exhaustion(0, at)));
+        for at in 1..10 {
+            health.observe(exhausted_attempt(0, at));
+        }
         health.observe(Observation {
             exhausted: false,
-            ..exhaustion(0, 10)
+            ..exhausted_attempt(0, 10)
         });
         assert_eq!(health.deactivation(), None);
-        health.observe(exhaustion(0, 11));
+
+        health.observe(exhausted_attempt(0, 11));
         assert_eq!(
             health.deactivation(),
-            Some((Time(1) + FAILING_TIME, DisabledReason::Failing))
+            Some((Time(1) + MAX_FAILING_TIME, DisabledReason::Failing))
         );
+
         health.observe(Observation {
             succeeded: true,
             exhausted: false,
-            ..exhaustion(0, 12)
+            ..exhausted_attempt(0, 12)
         });
         assert_eq!(
             health,
@@ -251,7 +286,7 @@ mod tests {
 
     #[test]
     fn a_success_is_routine_only_within_a_minute_of_one_that_counted_and_with_no_failure_between() {
-        let routine = Routine::default();
+        let routine = RoutineSuccesses::default();
         let attempts = [
             (true, 1),
             (true, 2),
@@ -260,8 +295,8 @@ mod tests {
             (true, 60_003),
             (true, 60_004),
         ];
-        let covered = attempts.map(|(succeeded, at)| routine.covers(succeeded, Time(at)));
-        assert_eq!(covered, [false, true, false, false, true, false]);
+        let are_routine = attempts.map(|(succeeded, at)| routine.classify(succeeded, Time(at)));
+        assert_eq!(are_routine, [false, true, false, false, true, false]);
     }
 
     #[test]
@@ -269,12 +304,14 @@ mod tests {
         let mut health = Health::default();
         health.observe(Observation {
             succeeded: true,
-            ..exhaustion(1, 1)
+            ..exhausted_attempt(1, 1)
         });
         health.observe(Observation {
-            signal: Some(Signal::Gone),
-            ..exhaustion(0, 2)
+            signal: Some(ReceiverSignal::Gone),
+            ..exhausted_attempt(0, 2)
         });
-        assert_eq!((health.deactivation(), health.failing_since), (None, None));
+
+        assert_eq!(health.deactivation(), None);
+        assert_eq!(health.failing_since, None);
     }
 }

@@ -1,4 +1,6 @@
 //! Ids as types, so that one kind cannot be passed as another.
+//!
+//! An *id* is what the API shows. A *serial* is the number by which the store knows the same thing.
 
 use std::{fmt, str::FromStr};
 
@@ -9,6 +11,14 @@ use uuid::Uuid;
 #[error("must be 1 to 128 letters, digits or any of _ . : @ -, and not . or .. alone")]
 pub struct InvalidId;
 
+fn is_valid_chosen_id(id: &str) -> bool {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_.:@-".contains(&byte);
+    // No URL can have one of these as a segment of its path.
+    let is_dot_segment = id == "." || id == "..";
+    (1..=128).contains(&id.len()) && !is_dot_segment && id.bytes().all(is_allowed)
+}
+
+/// Declares types for ids that a caller may choose.
 macro_rules! chosen_id {
     ($($name:ident),+) => {$(
         /// An id that a caller may choose.
@@ -26,10 +36,11 @@ macro_rules! chosen_id {
             type Error = InvalidId;
 
             fn try_from(id: String) -> Result<Self, InvalidId> {
-                let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_.:@-".contains(&byte);
-                // No URL can have those two in its path.
-                let fits = (1..=128).contains(&id.len()) && id != "." && id != "..";
-                (fits && id.bytes().all(allowed)).then_some(Self(id)).ok_or(InvalidId)
+                if is_valid_chosen_id(&id) {
+                    Ok(Self(id))
+                } else {
+                    Err(InvalidId)
+                }
             }
         }
 
@@ -64,9 +75,7 @@ impl From<Uuid> for EndpointId {
 }
 
 /// The store's number for an organization. Unlike an id, it is not used again after a deletion.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct OrganizationSerial(pub i64);
 
 /// The store's number for an endpoint. Unlike an id, it is not used again after a deletion.
@@ -74,12 +83,13 @@ pub struct OrganizationSerial(pub i64);
 pub struct EndpointSerial(pub i64);
 
 impl OrganizationSerial {
-    /// Of the built-in organization `operator`. Customers' begin at 1.
+    /// The serial of the built-in organization `operator`. Customers' serials begin at 1.
     pub const OPERATOR: Self = Self(0);
 }
 
-const SEQUENCE_BITS: u128 = (1 << 48) - 1;
+const LAST_48_BITS: u128 = (1 << 48) - 1;
 
+/// Declares types for ids that carry their event's sequence.
 macro_rules! sequenced_id {
     ($($name:ident),+) => {$(
         /// A UUID (version 8) with 74 random bits, from which the event's sequence can be read
@@ -92,14 +102,16 @@ macro_rules! sequenced_id {
             /// The last 48 bits are the sequence, masked with the first 48 so that no part of the
             /// id repeats.
             pub fn new(sequence: i64, random: u128) -> Self {
-                let masked = (sequence as u128 ^ (random >> 80)) & SEQUENCE_BITS;
-                let bytes = (random & !SEQUENCE_BITS | masked).to_be_bytes();
+                let first_48_bits = random >> 80;
+                let masked_sequence = (sequence as u128 ^ first_48_bits) & LAST_48_BITS;
+                let bytes = ((random & !LAST_48_BITS) | masked_sequence).to_be_bytes();
                 Self(uuid::Builder::from_custom_bytes(bytes).into_uuid())
             }
 
             pub fn sequence(self) -> i64 {
                 let bits = self.0.as_u128();
-                ((bits ^ (bits >> 80)) & SEQUENCE_BITS) as i64
+                let first_48_bits = bits >> 80;
+                ((bits ^ first_48_bits) & LAST_48_BITS) as i64
             }
         }
 
@@ -122,7 +134,8 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         for sequence in [1, 2, 1_000_000, (1 << 48) - 1] {
             let id = DeliveryId::new(sequence, random.u128(..));
-            assert_eq!((id.sequence(), id.0.get_version_num()), (sequence, 8));
+            assert_eq!(id.sequence(), sequence);
+            assert_eq!(id.0.get_version_num(), 8);
             assert_ne!(id, DeliveryId::new(sequence, random.u128(..)));
         }
     }

@@ -10,37 +10,49 @@ pub mod destination;
 pub mod filter;
 pub mod health;
 mod ids;
+pub mod listed;
 mod partitions;
 mod retry;
 pub mod routing;
 pub mod scheduler;
 pub mod search;
 mod time;
-pub mod tracker;
 
-pub use delivery::{DeliveryStatus, ErrorCode, Format, Include, ReplayStatus, Signature};
+pub use delivery::{DeliveryStatus, ErrorCode, Include, ReplayStatus};
 pub use ids::{
     DeliveryId, EndpointId, EndpointSerial, InvalidId, ItemId, OrganizationId, OrganizationSerial,
     PlanId, ResourceId,
 };
 pub use partitions::Partitions;
-pub use retry::{Next, RetryPolicy};
+pub use retry::{NextStep, RetryPolicy};
 pub use time::Time;
 
 /// Declares an enum whose variants have one spelling in JSON, flags and the database.
+///
+/// Each variant is written as `Variant = "word"`. The enum gets `ALL` and `as_str`, and is parsed,
+/// displayed and serialized as its words.
 #[macro_export]
 macro_rules! vocabulary {
-    ($(#[$meta:meta])* $visibility:vis enum $name:ident { $($(#[$doc:meta])* $variant:ident = $word:literal,)+ }) => {
+    (
+        $(#[$meta:meta])*
+        $visibility:vis enum $name:ident {
+            $($(#[$doc:meta])* $variant:ident = $word:literal,)+
+        }
+    ) => {
         $(#[$meta])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
         #[serde(try_from = "String")]
-        $visibility enum $name { $($(#[$doc])* #[serde(rename = $word)] $variant,)+ }
+        $visibility enum $name {
+            $($(#[$doc])* #[serde(rename = $word)] $variant,)+
+        }
 
         impl $name {
             pub const ALL: &[Self] = &[$(Self::$variant),+];
 
             pub fn as_str(self) -> &'static str {
-                match self { $(Self::$variant => $word,)+ }
+                match self {
+                    $(Self::$variant => $word,)+
+                }
             }
         }
 
@@ -48,8 +60,10 @@ macro_rules! vocabulary {
             type Err = String;
 
             fn from_str(word: &str) -> Result<Self, String> {
-                let known = Self::ALL.iter().find(|known| known.as_str() == word);
-                known.copied().ok_or_else(|| format!("must be one of: {}", [$($word),+].join(", ")))
+                match Self::ALL.iter().find(|variant| variant.as_str() == word) {
+                    Some(variant) => Ok(*variant),
+                    None => Err(format!("must be one of: {}", [$($word),+].join(", "))),
+                }
             }
         }
 

@@ -1,11 +1,13 @@
-//! Sharing the sending out among nodes. Each organization belongs to one of 64 partitions, and each
-//! partition is held by at most one node.
+//! Shares the work of sending out among nodes.
+//!
+//! A *partition* is one of 64 fixed groups of organizations. Each partition is held by at most one
+//! node, and only that node sends for its organizations.
 
 use std::ops::{BitAnd, BitOr, Sub};
 
 use crate::OrganizationSerial;
 
-/// A set of partitions, a bit for each.
+/// A set of partitions, with one bit for each.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Partitions(pub u64);
 
@@ -13,17 +15,20 @@ impl Partitions {
     pub const NONE: Self = Self(0);
     pub const ALL: Self = Self(u64::MAX);
 
-    /// The store's queries compute the same.
+    /// Returns the set of just the organization's partition. The store's queries compute the
+    /// partition in the same way.
     pub fn of(organization: OrganizationSerial) -> Self {
         Self(1 << organization.0.rem_euclid(64))
     }
 
+    /// Whether the organization's partition is in the set.
     pub fn contains(self, organization: OrganizationSerial) -> bool {
         !(self & Self::of(organization)).is_empty()
     }
 
-    /// Their holder also does what only one node needs to.
-    pub fn has_first(self) -> bool {
+    /// Whether the set has partition 0, whose holder also does the work that only one node needs to
+    /// do.
+    pub fn has_first_partition(self) -> bool {
         self.0 & 1 == 1
     }
 
@@ -35,27 +40,31 @@ impl Partitions {
         self.0.count_ones() as usize
     }
 
-    /// How many the node of this rank is to hold.
-    pub fn share(rank: usize, nodes: usize) -> usize {
+    /// Returns how many partitions the node at position `rank` among `nodes` nodes should hold. The
+    /// first nodes get the remainder.
+    pub fn fair_share(rank: usize, nodes: usize) -> usize {
         Self::ALL.len() / nodes + usize::from(rank < Self::ALL.len() % nodes)
     }
 
-    /// Up to `count` of them. Odd ones come first, and so on for each bit, so that even two
-    /// organizations are parted.
+    /// Returns up to `count` of these partitions. Odd ones come first, and so on for each higher
+    /// bit, so that even two organizations with neighbouring serials go to different nodes.
     pub fn pick(self, count: usize) -> Self {
-        let each = (0..64u8)
+        (0..64u8)
             .rev()
-            .map(|number| Self(1 << (number.reverse_bits() >> 2)));
-        each.filter(|&one| !(self & one).is_empty())
+            // Reversing the number's six bits makes the lowest bit decide the order.
+            .map(|number| Self(1 << (number.reverse_bits() >> 2)))
+            .filter(|&partition| !(self & partition).is_empty())
             .take(count)
             .collect()
     }
 
-    /// What to give up in order to keep only `share`. Those that are `slow` to fall quiet go last.
+    /// Returns the partitions to give up in order to keep only `share` of them. Those that are
+    /// `slow` to finish their attempts are given up last.
     pub fn surplus(self, share: usize, slow: Self) -> Self {
         let count = self.len().saturating_sub(share);
-        let quick = (self - slow).pick(count);
-        quick | (self & slow).pick(count - quick.len())
+        let quick_surplus = (self - slow).pick(count);
+        let slow_surplus = (self & slow).pick(count - quick_surplus.len());
+        quick_surplus | slow_surplus
     }
 }
 
@@ -96,21 +105,18 @@ mod tests {
     #[test]
     fn the_shares_of_any_number_of_nodes_cover_every_partition() {
         for nodes in 1..100 {
-            assert_eq!(
-                (0..nodes)
-                    .map(|rank| Partitions::share(rank, nodes))
-                    .sum::<usize>(),
-                64
-            );
+            let shares = (0..nodes).map(|rank| Partitions::fair_share(rank, nodes));
+            assert_eq!(shares.sum::<usize>(), 64);
         }
     }
 
     #[test]
     fn a_second_node_gets_every_other_organization_and_a_slow_partition_only_if_it_must() {
         let given = Partitions::ALL.surplus(32, Partitions::NONE);
-        assert!(
-            (1..200).all(|serial| given.contains(OrganizationSerial(serial)) == (serial % 2 == 1))
-        );
+        for serial in 1..200 {
+            let is_odd = serial % 2 == 1;
+            assert_eq!(given.contains(OrganizationSerial(serial)), is_odd);
+        }
 
         let slow = Partitions::of(OrganizationSerial(1));
         assert_eq!(Partitions::ALL.surplus(1, slow), Partitions::ALL - slow);

@@ -1,4 +1,7 @@
-//! Which endpoints an event goes to.
+//! Decides which endpoints an event goes to, by its type and its resource.
+//!
+//! An endpoint lists *patterns* for the types that it wants. It belongs either to the whole
+//! organization, or to one resource, whose events alone it gets.
 
 use std::{collections::HashMap, fmt, str::FromStr, sync::Arc};
 
@@ -9,6 +12,7 @@ use crate::ResourceId;
 /// Types that begin with this are Tidings' own.
 pub const SYSTEM_PREFIX: &str = "system.";
 
+/// Why a text is not an event type, or not a pattern.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum InvalidType {
     #[error("must be 1 to 255 visible ASCII characters without *")]
@@ -17,7 +21,7 @@ pub enum InvalidType {
     Pattern,
     #[error("must be one type, named in full and without *, which is no wildcard here")]
     StarInName,
-    /// With the pattern that was probably meant.
+    /// Holds the pattern that was probably meant.
     #[error("must have a * only alone, or at its end after a dot; write `{0}`, or name each type")]
     StarAfterPrefix(String),
     #[error(
@@ -27,14 +31,16 @@ pub enum InvalidType {
 }
 
 impl InvalidType {
-    fn of_pattern(pattern: &str) -> Self {
+    /// Returns the most helpful error for a pattern that is known to be invalid.
+    fn for_pattern(pattern: &str) -> Self {
         let Some((before_star, _)) = pattern.split_once('*') else {
             return Self::Pattern;
         };
         let prefix = before_star.trim_end_matches('.');
         // `email_*` is meant for types such as `email_sent`, which no prefix that ends in a dot
         // would match.
-        if is_name(prefix) && prefix.ends_with(|last: char| last.is_ascii_alphanumeric()) {
+        if is_valid_type_name(prefix) && prefix.ends_with(|last: char| last.is_ascii_alphanumeric())
+        {
             Self::StarAfterPrefix(format!("{prefix}.*"))
         } else {
             Self::StrayStar
@@ -57,7 +63,7 @@ impl EventType {
     }
 }
 
-fn is_name(text: &str) -> bool {
+fn is_valid_type_name(text: &str) -> bool {
     (1..=255).contains(&text.len())
         && text
             .bytes()
@@ -68,7 +74,7 @@ impl TryFrom<String> for EventType {
     type Error = InvalidType;
 
     fn try_from(name: String) -> Result<Self, InvalidType> {
-        if is_name(&name) {
+        if is_valid_type_name(&name) {
             Ok(Self(name))
         } else if name.contains('*') {
             Err(InvalidType::StarInName)
@@ -110,17 +116,17 @@ impl TypePattern {
         self.0.starts_with(SYSTEM_PREFIX)
     }
 
-    /// Whether it is `*`, which matches every type but Tidings' own.
+    /// Whether the pattern is `*`, which matches every type but Tidings' own.
     pub fn is_star(&self) -> bool {
         self.0 == "*"
     }
 
-    /// What stands before its wildcard, if it has one.
+    /// Returns what stands before the pattern's wildcard, if it has one.
     pub fn prefix(&self) -> Option<&str> {
         self.0.strip_suffix('*')
     }
 
-    /// The one type that it names, if it has no wildcard.
+    /// Returns the one type that the pattern names, if it has no wildcard.
     pub fn exact(&self) -> Option<EventType> {
         self.0.parse().ok()
     }
@@ -130,11 +136,11 @@ impl TryFrom<String> for TypePattern {
     type Error = InvalidType;
 
     fn try_from(pattern: String) -> Result<Self, InvalidType> {
-        let valid = pattern == "*" || is_name(pattern.strip_suffix(".*").unwrap_or(&pattern));
-        if valid {
+        let name = pattern.strip_suffix(".*").unwrap_or(&pattern);
+        if pattern == "*" || is_valid_type_name(name) {
             Ok(Self(pattern))
         } else {
-            Err(InvalidType::of_pattern(&pattern))
+            Err(InvalidType::for_pattern(&pattern))
         }
     }
 }
@@ -147,17 +153,24 @@ impl fmt::Display for TypePattern {
 
 /// What routing needs to know of an endpoint.
 pub trait Subscriber {
+    /// Returns the endpoint's resource, or `None` if it belongs to the whole organization.
     fn resource(&self) -> Option<&ResourceId>;
+
     fn patterns(&self) -> &[TypePattern];
 
+    /// Whether the endpoint gets an event of this type about this resource. An event whose type is
+    /// `organization_only` goes to no resource's endpoint.
     fn wants(
         &self,
         event_type: &EventType,
         resource: Option<&ResourceId>,
         organization_only: bool,
     ) -> bool {
-        self.resource()
-            .is_none_or(|own| !organization_only && resource == Some(own))
+        let is_in_scope = match self.resource() {
+            None => true,
+            Some(endpoint_resource) => !organization_only && resource == Some(endpoint_resource),
+        };
+        is_in_scope
             && self
                 .patterns()
                 .iter()
@@ -168,24 +181,24 @@ pub trait Subscriber {
 /// An organization's active endpoints, arranged so that an event is compared only with those that
 /// could want it.
 pub struct RoutingTable<E> {
-    of_organization: Vec<Arc<E>>,
-    of_resource: HashMap<ResourceId, Vec<Arc<E>>>,
+    organization_wide: Vec<Arc<E>>,
+    by_resource: HashMap<ResourceId, Vec<Arc<E>>>,
 }
 
 impl<E: Subscriber> FromIterator<Arc<E>> for RoutingTable<E> {
     fn from_iter<I: IntoIterator<Item = Arc<E>>>(endpoints: I) -> Self {
         let mut table = Self {
-            of_organization: Vec::new(),
-            of_resource: HashMap::new(),
+            organization_wide: Vec::new(),
+            by_resource: HashMap::new(),
         };
         for endpoint in endpoints {
             match endpoint.resource() {
                 Some(resource) => table
-                    .of_resource
+                    .by_resource
                     .entry(resource.clone())
                     .or_default()
                     .push(endpoint),
-                None => table.of_organization.push(endpoint),
+                None => table.organization_wide.push(endpoint),
             }
         }
         table
@@ -193,22 +206,23 @@ impl<E: Subscriber> FromIterator<Arc<E>> for RoutingTable<E> {
 }
 
 impl<E: Subscriber> RoutingTable<E> {
-    /// How many endpoints any event could go to.
-    pub fn breadth(&self) -> usize {
-        self.of_organization.len()
+    /// Returns how many endpoints belong to the whole organization, and so could get any event.
+    pub fn organization_wide_count(&self) -> usize {
+        self.organization_wide.len()
     }
 
+    /// Returns the endpoints that want the event, by [`Subscriber::wants`].
     pub fn route<'a>(
         &'a self,
         event_type: &'a EventType,
         resource: Option<&'a ResourceId>,
         organization_only: bool,
     ) -> impl Iterator<Item = &'a Arc<E>> {
-        let narrowed = resource.and_then(|resource| self.of_resource.get(resource));
+        let of_resource = resource.and_then(|resource| self.by_resource.get(resource));
         let candidates = self
-            .of_organization
+            .organization_wide
             .iter()
-            .chain(narrowed.into_iter().flatten());
+            .chain(of_resource.into_iter().flatten());
         candidates.filter(move |endpoint| endpoint.wants(event_type, resource, organization_only))
     }
 }
@@ -233,11 +247,8 @@ mod tests {
             ("*", "system.key.created", false),
             ("system.*", "system.key.created", true),
         ] {
-            assert_eq!(
-                pattern(text).unwrap().matches(&event_type.parse().unwrap()),
-                expected,
-                "{text} {event_type}"
-            );
+            let is_match = pattern(text).unwrap().matches(&event_type.parse().unwrap());
+            assert_eq!(is_match, expected, "{text} {event_type}");
         }
     }
 

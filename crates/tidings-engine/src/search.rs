@@ -1,13 +1,14 @@
-//! What search takes a word to be, in an event and in a query. The databases' own parsers differ,
-//! so they get these.
+//! Splits events and search queries into words.
+//!
+//! The databases' own parsers differ, so both databases are given the words that this module makes.
 
 use std::{collections::HashSet, fmt};
 
 use serde::{Deserializer, de::Visitor};
 use unicode_normalization::char::{decompose_compatible, is_combining_mark};
 
-/// Letters whose stroke or ligature Unicode does not take apart.
-fn plain(letter: char) -> Option<&'static str> {
+/// Returns the plain spelling of a letter whose stroke or ligature Unicode does not take apart.
+fn replacement_for(letter: char) -> Option<&'static str> {
     Some(match letter {
         'ł' => "l",
         'ø' => "o",
@@ -24,57 +25,66 @@ fn plain(letter: char) -> Option<&'static str> {
     })
 }
 
-/// Also the points of Hebrew and Arabic, and the soft hyphen.
+/// Whether search ignores this mark. Besides accents, it ignores variation selectors, the vowel
+/// points of Hebrew and Arabic, and the soft hyphen.
 fn is_accent(mark: char) -> bool {
     matches!(mark, '\u{ad}' | '\u{300}'..='\u{36f}' | '\u{fe00}'..='\u{fe0f}')
-        || matches!(mark, '\u{591}'..='\u{6ed}') && is_combining_mark(mark)
+        || (matches!(mark, '\u{591}'..='\u{6ed}') && is_combining_mark(mark))
 }
 
-/// Of Thai, Lao, Khmer, Japanese and Chinese, which put no spaces between words. Each such letter
-/// is a word.
-fn stands_alone(letter: char) -> bool {
-    matches!(letter, '\u{e00}'..='\u{eff}' | '\u{1780}'..='\u{17ff}' | '\u{3005}'..='\u{9fff}' | '\u{20000}'..='\u{3ffff}')
+/// Whether the letter is of a script that puts no spaces between words. Each such letter counts as
+/// a word.
+fn is_word_by_itself(letter: char) -> bool {
+    let is_thai_or_lao = matches!(letter, '\u{e00}'..='\u{eff}');
+    let is_khmer = matches!(letter, '\u{1780}'..='\u{17ff}');
+    let is_japanese_or_chinese =
+        matches!(letter, '\u{3005}'..='\u{9fff}' | '\u{20000}'..='\u{3ffff}');
+    is_thai_or_lao || is_khmer || is_japanese_or_chinese
 }
 
-/// Words in lower case and without accents, each followed by a space. An empty one parts two
-/// values, so that no phrase runs from one into the next.
+/// The words of some values, in lower case and without accents, each followed by a space. An empty
+/// word separates two values, so that no phrase runs from one into the next.
 #[derive(Debug, Default)]
 pub struct Words {
     text: String,
 }
 
 impl Words {
+    /// Adds the words of one value.
     pub fn add(&mut self, value: &str) {
-        let before = self.text.len();
+        let length_before = self.text.len();
         for letter in value.chars() {
             match letter {
-                'a'..='z' | 'A'..='Z' | '0'..='9' => self.push(letter.to_ascii_lowercase()),
+                'a'..='z' | 'A'..='Z' | '0'..='9' => self.text.push(letter.to_ascii_lowercase()),
                 '\0'..='\x7f' => self.end_word(),
                 _ => decompose_compatible(letter, |part| {
-                    part.to_lowercase().for_each(|part| self.fold(part))
+                    for lowercase in part.to_lowercase() {
+                        self.add_letter(lowercase);
+                    }
                 }),
             }
         }
         self.end_word();
-        self.text.extend((self.text.len() > before).then_some(' '));
-    }
 
-    fn fold(&mut self, letter: char) {
-        match plain(letter) {
-            Some(letters) => letters.chars().for_each(|letter| self.push(letter)),
-            None if is_accent(letter) => {}
-            None if !letter.is_alphanumeric() && !is_combining_mark(letter) => self.end_word(),
-            None if stands_alone(letter) => {
-                self.end_word();
-                self.push(letter);
-                self.end_word();
-            }
-            None => self.push(letter),
+        // An empty word ends the value.
+        if self.text.len() > length_before {
+            self.text.push(' ');
         }
     }
 
-    fn push(&mut self, letter: char) {
-        self.text.push(letter);
+    /// Adds a character that is already decomposed and in lower case.
+    fn add_letter(&mut self, letter: char) {
+        match replacement_for(letter) {
+            Some(letters) => self.text.push_str(letters),
+            None if is_accent(letter) => {}
+            None if !letter.is_alphanumeric() && !is_combining_mark(letter) => self.end_word(),
+            None if is_word_by_itself(letter) => {
+                self.end_word();
+                self.text.push(letter);
+                self.end_word();
+            }
+            None => self.text.push(letter),
+        }
     }
 
     fn end_word(&mut self) {
@@ -87,10 +97,13 @@ impl Words {
     /// it was written.
     pub fn add_json(&mut self, json: &str) {
         let mut rest = json;
-        while let Some(start) = rest.find(|it: char| it == '"' || it.is_ascii_alphanumeric()) {
-            let value;
-            (value, rest) = rest[start..].split_at(value_length(&rest[start..]));
-            if value == "null" || rest.trim_ascii_start().starts_with(':') {
+        while let Some(start) = rest.find(|c: char| c == '"' || c.is_ascii_alphanumeric()) {
+            let end = start + value_length(&rest[start..]);
+            let value = &rest[start..end];
+            rest = &rest[end..];
+
+            let is_key = rest.trim_ascii_start().starts_with(':');
+            if value == "null" || is_key {
                 continue;
             }
             let unescaped = if value.contains('\\') {
@@ -108,14 +121,14 @@ impl Words {
 
     /// Whether the phrase's words follow one another within one value.
     pub fn contains(&self, phrase: &Phrase) -> bool {
-        let end = if phrase.is_open { "" } else { " " };
+        let end = if phrase.ends_in_prefix { "" } else { " " };
         let after_space = format!(" {}{end}", phrase.words.join(" "));
         self.text.starts_with(&after_space[1..]) || self.text.contains(&after_space)
     }
 }
 
-/// The text of a JSON string. Half a surrogate pair is valid JSON but no character, so it is read
-/// as bytes and becomes U+FFFD, which leaves the rest of the string searchable.
+/// Returns the text of a JSON string. Half a surrogate pair is valid JSON but no character, so it
+/// is read as bytes and becomes U+FFFD, which leaves the rest of the string searchable.
 fn unescape(json: &str) -> Option<String> {
     struct LossyText;
 
@@ -136,66 +149,76 @@ fn unescape(json: &str) -> Option<String> {
         .ok()
 }
 
-/// Of the string, number or keyword with which `json` begins.
+/// Returns the length in bytes of the string, number or keyword with which `json` begins.
 fn value_length(json: &str) -> usize {
     let Some(string) = json.strip_prefix('"') else {
         return json
             .find([',', ']', '}', ' ', '\n', '\r', '\t'])
             .unwrap_or(json.len());
     };
+
     let mut is_escaped = false;
-    let is_end = |byte| {
-        let was_escaped = is_escaped;
-        is_escaped = !was_escaped && byte == b'\\';
-        !was_escaped && byte == b'"'
-    };
-    string
-        .bytes()
-        .position(is_end)
-        .map_or(json.len(), |end| end + 2)
+    for (length, byte) in string.bytes().enumerate() {
+        match byte {
+            _ if is_escaped => is_escaped = false,
+            b'\\' => is_escaped = true,
+            // The two quotes count too.
+            b'"' => return length + 2,
+            _ => {}
+        }
+    }
+    json.len()
 }
 
 /// Words that must occur one after the other.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Phrase {
-    /// At least one.
+    /// The words, of which there is at least one.
     pub words: Vec<String>,
-    /// The last is only the beginning of a word.
-    pub is_open: bool,
+    /// The last word is a prefix, which matches any word that begins with it.
+    pub ends_in_prefix: bool,
 }
 
-/// Reads anything. What is in quotes is a phrase, and so is what has no space in it, such as an
-/// e-mail address. A phrase that is repeated is listed once.
+/// Splits a query into phrases. No query is invalid. What is in quotes is a phrase, and so is what
+/// has no space in it, such as an e-mail address. A phrase that is repeated is listed once.
 pub fn parse(query: &str) -> Vec<Phrase> {
     let mut phrases = Vec::new();
     let mut parts = query.split(['"', '“', '”', '„']).enumerate().peekable();
     while let Some((number, part)) = parts.next() {
+        // A quote that is never closed quotes nothing.
         let is_quoted = number % 2 == 1 && parts.peek().is_some();
         let star_follows = is_quoted && parts.peek().is_some_and(|(_, next)| next.starts_with('*'));
         for text in part.split(|letter: char| !is_quoted && letter.is_whitespace()) {
-            let mut all = Words::default();
-            all.add(text);
-            let words: Vec<_> = all
-                .iter()
-                .filter(|word| !word.is_empty())
-                .map(String::from)
-                .collect();
-            phrases.extend((!words.is_empty()).then(|| Phrase {
-                words,
-                is_open: star_follows || text.ends_with('*'),
-            }));
+            let words = split_into_words(text);
+            if !words.is_empty() {
+                phrases.push(Phrase {
+                    words,
+                    ends_in_prefix: star_follows || text.ends_with('*'),
+                });
+            }
         }
     }
+
     let mut seen = HashSet::new();
     phrases.retain(|phrase| seen.insert(phrase.clone()));
     phrases
+}
+
+fn split_into_words(text: &str) -> Vec<String> {
+    let mut words = Words::default();
+    words.add(text);
+    words
+        .iter()
+        .filter(|word| !word.is_empty())
+        .map(String::from)
+        .collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn of_json(json: &str) -> Words {
+    fn words_of_json(json: &str) -> Words {
         let mut words = Words::default();
         words.add_json(json);
         words
@@ -221,13 +244,13 @@ mod tests {
                 "123456789012345678901234567890  ",
             ),
         ] {
-            assert_eq!(of_json(json).text, expected);
+            assert_eq!(words_of_json(json).text, expected);
         }
     }
 
     #[test]
     fn a_phrase_is_whole_words_within_one_value() {
-        let words = of_json(r#"["red apple pie", "green", "tea"]"#);
+        let words = words_of_json(r#"["red apple pie", "green", "tea"]"#);
         for (query, expected) in [
             ("red-apple", true),
             ("apple-pie", true),
@@ -244,7 +267,8 @@ mod tests {
 
     #[test]
     fn any_query_is_phrases() {
-        let show = |phrase: Phrase| phrase.words.join(" ") + if phrase.is_open { "*" } else { "" };
+        let show =
+            |phrase: Phrase| phrase.words.join(" ") + if phrase.ends_in_prefix { "*" } else { "" };
         for (query, expected) in [
             ("ann@example.com SKR-4*", "ann example com|skr 4*"),
             (
@@ -254,10 +278,8 @@ mod tests {
             (r#"NOT (a:b) "open end"#, "not|a b|open|end"),
             ("* \" ' & \0", ""),
         ] {
-            assert_eq!(
-                Vec::from_iter(parse(query).into_iter().map(show)).join("|"),
-                expected
-            );
+            let phrases: Vec<_> = parse(query).into_iter().map(show).collect();
+            assert_eq!(phrases.join("|"), expected);
         }
     }
 }

@@ -10,12 +10,13 @@ use serde::{Serialize, Serializer};
 pub struct Time(pub i64);
 
 impl Time {
-    /// Before anything that Tidings did.
+    /// The Unix epoch, which is earlier than anything that Tidings did.
     pub const EPOCH: Self = Self(0);
 
-    /// Zero if `earlier` is later.
+    /// Returns the time that has passed since `earlier`, or zero if that is in fact later.
     pub fn since(self, earlier: Self) -> Duration {
-        Duration::from_millis(self.0.saturating_sub(earlier.0).try_into().unwrap_or(0))
+        let elapsed = self.0.saturating_sub(earlier.0);
+        Duration::from_millis(elapsed.try_into().unwrap_or(0))
     }
 
     pub fn timestamp(self) -> Timestamp {

@@ -1,5 +1,13 @@
-//! How nodes that share PostgreSQL agree: leases on partitions, and notices of what each has
-//! committed.
+//! The queries by which nodes that share a PostgreSQL database coordinate.
+//!
+//! - A *partition* is one of 64 fixed groups of organizations. Only the node that holds a partition
+//!   sends its deliveries.
+//! - A *lease* is a node's row in `nodes`, which lists the partitions that the node holds. It
+//!   expires unless the node renews it.
+//! - A *fence* is a lock that a write takes on its node's lease. The lease cannot be removed until
+//!   that write ends, so a node that takes over never races with a write of the previous holder.
+//! - A *notice* is a row that a transaction leaves to tell the other nodes what it changed. Every
+//!   node polls for new notices.
 
 use std::time::Duration;
 
@@ -8,186 +16,215 @@ use tidings_engine::{OrganizationSerial, Partitions};
 
 use crate::{
     Json, Result, Tx,
-    postgres::{Lock, restored::IS_ORIGINAL},
+    postgres::{AdvisoryLock, restored::IS_ORIGINAL},
     sql::{Param, define_column, params},
 };
 
-/// On the database's clock.
-pub const LEASE: Duration = Duration::from_secs(10);
+/// How long a lease lasts after it is taken or renewed, measured on the database's clock.
+pub const LEASE_DURATION: Duration = Duration::from_secs(10);
 
-/// Random, and new for each lease.
+/// Identifies a node for the life of one lease. A node draws a new random id for each lease.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct NodeId(pub i64);
 
-define_column!(NodeId, |this| Param::Integer(this.0), Integer(number) => Some(Self(number)));
+define_column!(NodeId, |id| Param::Integer(id.0), Integer(number) => Some(Self(number)));
 
+/// A node's lease, as it is stored.
 pub struct Node {
     pub id: NodeId,
     pub partitions: Partitions,
-    /// If not, its partitions are free once its last write has ended.
+    /// Whether the lease has yet to expire. The partitions of an expired lease become free once the
+    /// node's last write has ended.
     pub is_live: bool,
 }
 
-/// What a transaction did that other nodes must follow. Nodes of two releases may read each
-/// other's.
+/// The changes of one transaction that other nodes must follow. It is stored as JSON, and nodes of
+/// two different releases may read each other's notices.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Notice {
-    /// Streams that grew, each with its last sequence.
+    /// The organizations whose streams grew, each with its stream's last sequence.
     pub heads: Vec<(OrganizationSerial, i64)>,
+    /// The organizations whose settings changed.
     pub revised: Vec<OrganizationSerial>,
-    /// A credential, a source or an organization is gone.
+    /// A credential, a source or an organization was deleted.
     pub access: bool,
+    /// The catalog of event types changed.
     pub catalog: bool,
-    /// A resend or a replay was asked for.
+    /// A resend or a replay was requested.
     pub recovery: bool,
-    /// A node has come, gone or given partitions up.
+    /// A node has joined, left or released partitions.
     pub nodes: bool,
     /// The stored settings have changed, or the store was held or resumed.
     pub installation: bool,
 }
 
-/// A snapshot, as PostgreSQL writes it. Notices are followed by what had committed in it, and not
-/// by a counter, because transactions do not commit in the order in which they draw numbers.
+/// How far a node has read the notices: a PostgreSQL snapshot in its text form, which says which
+/// transactions had committed. A counter would not do, because transactions do not commit in the
+/// order in which they draw numbers.
 #[derive(Clone, Debug)]
-pub struct Cursor(String);
+pub struct NoticeCursor(String);
 
-/// On SQLite, these two have nothing to do.
+/// The methods of this block work on both databases. On SQLite, which has no other nodes, they do
+/// nothing.
 impl Tx {
-    /// Changes of settings take turns over all nodes, so each may check and then write.
+    /// Takes the lock that serializes changes of settings across all nodes, so that this
+    /// transaction can check a condition and then write. The lock is held until the transaction
+    /// ends.
     pub async fn lock_settings(&self) -> Result<()> {
         if self.is_shared() {
-            self.execute(
-                "SELECT pg_advisory_xact_lock(?1)",
-                params![Lock::Settings as i64],
-            )
-            .await?;
+            let sql = "SELECT pg_advisory_xact_lock(?1)";
+            self.execute(sql, params![AdvisoryLock::Settings as i64])
+                .await?;
         }
         Ok(())
     }
 
+    /// Leaves a notice for the other nodes, unless it is empty.
     pub async fn announce(&self, notice: &Notice) -> Result<()> {
         if self.is_shared() && *notice != Notice::default() {
-            self.execute(
-                "INSERT INTO notices (notice) VALUES (?1)",
-                params![Json(notice)],
-            )
-            .await?;
+            let sql = "INSERT INTO notices (notice) VALUES (?1)";
+            self.execute(sql, params![Json(notice)]).await?;
         }
         Ok(())
     }
 }
 
-/// These are for PostgreSQL alone.
+/// The methods of this block work only on PostgreSQL.
 impl Tx {
-    pub async fn join(&self, node: NodeId) -> Result<()> {
-        // A dump brings notices that another server has numbered, which would seem new at every
-        // poll.
-        self.execute(
-            "DELETE FROM notices WHERE xid > pg_snapshot_xmax(pg_current_snapshot())",
-            &[],
-        )
-        .await?;
-        let sql = "INSERT INTO nodes VALUES (?1, clock_timestamp() + ?2::bigint * interval '1 second', 0)";
-        self.execute(sql, params![node, LEASE.as_secs() as i64])
+    /// Gives a node a lease, with no partitions yet.
+    pub async fn join_cluster(&self, node: NodeId) -> Result<()> {
+        // A restored dump has notices with another server's transaction ids. Those that are ahead
+        // of this server's ids would seem new at every poll.
+        let sql = "DELETE FROM notices WHERE xid > pg_snapshot_xmax(pg_current_snapshot())";
+        self.execute(sql, &[]).await?;
+
+        let sql = "INSERT INTO nodes \
+                   VALUES (?1, clock_timestamp() + ?2::bigint * interval '1 second', 0)";
+        self.execute(sql, params![node, LEASE_DURATION.as_secs() as i64])
             .await?;
-        self.announce(&Notice {
-            nodes: true,
-            ..Notice::default()
-        })
-        .await
+
+        self.announce_nodes_changed().await
     }
 
-    /// Frees its partitions.
-    pub async fn leave(&self, node: NodeId) -> Result<()> {
+    /// Removes a node's lease, which frees its partitions.
+    pub async fn leave_cluster(&self, node: NodeId) -> Result<()> {
         self.execute("DELETE FROM nodes WHERE id = ?1", params![node])
             .await?;
-        self.announce(&Notice {
+        self.announce_nodes_changed().await
+    }
+
+    async fn announce_nodes_changed(&self) -> Result<()> {
+        let notice = Notice {
             nodes: true,
             ..Notice::default()
-        })
-        .await
+        };
+        self.announce(&notice).await
     }
 
-    /// Returns false if the lease has run out. To add partitions, first call [`Tx::may_claim`].
-    pub async fn renew(&self, node: NodeId, partitions: Partitions) -> Result<bool> {
-        let sql = "UPDATE nodes SET expires_at = clock_timestamp() + ?2::bigint * interval '1 second', partitions = ?3
+    /// Extends a node's lease and sets its partitions. Returns false if the lease has already
+    /// expired. To add partitions, first call [`Tx::try_lock_partitions`].
+    pub async fn renew_lease(&self, node: NodeId, partitions: Partitions) -> Result<bool> {
+        let sql = "UPDATE nodes \
+                   SET expires_at = clock_timestamp() + ?2::bigint * interval '1 second', \
+                       partitions = ?3
                    WHERE id = ?1 AND expires_at > clock_timestamp()";
-        Ok(self
-            .execute(sql, params![node, LEASE.as_secs() as i64, partitions])
-            .await?
-            == 1)
+        let lease_seconds = LEASE_DURATION.as_secs() as i64;
+        let updated = self
+            .execute(sql, params![node, lease_seconds, partitions])
+            .await?;
+        Ok(updated == 1)
     }
 
-    /// If so, no other node takes a partition until this transaction ends.
-    pub async fn may_claim(&self) -> Result<bool> {
+    /// Tries to take the lock for claiming partitions. If this returns true, no other node claims a
+    /// partition until this transaction ends.
+    pub async fn try_lock_partitions(&self) -> Result<bool> {
         let sql = "SELECT pg_try_advisory_xact_lock(?1)";
-        Ok(self.one(sql, params![Lock::Partitions as i64]).await? == Some(true))
+        let is_locked = self
+            .query_optional(sql, params![AdvisoryLock::Partitions as i64])
+            .await?;
+        Ok(is_locked == Some(true))
     }
 
-    /// Whether the lease stands. If it does, no other node gets its partitions until this
-    /// transaction ends.
+    /// Locks a node's lease, or returns false if it has expired. If this returns true, no other
+    /// node gets the node's partitions until this transaction ends.
     pub async fn fence(&self, node: NodeId) -> Result<bool> {
         let sql =
             "SELECT FROM nodes WHERE id = ?1 AND expires_at > clock_timestamp() FOR KEY SHARE";
-        Ok(self.execute(sql, params![node]).await? == 1)
+        let locked_rows = self.execute(sql, params![node]).await?;
+        Ok(locked_rows == 1)
     }
 
+    /// Removes the expired leases, except those that a write has fenced. Returns whether it removed
+    /// any.
     pub async fn remove_expired_nodes(&self) -> Result<bool> {
         let sql = "DELETE FROM nodes WHERE id IN
-                   (SELECT id FROM nodes WHERE expires_at <= clock_timestamp() FOR UPDATE SKIP LOCKED)";
-        Ok(self.execute(sql, &[]).await? > 0)
+                   (SELECT id FROM nodes WHERE expires_at <= clock_timestamp() \
+                    FOR UPDATE SKIP LOCKED)";
+        let removed = self.execute(sql, &[]).await?;
+        Ok(removed > 0)
     }
 
-    /// In an order on which all agree.
+    /// Returns all leases, in an order that is the same on every node.
     pub async fn nodes(&self) -> Result<Vec<Node>> {
-        let nodes = self
-            .all(
-                "SELECT id, partitions, expires_at > clock_timestamp() FROM nodes ORDER BY id",
-                &[],
-            )
-            .await?;
-        Ok(nodes
+        let sql = "SELECT id, partitions, expires_at > clock_timestamp() FROM nodes ORDER BY id";
+        let rows = self.query_all(sql, &[]).await?;
+
+        let nodes = rows
             .into_iter()
             .map(|(id, partitions, is_live)| Node {
                 id,
                 partitions,
                 is_live,
             })
-            .collect())
+            .collect();
+        Ok(nodes)
     }
 
-    /// `None` if the node's lease has run out, for then notices may have been removed before it
-    /// read them. Also if the schema was restored under the node, for then the lease is a copy of
-    /// one.
-    pub async fn cursor(&self, node: NodeId) -> Result<Option<Cursor>> {
+    /// Returns a cursor for what this transaction sees.
+    ///
+    /// Returns `None` if the node's lease has expired, because notices may then have been removed
+    /// before the node read them. It also returns `None` if the schema was restored from a dump
+    /// while the node was running, because the lease is then only a copy.
+    pub async fn notice_cursor(&self, node: NodeId) -> Result<Option<NoticeCursor>> {
         let sql = format!(
-            "SELECT pg_current_snapshot()::text FROM nodes WHERE id = ?1 AND expires_at > clock_timestamp()
+            "SELECT pg_current_snapshot()::text FROM nodes \
+             WHERE id = ?1 AND expires_at > clock_timestamp()
              AND {IS_ORIGINAL}"
         );
-        Ok(self.one(&sql, params![node]).await?.map(Cursor))
+        let snapshot = self.query_optional(&sql, params![node]).await?;
+        Ok(snapshot.map(NoticeCursor))
     }
 
-    /// Hands over those that were committed after `cursor`, in no order.
-    pub async fn notices(
+    /// Calls `on_notice` with each notice that was committed after `cursor`, in no particular
+    /// order.
+    pub async fn scan_notices(
         &self,
-        cursor: &Cursor,
-        mut take: impl FnMut(Notice) + Send,
+        cursor: &NoticeCursor,
+        mut on_notice: impl FnMut(Notice) + Send,
     ) -> Result<()> {
-        let sql = "SELECT notice FROM notices WHERE xid >= pg_snapshot_xmax(?1::text::pg_snapshot) UNION ALL
-                   SELECT notice FROM notices WHERE xid = ANY (ARRAY(SELECT pg_snapshot_xip(?1::text::pg_snapshot)))";
+        // The first half finds the transactions that were too new for the snapshot, and the second
+        // those that were still running in it.
+        let sql = "SELECT notice FROM notices \
+                   WHERE xid >= pg_snapshot_xmax(?1::text::pg_snapshot) \
+                   UNION ALL
+                   SELECT notice FROM notices \
+                   WHERE xid = ANY (ARRAY(SELECT pg_snapshot_xip(?1::text::pg_snapshot)))";
         self.scan(sql, params![cursor.0], |mut row| {
-            take(row.take::<Json<Notice>>()?.0);
+            let Json(notice) = row.take::<Json<Notice>>()?;
+            on_notice(notice);
             Ok(true)
         })
         .await
     }
 
-    /// Removes some of those that had been committed at `cursor`, which every live node must have
-    /// passed.
-    pub async fn trim_notices(&self, cursor: &Cursor) -> Result<()> {
+    /// Removes a batch of the notices that had been committed at `cursor`. Every live node must
+    /// already have read past `cursor`.
+    pub async fn trim_notices(&self, cursor: &NoticeCursor) -> Result<()> {
         let sql = "DELETE FROM notices WHERE ctid = ANY (ARRAY(
-                   SELECT ctid FROM notices WHERE xid < pg_snapshot_xmin(?1::text::pg_snapshot) LIMIT 200000))";
-        self.execute(sql, params![cursor.0]).await.map(drop)
+                   SELECT ctid FROM notices WHERE xid < pg_snapshot_xmin(?1::text::pg_snapshot) \
+                   LIMIT 200000))";
+        self.execute(sql, params![cursor.0]).await?;
+        Ok(())
     }
 }

@@ -1,25 +1,38 @@
-//! The versions of the stored format. Both databases number them alike, and a released one is never
-//! edited.
+//! The versions of the stored format. Both databases number them alike, and the migration of a
+//! released version is never edited.
 
 use crate::{Result, StoreError};
 
-/// The oldest version that a release has written. The first script of each database makes it from
-/// nothing.
-const OLDEST: usize = 3;
+/// The oldest version that a release has written. Each database's first migration creates this
+/// version from nothing.
+const OLDEST_VERSION: usize = 3;
 
-/// The scripts that a database of version `found` has yet to run, each with the version that it
-/// leaves. An empty database has version 0.
-pub(crate) fn missing<'a>(scripts: &[&'a str], found: usize) -> Result<Vec<(usize, &'a str)>> {
-    let known = OLDEST + scripts.len() - 1;
+pub(crate) struct Migration<'a> {
+    /// The version that the database has once `sql` has run.
+    pub version: usize,
+    pub sql: &'a str,
+}
+
+/// Returns the migrations that a database of version `found` has yet to run, in order. An empty
+/// database has version 0.
+pub(crate) fn pending_migrations<'a>(
+    scripts: &[&'a str],
+    found: usize,
+) -> Result<Vec<Migration<'a>>> {
+    let known = OLDEST_VERSION + scripts.len() - 1;
     if found > known {
         return Err(StoreError::TooNew { found, known });
     }
-    if (1..OLDEST).contains(&found) {
-        let why = format!(
+    if (1..OLDEST_VERSION).contains(&found) {
+        return Err(StoreError::Unusable(format!(
             "the database has format version {found}, which no release wrote. Nothing was changed"
-        );
-        return Err(StoreError::Unfit(why));
+        )));
     }
-    let numbered = (OLDEST..).zip(scripts.iter().copied());
-    Ok(numbered.filter(|(version, _)| *version > found).collect())
+
+    let pending = (OLDEST_VERSION..)
+        .zip(scripts)
+        .map(|(version, sql)| Migration { version, sql })
+        .filter(|migration| migration.version > found)
+        .collect();
+    Ok(pending)
 }

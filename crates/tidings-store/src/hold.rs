@@ -1,7 +1,9 @@
-//! A store that came back from a backup is *held* until an operator resumes it.
+//! Holding a restored store. A store that was restored from a backup is *held*, and sends nothing,
+//! until an operator resumes it.
 //!
-//! Since the backup, the original may have given out sequences that this store knows nothing of. So
-//! every stream *leaps* ahead before anything is added to it, and again when the hold ends.
+//! Since the backup, the original store may have given out sequences that the restored one knows
+//! nothing of. So that none is used twice, every stream *skips ahead* to a much higher sequence
+//! before anything is added to it, and again when the hold ends.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -13,143 +15,168 @@ use crate::{
     sql::{Param, params},
 };
 
-/// The name of the row of `installation` that holds the store.
-pub(crate) const HELD: &str = "held";
+/// The name of the row of `installation` whose presence marks the store as held.
+pub(crate) const HOLD_MARK: &str = "held";
 
-/// A leap goes to a sequence that the time gives, and not ahead by a fixed amount: if one backup is
-/// restored twice, the second leap must pass what was given out after the first. No stream has
-/// events at this rate since [`LEAP_EPOCH`], which is 64,000 a second.
+/// The value of the [`HOLD_MARK`] row once the streams have skipped ahead.
+const STREAMS_HAVE_SKIPPED: &[u8] = b"leapt";
+
+/// A stream skips to a sequence that is computed from the time, and not by a fixed amount. If one
+/// backup is restored twice, the second skip must pass the sequences that were given out after the
+/// first. No stream has averaged this rate, 64,000 events a second, since [`TIME_SEQUENCE_START`].
 const SEQUENCES_PER_MILLISECOND: i64 = 64;
-/// The start of 2026.
-const LEAP_EPOCH: Time = Time(1_767_225_600_000);
-/// Ids and audit hashes have 48 bits for a sequence. The time alone gets this far in 2095.
-const MAX_LEAP_TARGET: i64 = 1 << 47;
-/// For where the time says nothing of what was given out: the clock is behind the store's own
-/// events, or an earlier leap has taken a stream past the time's sequence.
-const BLIND_LEAP: i64 = 1 << 32;
-const MAX_BLIND_LEAP: i64 = 1 << 40;
-/// Nodes' clocks may differ by this much.
+
+/// The time that corresponds to sequence 0, which is the start of 2026.
+const TIME_SEQUENCE_START: Time = Time(1_767_225_600_000);
+
+/// The highest sequence that is computed from the time, which is reached in 2095. Ids and audit
+/// hashes have only 48 bits for a sequence.
+const MAX_TIME_SEQUENCE: i64 = 1 << 47;
+
+/// The bounds of the margin by which a stream skips when the time does not show which sequences
+/// were given out. That is so when the clock is behind the store's own events, or when an earlier
+/// skip has taken the stream past the time's sequence.
+const MIN_SKIP_MARGIN: i64 = 1 << 32;
+const MAX_SKIP_MARGIN: i64 = 1 << 40;
+
+/// The clocks of two nodes may differ by this much.
 const CLOCK_TOLERANCE: Duration = Duration::from_secs(60);
 
-/// The value of the mark once the streams have leapt.
-const HAS_LEAPT: &[u8] = b"leapt";
-
-fn sequences_between(start: Time, end: Time) -> i64 {
-    (end.0 - start.0)
-        .max(0)
-        .saturating_mul(SEQUENCES_PER_MILLISECOND)
+/// Returns an upper bound on the sequences that one stream can give out between two times.
+fn max_sequences_between(start: Time, end: Time) -> i64 {
+    let elapsed_ms = (end.0 - start.0).max(0);
+    elapsed_ms.saturating_mul(SEQUENCES_PER_MILLISECOND)
 }
 
-fn sequence_of_time(now: Time) -> i64 {
-    sequences_between(LEAP_EPOCH, now).min(MAX_LEAP_TARGET)
+fn sequence_for_time(now: Time) -> i64 {
+    max_sequences_between(TIME_SEQUENCE_START, now).min(MAX_TIME_SEQUENCE)
 }
 
-/// A sequence past any that the original of a restored stream can have given out.
-fn first_target(stream: &Stream, now: Time, is_clock_behind: bool) -> i64 {
-    let by_time = sequence_of_time(now);
-    if stream.sequence < by_time && !is_clock_behind {
-        return by_time;
+/// Returns a sequence past any that the original of a restored stream can have given out.
+fn sequence_after_restore(stream: &Stream, now: Time, is_clock_behind: bool) -> i64 {
+    let time_sequence = sequence_for_time(now);
+    if stream.sequence < time_sequence && !is_clock_behind {
+        return time_sequence;
     }
-    let margin = BLIND_LEAP.saturating_add(sequences_between(stream.accepted_at, now));
-    stream.sequence.max(by_time) + margin.min(MAX_BLIND_LEAP)
+
+    let since_last_event = max_sequences_between(stream.accepted_at, now);
+    let margin = MIN_SKIP_MARGIN
+        .saturating_add(since_last_event)
+        .min(MAX_SKIP_MARGIN);
+    stream.sequence.max(time_sequence) + margin
 }
 
 impl Tx {
     pub async fn is_held(&self) -> Result<bool> {
-        Ok(self.installation_value(HELD).await?.is_some())
+        let mark = self.installation_value(HOLD_MARK).await?;
+        Ok(mark.is_some())
     }
 
-    /// Whether it is held, or is a copy that no node has noticed yet. This works in every format
-    /// version.
-    pub async fn awaits_resuming(&self) -> Result<bool> {
-        Ok(self.is_held().await? || self.is_shared() && restored::is_copy(self).await?)
+    /// Whether the store is held, or is a restored PostgreSQL schema that no node has detected yet.
+    /// This works in every format version.
+    pub async fn needs_resume(&self) -> Result<bool> {
+        if self.is_held().await? {
+            return Ok(true);
+        }
+        if !self.is_shared() {
+            return Ok(false);
+        }
+        restored::is_copy(self).await
     }
 
+    /// Marks the store as held, and makes every stream skip ahead.
     pub async fn hold(&self, now: Time) -> Result<()> {
         self.lock_settings().await?;
-        self.set_installation_value(HELD, HAS_LEAPT).await?;
+        self.set_installation_value(HOLD_MARK, STREAMS_HAVE_SKIPPED)
+            .await?;
+
         let streams = self.lock_all_streams().await?;
         let is_clock_behind = streams
             .iter()
             .any(|stream| stream.accepted_at > now + CLOCK_TOLERANCE);
-        self.leap(&streams, |stream| {
-            first_target(stream, now, is_clock_behind)
-        })
-        .await
+        let target_of = |stream: &Stream| sequence_after_restore(stream, now, is_clock_behind);
+        self.skip_streams_ahead(&streams, target_of).await
     }
 
-    /// Ends the hold. Returns false, with nothing changed, if there was none.
+    /// Ends the hold. Returns false, with nothing changed, if the store was not held.
     pub async fn resume(&self, now: Time) -> Result<bool> {
-        self.notice_restore(now).await?;
-        if self
-            .execute("DELETE FROM installation WHERE name = ?1", params![HELD])
-            .await?
-            == 0
-        {
+        self.hold_if_restored(now).await?;
+
+        let sql = "DELETE FROM installation WHERE name = ?1";
+        let removed_marks = self.execute(sql, params![HOLD_MARK]).await?;
+        if removed_marks == 0 {
             return Ok(false);
         }
-        // Another copy of the backup may have been restored and used during the hold.
-        self.leap(&self.lock_all_streams().await?, |_| sequence_of_time(now))
+
+        // The streams skip again, because another copy of the backup may have been restored and
+        // used during the hold.
+        let streams = self.lock_all_streams().await?;
+        self.skip_streams_ahead(&streams, |_| sequence_for_time(now))
             .await?;
         Ok(true)
     }
 
-    /// Every node runs this before it adds an event. It holds a PostgreSQL schema that turns out to
-    /// be a copy, and has the streams of a store that came from a backup leap.
-    pub async fn notice_restore(&self, now: Time) -> Result<()> {
+    /// Holds a newly restored store and makes its streams skip ahead. Every node runs this before
+    /// it adds an event.
+    ///
+    /// A store is newly restored if it has the hold mark of a backup, or if it is a PostgreSQL
+    /// schema that turns out to be a copy.
+    pub async fn hold_if_restored(&self, now: Time) -> Result<()> {
         self.lock_settings().await?;
-        let mut must_leap = self
-            .installation_value(HELD)
-            .await?
-            .is_some_and(|mark| mark != HAS_LEAPT);
+
+        let mark = self.installation_value(HOLD_MARK).await?;
+        let mut is_newly_restored = mark.is_some_and(|mark| mark != STREAMS_HAVE_SKIPPED);
         if self.is_shared() {
             restored::repair_sequences(self).await?;
             if restored::is_copy(self).await? {
-                restored::adopt(self).await?;
-                must_leap = true;
+                restored::mark_as_original(self).await?;
+                is_newly_restored = true;
             }
         }
-        if must_leap {
+
+        if is_newly_restored {
             self.hold(now).await?;
         }
         Ok(())
     }
 
     async fn lock_all_streams(&self) -> Result<Vec<Stream>> {
-        self.lock_streams(&BTreeSet::from_iter(self.organization_serials().await?))
-            .await
+        let organizations = BTreeSet::from_iter(self.organization_serials().await?);
+        self.lock_streams(&organizations).await
     }
 
-    /// Moves each stream that is behind its target there, and tells the nodes.
-    async fn leap(&self, streams: &[Stream], target: impl Fn(&Stream) -> i64 + Send) -> Result<()> {
+    /// Moves each stream that is behind its target sequence to that sequence, and tells the other
+    /// nodes.
+    async fn skip_streams_ahead(
+        &self,
+        streams: &[Stream],
+        target_of: impl Fn(&Stream) -> i64 + Send,
+    ) -> Result<()> {
         let mut gaps = Vec::new();
-        let mut heads = Vec::new();
+        let mut new_heads = Vec::new();
         for stream in streams {
-            let target = target(stream);
+            let target = target_of(stream);
             if target > stream.sequence {
-                gaps.push(
-                    [stream.organization.0, stream.sequence, target]
-                        .map(Param::Integer)
-                        .to_vec(),
-                );
-                heads.push([stream.organization.0, target].map(Param::Integer).to_vec());
+                let organization = Param::Integer(stream.organization.0);
+                let old_head = Param::Integer(stream.sequence);
+                let new_head = Param::Integer(target);
+                gaps.push(vec![organization.clone(), old_head, new_head.clone()]);
+                new_heads.push(vec![organization, new_head]);
             }
         }
-        // Readers must tell the skipped sequences from events that retention has removed.
-        self.execute_each(
-            "INSERT INTO sequence_gaps (organization, after, through) VALUES (?1, ?2, ?3)",
-            gaps,
-        )
-        .await?;
-        self.execute_each(
-            "UPDATE streams SET sequence = ?2 WHERE organization = ?1",
-            heads,
-        )
-        .await?;
-        self.announce(&Notice {
+
+        // The skipped ranges are recorded so that readers can tell them from events that retention
+        // has removed.
+        let sql = "INSERT INTO sequence_gaps (organization, after, through) VALUES (?1, ?2, ?3)";
+        self.execute_each(sql, gaps).await?;
+
+        let sql = "UPDATE streams SET sequence = ?2 WHERE organization = ?1";
+        self.execute_each(sql, new_heads).await?;
+
+        let notice = Notice {
             installation: true,
             ..Notice::default()
-        })
-        .await
+        };
+        self.announce(&notice).await
     }
 }

@@ -1,7 +1,8 @@
-//! The table `tidings_outbox` in the application's own PostgreSQL.
+//! Reads and updates the table `tidings_outbox` in the application's own PostgreSQL database.
 //!
-//! What is in the table is what is left to do. No position is kept, so a transaction that commits
-//! late is not missed.
+//! The rows in the table are the work that is left to do. A row is deleted once it is published,
+//! and a row that is rejected stays with the reason in its `error` column. Tidings keeps no read
+//! position, so it does not miss a transaction that commits late.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -9,128 +10,150 @@ use crate::{
     PostgresUrl, Result, Tx,
     postgres::Database,
     purpose::Purpose,
-    sql::{each_alone, params},
+    sql::{params, single_param_sets},
 };
 
-const ROUND_ROWS: usize = 1000;
-/// A round takes no further row once it has this much.
-const ROUND_BYTES: usize = 4 << 20;
+const MAX_BATCH_ROWS: usize = 1000;
+/// A batch takes no further row once its events add up to this size.
+const MAX_BATCH_BYTES: usize = 4 << 20;
 
 pub struct Outbox(Arc<Database>);
 
+/// A row that is waiting to be published.
 pub struct OutboxRow {
     pub position: i64,
     pub id: String,
     pub organization: String,
-    /// `None` if it is too large.
+    /// The event's text, or `None` if it is too large.
     pub event: Option<String>,
 }
 
-/// A row that has an `error`.
-pub struct MarkedRow {
+/// A row that has an `error`, and so is not published.
+pub struct RejectedOutboxRow {
     pub position: i64,
     pub organization: String,
     pub error: String,
 }
 
 impl Outbox {
+    /// The SQL with which an application creates the table.
     pub const SCHEMA: &str = include_str!("../migrations/outbox.sql");
 
-    /// It connects when it is first used.
+    /// Creates a handle that connects when it is first used.
     pub fn new(url: &PostgresUrl) -> Self {
         Self(Database::new(url, None))
     }
 
-    /// The oldest rows that have not been refused.
-    pub async fn rows(&self, max_event_bytes: usize) -> Result<Vec<OutboxRow>> {
-        let sql = "SELECT position, id::text, left(organization_id, 1000), CASE WHEN bytes <= ?1::bigint THEN event END FROM (
+    /// Returns a batch of the oldest rows that have no error.
+    pub async fn pending_rows(&self, max_event_bytes: usize) -> Result<Vec<OutboxRow>> {
+        let sql = "SELECT position, id::text, left(organization_id, 1000), \
+                          CASE WHEN bytes <= ?1::bigint THEN event END \
+                   FROM (
                        SELECT *, sum(bytes) OVER (ORDER BY position) - bytes AS before FROM (
                            SELECT position, id, organization_id, event, octet_length(event) AS bytes
                            FROM tidings_outbox WHERE error IS NULL ORDER BY position LIMIT ?2
                        ) AS oldest
                    ) AS summed WHERE before < ?3 ORDER BY position";
         let read = async move |tx: Tx| {
-            tx.all(sql, params![max_event_bytes, ROUND_ROWS, ROUND_BYTES])
-                .await
+            tx.query_all(
+                sql,
+                params![max_event_bytes, MAX_BATCH_ROWS, MAX_BATCH_BYTES],
+            )
+            .await
         };
-        let rows = self.0.run(Purpose::Outbox, read).await?.into_iter();
-        Ok(rows
+        let rows = self.0.run(Purpose::Outbox, read).await?;
+
+        let pending = rows
+            .into_iter()
             .map(|(position, id, organization, event)| OutboxRow {
                 position,
                 id,
                 organization,
                 event,
             })
-            .collect())
+            .collect();
+        Ok(pending)
     }
 
-    /// The next `limit` rows after a position that have an error. Long texts are cut short.
-    pub async fn marked_rows(&self, after: i64, limit: usize) -> Result<Vec<MarkedRow>> {
-        let sql =
-            "SELECT position, left(organization_id, 1000), left(error, 1000) FROM tidings_outbox
+    /// Returns up to `limit` rows that have an error and a position greater than `after`. Long
+    /// texts are truncated.
+    pub async fn rejected_rows(&self, after: i64, limit: usize) -> Result<Vec<RejectedOutboxRow>> {
+        let sql = "SELECT position, left(organization_id, 1000), left(error, 1000) \
+                   FROM tidings_outbox
                    WHERE position > ?1 AND error IS NOT NULL ORDER BY position LIMIT ?2";
-        let read = async move |tx: Tx| tx.all(sql, params![after, limit]).await;
-        let rows = self.0.run(Purpose::Outbox, read).await?.into_iter();
-        Ok(rows
-            .map(|(position, organization, error)| MarkedRow {
+        let read = async move |tx: Tx| tx.query_all(sql, params![after, limit]).await;
+        let rows = self.0.run(Purpose::Outbox, read).await?;
+
+        let rejected = rows
+            .into_iter()
+            .map(|(position, organization, error)| RejectedOutboxRow {
                 position,
                 organization,
                 error,
             })
-            .collect())
+            .collect();
+        Ok(rejected)
     }
 
-    /// Gives each row another error or none, unless its error has changed since it was read.
-    pub async fn replace_errors(&self, changes: Vec<(MarkedRow, Option<String>)>) -> Result<()> {
+    /// Gives each row a new error, or clears its error with `None`. A row whose error has changed
+    /// since it was read is left alone.
+    pub async fn replace_errors(
+        &self,
+        changes: Vec<(RejectedOutboxRow, Option<String>)>,
+    ) -> Result<()> {
         let sql = "UPDATE tidings_outbox SET error = ?3 WHERE position = ?1 AND error = ?2";
         let write = async move |tx: Tx| {
             let sets = changes
                 .iter()
-                .map(|(row, error)| params![row.position, row.error, *error].to_vec());
-            tx.execute_each(sql, sets.collect()).await.map(drop)
+                .map(|(row, new_error)| params![row.position, row.error, *new_error].to_vec())
+                .collect();
+            tx.execute_each(sql, sets).await?;
+            Ok(())
         };
         self.0.run(Purpose::Outbox, write).await
     }
 
     /// Gives this error to every row that an organization has now.
-    pub async fn refuse_all(&self, organization: String, error: &'static str) -> Result<()> {
-        let sql = "UPDATE tidings_outbox SET error = ?2 WHERE organization_id = ?1 AND error IS DISTINCT FROM ?2";
+    pub async fn reject_all(&self, organization: String, error: &'static str) -> Result<()> {
+        let sql = "UPDATE tidings_outbox SET error = ?2 \
+                   WHERE organization_id = ?1 AND error IS DISTINCT FROM ?2";
         let write = async move |tx: Tx| {
-            tx.execute(sql, params![organization, error])
-                .await
-                .map(drop)
+            tx.execute(sql, params![organization, error]).await?;
+            Ok(())
         };
         self.0.run(Purpose::Outbox, write).await
     }
 
-    /// Returns those of the positions whose rows have no error.
-    pub async fn unmarked(&self, positions: Vec<i64>) -> Result<HashSet<i64>> {
+    /// Returns those of `positions` whose rows still exist and have no error.
+    pub async fn still_pending(&self, positions: Vec<i64>) -> Result<HashSet<i64>> {
         let sql = "SELECT position FROM tidings_outbox WHERE position = ?1 AND error IS NULL";
-        let read = async move |tx: Tx| tx.one_each::<i64>(sql, each_alone(&positions)).await;
-        Ok(self
-            .0
-            .run(Purpose::Outbox, read)
-            .await?
-            .into_iter()
-            .flatten()
-            .collect())
+        let read = async move |tx: Tx| {
+            tx.query_optional_each::<i64>(sql, single_param_sets(&positions))
+                .await
+        };
+        let found = self.0.run(Purpose::Outbox, read).await?;
+        Ok(found.into_iter().flatten().collect())
     }
 
-    /// Removes the rows that were published, and marks the others with the reason, unless they have
-    /// one by now.
-    pub async fn settle(&self, results: Vec<(i64, Result<(), String>)>) -> Result<()> {
+    /// Records the result of publishing the row at each position. A published row is deleted. A
+    /// rejected row gets the reason as its error, unless it already has an error by now.
+    pub async fn record_results(&self, results: Vec<(i64, Result<(), String>)>) -> Result<()> {
         let write = async move |tx: Tx| {
-            let (mut published, mut refused) = (Vec::new(), Vec::new());
+            let mut published = Vec::new();
+            let mut rejected = Vec::new();
             for (position, result) in &results {
                 match result {
                     Ok(()) => published.push(params![*position].to_vec()),
-                    Err(reason) => refused.push(params![*position, *reason].to_vec()),
+                    Err(reason) => rejected.push(params![*position, *reason].to_vec()),
                 }
             }
-            tx.execute_each("DELETE FROM tidings_outbox WHERE position = ?1", published)
-                .await?;
+
+            let sql = "DELETE FROM tidings_outbox WHERE position = ?1";
+            tx.execute_each(sql, published).await?;
+
             let sql = "UPDATE tidings_outbox SET error = ?2 WHERE position = ?1 AND error IS NULL";
-            tx.execute_each(sql, refused).await.map(drop)
+            tx.execute_each(sql, rejected).await?;
+            Ok(())
         };
         self.0.run(Purpose::Outbox, write).await
     }

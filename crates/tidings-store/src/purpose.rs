@@ -1,29 +1,41 @@
-//! The kinds of transaction that do not wait for each other, beside plain reads and writes.
+//! The purposes that a transaction can have, and the methods of [`Store`] that start the less
+//! common ones.
+//!
+//! A transaction's purpose decides which queue it waits in, so that one kind of work cannot delay
+//! another. On PostgreSQL it also decides the isolation level and the timeouts. SQLite has only
+//! three queues: one for reads, one for the search index, and the writer's for everything else.
 
 use crate::{Result, Store, Tx};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Purpose {
+    /// An ordinary write.
     Write,
-    /// Of events, which any node may add at any time.
+    /// Appends events, which any node may do at any time.
     Append,
-    /// Of the search index, and of the inbox and the audit log. Neither holds up a delivery's
-    /// write.
+    /// Writes the search index. It has its own queue, so that it does not delay the writes of
+    /// deliveries.
     Index,
-    Aside,
+    /// Writes data that sending does not depend on, such as the inboxes and the audit log. On
+    /// PostgreSQL it has its own queue, so that it does not delay the writes of deliveries.
+    Secondary,
+    /// An ordinary read.
     Read,
-    /// These two share a turn of their own, so that no queue of requests can cost a node its lease.
+    /// Takes, renews or gives up a node's lease. It shares a queue only with [`Purpose::Poll`], so
+    /// that no backlog of requests can cost a node its lease.
     Lease,
+    /// Reads what other nodes have committed.
     Poll,
-    /// A migration or a copy, which may take any time.
-    Upkeep,
-    /// In the application's own schema.
+    /// A migration, a copy or similar work, which may take any length of time.
+    Maintenance,
+    /// Reads or writes the outbox table, which is in the application's own schema.
     Outbox,
 }
 
 impl Store {
-    /// As [`Store::write`], but beside this node's other writes. Only for what concerns nodes.
-    pub async fn lease<T: Send + 'static, F>(
+    /// Like [`Store::write`], but does not wait for this node's other writes. Use it only for
+    /// leases and other coordination between nodes.
+    pub async fn write_lease<T: Send + 'static, F>(
         &self,
         work: impl FnOnce(Tx) -> F + Send + 'static,
     ) -> Result<T>
@@ -33,8 +45,8 @@ impl Store {
         self.run(Purpose::Lease, work).await
     }
 
-    /// As [`Store::write`], but on PostgreSQL beside this node's other writes, as another node's
-    /// would be.
+    /// Like [`Store::write`], for appending events. On PostgreSQL it runs concurrently with this
+    /// node's other writes, just as another node's transaction would.
     pub async fn append<T: Send + 'static, F>(
         &self,
         work: impl FnOnce(Tx) -> F + Send + 'static,
@@ -45,7 +57,8 @@ impl Store {
         self.run(Purpose::Append, work).await
     }
 
-    /// As [`Store::read`], but behind no other read.
+    /// Like [`Store::read`], for following other nodes' commits. It does not queue behind ordinary
+    /// reads.
     pub async fn poll<T: Send + 'static, F>(
         &self,
         work: impl FnOnce(Tx) -> F + Send + 'static,
@@ -56,26 +69,26 @@ impl Store {
         self.run(Purpose::Poll, work).await
     }
 
-    /// As [`Store::write`], for the inboxes and the audit log. On PostgreSQL it runs beside this
-    /// node's other writes.
-    pub async fn write_aside<T: Send + 'static, F>(
+    /// Like [`Store::write`], for data that sending does not depend on, such as the inboxes and the
+    /// audit log. On PostgreSQL it runs concurrently with this node's other writes.
+    pub async fn write_secondary<T: Send + 'static, F>(
         &self,
         work: impl FnOnce(Tx) -> F + Send + 'static,
     ) -> Result<T>
     where
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        self.run(Purpose::Aside, work).await
+        self.run(Purpose::Secondary, work).await
     }
 
-    /// As [`Store::write`], with no limit on its time. Only for a store that no server is using.
-    pub async fn upkeep<T: Send + 'static, F>(
+    /// Like [`Store::write`], but with no timeout. Use it only on a store that no server is using.
+    pub async fn write_maintenance<T: Send + 'static, F>(
         &self,
         work: impl FnOnce(Tx) -> F + Send + 'static,
     ) -> Result<T>
     where
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        self.run(Purpose::Upkeep, work).await
+        self.run(Purpose::Maintenance, work).await
     }
 }

@@ -1,5 +1,5 @@
-//! A transaction's work without its types, so that what runs one is compiled once and not for each
-//! of hundreds.
+//! Erases the types of a transaction's closure and result, so that the code which runs a
+//! transaction is compiled once, and not once for each of hundreds of closures.
 
 use std::any::Any;
 
@@ -7,23 +7,25 @@ use futures_util::future::BoxFuture;
 
 use crate::{StoreError, Tx};
 
-type Unknown = Box<dyn Any + Send>;
+type ErasedValue = Box<dyn Any + Send>;
 
-pub(crate) type Work = Box<dyn FnOnce(Tx) -> BoxFuture<'static, Done> + Send>;
-pub(crate) type Done = Result<Unknown, Failure>;
+pub(crate) type ErasedWork = Box<dyn FnOnce(Tx) -> BoxFuture<'static, ErasedResult> + Send>;
+pub(crate) type ErasedResult = Result<ErasedValue, ErasedError>;
 
-pub(crate) enum Failure {
+pub(crate) enum ErasedError {
+    /// The store could not begin, run or commit the transaction.
     Store(StoreError),
-    Work(Unknown),
+    /// The closure returned this error, which is of the caller's own error type.
+    Work(ErasedValue),
 }
 
-impl From<StoreError> for Failure {
+impl From<StoreError> for ErasedError {
     fn from(error: StoreError) -> Self {
         Self::Store(error)
     }
 }
 
-pub(crate) fn erase<T, E, F>(work: impl FnOnce(Tx) -> F + Send + 'static) -> Work
+pub(crate) fn erase_types<T, E, F>(work: impl FnOnce(Tx) -> F + Send + 'static) -> ErasedWork
 where
     F: Future<Output = Result<T, E>> + Send + 'static,
     T: Send + 'static,
@@ -32,18 +34,21 @@ where
     Box::new(|tx| {
         Box::pin(async {
             match work(tx).await {
-                Ok(value) => Ok(Box::new(value) as Unknown),
-                Err(error) => Err(Failure::Work(Box::new(error))),
+                Ok(value) => Ok(Box::new(value) as ErasedValue),
+                Err(error) => Err(ErasedError::Work(Box::new(error))),
             }
         })
     })
 }
 
-/// With the types that [`erase`] was given.
-pub(crate) fn restore<T: 'static, E: From<StoreError> + 'static>(done: Done) -> Result<T, E> {
-    match done {
+/// Gives a result its types back. It panics unless `T` and `E` are the types that [`erase_types`]
+/// was given.
+pub(crate) fn restore_types<T: 'static, E: From<StoreError> + 'static>(
+    result: ErasedResult,
+) -> Result<T, E> {
+    match result {
         Ok(value) => Ok(*value.downcast().expect("it is the work's value")),
-        Err(Failure::Work(error)) => Err(*error.downcast().expect("it is the work's error")),
-        Err(Failure::Store(error)) => Err(error.into()),
+        Err(ErasedError::Work(error)) => Err(*error.downcast().expect("it is the work's error")),
+        Err(ErasedError::Store(error)) => Err(error.into()),
     }
 }

@@ -1,64 +1,99 @@
-//! The two secrets of a server: given, or on SQLite generated into the data directory.
-
-pub mod plain_urls;
+//! Finding a server's two secrets, the master key and the operator key. Each is given in the
+//! environment or, on SQLite, generated into the data directory.
+//!
+//! When `tidings rekey` changes a master key that is kept there, the new key is on disk as
+//! `master.key.next` before the database changes. Whoever next finds that it fits puts it in place.
 
 use std::{fmt::Display, path::PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use jiff::Timestamp;
 use secrecy::{ExposeSecret, SecretString};
-use tidings_store::{Store, StoreError, Tx};
+use tidings_pipeline::{
+    plain_urls,
+    vault::{self, Vault, master_key},
+};
+use tidings_store::Store;
 
 use crate::{
     config::Secrets,
-    data_dir::DataDir,
-    operations::access::Access,
-    rekey,
-    vault::{self, Place, Vault},
+    data_dir::{DataDir, KeyFile, read_secret},
 };
 
-pub struct Keys {
+pub const MASTER: &str = "TIDINGS_MASTER_KEY";
+pub const MASTER_FILE: &str = "master.key";
+const MIN_OPERATOR_KEY_CHARACTERS: usize = 16;
+const BOTH_REQUIRED: &str = "with --database-url, every node needs the same TIDINGS_OPERATOR_KEY \
+    and TIDINGS_MASTER_KEY; `openssl rand -base64 32` makes either";
+
+pub struct ServerKeys {
     pub vault: Vault,
-    pub access: Access,
+    pub operator_key: SecretString,
     /// Where each key that did not come from the environment is kept.
     pub operator_key_file: Option<PathBuf>,
     pub master_key_file: Option<PathBuf>,
 }
 
-pub const MASTER: &str = "TIDINGS_MASTER_KEY";
-pub const MASTER_FILE: &str = "master.key";
-
-const REQUIRED: &str = "with --database-url, every node needs the same TIDINGS_OPERATOR_KEY and TIDINGS_MASTER_KEY; \
-                        `openssl rand -base64 32` makes either";
-
-/// Before anything is written to a shared database.
-pub fn require_both(secrets: &Secrets) -> Result<()> {
-    ensure!(
-        secrets.operator_key.is_some(),
-        "TIDINGS_OPERATOR_KEY is not set: {REQUIRED}"
-    );
-    ensure!(
-        secrets.master_key.is_some(),
-        "TIDINGS_MASTER_KEY is not set: {REQUIRED}"
-    );
-    Ok(())
+struct FoundKey {
+    key: SecretString,
+    /// `None` if it came from the environment.
+    file: Option<PathBuf>,
 }
 
-impl Keys {
+impl FoundKey {
+    fn in_file(file: KeyFile, generate: impl FnOnce() -> SecretString) -> Result<Self> {
+        Ok(Self {
+            key: file.read_or_generate(generate)?,
+            file: Some(file.path),
+        })
+    }
+
+    /// What an error calls the key.
+    fn origin(&self, variable: &str) -> String {
+        match &self.file {
+            Some(path) => path.display().to_string(),
+            None => variable.into(),
+        }
+    }
+}
+
+impl ServerKeys {
     pub async fn open(store: &Store, data_dir: Option<&DataDir>, secrets: Secrets) -> Result<Self> {
-        // In this order, so that a restored directory whose keys have yet to be copied gets no new
-        // operator key.
-        let (vault, master_key_file) = open_vault(store, data_dir, secrets.master_key).await?;
-        let (access, operator_key_file) = open_access(data_dir, secrets.operator_key)?;
+        // The master key comes first, so that a restored directory whose keys have yet to be copied
+        // gets no new operator key.
+        let master = find_master_key(store, data_dir, secrets.master_key).await?;
+        let origin = master.origin(MASTER);
+        let vault = vault(&master.key, &origin)?;
+        ensure!(
+            master_key::adopt(store, &vault).await?,
+            "the master key in {origin} does not fit this database, whose secrets were encrypted \
+             with another"
+        );
+
+        let operator = find_operator_key(data_dir, secrets.operator_key)?;
         plain_urls::remove(store, &vault)
             .await
             .context("cannot encrypt the stored URLs")?;
         Ok(Self {
             vault,
-            access,
-            operator_key_file,
-            master_key_file,
+            operator_key: operator.key,
+            operator_key_file: operator.file,
+            master_key_file: master.file,
         })
     }
+}
+
+/// To be called before anything is written to a shared database.
+pub fn require_both(secrets: &Secrets) -> Result<()> {
+    ensure!(
+        secrets.operator_key.is_some(),
+        "TIDINGS_OPERATOR_KEY is not set: {BOTH_REQUIRED}"
+    );
+    ensure!(
+        secrets.master_key.is_some(),
+        "TIDINGS_MASTER_KEY is not set: {BOTH_REQUIRED}"
+    );
+    Ok(())
 }
 
 /// `origin` names the key in an error.
@@ -68,101 +103,76 @@ pub fn vault(key: &SecretString, origin: &impl Display) -> Result<Vault> {
     })
 }
 
-async fn opens(tx: &Tx, vault: &Vault) -> Result<bool, StoreError> {
-    Ok(tx
-        .master_key_check()
-        .await?
-        .is_some_and(|check| vault.open(&check, Place::MasterKeyCheck).is_some()))
+pub fn next_master_key(data_dir: &DataDir) -> KeyFile {
+    data_dir.key_file("master.key.next")
 }
 
-pub async fn fits(store: &Store, vault: &Vault) -> Result<bool, StoreError> {
-    let vault = vault.clone();
-    store.read(async move |tx| opens(&tx, &vault).await).await
-}
-
-/// As [`Tx::lock_settings`], but a node that has slept through a change of the key gets no further.
-pub async fn lock_settings(tx: &Tx, vault: &Vault) -> Result<(), StoreError> {
-    tx.lock_settings().await?;
-    confirm(tx, vault).await
-}
-
-/// Before sealing anything, and after taking a lock that a change of the key takes too.
-pub async fn confirm(tx: &Tx, vault: &Vault) -> Result<(), StoreError> {
-    if opens(tx, vault).await? {
-        Ok(())
-    } else {
-        Err(StoreError::OtherKey)
+/// Makes the next key the master key, if the database has gone over to it. Returns where the old
+/// one is kept, which older backups need.
+pub async fn finish_rekey(store: &Store, data_dir: &DataDir) -> Result<Option<KeyFile>> {
+    let next = next_master_key(data_dir);
+    if !next.path.exists() {
+        return Ok(None);
     }
+    let next_vault = vault(&read_secret(&next.path)?, &next.path.display())?;
+    if !master_key::fits(store, &next_vault).await? {
+        return Ok(None);
+    }
+
+    let current = data_dir.key_file(MASTER_FILE);
+    let retired_name = Timestamp::now().strftime("master.key.until-%Y%m%dT%H%M%S%.3fZ");
+    let retired = data_dir.key_file(&retired_name.to_string());
+    retired.write(&read_secret(&current.path)?)?;
+    // A power cut may undo this, and then it is done again.
+    std::fs::rename(&next.path, &current.path)?;
+    Ok(Some(retired))
 }
 
-async fn open_vault(
+async fn find_master_key(
     store: &Store,
     data_dir: Option<&DataDir>,
     given: Option<SecretString>,
-) -> Result<(Vault, Option<PathBuf>)> {
-    let (key, origin, path) = match given {
-        Some(key) => (key, MASTER.into(), None),
-        None => {
-            let data_dir = data_dir.context(REQUIRED)?;
-            if let Some(old) = rekey::finish(store, data_dir).await? {
-                tracing::warn!(old = %old.path.display(), "an interrupted rekey is finished; back the new master key up");
-            }
-            let file = data_dir.key_file(MASTER_FILE);
-            if !file.path.exists()
-                && store
-                    .read(async |tx| tx.master_key_check().await)
-                    .await?
-                    .is_some()
-            {
-                bail!(
-                    "the database was made with a master key, but TIDINGS_MASTER_KEY is not set and {} is missing",
-                    file.path.display()
-                );
-            }
-            (
-                file.read_or_generate(|| vault::new_key(""))?,
-                file.path.display().to_string(),
-                Some(file.path),
-            )
-        }
-    };
-    let vault = vault(&key, &origin)?;
+) -> Result<FoundKey> {
+    if let Some(key) = given {
+        return Ok(FoundKey { key, file: None });
+    }
 
-    // Of nodes that start together, the first decides.
-    let own = vault.clone();
-    let agree = async move |tx: Tx| {
-        tx.lock_settings().await?;
-        if tx.master_key_check().await?.is_none() {
-            tx.set_master_key_check(&own.seal(&"".into(), Place::MasterKeyCheck))
-                .await?;
-        }
-        opens(&tx, &own).await
-    };
-    ensure!(
-        store.write(agree).await?,
-        "the master key in {origin} does not fit this database, whose secrets were encrypted with another"
-    );
-    Ok((vault, path))
+    let data_dir = data_dir.context(BOTH_REQUIRED)?;
+    if let Some(old) = finish_rekey(store, data_dir).await? {
+        tracing::warn!(
+            old = %old.path.display(),
+            "an interrupted rekey is finished; back the new master key up"
+        );
+    }
+
+    let file = data_dir.key_file(MASTER_FILE);
+    if !file.path.exists()
+        && store
+            .read(async |tx| tx.master_key_check().await)
+            .await?
+            .is_some()
+    {
+        bail!(
+            "the database was made with a master key, but TIDINGS_MASTER_KEY is not set and {} is \
+             missing",
+            file.path.display()
+        );
+    }
+    FoundKey::in_file(file, || vault::new_key(""))
 }
 
-fn open_access(
-    data_dir: Option<&DataDir>,
-    given: Option<SecretString>,
-) -> Result<(Access, Option<PathBuf>)> {
-    let (key, origin, path) = match given {
-        Some(key) => (key, "TIDINGS_OPERATOR_KEY".into(), None),
+fn find_operator_key(data_dir: Option<&DataDir>, given: Option<SecretString>) -> Result<FoundKey> {
+    let found = match given {
+        Some(key) => FoundKey { key, file: None },
         None => {
-            let file = data_dir.context(REQUIRED)?.key_file("operator.key");
-            (
-                file.read_or_generate(|| vault::new_token("tdo_"))?,
-                file.path.display().to_string(),
-                Some(file.path),
-            )
+            let file = data_dir.context(BOTH_REQUIRED)?.key_file("operator.key");
+            FoundKey::in_file(file, || vault::new_token("tdo_"))?
         }
     };
     ensure!(
-        key.expose_secret().chars().count() >= 16,
-        "{origin} must be 16 characters or more"
+        found.key.expose_secret().chars().count() >= MIN_OPERATOR_KEY_CHARACTERS,
+        "{} must be {MIN_OPERATOR_KEY_CHARACTERS} characters or more",
+        found.origin("TIDINGS_OPERATOR_KEY")
     );
-    Ok((Access::new(&key), path))
+    Ok(found)
 }

@@ -17,8 +17,12 @@ impl CloudEvent {
     ///
     /// let mut headers = HeaderMap::new();
     /// for (name, value) in [
-    ///     ("ce-specversion", "1.0"), ("ce-id", "7"), ("ce-source", "/shop"), ("ce-type", "price.set"),
-    ///     ("ce-subject", "5%20%E2%82%AC"), ("content-type", "text/plain"),
+    ///     ("ce-specversion", "1.0"),
+    ///     ("ce-id", "7"),
+    ///     ("ce-source", "/shop"),
+    ///     ("ce-type", "price.set"),
+    ///     ("ce-subject", "5%20%E2%82%AC"),
+    ///     ("content-type", "text/plain"),
     /// ] {
     ///     headers.insert(name, value.parse()?);
     /// }
@@ -27,45 +31,33 @@ impl CloudEvent {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn from_binary_mode(headers: &HeaderMap, body: &[u8]) -> Result<Self, Error> {
-        let mut attributes = BTreeMap::new();
-        for (name, value) in headers
-            .iter()
-            .filter_map(|(name, value)| Some((name.as_str().strip_prefix("ce-")?, value)))
-        {
-            let value = decode(value.as_bytes())
-                .ok_or_else(|| Error::invalid(name, "must be percent-encoded UTF-8"))?;
-            if attributes.insert(name, value).is_some() {
-                return Err(Error::invalid(name, "is given twice"));
-            }
-        }
-        if attributes.contains_key("datacontenttype") {
-            return Err(Error::invalid(
-                "datacontenttype",
-                "must be sent as Content-Type, not as a ce- header",
-            ));
-        }
-        let mut required = |name| {
+        let mut attributes = read_attributes(headers)?;
+
+        let mut take_required = |name| {
             attributes.remove(name).ok_or_else(|| {
                 Error::invalid(name, format!("is required, as the header ce-{name}"))
             })
         };
-        check_version(&required("specversion")?)?;
-        let mut event = Self::new(required("id")?, required("source")?, required("type")?);
-        event.time = attributes
-            .remove("time")
-            .map(|time| time.parse())
-            .transpose()
-            .map_err(|why| Error::invalid("time", why))?;
-        (event.subject, event.data_schema) = (
-            attributes.remove("subject"),
-            attributes.remove("dataschema"),
-        );
+        check_version(&take_required("specversion")?)?;
+        let id = take_required("id")?;
+        let source = take_required("source")?;
+        let event_type = take_required("type")?;
+
+        let mut event = Self::new(id, source, event_type);
+        if let Some(text) = attributes.remove("time") {
+            let time = text
+                .parse()
+                .map_err(|error| Error::invalid("time", error))?;
+            event.time = Some(time);
+        }
+        event.subject = attributes.remove("subject");
+        event.data_schema = attributes.remove("dataschema");
         event.data_content_type = headers
             .get(CONTENT_TYPE)
             .map(|value| String::from_utf8_lossy(value.as_bytes()).into());
-        attributes
-            .into_iter()
-            .try_for_each(|(name, value)| event.set_extension(name, value))?;
+        for (name, value) in attributes {
+            event.set_extension(name, value)?;
+        }
         event.check()?;
 
         if !body.is_empty() {
@@ -75,18 +67,50 @@ impl CloudEvent {
     }
 }
 
-/// A quoted string is unescaped first, and then there is one round of percent-decoding.
-fn decode(value: &[u8]) -> Option<String> {
-    let mut unquoted = Vec::new();
-    let value = match value {
-        [b'"', inner @ .., b'"'] => {
-            let mut bytes = inner.iter().copied();
-            while let Some(byte) = bytes.next() {
-                unquoted.push(if byte == b'\\' { bytes.next()? } else { byte });
-            }
-            &unquoted
+/// Returns the decoded value of each `ce-` header, by the name that follows the prefix.
+fn read_attributes(headers: &HeaderMap) -> Result<BTreeMap<&str, String>, Error> {
+    let mut attributes = BTreeMap::new();
+    for (header, value) in headers {
+        let Some(name) = header.as_str().strip_prefix("ce-") else {
+            continue;
+        };
+        let value = decode_header_value(value.as_bytes())
+            .ok_or_else(|| Error::invalid(name, "must be percent-encoded UTF-8"))?;
+        let earlier_value = attributes.insert(name, value);
+        if earlier_value.is_some() {
+            return Err(Error::invalid(name, "is given twice"));
         }
+    }
+
+    if attributes.contains_key("datacontenttype") {
+        return Err(Error::invalid(
+            "datacontenttype",
+            "must be sent as Content-Type, not as a ce- header",
+        ));
+    }
+    Ok(attributes)
+}
+
+/// Unescapes the value if it is a quoted string, and then does one round of percent-decoding.
+fn decode_header_value(value: &[u8]) -> Option<String> {
+    let unquoted = match value {
+        [b'"', inner @ .., b'"'] => &unescape(inner)?,
         plain => plain,
     };
-    percent_decode(value).decode_utf8().ok().map(String::from)
+    percent_decode(unquoted)
+        .decode_utf8()
+        .ok()
+        .map(String::from)
+}
+
+/// Removes the backslashes that escape bytes in a quoted string. Returns `None` if the last one has
+/// nothing to escape.
+fn unescape(escaped: &[u8]) -> Option<Vec<u8>> {
+    let mut unescaped = Vec::new();
+    let mut bytes = escaped.iter().copied();
+    while let Some(byte) = bytes.next() {
+        let literal = if byte == b'\\' { bytes.next()? } else { byte };
+        unescaped.push(literal);
+    }
+    Some(unescaped)
 }

@@ -9,7 +9,7 @@ use super::{EventData, Extension};
 use crate::{
     Data, Error, EventTime,
     data::is_content_type,
-    json::{self, Members, Object},
+    json::{self, Members, ObjectWriter},
 };
 
 pub(super) const SPEC_VERSION: &str = "1.0";
@@ -30,27 +30,27 @@ pub(super) const SPEC_VERSION: &str = "1.0";
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CloudEvent {
-    /// Unique within its source.
+    /// The event's id, which is unique within its source.
     pub id: String,
-    /// A URI reference: where it happened.
+    /// Where the event happened, as a URI reference.
     pub source: String,
     /// The attribute `type`.
     pub event_type: String,
-    /// When it happened.
+    /// When the event happened.
     pub time: Option<EventTime>,
-    /// What in the source it concerns.
+    /// What in the source the event concerns.
     pub subject: Option<String>,
     /// The attribute `datacontenttype`. With none, data that is not binary is JSON.
     pub data_content_type: Option<String>,
     /// The attribute `dataschema`: a URI.
     pub data_schema: Option<String>,
-    /// `data`, or `data_base64`.
+    /// The event's data, which the JSON format has as `data` or as `data_base64`.
     pub data: Option<Data>,
     pub(super) extensions: BTreeMap<String, Extension>,
 }
 
 impl CloudEvent {
-    /// With only the required attributes.
+    /// Creates an event with only the required attributes.
     pub fn new(
         id: impl Into<String>,
         source: impl Into<String>,
@@ -71,7 +71,7 @@ impl CloudEvent {
 
     /// Reads the JSON format, as in a body of the type `application/cloudevents+json`.
     pub fn from_json(json: &[u8]) -> Result<Self, Error> {
-        Self::from_members(Members::of(json)?)
+        Self::from_members(Members::parse(json)?)
     }
 
     pub(crate) fn from_members(mut members: Members<'_>) -> Result<Self, Error> {
@@ -87,48 +87,58 @@ impl CloudEvent {
             data: members.data("data_base64")?,
             extensions: BTreeMap::new(),
         };
-        for (name, value) in members.rest() {
-            if let Some(value) = json::typed::<Option<Extension>>(&name, value.get())? {
+        for (name, value) in members.into_remaining() {
+            if let Some(value) = json::parse_field::<Option<Extension>>(&name, value.get())? {
                 event.set_extension(&name, value)?;
             }
         }
-        event.check().map(|()| event)
+        event.check()?;
+        Ok(event)
     }
 
-    /// Holds the attributes to the specification. An event that was read has passed this.
+    /// Checks the attributes against the specification. An event that was parsed has already passed
+    /// this check.
     pub fn check(&self) -> Result<(), Error> {
-        let required = [
-            ("id", &self.id),
-            ("source", &self.source),
-            ("type", &self.event_type),
-        ];
-        for (name, text) in required.into_iter().chain(self.optional_texts()) {
+        for (name, text) in self.required_texts().chain(self.optional_texts()) {
             let problem = match name {
                 _ if text.is_empty() => "must not be empty",
-                "source" if fluent_uri::UriRef::parse(&**text).is_err() => {
+                "source" if fluent_uri::UriRef::parse(text.as_str()).is_err() => {
                     "must be a URI reference"
                 }
-                "dataschema" if fluent_uri::Uri::parse(&**text).is_err() => {
+                "dataschema" if fluent_uri::Uri::parse(text.as_str()).is_err() => {
                     "must be an absolute URI"
                 }
                 "datacontenttype" if !is_content_type(text) => {
                     "must be a media type, such as application/json"
                 }
-                _ if text.contains(is_forbidden) => FORBIDDEN,
+                _ if text.contains(is_forbidden) => HAS_FORBIDDEN_CHARACTER,
                 _ => continue,
             };
             return Err(Error::invalid(name, problem));
         }
-        match self.extensions().find(|(_, value)| {
-            value
+
+        for (name, value) in self.extensions() {
+            if value
                 .as_str()
                 .is_some_and(|text| text.contains(is_forbidden))
-        }) {
-            Some((name, _)) => Err(Error::invalid(name, FORBIDDEN)),
-            None => Ok(()),
+            {
+                return Err(Error::invalid(name, HAS_FORBIDDEN_CHARACTER));
+            }
         }
+        Ok(())
     }
 
+    /// Returns the name and the value of each required text attribute.
+    fn required_texts(&self) -> impl Iterator<Item = (&'static str, &String)> {
+        [
+            ("id", &self.id),
+            ("source", &self.source),
+            ("type", &self.event_type),
+        ]
+        .into_iter()
+    }
+
+    /// Returns the name and the value of each optional text attribute that is set.
     fn optional_texts(&self) -> impl Iterator<Item = (&'static str, &String)> {
         let all = [
             ("subject", &self.subject),
@@ -139,26 +149,23 @@ impl CloudEvent {
             .filter_map(|(name, text)| Some((name, text.as_ref()?)))
     }
 
-    /// The JSON format, compact around the verbatim data. A character that no attribute may hold,
-    /// such as a line break, is written as U+FFFD.
+    /// Writes the JSON format, compact around the verbatim data. A character that no attribute may
+    /// hold, such as a line break, is written as U+FFFD.
     pub fn to_json(&self) -> Vec<u8> {
-        let mut object = Object::around(self.data.as_ref());
+        let mut object = ObjectWriter::with_room_for(self.data.as_ref());
         object.member("specversion", SPEC_VERSION);
-        for (name, text) in [
-            ("id", &self.id),
-            ("source", &self.source),
-            ("type", &self.event_type),
-        ] {
-            object.member(name, allowed(text));
+        for (name, text) in self.required_texts() {
+            object.member(name, replace_forbidden(text));
         }
-        self.time
-            .iter()
-            .for_each(|time| object.member("time", time));
-        self.optional_texts()
-            .for_each(|(name, text)| object.member(name, allowed(text)));
+        if let Some(time) = &self.time {
+            object.member("time", time);
+        }
+        for (name, text) in self.optional_texts() {
+            object.member(name, replace_forbidden(text));
+        }
         for (name, value) in self.extensions() {
             match value {
-                Extension::String(text) => object.member(name, allowed(text)),
+                Extension::String(text) => object.member(name, replace_forbidden(text)),
                 other => object.member(name, other),
             }
         }
@@ -170,12 +177,12 @@ impl CloudEvent {
         object.finish()
     }
 
-    /// Its data as one of the catalogue's types.
+    /// Parses the event's data as one of the catalogue's types.
     pub fn typed_data(&self) -> Result<EventData, Error> {
+        if !EventData::TYPES.contains(&self.event_type.as_str()) {
+            return Err(Error::UnknownType(self.event_type.clone()));
+        }
         match &self.data {
-            _ if !EventData::TYPES.contains(&&*self.event_type) => {
-                Err(Error::UnknownType(self.event_type.clone()))
-            }
             Some(Data::Json(json)) => EventData::parse(&self.event_type, json),
             _ => Err(Error::invalid("data", "must be a JSON object")),
         }
@@ -190,13 +197,16 @@ pub(super) fn check_version(version: &str) -> Result<(), Error> {
     }
 }
 
-const FORBIDDEN: &str = "must not hold a control character or a Unicode noncharacter";
+const HAS_FORBIDDEN_CHARACTER: &str = "must not hold a control character or a Unicode noncharacter";
 
+/// Whether the specification forbids this character in an attribute.
 fn is_forbidden(c: char) -> bool {
-    c.is_control() || ('\u{fdd0}'..='\u{fdef}').contains(&c) || u32::from(c) & 0xfffe == 0xfffe
+    // The noncharacters are one block, and the last two code points of every plane.
+    let is_noncharacter = ('\u{fdd0}'..='\u{fdef}').contains(&c) || u32::from(c) & 0xfffe == 0xfffe;
+    c.is_control() || is_noncharacter
 }
 
-fn allowed(text: &str) -> Cow<'_, str> {
+fn replace_forbidden(text: &str) -> Cow<'_, str> {
     if text.contains(is_forbidden) {
         text.replace(is_forbidden, "\u{fffd}").into()
     } else {
@@ -204,7 +214,8 @@ fn allowed(text: &str) -> Cow<'_, str> {
     }
 }
 
-/// With `serde_json`, as [`CloudEvent::to_json`]. So a `Vec` of events is written as a batch.
+/// With `serde_json`, this writes what [`CloudEvent::to_json`] does. So a `Vec` of events is
+/// written as a batch.
 impl Serialize for CloudEvent {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serde_json::from_slice::<&RawValue>(&self.to_json())
@@ -213,10 +224,11 @@ impl Serialize for CloudEvent {
     }
 }
 
-/// With `serde_json`, as [`CloudEvent::from_json`]. So a batch is read as a `Vec` of events.
+/// With `serde_json`, this reads what [`CloudEvent::from_json`] does. So a batch is read as a `Vec`
+/// of events.
 impl<'de> Deserialize<'de> for CloudEvent {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Self::from_json(Box::<RawValue>::deserialize(deserializer)?.get().as_bytes())
-            .map_err(de::Error::custom)
+        let json = Box::<RawValue>::deserialize(deserializer)?;
+        Self::from_json(json.get().as_bytes()).map_err(de::Error::custom)
     }
 }

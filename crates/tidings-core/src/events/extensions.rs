@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::CloudEvent;
 use crate::{Error, envelope::Actor};
 
-const RESERVED: &[&str] = &[
+/// The specification's own names, which no extension may have.
+const RESERVED_NAMES: &[&str] = &[
     "specversion",
     "id",
     "source",
@@ -19,7 +20,8 @@ const RESERVED: &[&str] = &[
     "dataschema",
     "data",
 ];
-const ACTOR: [&str; 5] = [
+/// The extensions that hold an [`Actor`], in the order of its fields.
+const ACTOR_EXTENSIONS: [&str; 5] = [
     "actortype",
     "actorid",
     "actorname",
@@ -43,7 +45,7 @@ pub enum Extension {
 }
 
 impl Extension {
-    /// Its text, if it is a string.
+    /// Returns the text, if the value is a string.
     pub fn as_str(&self) -> Option<&str> {
         if let Self::String(text) = self {
             Some(text)
@@ -53,7 +55,7 @@ impl Extension {
     }
 }
 
-/// The specification's canonical string.
+/// Writes the value as the specification's canonical string.
 impl fmt::Display for Extension {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -89,45 +91,45 @@ impl From<String> for Extension {
 }
 
 impl CloudEvent {
-    /// One extension.
+    /// Returns the extension with this name.
     pub fn extension(&self, name: &str) -> Option<&Extension> {
         self.extensions.get(name)
     }
 
-    /// All of them, in the order of their names.
+    /// Returns all extensions, in the order of their names.
     pub fn extensions(&self) -> impl Iterator<Item = (&str, &Extension)> {
-        self.extensions.iter().map(|(name, value)| (&**name, value))
+        self.extensions
+            .iter()
+            .map(|(name, value)| (name.as_str(), value))
     }
 
-    /// The name must be lower-case letters and digits, and not one of the specification's own.
+    /// Sets an extension. The name must be lower-case letters and digits, and not one of the
+    /// specification's own.
     pub fn set_extension(&mut self, name: &str, value: impl Into<Extension>) -> Result<(), Error> {
-        if name.is_empty()
-            || !name
-                .bytes()
-                .all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit())
-        {
+        let is_allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit();
+        if name.is_empty() || !name.bytes().all(is_allowed) {
             return Err(Error::invalid(
                 name,
                 "is not a CloudEvents attribute, whose name has only a-z and 0-9",
             ));
         }
-        if RESERVED.contains(&name) {
+        if RESERVED_NAMES.contains(&name) {
             return Err(Error::invalid(name, "cannot be an extension"));
         }
         self.extensions.insert(name.into(), value.into());
         Ok(())
     }
 
-    /// Returns the value that it had.
+    /// Removes an extension, and returns the value that it had.
     pub fn remove_extension(&mut self, name: &str) -> Option<Extension> {
         self.extensions.remove(name)
     }
 
-    /// Who caused it, from the extensions `actortype`, `actorid`, `actorname`, `actoremail` and
-    /// `actoraddress`.
+    /// Returns who caused the event, from the extensions `actortype`, `actorid`, `actorname`,
+    /// `actoremail` and `actoraddress`.
     pub fn actor(&self) -> Actor {
         let [kind, id, name, email, address] =
-            ACTOR.map(|name| self.extension(name).map(Extension::to_string));
+            ACTOR_EXTENSIONS.map(|name| self.extension(name).map(Extension::to_string));
         Actor {
             kind,
             id,
@@ -137,18 +139,11 @@ impl CloudEvent {
         }
     }
 
-    /// Sets those five extensions, and removes each that `actor` lacks.
-    pub fn set_actor(
-        &mut self,
-        Actor {
-            kind,
-            id,
-            name,
-            email,
-            address,
-        }: Actor,
-    ) {
-        for (name, value) in ACTOR.into_iter().zip([kind, id, name, email, address]) {
+    /// Sets the five extensions that [`CloudEvent::actor`] reads, and removes each that `actor`
+    /// lacks.
+    pub fn set_actor(&mut self, actor: Actor) {
+        let values = [actor.kind, actor.id, actor.name, actor.email, actor.address];
+        for (name, value) in ACTOR_EXTENSIONS.into_iter().zip(values) {
             match value {
                 Some(value) => self.extensions.insert(name.into(), value.into()),
                 None => self.extensions.remove(name),

@@ -4,5 +4,5 @@ pub mod php;
 mod read;
 mod write;
 
-pub use read::{Members, refuse_reserved_key, text, typed};
-pub use write::Object;
+pub use read::{Members, decode_utf8, parse_field, refuse_reserved_key};
+pub use write::ObjectWriter;

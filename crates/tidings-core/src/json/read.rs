@@ -1,3 +1,5 @@
+//! Reads JSON, with errors that name the field that is wrong.
+
 use std::{collections::BTreeMap, fmt};
 
 use base64::prelude::*;
@@ -9,73 +11,85 @@ use serde_json::value::RawValue;
 
 use crate::{Data, Error};
 
-/// Without a byte-order mark.
-pub fn text(bytes: &[u8]) -> Result<&str, Error> {
+/// The key with which serde_json marks a `RawValue`.
+const RESERVED_KEY: &str = "$serde_json::private::RawValue";
+/// The longest that the key can be in JSON: with its quotes, and with every character as an escape
+/// of six bytes.
+const MAX_RESERVED_KEY_BYTES: usize = 6 * RESERVED_KEY.len() + 2;
+
+/// Returns the bytes as text, without any byte-order mark.
+pub fn decode_utf8(bytes: &[u8]) -> Result<&str, Error> {
     let text = str::from_utf8(bytes).map_err(Error::not_json)?;
     Ok(text.strip_prefix('\u{feff}').unwrap_or(text))
 }
 
-/// serde_json reads this key's string as more JSON, with a new limit on nesting, so that no stack
+/// Rejects JSON that has serde_json's reserved key anywhere in it.
+///
+/// serde_json reads that key's string as more JSON, with a new limit on nesting, so that no stack
 /// would be deep enough.
 pub fn refuse_reserved_key(text: &str) -> Result<(), Error> {
-    const KEY: &str = "$serde_json::private::RawValue";
-    let is_key = |(start, _): (usize, &str)| {
-        // With every character as an escape, it is six times as long.
-        let near = &text[start..text.floor_char_boundary(start + 6 * KEY.len() + 2)];
-        let mut strings = serde_json::Deserializer::from_str(near).into_iter::<String>();
-        strings
-            .next()
-            .is_some_and(|string| string.is_ok_and(|string| string == KEY))
-            && text[start + strings.byte_offset()..]
-                .trim_ascii_start()
-                .starts_with(':')
+    // The key's first character may be written plainly or as an escape.
+    for opening in ["\"$", "\"\\u0024"] {
+        // Few texts have the opening, and `contains` finds that out faster than `match_indices`.
+        if !text.contains(opening) {
+            continue;
+        }
+        for (start, _) in text.match_indices(opening) {
+            if starts_with_reserved_key(&text[start..]) {
+                let problem = format!("must not have the key `{RESERVED_KEY}`, which is reserved");
+                return Err(Error::invalid("body", problem));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Whether `text` begins with the reserved key as a JSON string, followed by a colon.
+fn starts_with_reserved_key(text: &str) -> bool {
+    let candidate = &text[..text.floor_char_boundary(MAX_RESERVED_KEY_BYTES)];
+    let mut strings = serde_json::Deserializer::from_str(candidate).into_iter::<String>();
+    let Some(Ok(string)) = strings.next() else {
+        return false;
     };
-    let has_key = ["\"$", "\"\\u0024"]
-        .iter()
-        .any(|start| text.contains(start) && text.match_indices(start).any(is_key));
-    if has_key {
-        Err(Error::invalid(
-            "body",
-            format!("must not have the key `{KEY}`, which is reserved"),
-        ))
+
+    let after_string = &text[strings.byte_offset()..];
+    string == RESERVED_KEY && after_string.trim_ascii_start().starts_with(':')
+}
+
+/// Parses the valid JSON of one field. An error has the whole path, beginning with `field`.
+pub fn parse_field<'a, T: Deserialize<'a>>(field: &str, json: &'a str) -> Result<T, Error> {
+    let mut deserializer = serde_json::Deserializer::from_str(json);
+    serde_path_to_error::deserialize(&mut deserializer).map_err(|error| {
+        let path = match error.path().to_string() {
+            path if path == "." => field.into(),
+            path if path.starts_with('[') => format!("{field}{path}"),
+            path => format!("{field}.{path}"),
+        };
+        reword_serde_error(path, &error.inner().to_string())
+    })
+}
+
+/// Turns serde's message about the value at `path` into an error that needs no knowledge of Rust.
+fn reword_serde_error(path: String, message: &str) -> Error {
+    let message = match message.rsplit_once(" at line ") {
+        Some((before_position, _)) => before_position,
+        None => message,
+    };
+
+    if let Some(quoted_name) = message.strip_prefix("missing field ") {
+        let name = quoted_name.trim_matches('`');
+        Error::invalid(format!("{path}.{name}"), "is required")
+    } else if message.starts_with("must ") {
+        // The message is one of this crate's own.
+        Error::invalid(path, message)
+    } else if let Some((_, expected)) = message.rsplit_once(", expected ") {
+        Error::invalid(path, format!("must be {}", in_json_words(expected)))
     } else {
-        Ok(())
+        Error::invalid(path, format!("is not valid: {message}"))
     }
 }
 
-/// Reads the valid JSON of one field. An error has the whole path.
-pub fn typed<'a, T: Deserialize<'a>>(field: &str, json: &'a str) -> Result<T, Error> {
-    let error =
-        match serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json)) {
-            Ok(value) => return Ok(value),
-            Err(error) => error,
-        };
-    let path = match error.path().to_string() {
-        path if path == "." => field.into(),
-        path if path.starts_with('[') => format!("{field}{path}"),
-        path => format!("{field}.{path}"),
-    };
-    let message = error.inner().to_string();
-    let message = message
-        .rsplit_once(" at line ")
-        .map_or(&*message, |(message, _)| message);
-    Err(
-        match (
-            message.strip_prefix("missing field "),
-            message.rsplit_once(", expected "),
-        ) {
-            (Some(name), _) => {
-                Error::invalid(format!("{path}.{}", name.trim_matches('`')), "is required")
-            }
-            _ if message.starts_with("must ") => Error::invalid(path, message),
-            (_, Some((_, expected))) => {
-                Error::invalid(path, format!("must be {}", in_json_words(expected)))
-            }
-            _ => Error::invalid(path, format!("is not valid: {message}")),
-        },
-    )
-}
-
+/// Translates serde's name for an expected type into JSON's.
 fn in_json_words(expected: &str) -> &str {
     match expected {
         "f64" => "a number",
@@ -85,17 +99,19 @@ fn in_json_words(expected: &str) -> &str {
     }
 }
 
-/// An object's members, unparsed. Reading one takes it out.
+/// An object's members, unparsed. Reading a member takes it out.
 pub struct Members<'a>(BTreeMap<String, &'a RawValue>);
 
 impl<'a> Members<'a> {
-    pub fn of(bytes: &'a [u8]) -> Result<Self, Error> {
-        let text = text(bytes)?;
+    pub fn parse(bytes: &'a [u8]) -> Result<Self, Error> {
+        let text = decode_utf8(bytes)?;
         refuse_reserved_key(text)?;
         let Ok(Pairs(pairs)) = serde_json::from_str(text) else {
+            // A second parse tells invalid JSON from JSON that is not an object.
             serde_json::from_str::<IgnoredAny>(text).map_err(Error::not_json)?;
             return Err(Error::invalid("body", "must be an object"));
         };
+
         let mut members = BTreeMap::new();
         for (name, value) in pairs {
             if members.contains_key(&name) {
@@ -110,11 +126,12 @@ impl<'a> Members<'a> {
         self.0.contains_key(name)
     }
 
-    /// Null counts as absent.
+    /// Takes and parses a member. Null counts as absent.
     pub fn optional<T: Deserialize<'a>>(&mut self, name: &str) -> Result<Option<T>, Error> {
-        self.0
-            .remove(name)
-            .map_or(Ok(None), |value| typed(name, value.get()))
+        match self.0.remove(name) {
+            Some(value) => parse_field(name, value.get()),
+            None => Ok(None),
+        }
     }
 
     pub fn required<T: Deserialize<'a>>(&mut self, name: &str) -> Result<T, Error> {
@@ -122,31 +139,33 @@ impl<'a> Members<'a> {
             .ok_or_else(|| Error::invalid(name, "is required"))
     }
 
-    /// `data`, or the member that has it as base64. Null is data too, unless it only stands beside
-    /// the other.
+    /// Takes the event's data from the member `data`, or as base64 from the member `base64_name`. A
+    /// `data` of null is data too, unless the base64 member is given beside it.
     pub fn data(&mut self, base64_name: &str) -> Result<Option<Data>, Error> {
-        match (self.0.remove("data"), self.optional::<String>(base64_name)?) {
-            (json, None) => Ok(json.map(|json| Data::Json(json.into()))),
-            (Some(json), Some(_)) if json.get() != "null" => Err(Error::invalid(
+        let json = self.0.remove("data");
+        let Some(encoded) = self.optional::<String>(base64_name)? else {
+            return Ok(json.map(|json| Data::Json(json.into())));
+        };
+        if json.is_some_and(|json| json.get() != "null") {
+            return Err(Error::invalid(
                 base64_name,
                 "cannot be given together with data",
-            )),
-            (_, Some(encoded)) => {
-                let bytes = BASE64_STANDARD
-                    .decode(encoded)
-                    .map_err(|_| Error::invalid(base64_name, "must be base64"))?;
-                Ok(Some(Data::Binary(bytes.into())))
-            }
+            ));
         }
+
+        let bytes = BASE64_STANDARD
+            .decode(encoded)
+            .map_err(|_| Error::invalid(base64_name, "must be base64"))?;
+        Ok(Some(Data::Binary(bytes.into())))
     }
 
-    /// Those that nobody has read.
-    pub fn rest(self) -> impl Iterator<Item = (String, &'a RawValue)> {
+    /// Returns the members that have not been taken.
+    pub fn into_remaining(self) -> impl Iterator<Item = (String, &'a RawValue)> {
         self.0.into_iter()
     }
 }
 
-/// A map would hide a name that is given twice.
+/// An object's members as a list, since a map would hide a name that is given twice.
 struct Pairs<'a>(Vec<(String, &'a RawValue)>);
 
 impl<'de> Deserialize<'de> for Pairs<'de> {

@@ -1,4 +1,4 @@
-//! Requests, ready to be posted.
+//! Builds signed requests, ready to be posted.
 
 use http::{HeaderMap, HeaderValue, header::CONTENT_TYPE};
 use jiff::{Timestamp, tz::TimeZone};
@@ -12,7 +12,7 @@ use crate::{
     json::php,
 };
 
-/// What to `POST`. Queueing and retrying it is the caller's part.
+/// A signed request to `POST`. Queueing and retrying it are up to the caller.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Request {
@@ -39,11 +39,11 @@ impl Request {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct NewDelivery<D> {
-    /// Keep it the same in every retry.
+    /// The delivery's id. Keep it the same in every retry.
     pub id: String,
     /// What happened.
     pub event: TrackerEvent,
-    /// Written to the second.
+    /// When the delivery is sent. It is written to the second.
     pub sent_at: Timestamp,
     /// One of the structs in [`events::data`](crate::events::data), or anything else that
     /// serializes to the same shape. A [`JsonText`](crate::JsonText) is written as it is, whatever
@@ -54,7 +54,7 @@ pub struct NewDelivery<D> {
 }
 
 impl<D: Serialize> NewDelivery<D> {
-    /// With a new UUID, the current time and the default encoding.
+    /// Creates a delivery with a new UUID, the current time and the default encoding.
     pub fn new(event: TrackerEvent, data: D) -> Self {
         Self {
             id: Uuid::new_v4().to_string(),
@@ -65,7 +65,7 @@ impl<D: Serialize> NewDelivery<D> {
         }
     }
 
-    /// The body alone, with `sent_at` in a time zone. The data is not checked.
+    /// Returns the body alone, with `sent_at` in a time zone. The data is not checked.
     pub fn to_json(&self, time_zone: &TimeZone) -> Result<Vec<u8>, Error> {
         #[derive(Serialize)]
         struct Body<'a, D> {
@@ -74,6 +74,7 @@ impl<D: Serialize> NewDelivery<D> {
             sent_at: EventTime,
             data: &'a D,
         }
+
         let sent_at = EventTime::in_zone(self.sent_at, time_zone)
             .map_err(|_| Error::invalid("sent_at", "is before the year 0"))?;
         let body = Body {
@@ -86,33 +87,36 @@ impl<D: Serialize> NewDelivery<D> {
     }
 }
 
-/// For a sender who wants the compiler to match the data to the event.
+/// Converts a typed delivery, for a sender who wants the compiler to match the data to the event.
 impl From<&WebhookDelivery> for NewDelivery<EventData> {
     fn from(delivery: &WebhookDelivery) -> Self {
-        let (id, sent_at) = (delivery.id().into(), delivery.sent_at().timestamp());
         Self {
-            id,
+            id: delivery.id().into(),
             event: delivery.event(),
-            sent_at,
+            sent_at: delivery.sent_at().timestamp(),
             data: delivery.data(),
             encoding: Encoding::default(),
         }
     }
 }
 
-/// A request as the Tracker makes it: the body byte for byte as PHP encodes it, and both pairs of
-/// headers.
+/// Builds a request as the Tracker makes it: the body byte for byte as PHP encodes it, and both
+/// pairs of headers.
 ///
 /// It fails if the data does not fit the event. Members keep the order in which the data
 /// serializes, which for a `serde_json::Value` is alphabetical unless `serde_json` has its feature
 /// `preserve_order`.
 ///
 /// ```
-/// use tidings_core::{jiff::tz, webhooks::{Encoding, NewDelivery, TrackerEvent, build_webhook_request}};
+/// use tidings_core::{
+///     jiff::tz,
+///     webhooks::{Encoding, NewDelivery, TrackerEvent, build_webhook_request}
+/// };
 ///
 /// let data = serde_json::json!({"issue": {"key": "ACME-7", "title": "A/Ż"}});
 /// let mut delivery = NewDelivery::new(TrackerEvent::IssueCreated, data);
-/// (delivery.id, delivery.sent_at) = ("d1".into(), "2026-10-29T19:10:36Z".parse()?);
+/// delivery.id = "d1".into();
+/// delivery.sent_at = "2026-10-29T19:10:36Z".parse()?;
 /// delivery.encoding = Encoding::Escaped;
 ///
 /// let request = build_webhook_request(&delivery, "secret", &tz::offset(1).to_time_zone())?;
@@ -126,12 +130,13 @@ pub fn build_webhook_request(
     time_zone: &TimeZone,
 ) -> Result<Request, Error> {
     let body = delivery.to_json(time_zone)?;
+    // Reading the body back checks that the data fits the event.
     parse_webhook_body(&body)?;
     Request::signed(delivery.event.name(), "application/json", body, secret)
 }
 
-/// A request with an event of any type as `application/cloudevents+json`, signed as the Tracker's
-/// deliveries are.
+/// Builds a request with an event of any type as `application/cloudevents+json`, signed as the
+/// Tracker's deliveries are.
 pub fn build_event_request(event: &CloudEvent, secret: &str) -> Result<Request, Error> {
     event.check()?;
     Request::signed(

@@ -27,7 +27,7 @@ pub enum TrackerEvent {
 }
 
 impl TrackerEvent {
-    /// Every one.
+    /// All four events.
     pub const ALL: &[Self] = &[
         Self::IssueCreated,
         Self::IssueUpdated,
@@ -35,7 +35,7 @@ impl TrackerEvent {
         Self::CommentCreated,
     ];
 
-    /// Its type in an envelope, such as `tracker.issue.created`.
+    /// Returns the event's type in an envelope, such as `tracker.issue.created`.
     pub fn event_type(self) -> &'static str {
         match self {
             Self::IssueCreated => "tracker.issue.created",
@@ -45,12 +45,12 @@ impl TrackerEvent {
         }
     }
 
-    /// Its name in a delivery, such as `issue.created`.
+    /// Returns the event's name in a delivery, such as `issue.created`.
     pub fn name(self) -> &'static str {
         self.event_type().trim_start_matches("tracker.")
     }
 
-    /// The one with this type in an envelope.
+    /// Returns the event that has this type in an envelope.
     pub fn from_event_type(event_type: &str) -> Option<Self> {
         Self::ALL
             .iter()
@@ -59,25 +59,18 @@ impl TrackerEvent {
     }
 }
 
-/// From its name in a delivery.
+/// Parses an event's name as a delivery has it.
 impl FromStr for TrackerEvent {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self, Error> {
-        let unknown = || {
-            Error::invalid(
-                "event",
-                format!(
-                    "must be one of: {}",
-                    Vec::from_iter(Self::ALL.iter().map(Self::to_string)).join(", ")
-                ),
-            )
-        };
-        Self::ALL
-            .iter()
-            .copied()
-            .find(|event| event.name() == name)
-            .ok_or_else(unknown)
+        if let Some(event) = Self::ALL.iter().find(|event| event.name() == name) {
+            return Ok(*event);
+        }
+
+        let names: Vec<_> = Self::ALL.iter().map(|event| event.name()).collect();
+        let problem = format!("must be one of: {}", names.join(", "));
+        Err(Error::invalid("event", problem))
     }
 }
 
@@ -93,7 +86,7 @@ impl fmt::Display for TrackerEvent {
 pub struct Delivery<D> {
     /// A UUID for each delivery, the same in its retries.
     pub id: String,
-    /// With the sender's offset.
+    /// When the delivery was sent, with the sender's offset.
     pub sent_at: EventTime,
     /// What happened.
     pub data: D,
@@ -118,7 +111,7 @@ pub enum WebhookDelivery {
 }
 
 impl<D> Delivery<D> {
-    /// With a new UUID and the current time.
+    /// Creates a delivery with a new UUID and the current time.
     pub fn new(data: D) -> Self {
         Self {
             id: Uuid::new_v4().to_string(),
@@ -129,72 +122,70 @@ impl<D> Delivery<D> {
 }
 
 impl WebhookDelivery {
-    fn head(&self) -> (TrackerEvent, &str, &EventTime, &str) {
+    /// Returns which of the four events the delivery is of.
+    pub fn event(&self) -> TrackerEvent {
         match self {
-            Self::IssueCreated(one) => (
-                TrackerEvent::IssueCreated,
-                &one.id,
-                &one.sent_at,
-                &one.data.issue.key,
-            ),
-            Self::IssueUpdated(one) => (
-                TrackerEvent::IssueUpdated,
-                &one.id,
-                &one.sent_at,
-                &one.data.issue.key,
-            ),
-            Self::IssueDeleted(one) => (
-                TrackerEvent::IssueDeleted,
-                &one.id,
-                &one.sent_at,
-                &one.data.issue.key,
-            ),
-            Self::CommentCreated(one) => (
-                TrackerEvent::CommentCreated,
-                &one.id,
-                &one.sent_at,
-                &one.data.issue.key,
-            ),
+            Self::IssueCreated(_) => TrackerEvent::IssueCreated,
+            Self::IssueUpdated(_) => TrackerEvent::IssueUpdated,
+            Self::IssueDeleted(_) => TrackerEvent::IssueDeleted,
+            Self::CommentCreated(_) => TrackerEvent::CommentCreated,
         }
     }
 
-    /// Which of the four it is.
-    pub fn event(&self) -> TrackerEvent {
-        self.head().0
-    }
-
-    /// Its id, whichever event it is.
+    /// Returns the delivery's id, whichever event it is of.
     pub fn id(&self) -> &str {
-        self.head().1
+        match self {
+            Self::IssueCreated(delivery) => &delivery.id,
+            Self::IssueUpdated(delivery) => &delivery.id,
+            Self::IssueDeleted(delivery) => &delivery.id,
+            Self::CommentCreated(delivery) => &delivery.id,
+        }
     }
 
-    /// Its time, whichever event it is.
+    /// Returns when the delivery was sent, whichever event it is of.
     pub fn sent_at(&self) -> &EventTime {
-        self.head().2
+        match self {
+            Self::IssueCreated(delivery) => &delivery.sent_at,
+            Self::IssueUpdated(delivery) => &delivery.sent_at,
+            Self::IssueDeleted(delivery) => &delivery.sent_at,
+            Self::CommentCreated(delivery) => &delivery.sent_at,
+        }
     }
 
-    /// The key of the issue that it concerns.
+    /// Returns the key of the issue that the delivery concerns.
     pub fn issue_key(&self) -> &str {
-        self.head().3
+        match self {
+            Self::IssueCreated(delivery) => &delivery.data.issue.key,
+            Self::IssueUpdated(delivery) => &delivery.data.issue.key,
+            Self::IssueDeleted(delivery) => &delivery.data.issue.key,
+            Self::CommentCreated(delivery) => &delivery.data.issue.key,
+        }
     }
 
     pub(crate) fn data(&self) -> EventData {
         match self {
-            Self::IssueCreated(one) => EventData::IssueCreated(one.data.clone()),
-            Self::IssueUpdated(one) => EventData::IssueUpdated(one.data.clone()),
-            Self::IssueDeleted(one) => EventData::IssueDeleted(one.data.clone()),
-            Self::CommentCreated(one) => EventData::CommentCreated(one.data.clone()),
+            Self::IssueCreated(delivery) => EventData::IssueCreated(delivery.data.clone()),
+            Self::IssueUpdated(delivery) => EventData::IssueUpdated(delivery.data.clone()),
+            Self::IssueDeleted(delivery) => EventData::IssueDeleted(delivery.data.clone()),
+            Self::CommentCreated(delivery) => EventData::CommentCreated(delivery.data.clone()),
         }
     }
 
-    pub(crate) fn lift(&self, source: &str, data: JsonText) -> Result<CloudEvent, Error> {
+    /// Converts the delivery into a CloudEvent. `data` is the delivery's data as JSON.
+    pub(crate) fn to_cloud_event(&self, source: &str, data: JsonText) -> Result<CloudEvent, Error> {
         let mut event = CloudEvent::new(self.id(), source, self.event().event_type());
-        event.subject = Some(self.issue_key().to_owned()).filter(|key| !key.is_empty());
-        (event.time, event.data) = (Some(self.sent_at().clone()), Some(Data::Json(data)));
-        event.check().map(|()| event)
+        let issue_key = self.issue_key();
+        if !issue_key.is_empty() {
+            event.subject = Some(issue_key.to_owned());
+        }
+        event.time = Some(self.sent_at().clone());
+        event.data = Some(Data::Json(data));
+
+        event.check()?;
+        Ok(event)
     }
 
-    /// With its data as it was written.
+    /// Reads a delivery, and also returns its data as it was written.
     pub(super) fn from_members(mut members: Members<'_>) -> Result<(Self, JsonText), Error> {
         if members.has("specversion") {
             return Err(Error::invalid(
@@ -202,12 +193,15 @@ impl WebhookDelivery {
                 "is a CloudEvent, which parse_any_webhook_body reads",
             ));
         }
+
         let event = members.required::<String>("event")?.parse()?;
-        let (id, sent_at): (String, _) = (members.required("id")?, members.required("sent_at")?);
+        let id: String = members.required("id")?;
+        let sent_at = members.required("sent_at")?;
         if id.is_empty() {
             return Err(Error::invalid("id", "must not be empty"));
         }
         let json = JsonText::from(members.required::<&RawValue>("data")?);
+
         let delivery = match event {
             TrackerEvent::IssueCreated => Self::IssueCreated(Delivery {
                 id,
@@ -236,5 +230,7 @@ impl WebhookDelivery {
 
 /// Reads a delivery and checks its data. Verify the body first.
 pub fn parse_webhook_body(body: &[u8]) -> Result<WebhookDelivery, Error> {
-    WebhookDelivery::from_members(Members::of(body)?).map(|(delivery, _)| delivery)
+    let members = Members::parse(body)?;
+    let (delivery, _) = WebhookDelivery::from_members(members)?;
+    Ok(delivery)
 }

@@ -15,7 +15,8 @@
 //!
 //! // The receiver verifies the bytes as they arrived, and only then reads them.
 //! webhooks::verify_webhook_request(&request.body, &request.headers, "the shared secret")?;
-//! let WebhookDelivery::IssueUpdated(updated) = webhooks::parse_webhook_body(&request.body)? else { panic!() };
+//! let WebhookDelivery::IssueUpdated(updated) =
+//!     webhooks::parse_webhook_body(&request.body)? else { panic!() };
 //! assert_eq!(updated.data.issue.key, "ACME-7");
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
@@ -41,15 +42,15 @@ pub use crate::json::php::Encoding;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct DeliveryPolicy {
-    /// Attempts in all.
+    /// How many attempts are made in all.
     pub tries: u32,
     /// The wait after the first failure, after the second, and so on.
     pub backoff: &'static [Duration],
-    /// For one attempt.
+    /// The time limit for one attempt.
     pub timeout: Duration,
 }
 
-/// The Tracker's: 3 tries, 10 and 60 seconds apart, each with 5 seconds to be answered.
+/// The Tracker's policy: 3 tries, 10 and 60 seconds apart, each with 5 seconds to be answered.
 pub const WEBHOOK_DELIVERY_POLICY: DeliveryPolicy = DeliveryPolicy {
     tries: 3,
     backoff: &[Duration::from_secs(10), Duration::from_secs(60)],

@@ -1,3 +1,5 @@
+//! CloudEvents in the JSON format and in binary mode, and Skribly's catalogue.
+
 use http::HeaderMap;
 use serde_json::{Value, json};
 use tidings_core::{
@@ -5,7 +7,10 @@ use tidings_core::{
     events::{self, CloudEvent, EventData, Extension, data},
 };
 
-fn read(mut changes: Value) -> Result<CloudEvent, Error> {
+use crate::invalid_field;
+
+/// Parses a minimal event, after adding or replacing the members in `changes`.
+fn parse_with(mut changes: Value) -> Result<CloudEvent, Error> {
     let mut event = json!({"specversion": "1.0", "id": "1", "source": "/s", "type": "t"});
     event
         .as_object_mut()
@@ -14,7 +19,11 @@ fn read(mut changes: Value) -> Result<CloudEvent, Error> {
     CloudEvent::from_json(event.to_string().as_bytes())
 }
 
-fn binary(more: &[(&'static str, &str)], body: &[u8]) -> Result<CloudEvent, Error> {
+/// Parses a request in binary mode that has the required headers and `more_headers`.
+fn parse_binary_mode(
+    more_headers: &[(&'static str, &str)],
+    body: &[u8],
+) -> Result<CloudEvent, Error> {
     let required = [
         ("ce-specversion", "1.0"),
         ("ce-id", "1"),
@@ -23,17 +32,9 @@ fn binary(more: &[(&'static str, &str)], body: &[u8]) -> Result<CloudEvent, Erro
     ];
     let headers = required
         .iter()
-        .chain(more)
+        .chain(more_headers)
         .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
     CloudEvent::from_binary_mode(&headers.collect::<HeaderMap>(), body)
-}
-
-#[track_caller]
-pub fn field_of<T: std::fmt::Debug>(result: Result<T, Error>) -> String {
-    match result {
-        Err(Error::Invalid { field, .. }) => field,
-        other => panic!("{other:?}"),
-    }
 }
 
 fn json_data(text: &str) -> Option<Data> {
@@ -66,17 +67,17 @@ fn an_attribute_that_breaks_the_specification_is_named() {
         ("nested", json!({})),
         ("control", json!("\u{85}")),
     ] {
-        assert_eq!(field_of(read(json!({name: value}))), name);
+        assert_eq!(invalid_field(parse_with(json!({name: value}))), name);
     }
     assert_eq!(
-        field_of(read(json!({"data": 1, "data_base64": ""}))),
+        invalid_field(parse_with(json!({"data": 1, "data_base64": ""}))),
         "data_base64"
     );
     assert_eq!(
-        field_of(CloudEvent::from_json(br#"{"id": "1", "id": "2"}"#)),
+        invalid_field(CloudEvent::from_json(br#"{"id": "1", "id": "2"}"#)),
         "id"
     );
-    assert_eq!(field_of(CloudEvent::from_json(b"[]")), "body");
+    assert_eq!(invalid_field(CloudEvent::from_json(b"[]")), "body");
     assert!(matches!(
         CloudEvent::from_json(b"{"),
         Err(Error::NotJson(_))
@@ -86,16 +87,19 @@ fn an_attribute_that_breaks_the_specification_is_named() {
 #[test]
 fn a_null_attribute_is_absent_but_null_data_is_data() {
     assert_eq!(
-        read(json!({"time": null, "subject": null, "region": null, "data_base64": null})),
+        parse_with(json!({"time": null, "subject": null, "region": null, "data_base64": null})),
         Ok(CloudEvent::new("1", "/s", "t"))
     );
-    assert_eq!(read(json!({"data": null})).unwrap().data, json_data("null"));
+    assert_eq!(
+        parse_with(json!({"data": null})).unwrap().data,
+        json_data("null")
+    );
 }
 
 #[test]
 fn extensions_keep_their_types_and_a_batch_is_a_vec() {
-    let event =
-        read(json!({"flag": true, "count": -7, "7": "seven", "data_base64": "AP8="})).unwrap();
+    let event = parse_with(json!({"flag": true, "count": -7, "7": "seven", "data_base64": "AP8="}))
+        .unwrap();
     let expected = [
         ("7", &Extension::from("seven")),
         ("count", &Extension::Integer(-7)),
@@ -103,6 +107,7 @@ fn extensions_keep_their_types_and_a_batch_is_a_vec() {
     ];
     assert!(event.extensions().eq(expected));
     assert_eq!(event.data, Some(Data::Binary([0, 255].into())));
+
     let batch = serde_json::to_string(&[&event, &event]).unwrap();
     assert_eq!(
         serde_json::from_str::<Vec<CloudEvent>>(&batch).unwrap(),
@@ -114,15 +119,11 @@ fn extensions_keep_their_types_and_a_batch_is_a_vec() {
 fn what_is_written_is_valid_whatever_text_it_was_given() {
     let mut event = CloudEvent::new("1", "/s", "t");
     event.subject = Some("two\nlines".into());
-    assert_eq!(field_of(event.check()), "subject");
-    assert_eq!(
-        CloudEvent::from_json(&event.to_json())
-            .unwrap()
-            .subject
-            .unwrap(),
-        "two\u{fffd}lines"
-    );
-    assert_eq!(field_of(event.set_extension("data", 1)), "data");
+    assert_eq!(invalid_field(event.check()), "subject");
+
+    let written = CloudEvent::from_json(&event.to_json()).unwrap();
+    assert_eq!(written.subject.unwrap(), "two\u{fffd}lines");
+    assert_eq!(invalid_field(event.set_extension("data", 1)), "data");
 }
 
 #[test]
@@ -133,13 +134,8 @@ fn header_values_are_unquoted_and_then_percent_decoded_once() {
         ("%2541", "%41"),
         ("100%", "100%"),
     ] {
-        assert_eq!(
-            binary(&[("ce-subject", sent)], b"")
-                .unwrap()
-                .subject
-                .unwrap(),
-            meant
-        );
+        let event = parse_binary_mode(&[("ce-subject", sent)], b"").unwrap();
+        assert_eq!(event.subject.unwrap(), meant);
     }
     for (header, value, field) in [
         ("ce-subject", "%C0%A0", "subject"),
@@ -149,7 +145,10 @@ fn header_values_are_unquoted_and_then_percent_decoded_once() {
         ("ce-data", "1", "data"),
         ("ce-two-words", "a", "two-words"),
     ] {
-        assert_eq!(field_of(binary(&[(header, value)], b"")), field);
+        assert_eq!(
+            invalid_field(parse_binary_mode(&[(header, value)], b"")),
+            field
+        );
     }
 }
 
@@ -170,38 +169,33 @@ fn the_content_type_says_whether_a_body_is_json_text_or_binary() {
         (None, b"{}", json_data("{}")),
         (None, b"{", bytes(b"{")),
     ] {
-        let event = binary(
-            content_type.map(|value| ("content-type", value)).as_slice(),
-            body,
-        )
-        .unwrap();
+        let header = content_type.map(|value| ("content-type", value));
+        let event = parse_binary_mode(header.as_slice(), body).unwrap();
         assert_eq!(event.data, expected);
         assert_eq!(event.data.unwrap().to_bytes(content_type), body);
     }
-    assert_eq!(
-        binary(&[("content-type", "application/json")], b"")
-            .unwrap()
-            .data,
-        None
-    );
+
+    let json_type = [("content-type", "application/json")];
+    assert_eq!(parse_binary_mode(&json_type, b"").unwrap().data, None);
     assert!(matches!(
-        binary(&[("content-type", "application/json")], b"{"),
+        parse_binary_mode(&json_type, b"{"),
         Err(Error::NotJson(_))
     ));
 }
 
 #[test]
-fn a_created_event_has_an_id_and_a_time_and_is_held_to_the_catalogue() {
+fn a_created_event_has_an_id_and_a_time_and_is_checked_against_the_catalogue() {
     let mut task = data::TaskCompleted::new(7, "summarize", data::TaskOutcome::Skipped);
     task.duration_seconds = Some(310.0);
     let create = |source| events::create_event(source, EventData::TaskCompleted(task.clone()));
     let event = create("https://skills.example").unwrap();
-    assert!(event.time.is_some() && event.id != create("/s").unwrap().id);
+    assert!(event.time.is_some());
+    assert_ne!(event.id, create("/s").unwrap().id);
     assert_eq!(
         event.data,
         json_data(r#"{"taskId":7,"skill":"summarize","outcome":"skipped","durationSeconds":310}"#)
     );
-    assert_eq!(field_of(create("two words")), "source");
+    assert_eq!(invalid_field(create("two words")), "source");
 
     let entry = data::TimeEntry::new(
         f64::NAN,
@@ -211,7 +205,7 @@ fn a_created_event_has_an_id_and_a_time_and_is_held_to_the_catalogue() {
     );
     let unwritable = EventData::TimeEntryCreated(data::TimeEntryCreated::new(entry));
     assert_eq!(
-        field_of(events::create_event("/s", unwritable)),
+        invalid_field(events::create_event("/s", unwritable)),
         "data.entry.minutes"
     );
 }
@@ -219,11 +213,8 @@ fn a_created_event_has_an_id_and_a_time_and_is_held_to_the_catalogue() {
 #[test]
 fn parsing_checks_the_catalogue_and_says_where_and_why() {
     let parse = |event_type, data| {
-        events::parse_event(
-            &read(json!({"type": event_type, "data": data}))
-                .unwrap()
-                .to_json(),
-        )
+        let event = parse_with(json!({"type": event_type, "data": data})).unwrap();
+        events::parse_event(&event.to_json())
     };
     assert_eq!(
         parse("other", json!({})),
@@ -244,23 +235,21 @@ fn parsing_checks_the_catalogue_and_says_where_and_why() {
             "data.issue.id must be a number or a string",
         ),
     ] {
-        assert_eq!(
-            parse("tracker.issue.created", data)
-                .unwrap_err()
-                .to_string(),
-            message
-        );
+        let error = parse("tracker.issue.created", data).unwrap_err();
+        assert_eq!(error.to_string(), message);
     }
-    let entry = json!({"minutes": 5, "activity": "other", "date": "2026-10-29", "issue_key": "A-1", "billable": true});
-    let EventData::TimeEntryCreated(created) = parse("time.entry.created", json!({"entry": entry}))
-        .unwrap()
-        .typed_data()
-        .unwrap()
-    else {
-        panic!()
+
+    let entry = json!({
+        "minutes": 5,
+        "activity": "other",
+        "date": "2026-10-29",
+        "issue_key": "A-1",
+        "billable": true,
+    });
+    let event = parse("time.entry.created", json!({"entry": entry})).unwrap();
+    let EventData::TimeEntryCreated(created) = event.typed_data().unwrap() else {
+        panic!("the data is of another type")
     };
-    assert_eq!(
-        (&*created.entry.issue_key, &created.entry.other["billable"]),
-        ("A-1", &json!(true))
-    );
+    assert_eq!(created.entry.issue_key, "A-1");
+    assert_eq!(created.entry.other["billable"], json!(true));
 }

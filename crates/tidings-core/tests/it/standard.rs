@@ -1,3 +1,5 @@
+//! Standard Webhooks signatures.
+
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use http::HeaderMap;
@@ -10,38 +12,32 @@ use tidings_core::{
 const SECRET: &str = "whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw";
 const SENT_AT: u64 = 1_614_265_330;
 
-fn at(seconds: u64) -> SystemTime {
+fn unix_time(seconds: u64) -> SystemTime {
     UNIX_EPOCH + Duration::from_secs(seconds)
 }
 
-fn signed(secrets: &[&str], body: &[u8]) -> HeaderMap {
+fn signed_headers(secrets: &[&str], body: &[u8]) -> HeaderMap {
     let keys: Vec<_> = secrets
         .iter()
         .map(|secret| SigningKey::from_secret(secret).unwrap())
         .collect();
     let id = "msg_p5jXN8AQM9LWM0D4loKWxJek";
+    let signature = standard::sign(&keys, id, SENT_AT, body);
     HeaderMap::from_iter([
         (standard::ID, id.parse().unwrap()),
         (standard::TIMESTAMP, SENT_AT.into()),
-        (
-            standard::SIGNATURE,
-            standard::sign(&keys, id, SENT_AT, body).parse().unwrap(),
-        ),
+        (standard::SIGNATURE, signature.parse().unwrap()),
     ])
 }
 
 fn verify(secret: &str, headers: &HeaderMap, body: &[u8], now: u64) -> Result<(), VerifyError> {
-    standard::verify(
-        &[VerifyingKey::from_secret(secret).unwrap()],
-        headers,
-        body,
-        at(now),
-    )
+    let key = VerifyingKey::from_secret(secret).unwrap();
+    standard::verify(&[key], headers, body, unix_time(now))
 }
 
 #[test]
 fn the_specifications_test_vector_holds() {
-    let headers = signed(&[SECRET], br#"{"test": 2432232314}"#);
+    let headers = signed_headers(&[SECRET], br#"{"test": 2432232314}"#);
     assert_eq!(
         headers[standard::SIGNATURE],
         "v1,g0hM9SsE+OTPJTGt/tmIKtSyZlE3uFJELVlNIOLJ1OE="
@@ -51,14 +47,14 @@ fn the_specifications_test_vector_holds() {
 #[test]
 fn a_secret_without_the_prefix_is_keyed_with_its_bytes() {
     assert_eq!(
-        signed(&["sixteen letters!"], b"{}"),
-        signed(&["whsec_c2l4dGVlbiBsZXR0ZXJzIQ=="], b"{}")
+        signed_headers(&["sixteen letters!"], b"{}"),
+        signed_headers(&["whsec_c2l4dGVlbiBsZXR0ZXJzIQ=="], b"{}")
     );
 }
 
 #[test]
 fn either_of_two_signing_secrets_verifies() {
-    let headers = signed(&[SECRET, "the other secret"], b"{}");
+    let headers = signed_headers(&[SECRET, "the other secret"], b"{}");
     assert_eq!(verify(SECRET, &headers, b"{}", SENT_AT), Ok(()));
     assert_eq!(verify("the other secret", &headers, b"{}", SENT_AT), Ok(()));
     assert_eq!(
@@ -69,7 +65,7 @@ fn either_of_two_signing_secrets_verifies() {
 
 #[test]
 fn the_tolerance_is_five_minutes_each_way() {
-    let headers = signed(&[SECRET], b"{}");
+    let headers = signed_headers(&[SECRET], b"{}");
     for (now, expected) in [
         (SENT_AT + 300, Ok(())),
         (SENT_AT - 300, Ok(())),
@@ -82,12 +78,13 @@ fn the_tolerance_is_five_minutes_each_way() {
 
 #[test]
 fn a_missing_or_garbled_header_is_named() {
-    let mut headers = signed(&[SECRET], b"{}");
+    let mut headers = signed_headers(&[SECRET], b"{}");
     headers.insert(standard::TIMESTAMP, u64::MAX.into());
     assert_eq!(
         verify(SECRET, &headers, b"{}", SENT_AT),
         Err(VerifyError::InvalidTimestamp)
     );
+
     headers.remove(standard::ID);
     assert_eq!(
         verify(SECRET, &headers, b"{}", SENT_AT),
@@ -96,7 +93,7 @@ fn a_missing_or_garbled_header_is_named() {
 }
 
 #[test]
-fn unusable_secrets_are_refused_and_keys_do_not_print() {
+fn unusable_secrets_are_rejected_and_keys_do_not_print() {
     assert_eq!(
         SigningKey::from_secret("whsec_not base64").unwrap_err(),
         KeyError::NotBase64
@@ -113,34 +110,37 @@ fn unusable_secrets_are_refused_and_keys_do_not_print() {
 }
 
 #[test]
-fn an_ed25519_signature_stands_beside_a_secrets_and_verifies_with_the_public_key() {
+fn an_ed25519_signature_is_sent_beside_an_hmac_and_verifies_with_the_public_key() {
     // The first key pair of RFC 8032, section 7.1.
     let private =
         SigningKey::from_private_key("whsk_nWGxne/9WmC6hEr0kuwsxERJxWl7MmkZcDusAxyuf2A=").unwrap();
     let public = private.public_key().unwrap();
     assert_eq!(public, "whpk_11qYAYKxCrfVS/7TyWQHOg7hcvPapiMlrwIaaPcHURo=");
 
-    let mut headers = signed(&[SECRET], b"{}");
+    let mut headers = signed_headers(&[SECRET], b"{}");
     let keys = [VerifyingKey::from_public_key(&public).unwrap()];
     assert_eq!(
-        standard::verify(&keys, &headers, b"{}", at(SENT_AT)),
+        standard::verify(&keys, &headers, b"{}", unix_time(SENT_AT)),
         Err(VerifyError::Mismatch)
     );
-    let both = [SigningKey::from_secret(SECRET).unwrap(), private];
+
+    let both_keys = [SigningKey::from_secret(SECRET).unwrap(), private];
     let signature = standard::sign(
-        &both,
+        &both_keys,
         headers[standard::ID].to_str().unwrap(),
         SENT_AT,
         b"{}",
     );
-    assert!(signature.starts_with("v1,") && signature.contains(" v1a,"));
+    assert!(signature.starts_with("v1,"));
+    assert!(signature.contains(" v1a,"));
+
     headers.insert(standard::SIGNATURE, signature.parse().unwrap());
     assert_eq!(
-        standard::verify(&keys, &headers, b"{}", at(SENT_AT)),
+        standard::verify(&keys, &headers, b"{}", unix_time(SENT_AT)),
         Ok(())
     );
     assert_eq!(
-        standard::verify(&keys, &headers, b"[]", at(SENT_AT)),
+        standard::verify(&keys, &headers, b"[]", unix_time(SENT_AT)),
         Err(VerifyError::Mismatch)
     );
     assert_eq!(verify(SECRET, &headers, b"{}", SENT_AT), Ok(()));
@@ -151,15 +151,18 @@ fn an_ed25519_signature_stands_beside_a_secrets_and_verifies_with_the_public_key
 }
 
 proptest! {
-    #![proptest_config(crate::seeded())]
+    #![proptest_config(crate::seeded_config())]
 
     #[test]
     fn what_is_signed_verifies_and_a_changed_byte_does_not(
-        mut body in prop::collection::vec(any::<u8>(), 1..200), place: prop::sample::Index, flip in 1..=255u8,
+        mut body in prop::collection::vec(any::<u8>(), 1..200),
+        position: prop::sample::Index,
+        flip in 1..=255u8,
     ) {
-        let headers = signed(&[SECRET], &body);
+        let headers = signed_headers(&[SECRET], &body);
         prop_assert_eq!(verify(SECRET, &headers, &body, SENT_AT), Ok(()));
-        *place.get_mut(&mut body) ^= flip;
+
+        *position.get_mut(&mut body) ^= flip;
         prop_assert_eq!(verify(SECRET, &headers, &body, SENT_AT), Err(VerifyError::Mismatch));
     }
 }

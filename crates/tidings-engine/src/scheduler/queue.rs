@@ -1,95 +1,148 @@
-//! What a lane has in memory of one track, and when the store has more.
+//! What a lane has in memory of one track, and when the store has more of it.
 
 use std::{collections::VecDeque, ops::RangeInclusive};
 
-use super::Item;
+use super::DueDelivery;
 use crate::Time;
 
-pub(super) struct Queue<T> {
-    /// Due now, in order.
-    pub ready: VecDeque<Item<T>>,
-    /// No delivery that is only in the store is due before this. `None`: the queue holds them all.
-    pub stored: Option<Time>,
-    /// While a refill is under way.
-    pub reading: Option<Reading<T>>,
+/// A due time that has always passed. Noting it has the store read as soon as there is room.
+pub(super) const DUE_NOW: Time = Time::EPOCH;
+
+pub(super) struct TrackQueue<T> {
+    /// The deliveries that are due, in the order in which they will start.
+    pub ready: VecDeque<DueDelivery<T>>,
+    /// No delivery that is only in the store is due before this. It is `None` if the queue has them
+    /// all, or if a refill is finding out.
+    pub next_stored_due: Option<Time>,
+    refill: Option<PendingRefill<T>>,
 }
 
-pub(super) struct Reading<T> {
-    /// What was handed over meanwhile, which belongs behind what the refill brings.
-    pub arrivals: Vec<Item<T>>,
-    /// If the refill brings any of these sequences, it is of no use.
-    pub outdated: Option<RangeInclusive<i64>>,
+/// What has happened to a track while its refill is under way.
+struct PendingRefill<T> {
+    /// Newly committed deliveries, which belong behind what the refill brings.
+    arrivals: Vec<DueDelivery<T>>,
+    /// Sequences of which the refill may have read an outdated version. If it brings any of them,
+    /// its whole result is discarded.
+    stale: Option<RangeInclusive<i64>>,
 }
 
-impl<T> Queue<T> {
+impl<T> TrackQueue<T> {
     pub fn new() -> Self {
         Self {
             ready: VecDeque::new(),
-            stored: None,
-            reading: None,
+            next_stored_due: None,
+            refill: None,
         }
     }
 
-    pub fn is_behind(&self, now: Time) -> bool {
-        self.stored.is_some_and(|due| due <= now)
+    /// Whether the store may have a due delivery that the queue lacks.
+    pub fn has_due_in_store(&self, now: Time) -> bool {
+        self.next_stored_due.is_some_and(|due| due <= now)
     }
 
+    /// Whether the track has nothing waiting, either in memory or in the store.
     pub fn is_empty(&self) -> bool {
-        self.ready.is_empty() && self.stored.is_none() && self.reading.is_none()
+        self.ready.is_empty() && self.next_stored_due.is_none() && !self.is_refilling()
     }
 
+    pub fn is_refilling(&self) -> bool {
+        self.refill.is_some()
+    }
+
+    /// Notes that the store may have a delivery that the queue lacks, and that is due at `due`.
     pub fn note_stored(&mut self, due: Time) {
-        self.stored = Some(self.stored.map_or(due, |known| known.min(due)));
+        let earliest = self.next_stored_due.map_or(due, |known| known.min(due));
+        self.next_stored_due = Some(earliest);
     }
 
-    /// How many stand before a new one, apart from what a refill will bring.
-    pub fn queued(&self) -> usize {
-        self.reading
-            .as_ref()
-            .map_or(self.ready.len(), |reading| reading.arrivals.len())
+    /// Returns the length of the list that [`TrackQueue::push`] would add to. During a refill, only
+    /// the deliveries that have arrived since it began count.
+    pub fn len_ahead_of_new(&self) -> usize {
+        match &self.refill {
+            Some(refill) => refill.arrivals.len(),
+            None => self.ready.len(),
+        }
     }
 
-    pub fn push(&mut self, item: Item<T>) {
-        match &mut self.reading {
-            Some(reading) => reading.arrivals.push(item),
+    pub fn push(&mut self, item: DueDelivery<T>) {
+        match &mut self.refill {
+            Some(refill) => refill.arrivals.push(item),
             None => self.ready.push_back(item),
         }
     }
 
-    pub fn has_any(&self, sequences: &RangeInclusive<i64>) -> bool {
-        let arrivals = self.reading.iter().flat_map(|reading| &reading.arrivals);
+    pub fn contains_any(&self, sequences: &RangeInclusive<i64>) -> bool {
+        let arrivals = self.refill.iter().flat_map(|refill| &refill.arrivals);
         self.ready
             .iter()
             .chain(arrivals)
             .any(|item| sequences.contains(&item.sequence))
     }
 
-    pub fn outdate(&mut self, sequences: RangeInclusive<i64>) {
-        if let Some(Reading { outdated, .. }) = &mut self.reading {
-            let known = outdated.take().unwrap_or(sequences.clone());
-            *outdated =
-                Some(*known.start().min(sequences.start())..=*known.end().max(sequences.end()));
+    pub fn begin_refill(&mut self) {
+        self.next_stored_due = None;
+        self.refill = Some(PendingRefill {
+            arrivals: Vec::new(),
+            stale: None,
+        });
+    }
+
+    /// Makes ready the deliveries that arrived during the refill.
+    pub fn end_refill(&mut self) {
+        if let Some(refill) = self.refill.take() {
+            self.ready.extend(refill.arrivals);
         }
     }
 
-    /// Leaves all but the first `keep` to the store, with whatever was to come behind them. Returns
-    /// their bytes.
+    /// Notes that the refill under way, if there is one, cannot be trusted with these sequences.
+    pub fn mark_stale(&mut self, sequences: RangeInclusive<i64>) {
+        let Some(refill) = &mut self.refill else {
+            return;
+        };
+        let (mut first, mut last) = sequences.into_inner();
+        if let Some(known) = &refill.stale {
+            first = first.min(*known.start());
+            last = last.max(*known.end());
+        }
+        refill.stale = Some(first..=last);
+    }
+
+    pub fn is_stale(&self, sequence: i64) -> bool {
+        let stale = self
+            .refill
+            .as_ref()
+            .and_then(|refill| refill.stale.as_ref());
+        stale.is_some_and(|stale| stale.contains(&sequence))
+    }
+
+    /// Drops all but the first `keep` ready deliveries, and whatever was to come behind them: the
+    /// result of a refill under way, and what has arrived during it. A later refill will read them
+    /// again. Returns the bytes freed.
     #[must_use]
-    pub fn shed(&mut self, keep: usize) -> usize {
-        self.outdate(0..=i64::MAX);
+    pub fn evict(&mut self, keep: usize) -> usize {
+        self.mark_stale(0..=i64::MAX);
+
+        let keep = keep.min(self.ready.len());
         let arrivals = self
-            .reading
+            .refill
             .iter_mut()
-            .flat_map(|reading| reading.arrivals.drain(..));
-        let surplus = self
-            .ready
-            .drain(keep.min(self.ready.len())..)
-            .chain(arrivals);
-        let bytes = surplus
-            .map(|item| item.bytes)
-            .reduce(|sum, bytes| sum + bytes);
-        bytes
-            .inspect(|_| self.note_stored(Time::EPOCH))
-            .unwrap_or(0)
+            .flat_map(|refill| refill.arrivals.drain(..));
+        let mut has_evicted = false;
+        let mut freed = 0;
+        for item in self.ready.drain(keep..).chain(arrivals) {
+            has_evicted = true;
+            freed += item.bytes;
+        }
+
+        if has_evicted {
+            self.note_stored(DUE_NOW);
+        }
+        freed
+    }
+
+    /// Drops only the deliveries that arrived during the refill. Returns the bytes freed.
+    #[must_use]
+    pub fn evict_arrivals(&mut self) -> usize {
+        self.evict(usize::MAX)
     }
 }

@@ -1,74 +1,89 @@
-//! Spacing attempts evenly.
+//! Rate limits, which space attempts evenly and allow only a small burst.
 
 use std::time::Duration;
 
 use crate::Time;
 
-const MILLISECOND: i64 = 1_000_000;
-/// How far attempts may run ahead of an even pace, in nanoseconds. With none, each late timer would
-/// cost rate.
-pub(super) const BURST: i64 = 50 * MILLISECOND;
+const NANOS_PER_SECOND: u64 = 1_000_000_000;
+pub(super) const NANOS_PER_MILLI: i64 = 1_000_000;
+/// How far attempts may run ahead of an even pace. With no allowance, each timer that fires late
+/// would lower the rate that is reached.
+pub(super) const BURST_NANOS: i64 = 50 * NANOS_PER_MILLI;
 
+/// A limit on how often attempts may start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rate {
-    /// In nanoseconds.
-    pub(super) interval: i64,
+    /// The time between two attempts at an even pace.
+    pub(super) interval_nanos: i64,
 }
 
 impl Rate {
     pub fn per_second(count: u32) -> Self {
-        Self::per(1, count)
+        Self::new(count, 1)
     }
 
     pub fn per_minute(count: u32) -> Self {
-        Self::per(60, count)
+        Self::new(count, 60)
     }
 
-    fn per(seconds: u64, count: u32) -> Self {
+    fn new(count: u32, period_seconds: u64) -> Self {
+        let period_nanos = period_seconds * NANOS_PER_SECOND;
+        let count = u64::from(count.max(1));
         Self {
-            interval: (seconds * 1_000_000_000).div_ceil(count.max(1).into()) as i64,
+            interval_nanos: period_nanos.div_ceil(count) as i64,
         }
     }
 }
 
+/// Holds one endpoint or one organization to its rate.
 #[derive(Default)]
-pub(super) struct Meter {
+pub(super) struct RateLimiter {
+    /// With `None`, there is no limit.
     pub rate: Option<Rate>,
-    /// When the last attempt would have started at an even pace, in nanoseconds.
-    last: Option<i64>,
+    /// When the last attempt would have started at an even pace, since the Unix epoch.
+    last_paced_nanos: Option<i64>,
 }
 
-fn rounded_up(nanoseconds: i64) -> Time {
-    Time((nanoseconds + MILLISECOND - 1).div_euclid(MILLISECOND))
-}
-
-impl Meter {
-    fn next(&self) -> Option<i64> {
-        Some(self.last? + self.rate?.interval)
+impl RateLimiter {
+    /// Returns when the next attempt would start at an even pace.
+    fn next_paced_nanos(&self) -> Option<i64> {
+        Some(self.last_paced_nanos? + self.rate?.interval_nanos)
     }
 
-    /// The earliest start of the next attempt.
-    pub fn opens_at(&self) -> Option<Time> {
-        self.next().map(|next| rounded_up(next - BURST))
+    /// Returns the earliest time at which the next attempt may start, or `None` if nothing limits
+    /// it.
+    pub fn next_start(&self) -> Option<Time> {
+        let paced = self.next_paced_nanos()?;
+        Some(round_up_to_time(paced - BURST_NANOS))
     }
 
-    /// From then on it is as good as new, and may be forgotten.
-    pub fn rests_at(&self) -> Option<Time> {
-        self.next().map(rounded_up)
+    /// Returns the time from which the limiter behaves like a new one, and so may be dropped.
+    pub fn idle_at(&self) -> Option<Time> {
+        self.next_paced_nanos().map(round_up_to_time)
     }
 
-    pub fn count(&mut self, now: Time) {
-        self.last = self.next().max(Some(now.0 * MILLISECOND));
+    pub fn count_attempt(&mut self, now: Time) {
+        let now_nanos = now.0 * NANOS_PER_MILLI;
+        let paced = self.next_paced_nanos().unwrap_or(now_nanos);
+        self.last_paced_nanos = Some(paced.max(now_nanos));
     }
 
-    /// The clock was set back by `step`.
-    pub fn set_back(&mut self, step: Duration) {
-        let nanoseconds = i64::try_from(step.as_nanos()).unwrap_or(i64::MAX);
-        self.last = self.last.map(|last| last.saturating_sub(nanoseconds));
+    /// Moves the limiter back with the clock, so that the wait for the next attempt keeps its
+    /// length.
+    pub fn on_clock_set_back(&mut self, step: Duration) {
+        let step_nanos = i64::try_from(step.as_nanos()).unwrap_or(i64::MAX);
+        if let Some(last) = &mut self.last_paced_nanos {
+            *last = last.saturating_sub(step_nanos);
+        }
     }
 
-    /// For what another node, or this one before a crash, may just have sent.
+    /// Treats the whole burst as just spent, to allow for what another node, or this one before a
+    /// crash, may have sent.
     pub fn assume_spent(&mut self, now: Time) {
-        self.last = Some(now.0 * MILLISECOND + BURST);
+        self.last_paced_nanos = Some(now.0 * NANOS_PER_MILLI + BURST_NANOS);
     }
+}
+
+fn round_up_to_time(nanos: i64) -> Time {
+    Time((nanos + NANOS_PER_MILLI - 1).div_euclid(NANOS_PER_MILLI))
 }

@@ -1,8 +1,7 @@
-//! Running statements on a connection that a transaction has borrowed.
+//! Runs statements on the connection that a transaction has borrowed from the pool.
 
 use std::{
     collections::HashMap,
-    error::Error,
     pin::pin,
     sync::{
         Arc,
@@ -11,221 +10,231 @@ use std::{
     time::Duration,
 };
 
-use bytes::BytesMut;
 use deadpool_postgres::Object;
 use futures_util::{FutureExt, TryStreamExt, future::BoxFuture};
 use parking_lot::RwLock;
-use tokio_postgres::types::{FromSql, IsNull, ToSql, Type, to_sql_checked};
+use tokio::time::timeout;
+use tokio_postgres::types::{ToSql, Type};
 
-use super::{dialect, silence};
+use super::{dialect, error::no_response, values::array_of};
 use crate::{
     Result, StoreError,
-    sql::{Param, Row, Value},
+    sql::{Param, Row},
 };
 
-type Take<'a> = dyn FnMut(Row) -> Result<bool> + Send + 'a;
-type Conversion<T> = Result<T, Box<dyn Error + Sync + Send>>;
+/// Receives a row, and returns whether it wants more.
+type OnRow<'a> = dyn FnMut(Row) -> Result<bool> + Send + 'a;
 
+/// Whether a statement runs for one set of parameters, or for many sets that are given as arrays.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Mode {
+    OneSet,
+    ManySets,
+}
+
+/// A statement in PostgreSQL's dialect, with the types that the server inferred for its parameters.
 struct Statement {
     text: String,
-    parameters: Vec<Type>,
+    parameter_types: Vec<Type>,
 }
 
-/// What the server has said of each portable statement.
-pub(super) struct Statements {
-    /// For one set of parameters, and for many.
-    known: [RwLock<HashMap<String, Arc<Statement>>>; 2],
-    /// Behind a pooler, the next transaction may be in another session.
-    stay_prepared: bool,
+/// Translated statements, by their portable SQL.
+type StatementMap = RwLock<HashMap<String, Arc<Statement>>>;
+
+/// The statements that have been translated so far. All connections of a pool share one cache.
+pub(super) struct StatementCache {
+    for_one_set: StatementMap,
+    for_many_sets: StatementMap,
+    /// Whether statements stay prepared on the server. They cannot behind a pooler, where the next
+    /// transaction may run in another session.
+    keep_prepared: bool,
 }
 
-impl Statements {
-    pub fn new(stay_prepared: bool) -> Self {
+impl StatementCache {
+    pub fn new(keep_prepared: bool) -> Self {
         Self {
-            known: Default::default(),
-            stay_prepared,
+            for_one_set: StatementMap::default(),
+            for_many_sets: StatementMap::default(),
+            keep_prepared,
+        }
+    }
+
+    fn for_mode(&self, mode: Mode) -> &StatementMap {
+        match mode {
+            Mode::OneSet => &self.for_one_set,
+            Mode::ManySets => &self.for_many_sets,
         }
     }
 }
 
+/// A borrowed connection, which returns to the pool when its last clone is dropped.
 #[derive(Clone)]
-pub(crate) struct Connection(Arc<Borrowed>);
+pub(crate) struct Connection(Arc<Inner>);
 
-struct Borrowed {
+struct Inner {
     client: Object,
-    statements: Arc<Statements>,
-    patience: Duration,
-    is_doubtful: AtomicBool,
+    statements: Arc<StatementCache>,
+    response_timeout: Duration,
+    /// Set once a statement on this connection has found the database unavailable.
+    is_suspect: AtomicBool,
 }
 
 impl Connection {
-    pub(super) fn new(client: Object, statements: Arc<Statements>, patience: Duration) -> Self {
-        Self(Arc::new(Borrowed {
+    pub(super) fn new(
+        client: Object,
+        statements: Arc<StatementCache>,
+        response_timeout: Duration,
+    ) -> Self {
+        Self(Arc::new(Inner {
             client,
             statements,
-            patience,
-            is_doubtful: false.into(),
+            response_timeout,
+            is_suspect: AtomicBool::new(false),
         }))
     }
 
-    /// Statements with no parameters, in one round trip.
-    pub async fn batch(&self, sql: &str) -> Result<()> {
-        self.watch(async { Ok(self.0.client.batch_execute(sql).await?) })
-            .await
+    /// Runs several statements that have no parameters, in one round trip.
+    pub async fn execute_batch(&self, sql: &str) -> Result<()> {
+        let request = async {
+            self.0.client.batch_execute(sql).await?;
+            Ok(())
+        };
+        self.with_timeout(request).await
     }
 
-    /// A connection that found the database unavailable is closed, as its server may be silent or
-    /// now a standby.
+    /// Rolls the transaction back. A connection that has found the database unavailable is closed
+    /// instead of being reused, because its server may be hung or may have become a standby.
     pub(super) async fn roll_back(self) {
-        if (self.0.is_doubtful.load(Relaxed) || self.batch("ROLLBACK").await.is_err())
-            && let Some(borrowed) = Arc::into_inner(self.0)
-        {
-            drop(Object::take(borrowed.client));
+        if !self.0.is_suspect.load(Relaxed) {
+            let rollback = self.execute_batch("ROLLBACK").await;
+            if rollback.is_ok() {
+                return;
+            }
+        }
+
+        if let Some(inner) = Arc::into_inner(self.0) {
+            let detached_client = Object::take(inner.client);
+            drop(detached_client);
         }
     }
 
-    /// Returns the number of rows that it changed or gave, unless `take` stopped it. Boxed, as is
-    /// the next, so that no transaction's future has to make room for it.
+    /// Calls `on_row` with each row, until it returns false. Returns the number of rows that the
+    /// statement changed or returned, unless `on_row` stopped it early.
+    ///
+    /// The future is boxed so that it does not add to the size of every transaction's future.
     pub fn scan<'a>(
         &'a self,
         sql: &'a str,
         params: &'a [Param<'_>],
-        take: &'a mut Take<'_>,
+        on_row: &'a mut OnRow<'_>,
     ) -> BoxFuture<'a, Result<usize>> {
         let params = params.iter().map(|param| param as _).collect();
-        self.watch(self.query(sql, false, params, take)).boxed()
+        let query = self.query(sql, Mode::OneSet, params, on_row);
+        self.with_timeout(query).boxed()
     }
 
+    /// Like [`Connection::scan`], for many sets of parameters in one statement. `on_row` also gets
+    /// the index of the set that each row came from.
     pub fn scan_each<'a>(
         &'a self,
         sql: &'a str,
         sets: &'a [Vec<Param<'_>>],
-        take: &'a mut (dyn FnMut(usize, Row) -> Result<bool> + Send),
+        on_row: &'a mut (dyn FnMut(usize, Row) -> Result<bool> + Send),
     ) -> BoxFuture<'a, Result<()>> {
-        let array = |index| sets.iter().map(|set: &Vec<_>| &set[index]).collect();
-        let arrays: Vec<Vec<&Param>> = (0..sets.first().map_or(0, Vec::len)).map(array).collect();
+        // Each parameter becomes an array of its values in all the sets.
+        let param_count = sets.first().map_or(0, Vec::len);
+        let arrays: Vec<Vec<&Param>> = (0..param_count)
+            .map(|index| sets.iter().map(|set| &set[index]).collect())
+            .collect();
+
         Box::pin(async move {
-            if !sets.is_empty() {
-                let mut take = |mut row: Row| take(row.take::<usize>()? - 1, row);
-                let params = arrays.iter().map(|array| array as _).collect();
-                self.watch(self.query(sql, true, params, &mut take)).await?;
+            if sets.is_empty() {
+                return Ok(());
             }
+
+            let mut on_numbered_row = |mut row: Row| {
+                // PostgreSQL numbers the sets from 1.
+                let set_number: usize = row.take()?;
+                on_row(set_number - 1, row)
+            };
+            let params = arrays.iter().map(|array| array as _).collect();
+            self.with_timeout(self.query(sql, Mode::ManySets, params, &mut on_numbered_row))
+                .await?;
             Ok(())
         })
     }
 
-    async fn watch<T>(&self, exchange: impl Future<Output = Result<T>>) -> Result<T> {
-        let result = tokio::time::timeout(self.0.patience, exchange)
+    /// Awaits a request for up to the response timeout, and marks the connection as suspect if the
+    /// database is unavailable.
+    async fn with_timeout<T>(&self, request: impl Future<Output = Result<T>>) -> Result<T> {
+        let result = timeout(self.0.response_timeout, request)
             .await
-            .unwrap_or_else(|_| Err(silence()));
-        self.0
-            .is_doubtful
-            .fetch_or(matches!(result, Err(StoreError::Unavailable(_))), Relaxed);
+            .unwrap_or_else(|_| Err(no_response()));
+        if matches!(result, Err(StoreError::Unavailable(_))) {
+            self.0.is_suspect.store(true, Relaxed);
+        }
         result
     }
 
     async fn query(
         &self,
         sql: &str,
-        is_each: bool,
+        mode: Mode,
         params: Vec<&(dyn ToSql + Sync)>,
-        take: &mut Take<'_>,
+        on_row: &mut OnRow<'_>,
     ) -> Result<usize> {
-        let (
-            Borrowed {
-                client, statements, ..
-            },
-            statement,
-        ) = (&*self.0, self.statement(sql, is_each).await?);
+        let client = &self.0.client;
+        let statement = self.translate(sql, mode).await?;
         tracing::trace!(sql = statement.text);
-        let mut rows = pin!(if statements.stay_prepared {
+
+        let rows = if self.0.statements.keep_prepared {
             let prepared = client
-                .prepare_typed_cached(&statement.text, &statement.parameters)
+                .prepare_typed_cached(&statement.text, &statement.parameter_types)
                 .await?;
             client.query_raw(&prepared, params).await?
         } else {
-            let typed: Vec<_> = params
+            let typed_params: Vec<_> = params
                 .into_iter()
-                .zip(statement.parameters.clone())
+                .zip(statement.parameter_types.clone())
                 .collect();
-            client.query_typed_raw(&statement.text, typed).await?
-        });
+            client
+                .query_typed_raw(&statement.text, typed_params)
+                .await?
+        };
+
+        let mut rows = pin!(rows);
         while let Some(row) = rows.try_next().await? {
             let values = (0..row.len())
                 .map(|column| row.try_get(column))
                 .collect::<Result<_, _>>()?;
-            if !take(Row::new(values))? {
+            let wants_more = on_row(Row::new(values))?;
+            if !wants_more {
                 break;
             }
         }
         Ok(rows.rows_affected().unwrap_or(0) as usize)
     }
 
-    async fn statement(&self, sql: &str, is_each: bool) -> Result<Arc<Statement>> {
-        let known = &self.0.statements.known[usize::from(is_each)];
-        if let Some(statement) = known.read().get(sql) {
+    /// Translates portable SQL and asks the server for its parameters' types, unless the statement
+    /// is already in the cache.
+    async fn translate(&self, sql: &str, mode: Mode) -> Result<Arc<Statement>> {
+        let cache = self.0.statements.for_mode(mode);
+        if let Some(statement) = cache.read().get(sql) {
             return Ok(statement.clone());
         }
-        let mut text = dialect::once(sql);
-        let mut parameters = self.0.client.prepare(&text).await?.params().to_vec();
-        if is_each {
-            text = dialect::for_each(sql, parameters.len());
-            parameters = parameters.iter().map(array_of).collect();
+
+        let mut text = dialect::for_one_set(sql);
+        let mut parameter_types = self.0.client.prepare(&text).await?.params().to_vec();
+        if mode == Mode::ManySets {
+            text = dialect::for_many_sets(sql, parameter_types.len());
+            parameter_types = parameter_types.iter().map(array_of).collect();
         }
-        let statement = Arc::new(Statement { text, parameters });
-        known.write().insert(sql.into(), statement.clone());
+
+        let statement = Arc::new(Statement {
+            text,
+            parameter_types,
+        });
+        cache.write().insert(sql.into(), statement.clone());
         Ok(statement)
-    }
-}
-
-fn array_of(element: &Type) -> Type {
-    match *element {
-        Type::BOOL => Type::BOOL_ARRAY,
-        Type::INT8 => Type::INT8_ARRAY,
-        Type::BYTEA => Type::BYTEA_ARRAY,
-        _ => Type::TEXT_ARRAY,
-    }
-}
-
-impl ToSql for Param<'_> {
-    fn to_sql(&self, wanted: &Type, out: &mut BytesMut) -> Conversion<IsNull> {
-        match self {
-            Self::Null => Ok(IsNull::Yes),
-            Self::Bool(flag) => flag.to_sql_checked(wanted, out),
-            // As it was read from SQLite.
-            Self::Integer(number) if *wanted == Type::BOOL => (*number != 0).to_sql(wanted, out),
-            Self::Integer(number) => number.to_sql_checked(wanted, out),
-            Self::Text(text) => text.to_sql_checked(wanted, out),
-            Self::Blob(bytes) => bytes.to_sql_checked(wanted, out),
-        }
-    }
-
-    fn accepts(_: &Type) -> bool {
-        true
-    }
-
-    to_sql_checked!();
-}
-
-impl FromSql<'_> for Value {
-    fn from_sql(found: &Type, raw: &[u8]) -> Conversion<Self> {
-        Ok(match *found {
-            Type::BOOL => Self::Integer(bool::from_sql(found, raw)?.into()),
-            Type::INT4 => Self::Integer(i32::from_sql(found, raw)?.into()),
-            Type::INT8 => Self::Integer(i64::from_sql(found, raw)?),
-            Type::BYTEA => Self::Blob(raw.into()),
-            _ => Self::Text(String::from_sql(found, raw)?),
-        })
-    }
-
-    fn from_sql_null(_: &Type) -> Conversion<Self> {
-        Ok(Self::Null)
-    }
-
-    fn accepts(found: &Type) -> bool {
-        matches!(
-            *found,
-            Type::BOOL | Type::INT4 | Type::INT8 | Type::BYTEA | Type::TEXT | Type::VOID
-        )
     }
 }

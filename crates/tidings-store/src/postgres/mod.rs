@@ -1,125 +1,132 @@
-//! PostgreSQL: a small pool, in which nothing outlives a transaction, so that it works behind a
-//! pooler too.
+//! The PostgreSQL backend: a small pool of connections, with a queue for each [purpose](Purpose) of
+//! transaction.
+//!
+//! No setting or lock outlives its transaction, so the backend also works behind a connection
+//! pooler such as PgBouncer.
 
-mod bell;
 mod connection;
 mod dialect;
+mod error;
+mod listener;
 mod migrations;
 pub(crate) mod restored;
 mod tls;
 mod tls_settings;
+mod transaction;
 mod url;
+mod values;
 
-use std::{error::Error, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-pub use bell::Bell;
 pub(crate) use connection::Connection;
-use connection::Statements;
-use deadpool_postgres::{Manager, Pool, PoolError, Runtime};
-use futures_util::{TryFutureExt, future::try_join};
+use connection::StatementCache;
+use deadpool_postgres::{Manager, ManagerConfig, Pool, PoolError, Runtime};
+use error::{describe, no_response};
+pub use listener::CommitListener;
 use tokio::{sync::Semaphore, time::timeout};
-use tokio_postgres::error::SqlState;
 pub use url::PostgresUrl;
 
-use crate::{Result, Store, StoreError, Tx, purpose::Purpose, sql};
+use crate::{Result, Store, StoreError, Tx, purpose::Purpose};
 
-const CONNECT_TIME: Duration = Duration::from_secs(5);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Each query was written for one index. The planner is left no other way, since it would take one
-/// whenever a table happens to be nearly empty, and keep it when the table has grown.
-const SETTINGS: &str =
-    "SET LOCAL search_path = tidings; SET LOCAL plan_cache_mode = force_generic_plan;
-    SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL enable_sort = off;
-    SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; SET LOCAL jit = off";
-/// A node that freezes in a transaction loses its locks well before its lease.
-const TIMEOUTS: &str =
-    "SET LOCAL idle_in_transaction_session_timeout = '4s'; SET LOCAL statement_timeout = '12s'";
-const UPKEEP_TIMEOUTS: &str =
-    "SET LOCAL idle_in_transaction_session_timeout = '60s'; SET LOCAL statement_timeout = 0";
-/// For a server that says nothing at all, not even that a statement has timed out.
-const ANSWER_TIME: Duration = Duration::from_secs(15);
+/// Limits the wait for a server that says nothing at all, not even that a statement has timed out.
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// A 2xx promises a flush, whatever the server's default. This also fails if a statement has, where
-/// a bare `COMMIT` would roll back and report no error.
-const COMMIT: &str = "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'; COMMIT";
+/// The pool has a connection for each reader, and one for each of the five other [`Queues`].
+const POOL_SIZE: usize = Store::READERS + 5;
 
-/// Of advisory locks: "TDNG", and a number.
+/// The keys of Tidings' advisory locks. Each is "TDNG" in ASCII, followed by a number.
 #[repr(i64)]
-pub(crate) enum Lock {
+pub(crate) enum AdvisoryLock {
     Migrations = 0x5444_4e47_0001,
     Settings,
     Partitions,
 }
 
-impl Purpose {
-    fn begin(self) -> String {
-        let write = "BEGIN ISOLATION LEVEL READ COMMITTED";
-        match self {
-            Self::Write | Self::Append | Self::Index | Self::Aside | Self::Lease => {
-                format!("{write}; {SETTINGS}; {TIMEOUTS}")
-            }
-            Self::Read | Self::Poll => {
-                format!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {SETTINGS}; {TIMEOUTS}")
-            }
-            Self::Upkeep => format!("{write}; SET LOCAL search_path = tidings; {UPKEEP_TIMEOUTS}"),
-            Self::Outbox => format!("{write}; {TIMEOUTS}"),
+/// The queues in which transactions wait. A transaction holds a permit of its queue while it runs.
+struct Queues {
+    writes: Arc<Semaphore>,
+    appends: Arc<Semaphore>,
+    index_writes: Arc<Semaphore>,
+    secondary_writes: Arc<Semaphore>,
+    reads: Arc<Semaphore>,
+    coordination: Arc<Semaphore>,
+}
+
+impl Queues {
+    fn new() -> Self {
+        let with_permits = |permits| Arc::new(Semaphore::new(permits));
+        Self {
+            writes: with_permits(1),
+            appends: with_permits(1),
+            index_writes: with_permits(1),
+            secondary_writes: with_permits(1),
+            reads: with_permits(Store::READERS),
+            coordination: with_permits(1),
+        }
+    }
+
+    fn for_purpose(&self, purpose: Purpose) -> &Arc<Semaphore> {
+        match purpose {
+            Purpose::Write | Purpose::Maintenance | Purpose::Outbox => &self.writes,
+            Purpose::Append => &self.appends,
+            Purpose::Index => &self.index_writes,
+            Purpose::Secondary => &self.secondary_writes,
+            Purpose::Read => &self.reads,
+            Purpose::Lease | Purpose::Poll => &self.coordination,
         }
     }
 }
 
 pub(crate) struct Database {
     pool: Pool,
-    statements: Arc<Statements>,
-    pub bell: Option<Bell>,
-    writer: Arc<Semaphore>,
-    appender: Arc<Semaphore>,
-    indexer: Arc<Semaphore>,
-    aside: Arc<Semaphore>,
-    readers: Arc<Semaphore>,
-    membership: Arc<Semaphore>,
+    statements: Arc<StatementCache>,
+    queues: Queues,
+    pub listener: Option<CommitListener>,
 }
 
 impl Database {
+    /// Connects, and migrates the schema to the current format version.
     pub async fn open(url: &PostgresUrl) -> Result<Arc<Self>> {
-        let bell = Bell::if_direct(url).await?;
-        if bell.is_none() {
+        let listener = CommitListener::unless_behind_pooler(url).await?;
+        if listener.is_none() {
             tracing::info!(
                 "PostgreSQL is behind a pooler, so nodes learn of each other's commits by polling"
             );
         }
-        let database = Self::new(url, bell);
+
+        let database = Self::new(url, listener);
         database
-            .run(Purpose::Upkeep, async |tx| migrations::apply(&tx).await)
+            .run(Purpose::Maintenance, async |tx| {
+                migrations::apply(&tx).await
+            })
             .await?;
         Ok(database)
     }
 
-    /// It connects when it is first used. Without a bell, it takes the server to be behind a
-    /// pooler.
-    pub fn new(url: &PostgresUrl, bell: Option<Bell>) -> Arc<Self> {
-        let pool = Pool::builder(Manager::from_connect(
-            url.config.clone(),
-            url.clone(),
-            Default::default(),
-        ))
-        .max_size(Store::READERS + 5);
+    /// Creates a pool that connects when it is first used. Without a `listener`, it assumes that
+    /// the server is behind a pooler.
+    pub fn new(url: &PostgresUrl, listener: Option<CommitListener>) -> Arc<Self> {
+        let manager =
+            Manager::from_connect(url.config.clone(), url.clone(), ManagerConfig::default());
+        let pool = Pool::builder(manager)
+            .max_size(POOL_SIZE)
+            .runtime(Runtime::Tokio1)
+            .create_timeout(Some(CONNECT_TIMEOUT))
+            .build()
+            .expect("it has a runtime");
+
+        let is_direct = listener.is_some();
         Arc::new(Self {
-            pool: pool
-                .runtime(Runtime::Tokio1)
-                .create_timeout(Some(CONNECT_TIME))
-                .build()
-                .expect("it has a runtime"),
-            statements: Statements::new(bell.is_some()).into(),
-            bell,
-            writer: Semaphore::new(1).into(),
-            appender: Semaphore::new(1).into(),
-            indexer: Semaphore::new(1).into(),
-            aside: Semaphore::new(1).into(),
-            readers: Semaphore::new(Store::READERS).into(),
-            membership: Semaphore::new(1).into(),
+            pool,
+            statements: Arc::new(StatementCache::new(is_direct)),
+            queues: Queues::new(),
+            listener,
         })
     }
 
+    /// Waits in the queue for `purpose`, and then runs `work` in one transaction.
     pub async fn run<T, E, F>(
         self: &Arc<Self>,
         purpose: Purpose,
@@ -130,111 +137,51 @@ impl Database {
         T: Send + 'static,
         E: From<StoreError> + Send + 'static,
     {
-        let (this, closed) = (self.clone(), || {
-            StoreError::Unavailable("it is closed".into())
-        });
-        let turns = match purpose {
-            Purpose::Write | Purpose::Upkeep | Purpose::Outbox => &self.writer,
-            Purpose::Append => &self.appender,
-            Purpose::Index => &self.indexer,
-            Purpose::Aside => &self.aside,
-            Purpose::Read => &self.readers,
-            Purpose::Lease | Purpose::Poll => &self.membership,
-        };
-        // In the caller's own task, so that work which nobody waits for does not pile up before a
-        // silent server.
-        let turn = timeout(ANSWER_TIME, turns.clone().acquire_owned())
+        // The wait is in the caller's own task, so that it ends if the caller gives up. Otherwise
+        // abandoned work would pile up while the server is not responding.
+        let queue = self.queues.for_purpose(purpose).clone();
+        let permit = timeout(RESPONSE_TIMEOUT, queue.acquire_owned())
             .await
-            .map_err(|_| silence())?;
-        let whole = async move {
-            let _turn = turn.map_err(|_| closed())?;
-            let connection = this.connection(purpose).await?;
-            let result = async {
-                // In one round trip with the first statement. They are sent, and answered, in this
-                // order.
-                let (begin, tx) = (
-                    purpose.begin(),
-                    Tx(sql::Connection::Postgres(connection.clone())),
-                );
-                let ((), value) =
-                    try_join(connection.batch(&begin).err_into::<E>(), work(tx)).await?;
-                let is_read = matches!(purpose, Purpose::Read | Purpose::Poll);
-                connection
-                    .batch(if is_read { "COMMIT" } else { COMMIT })
-                    .await?;
-                Ok(value)
-            };
-            let result = result.await;
+            .map_err(|_| no_response())?
+            .map_err(|_| StoreError::closed())?;
+
+        // The transaction has a task of its own, so that it runs to its end even if the caller
+        // gives up.
+        let database = self.clone();
+        let task = tokio::spawn(async move {
+            let _permit = permit;
+            let connection = database.connection(purpose).await?;
+            let result = transaction::run(&connection, purpose, work).await;
             if result.is_err() {
                 connection.roll_back().await;
             }
             result
-        };
-        tokio::spawn(whole).await.map_err(|_| closed())?
+        });
+        task.await.map_err(|_| StoreError::closed())?
     }
 
     async fn connection(&self, purpose: Purpose) -> Result<Connection> {
         let client = self.pool.get().await.map_err(|error| match error {
-            PoolError::Backend(error) => StoreError::Unavailable(explain(&error)),
-            PoolError::Timeout(_) => silence(),
+            PoolError::Backend(error) => StoreError::Unavailable(describe(&error)),
+            PoolError::Timeout(_) => no_response(),
             other => StoreError::Unavailable(other.to_string()),
         })?;
-        let patience = if purpose == Purpose::Upkeep {
+
+        let response_timeout = if purpose == Purpose::Maintenance {
             Duration::MAX
         } else {
-            ANSWER_TIME
+            RESPONSE_TIMEOUT
         };
-        Ok(Connection::new(client, self.statements.clone(), patience))
+        Ok(Connection::new(
+            client,
+            self.statements.clone(),
+            response_timeout,
+        ))
     }
 
+    /// Waits for the writes that are queued, and then closes the pool.
     pub async fn close(&self) {
-        let _last = self.writer.acquire().await;
+        let _permit = self.queues.writes.acquire().await;
         self.pool.close();
-    }
-}
-
-fn silence() -> StoreError {
-    StoreError::Unavailable("it does not answer".into())
-}
-
-/// Whether the driver left a host because it takes no writes. It reports that only in the text of
-/// an I/O error.
-fn is_read_only_host(error: &tokio_postgres::Error) -> bool {
-    error
-        .source()
-        .is_some_and(|cause| cause.to_string().contains("does not allow writes"))
-}
-
-/// Without the server's detail, which may quote a row.
-fn explain(error: &tokio_postgres::Error) -> String {
-    match (error.as_db_error(), error.source()) {
-        (Some(refusal), _) => refusal.message().into(),
-        (None, Some(cause)) if cause.to_string().contains("UnsupportedCertVersion") => {
-            "the server's certificate is of X.509 version 1; issue it again with a subjectAltName"
-                .into()
-        }
-        (None, Some(_)) if is_read_only_host(error) => {
-            "it is a standby or otherwise read-only, and no host in the URL takes writes".into()
-        }
-        (None, Some(cause)) => format!("{error}: {cause}"),
-        (None, None) => error.to_string(),
-    }
-}
-
-impl From<tokio_postgres::Error> for StoreError {
-    fn from(error: tokio_postgres::Error) -> Self {
-        // Connections, a standby or an ended session, deadlocks, resources, locks, shutdowns and
-        // timeouts, the system.
-        const PASSING: [&str; 7] = ["08", "25", "40", "53", "55", "57", "58"];
-        let is_passing = match error.code() {
-            Some(&SqlState::IN_FAILED_SQL_TRANSACTION) => return Self::Aborted,
-            Some(state) => PASSING.iter().any(|class| state.code().starts_with(class)),
-            None => error.source().is_none_or(<dyn Error>::is::<std::io::Error>),
-        };
-        if is_passing {
-            Self::Unavailable(explain(&error))
-        } else {
-            Self::Statement(explain(&error))
-        }
     }
 }

@@ -1,4 +1,4 @@
-//! The TLS client that a connection's [settings](TlsSettings) describe.
+//! Builds the TLS client that a connection's [settings](TlsSettings) describe.
 
 use std::{io, sync::Arc};
 
@@ -17,10 +17,11 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::tls_settings::{ClientCertificate, PemFile, Roots, TlsSettings};
 
-/// A server that is greeted with TLS directly insists on this protocol name.
+/// With `sslnegotiation=direct`, the server requires this ALPN protocol name.
 const ALPN_PROTOCOL: &[u8] = b"postgresql";
 
-/// Reads every file that the settings name, so that one which is absent stops the start.
+/// Builds the connector. It reads every file that the settings name now, so that a missing one
+/// stops Tidings from starting.
 pub(super) fn connector(settings: &TlsSettings) -> Result<MakeRustlsConnect, String> {
     let provider = crypto::aws_lc_rs::default_provider();
     let verifier = Verifier::new(settings, provider.signature_verification_algorithms)?;
@@ -29,16 +30,18 @@ pub(super) fn connector(settings: &TlsSettings) -> Result<MakeRustlsConnect, Str
         .map_err(|error| error.to_string())?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(verifier));
+
     let mut config = match &settings.client_certificate {
         None => builder.with_no_client_auth(),
         Some(ClientCertificate { certificate, key }) => {
-            let chain = read(certificate)?;
-            let private_key = read::<PrivateKeyDer>(key)?.remove(0);
+            let chain = read_pem(certificate)?;
+            let private_key = read_pem::<PrivateKeyDer>(key)?.remove(0);
             builder
                 .with_client_auth_cert(chain, private_key)
                 .map_err(|error| format!("{key}: {error}"))?
         }
     };
+
     config.enable_sni = settings.sends_sni;
     if settings.negotiation == SslNegotiation::Direct {
         config.alpn_protocols = vec![ALPN_PROTOCOL.into()];
@@ -46,22 +49,29 @@ pub(super) fn connector(settings: &TlsSettings) -> Result<MakeRustlsConnect, Str
     Ok(MakeRustlsConnect::new(config))
 }
 
-/// Returns at least one item.
-fn read<T: PemObject>(file: &PemFile) -> Result<Vec<T>, String> {
+/// Reads the items of type `T` from a PEM file. It fails unless there is at least one.
+fn read_pem<T: PemObject>(file: &PemFile) -> Result<Vec<T>, String> {
+    const BYTE_ORDER_MARK: char = '\u{feff}';
+
     let text = std::fs::read_to_string(&file.path).map_err(|error| format!("{file}: {error}"))?;
-    let items: Result<Vec<_>, _> =
-        T::pem_slice_iter(text.trim_start_matches('\u{feff}').as_bytes()).collect();
-    items
-        .ok()
-        .filter(|items| !items.is_empty())
-        .ok_or_else(|| format!("{file}: it is not a PEM file of that kind"))
+    let pem = text.trim_start_matches(BYTE_ORDER_MARK);
+
+    let items: Result<Vec<_>, _> = T::pem_slice_iter(pem.as_bytes()).collect();
+    match items {
+        Ok(items) if !items.is_empty() => Ok(items),
+        _ => Err(format!("{file}: it is not a PEM file of that kind")),
+    }
 }
 
+/// Checks a server's certificate as libpq does, where the checks of its issuer and of its host name
+/// are each optional.
 #[derive(Debug)]
 struct Verifier {
     roots: Roots,
     checks_host_name: bool,
+    /// The root certificates as they were read, for comparing with the server's own certificate.
     trusted: Vec<CertificateDer<'static>>,
+    /// The same certificates, parsed for verifying a chain.
     anchors: RootCertStore,
     algorithms: WebPkiSupportedAlgorithms,
 }
@@ -69,15 +79,15 @@ struct Verifier {
 impl Verifier {
     fn new(settings: &TlsSettings, algorithms: WebPkiSupportedAlgorithms) -> Result<Self, String> {
         let trusted = match &settings.roots {
-            Roots::Anyone => Vec::new(),
+            Roots::Unchecked => Vec::new(),
             Roots::System => rustls_native_certs::load_native_certs().certs,
-            Roots::File(file) => read(file)?,
+            Roots::File(file) => read_pem(file)?,
         };
         let mut anchors = RootCertStore::empty();
         anchors.add_parsable_certificates(trusted.clone());
-        let roots = settings.roots.clone();
+
         Ok(Self {
-            roots,
+            roots: settings.roots.clone(),
             checks_host_name: settings.checks_host_name,
             trusted,
             anchors,
@@ -85,9 +95,9 @@ impl Verifier {
         })
     }
 
-    /// Adds the file of roots to an error, because a variable or a default may have chosen it
-    /// unnoticed.
-    fn naming_roots(&self, error: Error) -> Error {
+    /// Adds the name of the root certificates' file to an error, because a variable or a default
+    /// may have chosen that file without the operator noticing.
+    fn with_roots_file(&self, error: Error) -> Error {
         let Roots::File(file) = &self.roots else {
             return error;
         };
@@ -99,26 +109,30 @@ impl Verifier {
 impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
         &self,
-        own: &CertificateDer<'_>,
-        chain: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
+        end_entity: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        server_name: &ServerName<'_>,
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
+        let checks_issuer = !matches!(self.roots, Roots::Unchecked);
         // A self-signed certificate may be given as its own root.
-        if !matches!(self.roots, Roots::Anyone) && !self.trusted.contains(own) {
-            let parsed = ParsedCertificate::try_from(own)?;
+        let is_trusted_directly = self.trusted.contains(end_entity);
+        if checks_issuer && !is_trusted_directly {
+            let parsed = ParsedCertificate::try_from(end_entity)?;
             client::verify_server_cert_signed_by_trust_anchor(
                 &parsed,
                 &self.anchors,
-                chain,
+                intermediates,
                 now,
                 self.algorithms.all,
             )
-            .map_err(|error| self.naming_roots(error))?;
+            .map_err(|error| self.with_roots_file(error))?;
         }
+
         if self.checks_host_name {
-            client::verify_server_name(&own.try_into()?, name)?;
+            let parsed = ParsedCertificate::try_from(end_entity)?;
+            client::verify_server_name(&parsed, server_name)?;
         }
         Ok(ServerCertVerified::assertion())
     }

@@ -1,4 +1,4 @@
-//! A `postgres://` URL, as libpq reads it, and connecting to the primary among its hosts.
+//! Parses a `postgres://` URL as libpq does, and connects to the primary among its hosts.
 
 use std::{collections::HashMap, fmt, str::FromStr, time::Duration};
 
@@ -13,24 +13,29 @@ use tokio_postgres::{
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::{
-    CONNECT_TIME, explain, is_read_only_host, tls,
+    CONNECT_TIMEOUT,
+    error::{describe, is_read_only_host},
+    tls,
     tls_settings::{Environment, TlsSettings, is_tls_parameter},
 };
 use crate::{Result, StoreError};
 
 const DEFAULT_PORT: u16 = 5432;
-const HOST_TIME: Duration = Duration::from_secs(2);
+/// How long each host gets to accept a connection, unless the URL sets `connect_timeout`.
+const DEFAULT_HOST_TIMEOUT: Duration = Duration::from_secs(2);
+/// TCP keepalives start after at most this much idle time, whatever the URL says.
+const MAX_KEEPALIVE_IDLE: Duration = Duration::from_secs(30);
 
-type Opened = (
-    Client,
-    Connection<Socket, <MakeRustlsConnect as MakeTlsConnect<Socket>>::Stream>,
-);
+/// The half of a connection that does the I/O. Its [`Client`] works only while this is polled.
+pub(super) type DriverConnection =
+    Connection<Socket, <MakeRustlsConnect as MakeTlsConnect<Socket>>::Stream>;
 
-/// Neither its display nor an error in reading it shows the password.
+/// A parsed PostgreSQL URL. Neither its `Display` nor an error from parsing it shows the password.
 #[derive(Clone)]
 pub struct PostgresUrl {
+    /// The URL as the driver parsed it, with all its hosts.
     pub(super) config: Config,
-    /// The same with one host each, for all but the last.
+    /// A configuration for each host except the last, in the order in which they are tried.
     first_hosts: Vec<Config>,
     last_host: Config,
     tls: MakeRustlsConnect,
@@ -42,26 +47,31 @@ impl FromStr for PostgresUrl {
     fn from_str(url: &str) -> Result<Self> {
         let url = url.trim();
         if !url.starts_with("postgres://") && !url.starts_with("postgresql://") {
-            return Err(unfit("it must begin with postgres://"));
+            return Err(invalid_url("it must begin with postgres://"));
         }
+
         let (base, query) = url.split_once('?').unwrap_or((url, ""));
-        // What is left of the password would be taken for a host or a key, and shown.
-        if base.matches('@').count() > 1 || (!base.contains('@') && is_cut_in_password(base, query))
-        {
-            return Err(unfit(
+        // The rest of such a password would be taken for a host or a parameter, and shown in
+        // messages.
+        if has_unescaped_credentials(base, query) {
+            return Err(invalid_url(
                 "write an @ in the user or password as %40, and a ? as %3F",
             ));
         }
-        let parameters = Parameters::sort(query)?;
-        let config = parse(base, &[&parameters.places[..], &parameters.others].concat())?;
-        let settings = TlsSettings::resolve(&parameters.tls, &Environment::of_process())
-            .map_err(StoreError::Unfit)?;
-        let tls = tls::connector(&settings).map_err(StoreError::Unfit)?;
 
-        let shared = with_defaults(parse(&without_hosts(base), &parameters.others)?, &settings);
-        let mut first_hosts = with_one_host_each(&config, &shared)?;
+        let parameters = Parameters::parse(query)?;
+        let driver_parameters = [&parameters.hosts[..], &parameters.others].concat();
+        let config = parse_config(base, &driver_parameters)?;
+
+        let tls_settings = TlsSettings::resolve(&parameters.tls, &Environment::of_process())
+            .map_err(StoreError::Unusable)?;
+        let tls = tls::connector(&tls_settings).map_err(StoreError::Unusable)?;
+
+        let template = parse_config(&without_hosts(base), &parameters.others)?;
+        let template = with_defaults(template, &tls_settings);
+        let mut first_hosts = config_for_each_host(&config, &template)?;
         let Some(last_host) = first_hosts.pop() else {
-            return Err(unfit(
+            return Err(invalid_url(
                 "it must name a host, or a socket's directory with ?host=/run/postgresql",
             ));
         };
@@ -74,163 +84,141 @@ impl FromStr for PostgresUrl {
     }
 }
 
-/// A URL's query, sorted by who reads each parameter.
+/// Whether the user or password seems to have an `@` or a `?` that is not percent-encoded. `base`
+/// and `query` are the text before and after the URL's first `?`.
+fn has_unescaped_credentials(base: &str, query: &str) -> bool {
+    match base.matches('@').count() {
+        // The `?` is inside the password if `base` looks like `postgres://user:pass`, and the `@`
+        // that ends the password comes after it.
+        0 => {
+            let has_no_path = base.matches('/').count() == 2;
+            let has_colon_after_scheme = base.matches(':').count() > 1;
+            has_no_path && has_colon_after_scheme && query.contains('@')
+        }
+        1 => false,
+        _ => true,
+    }
+}
+
+/// The parameters of a URL's query, grouped by what reads them.
 #[derive(Default)]
 struct Parameters {
-    /// Decoded. As in libpq, the last of a repeated key counts.
+    /// The decoded parameters for [`TlsSettings`]. As in libpq, the last value of a repeated key
+    /// counts.
     tls: HashMap<String, String>,
     /// The `key=value` pairs for the driver that say where the servers are.
-    places: Vec<String>,
-    /// The remaining pairs for the driver, which refuses by name those that it does not know.
+    hosts: Vec<String>,
+    /// The remaining pairs for the driver, which rejects by name those that it does not know.
     others: Vec<String>,
 }
 
 impl Parameters {
-    fn sort(query: &str) -> Result<Self> {
+    fn parse(query: &str) -> Result<Self> {
         let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
-        let mut sorted = Self::default();
         // The driver would take an `@` for the end of the password.
         let query = query.replace('@', "%40");
+
+        let mut parameters = Self::default();
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
             let Some((key, value)) = pair.split_once('=') else {
-                return Err(unfit(
+                return Err(invalid_url(
                     "each parameter must be key=value; in a value, write & as %26",
                 ));
             };
             match decode(key).as_str() {
-                "host" => sorted
-                    .places
-                    .extend(value.split(',').map(|host| format!("host={host}"))),
-                "hostaddr" | "port" => sorted.places.push(pair.into()),
-                "target_session_attrs" => {
-                    if !matches!(decode(value).as_str(), "any" | "read-write" | "primary") {
-                        return Err(unfit(
-                            "target_session_attrs must be read-write, primary or any: Tidings writes",
-                        ));
+                "host" => {
+                    for host in value.split(',') {
+                        parameters.hosts.push(format!("host={host}"));
                     }
                 }
+                "hostaddr" | "port" => parameters.hosts.push(pair.into()),
+                "target_session_attrs" => check_target_session_attrs(&decode(value))?,
                 key if is_tls_parameter(key) => {
-                    sorted.tls.insert(key.into(), decode(value));
+                    parameters.tls.insert(key.into(), decode(value));
                 }
-                _ => sorted.others.push(pair.into()),
+                _ => parameters.others.push(pair.into()),
             }
         }
-        Ok(sorted)
+        Ok(parameters)
     }
 }
 
-fn unfit(why: &str) -> StoreError {
-    StoreError::Unfit(why.into())
-}
-
-fn parse(base: &str, pairs: &[String]) -> Result<Config> {
-    format!("{base}?{}", pairs.join("&"))
-        .parse()
-        .map_err(|error| unfit(&explain(&error)))
-}
-
-impl PostgresUrl {
-    /// Connects to the first host that takes writes.
-    ///
-    /// The driver times only the socket's connecting, so a host that accepts and then says nothing
-    /// would hide the next.
-    pub(super) async fn connect(
-        &self,
-        options: Option<&str>,
-    ) -> Result<Opened, tokio_postgres::Error> {
-        let open = async |host: &Config| {
-            let mut config = host.clone();
-            if let Some(options) = options {
-                config.options(format!(
-                    "{} {options}",
-                    host.get_options().unwrap_or_default()
-                ));
-            }
-            config.connect(self.tls.clone()).await
-        };
-        let (share, mut refusal) = (CONNECT_TIME / (self.first_hosts.len() as u32 + 1), None);
-        for host in &self.first_hosts {
-            match timeout(
-                share.min(*host.get_connect_timeout().unwrap_or(&HOST_TIME)),
-                open(host),
-            )
-            .await
-            {
-                Ok(Ok(opened)) => return Ok(opened),
-                // A server's own words, such as that the password is wrong, say more than another's
-                // absence.
-                Ok(Err(error)) if error.as_db_error().is_some() || is_read_only_host(&error) => {
-                    refusal = Some(error)
-                }
-                _ => {}
-            }
-        }
-        open(&self.last_host)
-            .await
-            .map_err(|last| refusal.unwrap_or(last))
+/// Tidings always connects to a server that accepts writes, so it allows only the values that agree
+/// with that.
+fn check_target_session_attrs(value: &str) -> Result<()> {
+    match value {
+        "any" | "read-write" | "primary" => Ok(()),
+        _ => Err(invalid_url(
+            "target_session_attrs must be read-write, primary or any: Tidings writes",
+        )),
     }
 }
 
-impl deadpool_postgres::Connect for PostgresUrl {
-    fn connect(
-        &self,
-        _: &Config,
-    ) -> BoxFuture<'_, Result<(Client, JoinHandle<()>), tokio_postgres::Error>> {
-        Box::pin(async {
-            let (client, connection) = self.connect(None).await?;
-            Ok((client, tokio::spawn(async { drop(connection.await) })))
-        })
-    }
+fn invalid_url(reason: &str) -> StoreError {
+    StoreError::Unusable(reason.into())
+}
+
+/// Has the driver parse `base` with a query of these `key=value` pairs.
+fn parse_config(base: &str, pairs: &[String]) -> Result<Config> {
+    let url = format!("{base}?{}", pairs.join("&"));
+    url.parse().map_err(|error| invalid_url(&describe(&error)))
+}
+
+/// Removes the hosts and ports from the part of a URL before its query. The user, the password and
+/// the database remain.
+fn without_hosts(base: &str) -> String {
+    let hosts_start = match base.find('@') {
+        Some(index) => index + 1,
+        None => base.find("//").map_or(0, |index| index + 2),
+    };
+    let (before_hosts, rest) = base.split_at(hosts_start);
+
+    let hosts_end = rest.find('/').unwrap_or(rest.len());
+    let database = &rest[hosts_end..];
+    format!("{before_hosts}{database}")
 }
 
 fn with_defaults(mut config: Config, tls: &TlsSettings) -> Config {
-    let idle = config.get_keepalives_idle().min(Duration::from_secs(30));
-    config.keepalives_idle(idle);
+    let keepalive_idle = config.get_keepalives_idle().min(MAX_KEEPALIVE_IDLE);
+    config.keepalives_idle(keepalive_idle);
     config
         .ssl_mode(tls.mode)
         .ssl_negotiation(tls.negotiation)
         .channel_binding(tls.channel_binding);
+
     // A standby answers reads, so a node that settled on one would look healthy and send nothing.
     config.target_session_attrs(TargetSessionAttrs::ReadWrite);
+
     if config.get_application_name().is_none() {
         config.application_name("tidings");
     }
     if config.get_connect_timeout().is_none() {
-        config.connect_timeout(HOST_TIME);
+        config.connect_timeout(DEFAULT_HOST_TIMEOUT);
     }
     config
 }
 
-/// The part of a URL before its query, with only the user, the password and the database left.
-fn without_hosts(base: &str) -> String {
-    let (start, rest) = base.split_at(
-        base.find('@')
-            .or(base.find("//").map(|at| at + 1))
-            .map_or(0, |at| at + 1),
-    );
-    let database = &rest[rest.find('/').unwrap_or(rest.len())..];
-    format!("{start}{database}")
-}
+/// Makes a copy of `template`, which has no host, for each of the hosts that `all_hosts` lists.
+fn config_for_each_host(all_hosts: &Config, template: &Config) -> Result<Vec<Config>> {
+    let hosts = all_hosts.get_hosts();
+    let addresses = all_hosts.get_hostaddrs();
+    let ports = all_hosts.get_ports();
 
-/// A copy of `shared`, which has no host, for each of the hosts that `all` lists.
-fn with_one_host_each(all: &Config, shared: &Config) -> Result<Vec<Config>> {
-    let (hosts, addresses, ports) = (all.get_hosts(), all.get_hostaddrs(), all.get_ports());
-    let count = hosts.len().max(addresses.len());
+    let host_count = hosts.len().max(addresses.len());
     if !hosts.is_empty() && !addresses.is_empty() && hosts.len() != addresses.len() {
-        return Err(unfit("it must have one hostaddr for each host"));
+        return Err(invalid_url("it must have one hostaddr for each host"));
     }
-    if ports.len() > 1 && ports.len() != count {
-        return Err(unfit("it must have one port, or one for each host"));
+    if ports.len() > 1 && ports.len() != host_count {
+        return Err(invalid_url("it must have one port, or one for each host"));
     }
-    let single = |index: usize| {
-        let mut config = shared.clone();
-        config.port(
-            ports
-                .get(index)
-                .or(ports.first())
-                .copied()
-                .unwrap_or(DEFAULT_PORT),
-        );
+
+    let mut configs = Vec::new();
+    for index in 0..host_count {
+        let mut config = template.clone();
+
+        let port = ports.get(index).or(ports.first());
+        config.port(port.copied().unwrap_or(DEFAULT_PORT));
+
         let address = addresses.get(index);
         match hosts.get(index) {
             Some(Host::Tcp(name)) if !name.is_empty() || address.is_none() => config.host(name),
@@ -245,35 +233,94 @@ fn with_one_host_each(all: &Config, shared: &Config) -> Result<Vec<Config>> {
         if let Some(address) = address {
             config.hostaddr(*address);
         }
-        config
-    };
-    Ok((0..count).map(single).collect())
+
+        configs.push(config);
+    }
+    Ok(configs)
 }
 
-/// Whether the `?` between them has a user and half a password before it, and not a host.
-fn is_cut_in_password(base: &str, query: &str) -> bool {
-    base.matches('/').count() == 2 && base.matches(':').count() > 1 && query.contains('@')
+impl PostgresUrl {
+    /// Connects to the first host that accepts writes. `extra_options` are added to the URL's
+    /// `options` for the server.
+    ///
+    /// The hosts are tried here and not by the driver, whose timeout covers only opening the
+    /// socket. A host that accepts and then says nothing would keep the driver from trying the
+    /// next.
+    pub(super) async fn connect(
+        &self,
+        extra_options: Option<&str>,
+    ) -> Result<(Client, DriverConnection), tokio_postgres::Error> {
+        let host_count = self.first_hosts.len() as u32 + 1;
+        let time_per_host = CONNECT_TIMEOUT / host_count;
+
+        // A rejection by a server, as for a wrong password, says more than that another server
+        // cannot be reached. So it is kept, to be reported if no host works.
+        let mut rejection = None;
+        for host in &self.first_hosts {
+            let host_timeout = host.get_connect_timeout().unwrap_or(&DEFAULT_HOST_TIMEOUT);
+            let max_wait = time_per_host.min(*host_timeout);
+            match timeout(max_wait, self.connect_to_host(host, extra_options)).await {
+                Ok(Ok(connected)) => return Ok(connected),
+                Ok(Err(error)) if error.as_db_error().is_some() || is_read_only_host(&error) => {
+                    rejection = Some(error);
+                }
+                Ok(Err(_)) | Err(_) => {}
+            }
+        }
+
+        self.connect_to_host(&self.last_host, extra_options)
+            .await
+            .map_err(|last_error| rejection.unwrap_or(last_error))
+    }
+
+    async fn connect_to_host(
+        &self,
+        host: &Config,
+        extra_options: Option<&str>,
+    ) -> Result<(Client, DriverConnection), tokio_postgres::Error> {
+        let mut config = host.clone();
+        if let Some(extra_options) = extra_options {
+            let url_options = host.get_options().unwrap_or_default();
+            config.options(format!("{url_options} {extra_options}"));
+        }
+        config.connect(self.tls.clone()).await
+    }
+}
+
+impl deadpool_postgres::Connect for PostgresUrl {
+    fn connect(
+        &self,
+        _: &Config,
+    ) -> BoxFuture<'_, Result<(Client, JoinHandle<()>), tokio_postgres::Error>> {
+        Box::pin(async {
+            let (client, connection) = self.connect(None).await?;
+            let io_task = tokio::spawn(async {
+                // If the connection fails, the client's statements report that.
+                let _ = connection.await;
+            });
+            Ok((client, io_task))
+        })
+    }
 }
 
 impl fmt::Display for PostgresUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = |host: &Host| match host {
+        let host_name = |host: &Host| match host {
             Host::Tcp(name) => name.clone(),
             #[cfg(unix)]
             Host::Unix(directory) => directory.display().to_string(),
         };
-        let each_host = self.first_hosts.iter().chain([&self.last_host]);
-        let hosts: Vec<_> = each_host.flat_map(Config::get_hosts).map(name).collect();
+        let configs = self.first_hosts.iter().chain([&self.last_host]);
+        let host_names: Vec<_> = configs.flat_map(Config::get_hosts).map(host_name).collect();
+        let hosts = host_names.join(" or ");
+
+        // A URL that names no database connects to the one that is named after the user.
         let database = self
             .config
             .get_dbname()
             .or(self.config.get_user())
             .unwrap_or_default();
-        write!(
-            f,
-            "the PostgreSQL database `{database}` on {}",
-            hosts.join(" or ")
-        )
+        write!(f, "the PostgreSQL database `{database}` on {hosts}")
     }
 }
 
@@ -283,10 +330,11 @@ mod tests {
 
     #[test]
     fn urls_are_read_as_providers_write_them_and_never_show_their_password() {
-        for (url, shown) in [
+        for (url, expected) in [
             ("postgres://u:hunter2@db.example/app", "`app` on db.example"),
             (
-                " postgresql://u:hunter2%40@a:1,b:2/app?sslmode=require&target_session_attrs=read-write\n",
+                " postgresql://u:hunter2%40@a:1,b:2/app?sslmode=require\
+                 &target_session_attrs=read-write\n",
                 "on a or b",
             ),
             (
@@ -330,10 +378,12 @@ mod tests {
             ),
             ("postgres://u:hunter2@db/app?schema=x", "schema"),
         ] {
-            let said = url
-                .parse::<PostgresUrl>()
-                .map_or_else(|error| error.to_string(), |url| url.to_string());
-            assert!(said.contains(shown) && !said.contains("hunter2"), "{said}");
+            let text = match url.parse::<PostgresUrl>() {
+                Ok(url) => url.to_string(),
+                Err(error) => error.to_string(),
+            };
+            assert!(text.contains(expected), "{text}");
+            assert!(!text.contains("hunter2"), "{text}");
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Requests that were accepted with an `Idempotency-Key`.
 //!
-//! A key is read and written while its organization's stream is locked, which is what keeps racing
-//! requests apart.
+//! A key is read and written while its organization's stream is locked, so two requests with the
+//! same key cannot race.
 
 use serde::{Deserialize, Serialize};
 use tidings_engine::{OrganizationSerial, Partitions, Time};
@@ -23,13 +23,14 @@ record! {
     }
 }
 
-/// What the first request with a key was told.
+/// The answer that the first request with a key was given, and that each repeat is given too.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct KeyedAnswer {
     pub is_batch: bool,
     pub events: Vec<KeyedEvent>,
 }
 
+/// What a [`KeyedAnswer`] says of one event.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct KeyedEvent {
     pub id: String,
@@ -38,7 +39,7 @@ pub struct KeyedEvent {
 }
 
 impl Tx {
-    /// Returns those of the keys that are stored.
+    /// Returns those of the keys that are stored. Each is given as its organization and its name.
     pub async fn idempotency_keys(
         &self,
         keys: &[(OrganizationSerial, &str)],
@@ -50,18 +51,16 @@ impl Tx {
         let found = self
             .find_each::<IdempotencyKey>("organization = ?1 AND name = ?2", sets)
             .await?;
-        Ok(found
-            .into_iter()
-            .flatten()
-            .map(|stored| stored.record)
-            .collect())
+
+        let stored_keys = found.into_iter().flatten();
+        Ok(stored_keys.map(|stored| stored.record).collect())
     }
 
     pub async fn insert_idempotency_keys(&self, keys: &[IdempotencyKey]) -> Result<()> {
         let sql = IdempotencyKey::insert_into(IdempotencyKey::TABLE, &[]);
-        self.execute_each(&sql, keys.iter().map(Record::values).collect())
-            .await
-            .map(drop)
+        let rows = keys.iter().map(Record::values).collect();
+        self.execute_each(&sql, rows).await?;
+        Ok(())
     }
 
     /// Removes up to `limit` keys that were accepted at or before `horizon`. Returns whether there
@@ -74,11 +73,12 @@ impl Tx {
     ) -> Result<bool> {
         let sql = format!(
             "DELETE FROM idempotency_keys WHERE serial IN
-             (SELECT serial FROM idempotency_keys WHERE accepted_at <= ?2 AND {IN_PARTITIONS} ORDER BY accepted_at LIMIT ?3)"
+             (SELECT serial FROM idempotency_keys WHERE accepted_at <= ?2 AND {IN_PARTITIONS}
+              ORDER BY accepted_at LIMIT ?3)"
         );
-        Ok(self
+        let removed = self
             .execute(&sql, params![partitions, horizon, limit])
-            .await?
-            > 0)
+            .await?;
+        Ok(removed > 0)
     }
 }

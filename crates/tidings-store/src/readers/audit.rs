@@ -1,18 +1,22 @@
-//! The audit log's entries. The program chains and checks them.
+//! Storing and listing the audit log's entries. The program chains them by their hashes, and checks
+//! the chain.
 
 use std::{collections::BTreeSet, ops::RangeInclusive};
 
-use tidings_engine::{OrganizationSerial, Partitions, Time};
+use tidings_engine::{OrganizationSerial, Partitions, Time, routing::TypePattern};
 
-use super::{EventFilter, Order, filter::Picker};
+use super::{EventFilter, Order, collector::PageCollector};
 use crate::{
-    PAGE_BYTES, Page, PageRequest, Record, Result, Tx,
-    sql::{Each, Param, params, record},
+    MAX_PAGE_BYTES, Page, PageRequest, Record, Result, Tx,
+    sql::{Param, params, record},
 };
 
+/// The index by actor has only this many characters of an actor's id.
+const INDEXED_ACTOR_CHARS: usize = 255;
+
 record! {
-    /// Its texts are read as they are, so that an entry which was tampered with can still be
-    /// checked and shown.
+    /// An entry of the audit log. Its texts are read without being parsed, so that an entry which
+    /// was tampered with can still be checked and shown.
     pub struct AuditEntry in "audit_entries" {
         pub organization: OrganizationSerial,
         pub sequence: i64,
@@ -23,28 +27,36 @@ record! {
         pub resource_id: Option<String>,
         pub subject: Option<String>,
         pub actor_id: Option<String>,
-        /// JSON, as are `target` and `changes`.
+        /// The actor, as JSON.
         pub actor: String,
+        /// The target, as JSON.
         pub target: Option<String>,
         pub outcome: String,
+        /// The changes, as JSON.
         pub changes: Option<String>,
         pub hash: String,
     }
 }
 
+/// How to find a filter's entries in one of the log's indexes.
+struct IndexLookup {
+    /// The SQL condition that selects the index. `?6` is the organization, and `?7` is a key.
+    condition: &'static str,
+    /// The keys to look for. The statement runs once with each.
+    keys: Vec<String>,
+}
+
 impl Tx {
     pub async fn add_audit_entries(&self, entries: &[AuditEntry]) -> Result<()> {
+        // A row that somebody has planted in an entry's place breaks the chain, and must not also
+        // stop the reader.
+        let sql = AuditEntry::insert_into("audit_entries", &[]) + " ON CONFLICT DO NOTHING";
         let rows = entries.iter().map(Record::values).collect();
-        // A row that was planted there breaks the chain, and must not also stop the reader.
-        self.execute_each(
-            &(AuditEntry::insert_into("audit_entries", &[]) + " ON CONFLICT DO NOTHING"),
-            rows,
-        )
-        .await
-        .map(drop)
+        self.execute_each(&sql, rows).await?;
+        Ok(())
     }
 
-    /// The first `limit` from `first` on, or fewer if they are large.
+    /// Returns the first `limit` entries from the sequence `first` on, or fewer if they are large.
     pub async fn audit_chain(
         &self,
         organization: OrganizationSerial,
@@ -52,18 +64,18 @@ impl Tx {
         limit: usize,
     ) -> Result<Page<AuditEntry>> {
         let sql = format!(
-            "SELECT {} FROM audit_entries WHERE organization = ?1 AND sequence >= ?2 ORDER BY sequence LIMIT ?3",
+            "SELECT {} FROM audit_entries WHERE organization = ?1 AND sequence >= ?2
+             ORDER BY sequence LIMIT ?3",
             AuditEntry::select_list()
         );
-        self.page(
-            &sql,
-            params![organization, first, limit + 1],
-            PageRequest::first(limit),
-            |it: &AuditEntry| it.sequence,
-        )
-        .await
+        let row_limit = limit + 1;
+        let params = params![organization, first, row_limit];
+        let page_key = |entry: &AuditEntry| entry.sequence;
+        self.query_page(&sql, params, PageRequest::first(limit), page_key)
+            .await
     }
 
+    /// Returns a page of the entries among `sequences` that pass the filter.
     pub async fn audit_entries(
         &self,
         organization: OrganizationSerial,
@@ -71,141 +83,163 @@ impl Tx {
         (sequences, order): (RangeInclusive<i64>, Order),
         page: PageRequest,
     ) -> Result<Page<AuditEntry>> {
-        let (first, last) = self
-            .in_time("audit_entries", organization, filter, sequences)
-            .await?
-            .into_inner();
-        let (index, keys) = self.index_for(organization, filter).await?;
+        let sequences = self
+            .narrow_by_time("audit_entries", organization, filter, sequences)
+            .await?;
+        let lookup = self.audit_index_lookup(organization, filter).await?;
+        let mut collector = PageCollector::new(page.offset, page.limit);
+
         let sql = format!(
-            "SELECT sequence FROM audit_entries WHERE {index} AND sequence BETWEEN ?8 AND ?9 AND {}
+            "SELECT sequence FROM audit_entries WHERE {} AND sequence BETWEEN ?8 AND ?9 AND {}
              ORDER BY sequence {} LIMIT ?10",
+            lookup.condition,
             self.filter_condition(1),
             order.sql()
         );
-        let mut picker = Picker::new(page.offset, page.limit);
-        let bounds = [first, last, picker.needs() as i64].map(Param::Integer);
-        let sets = keys
-            .iter()
-            .map(|key| [&filter.params()[..], params![organization, *key], &bounds].concat())
-            .collect();
-        picker.merge(self.all_each(&sql, sets).await?, order);
+        let (first, last) = sequences.into_inner();
+        let limit = collector.needed();
+        let mut sets = Vec::new();
+        for key in &lookup.keys {
+            let lookup_params: &[Param<'_>] = params![organization, *key, first, last, limit];
+            sets.push([&filter.params(), lookup_params].concat());
+        }
+        let matches_by_key = self.query_all_each(&sql, sets).await?;
+        collector.offer_merged(matches_by_key, order);
 
+        let items = self
+            .audit_entries_at(organization, collector.page())
+            .await?;
+        let next = collector.next_key(items.len());
+        Ok(Page { items, next })
+    }
+
+    /// Reads the entry at each of `sequences` in turn, until they fill [`PAGE_BYTES`].
+    async fn audit_entries_at(
+        &self,
+        organization: OrganizationSerial,
+        sequences: &[i64],
+    ) -> Result<Vec<AuditEntry>> {
         let sql = format!(
             "SELECT {} FROM audit_entries WHERE organization = ?1 AND sequence = ?2",
             AuditEntry::select_list()
         );
-        let sets: Each = picker
-            .page()
+        let keys = sequences
             .iter()
             .map(|sequence| params![organization, *sequence].to_vec())
             .collect();
-        let (mut items, mut bytes) = (Vec::new(), 0);
-        self.scan_each(&sql, sets, |_, mut row| {
-            bytes += row.bytes();
-            items.push(row.take()?);
-            Ok(bytes < PAGE_BYTES)
+
+        let mut entries = Vec::new();
+        let mut bytes = 0;
+        self.scan_each(&sql, keys, |_, mut row| {
+            bytes += row.estimated_bytes();
+            entries.push(row.take()?);
+            Ok(bytes < MAX_PAGE_BYTES)
         })
         .await?;
-        Ok(Page {
-            next: picker.next(items.len()),
-            items,
-        })
+        Ok(entries)
     }
 
-    /// The narrowest index, as a condition on the organization `?6` and a key `?7`, with each key
-    /// to look for.
-    async fn index_for(
+    /// Chooses the narrowest index that the filter can use.
+    async fn audit_index_lookup(
         &self,
         organization: OrganizationSerial,
         filter: &EventFilter,
-    ) -> Result<(&str, Vec<String>)> {
-        Ok(match (filter, filter.narrow_types()) {
-            (
-                EventFilter {
-                    subject: Some(subject),
-                    ..
-                },
-                _,
-            ) => (
-                "organization + 0 = ?6 AND subject = ?7",
-                vec![subject.clone()],
-            ),
-            (
-                EventFilter {
-                    actor_id: Some(actor),
-                    ..
-                },
-                _,
-            ) => (
-                "organization + 0 = ?6 AND actor_id IS NOT NULL AND substr(actor_id, 1, 255) = ?7",
-                vec![actor.chars().take(255).collect()],
-            ),
-            (
-                EventFilter {
-                    resource_id: Some(id),
-                    ..
-                },
-                _,
-            ) => (
-                "organization + 0 = ?6 AND resource_id = ?7",
-                vec![id.to_string()],
-            ),
-            (_, []) => ("organization = ?6 AND ?7 = ''", vec![String::new()]),
-            (_, patterns) => {
-                // A set, since two patterns may match one type, whose entries must not be listed
-                // twice.
-                let mut types = BTreeSet::new();
-                for pattern in patterns {
-                    match pattern.prefix() {
-                        Some(prefix) => {
-                            types.extend(self.audited_types(organization, prefix).await?)
-                        }
-                        None => types.extend([pattern.to_string()]),
-                    }
-                }
-                (
-                    "organization + 0 = ?6 AND event_type = ?7",
-                    Vec::from_iter(types),
-                )
-            }
+    ) -> Result<IndexLookup> {
+        if let Some(subject) = &filter.subject {
+            return Ok(IndexLookup {
+                condition: "organization + 0 = ?6 AND subject = ?7",
+                keys: vec![subject.clone()],
+            });
+        }
+        if let Some(actor_id) = &filter.actor_id {
+            return Ok(IndexLookup {
+                condition: "organization + 0 = ?6 AND actor_id IS NOT NULL
+                            AND substr(actor_id, 1, 255) = ?7",
+                keys: vec![actor_id.chars().take(INDEXED_ACTOR_CHARS).collect()],
+            });
+        }
+        if let Some(resource_id) = &filter.resource_id {
+            return Ok(IndexLookup {
+                condition: "organization + 0 = ?6 AND resource_id = ?7",
+                keys: vec![resource_id.to_string()],
+            });
+        }
+
+        let patterns = filter.indexable_types();
+        if !patterns.is_empty() {
+            let types = self.expand_audit_patterns(organization, patterns).await?;
+            return Ok(IndexLookup {
+                condition: "organization + 0 = ?6 AND event_type = ?7",
+                keys: Vec::from_iter(types),
+            });
+        }
+
+        // The index by sequence needs no key, but a statement must use each of its parameters.
+        Ok(IndexLookup {
+            condition: "organization = ?6 AND ?7 = ''",
+            keys: vec![String::new()],
         })
     }
 
-    /// The types in the log that begin with `prefix`, by one step in the index for each.
+    /// Returns the event types to look for in the log, given some patterns. The result is a set
+    /// because two patterns may match one type, whose entries must not be listed twice.
+    async fn expand_audit_patterns(
+        &self,
+        organization: OrganizationSerial,
+        patterns: &[TypePattern],
+    ) -> Result<BTreeSet<String>> {
+        let mut types = BTreeSet::new();
+        for pattern in patterns {
+            if let Some(prefix) = pattern.prefix() {
+                let with_prefix = self.audited_types(organization, prefix).await?;
+                types.extend(with_prefix);
+            } else {
+                types.insert(pattern.to_string());
+            }
+        }
+        Ok(types)
+    }
+
+    /// Returns the types in the log that begin with `prefix`. Each type costs one step in the
+    /// index, however many entries it has.
     async fn audited_types(
         &self,
         organization: OrganizationSerial,
         prefix: &str,
     ) -> Result<Vec<String>> {
-        let sql =
-            "SELECT event_type FROM audit_entries WHERE organization + 0 = ?1 AND event_type >= ?2
-                   ORDER BY event_type LIMIT 1";
-        let (mut types, mut least) = (Vec::new(), prefix.to_owned());
+        let sql = "SELECT event_type FROM audit_entries
+                   WHERE organization + 0 = ?1 AND event_type >= ?2 ORDER BY event_type LIMIT 1";
+
+        let mut types = Vec::new();
+        let mut lower_bound = prefix.to_owned();
         while let Some(name) = self
-            .one::<String>(sql, params![organization, least])
+            .query_optional::<String>(sql, params![organization, lower_bound])
             .await?
-            .filter(|it| it.starts_with(prefix))
         {
-            least = format!("{name} ");
+            if !name.starts_with(prefix) {
+                break;
+            }
+            // A space sorts before any character of a type, so this is just past the name.
+            lower_bound = format!("{name} ");
             types.push(name);
         }
         Ok(types)
     }
 
-    /// The organizations whose oldest entry was accepted at or before `horizon`.
+    /// Returns the organizations whose oldest entry was accepted at or before `horizon`.
     pub async fn audits_to_prune(
         &self,
         partitions: Partitions,
         horizon: Time,
     ) -> Result<Vec<OrganizationSerial>> {
-        self.with_rows_until("audit_entries", partitions, horizon)
+        self.organizations_with_rows_until("audit_entries", partitions, horizon)
             .await
     }
 
+    /// Removes an organization's entries up to the sequence `through`.
     pub async fn prune_audit(&self, organization: OrganizationSerial, through: i64) -> Result<()> {
         let sql = "DELETE FROM audit_entries WHERE organization = ?1 AND sequence <= ?2";
-        self.execute(sql, params![organization, through])
-            .await
-            .map(drop)
+        self.execute(sql, params![organization, through]).await?;
+        Ok(())
     }
 }

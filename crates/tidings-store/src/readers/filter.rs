@@ -1,4 +1,7 @@
-//! Narrowing any list that is made of a stream's events.
+//! Narrowing any list that is made from a stream's events: the events themselves, an inbox or the
+//! audit log.
+//!
+//! A *facet* is a property of an event that a filter compares, such as its type or its subject.
 
 use std::ops::RangeInclusive;
 
@@ -10,69 +13,47 @@ use tidings_engine::{
 };
 
 use crate::{
-    Event, Result, Tx,
+    Event, Result, Tx, Visibility,
     sql::{NOT_SYSTEM, Param, ToParam},
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Order {
-    OldestFirst,
-    NewestFirst,
-}
-
-impl Order {
-    pub(super) fn sql(self) -> &'static str {
-        if self == Self::OldestFirst {
-            "ASC"
-        } else {
-            "DESC"
-        }
-    }
-
-    pub(super) fn first(self, sequences: &RangeInclusive<i64>) -> i64 {
-        if self == Self::OldestFirst {
-            *sequences.start()
-        } else {
-            *sequences.end()
-        }
-    }
-
-    pub(super) fn last(self, sequences: &RangeInclusive<i64>) -> i64 {
-        if self == Self::OldestFirst {
-            *sequences.end()
-        } else {
-            *sequences.start()
-        }
-    }
-
-    /// What is left of `sequences` after `last`.
-    pub(super) fn rest(self, sequences: &RangeInclusive<i64>, last: i64) -> RangeInclusive<i64> {
-        if self == Self::OldestFirst {
-            last + 1..=*sequences.end()
-        } else {
-            *sequences.start()..=last - 1
-        }
-    }
-}
-
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct EventFilter {
-    /// An event must match one of them, unless there are none.
+    /// An event must match one of these patterns, unless there are none.
     pub event_types: Vec<TypePattern>,
     pub resource_id: Option<ResourceId>,
     pub subject: Option<String>,
     pub actor_id: Option<String>,
     pub since: Option<Time>,
     pub until: Option<Time>,
-    pub hides_system: bool,
-    /// This and the rest are only for the events themselves.
+    pub visibility: Visibility,
+    /// The id that an event must have. It applies only to a list of the events themselves.
     pub id: Option<String>,
+    /// The phrases that an event must contain. They apply only to a list of the events themselves.
     pub phrases: Vec<Phrase>,
     /// Whether the events that the search index has yet to take are read for the phrases too.
     pub reads_unindexed: bool,
 }
 
-/// What a filter looks at.
+impl EventFilter {
+    /// A filter that passes all that is visible.
+    pub fn new(visibility: Visibility) -> Self {
+        Self {
+            event_types: Vec::new(),
+            resource_id: None,
+            subject: None,
+            actor_id: None,
+            since: None,
+            until: None,
+            visibility,
+            id: None,
+            phrases: Vec::new(),
+            reads_unindexed: false,
+        }
+    }
+}
+
+/// The properties of an event that a filter compares.
 #[derive(Debug)]
 pub struct Facets {
     pub accepted_at: Time,
@@ -95,26 +76,27 @@ impl Facets {
 }
 
 impl EventFilter {
-    /// Apart from its id and its words.
+    /// Returns whether an event passes the filter, leaving aside the filter's id and phrases.
     pub fn matches(&self, event: &Facets) -> bool {
-        fn fits<T: PartialEq>(wanted: &Option<T>, found: &Option<T>) -> bool {
-            wanted.is_none() || wanted == found
-        }
-        let has_type = self
-            .event_types
-            .iter()
-            .any(|pattern| pattern.matches(&event.event_type));
-        !(self.hides_system && event.event_type.is_system())
-            && (has_type || self.event_types.is_empty())
-            && fits(&self.resource_id, &event.resource_id)
-            && fits(&self.subject, &event.subject)
-            && fits(&self.actor_id, &event.actor_id)
+        let is_hidden = !self.visibility.allows(&event.event_type);
+        let has_type = self.event_types.is_empty()
+            || self
+                .event_types
+                .iter()
+                .any(|pattern| pattern.matches(&event.event_type));
+
+        !is_hidden
+            && has_type
+            && is_unset_or_equal(&self.resource_id, &event.resource_id)
+            && is_unset_or_equal(&self.subject, &event.subject)
+            && is_unset_or_equal(&self.actor_id, &event.actor_id)
             && self.since.is_none_or(|since| event.accepted_at >= since)
             && self.until.is_none_or(|until| event.accepted_at < until)
     }
 
-    /// The types, if an index can narrow the events by them. With `*` among them it cannot.
-    pub(super) fn narrow_types(&self) -> &[TypePattern] {
+    /// Returns the patterns by which an index can narrow the events. There are none if `*` is among
+    /// the filter's patterns.
+    pub(super) fn indexable_types(&self) -> &[TypePattern] {
         if self.event_types.iter().any(TypePattern::is_star) {
             &[]
         } else {
@@ -122,63 +104,78 @@ impl EventFilter {
         }
     }
 
-    /// The values for [`Tx::filter_condition`].
+    /// Returns the five parameters for [`Tx::filter_condition`].
     pub(super) fn params(&self) -> Vec<Param<'_>> {
-        // Each pattern becomes a beginning of the type with a `*` appended. No type has a `*` in
-        // it, so that marks the end of a whole name.
-        let beginning =
-            |pattern: &TypePattern| pattern.prefix().map_or(format!("{pattern}*"), String::from);
-        let beginnings = Value::from_iter(self.event_types.iter().map(beginning));
-        let types = if self.event_types.is_empty() {
+        let type_prefixes = if self.event_types.is_empty() {
             Param::Null
         } else {
-            Param::Text(beginnings.to_string().into())
+            let array: Value = self.event_types.iter().map(type_prefix).collect();
+            Param::Text(array.to_string().into())
         };
+
         vec![
-            types,
+            type_prefixes,
             self.resource_id.to_param(),
             self.subject.to_param(),
             self.actor_id.to_param(),
-            Param::Bool(self.hides_system),
+            Param::Bool(!self.visibility.has_system_events()),
         ]
     }
 }
 
+fn is_unset_or_equal<T: PartialEq>(wanted: &Option<T>, found: &Option<T>) -> bool {
+    wanted.is_none() || wanted == found
+}
+
+/// Turns a pattern into a prefix, so that SQL can test every pattern in the same way. The prefix is
+/// compared with the event's type followed by `*`. No type has a `*` in it, so that character marks
+/// the end of a whole name.
+fn type_prefix(pattern: &TypePattern) -> String {
+    match pattern.prefix() {
+        Some(prefix) => prefix.to_owned(),
+        None => format!("{pattern}*"),
+    }
+}
+
 impl Tx {
-    /// For a table with a column for each facet, with [`EventFilter::params`] numbered from
-    /// `first`. No index can serve it.
-    pub(super) fn filter_condition(&self, first: usize) -> String {
-        let [types, resource, subject, actor, hides] =
-            [0, 1, 2, 3, 4].map(|number| format!("?{}", first + number));
-        let beginnings = if self.is_shared() {
+    /// Returns the SQL condition that a row passes a filter, for a table that has a column for each
+    /// facet. It takes [`EventFilter::params`], numbered from `first_param`. No index can serve it.
+    pub(super) fn filter_condition(&self, first_param: usize) -> String {
+        let [types, resource, subject, actor, hides_system] =
+            [0, 1, 2, 3, 4].map(|offset| format!("?{}", first_param + offset));
+
+        let prefixes = if self.is_shared() {
             format!(
-                "json_array_elements_text(CAST(CAST({types} AS TEXT) AS JSON)) AS beginnings (value)"
+                "json_array_elements_text(CAST(CAST({types} AS TEXT) AS JSON))
+                 AS beginnings (value)"
             )
         } else {
             format!("json_each({types})")
         };
-        // The empty beginning is that of `*`, which leaves out Tidings' own types.
+        // The empty prefix is that of the pattern `*`, which leaves out the `system.` types.
         let has_type = format!(
-            "EXISTS (SELECT 1 FROM {beginnings}
-                     WHERE substr(event_type || '*', 1, length(value)) = value AND (value <> '' OR {NOT_SYSTEM}))"
+            "EXISTS (SELECT 1 FROM {prefixes}
+                     WHERE substr(event_type || '*', 1, length(value)) = value
+                     AND (value <> '' OR {NOT_SYSTEM}))"
         );
-        let fits =
-            |(column, value)| format!("(CAST({value} AS TEXT) IS NULL OR {column} = {value})");
-        let facets = [
-            ("resource_id", resource),
-            ("subject", subject),
-            ("actor_id", actor),
-        ]
-        .map(fits)
-        .join(" AND ");
+
+        let unset_or_equal = |column: &str, param: &str| {
+            format!("(CAST({param} AS TEXT) IS NULL OR {column} = {param})")
+        };
+        let has_resource = unset_or_equal("resource_id", &resource);
+        let has_subject = unset_or_equal("subject", &subject);
+        let has_actor = unset_or_equal("actor_id", &actor);
+
         format!(
-            "(CAST({types} AS TEXT) IS NULL OR {has_type}) AND {facets} AND (NOT {hides} OR {NOT_SYSTEM})"
+            "(CAST({types} AS TEXT) IS NULL OR {has_type})
+             AND {has_resource} AND {has_subject} AND {has_actor}
+             AND (NOT {hides_system} OR {NOT_SYSTEM})"
         )
     }
 
-    /// What `since` and `until` leave of `sequences`, so that a long table is entered at the right
-    /// place.
-    pub(super) async fn in_time(
+    /// Narrows `sequences` to the filter's `since` and `until`, so that a long table is entered at
+    /// the right place.
+    pub(super) async fn narrow_by_time(
         &self,
         table: &str,
         organization: OrganizationSerial,
@@ -187,77 +184,17 @@ impl Tx {
     ) -> Result<RangeInclusive<i64>> {
         let (mut first, mut last) = sequences.into_inner();
         if let Some(since) = filter.since {
-            first = first.max(
-                self.sequence_in(table, organization, since)
-                    .await?
-                    .unwrap_or(0),
-            );
+            let start = self
+                .sequence_at_in_table(table, organization, since)
+                .await?;
+            first = first.max(start.unwrap_or(0));
         }
         if let Some(until) = filter.until {
-            last = last.min(
-                self.sequence_in(table, organization, until)
-                    .await?
-                    .unwrap_or(1)
-                    - 1,
-            );
+            let end = self
+                .sequence_at_in_table(table, organization, until)
+                .await?;
+            last = last.min(end.unwrap_or(1) - 1);
         }
         Ok(first..=last)
-    }
-}
-
-/// Gathers the sequences of a page, and one more to show whether there are more.
-pub(super) struct Picker {
-    skip: usize,
-    wanted: usize,
-    pub found: Vec<i64>,
-}
-
-impl Picker {
-    pub fn new(offset: i64, limit: usize) -> Self {
-        Self {
-            skip: offset as usize,
-            wanted: limit + 1,
-            found: Vec::new(),
-        }
-    }
-
-    /// How many more it would be offered.
-    pub fn needs(&self) -> usize {
-        self.skip + self.wanted - self.found.len()
-    }
-
-    /// Returns whether it needs more.
-    pub fn offer(&mut self, sequence: i64) -> bool {
-        match self.skip.checked_sub(1) {
-            Some(skip) => self.skip = skip,
-            None => self.found.extend((self.needs() > 0).then_some(sequence)),
-        }
-        self.needs() > 0
-    }
-
-    /// Offers what some lists have between them.
-    pub fn merge(&mut self, lists: Vec<Vec<i64>>, order: Order) {
-        let mut all = lists.concat();
-        all.sort_unstable_by_key(|&sequence| {
-            if order == Order::OldestFirst {
-                sequence
-            } else {
-                -sequence
-            }
-        });
-        all.into_iter().all(|sequence| self.offer(sequence));
-    }
-
-    /// Those of the page.
-    pub fn page(&self) -> &[i64] {
-        &self.found[..self.found.len().min(self.wanted - 1)]
-    }
-
-    /// The key for the next page, if this one has the first `count`.
-    pub fn next(&self, count: usize) -> Option<i64> {
-        self.found[..count]
-            .last()
-            .copied()
-            .filter(|_| self.found.len() > count)
     }
 }

@@ -1,32 +1,29 @@
-//! Reading the stream, and what its three readers make of it: the search index, the inboxes and the
-//! audit log.
+//! Reading the stream, and what its three readers make of it.
+//!
+//! A *reader* follows each organization's stream and writes something else from it: the search
+//! index, the inboxes or the audit log. Its *position* in a stream is the last sequence that it has
+//! taken.
 //!
 //! A reader writes its output and its position in one transaction, and only if the position is
 //! still where it read it. So it takes each event once, whatever crashes and whichever node runs
 //! it.
 
 mod audit;
+mod collector;
 mod filter;
 mod gaps;
 mod inbox;
 mod notifications;
+mod order;
 mod pages;
 mod positions;
 mod search;
-mod search_document;
-mod search_fts5;
-mod search_gin;
-mod search_halves;
-mod search_lookup;
-mod search_query;
-mod tokens;
 
 pub use audit::AuditEntry;
-pub use filter::{EventFilter, Facets, Order};
-pub use inbox::{Inbox, InboxItem, Shelf};
-pub use notifications::{Addressed, Audience, Notification, Tone};
-pub use pages::Extent;
-pub use positions::{Lag, Position, Reader, Untaken};
-pub use search::{Indexed, Trim};
-pub use search_document::SearchDocument;
-pub use search_lookup::SearchCoverage;
+pub use filter::{EventFilter, Facets};
+pub use inbox::{Inbox, InboxItem, InboxSelection};
+pub use notifications::{Addressee, Audience, Notification, Tone};
+pub use order::Order;
+pub use pages::StreamExtent;
+pub use positions::{Reader, ReaderBatch, ReaderLag, ReaderPosition};
+pub use search::{IndexBatch, IndexTrim, SearchCoverage, SearchDocument};

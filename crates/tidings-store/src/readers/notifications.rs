@@ -1,5 +1,11 @@
-//! Putting events into inboxes, and taking them out with their events. An item is stored once for
-//! each *audience*, a user or a role, so a role's costs the same however many users have that role.
+//! Putting events into inboxes, and taking them out again when the events expire.
+//!
+//! A *notification* is what an event says in every inbox that it is in. It has one *item* for each
+//! *audience*, which is a user or a role. So a notification for a role costs the same however many
+//! users have that role.
+//!
+//! An *exception* says that an audience's item is not for one of its users. A user's exceptions are
+//! stored as a list of items too, under an [`Audience`] of their own.
 
 use std::collections::BTreeMap;
 
@@ -10,8 +16,17 @@ use tidings_engine::{
 use super::Reader;
 use crate::{
     Record, Result, Role, Tx,
-    sql::{Param, ToParam, params, record, text_column, together},
+    sql::{FromRow, Param, Row, ToParam, join_queries, params, record, text_column},
 };
+
+/// The inboxes' tables, each with the SQL expression for a row's organization as its index by
+/// sequence has it.
+const INBOX_TABLES: [(&str, &str); 4] = [
+    ("notifications", "organization"),
+    ("inbox_items", "organization + 0"),
+    ("inbox_marks", "organization + 0"),
+    ("inbox_readings", "organization + 0"),
+];
 
 vocabulary! {
     pub enum Tone {
@@ -42,7 +57,7 @@ record! {
     }
 }
 
-/// Whom a list of items is for. Its text is part of the stored format.
+/// Names a list of items by whom it is for. Its text is part of the stored format.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Audience(String);
 
@@ -51,17 +66,16 @@ impl Audience {
         Self(format!("user:{id}"))
     }
 
-    /// Items of `system.` types are apart, since not everyone in the role may see them.
+    /// Returns one of a role's two audiences. Items of `system.` types have their own, since not
+    /// everyone in the role may see them.
     pub fn role(role: Role, is_system: bool) -> Self {
-        Self(format!(
-            "{}:{role}",
-            if is_system { "system" } else { "role" }
-        ))
+        let kind = if is_system { "system" } else { "role" };
+        Self(format!("{kind}:{role}"))
     }
 
-    /// Those of this audience's items that are not for one user: they are the actor, or have the
-    /// item themselves.
-    pub fn except(&self, user: &str) -> Self {
+    /// Names the list of this audience's items that are not for one user, because that user is the
+    /// event's actor or has an item of their own for it.
+    pub fn exceptions_for(&self, user: &str) -> Self {
         Self(format!("except:{}:{user}", self.0))
     }
 }
@@ -72,141 +86,194 @@ impl ToParam for Audience {
     }
 }
 
-/// An audience of a notification, with those of its [exceptions](Audience::except) that apply.
-pub struct Addressed {
+/// An audience of a notification, with those of its [exceptions](Audience::exceptions_for) that
+/// apply.
+pub struct Addressee {
     pub audience: Audience,
     pub exceptions: Vec<Audience>,
 }
 
-/// The last item of a list.
+/// An item of a list. The default stands for the last item of an empty list.
 #[derive(Clone, Copy, Default)]
-struct Last {
+struct ListItem {
     sequence: i64,
+    /// The item's number in its list. Ordinals have no gaps, so counting items is a subtraction.
     ordinal: i64,
+    /// For an exception, the sequence of the audience's last earlier item that is not one. It lets
+    /// a run of exceptions be passed in one step.
     skip_to: Option<i64>,
 }
 
-impl Tx {
-    /// In the order of their streams, whose positions must be locked.
-    pub async fn notify(&self, all: &[(Notification, Vec<Addressed>)]) -> Result<()> {
-        let items = || {
-            all.iter()
-                .flat_map(|(it, addressed)| addressed.iter().map(move |to| (it, to)))
-        };
-        let mut lasts = BTreeMap::new();
-        for (it, to) in items() {
-            lasts.extend(
-                to.exceptions
-                    .iter()
-                    .chain([&to.audience])
-                    .map(|list| ((&it.organization, list), Last::default())),
-            );
-        }
-        let sql = "SELECT sequence, ordinal, skip_to FROM inbox_items WHERE organization = ?1 AND audience = ?2
-                   ORDER BY sequence DESC LIMIT 1";
-        let stored = self
-            .one_each(
-                sql,
-                lasts
-                    .keys()
-                    .map(|key| params![*key.0, *key.1].to_vec())
-                    .collect(),
-            )
-            .await?;
-        for (last, stored) in lasts.values_mut().zip(stored) {
-            (last.sequence, last.ordinal, last.skip_to) = stored.unwrap_or_default();
-        }
+/// The last item of each list, by its organization and its audience.
+type LastItems<'a> = BTreeMap<(OrganizationSerial, &'a Audience), ListItem>;
 
-        let mut rows = Vec::new();
-        for (it, to) in items() {
-            let before = lasts[&(&it.organization, &to.audience)].sequence;
-            for (list, is_exception) in to
-                .exceptions
-                .iter()
-                .map(|list| (list, true))
-                .chain([(&to.audience, false)])
-            {
-                let last = lasts.entry((&it.organization, list)).or_default();
-                let skip_to = is_exception.then(|| {
-                    last.skip_to
-                        .filter(|_| last.sequence == before)
-                        .unwrap_or(before)
-                });
-                *last = Last {
-                    sequence: it.sequence,
-                    ordinal: last.ordinal + 1,
-                    skip_to,
-                };
-                let numbers = [
-                    Param::Integer(last.ordinal),
-                    skip_to.map_or(Param::Null, Param::Integer),
-                ];
-                rows.push([&params![it.organization, *list, it.sequence][..], &numbers].concat());
-            }
+impl FromRow for ListItem {
+    fn from_row(row: &mut Row) -> Result<Self> {
+        Ok(Self {
+            sequence: row.take()?,
+            ordinal: row.take()?,
+            skip_to: row.take()?,
+        })
+    }
+}
+
+impl ListItem {
+    /// Returns the item that follows this one in an audience's list.
+    fn next_item(self, sequence: i64) -> Self {
+        Self {
+            sequence,
+            ordinal: self.ordinal + 1,
+            skip_to: None,
         }
-        let sql = "INSERT INTO inbox_items (organization, audience, sequence, ordinal, skip_to) VALUES (?1, ?2, ?3, ?4, ?5)";
-        let (insert, texts) = (
-            Notification::insert_into("notifications", &[]),
-            all.iter().map(|it| it.0.values()).collect(),
-        );
-        together(
-            self.execute_each(sql, rows),
-            self.execute_each(&insert, texts),
-        )
-        .await
-        .map(drop)
     }
 
-    /// Removes about `limit` items, of each stream's up to a sequence. `fronts` must be in order.
-    /// Returns how many of them it is through with.
+    /// Returns the item that follows this one in a list of exceptions. `previous_sequence` is that
+    /// of the audience's last item before the new one.
+    fn next_exception(self, sequence: i64, previous_sequence: i64) -> Self {
+        let skip_to = match self.skip_to {
+            // The audience's previous item is an exception too, so the new one continues its run.
+            Some(before_run) if self.sequence == previous_sequence => before_run,
+            _ => previous_sequence,
+        };
+        Self {
+            skip_to: Some(skip_to),
+            ..self.next_item(sequence)
+        }
+    }
+
+    /// Returns the item's row of `inbox_items`.
+    fn to_row(self, organization: OrganizationSerial, list: &Audience) -> Vec<Param<'_>> {
+        vec![
+            Param::Integer(organization.0),
+            list.to_param(),
+            Param::Integer(self.sequence),
+            Param::Integer(self.ordinal),
+            self.skip_to.map_or(Param::Null, Param::Integer),
+        ]
+    }
+}
+
+impl Tx {
+    /// Stores notifications and adds them to their audiences' lists. They must be in the order of
+    /// their streams, and the inbox reader's positions in those streams must be locked.
+    pub async fn add_notifications(
+        &self,
+        notifications: &[(Notification, Vec<Addressee>)],
+    ) -> Result<()> {
+        let mut last_items = self.last_items(notifications).await?;
+
+        let mut notification_rows = Vec::new();
+        let mut item_rows = Vec::new();
+        for (notification, addressees) in notifications {
+            notification_rows.push(notification.values());
+
+            let organization = notification.organization;
+            for Addressee {
+                audience,
+                exceptions,
+            } in addressees
+            {
+                let previous_sequence = last_items[&(organization, audience)].sequence;
+                for list in exceptions {
+                    let last = last_items.entry((organization, list)).or_default();
+                    *last = last.next_exception(notification.sequence, previous_sequence);
+                    item_rows.push(last.to_row(organization, list));
+                }
+
+                let last = last_items.entry((organization, audience)).or_default();
+                *last = last.next_item(notification.sequence);
+                item_rows.push(last.to_row(organization, audience));
+            }
+        }
+
+        let insert_item = "INSERT INTO inbox_items
+                               (organization, audience, sequence, ordinal, skip_to)
+                           VALUES (?1, ?2, ?3, ?4, ?5)";
+        let insert_notification = Notification::insert_into("notifications", &[]);
+        join_queries(
+            self.execute_each(insert_item, item_rows),
+            self.execute_each(&insert_notification, notification_rows),
+        )
+        .await?;
+        Ok(())
+    }
+
+    /// Reads the last item of every list that the notifications go into.
+    async fn last_items<'a>(
+        &self,
+        notifications: &'a [(Notification, Vec<Addressee>)],
+    ) -> Result<LastItems<'a>> {
+        let mut last_items = LastItems::new();
+        for (notification, addressees) in notifications {
+            for Addressee {
+                audience,
+                exceptions,
+            } in addressees
+            {
+                for list in exceptions.iter().chain([audience]) {
+                    last_items.insert((notification.organization, list), ListItem::default());
+                }
+            }
+        }
+
+        let sql = "SELECT sequence, ordinal, skip_to FROM inbox_items
+                   WHERE organization = ?1 AND audience = ?2 ORDER BY sequence DESC LIMIT 1";
+        let lists = last_items
+            .keys()
+            .map(|(organization, list)| params![*organization, *list].to_vec())
+            .collect();
+        let stored_items = self.query_optional_each(sql, lists).await?;
+
+        for (last, stored) in last_items.values_mut().zip(stored_items) {
+            *last = stored.unwrap_or_default();
+        }
+        Ok(last_items)
+    }
+
+    /// Removes each organization's items up to the sequence that comes with it, and stops after
+    /// about `limit` rows. `last_sequences` must be sorted. Returns how many of the organizations
+    /// are finished, from the first on.
     pub async fn trim_inboxes(
         &self,
-        fronts: &[(OrganizationSerial, i64)],
+        last_sequences: &[(OrganizationSerial, i64)],
         limit: usize,
     ) -> Result<usize> {
         let sql = "SELECT 1 FROM notifications WHERE organization = ?1 AND sequence <= ?2 LIMIT 1";
-        let has_some = self
-            .one_each::<i64>(
-                sql,
-                fronts
-                    .iter()
-                    .map(|it| params![it.0, it.1].to_vec())
-                    .collect(),
-            )
-            .await?;
-        let mut removed = 0;
-        for (done, &(organization, last)) in fronts
+        let sets = last_sequences
             .iter()
-            .enumerate()
-            .filter(|(at, _)| has_some[*at].is_some())
-        {
+            .map(|(organization, last)| params![*organization, *last].to_vec())
+            .collect();
+        let any_to_remove = self.query_optional_each::<i64>(sql, sets).await?;
+
+        let mut removed = 0;
+        for (index, &(organization, last)) in last_sequences.iter().enumerate() {
+            if any_to_remove[index].is_none() {
+                continue;
+            }
             if removed >= limit {
-                return Ok(done);
+                return Ok(index);
             }
             self.lock_positions(Reader::Inbox, &[organization]).await?;
-            let sql =
-                "SELECT sequence FROM inbox_items WHERE organization + 0 = ?1 AND sequence < ?2
+
+            // If the organization has more items than the limit leaves room for, this finds the
+            // sequence at which to stop.
+            let sql = "SELECT sequence FROM inbox_items
+                       WHERE organization + 0 = ?1 AND sequence < ?2
                        ORDER BY sequence LIMIT 1 OFFSET ?3";
-            let early: Option<i64> = self
-                .one(sql, params![organization, last, limit - removed])
+            let remaining = limit - removed;
+            let early_stop: Option<i64> = self
+                .query_optional(sql, params![organization, last, remaining])
                 .await?;
-            for (table, owner) in [
-                ("notifications", ""),
-                ("inbox_items", "+ 0"),
-                ("inbox_marks", "+ 0"),
-                ("inbox_readings", "+ 0"),
-            ] {
-                let sql = format!(
-                    "DELETE FROM {table} WHERE organization {owner} = ?1 AND sequence <= ?2"
-                );
-                removed += self
-                    .execute(&sql, params![organization, early.unwrap_or(last)])
-                    .await?;
+
+            let through = early_stop.unwrap_or(last);
+            for (table, owner) in INBOX_TABLES {
+                let sql = format!("DELETE FROM {table} WHERE {owner} = ?1 AND sequence <= ?2");
+                removed += self.execute(&sql, params![organization, through]).await?;
             }
-            if early.is_some() {
-                return Ok(done);
+            if early_stop.is_some() {
+                return Ok(index);
             }
         }
-        Ok(fronts.len())
+        Ok(last_sequences.len())
     }
 }

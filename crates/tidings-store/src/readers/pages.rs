@@ -1,190 +1,224 @@
 //! Pages of a stream's events.
 //!
-//! No index on `events` serves a filter, since each would cost every commit. The search index does,
-//! as far as it has come, and the events after that are looked through. So a page has every event
-//! that has been accepted.
+//! No index on `events` serves a filter, since each index would add to the cost of every commit.
+//! The search index serves the filters as far as it has come, and the events after that are
+//! scanned. So a page can have any event that has been accepted.
 
 use std::ops::RangeInclusive;
 
 use tidings_engine::OrganizationSerial;
 
-use super::{EventFilter, Facets, Order, filter::Picker};
+use super::{EventFilter, Facets, Order, collector::PageCollector};
 use crate::{
-    Context, Event, Json, Page, PageRequest, Record, Result, Tx,
-    sql::{Each, Param, params},
+    Event, EventContext, Json, Page, PageRequest, Record, Result, Tx,
+    sql::{Param, ParamSets, Row, params},
     stream::EVENT_BYTES,
 };
 
-const SCAN_ROWS: usize = 2000;
+/// Limits the rows that one statement of a scan reads.
+const MAX_SCAN_ROWS: usize = 2000;
+/// Each statement of a scan reads this many times as many rows as the one before.
+const SCAN_GROWTH: usize = 4;
 
-/// What is kept of a stream.
+/// The range of a stream's sequences that is still stored.
 #[derive(Clone, Copy, Debug)]
-pub struct Extent {
-    /// With no event, the next that will be given out.
+pub struct StreamExtent {
+    /// The sequence of the oldest stored event or, if there is none, the next that will be given
+    /// out.
     pub oldest: i64,
+    /// The last sequence that was given out.
     pub head: i64,
 }
 
+/// Reads the facets from a row of a scan. The row has the event's context only if the filter needs
+/// the actor.
+fn read_facets(row: &mut Row) -> Result<Facets> {
+    let accepted_at = row.take()?;
+    let event_type = row.take()?;
+    let resource_id = row.take()?;
+    let subject = row.take()?;
+    let context: Option<Json<EventContext>> = row.take()?;
+    let actor_id = context.and_then(|Json(context)| context.actor?.id);
+
+    Ok(Facets {
+        accepted_at,
+        event_type,
+        resource_id,
+        subject,
+        actor_id,
+    })
+}
+
 impl Tx {
-    /// `None` if the organization is deleted.
-    pub async fn extent(&self, organization: OrganizationSerial) -> Result<Option<Extent>> {
-        let sql = "SELECT (SELECT sequence FROM events WHERE organization = ?1 ORDER BY sequence LIMIT 1), sequence
+    /// Returns what is stored of a stream, or `None` if the organization is deleted.
+    pub async fn stream_extent(
+        &self,
+        organization: OrganizationSerial,
+    ) -> Result<Option<StreamExtent>> {
+        let sql = "SELECT (SELECT sequence FROM events WHERE organization = ?1
+                           ORDER BY sequence LIMIT 1), sequence
                    FROM streams WHERE organization = ?1";
-        let found = self
-            .one::<(Option<i64>, i64)>(sql, params![organization])
-            .await?;
-        Ok(found.map(|(oldest, head)| Extent {
-            oldest: oldest.unwrap_or(head + 1),
-            head,
-        }))
+        let found: Option<(Option<i64>, i64)> =
+            self.query_optional(sql, params![organization]).await?;
+        let Some((oldest, head)) = found else {
+            return Ok(None);
+        };
+
+        let oldest = oldest.unwrap_or(head + 1);
+        Ok(Some(StreamExtent { oldest, head }))
     }
 
-    /// Among `sequences`, which must be in the stream's extent. It stops early at about
-    /// `max_bytes`.
+    /// Returns a page of the events among `sequences` that pass the filter. `sequences` must lie
+    /// within the stream's extent. The page ends early at about `max_bytes`.
     pub async fn events(
         &self,
         organization: OrganizationSerial,
         filter: &EventFilter,
-        span: (RangeInclusive<i64>, Order),
+        (sequences, order): (RangeInclusive<i64>, Order),
         page: PageRequest,
         max_bytes: usize,
     ) -> Result<Page<Event>> {
-        let picker = self
-            .pick(
-                organization,
-                filter,
-                span,
-                Picker::new(page.offset, page.limit),
-            )
+        let mut collector = PageCollector::new(page.offset, page.limit);
+        self.collect_matches(organization, filter, sequences, order, &mut collector)
             .await?;
+
         let items = self
-            .events_at(organization, picker.page(), max_bytes)
+            .events_at(organization, collector.page(), max_bytes)
             .await?;
-        Ok(Page {
-            next: picker.next(items.len()),
-            items,
-        })
+        let next = collector.next_key(items.len());
+        Ok(Page { items, next })
     }
 
-    pub(super) async fn pick(
+    /// Offers the collector the events among `sequences` that pass the filter, until it is full.
+    pub(super) async fn collect_matches(
         &self,
         organization: OrganizationSerial,
         filter: &EventFilter,
-        (sequences, order): (RangeInclusive<i64>, Order),
-        mut picker: Picker,
-    ) -> Result<Picker> {
-        let (first, last) = self
-            .in_time("events", organization, filter, sequences)
-            .await?
-            .into_inner();
-        let indexed = if filter.uses_index() && first <= last {
+        sequences: RangeInclusive<i64>,
+        order: Order,
+        collector: &mut PageCollector,
+    ) -> Result<()> {
+        let sequences = self
+            .narrow_by_time("events", organization, filter, sequences)
+            .await?;
+        let (first, last) = sequences.into_inner();
+
+        let indexed_through = if filter.uses_search_index() && first <= last {
             self.search_position(organization).await?
         } else {
             0
         };
-        let unindexed = first.max(indexed + 1)..=last;
+        let indexed = first..=last.min(indexed_through);
+        let unindexed = first.max(indexed_through + 1)..=last;
 
-        if order == Order::NewestFirst {
-            self.look_through(organization, filter, unindexed.clone(), order, &mut picker)
-                .await?;
+        match order {
+            Order::OldestFirst => {
+                self.search_indexed(organization, filter, indexed, order, collector)
+                    .await?;
+                self.scan_events(organization, filter, unindexed, order, collector)
+                    .await
+            }
+            Order::NewestFirst => {
+                self.scan_events(organization, filter, unindexed, order, collector)
+                    .await?;
+                self.search_indexed(organization, filter, indexed, order, collector)
+                    .await
+            }
         }
-        self.look_up(
-            organization,
-            filter,
-            first..=last.min(indexed),
-            order,
-            &mut picker,
-        )
-        .await?;
-        if order == Order::OldestFirst {
-            self.look_through(organization, filter, unindexed, order, &mut picker)
-                .await?;
-        }
-        Ok(picker)
     }
 
-    async fn look_through(
+    /// Offers the collector the matches among `sequences` by reading the events' own rows, without
+    /// the search index.
+    async fn scan_events(
         &self,
         organization: OrganizationSerial,
         filter: &EventFilter,
         mut sequences: RangeInclusive<i64>,
         order: Order,
-        picker: &mut Picker,
+        collector: &mut PageCollector,
     ) -> Result<()> {
         if !filter.phrases.is_empty() {
             return self
-                .search_unindexed(organization, filter, sequences, order, picker)
+                .search_unindexed(organization, filter, sequences, order, collector)
                 .await;
         }
-        let (among, key) = match filter.id {
+
+        // With an id, `+ 0` keeps the planner on the index by id.
+        let (condition, sequence) = match filter.id {
             Some(_) => ("id = ?5 AND organization + 0 = ?1", "sequence + 0"),
             None => ("CAST(?5 AS TEXT) IS NULL AND organization = ?1", "sequence"),
         };
         let sql = format!(
-            "SELECT sequence, accepted_at, event_type, resource_id, subject, CASE WHEN ?6 THEN context END FROM events
-             WHERE {among} AND {key} BETWEEN ?2 AND ?3 ORDER BY {key} {} LIMIT ?4",
+            "SELECT sequence, accepted_at, event_type, resource_id, subject,
+                    CASE WHEN ?6 THEN context END
+             FROM events WHERE {condition} AND {sequence} BETWEEN ?2 AND ?3
+             ORDER BY {sequence} {} LIMIT ?4",
             order.sql()
         );
-        let (mut rows, by_actor) = (picker.needs().min(SCAN_ROWS), filter.actor_id.is_some());
-        while picker.needs() > 0 && !sequences.is_empty() {
-            let (first, last, mut seen) = (*sequences.start(), *sequences.end(), 0);
-            self.scan(
-                &sql,
-                params![organization, first, last, rows, filter.id, by_actor],
-                |mut row| {
-                    let ((sequence, accepted_at, event_type), (resource_id, subject, context)): (
-                        _,
-                        (_, _, Option<Json<Context>>),
-                    ) = row.take()?;
-                    let actor_id = context.and_then(|context| context.0.actor?.id);
-                    (seen, sequences) = (seen + 1, order.rest(&sequences, sequence));
-                    Ok(!filter.matches(&Facets {
-                        accepted_at,
-                        event_type,
-                        resource_id,
-                        subject,
-                        actor_id,
-                    }) || picker.offer(sequence))
-                },
-            )
+        let needs_actor = filter.actor_id.is_some();
+
+        let mut limit = collector.needed().min(MAX_SCAN_ROWS);
+        while !collector.is_full() && !sequences.is_empty() {
+            let first = *sequences.start();
+            let last = *sequences.end();
+            let params = params![organization, first, last, limit, filter.id, needs_actor];
+
+            let mut scanned = 0;
+            self.scan(&sql, params, |mut row| {
+                let sequence = row.take()?;
+                let facets = read_facets(&mut row)?;
+                scanned += 1;
+                sequences = order.remaining(&sequences, sequence);
+
+                if filter.matches(&facets) {
+                    collector.offer(sequence);
+                }
+                Ok(!collector.is_full())
+            })
             .await?;
-            if seen < rows {
+
+            if scanned < limit {
                 break;
             }
-            rows = SCAN_ROWS.min(4 * rows);
+            limit = MAX_SCAN_ROWS.min(SCAN_GROWTH * limit);
         }
         Ok(())
     }
 
-    /// The first of them, and as many more as fit.
+    /// Reads the event at the first of `sequences`, and as many of the following ones as fit in
+    /// `max_bytes`.
     async fn events_at(
         &self,
         organization: OrganizationSerial,
         sequences: &[i64],
         max_bytes: usize,
     ) -> Result<Vec<Event>> {
-        let select = |what: &str| {
-            format!("SELECT {what} FROM events WHERE organization = ?1 AND sequence = ?2")
+        let select = |columns: &str| {
+            format!("SELECT {columns} FROM events WHERE organization = ?1 AND sequence = ?2")
         };
-        let mut sets: Each = sequences
+        let mut keys: ParamSets = sequences
             .iter()
-            .map(|&it| [organization.0, it].map(Param::Integer).into())
+            .map(|&sequence| vec![Param::Integer(organization.0), Param::Integer(sequence)])
             .collect();
-        let (sizes, mut bytes) = (
-            self.one_each::<usize>(&select(EVENT_BYTES), sets.clone())
-                .await?,
-            0,
-        );
-        let fitting = sizes.into_iter().take_while(|size| {
-            bytes += size.unwrap_or(0);
-            bytes <= max_bytes
-        });
-        sets.truncate(fitting.count().max(1));
-        Ok(self
-            .one_each(&select(&Event::select_list()), sets)
-            .await?
-            .into_iter()
-            .flatten()
-            .collect())
+
+        let sql = select(EVENT_BYTES);
+        let sizes = self
+            .query_optional_each::<usize>(&sql, keys.clone())
+            .await?;
+
+        let mut total_bytes = 0;
+        let mut fitting = 0;
+        for size in sizes {
+            total_bytes += size.unwrap_or(0);
+            if total_bytes > max_bytes {
+                break;
+            }
+            fitting += 1;
+        }
+        keys.truncate(fitting.max(1));
+
+        let sql = select(&Event::select_list());
+        let events = self.query_optional_each(&sql, keys).await?;
+        Ok(events.into_iter().flatten().collect())
     }
 }

@@ -1,3 +1,5 @@
+//! The catalog of event types.
+
 use serde_json::value::RawValue;
 use tidings_engine::{Time, routing::EventType};
 
@@ -7,7 +9,7 @@ use crate::{
 };
 
 record! {
-    /// What the operator has said of an event type.
+    /// The operator's description of an event type, with the rules for its events.
     pub struct CatalogEntry in "event_types" {
         pub name: EventType,
         pub description: Option<String>,
@@ -17,7 +19,8 @@ record! {
         pub audit: bool,
         pub summary: Option<String>,
         pub notify: Option<Json<Box<RawValue>>>,
-        /// It came from the configuration, and nobody has set it through the API.
+        /// Whether the entry came from the configuration, and has not been set through the API
+        /// since.
         pub configured: bool,
         pub created_at: Time,
         pub updated_at: Time,
@@ -25,7 +28,7 @@ record! {
 }
 
 impl CatalogEntry {
-    /// Of which nothing is said yet.
+    /// Creates an entry that has only a name.
     pub fn new(name: EventType, now: Time) -> Self {
         Self {
             name,

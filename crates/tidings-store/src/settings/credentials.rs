@@ -1,3 +1,5 @@
+//! API keys and users' sessions, with the scopes and roles that say what they may do.
+
 use tidings_engine::{OrganizationSerial, Time, vocabulary};
 
 use crate::{
@@ -14,7 +16,7 @@ vocabulary! {
 }
 
 vocabulary! {
-    /// None implies another.
+    /// A permission that a credential can have. No scope implies another.
     pub enum Scope {
         WebhookCreate = "webhook:create",
         WebhookRead = "webhook:read",
@@ -33,6 +35,7 @@ vocabulary! {
 }
 
 impl Scope {
+    /// Whether this scope is meant only for an operator's key.
     pub fn is_for_operators(self) -> bool {
         matches!(
             self,
@@ -47,6 +50,7 @@ impl Scope {
 }
 
 vocabulary! {
+    /// The role of a session's user, which stands for a set of scopes.
     pub enum Role {
         Admin = "admin",
         Member = "member",
@@ -78,7 +82,7 @@ record! {
     pub struct Credential in "credentials" {
         pub id: String,
         pub kind: CredentialKind,
-        /// `None` for an operator key.
+        /// The organization that owns the credential, or `None` for an operator key.
         pub organization: Option<OrganizationSerial>,
         pub hash: Vec<u8>,
         pub name: Option<String>,
@@ -91,10 +95,12 @@ record! {
     }
 }
 
-/// PostgreSQL cannot search an index by `IS NOT DISTINCT FROM`.
-fn owned_by(owner: Option<OrganizationSerial>) -> &'static str {
+/// Returns the condition that a credential has the owner `?1` and the kind `?2`. There are two
+/// forms, because PostgreSQL cannot search an index by `IS NOT DISTINCT FROM`.
+fn owner_and_kind_condition(owner: Option<OrganizationSerial>) -> &'static str {
     match owner {
         Some(_) => "organization = ?1 AND kind = ?2",
+        // `?1` is mentioned so that both forms take the same parameters.
         None => "organization IS NULL AND CAST(?1 AS BIGINT) IS NULL AND kind = ?2",
     }
 }
@@ -110,11 +116,8 @@ impl Tx {
         kind: CredentialKind,
         id: &str,
     ) -> Result<Option<Stored<Credential>>> {
-        self.find(
-            &format!("{} AND id = ?3", owned_by(owner)),
-            params![owner, kind, id],
-        )
-        .await
+        let condition = format!("{} AND id = ?3", owner_and_kind_condition(owner));
+        self.find(&condition, params![owner, kind, id]).await
     }
 
     pub async fn credentials(
@@ -123,11 +126,11 @@ impl Tx {
         kind: CredentialKind,
         page: PageRequest,
     ) -> Result<Page<Stored<Credential>>> {
-        self.find_page(owned_by(owner), params![owner, kind], page)
-            .await
+        let condition = owner_and_kind_condition(owner);
+        self.find_page(condition, params![owner, kind], page).await
     }
 
-    /// Those that have not expired, of one user or of all.
+    /// Lists the sessions that have not expired, for one user or, with `None`, for all users.
     pub async fn sessions(
         &self,
         organization: OrganizationSerial,
@@ -135,11 +138,13 @@ impl Tx {
         now: Time,
         page: PageRequest,
     ) -> Result<Page<Stored<Credential>>> {
-        let condition = "organization = ?1 AND kind = 'session' AND user_id = COALESCE(?2, user_id) AND expires_at > ?3";
+        let condition = "organization = ?1 AND kind = 'session' \
+                         AND user_id = COALESCE(?2, user_id) AND expires_at > ?3";
         self.find_page(condition, params![organization, user_id, now], page)
             .await
     }
 
+    /// Deletes all the sessions of one user.
     pub async fn end_sessions(
         &self,
         organization: OrganizationSerial,
@@ -147,15 +152,16 @@ impl Tx {
     ) -> Result<()> {
         let sql =
             "DELETE FROM credentials WHERE organization = ?1 AND kind = 'session' AND user_id = ?2";
-        self.execute(sql, params![organization, user_id])
-            .await
-            .map(drop)
+        self.execute(sql, params![organization, user_id]).await?;
+        Ok(())
     }
 
     /// Removes up to `limit` sessions that have expired. Returns whether there were any.
     pub async fn sweep_sessions(&self, now: Time, limit: usize) -> Result<bool> {
         let sql = "DELETE FROM credentials WHERE serial IN
-                   (SELECT serial FROM credentials WHERE kind = 'session' AND expires_at <= ?1 LIMIT ?2)";
-        Ok(self.execute(sql, params![now, limit]).await? > 0)
+                   (SELECT serial FROM credentials \
+                    WHERE kind = 'session' AND expires_at <= ?1 LIMIT ?2)";
+        let removed = self.execute(sql, params![now, limit]).await?;
+        Ok(removed > 0)
     }
 }

@@ -1,11 +1,22 @@
+//! Endpoints, which are the URLs that an organization's events are delivered to.
+//!
+//! An endpoint has two counters by which one small write makes many rows obsolete:
+//!
+//! - Its *epoch* advances when its backlog is given up. A waiting delivery of an earlier epoch is
+//!   no longer sent.
+//! - Its *generation* advances when its receiver gets a fresh start. Health that was recorded in an
+//!   earlier generation no longer counts.
+
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use tidings_engine::{
-    EndpointId, EndpointSerial, Format, OrganizationSerial, ResourceId, Signature, Time,
-    filter::Filter, health::DisabledReason, routing::TypePattern, vocabulary,
+    EndpointId, EndpointSerial, OrganizationSerial, ResourceId, Time, filter::Filter,
+    health::DisabledReason, routing::TypePattern, vocabulary,
 };
 
 use crate::{
-    Json, Page, PageRequest, Result, Sealed, Stored, Tx,
+    Encrypted, Json, Page, PageRequest, Result, Stored, Tx,
     sql::{params, record},
 };
 
@@ -13,20 +24,20 @@ record! {
     pub struct Endpoint in "endpoints" {
         pub organization: OrganizationSerial,
         pub id: EndpointId,
-        /// The version of the organization's settings that last changed it. Whoever changes it sets
-        /// this.
+        /// The version of the organization's settings in which this endpoint last changed. Any code
+        /// that changes the endpoint must set this.
         pub revision: i64,
-        /// Advanced by [`Tx::cut_off`].
+        /// The endpoint's current epoch, which [`Tx::cut_off`] advances.
         pub epoch: i64,
-        /// Advances when its receiver gets a fresh start, which ends what its health held against
-        /// it.
+        /// The endpoint's current generation. Advancing it makes the receiver's earlier failures
+        /// stop counting against it.
         pub generation: i64,
         pub resource_id: Option<ResourceId>,
         /// The URL with its secret parts masked, which events and every reader may show.
         pub masked_url: String,
-        /// The whole URL. It is `None` only in a row of format version 3, until the next start has
-        /// encrypted it.
-        pub sealed_url: Option<Sealed>,
+        /// The whole URL. It is `None` only in a row of format version 3, until the server's next
+        /// start has encrypted it.
+        pub sealed_url: Option<Encrypted>,
         pub event_types: Json<Vec<TypePattern>>,
         pub description: Option<String>,
         pub active: bool,
@@ -34,34 +45,36 @@ record! {
         pub paused: bool,
         pub ordered: bool,
         pub event_filter: Option<Json<Filter>>,
-        pub format: Format,
-        pub signatures: Json<Vec<Signature>>,
+        pub format: Arc<str>,
+        pub signatures: Json<Vec<String>>,
         pub retry: Option<Json<Retry>>,
         pub max_concurrency: u32,
-        /// Attempts a second.
+        /// The maximum number of attempts a second.
         pub rate_limit: Option<u32>,
-        pub secret: Sealed,
-        /// The Ed25519 pair, from when it is first asked for.
-        pub private_key: Option<Sealed>,
+        pub secret: Encrypted,
+        /// With `public_key`, the Ed25519 key pair. It is `None` until the pair is first asked for.
+        pub private_key: Option<Encrypted>,
         pub public_key: Option<String>,
-        /// Those that were rotated out with a grace period.
-        pub retired_keys: Option<Sealed>,
+        /// The signing keys that were rotated out with a grace period.
+        pub retired_keys: Option<Encrypted>,
         pub auth_header_name: Option<String>,
-        pub auth_header_value: Option<Sealed>,
+        pub auth_header_value: Option<Encrypted>,
         pub created_at: Time,
         pub updated_at: Time,
-        /// The stream's sequence when it was created, or when its `event_types` or its filter last
-        /// changed. `None` if that was before format version 4.
+        /// The stream's sequence when the endpoint was created, or when its `event_types` or its
+        /// filter last changed. `None` if that was before format version 4.
         pub subscribed_after: Option<i64>,
     }
 }
 
 impl Endpoint {
-    /// Active, with no URL and no subscriptions yet.
+    pub const DEFAULT_CONCURRENCY: u32 = 64;
+
+    /// Creates an active endpoint that has no URL and no subscriptions yet.
     pub fn new(
         organization: OrganizationSerial,
         id: EndpointId,
-        secret: Sealed,
+        secret: Encrypted,
         now: Time,
     ) -> Self {
         Self {
@@ -80,7 +93,7 @@ impl Endpoint {
             paused: false,
             ordered: false,
             event_filter: None,
-            format: Format::Standard,
+            format: "standard".into(),
             signatures: Json(Vec::new()),
             retry: None,
             max_concurrency: Self::DEFAULT_CONCURRENCY,
@@ -96,11 +109,9 @@ impl Endpoint {
             subscribed_after: None,
         }
     }
-
-    pub const DEFAULT_CONCURRENCY: u32 = 64;
 }
 
-/// An endpoint's own policy. A part that is `None` follows the server's.
+/// An endpoint's own retry policy. A field that is `None` follows the server's policy.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Retry {
     pub delays_seconds: Option<Vec<u32>>,
@@ -108,12 +119,13 @@ pub struct Retry {
 }
 
 vocabulary! {
+    /// Which endpoints [`Tx::all_endpoints`] lists.
     pub enum Selection {
         All = "all",
-        /// Its last attempt failed, or Tidings deactivated it.
+        /// Endpoints whose last attempt failed, or that Tidings deactivated.
         Failing = "failing",
         NotFailing = "not-failing",
-        /// It has a backlog.
+        /// Endpoints that have deliveries waiting.
         Waiting = "waiting",
     }
 }
@@ -125,13 +137,11 @@ impl Stored<Endpoint> {
 }
 
 impl Tx {
+    /// Creates an endpoint, with the row that records its health.
     pub async fn create_endpoint(&self, endpoint: Endpoint) -> Result<Stored<Endpoint>> {
         let stored = self.insert(endpoint).await?;
-        self.execute(
-            "INSERT INTO health (endpoint) VALUES (?1)",
-            params![stored.serial],
-        )
-        .await?;
+        let sql = "INSERT INTO health (endpoint) VALUES (?1)";
+        self.execute(sql, params![stored.serial]).await?;
         Ok(stored)
     }
 
@@ -142,20 +152,23 @@ impl Tx {
         self.find("serial = ?1", params![serial]).await
     }
 
-    /// Of all organizations.
+    /// Lists the selected endpoints of all organizations.
     pub async fn all_endpoints(
         &self,
-        which: Selection,
+        selection: Selection,
         page: PageRequest,
     ) -> Result<Page<Stored<Endpoint>>> {
-        let is_failing = "(disabled_reason IS NOT NULL OR (SELECT failing_since FROM health
-                           WHERE endpoint = serial AND generation = endpoints.generation) IS NOT NULL)";
-        let condition = match which {
+        let is_failing = "(disabled_reason IS NOT NULL \
+                           OR (SELECT failing_since FROM health
+                               WHERE endpoint = serial AND generation = endpoints.generation) \
+                           IS NOT NULL)";
+        let condition = match selection {
             Selection::All => "TRUE",
             Selection::Failing => is_failing,
             Selection::NotFailing => &format!("NOT {is_failing}"),
             Selection::Waiting => {
-                "(SELECT 1 FROM waiting WHERE endpoint = serial AND epoch = endpoints.epoch LIMIT 1) = 1"
+                "(SELECT 1 FROM waiting \
+                  WHERE endpoint = serial AND epoch = endpoints.epoch LIMIT 1) = 1"
             }
         };
         self.find_page(condition, &[], page).await
@@ -179,28 +192,24 @@ impl Tx {
             .await
     }
 
-    /// Oldest first.
+    /// Returns the serials of an organization's endpoints, oldest first.
     pub async fn endpoint_serials(
         &self,
         organization: OrganizationSerial,
     ) -> Result<Vec<EndpointSerial>> {
-        self.all(
-            "SELECT serial FROM endpoints WHERE organization = ?1 ORDER BY serial",
-            params![organization],
-        )
-        .await
+        let sql = "SELECT serial FROM endpoints WHERE organization = ?1 ORDER BY serial";
+        self.query_all(sql, params![organization]).await
     }
 
+    /// Returns the endpoints that have changed since this version of the organization's settings.
     pub async fn endpoints_revised_since(
         &self,
         organization: OrganizationSerial,
         version: i64,
     ) -> Result<Vec<Stored<Endpoint>>> {
-        self.find_all(
-            "organization = ?1 AND revision > ?2 ORDER BY serial",
-            params![organization, version],
-        )
-        .await
+        let condition = "organization = ?1 AND revision > ?2 ORDER BY serial";
+        self.find_all(condition, params![organization, version])
+            .await
     }
 
     pub async fn endpoints_of_resource(
@@ -208,24 +217,19 @@ impl Tx {
         organization: OrganizationSerial,
         resource: &ResourceId,
     ) -> Result<Vec<Stored<Endpoint>>> {
-        self.find_all(
-            "organization = ?1 AND resource_id = ?2",
-            params![organization, resource],
-        )
-        .await
+        let condition = "organization = ?1 AND resource_id = ?2";
+        self.find_all(condition, params![organization, resource])
+            .await
     }
 
     pub async fn endpoint_count(&self, organization: OrganizationSerial) -> Result<u32> {
-        let count = self
-            .one(
-                "SELECT COUNT(*) FROM endpoints WHERE organization = ?1",
-                params![organization],
-            )
-            .await?;
+        let sql = "SELECT COUNT(*) FROM endpoints WHERE organization = ?1";
+        let count = self.query_optional(sql, params![organization]).await?;
         Ok(count.unwrap_or(0))
     }
 
-    /// Nothing can reach its deliveries after this; [`Tx::sweep_erasure`] removes them.
+    /// Deletes an endpoint. Its deliveries become unreachable at once, and [`Tx::sweep_erasure`]
+    /// removes them later.
     pub async fn erase_endpoint(&self, endpoint: &Stored<Endpoint>) -> Result<()> {
         let sql = "INSERT INTO erasures (organization, endpoint) VALUES (?1, ?2)";
         self.execute(sql, params![endpoint.organization, endpoint.serial])

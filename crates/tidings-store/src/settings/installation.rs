@@ -1,5 +1,5 @@
-//! What belongs to the installation as a whole: the check of its master key, and the settings that
-//! it remembers.
+//! The table `installation`, which holds named values that belong to the installation as a whole,
+//! such as the check of its master key and its stored settings.
 
 use std::collections::BTreeMap;
 
@@ -7,34 +7,26 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 use tidings_engine::Time;
 
-use crate::{
-    Result, StoreError, Tx,
-    sql::{Param, ToParam, define_column, params},
-};
+use crate::{Encrypted, Result, StoreError, Tx, sql::params};
 
-/// Text encrypted with the master key.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Sealed(pub Vec<u8>);
-
-define_column!(Sealed, |this| Param::Blob(&this.0), Blob(bytes) => Some(Self(bytes)));
-
-/// The settings that starts have given. This is stored as JSON, and so is part of the format.
+/// The settings that the store remembers from earlier starts of the server. They are stored as
+/// JSON, so these field names are part of the stored format.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct StoredSettings {
-    /// Advances with each change.
+    /// A counter that increases with each change of the settings.
     pub version: i64,
-    /// By name, as a configuration file would give them.
+    /// The values by setting name, in the form in which a configuration file would give them.
     pub values: Map<String, Value>,
-    /// By the name of the retention that was shortened.
+    /// The grace periods, by the name of the retention setting that was shortened.
     pub graces: BTreeMap<String, Grace>,
 }
 
-/// The time in which a retention that was shortened can still be taken back.
+/// A grace period, during which the shortening of a retention can still be undone without loss.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Grace {
-    /// The longer retention, which deleting goes by meanwhile.
+    /// The earlier, longer retention, which still applies during the grace period.
     pub retention_ms: u64,
-    /// In Unix milliseconds.
+    /// The end of the grace period, in Unix milliseconds.
     pub until: i64,
 }
 
@@ -46,27 +38,24 @@ impl Grace {
 
 impl Tx {
     pub(crate) async fn installation_value(&self, name: &str) -> Result<Option<Vec<u8>>> {
-        self.one(
-            "SELECT value FROM installation WHERE name = ?1",
-            params![name],
-        )
-        .await
+        let sql = "SELECT value FROM installation WHERE name = ?1";
+        self.query_optional(sql, params![name]).await
     }
 
     pub(crate) async fn set_installation_value(&self, name: &str, value: &[u8]) -> Result<()> {
-        let sql = "INSERT INTO installation (name, value) VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET value = ?2";
-        self.execute(sql, &[name.to_param(), value.to_param()])
-            .await
-            .map(drop)
+        let sql = "INSERT INTO installation (name, value) VALUES (?1, ?2) \
+                   ON CONFLICT (name) DO UPDATE SET value = ?2";
+        self.execute(sql, params![name, value]).await?;
+        Ok(())
     }
 
     async fn installation_json<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
         let Some(json) = self.installation_value(name).await? else {
             return Ok(None);
         };
-        serde_json::from_slice(&json)
-            .map(Some)
-            .or(Err(StoreError::Unreadable("the stored settings")))
+        let value = serde_json::from_slice(&json)
+            .map_err(|_| StoreError::Unreadable("the stored settings"))?;
+        Ok(Some(value))
     }
 
     async fn set_installation_json(
@@ -78,20 +67,20 @@ impl Tx {
         self.set_installation_value(name, &json).await
     }
 
-    /// A value that only this database's master key opens.
-    pub async fn master_key_check(&self) -> Result<Option<Sealed>> {
-        Ok(self
-            .installation_value("master_key_check")
-            .await?
-            .map(Sealed))
+    /// Returns a value that only this database's master key decrypts, by which a wrong key is
+    /// detected.
+    pub async fn master_key_check(&self) -> Result<Option<Encrypted>> {
+        let check = self.installation_value("master_key_check").await?;
+        Ok(check.map(Encrypted))
     }
 
-    pub async fn set_master_key_check(&self, check: &Sealed) -> Result<()> {
+    pub async fn set_master_key_check(&self, check: &Encrypted) -> Result<()> {
         self.set_installation_value("master_key_check", &check.0)
             .await
     }
 
-    /// `None` until a start has succeeded on this store, and in a store of format version 3.
+    /// Returns `None` until the server has once started successfully on this store, and in a store
+    /// of format version 3.
     pub async fn stored_settings(&self) -> Result<Option<StoredSettings>> {
         self.installation_json("settings").await
     }
@@ -100,12 +89,13 @@ impl Tx {
         self.set_installation_json("settings", settings).await
     }
 
-    /// The event types and plans of the last configuration file that a start was given.
-    pub async fn file_tables<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+    /// Returns the event types and plans of the last configuration file that the server was started
+    /// with.
+    pub async fn config_file_tables<T: DeserializeOwned>(&self) -> Result<Option<T>> {
         self.installation_json("file_tables").await
     }
 
-    pub async fn store_file_tables(&self, tables: &(impl Serialize + Sync)) -> Result<()> {
+    pub async fn store_config_file_tables(&self, tables: &(impl Serialize + Sync)) -> Result<()> {
         self.set_installation_json("file_tables", tables).await
     }
 }

@@ -1,8 +1,9 @@
-//! What callers set up: organizations, plans, credentials, the catalogue, resources, endpoints and
-//! sources.
+//! The things that callers set up: organizations, plans, credentials, the catalog of event types,
+//! resources, endpoints and sources, and the settings of the installation as a whole.
 
 mod catalog;
 mod credentials;
+mod encrypted;
 mod endpoints;
 mod installation;
 mod organizations;
@@ -10,17 +11,16 @@ mod passes;
 mod plain_urls;
 mod plans;
 mod resources;
-mod sealed;
 mod sources;
 
 pub use catalog::CatalogEntry;
 pub use credentials::{Credential, CredentialKind, Role, Scope};
+pub use encrypted::*;
 pub use endpoints::{Endpoint, Retry, Selection};
-pub use installation::{Grace, Sealed, StoredSettings};
+pub use installation::{Grace, StoredSettings};
 pub use organizations::Organization;
 pub use passes::{Pass, PassKind};
-pub use plain_urls::{AnswerTable, RowKey, RowText};
+pub use plain_urls::{ResponseTable, RowKey, RowText};
 pub use plans::Plan;
 pub use resources::Resource;
-pub use sealed::SealedColumn;
 pub use sources::{Scheme, Source};

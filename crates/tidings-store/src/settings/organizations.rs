@@ -1,3 +1,6 @@
+//! Organizations, each of which has its own stream of events. The built-in organization `operator`
+//! has serial 0, and is on no plan.
+
 use tidings_engine::{OrganizationId, OrganizationSerial, PlanId, Time};
 
 use crate::{
@@ -24,30 +27,38 @@ impl Stored<Organization> {
 }
 
 impl Tx {
-    /// Creates it with its empty stream.
+    /// Creates an organization with its empty stream, and with the inbox and audit readers at the
+    /// start of that stream.
     pub async fn create_organization(
         &self,
         organization: Organization,
     ) -> Result<Stored<Organization>> {
         let stored = if organization.id == OrganizationId::operator() {
-            let (sql, serial) = (
-                Organization::insert_into("organizations", &["serial"]),
-                OrganizationSerial::OPERATOR,
-            );
-            self.execute(&sql, &organization.values_and(params![serial]))
-                .await?;
-            Stored {
-                serial: serial.0,
-                record: organization,
-            }
+            self.insert_operator_organization(organization).await?
         } else {
             self.insert(organization).await?
         };
-        let sql = "INSERT INTO streams (organization, sequence, accepted_at, version) VALUES (?1, 0, 0, 0)";
+
+        let sql = "INSERT INTO streams (organization, sequence, accepted_at, version) \
+                   VALUES (?1, 0, 0, 0)";
         self.execute(sql, params![stored.serial]).await?;
-        let sql = "INSERT INTO positions (organization, reader, sequence) VALUES (?1, 'inbox', 0), (?1, 'audit', 0)";
+
+        let sql = "INSERT INTO positions (organization, reader, sequence) \
+                   VALUES (?1, 'inbox', 0), (?1, 'audit', 0)";
         self.execute(sql, params![stored.serial]).await?;
         Ok(stored)
+    }
+
+    /// Inserts the organization `operator`, whose serial is fixed and not generated.
+    async fn insert_operator_organization(
+        &self,
+        record: Organization,
+    ) -> Result<Stored<Organization>> {
+        let serial = OrganizationSerial::OPERATOR.0;
+        let sql = Organization::insert_into("organizations", &["serial"]);
+        self.execute(&sql, &record.values_and(params![serial]))
+            .await?;
+        Ok(Stored { serial, record })
     }
 
     pub async fn organization(&self, id: &OrganizationId) -> Result<Option<Stored<Organization>>> {
@@ -61,40 +72,50 @@ impl Tx {
         self.find("serial = ?1", params![serial]).await
     }
 
-    /// Without `operator`, which is on no plan either. `part` is of the id or the name, whatever
-    /// the case of its ASCII.
+    /// Lists the organizations other than `operator`. With `search`, it lists only those whose id
+    /// or name contains that text, ignoring the case of ASCII letters.
     pub async fn organizations(
         &self,
-        part: Option<&str>,
+        search: Option<&str>,
         page: PageRequest,
     ) -> Result<Page<Stored<Organization>>> {
-        let Some(part) = part else {
+        let Some(search) = search else {
             return self.find_page("serial > 0", &[], page).await;
         };
-        let condition = "serial > 0 AND replace(lower(id || ' ' || name), lower(?1), '') <> lower(id || ' ' || name)";
-        self.find_page(condition, params![part], page).await
+
+        // This tests for a substring in a way that both databases accept: removing it changes the
+        // text.
+        let condition = "serial > 0 \
+            AND replace(lower(id || ' ' || name), lower(?1), '') <> lower(id || ' ' || name)";
+        self.find_page(condition, params![search], page).await
     }
 
     pub async fn organization_serials(&self) -> Result<Vec<OrganizationSerial>> {
-        self.all("SELECT serial FROM organizations ORDER BY serial", &[])
+        self.query_all("SELECT serial FROM organizations ORDER BY serial", &[])
             .await
     }
 
-    /// Those that name the plan, and if it is the default, those that name none.
-    pub async fn organizations_on(
+    /// Returns the organizations that name this plan. If it is the default plan, those that name no
+    /// plan are included, except for `operator`.
+    pub async fn organizations_on_plan(
         &self,
         plan: &PlanId,
         is_default: bool,
     ) -> Result<Vec<OrganizationSerial>> {
-        let sql = "SELECT serial FROM organizations WHERE plan_id = ?1 OR (plan_id IS NULL AND ?2 AND serial > 0) ORDER BY serial";
-        self.all(sql, params![plan, is_default]).await
+        let sql = "SELECT serial FROM organizations \
+                   WHERE plan_id = ?1 OR (plan_id IS NULL AND ?2 AND serial > 0) \
+                   ORDER BY serial";
+        self.query_all(sql, params![plan, is_default]).await
     }
 
-    /// Its endpoints and credentials go at once; [`Tx::sweep_erasure`] removes the rest.
+    /// Deletes an organization. Its endpoints and credentials are deleted at once, and
+    /// [`Tx::sweep_erasure`] removes the rest of its data later.
     pub async fn erase_organization(&self, organization: &Stored<Organization>) -> Result<()> {
         let sql = "INSERT INTO erasures (organization, endpoint)
-                   SELECT organization, serial FROM endpoints WHERE organization = ?1 UNION ALL SELECT ?1, NULL";
+                   SELECT organization, serial FROM endpoints WHERE organization = ?1 \
+                   UNION ALL SELECT ?1, NULL";
         self.execute(sql, params![organization.serial]).await?;
+
         self.remember_deletion(&organization.id, organization.serial())
             .await?;
         self.delete(organization).await

@@ -1,7 +1,9 @@
-//! The queries that take plain URLs out of a store that format version 3 wrote.
+//! The queries that remove *plain URLs* from a store that format version 3 wrote. That version kept
+//! endpoints' URLs unencrypted, and copies of them may also be in events, inbox items, audit
+//! entries and receivers' responses.
 //!
-//! Each read returns the next slice of one table, in the order of its key. It may pass over any
-//! number of rows to fill that slice, so it belongs in a [`Store::upkeep`] transaction.
+//! Each read returns the next batch of one table, in the order of its key. It may pass over any
+//! number of rows to fill that batch, so it belongs in a [`Store::write_maintenance`] transaction.
 
 use std::ops::RangeInclusive;
 
@@ -9,13 +11,13 @@ use serde::{Deserialize, Serialize};
 use tidings_engine::OrganizationSerial;
 
 use crate::{
-    Database, Endpoint, Result, Sealed, Store, StoreError, Stored, Tx,
-    sql::{NOT_SYSTEM, params},
+    Database, Encrypted, Endpoint, Result, Store, Stored, Tx,
+    sql::{FromRow, NOT_SYSTEM, Row, params},
 };
 
-const SLICE_ROWS: usize = 1000;
+const BATCH_ROWS: usize = 1000;
 
-/// A row's place in the order of its table. The default comes before every row.
+/// A row's position in the order of its table. The default comes before every row.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct RowKey {
     /// The serial of the organization or the endpoint.
@@ -25,236 +27,228 @@ pub struct RowKey {
     pub number: i64,
 }
 
-/// The column of a row that may hold a URL.
+/// A row's key, with the value of its column that may contain a URL.
 pub struct RowText<T> {
     pub key: RowKey,
     pub text: T,
 }
 
-/// Where receivers' answers are kept.
-#[derive(Clone, Copy)]
-pub enum AnswerTable {
-    Attempts,
-    /// A first attempt that succeeds is kept in its delivery's row.
-    Ended,
-}
-
-fn row_texts<T>(rows: Vec<(i64, i64, i64, T)>) -> Vec<RowText<T>> {
-    let row_text = |(owner, sequence, number, text)| RowText {
-        key: RowKey {
+impl<T: FromRow> FromRow for RowText<T> {
+    fn from_row(row: &mut Row) -> Result<Self> {
+        let (owner, sequence, number, text) = row.take()?;
+        let key = RowKey {
             owner,
             sequence,
             number,
-        },
-        text,
-    };
-    rows.into_iter().map(row_text).collect()
+        };
+        Ok(Self { key, text })
+    }
+}
+
+/// The tables that keep the bodies of receivers' responses.
+#[derive(Clone, Copy)]
+pub enum ResponseTable {
+    Attempts,
+    /// The table of ended deliveries. A first attempt that succeeds is kept in its delivery's row.
+    Ended,
 }
 
 impl Tx {
-    /// The progress that was last saved, or `None` if no plain URL is left. With `lock`, other
-    /// nodes wait for the commit.
+    /// Returns the progress that was last saved, or `None` if no plain URL is left. With `lock`,
+    /// other nodes that ask for the lock wait until this transaction ends.
     pub async fn plain_urls_progress(&self, lock: bool) -> Result<Option<Vec<u8>>> {
         let locking = if lock && self.is_shared() {
             "FOR UPDATE"
         } else {
             ""
         };
-        self.one(
-            &format!("SELECT value FROM installation WHERE name = 'plain_urls' {locking}"),
-            &[],
-        )
-        .await
+        let sql = format!("SELECT value FROM installation WHERE name = 'plain_urls' {locking}");
+        self.query_optional(&sql, &[]).await
     }
 
     pub async fn save_plain_urls_progress(&self, progress: &[u8]) -> Result<()> {
-        self.execute(
-            "UPDATE installation SET value = ?1 WHERE name = 'plain_urls'",
-            params![progress],
-        )
-        .await
-        .map(drop)
+        let sql = "UPDATE installation SET value = ?1 WHERE name = 'plain_urls'";
+        self.execute(sql, params![progress]).await?;
+        Ok(())
     }
 
     pub async fn delete_plain_urls_progress(&self) -> Result<()> {
-        self.execute("DELETE FROM installation WHERE name = 'plain_urls'", &[])
-            .await
-            .map(drop)
+        let sql = "DELETE FROM installation WHERE name = 'plain_urls'";
+        self.execute(sql, &[]).await?;
+        Ok(())
     }
 
-    /// `after.owner` is an endpoint's serial.
+    /// Returns the next endpoints whose URL is not encrypted yet. `after.owner` is an endpoint's
+    /// serial.
     pub async fn endpoints_with_plain_url(&self, after: RowKey) -> Result<Vec<Stored<Endpoint>>> {
         let condition = "serial > ?1 AND sealed_url IS NULL ORDER BY serial LIMIT ?2";
-        self.find_all(condition, params![after.owner, SLICE_ROWS])
+        self.find_all(condition, params![after.owner, BATCH_ROWS])
             .await
     }
 
-    pub async fn set_urls(&self, endpoints: &[Stored<Endpoint>]) -> Result<()> {
+    /// Writes the masked and the encrypted URL of each endpoint.
+    pub async fn set_endpoint_urls(&self, endpoints: &[Stored<Endpoint>]) -> Result<()> {
+        let sql = "UPDATE endpoints SET masked_url = ?2, sealed_url = ?3 WHERE serial = ?1";
         let sets = endpoints
             .iter()
-            .map(|it| params![it.serial, it.masked_url, it.sealed_url].to_vec());
-        let sql = "UPDATE endpoints SET masked_url = ?2, sealed_url = ?3 WHERE serial = ?1";
-        self.execute_each(sql, sets.collect()).await.map(drop)
+            .map(|endpoint| {
+                params![endpoint.serial, endpoint.masked_url, endpoint.sealed_url].to_vec()
+            })
+            .collect();
+        self.execute_each(sql, sets).await?;
+        Ok(())
     }
 
-    /// The `data` of Tidings' own events. `number` is the row's position, since that is the
-    /// quickest order to read in.
+    /// Returns the `data` of the next of Tidings' own events. A key's `number` is the row's
+    /// position, because that is the quickest order to read in.
     pub async fn system_event_data(&self, after: RowKey) -> Result<Vec<RowText<Vec<u8>>>> {
         let sql = format!(
             "SELECT organization, sequence, position, data FROM events
-             WHERE position > ?1 AND NOT ({NOT_SYSTEM}) AND data IS NOT NULL ORDER BY position LIMIT ?2"
+             WHERE position > ?1 AND NOT ({NOT_SYSTEM}) AND data IS NOT NULL \
+             ORDER BY position LIMIT ?2"
         );
-        self.all(&sql, params![after.number, SLICE_ROWS])
+        self.query_all(&sql, params![after.number, BATCH_ROWS])
             .await
-            .map(row_texts)
     }
 
     pub async fn set_event_data(&self, events: &[RowText<Vec<u8>>]) -> Result<()> {
+        let sql = "UPDATE events SET data = ?2 WHERE position = ?1";
         let sets = events
             .iter()
-            .map(|it| params![it.key.number, it.text].to_vec());
-        self.execute_each(
-            "UPDATE events SET data = ?2 WHERE position = ?1",
-            sets.collect(),
-        )
-        .await
-        .map(drop)
+            .map(|event| params![event.key.number, event.text].to_vec())
+            .collect();
+        self.execute_each(sql, sets).await?;
+        Ok(())
     }
 
-    /// The titles of the inbox items that say that an endpoint was deactivated.
+    /// Returns the titles of the next inbox items that say that an endpoint was deactivated.
     pub async fn deactivation_titles(&self, after: RowKey) -> Result<Vec<RowText<String>>> {
         let sql = "SELECT organization, sequence, CAST(0 AS BIGINT), title FROM notifications
-                   WHERE (organization, sequence) > (?1, ?2) AND event_type = 'system.endpoint.disabled'
+                   WHERE (organization, sequence) > (?1, ?2) \
+                   AND event_type = 'system.endpoint.disabled'
                    ORDER BY organization, sequence LIMIT ?3";
-        self.all(sql, params![after.owner, after.sequence, SLICE_ROWS])
+        self.query_all(sql, params![after.owner, after.sequence, BATCH_ROWS])
             .await
-            .map(row_texts)
     }
 
-    pub async fn set_titles(&self, titles: &[RowText<String>]) -> Result<()> {
+    pub async fn set_notification_titles(&self, titles: &[RowText<String>]) -> Result<()> {
+        let sql = "UPDATE notifications SET title = ?3 WHERE organization = ?1 AND sequence = ?2";
         let sets = titles
             .iter()
-            .map(|it| params![it.key.owner, it.key.sequence, it.text].to_vec());
-        let sql = "UPDATE notifications SET title = ?3 WHERE organization = ?1 AND sequence = ?2";
-        self.execute_each(sql, sets.collect()).await.map(drop)
+            .map(|RowText { key, text }| params![key.owner, key.sequence, *text].to_vec())
+            .collect();
+        self.execute_each(sql, sets).await?;
+        Ok(())
     }
 
-    /// The `changes` of the audit entries that are about endpoints.
-    pub async fn endpoint_changes(&self, after: RowKey) -> Result<Vec<RowText<String>>> {
+    /// Returns the `changes` of the next audit entries that are about endpoints.
+    pub async fn endpoint_audit_changes(&self, after: RowKey) -> Result<Vec<RowText<String>>> {
         let sql = "SELECT organization, sequence, CAST(0 AS BIGINT), changes FROM audit_entries
-                   WHERE (organization, sequence) > (?1, ?2) AND substr(event_type, 1, 16) = 'system.endpoint.'
+                   WHERE (organization, sequence) > (?1, ?2) \
+                   AND substr(event_type, 1, 16) = 'system.endpoint.'
                    AND changes IS NOT NULL ORDER BY organization, sequence LIMIT ?3";
-        self.all(sql, params![after.owner, after.sequence, SLICE_ROWS])
+        self.query_all(sql, params![after.owner, after.sequence, BATCH_ROWS])
             .await
-            .map(row_texts)
     }
 
-    /// Gives each entry its masked `changes`, and keeps the sealed original beside them.
-    pub async fn set_changes(&self, entries: &[(RowText<String>, Sealed)]) -> Result<()> {
+    /// Gives each audit entry its masked `changes`, and keeps the encrypted original beside them.
+    pub async fn set_audit_changes(&self, entries: &[(RowText<String>, Encrypted)]) -> Result<()> {
+        let sql = "UPDATE audit_entries SET changes = ?3, sealed_changes = ?4 \
+                   WHERE organization = ?1 AND sequence = ?2";
         let sets = entries
             .iter()
-            .map(|(it, sealed)| params![it.key.owner, it.key.sequence, it.text, *sealed].to_vec());
-        let sql = "UPDATE audit_entries SET changes = ?3, sealed_changes = ?4 WHERE organization = ?1 AND sequence = ?2";
-        self.execute_each(sql, sets.collect()).await.map(drop)
+            .map(|(RowText { key, text }, original)| {
+                params![key.owner, key.sequence, *text, *original].to_vec()
+            })
+            .collect();
+        self.execute_each(sql, sets).await?;
+        Ok(())
     }
 
-    /// The originals that [`Tx::set_changes`] has kept, each with its entry's sequence.
-    pub async fn sealed_changes(
+    /// Returns the originals that [`Tx::set_audit_changes`] has kept, each with its entry's
+    /// sequence.
+    pub async fn encrypted_audit_changes(
         &self,
         organization: OrganizationSerial,
         sequences: RangeInclusive<i64>,
-    ) -> Result<Vec<(i64, Sealed)>> {
+    ) -> Result<Vec<(i64, Encrypted)>> {
         let sql = "SELECT sequence, sealed_changes FROM audit_entries
-                   WHERE organization = ?1 AND sequence BETWEEN ?2 AND ?3 AND sealed_changes IS NOT NULL";
-        self.all(
-            sql,
-            params![organization, *sequences.start(), *sequences.end()],
-        )
-        .await
+                   WHERE organization = ?1 AND sequence BETWEEN ?2 AND ?3 \
+                   AND sealed_changes IS NOT NULL";
+        let (first, last) = sequences.into_inner();
+        self.query_all(sql, params![organization, first, last])
+            .await
     }
 
-    /// Receivers' answers, by endpoint. The likes of `OK` are left out, as too short to repeat a
-    /// secret.
-    pub async fn stored_answers(
+    /// Returns the next bodies of receivers' responses, by endpoint. Bodies such as `OK` are left
+    /// out, because they are too short to repeat a secret.
+    pub async fn response_bodies(
         &self,
-        table: AnswerTable,
+        table: ResponseTable,
         after: RowKey,
     ) -> Result<Vec<RowText<Vec<u8>>>> {
-        let rows = match table {
-            AnswerTable::Attempts => {
+        let RowKey {
+            owner: endpoint,
+            sequence,
+            number,
+        } = after;
+        match table {
+            ResponseTable::Attempts => {
                 let sql = "SELECT endpoint, sequence, number, response_body FROM attempts
-                           WHERE (endpoint, sequence, number) > (?1, ?2, ?3) AND length(response_body) > 3
+                           WHERE (endpoint, sequence, number) > (?1, ?2, ?3) \
+                           AND length(response_body) > 3
                            ORDER BY endpoint, sequence, number LIMIT ?4";
-                self.all(
-                    sql,
-                    params![after.owner, after.sequence, after.number, SLICE_ROWS],
-                )
-                .await
+                self.query_all(sql, params![endpoint, sequence, number, BATCH_ROWS])
+                    .await
             }
-            AnswerTable::Ended => {
+            ResponseTable::Ended => {
                 let sql = "SELECT endpoint, sequence, CAST(0 AS BIGINT), first_response FROM ended
                            WHERE (endpoint, sequence) > (?1, ?2) AND length(first_response) > 3
                            ORDER BY endpoint, sequence LIMIT ?3";
-                self.all(sql, params![after.owner, after.sequence, SLICE_ROWS])
+                self.query_all(sql, params![endpoint, sequence, BATCH_ROWS])
                     .await
             }
-        };
-        rows.map(row_texts)
+        }
     }
 
-    pub async fn set_answers(
+    pub async fn set_response_bodies(
         &self,
-        table: AnswerTable,
-        answers: &[RowText<Vec<u8>>],
+        table: ResponseTable,
+        bodies: &[RowText<Vec<u8>>],
     ) -> Result<()> {
-        let updated = match table {
-            AnswerTable::Attempts => {
-                let sql = "UPDATE attempts SET response_body = ?4 WHERE endpoint = ?1 AND sequence = ?2 AND number = ?3";
-                let sets = answers.iter().map(|it| {
-                    params![it.key.owner, it.key.sequence, it.key.number, it.text].to_vec()
-                });
-                self.execute_each(sql, sets.collect()).await
+        match table {
+            ResponseTable::Attempts => {
+                let sql = "UPDATE attempts SET response_body = ?4 \
+                           WHERE endpoint = ?1 AND sequence = ?2 AND number = ?3";
+                let sets = bodies
+                    .iter()
+                    .map(|RowText { key, text }| {
+                        params![key.owner, key.sequence, key.number, *text].to_vec()
+                    })
+                    .collect();
+                self.execute_each(sql, sets).await?;
             }
-            AnswerTable::Ended => {
+            ResponseTable::Ended => {
                 let sql =
                     "UPDATE ended SET first_response = ?3 WHERE endpoint = ?1 AND sequence = ?2";
-                let sets = answers
+                let sets = bodies
                     .iter()
-                    .map(|it| params![it.key.owner, it.key.sequence, it.text].to_vec());
-                self.execute_each(sql, sets.collect()).await
+                    .map(|RowText { key, text }| params![key.owner, key.sequence, *text].to_vec())
+                    .collect();
+                self.execute_each(sql, sets).await?;
             }
-        };
-        updated.map(drop)
+        }
+        Ok(())
     }
 }
 
 impl Store {
-    /// Writes SQLite's file anew, so that no earlier version of a row is left in its free space or
-    /// its log. PostgreSQL's files are the business of its own vacuum.
+    /// Rewrites SQLite's file, so that no earlier version of a row is left in its free space or its
+    /// log. On PostgreSQL this does nothing, because the server vacuums its own files.
     pub async fn rewrite_file(&self) -> Result<()> {
-        let Database::Sqlite(database) = &self.0 else {
-            return Ok(());
-        };
-        let rewrite = |connection: &rusqlite::Connection| {
-            let vacuumed = connection.execute_batch("VACUUM");
-            // Also after a failure, which may have filled the disk with the log.
-            let is_busy = connection.query_one("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| {
-                row.get::<_, bool>(0)
-            });
-            vacuumed?;
-            if is_busy? {
-                Err(StoreError::Unavailable(
-                    "another program is reading it".into(),
-                ))
-            } else {
-                Ok(())
-            }
-        };
-        let writer = database.writer.errands();
-        let outcome = tokio::task::spawn_blocking(move || writer.run(rewrite))
-            .await
-            .ok()
-            .flatten();
-        outcome.ok_or_else(|| StoreError::Unavailable("it is closed".into()))?
+        match &self.0 {
+            Database::Sqlite(database) => database.vacuum().await,
+            Database::Postgres(_) => Ok(()),
+        }
     }
 }

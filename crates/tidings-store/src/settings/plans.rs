@@ -1,3 +1,5 @@
+//! Plans, which set the limits of the organizations that are on them.
+
 use tidings_engine::{PlanId, Time};
 
 use crate::{
@@ -6,13 +8,16 @@ use crate::{
 };
 
 record! {
+    /// A named set of limits. A limit that is `None` does not apply.
     pub struct Plan in "plans" {
         pub id: PlanId,
+        /// Whether the plan includes webhooks at all.
         pub webhooks: bool,
         pub max_endpoints: Option<u32>,
         pub max_concurrency: Option<u32>,
         pub deliveries_per_minute: Option<u32>,
-        /// It came from the configuration, and nobody has set it through the API.
+        /// Whether the plan came from the configuration, and has not been set through the API
+        /// since.
         pub configured: bool,
         pub created_at: Time,
         pub updated_at: Time,
@@ -20,7 +25,7 @@ record! {
 }
 
 impl Plan {
-    /// With no limits.
+    /// Creates a plan with no limits.
     pub fn new(id: PlanId, now: Time) -> Self {
         Self {
             id,

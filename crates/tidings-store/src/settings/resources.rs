@@ -1,8 +1,11 @@
+//! Resources, which are the things inside an organization that events can be about. A deleted
+//! resource keeps its row, with `deleted` set.
+
 use serde_json::{Map, Value};
 use tidings_engine::{OrganizationSerial, ResourceId, Time};
 
 use crate::{
-    Heading, Json, Page, PageRequest, Result, Stored, Stream, Tx,
+    Json, Page, PageRequest, Result, RoutingFields, Stored, Stream, Tx,
     sql::{params, record},
 };
 
@@ -15,17 +18,19 @@ record! {
         pub deleted: bool,
         pub created_at: Time,
         pub updated_at: Time,
-        /// The stream's sequence when it was created. Events up to there that name its id belong to
-        /// a resource that was deleted. `None` if it was created before format version 4.
+        /// The stream's sequence when the resource was created. Events up to that sequence that
+        /// name its id belong to an earlier resource, which was deleted. It is `None` if the
+        /// resource was created before format version 4.
         pub created_after: Option<i64>,
-        /// The time of the event that last described it, if a source made it and the API has not
-        /// changed it since.
+        /// The time of the event that last described the resource, if a source made it and the API
+        /// has not changed it since.
         pub described_at: Option<Time>,
     }
 }
 
 impl Resource {
-    /// Named by its id, with no attributes. `stream` must be locked.
+    /// Creates a resource that has its id as its name, and no attributes. The caller must have
+    /// locked `stream`.
     pub fn new(stream: &Stream, id: ResourceId, now: Time) -> Self {
         Self {
             organization: stream.organization,
@@ -41,7 +46,7 @@ impl Resource {
     }
 
     /// Whether an event was accepted before this resource was created.
-    pub fn is_newer_than(&self, event: &Heading) -> bool {
+    pub fn is_newer_than(&self, event: &RoutingFields) -> bool {
         match self.created_after {
             Some(sequence) => event.sequence <= sequence,
             None => event.accepted_at < self.created_at,
@@ -50,7 +55,7 @@ impl Resource {
 }
 
 impl Tx {
-    /// Also one that is deleted, as it last was.
+    /// Finds a resource. A deleted resource is found too, as it last was.
     pub async fn resource(
         &self,
         organization: OrganizationSerial,
@@ -60,8 +65,8 @@ impl Tx {
             .await
     }
 
-    /// As [`Tx::resource`], for each.
-    pub async fn each_resource(
+    /// Like [`Tx::resource`], for each of several keys.
+    pub async fn resources_by_key(
         &self,
         keys: &[(OrganizationSerial, &ResourceId)],
     ) -> Result<Vec<Option<Stored<Resource>>>> {
@@ -72,16 +77,13 @@ impl Tx {
         self.find_each("organization = ?1 AND id = ?2", sets).await
     }
 
+    /// Lists the resources that are not deleted.
     pub async fn resources(
         &self,
         organization: OrganizationSerial,
         page: PageRequest,
     ) -> Result<Page<Stored<Resource>>> {
-        self.find_page(
-            "organization = ?1 AND NOT deleted",
-            params![organization],
-            page,
-        )
-        .await
+        let condition = "organization = ?1 AND NOT deleted";
+        self.find_page(condition, params![organization], page).await
     }
 }

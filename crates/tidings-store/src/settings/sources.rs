@@ -1,12 +1,15 @@
+//! Sources, which let another system publish to an organization's stream by sending it signed
+//! webhooks.
+
 use tidings_engine::{OrganizationSerial, Time, vocabulary};
 
 use crate::{
-    Page, PageRequest, Result, Sealed, Stored, Tx,
+    Encrypted, Page, PageRequest, Result, Stored, Tx,
     sql::{params, record, text_column},
 };
 
 vocabulary! {
-    /// How a source's sender signs.
+    /// The scheme by which a source's sender signs its webhooks.
     pub enum Scheme {
         Skribly = "skribly",
         Standard = "standard",
@@ -22,15 +25,15 @@ record! {
         pub organization: OrganizationSerial,
         pub name: Option<String>,
         pub scheme: Scheme,
-        pub secret: Sealed,
-        /// The `source` of its events.
+        pub secret: Encrypted,
+        /// The value of the `source` attribute in the events from this source.
         pub source: String,
         pub created_at: Time,
     }
 }
 
 impl Tx {
-    /// Of any organization.
+    /// Finds a source by its id, whichever organization it belongs to.
     pub async fn source(&self, id: &str) -> Result<Option<Stored<Source>>> {
         self.find("id = ?1", params![id]).await
     }

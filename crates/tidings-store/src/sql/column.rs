@@ -1,17 +1,21 @@
-//! How values go into statements and come out of rows.
+//! Converts Rust values into the parameters of statements, and the columns of rows back into Rust
+//! values.
 
 use std::{borrow::Cow, ops::Deref, sync::Arc};
 
 use serde::{Serialize, de::DeserializeOwned};
 use tidings_core::{EventTime, JsonText};
 use tidings_engine::{
-    DeliveryId, EndpointId, EndpointSerial, ErrorCode, Format, ItemId, OrganizationId,
-    OrganizationSerial, Partitions, PlanId, ReplayStatus, ResourceId, Time, health::DisabledReason,
-    routing::EventType,
+    DeliveryId, EndpointId, EndpointSerial, ErrorCode, ItemId, OrganizationId, OrganizationSerial,
+    Partitions, PlanId, ReplayStatus, ResourceId, Time, health::DisabledReason, routing::EventType,
 };
 
 use crate::{Result, StoreError};
 
+/// The bytes that [`Row::estimated_bytes`] counts for each value, on top of any text or blob.
+const VALUE_OVERHEAD_BYTES: usize = 24;
+
+/// A value that is bound to a statement's parameter.
 #[derive(Clone, Debug)]
 pub enum Param<'a> {
     Null,
@@ -21,6 +25,7 @@ pub enum Param<'a> {
     Blob(&'a [u8]),
 }
 
+/// A value that was read from a column. Booleans are read as integers.
 pub enum Value {
     Null,
     Integer(i64),
@@ -28,20 +33,24 @@ pub enum Value {
     Blob(Vec<u8>),
 }
 
+/// A type that can be bound to a parameter.
 pub trait ToParam {
     fn to_param(&self) -> Param<'_>;
 }
 
+/// A type that can be read from one column.
 pub trait Column: Sized + Send {
+    /// Returns `None` if the value is of the wrong kind, or is not valid for this type.
     fn from_value(value: Value) -> Option<Self>;
 }
 
+/// Makes the parameter list of a statement from values that implement [`ToParam`].
 macro_rules! params {
     ($($value:expr),* $(,)?) => { &[$($crate::sql::ToParam::to_param(&$value)),*] };
 }
 pub(crate) use params;
 
-/// A row, read from left to right.
+/// A row of a result, whose columns are consumed from left to right.
 pub struct Row(std::vec::IntoIter<Value>);
 
 impl Row {
@@ -49,31 +58,33 @@ impl Row {
         Self(values.into_iter())
     }
 
+    /// Reads a `T` from the next column, or the next several.
     pub fn take<T: FromRow>(&mut self) -> Result<T> {
         T::from_row(self)
     }
 
+    /// Returns the remaining columns as parameters, for inserting the row elsewhere.
     pub fn params(&self) -> Vec<Param<'_>> {
         self.0.as_slice().iter().map(Value::to_param).collect()
     }
 
-    /// Roughly what the row takes in memory, or written out.
-    pub fn bytes(&self) -> usize {
-        let size = |value: &Value| match value {
-            Value::Text(text) => text.len(),
-            Value::Blob(bytes) => bytes.len(),
-            Value::Null | Value::Integer(_) => 0,
+    /// Estimates the size of the remaining columns, in memory or written out.
+    pub fn estimated_bytes(&self) -> usize {
+        let value_bytes = |value: &Value| match value {
+            Value::Text(text) => VALUE_OVERHEAD_BYTES + text.len(),
+            Value::Blob(bytes) => VALUE_OVERHEAD_BYTES + bytes.len(),
+            Value::Null | Value::Integer(_) => VALUE_OVERHEAD_BYTES,
         };
-        self.0.as_slice().iter().map(|value| size(value) + 24).sum()
+        self.0.as_slice().iter().map(value_bytes).sum()
     }
 
     /// Whether the next column is null, as when an outer join found nothing.
-    pub fn at_null(&self) -> bool {
+    pub fn next_is_null(&self) -> bool {
         matches!(self.0.as_slice().first(), Some(Value::Null))
     }
 }
 
-/// What is read from one or more columns.
+/// A type that can be read from one or more columns.
 pub trait FromRow: Sized + Send {
     fn from_row(row: &mut Row) -> Result<Self>;
 }
@@ -87,7 +98,7 @@ impl<T: Column> FromRow for T {
     }
 }
 
-macro_rules! tuple {
+macro_rules! tuple_from_row {
     ($($name:ident),+) => {
         impl<$($name: FromRow),+> FromRow for ($($name,)+) {
             fn from_row(row: &mut Row) -> Result<Self> {
@@ -96,11 +107,14 @@ macro_rules! tuple {
         }
     };
 }
-tuple!(A, B);
-tuple!(A, B, C);
-tuple!(A, B, C, D);
+tuple_from_row!(A, B);
+tuple_from_row!(A, B, C);
+tuple_from_row!(A, B, C, D);
 
-/// Says how a type is written, and how it is read from one kind of value.
+/// Implements [`ToParam`] and [`Column`] for a type that is stored in one column.
+///
+/// The arguments are the type, a closure that makes its [`Param`], and a match arm that takes one
+/// variant of [`Value`] and returns an `Option` of the type.
 macro_rules! define_column {
     ($type:ty, |$this:ident| $write:expr, $kind:ident($value:ident) => $read:expr) => {
         impl $crate::sql::ToParam for $type {
@@ -123,27 +137,64 @@ macro_rules! define_column {
 }
 pub(crate) use define_column;
 
-/// For types with `as_str` and `FromStr`.
+/// Like [`define_column`], for types that are stored as text and have `as_str` and `FromStr`.
 macro_rules! text_column {
     ($($type:ty),+) => {$(
-        $crate::sql::define_column!($type, |this| $crate::sql::Param::Text(this.as_str().into()), Text(text) => text.parse().ok());
+        $crate::sql::define_column!(
+            $type,
+            |this| $crate::sql::Param::Text(this.as_str().into()),
+            Text(text) => text.parse().ok()
+        );
     )+};
 }
 pub(crate) use text_column;
 
 define_column!(bool, |this| Param::Bool(*this), Integer(number) => Some(number != 0));
 define_column!(i64, |this| Param::Integer(*this), Integer(number) => Some(number));
-define_column!(u32, |this| Param::Integer((*this).into()), Integer(number) => number.try_into().ok());
-define_column!(u16, |this| Param::Integer((*this).into()), Integer(number) => number.try_into().ok());
-define_column!(usize, |this| Param::Integer(*this as i64), Integer(number) => number.try_into().ok());
+define_column!(
+    u32,
+    |this| Param::Integer((*this).into()),
+    Integer(number) => number.try_into().ok()
+);
+define_column!(
+    u16,
+    |this| Param::Integer((*this).into()),
+    Integer(number) => number.try_into().ok()
+);
+define_column!(
+    usize,
+    |this| Param::Integer(*this as i64),
+    Integer(number) => number.try_into().ok()
+);
 define_column!(Time, |this| Param::Integer(this.0), Integer(number) => Some(Self(number)));
-define_column!(OrganizationSerial, |this| Param::Integer(this.0), Integer(number) => Some(Self(number)));
-define_column!(EndpointSerial, |this| Param::Integer(this.0), Integer(number) => Some(Self(number)));
-define_column!(Partitions, |this| Param::Integer(this.0.cast_signed()), Integer(bits) => Some(Self(bits.cast_unsigned())));
+define_column!(
+    OrganizationSerial,
+    |this| Param::Integer(this.0),
+    Integer(number) => Some(Self(number))
+);
+define_column!(
+    EndpointSerial,
+    |this| Param::Integer(this.0),
+    Integer(number) => Some(Self(number))
+);
+define_column!(
+    Partitions,
+    |this| Param::Integer(this.0.cast_signed()),
+    Integer(bits) => Some(Self(bits.cast_unsigned()))
+);
 define_column!(String, |this| Param::Text(this.into()), Text(text) => Some(text));
+define_column!(Arc<str>, |this| Param::Text((&**this).into()), Text(text) => Some(text.into()));
 define_column!(Vec<u8>, |this| Param::Blob(this), Blob(bytes) => Some(bytes));
-define_column!(DeliveryId, |this| Param::Blob(this.0.as_bytes()), Blob(bytes) => bytes.try_into().ok().map(Self));
-define_column!(ItemId, |this| Param::Blob(this.0.as_bytes()), Blob(bytes) => bytes.try_into().ok().map(Self));
+define_column!(
+    DeliveryId,
+    |this| Param::Blob(this.0.as_bytes()),
+    Blob(bytes) => bytes.try_into().ok().map(Self)
+);
+define_column!(
+    ItemId,
+    |this| Param::Blob(this.0.as_bytes()),
+    Blob(bytes) => bytes.try_into().ok().map(Self)
+);
 define_column!(Arc<[u8]>, |this| Param::Blob(this), Blob(bytes) => Some(bytes.into()));
 define_column!(
     JsonText,
@@ -157,7 +208,6 @@ text_column!(
     EndpointId,
     EventType,
     EventTime,
-    Format,
     ErrorCode
 );
 text_column!(DisabledReason, ReplayStatus);
@@ -199,10 +249,9 @@ impl<T: ToParam> ToParam for Option<T> {
 
 impl<T: Column> Column for Option<T> {
     fn from_value(value: Value) -> Option<Self> {
-        if let Value::Null = value {
-            Some(None)
-        } else {
-            T::from_value(value).map(Some)
+        match value {
+            Value::Null => Some(None),
+            value => T::from_value(value).map(Some),
         }
     }
 }
@@ -221,11 +270,8 @@ impl<T> Deref for Json<T> {
 
 impl<T: Serialize> ToParam for Json<T> {
     fn to_param(&self) -> Param<'_> {
-        Param::Text(
-            serde_json::to_string(&self.0)
-                .expect("stored types have only string keys")
-                .into(),
-        )
+        let json = serde_json::to_string(&self.0).expect("stored types have only string keys");
+        Param::Text(json.into())
     }
 }
 

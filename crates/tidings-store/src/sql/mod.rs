@@ -1,5 +1,8 @@
-//! The seam between queries and a database. Statements number their parameters `?1`, `?2` and so
-//! on.
+//! The interface between the store's queries and the two databases. A query is written once, in SQL
+//! that both accept, and [`Tx`] runs it on whichever is in use.
+//!
+//! Statements number their parameters `?1`, `?2` and so on. A method whose name ends in `_each`
+//! runs its statement once for each of several [sets of parameters](ParamSets).
 
 mod column;
 mod page;
@@ -9,40 +12,54 @@ pub use column::Json;
 pub(crate) use column::{
     Column, FromRow, Param, Row, ToParam, Value, define_column, params, text_column,
 };
-pub use page::{PAGE_BYTES, Page, PageRequest};
+pub use page::{MAX_PAGE_BYTES, Page, PageRequest};
 pub(crate) use record::record;
 pub use record::{Record, Stored};
 
 use crate::{Result, StoreError, postgres, sqlite};
 
-/// That a row's `organization` is in the partitions that `?1` has.
+/// The SQL condition that a row's `organization` is in one of the partitions that are bound to
+/// `?1`.
 pub(crate) const IN_PARTITIONS: &str =
     "(CAST(?1 AS BIGINT) >> CAST(organization % 64 AS INTEGER)) & 1 = 1";
 
-/// That a row's `event_type` is not one of Tidings' own. (`LIKE` ignores case on SQLite.)
+/// The SQL condition that a row's `event_type` is not one of Tidings' own `system.` types. It
+/// avoids `LIKE`, which ignores case on SQLite.
 pub(crate) const NOT_SYSTEM: &str = "substr(event_type, 1, 7) <> 'system.'";
 
-/// Sets of parameters, for a statement that is to run once with each. SQLite does just that;
-/// PostgreSQL gets one statement over arrays. An `UPDATE` or `DELETE` must begin its `WHERE` with
-/// its index's first column: `a = ?1`.
-pub(crate) type Each<'a> = Vec<Vec<Param<'a>>>;
+/// Sets of parameters, for a statement that is to run once with each set. SQLite runs it in a loop,
+/// and PostgreSQL gets one statement over arrays.
+///
+/// For the sake of that rewriting, an `UPDATE` or `DELETE` must begin its `WHERE` with the first
+/// column of its index, as in `a = ?1`.
+pub(crate) type ParamSets<'a> = Vec<Vec<Param<'a>>>;
 
-/// Sets of one parameter.
-pub(crate) fn each_alone<'a, T: ToParam + 'a>(values: impl IntoIterator<Item = &'a T>) -> Each<'a> {
+/// Makes a set of one parameter from each value.
+pub(crate) fn single_param_sets<'a, T: ToParam + 'a>(
+    values: impl IntoIterator<Item = &'a T>,
+) -> ParamSets<'a> {
     values
         .into_iter()
         .map(|value| vec![value.to_param()])
         .collect()
 }
 
-/// Two queries of one transaction, in any order. On PostgreSQL they share their round trips.
-pub async fn together<A, B>(
-    one: impl Future<Output = Result<A>>,
-    other: impl Future<Output = Result<B>>,
+/// Returns the list `?1, ?2, …` for `count` parameters.
+pub(crate) fn placeholders(count: usize) -> String {
+    let placeholders: Vec<_> = (1..=count).map(|number| format!("?{number}")).collect();
+    placeholders.join(", ")
+}
+
+/// Runs two queries of one transaction concurrently, so their order must not matter. On PostgreSQL
+/// they share their round trips.
+pub async fn join_queries<A, B>(
+    first: impl Future<Output = Result<A>>,
+    second: impl Future<Output = Result<B>>,
 ) -> Result<(A, B)> {
-    match tokio::join!(one, other) {
+    match tokio::join!(first, second) {
+        // The failure of the second query aborted the first, so it is the error to report.
         (Err(StoreError::Aborted), Err(cause)) => Err(cause),
-        (one, other) => Ok((one?, other?)),
+        (first, second) => Ok((first?, second?)),
     }
 }
 
@@ -57,12 +74,14 @@ pub(crate) enum Connection {
 }
 
 impl Tx {
-    /// Whether other nodes' writes may run beside this one.
+    /// Whether other nodes' writes may run concurrently with this transaction, which is so on
+    /// PostgreSQL.
     pub(crate) fn is_shared(&self) -> bool {
         matches!(self.0, Connection::Postgres(_))
     }
 
-    /// Returns the number of rows changed.
+    /// Runs a statement and returns the number of rows that it changed. On PostgreSQL it may also
+    /// be a `SELECT`, whose rows are counted.
     pub(crate) async fn execute(&self, sql: &str, params: &[Param<'_>]) -> Result<usize> {
         match &self.0 {
             Connection::Sqlite(connection) => connection.execute(sql, params),
@@ -72,53 +91,61 @@ impl Tx {
         }
     }
 
-    /// Hands over each row, until `take` returns false. PostgreSQL sends the rest anyway, so `sql`
-    /// needs a limit.
+    /// Calls `on_row` with each row, until it returns false. PostgreSQL sends the remaining rows
+    /// anyway, so `sql` needs a limit.
     pub(crate) async fn scan(
         &self,
         sql: &str,
         params: &[Param<'_>],
-        mut take: impl FnMut(Row) -> Result<bool> + Send,
+        mut on_row: impl FnMut(Row) -> Result<bool> + Send,
     ) -> Result<()> {
         match &self.0 {
-            Connection::Sqlite(connection) => connection.scan(sql, params, take).map(drop),
+            Connection::Sqlite(connection) => {
+                connection.scan(sql, params, on_row)?;
+            }
             Connection::Postgres(connection) => {
-                connection.scan(sql, params, &mut take).await.map(drop)
+                connection.scan(sql, params, &mut on_row).await?;
             }
         }
+        Ok(())
     }
 
-    /// For an `UPDATE` or `DELETE`, returns whether each set changed a row.
-    pub(crate) async fn execute_each(&self, sql: &str, sets: Each<'_>) -> Result<Vec<bool>> {
+    /// Runs a statement once for each set of parameters. For an `UPDATE` or `DELETE`, the result
+    /// says whether each set changed a row.
+    pub(crate) async fn execute_each(&self, sql: &str, sets: ParamSets<'_>) -> Result<Vec<bool>> {
+        let mut changed = vec![false; sets.len()];
         match &self.0 {
-            Connection::Sqlite(connection) => sets
-                .iter()
-                .map(|set| Ok(connection.execute(sql, set)? > 0))
-                .collect(),
+            Connection::Sqlite(connection) => {
+                for (index, set) in sets.iter().enumerate() {
+                    let changed_rows = connection.execute(sql, set)?;
+                    changed[index] = changed_rows > 0;
+                }
+            }
             Connection::Postgres(connection) => {
-                let mut changed = vec![false; sets.len()];
-                let mut note = |index: usize, _| {
+                let mut mark_changed = |index: usize, _| {
                     changed[index] = true;
                     Ok(true)
                 };
-                connection.scan_each(sql, &sets, &mut note).await?;
-                Ok(changed)
+                connection.scan_each(sql, &sets, &mut mark_changed).await?;
             }
         }
+        Ok(changed)
     }
 
-    /// Hands over each row with the index of its set, in order, until `take` returns false.
+    /// Calls `on_row` with each row and the index of the set that it came from, in order, until
+    /// `on_row` returns false.
     pub(crate) async fn scan_each(
         &self,
         sql: &str,
-        sets: Each<'_>,
-        mut take: impl FnMut(usize, Row) -> Result<bool> + Send,
+        sets: ParamSets<'_>,
+        mut on_row: impl FnMut(usize, Row) -> Result<bool> + Send,
     ) -> Result<()> {
         match &self.0 {
-            Connection::Postgres(connection) => connection.scan_each(sql, &sets, &mut take).await,
+            Connection::Postgres(connection) => connection.scan_each(sql, &sets, &mut on_row).await,
             Connection::Sqlite(connection) => {
                 for (index, set) in sets.iter().enumerate() {
-                    if !connection.scan(sql, set, |row| take(index, row))? {
+                    let wants_more = connection.scan(sql, set, |row| on_row(index, row))?;
+                    if !wants_more {
                         break;
                     }
                 }
@@ -127,7 +154,12 @@ impl Tx {
         }
     }
 
-    pub(crate) async fn all<T: FromRow>(&self, sql: &str, params: &[Param<'_>]) -> Result<Vec<T>> {
+    /// Returns all the rows of a statement.
+    pub(crate) async fn query_all<T: FromRow>(
+        &self,
+        sql: &str,
+        params: &[Param<'_>],
+    ) -> Result<Vec<T>> {
         let mut rows = Vec::new();
         self.scan(sql, params, |mut row| {
             rows.push(row.take()?);
@@ -137,11 +169,11 @@ impl Tx {
         Ok(rows)
     }
 
-    /// The rows of each set.
-    pub(crate) async fn all_each<T: FromRow>(
+    /// Returns all the rows of a statement for each set of parameters.
+    pub(crate) async fn query_all_each<T: FromRow>(
         &self,
         sql: &str,
-        sets: Each<'_>,
+        sets: ParamSets<'_>,
     ) -> Result<Vec<Vec<T>>> {
         let mut rows: Vec<_> = sets.iter().map(|_| Vec::new()).collect();
         self.scan_each(sql, sets, |index, mut row| {
@@ -152,25 +184,23 @@ impl Tx {
         Ok(rows)
     }
 
-    /// For a statement that gives at most one row.
-    pub(crate) async fn one<T: FromRow>(
+    /// Returns the row of a statement that gives at most one.
+    pub(crate) async fn query_optional<T: FromRow>(
         &self,
         sql: &str,
         params: &[Param<'_>],
     ) -> Result<Option<T>> {
-        Ok(self.all(sql, params).await?.pop())
+        let mut rows = self.query_all(sql, params).await?;
+        Ok(rows.pop())
     }
 
-    pub(crate) async fn one_each<T: FromRow>(
+    /// Like [`Tx::query_optional`], once for each set of parameters.
+    pub(crate) async fn query_optional_each<T: FromRow>(
         &self,
         sql: &str,
-        sets: Each<'_>,
+        sets: ParamSets<'_>,
     ) -> Result<Vec<Option<T>>> {
-        Ok(self
-            .all_each(sql, sets)
-            .await?
-            .into_iter()
-            .map(|mut rows| rows.pop())
-            .collect())
+        let rows_by_set = self.query_all_each(sql, sets).await?;
+        Ok(rows_by_set.into_iter().map(|mut rows| rows.pop()).collect())
     }
 }

@@ -1,16 +1,16 @@
-//! Lists, a page at a time.
+//! Reads a list one page at a time, from the greatest key downwards.
 
 use super::{FromRow, Param, Tx};
 use crate::Result;
 
-/// A page stops early rather than pass this size.
-pub const PAGE_BYTES: usize = 8 << 20;
+/// A page ends early rather than exceed this size, unless that would leave it empty.
+pub const MAX_PAGE_BYTES: usize = 8 << 20;
 
 #[derive(Clone, Copy, Debug)]
 pub struct PageRequest {
     pub limit: usize,
     pub offset: i64,
-    /// Only rows with a smaller key.
+    /// The page has only rows whose key is less than this.
     pub before: i64,
 }
 
@@ -27,7 +27,7 @@ impl PageRequest {
 #[derive(Debug)]
 pub struct Page<T> {
     pub items: Vec<T>,
-    /// If there are more: the `before` that leads to them.
+    /// The [`PageRequest::before`] of the next page, or `None` if this page is the last.
     pub next: Option<i64>,
 }
 
@@ -41,31 +41,31 @@ impl<T> Page<T> {
 }
 
 impl Tx {
-    /// `sql` must ask for one row more than the limit, to show whether there are more.
-    pub(crate) async fn page<T: FromRow>(
+    /// Collects the rows of `sql` into a page. `sql` must ask for one row more than the limit,
+    /// because that row shows whether there is a next page.
+    pub(crate) async fn query_page<T: FromRow>(
         &self,
         sql: &str,
         params: &[Param<'_>],
         request: PageRequest,
-        key: impl Fn(&T) -> i64 + Sync,
+        key_of: impl Fn(&T) -> i64 + Sync,
     ) -> Result<Page<T>> {
-        let (mut page, mut bytes) = (
-            Page {
-                items: Vec::new(),
-                next: None,
-            },
-            0,
-        );
+        let mut items = Vec::new();
+        let mut next = None;
+        let mut bytes = 0;
         self.scan(sql, params, |mut row| {
-            bytes += row.bytes();
-            if page.items.len() == request.limit || (bytes > PAGE_BYTES && !page.items.is_empty()) {
-                page.next = page.items.last().map(&key);
+            bytes += row.estimated_bytes();
+            let is_full = items.len() == request.limit;
+            let is_too_large = bytes > MAX_PAGE_BYTES && !items.is_empty();
+            if is_full || is_too_large {
+                next = items.last().map(&key_of);
                 return Ok(false);
             }
-            page.items.push(row.take()?);
+
+            items.push(row.take()?);
             Ok(true)
         })
         .await?;
-        Ok(page)
+        Ok(Page { items, next })
     }
 }

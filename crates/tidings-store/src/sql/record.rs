@@ -1,24 +1,27 @@
-//! Structs that are a table's row, and the statements that are the same for all of them.
+//! Records, which are structs that mirror a table's row, and the generic statements that insert,
+//! update, delete and find them.
 
 use std::ops::{Deref, DerefMut};
 
-use super::{Each, FromRow, Page, PageRequest, Param, Row, ToParam, Tx};
+use super::{FromRow, Page, PageRequest, Param, ParamSets, Row, ToParam, Tx, placeholders};
 use crate::{Result, StoreError};
 
-/// A struct whose fields are named as its table's columns are. Declared with `record!`.
+/// A struct whose fields have the names of its table's columns. Declare one with `record!`.
 pub trait Record: FromRow + Sync {
     const TABLE: &str;
     const COLUMNS: &[&str];
 
+    /// Returns the fields as parameters, in the order of [`Record::COLUMNS`].
     fn values(&self) -> Vec<Param<'_>>;
 
+    /// Returns [`Record::values`] followed by `more`.
     fn values_and<'a>(&'a self, more: &[Param<'a>]) -> Vec<Param<'a>> {
         let mut values = self.values();
         values.extend_from_slice(more);
         values
     }
 
-    /// The columns for a `SELECT`, each qualified by the table's name.
+    /// Returns the columns for a `SELECT`, each qualified by the table's name.
     fn select_list() -> String {
         Self::COLUMNS
             .iter()
@@ -27,22 +30,25 @@ pub trait Record: FromRow + Sync {
             .join(", ")
     }
 
-    /// An `INSERT` of [`Record::values`] and then `more` columns.
-    fn insert_into(table: &str, more: &[&str]) -> String {
-        let columns = [Self::COLUMNS, more].concat();
-        let places: Vec<_> = (1..=columns.len())
-            .map(|number| format!("?{number}"))
-            .collect();
-        format!(
-            "INSERT INTO {table} ({}) VALUES ({})",
-            columns.join(", "),
-            places.join(", ")
-        )
+    /// Returns an `INSERT` whose parameters are [`Record::values`], followed by one for each of
+    /// `more_columns`.
+    fn insert_into(table: &str, more_columns: &[&str]) -> String {
+        let columns = [Self::COLUMNS, more_columns].concat();
+        let values = placeholders(columns.len());
+        let columns = columns.join(", ");
+        format!("INSERT INTO {table} ({columns}) VALUES ({values})")
     }
 }
 
+/// Declares a struct and implements [`Record`] for it: `pub struct Name in "table" { .. }`.
+/// Renaming a field changes the column that it is stored in.
 macro_rules! record {
-    ($(#[$meta:meta])* pub struct $name:ident in $table:literal { $($(#[$doc:meta])* pub $field:ident: $type:ty,)+ }) => {
+    (
+        $(#[$meta:meta])*
+        pub struct $name:ident in $table:literal {
+            $($(#[$doc:meta])* pub $field:ident: $type:ty,)+
+        }
+    ) => {
         $(#[$meta])*
         #[derive(Clone, Debug)]
         pub struct $name { $($(#[$doc])* pub $field: $type,)+ }
@@ -65,7 +71,8 @@ macro_rules! record {
 }
 pub(crate) use record;
 
-/// A record with the serial of its row.
+/// A record that is in the database, with its row's *serial*: the integer key that the database
+/// generated for it.
 #[derive(Clone, Debug)]
 pub struct Stored<R> {
     pub(crate) serial: i64,
@@ -95,10 +102,11 @@ impl<R: Record> FromRow for Stored<R> {
     }
 }
 
-fn select<R: Record>(condition: &str) -> String {
+/// Returns the `SELECT` of a [`Stored`] record. `condition` may end with `ORDER BY` and `LIMIT`.
+fn select_where<R: Record>(condition: &str) -> String {
+    let columns = R::COLUMNS.join(", ");
     format!(
-        "SELECT serial, {} FROM {} WHERE {condition}",
-        R::COLUMNS.join(", "),
+        "SELECT serial, {columns} FROM {} WHERE {condition}",
         R::TABLE
     )
 }
@@ -106,56 +114,60 @@ fn select<R: Record>(condition: &str) -> String {
 impl Tx {
     pub async fn insert<R: Record>(&self, record: R) -> Result<Stored<R>> {
         let sql = R::insert_into(R::TABLE, &[]) + " RETURNING serial";
-        let serial = self
-            .one(&sql, &record.values())
-            .await?
-            .ok_or(StoreError::Unreadable("a serial"))?;
+        let serial = self.query_optional(&sql, &record.values()).await?;
+        let serial = serial.ok_or(StoreError::Unreadable("a serial"))?;
         Ok(Stored { serial, record })
     }
 
+    /// Writes all the fields of a record to its row.
     pub async fn update<R: Record>(&self, stored: &Stored<R>) -> Result<()> {
-        let set: Vec<_> = R::COLUMNS
+        let assignments: Vec<_> = R::COLUMNS
             .iter()
             .zip(1..)
             .map(|(column, number)| format!("{column} = ?{number}"))
             .collect();
+        let serial_number = assignments.len() + 1;
         let sql = format!(
-            "UPDATE {} SET {} WHERE serial = ?{}",
+            "UPDATE {} SET {} WHERE serial = ?{serial_number}",
             R::TABLE,
-            set.join(", "),
-            set.len() + 1
+            assignments.join(", "),
         );
+
         let mut values = stored.values();
         values.push(stored.serial.to_param());
-        self.execute(&sql, &values).await.map(drop)
+        self.execute(&sql, &values).await?;
+        Ok(())
     }
 
-    /// Updates what was `found`, or else inserts.
-    pub async fn replace<R: Record>(
+    /// Writes `record` over the `existing` row, or inserts it if there is none.
+    pub async fn update_or_insert<R: Record>(
         &self,
-        found: Option<Stored<R>>,
+        existing: Option<Stored<R>>,
         record: R,
     ) -> Result<Stored<R>> {
-        let Some(Stored { serial, .. }) = found else {
+        let Some(Stored { serial, .. }) = existing else {
             return self.insert(record).await;
         };
+
         let stored = Stored { serial, record };
-        self.update(&stored).await.map(|()| stored)
+        self.update(&stored).await?;
+        Ok(stored)
     }
 
     pub async fn delete<R: Record>(&self, stored: &Stored<R>) -> Result<()> {
         let sql = format!("DELETE FROM {} WHERE serial = ?1", R::TABLE);
-        self.execute(&sql, &[stored.serial.to_param()])
-            .await
-            .map(drop)
+        self.execute(&sql, &[stored.serial.to_param()]).await?;
+        Ok(())
     }
 
+    /// Finds a record by a condition that at most one row meets.
     pub(crate) async fn find<R: Record>(
         &self,
         condition: &str,
         params: &[Param<'_>],
     ) -> Result<Option<Stored<R>>> {
-        self.one(&select::<R>(condition), params).await
+        self.query_optional(&select_where::<R>(condition), params)
+            .await
     }
 
     pub(crate) async fn find_all<R: Record>(
@@ -163,35 +175,38 @@ impl Tx {
         condition: &str,
         params: &[Param<'_>],
     ) -> Result<Vec<Stored<R>>> {
-        self.all(&select::<R>(condition), params).await
+        self.query_all(&select_where::<R>(condition), params).await
     }
 
+    /// Like [`Tx::find`], once for each set of parameters.
     pub(crate) async fn find_each<R: Record>(
         &self,
         condition: &str,
-        sets: Each<'_>,
+        sets: ParamSets<'_>,
     ) -> Result<Vec<Option<Stored<R>>>> {
-        self.one_each(&select::<R>(condition), sets).await
+        self.query_optional_each(&select_where::<R>(condition), sets)
+            .await
     }
 
-    /// Newest first.
+    /// Returns a page of the records that meet a condition, newest first.
     pub(crate) async fn find_page<R: Record>(
         &self,
         condition: &str,
         params: &[Param<'_>],
         page: PageRequest,
     ) -> Result<Page<Stored<R>>> {
-        let (before, limit, offset) = (params.len() + 1, params.len() + 2, params.len() + 3);
-        let sql = select::<R>(&format!(
-            "{condition} AND serial < ?{before} ORDER BY serial DESC LIMIT ?{limit} OFFSET ?{offset}"
+        // The parameters of the page are numbered after those of the condition.
+        let before = params.len() + 1;
+        let limit = params.len() + 2;
+        let offset = params.len() + 3;
+        let sql = select_where::<R>(&format!(
+            "{condition} AND serial < ?{before} \
+             ORDER BY serial DESC LIMIT ?{limit} OFFSET ?{offset}"
         ));
-        let bounds = [page.before, page.limit as i64 + 1, page.offset].map(Param::Integer);
-        self.page(
-            &sql,
-            &[params, &bounds].concat(),
-            page,
-            |stored: &Stored<R>| stored.serial,
-        )
-        .await
+
+        let page_params = [page.before, page.limit as i64 + 1, page.offset].map(Param::Integer);
+        let all_params = [params, &page_params].concat();
+        let key_of = |stored: &Stored<R>| stored.serial;
+        self.query_page(&sql, &all_params, page, key_of).await
     }
 }

@@ -1,4 +1,5 @@
-//! A copy of the database in one file, without the search index.
+//! Writes and restores backups. A backup is a copy of the database in one file, without the search
+//! index.
 //!
 //! A backup is an ordinary SQLite database, which is marked as held so that no server sends from
 //! it, however it was put in place. After its last page comes a trailer that SQLite ignores:
@@ -14,45 +15,56 @@ use std::{
 use rusqlite::Connection;
 use sha2::{Digest, Sha256};
 
-use super::{migrations, visit::open_read_only};
-use crate::{Result, StoreError, hold::HELD};
+use super::{connection::connect_read_only, migrations};
+use crate::{Result, StoreError, hold::HOLD_MARK};
 
 const TRAILER_MAGIC: &[u8; 16] = b"tidings-sha256-1";
-const TRAILER_BYTES: usize = TRAILER_MAGIC.len() + 32;
+const CHECKSUM_BYTES: usize = 32;
+const TRAILER_BYTES: usize = TRAILER_MAGIC.len() + CHECKSUM_BYTES;
+const HASH_BUFFER_BYTES: usize = 1 << 20;
 
-/// The value of the mark in a backup, by which one that has lost its trailer shows.
-const IN_BACKUP: &[u8] = b"backup";
+/// The value of the hold mark in a backup. A file that has this value and no trailer has lost its
+/// end.
+const MARK_IN_BACKUP: &[u8] = b"backup";
+/// The value of the hold mark in a database that [`restore`] has written.
+const MARK_AFTER_RESTORE: &[u8] = b"restored";
 
 /// Writes a backup of `database`, which a server may be using, into the empty file `backup`. The
 /// caller flushes it.
 pub fn write(database: &Path, backup: &Path) -> Result<()> {
     snapshot(database, backup)?;
-    mark_held(backup, IN_BACKUP)?;
+    mark_held(backup, MARK_IN_BACKUP)?;
+
     let mut file = File::options().read(true).append(true).open(backup)?;
     let checksum = sha256(&mut file)?;
-    file.write_all(&[&TRAILER_MAGIC[..], &checksum].concat())?;
+    let trailer = [&TRAILER_MAGIC[..], &checksum].concat();
+    file.write_all(&trailer)?;
     Ok(())
 }
 
-/// Makes a held database of `backup` in the empty file `database`. The caller flushes it.
+/// Checks `backup` and restores it into the empty file `database`, which is then held. The caller
+/// flushes the file.
 pub fn restore(backup: &Path, database: &Path) -> Result<()> {
     if !has_valid_trailer(backup)? {
         check_without_trailer(backup).map_err(|error| match error {
-            StoreError::Statement(why) => damaged(&why),
+            StoreError::Statement(reason) => damaged(&reason),
             other => other,
         })?;
     }
+
     snapshot(backup, database)?;
-    mark_held(database, b"restored")
+    mark_held(database, MARK_AFTER_RESTORE)
 }
 
-/// Copies one moment of `source` into the empty file `target`, and reads that back. Free pages are
-/// left out, and with them whatever was erased.
+/// Copies a consistent snapshot of `source` into the empty file `target`, and checks the copy. Free
+/// pages are left out, and with them whatever was erased.
 pub fn snapshot(source: &Path, target: &Path) -> Result<()> {
-    let connection = open_read_only(source)?;
-    migrations::check_made(&connection)?;
+    let connection = connect_read_only(source)?;
+    migrations::check_format(&connection)?;
     connection.execute("VACUUM INTO ?1", [target.to_string_lossy()])?;
-    require_sound(&open_read_only(target)?, "quick_check")
+
+    let copy = connect_read_only(target)?;
+    check_integrity(&copy, "quick_check")
 }
 
 fn mark_held(path: &Path, value: &[u8]) -> Result<()> {
@@ -61,52 +73,62 @@ fn mark_held(path: &Path, value: &[u8]) -> Result<()> {
     connection.execute_batch("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")?;
     connection.execute(
         "INSERT OR REPLACE INTO installation (name, value) VALUES (?1, ?2)",
-        (HELD, value),
+        (HOLD_MARK, value),
     )?;
     connection.close().map_err(|(_, error)| error.into())
 }
 
-/// False if it has none. One that does not fit the pages is an error.
+/// Returns false if the backup has no trailer. A trailer whose checksum does not match the pages is
+/// an error.
 fn has_valid_trailer(backup: &Path) -> Result<bool> {
     let mut file = File::open(backup)?;
-    let Some(page_bytes) = file.metadata()?.len().checked_sub(TRAILER_BYTES as u64) else {
+    let file_bytes = file.metadata()?.len();
+    let Some(trailer_start) = file_bytes.checked_sub(TRAILER_BYTES as u64) else {
         return Ok(false);
     };
+
     let mut trailer = [0; TRAILER_BYTES];
-    file.seek(SeekFrom::Start(page_bytes))?;
+    file.seek(SeekFrom::Start(trailer_start))?;
     file.read_exact(&mut trailer)?;
     let Some(checksum) = trailer.strip_prefix(TRAILER_MAGIC) else {
         return Ok(false);
     };
+
     file.rewind()?;
-    if sha256(file.take(page_bytes))? != checksum {
+    let pages = file.take(trailer_start);
+    if sha256(pages)? != checksum {
         return Err(damaged("its checksum does not match"));
     }
     Ok(true)
 }
 
-/// All that can be checked of a file that never had a checksum.
+/// Checks a backup that has no checksum as far as that is possible, and rejects one that should
+/// have had a checksum.
 fn check_without_trailer(backup: &Path) -> Result<()> {
-    let connection = open_read_only(backup)?;
-    migrations::check_made(&connection)?;
-    let mut mark =
+    let connection = connect_read_only(backup)?;
+    migrations::check_format(&connection)?;
+
+    let mut find_mark =
         connection.prepare("SELECT 1 FROM installation WHERE name = ?1 AND value = ?2")?;
-    if mark.exists((HELD, IN_BACKUP))? {
+    if find_mark.exists((HOLD_MARK, MARK_IN_BACKUP))? {
         return Err(damaged(
             "its end, which has its checksum, is cut off or changed",
         ));
     }
+
     let page_size: u32 = connection.pragma_query_value(None, "page_size", |row| row.get(0))?;
     if !backup.metadata()?.len().is_multiple_of(page_size.into()) {
         return Err(damaged("it ends in the middle of a page"));
     }
+
     // Unlike the quick check, this compares each index with its table.
-    require_sound(&connection, "integrity_check")
+    check_integrity(&connection, "integrity_check")
 }
 
-fn require_sound(connection: &Connection, check: &str) -> Result<()> {
+/// Runs one of SQLite's integrity checks, and reports the first problem that it finds.
+fn check_integrity(connection: &Connection, pragma: &str) -> Result<()> {
     let verdict: String =
-        connection.query_one(&format!("PRAGMA {check}(1)"), [], |row| row.get(0))?;
+        connection.query_one(&format!("PRAGMA {pragma}(1)"), [], |row| row.get(0))?;
     if verdict == "ok" {
         Ok(())
     } else {
@@ -114,12 +136,12 @@ fn require_sound(connection: &Connection, check: &str) -> Result<()> {
     }
 }
 
-fn damaged(why: &str) -> StoreError {
-    StoreError::Unfit(format!("the backup is damaged: {why}"))
+fn damaged(reason: &str) -> StoreError {
+    StoreError::Unusable(format!("the backup is damaged: {reason}"))
 }
 
-fn sha256(source: impl Read) -> Result<[u8; 32]> {
-    let mut source = BufReader::with_capacity(1 << 20, source);
+fn sha256(source: impl Read) -> Result<[u8; CHECKSUM_BYTES]> {
+    let mut source = BufReader::with_capacity(HASH_BUFFER_BYTES, source);
     let mut hasher = Sha256::new();
     loop {
         let bytes = source.fill_buf()?;

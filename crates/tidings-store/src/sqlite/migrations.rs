@@ -1,56 +1,65 @@
-//! Bringing a SQLite database to the present [format](crate::format).
+//! Migrates a SQLite database to the current [format version](crate::format).
 
 use std::path::Path;
 
 use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 
-use crate::{Result, StoreError, format};
+use crate::{
+    Result, StoreError,
+    format::{self, Migration},
+};
 
-pub(super) const ALL: &[&str] = &[
+pub(super) const SCRIPTS: &[&str] = &[
     include_str!("../../migrations/sqlite/003.sql"),
     include_str!("../../migrations/sqlite/004.sql"),
 ];
 
-/// "TDNG", in the file's header.
+/// Identifies a Tidings database in the file's header. It is "TDNG" in ASCII.
 const APPLICATION_ID: i32 = 0x5444_4e47;
 
-fn version(connection: &Connection) -> Result<usize> {
-    Ok(connection.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))? as usize)
+fn format_version(connection: &Connection) -> Result<usize> {
+    let version: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    Ok(version as usize)
 }
 
-/// Refuses a file that is not ours to change. It looks read-only, since merely closing a writable
-/// connection moves the log into the file.
-pub(super) fn check(path: &Path) -> Result<()> {
+/// Rejects a file that this release must not change. A missing or empty database passes.
+pub(super) fn check_file(path: &Path) -> Result<()> {
     if !path.exists() {
         return Ok(());
     }
+
+    // The connection is read-only, because merely closing a writable one moves the log into the
+    // file.
     let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-    if connection
+    let has_schema = connection
         .prepare("SELECT 1 FROM sqlite_schema")?
-        .exists([])?
-    {
-        check_made(&connection)
-    } else {
-        Ok(())
+        .exists([])?;
+    if has_schema {
+        check_format(&connection)?;
     }
+    Ok(())
 }
 
-/// That Tidings made it, and in a version that this one reads.
-pub(super) fn check_made(connection: &Connection) -> Result<()> {
-    if connection.pragma_query_value(None, "application_id", |row| row.get::<_, i32>(0))?
-        != APPLICATION_ID
-    {
-        return Err(StoreError::Foreign);
+/// Checks that Tidings made the database, and in a format version that this release reads.
+pub(super) fn check_format(connection: &Connection) -> Result<()> {
+    let application_id: i32 =
+        connection.pragma_query_value(None, "application_id", |row| row.get(0))?;
+    if application_id != APPLICATION_ID {
+        return Err(StoreError::ForeignDatabase);
     }
-    format::missing(ALL, version(connection)?).map(drop)
+
+    // Listing the migrations fails for a version that this release cannot read.
+    format::pending_migrations(SCRIPTS, format_version(connection)?)?;
+    Ok(())
 }
 
-/// Each migration commits with its version, so an interrupted upgrade goes on from where it
-/// stopped.
-pub(super) fn apply(connection: &mut Connection, migrations: &[&str]) -> Result<()> {
-    for (version, migration) in format::missing(migrations, version(connection)?)? {
+/// Runs the pending migrations. Each commits together with its version, so an interrupted upgrade
+/// continues from where it stopped.
+pub(super) fn apply(connection: &mut Connection, scripts: &[&str]) -> Result<()> {
+    let found_version = format_version(connection)?;
+    for Migration { version, sql } in format::pending_migrations(scripts, found_version)? {
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        transaction.execute_batch(migration)?;
+        transaction.execute_batch(sql)?;
         transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
         transaction.pragma_update(None, "user_version", version as u32)?;
         transaction.commit()?;
@@ -68,22 +77,15 @@ mod tests {
         let mut connection = Connection::open_in_memory().unwrap();
         let first = "CREATE TABLE a (n); INSERT INTO a VALUES (1)";
         apply(&mut connection, &[first]).unwrap();
-        apply(
-            &mut connection,
-            &[
-                first,
-                "INSERT INTO a VALUES (2)",
-                "INSERT INTO a VALUES (4); nonsense",
-            ],
-        )
-        .unwrap_err();
 
-        assert_eq!(version(&connection).unwrap(), 4);
-        assert_eq!(
-            connection
-                .query_one("SELECT SUM(n) FROM a", [], |row| row.get::<_, i64>(0))
-                .unwrap(),
-            3
-        );
+        let second = "INSERT INTO a VALUES (2)";
+        let failing = "INSERT INTO a VALUES (4); nonsense";
+        apply(&mut connection, &[first, second, failing]).unwrap_err();
+
+        assert_eq!(format_version(&connection).unwrap(), 4);
+        let sum: i64 = connection
+            .query_one("SELECT SUM(n) FROM a", [], |row| row.get(0))
+            .unwrap();
+        assert_eq!(sum, 3);
     }
 }

@@ -1,10 +1,11 @@
-//! Threads that each own a connection and run whole transactions.
+//! Worker threads that each own a connection and run whole transactions on it.
 //!
-//! A transaction is async code, so that it can serve a database across a network too. Here no
-//! statement ever has to wait, so one poll on the connection's thread runs it all, and it crosses
-//! threads once and not for each statement.
+//! A transaction is async code, so that the same code can serve a database across a network. On
+//! SQLite no statement ever yields, so a single poll on the worker's thread runs the whole
+//! transaction. It therefore crosses threads once, and not once for each statement.
 
 use std::{
+    mem,
     pin::pin,
     sync::Arc,
     task::{Context, Poll, Waker},
@@ -14,148 +15,191 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
-use super::{Connection, checkpoints};
+use super::{connection::Connection, wal};
 use crate::{Result, StoreError, Tx, sql};
 
-const QUEUE: usize = 256;
+const QUEUE_CAPACITY: usize = 256;
 
-/// `None` tells one worker to stop.
-type Job = Option<Box<dyn FnOnce(&Connection) + Send>>;
+type Job = Box<dyn FnOnce(&Connection) + Send>;
+
+enum Message {
+    Run(Job),
+    /// Stops the one worker that receives it.
+    Stop,
+}
 
 /// What a worker does with its connection around the jobs that it is given.
 #[derive(Clone, Copy)]
-pub(crate) struct Duties {
+pub(super) struct WorkerConfig {
     /// The statement that begins a transaction.
-    pub begin: &'static str,
-    /// Runs after a job has been answered, so its caller does not wait for it.
-    pub after_job: fn(&rusqlite::Connection),
-    pub before_close: fn(&rusqlite::Connection),
+    begin_sql: &'static str,
+    /// Runs after a job's result has been sent, so that the job's caller does not wait for it.
+    after_job: fn(&rusqlite::Connection),
+    before_close: fn(&rusqlite::Connection),
 }
 
-impl Duties {
-    pub const READING: Self = Self {
-        begin: "BEGIN",
+impl WorkerConfig {
+    pub const READER: Self = Self {
+        begin_sql: "BEGIN",
         after_job: |_| {},
         before_close: |_| {},
     };
-    pub const WRITING: Self = Self {
-        begin: "BEGIN IMMEDIATE",
-        before_close: checkpoints::move_all,
-        ..Self::READING
+    pub const WRITER: Self = Self {
+        begin_sql: "BEGIN IMMEDIATE",
+        after_job: |_| {},
+        before_close: wal::try_checkpoint,
+    };
+    pub const INDEXER: Self = Self {
+        after_job: wal::checkpoint_index_if_due,
+        ..Self::WRITER
     };
 }
 
-pub(crate) struct Workers {
-    begin: &'static str,
-    jobs: mpsc::Sender<Job>,
+/// A group of workers that take jobs from one queue.
+pub(super) struct Workers {
+    begin_sql: &'static str,
+    queue: mpsc::Sender<Message>,
     threads: Mutex<Vec<JoinHandle<()>>>,
 }
 
-/// Lets another thread use a worker's connection between transactions.
-pub(crate) struct Errands(mpsc::Sender<Job>);
-
-impl Errands {
-    /// Blocks until it is done. `None` if the workers have stopped.
-    pub fn run<T: Send + 'static>(
-        &self,
-        errand: impl FnOnce(&rusqlite::Connection) -> T + Send + 'static,
-    ) -> Option<T> {
-        let (answer, answered) = oneshot::channel();
-        self.0
-            .blocking_send(Some(Box::new(move |connection| {
-                drop(answer.send(errand(&connection.lock())))
-            })))
-            .ok()?;
-        answered.blocking_recv().ok()
-    }
-}
-
 impl Workers {
-    pub fn errands(&self) -> Errands {
-        Errands(self.jobs.clone())
-    }
-
+    /// Starts a thread for each connection.
     pub fn start(
-        name: &str,
-        duties: Duties,
+        thread_name: &str,
+        config: WorkerConfig,
         connections: Vec<rusqlite::Connection>,
     ) -> Result<Self> {
-        let (jobs, queue) = mpsc::channel::<Job>(QUEUE);
-        let queue = Arc::new(Mutex::new(queue));
-        let spawn = |connection| {
-            let (queue, connection) = (queue.clone(), Connection(Arc::new(Mutex::new(connection))));
-            let next = move || queue.lock().blocking_recv()?;
-            let work = move || {
-                while let Some(job) = next() {
-                    job(&connection);
-                    (duties.after_job)(&connection.lock());
-                }
-                (duties.before_close)(&connection.lock());
-            };
-            thread::Builder::new().name(name.into()).spawn(work)
-        };
-        let threads = connections
-            .into_iter()
-            .map(spawn)
-            .collect::<Result<_, _>>()?;
+        let (queue_tx, queue_rx) = mpsc::channel(QUEUE_CAPACITY);
+        let queue_rx = Arc::new(Mutex::new(queue_rx));
+
+        let mut threads = Vec::new();
+        for connection in connections {
+            let queue_rx = queue_rx.clone();
+            let connection = Connection::new(connection);
+            let thread = thread::Builder::new()
+                .name(thread_name.into())
+                .spawn(move || run_worker(&queue_rx, &connection, config))?;
+            threads.push(thread);
+        }
+
         Ok(Self {
-            begin: duties.begin,
-            jobs,
+            begin_sql: config.begin_sql,
+            queue: queue_tx,
             threads: Mutex::new(threads),
         })
     }
 
+    pub fn handle(&self) -> WorkerHandle {
+        WorkerHandle(self.queue.clone())
+    }
+
+    /// Runs `work` in one transaction on the next free worker.
     pub async fn run<T, E, F>(&self, work: impl FnOnce(Tx) -> F + Send + 'static) -> Result<T, E>
     where
         F: Future<Output = Result<T, E>>,
         T: Send + 'static,
         E: From<StoreError> + Send + 'static,
     {
-        let closed = || StoreError::Unavailable("it is closed".into());
-        let (begin, (answer, answered)) = (self.begin, oneshot::channel());
-        let job =
-            move |connection: &Connection| drop(answer.send(transact(connection, begin, work)));
-        self.jobs
-            .send(Some(Box::new(job)))
+        let begin_sql = self.begin_sql;
+        let (result_tx, result_rx) = oneshot::channel();
+        let job: Job = Box::new(move |connection| {
+            let result = run_transaction(connection, begin_sql, work);
+            let _ = result_tx.send(result);
+        });
+
+        self.queue
+            .send(Message::Run(job))
             .await
-            .map_err(|_| closed())?;
-        answered.await.map_err(|_| closed())?
+            .map_err(|_| StoreError::closed())?;
+        result_rx.await.map_err(|_| StoreError::closed())?
     }
 
+    /// Lets the workers finish the jobs that are queued, and waits for their threads to end.
     pub async fn close(&self) {
-        let threads = std::mem::take(&mut *self.threads.lock());
+        let threads = mem::take(&mut *self.threads.lock());
         for _ in &threads {
-            let _ = self.jobs.send(None).await;
+            let _ = self.queue.send(Message::Stop).await;
         }
-        let _ = tokio::task::spawn_blocking(|| {
-            threads.into_iter().for_each(|thread| drop(thread.join()))
-        })
-        .await;
+
+        let join_all = || {
+            for thread in threads {
+                let _ = thread.join();
+            }
+        };
+        let _ = tokio::task::spawn_blocking(join_all).await;
     }
 }
 
-fn transact<T, E: From<StoreError>, F: Future<Output = Result<T, E>>>(
+/// Lets another thread use a worker's connection between two transactions.
+pub(super) struct WorkerHandle(mpsc::Sender<Message>);
+
+impl WorkerHandle {
+    /// Runs `action` on a worker's thread, and blocks until it is done. Returns `None` if the
+    /// workers have stopped.
+    pub fn run_blocking<T: Send + 'static>(
+        &self,
+        action: impl FnOnce(&rusqlite::Connection) -> T + Send + 'static,
+    ) -> Option<T> {
+        let (result_tx, result_rx) = oneshot::channel();
+        let job: Job = Box::new(move |connection| {
+            let result = action(&connection.lock());
+            let _ = result_tx.send(result);
+        });
+
+        self.0.blocking_send(Message::Run(job)).ok()?;
+        result_rx.blocking_recv().ok()
+    }
+}
+
+fn run_worker(
+    queue: &Mutex<mpsc::Receiver<Message>>,
     connection: &Connection,
-    begin: &str,
+    config: WorkerConfig,
+) {
+    loop {
+        // The queue is unlocked at the end of this statement, so that another worker can take the
+        // next job while this one runs.
+        let message = queue.lock().blocking_recv();
+        let Some(Message::Run(job)) = message else {
+            break;
+        };
+
+        job(connection);
+        (config.after_job)(&connection.lock());
+    }
+    (config.before_close)(&connection.lock());
+}
+
+fn run_transaction<T, E: From<StoreError>, F: Future<Output = Result<T, E>>>(
+    connection: &Connection,
+    begin_sql: &str,
     work: impl FnOnce(Tx) -> F,
 ) -> Result<T, E> {
-    connection.execute(begin, &[])?;
-    let result = match pin!(work(Tx(sql::Connection::Sqlite(connection.clone()))))
-        .poll(&mut Context::from_waker(Waker::noop()))
-    {
-        Poll::Ready(Ok(value)) => connection
-            .execute("COMMIT", &[])
-            .map(|_| value)
-            .map_err(E::from),
-        Poll::Ready(Err(error)) => Err(error),
-        Poll::Pending => Err(StoreError::Statement(
-            "a transaction waited for something outside it".into(),
-        )
-        .into()),
-    };
-    // After some errors SQLite has rolled back by itself.
-    if !connection.lock().is_autocommit() {
+    connection.execute(begin_sql, &[])?;
+    let result = run_and_commit(connection, work);
+
+    // A transaction that is still open has failed. After some errors, SQLite has already rolled it
+    // back by itself.
+    let is_still_open = !connection.lock().is_autocommit();
+    if is_still_open {
         connection.execute("ROLLBACK", &[])?;
     }
     result
+}
+
+fn run_and_commit<T, E: From<StoreError>, F: Future<Output = Result<T, E>>>(
+    connection: &Connection,
+    work: impl FnOnce(Tx) -> F,
+) -> Result<T, E> {
+    let tx = Tx(sql::Connection::Sqlite(connection.clone()));
+    let future = pin!(work(tx));
+    let mut context = Context::from_waker(Waker::noop());
+    let Poll::Ready(result) = future.poll(&mut context) else {
+        let error = StoreError::Statement("a transaction waited for something outside it".into());
+        return Err(error.into());
+    };
+
+    let value = result?;
+    connection.execute("COMMIT", &[])?;
+    Ok(value)
 }

@@ -1,20 +1,27 @@
-//! Exhausting a whole backlog in one small write. Sending and history honour a cutoff at once; the
-//! sweep comes later.
+//! Exhausting an endpoint's whole backlog in one small write.
+//!
+//! An endpoint has a counter, its *epoch*, and each waiting delivery carries the epoch in which it
+//! was queued. A *cutoff* advances the endpoint's epoch and records the reason. From then on,
+//! sending and the history treat the rows of the earlier epoch as exhausted. A sweep moves those
+//! rows to `ended` later.
 
 use tidings_engine::{EndpointSerial, ErrorCode, OrganizationSerial, Partitions};
 
 use crate::{
     Result, Tx,
-    sql::{Each, IN_PARTITIONS, NOT_SYSTEM, params},
+    sql::{IN_PARTITIONS, NOT_SYSTEM, ParamSets, params},
 };
 
-/// Counting what a cutoff exhausts stops here, since the write must stay small.
-pub const MAX_COUNTED: usize = 10_000;
+/// A cutoff counts at most this many of the deliveries that it exhausts, since the write must stay
+/// small.
+pub const MAX_CUTOFF_COUNT: usize = 10_000;
 
 impl Tx {
-    /// Exhausts what is waiting for one endpoint, or with `None` for all of the organization's, and
-    /// cancels replays. `version` is that of this change. Returns how many, without those of
-    /// `system.` types.
+    /// Exhausts the waiting deliveries of one endpoint, or with `None` of all the organization's
+    /// endpoints, and cancels their replays. `version` is the version of the organization's
+    /// settings that this change makes.
+    ///
+    /// Returns how many deliveries were exhausted, not counting those of `system.` types.
     pub async fn cut_off(
         &self,
         organization: OrganizationSerial,
@@ -25,83 +32,109 @@ impl Tx {
         let sql = "INSERT INTO cutoffs (endpoint, epoch, organization, error_code)
                    SELECT serial, epoch, organization, ?3 FROM endpoints
                    WHERE organization = ?1 AND serial = COALESCE(?2, serial)
-                   AND EXISTS (SELECT 1 FROM waiting WHERE endpoint = serial AND epoch = endpoints.epoch)
+                   AND EXISTS (SELECT 1 FROM waiting
+                               WHERE endpoint = serial AND epoch = endpoints.epoch)
                    RETURNING endpoint, epoch";
-        let mut count = 0;
-        for (endpoint, epoch) in self
-            .all::<(EndpointSerial, i64)>(sql, params![organization, endpoint, reason])
-            .await?
-        {
-            let sql = format!(
-                "SELECT COUNT(*) FROM (SELECT 1 FROM waiting WHERE endpoint = ?1 AND epoch = ?2 AND NOT extra
-                                       AND {NOT_SYSTEM} LIMIT ?3) AS counted"
-            );
-            count += self
-                .one::<usize>(&sql, params![endpoint, epoch, MAX_COUNTED - count])
-                .await?
-                .unwrap_or(0);
-        }
-        // By the rows just written, since another node may have ended the last delivery in between.
+        let cutoffs: Vec<(EndpointSerial, i64)> = self
+            .query_all(sql, params![organization, endpoint, reason])
+            .await?;
+        let exhausted = self.count_cut_off(&cutoffs).await?;
+
+        // The endpoints are chosen by the cutoffs just written, and not by `waiting` again, since
+        // another node may have ended an endpoint's last delivery in between.
         let sql = "UPDATE endpoints SET epoch = epoch + 1, revision = ?2 WHERE organization = ?1
-                   AND EXISTS (SELECT 1 FROM cutoffs WHERE endpoint = serial AND epoch = endpoints.epoch)";
+                   AND EXISTS (SELECT 1 FROM cutoffs
+                               WHERE endpoint = serial AND epoch = endpoints.epoch)";
         self.execute(sql, params![organization, version]).await?;
+
         let sql = "UPDATE replays SET status = 'cancelled'
-                   WHERE status = 'running' AND organization = ?1 AND endpoint = COALESCE(?2, endpoint)";
-        self.execute(sql, params![organization, endpoint])
-            .await
-            .map(|_| count)
+                   WHERE status = 'running' AND organization = ?1
+                   AND endpoint = COALESCE(?2, endpoint)";
+        self.execute(sql, params![organization, endpoint]).await?;
+        Ok(exhausted)
     }
 
-    /// Moves up to `limit` deliveries that were cut off into the history. Returns whether there was
+    /// Counts the deliveries that the cutoffs exhaust. Each cutoff is an endpoint and an epoch.
+    async fn count_cut_off(&self, cutoffs: &[(EndpointSerial, i64)]) -> Result<usize> {
+        let sql = format!(
+            "SELECT COUNT(*) FROM (SELECT 1 FROM waiting
+                                   WHERE endpoint = ?1 AND epoch = ?2 AND NOT extra
+                                   AND {NOT_SYSTEM} LIMIT ?3) AS counted"
+        );
+
+        let mut total = 0;
+        for (endpoint, epoch) in cutoffs {
+            let limit = MAX_CUTOFF_COUNT - total;
+            let count: Option<usize> = self
+                .query_optional(&sql, params![endpoint, epoch, limit])
+                .await?;
+            total += count.unwrap_or(0);
+        }
+        Ok(total)
+    }
+
+    /// Moves up to `limit` deliveries that were cut off into `ended`. Returns whether there was
     /// anything to do.
     pub async fn sweep_cutoff(&self, partitions: Partitions, limit: usize) -> Result<bool> {
         let sql = format!("SELECT endpoint FROM cutoffs WHERE {IN_PARTITIONS} LIMIT 1");
-        match self.one(&sql, params![partitions]).await? {
-            Some(endpoint) => self.sweep_cutoff_of(endpoint, limit).await,
+        match self.query_optional(&sql, params![partitions]).await? {
+            Some(endpoint) => self.sweep_endpoint_cutoff(endpoint, limit).await,
             None => Ok(false),
         }
     }
 
-    /// The same, for one endpoint.
-    pub async fn sweep_cutoff_of(&self, endpoint: EndpointSerial, limit: usize) -> Result<bool> {
+    /// Does the work of [`Tx::sweep_cutoff`] for one endpoint.
+    pub async fn sweep_endpoint_cutoff(
+        &self,
+        endpoint: EndpointSerial,
+        limit: usize,
+    ) -> Result<bool> {
         let sql = "SELECT epoch FROM cutoffs WHERE endpoint = ?1 LIMIT 1";
-        let Some(epoch) = self.one::<i64>(sql, params![endpoint]).await? else {
+        let Some(epoch) = self.query_optional::<i64>(sql, params![endpoint]).await? else {
             return Ok(false);
         };
-        let sql = "SELECT sequence FROM waiting WHERE endpoint = ?1 AND epoch = ?2 ORDER BY aside, due_at, sequence LIMIT ?3";
-        let slice: Vec<i64> = self.all(sql, params![endpoint, epoch, limit]).await?;
-        let sets = slice
+
+        let sql = "SELECT sequence FROM waiting WHERE endpoint = ?1 AND epoch = ?2
+                   ORDER BY aside, due_at, sequence LIMIT ?3";
+        let sequences: Vec<i64> = self.query_all(sql, params![endpoint, epoch, limit]).await?;
+        let ranges = sequences
             .iter()
             .map(|sequence| params![endpoint, *sequence, *sequence].to_vec())
             .collect();
-        self.give_up(sets).await?;
-        if slice.len() < limit {
-            self.execute(
-                "DELETE FROM cutoffs WHERE endpoint = ?1 AND epoch = ?2",
-                params![endpoint, epoch],
-            )
-            .await?;
+        self.exhaust_waiting(ranges).await?;
+
+        let is_finished = sequences.len() < limit;
+        if is_finished {
+            let sql = "DELETE FROM cutoffs WHERE endpoint = ?1 AND epoch = ?2";
+            self.execute(sql, params![endpoint, epoch]).await?;
         }
         Ok(true)
     }
 
-    /// Ends what is waiting in each stretch (an endpoint, a first and a last sequence): for the
-    /// reason of its cutoff, or if it has none, as expired.
-    pub(super) async fn give_up(&self, stretches: Each<'_>) -> Result<()> {
-        const WITHIN: &str = "endpoint = ?1 AND sequence BETWEEN ?2 AND ?3";
+    /// Ends the waiting deliveries in each range, which is an endpoint, a first sequence and a last
+    /// sequence. A delivery that was cut off ends with its cutoff's reason, and any other as
+    /// expired.
+    pub(super) async fn exhaust_waiting(&self, ranges: ParamSets<'_>) -> Result<()> {
+        const IN_RANGE: &str = "endpoint = ?1 AND sequence BETWEEN ?2 AND ?3";
+
+        // An `extra` row is the resend of a delivery that is in `ended` already.
         let sql = format!(
-            "INSERT INTO ended (endpoint, sequence, organization, id, event_type, format, created_at, attempt_count,
-                                max_attempts, response_code, error_code, expired_event_id)
-             SELECT w.endpoint, w.sequence, w.organization, w.id, w.event_type, w.format, w.created_at, w.attempt_count,
-                    w.max_attempts, w.response_code, COALESCE(cutoffs.error_code, 'expired'),
+            "INSERT INTO ended (endpoint, sequence, organization, id, event_type, format,
+                                created_at, attempt_count, max_attempts, response_code,
+                                error_code, expired_event_id)
+             SELECT w.endpoint, w.sequence, w.organization, w.id, w.event_type, w.format,
+                    w.created_at, w.attempt_count, w.max_attempts, w.response_code,
+                    COALESCE(cutoffs.error_code, 'expired'),
                     CASE WHEN cutoffs.error_code IS NULL THEN
-                        (SELECT id FROM events WHERE organization = w.organization AND sequence = w.sequence) END
-             FROM (SELECT * FROM waiting WHERE {WITHIN} AND NOT extra) AS w
+                        (SELECT id FROM events
+                         WHERE organization = w.organization AND sequence = w.sequence) END
+             FROM (SELECT * FROM waiting WHERE {IN_RANGE} AND NOT extra) AS w
              LEFT JOIN cutoffs ON cutoffs.endpoint = w.endpoint AND cutoffs.epoch = w.epoch"
         );
-        self.execute_each(&sql, stretches.clone()).await?;
-        self.execute_each(&format!("DELETE FROM waiting WHERE {WITHIN}"), stretches)
-            .await
-            .map(drop)
+        self.execute_each(&sql, ranges.clone()).await?;
+
+        let sql = format!("DELETE FROM waiting WHERE {IN_RANGE}");
+        self.execute_each(&sql, ranges).await?;
+        Ok(())
     }
 }

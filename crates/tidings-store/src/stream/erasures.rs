@@ -1,4 +1,7 @@
-//! Removing what deleted endpoints and organizations left behind.
+//! Removing the rows that deleted endpoints and organizations left behind.
+//!
+//! A deletion adds an *erasure*, a row that names the endpoint or the organization. The sweep works
+//! through the erasures in order, and removes each once no table has rows left for it.
 
 use tidings_engine::Partitions;
 
@@ -7,67 +10,80 @@ use crate::{
     sql::{IN_PARTITIONS, params},
 };
 
-/// Tables, each with the column that divides its rows into slices. `waiting` comes first, because
-/// an attempt that was in flight at the deletion can still move its row from there to the others.
-const OF_ENDPOINT: &[(&str, &str)] = &[
-    ("waiting", "sequence"),
-    ("ended", "sequence"),
-    ("attempts", "sequence"),
-    ("cutoffs", "epoch"),
-    ("replays", "serial"),
-    ("resends", "sequence"),
-    ("health", "endpoint"),
-    ("failures", "endpoint"),
-    ("tallies", "endpoint"),
+/// A table in which an endpoint or an organization has rows.
+struct OwnedTable {
+    name: &'static str,
+    /// The SQL expression for a row's owner, exactly as the table's index has it.
+    owner: &'static str,
+    /// The column by which one owner's rows are divided into batches.
+    key: &'static str,
+}
+
+impl OwnedTable {
+    const fn new(name: &'static str, owner: &'static str, key: &'static str) -> Self {
+        Self { name, owner, key }
+    }
+}
+
+/// The tables with an endpoint's rows. `waiting` comes first, because an attempt that was in flight
+/// at the deletion can still move its row from there to the others.
+const ENDPOINT_TABLES: &[OwnedTable] = &[
+    OwnedTable::new("waiting", "endpoint", "sequence"),
+    OwnedTable::new("ended", "endpoint", "sequence"),
+    OwnedTable::new("attempts", "endpoint", "sequence"),
+    OwnedTable::new("cutoffs", "endpoint", "epoch"),
+    OwnedTable::new("replays", "endpoint", "serial"),
+    OwnedTable::new("resends", "endpoint", "sequence"),
+    OwnedTable::new("health", "endpoint", "endpoint"),
+    OwnedTable::new("failures", "endpoint", "endpoint"),
+    OwnedTable::new("tallies", "endpoint", "endpoint"),
 ];
-/// These also say how their index names the organization. The search index follows the events by
-/// itself.
-const OF_ORGANIZATION: &[(&str, &str, &str)] = &[
-    ("events", "organization", "sequence"),
-    ("resources", "organization", "id"),
-    ("idempotency_keys", "organization", "name"),
-    ("expired_messages", "organization", "signed_at"),
-    ("test_sends", "organization", "sent_at"),
-    ("audit_entries", "organization", "sequence"),
-    ("notifications", "organization", "sequence"),
-    ("inbox_items", "organization + 0", "sequence"),
-    ("inbox_readings", "organization + 0", "sequence"),
-    ("inbox_marks", "organization + 0", "sequence"),
+
+/// The tables with an organization's rows. The search index is not listed, because it drops the
+/// events that are gone by itself.
+const ORGANIZATION_TABLES: &[OwnedTable] = &[
+    OwnedTable::new("events", "organization", "sequence"),
+    OwnedTable::new("resources", "organization", "id"),
+    OwnedTable::new("idempotency_keys", "organization", "name"),
+    OwnedTable::new("expired_messages", "organization", "signed_at"),
+    OwnedTable::new("test_sends", "organization", "sent_at"),
+    OwnedTable::new("audit_entries", "organization", "sequence"),
+    OwnedTable::new("notifications", "organization", "sequence"),
+    OwnedTable::new("inbox_items", "organization + 0", "sequence"),
+    OwnedTable::new("inbox_readings", "organization + 0", "sequence"),
+    OwnedTable::new("inbox_marks", "organization + 0", "sequence"),
 ];
 
 impl Tx {
-    /// Removes about `limit` rows. Returns whether there was anything to do.
+    /// Removes about `limit` rows for the oldest erasure. Returns whether there was anything to do.
     pub async fn sweep_erasure(&self, partitions: Partitions, limit: usize) -> Result<bool> {
         let sql = format!(
-            "SELECT serial, organization, endpoint FROM erasures WHERE {IN_PARTITIONS} ORDER BY serial LIMIT 1"
+            "SELECT serial, organization, endpoint FROM erasures WHERE {IN_PARTITIONS}
+             ORDER BY serial LIMIT 1"
         );
-        let Some((serial, organization, endpoint)) = self
-            .one::<(i64, i64, Option<i64>)>(&sql, params![partitions])
-            .await?
-        else {
+        let erasure: Option<(i64, i64, Option<i64>)> =
+            self.query_optional(&sql, params![partitions]).await?;
+        let Some((erasure_serial, organization, endpoint)) = erasure else {
             return Ok(false);
         };
-        let (owner, tables) = match endpoint {
-            Some(endpoint) => (
-                endpoint,
-                OF_ENDPOINT
-                    .iter()
-                    .map(|&(table, key)| (table, "endpoint", key))
-                    .collect(),
-            ),
-            None => (organization, OF_ORGANIZATION.to_vec()),
+
+        let (owner_serial, tables) = match endpoint {
+            Some(endpoint) => (endpoint, ENDPOINT_TABLES),
+            None => (organization, ORGANIZATION_TABLES),
         };
-        for (table, column, key) in tables {
+        for OwnedTable { name, owner, key } in tables {
             let sql = format!(
-                "DELETE FROM {table} WHERE {column} = ?1 AND {key} <= (SELECT MAX({key}) FROM
-                 (SELECT {key} FROM {table} WHERE {column} = ?1 ORDER BY {key} LIMIT ?2) AS slice)"
+                "DELETE FROM {name} WHERE {owner} = ?1 AND {key} <= (SELECT MAX({key}) FROM
+                 (SELECT {key} FROM {name} WHERE {owner} = ?1 ORDER BY {key} LIMIT ?2) AS slice)"
             );
-            if self.execute(&sql, params![owner, limit]).await? >= limit {
+            let removed = self.execute(&sql, params![owner_serial, limit]).await?;
+            if removed >= limit {
                 return Ok(true);
             }
         }
-        self.execute("DELETE FROM erasures WHERE serial = ?1", params![serial])
-            .await?;
+
+        let sql = "DELETE FROM erasures WHERE serial = ?1";
+        self.execute(sql, params![erasure_serial]).await?;
         Ok(true)
     }
 }

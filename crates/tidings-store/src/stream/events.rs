@@ -1,7 +1,7 @@
-//! Appending to an organization's stream.
+//! An event as it is stored, and reading events by their sequence.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     num::NonZeroI32,
     sync::{Arc, LazyLock},
 };
@@ -10,20 +10,27 @@ use serde::{Deserialize, Serialize};
 use tidings_core::{Data, EventTime, JsonText, envelope, events::Extension};
 use tidings_engine::{OrganizationSerial, ResourceId, Time, routing::EventType};
 
-use super::time_corrections::counted_time;
 use crate::{
-    Delivery, Json, NewDelivery, Record, Result, Tx,
-    sql::{each_alone, params, record, together},
+    Json, Record, Result, Tx, Visibility,
+    sql::{params, record},
 };
+
+/// SQL for the size of a row of `events`, apart from its short texts. It does not read the data.
+pub(crate) const EVENT_BYTES: &str =
+    "octet_length(context) + COALESCE(octet_length(data), octet_length(binary_data), 0)";
+
+/// Roughly the memory that one entry of a map takes, apart from its texts.
+const MAP_ENTRY_BYTES: usize = 100;
 
 record! {
     pub struct Event in "events" {
         pub organization: OrganizationSerial,
         pub sequence: i64,
-        /// Never less than that of an earlier sequence, once its stream's
+        /// When the event was accepted. This never decreases along a stream, once the stream's
         /// [`TimeCorrections`](crate::TimeCorrections) are applied.
         pub accepted_at: Time,
-        /// How many deliveries it made, which is also the answer to a duplicate.
+        /// How many deliveries the event made. The publisher of a duplicate is told this number
+        /// too.
         pub deliveries: u32,
         pub id: String,
         pub source: String,
@@ -31,78 +38,98 @@ record! {
         pub time: EventTime,
         pub subject: Option<String>,
         pub resource_id: Option<ResourceId>,
-        pub context: Json<Context>,
+        pub context: Json<EventContext>,
         /// The bytes that were published: JSON, or text as a JSON string.
         pub data: Option<JsonText>,
-        /// In place of `data`.
+        /// The bytes that were published, if they were binary. The event then has no `data`.
         pub binary_data: Option<Arc<[u8]>>,
-        /// Whether it is for the audit log, and for an inbox.
+        /// Whether the event goes into the audit log.
         pub audited: bool,
+        /// Whether the event goes into inboxes.
         pub notifies: bool,
-        /// A digest of the signed message that brought it to a source. `None` for any other event,
-        /// and for those that were stored before format version 4.
+        /// A digest of the signed message that brought the event to a source. It is `None` for any
+        /// other event, and for events that were stored before format version 4.
         pub message: Option<Vec<u8>>,
     }
 }
 
 impl Event {
+    /// Returns the event's data, whether it is JSON or binary.
     pub fn any_data(&self) -> Option<Data> {
-        self.data
-            .clone()
-            .map(Data::Json)
-            .or_else(|| self.binary_data.clone().map(Data::Binary))
+        match &self.data {
+            Some(json) => Some(Data::Json(json.clone())),
+            None => self.binary_data.clone().map(Data::Binary),
+        }
     }
 
     pub fn actor_id(&self) -> Option<&String> {
         self.context.actor.as_ref()?.id.as_ref()
     }
 
-    /// Roughly what it takes in memory.
-    pub fn bytes(&self) -> usize {
-        let Context {
-            resource,
-            actor,
-            recipients,
-            cloud,
-            trace,
-            ..
-        } = &*self.context;
-        let attributes = resource.iter().flat_map(|resource| &resource.attributes);
-        let actor = actor.iter().flat_map(|actor| {
-            [
-                &actor.kind,
-                &actor.id,
-                &actor.name,
-                &actor.email,
-                &actor.address,
-            ]
-        });
-        let texts = [&self.id, &self.source]
+    /// Returns each text that the event has about its actor.
+    pub(crate) fn actor_texts(&self) -> impl Iterator<Item = &String> {
+        self.context
+            .actor
+            .iter()
+            .flat_map(|actor| {
+                [
+                    &actor.kind,
+                    &actor.id,
+                    &actor.name,
+                    &actor.email,
+                    &actor.address,
+                ]
+            })
+            .flatten()
+    }
+
+    /// Estimates how much memory the event takes.
+    pub fn estimated_bytes(&self) -> usize {
+        let context = &*self.context;
+
+        let json_bytes = self.data.as_ref().map_or(0, |data| data.as_str().len());
+        let binary_bytes = self.binary_data.as_ref().map_or(0, |data| data.len());
+        let text_bytes: usize = [&self.id, &self.source]
             .into_iter()
             .chain(&self.subject)
-            .chain(recipients)
-            .chain(actor.flatten());
+            .chain(&context.recipients)
+            .chain(self.actor_texts())
+            .map(|text| text.len() + size_of::<String>())
+            .sum();
+        let attribute_bytes: usize = context
+            .resource
+            .iter()
+            .flat_map(|resource| &resource.attributes)
+            .map(|(name, value)| map_entry_bytes(name, value.as_str()))
+            .sum();
+        let cloud_bytes = context
+            .cloud
+            .as_deref()
+            .map_or(0, CloudAttributes::estimated_bytes);
+        let trace_bytes = context.trace.as_deref().map_or(0, str::len);
+
         size_of::<Self>()
-            + self.data.as_ref().map_or(0, |data| data.as_str().len())
-            + self.binary_data.as_ref().map_or(0, |data| data.len())
-            + texts
-                .map(|text| text.len() + size_of::<String>())
-                .sum::<usize>()
-            + attributes
-                .map(|(name, value)| name.len() + value.as_str().map_or(0, str::len) + 100)
-                .sum::<usize>()
-            + cloud.as_ref().map_or(0, |cloud| cloud.bytes())
-            + trace.as_deref().map_or(0, str::len)
+            + json_bytes
+            + binary_bytes
+            + text_bytes
+            + attribute_bytes
+            + cloud_bytes
+            + trace_bytes
     }
 }
 
-/// Everything else that a body shows, as it was at acceptance, so that the body is the same
-/// whenever it is rendered.
+/// Estimates the memory of one entry of a map. `text` is the entry's value, if that is a string.
+fn map_entry_bytes(name: &str, text: Option<&str>) -> usize {
+    name.len() + text.map_or(0, str::len) + MAP_ENTRY_BYTES
+}
+
+/// Everything that a delivery's body shows apart from the event's own columns. It is stored as it
+/// was when the event was accepted, so that the body is the same whenever it is rendered.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Context {
+pub struct EventContext {
     pub organization: Arc<envelope::Organization>,
     pub resource_name: Arc<str>,
-    /// Of the server's time zone at the event's time, in seconds. `None` is 0.
+    /// The offset of the server's time zone at the event's time, in seconds. `None` means 0.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub utc_offset: Option<NonZeroI32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -113,17 +140,17 @@ pub struct Context {
     pub recipients: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cloud: Option<Arc<CloudAttributes>>,
-    /// For the header `traceparent`.
+    /// The value for the header `traceparent`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trace: Option<Box<str>>,
-    /// The events of other organizations that it was forwarded from, through this installation's
-    /// own endpoints and sources: each as its organization and sequence, the first one first. No
-    /// body shows them.
+    /// The events of other organizations from which this one was forwarded, through this
+    /// installation's own endpoints and sources. Each is an organization and a sequence, and the
+    /// original event comes first. No body shows them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub forwarded_from: Vec<(OrganizationSerial, i64)>,
 }
 
-/// What only an event that was published as a CloudEvent can have.
+/// The attributes that an event can have only if it was published as a CloudEvent.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct CloudAttributes {
@@ -131,223 +158,56 @@ pub struct CloudAttributes {
     pub data_content_type: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub data_schema: Option<String>,
-    /// Without those that Tidings reads as the actor, the resource and the recipients.
+    /// The extension attributes, without those that Tidings reads as the actor, the resource and
+    /// the recipients.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub extensions: BTreeMap<String, Extension>,
 }
 
 impl CloudAttributes {
-    fn bytes(&self) -> usize {
-        let extensions = self
+    fn estimated_bytes(&self) -> usize {
+        let content_type_bytes = self.data_content_type.as_deref().map_or(0, str::len);
+        let schema_bytes = self.data_schema.as_deref().map_or(0, str::len);
+        let extension_bytes: usize = self
             .extensions
             .iter()
-            .map(|(name, value)| name.len() + value.as_str().map_or(0, str::len) + 100);
-        self.data_content_type
-            .iter()
-            .chain(&self.data_schema)
-            .map(String::len)
-            .chain(extensions)
-            .sum()
+            .map(|(name, value)| map_entry_bytes(name, value.as_str()))
+            .sum();
+
+        content_type_bytes + schema_bytes + extension_bytes
     }
 }
-
-record! {
-    /// The head of an organization's stream.
-    pub struct Stream in "streams" {
-        pub organization: OrganizationSerial,
-        /// The last one given out.
-        pub sequence: i64,
-        pub accepted_at: Time,
-        /// Of its settings: the organization, its plan and its endpoints.
-        pub version: i64,
-    }
-}
-
-/// What the publisher of an event is told, and the type that a duplicate must have.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Receipt {
-    pub sequence: i64,
-    pub deliveries: u32,
-    pub event_type: EventType,
-}
-
-pub struct Appended {
-    pub event: Arc<Event>,
-    pub deliveries: Vec<NewDelivery>,
-}
-
-/// Of an event's row, apart from its short texts. It does not read the data.
-pub(crate) const EVENT_BYTES: &str =
-    "octet_length(context) + COALESCE(octet_length(data), octet_length(binary_data), 0)";
-
-const STREAM: &str =
-    "SELECT organization, sequence, accepted_at, version FROM streams WHERE organization = ?1";
 
 impl Tx {
-    /// `None` if the organization is deleted.
-    pub async fn stream(&self, organization: OrganizationSerial) -> Result<Option<Stream>> {
-        self.one(STREAM, params![organization]).await
-    }
-
-    pub async fn streams(
-        &self,
-        organizations: &[OrganizationSerial],
-    ) -> Result<Vec<Option<Stream>>> {
-        self.one_each(STREAM, each_alone(organizations)).await
-    }
-
-    /// Holds them until the commit, so that sequences commit in order. Those that are deleted are
-    /// left out. The operator's comes last, as it does after any change to another.
-    pub async fn lock_streams(
-        &self,
-        organizations: &BTreeSet<OrganizationSerial>,
-    ) -> Result<Vec<Stream>> {
-        let sql = if self.is_shared() {
-            format!("{STREAM} FOR NO KEY UPDATE")
-        } else {
-            STREAM.into()
-        };
-        let in_order = organizations
-            .range(OrganizationSerial(1)..)
-            .chain(organizations.get(&OrganizationSerial::OPERATOR));
-        Ok(self
-            .one_each(&sql, each_alone(in_order))
-            .await?
-            .into_iter()
-            .flatten()
-            .collect())
-    }
-
-    /// Every change to an organization's settings begins with this, which also locks its stream.
-    /// Returns the new version, or `None` if the organization is deleted.
-    pub async fn advance_version(&self, organization: OrganizationSerial) -> Result<Option<i64>> {
-        let sql =
-            "UPDATE streams SET version = version + 1 WHERE organization = ?1 RETURNING version";
-        self.one(sql, params![organization]).await
-    }
-
-    /// As [`Tx::advance_version`], for many. They must be in order, which is how commits lock them
-    /// too.
-    pub async fn advance_versions(&self, organizations: &[OrganizationSerial]) -> Result<()> {
-        let sql = "UPDATE streams SET version = version + 1 WHERE organization = ?1";
-        self.execute_each(sql, each_alone(organizations))
-            .await
-            .map(drop)
-    }
-
-    /// For each organization, source and id: that of the event, if there is one.
-    pub async fn receipts(
-        &self,
-        keys: &[(OrganizationSerial, &str, &str)],
-    ) -> Result<Vec<Option<Receipt>>> {
-        let sql = "SELECT sequence, deliveries, event_type FROM events WHERE id = ?1 AND organization + 0 = ?2 AND source = ?3";
-        let sets = keys
-            .iter()
-            .map(|(organization, source, id)| params![*id, *organization, *source].to_vec())
-            .collect();
-        let found = self.one_each(sql, sets).await?.into_iter();
-        let receipt = |(sequence, deliveries, event_type)| Receipt {
-            sequence,
-            deliveries,
-            event_type,
-        };
-        Ok(found.map(|found| found.map(receipt)).collect())
-    }
-
     pub async fn event(
         &self,
         organization: OrganizationSerial,
         sequence: i64,
+        visibility: Visibility,
     ) -> Result<Option<Event>> {
-        static READ: LazyLock<String> = LazyLock::new(|| {
+        static SELECT_EVENT: LazyLock<String> = LazyLock::new(|| {
             format!(
                 "SELECT {} FROM events WHERE organization = ?1 AND sequence = ?2",
                 Event::select_list()
             )
         });
-        self.one(&READ, params![organization, sequence]).await
+
+        let event: Option<Event> = self
+            .query_optional(&SELECT_EVENT, params![organization, sequence])
+            .await?;
+        Ok(event.filter(|event| visibility.allows(&event.event_type)))
     }
 
+    /// Returns the id of the event with each organization and sequence, if it is still stored.
     pub async fn event_ids(
         &self,
         keys: &[(OrganizationSerial, i64)],
     ) -> Result<Vec<Option<String>>> {
+        let sql = "SELECT id FROM events WHERE organization = ?1 AND sequence = ?2";
         let sets = keys
             .iter()
-            .map(|key| params![key.0, key.1].to_vec())
+            .map(|(organization, sequence)| params![*organization, *sequence].to_vec())
             .collect();
-        self.one_each(
-            "SELECT id FROM events WHERE organization = ?1 AND sequence = ?2",
-            sets,
-        )
-        .await
-    }
-
-    /// Stores the next events of each of some locked streams, with their deliveries due at `now`.
-    pub async fn append(&self, streams: &[&[Appended]], now: Time) -> Result<()> {
-        static EVENT: LazyLock<String> = LazyLock::new(|| Event::insert_into("events", &[]));
-        static DELIVERY: LazyLock<String> =
-            LazyLock::new(|| Delivery::insert_into("waiting", &["epoch", "due_at"]));
-        let (mut events, mut deliveries, mut heads) = (Vec::new(), Vec::new(), Vec::new());
-        for appended in streams.iter().copied().flatten() {
-            events.push(appended.event.values());
-            for NewDelivery { delivery, epoch } in &appended.deliveries {
-                deliveries.push(delivery.values_and(params![*epoch, now]));
-            }
-        }
-        for Appended { event, .. } in streams.iter().filter_map(|events| events.last()) {
-            heads.push(params![event.organization, event.sequence, event.accepted_at].to_vec());
-        }
-        let rows = together(
-            self.execute_each(&EVENT, events),
-            self.execute_each(&DELIVERY, deliveries),
-        );
-        let sql = "UPDATE streams SET sequence = ?2, accepted_at = ?3 WHERE organization = ?1";
-        together(rows, self.execute_each(sql, heads))
-            .await
-            .map(drop)
-    }
-
-    /// A sequence that parts the stream at `time`: stored events before it were accepted earlier,
-    /// the others not. `None` if that is true of the oldest one, so that nothing is known of what
-    /// retention has removed.
-    pub(crate) async fn sequence_at(
-        &self,
-        organization: OrganizationSerial,
-        time: Time,
-    ) -> Result<Option<i64>> {
-        self.sequence_in("events", organization, time).await
-    }
-
-    /// The same, among the rows of any table that has some of the stream's events.
-    pub(crate) async fn sequence_in(
-        &self,
-        table: &str,
-        organization: OrganizationSerial,
-        time: Time,
-    ) -> Result<Option<i64>> {
-        let sql = &format!(
-            "SELECT sequence, {} FROM {table} WHERE organization = ?1 AND sequence >= ?2 ORDER BY sequence LIMIT 1",
-            counted_time(table)
-        );
-        let (mut found, mut low) = (None, 1);
-        let mut high = self
-            .stream(organization)
-            .await?
-            .map_or(0, |stream| stream.sequence)
-            + 1;
-        while low < high {
-            let middle = low + (high - low) / 2;
-            match self
-                .one::<(i64, Time)>(sql, params![organization, middle])
-                .await?
-            {
-                Some((sequence, accepted_at)) if accepted_at < time => {
-                    (found, low) = (Some(sequence + 1), sequence + 1)
-                }
-                _ => high = middle,
-            }
-        }
-        Ok(found)
+        self.query_optional_each(sql, sets).await
     }
 }

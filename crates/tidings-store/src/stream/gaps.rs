@@ -1,4 +1,9 @@
-//! Reading back commits that were not handed over in memory, for many organizations at once.
+//! Reading back the commits that the scheduler was not handed in memory, for many organizations at
+//! once.
+//!
+//! A *gap* here is a range of a stream's events that the scheduler has not been told of, as after
+//! another node's commit. The sequences that a restored store skips are another matter, which
+//! `readers/gaps.rs` covers.
 
 use std::sync::Arc;
 
@@ -6,107 +11,136 @@ use tidings_engine::{EndpointSerial, scheduler::Gap};
 
 use super::EVENT_BYTES;
 use crate::{
-    Appended, Delivery, Event, NewDelivery, Record, Result, Tx,
-    sql::{Param, ToParam, params, together},
+    AppendedEvent, Delivery, Event, NewDelivery, Record, Result, Tx,
+    sql::{join_queries, params},
 };
 
+/// One read takes about this many events at most, shared equally among its gaps.
 const MAX_EVENTS: usize = 2048;
-/// A read takes no further event once it has this much.
+/// A read takes no further event once it has this many bytes.
 const MAX_BYTES: usize = 2 << 20;
-/// Of an event or a delivery, apart from its texts.
+/// The size that is assumed for an event or a delivery, apart from its texts.
 const ROW_BYTES: usize = 256;
 
-/// The start of a gap, or all of it.
-pub struct Missed {
+/// What was read of a gap: its beginning, or all of it.
+pub struct MissedEvents {
+    /// The last sequence that the read covers.
     pub through: i64,
-    /// Those that made deliveries, with the ones that are still waiting.
-    pub events: Vec<Appended>,
+    /// The events that made deliveries, each with those of its deliveries that are still waiting.
+    pub events: Vec<AppendedEvent>,
+}
+
+impl MissedEvents {
+    fn without_deliveries(events: Vec<Event>, through: i64) -> Self {
+        let events = events
+            .into_iter()
+            .map(|event| AppendedEvent {
+                event: Arc::new(event),
+                deliveries: Vec::new(),
+            })
+            .collect();
+        Self { through, events }
+    }
+
+    /// Adds a delivery to its event, if that event was read.
+    fn add_delivery(&mut self, delivery: Delivery, epoch: i64) {
+        let found = self
+            .events
+            .binary_search_by_key(&delivery.sequence, |appended| appended.event.sequence);
+        if let Ok(index) = found {
+            self.events[index]
+                .deliveries
+                .push(NewDelivery { delivery, epoch });
+        }
+    }
 }
 
 impl Tx {
-    /// One for each gap, which comes with its organization's endpoints. The later ones may get
-    /// nothing for lack of room.
-    pub async fn missed(&self, gaps: &[(Gap, Vec<EndpointSerial>)]) -> Result<Vec<Missed>> {
-        let ends = self.ends_that_fit(gaps).await?;
-        let (mut of_events, mut of_deliveries, mut owners) = (Vec::new(), Vec::new(), Vec::new());
-        for (index, ((gap, endpoints), end)) in gaps.iter().zip(&ends).enumerate() {
-            of_events.push(params![gap.organization, gap.after, *end].to_vec());
-            for endpoint in endpoints.iter().filter(|_| *end > gap.after) {
-                of_deliveries.push(params![*endpoint, gap.after, *end].to_vec());
-                owners.push(index);
+    /// Reads each gap, which comes with its organization's endpoints. The read is limited in size,
+    /// so the later gaps may get no events.
+    pub async fn missed_events(
+        &self,
+        gaps: &[(Gap, Vec<EndpointSerial>)],
+    ) -> Result<Vec<MissedEvents>> {
+        const IN_RANGE: &str = "sequence > ?2 AND sequence <= ?3";
+
+        let ends = self.gap_ends_within_limits(gaps).await?;
+
+        let mut event_ranges = Vec::new();
+        let mut delivery_ranges = Vec::new();
+        // This has the index of the gap that each of `delivery_ranges` belongs to.
+        let mut gap_indexes = Vec::new();
+        for (gap_index, ((gap, endpoints), end)) in gaps.iter().zip(&ends).enumerate() {
+            event_ranges.push(params![gap.organization, gap.after, *end].to_vec());
+            if *end > gap.after {
+                for endpoint in endpoints {
+                    delivery_ranges.push(params![*endpoint, gap.after, *end].to_vec());
+                    gap_indexes.push(gap_index);
+                }
             }
         }
-        let range = "sequence > ?2 AND sequence <= ?3";
-        let events = format!(
-            "SELECT {} FROM events WHERE organization = ?1 AND {range} AND deliveries > 0 ORDER BY sequence",
+
+        let events_sql = format!(
+            "SELECT {} FROM events WHERE organization = ?1 AND {IN_RANGE} AND deliveries > 0
+             ORDER BY sequence",
             Event::select_list()
         );
-        let deliveries = format!(
-            "SELECT {}, epoch FROM waiting WHERE endpoint = ?1 AND {range}",
+        let deliveries_sql = format!(
+            "SELECT {}, epoch FROM waiting WHERE endpoint = ?1 AND {IN_RANGE}",
             Delivery::select_list()
         );
-        let (events, deliveries) = together(
-            self.all_each::<Event>(&events, of_events),
-            self.all_each::<(Delivery, i64)>(&deliveries, of_deliveries),
+        let (events_by_gap, deliveries_by_endpoint) = join_queries(
+            self.query_all_each::<Event>(&events_sql, event_ranges),
+            self.query_all_each::<(Delivery, i64)>(&deliveries_sql, delivery_ranges),
         )
         .await?;
 
-        let bare = |event| Appended {
-            event: Arc::new(event),
-            deliveries: Vec::new(),
-        };
-        let each = |(events, through): (Vec<_>, _)| Missed {
-            through,
-            events: events.into_iter().map(bare).collect(),
-        };
-        let mut missed: Vec<_> = events.into_iter().zip(ends).map(each).collect();
-        for (deliveries, owner) in deliveries.into_iter().zip(owners) {
-            let events = &mut missed[owner].events;
+        let mut missed: Vec<_> = events_by_gap
+            .into_iter()
+            .zip(ends)
+            .map(|(events, end)| MissedEvents::without_deliveries(events, end))
+            .collect();
+        for (deliveries, gap_index) in deliveries_by_endpoint.into_iter().zip(gap_indexes) {
             for (delivery, epoch) in deliveries {
-                if let Ok(at) = events
-                    .binary_search_by_key(&delivery.sequence, |appended| appended.event.sequence)
-                {
-                    events[at].deliveries.push(NewDelivery { delivery, epoch });
-                }
+                missed[gap_index].add_delivery(delivery, epoch);
             }
         }
         Ok(missed)
     }
 
-    /// The last sequence to read of each gap.
-    async fn ends_that_fit(&self, gaps: &[(Gap, Vec<EndpointSerial>)]) -> Result<Vec<i64>> {
-        let sql = &format!(
-            "SELECT sequence, deliveries, {EVENT_BYTES} FROM events WHERE organization = ?1 AND sequence > ?2
-             ORDER BY sequence LIMIT ?3"
+    /// Returns the last sequence to read of each gap, so that the read stays within [`MAX_EVENTS`]
+    /// and [`MAX_BYTES`].
+    async fn gap_ends_within_limits(
+        &self,
+        gaps: &[(Gap, Vec<EndpointSerial>)],
+    ) -> Result<Vec<i64>> {
+        let sql = format!(
+            "SELECT sequence, deliveries, {EVENT_BYTES} FROM events
+             WHERE organization = ?1 AND sequence > ?2 ORDER BY sequence LIMIT ?3"
         );
-        let each = Param::Integer(MAX_EVENTS.div_ceil(gaps.len().max(1)) as i64);
+        let events_per_gap = MAX_EVENTS.div_ceil(gaps.len().max(1));
         let sets = gaps
             .iter()
-            .map(|(gap, _)| {
-                vec![
-                    gap.organization.to_param(),
-                    gap.after.to_param(),
-                    each.clone(),
-                ]
-            })
+            .map(|(gap, _)| params![gap.organization, gap.after, events_per_gap].to_vec())
             .collect();
-        let (mut ends, mut bytes) = (Vec::new(), 0);
-        for (sizes, (gap, _)) in self
-            .all_each::<(i64, usize, usize)>(sql, sets)
-            .await?
-            .into_iter()
-            .zip(gaps)
-        {
-            // With none, they have expired or their organization is deleted.
-            let mut end = if sizes.is_empty() {
-                gap.head
-            } else {
-                gap.after
-            };
-            for (sequence, deliveries, size) in sizes {
-                if bytes < MAX_BYTES {
-                    (end, bytes) = (sequence, bytes + size + (1 + deliveries) * ROW_BYTES);
+        let sizes_by_gap: Vec<Vec<(i64, usize, usize)>> = self.query_all_each(&sql, sets).await?;
+
+        let mut ends = Vec::new();
+        let mut total_bytes = 0;
+        for (sizes, (gap, _)) in sizes_by_gap.into_iter().zip(gaps) {
+            if sizes.is_empty() {
+                // The gap's events have expired, or their organization is deleted.
+                ends.push(gap.head);
+                continue;
+            }
+
+            let mut end = gap.after;
+            for (sequence, deliveries, event_bytes) in sizes {
+                if total_bytes >= MAX_BYTES {
+                    break;
                 }
+                end = sequence;
+                total_bytes += event_bytes + (1 + deliveries) * ROW_BYTES;
             }
             ends.push(end);
         }

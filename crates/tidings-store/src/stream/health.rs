@@ -1,44 +1,51 @@
-//! How each endpoint has been doing.
+//! Each endpoint's health, and the size of its backlog.
+//!
+//! Health accumulates from the outcomes of attempts, in the commit that records them. It belongs to
+//! one *generation* of its endpoint. A fresh start advances the endpoint's generation, and the
+//! health of an earlier generation then no longer counts.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use tidings_engine::{
-    EndpointSerial, OrganizationSerial, Partitions, Time, health::Health, scheduler::Hold,
+    EndpointSerial, OrganizationSerial, Partitions, Time,
+    health::{Health, Observation},
+    scheduler::Hold,
 };
 
 use crate::{
     Endpoint, Outcome, Result, Stored, Tx,
-    sql::{FromRow, IN_PARTITIONS, Row, each_alone, params},
+    sql::{FromRow, IN_PARTITIONS, Row, params, single_param_sets},
 };
 
-/// A commit for more endpoints than this leaves routine successes out, since each would cost a
-/// page.
-const FEW_ENDPOINTS: usize = 16;
+/// A commit with outcomes for more endpoints than this leaves routine successes out of their
+/// health, since each endpoint would cost the write of a page.
+const MAX_ENDPOINTS_FOR_ROUTINE_UPDATES: usize = 16;
 
-const HEALTH: &str = "SELECT generation, last_success_at, failing_since, exhausted, held_until, gone FROM health WHERE endpoint = ?1";
+const SELECT_HEALTH: &str =
+    "SELECT generation, last_success_at, failing_since, exhausted, held_until, gone
+     FROM health WHERE endpoint = ?1";
 
 impl FromRow for Health {
     fn from_row(row: &mut Row) -> Result<Self> {
-        let ((generation, last_success_at, failing_since), (exhausted, held_until, is_gone)) =
-            row.take()?;
         Ok(Self {
-            generation,
-            last_success_at,
-            failing_since,
-            exhausted,
-            held_until,
-            is_gone,
+            generation: row.take()?,
+            last_success_at: row.take()?,
+            failing_since: row.take()?,
+            exhausted: row.take()?,
+            held_until: row.take()?,
+            is_gone: row.take()?,
         })
     }
 }
 
 /// An endpoint's health, and its backlog.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Condition {
+pub struct EndpointCondition {
     pub health: Health,
     pub backlog: Backlog,
 }
 
+/// How many deliveries are waiting, and when the oldest of them was created.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Backlog {
     pub waiting: usize,
@@ -54,111 +61,142 @@ impl FromRow for Backlog {
     }
 }
 
-impl Tx {
-    /// Returns whether an endpoint is now due to be deactivated.
-    pub(super) async fn observe(&self, outcomes: &[Outcome]) -> Result<bool> {
-        let (mut endpoints, mut observations) = (BTreeSet::new(), BTreeMap::<_, Vec<_>>::new());
-        let is_wide = outcomes
-            .iter()
-            .any(|it| endpoints.insert(it.delivery.endpoint) && endpoints.len() > FEW_ENDPOINTS);
-        for Outcome {
-            delivery,
-            observation,
-            ..
-        } in outcomes
-        {
-            if let Some(observation) = observation
-                .as_ref()
-                .filter(|it| !(is_wide && it.is_routine))
-            {
-                observations
-                    .entry(delivery.endpoint)
-                    .or_default()
-                    .push(observation);
-            }
+fn has_too_many_endpoints(outcomes: &[Outcome]) -> bool {
+    let mut endpoints = BTreeSet::new();
+    for outcome in outcomes {
+        endpoints.insert(outcome.delivery.endpoint);
+        if endpoints.len() > MAX_ENDPOINTS_FOR_ROUTINE_UPDATES {
+            return true;
         }
-        let stored = self
-            .one_each::<Health>(HEALTH, each_alone(observations.keys()))
+    }
+    false
+}
+
+/// Returns the observations to apply to each endpoint's health, in the order of `outcomes`.
+fn observations_by_endpoint(outcomes: &[Outcome]) -> BTreeMap<EndpointSerial, Vec<&Observation>> {
+    let skips_routine = has_too_many_endpoints(outcomes);
+
+    let mut by_endpoint = BTreeMap::<_, Vec<_>>::new();
+    for outcome in outcomes {
+        let Some(observation) = &outcome.observation else {
+            continue;
+        };
+        if skips_routine && observation.is_routine {
+            continue;
+        }
+        by_endpoint
+            .entry(outcome.delivery.endpoint)
+            .or_default()
+            .push(observation);
+    }
+    by_endpoint
+}
+
+impl Tx {
+    /// Applies the outcomes to their endpoints' health. Returns whether an endpoint is now due to
+    /// be deactivated.
+    pub(super) async fn update_health(&self, outcomes: &[Outcome]) -> Result<bool> {
+        let by_endpoint = observations_by_endpoint(outcomes);
+        let endpoints = single_param_sets(by_endpoint.keys());
+        let stored_healths = self
+            .query_optional_each::<Health>(SELECT_HEALTH, endpoints)
             .await?;
 
-        let (mut changed, mut any_due) = (Vec::new(), false);
-        for ((&endpoint, observations), before) in observations.iter().zip(stored) {
-            let (Some(before), Some(last)) = (before, observations.last()) else {
+        let mut changed = Vec::new();
+        let mut should_deactivate = false;
+        for ((&endpoint, observations), stored) in by_endpoint.iter().zip(stored_healths) {
+            let (Some(stored), Some(last_observation)) = (stored, observations.last()) else {
                 continue;
             };
-            let mut after = before;
-            observations
-                .iter()
-                .for_each(|&&observation| after.observe(observation));
-            if after != before {
-                let disable_at = after.deactivation().map(|(time, _)| time);
-                any_due |= disable_at.is_some_and(|time| time <= last.ended_at);
-                changed.push((endpoint, after, disable_at));
+
+            let mut health = stored;
+            for &observation in observations {
+                health.observe(*observation);
+            }
+            if health != stored {
+                let disable_at = health.deactivation().map(|(time, _)| time);
+                should_deactivate |=
+                    disable_at.is_some_and(|time| time <= last_observation.ended_at);
+                changed.push((endpoint, health, disable_at));
             }
         }
-        let sql = "UPDATE health SET generation = ?2, last_success_at = ?3, failing_since = ?4, exhausted = ?5,
-                   held_until = ?6, gone = ?7, disable_at = ?8 WHERE endpoint = ?1";
+
+        let sql = "UPDATE health SET generation = ?2, last_success_at = ?3, failing_since = ?4,
+                   exhausted = ?5, held_until = ?6, gone = ?7, disable_at = ?8 WHERE endpoint = ?1";
         let mut sets = Vec::new();
-        for (endpoint, it, disable_at) in &changed {
-            let streak = params![
+        for (endpoint, health, disable_at) in &changed {
+            let set = params![
                 *endpoint,
-                it.generation,
-                it.last_success_at,
-                it.failing_since,
-                it.exhausted
+                health.generation,
+                health.last_success_at,
+                health.failing_since,
+                health.exhausted,
+                health.held_until,
+                health.is_gone,
+                *disable_at
             ];
-            sets.push([&streak[..], params![it.held_until, it.is_gone, *disable_at]].concat());
+            sets.push(set.to_vec());
         }
-        self.execute_each(sql, sets).await.map(|_| any_due)
+        self.execute_each(sql, sets).await?;
+        Ok(should_deactivate)
     }
 
+    /// Returns the endpoint's health in its current generation.
     pub async fn health(&self, endpoint: &Stored<Endpoint>) -> Result<Health> {
-        let health: Option<Health> = self.one(HEALTH, params![endpoint.serial]).await?;
-        Ok(health
-            .unwrap_or_default()
-            .in_generation(endpoint.generation))
+        let stored: Option<Health> = self
+            .query_optional(SELECT_HEALTH, params![endpoint.serial])
+            .await?;
+        let health = stored.unwrap_or_default();
+        Ok(health.in_generation(endpoint.generation))
     }
 
-    /// It counts each backlog up to `max`, which takes as long as that is.
-    pub async fn conditions(
+    /// Returns each endpoint's health and backlog. A backlog is counted only up to `max_count`,
+    /// since counting takes time in proportion to the count.
+    pub async fn endpoint_conditions(
         &self,
         endpoints: &[Stored<Endpoint>],
-        max: u32,
-    ) -> Result<Vec<Condition>> {
+        max_count: u32,
+    ) -> Result<Vec<EndpointCondition>> {
+        let serials = single_param_sets(endpoints.iter().map(|endpoint| &endpoint.serial));
         let healths = self
-            .one_each(
-                HEALTH,
-                each_alone(endpoints.iter().map(|endpoint| &endpoint.serial)),
-            )
+            .query_optional_each::<Health>(SELECT_HEALTH, serials)
             .await?;
+
         let sql = "SELECT COUNT(*),
-                   (SELECT created_at FROM waiting WHERE endpoint = ?1 AND epoch + 0 = ?2 ORDER BY sequence LIMIT 1)
-                   FROM (SELECT 1 FROM waiting WHERE endpoint = ?1 AND epoch = ?2 LIMIT ?3) AS counted";
+                          (SELECT created_at FROM waiting WHERE endpoint = ?1 AND epoch + 0 = ?2
+                           ORDER BY sequence LIMIT 1)
+                   FROM (SELECT 1 FROM waiting
+                         WHERE endpoint = ?1 AND epoch = ?2 LIMIT ?3) AS counted";
         let sets = endpoints
             .iter()
-            .map(|endpoint| params![endpoint.serial, endpoint.epoch, max].to_vec())
+            .map(|endpoint| params![endpoint.serial, endpoint.epoch, max_count].to_vec())
             .collect();
-        let each = healths
+        let backlogs = self.query_optional_each::<Backlog>(sql, sets).await?;
+
+        let conditions = healths
             .into_iter()
-            .zip(self.one_each(sql, sets).await?)
-            .map(|(health, backlog)| Condition {
+            .zip(backlogs)
+            .map(|(health, backlog)| EndpointCondition {
                 health: health.unwrap_or_default(),
                 backlog: backlog.unwrap_or_default(),
-            });
-        Ok(each.collect())
+            })
+            .collect();
+        Ok(conditions)
     }
 
-    /// Of all endpoints, counted up to `max`. What was cut off counts until it is swept.
-    pub async fn whole_backlog(&self, max: u32) -> Result<Backlog> {
-        let sql =
-            "SELECT COUNT(*), (SELECT MIN((SELECT created_at FROM waiting WHERE endpoint = serial
-                                                 ORDER BY sequence LIMIT 1)) FROM endpoints)
+    /// Returns the backlog of all endpoints together, counted up to `max_count`. Deliveries that
+    /// were cut off count until they are swept.
+    pub async fn total_backlog(&self, max_count: u32) -> Result<Backlog> {
+        let sql = "SELECT COUNT(*),
+                          (SELECT MIN((SELECT created_at FROM waiting WHERE endpoint = serial
+                                       ORDER BY sequence LIMIT 1)) FROM endpoints)
                    FROM (SELECT 1 FROM waiting LIMIT ?1) AS counted";
-        Ok(self.one(sql, params![max]).await?.unwrap_or_default())
+        let backlog = self.query_optional(sql, params![max_count]).await?;
+        Ok(backlog.unwrap_or_default())
     }
 
-    /// Up to `limit` endpoints whose health says that they are to be deactivated by now.
-    pub async fn condemned(
+    /// Returns up to `limit` endpoints whose health says that they should be deactivated by `now`.
+    pub async fn endpoints_to_deactivate(
         &self,
         partitions: Partitions,
         now: Time,
@@ -166,27 +204,31 @@ impl Tx {
     ) -> Result<Vec<(OrganizationSerial, EndpointSerial)>> {
         let sql = format!(
             "SELECT organization, serial FROM health CROSS JOIN endpoints
-             WHERE disable_at <= ?2 AND serial = endpoint AND endpoints.generation = health.generation
+             WHERE disable_at <= ?2 AND serial = endpoint
+             AND endpoints.generation = health.generation
              AND active AND NOT paused AND {IN_PARTITIONS} LIMIT ?3"
         );
-        self.all(&sql, params![partitions, now, limit]).await
+        self.query_all(&sql, params![partitions, now, limit]).await
     }
 
-    /// Also those that are over.
-    pub(super) async fn holds(
+    /// Returns each endpoint's stored hold, the wait that its receiver asked for with
+    /// `Retry-After`. Holds that are over are returned too.
+    pub(super) async fn endpoint_holds(
         &self,
         partitions: Partitions,
     ) -> Result<Vec<(OrganizationSerial, EndpointSerial, Hold)>> {
         let sql = format!(
-            "SELECT organization, serial, health.generation, held_until FROM health CROSS JOIN endpoints
-             WHERE held_until IS NOT NULL AND serial = endpoint AND endpoints.generation = health.generation
-             AND {IN_PARTITIONS}"
+            "SELECT organization, serial, health.generation, held_until
+             FROM health CROSS JOIN endpoints
+             WHERE held_until IS NOT NULL AND serial = endpoint
+             AND endpoints.generation = health.generation AND {IN_PARTITIONS}"
         );
-        let rows = self.all(&sql, params![partitions]).await?.into_iter();
-        Ok(rows
-            .map(|(owner, endpoint, generation, until)| {
-                (owner, endpoint, Hold { generation, until })
-            })
-            .collect())
+        let rows = self.query_all(&sql, params![partitions]).await?;
+
+        let mut holds = Vec::new();
+        for (organization, endpoint, generation, until) in rows {
+            holds.push((organization, endpoint, Hold { generation, until }));
+        }
+        Ok(holds)
     }
 }

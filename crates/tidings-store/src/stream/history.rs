@@ -1,4 +1,4 @@
-//! An endpoint's waiting and ended deliveries, read as one list.
+//! An endpoint's delivery history: its waiting and ended deliveries, read as one list.
 
 use std::ops::Range;
 
@@ -7,173 +7,280 @@ use tidings_engine::{
 };
 
 use crate::{
-    Attempt, Delivery, Endpoint, Event, Page, PageRequest, Record, Result, Stored, Tx,
+    Attempt, Delivery, Endpoint, Event, Page, PageRequest, Record, Result, Stored, Tx, Visibility,
     sql::{FromRow, NOT_SYSTEM, Param, Row, params},
 };
 
-/// Resends can make any number.
-const MAX_ATTEMPTS: u32 = 200;
+/// Limits the attempts that are listed for one delivery, since resends can make any number.
+const MAX_LISTED_ATTEMPTS: u32 = 200;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct DeliveryFilter {
     pub status: Option<DeliveryStatus>,
     pub event_type: Option<EventType>,
     pub since: Option<Time>,
     pub until: Option<Time>,
-    pub hides_system: bool,
-    /// A page looks through no more than this many, and so may be short or empty with more to come.
-    pub max_passed: Option<u32>,
+    pub visibility: Visibility,
+    /// Limits the deliveries that one page looks through. The page may then be short or empty
+    /// although there are more to come.
+    pub max_scanned: Option<u32>,
 }
 
+impl DeliveryFilter {
+    /// A filter that passes all that is visible.
+    pub fn new(visibility: Visibility) -> Self {
+        Self {
+            status: None,
+            event_type: None,
+            since: None,
+            until: None,
+            visibility,
+            max_scanned: None,
+        }
+    }
+}
+
+/// A delivery as the history shows it.
 #[derive(Debug)]
 pub struct DeliveryRecord {
     pub delivery: Delivery,
     pub status: DeliveryStatus,
     pub next_retry_at: Option<Time>,
-    /// While it is waiting: the attempts that are no part of its schedule.
-    pub uncounted: u32,
+    /// How many attempts are no part of the delivery's retry schedule, because of resends and
+    /// replays. It is 0 once the delivery has ended.
+    pub off_schedule_attempts: u32,
     pub event_id: String,
-    /// `None` once it has expired, and in [`Tx::deliveries_of`].
+    /// The delivery's event. It is `None` once the event has expired, and always in the result of
+    /// [`Tx::deliveries_of_event`].
     pub event: Option<Event>,
 }
 
+/// Reads a row of the statement that [`history_sql`] makes.
 impl FromRow for DeliveryRecord {
     fn from_row(row: &mut Row) -> Result<Self> {
-        let uncounted = row.take()?;
-        let (mut delivery, due, cutoff, expired_event_id): (
-            Delivery,
-            Option<Time>,
-            Option<ErrorCode>,
-            Option<String>,
-        ) = row.take()?;
-        let event: Option<Event> = if row.at_null() || expired_event_id.is_some() {
+        let off_schedule_attempts = row.take()?;
+        let mut delivery: Delivery = row.take()?;
+        let mut due_at: Option<Time> = row.take()?;
+        let cutoff_reason: Option<ErrorCode> = row.take()?;
+        let expired_event_id: Option<String> = row.take()?;
+        let event: Option<Event> = if row.next_is_null() || expired_event_id.is_some() {
             None
         } else {
             Some(row.take()?)
         };
 
-        delivery.error_code = cutoff.or(delivery.error_code);
-        if let Some(reason) = delivery.error_code.and_then(ErrorCode::giving_up) {
+        // A delivery that was cut off is exhausted, although its row is still in `waiting`.
+        if cutoff_reason.is_some() {
+            delivery.error_code = cutoff_reason;
+            due_at = None;
+        }
+        if let Some(reason) = delivery.error_code.and_then(ErrorCode::give_up_message) {
             delivery.last_error = Some(reason.into());
         }
-        let due = due.filter(|_| cutoff.is_none());
-        let status = match (due, delivery.error_code) {
+
+        let status = match (due_at, delivery.error_code) {
             (Some(_), None) => DeliveryStatus::Pending,
             (Some(_), Some(_)) => DeliveryStatus::Failed,
             (None, None) => DeliveryStatus::Success,
             (None, Some(_)) => DeliveryStatus::Exhausted,
         };
-        let event_id = event
-            .as_ref()
-            .map(|event| event.id.clone())
-            .or(expired_event_id)
-            .unwrap_or_default();
-        let next_retry_at = due.filter(|_| status == DeliveryStatus::Failed);
+        let next_retry_at = match status {
+            DeliveryStatus::Failed => due_at,
+            _ => None,
+        };
+        let event_id = match &event {
+            Some(event) => event.id.clone(),
+            None => expired_event_id.unwrap_or_default(),
+        };
+
         Ok(Self {
             delivery,
             status,
             next_retry_at,
-            uncounted,
+            off_schedule_attempts: off_schedule_attempts,
             event_id,
             event,
         })
     }
 }
 
+/// Returns the statement that reads a page of the history, newest first. Its parameters are:
+///
+/// - `?1`, `?2`: the endpoint and its current epoch.
+/// - `?3`, `?4`: the start and the exclusive end of the sequences.
+/// - `?5`, `?6`: the start and the exclusive end of the times of creation.
+/// - `?7`: the event type, or null for any.
+/// - `?8`, `?9`: the limit and the offset.
+/// - `?10`: whether to hide `system.` types.
+///
 /// The page is chosen from the deliveries alone, and only then joined with its events. `+ 0` keeps
 /// the planner off the index by due time, which would have to sort the whole backlog. PostgreSQL
-/// merges the two parts only if each is ordered by itself.
-fn list_sql(status: Option<DeliveryStatus>, ended_table: &str, event: &str) -> String {
-    let (waiting, ended) = match status {
+/// merges the two parts of the union only if each is ordered by itself.
+fn history_sql(status: Option<DeliveryStatus>, ended_table: &str, event_columns: &str) -> String {
+    let (waiting_has_status, ended_has_status) = match status {
         None => ("epoch + 0 <= ?2", "TRUE"),
         Some(DeliveryStatus::Pending) => ("epoch + 0 = ?2 AND error_code IS NULL", "FALSE"),
         Some(DeliveryStatus::Failed) => ("epoch + 0 = ?2 AND error_code IS NOT NULL", "FALSE"),
         Some(DeliveryStatus::Success) => ("FALSE AND epoch + 0 = ?2", "error_code IS NULL"),
         Some(DeliveryStatus::Exhausted) => ("epoch + 0 < ?2", "error_code IS NOT NULL"),
     };
-    let columns = Delivery::COLUMNS.join(", ");
     let filter = format!(
         "endpoint = ?1 AND sequence >= ?3 AND sequence < ?4 AND created_at >= ?5 AND created_at < ?6
          AND event_type = COALESCE(?7, event_type) AND (NOT ?10 OR {NOT_SYSTEM})"
     );
+    let columns = Delivery::COLUMNS.join(", ");
+    let page_columns = Delivery::COLUMNS
+        .iter()
+        .map(|column| format!("page.{column}"))
+        .collect::<Vec<_>>()
+        .join(", ");
+
     format!(
-        "SELECT uncounted, {}, due_at, cutoffs.error_code, expired_event_id, {event} FROM (
-             SELECT * FROM (SELECT {columns}, uncounted, due_at, epoch, CAST(NULL AS TEXT) AS expired_event_id
-                            FROM waiting WHERE {filter} AND {waiting} AND NOT extra ORDER BY sequence DESC) AS unended
+        "SELECT uncounted, {page_columns}, due_at, cutoffs.error_code, expired_event_id,
+                {event_columns}
+         FROM (
+             SELECT * FROM (SELECT {columns}, uncounted, due_at, epoch,
+                                   CAST(NULL AS TEXT) AS expired_event_id
+                            FROM waiting WHERE {filter} AND {waiting_has_status} AND NOT extra
+                            ORDER BY sequence DESC) AS unended
              UNION ALL
-             SELECT * FROM (SELECT {columns}, CAST(0 AS BIGINT), CAST(NULL AS BIGINT), CAST(NULL AS BIGINT), expired_event_id
-                            FROM {ended_table} WHERE {filter} AND {ended} ORDER BY sequence DESC) AS history
+             SELECT * FROM (SELECT {columns}, CAST(0 AS BIGINT), CAST(NULL AS BIGINT),
+                                   CAST(NULL AS BIGINT), expired_event_id
+                            FROM {ended_table} WHERE {filter} AND {ended_has_status}
+                            ORDER BY sequence DESC) AS history
              ORDER BY sequence DESC LIMIT ?8 OFFSET ?9
          ) AS page
          LEFT JOIN cutoffs ON cutoffs.endpoint = page.endpoint AND cutoffs.epoch = page.epoch
-         LEFT JOIN events ON events.organization = page.organization AND events.sequence = page.sequence
-         ORDER BY page.sequence DESC",
-        Delivery::COLUMNS.iter().map(|column| format!("page.{column}")).collect::<Vec<_>>().join(", "), )
+         LEFT JOIN events ON events.organization = page.organization
+                          AND events.sequence = page.sequence
+         ORDER BY page.sequence DESC"
+    )
 }
 
 impl Tx {
-    /// Left to itself, SQLite looks for the exhausted along the primary key, through every success.
-    fn ended_table(&self, status: Option<DeliveryStatus>) -> &'static str {
-        let is_indexed = status == Some(DeliveryStatus::Exhausted) && !self.is_shared();
-        if is_indexed {
-            "ended INDEXED BY ended_exhausted"
-        } else {
-            "ended"
-        }
-    }
-
-    /// Newest first. The key of a page is the sequence.
+    /// Returns a page of an endpoint's deliveries, newest first. The key of a page is the sequence.
     pub async fn deliveries(
         &self,
         endpoint: &Stored<Endpoint>,
         filter: &DeliveryFilter,
         page: PageRequest,
     ) -> Result<Page<DeliveryRecord>> {
-        // Times become sequences, so that a long history is entered at the right place and not
-        // searched.
+        // The filter's times become sequences, so that a long history is entered at the right place
+        // and need not be scanned.
         let mut sequences = 0..page.before;
         if let Some(since) = filter.since {
-            sequences.start = self
-                .sequence_at(endpoint.organization, since)
-                .await?
-                .unwrap_or(0);
+            let start = self.sequence_at(endpoint.organization, since).await?;
+            sequences.start = start.unwrap_or(0);
         }
         if let Some(until) = filter.until {
-            sequences.end = sequences.end.min(
-                self.sequence_at(endpoint.organization, until)
-                    .await?
-                    .unwrap_or(i64::MAX),
-            );
+            let end = self.sequence_at(endpoint.organization, until).await?;
+            sequences.end = sequences.end.min(end.unwrap_or(i64::MAX));
         }
-        let floor = self.floor(endpoint.serial(), filter, &sequences).await?;
-        let found = self
-            .list(
-                endpoint,
-                filter,
-                floor.unwrap_or(sequences.start)..sequences.end,
-                page,
-            )
+
+        let scan_stop = self
+            .history_scan_stop(endpoint.serial(), filter, &sequences)
             .await?;
-        Ok(Page {
-            next: found.next.or(floor),
-            ..found
-        })
+        sequences.start = scan_stop.unwrap_or(sequences.start);
+
+        let mut found = self.history_page(endpoint, filter, sequences, page).await?;
+        found.next = found.next.or(scan_stop);
+        Ok(found)
     }
 
-    /// The sequence at which a page stops looking, if there are more than `max_passed` to look
-    /// through.
-    async fn floor(
+    pub async fn delivery(
+        &self,
+        endpoint: &Stored<Endpoint>,
+        id: DeliveryId,
+        visibility: Visibility,
+    ) -> Result<Option<DeliveryRecord>> {
+        let no_filter = DeliveryFilter::new(Visibility::ALL);
+        let sequences = id.sequence()..id.sequence() + 1;
+        let mut page = self
+            .history_page(endpoint, &no_filter, sequences, PageRequest::first(1))
+            .await?;
+
+        let record = page.items.pop();
+        Ok(record.filter(|record| {
+            record.delivery.id == id && visibility.allows(&record.delivery.event_type)
+        }))
+    }
+
+    /// Returns one event's delivery to each of the endpoints that has one. Each endpoint is given
+    /// as its serial and its current epoch.
+    pub async fn deliveries_of_event(
+        &self,
+        sequence: i64,
+        endpoints: &[(EndpointSerial, i64)],
+    ) -> Result<Vec<DeliveryRecord>> {
+        let next_sequence = sequence + 1;
+        let since = Time(i64::MIN);
+        let until = Time(i64::MAX);
+        let event_type: Option<EventType> = None;
+        let limit = 1_usize;
+        let offset = 0_i64;
+        let hides_system = false;
+        let shared_params: &[Param<'_>] = params![
+            sequence,
+            next_sequence,
+            since,
+            until,
+            event_type,
+            limit,
+            offset,
+            hides_system
+        ];
+
+        let mut sets = Vec::new();
+        for (endpoint, epoch) in endpoints {
+            sets.push([params![*endpoint, *epoch], shared_params].concat());
+        }
+
+        let sql = history_sql(None, "ended", "NULL");
+        let records = self.query_optional_each(&sql, sets).await?;
+        Ok(records.into_iter().flatten().collect())
+    }
+
+    /// Returns whether a delivery of a `system.` type is waiting for the endpoint. This may have to
+    /// scan the whole backlog.
+    pub async fn has_system_waiting(&self, endpoint: EndpointSerial) -> Result<bool> {
+        let sql =
+            format!("SELECT 1 FROM waiting WHERE endpoint = ?1 AND NOT ({NOT_SYSTEM}) LIMIT 1");
+        let found: Option<i64> = self.query_optional(&sql, params![endpoint]).await?;
+        Ok(found.is_some())
+    }
+
+    /// Returns a delivery's last [`MAX_LISTED_ATTEMPTS`] attempts, oldest first.
+    pub async fn attempts(&self, delivery: &Delivery) -> Result<Vec<Attempt>> {
+        // A first attempt that succeeded may be stored in the delivery's own row.
+        let sql = "SELECT first_started_at, first_duration_ms, response_code, first_response, NULL,
+                          1 AS number
+                   FROM ended WHERE endpoint = ?1 AND sequence = ?2 AND first_started_at IS NOT NULL
+                   UNION ALL
+                   SELECT started_at, duration_ms, response_code, response_body, error, number
+                   FROM attempts WHERE endpoint = ?1 AND sequence = ?2 AND number > ?3
+                   ORDER BY number";
+        let skipped = delivery.attempt_count.saturating_sub(MAX_LISTED_ATTEMPTS);
+        self.query_all(sql, params![delivery.endpoint, delivery.sequence, skipped])
+            .await
+    }
+
+    /// Returns the sequence at which a page stops looking, if it would otherwise have to look
+    /// through more deliveries than the filter allows.
+    async fn history_scan_stop(
         &self,
         endpoint: EndpointSerial,
         filter: &DeliveryFilter,
-        among: &Range<i64>,
+        sequences: &Range<i64>,
     ) -> Result<Option<i64>> {
-        let Some(max) = filter.max_passed else {
+        let Some(max_scanned) = filter.max_scanned else {
             return Ok(None);
         };
+
+        // Each scan is a table, with the condition of the index by which the page reads it. Without
+        // any filter, every row that is read goes on the page, so there is no scan to limit.
         let ended = self.ended_table(filter.status);
-        let tables: &[_] = match filter.status {
-            None if filter.event_type.is_none() && !filter.hides_system => &[],
+        let scans: &[_] = match filter.status {
+            None if filter.event_type.is_none() && filter.visibility.has_system_events() => &[],
             None => &[("waiting", "TRUE"), (ended, "TRUE")],
             Some(DeliveryStatus::Pending | DeliveryStatus::Failed) => &[("waiting", "TRUE")],
             Some(DeliveryStatus::Success) => &[(ended, "TRUE")],
@@ -181,123 +288,60 @@ impl Tx {
                 &[("waiting", "TRUE"), (ended, "error_code IS NOT NULL")]
             }
         };
-        let mut floor = None;
-        for (table, indexed) in tables {
+
+        let mut stop = None;
+        for (table, index_condition) in scans {
             let sql = format!(
-                "SELECT sequence FROM {table} WHERE endpoint = ?1 AND sequence >= ?2 AND sequence < ?3 AND {indexed}
+                "SELECT sequence FROM {table}
+                 WHERE endpoint = ?1 AND sequence >= ?2 AND sequence < ?3 AND {index_condition}
                  ORDER BY sequence DESC LIMIT 1 OFFSET ?4"
             );
-            floor = floor.max(
-                self.one(&sql, params![endpoint, among.start, among.end, max])
-                    .await?,
-            );
+            let params = params![endpoint, sequences.start, sequences.end, max_scanned];
+            let stop_in_table = self.query_optional(&sql, params).await?;
+            stop = stop.max(stop_in_table);
         }
-        Ok(floor)
+        Ok(stop)
     }
 
-    pub async fn delivery(
-        &self,
-        endpoint: &Stored<Endpoint>,
-        id: DeliveryId,
-    ) -> Result<Option<DeliveryRecord>> {
-        let (all, sequence) = (DeliveryFilter::default(), id.sequence());
-        let mut page = self
-            .list(
-                endpoint,
-                &all,
-                sequence..sequence + 1,
-                PageRequest::first(1),
-            )
-            .await?;
-        Ok(page.items.pop().filter(|record| record.delivery.id == id))
-    }
-
-    /// One event's, to each of these endpoints (a serial and its epoch) that has one.
-    pub async fn deliveries_of(
-        &self,
-        sequence: i64,
-        endpoints: &[(EndpointSerial, i64)],
-    ) -> Result<Vec<DeliveryRecord>> {
-        let numbers = [sequence, sequence + 1, i64::MIN, i64::MAX].map(Param::Integer);
-        let rest = [
-            &numbers[..],
-            &[
-                Param::Null,
-                Param::Integer(1),
-                Param::Integer(0),
-                Param::Bool(false),
-            ],
-        ]
-        .concat();
-        let sets = endpoints
-            .iter()
-            .map(|endpoint| [&params![endpoint.0, endpoint.1][..], &rest].concat())
-            .collect();
-        Ok(self
-            .one_each(&list_sql(None, "ended", "NULL"), sets)
-            .await?
-            .into_iter()
-            .flatten()
-            .collect())
-    }
-
-    /// It may have to look through the whole backlog.
-    pub async fn has_system_waiting(&self, endpoint: EndpointSerial) -> Result<bool> {
-        let sql =
-            format!("SELECT 1 FROM waiting WHERE endpoint = ?1 AND NOT ({NOT_SYSTEM}) LIMIT 1");
-        Ok(self.one::<i64>(&sql, params![endpoint]).await?.is_some())
-    }
-
-    /// The last [`MAX_ATTEMPTS`], oldest first.
-    pub async fn attempts(&self, delivery: &Delivery) -> Result<Vec<Attempt>> {
-        let sql = "SELECT first_started_at, first_duration_ms, response_code, first_response, NULL, 1 AS number
-                   FROM ended WHERE endpoint = ?1 AND sequence = ?2 AND first_started_at IS NOT NULL
-                   UNION ALL
-                   SELECT started_at, duration_ms, response_code, response_body, error, number
-                   FROM attempts WHERE endpoint = ?1 AND sequence = ?2 AND number > ?3 ORDER BY number";
-        self.all(
-            sql,
-            params![
-                delivery.endpoint,
-                delivery.sequence,
-                delivery.attempt_count.saturating_sub(MAX_ATTEMPTS)
-            ],
-        )
-        .await
-    }
-
-    async fn list(
+    async fn history_page(
         &self,
         endpoint: &Stored<Endpoint>,
         filter: &DeliveryFilter,
         sequences: Range<i64>,
         page: PageRequest,
     ) -> Result<Page<DeliveryRecord>> {
-        let (since, until) = (
-            filter.since.unwrap_or(Time(i64::MIN)),
-            filter.until.unwrap_or(Time(i64::MAX)),
-        );
-        let (from, to, limit) = (sequences.start, sequences.end, page.limit + 1);
+        let ended_table = self.ended_table(filter.status);
+        let sql = history_sql(filter.status, ended_table, &Event::select_list());
+
+        let since = filter.since.unwrap_or(Time(i64::MIN));
+        let until = filter.until.unwrap_or(Time(i64::MAX));
+        let limit = page.limit + 1;
+        let hides_system = !filter.visibility.has_system_events();
         let params = params![
             endpoint.serial,
             endpoint.epoch,
-            from,
-            to,
+            sequences.start,
+            sequences.end,
             since,
             until,
             filter.event_type,
             limit,
             page.offset,
-            filter.hides_system
+            hides_system
         ];
-        let sql = list_sql(
-            filter.status,
-            self.ended_table(filter.status),
-            &Event::select_list(),
-        );
-        self.page(&sql, params, page, |record: &DeliveryRecord| {
-            record.delivery.sequence
-        })
-        .await
+
+        let page_key = |record: &DeliveryRecord| record.delivery.sequence;
+        self.query_page(&sql, params, page, page_key).await
+    }
+
+    /// Returns how a statement should name `ended`. Unless it is told which index to use, SQLite
+    /// looks for exhausted deliveries along the primary key, through every success.
+    fn ended_table(&self, status: Option<DeliveryStatus>) -> &'static str {
+        let needs_index_hint = status == Some(DeliveryStatus::Exhausted) && !self.is_shared();
+        if needs_index_hint {
+            "ended INDEXED BY ended_exhausted"
+        } else {
+            "ended"
+        }
     }
 }

@@ -1,13 +1,22 @@
 //! Events and their deliveries.
 //!
-//! A delivery is a row of `waiting` until it ends, and of `ended` after that, under one key: its
-//! endpoint and its event's sequence. No row is ever marked as in flight, so there is nothing to
+//! Each organization has a *stream*: its events, numbered by a *sequence* that only grows. The
+//! stream's *head* is the last sequence that it has given out.
+//!
+//! A delivery is a row of `waiting` until it ends, and a row of `ended` after that. Both tables
+//! have the same key: the delivery's endpoint and its event's sequence. A delivery that ends
+//! without a success is *exhausted*. No row is ever marked as in flight, so there is nothing to
 //! repair after a crash.
 //!
-//! Any node adds deliveries. Only the one that holds their partition records, requeues or sweeps
-//! them, and its writes run one at a time, so those statements have no rival.
+//! Organizations are divided into *partitions*, and each partition is held by one node. Any node
+//! adds deliveries, but only the holder of their partition records, requeues or sweeps them. The
+//! holder's writes run one at a time, so those statements never race with each other.
+//!
+//! To *sweep* is to remove or move old rows, a few in each transaction. A *horizon* is the time up
+//! to which rows count as old.
 
 mod activity;
+mod append;
 mod clock;
 mod cutoffs;
 mod erasures;
@@ -23,23 +32,25 @@ mod retention;
 mod tallies;
 mod test_sends;
 mod time_corrections;
+mod time_lookup;
+mod wait_corrections;
 mod waiting;
-mod waits;
 
-pub use activity::{Counts, Slot, Span};
+pub use activity::{ActivityBucket, ActivityCounts, BucketWidth};
+pub use append::{AppendedEvent, Receipt, Stream};
 pub use clock::ClockMark;
-pub use cutoffs::MAX_COUNTED;
+pub use cutoffs::MAX_CUTOFF_COUNT;
 pub(crate) use events::EVENT_BYTES;
-pub use events::{Appended, CloudAttributes, Context, Event, Receipt, Stream};
+pub use events::{CloudAttributes, Event, EventContext};
 pub use failures::Failure;
-pub use gaps::Missed;
-pub use health::{Backlog, Condition};
+pub use gaps::MissedEvents;
+pub use health::{Backlog, EndpointCondition};
 pub use history::{DeliveryFilter, DeliveryRecord};
-pub use outcomes::{Attempt, Outcome, Recorded};
-pub use replays::{Heading, Replay};
+pub use outcomes::{Attempt, Outcome, RecordedOutcomes};
+pub use replays::{Replay, RoutingFields};
 pub use requeue::Requeue;
-pub use retention::{Expiry, Stretch};
+pub use retention::{DeliveryRange, ExpiredBatch};
 pub use tallies::Tally;
 pub use time_corrections::TimeCorrections;
-pub use waiting::{Delivery, Due, NewDelivery, Turn};
-pub use waits::{Schedule, ScheduledAhead};
+pub use wait_corrections::{DueQueue, ScheduledAhead};
+pub use waiting::{Delivery, DueDeliveries, NewDelivery, RequeueState};

@@ -1,16 +1,22 @@
 //! Recording how attempts ended.
+//!
+//! An outcome normally decides what becomes of its delivery: it sets the next retry, or moves the
+//! delivery from `waiting` to `ended`. But a delivery may have been cut off, expired, deleted or
+//! queued anew while its attempt was in flight. The attempt is then still recorded if the delivery
+//! still has a row, and a success still counts, but nothing is scheduled.
 
 use std::sync::LazyLock;
 
-use tidings_engine::{ErrorCode, Next, Time, health::Observation};
+use tidings_engine::{ErrorCode, NextStep, Time, health::Observation};
 
 use crate::{
-    Delivery, Record, Result, Turn, Tx,
-    sql::{Param, params, record, together},
+    Delivery, Record, RequeueState, Result, Tx,
+    sql::{Param, join_queries, params, record},
 };
 
-/// A longer answer would make the history's rows fat, and goes to `attempts`.
-const INLINE_RESPONSE_BYTES: usize = 128;
+/// The longest response that is stored in a delivery's own row. A longer one would make the rows of
+/// `ended` large, so it goes to `attempts`.
+const MAX_INLINE_RESPONSE_BYTES: usize = 128;
 
 record! {
     pub struct Attempt in "attempts" {
@@ -22,262 +28,317 @@ record! {
     }
 }
 
+/// How an attempt ended, and what is to become of its delivery.
 #[derive(Clone, Debug)]
 pub struct Outcome {
-    /// As it stands after the attempt.
+    /// The delivery as it stands after the attempt.
     pub delivery: Delivery,
-    /// `None` if it expired before it could be tried.
+    /// The attempt, or `None` if the delivery expired before it could be tried.
     pub attempt: Option<Attempt>,
-    /// Of the attempt. The delivery does not take that of a resend which failed after a success.
+    /// The attempt's error code. It can differ from the delivery's, because a delivery that has
+    /// succeeded does not take the error of a resend that fails.
     pub error_code: Option<ErrorCode>,
-    pub next: Next,
-    /// As it was read.
-    pub turn: Turn,
-    /// Of the attempt.
+    pub next: NextStep,
+    /// What resends and replays had done to the delivery when it was read for this attempt.
+    pub requeue_state: RequeueState,
+    /// What the attempt shows of the endpoint's health.
     pub observation: Option<Observation>,
 }
 
-pub struct Recorded<'a> {
-    /// An endpoint is now due to be deactivated.
-    pub condemns: bool,
-    /// Those with which a waiting delivery became exhausted.
+/// What followed from recording some outcomes.
+pub struct RecordedOutcomes<'a> {
+    /// Whether an endpoint is now due to be deactivated.
+    pub should_deactivate: bool,
+    /// The outcomes with which a waiting delivery became exhausted.
     pub exhausted: Vec<&'a Outcome>,
 }
 
 impl Outcome {
-    /// The attempt, if the delivery's own row is to keep it.
-    fn inline(&self) -> Option<&Attempt> {
-        let is_short = |attempt: &&Attempt| {
-            attempt.response_body.as_ref().map_or(0, Vec::len) <= INLINE_RESPONSE_BYTES
-        };
-        self.attempt
-            .as_ref()
-            .filter(is_short)
-            .filter(|_| self.next == Next::Success && self.delivery.attempt_count == 1)
+    /// Returns the attempt if it is to be stored in the delivery's own row, as a first attempt is
+    /// when it succeeds with a short response.
+    fn inline_attempt(&self) -> Option<&Attempt> {
+        let attempt = self.attempt.as_ref()?;
+        let response_bytes = attempt.response_body.as_ref().map_or(0, Vec::len);
+        let succeeded_at_once = self.next == NextStep::Success && self.delivery.attempt_count == 1;
+
+        if succeeded_at_once && response_bytes <= MAX_INLINE_RESPONSE_BYTES {
+            Some(attempt)
+        } else {
+            None
+        }
+    }
+
+    /// Returns the parameters that name the delivery's row: its endpoint and its sequence.
+    fn delivery_key(&self) -> Vec<Param<'_>> {
+        params![self.delivery.endpoint, self.delivery.sequence].to_vec()
+    }
+
+    /// Returns the delivery's columns for `ended`, followed by those of its inline attempt.
+    fn ended_row(&self) -> Vec<Param<'_>> {
+        match self.inline_attempt() {
+            Some(attempt) => self.delivery.values_and(params![
+                attempt.started_at,
+                attempt.duration_ms,
+                attempt.response_body
+            ]),
+            None => self
+                .delivery
+                .values_and(&[Param::Null, Param::Null, Param::Null]),
+        }
     }
 }
 
-fn key(outcome: &Outcome) -> Vec<Param<'_>> {
-    params![outcome.delivery.endpoint, outcome.delivery.sequence].to_vec()
+/// Outcomes, divided by whether a step of the recording took effect for them.
+#[derive(Default)]
+struct StepResult<'a> {
+    applied: Vec<&'a Outcome>,
+    unapplied: Vec<&'a Outcome>,
 }
 
-/// Those whose flag is set, and the others.
-fn part(outcomes: Vec<&Outcome>, flags: Vec<bool>) -> (Vec<&Outcome>, Vec<&Outcome>) {
-    let mut flags = flags.into_iter();
-    outcomes
-        .into_iter()
-        .partition(|_| flags.next() == Some(true))
+impl<'a> StepResult<'a> {
+    fn add(&mut self, outcome: &'a Outcome, is_applied: bool) {
+        if is_applied {
+            self.applied.push(outcome);
+        } else {
+            self.unapplied.push(outcome);
+        }
+    }
 }
 
 impl Tx {
-    pub async fn record<'a>(&self, outcomes: &'a [Outcome]) -> Result<Recorded<'a>> {
-        let health = together(self.observe(outcomes), self.note_failures(outcomes));
-        let ((condemns, ()), exhausted) = together(health, self.apply(outcomes)).await?;
-        Ok(Recorded {
-            condemns,
+    /// Records the outcomes in their deliveries, and in their endpoints' health and last failure.
+    pub async fn record_outcomes<'a>(
+        &self,
+        outcomes: &'a [Outcome],
+    ) -> Result<RecordedOutcomes<'a>> {
+        let update_endpoints = join_queries(
+            self.update_health(outcomes),
+            self.record_last_failures(outcomes),
+        );
+        let update_deliveries = self.update_deliveries(outcomes);
+        let ((should_deactivate, ()), exhausted) =
+            join_queries(update_endpoints, update_deliveries).await?;
+
+        Ok(RecordedOutcomes {
+            should_deactivate: should_deactivate,
             exhausted,
         })
     }
 
-    /// A delivery may have been cut off, expired, deleted or queued anew while its attempt was in
-    /// flight. Then the attempt is still recorded if the delivery is, and a success still counts,
-    /// but nothing is scheduled.
-    async fn apply<'a>(&self, outcomes: &'a [Outcome]) -> Result<Vec<&'a Outcome>> {
-        let (retried, ending) = outcomes
+    /// Applies the outcomes to their deliveries and stores the attempts. Returns the outcomes with
+    /// which a waiting delivery became exhausted.
+    async fn update_deliveries<'a>(&self, outcomes: &'a [Outcome]) -> Result<Vec<&'a Outcome>> {
+        let (to_retry, to_end): (Vec<_>, Vec<_>) = outcomes
             .iter()
-            .partition(|outcome| matches!(outcome.next, Next::RetryAt(_)));
-        let (mut attempted, mut given_up) = self.reschedule(retried).await?;
-        let (ended, gone) = self.end(ending).await?;
-        given_up.extend(gone);
-        let exhausted = ended
-            .iter()
-            .copied()
-            .filter(|outcome| outcome.next == Next::Exhausted)
-            .collect();
-        attempted.extend(
-            ended
-                .into_iter()
-                .filter(|outcome| outcome.inline().is_none()),
-        );
-        if !given_up.is_empty() {
-            let amended = self.amend(given_up).await?;
-            self.keep_successes(&amended).await?;
-            attempted.extend(amended);
+            .partition(|outcome| matches!(outcome.next, NextStep::RetryAt(_)));
+        let retries = self.schedule_retries(&to_retry).await?;
+        let endings = self.end_deliveries(&to_end).await?;
+
+        let mut needs_attempt_row = retries.applied;
+        let mut exhausted = Vec::new();
+        for outcome in endings.applied {
+            if outcome.next == NextStep::Exhausted {
+                exhausted.push(outcome);
+            }
+            if outcome.inline_attempt().is_none() {
+                needs_attempt_row.push(outcome);
+            }
         }
-        self.insert_attempts(&attempted).await.map(|()| exhausted)
+
+        let mut unapplied = retries.unapplied;
+        unapplied.extend(endings.unapplied);
+        if !unapplied.is_empty() {
+            let counted = self.count_attempts(unapplied).await?;
+            self.keep_late_successes(&counted).await?;
+            needs_attempt_row.extend(counted);
+        }
+
+        self.insert_attempts(&needs_attempt_row).await?;
+        Ok(exhausted)
     }
 
-    /// Returns those that were waiting, and the others. So does the next.
-    async fn reschedule<'a>(
-        &self,
-        outcomes: Vec<&'a Outcome>,
-    ) -> Result<(Vec<&'a Outcome>, Vec<&'a Outcome>)> {
-        let sql = "UPDATE waiting SET attempt_count = ?3, max_attempts = ?4, response_code = ?5, error_code = ?6,
-                   last_error = ?7, due_at = ?8, retry_delay = ?10
+    /// Sets the next retry of each delivery that is still waiting with the outcome's ticket. Every
+    /// outcome must ask for a retry.
+    async fn schedule_retries<'a>(&self, outcomes: &[&'a Outcome]) -> Result<StepResult<'a>> {
+        let sql = "UPDATE waiting SET attempt_count = ?3, max_attempts = ?4, response_code = ?5,
+                   error_code = ?6, last_error = ?7, due_at = ?8, retry_delay = ?10
                    WHERE endpoint = ?1 AND sequence = ?2 AND ticket = ?9";
         let mut sets = Vec::new();
-        for outcome in &outcomes {
-            let Outcome {
-                delivery: it,
-                next: Next::RetryAt(due),
-                ..
-            } = outcome
-            else {
+        for outcome in outcomes {
+            let NextStep::RetryAt(due_at) = &outcome.next else {
                 continue;
             };
-            let state = params![
-                it.attempt_count,
-                it.max_attempts,
-                it.response_code,
-                it.error_code,
-                it.last_error,
-                *due
+            let delay_ms = match &outcome.attempt {
+                Some(attempt) => {
+                    let ended_at_ms = attempt.started_at.0 + i64::from(attempt.duration_ms);
+                    due_at.0 - ended_at_ms
+                }
+                None => 0,
+            };
+
+            let delivery = &outcome.delivery;
+            let values: &[Param<'_>] = params![
+                delivery.endpoint,
+                delivery.sequence,
+                delivery.attempt_count,
+                delivery.max_attempts,
+                delivery.response_code,
+                delivery.error_code,
+                delivery.last_error,
+                *due_at,
+                outcome.requeue_state.ticket
             ];
-            let ended_at = outcome
-                .attempt
-                .as_ref()
-                .map_or(due.0, |it| it.started_at.0 + i64::from(it.duration_ms));
-            let delay = [Param::Integer(due.0 - ended_at)];
-            sets.push(
-                [
-                    &key(outcome)[..],
-                    state,
-                    params![outcome.turn.ticket],
-                    &delay,
-                ]
-                .concat(),
-            );
+            sets.push([values, &[Param::Integer(delay_ms)]].concat());
         }
-        Ok(part(outcomes, self.execute_each(sql, sets).await?))
+        let were_waiting = self.execute_each(sql, sets).await?;
+
+        let mut result = StepResult::default();
+        for (&outcome, was_waiting) in outcomes.iter().zip(were_waiting) {
+            result.add(outcome, was_waiting);
+        }
+        Ok(result)
     }
 
-    async fn end<'a>(
-        &self,
-        outcomes: Vec<&'a Outcome>,
-    ) -> Result<(Vec<&'a Outcome>, Vec<&'a Outcome>)> {
-        static INSERT: LazyLock<String> = LazyLock::new(|| {
+    /// Moves each delivery to `ended` if it is still waiting with the outcome's ticket.
+    async fn end_deliveries<'a>(&self, outcomes: &[&'a Outcome]) -> Result<StepResult<'a>> {
+        static INSERT_ENDED: LazyLock<String> = LazyLock::new(|| {
             Delivery::insert_into(
                 "ended",
                 &["first_started_at", "first_duration_ms", "first_response"],
             )
         });
+
         let sql = "DELETE FROM waiting WHERE endpoint = ?1 AND sequence = ?2 AND ticket = ?3";
-        let keys = outcomes
-            .iter()
-            .map(|it| params![it.delivery.endpoint, it.delivery.sequence, it.turn.ticket].to_vec());
-        let were_waiting = self.execute_each(sql, keys.collect()).await?;
-        // An extra attempt's delivery has never left the history.
-        let moves = outcomes
-            .iter()
-            .zip(were_waiting)
-            .map(|(it, was_waiting)| was_waiting && !it.turn.extra)
-            .collect();
-        let ((ended, gone), mut rows, mut expired) =
-            (part(outcomes, moves), Vec::new(), Vec::new());
-        for outcome in &ended {
-            rows.push(match outcome.inline() {
-                Some(first) => outcome.delivery.values_and(params![
-                    first.started_at,
-                    first.duration_ms,
-                    first.response_body
-                ]),
-                None => outcome
-                    .delivery
-                    .values_and(&[Param::Null, Param::Null, Param::Null]),
-            });
-            expired.extend(
-                (outcome.delivery.error_code == Some(ErrorCode::Expired)).then(|| key(outcome)),
-            );
-        }
-        self.execute_each(&INSERT, rows).await?;
-
-        let sql = "UPDATE ended SET expired_event_id = (SELECT id FROM events
-                   WHERE organization = ended.organization AND sequence = ended.sequence)
-                   WHERE endpoint = ?1 AND sequence = ?2";
-        self.execute_each(sql, expired).await?;
-        Ok((ended, gone))
-    }
-
-    /// Counts attempts that do not decide what becomes of their delivery. Returns those that it
-    /// counted.
-    async fn amend<'a>(&self, mut outcomes: Vec<&'a Outcome>) -> Result<Vec<&'a Outcome>> {
-        const COUNT: &str = "attempt_count = ?3, response_code = ?4,
-            max_attempts = CASE WHEN max_attempts < ?3 THEN ?3 ELSE max_attempts END,
-            error_code = CASE WHEN ?7 THEN ?5 ELSE error_code END, last_error = CASE WHEN ?7 THEN ?6 ELSE last_error END
-            WHERE endpoint = ?1 AND sequence = ?2 AND attempt_count < ?3";
-        outcomes.retain(|outcome| outcome.attempt.is_some());
-        let mut sets = Vec::new();
-        for outcome @ Outcome {
-            delivery: it, turn, ..
-        } in &outcomes
-        {
-            let state = params![
-                it.attempt_count,
-                it.response_code,
-                it.error_code,
-                it.last_error
-            ];
-            // Why a delivery was given up says more than how its last attempt failed.
-            let replaces_error = [Param::Bool(turn.extra || it.error_code.is_none())];
-            sets.push([&key(outcome)[..], state, &replaces_error].concat());
-        }
-        let ended = self
-            .execute_each(&format!("UPDATE ended SET {COUNT}"), sets.clone())
-            .await?;
-        let waiting = self
-            .execute_each(
-                &format!("UPDATE waiting SET uncounted = uncounted + 1, {COUNT}"),
-                sets,
-            )
-            .await?;
-        Ok(part(
-            outcomes,
-            ended
-                .into_iter()
-                .zip(waiting)
-                .map(|(ended, waiting)| ended || waiting)
-                .collect(),
-        )
-        .0)
-    }
-
-    /// A delivery that was queued anew during an attempt which succeeded has ended, and what waits
-    /// is an extra attempt.
-    async fn keep_successes(&self, amended: &[&Outcome]) -> Result<()> {
-        const QUEUED: &str = "endpoint = ?1 AND sequence = ?2 AND NOT extra";
-        let succeeded = amended
-            .iter()
-            .copied()
-            .filter(|it| it.next == Next::Success && !it.turn.extra);
-        let (keys, columns): (Vec<_>, _) =
-            (succeeded.map(key).collect(), Delivery::COLUMNS.join(", "));
-        let sql =
-            format!("INSERT INTO ended ({columns}) SELECT {columns} FROM waiting WHERE {QUEUED}");
-        self.execute_each(&sql, keys.clone()).await?;
-        let sql = format!(
-            "UPDATE waiting SET extra = TRUE, aside = TRUE, replayed = FALSE WHERE {QUEUED}"
-        );
-        self.execute_each(&sql, keys).await.map(drop)
-    }
-
-    async fn insert_attempts(&self, outcomes: &[&Outcome]) -> Result<()> {
-        // Recording is repeated when the result of a commit is unknown.
-        static INSERT: LazyLock<String> = LazyLock::new(|| {
-            Attempt::insert_into(
-                "attempts",
-                &["endpoint", "sequence", "number", "organization"],
-            ) + " ON CONFLICT DO NOTHING"
-        });
-        let mut rows = Vec::new();
+        let mut keys = Vec::with_capacity(outcomes.len());
         for Outcome {
-            delivery: it,
-            attempt,
+            delivery,
+            requeue_state: turn,
             ..
         } in outcomes
         {
-            let place = params![it.endpoint, it.sequence, it.attempt_count, it.organization];
-            rows.extend(attempt.as_ref().map(|attempt| attempt.values_and(place)));
+            keys.push(params![delivery.endpoint, delivery.sequence, turn.ticket].to_vec());
         }
-        self.execute_each(&INSERT, rows).await.map(drop)
+        let were_waiting = self.execute_each(sql, keys).await?;
+
+        let mut result = StepResult::default();
+        for (&outcome, was_waiting) in outcomes.iter().zip(were_waiting) {
+            // A delivery that was resent after it had ended never left `ended`, so it does not
+            // move.
+            result.add(outcome, was_waiting && !outcome.requeue_state.extra);
+        }
+
+        let mut rows = Vec::new();
+        let mut expired_keys = Vec::new();
+        for outcome in &result.applied {
+            rows.push(outcome.ended_row());
+            if outcome.delivery.error_code == Some(ErrorCode::Expired) {
+                expired_keys.push(outcome.delivery_key());
+            }
+        }
+        self.execute_each(&INSERT_ENDED, rows).await?;
+
+        // The record of an expired delivery outlives its event, so it keeps the event's id.
+        let sql = "UPDATE ended SET expired_event_id = (SELECT id FROM events
+                       WHERE organization = ended.organization AND sequence = ended.sequence)
+                   WHERE endpoint = ?1 AND sequence = ?2";
+        self.execute_each(sql, expired_keys).await?;
+        Ok(result)
+    }
+
+    /// Counts attempts that do not decide what becomes of their delivery, in whichever table has
+    /// the delivery. Returns the outcomes that were counted.
+    async fn count_attempts<'a>(&self, mut outcomes: Vec<&'a Outcome>) -> Result<Vec<&'a Outcome>> {
+        const COUNT_ATTEMPT: &str = "attempt_count = ?3, response_code = ?4,
+            max_attempts = CASE WHEN max_attempts < ?3 THEN ?3 ELSE max_attempts END,
+            error_code = CASE WHEN ?7 THEN ?5 ELSE error_code END,
+            last_error = CASE WHEN ?7 THEN ?6 ELSE last_error END
+            WHERE endpoint = ?1 AND sequence = ?2 AND attempt_count < ?3";
+
+        outcomes.retain(|outcome| outcome.attempt.is_some());
+
+        let mut sets = Vec::new();
+        for Outcome {
+            delivery,
+            requeue_state: turn,
+            ..
+        } in &outcomes
+        {
+            // The reason why a delivery was given up says more than how its last attempt failed. So
+            // only a success, or the resend of an ended delivery, replaces the stored error.
+            let replaces_error = turn.extra || delivery.error_code.is_none();
+            let values: &[Param<'_>] = params![
+                delivery.endpoint,
+                delivery.sequence,
+                delivery.attempt_count,
+                delivery.response_code,
+                delivery.error_code,
+                delivery.last_error
+            ];
+            sets.push([values, &[Param::Bool(replaces_error)]].concat());
+        }
+
+        let sql = format!("UPDATE ended SET {COUNT_ATTEMPT}");
+        let counted_in_ended = self.execute_each(&sql, sets.clone()).await?;
+        let sql = format!("UPDATE waiting SET uncounted = uncounted + 1, {COUNT_ATTEMPT}");
+        let counted_in_waiting = self.execute_each(&sql, sets).await?;
+
+        let mut counted = Vec::new();
+        for (index, outcome) in outcomes.into_iter().enumerate() {
+            if counted_in_ended[index] || counted_in_waiting[index] {
+                counted.push(outcome);
+            }
+        }
+        Ok(counted)
+    }
+
+    /// Ends each delivery that was queued anew during an attempt which then succeeded. Its row of
+    /// `waiting` stays, but becomes the resend of an ended delivery.
+    async fn keep_late_successes(&self, counted: &[&Outcome]) -> Result<()> {
+        const IS_REQUEUED: &str = "endpoint = ?1 AND sequence = ?2 AND NOT extra";
+
+        let mut keys = Vec::new();
+        for outcome in counted {
+            if outcome.next == NextStep::Success && !outcome.requeue_state.extra {
+                keys.push(outcome.delivery_key());
+            }
+        }
+
+        let columns = Delivery::COLUMNS.join(", ");
+        let sql = format!(
+            "INSERT INTO ended ({columns}) SELECT {columns} FROM waiting WHERE {IS_REQUEUED}"
+        );
+        self.execute_each(&sql, keys.clone()).await?;
+
+        let sql = format!(
+            "UPDATE waiting SET extra = TRUE, aside = TRUE, replayed = FALSE WHERE {IS_REQUEUED}"
+        );
+        self.execute_each(&sql, keys).await?;
+        Ok(())
+    }
+
+    async fn insert_attempts(&self, outcomes: &[&Outcome]) -> Result<()> {
+        // An attempt may be stored already, because recording is repeated when the result of a
+        // commit is unknown.
+        static INSERT_ATTEMPT: LazyLock<String> = LazyLock::new(|| {
+            let key_columns = ["endpoint", "sequence", "number", "organization"];
+            Attempt::insert_into("attempts", &key_columns) + " ON CONFLICT DO NOTHING"
+        });
+
+        let mut rows = Vec::new();
+        for outcome in outcomes {
+            let Some(attempt) = &outcome.attempt else {
+                continue;
+            };
+            let delivery = &outcome.delivery;
+            let key = params![
+                delivery.endpoint,
+                delivery.sequence,
+                delivery.attempt_count,
+                delivery.organization
+            ];
+            rows.push(attempt.values_and(key));
+        }
+        self.execute_each(&INSERT_ATTEMPT, rows).await?;
+        Ok(())
     }
 }

@@ -1,4 +1,8 @@
 //! Replays, and how far each has come.
+//!
+//! A replay works through a range of sequences a batch at a time. This module stores its progress
+//! and finds its events, and `requeue.rs` queues the deliveries. An event is *missing* if the
+//! endpoint has no delivery of it.
 
 use std::{collections::HashSet, ops::RangeInclusive};
 
@@ -9,12 +13,12 @@ use tidings_engine::{
 };
 
 use crate::{
-    Json, Page, PageRequest, Result, Stored, Tx,
+    Json, Page, PageRequest, Result, Stored, Tx, Visibility,
     sql::{IN_PARTITIONS, params, record},
 };
 
-/// How a `system.endpoint.updated` event's JSON names a change of subscription. Inside a string the
-/// quotes would be escaped.
+/// The texts by which the JSON of a `system.endpoint.updated` event shows a change of subscription.
+/// They cannot match inside a JSON string, where the quotes would be escaped.
 const SUBSCRIPTION_CHANGES: [&str; 2] = [r#""eventTypes":{"from":"#, r#""filter":{"from":"#];
 
 record! {
@@ -27,11 +31,11 @@ record! {
         pub includes: Json<Vec<Include>>,
         /// Only events after this sequence count as missing.
         pub missing_after: i64,
-        /// Whoever started it may see `system.` types.
-        pub with_system: bool,
+        /// What the caller who started the replay may see.
+        pub with_system: Visibility,
         pub status: ReplayStatus,
         pub first_sequence: i64,
-        /// What is left of it.
+        /// The first sequence that the replay has yet to look at.
         pub next_sequence: i64,
         pub last_sequence: i64,
         pub queued: usize,
@@ -40,8 +44,8 @@ record! {
 }
 
 record! {
-    /// What routing needs of an event.
-    pub struct Heading in "events" {
+    /// The columns of an event that routing needs.
+    pub struct RoutingFields in "events" {
         pub sequence: i64,
         pub accepted_at: Time,
         pub event_type: EventType,
@@ -50,35 +54,23 @@ record! {
 }
 
 impl Tx {
-    /// Of the events that are stored now, and were accepted from `since` and before `until`.
-    pub async fn sequences_between(
-        &self,
-        organization: OrganizationSerial,
-        since: Time,
-        until: Option<Time>,
-    ) -> Result<RangeInclusive<i64>> {
-        let first = self.sequence_at(organization, since).await?.unwrap_or(1);
-        let end = self
-            .sequence_at(organization, until.unwrap_or(Time(i64::MAX)))
-            .await?
-            .unwrap_or(1);
-        Ok(first..=end - 1)
-    }
-
-    /// The sequence of the `system.` event that created an endpoint or last changed its
-    /// `eventTypes` or `filter`. `None` if the audit log no longer has it.
+    /// Returns the sequence of the `system.` event that created an endpoint or last changed its
+    /// `eventTypes` or `filter`, or `None` if the audit log no longer has that event.
     pub async fn last_subscription_event(
         &self,
         organization: OrganizationSerial,
         endpoint: &EndpointId,
     ) -> Result<Option<i64>> {
-        // No index of `events` has the subject, so only those that the audit log has yet to take
-        // are looked through.
-        let sql = "SELECT sequence, event_type, data FROM events WHERE organization = ?1 AND subject = ?2
-                   AND sequence > (SELECT sequence FROM positions WHERE organization = ?1 AND reader = 'audit')
-                   AND event_type IN ('system.endpoint.created', 'system.endpoint.updated') ORDER BY sequence DESC";
+        // No index of `events` has the subject, so only the events that the audit log has yet to
+        // take are scanned there.
+        let sql = "SELECT sequence, event_type, data FROM events
+                   WHERE organization = ?1 AND subject = ?2
+                   AND sequence > (SELECT sequence FROM positions
+                                   WHERE organization = ?1 AND reader = 'audit')
+                   AND event_type IN ('system.endpoint.created', 'system.endpoint.updated')
+                   ORDER BY sequence DESC";
         let unaudited: Vec<(i64, String, JsonText)> =
-            self.all(sql, params![organization, endpoint]).await?;
+            self.query_all(sql, params![organization, endpoint]).await?;
         for (sequence, event_type, data) in unaudited {
             let changes_subscription = SUBSCRIPTION_CHANGES
                 .iter()
@@ -87,13 +79,16 @@ impl Tx {
                 return Ok(Some(sequence));
             }
         }
+
         let sql = "SELECT sequence FROM audit_entries WHERE organization + 0 = ?1 AND subject = ?2
                    AND (event_type = 'system.endpoint.created'
-                        OR event_type = 'system.endpoint.updated' AND (changes LIKE ?3 OR changes LIKE ?4))
+                        OR event_type = 'system.endpoint.updated'
+                           AND (changes LIKE ?3 OR changes LIKE ?4))
                    ORDER BY sequence DESC LIMIT 1";
-        let [types, filter] = SUBSCRIPTION_CHANGES.map(|change| format!("%{change}%"));
-        self.one(sql, params![organization, endpoint, types, filter])
-            .await
+        let [types_pattern, filter_pattern] =
+            SUBSCRIPTION_CHANGES.map(|change| format!("%{change}%"));
+        let params = params![organization, endpoint, types_pattern, filter_pattern];
+        self.query_optional(sql, params).await
     }
 
     pub async fn replay(
@@ -114,14 +109,16 @@ impl Tx {
             .await
     }
 
+    /// Returns the organization, the endpoint and the id of each replay that is running.
     pub async fn running_replays(
         &self,
         partitions: Partitions,
     ) -> Result<Vec<(OrganizationSerial, EndpointSerial, String)>> {
         let sql = format!(
-            "SELECT organization, endpoint, id FROM replays WHERE status = 'running' AND {IN_PARTITIONS}"
+            "SELECT organization, endpoint, id FROM replays
+             WHERE status = 'running' AND {IN_PARTITIONS}"
         );
-        self.all(&sql, params![partitions]).await
+        self.query_all(&sql, params![partitions]).await
     }
 
     pub async fn running_replay_count(
@@ -129,31 +126,36 @@ impl Tx {
         organization: OrganizationSerial,
         endpoint: EndpointSerial,
     ) -> Result<usize> {
-        let sql = "SELECT COUNT(*) FROM replays WHERE status = 'running' AND organization = ?1 AND endpoint = ?2";
-        Ok(self
-            .one(sql, params![organization, endpoint])
-            .await?
-            .unwrap_or(0))
+        let sql = "SELECT COUNT(*) FROM replays
+                   WHERE status = 'running' AND organization = ?1 AND endpoint = ?2";
+        let count = self
+            .query_optional(sql, params![organization, endpoint])
+            .await?;
+        Ok(count.unwrap_or(0))
     }
 
-    /// One that is done stays so.
+    /// Cancels a replay that is running. A replay that has finished keeps its status.
     pub async fn cancel_replay(&self, replay: &Stored<Replay>) -> Result<()> {
         let sql =
             "UPDATE replays SET status = 'cancelled' WHERE serial = ?1 AND status = 'running'";
-        self.execute(sql, params![replay.serial]).await.map(drop)
+        self.execute(sql, params![replay.serial]).await?;
+        Ok(())
     }
 
-    /// Returns false if it is no longer as it was read. Otherwise it cannot be cancelled until the
-    /// commit.
+    /// Locks a running replay, so that it cannot be cancelled until the commit. Returns false if it
+    /// has stopped or moved on since it was read.
     pub async fn claim_replay(&self, replay: &Stored<Replay>) -> Result<bool> {
-        let sql = "UPDATE replays SET queued = queued WHERE serial = ?1 AND status = 'running' AND next_sequence = ?2";
-        Ok(self
+        // The update changes nothing. It is there to lock the row.
+        let sql = "UPDATE replays SET queued = queued
+                   WHERE serial = ?1 AND status = 'running' AND next_sequence = ?2";
+        let locked = self
             .execute(sql, params![replay.serial, replay.next_sequence])
-            .await?
-            == 1)
+            .await?;
+        Ok(locked == 1)
     }
 
-    /// Removes those that were started until `horizon`, by when their events are gone too.
+    /// Removes up to `limit` replays that were started at or before `horizon`, by when their events
+    /// are gone too. Returns whether there were any.
     pub async fn sweep_replays(
         &self,
         partitions: Partitions,
@@ -161,41 +163,41 @@ impl Tx {
         limit: usize,
     ) -> Result<bool> {
         let sql = format!(
-            "DELETE FROM replays WHERE serial IN (SELECT serial FROM replays WHERE created_at <= ?2 AND {IN_PARTITIONS} LIMIT ?3)"
+            "DELETE FROM replays WHERE serial IN
+             (SELECT serial FROM replays WHERE created_at <= ?2 AND {IN_PARTITIONS} LIMIT ?3)"
         );
-        Ok(self
+        let removed = self
             .execute(&sql, params![partitions, horizon, limit])
-            .await?
-            > 0)
+            .await?;
+        Ok(removed > 0)
     }
 
-    /// The first `limit` among `sequences`.
-    pub async fn headings(
+    /// Returns what routing needs of the first `limit` events among `sequences`.
+    pub async fn events_for_routing(
         &self,
         organization: OrganizationSerial,
         sequences: &RangeInclusive<i64>,
         limit: usize,
-    ) -> Result<Vec<Heading>> {
+    ) -> Result<Vec<RoutingFields>> {
         let sql = "SELECT sequence, accepted_at, event_type, resource_id FROM events
-                   WHERE organization = ?1 AND sequence BETWEEN ?2 AND ?3 ORDER BY sequence LIMIT ?4";
-        self.all(
-            sql,
-            params![organization, sequences.start(), sequences.end(), limit],
-        )
-        .await
+                   WHERE organization = ?1 AND sequence BETWEEN ?2 AND ?3
+                   ORDER BY sequence LIMIT ?4";
+        let params = params![organization, *sequences.start(), *sequences.end(), limit];
+        self.query_all(sql, params).await
     }
 
-    /// Those among `sequences` of which the endpoint has a delivery.
-    pub async fn delivered(
+    /// Returns those of `sequences` for which the endpoint has a delivery, whether or not it has
+    /// ended.
+    pub async fn sequences_with_delivery(
         &self,
         endpoint: EndpointSerial,
         sequences: &RangeInclusive<i64>,
     ) -> Result<HashSet<i64>> {
-        let sql = "SELECT sequence FROM ended WHERE endpoint = ?1 AND sequence BETWEEN ?2 AND ?3 UNION ALL
+        let sql = "SELECT sequence FROM ended WHERE endpoint = ?1 AND sequence BETWEEN ?2 AND ?3
+                   UNION ALL
                    SELECT sequence FROM waiting WHERE endpoint = ?1 AND sequence BETWEEN ?2 AND ?3";
-        Ok(HashSet::from_iter(
-            self.all::<i64>(sql, params![endpoint, sequences.start(), sequences.end()])
-                .await?,
-        ))
+        let params = params![endpoint, *sequences.start(), *sequences.end()];
+        let found: Vec<i64> = self.query_all(sql, params).await?;
+        Ok(HashSet::from_iter(found))
     }
 }

@@ -1,67 +1,81 @@
 //! Making deliveries wait again, for a resend or a replay.
 //!
-//! Like outcomes, this is for the partition's holder alone. The endpoint must have no cutoff left
-//! to sweep.
+//! A resend makes one more attempt. If its delivery has ended, the delivery stays in `ended` and
+//! gets a row of `waiting` as well. A replay moves ended deliveries back to `waiting`, with a fresh
+//! retry schedule. `waiting.rs` explains the columns that tell these rows apart.
+//!
+//! Only the holder of the partition may requeue, just as only it records outcomes. The endpoint
+//! must have no cutoff left to sweep.
 
 use std::{ops::RangeInclusive, sync::LazyLock};
 
 use tidings_engine::{EndpointSerial, Include, OrganizationSerial, Partitions, Time};
 
 use crate::{
-    Delivery, Record, Result, Tx,
+    Delivery, Record, Result, Tx, Visibility,
     sql::{IN_PARTITIONS, NOT_SYSTEM, Param, params},
 };
 
-/// What holds for all that one transaction queues.
+/// What is the same for all the deliveries that one transaction queues.
 pub struct Requeue {
     pub endpoint: EndpointSerial,
+    /// The endpoint's current epoch.
     pub epoch: i64,
+    /// Whether the endpoint gets its deliveries in order.
     pub is_ordered: bool,
-    /// For their [`Turn`](crate::Turn). It must be new.
+    /// The [ticket](crate::Turn::ticket) that the deliveries get. It must be a new one.
     pub ticket: i64,
     pub now: Time,
-    /// Events accepted until then are left alone, since retention may be removing them.
+    /// Events accepted at or before this time are left alone, since retention may be removing them.
     pub horizon: Time,
 }
 
-/// Rows of `ended`, by the parameters of [`Requeue::chosen`].
-static CHOSEN: LazyLock<String> = LazyLock::new(|| {
+/// The condition that selects the rows of `ended` to queue again. Its parameters, `?1` to `?7`,
+/// come from [`Requeue::selection`].
+static IS_SELECTED: LazyLock<String> = LazyLock::new(|| {
     format!(
-        "endpoint = ?1 AND sequence BETWEEN ?2 AND ?3 AND created_at > ?4 AND expired_event_id IS NULL
+        "endpoint = ?1 AND sequence BETWEEN ?2 AND ?3 AND created_at > ?4
+         AND expired_event_id IS NULL
          AND (error_code IS NULL AND ?5 OR error_code IS NOT NULL AND ?6) AND (?7 OR {NOT_SYSTEM})"
     )
 });
 
+/// Why an ended delivery is queued again.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum RequeueKind {
+    Resend,
+    Replay,
+}
+
 impl Requeue {
-    fn chosen(
+    /// Returns the parameters for [`IS_SELECTED`].
+    fn selection(
         &self,
         sequences: &RangeInclusive<i64>,
         include: &[Include],
-        with_system: bool,
+        visibility: Visibility,
     ) -> Vec<Param<'static>> {
-        let bounds = [
-            self.endpoint.0,
-            *sequences.start(),
-            *sequences.end(),
-            self.horizon.0,
+        vec![
+            Param::Integer(self.endpoint.0),
+            Param::Integer(*sequences.start()),
+            Param::Integer(*sequences.end()),
+            Param::Integer(self.horizon.0),
+            Param::Bool(include.contains(&Include::Success)),
+            Param::Bool(include.contains(&Include::Exhausted)),
+            Param::Bool(visibility.has_system_events()),
         ]
-        .map(Param::Integer);
-        let kinds =
-            [Include::Success, Include::Exhausted].map(|kind| Param::Bool(include.contains(&kind)));
-        [&bounds[..], &kinds, &[Param::Bool(with_system)]].concat()
     }
 }
 
 impl Tx {
-    /// Any node may ask. Asking again before the holder has come to it adds nothing.
-    pub async fn ask_for_resend(&self, delivery: &Delivery) -> Result<()> {
-        let sql = "INSERT INTO resends (endpoint, sequence, organization) VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING";
-        self.execute(
-            sql,
-            params![delivery.endpoint, delivery.sequence, delivery.organization],
-        )
-        .await
-        .map(drop)
+    /// Asks the holder of the partition to resend a delivery. Any node may ask. Asking again before
+    /// the holder has queued the resend adds nothing.
+    pub async fn request_resend(&self, delivery: &Delivery) -> Result<()> {
+        let sql = "INSERT INTO resends (endpoint, sequence, organization) VALUES (?1, ?2, ?3)
+                   ON CONFLICT DO NOTHING";
+        let params = params![delivery.endpoint, delivery.sequence, delivery.organization];
+        self.execute(sql, params).await?;
+        Ok(())
     }
 
     pub async fn endpoints_with_resends(
@@ -70,116 +84,162 @@ impl Tx {
     ) -> Result<Vec<(OrganizationSerial, EndpointSerial)>> {
         let sql =
             format!("SELECT DISTINCT organization, endpoint FROM resends WHERE {IN_PARTITIONS}");
-        self.all(&sql, params![partitions]).await
+        self.query_all(&sql, params![partitions]).await
     }
 
-    /// The first `limit` sequences that were asked for.
-    pub async fn resends(&self, endpoint: EndpointSerial, limit: usize) -> Result<Vec<i64>> {
+    /// Returns the first `limit` sequences for which a resend has been requested.
+    pub async fn resend_requests(
+        &self,
+        endpoint: EndpointSerial,
+        limit: usize,
+    ) -> Result<Vec<i64>> {
         let sql = "SELECT sequence FROM resends WHERE endpoint = ?1 ORDER BY sequence LIMIT ?2";
-        self.all(sql, params![endpoint, limit]).await
+        self.query_all(sql, params![endpoint, limit]).await
     }
 
-    pub async fn forget_resend(&self, endpoint: EndpointSerial, sequence: i64) -> Result<()> {
+    pub async fn remove_resend_request(
+        &self,
+        endpoint: EndpointSerial,
+        sequence: i64,
+    ) -> Result<()> {
         let sql = "DELETE FROM resends WHERE endpoint = ?1 AND sequence = ?2";
-        self.execute(sql, params![endpoint, sequence])
-            .await
-            .map(drop)
+        self.execute(sql, params![endpoint, sequence]).await?;
+        Ok(())
     }
 
-    /// Makes it due now. One that is waiting keeps its schedule, and moves to the track of resends.
-    /// The first of an ordered track stays where it is, since the others must go on waiting for it.
-    pub async fn resend(&self, to: &Requeue, sequence: i64) -> Result<()> {
+    /// Makes a delivery due now.
+    ///
+    /// A delivery that is waiting keeps its retry schedule, and moves to the track of resends. But
+    /// the first delivery of an ordered track stays on that track, since the others must go on
+    /// waiting for it.
+    pub async fn queue_resend(&self, requeue: &Requeue, sequence: i64) -> Result<()> {
         let sql = "UPDATE waiting SET ticket = ?3, due_at = ?4, retry_delay = 0,
-                   uncounted = uncounted + CASE WHEN due_at > ?4 AND attempt_count > uncounted THEN 1 ELSE 0 END,
+                   uncounted = uncounted
+                       + CASE WHEN due_at > ?4 AND attempt_count > uncounted THEN 1 ELSE 0 END,
                    aside = aside OR NOT ?5 OR EXISTS (SELECT 1 FROM waiting AS earlier
                        WHERE earlier.endpoint = ?1 AND earlier.sequence < ?2 AND NOT earlier.aside),
                    replayed = replayed AND ?5 AND NOT EXISTS (SELECT 1 FROM waiting AS earlier
                        WHERE earlier.endpoint = ?1 AND earlier.sequence < ?2 AND earlier.replayed)
                    WHERE endpoint = ?1 AND sequence = ?2";
-        if self
-            .execute(
-                sql,
-                params![to.endpoint, sequence, to.ticket, to.now, to.is_ordered],
-            )
-            .await?
-            == 0
-        {
-            let chosen = to.chosen(&(sequence..=sequence), Include::ALL, true);
-            self.queue_ended(to, &chosen, true).await?;
-            let sql = "UPDATE ended SET first_started_at = NULL, first_duration_ms = NULL, first_response = NULL";
-            self.execute(&format!("{sql} WHERE {}", *CHOSEN), &chosen)
-                .await?;
+        let params = params![
+            requeue.endpoint,
+            sequence,
+            requeue.ticket,
+            requeue.now,
+            requeue.is_ordered
+        ];
+        let was_waiting = self.execute(sql, params).await? > 0;
+        if was_waiting {
+            return Ok(());
         }
+
+        let selection = requeue.selection(&(sequence..=sequence), Include::ALL, Visibility::ALL);
+        self.queue_ended(requeue, &selection, RequeueKind::Resend)
+            .await?;
+
+        // The first attempt is now in `attempts`, so the delivery's row must not have it too.
+        let sql = format!(
+            "UPDATE ended
+             SET first_started_at = NULL, first_duration_ms = NULL, first_response = NULL WHERE {}",
+            *IS_SELECTED
+        );
+        self.execute(&sql, &selection).await?;
         Ok(())
     }
 
-    /// Gives deliveries that have ended a fresh schedule. Returns how many.
-    pub async fn reopen(
+    /// Moves ended deliveries back to `waiting` with a fresh retry schedule. Returns how many.
+    pub async fn replay_ended(
         &self,
-        to: &Requeue,
+        requeue: &Requeue,
         sequences: &RangeInclusive<i64>,
         include: &[Include],
-        with_system: bool,
+        visibility: Visibility,
     ) -> Result<usize> {
-        let chosen = to.chosen(sequences, include, with_system);
+        let selection = requeue.selection(sequences, include, visibility);
+
+        // The replay takes the place of any resend that is waiting for the same delivery.
         let sql = format!(
             "DELETE FROM waiting WHERE endpoint = ?1 AND sequence BETWEEN ?2 AND ?3 AND extra
              AND (SELECT 1 FROM ended WHERE {} AND sequence = waiting.sequence) IS NOT NULL",
-            *CHOSEN
+            *IS_SELECTED
         );
-        self.execute(&sql, &chosen).await?;
-        self.queue_ended(to, &chosen, false).await?;
-        self.execute(&format!("DELETE FROM ended WHERE {}", *CHOSEN), &chosen)
-            .await
+        self.execute(&sql, &selection).await?;
+
+        self.queue_ended(requeue, &selection, RequeueKind::Replay)
+            .await?;
+
+        let sql = format!("DELETE FROM ended WHERE {}", *IS_SELECTED);
+        self.execute(&sql, &selection).await
     }
 
-    /// For an extra attempt, or as pending. A first attempt moves out of its delivery's row.
-    async fn queue_ended(&self, to: &Requeue, chosen: &[Param<'_>], is_extra: bool) -> Result<()> {
+    /// Adds a row of `waiting` for each selected row of `ended`. A first attempt that is stored in
+    /// its delivery's row is copied to `attempts`.
+    async fn queue_ended(
+        &self,
+        requeue: &Requeue,
+        selection: &[Param<'_>],
+        kind: RequeueKind,
+    ) -> Result<()> {
+        const COPIED_COLUMNS: &str = "endpoint, sequence, organization, id, event_type, format,
+                                      created_at, attempt_count, max_attempts";
+
         let sql = format!(
-            "INSERT INTO attempts (endpoint, sequence, number, organization, started_at, duration_ms, response_code, response_body)
-             SELECT endpoint, sequence, 1, organization, first_started_at, first_duration_ms, response_code, first_response
-             FROM ended WHERE {} AND first_started_at IS NOT NULL", *CHOSEN
+            "INSERT INTO attempts (endpoint, sequence, number, organization,
+                                   started_at, duration_ms, response_code, response_body)
+             SELECT endpoint, sequence, 1, organization,
+                    first_started_at, first_duration_ms, response_code, first_response
+             FROM ended WHERE {} AND first_started_at IS NOT NULL",
+            *IS_SELECTED
         );
-        self.execute(&sql, chosen).await?;
-        let kept = "endpoint, sequence, organization, id, event_type, format, created_at, attempt_count, max_attempts";
-        let state = if is_extra {
-            "response_code, error_code, last_error"
-        } else {
-            "NULL, NULL, NULL"
+        self.execute(&sql, selection).await?;
+
+        // A replayed delivery is pending again, so it does not keep its last result.
+        let last_result = match kind {
+            RequeueKind::Resend => "response_code, error_code, last_error",
+            RequeueKind::Replay => "NULL, NULL, NULL",
         };
         let sql = format!(
-            "INSERT INTO waiting ({kept}, response_code, error_code, last_error, uncounted, aside,
-                                  epoch, ticket, extra, replayed, due_at)
-             SELECT {kept}, {state}, attempt_count, TRUE, ?8, ?9, ?10, ?11, ?12 FROM ended WHERE {}",
-            *CHOSEN
+            "INSERT INTO waiting ({COPIED_COLUMNS}, response_code, error_code, last_error,
+                                  uncounted, aside, epoch, ticket, extra, replayed, due_at)
+             SELECT {COPIED_COLUMNS}, {last_result}, attempt_count, TRUE, ?8, ?9, ?10, ?11, ?12
+             FROM ended WHERE {}",
+            *IS_SELECTED
         );
-        let is_replayed = !is_extra;
-        let params = [
-            chosen,
-            params![to.epoch, to.ticket, is_extra, is_replayed, to.now],
-        ]
-        .concat();
-        self.execute(&sql, &params).await.map(drop)
+        let is_resend = kind == RequeueKind::Resend;
+        let is_replay = kind == RequeueKind::Replay;
+        let new_values = params![
+            requeue.epoch,
+            requeue.ticket,
+            is_resend,
+            is_replay,
+            requeue.now
+        ];
+        let params = [selection, new_values].concat();
+        self.execute(&sql, &params).await?;
+        Ok(())
     }
 
-    /// For events that the endpoint has no delivery of. Returns how many.
-    pub async fn add_missing(&self, to: &Requeue, deliveries: &[Delivery]) -> Result<usize> {
+    /// Queues a replay's deliveries for events of which the endpoint has no delivery yet. Returns
+    /// how many.
+    pub async fn replay_missing(
+        &self,
+        requeue: &Requeue,
+        deliveries: &[Delivery],
+    ) -> Result<usize> {
         let sql = Delivery::insert_into("waiting", &["aside", "replayed", "epoch", "due_at"]);
-        let turn = params![true, true, to.epoch, to.now];
-        let kept = deliveries
+        let replay_values = params![true, true, requeue.epoch, requeue.now];
+        let rows = deliveries
             .iter()
-            .filter(|delivery| delivery.created_at > to.horizon);
-        Ok(self
-            .execute_each(
-                &sql,
-                kept.map(|delivery| delivery.values_and(turn)).collect(),
-            )
-            .await?
-            .len())
+            .filter(|delivery| delivery.created_at > requeue.horizon)
+            .map(|delivery| delivery.values_and(replay_values))
+            .collect();
+
+        let inserted = self.execute_each(&sql, rows).await?;
+        Ok(inserted.len())
     }
 
-    /// Whether `count` deliveries that were queued so are waiting.
-    pub async fn has_aside(
+    /// Returns whether at least `count` resent or replayed deliveries are waiting.
+    pub async fn has_resent_or_replayed(
         &self,
         endpoint: EndpointSerial,
         epoch: i64,
@@ -187,9 +247,9 @@ impl Tx {
     ) -> Result<bool> {
         let sql = "SELECT sequence FROM waiting WHERE endpoint = ?1 AND epoch = ?2 AND aside = TRUE
                    ORDER BY due_at LIMIT 1 OFFSET ?3";
-        Ok(self
-            .one::<i64>(sql, params![endpoint, epoch, count - 1])
-            .await?
-            .is_some())
+        let found: Option<i64> = self
+            .query_optional(sql, params![endpoint, epoch, count - 1])
+            .await?;
+        Ok(found.is_some())
     }
 }

@@ -1,48 +1,59 @@
-//! Removing events that have had their time: first their deliveries, then the events themselves.
+//! Removing the events that are past their retention: first their deliveries, then the events
+//! themselves.
 //!
-//! Each stream expires from its own front, so none can hold up another. Each step can be repeated,
-//! so a round that is interrupted is simply found again. No event goes before every reader has
-//! taken it.
+//! Each stream expires from its own oldest event on, so no stream can hold up another. Each step
+//! can be repeated, so the work of a round that is interrupted is simply found again by the next.
+//! No event is removed before every reader has taken it.
 
 use tidings_engine::{EndpointSerial, OrganizationSerial, Partitions, Time};
 
-use super::time_corrections::counted_time;
+use super::time_corrections::corrected_time_sql;
 use crate::{
     Result, Tx,
-    sql::{Each, IN_PARTITIONS, NOT_SYSTEM, params},
+    sql::{IN_PARTITIONS, NOT_SYSTEM, ParamSets, params},
 };
 
-const ENDPOINTS_AT_ONCE: usize = 16;
+/// Limits the endpoints whose deliveries one statement reads.
+const ENDPOINTS_PER_STATEMENT: usize = 16;
+/// How many events the first look at a stream reads. Each further look reads this many more than
+/// have been found so far.
+const FIRST_READ_EVENTS: usize = 32;
 
-/// Some of the events that have expired.
+/// A batch of expired events, described for each step of their removal.
 #[derive(Default)]
-pub struct Expiry {
-    /// What to pass to [`Tx::expire_deliveries`].
-    pub stretches: Vec<Stretch>,
-    /// The last sequence of each stream, to pass to [`Tx::trim_inboxes`].
-    pub fronts: Vec<(OrganizationSerial, i64)>,
-    /// What to pass to [`Tx::remove_events`] after that. In the table's order, so that each page is
-    /// written once.
-    pub positions: Vec<i64>,
+pub struct ExpiredBatch {
+    /// The events' deliveries, to pass to [`Tx::expire_deliveries`].
+    pub delivery_ranges: Vec<DeliveryRange>,
+    /// The last expired sequence of each stream, to pass to [`Tx::trim_inboxes`].
+    pub last_sequences: Vec<(OrganizationSerial, i64)>,
+    /// The events' `position`, which is their table's primary key, to pass to [`Tx::remove_events`]
+    /// as the last step. They are sorted, so that each page of the table is written once.
+    pub event_positions: Vec<i64>,
 }
 
-/// Some of one endpoint's deliveries.
+/// One endpoint's deliveries in a range of sequences.
 #[derive(Clone, Debug)]
-pub struct Stretch {
+pub struct DeliveryRange {
     pub organization: OrganizationSerial,
     pub endpoint: EndpointSerial,
     first: i64,
     last: i64,
-    /// How many it holds.
+    /// How many deliveries the range holds.
     pub deliveries: usize,
-    /// How many of all the endpoint's will be exhausted, without those of `system.` types. Only in
-    /// its first stretch.
-    pub exhausts: usize,
+    /// How many deliveries the whole batch will exhaust for the endpoint, not counting those of
+    /// `system.` types. The endpoint's first range has this number, and its other ranges have 0.
+    pub exhausted_count: usize,
+}
+
+struct ExpiredEvent {
+    /// The primary key of the event's row.
+    position: i64,
+    sequence: i64,
 }
 
 impl Tx {
-    /// The organizations whose oldest row of `table` was accepted at or before `horizon`.
-    pub(crate) async fn with_rows_until(
+    /// Returns the organizations whose oldest row of `table` was accepted at or before `horizon`.
+    pub(crate) async fn organizations_with_rows_until(
         &self,
         table: &str,
         partitions: Partitions,
@@ -50,162 +61,185 @@ impl Tx {
     ) -> Result<Vec<OrganizationSerial>> {
         let sql = format!(
             "SELECT organization FROM streams WHERE {IN_PARTITIONS} AND ?2 >=
-             (SELECT {} FROM {table} WHERE organization = streams.organization ORDER BY sequence LIMIT 1)",
-            counted_time(table)
+             (SELECT {} FROM {table} WHERE organization = streams.organization
+              ORDER BY sequence LIMIT 1)",
+            corrected_time_sql(table)
         );
-        self.all(&sql, params![partitions, horizon]).await
+        self.query_all(&sql, params![partitions, horizon]).await
     }
 
-    /// Finds up to `max_events` events accepted at or before `horizon`. No stretch holds more than
-    /// `max_deliveries`.
-    pub async fn expiry(
+    /// Finds up to `max_events` events that were accepted at or before `horizon`, or returns `None`
+    /// if there are none. No range of their deliveries holds more than `max_deliveries`.
+    pub async fn expired_batch(
         &self,
         partitions: Partitions,
         horizon: Time,
         max_events: usize,
         max_deliveries: usize,
-    ) -> Result<Option<Expiry>> {
-        let (due, mut expiry) = (
-            self.with_rows_until("events", partitions, horizon).await?,
-            Expiry::default(),
-        );
-        for (&organization, taken) in due.iter().zip(self.slowest_positions(&due).await?) {
-            let room = max_events - expiry.positions.len();
-            if room == 0 {
+    ) -> Result<Option<ExpiredBatch>> {
+        let organizations = self
+            .organizations_with_rows_until("events", partitions, horizon)
+            .await?;
+        let reader_positions = self.slowest_positions(&organizations).await?;
+
+        let mut batch = ExpiredBatch::default();
+        for (&organization, read_through) in organizations.iter().zip(reader_positions) {
+            let remaining = max_events - batch.event_positions.len();
+            if remaining == 0 {
                 break;
             }
-            let expired = self.expired(organization, horizon, taken, room).await?;
-            let (Some(first), Some(last)) = (expired.first(), expired.last()) else {
+
+            let events = self
+                .expired_events(organization, horizon, read_through, remaining)
+                .await?;
+            let (Some(first), Some(last)) = (events.first(), events.last()) else {
                 continue;
             };
-            expiry.fronts.push((organization, last.1));
-            expiry.stretches.extend(
-                self.stretches(organization, first.1, last.1, max_deliveries)
-                    .await?,
-            );
-            expiry
-                .positions
-                .extend(expired.iter().map(|(position, _)| position));
+            let ranges = self
+                .delivery_ranges(organization, first.sequence, last.sequence, max_deliveries)
+                .await?;
+
+            batch.last_sequences.push((organization, last.sequence));
+            batch.delivery_ranges.extend(ranges);
+            batch
+                .event_positions
+                .extend(events.iter().map(|event| event.position));
         }
-        expiry.positions.sort_unstable();
-        expiry.fronts.sort_unstable();
-        Ok((!expiry.positions.is_empty()).then_some(expiry))
+
+        if batch.event_positions.is_empty() {
+            return Ok(None);
+        }
+        batch.event_positions.sort_unstable();
+        batch.last_sequences.sort_unstable();
+        Ok(Some(batch))
     }
 
-    /// The positions and sequences at the front of a stream. It reads in growing steps, so as not
-    /// to read far past them.
-    async fn expired(
+    /// Returns a stream's oldest events, as far as they have expired and every reader has taken
+    /// them. It reads in growing steps, so as not to read far past the last of them.
+    async fn expired_events(
         &self,
         organization: OrganizationSerial,
         horizon: Time,
-        taken: i64,
-        max: usize,
-    ) -> Result<Vec<(i64, i64)>> {
-        let sql = &format!(
+        read_through: i64,
+        max_events: usize,
+    ) -> Result<Vec<ExpiredEvent>> {
+        let sql = format!(
             "SELECT position, sequence, {} FROM events WHERE organization = ?1 AND sequence > ?2
              ORDER BY sequence LIMIT ?3",
-            counted_time("events")
+            corrected_time_sql("events")
         );
-        let mut expired: Vec<(i64, i64)> = Vec::new();
+
+        let mut expired: Vec<ExpiredEvent> = Vec::new();
         loop {
-            let (before, after) = (expired.len(), expired.last().map_or(0, |last| last.1));
-            let step = (before + 32).min(max - before);
-            let rows: Vec<(i64, i64, Time)> =
-                self.all(sql, params![organization, after, step]).await?;
-            expired.extend(
-                rows.into_iter()
-                    .take_while(|row| row.2 <= horizon && row.1 <= taken)
-                    .map(|row| (row.0, row.1)),
-            );
-            if expired.len() < before + step || expired.len() == max {
+            let after = expired.last().map_or(0, |event| event.sequence);
+            let limit = (expired.len() + FIRST_READ_EVENTS).min(max_events - expired.len());
+            let rows: Vec<(i64, i64, Time)> = self
+                .query_all(&sql, params![organization, after, limit])
+                .await?;
+            let is_end_of_stream = rows.len() < limit;
+
+            for (position, sequence, accepted_at) in rows {
+                if accepted_at > horizon || sequence > read_through {
+                    return Ok(expired);
+                }
+                expired.push(ExpiredEvent { position, sequence });
+            }
+            if is_end_of_stream || expired.len() == max_events {
                 return Ok(expired);
             }
         }
     }
 
-    async fn stretches(
+    /// Divides each endpoint's deliveries, from sequence `first` to `last`, into ranges of up to
+    /// `max_deliveries`.
+    async fn delivery_ranges(
         &self,
         organization: OrganizationSerial,
         first: i64,
         last: i64,
-        max: usize,
-    ) -> Result<Vec<Stretch>> {
-        let sql = &format!(
-            "SELECT sequence, FALSE FROM ended WHERE endpoint = ?1 AND sequence BETWEEN ?2 AND ?3 UNION ALL
-             SELECT sequence, NOT extra AND {NOT_SYSTEM} AND epoch = (SELECT epoch FROM endpoints WHERE serial = ?1)
+        max_deliveries: usize,
+    ) -> Result<Vec<DeliveryRange>> {
+        // The second column says whether the delivery counts among those that the expiry exhausts.
+        let sql = format!(
+            "SELECT sequence, FALSE FROM ended WHERE endpoint = ?1 AND sequence BETWEEN ?2 AND ?3
+             UNION ALL
+             SELECT sequence, NOT extra AND {NOT_SYSTEM}
+                              AND epoch = (SELECT epoch FROM endpoints WHERE serial = ?1)
              FROM waiting WHERE endpoint = ?1 AND sequence BETWEEN ?2 AND ?3 ORDER BY sequence"
         );
-        let mut stretches = Vec::new();
-        for endpoints in self
-            .endpoint_serials(organization)
-            .await?
-            .chunks(ENDPOINTS_AT_ONCE)
-        {
+        let all_endpoints = self.endpoint_serials(organization).await?;
+
+        let mut ranges = Vec::new();
+        for endpoints in all_endpoints.chunks(ENDPOINTS_PER_STATEMENT) {
             let sets = endpoints
                 .iter()
                 .map(|endpoint| params![*endpoint, first, last].to_vec())
                 .collect();
-            for (sequences, &endpoint) in self
-                .all_each::<(i64, bool)>(sql, sets)
-                .await?
-                .iter()
-                .zip(endpoints)
-            {
-                let mut exhausts = sequences
+            let by_endpoint: Vec<Vec<(i64, bool)>> = self.query_all_each(&sql, sets).await?;
+
+            for (deliveries, &endpoint) in by_endpoint.iter().zip(endpoints) {
+                let exhausted_count = deliveries
                     .iter()
-                    .filter(|(_, is_waiting)| *is_waiting)
+                    .filter(|(_, will_be_exhausted)| *will_be_exhausted)
                     .count();
-                let stretch = |some: &[(i64, bool)]| Stretch {
-                    organization,
-                    endpoint,
-                    first: some[0].0,
-                    last: some[some.len() - 1].0,
-                    deliveries: some.len(),
-                    exhausts: std::mem::take(&mut exhausts),
-                };
-                stretches.extend(sequences.chunks(max).map(stretch));
+                for (index, chunk) in deliveries.chunks(max_deliveries).enumerate() {
+                    let (first, _) = chunk[0];
+                    let (last, _) = chunk[chunk.len() - 1];
+                    ranges.push(DeliveryRange {
+                        organization,
+                        endpoint,
+                        first,
+                        last,
+                        deliveries: chunk.len(),
+                        exhausted_count: if index == 0 { exhausted_count } else { 0 },
+                    });
+                }
             }
         }
-        Ok(stretches)
+        Ok(ranges)
     }
 
-    /// Those still waiting end as expired, and keep their record. The others go, with their
-    /// attempts.
-    pub async fn expire_deliveries(&self, stretches: &[Stretch]) -> Result<()> {
-        let sets: Each = stretches
+    /// Expires the deliveries in each range. Those that are still waiting end as expired, and keep
+    /// their record. The others are removed, with their attempts.
+    pub async fn expire_deliveries(&self, ranges: &[DeliveryRange]) -> Result<()> {
+        let sets: ParamSets = ranges
             .iter()
-            .map(|it| params![it.endpoint, it.first, it.last].to_vec())
+            .map(|range| params![range.endpoint, range.first, range.last].to_vec())
             .collect();
-        self.give_up(sets.clone()).await?;
-        let sql = "DELETE FROM ended WHERE endpoint = ?1 AND sequence BETWEEN ?2 AND ?3 AND expired_event_id IS NULL";
+        self.exhaust_waiting(sets.clone()).await?;
+
+        let sql = "DELETE FROM ended WHERE endpoint = ?1 AND sequence BETWEEN ?2 AND ?3
+                   AND expired_event_id IS NULL";
         self.execute_each(sql, sets.clone()).await?;
+
         let sql = "DELETE FROM attempts WHERE endpoint = ?1 AND sequence BETWEEN ?2 AND ?3
-                   AND (SELECT 1 FROM ended WHERE endpoint = ?1 AND sequence = attempts.sequence) IS NULL";
-        self.execute_each(sql, sets).await.map(drop)
+                   AND (SELECT 1 FROM ended
+                        WHERE endpoint = ?1 AND sequence = attempts.sequence) IS NULL";
+        self.execute_each(sql, sets).await?;
+        Ok(())
     }
 
+    /// Removes the events at `positions`, if they were accepted at or before `horizon`.
     pub async fn remove_events(&self, positions: &[i64], horizon: Time) -> Result<()> {
-        self.remember_expiring(positions, horizon).await?;
-        // An emptied table numbers its rows from the start again, so the position alone could name
-        // a new event.
-        let sql = &format!(
+        self.remember_expiring_messages(positions, horizon).await?;
+
+        // The time is checked again because an emptied table numbers its rows from the start, so
+        // the position alone could name a new event.
+        let sql = format!(
             "DELETE FROM events WHERE position = ?1 AND {} <= ?2",
-            counted_time("events")
+            corrected_time_sql("events")
         );
-        self.execute_each(
-            sql,
-            positions
-                .iter()
-                .map(|position| params![*position, horizon].to_vec())
-                .collect(),
-        )
-        .await
-        .map(drop)
+        let sets = positions
+            .iter()
+            .map(|position| params![*position, horizon].to_vec())
+            .collect();
+        self.execute_each(&sql, sets).await?;
+        Ok(())
     }
 
-    /// Removes up to `limit` records of expired deliveries from `horizon` or before. Returns
-    /// whether there were any.
-    pub async fn sweep_expired(
+    /// Removes up to `limit` records of expired deliveries that were created at or before
+    /// `horizon`. Returns whether there were any.
+    pub async fn sweep_expired_deliveries(
         &self,
         partitions: Partitions,
         horizon: Time,
@@ -215,22 +249,19 @@ impl Tx {
             "SELECT endpoint, sequence FROM ended
              WHERE expired_event_id IS NOT NULL AND created_at <= ?2 AND {IN_PARTITIONS} LIMIT ?3"
         );
-        let records: Vec<(EndpointSerial, i64)> =
-            self.all(&sql, params![partitions, horizon, limit]).await?;
-        let keys: Each = records
+        let records: Vec<(EndpointSerial, i64)> = self
+            .query_all(&sql, params![partitions, horizon, limit])
+            .await?;
+        let keys: ParamSets = records
             .iter()
-            .map(|key| params![key.0, key.1].to_vec())
+            .map(|(endpoint, sequence)| params![*endpoint, *sequence].to_vec())
             .collect();
-        self.execute_each(
-            "DELETE FROM attempts WHERE endpoint = ?1 AND sequence = ?2",
-            keys.clone(),
-        )
-        .await?;
-        self.execute_each(
-            "DELETE FROM ended WHERE endpoint = ?1 AND sequence = ?2",
-            keys,
-        )
-        .await?;
+
+        let sql = "DELETE FROM attempts WHERE endpoint = ?1 AND sequence = ?2";
+        self.execute_each(sql, keys.clone()).await?;
+
+        let sql = "DELETE FROM ended WHERE endpoint = ?1 AND sequence = ?2";
+        self.execute_each(sql, keys).await?;
         Ok(!records.is_empty())
     }
 }

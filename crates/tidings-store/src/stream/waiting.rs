@@ -1,28 +1,44 @@
-//! Deliveries that have not ended, as lanes read them.
+//! Deliveries that have not ended, and how the scheduler reads them.
+//!
+//! The scheduler keeps a *lane* for each endpoint, which is a bounded window on its rows of
+//! `waiting`. A lane that has fallen behind asks for a *refill* from one *track*: the live
+//! deliveries, the resent ones or the replayed ones.
+//!
+//! These columns of `waiting` say what resends and replays have done to a delivery:
+//!
+//! - `aside`: the delivery is on the track of resends or of replays, and not on the live track.
+//! - `replayed`: the delivery is on the track of replays.
+//! - `extra`: the row is the resend of a delivery that has ended, and that stays in `ended`.
+//! - `ticket`: the delivery's *ticket*, a number that changes whenever it is queued anew. An
+//!   outcome with an older ticket is counted, but schedules nothing.
+//! - `uncounted`: how many of the delivery's attempts are no part of its present retry schedule.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use tidings_engine::{
-    DeliveryId, EndpointSerial, ErrorCode, Format, OrganizationSerial, Partitions, Time,
+    DeliveryId, EndpointSerial, ErrorCode, OrganizationSerial, Partitions, Time,
     routing::EventType,
     scheduler::{Inventory, Refill, Track},
 };
 
 use crate::{
     Event, Record, Result, TimeCorrections, Tx,
-    sql::{IN_PARTITIONS, each_alone, params, record},
+    sql::{FromRow, IN_PARTITIONS, Row, params, record, single_param_sets},
 };
 
+/// Limits each batch of a refill to about this many times the deliveries that it has read so far.
+const MAX_BATCH_GROWTH: usize = 16;
+
 record! {
-    /// What `waiting` and `ended` have in common.
+    /// The columns that `waiting` and `ended` have in common.
     pub struct Delivery in "waiting" {
         pub endpoint: EndpointSerial,
         pub sequence: i64,
         pub organization: OrganizationSerial,
         pub id: DeliveryId,
         pub event_type: EventType,
-        pub format: Format,
-        /// When its event was accepted.
+        pub format: Arc<str>,
+        /// When the delivery's event was accepted.
         pub created_at: Time,
         pub attempt_count: u32,
         pub max_attempts: u32,
@@ -33,216 +49,292 @@ record! {
 }
 
 record! {
-    /// How a delivery came to be waiting. The default is that its event was published.
+    /// What resends and replays have done to a waiting delivery. The default is for a delivery that
+    /// was queued when its event was published, and has been neither resent nor replayed.
     #[derive(Copy, Default)]
-    pub struct Turn in "waiting" {
-        /// It is one more attempt of a delivery that has ended, and stays so.
+    pub struct RequeueState in "waiting" {
+        /// Whether this is the resend of a delivery that has ended. The delivery gets one more
+        /// attempt, and stays ended.
         pub extra: bool,
-        /// Changes whenever it is queued anew, so that an attempt from before cannot undo that.
+        /// Changes whenever the delivery is queued anew, so that the outcome of an earlier attempt
+        /// cannot undo the resend or the replay.
         pub ticket: i64,
-        /// Attempts that are no part of its present schedule.
+        /// How many of the delivery's attempts are no part of its present retry schedule.
         pub uncounted: u32,
     }
 }
 
+/// A delivery that a newly appended event has made.
 pub struct NewDelivery {
     pub delivery: Delivery,
-    /// Its endpoint's.
+    /// The endpoint's epoch when the delivery was queued.
     pub epoch: i64,
 }
 
-pub struct Due {
-    pub deliveries: Vec<(Delivery, Turn, Event)>,
-    /// Of the first delivery that was neither read nor skipped.
+/// The answer to a lane's refill.
+pub struct DueDeliveries {
+    pub deliveries: Vec<(Delivery, RequeueState, Event)>,
+    /// The due time of the first delivery that was neither read nor skipped.
     pub next_due: Option<Time>,
-    /// Empty unless one of the deliveries would have expired without them.
+    /// The stream's corrections. They are left empty unless one of the deliveries would have
+    /// expired without them.
     pub corrections: TimeCorrections,
 }
 
-/// That a row of `waiting` is on the track.
-fn is_on(track: Track) -> &'static str {
+/// A waiting delivery's place on its track.
+struct DueKey {
+    due_at: Time,
+    sequence: i64,
+}
+
+impl FromRow for DueKey {
+    fn from_row(row: &mut Row) -> Result<Self> {
+        Ok(Self {
+            due_at: row.take()?,
+            sequence: row.take()?,
+        })
+    }
+}
+
+/// The deliveries that fitted into a refill.
+struct LoadedDeliveries {
+    deliveries: Vec<(Delivery, RequeueState, Event)>,
+    /// How many of the keys were looked up, from the first on.
+    keys_used: usize,
+}
+
+/// Returns the SQL condition that a row of `waiting` is on the track.
+fn track_condition(track: Track) -> &'static str {
     match track {
         Track::Live => "aside = FALSE",
         Track::Resent => "aside = TRUE AND NOT replayed",
-        // Not plain `replayed`, which would let the planner take the index by sequence, and sort.
+        // A plain `replayed` would let the planner take the index by sequence, and then sort.
         Track::Replayed => "aside = TRUE AND replayed <> FALSE",
     }
 }
 
 impl Tx {
-    /// All that a node needs in order to start sending for some partitions.
+    /// Returns all that a node needs in order to start sending for some partitions.
     pub async fn inventory(&self, partitions: Partitions) -> Result<Inventory> {
         let sql = format!("SELECT organization, sequence FROM streams WHERE {IN_PARTITIONS}");
-        let heads = self.all(&sql, params![partitions]).await?;
+        let heads = self.query_all(&sql, params![partitions]).await?;
+
         let mut backlogs = Vec::new();
         for track in Track::ALL {
             let sql = format!(
                 "SELECT organization, serial, (SELECT due_at FROM waiting
-                     WHERE endpoint = serial AND epoch = endpoints.epoch AND {} ORDER BY due_at LIMIT 1)
+                     WHERE endpoint = serial AND epoch = endpoints.epoch AND {}
+                     ORDER BY due_at LIMIT 1)
                  FROM endpoints WHERE {IN_PARTITIONS}",
-                is_on(track)
+                track_condition(track)
             );
-            let endpoints = self
-                .all::<(_, _, Option<Time>)>(&sql, params![partitions])
-                .await?;
-            backlogs.extend(
-                endpoints
-                    .into_iter()
-                    .filter_map(|(owner, endpoint, due)| Some((owner, endpoint, track, due?))),
-            );
+            let endpoints: Vec<(OrganizationSerial, EndpointSerial, Option<Time>)> =
+                self.query_all(&sql, params![partitions]).await?;
+            for (organization, endpoint, first_due_at) in endpoints {
+                if let Some(first_due_at) = first_due_at {
+                    backlogs.push((organization, endpoint, track, first_due_at));
+                }
+            }
         }
+
+        let holds = self.endpoint_holds(partitions).await?;
         Ok(Inventory {
             heads,
             backlogs,
-            holds: self.holds(partitions).await?,
+            holds,
         })
     }
 
-    /// Those that have deliveries waiting. Ones that were cut off count until they are swept, since
-    /// a node that has yet to hear of it may still be sending them.
-    pub async fn backlogged(
+    /// Returns those of the organizations that have deliveries waiting. Deliveries that were cut
+    /// off count until they are swept, since a node that has yet to hear of the cutoff may still be
+    /// sending them.
+    pub async fn organizations_with_backlog(
         &self,
         organizations: &[OrganizationSerial],
     ) -> Result<Vec<OrganizationSerial>> {
         let sql = "SELECT organization FROM endpoints WHERE organization = ?1
                    AND EXISTS (SELECT 1 FROM waiting WHERE endpoint = serial) LIMIT 1";
-        Ok(self
-            .one_each(sql, each_alone(organizations))
-            .await?
-            .into_iter()
-            .flatten()
-            .collect())
+        let found = self
+            .query_optional_each(sql, single_param_sets(organizations))
+            .await?;
+        Ok(found.into_iter().flatten().collect())
     }
 
-    /// Answers a lane's refill. `epoch` is its endpoint's in this same transaction.
-    pub async fn due(&self, refill: &Refill, epoch: i64) -> Result<Due> {
-        // An index picks them, so that few events are read only to be skipped.
+    /// Answers a lane's refill. `epoch` must be the endpoint's epoch as read in this same
+    /// transaction.
+    pub async fn due_deliveries(&self, refill: &Refill, epoch: i64) -> Result<DueDeliveries> {
+        let keys = self.unskipped_keys(refill, epoch).await?;
+        let due_count = keys
+            .iter()
+            .take_while(|key| key.due_at <= refill.now)
+            .count();
+        let wanted_keys = &keys[..due_count.min(refill.max_items)];
+
+        let LoadedDeliveries {
+            deliveries,
+            keys_used,
+        } = self.load_deliveries(refill, wanted_keys).await?;
+        let next_due = keys.get(keys_used).map(|key| key.due_at);
+
+        let oldest = deliveries
+            .iter()
+            .map(|(delivery, ..)| delivery.created_at)
+            .min();
+        let corrections = self.corrections_if_expired(refill, oldest).await?;
+        Ok(DueDeliveries {
+            deliveries,
+            next_due,
+            corrections,
+        })
+    }
+
+    /// Returns the keys of a track's first deliveries, without those that the lane has already. The
+    /// keys are read by themselves, so that few events are read only to be skipped.
+    async fn unskipped_keys(&self, refill: &Refill, epoch: i64) -> Result<Vec<DueKey>> {
+        // The one key beyond `max_items` tells when the next delivery is due.
         let limit = refill.skip.len() + refill.max_items + 1;
         let mut keys = if refill.is_in_order {
             self.keys_by_sequence(refill, epoch, limit).await?
         } else {
             self.keys_by_due_time(refill, epoch, limit).await?
         };
-        if refill.stops_at_skipped() {
-            keys.truncate(
-                keys.iter()
-                    .take_while(|(_, sequence)| !refill.skip.contains(sequence))
-                    .count(),
-            );
-        }
-        keys.retain(|(_, sequence)| !refill.skip.contains(sequence));
-        let wanted = keys
-            .iter()
-            .take_while(|&&(due, _)| due <= refill.now)
-            .count()
-            .min(refill.max_items);
 
-        static READ: LazyLock<String> = LazyLock::new(|| {
+        let is_skipped = |key: &DueKey| refill.skip.contains(&key.sequence);
+        if refill.stops_at_skipped() {
+            let first_skipped = keys.iter().position(is_skipped);
+            keys.truncate(first_skipped.unwrap_or(keys.len()));
+        } else {
+            keys.retain(|key| !is_skipped(key));
+        }
+        Ok(keys)
+    }
+
+    /// Reads the delivery and the event of each key in turn, until the refill's `max_bytes` is
+    /// reached.
+    async fn load_deliveries(&self, refill: &Refill, keys: &[DueKey]) -> Result<LoadedDeliveries> {
+        static SELECT_DELIVERY: LazyLock<String> = LazyLock::new(|| {
             format!(
                 "SELECT {}, {}, {} FROM waiting, events
-                 WHERE endpoint = ?1 AND waiting.sequence = ?2 AND events.organization = ?3 AND events.sequence = ?2",
+                 WHERE endpoint = ?1 AND waiting.sequence = ?2
+                 AND events.organization = ?3 AND events.sequence = ?2",
                 Delivery::select_list(),
-                Turn::select_list(),
+                RequeueState::select_list(),
                 Event::select_list(),
             )
         });
-        let mut deliveries: Vec<(Delivery, Turn, Event)> = Vec::new();
-        let (mut bytes, mut read) = (0, 0);
-        while read < wanted && bytes < refill.max_bytes {
-            // No more are asked for than the sizes so far suggest will fit.
-            let fit = (refill.max_bytes - bytes) / (bytes / read.max(1)).max(1);
-            let (first, some) = (
-                read,
-                &keys[read..wanted.min(read + fit.clamp(1, 1 + 16 * read))],
-            );
-            let sets = some
+
+        let mut deliveries = Vec::new();
+        let mut bytes = 0;
+        let mut keys_used = 0;
+        while keys_used < keys.len() && bytes < refill.max_bytes {
+            // A batch asks for no more deliveries than the sizes so far suggest will fit.
+            let mean_bytes = (bytes / keys_used.max(1)).max(1);
+            let expected_to_fit = (refill.max_bytes - bytes) / mean_bytes;
+            let batch_size = expected_to_fit.clamp(1, 1 + MAX_BATCH_GROWTH * keys_used);
+            let batch_start = keys_used;
+            let batch_end = keys.len().min(batch_start + batch_size);
+            let sets = keys[batch_start..batch_end]
                 .iter()
-                .map(|key| params![refill.endpoint, key.1, refill.organization].to_vec())
+                .map(|key| params![refill.endpoint, key.sequence, refill.organization].to_vec())
                 .collect();
-            read += some.len();
-            self.scan_each(&READ, sets, |index, mut row| {
-                bytes += row.bytes();
+
+            keys_used = batch_end;
+            self.scan_each(&SELECT_DELIVERY, sets, |index, mut row| {
+                bytes += row.estimated_bytes();
                 deliveries.push(row.take()?);
-                if bytes >= refill.max_bytes {
-                    read = first + index + 1;
+
+                let is_full = bytes >= refill.max_bytes;
+                if is_full {
+                    keys_used = batch_start + index + 1;
                 }
-                Ok(bytes < refill.max_bytes)
+                Ok(!is_full)
             })
             .await?;
         }
-        let oldest = deliveries
-            .iter()
-            .map(|(delivery, ..)| delivery.created_at)
-            .min();
-        let corrections = self.corrections_if_expired(refill, oldest).await?;
-        Ok(Due {
-            next_due: keys.get(read).map(|&(due, _)| due),
+        Ok(LoadedDeliveries {
             deliveries,
-            corrections,
+            keys_used,
         })
     }
 
-    /// The due times and sequences of a track's first deliveries. `+ 0` keeps the planner off the
-    /// primary key.
+    /// Returns the keys of a track's first deliveries, by due time.
     async fn keys_by_due_time(
         &self,
         refill: &Refill,
         epoch: i64,
         limit: usize,
-    ) -> Result<Vec<(Time, i64)>> {
+    ) -> Result<Vec<DueKey>> {
+        // `+ 0` keeps the planner off the primary key.
         let sql = format!(
-            "SELECT due_at, sequence FROM waiting WHERE endpoint = ?1 AND epoch = ?2 AND {} AND sequence + 0 <= ?3
+            "SELECT due_at, sequence FROM waiting
+             WHERE endpoint = ?1 AND epoch = ?2 AND {} AND sequence + 0 <= ?3
              ORDER BY due_at, sequence LIMIT ?4",
-            is_on(refill.track)
+            track_condition(refill.track)
         );
-        self.all(&sql, params![refill.endpoint, epoch, refill.through, limit])
-            .await
+        self.query_all(
+            &sql,
+            params![refill.endpoint, epoch, refill.max_sequence, limit],
+        )
+        .await
     }
 
-    /// As [`Tx::keys_by_due_time`], for an ordered track. A delivery that expires before its retry
-    /// is due at that moment. `+ 0` keeps the planner off the index on due times.
+    /// Returns the keys of an ordered track's first deliveries, by sequence. A delivery that will
+    /// expire before its retry counts as due at the moment when it expires.
     async fn keys_by_sequence(
         &self,
         refill: &Refill,
         epoch: i64,
         limit: usize,
-    ) -> Result<Vec<(Time, i64)>> {
-        // Replayed ones have an index of their own, so that looking for them does not walk the live
-        // backlog.
+    ) -> Result<Vec<DueKey>> {
+        // Replayed deliveries have an index of their own, so that looking for them does not walk
+        // the live backlog.
         let (table, is_on_track) = match refill.track {
             Track::Replayed if !self.is_shared() => {
                 ("waiting INDEXED BY waiting_replayed", "replayed")
             }
             Track::Replayed => ("waiting", "replayed"),
-            track => ("waiting", is_on(track)),
+            track => ("waiting", track_condition(track)),
         };
+        // `+ 0` keeps the planner off the index on due times.
         let sql = format!(
             "SELECT due_at, sequence, created_at FROM {table}
-             WHERE endpoint = ?1 AND epoch + 0 = ?2 AND {is_on_track} AND sequence <= ?3 ORDER BY sequence LIMIT ?4"
+             WHERE endpoint = ?1 AND epoch + 0 = ?2 AND {is_on_track} AND sequence <= ?3
+             ORDER BY sequence LIMIT ?4"
         );
-        let rows: Vec<(Time, i64, Time)> = self
-            .all(&sql, params![refill.endpoint, epoch, refill.through, limit])
+        let rows: Vec<(DueKey, Time)> = self
+            .query_all(
+                &sql,
+                params![refill.endpoint, epoch, refill.max_sequence, limit],
+            )
             .await?;
 
-        let oldest = rows.iter().map(|&(_, _, created_at)| created_at).min();
+        let oldest = rows.iter().map(|(_, created_at)| *created_at).min();
         let corrections = self.corrections_if_expired(refill, oldest).await?;
-        let key = |(due_at, sequence, created_at)| {
-            let accepted_at = corrections.apply(sequence, created_at);
-            (refill.retention.end_of_wait(accepted_at, due_at), sequence)
-        };
-        Ok(rows.into_iter().map(key).collect())
+
+        let keys = rows
+            .into_iter()
+            .map(|(key, created_at)| {
+                let accepted_at = corrections.apply(key.sequence, created_at);
+                let due_at = refill.retention.end_of_wait(accepted_at, key.due_at);
+                DueKey { due_at, ..key }
+            })
+            .collect();
+        Ok(keys)
     }
 
-    /// An event that a slow clock stamped can look expired. The usual refill finds none that does,
-    /// and reads nothing here.
+    /// Reads the stream's corrections if the oldest delivery looks expired, since a slow clock may
+    /// have stamped its event. The usual refill has no such delivery, and reads nothing here.
     async fn corrections_if_expired(
         &self,
         refill: &Refill,
         oldest: Option<Time>,
     ) -> Result<TimeCorrections> {
-        if oldest.is_some_and(|accepted_at| refill.retention.has_expired(accepted_at, refill.now)) {
-            return self.time_corrections(refill.organization).await;
+        let looks_expired =
+            oldest.is_some_and(|accepted_at| refill.retention.has_expired(accepted_at, refill.now));
+        if looks_expired {
+            self.time_corrections(refill.organization).await
+        } else {
+            Ok(TimeCorrections::default())
         }
-        Ok(TimeCorrections::default())
     }
 }

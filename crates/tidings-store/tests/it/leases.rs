@@ -1,57 +1,61 @@
+//! The fence that keeps a node's writes apart from a takeover of its partitions.
+
 use tidings_engine::Partitions;
 use tidings_store::{NodeId, Result, Store, Tx};
 use tidings_testbed::Database;
 use tokio::sync::oneshot;
 
+use crate::harness::connect;
+
+async fn remove_expired_nodes(store: &Store) -> bool {
+    store
+        .write_lease(async |tx| tx.remove_expired_nodes().await)
+        .await
+        .unwrap()
+}
+
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn a_write_under_a_lease_ends_before_the_takeover_and_none_begins_after_the_lease() {
-    let (database, node) = (Database::required().unwrap(), NodeId(1));
-    let connect = async || {
-        Store::connect(&database.url().parse().unwrap())
-            .await
-            .unwrap()
-    };
-    let (own, other) = (connect().await, connect().await);
-    own.lease(async move |tx| tx.join(node).await)
+    let database = Database::required().unwrap();
+    let holder = connect(&database).await;
+    let successor = connect(&database).await;
+    let node = NodeId(1);
+    holder
+        .write_lease(async move |tx| tx.join_cluster(node).await)
         .await
         .unwrap();
 
-    let ((fenced, is_fenced), (end, ended)) = (oneshot::channel(), oneshot::channel());
-    let write = own.write(async move |tx: Tx| -> Result<()> {
-        fenced.send(tx.fence(node).await?).unwrap();
-        ended.await.unwrap();
+    // While a fenced write is open, the lease cannot be removed even though it has expired.
+    let (fenced_tx, fenced_rx) = oneshot::channel();
+    let (finish_tx, finish_rx) = oneshot::channel();
+    let write = holder.write(async move |tx: Tx| -> Result<()> {
+        let is_fenced = tx.fence(node).await?;
+        fenced_tx.send(is_fenced).unwrap();
+        finish_rx.await.unwrap();
         Ok(())
     });
-    let meanwhile = async {
-        assert!(is_fenced.await.unwrap());
+    let try_takeover = async {
+        assert!(fenced_rx.await.unwrap());
         database
             .query("UPDATE nodes SET expires_at = now()")
             .unwrap();
-        assert!(
-            !other
-                .lease(async |tx| tx.remove_expired_nodes().await)
-                .await
-                .unwrap()
-        );
-        end.send(()).unwrap();
+        assert!(!remove_expired_nodes(&successor).await);
+        finish_tx.send(()).unwrap();
     };
-    tokio::join!(write, meanwhile).0.unwrap();
+    let (write_result, ()) = tokio::join!(write, try_takeover);
+    write_result.unwrap();
 
-    assert!(
-        !own.write(async move |tx| tx.fence(node).await)
-            .await
-            .unwrap()
-    );
-    assert!(
-        !own.lease(async move |tx| tx.renew(node, Partitions::ALL).await)
-            .await
-            .unwrap()
-    );
-    assert!(
-        other
-            .lease(async |tx| tx.remove_expired_nodes().await)
-            .await
-            .unwrap()
-    );
+    // Once that write has ended, the holder can neither write nor renew, and the takeover succeeds.
+    let is_fenced = holder
+        .write(async move |tx| tx.fence(node).await)
+        .await
+        .unwrap();
+    assert!(!is_fenced);
+    let is_renewed = holder
+        .write_lease(async move |tx| tx.renew_lease(node, Partitions::ALL).await)
+        .await
+        .unwrap();
+    assert!(!is_renewed);
+    assert!(remove_expired_nodes(&successor).await);
 }

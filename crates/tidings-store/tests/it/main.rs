@@ -1,11 +1,11 @@
-//! The store's promises at the moments that the API cannot aim for: between slices, and under an
-//! attempt in flight.
+//! Tests the store's promises at moments that a test through the HTTP API cannot aim for, such as
+//! between two batches of a sweep, or while an attempt is in flight.
 #![allow(clippy::unwrap_used)]
 
 mod given_up;
+mod harness;
 mod leases;
 mod requeued;
-mod scene;
 mod sweeps;
 mod transactions;
 mod waiting;

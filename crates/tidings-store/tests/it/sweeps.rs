@@ -1,37 +1,36 @@
-use tidings_engine::{ErrorCode, Next, Partitions, Time};
+//! The background sweeps that follow a cutoff or apply retention, one batch at a time.
 
-use crate::scene::Scene;
+use tidings_engine::{ErrorCode, NextStep, Partitions, Time};
+use tidings_store::{DeliveryFilter, Visibility};
+
+use crate::harness::Harness;
 
 #[tokio::test]
-async fn history_is_the_same_after_every_slice_of_two_cutoffs() {
-    let mut scene = Scene::new().await;
-    scene.publish(5, 10).await;
-    scene.cut_off(ErrorCode::EndpointInactive).await;
-    scene.publish(2, 10).await;
-    scene.cut_off(ErrorCode::PlanRequired).await;
-    scene.publish(1, 10).await;
+async fn history_is_the_same_after_every_batch_of_two_cutoffs() {
+    let mut harness = Harness::new().await;
+    harness.publish(5, 10).await;
+    harness.cut_off(ErrorCode::EndpointInactive).await;
+    harness.publish(2, 10).await;
+    harness.cut_off(ErrorCode::PlanRequired).await;
+    harness.publish(1, 10).await;
 
-    let expected = [
-        &[None][..],
-        &[Some(ErrorCode::PlanRequired); 2],
-        &[Some(ErrorCode::EndpointInactive); 5],
-    ]
-    .concat();
+    let mut expected_errors = vec![None];
+    expected_errors.extend([Some(ErrorCode::PlanRequired); 2]);
+    expected_errors.extend([Some(ErrorCode::EndpointInactive); 5]);
+
     loop {
-        let errors: Vec<_> = scene
-            .history(Default::default())
-            .await
+        let history = harness.history(DeliveryFilter::new(Visibility::ALL)).await;
+        let errors: Vec<_> = history
             .iter()
             .map(|record| record.delivery.error_code)
             .collect();
-        assert_eq!(
-            (errors, scene.due(scene.refill(10)).await.0),
-            (expected.clone(), vec![8])
-        );
-        if !scene
-            .write(async |tx| tx.sweep_cutoff(Partitions::ALL, 2).await)
-            .await
-        {
+        assert_eq!(errors, expected_errors);
+
+        let (due_sequences, _) = harness.due_at(10).await;
+        assert_eq!(due_sequences, [8]);
+
+        let has_swept = harness.sweep_cutoff(2).await;
+        if !has_swept {
             break;
         }
     }
@@ -39,53 +38,58 @@ async fn history_is_the_same_after_every_slice_of_two_cutoffs() {
 
 #[tokio::test]
 async fn retention_takes_events_up_to_the_horizon_and_keeps_a_record_only_of_what_was_waiting() {
-    let scene = Scene::new().await;
-    let old = scene.publish(7, 10).await;
-    scene.publish(1, 11).await;
-    for delivery in &old[1..] {
-        scene.attempt(delivery, Next::Success).await;
+    let harness = Harness::new().await;
+    let old_deliveries = harness.publish(7, 10).await;
+    harness.publish(1, 11).await;
+    for delivery in &old_deliveries[1..] {
+        harness.record_attempt(delivery, NextStep::Success).await;
     }
-    scene.expire(10).await;
-    let kept = async || -> Vec<_> {
-        let history = scene.history(Default::default()).await;
+
+    // Returns each delivery's event id, and whether that event is still stored.
+    let remaining = async || -> Vec<_> {
+        let history = harness.history(DeliveryFilter::new(Visibility::ALL)).await;
         history
             .into_iter()
             .map(|record| (record.event_id, record.event.is_some()))
             .collect()
     };
+    let sweep_expired = async |horizon| {
+        harness
+            .write(async move |tx| {
+                tx.sweep_expired_deliveries(Partitions::ALL, horizon, 10)
+                    .await
+            })
+            .await
+    };
+
+    harness.expire(10).await;
     assert_eq!(
-        kept().await,
+        remaining().await,
         [("event-8".into(), true), ("event-1".into(), false)]
     );
 
-    assert!(
-        !scene
-            .write(async |tx| tx.sweep_expired(Partitions::ALL, Time(9), 10).await)
-            .await
-    );
-    assert!(
-        scene
-            .write(async |tx| tx.sweep_expired(Partitions::ALL, Time(10), 10).await)
-            .await
-    );
-    assert_eq!(kept().await, [("event-8".into(), true)]);
+    assert!(!sweep_expired(Time(9)).await);
+    assert!(sweep_expired(Time(10)).await);
+    assert_eq!(remaining().await, [("event-8".into(), true)]);
 }
 
 #[tokio::test]
 async fn a_round_of_retention_that_is_overtaken_spares_newer_events() {
-    let scene = Scene::new().await;
-    scene.publish(2, 10).await;
-    scene.read_all().await;
-    let stale = scene
-        .store
-        .read(async |tx| tx.expiry(Partitions::ALL, Time(10), 10, 10).await)
+    let harness = Harness::new().await;
+    harness.publish(2, 10).await;
+    harness.catch_up_readers().await;
+    let stale = harness
+        .read(async |tx| tx.expired_batch(Partitions::ALL, Time(10), 10, 10).await)
         .await
-        .unwrap()
         .unwrap();
-    scene.expire(10).await;
-    scene.publish(1, 20).await;
-    scene
-        .write(async move |tx| tx.remove_events(&stale.positions, Time(10)).await)
+
+    // Another round removes those events, and a new event arrives, before the first round goes on.
+    harness.expire(10).await;
+    harness.publish(1, 20).await;
+    harness
+        .write(async move |tx| tx.remove_events(&stale.event_positions, Time(10)).await)
         .await;
-    assert_eq!(scene.due(scene.refill(20)).await.0, [3]);
+
+    let (due_sequences, _) = harness.due_at(20).await;
+    assert_eq!(due_sequences, [3]);
 }

@@ -1,78 +1,73 @@
-use std::{fs::File, io::Read, thread::sleep, time::Duration};
+//! The guarantees of transactions, and of the SQLite file that they are stored in.
+
+use std::{
+    fs::{self, File},
+    io::Read,
+    path::Path,
+    thread,
+    time::Duration,
+};
 
 use tidings_store::{Organization, Result, Store, StoreError, Tx};
 
-use crate::scene::{Scene, organization};
+use crate::harness::{Harness, organization};
 
 #[tokio::test]
 async fn work_that_fails_leaves_nothing_and_the_store_goes_on() {
-    let scene = Scene::new().await;
-    let failed: Result<_> = scene
-        .store
-        .write(async |tx| {
-            tx.create_organization(organization("new")).await?;
-            tx.create_organization(organization("acme")).await
-        })
+    let harness = Harness::new().await;
+
+    // The second statement fails, because `acme` already exists.
+    let create_both = async |tx: Tx| {
+        tx.create_organization(organization("new")).await?;
+        tx.create_organization(organization("acme")).await
+    };
+    let result: Result<_> = harness.store.write(create_both).await;
+    assert!(matches!(result, Err(StoreError::Statement(_))));
+
+    let id = "new".parse().unwrap();
+    let found = harness
+        .write(async move |tx| tx.organization(&id).await)
         .await;
-    assert!(matches!(failed, Err(StoreError::Statement(_))));
-    assert!(
-        scene
-            .write(async |tx| tx.organization(&"new".parse().unwrap()).await)
-            .await
-            .is_none()
-    );
+    assert!(found.is_none());
 }
 
 #[tokio::test]
 async fn a_read_cannot_write() {
-    let scene = Scene::new().await;
-    assert!(
-        scene
-            .store
-            .read(async |tx| tx.create_organization(organization("new")).await)
-            .await
-            .is_err()
-    );
+    let harness = Harness::new().await;
+
+    let create = async |tx: Tx| tx.create_organization(organization("new")).await;
+    let result = harness.store.read(create).await;
+    assert!(result.is_err());
 }
 
 #[test]
-fn another_programs_database_is_refused_untouched() {
+fn another_programs_database_is_rejected_untouched() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("theirs.db");
-    rusqlite::Connection::open(&path)
-        .unwrap()
+    let connection = rusqlite::Connection::open(&path).unwrap();
+    connection
         .execute_batch("CREATE TABLE notes (text)")
         .unwrap();
-    let before = std::fs::read(&path).unwrap();
-    assert!(matches!(Store::open(&path), Err(StoreError::Foreign)));
-    assert!(std::fs::read(&path).unwrap() == before);
+    drop(connection);
+    let before = fs::read(&path).unwrap();
+
+    assert!(matches!(
+        Store::open(&path),
+        Err(StoreError::ForeignDatabase)
+    ));
+    assert!(fs::read(&path).unwrap() == before);
 }
 
 #[tokio::test]
 async fn reads_that_always_overlap_do_not_let_the_log_grow_for_ever() {
     let directory = tempfile::tempdir().unwrap();
     let store = Store::open(&directory.path().join("test.db")).unwrap();
-    let read_on = async |store: Store, millis| {
-        let slow = async move |tx: Tx| {
-            tx.master_key_check()
-                .await
-                .inspect(|_| sleep(Duration::from_millis(millis)))
-        };
-        while store.read(slow).await.is_ok() {}
-    };
     for millis in [110, 170, 230] {
-        tokio::spawn(read_on(store.clone(), millis));
+        tokio::spawn(keep_reading(store.clone(), Duration::from_millis(millis)));
     }
-    // The log's header counts how often it has started again.
-    let starts = || {
-        let mut header = [0; 16];
-        File::open(directory.path().join("test.db-wal"))
-            .unwrap()
-            .read_exact(&mut header)
-            .unwrap();
-        header
-    };
-    let before = starts();
+
+    let log = directory.path().join("test.db-wal");
+    let header_before = log_header(&log);
     for mebibytes in 0.. {
         let large = Organization {
             name: "a".repeat(1 << 20),
@@ -83,9 +78,29 @@ async fn reads_that_always_overlap_do_not_let_the_log_grow_for_ever() {
             .await
             .unwrap();
         assert!(mebibytes < 1000);
-        if starts() != before {
+
+        let has_log_restarted = log_header(&log) != header_before;
+        if has_log_restarted {
             break;
         }
     }
     store.close().await;
+}
+
+/// Runs reads that each keep their snapshot for `duration`, one after another, until the store is
+/// closed.
+async fn keep_reading(store: Store, duration: Duration) {
+    let slow_read = async move |tx: Tx| -> Result<()> {
+        tx.master_key_check().await?;
+        thread::sleep(duration);
+        Ok(())
+    };
+    while store.read(slow_read).await.is_ok() {}
+}
+
+/// Reads the start of the write-ahead log's header, which counts how often the log has restarted.
+fn log_header(log: &Path) -> [u8; 16] {
+    let mut header = [0; 16];
+    File::open(log).unwrap().read_exact(&mut header).unwrap();
+    header
 }

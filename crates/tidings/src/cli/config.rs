@@ -4,12 +4,12 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use tidings_pipeline::{clock::Clock, hold::HELD_ADVICE};
 
 use super::output;
 use crate::{
-    clock::Clock,
     config::{Config, Layer},
-    installation::{HELD_ADVICE, Start, describe_graces},
+    startup::{Start, describe_graces},
 };
 
 pub const HELP: &str = "\
@@ -28,7 +28,7 @@ pub async fn run(settings: Layer, file: Option<&Path>, is_preset_alone: bool) ->
     let read = async move |tx: tidings_store::Tx| {
         Ok((
             Start::plan(&tx, &given, &clock).await,
-            tx.awaits_resuming().await?,
+            tx.needs_resume().await?,
         ))
     };
     let found = config

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use tidings_store::{PostgresUrl, Progress, Store, StoreError};
+use tidings_store::{CopyProgress, PostgresUrl, Store, StoreError};
 
 use super::{installation, say};
 use crate::{
@@ -38,11 +38,11 @@ pub async fn run(path: &Path, to: &PostgresUrl) -> Result<()> {
 
     say(format!("Copying {} into {to}", path.display()));
     let mut shown = Instant::now();
-    let show = move |Progress {
+    let show = move |CopyProgress {
                          table,
                          copied,
                          rows,
-                     }: Progress<'_>| {
+                     }: CopyProgress<'_>| {
         if copied == rows || shown.elapsed() > PROGRESS_INTERVAL {
             say(format!("  {table:<14}{copied:>12} of {rows} rows"));
             shown = Instant::now();

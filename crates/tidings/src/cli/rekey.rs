@@ -2,7 +2,8 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use secrecy::{ExposeSecret, SecretString};
-use tidings_store::Store;
+use tidings_pipeline::vault::{self, Vault, master_key};
+use tidings_store::{Reencrypted, Store};
 
 use super::{
     exit::usage,
@@ -12,9 +13,7 @@ use super::{
 use crate::{
     data_dir::{DataDir, read_secret},
     keys,
-    rekey::{self, Resealed},
-    server::open_store,
-    vault::{self, Vault},
+    startup::open_store,
 };
 
 const NEW: &str = "TIDINGS_NEW_MASTER_KEY";
@@ -65,10 +64,10 @@ async fn with_given_keys(store: &Store, old: &SecretString, new: &SecretString) 
         "{NEW} is the present key"
     );
     let (old, new) = (keys::vault(old, &keys::MASTER)?, keys::vault(new, &NEW)?);
-    if keys::fits(store, &new).await? {
+    if master_key::fits(store, &new).await? {
         say("The database has the new key already.");
     } else {
-        reseal(store, old, new).await?;
+        reencrypt(store, old, new).await?;
     }
     say(format!(
         "Start the server with it as {}. Keep the old key for as long as any backup from before now.",
@@ -79,7 +78,7 @@ async fn with_given_keys(store: &Store, old: &SecretString, new: &SecretString) 
 
 async fn with_key_file(store: &Store, data_dir: &DataDir, new: Option<SecretString>) -> Result<()> {
     let file = data_dir.key_file(keys::MASTER_FILE).path;
-    let mut retired = rekey::finish(store, data_dir).await?;
+    let mut retired = keys::finish_rekey(store, data_dir).await?;
     if retired.is_none() {
         let old = read_secret(&file).with_context(|| format!("{} is not set", keys::MASTER))?;
         let new = new.unwrap_or_else(|| vault::new_key(""));
@@ -92,13 +91,13 @@ async fn with_key_file(store: &Store, data_dir: &DataDir, new: Option<SecretStri
             keys::vault(&new, &NEW)?,
         );
         ensure!(
-            keys::fits(store, &vaults.0).await?,
+            master_key::fits(store, &vaults.0).await?,
             "{} does not fit this database",
             file.display()
         );
-        rekey::next_key(data_dir).write(&new)?;
-        reseal(store, vaults.0, vaults.1).await?;
-        retired = rekey::finish(store, data_dir).await?;
+        keys::next_master_key(data_dir).write(&new)?;
+        reencrypt(store, vaults.0, vaults.1).await?;
+        retired = keys::finish_rekey(store, data_dir).await?;
     }
     let Some(retired) = retired else {
         bail!("the new key is not in place; run this again")
@@ -111,8 +110,8 @@ async fn with_key_file(store: &Store, data_dir: &DataDir, new: Option<SecretStri
     Ok(())
 }
 
-async fn reseal(store: &Store, old: Vault, new: Vault) -> Result<()> {
-    let Resealed { values, damaged } = rekey::reseal(store, old, new).await?;
+async fn reencrypt(store: &Store, old: Vault, new: Vault) -> Result<()> {
+    let Reencrypted { values, damaged } = master_key::replace(store, old, new).await?;
     say(format!(
         "Encrypted {values} values with the new key. Everyone is signed out of the console."
     ));

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use clap::ArgGroup;
 use tidings_engine::Time;
+use tidings_pipeline::{cluster::FRESHNESS, hold::HELD_ADVICE};
 use tidings_store::{StoreError, Tx, backup};
 
 use super::{
@@ -13,11 +14,9 @@ use super::{
     say,
 };
 use crate::{
-    cluster::FRESHNESS,
     config::Config,
     data_dir::{DataDir, InUse, write_whole},
-    installation::HELD_ADVICE,
-    server::open_store,
+    startup::open_store,
 };
 
 pub const HELP: &str = "\
@@ -87,7 +86,7 @@ async fn awaits_resuming(config: &Config) -> Result<bool> {
     let name = config.store_name();
     let found = config
         .store_location()
-        .read(async |tx| tx.awaits_resuming().await)
+        .read(async |tx| tx.needs_resume().await)
         .await;
     found
         .with_context(|| format!("cannot use {name}"))?

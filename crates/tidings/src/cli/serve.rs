@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use anyhow::Result;
+use tidings_pipeline::hold::HELD_ADVICE;
 
 use super::{logging, say, stop_signal};
 use crate::{
     config::{Config, Layer, LogFormat, Origin, Secrets, Setting},
-    installation::HELD_ADVICE,
     server::{Server, Surroundings},
 };
 
@@ -77,12 +77,13 @@ fn summary(server: &Server) -> Result<Vec<String>> {
     } else {
         store
     };
-    let schemes = if config.addresses.allow_http {
+    let schemes = if config.transport.addresses.allow_http {
         "https:// or http://"
     } else {
         "https://"
     };
     let ranges: Vec<_> = config
+        .transport
         .addresses
         .allowed
         .iter()

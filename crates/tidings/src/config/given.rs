@@ -4,8 +4,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::{Map, Value};
+use tidings_operations::tables::Tables;
 
-use super::{Layer, tables::Tables};
+use super::Layer;
 
 pub struct Given {
     /// The flags and the environment.

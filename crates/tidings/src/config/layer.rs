@@ -7,11 +7,13 @@ use clap::{ArgMatches, builder::BoolishValueParser, parser::ValueSource};
 use secrecy::SecretString;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use tidings_engine::{Format, PlanId, Signature, routing::EventType};
+use tidings_engine::{PlanId, routing::EventType};
+use tidings_events::formats::Format;
+use tidings_operations::tables::{EventTypeTable, PlanTable, Tables};
+use tidings_transport::schemes::Scheme;
 
 use super::{
     LogFormat, Preset,
-    tables::{EventTypeTable, PlanTable, Tables},
     values::{Network, Origin, Period},
 };
 
@@ -184,7 +186,7 @@ layer! {
         default_format: Format,
         /// The signatures of new endpoints [default: standard]
         #[arg(long, env = "TIDINGS_DEFAULT_SIGNATURES", value_name = "LIST", value_delimiter = ',')]
-        default_signatures: Vec<Signature>,
+        default_signatures: Vec<Scheme>,
         /// The waits between attempts, for endpoints with no `retry` of their own [default:
         /// 30s,2m,10m,30m]
         #[arg(long, env = "TIDINGS_RETRY_DELAYS", value_name = "LIST", value_delimiter = ',')]

@@ -2,17 +2,15 @@
 //! the installation has stored, else the preset, else its default. The two secrets come from the
 //! environment alone.
 //!
-//! This module only works out values. [`installation`](crate::installation) stores them, and
+//! This module only works out values. [`startup`](crate::startup) stores them, and
 //! follows other nodes.
 
-mod current;
 mod given;
 mod layer;
 mod origins;
 mod preset;
 mod secrets;
 mod shared;
-pub(crate) mod tables;
 mod values;
 
 use std::{
@@ -23,23 +21,24 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-pub(crate) use current::CurrentConfig;
+use secrecy::ExposeSecret;
+use serde::Deserialize;
+use tidings_engine::{Time, address::AddressPolicy};
+use tidings_pipeline::settings::Settings;
+use tidings_store::{Location, PostgresUrl, StoredSettings};
+use tidings_transport::TransportSettings;
+use url::{Host, Url};
+
+use crate::data_dir::DataDir;
+
 pub(crate) use given::{Given, flag};
 pub use layer::Layer;
 pub(crate) use origins::{Origin, Setting, shown};
 pub use preset::Preset;
-use secrecy::ExposeSecret;
 pub use secrets::Secrets;
 pub(crate) use secrets::secret;
-use serde::Deserialize;
-pub use shared::SharedSettings;
-pub(crate) use shared::{complete, defaulted};
-use tidings_engine::{Time, address::AddressPolicy};
-use tidings_store::{Location, PostgresUrl, StoredSettings};
-use url::{Host, Url};
+pub(crate) use shared::{complete, defaulted, resolve};
 pub(crate) use values::{Period, duration};
-
-use crate::{data_dir::DataDir, egress::Proxy};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -58,18 +57,16 @@ pub struct Config {
     pub database_url: Option<PostgresUrl>,
     pub outbox_url: Option<PostgresUrl>,
     pub log_format: LogFormat,
-    pub addresses: AddressPolicy,
-    pub ca_file: Option<PathBuf>,
-    pub proxy: Option<Arc<Proxy>>,
+    pub transport: TransportSettings,
     pub embed_origins: Vec<String>,
     pub dev: bool,
-    shared: SharedSettings,
+    pub(crate) shared: Settings,
 }
 
 impl Deref for Config {
-    type Target = SharedSettings;
+    type Target = Settings;
 
-    fn deref(&self) -> &SharedSettings {
+    fn deref(&self) -> &Settings {
         &self.shared
     }
 }
@@ -84,7 +81,7 @@ impl Config {
             values: layer.values_to_store(),
             ..StoredSettings::default()
         };
-        let shared = SharedSettings::new(stored, Time::EPOCH)?;
+        let shared = resolve(stored, Time::EPOCH)?;
 
         let dev = layer.dev.unwrap_or(false);
         let mut allowed: Vec<ipnet::IpNet> = layer
@@ -117,12 +114,14 @@ impl Config {
             database_url: database_url.transpose().context("--database-url")?,
             outbox_url: outbox_url.transpose().context("--outbox-url")?,
             log_format: layer.log_format.unwrap_or(LogFormat::Text),
-            addresses: AddressPolicy {
-                allowed,
-                allow_http: dev || layer.allow_http.unwrap_or(false),
+            transport: TransportSettings {
+                addresses: AddressPolicy {
+                    allowed,
+                    allow_http: dev || layer.allow_http.unwrap_or(false),
+                },
+                ca_file: layer.ca_file,
+                proxy: proxy.transpose().context("--proxy")?,
             },
-            ca_file: layer.ca_file,
-            proxy: proxy.transpose().context("--proxy")?,
             embed_origins: layer
                 .embed_origin
                 .into_iter()
@@ -137,7 +136,7 @@ impl Config {
     /// This node's own settings, with the installation's as they are in force at `now`.
     pub(crate) fn with_stored(&self, stored: StoredSettings, now: Time) -> Result<Self> {
         Ok(Self {
-            shared: SharedSettings::new(stored, now)?,
+            shared: resolve(stored, now)?,
             ..self.clone()
         })
     }

@@ -69,7 +69,7 @@ impl Config {
         let shared = Layer::STORED
             .iter()
             .map(|&name| (name, json!(shared.get(name))));
-        let of_preset = self
+        let of_preset = complete(&self.stored.values)?
             .preset
             .map(|preset| preset.layer().names())
             .unwrap_or_default();
@@ -106,7 +106,12 @@ impl Config {
     }
 
     fn own_values(&self) -> [(&'static str, Value); 12] {
-        let networks = self.addresses.allowed.iter().map(ToString::to_string);
+        let networks = self
+            .transport
+            .addresses
+            .allowed
+            .iter()
+            .map(ToString::to_string);
         [
             ("listen", json!(self.listen)),
             ("public_url", json!(self.public_url)),
@@ -128,14 +133,24 @@ impl Config {
                 }),
             ),
             ("allow_network", Value::from_iter(networks)),
-            ("allow_http", json!(self.addresses.allow_http)),
+            ("allow_http", json!(self.transport.addresses.allow_http)),
             (
                 "ca_file",
-                json!(self.ca_file.as_ref().map(|path| path.display().to_string())),
+                json!(
+                    self.transport
+                        .ca_file
+                        .as_ref()
+                        .map(|path| path.display().to_string())
+                ),
             ),
             (
                 "proxy",
-                json!(self.proxy.as_ref().map(|proxy| proxy.authority.to_string())),
+                json!(
+                    self.transport
+                        .proxy
+                        .as_ref()
+                        .map(|proxy| proxy.authority.to_string())
+                ),
             ),
             ("embed_origin", json!(self.embed_origins)),
             ("dev", json!(self.dev)),

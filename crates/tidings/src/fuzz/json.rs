@@ -4,15 +4,16 @@ use std::io::BufReader;
 
 use serde_json::Value;
 use tidings_engine::filter::{Document, check_pointer};
+use tidings_events::{
+    error::Findings,
+    input::json,
+    schema::{Budget, Schema},
+};
 
 use super::{tree, two_texts};
-use crate::{
-    cli::{
-        send::{ids::Run, split::Events},
-        verify::bodies,
-    },
-    input::{Findings, json},
-    schema::{Budget, Schema},
+use crate::cli::{
+    send::{ids::Run, split::Events},
+    verify::bodies,
 };
 
 fn depth(value: &Value) -> usize {

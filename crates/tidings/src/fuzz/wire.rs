@@ -8,13 +8,13 @@ use std::{
 use futures_util::FutureExt;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use tidings_core::{Data, EventTime, events::CloudEvent, standard, webhooks};
-
-use crate::{
+use tidings_events::{
     catalog::Catalog,
-    config::{Config, Layer},
-    publish::read::{self, Form},
+    publication::{self, Form},
     schema::{Budget, Schemas},
 };
+
+use crate::config::{Config, Layer};
 
 const SECRET: &str = "a secret that no seed is signed with";
 
@@ -59,7 +59,7 @@ fn check_written(event: &CloudEvent) {
 pub fn events(input: &[u8]) {
     static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
         let config = Config::load(Layer::default(), None).unwrap();
-        Catalog::new(Vec::new(), &config, &Schemas::default())
+        Catalog::new(Vec::new(), &config.catalog, &Schemas::default())
             .now_or_never()
             .unwrap()
     });
@@ -75,7 +75,7 @@ pub fn events(input: &[u8]) {
         Form::CloudEventBatch,
         Form::BinaryMode(headers),
     ] {
-        let Ok(posted) = read::events(body, &form, &CATALOG, &Budget::for_request()) else {
+        let Ok(posted) = publication::events(body, &form, &CATALOG, &Budget::for_request()) else {
             continue;
         };
         for draft in posted.drafts {

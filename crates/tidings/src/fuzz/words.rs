@@ -7,15 +7,17 @@ use tidings_engine::{
     Time,
     address::AddressPolicy,
     destination::Destination,
-    health::{HealthRules, Signal},
+    health::{HealthRules, ReceiverSignal},
     routing::TypePattern,
     search::{self, Words},
 };
+use tidings_events::{notify, trace};
+use tidings_operations::audit::export;
+use tidings_pipeline::audit_chain;
 use tidings_store::PostgresUrl;
 use url::Url;
 
 use super::tree;
-use crate::{chain, notify, operations::audit::export, trace};
 
 pub fn addresses(input: &[u8]) {
     let Ok(text) = str::from_utf8(input) else {
@@ -47,7 +49,7 @@ pub fn addresses(input: &[u8]) {
         },
         Time(1_700_000_000_000),
     );
-    if let Some(Signal::WaitUntil(until)) = rules.signal(Some(429), Some(text), now) {
+    if let Some(ReceiverSignal::WaitUntil(until)) = rules.signal(Some(429), Some(text), now) {
         assert!(now < until && until <= now + Duration::from_hours(1));
     }
     if let Ok(pattern) = TypePattern::try_from(text.to_owned()) {
@@ -64,7 +66,7 @@ pub fn addresses(input: &[u8]) {
                 && (!text.starts_with('/') || link.origin() == base.origin())
         );
     }
-    assert!(chain::sequence_of(text).is_none_or(|sequence| sequence >= 0));
+    assert!(audit_chain::sequence_of(text).is_none_or(|sequence| sequence >= 0));
     // With those keys, it would read the files that they name.
     if let Some(rest) = text
         .strip_prefix("postgres://")

@@ -5,212 +5,181 @@ use std::fs;
 use serde_json::json;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::rig::{Installation, Receiver, Reply, SECRET, eventually};
+use crate::harness::{Installation, Receiver, Reply, SECRET, eventually};
+
+/// Runs a `tidings` command that must succeed, and returns its output.
+async fn run(installation: &Installation, arguments: &[&str]) -> String {
+    Installation::expect_success(&mut installation.command(arguments)).await
+}
+
+/// Runs a `tidings` command that must fail, and checks that its error includes `message`.
+async fn assert_fails_with(installation: &Installation, arguments: &[&str], message: &str) {
+    let error = Installation::expect_failure(&mut installation.command(arguments)).await;
+    assert!(error.contains(message), "{arguments:?}: {error}");
+}
 
 #[tokio::test]
 async fn a_backup_taken_under_load_is_restored_whole_and_goes_on_sending() {
-    let (original, elsewhere) = (Installation::on_sqlite(), Installation::on_sqlite());
-    let (server, receiver) = (
-        original.start(&["--dev"]).await,
-        Receiver::start(Reply::Status(204)).await,
-    );
-    let (demo, busy) = (server.demo(), server.operator.organization("busy").await);
-    demo.subscribe("a", &receiver.url("/"), json!({"paused": true}))
+    let original = Installation::on_sqlite();
+    let restored = Installation::on_sqlite();
+    let server = original.start(&["--dev"]).await;
+    let receiver = Receiver::start(Reply::Status(204)).await;
+    let demo = server.demo();
+    let busy = server.operator.create_organization("busy").await;
+    demo.create_endpoint("a", &receiver.url("/"), json!({"paused": true}))
         .await;
-    demo.emit(json!({"type": "t", "id": "kept", "data": "needle"}))
+    demo.publish_event(json!({"type": "t", "id": "kept", "data": "needle"}))
         .await;
     busy.publish_many(10).await;
+
+    // Take the backup while `busy` keeps publishing batches of ten.
     let load = AbortOnDropHandle::new(tokio::spawn(async move {
         loop {
             busy.publish_many(10).await;
         }
     }));
-    let file = elsewhere.path("a backup's name.db");
-    let file = file.to_str().unwrap();
-    Installation::success(&mut original.command(&["backup", file])).await;
+    let backup = restored.path("a backup's name.db");
+    let backup = backup.to_str().unwrap();
+    run(&original, &["backup", backup]).await;
     assert!(!load.is_finished(), "publishing failed meanwhile");
     demo.publish("too.late").await;
     drop(load);
     server.kill().await;
 
-    fs::write(elsewhere.path("tidings.toml"), "data_dir = 'restored'").unwrap();
-    Installation::success(&mut elsewhere.command(&[
-        "restore",
-        "--config",
-        "tidings.toml",
-        "--resume",
-        file,
-    ]))
-    .await;
-    let mut serve = elsewhere.serve(&["--dev", "--config", "tidings.toml"]);
-    assert!(
-        Installation::refusal(&mut serve)
-            .await
-            .contains("master key")
-    );
-    fs::copy(
-        original.path("tidings-data/master.key"),
-        elsewhere.path("restored/master.key"),
-    )
-    .unwrap();
-    let server = elsewhere.spawn(&mut serve).await;
+    // Restore it elsewhere. The server there starts only once it has the original master key.
+    fs::write(restored.path("tidings.toml"), "data_dir = 'restored'").unwrap();
+    let restore = ["restore", "--config", "tidings.toml", "--resume", backup];
+    run(&restored, &restore).await;
+    let mut serve = restored.serve_command(&["--dev", "--config", "tidings.toml"]);
+    let error = Installation::expect_failure(&mut serve).await;
+    assert!(error.contains("master key"));
+    let master_key = original.path("tidings-data/master.key");
+    fs::copy(master_key, restored.path("restored/master.key")).unwrap();
+    let server = restored.spawn(&mut serve).await;
 
-    let (demo, busy) = (
-        server.demo(),
-        server.operator.with("x-organization-id", "busy"),
-    );
-    let events = busy.whole("/api/events?limit=200&type=t").await.len();
-    assert!(events >= 10 && events % 10 == 0, "{events}");
+    // The backup has only whole batches, and nothing that was published after it.
+    let demo = server.demo();
+    let busy = server.operator.with_header("x-organization-id", "busy");
+    let event_count = busy.list_all("/api/events?limit=200&type=t").await.len();
+    assert!(event_count >= 10 && event_count % 10 == 0, "{event_count}");
     assert!(demo.list("/api/events?type=too.late").await.is_empty());
+
+    let found = eventually("the search index", async || {
+        demo.list("/api/search?q=needle").await.pop()
+    })
+    .await;
+    assert_eq!(found["id"], "kept");
     assert_eq!(
-        eventually("the search index", async || demo
-            .list("/api/search?q=needle")
-            .await
-            .pop())
-        .await["id"],
-        "kept"
+        demo.get("/api/audit/verify").await.expect_status(200)["valid"],
+        true
     );
-    assert_eq!(demo.get("/api/audit/verify").await.is(200)["valid"], true);
-    demo.edit("a", json!({"paused": false})).await;
-    assert!(receiver.request(1).await.is_signed_with(SECRET));
+
+    demo.update_endpoint("a", json!({"paused": false})).await;
+    assert!(receiver.nth_request(1).await.is_signed_with(SECRET));
 }
 
 #[tokio::test]
-async fn neither_overwrites_anything_or_leaves_half_a_file() {
+async fn neither_backup_nor_restore_overwrites_anything_or_leaves_half_a_file() {
     let installation = Installation::on_sqlite();
-    let refusal = async |arguments: &[&str]| {
-        Installation::refusal(&mut installation.command(arguments)).await
-    };
-    assert!(
-        refusal(&["backup", "a.db"])
-            .await
-            .contains("no installation")
-    );
-    let server = installation.start(&[]).await;
-    Installation::success(&mut installation.command(&["backup", "a.db"])).await;
-    assert!(refusal(&["backup", "a.db"]).await.contains("exists"));
-    assert!(
-        refusal(&["backup", "absent/a.db"])
-            .await
-            .contains("absent/a.db")
-    );
-    assert!(
-        refusal(&[
-            "backup",
-            "b.db",
-            "--database-url",
-            "postgres://db.example/x"
-        ])
-        .await
-        .contains("pg_dump")
-    );
-    assert!(
-        refusal(&["restore", "a.db"])
-            .await
-            .contains("another server is using")
-    );
-    server.kill().await;
-    assert!(
-        refusal(&["restore", "a.db"])
-            .await
-            .contains("tidings.db exists")
-    );
-    fs::remove_file(installation.path("tidings-data/tidings.db")).unwrap();
-    assert!(
-        refusal(&["restore", "a.db"])
-            .await
-            .contains("tidings.db-wal exists")
-    );
+    let backup = ["backup", "a.db"];
+    assert_fails_with(&installation, &backup, "no installation").await;
 
-    let whole = fs::read(installation.path("a.db")).unwrap();
-    for (bytes, words) in [
-        (&whole[..whole.len() / 2], "malformed"),
+    let server = installation.start(&[]).await;
+    run(&installation, &backup).await;
+    assert_fails_with(&installation, &backup, "exists").await;
+    assert_fails_with(&installation, &["backup", "absent/a.db"], "absent/a.db").await;
+    let backup_postgres = [
+        "backup",
+        "b.db",
+        "--database-url",
+        "postgres://db.example/x",
+    ];
+    assert_fails_with(&installation, &backup_postgres, "pg_dump").await;
+
+    let restore = ["restore", "a.db"];
+    assert_fails_with(&installation, &restore, "another server is using").await;
+    server.kill().await;
+    assert_fails_with(&installation, &restore, "tidings.db exists").await;
+    fs::remove_file(installation.path("tidings-data/tidings.db")).unwrap();
+    assert_fails_with(&installation, &restore, "tidings.db-wal exists").await;
+
+    let intact = fs::read(installation.path("a.db")).unwrap();
+    for (bytes, message) in [
+        (&intact[..intact.len() / 2], "malformed"),
         (b"", "another program's"),
         (&[7; 512], "not a database"),
     ] {
         fs::write(installation.path("bad.db"), bytes).unwrap();
-        let said = refusal(&["restore", "bad.db", "--data-dir", "new"]).await;
-        assert!(said.contains(words), "{said}");
-        assert_eq!(
-            fs::read_dir(installation.path("new")).unwrap().count(),
-            1,
-            "there is more than the lock"
-        );
+
+        let restore = ["restore", "bad.db", "--data-dir", "new"];
+        assert_fails_with(&installation, &restore, message).await;
+
+        let files_left = fs::read_dir(installation.path("new")).unwrap().count();
+        assert_eq!(files_left, 1, "there is more than the lock");
     }
 }
 
 #[tokio::test]
 async fn a_server_does_not_begin_empty_where_a_restore_was_interrupted() {
     let installation = Installation::on_sqlite();
-    installation.start(&["--dev"]).await.kill().await;
-    Installation::success(&mut installation.command(&["backup", "a.db"])).await;
-    let draft = installation.path("new/.tidings-unfinished-a");
-    fs::create_dir(installation.path("new"))
-        .and_then(|()| fs::write(&draft, "half"))
-        .unwrap();
-    assert!(
-        Installation::refusal(&mut installation.serve(&["--data-dir", "new"]))
-            .await
-            .contains("interrupted")
-    );
-    Installation::success(&mut installation.command(&["restore", "a.db", "--data-dir", "new"]))
-        .await;
-    assert!(!draft.exists());
+    let server = installation.start(&["--dev"]).await;
+    server.kill().await;
+    run(&installation, &["backup", "a.db"]).await;
+    let unfinished = installation.path("new/.tidings-unfinished-a");
+    fs::create_dir(installation.path("new")).unwrap();
+    fs::write(&unfinished, "half").unwrap();
+
+    let error =
+        Installation::expect_failure(&mut installation.serve_command(&["--data-dir", "new"])).await;
+    assert!(error.contains("interrupted"));
+
+    run(&installation, &["restore", "a.db", "--data-dir", "new"]).await;
+    assert!(!unfinished.exists());
 }
 
 #[tokio::test]
-async fn a_backup_that_is_cut_short_or_has_one_byte_changed_is_refused() {
+async fn a_backup_that_is_truncated_or_has_one_byte_changed_is_rejected() {
+    /// The offset of the last byte of `user_version` in SQLite's file header.
+    const IN_THE_VERSION: usize = 63;
+    /// A database that an earlier release wrote.
+    const RELEASED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/3/sqlite.db");
+
     let installation = Installation::on_sqlite();
     let server = installation.start(&["--dev"]).await;
-    server
-        .demo()
-        .emit(json!({"type": "t", "data": "a needle"}))
-        .await;
-    Installation::success(&mut installation.command(&["backup", "a.db"])).await;
-    let whole = fs::read(installation.path("a.db")).unwrap();
-    let released = fs::read(concat!(
-        env!("CARGO_MANIFEST_DIR"),
-        "/tests/fixtures/3/sqlite.db"
-    ))
-    .unwrap();
+    let event = json!({"type": "t", "data": "a needle"});
+    server.demo().publish_event(event).await;
+    run(&installation, &["backup", "a.db"]).await;
+    let intact = fs::read(installation.path("a.db")).unwrap();
+    let released = fs::read(RELEASED).unwrap();
 
-    let in_an_event = whole
+    let in_an_event = intact
         .windows(6)
         .position(|bytes| bytes == b"needle")
         .unwrap();
-    let (in_the_version, end) = (63, whole.len());
-    let changed = [in_an_event, in_the_version, end - 40, end - 1].map(|at| {
-        let mut bytes = whole.clone();
-        bytes[at] ^= 7;
+    let end = intact.len();
+    let changed = [in_an_event, IN_THE_VERSION, end - 40, end - 1].map(|offset| {
+        let mut bytes = intact.clone();
+        bytes[offset] ^= 7;
         bytes
     });
-    let cut = [
-        &whole[..end - 1],
-        &whole[..end - 48],
-        &whole[..end - 49],
+    let truncated = [
+        &intact[..end - 1],
+        &intact[..end - 48],
+        &intact[..end - 49],
         &released[..released.len() - 1],
     ];
-    for bytes in changed.iter().map(Vec::as_slice).chain(cut) {
+    for bytes in changed.iter().map(Vec::as_slice).chain(truncated) {
         fs::write(installation.path("bad.db"), bytes).unwrap();
-        let said = Installation::refusal(&mut installation.command(&[
-            "restore",
-            "bad.db",
-            "--data-dir",
-            "new",
-        ]))
-        .await;
-        assert!(said.contains("damaged"), "{said}");
+
+        let restore = ["restore", "bad.db", "--data-dir", "new"];
+        assert_fails_with(&installation, &restore, "damaged").await;
+
         assert!(!installation.path("new/tidings.db").exists());
     }
 
-    // The release's backups have no checksum.
+    // The earlier release's backups have no checksum, and an intact one can still be restored.
     fs::write(installation.path("released.db"), released).unwrap();
-    let said = Installation::success(&mut installation.command(&[
-        "restore",
-        "released.db",
-        "--data-dir",
-        "new",
-    ]))
-    .await;
-    assert!(said.contains("is held"), "{said}");
+    let restore = ["restore", "released.db", "--data-dir", "new"];
+    let output = run(&installation, &restore).await;
+    assert!(output.contains("is held"), "{output}");
 }

@@ -1,54 +1,63 @@
-//! What Broodnet documents of its webhooks, under the `broodnet` preset.
+//! Under the `broodnet` preset, Tidings does what Broodnet documents of its webhooks.
 
 use serde_json::{Value, json};
 use tokio::process::Command;
 
-use crate::rig::{Api, Authority, Installation, Receiver, Reply, Rig, SECRET, text};
+use crate::harness::{
+    ApiClient, CertificateAuthority, Installation, Receiver, Reply, SECRET, TestServer, as_str,
+};
 
 const PRESET: &str = "preset = 'broodnet'";
 
-async fn add_mailbox(api: &Api, id: &str) {
-    let attributes = json!({"address": "support@acme.example", "localPart": "support", "domain": "acme.example"});
-    api.put(
-        &format!("/api/resources/{id}?publish=false"),
-        json!({"name": "Support", "attributes": attributes}),
-    )
-    .await
-    .is(201);
+async fn add_mailbox(api: &ApiClient, id: &str) {
+    let mailbox = json!({
+        "name": "Support",
+        "attributes": {
+            "address": "support@acme.example",
+            "localPart": "support",
+            "domain": "acme.example",
+        },
+    });
+    let path = format!("/api/resources/{id}?publish=false");
+    api.put(&path, mailbox).await.expect_status(201);
 }
 
 #[tokio::test]
 async fn the_envelope_and_headers_are_the_documented_ones() {
-    let rig = Rig::start(PRESET).await;
-    rig.operator
-        .put(
-            "/api/organizations/acme",
-            json!({"name": "Acme Agents", "slug": "acme-agents"}),
-        )
+    let server = TestServer::start(PRESET).await;
+    let organization = json!({"name": "Acme Agents", "slug": "acme-agents"});
+    server
+        .operator
+        .put("/api/organizations/acme", organization)
         .await
-        .is(200);
-    add_mailbox(&rig.acme, "support").await;
-    let receiver = rig.receiver("all", Reply::Status(200)).await;
+        .expect_status(200);
+    add_mailbox(&server.acme, "support").await;
+    let receiver = server.add_receiver("all", Reply::Status(200)).await;
+
     let event = json!({
-        "id": "event-1", "type": "email_received", "time": "2026-07-18T11:30:00+02:00", "mailboxId": "support",
-        "actor": {"type": "system", "id": "dovecot", "name": "Dovecot"}, "recipients": ["never-sent"],
+        "id": "event-1",
+        "type": "email_received",
+        "time": "2026-07-18T11:30:00+02:00",
+        "mailboxId": "support",
+        "actor": {"type": "system", "id": "dovecot", "name": "Dovecot"},
+        "recipients": ["never-sent"],
         "data": {"from": "customer@example.com", "subject": "Account access"},
     });
-    rig.acme.post("/api/events", event).await.is(202);
+    server.acme.publish_event(event).await;
 
-    let request = receiver.request(1).await;
+    let request = receiver.nth_request(1).await;
     let expected = concat!(
         r#"{"id":"event-1","type":"email_received","occurredAt":"2026-07-18T09:30:00.000Z","#,
         r#""organization":{"id":"acme","name":"Acme Agents","slug":"acme-agents"},"#,
-        r#""mailbox":{"id":"support","name":"Support","address":"support@acme.example","localPart":"support","#,
-        r#""domain":"acme.example"},"#,
+        r#""mailbox":{"id":"support","name":"Support","address":"support@acme.example","#,
+        r#""localPart":"support","domain":"acme.example"},"#,
         r#""actor":{"type":"system","id":"dovecot","name":"Dovecot","email":null,"address":null},"#,
         r#""data":{"from":"customer@example.com","subject":"Account access"}}"#,
     );
     assert_eq!(request.text(), expected);
     assert!(request.is_signed_with(SECRET));
 
-    let delivery = rig.acme.delivery("all", "success", 1).await;
+    let delivery = server.acme.wait_for_delivery("all", "success", 1).await;
     let mut headers: Vec<_> = request
         .headers
         .iter()
@@ -62,7 +71,7 @@ async fn the_envelope_and_headers_are_the_documented_ones() {
             ("content-type", "application/json"),
             ("host", &receiver.address.to_string()),
             ("user-agent", "Broodnet-Webhooks/1.0"),
-            ("webhook-id", text(&delivery["id"])),
+            ("webhook-id", as_str(&delivery["id"])),
             ("webhook-signature", request.header("webhook-signature")),
             ("webhook-timestamp", "1784368800"),
             ("x-broodnet-event", "email_received"),
@@ -74,31 +83,34 @@ async fn the_envelope_and_headers_are_the_documented_ones() {
 
 #[tokio::test]
 async fn an_event_with_no_mailbox_actor_or_data_has_nulls() {
-    let rig = Rig::start(PRESET).await;
-    let receiver = rig.receiver("all", Reply::Status(204)).await;
-    rig.acme
-        .post("/api/events", json!({"type": "outbound_consent_approved"}))
-        .await
-        .is(202);
-    let nulls = r#""mailbox":null,"actor":{"type":"system","id":null,"name":null,"email":null,"address":null},"data":null}"#;
-    assert!(receiver.request(1).await.text().ends_with(nulls));
+    let server = TestServer::start(PRESET).await;
+    let receiver = server.add_receiver("all", Reply::Status(204)).await;
+
+    let event = json!({"type": "outbound_consent_approved"});
+    server.acme.publish_event(event).await;
+
+    let nulls = concat!(
+        r#""mailbox":null,"#,
+        r#""actor":{"type":"system","id":null,"name":null,"email":null,"address":null},"#,
+        r#""data":null}"#,
+    );
+    assert!(receiver.nth_request(1).await.text().ends_with(nulls));
 }
 
 #[tokio::test]
 async fn each_of_the_eight_events_goes_where_the_routing_table_says() {
-    let (rig, receiver) = (
-        Rig::start(PRESET).await,
-        Receiver::start(Reply::Status(204)).await,
-    );
-    rig.acme
-        .subscribe("organization", &receiver.url("/"), json!({}))
-        .await;
+    let server = TestServer::start(PRESET).await;
+    let acme = &server.acme;
+    let receiver = Receiver::start(Reply::Status(204)).await;
+    let url = receiver.url("/");
+    acme.create_endpoint("organization", &url, json!({})).await;
     for mailbox in ["support", "sales"] {
-        add_mailbox(&rig.acme, mailbox).await;
-        rig.acme
-            .subscribe(mailbox, &receiver.url("/"), json!({"mailboxId": mailbox}))
+        add_mailbox(acme, mailbox).await;
+        acme.create_endpoint(mailbox, &url, json!({"mailboxId": mailbox}))
             .await;
     }
+
+    // The table says whether each type also reaches the endpoints of its mailbox.
     let table = [
         ("email_received", true),
         ("email_sent", true),
@@ -109,50 +121,40 @@ async fn each_of_the_eight_events_goes_where_the_routing_table_says() {
         ("outbound_consent_approved", false),
         ("outbound_consent_denied", false),
     ];
-    assert_eq!(rig.acme.list("/api/event-types").await.len(), table.len());
+    assert_eq!(acme.list("/api/event-types").await.len(), table.len());
 
     for (event_type, reaches_mailbox) in table {
-        rig.acme
-            .post(
-                "/api/events",
-                json!({"type": event_type, "mailboxId": "support"}),
-            )
-            .await
-            .is(202);
-        rig.acme.publish(event_type).await;
-        let count = async |endpoint| {
-            rig.acme
-                .deliveries(endpoint, &format!("eventType={event_type}"))
-                .await
-                .len()
-        };
-        let counts = [
-            count("organization").await,
-            count("support").await,
-            count("sales").await,
-        ];
-        assert_eq!(counts, [2, reaches_mailbox.into(), 0], "{event_type}");
+        acme.publish_event(json!({"type": event_type, "mailboxId": "support"}))
+            .await;
+        acme.publish(event_type).await;
 
-        let narrowed = json!({"mailboxId": "sales", "eventTypes": [event_type], "active": false});
-        let status = rig
-            .acme
-            .try_subscribe(event_type, &receiver.url("/"), narrowed)
-            .await
-            .status;
-        assert_eq!(
-            status,
-            if reaches_mailbox { 201 } else { 422 },
-            "{event_type}"
-        );
+        let query = format!("eventType={event_type}");
+        for (endpoint, expected) in [
+            ("organization", 2),
+            ("support", usize::from(reaches_mailbox)),
+            ("sales", 0),
+        ] {
+            let deliveries = acme.list_deliveries(endpoint, &query).await;
+            assert_eq!(deliveries.len(), expected, "{event_type} to {endpoint}");
+        }
+
+        // A mailbox's endpoint cannot subscribe to a type that would never reach it.
+        let fields = json!({"mailboxId": "sales", "eventTypes": [event_type], "active": false});
+        let answer = acme.try_create_endpoint(event_type, &url, fields).await;
+        let expected_status = if reaches_mailbox { 201 } else { 422 };
+        assert_eq!(answer.status, expected_status, "{event_type}");
     }
-    rig.acme.count_reaches("organization", "success", 16).await;
-    rig.acme.count_reaches("support", "success", 4).await;
+
+    acme.wait_for_deliveries("organization", "success", 16)
+        .await;
+    acme.wait_for_deliveries("support", "success", 4).await;
     assert_eq!(receiver.count(), 20);
 }
 
-async fn shell(line: &str) -> Value {
+/// Runs a shell command that must succeed, and parses its output as JSON.
+async fn json_from_shell(command: &str) -> Value {
     let output = Command::new("sh")
-        .args(["-c", line])
+        .args(["-c", command])
         .env("no_proxy", "*")
         .output()
         .await
@@ -163,57 +165,56 @@ async fn shell(line: &str) -> Value {
 
 #[tokio::test]
 async fn curl_creates_an_https_endpoint_and_reads_its_failures() {
-    let (installation, authority) = (Installation::new(), Authority::new());
+    let installation = Installation::new();
+    let authority = CertificateAuthority::new();
     let receiver = Receiver::start_tls(&authority, "127.0.0.1").await;
-    receiver.reply(Reply::Status(500));
+    receiver.set_reply(Reply::Status(500));
     let flags = [
         "--preset",
         "broodnet",
         "--allow-network",
         "127.0.0.1",
         "--ca-file",
-        authority.path(),
+        authority.certificate_path(),
     ];
     let server = installation.start(&flags).await;
-    let acme = server.operator.organization("acme").await;
-    let key = acme
-        .post(
-            "/api/organizations/acme/keys",
-            json!({"scopes": ["webhook:create", "webhook:read"]}),
-        )
+    let acme = server.operator.create_organization("acme").await;
+
+    let scopes = json!({"scopes": ["webhook:create", "webhook:read"]});
+    let created = acme
+        .post("/api/organizations/acme/keys", scopes)
         .await
-        .is(201);
-    let (base, key, url) = (
-        &acme.base,
-        text(&key["key"]),
-        receiver.url("/broodnet/events"),
-    );
+        .expect_status(201);
+    let key = as_str(&created["key"]);
     assert!(key.starts_with("brn_"));
 
-    let endpoint = shell(&format!(
+    let base = &acme.base_url;
+    let url = receiver.url("/broodnet/events");
+    let create_endpoint = format!(
         r#"curl {base}/api/webhooks --request POST --header "x-organization-key: {key}" \
              --header "content-type: application/json" \
-             --data '{{"url": "{url}", "eventTypes": ["email_received", "email_blocked"], "description": "Agent triage"}}'"#
-    ))
-    .await;
-    let id = text(&endpoint["id"]);
+             --data '{{
+                 "url": "{url}",
+                 "eventTypes": ["email_received", "email_blocked"],
+                 "description": "Agent triage"
+             }}'"#
+    );
+    let endpoint = json_from_shell(&create_endpoint).await;
+    let id = as_str(&endpoint["id"]);
+
     assert_eq!(acme.publish("email_sent").await["deliveries"], 0);
     assert_eq!(acme.publish("email_blocked").await["deliveries"], 1);
-    assert!(
-        receiver
-            .request(1)
-            .await
-            .is_signed_with(text(&endpoint["secret"]))
-    );
-    acme.delivery(id, "failed", 1).await;
+    let request = receiver.nth_request(1).await;
+    assert!(request.is_signed_with(as_str(&endpoint["secret"])));
+    acme.wait_for_delivery(id, "failed", 1).await;
 
-    let list = format!(
-        r#"curl "{base}/api/webhooks/{id}/deliveries?status=failed&limit=50" --header "x-organization-key: {key}""#
+    let list_failures = format!(
+        r#"curl "{base}/api/webhooks/{id}/deliveries?status=failed&limit=50" \
+             --header "x-organization-key: {key}""#
     );
-    let record = &shell(&list).await["data"][0];
-    assert_eq!(
-        (&record["responseCode"], &record["maxAttempts"]),
-        (&json!(500), &json!(5))
-    );
-    assert_eq!(record["payload"], receiver.request(1).await.json());
+    let page = json_from_shell(&list_failures).await;
+    let delivery = &page["data"][0];
+    assert_eq!(delivery["responseCode"], 500);
+    assert_eq!(delivery["maxAttempts"], 5);
+    assert_eq!(delivery["payload"], request.json());
 }

@@ -1,125 +1,126 @@
+//! The catalog of event types, as the API and the configuration file set it.
+
 use serde_json::json;
 
-use crate::rig::{Receiver, Reply, Rig};
+use crate::harness::{Receiver, Reply, TestServer};
 
-const URL: &str = "https://127.0.0.1:1/unused";
+const UNUSED_URL: &str = "https://127.0.0.1:1/unused";
 
 #[tokio::test]
-async fn a_strict_catalogue_refuses_unknown_types_until_they_are_added() {
-    let rig = Rig::start("strict_catalog = true").await;
-    rig.acme
-        .post("/api/events", json!({"type": "invoice.paid"}))
+async fn a_strict_catalog_rejects_unknown_types_until_they_are_added() {
+    let server = TestServer::start("strict_catalog = true").await;
+    let operator = &server.operator;
+    let acme = &server.acme;
+    let path = "/api/event-types/invoice.paid";
+    let event = json!({"type": "invoice.paid"});
+
+    // An unknown type can be neither published nor subscribed to.
+    acme.post("/api/events", event.clone())
         .await
-        .is_invalid("type");
+        .expect_invalid("type");
     for pattern in ["invoice.paid", "invoice.*"] {
-        rig.acme
-            .try_subscribe("a", URL, json!({"eventTypes": [pattern]}))
-            .await
-            .is_invalid("eventTypes");
+        let fields = json!({"eventTypes": [pattern]});
+        let answer = acme.try_create_endpoint("a", UNUSED_URL, fields).await;
+        answer.expect_invalid("eventTypes");
     }
 
     let fields = json!({"description": "Paid.", "example": {"total": 5}});
-    let entry = rig
-        .operator
-        .put("/api/event-types/invoice.paid", fields)
-        .await
-        .is(201);
+    let entry = operator.put(path, fields).await.expect_status(201);
+    assert_eq!(entry["example"], json!({"total": 5}));
+    assert_eq!(entry["organizationOnly"], false);
     assert_eq!(
-        (&entry["example"], &entry["organizationOnly"]),
-        (&json!({"total": 5}), &json!(false))
-    );
-    assert_eq!(
-        rig.operator
-            .put("/api/event-types/invoice.paid", entry.clone())
-            .await
-            .is(200),
+        operator.put(path, entry.clone()).await.expect_status(200),
         entry
     );
-    assert_eq!(
-        rig.operator
-            .key("acme", &["inbox:manage"])
-            .await
-            .list("/api/event-types")
-            .await,
-        [entry]
-    );
-    rig.acme.publish("invoice.paid").await;
-    rig.acme
-        .subscribe("a", URL, json!({"eventTypes": ["invoice.*"]}))
+    let unrelated_key = operator
+        .client_with_new_key("acme", &["inbox:manage"])
+        .await;
+    assert_eq!(unrelated_key.list("/api/event-types").await, [entry]);
+
+    // Both work for as long as the type is in the catalog.
+    acme.publish("invoice.paid").await;
+    acme.create_endpoint("a", UNUSED_URL, json!({"eventTypes": ["invoice.*"]}))
         .await;
 
-    rig.operator
-        .delete("/api/event-types/invoice.paid")
-        .await
-        .is(204);
-    rig.acme
-        .post("/api/events", json!({"type": "invoice.paid"}))
-        .await
-        .is_invalid("type");
-    rig.operator
+    operator.delete(path).await.expect_status(204);
+    acme.post("/api/events", event).await.expect_invalid("type");
+
+    let reserved = operator
         .put("/api/event-types/system.mine", json!({}))
-        .await
-        .is_invalid("name");
+        .await;
+    reserved.expect_invalid("name");
 }
 
 #[tokio::test]
 async fn a_type_made_organization_only_stops_reaching_resource_endpoints() {
-    let (rig, receiver) = (
-        Rig::start("").await,
-        Receiver::start(Reply::Status(204)).await,
-    );
-    rig.acme.put("/api/resources/r", json!({})).await.is(201);
-    rig.acme
-        .subscribe(
-            "a",
-            &receiver.url("/"),
-            json!({"resourceId": "r", "eventTypes": ["t"]}),
-        )
+    let server = TestServer::start("").await;
+    let receiver = Receiver::start(Reply::Status(204)).await;
+    server
+        .acme
+        .put("/api/resources/r", json!({}))
+        .await
+        .expect_status(201);
+    let fields = json!({"resourceId": "r", "eventTypes": ["t"]});
+    server
+        .acme
+        .create_endpoint("a", &receiver.url("/"), fields)
         .await;
     let event = json!({"type": "t", "resourceId": "r"});
-    assert_eq!(
-        rig.acme.post("/api/events", event.clone()).await["deliveries"],
-        1
-    );
-    rig.operator
+    let before = server.acme.post("/api/events", event.clone()).await;
+    assert_eq!(before["deliveries"], 1);
+
+    server
+        .operator
         .put("/api/event-types/t", json!({"organizationOnly": true}))
         .await
-        .is(201);
-    assert_eq!(rig.acme.post("/api/events", event).await["deliveries"], 0);
+        .expect_status(201);
+
+    let after = server.acme.post("/api/events", event).await;
+    assert_eq!(after["deliveries"], 0);
+}
+
+/// Returns a configuration file that has an event type and a plan of each name, all marked with
+/// `version`.
+fn file_with_types_and_plans(version: u32, names: [&str; 3]) -> String {
+    let tables = names.map(|name| {
+        format!(
+            "[event_types.{name}]\n\
+             description = 'v{version}'\n\
+             [plans.{name}]\n\
+             max_endpoints = {version}\n"
+        )
+    });
+    tables.concat()
 }
 
 #[tokio::test]
-async fn tables_follow_the_file_but_what_the_api_set_wins() {
-    let file = |version: u32, more: &str| {
-        let tables = ["kept", "set", more].map(|name| {
-            format!("[event_types.{name}]\ndescription = 'v{version}'\n[plans.{name}]\nmax_endpoints = {version}\n")
-        });
-        tables.concat()
-    };
-    let rig = Rig::start(&file(1, "dropped")).await;
-    rig.operator
+async fn types_and_plans_follow_the_file_but_what_the_api_set_wins() {
+    let first_file = file_with_types_and_plans(1, ["kept", "set", "dropped"]);
+    let server = TestServer::start(&first_file).await;
+    server
+        .operator
         .put("/api/event-types/set", json!({"description": "mine"}))
         .await
-        .is(200);
-    rig.operator
+        .expect_status(200);
+    server
+        .operator
         .put("/api/plans/set", json!({"maxEndpoints": 9}))
         .await
-        .is(200);
+        .expect_status(200);
 
-    let rig = rig.restart(&file(2, "added")).await;
-    for (name, description, limit) in [
+    let second_file = file_with_types_and_plans(2, ["kept", "set", "added"]);
+    let server = server.restart(&second_file).await;
+
+    let operator = &server.operator;
+    for (name, description, max_endpoints) in [
         ("kept", json!("v2"), json!(2)),
         ("set", json!("mine"), json!(9)),
         ("added", json!("v2"), json!(2)),
         ("dropped", json!(null), json!(null)),
     ] {
-        assert_eq!(
-            rig.operator.get(&format!("/api/event-types/{name}")).await["description"],
-            description
-        );
-        assert_eq!(
-            rig.operator.get(&format!("/api/plans/{name}")).await["maxEndpoints"],
-            limit
-        );
+        let event_type = operator.get(&format!("/api/event-types/{name}")).await;
+        assert_eq!(event_type["description"], description);
+        let plan = operator.get(&format!("/api/plans/{name}")).await;
+        assert_eq!(plan["maxEndpoints"], max_endpoints);
     }
 }

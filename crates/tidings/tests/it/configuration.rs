@@ -1,78 +1,75 @@
+//! Where settings come from, which source wins, and how a bad setting is reported.
+
 use std::fs;
 
 use serde_json::json;
 
-use crate::rig::{Installation, Receiver, Reply, text};
+use crate::harness::{Installation, Receiver, Reply, as_str};
 
 #[tokio::test]
 async fn a_flag_beats_the_environment_which_beats_the_file_which_beats_the_preset() {
-    let (installation, receiver) = (
-        Installation::new(),
-        Receiver::start(Reply::Status(204)).await,
-    );
-    let file = "\u{feff}preset = 'broodnet'\r\nbrand = 'File'\r\nkey_prefix = 'file_'\r\nresource_name = 'filed'\r\n";
+    let installation = Installation::new();
+    let receiver = Receiver::start(Reply::Status(204)).await;
+    // The file has a byte order mark and CRLF line ends, as if it were written on Windows.
+    let file = "\u{feff}preset = 'broodnet'\r\n\
+                brand = 'File'\r\n\
+                key_prefix = 'file_'\r\n\
+                resource_name = 'filed'\r\n";
     fs::write(installation.path("tidings.toml"), file).unwrap();
-    let mut command = installation.serve(&["--config", "tidings.toml", "--brand", "Flag", "--dev"]);
-    let server = installation
-        .spawn(command.envs([
-            ("TIDINGS_BRAND", "Variable"),
-            ("TIDINGS_KEY_PREFIX", "variable_"),
-        ]))
-        .await;
+    let mut serve =
+        installation.serve_command(&["--config", "tidings.toml", "--brand", "Flag", "--dev"]);
+    serve.env("TIDINGS_BRAND", "Variable");
+    serve.env("TIDINGS_KEY_PREFIX", "variable_");
 
-    let demo = server.operator.with("x-organization-id", "demo");
+    let server = installation.spawn(&mut serve).await;
+    let demo = server.demo();
+
+    // The key prefix comes from the environment.
+    let scopes = json!({"scopes": ["event:read"]});
     let key = demo
-        .post(
-            "/api/organizations/demo/keys",
-            json!({"scopes": ["event:read"]}),
-        )
+        .post("/api/organizations/demo/keys", scopes)
         .await
-        .is(201);
-    assert!(text(&key["key"]).starts_with("variable_"));
-    demo.post("/api/events", json!({"type": "unknown"}))
-        .await
-        .is_invalid("type");
-    demo.subscribe("a", &receiver.url("/"), json!({})).await;
+        .expect_status(201);
+    assert!(as_str(&key["key"]).starts_with("variable_"));
+
+    // The strict catalog comes from the preset.
+    let answer = demo.post("/api/events", json!({"type": "unknown"})).await;
+    answer.expect_invalid("type");
+
+    // The brand comes from the flag, and the resource name from the file.
+    demo.create_endpoint("a", &receiver.url("/"), json!({}))
+        .await;
     demo.publish("email_sent").await;
-    let request = receiver.request(1).await;
-    assert_eq!(
-        (request.header("user-agent"), request.json().get("filed")),
-        ("Flag-Webhooks/1.0", Some(&json!(null)))
-    );
+    let request = receiver.nth_request(1).await;
+    assert_eq!(request.header("user-agent"), "Flag-Webhooks/1.0");
+    assert_eq!(request.json().get("filed"), Some(&json!(null)));
 }
 
 #[tokio::test]
 async fn a_printed_preset_is_a_configuration_file_and_a_flag_can_switch_its_settings_off() {
     let installation = Installation::new();
-    let printed = installation
-        .command(&["config", "--preset", "broodnet"])
-        .output()
-        .await
-        .unwrap();
+    let mut print_preset = installation.command(&["config", "--preset", "broodnet"]);
+    let printed = print_preset.output().await.unwrap();
     fs::write(installation.path("mine.toml"), printed.stdout).unwrap();
-    let server = installation
-        .start(&["--config", "mine.toml", "--strict-catalog=false"])
-        .await;
 
-    let types = server.operator.list("/api/event-types").await;
-    assert!(
-        types.len() == 8
-            && types
-                .iter()
-                .all(|entry| entry["description"].is_string() && entry["example"].is_object())
-    );
-    server
-        .operator
-        .organization("acme")
-        .await
-        .publish("unknown")
-        .await;
+    let flags = ["--config", "mine.toml", "--strict-catalog=false"];
+    let server = installation.start(&flags).await;
+
+    let event_types = server.operator.list("/api/event-types").await;
+    assert_eq!(event_types.len(), 8);
+    for event_type in event_types {
+        assert!(event_type["description"].is_string());
+        assert!(event_type["example"].is_object());
+    }
+    let acme = server.operator.create_organization("acme").await;
+    acme.publish("unknown").await;
 }
 
 #[tokio::test]
 async fn a_bad_setting_stops_the_start_and_is_named() {
     let installation = Installation::new();
-    for (file, words) in [
+
+    for (file, message) in [
         ("retension = '1d'", "retension"),
         ("retention = 'a month'", "a month"),
         ("retention = '0s'", "positive duration"),
@@ -97,20 +94,23 @@ async fn a_bad_setting_stops_the_start_and_is_named() {
         ),
     ] {
         fs::write(installation.path("bad.toml"), file).unwrap();
-        let said = Installation::refusal(&mut installation.serve(&["--config", "bad.toml"])).await;
-        assert!(
-            said.contains(words) && !said.contains("hunter2"),
-            "{file}: {said}"
-        );
+
+        let error = Installation::expect_failure(
+            &mut installation.serve_command(&["--config", "bad.toml"]),
+        )
+        .await;
+
+        assert!(error.contains(message), "{file}: {error}");
+        assert!(!error.contains("hunter2"), "{file}: {error}");
     }
-    let said =
-        Installation::refusal(&mut installation.command(&["copy", "postgres://u:hunter2@db/app"]))
-            .await;
-    assert!(
-        said.contains("postgres://") && !said.contains("hunter2"),
-        "{said}"
-    );
-    let said =
-        Installation::refusal(installation.serve(&[]).env("TIDINGS_OPERATOR_KEY", "short")).await;
-    assert!(said.contains("16 characters"), "{said}");
+
+    let mut copy = installation.command(&["copy", "postgres://u:hunter2@db/app"]);
+    let error = Installation::expect_failure(&mut copy).await;
+    assert!(error.contains("postgres://"), "{error}");
+    assert!(!error.contains("hunter2"), "{error}");
+
+    let mut serve = installation.serve_command(&[]);
+    serve.env("TIDINGS_OPERATOR_KEY", "short");
+    let error = Installation::expect_failure(&mut serve).await;
+    assert!(error.contains("16 characters"), "{error}");
 }

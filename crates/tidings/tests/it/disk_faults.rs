@@ -1,5 +1,8 @@
-//! A disk that fails one flush with EIO, and loses the writes that it covered. `failing_disk.c`
-//! plays that disk.
+//! A disk that fails one flush with EIO, and loses the writes that the flush covered.
+//!
+//! `failing_disk.c` plays that disk. For each file of the store, the file itself stands for the
+//! kernel's cache, `FILE.disk` holds what has reached the disk, and creating `FILE.fail` makes the
+//! next flush fail.
 //!
 //! The loss shows only once the kernel's cache is gone, so each test ends with a power cut.
 #![cfg(target_os = "linux")]
@@ -11,13 +14,14 @@ use rusqlite::Connection;
 use serde_json::json;
 use tokio::process::Command;
 
-use crate::rig::{Installation, Process, eventually, text};
+use crate::harness::{Installation, ServerProcess, as_str, eventually};
 
 const DATABASE: &str = "tidings.db";
-const LOG: &str = "tidings.db-wal";
+const DATABASE_WAL: &str = "tidings.db-wal";
 const SEARCH_INDEX: &str = "tidings.search";
-const SEARCH_LOG: &str = "tidings.search-wal";
+const SEARCH_WAL: &str = "tidings.search-wal";
 
+/// An installation whose server runs on the failing disk.
 struct Machine {
     installation: Installation,
     /// The ids of the events that were answered with 202.
@@ -27,15 +31,16 @@ struct Machine {
 impl Machine {
     async fn new() -> Self {
         let installation = Installation::on_sqlite();
+
+        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/failing_disk.c");
+        let library = installation.path("failing_disk.so");
         let mut compile = Command::new("cc");
         compile
             .args(["-shared", "-fPIC", "-o"])
-            .arg(installation.path("failing_disk.so"));
-        compile.arg(concat!(
-            env!("CARGO_MANIFEST_DIR"),
-            "/tests/it/failing_disk.c"
-        ));
-        Installation::success(&mut compile).await;
+            .arg(library)
+            .arg(source);
+        Installation::expect_success(&mut compile).await;
+
         Self {
             installation,
             acknowledged: Vec::new(),
@@ -46,24 +51,28 @@ impl Machine {
         self.installation.path("tidings-data").join(name)
     }
 
-    async fn start(&self) -> Process {
-        let mut serve = self.installation.serve(&["--dev"]);
+    /// Returns the path of the file that makes the next flush of `name` fail. The flush removes it.
+    fn failure_trigger(&self, name: &str) -> PathBuf {
+        self.file(&format!("{name}.fail"))
+    }
+
+    async fn start(&self) -> ServerProcess {
+        let mut serve = self.installation.serve_command(&["--dev"]);
         serve.env("LD_PRELOAD", self.installation.path("failing_disk.so"));
         self.installation.spawn(&mut serve).await
     }
 
     fn fail_next_flush_of(&self, name: &str) {
-        fs::write(self.file(&format!("{name}.fail")), "").unwrap();
+        fs::write(self.failure_trigger(name), "").unwrap();
     }
 
-    /// Returns whether the event was acknowledged.
-    async fn publish(&mut self, server: &Process, data: &str) -> bool {
+    /// Publishes an event, and returns whether it was acknowledged.
+    async fn publish(&mut self, server: &ServerProcess, data: &str) -> bool {
         let id = format!("{:x}", fastrand::u64(..));
         let event = json!({"type": "t", "id": id, "data": data}).to_string();
-        let answer = server
-            .demo()
-            .try_send(Method::POST, "/api/events", event)
-            .await;
+        let demo = server.demo();
+        let answer = demo.try_send(Method::POST, "/api/events", event).await;
+
         let is_acknowledged = answer.is_ok_and(|answer| answer.status == 202);
         if is_acknowledged {
             self.acknowledged.push(id);
@@ -71,34 +80,45 @@ impl Machine {
         is_acknowledged
     }
 
-    /// Fails the next flush of a file, publishes until that has happened, and expects the server to
-    /// end.
+    /// Fails the next flush of a file, publishes until that has happened, and checks that the
+    /// server exits.
     async fn publish_until_flush_fails(
         &mut self,
-        server: Process,
+        server: ServerProcess,
         name: &str,
-        data: fn() -> String,
+        make_data: fn() -> String,
     ) {
         self.fail_next_flush_of(name);
-        let trigger = self.file(&format!("{name}.fail"));
+
+        let trigger = self.failure_trigger(name);
         eventually("the flush", async || {
-            self.publish(&server, &data()).await;
+            self.publish(&server, &make_data()).await;
             (!trigger.exists()).then_some(())
         })
         .await;
-        self.expect_end(server).await;
+
+        self.assert_exits_over_failed_flush(server).await;
     }
 
-    async fn expect_end(&self, server: Process) {
+    async fn assert_exits_over_failed_flush(&self, server: ServerProcess) {
         eventually("the server to say why it ends", async || {
             server.output().contains("failed to flush").then_some(())
         })
         .await;
         assert_eq!(server.exit_status().await.code(), Some(1));
-        assert!(
-            self.file(LOG).metadata().unwrap().len() > 0,
-            "the log is gone"
-        );
+
+        let wal_size = self.file(DATABASE_WAL).metadata().unwrap().len();
+        assert!(wal_size > 0, "the log is gone");
+    }
+
+    /// Opens the database as another program would, and keeps a read transaction open in it.
+    fn begin_read_in_other_program(&self) -> Connection {
+        let connection = Connection::open(self.file(DATABASE)).unwrap();
+        connection.execute_batch("BEGIN").unwrap();
+        connection
+            .query_one("SELECT COUNT(*) FROM events", [], |_| Ok(()))
+            .unwrap();
+        connection
     }
 
     /// Starts the server with the cache as the failure left it, publishes some more, and kills it.
@@ -110,11 +130,17 @@ impl Machine {
         server.kill().await;
     }
 
-    async fn expect_nothing_lost_in_a_power_cut(&self) {
-        for name in [DATABASE, LOG, SEARCH_INDEX, SEARCH_LOG] {
+    /// Discards the kernel's cache, so that each file has only what reached the disk.
+    fn cut_power(&self) {
+        for name in [DATABASE, DATABASE_WAL, SEARCH_INDEX, SEARCH_WAL] {
             let on_disk = fs::read(self.file(&format!("{name}.disk"))).unwrap_or_default();
             fs::write(self.file(name), on_disk).unwrap();
         }
+    }
+
+    async fn assert_nothing_is_lost_in_a_power_cut(&self) {
+        self.cut_power();
+
         for name in [DATABASE, SEARCH_INDEX] {
             let connection = Connection::open(self.file(name)).unwrap();
             let verdict: String = connection
@@ -122,29 +148,26 @@ impl Machine {
                 .unwrap();
             assert_eq!(verdict, "ok", "{name}");
         }
+
         let server = self.installation.start(&["--dev"]).await;
-        let events = server.demo().whole("/api/events?type=t&limit=200").await;
-        let stored: HashSet<_> = events.iter().map(|event| text(&event["id"])).collect();
-        let lost: Vec<_> = self
+        let events = server.demo().list_all("/api/events?type=t&limit=200").await;
+        let stored: HashSet<_> = events.iter().map(|event| as_str(&event["id"])).collect();
+        let lost = self
             .acknowledged
             .iter()
             .filter(|id| !stored.contains(id.as_str()))
-            .collect();
-        assert!(
-            lost.is_empty(),
-            "{} of {} events are lost",
-            lost.len(),
-            self.acknowledged.len()
-        );
+            .count();
+        let total = self.acknowledged.len();
+        assert_eq!(lost, 0, "{lost} of {total} events are lost");
     }
 }
 
-/// Fills the database's log quickly, and gives the search index nothing to do.
+/// Returns data that fills the database's WAL quickly, and gives the search index nothing to do.
 fn half_a_megabyte() -> String {
     " ".repeat(500_000)
 }
 
-/// Fills the search index's log quickly.
+/// Returns data that fills the search index's WAL quickly.
 fn many_words() -> String {
     (0..5000)
         .map(|_| format!("{:x} ", fastrand::u64(..)))
@@ -155,36 +178,34 @@ fn many_words() -> String {
 async fn a_failed_flush_of_a_checkpoint_ends_the_server_and_loses_nothing() {
     let mut machine = Machine::new().await;
     let server = machine.start().await;
+
     machine
         .publish_until_flush_fails(server, DATABASE, half_a_megabyte)
         .await;
     machine.run_again().await;
-    machine.expect_nothing_lost_in_a_power_cut().await;
+
+    machine.assert_nothing_is_lost_in_a_power_cut().await;
 }
 
 #[tokio::test]
-async fn pages_that_counted_as_moved_are_moved_again_though_another_program_keeps_the_database_open()
- {
+async fn checkpointed_pages_are_written_again_though_another_program_keeps_the_database_open() {
     let mut machine = Machine::new().await;
     let server = machine.start().await;
     for _ in 0..4 {
         assert!(machine.publish(&server, &half_a_megabyte()).await);
     }
-    // A checkpoint stops at this read's snapshot, and SQLite counts the pages before it as moved
-    // without a flush.
-    let other_program = Connection::open(machine.file(DATABASE)).unwrap();
-    other_program.execute_batch("BEGIN").unwrap();
-    other_program
-        .query_one("SELECT COUNT(*) FROM events", [], |_| Ok(()))
-        .unwrap();
+
+    // A checkpoint stops at this read's snapshot, and SQLite counts the pages before it as
+    // checkpointed without a flush.
+    let other_program = machine.begin_read_in_other_program();
     machine
         .publish_until_flush_fails(server, DATABASE, half_a_megabyte)
         .await;
     other_program.execute_batch("COMMIT").unwrap();
-
     machine.run_again().await;
     drop(other_program);
-    machine.expect_nothing_lost_in_a_power_cut().await;
+
+    machine.assert_nothing_is_lost_in_a_power_cut().await;
 }
 
 #[tokio::test]
@@ -192,46 +213,48 @@ async fn a_failed_flush_of_a_commit_ends_the_server_and_later_commits_do_not_res
     let mut machine = Machine::new().await;
     let server = machine.start().await;
     assert!(machine.publish(&server, "earlier").await);
-    machine.installation.0.until_read().await;
-    machine.fail_next_flush_of(LOG);
-    assert!(!machine.publish(&server, "in doubt").await);
-    machine.expect_end(server).await;
+    machine.installation.0.wait_for_readers().await;
 
-    // This read keeps the log from starting again, so later commits are appended to the one that
-    // failed.
-    let other_program = Connection::open(machine.file(DATABASE)).unwrap();
-    other_program.execute_batch("BEGIN").unwrap();
-    other_program
-        .query_one("SELECT COUNT(*) FROM events", [], |_| Ok(()))
-        .unwrap();
+    machine.fail_next_flush_of(DATABASE_WAL);
+    assert!(!machine.publish(&server, "in doubt").await);
+    machine.assert_exits_over_failed_flush(server).await;
+
+    // This read keeps SQLite from resetting the WAL, so later commits are appended after the one
+    // that failed.
+    let other_program = machine.begin_read_in_other_program();
     machine.run_again().await;
     drop(other_program);
-    machine.expect_nothing_lost_in_a_power_cut().await;
+
+    machine.assert_nothing_is_lost_in_a_power_cut().await;
 }
 
 #[tokio::test]
 async fn a_failed_flush_of_the_search_index_ends_the_server_and_leaves_the_index_whole() {
-    for name in [SEARCH_INDEX, SEARCH_LOG] {
+    for name in [SEARCH_INDEX, SEARCH_WAL] {
         let mut machine = Machine::new().await;
         let server = machine.start().await;
+
         machine
             .publish_until_flush_fails(server, name, many_words)
             .await;
         machine.run_again().await;
-        machine.expect_nothing_lost_in_a_power_cut().await;
+
+        machine.assert_nothing_is_lost_in_a_power_cut().await;
     }
 }
 
 #[tokio::test]
-async fn a_failed_flush_at_a_stop_is_reported_and_loses_nothing() {
+async fn a_failed_flush_at_shutdown_is_reported_and_loses_nothing() {
     for name in [DATABASE, SEARCH_INDEX] {
         let mut machine = Machine::new().await;
         let server = machine.start().await;
         assert!(machine.publish(&server, "earlier").await);
+
         machine.fail_next_flush_of(name);
         server.terminate().await;
-        machine.expect_end(server).await;
+        machine.assert_exits_over_failed_flush(server).await;
         machine.run_again().await;
-        machine.expect_nothing_lost_in_a_power_cut().await;
+
+        machine.assert_nothing_is_lost_in_a_power_cut().await;
     }
 }

@@ -1,50 +1,76 @@
+//! Creating, editing and deleting endpoints, and what each change does to deliveries.
+
+mod secrets;
+
 use base64::prelude::*;
-use http::Method;
 use serde_json::json;
 
-use crate::rig::{Receiver, Reply, Rig, SECRET, eventually, text};
+use crate::harness::{Receiver, Reply, SECRET, TestServer, as_str, eventually};
 
-/// Nothing is sent in the tests that use it.
-const URL: &str = "https://127.0.0.1:1/unused";
+/// The URL of endpoints to which nothing is sent.
+const UNUSED_URL: &str = "https://127.0.0.1:1/unused";
 
 #[tokio::test]
 async fn a_new_endpoint_has_its_defaults_and_shows_its_secret_once() {
-    let rig = Rig::start("").await;
-    let mut created = rig
+    let server = TestServer::start("").await;
+
+    let fields = json!({"url": UNUSED_URL, "eventTypes": ["t"]});
+    let mut created = server
         .acme
-        .post("/api/webhooks", json!({"url": URL, "eventTypes": ["t"]}))
+        .post("/api/webhooks", fields)
         .await
-        .is(201);
+        .expect_status(201);
+
     let secret = created.as_object_mut().unwrap().remove("secret").unwrap();
-    let encoded = text(&secret).strip_prefix("whsec_").unwrap();
+    let encoded = as_str(&secret).strip_prefix("whsec_").unwrap();
     assert_eq!(BASE64_STANDARD.decode(encoded).unwrap().len(), 32);
-    assert!(!rig.place.holds(encoded));
+    assert!(!server.store.contains_text(encoded));
 
     let expected = json!({
-        "id": created["id"], "url": URL, "eventTypes": ["t"], "resourceId": null, "mailboxId": null, "description": null,
-        "active": true, "authHeaderName": null, "format": "standard", "signatures": ["standard"], "retry": null,
-        "disabledReason": null, "paused": false, "ordered": false, "filter": null, "publicKey": null, "rateLimitPerSecond": null,
-        "health": {"waiting": 0, "oldestWaitingAt": null, "lastSuccessAt": null, "failingSince": null, "pausedUntil": null},
-        "maxConcurrency": 64, "createdAt": "2026-07-18T10:00:00.000Z", "updatedAt": "2026-07-18T10:00:00.000Z",
+        "id": created["id"],
+        "url": UNUSED_URL,
+        "eventTypes": ["t"],
+        "resourceId": null,
+        "mailboxId": null,
+        "description": null,
+        "active": true,
+        "authHeaderName": null,
+        "format": "standard",
+        "signatures": ["standard"],
+        "retry": null,
+        "disabledReason": null,
+        "paused": false,
+        "ordered": false,
+        "filter": null,
+        "publicKey": null,
+        "rateLimitPerSecond": null,
+        "health": {
+            "waiting": 0,
+            "oldestWaitingAt": null,
+            "lastSuccessAt": null,
+            "failingSince": null,
+            "pausedUntil": null,
+        },
+        "maxConcurrency": 64,
+        "createdAt": "2026-07-18T10:00:00.000Z",
+        "updatedAt": "2026-07-18T10:00:00.000Z",
     });
     assert_eq!(created, expected);
     assert_eq!(
-        rig.acme
-            .get(&format!("/api/webhooks/{}", text(&created["id"])))
-            .await
-            .is(200),
+        server.acme.get_endpoint(as_str(&created["id"])).await,
         expected
     );
     assert_eq!(
-        rig.acme.get("/api/webhooks").await.is(200),
+        server.acme.get("/api/webhooks").await.expect_status(200),
         json!({"data": [expected], "hasMore": false, "nextCursor": null})
     );
 }
 
 #[tokio::test]
 async fn an_invalid_field_is_named_and_nothing_is_created() {
-    let rig = Rig::start("").await;
-    for (fields, field) in [
+    let server = TestServer::start("").await;
+
+    for (fields, invalid_field) in [
         (json!({"url": null}), "url"),
         (json!({"url": "ftp://127.0.0.1/"}), "url"),
         (json!({"eventTypes": []}), "eventTypes"),
@@ -88,338 +114,202 @@ async fn an_invalid_field_is_named_and_nothing_is_created() {
             "authHeader.value",
         ),
     ] {
-        rig.acme
-            .try_subscribe("a", URL, fields)
-            .await
-            .is_invalid(field);
+        let answer = server
+            .acme
+            .try_create_endpoint("a", UNUSED_URL, fields)
+            .await;
+        answer.expect_invalid(invalid_field);
     }
-    let both = rig.acme.post("/api/webhooks", json!({})).await;
+
+    let answer = server.acme.post("/api/webhooks", json!({})).await;
     assert_eq!(
-        both["errors"],
+        answer["errors"],
         json!({"url": ["is required"], "eventTypes": ["is required"]})
     );
-    assert!(rig.acme.list("/api/webhooks").await.is_empty());
+    assert!(server.acme.list("/api/webhooks").await.is_empty());
 }
 
 #[tokio::test]
-async fn transport_and_delivery_headers_are_refused_in_any_case() {
-    let rig = Rig::start("brand = 'Broodnet'").await;
-    let names = "hOsT Content-Type content-length Transfer-Encoding Connection Keep-Alive TE Trailer Upgrade Expect \
-                 Proxy-Authorization Forwarded User-Agent WEBHOOK-ID ce-id X-Forwarded-For X-BROODNET-Event \
-                 X-Skribly-Signature X-Skryba-Event";
+async fn transport_and_delivery_headers_are_rejected_in_any_case() {
+    let server = TestServer::start("brand = 'Broodnet'").await;
+    let names = "hOsT Content-Type content-length Transfer-Encoding Connection Keep-Alive TE \
+                 Trailer Upgrade Expect Proxy-Authorization Forwarded User-Agent WEBHOOK-ID ce-id \
+                 X-Forwarded-For X-BROODNET-Event X-Skribly-Signature X-Skryba-Event";
+
     for name in names.split_whitespace() {
         let fields = json!({"authHeader": {"name": name, "value": "v"}});
-        rig.acme
-            .try_subscribe("a", URL, fields)
-            .await
-            .is_invalid("authHeader.name");
+        let answer = server
+            .acme
+            .try_create_endpoint("a", UNUSED_URL, fields)
+            .await;
+        answer.expect_invalid("authHeader.name");
     }
 }
 
 #[tokio::test]
-async fn the_auth_header_is_sent_kept_replaced_and_removed_but_never_shown() {
-    let (rig, receiver) = (
-        Rig::start("").await,
-        Receiver::start(Reply::Body(200, "got destination-token".into())).await,
-    );
-    let header = json!({"name": "Authorization", "value": "Bearer destination-token"});
-    let created = rig
-        .acme
-        .subscribe("a", &receiver.url("/"), json!({"authHeader": header}))
+async fn an_endpoint_can_be_sent_back_as_it_was_read_even_when_its_name_no_longer_resolves() {
+    let server = TestServer::start("").await;
+    let acme = &server.acme;
+    server.hosts.set("gone.example", &["127.0.0.1"]);
+    acme.put("/api/resources/r", json!({}))
+        .await
+        .expect_status(201);
+    let fields = json!({
+        "mailboxId": "r",
+        "authHeader": {"name": "X-Key", "value": "v"},
+        "retry": {"timeoutSeconds": 5},
+    });
+    acme.create_endpoint("a", "https://gone.example/", fields)
         .await;
-    assert_eq!(created["authHeaderName"], "Authorization");
-    let next = async |change| {
-        let (endpoint, count) = (
-            rig.acme.patch("/api/webhooks/a", change).await.is(200),
-            receiver.count(),
-        );
-        rig.acme.publish("t").await;
-        (
-            endpoint["authHeaderName"].clone(),
-            receiver.request(count + 1).await.headers,
-        )
-    };
+    server.hosts.set("gone.example", &[]);
 
-    let (name, headers) = next(json!({"description": "Kept"})).await;
-    assert_eq!(
-        (name, headers["authorization"].to_str().unwrap()),
-        (json!("Authorization"), "Bearer destination-token")
-    );
-    let delivery = rig.acme.delivery("a", "success", 1).await;
-    assert_eq!(delivery["attempts"][0]["responseBody"], "got [hidden]");
-    assert!(
-        !created.to_string().contains("destination-token") && !rig.place.holds("destination-token")
-    );
-
-    let (name, headers) =
-        next(json!({"authHeader": {"name": "X-Api-Key", "value": "second"}})).await;
-    assert_eq!(
-        (
-            name,
-            headers["x-api-key"].to_str().unwrap(),
-            headers.get("authorization")
-        ),
-        (json!("X-Api-Key"), "second", None)
-    );
-    let (name, headers) = next(json!({"authHeader": null})).await;
-    assert_eq!((name, headers.get("x-api-key")), (json!(null), None));
-}
-
-#[tokio::test]
-async fn a_rotated_secret_signs_the_next_retry() {
-    let rig = Rig::start("").await;
-    let receiver = rig.receiver("a", Reply::Status(500)).await;
-    rig.acme.publish("t").await;
-    rig.acme.delivery("a", "failed", 1).await;
-
-    let bare = rig.acme.with("content-type", "");
-    let rotated = bare
-        .send(Method::POST, "/api/webhooks/a/rotate-secret", "")
-        .await
-        .is(200);
-    rig.advance(33);
-    let retry = receiver.request(2).await;
-    assert!(retry.is_signed_with(text(&rotated["secret"])) && !retry.is_signed_with(SECRET));
-
-    let own = "my own secret, not base64";
-    assert_eq!(
-        rig.acme
-            .post("/api/webhooks/a/rotate-secret", json!({"secret": own}))
-            .await
-            .is(200)["secret"],
-        own
-    );
-    rig.acme.publish("t").await;
-    assert!(receiver.request(3).await.is_signed_with(own));
-    rig.acme
-        .post("/api/webhooks/a/rotate-secret", json!({"secret": "short"}))
-        .await
-        .is_invalid("secret");
-}
-
-#[tokio::test]
-async fn a_rotation_also_reaches_deliveries_that_are_already_in_their_lane() {
-    let (rig, receiver) = (Rig::start("").await, Receiver::start(Reply::Hang).await);
-    rig.acme
-        .subscribe("a", &receiver.url("/"), json!({"maxConcurrency": 1}))
-        .await;
-    rig.acme
-        .post("/api/events", json!([{"type": "t"}, {"type": "t"}]))
-        .await
-        .is(202);
-    receiver.wait_for(1).await;
-
-    let rotated = rig
-        .acme
-        .post("/api/webhooks/a/rotate-secret", json!({}))
-        .await
-        .is(200);
-    receiver.reply(Reply::Status(204));
-    assert!(
-        receiver
-            .request(2)
-            .await
-            .is_signed_with(text(&rotated["secret"]))
-    );
-}
-
-#[tokio::test]
-async fn an_answer_can_be_sent_back_even_when_its_name_no_longer_resolves() {
-    let rig = Rig::start("").await;
-    rig.names.set("gone.example", &["127.0.0.1"]);
-    rig.acme.put("/api/resources/r", json!({})).await.is(201);
-    let fields = json!({"mailboxId": "r", "authHeader": {"name": "X-Key", "value": "v"}, "retry": {"timeoutSeconds": 5}});
-    rig.acme
-        .subscribe("a", "https://gone.example/", fields)
-        .await;
-    rig.names.set("gone.example", &[]);
-
-    let mut endpoint = rig.acme.get("/api/webhooks/a").await.is(200);
+    let mut endpoint = acme.get_endpoint("a").await;
     endpoint["active"] = false.into();
-    assert_eq!(
-        rig.acme
-            .patch("/api/webhooks/a", endpoint.clone())
-            .await
-            .is(200),
-        endpoint
-    );
-    rig.acme
-        .patch(
-            "/api/webhooks/a",
-            json!({"url": "https://gone.example/new"}),
-        )
-        .await
-        .is_invalid("url");
+    assert_eq!(acme.update_endpoint("a", endpoint.clone()).await, endpoint);
+
+    let new_url = json!({"url": "https://gone.example/new"});
+    let answer = acme.patch("/api/webhooks/a", new_url).await;
+    answer.expect_invalid("url");
 }
 
 #[tokio::test]
 async fn the_scope_id_and_secret_cannot_be_patched() {
-    let rig = Rig::start("").await;
-    rig.acme.put("/api/resources/r", json!({})).await.is(201);
-    rig.acme.subscribe("wide", URL, json!({})).await;
-    let narrow = rig
-        .acme
-        .subscribe("narrow", URL, json!({"resourceId": "r"}))
+    let server = TestServer::start("").await;
+    let acme = &server.acme;
+    acme.put("/api/resources/r", json!({}))
+        .await
+        .expect_status(201);
+    acme.create_endpoint("wide", UNUSED_URL, json!({})).await;
+    let narrow = acme
+        .create_endpoint("narrow", UNUSED_URL, json!({"resourceId": "r"}))
         .await;
-    assert_eq!(
-        (&narrow["resourceId"], &narrow["mailboxId"]),
-        (&json!("r"), &json!("r"))
-    );
+    assert_eq!(narrow["resourceId"], "r");
+    assert_eq!(narrow["mailboxId"], "r");
 
-    rig.acme
-        .patch("/api/webhooks/wide", json!({"mailboxId": "r"}))
-        .await
-        .is_invalid("mailboxId");
-    rig.acme
-        .patch("/api/webhooks/narrow", json!({"resourceId": null}))
-        .await
-        .is_invalid("resourceId");
-    rig.acme
-        .patch("/api/webhooks/wide", json!({"id": "other"}))
-        .await
-        .is_invalid("id");
-    rig.acme
-        .patch("/api/webhooks/wide", json!({"secret": SECRET}))
-        .await
-        .is_invalid("secret");
+    for (path, field, value) in [
+        ("/api/webhooks/wide", "mailboxId", json!("r")),
+        ("/api/webhooks/narrow", "resourceId", json!(null)),
+        ("/api/webhooks/wide", "id", json!("other")),
+        ("/api/webhooks/wide", "secret", json!(SECRET)),
+    ] {
+        let answer = acme.patch(path, json!({field: value})).await;
+        answer.expect_invalid(field);
+    }
 }
 
 #[tokio::test]
 async fn an_id_is_taken_once_in_an_organization_and_starts_afresh_after_a_deletion() {
-    let rig = Rig::start("").await;
-    let receiver = rig.receiver("a", Reply::Status(500)).await;
-    rig.acme
-        .try_subscribe("a", URL, json!({}))
-        .await
-        .is_problem(409, "conflict");
-    rig.operator
-        .organization("other")
-        .await
-        .subscribe("a", URL, json!({}))
-        .await;
-    rig.acme.publish("t").await;
-    rig.acme.delivery("a", "failed", 1).await;
+    let server = TestServer::start("").await;
+    let acme = &server.acme;
+    let receiver = server.add_receiver("a", Reply::Status(500)).await;
 
-    rig.acme.delete("/api/webhooks/a").await.is(204);
-    rig.acme
-        .delete("/api/webhooks/a")
-        .await
-        .is_problem(404, "not_found");
-    rig.acme.subscribe("a", &receiver.url("/"), json!({})).await;
-    assert!(rig.acme.deliveries("a", "").await.is_empty());
-    rig.advance(3600);
-    rig.settle().await;
+    let answer = acme.try_create_endpoint("a", UNUSED_URL, json!({})).await;
+    answer.expect_problem(409, "conflict");
+    let other = server.operator.create_organization("other").await;
+    other.create_endpoint("a", UNUSED_URL, json!({})).await;
+
+    // Delete the endpoint while a delivery waits for its retry.
+    acme.publish("t").await;
+    acme.wait_for_delivery("a", "failed", 1).await;
+    acme.delete("/api/webhooks/a").await.expect_status(204);
+    let answer = acme.delete("/api/webhooks/a").await;
+    answer.expect_problem(404, "not_found");
+
+    // A new endpoint with the same id has neither the history nor the retry.
+    acme.create_endpoint("a", &receiver.url("/"), json!({}))
+        .await;
+    assert!(acme.list_deliveries("a", "").await.is_empty());
+    server.advance_secs(3600);
+    server.wait_for_due_work().await;
     assert_eq!(receiver.count(), 1);
     eventually("the sweep", async || {
-        (rig.rows("waiting") + rig.rows("attempts") == 0).then_some(())
+        (server.count_rows("waiting") + server.count_rows("attempts") == 0).then_some(())
     })
     .await;
 }
 
 #[tokio::test]
 async fn the_next_event_is_routed_by_the_new_settings() {
-    let rig = Rig::start("").await;
-    let receiver = rig.receiver("a", Reply::Status(204)).await;
+    let server = TestServer::start("").await;
+    let receiver = server.add_receiver("a", Reply::Status(204)).await;
+
     let change = json!({"eventTypes": ["new"], "url": receiver.url("/a/../b?x=%2f&y")});
-    rig.acme.patch("/api/webhooks/a", change).await.is(200);
-    assert_eq!(rig.acme.publish("old").await["deliveries"], 0);
-    rig.acme.publish("new").await;
-    assert_eq!(receiver.request(1).await.target, "/a/../b?x=%2f&y");
+    server.acme.update_endpoint("a", change).await;
+
+    assert_eq!(server.acme.publish("old").await["deliveries"], 0);
+    server.acme.publish("new").await;
+    assert_eq!(receiver.nth_request(1).await.target, "/a/../b?x=%2f&y");
 }
 
 #[tokio::test]
 async fn deactivating_exhausts_what_waits_and_reactivating_does_not_bring_it_back() {
-    let rig = Rig::start("").await;
-    let receiver = rig.receiver("a", Reply::Status(500)).await;
-    rig.acme.publish("t").await;
-    rig.acme.delivery("a", "failed", 1).await;
+    let server = TestServer::start("").await;
+    let acme = &server.acme;
+    let receiver = server.add_receiver("a", Reply::Status(500)).await;
+    acme.publish("t").await;
+    acme.wait_for_delivery("a", "failed", 1).await;
 
-    rig.acme
-        .patch("/api/webhooks/a", json!({"active": false}))
-        .await
-        .is(200);
-    let at_once = rig.acme.deliveries("a", "status=exhausted").await;
-    assert_eq!(
-        (&at_once[0]["errorCode"], &at_once[0]["nextRetryAt"]),
-        (&json!("endpoint_inactive"), &json!(null))
-    );
-    assert!(rig.acme.deliveries("a", "status=failed").await.is_empty());
-    assert_eq!(rig.acme.publish("t").await["deliveries"], 0);
+    acme.update_endpoint("a", json!({"active": false})).await;
 
-    rig.acme
-        .patch("/api/webhooks/a", json!({"active": true}))
-        .await
-        .is(200);
-    rig.advance(3600);
+    let exhausted = acme.list_deliveries("a", "status=exhausted").await;
+    assert_eq!(exhausted[0]["errorCode"], "endpoint_inactive");
+    assert_eq!(exhausted[0]["nextRetryAt"], json!(null));
+    assert!(acme.list_deliveries("a", "status=failed").await.is_empty());
+    assert_eq!(acme.publish("t").await["deliveries"], 0);
+
+    acme.update_endpoint("a", json!({"active": true})).await;
+    server.advance_secs(3600);
     eventually("the sweep", async || {
-        (rig.rows("waiting") == 0).then_some(())
+        (server.count_rows("waiting") == 0).then_some(())
     })
     .await;
-    assert_eq!(rig.acme.deliveries("a", "").await, at_once);
-    rig.acme.publish("after").await;
-    assert_eq!(receiver.request(2).await.header("x-tidings-event"), "after");
+
+    assert_eq!(acme.list_deliveries("a", "").await, exhausted);
+    acme.publish("after").await;
+    assert_eq!(
+        receiver.nth_request(2).await.header("x-tidings-event"),
+        "after"
+    );
 }
 
 #[tokio::test]
 async fn no_more_attempts_are_in_flight_than_max_concurrency() {
-    let (rig, receiver) = (Rig::start("").await, Receiver::start(Reply::Hang).await);
-    rig.acme
-        .subscribe("a", &receiver.url("/"), json!({"maxConcurrency": 3}))
+    let server = TestServer::start("").await;
+    let receiver = Receiver::start(Reply::Hang).await;
+    let fields = json!({"maxConcurrency": 3});
+    server
+        .acme
+        .create_endpoint("a", &receiver.url("/"), fields)
         .await;
-    rig.acme
-        .post("/api/events", json!(vec![json!({"type": "t"}); 20]))
-        .await
-        .is(202);
-    receiver.wait_for(3).await;
-    rig.settle().await;
-    assert_eq!(receiver.count(), 3);
-    receiver.reply(Reply::Status(204));
-    rig.acme.count_reaches("a", "success", 20).await;
-}
 
-#[tokio::test]
-async fn an_echoed_auth_header_is_hidden_however_it_is_written() {
-    let rig = Rig::start("").await;
-    let receiver = rig.receiver("a", Reply::Hang).await;
-    for (value, echo) in [
-        ("Bearer long-token ", "long-token"),
-        ("ab/cd+ef==", r"ab\/cd+ef=="),
-        ("Key short", "Key short"),
-    ] {
-        rig.acme
-            .patch(
-                "/api/webhooks/a",
-                json!({"authHeader": {"name": "X-Key", "value": value}}),
-            )
-            .await
-            .is(200);
-        receiver.reply(Reply::Body(200, format!("<{echo}>")));
-        rig.acme.publish("t").await;
-        assert_eq!(
-            rig.acme.delivery("a", "success", 1).await["attempts"][0]["responseBody"],
-            "<[hidden]>"
-        );
-    }
+    server.acme.publish_many(20).await;
+    receiver.wait_for_requests(3).await;
+    server.wait_for_due_work().await;
+    assert_eq!(receiver.count(), 3);
+
+    receiver.set_reply(Reply::Status(204));
+    server.acme.wait_for_deliveries("a", "success", 20).await;
 }
 
 #[tokio::test]
 async fn system_types_need_the_audit_scope() {
-    let rig = Rig::start("").await;
-    let (key, system) = (
-        rig.operator
-            .key("acme", &["webhook:create", "webhook:manage"])
-            .await,
-        json!({"eventTypes": ["system.*"]}),
-    );
-    key.try_subscribe("a", URL, system.clone())
-        .await
-        .is_problem(403, "forbidden");
-    key.subscribe("a", URL, json!({})).await;
-    key.patch("/api/webhooks/a", system.clone())
-        .await
-        .is_problem(403, "forbidden");
-    rig.acme.patch("/api/webhooks/a", system).await.is(200);
-    key.patch("/api/webhooks/a", json!({"description": "Mine now"}))
-        .await
-        .is_problem(403, "forbidden");
+    let server = TestServer::start("").await;
+    let scopes = ["webhook:create", "webhook:manage"];
+    let key = server.operator.client_with_new_key("acme", &scopes).await;
+    let system_types = json!({"eventTypes": ["system.*"]});
+
+    let answer = key
+        .try_create_endpoint("a", UNUSED_URL, system_types.clone())
+        .await;
+    answer.expect_problem(403, "forbidden");
+
+    key.create_endpoint("a", UNUSED_URL, json!({})).await;
+    let answer = key.patch("/api/webhooks/a", system_types.clone()).await;
+    answer.expect_problem(403, "forbidden");
+
+    // Once the endpoint takes system types, the key cannot edit its other fields either.
+    server.acme.update_endpoint("a", system_types).await;
+    let change = json!({"description": "Mine now"});
+    let answer = key.patch("/api/webhooks/a", change).await;
+    answer.expect_problem(403, "forbidden");
 }

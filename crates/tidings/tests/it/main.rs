@@ -1,5 +1,5 @@
-//! The program from outside: real sockets, a real database, and where the process matters, the
-//! built binary.
+//! Integration tests, which use the program from outside: through real sockets, on a real database,
+//! and as the built binary where the process matters. What they run against is in the harness.
 #![allow(clippy::unwrap_used)]
 
 mod answers;
@@ -22,6 +22,7 @@ mod duplicates;
 mod endpoints;
 mod fixtures;
 mod formats;
+mod harness;
 mod health;
 mod history;
 mod inbox;
@@ -44,7 +45,6 @@ mod resources;
 mod restores;
 mod retention;
 mod retries;
-mod rig;
 mod rotation;
 mod routes;
 mod schemas;

@@ -1,200 +1,217 @@
-//! More callers than there is room for. The benchmark's `overload` has the rates and the memory.
+//! What the server does when it has more callers than it has room for. The benchmark's `overload`
+//! measures the rates and the memory.
 
 use serde_json::json;
 use tokio::{io::AsyncReadExt, net::TcpStream};
 
-use crate::rig::{Answer, Api, Events, Installation, Process, eventually, text};
+use crate::harness::{
+    ApiClient, ApiResponse, EventStream, Installation, ServerProcess, as_str, eventually,
+};
 
-/// There is then room for 102 connections, 25 of an organization's publish requests, and 12 of its
-/// others.
+/// With this limit, the server has room for 102 connections, for 25 publish requests of one
+/// organization, and for 12 of its other requests.
 const FEW_DESCRIPTORS: &str = "ulimit -n 256";
-const HALF_A_BODY: &str = "content-length: 100\r\n\r\n{";
 
-async fn start(installation: &Installation) -> (Process, [Api; 3]) {
-    let server = installation.start_after(FEW_DESCRIPTORS, &[]).await;
-    let each = |id| server.operator.organization(id);
-    let organizations = [each("a").await, each("b").await, each("c").await];
+/// Ends a request's headers and begins its body, so that the request stays in progress.
+const UNFINISHED_BODY: &str = "content-length: 100\r\n\r\n{";
+
+/// Starts a server with few file descriptors, and returns it with a client for each of the
+/// organizations `a`, `b` and `c`.
+async fn start_small_server(installation: &Installation) -> (ServerProcess, [ApiClient; 3]) {
+    let server = installation.start_after_script(FEW_DESCRIPTORS, &[]).await;
+    let organizations = [
+        server.operator.create_organization("a").await,
+        server.operator.create_organization("b").await,
+        server.operator.create_organization("c").await,
+    ];
     (server, organizations)
 }
 
-async fn begin_many(api: &Api, count: usize, request_line: &str, rest: &str) -> Vec<TcpStream> {
-    let mut streams = Vec::new();
-    while streams.len() < count {
-        streams.push(api.begin(request_line, rest).await);
+/// Sends the same start of a request on each of `count` new connections, and returns them open.
+async fn begin_many(
+    api: &ApiClient,
+    count: usize,
+    request_line: &str,
+    rest: &str,
+) -> Vec<TcpStream> {
+    let mut connections = Vec::new();
+    for _ in 0..count {
+        connections.push(api.begin_request(request_line, rest).await);
     }
-    streams
+    connections
 }
 
-async fn until_refused(status: u16, mut ask: impl AsyncFnMut() -> Answer) -> String {
-    let refused = eventually("a refusal", async || {
-        Some(ask().await).filter(|answer| answer.status == status)
+/// Repeats `probe` until it is rejected with `status`, which is 429 or 503. Checks the rejection,
+/// and returns its detail.
+async fn until_rejected(status: u16, mut probe: impl AsyncFnMut() -> ApiResponse) -> String {
+    let rejection = eventually("a rejection", async || {
+        let answer = probe().await;
+        (answer.status == status).then_some(answer)
     })
     .await;
-    assert_eq!(refused.headers["retry-after"], "1");
-    refused.is_problem(
-        status,
-        if status == 429 {
-            "too_many_requests"
-        } else {
-            "unavailable"
-        },
-    )
+
+    assert_eq!(rejection.headers["retry-after"], "1");
+    let code = match status {
+        429 => "too_many_requests",
+        _ => "unavailable",
+    };
+    rejection.expect_problem(status, code)
 }
 
-/// Adds unfinished requests until another is refused. A fixed number would race with the asking for
-/// the last places.
-async fn fill(
-    api: &Api,
+/// Repeats `probe` until the server has room again, and answers it with `status`.
+async fn until_accepted(status: u16, mut probe: impl AsyncFnMut() -> ApiResponse) {
+    eventually("room", async || {
+        (probe().await.status == status).then_some(())
+    })
+    .await;
+}
+
+/// Adds unfinished requests to `path` until `probe` is rejected with `status`, and returns their
+/// connections. A fixed number of them would race with the probe for the last slots.
+async fn fill_until_rejected(
+    api: &ApiClient,
     path: &str,
     status: u16,
-    mut ask: impl AsyncFnMut() -> Answer,
+    mut probe: impl AsyncFnMut() -> ApiResponse,
 ) -> Vec<TcpStream> {
-    let mut held = Vec::new();
-    let detail = until_refused(status, async || {
-        held.push(api.begin(&format!("POST {path}"), HALF_A_BODY).await);
-        ask().await
+    let mut unfinished = Vec::new();
+    let detail = until_rejected(status, async || {
+        unfinished.push(
+            api.begin_request(&format!("POST {path}"), UNFINISHED_BODY)
+                .await,
+        );
+        probe().await
     })
     .await;
-    assert!(
-        detail.contains("requests in progress") && held.len() > 5,
-        "{detail} after {}",
-        held.len()
-    );
-    held
+
+    let count = unfinished.len();
+    assert!(detail.contains("requests in progress"), "{detail}");
+    assert!(count > 5, "{detail} after {count}");
+    unfinished
 }
 
-async fn status_of(stream: &mut TcpStream) -> String {
-    let mut start = [0; 12];
-    stream.read_exact(&mut start).await.unwrap();
-    String::from_utf8_lossy(&start[9..]).into()
+/// Reads an answer only as far as its status code.
+async fn read_status(connection: &mut TcpStream) -> String {
+    let mut start = [0; "HTTP/1.1 200".len()];
+    connection.read_exact(&mut start).await.unwrap();
+    String::from_utf8_lossy(&start["HTTP/1.1 ".len()..]).into()
+}
+
+/// Signs a viewer of the organization `a` in. Returns a client of the API, and a client that also
+/// has the console's cookie, as a browser would.
+async fn sign_in_viewer(server: &ServerProcess) -> (ApiClient, ApiClient) {
+    let viewer = json!({"userId": "u", "role": "viewer"});
+    let session = server
+        .operator
+        .post("/api/organizations/a/sessions", viewer)
+        .await
+        .expect_status(201);
+    let user = server.operator.with_bearer(as_str(&session["token"]));
+
+    let console_path = &as_str(&session["consoleUrl"])[user.base_url.len()..];
+    let entered = user.post(console_path, json!({})).await;
+    let set_cookie = entered.headers["set-cookie"].to_str().unwrap();
+    let cookie = set_cookie.split(';').next().unwrap();
+    let browser = user
+        .with_header("cookie", cookie)
+        .with_header("sec-fetch-site", "same-origin");
+    (user, browser)
 }
 
 #[tokio::test]
-async fn idle_and_slow_connections_make_room_and_streams_do_not() {
+async fn idle_and_slow_connections_are_closed_to_make_room_and_streams_are_not() {
     let installation = Installation::new();
-    let (server, [flooder, other, _]) = start(&installation).await;
-    let mut stream = Events::open(&other, "type=t").await;
+    let (server, [flooder, other, _]) = start_small_server(&installation).await;
+    let mut stream = EventStream::open(&other, "type=t").await;
+    let unfinished_form = format!("sec-fetch-site: same-origin\r\n{UNFINISHED_BODY}");
+    let whole_event = "content-length: 12\r\n\r\n{\"type\":\"t\"}";
+
     for (request_line, rest) in [
         ("GET /healthz", "\r\n"),
         ("GET /healthz", "x-unfinished"),
-        (
-            "POST /console/preferences",
-            &*format!("sec-fetch-site: same-origin\r\n{HALF_A_BODY}"),
-        ),
-        ("POST /api/events", HALF_A_BODY),
+        ("POST /console/preferences", unfinished_form.as_str()),
+        ("POST /api/events", UNFINISHED_BODY),
     ] {
-        let _held = begin_many(&flooder, 150, request_line, rest).await;
-        let mut publisher = other
-            .begin(
-                "POST /api/events",
-                "content-length: 12\r\n\r\n{\"type\":\"t\"}",
-            )
-            .await;
-        assert_eq!(status_of(&mut publisher).await, "202");
+        let _flood = begin_many(&flooder, 150, request_line, rest).await;
+
+        let mut publisher = other.begin_request("POST /api/events", whole_event).await;
+
+        assert_eq!(read_status(&mut publisher).await, "202");
         assert_eq!(stream.next().await["type"], "t");
     }
-    let displaced = Api::operator(server.operator.base["http://".len()..].parse().unwrap())
-        .metric("http_connections_displaced_total")
-        .await;
+
+    // The flood may have closed the old client's pooled connections, so a new client scrapes.
+    let address = server.operator.base_url.trim_start_matches("http://");
+    let operator = ApiClient::operator(address.parse().unwrap());
+    let displaced = operator.metric("http_connections_displaced_total").await;
     assert!(displaced >= 48.0, "{displaced}");
 }
 
 #[tokio::test]
 async fn past_its_share_an_organization_gets_429_and_past_the_whole_all_get_503() {
     let installation = Installation::new();
-    let (server, [first, second, third]) = start(&installation).await;
-    let publish = async |api: &Api| api.post("/api/events", json!({"type": "t"})).await;
+    let (server, [first, second, third]) = start_small_server(&installation).await;
+    let (user, browser) = sign_in_viewer(&server).await;
+    let read_feed = async || user.get("/api/feed").await;
+    let publish = async |api: &ApiClient| api.post("/api/events", json!({"type": "t"})).await;
 
-    let viewer = json!({"userId": "u", "role": "viewer"});
-    let session = server
-        .operator
-        .post("/api/organizations/a/sessions", viewer)
-        .await
-        .is(201);
-    let user = first.bearer(text(&session["token"]));
-    let entered = user
-        .post(&text(&session["consoleUrl"])[user.base.len()..], json!({}))
-        .await;
-    let cookie = entered.headers["set-cookie"]
-        .to_str()
-        .unwrap()
-        .split(';')
-        .next()
-        .unwrap();
-    let browser = user
-        .with("cookie", cookie)
-        .with("sec-fetch-site", "same-origin");
+    // A user who has too many requests in progress does not hold up the organization's keys.
     for path in ["/api/inbox/read-all", "/console/preferences"] {
-        let held = fill(&browser, path, 429, async || user.get("/api/feed").await).await;
+        let unfinished = fill_until_rejected(&browser, path, 429, &read_feed).await;
         first.publish("t").await;
-        first.get("/api/feed").await.is(200);
-        drop(held);
-        eventually("room", async || {
-            (user.get("/api/feed").await.status == 200).then_some(())
-        })
-        .await;
+        first.get("/api/feed").await.expect_status(200);
+
+        drop(unfinished);
+        until_accepted(200, &read_feed).await;
     }
 
-    let mut held = fill(&first, "/api/events", 429, async || publish(&first).await).await;
+    // An organization that has used its share does not hold up another.
+    let publish_as_first = async || publish(&first).await;
+    let of_first = fill_until_rejected(&first, "/api/events", 429, &publish_as_first).await;
     second.publish("t").await;
-    held.extend(begin_many(&second, 15, "POST /api/events", HALF_A_BODY).await);
-    held.extend(fill(&third, "/api/events", 503, async || publish(&third).await).await);
 
-    drop(held);
-    eventually("room", async || {
-        (publish(&first).await.status == 202).then_some(())
-    })
-    .await;
+    // Together, three organizations use all the room that the server has.
+    let of_second = begin_many(&second, 15, "POST /api/events", UNFINISHED_BODY).await;
+    let publish_as_third = async || publish(&third).await;
+    let of_third = fill_until_rejected(&third, "/api/events", 503, publish_as_third).await;
+
+    drop([of_first, of_second, of_third]);
+    until_accepted(202, publish_as_first).await;
 }
 
 #[tokio::test]
 async fn large_answers_that_nobody_reads_count_against_their_organization() {
     let installation = Installation::new();
-    let (_server, [idler, other, _]) = start(&installation).await;
-    let large = json!({"type": "t", "data": ".".repeat(1_000_000)});
-    idler
-        .post("/api/events", json!(vec![&large; 8]))
-        .await
-        .is(202);
-    other.emit(large).await;
+    let (_server, [idler, other, _]) = start_small_server(&installation).await;
+    let large_event = json!({"type": "t", "data": ".".repeat(1_000_000)});
+    let batch = json!(vec![&large_event; 8]);
+    idler.post("/api/events", batch).await.expect_status(202);
+    other.publish_event(large_event).await;
 
-    let mut held = begin_many(&idler, 4, "GET /api/events", "\r\n").await;
-    for stream in &mut held {
-        assert_eq!(status_of(stream).await, "200");
+    let mut unread = begin_many(&idler, 4, "GET /api/events", "\r\n").await;
+    for connection in &mut unread {
+        assert_eq!(read_status(connection).await, "200");
     }
-    assert!(
-        until_refused(429, async || idler.get("/api/events").await)
-            .await
-            .contains("large answers")
-    );
-    idler.get("/api/webhooks").await.is(200);
-    other.get("/api/events").await.is(200);
 
-    drop(held);
-    eventually("room", async || {
-        (idler.get("/api/events").await.status == 200).then_some(())
-    })
-    .await;
+    let detail = until_rejected(429, async || idler.get("/api/events").await).await;
+    assert!(detail.contains("large answers"));
+    // Small answers and other organizations are not affected.
+    idler.get("/api/webhooks").await.expect_status(200);
+    other.get("/api/events").await.expect_status(200);
+
+    drop(unread);
+    until_accepted(200, async || idler.get("/api/events").await).await;
 }
 
 #[tokio::test]
-async fn a_caller_who_is_refused_while_sending_learns_why() {
+async fn a_caller_who_is_rejected_while_sending_learns_why() {
     let installation = Installation::new();
     let server = installation.start(&[]).await;
-    let body = format!(
-        "content-length: {}\r\n\r\n{}",
-        16 << 20,
-        " ".repeat(16 << 20)
-    );
-    assert_eq!(
-        status_of(
-            &mut server
-                .operator
-                .bearer("wrong")
-                .begin("POST /api/events", &body)
-                .await
-        )
-        .await,
-        "401"
-    );
+    let unauthorized = server.operator.with_bearer("wrong");
+    let body = " ".repeat(16 << 20);
+    let rest = format!("content-length: {}\r\n\r\n{body}", body.len());
+
+    let mut connection = unauthorized.begin_request("POST /api/events", &rest).await;
+
+    assert_eq!(read_status(&mut connection).await, "401");
 }

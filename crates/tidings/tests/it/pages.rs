@@ -1,288 +1,191 @@
-//! Reading the stream by pages.
+//! Reading an organization's stream of events a page at a time.
 
 mod filters;
+mod random_filters;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::rig::{Reply, Rig, column, eventually, sequences, text};
+use crate::harness::{Reply, TestServer, as_str, eventually, field_values, sequences};
 
 #[tokio::test]
 async fn an_event_reads_with_all_that_was_published_and_with_its_deliveries() {
-    let rig = Rig::start("").await;
-    let (_good, _bad) = (
-        rig.receiver("good", Reply::Status(204)).await,
-        rig.receiver("bad", Reply::Status(500)).await,
-    );
-    rig.acme
-        .put(
-            "/api/resources/r?publish=false",
-            json!({"name": "Sales", "attributes": {"a": 1}}),
-        )
+    let server = TestServer::start("").await;
+    let acme = &server.acme;
+    let _good = server.add_receiver("good", Reply::Status(204)).await;
+    let _bad = server.add_receiver("bad", Reply::Status(500)).await;
+    let resource = json!({"name": "Sales", "attributes": {"a": 1}});
+    acme.put("/api/resources/r?publish=false", resource)
         .await
-        .is(201);
-    let data = r#"{"b": 1.10, "n": 123456789012345678901234567890}"#;
-    let event = r#""type": "invoice.paid", "id": "e", "subject": "inv-7", "time": "2026-01-02T03:04:05+01:00",
-                   "resourceId": "r", "actor": {"id": "u", "name": "Billing"}, "recipients": ["secret"]"#;
-    rig.acme
-        .publish_text(format!(r#"{{{event}, "data": {data}}}"#))
-        .await
-        .is(202);
-    let (good, _) = (
-        rig.acme.delivery("good", "success", 1).await,
-        rig.acme.delivery("bad", "failed", 1).await,
-    );
+        .expect_status(201);
 
-    let viewer = rig.operator.user("v", "viewer").await;
-    let mut answer = viewer.get("/api/events/3").await;
+    let data = r#"{"b": 1.10, "n": 123456789012345678901234567890}"#;
+    let event = format!(
+        r#"{{
+            "type": "invoice.paid",
+            "id": "e",
+            "subject": "inv-7",
+            "time": "2026-01-02T03:04:05+01:00",
+            "resourceId": "r",
+            "actor": {{"id": "u", "name": "Billing"}},
+            "recipients": ["secret"],
+            "data": {data}
+        }}"#
+    );
+    acme.publish_raw(event).await.expect_status(202);
+    let successful = acme.wait_for_delivery("good", "success", 1).await;
+    acme.wait_for_delivery("bad", "failed", 1).await;
+
+    // A viewer reads the event with its data unchanged, and without its deliveries.
+    let viewer = server.operator.client_for_user("v", "viewer").await;
+    let answer = viewer.get("/api/events/3").await;
     assert!(answer.text.contains(data), "{}", answer.text);
-    assert_eq!(viewer.list("/api/events").await, [answer.json.clone()]);
-    answer.json.as_object_mut().unwrap().remove("data");
+    let listed = viewer.list("/api/events").await;
+    assert_eq!(json!(listed), json!([answer.json]));
+
+    // The feed has the same fields, without the data.
+    let mut without_data = answer.json;
+    without_data.as_object_mut().unwrap().remove("data");
     let expected = json!({
-        "sequence": 3, "id": "e", "source": "urn:tidings", "type": "invoice.paid", "time": "2026-01-02T03:04:05+01:00",
-        "receivedAt": "2026-07-18T10:00:00.000Z", "subject": "inv-7",
-        "organization": {"id": "acme", "name": "acme", "slug": "acme"}, "resource": {"id": "r", "name": "Sales", "a": 1},
+        "sequence": 3,
+        "id": "e",
+        "source": "urn:tidings",
+        "type": "invoice.paid",
+        "time": "2026-01-02T03:04:05+01:00",
+        "receivedAt": "2026-07-18T10:00:00.000Z",
+        "subject": "inv-7",
+        "organization": {"id": "acme", "name": "acme", "slug": "acme"},
+        "resource": {"id": "r", "name": "Sales", "a": 1},
         "actor": {"type": "system", "id": "u", "name": "Billing", "email": null, "address": null},
         "summary": "Invoice paid: inv-7, by Billing.",
     });
-    assert_eq!(
-        (&answer.json, &rig.acme.list("/api/feed").await[..]),
-        (&expected, &[expected.clone()][..])
-    );
+    assert_eq!(without_data, expected);
+    assert_eq!(acme.list("/api/feed").await, [expected]);
 
-    let deliveries = rig.acme.get("/api/events/3").await.is(200)["deliveries"]
-        .as_array()
-        .unwrap()
-        .clone();
+    // The operator also reads its deliveries.
+    let event = acme.get("/api/events/3").await.expect_status(200);
+    let deliveries = event["deliveries"].as_array().unwrap();
     assert_eq!(
-        (
-            column(&deliveries, "endpointId"),
-            column(&deliveries, "status")
-        ),
-        (json!(["good", "bad"]), json!(["success", "failed"]))
+        field_values(deliveries, "endpointId"),
+        json!(["good", "bad"])
     );
     assert_eq!(
-        (&deliveries[0]["id"], &deliveries[0]["eventId"]),
-        (&good["id"], &json!("e"))
+        field_values(deliveries, "status"),
+        json!(["success", "failed"])
     );
-    for hidden in ["1", "4", "x"] {
-        viewer
-            .get(&format!("/api/events/{hidden}"))
-            .await
-            .is_problem(404, "not_found");
-    }
-}
+    assert_eq!(deliveries[0]["id"], successful["id"]);
+    assert_eq!(deliveries[0]["eventId"], "e");
 
-fn passes(event: &Value, (name, value): (&str, &str)) -> bool {
-    let is = |pointer| event.pointer(pointer).is_some_and(|found| found == value);
-    match name {
-        "type" => value.strip_suffix('*').map_or(is("/type"), |prefix| {
-            text(&event["type"]).starts_with(prefix)
-        }),
-        "resourceId" => is("/resource/id"),
-        "actorId" => is("/actor/id"),
-        "since" => text(&event["receivedAt"]) >= value,
-        "until" => text(&event["receivedAt"]) < value,
-        other => event[other] == value,
-    }
-}
-
-/// Part of the stream is in the search index, in two of its blocks, and part is not yet.
-#[tokio::test]
-async fn any_filter_gives_the_same_events_by_cursor_offset_and_position() {
-    let (rig, mut random) = (
-        Rig::start("[event_types.'a.b']\naudit = true\n[event_types.'a.b.c']\naudit = true").await,
-        fastrand::Rng::with_seed(7),
-    );
-    rig.place
-        .run("UPDATE streams SET sequence = 32730 WHERE organization = 1");
-    let times = ["2026-07-18T10:00:02.000Z", "2026-07-18T10:00:05.000Z"];
-    let choices: [(&str, &[&str]); 7] = [
-        (
-            "type",
-            &["a.b", "a.b.c", "ab", "System.x", "a.*", "a.b.*", "*"],
-        ),
-        ("resourceId", &["r", "R"]),
-        ("subject", &["s", "s 1", "'%"]),
-        ("actorId", &["u", "ż"]),
-        ("id", &["0", "7"]),
-        ("since", &times),
-        ("until", &times),
-    ];
-    for id in choices[1].1 {
-        rig.acme
-            .put(&format!("/api/resources/{id}?publish=false"), json!({}))
-            .await
-            .is(201);
-    }
-    for round in 0..8 {
-        let mut pick = |number: usize| {
-            choices[number]
-                .1
-                .get(random.usize(..=choices[number].1.len()))
-        };
-        let event = |id: usize| {
-            let event_type = pick(0).filter(|name| !name.contains('*')).unwrap_or(&"a.b");
-            json!({"type": event_type, "resourceId": pick(1), "subject": pick(2), "actor": {"id": pick(3)},
-                   "id": id.to_string(), "source": round.to_string(), "recipients": ["reader"]})
-        };
-        rig.acme
-            .post("/api/events", (0..10).map(event).collect())
-            .await
-            .is(202);
-        rig.operator.key("acme", &["event:read"]).await;
-        rig.advance(1);
-    }
-    rig.until_read().await;
-    let reader = rig.operator.user("reader", "viewer").await;
-    let all = reader.whole("/api/events?limit=200").await;
-    assert_eq!(all.len(), 80);
-
-    for round in 0..120 {
-        if round == 60 {
-            rig.place
-                .run("UPDATE search_positions SET sequence = sequence - 30 WHERE organization = 1");
-        }
-        let mut filter = Vec::new();
-        for (name, values) in choices {
-            filter.extend(
-                (random.usize(..4) == 0).then(|| (name, values[random.usize(..values.len())])),
-            );
-        }
-        let query = serde_urlencoded::to_string([&filter[..], &[("limit", "7")]].concat()).unwrap();
-        let events = Vec::from_iter(
-            all.iter()
-                .filter(|event| filter.iter().all(|&it| passes(event, it)))
-                .cloned(),
-        );
-        let (mut expected, list) = (sequences(&events), format!("/api/events?{query}"));
-        assert_eq!(sequences(&reader.whole(&list).await), expected, "{list}");
-        let skipping = Vec::from_iter(expected.iter().copied().skip(9).take(7));
-        assert_eq!(
-            sequences(&reader.list(&format!("{list}&offset=9")).await),
-            skipping,
-            "{list}"
-        );
-        if !query.contains("id=") {
-            assert_eq!(
-                sequences(&reader.whole(&format!("/api/inbox?{query}")).await),
-                expected,
-                "{query}"
-            );
-            let mut entries = rig.acme.whole(&format!("/api/audit?{query}")).await;
-            entries.retain(|entry| entry["action"] != "system.key.created");
-            let audited = Vec::from_iter(
-                events
-                    .into_iter()
-                    .filter(|event| passes(event, ("type", "a.*"))),
-            );
-            assert_eq!(sequences(&entries), sequences(&audited), "{query}");
-        }
-
-        expected.reverse();
-        assert_eq!(
-            sequences(&reader.whole(&format!("{list}&after=0")).await),
-            expected,
-            "{list}"
-        );
-        let (mut after, mut seen) = (json!(0), Vec::new());
-        while after != 32818 {
-            let mut page = reader.get(&format!("{list}&after={after}")).await.is(200);
-            seen.extend(sequences(page["data"].as_array().unwrap()));
-            after = page["lastSequence"].take();
-        }
-        assert_eq!(seen, expected, "{list}");
+    // Event 1 is a system event, which a viewer may not see, and the others do not exist.
+    for sequence in ["1", "4", "x"] {
+        let answer = viewer.get(&format!("/api/events/{sequence}")).await;
+        answer.expect_problem(404, "not_found");
     }
 }
 
 #[tokio::test]
-async fn a_long_poll_is_answered_by_the_next_match_or_empty_at_its_time_or_at_a_stop() {
-    let rig = Rig::start("").await;
-    let poll = |query: &'static str| {
-        let acme = rig.acme.clone();
-        tokio::spawn(async move {
-            acme.get(&format!("/api/events?after=0&{query}"))
-                .await
-                .is(200)
-        })
+async fn a_long_poll_is_answered_by_the_next_match_or_empty_at_its_time_or_at_shutdown() {
+    let server = TestServer::start("").await;
+    let start_poll = |query: &str| {
+        let acme = server.acme.clone();
+        let path = format!("/api/events?after=0&{query}");
+        tokio::spawn(async move { acme.get(&path).await.expect_status(200) })
     };
-    let (wanted, never) = (poll("wait=30&type=wanted"), poll("wait=30&type=never"));
-    rig.acme.publish("other").await;
+    let matching_poll = start_poll("wait=30&type=wanted");
+    let unmatched_poll = start_poll("wait=30&type=never");
+
+    // An event that does not match ends no poll.
+    server.acme.publish("other").await;
+    let timed_out = start_poll("wait=1&type=none").await.unwrap();
     assert_eq!(
-        poll("wait=1&type=none").await.unwrap(),
+        timed_out,
         json!({"data": [], "hasMore": false, "nextCursor": null, "lastSequence": 1})
     );
-    assert!(!wanted.is_finished());
-    rig.acme.publish("wanted").await;
-    let page = wanted.await.unwrap();
-    assert_eq!(
-        (&page["data"][0]["type"], &page["lastSequence"]),
-        (&json!("wanted"), &json!(2))
-    );
-    rig.stop().await;
-    assert_eq!(never.await.unwrap()["data"], json!([]));
+    assert!(!matching_poll.is_finished());
+
+    server.acme.publish("wanted").await;
+    let page = matching_poll.await.unwrap();
+    assert_eq!(page["data"][0]["type"], "wanted");
+    assert_eq!(page["lastSequence"], 2);
+
+    server.stop().await;
+    assert_eq!(unmatched_poll.await.unwrap()["data"], json!([]));
+}
+
+/// Moves the clock a minute at a time, so that retention runs, until only the events `kept` are
+/// left.
+async fn advance_until_only_kept(server: &TestServer, kept: &[i64]) {
+    eventually("retention", async || {
+        server.advance_secs(60);
+        let events = server.acme.list("/api/events").await;
+        (sequences(&events) == kept).then_some(())
+    })
+    .await;
+}
+
+/// Checks that a read is gone if it would miss an event before `oldest`, and otherwise gives the
+/// events `kept`.
+async fn assert_stream_begins_at(server: &TestServer, oldest: i64, kept: &[i64]) {
+    for route in ["events", "events/stream"] {
+        let path = format!("/api/{route}?after={}", oldest - 2);
+        let gone = server.acme.get(&path).await;
+        gone.expect_problem(410, "cursor_expired");
+        assert_eq!(gone["oldestSequence"], oldest);
+    }
+
+    // Position 0 never expires: it asks for whatever is kept.
+    for after in [0, oldest - 1] {
+        let path = format!("/api/events?after={after}");
+        assert_eq!(sequences(&server.acme.list(&path).await), kept);
+    }
 }
 
 #[tokio::test]
 async fn a_position_that_retention_has_passed_is_gone() {
-    let rig = Rig::start("retention = '1h'").await;
-    rig.acme.publish_many(3).await;
-    for (oldest, kept) in [(4, vec![4]), (5, vec![])] {
-        rig.until_read().await;
-        rig.advance(1800);
-        if oldest == 4 {
-            rig.acme.publish("t").await;
-        }
-        eventually("retention", async || {
-            (
-                rig.advance(60),
-                sequences(&rig.acme.list("/api/events").await) == kept,
-            )
-                .1
-                .then_some(())
-        })
-        .await;
-        for route in ["events", "events/stream"] {
-            let gone = rig
-                .acme
-                .get(&format!("/api/{route}?after={}", oldest - 2))
-                .await;
-            gone.is_problem(410, "cursor_expired");
-            assert_eq!(gone["oldestSequence"], oldest);
-        }
-        for after in [0, oldest - 1] {
-            assert_eq!(
-                sequences(&rig.acme.list(&format!("/api/events?after={after}")).await),
-                kept
-            );
-        }
-    }
+    let server = TestServer::start("retention = '1h'").await;
+    server.acme.publish_many(3).await;
+    server.wait_for_readers().await;
+    server.advance_secs(1800);
+    server.acme.publish("t").await;
+
+    advance_until_only_kept(&server, &[4]).await;
+    assert_stream_begins_at(&server, 4, &[4]).await;
+
+    server.wait_for_readers().await;
+    server.advance_secs(1800);
+    advance_until_only_kept(&server, &[]).await;
+    assert_stream_begins_at(&server, 5, &[]).await;
 }
 
 #[tokio::test]
 async fn a_page_stops_early_at_8_mib() {
-    let rig = Rig::start("").await;
-    rig.acme
-        .post(
-            "/api/events",
-            json!(vec![json!({"type": "t", "data": "a".repeat(1_000_000)}); 9]),
-        )
+    let server = TestServer::start("").await;
+    let large_event = json!({"type": "t", "data": "a".repeat(1_000_000)});
+    let batch = json!(vec![large_event; 9]);
+    server
+        .acme
+        .post("/api/events", batch)
         .await
-        .is(202);
-    let page = rig.acme.get("/api/events?after=0").await.is(200);
-    assert_eq!(
-        (&page["hasMore"], &page["lastSequence"]),
-        (&json!(true), &json!(8))
-    );
+        .expect_status(202);
+
+    let page = server
+        .acme
+        .get("/api/events?after=0")
+        .await
+        .expect_status(200);
+
+    assert_eq!(page["hasMore"], true);
+    assert_eq!(page["lastSequence"], 8);
 }
 
 #[tokio::test]
 async fn a_bad_parameter_is_named() {
-    let rig = Rig::start("").await;
-    rig.acme.publish_many(2).await;
-    let backwards = format!(
-        "after=0&cursor={}",
-        text(&rig.acme.get("/api/events?limit=1").await["nextCursor"])
-    );
+    let server = TestServer::start("").await;
+    let acme = &server.acme;
+    acme.publish_many(2).await;
+    let newest_first = acme.get("/api/events?limit=1").await;
+    let cursor_of_other_direction =
+        format!("after=0&cursor={}", as_str(&newest_first["nextCursor"]));
+
     for (query, field) in [
         ("after=-1", "after"),
         ("after=3", "after"),
@@ -290,13 +193,12 @@ async fn a_bad_parameter_is_named() {
         ("after=0&wait=31", "wait"),
         ("wait=1", "wait"),
         ("id=%00", "id"),
-        (&backwards, "cursor"),
+        (&cursor_of_other_direction, "cursor"),
     ] {
-        rig.acme
-            .get(&format!("/api/events?{query}"))
-            .await
-            .is_invalid(field);
+        let answer = acme.get(&format!("/api/events?{query}")).await;
+        answer.expect_invalid(field);
     }
+
     for route in [
         "events?",
         "feed?",
@@ -306,22 +208,19 @@ async fn a_bad_parameter_is_named() {
         "audit/export?",
         "events/stream?",
     ] {
-        for query in [
-            "since=yesterday",
-            "type=a*",
-            "subject=%00",
-            "resourceId=a/b",
-            "cursor=x",
+        for (field, value) in [
+            ("since", "yesterday"),
+            ("type", "a*"),
+            ("subject", "%00"),
+            ("resourceId", "a/b"),
+            ("cursor", "x"),
         ] {
-            rig.acme
-                .get(&format!("/api/{route}{query}"))
-                .await
-                .is_invalid(query.split('=').next().unwrap());
+            let answer = acme.get(&format!("/api/{route}{field}={value}")).await;
+            answer.expect_invalid(field);
         }
     }
-    rig.acme
-        .with("last-event-id", "x")
-        .get("/api/events/stream")
-        .await
-        .is_invalid("Last-Event-ID");
+
+    let resuming = acme.with_header("last-event-id", "x");
+    let answer = resuming.get("/api/events/stream").await;
+    answer.expect_invalid("Last-Event-ID");
 }

@@ -1,221 +1,219 @@
-use serde_json::json;
+//! What an organization's plan allows it, and what happens when the plan changes or the
+//! organization is suspended.
+
+use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
-use crate::rig::{Receiver, Reply, Rig};
+use crate::harness::{Receiver, Reply, TestServer};
 
-const URL: &str = "https://127.0.0.1:1/unused";
+const UNUSED_URL: &str = "https://127.0.0.1:1/unused";
+const ACME: &str = "/api/organizations/acme";
 
-async fn move_to_plan(rig: &Rig, id: &str, plan: serde_json::Value) {
-    rig.operator
-        .put(&format!("/api/plans/{id}"), plan)
+async fn move_to_new_plan(server: &TestServer, id: &str, plan: Value) {
+    let operator = &server.operator;
+    let path = format!("/api/plans/{id}");
+    operator.put(&path, plan).await.expect_status(201);
+    operator
+        .put(ACME, json!({"planId": id}))
         .await
-        .is(201);
-    rig.operator
-        .put("/api/organizations/acme", json!({"planId": id}))
-        .await
-        .is(200);
+        .expect_status(200);
 }
 
 #[tokio::test]
 async fn racing_requests_do_not_pass_the_endpoint_limit_and_a_lower_one_deletes_nothing() {
-    let rig = Rig::start("").await;
-    move_to_plan(&rig, "small", json!({"maxEndpoints": 3})).await;
-    let create = |number: u32| {
-        let acme = rig.acme.clone();
-        async move {
-            acme.try_subscribe(&number.to_string(), URL, json!({}))
-                .await
-        }
-    };
-    let mut answers = (0..20).map(create).collect::<JoinSet<_>>().join_all().await;
-    answers.retain(|answer| answer.status != 201);
-    assert_eq!(answers.len(), 17);
-    answers
-        .into_iter()
-        .for_each(|answer| drop(answer.is_problem(403, "endpoint_limit")));
+    let server = TestServer::start("").await;
+    let operator = &server.operator;
+    move_to_new_plan(&server, "small", json!({"maxEndpoints": 3})).await;
 
-    rig.operator
-        .put("/api/plans/small", json!({"maxEndpoints": 1}))
+    let mut requests = JoinSet::new();
+    for number in 0..20 {
+        let acme = server.acme.clone();
+        let id = number.to_string();
+        requests.spawn(async move { acme.try_create_endpoint(&id, UNUSED_URL, json!({})).await });
+    }
+    let answers = requests.join_all().await;
+
+    let rejections: Vec<_> = answers
+        .iter()
+        .filter(|answer| answer.status != 201)
+        .collect();
+    assert_eq!(rejections.len(), 17);
+    for rejection in rejections {
+        rejection.expect_problem(403, "endpoint_limit");
+    }
+
+    let lower_limit = json!({"maxEndpoints": 1});
+    operator
+        .put("/api/plans/small", lower_limit)
         .await
-        .is(200);
-    assert_eq!(rig.acme.list("/api/webhooks").await.len(), 3);
-    rig.operator
-        .put("/api/plans/small", json!({"maxEndpoints": null}))
+        .expect_status(200);
+    assert_eq!(server.acme.list("/api/webhooks").await.len(), 3);
+
+    let no_limit = json!({"maxEndpoints": null});
+    operator
+        .put("/api/plans/small", no_limit)
         .await
-        .is(200);
-    create(20).await.is(201);
+        .expect_status(200);
+    server
+        .acme
+        .create_endpoint("20", UNUSED_URL, json!({}))
+        .await;
 }
 
 #[tokio::test]
 async fn a_downgrade_exhausts_and_keeps_endpoints_and_an_upgrade_resumes_with_new_events() {
-    // The organization moves to another plan, or its plan changes under it.
-    for (path, down, up) in [
-        (
-            "/api/organizations/acme",
-            json!({"planId": "free"}),
-            json!({"planId": "paid"}),
-        ),
+    // Either the organization moves to another plan, or its plan changes under it.
+    for (path, downgrade, upgrade) in [
+        (ACME, json!({"planId": "free"}), json!({"planId": "paid"})),
         (
             "/api/plans/paid",
             json!({"webhooks": false}),
             json!({"webhooks": true}),
         ),
     ] {
-        let rig = Rig::start("[plans.free]\nwebhooks = false").await;
-        move_to_plan(&rig, "paid", json!({})).await;
-        let receiver = rig.receiver("a", Reply::Status(500)).await;
-        rig.acme.publish("before").await;
-        rig.acme.delivery("a", "failed", 1).await;
+        let server = TestServer::start("[plans.free]\nwebhooks = false").await;
+        let acme = &server.acme;
+        move_to_new_plan(&server, "paid", json!({})).await;
+        let receiver = server.add_receiver("a", Reply::Status(500)).await;
+        acme.publish("before").await;
+        acme.wait_for_delivery("a", "failed", 1).await;
 
-        rig.operator.put(path, down).await.is(200);
-        assert_eq!(
-            rig.acme.deliveries("a", "status=exhausted").await[0]["errorCode"],
-            "plan_required"
-        );
-        let during = rig.acme.publish("during").await;
-        assert_eq!(
-            (&during["id"], &during["deliveries"]),
-            (&rig.acme.list("/api/feed").await[0]["id"], &json!(0))
-        );
-        rig.acme
-            .try_subscribe("b", URL, json!({}))
+        server
+            .operator
+            .put(path, downgrade)
             .await
-            .is_problem(403, "plan_required");
-        assert_eq!(
-            rig.acme.get("/api/webhooks/a").await.is(200)["active"],
-            true
-        );
+            .expect_status(200);
 
-        rig.operator.put(path, up).await.is(200);
-        receiver.reply(Reply::Status(204));
-        rig.advance(3600);
-        rig.acme.publish("after").await;
-        rig.acme.delivery("a", "success", 1).await;
-        assert_eq!(
-            (
-                receiver.count(),
-                rig.acme.deliveries("a", "status=exhausted").await.len()
-            ),
-            (2, 1)
-        );
+        let exhausted = acme.list_deliveries("a", "status=exhausted").await;
+        assert_eq!(exhausted[0]["errorCode"], "plan_required");
+        // Events are still accepted and listed, but they are not delivered.
+        let accepted = acme.publish("during").await;
+        assert_eq!(accepted["id"], acme.list("/api/feed").await[0]["id"]);
+        assert_eq!(accepted["deliveries"], 0);
+        let answer = acme.try_create_endpoint("b", UNUSED_URL, json!({})).await;
+        answer.expect_problem(403, "plan_required");
+        assert_eq!(acme.get_endpoint("a").await["active"], true);
+
+        server.operator.put(path, upgrade).await.expect_status(200);
+        receiver.set_reply(Reply::Status(204));
+        server.advance_secs(3600);
+        acme.publish("after").await;
+
+        acme.wait_for_delivery("a", "success", 1).await;
+        assert_eq!(receiver.count(), 2);
+        assert_eq!(acme.list_deliveries("a", "status=exhausted").await.len(), 1);
     }
 }
 
 #[tokio::test]
 async fn suspension_holds_all_sending_across_a_restart_until_it_is_lifted() {
-    let rig = Rig::start("").await;
-    let receiver = rig.receiver("a", Reply::Status(500)).await;
-    rig.acme.publish("retried").await;
-    rig.acme.delivery("a", "failed", 1).await;
-    receiver.reply(Reply::Status(204));
+    let server = TestServer::start("").await;
+    let receiver = server.add_receiver("a", Reply::Status(500)).await;
+    server.acme.publish("retried").await;
+    server.acme.wait_for_delivery("a", "failed", 1).await;
+    receiver.set_reply(Reply::Status(204));
 
-    rig.operator
-        .put("/api/organizations/acme", json!({"suspended": true}))
-        .await
-        .is(200);
-    assert_eq!(rig.acme.publish("held").await["deliveries"], 1);
-    rig.advance(3600);
-    rig.settle().await;
-    let rig = rig.restart("").await;
-    rig.settle().await;
+    let suspend = json!({"suspended": true});
+    server.operator.put(ACME, suspend).await.expect_status(200);
+
+    assert_eq!(server.acme.publish("held").await["deliveries"], 1);
+    server.advance_secs(3600);
+    server.wait_for_due_work().await;
+    let server = server.restart("").await;
+    server.wait_for_due_work().await;
     assert_eq!(receiver.count(), 1);
 
-    rig.operator
-        .put("/api/organizations/acme", json!({"suspended": false}))
-        .await
-        .is(200);
-    rig.acme.count_reaches("a", "success", 2).await;
+    let lift = json!({"suspended": false});
+    server.operator.put(ACME, lift).await.expect_status(200);
+
+    server.acme.wait_for_deliveries("a", "success", 2).await;
 }
 
 #[tokio::test]
 async fn a_plans_concurrency_counts_over_all_endpoints() {
-    let (rig, receiver) = (Rig::start("").await, Receiver::start(Reply::Hang).await);
-    move_to_plan(&rig, "narrow", json!({"maxConcurrency": 2})).await;
+    let server = TestServer::start("").await;
+    let receiver = Receiver::start(Reply::Hang).await;
+    let url = receiver.url("/");
+    move_to_new_plan(&server, "narrow", json!({"maxConcurrency": 2})).await;
     for id in ["a", "b", "c"] {
-        rig.acme.subscribe(id, &receiver.url("/"), json!({})).await;
+        server.acme.create_endpoint(id, &url, json!({})).await;
     }
-    rig.acme
-        .post("/api/events", json!([{"type": "t"}, {"type": "t"}]))
-        .await
-        .is(202);
-    receiver.wait_for(2).await;
-    rig.settle().await;
+
+    server.acme.publish_many(2).await;
+    receiver.wait_for_requests(2).await;
+    server.wait_for_due_work().await;
     assert_eq!(receiver.count(), 2);
-    rig.operator
-        .put("/api/plans/narrow", json!({"maxConcurrency": null}))
+
+    let no_limit = json!({"maxConcurrency": null});
+    server
+        .operator
+        .put("/api/plans/narrow", no_limit)
         .await
-        .is(200);
-    receiver.wait_for(6).await;
+        .expect_status(200);
+    receiver.wait_for_requests(6).await;
 }
 
 #[tokio::test]
 async fn the_default_plan_applies_to_organizations_that_name_none() {
-    let rig = Rig::start("default_plan = 'free'\n[plans.free]\nwebhooks = false").await;
-    rig.acme
-        .try_subscribe("a", URL, json!({}))
-        .await
-        .is_problem(403, "plan_required");
-    rig.operator
-        .delete("/api/plans/free")
-        .await
-        .is_problem(409, "conflict");
-    move_to_plan(&rig, "paid", json!({})).await;
-    rig.acme.subscribe("a", URL, json!({})).await;
+    let server = TestServer::start("default_plan = 'free'\n[plans.free]\nwebhooks = false").await;
+
+    let answer = server
+        .acme
+        .try_create_endpoint("a", UNUSED_URL, json!({}))
+        .await;
+    answer.expect_problem(403, "plan_required");
+
+    let answer = server.operator.delete("/api/plans/free").await;
+    answer.expect_problem(409, "conflict");
+
+    move_to_new_plan(&server, "paid", json!({})).await;
+    server
+        .acme
+        .create_endpoint("a", UNUSED_URL, json!({}))
+        .await;
 }
 
 #[tokio::test]
 async fn a_put_keeps_what_it_leaves_out_and_a_plan_in_use_stays() {
-    let rig = Rig::start("").await;
-    rig.operator
-        .put("/api/organizations/new", json!({"planId": "absent"}))
-        .await
-        .is_invalid("planId");
-    rig.operator
-        .get("/api/organizations/new")
-        .await
-        .is_problem(404, "not_found");
-    move_to_plan(&rig, "paid", json!({"maxEndpoints": 5})).await;
+    const PLAN: &str = "/api/plans/paid";
+    let server = TestServer::start("").await;
+    let operator = &server.operator;
 
-    let acme = rig
-        .operator
-        .put("/api/organizations/acme", json!({"name": "Acme"}))
+    // An organization cannot be created on a plan that does not exist.
+    let absent_plan = json!({"planId": "absent"});
+    let answer = operator.put("/api/organizations/new", absent_plan).await;
+    answer.expect_invalid("planId");
+    let answer = operator.get("/api/organizations/new").await;
+    answer.expect_problem(404, "not_found");
+
+    // An organization and a plan each keep their other fields, and can be sent back as they are.
+    move_to_new_plan(&server, "paid", json!({"maxEndpoints": 5})).await;
+    let acme = operator
+        .put(ACME, json!({"name": "Acme"}))
         .await
-        .is(200);
+        .expect_status(200);
+    assert_eq!(acme["slug"], "acme");
+    assert_eq!(acme["planId"], "paid");
+    assert_eq!(acme["suspended"], false);
     assert_eq!(
-        (&acme["slug"], &acme["planId"], &acme["suspended"]),
-        (&json!("acme"), &json!("paid"), &json!(false))
-    );
-    assert_eq!(
-        rig.operator
-            .put("/api/organizations/acme", acme.clone())
-            .await
-            .is(200),
+        operator.put(ACME, acme.clone()).await.expect_status(200),
         acme
     );
-    let plan = rig
-        .operator
-        .put("/api/plans/paid", json!({"maxConcurrency": 9}))
-        .await
-        .is(200);
+
+    let change = json!({"maxConcurrency": 9});
+    let plan = operator.put(PLAN, change).await.expect_status(200);
+    assert_eq!(plan["webhooks"], true);
+    assert_eq!(plan["maxEndpoints"], 5);
     assert_eq!(
-        (&plan["webhooks"], &plan["maxEndpoints"]),
-        (&json!(true), &json!(5))
-    );
-    assert_eq!(
-        rig.operator
-            .put("/api/plans/paid", plan.clone())
-            .await
-            .is(200),
+        operator.put(PLAN, plan.clone()).await.expect_status(200),
         plan
     );
 
-    rig.operator
-        .delete("/api/plans/paid")
+    // The plan can be deleted only once no organization is on it.
+    operator.delete(PLAN).await.expect_problem(409, "conflict");
+    operator
+        .put(ACME, json!({"planId": null}))
         .await
-        .is_problem(409, "conflict");
-    rig.operator
-        .put("/api/organizations/acme", json!({"planId": null}))
-        .await
-        .is(200);
-    rig.operator.delete("/api/plans/paid").await.is(204);
+        .expect_status(200);
+    operator.delete(PLAN).await.expect_status(204);
 }

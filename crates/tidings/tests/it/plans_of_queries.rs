@@ -1,13 +1,17 @@
-//! No statement that runs while events flow may read a table that grows, from end to end.
+//! No statement that runs while events flow may scan the whole of a table that grows.
+//!
+//! The test collects statements from a running server's trace log, and checks SQLite's query plan
+//! for each.
 
 use std::collections::BTreeSet;
 
 use serde_json::json;
 
-use crate::readers::read_in_each_way;
-use crate::rig::{Installation, Receiver, Reply, eventually, text};
+use crate::harness::{ApiClient, Installation, Receiver, Reply, as_str, eventually};
+use crate::readers::run_every_read_query;
 
-const GROWING: &[&str] = &[
+/// The tables that grow with use. `item` and `walked` are aliases that queries give to such tables.
+const GROWING_TABLES: &[&str] = &[
     "events",
     "waiting",
     "ended",
@@ -22,35 +26,40 @@ const GROWING: &[&str] = &[
     "inbox_readings",
 ];
 
-/// The statements of a server's whole life: publishing, retries, refills, history, a cutoff, a
-/// resend, a replay, order, each way of reading the stream, retention and an erasure.
-async fn statements(installation: &Installation) -> BTreeSet<String> {
-    let mut command =
-        installation.serve(&["--dev", "--retention", "4s", "--audit-retention", "4s"]);
-    let server = installation
-        .spawn(command.env("TIDINGS_LOG", "tidings_store=trace"))
-        .await;
-    let (demo, receiver) = (server.demo(), Receiver::start(Reply::Status(500)).await);
-    demo.put("/api/resources/r", json!({})).await.is(201);
-    for id in ["kept", "cut", "erased"] {
-        demo.subscribe(
-            id,
-            &receiver.url("/"),
-            json!({"retry": {"delaysSeconds": [1]}}),
-        )
-        .await;
-    }
-    demo.post(
-        "/api/events",
-        json!({"type": "t", "id": "1", "resourceId": "r", "recipients": ["u", "role:admin"]}),
-    )
-    .await
-    .is(202);
-    read_in_each_way(&demo, &installation.0).await;
-    demo.patch("/api/webhooks/cut", json!({"active": false}))
+/// Parts of the statements that the server runs in its own time, to refill a lane, to end a
+/// delivery, and for retention and erasure.
+const BACKGROUND_STATEMENTS: &[&str] = &[
+    "FROM waiting, events",
+    "INSERT INTO ended",
+    "DELETE FROM events",
+    "DELETE FROM erasures",
+    "DELETE FROM inbox_marks",
+    "DELETE FROM search_words",
+    "DELETE FROM audit_entries",
+];
+
+/// Goes through publishing, retries, each way of reading the stream, a deactivation, a deletion,
+/// history, order, a resend and a replay.
+async fn use_every_feature(installation: &Installation, demo: &ApiClient, receiver: &Receiver) {
+    demo.put("/api/resources/r", json!({}))
         .await
-        .is(200);
-    demo.delete("/api/webhooks/erased").await.is(204);
+        .expect_status(201);
+    for id in ["kept", "cut", "erased"] {
+        let fields = json!({"retry": {"delaysSeconds": [1]}});
+        demo.create_endpoint(id, &receiver.url("/"), fields).await;
+    }
+    let event = json!({
+        "type": "t",
+        "id": "1",
+        "resourceId": "r",
+        "recipients": ["u", "role:admin"],
+    });
+    demo.publish_event(event).await;
+    run_every_read_query(demo, &installation.0).await;
+
+    demo.update_endpoint("cut", json!({"active": false})).await;
+    demo.delete("/api/webhooks/erased").await.expect_status(204);
+
     for query in [
         "status=pending",
         "status=failed",
@@ -58,94 +67,142 @@ async fn statements(installation: &Installation) -> BTreeSet<String> {
         "status=exhausted",
         "since=2026-01-01T00:00:00Z",
     ] {
-        demo.deliveries("kept", query).await;
+        demo.list_deliveries("kept", query).await;
     }
-    let cut = demo.deliveries("cut", "").await;
-    demo.get(&format!(
-        "/api/webhooks/cut/deliveries/{}",
-        text(&cut[0]["id"])
-    ))
-    .await
-    .is(200);
+    let delivery = demo.list_deliveries("cut", "").await.remove(0);
+    let path = format!("/api/webhooks/cut/deliveries/{}", as_str(&delivery["id"]));
+    demo.get(&path).await.expect_status(200);
 
-    demo.edit(
-        "cut",
-        json!({"active": true, "ordered": true, "filter": {"/type": ["t"]}}),
-    )
-    .await;
-    demo.resend("cut", &cut[0]).await.is(202);
-    demo.replayed(&demo.start_replay("cut", json!({})).await)
-        .await;
+    let change = json!({"active": true, "ordered": true, "filter": {"/type": ["t"]}});
+    demo.update_endpoint("cut", change).await;
+    demo.resend("cut", &delivery).await.expect_status(202);
+    let replay = demo.start_replay("cut", json!({})).await;
+    demo.wait_for_replay(&replay).await;
     demo.publish("t").await;
+}
 
-    let expected = [
-        "FROM waiting, events",
-        "INSERT INTO ended",
-        "DELETE FROM events",
-        "DELETE FROM erasures",
-        "DELETE FROM inbox_marks",
-        "DELETE FROM search_words",
-        "DELETE FROM audit_entries",
-    ];
+/// Returns the statements of a server's whole life, up to the retention of its events.
+async fn collect_statements(installation: &Installation) -> BTreeSet<String> {
+    let mut serve =
+        installation.serve_command(&["--dev", "--retention", "4s", "--audit-retention", "4s"]);
+    serve.env("TIDINGS_LOG", "tidings_store=trace");
+    let server = installation.spawn(&mut serve).await;
+    let receiver = Receiver::start(Reply::Status(500)).await;
+
+    use_every_feature(installation, &server.demo(), &receiver).await;
     let log = eventually("a refill and retention", async || {
-        Some(server.output()).filter(|log| expected.iter().all(|part| log.contains(part)))
+        let log = server.output();
+        let has_all = BACKGROUND_STATEMENTS.iter().all(|sql| log.contains(sql));
+        has_all.then_some(log)
+    })
+    .await;
+
+    log.lines().filter_map(statement_in_log_line).collect()
+}
+
+fn statement_in_log_line(line: &str) -> Option<String> {
+    let (_, quoted) = line.split_once(" sql=")?;
+    serde_json::from_str(quoted).ok()
+}
+
+/// One row of the output of `EXPLAIN QUERY PLAN`.
+struct PlanStep {
+    /// Whether the step belongs to the statement itself, and not to a subquery.
+    is_top_level: bool,
+    /// What the step does, such as `SEARCH events USING PRIMARY KEY (organization=?)`.
+    detail: String,
+}
+
+impl PlanStep {
+    fn table(&self) -> Option<&str> {
+        self.detail.split(' ').nth(1)
+    }
+}
+
+fn query_plan(database: &rusqlite::Connection, sql: &str) -> Vec<PlanStep> {
+    let mut explain = database
+        .prepare(&format!("EXPLAIN QUERY PLAN {sql}"))
+        .unwrap();
+    let steps = explain.raw_query().mapped(|row| {
+        let parent: i64 = row.get(1)?;
+        Ok(PlanStep {
+            is_top_level: parent == 0,
+            detail: row.get(3)?,
+        })
     });
-    let quoted = |line: &str| serde_json::from_str(line.split_once(" sql=")?.1).ok();
-    log.await.lines().filter_map(quoted).collect()
+    steps.map(Result::unwrap).collect()
+}
+
+/// A growing table must be searched through an index, for a small part of its rows.
+fn assert_searches_narrowly(step: &PlanStep, sql: &str) {
+    if !step
+        .table()
+        .is_some_and(|table| GROWING_TABLES.contains(&table))
+    {
+        return;
+    }
+    let detail = &step.detail;
+
+    let is_search = detail.starts_with("SEARCH") && detail.contains('(');
+    assert!(is_search, "{detail} in {sql}");
+
+    // An organization's whole part of an index is no narrower than the table, unless a limit has it
+    // read from one end.
+    let is_by_organization = detail.contains("(organization=?)") || detail.contains("(<expr>=?)");
+    let is_narrow = detail.contains(" AND ") || detail.contains("rowid") || !is_by_organization;
+    assert!(is_narrow || sql.contains("LIMIT"), "{detail} in {sql}");
+}
+
+/// A list of exhausted deliveries must use the index that has only those.
+fn assert_uses_exhausted_index(step: &PlanStep, sql: &str) {
+    let detail = &step.detail;
+    if step.table() == Some("ended") && sql.contains("error_code IS NOT NULL ORDER BY") {
+        assert!(detail.contains("ended_exhausted"), "{detail} in {sql}");
+    }
+}
+
+/// The full-text index must be read within bounds. FTS5 names the constraints that it was given:
+/// `M` for a match, and `>` and `<` for the ends of a range of rows.
+fn assert_bounds_full_text_search(step: &PlanStep, sql: &str) {
+    let detail = &step.detail;
+    if detail.contains("search_words") {
+        assert!(detail.contains(['M', '<']), "{detail} in {sql}");
+        assert!(detail.contains('>'), "{detail} in {sql}");
+    }
+}
+
+/// A statement may sort only where it has few rows to sort.
+fn assert_sorts_few_rows(step: &PlanStep, sql: &str) {
+    let detail = &step.detail;
+    if !detail.contains("TEMP B-TREE") {
+        return;
+    }
+
+    // History picks a page in a subquery that it calls `page`, and then joins and sorts that.
+    let sorts_one_page = sql.contains("AS page") && step.is_top_level;
+    let sorts_attempts_of_one_delivery = sql.contains("ORDER BY number");
+    let sorts_events_with_one_id = sql.contains("WHERE id = ?5");
+    let sorts_few = sorts_one_page || sorts_attempts_of_one_delivery || sorts_events_with_one_id;
+
+    let reads_growing_table =
+        sql.contains("search_words") || GROWING_TABLES.iter().any(|table| sql.contains(table));
+    assert!(sorts_few || !reads_growing_table, "{detail} in {sql}");
 }
 
 #[tokio::test]
 async fn hot_statements_search_an_index_and_sort_no_more_than_a_page() {
     let installation = Installation::on_sqlite();
-    let statements = statements(&installation).await;
+
+    let statements = collect_statements(&installation).await;
+
     assert!(statements.len() > 40, "{statements:#?}");
-    let database = installation.0.sqlite();
+    let database = installation.0.open_sqlite();
     for sql in statements {
-        let mut plan = database
-            .prepare(&format!("EXPLAIN QUERY PLAN {sql}"))
-            .unwrap();
-        let steps = plan
-            .raw_query()
-            .mapped(|row| Ok((row.get::<_, i64>(1)?, row.get::<_, String>(3)?)));
-        let steps: Vec<_> = steps.map(Result::unwrap).collect();
-        // History picks a page in a subquery that it calls `page`, and then joins and sorts that.
-        let is_history = sql.contains("AS page");
-        for (parent, step) in &steps {
-            let table = step
-                .split(' ')
-                .nth(1)
-                .filter(|table| GROWING.contains(table));
-            // An organization's whole part of an index is no narrower than the table, unless it is
-            // read from one end.
-            let is_narrow = step.contains(" AND ")
-                || step.contains("rowid")
-                || !step.contains("(organization=?)") && !step.contains("(<expr>=?)");
-            let is_searched = step.starts_with("SEARCH")
-                && step.contains('(')
-                && (is_narrow || sql.contains("LIMIT"));
-            assert!(table.is_none() || is_searched, "{step} in {sql}");
-            let wants_exhausted =
-                table == Some("ended") && sql.contains("error_code IS NOT NULL ORDER BY");
-            assert!(
-                !wants_exhausted || step.contains("ended_exhausted"),
-                "{step} in {sql}"
-            );
-            // FTS5 names what it was given: a match, or a range of rows.
-            assert!(
-                !step.contains("search_words") || step.contains(['M', '<']) && step.contains('>'),
-                "{step} in {sql}"
-            );
-            let sorts_few = is_history && *parent == 0
-                || sql.contains("ORDER BY number")
-                || sql.contains("WHERE id = ?5")
-                || !GROWING
-                    .iter()
-                    .chain(&["search_words"])
-                    .any(|table| sql.contains(table));
-            assert!(
-                !step.contains("TEMP B-TREE") || sorts_few,
-                "{step} in {sql}"
-            );
+        for step in query_plan(&database, &sql) {
+            assert_searches_narrowly(&step, &sql);
+            assert_uses_exhausted_index(&step, &sql);
+            assert_bounds_full_text_search(&step, &sql);
+            assert_sorts_few_rows(&step, &sql);
         }
     }
 }

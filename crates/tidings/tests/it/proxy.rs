@@ -1,49 +1,50 @@
-//! `--proxy`, with a real one.
+//! Sending through `--proxy`, tested against a real proxy.
 
 use serde_json::json;
 use tidings_testbed::Tinyproxy;
 
-use crate::rig::{Authority, Installation, Receiver, Reply, Rig, SECRET, text};
+use crate::harness::{
+    CertificateAuthority, Installation, Receiver, Reply, SECRET, TestServer, as_str,
+};
 
 #[tokio::test]
 #[ignore = "needs tinyproxy"]
 async fn the_proxy_is_given_the_checked_address_and_tls_goes_through_to_the_name() {
-    let (proxy, authority) = (Tinyproxy::start("me", "p.w").unwrap(), Authority::new());
-    let url = format!("http://me:p%2Ew@127.0.0.1:{}", proxy.port);
-    let rig = Rig::start(&format!(
-        "proxy = '{url}'\nca_file = '{}'",
-        authority.path()
-    ))
-    .await;
-    let (secure, plain) = (
-        Receiver::start_tls(&authority, "hooks.example").await,
-        rig.receiver("plain", Reply::Status(204)).await,
+    let proxy = Tinyproxy::start("me", "p.w").unwrap();
+    let authority = CertificateAuthority::new();
+    let proxy_url = format!("http://me:p%2Ew@127.0.0.1:{}", proxy.port);
+    let settings = format!(
+        "proxy = '{proxy_url}'\nca_file = '{}'",
+        authority.certificate_path()
     );
-    rig.names.set("hooks.example", &["127.0.0.1"]);
-    rig.acme
-        .subscribe("secure", &secure.url_named("hooks.example"), json!({}))
+    let server = TestServer::start(&settings).await;
+    let secure = Receiver::start_tls(&authority, "hooks.example").await;
+    let plain = server.add_receiver("plain", Reply::Status(204)).await;
+    server.hosts.set("hooks.example", &["127.0.0.1"]);
+    let secure_url = secure.url_with_host("hooks.example");
+    server
+        .acme
+        .create_endpoint("secure", &secure_url, json!({}))
         .await;
+
     for count in 1..=3 {
-        rig.acme.publish("t").await;
+        server.acme.publish("t").await;
         for id in ["secure", "plain"] {
-            rig.acme.count_reaches(id, "success", count).await;
+            server.acme.wait_for_deliveries(id, "success", count).await;
         }
     }
+
+    let log = proxy.log().unwrap();
     for receiver in [&secure, &plain] {
-        let request = receiver.request(1).await;
-        assert!(
-            request.is_signed_with(SECRET) && !request.headers.contains_key("proxy-authorization")
-        );
-        assert_eq!(
-            proxy
-                .log()
-                .unwrap()
-                .matches(&format!("CONNECT {} ", receiver.address))
-                .count(),
-            1
-        );
+        let request = receiver.nth_request(1).await;
+        assert!(request.is_signed_with(SECRET));
+        assert!(!request.headers.contains_key("proxy-authorization"));
+
+        // One tunnel carried all three deliveries.
+        let connect = format!("CONNECT {} ", receiver.address);
+        assert_eq!(log.matches(&connect).count(), 1);
     }
-    assert!(!proxy.log().unwrap().contains("hooks.example"));
+    assert!(!log.contains("hooks.example"));
 }
 
 #[tokio::test]
@@ -55,30 +56,30 @@ async fn the_proxys_own_address_needs_no_allowance_and_a_destination_still_does(
         "proxy = 'http://me:hunter2@127.0.0.1:{}'\nallow_network = ['127.0.0.2']",
         proxy.port
     );
-    let rig = Rig::start(&settings).await;
-    rig.names.set("moving.example", &["127.0.0.2"]);
-    rig.acme
-        .subscribe("a", &allowed.url_named("moving.example"), json!({}))
-        .await;
-    rig.acme.publish("t").await;
-    rig.acme.delivery("a", "success", 1).await;
+    let server = TestServer::start(&settings).await;
+    server.hosts.set("moving.example", &["127.0.0.2"]);
+    let url = allowed.url_with_host("moving.example");
+    server.acme.create_endpoint("a", &url, json!({})).await;
 
-    let rig = rig.restart(&settings.replace("hunter2", "hunter3")).await;
-    rig.acme.publish("t").await;
-    let refused = rig.acme.delivery("a", "failed", 1).await;
-    assert!(
-        text(&refused["lastError"]).contains("proxy answered 40")
-            && !refused.to_string().contains("hunter"),
-        "{refused}"
-    );
+    server.acme.publish("t").await;
+    server.acme.wait_for_delivery("a", "success", 1).await;
 
-    rig.names.set("moving.example", &["127.0.0.3"]);
-    rig.acme.publish("t").await;
-    assert_eq!(
-        rig.acme.delivery("a", "exhausted", 1).await["errorCode"],
-        "unsafe_destination"
-    );
-    assert!(allowed.count() == 1 && !proxy.log().unwrap().contains("127.0.0.3"));
+    // A wrong password fails the attempt, and the error does not show it.
+    let wrong_password = settings.replace("hunter2", "hunter3");
+    let server = server.restart(&wrong_password).await;
+    server.acme.publish("t").await;
+    let failed = server.acme.wait_for_delivery("a", "failed", 1).await;
+    let error = as_str(&failed["lastError"]);
+    assert!(error.contains("proxy answered 40"), "{failed}");
+    assert!(!failed.to_string().contains("hunter"), "{failed}");
+
+    // An address that is not allowed never reaches the proxy.
+    server.hosts.set("moving.example", &["127.0.0.3"]);
+    server.acme.publish("t").await;
+    let exhausted = server.acme.wait_for_delivery("a", "exhausted", 1).await;
+    assert_eq!(exhausted["errorCode"], "unsafe_destination");
+    assert_eq!(allowed.count(), 1);
+    assert!(!proxy.log().unwrap().contains("127.0.0.3"));
 }
 
 #[tokio::test]
@@ -88,11 +89,12 @@ async fn a_proxy_that_is_no_http_url_stops_the_start_and_is_not_shown() {
         "me:hunter2@127.0.0.1:1",
         "http://me:hunter2@127.0.0.1:1/path",
     ] {
-        let said =
-            Installation::refusal(&mut Installation::on_sqlite().serve(&["--proxy", url])).await;
-        assert!(
-            said.contains("--proxy") && !said.contains("hunter2"),
-            "{said}"
-        );
+        let installation = Installation::on_sqlite();
+
+        let error =
+            Installation::expect_failure(&mut installation.serve_command(&["--proxy", url])).await;
+
+        assert!(error.contains("--proxy"), "{error}");
+        assert!(!error.contains("hunter2"), "{error}");
     }
 }

@@ -1,14 +1,19 @@
-//! What holds for search, the inbox and the audit log together.
+//! What holds for every reader. A *reader* follows an organization's stream of events and keeps
+//! something up to date from it: the search index, the inboxes or the audit log.
 
-mod leap;
+mod sequence_gaps;
+
+use std::fs;
 
 use serde_json::json;
 
-use crate::rig::{
-    Api, Events, Installation, Place, Reply, Rig, column, eventually, sequences, text,
+use crate::harness::{
+    ApiClient, EventStream, Installation, Reply, TestServer, TestStore, as_str, eventually,
+    field_values, sequences,
 };
 
-const TABLES: [&str; 6] = [
+/// The tables that the readers fill.
+const READER_TABLES: [&str; 6] = [
     "notifications",
     "inbox_items",
     "inbox_marks",
@@ -17,19 +22,20 @@ const TABLES: [&str; 6] = [
     "search_words",
 ];
 
-/// For the tests of query plans. The user `u` must have an item.
-pub async fn read_in_each_way(api: &Api, place: &Place) {
-    place.until_read().await;
+/// Makes every kind of request that reads events, search, the inbox or the audit log, so that the
+/// tests of query plans see each query. The user `u` must have an item in the inbox.
+pub async fn run_every_read_query(api: &ApiClient, store: &TestStore) {
+    store.wait_for_readers().await;
+
     let item = api.list("/api/inbox?userId=u&limit=1").await.remove(0);
     api.post("/api/inbox/read-all?userId=u&role=admin", json!({}))
         .await
-        .is(200);
-    api.patch(
-        &format!("/api/inbox/{}?userId=u", text(&item["id"])),
-        json!({"read": false}),
-    )
-    .await
-    .is(200);
+        .expect_status(200);
+    let item_path = format!("/api/inbox/{}?userId=u", as_str(&item["id"]));
+    api.patch(&item_path, json!({"read": false}))
+        .await
+        .expect_status(200);
+
     for list in [
         "events?",
         "events?after=0&",
@@ -47,232 +53,246 @@ pub async fn read_in_each_way(api: &Api, place: &Place) {
             "actorId=a",
             "since=2026-01-01T00:00:00Z",
         ] {
-            api.get(&format!("/api/{list}limit=5&{filter}"))
-                .await
-                .is(200);
+            let path = format!("/api/{list}limit=5&{filter}");
+            api.get(&path).await.expect_status(200);
         }
     }
-    for shelf in [
+    for filter in [
         "",
         "unread=true",
         "archived=true",
         "archived=true&unread=true",
     ] {
-        api.get(&format!("/api/inbox?userId=u&role=admin&limit=5&{shelf}"))
-            .await
-            .is(200);
+        let path = format!("/api/inbox?userId=u&role=admin&limit=5&{filter}");
+        api.get(&path).await.expect_status(200);
     }
-    api.get("/api/events?id=1").await.is(200);
-    api.get(&format!("/api/events/{}", item["sequence"]))
-        .await
-        .is(200);
+
+    api.get("/api/events?id=1").await.expect_status(200);
+    let event_path = format!("/api/events/{}", item["sequence"]);
+    api.get(&event_path).await.expect_status(200);
 }
 
 #[tokio::test]
 async fn one_comment_is_at_the_webhook_on_the_stream_in_the_feed_search_inbox_and_audit_log() {
-    let rig = Rig::start("preset = 'skribly'").await;
-    rig.operator
-        .put(
-            "/api/event-types/tracker.comment.created",
-            json!({"audit": true}),
-        )
+    let server = TestServer::start("preset = 'skribly'").await;
+    let type_path = "/api/event-types/tracker.comment.created";
+    server
+        .operator
+        .put(type_path, json!({"audit": true}))
         .await
-        .is(200);
-    let (receiver, assignee) = (
-        rig.receiver("a", Reply::Status(204)).await,
-        rig.operator.user("7", "admin").await,
-    );
-    let mut stream = Events::open(&assignee, "").await;
-    let issue = json!({"key": "SKR-42", "title": "The export is empty", "assignee": {"id": 7}, "url": "https://tracker.example/SKR-42"});
-    let data = json!({"issue": issue, "comment": {"id": 1, "author": "support", "body": "Zażółć gęślą jaźń"}});
-    let sequence = rig
-        .acme
-        .emit(json!({"type": "tracker.comment.created", "id": "e", "data": data}))
-        .await;
+        .expect_status(200);
+    let receiver = server.add_receiver("a", Reply::Status(204)).await;
+    let assignee = server.operator.client_for_user("7", "admin").await;
+    let mut stream = EventStream::open(&assignee, "").await;
+    let data = json!({
+        "issue": {
+            "key": "SKR-42",
+            "title": "The export is empty",
+            "assignee": {"id": 7},
+            "url": "https://tracker.example/SKR-42",
+        },
+        "comment": {"id": 1, "author": "support", "body": "Zażółć gęślą jaźń"},
+    });
 
-    assert_eq!(receiver.request(1).await.json()["data"], data);
+    let event = json!({"type": "tracker.comment.created", "id": "e", "data": data});
+    let sequence = server.acme.publish_event(event).await;
+
+    assert_eq!(receiver.nth_request(1).await.json()["data"], data);
     assert_eq!(stream.next().await["data"], data);
+    let feed = assignee.list("/api/feed").await;
     assert_eq!(
-        assignee.list("/api/feed").await[0]["summary"],
+        feed[0]["summary"],
         "support commented on SKR-42: The export is empty"
     );
-    rig.until_read().await;
-    assert_eq!(
-        sequences(&assignee.list("/api/search?q=SKR-42+zazolc").await),
-        [sequence]
-    );
+
+    server.wait_for_readers().await;
+    let found = assignee.list("/api/search?q=SKR-42+zazolc").await;
+    assert_eq!(sequences(&found), [sequence]);
     let item = assignee.list("/api/inbox").await.remove(0);
-    assert_eq!(
-        json!([item["title"], item["body"], item["url"]]),
-        json!([
-            "support commented on SKR-42",
-            data["comment"]["body"],
-            issue["url"]
-        ])
-    );
+    assert_eq!(item["title"], "support commented on SKR-42");
+    assert_eq!(item["body"], data["comment"]["body"]);
+    assert_eq!(item["url"], data["issue"]["url"]);
     assert_eq!(assignee.list("/api/audit").await[0]["eventId"], "e");
 }
 
 #[tokio::test]
 async fn kills_make_no_reader_repeat_or_skip_an_event() {
-    // Each killed node would keep its lease for ten seconds. Taking over is tested with
-    // PostgreSQL's faults.
+    // This runs on SQLite only, because on PostgreSQL each killed node would keep its lease for ten
+    // seconds. Taking over a lease is tested with PostgreSQL's faults.
     let installation = Installation::on_sqlite();
+    let store = &installation.0;
+    let count_audit_entries = || store.query_number("SELECT COUNT(*) FROM audit_entries");
     let event = json!({"type": "t", "recipients": ["u"], "data": "word"});
+
     for _ in 0..5 {
         let server = installation.start(&["--dev"]).await;
         server
             .operator
             .put("/api/event-types/t", json!({"audit": true}))
             .await;
-        let before = installation.0.number("SELECT COUNT(*) FROM audit_entries");
+        let entries_before = count_audit_entries();
+        let batch = json!(vec![&event; 600]);
         server
             .demo()
-            .post("/api/events", json!(vec![&event; 600]))
+            .post("/api/events", batch)
             .await
-            .is(202);
-        eventually("a step", async || {
-            (installation.0.number("SELECT COUNT(*) FROM audit_entries") > before + 1).then_some(())
+            .expect_status(202);
+        eventually("the audit log to start on the batch", async || {
+            (count_audit_entries() > entries_before + 1).then_some(())
         })
         .await;
         server.kill().await;
     }
     let server = installation.start(&[]).await;
-    installation.0.until_read().await;
+    store.wait_for_readers().await;
+
+    let demo = server.demo();
+    let every_sequence: Vec<i64> = (1..=3000).rev().collect();
     for list in ["search?q=word", "inbox?userId=u", "audit?action=t"] {
-        assert!(
-            sequences(&server.demo().whole(&format!("/api/{list}&limit=200")).await)
-                .into_iter()
-                .eq((1..=3000).rev()),
-            "{list}"
-        );
+        let items = demo.list_all(&format!("/api/{list}&limit=200")).await;
+        assert_eq!(sequences(&items), every_sequence, "{list}");
     }
-    assert_eq!(server.demo().get("/api/audit/verify").await["valid"], true);
+    assert_eq!(demo.get("/api/audit/verify").await["valid"], true);
 }
 
 #[tokio::test]
-async fn a_reader_that_is_stuck_holds_up_no_webhook_and_no_other_stream_and_retention_waits_for_it()
-{
-    let rig = Rig::start("retention = '1h'").await;
-    let (receiver, other) = (
-        rig.receiver("a", Reply::Status(204)).await,
-        rig.operator.organization("other").await,
-    );
-    rig.place.execute(
-        "CREATE TRIGGER stuck BEFORE INSERT ON notifications WHEN NEW.organization = 1 BEGIN SELECT RAISE(ABORT, 'no'); END",
+async fn a_stuck_reader_holds_up_no_webhook_and_no_other_stream_and_retention_waits_for_it() {
+    let server = TestServer::start("retention = '1h'").await;
+    let receiver = server.add_receiver("a", Reply::Status(204)).await;
+    let other = server.operator.create_organization("other").await;
+    let advance_until_events_left = async |count| {
+        eventually("retention", async || {
+            server.advance_secs(600);
+            (server.count_published() == count).then_some(())
+        })
+        .await
+    };
+    // The inbox reader cannot write for `acme`, whose serial number is 1.
+    server.store.execute_by_dialect(
+        "CREATE TRIGGER stuck BEFORE INSERT ON notifications WHEN NEW.organization = 1
+         BEGIN SELECT RAISE(ABORT, 'no'); END",
         "ALTER TABLE notifications ADD CONSTRAINT stuck CHECK (organization <> 1)",
     );
-    for api in [&rig.acme, &other] {
-        api.emit(json!({"type": "t", "recipients": ["u"]})).await;
+
+    for api in [&server.acme, &other] {
+        api.publish_event(json!({"type": "t", "recipients": ["u"]}))
+            .await;
     }
-    receiver.request(1).await;
+
+    receiver.nth_request(1).await;
     eventually("the other's item", async || {
         other.list("/api/inbox?userId=u").await.pop()
     })
     .await;
-    let until_kept = async |count| {
-        eventually("retention", async || {
-            (rig.advance(600), rig.published() == count).1.then_some(())
-        })
-        .await
-    };
-    until_kept(1).await;
-    assert_eq!(rig.acme.list("/api/feed").await.len(), 1);
+    advance_until_events_left(1).await;
+    assert_eq!(server.acme.list("/api/feed").await.len(), 1);
 
-    rig.place.execute(
+    server.store.execute_by_dialect(
         "DROP TRIGGER stuck",
         "ALTER TABLE notifications DROP CONSTRAINT stuck",
     );
-    until_kept(0).await;
+    advance_until_events_left(0).await;
+}
+
+/// Counts a table's rows for `acme`, whose serial number is 1.
+fn count_acme_rows(server: &TestServer, table: &str) -> u32 {
+    if table == "search_words" && server.store.postgres.is_none() {
+        // On SQLite these rows name their organization only through their block. Counting all that
+        // are in no other organization's block also catches a row whose block is gone.
+        return server.count_rows(
+            "search_words WHERE rowid >> 16 NOT IN
+             (SELECT serial FROM search_blocks WHERE organization <> 1)",
+        );
+    }
+    server.count_rows(&format!("{table} WHERE organization = 1"))
+}
+
+/// Starts a server on which `acme` has rows in each of the [`READER_TABLES`].
+async fn start_with_reader_rows(settings: &str) -> TestServer {
+    let server = TestServer::start(settings).await;
+    let event = json!({"type": "t", "recipients": ["u", "role:admin"]});
+    for _ in 0..2 {
+        let batch = json!(vec![&event; 600]);
+        server
+            .acme
+            .post("/api/events", batch)
+            .await
+            .expect_status(202);
+    }
+    run_every_read_query(&server.acme, &server.store).await;
+
+    for table in READER_TABLES {
+        assert!(count_acme_rows(&server, table) > 0, "{table}");
+    }
+    server
+}
+
+async fn advance_until_acme_has_no_rows(server: &TestServer, tables: &[&str]) {
+    for table in tables {
+        eventually(table, async || {
+            server.advance_secs(600);
+            (count_acme_rows(server, table) == 0).then_some(())
+        })
+        .await;
+    }
 }
 
 #[tokio::test]
-async fn retention_and_deleting_an_organization_reach_every_reader() {
-    for is_deleted in [false, true] {
-        let rig = Rig::start(if is_deleted {
-            "event_types.t.audit = true"
-        } else {
-            "retention = '1h'\naudit_retention = '2h'\nevent_types.t.audit = true"
-        })
+async fn retention_reaches_every_reader() {
+    let settings = "retention = '1h'\naudit_retention = '2h'\nevent_types.t.audit = true";
+    let server = start_with_reader_rows(settings).await;
+
+    advance_until_acme_has_no_rows(&server, &READER_TABLES).await;
+}
+
+#[tokio::test]
+async fn deleting_an_organization_reaches_every_reader() {
+    let server = start_with_reader_rows("event_types.t.audit = true").await;
+
+    server
+        .operator
+        .delete("/api/organizations/acme")
+        .await
+        .expect_status(204);
+
+    advance_until_acme_has_no_rows(&server, &READER_TABLES).await;
+    advance_until_acme_has_no_rows(&server, &["positions", "search_positions"]).await;
+}
+
+/// Runs a server that publishes one event with `new_subject`, and asserts that search then finds
+/// the events with the `expected` subjects and no others.
+async fn publish_and_search(installation: &Installation, new_subject: &str, expected: &[&str]) {
+    let server = installation.start(&["--dev"]).await;
+    let demo = server.demo();
+    demo.publish_event(json!({"type": "t", "subject": new_subject}))
         .await;
-        for _ in 0..2 {
-            rig.acme
-                .post(
-                    "/api/events",
-                    json!(vec![
-                        json!({"type": "t", "recipients": ["u", "role:admin"]});
-                        600
-                    ]),
-                )
-                .await
-                .is(202);
-        }
-        read_in_each_way(&rig.acme, &rig.place).await;
-        let rows = |table: &str| {
-            // SQLite's rows name their organization through their block, so an orphan counts too.
-            let in_others = "SELECT serial FROM search_blocks WHERE organization <> 1";
-            if table == "search_words" && rig.place.postgres.is_none() {
-                return rig.rows(&format!(
-                    "search_words WHERE rowid >> 16 NOT IN ({in_others})"
-                ));
-            }
-            rig.rows(&format!("{table} WHERE organization = 1"))
-        };
-        assert!(TABLES.iter().all(|table| rows(table) > 0));
-        if is_deleted {
-            rig.operator.delete("/api/organizations/acme").await.is(204);
-        }
-        let tables = TABLES.iter().chain(if is_deleted {
-            &["positions", "search_positions"][..]
-        } else {
-            &[]
-        });
-        for table in tables {
-            eventually(table, async || {
-                (rig.advance(600), rows(table) == 0).1.then_some(())
-            })
-            .await;
-        }
+    installation.0.wait_for_readers().await;
+
+    let found = demo.list("/api/search?q=t").await;
+    assert_eq!(field_values(&found, "subject"), json!(expected));
+    for subject in ["a", "b", "c", "d"] {
+        let found = demo.list(&format!("/api/search?q={subject}")).await;
+        assert_eq!(found.len(), usize::from(expected.contains(&subject)));
     }
+
+    server.terminate().await;
+    server.exit_status().await;
 }
 
 #[tokio::test]
 async fn a_search_file_that_is_lost_damaged_or_newer_than_its_database_is_made_again() {
     let installation = Installation::on_sqlite();
-    let (database, index) = (
-        installation.path("tidings-data/tidings.db"),
-        installation.path("tidings-data/tidings.search"),
-    );
-    let run = async |word: &str, found: &[&str]| {
-        let server = installation.start(&["--dev"]).await;
-        server
-            .demo()
-            .emit(json!({"type": "t", "subject": word}))
-            .await;
-        installation.0.until_read().await;
-        assert_eq!(
-            column(&server.demo().list("/api/search?q=t").await, "subject"),
-            json!(found)
-        );
-        for word in ["a", "b", "c", "d"] {
-            assert_eq!(
-                server
-                    .demo()
-                    .list(&format!("/api/search?q={word}"))
-                    .await
-                    .len(),
-                usize::from(found.contains(&word))
-            );
-        }
-        server.terminate().await;
-        server.exit_status().await;
-    };
-    run("a", &["a"]).await;
-    let backup = std::fs::read(&database).unwrap();
-    std::fs::remove_file(&index).unwrap();
-    run("b", &["b", "a"]).await;
-    std::fs::write(&index, "damaged".repeat(1000)).unwrap();
-    run("c", &["c", "b", "a"]).await;
-    std::fs::write(&database, backup).unwrap();
-    run("d", &["d", "a"]).await;
+    let database = installation.path("tidings-data/tidings.db");
+    let index = installation.path("tidings-data/tidings.search");
+    publish_and_search(&installation, "a", &["a"]).await;
+    let backup = fs::read(&database).unwrap();
+
+    fs::remove_file(&index).unwrap();
+    publish_and_search(&installation, "b", &["b", "a"]).await;
+
+    fs::write(&index, "damaged".repeat(1000)).unwrap();
+    publish_and_search(&installation, "c", &["c", "b", "a"]).await;
+
+    fs::write(&database, backup).unwrap();
+    publish_and_search(&installation, "d", &["d", "a"]).await;
 }

@@ -1,231 +1,219 @@
-//! `tidings rekey`.
+//! `tidings rekey`, which encrypts every stored secret with a new master key.
 
-use std::fs;
+use std::{fs, time::Duration};
 
 use http::Method;
-use serde_json::{Value, json};
+use serde_json::json;
 use tidings_core::webhooks;
 
-use crate::rig::{Installation, MASTER_KEY, Process, Receiver, Reply, SECRET, eventually, text};
+use crate::harness::{
+    Installation, MASTER_KEY, Receiver, Reply, SECRET, ServerProcess, as_str, eventually,
+};
 
 const NEW_KEY: &str = "ZmVkY2JhOTg3NjU0MzIxMGZlZGNiYTk4NzY1NDMyMTA=";
 
-/// One of each thing that the master key protects.
-struct Secrets {
+/// An endpoint and a source that between them have each kind of secret that the master key
+/// protects.
+struct StoredSecrets {
     receiver: Receiver,
-    rotated: Value,
-    source: Value,
+    rotated_secret: String,
+    source_id: String,
 }
 
-impl Secrets {
-    async fn make(server: &Process) -> Self {
-        let (demo, receiver) = (server.demo(), Receiver::start(Reply::Status(204)).await);
-        let fields = json!({"signatures": ["standard", "ed25519"], "authHeader": {"name": "x-key", "value": "sealed"}});
-        demo.subscribe("a", &receiver.url("/"), fields).await;
+impl StoredSecrets {
+    async fn create(server: &ServerProcess) -> Self {
+        let demo = server.demo();
+        let receiver = Receiver::start(Reply::Status(204)).await;
+        let endpoint = json!({
+            "signatures": ["standard", "ed25519"],
+            "authHeader": {"name": "x-key", "value": "sealed"},
+        });
+        demo.create_endpoint("a", &receiver.url("/"), endpoint)
+            .await;
+
+        let grace = json!({"graceSeconds": 3600});
         let rotated = demo
-            .post(
-                "/api/webhooks/a/rotate-secret",
-                json!({"graceSeconds": 3600}),
-            )
+            .post("/api/webhooks/a/rotate-secret", grace)
             .await
-            .is(200);
-        let source = demo
-            .post(
-                "/api/sources",
-                json!({"scheme": "skribly", "secret": SECRET}),
-            )
-            .await
-            .is(201);
+            .expect_status(200);
+
+        let fields = json!({"scheme": "skribly", "secret": SECRET});
+        let source = demo.post("/api/sources", fields).await.expect_status(201);
+
         Self {
             receiver,
-            rotated,
-            source,
+            rotated_secret: as_str(&rotated["secret"]).into(),
+            source_id: as_str(&source["id"]).into(),
         }
     }
 
-    async fn all_work(&self, server: Process) {
-        let (demo, id) = (server.demo(), uuid::Uuid::new_v4().to_string());
+    /// Takes an event from the source to the endpoint, which uses every secret, and then stops the
+    /// server.
+    async fn check_and_stop(&self, server: ServerProcess) {
+        let demo = server.demo();
+        let id = uuid::Uuid::new_v4().to_string();
         let body = json!({"id": id, "type": "t", "data": {}}).to_string();
-        let signed = demo.anonymous().with(
-            "x-skribly-signature",
-            &webhooks::sign_webhook_body(body.as_bytes(), SECRET),
-        );
-        signed
-            .send(
-                Method::POST,
-                &format!("/ingest/{}", text(&self.source["id"])),
-                body,
-            )
+        let signature = webhooks::sign_webhook_body(body.as_bytes(), SECRET);
+        let sender = demo
+            .anonymous()
+            .with_header("x-skribly-signature", &signature);
+        let path = format!("/ingest/{}", self.source_id);
+        sender
+            .send(Method::POST, &path, body)
             .await
-            .is(202);
+            .expect_status(202);
+
         let request = eventually("the delivery", async || {
-            self.receiver
-                .received()
-                .into_iter()
-                .find(|it| it.json()["id"] == id)
+            let mut requests = self.receiver.received().into_iter();
+            requests.find(|request| request.json()["id"] == id)
         })
         .await;
-        assert!(
-            request.is_signed_with(SECRET) && request.is_signed_with(text(&self.rotated["secret"]))
-        );
-        assert_eq!(
-            (
-                request.header("x-key"),
-                request.header("webhook-signature").matches("v1a,").count()
-            ),
-            ("sealed", 2)
-        );
+        assert!(request.is_signed_with(SECRET));
+        assert!(request.is_signed_with(&self.rotated_secret));
+        assert_eq!(request.header("x-key"), "sealed");
+        let ed25519_signatures = request.header("webhook-signature").matches("v1a,");
+        assert_eq!(ed25519_signatures.count(), 2);
+
         eventually("the audit log", async || {
             demo.list("/api/audit").await.pop()
         })
         .await;
-        assert_eq!(demo.get("/api/audit/verify").await.is(200)["valid"], true);
+        assert_eq!(
+            demo.get("/api/audit/verify").await.expect_status(200)["valid"],
+            true
+        );
+
         server.terminate().await;
         assert!(server.exit_status().await.success());
     }
 }
 
-/// Makes the last statement of a rekey fail, or not.
-fn obstruct(installation: &Installation, is_on: bool) {
-    if is_on {
-        installation.0.execute(
-            "CREATE TRIGGER fault BEFORE UPDATE ON installation BEGIN SELECT RAISE(ABORT, 'fault'); END",
-            "ALTER TABLE installation ADD CONSTRAINT fault CHECK (FALSE) NOT VALID",
-        );
-    } else {
-        installation.0.execute(
-            "DROP TRIGGER fault",
-            "ALTER TABLE installation DROP CONSTRAINT fault",
-        );
-    }
+/// Makes the last statement of a rekey fail.
+fn add_fault(installation: &Installation) {
+    installation.0.execute_by_dialect(
+        "CREATE TRIGGER fault BEFORE UPDATE ON installation
+         BEGIN SELECT RAISE(ABORT, 'fault'); END",
+        "ALTER TABLE installation ADD CONSTRAINT fault CHECK (FALSE) NOT VALID",
+    );
 }
 
-fn rekey(installation: &Installation, old: &str, new: &str) -> tokio::process::Command {
-    let mut command = installation.command(&["rekey"]);
-    command
-        .env("TIDINGS_MASTER_KEY", old)
-        .env("TIDINGS_NEW_MASTER_KEY", new);
-    command.envs(
-        installation
-            .0
-            .url()
-            .map(|url| ("TIDINGS_DATABASE_URL", url)),
+fn remove_fault(installation: &Installation) {
+    installation.0.execute_by_dialect(
+        "DROP TRIGGER fault",
+        "ALTER TABLE installation DROP CONSTRAINT fault",
     );
-    command
 }
 
 #[tokio::test]
 async fn every_secret_goes_over_to_the_new_key_or_none_does() {
     let installation = Installation::new();
-    let start = async |key| {
-        installation
-            .spawn(
-                installation
-                    .serve(&["--dev"])
-                    .env("TIDINGS_MASTER_KEY", key),
-            )
-            .await
+    let start_with_key = async |key| {
+        let mut serve = installation.serve_command(&["--dev"]);
+        serve.env("TIDINGS_MASTER_KEY", key);
+        installation.spawn(&mut serve).await
     };
-    let refusal = async |old: &str, new: &str| {
-        Installation::refusal(&mut rekey(&installation, old, new)).await
+    let rekey_error = async |old_key: &str, new_key: &str| {
+        Installation::expect_failure(&mut installation.rekey_command(old_key, new_key)).await
     };
-    let server = start(MASTER_KEY).await;
-    let secrets = Secrets::make(&server).await;
-    let said = refusal(MASTER_KEY, NEW_KEY).await;
-    assert!(
-        said.contains("another server is using") || said.contains("a node is running"),
-        "{said}"
-    );
-    secrets.all_work(server).await;
+    let server = start_with_key(MASTER_KEY).await;
+    let secrets = StoredSecrets::create(&server).await;
 
+    // A rekey does not run beside a server.
+    let error = rekey_error(MASTER_KEY, NEW_KEY).await;
     assert!(
-        refusal(MASTER_KEY, "short")
-            .await
-            .contains("TIDINGS_NEW_MASTER_KEY must be base64")
+        error.contains("another server is using") || error.contains("a node is running"),
+        "{error}"
     );
-    assert!(
-        refusal(&NEW_KEY.replace('Z', "Y"), NEW_KEY)
-            .await
-            .contains("does not fit")
-    );
-    obstruct(&installation, true);
-    assert!(refusal(MASTER_KEY, NEW_KEY).await.contains("fault"));
-    obstruct(&installation, false);
-    secrets.all_work(start(MASTER_KEY).await).await;
+    secrets.check_and_stop(server).await;
 
-    for words in ["Encrypted 8 values", "already"] {
-        let said = Installation::success(&mut rekey(&installation, MASTER_KEY, NEW_KEY)).await;
-        assert!(said.contains(words) && !said.contains(NEW_KEY), "{said}");
+    // A rekey that fails, however late, leaves everything under the old key.
+    let error = rekey_error(MASTER_KEY, "short").await;
+    assert!(error.contains("TIDINGS_NEW_MASTER_KEY must be base64"));
+
+    let wrong_key = NEW_KEY.replace('Z', "Y");
+    let error = rekey_error(&wrong_key, NEW_KEY).await;
+    assert!(error.contains("does not fit"));
+
+    add_fault(&installation);
+    let error = rekey_error(MASTER_KEY, NEW_KEY).await;
+    assert!(error.contains("fault"));
+    remove_fault(&installation);
+
+    let server = start_with_key(MASTER_KEY).await;
+    secrets.check_and_stop(server).await;
+
+    // A rekey that succeeds may be run again, and afterwards only the new key works.
+    for expected in ["Encrypted 8 values", "already"] {
+        let mut rekey = installation.rekey_command(MASTER_KEY, NEW_KEY);
+        let output = Installation::expect_success(&mut rekey).await;
+        assert!(output.contains(expected), "{output}");
+        assert!(!output.contains(NEW_KEY), "{output}");
     }
-    let said = Installation::refusal(
-        installation
-            .serve(&[])
-            .env("TIDINGS_MASTER_KEY", MASTER_KEY),
-    )
-    .await;
-    assert!(said.contains("does not fit"), "{said}");
-    secrets.all_work(start(NEW_KEY).await).await;
+
+    let mut serve = installation.serve_command(&[]);
+    serve.env("TIDINGS_MASTER_KEY", MASTER_KEY);
+    let error = Installation::expect_failure(&mut serve).await;
+    assert!(error.contains("does not fit"), "{error}");
+
+    let server = start_with_key(NEW_KEY).await;
+    secrets.check_and_stop(server).await;
 }
 
 #[tokio::test]
 async fn a_generated_key_is_replaced_and_a_start_works_wherever_that_was_interrupted() {
     let installation = Installation::on_sqlite();
-    let [key, next] = ["tidings-data/master.key", "tidings-data/master.key.next"]
-        .map(|name| installation.path(name));
+    let key_file = installation.path("tidings-data/master.key");
+    let next_key_file = installation.path("tidings-data/master.key.next");
     let server = installation.start(&["--dev"]).await;
-    let (secrets, old) = (
-        Secrets::make(&server).await,
-        fs::read_to_string(&key).unwrap(),
-    );
+    let secrets = StoredSecrets::create(&server).await;
+    let old_key = fs::read_to_string(&key_file).unwrap();
     server.kill().await;
 
-    obstruct(&installation, true);
-    Installation::refusal(&mut installation.command(&["rekey"])).await;
-    obstruct(&installation, false);
-    assert!(next.exists());
-    secrets.all_work(installation.start(&["--dev"]).await).await;
+    // The rekey is interrupted before its commit.
+    add_fault(&installation);
+    Installation::expect_failure(&mut installation.command(&["rekey"])).await;
+    remove_fault(&installation);
 
-    let said = Installation::success(&mut installation.command(&["rekey"])).await;
-    let retired = said
-        .split_once("The old key is ")
-        .unwrap()
-        .1
-        .split_once(". Move")
-        .unwrap()
-        .0;
-    let new = fs::read_to_string(&key).unwrap();
-    assert!(
-        new != old
-            && fs::read_to_string(installation.path(retired)).unwrap() == old
-            && !next.exists()
-    );
+    assert!(next_key_file.exists());
+    let server = installation.start(&["--dev"]).await;
+    secrets.check_and_stop(server).await;
 
-    // As it was just after the commit.
-    fs::rename(&key, &next)
-        .and_then(|()| fs::rename(installation.path(retired), &key))
-        .unwrap();
-    secrets.all_work(installation.start(&["--dev"]).await).await;
-    assert_eq!(fs::read_to_string(&key).unwrap(), new);
+    // The rekey runs to its end.
+    let output = Installation::expect_success(&mut installation.command(&["rekey"])).await;
+
+    let (_, rest) = output.split_once("The old key is ").unwrap();
+    let (retired_name, _) = rest.split_once(". Move").unwrap();
+    let retired_key_file = installation.path(retired_name);
+    let new_key = fs::read_to_string(&key_file).unwrap();
+    assert_ne!(new_key, old_key);
+    assert_eq!(fs::read_to_string(&retired_key_file).unwrap(), old_key);
+    assert!(!next_key_file.exists());
+
+    // The files are put back as they were just after the commit.
+    fs::rename(&key_file, &next_key_file).unwrap();
+    fs::rename(&retired_key_file, &key_file).unwrap();
+
+    let server = installation.start(&["--dev"]).await;
+    secrets.check_and_stop(server).await;
+    assert_eq!(fs::read_to_string(&key_file).unwrap(), new_key);
 }
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
-async fn a_node_that_slept_through_it_ends_when_it_wakes() {
+async fn a_node_that_slept_through_a_rekey_exits_when_it_wakes() {
     let installation = Installation::new();
     let frozen = installation.start(&["--dev"]).await;
     frozen.signal("STOP").await;
+
     eventually("its lease to run out", async || {
-        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
-        rekey(&installation, MASTER_KEY, NEW_KEY)
-            .output()
-            .await
-            .unwrap()
-            .status
-            .success()
-            .then_some(())
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        let mut rekey = installation.rekey_command(MASTER_KEY, NEW_KEY);
+        let output = rekey.output().await.unwrap();
+        output.status.success().then_some(())
     })
     .await;
     frozen.signal("CONT").await;
+
     eventually("it to notice", async || {
         frozen.output().contains("does not fit").then_some(())
     })

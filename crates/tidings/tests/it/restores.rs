@@ -11,105 +11,120 @@ use serde_json::{Value, json};
 use tidings_testbed::Database;
 use tokio::process::Command;
 
-use crate::rig::{
-    Installation, MASTER_KEY, OPERATOR_KEY, Process, Receiver, Reply, eventually, sequences, text,
+use crate::harness::{
+    Installation, MASTER_KEY, OPERATOR_KEY, Receiver, Reply, ServerProcess, as_str, eventually,
+    sequences,
 };
 
-/// A backup, and what its original did before and after it.
+/// A backup, with the installation and the running server that it was taken from.
 struct Backup {
     file: PathBuf,
     original: Installation,
-    server: Process,
-    /// Of `demo`'s endpoint `a`, which is paused and has one delivery waiting.
+    server: ServerProcess,
+    /// The receiver of `demo`'s endpoint `a`, which is paused and has one delivery waiting.
     receiver: Receiver,
     /// A key of `demo`.
     key: String,
 }
 
 fn serve(installation: &Installation, flags: &[&str]) -> Command {
-    let mut command = installation.serve(&[&["--dev"], flags].concat());
+    let mut command = installation.serve_command(&[&["--dev"], flags].concat());
     command.env("TIDINGS_MASTER_KEY", MASTER_KEY);
     command
 }
 
-/// `tidings restore` on an installation's own store.
+/// Builds `tidings restore` for an installation's own store.
 fn restore(installation: &Installation, flags: &[&str]) -> Command {
     let mut command = installation.command(&[&["restore"], flags].concat());
-    command.envs(
-        installation
-            .0
-            .url()
-            .map(|url| ("TIDINGS_DATABASE_URL", url)),
-    );
+    if let Some(url) = installation.0.database_url() {
+        command.env("TIDINGS_DATABASE_URL", url);
+    }
     command
 }
 
+/// Runs `tidings restore`, which must succeed, and returns its output.
+async fn run_restore(installation: &Installation, flags: &[&str]) -> String {
+    Installation::expect_success(&mut restore(installation, flags)).await
+}
+
 /// Writes a backup of `original`, and returns its file.
-async fn save(original: &Installation) -> PathBuf {
+async fn save_backup(original: &Installation) -> PathBuf {
     let file = original.path("backup");
     match &original.0.postgres {
         Some(database) => database.dump_to(&file).unwrap(),
-        None => drop(Installation::success(&mut original.command(&["backup", "backup"])).await),
+        None => {
+            Installation::expect_success(&mut original.command(&["backup", "backup"])).await;
+        }
     }
     file
 }
 
-async fn load(file: &Path, copy: &Installation) {
+/// Restores the backup in `file` into `copy`.
+async fn load_backup(file: &Path, copy: &Installation) {
     match &copy.0.postgres {
         Some(database) => database.restore_from(file).unwrap(),
-        None => drop(Installation::success(&mut restore(copy, &[file.to_str().unwrap()])).await),
+        None => {
+            run_restore(copy, &[file.to_str().unwrap()]).await;
+        }
     }
 }
 
 impl Backup {
     async fn take() -> Self {
-        let (original, receiver) = (
-            Installation::new(),
-            Receiver::start(Reply::Status(204)).await,
-        );
+        let original = Installation::new();
+        let receiver = Receiver::start(Reply::Status(204)).await;
         let server = original.spawn(&mut serve(&original, &[])).await;
+
         let demo = server.demo();
-        demo.subscribe("a", &receiver.url("/"), json!({"paused": true}))
+        demo.create_endpoint("a", &receiver.url("/"), json!({"paused": true}))
             .await;
-        demo.emit(json!({"type": "t", "id": "waiting"})).await;
+        demo.publish_event(json!({"type": "t", "id": "waiting"}))
+            .await;
         let key = demo
             .post(
                 "/api/organizations/demo/keys",
                 json!({"scopes": ["event:read"]}),
             )
             .await
-            .is(201);
-        let file = save(&original).await;
+            .expect_status(201);
+
+        let file = save_backup(&original).await;
         Self {
             file,
             original,
             server,
             receiver,
-            key: text(&key["key"]).into(),
+            key: as_str(&key["key"]).into(),
         }
     }
 
+    /// Restores the backup into a new installation.
     async fn restored(&self) -> Installation {
         let copy = Installation::new();
-        load(&self.file, &copy).await;
+        load_backup(&self.file, &copy).await;
         copy
     }
 }
 
-async fn until_ready(server: &Process) {
+async fn until_ready(server: &ServerProcess) {
     eventually("the server to be ready", async || {
         (server.operator.get("/readyz").await.status == 200).then_some(())
     })
     .await;
 }
 
-async fn resume(server: &Process) -> Value {
-    server
+async fn assert_held(server: &ServerProcess) {
+    let answer = server.operator.get("/readyz").await;
+    answer.expect_problem(503, "restored");
+}
+
+/// Ends the hold through the API, and returns the answer's `resumed`.
+async fn resume(server: &ServerProcess) -> Value {
+    let answer = server
         .operator
         .send(Method::POST, "/api/operator/resume", "")
-        .await
-        .is(200)["resumed"]
-        .take()
+        .await;
+    answer.expect_status(200)["resumed"].take()
 }
 
 #[tokio::test]
@@ -119,126 +134,117 @@ async fn a_restored_store_sends_nothing_and_lets_only_the_operator_in_until_it_i
     let server = copy
         .spawn(&mut serve(&copy, &["--retention", "1s", "--shorten-now"]))
         .await;
-    assert!(
-        server.output().contains("restore --resume"),
-        "{}",
-        server.output()
-    );
-    let (demo, anonymous) = (server.demo(), server.operator.anonymous());
+    let output = server.output();
+    assert!(output.contains("restore --resume"), "{output}");
 
-    anonymous.get("/healthz").await.is(200);
+    // Nobody but the operator gets further than the liveness check.
+    let anonymous = server.operator.anonymous();
+    anonymous.get("/healthz").await.expect_status(200);
     for api in [
         &anonymous,
-        &server.operator.bearer(&backup.key),
-        &server.operator.bearer("unknown"),
+        &server.operator.with_bearer(&backup.key),
+        &server.operator.with_bearer("unknown"),
     ] {
         for path in ["/readyz", "/api/events", "/openapi.json", "/metrics"] {
-            assert!(
-                api.get(path)
-                    .await
-                    .is_problem(503, "restored")
-                    .contains("resume")
-            );
+            let detail = api.get(path).await.expect_problem(503, "restored");
+            assert!(detail.contains("resume"));
         }
         api.post("/api/operator/resume", json!({}))
             .await
-            .is_problem(503, "restored");
+            .expect_problem(503, "restored");
     }
-    server
-        .operator
-        .get("/readyz")
-        .await
-        .is_problem(503, "restored");
+    assert_held(&server).await;
     assert_eq!(server.operator.metric("store_held").await, 1.0);
 
     // The operator can look, revoke and erase.
-    demo.edit("a", json!({"paused": false})).await;
+    let demo = server.demo();
+    demo.update_endpoint("a", json!({"paused": false})).await;
     demo.post("/api/webhooks/a/test", json!({}))
         .await
-        .is_problem(503, "restored");
+        .expect_problem(503, "restored");
+
     let key = demo.list("/api/organizations/demo/keys").await.remove(0);
-    demo.delete(&format!(
-        "/api/organizations/demo/keys/{}",
-        text(&key["id"])
-    ))
-    .await
-    .is(204);
+    let key_path = format!("/api/organizations/demo/keys/{}", as_str(&key["id"]));
+    demo.delete(&key_path).await.expect_status(204);
+
     // Each erasure takes a tick of the sweep, so after three the retention of a second has passed.
     for _ in 0..3 {
-        server.operator.organization("erased").await;
+        server.operator.create_organization("erased").await;
         server
             .operator
             .delete("/api/organizations/erased")
             .await
-            .is(204);
+            .expect_status(204);
         eventually("the erasure", async || {
-            (copy.0.number("SELECT COUNT(*) FROM erasures") == 0).then_some(())
+            (copy.0.query_number("SELECT COUNT(*) FROM erasures") == 0).then_some(())
         })
         .await;
     }
     assert_eq!(demo.list("/api/events?type=t").await.len(), 1);
     assert_eq!(backup.receiver.count(), 0);
 
-    // A restart ends nothing.
+    // A restart does not end the hold.
     server.kill().await;
     let server = copy.spawn(&mut serve(&copy, &["--retention", "30d"])).await;
-    server
-        .operator
-        .get("/readyz")
-        .await
-        .is_problem(503, "restored");
+    assert_held(&server).await;
+
     assert_eq!(resume(&server).await, true);
-    assert_eq!(backup.receiver.request(1).await.json()["id"], "waiting");
+    assert_eq!(backup.receiver.nth_request(1).await.json()["id"], "waiting");
     until_ready(&server).await;
-    server
-        .operator
-        .bearer(&backup.key)
-        .get("/api/events")
-        .await
-        .is(401);
+    let revoked_key = server.operator.with_bearer(&backup.key);
+    revoked_key.get("/api/events").await.expect_status(401);
+
     assert_eq!(resume(&server).await, false);
 
+    // A store that was resumed stays so after a restart.
     server.kill().await;
-    until_ready(&copy.spawn(&mut serve(&copy, &[])).await).await;
+    let server = copy.spawn(&mut serve(&copy, &[])).await;
+    until_ready(&server).await;
 }
 
 #[tokio::test]
 async fn no_sequence_is_used_twice_however_often_one_backup_is_restored() {
     let backup = Backup::take().await;
     backup.server.demo().publish_many(3).await;
-    let mut seen = backup.server.demo().emit(json!({"type": "t"})).await;
+    let mut last_seen = backup
+        .server
+        .demo()
+        .publish_event(json!({"type": "t"}))
+        .await;
     backup.server.terminate().await;
 
     for _ in 0..2 {
         let copy = backup.restored().await;
         let server = copy.spawn(&mut serve(&copy, &[])).await;
-        let demo = server.demo();
-        let while_held = demo.emit(json!({"type": "t"})).await;
-        assert!(
-            Installation::success(&mut restore(&copy, &["--resume"]))
-                .await
-                .contains("Resumed")
-        );
-        until_ready(&server).await;
-        let resumed = demo.emit(json!({"type": "t", "subject": "needle"})).await;
 
-        let follower = server.operator.bearer(&backup.key);
+        let demo = server.demo();
+        let while_held = demo.publish_event(json!({"type": "t"})).await;
+        assert!(run_restore(&copy, &["--resume"]).await.contains("Resumed"));
+        until_ready(&server).await;
+        let resumed = demo
+            .publish_event(json!({"type": "t", "subject": "needle"}))
+            .await;
+
+        let follower = server.operator.with_bearer(&backup.key);
+        let followed = follower
+            .list(&format!("/api/events?after={last_seen}"))
+            .await;
+        assert_eq!(sequences(&followed), [while_held, resumed]);
+
+        copy.0.wait_for_readers().await;
+        let found = follower.list("/api/search?q=needle").await;
+        assert_eq!(sequences(&found), [resumed]);
         assert_eq!(
-            sequences(&follower.list(&format!("/api/events?after={seen}")).await),
-            [while_held, resumed]
+            demo.get("/api/audit/verify").await.expect_status(200)["valid"],
+            true
         );
-        copy.0.until_read().await;
-        assert_eq!(
-            sequences(&follower.list("/api/search?q=needle").await),
-            [resumed]
-        );
-        assert_eq!(demo.get("/api/audit/verify").await.is(200)["valid"], true);
-        seen = resumed;
+
+        last_seen = resumed;
     }
 }
 
 #[tokio::test]
-async fn a_stream_that_is_ahead_of_the_time_leaps_too_and_only_once_in_a_hold() {
+async fn a_stream_that_is_ahead_of_the_time_jumps_too_and_only_once_in_a_hold() {
     const AHEAD: i64 = 1 << 46;
     let Backup {
         original, server, ..
@@ -247,15 +253,21 @@ async fn a_stream_that_is_ahead_of_the_time_leaps_too_and_only_once_in_a_hold() 
     server.exit_status().await;
     original
         .0
-        .run(&format!("UPDATE streams SET sequence = {AHEAD}"));
-    Installation::success(&mut restore(&original, &["--in-place"])).await;
-    let gaps = original.0.number("SELECT COUNT(*) FROM sequence_gaps");
+        .execute_sql(&format!("UPDATE streams SET sequence = {AHEAD}"));
+
+    let count_gaps = || {
+        original
+            .0
+            .query_number("SELECT COUNT(*) FROM sequence_gaps")
+    };
+
+    run_restore(&original, &["--in-place"]).await;
+    let gaps_before_start = count_gaps();
     let server = original.spawn(&mut serve(&original, &[])).await;
-    assert_eq!(
-        original.0.number("SELECT COUNT(*) FROM sequence_gaps"),
-        gaps
-    );
-    assert!(server.demo().emit(json!({"type": "t"})).await > AHEAD + (1 << 32));
+
+    assert_eq!(count_gaps(), gaps_before_start);
+    let sequence = server.demo().publish_event(json!({"type": "t"})).await;
+    assert!(sequence > AHEAD + (1 << 32));
 }
 
 #[tokio::test]
@@ -266,45 +278,36 @@ async fn a_store_is_held_in_place_and_resumed_with_no_server_running() {
         receiver,
         ..
     } = Backup::take().await;
-    assert!(
-        Installation::success(&mut restore(&original, &["--resume"]))
-            .await
-            .contains("not held")
-    );
+    let output = run_restore(&original, &["--resume"]).await;
+    assert!(output.contains("not held"));
+
     server.terminate().await;
     server.exit_status().await;
 
-    assert!(
-        Installation::success(&mut restore(&original, &["--in-place"]))
-            .await
-            .contains("is held")
-    );
+    let output = run_restore(&original, &["--in-place"]).await;
+    assert!(output.contains("is held"));
+
     let server = original.spawn(&mut serve(&original, &[])).await;
+    assert_held(&server).await;
     server
-        .operator
-        .get("/readyz")
-        .await
-        .is_problem(503, "restored");
-    server.demo().edit("a", json!({"paused": false})).await;
+        .demo()
+        .update_endpoint("a", json!({"paused": false}))
+        .await;
+
     server.terminate().await;
     server.exit_status().await;
     assert_eq!(receiver.count(), 0);
 
-    assert!(
-        Installation::success(&mut restore(&original, &["--resume"]))
-            .await
-            .contains("Resumed")
-    );
-    let _server = original.spawn(&mut serve(&original, &[])).await;
-    assert_eq!(receiver.request(1).await.json()["id"], "waiting");
+    let output = run_restore(&original, &["--resume"]).await;
+    assert!(output.contains("Resumed"));
 
-    let nowhere = Installation::new();
-    assert!(
-        Installation::refusal(&mut restore(&nowhere, &["--in-place"]))
-            .await
-            .contains("no installation")
-    );
-    assert!(!nowhere.path("tidings-data").exists());
+    let _server = original.spawn(&mut serve(&original, &[])).await;
+    assert_eq!(receiver.nth_request(1).await.json()["id"], "waiting");
+
+    let empty = Installation::new();
+    let error = Installation::expect_failure(&mut restore(&empty, &["--in-place"])).await;
+    assert!(error.contains("no installation"));
+    assert!(!empty.path("tidings-data").exists());
 }
 
 #[tokio::test]
@@ -315,61 +318,38 @@ async fn the_console_of_a_held_store_says_what_to_do_and_resumes_it() {
     let browser = server
         .operator
         .anonymous()
-        .with("sec-fetch-site", "same-origin");
-    let browser = browser.with("content-type", "application/x-www-form-urlencoded");
+        .with_header("sec-fetch-site", "same-origin")
+        .with_header("content-type", "application/x-www-form-urlencoded");
+
     let page = browser.get("/console").await;
+    assert_eq!(page.status, 503, "{}", page.text);
     assert!(
-        page.status == 503 && page.text.contains("tidings restore --resume"),
+        page.text.contains("tidings restore --resume"),
         "{}",
         page.text
     );
-    assert_eq!(
-        browser
-            .send(
-                Method::POST,
-                "/console/sign-in",
-                format!("key={}", backup.key)
-            )
-            .await
-            .status,
-        503
-    );
 
-    let signed_in = browser
-        .send(
-            Method::POST,
-            "/console/sign-in",
-            format!("key={OPERATOR_KEY}"),
-        )
+    let sign_in = async |key: &str| {
+        let form = format!("key={key}");
+        browser.send(Method::POST, "/console/sign-in", form).await
+    };
+    assert_eq!(sign_in(&backup.key).await.status, 503);
+
+    let signed_in = sign_in(OPERATOR_KEY).await;
+    let set_cookie = signed_in.headers["set-cookie"].to_str().unwrap();
+    let cookie = set_cookie.split(';').next().unwrap();
+    let browser = browser.with_header("cookie", cookie);
+    let overview = browser.get("/console/operator/overview").await;
+    assert!(overview.text.contains("Resume sending"));
+
+    let resumed = browser
+        .send(Method::POST, "/console/operator/resume", "")
         .await;
-    let cookie = signed_in.headers["set-cookie"]
-        .to_str()
-        .unwrap()
-        .split(';')
-        .next()
-        .unwrap();
-    let browser = browser.with("cookie", cookie);
-    assert!(
-        browser
-            .get("/console/operator/overview")
-            .await
-            .text
-            .contains("Resume sending")
-    );
-    assert_eq!(
-        browser
-            .send(Method::POST, "/console/operator/resume", "")
-            .await
-            .status,
-        303
-    );
-    assert!(
-        !browser
-            .get("/console/operator/overview")
-            .await
-            .text
-            .contains("Resume sending")
-    );
+    assert_eq!(resumed.status, 303);
+
+    let overview = browser.get("/console/operator/overview").await;
+    assert!(!overview.text.contains("Resume sending"));
+
     until_ready(&server).await;
 }
 
@@ -385,12 +365,14 @@ async fn a_dump_that_is_tried_out_leaves_the_live_outbox_alone() {
     try_out_beside_an_outbox(Installation::new(), Installation::new()).await;
 }
 
+/// Runs `original` and a restored `copy` of it on one outbox, and asserts that only the original
+/// drains it.
 async fn try_out_beside_an_outbox(original: Installation, copy: Installation) {
     let application = Database::required().unwrap();
-    let schema = Installation::success(&mut original.command(&["outbox", "schema"])).await;
+    let schema = Installation::expect_success(&mut original.command(&["outbox", "schema"])).await;
     application.query(&schema).unwrap();
-    let insert = r#"INSERT INTO tidings_outbox (organization_id, event) SELECT 'demo', '{"type": "live"}'
-                    FROM generate_series(1, 20)"#;
+    let insert = r#"INSERT INTO tidings_outbox (organization_id, event)
+        SELECT 'demo', '{"type": "live"}' FROM generate_series(1, 20)"#;
     application.query(insert).unwrap();
 
     // The server is stopped first. Its lease would otherwise be in a dump, and keep the copy idle
@@ -398,34 +380,36 @@ async fn try_out_beside_an_outbox(original: Installation, copy: Installation) {
     let server = original.spawn(&mut serve(&original, &[])).await;
     server.terminate().await;
     server.exit_status().await;
-    load(&save(&original).await, &copy).await;
+    let file = save_backup(&original).await;
+    load_backup(&file, &copy).await;
 
     let flags = ["--outbox-url", &application.url()];
-    let tried = copy.spawn(&mut serve(&copy, &flags)).await;
+    let trial = copy.spawn(&mut serve(&copy, &flags)).await;
     let production = original.spawn(&mut serve(&original, &flags)).await;
-    let arrived = async || production.demo().list("/api/events?type=live").await.len();
+
     eventually("the outbox to drain", async || {
-        (arrived().await == 20).then_some(())
+        let events = production.demo().list("/api/events?type=live").await;
+        (events.len() == 20).then_some(())
     })
     .await;
-    assert!(tried.demo().list("/api/events?type=live").await.is_empty());
+    assert!(trial.demo().list("/api/events?type=live").await.is_empty());
 }
 
 #[tokio::test]
 async fn a_backup_that_is_put_in_place_by_hand_is_held_too() {
-    let (original, copy) = (Installation::on_sqlite(), Installation::on_sqlite());
+    let original = Installation::on_sqlite();
+    let copy = Installation::on_sqlite();
     let _server = original.spawn(&mut serve(&original, &[])).await;
-    Installation::success(&mut original.command(&["backup", "backup"])).await;
+
+    Installation::expect_success(&mut original.command(&["backup", "backup"])).await;
+
     fs::create_dir(copy.path("tidings-data")).unwrap();
     fs::copy(
         original.path("backup"),
         copy.path("tidings-data/tidings.db"),
     )
     .unwrap();
-    copy.spawn(&mut serve(&copy, &[]))
-        .await
-        .operator
-        .get("/readyz")
-        .await
-        .is_problem(503, "restored");
+
+    let server = copy.spawn(&mut serve(&copy, &[])).await;
+    assert_held(&server).await;
 }

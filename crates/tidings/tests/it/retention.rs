@@ -1,172 +1,195 @@
+//! What the sweep removes once the retention has passed, or once an organization is deleted.
+
 use serde_json::json;
 
-use crate::rig::{Reply, Rig, eventually};
+use crate::harness::{Reply, TestServer, eventually};
 
 const DAY: u64 = 86_400;
+/// The events that these tests publish, in the form that [`Rig::rows`] takes.
 const PUBLISHED: &str = "events WHERE event_type = 't'";
 
-/// The sweep looks at retention once a minute.
-async fn until_rows(rig: &Rig, table: &str, count: u32) {
+/// Waits until `table` has `count` rows. Each poll lets a minute pass, because the sweep applies
+/// the retention once a minute.
+async fn until_rows(server: &TestServer, table: &str, count: u32) {
     eventually(&format!("{count} rows in {table}"), async || {
-        rig.advance(60);
-        (rig.rows(table) == count).then_some(())
+        server.advance_secs(60);
+        (server.count_rows(table) == count).then_some(())
     })
     .await;
 }
 
 #[tokio::test]
 async fn after_thirty_days_an_event_goes_with_its_deliveries_and_attempts() {
-    let rig = Rig::start("retry_delays = []").await;
-    let (_good, _bad) = (
-        rig.receiver("good", Reply::Status(204)).await,
-        rig.receiver("bad", Reply::Status(500)).await,
-    );
+    let server = TestServer::start("retry_delays = []").await;
+    let _good = server.add_receiver("good", Reply::Status(204)).await;
+    let _bad = server.add_receiver("bad", Reply::Status(500)).await;
     let publish = async |id| {
-        let answer = rig
+        let answer = server
             .acme
             .post("/api/events", json!({"type": "t", "id": id}))
             .await;
-        rig.acme.delivery("good", "success", 1).await;
-        rig.acme.delivery("bad", "exhausted", 1).await;
+        server.acme.wait_for_delivery("good", "success", 1).await;
+        server.acme.wait_for_delivery("bad", "exhausted", 1).await;
         answer
     };
-    publish("old").await.is(202);
-    rig.advance(30 * DAY - 1);
-    publish("new").await.is(202);
-    publish("old").await.is(200);
-    assert_eq!(rig.acme.deliveries("good", "").await.len(), 2);
 
-    until_rows(&rig, PUBLISHED, 1).await;
+    publish("old").await.expect_status(202);
+    server.advance_secs(30 * DAY - 1);
+    publish("new").await.expect_status(202);
+    publish("old").await.expect_status(200);
+    assert_eq!(server.acme.list_deliveries("good", "").await.len(), 2);
+
+    until_rows(&server, PUBLISHED, 1).await;
     for endpoint in ["good", "bad"] {
-        let kept = rig.acme.deliveries(endpoint, "").await;
-        assert_eq!((kept.len(), &kept[0]["eventId"]), (1, &json!("new")));
+        let kept = server.acme.list_deliveries(endpoint, "").await;
+        assert_eq!(kept.len(), 1);
+        assert_eq!(kept[0]["eventId"], "new");
     }
-    assert_eq!(rig.rows("attempts"), 1);
+    assert_eq!(server.count_rows("attempts"), 1);
 
-    rig.advance(30 * DAY);
-    until_rows(&rig, "events", 0).await;
-    assert_eq!(rig.rows("ended") + rig.rows("attempts"), 0);
-    assert_eq!(publish("old").await.is(202)["sequence"], 7);
+    server.advance_secs(30 * DAY);
+    until_rows(&server, "events", 0).await;
+    assert_eq!(
+        server.count_rows("ended") + server.count_rows("attempts"),
+        0
+    );
+    assert_eq!(publish("old").await.expect_status(202)["sequence"], 7);
 }
 
 #[tokio::test]
 async fn a_delivery_still_waiting_expires_and_its_record_stays_as_long_again() {
-    let rig = Rig::start("").await;
-    let receiver = rig.receiver("a", Reply::Status(500)).await;
-    rig.acme
+    let server = TestServer::start("").await;
+    let receiver = server.add_receiver("a", Reply::Status(500)).await;
+    server
+        .acme
         .post("/api/events", json!({"type": "t", "id": "e"}))
         .await
-        .is(202);
-    rig.acme.delivery("a", "failed", 1).await;
-    rig.operator
+        .expect_status(202);
+    server.acme.wait_for_delivery("a", "failed", 1).await;
+    server
+        .operator
         .put("/api/organizations/acme", json!({"suspended": true}))
         .await
-        .is(200);
+        .expect_status(200);
 
-    rig.until_read().await;
-    rig.advance(30 * DAY);
-    let expired = rig.acme.delivery("a", "exhausted", 1).await;
-    assert_eq!(
-        (
-            &expired["errorCode"],
-            &expired["payload"],
-            &expired["eventId"]
-        ),
-        (&json!("expired"), &json!(null), &json!("e"))
-    );
+    server.wait_for_readers().await;
+    server.advance_secs(30 * DAY);
+
+    let expired = server.acme.wait_for_delivery("a", "exhausted", 1).await;
+    assert_eq!(expired["errorCode"], "expired");
+    assert_eq!(expired["payload"], json!(null));
+    assert_eq!(expired["eventId"], "e");
     assert_eq!(expired["attempts"][0]["responseCode"], 500);
-    until_rows(&rig, PUBLISHED, 0).await;
+    until_rows(&server, PUBLISHED, 0).await;
 
-    rig.operator
+    server
+        .operator
         .put("/api/organizations/acme", json!({"suspended": false}))
         .await
-        .is(200);
-    rig.advance(29 * DAY);
-    rig.settle().await;
+        .expect_status(200);
+    server.advance_secs(29 * DAY);
+    server.wait_for_due_work().await;
     assert_eq!(
-        (
-            rig.acme.delivery("a", "exhausted", 1).await,
-            receiver.count()
-        ),
-        (expired, 1)
+        server.acme.wait_for_delivery("a", "exhausted", 1).await,
+        expired
     );
-    rig.advance(DAY);
-    rig.acme.count_reaches("a", "exhausted", 0).await;
-    assert_eq!(rig.rows("attempts"), 0);
+    assert_eq!(receiver.count(), 1);
+
+    server.advance_secs(DAY);
+    server.acme.wait_for_deliveries("a", "exhausted", 0).await;
+    assert_eq!(server.count_rows("attempts"), 0);
 }
 
 #[tokio::test]
 async fn a_retry_that_falls_after_the_retention_is_not_sent() {
-    let rig = Rig::start("retention = '20s'").await;
-    let receiver = rig.receiver("a", Reply::Status(500)).await;
-    rig.acme.publish("t").await;
-    rig.acme.delivery("a", "failed", 1).await;
-    rig.advance(33);
-    assert_eq!(
-        rig.acme.delivery("a", "exhausted", 1).await["errorCode"],
-        "expired"
-    );
+    let server = TestServer::start("retention = '20s'").await;
+    let receiver = server.add_receiver("a", Reply::Status(500)).await;
+    server.acme.publish("t").await;
+    server.acme.wait_for_delivery("a", "failed", 1).await;
+
+    server.advance_secs(33);
+
+    let delivery = server.acme.wait_for_delivery("a", "exhausted", 1).await;
+    assert_eq!(delivery["errorCode"], "expired");
     assert_eq!(receiver.count(), 1);
 }
 
 #[tokio::test]
-async fn the_file_stops_growing() {
-    let rig = Rig::start("retention = '1h'").await;
-    let _receiver = rig.receiver("a", Reply::Body(200, "a".repeat(500))).await;
-    let (mut pages, is_postgres) = (Vec::new(), rig.place.postgres.is_some());
-    let tables = "SELECT pg_relation_size('events') + pg_relation_size('attempts') + pg_relation_size('ended')";
+async fn the_store_stops_growing() {
+    let server = TestServer::start("retention = '1h'").await;
+    let _receiver = server
+        .add_receiver("a", Reply::Body(200, "a".repeat(500)))
+        .await;
+    let is_postgres = server.store.postgres.is_some();
+    let size_query = if is_postgres {
+        "SELECT pg_relation_size('events') + pg_relation_size('attempts') \
+         + pg_relation_size('ended')"
+    } else {
+        "PRAGMA page_count"
+    };
+
+    let mut sizes = Vec::new();
     for _ in 0..4 {
-        rig.acme
-            .post(
-                "/api/events",
-                json!(vec![json!({"type": "t", "data": "a".repeat(2000)}); 200]),
-            )
+        let batch = vec![json!({"type": "t", "data": "a".repeat(2000)}); 200];
+        server
+            .acme
+            .post("/api/events", json!(batch))
             .await
-            .is(202);
-        rig.acme.count_reaches("a", "success", 200).await;
-        pages.push(rig.place.number(if is_postgres {
-            tables
-        } else {
-            "PRAGMA page_count"
-        }));
-        rig.advance(3600);
-        until_rows(&rig, "events", 0).await;
-        // As autovacuum would. It frees nothing that an open snapshot may still see.
+            .expect_status(202);
+        server.acme.wait_for_deliveries("a", "success", 200).await;
+        sizes.push(server.store.query_number(size_query));
+
+        server.advance_secs(3600);
+        until_rows(&server, "events", 0).await;
+
+        // The test vacuums as autovacuum would. It may have to try again, because a vacuum frees
+        // nothing that an open snapshot may still see.
         eventually("a vacuum", async || {
-            rig.place.execute("", "VACUUM");
-            (!is_postgres || rig.place.number(tables) == 0).then_some(())
+            server.store.execute_by_dialect("", "VACUUM");
+            (!is_postgres || server.store.query_number(size_query) == 0).then_some(())
         })
         .await;
     }
-    assert!(pages[3] < pages[0] * 11 / 10, "{pages:?}");
+
+    assert!(sizes[3] < sizes[0] * 11 / 10, "{sizes:?}");
 }
 
 #[tokio::test]
 async fn deleting_an_organization_erases_all_that_it_owns() {
-    let rig = Rig::start("").await;
-    let (_good, bad) = (
-        rig.receiver("good", Reply::Status(204)).await,
-        rig.receiver("bad", Reply::Status(500)).await,
-    );
-    let key = rig.operator.key("acme", &["event:publish"]).await;
-    rig.acme.put("/api/resources/r", json!({})).await.is(201);
-    rig.acme.delivery("good", "success", 1).await;
-    rig.acme.delivery("bad", "failed", 1).await;
-    key.post("/api/events", json!({})).await.is(422);
+    let server = TestServer::start("").await;
+    let _good = server.add_receiver("good", Reply::Status(204)).await;
+    let bad = server.add_receiver("bad", Reply::Status(500)).await;
+    let key = server
+        .operator
+        .client_with_new_key("acme", &["event:publish"])
+        .await;
+    server
+        .acme
+        .put("/api/resources/r", json!({}))
+        .await
+        .expect_status(201);
+    server.acme.wait_for_delivery("good", "success", 1).await;
+    server.acme.wait_for_delivery("bad", "failed", 1).await;
+    key.post("/api/events", json!({})).await.expect_status(422);
 
-    rig.operator.delete("/api/organizations/acme").await.is(204);
+    server
+        .operator
+        .delete("/api/organizations/acme")
+        .await
+        .expect_status(204);
+
     key.post("/api/events", json!({"type": "t"}))
         .await
-        .is_problem(401, "unauthorized");
-    rig.acme
+        .expect_problem(401, "unauthorized");
+    server
+        .acme
         .get("/api/webhooks")
         .await
-        .is_problem(404, "not_found");
-    let again = rig.operator.organization("acme").await;
-    assert!(
-        again.list("/api/webhooks").await.is_empty()
-            && again.list("/api/resources").await.is_empty()
-    );
+        .expect_problem(404, "not_found");
+
+    let recreated = server.operator.create_organization("acme").await;
+    assert!(recreated.list("/api/webhooks").await.is_empty());
+    assert!(recreated.list("/api/resources").await.is_empty());
 
     for table in [
         "erasures",
@@ -178,10 +201,8 @@ async fn deleting_an_organization_erases_all_that_it_owns() {
         "ended",
         "attempts",
     ] {
-        until_rows(&rig, table, 0).await;
+        until_rows(&server, table, 0).await;
     }
-    assert_eq!(
-        (bad.count(), &again.publish("t").await["sequence"]),
-        (1, &json!(1))
-    );
+    assert_eq!(bad.count(), 1);
+    assert_eq!(recreated.publish("t").await["sequence"], 1);
 }

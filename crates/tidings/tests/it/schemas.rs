@@ -1,11 +1,15 @@
+//! The JSON Schema of an event type: which data it rejects, which schemas are accepted, and the
+//! bounds on the work of a check.
+
 use serde_json::{Value, json};
 
 use crate::{
     cloud_events::binary_mode,
-    rig::{Api, Installation, Receiver, Reply, Rig},
+    harness::{ApiClient, Installation, Receiver, Reply, TestServer},
 };
 
-async fn set(api: &Api, schema: Value) {
+/// Sets the schema of the event type `t`.
+async fn set_schema(api: &ApiClient, schema: Value) {
     let answer = api
         .put("/api/event-types/t", json!({"schema": schema}))
         .await;
@@ -18,92 +22,108 @@ fn event(data: Value) -> Value {
 
 #[tokio::test]
 async fn data_is_checked_and_each_fault_has_its_path() {
-    let rig = Rig::start("").await;
-    let line = json!({"type": "object", "required": ["sku"], "properties": {"at": {"format": "date-time"}}});
-    let schema = json!({"type": "object", "properties": {"lines": {"items": {"$ref": "#/$defs/line"}}}, "$defs": {"line": line}});
-    set(&rig.operator, schema.clone()).await;
-    assert_eq!(
-        rig.operator.get("/api/event-types/t").await["schema"],
-        schema
-    );
+    let server = TestServer::start("").await;
+    let line = json!({
+        "type": "object",
+        "required": ["sku"],
+        "properties": {"at": {"format": "date-time"}},
+    });
+    let schema = json!({
+        "type": "object",
+        "properties": {"lines": {"items": {"$ref": "#/$defs/line"}}},
+        "$defs": {"line": line},
+    });
+    set_schema(&server.operator, schema.clone()).await;
+    let event_type = server.operator.get("/api/event-types/t").await;
+    assert_eq!(event_type["schema"], schema);
 
-    let refused = rig
-        .acme
-        .post(
-            "/api/events",
-            event(json!({"lines": [{"sku": 1}, {"at": "private words"}]})),
-        )
-        .await;
-    assert_eq!(refused.is_invalid("data.lines[1].sku"), "is required");
+    let data = json!({"lines": [{"sku": 1}, {"at": "private words"}]});
+    let answer = server.acme.post("/api/events", event(data)).await;
+    assert_eq!(answer.expect_invalid("data.lines[1].sku"), "is required");
     assert!(
-        refused.is_invalid("data.lines[1].at").contains("date-time")
-            && !refused.text.contains("private words")
+        answer
+            .expect_invalid("data.lines[1].at")
+            .contains("date-time")
     );
-    rig.acme
+    assert!(!answer.text.contains("private words"));
+
+    server
+        .acme
         .post("/api/events", json!([event(json!({})), {"type": "t"}]))
         .await
-        .is_invalid("[1].data");
-    rig.acme
-        .publish_text(r#"{"type": "t", "data": {"n": 1e999}}"#)
+        .expect_invalid("[1].data");
+    server
+        .acme
+        .publish_raw(r#"{"type": "t", "data": {"n": 1e999}}"#)
         .await
-        .is_invalid("data");
-    binary_mode(&rig.acme, "1", "image/png")
-        .publish_text("{}")
+        .expect_invalid("data");
+    binary_mode(&server.acme, "1", "image/png")
+        .publish_raw("{}")
         .await
-        .is_invalid("data");
+        .expect_invalid("data");
+
     let mut many = vec![json!({"sku": 1}); 50_000];
     many.push(json!({}));
-    rig.acme
+    server
+        .acme
         .post("/api/events", event(json!({"lines": many})))
         .await
-        .is_invalid("data.lines[50000].sku");
-    assert_eq!(rig.published(), 0);
+        .expect_invalid("data.lines[50000].sku");
 
-    set(&rig.operator, json!(null)).await;
-    rig.acme
+    assert_eq!(server.count_published(), 0);
+
+    set_schema(&server.operator, json!(null)).await;
+    server
+        .acme
         .post("/api/events", json!({"type": "t"}))
         .await
-        .is(202);
+        .expect_status(202);
 }
 
 #[tokio::test]
 async fn checked_data_still_arrives_byte_for_byte() {
-    let (rig, receiver) = (
-        Rig::start("[event_types.t]\nschema = { type = 'object' }").await,
-        Receiver::start(Reply::Status(204)).await,
-    );
-    rig.acme
-        .subscribe("a", &receiver.url("/"), json!({"format": "raw"}))
+    let server = TestServer::start("[event_types.t]\nschema = { type = 'object' }").await;
+    let receiver = Receiver::start(Reply::Status(204)).await;
+    server
+        .acme
+        .create_endpoint("a", &receiver.url("/"), json!({"format": "raw"}))
         .await;
-    rig.acme
+
+    server
+        .acme
         .post("/api/events", event(json!([])))
         .await
-        .is_invalid("data");
+        .expect_invalid("data");
+
     let data = r#"{"b":1, "a":1.10,"n":123456789012345678901234567890,"s":"\u0000"}"#;
-    rig.acme
-        .publish_text(format!(r#"{{"type":"t","data":{data}}}"#))
+    server
+        .acme
+        .publish_raw(format!(r#"{{"type":"t","data":{data}}}"#))
         .await
-        .is(202);
-    assert_eq!(receiver.request(1).await.text(), data);
+        .expect_status(202);
+    assert_eq!(receiver.nth_request(1).await.text(), data);
 }
 
-/// Each definition applies the next one twice.
-fn doubling(levels: usize) -> Value {
+/// Builds a schema in which each definition applies the next one twice, so that each level doubles
+/// the work.
+fn doubling_schema(levels: usize) -> Value {
     let next = |level: usize| json!({"$ref": format!("#/$defs/{}", level + 1)});
     let mut schema = json!({"$ref": "#/$defs/0", "$defs": {levels.to_string(): {}}});
-    (0..levels).for_each(|level| {
-        schema["$defs"][level.to_string()] = json!({"anyOf": [next(level), next(level)]})
-    });
+    for level in 0..levels {
+        schema["$defs"][level.to_string()] = json!({"anyOf": [next(level), next(level)]});
+    }
     schema
 }
 
 #[tokio::test]
 async fn a_schema_that_is_invalid_refers_outside_or_has_no_bound_is_refused_when_it_is_set() {
-    let (rig, elsewhere) = (
-        Rig::start("").await,
-        Receiver::start(Reply::Status(200)).await,
-    );
-    for (schema, words) in [
+    let server = TestServer::start("").await;
+    let elsewhere = Receiver::start(Reply::Status(200)).await;
+    let many_patterns: Vec<_> = (0..201)
+        .map(|number| json!({"pattern": format!("a{number}+")}))
+        .collect();
+
+    for (schema, expected_error) in [
         (json!("object"), "not a valid JSON Schema"),
         (json!({"type": "text"}), "#/type"),
         (json!({"pattern": "("}), "regex"),
@@ -120,63 +140,83 @@ async fn a_schema_that_is_invalid_refers_outside_or_has_no_bound_is_refused_when
         ),
         (json!({"$ref": "#/$defs/absent"}), "cannot be followed"),
         (json!({"allOf": [{"$ref": "#"}]}), "never end"),
-        (doubling(10), "to one value"),
-        (
-            json!({"prefixItems": (0..201).map(|n| json!({"pattern": format!("a{n}+")})).collect::<Vec<_>>()}),
-            "different patterns",
-        ),
-        (doubling(60), "deep"),
+        (doubling_schema(10), "to one value"),
+        (json!({"prefixItems": many_patterns}), "different patterns"),
+        (doubling_schema(60), "deep"),
     ] {
-        let what = rig
+        let error = server
             .operator
             .put("/api/event-types/t", json!({"schema": schema}))
             .await
-            .is_invalid("schema");
-        assert!(what.contains(words), "{what}");
+            .expect_invalid("schema");
+        assert!(error.contains(expected_error), "{error}");
     }
-    let misfit = json!({"schema": {"required": ["a"]}, "example": {}});
-    rig.operator
-        .put("/api/event-types/t", misfit)
+
+    let with_invalid_example = json!({"schema": {"required": ["a"]}, "example": {}});
+    server
+        .operator
+        .put("/api/event-types/t", with_invalid_example)
         .await
-        .is_invalid("example.a");
-    assert_eq!((rig.rows("event_types"), elsewhere.count()), (0, 0));
+        .expect_invalid("example.a");
+
+    assert_eq!(server.count_rows("event_types"), 0);
+    assert_eq!(elsewhere.count(), 0);
 }
 
 #[tokio::test]
 async fn schemas_as_tools_write_them_are_taken() {
-    let rig = Rig::start("").await;
+    let server = TestServer::start("").await;
     let tree = json!({"type": "array", "items": {"$ref": "#"}});
-    let anchored = json!({"$id": "https://a.example/s", "items": {"$ref": "#n"}, "$defs": {"n": {"$anchor": "n", "type": "array"}}});
-    let bundled = json!({"items": {"$ref": "https://a.example/n"}, "$defs": {"n": {"$id": "https://a.example/n", "type": "array"}}});
-    let older = json!({"$schema": "http://json-schema.org/draft-07/schema#", "items": [{"$ref": "#/definitions/n"}], "definitions": {"n": tree}});
+    let anchored = json!({
+        "$id": "https://a.example/s",
+        "items": {"$ref": "#n"},
+        "$defs": {"n": {"$anchor": "n", "type": "array"}},
+    });
+    let bundled = json!({
+        "items": {"$ref": "https://a.example/n"},
+        "$defs": {"n": {"$id": "https://a.example/n", "type": "array"}},
+    });
+    let draft_7 = json!({
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "items": [{"$ref": "#/definitions/n"}],
+        "definitions": {"n": tree},
+    });
     let pattern = json!({"items": {"pattern": r"^[\p{L}\d\/]{1,64}$"}});
-    for schema in [tree, anchored, bundled, older, pattern] {
-        set(&rig.operator, schema).await;
-        rig.acme
+
+    for schema in [tree, anchored, bundled, draft_7, pattern] {
+        set_schema(&server.operator, schema).await;
+
+        server
+            .acme
             .post("/api/events", event(json!([[]])))
             .await
-            .is(202);
-        rig.acme
+            .expect_status(202);
+        server
+            .acme
             .post("/api/events", event(json!(["."])))
             .await
-            .is_invalid("data[0]");
+            .expect_invalid("data[0]");
     }
 }
 
-/// Unbounded, none of these would end within the life of the test.
+/// Without a bound on their work, none of these checks would end within the life of the test.
 #[tokio::test]
 async fn no_schema_makes_a_publish_endless_or_ends_the_process() {
     let installation = Installation::new();
     let server = installation.start(&[]).await;
-    let acme = server.operator.organization("acme").await;
+    let acme = server.operator.create_organization("acme").await;
+
     let nested = (0..98).fold(json!("leaf"), |inner, _| json!([inner]));
     let branch = |limit: u32| json!({"type": "array", "maxItems": limit, "items": {"$ref": "#"}});
     let mut chain = json!({"$ref": "#/$defs/0", "$defs": {"10": branch(1)}});
-    (0..10).for_each(|link| {
-        chain["$defs"][link.to_string()] =
-            json!({"anyOf": [{"$ref": format!("#/$defs/{}", link + 1)}, {"type": "null"}]})
-    });
-    let wide = json!({"items": {"allOf": (0..1500).map(|least| json!({"minimum": -least})).collect::<Vec<_>>()}});
+    for link in 0..10 {
+        let next = json!({"$ref": format!("#/$defs/{}", link + 1)});
+        chain["$defs"][link.to_string()] = json!({"anyOf": [next, {"type": "null"}]});
+    }
+    let minimums: Vec<_> = (0..1500)
+        .map(|number| json!({"minimum": -number}))
+        .collect();
+    let wide = json!({"items": {"allOf": minimums}});
 
     for (schema, data) in [
         (
@@ -203,21 +243,29 @@ async fn no_schema_makes_a_publish_endless_or_ends_the_process() {
         ),
         (wide, json!(vec![1; 400_000])),
     ] {
-        set(&acme, schema).await;
+        set_schema(&acme, schema).await;
         acme.post("/api/events", event(data))
             .await
-            .is_problem(422, "invalid");
+            .expect_problem(422, "invalid");
     }
 }
 
 #[tokio::test]
 async fn the_largest_batch_passes_an_ordinary_schema_with_patterns() {
-    let rig = Rig::start("").await;
-    set(
-        &rig.operator,
-        json!({"properties": {"name": {"pattern": "^.{1,255}$"}, "file": {"pattern": "^[A-Za-z0-9+/=]*$"}}}),
-    )
-    .await;
-    let batch = vec![event(json!({"name": "a".repeat(255), "file": "a".repeat(16_000)})); 1000];
-    rig.acme.post("/api/events", json!(batch)).await.is(202);
+    let server = TestServer::start("").await;
+    let schema = json!({
+        "properties": {
+            "name": {"pattern": "^.{1,255}$"},
+            "file": {"pattern": "^[A-Za-z0-9+/=]*$"},
+        },
+    });
+    set_schema(&server.operator, schema).await;
+
+    let data = json!({"name": "a".repeat(255), "file": "a".repeat(16_000)});
+    let batch = vec![event(data); 1000];
+    server
+        .acme
+        .post("/api/events", json!(batch))
+        .await
+        .expect_status(202);
 }

@@ -1,14 +1,26 @@
-//! Templates, and what the presets make of their own examples.
+//! The templates that summarize an event in one line, and the summaries of the presets' own
+//! examples.
 
 use serde_json::{Value, json};
 
-use crate::rig::{Receiver, Reply, Rig, column, text};
+use crate::harness::{Receiver, Reply, TestServer, as_str, field_values};
 
 #[tokio::test]
 async fn a_summary_is_one_line_from_the_template_or_else_a_plain_sentence() {
-    let rig = Rig::start("").await;
-    let data = json!({"key": "<b>A-1</b>\n\0{{ 7 * 7 }}", "none": null, "long": "ż".repeat(400_000), "many": vec![1; 500]});
-    rig.acme.emit(json!({"type": "issue.opened", "subject": "A-1", "actor": {"name": "Support"}, "data": data})).await;
+    let server = TestServer::start("").await;
+    let event = json!({
+        "type": "issue.opened",
+        "subject": "A-1",
+        "actor": {"name": "Support"},
+        "data": {
+            "key": "<b>A-1</b>\n\0{{ 7 * 7 }}",
+            "none": null,
+            "long": "ż".repeat(400_000),
+            "many": vec![1; 500],
+        },
+    });
+    server.acme.publish_event(event).await;
+
     let plain = "Issue opened: A-1, by Support.";
     for (template, expected) in [
         (
@@ -16,7 +28,8 @@ async fn a_summary_is_one_line_from_the_template_or_else_a_plain_sentence() {
             "Support opened <b>A-1</b> {{ 7 * 7 }}",
         ),
         (
-            "{{ actor.email or 'Someone' }} {{ data.none | default('-') }}{% if data.absent %}!{% endif %}",
+            "{{ actor.email or 'Someone' }} {{ data.none | default('-') }}\
+             {% if data.absent %}!{% endif %}",
             "Someone -",
         ),
         (
@@ -39,64 +52,52 @@ async fn a_summary_is_one_line_from_the_template_or_else_a_plain_sentence() {
         ),
         ("{{ data.long * 100 }}", plain),
     ] {
-        assert_eq!(
-            rig.operator
-                .put(
-                    "/api/event-types/issue.opened",
-                    json!({"summary": template})
-                )
-                .await["summary"],
-            template
-        );
-        assert_eq!(
-            rig.acme.list("/api/feed").await[0]["summary"],
-            expected,
-            "{template}"
-        );
+        let fields = json!({"summary": template});
+        let event_type = server
+            .operator
+            .put("/api/event-types/issue.opened", fields)
+            .await;
+        assert_eq!(event_type["summary"], template);
+
+        let feed = server.acme.list("/api/feed").await;
+        assert_eq!(feed[0]["summary"], expected, "{template}");
     }
-    rig.acme
-        .publish_text(r#"{"type": "issue.opened", "data": 1e999}"#)
+
+    server
+        .acme
+        .publish_raw(r#"{"type": "issue.opened", "data": 1e999}"#)
         .await
-        .is(202);
-    assert!(
-        rig.acme
-            .get("/api/events/2")
-            .await
-            .text
-            .contains(r#""summary":"Issue opened.""#)
-    );
+        .expect_status(202);
+    let answer = server.acme.get("/api/events/2").await;
+    assert!(answer.text.contains(r#""summary":"Issue opened.""#));
 }
 
 #[tokio::test]
 async fn an_endpoints_filter_sees_the_summary() {
-    let (rig, receiver) = (
-        Rig::start("event_types.t.summary = 'Of {{ data }}'").await,
-        Receiver::start(Reply::Status(204)).await,
-    );
-    rig.acme
-        .subscribe(
-            "a",
-            &receiver.url("/"),
-            json!({"filter": {"/summary": ["Of 1"]}}),
-        )
-        .await;
-    let answer = rig
+    let server = TestServer::start("event_types.t.summary = 'Of {{ data }}'").await;
+    let receiver = Receiver::start(Reply::Status(204)).await;
+    let fields = json!({"filter": {"/summary": ["Of 1"]}});
+    server
         .acme
-        .post(
-            "/api/events",
-            json!([{"type": "t", "data": 1}, {"type": "t", "data": 2}]),
-        )
+        .create_endpoint("a", &receiver.url("/"), fields)
+        .await;
+
+    let batch = json!([{"type": "t", "data": 1}, {"type": "t", "data": 2}]);
+    let answer = server
+        .acme
+        .post("/api/events", batch)
         .await
-        .is(202);
-    assert_eq!(
-        column(answer["data"].as_array().unwrap(), "deliveries"),
-        json!([1, 0])
-    );
+        .expect_status(202);
+
+    let accepted = answer["data"].as_array().unwrap();
+    assert_eq!(field_values(accepted, "deliveries"), json!([1, 0]));
 }
 
 #[tokio::test]
 async fn a_bad_template_or_rule_is_refused_and_a_good_one_can_be_sent_back() {
-    let rig = Rig::start("").await;
+    let server = TestServer::start("").await;
+    let long_loop = "{% for a in range(999) %}{% for b in range(999) %}{% endfor %}{% endfor %}";
+
     for (fields, field) in [
         (json!({"summary": "{{ actor.name"}), "summary"),
         (json!({"summary": "{{ subject | shout }}"}), "summary"),
@@ -106,10 +107,7 @@ async fn a_bad_template_or_rule_is_refused_and_a_good_one_can_be_sent_back() {
         ),
         (json!({"summary": "{{ key }}"}), "summary"),
         (json!({"summary": "{% include 'other' %}"}), "summary"),
-        (
-            json!({"summary": "{% for a in range(999) %}{% for b in range(999) %}{% endfor %}{% endfor %}"}),
-            "summary",
-        ),
+        (json!({"summary": long_loop}), "summary"),
         (json!({"summary": "(".repeat(5000)}), "summary"),
         (
             json!({"summary": format!("{{{{ {} }}}}", "(".repeat(4000))}),
@@ -127,54 +125,58 @@ async fn a_bad_template_or_rule_is_refused_and_a_good_one_can_be_sent_back() {
         ),
         (json!({"notify": {"tittle": "a"}}), "notify.tittle"),
     ] {
-        rig.operator
+        server
+            .operator
             .put("/api/event-types/t", fields)
             .await
-            .is_invalid(field);
+            .expect_invalid(field);
     }
-    let fields = json!({"audit": true, "summary": "a", "notify": {"recipients": ["/a", "role:admin"], "title": "b"}});
-    let stored = rig
+
+    let fields = json!({
+        "audit": true,
+        "summary": "a",
+        "notify": {"recipients": ["/a", "role:admin"], "title": "b"},
+    });
+    let stored = server
         .operator
         .put("/api/event-types/t", fields.clone())
         .await
-        .is(201);
-    assert!(
-        fields
-            .as_object()
-            .unwrap()
-            .iter()
-            .all(|(name, value)| stored[name] == *value),
-        "{stored}"
-    );
-    assert_eq!(
-        rig.operator
-            .put("/api/event-types/t", stored.clone())
-            .await
-            .is(200),
-        stored
-    );
+        .expect_status(201);
+    for (name, value) in fields.as_object().unwrap() {
+        assert_eq!(stored[name], *value, "{stored}");
+    }
+
+    let sent_back = server
+        .operator
+        .put("/api/event-types/t", stored.clone())
+        .await;
+    assert_eq!(sent_back.expect_status(200), stored);
 }
 
 /// Publishes each type's example, and returns the summaries in the order of the types' names.
-async fn examples(rig: &Rig) -> Value {
-    rig.acme
+async fn summaries_of_examples(server: &TestServer) -> Value {
+    server
+        .acme
         .put("/api/resources/r?publish=false", json!({"name": "Support"}))
         .await
-        .is(201);
-    let mut types = rig.acme.list("/api/event-types").await;
-    types.sort_by_key(|it| std::cmp::Reverse(text(&it["name"]).to_owned()));
-    for it in types {
-        rig.acme
-            .emit(json!({"type": it["name"], "data": it["example"], "resourceId": "r"}))
-            .await;
+        .expect_status(201);
+
+    // The feed lists the newest event first, so the types are published in reverse order.
+    let mut types = server.acme.list("/api/event-types").await;
+    types.sort_by_key(|entry| std::cmp::Reverse(as_str(&entry["name"]).to_owned()));
+    for entry in types {
+        let event = json!({"type": entry["name"], "data": entry["example"], "resourceId": "r"});
+        server.acme.publish_event(event).await;
     }
-    rig.until_read().await;
-    column(&rig.acme.list("/api/feed").await, "summary")
+
+    server.wait_for_readers().await;
+    field_values(&server.acme.list("/api/feed").await, "summary")
 }
 
 #[tokio::test]
 async fn broodnets_events_read_well_are_audited_and_ask_the_admins_for_consent() {
-    let rig = Rig::start("preset = 'broodnet'").await;
+    let server = TestServer::start("preset = 'broodnet'").await;
+
     let expected = json!([
         "An e-mail from offers@example.net was blocked at Support.",
         "Support received an e-mail from customer@example.com about “Account access”.",
@@ -185,14 +187,17 @@ async fn broodnets_events_read_well_are_audited_and_ask_the_admins_for_consent()
         "An administrator denied sending e-mail to stranger@example.net.",
         "Support asks for consent to write to partner@example.org.",
     ]);
-    assert_eq!(examples(&rig).await, expected);
-    let admin = rig.operator.user("u", "admin").await;
-    assert_eq!(
-        column(&admin.list("/api/inbox").await, "title"),
-        json!([expected[7]])
-    );
+    assert_eq!(summaries_of_examples(&server).await, expected);
+
+    let admin = server.operator.client_for_user("u", "admin").await;
+    let inbox = admin.list("/api/inbox").await;
+    assert_eq!(field_values(&inbox, "title"), json!([expected[7]]));
     assert_eq!(admin.list("/api/audit").await.len(), 8);
-    rig.acme.emit(json!({"type": "email_sent"})).await;
+
+    server
+        .acme
+        .publish_event(json!({"type": "email_sent"}))
+        .await;
     assert_eq!(
         admin.list("/api/feed").await[0]["summary"],
         "A mailbox sent an e-mail."
@@ -201,7 +206,8 @@ async fn broodnets_events_read_well_are_audited_and_ask_the_admins_for_consent()
 
 #[tokio::test]
 async fn skriblys_events_read_well() {
-    let rig = Rig::start("preset = 'skribly'").await;
+    let server = TestServer::start("preset = 'skribly'").await;
+
     let expected = json!([
         "The agent session session-42 completed after 310 s.",
         "An agent began the session session-42 on ACME-7.",
@@ -214,58 +220,72 @@ async fn skriblys_events_read_well() {
         "admin deleted ACME-7: The export is empty",
         "Someone updated ACME-7: The export is empty",
     ]);
-    assert_eq!(examples(&rig).await, expected);
+    assert_eq!(summaries_of_examples(&server).await, expected);
 }
 
 #[tokio::test]
 async fn the_key_with_which_json_could_nest_without_limit_is_refused() {
-    let rig = Rig::start("").await;
-    let attributes = [
-        ("specversion", "1.0"),
-        ("id", "1"),
-        ("source", "s"),
-        ("type", "t"),
-    ]
-    .into_iter();
-    let binary_mode = attributes.fold(rig.acme.clone(), |api, (name, value)| {
-        api.with(&format!("ce-{name}"), value)
-    });
+    let server = TestServer::start("").await;
+    let binary_mode = server
+        .acme
+        .with_header("ce-specversion", "1.0")
+        .with_header("ce-id", "1")
+        .with_header("ce-source", "s")
+        .with_header("ce-type", "t");
+
     for key in [
         r#""$serde_json::private::RawValue""#,
         r#""\u0024serde_json::private::Raw\u0056alue""#,
     ] {
-        for api in [&rig.acme, &binary_mode] {
-            api.publish_text(format!(r#"{{"type": "t", "data": {{{key} : "[]"}}}}"#))
+        for api in [&server.acme, &binary_mode] {
+            api.publish_raw(format!(r#"{{"type": "t", "data": {{{key} : "[]"}}}}"#))
                 .await
-                .is_invalid("body");
+                .expect_invalid("body");
         }
+
+        // The same text is harmless in a body that is not JSON, and as a value.
         binary_mode
-            .with("content-type", "text/plain")
-            .with("ce-id", &key.len().to_string())
-            .publish_text(format!("{key}:"))
+            .with_header("content-type", "text/plain")
+            .with_header("ce-id", &key.len().to_string())
+            .publish_raw(format!("{key}:"))
             .await
-            .is(202);
-        rig.acme
-            .publish_text(format!(r#"{{"type": "t", "data": {{"$ref": {key}}}}}"#))
+            .expect_status(202);
+
+        server
+            .acme
+            .publish_raw(format!(r#"{{"type": "t", "data": {{"$ref": {key}}}}}"#))
             .await
-            .is(202);
+            .expect_status(202);
     }
 }
 
 #[tokio::test]
 async fn a_number_prints_with_its_published_digits_and_still_computes() {
-    let rig = Rig::start("").await;
-    let data = r#"{"price": 19.90, "same": 19.9, "order": 98765432109876543210, "huge": 1e999, "rate": 1.50E-3,
-                   "long": 1234567890123456789012345678901234567890123, "lines": [{"sum": 2.50}, {"sum": 2.500}]}"#;
-    let notify = json!({"recipients": ["/order"], "title": "{{ data.price }}", "url": "/{{ data.order | urlencode }}"});
-    rig.operator
+    let server = TestServer::start("").await;
+    let data = r#"{
+        "price": 19.90,
+        "same": 19.9,
+        "order": 98765432109876543210,
+        "huge": 1e999,
+        "rate": 1.50E-3,
+        "long": 1234567890123456789012345678901234567890123,
+        "lines": [{"sum": 2.50}, {"sum": 2.500}]
+    }"#;
+    let notify = json!({
+        "recipients": ["/order"],
+        "title": "{{ data.price }}",
+        "url": "/{{ data.order | urlencode }}",
+    });
+    server
+        .operator
         .put("/api/event-types/t", json!({"notify": notify}))
         .await
-        .is(201);
-    rig.acme
-        .publish_text(format!(r#"{{"type": "t", "data": {data}}}"#))
+        .expect_status(201);
+    server
+        .acme
+        .publish_raw(format!(r#"{{"type": "t", "data": {data}}}"#))
         .await
-        .is(202);
+        .expect_status(202);
 
     for (template, expected) in [
         (
@@ -317,24 +337,21 @@ async fn a_number_prints_with_its_published_digits_and_still_computes() {
             "5.0 2",
         ),
     ] {
-        rig.operator
+        server
+            .operator
             .put("/api/event-types/t", json!({"summary": template}))
             .await
-            .is(200);
-        assert_eq!(
-            rig.acme.list("/api/feed").await[0]["summary"],
-            expected,
-            "{template}"
-        );
+            .expect_status(200);
+
+        let feed = server.acme.list("/api/feed").await;
+        assert_eq!(feed[0]["summary"], expected, "{template}");
     }
-    rig.until_read().await;
-    let item = rig
+
+    server.wait_for_readers().await;
+    let inbox = server
         .acme
         .list("/api/inbox?userId=98765432109876543210")
-        .await
-        .remove(0);
-    assert_eq!(
-        json!([item["title"], item["url"]]),
-        json!(["19.90", "/98765432109876543210"])
-    );
+        .await;
+    assert_eq!(inbox[0]["title"], "19.90");
+    assert_eq!(inbox[0]["url"], "/98765432109876543210");
 }

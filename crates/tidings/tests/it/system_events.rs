@@ -1,82 +1,86 @@
-//! Tidings' own events, and the organization `operator`.
+//! System events, which Tidings publishes about its own changes and failures, and the built-in
+//! organization `operator`, which gets those that concern the operator.
 
 use serde_json::{Value, json};
 
-use crate::rig::{Api, Receiver, Reply, Rig, SECRET, column, eventually, text};
+use crate::harness::{
+    ApiClient, Receiver, Reply, SECRET, TestServer, as_str, eventually, field_values,
+};
 
-async fn of_type(api: &Api, pattern: &str) -> Vec<Value> {
-    api.whole(&format!("/api/events?after=0&type=system.{pattern}"))
+/// Lists the system events whose type matches `system.{pattern}`, oldest first.
+async fn system_events(api: &ApiClient, pattern: &str) -> Vec<Value> {
+    api.list_all(&format!("/api/events?after=0&type=system.{pattern}"))
         .await
 }
 
-fn operators(rig: &Rig) -> Api {
-    rig.operator.with("x-organization-id", "operator")
+/// Returns an event's type without its prefix `system.`.
+fn short_type(event: &Value) -> &str {
+    &as_str(&event["type"])["system.".len()..]
+}
+
+/// Returns the operator, acting in the built-in organization.
+fn operator_organization(server: &TestServer) -> ApiClient {
+    server.operator.with_header("x-organization-id", "operator")
 }
 
 #[tokio::test]
 async fn each_change_is_an_event_and_an_audit_entry_with_its_author_and_no_secret() {
-    let (rig, receiver) = (
-        Rig::start("").await,
-        Receiver::start(Reply::Status(204)).await,
-    );
-    let session = json!({"userId": "u", "role": "admin", "name": "Support"});
-    let admin = rig.operator.bearer(text(
-        &rig.operator
-            .post("/api/organizations/acme/sessions", session)
-            .await["token"],
-    ));
+    let server = TestServer::start("").await;
+    let receiver = Receiver::start(Reply::Status(204)).await;
+    let user = json!({"userId": "u", "role": "admin", "name": "Support"});
+    let session = server
+        .operator
+        .post("/api/organizations/acme/sessions", user)
+        .await;
+    let admin = server.operator.with_bearer(as_str(&session["token"]));
+
+    // An admin changes an endpoint. Neither the repeated edit nor the invalid one is a change.
     let header = |value| json!({"authHeader": {"name": "x-key", "value": value}});
     admin
-        .subscribe("a", &receiver.url("/in?token=hush"), header("hush-1"))
+        .create_endpoint("a", &receiver.url("/in?token=hush"), header("hush-1"))
         .await;
     admin
-        .edit("a", json!({"paused": true, "description": null}))
+        .update_endpoint("a", json!({"paused": true, "description": null}))
         .await;
-    admin.edit("a", json!({"paused": true})).await;
-    admin.edit("a", header("hush-2")).await;
+    admin.update_endpoint("a", json!({"paused": true})).await;
+    admin.update_endpoint("a", header("hush-2")).await;
     admin
         .patch("/api/webhooks/a", json!({"maxConcurrency": 0}))
         .await
-        .is(422);
+        .expect_status(422);
     let rotated = admin
         .post("/api/webhooks/a/rotate-secret", json!({}))
         .await
-        .is(200);
+        .expect_status(200);
     admin.start_replay("a", json!({})).await;
-    admin.delete("/api/webhooks/a").await.is(204);
-    let key = rig
+    admin.delete("/api/webhooks/a").await.expect_status(204);
+
+    // The operator creates a key, which creates and deletes a source before it is revoked.
+    let fields = json!({"name": "CI", "scopes": ["source:manage"]});
+    let key = server
         .operator
-        .post(
-            "/api/organizations/acme/keys",
-            json!({"name": "CI", "scopes": ["source:manage"]}),
-        )
+        .post("/api/organizations/acme/keys", fields)
         .await
-        .is(201);
-    let holder = rig.operator.bearer(text(&key["key"]));
-    let source = holder
-        .post(
-            "/api/sources",
-            json!({"name": "Tracker", "scheme": "skribly", "secret": "hush-3"}),
-        )
+        .expect_status(201);
+    let key_holder = server.operator.with_bearer(as_str(&key["key"]));
+    let fields = json!({"name": "Tracker", "scheme": "skribly", "secret": "hush-3"});
+    let source = key_holder
+        .post("/api/sources", fields)
         .await
-        .is(201);
-    holder
-        .delete(&format!("/api/sources/{}", text(&source["id"])))
-        .await
-        .is(204);
-    rig.operator
-        .delete(&format!(
-            "/api/organizations/acme/keys/{}",
-            text(&key["id"])
-        ))
-        .await
-        .is(204);
-    rig.operator
+        .expect_status(201);
+    let source_path = format!("/api/sources/{}", as_str(&source["id"]));
+    key_holder.delete(&source_path).await.expect_status(204);
+    let key_path = format!("/api/organizations/acme/keys/{}", as_str(&key["id"]));
+    server.operator.delete(&key_path).await.expect_status(204);
+
+    server
+        .operator
         .put("/api/organizations/acme", json!({"name": "Acme"}))
         .await
-        .is(200);
+        .expect_status(200);
 
-    let (events, url) = (of_type(&admin, "*").await, receiver.url("/in?token=***"));
+    let events = system_events(&admin, "*").await;
+    let url = receiver.url("/in?token=***");
     let expected = json!([
         [
             "endpoint.created",
@@ -108,21 +112,27 @@ async fn each_change_is_an_event_and_an_audit_entry_with_its_author_and_no_secre
         ["key.revoked", "The key CI was revoked."],
         ["organization.updated", "The organization Acme was changed."],
     ]);
-    assert_eq!(
-        Value::from_iter(
-            events
-                .iter()
-                .map(|it| json!([text(&it["type"])[7..], it["summary"]]))
-        ),
-        expected
-    );
-    for secret in ["hush", SECRET, text(&rotated["secret"]), text(&key["key"])] {
+    let types_and_summaries: Value = events
+        .iter()
+        .map(|event| json!([short_type(event), event["summary"]]))
+        .collect();
+    assert_eq!(types_and_summaries, expected);
+    for secret in [
+        "hush",
+        SECRET,
+        as_str(&rotated["secret"]),
+        as_str(&key["key"]),
+    ] {
         assert!(!json!(events).to_string().contains(secret), "{secret}");
     }
 
-    rig.until_read().await;
-    let entries = Vec::from_iter(admin.list("/api/audit").await.into_iter().rev());
-    assert_eq!(column(&entries, "eventId"), column(&events, "id"));
+    server.wait_for_readers().await;
+    let mut entries = admin.list("/api/audit").await;
+    entries.reverse();
+    assert_eq!(
+        field_values(&entries, "eventId"),
+        field_values(&events, "id")
+    );
     assert_eq!(
         entries[1]["changes"],
         json!({"paused": {"from": false, "to": true}})
@@ -135,74 +145,70 @@ async fn each_change_is_an_event_and_an_audit_entry_with_its_author_and_no_secre
         entries[1]["target"],
         json!({"type": "endpoint", "id": "a", "name": null})
     );
-    let authors =
-        [1, 6, 7].map(|at| json!([entries[at]["actor"]["type"], entries[at]["actor"]["id"]]));
-    assert_eq!(
-        json!(authors),
-        json!([["user", "u"], ["operator", null], ["key", key["id"]]])
-    );
+
+    let author = |entry: &Value| json!([entry["actor"]["type"], entry["actor"]["id"]]);
+    assert_eq!(author(&entries[1]), json!(["user", "u"]));
+    assert_eq!(author(&entries[6]), json!(["operator", null]));
+    assert_eq!(author(&entries[7]), json!(["key", key["id"]]));
 }
 
 #[tokio::test]
 async fn a_change_whose_event_cannot_be_stored_is_not_made() {
-    let rig = Rig::start("").await;
-    rig.place.execute(
+    let server = TestServer::start("").await;
+    server.store.execute_by_dialect(
         "CREATE TRIGGER refuse BEFORE INSERT ON events BEGIN SELECT RAISE(ABORT, 'no'); END",
         "ALTER TABLE events ADD CHECK (FALSE) NOT VALID",
     );
-    rig.acme
+
+    server
+        .acme
         .post("/api/sources", json!({"scheme": "standard"}))
         .await
-        .is(500);
-    assert_eq!(rig.acme.list("/api/sources").await.len(), 0);
+        .expect_status(500);
+
+    assert_eq!(server.acme.list("/api/sources").await.len(), 0);
 }
 
 #[tokio::test]
-async fn without_audit_read_they_are_seen_nowhere_and_cannot_be_sent_anywhere() {
-    let (rig, receiver) = (
-        Rig::start("preset = 'broodnet'").await,
-        Receiver::start(Reply::Status(204)).await,
-    );
-    let key = rig
-        .operator
-        .key(
-            "acme",
-            &[
-                "event:read",
-                "webhook:create",
-                "webhook:read",
-                "webhook:manage",
-            ],
-        )
-        .await;
-    key.subscribe("star", &receiver.url("/"), json!({})).await;
-    let own = json!({"eventTypes": ["system.endpoint.*"]});
-    key.try_subscribe("own", &receiver.url("/"), own.clone())
+async fn without_audit_read_system_events_are_seen_nowhere_and_cannot_be_sent_anywhere() {
+    let server = TestServer::start("preset = 'broodnet'").await;
+    let receiver = Receiver::start(Reply::Status(204)).await;
+    let url = receiver.url("/");
+    let scopes = [
+        "event:read",
+        "webhook:create",
+        "webhook:read",
+        "webhook:manage",
+    ];
+    let key = server.operator.client_with_new_key("acme", &scopes).await;
+    key.create_endpoint("star", &url, json!({})).await;
+
+    // The key cannot subscribe to system events, and `*` does not take them.
+    let system_types = json!({"eventTypes": ["system.endpoint.*"]});
+    key.try_create_endpoint("own", &url, system_types.clone())
         .await
-        .is_problem(403, "forbidden");
-    rig.acme
-        .try_subscribe(
-            "own",
-            &receiver.url("/"),
-            json!({"eventTypes": ["system.none"]}),
-        )
+        .expect_problem(403, "forbidden");
+    let unknown_type = json!({"eventTypes": ["system.none"]});
+    server
+        .acme
+        .try_create_endpoint("own", &url, unknown_type)
         .await
-        .is_invalid("eventTypes");
-    rig.acme.subscribe("own", &receiver.url("/"), own).await;
-    let delivery = rig.acme.delivery("own", "success", 1).await;
-    assert_eq!(
-        (
-            &delivery["payload"]["data"]["endpoint"]["id"],
-            rig.acme.deliveries("star", "").await.len()
-        ),
-        (&json!("own"), 0)
-    );
+        .expect_invalid("eventTypes");
+
+    server.acme.create_endpoint("own", &url, system_types).await;
+    let delivery = server.acme.wait_for_delivery("own", "success", 1).await;
+    assert_eq!(delivery["payload"]["data"]["endpoint"]["id"], "own");
+    assert_eq!(server.acme.list_deliveries("star", "").await.len(), 0);
     key.delete("/api/webhooks/own")
         .await
-        .is_problem(403, "forbidden");
+        .expect_problem(403, "forbidden");
 
-    rig.acme.edit("own", json!({"eventTypes": ["*"]})).await;
-    rig.until_read().await;
+    // The key finds them in no list, even once the endpoint no longer takes them.
+    server
+        .acme
+        .update_endpoint("own", json!({"eventTypes": ["*"]}))
+        .await;
+    server.wait_for_readers().await;
     for list in [
         "events",
         "events?type=system.*",
@@ -211,111 +217,122 @@ async fn without_audit_read_they_are_seen_nowhere_and_cannot_be_sent_anywhere() 
         "webhooks/own/deliveries",
     ] {
         let path = format!("/api/{list}");
-        assert!(
-            key.list(&path).await.is_empty() && !rig.acme.list(&path).await.is_empty(),
-            "{list}"
-        );
+        assert!(key.list(&path).await.is_empty(), "{list}");
+        assert!(!server.acme.list(&path).await.is_empty(), "{list}");
     }
-    assert!(
-        rig.acme.list("/api/feed").await.is_empty()
-            && rig.acme.list("/api/events?type=*").await.is_empty()
-    );
-    key.get(&format!(
-        "/api/webhooks/own/deliveries/{}",
-        text(&delivery["id"])
-    ))
-    .await
-    .is_problem(404, "not_found");
+    assert!(server.acme.list("/api/feed").await.is_empty());
+    assert!(server.acme.list("/api/events?type=*").await.is_empty());
+
+    // The key cannot read, resend or replay the delivery of one.
+    let delivery_path = format!("/api/webhooks/own/deliveries/{}", as_str(&delivery["id"]));
+    key.get(&delivery_path)
+        .await
+        .expect_problem(404, "not_found");
     key.resend("own", &delivery)
         .await
-        .is_problem(404, "not_found");
-    for (caller, queued) in [(&key, 0), (&rig.acme, 1)] {
-        assert_eq!(
-            caller
-                .replayed(
-                    &caller
-                        .start_replay("own", json!({"include": ["success"]}))
-                        .await
-                )
-                .await,
-            queued
-        );
+        .expect_problem(404, "not_found");
+    for (caller, queued) in [(&key, 0), (&server.acme, 1)] {
+        let replay = caller
+            .start_replay("own", json!({"include": ["success"]}))
+            .await;
+        assert_eq!(caller.wait_for_replay(&replay).await, queued);
     }
 
-    rig.acme
-        .edit("own", json!({"eventTypes": ["system.*"], "paused": true}))
+    // The key cannot redirect an endpoint that still has a system event waiting.
+    server
+        .acme
+        .update_endpoint("own", json!({"eventTypes": ["system.*"], "paused": true}))
         .await;
-    rig.acme.edit("own", json!({"eventTypes": ["*"]})).await;
+    server
+        .acme
+        .update_endpoint("own", json!({"eventTypes": ["*"]}))
+        .await;
     key.patch("/api/webhooks/own", json!({"url": receiver.url("/theirs")}))
         .await
-        .is_problem(403, "forbidden");
+        .expect_problem(403, "forbidden");
 }
 
 #[tokio::test]
 async fn an_exhausted_delivery_is_reported_once_also_to_the_operator_and_a_failing_report_is_not() {
-    let (rig, failing) = (
-        Rig::start("retry_delays = []").await,
-        Receiver::start(Reply::Status(500)).await,
-    );
-    let (operator, reports) = (operators(&rig), Receiver::start(Reply::Status(204)).await);
+    let server = TestServer::start("retry_delays = []").await;
+    let failing = Receiver::start(Reply::Status(500)).await;
+    let operator = operator_organization(&server);
+    let reports = Receiver::start(Reply::Status(204)).await;
+    let fields = json!({"eventTypes": ["system.delivery.*"]});
     operator
-        .subscribe(
-            "watch",
-            &reports.url("/"),
-            json!({"eventTypes": ["system.delivery.*"]}),
-        )
+        .create_endpoint("watch", &reports.url("/"), fields)
         .await;
-    rig.acme
-        .subscribe(
-            "a",
-            &failing.url("/"),
-            json!({"eventTypes": ["t", "system.delivery.exhausted"]}),
-        )
+    let fields = json!({"eventTypes": ["t", "system.delivery.exhausted"]});
+    server
+        .acme
+        .create_endpoint("a", &failing.url("/"), fields)
         .await;
-    rig.acme.emit(json!({"type": "t", "id": "e"})).await;
-    let delivery = rig.acme.count_reaches("a", "exhausted", 2).await.remove(1);
-    rig.acme.resend("a", &delivery).await.is(202);
-    failing.wait_for(3).await;
-    rig.settle().await;
+
+    server
+        .acme
+        .publish_event(json!({"type": "t", "id": "e"}))
+        .await;
+    let delivery = server
+        .acme
+        .wait_for_deliveries("a", "exhausted", 2)
+        .await
+        .remove(1);
+    server.acme.resend("a", &delivery).await.expect_status(202);
+    failing.wait_for_requests(3).await;
+    server.wait_for_due_work().await;
 
     let expected = json!([{
-        "endpoint": {"id": "a", "url": failing.url("/")}, "count": 1, "countIsExact": true, "errorCode": "http_status",
-        "lastError": delivery["lastError"], "organization": {"id": "acme", "name": "acme", "slug": "acme"},
-        "delivery": {"id": delivery["id"], "eventId": "e", "eventType": "t", "sequence": 2, "attemptCount": 1, "responseCode": 500},
+        "endpoint": {"id": "a", "url": failing.url("/")},
+        "count": 1,
+        "countIsExact": true,
+        "errorCode": "http_status",
+        "lastError": delivery["lastError"],
+        "organization": {"id": "acme", "name": "acme", "slug": "acme"},
+        "delivery": {
+            "id": delivery["id"],
+            "eventId": "e",
+            "eventType": "t",
+            "sequence": 2,
+            "attemptCount": 1,
+            "responseCode": 500,
+        },
     }]);
-    for api in [&rig.acme, &operator] {
-        let events = of_type(api, "delivery.*").await;
-        assert_eq!(column(&events, "data"), expected);
+    for api in [&server.acme, &operator] {
+        let events = system_events(api, "delivery.*").await;
+        assert_eq!(field_values(&events, "data"), expected);
         assert_eq!(
             events[0]["summary"],
             format!("A delivery to {} was given up.", failing.url("/"))
         );
     }
-    assert_eq!(reports.request(1).await.json()["data"], expected[0]);
+    assert_eq!(reports.nth_request(1).await.json()["data"], expected[0]);
 }
 
 #[tokio::test]
 async fn a_mass_of_failures_is_ten_events_and_then_one_a_minute_also_across_a_restart() {
-    let mut rig = Rig::start("retry_delays = []").await;
-    let _receiver = rig.receiver("a", Reply::Status(500)).await;
-    let mut expected = vec![1; 10];
-    for (count, exhausted, mass) in [(50, 50, 40), (20, 70, 20)] {
-        rig.acme.publish_many(count).await;
-        rig.acme.count_reaches("a", "exhausted", exhausted).await;
-        rig = rig.restart("retry_delays = []").await;
-        expected.push(mass);
-        let counts = async || {
-            Value::from_iter(
-                of_type(&rig.acme, "delivery.*")
-                    .await
-                    .iter()
-                    .map(|it| it["data"]["count"].clone()),
-            )
-        };
-        eventually("the mass", async || {
-            (rig.advance(10), counts().await == json!(expected))
-                .1
-                .then_some(())
+    let mut server = TestServer::start("retry_delays = []").await;
+    let _receiver = server.add_receiver("a", Reply::Status(500)).await;
+
+    // The first ten failures get an event each. The rest of each burst is counted in one event.
+    let mut expected_counts = vec![1; 10];
+    for (burst, total_exhausted, counted_together) in [(50, 50, 40), (20, 70, 20)] {
+        server.acme.publish_many(burst).await;
+        server
+            .acme
+            .wait_for_deliveries("a", "exhausted", total_exhausted)
+            .await;
+
+        server = server.restart("retry_delays = []").await;
+
+        expected_counts.push(counted_together);
+        eventually("the event that counts the rest", async || {
+            server.advance_secs(10);
+            let events = system_events(&server.acme, "delivery.*").await;
+            let counts: Value = events
+                .iter()
+                .map(|event| event["data"]["count"].clone())
+                .collect();
+            (counts == json!(expected_counts)).then_some(())
         })
         .await;
     }
@@ -323,148 +340,154 @@ async fn a_mass_of_failures_is_ten_events_and_then_one_a_minute_also_across_a_re
 
 #[tokio::test]
 async fn a_backlog_that_is_given_up_is_one_event() {
-    let (rig, receiver) = (
-        Rig::start("[plans.free]\nwebhooks = false").await,
-        Receiver::start(Reply::Status(204)).await,
-    );
+    let server = TestServer::start("[plans.free]\nwebhooks = false").await;
+    let receiver = Receiver::start(Reply::Status(204)).await;
     for id in ["a", "b", "c"] {
-        rig.acme
-            .subscribe(id, &receiver.url("/"), json!({"paused": true}))
+        server
+            .acme
+            .create_endpoint(id, &receiver.url("/"), json!({"paused": true}))
             .await;
     }
-    rig.acme.publish_many(50).await;
-    rig.acme.edit("a", json!({"active": false})).await;
-    rig.operator
+    server.acme.publish_many(50).await;
+
+    server
+        .acme
+        .update_endpoint("a", json!({"active": false}))
+        .await;
+
+    server
+        .operator
         .put("/api/organizations/acme", json!({"planId": "free"}))
         .await
-        .is(200);
-    rig.operator
+        .expect_status(200);
+    server
+        .operator
         .put("/api/organizations/acme", json!({"planId": null}))
         .await
-        .is(200);
-    let shown = async || {
-        let events = of_type(&rig.acme, "delivery.*").await;
-        Value::from_iter(
-            events
-                .iter()
-                .map(|it| json!([it["subject"], it["data"]["count"], it["data"]["errorCode"]])),
-        )
+        .expect_status(200);
+
+    let reported = async || -> Value {
+        let events = system_events(&server.acme, "delivery.*").await;
+        events
+            .iter()
+            .map(|event| {
+                let data = &event["data"];
+                json!([event["subject"], data["count"], data["errorCode"]])
+            })
+            .collect()
     };
     assert_eq!(
-        shown().await,
+        reported().await,
         json!([["a", 50, "endpoint_inactive"], [null, 100, "plan_required"]])
     );
 
-    rig.acme.delete("/api/webhooks/c").await.is(204);
-    rig.acme.publish_many(1000).await;
-    rig.acme.publish_many(500).await;
-    rig.until_read().await;
-    rig.advance(30 * 86_400);
-    eventually("retention", async || (rig.published() == 0).then_some(())).await;
-    assert_eq!(shown().await, json!([["b", 1500, "expired"]]));
+    server
+        .acme
+        .delete("/api/webhooks/c")
+        .await
+        .expect_status(204);
+    server.acme.publish_many(1000).await;
+    server.acme.publish_many(500).await;
+    server.wait_for_readers().await;
+    server.advance_secs(30 * 86_400);
+    eventually("retention", async || {
+        (server.count_published() == 0).then_some(())
+    })
+    .await;
+    assert_eq!(reported().await, json!([["b", 1500, "expired"]]));
 }
 
 #[tokio::test]
 async fn a_disabled_endpoint_notifies_the_admins_and_the_operator() {
-    let rig = Rig::start("").await;
-    let receiver = rig.receiver("a", Reply::Status(410)).await;
-    rig.acme.publish("t").await;
-    rig.acme.disabled_reason("a").await;
-    rig.until_read().await;
+    let server = TestServer::start("").await;
+    let receiver = server.add_receiver("a", Reply::Status(410)).await;
 
-    let items = rig
+    server.acme.publish("t").await;
+    server.acme.wait_for_deactivation("a").await;
+    server.wait_for_readers().await;
+
+    let admin = server.operator.client_for_user("u", "admin").await;
+    let items = admin.list("/api/inbox").await;
+    let title = format!(
+        "The endpoint {} was deactivated automatically.",
+        receiver.url("/")
+    );
+    assert_eq!(field_values(&items, "title"), json!([title]));
+    assert_eq!(items[0]["tone"], "error");
+    assert!(as_str(&items[0]["body"]).starts_with("It answered 410 Gone. Once"));
+
+    let member = server.operator.client_for_user("u", "member").await;
+    assert_eq!(member.list("/api/inbox").await.len(), 0);
+
+    // A key without `audit:read` does not see the item, even in an admin's inbox.
+    let key = server
         .operator
-        .user("u", "admin")
-        .await
-        .list("/api/inbox")
+        .client_with_new_key("acme", &["inbox:manage"])
         .await;
-    assert_eq!(
-        column(&items, "title"),
-        json!([format!(
-            "The endpoint {} was deactivated automatically.",
-            receiver.url("/")
-        )])
-    );
-    assert!(
-        items[0]["tone"] == "error"
-            && text(&items[0]["body"]).starts_with("It answered 410 Gone. Once")
-    );
-    assert_eq!(
-        rig.operator
-            .user("u", "member")
-            .await
-            .list("/api/inbox")
-            .await
-            .len(),
-        0
-    );
-    let blind = rig
-        .operator
-        .key("acme", &["inbox:manage"])
-        .await
+    let inbox = key
         .get("/api/inbox?userId=u&role=admin")
         .await
-        .is(200);
-    assert_eq!(
-        (&blind["data"], &blind["unreadCount"]),
-        (&json!([]), &json!(0))
-    );
+        .expect_status(200);
+    assert_eq!(inbox["data"], json!([]));
+    assert_eq!(inbox["unreadCount"], 0);
 
-    let copy = of_type(&operators(&rig), "endpoint.disabled")
-        .await
-        .remove(0);
-    assert_eq!(
-        (
-            &copy["data"]["organization"]["id"],
-            &copy["data"]["endpoint"]["disabledReason"]
-        ),
-        (&json!("acme"), &json!("gone"))
-    );
-    assert_eq!(
-        rig.acme
-            .list("/api/audit?action=system.endpoint.disabled")
-            .await[0]["outcome"],
-        "failure"
-    );
+    let operator_events = system_events(&operator_organization(&server), "endpoint.disabled").await;
+    let data = &operator_events[0]["data"];
+    assert_eq!(data["organization"]["id"], "acme");
+    assert_eq!(data["endpoint"]["disabledReason"], "gone");
+
+    let entries = server
+        .acme
+        .list("/api/audit?action=system.endpoint.disabled")
+        .await;
+    assert_eq!(entries[0]["outcome"], "failure");
 }
 
 #[tokio::test]
 async fn the_operators_organization_is_built_in_and_records_the_operators_changes() {
     const SETTINGS: &str =
         "default_plan = 'free'\n[plans.free]\nwebhooks = false\n[event_types.known]\nsummary = 'a'";
-    let rig = Rig::start(SETTINGS).await.restart(SETTINGS).await;
+    let server = TestServer::start(SETTINGS).await.restart(SETTINGS).await;
+
     for (path, change) in [
         ("plans/p", json!({"maxEndpoints": 3})),
         ("event-types/t", json!({"audit": true})),
         ("organizations/o", json!({"slug": "s"})),
     ] {
         let path = format!("/api/{path}");
-        rig.operator.put(&path, json!({})).await.is(201);
-        rig.operator.put(&path, change).await.is(200);
-        rig.operator.delete(&path).await.is(204);
+        server
+            .operator
+            .put(&path, json!({}))
+            .await
+            .expect_status(201);
+        server.operator.put(&path, change).await.expect_status(200);
+        server.operator.delete(&path).await.expect_status(204);
     }
-    let key = rig
+
+    let key = server
         .operator
         .post("/api/operator-keys", json!({"scopes": ["event:read"]}))
         .await
-        .is(201);
-    rig.operator
-        .delete(&format!("/api/operator-keys/{}", text(&key["id"])))
+        .expect_status(201);
+    server
+        .operator
+        .delete(&format!("/api/operator-keys/{}", as_str(&key["id"])))
         .await
-        .is(204);
+        .expect_status(204);
 
-    let events = of_type(&operators(&rig), "*").await;
-    let expected = "event_type.created plan.created organization.created plan.created plan.updated plan.deleted \
-                    event_type.created event_type.updated event_type.deleted organization.created organization.updated \
-                    organization.deleted key.created key.revoked";
-    assert_eq!(
-        Vec::from_iter(events.iter().map(|event| &text(&event["type"])[7..])).join(" "),
-        expected
-    );
+    let events = system_events(&operator_organization(&server), "*").await;
+    let expected = "event_type.created plan.created organization.created \
+        plan.created plan.updated plan.deleted \
+        event_type.created event_type.updated event_type.deleted \
+        organization.created organization.updated organization.deleted \
+        key.created key.revoked";
+    let types: Vec<_> = events.iter().map(short_type).collect();
+    assert_eq!(types.join(" "), expected);
+
     assert!(
         events
             .iter()
-            .all(|event| text(&event["summary"]).starts_with("The ")),
+            .all(|event| as_str(&event["summary"]).starts_with("The ")),
         "{events:?}"
     );
     assert_eq!(
@@ -472,15 +495,19 @@ async fn the_operators_organization_is_built_in_and_records_the_operators_change
         json!({"maxEndpoints": {"from": null, "to": 3}})
     );
 
+    // The built-in organization is not listed, cannot be deleted, and is not on the default plan.
     assert_eq!(
-        column(&rig.operator.list("/api/organizations").await, "id"),
+        field_values(&server.operator.list("/api/organizations").await, "id"),
         json!(["acme"])
     );
-    rig.operator
+
+    server
+        .operator
         .delete("/api/organizations/operator")
         .await
-        .is_problem(409, "conflict");
-    operators(&rig)
-        .subscribe("on-no-plan", "http://127.0.0.1:9/", json!({"paused": true}))
+        .expect_problem(409, "conflict");
+
+    operator_organization(&server)
+        .create_endpoint("on-no-plan", "http://127.0.0.1:9/", json!({"paused": true}))
         .await;
 }

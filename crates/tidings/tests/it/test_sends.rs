@@ -1,125 +1,117 @@
+//! Test sends, which send an endpoint an example event on request and store nothing.
+
 use serde_json::{Value, json};
 
-use crate::rig::{Receiver, Reply, Rig, SECRET, text};
+use crate::harness::{Receiver, Reply, SECRET, TestServer, as_str};
 
 #[tokio::test]
 async fn a_test_sends_the_example_once_and_leaves_no_trace() {
-    let (rig, receiver) = (
-        Rig::start("").await,
-        Receiver::start(Reply::Body(410, "no".into())).await,
-    );
-    rig.operator
-        .put(
-            "/api/event-types/invoice.paid",
-            json!({"example": {"total": 12}}),
-        )
+    let server = TestServer::start("").await;
+    let receiver = Receiver::start(Reply::Body(410, "no".into())).await;
+    let event_type = json!({"example": {"total": 12}});
+    server
+        .operator
+        .put("/api/event-types/invoice.paid", event_type)
         .await
-        .is(201);
-    rig.acme
+        .expect_status(201);
+    server
+        .acme
         .put("/api/resources/r?publish=false", json!({}))
         .await
-        .is(201);
-    rig.acme
-        .subscribe(
-            "a",
-            &receiver.url("/"),
-            json!({"eventTypes": ["invoice.*"], "resourceId": "r", "paused": true}),
-        )
+        .expect_status(201);
+    let fields = json!({"eventTypes": ["invoice.*"], "resourceId": "r", "paused": true});
+    server
+        .acme
+        .create_endpoint("a", &receiver.url("/"), fields)
         .await;
 
-    let attempt = rig
+    let attempt = server
         .acme
         .post("/api/webhooks/a/test", json!({}))
         .await
-        .is(200);
-    assert_eq!(
-        (&attempt["responseCode"], &attempt["responseBody"]),
-        (&json!(410), &json!("no"))
-    );
-    assert!(text(&attempt["error"]).contains("410"));
-    let (request, body) = (receiver.request(1).await, receiver.request(1).await.json());
-    assert!(request.is_signed_with(SECRET) && request.header("x-tidings-test") == "true");
-    assert_eq!(
-        (&body["type"], &body["data"], &body["resource"]["id"]),
-        (&json!("invoice.paid"), &json!({"total": 12}), &json!("r"))
-    );
+        .expect_status(200);
 
-    rig.advance(3600);
-    rig.settle().await;
-    assert_eq!(
-        (receiver.count(), rig.acme.deliveries("a", "").await.len()),
-        (1, 0)
-    );
-    assert_eq!(
-        rig.acme.endpoint("a").await["health"]["failingSince"],
-        Value::Null
-    );
-    assert_eq!(rig.acme.publish("t").await["sequence"], 2);
+    assert_eq!(attempt["responseCode"], 410);
+    assert_eq!(attempt["responseBody"], "no");
+    assert!(as_str(&attempt["error"]).contains("410"));
+
+    let request = receiver.nth_request(1).await;
+    assert!(request.is_signed_with(SECRET));
+    assert_eq!(request.header("x-tidings-test"), "true");
+    let body = request.json();
+    assert_eq!(body["type"], "invoice.paid");
+    assert_eq!(body["data"], json!({"total": 12}));
+    assert_eq!(body["resource"]["id"], "r");
+
+    server.advance_secs(3600);
+    server.wait_for_due_work().await;
+    assert_eq!(receiver.count(), 1);
+    assert_eq!(server.acme.list_deliveries("a", "").await.len(), 0);
+    let endpoint = server.acme.get_endpoint("a").await;
+    assert_eq!(endpoint["health"]["failingSince"], Value::Null);
+    assert_eq!(server.acme.publish("t").await["sequence"], 2);
 }
 
 #[tokio::test]
 async fn a_test_has_the_endpoints_format_and_a_type_that_can_go_out() {
-    let (rig, receiver) = (
-        Rig::start("preset = 'skribly'").await,
-        Receiver::start(Reply::Status(204)).await,
-    );
-    rig.acme
-        .subscribe("tracker", &receiver.url("/"), json!({"format": "tracker"}))
-        .await;
-    rig.acme
-        .subscribe("cloud", &receiver.url("/"), json!({}))
-        .await;
-    let attempt = rig
+    let server = TestServer::start("preset = 'skribly'").await;
+    let receiver = Receiver::start(Reply::Status(204)).await;
+    server
         .acme
-        .post(
-            "/api/webhooks/tracker/test",
-            json!({"type": "comment.created"}),
-        )
+        .create_endpoint("tracker", &receiver.url("/"), json!({"format": "tracker"}))
+        .await;
+    server
+        .acme
+        .create_endpoint("cloud", &receiver.url("/"), json!({}))
+        .await;
+    let send_test = async |endpoint: &str, event_type: &str| {
+        let path = format!("/api/webhooks/{endpoint}/test");
+        server.acme.post(&path, json!({"type": event_type})).await
+    };
+
+    let attempt = send_test("tracker", "comment.created")
         .await
-        .is(200);
-    let request = receiver.request(1).await;
-    assert_eq!(
-        (&attempt["error"], &request.json()["event"]),
-        (&Value::Null, &json!("comment.created"))
-    );
+        .expect_status(200);
+
+    let request = receiver.nth_request(1).await;
+    assert_eq!(attempt["error"], Value::Null);
+    assert_eq!(request.json()["event"], "comment.created");
     assert_eq!(request.header("x-skribly-test"), "true");
-    rig.acme
-        .post(
-            "/api/webhooks/tracker/test",
-            json!({"type": "project_created"}),
-        )
+
+    send_test("tracker", "project_created")
         .await
-        .is_invalid("type");
-    rig.acme
-        .post("/api/webhooks/cloud/test", json!({"type": "unknown"}))
-        .await
-        .is_invalid("type");
+        .expect_invalid("type");
+    send_test("cloud", "unknown").await.expect_invalid("type");
 }
 
 #[tokio::test]
 async fn tests_are_limited_and_follow_the_plan() {
-    let rig = Rig::start("[plans.free]\nwebhooks = false").await;
-    let (_receiver, test) = (rig.receiver("a", Reply::Status(204)).await, async || {
-        rig.acme.post("/api/webhooks/a/test", json!({})).await
-    });
-    for _ in 0..6 {
-        test().await.is(200);
-        rig.advance(5);
-    }
-    let refused = test().await;
-    refused.is_problem(429, "too_many_requests");
-    assert_eq!(refused.headers["retry-after"], "30");
-    rig.advance(30);
-    test().await.is(200);
+    let server = TestServer::start("[plans.free]\nwebhooks = false").await;
+    let _receiver = server.add_receiver("a", Reply::Status(204)).await;
+    let send_test = async || server.acme.post("/api/webhooks/a/test", json!({})).await;
 
-    rig.operator
+    for _ in 0..6 {
+        send_test().await.expect_status(200);
+        server.advance_secs(5);
+    }
+    let over_limit = send_test().await;
+    over_limit.expect_problem(429, "too_many_requests");
+    assert_eq!(over_limit.headers["retry-after"], "30");
+
+    server.advance_secs(30);
+    send_test().await.expect_status(200);
+
+    server
+        .operator
         .put("/api/organizations/acme", json!({"suspended": true}))
         .await
-        .is(200);
-    test().await.is_problem(409, "conflict");
-    rig.operator
+        .expect_status(200);
+    send_test().await.expect_problem(409, "conflict");
+
+    server
+        .operator
         .put("/api/organizations/acme", json!({"planId": "free"}))
         .await
-        .is(200);
-    test().await.is_problem(403, "plan_required");
+        .expect_status(200);
+    send_test().await.expect_problem(403, "plan_required");
 }

@@ -6,45 +6,45 @@ use super::Id;
 use crate::EventTime;
 
 object! {
-    /// Of `agent.session.started`.
+    /// The data of `agent.session.started`.
     pub struct SessionStarted {
-        /// The same in the event that finishes it.
+        /// The session's id, which is the same in the event that finishes it.
         #[serde(rename = "sessionId")]
         required session_id: Id,
-        /// When it began.
+        /// When the session began.
         #[serde(rename = "startedAt")]
         required started_at: EventTime,
-        /// The project that it works in.
+        /// The project that the session works in.
         #[serde(rename = "projectId", skip_serializing_if = "Option::is_none")]
         optional project_id: Option<Id>,
-        /// The issue that it works on.
+        /// The issue that the session works on.
         #[serde(rename = "issueKey", skip_serializing_if = "Option::is_none")]
         optional issue_key: Option<String>,
-        /// The model that it runs.
+        /// The model that the session runs.
         #[serde(skip_serializing_if = "Option::is_none")]
         optional model: Option<String>,
-        /// Who started it.
+        /// The user who started the session.
         #[serde(rename = "userId", skip_serializing_if = "Option::is_none")]
         optional user_id: Option<Id>,
     }
 }
 
 object! {
-    /// Of `agent.session.finished`.
+    /// The data of `agent.session.finished`.
     pub struct SessionFinished {
-        /// The same as in the event that started it.
+        /// The session's id, which is the same as in the event that started it.
         #[serde(rename = "sessionId")]
         required session_id: Id,
-        /// How it ended.
-        #[serde(deserialize_with = "super::word")]
+        /// How the session ended.
+        #[serde(deserialize_with = "super::enum_from_string")]
         required outcome: SessionOutcome,
-        /// How long it took.
+        /// How long the session took.
         #[serde(rename = "durationSeconds")]
         required duration_seconds: f64,
-        /// When it ended.
+        /// When the session ended.
         #[serde(rename = "finishedAt")]
         required finished_at: EventTime,
-        /// What it did.
+        /// What the session did.
         #[serde(skip_serializing_if = "Option::is_none")]
         optional summary: Option<String>,
     }
@@ -55,29 +55,29 @@ object! {
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum SessionOutcome {
-    /// It did its work.
+    /// The session did its work.
     Completed,
-    /// It could not.
+    /// The session could not do its work.
     Failed,
-    /// It was stopped.
+    /// The session was stopped.
     Cancelled,
 }
 
 object! {
-    /// Of `skills.task.completed`.
+    /// The data of `skills.task.completed`.
     pub struct TaskCompleted {
-        /// The task's own.
+        /// The task's id.
         #[serde(rename = "taskId")]
         required task_id: Id,
         /// The name of the skill that ran.
         required skill: String,
-        /// How it ended.
-        #[serde(deserialize_with = "super::word")]
+        /// How the task ended.
+        #[serde(deserialize_with = "super::enum_from_string")]
         required outcome: TaskOutcome,
-        /// What it did.
+        /// What the task did.
         #[serde(skip_serializing_if = "Option::is_none")]
         optional summary: Option<String>,
-        /// How long it took.
+        /// How long the task took.
         #[serde(rename = "durationSeconds", skip_serializing_if = "Option::is_none")]
         optional duration_seconds: Option<f64>,
     }
@@ -88,10 +88,10 @@ object! {
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum TaskOutcome {
-    /// It did its work.
+    /// The task did its work.
     Success,
-    /// It could not.
+    /// The task could not do its work.
     Failure,
-    /// It was not run.
+    /// The task was not run.
     Skipped,
 }

@@ -1,3 +1,5 @@
+//! The ids in the data of Skribly's events.
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -7,13 +9,13 @@ use serde_json::Number;
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(untagged, expecting = "must be a number or a string")]
 pub enum Id {
-    /// Such as `7`.
+    /// An id that is written as a number, such as `7`.
     Number(Number),
-    /// Such as `"high"`.
+    /// An id that is written as a string, such as `"high"`.
     Text(String),
 }
 
-/// Its digits or its text.
+/// Writes the digits or the text, without quotes.
 impl fmt::Display for Id {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -23,7 +25,8 @@ impl fmt::Display for Id {
     }
 }
 
-macro_rules! from {
+/// Implements `From` for each listed type, into the variant that it is listed under.
+macro_rules! impl_from {
     ($($variant:ident: $($type:ty),+;)+) => {$($(
         impl From<$type> for Id {
             fn from(id: $type) -> Self {
@@ -33,7 +36,7 @@ macro_rules! from {
     )+)+};
 }
 
-from! {
+impl_from! {
     Number: i32, i64, u32, u64;
     Text: &str, &String, String;
 }

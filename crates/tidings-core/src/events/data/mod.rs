@@ -12,9 +12,17 @@
 //! let data = IssueChanged::new(issue);
 //! ```
 
-/// Declares a struct and its `new`. A field is `required` or `optional`.
+/// Declares a struct and its `new`. Each field is marked `required` or `optional`.
+///
+/// The `@new` rules go through the fields one at a time. They sort each into `new`'s parameters or
+/// into the fields that start as `None`, and the last rule writes the function.
 macro_rules! object {
-    ($(#[$meta:meta])* pub struct $name:ident { $($(#[$field_meta:meta])* $need:ident $field:ident: $type:ty,)+ }) => {
+    (
+        $(#[$meta:meta])*
+        pub struct $name:ident {
+            $($(#[$field_meta:meta])* $presence:ident $field:ident: $type:ty,)+
+        }
+    ) => {
         #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
         $(#[$meta])*
         #[non_exhaustive]
@@ -24,20 +32,30 @@ macro_rules! object {
             #[serde(flatten)]
             pub other: serde_json::Map<String, serde_json::Value>,
         }
-        object!(@new $name [] [] $($need $field: $type,)+);
+        object!(@new $name [] [] $($presence $field: $type,)+);
     };
-    (@new $name:ident [$($given:tt)*] [$($unset:tt)*] required $field:ident: $type:ty, $($rest:tt)*) => {
+    (
+        @new $name:ident [$($given:tt)*] [$($unset:tt)*]
+        required $field:ident: $type:ty, $($rest:tt)*
+    ) => {
         object!(@new $name [$($given)* $field: $type,] [$($unset)*] $($rest)*);
     };
-    (@new $name:ident [$($given:tt)*] [$($unset:tt)*] optional $field:ident: $type:ty, $($rest:tt)*) => {
+    (
+        @new $name:ident [$($given:tt)*] [$($unset:tt)*]
+        optional $field:ident: $type:ty, $($rest:tt)*
+    ) => {
         object!(@new $name [$($given)*] [$($unset)* $field] $($rest)*);
     };
     (@new $name:ident [$($given:ident: $type:ty,)*] [$($unset:ident)*]) => {
         impl $name {
-            /// With only its required fields.
+            /// Creates a value with only its required fields.
             #[allow(clippy::new_without_default)]
             pub fn new($($given: impl Into<$type>),*) -> Self {
-                Self { $($given: $given.into(),)* $($unset: None,)* other: serde_json::Map::new() }
+                Self {
+                    $($given: $given.into(),)*
+                    $($unset: None,)*
+                    other: serde_json::Map::new(),
+                }
             }
         }
     };
@@ -54,7 +72,10 @@ use serde::de::{Deserialize, DeserializeOwned, Deserializer, IntoDeserializer};
 pub use time_entries::*;
 pub use tracker::*;
 
-/// An enum from its word alone. By itself, serde would also read `{"word": null}`.
-fn word<'de, D: Deserializer<'de>, T: DeserializeOwned>(deserializer: D) -> Result<T, D::Error> {
-    T::deserialize(String::deserialize(deserializer)?.into_deserializer())
+/// Reads an enum from a string only. By itself, serde would also read `{"word": null}`.
+fn enum_from_string<'de, D: Deserializer<'de>, T: DeserializeOwned>(
+    deserializer: D,
+) -> Result<T, D::Error> {
+    let text = String::deserialize(deserializer)?;
+    T::deserialize(text.into_deserializer())
 }

@@ -1,4 +1,4 @@
-//! Logged work.
+//! The events about work that is logged on an issue.
 
 use jiff::civil::Date;
 use serde::{Deserialize, Deserializer, Serialize, de};
@@ -6,7 +6,7 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 use crate::time::has_shape;
 
 object! {
-    /// Of `time.entry.created`.
+    /// The data of `time.entry.created`.
     pub struct TimeEntryCreated {
         /// The new entry.
         required entry: TimeEntry,
@@ -17,14 +17,14 @@ object! {
     /// Work that was logged on an issue.
     #[serde(try_from = "Written")]
     pub struct TimeEntry {
-        /// How long it took.
+        /// How long the work took.
         required minutes: f64,
         /// What kind of work it was.
         required activity: Activity,
-        /// The day on which it was done.
+        /// The day on which the work was done.
         required date: Date,
-        /// Such as `ACME-7`. Skribly does not publish this field's name, so it is read as
-        /// `issueKey` or `issue_key`.
+        /// The issue's key, such as `ACME-7`. Skribly does not publish this field's name, so it is
+        /// read as `issueKey` or `issue_key`.
         #[serde(rename = "issueKey")]
         required issue_key: String,
     }
@@ -44,25 +44,27 @@ pub enum Activity {
     Other,
 }
 
-/// jiff would also read `20261029`, or a date with a time.
+/// Reads a date only as `YYYY-MM-DD`. By itself, jiff would also read `20261029`, or a date with a
+/// time.
 fn plain_date<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Date, D::Error> {
     let text = String::deserialize(deserializer)?;
-    text.parse()
-        .ok()
-        .filter(|_| has_shape(&text, "0000-00-00"))
-        .ok_or_else(|| de::Error::custom("must be a date, as YYYY-MM-DD"))
+    match text.parse() {
+        Ok(date) if has_shape(&text, "0000-00-00") => Ok(date),
+        _ => Err(de::Error::custom("must be a date, as YYYY-MM-DD")),
+    }
 }
 
-/// With both names for the key, since an alias would refuse a sender who writes both to be safe.
+/// A [`TimeEntry`] as its sender wrote it. It has a field for each name of the issue's key, since a
+/// serde alias would reject a sender who writes both to be safe.
 #[derive(Deserialize)]
 struct Written {
     minutes: f64,
-    #[serde(deserialize_with = "super::word")]
+    #[serde(deserialize_with = "super::enum_from_string")]
     activity: Activity,
     #[serde(deserialize_with = "plain_date")]
     date: Date,
     #[serde(rename = "issueKey")]
-    camel_case: Option<String>,
+    issue_key_in_camel_case: Option<String>,
     issue_key: Option<String>,
     #[serde(flatten)]
     other: serde_json::Map<String, serde_json::Value>,
@@ -71,24 +73,17 @@ struct Written {
 impl TryFrom<Written> for TimeEntry {
     type Error = &'static str;
 
-    fn try_from(
-        Written {
-            minutes,
-            activity,
-            date,
-            camel_case,
-            issue_key,
-            other,
-        }: Written,
-    ) -> Result<Self, Self::Error> {
+    fn try_from(written: Written) -> Result<Self, Self::Error> {
+        let issue_key = written
+            .issue_key_in_camel_case
+            .or(written.issue_key)
+            .ok_or("must have issueKey or issue_key")?;
         Ok(Self {
-            minutes,
-            activity,
-            date,
-            issue_key: camel_case
-                .or(issue_key)
-                .ok_or("must have issueKey or issue_key")?,
-            other,
+            minutes: written.minutes,
+            activity: written.activity,
+            date: written.date,
+            issue_key,
+            other: written.other,
         })
     }
 }

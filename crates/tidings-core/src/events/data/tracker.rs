@@ -6,27 +6,27 @@ use serde_json::Value;
 use super::Id;
 
 object! {
-    /// Of `tracker.issue.created` and `tracker.issue.updated`.
+    /// The data of `tracker.issue.created` and `tracker.issue.updated`.
     pub struct IssueChanged {
-        /// As it is now.
+        /// The issue as it is now.
         required issue: Issue,
     }
 }
 
 object! {
-    /// Of `tracker.issue.deleted`.
+    /// The data of `tracker.issue.deleted`.
     pub struct IssueDeleted {
-        /// What is left of it.
+        /// What is left of the issue.
         required issue: DeletedIssue,
-        /// Who deleted it.
+        /// Who deleted the issue.
         optional actor: Option<String>,
     }
 }
 
 object! {
-    /// Of `tracker.comment.created`.
+    /// The data of `tracker.comment.created`.
     pub struct CommentCreated {
-        /// The issue that it is on.
+        /// The issue that the comment is on.
         required issue: Issue,
         /// The new comment.
         required comment: Comment,
@@ -36,55 +36,55 @@ object! {
 object! {
     /// An issue. Only its key and title are sure to be there.
     pub struct Issue {
-        /// The Tracker's own.
+        /// The issue's id in the Tracker.
         optional id: Option<Id>,
-        /// Such as `ACME-7`.
+        /// The issue's key, such as `ACME-7`.
         required key: String,
-        /// Its number within its project.
-        #[serde(default, deserialize_with = "whole")]
+        /// The issue's number within its project.
+        #[serde(default, deserialize_with = "whole_number")]
         optional number: Option<u32>,
-        /// One line.
+        /// The issue's title, on one line.
         required title: String,
         /// The text below the title.
         optional description: Option<String>,
         /// The field `type`, such as a bug or a task.
         #[serde(rename = "type")]
         optional kind: Option<Named>,
-        /// How urgent it is.
+        /// How urgent the issue is.
         optional priority: Option<Named>,
-        /// Where it is in its workflow.
+        /// Where the issue is in its workflow.
         optional status: Option<Status>,
-        /// Their names.
+        /// The names of the issue's labels.
         optional labels: Option<Vec<String>>,
-        /// Who works on it.
+        /// Who works on the issue.
         optional assignee: Option<Person>,
-        /// Who opened it.
+        /// Who opened the issue.
         optional reporter: Option<Person>,
-        /// What it belongs to.
+        /// The project that the issue belongs to.
         optional project: Option<Project>,
-        /// Skribly does not publish its shape.
+        /// The parent issue. Skribly does not publish its shape.
         optional parent: Option<Value>,
-        /// Skribly does not publish their shape.
+        /// The issue's subtasks. Skribly does not publish their shape.
         optional subtasks: Option<Value>,
-        /// The work expected.
+        /// The hours of work that are expected.
         optional estimate_hours: Option<f64>,
-        /// The work logged.
+        /// The hours of work that were logged.
         optional spent_hours: Option<f64>,
-        /// As the Tracker wrote it.
+        /// When the issue is due, as the Tracker wrote it.
         optional due_date: Option<String>,
-        /// Its page.
+        /// The address of the issue's page.
         optional url: Option<String>,
-        /// As the Tracker wrote it.
+        /// When the issue was created, as the Tracker wrote it.
         optional created_at: Option<String>,
-        /// As the Tracker wrote it.
+        /// When the issue was last changed, as the Tracker wrote it.
         optional updated_at: Option<String>,
-        /// As the Tracker wrote it.
+        /// When the issue was closed, as the Tracker wrote it.
         optional closed_at: Option<String>,
     }
 }
 
-/// To JSON Schema, `7.0` is an integer too.
-fn whole<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u32>, D::Error> {
+/// Reads a whole number even if it is written as `7.0`, which JSON Schema counts as an integer too.
+fn whole_number<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u32>, D::Error> {
     match Option::<f64>::deserialize(deserializer)? {
         Some(number) if f64::from(number as u32) != number => {
             Err(de::Error::custom("must be a whole number from 0"))
@@ -96,9 +96,9 @@ fn whole<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u32>, D::E
 object! {
     /// An issue that no longer exists.
     pub struct DeletedIssue {
-        /// Such as `ACME-7`.
+        /// The issue's key, such as `ACME-7`.
         required key: String,
-        /// One line.
+        /// The issue's title, on one line.
         required title: String,
     }
 }
@@ -106,11 +106,11 @@ object! {
 object! {
     /// A comment on an issue.
     pub struct Comment {
-        /// The Tracker's own.
+        /// The comment's id in the Tracker.
         required id: Id,
-        /// Who wrote it.
+        /// Who wrote the comment.
         optional author: Option<String>,
-        /// Its text.
+        /// The comment's text.
         required body: String,
     }
 }
@@ -118,9 +118,9 @@ object! {
 object! {
     /// An issue's type or priority.
     pub struct Named {
-        /// Such as `high`.
+        /// The id of the type or priority, such as `high`.
         optional id: Option<Id>,
-        /// For people.
+        /// The name to show.
         optional name: Option<String>,
     }
 }
@@ -128,9 +128,9 @@ object! {
 object! {
     /// A step of a workflow.
     pub struct Status {
-        /// The Tracker's own.
+        /// The step's id in the Tracker.
         optional id: Option<Id>,
-        /// For people.
+        /// The name to show.
         optional name: Option<String>,
         /// The kind of step.
         optional category: Option<String>,
@@ -140,11 +140,11 @@ object! {
 object! {
     /// A user of the Tracker.
     pub struct Person {
-        /// The Tracker's own.
+        /// The user's id in the Tracker.
         optional id: Option<Id>,
-        /// For people.
+        /// The name to show.
         optional name: Option<String>,
-        /// Their address.
+        /// The user's e-mail address.
         optional email: Option<String>,
     }
 }
@@ -152,11 +152,11 @@ object! {
 object! {
     /// A project of the Tracker.
     pub struct Project {
-        /// The Tracker's own.
+        /// The project's id in the Tracker.
         optional id: Option<Id>,
-        /// What its issues' keys begin with.
+        /// What the keys of the project's issues begin with.
         optional key: Option<String>,
-        /// For people.
+        /// The name to show.
         optional name: Option<String>,
     }
 }

@@ -1,60 +1,33 @@
-//! What the store would hold, and would answer.
+//! A model of the store: what it would hold, and what it would answer.
 
-use super::*;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::RangeInclusive,
+    sync::Arc,
+    time::Duration,
+};
 
-/// An organization, whose endpoints all have the same settings.
+use super::{DeliveryKey, organization_of};
+use crate::{
+    EndpointSerial, OrganizationSerial, Partitions, Time,
+    scheduler::{
+        DueDelivery, Hold, Inventory, LaneSettings, Rate, Refill, RefillResult, Retention,
+        Settings, Track,
+    },
+};
+
+/// The settings of an organization whose endpoints all have the same settings.
 #[derive(Clone, Copy)]
-pub struct Model {
+pub(super) struct ModelSettings {
     pub organization: OrganizationSerial,
     pub version: i64,
-    pub limit: Option<usize>,
+    pub max_concurrency: Option<usize>,
     pub rate: Option<Rate>,
     pub lane: LaneSettings,
 }
 
-impl Settings for Model {
-    fn organization(&self) -> OrganizationSerial {
-        self.organization
-    }
-    fn version(&self) -> i64 {
-        self.version
-    }
-    fn max_concurrency(&self) -> Option<usize> {
-        self.limit
-    }
-    fn rate(&self) -> Option<Rate> {
-        self.rate
-    }
-    fn lane(&self, _: EndpointSerial) -> Option<LaneSettings> {
-        Some(self.lane)
-    }
-}
-
-/// A waiting delivery, or a copy of one.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Job {
-    pub key: Key,
-    pub due: Time,
-    pub track: Track,
-    pub ticket: u64,
-    pub accepted_at: Time,
-    /// The ticket of the replay that queued it, or 0.
-    pub replay: u64,
-}
-
-pub struct Store {
-    pub settings: Vec<Arc<Model>>,
-    pub heads: Vec<i64>,
-    pub waiting: BTreeMap<Key, Job>,
-    /// With the time at which each was accepted.
-    pub ended: BTreeMap<Key, Time>,
-    pub holds: BTreeMap<EndpointSerial, Hold>,
-    pub item_bytes: usize,
-    tickets: u64,
-}
-
-impl Store {
-    pub fn new(organizations: i64, item_bytes: usize) -> Self {
+impl ModelSettings {
+    fn new(organization: OrganizationSerial) -> Self {
         let lane = LaneSettings {
             epoch: 0,
             generation: 0,
@@ -63,217 +36,292 @@ impl Store {
             is_paused: false,
             is_ordered: false,
         };
-        let model = |number| Model {
-            organization: OrganizationSerial(number),
+        Self {
+            organization,
             version: 1,
-            limit: None,
+            max_concurrency: None,
             rate: None,
             lane,
-        };
-        let (settings, heads) = (
-            (0..organizations).map(model).map(Arc::new).collect(),
-            vec![0; organizations as usize],
-        );
-        let (waiting, ended, holds) = Default::default();
+        }
+    }
+}
+
+impl Settings for ModelSettings {
+    fn organization(&self) -> OrganizationSerial {
+        self.organization
+    }
+
+    fn version(&self) -> i64 {
+        self.version
+    }
+
+    fn max_concurrency(&self) -> Option<usize> {
+        self.max_concurrency
+    }
+
+    fn rate(&self) -> Option<Rate> {
+        self.rate
+    }
+
+    fn lane(&self, _: EndpointSerial) -> Option<LaneSettings> {
+        Some(self.lane)
+    }
+}
+
+/// A waiting delivery, or a copy of one.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Delivery {
+    pub key: DeliveryKey,
+    pub due: Time,
+    pub track: Track,
+    /// Changes with each resend or replay. The outcome of a copy with an older ticket changes
+    /// nothing.
+    pub ticket: u64,
+    pub accepted_at: Time,
+    /// The ticket of the replay that queued the delivery, or 0.
+    pub replay: u64,
+}
+
+pub(super) struct ModelStore {
+    /// Each organization's settings, by serial.
+    pub settings: Vec<Arc<ModelSettings>>,
+    /// Each organization's last sequence, by serial.
+    pub heads: Vec<i64>,
+    pub waiting: BTreeMap<DeliveryKey, Delivery>,
+    /// The deliveries that have ended, with the time at which each was accepted.
+    pub ended: BTreeMap<DeliveryKey, Time>,
+    pub holds: BTreeMap<EndpointSerial, Hold>,
+    /// The size of every delivery.
+    item_bytes: usize,
+    last_ticket: u64,
+}
+
+impl ModelStore {
+    pub fn new(organizations: i64, item_bytes: usize) -> Self {
+        let settings = (0..organizations)
+            .map(|serial| Arc::new(ModelSettings::new(OrganizationSerial(serial))))
+            .collect();
         Self {
             settings,
-            heads,
-            waiting,
-            ended,
-            holds,
+            heads: vec![0; organizations as usize],
+            waiting: BTreeMap::new(),
+            ended: BTreeMap::new(),
+            holds: BTreeMap::new(),
             item_bytes,
-            tickets: 0,
+            last_ticket: 0,
         }
     }
 
-    pub fn settings_of(&self, to: EndpointSerial) -> &Arc<Model> {
-        &self.settings[owner(to).0 as usize]
+    pub fn settings_of(&self, endpoint: EndpointSerial) -> &Arc<ModelSettings> {
+        &self.settings[organization_of(endpoint).0 as usize]
     }
 
-    pub fn item(&self, job: Job) -> Item<Job> {
-        Item {
-            sequence: job.key.1,
-            accepted_at: job.accepted_at,
+    /// Wraps a delivery as the scheduler takes it.
+    pub fn item(&self, delivery: Delivery) -> DueDelivery<Delivery> {
+        DueDelivery {
+            sequence: delivery.key.sequence,
+            accepted_at: delivery.accepted_at,
             bytes: self.item_bytes,
-            delivery: job,
+            delivery,
         }
     }
 
-    /// By sequence.
-    pub fn waiting_for(&self, to: EndpointSerial, track: Track) -> impl Iterator<Item = &Job> {
+    /// Returns the deliveries that wait on one track of the endpoint, by sequence.
+    pub fn waiting_for(
+        &self,
+        endpoint: EndpointSerial,
+        track: Track,
+    ) -> impl Iterator<Item = &Delivery> {
+        let keys = DeliveryKey::new(endpoint, 0)..=DeliveryKey::new(endpoint, i64::MAX);
         self.waiting
-            .range((to, 0)..=(to, i64::MAX))
-            .map(|(_, job)| job)
-            .filter(move |job| job.track == track)
+            .range(keys)
+            .map(|(_, delivery)| delivery)
+            .filter(move |delivery| delivery.track == track)
     }
 
-    pub fn append(&mut self, to: EndpointSerial, now: Time) -> Job {
-        let head = &mut self.heads[owner(to).0 as usize];
+    /// Commits an event that has one delivery, to `endpoint`.
+    pub fn append(&mut self, endpoint: EndpointSerial, now: Time) -> Delivery {
+        let head = &mut self.heads[organization_of(endpoint).0 as usize];
         *head += 1;
-        let job = Job {
-            key: (to, *head),
+
+        let delivery = Delivery {
+            key: DeliveryKey::new(endpoint, *head),
             due: now,
             track: Track::Live,
             ticket: 0,
             accepted_at: now,
             replay: 0,
         };
-        self.waiting.insert(job.key, job);
-        job
+        self.waiting.insert(delivery.key, delivery);
+        delivery
     }
 
-    pub fn cut_off(&mut self, organization: OrganizationSerial) {
-        let cut = self
+    /// Ends all the organization's waiting deliveries, as a new epoch does.
+    pub fn give_up_backlog(&mut self, organization: OrganizationSerial) {
+        let backlog = self
             .waiting
-            .extract_if(.., |key, _| owner(key.0) == organization);
-        self.ended
-            .extend(cut.map(|(key, job)| (key, job.accepted_at)));
+            .extract_if(.., |key, _| key.organization() == organization);
+        for (key, delivery) in backlog {
+            self.ended.insert(key, delivery.accepted_at);
+        }
     }
 
-    /// Gives up what has expired, as the sweep does. Returns whose it was.
+    /// Ends the deliveries that have expired, as the retention sweep does. Returns their endpoints.
     pub fn sweep(
         &mut self,
         partitions: Partitions,
         retention: Retention,
         now: Time,
     ) -> BTreeSet<EndpointSerial> {
-        let is_swept = |job: &Job| {
-            partitions.contains(owner(job.key.0)) && retention.has_expired(job.accepted_at, now)
-        };
-        let swept: Vec<_> = self
-            .waiting
-            .extract_if(.., |_, job| is_swept(job))
-            .collect();
-        self.ended
-            .extend(swept.iter().map(|(key, job)| (*key, job.accepted_at)));
-        swept.iter().map(|(key, _)| key.0).collect()
-    }
+        let expired = self.waiting.extract_if(.., |key, delivery| {
+            partitions.contains(key.organization())
+                && retention.has_expired(delivery.accepted_at, now)
+        });
 
-    pub fn set_back(&mut self, step: Duration) {
-        for job in self.waiting.values_mut() {
-            job.due = job.due - step;
-            job.accepted_at = job.accepted_at - step;
+        let mut endpoints = BTreeSet::new();
+        for (key, delivery) in expired {
+            self.ended.insert(key, delivery.accepted_at);
+            endpoints.insert(key.endpoint);
         }
-        self.ended
-            .values_mut()
-            .for_each(|accepted_at| *accepted_at = *accepted_at - step);
-        self.holds
-            .values_mut()
-            .for_each(|hold| hold.until = hold.until - step);
+        endpoints
     }
 
-    pub fn replay(&mut self, to: EndpointSerial, sequences: &RangeInclusive<i64>, now: Time) {
-        self.tickets += 1;
-        let ticket = self.tickets;
-        for (key, accepted_at) in self
-            .ended
-            .extract_if((to, *sequences.start())..=(to, *sequences.end()), |_, _| {
-                true
-            })
-        {
-            self.waiting.insert(
+    pub fn set_times_back(&mut self, step: Duration) {
+        for delivery in self.waiting.values_mut() {
+            delivery.due = delivery.due - step;
+            delivery.accepted_at = delivery.accepted_at - step;
+        }
+        for accepted_at in self.ended.values_mut() {
+            *accepted_at = *accepted_at - step;
+        }
+        for hold in self.holds.values_mut() {
+            hold.until = hold.until - step;
+        }
+    }
+
+    /// Queues again the endpoint's deliveries among `sequences` that have ended.
+    pub fn replay(&mut self, endpoint: EndpointSerial, sequences: &RangeInclusive<i64>, now: Time) {
+        self.last_ticket += 1;
+        let ticket = self.last_ticket;
+
+        let first = DeliveryKey::new(endpoint, *sequences.start());
+        let last = DeliveryKey::new(endpoint, *sequences.end());
+        for (key, accepted_at) in self.ended.extract_if(first..=last, |_, _| true) {
+            let delivery = Delivery {
                 key,
-                Job {
-                    key,
-                    due: now,
-                    track: Track::Replayed,
-                    ticket,
-                    accepted_at,
-                    replay: ticket,
-                },
-            );
+                due: now,
+                track: Track::Replayed,
+                ticket,
+                accepted_at,
+                replay: ticket,
+            };
+            self.waiting.insert(key, delivery);
         }
     }
 
-    pub fn resend(&mut self, key: Key, now: Time) {
-        let is_first = |track: &Track| {
-            self.waiting_for(key.0, *track)
-                .next()
-                .is_some_and(|first| first.key == key)
+    /// Makes one delivery due now, whether it has ended or still waits. A delivery that is the
+    /// first on its track stays there, and any other moves to the track for resends.
+    pub fn resend(&mut self, key: DeliveryKey, now: Time) {
+        let is_first_on = |track: &Track| {
+            let first = self.waiting_for(key.endpoint, *track).next();
+            first.is_some_and(|first| first.key == key)
         };
         let track = Track::ALL
             .into_iter()
-            .find(is_first)
+            .find(is_first_on)
             .unwrap_or(Track::Resent);
-        self.replay(key.0, &(key.1..=key.1), now);
-        self.waiting.entry(key).and_modify(|job| {
-            *job = Job {
-                due: now,
-                track,
-                ticket: self.tickets,
-                ..*job
-            }
-        });
+
+        // This takes a new ticket, and brings the delivery back if it has ended.
+        self.replay(key.endpoint, &(key.sequence..=key.sequence), now);
+        if let Some(delivery) = self.waiting.get_mut(&key) {
+            delivery.due = now;
+            delivery.track = track;
+            delivery.ticket = self.last_ticket;
+        }
     }
 
-    pub fn record(&mut self, job: Job, retry_at: Option<Time>, hold: Option<Hold>) {
+    /// Writes a delivery's outcome.
+    pub fn record(&mut self, delivery: Delivery, retry_at: Option<Time>, hold: Option<Hold>) {
+        let key = delivery.key;
         if let Some(hold) = hold {
-            self.holds
-                .entry(job.key.0)
-                .and_modify(|known| *known = hold.max(*known))
-                .or_insert(hold);
+            let known = self.holds.entry(key.endpoint).or_insert(hold);
+            *known = hold.max(*known);
         }
-        if self
+
+        let is_current = self
             .waiting
-            .get(&job.key)
-            .is_some_and(|row| row.ticket == job.ticket)
-        {
-            match retry_at {
-                Some(due) => drop(self.waiting.insert(job.key, Job { due, ..job })),
-                None => drop((
-                    self.waiting.remove(&job.key),
-                    self.ended.insert(job.key, job.accepted_at),
-                )),
+            .get(&key)
+            .is_some_and(|row| row.ticket == delivery.ticket);
+        if !is_current {
+            return;
+        }
+        match retry_at {
+            Some(due) => {
+                self.waiting.insert(key, Delivery { due, ..delivery });
+            }
+            None => {
+                self.waiting.remove(&key);
+                self.ended.insert(key, delivery.accepted_at);
             }
         }
     }
 
     pub fn inventory(&self, partitions: Partitions) -> Inventory {
-        let heads = (0..)
-            .map(OrganizationSerial)
-            .zip(self.heads.iter().copied());
-        let backlogs = self
-            .waiting
-            .values()
-            .map(|job| (owner(job.key.0), job.key.0, job.track, job.due));
-        let holds = self.holds.iter().map(|(&to, &hold)| (owner(to), to, hold));
-        Inventory {
-            heads: heads.filter(|head| partitions.contains(head.0)).collect(),
-            backlogs: backlogs
-                .filter(|backlog| partitions.contains(backlog.0))
-                .collect(),
-            holds: holds.filter(|hold| partitions.contains(hold.0)).collect(),
+        let mut inventory = Inventory::default();
+        for (serial, &head) in (0..).zip(&self.heads) {
+            let organization = OrganizationSerial(serial);
+            if partitions.contains(organization) {
+                inventory.heads.push((organization, head));
+            }
         }
+        for (key, delivery) in &self.waiting {
+            let organization = key.organization();
+            if partitions.contains(organization) {
+                inventory
+                    .backlogs
+                    .push((organization, key.endpoint, delivery.track, delivery.due));
+            }
+        }
+        for (&endpoint, &hold) in &self.holds {
+            let organization = organization_of(endpoint);
+            if partitions.contains(organization) {
+                inventory.holds.push((organization, endpoint, hold));
+            }
+        }
+        inventory
     }
 
-    pub fn due(&self, refill: &Refill) -> Refilled<Model, Job> {
-        let is_skipped = |job: &Job| refill.skip.contains(&job.key.1);
+    /// Answers a refill.
+    pub fn read_due(&self, refill: &Refill) -> RefillResult<ModelSettings, Delivery> {
+        let is_skipped = |row: &Delivery| refill.skip.contains(&row.key.sequence);
         let mut rows: Vec<_> = self
             .waiting_for(refill.endpoint, refill.track)
-            .take_while(|job| !(refill.stops_at_skipped() && is_skipped(job)))
-            .filter(|job| job.key.1 <= refill.through && !is_skipped(job))
+            .take_while(|row| !(refill.stops_at_skipped() && is_skipped(row)))
+            .filter(|row| row.key.sequence <= refill.max_sequence && !is_skipped(row))
             .collect();
         if !refill.is_in_order {
-            rows.sort_by_key(|job| job.due);
+            rows.sort_by_key(|row| row.due);
         }
-        let due = |job: &Job| {
+
+        let due_at = |row: &Delivery| {
             if refill.is_in_order {
-                refill.retention.end_of_wait(job.accepted_at, job.due)
+                refill.retention.end_of_wait(row.accepted_at, row.due)
             } else {
-                job.due
+                row.due
             }
         };
-        let most = refill
+        let max_items = refill
             .max_items
             .min(refill.max_bytes.div_ceil(self.item_bytes));
         let items: Vec<_> = rows
             .iter()
-            .take_while(|job| due(job) <= refill.now)
-            .take(most)
-            .map(|job| self.item(**job))
+            .take_while(|row| due_at(row) <= refill.now)
+            .take(max_items)
+            .map(|row| self.item(**row))
             .collect();
-        let next_due = rows.get(items.len()).map(|job| due(job));
-        Refilled {
+        let next_due = rows.get(items.len()).map(|row| due_at(row));
+
+        RefillResult {
             settings: self.settings_of(refill.endpoint).clone(),
             items,
             next_due,

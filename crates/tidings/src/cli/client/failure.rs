@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, error::Error, time::Duration};
 
 use http::{StatusCode, header, response::Parts};
 use serde::Deserialize;
-use tidings_engine::health::{HealthRules, Signal};
+use tidings_engine::health::{HealthRules, ReceiverSignal};
 
 use crate::cli::{exit::Exit, output::plain};
 
@@ -75,7 +75,7 @@ impl Failure {
         );
         let retry_after =
             match rules.signal(Some(status.as_u16()), header(header::RETRY_AFTER), now) {
-                Some(Signal::WaitUntil(then)) => Some(then.since(now)),
+                Some(ReceiverSignal::WaitUntil(then)) => Some(then.since(now)),
                 _ => None,
             };
         Self::Refused {

@@ -9,13 +9,13 @@ use anyhow::{Context, Result, ensure};
 use reqwest::Method;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
+use tidings_pipeline::vault;
 use tokio::time::{sleep, timeout};
 
 use super::{say, stop_signal};
 use crate::{
     config::{Config, Layer, Preset, Secrets},
     server::{Server, Surroundings},
-    vault,
 };
 
 const PATIENCE: Duration = Duration::from_secs(30);

@@ -8,12 +8,10 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use tidings_core::{EventTime, envelope, events::Extension};
 use tidings_engine::{OrganizationSerial, routing::EventType};
-use tidings_store::{CloudAttributes, Context, Event, Json};
+use tidings_events::view::{EXPLICIT_ACTOR_TYPE, EXPLICIT_DATA, SYSTEM_ACTOR};
+use tidings_store::{CloudAttributes, Event, EventContext, Json};
 
-use crate::{
-    config::Config,
-    event_view::{EXPLICIT_ACTOR_TYPE, EXPLICIT_DATA, SYSTEM_ACTOR},
-};
+use crate::config::Config;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -69,13 +67,17 @@ pub fn read(json: &RawValue, config: &Config) -> Result<Event> {
             .as_ref()
             .map(|resource| resource.id.parse())
             .transpose()?,
-        context: Json(Context {
+        context: Json(EventContext {
             trace: None,
             forwarded_from: Vec::new(),
             organization: view.organization,
-            resource_name: config.resource_name.clone(),
+            resource_name: config.event_defaults.resource_name.clone(),
             utc_offset: NonZeroI32::new(
-                config.time_zone.to_offset(view.time.timestamp()).seconds(),
+                config
+                    .event_defaults
+                    .time_zone
+                    .to_offset(view.time.timestamp())
+                    .seconds(),
             ),
             resource: view.resource,
             actor: Some(view.actor),

@@ -9,16 +9,14 @@ use anyhow::Result;
 use http::{HeaderMap, StatusCode};
 use serde::Serialize;
 use tidings_engine::{DeliveryId, routing::EventType};
+use tidings_transport::Message;
 use url::Url;
 
 use super::signer::Signer;
-use crate::{
-    body::Body,
-    cli::{
-        client::{self, Pauses, cause},
-        follow::Heading,
-        output::note,
-    },
+use crate::cli::{
+    client::{self, Pauses, cause},
+    follow::Heading,
+    output::note,
 };
 
 const KEPT_BYTES: usize = 4 << 10;
@@ -59,17 +57,16 @@ impl Receiver {
 
     pub async fn deliver(
         &self,
-        id: DeliveryId,
         Heading {
             sequence,
             event_type,
         }: &Heading,
-        body: &Body<'_>,
+        message: &Message<'_>,
     ) -> Outcome {
         let mut pauses = Pauses::new();
         loop {
             let began = Instant::now();
-            let why = match self.attempt(id, body).await {
+            let why = match self.attempt(message).await {
                 // Those from 502 are what a development proxy answers while the application behind
                 // it starts.
                 Ok((status, _)) if matches!(status.as_u16(), 429 | 502..=504) => {
@@ -78,7 +75,7 @@ impl Receiver {
                 Err(error) => cause(&error),
                 Ok((status, answer)) => {
                     return Outcome {
-                        id,
+                        id: message.id,
                         sequence: *sequence,
                         event_type: event_type.clone(),
                         response_code: status.as_u16(),
@@ -95,18 +92,14 @@ impl Receiver {
         }
     }
 
-    async fn attempt(
-        &self,
-        id: DeliveryId,
-        body: &Body<'_>,
-    ) -> reqwest::Result<(StatusCode, Vec<u8>)> {
+    async fn attempt(&self, message: &Message<'_>) -> reqwest::Result<(StatusCode, Vec<u8>)> {
         let mut headers = self.headers.clone();
-        self.signer.sign(&mut headers, id, body);
+        self.signer.sign(message, &mut headers);
         let mut response = self
             .http
             .post(self.url.clone())
             .headers(headers)
-            .body(body.bytes.clone())
+            .body(message.body.clone())
             .send()
             .await?;
         let mut answer = Vec::new();

@@ -15,11 +15,13 @@ use serde::Deserialize;
 use sha2::{Digest, Sha256};
 use signer::Signer;
 use tidings_engine::{
-    DeliveryId, Format, Signature,
+    DeliveryId,
     routing::{EventType, TypePattern},
-    tracker,
 };
+use tidings_events::formats::Format;
+use tidings_pipeline::sender;
 use tidings_store::Event;
+use tidings_transport::{is_reserved_header, schemes::Scheme};
 
 use super::{
     client::{Client, Fields, Remote, http_url},
@@ -28,11 +30,7 @@ use super::{
     output::{count, note},
     secrets, values,
 };
-use crate::{
-    body,
-    config::{Config, Layer, Preset},
-    egress::is_reserved_header,
-};
+use crate::config::{Config, Layer, Preset};
 
 pub const HELP: &str = "\
 The key comes from TIDINGS_KEY, else TIDINGS_OPERATOR_KEY. Requests are signed with TIDINGS_SIGNING_SECRET, and for \
@@ -48,8 +46,8 @@ pub struct Arguments {
     #[arg(long, value_parser = values::word(Format::ALL, Format::as_str))]
     format: Option<Format>,
     /// Separated by commas [default: as for a new endpoint]
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = values::word(Signature::ALL, Signature::as_str))]
-    signatures: Vec<Signature>,
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = values::word(Scheme::ALL, Scheme::as_str))]
+    signatures: Vec<Scheme>,
     /// Also send this header, with the value of TIDINGS_AUTH_HEADER_VALUE
     #[arg(long, value_name = "NAME")]
     auth_header: Option<HeaderName>,
@@ -108,7 +106,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     let config = Config::load(settings, config.as_deref()).map_err(usage)?;
     let format = format.unwrap_or(config.default_format);
     let signatures = if signatures.is_empty() {
-        config.signatures_for(format)
+        config.schemes_for(format)
     } else {
         signatures
     };
@@ -140,7 +138,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         let event = event::read(json, &config)?;
         let id = delivery_id(&event)?;
         let outcome = receiver
-            .deliver(id, &heading, &body::render_as(format, id, &event))
+            .deliver(&heading, &sender::render(format, id, id.sequence(), &event))
             .await;
         refused += u64::from(!outcome.is_success());
         output.line(&outcome, &outcome)
@@ -179,18 +177,12 @@ fn subscriptions(given: Vec<TypePattern>, format: Format) -> Result<Vec<TypePatt
     } else {
         given
     };
-    if format != Format::Tracker {
-        return Ok(patterns);
+    if let Some(pattern) = patterns.iter().find(|pattern| !format.can_carry(pattern)) {
+        return Err(usage(format!(
+            "--type: `{pattern}` cannot go out in the {format} format"
+        )));
     }
-    match patterns
-        .iter()
-        .find(|pattern| tracker::types(std::slice::from_ref(pattern)).is_empty())
-    {
-        Some(pattern) => Err(usage(format!(
-            "--type: `{pattern}` cannot go out in the tracker format"
-        ))),
-        None => Ok(tracker::types(&patterns)),
-    }
+    Ok(format.routed_patterns(&patterns))
 }
 
 fn own_headers(auth_header: Option<HeaderName>, config: &Config) -> Result<HeaderMap> {
@@ -219,8 +211,8 @@ async fn organization_only(client: &Client, config: &Config) -> Result<HashSet<E
     }
     let (mut types, all) = (
         HashSet::from([
-            config.resource_created.clone(),
-            config.resource_deleted.clone(),
+            config.catalog.resource_created.clone(),
+            config.catalog.resource_deleted.clone(),
         ]),
         Fields::default(),
     );

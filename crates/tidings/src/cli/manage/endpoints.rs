@@ -8,9 +8,11 @@ use secrecy::ExposeSecret;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tidings_engine::{
-    EndpointId, Format, ResourceId, Signature,
+    EndpointId, ResourceId,
     routing::{EventType, TypePattern},
 };
+use tidings_events::formats::Format;
+use tidings_transport::schemes::Scheme;
 
 use super::{Api, Group, Length, changes};
 use crate::cli::{
@@ -114,8 +116,8 @@ pub struct Settings {
     #[arg(long, value_parser = values::word(Format::ALL, Format::as_str))]
     format: Option<Format>,
     /// Separated by commas
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = values::word(Signature::ALL, Signature::as_str))]
-    signatures: Vec<Signature>,
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = values::word(Scheme::ALL, Scheme::as_str))]
+    signatures: Vec<Scheme>,
     /// Send this header, with the value of TIDINGS_AUTH_HEADER_VALUE; '' is none
     #[arg(long, value_name = "NAME")]
     auth_header: Option<String>,

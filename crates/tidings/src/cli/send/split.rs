@@ -10,8 +10,7 @@ use std::{
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
-
-use crate::publish::read::MAX_EVENT_BYTES;
+use tidings_events::publication::MAX_EVENT_BYTES;
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 const NOT_UTF_8: &str = "the text is not UTF-8; save it in that encoding";

@@ -13,9 +13,8 @@ use tidings_core::{
     standard::{self, VerifyingKey},
     webhooks,
 };
-use tidings_engine::Signature;
 
-use super::{bodies, request::Request, secret};
+use super::{bodies, request::Request, secret, signature::Signature};
 
 pub enum Key {
     Standard(SecretString),

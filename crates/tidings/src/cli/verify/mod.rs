@@ -8,6 +8,7 @@ pub mod bodies;
 mod check;
 mod request;
 mod secret;
+mod signature;
 
 use std::path::PathBuf;
 
@@ -16,8 +17,9 @@ use check::{Check, Key};
 use request::Request;
 use serde_json::json;
 use tidings_core::{EventTime, standard::VerifyingKey};
-use tidings_engine::{Signature, Time};
+use tidings_engine::Time;
 
+use self::signature::Signature;
 use super::{
     exit::usage,
     output::Output,

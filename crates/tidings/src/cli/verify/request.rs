@@ -9,7 +9,8 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use tidings_core::standard;
-use tidings_engine::Signature;
+
+use super::signature::Signature;
 
 /// Far more than the largest event in any format.
 const MAX_BYTES: u64 = 16 << 20;

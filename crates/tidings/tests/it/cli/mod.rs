@@ -1,9 +1,9 @@
-//! The client's commands: the built binary, run against a real server.
+//! The client commands, tested by running the built binary against a real server.
 
 mod connecting;
+mod faulty_proxy;
 mod listen;
 mod manage;
-mod relay;
 mod resuming;
 mod send;
 mod shell;

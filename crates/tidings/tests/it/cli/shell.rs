@@ -1,34 +1,22 @@
-//! A user's terminal: a directory, an environment, and the commands that are run in it.
+//! A stand-in for a user's terminal, which runs `tidings` commands and captures their output.
 
-use std::{fs, path::PathBuf, process::Stdio, sync::Arc};
+use std::{fs, process::Stdio, sync::Arc};
 
 use serde_json::Value;
 use tempfile::NamedTempFile;
 use tokio::process::{Child, ChildStdin, Command};
 
-use crate::rig::{Installation, OPERATOR_KEY, Rig, eventually};
+use crate::harness::{Installation, OPERATOR_KEY, TestServer, eventually};
 
+/// A working directory and environment variables. Copies of a shell share the directory.
 #[derive(Clone)]
 pub struct Shell {
     directory: Arc<Installation>,
     variables: Vec<(&'static str, String)>,
 }
 
-pub struct Running {
-    child: Child,
-    out: NamedTempFile,
-    err: NamedTempFile,
-}
-
-#[derive(Debug)]
-pub struct Ended {
-    pub code: Option<i32>,
-    pub out: String,
-    pub err: String,
-}
-
 impl Shell {
-    /// With an empty environment.
+    /// Returns a shell with an empty environment.
     pub fn new() -> Self {
         Self {
             directory: Installation::on_sqlite().into(),
@@ -36,181 +24,199 @@ impl Shell {
         }
     }
 
-    /// The operator's, acting in `acme`.
-    pub fn at(url: &str) -> Self {
+    /// Returns the shell of an operator who acts in `acme` on the server at `url`.
+    pub fn for_url(url: &str) -> Self {
         Self::new()
-            .with("TIDINGS_URL", url)
-            .with("TIDINGS_OPERATOR_KEY", OPERATOR_KEY)
-            .with("TIDINGS_ORGANIZATION", "acme")
+            .with_env("TIDINGS_URL", url)
+            .with_env("TIDINGS_OPERATOR_KEY", OPERATOR_KEY)
+            .with_env("TIDINGS_ORGANIZATION", "acme")
     }
 
-    pub fn of(rig: &Rig) -> Self {
-        Self::at(&rig.operator.base)
+    pub fn for_server(server: &TestServer) -> Self {
+        Self::for_url(&server.operator.base_url)
     }
 
-    pub fn with(&self, name: &'static str, value: &str) -> Self {
-        let mut shell = self.without(name);
+    pub fn with_env(&self, name: &'static str, value: &str) -> Self {
+        let mut shell = self.without_env(name);
         shell.variables.push((name, value.into()));
         shell
     }
 
-    pub fn without(&self, name: &str) -> Self {
+    pub fn without_env(&self, name: &str) -> Self {
         let mut shell = self.clone();
-        shell.variables.retain(|(known, _)| *known != name);
+        shell.variables.retain(|(existing, _)| *existing != name);
         shell
     }
 
-    pub fn save(&self, name: &str, bytes: impl AsRef<[u8]>) -> PathBuf {
-        let path = self.directory.path(name);
-        fs::write(&path, bytes).unwrap();
-        path
+    pub fn write_file(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        fs::write(self.directory.path(name), bytes).unwrap();
     }
 
-    /// The words are separated by single spaces, so two in a row or one at the end make an empty
-    /// word.
-    pub fn command(&self, words: &str) -> Command {
-        let mut command = self.directory.command(&Vec::from_iter(words.split(' ')));
+    /// Builds a `tidings` command. `line` is split at every space, so two spaces in a row, or one
+    /// at the end, make an empty argument.
+    pub fn command(&self, line: &str) -> Command {
+        let arguments: Vec<_> = line.split(' ').collect();
+        let mut command = self.directory.command(&arguments);
         command.envs(self.variables.iter().cloned());
         command
     }
 
-    pub fn start(&self, words: &str) -> Running {
-        Self::spawn(self.command(words))
+    pub fn start(&self, line: &str) -> RunningCommand {
+        RunningCommand::spawn(self.command(line))
     }
 
-    /// As [`Shell::start`], through a program that runs another, such as `nohup`.
-    pub fn start_through(&self, wrapper: &[&str], words: &str) -> Running {
-        let inner = self.command(words).into_std();
+    /// Like [`Shell::start`], but through a program that runs another, such as `nohup`.
+    pub fn start_through(&self, wrapper: &[&str], line: &str) -> RunningCommand {
+        let inner = self.command(line).into_std();
         let mut command = Command::new(wrapper[0]);
         command
             .args(&wrapper[1..])
             .arg(inner.get_program())
-            .args(inner.get_args());
-        command.env_clear().envs(self.variables.iter().cloned());
-        command
+            .args(inner.get_args())
+            .env_clear()
+            .envs(self.variables.iter().cloned())
             .current_dir(self.directory.path(""))
             .kill_on_drop(true);
-        Self::spawn(command)
+
+        RunningCommand::spawn(command)
     }
 
-    fn spawn(mut command: Command) -> Running {
-        let (out, err) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
-        command
-            .stdin(Stdio::piped())
-            .stdout(out.reopen().unwrap())
-            .stderr(err.reopen().unwrap());
-        Running {
-            child: command.spawn().unwrap(),
-            out,
-            err,
-        }
+    pub async fn run(&self, line: &str) -> CommandOutput {
+        self.start(line).finish().await
     }
 
-    pub async fn run(&self, words: &str) -> Ended {
-        self.start(words).end().await
+    /// Runs a command that must succeed with `--json`, and returns the one object that it prints.
+    pub async fn run_json(&self, line: &str) -> Value {
+        let output = self.run(&format!("{line} --json")).await;
+        output.expect_code(0).json()
     }
 
-    /// The one object that a command prints with `--json`.
-    pub async fn json(&self, words: &str) -> Value {
-        self.run(&format!("{words} --json")).await.is(0).object()
-    }
-
-    pub async fn list(&self, words: &str) -> Vec<Value> {
-        self.run(&format!("{words} --json")).await.is(0).objects()
+    /// Like [`Shell::run_json`], for a command that prints an object on each line.
+    pub async fn run_json_lines(&self, line: &str) -> Vec<Value> {
+        let output = self.run(&format!("{line} --json")).await;
+        output.expect_code(0).json_lines()
     }
 }
 
-impl Running {
-    pub fn input(&mut self) -> &mut ChildStdin {
+pub struct RunningCommand {
+    child: Child,
+    stdout: NamedTempFile,
+    stderr: NamedTempFile,
+}
+
+impl RunningCommand {
+    fn spawn(mut command: Command) -> Self {
+        let stdout = NamedTempFile::new().unwrap();
+        let stderr = NamedTempFile::new().unwrap();
+        let child = command
+            .stdin(Stdio::piped())
+            .stdout(stdout.reopen().unwrap())
+            .stderr(stderr.reopen().unwrap())
+            .spawn()
+            .unwrap();
+
+        Self {
+            child,
+            stdout,
+            stderr,
+        }
+    }
+
+    pub fn stdin(&mut self) -> &mut ChildStdin {
         self.child.stdin.as_mut().unwrap()
     }
 
-    /// Returns all that it has printed.
-    pub async fn until_it_says(&self, words: &str) -> String {
-        let said =
-            || fs::read_to_string(&self.err).unwrap() + &fs::read_to_string(&self.out).unwrap();
-        eventually(words, async || {
-            Some(said()).filter(|said| said.contains(words))
+    /// Waits until the command has printed `text`, on either output.
+    pub async fn wait_for_output(&self, text: &str) {
+        eventually(text, async || {
+            let printed = read(&self.stderr) + &read(&self.stdout);
+            printed.contains(text).then_some(())
         })
-        .await
-    }
-
-    /// Ctrl-C.
-    pub async fn interrupt(self) -> Ended {
-        self.end_by("INT").await
-    }
-
-    pub async fn end_by(self, signal: &str) -> Ended {
-        self.signal(signal).await;
-        self.wait().await
+        .await;
     }
 
     pub async fn signal(&self, name: &str) {
         let kill = format!("kill -{name} {}", self.child.id().unwrap());
-        assert!(
-            Command::new("sh")
-                .args(["-c", &kill])
-                .status()
-                .await
-                .unwrap()
-                .success()
-        );
+        let status = Command::new("sh").args(["-c", &kill]).status().await;
+        assert!(status.unwrap().success());
     }
 
-    /// Closes its input, and waits.
-    pub async fn end(mut self) -> Ended {
+    /// Presses Ctrl-C, and waits for the command to end.
+    pub async fn interrupt(self) -> CommandOutput {
+        self.stop_with_signal("INT").await
+    }
+
+    pub async fn stop_with_signal(self, signal: &str) -> CommandOutput {
+        self.signal(signal).await;
+        self.wait().await
+    }
+
+    /// Closes the command's input, and waits for it to end.
+    pub async fn finish(mut self) -> CommandOutput {
         self.child.stdin = None;
         self.wait().await
     }
 
-    async fn wait(mut self) -> Ended {
+    async fn wait(mut self) -> CommandOutput {
         let status = eventually("the command to end", async || {
             self.child.try_wait().unwrap()
         })
         .await;
-        let [out, err] = [&self.out, &self.err].map(|file| fs::read_to_string(file).unwrap());
-        Ended {
+
+        CommandOutput {
             code: status.code(),
-            out,
-            err,
+            stdout: read(&self.stdout),
+            stderr: read(&self.stderr),
         }
     }
 }
 
-impl Ended {
+fn read(file: &NamedTempFile) -> String {
+    fs::read_to_string(file).unwrap()
+}
+
+/// How a command ended, and what it printed. Its assertions can be chained.
+#[derive(Debug)]
+pub struct CommandOutput {
+    /// The exit code, or `None` if a signal killed the command.
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl CommandOutput {
     #[track_caller]
-    pub fn is(self, code: i32) -> Self {
+    pub fn expect_code(&self, code: i32) -> &Self {
         assert_eq!(self.code, Some(code), "{self:?}");
         self
     }
 
-    /// On either output.
+    /// Asserts that the command printed `text`, on either output.
     #[track_caller]
-    pub fn says(self, words: &str) -> Self {
-        assert!(
-            self.out.contains(words) || self.err.contains(words),
-            "no `{words}` in {self:?}"
-        );
+    pub fn expect_text(&self, text: &str) -> &Self {
+        assert!(self.contains(text), "no `{text}` in {self:?}");
         self
     }
 
+    /// Asserts that the command printed `text` on neither output.
     #[track_caller]
-    pub fn hides(self, words: &str) -> Self {
-        assert!(
-            !self.out.contains(words) && !self.err.contains(words),
-            "`{words}` is in {self:?}"
-        );
+    pub fn expect_no_text(&self, text: &str) -> &Self {
+        assert!(!self.contains(text), "`{text}` is in {self:?}");
         self
     }
 
-    pub fn objects(&self) -> Vec<Value> {
-        self.out
+    fn contains(&self, text: &str) -> bool {
+        self.stdout.contains(text) || self.stderr.contains(text)
+    }
+
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap()
+    }
+
+    pub fn json_lines(&self) -> Vec<Value> {
+        self.stdout
             .lines()
             .map(|line| serde_json::from_str(line).unwrap())
             .collect()
-    }
-
-    pub fn object(&self) -> Value {
-        serde_json::from_str(&self.out).unwrap()
     }
 }

@@ -1,3 +1,5 @@
+//! `tidings verify`, which checks the signatures of a captured request and says why they fail.
+
 use base64::prelude::*;
 use serde_json::json;
 use tidings_core::{
@@ -6,114 +8,104 @@ use tidings_core::{
 };
 
 use super::shell::Shell;
-use crate::rig::{Receiver, Reply, Rig, SECRET, text};
+use crate::harness::{Receiver, Reply, SECRET, TestServer, as_str, field_values};
 
 const OTHER_SECRET: &str = "whsec_c29tZSBvdGhlciBzZWNyZXQgZW50aXJlbHk=";
 const BODY: &str = r#"{"a":1.10,"s":"ż/\" ,"}"#;
-const AT: &str = "--at 2027-01-15T08:00:00Z";
+/// When the requests that these tests make up were signed, in seconds and as text.
 const TIMESTAMP: u64 = 1_800_000_000;
+const SIGNED_AT: &str = "2027-01-15T08:00:00Z";
 
 fn standard_headers(secret: &str, body: &str) -> String {
-    let signature = standard::sign(
-        &[SigningKey::from_secret(secret).unwrap()],
-        "id",
-        TIMESTAMP,
-        body.as_bytes(),
-    );
+    let key = SigningKey::from_secret(secret).unwrap();
+    let signature = standard::sign(&[key], "id", TIMESTAMP, body.as_bytes());
     format!("Webhook-Id: id\nwebhook-timestamp: {TIMESTAMP}\nwebhook-signature: {signature}\n")
 }
 
 fn skribly_headers(secret: &str, body: &str) -> String {
+    let signature = webhooks::sign_webhook_body(body.as_bytes(), secret);
+    format!("X-Skryba-Signature: {signature}\n")
+}
+
+/// Verifies a request that must be rejected, and returns the first verdict as `reason: detail`.
+async fn diagnose(secret: &str, headers: &str, body: &str) -> String {
+    let shell = Shell::new().with_env("TIDINGS_SIGNING_SECRET", secret);
+    shell.write_file("headers", headers);
+    shell.write_file("body", body);
+
+    let verify = format!("verify body --headers headers --json --at {SIGNED_AT}");
+    let output = shell.run(&verify).await;
+    output.expect_code(1).expect_no_text(secret);
+
+    let verdict = &output.json_lines()[0];
     format!(
-        "X-Skryba-Signature: {}\n",
-        webhooks::sign_webhook_body(body.as_bytes(), secret)
+        "{}: {}",
+        as_str(&verdict["reason"]),
+        as_str(&verdict["detail"])
     )
 }
 
-/// The first verdict's reason and detail.
-async fn refusal(secret: &str, headers: &str, body: &str) -> String {
-    let shell = Shell::new().with("TIDINGS_SIGNING_SECRET", secret);
-    shell.save("headers", headers);
-    shell.save("body", body);
-    let verdict = &shell
-        .run(&format!("verify body --headers headers --json {AT}"))
-        .await
-        .is(1)
-        .hides(secret)
-        .objects()[0];
-    format!("{}: {}", text(&verdict["reason"]), text(&verdict["detail"]))
-}
-
 #[tokio::test]
-async fn a_real_delivery_verifies_with_all_three_and_they_witness_against_a_wrong_key() {
-    let (rig, receiver) = (
-        Rig::start("").await,
-        Receiver::start(Reply::Status(204)).await,
-    );
+async fn a_real_delivery_verifies_in_all_three_schemes_and_they_expose_a_wrong_secret() {
+    let server = TestServer::start("").await;
+    let receiver = Receiver::start(Reply::Status(204)).await;
     let fields = json!({"signatures": ["standard", "ed25519", "skribly"]});
-    let endpoint = rig.acme.subscribe("a", &receiver.url("/"), fields).await;
-    rig.acme.publish("t").await;
-    let (request, shell) = (
-        receiver.request(1).await,
-        Shell::new().with("TIDINGS_SIGNING_SECRET_FILE", "secret"),
-    );
-    let headers = String::from_iter(
-        request
-            .headers
-            .keys()
-            .map(|name| format!("{name}: {}\r\n", request.header(name.as_str()))),
-    );
-    shell.save(
-        "headers",
-        format!("\u{feff}POST / HTTP/1.1\r\n{headers}\r\n"),
-    );
-    shell.save("body", &request.body);
-    shell.save("secret", format!("{SECRET}\r\n"));
-    let verify = format!(
-        "verify body --headers headers --public-key {}",
-        text(&endpoint["publicKey"])
-    );
-    let then = format!("{verify} --at 2026-07-18T10:04:00Z");
+    let endpoint = server
+        .acme
+        .create_endpoint("a", &receiver.url("/"), fields)
+        .await;
+    server.acme.publish("t").await;
+    let request = receiver.nth_request(1).await;
 
-    shell
-        .run(&then)
-        .await
-        .is(0)
-        .says("standard: valid")
-        .says("ed25519: valid")
-        .says("skribly: valid");
-    let late = shell
-        .run(&format!("{verify} --at 2026-07-18T10:06:00Z --json"))
-        .await
-        .is(1)
-        .says("6m old")
-        .objects();
+    let shell = Shell::new().with_env("TIDINGS_SIGNING_SECRET_FILE", "secret");
+    let headers: String = request
+        .headers
+        .keys()
+        .map(|name| format!("{name}: {}\r\n", request.header(name.as_str())))
+        .collect();
+    let head = format!("\u{feff}POST / HTTP/1.1\r\n{headers}\r\n");
+    shell.write_file("headers", head);
+    shell.write_file("body", &request.body);
+    shell.write_file("secret", format!("{SECRET}\r\n"));
+
+    let public_key = as_str(&endpoint["publicKey"]);
+    let verify = format!("verify body --headers headers --public-key {public_key}");
+    let verify_in_time = format!("{verify} --at 2026-07-18T10:04:00Z");
+    let verify_too_late = format!("{verify} --at 2026-07-18T10:06:00Z");
+
+    let output = shell.run(&verify_in_time).await;
+    output
+        .expect_code(0)
+        .expect_text("standard: valid")
+        .expect_text("ed25519: valid")
+        .expect_text("skribly: valid");
+
+    let output = shell.run(&format!("{verify_too_late} --json")).await;
+    output.expect_code(1).expect_text("6m old");
     assert_eq!(
-        json!(Vec::from_iter(late.iter().map(|it| &it["reason"]))),
+        field_values(&output.json_lines(), "reason"),
         json!(["stale_timestamp", null, "stale_timestamp"])
     );
 
-    shell.save("secret", OTHER_SECRET);
-    assert_eq!(
-        shell.run(&format!("{then} --json")).await.is(1).objects()[0]["reason"],
-        "wrong_secret"
-    );
-    shell
-        .run(&format!("{then} --signatures ed25519"))
-        .await
-        .is(0);
-    shell
-        .without("TIDINGS_SIGNING_SECRET_FILE")
-        .run(&then)
-        .await
-        .is(0)
-        .hides("standard");
+    // The Ed25519 signature still verifies, which shows that the secret is what is wrong.
+    shell.write_file("secret", OTHER_SECRET);
+    let output = shell.run(&format!("{verify_in_time} --json")).await;
+    output.expect_code(1);
+    assert_eq!(output.json_lines()[0]["reason"], "wrong_secret");
+
+    let verify_ed25519 = format!("{verify_in_time} --signatures ed25519");
+    shell.run(&verify_ed25519).await.expect_code(0);
+
+    let without_secret = shell.without_env("TIDINGS_SIGNING_SECRET_FILE");
+    let output = without_secret.run(&verify_in_time).await;
+    output.expect_code(0).expect_no_text("standard");
 }
 
 #[tokio::test]
 async fn a_change_to_the_body_is_named() {
     let rewritten = "parsed and written again";
-    for (signed, given, words) in [
+
+    for (signed_body, given_body, hint) in [
         (BODY, &*format!("{BODY}\n"), "a line break was added"),
         (
             &format!("{BODY}\n"),
@@ -132,34 +124,38 @@ async fn a_change_to_the_body_is_named() {
         (r#"{"a":1.10,"s":"\u017c\/\" ,"}"#, BODY, rewritten),
     ] {
         for headers in [
-            standard_headers(SECRET, signed),
-            skribly_headers(SECRET, signed),
+            standard_headers(SECRET, signed_body),
+            skribly_headers(SECRET, signed_body),
         ] {
-            let said = refusal(SECRET, &headers, given).await;
+            let verdict = diagnose(SECRET, &headers, given_body).await;
+
             assert!(
-                said.starts_with("changed_body") && said.contains(words),
-                "{given}: {said}"
+                verdict.starts_with("changed_body"),
+                "{given_body}: {verdict}"
             );
+            assert!(verdict.contains(hint), "{given_body}: {verdict}");
         }
     }
 }
 
 #[tokio::test]
 async fn a_secret_that_was_read_another_way_is_named() {
-    let as_text = format!("whsec_{}", BASE64_STANDARD.encode(SECRET));
-    for (secret, headers, words) in [
+    let without_prefix = SECRET.strip_prefix("whsec_").unwrap();
+    let text_as_key = format!("whsec_{}", BASE64_STANDARD.encode(SECRET));
+
+    for (secret, headers, hint) in [
         (
             SECRET,
-            standard_headers(&as_text, BODY),
+            standard_headers(&text_as_key, BODY),
             "the secret's text as the key",
         ),
         (
             SECRET,
-            standard_headers(&SECRET[6..], BODY),
+            standard_headers(without_prefix, BODY),
             "the text after `whsec_`",
         ),
         (
-            &SECRET[6..],
+            without_prefix,
             standard_headers(SECRET, BODY),
             "lost its `whsec_`",
         ),
@@ -174,21 +170,19 @@ async fn a_secret_that_was_read_another_way_is_named() {
             "the decoded secret",
         ),
     ] {
-        let said = refusal(secret, &headers, BODY).await;
-        assert!(
-            said.starts_with("secret_encoding") && said.contains(words),
-            "{said}"
-        );
+        let verdict = diagnose(secret, &headers, BODY).await;
+
+        assert!(verdict.starts_with("secret_encoding"), "{verdict}");
+        assert!(verdict.contains(hint), "{verdict}");
     }
 }
 
 #[tokio::test]
 async fn a_bad_header_is_named_and_what_is_not_proved_is_not_claimed() {
-    let (good, other) = (
-        standard_headers(SECRET, BODY),
-        standard_headers(OTHER_SECRET, BODY),
-    );
-    for (headers, start) in [
+    let good = standard_headers(SECRET, BODY);
+    let other_secret = standard_headers(OTHER_SECRET, BODY);
+
+    for (headers, expected) in [
         (
             "accept: */*".into(),
             "missing_header: The webhook-signature header",
@@ -213,39 +207,36 @@ async fn a_bad_header_is_named_and_what_is_not_proved_is_not_claimed() {
             skribly_headers(SECRET, BODY).to_uppercase(),
             "malformed_header: The signature must be `sha256=`",
         ),
-        (other.clone(), "no_match: Either the secret"),
+        (other_secret.clone(), "no_match: Either the secret"),
         (
-            format!("{other}content-length: {}", BODY.len()),
+            format!("{other_secret}content-length: {}", BODY.len()),
             "no_match: The secret is most likely",
         ),
-        (format!("{other}content-length: 7"), "changed_body"),
+        (format!("{other_secret}content-length: 7"), "changed_body"),
         (
             good.replace(": id", ": other") + &skribly_headers(SECRET, BODY),
             "no_match: The skribly signature shows",
         ),
     ] {
-        let said = refusal(SECRET, &headers, BODY).await;
-        assert!(said.starts_with(start), "{headers}: {said}");
+        let verdict = diagnose(SECRET, &headers, BODY).await;
+
+        assert!(verdict.starts_with(expected), "{headers}: {verdict}");
     }
 }
 
 #[tokio::test]
 async fn headers_may_be_flags_and_the_body_standard_input() {
-    let shell = Shell::new().with("TIDINGS_SIGNING_SECRET", SECRET);
-    let verify = format!(
-        "verify -H {}",
-        skribly_headers(SECRET, "").trim().replace(' ', "")
-    );
-    shell.run(&verify).await.is(0).says("skribly: valid");
-    shell
-        .run("verify -H Bearer-hunter2")
-        .await
-        .is(2)
-        .says("name: value")
-        .hides("hunter2");
-    Shell::new()
-        .run(&verify)
-        .await
-        .is(2)
-        .says("TIDINGS_SIGNING_SECRET");
+    let shell = Shell::new().with_env("TIDINGS_SIGNING_SECRET", SECRET);
+    let header = skribly_headers(SECRET, "").trim().replace(' ', "");
+    let verify = format!("verify -H {header}");
+
+    let output = shell.run(&verify).await;
+    output.expect_code(0).expect_text("skribly: valid");
+
+    let output = shell.run("verify -H Bearer-hunter2").await;
+    output.expect_code(2).expect_text("name: value");
+    output.expect_no_text("hunter2");
+
+    let output = Shell::new().run(&verify).await;
+    output.expect_code(2).expect_text("TIDINGS_SIGNING_SECRET");
 }

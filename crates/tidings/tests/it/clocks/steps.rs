@@ -1,311 +1,333 @@
-//! Steps of the manual wall clock, which can last for days of true time.
+//! Jumps of the harness's manual wall clock. With it, a test can leave the clock wrong for days of
+//! true time.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use serde_json::json;
 use tidings_engine::Time;
 
-use super::{DAY, HOUR, YEAR, publish, time, until_metric};
-use crate::rig::{Receiver, Reply, Rig, column, eventually, text};
+use super::{
+    DAY, HOUR, YEAR, create_paused_endpoint, parse_time, publish_and_fetch, unpause,
+    wait_for_metric,
+};
+use crate::harness::{Receiver, Reply, TestServer, as_str, eventually, field_values};
 
-const PUBLISHED: &str = "events WHERE event_type = 't'";
+const TEST_EVENTS: &str = "events WHERE event_type = 't'";
 
-/// Steps the wall clock, and waits until the server has seen that.
-async fn leap(rig: &Rig, seconds: i64) {
-    let before = rig.operator.metric("clock_leaps_total").await;
-    rig.step_wall_clock(seconds);
-    until_metric(&rig.operator, "clock_leaps_total", before + 1.0).await;
+/// Steps the wall clock, and waits until the server has noticed the jump.
+async fn jump(server: &TestServer, seconds: i64) {
+    let before = server.operator.metric("clock_leaps_total").await;
+    server.step_wall_clock(seconds);
+    wait_for_metric(&server.operator, "clock_leaps_total", before + 1.0).await;
 }
 
-/// As [`leap`], and lets the ten seconds pass after which the server goes by the new time.
-async fn lasting_leap(rig: &Rig, seconds: i64) {
-    leap(rig, seconds).await;
-    rig.advance(10);
-    until_metric(&rig.operator, "clock_offset_seconds", 0.0).await;
+/// Like [`jump`], and then lets the ten seconds pass after which the server goes by the new time.
+async fn lasting_jump(server: &TestServer, seconds: i64) {
+    jump(server, seconds).await;
+    server.advance_secs(10);
+    wait_for_metric(&server.operator, "clock_offset_seconds", 0.0).await;
 }
 
-/// The sweep looks at retention once a minute.
-async fn until_published(rig: &Rig, count: u32) {
+/// Lets time pass until `count` of the test's events are left. The step is a minute, because the
+/// sweep applies retention once a minute.
+async fn advance_until_events_left(server: &TestServer, count: u32) {
     eventually(&format!("{count} events"), async || {
-        rig.advance(60);
-        (rig.rows(PUBLISHED) == count).then_some(())
+        server.advance_secs(60);
+        (server.count_rows(TEST_EVENTS) == count).then_some(())
     })
     .await;
 }
 
+/// Publishes an event, and returns the time at which the server says that it received it.
+async fn time_of_new_event(server: &TestServer) -> Time {
+    let event = publish_and_fetch(&server.acme).await;
+    parse_time(&event["receivedAt"])
+}
+
 #[tokio::test]
 async fn a_plans_rate_goes_on_when_the_clock_is_set_back() {
-    let rig = Rig::start("[plans.slow]\ndeliveries_per_minute = 6").await;
-    rig.operator
-        .put("/api/organizations/acme", json!({"planId": "slow"}))
+    let server = TestServer::start("[plans.slow]\ndeliveries_per_minute = 6").await;
+    let plan = json!({"planId": "slow"});
+    server
+        .operator
+        .put("/api/organizations/acme", plan)
         .await
-        .is(200);
-    let receiver = rig.receiver("a", Reply::Status(204)).await;
-    rig.acme.publish_many(4).await;
-    receiver.wait_for(1).await;
+        .expect_status(200);
+    let receiver = server.add_receiver("a", Reply::Status(204)).await;
+    server.acme.publish_many(4).await;
+    receiver.wait_for_requests(1).await;
 
-    lasting_leap(&rig, -HOUR).await;
+    lasting_jump(&server, -HOUR).await;
 
-    receiver.wait_for(2).await;
-    rig.advance(20);
-    receiver.wait_for(3).await;
+    receiver.wait_for_requests(2).await;
+    server.advance_secs(20);
+    receiver.wait_for_requests(3).await;
 }
 
 #[tokio::test]
 async fn every_wait_keeps_its_length_when_the_clock_is_set_back() {
-    let rig = Rig::start("retry_delays = ['40s']\ntimeout = '40s'").await;
-    let failing = rig.receiver("failing", Reply::Status(500)).await;
-    let busy = rig.receiver("busy", Reply::RetryAfter(429, "50")).await;
-    let hanging = rig.receiver("hanging", Reply::Hang).await;
+    let server = TestServer::start("retry_delays = ['40s']\ntimeout = '40s'").await;
+    let failing = server.add_receiver("failing", Reply::Status(500)).await;
+    let busy = server
+        .add_receiver("busy", Reply::RetryAfter(429, "50"))
+        .await;
+    let hanging = server.add_receiver("hanging", Reply::Hang).await;
     let paused = Receiver::start(Reply::Status(204)).await;
-    rig.acme
-        .subscribe("paused", &paused.url("/"), json!({"paused": true}))
-        .await;
+    create_paused_endpoint(&server.acme, "paused", &paused).await;
     let tested = Receiver::start(Reply::Status(204)).await;
-    rig.acme
-        .subscribe("tested", &tested.url("/"), json!({"eventTypes": ["other"]}))
+    server
+        .acme
+        .create_endpoint("tested", &tested.url("/"), json!({"eventTypes": ["other"]}))
         .await;
-    let test_send = async || {
-        rig.acme
-            .post("/api/webhooks/tested/test", json!({}))
-            .await
-            .status
+    let test_send_status = async || {
+        let path = "/api/webhooks/tested/test";
+        server.acme.post(path, json!({})).await.status
     };
-    rig.acme.publish("t").await;
-    rig.acme.delivery("failing", "failed", 1).await;
-    rig.acme.delivery("busy", "failed", 1).await;
-    hanging.wait_for(1).await;
+
+    // These start the waits: a retry delay, a `Retry-After`, a timeout and the limit on test sends.
+    server.acme.publish("t").await;
+    server.acme.wait_for_delivery("failing", "failed", 1).await;
+    server.acme.wait_for_delivery("busy", "failed", 1).await;
+    hanging.wait_for_requests(1).await;
     for _ in 0..6 {
-        assert_eq!(test_send().await, 200);
+        assert_eq!(test_send_status().await, 200);
     }
 
-    lasting_leap(&rig, -HOUR).await;
+    lasting_jump(&server, -HOUR).await;
 
-    rig.acme.edit("paused", json!({"paused": false})).await;
-    paused.wait_for(1).await;
-    rig.advance(29);
-    rig.settle().await;
-    assert_eq!(
-        (failing.count(), busy.count(), test_send().await),
-        (1, 1, 429)
-    );
+    unpause(&server.acme, "paused").await;
+    paused.wait_for_requests(1).await;
+    server.advance_secs(29);
+    server.wait_for_due_work().await;
+    assert_eq!(failing.count(), 1);
+    assert_eq!(busy.count(), 1);
+    assert_eq!(test_send_status().await, 429);
 
-    rig.advance(6);
-    failing.wait_for(2).await;
-    assert_eq!(
-        rig.acme.delivery("hanging", "failed", 1).await["attempts"][0]["durationMs"],
-        40_000
-    );
-    rig.settle().await;
+    server.advance_secs(6);
+    failing.wait_for_requests(2).await;
+    let timed_out = server.acme.wait_for_delivery("hanging", "failed", 1).await;
+    assert_eq!(timed_out["attempts"][0]["durationMs"], 40_000);
+    server.wait_for_due_work().await;
     assert_eq!(busy.count(), 1);
 
-    rig.advance(6);
-    busy.wait_for(2).await;
-    rig.advance(10);
-    assert_eq!(test_send().await, 200);
+    server.advance_secs(6);
+    busy.wait_for_requests(2).await;
+    server.advance_secs(10);
+    assert_eq!(test_send_status().await, 200);
 }
 
 #[tokio::test]
 async fn a_moment_a_year_ahead_ends_no_session_and_moves_no_retry() {
-    let rig = Rig::start("").await;
-    let receiver = rig.receiver("a", Reply::RetryAfter(503, "20")).await;
-    let session = rig.operator.user("u", "admin").await;
+    let server = TestServer::start("").await;
+    let receiver = server.add_receiver("a", Reply::RetryAfter(503, "20")).await;
+    let session = server.operator.client_for_user("u", "admin").await;
 
-    leap(&rig, YEAR).await;
-    assert_eq!(time(&publish(&rig.acme).await["receivedAt"]), rig.now());
-    rig.acme.delivery("a", "failed", 1).await;
-    rig.advance(3);
-    session.get("/api/inbox").await.is(200);
-    rig.step_wall_clock(-YEAR);
+    jump(&server, YEAR).await;
+    assert_eq!(time_of_new_event(&server).await, server.now());
+    server.acme.wait_for_delivery("a", "failed", 1).await;
+    server.advance_secs(3);
+    session.get("/api/inbox").await.expect_status(200);
+    server.step_wall_clock(-YEAR);
 
-    until_metric(&rig.operator, "clock_trusted", 1.0).await;
-    rig.advance(31);
-    receiver.wait_for(2).await;
+    wait_for_metric(&server.operator, "clock_trusted", 1.0).await;
+    server.advance_secs(31);
+    receiver.wait_for_requests(2).await;
 }
 
 #[tokio::test]
 async fn two_days_a_year_ahead_lose_nothing_and_deleting_then_goes_on_by_itself() {
-    let rig = Rig::start("[event_types.t]\naudit = true").await;
+    let server = TestServer::start("[event_types.t]\naudit = true").await;
     let paused = Receiver::start(Reply::Status(204)).await;
-    let _failing = rig.receiver("failing", Reply::Status(500)).await;
-    rig.acme
-        .edit("failing", json!({"retry": {"delaysSeconds": []}}))
+    let _failing = server.add_receiver("failing", Reply::Status(500)).await;
+    server
+        .acme
+        .update_endpoint("failing", json!({"retry": {"delaysSeconds": []}}))
         .await;
-    rig.acme
-        .subscribe("paused", &paused.url("/"), json!({"paused": true}))
+    create_paused_endpoint(&server.acme, "paused", &paused).await;
+    server.operator.client_for_user("u", "admin").await;
+    server.acme.publish_many(10).await;
+    server
+        .acme
+        .wait_for_deliveries("failing", "exhausted", 10)
         .await;
-    rig.operator.user("u", "admin").await;
-    rig.acme.publish_many(10).await;
-    rig.acme.count_reaches("failing", "exhausted", 10).await;
-    rig.until_read().await;
-    let kept = || {
+    server.wait_for_readers().await;
+    let row_counts = || {
         [
             "audit_entries WHERE event_type = 't'",
             "credentials",
-            PUBLISHED,
+            TEST_EVENTS,
         ]
-        .map(|table| rig.rows(table))
+        .map(|table| server.count_rows(table))
     };
-    let before = kept();
+    let counts_before = row_counts();
 
-    lasting_leap(&rig, YEAR).await;
-    rig.advance(2 * DAY as u64);
-    rig.acme.edit("paused", json!({"paused": false})).await;
-    rig.acme.count_reaches("paused", "success", 10).await;
-    rig.settle().await;
-    assert_eq!(kept(), before);
-    assert_eq!(rig.acme.endpoint("failing").await["active"], true);
-    assert_eq!(rig.operator.metric("clock_trusted").await, 0.0);
+    lasting_jump(&server, YEAR).await;
+    server.advance_secs(2 * DAY as u64);
+    unpause(&server.acme, "paused").await;
+    server
+        .acme
+        .wait_for_deliveries("paused", "success", 10)
+        .await;
+    server.wait_for_due_work().await;
 
-    let busy = rig.receiver("busy", Reply::RetryAfter(503, "20")).await;
-    rig.acme.publish("t").await;
-    rig.acme.delivery("busy", "failed", 1).await;
-    rig.step_wall_clock(-YEAR);
-    until_metric(&rig.operator, "clock_trusted", 1.0).await;
+    assert_eq!(row_counts(), counts_before);
+    assert_eq!(server.acme.get_endpoint("failing").await["active"], true);
+    assert_eq!(server.operator.metric("clock_trusted").await, 0.0);
 
-    rig.advance(34);
-    busy.wait_for(2).await;
-    assert_eq!(time(&publish(&rig.acme).await["receivedAt"]), rig.now());
-    rig.advance(30 * DAY as u64);
-    until_published(&rig, 0).await;
+    // The clock is put right while a retry is waiting.
+    let busy = server
+        .add_receiver("busy", Reply::RetryAfter(503, "20"))
+        .await;
+    server.acme.publish("t").await;
+    server.acme.wait_for_delivery("busy", "failed", 1).await;
+    server.step_wall_clock(-YEAR);
+    wait_for_metric(&server.operator, "clock_trusted", 1.0).await;
+
+    server.advance_secs(34);
+    busy.wait_for_requests(2).await;
+    assert_eq!(time_of_new_event(&server).await, server.now());
+
+    server.advance_secs(30 * DAY as u64);
+    advance_until_events_left(&server, 0).await;
 }
 
 #[tokio::test]
 async fn what_is_accepted_while_the_clock_is_a_year_behind_has_its_whole_retention() {
-    let rig = Rig::start("").await;
+    let server = TestServer::start("").await;
     let receiver = Receiver::start(Reply::Status(204)).await;
-    rig.acme
-        .subscribe("a", &receiver.url("/"), json!({"paused": true}))
-        .await;
-    rig.acme.publish("t").await;
-    rig.advance(DAY as u64);
+    create_paused_endpoint(&server.acme, "a", &receiver).await;
+    server.acme.publish("t").await;
+    server.advance_secs(DAY as u64);
 
-    lasting_leap(&rig, -YEAR).await;
-    rig.acme.publish("t").await;
-    rig.step_wall_clock(YEAR);
-    until_metric(&rig.operator, "clock_trusted", 1.0).await;
+    lasting_jump(&server, -YEAR).await;
+    server.acme.publish("t").await;
+    server.step_wall_clock(YEAR);
+    wait_for_metric(&server.operator, "clock_trusted", 1.0).await;
 
-    rig.until_read().await;
-    rig.advance(29 * DAY as u64);
-    until_published(&rig, 1).await;
-    rig.acme.edit("a", json!({"paused": false})).await;
-    assert_eq!(receiver.request(1).await.header("x-tidings-sequence"), "3");
-    rig.advance(DAY as u64);
-    until_published(&rig, 0).await;
+    server.wait_for_readers().await;
+    server.advance_secs(29 * DAY as u64);
+    advance_until_events_left(&server, 1).await;
+    unpause(&server.acme, "a").await;
+    assert_eq!(
+        receiver.nth_request(1).await.header("x-tidings-sequence"),
+        "3"
+    );
+
+    server.advance_secs(DAY as u64);
+    advance_until_events_left(&server, 0).await;
 }
 
 #[tokio::test]
 async fn after_a_night_asleep_signatures_are_right_at_once_and_deleting_goes_on_in_an_hour() {
-    let rig = Rig::start("retention = '4h'").await;
-    let receiver = rig.receiver("a", Reply::Status(204)).await;
+    let server = TestServer::start("retention = '4h'").await;
+    let receiver = server.add_receiver("a", Reply::Status(204)).await;
 
-    rig.step_wall_clock(8 * HOUR);
-    rig.acme.publish("t").await;
-    assert_eq!(
-        receiver.request(1).await.timestamp() as i64,
-        rig.wall_time().0 / 1000
-    );
+    server.step_wall_clock(8 * HOUR);
+    server.acme.publish("t").await;
+    let signed_at = receiver.nth_request(1).await.timestamp() as i64;
+    assert_eq!(signed_at, server.wall_time().0 / 1000);
 
-    until_metric(&rig.operator, "clock_trusted", 0.0).await;
-    rig.advance(10);
-    until_metric(&rig.operator, "clock_offset_seconds", 0.0).await;
-    assert_eq!(
-        time(&publish(&rig.acme).await["receivedAt"]),
-        rig.wall_time()
-    );
+    wait_for_metric(&server.operator, "clock_trusted", 0.0).await;
+    server.advance_secs(10);
+    wait_for_metric(&server.operator, "clock_offset_seconds", 0.0).await;
+    assert_eq!(time_of_new_event(&server).await, server.wall_time());
 
-    rig.advance(HOUR as u64);
-    until_metric(&rig.operator, "clock_trusted", 1.0).await;
-    rig.advance(3 * HOUR as u64);
-    until_published(&rig, 0).await;
+    server.advance_secs(HOUR as u64);
+    wait_for_metric(&server.operator, "clock_trusted", 1.0).await;
+    server.advance_secs(3 * HOUR as u64);
+    advance_until_events_left(&server, 0).await;
 }
 
 #[tokio::test]
-async fn deleting_goes_on_after_a_long_leap_once_an_operator_confirms_the_time() {
-    let rig = Rig::start("").await;
-    rig.acme.publish("t").await;
-    lasting_leap(&rig, 40 * DAY).await;
+async fn deleting_goes_on_after_a_long_jump_once_an_operator_confirms_the_time() {
+    let server = TestServer::start("").await;
+    server.acme.publish("t").await;
+    lasting_jump(&server, 40 * DAY).await;
     let confirm = async |now: Time| {
-        rig.operator
-            .post("/api/operator/clock", json!({"now": now}))
-            .await
+        let body = json!({"now": now});
+        server.operator.post("/api/operator/clock", body).await
     };
 
-    confirm(rig.now()).await.is_problem(409, "conflict");
-    assert_eq!(rig.rows(PUBLISHED), 1);
-    confirm(rig.wall_time()).await.is(204);
+    confirm(server.now()).await.expect_problem(409, "conflict");
+    assert_eq!(server.count_rows(TEST_EVENTS), 1);
 
-    until_metric(&rig.operator, "clock_trusted", 1.0).await;
-    until_published(&rig, 0).await;
+    confirm(server.wall_time()).await.expect_status(204);
+    wait_for_metric(&server.operator, "clock_trusted", 1.0).await;
+    advance_until_events_left(&server, 0).await;
 }
 
 #[tokio::test]
 async fn a_store_that_is_a_year_ahead_gets_right_times_filters_retries_and_retention() {
     const SETTINGS: &str = "audit_retention = '30d'\n[event_types.t]\naudit = true";
-    let rig = Rig::start(SETTINGS).await;
+    let server = TestServer::start(SETTINGS).await;
     let receiver = Receiver::start(Reply::Status(500)).await;
-    let start = rig.now();
-    rig.acme.publish("t").await;
-    rig.acme.subscribe("a", &receiver.url("/"), json!({})).await;
+    let start = server.now();
+    server.acme.publish("t").await;
+    server
+        .acme
+        .create_endpoint("a", &receiver.url("/"), json!({}))
+        .await;
 
-    // No clock of this server sees this as a leap, so the store is left as format 3 would have left
-    // it.
-    rig.advance(YEAR as u64);
-    until_published(&rig, 0).await;
-    let ahead = publish(&rig.acme).await;
-    rig.acme.delivery("a", "failed", 1).await;
-    rig.until_read().await;
-    let head = rig.acme.get("/api/audit/verify").await.is(200)["head"].take();
-    let place = rig.place.clone();
-    rig.stop().await;
-    place.run("DELETE FROM clock_marks");
-    place.run("UPDATE waiting SET retry_delay = NULL");
-    let rig = Rig::on(std::sync::Arc::into_inner(place).unwrap(), start, SETTINGS).await;
+    // The server does not see true time passing as a jump, so it stamps everything a year ahead.
+    server.advance_secs(YEAR as u64);
+    advance_until_events_left(&server, 0).await;
+    let event_ahead = publish_and_fetch(&server.acme).await;
+    server.acme.wait_for_delivery("a", "failed", 1).await;
+    server.wait_for_readers().await;
+    let audit_before = server
+        .acme
+        .get("/api/audit/verify")
+        .await
+        .expect_status(200);
 
-    assert_eq!(
-        rig.acme.get("/api/audit/verify").await.is(200)["head"],
-        head
-    );
-    receiver.reply(Reply::Status(204));
-    let mut new = Vec::new();
+    // The store is left as format 3 would have left it, and is opened at the right time.
+    let store = server.store.clone();
+    server.stop().await;
+    store.execute_sql("DELETE FROM clock_marks");
+    store.execute_sql("UPDATE waiting SET retry_delay = NULL");
+    let store = Arc::into_inner(store).unwrap();
+    let server = TestServer::start_on(store, start, SETTINGS).await;
+    let acme = &server.acme;
+
+    let audit = acme.get("/api/audit/verify").await.expect_status(200);
+    assert_eq!(audit["head"], audit_before["head"]);
+
+    // New events get right times, and the retry does not wait for a year.
+    receiver.set_reply(Reply::Status(204));
+    let mut new_events = Vec::new();
     for _ in 0..2 {
-        rig.advance(60);
-        new.push(publish(&rig.acme).await);
-        assert_eq!(time(&new[new.len() - 1]["receivedAt"]), rig.now());
+        server.advance_secs(60);
+        let event = publish_and_fetch(acme).await;
+        assert_eq!(parse_time(&event["receivedAt"]), server.now());
+        new_events.push(event);
     }
-    rig.acme.count_reaches("a", "success", 3).await;
-    rig.until_read().await;
+    acme.wait_for_deliveries("a", "success", 3).await;
+    server.wait_for_readers().await;
     assert_eq!(
-        rig.acme.get("/api/audit/verify").await.is(200)["valid"],
+        acme.get("/api/audit/verify").await.expect_status(200)["valid"],
         true
     );
 
-    let range = format!(
-        "since={}&until={}",
-        start + Duration::from_secs(1),
-        text(&new[1]["receivedAt"])
-    );
+    // A filter by time finds just the first new event. The old one still shows its stored time.
+    let since = start + Duration::from_secs(1);
+    let until = as_str(&new_events[1]["receivedAt"]);
+    let range = format!("since={since}&until={until}");
+    let expected = json!([new_events[0]["sequence"]]);
     for list in ["events", "audit"] {
-        let found = rig.acme.list(&format!("/api/{list}?type=t&{range}")).await;
-        assert_eq!(
-            column(&found, "sequence"),
-            json!([new[0]["sequence"]]),
-            "{list}"
-        );
+        let found = acme.list(&format!("/api/{list}?type=t&{range}")).await;
+        assert_eq!(field_values(&found, "sequence"), expected, "{list}");
     }
-    assert_eq!(rig.acme.deliveries("a", &range).await.len(), 1);
-    let stored = rig
-        .acme
-        .get(&format!("/api/events/{}", ahead["sequence"]))
-        .await
-        .is(200);
-    assert_eq!(stored["receivedAt"], ahead["receivedAt"]);
+    assert_eq!(acme.list_deliveries("a", &range).await.len(), 1);
+    let path = format!("/api/events/{}", event_ahead["sequence"]);
+    let stored = acme.get(&path).await.expect_status(200);
+    assert_eq!(stored["receivedAt"], event_ahead["receivedAt"]);
 
-    rig.advance(30 * DAY as u64);
-    until_published(&rig, 0).await;
+    // Retention does not wait for a year either.
+    server.advance_secs(30 * DAY as u64);
+    advance_until_events_left(&server, 0).await;
     eventually("the audit log to be pruned", async || {
-        rig.advance(60);
-        (rig.rows("audit_entries WHERE event_type = 't'") == 0).then_some(())
+        server.advance_secs(60);
+        (server.count_rows("audit_entries WHERE event_type = 't'") == 0).then_some(())
     })
     .await;
 }

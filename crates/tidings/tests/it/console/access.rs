@@ -1,9 +1,15 @@
+//! Signing in to the console, staying signed in, and which pages each visitor may use.
+
 use http::Method;
 use serde_json::json;
 
-use super::{Browser, link, says};
-use crate::rig::{Installation, OPERATOR_KEY, Reply, Rig, eventually, text};
+use super::{Browser, assert_contains, create_sign_in_link, path_below_console};
+use crate::harness::{Installation, OPERATOR_KEY, Reply, TestServer, as_str, eventually};
 
+/// The roles, from the one that may do least to the one that may do most.
+const ROLES: [&str; 3] = ["viewer", "member", "admin"];
+
+/// The pages of an organization, each with the lowest role that may see it.
 const CUSTOMER_PAGES: &[(&str, &str)] = &[
     ("endpoints", "member"),
     ("endpoints-new", "admin"),
@@ -24,6 +30,7 @@ const CUSTOMER_PAGES: &[(&str, &str)] = &[
     ("audit/verify", "admin"),
     ("catalog", "viewer"),
 ];
+
 const OPERATOR_PAGES: &[&str] = &[
     "overview",
     "endpoints?which=waiting",
@@ -40,293 +47,240 @@ const OPERATOR_PAGES: &[&str] = &[
 
 #[tokio::test]
 async fn a_link_signs_one_browser_in_once_and_leads_to_the_endpoints() {
-    let rig = Rig::start("").await;
-    let (link, stranger) = (link(&rig, "admin").await, Browser::new(&rig));
-    let (one, other) = tokio::join!(stranger.submit(&link, &[]), stranger.submit(&link, &[]));
-    let (first, second) = if one.status == 303 {
-        (one, other)
-    } else {
-        (other, one)
-    };
-    assert_eq!(second.status, 401);
-    says(&second.text, "This link has been used already");
-    says(
-        first.headers["set-cookie"].to_str().unwrap(),
-        "HttpOnly; SameSite=Lax; Path=/console",
-    );
+    let server = TestServer::start("").await;
+    let link = create_sign_in_link(&server, "admin").await;
+    let stranger = Browser::anonymous(&server);
 
-    let user = Browser::new(&rig).keeping(&first);
+    let (first, second) = tokio::join!(stranger.submit(&link, &[]), stranger.submit(&link, &[]));
+
+    let (winner, loser) = if first.status == 303 {
+        (first, second)
+    } else {
+        (second, first)
+    };
+    assert_eq!(loser.status, 401);
+    assert_contains(&loser.text, "This link has been used already");
+    let cookie = winner.headers["set-cookie"].to_str().unwrap();
+    assert_contains(cookie, "HttpOnly; SameSite=Lax; Path=/console");
+
+    let user = stranger.with_cookie_from(&winner);
     assert_eq!(user.get("").await.headers["location"], "/console/o/acme");
-    assert_eq!(
-        user.get("/o/acme").await.headers["location"],
-        "/console/o/acme/endpoints"
-    );
-    // As when the page around its frame is loaded again.
+    let redirect = user.get("/o/acme").await;
+    assert_eq!(redirect.headers["location"], "/console/o/acme/endpoints");
+
+    // The browser that used the link may use it again, as it does when the page around its frame is
+    // reloaded. The browser of another session may not.
     assert_eq!(user.get(&link).await.status, 303);
     assert_eq!(user.submit(&link, &[]).await.status, 303);
-    assert_eq!(
-        Browser::user(&rig, "admin").await.get(&link).await.status,
-        401
-    );
+    let other_user = Browser::for_user(&server, "admin").await;
+    assert_eq!(other_user.get(&link).await.status, 401);
 }
 
 #[tokio::test]
-async fn fetching_a_link_spends_nothing() {
-    let rig = Rig::start("").await;
-    let link = link(&rig, "admin").await;
-    let (path, scanner) = (format!("/console{link}"), rig.operator.anonymous());
-    for method in [Method::HEAD, Method::GET, Method::GET] {
-        let answer = scanner.send(method, &path, "").await;
-        assert_eq!(
-            (answer.status, answer.headers.get("set-cookie")),
-            (200, None)
-        );
-    }
-    says(
-        &scanner.get(&path).await.text,
-        &format!(r#"method="post" action="{path}""#),
-    );
-    assert_eq!(
-        scanner
-            .with("sec-fetch-site", "cross-site")
-            .send(Method::POST, &path, "")
-            .await
-            .status,
-        403
-    );
+async fn fetching_a_link_does_not_use_it_up() {
+    let server = TestServer::start("").await;
+    let link = create_sign_in_link(&server, "admin").await;
+    let path = format!("/console{link}");
+    let scanner = server.operator.anonymous();
 
-    // A program that is no browser says nothing of where its request comes from.
-    let entered = scanner.send(Method::POST, &path, "").await;
-    Browser::new(&rig)
-        .keeping(&entered)
-        .page("/o/acme/endpoints")
-        .await;
+    for method in [Method::HEAD, Method::GET, Method::GET] {
+        let response = scanner.send(method, &path, "").await;
+        assert_eq!(response.status, 200);
+        assert_eq!(response.headers.get("set-cookie"), None);
+    }
+    let page = scanner.get(&path).await.text;
+    assert_contains(&page, &format!(r#"method="post" action="{path}""#));
+
+    let other_site = scanner.with_header("sec-fetch-site", "cross-site");
+    assert_eq!(other_site.send(Method::POST, &path, "").await.status, 403);
+
+    // A program that is not a browser does not say where its request comes from, and may sign in.
+    let signed_in = scanner.send(Method::POST, &path, "").await;
+    let user = Browser::anonymous(&server).with_cookie_from(&signed_in);
+    user.page("/o/acme/endpoints").await;
 }
 
 #[tokio::test]
 async fn a_session_with_no_role_and_no_scopes_has_no_page_but_its_inbox() {
-    let rig = Rig::start("").await;
-    let session = rig
+    let server = TestServer::start("").await;
+    let session = server
         .operator
         .post("/api/organizations/acme/sessions", json!({"userId": "u"}))
         .await
-        .is(201);
-    let link = text(&session["consoleUrl"])
-        .split_once("/console")
-        .unwrap()
-        .1;
-    let user = Browser::new(&rig).keeping(&Browser::new(&rig).submit(link, &[]).await);
+        .expect_status(201);
+    let link = path_below_console(as_str(&session["consoleUrl"]));
+    let browser = Browser::anonymous(&server);
 
-    assert_eq!(
-        user.get("/o/acme").await.headers["location"],
-        "/console/o/acme/inbox"
-    );
+    let signed_in = browser.submit(link, &[]).await;
+    let user = browser.with_cookie_from(&signed_in);
+
+    let redirect = user.get("/o/acme").await;
+    assert_eq!(redirect.headers["location"], "/console/o/acme/inbox");
     assert!(!user.page("/o/acme/inbox").await.contains("Catalogue"));
     for (page, _) in CUSTOMER_PAGES.iter().filter(|(page, _)| *page != "inbox") {
-        assert_eq!(
-            user.get(&format!("/o/acme/{page}")).await.status,
-            403,
-            "{page}"
-        );
+        let response = user.get(&format!("/o/acme/{page}")).await;
+        assert_eq!(response.status, 403, "{page}");
     }
 }
 
 #[tokio::test]
 async fn a_link_is_no_cookie_and_a_cookie_is_no_link_or_token() {
-    let rig = Rig::start("").await;
-    let (link, stranger) = (link(&rig, "admin").await, Browser::new(&rig));
-    let pretender = Browser(stranger.0.with(
-        "cookie",
-        &format!("console_pass={}", link.split_once('=').unwrap().1),
-    ));
+    let server = TestServer::start("").await;
+    let link = create_sign_in_link(&server, "admin").await;
+    let stranger = Browser::anonymous(&server);
+
+    let (_, link_token) = link.split_once('=').unwrap();
+    let pretender = stranger.with_header("cookie", &format!("console_pass={link_token}"));
     assert_eq!(pretender.get("/o/acme/endpoints").await.status, 401);
 
-    let entered = stranger.submit(&link, &[]).await;
-    let pass = entered.headers["set-cookie"]
-        .to_str()
-        .unwrap()
-        .split(['=', ';'])
-        .nth(1)
-        .unwrap();
-    assert_eq!(
-        stranger.get(&format!("/enter?token={pass}")).await.status,
-        401
-    );
-    assert_eq!(
-        stranger
-            .submit(&format!("/enter?token={pass}"), &[])
-            .await
-            .status,
-        401
-    );
-    rig.operator
-        .bearer(pass)
-        .get("/api/webhooks")
-        .await
-        .is_problem(401, "unauthorized");
-    stranger
-        .keeping(&entered)
-        .0
-        .get("/api/webhooks")
-        .await
-        .is_problem(401, "unauthorized");
+    let signed_in = stranger.submit(&link, &[]).await;
+    let cookie_value = signed_in.cookie().split('=').nth(1).unwrap();
+    let forged_link = format!("/enter?token={cookie_value}");
+    assert_eq!(stranger.get(&forged_link).await.status, 401);
+    assert_eq!(stranger.submit(&forged_link, &[]).await.status, 401);
+
+    let as_token = server.operator.with_bearer(cookie_value);
+    let as_cookie = stranger.with_cookie_from(&signed_in).client;
+    for client in [as_token, as_cookie] {
+        let response = client.get("/api/webhooks").await;
+        response.expect_problem(401, "unauthorized");
+    }
 }
 
 #[tokio::test]
 async fn a_browser_is_signed_in_until_it_signs_out_or_its_credential_ends() {
-    let rig = Rig::start("").await;
-    let status = async |browser: &Browser| browser.get("/o/acme/catalog").await.status;
-    let (leaving, ended) = (
-        Browser::user(&rig, "admin").await,
-        Browser::user(&rig, "admin").await,
-    );
+    let server = TestServer::start("").await;
+    let catalog_status = async |browser: &Browser| browser.get("/o/acme/catalog").await.status;
+
+    // Signing out affects no other browser.
+    let leaving = Browser::for_user(&server, "admin").await;
+    let staying = Browser::for_user(&server, "admin").await;
     assert_eq!(leaving.submit("/sign-out", &[]).await.status, 303);
-    assert_eq!((status(&leaving).await, status(&ended).await), (401, 200));
-    let unused = link(&rig, "admin").await;
-    rig.operator
-        .delete("/api/organizations/acme/sessions?userId=u")
-        .await
-        .is(204);
-    assert_eq!(
-        (status(&ended).await, ended.get(&unused).await.status),
-        (401, 401)
-    );
+    assert_eq!(catalog_status(&leaving).await, 401);
+    assert_eq!(catalog_status(&staying).await, 200);
 
-    let key = rig
+    // Revoking a user's sessions signs out their browsers, and voids their unused links.
+    let unused_link = create_sign_in_link(&server, "admin").await;
+    let sessions_path = "/api/organizations/acme/sessions?userId=u";
+    server
         .operator
-        .post("/api/operator-keys", json!({"scopes": ["operator:manage"]}))
+        .delete(sessions_path)
         .await
-        .is(201);
-    let narrow = Browser::with_key(&rig, text(&key["key"])).await;
-    assert_eq!(
-        (
-            status(&narrow).await,
-            narrow.get("/o/acme/endpoints").await.status
-        ),
-        (200, 403)
-    );
-    rig.operator
-        .delete(&format!("/api/operator-keys/{}", text(&key["id"])))
-        .await
-        .is(204);
-    assert_eq!(status(&narrow).await, 401);
+        .expect_status(204);
+    assert_eq!(catalog_status(&staying).await, 401);
+    assert_eq!(staying.get(&unused_link).await.status, 401);
 
-    let (expiring, operator) = (
-        Browser::user(&rig, "admin").await,
-        Browser::operator(&rig).await,
-    );
-    rig.advance(3600);
-    assert_eq!(
-        (status(&expiring).await, status(&operator).await),
-        (401, 200)
-    );
-    rig.advance(11 * 3600);
-    assert_eq!(status(&operator).await, 401);
+    // A browser that signed in with a key has that key's scopes, until the key is revoked.
+    let scopes = json!({"scopes": ["operator:manage"]});
+    let key = server
+        .operator
+        .post("/api/operator-keys", scopes)
+        .await
+        .expect_status(201);
+    let key_holder = Browser::for_key(&server, as_str(&key["key"])).await;
+    assert_eq!(catalog_status(&key_holder).await, 200);
+    assert_eq!(key_holder.get("/o/acme/endpoints").await.status, 403);
+    let key_path = format!("/api/operator-keys/{}", as_str(&key["id"]));
+    server.operator.delete(&key_path).await.expect_status(204);
+    assert_eq!(catalog_status(&key_holder).await, 401);
+
+    // A user is signed out after an hour, and the operator after twelve.
+    let user = Browser::for_user(&server, "admin").await;
+    let operator = Browser::for_operator(&server).await;
+    server.advance_secs(3600);
+    assert_eq!(catalog_status(&user).await, 401);
+    assert_eq!(catalog_status(&operator).await, 200);
+    server.advance_secs(11 * 3600);
+    assert_eq!(catalog_status(&operator).await, 401);
+
     eventually("the sweep", async || {
-        (rig.advance(60), rig.rows("passes") == 0).1.then_some(())
+        server.advance_secs(60);
+        (server.count_rows("passes") == 0).then_some(())
     })
     .await;
 }
 
 #[tokio::test]
 async fn only_an_operator_key_signs_in_and_it_returns_to_no_other_site() {
-    let rig = Rig::start("").await;
-    let stranger = Browser::new(&rig);
-    let theirs = rig
-        .operator
-        .post(
-            "/api/organizations/acme/keys",
-            json!({"scopes": ["webhook:read"]}),
-        )
-        .await;
-    let narrow = rig
-        .operator
-        .post("/api/operator-keys", json!({"scopes": ["metrics:read"]}))
-        .await;
-    for key in ["a wrong one", text(&theirs["key"]), text(&narrow["key"])] {
-        let answer = stranger.submit("/sign-in", &[("key", key)]).await;
-        assert_eq!(
-            (
-                answer.status,
-                answer.text.contains(key),
-                answer.headers.get("set-cookie")
-            ),
-            (422, false, None)
-        );
+    let server = TestServer::start("").await;
+    let stranger = Browser::anonymous(&server);
+    let create_key = async |path: &str, scope: &str| {
+        let key = server.operator.post(path, json!({"scopes": [scope]})).await;
+        as_str(&key["key"]).to_owned()
+    };
+    let organization_key = create_key("/api/organizations/acme/keys", "webhook:read").await;
+    let metrics_key = create_key("/api/operator-keys", "metrics:read").await;
+
+    for key in ["a wrong one", &organization_key, &metrics_key] {
+        let response = stranger.submit("/sign-in", &[("key", key)]).await;
+
+        assert_eq!(response.status, 422);
+        assert!(!response.text.contains(key));
+        assert_eq!(response.headers.get("set-cookie"), None);
     }
-    says(
-        &stranger.get("/operator/plans").await.text,
-        r#"name="next" value="/operator/plans""#,
-    );
-    for (next, to) in [
+
+    let sign_in_page = stranger.get("/operator/plans").await.text;
+    assert_contains(&sign_in_page, r#"name="next" value="/operator/plans""#);
+    for (next, location) in [
         ("/operator/plans", "/console/operator/plans"),
         ("https://a.example", "/console"),
         ("//a.example", "/console//a.example"),
     ] {
-        assert_eq!(
-            stranger
-                .submit("/sign-in", &[("key", OPERATOR_KEY), ("next", next)])
-                .await
-                .headers["location"],
-            to
-        );
+        let fields = [("key", OPERATOR_KEY), ("next", next)];
+        let response = stranger.submit("/sign-in", &fields).await;
+
+        assert_eq!(response.headers["location"], location);
     }
 }
 
 #[tokio::test]
 async fn each_page_needs_what_the_api_needs_and_shows_no_other_organization() {
-    let rig = Rig::start("").await;
-    let _receiver = rig.receiver("e", Reply::Status(204)).await;
-    rig.acme.publish("t").await;
-    rig.operator.organization("other").await;
-    let (roles, stranger) = (["viewer", "member", "admin"], Browser::new(&rig));
-    for (rank, role) in roles.iter().enumerate() {
-        let user = Browser::user(&rig, role).await;
-        for (page, least) in CUSTOMER_PAGES {
-            let (status, is_allowed) = (
-                user.get(&format!("/o/acme/{page}")).await.status,
-                roles[..=rank].contains(least),
-            );
-            assert!(
-                if is_allowed {
-                    status == 200
-                } else {
-                    [403, 404].contains(&status)
-                },
-                "{role}, {page}: {status}"
-            );
-            assert_eq!(
-                user.get(&format!("/o/other/{page}")).await.status,
-                404,
-                "{page}"
-            );
-            assert_eq!(
-                stranger.get(&format!("/o/acme/{page}")).await.status,
-                401,
-                "{page}"
-            );
+    let server = TestServer::start("").await;
+    let _receiver = server.add_receiver("e", Reply::Status(204)).await;
+    server.acme.publish("t").await;
+    server.operator.create_organization("other").await;
+
+    assert_customer_pages_need_their_roles(&server).await;
+    assert_operator_pages_need_the_operator(&server).await;
+    assert_a_member_cannot_act_as_an_admin(&server).await;
+}
+
+async fn assert_customer_pages_need_their_roles(server: &TestServer) {
+    let stranger = Browser::anonymous(server);
+
+    for (rank, role) in ROLES.iter().enumerate() {
+        let user = Browser::for_user(server, role).await;
+        for (page, min_role) in CUSTOMER_PAGES {
+            let path = format!("/o/acme/{page}");
+            let status = user.get(&path).await.status;
+            let is_allowed = ROLES[..=rank].contains(min_role);
+            if is_allowed {
+                assert_eq!(status, 200, "{role}, {page}");
+            } else {
+                assert!([403, 404].contains(&status), "{role}, {page}: {status}");
+            }
+
+            let in_other_organization = user.get(&format!("/o/other/{page}")).await;
+            assert_eq!(in_other_organization.status, 404, "{page}");
+            assert_eq!(stranger.get(&path).await.status, 401, "{page}");
         }
     }
-    let (admin, operator) = (
-        Browser::user(&rig, "admin").await,
-        Browser::operator(&rig).await,
-    );
-    for page in OPERATOR_PAGES
-        .iter()
-        .map(|page| format!("/operator/{page}"))
-    {
-        assert_eq!(
-            [
-                stranger.get(&page).await,
-                admin.get(&page).await,
-                operator.get(&page).await
-            ]
-            .map(|it| it.status),
-            [401, 403, 200],
-            "{page}"
-        );
+}
+
+async fn assert_operator_pages_need_the_operator(server: &TestServer) {
+    let stranger = Browser::anonymous(server);
+    let admin = Browser::for_user(server, "admin").await;
+    let operator = Browser::for_operator(server).await;
+
+    for page in OPERATOR_PAGES {
+        let path = format!("/operator/{page}");
+        assert_eq!(stranger.get(&path).await.status, 401, "{path}");
+        assert_eq!(admin.get(&path).await.status, 403, "{path}");
+        assert_eq!(operator.get(&path).await.status, 200, "{path}");
     }
-    for change in [
+
+    let fields = [("id", "a"), ("name", "a"), ("scopes", "event:read")];
+    for form in [
         "organizations-new",
         "organizations/acme",
         "organizations/acme/delete",
@@ -334,65 +288,55 @@ async fn each_page_needs_what_the_api_needs_and_shows_no_other_organization() {
         "event-types/new",
         "keys",
     ] {
-        let answer = admin
-            .submit(
-                &format!("/operator/{change}"),
-                &[("id", "a"), ("name", "a"), ("scopes", "event:read")],
-            )
-            .await;
-        assert_eq!(answer.status, 403, "{change}");
+        let response = admin.submit(&format!("/operator/{form}"), &fields).await;
+        assert_eq!(response.status, 403, "{form}");
     }
-    let (member, delivery) = (
-        Browser::user(&rig, "member").await,
-        rig.acme.delivery("e", "success", 1).await,
-    );
-    let resend = format!("/e/deliveries/{}/resend", text(&delivery["id"]));
-    for change in [
-        "-new",
-        "/e/settings",
-        "/e/secret",
-        "/e/test",
-        "/e/switch",
-        "/e/delete",
-        "/e/replays",
+}
+
+async fn assert_a_member_cannot_act_as_an_admin(server: &TestServer) {
+    let member = Browser::for_user(server, "member").await;
+    let delivery = server.acme.wait_for_delivery("e", "success", 1).await;
+    let resend = format!("endpoints/e/deliveries/{}/resend", as_str(&delivery["id"]));
+
+    for form in [
+        "endpoints-new",
+        "endpoints/e/settings",
+        "endpoints/e/secret",
+        "endpoints/e/test",
+        "endpoints/e/switch",
+        "endpoints/e/delete",
+        "endpoints/e/replays",
         &resend,
     ] {
-        assert_eq!(
-            member
-                .submit(&format!("/o/acme/endpoints{change}"), &[("paused", "true")])
-                .await
-                .status,
-            403,
-            "{change}"
-        );
+        let path = format!("/o/acme/{form}");
+        let response = member.submit(&path, &[("paused", "true")]).await;
+        assert_eq!(response.status, 403, "{form}");
     }
-    assert!(
-        !member
-            .page("/o/acme/events")
-            .await
-            .contains("system.endpoint.created")
-    );
+
+    let events = member.page("/o/acme/events").await;
+    assert!(!events.contains("system.endpoint.created"));
 }
 
 #[tokio::test]
 async fn only_a_development_server_prints_a_link_that_signs_in() {
-    for (flags, has_link) in [(&["--dev"][..], true), (&[], false)] {
+    for (flags, signs_in) in [(&["--dev"][..], true), (&[], false)] {
         let installation = Installation::new();
         let server = installation.start(flags).await;
-        let line = eventually("the console's line", async || {
-            server
-                .output()
-                .lines()
-                .find_map(|line| Some(line.split_once("/console")?.1.split(' ').next()?.to_owned()))
-        });
-        let answer = Browser(
-            server
-                .operator
-                .anonymous()
-                .with("sec-fetch-site", "same-origin"),
-        )
-        .submit(&line.await, &[])
+        let printed_link = eventually("the console's line", async || {
+            let output = server.output();
+            let line = output.lines().find(|line| line.contains("/console"))?;
+            let link = path_below_console(line).split(' ').next()?;
+            Some(link.to_owned())
+        })
         .await;
-        assert_eq!(answer.headers.contains_key("set-cookie"), has_link);
+        let client = server
+            .operator
+            .anonymous()
+            .with_header("sec-fetch-site", "same-origin");
+        let browser = Browser { client };
+
+        let response = browser.submit(&printed_link, &[]).await;
+
+        assert_eq!(response.headers.contains_key("set-cookie"), signs_in);
     }
 }

@@ -1,15 +1,16 @@
+//! The console's forms: what they make, how they report errors, and how they read times and
+//! searches.
+
 use serde_json::json;
 
-use super::{Browser, says};
-use crate::rig::{Receiver, Reply, Rig, text};
+use super::{Browser, assert_contains, create_sign_in_link, shown_field};
+use crate::harness::{Receiver, Reply, TestServer, as_str};
 
 #[tokio::test]
 async fn a_form_makes_what_the_api_would_and_sent_twice_makes_one() {
-    let rig = Rig::start("").await;
-    let (receiver, user) = (
-        Receiver::start(Reply::Status(204)).await,
-        Browser::user(&rig, "admin").await,
-    );
+    let server = TestServer::start("").await;
+    let receiver = Receiver::start(Reply::Status(204)).await;
+    let user = Browser::for_user(&server, "admin").await;
     let url = format!(" {} ", receiver.url("/"));
     let mut form = vec![
         ("id", "e"),
@@ -27,61 +28,52 @@ async fn a_form_makes_what_the_api_would_and_sent_twice_makes_one() {
         ("filter", r#"{"/type": ["a"]}"#),
         ("authHeader.value", "first"),
     ];
-    says(
-        &user.submit("/o/acme/endpoints-new", &form).await.text,
-        "whsec_",
-    );
-    assert_eq!(
-        user.submit("/o/acme/endpoints-new", &form).await.status,
-        409
-    );
-    let made = rig.acme.endpoint("e").await;
-    let expected = json!({
-        "description": "one\ntwo", "eventTypes": ["a", "b.*", "c,d", "e"], "authHeaderName": "X-Key", "rateLimitPerSecond": 7,
-        "retry": {"delaysSeconds": [5, 10, 20], "timeoutSeconds": null}, "ordered": true, "filter": {"/type": ["a"]},
-    });
-    expected
-        .as_object()
-        .unwrap()
-        .iter()
-        .for_each(|(field, value)| assert_eq!(&made[field], value, "{field}"));
 
-    // With no value, the header keeps the one that it has.
-    let page = user.page("/o/acme/endpoints/e/settings").await;
-    let shown = page
-        .split_once(r#"name="shown" value=""#)
-        .unwrap()
-        .1
-        .split('"')
-        .next()
-        .unwrap();
-    form.pop();
-    form.push(("shown", shown));
-    assert_eq!(
-        user.submit("/o/acme/endpoints/e/settings", &form)
-            .await
-            .status,
-        303
-    );
-    rig.acme.publish("a").await;
-    assert_eq!(receiver.wait_for(1).await[0].header("x-key"), "first");
-    assert!(
-        !user
-            .page("/o/acme/endpoints/e/settings")
-            .await
-            .contains("first")
-    );
+    let first = user.submit("/o/acme/endpoints-new", &form).await;
+    let second = user.submit("/o/acme/endpoints-new", &form).await;
+
+    assert_contains(&first.text, "whsec_");
+    assert_eq!(second.status, 409);
+    let endpoint = server.acme.get_endpoint("e").await;
+    let expected = json!({
+        "description": "one\ntwo",
+        "eventTypes": ["a", "b.*", "c,d", "e"],
+        "authHeaderName": "X-Key",
+        "rateLimitPerSecond": 7,
+        "retry": {"delaysSeconds": [5, 10, 20], "timeoutSeconds": null},
+        "ordered": true,
+        "filter": {"/type": ["a"]},
+    });
+    for (field, value) in expected.as_object().unwrap() {
+        assert_eq!(&endpoint[field], value, "{field}");
+    }
+
+    // When the settings are saved with no value for the header, it keeps the value that it has.
+    let settings_path = "/o/acme/endpoints/e/settings";
+    let page = user.page(settings_path).await;
+    form.retain(|(name, _)| *name != "authHeader.value");
+    form.push(("shown", shown_field(&page)));
+
+    let saved = user.submit(settings_path, &form).await;
+
+    assert_eq!(saved.status, 303);
+    server.acme.publish("a").await;
+    assert_eq!(receiver.nth_request(1).await.header("x-key"), "first");
+    assert!(!user.page(settings_path).await.contains("first"));
 }
 
 #[tokio::test]
-async fn a_refused_form_keeps_what_was_typed_and_says_what_is_wrong_beside_the_field() {
-    let rig = Rig::start("").await;
-    let operator = Browser::operator(&rig).await;
-    rig.operator
-        .put("/api/plans/taken", json!({"maxEndpoints": 3}))
+async fn a_rejected_form_keeps_what_was_typed_and_says_what_is_wrong_beside_the_field() {
+    let server = TestServer::start("").await;
+    let operator = Browser::for_operator(&server).await;
+    let plan = json!({"maxEndpoints": 3});
+    server
+        .operator
+        .put("/api/plans/taken", plan)
         .await
-        .is(201);
-    for (path, field, typed, fault) in [
+        .expect_status(201);
+
+    for (path, field, typed, error) in [
         (
             "/o/acme/endpoints-new",
             "url",
@@ -133,161 +125,124 @@ async fn a_refused_form_keeps_what_was_typed_and_says_what_is_wrong_beside_the_f
             "Expiry must be in the future",
         ),
     ] {
-        let answer = operator
-            .submit(
-                path,
-                &[
-                    (field, typed),
-                    ("eventTypes", "*"),
-                    ("scopes", "event:read"),
-                ],
-            )
-            .await;
-        assert_eq!(answer.status, 422, "{field}");
-        let marked = format!(r#"aria-describedby="{field}-notes" aria-invalid="true""#);
-        [typed, fault, &marked]
-            .into_iter()
-            .for_each(|words| says(&answer.text, words));
+        let form = [
+            (field, typed),
+            ("eventTypes", "*"),
+            ("scopes", "event:read"),
+        ];
+        let response = operator.submit(path, &form).await;
+
+        assert_eq!(response.status, 422, "{field}");
+        assert_contains(&response.text, typed);
+        assert_contains(&response.text, error);
+        let marked_invalid = format!(r#"aria-describedby="{field}-notes" aria-invalid="true""#);
+        assert_contains(&response.text, &marked_invalid);
     }
-    assert_eq!(
-        rig.operator.get("/api/plans/taken").await["maxEndpoints"],
-        3
-    );
-    says(
-        &operator.get("/o/acme/events?since=yesterday").await.text,
-        "From must be",
-    );
-    assert_eq!(
-        operator
-            .submit("/operator/plans-new", &[("id", &"a".repeat(1 << 20))])
-            .await
-            .status,
-        413
-    );
+    let plan = server.operator.get("/api/plans/taken").await;
+    assert_eq!(plan["maxEndpoints"], 3);
+
+    let bad_filter = operator.get("/o/acme/events?since=yesterday").await;
+    assert_contains(&bad_filter.text, "From must be");
+
+    let huge_id = "a".repeat(1 << 20);
+    let too_large = operator
+        .submit("/operator/plans-new", &[("id", &huge_id)])
+        .await;
+    assert_eq!(too_large.status, 413);
 }
 
 #[tokio::test]
 async fn times_are_shown_and_read_on_the_visitors_clock() {
-    let rig = Rig::start("").await;
-    let _receiver = rig.receiver("e", Reply::Status(204)).await;
-    let stranger = Browser::new(&rig);
-    let told = stranger
+    let server = TestServer::start("").await;
+    let _receiver = server.add_receiver("e", Reply::Status(204)).await;
+    let browser = Browser::anonymous(&server);
+    let zone_set = browser
         .submit("/preferences", &[("zone", "Asia/Kolkata")])
         .await;
-    let entered = stranger
-        .submit(&super::link(&rig, "admin").await, &[])
-        .await;
-    let cookies = [told, entered].map(|it| {
-        it.headers["set-cookie"]
-            .to_str()
-            .unwrap()
-            .split(';')
-            .next()
-            .unwrap()
-            .to_owned()
-    });
-    let user = Browser(stranger.0.with("cookie", &cookies.join("; ")));
-    says(&user.page("/o/acme/events").await, "18 Jul, 15:30:00");
+    let link = create_sign_in_link(&server, "admin").await;
+    let signed_in = browser.submit(&link, &[]).await;
+    let cookies = format!("{}; {}", zone_set.cookie(), signed_in.cookie());
+    let user = browser.with_header("cookie", &cookies);
+
+    assert_contains(&user.page("/o/acme/events").await, "18 Jul, 15:30:00");
 
     let form = [
         ("since", "2026-07-18T15:00"),
         ("zone", "Asia/Kolkata"),
         ("include", "missing"),
     ];
-    assert_eq!(
-        user.submit("/o/acme/endpoints/e/replays", &form)
-            .await
-            .status,
-        303
-    );
-    assert_eq!(
-        rig.acme.list("/api/webhooks/e/replays").await[0]["since"],
-        "2026-07-18T09:30:00.000Z"
-    );
+    let response = user.submit("/o/acme/endpoints/e/replays", &form).await;
+
+    assert_eq!(response.status, 303);
+    let replays = server.acme.list("/api/webhooks/e/replays").await;
+    assert_eq!(replays[0]["since"], "2026-07-18T09:30:00.000Z");
 }
 
 #[tokio::test]
 async fn a_replay_leaves_out_events_from_before_the_endpoint_unless_they_are_asked_for() {
-    let rig = Rig::start("").await;
-    rig.acme.publish("t").await;
-    let _receiver = rig.receiver("e", Reply::Status(204)).await;
-    let user = Browser::user(&rig, "admin").await;
-    let mut form = vec![
-        ("since", "2026-07-18T09:00"),
-        ("zone", "UTC"),
-        ("include", "missing"),
-    ];
-    for queued in [0, 1] {
-        assert_eq!(
-            user.submit("/o/acme/endpoints/e/replays", &form)
-                .await
-                .status,
-            303
-        );
-        let id = rig.acme.list("/api/webhooks/e/replays").await[0]["id"].take();
-        assert_eq!(
-            rig.acme
-                .replayed(&format!("/api/webhooks/e/replays/{}", id.as_str().unwrap()))
-                .await,
-            queued
-        );
-        form.push(("earlier", "true"));
+    let server = TestServer::start("").await;
+    server.acme.publish("t").await;
+    let _receiver = server.add_receiver("e", Reply::Status(204)).await;
+    let user = Browser::for_user(&server, "admin").await;
+
+    for (asks_for_earlier, queued) in [(false, 0), (true, 1)] {
+        let mut form = vec![
+            ("since", "2026-07-18T09:00"),
+            ("zone", "UTC"),
+            ("include", "missing"),
+        ];
+        if asks_for_earlier {
+            form.push(("earlier", "true"));
+        }
+
+        let response = user.submit("/o/acme/endpoints/e/replays", &form).await;
+
+        assert_eq!(response.status, 303);
+        let replays = server.acme.list("/api/webhooks/e/replays").await;
+        let newest = format!("/api/webhooks/e/replays/{}", as_str(&replays[0]["id"]));
+        assert_eq!(server.acme.wait_for_replay(&newest).await, queued);
     }
 }
 
 #[tokio::test]
 async fn a_body_is_downloaded_byte_for_byte_and_never_as_a_page() {
-    let rig = Rig::start("default_format = 'raw'").await;
-    let (receiver, user) = (
-        rig.receiver("e", Reply::Status(204)).await,
-        Browser::user(&rig, "member").await,
-    );
-    let headers = [
-        ("ce-specversion", "1.0"),
-        ("ce-id", "1"),
-        ("ce-source", "s"),
-        ("ce-type", "t"),
-        ("content-type", "text/html"),
-    ];
-    let publisher = headers
-        .iter()
-        .fold(rig.acme.clone(), |api, (name, value)| api.with(name, value));
-    publisher
-        .publish_text("\r\n<script>1</script>")
-        .await
-        .is(202);
-    let path = format!(
-        "/o/acme/endpoints/e/deliveries/{}",
-        text(&rig.acme.delivery("e", "success", 1).await["id"])
-    );
+    let server = TestServer::start("default_format = 'raw'").await;
+    let receiver = server.add_receiver("e", Reply::Status(204)).await;
+    let user = Browser::for_user(&server, "member").await;
+    let publisher = server
+        .acme
+        .with_header("ce-specversion", "1.0")
+        .with_header("ce-id", "1")
+        .with_header("ce-source", "s")
+        .with_header("ce-type", "t")
+        .with_header("content-type", "text/html");
+    let html = "\r\n<script>1</script>";
+    publisher.publish_raw(html).await.expect_status(202);
+    let delivery = server.acme.wait_for_delivery("e", "success", 1).await;
+    let path = format!("/o/acme/endpoints/e/deliveries/{}", as_str(&delivery["id"]));
 
-    says(&user.page(&path).await, "&#60;script&#62;1");
-    let body = user.get(&format!("{path}/body")).await;
-    assert_eq!(body.text, receiver.received()[0].text());
-    assert_eq!(body.headers["content-type"], "application/octet-stream");
+    let page = user.page(&path).await;
+    let download = user.get(&format!("{path}/body")).await;
+
+    assert_contains(&page, "&#60;script&#62;1");
+    assert_eq!(download.text, receiver.received()[0].text());
+    assert_eq!(download.headers["content-type"], "application/octet-stream");
 }
 
 #[tokio::test]
 async fn search_finds_an_event_by_its_id_or_that_of_a_delivery() {
-    let rig = Rig::start("").await;
-    let (_receiver, user) = (
-        rig.receiver("e", Reply::Status(204)).await,
-        Browser::user(&rig, "member").await,
-    );
-    rig.acme
-        .emit(json!({"type": "t", "id": "evt-1", "subject": "Sought"}))
-        .await;
-    for id in [
-        "evt-1",
-        text(&rig.acme.delivery("e", "success", 1).await["id"]),
-    ] {
-        says(
-            &user.page(&format!("/o/acme/events?q=+{id}")).await,
-            "Sought",
-        );
+    let server = TestServer::start("").await;
+    let _receiver = server.add_receiver("e", Reply::Status(204)).await;
+    let user = Browser::for_user(&server, "member").await;
+    let event = json!({"type": "t", "id": "evt-1", "subject": "Sought"});
+    server.acme.publish_event(event).await;
+    let delivery = server.acme.wait_for_delivery("e", "success", 1).await;
+
+    for id in ["evt-1", as_str(&delivery["id"])] {
+        let page = user.page(&format!("/o/acme/events?q=+{id}")).await;
+        assert_contains(&page, "Sought");
     }
-    says(
-        &user.page("/o/acme/events?q=evt-2").await,
-        "Nothing matches",
-    );
+
+    let page = user.page("/o/acme/events?q=evt-2").await;
+    assert_contains(&page, "Nothing matches");
 }

@@ -1,4 +1,4 @@
-//! The console over plain HTTP, on both databases. `interop/` walks it in a browser.
+//! The console, tested over plain HTTP on both databases. `interop/` tests it in a real browser.
 
 mod access;
 mod charts;
@@ -9,92 +9,98 @@ mod masking;
 use http::Method;
 use serde_json::json;
 
-use crate::rig::{Answer, Api, OPERATOR_KEY, Rig, text};
+use crate::harness::{ApiClient, ApiResponse, OPERATOR_KEY, TestServer, as_str};
 
-/// Has a cookie, and follows no redirect.
-struct Browser(Api);
+/// A stand-in for a browser. It follows no redirect, and its paths are below `/console`.
+struct Browser {
+    client: ApiClient,
+}
 
 impl Browser {
-    fn new(rig: &Rig) -> Self {
-        let api = rig
+    /// Returns a browser that has not signed in.
+    fn anonymous(server: &TestServer) -> Self {
+        let client = server
             .operator
             .anonymous()
-            .with("content-type", "application/x-www-form-urlencoded");
-        Self(api.with("sec-fetch-site", "same-origin"))
+            .with_header("content-type", "application/x-www-form-urlencoded")
+            .with_header("sec-fetch-site", "same-origin");
+        Self { client }
     }
 
+    /// Returns a browser that is signed in as a user of `acme`.
+    async fn for_user(server: &TestServer, role: &str) -> Self {
+        let browser = Self::anonymous(server);
+        let link = create_sign_in_link(server, role).await;
+        let response = browser.submit(&link, &[]).await;
+        browser.with_cookie_from(&response)
+    }
+
+    async fn for_operator(server: &TestServer) -> Self {
+        Self::for_key(server, OPERATOR_KEY).await
+    }
+
+    /// Returns a browser that is signed in with an operator key.
+    async fn for_key(server: &TestServer, key: &str) -> Self {
+        let browser = Self::anonymous(server);
+        let response = browser.submit("/sign-in", &[("key", key)]).await;
+        browser.with_cookie_from(&response)
+    }
+
+    fn with_header(&self, name: &str, value: &str) -> Self {
+        Self {
+            client: self.client.with_header(name, value),
+        }
+    }
+
+    /// Asserts that `response` is the redirect that follows signing in, and returns a browser that
+    /// has its cookie.
     #[track_caller]
-    fn keeping(self, answer: &Answer) -> Self {
-        assert_eq!(answer.status, 303, "{}", answer.text);
-        Self(
-            self.0.with(
-                "cookie",
-                answer.headers["set-cookie"]
-                    .to_str()
-                    .unwrap()
-                    .split(';')
-                    .next()
-                    .unwrap(),
-            ),
-        )
+    fn with_cookie_from(&self, response: &ApiResponse) -> Self {
+        assert_eq!(response.status, 303, "{}", response.text);
+        self.with_header("cookie", response.cookie())
     }
 
-    /// A user of `acme`.
-    async fn user(rig: &Rig, role: &str) -> Self {
-        let browser = Self::new(rig);
-        let answer = browser.submit(&link(rig, role).await, &[]).await;
-        browser.keeping(&answer)
+    async fn get(&self, path: &str) -> ApiResponse {
+        self.client.get(&format!("/console{path}")).await
     }
 
-    async fn with_key(rig: &Rig, key: &str) -> Self {
-        let browser = Self::new(rig);
-        let answer = browser.submit("/sign-in", &[("key", key)]).await;
-        browser.keeping(&answer)
-    }
-
-    async fn operator(rig: &Rig) -> Self {
-        Self::with_key(rig, OPERATOR_KEY).await
-    }
-
-    async fn get(&self, path: &str) -> Answer {
-        self.0.get(&format!("/console{path}")).await
-    }
-
-    /// One that must be there.
+    /// Returns the HTML of a page that must load.
     async fn page(&self, path: &str) -> String {
-        let answer = self.get(path).await;
-        assert_eq!(answer.status, 200, "{path}: {}", answer.text);
-        answer.text
+        let response = self.get(path).await;
+        assert_eq!(response.status, 200, "{path}: {}", response.text);
+        response.text
     }
 
-    async fn submit(&self, path: &str, fields: &[(&str, &str)]) -> Answer {
-        self.0
-            .send(
-                Method::POST,
-                &format!("/console{path}"),
-                serde_urlencoded::to_string(fields).unwrap(),
-            )
-            .await
+    async fn submit(&self, path: &str, fields: &[(&str, &str)]) -> ApiResponse {
+        let path = format!("/console{path}");
+        let body = serde_urlencoded::to_string(fields).unwrap();
+        self.client.send(Method::POST, &path, body).await
     }
 }
 
-/// A new session's `consoleUrl`, below the console's root.
-async fn link(rig: &Rig, role: &str) -> String {
-    let session = rig
+/// Creates a session for a user of `acme`, and returns the path of its sign-in link.
+async fn create_sign_in_link(server: &TestServer, role: &str) -> String {
+    let user = json!({"userId": "u", "role": role});
+    let session = server
         .operator
-        .post(
-            "/api/organizations/acme/sessions",
-            json!({"userId": "u", "role": role}),
-        )
+        .post("/api/organizations/acme/sessions", user)
         .await;
-    text(&session["consoleUrl"])
-        .split_once("/console")
-        .unwrap()
-        .1
-        .into()
+    path_below_console(as_str(&session["consoleUrl"])).into()
+}
+
+fn path_below_console(url: &str) -> &str {
+    let (_, path) = url.split_once("/console").unwrap();
+    path
+}
+
+/// Returns the value of the hidden field `shown` of a settings page, which the form must send back.
+fn shown_field(page: &str) -> &str {
+    let (_, rest) = page.split_once(r#"name="shown" value=""#).unwrap();
+    let (value, _) = rest.split_once('"').unwrap();
+    value
 }
 
 #[track_caller]
-fn says(page: &str, words: &str) {
-    assert!(page.contains(words), "`{words}` is not in {page}");
+fn assert_contains(text: &str, expected: &str) {
+    assert!(text.contains(expected), "`{expected}` is not in {text}");
 }

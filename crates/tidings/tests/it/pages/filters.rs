@@ -2,22 +2,26 @@
 
 use serde_json::{Value, json};
 
-use crate::rig::{Events, Receiver, Reply, Rig, column, sequences};
+use crate::harness::{EventStream, Receiver, Reply, TestServer, field_values, sequences};
 
 #[tokio::test]
 async fn the_type_filter_may_be_repeated_or_list_several_on_every_route() {
-    let rig = Rig::start("").await;
+    const SYSTEM_EVENT: i64 = 6;
+    let server = TestServer::start("").await;
+    let operator = &server.operator;
+    let acme = &server.acme;
+    // These events get the sequences 1 to 5. Creating the key then publishes the system event.
     for name in ["a", "b.one", "b.two", "c", "x,y"] {
-        rig.operator
-            .put(&format!("/api/event-types/{name}"), json!({"audit": true}))
+        let path = format!("/api/event-types/{name}");
+        operator
+            .put(&path, json!({"audit": true}))
             .await
-            .is(201);
-        rig.acme
-            .emit(json!({"type": name, "data": "word", "recipients": ["u"]}))
-            .await;
+            .expect_status(201);
+        let event = json!({"type": name, "data": "word", "recipients": ["u"]});
+        acme.publish_event(event).await;
     }
-    rig.operator.key("acme", &["event:read"]).await;
-    rig.until_read().await;
+    operator.client_with_new_key("acme", &["event:read"]).await;
+    server.wait_for_readers().await;
 
     for (query, expected) in [
         ("type=a&type=c", &[1, 4][..]),
@@ -27,56 +31,55 @@ async fn the_type_filter_may_be_repeated_or_list_several_on_every_route() {
         ("type=x,y&type=a", &[1, 5]),
         ("type=*,a", &[1, 2, 3, 4, 5]),
     ] {
-        for list in [
+        for route in [
             "events?",
             "feed?",
             "search?q=word&",
             "inbox?userId=u&",
             "audit?",
         ] {
-            let mut found =
-                sequences(&rig.acme.whole(&format!("/api/{list}{query}&limit=2")).await);
+            let mut found = acme.list_all(&format!("/api/{route}{query}&limit=2")).await;
             found.reverse();
-            assert_eq!(found, expected, "{list}{query}");
+            assert_eq!(sequences(&found), expected, "{route}{query}");
         }
-        let mut stream = Events::open(&rig.acme, &format!("after=0&{query}")).await;
-        assert_eq!(stream.sequences(expected.len()).await, expected, "{query}");
-        let export = rig
-            .acme
-            .get(&format!(
-                "/api/audit/export?{}",
-                query.replace("type=", "action=")
-            ))
-            .await;
+
+        let mut stream = EventStream::open(acme, &format!("after=0&{query}")).await;
+        assert_eq!(
+            stream.next_sequences(expected.len()).await,
+            expected,
+            "{query}"
+        );
+
+        let by_action = query.replace("type=", "action=");
+        let export = acme.get(&format!("/api/audit/export?{by_action}")).await;
         assert_eq!(export.text.lines().count(), expected.len(), "{query}");
     }
 
-    for list in ["events?", "audit?", "search?q=created&"] {
-        let newest = async |types| {
-            sequences(&rig.acme.list(&format!("/api/{list}type={types}")).await).contains(&6)
+    // `*` leaves system events out, so they are listed only if another pattern names them.
+    for route in ["events?", "audit?", "search?q=created&"] {
+        let lists_system_event = async |types| {
+            let found = acme.list(&format!("/api/{route}type={types}")).await;
+            sequences(&found).contains(&SYSTEM_EVENT)
         };
-        assert!(newest("*,system.key.*").await, "{list}");
-        assert!(!newest("*,system.endpoint.*").await, "{list}");
+        assert!(lists_system_event("*,system.key.*").await, "{route}");
+        assert!(!lists_system_event("*,system.endpoint.*").await, "{route}");
     }
-    let viewer = rig.operator.user("v", "viewer").await;
-    assert_eq!(
-        sequences(&viewer.list("/api/events?type=a,system.*").await),
-        [1]
-    );
-    let too_many = Vec::from_iter((0..300).map(|number| format!("t{number}"))).join(",");
-    rig.acme
-        .get(&format!("/api/events?type={too_many}"))
-        .await
-        .is_invalid("type");
+
+    // A viewer does not get system events even by naming them.
+    let viewer = operator.client_for_user("v", "viewer").await;
+    let found = viewer.list("/api/events?type=a,system.*").await;
+    assert_eq!(sequences(&found), [1]);
+
+    let too_many: Vec<_> = (0..300).map(|number| format!("t{number}")).collect();
+    let path = format!("/api/events?type={}", too_many.join(","));
+    acme.get(&path).await.expect_invalid("type");
 }
 
 #[tokio::test]
-async fn a_star_that_is_no_wildcard_is_refused_with_what_to_write() {
-    let (rig, receiver) = (
-        Rig::start("").await,
-        Receiver::start(Reply::Status(204)).await,
-    );
-    rig.acme.subscribe("a", &receiver.url("/"), json!({})).await;
+async fn a_star_that_is_no_wildcard_is_rejected_with_what_to_write() {
+    let server = TestServer::start("").await;
+    let _receiver = server.add_receiver("a", Reply::Status(204)).await;
+
     for (path, field, suggestion) in [
         ("events?type=invoice*", "type", "`invoice.*`"),
         ("feed?type=a,invoice.*.paid", "type", "`invoice.*`"),
@@ -87,28 +90,23 @@ async fn a_star_that_is_no_wildcard_is_refused_with_what_to_write() {
             "in full",
         ),
     ] {
-        let said = rig
-            .acme
-            .get(&format!("/api/{path}"))
-            .await
-            .is_invalid(field);
-        assert!(said.contains(suggestion), "{path}: {said}");
+        let answer = server.acme.get(&format!("/api/{path}")).await;
+        let error = answer.expect_invalid(field);
+        assert!(error.contains(suggestion), "{path}: {error}");
     }
-    let said = rig
-        .acme
-        .patch("/api/webhooks/a", json!({"eventTypes": ["invoice*"]}))
-        .await
-        .is_invalid("eventTypes");
-    assert!(said.contains("write `invoice.*`"), "{said}");
+
+    let change = json!({"eventTypes": ["invoice*"]});
+    let answer = server.acme.patch("/api/webhooks/a", change).await;
+    let error = answer.expect_invalid("eventTypes");
+    assert!(error.contains("write `invoice.*`"), "{error}");
 }
 
 #[tokio::test]
-async fn an_endpoints_filter_that_can_never_match_is_refused_with_a_suggestion() {
-    let (rig, receiver) = (
-        Rig::start("").await,
-        Receiver::start(Reply::Status(204)).await,
-    );
+async fn an_endpoints_filter_that_can_never_match_is_rejected_with_a_suggestion() {
+    let server = TestServer::start("").await;
+    let receiver = Receiver::start(Reply::Status(204)).await;
     let url = receiver.url("/");
+
     for (filter, suggestion) in [
         (json!({"/actor/emial": ["a"]}), "`/actor/email`"),
         (json!({"/project/id": ["a"]}), "`/data/project/id`"),
@@ -136,63 +134,60 @@ async fn an_endpoints_filter_that_can_never_match_is_refused_with_a_suggestion()
             "as strings",
         ),
     ] {
-        let said = rig
-            .acme
-            .try_subscribe("a", &url, json!({"filter": filter}))
-            .await
-            .is_invalid("filter");
-        assert!(said.contains(suggestion), "{filter}: {said}");
+        let fields = json!({"filter": filter});
+        let answer = server.acme.try_create_endpoint("a", &url, fields).await;
+        let error = answer.expect_invalid("filter");
+        assert!(error.contains(suggestion), "{filter}: {error}");
     }
-    let possible = json!({"/resource": [null], "/resource/region": ["eu"], "/actor/email": [null], "/data/a*b": ["*"]});
-    rig.acme
-        .subscribe("a", &url, json!({"filter": possible}))
-        .await;
+
+    let can_match = json!({
+        "filter": {
+            "/resource": [null],
+            "/resource/region": ["eu"],
+            "/actor/email": [null],
+            "/data/a*b": ["*"],
+        },
+    });
+    server.acme.create_endpoint("a", &url, can_match).await;
 }
 
 #[tokio::test]
 async fn a_stored_filter_or_rule_that_can_never_match_still_loads_and_can_be_sent_back() {
-    let (rig, receiver) = (
-        Rig::start("").await,
-        Receiver::start(Reply::Status(204)).await,
-    );
-    rig.acme.subscribe("a", &receiver.url("/"), json!({})).await;
-    rig.operator
-        .put(
-            "/api/event-types/t",
-            json!({"schema": {"additionalProperties": false}}),
-        )
+    const EVENT_TYPE: &str = "/api/event-types/t";
+    let server = TestServer::start("").await;
+    let _receiver = server.add_receiver("a", Reply::Status(204)).await;
+    let schema = json!({"schema": {"additionalProperties": false}});
+    server
+        .operator
+        .put(EVENT_TYPE, schema)
         .await
-        .is(201);
-    rig.place.run(
+        .expect_status(201);
+    server.store.execute_sql(
         r#"UPDATE endpoints SET event_filter = '{"/actor/emial": ["a"]}';
            UPDATE event_types SET notify = '{"recipients": ["/absent", "/all/*/id"]}'"#,
     );
-    let rig = rig.restart("").await;
 
-    let endpoint = rig.acme.endpoint("a").await;
-    assert_eq!(
-        rig.acme.edit("a", endpoint).await["filter"],
-        json!({"/actor/emial": ["a"]})
-    );
-    let event_type = rig.operator.get("/api/event-types/t").await.is(200);
-    rig.operator
-        .put("/api/event-types/t", event_type)
+    let server = server.restart("").await;
+
+    let endpoint = server.acme.get_endpoint("a").await;
+    let saved = server.acme.update_endpoint("a", endpoint).await;
+    assert_eq!(saved["filter"], json!({"/actor/emial": ["a"]}));
+    let event_type = server.operator.get(EVENT_TYPE).await.expect_status(200);
+    server
+        .operator
+        .put(EVENT_TYPE, event_type)
         .await
-        .is(200);
+        .expect_status(200);
 }
 
 #[tokio::test]
 async fn an_endpoints_filter_on_an_array_matches_if_one_of_its_elements_does() {
-    let (rig, receiver) = (
-        Rig::start("").await,
-        Receiver::start(Reply::Status(204)).await,
-    );
-    rig.acme
-        .subscribe(
-            "a",
-            &receiver.url("/"),
-            json!({"filter": {"/data/labels": ["bug", 7]}}),
-        )
+    let server = TestServer::start("").await;
+    let receiver = Receiver::start(Reply::Status(204)).await;
+    let fields = json!({"filter": {"/data/labels": ["bug", 7]}});
+    server
+        .acme
+        .create_endpoint("a", &receiver.url("/"), fields)
         .await;
     let labels = [
         json!(["ui", "bug"]),
@@ -201,24 +196,31 @@ async fn an_endpoints_filter_on_an_array_matches_if_one_of_its_elements_does() {
         json!(["ui", ["bug"], "7"]),
         json!([]),
     ];
-    let events = labels
-        .iter()
-        .map(|labels| json!({"type": "t", "data": {"labels": labels}}))
-        .collect();
-    let answer = rig.acme.post("/api/events", events).await.is(202);
-    assert_eq!(
-        column(answer["data"].as_array().unwrap(), "deliveries"),
-        json!([1, 1, 1, 0, 0])
-    );
+    let events = labels.map(|labels| json!({"type": "t", "data": {"labels": labels}}));
+
+    let answer = server
+        .acme
+        .post("/api/events", json!(events))
+        .await
+        .expect_status(202);
+
+    let accepted = answer["data"].as_array().unwrap();
+    assert_eq!(field_values(accepted, "deliveries"), json!([1, 1, 1, 0, 0]));
 }
 
 #[tokio::test]
-async fn a_recipient_that_the_types_schema_rules_out_is_refused_with_a_suggestion() {
-    let rig = Rig::start("").await;
-    let put = async |fields: Value| rig.operator.put("/api/event-types/t", fields).await;
-    let user = json!({"type": "object", "properties": {"id": {"type": "integer"}}, "additionalProperties": false});
+async fn a_recipient_that_the_types_schema_rules_out_is_rejected_with_a_suggestion() {
+    let server = TestServer::start("").await;
+    let put_type = async |fields: Value| server.operator.put("/api/event-types/t", fields).await;
+    // The schema `closed` allows only the properties that it declares, and `open` allows any.
     let closed = json!({
-        "$defs": {"user": user},
+        "$defs": {
+            "user": {
+                "type": "object",
+                "properties": {"id": {"type": "integer"}},
+                "additionalProperties": false,
+            },
+        },
         "properties": {
             "assignee": {"anyOf": [{"$ref": "#/$defs/user"}, {"type": "null"}]},
             "watchers": {"type": "array", "items": {"$ref": "#/$defs/user"}},
@@ -229,6 +231,7 @@ async fn a_recipient_that_the_types_schema_rules_out_is_refused_with_a_suggestio
         "additionalProperties": false,
     });
     let open = json!({"properties": {"assignee": {"type": "string"}}});
+
     for (schema, recipient, suggestion) in [
         (&closed, "/asignee/id", "`/assignee/id`"),
         (&closed, "/assignee/ID", "`/assignee/id`"),
@@ -241,27 +244,29 @@ async fn a_recipient_that_the_types_schema_rules_out_is_refused_with_a_suggestio
         (&open, "admin", "`role:admin`"),
         (&open, "role:owner", "admin, member"),
     ] {
-        let answer = put(json!({"schema": schema, "notify": {"recipients": [recipient]}})).await;
-        let said = answer.is_invalid("notify.recipients");
-        assert!(said.contains(suggestion), "{recipient}: {said}");
+        let fields = json!({"schema": schema, "notify": {"recipients": [recipient]}});
+        let error = put_type(fields).await.expect_invalid("notify.recipients");
+        assert!(error.contains(suggestion), "{recipient}: {error}");
     }
 
-    let possible = [
+    let recipients = [
         "/assignee/id",
         "/watchers/0/id",
         "/mentions",
         "/extra/any/thing",
     ];
-    put(json!({"schema": closed, "notify": {"recipients": possible}}))
+    let fields = json!({"schema": closed, "notify": {"recipients": recipients}});
+    put_type(fields).await.expect_status(201);
+
+    // A new rule is checked against the stored schema, and a new schema against the stored rule.
+    let new_rule = json!({"notify": {"recipients": ["/absent"]}});
+    put_type(new_rule).await.expect_invalid("notify.recipients");
+    let new_schema = json!({"schema": {"type": "string"}});
+    put_type(new_schema)
         .await
-        .is(201);
-    put(json!({"notify": {"recipients": ["/absent"]}}))
-        .await
-        .is_invalid("notify.recipients");
-    put(json!({"schema": {"type": "string"}}))
-        .await
-        .is_invalid("notify.recipients");
-    put(json!({"schema": open, "notify": {"recipients": ["/undeclared", "/data/object/owner"]}}))
-        .await
-        .is(200);
+        .expect_invalid("notify.recipients");
+
+    let recipients = ["/undeclared", "/data/object/owner"];
+    let fields = json!({"schema": open, "notify": {"recipients": recipients}});
+    put_type(fields).await.expect_status(200);
 }

@@ -1,22 +1,23 @@
-//! TLS, poolers, and the starts that must be refused.
+//! Connecting to PostgreSQL: TLS, connection poolers, and the starts that must be refused.
 
 use serde_json::json;
 use tidings_testbed::{PgBouncer, Postgres};
 
-use super::{customers, until_shared_by, within};
-use crate::rig::{Authority, Installation, Place, Receiver, Reply};
+use super::{create_organizations, in_organization, until_shared_by};
+use crate::harness::{CertificateAuthority, Installation, Receiver, Reply, TestStore};
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn each_sslmode_checks_what_it_says() {
-    let (authority, stranger) = (Authority::new(), Authority::new());
+    let authority = CertificateAuthority::new();
+    let stranger = CertificateAuthority::new();
     let (certificate, key) = authority.issue("db.example");
     let files = [
         ("server.crt", certificate.pem()),
         ("server.key", key.serialize_pem()),
         (
             "root.crt",
-            std::fs::read_to_string(authority.path()).unwrap(),
+            std::fs::read_to_string(authority.certificate_path()).unwrap(),
         ),
         (
             "pg_hba.conf",
@@ -27,12 +28,16 @@ async fn each_sslmode_checks_what_it_says() {
     let files = files.each_ref().map(|(name, text)| (*name, text.as_str()));
     let postgres =
         Postgres::start(&["ssl=on", "ssl_ca_file=root.crt", "fsync=off"], &files).unwrap();
-    let installation = Installation(Place::on(Some(postgres.database().unwrap())));
+
+    let installation = Installation(TestStore::with_database(Some(
+        postgres.create_database().unwrap(),
+    )));
     installation
         .0
-        .database()
+        .expect_postgres()
         .query("CREATE ROLE known LOGIN SUPERUSER")
         .unwrap();
+
     let (certificate, key) = authority.issue("known");
     std::fs::write(
         installation.path("client.pem"),
@@ -40,8 +45,9 @@ async fn each_sslmode_checks_what_it_says() {
     )
     .unwrap();
 
-    let (ours, theirs) = (authority.path(), stranger.path());
-    for (who, query, refusal) in [
+    let ours = authority.certificate_path();
+    let theirs = stranger.certificate_path();
+    for (user_and_host, query, expected_error) in [
         (
             "postgres@db.example",
             format!("sslmode=verify-full&sslrootcert={ours}"),
@@ -91,125 +97,126 @@ async fn each_sslmode_checks_what_it_says() {
         ),
     ] {
         // With `hostaddr`, the name is only checked, and never looked up.
-        let name = &installation.0.database().name;
+        let name = &installation.0.expect_postgres().name;
         let url = format!(
-            "postgres://{who}:{}/{name}?hostaddr=127.0.0.1&password=hunter2&{query}",
+            "postgres://{user_and_host}:{}/{name}?hostaddr=127.0.0.1&password=hunter2&{query}",
             postgres.port
         );
-        let mut command = installation.serve(&["--database-url", &url]);
-        let said = match refusal {
-            Some(_) => Installation::refusal(&mut command).await,
+        let mut command = installation.serve_command(&["--database-url", &url]);
+
+        let output = match expected_error {
+            Some(_) => Installation::expect_failure(&mut command).await,
             None => installation.spawn(&mut command).await.output(),
         };
-        assert!(
-            said.contains(refusal.unwrap_or("listening")) && !said.contains("hunter2"),
-            "{query}: {said}"
-        );
+
+        let expected = expected_error.unwrap_or("listening");
+        assert!(output.contains(expected), "{query}: {output}");
+        assert!(!output.contains("hunter2"), "{query}: {output}");
     }
 }
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn two_nodes_work_through_pgbouncer_in_transaction_mode() {
-    let (installation, receiver) = (
-        Installation::new(),
-        Receiver::start(Reply::Status(204)).await,
-    );
-    let bouncer = PgBouncer::start(installation.0.database()).unwrap();
+    let installation = Installation::new();
+    let receiver = Receiver::start(Reply::Status(204)).await;
+    let bouncer = PgBouncer::start(installation.0.expect_postgres()).unwrap();
     let flags = ["--dev", "--database-url", &bouncer.url];
     let nodes: [_; 2] = tokio::join!(installation.start(&flags), installation.start(&flags)).into();
     until_shared_by(&installation.0, 2).await;
-    customers(&nodes[0].operator, 4, &receiver).await;
+
+    create_organizations(&nodes[0].operator, 4, &receiver).await;
+
+    // The nodes take turns at publishing one event for each of the four organizations.
     for number in 0..40 {
-        within(&nodes[number / 4 % 2].operator, number % 4)
+        let node = &nodes[number / 4 % 2];
+        in_organization(&node.operator, number % 4)
             .publish("t")
             .await;
     }
+
     for number in 0..4 {
-        within(&nodes[1].operator, number)
-            .count_reaches("a", "success", 10)
+        in_organization(&nodes[1].operator, number)
+            .wait_for_deliveries("a", "success", 10)
             .await;
     }
     assert_eq!(receiver.count(), 40);
-    assert!(
-        nodes
-            .iter()
-            .all(|node| node.output().contains("by polling") && !node.output().contains("ERROR"))
-    );
+    for node in &nodes {
+        let output = node.output();
+        assert!(output.contains("by polling"));
+        assert!(!output.contains("ERROR"));
+    }
 }
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn a_start_needs_both_keys_the_right_master_key_and_a_format_that_it_knows() {
     let installation = Installation::new();
+
     for name in ["TIDINGS_OPERATOR_KEY", "TIDINGS_MASTER_KEY"] {
-        assert!(
-            Installation::refusal(installation.serve(&[]).env_remove(name))
-                .await
-                .contains(name)
-        );
+        let error =
+            Installation::expect_failure(installation.serve_command(&[]).env_remove(name)).await;
+        assert!(error.contains(name));
     }
-    assert_eq!(
-        installation
-            .0
-            .number("SELECT COUNT(*) FROM pg_namespace WHERE nspname = 'tidings'"),
-        0
-    );
+    let count_schemas = "SELECT COUNT(*) FROM pg_namespace WHERE nspname = 'tidings'";
+    assert_eq!(installation.0.query_number(count_schemas), 0);
 
     installation.start(&[]).await.kill().await;
     let other_key = "ZmVkY2JhOTg3NjU0MzIxMGZlZGNiYTk4NzY1NDMyMTA=";
-    let said =
-        Installation::refusal(installation.serve(&[]).env("TIDINGS_MASTER_KEY", other_key)).await;
-    assert!(said.contains("does not fit"), "{said}");
+    let error = Installation::expect_failure(
+        installation
+            .serve_command(&[])
+            .env("TIDINGS_MASTER_KEY", other_key),
+    )
+    .await;
+    assert!(error.contains("does not fit"), "{error}");
+
     installation
         .0
-        .database()
+        .expect_postgres()
         .query("UPDATE format SET version = 999")
         .unwrap();
-    let said = Installation::refusal(&mut installation.serve(&[])).await;
-    assert!(
-        said.contains("version 999") && said.contains("newer Tidings"),
-        "{said}"
-    );
+    let error = Installation::expect_failure(&mut installation.serve_command(&[])).await;
+    assert!(error.contains("version 999"), "{error}");
+    assert!(error.contains("newer Tidings"), "{error}");
 }
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn a_role_that_owns_only_the_schema_is_enough() {
     let installation = Installation::new();
-    let (database, role) = (installation.0.database(), &installation.0.database().name);
+    let database = installation.0.expect_postgres();
+    let role = &database.name;
     database
         .query(&format!(
             "CREATE ROLE {role} LOGIN; CREATE SCHEMA tidings AUTHORIZATION {role}"
         ))
         .unwrap();
+
     let url = database.url().replace("postgres@", &format!("{role}@"));
     let node = installation.start(&["--dev", "--database-url", &url]).await;
+
     node.demo()
         .post("/api/events", json!({"type": "t"}))
         .await
-        .is(202);
+        .expect_status(202);
 }
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn a_host_that_accepts_and_says_nothing_is_passed_over() {
-    let (installation, silent) = (
-        Installation::new(),
-        std::net::TcpListener::bind("127.0.0.1:0").unwrap(),
-    );
+    let installation = Installation::new();
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let silent_host_first = format!("@{},", silent.local_addr().unwrap());
     let url = installation
         .0
-        .database()
+        .expect_postgres()
         .url()
-        .replace('@', &format!("@{},", silent.local_addr().unwrap()));
-    let node = installation
-        .start(&[
-            "--dev",
-            "--database-url",
-            &format!("{url}?connect_timeout=1"),
-        ])
-        .await;
+        .replace('@', &silent_host_first);
+    let url = format!("{url}?connect_timeout=1");
+
+    let node = installation.start(&["--dev", "--database-url", &url]).await;
+
     node.demo().publish("t").await;
 }
 
@@ -218,8 +225,18 @@ async fn a_host_that_accepts_and_says_nothing_is_passed_over() {
 async fn every_table_can_be_part_of_a_publication() {
     let installation = Installation::new();
     installation.start(&[]).await.kill().await;
-    let sql = "SELECT relname FROM pg_class WHERE relnamespace = 'tidings'::regnamespace AND relkind = 'r'
-               AND relpersistence = 'p' AND relreplident = 'd'
-               AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = pg_class.oid AND indisprimary)";
-    assert_eq!(installation.0.database().query(sql).unwrap(), "");
+
+    // Logical replication needs a replica identity, which by default is the primary key.
+    let without_identity = "SELECT relname FROM pg_class
+        WHERE relnamespace = 'tidings'::regnamespace AND relkind = 'r'
+        AND relpersistence = 'p' AND relreplident = 'd'
+        AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = pg_class.oid AND indisprimary)";
+    assert_eq!(
+        installation
+            .0
+            .expect_postgres()
+            .query(without_identity)
+            .unwrap(),
+        ""
+    );
 }

@@ -1,15 +1,15 @@
-//! Controls and recovery, whichever node is asked.
+//! Ordering, rate limits, pauses, resends and replays work the same whichever node is asked.
 
 use std::time::Duration;
 
 use serde_json::json;
 
 use super::two_nodes;
-use crate::rig::{Receiver, Reply, Rig};
+use crate::harness::{Receiver, Reply, TestServer};
 
-async fn publish_on_both(nodes: &[Rig; 2], each: usize) {
-    let publish = async |node: &Rig| {
-        for _ in 0..each {
+async fn publish_on_both(nodes: &[TestServer; 2], count_per_node: usize) {
+    let publish = async |node: &TestServer| {
+        for _ in 0..count_per_node {
             node.acme.publish("t").await;
         }
     };
@@ -19,70 +19,79 @@ async fn publish_on_both(nodes: &[Rig; 2], each: usize) {
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn order_holds_while_two_nodes_publish_and_one_leaves() {
-    let (nodes, receiver) = (two_nodes().await, Receiver::start(Reply::Status(204)).await);
+    let nodes = two_nodes().await;
+    let receiver = Receiver::start(Reply::Status(204)).await;
     nodes[0]
         .acme
-        .subscribe("a", &receiver.url("/"), json!({"ordered": true}))
+        .create_endpoint("a", &receiver.url("/"), json!({"ordered": true}))
         .await;
-    publish_on_both(&nodes, 50).await;
-    receiver.wait_for(100).await;
-    receiver.reply(Reply::Status(500));
-    publish_on_both(&nodes, 40).await;
-    nodes[0].acme.count_reaches("a", "failed", 1).await;
 
-    // Whichever of the two was sending, a third has to go on.
-    let third = nodes[0].peer("").await;
+    publish_on_both(&nodes, 50).await;
+    receiver.wait_for_requests(100).await;
+
+    receiver.set_reply(Reply::Status(500));
+    publish_on_both(&nodes, 40).await;
+    nodes[0].acme.wait_for_deliveries("a", "failed", 1).await;
+
+    // Both nodes stop, so that a third has to go on, whichever of them was sending.
+    let third = nodes[0].start_peer("").await;
     for node in nodes {
         node.stop().await;
     }
-    receiver.reply(Reply::Status(204));
-    third.advance(33);
-    third.acme.count_reaches("a", "success", 180).await;
-    assert_eq!(
-        receiver.sequences(),
-        Vec::from_iter((2..=102).chain(102..=181))
-    );
+    receiver.set_reply(Reply::Status(204));
+    third.advance_secs(33);
+
+    third.acme.wait_for_deliveries("a", "success", 180).await;
+    // Sequence 102 failed once, and so it came twice.
+    let expected: Vec<i64> = (2..=102).chain(102..=181).collect();
+    assert_eq!(receiver.sequences(), expected);
 }
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn rates_count_over_what_two_nodes_publish() {
-    let (nodes, receiver) = (two_nodes().await, Receiver::start(Reply::Status(204)).await);
+    let nodes = two_nodes().await;
+    let receiver = Receiver::start(Reply::Status(204)).await;
     nodes[0]
         .acme
-        .subscribe("a", &receiver.url("/"), json!({"rateLimitPerSecond": 10}))
+        .create_endpoint("a", &receiver.url("/"), json!({"rateLimitPerSecond": 10}))
         .await;
     publish_on_both(&nodes, 10).await;
-    let one_in_each = async |milliseconds| {
+
+    let assert_one_request_per = async |milliseconds| {
         for _ in 0..3 {
-            nodes[0].settle().await;
+            nodes[0].wait_for_due_work().await;
             let before = receiver.count();
-            nodes[0].move_to(nodes[0].now() + Duration::from_millis(milliseconds));
-            receiver.wait_for(before + 1).await;
-            nodes[0].settle().await;
+
+            nodes[0].advance_to(nodes[0].now() + Duration::from_millis(milliseconds));
+
+            receiver.wait_for_requests(before + 1).await;
+            nodes[0].wait_for_due_work().await;
             assert_eq!(receiver.count(), before + 1);
         }
     };
-    receiver.wait_for(1).await;
-    one_in_each(100).await;
+
+    receiver.wait_for_requests(1).await;
+    assert_one_request_per(100).await;
     assert_eq!(receiver.count(), 4);
 
     nodes[1]
         .operator
         .put("/api/plans/slow", json!({"deliveriesPerMinute": 60}))
         .await
-        .is(201);
+        .expect_status(201);
     nodes[1]
         .operator
         .put("/api/organizations/acme", json!({"planId": "slow"}))
         .await
-        .is(200);
+        .expect_status(200);
     nodes[0]
         .acme
-        .edit("a", json!({"rateLimitPerSecond": null}))
+        .update_endpoint("a", json!({"rateLimitPerSecond": null}))
         .await;
-    receiver.wait_for(5).await;
-    one_in_each(1000).await;
+
+    receiver.wait_for_requests(5).await;
+    assert_one_request_per(1000).await;
     assert_eq!(receiver.count(), 8);
 }
 
@@ -90,35 +99,30 @@ async fn rates_count_over_what_two_nodes_publish() {
 #[ignore = "needs PostgreSQL"]
 async fn either_node_may_be_asked_to_resend_replay_or_test() {
     let nodes = two_nodes().await;
-    let _receiver = nodes[0].receiver("a", Reply::Status(204)).await;
+    let _receiver = nodes[0].add_receiver("a", Reply::Status(204)).await;
     nodes[0].acme.publish("t").await;
+
     for (node, attempts) in nodes.iter().zip([1, 3]) {
+        let delivery = node.acme.wait_for_delivery("a", "success", attempts).await;
+        node.acme.resend("a", &delivery).await.expect_status(202);
         node.acme
-            .resend("a", &node.acme.delivery("a", "success", attempts).await)
-            .await
-            .is(202);
-        node.acme.delivery("a", "success", attempts + 1).await;
-        assert_eq!(
-            node.acme
-                .replayed(
-                    &node
-                        .acme
-                        .start_replay("a", json!({"include": ["success"]}))
-                        .await
-                )
-                .await,
-            1
-        );
+            .wait_for_delivery("a", "success", attempts + 1)
+            .await;
+
+        let replay = node
+            .acme
+            .start_replay("a", json!({"include": ["success"]}))
+            .await;
+        assert_eq!(node.acme.wait_for_replay(&replay).await, 1);
     }
-    for (node, status) in nodes
-        .iter()
-        .cycle()
-        .zip([200, 200, 200, 200, 200, 200, 429, 429])
-    {
+
+    // The limit on test sends counts those of both nodes.
+    let statuses = [200, 200, 200, 200, 200, 200, 429, 429];
+    for (node, status) in nodes.iter().cycle().zip(statuses) {
         node.acme
             .post("/api/webhooks/a/test", json!({}))
             .await
-            .is(status);
+            .expect_status(status);
     }
 }
 
@@ -126,17 +130,27 @@ async fn either_node_may_be_asked_to_resend_replay_or_test() {
 #[ignore = "needs PostgreSQL"]
 async fn a_node_that_last_saw_an_endpoint_paused_sends_when_it_takes_over() {
     // In one of the two rounds, the node that leaves is the one that sends.
-    for stays in [0, 1] {
+    for staying_index in [0, 1] {
         let mut nodes = Vec::from(two_nodes().await);
-        let (staying, leaving) = (nodes.remove(stays), nodes.remove(0));
-        let receiver = staying.receiver("a", Reply::Status(500)).await;
-        staying.acme.edit("a", json!({"paused": true})).await;
+        let staying = nodes.remove(staying_index);
+        let leaving = nodes.remove(0);
+        let receiver = staying.add_receiver("a", Reply::Status(500)).await;
+
+        staying
+            .acme
+            .update_endpoint("a", json!({"paused": true}))
+            .await;
         leaving.acme.publish("t").await;
-        leaving.acme.edit("a", json!({"paused": false})).await;
-        leaving.acme.delivery("a", "failed", 1).await;
+        leaving
+            .acme
+            .update_endpoint("a", json!({"paused": false}))
+            .await;
+        leaving.acme.wait_for_delivery("a", "failed", 1).await;
+
         leaving.stop().await;
-        receiver.reply(Reply::Status(204));
-        staying.advance(33);
-        staying.acme.delivery("a", "success", 2).await;
+        receiver.set_reply(Reply::Status(204));
+        staying.advance_secs(33);
+
+        staying.acme.wait_for_delivery("a", "success", 2).await;
     }
 }

@@ -1,11 +1,11 @@
-//! `tidings copy`.
+//! `tidings copy`, which moves an installation from SQLite to PostgreSQL.
 
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 use tidings_testbed::Database;
 
-use crate::rig::{Api, Installation, Process, Receiver, Reply, eventually, text};
+use crate::harness::{ApiClient, Installation, Receiver, Reply, ServerProcess, as_str, eventually};
 
 const FLAGS: &[&str] = &[
     "--dev",
@@ -15,16 +15,15 @@ const FLAGS: &[&str] = &[
     "1h",
 ];
 
-/// Every list that the API has, and each delivery with its attempts.
-async fn answers(node: &Process) -> BTreeMap<String, Value> {
+/// Reads every list that the API has, and each delivery with its attempts. Returns the answers by
+/// their paths.
+async fn read_everything(node: &ServerProcess) -> BTreeMap<String, Value> {
     let lists = [
         "organizations",
         "plans",
         "event-types",
         "operator-keys",
         "organizations/demo/keys",
-    ];
-    let lists = lists.into_iter().chain([
         "organizations/demo/sessions",
         "resources",
         "sources",
@@ -34,190 +33,209 @@ async fn answers(node: &Process) -> BTreeMap<String, Value> {
         "inbox?userId=u",
         "audit",
         "audit/verify",
-    ]);
-    let (demo, mut paths) = (
-        node.demo(),
-        Vec::from_iter(lists.map(|list| format!("/api/{list}"))),
-    );
+    ];
+    let demo = node.demo();
+
+    let mut paths: Vec<_> = lists.iter().map(|list| format!("/api/{list}")).collect();
     for endpoint in demo.list("/api/webhooks").await {
-        let history = format!("/api/webhooks/{}/deliveries", text(&endpoint["id"]));
-        paths.extend(
-            demo.list(&history)
-                .await
-                .iter()
-                .map(|delivery| format!("{history}/{}", text(&delivery["id"]))),
-        );
+        let history = format!("/api/webhooks/{}/deliveries", as_str(&endpoint["id"]));
+        for delivery in demo.list(&history).await {
+            paths.push(format!("{history}/{}", as_str(&delivery["id"])));
+        }
         paths.push(history);
     }
+
     let mut answers = BTreeMap::new();
     for path in paths {
-        let answer = demo.get(&path).await.is(200);
+        let answer = demo.get(&path).await.expect_status(200);
         assert_ne!(answer["data"], json!([]), "{path}");
         answers.insert(path, answer);
     }
     answers
 }
 
-/// Some of everything, with one delivery to `held` that is still waiting. Returns a key.
-async fn fill(demo: &Api, good: &Receiver, bad: &Receiver, held: &Receiver) -> String {
-    demo.put("/api/plans/paid", json!({"maxEndpoints": 10}))
+/// Creates one of each object that is neither an endpoint nor an event.
+async fn create_other_objects(demo: &ApiClient) {
+    let plan = json!({"maxEndpoints": 10});
+    demo.put("/api/plans/paid", plan).await.expect_status(201);
+
+    let organization = json!({"planId": "paid", "name": "Zażółć"});
+    demo.put("/api/organizations/demo", organization)
         .await
-        .is(201);
-    demo.put(
-        "/api/organizations/demo",
-        json!({"planId": "paid", "name": "Zażółć"}),
-    )
-    .await
-    .is(200);
-    demo.put(
-        "/api/event-types/t",
-        json!({"schema": true, "example": {"a": 1}}),
-    )
-    .await
-    .is(201);
-    demo.post("/api/operator-keys", json!({"scopes": ["metrics:read"]}))
+        .expect_status(200);
+
+    let event_type = json!({"schema": true, "example": {"a": 1}});
+    demo.put("/api/event-types/t", event_type)
         .await
-        .is(201);
-    demo.post("/api/organizations/demo/sessions", json!({"userId": "u"}))
+        .expect_status(201);
+
+    let operator_key = json!({"scopes": ["metrics:read"]});
+    demo.post("/api/operator-keys", operator_key)
         .await
-        .is(201);
-    demo.post("/api/sources", json!({"scheme": "standard"}))
+        .expect_status(201);
+
+    let session = json!({"userId": "u"});
+    demo.post("/api/organizations/demo/sessions", session)
         .await
-        .is(201);
-    demo.put(
-        "/api/resources/r",
-        json!({"attributes": {"b": 1, "a": null}}),
-    )
-    .await
-    .is(201);
-    demo.subscribe(
-        "good",
-        &good.url("/"),
-        json!({"signatures": ["ed25519"], "ordered": true, "filter": {}}),
-    )
-    .await;
-    demo.post(
-        "/api/webhooks/good/rotate-secret",
-        json!({"graceSeconds": 60}),
-    )
-    .await
-    .is(200);
+        .expect_status(201);
+
+    let source = json!({"scheme": "standard"});
+    demo.post("/api/sources", source).await.expect_status(201);
+
+    let resource = json!({"attributes": {"b": 1, "a": null}});
+    demo.put("/api/resources/r", resource)
+        .await
+        .expect_status(201);
+}
+
+/// Fills the store with some of everything, and leaves one delivery to the endpoint `held` waiting.
+/// Returns a key that can publish.
+async fn fill(demo: &ApiClient, good: &Receiver, bad: &Receiver, held: &Receiver) -> String {
+    create_other_objects(demo).await;
+
+    let fields = json!({"signatures": ["ed25519"], "ordered": true, "filter": {}});
+    demo.create_endpoint("good", &good.url("/"), fields).await;
+    let grace = json!({"graceSeconds": 60});
+    demo.post("/api/webhooks/good/rotate-secret", grace)
+        .await
+        .expect_status(200);
     for id in ["failing", "cut", "deleted"] {
-        demo.subscribe(id, &bad.url("/"), json!({})).await;
+        demo.create_endpoint(id, &bad.url("/"), json!({})).await;
     }
-    demo.post(
-        "/api/events",
-        json!({"type": "t", "id": "first", "resourceId": "r", "data": "a\0b", "recipients": ["u"]}),
-    )
-    .await
-    .is(202);
-    let binary = [
-        ("specversion", "1.0"),
-        ("id", "2"),
-        ("source", "s"),
-        ("type", "t2"),
-    ]
-    .into_iter();
-    let binary = binary.fold(
-        demo.with("content-type", "image/png"),
-        |api, (name, value)| api.with(&format!("ce-{name}"), value),
-    );
-    binary.publish_text([0, 255, 1]).await.is(202);
-    demo.count_reaches("cut", "failed", 2).await;
+
+    let event = json!({
+        "type": "t",
+        "id": "first",
+        "resourceId": "r",
+        "data": "a\0b",
+        "recipients": ["u"],
+    });
+    demo.post("/api/events", event).await.expect_status(202);
+    let binary_mode = demo
+        .with_header("content-type", "image/png")
+        .with_header("ce-specversion", "1.0")
+        .with_header("ce-id", "2")
+        .with_header("ce-source", "s")
+        .with_header("ce-type", "t2");
+    binary_mode
+        .publish_raw([0, 255, 1])
+        .await
+        .expect_status(202);
+
+    demo.wait_for_deliveries("cut", "failed", 2).await;
     demo.patch("/api/webhooks/cut", json!({"active": false}))
         .await
-        .is(200);
+        .expect_status(200);
 
-    demo.subscribe(
-        "held",
-        &held.url("/"),
-        json!({"authHeader": {"name": "x-key", "value": "sealed"}}),
-    )
-    .await;
-    demo.subscribe("newest", &good.url("/"), json!({"eventTypes": ["none"]}))
+    let fields = json!({"authHeader": {"name": "x-key", "value": "sealed"}});
+    demo.create_endpoint("held", &held.url("/"), fields).await;
+    demo.create_endpoint("newest", &good.url("/"), json!({"eventTypes": ["none"]}))
         .await;
+
     demo.publish("t").await;
     for id in ["deleted", "newest"] {
-        demo.delete(&format!("/api/webhooks/{id}")).await.is(204);
-    }
-    demo.count_reaches("good", "success", 3).await;
-    demo.count_reaches("failing", "failed", 3).await;
-    text(
-        &demo
-            .post(
-                "/api/organizations/demo/keys",
-                json!({"scopes": ["event:publish"]}),
-            )
+        demo.delete(&format!("/api/webhooks/{id}"))
             .await
-            .is(201)["key"],
-    )
-    .into()
+            .expect_status(204);
+    }
+
+    demo.wait_for_deliveries("good", "success", 3).await;
+    demo.wait_for_deliveries("failing", "failed", 3).await;
+
+    let scopes = json!({"scopes": ["event:publish"]});
+    let key = demo
+        .post("/api/organizations/demo/keys", scopes)
+        .await
+        .expect_status(201);
+    as_str(&key["key"]).into()
+}
+
+/// Marks the whole inbox of the user `u` as read and then one item as unread, so that both kinds of
+/// mark are stored.
+async fn mark_inbox(demo: &ApiClient) {
+    let item = demo.list("/api/inbox?userId=u").await.remove(0);
+    demo.post("/api/inbox/read-all?userId=u", json!({}))
+        .await
+        .expect_status(200);
+
+    let item_path = format!("/api/inbox/{}?userId=u", as_str(&item["id"]));
+    demo.patch(&item_path, json!({"read": false}))
+        .await
+        .expect_status(200);
+}
+
+/// Asserts that both databases have the same columns in the same order, apart from the tables that
+/// are not copied.
+fn assert_same_columns(installation: &Installation, target: &Database) {
+    let sqlite_query = "SELECT
+        group_concat(tables.name || '.' || columns.name, ' ' ORDER BY tables.name, cid)
+        FROM sqlite_schema AS tables, pragma_table_info(tables.name) AS columns
+        WHERE tables.type = 'table' AND tables.name NOT LIKE 'sqlite%'";
+    let postgres_query = "SELECT
+        string_agg(table_name || '.' || column_name, ' ' ORDER BY table_name, ordinal_position)
+        FROM information_schema.columns
+        WHERE table_schema = 'tidings'
+        AND table_name !~ '^(format$|nodes$|notices$|origin$|search_)'";
+
+    let sqlite = installation.0.open_sqlite();
+    let sqlite_columns: String = sqlite
+        .query_one(sqlite_query, [], |row| row.get(0))
+        .unwrap();
+    assert_eq!(target.query(postgres_query).unwrap(), sqlite_columns);
 }
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn a_copy_answers_as_its_original_did_and_goes_on_sending() {
-    let (installation, target) = (Installation::on_sqlite(), Database::required().unwrap());
-    let (good, bad) = (
-        Receiver::start(Reply::Status(204)).await,
-        Receiver::start(Reply::Body(500, "no".into())).await,
-    );
-    let (held, url) = (Receiver::start(Reply::Hang).await, target.url());
+    let installation = Installation::on_sqlite();
+    let target = Database::required().unwrap();
+    let url = target.url();
+    let good = Receiver::start(Reply::Status(204)).await;
+    let bad = Receiver::start(Reply::Body(500, "no".into())).await;
+    let held = Receiver::start(Reply::Hang).await;
     let mut copy = installation.command(&["copy", "--to", &url]);
-    assert!(
-        Installation::refusal(&mut copy)
-            .await
-            .contains("no installation")
-    );
+
+    let error = Installation::expect_failure(&mut copy).await;
+    assert!(error.contains("no installation"));
 
     let original = installation.start(FLAGS).await;
     let key = fill(&original.demo(), &good, &bad, &held).await;
-    installation.0.until_read().await;
-    let item = original.demo().list("/api/inbox?userId=u").await.remove(0);
-    original
-        .demo()
-        .post("/api/inbox/read-all?userId=u", json!({}))
-        .await
-        .is(200);
-    original
-        .demo()
-        .patch(
-            &format!("/api/inbox/{}?userId=u", text(&item["id"])),
-            json!({"read": false}),
-        )
-        .await
-        .is(200);
-    let (before, first_try) = (answers(&original).await, held.request(1).await);
-    assert!(
-        Installation::refusal(&mut copy)
-            .await
-            .contains("another server is using")
-    );
+    installation.0.wait_for_readers().await;
+    mark_inbox(&original.demo()).await;
+    let before = read_everything(&original).await;
+    let first_attempt = held.nth_request(1).await;
+
+    let error = Installation::expect_failure(&mut copy).await;
+    assert!(error.contains("another server is using"));
     original.kill().await;
 
     let output = copy.output().await.unwrap();
+    assert!(output.status.success(), "{output:?}");
+    let stdout = str::from_utf8(&output.stdout).unwrap();
+    assert!(stdout.contains("4 of 4 rows"), "{output:?}");
     assert!(
-        output.status.success()
-            && str::from_utf8(&output.stdout)
-                .unwrap()
-                .contains("4 of 4 rows"),
-        "{output:?}"
+        Installation::expect_failure(&mut copy)
+            .await
+            .contains("not empty")
     );
-    assert!(Installation::refusal(&mut copy).await.contains("not empty"));
+
+    // The original is marked as moved, and nothing runs on it any more.
     let elsewhere = installation.command(&["copy", "--to", &format!("{url}_other")]);
     for mut command in [
-        installation.serve(FLAGS),
+        installation.serve_command(FLAGS),
         installation.command(&["backup", "stale.db"]),
         elsewhere,
     ] {
-        let said = Installation::refusal(&mut command).await;
+        let error = Installation::expect_failure(&mut command).await;
+        assert!(error.contains("moved"), "{error}");
         assert!(
-            said.contains("moved") && said.contains("delete ./tidings-data/tidings.moved"),
-            "{said}"
+            error.contains("delete ./tidings-data/tidings.moved"),
+            "{error}"
         );
     }
 
-    let mut serve = installation.serve(&[FLAGS, &["--database-url", &url]].concat());
+    // A node on the copy gives the same answers, and sends the delivery that was waiting.
+    let mut serve = installation.serve_command(&[FLAGS, &["--database-url", &url]].concat());
     let node = installation
         .spawn(serve.env("TIDINGS_MASTER_KEY_FILE", "tidings-data/master.key"))
         .await;
@@ -225,60 +243,49 @@ async fn a_copy_answers_as_its_original_did_and_goes_on_sending() {
         node.demo().list("/api/search?q=t&limit=1").await.pop()
     })
     .await;
-    assert_eq!(answers(&node).await, before);
-    let again = held.request(2).await;
-    assert_eq!(
-        (again.header("webhook-id"), &again.body),
-        (first_try.header("webhook-id"), &first_try.body)
-    );
-    assert_eq!(again.header("x-key"), first_try.header("x-key"));
+    assert_eq!(read_everything(&node).await, before);
 
-    let holder = node.operator.bearer(&key);
+    let second_attempt = held.nth_request(2).await;
     assert_eq!(
-        holder
-            .post("/api/events", json!({"type": "t", "id": "first"}))
-            .await
-            .is(200)["sequence"],
-        9
+        second_attempt.header("webhook-id"),
+        first_attempt.header("webhook-id")
     );
+    assert_eq!(second_attempt.body, first_attempt.body);
+    assert_eq!(
+        second_attempt.header("x-key"),
+        first_attempt.header("x-key")
+    );
+
+    // The old key works, duplicates are still known, and the sequences go on.
+    let key_holder = node.operator.with_bearer(&key);
+    let repeated = json!({"type": "t", "id": "first"});
+    let duplicate = key_holder
+        .post("/api/events", repeated)
+        .await
+        .expect_status(200);
+    assert_eq!(duplicate["sequence"], 9);
+
     node.demo()
-        .subscribe("next", &good.url("/"), json!({}))
+        .create_endpoint("next", &good.url("/"), json!({}))
         .await;
-    assert_eq!(
-        holder.publish("t").await["sequence"],
-        before["/api/events"]["lastSequence"].as_i64().unwrap() + 2
-    );
-    // Not the serial of `newest`, whose deliveries may yet be swept.
-    assert_eq!(
-        target
-            .query("SELECT serial FROM endpoints WHERE id = 'next'")
-            .unwrap(),
-        "7"
-    );
+    let last_sequence = before["/api/events"]["lastSequence"].as_i64().unwrap();
+    assert_eq!(key_holder.publish("t").await["sequence"], last_sequence + 2);
 
-    let sql =
-        "SELECT group_concat(tables.name || '.' || columns.name, ' ' ORDER BY tables.name, cid)
-               FROM sqlite_schema AS tables, pragma_table_info(tables.name) AS columns
-               WHERE tables.type = 'table' AND tables.name NOT LIKE 'sqlite%'";
-    let on_sqlite: String = installation
-        .0
-        .sqlite()
-        .query_one(sql, [], |row| row.get(0))
-        .unwrap();
-    let sql = "SELECT string_agg(table_name || '.' || column_name, ' ' ORDER BY table_name, ordinal_position)
-               FROM information_schema.columns
-               WHERE table_schema = 'tidings' AND table_name !~ '^(format$|nodes$|notices$|origin$|search_)'";
-    assert_eq!(target.query(sql).unwrap(), on_sqlite);
+    // The new endpoint does not get the serial of the deleted `newest`, whose deliveries may yet be
+    // swept.
+    let serial = target.query("SELECT serial FROM endpoints WHERE id = 'next'");
+    assert_eq!(serial.unwrap(), "7");
 
+    assert_same_columns(&installation, &target);
+
+    // Without its mark, the original starts again. A copy that is refused leaves no new mark.
     node.kill().await;
     std::fs::remove_file(installation.path("tidings-data/tidings.moved")).unwrap();
-    // A copy that is refused leaves no mark.
-    assert!(Installation::refusal(&mut copy).await.contains("not empty"));
-    installation
-        .start(FLAGS)
-        .await
-        .operator
-        .get("/readyz")
-        .await
-        .is(200);
+    assert!(
+        Installation::expect_failure(&mut copy)
+            .await
+            .contains("not empty")
+    );
+    let original = installation.start(FLAGS).await;
+    original.operator.get("/readyz").await.expect_status(200);
 }

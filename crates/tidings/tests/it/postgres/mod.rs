@@ -1,5 +1,5 @@
-//! What has a meaning only with PostgreSQL. `cargo test-postgres` runs these, and all the others
-//! too.
+//! Tests that have a meaning only with PostgreSQL. `cargo test-postgres` runs them, along with all
+//! the other tests.
 
 mod connecting;
 mod controls;
@@ -15,47 +15,50 @@ mod tls;
 
 use serde_json::json;
 
-use crate::rig::{Api, Place, Receiver, Rig, eventually, text};
+use crate::harness::{ApiClient, Receiver, TestServer, TestStore, as_str, eventually};
 
-/// Until so many nodes have even shares of all partitions.
-async fn until_shared_by(place: &Place, nodes: u32) {
+/// Waits until `nodes` nodes hold even shares of all 64 partitions.
+async fn until_shared_by(place: &TestStore, nodes: u32) {
     let sql = format!(
         "SELECT COUNT(*) = {nodes} AND SUM(held) = 64 AND MAX(held) - MIN(held) <= 1
          FROM (SELECT bit_count(partitions::bit(64)) AS held FROM nodes) AS shares"
     );
     eventually("even shares", async || {
-        (place.database().query(&sql).unwrap() == "t").then_some(())
+        (place.expect_postgres().query(&sql).unwrap() == "t").then_some(())
     })
     .await;
 }
 
-async fn two_nodes() -> [Rig; 2] {
-    let first = Rig::start("").await;
-    let second = first.peer("").await;
-    until_shared_by(&first.place, 2).await;
+/// Starts two nodes on one database, and waits until they share the partitions.
+async fn two_nodes() -> [TestServer; 2] {
+    let first = TestServer::start("").await;
+    let second = first.start_peer("").await;
+    until_shared_by(&first.store, 2).await;
     [first, second]
 }
 
-/// Organizations `o0` and on, each with an endpoint `a`.
-async fn customers(operator: &Api, count: usize, receiver: &Receiver) {
+/// Creates the organizations `o0`, `o1` and so on, each with an endpoint `a`.
+async fn create_organizations(operator: &ApiClient, count: usize, receiver: &Receiver) {
     for number in 0..count {
-        let organization = operator.organization(&format!("o{number}")).await;
+        let organization = operator.create_organization(&format!("o{number}")).await;
         organization
-            .subscribe("a", &receiver.url("/"), json!({}))
+            .create_endpoint("a", &receiver.url("/"), json!({}))
             .await;
     }
 }
 
-fn within(operator: &Api, number: usize) -> Api {
-    operator.with("x-organization-id", &format!("o{number}"))
+/// Returns the operator, acting in the organization `o{number}`.
+fn in_organization(operator: &ApiClient, number: usize) -> ApiClient {
+    operator.with_header("x-organization-id", &format!("o{number}"))
 }
 
-/// The events' ids, sorted, with any that came twice.
-fn arrived(receiver: &Receiver) -> Vec<String> {
+/// Returns the ids of the events that the receiver got, sorted. An id that came twice is listed
+/// twice.
+fn received_ids(receiver: &Receiver) -> Vec<String> {
     let mut ids: Vec<_> = receiver
         .received()
         .iter()
-        .map(|request| text(&request.json()["id"]).to_owned())
+        .map(|request| as_str(&request.json()["id"]).to_owned())
         .collect();
     ids.sort();
     ids

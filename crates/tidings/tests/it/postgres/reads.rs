@@ -1,11 +1,11 @@
-//! The work for an event must not grow with the tables, though the plans were made while those were
-//! empty.
+//! The rows that PostgreSQL reads for an event must not grow with the tables, even though it
+//! planned the queries while the tables were empty.
 
 use serde_json::json;
 
 use crate::{
-    readers::read_in_each_way,
-    rig::{Place, Reply, Rig, eventually},
+    harness::{Reply, TestServer, TestStore, eventually},
+    readers::run_every_read_query,
 };
 
 const EVENTS: u32 = 3000;
@@ -13,40 +13,50 @@ const EVENTS: u32 = 3000;
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn each_row_is_read_a_few_times_in_its_life() {
-    let rig = Rig::start("retention = '1h'\nretry_delays = ['1s']").await;
-    let place = rig.place.clone();
-    place.database().query("VACUUM ANALYZE").unwrap();
-    let (failing, _good) = (
-        rig.receiver("a", Reply::Status(500)).await,
-        rig.receiver("b", Reply::Status(204)).await,
-    );
-    let _cut = rig.receiver("c", Reply::Hang).await;
+    let server = TestServer::start("retention = '1h'\nretry_delays = ['1s']").await;
+    let place = server.store.clone();
+    place.expect_postgres().query("VACUUM ANALYZE").unwrap();
+    let failing = server.add_receiver("a", Reply::Status(500)).await;
+    let _good = server.add_receiver("b", Reply::Status(204)).await;
+    let _hanging = server.add_receiver("c", Reply::Hang).await;
+
     for first in (0..EVENTS).step_by(50) {
         let events = (first..first + 50).map(|id| json!({"type": "t", "id": id.to_string()}));
-        rig.acme.post("/api/events", events.collect()).await.is(202);
-        rig.acme.deliveries("b", "limit=5").await;
-        rig.acme.deliveries("c", "limit=5&status=pending").await;
+        server
+            .acme
+            .post("/api/events", events.collect())
+            .await
+            .expect_status(202);
+        server.acme.list_deliveries("b", "limit=5").await;
+        server
+            .acme
+            .list_deliveries("c", "limit=5&status=pending")
+            .await;
     }
-    failing.wait_for(EVENTS as usize).await;
-    rig.acme
+
+    failing.wait_for_requests(EVENTS as usize).await;
+    server
+        .acme
         .patch("/api/webhooks/c", json!({"active": false}))
         .await
-        .is(200);
-    failing.reply(Reply::Status(204));
-    // The test's own counting must not count, so it waits for the sweeps on small tables and on the
-    // API.
+        .expect_status(200);
+    failing.set_reply(Reply::Status(204));
+
+    // The test's own queries must not add to the counts, so it watches the sweeps only through
+    // small tables and the API.
     eventually("the retries", async || {
-        rig.advance(1);
+        server.advance_secs(1);
         (failing.count() == 2 * EVENTS as usize).then_some(())
     })
     .await;
     eventually("retention", async || {
-        rig.advance(60);
-        (rig.rows("cutoffs") == 0 && rig.acme.deliveries("b", "limit=1").await.is_empty())
-            .then_some(())
+        server.advance_secs(60);
+        (server.count_rows("cutoffs") == 0
+            && server.acme.list_deliveries("b", "limit=1").await.is_empty())
+        .then_some(())
     })
     .await;
-    rig.stop().await;
+    server.stop().await;
 
     for table in ["events", "waiting", "ended", "attempts"] {
         let read = rows_read(&place, table).await;
@@ -57,21 +67,25 @@ async fn each_row_is_read_a_few_times_in_its_life() {
     }
 }
 
-/// The server must have stopped, since a session hands its counts in as it ends.
-async fn rows_read(place: &Place, table: &str) -> u32 {
-    let sessions = "SELECT COUNT(*) FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'tidings'";
+/// Returns how many rows of a table have been read. The server must have stopped, since a session
+/// reports its counts as it ends.
+async fn rows_read(place: &TestStore, table: &str) -> u32 {
+    let sessions = "SELECT COUNT(*) FROM pg_stat_activity
+        WHERE datname = current_database() AND application_name = 'tidings'";
     eventually("the sessions to end", async || {
-        (place.number(sessions) == 0).then_some(())
+        (place.query_number(sessions) == 0).then_some(())
     })
     .await;
 
-    place.number(&format!(
-        "SELECT SUM(seq_tup_read + (SELECT SUM(idx_tup_read) FROM pg_stat_user_indexes WHERE relid = tables.relid))
+    place.query_number(&format!(
+        "SELECT SUM(seq_tup_read + (
+            SELECT SUM(idx_tup_read) FROM pg_stat_user_indexes WHERE relid = tables.relid
+        ))
          FROM pg_stat_user_tables AS tables WHERE relname ~ '^{table}(_[01])?$'"
     ))
 }
 
-/// With statistics that say that the tables are empty, and with true ones.
+/// The reads run twice: with statistics that say that the tables are empty, and with true ones.
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn no_page_search_or_count_reads_through_a_long_stream() {
@@ -82,32 +96,33 @@ async fn no_page_search_or_count_reads_through_a_long_stream() {
         "inbox_items",
         "search_words",
     ];
-    let mut rig = Rig::start("event_types.t.audit = true").await;
-    let place = rig.place.clone();
-    place.run("VACUUM ANALYZE");
-    // So that the newest block of the search index, which a page of its commonest word reads, is
-    // nearly empty.
+    let mut server = TestServer::start("event_types.t.audit = true").await;
+    let place = server.store.clone();
+    place.execute_sql("VACUUM ANALYZE");
+
+    // The last batch leaves the newest block of the search index nearly empty. A search for the
+    // commonest word reads that block.
     for count in [1000, 1000, 1000, 1000, 110] {
-        rig.acme
-            .post(
-                "/api/events",
-                json!(vec![
-                    json!({"type": "t", "recipients": ["u", "role:admin"]});
-                    count
-                ]),
-            )
+        let event = json!({"type": "t", "recipients": ["u", "role:admin"]});
+        server
+            .acme
+            .post("/api/events", json!(vec![event; count]))
             .await
-            .is(202);
+            .expect_status(202);
     }
-    rig.until_read().await;
-    for statistics in ["SELECT 1", "ANALYZE"] {
-        let stopped = rig.pause().await;
-        place.run(statistics);
+    server.wait_for_readers().await;
+
+    for prepare_statistics in ["SELECT 1", "ANALYZE"] {
+        let stopped = server.pause().await;
+        place.execute_sql(prepare_statistics);
+        // This waits for the sessions to report their counts, so that the reset clears those too.
         rows_read(&place, "events").await;
-        place.run("SELECT pg_stat_reset()");
-        rig = stopped.resume("").await;
-        read_in_each_way(&rig.acme, &place).await;
-        let stopped = rig.pause().await;
+        place.execute_sql("SELECT pg_stat_reset()");
+
+        server = stopped.resume("").await;
+        run_every_read_query(&server.acme, &place).await;
+
+        let stopped = server.pause().await;
         for table in TABLES {
             let read = rows_read(&place, table).await;
             assert!(
@@ -115,38 +130,49 @@ async fn no_page_search_or_count_reads_through_a_long_stream() {
                 "{read} rows of {table} were read"
             );
         }
-        rig = stopped.resume("").await;
+
+        server = stopped.resume("").await;
     }
 }
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn the_search_index_gives_back_the_room_of_words_that_are_gone() {
-    let rig = Rig::start("retention = '100s'").await;
+    let server = TestServer::start("retention = '100s'").await;
     let size = || {
-        rig.place.number(
+        server.store.query_number(
             "SELECT pg_relation_size('search_by_word_0') + pg_relation_size('search_by_word_1')",
         )
     };
+
     let mut sizes = Vec::new();
     for round in 0..8 {
         let words = String::from_iter((0..10_000).map(|number| format!("r{round}w{number} ")));
-        rig.acme.emit(json!({"type": "t", "data": words})).await;
-        rig.until_read().await;
-        assert_eq!(
-            rig.acme
-                .list(&format!("/api/search?q=r{}*", round.max(1) - 1))
-                .await
-                .len(),
-            1
-        );
+        server
+            .acme
+            .publish_event(json!({"type": "t", "data": words}))
+            .await;
+        server.wait_for_readers().await;
+
+        let previous_round = round.max(1) - 1;
+        let found = server
+            .acme
+            .list(&format!("/api/search?q=r{previous_round}*"))
+            .await;
+        assert_eq!(found.len(), 1);
         sizes.push(size());
-        let indexed = || rig.place.number("SELECT COUNT(*) FROM search_words");
-        rig.advance(60);
+
+        let indexed_rows = || {
+            server
+                .store
+                .query_number("SELECT COUNT(*) FROM search_words")
+        };
+        server.advance_secs(60);
         eventually("the trim", async || {
-            (round == 0 || indexed() == 1).then_some(())
+            (round == 0 || indexed_rows() == 1).then_some(())
         })
         .await;
     }
+
     assert!(sizes[7] < sizes[0] * 4, "{sizes:?}");
 }

@@ -11,12 +11,14 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use crate::rig::{Authority, Installation, Place};
+use crate::harness::{CertificateAuthority, Installation, TestStore};
 
+/// What a server prints once it has started.
 const STARTS: &str = "listening";
 const NO_TLS: &str = "server does not support TLS";
 
-/// `tidings serve` on the installation's database, whose home is the installation's directory.
+/// Builds `tidings serve` on the installation's database, with the installation's directory as
+/// `HOME`.
 ///
 /// `settings` are separated by spaces. Those that begin with `PG` are variables, and the others go
 /// in the URL.
@@ -25,36 +27,36 @@ fn serve(installation: &Installation, settings: &str) -> Command {
         settings.split(' ').partition(|word| word.starts_with("PG"));
     let url = format!(
         "{}?password=hunter2&{}",
-        installation.0.database().url(),
+        installation.0.expect_postgres().url(),
         parameters.join("&")
     );
-    let mut command = installation.serve(&["--database-url", &url]);
+
+    let mut command = installation.serve_command(&["--database-url", &url]);
     command.env("HOME", installation.path(""));
-    command.envs(
-        variables
-            .iter()
-            .map(|variable| variable.split_once('=').unwrap()),
-    );
+    for variable in variables {
+        let (name, value) = variable.split_once('=').unwrap();
+        command.env(name, value);
+    }
     command
 }
 
-/// Each case is some settings, and either [`STARTS`] or words of the refusal.
-async fn expect(installation: &Installation, cases: &[(&str, &str)]) {
+/// Starts a server for each case. A case is some settings for [`serve`], and either [`STARTS`] or
+/// words of the expected error. No output may show the password.
+async fn assert_outcomes(installation: &Installation, cases: &[(&str, &str)]) {
     for &(settings, expected) in cases {
         let mut command = serve(installation, settings);
-        let said = match expected {
+        let output = match expected {
             STARTS => installation.spawn(&mut command).await.output(),
-            _ => Installation::refusal(&mut command).await,
+            _ => Installation::expect_failure(&mut command).await,
         };
-        assert!(
-            said.contains(expected) && !said.contains("hunter2"),
-            "{settings}: {said}"
-        );
+
+        assert!(output.contains(expected), "{settings}: {output}");
+        assert!(!output.contains("hunter2"), "{settings}: {output}");
     }
 }
 
 /// Writes a client's certificate and its key to one file.
-fn save_client_certificate(installation: &Installation, authority: &Authority) {
+fn save_client_certificate(installation: &Installation, authority: &CertificateAuthority) {
     let (certificate, key) = authority.issue("known");
     fs::write(
         installation.path("client.pem"),
@@ -67,8 +69,8 @@ fn save_client_certificate(installation: &Installation, authority: &Authority) {
 #[ignore = "needs PostgreSQL"]
 async fn nothing_that_asks_for_tls_reaches_a_server_without_it() {
     let installation = Installation::new();
-    let authority = Authority::new();
-    fs::copy(authority.path(), installation.path("ca.pem")).unwrap();
+    let authority = CertificateAuthority::new();
+    fs::copy(authority.certificate_path(), installation.path("ca.pem")).unwrap();
     save_client_certificate(&installation, &authority);
 
     let cases = [
@@ -107,11 +109,12 @@ async fn nothing_that_asks_for_tls_reaches_a_server_without_it() {
         ),
         ("PGSSLMODE=prefer PGREQUIRESSL=1", STARTS),
         (
-            "PGSSLMODE= PGSSLROOTCERT= PGSERVICE= requiressl=0 gssencmode=disable sslcompression=0",
+            "PGSSLMODE= PGSSLROOTCERT= PGSERVICE= \
+             requiressl=0 gssencmode=disable sslcompression=0",
             STARTS,
         ),
     ];
-    expect(&installation, &cases).await;
+    assert_outcomes(&installation, &cases).await;
 }
 
 #[tokio::test]
@@ -124,6 +127,7 @@ async fn what_cannot_be_honoured_is_refused_by_name_for_every_url() {
         ["serve", "--outbox-url"],
         ["copy", "--to"],
     ];
+
     for (parameter, variable, value) in [
         ("sslrootcert", Some("PGSSLROOTCERT"), "absent.pem"),
         ("sslcert", Some("PGSSLCERT"), "absent.pem"),
@@ -156,15 +160,15 @@ async fn what_cannot_be_honoured_is_refused_by_name_for_every_url() {
                 with_variable.env(variable, value);
                 attempts.push((variable, with_variable));
             }
+
             for (name, mut attempt) in attempts {
                 attempt
                     .env("HOME", installation.path(""))
                     .env("TIDINGS_LISTEN", "127.0.0.1:0");
-                let said = Installation::refusal(&mut attempt).await;
-                assert!(
-                    said.contains(name) && said.contains(flag) && !said.contains("hunter2"),
-                    "{name}: {said}"
-                );
+                let output = Installation::expect_failure(&mut attempt).await;
+                assert!(output.contains(name), "{name}: {output}");
+                assert!(output.contains(flag), "{name}: {output}");
+                assert!(!output.contains("hunter2"), "{name}: {output}");
             }
         }
     }
@@ -173,12 +177,16 @@ async fn what_cannot_be_honoured_is_refused_by_name_for_every_url() {
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn variables_and_default_files_decide_what_is_checked_and_shown() {
-    let (authority, stranger) = (Authority::new(), Authority::new());
+    let authority = CertificateAuthority::new();
+    let stranger = CertificateAuthority::new();
     let (certificate, key) = authority.issue("db.example");
     let files = [
         ("server.crt", certificate.pem()),
         ("server.key", key.serialize_pem()),
-        ("root.crt", fs::read_to_string(authority.path()).unwrap()),
+        (
+            "root.crt",
+            fs::read_to_string(authority.certificate_path()).unwrap(),
+        ),
         (
             "pg_hba.conf",
             "hostssl all postgres all trust\nhostssl all known all trust clientcert=verify-ca"
@@ -195,14 +203,18 @@ async fn variables_and_default_files_decide_what_is_checked_and_shown() {
         "fsync=off",
     ];
     let postgres = Postgres::start(&settings, &files).unwrap();
-    let installation = Installation(Place::on(Some(postgres.database().unwrap())));
+
+    let installation = Installation(TestStore::with_database(Some(
+        postgres.create_database().unwrap(),
+    )));
     installation
         .0
-        .database()
+        .expect_postgres()
         .query("CREATE ROLE known LOGIN SUPERUSER")
         .unwrap();
-    fs::copy(authority.path(), installation.path("ours.pem")).unwrap();
-    fs::copy(stranger.path(), installation.path("theirs.pem")).unwrap();
+
+    fs::copy(authority.certificate_path(), installation.path("ours.pem")).unwrap();
+    fs::copy(stranger.certificate_path(), installation.path("theirs.pem")).unwrap();
     save_client_certificate(&installation, &authority);
 
     let cases = [
@@ -228,8 +240,9 @@ async fn variables_and_default_files_decide_what_is_checked_and_shown() {
             STARTS,
         ),
     ];
-    expect(&installation, &cases).await;
+    assert_outcomes(&installation, &cases).await;
 
+    // As in libpq, the files in `~/.postgresql` apply when no setting names others.
     fs::create_dir(installation.path(".postgresql")).unwrap();
     let make_default = |source: &str, name: &str| {
         fs::copy(
@@ -238,13 +251,14 @@ async fn variables_and_default_files_decide_what_is_checked_and_shown() {
         )
         .unwrap();
     };
+
     make_default("theirs.pem", "root.crt");
     let cases = [
         ("", "root.crt"),
         ("sslmode=require", "root.crt"),
         ("sslrootcert=ours.pem", STARTS),
     ];
-    expect(&installation, &cases).await;
+    assert_outcomes(&installation, &cases).await;
 
     make_default("ours.pem", "root.crt");
     make_default("client.pem", "postgresql.crt");
@@ -253,22 +267,20 @@ async fn variables_and_default_files_decide_what_is_checked_and_shown() {
         ("user=known sslmode=verify-ca", STARTS),
         ("user=known sslcertmode=disable", "client certificate"),
     ];
-    expect(&installation, &cases).await;
+    assert_outcomes(&installation, &cases).await;
 
     make_default("ours.pem", "root.crl");
-    expect(
-        &installation,
-        &[("sslmode=verify-ca", "root.crl is not supported")],
-    )
-    .await;
+    let cases = [("sslmode=verify-ca", "root.crl is not supported")];
+    assert_outcomes(&installation, &cases).await;
 }
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn direct_negotiation_names_its_protocol_and_an_address_alone_is_checked() {
     let installation = Installation::new();
-    let authority = Authority::new();
+    let authority = CertificateAuthority::new();
     let (certificate, key) = authority.issue("127.0.0.1");
+
     let mut config =
         ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
             .with_safe_default_protocol_versions()
@@ -282,16 +294,18 @@ async fn direct_negotiation_names_its_protocol_and_an_address_alone_is_checked()
     config.alpn_protocols = vec![b"postgresql".into()];
     let acceptor = TlsAcceptor::from(Arc::new(config));
 
-    // Stands in for PostgreSQL 17, which takes TLS at once from a client that names the protocol.
-    let front = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let front_port = front.local_addr().unwrap().port();
-    let database_port = installation.0.database().port;
+    // This proxy stands in for PostgreSQL 17, which takes TLS at once from a client that names the
+    // protocol.
+    let proxy = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let proxy_port = proxy.local_addr().unwrap().port();
+    let database_port = installation.0.expect_postgres().port;
     tokio::spawn(async move {
-        while let Ok((client, _)) = front.accept().await {
+        while let Ok((client, _)) = proxy.accept().await {
             let handshake = acceptor.accept(client);
             tokio::spawn(async move {
                 let mut client = handshake.await?;
-                if client.get_ref().1.alpn_protocol().is_some() {
+                let (_, connection) = client.get_ref();
+                if connection.alpn_protocol().is_some() {
                     let mut server = TcpStream::connect(("127.0.0.1", database_port)).await?;
                     io::copy_bidirectional(&mut client, &mut server).await?;
                 }
@@ -300,16 +314,13 @@ async fn direct_negotiation_names_its_protocol_and_an_address_alone_is_checked()
         }
     });
 
-    let name = &installation.0.database().name;
-    let place = format!("postgres:///{name}?user=postgres&hostaddr=127.0.0.1&port={front_port}");
+    let name = &installation.0.expect_postgres().name;
+    let base_url = format!("postgres:///{name}?user=postgres&hostaddr=127.0.0.1&port={proxy_port}");
     let url = format!(
-        "{place}&sslmode=verify-full&sslrootcert={}&sslnegotiation=direct",
-        authority.path()
+        "{base_url}&sslmode=verify-full&sslrootcert={}&sslnegotiation=direct",
+        authority.certificate_path()
     );
-    installation
-        .start(&["--dev", "--database-url", &url])
-        .await
-        .demo()
-        .publish("t")
-        .await;
+    let node = installation.start(&["--dev", "--database-url", &url]).await;
+
+    node.demo().publish("t").await;
 }

@@ -1,0 +1,104 @@
+//! A cluster is one or more servers, called nodes, that share a throwaway PostgreSQL database.
+
+use std::{
+    fs,
+    net::SocketAddr,
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+use tidings_testbed::{Database, Postgres};
+
+use crate::{installation::Installation, options::Options, process::Process};
+
+/// The number of partitions into which the nodes divide the organizations that they send for.
+pub const PARTITIONS: usize = 64;
+const BALANCE_TIMEOUT: Duration = Duration::from_secs(30);
+/// The unit of the processor times in `/proc`.
+const CLOCK_TICK: Duration = Duration::from_millis(10);
+
+pub struct Cluster {
+    pub nodes: Vec<Process>,
+    /// The installation of each node, in the same order as `nodes`.
+    pub installations: Vec<Installation>,
+    pub database: Database,
+    pub postgres: Postgres,
+}
+
+impl Cluster {
+    /// Starts PostgreSQL and the nodes. PostgreSQL has its default settings, except for the two
+    /// that anyone would raise.
+    pub fn start(options: &Options, node_count: usize) -> Result<Self> {
+        let postgres = Postgres::start(&["shared_buffers=512MB", "max_wal_size=4GB"], &[])?;
+        let database = postgres.create_database()?;
+
+        let mut installations = Vec::new();
+        for _ in 0..node_count {
+            installations.push(Installation::on_postgres(options, &database)?);
+        }
+        let mut nodes = Vec::new();
+        for installation in &mut installations {
+            nodes.push(installation.start(&[])?);
+        }
+
+        let cluster = Self {
+            nodes,
+            installations,
+            database,
+            postgres,
+        };
+        cluster.wait_until_balanced()?;
+        Ok(cluster)
+    }
+
+    pub fn addresses(&self) -> Vec<SocketAddr> {
+        self.nodes.iter().map(|node| node.address).collect()
+    }
+
+    /// Waits until each node holds its share of the partitions, and so does its share of the
+    /// sending.
+    pub fn wait_until_balanced(&self) -> Result<()> {
+        let node_count = self.nodes.len();
+        let fair_share = PARTITIONS / node_count;
+        let sql = format!(
+            "SELECT COUNT(*) FROM nodes WHERE bit_count(partitions::bit(64)) >= {fair_share}"
+        );
+
+        let start = Instant::now();
+        while self.database.query(&sql)? != node_count.to_string() {
+            ensure!(
+                start.elapsed() < BALANCE_TIMEOUT,
+                "the nodes did not share the sending out"
+            );
+            sleep(Duration::from_millis(100));
+        }
+        Ok(())
+    }
+
+    /// Returns the processor time that PostgreSQL's processes have used so far, including those
+    /// that have ended.
+    pub fn database_cpu_time(&self) -> Result<Duration> {
+        let parent = self
+            .postgres
+            .process_id()
+            .context("PostgreSQL is not running")?;
+        let children = fs::read_to_string(format!("/proc/{parent}/task/{parent}/children"))?;
+
+        let child_ticks: u32 = children.split_whitespace().filter_map(cpu_ticks).sum();
+        let parent_ticks = cpu_ticks(&parent.to_string()).unwrap_or(0);
+        Ok(CLOCK_TICK * (child_ticks + parent_ticks))
+    }
+}
+
+/// Returns the clock ticks that a process and its ended children have used, or `None` if the
+/// process has gone.
+fn cpu_ticks(process_id: &str) -> Option<u32> {
+    let stat = fs::read_to_string(format!("/proc/{process_id}/stat")).ok()?;
+
+    // The program's name is in parentheses and may contain spaces. After it come 11 other fields,
+    // and then `utime`, `stime`, `cutime` and `cstime`.
+    let (_, after_name) = stat.rsplit_once(')')?;
+    let times = after_name.split_whitespace().skip(11).take(4);
+    times.map(|ticks| ticks.parse::<u32>().ok()).sum()
+}

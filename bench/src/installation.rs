@@ -1,0 +1,96 @@
+//! An installation is a temporary data directory and the settings with which a server is started on
+//! it. It outlives the server's process, so that a part can restart the server on the same data.
+
+use std::{env, fs, net::SocketAddr, path::PathBuf, process::Command};
+
+use anyhow::Result;
+use tempfile::TempDir;
+use tidings_testbed::Database;
+
+use crate::{
+    credentials::{MASTER_KEY, OPERATOR_KEY},
+    options::Options,
+    process::Process,
+};
+
+pub struct Installation {
+    server_binary: PathBuf,
+    /// The data directory, which is removed when the installation is dropped.
+    directory: TempDir,
+    /// The address to listen on. The first start picks a free port and later starts reuse it, so
+    /// that publishers find the server again.
+    address: SocketAddr,
+    /// The URL of the PostgreSQL database, or `None` for SQLite.
+    database_url: Option<String>,
+}
+
+impl Installation {
+    pub fn on_sqlite(options: &Options) -> Result<Self> {
+        Self::new(options, None)
+    }
+
+    /// Creates an installation for one of the nodes that share `database`.
+    pub fn on_postgres(options: &Options, database: &Database) -> Result<Self> {
+        Self::new(options, Some(database.url()))
+    }
+
+    fn new(options: &Options, database_url: Option<String>) -> Result<Self> {
+        let build_directory = env::current_exe()?.with_file_name("");
+        let server_binary = match &options.server {
+            Some(path) => path.clone(),
+            None => build_directory.join("tidings"),
+        };
+
+        let parent = options.directory.as_ref().unwrap_or(&build_directory);
+        fs::create_dir_all(parent)?;
+        let directory = tempfile::tempdir_in(parent)?;
+
+        Ok(Self {
+            server_binary,
+            directory,
+            address: ([127, 0, 0, 1], 0).into(),
+            database_url,
+        })
+    }
+
+    /// Starts the server with the given extra flags, and returns when it is listening.
+    pub fn start(&mut self, flags: &[&str]) -> Result<Process> {
+        let mut command = Command::new(&self.server_binary);
+        command
+            .args(["serve", "--dev", "--listen", &self.address.to_string()])
+            .args(flags);
+        if let Some(url) = &self.database_url {
+            command
+                .args(["--database-url", url])
+                .env("TIDINGS_MASTER_KEY", MASTER_KEY)
+                .env("TIDINGS_LOG", "off");
+        }
+        command
+            .arg("--data-dir")
+            .arg(self.directory.path())
+            .env("TIDINGS_OPERATOR_KEY", OPERATOR_KEY);
+
+        let server = Process::spawn(&mut command)?;
+        self.address = server.address;
+        Ok(server)
+    }
+
+    /// Opens the server's SQLite database, with its search index attached as `search`.
+    pub fn open_sqlite(&self) -> Result<rusqlite::Connection> {
+        let database_path = self.directory.path().join("tidings.db");
+        let search_path = self.directory.path().join("tidings.search");
+
+        let connection = rusqlite::Connection::open(database_path)?;
+        connection.execute("ATTACH ?1 AS search", [search_path.to_str()])?;
+        Ok(connection)
+    }
+
+    /// Returns the total size of the files in the data directory.
+    pub fn disk_bytes(&self) -> Result<u64> {
+        let mut total = 0;
+        for entry in fs::read_dir(&self.directory)? {
+            total += entry?.metadata()?.len();
+        }
+        Ok(total)
+    }
+}

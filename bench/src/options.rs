@@ -1,0 +1,122 @@
+//! The command line. The doc comments on the options and on the parts are the text of `--help`.
+
+use std::{fmt, path::PathBuf, time::Duration};
+
+use clap::{Parser, ValueEnum};
+
+/// Measures Tidings, and prints a table of medians and ranges
+#[derive(Parser)]
+pub struct Options {
+    /// The parts to run [default: all but soak]
+    pub parts: Vec<Part>,
+    /// Runs for each row
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    pub runs: u32,
+    /// The length of a run
+    #[arg(long, default_value_t = 8)]
+    pub seconds: u64,
+    /// Events in the aged store, and in the backlog
+    #[arg(long, default_value_t = 1_000_000)]
+    pub events: usize,
+    /// How often the server is killed
+    #[arg(long, default_value_t = 100)]
+    pub kills: u32,
+    /// The length of the soak
+    #[arg(long, default_value_t = 30)]
+    pub minutes: u64,
+    /// Of the moments and order of faults
+    #[arg(long, default_value_t = 7)]
+    pub seed: u64,
+    /// Where stores are made. It must be on a real disk, with 5 GB free [default: beside the
+    /// server]
+    #[arg(long)]
+    pub directory: Option<PathBuf>,
+    /// The server to measure [default: the one built beside this program]
+    #[arg(long)]
+    pub server: Option<PathBuf>,
+    /// For the parts that run on both databases
+    #[arg(long)]
+    pub only: Option<Backend>,
+    /// Be the relay, to these URLs
+    #[arg(long, hide = true, num_args = 1..)]
+    pub relay: Vec<http::Uri>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Part {
+    /// Deliveries a second, memory and disk on an empty store
+    Fresh,
+    /// HTTPS receivers, batches, and a slow receiver
+    Variants,
+    /// Deliveries a second on a store with many events and endpoints, also while retention removes
+    /// them
+    Aged,
+    /// Publish to arrival: alone, beside hanging endpoints, and beside a draining backlog
+    Latency,
+    /// Memory when idle, and with large events to hanging endpoints
+    Memory,
+    /// Order, a rate limit, a filter, and a long replay
+    Controls,
+    /// kill -9 and SIGTERM under load
+    Crash,
+    /// Deliveries a second and their cost on PostgreSQL, with one node and with two
+    Postgres,
+    /// What search, the inbox and the audit log cost, and how soon they have an event, on both
+    /// databases
+    Readers,
+    /// Pages, search and the unread count in a long stream, and many open streams, on both
+    /// databases
+    Queries,
+    /// The console's pages with a long history and a large backlog, on both databases
+    Console,
+    /// Three nodes under load, while nodes and PostgreSQL stop, die and freeze
+    Failover,
+    /// Time and memory at ten and a hundred times an event, a batch and the endpoints
+    Scale,
+    /// One organization's flood, beside another that is quiet
+    Overload,
+    /// A long run with a short retention, bad receivers and restarts, on both databases
+    Soak,
+}
+
+/// The kind of database that a server runs on.
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Backend {
+    Sqlite,
+    Postgres,
+}
+
+impl fmt::Display for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Sqlite => "SQLite",
+            Self::Postgres => "PostgreSQL",
+        })
+    }
+}
+
+impl Options {
+    /// Returns the parts that the command line names, or all but the soak if it names none.
+    pub fn parts_to_run(&self) -> Vec<Part> {
+        if !self.parts.is_empty() {
+            return self.parts.clone();
+        }
+        Part::value_variants()
+            .iter()
+            .copied()
+            .filter(|&part| part != Part::Soak)
+            .collect()
+    }
+
+    /// Returns the backends for a part that can run on both.
+    pub fn backends(&self) -> Vec<Backend> {
+        match self.only {
+            Some(backend) => vec![backend],
+            None => Backend::value_variants().to_vec(),
+        }
+    }
+
+    pub fn run_length(&self) -> Duration {
+        Duration::from_secs(self.seconds)
+    }
+}

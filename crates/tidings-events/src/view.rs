@@ -1,0 +1,146 @@
+//! An event as callers read it, which is also what a filter's pointers lead into.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use base64::prelude::*;
+use serde::Serialize;
+use tidings_core::{EventTime, JsonText, envelope, events::Extension};
+use tidings_engine::{Time, routing::EventType};
+use tidings_store::Event;
+use utoipa::ToSchema;
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+#[schema(as = Event)]
+pub struct EventView {
+    /// Its number in the organization's stream.
+    pub sequence: i64,
+    pub id: String,
+    pub source: String,
+    #[serde(rename = "type")]
+    #[schema(value_type = String)]
+    pub event_type: EventType,
+    /// When it happened, as it was published.
+    #[schema(value_type = String, format = DateTime)]
+    pub time: EventTime,
+    #[schema(value_type = String, format = DateTime)]
+    pub received_at: Time,
+    pub subject: Option<String>,
+    #[schema(value_type = Object)]
+    organization: Arc<envelope::Organization>,
+    #[schema(value_type = Option<Object>)]
+    pub resource: Option<Arc<envelope::Resource>>,
+    pub actor: ActorView,
+    /// One sentence, from its type's present template.
+    pub summary: String,
+    /// Left out of the feed, as is `dataBase64`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Value, required = false)]
+    pub data: Option<Option<JsonText>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    data_content_type: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    data_schema: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub data_base64: Option<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schema(value_type = Object, required = false)]
+    extensions: BTreeMap<String, Extension>,
+    /// `data` if it was published as null, and `actor.type` if as `system`. Those values otherwise mean that none was
+    /// given, and the `cloudevents` and `raw` formats tell the two apart.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(value_type = Vec<String>, required = false)]
+    explicit: Vec<&'static str>,
+}
+
+pub const EXPLICIT_DATA: &str = "data";
+pub const EXPLICIT_ACTOR_TYPE: &str = "actor.type";
+/// The type of an actor that was given none.
+pub const SYSTEM_ACTOR: &str = "system";
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = EventActor)]
+pub struct ActorView {
+    r#type: String,
+    pub id: Option<String>,
+    pub name: Option<String>,
+    pub email: Option<String>,
+    pub address: Option<String>,
+}
+
+impl From<Option<Box<envelope::Actor>>> for ActorView {
+    fn from(actor: Option<Box<envelope::Actor>>) -> Self {
+        let envelope::Actor {
+            kind,
+            id,
+            name,
+            email,
+            address,
+        } = actor.map(|actor| *actor).unwrap_or_default();
+        Self {
+            r#type: kind.unwrap_or_else(|| SYSTEM_ACTOR.into()),
+            id,
+            name,
+            email,
+            address,
+        }
+    }
+}
+
+impl EventView {
+    pub fn with_summary(event: Event, summary: String) -> Self {
+        let context = event.context.0;
+        let explicit = [
+            event
+                .data
+                .as_ref()
+                .is_some_and(|data| data.as_str().trim_ascii() == "null")
+                .then_some(EXPLICIT_DATA),
+            context
+                .actor
+                .as_ref()
+                .is_some_and(|it| it.kind.as_deref() == Some(SYSTEM_ACTOR))
+                .then_some(EXPLICIT_ACTOR_TYPE),
+        ];
+        Self {
+            sequence: event.sequence,
+            id: event.id,
+            source: event.source,
+            event_type: event.event_type,
+            time: event.time,
+            received_at: event.accepted_at,
+            subject: event.subject,
+            organization: context.organization,
+            resource: context.resource,
+            actor: context.actor.into(),
+            summary,
+            data: Some(event.data),
+            data_content_type: context
+                .cloud
+                .as_ref()
+                .and_then(|cloud| cloud.data_content_type.clone()),
+            data_schema: context
+                .cloud
+                .as_ref()
+                .and_then(|cloud| cloud.data_schema.clone()),
+            data_base64: event.binary_data.map(|bytes| BASE64_STANDARD.encode(bytes)),
+            extensions: context
+                .cloud
+                .map(|cloud| cloud.extensions.clone())
+                .unwrap_or_default(),
+            explicit: explicit.into_iter().flatten().collect(),
+        }
+    }
+
+    pub fn without_data(self) -> Self {
+        Self {
+            data: None,
+            data_base64: None,
+            ..self
+        }
+    }
+
+    pub fn json(&self) -> String {
+        serde_json::to_string(self).expect("its keys are strings")
+    }
+}

@@ -1,0 +1,55 @@
+//! The routes that need no credential.
+
+use axum::{Extension, http::header, response::IntoResponse};
+use bytes::Bytes;
+use serde::Serialize;
+use tidings_operations::metrics::Monitoring;
+use utoipa::{ToSchema, openapi::OpenApi};
+
+use super::prelude::*;
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(health))
+        .routes(routes!(readiness))
+        .routes(routes!(openapi))
+}
+
+#[derive(Serialize, ToSchema)]
+struct Status {
+    #[schema(example = "ok")]
+    status: &'static str,
+}
+
+/// Whether the process is alive
+#[utoipa::path(get, path = "/healthz", tag = "Server", responses((status = 200, body = Status, description = "It is")))]
+async fn health() -> Json<Status> {
+    Json(Status { status: "ok" })
+}
+
+/// Whether the store is usable and the dispatcher is running
+#[utoipa::path(get, path = "/readyz", tag = "Server", responses((status = 200, body = Status, description = "They are")))]
+async fn readiness(State(monitoring): State<Arc<Monitoring>>) -> HttpResult<Json<Status>> {
+    monitoring.check_ready().await?;
+    Ok(Json(Status { status: "ok" }))
+}
+
+#[derive(Clone)]
+pub struct Document(Bytes);
+
+impl Document {
+    pub fn new(document: &OpenApi) -> Self {
+        Self(
+            document
+                .to_pretty_json()
+                .expect("the document has only string keys")
+                .into(),
+        )
+    }
+}
+
+/// This document
+#[utoipa::path(get, path = "/openapi.json", tag = "Server", responses((status = 200, body = Object, description = "OpenAPI 3.1")))]
+async fn openapi(Extension(document): Extension<Document>) -> impl IntoResponse {
+    ([(header::CONTENT_TYPE, "application/json")], document.0)
+}

@@ -1,0 +1,55 @@
+//! The API while a restored store is held, and the route that resumes it.
+
+use axum::{
+    extract::{FromRequestParts, Request},
+    middleware::Next,
+    response::Response,
+};
+use tidings_events::error::Error;
+use tidings_operations::hold::{HoldControl, Resumption};
+
+use super::prelude::*;
+use crate::state::HttpState;
+
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(resume))
+}
+
+/// Resume a restored store
+///
+/// A store that came back from a backup sends and deletes nothing, and answers 503 `restored` to all but the
+/// environment's operator key, until this is called. Every organization's `sequence` leaps past any that can have been
+/// given out.
+#[utoipa::path(
+    post, path = "/api/operator/resume", tag = "Server",
+    security(("bearer" = ["operator:manage"])),
+    responses((status = 200, body = Resumption, description = "The store is not held")),
+)]
+async fn resume(
+    State(hold_control): State<Arc<HoldControl>>,
+    permit: Operator<OperatorManage>,
+    _: Body<NoFields>,
+) -> HttpResult<Json<Resumption>> {
+    Ok(hold_control.resume(permit).await.map(Json)?)
+}
+
+/// Lets only `/healthz` and the environment's operator key through. Not even that key makes the node ready, or feeds
+/// a source.
+pub async fn refuse_while_held(
+    State(state): State<HttpState>,
+    request: Request,
+    next: Next,
+) -> HttpResult<Response> {
+    let path = request.uri().path();
+    if !state.0.hold.is_held() || path == "/healthz" {
+        return Ok(next.run(request).await);
+    }
+    if path == "/readyz" || path.starts_with("/ingest/") {
+        return Err(Error::Restored.into());
+    }
+    let (mut head, body) = request.into_parts();
+    match Caller::from_request_parts(&mut head, &state).await {
+        Ok(Caller::Root) => Ok(next.run(Request::from_parts(head, body)).await),
+        _ => Err(Error::Restored.into()),
+    }
+}

@@ -1,0 +1,153 @@
+//! An endpoint's state in plain words: what is wrong, and what to do about it.
+
+use tidings_engine::{DeliveryStatus, ErrorCode, RetryPolicy, health::DisabledReason};
+use tidings_operations::endpoints::reports::Report;
+use tidings_store::Failure;
+
+use super::wording;
+
+pub struct Badge {
+    /// A class of the style sheet.
+    pub tone: &'static str,
+    pub label: &'static str,
+}
+
+pub fn of_endpoint(Report { endpoint, .. }: &Report) -> Badge {
+    let (tone, label) = match () {
+        () if endpoint.disabled_reason.is_some() => ("error", "Deactivated"),
+        () if !endpoint.active => ("quiet", "Inactive"),
+        () if endpoint.paused => ("warning", "Paused"),
+        () if endpoint.health.failing_since.is_some() => ("error", "Failing"),
+        () if endpoint.health.is_tried && endpoint.health.last_success_at.is_some() => {
+            ("success", "Healthy")
+        }
+        () => ("quiet", "Ready"),
+    };
+    Badge { tone, label }
+}
+
+/// `failed` and `exhausted` are the API's words, which do not say whether there will be another
+/// attempt.
+pub fn of_delivery(status: &DeliveryStatus) -> Badge {
+    let (tone, label) = match status {
+        DeliveryStatus::Pending => ("info", "Pending"),
+        DeliveryStatus::Failed => ("warning", "Retrying"),
+        DeliveryStatus::Success => ("success", "Delivered"),
+        DeliveryStatus::Exhausted => ("error", "Given up"),
+    };
+    Badge { tone, label }
+}
+
+pub fn in_brief(code: &ErrorCode) -> &'static str {
+    match code {
+        ErrorCode::HttpStatus => "Refused",
+        ErrorCode::Timeout => "Timed out",
+        ErrorCode::Dns => "Name not found",
+        ErrorCode::Connection => "No connection",
+        ErrorCode::Tls => "TLS failed",
+        ErrorCode::UnsafeDestination => "Address not allowed",
+        ErrorCode::EndpointInactive => "Endpoint inactive",
+        ErrorCode::PlanRequired => "Not in the plan",
+        ErrorCode::Expired => "Expired",
+    }
+}
+
+pub fn waiting(count: impl ToString, has_more: &bool) -> String {
+    wording::count(count) + if *has_more { "+" } else { "" }
+}
+
+pub fn why_deactivated(reason: &DisabledReason) -> &'static str {
+    match reason {
+        DisabledReason::Gone => "We have stopped sending, which is what 410 Gone asks for.",
+        DisabledReason::Failing => "We have stopped sending, after five days without one success.",
+    }
+}
+
+pub fn schedule(policy: &RetryPolicy) -> String {
+    let delays: Vec<_> = policy.delays.iter().copied().map(wording::period).collect();
+    let retries = if delays.is_empty() {
+        "None".into()
+    } else {
+        format!("After {}", delays.join(", "))
+    };
+    format!(
+        "{retries}. An attempt may take {}",
+        wording::period(policy.timeout)
+    )
+}
+
+pub struct Diagnosis {
+    pub cause: &'static str,
+    pub remedy: &'static str,
+}
+
+pub fn diagnose(failure: &Failure) -> Diagnosis {
+    let (cause, remedy) = match (failure.error_code, failure.response_code) {
+        (ErrorCode::HttpStatus, Some(status)) => of_status(status),
+        (ErrorCode::Timeout, _) => (
+            "Your server takes too long to answer",
+            "Answer as soon as the event is stored, and do the work afterwards. If it needs longer, raise the timeout in \
+             the settings. A firewall that drops requests looks the same.",
+        ),
+        (ErrorCode::Dns, _) => (
+            "The host name cannot be found",
+            "Check the URL for a typing error, and that the name has a public DNS record.",
+        ),
+        (ErrorCode::Tls, _) => (
+            "A secure connection cannot be made",
+            "Check that the certificate has not expired, is for this host name and comes from a public authority, and \
+             that your server sends the intermediate certificates too.",
+        ),
+        (ErrorCode::UnsafeDestination, _) => (
+            "The URL leads to an address that we may not use",
+            "Use an HTTPS URL whose name resolves only to public addresses. These deliveries are not retried.",
+        ),
+        _ => (
+            "We cannot reach your server",
+            "Check that it is running, that the URL has the right host and port, and that no firewall blocks us.",
+        ),
+    };
+    Diagnosis { cause, remedy }
+}
+
+fn of_status(status: u16) -> (&'static str, &'static str) {
+    match status {
+        300..400 => (
+            "Your server redirects the request",
+            "Redirects are not followed. Put the final address in the URL; a missing slash or www is the usual cause.",
+        ),
+        401 | 403 => (
+            "Your server refuses our requests",
+            "Check that it verifies signatures with the current secret, over the body exactly as it arrived. If it needs \
+             a token, set the authentication header in the settings.",
+        ),
+        404 | 410 => (
+            "Your server has nothing at this URL",
+            "Check the URL's path, and that the route is deployed.",
+        ),
+        405 => (
+            "Your server does not take POST at this URL",
+            "Let the route accept POST, or correct the URL.",
+        ),
+        413 => (
+            "Your server finds the body too large",
+            "Raise its limit on bodies, and that of any proxy, above 1 MiB.",
+        ),
+        429 => (
+            "Your server is asking us to slow down",
+            "Set a rate limit or a lower concurrency in the settings, or let your server take more.",
+        ),
+        400..500 => (
+            "Your server rejects the request",
+            "Its answer may say why. Check that it expects this format, and verifies signatures with the current secret.",
+        ),
+        502..=504 => (
+            "Your server is down or overloaded",
+            "A proxy may be answering for it. Check that the application is running and healthy.",
+        ),
+        _ => (
+            "Your server fails while handling the request",
+            "Read its answer, and look in its logs at that time. Only an answer from 200 to 299 counts as delivered.",
+        ),
+    }
+}

@@ -1,0 +1,15 @@
+//! The server's HTTP side: the listener, the API under `/api`, and the console.
+//!
+//! This crate has no rules of its own. It reads a request, gets a permit, calls one of
+//! `tidings-operations`' operations and writes the result. It is internal to the `tidings` program,
+//! and its API may change in any release.
+
+pub mod api;
+pub mod console;
+pub mod listener;
+mod problem;
+mod state;
+mod uploads;
+
+pub use state::{HttpSettings, Services};
+pub use uploads::Uploads;

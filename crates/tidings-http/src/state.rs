@@ -1,0 +1,86 @@
+//! What handlers are given. Each asks for just the operations that it calls, as in
+//! `State(plans): State<Arc<Plans>>`.
+
+use std::sync::Arc;
+
+use axum::extract::FromRef;
+use tidings_operations::{
+    access::Access,
+    audit::AuditLog,
+    clock::ClockControl,
+    credentials::{keys::ApiKeys, passes::Passes, sessions::Sessions},
+    deliveries::Deliveries,
+    endpoints::{Endpoints, reports::EndpointReports, test::TestSends},
+    event_types::EventTypes,
+    events::Publishing,
+    hold::HoldControl,
+    inbox::Inboxes,
+    metrics::Monitoring,
+    organizations::Organizations,
+    plans::Plans,
+    replays::Replays,
+    resources::Resources,
+    sources::{Sources, ingest::Ingest},
+    stream::Streams,
+};
+use tidings_pipeline::{clock::Clock, hold::StoreHold, settings::CurrentSettings};
+
+use crate::uploads::Uploads;
+
+/// A node's own settings for how it is reached.
+pub struct HttpSettings {
+    /// The base of the links that Tidings hands out, with no slash at its end.
+    pub public_url: Arc<str>,
+    /// The sites that may frame the console and call the API from a browser.
+    pub embed_origins: Vec<String>,
+}
+
+/// Declares [`Services`], and lets a handler ask for each of its fields by type.
+macro_rules! services {
+    ($($field:ident: $type:ty,)+) => {
+        pub struct Services {
+            $(pub $field: $type,)+
+        }
+
+        $(impl FromRef<HttpState> for $type {
+            fn from_ref(state: &HttpState) -> Self {
+                state.0.$field.clone()
+            }
+        })+
+    };
+}
+
+services! {
+    access: Arc<Access>,
+    audit_log: Arc<AuditLog>,
+    clock_control: Arc<ClockControl>,
+    deliveries: Arc<Deliveries>,
+    endpoint_reports: Arc<EndpointReports>,
+    endpoints: Arc<Endpoints>,
+    event_types: Arc<EventTypes>,
+    hold_control: Arc<HoldControl>,
+    inboxes: Arc<Inboxes>,
+    ingest: Arc<Ingest>,
+    keys: Arc<ApiKeys>,
+    monitoring: Arc<Monitoring>,
+    organizations: Arc<Organizations>,
+    passes: Arc<Passes>,
+    plans: Arc<Plans>,
+    publishing: Arc<Publishing>,
+    replays: Arc<Replays>,
+    resources: Arc<Resources>,
+    sessions: Arc<Sessions>,
+    sources: Arc<Sources>,
+    streams: Arc<Streams>,
+    test_sends: Arc<TestSends>,
+
+    clock: Clock,
+    hold: StoreHold,
+    http: Arc<HttpSettings>,
+    settings: CurrentSettings,
+    uploads: Arc<Uploads>,
+}
+
+/// The router's state.
+#[derive(Clone)]
+pub(crate) struct HttpState(pub Arc<Services>);

@@ -1,0 +1,4 @@
+mod narrowing;
+mod type_list;
+pub use narrowing::Narrowing;
+pub use type_list::TypeList;

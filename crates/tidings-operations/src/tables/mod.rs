@@ -1,0 +1,146 @@
+//! The event types and plans of a configuration file or a preset.
+
+mod apply;
+
+pub use apply::{apply, check};
+
+use std::{collections::BTreeMap, num::NonZeroU32};
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use serde_json::{
+    Value,
+    value::{RawValue, to_raw_value},
+};
+use tidings_engine::{PlanId, Time, routing::EventType};
+use tidings_events::notify::Notify;
+use tidings_store::{CatalogEntry, Json, Plan};
+
+/// The last file's are stored as JSON, so this is part of the format.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Tables {
+    pub event_types: BTreeMap<EventType, EventTypeTable>,
+    pub plans: BTreeMap<PlanId, PlanTable>,
+}
+
+impl Tables {
+    pub fn is_empty(&self) -> bool {
+        self.event_types.is_empty() && self.plans.is_empty()
+    }
+
+    /// A table for a type that `below` has too changes only the fields that it names.
+    pub fn over(self, mut below: Self) -> Self {
+        for (name, table) in self.event_types {
+            let under = below.event_types.remove(&name).unwrap_or_default();
+            below.event_types.insert(name, table.over(under));
+        }
+        below.plans.extend(self.plans);
+        below
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct EventTypeTable {
+    pub description: Option<String>,
+    /// A table, or JSON in a string.
+    schema: Option<Value>,
+    example: Option<Value>,
+    #[serde(alias = "organizationOnly")]
+    organization_only: Option<bool>,
+    audit: Option<bool>,
+    pub summary: Option<String>,
+    pub notify: Option<Notify>,
+}
+
+impl EventTypeTable {
+    fn over(self, below: Self) -> Self {
+        Self {
+            description: self.description.or(below.description),
+            schema: self.schema.or(below.schema),
+            example: self.example.or(below.example),
+            organization_only: self.organization_only.or(below.organization_only),
+            audit: self.audit.or(below.audit),
+            summary: self.summary.or(below.summary),
+            notify: self.notify.or(below.notify),
+        }
+    }
+
+    pub fn to_entry(&self, name: &EventType, now: Time) -> Result<CatalogEntry> {
+        let schema = match &self.schema {
+            Some(Value::String(json)) => Some(serde_json::from_str(json)?),
+            other => other.clone(),
+        };
+        Ok(CatalogEntry {
+            description: self.description.clone(),
+            schema: to_json(schema.as_ref())?,
+            example: to_json(self.example.as_ref())?,
+            organization_only: self.organization_only.unwrap_or(false),
+            audit: self.audit.unwrap_or(false),
+            summary: self.summary.clone(),
+            notify: to_json(self.notify.as_ref())?,
+            configured: true,
+            ..CatalogEntry::new(name.clone(), now)
+        })
+    }
+
+    /// The table that gives this entry.
+    pub fn of(entry: &CatalogEntry) -> Result<Self> {
+        Ok(Self {
+            description: entry.description.clone(),
+            schema: from_json(&entry.schema)?,
+            example: from_json(&entry.example)?,
+            organization_only: Some(entry.organization_only),
+            audit: Some(entry.audit),
+            summary: entry.summary.clone(),
+            notify: from_json(&entry.notify)?,
+        })
+    }
+}
+
+fn to_json(value: Option<&impl Serialize>) -> serde_json::Result<Option<Json<Box<RawValue>>>> {
+    value.map(|value| to_raw_value(value).map(Json)).transpose()
+}
+
+fn from_json<'a, T: Deserialize<'a>>(
+    json: &'a Option<Json<Box<RawValue>>>,
+) -> serde_json::Result<Option<T>> {
+    json.as_ref()
+        .map(|json| serde_json::from_str(json.get()))
+        .transpose()
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PlanTable {
+    webhooks: Option<bool>,
+    #[serde(alias = "maxEndpoints")]
+    max_endpoints: Option<u32>,
+    #[serde(alias = "maxConcurrency")]
+    max_concurrency: Option<NonZeroU32>,
+    #[serde(alias = "deliveriesPerMinute")]
+    deliveries_per_minute: Option<NonZeroU32>,
+}
+
+impl PlanTable {
+    pub fn to_plan(&self, id: &PlanId, now: Time) -> Plan {
+        Plan {
+            webhooks: self.webhooks.unwrap_or(true),
+            max_endpoints: self.max_endpoints,
+            max_concurrency: self.max_concurrency.map(u32::from),
+            deliveries_per_minute: self.deliveries_per_minute.map(u32::from),
+            configured: true,
+            ..Plan::new(id.clone(), now)
+        }
+    }
+
+    /// The table that gives this plan.
+    pub fn of(plan: &Plan) -> Self {
+        Self {
+            webhooks: Some(plan.webhooks),
+            max_endpoints: plan.max_endpoints,
+            max_concurrency: plan.max_concurrency.and_then(NonZeroU32::new),
+            deliveries_per_minute: plan.deliveries_per_minute.and_then(NonZeroU32::new),
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! Adding events to streams, within a transaction that the caller has opened.
+
+mod appender;
+mod exhaustion;
+mod ids;
+mod resources;
+
+use std::sync::Arc;
+
+use tidings_engine::OrganizationSerial;
+use tidings_events::draft::Draft;
+use tidings_store::{Result, Tx};
+
+pub(crate) use appender::{Appender, Handover};
+pub(crate) use exhaustion::Exhaustion;
+pub use resources::details;
+
+use crate::{clock::Clock, directory::Directory, settings::CurrentSettings};
+
+/// What it takes to turn drafts into stored events.
+#[derive(Clone)]
+pub struct EventWriter {
+    pub clock: Clock,
+    pub settings: CurrentSettings,
+    pub directory: Arc<Directory>,
+}
+
+impl EventWriter {
+    /// Appends events that Tidings itself has made. Those of an organization that is deleted are
+    /// dropped.
+    pub(crate) async fn append_own(
+        &self,
+        tx: &Tx,
+        drafts: &[(OrganizationSerial, Draft)],
+    ) -> Result<Vec<Handover>> {
+        let batches: Vec<_> = drafts
+            .iter()
+            .map(|(organization, draft)| (*organization, std::slice::from_ref(draft)))
+            .collect();
+        let settings = self.settings.get();
+        let now = self.clock.now();
+
+        let mut appender =
+            Appender::open(&self.directory, &settings.event_defaults, tx, &batches, now).await?;
+        for (organization, batch) in batches {
+            let _accepted_or_dropped = appender.add(organization, batch).await?;
+        }
+        appender.finish().await
+    }
+
+    /// Appends the events that report deliveries which were given up.
+    pub(crate) async fn report_exhaustions(
+        &self,
+        tx: &Tx,
+        exhaustions: &[Exhaustion<'_>],
+    ) -> Result<Vec<Handover>> {
+        let drafts = Exhaustion::drafts(&self.directory, tx, exhaustions).await?;
+        self.append_own(tx, &drafts).await
+    }
+}

@@ -1,0 +1,145 @@
+//! The loop that commits one group after another, and what it does when a commit fails.
+
+use std::{sync::Arc, time::Duration};
+
+use tidings_engine::NextStep;
+use tidings_store::{Outcome, Store, StoreError, Tx};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    group::{Group, Written},
+    queues::{Batcher, CommitQueues},
+};
+use crate::{
+    append::EventWriter,
+    cluster::Cluster,
+    dispatcher::Dispatcher,
+    effects::{AfterCommit, Effects},
+    metrics::Metrics,
+};
+
+/// How long a delivery waits for its next attempt if the store has rejected the outcome of its
+/// last.
+const RETRY_AFTER_REJECTION: Duration = Duration::from_secs(60);
+
+pub struct CommitTask {
+    pub store: Store,
+    pub writer: EventWriter,
+    pub cluster: Cluster,
+    pub dispatcher: Dispatcher,
+    pub metrics: Arc<Metrics>,
+    pub after_commit: Arc<AfterCommit>,
+}
+
+impl CommitTask {
+    /// After `stop`, it writes what is queued and returns.
+    pub async fn run(self, queues: CommitQueues, stop: CancellationToken) {
+        let task = Arc::new(self);
+        if task.store.is_shared() {
+            // PostgreSQL can write events and outcomes side by side.
+            let [requests, outcomes] = queues.into_two_batchers();
+            tokio::join!(task.drain(requests, &stop), task.drain(outcomes, &stop));
+        } else {
+            task.drain(queues.into_one_batcher(), &stop).await;
+        }
+    }
+
+    async fn drain(self: &Arc<Self>, mut batcher: Batcher, stop: &CancellationToken) {
+        let mut unwritten = Vec::new();
+        loop {
+            let group = batcher.next_group(unwritten, stop).await;
+            let was_empty = group.is_empty();
+            unwritten = self.commit(group).await;
+
+            // A store that is away must not keep the server from stopping.
+            if stop.is_cancelled() && (was_empty || !unwritten.is_empty()) {
+                return;
+            }
+        }
+    }
+
+    /// Answers every request, and returns the outcomes that are to be tried again. A group that
+    /// fails for a reason that may lie with one member is halved until that member stands alone.
+    async fn commit(self: &Arc<Self>, group: Group) -> Vec<Outcome> {
+        let mut groups = vec![group];
+        let mut unwritten = Vec::new();
+        while let Some(group) = groups.pop() {
+            if group.is_empty() {
+                continue;
+            }
+
+            let (result, mut group) = self.transact(group).await;
+            match result {
+                Ok(written) => self.succeed(group, written).await,
+                Err(error) if group.len() == 1 || matches!(error, StoreError::Unavailable(_)) => {
+                    unwritten.extend(self.fail(group, error).await);
+                }
+                Err(_) => {
+                    let later_half = group.split_off_half();
+                    groups.extend([later_half, group]);
+                }
+            }
+        }
+        unwritten
+    }
+
+    /// Lends the group to the store's thread, and has it back whatever happens.
+    async fn transact(self: &Arc<Self>, group: Group) -> (Result<Written, StoreError>, Group) {
+        let group = Arc::new(group);
+        let lent = group.clone();
+        let task = self.clone();
+        let write = async move |tx: Tx| lent.write(&tx, &task.writer, &task.cluster).await;
+
+        let began = Instant::now();
+        let result = if group.outcomes.is_empty() {
+            self.store.append(write).await
+        } else {
+            self.store.write(write).await
+        };
+        self.metrics.committed(began.elapsed(), result.is_ok());
+
+        let group = Arc::into_inner(group).expect("a transaction is dropped before it is answered");
+        (result, group)
+    }
+
+    async fn succeed(&self, group: Group, written: Written) {
+        let effects = Effects {
+            outcomes: group.outcomes,
+            ..written.effects
+        };
+        self.after_commit.apply(effects).await;
+
+        for (request, result) in group.requests.into_iter().zip(written.results) {
+            // The publisher may have hung up.
+            let _ = request.reply.send(result);
+        }
+    }
+
+    /// Returns the outcomes that are to be tried again.
+    async fn fail(
+        &self,
+        Group {
+            requests,
+            mut outcomes,
+        }: Group,
+        error: StoreError,
+    ) -> Vec<Outcome> {
+        tracing::error!(%error, requests = requests.len(), outcomes = outcomes.len(), "a commit failed");
+
+        if !matches!(error, StoreError::Unavailable(_)) {
+            // A rejected outcome would never be written, and would keep its partition from ever
+            // changing hands. So its lane is told to make the attempt again.
+            for rejected in outcomes.drain(..) {
+                let next = NextStep::RetryAt(self.writer.clock.now() + RETRY_AFTER_REJECTION);
+                self.dispatcher
+                    .committed(Vec::new(), vec![Outcome { next, ..rejected }])
+                    .await;
+            }
+        }
+        for request in requests {
+            let _ = request.reply.send(Err(error.clone().into()));
+        }
+        outcomes
+    }
+}

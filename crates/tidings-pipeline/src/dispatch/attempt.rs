@@ -1,0 +1,223 @@
+//! One attempt that the scheduler has asked for, and what its reply means for the delivery.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use tidings_engine::{
+    ErrorCode, NextStep, Time,
+    health::{Observation, ReceiverSignal},
+    scheduler::{AttemptReport, Hold, ReceiverResponse},
+};
+use tidings_store::{Delivery, Outcome, RequeueState};
+use tidings_transport::Reply;
+
+use crate::{
+    clock::Clock,
+    cluster::Cluster,
+    commit::Committer,
+    directory::Target,
+    dispatcher::{Dispatcher, Job, Message},
+    metrics::Metrics,
+    sender::{self, Sender},
+    settings::CurrentSettings,
+};
+
+/// An attempt that found no socket keeps its slot this long, so that they do not all try again at
+/// once.
+const PAUSE_AFTER_SHORTAGE: Duration = Duration::from_secs(1);
+
+pub struct Attempts {
+    pub sender: Arc<Sender>,
+    pub committer: Arc<Committer>,
+    pub dispatcher: Dispatcher,
+    pub cluster: Cluster,
+    pub clock: Clock,
+    pub settings: CurrentSettings,
+    pub metrics: Arc<Metrics>,
+}
+
+impl Attempts {
+    /// Gives up deliveries whose retention has ended.
+    pub(super) async fn expire(self: Arc<Self>, jobs: Vec<Job>) {
+        for Job {
+            mut delivery, turn, ..
+        } in jobs
+        {
+            delivery.error_code = Some(ErrorCode::Expired);
+            delivery.last_error = None;
+            let outcome = Outcome {
+                delivery,
+                attempt: None,
+                error_code: None,
+                next: NextStep::Exhausted,
+                requeue_state: turn,
+                observation: None,
+            };
+            self.committer.record(outcome).await;
+        }
+    }
+
+    pub(super) async fn attempt(self: Arc<Self>, target: Arc<Target>, job: Job) {
+        let Job {
+            delivery,
+            turn,
+            event,
+        } = job;
+        let Delivery {
+            organization,
+            endpoint,
+            sequence,
+            ..
+        } = delivery;
+        let began = self.clock.steady();
+
+        let mut reply = {
+            let send = pin!(self.sender.send(&target, &delivery, &event));
+            self.cluster.while_leased(send).await
+        };
+        if reply.as_ref().is_some_and(Reply::is_shortage) {
+            reply = None;
+            self.postpone().await;
+        }
+        let Some(reply) = reply else {
+            let message = Message::Abandoned {
+                organization,
+                endpoint,
+                sequence,
+            };
+            return self.dispatcher.send(message).await;
+        };
+
+        let answer = answer_of(&reply);
+        let outcome = self.conclude(&target, delivery, turn, reply, began);
+        // The event may be large, and the queues below may be full.
+        drop(event);
+        let attempted = AttemptReport {
+            sequence,
+            answer,
+            has_ended: !matches!(outcome.next, NextStep::RetryAt(_)),
+            hold: hold_of(&outcome),
+        };
+
+        // The outcome is queued before the lane goes on. So an ordered endpoint's outcomes are
+        // stored in order too, and a crash repeats only an unbroken run of deliveries.
+        self.committer.record(outcome).await;
+        self.dispatcher
+            .send(Message::Attempted {
+                organization,
+                endpoint,
+                attempted,
+            })
+            .await;
+    }
+
+    async fn postpone(&self) {
+        self.metrics.postponed.inc();
+        // Thousands may be put off in a second, so this is logged only when the count has doubled.
+        let count = self.metrics.postponed.get();
+        if count.is_power_of_two() {
+            tracing::warn!(
+                count,
+                "attempts are being put off for lack of file descriptors or memory"
+            );
+        }
+        tokio::time::sleep(PAUSE_AFTER_SHORTAGE).await;
+    }
+
+    /// Decides what comes next for the delivery. `began` is a reading of the monotonic clock.
+    fn conclude(
+        &self,
+        target: &Target,
+        mut delivery: Delivery,
+        turn: RequeueState,
+        reply: Reply,
+        began: Time,
+    ) -> Outcome {
+        // The start is counted back from the present, since the node's time may have stepped during
+        // the attempt.
+        let reading = self.clock.read();
+        let elapsed = reading.steady.since(began);
+        let started_at = reading.now - elapsed;
+        // An attempt that timed out ended at its deadline, however long it then waited to close.
+        let ended_at = started_at + elapsed.min(target.policy.timeout);
+
+        let error_code = reply.failure.as_ref().map(|failure| failure.code);
+        let succeeded = error_code.is_none();
+        let health_rules = &self.settings.get().health;
+        let signal = health_rules.signal(reply.status, reply.retry_after.as_deref(), ended_at);
+
+        // A resend of a delivery that had ended is one attempt, with no retries.
+        let is_resend = turn.extra;
+        let earlier_attempts = if is_resend {
+            u32::MAX
+        } else {
+            delivery.attempt_count.saturating_sub(turn.uncounted)
+        };
+        let next = target
+            .policy
+            .next_step(earlier_attempts, error_code, ended_at, rand::random())
+            .apply_signal(signal);
+
+        let attempt = sender::stored_attempt(reply, started_at, ended_at);
+        let endpoint = &target.endpoint.id;
+        let status = attempt.response_code;
+        let error = &attempt.error;
+        tracing::debug!(%endpoint, delivery = %delivery.id, status, ?next, error, "attempt");
+        if error_code == Some(ErrorCode::UnsafeDestination) {
+            target.unsafe_warning.call_once(|| {
+                tracing::warn!(
+                    %endpoint,
+                    error,
+                    "deliveries are being exhausted: --allow-network and --allow-http do not \
+                     allow the destination"
+                );
+            });
+        }
+
+        delivery.attempt_count += 1;
+        delivery.max_attempts =
+            (turn.uncounted + target.policy.max_attempts()).max(delivery.attempt_count);
+        let would_undo_success = is_resend && delivery.error_code.is_none() && !succeeded;
+        if !would_undo_success {
+            delivery.response_code = status;
+            delivery.error_code = error_code;
+            delivery.last_error = error.clone();
+        }
+
+        let observation = Observation {
+            generation: target.endpoint.generation,
+            ended_at,
+            succeeded,
+            exhausted: next == NextStep::Exhausted && !is_resend,
+            signal,
+            is_routine: target.routine.classify(succeeded, ended_at),
+        };
+        Outcome {
+            delivery,
+            attempt: Some(attempt),
+            error_code,
+            next,
+            requeue_state: turn,
+            observation: Some(observation),
+        }
+    }
+}
+
+fn answer_of(reply: &Reply) -> ReceiverResponse {
+    match (&reply.failure, reply.status) {
+        (Some(failure), _) if failure.code == ErrorCode::Timeout => ReceiverResponse::TimedOut,
+        (_, Some(_)) => ReceiverResponse::Received,
+        (_, None) => ReceiverResponse::Inconclusive,
+    }
+}
+
+/// The pause that the receiver has asked for with `Retry-After`, if any.
+fn hold_of(outcome: &Outcome) -> Option<Hold> {
+    match outcome.observation {
+        Some(Observation {
+            generation,
+            signal: Some(ReceiverSignal::WaitUntil(until)),
+            ..
+        }) => Some(Hold { generation, until }),
+        _ => None,
+    }
+}

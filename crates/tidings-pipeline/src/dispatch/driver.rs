@@ -1,0 +1,274 @@
+//! The task that owns the scheduler.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use tidings_engine::{
+    NextStep, Time,
+    scheduler::{
+        AttemptReport, Capacity, Command, ReceiverResponse, Retention, Scheduler, Settings,
+    },
+};
+use tidings_store::{AppendedEvent, NewDelivery, Outcome, RequeueState};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use super::{attempt::Attempts, lane_reader::LaneReader};
+use crate::{
+    append::Handover,
+    clock::{Clock, Reading},
+    directory::Snapshot,
+    dispatcher::{DispatcherInbox, Job, MAX_QUEUED_MESSAGES, Message, QueueEdit},
+    hold::StoreHold,
+    settings::CurrentSettings,
+};
+
+/// The memory that all deliveries in lanes may take. An attempt holds its body too, so large events
+/// can take twice this.
+const LANES_BYTES: usize = 96 << 20;
+/// Nothing reports a change of the retention, or a small change of the time, so the driver looks
+/// this often while it has a deadline.
+const MAX_SLEEP: Duration = Duration::from_secs(5);
+
+pub struct Driver {
+    pub inbox: DispatcherInbox,
+    pub clock: Clock,
+    pub settings: CurrentSettings,
+    pub hold: StoreHold,
+    pub attempts: Arc<Attempts>,
+    pub lane_reader: Arc<LaneReader>,
+    pub max_attempts_in_flight: usize,
+}
+
+impl Driver {
+    /// Starts no attempt after `stop`. Those that are in flight go on, in `tasks`.
+    pub async fn run(mut self, tasks: TaskTracker, stop: CancellationToken) {
+        let mut lanes = Lanes::new(
+            self.max_attempts_in_flight,
+            self.lane_reader.store.is_shared(),
+        );
+        let mut hold = self.hold.subscribe();
+        let mut messages = Vec::new();
+
+        while !stop.is_cancelled() {
+            let reading = self.clock.read();
+            let now = reading.now;
+            lanes.follow_clock(reading);
+            for message in messages.drain(..) {
+                lanes.apply(message, now);
+            }
+            let retention = reading.is_trusted.then(|| self.settings.get().retention);
+            lanes.scheduler.set_retention(Retention(retention), now);
+
+            let is_held = *hold.borrow_and_update();
+            while !is_held
+                && lanes.is_fresh()
+                && let Some(command) = lanes.scheduler.next_command(now)
+            {
+                self.spawn(command, &tasks);
+            }
+
+            let may_send = !is_held && lanes.is_fresh();
+            let deadline = lanes.scheduler.deadline().filter(|_| may_send);
+            let wake_at = deadline.map_or(now, |deadline| deadline.min(now + MAX_SLEEP));
+            tokio::select! {
+                biased;
+                _ = self.inbox.0.recv_many(&mut messages, MAX_QUEUED_MESSAGES) => {}
+                () = stop.cancelled() => {}
+                _ = hold.changed(), if is_held => {}
+                () = self.clock.sleep_until(wake_at), if deadline.is_some() => {}
+            }
+        }
+    }
+
+    fn spawn(&self, command: Command<Snapshot, Job>, tasks: &TaskTracker) {
+        match command {
+            Command::Attempt {
+                settings,
+                endpoint,
+                delivery,
+            } => {
+                let target = settings.endpoints[&endpoint].clone();
+                tasks.spawn(self.attempts.clone().attempt(target, delivery))
+            }
+            Command::Expire(jobs) => tasks.spawn(self.attempts.clone().expire(jobs)),
+            Command::Refill(refill) => tasks.spawn(self.lane_reader.clone().refill(refill)),
+            Command::CatchUp(gaps) => tasks.spawn(self.lane_reader.clone().catch_up(gaps)),
+        };
+    }
+}
+
+/// The scheduler, and how up to date it is.
+struct Lanes {
+    scheduler: Scheduler<Snapshot, Job>,
+    capacity: Capacity,
+    /// After this, another node may have answered a change that this one has not heard of. `None`
+    /// on SQLite.
+    fresh_until: Option<Instant>,
+    /// The sum of the clock's steps back that the scheduler has followed.
+    total_set_back: Duration,
+}
+
+impl Lanes {
+    fn new(slots: usize, is_store_shared: bool) -> Self {
+        let capacity = Capacity {
+            slots,
+            bytes: LANES_BYTES,
+        };
+        Self {
+            scheduler: Scheduler::new(capacity),
+            capacity,
+            fresh_until: is_store_shared.then(Instant::now),
+            total_set_back: Duration::ZERO,
+        }
+    }
+
+    fn is_fresh(&self) -> bool {
+        self.fresh_until.is_none_or(|end| Instant::now() < end)
+    }
+
+    fn follow_clock(&mut self, reading: Reading) {
+        let step = reading.total_set_back - self.total_set_back;
+        if !step.is_zero() {
+            self.total_set_back = reading.total_set_back;
+            self.scheduler.on_clock_set_back(step, reading.now);
+        }
+    }
+
+    fn apply(&mut self, message: Message, now: Time) {
+        match message {
+            Message::Hold { held, gained } => self.scheduler.set_partitions(held, gained, now),
+            Message::Polled {
+                heads,
+                snapshots,
+                fresh_until,
+            } => {
+                self.configure(&snapshots, now);
+                for (organization, head) in heads {
+                    self.scheduler.on_stream_head(organization, head);
+                }
+                self.fresh_until = Some(fresh_until);
+            }
+            Message::Committed {
+                handovers,
+                recorded,
+            } => {
+                self.record(recorded, now);
+                self.hand_over(handovers, now);
+            }
+            Message::Configured(snapshots) => self.configure(&snapshots, now),
+            Message::QueuesEdited(edit) => self.follow_edit(edit, now),
+            Message::CaughtUp(handovers) => {
+                self.hand_over(handovers, now);
+                self.scheduler.on_caught_up();
+            }
+            Message::Refilled(boxed) => {
+                let (refill, refilled) = *boxed;
+                self.scheduler.on_refilled(&refill, refilled, now);
+            }
+            Message::Attempted {
+                organization,
+                endpoint,
+                attempted,
+            } => {
+                self.scheduler
+                    .on_attempted(organization, endpoint, attempted, now);
+            }
+            Message::Abandoned {
+                organization,
+                endpoint,
+                sequence,
+            } => {
+                let attempted = AttemptReport {
+                    sequence,
+                    answer: ReceiverResponse::Inconclusive,
+                    has_ended: false,
+                    hold: None,
+                };
+                self.scheduler
+                    .on_attempted(organization, endpoint, attempted, now);
+                self.scheduler
+                    .on_recorded(organization, endpoint, sequence, Some(now), now);
+            }
+            // Sending a reply fails only if the asker has gone.
+            Message::Barrier(reply) => _ = reply.send(()),
+            Message::AskOccupancy(reply) => _ = reply.send(self.scheduler.occupancy()),
+            Message::AskSeen(organization, reply) => {
+                _ = reply.send(self.scheduler.last_seen_sequence(organization))
+            }
+            Message::Reset => self.scheduler = Scheduler::new(self.capacity),
+        }
+    }
+
+    fn configure(&mut self, snapshots: &[Arc<Snapshot>], now: Time) {
+        for snapshot in snapshots {
+            self.scheduler.configure(snapshot, now);
+        }
+    }
+
+    fn record(&mut self, outcomes: Vec<Outcome>, now: Time) {
+        for Outcome { delivery, next, .. } in outcomes {
+            let retry_at = match next {
+                NextStep::RetryAt(due) => Some(due),
+                _ => None,
+            };
+            self.scheduler.on_recorded(
+                delivery.organization,
+                delivery.endpoint,
+                delivery.sequence,
+                retry_at,
+                now,
+            );
+        }
+    }
+
+    fn follow_edit(&mut self, edit: QueueEdit, now: Time) {
+        match edit {
+            QueueEdit::Requeued {
+                organization,
+                endpoint,
+                sequences,
+            } => self
+                .scheduler
+                .on_requeued(organization, endpoint, sequences, now),
+            QueueEdit::Swept(endpoints) => {
+                for endpoint in endpoints {
+                    self.scheduler.on_swept(endpoint, now);
+                }
+            }
+            QueueEdit::Rescheduled => self.scheduler.on_times_corrected(now),
+        }
+    }
+
+    /// Gives new deliveries to their lanes.
+    fn hand_over(&mut self, handovers: Vec<Handover>, now: Time) {
+        for Handover {
+            snapshot,
+            sequences,
+            events,
+        } in handovers
+        {
+            // A delivery that was read back from the store may have been given up since.
+            let is_current = |new: &NewDelivery| {
+                let lane = snapshot.lane(new.delivery.endpoint);
+                lane.is_some_and(|lane| lane.epoch == new.epoch)
+            };
+            let items = events
+                .into_iter()
+                .flat_map(|AppendedEvent { event, deliveries }| {
+                    deliveries.into_iter().filter(is_current).map(move |new| {
+                        let endpoint = new.delivery.endpoint;
+                        let job = Job {
+                            delivery: new.delivery,
+                            turn: RequeueState::default(),
+                            event: event.clone(),
+                        };
+                        (endpoint, job.into_item(event.accepted_at))
+                    })
+                });
+            self.scheduler
+                .on_committed(&snapshot, sequences, items, now);
+        }
+    }
+}

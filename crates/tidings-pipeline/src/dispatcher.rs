@@ -1,0 +1,180 @@
+//! The handle by which the rest of the node talks to the task that owns the scheduler, which is in
+//! [`dispatch`](crate::dispatch).
+
+use std::{ops::RangeInclusive, sync::Arc, time::Instant};
+
+use tidings_engine::{
+    EndpointSerial, OrganizationSerial, Partitions, Time,
+    scheduler::{AttemptReport, DueDelivery, Inventory, Occupancy, Refill, RefillResult},
+};
+use tidings_store::{Delivery, Event, Outcome, RequeueState};
+use tokio::sync::{mpsc, oneshot};
+
+use crate::{append::Handover, directory::Snapshot};
+
+pub(crate) const MAX_QUEUED_MESSAGES: usize = 4096;
+
+/// A delivery in a lane, with all that its next attempt needs.
+pub(crate) struct Job {
+    pub delivery: Delivery,
+    pub turn: RequeueState,
+    pub event: Arc<Event>,
+}
+
+impl Job {
+    /// The job as the scheduler holds it. Its retention counts from `accepted_at`.
+    pub fn into_item(self, accepted_at: Time) -> DueDelivery<Self> {
+        DueDelivery {
+            sequence: self.delivery.sequence,
+            accepted_at,
+            bytes: self.event.estimated_bytes() + size_of::<Self>(),
+            delivery: self,
+        }
+    }
+}
+
+/// A change to waiting deliveries that was made in the store, and that their lanes must follow.
+pub(crate) enum QueueEdit {
+    /// Deliveries among these sequences were resent or replayed.
+    Requeued {
+        organization: OrganizationSerial,
+        endpoint: EndpointSerial,
+        sequences: RangeInclusive<i64>,
+    },
+    /// Retention has removed deliveries of these endpoints, and others may have been waiting behind
+    /// them.
+    Swept(Vec<EndpointSerial>),
+    /// Stored times were corrected after a step of the clock, so every lane reads the store again.
+    Rescheduled,
+}
+
+/// What the scheduler's task is told or asked.
+pub(crate) enum Message {
+    Hold {
+        held: Partitions,
+        gained: Inventory,
+    },
+    Polled {
+        heads: Vec<(OrganizationSerial, i64)>,
+        snapshots: Vec<Arc<Snapshot>>,
+        fresh_until: Instant,
+    },
+    Committed {
+        handovers: Vec<Handover>,
+        recorded: Vec<Outcome>,
+    },
+    Configured(Vec<Arc<Snapshot>>),
+    QueuesEdited(QueueEdit),
+    /// Other nodes' commits have been read from the store.
+    CaughtUp(Vec<Handover>),
+    /// A refill has ended. It has no result if the store could not be read.
+    Refilled(Box<(Refill, Option<RefillResult<Snapshot, Job>>)>),
+    Attempted {
+        organization: OrganizationSerial,
+        endpoint: EndpointSerial,
+        attempted: AttemptReport,
+    },
+    /// An attempt has no outcome: the lease ran out under it, or this machine could not make it.
+    Abandoned {
+        organization: OrganizationSerial,
+        endpoint: EndpointSerial,
+        sequence: i64,
+    },
+    /// Answered once all earlier messages have been applied.
+    Barrier(oneshot::Sender<()>),
+    AskOccupancy(oneshot::Sender<Occupancy>),
+    AskSeen(OrganizationSerial, oneshot::Sender<i64>),
+    Reset,
+}
+
+#[derive(Clone)]
+pub struct Dispatcher(mpsc::Sender<Message>);
+
+/// The receiving end of a [`Dispatcher`].
+pub struct DispatcherInbox(pub(crate) mpsc::Receiver<Message>);
+
+impl Dispatcher {
+    pub fn new() -> (Self, DispatcherInbox) {
+        let (sender, receiver) = mpsc::channel(MAX_QUEUED_MESSAGES);
+        (Self(sender), DispatcherInbox(receiver))
+    }
+
+    pub fn is_running(&self) -> bool {
+        !self.0.is_closed()
+    }
+
+    /// The node sends for `held` from now on. The lanes that `gained` lists will refill from the
+    /// store, which is all that recovering from a crash takes.
+    pub async fn hold(&self, held: Partitions, gained: Inventory) {
+        self.send(Message::Hold { held, gained }).await;
+    }
+
+    /// Tells the lanes what all nodes have committed since the last poll.
+    pub(crate) async fn polled(
+        &self,
+        heads: Vec<(OrganizationSerial, i64)>,
+        snapshots: Vec<Arc<Snapshot>>,
+        fresh_until: Instant,
+    ) {
+        self.send(Message::Polled {
+            heads,
+            snapshots,
+            fresh_until,
+        })
+        .await;
+    }
+
+    pub(crate) async fn committed(&self, handovers: Vec<Handover>, recorded: Vec<Outcome>) {
+        self.send(Message::Committed {
+            handovers,
+            recorded,
+        })
+        .await;
+    }
+
+    /// After this returns, no attempt starts with older settings.
+    pub(crate) async fn configure(&self, snapshots: Vec<Arc<Snapshot>>) {
+        self.send(Message::Configured(snapshots)).await;
+        self.ask(Message::Barrier).await;
+    }
+
+    /// After this returns for [`QueueEdit::Rescheduled`], no attempt starts from what was read
+    /// earlier.
+    pub(crate) async fn queues_edited(&self, edit: QueueEdit) {
+        let must_wait = matches!(edit, QueueEdit::Rescheduled);
+        self.send(Message::QueuesEdited(edit)).await;
+        if must_wait {
+            self.ask(Message::Barrier).await;
+        }
+    }
+
+    /// Which partitions have work in flight. `None` once the task has stopped.
+    pub(crate) async fn occupancy(&self) -> Option<Occupancy> {
+        self.ask(Message::AskOccupancy).await
+    }
+
+    /// The last sequence of the organization's stream that the lanes have been told of.
+    pub(crate) async fn seen(&self, organization: OrganizationSerial) -> i64 {
+        let seen = self
+            .ask(|reply| Message::AskSeen(organization, reply))
+            .await;
+        seen.unwrap_or(0)
+    }
+
+    /// Makes the scheduler forget all settings and sequences. No partition may be busy.
+    pub(crate) async fn reset(&self) {
+        self.send(Message::Reset).await;
+    }
+
+    /// A message to a task that has stopped is dropped, since the next start finds it all in the
+    /// store.
+    pub(crate) async fn send(&self, message: Message) {
+        let _ = self.0.send(message).await;
+    }
+
+    async fn ask<T>(&self, question: impl FnOnce(oneshot::Sender<T>) -> Message) -> Option<T> {
+        let (reply_tx, reply_rx) = oneshot::channel();
+        self.send(question(reply_tx)).await;
+        reply_rx.await.ok()
+    }
+}

@@ -1,0 +1,195 @@
+//! What must happen in memory after a commit.
+//!
+//! A transaction only writes to the store, and returns its [`Effects`]. [`AfterCommit`] is the one
+//! place that knows whom each of them concerns: the lanes, the caches, the readers, open streams,
+//! the metrics and the other nodes. It is told in the same way of what other nodes have committed.
+
+use std::{sync::Arc, time::Instant};
+
+use tidings_engine::{OrganizationSerial, Partitions, scheduler::Inventory};
+use tidings_store::{Notice, Outcome};
+use tokio::sync::Notify;
+
+use crate::{
+    activity::Activity,
+    append::Handover,
+    cache::Caches,
+    cluster::Cluster,
+    directory::{Directory, Snapshot},
+    dispatcher::{Dispatcher, QueueEdit},
+    live::Live,
+    metrics::Metrics,
+    unread::UnreadStreams,
+};
+
+/// What a transaction has done, as far as anything in memory must follow it.
+#[derive(Default)]
+#[must_use = "without `AfterCommit::apply`, deliveries stall and caches go stale"]
+pub(crate) struct Effects {
+    /// Set by a change of settings, with what it has announced to the other nodes.
+    pub notice: Option<Notice>,
+    /// The new settings of the organizations that were revised.
+    pub snapshots: Vec<Arc<Snapshot>>,
+    /// The events that were appended, with their deliveries.
+    pub handovers: Vec<Handover>,
+    /// The outcomes of attempts that were recorded.
+    pub outcomes: Vec<Outcome>,
+    /// How waiting deliveries were changed behind their lanes.
+    pub queue_edit: Option<QueueEdit>,
+    /// An endpoint has become due to be deactivated.
+    pub is_deactivation_due: bool,
+}
+
+impl Effects {
+    pub fn of_appending(handovers: Vec<Handover>) -> Self {
+        Self {
+            handovers,
+            ..Self::default()
+        }
+    }
+
+    /// These are to be applied even if the transaction has failed, since it may have committed all
+    /// the same.
+    pub fn of_editing(edit: QueueEdit) -> Self {
+        Self {
+            queue_edit: Some(edit),
+            ..Self::default()
+        }
+    }
+}
+
+pub struct AfterCommit {
+    pub directory: Arc<Directory>,
+    pub dispatcher: Dispatcher,
+    pub cluster: Cluster,
+    pub caches: Caches,
+    pub live: Arc<Live>,
+    pub unread: Arc<UnreadStreams>,
+    pub activity: Arc<Activity>,
+    pub metrics: Arc<Metrics>,
+    /// Each of these has its task look at the store now, and not at its next round.
+    pub wake_recovery: Arc<Notify>,
+    pub wake_deactivation: Arc<Notify>,
+}
+
+impl AfterCommit {
+    /// Applies the effects of one of this node's commits. When this returns, no attempt starts on
+    /// settings that the commit has replaced.
+    pub(crate) async fn apply(&self, effects: Effects) {
+        let Effects {
+            notice,
+            snapshots,
+            handovers,
+            outcomes,
+            queue_edit,
+            is_deactivation_due,
+        } = effects;
+
+        let is_for_peer = |handover: &Handover| !self.cluster.sends_for(handover.snapshot.serial);
+        if notice.is_some() || handovers.iter().any(is_for_peer) {
+            self.cluster.notify_peers();
+        }
+        if let Some(notice) = &notice {
+            self.apply_notice(notice);
+        }
+        if is_deactivation_due {
+            self.wake_deactivation.notify_one();
+        }
+
+        // The lanes get the new settings first, because the commit's events were routed by them.
+        if !snapshots.is_empty() {
+            self.remember(&snapshots);
+            self.dispatcher.configure(snapshots).await;
+        }
+        if let Some(edit) = queue_edit {
+            self.dispatcher.queues_edited(edit).await;
+        }
+
+        if handovers.is_empty() && outcomes.is_empty() {
+            return;
+        }
+        for Handover {
+            snapshot,
+            sequences,
+            events,
+        } in &handovers
+        {
+            self.directory.remember(snapshot);
+            self.metrics.accepted.inc_by(events.len() as u64);
+            self.unread.count_events(events.len());
+            self.stream_grew(snapshot.serial, *sequences.end());
+        }
+        self.unread.count_attempts(outcomes.len());
+        self.activity.count(&outcomes);
+        self.metrics.count(&outcomes);
+        self.dispatcher.committed(handovers, outcomes).await;
+    }
+
+    /// Applies what all nodes have committed since the last poll of their notices. The lanes may go
+    /// by this until `fresh_until`.
+    pub(crate) async fn apply_polled(
+        &self,
+        notice: Notice,
+        snapshots: Vec<Arc<Snapshot>>,
+        fresh_until: Instant,
+    ) {
+        self.apply_notice(&notice);
+        self.remember(&snapshots);
+        self.dispatcher
+            .polled(notice.heads, snapshots, fresh_until)
+            .await;
+    }
+
+    /// This node now sends for `held`. `gained` is what waits in those that are new to it.
+    pub(crate) async fn partitions_changed(&self, held: Partitions, gained: Inventory) {
+        self.dispatcher.hold(held, gained).await;
+        self.unread.mark_all();
+        self.wake_recovery.notify_one();
+        self.wake_deactivation.notify_one();
+    }
+
+    /// Another node's start has changed the stored settings.
+    pub(crate) fn settings_changed(&self) {
+        self.caches.catalog.invalidate();
+        self.wake_deactivation.notify_one();
+    }
+
+    /// The store has been held or resumed, which makes every stream's sequence jump ahead.
+    pub(crate) fn hold_changed(&self) {
+        self.unread.mark_all();
+    }
+
+    /// This node has just joined, and may have missed any commit before that.
+    pub(crate) fn commits_missed(&self) {
+        self.caches.invalidate_all();
+        self.live.end_all();
+    }
+
+    fn apply_notice(&self, notice: &Notice) {
+        for &(organization, head) in &notice.heads {
+            self.stream_grew(organization, head);
+        }
+        if notice.recovery {
+            self.wake_recovery.notify_one();
+        }
+        if notice.access {
+            self.caches.access.invalidate();
+        }
+        if notice.catalog {
+            self.caches.catalog.invalidate();
+        }
+    }
+
+    fn stream_grew(&self, organization: OrganizationSerial, head: i64) {
+        self.live.advance(organization, head);
+        if self.cluster.held().contains(organization) {
+            self.unread.mark(organization);
+        }
+    }
+
+    fn remember(&self, snapshots: &[Arc<Snapshot>]) {
+        for snapshot in snapshots {
+            self.directory.remember(snapshot);
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! What runs by itself in a node: committing events, dispatching deliveries, following the stream
+//! with readers, sweeping, and keeping in step with the other nodes.
+//!
+//! There are two kinds of thing here. A *handle*, such as [`commit::Committer`] or
+//! [`change::Changes`], is what the rest of the program calls. A *task*, such as
+//! [`sweep::Sweeper`], has a `run` method that lasts as long as the server. Each names the handles
+//! that it uses in its fields, and only the `tidings` crate, which builds them, knows them all.
+//!
+//! This crate knows no caller, permission or route. It is internal to the `tidings` program, and
+//! its API may change in any release.
+
+pub mod activity;
+pub mod append;
+pub mod audit_chain;
+pub mod cache;
+pub mod catalog;
+pub mod change;
+pub mod clock;
+pub mod clock_watch;
+pub mod cluster;
+pub mod commit;
+pub mod directory;
+pub mod dispatch;
+pub mod dispatcher;
+pub mod effects;
+pub mod hold;
+pub mod installation;
+pub mod live;
+pub mod long_reads;
+pub mod membership;
+pub mod metrics;
+pub mod plain_urls;
+pub mod quota;
+pub mod readers;
+pub mod recovery;
+pub mod sender;
+pub mod settings;
+pub mod sweep;
+pub mod unread;
+pub mod vault;

@@ -1,0 +1,166 @@
+//! A limited supply that requests wait for, of which no organization can take all.
+//!
+//! An organization's requests queue for its own share first, and only then for the total. So
+//! however many it sends, few of them are ahead of another organization's.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use tidings_engine::OrganizationSerial;
+use tidings_events::error::{Error, Result};
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::{Instant, timeout_at},
+};
+
+/// How long a request waits for a quota. It is well within what clients and proxies wait for an
+/// answer.
+pub const MAX_WAIT: Duration = Duration::from_secs(10);
+
+/// An amount larger than an organization's share takes that whole share. A request is refused with
+/// 429 if its organization's share is used up, and with 503 if the total is.
+pub struct Quota {
+    /// What is limited, in the words that follow "too many" in an error.
+    subject: &'static str,
+    share_size: usize,
+    shares: Mutex<HashMap<OrganizationSerial, Arc<Semaphore>>>,
+    total: Arc<Semaphore>,
+}
+
+/// An amount of a [`Quota`], which is given back when this is dropped.
+pub struct QuotaPermit {
+    _of_share: OwnedSemaphorePermit,
+    _of_total: OwnedSemaphorePermit,
+}
+
+impl Quota {
+    pub fn new(subject: &'static str, per_organization: usize, total: usize) -> Self {
+        Self {
+            subject,
+            share_size: per_organization.max(1),
+            shares: Mutex::default(),
+            total: Semaphore::new(total.max(1)).into(),
+        }
+    }
+
+    /// Fails at once if there is not enough.
+    pub fn try_acquire(
+        &self,
+        organization: OrganizationSerial,
+        amount: usize,
+    ) -> Result<QuotaPermit> {
+        let amount = self.capped(amount);
+        let Ok(_of_share) = self.share(organization).try_acquire_many_owned(amount) else {
+            return Err(Error::OverShare(self.subject));
+        };
+        let Ok(_of_total) = self.total.clone().try_acquire_many_owned(amount) else {
+            return Err(Error::Overloaded(self.subject));
+        };
+        Ok(QuotaPermit {
+            _of_share,
+            _of_total,
+        })
+    }
+
+    pub async fn acquire_within(
+        &self,
+        max_wait: Duration,
+        organization: OrganizationSerial,
+        amount: usize,
+    ) -> Result<QuotaPermit> {
+        let deadline = Instant::now() + max_wait;
+        let amount = self.capped(amount);
+
+        let from_share = self.share(organization).acquire_many_owned(amount);
+        let Ok(Ok(_of_share)) = timeout_at(deadline, from_share).await else {
+            return Err(Error::OverShare(self.subject));
+        };
+        let from_total = self.total.clone().acquire_many_owned(amount);
+        let Ok(Ok(_of_total)) = timeout_at(deadline, from_total).await else {
+            return Err(Error::Overloaded(self.subject));
+        };
+        Ok(QuotaPermit {
+            _of_share,
+            _of_total,
+        })
+    }
+
+    /// Waits however long it takes, so something else must bound how many wait.
+    pub async fn acquire(
+        &self,
+        organization: OrganizationSerial,
+        amount: usize,
+    ) -> Result<QuotaPermit> {
+        let amount = self.capped(amount);
+
+        let from_share = self.share(organization).acquire_many_owned(amount);
+        let _of_share = from_share.await.map_err(|_| Error::Stopping)?;
+        let from_total = self.total.clone().acquire_many_owned(amount);
+        let _of_total = from_total.await.map_err(|_| Error::Stopping)?;
+        Ok(QuotaPermit {
+            _of_share,
+            _of_total,
+        })
+    }
+
+    fn share(&self, organization: OrganizationSerial) -> Arc<Semaphore> {
+        let mut shares = self.shares.lock();
+        let share = shares
+            .entry(organization)
+            .or_insert_with(|| Semaphore::new(self.share_size).into());
+        share.clone()
+    }
+
+    fn capped(&self, amount: usize) -> u32 {
+        amount.min(self.share_size) as u32
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        pin::pin,
+        task::{Context, Waker},
+    };
+
+    use super::*;
+
+    #[tokio::test]
+    async fn one_who_has_their_part_waits_and_another_goes_ahead() {
+        let (quota, mut context) = (
+            Quota::new("things", 2, 3),
+            Context::from_waker(Waker::noop()),
+        );
+        let all = quota.acquire(OrganizationSerial(1), 100).await.unwrap();
+        let mut more = pin!(quota.acquire(OrganizationSerial(1), 1));
+        assert!(more.as_mut().poll(&mut context).is_pending());
+
+        let _other = quota.acquire(OrganizationSerial(2), 1).await.unwrap();
+        assert!(
+            pin!(quota.acquire(OrganizationSerial(3), 1))
+                .poll(&mut context)
+                .is_pending()
+        );
+        drop(all);
+        assert!(more.poll(&mut context).is_ready());
+    }
+
+    #[tokio::test]
+    async fn a_refusal_says_whose_room_ran_out_and_keeps_nothing() {
+        let (quota, [one, other]) = (Quota::new("things", 2, 3), [1, 2].map(OrganizationSerial));
+        let _all = quota.try_acquire(one, 2).unwrap();
+        assert!(matches!(
+            quota.acquire_within(Duration::ZERO, one, 1).await,
+            Err(Error::OverShare(_))
+        ));
+        assert!(matches!(
+            quota.acquire_within(Duration::ZERO, other, 2).await,
+            Err(Error::Overloaded(_))
+        ));
+        assert!(matches!(
+            quota.try_acquire(other, 2),
+            Err(Error::Overloaded(_))
+        ));
+        assert!(quota.try_acquire(other, 1).is_ok());
+    }
+}

@@ -1,0 +1,136 @@
+//! Work that can wait: retention, removing what belonged to deleted things, moving given-up
+//! deliveries into the history, and reporting masses of exhausted deliveries.
+//!
+//! Each slice of it is a small transaction that takes its turn with the commits, so none of this
+//! holds publishing up. Each node sweeps the partitions that it holds.
+
+mod audit;
+mod retention;
+
+use std::{sync::Arc, time::Duration};
+
+use tidings_engine::{Partitions, Time};
+use tidings_store::{Result, Store, Tx};
+use tidings_transport::Transport;
+
+use crate::{
+    append::{EventWriter, Exhaustion},
+    clock::Clock,
+    cluster::Cluster,
+    effects::{AfterCommit, Effects},
+    hold::StoreHold,
+    live::Live,
+    settings::CurrentSettings,
+    vault::Vault,
+};
+
+const SLICE_ROWS: usize = 1000;
+/// How many endpoints' masses of exhausted deliveries are reported in one transaction.
+const SLICE_MASSES: usize = 200;
+const TICK: Duration = Duration::from_secs(1);
+const MAX_RETENTION_INTERVAL: Duration = Duration::from_secs(60);
+
+pub struct Sweeper {
+    pub store: Store,
+    pub clock: Clock,
+    pub settings: CurrentSettings,
+    pub hold: StoreHold,
+    pub cluster: Cluster,
+    pub vault: Vault,
+    pub writer: EventWriter,
+    pub after_commit: Arc<AfterCommit>,
+    /// These two have idle things in memory, which are freed at each tick.
+    pub transport: Arc<Transport>,
+    pub live: Arc<Live>,
+}
+
+impl Sweeper {
+    pub async fn run(self) {
+        let mut last_retention = None;
+        loop {
+            let tick = self.clock.sleep(TICK);
+            self.transport.close_idle_connections();
+            self.live.tidy();
+            if let Err(error) = self.sweep(&mut last_retention).await {
+                tracing::error!(%error, "the sweep failed, and will be tried again");
+            }
+            tick.await;
+        }
+    }
+
+    /// `last_retention` is the reading of the monotonic clock at which retention last began.
+    async fn sweep(&self, last_retention: &mut Option<Time>) -> Result<()> {
+        let began = self.clock.steady();
+        self.tidy().await?;
+
+        let is_due =
+            last_retention.is_none_or(|last| began.since(last) >= self.retention_interval());
+        if is_due
+            && !self.hold.is_held()
+            && let Some(now) = self.clock.trusted_now()
+        {
+            *last_retention = Some(began);
+            self.apply_retention(now).await?;
+        }
+        Ok(())
+    }
+
+    /// How far behind retention may run: long enough that a round has many events, and little
+    /// beside the retention itself.
+    fn retention_interval(&self) -> Duration {
+        let settings = self.settings.get();
+        let shorter = settings.retention.min(settings.audit_retention);
+        (shorter / 20).clamp(TICK, MAX_RETENTION_INTERVAL)
+    }
+
+    /// The work that does not depend on anything's age.
+    async fn tidy(&self) -> Result<()> {
+        let writer = self.writer.clone();
+        let report_masses = async move |tx: Tx, held| {
+            let masses = Exhaustion::masses(&tx, held, writer.clock.now(), SLICE_MASSES).await?;
+            let handovers = writer.report_exhaustions(&tx, &masses).await?;
+            Ok(Effects::of_appending(handovers))
+        };
+        if let Some(effects) = self
+            .cluster
+            .write_as_holder(Partitions::NONE, report_masses)
+            .await?
+        {
+            self.after_commit.apply(effects).await;
+        }
+
+        self.repeat(async |tx, held| tx.sweep_erasure(held, SLICE_ROWS).await)
+            .await?;
+        self.repeat(async |tx, held| tx.sweep_cutoff(held, SLICE_ROWS).await)
+            .await
+    }
+
+    /// Runs `slice` on the held partitions until it returns false, which says that it found nothing
+    /// to do.
+    async fn repeat<F>(
+        &self,
+        slice: impl FnOnce(Tx, Partitions) -> F + Copy + Send + 'static,
+    ) -> Result<()>
+    where
+        F: Future<Output = Result<bool>> + Send + 'static,
+    {
+        while self
+            .cluster
+            .write_as_holder(Partitions::NONE, slice)
+            .await?
+            == Some(true)
+        {}
+        Ok(())
+    }
+
+    /// Whether what was accepted until `horizon` may still be deleted. Removing a large backlog
+    /// takes long, and meanwhile the store may be held, the clock may jump, or a start may lengthen
+    /// the `retention`.
+    fn may_delete_until(&self, horizon: Time, retention: Duration) -> bool {
+        !self.hold.is_held()
+            && self
+                .clock
+                .trusted_now()
+                .is_some_and(|now| horizon <= now - retention)
+    }
+}

@@ -1,0 +1,157 @@
+//! Appending to an organization's stream.
+//!
+//! Whatever numbers an organization's events or changes its settings first locks its row of
+//! `streams`. So sequences commit in order, and the row's version tells a commit whether the
+//! settings that it has cached are current.
+
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, LazyLock},
+};
+
+use tidings_engine::{OrganizationSerial, Time, routing::EventType};
+
+use crate::{
+    Delivery, Event, NewDelivery, Record, Result, Tx,
+    sql::{FromRow, Row, join_queries, params, record, single_param_sets},
+};
+
+const SELECT_STREAM: &str =
+    "SELECT organization, sequence, accepted_at, version FROM streams WHERE organization = ?1";
+
+record! {
+    /// The head of an organization's stream.
+    pub struct Stream in "streams" {
+        pub organization: OrganizationSerial,
+        /// The last sequence that was given out.
+        pub sequence: i64,
+        pub accepted_at: Time,
+        /// The version of the organization's settings: its own, its plan and its endpoints.
+        pub version: i64,
+    }
+}
+
+/// What the publisher of an event is told, and the type that a duplicate must have.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Receipt {
+    pub sequence: i64,
+    pub deliveries: u32,
+    pub event_type: EventType,
+}
+
+impl FromRow for Receipt {
+    fn from_row(row: &mut Row) -> Result<Self> {
+        Ok(Self {
+            sequence: row.take()?,
+            deliveries: row.take()?,
+            event_type: row.take()?,
+        })
+    }
+}
+
+/// An event that is appended to a stream, with the deliveries that it makes.
+pub struct AppendedEvent {
+    pub event: Arc<Event>,
+    pub deliveries: Vec<NewDelivery>,
+}
+
+impl Tx {
+    /// Returns the head of a stream, or `None` if the organization is deleted.
+    pub async fn stream(&self, organization: OrganizationSerial) -> Result<Option<Stream>> {
+        self.query_optional(SELECT_STREAM, params![organization])
+            .await
+    }
+
+    pub async fn streams(
+        &self,
+        organizations: &[OrganizationSerial],
+    ) -> Result<Vec<Option<Stream>>> {
+        self.query_optional_each(SELECT_STREAM, single_param_sets(organizations))
+            .await
+    }
+
+    /// Locks the streams until the commit, so that sequences commit in order. Deleted organizations
+    /// are left out of the result.
+    pub async fn lock_streams(
+        &self,
+        organizations: &BTreeSet<OrganizationSerial>,
+    ) -> Result<Vec<Stream>> {
+        let sql = if self.is_shared() {
+            format!("{SELECT_STREAM} FOR NO KEY UPDATE")
+        } else {
+            SELECT_STREAM.into()
+        };
+
+        // The operator's stream has the lowest serial but is locked last, because a change to
+        // another organization also locks it last.
+        let others = organizations.range(OrganizationSerial(1)..);
+        let operator = organizations.get(&OrganizationSerial::OPERATOR);
+        let in_lock_order = single_param_sets(others.chain(operator));
+
+        let streams = self.query_optional_each(&sql, in_lock_order).await?;
+        Ok(streams.into_iter().flatten().collect())
+    }
+
+    /// Advances the version of an organization's settings, which also locks its stream. Every
+    /// change to the settings begins with this. Returns the new version, or `None` if the
+    /// organization is deleted.
+    pub async fn advance_version(&self, organization: OrganizationSerial) -> Result<Option<i64>> {
+        let sql =
+            "UPDATE streams SET version = version + 1 WHERE organization = ?1 RETURNING version";
+        self.query_optional(sql, params![organization]).await
+    }
+
+    /// Does the work of [`Tx::advance_version`] for many organizations. They must be sorted, since
+    /// commits lock them in that order too.
+    pub async fn advance_versions(&self, organizations: &[OrganizationSerial]) -> Result<()> {
+        let sql = "UPDATE streams SET version = version + 1 WHERE organization = ?1";
+        self.execute_each(sql, single_param_sets(organizations))
+            .await?;
+        Ok(())
+    }
+
+    /// Returns the receipt of the event with each organization, source and id, if one is stored.
+    pub async fn receipts(
+        &self,
+        keys: &[(OrganizationSerial, &str, &str)],
+    ) -> Result<Vec<Option<Receipt>>> {
+        let sql = "SELECT sequence, deliveries, event_type FROM events
+                   WHERE id = ?1 AND organization + 0 = ?2 AND source = ?3";
+        let sets = keys
+            .iter()
+            .map(|(organization, source, id)| params![*id, *organization, *source].to_vec())
+            .collect();
+        self.query_optional_each(sql, sets).await
+    }
+
+    /// Stores the next events of each stream, with their deliveries due at `now`. The streams must
+    /// be locked.
+    pub async fn append(&self, streams: &[&[AppendedEvent]], now: Time) -> Result<()> {
+        static INSERT_EVENT: LazyLock<String> = LazyLock::new(|| Event::insert_into("events", &[]));
+        static INSERT_DELIVERY: LazyLock<String> =
+            LazyLock::new(|| Delivery::insert_into("waiting", &["epoch", "due_at"]));
+        const UPDATE_HEAD: &str =
+            "UPDATE streams SET sequence = ?2, accepted_at = ?3 WHERE organization = ?1";
+
+        let mut events = Vec::new();
+        let mut deliveries = Vec::new();
+        let mut heads = Vec::new();
+        for &stream in streams {
+            for appended in stream {
+                events.push(appended.event.values());
+                for NewDelivery { delivery, epoch } in &appended.deliveries {
+                    deliveries.push(delivery.values_and(params![*epoch, now]));
+                }
+            }
+            if let Some(AppendedEvent { event: last, .. }) = stream.last() {
+                heads.push(params![last.organization, last.sequence, last.accepted_at].to_vec());
+            }
+        }
+
+        let insert_events = self.execute_each(&INSERT_EVENT, events);
+        let insert_deliveries = self.execute_each(&INSERT_DELIVERY, deliveries);
+        let update_heads = self.execute_each(UPDATE_HEAD, heads);
+        join_queries(join_queries(insert_events, insert_deliveries), update_heads).await?;
+        Ok(())
+    }
+}

@@ -1,0 +1,100 @@
+//! What one attempt sends, and the headers that describe it.
+
+use http::{
+    HeaderMap, HeaderName, HeaderValue,
+    header::{self, InvalidHeaderName},
+};
+use tidings_engine::DeliveryId;
+
+/// The sequence of a test send, which is no part of the stream.
+pub const TEST_SEQUENCE: i64 = 0;
+
+/// Headers that belong to HTTP itself or to the proxies on the way.
+const RESERVED_NAMES: &[&str] = &[
+    "host",
+    "transfer-encoding",
+    "connection",
+    "keep-alive",
+    "te",
+    "trailer",
+    "upgrade",
+    "expect",
+    "forwarded",
+    "user-agent",
+];
+const RESERVED_PREFIXES: &[&str] = &[
+    "content-",
+    "proxy-",
+    "webhook-",
+    "ce-",
+    "x-forwarded-",
+    "x-skribly-",
+    "x-skryba-",
+];
+
+/// A rendered delivery.
+pub struct Message<'a> {
+    pub id: DeliveryId,
+    pub sequence: i64,
+    pub organization_id: &'a str,
+    /// What the body calls the event.
+    pub event_name: &'a str,
+    pub content_type: &'a str,
+    pub body: Vec<u8>,
+}
+
+/// Whether a header belongs to the transport or to the delivery, and so cannot be an endpoint's
+/// `authHeader`.
+pub fn is_reserved_header(name: &HeaderName, brand: &str) -> bool {
+    let name = name.as_str();
+    let brand_prefix = format!("x-{}-", brand.to_ascii_lowercase());
+    RESERVED_NAMES.contains(&name)
+        || name.starts_with(&brand_prefix)
+        || RESERVED_PREFIXES
+            .iter()
+            .any(|prefix| name.starts_with(prefix))
+}
+
+/// The headers that have the installation's brand in them.
+pub struct Branding {
+    user_agent: HeaderValue,
+    event: HeaderName,
+    organization: HeaderName,
+    sequence: HeaderName,
+    test: HeaderName,
+}
+
+impl Branding {
+    pub fn new(brand: &str) -> anyhow::Result<Self> {
+        let name = |suffix: &str| -> Result<_, InvalidHeaderName> {
+            format!("x-{brand}-{suffix}").parse()
+        };
+        Ok(Self {
+            user_agent: format!("{brand}-Webhooks/1.0").parse()?,
+            event: name("event")?,
+            organization: name("organization")?,
+            sequence: name("sequence")?,
+            test: name("test")?,
+        })
+    }
+
+    /// Adds the headers that say what the message is and who sends it.
+    pub fn describe(&self, message: &Message<'_>, headers: &mut HeaderMap) {
+        headers.insert(header::USER_AGENT, self.user_agent.clone());
+        headers.insert(header::CONTENT_TYPE, printable(message.content_type));
+        headers.insert(header::CONTENT_LENGTH, message.body.len().into());
+        headers.insert(&self.event, printable(message.event_name));
+        if let Ok(id) = HeaderValue::try_from(message.organization_id) {
+            headers.insert(&self.organization, id);
+        }
+        headers.insert(&self.sequence, message.sequence.into());
+        if message.sequence == TEST_SEQUENCE {
+            headers.insert(&self.test, HeaderValue::from_static("true"));
+        }
+    }
+}
+
+/// A header's value from text that is known to be printable ASCII.
+pub(crate) fn printable(text: &str) -> HeaderValue {
+    HeaderValue::try_from(text).expect("ids, types and base64 are printable ASCII")
+}

@@ -1,0 +1,89 @@
+//! Whom Tidings trusts, and why a handshake failed.
+
+use std::{
+    hash::{Hash, Hasher},
+    io,
+    path::Path,
+    sync::Arc,
+};
+
+use anyhow::{Context, Result, ensure};
+use rustls::{
+    CertificateError, ClientConfig, RootCertStore,
+    pki_types::{CertificateDer, pem::PemObject},
+};
+use tokio_rustls::TlsConnector;
+
+/// The identity with which Tidings makes TLS connections: the roots that it trusts, and the
+/// certificate, if any, that it shows. Clones are equal, and separately made ones are not.
+#[derive(Clone)]
+pub(crate) struct TlsClient(Arc<ClientConfig>);
+
+impl TlsClient {
+    /// Trusts the system's roots and those in `ca_file`, and shows no certificate.
+    pub fn new(ca_file: Option<&Path>) -> Result<Self> {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        if let Some(path) = ca_file {
+            add_roots(&mut roots, path).with_context(|| format!("--ca-file {}", path.display()))?;
+        }
+        if roots.is_empty() {
+            tracing::warn!(
+                "this system has no trusted roots, so HTTPS endpoints will fail; install ca-certificates"
+            );
+        }
+
+        let provider = rustls::crypto::aws_lc_rs::default_provider();
+        let mut config = ClientConfig::builder_with_provider(provider.into())
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(roots)
+            .with_no_client_auth();
+        config.alpn_protocols = vec![b"http/1.1".into()];
+        Ok(Self(config.into()))
+    }
+
+    pub fn connector(&self) -> TlsConnector {
+        self.0.clone().into()
+    }
+}
+
+impl PartialEq for TlsClient {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for TlsClient {}
+
+impl Hash for TlsClient {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        Arc::as_ptr(&self.0).hash(state);
+    }
+}
+
+fn add_roots(roots: &mut RootCertStore, path: &Path) -> Result<()> {
+    let (before, text) = (roots.len(), std::fs::read_to_string(path)?);
+    for certificate in
+        CertificateDer::pem_slice_iter(text.trim_start_matches('\u{feff}').as_bytes())
+    {
+        roots.add(certificate?)?;
+    }
+    ensure!(roots.len() > before, "it holds no PEM certificate");
+    Ok(())
+}
+
+pub(crate) fn explain(error: &io::Error) -> String {
+    match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+        Some(rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer)) => {
+            "the certificate is not signed by a trusted authority, or its chain is incomplete".into()
+        }
+        Some(rustls::Error::InvalidCertificate(CertificateError::Other(why)))
+            if matches!(why.0.downcast_ref(), Some(webpki::Error::CaUsedAsEndEntity)) =>
+        {
+            "the certificate is an authority's, as a self-signed one often is; the server needs one with CA:FALSE"
+                .into()
+        }
+        Some(rustls::Error::InvalidMessage(_)) => "the endpoint does not speak TLS on this port".into(),
+        _ => error.to_string(),
+    }
+}

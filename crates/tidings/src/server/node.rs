@@ -1,0 +1,194 @@
+//! Building the handles that a node's tasks and operations share.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use tidings_pipeline::{
+    activity::Activity,
+    append::EventWriter,
+    cache::Caches,
+    catalog::CurrentCatalog,
+    change::Changes,
+    clock::Clock,
+    cluster::Cluster,
+    commit::{CommitQueues, Committer},
+    directory::Directory,
+    dispatcher::{Dispatcher, DispatcherInbox},
+    effects::AfterCommit,
+    hold::StoreHold,
+    installation::InstallationFollower,
+    live::Live,
+    long_reads::LongReads,
+    metrics::Metrics,
+    readers::Readers,
+    sender::Sender,
+    settings::CurrentSettings,
+    unread::UnreadStreams,
+    vault::Vault,
+};
+use tidings_store::Store;
+use tidings_transport::Transport;
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+
+/// Every handle of a node. Nothing outside [`server`](super) sees this: a task or an operation is
+/// given only the handles that it names.
+pub(super) struct Node {
+    pub store: Store,
+    pub clock: Clock,
+    pub vault: Vault,
+    pub settings: CurrentSettings,
+    pub transport: Arc<Transport>,
+    pub hold: StoreHold,
+    pub cluster: Cluster,
+    pub caches: Caches,
+    pub catalog: CurrentCatalog,
+    pub directory: Arc<Directory>,
+    pub long_reads: LongReads,
+    pub writer: EventWriter,
+    pub dispatcher: Dispatcher,
+    pub committer: Arc<Committer>,
+    pub sender: Arc<Sender>,
+    pub after_commit: Arc<AfterCommit>,
+    pub changes: Arc<Changes>,
+    pub installation: Arc<InstallationFollower>,
+    pub readers: Arc<Readers>,
+    pub live: Arc<Live>,
+    pub activity: Arc<Activity>,
+    pub metrics: Arc<Metrics>,
+    pub wake_recovery: Arc<Notify>,
+    pub wake_deactivation: Arc<Notify>,
+}
+
+/// What a start has opened, from which all other handles are made.
+pub(super) struct Foundation {
+    pub store: Store,
+    pub clock: Clock,
+    pub vault: Vault,
+    pub settings: CurrentSettings,
+    pub transport: Arc<Transport>,
+}
+
+/// The receiving ends of a node's handles, which go to its tasks.
+pub(super) struct Receivers {
+    pub dispatcher: DispatcherInbox,
+    pub commits: CommitQueues,
+}
+
+impl Node {
+    /// `stop` ends open streams, and attempts that wait to close.
+    pub fn new(
+        foundation: Foundation,
+        max_connections: usize,
+        stop: &CancellationToken,
+    ) -> Result<(Self, Receivers)> {
+        let Foundation {
+            store,
+            clock,
+            vault,
+            settings,
+            transport,
+        } = foundation;
+
+        let hold = StoreHold::default();
+        let cluster = Cluster::new(store.clone());
+        let caches = Caches::new(cluster.clone());
+        let catalog = CurrentCatalog::new(store.clone(), settings.clone(), &caches.catalog);
+        let directory = Arc::new(Directory::new(settings.clone()));
+        let long_reads = LongReads::new(store.clone());
+        let live = Arc::new(Live::new(max_connections, stop.clone()));
+        let unread = Arc::new(UnreadStreams::default());
+        let activity = Arc::new(Activity::default());
+        let metrics = Arc::new(Metrics::new()?);
+        let wake_recovery = Arc::new(Notify::new());
+        let wake_deactivation = Arc::new(Notify::new());
+        let (dispatcher, dispatcher_inbox) = Dispatcher::new();
+        let (committer, commit_queues) = Committer::new(directory.clone());
+
+        let writer = EventWriter {
+            clock: clock.clone(),
+            settings: settings.clone(),
+            directory: directory.clone(),
+        };
+        let sender = Sender::new(
+            transport.clone(),
+            vault.clone(),
+            settings.clone(),
+            clock.clone(),
+            stop.clone(),
+        );
+        let after_commit = Arc::new(AfterCommit {
+            directory: directory.clone(),
+            dispatcher: dispatcher.clone(),
+            cluster: cluster.clone(),
+            caches: caches.clone(),
+            live: live.clone(),
+            unread: unread.clone(),
+            activity: activity.clone(),
+            metrics: metrics.clone(),
+            wake_recovery: wake_recovery.clone(),
+            wake_deactivation: wake_deactivation.clone(),
+        });
+        let changes = Changes {
+            store: store.clone(),
+            clock: clock.clone(),
+            vault: vault.clone(),
+            settings: settings.clone(),
+            cluster: cluster.clone(),
+            directory: directory.clone(),
+            writer: writer.clone(),
+            after_commit: after_commit.clone(),
+            queue: Default::default(),
+        };
+        let installation = InstallationFollower::new(
+            store.clone(),
+            clock.clone(),
+            settings.clone(),
+            hold.clone(),
+            after_commit.clone(),
+        );
+        let readers = Readers {
+            store: store.clone(),
+            long_reads: long_reads.clone(),
+            clock: clock.clone(),
+            vault: vault.clone(),
+            cluster: cluster.clone(),
+            caches: caches.clone(),
+            catalog: catalog.clone(),
+            unread,
+            catch_ups: Default::default(),
+        };
+
+        let node = Self {
+            store,
+            clock,
+            vault,
+            settings,
+            transport,
+            hold,
+            cluster,
+            caches,
+            catalog,
+            directory,
+            long_reads,
+            writer,
+            dispatcher,
+            committer: committer.into(),
+            sender: sender.into(),
+            after_commit,
+            changes: changes.into(),
+            installation: installation.into(),
+            readers: readers.into(),
+            live,
+            activity,
+            metrics,
+            wake_recovery,
+            wake_deactivation,
+        };
+        let receivers = Receivers {
+            dispatcher: dispatcher_inbox,
+            commits: commit_queues,
+        };
+        Ok((node, receivers))
+    }
+}

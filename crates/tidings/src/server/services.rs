@@ -1,0 +1,203 @@
+//! Building the operations that callers can ask for.
+
+use std::sync::Arc;
+
+use secrecy::SecretString;
+use tidings_http::{HttpSettings, Services};
+use tidings_operations::{
+    access::Access,
+    audit::AuditLog,
+    clock::ClockControl,
+    credentials::{keys::ApiKeys, passes::Passes, sessions::Sessions},
+    deliveries::Deliveries,
+    endpoints::{Endpoints, reports::EndpointReports, test::TestSends},
+    event_types::EventTypes,
+    events::Publishing,
+    hold::HoldControl,
+    inbox::Inboxes,
+    metrics::Monitoring,
+    organizations::Organizations,
+    outbox::OutboxGuard,
+    plans::Plans,
+    replays::Replays,
+    resources::Resources,
+    sources::{Sources, ingest::Ingest},
+    stream::Streams,
+};
+use tidings_pipeline::cache::Cache;
+use tidings_store::PostgresUrl;
+
+use super::node::Node;
+
+pub(super) fn build(
+    node: &Node,
+    http: HttpSettings,
+    outbox_url: Option<PostgresUrl>,
+    operator_key: &SecretString,
+    max_connections: usize,
+) -> Services {
+    // These are used by other operations too.
+    let access = Arc::new(Access::new(
+        operator_key,
+        node.store.clone(),
+        node.clock.clone(),
+        node.hold.clone(),
+        node.caches.clone(),
+        max_connections,
+    ));
+    let deliveries = Arc::new(Deliveries {
+        store: node.store.clone(),
+        long_reads: node.long_reads.clone(),
+        changes: node.changes.clone(),
+        settings: node.settings.clone(),
+        directory: node.directory.clone(),
+    });
+    let passes = Arc::new(Passes {
+        store: node.store.clone(),
+        clock: node.clock.clone(),
+        vault: node.vault.clone(),
+        access: access.clone(),
+        public_url: http.public_url.clone(),
+    });
+    let publishing = Arc::new(Publishing {
+        store: node.store.clone(),
+        catalog: node.catalog.clone(),
+        committer: node.committer.clone(),
+    });
+    let outbox_guard = OutboxGuard {
+        url: outbox_url,
+        store: node.store.clone(),
+        hold: node.hold.clone(),
+    };
+
+    Services {
+        audit_log: Arc::new(AuditLog {
+            long_reads: node.long_reads.clone(),
+            readers: node.readers.clone(),
+            vault: node.vault.clone(),
+            access: access.clone(),
+        }),
+        clock_control: Arc::new(ClockControl {
+            store: node.store.clone(),
+            clock: node.clock.clone(),
+        }),
+        endpoint_reports: Arc::new(EndpointReports {
+            store: node.store.clone(),
+            long_reads: node.long_reads.clone(),
+            clock: node.clock.clone(),
+            settings: node.settings.clone(),
+            vault: node.vault.clone(),
+            directory: node.directory.clone(),
+        }),
+        endpoints: Arc::new(Endpoints {
+            long_reads: node.long_reads.clone(),
+            changes: node.changes.clone(),
+            clock: node.clock.clone(),
+            settings: node.settings.clone(),
+            vault: node.vault.clone(),
+            catalog: node.catalog.clone(),
+            transport: node.transport.clone(),
+        }),
+        event_types: Arc::new(EventTypes {
+            store: node.store.clone(),
+            changes: node.changes.clone(),
+            catalog: node.catalog.clone(),
+        }),
+        hold_control: Arc::new(HoldControl {
+            store: node.store.clone(),
+            changes: node.changes.clone(),
+            installation: node.installation.clone(),
+        }),
+        inboxes: Arc::new(Inboxes {
+            store: node.store.clone(),
+            long_reads: node.long_reads.clone(),
+            clock: node.clock.clone(),
+            writes: Default::default(),
+        }),
+        ingest: Arc::new(Ingest {
+            store: node.store.clone(),
+            long_reads: node.long_reads.clone(),
+            clock: node.clock.clone(),
+            settings: node.settings.clone(),
+            vault: node.vault.clone(),
+            caches: node.caches.clone(),
+            senders: Cache::new(&node.caches.access),
+            publishing: publishing.clone(),
+        }),
+        keys: Arc::new(ApiKeys {
+            store: node.store.clone(),
+            changes: node.changes.clone(),
+            clock: node.clock.clone(),
+            settings: node.settings.clone(),
+            access: access.clone(),
+        }),
+        monitoring: Arc::new(Monitoring {
+            store: node.store.clone(),
+            clock: node.clock.clone(),
+            cluster: node.cluster.clone(),
+            hold: node.hold.clone(),
+            dispatcher: node.dispatcher.clone(),
+            metrics: node.metrics.clone(),
+            scrapes: Default::default(),
+        }),
+        organizations: Arc::new(Organizations {
+            store: node.store.clone(),
+            changes: node.changes.clone(),
+            settings: node.settings.clone(),
+            outbox: outbox_guard,
+        }),
+        plans: Arc::new(Plans {
+            store: node.store.clone(),
+            changes: node.changes.clone(),
+        }),
+        replays: Arc::new(Replays {
+            store: node.store.clone(),
+            changes: node.changes.clone(),
+        }),
+        resources: Arc::new(Resources {
+            store: node.store.clone(),
+            changes: node.changes.clone(),
+            catalog: node.catalog.clone(),
+        }),
+        sessions: Arc::new(Sessions {
+            store: node.store.clone(),
+            changes: node.changes.clone(),
+            clock: node.clock.clone(),
+            access: access.clone(),
+            passes: passes.clone(),
+        }),
+        sources: Arc::new(Sources {
+            store: node.store.clone(),
+            changes: node.changes.clone(),
+            clock: node.clock.clone(),
+            public_url: http.public_url.clone(),
+            vault: node.vault.clone(),
+        }),
+        streams: Arc::new(Streams {
+            store: node.store.clone(),
+            long_reads: node.long_reads.clone(),
+            clock: node.clock.clone(),
+            catalog: node.catalog.clone(),
+            live: node.live.clone(),
+            access: access.clone(),
+            deliveries: deliveries.clone(),
+            frames: Default::default(),
+        }),
+        test_sends: Arc::new(TestSends {
+            changes: node.changes.clone(),
+            clock: node.clock.clone(),
+            catalog: node.catalog.clone(),
+            hold: node.hold.clone(),
+            sender: node.sender.clone(),
+        }),
+        access,
+        passes,
+        deliveries,
+        publishing,
+        clock: node.clock.clone(),
+        hold: node.hold.clone(),
+        http: http.into(),
+        settings: node.settings.clone(),
+        uploads: Arc::default(),
+    }
+}
