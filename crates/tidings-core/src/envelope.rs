@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{Data, json::ObjectWriter};
+use crate::{Data, object::ObjectWriter};
 
 /// The customer to whom an event belongs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

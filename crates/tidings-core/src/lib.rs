@@ -33,8 +33,10 @@
 mod data;
 pub mod envelope;
 mod error;
+mod event_model;
 pub mod events;
 mod json;
+mod object;
 pub mod standard;
 mod time;
 pub mod webhooks;

@@ -1,4 +1,4 @@
-//! What a publisher is told of each event.
+//! What a publisher is told about each event that has been stored.
 
 use serde::Serialize;
 use utoipa::ToSchema;

@@ -1,4 +1,7 @@
 //! Reading the events that an application publishes, in a request's body or in a row of its outbox.
+//!
+//! A *publication* is the events of one body. If any of them is invalid, the whole body is
+//! rejected.
 
 use http::HeaderMap;
 use serde::{Deserialize, Deserializer, de::IgnoredAny};
@@ -10,15 +13,17 @@ use utoipa::ToSchema;
 use crate::{
     catalog::Catalog,
     draft::Draft,
-    error::{Error, Findings, Result},
+    error::{Error, FieldErrors, Result},
     idempotency::RequestKey,
     input::{NamedResource, Object, json},
-    schema::Budget,
+    schema::SchemaBudget,
 };
 
+/// Limits a request's body, which may be a batch.
 pub const MAX_BODY_BYTES: usize = 16 << 20;
+/// Limits one event, whether it comes alone or in a batch.
 pub const MAX_EVENT_BYTES: usize = 1 << 20;
-const MAX_EVENTS: usize = 1000;
+const MAX_BATCH_EVENTS: usize = 1000;
 
 #[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -27,7 +32,7 @@ pub struct NewEvent {
     #[schema(value_type = String, min_length = 1, max_length = 255, example = "email_received")]
     event_type: EventType,
     /// Any JSON. Its bytes reach the receiver unchanged.
-    #[serde(default, deserialize_with = "also_null")]
+    #[serde(default, deserialize_with = "deserialize_keeping_null")]
     #[schema(value_type = Value)]
     data: Option<JsonText>,
     /// A new UUID by default. The same `source` and `id` again is a duplicate, which is not stored or sent. With
@@ -66,35 +71,76 @@ struct NewActor {
     address: Option<String>,
 }
 
-/// Keeps `"data": null` apart from no data.
-fn also_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<JsonText>, D::Error> {
-    <&RawValue>::deserialize(deserializer).map(|json| Some(json.into()))
+impl NewEvent {
+    fn into_draft(self) -> Result<Draft> {
+        let resource = NamedResource::from_field_or_alias([
+            ("resourceId", self.resource_id),
+            ("mailboxId", self.mailbox_id),
+        ])?;
+
+        Ok(Draft {
+            id: self.id,
+            source: self.source,
+            subject: self.subject,
+            time: self.time,
+            resource,
+            actor: self.actor.map(|Object(actor)| Box::new(actor.into())),
+            recipients: self.recipients.unwrap_or_default(),
+            data: self.data.map(Data::Json),
+            ..Draft::new(self.event_type)
+        })
+    }
 }
 
-/// How a request says that its body is to be read.
-pub enum Form {
-    /// An event or an array of them, each Tidings' own or a CloudEvent.
+impl From<NewActor> for Actor {
+    fn from(actor: NewActor) -> Self {
+        Self {
+            kind: actor.kind,
+            id: actor.id,
+            name: actor.name,
+            email: actor.email,
+            address: actor.address,
+        }
+    }
+}
+
+/// Reads `"data": null` as JSON null, so that it stays distinct from no data at all.
+fn deserialize_keeping_null<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<JsonText>, D::Error> {
+    let json = <&RawValue>::deserialize(deserializer)?;
+    Ok(Some(json.into()))
+}
+
+/// How a request's headers say that its body is to be read.
+pub enum ContentMode {
+    /// An event or an array of events, each either in Tidings' own shape or a CloudEvent.
     Json,
+    /// One CloudEvent in JSON.
     CloudEvent,
+    /// An array of CloudEvents in JSON.
     CloudEventBatch,
     /// A CloudEvent's data, with its attributes in these headers.
     BinaryMode(HeaderMap),
 }
 
-pub struct Posted {
+/// The checked events of one body, ready to be committed together.
+pub struct ParsedPublication {
     pub drafts: Vec<Draft>,
+    /// Whether the body was an array, even of one event. If so, errors give an event's index.
     pub is_batch: bool,
-    /// Of the body.
-    pub bytes: usize,
+    /// The size of the body.
+    pub body_bytes: usize,
+    /// The request's `Idempotency-Key`.
     pub key: Option<RequestKey>,
 }
 
-impl Posted {
-    pub fn one(draft: Draft, bytes: usize) -> Self {
+impl ParsedPublication {
+    pub fn single(draft: Draft, bytes: usize) -> Self {
         Self {
             drafts: vec![draft],
             is_batch: false,
-            bytes,
+            body_bytes: bytes,
             key: None,
         }
     }
@@ -103,94 +149,102 @@ impl Posted {
         Self {
             drafts,
             is_batch: true,
-            bytes,
+            body_bytes: bytes,
             key: None,
         }
     }
 }
 
-pub fn events(body: &[u8], form: &Form, catalog: &Catalog, budget: &Budget) -> Result<Posted> {
-    if let Form::BinaryMode(headers) = form {
-        check_size(body)?;
-        let draft = Draft::from_cloud_event(CloudEvent::from_binary_mode(headers, body)?)?;
-        return Ok(Posted::one(draft.check(catalog, budget)?, body.len()));
+/// Reads the events in `body`, and checks each against the limits and the catalogue.
+pub fn parse(
+    body: &[u8],
+    mode: &ContentMode,
+    catalog: &Catalog,
+    budget: &SchemaBudget,
+) -> Result<ParsedPublication> {
+    if let ContentMode::BinaryMode(headers) = mode {
+        check_event_size(body)?;
+        let event = CloudEvent::from_binary_mode(headers, body)?;
+        let draft = Draft::from_cloud_event(event)?.check(catalog, budget)?;
+        return Ok(ParsedPublication::single(draft, body.len()));
     }
-    let (text, read) = (json::text(body)?, |text| {
-        event(text, form)?.check(catalog, budget)
-    });
-    match (form, text.trim_ascii_start().starts_with('[')) {
-        (Form::CloudEvent, _) | (Form::Json, false) => Ok(Posted::one(read(text)?, body.len())),
+
+    let text = json::body_text(body)?;
+    let is_array = text.trim_ascii_start().starts_with('[');
+    match (mode, is_array) {
+        (ContentMode::CloudEvent, _) | (ContentMode::Json, false) => {
+            let draft = parse_event(text, mode)?.check(catalog, budget)?;
+            Ok(ParsedPublication::single(draft, body.len()))
+        }
+        (_, true) => {
+            let drafts = parse_batch(text, mode, catalog, budget)?;
+            Ok(ParsedPublication::batch(drafts, body.len()))
+        }
         (_, false) => {
-            json::object::<IgnoredAny>(text)?;
+            // The advice below is only for a body that is a JSON object.
+            json::parse_object::<IgnoredAny>(text)?;
             Err(Error::invalid(
-                Findings::WHOLE,
+                FieldErrors::WHOLE_BODY,
                 "must be an array, or be sent as application/cloudevents+json",
             ))
         }
-        (_, true) => {
-            let items = json::items(text, MAX_EVENTS)?;
-            let items = items
-                .ok_or_else(|| Error::TooLarge("A batch may have at most 1,000 events".into()))?;
-            let drafts = items
-                .into_iter()
-                .enumerate()
-                .map(|(index, item)| read(item.get()).map_err(|error| error.at_index(index)));
-            Ok(Posted::batch(drafts.collect::<Result<_>>()?, body.len()))
-        }
     }
 }
 
-fn check_size(event: &[u8]) -> Result<()> {
-    match event.len() {
-        ..=MAX_EVENT_BYTES => Ok(()),
-        size => Err(Error::TooLarge(format!(
+fn parse_batch(
+    text: &str,
+    mode: &ContentMode,
+    catalog: &Catalog,
+    budget: &SchemaBudget,
+) -> Result<Vec<Draft>> {
+    let Some(items) = json::array_items(text, MAX_BATCH_EVENTS)? else {
+        return Err(Error::TooLarge(
+            "A batch may have at most 1,000 events".into(),
+        ));
+    };
+
+    let mut drafts = Vec::new();
+    for (index, item) in items.into_iter().enumerate() {
+        let draft = parse_event(item.get(), mode)
+            .and_then(|draft| draft.check(catalog, budget))
+            .map_err(|error| error.at_index(index))?;
+        drafts.push(draft);
+    }
+    Ok(drafts)
+}
+
+fn parse_event(text: &str, mode: &ContentMode) -> Result<Draft> {
+    check_event_size(text.as_bytes())?;
+
+    let is_cloud_event = !matches!(mode, ContentMode::Json) || has_spec_version(text);
+    if is_cloud_event {
+        let event = CloudEvent::from_json(text.as_bytes())?;
+        Draft::from_cloud_event(event)
+    } else {
+        let event: NewEvent = json::parse_object(text)?;
+        event.into_draft()
+    }
+}
+
+fn check_event_size(event: &[u8]) -> Result<()> {
+    let size = event.len();
+    if size > MAX_EVENT_BYTES {
+        return Err(Error::TooLarge(format!(
             "An event may be at most 1 MiB, and this one is {size} bytes"
-        ))),
+        )));
     }
+    Ok(())
 }
 
+/// Whether `text` is an object with a `specversion`, which marks a CloudEvent.
 fn has_spec_version(text: &str) -> bool {
     #[derive(Deserialize)]
-    struct Marked {
+    struct WithSpecVersion {
         #[serde(rename = "specversion")]
         _version: IgnoredAny,
     }
-    text.contains("\"specversion\"") && serde_json::from_str::<Object<Marked>>(text).is_ok()
-}
 
-fn event(text: &str, form: &Form) -> Result<Draft> {
-    check_size(text.as_bytes())?;
-    if !matches!(form, Form::Json) || has_spec_version(text) {
-        return Draft::from_cloud_event(CloudEvent::from_json(text.as_bytes())?);
-    }
-    let event: NewEvent = json::object(text)?;
-    let actor = |Object(NewActor {
-                     kind,
-                     id,
-                     name,
-                     email,
-                     address,
-                 })| {
-        Box::new(Actor {
-            kind,
-            id,
-            name,
-            email,
-            address,
-        })
-    };
-    Ok(Draft {
-        id: event.id,
-        source: event.source,
-        subject: event.subject,
-        time: event.time,
-        resource: NamedResource::either([
-            ("resourceId", event.resource_id),
-            ("mailboxId", event.mailbox_id),
-        ])?,
-        actor: event.actor.map(actor),
-        recipients: event.recipients.unwrap_or_default(),
-        data: event.data.map(Data::Json),
-        ..Draft::new(event.event_type)
-    })
+    // The search saves most events from being parsed twice.
+    text.contains("\"specversion\"")
+        && serde_json::from_str::<Object<WithSpecVersion>>(text).is_ok()
 }

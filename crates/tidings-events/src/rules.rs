@@ -6,66 +6,68 @@ use tidings_engine::filter::Filter;
 use tidings_store::{Addressee, CatalogEntry, Event, Notification};
 
 use crate::{
-    notify::{self, Rule},
-    schema::{Schema, Schemas},
-    template::{Scene, Template},
+    notify::{self, NotifyRule},
+    schema::{Schema, SchemaCache},
+    template::{Template, TemplateContext},
     view::EventView,
 };
 
+/// How the events of one type are checked, routed, summarised and put in inboxes.
 #[derive(Default)]
-pub struct Rules {
-    pub is_described: bool,
+pub struct TypeRules {
+    /// Whether the operator has an entry for the type in the catalogue.
+    pub(crate) is_described: bool,
+    /// Whether the events go only to organization endpoints, and never to a resource's.
     pub organization_only: bool,
+    /// The schema that the events' data must fit.
     pub schema: Option<Arc<Schema>>,
+    /// Whether the events are kept in the audit log.
     pub audit: bool,
+    /// The template of an event's one-sentence summary.
     pub summary: Option<Template>,
-    pub notify: Option<Rule>,
+    pub notify: Option<NotifyRule>,
 }
 
-impl Rules {
-    /// Of a type of which nothing is said.
-    pub fn none() -> &'static Arc<Self> {
-        static NONE: LazyLock<Arc<Rules>> = LazyLock::new(Arc::default);
-        &NONE
+impl TypeRules {
+    /// The rules of a type that the catalogue says nothing about.
+    pub(crate) fn empty() -> &'static Arc<Self> {
+        static EMPTY: LazyLock<Arc<TypeRules>> = LazyLock::new(Arc::default);
+        &EMPTY
     }
 
-    /// What a later release refuses is left out, so that the rest still holds.
-    pub(crate) async fn of(entry: &CatalogEntry, schemas: &Schemas) -> Self {
-        let unused = |field: &str, why: &dyn ToString| {
-            tracing::error!(name = %entry.name, field, why = why.to_string(), "a part of an event type is not used");
+    /// Compiles a stored entry. This release may reject a field that an earlier one accepted. Such
+    /// a field is logged and left out, so that the rest of the entry still applies.
+    pub(crate) async fn compile(entry: &CatalogEntry, schemas: &SchemaCache) -> Self {
+        let schema = match &entry.schema {
+            Some(json) => ok_or_log(entry, "schema", schemas.get_or_compile(json).await),
+            None => None,
         };
-        let mut schema = None;
-        if let Some(json) = &entry.schema {
-            schema = schemas
-                .compiled(json)
-                .await
-                .map_err(|why| unused("schema", &why))
-                .ok();
-        }
+        let summary = match &entry.summary {
+            Some(source) => ok_or_log(entry, "summary", Template::new(source)),
+            None => None,
+        };
+        let notify = match &entry.notify {
+            Some(json) => ok_or_log(entry, "notify", NotifyRule::from_stored(json)),
+            None => None,
+        };
+
         Self {
             is_described: true,
             organization_only: entry.organization_only,
             schema,
             audit: entry.audit,
-            summary: entry.summary.as_ref().and_then(|it| {
-                Template::new(it)
-                    .map_err(|why| unused("summary", &why))
-                    .ok()
-            }),
-            notify: entry
-                .notify
-                .as_ref()
-                .and_then(|it| Rule::stored(it).map_err(|why| unused("notify", &why)).ok()),
+            summary,
+            notify,
         }
     }
 
     /// The event as callers read it. These must be the rules of its type.
     pub fn view(&self, event: Event) -> EventView {
-        let summary = Scene::of(&event, self.summary.as_ref()).summary;
-        EventView::with_summary(event, summary)
+        let summary = TemplateContext::new(&event, self.summary.as_ref()).summary;
+        EventView::new(event, summary)
     }
 
-    /// The JSON that the `filters` are matched against. The summary is made only if one of them
+    /// The JSON that the `filters` are matched against. The summary is rendered only if one of them
     /// looks at it, since routing holds up a commit.
     pub fn json_for_filters<'a>(
         &self,
@@ -76,13 +78,33 @@ impl Rules {
         let view = if needs_summary {
             self.view(event)
         } else {
-            EventView::with_summary(event, String::new())
+            EventView::new(event, String::new())
         };
-        view.json()
+        view.to_json()
     }
 
-    /// The inbox item that the event makes, and whom it is for. `None` if it is for nobody.
+    /// The inbox item that the event makes, and whom it is for. Returns `None` if it is for nobody.
     pub fn notification(&self, event: &Event) -> Option<(Notification, Vec<Addressee>)> {
         notify::notification(event, self.notify.as_ref(), self.summary.as_ref())
+    }
+}
+
+/// Returns a compiled field of `entry`, or logs why the field cannot be used.
+fn ok_or_log<T>(
+    entry: &CatalogEntry,
+    field: &str,
+    compiled: Result<T, impl ToString>,
+) -> Option<T> {
+    match compiled {
+        Ok(value) => Some(value),
+        Err(why) => {
+            tracing::error!(
+                name = %entry.name,
+                field,
+                why = why.to_string(),
+                "a part of an event type is not used"
+            );
+            None
+        }
     }
 }

@@ -1,4 +1,6 @@
-//! Tidings' own events. Each is written in the transaction of what it reports, and holds no secret.
+//! The types of Tidings' own `system.*` events, and their built-in rules.
+//!
+//! Each such event is written in the same transaction as what it reports, and holds no secret.
 
 use std::{
     collections::HashMap,
@@ -7,75 +9,141 @@ use std::{
 
 use tidings_engine::routing::{EventType, TypePattern};
 
-use crate::{notify::Notify, rules::Rules, template::Template};
+use crate::{notify::Notify, rules::TypeRules, template::Template};
 
-pub const DISABLED: &str = "system.endpoint.disabled";
-pub const EXHAUSTED: &str = "system.delivery.exhausted";
+/// The type of the event which says that an endpoint was deactivated automatically.
+pub const ENDPOINT_DISABLED: &str = "system.endpoint.disabled";
+/// The type of the event which says that deliveries were given up.
+pub const DELIVERY_EXHAUSTED: &str = "system.delivery.exhausted";
 
-/// Each with its summary, up to who did it.
+/// The end of every summary's template, which says who did it.
+const SUMMARY_ENDING: &str = "{{ ' by ' ~ actor.name if actor.name else '' }}.";
+
+/// Each type, with the template of its summary up to [`SUMMARY_ENDING`].
 const TYPES: &[(&str, &str)] = &[
-    ("system.endpoint.created", "The endpoint {{ data.endpoint.url }} was created"),
-    ("system.endpoint.updated", "The endpoint {{ data.endpoint.url }} was changed"),
-    ("system.endpoint.deleted", "The endpoint {{ data.endpoint.url }} was deleted"),
-    ("system.endpoint.secret_rotated", "The secret of the endpoint {{ data.endpoint.url }} was rotated"),
-    (DISABLED, "The endpoint {{ data.endpoint.url }} was deactivated automatically"),
     (
-        EXHAUSTED,
-        "{{ 'A delivery' if data.count == 1 else data.count ~ (' deliveries' if data.countIsExact else ' or more deliveries') }}
-         {% if data.endpoint %} to {{ data.endpoint.url }} {% endif %} {{ 'was' if data.count == 1 else 'were' }} given up",
+        "system.endpoint.created",
+        "The endpoint {{ data.endpoint.url }} was created",
     ),
-    ("system.replay.started", "A replay to {{ data.endpoint.url }} was started"),
-    ("system.key.created", "The key {{ data.key.name or subject }} was created"),
-    ("system.key.revoked", "The key {{ data.key.name or subject }} was revoked"),
-    ("system.source.created", "The source {{ data.source.name or subject }} was created"),
-    ("system.source.deleted", "The source {{ data.source.name or subject }} was deleted"),
-    ("system.organization.created", "The organization {{ data.organization.name }} was created"),
-    ("system.organization.updated", "The organization {{ data.organization.name }} was changed"),
-    ("system.organization.deleted", "The organization {{ data.organization.name }} was deleted"),
+    (
+        "system.endpoint.updated",
+        "The endpoint {{ data.endpoint.url }} was changed",
+    ),
+    (
+        "system.endpoint.deleted",
+        "The endpoint {{ data.endpoint.url }} was deleted",
+    ),
+    (
+        "system.endpoint.secret_rotated",
+        "The secret of the endpoint {{ data.endpoint.url }} was rotated",
+    ),
+    (
+        ENDPOINT_DISABLED,
+        "The endpoint {{ data.endpoint.url }} was deactivated automatically",
+    ),
+    (
+        DELIVERY_EXHAUSTED,
+        "{{ 'A delivery' if data.count == 1 else data.count ~ \
+         (' deliveries' if data.countIsExact else ' or more deliveries') }} \
+         {% if data.endpoint %} to {{ data.endpoint.url }} {% endif %} \
+         {{ 'was' if data.count == 1 else 'were' }} given up",
+    ),
+    (
+        "system.replay.started",
+        "A replay to {{ data.endpoint.url }} was started",
+    ),
+    (
+        "system.key.created",
+        "The key {{ data.key.name or subject }} was created",
+    ),
+    (
+        "system.key.revoked",
+        "The key {{ data.key.name or subject }} was revoked",
+    ),
+    (
+        "system.source.created",
+        "The source {{ data.source.name or subject }} was created",
+    ),
+    (
+        "system.source.deleted",
+        "The source {{ data.source.name or subject }} was deleted",
+    ),
+    (
+        "system.organization.created",
+        "The organization {{ data.organization.name }} was created",
+    ),
+    (
+        "system.organization.updated",
+        "The organization {{ data.organization.name }} was changed",
+    ),
+    (
+        "system.organization.deleted",
+        "The organization {{ data.organization.name }} was deleted",
+    ),
     ("system.plan.created", "The plan {{ subject }} was created"),
     ("system.plan.updated", "The plan {{ subject }} was changed"),
     ("system.plan.deleted", "The plan {{ subject }} was deleted"),
-    ("system.event_type.created", "The event type {{ subject }} was created"),
-    ("system.event_type.updated", "The event type {{ subject }} was changed"),
-    ("system.event_type.deleted", "The event type {{ subject }} was deleted"),
+    (
+        "system.event_type.created",
+        "The event type {{ subject }} was created",
+    ),
+    (
+        "system.event_type.updated",
+        "The event type {{ subject }} was changed",
+    ),
+    (
+        "system.event_type.deleted",
+        "The event type {{ subject }} was deleted",
+    ),
 ];
 
-fn when_disabled() -> Notify {
-    let why = "{{ 'It answered 410 Gone' if data.endpoint.disabledReason == 'gone' else 'It has failed for five days' }}. \
-               Once it works again, reactivate it and replay what it missed.";
+/// The rules of a system type. They are empty for a type that this release does not know.
+pub(crate) fn rules(event_type: &EventType) -> &'static Arc<TypeRules> {
+    static BY_TYPE: LazyLock<HashMap<&str, Arc<TypeRules>>> = LazyLock::new(|| {
+        TYPES
+            .iter()
+            .map(|&(name, summary)| (name, Arc::new(compile_rules(name, summary))))
+            .collect()
+    });
+    BY_TYPE
+        .get(event_type.as_str())
+        .unwrap_or(TypeRules::empty())
+}
+
+/// Whether `pattern` matches at least one system type.
+pub(crate) fn any_type_matches(pattern: &TypePattern) -> bool {
+    TYPES
+        .iter()
+        .any(|(name, _)| name.parse().is_ok_and(|name| pattern.matches(&name)))
+}
+
+fn compile_rules(name: &str, summary: &str) -> TypeRules {
+    let summary = Template::new(&format!("{summary}{SUMMARY_ENDING}")).ok();
+    let notify = if name == ENDPOINT_DISABLED {
+        endpoint_disabled_notify().compile().ok()
+    } else {
+        None
+    };
+
+    TypeRules {
+        organization_only: true,
+        audit: true,
+        summary,
+        notify,
+        ..TypeRules::default()
+    }
+}
+
+/// The inbox item that tells an organization's admins that an endpoint was deactivated.
+fn endpoint_disabled_notify() -> Notify {
+    let body = "{{ 'It answered 410 Gone' if data.endpoint.disabledReason == 'gone' \
+                else 'It has failed for five days' }}. \
+                Once it works again, reactivate it and replay what it missed.";
     Notify {
         recipients: vec!["role:admin".into()],
-        body: Some(why.into()),
+        body: Some(body.into()),
         tone: Some("error".into()),
         reason: Some("endpoint_disabled".into()),
         ..Notify::default()
     }
-}
-
-pub fn rules(event_type: &EventType) -> &'static Arc<Rules> {
-    static ALL: LazyLock<HashMap<&str, Arc<Rules>>> = LazyLock::new(|| {
-        let rules = |name, summary| Rules {
-            organization_only: true,
-            audit: true,
-            summary: Template::new(&format!(
-                "{summary}{{{{ ' by ' ~ actor.name if actor.name else '' }}}}."
-            ))
-            .ok(),
-            notify: (name == DISABLED)
-                .then(when_disabled)
-                .and_then(|notify| notify.compile().ok()),
-            ..Rules::default()
-        };
-        TYPES
-            .iter()
-            .map(|&(name, summary)| (name, rules(name, summary).into()))
-            .collect()
-    });
-    ALL.get(event_type.as_str()).unwrap_or(Rules::none())
-}
-
-pub fn has_match(pattern: &TypePattern) -> bool {
-    TYPES
-        .iter()
-        .any(|(name, _)| name.parse().is_ok_and(|name| pattern.matches(&name)))
 }

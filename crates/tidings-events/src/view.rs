@@ -1,4 +1,5 @@
-//! An event as callers read it, which is also what a filter's pointers lead into.
+//! An event as callers read it. The pointers of an endpoint's filter and the names in a template
+//! refer to this same JSON.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -8,6 +9,13 @@ use tidings_core::{EventTime, JsonText, envelope, events::Extension};
 use tidings_engine::{Time, routing::EventType};
 use tidings_store::Event;
 use utoipa::ToSchema;
+
+/// The entry of `explicit` which says that `data` was published as null.
+pub const EXPLICIT_DATA: &str = "data";
+/// The entry of `explicit` which says that `actor.type` was published as `system`.
+pub const EXPLICIT_ACTOR_TYPE: &str = "actor.type";
+/// The type of an actor that was given none.
+pub const SYSTEM_ACTOR: &str = "system";
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -53,11 +61,6 @@ pub struct EventView {
     explicit: Vec<&'static str>,
 }
 
-pub const EXPLICIT_DATA: &str = "data";
-pub const EXPLICIT_ACTOR_TYPE: &str = "actor.type";
-/// The type of an actor that was given none.
-pub const SYSTEM_ACTOR: &str = "system";
-
 #[derive(Serialize, ToSchema)]
 #[schema(as = EventActor)]
 pub struct ActorView {
@@ -88,20 +91,11 @@ impl From<Option<Box<envelope::Actor>>> for ActorView {
 }
 
 impl EventView {
-    pub fn with_summary(event: Event, summary: String) -> Self {
+    pub(crate) fn new(event: Event, summary: String) -> Self {
+        let explicit = explicit_fields(&event);
         let context = event.context.0;
-        let explicit = [
-            event
-                .data
-                .as_ref()
-                .is_some_and(|data| data.as_str().trim_ascii() == "null")
-                .then_some(EXPLICIT_DATA),
-            context
-                .actor
-                .as_ref()
-                .is_some_and(|it| it.kind.as_deref() == Some(SYSTEM_ACTOR))
-                .then_some(EXPLICIT_ACTOR_TYPE),
-        ];
+        let cloud = context.cloud.as_deref();
+
         Self {
             sequence: event.sequence,
             id: event.id,
@@ -115,23 +109,17 @@ impl EventView {
             actor: context.actor.into(),
             summary,
             data: Some(event.data),
-            data_content_type: context
-                .cloud
-                .as_ref()
-                .and_then(|cloud| cloud.data_content_type.clone()),
-            data_schema: context
-                .cloud
-                .as_ref()
-                .and_then(|cloud| cloud.data_schema.clone()),
+            data_content_type: cloud.and_then(|cloud| cloud.data_content_type.clone()),
+            data_schema: cloud.and_then(|cloud| cloud.data_schema.clone()),
             data_base64: event.binary_data.map(|bytes| BASE64_STANDARD.encode(bytes)),
-            extensions: context
-                .cloud
+            extensions: cloud
                 .map(|cloud| cloud.extensions.clone())
                 .unwrap_or_default(),
-            explicit: explicit.into_iter().flatten().collect(),
+            explicit,
         }
     }
 
+    /// The event as the feed shows it.
     pub fn without_data(self) -> Self {
         Self {
             data: None,
@@ -140,7 +128,23 @@ impl EventView {
         }
     }
 
-    pub fn json(&self) -> String {
+    pub fn to_json(&self) -> String {
         serde_json::to_string(self).expect("its keys are strings")
     }
+}
+
+/// The fields that were published with the very value that the view shows for a missing one.
+fn explicit_fields(event: &Event) -> Vec<&'static str> {
+    let mut fields = Vec::new();
+    if let Some(data) = &event.data
+        && data.as_str().trim_ascii() == "null"
+    {
+        fields.push(EXPLICIT_DATA);
+    }
+    if let Some(actor) = &event.context.actor
+        && actor.kind.as_deref() == Some(SYSTEM_ACTOR)
+    {
+        fields.push(EXPLICIT_ACTOR_TYPE);
+    }
+    fields
 }

@@ -1,4 +1,4 @@
-//! The one place where errors become answers: `application/problem+json`, RFC 9457.
+//! The one place where errors become responses: `application/problem+json`, RFC 9457.
 
 use axum::{
     Json,
@@ -6,10 +6,14 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use serde::Serialize;
-use tidings_events::error::{EarlierEvent, Error, Findings};
+use tidings_events::error::{EarlierEvent, Error, FieldErrors};
 use tidings_store::StoreError;
 use utoipa::ToSchema;
 
+/// The `Retry-After` of a 429 or 503 whose error does not say how long to wait.
+const DEFAULT_RETRY_AFTER_SECONDS: u64 = 1;
+
+// The body of an error response. Its doc comments are part of the OpenAPI document.
 #[derive(Clone, Serialize, ToSchema)]
 pub struct Problem {
     status: u16,
@@ -21,7 +25,7 @@ pub struct Problem {
     /// With 422 and with `id_conflict`: what is wrong, by field.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<BTreeMap<String, Vec<String>>>)]
-    pub errors: Option<Findings>,
+    pub errors: Option<FieldErrors>,
     /// With `cursor_expired`: the oldest sequence that is kept.
     #[serde(rename = "oldestSequence", skip_serializing_if = "Option::is_none")]
     oldest_sequence: Option<i64>,
@@ -31,10 +35,89 @@ pub struct Problem {
     earlier_event: Option<EarlierEvent>,
 }
 
+impl Problem {
+    pub fn status(&self) -> StatusCode {
+        StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
+    }
+}
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        let (status, code) = status_and_code(&error);
+        let detail = match &error {
+            Error::Store(error) => {
+                tracing::error!(%error, "a request failed");
+                "The store could not carry this out. The server's log has the cause".into()
+            }
+            other => other.to_string(),
+        };
+        let mut problem = Problem {
+            status: status.as_u16(),
+            title: status.canonical_reason().unwrap_or_default(),
+            detail,
+            code,
+            errors: None,
+            oldest_sequence: None,
+            earlier_event: None,
+        };
+
+        match error {
+            Error::CursorExpired { oldest } => problem.oldest_sequence = Some(oldest),
+            Error::Invalid(field_errors) => problem.errors = Some(field_errors),
+            Error::IdConflict(conflict) => {
+                let field = match conflict.index {
+                    Some(index) => format!("[{index}].id"),
+                    None => "id".to_owned(),
+                };
+                let mut field_errors = FieldErrors::default();
+                field_errors.add(field, "is that of an earlier event of another type");
+                problem.errors = Some(field_errors);
+                problem.earlier_event = conflict.earlier;
+            }
+            _ => {}
+        }
+        problem
+    }
+}
+
+/// A test of the manual finds the codes by searching this file for these pairs, so they must keep
+/// their shape.
+fn status_and_code(error: &Error) -> (StatusCode, &'static str) {
+    match error {
+        Error::UnreadableBody(_) => (StatusCode::BAD_REQUEST, "unreadable_body"),
+        Error::Unauthenticated(_) | Error::Signature(_) => {
+            (StatusCode::UNAUTHORIZED, "unauthorized")
+        }
+        Error::Forbidden(_) => (StatusCode::FORBIDDEN, "forbidden"),
+        Error::PlanRequired => (StatusCode::FORBIDDEN, "plan_required"),
+        Error::EndpointLimit(_) => (StatusCode::FORBIDDEN, "endpoint_limit"),
+        Error::NotFound(_) => (StatusCode::NOT_FOUND, "not_found"),
+        Error::MethodNotAllowed => (StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed"),
+        Error::BodyTimeout => (StatusCode::REQUEST_TIMEOUT, "request_timeout"),
+        Error::Conflict(_) => (StatusCode::CONFLICT, "conflict"),
+        Error::IdConflict(_) => (StatusCode::CONFLICT, "id_conflict"),
+        Error::CursorExpired { .. } => (StatusCode::GONE, "cursor_expired"),
+        Error::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
+        Error::UnsupportedContentType(_) => (
+            StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            "unsupported_content_type",
+        ),
+        Error::Invalid(_) => (StatusCode::UNPROCESSABLE_ENTITY, "invalid"),
+        Error::RateLimited { .. } | Error::OrganizationOverQuota(_) => {
+            (StatusCode::TOO_MANY_REQUESTS, "too_many_requests")
+        }
+        Error::Overloaded(_) | Error::Stopping | Error::Store(StoreError::Unavailable(_)) => {
+            (StatusCode::SERVICE_UNAVAILABLE, "unavailable")
+        }
+        Error::HeldAfterRestore => (StatusCode::SERVICE_UNAVAILABLE, "restored"),
+        Error::Store(_) => (StatusCode::INTERNAL_SERVER_ERROR, "internal"),
+    }
+}
+
 /// What a handler or an extractor returns.
 pub type HttpResult<T> = Result<T, HttpError>;
 
-/// An error on its way to becoming an answer.
+/// An error that can become a response. It exists because [`Error`] belongs to another crate.
 pub struct HttpError(pub Error);
 
 impl<E: Into<Error>> From<E> for HttpError {
@@ -43,91 +126,16 @@ impl<E: Into<Error>> From<E> for HttpError {
     }
 }
 
-impl From<Error> for Problem {
-    fn from(error: Error) -> Self {
-        let (status, code) = match &error {
-            Error::Unreadable(_) => (StatusCode::BAD_REQUEST, "unreadable_body"),
-            Error::Unauthenticated(_) | Error::Signature(_) => {
-                (StatusCode::UNAUTHORIZED, "unauthorized")
-            }
-            Error::Forbidden(_) => (StatusCode::FORBIDDEN, "forbidden"),
-            Error::PlanRequired => (StatusCode::FORBIDDEN, "plan_required"),
-            Error::EndpointLimit(_) => (StatusCode::FORBIDDEN, "endpoint_limit"),
-            Error::NotFound(_) => (StatusCode::NOT_FOUND, "not_found"),
-            Error::Method => (StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed"),
-            Error::Timeout => (StatusCode::REQUEST_TIMEOUT, "request_timeout"),
-            Error::Conflict(_) => (StatusCode::CONFLICT, "conflict"),
-            Error::IdConflict(_) => (StatusCode::CONFLICT, "id_conflict"),
-            Error::Expired { .. } => (StatusCode::GONE, "cursor_expired"),
-            Error::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
-            Error::ContentType(_) => (
-                StatusCode::UNSUPPORTED_MEDIA_TYPE,
-                "unsupported_content_type",
-            ),
-            Error::Invalid(_) => (StatusCode::UNPROCESSABLE_ENTITY, "invalid"),
-            Error::TooMany { .. } | Error::OverShare(_) => {
-                (StatusCode::TOO_MANY_REQUESTS, "too_many_requests")
-            }
-            Error::Overloaded(_) | Error::Stopping | Error::Store(StoreError::Unavailable(_)) => {
-                (StatusCode::SERVICE_UNAVAILABLE, "unavailable")
-            }
-            Error::Restored => (StatusCode::SERVICE_UNAVAILABLE, "restored"),
-            Error::Store(_) => (StatusCode::INTERNAL_SERVER_ERROR, "internal"),
-        };
-        let detail = match &error {
-            Error::Store(error) => {
-                tracing::error!(%error, "a request failed");
-                "The store could not carry this out. The server's log has the cause".into()
-            }
-            other => other.to_string(),
-        };
-        let oldest_sequence = if let Error::Expired { oldest } = error {
-            Some(oldest)
-        } else {
-            None
-        };
-        let (errors, earlier_event) = match error {
-            Error::Invalid(findings) => (Some(findings), None),
-            Error::IdConflict(conflict) => {
-                let field = conflict
-                    .index
-                    .map_or_else(|| "id".into(), |index| format!("[{index}].id"));
-                let mut findings = Findings::default();
-                findings.add(field, "is that of an earlier event of another type");
-                (Some(findings), conflict.earlier)
-            }
-            _ => (None, None),
-        };
-        let title = status.canonical_reason().unwrap_or_default();
-        Problem {
-            status: status.as_u16(),
-            title,
-            detail,
-            code,
-            errors,
-            oldest_sequence,
-            earlier_event,
-        }
-    }
-}
-
-impl Problem {
-    pub fn status(&self) -> StatusCode {
-        StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
-    }
-}
-
 impl IntoResponse for HttpError {
     fn into_response(self) -> Response {
-        let wait = if let Error::TooMany { seconds, .. } = self.0 {
-            seconds
-        } else {
-            1
+        let retry_after_seconds = match self.0 {
+            Error::RateLimited { seconds, .. } => seconds,
+            _ => DEFAULT_RETRY_AFTER_SECONDS,
         };
         let problem = Problem::from(self.0);
         let status = problem.status();
         let mut response = (status, Json(&problem)).into_response();
-        // The console makes a page of it.
+        // The console's middleware looks for the problem here, and shows it as a page.
         response.extensions_mut().insert(problem);
 
         let headers = response.headers_mut();
@@ -135,20 +143,20 @@ impl IntoResponse for HttpError {
             header::CONTENT_TYPE,
             HeaderValue::from_static("application/problem+json"),
         );
-        // These may come before the request's body is read, and the connection cannot be used again
-        // then.
+        // These statuses may be sent before the request's body is read, and then the connection
+        // cannot be used again.
         if matches!(status.as_u16(), 401 | 403 | 429 | 503) {
             headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
         }
         match status {
             StatusCode::UNAUTHORIZED => {
-                headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))
+                headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
             }
             StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
-                headers.insert(header::RETRY_AFTER, wait.into())
+                headers.insert(header::RETRY_AFTER, retry_after_seconds.into());
             }
-            _ => None,
-        };
+            _ => {}
+        }
         response
     }
 }

@@ -1,4 +1,4 @@
-//! What handlers are given. Each asks for just the operations that it calls, as in
+//! The router's state. A handler asks for just the operations that it calls, as in
 //! `State(plans): State<Arc<Plans>>`.
 
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use tidings_operations::{
     clock::ClockControl,
     credentials::{keys::ApiKeys, passes::Passes, sessions::Sessions},
     deliveries::Deliveries,
-    endpoints::{Endpoints, reports::EndpointReports, test::TestSends},
+    endpoints::{Endpoints, reports::EndpointReports},
     event_types::EventTypes,
     events::Publishing,
     hold::HoldControl,
@@ -22,12 +22,13 @@ use tidings_operations::{
     resources::Resources,
     sources::{Sources, ingest::Ingest},
     stream::Streams,
+    test_sends::TestSends,
 };
 use tidings_pipeline::{clock::Clock, hold::StoreHold, settings::CurrentSettings};
 
 use crate::uploads::Uploads;
 
-/// A node's own settings for how it is reached.
+/// The settings that say how browsers and other callers reach this node.
 pub struct HttpSettings {
     /// The base of the links that Tidings hands out, with no slash at its end.
     pub public_url: Arc<str>,
@@ -38,6 +39,7 @@ pub struct HttpSettings {
 /// Declares [`Services`], and lets a handler ask for each of its fields by type.
 macro_rules! services {
     ($($field:ident: $type:ty,)+) => {
+        /// Everything that handlers use: the operations, and the state that they share.
         pub struct Services {
             $(pub $field: $type,)+
         }
@@ -81,6 +83,6 @@ services! {
     uploads: Arc<Uploads>,
 }
 
-/// The router's state.
+/// The router's state. It wraps [`Services`] so that this crate may implement `FromRef` for it.
 #[derive(Clone)]
 pub(crate) struct HttpState(pub Arc<Services>);

@@ -1,104 +1,131 @@
-//! Reading a request's body within its bounds of size, time and memory.
+//! Reads a request's body within limits on its size, the time it takes and the memory it uses.
 
 use std::time::Duration;
 
+use axum::body::{Body, HttpBody};
 use http_body_util::BodyExt;
-use hyper::body::Body as _;
 use tidings_engine::OrganizationSerial;
 use tidings_events::error::{Error, Result};
 use tidings_operations::events::Upload;
 use tidings_pipeline::quota::{MAX_WAIT, Quota, QuotaPermit};
 use tokio::time::{Instant, timeout_at};
 
-const TIMEOUT: Duration = Duration::from_secs(60);
+/// How long a body may take to arrive. The time starts again after a wait for the quota.
+const READ_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// A client that is cut off while it sends never reads the answer, so a body up to this size is
-/// heard out first.
+/// A body that is over its limit is still read and discarded, up to this size, because a caller who
+/// is cut off while sending never reads the response.
 const MAX_DISCARDED_BYTES: usize = 64 << 20;
 
-/// A body up to this size needs no room in the quota: the limit on requests in progress bounds
-/// those.
-const SMALL_BYTES: usize = 64 << 10;
+/// A body up to this size needs no permit from the quota. The limit on requests in progress already
+/// bounds the memory of such bodies.
+const MAX_SMALL_BYTES: usize = 64 << 10;
 
-/// Limits the bytes of large bodies, from when they are read until they are answered.
-pub struct Uploads(Quota);
+const QUOTA_BYTES_PER_ORGANIZATION: usize = 32 << 20;
+const QUOTA_BYTES_IN_TOTAL: usize = 96 << 20;
+
+/// Limits the bytes of large bodies, from when they are read until their requests are answered.
+pub struct Uploads {
+    quota: Quota,
+}
 
 impl Default for Uploads {
     fn default() -> Self {
-        Self(Quota::new("large bodies in progress", 32 << 20, 96 << 20))
+        let quota = Quota::new(
+            "large bodies in progress",
+            QUOTA_BYTES_PER_ORGANIZATION,
+            QUOTA_BYTES_IN_TOTAL,
+        );
+        Self { quota }
     }
 }
 
 impl Uploads {
-    /// Reads events, which may be large. `place` is the request's, among the organization's
-    /// publishers.
+    /// Reads a body of events, which may be large.
+    ///
+    /// `request_permit` counts the request among the organization's publishers. The upload holds
+    /// it, together with the permit for its bytes.
     pub(crate) async fn read_events(
         &self,
-        body: axum::body::Body,
-        limit: usize,
-
+        body: Body,
+        max_bytes: usize,
         organization: OrganizationSerial,
-        place: Option<QuotaPermit>,
+        request_permit: Option<QuotaPermit>,
     ) -> Result<Upload> {
-        let expected = body
-            .size_hint()
-            .exact()
-            .map_or(limit, |length| length as usize);
-        let mut portion = None;
-        let make_room = async {
-            self.0
-                .acquire_within(MAX_WAIT, organization, expected)
-                .await
-                .map(|taken| portion = Some(taken))
+        let declared_length = body.size_hint().exact();
+        let expected_bytes = declared_length.map_or(max_bytes, |length| length as usize);
+
+        let mut bytes_permit = None;
+        let acquire_permit = async {
+            let permit = self
+                .quota
+                .acquire_within(MAX_WAIT, organization, expected_bytes)
+                .await?;
+            bytes_permit = Some(permit);
+            Ok(())
         };
+        let bytes = read(body, max_bytes, acquire_permit).await?;
+
         Ok(Upload {
-            bytes: read(body, limit, make_room).await?,
-            room: [place, portion],
+            bytes,
+            quota_permits: [request_permit, bytes_permit],
         })
     }
 }
 
-/// Reads a body that is too small to need room in the quota.
-pub async fn read_small(body: axum::body::Body, limit: usize) -> Result<Vec<u8>> {
-    read(body, limit, async { Ok(()) }).await
+/// Reads a body whose limit is too low for it to need a permit from the quota.
+pub(crate) async fn read_small(body: Body, max_bytes: usize) -> Result<Vec<u8>> {
+    read(body, max_bytes, async { Ok(()) }).await
 }
 
-/// `make_room` is awaited once the body turns out not to be small.
+/// Reads a whole body. `acquire_permit` is awaited only once the body turns out not to be small.
 async fn read(
-    mut body: axum::body::Body,
-    limit: usize,
-    make_room: impl Future<Output = Result<()>>,
+    mut body: Body,
+    max_bytes: usize,
+    acquire_permit: impl Future<Output = Result<()>>,
 ) -> Result<Vec<u8>> {
-    let too_large = || match limit >> 20 {
-        0 => Error::TooLarge(format!("The body may be at most {} KiB", limit >> 10)),
-        mebibytes => Error::TooLarge(format!("The body may be at most {mebibytes} MiB")),
-    };
     if body.size_hint().lower() > MAX_DISCARDED_BYTES as u64 {
-        return Err(too_large());
+        return Err(too_large(max_bytes));
     }
-    let (mut bytes, mut length, mut make_room, mut deadline) =
-        (Vec::new(), 0, Some(make_room), Instant::now() + TIMEOUT);
-    while length <= MAX_DISCARDED_BYTES
-        && let Some(frame) = timeout_at(deadline, body.frame())
-            .await
-            .map_err(|_| Error::Timeout)?
-    {
-        let frame = frame.map_err(|error| {
-            Error::Unreadable(format!("The body did not arrive whole: {error}"))
-        })?;
+
+    let mut bytes = Vec::new();
+    let mut received = 0;
+    let mut acquire_permit = Some(acquire_permit);
+    let mut deadline = Instant::now() + READ_TIMEOUT;
+    while received <= MAX_DISCARDED_BYTES {
+        let frame = match timeout_at(deadline, body.frame()).await {
+            Ok(Some(Ok(frame))) => frame,
+            Ok(Some(Err(error))) => {
+                let detail = format!("The body did not arrive whole: {error}");
+                return Err(Error::UnreadableBody(detail));
+            }
+            Ok(None) => break,
+            Err(_) => return Err(Error::BodyTimeout),
+        };
         let data = frame.into_data().unwrap_or_default();
-        length += data.len();
-        if let Some(make_room) = make_room.take_if(|_| length > SMALL_BYTES) {
-            make_room.await?;
-            deadline = Instant::now() + TIMEOUT;
+        received += data.len();
+
+        if received > MAX_SMALL_BYTES
+            && let Some(acquire_permit) = acquire_permit.take()
+        {
+            acquire_permit.await?;
+            deadline = Instant::now() + READ_TIMEOUT;
         }
-        if length <= limit {
+        if received <= max_bytes {
             bytes.extend_from_slice(&data);
         }
     }
-    if length <= limit {
-        Ok(bytes)
-    } else {
-        Err(too_large())
+
+    if received > max_bytes {
+        return Err(too_large(max_bytes));
     }
+    Ok(bytes)
+}
+
+fn too_large(max_bytes: usize) -> Error {
+    let detail = match max_bytes >> 20 {
+        0 => format!("The body may be at most {} KiB", max_bytes >> 10),
+        mebibytes => format!("The body may be at most {mebibytes} MiB"),
+    };
+    Error::TooLarge(detail)
 }

@@ -1,24 +1,16 @@
-//! Confirming the time after the wall clock has leapt.
+//! Confirming the time after the wall clock has jumped.
+//!
+//! After a jump, nothing is deleted until the new time is trusted. An operator who knows that it is
+//! right can say so here.
 
-use serde::Deserialize;
-use tidings_events::{
-    error::{Error, Result},
-    input::QueryTime,
-};
+use tidings_engine::Time;
+use tidings_events::error::{Error, Result};
 use tidings_pipeline::{clock::Clock, clock_watch::TOLERANCE};
 use tidings_store::{ClockMark, Store, Tx};
-use utoipa::ToSchema;
 
-use super::access::{Operator, OperatorManage};
+use crate::access::{Operator, OperatorManage};
 
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct ClockConfirmation {
-    /// The present time by a clock that you trust. It must be within a minute of the node's wall clock.
-    #[schema(value_type = String, format = DateTime)]
-    now: QueryTime,
-}
-
+/// The operator's operation on the clock.
 #[derive(Clone)]
 pub struct ClockControl {
     pub store: Store,
@@ -26,20 +18,19 @@ pub struct ClockControl {
 }
 
 impl ClockControl {
-    /// Every node whose clock agrees with the confirmed time trusts it within a second.
-    pub async fn confirm(
-        &self,
-        _: Operator<OperatorManage>,
-        confirmation: ClockConfirmation,
-    ) -> Result<()> {
-        let QueryTime(given) = confirmation.now;
+    /// Marks this node's wall clock as trusted, if it is within [`TOLERANCE`] of the operator's
+    /// time. Every node whose clock agrees then trusts its own within a second.
+    pub async fn confirm(&self, _: Operator<OperatorManage>, operator_time: Time) -> Result<()> {
         let wall = self.clock.wall();
-        if wall.since(given).max(given.since(wall)) > TOLERANCE {
+        let difference = wall.since(operator_time).max(operator_time.since(wall));
+        if difference > TOLERANCE {
             let detail = format!(
-                "This node's clock says {wall}, and not {given}. Set the clock right instead"
+                "This node's clock says {wall}, and not {operator_time}. \
+                 Set the clock right instead"
             );
             return Err(Error::Conflict(detail));
         }
+
         self.store
             .write(async move |tx: Tx| tx.set_clock_mark(ClockMark::Trusted, wall).await)
             .await?;

@@ -1,12 +1,14 @@
-//! Deactivating endpoints that are gone, or have long been failing. The verdict is in their stored
-//! health, so a crash only delays it.
+//! The background task that deactivates endpoints which are gone, or have long been failing.
+//!
+//! Whether an endpoint is due for deactivation follows from its stored health, so a crash only
+//! delays it. Each node looks after the endpoints in the partitions that it holds.
 
 use std::{sync::Arc, time::Duration};
 
 use tidings_engine::{EndpointSerial, ErrorCode, OrganizationSerial, Time};
 use tidings_events::{
     error::{Error, Result},
-    report::Report,
+    report::SystemEvent,
 };
 use tidings_pipeline::{
     change::{Change, Changes},
@@ -20,9 +22,12 @@ use tokio::sync::Notify;
 
 use crate::endpoints;
 
+/// How often the task looks for endpoints that are due, unless it is woken sooner.
 const INTERVAL: Duration = Duration::from_secs(60);
-const AT_ONCE: usize = 100;
+/// How many endpoints one query looks for.
+const BATCH_SIZE: usize = 100;
 
+/// The task that deactivates endpoints.
 #[derive(Clone)]
 pub struct Deactivator {
     pub store: Store,
@@ -31,20 +36,25 @@ pub struct Deactivator {
     pub settings: CurrentSettings,
     pub cluster: Cluster,
     pub hold: StoreHold,
+    /// Makes the task look now, and not at the end of its interval.
     pub wake: Arc<Notify>,
 }
 
 impl Deactivator {
+    /// Runs until it is dropped.
     pub async fn run(self) {
         loop {
             let interval = self.clock.sleep(INTERVAL);
-            match self.round().await {
-                Ok(AT_ONCE) => continue,
+            match self.deactivate_batch().await {
+                // After a full batch, more endpoints may be due.
+                Ok(BATCH_SIZE) => continue,
                 Ok(_) => {}
-                Err(error) => {
-                    tracing::error!(%error, "failing endpoints could not be deactivated; it will be tried again")
-                }
+                Err(error) => tracing::error!(
+                    %error,
+                    "failing endpoints could not be deactivated; it will be tried again"
+                ),
             }
+
             tokio::select! {
                 () = self.wake.notified() => {}
                 () = interval => {}
@@ -52,40 +62,41 @@ impl Deactivator {
         }
     }
 
-    /// Returns how many it found.
-    async fn round(&self) -> Result<usize> {
+    /// Deactivates a batch of the endpoints that are due, and returns how many it found.
+    async fn deactivate_batch(&self) -> Result<usize> {
         if self.hold.is_held() || !self.settings.get().health.auto_disable {
             return Ok(0);
         }
-        let held = self.cluster.held();
-        let now = judging_time(&self.clock);
-        let condemned = self
+
+        let partitions = self.cluster.held_partitions();
+        let cutoff = due_cutoff(&self.clock);
+        let due = self
             .store
-            .read(async move |tx| tx.endpoints_to_deactivate(held, now, AT_ONCE).await)
+            .read(async move |tx| {
+                tx.endpoints_to_deactivate(partitions, cutoff, BATCH_SIZE)
+                    .await
+            })
             .await?;
-        for &(organization, endpoint) in &condemned {
-            match self
-                .changes
-                .run(organization, async move |change| {
-                    deactivate(&change, organization, endpoint).await
-                })
-                .await
-            {
+
+        for &(organization, endpoint) in &due {
+            let work = async move |change| deactivate_if_due(&change, organization, endpoint).await;
+            match self.changes.run(organization, work).await {
+                // The endpoint or its organization may have been deleted meanwhile.
                 Ok(()) | Err(Error::NotFound(_)) => {}
                 Err(error) => return Err(error),
             }
         }
-        Ok(condemned.len())
+        Ok(due.len())
     }
 }
 
-/// The time to judge endpoints by. While the clock is not trusted, it is so early that only those
-/// which are gone are due.
-fn judging_time(clock: &Clock) -> Time {
+/// Returns the time by which an endpoint must be due in order to be deactivated now. While the
+/// clock is not trusted, that time is so early that only endpoints which are gone are due.
+fn due_cutoff(clock: &Clock) -> Time {
     clock.trusted_now().unwrap_or(Time::EPOCH)
 }
 
-async fn deactivate(
+async fn deactivate_if_due(
     change: &Change,
     organization: OrganizationSerial,
     serial: EndpointSerial,
@@ -95,25 +106,31 @@ async fn deactivate(
         .endpoint_by_serial(serial)
         .await?
         .ok_or(Error::NotFound("endpoint"))?;
-    // It may have been changed, or have succeeded, since it was found.
-    let verdict = change
-        .health(&endpoint)
-        .await?
-        .deactivation()
-        .filter(|&(due, _)| due <= judging_time(change.clock()));
-    let Some((_, reason)) = verdict.filter(|_| endpoint.active && !endpoint.paused) else {
+
+    // The endpoint may have been changed, or an attempt may have succeeded, since it was found.
+    let health = change.health(&endpoint).await?;
+    let Some((due_at, reason)) = health.deactivation() else {
         return Ok(());
     };
+    if due_at > due_cutoff(change.clock()) || !endpoints::is_sending(&endpoint) {
+        return Ok(());
+    }
 
-    let before = endpoints::facts(&endpoint);
-    (endpoint.active, endpoint.disabled_reason) = (false, Some(reason));
-    (endpoint.revision, endpoint.updated_at) = (revision, change.now);
+    let before = endpoints::object_state(&endpoint);
+    endpoint.active = false;
+    endpoint.disabled_reason = Some(reason);
+    endpoint.revision = revision;
+    endpoint.updated_at = change.now;
     change.update(&endpoint).await?;
+
     let owner = change.snapshot(organization).await?.organization.clone();
-    change.publish(
-        Report::changed("disabled", Some(&before), &endpoints::facts(&endpoint))
-            .with_copy(organization, &owner),
+    let report = SystemEvent::changed(
+        "disabled",
+        Some(&before),
+        &endpoints::object_state(&endpoint),
     );
+    change.publish(report.into_drafts_with_operator_copy(organization, &owner));
+
     change
         .give_up(
             organization,
@@ -122,6 +139,11 @@ async fn deactivate(
             revision,
         )
         .await?;
-    tracing::info!(organization = owner.id, endpoint = %endpoint.id, %reason, "deactivating an endpoint");
+    tracing::info!(
+        organization = owner.id,
+        endpoint = %endpoint.id,
+        %reason,
+        "deactivating an endpoint"
+    );
     Ok(())
 }

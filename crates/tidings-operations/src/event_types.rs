@@ -1,16 +1,16 @@
-//! The catalogue. The operator writes it, and any caller may read it.
+//! The catalogue of event types. The operator writes it, and any caller may read it.
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 use tidings_engine::{OrganizationSerial, Time, routing::EventType};
 use tidings_events::{
-    error::{Error, Findings, Result},
-    input::{Object, Patch, ReadOnly},
+    error::{Error, FieldErrors, Result},
+    input::Patch,
     notify::{self, Notify},
-    report::{Facts, Report},
-    schema::{Budget, Schemas},
+    report::{ObjectState, SystemEvent},
+    schema::{SchemaBudget, SchemaCache},
     template::Template,
 };
 use tidings_pipeline::{
@@ -20,52 +20,56 @@ use tidings_pipeline::{
 use tidings_store::{CatalogEntry, Json, Page, PageRequest, Store, Stored};
 use utoipa::ToSchema;
 
-use super::{
+use crate::{
     MAX_DESCRIPTION, Put,
     access::{Caller, Operator, OperatorManage},
 };
 
-const ABSENT: Error = Error::NotFound("event type");
+const NOT_FOUND: Error = Error::NotFound("event type");
 
-#[derive(Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct EventTypeFields {
-    #[serde(default)]
-    #[schema(value_type = Option<String>, max_length = 4096)]
-    description: Patch<String>,
-    /// JSON Schema 2020-12 for its `data`. Formats are asserted, and no `$ref` may lead outside it.
-    #[serde(default)]
-    #[schema(value_type = Value)]
-    schema: Patch<Box<RawValue>>,
+/// What to set on an event type. A field that is absent keeps its value, and null brings back its
+/// default.
+#[derive(Default)]
+pub struct EventTypePatch {
+    pub description: Patch<String>,
+    /// A JSON Schema for the `data` of its events.
+    pub schema: Patch<Box<RawValue>>,
     /// The `data` of such an event.
-    #[serde(default)]
-    #[schema(value_type = Value)]
-    example: Patch<Box<RawValue>>,
-    /// It never goes to a resource's endpoints.
-    #[serde(default)]
-    #[schema(value_type = Option<bool>)]
-    organization_only: Patch<bool>,
-    /// Its events go into the audit log.
-    #[serde(default)]
-    #[schema(value_type = Option<bool>)]
-    audit: Patch<bool>,
-    /// A Jinja template over the event, for one sentence.
-    #[serde(default)]
-    #[schema(value_type = Option<String>, min_length = 1, max_length = 4096, example = "{{ actor.name }} opened {{ data.issue.key }}")]
-    summary: Patch<String>,
+    pub example: Patch<Box<RawValue>>,
+    /// Whether its events are kept from endpoints that are narrowed to a resource.
+    pub organization_only: Patch<bool>,
+    /// Whether its events go into the audit log.
+    pub audit: Patch<bool>,
+    /// A template that describes an event in one sentence.
+    pub summary: Patch<String>,
     /// Whose inboxes its events go into, and what they say there.
-    #[serde(default)]
-    #[schema(value_type = Option<Notify>)]
-    notify: Patch<Object<Notify>>,
-    #[serde(rename = "name")]
-    #[schema(value_type = Option<String>, read_only)]
-    _name: ReadOnly,
-    #[serde(rename = "createdAt")]
-    #[schema(value_type = Option<String>, read_only)]
-    _created_at: ReadOnly,
-    #[serde(rename = "updatedAt")]
-    #[schema(value_type = Option<String>, read_only)]
-    _updated_at: ReadOnly,
+    pub notify: Patch<Notify>,
+}
+
+impl EventTypePatch {
+    async fn check(&self, name: &EventType, schemas: &SchemaCache) -> Result<()> {
+        check_name_and_description(name, self.description.value())?;
+
+        let summary = self.summary.value().map(String::as_str);
+        check_templates(summary, self.notify.value())?;
+
+        let schema = self.schema.value().map(Box::as_ref);
+        let example = self.example.value().map(Box::as_ref);
+        check_schema(schemas, schema, example).await
+    }
+
+    fn apply(self, entry: &mut CatalogEntry) {
+        self.description.apply(&mut entry.description);
+        self.schema.map(Json).apply(&mut entry.schema);
+        self.example.map(Json).apply(&mut entry.example);
+        self.organization_only
+            .apply_or(&mut entry.organization_only, false);
+        self.audit.apply_or(&mut entry.audit, false);
+        self.summary.apply(&mut entry.summary);
+
+        let to_json = |notify: Notify| Json(to_raw_value(&notify).expect("it is only texts"));
+        self.notify.map(to_json).apply(&mut entry.notify);
+    }
 }
 
 #[derive(Serialize, ToSchema)]
@@ -90,132 +94,25 @@ pub struct EventTypeView {
     pub updated_at: Time,
 }
 
-fn view(entry: CatalogEntry) -> EventTypeView {
-    let CatalogEntry {
-        name,
-        description,
-        organization_only,
-        audit,
-        summary,
-        created_at,
-        updated_at,
-        ..
-    } = entry;
-    let [schema, example, notify] =
-        [entry.schema, entry.example, entry.notify].map(|json| json.map(|json| json.0));
-    EventTypeView {
-        name,
-        description,
-        schema,
-        example,
-        organization_only,
-        audit,
-        summary,
-        notify,
-        created_at,
-        updated_at,
+impl From<CatalogEntry> for EventTypeView {
+    fn from(entry: CatalogEntry) -> Self {
+        Self {
+            name: entry.name,
+            description: entry.description,
+            schema: entry.schema.map(|json| json.0),
+            example: entry.example.map(|json| json.0),
+            organization_only: entry.organization_only,
+            audit: entry.audit,
+            summary: entry.summary,
+            notify: entry.notify.map(|json| json.0),
+            created_at: entry.created_at,
+            updated_at: entry.updated_at,
+        }
     }
 }
 
-fn facts(entry: &CatalogEntry) -> Facts {
-    Facts::new("event_type", &entry.name, view(entry.clone()))
-}
-
-/// In place of what was `found`, if anything.
-pub async fn save(
-    change: &Change,
-    author: Option<&Caller>,
-    found: Option<Stored<CatalogEntry>>,
-    entry: CatalogEntry,
-) -> Result<CatalogEntry> {
-    notify::check_recipients(&entry, found.as_deref())?;
-    let report = Report::saved(found.as_deref().map(facts).as_ref(), &facts(&entry));
-    // Each start saves those of the configuration again, and a `PUT` that changes nothing takes
-    // none from it.
-    let latest = found
-        .as_deref()
-        .filter(|_| report.changes_nothing())
-        .unwrap_or(&entry);
-    let (updated_at, configured) = (latest.updated_at, latest.configured);
-    change.report(
-        OrganizationSerial::OPERATOR,
-        author.map(Caller::author),
-        report,
-    );
-    change.catalog_changed();
-    let created_at = found
-        .as_ref()
-        .map_or(entry.created_at, |stored| stored.created_at);
-    Ok(change
-        .update_or_insert(
-            found,
-            CatalogEntry {
-                created_at,
-                updated_at,
-                configured,
-                ..entry
-            },
-        )
-        .await?
-        .record)
-}
-
-pub async fn remove(
-    change: &Change,
-    author: Option<&Caller>,
-    stored: &Stored<CatalogEntry>,
-) -> Result<()> {
-    change.report(
-        OrganizationSerial::OPERATOR,
-        author.map(Caller::author),
-        Report::removed("deleted", &facts(stored)),
-    );
-    change.catalog_changed();
-    Ok(change.delete(stored).await?)
-}
-
-pub fn check_templates(summary: Option<&str>, notify: Option<&Notify>) -> Result<()> {
-    summary
-        .map(Template::new)
-        .transpose()
-        .map_err(|why| Error::invalid("summary", why))?;
-    notify.map(Notify::compile).transpose().map(drop)
-}
-
-pub fn check_naming(name: &EventType, description: Option<&String>) -> Result<()> {
-    let mut findings = Findings::default();
-    findings.require(
-        !name.is_system(),
-        "name",
-        "must not begin with `system.`; those types are Tidings' own",
-    );
-    findings.text("description", description, 0..=MAX_DESCRIPTION);
-    findings.finish()
-}
-
-/// That a schema can be used, and that an example given with it fits it.
-pub async fn check_schema(
-    schemas: &Schemas,
-    schema: Option<&RawValue>,
-    example: Option<&RawValue>,
-) -> Result<()> {
-    let Some(schema) = schema else { return Ok(()) };
-    let schema = schemas
-        .compiled(schema)
-        .await
-        .map_err(|why| Error::invalid("schema", why))?;
-    let mut findings = Findings::default();
-    example.inspect(|example| {
-        schema.check(
-            "example",
-            example.get(),
-            &Budget::for_request(),
-            &mut findings,
-        )
-    });
-    findings.finish()
-}
-
+/// The operations on the catalogue. Those that read it take the caller that
+/// [`Caller::into_catalog_reader`] returns.
 #[derive(Clone)]
 pub struct EventTypes {
     pub store: Store,
@@ -224,88 +121,162 @@ pub struct EventTypes {
 }
 
 impl EventTypes {
+    /// Creates or updates an event type.
     pub async fn put(
         &self,
         permit: Operator<OperatorManage>,
         name: EventType,
-        fields: EventTypeFields,
+        patch: EventTypePatch,
     ) -> Result<Put<EventTypeView>> {
-        check_naming(&name, fields.description.value())?;
-        check_templates(
-            fields.summary.value().map(String::as_str),
-            fields.notify.value().map(|notify| &notify.0),
-        )?;
-        check_schema(
-            self.catalog.schemas(),
-            fields.schema.value().map(|json| &**json),
-            fields.example.value().map(|json| &**json),
-        )
-        .await?;
+        patch.check(&name, self.catalog.schemas()).await?;
 
-        self.changes
-            .run(OrganizationSerial::OPERATOR, async move |change| {
-                let now = change.now;
-                let found = change.catalog_entry(&name).await?;
-                let mut entry = found
-                    .as_deref()
-                    .cloned()
-                    .unwrap_or(CatalogEntry::new(name, now));
-                fields.description.apply(&mut entry.description);
-                fields.schema.map(Json).apply(&mut entry.schema);
-                fields.example.map(Json).apply(&mut entry.example);
-                fields
-                    .organization_only
-                    .apply_or(&mut entry.organization_only, false);
-                fields.audit.apply_or(&mut entry.audit, false);
-                fields.summary.apply(&mut entry.summary);
-                fields
-                    .notify
-                    .map(|Object(notify)| Json(to_raw_value(&notify).expect("it is only texts")))
-                    .apply(&mut entry.notify);
-                (entry.configured, entry.updated_at) = (false, now);
-                Ok(Put {
-                    created: found.is_none(),
-                    value: view(save(&change, Some(&permit.caller), found, entry).await?),
-                })
+        let put = async move |change: Change| {
+            let existing = change.catalog_entry(&name).await?;
+            let created = existing.is_none();
+            let mut entry = match &existing {
+                Some(stored) => stored.record.clone(),
+                None => CatalogEntry::new(name, change.now),
+            };
+            patch.apply(&mut entry);
+            // From now on the configuration file no longer decides this event type.
+            entry.configured = false;
+            entry.updated_at = change.now;
+
+            let entry = save(&change, Some(&permit.caller), existing, entry).await?;
+            Ok(Put {
+                created,
+                value: entry.into(),
             })
-            .await
+        };
+        self.changes.run(OrganizationSerial::OPERATOR, put).await
     }
 
     pub async fn get(&self, _: Caller, name: EventType) -> Result<EventTypeView> {
-        self.store
+        let found = self
+            .store
             .read(async move |tx| tx.catalog_entry(&name).await)
-            .await?
-            .map(|stored| view(stored.record))
-            .ok_or(ABSENT)
+            .await?;
+        let stored = found.ok_or(NOT_FOUND)?;
+        Ok(stored.record.into())
     }
 
     pub async fn list(&self, _: Caller, page: PageRequest) -> Result<Page<EventTypeView>> {
-        Ok(self
+        let entries = self
             .store
             .read(async move |tx| tx.catalog_page(page).await)
-            .await?
-            .map(|stored| view(stored.record)))
+            .await?;
+        Ok(entries.map(|stored| stored.record.into()))
     }
 
-    /// The first `limit`, in order. It reads nothing.
+    /// Returns the first `limit` names in sorted order. They come from the cached catalogue, so
+    /// this is cheaper than [`list`](Self::list).
     pub async fn names(&self, _: Caller, limit: usize) -> Result<Vec<EventType>> {
-        Ok(BTreeSet::from_iter(self.catalog.get().await?.described())
-            .into_iter()
-            .take(limit)
-            .cloned()
-            .collect())
+        let catalog = self.catalog.get().await?;
+        let sorted_names: BTreeSet<_> = catalog.described_types().collect();
+        Ok(sorted_names.into_iter().take(limit).cloned().collect())
     }
 
     pub async fn delete(&self, permit: Operator<OperatorManage>, name: EventType) -> Result<()> {
-        self.changes
-            .run(OrganizationSerial::OPERATOR, async move |change| {
-                remove(
-                    &change,
-                    Some(&permit.caller),
-                    &change.catalog_entry(&name).await?.ok_or(ABSENT)?,
-                )
-                .await
-            })
-            .await
+        let delete = async move |change: Change| {
+            let entry = change.catalog_entry(&name).await?.ok_or(NOT_FOUND)?;
+            remove(&change, Some(&permit.caller), &entry).await
+        };
+        self.changes.run(OrganizationSerial::OPERATOR, delete).await
     }
+}
+
+pub(crate) fn check_name_and_description(
+    name: &EventType,
+    description: Option<&String>,
+) -> Result<()> {
+    let mut errors = FieldErrors::default();
+    errors.require(
+        !name.is_system(),
+        "name",
+        "must not begin with `system.`; those types are Tidings' own",
+    );
+    errors.check_text("description", description, 0..=MAX_DESCRIPTION);
+    errors.into_result()
+}
+
+/// Checks that the summary's template and the inbox rule compile.
+pub(crate) fn check_templates(summary: Option<&str>, notify: Option<&Notify>) -> Result<()> {
+    if let Some(summary) = summary {
+        Template::new(summary).map_err(|reason| Error::invalid("summary", reason))?;
+    }
+    if let Some(notify) = notify {
+        notify.compile()?;
+    }
+    Ok(())
+}
+
+/// Checks that a schema compiles, and that an example which is given with it fits it.
+pub(crate) async fn check_schema(
+    schemas: &SchemaCache,
+    schema: Option<&RawValue>,
+    example: Option<&RawValue>,
+) -> Result<()> {
+    let Some(schema) = schema else {
+        return Ok(());
+    };
+    let schema = schemas
+        .get_or_compile(schema)
+        .await
+        .map_err(|reason| Error::invalid("schema", reason))?;
+
+    let mut errors = FieldErrors::default();
+    if let Some(example) = example {
+        let budget = SchemaBudget::for_request();
+        schema.check("example", example.get(), &budget, &mut errors);
+    }
+    errors.into_result()
+}
+
+/// Stores `entry`, in place of `existing` if there is one, and reports that in a `system.` event.
+/// There is no `caller` if the entry comes from the configuration.
+pub(crate) async fn save(
+    change: &Change,
+    caller: Option<&Caller>,
+    existing: Option<Stored<CatalogEntry>>,
+    mut entry: CatalogEntry,
+) -> Result<CatalogEntry> {
+    notify::check_recipients(&entry, existing.as_deref())?;
+    let before = existing.as_deref().map(object_state);
+    let report = SystemEvent::saved(before.as_ref(), &object_state(&entry));
+
+    if let Some(existing) = &existing {
+        entry.created_at = existing.created_at;
+        // Saving the same values must leave no trace. Each start saves the configured types again,
+        // and a `PUT` that changes nothing must not detach a type from the configuration.
+        if report.changes_nothing() {
+            entry.updated_at = existing.updated_at;
+            entry.configured = existing.configured;
+        }
+    }
+
+    let author = caller.map(Caller::author);
+    change.report(OrganizationSerial::OPERATOR, author, report);
+    change.catalog_changed();
+    let stored = change.update_or_insert(existing, entry).await?;
+    Ok(stored.record)
+}
+
+/// Deletes an event type, and reports that in a `system.` event.
+pub(crate) async fn remove(
+    change: &Change,
+    caller: Option<&Caller>,
+    entry: &Stored<CatalogEntry>,
+) -> Result<()> {
+    let author = caller.map(Caller::author);
+    let report = SystemEvent::removed("deleted", &object_state(entry));
+    change.report(OrganizationSerial::OPERATOR, author, report);
+    change.catalog_changed();
+    change.delete(entry).await?;
+    Ok(())
+}
+
+/// What `system.` events say of an event type.
+fn object_state(entry: &CatalogEntry) -> ObjectState {
+    let view = EventTypeView::from(entry.clone());
+    ObjectState::new("event_type", &entry.name, view)
 }

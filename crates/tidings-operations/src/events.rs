@@ -1,47 +1,61 @@
-//! Publishing.
+//! Publishing events: parsing a body, checking its events against the catalogue, and committing
+//! them.
+//!
+//! An event's JSON is the product's own format, which the outbox shares. So this operation takes a
+//! body's bytes, where the others take typed fields.
 
 use std::sync::Arc;
 
-use serde::Serialize;
 use tidings_engine::{OrganizationSerial, routing::EventType};
 use tidings_events::{
     accepted::Accepted,
     catalog::Catalog,
     error::{Error, Result},
     idempotency::{KeyHeader, RequestKey},
-    publication::{self, Form, Posted},
-    schema::Budget,
+    publication::{self, ContentMode, ParsedPublication},
+    schema::SchemaBudget,
 };
 use tidings_pipeline::{catalog::CurrentCatalog, commit::Committer, quota::QuotaPermit};
 use tidings_store::{Scope, Store};
-use utoipa::ToSchema;
 
-use super::access::{EventPublish, Within};
+use crate::access::{EventPublish, Within};
 
-/// The answer has the shape of the request: one event, or a batch.
-#[derive(Serialize, ToSchema)]
-#[serde(untagged)]
-pub enum Published {
-    One(Accepted),
-    Batch { data: Vec<Accepted> },
+/// A body up to this size is hashed and parsed on the request's own task. A larger one, or one that
+/// takes more than a moment to check, gets a blocking thread, so that it holds up no other request.
+const MAX_INLINE_BYTES: usize = 64 << 10;
+
+/// A request to publish one event or a batch.
+pub struct PublishCommand {
+    /// How the events are encoded in the body.
+    pub form: ContentMode,
+    /// The key that makes the request safe to repeat.
+    pub idempotency_key: Option<KeyHeader>,
+    /// The request's trace context, which goes to the events that have none of their own.
+    pub trace: Option<Box<str>>,
+    pub body: Upload,
 }
 
-impl Published {
-    fn new(mut data: Vec<Accepted>, is_batch: bool) -> Self {
-        data.pop_if(|_| !is_batch)
-            .map_or(Self::Batch { data }, Self::One)
-    }
+/// The events that a request stored, or that it turned out to repeat.
+pub struct PublishOutcome {
+    /// One entry for each of the request's events, in the same order.
+    pub events: Vec<Accepted>,
+    /// Whether the events came as a batch, which may also have just one.
+    pub is_batch: bool,
 }
 
-/// A request's body, with its room. Work that goes on after the caller has hung up keeps that room.
+/// A request's body, with the quota permits that it was read under.
 pub struct Upload {
     pub bytes: Vec<u8>,
-    pub room: [Option<QuotaPermit>; 2],
+    /// The permits go wherever the bytes go, so that work which continues after the caller has hung
+    /// up still counts against the quotas.
+    pub quota_permits: UploadPermits,
 }
 
-/// A larger body, or one that takes more than a moment to check, is read on a thread of its own, so that it holds up no other request.
-const INLINE_BYTES: usize = 64 << 10;
+/// An upload's permit among the organization's publishers and, if it is large, the permit for its
+/// bytes.
+type UploadPermits = [Option<QuotaPermit>; 2];
 
+/// Publishes events for the API, for sources and for the outbox.
 #[derive(Clone)]
 pub struct Publishing {
     pub store: Store,
@@ -50,104 +64,159 @@ pub struct Publishing {
 }
 
 impl Publishing {
+    /// Stores all of the command's events or none, and returns once they are on disk.
     pub async fn publish(
         &self,
         permit: Within<EventPublish>,
-        form: Form,
-        key: Option<KeyHeader>,
-        trace: Option<Box<str>>,
-        body: Upload,
-    ) -> Result<Published> {
-        let (key, body) = match key {
-            Some(header) => digest(header, body)
-                .await
-                .map(|(key, body)| (Some(key), body))?,
+        command: PublishCommand,
+    ) -> Result<PublishOutcome> {
+        let PublishCommand {
+            form,
+            idempotency_key,
+            trace,
+            body,
+        } = command;
+
+        let (key, body) = match idempotency_key {
+            Some(header) => {
+                let (key, body) = digest_request(header, body).await?;
+                (Some(key), body)
+            }
             None => (None, body),
         };
-        let read = move |body: &[u8], catalog: &Catalog, budget: &Budget| {
-            publication::events(body, &form, catalog, budget)
+
+        let parse = move |bytes: &[u8], catalog: &Catalog, budget: &SchemaBudget| {
+            publication::parse(bytes, &form, catalog, budget)
         };
-        let (posted, _room) = match (self.read_upload(trace, body, read).await, key) {
-            (Ok((posted, room)), key) => (Posted { key, ..posted }, room),
-            // The catalogue may have changed since the same request was accepted.
-            (Err(refusal), Some(key)) => {
-                return self.repeat(permit.organization, key).await?.ok_or(refusal);
+        let (mut publication, _quota_permits) = match self.parse_upload(trace, body, parse).await {
+            Ok(parsed) => parsed,
+            Err(rejection) => {
+                let Some(key) = key else {
+                    return Err(rejection);
+                };
+                // The same request may have been accepted before the catalogue changed.
+                let earlier = self.earlier_outcome(permit.organization, key).await?;
+                return earlier.ok_or(rejection);
             }
-            (Err(refusal), None) => return Err(refusal),
         };
+        publication.key = key;
+
+        // An id conflict describes the earlier event, but only to a caller who may read it.
         let may_read = |event_type: &EventType| {
             permit.caller.has(Scope::EventRead) && permit.caller.visibility().allows(event_type)
         };
-        self.commit(permit.organization, posted)
+        self.commit(permit.organization, publication)
             .await
-            .map_err(|error| error.hiding_unless(may_read))
+            .map_err(|error| error.hide_earlier_event_unless(may_read))
     }
 
-    /// The answer to a request whose key has been used. `None` if it has not.
-    async fn repeat(
+    /// Returns the outcome for a request whose idempotency key has been used before, or `None` if
+    /// the key is new.
+    async fn earlier_outcome(
         &self,
         organization: OrganizationSerial,
         key: RequestKey,
-    ) -> Result<Option<Published>> {
+    ) -> Result<Option<PublishOutcome>> {
         let name = key.name.clone();
-        let mut used = self
+        let mut used_keys = self
             .store
             .read(async move |tx| tx.idempotency_keys(&[(organization, name.as_str())]).await)
             .await?;
-        let Some(first) = used.pop() else {
+        let Some(first_use) = used_keys.pop() else {
             return Ok(None);
         };
-        Ok(Some(Published::new(
-            key.answer_after(&first)?,
-            first.answer.is_batch,
-        )))
+
+        Ok(Some(PublishOutcome {
+            events: key.repeat_response(&first_use)?,
+            is_batch: first_use.answer.is_batch,
+        }))
     }
 
-    /// Returns the events with the body's room, which the caller keeps until they are stored. `trace` is the request's,
-    /// for the events that have none of their own.
-    pub(super) async fn read_upload(
+    /// Turns an upload into checked events with `parse`, and gives the request's `trace` to those
+    /// that have none of their own.
+    ///
+    /// The upload's permits are returned too, and must be kept until the events are stored.
+    pub(crate) async fn parse_upload(
         &self,
         trace: Option<Box<str>>,
-        Upload { bytes: body, room }: Upload,
-        read: impl Fn(&[u8], &Catalog, &Budget) -> Result<Posted> + Send + 'static,
-    ) -> Result<(Posted, [Option<QuotaPermit>; 2])> {
+        upload: Upload,
+        parse: impl Fn(&[u8], &Catalog, &SchemaBudget) -> Result<ParsedPublication> + Send + 'static,
+    ) -> Result<(ParsedPublication, UploadPermits)> {
+        let bytes = upload.bytes;
+        let permits = upload.quota_permits;
         let catalog = self.catalog.get().await?;
-        let at_once = (body.len() <= INLINE_BYTES)
-            .then(Budget::for_a_moment)
-            .and_then(|budget| Some(read(&body, &catalog, &budget)).filter(|_| !budget.is_spent()));
-        let at_length = move || read(&body, &catalog, &Budget::for_request());
-        let (posted, room) = match at_once {
-            Some(posted) => ((posted, drop(at_length)).0, room),
-            None => tokio::task::spawn_blocking(move || (at_length(), room))
-                .await
-                .map_err(|_| Error::Stopping)?,
+
+        let (parsed, permits) = match try_parse_inline(&bytes, &catalog, &parse) {
+            Some(parsed) => (parsed, permits),
+            None => {
+                run_blocking(move || {
+                    let parsed = parse(&bytes, &catalog, &SchemaBudget::for_request());
+                    (parsed, permits)
+                })
+                .await?
+            }
         };
-        let mut posted = posted?;
-        posted
-            .drafts
-            .iter_mut()
-            .filter(|draft| draft.trace.is_none())
-            .for_each(|draft| draft.trace.clone_from(&trace));
-        Ok((posted, room))
+
+        let mut publication = parsed?;
+        for draft in &mut publication.drafts {
+            if draft.trace.is_none() {
+                draft.trace.clone_from(&trace);
+            }
+        }
+        Ok((publication, permits))
     }
 
-    /// Events that have been read and checked.
-    pub async fn commit(
+    /// Stores events that have already been parsed and checked.
+    pub(crate) async fn commit(
         &self,
         organization: OrganizationSerial,
-        posted: Posted,
-    ) -> Result<Published> {
-        let is_batch = posted.is_batch;
-        let accepted = self.committer.publish(organization, posted).await?;
-        Ok(Published::new(accepted, is_batch))
+        publication: ParsedPublication,
+    ) -> Result<PublishOutcome> {
+        let is_batch = publication.is_batch;
+        let events = self.committer.publish(organization, publication).await?;
+        Ok(PublishOutcome { events, is_batch })
     }
 }
 
-async fn digest(header: KeyHeader, body: Upload) -> Result<(RequestKey, Upload)> {
-    if body.bytes.len() <= INLINE_BYTES {
-        return Ok((header.with_body(&body.bytes), body));
+/// Parses a body on the current thread. Returns `None` if the body is too large for that, or if
+/// checking it takes more than a moment.
+fn try_parse_inline(
+    bytes: &[u8],
+    catalog: &Catalog,
+    parse: &impl Fn(&[u8], &Catalog, &SchemaBudget) -> Result<ParsedPublication>,
+) -> Option<Result<ParsedPublication>> {
+    if bytes.len() > MAX_INLINE_BYTES {
+        return None;
     }
-    tokio::task::spawn_blocking(move || (header.with_body(&body.bytes), body))
+
+    let budget = SchemaBudget::for_inline_check();
+    let parsed = parse(bytes, catalog, &budget);
+    if budget.is_spent() {
+        None
+    } else {
+        Some(parsed)
+    }
+}
+
+/// Joins an idempotency key with the digest of its request, and hands the body back.
+async fn digest_request(header: KeyHeader, body: Upload) -> Result<(RequestKey, Upload)> {
+    let is_small = body.bytes.len() <= MAX_INLINE_BYTES;
+    let digest = move || {
+        let key = header.with_body(&body.bytes);
+        (key, body)
+    };
+    if is_small {
+        Ok(digest())
+    } else {
+        run_blocking(digest).await
+    }
+}
+
+/// Runs `work` on a blocking thread, which fails only when the server is stopping.
+pub(crate) async fn run_blocking<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work)
         .await
         .map_err(|_| Error::Stopping)
 }

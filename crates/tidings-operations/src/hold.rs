@@ -1,4 +1,7 @@
 //! Ending the hold of a restored store.
+//!
+//! A store that has come back from a backup is *held*: nothing is sent or deleted, and only the
+//! root key is accepted, until the operator resumes it.
 
 use std::sync::Arc;
 
@@ -13,7 +16,7 @@ use tidings_pipeline::{
 use tidings_store::Store;
 use utoipa::ToSchema;
 
-use super::access::{Operator, OperatorManage};
+use crate::access::{Operator, OperatorManage};
 
 #[derive(Serialize, ToSchema)]
 pub struct Resumption {
@@ -21,6 +24,7 @@ pub struct Resumption {
     pub resumed: bool,
 }
 
+/// The operator's operation on a held store.
 #[derive(Clone)]
 pub struct HoldControl {
     pub store: Store,
@@ -29,16 +33,20 @@ pub struct HoldControl {
 }
 
 impl HoldControl {
+    /// Ends the hold, if there is one, and waits until every node can know of that.
     pub async fn resume(&self, _: Operator<OperatorManage>) -> Result<Resumption> {
-        let resume =
-            async |change: Change| -> Result<bool> { Ok(change.resume(change.now).await?) };
+        let resume = async |change: Change| -> Result<bool> {
+            let resumed = change.resume(change.now).await?;
+            Ok(resumed)
+        };
         let resumed = self
             .changes
             .run(OrganizationSerial::OPERATOR, resume)
             .await?;
+
         self.installation.refresh().await?;
         if resumed && self.store.is_shared() {
-            // The caller's next request may reach another node.
+            // The caller's next request may reach another node, which must have seen the hold end.
             tokio::time::sleep(FRESHNESS).await;
         }
         Ok(Resumption { resumed })

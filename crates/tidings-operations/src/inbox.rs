@@ -1,78 +1,47 @@
-//! A user's inbox. A session reaches its own, and `inbox:manage` anyone's.
+//! Listing a user's inbox, and marking its items as read or archived.
+//!
+//! A session reaches its own user's inbox with no scope. Any other inbox needs `inbox:manage`.
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use tidings_engine::{ItemId, Time, routing::EventType};
 use tidings_events::{
-    error::{Error, Findings, Result},
-    input::{MAX_USER_ID, ReadOnly},
+    error::{Error, FieldErrors, Result},
+    input::MAX_USER_ID_CHARACTERS,
 };
 use tidings_pipeline::{clock::Clock, long_reads::LongReads, quota::Quota};
 use tidings_store::{
-    Inbox, InboxItem, InboxSelection, Notification, Page, PageRequest, Role, Scope, Store,
-    StoreError, Tone, Tx,
+    Inbox, InboxItem, InboxSelection, Page, PageRequest, Role, Scope, Store, StoreError, Tone, Tx,
 };
-use utoipa::{IntoParams, ToSchema};
+use utoipa::ToSchema;
 
-use super::access::{InboxUse, Within};
-use crate::query::Narrowing;
+use crate::{
+    access::{InboxUse, Within},
+    query::EventQuery,
+};
 
-#[derive(Default, Deserialize, IntoParams)]
-#[serde(rename_all = "camelCase")]
-#[into_params(parameter_in = Query)]
-pub struct Whose {
-    /// Required with a key. A session has its own.
-    user_id: Option<String>,
-    /// With `userId`: this role's items too.
-    #[param(value_type = Option<String>, pattern = "^(admin|member|viewer)$")]
-    role: Option<Role>,
+/// Says whose inbox is meant. The default is that of the session's own user, in the session's role.
+#[derive(Default)]
+pub struct InboxOwner {
+    /// Required with a key, which has no user of its own.
+    pub user_id: Option<String>,
+    /// The items that are addressed to this role are in the inbox too.
+    pub role: Option<Role>,
 }
 
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-pub struct Which {
-    /// `true`: only those that are unread.
-    unread: Option<bool>,
-    /// `true`: those that are archived, in place of the others.
-    archived: Option<bool>,
+/// Says which items of which inbox are listed.
+pub struct InboxQuery {
+    pub owner: InboxOwner,
+    pub selection: InboxSelection,
+    /// The filters that an item's event must pass.
+    pub events: EventQuery,
 }
 
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct ItemFields {
-    read: Option<bool>,
-    archived: Option<bool>,
-    #[serde(rename = "id")]
-    #[schema(read_only, value_type = Option<String>)]
-    _id: ReadOnly,
-    #[serde(rename = "sequence")]
-    #[schema(read_only, value_type = Option<i64>)]
-    _sequence: ReadOnly,
-    #[serde(rename = "type")]
-    #[schema(read_only, value_type = Option<String>)]
-    _type: ReadOnly,
-    #[serde(rename = "title")]
-    #[schema(read_only, value_type = Option<String>)]
-    _title: ReadOnly,
-    #[serde(rename = "body")]
-    #[schema(read_only, value_type = Option<String>)]
-    _body: ReadOnly,
-    #[serde(rename = "url")]
-    #[schema(read_only, value_type = Option<String>)]
-    _url: ReadOnly,
-    #[serde(rename = "tone")]
-    #[schema(read_only, value_type = Option<String>)]
-    _tone: ReadOnly,
-    #[serde(rename = "reason")]
-    #[schema(read_only, value_type = Option<String>)]
-    _reason: ReadOnly,
-    #[serde(rename = "readAt")]
-    #[schema(read_only, value_type = Option<String>)]
-    _read_at: ReadOnly,
-    #[serde(rename = "createdAt")]
-    #[schema(read_only, value_type = Option<String>)]
-    _created_at: ReadOnly,
+/// A change to an item's marks. A mark that is `None` stays as it is.
+pub struct ItemPatch {
+    pub read: Option<bool>,
+    pub archived: Option<bool>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -107,78 +76,26 @@ pub struct Unread {
     pub unread_count: usize,
 }
 
-fn view(
-    InboxItem {
-        notification,
-        read_at,
-        is_archived: archived,
-        ..
-    }: InboxItem,
-) -> ItemView {
-    let Notification {
-        id,
-        sequence,
-        event_type,
-        title,
-        body,
-        url,
-        tone,
-        reason,
-        accepted_at,
-        ..
-    } = notification;
-    ItemView {
-        id,
-        sequence,
-        event_type,
-        title,
-        body,
-        url,
-        tone,
-        reason,
-        read_at,
-        archived,
-        created_at: accepted_at,
-    }
-}
-
-fn inbox(
-    Within {
-        caller,
-        organization,
-        ..
-    }: &Within<InboxUse>,
-    Whose { user_id, role }: Whose,
-) -> Result<Inbox> {
-    let mut findings = Findings::default();
-    findings.text("userId", user_id.as_ref(), 1..=MAX_USER_ID);
-    findings.finish()?;
-    let own = caller
-        .credential()
-        .and_then(|session| Some((session.user_id.clone()?, session.role)));
-    let asked = match (user_id, &own) {
-        (Some(user), own) if own.as_ref().is_none_or(|own| own.0 != user) => (user, role),
-        (_, Some((user, own_role))) => (user.clone(), role.or(*own_role)),
-        _ => {
-            return Err(Error::invalid(
-                "userId",
-                "is required with a key, to say whose inbox is meant",
-            ));
+impl ItemView {
+    fn new(item: InboxItem) -> Self {
+        let notification = item.notification;
+        Self {
+            id: notification.id,
+            sequence: notification.sequence,
+            event_type: notification.event_type,
+            title: notification.title,
+            body: notification.body,
+            url: notification.url,
+            tone: notification.tone,
+            reason: notification.reason,
+            read_at: item.read_at,
+            archived: item.is_archived,
+            created_at: notification.accepted_at,
         }
-    };
-    if own.as_ref() != Some(&asked) && !caller.has(Scope::InboxManage) {
-        return Err(Error::Forbidden(
-            "Another user's or role's inbox needs the scope inbox:manage".into(),
-        ));
     }
-    Ok(Inbox::new(
-        *organization,
-        asked.0,
-        asked.1,
-        caller.visibility(),
-    ))
 }
 
+/// The operations on users' inboxes.
 #[derive(Clone)]
 pub struct Inboxes {
     pub store: Store,
@@ -188,43 +105,73 @@ pub struct Inboxes {
 }
 
 impl Inboxes {
+    /// Returns a page of items, and the number of unread items in the whole inbox.
     pub async fn list(
         &self,
         permit: Within<InboxUse>,
-        whose: Whose,
-        which: Which,
-        narrowing: Narrowing,
+        query: InboxQuery,
         page: PageRequest,
     ) -> Result<(Page<ItemView>, Unread)> {
-        let (inbox, filter) = (inbox(&permit, whose)?, narrowing.filter(&permit.caller)?);
-        let shelf = InboxSelection {
-            is_archive: which.archived == Some(true),
-            only_unread: which.unread == Some(true),
-        };
+        let inbox = authorize_inbox(&permit, query.owner)?;
+        let filter = query.events.into_filter(&permit.caller)?;
+        let selection = query.selection;
+
         self.long_reads
             .read(permit.organization, async move |tx| {
-                let unread = Unread {
-                    unread_count: tx.unread_count(&inbox).await?,
-                };
-                Ok((
-                    tx.inbox_items(&inbox, shelf, &filter, page)
-                        .await?
-                        .map(view),
-                    unread,
-                ))
+                let unread_count = tx.unread_count(&inbox).await?;
+                let items = tx.inbox_items(&inbox, selection, &filter, page).await?;
+                Ok((items.map(ItemView::new), Unread { unread_count }))
             })
             .await
     }
 
-    /// Of a session's own inbox.
-    pub async fn unread(&self, permit: Within<InboxUse>) -> Result<usize> {
-        let inbox = inbox(&permit, Whose::default())?;
-        Ok(self
+    /// Counts the unread items in a session's own inbox.
+    pub async fn unread_count(&self, permit: Within<InboxUse>) -> Result<usize> {
+        let inbox = authorize_inbox(&permit, InboxOwner::default())?;
+        let count = self
             .store
             .read(async move |tx| tx.unread_count(&inbox).await)
-            .await?)
+            .await?;
+        Ok(count)
     }
 
+    /// Marks an item as read or archived, or undoes that.
+    pub async fn update(
+        &self,
+        permit: Within<InboxUse>,
+        owner: InboxOwner,
+        id: ItemId,
+        patch: ItemPatch,
+    ) -> Result<ItemView> {
+        let inbox = authorize_inbox(&permit, owner)?;
+        let now = self.clock.now();
+
+        let mark = async move |tx: Tx| {
+            tx.mark_inbox_item(&inbox, id, patch.read, patch.archived, now)
+                .await
+        };
+        let item = self.write(&permit, mark).await?;
+        item.map(ItemView::new).ok_or(Error::NotFound("inbox item"))
+    }
+
+    /// Marks every item of an inbox as read.
+    pub async fn mark_all_read(
+        &self,
+        permit: Within<InboxUse>,
+        owner: InboxOwner,
+    ) -> Result<Unread> {
+        let inbox = authorize_inbox(&permit, owner)?;
+        let now = self.clock.now();
+
+        let mark = async move |tx: Tx| {
+            tx.mark_all_read(&inbox, now).await?;
+            tx.unread_count(&inbox).await
+        };
+        let unread_count = self.write(&permit, mark).await?;
+        Ok(Unread { unread_count })
+    }
+
+    /// Runs `work` in a write transaction, within the [`InboxWriteQuota`].
     async fn write<T: Send + 'static, F>(
         &self,
         permit: &Within<InboxUse>,
@@ -233,48 +180,73 @@ impl Inboxes {
     where
         F: Future<Output = Result<T, StoreError>> + Send + 'static,
     {
-        let turn = self.writes.0.acquire(permit.organization, 1).await?;
-        Ok(self
+        let quota_permit = self.writes.0.acquire(permit.organization, 1).await?;
+        let output = self
             .store
-            .write_secondary(async move |tx| (work(tx).await, drop(turn)).0)
-            .await?)
-    }
-
-    pub async fn update(
-        &self,
-        permit: Within<InboxUse>,
-        whose: Whose,
-        id: ItemId,
-        fields: ItemFields,
-    ) -> Result<ItemView> {
-        let (inbox, now) = (inbox(&permit, whose)?, self.clock.now());
-        let item = self
-            .write(&permit, async move |tx| {
-                tx.mark_inbox_item(&inbox, id, fields.read, fields.archived, now)
-                    .await
+            .write_secondary(async move |tx| {
+                // The permit is held until the work ends, even if the caller has gone.
+                let _quota_permit = quota_permit;
+                work(tx).await
             })
             .await?;
-        item.map(view).ok_or(Error::NotFound("inbox item"))
-    }
-
-    pub async fn read_all(&self, permit: Within<InboxUse>, whose: Whose) -> Result<Unread> {
-        let (inbox, now) = (inbox(&permit, whose)?, self.clock.now());
-        let work = async move |tx: Tx| {
-            tx.mark_all_read(&inbox, now).await?;
-            tx.unread_count(&inbox).await
-        };
-        Ok(Unread {
-            unread_count: self.write(&permit, work).await?,
-        })
+        Ok(output)
     }
 }
 
-/// Limits users' marking of their items, which leaves the store to publishers in between.
+/// Works out which inbox `owner` means, and checks that the caller may use it.
+fn authorize_inbox(permit: &Within<InboxUse>, owner: InboxOwner) -> Result<Inbox> {
+    let mut errors = FieldErrors::default();
+    errors.check_text("userId", owner.user_id.as_ref(), 1..=MAX_USER_ID_CHARACTERS);
+    errors.into_result()?;
+
+    let caller = &permit.caller;
+    let credential = caller.credential();
+    let session_user = credential.and_then(|session| session.user_id.as_ref());
+    let session_role = credential.and_then(|session| session.role);
+
+    let Some(user_id) = owner.user_id.or_else(|| session_user.cloned()) else {
+        return Err(Error::invalid(
+            "userId",
+            "is required with a key, to say whose inbox is meant",
+        ));
+    };
+    let is_session_user = session_user == Some(&user_id);
+    let role = if is_session_user {
+        owner.role.or(session_role)
+    } else {
+        owner.role
+    };
+
+    let is_own_inbox = is_session_user && role == session_role;
+    if !is_own_inbox && !caller.has(Scope::InboxManage) {
+        return Err(Error::Forbidden(
+            "Another user's or role's inbox needs the scope inbox:manage".into(),
+        ));
+    }
+    Ok(Inbox::new(
+        permit.organization,
+        user_id,
+        role,
+        caller.visibility(),
+    ))
+}
+
+/// Limits the writes that mark inbox items, so that publishers get their turn at the store between them.
 #[derive(Clone)]
 pub struct InboxWriteQuota(Arc<Quota>);
 
+impl InboxWriteQuota {
+    const MAX_PER_ORGANIZATION: usize = 1;
+    const MAX_TOTAL: usize = 2;
+}
+
 impl Default for InboxWriteQuota {
     fn default() -> Self {
-        Self(Quota::new("changes to inboxes waiting", 1, 2).into())
+        let quota = Quota::new(
+            "changes to inboxes waiting",
+            Self::MAX_PER_ORGANIZATION,
+            Self::MAX_TOTAL,
+        );
+        Self(Arc::new(quota))
     }
 }

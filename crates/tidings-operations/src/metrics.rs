@@ -1,4 +1,6 @@
-//! A scrape: what this node has counted, and what the store says now of the whole installation.
+//! What monitoring asks of a node: whether it is ready, and its metrics.
+//!
+//! A scrape has what this node has counted, and what the store says now of the whole installation.
 
 use std::{sync::Arc, time::Duration};
 
@@ -10,20 +12,21 @@ use tidings_pipeline::{
     cluster::Cluster,
     dispatcher::Dispatcher,
     hold::StoreHold,
-    metrics::{Metrics, add, options},
+    metrics::{Metrics, metric_options, register},
     quota::Quota,
 };
 use tidings_store::{Backlog, Reader, ReaderLag, Store, StoreError, Tx};
 
-use super::access::{MetricsRead, Operator};
+use crate::access::{MetricsRead, Operator};
 
-/// Counting takes as long as the backlog is.
-const MAX_WAITING: u32 = 1_000_000;
-/// Half of Prometheus' default for the whole scrape.
-const STORE_TIME: Duration = Duration::from_secs(5);
+/// The backlog is counted only up to this many deliveries, because the time that counting takes
+/// grows with it.
+const MAX_BACKLOG_COUNT: u32 = 1_000_000;
+/// How long a scrape waits for the store. It is half of Prometheus' default timeout for the whole
+/// scrape.
+const STORE_TIMEOUT: Duration = Duration::from_secs(5);
 
-type Stock = (Backlog, Vec<(Reader, ReaderLag)>);
-
+/// The readiness check and the scrape.
 #[derive(Clone)]
 pub struct Monitoring {
     pub store: Store,
@@ -35,124 +38,161 @@ pub struct Monitoring {
     pub scrapes: ScrapeQuota,
 }
 
+/// Lets one scrape at a time read the store. Scrapes have this quota to themselves, so that they
+/// wait for no customer's reads.
+#[derive(Clone)]
+pub struct ScrapeQuota(Arc<Quota>);
+
+impl Default for ScrapeQuota {
+    fn default() -> Self {
+        Self(Arc::new(Quota::new("scrapes", 1, 1)))
+    }
+}
+
 impl Monitoring {
     /// Fails unless the store is usable and the dispatcher is running.
     pub async fn check_ready(&self) -> Result<()> {
         if !self.cluster.is_in_touch() {
-            let why = "this node is out of touch with it, and sends nothing";
-            return Err(StoreError::Unavailable(why.into()).into());
+            let reason = "this node is out of touch with it, and sends nothing";
+            return Err(StoreError::Unavailable(reason.into()).into());
         }
-        if let Err(error) = self
+
+        let probe = self
             .store
             .read(async |tx| tx.master_key_check().await)
-            .await
-        {
+            .await;
+        if let Err(error) = probe {
             return Err(StoreError::Unavailable(error.to_string()).into());
         }
+
         if !self.dispatcher.is_running() {
             return Err(Error::Stopping);
         }
         Ok(())
     }
 
-    /// It answers while the store does not, since that is when it is needed most.
+    /// Returns the metrics in Prometheus' text format. This works even while the store does not,
+    /// since that is when metrics are needed most.
     pub async fn scrape(&self, _: Operator<MetricsRead>) -> String {
-        let read = async {
-            let turn = self
-                .scrapes
-                .0
-                .acquire(OrganizationSerial::OPERATOR, 1)
-                .await?;
-            self.store
-                .read(async move |tx| (take_stock(tx).await, drop(turn)).0)
-                .await
+        let store_stats = match tokio::time::timeout(STORE_TIMEOUT, self.read_store_stats()).await {
+            Ok(Ok(stats)) => Some(stats),
+            Ok(Err(_)) | Err(_) => None,
         };
-        let stock = tokio::time::timeout(STORE_TIME, read)
-            .await
-            .ok()
-            .and_then(Result::ok);
-        let write = || {
-            let families = [self.metrics.registry.gather(), self.gauges(stock)?.gather()].concat();
-            TextEncoder.encode_to_string(&families)
-        };
-        write().expect("the names are valid")
+        self.encode(store_stats).expect("the names are valid")
     }
 
-    fn gauges(&self, stock: Option<Stock>) -> prometheus::Result<Registry> {
-        let (registry, now) = (Registry::new(), self.clock.now());
-        let age = |time: Option<Time>| time.map_or(0.0, |time| now.since(time).as_secs_f64());
-        let set = |name, help, value| {
-            add(&registry, Gauge::with_opts(options(name, help))).map(|gauge| gauge.set(value))
-        };
-        set(
+    async fn read_store_stats(&self) -> Result<StoreStats> {
+        let permit = self
+            .scrapes
+            .0
+            .acquire(OrganizationSerial::OPERATOR, 1)
+            .await?;
+        self.store
+            .read(async move |tx| {
+                // The permit is held until the read ends, even if the scrape has timed out.
+                let _permit = permit;
+                StoreStats::read(tx).await
+            })
+            .await
+    }
+
+    fn encode(&self, store_stats: Option<StoreStats>) -> prometheus::Result<String> {
+        let mut families = self.metrics.registry.gather();
+
+        // These gauges are made anew for each scrape, so that those which need the store are left
+        // out when it cannot be read.
+        let gauges = Registry::new();
+        self.add_node_gauges(&gauges, store_stats.is_some())?;
+        if let Some(stats) = store_stats {
+            stats.add_gauges(&gauges, self.clock.now())?;
+        }
+        families.extend(gauges.gather());
+
+        TextEncoder.encode_to_string(&families)
+    }
+
+    fn add_node_gauges(&self, registry: &Registry, is_store_up: bool) -> prometheus::Result<()> {
+        add_gauge(
+            registry,
             "partitions_held",
             "The partitions that this node sends for, of 64.",
-            self.cluster.held().len() as f64,
+            self.cluster.held_partitions().len() as f64,
         )?;
-        set(
+        add_gauge(
+            registry,
             "store_held",
             "Whether the store was restored and awaits resuming.",
             f64::from(self.hold.is_held()),
         )?;
-        set(
+        add_gauge(
+            registry,
             "store_up",
             "Whether the store could be read for this scrape.",
-            f64::from(stock.is_some()),
-        )?;
-        let Some((
-            Backlog {
-                waiting,
-                oldest_waiting_at,
-            },
-            lags,
-        )) = stock
-        else {
-            return Ok(registry);
-        };
+            f64::from(is_store_up),
+        )
+    }
+}
 
-        set(
+/// What the store says of the whole installation.
+struct StoreStats {
+    backlog: Backlog,
+    reader_lags: Vec<(Reader, ReaderLag)>,
+}
+
+impl StoreStats {
+    async fn read(tx: Tx) -> Result<Self> {
+        let mut reader_lags = Vec::new();
+        for &reader in Reader::ALL {
+            let lag = tx.reader_lag(reader).await?;
+            reader_lags.push((reader, lag));
+        }
+        let backlog = tx.total_backlog(MAX_BACKLOG_COUNT).await?;
+        Ok(Self {
+            backlog,
+            reader_lags,
+        })
+    }
+
+    fn add_gauges(&self, registry: &Registry, now: Time) -> prometheus::Result<()> {
+        let age_in_seconds =
+            |time: Option<Time>| time.map_or(0.0, |time| now.since(time).as_secs_f64());
+
+        add_gauge(
+            registry,
             "backlog_deliveries",
             "Deliveries that have not ended, counted up to a million.",
-            waiting as f64,
+            self.backlog.waiting as f64,
         )?;
-        set(
+        add_gauge(
+            registry,
             "backlog_oldest_age_seconds",
             "Since the oldest of them was accepted.",
-            age(oldest_waiting_at),
+            age_in_seconds(self.backlog.oldest_waiting_at),
         )?;
-        let by_reader =
-            |name, help| add(&registry, GaugeVec::new(options(name, help), &["reader"]));
-        let events = by_reader("reader_lag_events", "Events that a reader has yet to take.")?;
-        let seconds = by_reader(
+
+        let add_reader_gauge = |name, help| {
+            let gauge = GaugeVec::new(metric_options(name, help), &["reader"]);
+            register(registry, gauge)
+        };
+        let lag_events =
+            add_reader_gauge("reader_lag_events", "Events that a reader has yet to take.")?;
+        let lag_seconds = add_reader_gauge(
             "reader_lag_seconds",
             "Since the oldest of them was accepted.",
         )?;
-        for (reader, lag) in lags {
-            events
-                .with_label_values(&[reader.as_str()])
-                .set(lag.events as f64);
-            seconds
-                .with_label_values(&[reader.as_str()])
-                .set(age(lag.oldest));
+        for (reader, lag) in &self.reader_lags {
+            let labels = [reader.as_str()];
+            lag_events.with_label_values(&labels).set(lag.events as f64);
+            lag_seconds
+                .with_label_values(&labels)
+                .set(age_in_seconds(lag.oldest));
         }
-        Ok(registry)
+        Ok(())
     }
 }
 
-async fn take_stock(tx: Tx) -> Result<Stock> {
-    let mut lags = Vec::new();
-    for &reader in Reader::ALL {
-        lags.push((reader, tx.reader_lag(reader).await?));
-    }
-    Ok((tx.total_backlog(MAX_WAITING).await?, lags))
-}
-
-/// Allows one scrape at a time. Scrapes wait for no customer's reads.
-#[derive(Clone)]
-pub struct ScrapeQuota(Arc<Quota>);
-
-impl Default for ScrapeQuota {
-    fn default() -> Self {
-        Self(Quota::new("scrapes", 1, 1).into())
-    }
+fn add_gauge(registry: &Registry, name: &str, help: &str, value: f64) -> prometheus::Result<()> {
+    let gauge = register(registry, Gauge::with_opts(metric_options(name, help)))?;
+    gauge.set(value);
+    Ok(())
 }

@@ -1,16 +1,19 @@
-//! The operator's customers.
+//! Organizations: the operator's customers.
+//!
+//! The organization `operator` is built in. It has the `system.` events about the installation as a
+//! whole, and cannot be changed or deleted.
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use tidings_engine::{ErrorCode, OrganizationId, OrganizationSerial, PlanId, Time};
 use tidings_events::{
-    error::{Error, Findings, Result},
-    input::{Patch, ReadOnly},
-    report::{Facts, Report},
+    error::{Error, FieldErrors, Result},
+    input::Patch,
+    report::{ObjectState, SystemEvent},
 };
 use tidings_pipeline::{
-    audit_chain::Ends,
+    audit_chain::ChainEnds,
     change::{Change, Changes},
     directory::plan_of,
     settings::CurrentSettings,
@@ -18,42 +21,48 @@ use tidings_pipeline::{
 use tidings_store::{Organization, Page, PageRequest, Store, Stored, Tx};
 use utoipa::ToSchema;
 
-use super::{
+use crate::{
     MAX_NAME, Put,
-    access::{Belonging, Operator, OperatorManage, Within},
+    access::{Caller, Operator, OperatorManage, OrganizationRead, Within},
+    outbox::OutboxGuard,
 };
-use crate::outbox::OutboxGuard;
 
-const ABSENT: Error = Error::NotFound("organization");
+const NOT_FOUND: Error = Error::NotFound("organization");
 
-#[derive(Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct OrganizationFields {
-    /// The id by default.
-    #[serde(default)]
-    #[schema(value_type = Option<String>, min_length = 1, max_length = 255)]
-    name: Patch<String>,
-    /// The id by default.
-    #[serde(default)]
-    #[schema(value_type = Option<String>, min_length = 1, max_length = 255)]
-    slug: Patch<String>,
-    /// With none, the server's default plan applies; with none of those either, there are no limits.
-    #[serde(default)]
-    #[schema(value_type = Option<String>)]
-    plan_id: Patch<PlanId>,
-    /// Holds all sending until it is lifted.
-    #[serde(default)]
-    #[schema(value_type = Option<bool>)]
-    suspended: Patch<bool>,
-    #[serde(rename = "id")]
-    #[schema(value_type = Option<String>, read_only)]
-    _id: ReadOnly,
-    #[serde(rename = "createdAt")]
-    #[schema(value_type = Option<String>, read_only)]
-    _created_at: ReadOnly,
-    #[serde(rename = "updatedAt")]
-    #[schema(value_type = Option<String>, read_only)]
-    _updated_at: ReadOnly,
+/// What to set on an organization. A field that is absent keeps its value, and null brings back its
+/// default.
+#[derive(Default)]
+pub struct OrganizationPatch {
+    /// The default is the organization's id.
+    pub name: Patch<String>,
+    /// The default is the organization's id.
+    pub slug: Patch<String>,
+    /// Without a plan, the server's default plan applies, if there is one.
+    pub plan_id: Patch<PlanId>,
+    /// Nothing is sent for an organization while it is suspended.
+    pub suspended: Patch<bool>,
+}
+
+impl OrganizationPatch {
+    fn check(&self, id: &OrganizationId) -> Result<()> {
+        let mut errors = FieldErrors::default();
+        errors.require(
+            *id != OrganizationId::operator(),
+            "id",
+            "`operator` is built in, and cannot be changed",
+        );
+        errors.check_text("name", self.name.value(), 1..=MAX_NAME);
+        errors.check_text("slug", self.slug.value(), 1..=MAX_NAME);
+        errors.into_result()
+    }
+
+    fn apply(self, organization: &mut Organization) {
+        let id = &organization.id;
+        self.name.apply_or(&mut organization.name, id.to_string());
+        self.slug.apply_or(&mut organization.slug, id.to_string());
+        self.plan_id.apply(&mut organization.plan_id);
+        self.suspended.apply_or(&mut organization.suspended, false);
+    }
 }
 
 #[derive(Serialize, ToSchema)]
@@ -73,57 +82,31 @@ pub struct OrganizationView {
     pub updated_at: Time,
 }
 
-fn view(stored: Stored<Organization>) -> OrganizationView {
-    let Organization {
-        id,
-        name,
-        slug,
-        plan_id,
-        suspended,
-        created_at,
-        updated_at,
-    } = stored.record;
-    OrganizationView {
-        id,
-        name,
-        slug,
-        plan_id,
-        suspended,
-        created_at,
-        updated_at,
+impl From<Stored<Organization>> for OrganizationView {
+    fn from(stored: Stored<Organization>) -> Self {
+        let organization = stored.record;
+        Self {
+            id: organization.id,
+            name: organization.name,
+            slug: organization.slug,
+            plan_id: organization.plan_id,
+            suspended: organization.suspended,
+            created_at: organization.created_at,
+            updated_at: organization.updated_at,
+        }
     }
 }
 
-fn facts(stored: &Stored<Organization>) -> Facts {
-    Facts::new("organization", &stored.id, view(stored.clone()))
+/// What an organization's own users may know of it.
+pub struct OrganizationSummary {
+    pub id: OrganizationId,
+    pub name: String,
+    pub suspended: bool,
+    /// False if the organization's plan does not include webhooks.
+    pub has_webhooks: bool,
 }
 
-/// The organization, created with its defaults if it is new.
-pub async fn ensure(change: &Change, id: OrganizationId) -> Result<Put<Stored<Organization>>> {
-    if let Some(value) = change.organization(&id).await? {
-        return Ok(Put {
-            created: false,
-            value,
-        });
-    }
-    let (name, slug, now) = (id.to_string(), id.to_string(), change.now);
-    let new = Organization {
-        id,
-        name,
-        slug,
-        plan_id: None,
-        suspended: false,
-        created_at: now,
-        updated_at: now,
-    };
-    let value = change.create_organization(new).await?;
-    Ends::begin(change.vault(), change, value.serial()).await?;
-    Ok(Put {
-        created: true,
-        value,
-    })
-}
-
+/// The operations on organizations.
 #[derive(Clone)]
 pub struct Organizations {
     pub store: Store,
@@ -133,72 +116,19 @@ pub struct Organizations {
 }
 
 impl Organizations {
+    /// Creates or updates an organization. If its plan then has no webhooks, the deliveries that
+    /// are waiting are exhausted.
     pub async fn put(
         &self,
         permit: Operator<OperatorManage>,
         id: OrganizationId,
-        fields: OrganizationFields,
+        patch: OrganizationPatch,
     ) -> Result<Put<OrganizationView>> {
-        let mut findings = Findings::default();
-        findings.require(
-            id != OrganizationId::operator(),
-            "id",
-            "`operator` is built in, and cannot be changed",
-        );
-        findings.text("name", fields.name.value(), 1..=MAX_NAME);
-        findings.text("slug", fields.slug.value(), 1..=MAX_NAME);
-        findings.finish()?;
+        patch.check(&id)?;
+        self.outbox.reject_predecessors_rows(&id).await?;
 
-        self.outbox.refuse_predecessors_rows(&id).await?;
-        self.changes
-            .run(OrganizationSerial::OPERATOR, async move |change| {
-                if let Some(plan) = fields.plan_id.value()
-                    && change.plan(plan).await?.is_none()
-                {
-                    return Err(Error::invalid(
-                        "planId",
-                        format!("`{plan}` does not exist; create it with PUT /api/plans/{plan}"),
-                    ));
-                }
-                let Put {
-                    created,
-                    value: mut stored,
-                } = ensure(&change, id.clone()).await?;
-                let (version, before) = (
-                    change.revise(stored.serial()).await?,
-                    (!created).then(|| facts(&stored)),
-                );
-                fields.name.apply_or(&mut stored.name, id.to_string());
-                fields.slug.apply_or(&mut stored.slug, id.to_string());
-                fields.plan_id.apply(&mut stored.plan_id);
-                fields.suspended.apply_or(&mut stored.suspended, false);
-                stored.updated_at = change.now;
-                change.update(&stored).await?;
-                for told in [OrganizationSerial::OPERATOR]
-                    .into_iter()
-                    .chain((!created).then(|| stored.serial()))
-                {
-                    change.report(
-                        told,
-                        Some(permit.caller.author()),
-                        Report::saved(before.as_ref(), &facts(&stored)),
-                    );
-                }
-
-                if plan_of(&change, &stored, change.settings().default_plan.as_ref())
-                    .await?
-                    .is_some_and(|plan| !plan.webhooks)
-                {
-                    change
-                        .give_up(stored.serial(), None, ErrorCode::PlanRequired, version)
-                        .await?;
-                }
-                Ok(Put {
-                    created,
-                    value: view(stored),
-                })
-            })
-            .await
+        let put = async move |change: Change| save(&change, &permit.caller, id, patch).await;
+        self.changes.run(OrganizationSerial::OPERATOR, put).await
     }
 
     pub async fn get(
@@ -206,82 +136,160 @@ impl Organizations {
         _: Operator<OperatorManage>,
         id: OrganizationId,
     ) -> Result<OrganizationView> {
-        self.store
+        let found = self
+            .store
             .read(async move |tx| tx.organization(&id).await)
-            .await?
-            .map(view)
-            .ok_or(ABSENT)
+            .await?;
+        let organization = found.ok_or(NOT_FOUND)?;
+        Ok(organization.into())
     }
 
-    pub async fn standing(&self, permit: Within<Belonging>) -> Result<Standing> {
-        let config = self.settings.get();
+    /// Describes the organization in which the caller acts.
+    pub async fn summary(&self, permit: Within<OrganizationRead>) -> Result<OrganizationSummary> {
+        let settings = self.settings.get();
         let read = async move |tx: Tx| {
-            let stored = tx
-                .organization_by_serial(permit.organization)
-                .await?
-                .ok_or(ABSENT)?;
-            let has_webhooks = plan_of(&tx, &stored, config.default_plan.as_ref())
-                .await?
-                .is_none_or(|plan| plan.webhooks);
-            let Organization {
-                id,
-                name,
-                suspended,
-                ..
-            } = stored.record;
-            Ok(Standing {
-                id,
-                name,
-                suspended,
-                has_webhooks,
+            let found = tx.organization_by_serial(permit.organization).await?;
+            let stored = found.ok_or(NOT_FOUND)?;
+            let plan = plan_of(&tx, &stored, settings.default_plan.as_ref()).await?;
+
+            let organization = stored.record;
+            Ok(OrganizationSummary {
+                id: organization.id,
+                name: organization.name,
+                suspended: organization.suspended,
+                has_webhooks: plan.is_none_or(|plan| plan.webhooks),
             })
         };
         self.store.read(read).await
     }
 
-    /// With `part`, those whose id or name has it.
+    /// Lists all organizations, or only those whose id or name contains `search`.
     pub async fn list(
         &self,
         _: Operator<OperatorManage>,
-        part: Option<String>,
+        search: Option<String>,
         page: PageRequest,
     ) -> Result<Page<OrganizationView>> {
-        let mut findings = Findings::default();
-        findings.text("q", part.as_ref(), 1..=MAX_NAME);
-        findings.finish()?;
-        Ok(self
+        let mut errors = FieldErrors::default();
+        errors.check_text("q", search.as_ref(), 1..=MAX_NAME);
+        errors.into_result()?;
+
+        let organizations = self
             .store
-            .read(async move |tx| tx.organizations(part.as_deref(), page).await)
-            .await?
-            .map(view))
+            .read(async move |tx| tx.organizations(search.as_deref(), page).await)
+            .await?;
+        Ok(organizations.map(OrganizationView::from))
     }
 
+    /// Erases an organization and all that it owns.
     pub async fn delete(&self, permit: Operator<OperatorManage>, id: OrganizationId) -> Result<()> {
         if id == OrganizationId::operator() {
-            return Err(Error::Conflict(
-                "`operator` is built in, and cannot be deleted".into(),
-            ));
+            let detail = "`operator` is built in, and cannot be deleted";
+            return Err(Error::Conflict(detail.into()));
         }
-        self.changes
-            .run(OrganizationSerial::OPERATOR, async move |change| {
-                let stored = change.organization(&id).await?.ok_or(ABSENT)?;
-                change.revise(stored.serial()).await?;
-                change.access_revoked();
-                change.report(
-                    OrganizationSerial::OPERATOR,
-                    Some(permit.caller.author()),
-                    Report::removed("deleted", &facts(&stored)),
-                );
-                Ok(change.erase_organization(&stored).await?)
-            })
-            .await
+
+        let delete = async move |change: Change| {
+            let organization = change.organization(&id).await?.ok_or(NOT_FOUND)?;
+            change.revise(organization.serial()).await?;
+            change.access_revoked();
+
+            let author = permit.caller.author();
+            let report = SystemEvent::removed("deleted", &object_state(&organization));
+            change.report(OrganizationSerial::OPERATOR, Some(author), report);
+
+            change.erase_organization(&organization).await?;
+            Ok(())
+        };
+        self.changes.run(OrganizationSerial::OPERATOR, delete).await
     }
 }
 
-/// An organization, as those in it see it.
-pub struct Standing {
-    pub id: OrganizationId,
-    pub name: String,
-    pub suspended: bool,
-    pub has_webhooks: bool,
+/// Returns the organization, which is created with its defaults if it does not exist.
+pub async fn find_or_create(
+    change: &Change,
+    id: OrganizationId,
+) -> Result<Put<Stored<Organization>>> {
+    if let Some(existing) = change.organization(&id).await? {
+        return Ok(Put {
+            created: false,
+            value: existing,
+        });
+    }
+
+    let organization = Organization {
+        name: id.to_string(),
+        slug: id.to_string(),
+        id,
+        plan_id: None,
+        suspended: false,
+        created_at: change.now,
+        updated_at: change.now,
+    };
+    let stored = change.create_organization(organization).await?;
+    ChainEnds::store_empty(change.vault(), change, stored.serial()).await?;
+    Ok(Put {
+        created: true,
+        value: stored,
+    })
+}
+
+/// The transaction of [`Organizations::put`].
+async fn save(
+    change: &Change,
+    caller: &Caller,
+    id: OrganizationId,
+    patch: OrganizationPatch,
+) -> Result<Put<OrganizationView>> {
+    if let Some(plan_id) = patch.plan_id.value() {
+        require_plan(change, plan_id).await?;
+    }
+
+    let Put {
+        created,
+        value: mut organization,
+    } = find_or_create(change, id).await?;
+    let serial = organization.serial();
+    let version = change.revise(serial).await?;
+
+    let before = (!created).then(|| object_state(&organization));
+    patch.apply(&mut organization);
+    organization.updated_at = change.now;
+    change.update(&organization).await?;
+
+    // The operator is told of every change. The organization is told of all but its own creation.
+    let after = object_state(&organization);
+    let report_to = |recipient| {
+        let report = SystemEvent::saved(before.as_ref(), &after);
+        change.report(recipient, Some(caller.author()), report);
+    };
+    report_to(OrganizationSerial::OPERATOR);
+    if !created {
+        report_to(serial);
+    }
+
+    let settings = change.settings();
+    let plan = plan_of(change, &organization, settings.default_plan.as_ref()).await?;
+    if plan.is_some_and(|plan| !plan.webhooks) {
+        change
+            .give_up(serial, None, ErrorCode::PlanRequired, version)
+            .await?;
+    }
+    Ok(Put {
+        created,
+        value: organization.into(),
+    })
+}
+
+async fn require_plan(change: &Change, id: &PlanId) -> Result<()> {
+    if change.plan(id).await?.is_none() {
+        let reason = format!("`{id}` does not exist; create it with PUT /api/plans/{id}");
+        return Err(Error::invalid("planId", reason));
+    }
+    Ok(())
+}
+
+/// What `system.` events say of an organization.
+fn object_state(organization: &Stored<Organization>) -> ObjectState {
+    let view = OrganizationView::from(organization.clone());
+    ObjectState::new("organization", &organization.id, view)
 }

@@ -1,24 +1,26 @@
-//! The limits that organizations share.
+//! Plans: named sets of limits that organizations share.
 
 use std::sync::Arc;
 
 use serde::Serialize;
 use tidings_engine::{ErrorCode, OrganizationSerial, PlanId, Time};
 use tidings_events::{
-    error::{Error, Findings, Result},
+    error::{Error, FieldErrors, Result},
     input::Patch,
-    report::{Facts, Report},
+    report::{ObjectState, SystemEvent},
 };
 use tidings_pipeline::change::{Change, Changes};
 use tidings_store::{Page, PageRequest, Plan, Store, Stored};
 use utoipa::ToSchema;
 
-use super::{
+use crate::{
     Put,
     access::{Caller, Operator, OperatorManage},
 };
 
-const ABSENT: Error = Error::NotFound("plan");
+const NOT_FOUND: Error = Error::NotFound("plan");
+/// The OpenAPI document says that a limit fits a signed 32-bit integer.
+const MAX_LIMIT: u32 = i32::MAX as u32;
 
 /// What to set on a plan. A field that is absent keeps its value, and null brings back its default.
 #[derive(Default)]
@@ -27,6 +29,33 @@ pub struct PlanPatch {
     pub max_endpoints: Patch<u32>,
     pub max_concurrency: Patch<u32>,
     pub deliveries_per_minute: Patch<u32>,
+}
+
+impl PlanPatch {
+    fn check(&self) -> Result<()> {
+        let mut errors = FieldErrors::default();
+        let max_endpoints = self.max_endpoints.value().copied();
+        errors.check_number("maxEndpoints", max_endpoints, 0..=MAX_LIMIT);
+
+        let sending_limits = [
+            ("maxConcurrency", &self.max_concurrency),
+            ("deliveriesPerMinute", &self.deliveries_per_minute),
+        ];
+        for (field, limit) in sending_limits {
+            let limit = limit.value().copied();
+            errors.check_number(field, limit, 0..=MAX_LIMIT);
+            errors.require(limit != Some(0), field, "must be at least 1, or null");
+        }
+        errors.into_result()
+    }
+
+    fn apply(self, plan: &mut Plan) {
+        self.webhooks.apply_or(&mut plan.webhooks, true);
+        self.max_endpoints.apply(&mut plan.max_endpoints);
+        self.max_concurrency.apply(&mut plan.max_concurrency);
+        self.deliveries_per_minute
+            .apply(&mut plan.deliveries_per_minute);
+    }
 }
 
 #[derive(Serialize, ToSchema)]
@@ -45,78 +74,21 @@ pub struct PlanView {
     pub updated_at: Time,
 }
 
-fn view(plan: Plan) -> PlanView {
-    let Plan {
-        id,
-        webhooks,
-        max_endpoints,
-        max_concurrency,
-        deliveries_per_minute,
-        created_at,
-        updated_at,
-        ..
-    } = plan;
-    PlanView {
-        id,
-        webhooks,
-        max_endpoints,
-        max_concurrency,
-        deliveries_per_minute,
-        created_at,
-        updated_at,
+impl From<Plan> for PlanView {
+    fn from(plan: Plan) -> Self {
+        Self {
+            id: plan.id,
+            webhooks: plan.webhooks,
+            max_endpoints: plan.max_endpoints,
+            max_concurrency: plan.max_concurrency,
+            deliveries_per_minute: plan.deliveries_per_minute,
+            created_at: plan.created_at,
+            updated_at: plan.updated_at,
+        }
     }
 }
 
-fn facts(plan: &Plan) -> Facts {
-    Facts::new("plan", &plan.id, view(plan.clone()))
-}
-
-/// In place of what was `found`, if anything.
-pub async fn save(
-    change: &Change,
-    author: Option<&Caller>,
-    found: Option<Stored<Plan>>,
-    plan: Plan,
-) -> Result<Plan> {
-    let report = Report::saved(found.as_deref().map(facts).as_ref(), &facts(&plan));
-    // Each start saves those of the configuration again, and a `PUT` that changes nothing takes
-    // none from it.
-    let latest = found
-        .as_deref()
-        .filter(|_| report.changes_nothing())
-        .unwrap_or(&plan);
-    let (updated_at, configured) = (latest.updated_at, latest.configured);
-    change.report(
-        OrganizationSerial::OPERATOR,
-        author.map(Caller::author),
-        report,
-    );
-    let created_at = found
-        .as_ref()
-        .map_or(plan.created_at, |stored| stored.created_at);
-    Ok(change
-        .update_or_insert(
-            found,
-            Plan {
-                created_at,
-                updated_at,
-                configured,
-                ..plan
-            },
-        )
-        .await?
-        .record)
-}
-
-pub async fn remove(change: &Change, author: Option<&Caller>, plan: &Stored<Plan>) -> Result<()> {
-    change.report(
-        OrganizationSerial::OPERATOR,
-        author.map(Caller::author),
-        Report::removed("deleted", &facts(plan)),
-    );
-    Ok(change.delete(plan).await?)
-}
-
+/// The operations on plans.
 #[derive(Clone)]
 pub struct Plans {
     pub store: Store,
@@ -124,63 +96,41 @@ pub struct Plans {
 }
 
 impl Plans {
+    /// Creates or updates a plan, and brings its organizations under the new limits.
     pub async fn put(
         &self,
         permit: Operator<OperatorManage>,
         id: PlanId,
         patch: PlanPatch,
     ) -> Result<Put<PlanView>> {
-        let mut findings = Findings::default();
-        // The document says that these fit 32 bits with a sign.
-        findings.number(
-            "maxEndpoints",
-            patch.max_endpoints.value().copied(),
-            0..=i32::MAX as u32,
-        );
-        for (field, limit) in [
-            ("maxConcurrency", &patch.max_concurrency),
-            ("deliveriesPerMinute", &patch.deliveries_per_minute),
-        ] {
-            findings.number(field, limit.value().copied(), 0..=i32::MAX as u32);
-            findings.require(
-                limit.value() != Some(&0),
-                field,
-                "must be at least 1, or null",
-            );
-        }
-        findings.finish()?;
+        patch.check()?;
 
-        self.changes
-            .run(OrganizationSerial::OPERATOR, async move |change| {
-                let now = change.now;
-                let found = change.plan(&id).await?;
-                let (created, mut plan) = (
-                    found.is_none(),
-                    found.as_deref().cloned().unwrap_or(Plan::new(id, now)),
-                );
-                patch.webhooks.apply_or(&mut plan.webhooks, true);
-                patch.max_endpoints.apply(&mut plan.max_endpoints);
-                patch.max_concurrency.apply(&mut plan.max_concurrency);
-                patch
-                    .deliveries_per_minute
-                    .apply(&mut plan.deliveries_per_minute);
-                (plan.configured, plan.updated_at) = (false, now);
-                let plan = save(&change, Some(&permit.caller), found, plan).await?;
-                enforce(&change, &plan).await?;
-                Ok(Put {
-                    created,
-                    value: view(plan),
-                })
+        let put = async move |change: Change| {
+            let existing = change.plan(&id).await?;
+            let created = existing.is_none();
+            let mut plan = match &existing {
+                Some(stored) => stored.record.clone(),
+                None => Plan::new(id, change.now),
+            };
+            patch.apply(&mut plan);
+            // From now on the configuration file no longer decides this plan.
+            plan.configured = false;
+            plan.updated_at = change.now;
+
+            let plan = save(&change, Some(&permit.caller), existing, plan).await?;
+            enforce(&change, &plan).await?;
+            Ok(Put {
+                created,
+                value: plan.into(),
             })
-            .await
+        };
+        self.changes.run(OrganizationSerial::OPERATOR, put).await
     }
 
     pub async fn get(&self, _: Operator<OperatorManage>, id: PlanId) -> Result<PlanView> {
-        self.store
-            .read(async move |tx| tx.plan(&id).await)
-            .await?
-            .map(|stored| view(stored.record))
-            .ok_or(ABSENT)
+        let found = self.store.read(async move |tx| tx.plan(&id).await).await?;
+        let stored = found.ok_or(NOT_FOUND)?;
+        Ok(stored.record.into())
     }
 
     pub async fn list(
@@ -188,39 +138,79 @@ impl Plans {
         _: Operator<OperatorManage>,
         page: PageRequest,
     ) -> Result<Page<PlanView>> {
-        Ok(self
+        let plans = self
             .store
             .read(async move |tx| tx.plans(page).await)
-            .await?
-            .map(|stored| view(stored.record)))
+            .await?;
+        Ok(plans.map(|stored| stored.record.into()))
     }
 
+    /// Deletes a plan, unless it is the default plan or an organization is on it.
     pub async fn delete(&self, permit: Operator<OperatorManage>, id: PlanId) -> Result<()> {
-        self.changes
-            .run(OrganizationSerial::OPERATOR, async move |change| {
-                let plan = change.plan(&id).await?.ok_or(ABSENT)?;
-                if change.settings().default_plan.as_ref() == Some(&id) {
-                    return Err(Error::Conflict(
-                        "The plan is in use as the server's default plan".into(),
-                    ));
-                }
-                match change.organizations_on_plan(&id, false).await?.len() {
-                    0 => remove(&change, Some(&permit.caller), &plan).await,
-                    count => Err(Error::Conflict(format!(
-                        "The plan is in use; organizations on it: {count}"
-                    ))),
-                }
-            })
-            .await
+        let delete = async move |change: Change| {
+            let plan = change.plan(&id).await?.ok_or(NOT_FOUND)?;
+            if is_default(&change, &id) {
+                let detail = "The plan is in use as the server's default plan";
+                return Err(Error::Conflict(detail.into()));
+            }
+            let count = change.organizations_on_plan(&id, false).await?.len();
+            if count > 0 {
+                let detail = format!("The plan is in use; organizations on it: {count}");
+                return Err(Error::Conflict(detail));
+            }
+            remove(&change, Some(&permit.caller), &plan).await
+        };
+        self.changes.run(OrganizationSerial::OPERATOR, delete).await
     }
+}
+
+/// Stores `plan`, in place of `existing` if there is one, and reports that in a `system.` event.
+/// There is no `caller` if the plan comes from the configuration.
+pub(crate) async fn save(
+    change: &Change,
+    caller: Option<&Caller>,
+    existing: Option<Stored<Plan>>,
+    mut plan: Plan,
+) -> Result<Plan> {
+    let before = existing.as_deref().map(object_state);
+    let report = SystemEvent::saved(before.as_ref(), &object_state(&plan));
+
+    if let Some(existing) = &existing {
+        plan.created_at = existing.created_at;
+        // Saving the same values must leave no trace. Each start saves the configured plans again,
+        // and a `PUT` that changes nothing must not detach a plan from the configuration.
+        if report.changes_nothing() {
+            plan.updated_at = existing.updated_at;
+            plan.configured = existing.configured;
+        }
+    }
+
+    let author = caller.map(Caller::author);
+    change.report(OrganizationSerial::OPERATOR, author, report);
+    let stored = change.update_or_insert(existing, plan).await?;
+    Ok(stored.record)
+}
+
+/// Deletes a plan, and reports that in a `system.` event.
+pub(crate) async fn remove(
+    change: &Change,
+    caller: Option<&Caller>,
+    plan: &Stored<Plan>,
+) -> Result<()> {
+    let author = caller.map(Caller::author);
+    let report = SystemEvent::removed("deleted", &object_state(plan));
+    change.report(OrganizationSerial::OPERATOR, author, report);
+    change.delete(plan).await?;
+    Ok(())
 }
 
 /// Brings a plan's organizations under its present limits.
 pub async fn enforce(change: &Change, plan: &Plan) -> Result<()> {
-    let is_default = change.settings().default_plan.as_ref() == Some(&plan.id);
+    let is_default = is_default(change, &plan.id);
     let organizations = change.organizations_on_plan(&plan.id, is_default).await?;
-    // A plan may have very many. One with nothing waiting can learn of the change at its next
-    // event.
+
+    // A plan may have very many organizations, so only those with a backlog are revised one by one.
+    // The others find their new version with their next event.
     change.advance_versions(&organizations).await?;
     for organization in change.organizations_with_backlog(&organizations).await? {
         let version = change.revise(organization).await?;
@@ -231,4 +221,14 @@ pub async fn enforce(change: &Change, plan: &Plan) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Whether this is the plan of the organizations that name none.
+fn is_default(change: &Change, id: &PlanId) -> bool {
+    change.settings().default_plan.as_ref() == Some(id)
+}
+
+/// What `system.` events say of a plan.
+fn object_state(plan: &Plan) -> ObjectState {
+    ObjectState::new("plan", &plan.id, PlanView::from(plan.clone()))
 }

@@ -1,49 +1,67 @@
-//! Asking for a stretch of the stream to be sent again. `recovery` carries it out.
+//! Starting, reading and cancelling replays.
+//!
+//! A *replay* sends an endpoint the events of a range of time again. These operations only store
+//! the request, as a range of sequences. [`tidings_pipeline::recovery`] carries it out.
+//!
+//! An event is *missing* if the endpoint would get it now, but has no delivery of it.
 
-use std::sync::Arc;
+use std::{ops::RangeInclusive, sync::Arc};
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use tidings_engine::{EndpointId, Include, OrganizationSerial, ReplayStatus, Time};
 use tidings_events::{
-    error::{Error, Findings, Result},
-    input::QueryTime,
-    report::Report,
+    error::{Error, FieldErrors, Result},
+    report::SystemEvent,
 };
 use tidings_pipeline::change::{Change, Changes};
 use tidings_store::{Endpoint, Json, Page, PageRequest, Replay, Store, Stored, Tx};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use super::{
+use crate::{
     access::{WebhookManage, WebhookRead, Within},
     endpoints,
 };
-use crate::words;
 
-/// Of one endpoint.
-const MAX_RUNNING: usize = 4;
+const MAX_RUNNING_PER_ENDPOINT: usize = 4;
+const DEFAULT_INCLUDES: &[Include] = &[Include::Exhausted, Include::Missing];
 
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct NewReplay {
-    /// Events accepted at or after this time.
-    #[schema(value_type = String, format = DateTime)]
-    since: QueryTime,
-    /// Events accepted before this time. In any case, none that is accepted after this request.
-    #[schema(value_type = Option<String>, format = DateTime)]
-    until: Option<QueryTime>,
-    /// Any of `exhausted`, `success` and `missing`. By default `exhausted`, and those `missing` that were accepted
-    /// since the endpoint was created or its `eventTypes` or `filter` last changed. Naming `missing` reaches all.
-    #[schema(value_type = Option<Vec<words::Include>>, min_items = 1, example = json!(["exhausted", "missing"]))]
-    include: Option<Vec<Include>>,
-    #[serde(skip)]
-    keeps_to_subscription: bool,
+/// The command to start a replay.
+pub struct StartReplay {
+    /// The replay covers events that were accepted at or after this time.
+    pub since: Time,
+    /// The replay covers events that were accepted before this time. It never covers one that is
+    /// accepted after it has started.
+    pub until: Option<Time>,
+    /// What to send. By default that is exhausted deliveries and missing events.
+    pub include: Option<Vec<Include>>,
+    /// Counts an event as missing only if it was accepted after the endpoint got its present event
+    /// types and filter. This is always so when `include` is left to its default.
+    pub limit_missing_to_subscription: bool,
 }
 
-impl NewReplay {
-    /// Makes `missing` reach only as far back as it does by default, even though `include` names it.
-    pub fn keep_to_subscription(&mut self) {
-        self.keeps_to_subscription = true;
+impl StartReplay {
+    /// Returns what to send, in a fixed order and without duplicates.
+    fn includes(&self) -> Vec<Include> {
+        let requested = self.include.as_deref().unwrap_or(DEFAULT_INCLUDES);
+        Include::ALL
+            .iter()
+            .copied()
+            .filter(|include| requested.contains(include))
+            .collect()
+    }
+
+    fn check(&self) -> Result<()> {
+        let mut errors = FieldErrors::default();
+        if let Some(until) = self.until {
+            errors.require(until > self.since, "until", "must be later than since");
+        }
+        errors.require(
+            !self.includes().is_empty(),
+            "include",
+            "must name at least one of exhausted, success and missing",
+        );
+        errors.into_result()
     }
 }
 
@@ -68,58 +86,41 @@ pub struct ReplayView {
     pub missing_after: Option<i64>,
     #[schema(value_type = String, format = DateTime)]
     pub created_at: Time,
-    /// How much of its stretch of the stream it has been through.
+    /// How much of its range of sequences the replay has been through.
     #[serde(skip)]
     pub percent: i64,
 }
 
-fn view(stored: Stored<Replay>) -> ReplayView {
-    let (passed, all) = (
-        stored.next_sequence - stored.first_sequence,
-        stored.last_sequence + 1 - stored.first_sequence,
-    );
-    let percent = if stored.status == ReplayStatus::Done {
-        100
-    } else {
-        100 * passed / all.max(1)
-    };
-    let missing_after =
-        Some(stored.missing_after).filter(|&sequence| sequence >= stored.first_sequence.max(1));
-    let Replay {
-        id,
-        status,
-        queued,
-        since,
-        until,
-        includes,
-        created_at,
-        ..
-    } = stored.record;
-    ReplayView {
-        id,
-        status,
-        queued,
-        since,
-        until,
-        include: includes.0,
-        missing_after,
-        created_at,
-        percent,
+impl ReplayView {
+    fn new(stored: Stored<Replay>) -> Self {
+        let replay = stored.record;
+        let percent = percent_done(&replay);
+        let leaves_out_events = replay.missing_after >= replay.first_sequence.max(1);
+
+        Self {
+            id: replay.id,
+            status: replay.status,
+            queued: replay.queued,
+            since: replay.since,
+            until: replay.until,
+            include: replay.includes.0,
+            missing_after: leaves_out_events.then_some(replay.missing_after),
+            created_at: replay.created_at,
+            percent,
+        }
     }
 }
 
-async fn find(
-    tx: &Tx,
-    organization: OrganizationSerial,
-    endpoint: &EndpointId,
-    id: Uuid,
-) -> Result<Stored<Replay>> {
-    let endpoint = endpoints::find(tx, organization, endpoint).await?;
-    tx.replay(endpoint.serial(), &id.to_string())
-        .await?
-        .ok_or(Error::NotFound("replay"))
+fn percent_done(replay: &Replay) -> i64 {
+    if replay.status == ReplayStatus::Done {
+        return 100;
+    }
+    let done = replay.next_sequence - replay.first_sequence;
+    let total = replay.last_sequence + 1 - replay.first_sequence;
+    100 * done / total.max(1)
 }
 
+/// The operations on an endpoint's replays.
 #[derive(Clone)]
 pub struct Replays {
     pub store: Store,
@@ -127,68 +128,44 @@ pub struct Replays {
 }
 
 impl Replays {
+    /// Stores a replay, which runs in the background. One that covers no event is done at once.
     pub async fn start(
         &self,
         permit: Within<WebhookManage>,
-        id: EndpointId,
-        new: NewReplay,
+        endpoint_id: EndpointId,
+        command: StartReplay,
     ) -> Result<ReplayView> {
-        let (since, until) = (new.since.0, new.until.map(|time| time.0));
-        let keeps_to_subscription = new.keeps_to_subscription || new.include.is_none();
-        let asked = new
-            .include
-            .unwrap_or(vec![Include::Exhausted, Include::Missing]);
-        let includes: Vec<_> = Include::ALL
-            .iter()
-            .copied()
-            .filter(|kind| asked.contains(kind))
-            .collect();
-        let mut findings = Findings::default();
-        findings.require(
-            until.is_none_or(|until| until > since),
-            "until",
-            "must be later than since",
-        );
-        findings.require(
-            !includes.is_empty(),
-            "include",
-            "must name at least one of exhausted, success and missing",
-        );
-        findings.finish()?;
+        command.check()?;
+        let limits_missing = command.limit_missing_to_subscription || command.include.is_none();
+        let organization = permit.organization;
 
         self.changes
-            .run(permit.organization, async move |change| {
-                let organization = permit.organization;
-                let found = endpoints::find_taking(&change, organization, &id).await?;
-                let endpoint = found.serial();
-                if change.running_replay_count(organization, endpoint).await? >= MAX_RUNNING {
-                    return Err(Error::Conflict(
-                        "Four replays are running for this endpoint. Wait for one, or cancel it"
-                            .into(),
-                    ));
-                }
-                let asked_for = change.sequences_between(organization, since, until).await?;
-                let first_allowed = resource_created_after(&change, &found).await? + 1;
-                let sequences = first_allowed.max(*asked_for.start())..=*asked_for.end();
-                let missing_after = if keeps_to_subscription {
-                    subscribed_after(&change, &found).await?
+            .run(organization, async move |change| {
+                let endpoint =
+                    endpoints::find_deliverable(&change, organization, &endpoint_id).await?;
+                check_running_limit(&change, &endpoint).await?;
+
+                let sequences = sequences_to_replay(&change, &endpoint, &command).await?;
+                let missing_after = if limits_missing {
+                    last_sequence_before_subscription(&change, &endpoint).await?
                 } else {
                     0
+                };
+                let status = if sequences.is_empty() {
+                    ReplayStatus::Done
+                } else {
+                    ReplayStatus::Running
                 };
                 let replay = Replay {
                     id: Uuid::now_v7().to_string(),
                     organization,
-                    endpoint,
-                    since,
-                    until,
-                    includes: Json(includes),
+                    endpoint: endpoint.serial(),
+                    since: command.since,
+                    until: command.until,
+                    includes: Json(command.includes()),
                     missing_after,
                     with_system: permit.caller.visibility(),
-                    status: if sequences.is_empty() {
-                        ReplayStatus::Done
-                    } else {
-                        ReplayStatus::Running
-                    },
+                    status,
                     first_sequence: *sequences.start(),
                     next_sequence: *sequences.start(),
                     last_sequence: *sequences.end(),
@@ -196,12 +173,14 @@ impl Replays {
                     created_at: change.now,
                 };
                 change.recovery_asked();
-                let replay = view(change.insert(replay).await?);
-                let report =
-                    Report::about("system.replay.started", Some(&endpoints::facts(&found)))
-                        .with("replay", &replay);
+                let stored = change.insert(replay).await?;
+
+                let view = ReplayView::new(stored);
+                let state = endpoints::object_state(&endpoint);
+                let report = SystemEvent::about("system.replay.started", Some(&state))
+                    .with_data("replay", &view);
                 change.report(organization, Some(permit.caller.author()), report);
-                Ok(replay)
+                Ok(view)
             })
             .await
     }
@@ -209,46 +188,89 @@ impl Replays {
     pub async fn get(
         &self,
         permit: Within<WebhookRead>,
-        endpoint: EndpointId,
+        endpoint_id: EndpointId,
         id: Uuid,
     ) -> Result<ReplayView> {
-        self.store
-            .read(async move |tx| find(&tx, permit.organization, &endpoint, id).await)
-            .await
-            .map(view)
+        let replay = self
+            .store
+            .read(async move |tx| find(&tx, permit.organization, &endpoint_id, id).await)
+            .await?;
+        Ok(ReplayView::new(replay))
     }
 
     pub async fn list(
         &self,
         permit: Within<WebhookRead>,
-        id: EndpointId,
+        endpoint_id: EndpointId,
         page: PageRequest,
     ) -> Result<Page<ReplayView>> {
-        let read = async move |tx: Tx| {
-            let endpoint = endpoints::find(&tx, permit.organization, &id).await?;
-            Ok(tx.replays(endpoint.serial(), page).await?.map(view))
-        };
-        self.store.read(read).await
+        self.store
+            .read(async move |tx| {
+                let endpoint = endpoints::find(&tx, permit.organization, &endpoint_id).await?;
+                let replays = tx.replays(endpoint.serial(), page).await?;
+                Ok(replays.map(ReplayView::new))
+            })
+            .await
     }
 
+    /// Stops a replay from queueing more deliveries. Those that it has queued are still sent.
     pub async fn cancel(
         &self,
         permit: Within<WebhookManage>,
-        endpoint: EndpointId,
+        endpoint_id: EndpointId,
         id: Uuid,
     ) -> Result<()> {
         self.changes
             .run(permit.organization, async move |change| {
-                Ok(change
-                    .cancel_replay(&find(&change, permit.organization, &endpoint, id).await?)
-                    .await?)
+                let replay = find(&change, permit.organization, &endpoint_id, id).await?;
+                change.cancel_replay(&replay).await?;
+                Ok(())
             })
             .await
     }
 }
 
-/// The last sequence before an endpoint's resource was created, or 0 for an endpoint of the whole organization.
-async fn resource_created_after(tx: &Tx, endpoint: &Endpoint) -> Result<i64> {
+async fn find(
+    tx: &Tx,
+    organization: OrganizationSerial,
+    endpoint_id: &EndpointId,
+    id: Uuid,
+) -> Result<Stored<Replay>> {
+    let endpoint = endpoints::find(tx, organization, endpoint_id).await?;
+    let replay = tx.replay(endpoint.serial(), &id.to_string()).await?;
+    replay.ok_or(Error::NotFound("replay"))
+}
+
+async fn check_running_limit(tx: &Tx, endpoint: &Stored<Endpoint>) -> Result<()> {
+    let running = tx
+        .running_replay_count(endpoint.organization, endpoint.serial())
+        .await?;
+    if running >= MAX_RUNNING_PER_ENDPOINT {
+        return Err(Error::Conflict(
+            "Four replays are running for this endpoint. Wait for one, or cancel it".into(),
+        ));
+    }
+    Ok(())
+}
+
+/// Returns the sequences in the command's range of time. For an endpoint of one resource they begin
+/// after that was created, since earlier events with its id belong to a resource that was deleted.
+async fn sequences_to_replay(
+    tx: &Tx,
+    endpoint: &Endpoint,
+    command: &StartReplay,
+) -> Result<RangeInclusive<i64>> {
+    let requested = tx
+        .sequences_between(endpoint.organization, command.since, command.until)
+        .await?;
+    let first_allowed = last_sequence_before_resource(tx, endpoint).await? + 1;
+    let first = first_allowed.max(*requested.start());
+    Ok(first..=*requested.end())
+}
+
+/// Returns the last sequence before an endpoint's resource was created, or 0 for an endpoint of the
+/// whole organization.
+async fn last_sequence_before_resource(tx: &Tx, endpoint: &Endpoint) -> Result<i64> {
     let Some(id) = &endpoint.resource_id else {
         return Ok(0);
     };
@@ -262,29 +284,28 @@ async fn resource_created_after(tx: &Tx, endpoint: &Endpoint) -> Result<i64> {
     }
 }
 
-/// The last sequence before an endpoint got the `eventTypes` and `filter` that it has.
-async fn subscribed_after(change: &Change, endpoint: &Endpoint) -> Result<i64> {
+/// Returns the last sequence before an endpoint got its present event types and filter.
+async fn last_sequence_before_subscription(change: &Change, endpoint: &Endpoint) -> Result<i64> {
     if let Some(sequence) = endpoint.subscribed_after {
         return Ok(sequence);
     }
-    // Format 3 did not record it, but reported each change in an event, which the new settings
-    // already routed.
+
+    // Version 3 of the store's format did not record the sequence. But it reported each change in a
+    // `system.` event, which was the first event to be routed by the new settings.
+    let organization = endpoint.organization;
     if let Some(sequence) = change
-        .last_subscription_event(endpoint.organization, &endpoint.id)
+        .last_subscription_event(organization, &endpoint.id)
         .await?
     {
         return Ok(sequence - 1);
     }
-    // The change is older than the audit log reaches, and no later than the endpoint's last one.
-    let latest = endpoint
-        .updated_at
-        .min(change.now - change.settings().audit_retention);
-    last_sequence_before(
-        change,
-        endpoint.organization,
-        latest.max(endpoint.created_at),
-    )
-    .await
+
+    // The subscription is older than the audit log reaches, and no newer than the endpoint's last
+    // update. The latest time that fits both is taken.
+    let audit_log_start = change.now - change.settings().audit_retention;
+    let latest_possible = endpoint.updated_at.min(audit_log_start);
+    let subscribed_at = latest_possible.max(endpoint.created_at);
+    last_sequence_before(change, organization, subscribed_at).await
 }
 
 async fn last_sequence_before(
@@ -292,9 +313,6 @@ async fn last_sequence_before(
     organization: OrganizationSerial,
     time: Time,
 ) -> Result<i64> {
-    Ok(tx
-        .sequences_between(organization, time, None)
-        .await?
-        .start()
-        - 1)
+    let later = tx.sequences_between(organization, time, None).await?;
+    Ok(later.start() - 1)
 }

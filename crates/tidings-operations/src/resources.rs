@@ -1,62 +1,64 @@
-//! The things in an organization that an endpoint can be narrowed to.
+//! Resources: the things in an organization that an endpoint can be narrowed to.
+//!
+//! Deleting a resource only marks its row as deleted. The operations here treat such a resource as
+//! one that does not exist.
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::{Map, Value};
 use tidings_core::{Data, JsonText};
-use tidings_engine::{ResourceId, Time, routing::EventType};
+use tidings_engine::{OrganizationSerial, ResourceId, Time, routing::EventType};
 use tidings_events::{
     catalog::Catalog,
     draft::Draft,
-    error::{Error, Findings, Result},
-    input::{NamedResource, Patch, ReadOnly},
+    error::{Error, FieldErrors, Result},
+    input::{NamedResource, Patch},
 };
 use tidings_pipeline::{
     catalog::CurrentCatalog,
     change::{Change, Changes},
 };
-use tidings_store::{Json, Page, PageRequest, Resource, Store, Stored};
-use utoipa::{IntoParams, ToSchema};
+use tidings_store::{Page, PageRequest, Resource, Store, Stored};
+use utoipa::ToSchema;
 
-use super::{
+use crate::{
     MAX_NAME, Put,
     access::{ResourceManage, ResourceRead, Within},
     endpoints,
 };
 
-const ABSENT: Error = Error::NotFound("resource");
-/// Attributes are copied into each of the resource's events.
-const MAX_ATTRIBUTES: usize = 64;
-const MAX_ATTRIBUTE_BYTES: usize = 8 << 10;
+const NOT_FOUND: Error = Error::NotFound("resource");
 
-#[derive(Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct ResourceFields {
-    /// The id by default.
-    #[serde(default)]
-    #[schema(value_type = Option<String>, min_length = 1, max_length = 255)]
-    name: Patch<String>,
-    /// Strings, numbers, booleans or null. They appear in envelopes, in this order, after `id` and `name`.
-    #[serde(default)]
-    #[schema(value_type = Option<Object>)]
-    attributes: Patch<Map<String, Value>>,
-    #[serde(rename = "id")]
-    #[schema(value_type = Option<String>, read_only)]
-    _id: ReadOnly,
-    #[serde(rename = "createdAt")]
-    #[schema(value_type = Option<String>, read_only)]
-    _created_at: ReadOnly,
-    #[serde(rename = "updatedAt")]
-    #[schema(value_type = Option<String>, read_only)]
-    _updated_at: ReadOnly,
+// Attributes are kept small, because they are copied into each of the resource's events.
+const MAX_ATTRIBUTES: usize = 64;
+const MAX_ATTRIBUTES_BYTES: usize = 8 << 10;
+const MAX_ATTRIBUTE_VALUE_CHARS: usize = 2048;
+
+/// What to set on a resource. A field that is absent keeps its value, and null brings back its
+/// default.
+#[derive(Default)]
+pub struct ResourcePatch {
+    /// The default is the resource's id.
+    pub name: Patch<String>,
+    /// These replace all of the resource's attributes. A value may not be an object or an array.
+    pub attributes: Patch<Map<String, Value>>,
 }
 
-#[derive(Clone, Copy, Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-pub struct Announce {
-    /// `false` leaves out the event that says the resource was created or deleted.
-    publish: Option<bool>,
+impl ResourcePatch {
+    fn apply(self, resource: &mut Resource) {
+        self.name
+            .apply_or(&mut resource.name, resource.id.to_string());
+        self.attributes
+            .apply_or(&mut resource.attributes.0, Map::new());
+    }
+}
+
+/// Whether to publish the event which says that a resource was created or deleted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Announcement {
+    Publish,
+    Skip,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -74,57 +76,20 @@ pub struct ResourceView {
     pub updated_at: Time,
 }
 
-fn view(stored: Stored<Resource>) -> ResourceView {
-    let Resource {
-        id,
-        name,
-        attributes: Json(attributes),
-        created_at,
-        updated_at,
-        ..
-    } = stored.record;
-    ResourceView {
-        id,
-        name,
-        attributes,
-        created_at,
-        updated_at,
+impl From<Stored<Resource>> for ResourceView {
+    fn from(stored: Stored<Resource>) -> Self {
+        let resource = stored.record;
+        Self {
+            id: resource.id,
+            name: resource.name,
+            attributes: resource.attributes.0,
+            created_at: resource.created_at,
+            updated_at: resource.updated_at,
+        }
     }
 }
 
-pub(super) fn check(name: Option<&String>, attributes: Option<&Map<String, Value>>) -> Result<()> {
-    let mut findings = Findings::default();
-    findings.text("name", name, 1..=MAX_NAME);
-    let count = attributes.map_or(0, Map::len);
-    findings.require(
-        count <= MAX_ATTRIBUTES,
-        "attributes",
-        "must have at most 64 entries",
-    );
-    let bytes = serde_json::to_vec(&attributes).map_or(0, |json| json.len());
-    findings.require(
-        bytes <= MAX_ATTRIBUTE_BYTES,
-        "attributes",
-        "must be at most 8 KiB in all",
-    );
-    for (name, value) in attributes.into_iter().flatten() {
-        let field = format!("attributes.{name}");
-        findings.text("attributes", Some(name), 1..=MAX_NAME);
-        findings.require(
-            name != "id" && name != "name",
-            &field,
-            "would hide the resource's own field of that name",
-        );
-        findings.require(
-            !value.is_object() && !value.is_array(),
-            &field,
-            "must be a string, number, boolean or null",
-        );
-        findings.text(&field, value.as_str(), 0..=2048);
-    }
-    findings.finish()
-}
-
+/// The operations on an organization's resources.
 #[derive(Clone)]
 pub struct Resources {
     pub store: Store,
@@ -133,91 +98,39 @@ pub struct Resources {
 }
 
 impl Resources {
+    /// Creates or updates a resource. Only its creation is announced.
     pub async fn put(
         &self,
         permit: Within<ResourceManage>,
         id: ResourceId,
-        fields: ResourceFields,
-        announce: Announce,
+        patch: ResourcePatch,
+        announcement: Announcement,
     ) -> Result<Put<ResourceView>> {
-        check(fields.name.value(), fields.attributes.value())?;
+        check_fields(patch.name.value(), patch.attributes.value())?;
         let catalog = self.catalog.get().await?;
-        self.changes
-            .run(permit.organization, async move |change| {
-                let (organization, now) = (permit.organization, change.now);
-                // Publishing can create a resource too.
-                let stream = change
-                    .lock_streams(&[organization].into())
-                    .await?
-                    .pop()
-                    .ok_or(Error::NotFound("organization"))?;
-                let mut found = change.resource(organization, &id).await?;
-                if let Some(deleted) = found.take_if(|resource| resource.deleted) {
-                    change.delete(&deleted).await?;
-                }
-                let (created, mut resource) = match found {
-                    Some(resource) => (false, resource),
-                    None => (
-                        true,
-                        change
-                            .insert(Resource::new(&stream, id.clone(), now))
-                            .await?,
-                    ),
-                };
-                fields.name.apply_or(&mut resource.name, id.to_string());
-                fields
-                    .attributes
-                    .apply_or(&mut resource.attributes.0, Map::new());
-                resource.updated_at = now;
-                // From now on no source changes it.
-                resource.described_at = None;
-                change.update(&resource).await?;
-                if created {
-                    announce.send(
-                        &change,
-                        &permit,
-                        &catalog,
-                        &change.settings().catalog.resource_created,
-                        id,
-                    )?;
-                }
-                Ok(Put {
-                    created,
-                    value: view(resource),
-                })
-            })
-            .await
-    }
 
-    pub async fn delete(
-        &self,
-        permit: Within<ResourceManage>,
-        id: ResourceId,
-        announce: Announce,
-    ) -> Result<()> {
-        let catalog = self.catalog.get().await?;
-        self.changes
-            .run(permit.organization, async move |change| {
-                change.revise(permit.organization).await?;
-                let found = change.resource(permit.organization, &id).await?;
-                let mut resource = found.filter(|resource| !resource.deleted).ok_or(ABSENT)?;
-                (resource.deleted, resource.updated_at) = (true, change.now);
-                change.update(&resource).await?;
-                for endpoint in change
-                    .endpoints_of_resource(permit.organization, &id)
-                    .await?
-                {
-                    endpoints::remove(&change, &permit.caller, &endpoint).await?;
-                }
-                announce.send(
-                    &change,
-                    &permit,
-                    &catalog,
-                    &change.settings().catalog.resource_deleted,
-                    id,
-                )
+        let organization = permit.organization;
+        let put = async move |change: Change| {
+            let Put {
+                created,
+                value: mut resource,
+            } = find_or_create(&change, organization, &id).await?;
+            patch.apply(&mut resource);
+            resource.updated_at = change.now;
+            // From now on no source changes the resource's name or attributes.
+            resource.described_at = None;
+            change.update(&resource).await?;
+
+            if created && announcement == Announcement::Publish {
+                let event_type = &change.settings().catalog.resource_created;
+                announce(&change, &permit, &catalog, event_type, id)?;
+            }
+            Ok(Put {
+                created,
+                value: resource.into(),
             })
-            .await
+        };
+        self.changes.run(organization, put).await
     }
 
     pub async fn get(&self, permit: Within<ResourceRead>, id: ResourceId) -> Result<ResourceView> {
@@ -225,10 +138,8 @@ impl Resources {
             .store
             .read(async move |tx| tx.resource(permit.organization, &id).await)
             .await?;
-        found
-            .filter(|resource| !resource.deleted)
-            .map(view)
-            .ok_or(ABSENT)
+        let resource = require_undeleted(found)?;
+        Ok(resource.into())
     }
 
     pub async fn list(
@@ -236,34 +147,135 @@ impl Resources {
         permit: Within<ResourceRead>,
         page: PageRequest,
     ) -> Result<Page<ResourceView>> {
-        Ok(self
+        let resources = self
             .store
             .read(async move |tx| tx.resources(permit.organization, page).await)
-            .await?
-            .map(view))
+            .await?;
+        Ok(resources.map(ResourceView::from))
+    }
+
+    /// Deletes a resource and the endpoints that are narrowed to it.
+    pub async fn delete(
+        &self,
+        permit: Within<ResourceManage>,
+        id: ResourceId,
+        announcement: Announcement,
+    ) -> Result<()> {
+        let catalog = self.catalog.get().await?;
+
+        let organization = permit.organization;
+        let delete = async move |change: Change| {
+            change.revise(organization).await?;
+            let found = change.resource(organization, &id).await?;
+            let mut resource = require_undeleted(found)?;
+            resource.deleted = true;
+            resource.updated_at = change.now;
+            change.update(&resource).await?;
+
+            for endpoint in change.endpoints_of_resource(organization, &id).await? {
+                endpoints::remove(&change, &permit.caller, &endpoint).await?;
+            }
+
+            if announcement == Announcement::Publish {
+                let event_type = &change.settings().catalog.resource_deleted;
+                announce(&change, &permit, &catalog, event_type, id)?;
+            }
+            Ok(())
+        };
+        self.changes.run(organization, delete).await
     }
 }
 
-impl Announce {
-    fn send(
-        self,
-        change: &Change,
-        permit: &Within<ResourceManage>,
-        catalog: &Catalog,
-        what: &EventType,
-        id: ResourceId,
-    ) -> Result<()> {
-        if self.publish == Some(false) {
-            return Ok(());
-        }
-        let draft = Draft {
-            resource: Some(NamedResource { id, field: "id" }),
-            actor: permit.caller.actor(),
-            data: Some(Data::Json(JsonText::new("{}")?)),
-            rules: catalog.of(what).clone(),
-            ..Draft::new(what.clone())
-        };
-        change.publish([(permit.organization, draft)]);
-        Ok(())
+/// Checks a resource's name and attributes, as far as they are given.
+pub(crate) fn check_fields(
+    name: Option<&String>,
+    attributes: Option<&Map<String, Value>>,
+) -> Result<()> {
+    let mut errors = FieldErrors::default();
+    errors.check_text("name", name, 1..=MAX_NAME);
+    if let Some(attributes) = attributes {
+        check_attributes(&mut errors, attributes);
     }
+    errors.into_result()
+}
+
+fn check_attributes(errors: &mut FieldErrors, attributes: &Map<String, Value>) {
+    errors.require(
+        attributes.len() <= MAX_ATTRIBUTES,
+        "attributes",
+        "must have at most 64 entries",
+    );
+    let json_bytes = serde_json::to_vec(attributes).map_or(0, |json| json.len());
+    errors.require(
+        json_bytes <= MAX_ATTRIBUTES_BYTES,
+        "attributes",
+        "must be at most 8 KiB in all",
+    );
+
+    for (name, value) in attributes {
+        let field = format!("attributes.{name}");
+        errors.check_text("attributes", Some(name), 1..=MAX_NAME);
+        errors.require(
+            name != "id" && name != "name",
+            &field,
+            "would hide the resource's own field of that name",
+        );
+        errors.require(
+            !value.is_object() && !value.is_array(),
+            &field,
+            "must be a string, number, boolean or null",
+        );
+        errors.check_text(&field, value.as_str(), 0..=MAX_ATTRIBUTE_VALUE_CHARS);
+    }
+}
+
+fn require_undeleted(found: Option<Stored<Resource>>) -> Result<Stored<Resource>> {
+    found.filter(|resource| !resource.deleted).ok_or(NOT_FOUND)
+}
+
+/// Returns the resource, which is created with its defaults if it does not exist or was deleted.
+async fn find_or_create(
+    change: &Change,
+    organization: OrganizationSerial,
+    id: &ResourceId,
+) -> Result<Put<Stored<Resource>>> {
+    // Publishing can create a resource too. The lock on the stream keeps it from doing so now.
+    let mut streams = change.lock_streams(&[organization].into()).await?;
+    let stream = streams.pop().ok_or(Error::NotFound("organization"))?;
+
+    if let Some(existing) = change.resource(organization, id).await? {
+        if !existing.deleted {
+            return Ok(Put {
+                created: false,
+                value: existing,
+            });
+        }
+        change.delete(&existing).await?;
+    }
+
+    let resource = Resource::new(&stream, id.clone(), change.now);
+    let stored = change.insert(resource).await?;
+    Ok(Put {
+        created: true,
+        value: stored,
+    })
+}
+
+/// Publishes an event with empty data about the resource, as part of the change.
+fn announce(
+    change: &Change,
+    permit: &Within<ResourceManage>,
+    catalog: &Catalog,
+    event_type: &EventType,
+    id: ResourceId,
+) -> Result<()> {
+    let draft = Draft {
+        resource: Some(NamedResource { id, field: "id" }),
+        actor: permit.caller.actor(),
+        data: Some(Data::Json(JsonText::new("{}")?)),
+        rules: catalog.rules_of(event_type).clone(),
+        ..Draft::new(event_type.clone())
+    };
+    change.publish([(permit.organization, draft)]);
+    Ok(())
 }

@@ -1,84 +1,95 @@
-//! Counts attempts as they are recorded, and adds the counts to the store a moment later.
+//! Counts attempts for the charts as they are recorded, and adds the counts to the store a moment
+//! later.
 //!
-//! In the commit itself, each would cost a page. So a crash or an outage of the store loses the
-//! last moment from the charts, and from nothing else.
+//! Writing a count in the attempt's own commit would cost a page each time. The price of writing it
+//! later is that a crash or an outage of the store loses the last moment from the charts. Nothing
+//! else is affected.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use tidings_store::{ActivityBucket, ActivityCounts, BucketWidth, Outcome, Store};
+use tidings_store::{ActivityBucket, ActivityCounts, BucketWidth, Outcome, Store, Tx};
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
+/// How many buckets one transaction writes.
 const SLICE_ROWS: usize = 500;
-/// Between writes, and as long again for each slice, so that many busy endpoints take no more of
-/// the store than few.
+/// The pause between two rounds of writing. It is lengthened by as much again for each slice that
+/// the last round wrote, so that many busy endpoints take no more of the store's time than a few.
 const PAUSE: Duration = Duration::from_millis(500);
 
-/// It has at most a few slots for each endpoint: while the store cannot take them, it records no
-/// attempt either.
+/// The counts of attempts that have yet to be written.
 #[derive(Default)]
-pub struct Activity(Mutex<BTreeMap<ActivityBucket, ActivityCounts>>);
+pub struct Activity {
+    /// The counts by endpoint and minute. An endpoint has at most a few entries, because a store
+    /// that cannot take the counts records no attempts either.
+    unwritten: Mutex<BTreeMap<ActivityBucket, ActivityCounts>>,
+}
 
 impl Activity {
-    pub fn count(&self, outcomes: &[Outcome]) {
-        let mut unwritten = self.0.lock();
-        for Outcome {
-            delivery, attempt, ..
-        } in outcomes
-        {
-            let Some(attempt) = attempt else { continue };
-            let slot = ActivityBucket {
+    /// Counts the attempts among outcomes that have been committed.
+    pub(crate) fn count_outcomes(&self, outcomes: &[Outcome]) {
+        let mut unwritten = self.unwritten.lock();
+        for outcome in outcomes {
+            let Some(attempt) = &outcome.attempt else {
+                continue;
+            };
+            let bucket = ActivityBucket {
                 width: BucketWidth::Minute,
                 start: BucketWidth::Minute.start_of(attempt.started_at),
-                endpoint: delivery.endpoint,
+                endpoint: outcome.delivery.endpoint,
             };
-            *unwritten.entry(slot).or_default() += ActivityCounts::of(attempt);
+            *unwritten.entry(bucket).or_default() += ActivityCounts::of(attempt);
         }
     }
 
-    /// It writes once more after `stop`. If a write fails, that moment's counts are dropped, since
-    /// it
-    /// may have been committed all the same.
+    /// Writes the counts at intervals, and once more after `stop`.
     pub async fn run(self: Arc<Self>, store: Store, stop: CancellationToken) {
-        let mut slices = 0;
+        let mut slices_written = 0;
         loop {
-            let is_last = stop
-                .run_until_cancelled(tokio::time::sleep(PAUSE * (1 + slices)))
-                .await
-                .is_none();
-            slices = 0;
-            for slice in self.take().chunks(SLICE_ROWS).map(<[_]>::to_vec) {
-                if let Err(error) = store
-                    .write_secondary(async move |tx| tx.add_activity(&slice).await)
-                    .await
-                {
-                    tracing::warn!(%error, "some attempts are missing from the charts");
-                    break;
-                }
-                slices += 1;
-            }
-            if is_last {
+            let pause = sleep(PAUSE * (1 + slices_written));
+            let is_stopping = stop.run_until_cancelled(pause).await.is_none();
+
+            slices_written = self.flush(&store).await;
+            if is_stopping {
                 return;
             }
         }
     }
 
-    /// Each endpoint's minutes, and what they add to its hours and to the installation's.
-    fn take(&self) -> Vec<(ActivityBucket, ActivityCounts)> {
-        let (minutes, mut rows) = (
-            std::mem::take(&mut *self.0.lock()),
-            BTreeMap::<_, ActivityCounts>::new(),
-        );
+    /// Writes the unwritten counts, and returns how many slices were written. If a write fails,
+    /// this round's counts are dropped and not tried again, since the write may have committed all
+    /// the same.
+    async fn flush(&self, store: &Store) -> u32 {
+        let rows = self.take_rows();
+        let mut slices_written = 0;
+        for slice in rows.chunks(SLICE_ROWS) {
+            let slice = slice.to_vec();
+            let write = async move |tx: Tx| tx.add_activity(&slice).await;
+            if let Err(error) = store.write_secondary(write).await {
+                tracing::warn!(%error, "some attempts are missing from the charts");
+                break;
+            }
+            slices_written += 1;
+        }
+        slices_written
+    }
+
+    /// Takes the unwritten counts, and returns what they add to the buckets of every width, both
+    /// for each endpoint and for the whole installation.
+    fn take_rows(&self) -> Vec<(ActivityBucket, ActivityCounts)> {
+        let minutes = std::mem::take(&mut *self.unwritten.lock());
+
+        let mut rows = BTreeMap::<ActivityBucket, ActivityCounts>::new();
         for (minute, counts) in minutes {
-            for span in BucketWidth::ALL {
+            for width in BucketWidth::ALL {
                 for endpoint in [minute.endpoint, ActivityBucket::ALL_ENDPOINTS] {
-                    *rows
-                        .entry(ActivityBucket {
-                            width: span,
-                            start: span.start_of(minute.start),
-                            endpoint,
-                        })
-                        .or_default() += counts;
+                    let bucket = ActivityBucket {
+                        width,
+                        start: width.start_of(minute.start),
+                        endpoint,
+                    };
+                    *rows.entry(bucket).or_default() += counts;
                 }
             }
         }

@@ -1,8 +1,13 @@
-//! The audit log's hash chain. All of this is part of the stored format.
+//! The audit log's hash chain. How entries are hashed and how the ends are written are part of the
+//! stored format.
 //!
-//! Anyone can compute a hash, so what proves the log is its two ends, which are sealed with the
-//! master key. New entries go on from the sealed head and never from a row, and pruning checks what
-//! it removes. So neither hides a fault.
+//! Each entry's hash covers the hash of the entry before it. Anyone can compute a hash, so what
+//! proves the log is its two *ends*, which are encrypted with the master key: the *head* is the
+//! hash of the last entry that was added, and the *checkpoint* is the hash of the last entry that
+//! was pruned.
+//!
+//! New entries go on from the encrypted head and never from a row, and pruning checks what it
+//! removes. So neither of them hides a fault.
 
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
@@ -13,106 +18,111 @@ use tidings_store::{AuditEntry, Encrypted, EncryptedColumn, Reader, ReaderPositi
 
 use crate::vault::Vault;
 
-/// Of a hash's 64 digits, so many are SHA-256. The others are the entry's sequence, so that a hash
-/// which was saved long ago still says whether its entry should be there.
+const HASH_BYTES: usize = 32;
+/// How many of a hash's 64 hexadecimal digits are SHA-256. The others are the entry's sequence, so
+/// that a hash which was saved long ago still says whether its entry should be there.
 const DIGEST_DIGITS: usize = 52;
 
-fn hash(previous: Option<&str>, it: &AuditEntry) -> String {
+/// Computes an entry's hash. `previous` is the hash of the entry before it.
+fn entry_hash(previous: Option<&str>, entry: &AuditEntry) -> String {
     let fields = json!([
         previous,
-        it.organization,
-        it.sequence,
-        it.accepted_at.0,
-        it.time.0,
-        it.event_id,
-        it.event_type,
-        it.resource_id,
-        it.subject,
-        it.actor_id,
-        it.actor,
-        it.target,
-        it.outcome,
-        it.changes,
+        entry.organization,
+        entry.sequence,
+        entry.accepted_at.0,
+        entry.time.0,
+        entry.event_id,
+        entry.event_type,
+        entry.resource_id,
+        entry.subject,
+        entry.actor_id,
+        entry.actor,
+        entry.target,
+        entry.outcome,
+        entry.changes,
     ]);
-    format!(
-        "{}{:012x}",
-        &hex::encode(Sha256::digest(fields.to_string()))[..DIGEST_DIGITS],
-        it.sequence
-    )
+    let digest = hex::encode(Sha256::digest(fields.to_string()));
+    format!("{}{:012x}", &digest[..DIGEST_DIGITS], entry.sequence)
 }
 
-/// `None` if it is no hash.
+/// Returns the sequence of the entry that a hash belongs to, or `None` if the text is not a hash.
 pub fn sequence_of(hash: &str) -> Option<i64> {
-    hex::decode(hash).ok().filter(|bytes| bytes.len() == 32)?;
+    let bytes = hex::decode(hash).ok()?;
+    if bytes.len() != HASH_BYTES {
+        return None;
+    }
     i64::from_str_radix(&hash[DIGEST_DIGITS..], 16).ok()
 }
 
+/// The two ends of one organization's chain. They are stored as encrypted JSON beside the position
+/// of the audit log's reader.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Ends {
-    /// The hashes of the last entry that was pruned, and of the last that was added.
+pub struct ChainEnds {
+    /// The hash of the last entry that was pruned.
     checkpoint: Option<String>,
+    /// The hash of the last entry that was added.
     pub head: Option<String>,
-    /// The reader's position, so that it cannot be moved past events.
+    /// A copy of the reader's position, so that nobody can move the position past events unnoticed.
     pub through: i64,
-    /// A fault that the entries no longer show.
+    /// The sequence of a fault that the entries no longer show.
     broken_at: Option<i64>,
 }
 
-impl Ends {
-    pub fn open(vault: &Vault, position: &ReaderPosition) -> Self {
-        let open = |seal| {
-            serde_json::from_str(
-                vault
-                    .decrypt(
-                        seal,
-                        EncryptedColumn::AuditEnds.bind(position.organization.0),
-                    )?
-                    .expose_secret(),
-            )
-            .ok()
-        };
-        let found = position
-            .seal
-            .as_ref()
-            .and_then(open)
-            .filter(|ends: &Self| ends.through >= position.sequence);
-        found.unwrap_or(Self {
-            broken_at: Some(position.sequence),
-            through: position.sequence,
-            ..Self::default()
-        })
-    }
-
-    /// Seals the empty log of a new organization. From then on, a missing seal is a fault.
-    pub async fn begin(vault: &Vault, tx: &Tx, organization: OrganizationSerial) -> Result<()> {
-        let seal = Some(Self::default().seal(vault, organization));
-        tx.set_positions(&[ReaderPosition {
+impl ChainEnds {
+    /// Stores the ends of a new organization's empty log. From then on, missing ends are a fault.
+    pub async fn store_empty(
+        vault: &Vault,
+        tx: &Tx,
+        organization: OrganizationSerial,
+    ) -> Result<()> {
+        let position = ReaderPosition {
             organization,
             reader: Reader::Audit,
             sequence: 0,
-            seal,
-        }])
-        .await
+            seal: Some(Self::default().encrypt(vault, organization)),
+        };
+        tx.set_positions(&[position]).await
     }
 
-    pub fn seal(&self, vault: &Vault, organization: OrganizationSerial) -> Encrypted {
-        vault.encrypt(
-            &json!(self).to_string().into(),
-            EncryptedColumn::AuditEnds.bind(organization.0),
-        )
+    /// Reads the ends that are stored with the reader's position. If they are missing, damaged or
+    /// behind that position, the chain counts as broken there.
+    pub fn from_position(vault: &Vault, position: &ReaderPosition) -> Self {
+        match Self::decrypt(vault, position) {
+            Some(ends) if ends.through >= position.sequence => ends,
+            _ => Self {
+                broken_at: Some(position.sequence),
+                through: position.sequence,
+                ..Self::default()
+            },
+        }
     }
 
-    pub fn append(&mut self, entry: &mut AuditEntry) {
-        entry.hash = hash(self.head.as_deref(), entry);
+    fn decrypt(vault: &Vault, position: &ReaderPosition) -> Option<Self> {
+        let encrypted = position.seal.as_ref()?;
+        let binding = EncryptedColumn::AuditEnds.bind(position.organization.0);
+        let json = vault.decrypt(encrypted, binding)?;
+        serde_json::from_str(json.expose_secret()).ok()
+    }
+
+    pub(crate) fn encrypt(&self, vault: &Vault, organization: OrganizationSerial) -> Encrypted {
+        let json = json!(self).to_string();
+        let binding = EncryptedColumn::AuditEnds.bind(organization.0);
+        vault.encrypt(&json.into(), binding)
+    }
+
+    /// Gives a new entry its hash, and makes that the head.
+    pub(crate) fn append(&mut self, entry: &mut AuditEntry) {
+        entry.hash = entry_hash(self.head.as_deref(), entry);
         self.head = Some(entry.hash.clone());
     }
 
-    /// `entry` is the oldest.
-    pub fn prune(&mut self, entry: &AuditEntry) {
-        if entry.hash != hash(self.checkpoint.as_deref(), entry) {
-            self.broken_at.get_or_insert(entry.sequence);
+    /// Moves the checkpoint to the oldest entry, which is about to be removed. If the entry does
+    /// not fit the chain, the fault is remembered.
+    pub(crate) fn prune(&mut self, oldest: &AuditEntry) {
+        if oldest.hash != entry_hash(self.checkpoint.as_deref(), oldest) {
+            self.broken_at.get_or_insert(oldest.sequence);
         }
-        self.checkpoint = Some(entry.hash.clone());
+        self.checkpoint = Some(oldest.hash.clone());
     }
 
     /// The sequence of the last entry that was pruned, or 0.
@@ -124,68 +134,106 @@ impl Ends {
     }
 }
 
-/// A walk along the chain, in steps between which the log may grow and be pruned.
+/// Verifies a chain from its oldest entry to its head. It works in steps, between which the log may
+/// grow and be pruned.
 #[derive(Default)]
-pub struct Check {
-    /// A head that was saved earlier, until it has been met.
-    saved: Option<String>,
-    /// The sequence and hash of the last entry that was seen.
-    last: Option<(i64, String)>,
-    /// Whether that was met. One that retention has removed cannot be, and is no fault.
-    pub has_met_saved: bool,
+pub struct ChainVerifier {
+    /// A head that the caller saved earlier, for as long as it is still to be found.
+    saved_head: Option<String>,
+    last_checked: Option<CheckedEntry>,
+    /// Whether the saved head was found. One that retention has removed cannot be found, and that
+    /// is no fault.
+    pub has_found_saved_head: bool,
+    /// How many entries have been checked.
     pub entries: usize,
+    /// The sequence of the first fault.
     pub first_invalid: Option<i64>,
 }
 
-impl Check {
-    pub fn against(saved: Option<String>) -> Self {
+struct CheckedEntry {
+    sequence: i64,
+    hash: String,
+}
+
+impl ChainVerifier {
+    /// With a `saved_head`, the verifier also checks that the chain passes through that hash.
+    pub fn new(saved_head: Option<String>) -> Self {
         Self {
-            saved,
+            saved_head,
             ..Self::default()
         }
     }
 
-    /// Begins a step. Returns the sequence from which to read.
-    pub fn resume(&mut self, ends: &Ends) -> i64 {
-        let pruned = ends.pruned_through();
-        self.has_met_saved |= self
-            .saved
-            .take_if(|saved| Some(&*saved) == ends.checkpoint.as_ref())
-            .is_some();
-        self.saved.take_if(|saved| {
-            sequence_of(saved).is_some_and(|sequence| (1..pruned).contains(&sequence))
-        });
+    /// Begins a step, allowing for what has been pruned since the last one. Returns the sequence
+    /// from which to read entries.
+    pub fn begin_step(&mut self, ends: &ChainEnds) -> i64 {
+        let pruned_through = ends.pruned_through();
+
+        if let Some(saved_head) = &self.saved_head {
+            let is_checkpoint = ends.checkpoint.as_ref() == Some(saved_head);
+            let is_before_checkpoint = sequence_of(saved_head)
+                .is_some_and(|sequence| (1..pruned_through).contains(&sequence));
+            if is_checkpoint {
+                self.has_found_saved_head = true;
+            }
+            if is_checkpoint || is_before_checkpoint {
+                self.saved_head = None;
+            }
+        }
         self.first_invalid = self.first_invalid.or(ends.broken_at);
-        self.last.take_if(|(sequence, _)| *sequence <= pruned);
-        self.last
-            .as_ref()
-            .map_or(i64::MIN, |(sequence, _)| sequence + 1)
+
+        match &self.last_checked {
+            Some(last) if last.sequence > pruned_through => last.sequence + 1,
+            // Nothing has been checked, or all of it has been pruned since. So the chain goes on
+            // from the checkpoint.
+            _ => {
+                self.last_checked = None;
+                i64::MIN
+            }
+        }
     }
 
-    fn previous<'a>(&'a self, ends: &'a Ends) -> Option<&'a str> {
-        self.last
-            .as_ref()
-            .map(|(_, hash)| hash)
-            .or(ends.checkpoint.as_ref())
-            .map(String::as_str)
-    }
-
-    pub fn follow(&mut self, ends: &Ends, entry: AuditEntry) {
-        let is_past_head = Some(entry.sequence) > ends.head.as_deref().and_then(sequence_of);
-        if is_past_head || entry.hash != hash(self.previous(ends), &entry) {
+    /// Checks the next entry of the log.
+    pub fn check_entry(&mut self, ends: &ChainEnds, entry: AuditEntry) {
+        let head_sequence = ends.head.as_deref().and_then(sequence_of);
+        let is_past_head = head_sequence.is_none_or(|head| entry.sequence > head);
+        if is_past_head || entry.hash != entry_hash(self.previous_hash(ends), &entry) {
             self.first_invalid.get_or_insert(entry.sequence);
         }
-        self.has_met_saved |= self.saved.take_if(|saved| *saved == entry.hash).is_some();
-        (self.entries, self.last) = (self.entries + 1, Some((entry.sequence, entry.hash)));
+
+        if self.saved_head.as_ref() == Some(&entry.hash) {
+            self.saved_head = None;
+            self.has_found_saved_head = true;
+        }
+        self.entries += 1;
+        self.last_checked = Some(CheckedEntry {
+            sequence: entry.sequence,
+            hash: entry.hash,
+        });
     }
 
-    /// After the last entry.
-    pub fn finish(&mut self, ends: &Ends) {
-        let missed_head = (self.previous(ends) != ends.head.as_deref())
-            .then(|| ends.head.clone().unwrap_or_default());
-        let missed = missed_head
-            .or(self.saved.take())
-            .map(|hash| sequence_of(&hash).unwrap_or(0));
-        self.first_invalid = self.first_invalid.or(missed);
+    /// Checks, after the last entry, that the chain has reached the head and has passed through the
+    /// saved head.
+    pub fn finish(&mut self, ends: &ChainEnds) {
+        let unfound_saved_head = self.saved_head.take();
+        let has_reached_head = self.previous_hash(ends) == ends.head.as_deref();
+        let missing_hash = if has_reached_head {
+            unfound_saved_head
+        } else {
+            Some(ends.head.clone().unwrap_or_default())
+        };
+
+        if let Some(hash) = missing_hash {
+            let sequence = sequence_of(&hash).unwrap_or(0);
+            self.first_invalid.get_or_insert(sequence);
+        }
+    }
+
+    /// The hash that the next entry must go on from.
+    fn previous_hash<'a>(&'a self, ends: &'a ChainEnds) -> Option<&'a str> {
+        match &self.last_checked {
+            Some(last) => Some(&last.hash),
+            None => ends.checkpoint.as_deref(),
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tidings_events::{catalog::Catalog, error::Result, schema::Schemas};
+use tidings_events::{catalog::Catalog, error::Result, schema::SchemaCache};
 use tidings_store::Store;
 
 use crate::{
@@ -14,7 +14,7 @@ use crate::{
 pub struct CurrentCatalog {
     store: Store,
     settings: CurrentSettings,
-    schemas: Arc<Schemas>,
+    schemas: Arc<SchemaCache>,
     cache: Cache<(), Arc<Catalog>>,
 }
 
@@ -34,7 +34,7 @@ impl CurrentCatalog {
 
     /// The compiled schemas. One that is checked here before it is stored is not compiled again
     /// when the catalogue is loaded.
-    pub fn schemas(&self) -> &Schemas {
+    pub fn schemas(&self) -> &SchemaCache {
         &self.schemas
     }
 

@@ -13,7 +13,7 @@ use tidings_engine::{EndpointSerial, ErrorCode, OrganizationSerial, Time};
 use tidings_events::{
     draft::Draft,
     error::{Error, Result},
-    report::Report,
+    report::SystemEvent,
 };
 use tidings_store::{Notice, Store, StoreError, Tx};
 
@@ -77,11 +77,11 @@ struct Finished {
 impl Changes {
     /// Runs `work` in one transaction, and applies its effects.
     ///
-    /// Changes take turns by `asker`: the organization in which the caller acts, or else the
-    /// operator's.
+    /// Changes take turns by `acting_organization`, which is the one in which the caller acts, or
+    /// else the operator's.
     pub async fn run<T, E, F>(
         self: &Arc<Self>,
-        asker: OrganizationSerial,
+        acting_organization: OrganizationSerial,
         work: impl FnOnce(Change) -> F + Send + 'static,
     ) -> Result<T, E>
     where
@@ -106,7 +106,11 @@ impl Changes {
             Ok::<_, E>((value, finished))
         };
 
-        let permit = self.queue.0.acquire_within(MAX_WAIT, asker, 1).await?;
+        let permit = self
+            .queue
+            .0
+            .acquire_within(MAX_WAIT, acting_organization, 1)
+            .await?;
         let changes = self.clone();
         // This runs in a task of its own, so that a caller who hangs up cannot come between the
         // commit and its effects.
@@ -126,7 +130,7 @@ impl Changes {
             drafts,
             backlogged,
         } = pending;
-        let handovers = self.writer.append_own(tx, &drafts).await?;
+        let handovers = self.writer.append_system_events(tx, &drafts).await?;
         let snapshots = self.directory.each_current(tx, &notice.revised).await?;
         tx.announce(&notice).await?;
 
@@ -177,11 +181,8 @@ impl Change {
 
     /// An organization's settings as this change has left them so far.
     pub async fn snapshot(&self, organization: OrganizationSerial) -> Result<Arc<Snapshot>> {
-        Ok(self
-            .changes
-            .directory
-            .current(&self.tx, organization)
-            .await?)
+        let directory = &self.changes.directory;
+        Ok(directory.current(&self.tx, organization).await?)
     }
 
     /// Begins a change to an organization, its plan or its endpoints, and returns the new version
@@ -218,9 +219,9 @@ impl Change {
         &self,
         organization: OrganizationSerial,
         author: Option<Box<Actor>>,
-        report: Report,
+        report: SystemEvent,
     ) {
-        if let Some(draft) = report.by(author).draft() {
+        if let Some(draft) = report.with_actor(author).to_draft() {
             self.publish([(organization, draft)]);
         }
     }

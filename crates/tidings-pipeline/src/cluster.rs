@@ -1,9 +1,16 @@
-//! This node among the others that share its database. On SQLite it is alone, and holds everything
-//! for ever.
+//! This node among the others that share its database. On SQLite the node is alone, and holds every
+//! partition for ever.
 //!
-//! Any node commits events; only the holder of an organization's partition sends them.
-//! [`Member`](crate::membership::Member) keeps the lease and follows what others commit.
-//! [`Cluster`] is what the rest of the server asks.
+//! Organizations are divided into *partitions*. Any node commits an organization's events, but only
+//! the node that *holds* its partition sends them. A node holds partitions through its *lease*, a
+//! row in the database that runs out unless it is renewed. Each write to deliveries first locks
+//! that row, which is called the *fence*, so no partition changes hands during the write.
+//!
+//! Each commit leaves a *notice*, by which the other nodes learn of it. A node is *fresh* if it has
+//! read the notices within [`FRESHNESS`].
+//!
+//! [`Member`](crate::membership::Member) keeps the lease and reads the notices. [`Cluster`] is the
+//! handle through which the rest of the server asks about both.
 
 use std::{
     future::poll_fn,
@@ -25,43 +32,43 @@ pub const FRESHNESS: Duration = Duration::from_secs(1);
 #[derive(Clone)]
 pub struct Cluster {
     store: Store,
-    standing: Arc<RwLock<Standing>>,
+    state: Arc<RwLock<NodeState>>,
 }
 
-/// Its times are on the monotonic clock, and count from before the database was asked.
-pub(crate) struct Standing {
+/// What this node knows of its own place in the cluster. The deadlines are on the monotonic clock,
+/// and count from before the database was asked.
+pub(crate) struct NodeState {
+    /// The id of the lease. Each new lease has a new id.
     pub node: NodeId,
-    /// Those that it sends for. Its lease may have more, which it is giving up.
+    /// The partitions that this node sends for. Its lease may have more, which it is giving up.
     pub held: Partitions,
+    /// Whether the last renewal found no other live node.
     pub is_alone: bool,
     pub leased_until: Instant,
     pub fresh_until: Instant,
-    /// Its last try to poll and to renew the lease failed.
+    /// Whether the last try to poll the notices and renew the lease failed.
     pub is_failing: bool,
-    /// Once cancelled, the lease is not renewed.
-    pub ended: CancellationToken,
+    /// Cancelled when the lease is lost or given up. After that, the lease is not renewed.
+    pub lease_ended: CancellationToken,
 }
 
-impl Standing {
-    pub(crate) fn new() -> Self {
-        let (node, now, ended) = (
-            NodeId(rand::random()),
-            Instant::now(),
-            CancellationToken::new(),
-        );
+impl NodeState {
+    /// The state of a node that has yet to take a lease, with a new id for it.
+    pub fn new() -> Self {
+        let now = Instant::now();
         Self {
-            node,
+            node: NodeId(rand::random()),
             held: Partitions::NONE,
             is_alone: false,
             leased_until: now,
             fresh_until: now,
             is_failing: false,
-            ended,
+            lease_ended: CancellationToken::new(),
         }
     }
 
-    pub(crate) fn is_leased(&self) -> bool {
-        Instant::now() < self.leased_until && !self.ended.is_cancelled()
+    pub fn is_leased(&self) -> bool {
+        Instant::now() < self.leased_until && !self.lease_ended.is_cancelled()
     }
 }
 
@@ -69,60 +76,61 @@ impl Cluster {
     pub fn new(store: Store) -> Self {
         Self {
             store,
-            standing: Arc::new(Standing::new().into()),
+            state: Arc::new(RwLock::new(NodeState::new())),
         }
     }
 
-    pub(crate) fn standing(&self) -> RwLockReadGuard<'_, Standing> {
-        self.standing.read()
-    }
-
-    pub(crate) fn update(&self, change: impl FnOnce(&mut Standing)) {
-        change(&mut self.standing.write());
-    }
-
     pub fn is_fresh(&self) -> bool {
-        !self.store.is_shared() || Instant::now() < self.standing().fresh_until
+        !self.store.is_shared() || Instant::now() < self.state().fresh_until
     }
 
-    /// Whether this node has a lease, can renew it and follows the other nodes. One that cannot
-    /// sends nothing, or soon will.
+    /// Whether this node has a lease, can renew it and is fresh. A node that is out of touch sends
+    /// nothing, or will soon stop sending.
     pub fn is_in_touch(&self) -> bool {
         if !self.store.is_shared() {
             return true;
         }
-        let standing = self.standing();
-        standing.is_leased() && !standing.is_failing && Instant::now() < standing.fresh_until
+        let state = self.state();
+        state.is_leased() && !state.is_failing && Instant::now() < state.fresh_until
     }
 
-    pub fn held(&self) -> Partitions {
+    /// The partitions that this node sends for.
+    pub fn held_partitions(&self) -> Partitions {
         if self.store.is_shared() {
-            self.standing().held
+            self.state().held
         } else {
             Partitions::ALL
         }
     }
 
-    /// If so, no other node does.
-    pub fn sends_for(&self, organization: OrganizationSerial) -> bool {
-        self.is_fresh() && self.held().contains(organization)
+    /// Whether this node is sure that it sends for the organization, and so that no other node
+    /// does.
+    pub(crate) fn sends_for(&self, organization: OrganizationSerial) -> bool {
+        self.is_fresh() && self.held_partitions().contains(organization)
     }
 
     /// Has the other nodes read the notices now, and not at their next poll.
-    pub fn notify_peers(&self) {
-        self.store
-            .commit_listener()
-            .filter(|_| !self.standing().is_alone)
-            .inspect(|bell| bell.notify());
+    pub(crate) fn notify_peers(&self) {
+        if let Some(listener) = self.store.commit_listener()
+            && !self.state().is_alone
+        {
+            listener.notify();
+        }
     }
 
-    pub async fn has_peers(&self, tx: &Tx) -> Result<bool> {
-        let own = self.standing().node;
-        Ok(self.store.is_shared() && tx.nodes().await?.iter().any(|node| node.id != own))
+    /// Whether the store lists any node other than this one.
+    pub(crate) async fn has_peers(&self, tx: &Tx) -> Result<bool> {
+        let this_node = self.state().node;
+        if !self.store.is_shared() {
+            return Ok(false);
+        }
+        let nodes = tx.nodes().await?;
+        Ok(nodes.iter().any(|node| node.id != this_node))
     }
 
     /// Runs a write to deliveries. `work` gets the partitions that this node holds, which stay its
-    /// own until the commit. Returns `None`, with nothing done, unless they include `needed`.
+    /// own until the commit. Returns `None`, with nothing done, if they do not include `needed`, if
+    /// there are none, or if the lease has run out.
     pub(crate) async fn write_as_holder<T, F>(
         &self,
         needed: Partitions,
@@ -134,7 +142,7 @@ impl Cluster {
     {
         let cluster = self.clone();
         let fenced = async move |tx: Tx| {
-            let held = cluster.held();
+            let held = cluster.held_partitions();
             let holds_enough = !held.is_empty() && (needed - held).is_empty();
             if !holds_enough || !cluster.fence(&tx).await? {
                 return Ok(None);
@@ -144,33 +152,57 @@ impl Cluster {
         self.store.write(fenced).await
     }
 
-    /// Whether `tx` may write to the deliveries that this node was given.
-    pub async fn fence(&self, tx: &Tx) -> Result<bool> {
+    /// Locks this node's lease until `tx` ends. Returns false if the lease is gone, in which case
+    /// `tx` must not write to deliveries.
+    pub(crate) async fn fence(&self, tx: &Tx) -> Result<bool> {
         if !self.store.is_shared() {
             return Ok(true);
         }
-        let (node, ended) = (self.standing().node, self.standing().ended.clone());
+
+        let node = self.state().node;
+        let lease_ended = self.state().lease_ended.clone();
         if !tx.fence(node).await? {
-            ended.cancel();
+            lease_ended.cancel();
         }
-        Ok(!ended.is_cancelled())
+        Ok(!lease_ended.is_cancelled())
     }
 
-    /// `None` if the lease ran out first. It is checked before each step, so a node that thaws
-    /// sends not a byte more.
-    pub async fn while_leased<T>(&self, mut work: Pin<&mut impl Future<Output = T>>) -> Option<T> {
+    /// Runs `work` for as long as this node has its lease, and returns `None` if the lease runs out
+    /// first. The lease is checked before each poll of `work`, so a node that was frozen past its
+    /// lease sends not a byte more when it wakes.
+    pub(crate) async fn while_leased<T>(
+        &self,
+        mut work: Pin<&mut impl Future<Output = T>>,
+    ) -> Option<T> {
         if !self.store.is_shared() {
             return Some(work.await);
         }
-        let ended = self.standing().ended.clone();
-        let checked = poll_fn(|context| {
-            let is_leased = self.standing().is_leased();
+
+        let lease_ended = self.state().lease_ended.clone();
+        let checked_work = poll_fn(|context| {
+            let is_leased = self.state().is_leased();
             if is_leased {
                 work.as_mut().poll(context).map(Some)
             } else {
                 Poll::Ready(None)
             }
         });
-        ended.run_until_cancelled(checked).await.flatten()
+        lease_ended
+            .run_until_cancelled(checked_work)
+            .await
+            .flatten()
+    }
+
+    /// Treats the lease as gone, which stops the attempts in flight.
+    pub(crate) fn end_lease(&self) {
+        self.state().lease_ended.cancel();
+    }
+
+    pub(crate) fn state(&self) -> RwLockReadGuard<'_, NodeState> {
+        self.state.read()
+    }
+
+    pub(crate) fn update_state(&self, update: impl FnOnce(&mut NodeState)) {
+        update(&mut self.state.write());
     }
 }

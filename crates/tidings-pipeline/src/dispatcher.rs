@@ -17,13 +17,13 @@ pub(crate) const MAX_QUEUED_MESSAGES: usize = 4096;
 /// A delivery in a lane, with all that its next attempt needs.
 pub(crate) struct Job {
     pub delivery: Delivery,
-    pub turn: RequeueState,
+    pub requeue_state: RequeueState,
     pub event: Arc<Event>,
 }
 
 impl Job {
     /// The job as the scheduler holds it. Its retention counts from `accepted_at`.
-    pub fn into_item(self, accepted_at: Time) -> DueDelivery<Self> {
+    pub fn into_due_delivery(self, accepted_at: Time) -> DueDelivery<Self> {
         DueDelivery {
             sequence: self.delivery.sequence,
             accepted_at,
@@ -72,7 +72,7 @@ pub(crate) enum Message {
     Attempted {
         organization: OrganizationSerial,
         endpoint: EndpointSerial,
-        attempted: AttemptReport,
+        report: AttemptReport,
     },
     /// An attempt has no outcome: the lease ran out under it, or this machine could not make it.
     Abandoned {
@@ -83,7 +83,7 @@ pub(crate) enum Message {
     /// Answered once all earlier messages have been applied.
     Barrier(oneshot::Sender<()>),
     AskOccupancy(oneshot::Sender<Occupancy>),
-    AskSeen(OrganizationSerial, oneshot::Sender<i64>),
+    AskLastSeenSequence(OrganizationSerial, oneshot::Sender<i64>),
     Reset,
 }
 
@@ -154,9 +154,9 @@ impl Dispatcher {
     }
 
     /// The last sequence of the organization's stream that the lanes have been told of.
-    pub(crate) async fn seen(&self, organization: OrganizationSerial) -> i64 {
+    pub(crate) async fn last_seen_sequence(&self, organization: OrganizationSerial) -> i64 {
         let seen = self
-            .ask(|reply| Message::AskSeen(organization, reply))
+            .ask(|reply| Message::AskLastSeenSequence(organization, reply))
             .await;
         seen.unwrap_or(0)
     }

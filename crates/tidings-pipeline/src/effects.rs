@@ -17,7 +17,7 @@ use crate::{
     cluster::Cluster,
     directory::{Directory, Snapshot},
     dispatcher::{Dispatcher, QueueEdit},
-    live::Live,
+    live::LiveChannels,
     metrics::Metrics,
     unread::UnreadStreams,
 };
@@ -63,7 +63,7 @@ pub struct AfterCommit {
     pub dispatcher: Dispatcher,
     pub cluster: Cluster,
     pub caches: Caches,
-    pub live: Arc<Live>,
+    pub live: Arc<LiveChannels>,
     pub unread: Arc<UnreadStreams>,
     pub activity: Arc<Activity>,
     pub metrics: Arc<Metrics>,
@@ -115,13 +115,13 @@ impl AfterCommit {
         } in &handovers
         {
             self.directory.remember(snapshot);
-            self.metrics.accepted.inc_by(events.len() as u64);
+            self.metrics.events_accepted.inc_by(events.len() as u64);
             self.unread.count_events(events.len());
             self.stream_grew(snapshot.serial, *sequences.end());
         }
         self.unread.count_attempts(outcomes.len());
-        self.activity.count(&outcomes);
-        self.metrics.count(&outcomes);
+        self.activity.count_outcomes(&outcomes);
+        self.metrics.count_outcomes(&outcomes);
         self.dispatcher.committed(handovers, outcomes).await;
     }
 
@@ -154,7 +154,7 @@ impl AfterCommit {
         self.wake_deactivation.notify_one();
     }
 
-    /// The store has been held or resumed, which makes every stream's sequence jump ahead.
+    /// The store has been held or resumed, which makes every stream's sequence skip ahead.
     pub(crate) fn hold_changed(&self) {
         self.unread.mark_all();
     }
@@ -182,7 +182,7 @@ impl AfterCommit {
 
     fn stream_grew(&self, organization: OrganizationSerial, head: i64) {
         self.live.advance(organization, head);
-        if self.cluster.held().contains(organization) {
+        if self.cluster.held_partitions().contains(organization) {
             self.unread.mark(organization);
         }
     }

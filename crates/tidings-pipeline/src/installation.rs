@@ -94,7 +94,10 @@ impl InstallationFollower {
             match self.refresh().await {
                 Ok(()) => last_refresh = now,
                 Err(error) => {
-                    tracing::error!(%error, "the stored settings could not be read, and will be tried again");
+                    tracing::error!(
+                        %error,
+                        "the stored settings could not be read, and will be tried again"
+                    );
                     tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
                 }
             }

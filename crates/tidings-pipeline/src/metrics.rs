@@ -1,5 +1,5 @@
-//! What this node counts for Prometheus. The names are a promise, and no label has a value that a
-//! customer chooses.
+//! What this node counts for Prometheus. Operators rely on the metrics' names, so they must not
+//! change. No label has a value that a customer chooses.
 
 use std::time::Duration;
 
@@ -10,7 +10,10 @@ use prometheus::{
 use tidings_engine::{ErrorCode, NextStep};
 use tidings_store::Outcome;
 
+/// The `result` label of an attempt that succeeded. One that failed is labelled with its error
+/// code.
 const SUCCESS: &str = "success";
+/// The error codes with which an attempt can fail.
 const ATTEMPT_ERRORS: [ErrorCode; 6] = [
     ErrorCode::HttpStatus,
     ErrorCode::Timeout,
@@ -20,94 +23,109 @@ const ATTEMPT_ERRORS: [ErrorCode; 6] = [
     ErrorCode::UnsafeDestination,
 ];
 
+/// This node's metrics. The help texts in [`Metrics::new`] say what each one measures.
 pub struct Metrics {
     pub registry: Registry,
-    pub accepted: IntCounter,
+    pub(crate) events_accepted: IntCounter,
     attempts: IntCounterVec,
-    pub postponed: IntCounter,
-    exhausted: IntCounter,
-    attempt_time: Histogram,
-    latency: Histogram,
-    commit_time: Histogram,
-    failed_commits: IntCounter,
+    pub(crate) attempts_postponed: IntCounter,
+    deliveries_exhausted: IntCounter,
+    attempt_duration: Histogram,
+    delivery_latency: Histogram,
+    commit_duration: Histogram,
+    commit_failures: IntCounter,
     pub outbox_failures: IntCounter,
-    pub answers: IntCounterVec,
-    pub connections: IntGauge,
-    pub displaced: IntCounter,
-    pub clock_trusted: IntGauge,
-    pub clock_offset: IntGauge,
-    pub clock_leaps: IntCounter,
+    pub http_responses: IntCounterVec,
+    pub http_connections: IntGauge,
+    pub http_connections_displaced: IntCounter,
+    pub(crate) clock_trusted: IntGauge,
+    pub(crate) clock_offset: IntGauge,
+    pub(crate) clock_jumps: IntCounter,
 }
 
-pub fn options(name: &str, help: &str) -> Opts {
+/// The options of a metric whose name is to begin with `tidings_`.
+pub fn metric_options(name: &str, help: &str) -> Opts {
     Opts::new(name, help).namespace("tidings")
 }
 
-pub fn add<M: Collector + Clone + 'static>(registry: &Registry, metric: Result<M>) -> Result<M> {
-    metric.and_then(|metric| registry.register(Box::new(metric.clone())).map(|()| metric))
+/// Registers a metric that has just been made, and returns it.
+pub fn register<M: Collector + Clone + 'static>(
+    registry: &Registry,
+    metric: Result<M>,
+) -> Result<M> {
+    let metric = metric?;
+    registry.register(Box::new(metric.clone()))?;
+    Ok(metric)
 }
 
 impl Metrics {
     pub fn new() -> Result<Self> {
         let registry = Registry::new();
-        let counter = |name, help| add(&registry, IntCounter::with_opts(options(name, help)));
-        let gauge = |name, help| add(&registry, IntGauge::with_opts(options(name, help)));
-        // A series that is there from the start shows its first increase too.
-        let counters = |name, help, label, values: &[&str]| {
-            let all = add(&registry, IntCounterVec::new(options(name, help), &[label]));
-            all.inspect(|all| {
-                values
-                    .iter()
-                    .for_each(|value| drop(all.with_label_values(&[value])))
-            })
-        };
+        let counter =
+            |name, help| register(&registry, IntCounter::with_opts(metric_options(name, help)));
+        let gauge =
+            |name, help| register(&registry, IntGauge::with_opts(metric_options(name, help)));
         let histogram = |name, help, buckets: &[f64]| {
-            add(
-                &registry,
-                Histogram::with_opts(
-                    HistogramOpts::from(options(name, help)).buckets(buckets.into()),
-                ),
-            )
+            let with_buckets =
+                HistogramOpts::from(metric_options(name, help)).buckets(buckets.into());
+            register(&registry, Histogram::with_opts(with_buckets))
         };
-        let build = add(
-            &registry,
-            IntGaugeVec::new(
-                options("build_info", "The version that is running."),
-                &["version"],
-            ),
-        )?;
-        build.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);
-        let results = [&[SUCCESS][..], &ATTEMPT_ERRORS.map(ErrorCode::as_str)].concat();
+        let labelled_counter = |name, help, label, values: &[&str]| -> Result<IntCounterVec> {
+            let counters = register(
+                &registry,
+                IntCounterVec::new(metric_options(name, help), &[label]),
+            )?;
+            // This creates each series at zero, so that its first increase shows too.
+            for value in values {
+                counters.with_label_values(&[value]);
+            }
+            Ok(counters)
+        };
+
+        let build_options = metric_options("build_info", "The version that is running.");
+        let build_info = register(&registry, IntGaugeVec::new(build_options, &["version"]))?;
+        build_info
+            .with_label_values(&[env!("CARGO_PKG_VERSION")])
+            .set(1);
+
+        let mut attempt_results = vec![SUCCESS];
+        attempt_results.extend(ATTEMPT_ERRORS.map(ErrorCode::as_str));
+
         Ok(Self {
-            accepted: counter(
+            events_accepted: counter(
                 "events_accepted_total",
                 "Events stored, with Tidings' own and without duplicates.",
             )?,
-            attempts: counters("attempts_total", "Attempts recorded.", "result", &results)?,
-            postponed: counter(
+            attempts: labelled_counter(
+                "attempts_total",
+                "Attempts recorded.",
+                "result",
+                &attempt_results,
+            )?,
+            attempts_postponed: counter(
                 "attempts_postponed_total",
                 "Attempts put off for lack of file descriptors.",
             )?,
-            exhausted: counter(
+            deliveries_exhausted: counter(
                 "deliveries_exhausted_total",
                 "Deliveries whose last attempt failed.",
             )?,
-            attempt_time: histogram(
+            attempt_duration: histogram(
                 "attempt_duration_seconds",
                 "From an attempt's start to its end.",
                 &[0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0],
             )?,
-            latency: histogram(
+            delivery_latency: histogram(
                 "delivery_latency_seconds",
                 "From an event's acceptance to the start of a delivery's first attempt.",
                 &[0.005, 0.025, 0.1, 0.5, 1.0, 5.0, 30.0, 120.0, 600.0, 3600.0],
             )?,
-            commit_time: histogram(
+            commit_duration: histogram(
                 "commit_duration_seconds",
                 "Of a commit of events and outcomes, with its flush.",
                 &[0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0],
             )?,
-            failed_commits: counter(
+            commit_failures: counter(
                 "commit_failures_total",
                 "Commits of events and outcomes that failed.",
             )?,
@@ -115,14 +133,14 @@ impl Metrics {
                 "outbox_failures_total",
                 "Times that the outbox could not be drained.",
             )?,
-            answers: counters(
+            http_responses: labelled_counter(
                 "http_responses_total",
                 "Requests answered.",
                 "code",
                 &["429", "500", "503"],
             )?,
-            connections: gauge("http_connections", "Callers' open connections.")?,
-            displaced: counter(
+            http_connections: gauge("http_connections", "Callers' open connections.")?,
+            http_connections_displaced: counter(
                 "http_connections_displaced_total",
                 "Idle or slow connections closed to make room.",
             )?,
@@ -134,7 +152,7 @@ impl Metrics {
                 "clock_offset_seconds",
                 "How far the wall clock is ahead of this node's time.",
             )?,
-            clock_leaps: counter(
+            clock_jumps: counter(
                 "clock_leaps_total",
                 "Times that the wall clock moved by more than a second at once.",
             )?,
@@ -142,40 +160,38 @@ impl Metrics {
         })
     }
 
-    /// After their commit.
-    pub fn count(&self, outcomes: &[Outcome]) {
-        for Outcome {
-            delivery,
-            attempt,
-            error_code,
-            next,
-            requeue_state: turn,
-            ..
-        } in outcomes
-        {
-            let Some(attempt) = attempt else { continue };
-            self.attempts
-                .with_label_values(&[error_code.map_or(SUCCESS, ErrorCode::as_str)])
-                .inc();
-            self.attempt_time
-                .observe(f64::from(attempt.duration_ms) / 1000.0);
-            if *next == NextStep::Exhausted && !turn.extra {
-                self.exhausted.inc();
+    /// Counts outcomes that have been committed.
+    pub(crate) fn count_outcomes(&self, outcomes: &[Outcome]) {
+        for outcome in outcomes {
+            let Some(attempt) = &outcome.attempt else {
+                continue;
+            };
+            let result = outcome.error_code.map_or(SUCCESS, ErrorCode::as_str);
+            self.attempts.with_label_values(&[result]).inc();
+            let duration_seconds = f64::from(attempt.duration_ms) / 1000.0;
+            self.attempt_duration.observe(duration_seconds);
+
+            let is_resend = outcome.requeue_state.extra;
+            if outcome.next == NextStep::Exhausted && !is_resend {
+                self.deliveries_exhausted.inc();
             }
-            // What a replay or a resend has queued has a ticket, and is as late as its caller
-            // chose.
-            if delivery.attempt_count == 1 && turn.ticket == 0 {
-                self.latency
-                    .observe(attempt.started_at.since(delivery.created_at).as_secs_f64());
+
+            // A delivery that a replay or a resend has queued has a ticket. It is as late as its
+            // caller chose, so it says nothing of this node's latency.
+            let was_requeued = outcome.requeue_state.ticket != 0;
+            if outcome.delivery.attempt_count == 1 && !was_requeued {
+                let latency = attempt.started_at.since(outcome.delivery.created_at);
+                self.delivery_latency.observe(latency.as_secs_f64());
             }
         }
     }
 
-    pub fn committed(&self, took: Duration, succeeded: bool) {
+    /// Counts a commit of events and outcomes.
+    pub(crate) fn count_commit(&self, duration: Duration, succeeded: bool) {
         if succeeded {
-            self.commit_time.observe(took.as_secs_f64())
+            self.commit_duration.observe(duration.as_secs_f64());
         } else {
-            self.failed_commits.inc()
+            self.commit_failures.inc();
         }
     }
 }

@@ -13,11 +13,11 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-/// How long a request waits for a quota. It is well within what clients and proxies wait for an
-/// answer.
+/// How long a request waits for a quota. It is well within what clients and proxies wait for a
+/// response.
 pub const MAX_WAIT: Duration = Duration::from_secs(10);
 
-/// An amount larger than an organization's share takes that whole share. A request is refused with
+/// An amount larger than an organization's share takes that whole share. A request is rejected with
 /// 429 if its organization's share is used up, and with 503 if the total is.
 pub struct Quota {
     /// What is limited, in the words that follow "too many" in an error.
@@ -51,7 +51,7 @@ impl Quota {
     ) -> Result<QuotaPermit> {
         let amount = self.capped(amount);
         let Ok(_of_share) = self.share(organization).try_acquire_many_owned(amount) else {
-            return Err(Error::OverShare(self.subject));
+            return Err(Error::OrganizationOverQuota(self.subject));
         };
         let Ok(_of_total) = self.total.clone().try_acquire_many_owned(amount) else {
             return Err(Error::Overloaded(self.subject));
@@ -73,7 +73,7 @@ impl Quota {
 
         let from_share = self.share(organization).acquire_many_owned(amount);
         let Ok(Ok(_of_share)) = timeout_at(deadline, from_share).await else {
-            return Err(Error::OverShare(self.subject));
+            return Err(Error::OrganizationOverQuota(self.subject));
         };
         let from_total = self.total.clone().acquire_many_owned(amount);
         let Ok(Ok(_of_total)) = timeout_at(deadline, from_total).await else {
@@ -126,11 +126,9 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn one_who_has_their_part_waits_and_another_goes_ahead() {
-        let (quota, mut context) = (
-            Quota::new("things", 2, 3),
-            Context::from_waker(Waker::noop()),
-        );
+    async fn an_organization_that_has_its_share_waits_and_another_goes_ahead() {
+        let quota = Quota::new("things", 2, 3);
+        let mut context = Context::from_waker(Waker::noop());
         let all = quota.acquire(OrganizationSerial(1), 100).await.unwrap();
         let mut more = pin!(quota.acquire(OrganizationSerial(1), 1));
         assert!(more.as_mut().poll(&mut context).is_pending());
@@ -146,21 +144,23 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_refusal_says_whose_room_ran_out_and_keeps_nothing() {
-        let (quota, [one, other]) = (Quota::new("things", 2, 3), [1, 2].map(OrganizationSerial));
-        let _all = quota.try_acquire(one, 2).unwrap();
+    async fn a_rejection_says_which_limit_was_reached_and_keeps_nothing() {
+        let quota = Quota::new("things", 2, 3);
+        let first = OrganizationSerial(1);
+        let second = OrganizationSerial(2);
+        let _all = quota.try_acquire(first, 2).unwrap();
         assert!(matches!(
-            quota.acquire_within(Duration::ZERO, one, 1).await,
-            Err(Error::OverShare(_))
+            quota.acquire_within(Duration::ZERO, first, 1).await,
+            Err(Error::OrganizationOverQuota(_))
         ));
         assert!(matches!(
-            quota.acquire_within(Duration::ZERO, other, 2).await,
+            quota.acquire_within(Duration::ZERO, second, 2).await,
             Err(Error::Overloaded(_))
         ));
         assert!(matches!(
-            quota.try_acquire(other, 2),
+            quota.try_acquire(second, 2),
             Err(Error::Overloaded(_))
         ));
-        assert!(quota.try_acquire(other, 1).is_ok());
+        assert!(quota.try_acquire(second, 1).is_ok());
     }
 }

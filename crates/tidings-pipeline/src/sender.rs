@@ -75,12 +75,8 @@ impl Sender {
         };
 
         let request = || {
-            self.request(
-                recipient,
-                render(format, delivery.id, delivery.sequence, event),
-                event,
-                signed_at,
-            )
+            let message = render(format, delivery.id, delivery.sequence, event);
+            self.request(recipient, message, event, signed_at)
         };
         let timer = AttemptTimer {
             sender: self,
@@ -102,7 +98,7 @@ impl Sender {
         if let Some(parent) = &event.context.trace
             && let Ok(value) = HeaderValue::try_from(&**parent)
         {
-            headers.insert(trace::PARENT, value);
+            headers.insert(trace::TRACEPARENT, value);
         }
 
         // A later stage replaces an earlier one's header of the same name.
@@ -129,10 +125,17 @@ impl Sender {
         };
 
         recipient.map_err(|unusable| match unusable {
-            Unusable::Unsafe(why) => Failure::new(ErrorCode::UnsafeDestination, format!("The URL {why}")),
+            Unusable::Unsafe(why) => {
+                Failure::new(ErrorCode::UnsafeDestination, format!("The URL {why}"))
+            }
             Unusable::Damaged => {
-                tracing::error!(endpoint = %endpoint.id, "an endpoint's stored secrets are damaged");
-                Failure::new(ErrorCode::Connection, "The endpoint's URL, secret or authHeader cannot be read; set them again")
+                tracing::error!(
+                    endpoint = %endpoint.id,
+                    "an endpoint's stored secrets are damaged"
+                );
+                let message = "The endpoint's URL, secret or authHeader cannot be read; \
+                               set them again";
+                Failure::new(ErrorCode::Connection, message)
             }
         })
     }

@@ -16,7 +16,8 @@ use tidings_engine::{OrganizationSerial, Partitions};
 
 use crate::{
     Json, Result, Tx,
-    postgres::{AdvisoryLock, restored::IS_ORIGINAL},
+    postgres::AdvisoryLock,
+    postgres_schema::restored::IS_ORIGINAL,
     sql::{Param, define_column, params},
 };
 

@@ -1,11 +1,15 @@
-//! The versions of the stored format. Both databases number them alike, and the migration of a
-//! released version is never edited.
+//! What the stored format has in common on both databases. They number its versions alike, and the
+//! migration of a released version is never edited.
 
 use crate::{Result, StoreError};
 
 /// The oldest version that a release has written. Each database's first migration creates this
 /// version from nothing.
 const OLDEST_VERSION: usize = 3;
+
+/// The name of the row of `installation` whose presence marks the store as [held](crate::hold). The
+/// SQLite backend also writes it into every backup.
+pub(crate) const HOLD_MARK: &str = "held";
 
 pub(crate) struct Migration<'a> {
     /// The version that the database has once `sql` has run.

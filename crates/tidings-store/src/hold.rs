@@ -11,12 +11,10 @@ use tidings_engine::Time;
 
 use crate::{
     Notice, Result, Stream, Tx,
-    postgres::restored,
+    format::HOLD_MARK,
+    postgres_schema::restored,
     sql::{Param, params},
 };
-
-/// The name of the row of `installation` whose presence marks the store as held.
-pub(crate) const HOLD_MARK: &str = "held";
 
 /// The value of the [`HOLD_MARK`] row once the streams have skipped ahead.
 const STREAMS_HAVE_SKIPPED: &[u8] = b"leapt";

@@ -54,10 +54,14 @@ impl Location {
 
         match self {
             Self::File(path) if !path.try_exists()? => Ok(None),
-            Self::File(path) => sqlite::run_once(path, purpose, work_if_store_exists).await,
+            Self::File(path) => {
+                let work = move |connection| work_if_store_exists(Tx::on_sqlite(connection));
+                sqlite::run_once(path, purpose, work).await
+            }
             Self::Postgres(url) => {
                 let database = postgres::Database::new(url, None);
-                database.run(purpose, work_if_store_exists).await
+                let work = move |connection| work_if_store_exists(Tx::on_postgres(connection));
+                database.run(purpose, work).await
             }
         }
     }

@@ -61,7 +61,7 @@ impl Outbox {
             )
             .await
         };
-        let rows = self.0.run(Purpose::Outbox, read).await?;
+        let rows = self.run(read).await?;
 
         let pending = rows
             .into_iter()
@@ -82,7 +82,7 @@ impl Outbox {
                    FROM tidings_outbox
                    WHERE position > ?1 AND error IS NOT NULL ORDER BY position LIMIT ?2";
         let read = async move |tx: Tx| tx.query_all(sql, params![after, limit]).await;
-        let rows = self.0.run(Purpose::Outbox, read).await?;
+        let rows = self.run(read).await?;
 
         let rejected = rows
             .into_iter()
@@ -110,7 +110,7 @@ impl Outbox {
             tx.execute_each(sql, sets).await?;
             Ok(())
         };
-        self.0.run(Purpose::Outbox, write).await
+        self.run(write).await
     }
 
     /// Gives this error to every row that an organization has now.
@@ -121,7 +121,7 @@ impl Outbox {
             tx.execute(sql, params![organization, error]).await?;
             Ok(())
         };
-        self.0.run(Purpose::Outbox, write).await
+        self.run(write).await
     }
 
     /// Returns those of `positions` whose rows still exist and have no error.
@@ -131,7 +131,7 @@ impl Outbox {
             tx.query_optional_each::<i64>(sql, single_param_sets(&positions))
                 .await
         };
-        let found = self.0.run(Purpose::Outbox, read).await?;
+        let found = self.run(read).await?;
         Ok(found.into_iter().flatten().collect())
     }
 
@@ -155,6 +155,18 @@ impl Outbox {
             tx.execute_each(sql, rejected).await?;
             Ok(())
         };
-        self.0.run(Purpose::Outbox, write).await
+        self.run(write).await
+    }
+
+    /// Runs `work` in one transaction on the application's database.
+    async fn run<T: Send + 'static, F>(
+        &self,
+        work: impl FnOnce(Tx) -> F + Send + 'static,
+    ) -> Result<T>
+    where
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        let work = move |connection| work(Tx::on_postgres(connection));
+        self.0.run(Purpose::Outbox, work).await
     }
 }

@@ -1,4 +1,4 @@
-//! Idle connections, bounded over all peers.
+//! The idle connections that are kept for reuse. One limit covers all peers together.
 
 use std::{
     collections::HashMap,
@@ -13,15 +13,23 @@ use crate::connection::{Connection, Peer};
 const MAX_IDLE_TIME: Duration = Duration::from_secs(30);
 
 pub(crate) struct Pool {
+    /// The most connections that may be idle at once.
     capacity: usize,
     idle: Mutex<Idle>,
 }
 
 #[derive(Default)]
 struct Idle {
+    /// How many connections `by_peer` holds in all.
     count: usize,
-    /// The most recently used last, so that the others grow old and are closed.
-    by_peer: HashMap<Peer, Vec<(Connection, Instant)>>,
+    /// Each peer's connections, with the most recently used last. That one is reused first, so that
+    /// any surplus grows old and is closed.
+    by_peer: HashMap<Peer, Vec<IdleConnection>>,
+}
+
+struct IdleConnection {
+    connection: Connection,
+    since: Instant,
 }
 
 impl Pool {
@@ -32,31 +40,39 @@ impl Pool {
         }
     }
 
-    /// A connection to one of `addresses`. Those to an address that the name no longer has are
-    /// closed.
+    /// Takes a usable connection to one of `addresses`. Any that it passes over are closed, such as
+    /// those to an address that the name no longer has.
     pub fn take(&self, peer: &Peer, addresses: &[IpAddr]) -> Option<Connection> {
-        loop {
-            let mut idle = self.idle.lock();
-            let (mut connection, _) = idle.by_peer.get_mut(peer)?.pop()?;
-            idle.count -= 1;
-            drop(idle);
+        // Each connection is checked and closed outside the lock.
+        while let Some(mut connection) = self.pop_newest(peer) {
             if addresses.contains(&connection.address) && connection.is_usable() {
                 return Some(connection);
             }
         }
+        None
     }
 
+    fn pop_newest(&self, peer: &Peer) -> Option<Connection> {
+        let mut idle = self.idle.lock();
+        let newest = idle.by_peer.get_mut(peer)?.pop()?;
+        idle.count -= 1;
+        Some(newest.connection)
+    }
+
+    /// Keeps a connection for reuse, or closes it if it is unusable or the pool is full.
     pub fn put(&self, peer: &Peer, mut connection: Connection) {
         if !connection.is_usable() {
             return;
         }
+
         let mut idle = self.idle.lock();
         if idle.count < self.capacity {
             idle.count += 1;
-            idle.by_peer
-                .entry(peer.clone())
-                .or_default()
-                .push((connection, Instant::now()));
+            let connections = idle.by_peer.entry(peer.clone()).or_default();
+            connections.push(IdleConnection {
+                connection,
+                since: Instant::now(),
+            });
         }
     }
 
@@ -64,11 +80,13 @@ impl Pool {
         *self.idle.lock() = Idle::default();
     }
 
-    pub fn close_idle(&self) {
+    /// Closes the connections that have been idle for too long, or that their receivers have
+    /// closed.
+    pub fn close_stale(&self) {
         let mut idle = self.idle.lock();
         idle.by_peer.retain(|_, connections| {
-            connections.retain_mut(|(connection, since)| {
-                since.elapsed() < MAX_IDLE_TIME && connection.is_usable()
+            connections.retain_mut(|entry| {
+                entry.since.elapsed() < MAX_IDLE_TIME && entry.connection.is_usable()
             });
             !connections.is_empty()
         });

@@ -1,7 +1,9 @@
-//! Tunnelling through an HTTP proxy. It is given the checked address and never the name, so it
-//! cannot be led elsewhere.
+//! Tunnelling through an HTTP proxy.
+//!
+//! The proxy is given the checked address and never the name, so a second DNS look-up cannot lead
+//! it elsewhere.
 
-use std::{io, net::SocketAddr, str::FromStr};
+use std::{fmt::Display, io, net::SocketAddr, str::FromStr};
 
 use anyhow::{Context, ensure};
 use base64::prelude::*;
@@ -14,9 +16,16 @@ use percent_encoding::percent_decode_str;
 use tokio::net::TcpStream;
 use url::Url;
 
-/// No error names its address or password, since customers read them.
+const EXPECTED_URL: &str =
+    "must be a URL such as http://proxy.internal:3128 or http://user:password@10.0.0.1:3128";
+const DEFAULT_PORT: u16 = 80;
+
+/// An HTTP proxy. No error names its address or password, since customers read the errors of their
+/// attempts.
 pub struct Proxy {
+    /// The proxy's `host:port`.
     pub authority: String,
+    /// The value of `Proxy-Authorization`, if the proxy's URL has credentials.
     authorization: Option<HeaderValue>,
 }
 
@@ -24,66 +33,76 @@ impl FromStr for Proxy {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> anyhow::Result<Self> {
-        let form = "must be a URL such as http://proxy.internal:3128 or http://user:password@10.0.0.1:3128";
-        let url = Url::parse(text.trim()).ok().context(form)?;
-        ensure!(
-            url.scheme() == "http" && url[url::Position::BeforePath..] == *"/",
-            form
-        );
-        let authority = format!(
-            "{}:{}",
-            url.host_str().context(form)?,
-            url.port().unwrap_or(80)
-        );
-        let credentials = format!("{}:{}", url.username(), url.password().unwrap_or_default());
-        let encoded = BASE64_STANDARD.encode(Vec::from_iter(percent_decode_str(&credentials)));
-        let mut value = HeaderValue::try_from(format!("Basic {encoded}"))?;
-        value.set_sensitive(true);
+        let url = Url::parse(text.trim()).ok().context(EXPECTED_URL)?;
+        let after_port = &url[url::Position::BeforePath..];
+        ensure!(url.scheme() == "http" && after_port == "/", EXPECTED_URL);
+
+        let host = url.host_str().context(EXPECTED_URL)?;
+        let port = url.port().unwrap_or(DEFAULT_PORT);
         Ok(Self {
-            authority,
-            authorization: (credentials != ":").then_some(value),
+            authority: format!("{host}:{port}"),
+            authorization: basic_authorization(&url)?,
         })
     }
 }
 
 impl Proxy {
-    pub(crate) async fn tunnel(&self, to: SocketAddr) -> io::Result<TcpStream> {
-        let failed =
-            |why: &dyn std::fmt::Display| io::Error::other(format!("the sender's proxy {why}"));
-        let unreachable =
-            |error: io::Error| failed(&format_args!("cannot be reached ({})", error.kind()));
-        let broken = |error: hyper::Error| failed(&format_args!("failed ({error})"));
-
+    /// Opens a stream to `target` through the proxy, with a `CONNECT` request.
+    pub(crate) async fn tunnel(&self, target: SocketAddr) -> io::Result<TcpStream> {
         let stream = TcpStream::connect(&self.authority)
             .await
-            .map_err(unreachable)?;
-        let (mut sender, driver) = http1::handshake(TokioIo::new(stream))
+            .map_err(|error| proxy_error(format_args!("cannot be reached ({})", error.kind())))?;
+        let (mut sender, connection) = http1::handshake(TokioIo::new(stream))
             .await
-            .map_err(broken)?;
-        let request = Request::connect(to.to_string()).header(header::HOST, to.to_string());
-        let mut request = request
-            .body(Empty::<Bytes>::new())
-            .map_err(io::Error::other)?;
-        request.headers_mut().extend(
-            self.authorization
-                .clone()
-                .map(|value| (header::PROXY_AUTHORIZATION, value)),
-        );
+            .map_err(http_error)?;
+        let request = self.connect_request(target)?;
 
-        let ask = async {
-            match sender.send_request(request).await.map_err(broken)? {
-                answer if answer.status().is_success() => {
-                    hyper::upgrade::on(answer).await.map_err(broken)
-                }
-                answer => Err(failed(&format_args!("answered {}", answer.status()))),
+        let upgrade = async {
+            let response = sender.send_request(request).await.map_err(http_error)?;
+            let status = response.status();
+            if !status.is_success() {
+                return Err(proxy_error(format_args!("answered {status}")));
             }
+            hyper::upgrade::on(response).await.map_err(http_error)
         };
-        let (tunnel, ()) =
-            tokio::try_join!(ask, async { driver.with_upgrades().await.map_err(broken) })?;
-        Ok(tunnel
+        let drive_connection = async { connection.with_upgrades().await.map_err(http_error) };
+        let (tunnel, ()) = tokio::try_join!(upgrade, drive_connection)?;
+
+        let parts = tunnel
             .downcast::<TokioIo<TcpStream>>()
-            .expect("it was made from one")
-            .io
-            .into_inner())
+            .expect("it was made from one");
+        Ok(parts.io.into_inner())
     }
+
+    fn connect_request(&self, target: SocketAddr) -> io::Result<Request<Empty<Bytes>>> {
+        let mut request =
+            Request::connect(target.to_string()).header(header::HOST, target.to_string());
+        if let Some(authorization) = &self.authorization {
+            request = request.header(header::PROXY_AUTHORIZATION, authorization.clone());
+        }
+        request.body(Empty::new()).map_err(io::Error::other)
+    }
+}
+
+/// The header value for the credentials in a proxy's URL, if it has any.
+fn basic_authorization(url: &Url) -> anyhow::Result<Option<HeaderValue>> {
+    let username = url.username();
+    let password = url.password().unwrap_or_default();
+    if username.is_empty() && password.is_empty() {
+        return Ok(None);
+    }
+
+    let credentials: Vec<u8> = percent_decode_str(&format!("{username}:{password}")).collect();
+    let encoded = BASE64_STANDARD.encode(credentials);
+    let mut value = HeaderValue::try_from(format!("Basic {encoded}"))?;
+    value.set_sensitive(true);
+    Ok(Some(value))
+}
+
+fn proxy_error(why: impl Display) -> io::Error {
+    io::Error::other(format!("the sender's proxy {why}"))
+}
+
+fn http_error(error: hyper::Error) -> io::Error {
+    proxy_error(format_args!("failed ({error})"))
 }

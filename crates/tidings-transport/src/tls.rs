@@ -1,4 +1,4 @@
-//! Whom Tidings trusts, and why a handshake failed.
+//! The TLS client: which authorities it trusts, and how a failed handshake is explained.
 
 use std::{
     hash::{Hash, Hasher},
@@ -13,6 +13,8 @@ use rustls::{
     pki_types::{CertificateDer, pem::PemObject},
 };
 use tokio_rustls::TlsConnector;
+
+const BYTE_ORDER_MARK: char = '\u{feff}';
 
 /// The identity with which Tidings makes TLS connections: the roots that it trusts, and the
 /// certificate, if any, that it shows. Clones are equal, and separately made ones are not.
@@ -29,7 +31,8 @@ impl TlsClient {
         }
         if roots.is_empty() {
             tracing::warn!(
-                "this system has no trusted roots, so HTTPS endpoints will fail; install ca-certificates"
+                "this system has no trusted roots, so HTTPS endpoints will fail; \
+                 install ca-certificates"
             );
         }
 
@@ -61,29 +64,34 @@ impl Hash for TlsClient {
     }
 }
 
+/// Adds the certificates of a PEM file, which must have at least one.
 fn add_roots(roots: &mut RootCertStore, path: &Path) -> Result<()> {
-    let (before, text) = (roots.len(), std::fs::read_to_string(path)?);
-    for certificate in
-        CertificateDer::pem_slice_iter(text.trim_start_matches('\u{feff}').as_bytes())
-    {
+    let text = std::fs::read_to_string(path)?;
+    let pem = text.trim_start_matches(BYTE_ORDER_MARK);
+
+    let count_before = roots.len();
+    for certificate in CertificateDer::pem_slice_iter(pem.as_bytes()) {
         roots.add(certificate?)?;
     }
-    ensure!(roots.len() > before, "it holds no PEM certificate");
+    ensure!(roots.len() > count_before, "it holds no PEM certificate");
     Ok(())
 }
 
+/// Says why a handshake failed, in plain words for the common mistakes.
 pub(crate) fn explain(error: &io::Error) -> String {
-    match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+    let tls_error = error.get_ref().and_then(|inner| inner.downcast_ref());
+    let explanation = match tls_error {
         Some(rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer)) => {
-            "the certificate is not signed by a trusted authority, or its chain is incomplete".into()
+            "the certificate is not signed by a trusted authority, or its chain is incomplete"
         }
         Some(rustls::Error::InvalidCertificate(CertificateError::Other(why)))
             if matches!(why.0.downcast_ref(), Some(webpki::Error::CaUsedAsEndEntity)) =>
         {
-            "the certificate is an authority's, as a self-signed one often is; the server needs one with CA:FALSE"
-                .into()
+            "the certificate is an authority's, as a self-signed one often is; \
+             the server needs one with CA:FALSE"
         }
-        Some(rustls::Error::InvalidMessage(_)) => "the endpoint does not speak TLS on this port".into(),
-        _ => error.to_string(),
-    }
+        Some(rustls::Error::InvalidMessage(_)) => "the endpoint does not speak TLS on this port",
+        _ => return error.to_string(),
+    };
+    explanation.into()
 }

@@ -143,7 +143,7 @@ impl Transport {
         if reply.is_shortage() {
             self.pool.close_all();
         }
-        reply.body = recipient.redactor.keep(&reply.body);
+        reply.body = recipient.redactor.redacted_excerpt(&reply.body);
         reply
     }
 
@@ -184,7 +184,7 @@ impl Transport {
 
     /// Closes the connections that have long been idle, or that their receivers have closed.
     pub fn close_idle_connections(&self) {
-        self.pool.close_idle();
+        self.pool.close_stale();
     }
 }
 

@@ -1,8 +1,6 @@
-//! JSON objects, read and written a member at a time so that `data` is never re-encoded.
+//! JSON text: reading it with errors that name the field, and writing it as PHP does.
 
 pub mod php;
 mod read;
-mod write;
 
-pub use read::{Members, decode_utf8, parse_field, refuse_reserved_key};
-pub use write::ObjectWriter;
+pub use read::{decode_utf8, parse_field, refuse_reserved_key};

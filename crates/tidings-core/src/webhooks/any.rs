@@ -8,8 +8,8 @@ use super::WebhookDelivery;
 use crate::{
     Error,
     envelope::{Actor, Organization, Resource},
-    events::{CloudEvent, EventData, data::Id},
-    json::Members,
+    event_model::{CloudEvent, EventData, data::Id},
+    object::Members,
     standard,
 };
 

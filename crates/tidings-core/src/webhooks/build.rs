@@ -8,7 +8,7 @@ use uuid::Uuid;
 use super::{Encoding, TrackerEvent, WebhookDelivery, parse_webhook_body, signed_headers};
 use crate::{
     Error, EventTime,
-    events::{CloudEvent, EventData},
+    event_model::{CloudEvent, EventData},
     json::php,
 };
 

@@ -8,8 +8,8 @@ use uuid::Uuid;
 
 use crate::{
     Data, Error, EventTime, JsonText,
-    events::{CloudEvent, EventData, data},
-    json::Members,
+    event_model::{CloudEvent, EventData, data},
+    object::Members,
 };
 
 /// The four events that the Tracker sends.

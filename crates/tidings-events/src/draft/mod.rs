@@ -1,5 +1,9 @@
-//! A *draft* is an event that has been read and is not stored yet.
+//! A *draft* is an event that has been read but is not stored yet.
+//!
+//! [`Draft::check`] holds a draft to the limits and the catalogue, and [`Draft::to_event`] fills in
+//! what it leaves out and makes the record that is stored.
 
+mod check;
 pub mod message;
 
 use std::{num::NonZeroI32, sync::Arc};
@@ -11,22 +15,18 @@ use tidings_core::{
     envelope::{self, Actor},
     events::CloudEvent,
 };
-use tidings_engine::{OrganizationSerial, Time, routing::EventType};
+use tidings_engine::{OrganizationSerial, ResourceId, Time, routing::EventType};
 use tidings_store::{CloudAttributes, Event, EventContext, Json};
 
-use self::message::Message;
+use self::message::SourceMessage;
 use crate::{
-    catalog::Catalog,
-    error::{Error, Findings, Result},
-    input::{MAX_USER_ID, NamedResource, json},
-    rules::Rules,
-    schema::{Budget, Schema},
+    error::{Error, Result},
+    input::NamedResource,
+    rules::TypeRules,
     trace,
 };
 
-const MAX_RECIPIENTS: usize = 1000;
-const MAX_DEPTH: usize = 100;
-
+/// An event as its publisher gave it.
 #[derive(Clone)]
 pub struct Draft {
     pub event_type: EventType,
@@ -36,30 +36,34 @@ pub struct Draft {
     pub time: Option<EventTime>,
     pub resource: Option<NamedResource>,
     pub actor: Option<Box<Actor>>,
+    /// The users and roles whose inboxes get the event. They are never sent to a receiver.
     pub recipients: Vec<String>,
     pub data: Option<Data>,
+    /// The attributes of a CloudEvent that have no field of their own here.
     pub cloud: Option<Arc<CloudAttributes>>,
+    /// The W3C `traceparent`.
     pub trace: Option<Box<str>>,
-    pub if_unknown: IfUnknown,
-    /// Only if it came to a source.
-    pub message: Option<Box<Message>>,
-    /// Of its type. Set by [`Draft::check`].
-    pub rules: Arc<Rules>,
+    pub if_resource_unknown: IfResourceUnknown,
+    /// The message that carried the event, if it came to a source.
+    pub message: Option<Box<SourceMessage>>,
+    /// The rules of the event's type, which [`Draft::check`] sets.
+    pub rules: Arc<TypeRules>,
 }
 
 /// What becomes of an event whose resource has never existed.
 #[derive(Clone, Debug)]
-pub enum IfUnknown {
-    Refuse,
-    /// It came to a source, whose sender says this of the resource.
-    Create(Box<Description>),
-    /// The resource was a guess, and the event goes without it.
+pub enum IfResourceUnknown {
+    /// The event is rejected.
+    Reject,
+    /// The event came to a source, and the resource is created as the sender describes it.
+    Create(Box<ResourceDescription>),
+    /// The resource was a guess, and the event is stored without it.
     Omit,
 }
 
 /// What a source's sender says of a resource.
 #[derive(Clone, Debug, Default)]
-pub struct Description {
+pub struct ResourceDescription {
     pub name: Option<String>,
     pub attributes: Map<String, Value>,
 }
@@ -89,31 +93,19 @@ impl Draft {
             data: None,
             cloud: None,
             trace: None,
-            if_unknown: IfUnknown::Refuse,
+            if_resource_unknown: IfResourceUnknown::Reject,
             message: None,
-            rules: Rules::none().clone(),
+            rules: TypeRules::empty().clone(),
         }
     }
 
-    /// Reads the actor, the resource and the recipients from their extensions, and keeps the
-    /// others.
+    /// Takes the actor, the resource and the recipients out of the CloudEvent's extensions, and
+    /// keeps the other extensions as they are.
     pub fn from_cloud_event(mut event: CloudEvent) -> Result<Self> {
-        let actor = Some(event.actor()).filter(|actor| *actor != Actor::default());
-        event.set_actor(Actor::default());
-        let mut resource_in = |field| {
-            let id = event
-                .remove_extension(field)
-                .map(|id| id.to_string().parse());
-            id.transpose().map_err(|why| Error::invalid(field, why))
-        };
-        let resource = NamedResource::either([
-            ("resourceid", resource_in("resourceid")?),
-            ("mailboxid", resource_in("mailboxid")?),
-        ])?;
-        let recipients = event
-            .remove_extension("recipients")
-            .map(|list| list.to_string())
-            .unwrap_or_default();
+        let actor = take_actor(&mut event);
+        let resource = take_resource(&mut event)?;
+        let recipients = take_recipients(&mut event);
+
         let cloud = CloudAttributes {
             extensions: event
                 .extensions()
@@ -122,39 +114,36 @@ impl Draft {
             data_content_type: event.data_content_type,
             data_schema: event.data_schema,
         };
+        let trace = cloud
+            .extensions
+            .get(trace::TRACEPARENT.as_str())
+            .and_then(|traceparent| trace::parse(&traceparent.to_string()));
+        let has_cloud_attributes = cloud != CloudAttributes::default();
+        let event_type =
+            EventType::try_from(event.event_type).map_err(|why| Error::invalid("type", why))?;
+
         Ok(Self {
             id: Some(event.id),
             source: Some(event.source),
             subject: event.subject,
             time: event.time,
             resource,
-            actor: actor.map(Box::new),
-            recipients: recipients
-                .split(',')
-                .map(str::trim)
-                .filter(|id| !id.is_empty())
-                .map(String::from)
-                .collect(),
+            actor,
+            recipients,
             data: event.data,
-            trace: cloud
-                .extensions
-                .get(trace::PARENT.as_str())
-                .and_then(|parent| trace::checked(&parent.to_string())),
-            cloud: (cloud != CloudAttributes::default()).then(|| cloud.into()),
-            ..Self::new(
-                event
-                    .event_type
-                    .try_into()
-                    .map_err(|why| Error::invalid("type", why))?,
-            )
+            trace,
+            cloud: has_cloud_attributes.then(|| Arc::new(cloud)),
+            ..Self::new(event_type)
         })
     }
 
+    /// The event's `source`, or the installation's default if it has none.
     pub fn source<'a>(&'a self, defaults: &'a EventDefaults) -> &'a str {
         self.source.as_deref().unwrap_or(&defaults.source)
     }
 
-    /// With no sequence and no deliveries yet. `resource` is the one that it names, if that exists.
+    /// Makes the record to store, which has no sequence and no deliveries yet. `resource` is the
+    /// resource that the draft names, if that exists.
     pub fn to_event(
         &self,
         id: &str,
@@ -165,11 +154,30 @@ impl Draft {
         now: Time,
     ) -> Event {
         let time = self.time.clone().unwrap_or_else(|| now.timestamp().into());
-        let utc_offset = NonZeroI32::new(defaults.time_zone.to_offset(time.timestamp()).seconds());
+        let offset = defaults.time_zone.to_offset(time.timestamp());
         let (data, binary_data) = match self.data.clone() {
             Some(Data::Json(json)) => (Some(json), None),
             Some(Data::Binary(bytes)) => (None, Some(bytes)),
             None => (None, None),
+        };
+        let resource_id = match (&self.resource, &resource) {
+            (Some(named), Some(_)) => Some(named.id.clone()),
+            _ => None,
+        };
+        let message = self.message.as_deref();
+
+        let context = EventContext {
+            organization,
+            resource_name: defaults.resource_name.clone(),
+            resource,
+            actor: self.actor.clone(),
+            recipients: self.recipients.clone(),
+            utc_offset: NonZeroI32::new(offset.seconds()),
+            cloud: self.cloud.clone(),
+            trace: self.trace.clone(),
+            forwarded_from: message
+                .map(|message| message.forwarded_from.clone())
+                .unwrap_or_default(),
         };
         Event {
             organization: serial,
@@ -181,97 +189,49 @@ impl Draft {
             event_type: self.event_type.clone(),
             time,
             subject: self.subject.clone(),
-            resource_id: self
-                .resource
-                .as_ref()
-                .filter(|_| resource.is_some())
-                .map(|named| named.id.clone()),
-            context: Json(EventContext {
-                organization,
-                resource_name: defaults.resource_name.clone(),
-                resource,
-                actor: self.actor.clone(),
-                recipients: self.recipients.clone(),
-                utc_offset,
-                cloud: self.cloud.clone(),
-                trace: self.trace.clone(),
-                forwarded_from: self
-                    .message
-                    .as_ref()
-                    .map(|message| message.forwarded_from.clone())
-                    .unwrap_or_default(),
-            }),
+            resource_id,
+            context: Json(context),
             data,
             binary_data,
             audited: self.rules.audit,
             notifies: self.rules.notify.is_some() || !self.recipients.is_empty(),
-            message: self.message.as_ref().map(|message| message.digest.to_vec()),
+            message: message.map(|message| message.digest.to_vec()),
         }
     }
+}
 
-    /// Holds it to the limits and to the catalogue.
-    pub fn check(mut self, catalog: &Catalog, budget: &Budget) -> Result<Self> {
-        let mut findings = Findings::default();
-        match catalog.rules(&self.event_type) {
-            Ok(rules) => {
-                self.rules = rules.clone();
-                self.check_data(rules.schema.as_deref(), budget, &mut findings);
-            }
-            Err(why) => findings.add("type", why),
-        }
-        if let Some(cloud) = &self.cloud {
-            findings.text("datacontenttype", cloud.data_content_type.as_ref(), 1..=255);
-            findings.text("dataschema", cloud.data_schema.as_ref(), 1..=2048);
-        }
-        findings.text("id", self.id.as_ref(), 1..=255);
-        findings.source("source", self.source.as_ref());
-        findings.text("subject", self.subject.as_ref(), 1..=255);
-        if let Some(Actor {
-            kind,
-            id,
-            name,
-            email,
-            address,
-        }) = self.actor.as_deref()
-        {
-            findings.text("actor.type", kind.as_ref(), 1..=255);
-            for (field, text) in [
-                ("actor.id", id),
-                ("actor.name", name),
-                ("actor.email", email),
-                ("actor.address", address),
-            ] {
-                findings.text(field, text.as_ref(), 0..=2048);
-            }
-        }
-        findings.require(
-            self.recipients.len() <= MAX_RECIPIENTS,
-            "recipients",
-            "must have at most 1,000 items",
-        );
-        self.recipients
-            .iter()
-            .for_each(|recipient| findings.text("recipients", Some(recipient), 1..=MAX_USER_ID));
-        findings.finish().map(|()| self)
-    }
+fn take_actor(event: &mut CloudEvent) -> Option<Box<Actor>> {
+    let actor = event.actor();
+    event.set_actor(Actor::default());
+    (actor != Actor::default()).then(|| Box::new(actor))
+}
 
-    fn check_data(&self, schema: Option<&Schema>, budget: &Budget, findings: &mut Findings) {
-        let json = match &self.data {
-            Some(Data::Binary(_)) => {
-                return findings.require(
-                    schema.is_none(),
-                    "data",
-                    "must be JSON, with a JSON content type, since its type has a schema",
-                );
-            }
-            Some(Data::Json(json)) => json.as_str(),
-            None => "null",
-        };
-        // The event itself is the first level.
-        if json::depth(json) >= MAX_DEPTH {
-            findings.add("data", "must not nest the event more than 100 levels deep");
-        } else if let Some(schema) = schema {
-            schema.check("data", json, budget, findings);
-        }
-    }
+fn take_resource(event: &mut CloudEvent) -> Result<Option<NamedResource>> {
+    let resource_id = take_resource_id(event, "resourceid")?;
+    let mailbox_id = take_resource_id(event, "mailboxid")?;
+    NamedResource::from_field_or_alias([("resourceid", resource_id), ("mailboxid", mailbox_id)])
+}
+
+fn take_resource_id(event: &mut CloudEvent, extension: &str) -> Result<Option<ResourceId>> {
+    let Some(value) = event.remove_extension(extension) else {
+        return Ok(None);
+    };
+    let id = value
+        .to_string()
+        .parse()
+        .map_err(|why| Error::invalid(extension, why))?;
+    Ok(Some(id))
+}
+
+/// Takes the `recipients` extension, which is a list separated by commas.
+fn take_recipients(event: &mut CloudEvent) -> Vec<String> {
+    let Some(list) = event.remove_extension("recipients") else {
+        return Vec::new();
+    };
+    list.to_string()
+        .split(',')
+        .map(str::trim)
+        .filter(|id| !id.is_empty())
+        .map(String::from)
+        .collect()
 }

@@ -1,6 +1,6 @@
-//! Why an operation was refused or failed. `tidings-http` turns these errors into answers.
+//! Why an operation was rejected or failed. `tidings-http` turns these errors into responses.
 
-mod findings;
+mod field_errors;
 
 use std::fmt;
 
@@ -9,14 +9,15 @@ use tidings_engine::routing::EventType;
 use tidings_store::StoreError;
 use utoipa::ToSchema;
 
-pub use findings::Findings;
+pub use field_errors::FieldErrors;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
+    /// The body cannot be parsed at all, as when it is not JSON.
     #[error("{0}")]
-    Unreadable(String),
+    UnreadableBody(String),
     #[error("{0}")]
     Unauthenticated(&'static str),
     #[error("The signature was refused: {0}")]
@@ -30,35 +31,40 @@ pub enum Error {
     #[error("There is no such {0}")]
     NotFound(&'static str),
     #[error("This route does not take that method; the Allow header lists those that it takes")]
-    Method,
+    MethodNotAllowed,
     #[error("The request's body took too long to arrive")]
-    Timeout,
+    BodyTimeout,
     #[error("{0}")]
     Conflict(String),
     #[error("{0}")]
     IdConflict(Box<IdConflict>),
     #[error(
-        "The position has expired: retention has removed events after it. The oldest that is kept is {oldest}"
+        "The position has expired: retention has removed events after it. \
+         The oldest that is kept is {oldest}"
     )]
-    Expired { oldest: i64 },
+    CursorExpired { oldest: i64 },
     #[error("{0}")]
     TooLarge(String),
     #[error("{0}")]
-    ContentType(String),
+    UnsupportedContentType(String),
+    /// The request can be parsed, but some of its fields are wrong.
     #[error("{0}")]
-    Invalid(Findings),
+    Invalid(FieldErrors),
+    /// A rate limit was reached. `what` is a sentence that says which.
     #[error("{what}. Try again in {seconds} s")]
-    TooMany { what: &'static str, seconds: u64 },
+    RateLimited { what: &'static str, seconds: u64 },
+    /// One organization has used up its share of a quota.
     #[error("The organization has too many {0}. Try again shortly")]
-    OverShare(&'static str),
+    OrganizationOverQuota(&'static str),
+    /// The server as a whole has run out of something.
     #[error("The server has too many {0}. Try again shortly")]
     Overloaded(&'static str),
     #[error(
         "The store was restored from a backup, and is held until an operator resumes it with \
-         `tidings restore --resume` or POST /api/operator/resume. Until then, only the environment's operator key is \
-         accepted"
+         `tidings restore --resume` or POST /api/operator/resume. Until then, only the \
+         environment's operator key is accepted"
     )]
-    Restored,
+    HeldAfterRestore,
     #[error("The server is stopping")]
     Stopping,
     #[error(transparent)]
@@ -68,9 +74,9 @@ pub enum Error {
 /// An event has the `source` and `id` of an earlier one, and another type.
 #[derive(Clone, Debug)]
 pub struct IdConflict {
-    /// The event's place in its batch.
+    /// The event's index, if it came in a batch.
     pub index: Option<usize>,
-    /// `None` if it is in the same batch, or the caller may not read it.
+    /// The earlier event. It is `None` if that is in the same batch, or the caller may not read it.
     pub earlier: Option<EarlierEvent>,
 }
 
@@ -90,13 +96,9 @@ impl fmt::Display for IdConflict {
             None => f.write_str("The event")?,
         }
         f.write_str(" has the source and id of an earlier event of another type")?;
-        if let Some(EarlierEvent {
-            sequence,
-            event_type,
-            ..
-        }) = &self.earlier
-        {
-            write!(f, " (`{}`, sequence {sequence})", event_type.as_str())?;
+        if let Some(earlier) = &self.earlier {
+            let event_type = earlier.event_type.as_str();
+            write!(f, " (`{event_type}`, sequence {})", earlier.sequence)?;
         }
         f.write_str(
             ". An id names one event, not the object that it is about: give each event its own",
@@ -107,39 +109,41 @@ impl fmt::Display for IdConflict {
 impl From<tidings_core::Error> for Error {
     fn from(error: tidings_core::Error) -> Self {
         match error {
-            tidings_core::Error::NotJson(_) => Self::Unreadable(format!("The body is {error}")),
+            tidings_core::Error::NotJson(_) => Self::UnreadableBody(format!("The body is {error}")),
             tidings_core::Error::Invalid { field, problem } => Self::invalid(field, problem),
-            other => Self::invalid(Findings::WHOLE, other),
+            other => Self::invalid(FieldErrors::WHOLE_BODY, other),
         }
     }
 }
 
 impl Error {
-    pub const SHORTAGE: Self = Self::Overloaded("files and sockets open");
+    /// The process has run out of file descriptors.
+    pub const OUT_OF_SOCKETS: Self = Self::Overloaded("files and sockets open");
 
-    /// The fault is not the request's, which may succeed later.
-    pub fn may_pass(&self) -> bool {
+    /// Whether the fault is not the request's, so that the same request may succeed later.
+    pub fn is_transient(&self) -> bool {
         matches!(
             self,
-            Self::OverShare(_)
+            Self::OrganizationOverQuota(_)
                 | Self::Overloaded(_)
-                | Self::Restored
+                | Self::HeldAfterRestore
                 | Self::Stopping
                 | Self::Store(_)
         )
     }
 
-    pub fn invalid(field: impl Into<String>, what: impl ToString) -> Self {
-        let mut findings = Findings::default();
-        findings.add(field, what);
-        Self::Invalid(findings)
+    /// An error with a single problem, which continues from the field's name: "must not be empty".
+    pub fn invalid(field: impl Into<String>, problem: impl ToString) -> Self {
+        let mut errors = FieldErrors::default();
+        errors.add(field, problem);
+        Self::Invalid(errors)
     }
 
-    /// Says which event of a batch is meant.
+    /// Makes the error say which event of a batch it is about.
     pub fn at_index(self, index: usize) -> Self {
         match self {
-            Self::Invalid(findings) => Self::Invalid(findings.within(&format!("[{index}]"))),
-            Self::TooLarge(what) => Self::TooLarge(format!("{what} (at index {index})")),
+            Self::Invalid(errors) => Self::Invalid(errors.nested_in(&format!("[{index}]"))),
+            Self::TooLarge(message) => Self::TooLarge(format!("{message} (at index {index})")),
             Self::IdConflict(mut conflict) => {
                 conflict.index = Some(index);
                 Self::IdConflict(conflict)
@@ -149,11 +153,12 @@ impl Error {
     }
 
     /// Leaves the earlier event out of a conflict, unless `may_read` allows its type.
-    pub fn hiding_unless(mut self, may_read: impl FnOnce(&EventType) -> bool) -> Self {
-        if let Self::IdConflict(conflict) = &mut self {
-            conflict
-                .earlier
-                .take_if(|earlier| !may_read(&earlier.event_type));
+    pub fn hide_earlier_event_unless(mut self, may_read: impl FnOnce(&EventType) -> bool) -> Self {
+        if let Self::IdConflict(conflict) = &mut self
+            && let Some(earlier) = &conflict.earlier
+            && !may_read(&earlier.event_type)
+        {
+            conflict.earlier = None;
         }
         self
     }

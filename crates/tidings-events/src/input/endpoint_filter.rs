@@ -1,7 +1,10 @@
-//! Refusing an endpoint's filter that no event can match, since the endpoint would get nothing and
+//! Rejecting an endpoint's filter that no event can match, since the endpoint would get nothing and
 //! show no fault.
 //!
-//! An event's shape is known everywhere but inside `data`, as `event_view.rs` defines it.
+//! A filter is a list of *conditions*, each a JSON pointer and the values that it allows. An
+//! event's shape is known everywhere but inside `data`, as [`crate::view::EventView`] defines it.
+//!
+//! Each error in this module is a phrase that continues from "has `/pointer`, which".
 
 use serde_json::Value;
 use tidings_engine::{
@@ -10,12 +13,12 @@ use tidings_engine::{
 };
 
 use super::suggestion;
-use crate::error::Findings;
+use crate::error::FieldErrors;
 
 const ACTOR_FIELDS: &[&str] = &["type", "id", "name", "email", "address"];
 const ORGANIZATION_FIELDS: &[&str] = &["id", "name", "slug"];
-/// What publishers and receivers call the fields that an event shows elsewhere, in lower case, each
-/// with its pointer.
+/// Names that publishers and receivers use for fields which the event's view has elsewhere. Each is
+/// in lower case, with the pointer to use instead.
 const PUBLISHED_NAMES: &[(&str, &str)] = &[
     ("resourceid", "/resource/id"),
     ("mailboxid", "/resource/id"),
@@ -29,9 +32,12 @@ const PUBLISHED_NAMES: &[(&str, &str)] = &[
     ("actoraddress", "/actor/address"),
 ];
 
+/// From 2^53 on, one float stands for several integers.
+const FIRST_INEXACT_FLOAT: f64 = (1_u64 << 53) as f64;
+
 /// The values that a pointer can lead to.
-#[derive(Clone, Copy)]
-enum Kind {
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum ValueKind {
     Any,
     Text,
     TextOrNull,
@@ -40,36 +46,64 @@ enum Kind {
     Name,
 }
 
-/// Conditions that the `current` filter has too are not checked, so that a stored endpoint can be
-/// sent back as it is. `patterns` are the types that the endpoint subscribes to.
-pub fn check(
-    findings: &mut Findings,
-    filter: Option<&Filter>,
-    current: Option<&Filter>,
-    patterns: &[TypePattern],
-) {
-    for (pointer, allowed) in filter.into_iter().flat_map(Filter::conditions) {
-        if current.is_some_and(|current| {
-            current
-                .conditions()
-                .any(|stored| stored == (pointer, allowed))
-        }) {
-            continue;
-        }
-        if let Err(why) =
-            check_condition(pointer, allowed).and_then(|()| check_types(pointer, allowed, patterns))
-        {
-            findings.add("filter", format!("has `{pointer}`, which {why}"));
+impl ValueKind {
+    fn can_equal(self, value: &Value) -> bool {
+        match self {
+            Self::Any => true,
+            Self::Text | Self::Name => value.is_string(),
+            Self::TextOrNull => value.is_string() || value.is_null(),
+            Self::Number => value.is_number(),
         }
     }
 }
 
-fn check_types(pointer: &str, allowed: &[Value], patterns: &[TypePattern]) -> Result<(), String> {
-    let mut types = allowed
+/// Adds an error for each condition of `filter` that cannot match. `subscriptions` are the types
+/// that the endpoint subscribes to.
+///
+/// Conditions that the `stored` filter has too are not checked, so that a stored endpoint can be
+/// sent back as it is.
+pub fn check(
+    errors: &mut FieldErrors,
+    filter: Option<&Filter>,
+    stored: Option<&Filter>,
+    subscriptions: &[TypePattern],
+) {
+    let Some(filter) = filter else { return };
+
+    for (pointer, allowed) in filter.conditions() {
+        let is_unchanged = stored.is_some_and(|stored| {
+            stored
+                .conditions()
+                .any(|condition| condition == (pointer, allowed))
+        });
+        if is_unchanged {
+            continue;
+        }
+
+        let result = check_condition(pointer, allowed)
+            .and_then(|()| check_type_is_subscribed(pointer, allowed, subscriptions));
+        if let Err(why) = result {
+            errors.add("filter", format!("has `{pointer}`, which {why}"));
+        }
+    }
+}
+
+/// Checks that a condition on `/type` allows at least one type that the endpoint subscribes to.
+fn check_type_is_subscribed(
+    pointer: &str,
+    allowed: &[Value],
+    subscriptions: &[TypePattern],
+) -> Result<(), String> {
+    if pointer != "/type" || subscriptions.is_empty() {
+        return Ok(());
+    }
+
+    let mut allowed_types = allowed
         .iter()
         .filter_map(|value| value.as_str()?.parse::<EventType>().ok());
-    let is_subscribed = |name: EventType| patterns.iter().any(|pattern| pattern.matches(&name));
-    if pointer == "/type" && !patterns.is_empty() && !types.any(is_subscribed) {
+    let is_subscribed =
+        |name: EventType| subscriptions.iter().any(|pattern| pattern.matches(&name));
+    if !allowed_types.any(is_subscribed) {
         return Err("allows none of the types in eventTypes; add its types there".into());
     }
     Ok(())
@@ -80,38 +114,41 @@ fn check_condition(pointer: &str, allowed: &[Value]) -> Result<(), String> {
     if pointer == "/resource" && allowed.contains(&Value::Null) {
         return Ok(());
     }
+
     let steps = pointer_steps(pointer);
-    let steps = Vec::from_iter(steps.iter().map(String::as_str));
+    let steps: Vec<&str> = steps.iter().map(String::as_str).collect();
     let kind = kind_at(&steps)?;
-    if allowed.iter().any(is_rounded) {
-        return Err("allows a number that cannot be compared exactly, and would match its neighbours too. Write an \
-                    integer of up to 64 bits in plain digits, or publish such ids as strings"
-            .into());
+
+    if allowed.iter().any(is_inexact_number) {
+        let problem = "allows a number that cannot be compared exactly, and would match its \
+                       neighbours too. Write an integer of up to 64 bits in plain digits, or \
+                       publish such ids as strings";
+        return Err(problem.into());
     }
     check_values(kind, allowed)
 }
 
-/// From 2^53 on, one float stands for several integers.
-fn is_rounded(value: &Value) -> bool {
+fn is_inexact_number(value: &Value) -> bool {
     value.is_f64()
         && value
             .as_f64()
-            .is_some_and(|number| number.abs() >= (1_u64 << 53) as f64)
+            .is_some_and(|number| number.abs() >= FIRST_INEXACT_FLOAT)
 }
 
-fn instead(pointer: &str) -> String {
+fn did_you_mean(pointer: &str) -> String {
     format!("no event has; did you mean `{pointer}`?")
 }
 
-fn published_name(name: &str) -> Option<&'static str> {
+/// The pointer to the field that publishers or receivers call `name`.
+fn pointer_for_published_name(name: &str) -> Option<&'static str> {
     PUBLISHED_NAMES
         .iter()
         .find(|(known, _)| known.eq_ignore_ascii_case(name))
         .map(|(_, pointer)| *pointer)
 }
 
-/// An error goes on from "which".
-fn kind_at(steps: &[&str]) -> Result<Kind, String> {
+/// The kind of value that a pointer with these steps leads to, or why it leads to none.
+fn kind_at(steps: &[&str]) -> Result<ValueKind, String> {
     if let Some(star) = steps.iter().position(|step| suggestion::is_wildcard(step)) {
         let parent = if star == 0 {
             "/data/labels".into()
@@ -119,68 +156,92 @@ fn kind_at(steps: &[&str]) -> Result<Kind, String> {
             suggestion::pointer(&steps[..star])
         };
         return Err(format!(
-            "has a * that is no wildcard; a pointer to an array, such as `{parent}`, matches any of its elements, and \
-             an index such as 0 leads into one"
+            "has a * that is no wildcard; a pointer to an array, such as `{parent}`, matches any \
+             of its elements, and an index such as 0 leads into one"
         ));
     }
+
     match steps {
-        ["data", ..] => Ok(Kind::Any),
+        ["data", ..] => Ok(ValueKind::Any),
         [object @ ("actor" | "organization" | "resource")] => Err(format!(
             "leads to an object; name one of its fields, such as `/{object}/id`"
         )),
         ["extensions"] => {
             Err("leads to an object; name an extension, such as `/extensions/tenant`".into())
         }
-        ["actor", field] => known_field("actor", field, ACTOR_FIELDS).map(|()| Kind::TextOrNull),
-        ["organization" | "resource", "id"] | ["type"] => Ok(Kind::Name),
+        ["actor", field] => {
+            check_field("actor", field, ACTOR_FIELDS)?;
+            Ok(ValueKind::TextOrNull)
+        }
+        ["organization" | "resource", "id"] | ["type"] => Ok(ValueKind::Name),
         ["organization", field] => {
-            known_field("organization", field, ORGANIZATION_FIELDS).map(|()| Kind::Text)
+            check_field("organization", field, ORGANIZATION_FIELDS)?;
+            Ok(ValueKind::Text)
         }
-        ["resource", _] => Ok(Kind::Any),
-        ["extensions", name] => extension(name).map(|()| Kind::Any),
+        ["resource", _] => Ok(ValueKind::Any),
+        ["extensions", name] => {
+            check_extension_name(name)?;
+            Ok(ValueKind::Any)
+        }
         ["actor" | "organization" | "resource" | "extensions", _, ..] => {
+            // The pointer goes too deep, but a fault in its first two steps is reported first.
             kind_at(&steps[..2])?;
-            Err(instead(&suggestion::pointer(&steps[..2])))
+            Err(did_you_mean(&suggestion::pointer(&steps[..2])))
         }
-        ["explicit", "0" | "1"] => Ok(Kind::Text),
-        ["sequence"] => Ok(Kind::Number),
-        ["subject"] => Ok(Kind::TextOrNull),
-        [field] if EVENT_FIELDS.contains(field) => Ok(Kind::Text),
-        [field, ..] if EVENT_FIELDS.contains(field) => Err(instead(&format!("/{field}"))),
-        _ => Err(unknown_field(steps)),
+        ["explicit", "0" | "1"] => Ok(ValueKind::Text),
+        ["sequence"] => Ok(ValueKind::Number),
+        ["subject"] => Ok(ValueKind::TextOrNull),
+        [field] if EVENT_FIELDS.contains(field) => Ok(ValueKind::Text),
+        [field, ..] if EVENT_FIELDS.contains(field) => Err(did_you_mean(&format!("/{field}"))),
+        _ => Err(explain_unknown_field(steps)),
     }
 }
 
-fn unknown_field(steps: &[&str]) -> String {
+/// Guesses what was meant by a pointer whose first step is not a field of an event.
+fn explain_unknown_field(steps: &[&str]) -> String {
+    // The caller may have written `/actor.id` for `/actor/id`.
     if let [dotted] = steps
         && dotted.contains('.')
     {
-        let steps = Vec::from_iter(dotted.split('.'));
-        return kind_at(&steps)
-            .err()
-            .unwrap_or_else(|| instead(&suggestion::pointer(&steps)));
+        let steps: Vec<&str> = dotted.split('.').collect();
+        return match kind_at(&steps) {
+            Ok(_) => did_you_mean(&suggestion::pointer(&steps)),
+            Err(why) => why,
+        };
     }
-    let in_data = format!("/data{}", suggestion::pointer(steps));
-    let Some((first, rest)) = steps.split_first() else {
-        return instead(&in_data);
-    };
-    let respelt = suggestion::nearest(first, EVENT_FIELDS.iter().copied())
-        .map(|field| [&[field], rest].concat())
-        .filter(|respelt| kind_at(respelt).is_ok())
-        .map(|respelt| suggestion::pointer(&respelt));
-    match published_name(first).map(String::from).or(respelt) {
+
+    match corrected_pointer(steps) {
         Some(meant) => format!(
             "{} What was published as data is under `/data`",
-            instead(&meant)
+            did_you_mean(&meant)
         ),
-        None => instead(&in_data),
+        None => {
+            let in_data = format!("/data{}", suggestion::pointer(steps));
+            did_you_mean(&in_data)
+        }
     }
 }
 
-fn known_field(object: &str, field: &str, fields: &[&str]) -> Result<(), String> {
+/// The valid pointer that was meant, if the first step is another name for a field or a misspelling
+/// of one.
+fn corrected_pointer(steps: &[&str]) -> Option<String> {
+    let (first, rest) = steps.split_first()?;
+    if let Some(pointer) = pointer_for_published_name(first) {
+        return Some(pointer.into());
+    }
+
+    let field = suggestion::nearest(first, EVENT_FIELDS.iter().copied())?;
+    let corrected = [&[field], rest].concat();
+    kind_at(&corrected)
+        .is_ok()
+        .then(|| suggestion::pointer(&corrected))
+}
+
+/// Checks that `field` is one of the `fields` that `object` has.
+fn check_field(object: &str, field: &str, fields: &[&str]) -> Result<(), String> {
     match suggestion::nearest(field, fields.iter().copied()) {
         Some(known) if known == field => Ok(()),
-        Some(known) => Err(instead(&format!("/{object}/{known}"))),
+        Some(known) => Err(did_you_mean(&format!("/{object}/{known}"))),
         None => Err(format!(
             "no event has; `/{object}` has only {}",
             fields.join(", ")
@@ -188,14 +249,19 @@ fn known_field(object: &str, field: &str, fields: &[&str]) -> Result<(), String>
     }
 }
 
-fn extension(name: &str) -> Result<(), String> {
+/// Checks that an event can have an extension of this name.
+fn check_extension_name(name: &str) -> Result<(), String> {
     let valid_name = name
         .replace(|letter: char| !letter.is_ascii_alphanumeric(), "")
         .to_ascii_lowercase();
-    if let Some(pointer) = published_name(&valid_name).filter(|pointer| *pointer != "/time") {
-        Err(instead(pointer))
+
+    // An extension may well be called `timestamp`, so the other names for `/time` are allowed.
+    if let Some(pointer) =
+        pointer_for_published_name(&valid_name).filter(|pointer| *pointer != "/time")
+    {
+        Err(did_you_mean(pointer))
     } else if ["id", "source", "type", "time", "subject", "data"].contains(&name) {
-        Err(instead(&format!("/{name}")))
+        Err(did_you_mean(&format!("/{name}")))
     } else if valid_name == "recipients" {
         Err(
             "no event has, since recipients are for the inbox alone; publish them in `data` too"
@@ -206,35 +272,37 @@ fn extension(name: &str) -> Result<(), String> {
     } else if valid_name != name {
         Err(format!(
             "no event has, since an extension's name has only a-z and 0-9. A CloudEvent's may be \
-             `/extensions/{valid_name}`; a source keeps such a field inside `extrafields`, where no filter reaches"
+             `/extensions/{valid_name}`; a source keeps such a field inside `extrafields`, where \
+             no filter reaches"
         ))
     } else {
         Ok(())
     }
 }
 
-fn check_values(kind: Kind, allowed: &[Value]) -> Result<(), String> {
+/// Checks that a value of this kind can equal at least one of the `allowed` values.
+fn check_values(kind: ValueKind, allowed: &[Value]) -> Result<(), String> {
     let has_star = allowed
         .iter()
         .filter_map(Value::as_str)
         .any(|text| text.contains('*'));
-    let can_match = |value: &Value| match kind {
-        Kind::Any => true,
-        Kind::Text | Kind::Name => value.is_string(),
-        Kind::TextOrNull => value.is_string() || value.is_null(),
-        Kind::Number => value.is_number(),
-    };
-    match kind {
-        Kind::Name if has_star => {
-            Err("allows a value with a *, but values are compared whole; list each, and put a wildcard for types in \
-                 eventTypes"
-                .into())
-        }
-        _ if allowed.iter().any(can_match) => Ok(()),
-        Kind::Number => Err("leads to a number; write its values without quotes".into()),
-        _ => {
-            let example = allowed.iter().find(|value| !value.is_null()).map_or("7".into(), Value::to_string);
-            Err(format!("leads to a string; write its values in quotes, as in \"{example}\""))
-        }
+    if kind == ValueKind::Name && has_star {
+        let problem = "allows a value with a *, but values are compared whole; list each, and put \
+                       a wildcard for types in eventTypes";
+        return Err(problem.into());
     }
+
+    if allowed.iter().any(|value| kind.can_equal(value)) {
+        return Ok(());
+    }
+    if kind == ValueKind::Number {
+        return Err("leads to a number; write its values without quotes".into());
+    }
+    let example = allowed
+        .iter()
+        .find(|value| !value.is_null())
+        .map_or("7".into(), Value::to_string);
+    Err(format!(
+        "leads to a string; write its values in quotes, as in \"{example}\""
+    ))
 }

@@ -1,119 +1,163 @@
-//! JSON bodies: 400 if it is not JSON, and 422 with the field if it is not the JSON that was
-//! wanted.
+//! Reading JSON bodies. A body that is not JSON is unreadable (400). One that is JSON of the wrong
+//! shape is invalid (422), and the error names the field.
 
 use std::{fmt, marker::PhantomData};
 
 use serde::{
     Deserialize, Deserializer,
-    de::{self, IgnoredAny, MapAccess, SeqAccess, Visitor, value::MapAccessDeserializer},
+    de::{IgnoredAny, MapAccess, SeqAccess, Visitor, value::MapAccessDeserializer},
 };
 use serde_json::value::RawValue;
 use serde_path_to_error::Segment;
 
-use crate::error::{Error, Findings, Result};
+use crate::error::{Error, FieldErrors, Result};
 
 /// The body as text, without a byte-order mark.
-pub fn text(body: &[u8]) -> Result<&str> {
+pub fn body_text(body: &[u8]) -> Result<&str> {
     let text = str::from_utf8(body)
-        .map_err(|error| Error::Unreadable(format!("The body is not UTF-8: {error}")))?;
+        .map_err(|error| Error::UnreadableBody(format!("The body is not UTF-8: {error}")))?;
     tidings_core::refuse_reserved_key(text)?;
     Ok(text.strip_prefix('\u{feff}').unwrap_or(text))
 }
 
-fn unreadable(error: serde_json::Error) -> Error {
-    Error::Unreadable(format!("The body is not valid JSON: {error}"))
-}
-
-pub fn object<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T> {
+/// Parses `text`, which must be a JSON object, into a `T`.
+pub fn parse_object<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T> {
     if let Ok(Object(value)) = serde_json::from_str(text) {
         return Ok(value);
     }
+
+    // Text that is not JSON at all gets that error, even if a field before the fault is wrong too.
+    serde_json::from_str::<IgnoredAny>(text).map_err(syntax_error)?;
+
     // Tracking the path costs time, so only a request that has already failed pays for it.
-    serde_json::from_str::<IgnoredAny>(text).map_err(unreadable)?;
-    let tracked = serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(text));
-    tracked.map(|Object(value)| value).map_err(invalid)
+    let mut deserializer = serde_json::Deserializer::from_str(text);
+    let Object(value) = serde_path_to_error::deserialize(&mut deserializer).map_err(field_error)?;
+    Ok(value)
 }
 
-/// The items of an array, unparsed, or `None` if there are more than `max`.
-pub fn items(text: &str, max: usize) -> Result<Option<Vec<&RawValue>>> {
-    struct Items(usize);
-
-    impl<'de> Visitor<'de> for Items {
-        type Value = Option<Vec<&'de RawValue>>;
-
-        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-            f.write_str("an array")
-        }
-
-        fn visit_seq<A: SeqAccess<'de>>(self, mut array: A) -> Result<Self::Value, A::Error> {
-            let mut items = Some(Vec::new());
-            while let Some(item) = array.next_element()? {
-                items.take_if(|items| items.len() == self.0);
-                items.iter_mut().for_each(|items| items.push(item));
-            }
-            Ok(items)
-        }
-    }
-
+/// The unparsed items of an array, or `None` if there are more than `max_items`.
+pub(crate) fn array_items(text: &str, max_items: usize) -> Result<Option<Vec<&RawValue>>> {
     let mut deserializer = serde_json::Deserializer::from_str(text);
     let items = deserializer
-        .deserialize_seq(Items(max))
-        .map_err(unreadable)?;
-    deserializer.end().map(|()| items).map_err(unreadable)
+        .deserialize_seq(ItemsVisitor { max_items })
+        .map_err(syntax_error)?;
+    deserializer.end().map_err(syntax_error)?;
+    Ok(items)
 }
 
-/// How many objects and arrays deep valid JSON goes.
+struct ItemsVisitor {
+    max_items: usize,
+}
+
+impl<'de> Visitor<'de> for ItemsVisitor {
+    type Value = Option<Vec<&'de RawValue>>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an array")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut array: A) -> Result<Self::Value, A::Error> {
+        let mut items = Vec::new();
+        let mut has_too_many = false;
+        // An array that is too long is still read to its end, or the parser would report a syntax
+        // error.
+        while let Some(item) = array.next_element()? {
+            if items.len() < self.max_items {
+                items.push(item);
+            } else {
+                has_too_many = true;
+            }
+        }
+        Ok((!has_too_many).then_some(items))
+    }
+}
+
+/// How deeply objects and arrays nest in `text`, which must be valid JSON.
 pub fn depth(text: &str) -> usize {
-    let (mut bytes, mut depth, mut deepest) = (text.bytes(), 0usize, 0);
+    let mut bytes = text.bytes();
+    let mut depth = 0usize;
+    let mut max_depth = 0;
     while let Some(byte) = bytes.next() {
         match byte {
-            b'[' | b'{' => (depth, deepest) = (depth + 1, deepest.max(depth + 1)),
-            b']' | b'}' => depth = depth.saturating_sub(1),
-            b'"' => {
-                while bytes.find(|byte| matches!(byte, b'"' | b'\\')) == Some(b'\\') {
-                    bytes.next();
-                }
+            b'[' | b'{' => {
+                depth += 1;
+                max_depth = max_depth.max(depth);
             }
+            b']' | b'}' => depth = depth.saturating_sub(1),
+            b'"' => skip_string(&mut bytes),
             _ => {}
         }
     }
-    deepest
+    max_depth
 }
 
-/// Restates serde's message as what is wrong with a field.
-pub fn invalid<E: fmt::Display>(error: serde_path_to_error::Error<E>) -> Error {
-    let message = error.inner().to_string();
-    let message = message
-        .rsplit_once(" at line ")
-        .map_or(&*message, |(message, _)| message);
-    let (mut names, mut item) = (Vec::new(), String::new());
+/// Advances past the closing quote of a string whose opening quote has just been read.
+fn skip_string(bytes: &mut impl Iterator<Item = u8>) {
+    while bytes.find(|byte| matches!(byte, b'"' | b'\\')) == Some(b'\\') {
+        // The escaped byte may be a quote, which does not end the string.
+        bytes.next();
+    }
+}
+
+fn syntax_error(error: serde_json::Error) -> Error {
+    Error::UnreadableBody(format!("The body is not valid JSON: {error}"))
+}
+
+/// Restates serde's error as a problem with one field.
+pub fn field_error<E: fmt::Display>(error: serde_path_to_error::Error<E>) -> Error {
+    let full_message = error.inner().to_string();
+    let message = match full_message.rsplit_once(" at line ") {
+        Some((message, _position)) => message,
+        None => &full_message,
+    };
+
+    // The field's name is the path without its indexes. The last index goes before the problem.
+    let mut names = Vec::new();
+    let mut item_prefix = String::new();
     for segment in error.path() {
         match segment {
-            Segment::Seq { index } => item = format!("item {index} "),
+            Segment::Seq { index } => item_prefix = format!("item {index} "),
             other => names.push(other.to_string()),
         }
     }
-    let quoted = |prefix: &str| {
-        message
-            .strip_prefix(prefix)
-            .map(|name| name.trim_matches('`').to_owned())
+
+    // For a missing or duplicate field, the path ends at the object, and the message has the name.
+    let problem = if let Some(name) = quoted_name_after("missing field ", message) {
+        names.push(name);
+        "is required".into()
+    } else if let Some(name) = quoted_name_after("duplicate field ", message) {
+        names.push(name);
+        "is given twice".into()
+    } else {
+        restate(message)
     };
+
+    let field = if names.is_empty() {
+        FieldErrors::WHOLE_BODY.into()
+    } else {
+        names.join(".")
+    };
+    Error::invalid(field, item_prefix + &problem)
+}
+
+fn quoted_name_after(prefix: &str, message: &str) -> Option<String> {
+    let quoted = message.strip_prefix(prefix)?;
+    Some(quoted.trim_matches('`').to_owned())
+}
+
+/// Turns serde's message into a phrase that continues from the field's name.
+fn restate(message: &str) -> String {
     let expected = message
         .rsplit_once(", expected ")
         .map(|(_, expected)| expected);
-    let what = if let Some(name) = quoted("missing field ") {
-        names.push(name);
-        "is required".into()
-    } else if let Some(name) = quoted("duplicate field ") {
-        names.push(name);
-        "is given twice".into()
-    } else if message.starts_with("unknown field ") {
-        format!(
-            "is not a known field{}",
-            expected.map_or(String::new(), |known| format!("; expected {known}"))
-        )
+
+    if message.starts_with("unknown field ") {
+        match expected {
+            Some(known) => format!("is not a known field; expected {known}"),
+            None => "is not a known field".into(),
+        }
     } else if let Some(expected) = expected {
-        // Without the value, which may be a secret.
+        // The rest of the message is dropped because it quotes the value, which may be a secret.
         let expected = match expected {
             "u32" => "a whole number, not negative or huge",
             "a sequence" => "an array",
@@ -125,15 +169,7 @@ pub fn invalid<E: fmt::Display>(error: serde_path_to_error::Error<E>) -> Error {
         message.into()
     } else {
         format!("is not valid: {message}")
-    };
-    Error::invalid(
-        if names.is_empty() {
-            Findings::WHOLE.into()
-        } else {
-            names.join(".")
-        },
-        item + &what,
-    )
+    }
 }
 
 /// A struct that must be written as an object. By itself, serde would also read it from an array.
@@ -142,9 +178,9 @@ pub struct Object<T>(pub T);
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Object<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Fields<T>(PhantomData<T>);
+        struct ObjectVisitor<T>(PhantomData<T>);
 
-        impl<'de, T: Deserialize<'de>> de::Visitor<'de> for Fields<T> {
+        impl<'de, T: Deserialize<'de>> Visitor<'de> for ObjectVisitor<T> {
             type Value = T;
 
             fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -156,7 +192,9 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Object<T> {
             }
         }
 
-        deserializer.deserialize_map(Fields(PhantomData)).map(Self)
+        deserializer
+            .deserialize_map(ObjectVisitor(PhantomData))
+            .map(Self)
     }
 }
 

@@ -3,21 +3,25 @@
 pub mod endpoint_filter;
 pub mod json;
 mod patch;
-pub mod suggestion;
+pub(crate) mod suggestion;
 
-pub use json::Object;
-pub use patch::{Patch, ReadOnly};
 use serde::Deserialize;
 use tidings_core::{EventTime, InvalidTime};
 use tidings_engine::{ResourceId, Time};
 
 use crate::error::{Error, Result};
 
-/// In characters, wherever a user is named. Else an item could land in an inbox that nobody can
-/// open.
-pub const MAX_USER_ID: usize = 255;
+pub use json::Object;
+pub use patch::{Patch, ReadOnly};
 
-/// A resource's id, with the name under which the caller sent it.
+/// Limits a user's id wherever a user is named. With different limits in different places, an item
+/// could land in an inbox that nobody can open.
+pub const MAX_USER_ID_CHARACTERS: usize = 255;
+
+const NANOSECONDS_PER_MILLISECOND: i128 = 1_000_000;
+
+/// A resource's id, with the field in which the caller sent it, so that an error can name that
+/// field.
 #[derive(Clone, Debug)]
 pub struct NamedResource {
     pub id: ResourceId,
@@ -25,32 +29,28 @@ pub struct NamedResource {
 }
 
 impl NamedResource {
-    /// `mailboxId` means `resourceId`. Both may be given if they agree, as in an answer that is
-    /// sent back.
-    pub fn either(
-        [(name, id), (other_name, other)]: [(&'static str, Option<ResourceId>); 2],
+    /// Reads a resource's id from a field or its alias, such as `resourceId` and `mailboxId`. Both
+    /// may be given if they agree, as they do in a response that the caller sends back.
+    pub fn from_field_or_alias(
+        fields: [(&'static str, Option<ResourceId>); 2],
     ) -> Result<Option<Self>> {
-        match (id, other) {
-            (Some(id), Some(other)) if id != other => Err(Error::invalid(
-                other_name,
-                format!("must be the same as {name}"),
+        let [(field, id), (alias, alias_id)] = fields;
+        match (id, alias_id) {
+            (Some(id), Some(alias_id)) if id != alias_id => Err(Error::invalid(
+                alias,
+                format!("must be the same as {field}"),
             )),
-            (Some(id), _) => Ok(Some(Self { id, field: name })),
-            (None, id) => Ok(id.map(|id| Self {
-                id,
-                field: other_name,
-            })),
+            (Some(id), _) => Ok(Some(Self { id, field })),
+            (None, Some(id)) => Ok(Some(Self { id, field: alias })),
+            (None, None) => Ok(None),
         }
     }
 
-    pub fn unknown(&self) -> Error {
-        Error::invalid(
-            self.field,
-            format!(
-                "`{0}` does not exist; create it with PUT /api/resources/{0}",
-                self.id
-            ),
-        )
+    /// The error which says that the resource does not exist.
+    pub fn unknown_error(&self) -> Error {
+        let id = &self.id;
+        let problem = format!("`{id}` does not exist; create it with PUT /api/resources/{id}");
+        Error::invalid(self.field, problem)
     }
 }
 
@@ -64,15 +64,13 @@ impl TryFrom<String> for QueryTime {
     type Error = InvalidTime;
 
     fn try_from(text: String) -> Result<Self, InvalidTime> {
-        let nanoseconds = text
-            .replace(' ', "+")
-            .parse::<EventTime>()?
-            .timestamp()
-            .as_nanosecond();
-        // Rounded up, so that both `since` and `until` compare with whole milliseconds as they
-        // would exactly.
-        Ok(Self(Time(
-            (nanoseconds + 999_999).div_euclid(1_000_000) as i64
-        )))
+        let time: EventTime = text.replace(' ', "+").parse()?;
+        let nanoseconds = time.timestamp().as_nanosecond();
+
+        // The time is rounded up, so that both `since` and `until` compare with whole milliseconds
+        // just as the exact time would.
+        let milliseconds =
+            (nanoseconds + NANOSECONDS_PER_MILLISECOND - 1).div_euclid(NANOSECONDS_PER_MILLISECOND);
+        Ok(Self(Time(milliseconds as i64)))
     }
 }

@@ -1,8 +1,11 @@
-//! The fields of a `PATCH` or `PUT`.
+//! The fields of a `PATCH` or `PUT` body, in which leaving a field out differs from setting it to
+//! null.
 
 use serde::{Deserialize, Deserializer, de::IgnoredAny};
 
-/// A field that is left out keeps its value, and null clears it. It needs `#[serde(default)]`.
+/// A change to one field. A field that is left out keeps its value, and null clears it.
+///
+/// A field of this type needs `#[serde(default)]`, or serde reads a missing field as null.
 #[derive(Clone, Debug, Default)]
 pub enum Patch<T> {
     #[default]
@@ -11,15 +14,14 @@ pub enum Patch<T> {
     Value(T),
 }
 
-/// A field of an answer, which may be sent back and is ignored.
+/// A field that only responses set. A caller may send it back, and it is then ignored.
 pub type ReadOnly = Option<IgnoredAny>;
 
 impl<T> Patch<T> {
     pub fn value(&self) -> Option<&T> {
-        if let Self::Value(value) = self {
-            Some(value)
-        } else {
-            None
+        match self {
+            Self::Value(value) => Some(value),
+            Self::Absent | Self::Null => None,
         }
     }
 
@@ -39,6 +41,7 @@ impl<T> Patch<T> {
         }
     }
 
+    /// Applies the change to an optional field, which null clears.
     pub fn apply(self, field: &mut Option<T>) {
         match self {
             Self::Absent => {}
@@ -47,7 +50,7 @@ impl<T> Patch<T> {
         }
     }
 
-    /// For a field that always has a value: null brings back its default.
+    /// Applies the change to a field that always has a value, which null resets to `default`.
     pub fn apply_or(self, field: &mut T, default: T) {
         match self {
             Self::Absent => {}
@@ -59,6 +62,7 @@ impl<T> Patch<T> {
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Patch<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Ok(Option::deserialize(deserializer)?.map_or(Self::Null, Self::Value))
+        let value = Option::deserialize(deserializer)?;
+        Ok(value.map_or(Self::Null, Self::Value))
     }
 }

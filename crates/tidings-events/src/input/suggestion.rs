@@ -1,17 +1,20 @@
-//! Guessing which name a caller meant, for the message that refuses the one that they wrote.
+//! Guessing which name a caller meant, for the error that rejects the name that they wrote.
 
-/// The name that `typed` is a slip of, if any: one that differs in letter case, or by a letter in
-/// every three.
+/// A name may have one mistake for this many characters, and still be recognised.
+const CHARACTERS_PER_MISTAKE: usize = 3;
+
+/// The name that `typed` is most likely a misspelling of, if any is close enough. Letter case does
+/// not count as a mistake.
 pub fn nearest<'a>(typed: &str, names: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let typed = typed.to_lowercase();
     let length = typed.chars().count();
-    let max_distance = length / 3;
-    let candidates = names
+    let max_distance = length / CHARACTERS_PER_MISTAKE;
+
+    let (distance, name) = names
         .into_iter()
-        .filter(|name| name.chars().count().abs_diff(length) <= max_distance);
-    let distances =
-        candidates.map(|name| (strsim::osa_distance(&typed, &name.to_lowercase()), name));
-    let (distance, name) = distances.min()?;
+        .filter(|name| name.chars().count().abs_diff(length) <= max_distance)
+        .map(|name| (strsim::osa_distance(&typed, &name.to_lowercase()), name))
+        .min()?;
     (distance <= max_distance).then_some(name)
 }
 

@@ -1,5 +1,8 @@
-//! Refusing a `notify` pointer that can never find a user, since its type would notify nobody and
+//! Rejecting a `notify` pointer that can never find a user, since its type would notify nobody and
 //! show no fault.
+//!
+//! A pointer is checked against the type's schema. A *path* here is a pointer's steps, which lead
+//! into the event's data.
 
 use serde_json::Value;
 use tidings_engine::filter::pointer_steps;
@@ -7,30 +10,63 @@ use tidings_store::CatalogEntry;
 
 use super::Notify;
 use crate::{
-    error::{Findings, Result},
+    error::{FieldErrors, Result},
     input::suggestion,
     schema::Outline,
 };
 
+/// The JSON types that a user's id can have.
 const ID_TYPES: &[&str] = &["string", "number", "integer"];
 const ALL_TYPES: &[&str] = &[
     "string", "number", "integer", "boolean", "null", "array", "object",
 ];
 
-fn pointers(entry: &CatalogEntry) -> Vec<String> {
-    let notify = entry
+/// Checks that each pointer among the entry's `notify.recipients` can find a user.
+///
+/// A pointer that the `stored` entry has under the same schema is not checked, so that a stored
+/// type can be sent back as it is.
+pub fn check_recipients(entry: &CatalogEntry, stored: Option<&CatalogEntry>) -> Result<()> {
+    let pointers = recipient_pointers(entry);
+    if pointers.is_empty() {
+        return Ok(());
+    }
+
+    let schema = schema_of(entry);
+    let unchanged_pointers = match stored {
+        Some(stored) if schema_of(stored) == schema => recipient_pointers(stored),
+        _ => Vec::new(),
+    };
+    let outline = Outline::new(&schema);
+
+    let mut errors = FieldErrors::default();
+    for pointer in &pointers {
+        if unchanged_pointers.contains(pointer) {
+            continue;
+        }
+        if let Err(why) = check_path(&outline, &pointer_steps(pointer)) {
+            let problem = format!("of `{}` has `{pointer}`, which {why}", entry.name);
+            errors.add("notify.recipients", problem);
+        }
+    }
+    errors.into_result()
+}
+
+/// The entry's recipients that are pointers, as opposed to roles.
+fn recipient_pointers(entry: &CatalogEntry) -> Vec<String> {
+    let notify: Notify = entry
         .notify
         .as_ref()
-        .and_then(|json| serde_json::from_str::<Notify>(json.get()).ok());
-    let recipients = notify.unwrap_or_default().recipients;
-    recipients
+        .and_then(|json| serde_json::from_str(json.get()).ok())
+        .unwrap_or_default();
+    notify
+        .recipients
         .into_iter()
         .filter(|recipient| recipient.starts_with('/'))
         .collect()
 }
 
-/// A type with no schema allows anything.
-fn schema(entry: &CatalogEntry) -> Value {
+/// The entry's schema. A type with no schema allows anything, as the schema `true` does.
+fn schema_of(entry: &CatalogEntry) -> Value {
     entry
         .schema
         .as_ref()
@@ -38,47 +74,8 @@ fn schema(entry: &CatalogEntry) -> Value {
         .unwrap_or(Value::Bool(true))
 }
 
-/// A pointer that the `stored` entry has under the same schema is not checked, so that a stored
-/// type can be sent back.
-pub fn check_recipients(entry: &CatalogEntry, stored: Option<&CatalogEntry>) -> Result<()> {
-    let new_pointers = pointers(entry);
-    if new_pointers.is_empty() {
-        return Ok(());
-    }
-    let new_schema = schema(entry);
-    let unchanged = stored
-        .filter(|stored| schema(stored) == new_schema)
-        .map(pointers)
-        .unwrap_or_default();
-    let outline = Outline::of(&new_schema);
-
-    let mut findings = Findings::default();
-    for pointer in new_pointers
-        .iter()
-        .filter(|pointer| !unchanged.contains(pointer))
-    {
-        if let Err(why) = check_pointer(&outline, &pointer_steps(pointer)) {
-            findings.add(
-                "notify.recipients",
-                format!("of `{}` has `{pointer}`, which {why}", entry.name),
-            );
-        }
-    }
-    findings.finish()
-}
-
-fn extended(path: &[String], step: &str) -> Vec<String> {
-    [path, &[step.to_owned()]].concat()
-}
-
-fn may_find_user(outline: &Outline<'_>, path: &[String]) -> bool {
-    let may_be_list =
-        || outline.may_have(path, &["array"]) && outline.may_have(&extended(path, "0"), ID_TYPES);
-    outline.may_have(path, ID_TYPES) || may_be_list()
-}
-
-/// An error goes on from "which".
-fn check_pointer(outline: &Outline<'_>, path: &[String]) -> Result<(), String> {
+/// Checks one pointer. An error is a phrase that continues from "has `/pointer`, which".
+fn check_path(outline: &Outline<'_>, path: &[String]) -> Result<(), String> {
     if path.iter().any(|step| suggestion::is_wildcard(step)) {
         return Err(
             "has a * that is no wildcard; point at an array of ids, or at one element by its index"
@@ -87,13 +84,15 @@ fn check_pointer(outline: &Outline<'_>, path: &[String]) -> Result<(), String> {
     }
     let is_possible = may_find_user(outline, path);
 
-    // A filter's pointers begin with `/data`, so this slip is common. An open schema does not rule
-    // it out, but shows it by naming what follows.
+    // A filter's pointers begin with `/data`, so it is a common mistake to begin these that way
+    // too. A schema that allows unknown properties does not rule such a pointer out, but it gives
+    // the mistake away if it names the second step at its top level.
     if let [first, second, ..] = path
         && first == "data"
     {
-        let names = outline.names_at(&[]);
-        if !names.contains("data") && (!is_possible || names.contains(second.as_str())) {
+        let top_level_names = outline.names_at(&[]);
+        let looks_mistaken = !is_possible || top_level_names.contains(second.as_str());
+        if looks_mistaken && !top_level_names.contains("data") {
             let meant = suggestion::pointer(&path[1..]);
             return Err(format!(
                 "begins with /data, but already leads into the data; did you mean `{meant}`?"
@@ -112,30 +111,44 @@ fn check_pointer(outline: &Outline<'_>, path: &[String]) -> Result<(), String> {
     Err(format!("{why}; {}", advice(outline, path)))
 }
 
-fn advice(outline: &Outline<'_>, path: &[String]) -> String {
-    let mut respelt = Vec::new();
-    for step in path {
-        let nearest = suggestion::nearest(step, outline.names_at(&respelt));
-        respelt.push(nearest.unwrap_or(step).to_owned());
+/// Whether valid data may have a user's id, or an array of ids, at `path`.
+fn may_find_user(outline: &Outline<'_>, path: &[String]) -> bool {
+    if outline.may_have(path, ID_TYPES) {
+        return true;
     }
-    let with_id = extended(&respelt, "id");
-    if let Some(meant) = [&respelt, &with_id]
-        .into_iter()
-        .find(|meant| may_find_user(outline, meant))
-    {
-        return format!("did you mean `{}`?", suggestion::pointer(meant));
+    outline.may_have(path, &["array"]) && outline.may_have(&with_step(path, "0"), ID_TYPES)
+}
+
+/// Suggests what to write in place of a path that can find no user.
+fn advice(outline: &Outline<'_>, path: &[String]) -> String {
+    let mut corrected = Vec::new();
+    for step in path {
+        let nearest = suggestion::nearest(step, outline.names_at(&corrected));
+        corrected.push(nearest.unwrap_or(step).to_owned());
     }
 
-    // Otherwise say what there is at the deepest place on the way that has named properties.
-    for length in (0..=respelt.len()).rev() {
-        let names = Vec::from_iter(outline.names_at(&respelt[..length]));
+    let corrected_with_id = with_step(&corrected, "id");
+    for candidate in [&corrected, &corrected_with_id] {
+        if may_find_user(outline, candidate) {
+            return format!("did you mean `{}`?", suggestion::pointer(candidate));
+        }
+    }
+
+    // With no good guess, list the properties of the deepest object on the path that names any.
+    for length in (0..=corrected.len()).rev() {
+        let prefix = &corrected[..length];
+        let names: Vec<_> = outline.names_at(prefix).into_iter().collect();
         if !names.is_empty() {
             return format!(
                 "`data{}` has {}",
-                suggestion::pointer(&respelt[..length]),
+                suggestion::pointer(prefix),
                 names.join(", ")
             );
         }
     }
     "change the pointer or the schema".into()
+}
+
+fn with_step(path: &[String], step: &str) -> Vec<String> {
+    [path, &[step.to_owned()]].concat()
 }

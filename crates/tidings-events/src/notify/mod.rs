@@ -1,30 +1,26 @@
 //! A type's `notify` rule: whom its events are for, and what they say in an inbox.
+//!
+//! [`Notify`] is the rule as the operator writes it, and [`NotifyRule`] is the rule compiled.
 
+mod addressees;
 mod check;
-
-use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use tidings_engine::{
-    ItemId,
-    filter::{Document, check_pointer},
-};
-use tidings_store::{Addressee, Audience, Event, Notification, Role, Tone};
+use tidings_engine::{ItemId, filter::check_pointer};
+use tidings_store::{Addressee, Event, Notification, Role, Tone};
 use utoipa::ToSchema;
 
 use crate::{
-    error::{Error, Findings, Result},
-    input::MAX_USER_ID,
-    template::{Scene, Template},
+    error::{Error, FieldErrors, Result},
+    template::{Template, TemplateContext},
 };
 
 pub use check::check_recipients;
 
 const MAX_RECIPIENTS: usize = 32;
-/// Users that one rule finds in one event.
-const MAX_FOUND: usize = 1000;
-const MAX_TEXT: usize = 2048;
+/// Limits an inbox item's body and its URL.
+const MAX_TEXT_CHARACTERS: usize = 2048;
 
 /// Each text is a Jinja template over the event.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -48,8 +44,60 @@ pub struct Notify {
     pub reason: Option<String>,
 }
 
+impl Notify {
+    /// Checks the recipients and compiles the templates. Errors name their fields below `notify`.
+    pub fn compile(&self) -> Result<NotifyRule> {
+        let mut errors = FieldErrors::default();
+        let mut rule = NotifyRule::default();
+
+        errors.require(
+            self.recipients.len() <= MAX_RECIPIENTS,
+            "recipients",
+            "must have at most 32 items",
+        );
+        for recipient in &self.recipients {
+            if let Err(why) = rule.add_recipient(recipient) {
+                errors.add("recipients", format!("has `{recipient}`, which {why}"));
+            }
+        }
+
+        // A tone with no Jinja in it is a constant, so it can be checked now.
+        if let Some(tone) = &self.tone
+            && !tone.contains('{')
+            && let Err(why) = tone.parse::<Tone>()
+        {
+            errors.add("tone", why);
+        }
+
+        rule.title = compile_template("title", self.title.as_deref(), &mut errors);
+        rule.body = compile_template("body", self.body.as_deref(), &mut errors);
+        rule.url = compile_template("url", self.url.as_deref(), &mut errors);
+        rule.tone = compile_template("tone", self.tone.as_deref(), &mut errors);
+        rule.reason = compile_template("reason", self.reason.as_deref(), &mut errors);
+
+        errors.nested_in("notify").into_result()?;
+        Ok(rule)
+    }
+}
+
+fn compile_template(
+    field: &str,
+    source: Option<&str>,
+    errors: &mut FieldErrors,
+) -> Option<Template> {
+    match Template::new(source?) {
+        Ok(template) => Some(template),
+        Err(why) => {
+            errors.add(field, why);
+            None
+        }
+    }
+}
+
+/// A compiled [`Notify`].
 #[derive(Debug, Default)]
-pub struct Rule {
+pub struct NotifyRule {
+    /// JSON pointers to the ids of users in an event's data.
     pointers: Vec<String>,
     roles: Vec<Role>,
     title: Option<Template>,
@@ -59,144 +107,73 @@ pub struct Rule {
     reason: Option<Template>,
 }
 
-fn role(recipient: &str) -> Option<Result<Role, String>> {
+impl NotifyRule {
+    /// Compiles the `notify` of a stored catalogue entry.
+    pub(crate) fn from_stored(json: &RawValue) -> Result<Self> {
+        let notify: Notify =
+            serde_json::from_str(json.get()).map_err(|why| Error::invalid("notify", why))?;
+        notify.compile()
+    }
+
+    /// Adds a role or a pointer. An error is a phrase that continues from "which".
+    fn add_recipient(&mut self, recipient: &str) -> Result<(), String> {
+        if let Some(role) = parse_role(recipient) {
+            self.roles.push(role?);
+            return Ok(());
+        }
+        if recipient.parse::<Role>().is_ok() {
+            return Err(format!("as a role is written `role:{recipient}`"));
+        }
+
+        check_pointer(recipient, "/assignee/id for data.assignee.id")?;
+        self.pointers.push(recipient.to_owned());
+        Ok(())
+    }
+}
+
+/// Parses a recipient such as `role:admin`. Returns `None` if it does not begin with `role:`.
+fn parse_role(recipient: &str) -> Option<Result<Role, String>> {
     recipient.strip_prefix("role:").map(str::parse)
 }
 
-impl Notify {
-    pub fn compile(&self) -> Result<Rule> {
-        let (mut findings, mut rule) = (Findings::default(), Rule::default());
-        findings.require(
-            self.recipients.len() <= MAX_RECIPIENTS,
-            "recipients",
-            "must have at most 32 items",
-        );
-        for recipient in &self.recipients {
-            let read = match role(recipient) {
-                Some(role) => role.map(|role| rule.roles.push(role)),
-                None if recipient.parse::<Role>().is_ok() => {
-                    Err(format!("as a role is written `role:{recipient}`"))
-                }
-                None => check_pointer(recipient, "/assignee/id for data.assignee.id")
-                    .map(|()| rule.pointers.push(recipient.clone())),
-            };
-            read.unwrap_or_else(|why| {
-                findings.add("recipients", format!("has `{recipient}`, which {why}"))
-            });
-        }
-        if let Some(Err(why)) = self
-            .tone
-            .as_ref()
-            .filter(|tone| !tone.contains('{'))
-            .map(|tone| tone.parse::<Tone>())
-        {
-            findings.add("tone", why);
-        }
-        for (field, source, template) in [
-            ("title", &self.title, &mut rule.title),
-            ("body", &self.body, &mut rule.body),
-            ("url", &self.url, &mut rule.url),
-            ("tone", &self.tone, &mut rule.tone),
-            ("reason", &self.reason, &mut rule.reason),
-        ] {
-            *template = source.as_deref().and_then(|it| {
-                Template::new(it)
-                    .map_err(|why| findings.add(field, why))
-                    .ok()
-            });
-        }
-        findings.within("notify").finish().map(|()| rule)
-    }
-}
-
-impl Rule {
-    pub fn stored(json: &RawValue) -> Result<Self> {
-        serde_json::from_str::<Notify>(json.get())
-            .map_err(|why| Error::invalid("notify", why))?
-            .compile()
-    }
-
-    /// What data says is only ever a user's id, even if it looks like a role.
-    fn users_in(&self, data: &str) -> Vec<String> {
-        let mut document = Document::new(data);
-        let values = self
-            .pointers
-            .iter()
-            .filter_map(|pointer| document.find(pointer));
-        let each = |json| {
-            serde_json::from_str::<Vec<&RawValue>>(json)
-                .map_or(vec![json], |all| all.iter().map(|it| it.get()).collect())
-        };
-        let id = |json: &str| match json.as_bytes().first()? {
-            b'0'..=b'9' | b'-' => Some(json.to_owned()),
-            _ => serde_json::from_str(json).ok(),
-        };
-        values
-            .flat_map(each)
-            .filter_map(id)
-            .filter(|id| is_user_id(id))
-            .take(MAX_FOUND)
-            .collect()
-    }
-
-    fn audiences(&self, event: &Event) -> Vec<Addressee> {
-        let mut users = BTreeSet::from_iter(
-            event
-                .data
-                .iter()
-                .flat_map(|data| self.users_in(data.as_str())),
-        );
-        let mut roles = self.roles.clone();
-        for recipient in &event.context.recipients {
-            match role(recipient) {
-                Some(Ok(role)) => roles.push(role),
-                _ => drop(users.insert(recipient.clone())),
-            }
-        }
-        let actor = event.actor_id().filter(|id| is_user_id(id));
-        users.retain(|user| Some(user) != actor);
-
-        let mut audiences = Vec::from_iter(users.iter().map(|user| Addressee {
-            audience: Audience::user(user),
-            exceptions: Vec::new(),
-        }));
-        for &role in Role::ALL.iter().filter(|role| roles.contains(role)) {
-            let audience = Audience::role(role, event.event_type.is_system());
-            audiences.push(Addressee {
-                exceptions: users
-                    .iter()
-                    .chain(actor)
-                    .map(|user| audience.exceptions_for(user))
-                    .collect(),
-                audience,
-            });
-        }
-        audiences
-    }
-}
-
-fn is_user_id(id: &str) -> bool {
-    (1..=MAX_USER_ID).contains(&id.chars().count()) && !id.contains('\0')
-}
-
-/// It may come from the event's data and becomes a link, so it must not be `javascript:` or the like.
-pub fn is_link(url: &str) -> bool {
+/// Whether `url` is an http(s) URL or a path. An inbox item's URL may come from the event's data,
+/// and it becomes a link, so it must not be `javascript:` or the like.
+pub fn is_safe_link(url: &str) -> bool {
     let is_path = url.starts_with('/') && !url[1..].starts_with(['/', '\\']);
     let is_web = url::Url::parse(url).is_ok_and(|url| ["http", "https"].contains(&url.scheme()));
-    (is_path || is_web) && url.chars().count() <= MAX_TEXT && !url.contains(char::is_control)
+    (is_path || is_web)
+        && url.chars().count() <= MAX_TEXT_CHARACTERS
+        && !url.contains(char::is_control)
 }
 
-/// `None` if the event is for nobody.
+/// The inbox item that an event makes, and whom it is for. Returns `None` if it is for nobody.
+///
+/// An event whose type has no rule still goes to the recipients that it was published with.
 pub(crate) fn notification(
     event: &Event,
-    rule: Option<&Rule>,
+    rule: Option<&NotifyRule>,
     summary: Option<&Template>,
 ) -> Option<(Notification, Vec<Addressee>)> {
-    let none = Rule::default();
-    let rule = rule.unwrap_or(&none);
-    let audiences = Some(rule.audiences(event)).filter(|audiences| !audiences.is_empty())?;
-    let scene = Scene::of(event, summary);
-    let line = |template: &Option<Template>| template.as_ref()?.line(&scene);
+    let empty_rule = NotifyRule::default();
+    let rule = rule.unwrap_or(&empty_rule);
+    let addressees = rule.addressees(event);
+    if addressees.is_empty() {
+        return None;
+    }
+
+    let context = TemplateContext::new(event, summary);
+    let render_line = |template: &Option<Template>| template.as_ref()?.render_line(&context);
+    let render_text = |template: &Option<Template>, max_characters| {
+        template.as_ref()?.render_text(&context, max_characters)
+    };
+
+    let title = render_line(&rule.title).unwrap_or_else(|| context.summary.clone());
+    let body = render_text(&rule.body, MAX_TEXT_CHARACTERS);
+    // With one character to spare, a URL that is too long is left out rather than cut short.
+    let url = render_text(&rule.url, MAX_TEXT_CHARACTERS + 1).filter(|url| is_safe_link(url));
+    let tone = render_line(&rule.tone).and_then(|tone| tone.parse().ok());
+    let reason = render_line(&rule.reason);
+
     let notification = Notification {
         organization: event.organization,
         sequence: event.sequence,
@@ -206,20 +183,11 @@ pub(crate) fn notification(
         resource_id: event.resource_id.clone(),
         subject: event.subject.clone(),
         actor_id: event.actor_id().cloned(),
-        title: line(&rule.title).unwrap_or_else(|| scene.summary.clone()),
-        body: rule
-            .body
-            .as_ref()
-            .and_then(|body| body.text(&scene, MAX_TEXT)),
-        url: rule
-            .url
-            .as_ref()
-            .and_then(|url| url.text(&scene, MAX_TEXT + 1))
-            .filter(|url| is_link(url)),
-        tone: line(&rule.tone)
-            .and_then(|tone| tone.parse().ok())
-            .unwrap_or(Tone::Info),
-        reason: line(&rule.reason),
+        title,
+        body,
+        url,
+        tone: tone.unwrap_or(Tone::Info),
+        reason,
     };
-    Some((notification, audiences))
+    Some((notification, addressees))
 }

@@ -1,5 +1,5 @@
-//! Data as the validator sees it: every look costs steps, and once they are spent it all seems
-//! empty, which brings the validator to a quick end.
+//! Data as the validator sees it. Every look at the data costs steps from a [`Budget`]. Once the
+//! budget is spent, all of the data seems empty, which brings the validator to a quick end.
 
 use std::{borrow::Cow, cell::Cell};
 
@@ -11,111 +11,130 @@ use serde_json::{Map, Number, Value};
 
 use super::cost::Prices;
 
-/// Ordinary schemas take a few steps for each value, and a step takes some tens of nanoseconds at
-/// most.
-const STEPS_FOR_A_REQUEST: u64 = 40_000_000;
-const STEPS_FOR_A_MOMENT: u64 = 100_000;
+/// The budget of one request. Ordinary schemas take a few steps for each value, and a step takes
+/// some tens of nanoseconds at most.
+const REQUEST_STEPS: u64 = 40_000_000;
+/// The budget of a check that runs on one of the async runtime's threads.
+const INLINE_STEPS: u64 = 100_000;
 
-/// The steps that are left.
-pub struct Budget(Cell<u64>);
+/// The steps for getting to one member of an object.
+const MEMBER_STEPS: u64 = 4;
+/// Comparing or scanning this many bytes costs one step, where copying one byte does.
+const BYTES_SCANNED_PER_STEP: u64 = 16;
+/// Roughly what a value or a member's name takes in memory, apart from its content.
+const OVERHEAD_BYTES: u64 = 64;
 
-impl Budget {
+/// The steps that are left for checking data against schemas.
+pub struct SchemaBudget(Cell<u64>);
+
+impl SchemaBudget {
+    /// The budget for all the events of one request.
     pub fn for_request() -> Self {
-        Self::new(STEPS_FOR_A_REQUEST)
+        Self::new(REQUEST_STEPS)
     }
 
-    /// So few that they can be spent on a thread that others are waiting for.
-    pub fn for_a_moment() -> Self {
-        Self::new(STEPS_FOR_A_MOMENT)
+    /// A budget so small that it can be spent on a thread that other tasks are waiting for.
+    pub fn for_inline_check() -> Self {
+        Self::new(INLINE_STEPS)
     }
 
     pub(super) fn new(steps: u64) -> Self {
-        Self(steps.into())
+        Self(Cell::new(steps))
     }
 
-    /// The validator's verdict means nothing after this.
+    /// Whether no steps are left. If so, the validator's verdict means nothing.
     pub fn is_spent(&self) -> bool {
         self.0.get() == 0
     }
+
+    fn spend(&self, steps: u64) {
+        self.0.set(self.0.get().saturating_sub(steps));
+    }
 }
 
+/// Charges a budget at one schema's prices.
 pub(super) struct Meter<'a> {
-    pub budget: &'a Budget,
+    pub budget: &'a SchemaBudget,
     pub prices: Prices,
-    /// What making an error costs, beside its copy of the value. It is 0 when the validator makes
-    /// none.
-    pub error: u64,
+    /// What making an error costs, apart from its copy of the value. It is 0 when the validator is
+    /// asked only for a verdict, and so makes no errors.
+    pub error_price: u64,
 }
 
 impl<'a> Meter<'a> {
-    pub fn node(&'a self, value: &'a Value) -> Part<'a, Value> {
-        Part {
+    /// Wraps the data for the validator.
+    pub fn wrap(&'a self, value: &'a Value) -> MeteredData<'a, Value> {
+        MeteredData {
             value,
             meter: Some(self),
         }
     }
 }
 
-/// Some of the data. A member's name, which the validator makes a value of, has no meter: it was
-/// paid for as a name.
-pub(super) struct Part<'a, T: ?Sized> {
+/// A value, object or array in the data, which charges for each look at it.
+pub(super) struct MeteredData<'a, T: ?Sized> {
     value: &'a T,
+    /// This is `None` for a member's name that the validator has made into a value, since that was
+    /// paid for as a name.
     meter: Option<&'a Meter<'a>>,
 }
 
-impl<T: ?Sized> Clone for Part<'_, T> {
+// These two are not derived, because that would require `T: Clone`.
+impl<T: ?Sized> Clone for MeteredData<'_, T> {
     fn clone(&self) -> Self {
         *self
     }
 }
 
-impl<T: ?Sized> Copy for Part<'_, T> {}
+impl<T: ?Sized> Copy for MeteredData<'_, T> {}
 
-impl<'a, T: ?Sized> Part<'a, T> {
-    /// Whether there were that many steps left. They are not even counted if there are none.
+impl<'a, T: ?Sized> MeteredData<'a, T> {
+    /// Charges the budget, and returns whether any of it is left. If it was spent already, `steps`
+    /// is not called, since counting them can be work too.
     fn pay(&self, steps: impl FnOnce(&Prices) -> u64) -> bool {
         let Some(Meter { budget, prices, .. }) = self.meter else {
             return true;
         };
         if !budget.is_spent() {
-            budget.0.set(budget.0.get().saturating_sub(steps(prices)));
+            budget.spend(steps(prices));
         }
         !budget.is_spent()
     }
 
-    fn to<U: ?Sized>(self, value: &'a U) -> Part<'a, U> {
-        Part {
+    /// Wraps other data with the same meter.
+    fn wrap<U: ?Sized>(self, value: &'a U) -> MeteredData<'a, U> {
+        MeteredData {
             value,
             meter: self.meter,
         }
     }
 
+    /// Charges one step, and returns the value even if the budget is spent.
     fn look(&self) -> &'a T {
         self.pay(|_| 1);
         self.value
     }
 }
 
-/// Roughly what a copy of it takes.
-pub(super) fn bytes(value: &Value) -> u64 {
-    64 + match value {
+/// Roughly how much memory a copy of `value` takes.
+pub(super) fn approximate_bytes(value: &Value) -> u64 {
+    let content_bytes = match value {
         Value::String(text) => text.len() as u64,
-        Value::Array(items) => items.iter().map(bytes).sum(),
+        Value::Array(items) => items.iter().map(approximate_bytes).sum(),
         Value::Object(members) => members
             .iter()
-            .map(|(name, value)| 64 + name.len() as u64 + bytes(value))
+            .map(|(name, value)| OVERHEAD_BYTES + name.len() as u64 + approximate_bytes(value))
             .sum(),
         _ => 0,
-    }
+    };
+    OVERHEAD_BYTES + content_bytes
 }
 
-/// Comparing is this many times cheaper than copying.
-const BYTES_COMPARED_IN_A_STEP: u64 = 16;
-
+/// The representation of JSON that makes the validator read its data through [`MeteredData`].
 pub(super) struct Metered;
 
 impl Json for Metered {
-    type Node<'a> = Part<'a, Value>;
+    type Node<'a> = MeteredData<'a, Value>;
     type PreparedKey = String;
     type StringBuffer = ();
     const ACYCLIC: bool = true;
@@ -124,46 +143,42 @@ impl Json for Metered {
         key.into()
     }
 
-    fn with_string_node<T>((): &mut (), text: &str, take: impl FnOnce(Part<'_, Value>) -> T) -> T {
-        take(Part {
+    fn with_string_node<T>(
+        (): &mut (),
+        text: &str,
+        visit: impl FnOnce(MeteredData<'_, Value>) -> T,
+    ) -> T {
+        visit(MeteredData {
             value: &text.into(),
             meter: None,
         })
     }
 }
 
-impl<'a> Node<'a, Metered> for Part<'a, Value> {
-    type Object = Part<'a, Map<String, Value>>;
-    type Array = Part<'a, [Value]>;
+impl<'a> Node<'a, Metered> for MeteredData<'a, Value> {
+    type Object = MeteredData<'a, Map<String, Value>>;
+    type Array = MeteredData<'a, [Value]>;
     type Number = &'a Number;
 
     fn as_object(&self) -> Option<Self::Object> {
-        self.look().as_object().map(|members| self.to(members))
+        self.look().as_object().map(|members| self.wrap(members))
     }
 
     fn as_array(&self) -> Option<Self::Array> {
-        self.look().as_array().map(|items| self.to(&items[..]))
+        self.look().as_array().map(|items| self.wrap(&items[..]))
     }
 
     fn as_string(&self) -> Option<Cow<'a, str>> {
         let text = self.look().as_str()?;
-        Some(
-            if self.pay(|prices| prices.text_byte * text.len() as u64) {
-                text
-            } else {
-                ""
-            }
-            .into(),
-        )
+        let can_afford = self.pay(|prices| prices.per_text_byte * text.len() as u64);
+        Some(Cow::Borrowed(if can_afford { text } else { "" }))
     }
 
     fn string_length(&self) -> Option<u64> {
         let text = self.look().as_str()?;
-        Some(if self.pay(|_| text.len() as u64 / 16) {
-            text.chars().count() as u64
-        } else {
-            0
-        })
+        let can_afford = self.pay(|_| text.len() as u64 / BYTES_SCANNED_PER_STEP);
+        let length = if can_afford { text.chars().count() } else { 0 };
+        Some(length as u64)
     }
 
     fn as_number(&self) -> Option<&'a Number> {
@@ -183,16 +198,22 @@ impl<'a> Node<'a, Metered> for Part<'a, Value> {
     }
 
     fn equals_value(&self, expected: &Value) -> bool {
-        self.pay(|_| bytes(self.value) / BYTES_COMPARED_IN_A_STEP)
-            && cmp::equal(self.value, expected)
+        let can_afford = self.pay(|_| approximate_bytes(self.value) / BYTES_SCANNED_PER_STEP);
+        can_afford && cmp::equal(self.value, expected)
     }
 
-    /// Every error takes its value from here.
+    /// Every error takes its copy of the value from here, so this is where errors are paid for.
     fn to_value(&self) -> Cow<'a, Value> {
-        let steps = |_: &Prices| match self.meter.map_or(0, |meter| meter.error) {
-            0 => bytes(self.value) / BYTES_COMPARED_IN_A_STEP,
-            error => error + bytes(self.value),
+        let error_price = self.meter.map_or(0, |meter| meter.error_price);
+        let steps = |_: &Prices| {
+            let bytes = approximate_bytes(self.value);
+            if error_price == 0 {
+                bytes / BYTES_SCANNED_PER_STEP
+            } else {
+                error_price + bytes
+            }
         };
+
         if self.pay(steps) {
             Cow::Borrowed(self.value)
         } else {
@@ -205,8 +226,8 @@ impl<'a> Node<'a, Metered> for Part<'a, Value> {
     }
 }
 
-impl<'a> Object<'a, Metered> for Part<'a, Map<String, Value>> {
-    type Node = Part<'a, Value>;
+impl<'a> Object<'a, Metered> for MeteredData<'a, Map<String, Value>> {
+    type Node = MeteredData<'a, Value>;
     type MemberName = &'a str;
     type MembersIter = Box<dyn Iterator<Item = (&'a str, Self::Node)> + 'a>;
 
@@ -215,23 +236,31 @@ impl<'a> Object<'a, Metered> for Part<'a, Map<String, Value>> {
     }
 
     fn get(&self, name: &String) -> Option<Self::Node> {
-        let value = self.pay(|_| 4).then(|| self.value.get(name)).flatten()?;
-        self.pay(|prices| prices.value).then(|| self.to(value))
+        if !self.pay(|_| MEMBER_STEPS) {
+            return None;
+        }
+        let member = self.value.get(name)?;
+        let can_afford = self.pay(|prices| prices.per_value);
+        can_afford.then(|| self.wrap(member))
     }
 
     fn members(&self) -> Self::MembersIter {
-        let this = *self;
-        Box::new(this.value.iter().map_while(move |(name, value)| {
-            let steps = |prices: &Prices| {
-                4 + prices.value + prices.name_byte * name.len() as u64 + name.len() as u64 / 16
-            };
-            this.pay(steps).then(|| (&**name, this.to(value)))
-        }))
+        let object = *self;
+        let affordable = object.value.iter().map_while(move |(name, member)| {
+            let name_bytes = name.len() as u64;
+            let can_afford = object.pay(|prices| {
+                let name_steps =
+                    prices.per_name_byte * name_bytes + name_bytes / BYTES_SCANNED_PER_STEP;
+                MEMBER_STEPS + prices.per_value + name_steps
+            });
+            can_afford.then(|| (name.as_str(), object.wrap(member)))
+        });
+        Box::new(affordable)
     }
 }
 
-impl<'a> Array<'a, Metered> for Part<'a, [Value]> {
-    type Node = Part<'a, Value>;
+impl<'a> Array<'a, Metered> for MeteredData<'a, [Value]> {
+    type Node = MeteredData<'a, Value>;
     type ElementsIter = Box<dyn Iterator<Item = Self::Node> + 'a>;
 
     fn len(&self) -> usize {
@@ -239,11 +268,11 @@ impl<'a> Array<'a, Metered> for Part<'a, [Value]> {
     }
 
     fn elements(&self) -> Self::ElementsIter {
-        let this = *self;
-        Box::new(
-            this.value
-                .iter()
-                .map_while(move |item| this.pay(|prices| prices.value).then(|| this.to(item))),
-        )
+        let array = *self;
+        let affordable = array.value.iter().map_while(move |item| {
+            let can_afford = array.pay(|prices| prices.per_value);
+            can_afford.then(|| array.wrap(item))
+        });
+        Box::new(affordable)
     }
 }

@@ -13,45 +13,52 @@ use serde_json::value::RawValue;
 
 use super::numbers;
 
+/// One value in the event's JSON.
 #[derive(Debug)]
 pub(super) enum Field {
     Value(Value),
-    /// A number that is no 128-bit integer, with its text.
+    /// A number that is not a 128-bit integer, with the text that it was published as.
     Float(f64, Arc<str>),
 }
 
 impl Field {
-    pub fn of(json: &RawValue) -> Self {
+    pub fn parse(json: &RawValue) -> Self {
         let text = json.get();
         let value = match text.as_bytes().first() {
-            Some(b'{') => Value::from_object(Members {
+            Some(b'{') => Value::from_object(LazyObject {
                 json: text.into(),
                 parsed: OnceLock::new(),
             }),
-            Some(b'[') => Value::from_object(Elements {
+            Some(b'[') => Value::from_object(LazyArray {
                 json: text.into(),
                 parsed: OnceLock::new(),
             }),
-            // A string with half a surrogate pair is no text, and counts as missing.
+            // A string with half a surrogate pair is not valid text, and counts as missing.
             Some(b'"') => serde_json::from_str::<String>(text)
                 .map(Value::from)
                 .unwrap_or_default(),
             Some(b't' | b'f') => Value::from(text == "true"),
             Some(b'n') => Value::from(()),
-            _ => return Self::of_number(text),
+            _ => return Self::parse_number(text),
         };
         Self::Value(value)
     }
 
-    fn of_number(text: &str) -> Self {
-        match (text.parse::<i64>(), text.parse::<i128>()) {
-            (Ok(integer), _) if text != "-0" => Self::Value(integer.into()),
-            (Err(_), Ok(integer)) => Self::Value(integer.into()),
-            _ => Self::Float(text.parse().unwrap_or(f64::NAN), text.into()),
+    fn parse_number(text: &str) -> Self {
+        // As an integer, `-0` would lose its sign when it is printed.
+        if text != "-0" {
+            if let Ok(integer) = text.parse::<i64>() {
+                return Self::Value(integer.into());
+            }
+            if let Ok(integer) = text.parse::<i128>() {
+                return Self::Value(integer.into());
+            }
         }
+        Self::Float(text.parse().unwrap_or(f64::NAN), text.into())
     }
 
-    /// Hands it to the template that is being rendered.
+    /// The value for the template that is being rendered. A float's text is remembered, so that the
+    /// template prints it as it was published.
     pub fn read(&self) -> Value {
         match self {
             Self::Value(value) => value.clone(),
@@ -63,39 +70,38 @@ impl Field {
     }
 }
 
+/// A JSON object that is parsed when a template first looks into it.
 #[derive(Debug)]
-struct Members {
+struct LazyObject {
     json: Box<str>,
     parsed: OnceLock<BTreeMap<String, Field>>,
 }
 
-impl Members {
-    /// A member that is null counts as missing, so that it is never written out as "None".
+impl LazyObject {
+    /// The object's members. A member that is null counts as missing, so that it is never written
+    /// out as "None".
     fn parsed(&self) -> &BTreeMap<String, Field> {
         self.parsed.get_or_init(|| {
             let members: BTreeMap<String, &RawValue> =
                 serde_json::from_str(&self.json).unwrap_or_default();
-            let present = members.into_iter().filter(|(_, json)| json.get() != "null");
-            present
-                .map(|(name, json)| (name, Field::of(json)))
+            members
+                .into_iter()
+                .filter(|(_, json)| json.get() != "null")
+                .map(|(name, json)| (name, Field::parse(json)))
                 .collect()
         })
     }
 }
 
-impl Object for Members {
+impl Object for LazyObject {
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
         self.parsed().get(key.as_str()?).map(Field::read)
     }
 
     fn enumerate(self: &Arc<Self>) -> Enumerator {
-        self.mapped_rev_enumerator(|members| {
-            Box::new(
-                members
-                    .parsed()
-                    .keys()
-                    .map(|name| Value::from(name.as_str())),
-            )
+        self.mapped_rev_enumerator(|object| {
+            let names = object.parsed().keys();
+            Box::new(names.map(|name| Value::from(name.as_str())))
         })
     }
 
@@ -104,22 +110,23 @@ impl Object for Members {
     }
 }
 
+/// A JSON array that is parsed when a template first looks into it.
 #[derive(Debug)]
-struct Elements {
+struct LazyArray {
     json: Box<str>,
     parsed: OnceLock<Vec<Field>>,
 }
 
-impl Elements {
+impl LazyArray {
     fn parsed(&self) -> &[Field] {
         self.parsed.get_or_init(|| {
             let elements: Vec<&RawValue> = serde_json::from_str(&self.json).unwrap_or_default();
-            elements.into_iter().map(Field::of).collect()
+            elements.into_iter().map(Field::parse).collect()
         })
     }
 }
 
-impl Object for Elements {
+impl Object for LazyArray {
     fn repr(self: &Arc<Self>) -> ObjectRepr {
         ObjectRepr::Seq
     }

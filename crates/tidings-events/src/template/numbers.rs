@@ -18,22 +18,25 @@ pub(super) const EACH_AS_PUBLISHED: &str = "_each_as_published";
 pub(super) const AS_COMPUTED: &str = "_as_computed";
 
 thread_local! {
-    /// By the float's bits. Of two texts for one value, the one that was read last is kept, as the
-    /// one being printed.
+    /// The published text of each float that the current rendering has read, by the float's bits.
+    /// If two texts have the same value, the one that was read last is kept, since that is the one
+    /// being printed.
     static TEXTS: RefCell<HashMap<u64, Arc<str>>> = RefCell::default();
 }
 
 /// Runs one rendering, after which the texts that it read are forgotten.
-pub(super) fn rendering<T>(render: impl FnOnce() -> T) -> T {
+pub(super) fn with_remembered_texts<T>(render: impl FnOnce() -> T) -> T {
     let result = render();
     TEXTS.take();
     result
 }
 
+/// Remembers the text of a float until the current rendering ends.
 pub(super) fn remember(number: f64, text: Arc<str>) {
     TEXTS.with_borrow_mut(|texts| texts.insert(number.to_bits(), text));
 }
 
+/// The key of a float in `TEXTS`, or `None` for any other value.
 fn float_bits(value: &Value) -> Option<u64> {
     if !value.is_number() || value.is_integer() {
         return None;
@@ -41,14 +44,18 @@ fn float_bits(value: &Value) -> Option<u64> {
     f64::try_from(value.clone()).ok().map(f64::to_bits)
 }
 
-/// The text of a float that came from the event. Any other value stays as it is.
-pub(super) fn as_published(value: &Value) -> Value {
-    let text =
-        float_bits(value).and_then(|bits| TEXTS.with_borrow(|texts| texts.get(&bits).cloned()));
-    text.map_or_else(|| value.clone(), |text| Value::from(&*text))
+/// Replaces a float that came from the event by its text. Any other value stays as it is.
+fn as_published(value: &Value) -> Value {
+    if let Some(bits) = float_bits(value)
+        && let Some(text) = TEXTS.with_borrow(|texts| texts.get(&bits).cloned())
+    {
+        return Value::from(&*text);
+    }
+    value.clone()
 }
 
-/// Lazily, so that the filter which takes the list still pays for each of its elements.
+/// Applies [`as_published`] to each element of a list. It does so lazily, so that the filter which
+/// takes the list still pays fuel for each element.
 fn each_as_published(list: &Value) -> Value {
     if !matches!(list.kind(), ValueKind::Seq | ValueKind::Iterable) {
         return list.clone();
@@ -62,8 +69,8 @@ fn each_as_published(list: &Value) -> Value {
     })
 }
 
-/// Comes before a filter whose result is a new number even if its value is the same, as that of
-/// `19.90 | round(1)` is.
+/// Forgets a float's text. This goes before a filter whose result is a new number even if its value
+/// is the same, as that of `19.90 | round(1)` is.
 fn as_computed(value: &Value) -> Value {
     if let Some(bits) = float_bits(value) {
         TEXTS.with_borrow_mut(|texts| texts.remove(&bits));
@@ -71,6 +78,7 @@ fn as_computed(value: &Value) -> Value {
     value.clone()
 }
 
+/// Adds this module's formatter and filters to `environment`.
 pub(super) fn install(environment: &mut Environment<'static>) {
     environment.set_formatter(|output, state, value| {
         minijinja::escape_formatter(output, state, &as_published(value))

@@ -13,14 +13,28 @@ use super::numbers::{AS_COMPUTED, AS_PUBLISHED, EACH_AS_PUBLISHED};
 /// An expression that could stand beside a `~`, as far as it has been read.
 #[derive(Default)]
 struct Operand {
+    /// Whether any of its tokens has been read.
     has_begun: bool,
     follows_tilde: bool,
-    /// It has an operator that binds more tightly than `~`, so a filter at its end would apply to
-    /// only a part of it.
+    /// Whether it has an operator that binds more tightly than `~`, so a filter at its end would
+    /// apply to only a part of it.
     is_computed: bool,
 }
 
-/// The filter to put before the one of this name.
+impl Operand {
+    /// Whether the operand, which has just ended, is made into text and can take a filter.
+    fn needs_filter(&self, precedes_tilde: bool) -> bool {
+        self.has_begun && !self.is_computed && (self.follows_tilde || precedes_tilde)
+    }
+}
+
+/// Text to insert into the template's source.
+struct Insertion {
+    offset: usize,
+    text: String,
+}
+
+/// The number filter to put before the filter called `name`, if that needs one.
 fn filter_before(name: &str) -> Option<&'static str> {
     match name {
         "string" | "replace" | "trim" | "upper" | "lower" | "title" | "capitalize" | "indent"
@@ -43,11 +57,23 @@ fn ends_operand(token: &Token<'_>) -> bool {
     }
 }
 
-/// `source` must be a valid template.
+/// Returns `source`, which must be a valid template, with the number filters put in.
 pub(super) fn with_number_filters(source: &str) -> Result<String, Error> {
-    // Each is an offset in the source, and the filter that goes there. They come in order.
+    let insertions = find_insertions(source)?;
+
+    // Inserting from the end keeps the earlier offsets valid.
+    let mut rewritten = source.to_owned();
+    for insertion in insertions.iter().rev() {
+        rewritten.insert_str(insertion.offset, &insertion.text);
+    }
+    Ok(rewritten)
+}
+
+/// Finds where the filters go, in order of offset.
+fn find_insertions(source: &str) -> Result<Vec<Insertion>, Error> {
     let mut insertions = Vec::new();
     let mut operand = Operand::default();
+    // For each bracket that is open, this holds the operand that the bracket is a part of.
     let mut enclosing = Vec::new();
     let mut previous = None;
     let mut previous_end = 0;
@@ -57,15 +83,21 @@ pub(super) fn with_number_filters(source: &str) -> Result<String, Error> {
         if let (Some(Token::Pipe), Token::Ident(name)) = (&previous, &token)
             && let Some(filter) = filter_before(name)
         {
-            insertions.push((previous_end, format!("{filter}|")));
+            insertions.push(Insertion {
+                offset: previous_end,
+                text: format!("{filter}|"),
+            });
         }
 
         let is_attribute = matches!(previous, Some(Token::Dot));
         let is_negation = matches!(token, Token::Minus) && !operand.has_begun;
         let is_tilde = matches!(token, Token::Tilde);
         if ends_operand(&token) && !is_attribute && !is_negation {
-            if operand.has_begun && !operand.is_computed && (operand.follows_tilde || is_tilde) {
-                insertions.push((previous_end, format!("|{AS_PUBLISHED} ")));
+            if operand.needs_filter(is_tilde) {
+                insertions.push(Insertion {
+                    offset: previous_end,
+                    text: format!("|{AS_PUBLISHED} "),
+                });
             }
             operand = match token {
                 Token::ParenClose | Token::BracketClose | Token::BraceClose => {
@@ -80,7 +112,7 @@ pub(super) fn with_number_filters(source: &str) -> Result<String, Error> {
             operand.has_begun = true;
             match token {
                 Token::ParenOpen | Token::BracketOpen | Token::BraceOpen => {
-                    enclosing.push(std::mem::take(&mut operand))
+                    enclosing.push(std::mem::take(&mut operand));
                 }
                 Token::Minus
                 | Token::Mul
@@ -94,15 +126,11 @@ pub(super) fn with_number_filters(source: &str) -> Result<String, Error> {
                 _ => {}
             }
         }
+
         previous = Some(token);
         previous_end = span.end_offset as usize;
     }
-
-    let mut rewritten = source.to_owned();
-    for (offset, filter) in insertions.into_iter().rev() {
-        rewritten.insert_str(offset, &filter);
-    }
-    Ok(rewritten)
+    Ok(insertions)
 }
 
 #[cfg(test)]
@@ -127,12 +155,8 @@ mod tests {
             ),
             ("{% set a = b ~ c %}", "{% set a = b|P  ~ c|P  %}"),
         ] {
-            assert_eq!(
-                with_number_filters(source)
-                    .unwrap()
-                    .replace(AS_PUBLISHED, "P"),
-                expected
-            );
+            let rewritten = with_number_filters(source).unwrap();
+            assert_eq!(rewritten.replace(AS_PUBLISHED, "P"), expected);
         }
     }
 }

@@ -1,19 +1,70 @@
+//! The routes that list, export and verify the audit log.
+
 use axum::{
     Extension,
     http::header,
     response::{IntoResponse, Response},
 };
+use serde::Deserialize;
+use tidings_events::error::Error;
 use tidings_operations::{
-    audit::{
-        Action, AuditLog, EntryView, Saved, Verdict,
-        export::{Export, FileFormat},
-    },
-    query::Narrowing,
+    audit::{AuditLog, EntryView, Verdict, export::FileFormat},
+    query::EventQuery,
 };
 use tidings_pipeline::clock::Clock;
+use utoipa::IntoParams;
 
-use super::{prelude::*, streamed};
-use crate::listener::Line;
+use super::{
+    parameters::{Narrowing, TypeList},
+    prelude::*,
+    streamed,
+};
+use crate::listener::CallerConnection;
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Action {
+    /// Another name for `type`.
+    #[serde(default)]
+    #[param(value_type = Option<Vec<String>>)]
+    action: TypeList,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Saved {
+    /// A `head` from an earlier answer. The log is valid only if it still leads through that entry.
+    head: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Export {
+    /// `csv`, or by default `jsonl`.
+    #[param(value_type = Option<String>, pattern = "^(csv|jsonl)$")]
+    format: Option<FileFormat>,
+}
+
+impl Export {
+    pub fn format(&self) -> FileFormat {
+        self.format.unwrap_or(FileFormat::JsonLines)
+    }
+}
+
+/// Makes one query of the audit log's filters. `action` and `type` may both be given if they agree.
+pub fn audit_query(narrowing: Narrowing, action: Action) -> Result<EventQuery> {
+    let mut query = narrowing.into_query()?;
+    let TypeList(actions) = action.action;
+    if actions.is_empty() {
+        return Ok(query);
+    }
+
+    if !query.event_types.is_empty() && query.event_types != actions {
+        return Err(Error::invalid("action", "must be the same as type"));
+    }
+    query.event_types = actions;
+    Ok(query)
+}
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -36,10 +87,11 @@ async fn list_audit(
     Query(narrowing): Query<Narrowing>,
     Query(paging): Query<Paging>,
 ) -> HttpResult<List<EntryView>> {
-    Ok(audit_log
-        .list(permit, narrowing, action, paging.request()?)
-        .await
-        .map(List::from)?)
+    let request = paging.into_page_request()?;
+    let query = audit_query(narrowing, action)?;
+
+    let page = audit_log.list(permit, query, request).await?;
+    Ok(List::from(page))
 }
 
 /// Export the audit log
@@ -59,32 +111,30 @@ async fn export_audit(
     Query(export): Query<Export>,
     Query(action): Query<Action>,
     Query(narrowing): Query<Narrowing>,
-    Extension(line): Extension<Line>,
+    Extension(line): Extension<CallerConnection>,
 ) -> HttpResult<Response> {
-    download(&audit_log, &clock, permit, narrowing, action, export, line).await
+    let query = audit_query(narrowing, action)?;
+    download(&audit_log, &clock, permit, query, export.format(), line).await
 }
 
+/// Responds with an export as a file to save. The console offers the same download.
 pub async fn download(
     audit_log: &AuditLog,
     clock: &Clock,
     permit: Within<AuditRead>,
-    narrowing: Narrowing,
-    action: Action,
-    export: Export,
-    line: Line,
+    query: EventQuery,
+    format: FileFormat,
+    line: CallerConnection,
 ) -> HttpResult<Response> {
-    let format = export.format();
-    let chunks = audit_log.export(permit, narrowing, action, format).await?;
-    let content_type = if format == FileFormat::Csv {
-        "text/csv; charset=utf-8"
-    } else {
-        "application/x-ndjson"
+    let chunks = audit_log.export(permit, query, format).await?;
+
+    let content_type = match format {
+        FileFormat::Csv => "text/csv; charset=utf-8",
+        FileFormat::JsonLines => "application/x-ndjson",
     };
-    let name = [(
-        header::CONTENT_DISPOSITION,
-        format!(r#"attachment; filename="audit.{format}""#),
-    )];
-    Ok((name, streamed::answer(clock, line, content_type, chunks)).into_response())
+    let disposition = format!(r#"attachment; filename="audit.{format}""#);
+    let response = streamed::response(clock, line, content_type, chunks);
+    Ok(([(header::CONTENT_DISPOSITION, disposition)], response).into_response())
 }
 
 /// Verify the audit log
@@ -102,5 +152,6 @@ async fn verify_audit(
     permit: Within<AuditRead>,
     Query(saved): Query<Saved>,
 ) -> HttpResult<Json<Verdict>> {
-    Ok(audit_log.verify(permit, saved).await.map(Json)?)
+    let verdict = audit_log.verify(permit, saved.head).await?;
+    Ok(Json(verdict))
 }

@@ -1,6 +1,19 @@
-use tidings_operations::clock::{ClockConfirmation, ClockControl};
+//! The route by which the operator confirms the time after the wall clock has jumped.
+
+use serde::Deserialize;
+use tidings_events::input::QueryTime;
+use tidings_operations::clock::ClockControl;
+use utoipa::ToSchema;
 
 use super::prelude::*;
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct ClockConfirmation {
+    /// The present time by a clock that you trust. It must be within a minute of the node's wall clock.
+    #[schema(value_type = String, format = DateTime)]
+    now: QueryTime,
+}
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(confirm_clock))
@@ -21,6 +34,7 @@ async fn confirm_clock(
     permit: Operator<OperatorManage>,
     Body(confirmation): Body<ClockConfirmation>,
 ) -> HttpResult<StatusCode> {
-    clock_control.confirm(permit, confirmation).await?;
+    let QueryTime(now) = confirmation.now;
+    clock_control.confirm(permit, now).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -1,7 +1,40 @@
-use tidings_engine::{DeliveryId, EndpointId};
-use tidings_operations::deliveries::{Deliveries, DeliveryView, Filter, Resend};
+//! The routes for an endpoint's delivery history, and for resending a delivery.
+
+use serde::Deserialize;
+use tidings_engine::{DeliveryId, DeliveryStatus, EndpointId, routing::EventType};
+use tidings_events::input::QueryTime;
+use tidings_operations::deliveries::{Deliveries, DeliveryQuery, DeliveryView, Resend};
+use utoipa::IntoParams;
 
 use super::prelude::*;
+
+#[derive(Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase")]
+#[into_params(parameter_in = Query)]
+pub struct DeliveryParameters {
+    #[param(value_type = Option<String>, pattern = "^(pending|failed|success|exhausted)$")]
+    status: Option<DeliveryStatus>,
+    #[param(value_type = Option<String>)]
+    event_type: Option<EventType>,
+    /// Events accepted at or after this time.
+    #[param(value_type = Option<String>, format = DateTime)]
+    since: Option<QueryTime>,
+    /// Events accepted before this time.
+    #[param(value_type = Option<String>, format = DateTime)]
+    until: Option<QueryTime>,
+}
+
+impl From<DeliveryParameters> for DeliveryQuery {
+    fn from(parameters: DeliveryParameters) -> Self {
+        Self {
+            status: parameters.status,
+            event_type: parameters.event_type,
+            since: parameters.since.map(|QueryTime(time)| time),
+            until: parameters.until.map(|QueryTime(time)| time),
+            max_scanned: None,
+        }
+    }
+}
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -14,20 +47,20 @@ pub fn routes() -> Routes {
 #[utoipa::path(
     get, path = "/api/webhooks/{id}/deliveries", tag = "Deliveries",
     security(("bearer" = ["webhook:read"]), ("organizationKey" = ["webhook:read"])),
-    params(Filter, Paging),
+    params(DeliveryParameters, Paging),
     responses((status = 200, body = List<DeliveryView>, description = "A page")),
 )]
 async fn list_deliveries(
     State(deliveries): State<Arc<Deliveries>>,
     permit: Within<WebhookRead>,
     Path(id): Path<EndpointId>,
-    Query(filter): Query<Filter>,
+    Query(parameters): Query<DeliveryParameters>,
     Query(paging): Query<Paging>,
 ) -> HttpResult<List<DeliveryView>> {
-    Ok(deliveries
-        .list(permit, id, filter, paging.request()?)
-        .await
-        .map(List::from)?)
+    let page = deliveries
+        .list(permit, id, parameters.into(), paging.into_page_request()?)
+        .await?;
+    Ok(List::from(page))
 }
 
 /// Get a delivery with its attempts
@@ -41,7 +74,8 @@ async fn get_delivery(
     permit: Within<WebhookRead>,
     Path((endpoint, id)): Path<(EndpointId, DeliveryId)>,
 ) -> HttpResult<Json<DeliveryView>> {
-    Ok(deliveries.get(permit, endpoint, id).await.map(Json)?)
+    let delivery = deliveries.get(permit, endpoint, id).await?;
+    Ok(Json(delivery))
 }
 
 /// Resend a delivery
@@ -58,8 +92,6 @@ async fn resend(
     Path((endpoint, id)): Path<(EndpointId, DeliveryId)>,
     _: Body<NoFields>,
 ) -> HttpResult<(StatusCode, Json<Resend>)> {
-    Ok((
-        StatusCode::ACCEPTED,
-        Json(deliveries.resend(permit, endpoint, id).await?),
-    ))
+    let resend = deliveries.resend(permit, endpoint, id).await?;
+    Ok((StatusCode::ACCEPTED, Json(resend)))
 }

@@ -1,7 +1,71 @@
+//! The routes of the catalogue of event types.
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
 use tidings_engine::routing::EventType;
-use tidings_operations::event_types::{EventTypeFields, EventTypeView, EventTypes};
+use tidings_events::{
+    input::{Object, Patch, ReadOnly},
+    notify::Notify,
+};
+use tidings_operations::event_types::{EventTypePatch, EventTypeView, EventTypes};
+use utoipa::ToSchema;
 
 use super::prelude::*;
+
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct EventTypeFields {
+    #[serde(default)]
+    #[schema(value_type = Option<String>, max_length = 4096)]
+    description: Patch<String>,
+    /// JSON Schema 2020-12 for its `data`. Formats are asserted, and no `$ref` may lead outside it.
+    #[serde(default)]
+    #[schema(value_type = Value)]
+    schema: Patch<Box<RawValue>>,
+    /// The `data` of such an event.
+    #[serde(default)]
+    #[schema(value_type = Value)]
+    example: Patch<Box<RawValue>>,
+    /// It never goes to a resource's endpoints.
+    #[serde(default)]
+    #[schema(value_type = Option<bool>)]
+    organization_only: Patch<bool>,
+    /// Its events go into the audit log.
+    #[serde(default)]
+    #[schema(value_type = Option<bool>)]
+    audit: Patch<bool>,
+    /// A Jinja template over the event, for one sentence.
+    #[serde(default)]
+    #[schema(value_type = Option<String>, min_length = 1, max_length = 4096, example = "{{ actor.name }} opened {{ data.issue.key }}")]
+    summary: Patch<String>,
+    /// Whose inboxes its events go into, and what they say there.
+    #[serde(default)]
+    #[schema(value_type = Option<Notify>)]
+    notify: Patch<Object<Notify>>,
+    #[serde(rename = "name")]
+    #[schema(value_type = Option<String>, read_only)]
+    _name: ReadOnly,
+    #[serde(rename = "createdAt")]
+    #[schema(value_type = Option<String>, read_only)]
+    _created_at: ReadOnly,
+    #[serde(rename = "updatedAt")]
+    #[schema(value_type = Option<String>, read_only)]
+    _updated_at: ReadOnly,
+}
+
+impl From<EventTypeFields> for EventTypePatch {
+    fn from(fields: EventTypeFields) -> Self {
+        Self {
+            description: fields.description,
+            schema: fields.schema,
+            example: fields.example,
+            organization_only: fields.organization_only,
+            audit: fields.audit,
+            summary: fields.summary,
+            notify: fields.notify.map(|Object(notify)| notify),
+        }
+    }
+}
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -25,10 +89,9 @@ async fn put_event_type(
     Path(name): Path<String>,
     Body(fields): Body<EventTypeFields>,
 ) -> HttpResult<Saved<EventTypeView>> {
-    Ok(event_types
-        .put(permit, chosen("name", &name)?, fields)
-        .await
-        .map(Saved)?)
+    let name = parse_chosen_id("name", &name)?;
+    let saved = event_types.put(permit, name, fields.into()).await?;
+    Ok(Saved(saved))
 }
 
 /// List event types
@@ -40,13 +103,14 @@ async fn put_event_type(
 )]
 async fn list_event_types(
     State(event_types): State<Arc<EventTypes>>,
-    permit: Caller,
+    caller: Caller,
     Query(paging): Query<Paging>,
 ) -> HttpResult<List<EventTypeView>> {
-    Ok(event_types
-        .list(permit.into_catalog_reader()?, paging.request()?)
-        .await
-        .map(List::from)?)
+    let reader = caller.into_catalog_reader()?;
+    let page = event_types
+        .list(reader, paging.into_page_request()?)
+        .await?;
+    Ok(List::from(page))
 }
 
 /// Get an event type
@@ -57,13 +121,12 @@ async fn list_event_types(
 )]
 async fn get_event_type(
     State(event_types): State<Arc<EventTypes>>,
-    permit: Caller,
+    caller: Caller,
     Path(name): Path<EventType>,
 ) -> HttpResult<Json<EventTypeView>> {
-    Ok(event_types
-        .get(permit.into_catalog_reader()?, name)
-        .await
-        .map(Json)?)
+    let reader = caller.into_catalog_reader()?;
+    let event_type = event_types.get(reader, name).await?;
+    Ok(Json(event_type))
 }
 
 /// Delete an event type
@@ -77,8 +140,6 @@ async fn delete_event_type(
     permit: Operator<OperatorManage>,
     Path(name): Path<EventType>,
 ) -> HttpResult<StatusCode> {
-    Ok(event_types
-        .delete(permit, name)
-        .await
-        .map(|()| StatusCode::NO_CONTENT)?)
+    event_types.delete(permit, name).await?;
+    Ok(StatusCode::NO_CONTENT)
 }

@@ -1,16 +1,19 @@
+//! The route that publishes events. Those that read them are in [`stream`](super::stream).
+
 use axum::{
     extract::Request,
     http::HeaderMap,
     response::{IntoResponse, Response},
 };
+use serde::Serialize;
 use tidings_events::{
     accepted::Accepted,
     error::Error,
     idempotency::KeyHeader,
-    publication::{Form, MAX_BODY_BYTES, NewEvent},
+    publication::{ContentMode, MAX_BODY_BYTES, NewEvent},
     trace,
 };
-use tidings_operations::events::{Published, Publishing};
+use tidings_operations::events::{PublishCommand, PublishOutcome, Publishing};
 use utoipa::{
     PartialSchema, ToSchema,
     openapi::{ArrayBuilder, OneOfBuilder, Ref, RefOr, Schema},
@@ -19,16 +22,16 @@ use utoipa::{
 use super::{body, prelude::*};
 use crate::uploads::Uploads;
 
-/// One event, or an array of them.
+/// Describes the request's body in the OpenAPI document: one event, or an array of them.
 struct Publication;
 
 impl PartialSchema for Publication {
     fn schema() -> RefOr<Schema> {
         let event = Ref::from_schema_name(NewEvent::name());
-        OneOfBuilder::new()
-            .item(event.clone())
-            .item(ArrayBuilder::new().items(event).max_items(Some(1000)))
-            .into()
+        let batch = ArrayBuilder::new()
+            .items(event.clone())
+            .max_items(Some(1000));
+        OneOfBuilder::new().item(event).item(batch).into()
     }
 }
 
@@ -36,6 +39,26 @@ impl ToSchema for Publication {
     fn schemas(schemas: &mut Vec<(String, RefOr<Schema>)>) {
         schemas.push((NewEvent::name().into(), NewEvent::schema()));
         NewEvent::schemas(schemas);
+    }
+}
+
+/// The answer has the shape of the request: one event, or a batch.
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+enum Published {
+    One(Accepted),
+    Batch { data: Vec<Accepted> },
+}
+
+impl From<PublishOutcome> for Published {
+    fn from(outcome: PublishOutcome) -> Self {
+        let mut events = outcome.events;
+        if !outcome.is_batch
+            && let Some(event) = events.pop()
+        {
+            return Self::One(event);
+        }
+        Self::Batch { data: events }
     }
 }
 
@@ -73,47 +96,44 @@ async fn publish(
     request: Request,
 ) -> HttpResult<Response> {
     let (head, body) = request.into_parts();
+    let publisher_permit = permit.quota_permit.take();
     let body = uploads
-        .read_events(
-            body,
-            MAX_BODY_BYTES,
-            permit.organization,
-            permit.place.take(),
-        )
+        .read_events(body, MAX_BODY_BYTES, permit.organization, publisher_permit)
         .await?;
-    let trace = trace::of_request(&head.headers);
-    let key = KeyHeader::read(&head.headers)?;
-    Ok(publishing
-        .publish(permit, form(head.headers)?, key, trace, body)
-        .await
-        .map(respond)?)
+
+    let command = PublishCommand {
+        trace: trace::from_headers(&head.headers),
+        idempotency_key: KeyHeader::from_headers(&head.headers)?,
+        form: body_form(head.headers)?,
+        body,
+    };
+    let outcome = publishing.publish(permit, command).await?;
+    Ok(publish_response(outcome))
 }
 
-/// The content type comes first, as in the HTTP binding: a structured event may repeat its attributes as headers.
-fn form(headers: HeaderMap) -> Result<Form> {
+/// Says how a request's events are encoded. The content type takes precedence over `ce-` headers, as in the CloudEvents HTTP binding, since a structured event may repeat its attributes as headers.
+fn body_form(headers: HeaderMap) -> Result<ContentMode> {
     match &*body::media_type(&headers)? {
-        "application/cloudevents+json" => Ok(Form::CloudEvent),
-        "application/cloudevents-batch+json" => Ok(Form::CloudEventBatch),
-        other if other.starts_with("application/cloudevents") => Err(Error::ContentType(format!(
-            "Of the CloudEvents formats only JSON is supported, and not {other}"
-        ))),
-        _ if headers.keys().any(|name| name.as_str().starts_with("ce-")) => {
-            Ok(Form::BinaryMode(headers))
+        "application/cloudevents+json" => Ok(ContentMode::CloudEvent),
+        "application/cloudevents-batch+json" => Ok(ContentMode::CloudEventBatch),
+        other if other.starts_with("application/cloudevents") => {
+            Err(Error::UnsupportedContentType(format!(
+                "Of the CloudEvents formats only JSON is supported, and not {other}"
+            )))
         }
-        "application/json" => Ok(Form::Json),
+        _ if headers.keys().any(|name| name.as_str().starts_with("ce-")) => {
+            Ok(ContentMode::BinaryMode(headers))
+        }
+        "application/json" => Ok(ContentMode::Json),
         other => Err(body::not_json(other)),
     }
 }
 
-pub(super) fn respond(published: Published) -> Response {
-    let is_repeat = matches!(
-        published,
-        Published::One(Accepted {
-            duplicate: true,
-            ..
-        })
-    );
-    let status = if is_repeat {
+/// Responds with 200 to a single event that was stored before, and with 202 to anything else.
+pub(super) fn publish_response(outcome: PublishOutcome) -> Response {
+    let published = Published::from(outcome);
+    let is_duplicate = matches!(&published, Published::One(event) if event.duplicate);
+    let status = if is_duplicate {
         StatusCode::OK
     } else {
         StatusCode::ACCEPTED

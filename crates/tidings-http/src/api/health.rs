@@ -1,4 +1,4 @@
-//! The routes that need no credential.
+//! The routes that need no credential: liveness, readiness and the OpenAPI document.
 
 use axum::{Extension, http::header, response::IntoResponse};
 use bytes::Bytes;
@@ -22,34 +22,42 @@ struct Status {
 }
 
 /// Whether the process is alive
-#[utoipa::path(get, path = "/healthz", tag = "Server", responses((status = 200, body = Status, description = "It is")))]
+#[utoipa::path(
+    get, path = "/healthz", tag = "Server",
+    responses((status = 200, body = Status, description = "It is")),
+)]
 async fn health() -> Json<Status> {
     Json(Status { status: "ok" })
 }
 
 /// Whether the store is usable and the dispatcher is running
-#[utoipa::path(get, path = "/readyz", tag = "Server", responses((status = 200, body = Status, description = "They are")))]
+#[utoipa::path(
+    get, path = "/readyz", tag = "Server",
+    responses((status = 200, body = Status, description = "They are")),
+)]
 async fn readiness(State(monitoring): State<Arc<Monitoring>>) -> HttpResult<Json<Status>> {
     monitoring.check_ready().await?;
     Ok(Json(Status { status: "ok" }))
 }
 
+/// The OpenAPI document as JSON, which is serialized once and shared by all responses.
 #[derive(Clone)]
-pub struct Document(Bytes);
+pub struct OpenApiJson(Bytes);
 
-impl Document {
+impl OpenApiJson {
     pub fn new(document: &OpenApi) -> Self {
-        Self(
-            document
-                .to_pretty_json()
-                .expect("the document has only string keys")
-                .into(),
-        )
+        let json = document
+            .to_pretty_json()
+            .expect("the document has only string keys");
+        Self(json.into())
     }
 }
 
 /// This document
-#[utoipa::path(get, path = "/openapi.json", tag = "Server", responses((status = 200, body = Object, description = "OpenAPI 3.1")))]
-async fn openapi(Extension(document): Extension<Document>) -> impl IntoResponse {
+#[utoipa::path(
+    get, path = "/openapi.json", tag = "Server",
+    responses((status = 200, body = Object, description = "OpenAPI 3.1")),
+)]
+async fn openapi(Extension(document): Extension<OpenApiJson>) -> impl IntoResponse {
     ([(header::CONTENT_TYPE, "application/json")], document.0)
 }

@@ -30,12 +30,13 @@ async fn resume(
     permit: Operator<OperatorManage>,
     _: Body<NoFields>,
 ) -> HttpResult<Json<Resumption>> {
-    Ok(hold_control.resume(permit).await.map(Json)?)
+    let resumption = hold_control.resume(permit).await?;
+    Ok(Json(resumption))
 }
 
-/// Lets only `/healthz` and the environment's operator key through. Not even that key makes the node ready, or feeds
-/// a source.
-pub async fn refuse_while_held(
+/// While the store is held, rejects every request but those for `/healthz` and those with the root
+/// key. Not even that key gets through to `/readyz`, or to a source.
+pub async fn reject_while_held(
     State(state): State<HttpState>,
     request: Request,
     next: Next,
@@ -45,11 +46,15 @@ pub async fn refuse_while_held(
         return Ok(next.run(request).await);
     }
     if path == "/readyz" || path.starts_with("/ingest/") {
-        return Err(Error::Restored.into());
+        return Err(Error::HeldAfterRestore.into());
     }
+
     let (mut head, body) = request.into_parts();
     match Caller::from_request_parts(&mut head, &state).await {
-        Ok(Caller::Root) => Ok(next.run(Request::from_parts(head, body)).await),
-        _ => Err(Error::Restored.into()),
+        Ok(Caller::Root) => {
+            let request = Request::from_parts(head, body);
+            Ok(next.run(request).await)
+        }
+        _ => Err(Error::HeldAfterRestore.into()),
     }
 }

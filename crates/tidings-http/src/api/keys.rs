@@ -1,7 +1,38 @@
-use tidings_operations::credentials::keys::{ApiKeys, KeyView, NewKey};
+//! The routes by which the operator manages organization keys and operator keys.
+
+use serde::Deserialize;
+use tidings_core::EventTime;
+use tidings_operations::credentials::{
+    keys::{ApiKeys, CreateKey, KeyView},
+    scopes_schema,
+};
+use tidings_store::Scope;
+use utoipa::ToSchema;
 use uuid::Uuid;
 
 use super::prelude::*;
+
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct NewKey {
+    #[schema(max_length = 255)]
+    name: Option<String>,
+    #[schema(schema_with = scopes_schema)]
+    scopes: Vec<Scope>,
+    /// Never, by default.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    expires_at: Option<EventTime>,
+}
+
+impl From<NewKey> for CreateKey {
+    fn from(new_key: NewKey) -> Self {
+        Self {
+            name: new_key.name,
+            scopes: new_key.scopes,
+            expires_at: new_key.expires_at.map(|time| time.timestamp().into()),
+        }
+    }
+}
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -24,12 +55,12 @@ async fn create_organization_key(
     State(keys): State<Arc<ApiKeys>>,
     permit: Operator<OperatorManage>,
     Path(organization): Path<String>,
-    Body(new): Body<NewKey>,
+    Body(new_key): Body<NewKey>,
 ) -> HttpResult<(StatusCode, Json<KeyView>)> {
-    Ok((
-        StatusCode::CREATED,
-        Json(keys.create(permit, Some(&organization), new).await?),
-    ))
+    let key = keys
+        .create(permit, Some(&organization), new_key.into())
+        .await?;
+    Ok((StatusCode::CREATED, Json(key)))
 }
 
 /// List organization keys
@@ -45,10 +76,10 @@ async fn list_organization_keys(
     Path(organization): Path<String>,
     Query(paging): Query<Paging>,
 ) -> HttpResult<List<KeyView>> {
-    Ok(keys
-        .list(permit, Some(&organization), paging.request()?)
-        .await
-        .map(List::from)?)
+    let page = keys
+        .list(permit, Some(&organization), paging.into_page_request()?)
+        .await?;
+    Ok(List::from(page))
 }
 
 /// Get an organization key
@@ -62,7 +93,8 @@ async fn get_organization_key(
     permit: Operator<OperatorManage>,
     Path((organization, id)): Path<(String, Uuid)>,
 ) -> HttpResult<Json<KeyView>> {
-    Ok(keys.get(permit, Some(&organization), id).await.map(Json)?)
+    let key = keys.get(permit, Some(&organization), id).await?;
+    Ok(Json(key))
 }
 
 /// Revoke an organization key
@@ -76,10 +108,8 @@ async fn revoke_organization_key(
     permit: Operator<OperatorManage>,
     Path((organization, id)): Path<(String, Uuid)>,
 ) -> HttpResult<StatusCode> {
-    Ok(keys
-        .revoke(permit, Some(&organization), id)
-        .await
-        .map(|()| StatusCode::NO_CONTENT)?)
+    keys.revoke(permit, Some(&organization), id).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 /// Create an operator key
@@ -94,12 +124,10 @@ async fn revoke_organization_key(
 async fn create_operator_key(
     State(keys): State<Arc<ApiKeys>>,
     permit: Operator<OperatorManage>,
-    Body(new): Body<NewKey>,
+    Body(new_key): Body<NewKey>,
 ) -> HttpResult<(StatusCode, Json<KeyView>)> {
-    Ok((
-        StatusCode::CREATED,
-        Json(keys.create(permit, None, new).await?),
-    ))
+    let key = keys.create(permit, None, new_key.into()).await?;
+    Ok((StatusCode::CREATED, Json(key)))
 }
 
 /// List operator keys
@@ -114,10 +142,8 @@ async fn list_operator_keys(
     permit: Operator<OperatorManage>,
     Query(paging): Query<Paging>,
 ) -> HttpResult<List<KeyView>> {
-    Ok(keys
-        .list(permit, None, paging.request()?)
-        .await
-        .map(List::from)?)
+    let page = keys.list(permit, None, paging.into_page_request()?).await?;
+    Ok(List::from(page))
 }
 
 /// Get an operator key
@@ -131,7 +157,8 @@ async fn get_operator_key(
     permit: Operator<OperatorManage>,
     Path(id): Path<Uuid>,
 ) -> HttpResult<Json<KeyView>> {
-    Ok(keys.get(permit, None, id).await.map(Json)?)
+    let key = keys.get(permit, None, id).await?;
+    Ok(Json(key))
 }
 
 /// Revoke an operator key
@@ -145,8 +172,6 @@ async fn revoke_operator_key(
     permit: Operator<OperatorManage>,
     Path(id): Path<Uuid>,
 ) -> HttpResult<StatusCode> {
-    Ok(keys
-        .revoke(permit, None, id)
-        .await
-        .map(|()| StatusCode::NO_CONTENT)?)
+    keys.revoke(permit, None, id).await?;
+    Ok(StatusCode::NO_CONTENT)
 }

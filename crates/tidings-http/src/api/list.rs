@@ -1,4 +1,7 @@
-//! Lists: the parameters that page through one, and its answer.
+//! The API's lists: the query parameters that choose a page, and the response that holds it.
+//!
+//! A cursor is the position before which the next page begins, encoded so that callers treat it as
+//! opaque.
 
 use axum::{
     Json,
@@ -6,9 +9,12 @@ use axum::{
 };
 use base64::prelude::*;
 use serde::{Deserialize, Serialize};
-use tidings_events::error::{Error, Findings, Result};
+use tidings_events::error::{Error, FieldErrors, Result};
 use tidings_store::{Page, PageRequest};
 use utoipa::{IntoParams, ToSchema};
+
+const DEFAULT_LIMIT: usize = 50;
+const MAX_LIMIT: usize = 200;
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -23,44 +29,47 @@ pub struct Paging {
 }
 
 impl Paging {
-    pub fn request(self) -> Result<PageRequest> {
-        let mut findings = Findings::default();
-        findings.require(
+    /// Checks the parameters, and returns the page that they ask for.
+    pub fn into_page_request(self) -> Result<PageRequest> {
+        let mut errors = FieldErrors::default();
+        errors.require(
             self.offset.is_none() || self.cursor.is_none(),
             "offset",
             "cannot be used together with cursor",
         );
-        findings.finish()?;
+        errors.into_result()?;
 
-        let mut page = PageRequest::first(50);
+        let mut page = PageRequest::first(DEFAULT_LIMIT);
         if let Some(limit) = self.limit {
-            let limit = limit.parse().ok().filter(|limit| (1..=200).contains(limit));
-            page.limit = limit.ok_or_else(|| Error::invalid("limit", "must be from 1 to 200"))?;
+            let Ok(limit @ 1..=MAX_LIMIT) = limit.parse() else {
+                return Err(Error::invalid("limit", "must be from 1 to 200"));
+            };
+            page.limit = limit;
         }
         if let Some(offset) = self.offset {
-            page.offset = offset
-                .parse::<u32>()
-                .map_err(|_| Error::invalid("offset", "must be a whole number from 0"))?
-                .into();
+            let Ok(offset) = offset.parse::<u32>() else {
+                return Err(Error::invalid("offset", "must be a whole number from 0"));
+            };
+            page.offset = offset.into();
         }
         if let Some(cursor) = self.cursor {
-            page.before = read_cursor(&cursor)
-                .ok_or_else(|| Error::invalid("cursor", "must be a list's nextCursor"))?;
+            let Some(before) = decode_cursor(&cursor) else {
+                return Err(Error::invalid("cursor", "must be a list's nextCursor"));
+            };
+            page.before = before;
         }
         Ok(page)
     }
 }
 
-fn write_cursor(before: i64) -> String {
+fn encode_cursor(before: i64) -> String {
     BASE64_URL_SAFE_NO_PAD.encode(format!("before:{before}"))
 }
 
-fn read_cursor(cursor: &str) -> Option<i64> {
-    str::from_utf8(&BASE64_URL_SAFE_NO_PAD.decode(cursor).ok()?)
-        .ok()?
-        .strip_prefix("before:")?
-        .parse()
-        .ok()
+fn decode_cursor(cursor: &str) -> Option<i64> {
+    let bytes = BASE64_URL_SAFE_NO_PAD.decode(cursor).ok()?;
+    let text = str::from_utf8(&bytes).ok()?;
+    text.strip_prefix("before:")?.parse().ok()
 }
 
 /// A page, newest first.
@@ -77,7 +86,7 @@ impl<T> From<Page<T>> for List<T> {
         Self {
             data: page.items,
             has_more: page.next.is_some(),
-            next_cursor: page.next.map(write_cursor),
+            next_cursor: page.next.map(encode_cursor),
         }
     }
 }

@@ -1,3 +1,5 @@
+//! The route that Prometheus scrapes.
+
 use axum::{http::header, response::IntoResponse};
 use tidings_operations::metrics::Monitoring;
 
@@ -17,8 +19,6 @@ async fn scrape(
     State(monitoring): State<Arc<Monitoring>>,
     permit: Operator<MetricsRead>,
 ) -> impl IntoResponse {
-    (
-        [(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)],
-        monitoring.scrape(permit).await,
-    )
+    let text = monitoring.scrape(permit).await;
+    ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text)
 }

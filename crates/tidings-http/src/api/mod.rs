@@ -1,12 +1,16 @@
 //! The HTTP API. A handler states its route, its permit and its types, and calls one operation.
 //!
+//! The types of request bodies and query parameters live beside their routes, and are converted to
+//! the commands and queries that operations take. The doc comments on those types and on the
+//! handlers are the text of the OpenAPI document.
+//!
 //! Routes and the OpenAPI document are built from the same declarations, so neither can have what
 //! the other lacks.
 
 pub mod audit;
 pub mod body;
 mod clock;
-mod deliveries;
+pub(crate) mod deliveries;
 mod event_types;
 mod events;
 mod health;
@@ -26,7 +30,8 @@ mod sessions;
 mod sources;
 mod stream;
 mod streamed;
-mod webhooks;
+pub(crate) mod webhooks;
+mod words;
 
 use std::{sync::Arc, time::Duration};
 
@@ -45,76 +50,91 @@ use crate::{
     state::{HttpState, Services},
 };
 
-/// What most handlers use.
-mod prelude {
-    pub use axum::{Json, extract::State, http::StatusCode};
-    pub use std::sync::Arc;
-    pub use utoipa_axum::routes;
+/// How long a browser may cache the response to a CORS preflight request.
+const PREFLIGHT_MAX_AGE: Duration = Duration::from_hours(2);
 
-    pub use super::body::Saved;
-    pub use super::{
-        body::{Body, NoFields},
-        list::{List, Paging},
-        parameters::{Path, Query, chosen},
-    };
-    pub use crate::problem::HttpResult;
+/// The imports that most route files need.
+mod prelude {
+    pub use std::sync::Arc;
+
+    pub use axum::{Json, extract::State, http::StatusCode};
     pub use tidings_events::error::Result;
     pub use tidings_operations::access::*;
+    pub use utoipa_axum::routes;
+
+    pub use super::{
+        body::{Body, NoFields, Saved},
+        list::{List, Paging},
+        parameters::{Path, Query, parse_chosen_id},
+    };
+    pub use crate::problem::HttpResult;
 
     pub type Routes = utoipa_axum::router::OpenApiRouter<crate::state::HttpState>;
 }
 
+/// Builds the API's router, which also serves the OpenAPI document.
 pub fn router(services: Arc<Services>) -> Router {
+    let (router, declared) = all_routes().split_for_parts();
+    let mut document = openapi::complete(declared, services.http.public_url.to_string());
+    let known_parameters = parameters::KnownParameters::of(&mut document);
+    let cors = cors_layer(&services.http.embed_origins);
+
+    // A request passes through these layers from the last to the first.
     let state = HttpState(services);
-    let groups = [
-        events::routes,
-        stream::routes,
-        inbox::routes,
-        audit::routes,
-        webhooks::routes,
-        deliveries::routes,
-        replays::routes,
-        resources::routes,
-        sources::routes,
-        event_types::routes,
-        organizations::routes,
-        plans::routes,
-        keys::routes,
-        sessions::routes,
-        hold::routes,
-        clock::routes,
-        metrics::routes,
-        health::routes,
-    ];
-    let (router, paths) = groups
-        .iter()
-        .fold(OpenApiRouter::new(), |all, group| all.merge(group()))
-        .split_for_parts();
-    let mut document = openapi::complete(paths, state.0.http.public_url.to_string());
-    let cors = cors(&state.0.http.embed_origins);
     let router = router
         .route_layer(middleware::from_fn_with_state(
-            parameters::Known::of(&mut document),
-            parameters::refuse_unknown,
+            known_parameters,
+            parameters::reject_unknown,
         ))
-        .layer(Extension(health::Document::new(&document)))
+        .layer(Extension(health::OpenApiJson::new(&document)))
         .fallback(async || HttpError(Error::NotFound("route; /openapi.json lists them")))
-        .method_not_allowed_fallback(async || HttpError(Error::Method))
+        .method_not_allowed_fallback(async || HttpError(Error::MethodNotAllowed))
         .layer(middleware::from_fn_with_state(
             state.clone(),
-            hold::refuse_while_held,
+            hold::reject_while_held,
         ))
         .layer(middleware::from_fn(stream::retry::keep_client_trying))
         .with_state(state);
-    cors.into_iter().fold(router, Router::layer)
+
+    match cors {
+        Some(cors) => router.layer(cors),
+        None => router,
+    }
 }
 
+fn all_routes() -> OpenApiRouter<HttpState> {
+    OpenApiRouter::new()
+        .merge(events::routes())
+        .merge(stream::routes())
+        .merge(inbox::routes())
+        .merge(audit::routes())
+        .merge(webhooks::routes())
+        .merge(deliveries::routes())
+        .merge(replays::routes())
+        .merge(resources::routes())
+        .merge(sources::routes())
+        .merge(event_types::routes())
+        .merge(organizations::routes())
+        .merge(plans::routes())
+        .merge(keys::routes())
+        .merge(sessions::routes())
+        .merge(hold::routes())
+        .merge(clock::routes())
+        .merge(metrics::routes())
+        .merge(health::routes())
+}
+
+/// Lets the sites at `origins` call the API from a browser. Returns `None` if there are none.
+///
 /// The API reads no cookie, so a site that calls it must bring a token.
-fn cors(origins: &[String]) -> Option<CorsLayer> {
+fn cors_layer(origins: &[String]) -> Option<CorsLayer> {
+    if origins.is_empty() {
+        return None;
+    }
+
+    let origins = origins.iter().filter_map(|origin| origin.parse().ok());
     let layer = CorsLayer::new()
-        .allow_origin(AllowOrigin::list(
-            origins.iter().filter_map(|origin| origin.parse().ok()),
-        ))
+        .allow_origin(AllowOrigin::list(origins))
         .allow_methods([
             Method::GET,
             Method::POST,
@@ -124,6 +144,6 @@ fn cors(origins: &[String]) -> Option<CorsLayer> {
         ])
         .allow_headers(AllowHeaders::mirror_request())
         .expose_headers([header::RETRY_AFTER, header::CONTENT_DISPOSITION, REQUEST_ID])
-        .max_age(Duration::from_hours(2));
-    (!origins.is_empty()).then_some(layer)
+        .max_age(PREFLIGHT_MAX_AGE);
+    Some(layer)
 }

@@ -1,7 +1,53 @@
-use tidings_engine::OrganizationId;
-use tidings_operations::organizations::{OrganizationFields, OrganizationView, Organizations};
+//! The routes by which the operator manages organizations.
+
+use serde::Deserialize;
+use tidings_engine::{OrganizationId, PlanId};
+use tidings_events::input::{Patch, ReadOnly};
+use tidings_operations::organizations::{OrganizationPatch, OrganizationView, Organizations};
+use utoipa::ToSchema;
 
 use super::prelude::*;
+
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct OrganizationFields {
+    /// The id by default.
+    #[serde(default)]
+    #[schema(value_type = Option<String>, min_length = 1, max_length = 255)]
+    name: Patch<String>,
+    /// The id by default.
+    #[serde(default)]
+    #[schema(value_type = Option<String>, min_length = 1, max_length = 255)]
+    slug: Patch<String>,
+    /// With none, the server's default plan applies; with none of those either, there are no limits.
+    #[serde(default)]
+    #[schema(value_type = Option<String>)]
+    plan_id: Patch<PlanId>,
+    /// Holds all sending until it is lifted.
+    #[serde(default)]
+    #[schema(value_type = Option<bool>)]
+    suspended: Patch<bool>,
+    #[serde(rename = "id")]
+    #[schema(value_type = Option<String>, read_only)]
+    _id: ReadOnly,
+    #[serde(rename = "createdAt")]
+    #[schema(value_type = Option<String>, read_only)]
+    _created_at: ReadOnly,
+    #[serde(rename = "updatedAt")]
+    #[schema(value_type = Option<String>, read_only)]
+    _updated_at: ReadOnly,
+}
+
+impl From<OrganizationFields> for OrganizationPatch {
+    fn from(fields: OrganizationFields) -> Self {
+        Self {
+            name: fields.name,
+            slug: fields.slug,
+            plan_id: fields.plan_id,
+            suspended: fields.suspended,
+        }
+    }
+}
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -29,10 +75,9 @@ async fn put_organization(
     Path(id): Path<String>,
     Body(fields): Body<OrganizationFields>,
 ) -> HttpResult<Saved<OrganizationView>> {
-    Ok(organizations
-        .put(permit, chosen("id", &id)?, fields)
-        .await
-        .map(Saved)?)
+    let id = parse_chosen_id("id", &id)?;
+    let saved = organizations.put(permit, id, fields.into()).await?;
+    Ok(Saved(saved))
 }
 
 /// List organizations
@@ -47,10 +92,10 @@ async fn list_organizations(
     permit: Operator<OperatorManage>,
     Query(paging): Query<Paging>,
 ) -> HttpResult<List<OrganizationView>> {
-    Ok(organizations
-        .list(permit, None, paging.request()?)
-        .await
-        .map(List::from)?)
+    let page = organizations
+        .list(permit, None, paging.into_page_request()?)
+        .await?;
+    Ok(List::from(page))
 }
 
 /// Get an organization
@@ -64,7 +109,8 @@ async fn get_organization(
     permit: Operator<OperatorManage>,
     Path(id): Path<OrganizationId>,
 ) -> HttpResult<Json<OrganizationView>> {
-    Ok(organizations.get(permit, id).await.map(Json)?)
+    let organization = organizations.get(permit, id).await?;
+    Ok(Json(organization))
 }
 
 /// Delete an organization
@@ -80,8 +126,6 @@ async fn delete_organization(
     permit: Operator<OperatorManage>,
     Path(id): Path<OrganizationId>,
 ) -> HttpResult<StatusCode> {
-    Ok(organizations
-        .delete(permit, id)
-        .await
-        .map(|()| StatusCode::NO_CONTENT)?)
+    organizations.delete(permit, id).await?;
+    Ok(StatusCode::NO_CONTENT)
 }

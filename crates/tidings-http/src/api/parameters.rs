@@ -1,4 +1,7 @@
-//! Parameters in the path and the query.
+//! Reading the parameters in a request's path and query, and rejecting unknown ones.
+
+mod narrowing;
+mod type_list;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -19,52 +22,67 @@ use tidings_events::{
     error::{Error, Result},
     input::json,
 };
-use tidings_operations::query::TypeList;
+use tidings_operations::stream::StreamPosition;
 use url::form_urlencoded;
-use utoipa::openapi::{OpenApi, RefOr, path::ParameterIn};
+use utoipa::openapi::{
+    OpenApi, RefOr,
+    path::{Operation, ParameterIn},
+};
 
+pub use self::{narrowing::Narrowing, type_list::TypeList};
 use super::openapi;
 use crate::problem::{HttpError, HttpResult};
 
-/// Ids that name something. One that is malformed names nothing, and so is 404.
+/// Extracts the ids in a path. A malformed id names nothing, so the response is 404.
 pub struct Path<T>(pub T);
 
 impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Path<T> {
     type Rejection = HttpError;
 
     async fn from_request_parts(request: &mut Parts, state: &S) -> HttpResult<Self> {
-        let path = axum::extract::Path::from_request_parts(request, state).await;
-        Ok(path
-            .map(|path| Self(path.0))
-            .map_err(|_| Error::NotFound("id: one in the path is malformed"))?)
+        match axum::extract::Path::from_request_parts(request, state).await {
+            Ok(path) => Ok(Self(path.0)),
+            Err(_) => Err(Error::NotFound("id: one in the path is malformed").into()),
+        }
     }
 }
 
-/// The id in the path of a `PUT`, which the caller chooses. One that is malformed is 422.
-pub fn chosen<T: FromStr<Err: Display>>(field: &str, id: &str) -> Result<T> {
-    id.parse().map_err(|why| Error::invalid(field, why))
+/// Parses the id in the path of a `PUT`. The caller chooses that id, so a malformed one is invalid input, and the response is 422.
+pub fn parse_chosen_id<T: FromStr<Err: Display>>(field: &str, id: &str) -> Result<T> {
+    id.parse().map_err(|error| Error::invalid(field, error))
 }
 
-/// The parameters that `T` has. [`refuse_unknown`] has seen to the rest.
+/// Parses a position in the stream, which the caller gave under the name `field`.
+pub fn parse_position(field: &str, text: &str) -> Result<StreamPosition> {
+    let sequence = text.trim().parse().ok();
+    sequence
+        .and_then(StreamPosition::new)
+        .ok_or_else(|| Error::invalid(field, "must be an event's sequence, or 0"))
+}
+
+/// Extracts the query parameters that `T` has, and ignores the others, so that a handler can take several such types. [`refuse_unknown`] has already rejected any that the route does not know.
 pub struct Query<T>(pub T);
 
 impl<T: DeserializeOwned, S: Send + Sync> FromRequestParts<S> for Query<T> {
     type Rejection = HttpError;
 
     async fn from_request_parts(request: &mut Parts, _: &S) -> HttpResult<Self> {
-        Ok(read_query(request.uri.query().unwrap_or_default()).map(Self)?)
+        let query = request.uri.query().unwrap_or_default();
+        let parameters = read_query(query)?;
+        Ok(Self(parameters))
     }
 }
 
+/// Deserializes a query string. An error names the parameter that is at fault.
 pub fn read_query<T: DeserializeOwned>(query: &str) -> Result<T> {
     let query = gather_repeated(query);
     let pairs = form_urlencoded::parse(query.as_bytes());
-    serde_path_to_error::deserialize(serde_urlencoded::Deserializer::new(pairs))
-        .map_err(json::invalid)
+    let deserializer = serde_urlencoded::Deserializer::new(pairs);
+    serde_path_to_error::deserialize(deserializer).map_err(json::field_error)
 }
 
-/// The same query, in which each parameter that may be repeated stands once, as a JSON array of its values. Serde
-/// refuses a field that is given twice, as it should for every other parameter.
+/// Returns the same query, in which each parameter that may be repeated stands once, as a JSON array of its values. Serde
+/// rejects a field that is given twice, as it should for every other parameter.
 fn gather_repeated(query: &str) -> String {
     let mut gathered = form_urlencoded::Serializer::new(String::new());
     let mut lists = BTreeMap::<_, Vec<_>>::new();
@@ -75,6 +93,7 @@ fn gather_repeated(query: &str) -> String {
             gathered.append_pair(&name, &value);
         }
     }
+
     for (name, values) in lists {
         gathered.append_pair(&name, &Value::from(values).to_string());
     }
@@ -83,56 +102,64 @@ fn gather_repeated(query: &str) -> String {
 
 /// The query parameters that the OpenAPI document gives each route of the API.
 #[derive(Clone)]
-pub struct Known(Arc<HashMap<(String, Method), Vec<String>>>);
+pub struct KnownParameters(Arc<HashMap<(String, Method), Vec<String>>>);
 
-impl Known {
-    /// It changes nothing. A copy of the document would add megabytes to the server's peak.
+impl KnownParameters {
+    /// Collects the parameters' names. The document is borrowed mutably only to walk it, and is not changed: a copy would add megabytes to the server's peak memory.
     pub fn of(document: &mut OpenApi) -> Self {
-        let mut known = HashMap::new();
-        for (path, method, operation) in
-            openapi::operations(document).filter(|route| route.0.starts_with("/api/"))
-        {
-            let names =
-                operation
-                    .parameters
-                    .iter()
-                    .flatten()
-                    .filter_map(|parameter| match parameter {
-                        RefOr::T(parameter) if parameter.parameter_in == ParameterIn::Query => {
-                            Some(parameter.name.clone())
-                        }
-                        _ => None,
-                    });
-            known.insert((path.to_owned(), method), names.collect());
+        let mut names_by_route = HashMap::new();
+        for (path, method, operation) in openapi::operations(document) {
+            if path.starts_with("/api/") {
+                let route = (path.to_owned(), method);
+                names_by_route.insert(route, query_parameter_names(operation));
+            }
         }
-        Self(Arc::new(known))
+        Self(Arc::new(names_by_route))
     }
-}
 
-/// A misspelt filter must not quietly list everything.
-pub async fn refuse_unknown(
-    State(known): State<Known>,
-    path: MatchedPath,
-    request: Request,
-    next: Next,
-) -> HttpResult<Response> {
-    if let Some(query) = request.uri().query()
-        && let Some(names) = known
-            .0
-            .get(&(path.as_str().into(), request.method().clone()))
-        && let Some((name, _)) = form_urlencoded::parse(query.as_bytes())
-            .find(|(name, _)| !names.contains(&name.to_string()))
-    {
+    /// Fails at the first parameter in `query` that the route does not take. A route outside `/api` takes any.
+    fn check(&self, path: &str, method: &Method, query: &str) -> Result<()> {
+        let route = (path.to_owned(), method.clone());
+        let Some(names) = self.0.get(&route) else {
+            return Ok(());
+        };
+
+        let mut given = form_urlencoded::parse(query.as_bytes()).map(|(name, _)| name);
+        let Some(unknown) = given.find(|given| !names.iter().any(|name| name == given)) else {
+            return Ok(());
+        };
+
         let takes = if names.is_empty() {
             "none".into()
         } else {
             names.join(", ")
         };
-        return Err(Error::invalid(
-            name,
-            format!("is not a known query parameter; this route takes {takes}"),
-        )
-        .into());
+        let problem = format!("is not a known query parameter; this route takes {takes}");
+        Err(Error::invalid(unknown, problem))
+    }
+}
+
+fn query_parameter_names(operation: &Operation) -> Vec<String> {
+    let mut names = Vec::new();
+    for parameter in operation.parameters.iter().flatten() {
+        if let RefOr::T(parameter) = parameter
+            && parameter.parameter_in == ParameterIn::Query
+        {
+            names.push(parameter.name.clone());
+        }
+    }
+    names
+}
+
+/// Middleware that rejects a query parameter which the route does not take, so that a misspelt filter does not quietly list everything.
+pub async fn reject_unknown(
+    State(known): State<KnownParameters>,
+    path: MatchedPath,
+    request: Request,
+    next: Next,
+) -> HttpResult<Response> {
+    if let Some(query) = request.uri().query() {
+        known.check(path.as_str(), request.method(), query)?;
     }
     Ok(next.run(request).await)
 }

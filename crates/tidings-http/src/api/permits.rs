@@ -1,23 +1,33 @@
-//! Permits as extractors, so that a handler cannot run without one.
+//! Extractors that authenticate the caller and check what it may do.
+//!
+//! A *permit* is the proof of that check, which an operation requires. A handler names its permit
+//! among its parameters, so it cannot run without one.
 
 use axum::{
     extract::FromRequestParts,
     http::{HeaderValue, header, request::Parts},
 };
 use tidings_events::error::Error;
-use tidings_operations::access::{Caller, Need, Operator, Within};
+use tidings_operations::access::{Caller, Operator, Requirement, Within};
 use tidings_store::CredentialKind;
 
 use crate::{
-    listener::Line,
+    listener::CallerConnection,
     problem::{HttpError, HttpResult},
     state::HttpState,
 };
 
-fn bearer(value: &HeaderValue) -> Option<&[u8]> {
-    let (scheme, token) = value.as_bytes().split_at_checked("bearer ".len())?;
+const WRONG_KIND_OF_KEY: &str =
+    "x-organization-key takes only organization keys; send this as `Authorization: Bearer`";
+const NO_CREDENTIAL: &str = "Send a key or token as `Authorization: Bearer`, \
+                             or an organization key as x-organization-key";
+
+/// Returns the token of an `Authorization` header, if its scheme is `Bearer`.
+fn bearer_token(authorization: &HeaderValue) -> Option<&[u8]> {
+    const PREFIX: &[u8] = b"bearer ";
+    let (scheme, token) = authorization.as_bytes().split_at_checked(PREFIX.len())?;
     scheme
-        .eq_ignore_ascii_case(b"bearer ")
+        .eq_ignore_ascii_case(PREFIX)
         .then_some(token.trim_ascii())
 }
 
@@ -27,45 +37,43 @@ impl FromRequestParts<HttpState> for Caller {
     async fn from_request_parts(request: &mut Parts, state: &HttpState) -> HttpResult<Self> {
         if let Some(key) = request.headers.get("x-organization-key") {
             let caller = Self::authenticate(&state.0.access, key.as_bytes()).await?;
-            let misplaced = "x-organization-key takes only organization keys; send this as `Authorization: Bearer`";
-            return (caller.kind() == CredentialKind::OrganizationKey)
-                .then_some(caller)
-                .ok_or(Error::Unauthenticated(misplaced).into());
+            if caller.kind() != CredentialKind::OrganizationKey {
+                return Err(Error::Unauthenticated(WRONG_KIND_OF_KEY).into());
+            }
+            return Ok(caller);
         }
-        let missing = "Send a key or token as `Authorization: Bearer`, or an organization key as x-organization-key";
-        let token = request
-            .headers
-            .get(header::AUTHORIZATION)
-            .and_then(bearer)
-            .ok_or(Error::Unauthenticated(missing))?;
+
+        let authorization = request.headers.get(header::AUTHORIZATION);
+        let Some(token) = authorization.and_then(bearer_token) else {
+            return Err(Error::Unauthenticated(NO_CREDENTIAL).into());
+        };
         Ok(Self::authenticate(&state.0.access, token).await?)
     }
 }
 
-impl<N: Need> FromRequestParts<HttpState> for Operator<N> {
-    type Rejection = HttpError;
-
-    async fn from_request_parts(request: &mut Parts, state: &HttpState) -> HttpResult<Self> {
-        Ok(Caller::from_request_parts(request, state)
-            .await?
-            .into_operator()?)
-    }
-}
-
-impl<N: Need> FromRequestParts<HttpState> for Within<N> {
+impl<N: Requirement> FromRequestParts<HttpState> for Operator<N> {
     type Rejection = HttpError;
 
     async fn from_request_parts(request: &mut Parts, state: &HttpState) -> HttpResult<Self> {
         let caller = Caller::from_request_parts(request, state).await?;
-        let named = request
+        Ok(caller.into_operator()?)
+    }
+}
+
+impl<N: Requirement> FromRequestParts<HttpState> for Within<N> {
+    type Rejection = HttpError;
+
+    async fn from_request_parts(request: &mut Parts, state: &HttpState) -> HttpResult<Self> {
+        let caller = Caller::from_request_parts(request, state).await?;
+        let organization_id = request
             .headers
             .get("x-organization-id")
             .map(|id| id.to_str().unwrap_or_default());
-        let permit = caller.within(&state.0.access, named).await?;
-        request
-            .extensions
-            .get::<Line>()
-            .inspect(|line| line.serves(permit.organization));
+        let permit = caller.within(&state.0.access, organization_id).await?;
+
+        if let Some(connection) = request.extensions.get::<CallerConnection>() {
+            connection.set_organization(permit.organization);
+        }
         Ok(permit)
     }
 }

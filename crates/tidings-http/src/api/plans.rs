@@ -1,3 +1,5 @@
+//! The routes by which the operator manages plans.
+
 use serde::Deserialize;
 use tidings_engine::PlanId;
 use tidings_events::input::{Patch, ReadOnly};
@@ -69,10 +71,9 @@ async fn put_plan(
     Path(id): Path<String>,
     Body(fields): Body<PlanFields>,
 ) -> HttpResult<Saved<PlanView>> {
-    Ok(plans
-        .put(permit, chosen("id", &id)?, fields.into())
-        .await
-        .map(Saved)?)
+    let id = parse_chosen_id("id", &id)?;
+    let saved = plans.put(permit, id, fields.into()).await?;
+    Ok(Saved(saved))
 }
 
 /// List plans
@@ -87,10 +88,8 @@ async fn list_plans(
     permit: Operator<OperatorManage>,
     Query(paging): Query<Paging>,
 ) -> HttpResult<List<PlanView>> {
-    Ok(plans
-        .list(permit, paging.request()?)
-        .await
-        .map(List::from)?)
+    let page = plans.list(permit, paging.into_page_request()?).await?;
+    Ok(List::from(page))
 }
 
 /// Get a plan
@@ -104,7 +103,8 @@ async fn get_plan(
     permit: Operator<OperatorManage>,
     Path(id): Path<PlanId>,
 ) -> HttpResult<Json<PlanView>> {
-    Ok(plans.get(permit, id).await.map(Json)?)
+    let plan = plans.get(permit, id).await?;
+    Ok(Json(plan))
 }
 
 /// Delete a plan
@@ -120,8 +120,6 @@ async fn delete_plan(
     permit: Operator<OperatorManage>,
     Path(id): Path<PlanId>,
 ) -> HttpResult<StatusCode> {
-    Ok(plans
-        .delete(permit, id)
-        .await
-        .map(|()| StatusCode::NO_CONTENT)?)
+    plans.delete(permit, id).await?;
+    Ok(StatusCode::NO_CONTENT)
 }

@@ -1,8 +1,39 @@
-use tidings_engine::EndpointId;
-use tidings_operations::replays::{NewReplay, ReplayView, Replays};
+//! The routes for an endpoint's replays.
+
+use serde::Deserialize;
+use tidings_engine::{EndpointId, Include};
+use tidings_events::input::QueryTime;
+use tidings_operations::replays::{ReplayView, Replays, StartReplay};
+use utoipa::ToSchema;
 use uuid::Uuid;
 
-use super::prelude::*;
+use super::{prelude::*, words};
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct NewReplay {
+    /// Events accepted at or after this time.
+    #[schema(value_type = String, format = DateTime)]
+    since: QueryTime,
+    /// Events accepted before this time. In any case, none that is accepted after this request.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    until: Option<QueryTime>,
+    /// Any of `exhausted`, `success` and `missing`. By default `exhausted`, and those `missing` that were accepted
+    /// since the endpoint was created or its `eventTypes` or `filter` last changed. Naming `missing` reaches all.
+    #[schema(value_type = Option<Vec<words::Include>>, min_items = 1, example = json!(["exhausted", "missing"]))]
+    include: Option<Vec<Include>>,
+}
+
+impl From<NewReplay> for StartReplay {
+    fn from(body: NewReplay) -> Self {
+        Self {
+            since: body.since.0,
+            until: body.until.map(|QueryTime(time)| time),
+            include: body.include,
+            limit_missing_to_subscription: false,
+        }
+    }
+}
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -23,12 +54,10 @@ async fn start_replay(
     State(replays): State<Arc<Replays>>,
     permit: Within<WebhookManage>,
     Path(id): Path<EndpointId>,
-    Body(new): Body<NewReplay>,
+    Body(body): Body<NewReplay>,
 ) -> HttpResult<(StatusCode, Json<ReplayView>)> {
-    Ok((
-        StatusCode::ACCEPTED,
-        Json(replays.start(permit, id, new).await?),
-    ))
+    let replay = replays.start(permit, id, body.into()).await?;
+    Ok((StatusCode::ACCEPTED, Json(replay)))
 }
 
 /// List an endpoint's replays
@@ -44,10 +73,10 @@ async fn list_replays(
     Path(id): Path<EndpointId>,
     Query(paging): Query<Paging>,
 ) -> HttpResult<List<ReplayView>> {
-    Ok(replays
-        .list(permit, id, paging.request()?)
-        .await
-        .map(List::from)?)
+    let page = replays
+        .list(permit, id, paging.into_page_request()?)
+        .await?;
+    Ok(List::from(page))
 }
 
 /// Get a replay
@@ -61,7 +90,8 @@ async fn get_replay(
     permit: Within<WebhookRead>,
     Path((endpoint, id)): Path<(EndpointId, Uuid)>,
 ) -> HttpResult<Json<ReplayView>> {
-    Ok(replays.get(permit, endpoint, id).await.map(Json)?)
+    let replay = replays.get(permit, endpoint, id).await?;
+    Ok(Json(replay))
 }
 
 /// Cancel a replay
@@ -77,8 +107,6 @@ async fn cancel_replay(
     permit: Within<WebhookManage>,
     Path((endpoint, id)): Path<(EndpointId, Uuid)>,
 ) -> HttpResult<StatusCode> {
-    Ok(replays
-        .cancel(permit, endpoint, id)
-        .await
-        .map(|()| StatusCode::NO_CONTENT)?)
+    replays.cancel(permit, endpoint, id).await?;
+    Ok(StatusCode::NO_CONTENT)
 }

@@ -1,7 +1,60 @@
+//! The routes of an organization's resources.
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
 use tidings_engine::ResourceId;
-use tidings_operations::resources::{Announce, ResourceFields, ResourceView, Resources};
+use tidings_events::input::{Patch, ReadOnly};
+use tidings_operations::resources::{Announcement, ResourcePatch, ResourceView, Resources};
+use utoipa::{IntoParams, ToSchema};
 
 use super::prelude::*;
+
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct ResourceFields {
+    /// The id by default.
+    #[serde(default)]
+    #[schema(value_type = Option<String>, min_length = 1, max_length = 255)]
+    name: Patch<String>,
+    /// Strings, numbers, booleans or null. They appear in envelopes, in this order, after `id` and `name`.
+    #[serde(default)]
+    #[schema(value_type = Option<Object>)]
+    attributes: Patch<Map<String, Value>>,
+    #[serde(rename = "id")]
+    #[schema(value_type = Option<String>, read_only)]
+    _id: ReadOnly,
+    #[serde(rename = "createdAt")]
+    #[schema(value_type = Option<String>, read_only)]
+    _created_at: ReadOnly,
+    #[serde(rename = "updatedAt")]
+    #[schema(value_type = Option<String>, read_only)]
+    _updated_at: ReadOnly,
+}
+
+impl From<ResourceFields> for ResourcePatch {
+    fn from(fields: ResourceFields) -> Self {
+        Self {
+            name: fields.name,
+            attributes: fields.attributes,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Announce {
+    /// `false` leaves out the event that says the resource was created or deleted.
+    publish: Option<bool>,
+}
+
+impl From<Announce> for Announcement {
+    fn from(announce: Announce) -> Self {
+        match announce.publish {
+            Some(true) | None => Self::Publish,
+            Some(false) => Self::Skip,
+        }
+    }
+}
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -29,10 +82,11 @@ async fn put_resource(
     Query(announce): Query<Announce>,
     Body(fields): Body<ResourceFields>,
 ) -> HttpResult<Saved<ResourceView>> {
-    Ok(resources
-        .put(permit, chosen("id", &id)?, fields, announce)
-        .await
-        .map(Saved)?)
+    let id = parse_chosen_id("id", &id)?;
+    let saved = resources
+        .put(permit, id, fields.into(), announce.into())
+        .await?;
+    Ok(Saved(saved))
 }
 
 /// List resources
@@ -51,10 +105,8 @@ async fn list_resources(
     permit: Within<ResourceRead>,
     Query(paging): Query<Paging>,
 ) -> HttpResult<List<ResourceView>> {
-    Ok(resources
-        .list(permit, paging.request()?)
-        .await
-        .map(List::from)?)
+    let page = resources.list(permit, paging.into_page_request()?).await?;
+    Ok(List::from(page))
 }
 
 /// Get a resource
@@ -72,7 +124,8 @@ async fn get_resource(
     permit: Within<ResourceRead>,
     Path(id): Path<ResourceId>,
 ) -> HttpResult<Json<ResourceView>> {
-    Ok(resources.get(permit, id).await.map(Json)?)
+    let resource = resources.get(permit, id).await?;
+    Ok(Json(resource))
 }
 
 /// Delete a resource
@@ -90,8 +143,6 @@ async fn delete_resource(
     Path(id): Path<ResourceId>,
     Query(announce): Query<Announce>,
 ) -> HttpResult<StatusCode> {
-    Ok(resources
-        .delete(permit, id, announce)
-        .await
-        .map(|()| StatusCode::NO_CONTENT)?)
+    resources.delete(permit, id, announce.into()).await?;
+    Ok(StatusCode::NO_CONTENT)
 }

@@ -1,7 +1,54 @@
-use tidings_operations::credentials::sessions::{NewSession, OfUser, SessionView, Sessions};
+//! The routes by which the operator's application creates and ends its users' sessions.
+
+use serde::Deserialize;
+use tidings_operations::credentials::sessions::{CreateSession, SessionView, Sessions};
+use tidings_store::{Role, Scope};
+use utoipa::{IntoParams, ToSchema};
 use uuid::Uuid;
 
 use super::prelude::*;
+
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct NewSession {
+    /// The user's id in your application.
+    #[schema(min_length = 1, max_length = 255)]
+    user_id: String,
+    /// `admin`, `member` or `viewer`. With `scopes` it is `viewer` by default. A session with neither reaches only its
+    /// own inbox.
+    #[schema(value_type = Option<String>, pattern = "^(admin|member|viewer)$")]
+    role: Option<Role>,
+    #[schema(max_length = 255)]
+    name: Option<String>,
+    #[schema(max_length = 255)]
+    email: Option<String>,
+    /// Instead of the role's.
+    #[schema(value_type = Option<Vec<String>>)]
+    scopes: Option<Vec<Scope>>,
+    #[schema(minimum = 1, maximum = 86_400, default = 3600)]
+    ttl_seconds: Option<u32>,
+}
+
+impl From<NewSession> for CreateSession {
+    fn from(new_session: NewSession) -> Self {
+        Self {
+            user_id: new_session.user_id,
+            role: new_session.role,
+            name: new_session.name,
+            email: new_session.email,
+            scopes: new_session.scopes,
+            ttl_seconds: new_session.ttl_seconds,
+        }
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase")]
+#[into_params(parameter_in = Query)]
+struct OfUser {
+    /// Only this user's sessions.
+    user_id: Option<String>,
+}
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -22,12 +69,12 @@ async fn create_session(
     State(sessions): State<Arc<Sessions>>,
     permit: Operator<SessionCreate>,
     Path(organization): Path<String>,
-    Body(new): Body<NewSession>,
+    Body(new_session): Body<NewSession>,
 ) -> HttpResult<(StatusCode, Json<SessionView>)> {
-    Ok((
-        StatusCode::CREATED,
-        Json(sessions.create(permit, &organization, new).await?),
-    ))
+    let session = sessions
+        .create(permit, &organization, new_session.into())
+        .await?;
+    Ok((StatusCode::CREATED, Json(session)))
 }
 
 /// List sessions that have not expired
@@ -41,13 +88,13 @@ async fn list_sessions(
     State(sessions): State<Arc<Sessions>>,
     permit: Operator<SessionCreate>,
     Path(organization): Path<String>,
-    Query(of): Query<OfUser>,
+    Query(OfUser { user_id }): Query<OfUser>,
     Query(paging): Query<Paging>,
 ) -> HttpResult<List<SessionView>> {
-    Ok(sessions
-        .list(permit, &organization, of, paging.request()?)
-        .await
-        .map(List::from)?)
+    let page = sessions
+        .list(permit, &organization, user_id, paging.into_page_request()?)
+        .await?;
+    Ok(List::from(page))
 }
 
 /// End all of a user's sessions
@@ -61,12 +108,10 @@ async fn end_sessions(
     State(sessions): State<Arc<Sessions>>,
     permit: Operator<SessionCreate>,
     Path(organization): Path<String>,
-    Query(of): Query<OfUser>,
+    Query(OfUser { user_id }): Query<OfUser>,
 ) -> HttpResult<StatusCode> {
-    Ok(sessions
-        .end_all(permit, &organization, of)
-        .await
-        .map(|()| StatusCode::NO_CONTENT)?)
+    sessions.end_all(permit, &organization, user_id).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 /// Get a session
@@ -80,7 +125,8 @@ async fn get_session(
     permit: Operator<SessionCreate>,
     Path((organization, id)): Path<(String, Uuid)>,
 ) -> HttpResult<Json<SessionView>> {
-    Ok(sessions.get(permit, &organization, id).await.map(Json)?)
+    let session = sessions.get(permit, &organization, id).await?;
+    Ok(Json(session))
 }
 
 /// End a session
@@ -94,8 +140,6 @@ async fn end_session(
     permit: Operator<SessionCreate>,
     Path((organization, id)): Path<(String, Uuid)>,
 ) -> HttpResult<StatusCode> {
-    Ok(sessions
-        .end(permit, &organization, id)
-        .await
-        .map(|()| StatusCode::NO_CONTENT)?)
+    sessions.end(permit, &organization, id).await?;
+    Ok(StatusCode::NO_CONTENT)
 }

@@ -1,13 +1,50 @@
+//! The routes that manage sources, and the one to which their senders post.
+
 use axum::{extract::Request, response::Response};
+use secrecy::SecretString;
+use serde::Deserialize;
 use tidings_events::{accepted::Accepted, publication::MAX_EVENT_BYTES};
 use tidings_operations::{
     access::Access,
-    sources::{NewSource, SourceView, Sources, ingest::Ingest},
+    sources::{CreateSource, SourceView, Sources, ingest::Ingest},
 };
+use tidings_store::Scheme;
+use utoipa::ToSchema;
 use uuid::Uuid;
 
-use super::{events::respond, prelude::*};
+use super::{events::publish_response, prelude::*};
 use crate::uploads::Uploads;
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct NewSource {
+    #[schema(max_length = 255)]
+    name: Option<String>,
+    /// How the sender signs: `skribly` or `standard`.
+    #[schema(value_type = String, pattern = "^(skribly|standard)$")]
+    scheme: Scheme,
+    /// The sender's signing secret. A `whsec_` one has at least 16 bytes. By default one is generated, and shown once.
+    #[schema(value_type = Option<String>, min_length = 1, max_length = 256)]
+    secret: Option<SecretString>,
+    /// The `source` of its events, within which their ids are unique. By default it is made of the source's id.
+    #[schema(
+        min_length = 1,
+        max_length = 2048,
+        example = "https://tracker.example.com"
+    )]
+    source: Option<String>,
+}
+
+impl From<NewSource> for CreateSource {
+    fn from(fields: NewSource) -> Self {
+        Self {
+            name: fields.name,
+            scheme: fields.scheme,
+            secret: fields.secret,
+            source: fields.source,
+        }
+    }
+}
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -28,12 +65,10 @@ pub fn routes() -> Routes {
 async fn create_source(
     State(sources): State<Arc<Sources>>,
     permit: Within<SourceManage>,
-    Body(new): Body<NewSource>,
+    Body(fields): Body<NewSource>,
 ) -> HttpResult<(StatusCode, Json<SourceView>)> {
-    Ok((
-        StatusCode::CREATED,
-        Json(sources.create(permit, new).await?),
-    ))
+    let source = sources.create(permit, fields.into()).await?;
+    Ok((StatusCode::CREATED, Json(source)))
 }
 
 /// List sources
@@ -48,10 +83,8 @@ async fn list_sources(
     permit: Within<SourceManage>,
     Query(paging): Query<Paging>,
 ) -> HttpResult<List<SourceView>> {
-    Ok(sources
-        .list(permit, paging.request()?)
-        .await
-        .map(List::from)?)
+    let page = sources.list(permit, paging.into_page_request()?).await?;
+    Ok(List::from(page))
 }
 
 /// Get a source
@@ -65,7 +98,8 @@ async fn get_source(
     permit: Within<SourceManage>,
     Path(id): Path<Uuid>,
 ) -> HttpResult<Json<SourceView>> {
-    Ok(sources.get(permit, id).await.map(Json)?)
+    let source = sources.get(permit, id).await?;
+    Ok(Json(source))
 }
 
 /// Delete a source
@@ -81,10 +115,8 @@ async fn delete_source(
     permit: Within<SourceManage>,
     Path(id): Path<Uuid>,
 ) -> HttpResult<StatusCode> {
-    Ok(sources
-        .delete(permit, id)
-        .await
-        .map(|()| StatusCode::NO_CONTENT)?)
+    sources.delete(permit, id).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 /// Receive a source's signed webhook
@@ -112,10 +144,15 @@ async fn receive(
     Path(id): Path<Uuid>,
     request: Request,
 ) -> HttpResult<Response> {
-    let ((head, body), sender) = (request.into_parts(), ingest.sender(id).await?);
-    let place = access.admit_publisher(sender.organization)?;
+    let (head, body) = request.into_parts();
+    let sender = ingest.find_sender(id).await?;
+    let organization = sender.organization;
+
+    let publisher_permit = access.admit_publisher(organization)?;
     let body = uploads
-        .read_events(body, MAX_EVENT_BYTES, sender.organization, Some(place))
+        .read_events(body, MAX_EVENT_BYTES, organization, Some(publisher_permit))
         .await?;
-    Ok(respond(ingest.receive(sender, head.headers, body).await?))
+
+    let outcome = ingest.receive(sender, head.headers, body).await?;
+    Ok(publish_response(outcome))
 }

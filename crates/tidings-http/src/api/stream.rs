@@ -1,17 +1,87 @@
+//! The routes that read an organization's events: as a list, one by one, as server-sent events, as
+//! a feed and by search.
+
 pub mod retry;
 
 use axum::{Extension, http::HeaderMap, response::Response};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tidings_events::view::EventView;
-use tidings_operations::{
-    query::Narrowing,
-    stream::{EventDetails, Listing, Reading, Search, Streams, follow},
-};
+use tidings_operations::stream::{EventDetails, ListQuery, StreamPosition, Streams};
 use tidings_pipeline::clock::Clock;
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
-use super::{prelude::*, streamed};
-use crate::listener::Line;
+use super::{
+    parameters::{Narrowing, parse_position},
+    prelude::*,
+    streamed,
+};
+use crate::listener::CallerConnection;
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Reading {
+    /// The events after this sequence, oldest first. 0 means from the oldest that is kept.
+    #[param(value_type = Option<u64>)]
+    after: Option<String>,
+    /// With `after`: hold an empty answer back for up to this many seconds.
+    #[param(value_type = Option<u32>, maximum = 30)]
+    wait: Option<String>,
+    /// The event's own id.
+    id: Option<String>,
+}
+
+impl Reading {
+    fn into_query(self, narrowing: Narrowing) -> Result<ListQuery> {
+        let after = parse_after(self.after.as_deref())?;
+        // A wait that is no number is passed on as one that is too long. The operation then reports
+        // it in the same words, together with the query's other faults.
+        let wait_seconds = self.wait.map(|text| text.parse().unwrap_or(u32::MAX));
+
+        Ok(ListQuery {
+            events: narrowing.into_query()?,
+            id: self.id,
+            after,
+            wait_seconds,
+        })
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Start {
+    /// The events after this sequence; 0 means from the oldest that is kept. `Last-Event-ID` goes first. With
+    /// neither, only new events.
+    #[param(value_type = Option<u64>)]
+    after: Option<String>,
+}
+
+impl Start {
+    /// Returns the position from which to follow. `Last-Event-ID` takes precedence, but `after` must be valid even then.
+    fn position(&self, headers: &HeaderMap) -> Result<Option<StreamPosition>> {
+        let resumed = match headers.get("last-event-id") {
+            Some(id) if !id.is_empty() => {
+                let text = String::from_utf8_lossy(id.as_bytes());
+                Some(parse_position("Last-Event-ID", &text)?)
+            }
+            _ => None,
+        };
+        let after = parse_after(self.after.as_deref())?;
+        Ok(resumed.or(after))
+    }
+}
+
+fn parse_after(text: Option<&str>) -> Result<Option<StreamPosition>> {
+    text.map(|text| parse_position("after", text)).transpose()
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Search {
+    /// Words that must all occur, `"a phrase"` or `prefix*`. With no word in it, nothing is found.
+    #[serde(default)]
+    #[param(required = false)]
+    q: String,
+}
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -48,15 +118,13 @@ async fn list_events(
     Query(narrowing): Query<Narrowing>,
     Query(paging): Query<Paging>,
 ) -> HttpResult<Json<EventList>> {
-    let Listing {
-        page,
-        last_sequence,
-    } = streams
-        .list(permit, narrowing, reading, paging.request()?)
-        .await?;
+    let request = paging.into_page_request()?;
+    let query = reading.into_query(narrowing)?;
+
+    let listing = streams.list(permit, query, request).await?;
     Ok(Json(EventList {
-        list: page.into(),
-        last_sequence,
+        list: listing.page.into(),
+        last_sequence: listing.last_sequence,
     }))
 }
 
@@ -71,7 +139,8 @@ async fn get_event(
     permit: Within<EventRead>,
     Path(sequence): Path<i64>,
 ) -> HttpResult<Json<EventDetails>> {
-    Ok(streams.get(permit, sequence).await.map(Json)?)
+    let event = streams.get(permit, sequence).await?;
+    Ok(Json(event))
 }
 
 /// Follow the stream
@@ -81,25 +150,28 @@ async fn get_event(
 #[utoipa::path(
     get, path = "/api/events/stream", tag = "Events",
     security(("bearer" = ["event:read"]), ("organizationKey" = ["event:read"])),
-    params(follow::Start, Narrowing, ("Last-Event-ID" = Option<String>, Header, description = "As `after`")),
+    params(Start, Narrowing, ("Last-Event-ID" = Option<String>, Header, description = "As `after`")),
     responses((status = 200, body = String, content_type = "text/event-stream", description = "It stays open")),
 )]
 async fn follow_events(
     State(streams): State<Arc<Streams>>,
     State(clock): State<Clock>,
     permit: Within<EventRead>,
-    Query(start): Query<follow::Start>,
+    Query(start): Query<Start>,
     Query(narrowing): Query<Narrowing>,
-    Extension(line): Extension<Line>,
+    Extension(line): Extension<CallerConnection>,
     headers: HeaderMap,
 ) -> HttpResult<Response> {
-    let last_event_id = headers
-        .get("last-event-id")
-        .map(|id| String::from_utf8_lossy(id.as_bytes()));
-    let events = streams
-        .follow(permit, narrowing, start, last_event_id.as_deref())
-        .await?;
-    Ok(streamed::answer(&clock, line, "text/event-stream", events))
+    let query = narrowing.into_query()?;
+    let after = start.position(&headers)?;
+
+    let events = streams.follow(permit, query, after).await?;
+    Ok(streamed::response(
+        &clock,
+        line,
+        "text/event-stream",
+        events,
+    ))
 }
 
 /// Read the activity feed
@@ -117,10 +189,11 @@ async fn read_feed(
     Query(narrowing): Query<Narrowing>,
     Query(paging): Query<Paging>,
 ) -> HttpResult<List<EventView>> {
-    Ok(streams
-        .feed(permit, narrowing, paging.request()?)
-        .await
-        .map(List::from)?)
+    let request = paging.into_page_request()?;
+    let query = narrowing.into_query()?;
+
+    let page = streams.feed(permit, query, request).await?;
+    Ok(List::from(page))
 }
 
 /// Search events
@@ -139,8 +212,9 @@ async fn search_events(
     Query(narrowing): Query<Narrowing>,
     Query(paging): Query<Paging>,
 ) -> HttpResult<List<EventView>> {
-    Ok(streams
-        .search(permit, narrowing, search, paging.request()?)
-        .await
-        .map(List::from)?)
+    let request = paging.into_page_request()?;
+    let query = narrowing.into_query()?;
+
+    let page = streams.search(permit, query, &search.q, request).await?;
+    Ok(List::from(page))
 }

@@ -1,4 +1,4 @@
-//! An answer that is written as it is made.
+//! Responses that are written as they are produced, such as an export or a live stream of events.
 
 use std::{pin::pin, time::Duration};
 
@@ -13,38 +13,57 @@ use tidings_events::error::Result;
 use tidings_pipeline::clock::Clock;
 use tokio::sync::mpsc;
 
-use crate::listener::Line;
+use crate::listener::CallerConnection;
 
-/// A caller who takes nothing for this long, once the socket's buffers are full, is dropped.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// A caller who reads nothing for this long, once the socket's buffers are full, is disconnected.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// An error cuts the answer off, so that the caller cannot take it for whole.
-pub fn answer(
+/// Makes a response whose body is `chunks`. An error among them cuts the response off, so that the
+/// caller cannot take it for complete.
+pub fn response(
     clock: &Clock,
-    line: Line,
+    connection: CallerConnection,
     content_type: &'static str,
     chunks: impl Stream<Item = Result<Bytes>> + Send + 'static,
 ) -> Response {
-    let ((sender, mut receiver), clock) = (mpsc::channel(1), clock.clone());
-    // In a task of its own, since a body is not polled while its connection cannot write.
-    tokio::spawn(async move {
-        let mut chunks = pin!(chunks);
-        loop {
-            let room = tokio::select! {
-                biased;
-                room = sender.reserve() => room,
-                () = clock.sleep(PATIENCE) => return line.close(),
-            };
-            let Ok(room) = room else { break };
-            tokio::select! {
-                () = sender.closed() => break,
-                chunk = chunks.next() => if let Some(chunk) = chunk { room.send(chunk) } else { break },
-            }
-        }
-        line.await_caller();
-    });
+    let (chunk_tx, mut chunk_rx) = mpsc::channel(1);
+    // The timeout needs a task of its own, since a body is not polled while its connection cannot
+    // write.
+    tokio::spawn(forward(chunks, chunk_tx, connection, clock.clone()));
+
+    let forwarded = stream::poll_fn(move |context| chunk_rx.poll_recv(context));
+    let body = Body::from_stream(forwarded);
     let headers = [(header::CONTENT_TYPE, content_type)];
-    let body = Body::from_stream(stream::poll_fn(move |context| receiver.poll_recv(context)));
-    // nginx would otherwise hold it back.
-    (headers, [("x-accel-buffering", "no")], body).into_response()
+    // nginx would otherwise hold the response back.
+    let no_buffering = [("x-accel-buffering", "no")];
+    (headers, no_buffering, body).into_response()
+}
+
+/// Passes `chunks` on to the response's body, until they end or the caller has gone or stalled.
+async fn forward(
+    chunks: impl Stream<Item = Result<Bytes>>,
+    chunk_tx: mpsc::Sender<Result<Bytes>>,
+    connection: CallerConnection,
+    clock: Clock,
+) {
+    let mut chunks = pin!(chunks);
+    loop {
+        let reserved = tokio::select! {
+            biased;
+            reserved = chunk_tx.reserve() => reserved,
+            () = clock.sleep(WRITE_TIMEOUT) => {
+                connection.close();
+                return;
+            }
+        };
+        let Ok(slot) = reserved else { break };
+
+        let next_chunk = tokio::select! {
+            () = chunk_tx.closed() => break,
+            chunk = chunks.next() => chunk,
+        };
+        let Some(chunk) = next_chunk else { break };
+        slot.send(chunk);
+    }
+    connection.mark_waiting();
 }

@@ -1,34 +1,19 @@
+//! The routes for endpoints, which the API's paths call webhooks.
+
+pub(crate) mod bodies;
+
+use bodies::{EndpointFields, NewEndpoint, Rotation, TestSend};
 use serde::Deserialize;
 use tidings_engine::EndpointId;
 use tidings_operations::{
     deliveries::AttemptView,
-    endpoints::{
-        COUNTED, EndpointFields, EndpointView, Endpoints, Rotation,
-        test::{TestSend, TestSends},
-    },
+    endpoints::{BacklogCount, EndpointView, Endpoints},
+    test_sends::TestSends,
 };
 use tidings_store::Selection;
-use utoipa::{
-    IntoParams, PartialSchema, ToSchema,
-    openapi::{AllOfBuilder, ObjectBuilder, Ref, RefOr, Schema},
-};
+use utoipa::IntoParams;
 
 use super::prelude::*;
-
-/// The fields of an update, two of which are required.
-struct NewEndpoint;
-
-impl ToSchema for NewEndpoint {}
-
-impl PartialSchema for NewEndpoint {
-    fn schema() -> RefOr<Schema> {
-        let required = ObjectBuilder::new().required("url").required("eventTypes");
-        AllOfBuilder::new()
-            .item(Ref::from_schema_name(EndpointFields::name()))
-            .item(required)
-            .into()
-    }
-}
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -53,10 +38,9 @@ async fn create_endpoint(
     permit: Within<WebhookCreate>,
     Body(fields): Body<EndpointFields>,
 ) -> HttpResult<(StatusCode, Json<EndpointView>)> {
-    Ok((
-        StatusCode::CREATED,
-        Json(endpoints.create(permit, fields).await?),
-    ))
+    let command = fields.into_create()?;
+    let endpoint = endpoints.create(permit, command).await?;
+    Ok((StatusCode::CREATED, Json(endpoint)))
 }
 
 /// List endpoints
@@ -71,10 +55,8 @@ async fn list_endpoints(
     permit: Within<WebhookRead>,
     Query(paging): Query<Paging>,
 ) -> HttpResult<List<EndpointView>> {
-    Ok(endpoints
-        .list(permit, paging.request()?)
-        .await
-        .map(List::from)?)
+    let page = endpoints.list(permit, paging.into_page_request()?).await?;
+    Ok(List::from(page))
 }
 
 /// Get an endpoint
@@ -88,7 +70,8 @@ async fn get_endpoint(
     permit: Within<WebhookRead>,
     Path(id): Path<EndpointId>,
 ) -> HttpResult<Json<EndpointView>> {
-    Ok(endpoints.get(permit, id).await.map(Json)?)
+    let endpoint = endpoints.get(permit, id).await?;
+    Ok(Json(endpoint))
 }
 
 /// Change an endpoint
@@ -106,10 +89,10 @@ async fn update_endpoint(
     Path(id): Path<EndpointId>,
     Body(fields): Body<EndpointFields>,
 ) -> HttpResult<Json<EndpointView>> {
-    Ok(endpoints
-        .update(permit, id, fields, COUNTED)
-        .await
-        .map(Json)?)
+    let endpoint = endpoints
+        .update(permit, id, fields.into_update(), BacklogCount::Exact)
+        .await?;
+    Ok(Json(endpoint))
 }
 
 /// Replace an endpoint's signing secret
@@ -127,10 +110,10 @@ async fn rotate_secret(
     Path(id): Path<EndpointId>,
     Body(rotation): Body<Rotation>,
 ) -> HttpResult<Json<EndpointView>> {
-    Ok(endpoints
-        .rotate_secret(permit, id, rotation, COUNTED)
-        .await
-        .map(Json)?)
+    let endpoint = endpoints
+        .rotate_secret(permit, id, rotation.into(), BacklogCount::Exact)
+        .await?;
+    Ok(Json(endpoint))
 }
 
 /// Delete an endpoint
@@ -146,10 +129,8 @@ async fn delete_endpoint(
     permit: Within<WebhookManage>,
     Path(id): Path<EndpointId>,
 ) -> HttpResult<StatusCode> {
-    Ok(endpoints
-        .delete(permit, id)
-        .await
-        .map(|()| StatusCode::NO_CONTENT)?)
+    endpoints.delete(permit, id).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 /// Send a test
@@ -165,9 +146,10 @@ async fn send_test(
     State(test_sends): State<Arc<TestSends>>,
     permit: Within<WebhookManage>,
     Path(id): Path<EndpointId>,
-    Body(asked): Body<TestSend>,
+    Body(test): Body<TestSend>,
 ) -> HttpResult<Json<AttemptView>> {
-    Ok(test_sends.send(permit, id, asked).await.map(Json)?)
+    let attempt = test_sends.send(permit, id, test.event_type).await?;
+    Ok(Json(attempt))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -190,15 +172,13 @@ async fn list_all_endpoints(
     Query(Failing { failing }): Query<Failing>,
     Query(paging): Query<Paging>,
 ) -> HttpResult<List<EndpointView>> {
-    let which = failing.map_or(Selection::All, |failing| {
-        if failing {
-            Selection::Failing
-        } else {
-            Selection::NotFailing
-        }
-    });
-    Ok(endpoints
-        .list_all(permit, which, paging.request()?)
-        .await
-        .map(List::from)?)
+    let selection = match failing {
+        None => Selection::All,
+        Some(true) => Selection::Failing,
+        Some(false) => Selection::NotFailing,
+    };
+    let page = endpoints
+        .list_all(permit, selection, paging.into_page_request()?)
+        .await?;
+    Ok(List::from(page))
 }

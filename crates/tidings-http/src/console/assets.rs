@@ -1,4 +1,5 @@
-//! The style sheet, the script and the icon.
+//! Serves the console's static files, which are built into the program: the style sheet, the script
+//! and the icon.
 
 use std::sync::LazyLock;
 
@@ -16,50 +17,55 @@ const STYLE: &str = concat!(
     include_str!("../../assets/chart.css"),
 );
 const SCRIPT: &str = include_str!("../../assets/console.js");
+const ICON: &str = include_str!("../../assets/icon.svg");
 
-/// The query of an asset's URL, with which it may be kept for ever.
-pub static VERSION: LazyLock<String> =
-    LazyLock::new(|| hex::encode(&hash([STYLE, SCRIPT].concat().as_bytes())[..6]));
+/// A short hash of the style sheet and the script. Pages add it to an asset's URL as the query, so
+/// that the asset can be cached for ever.
+pub static VERSION: LazyLock<String> = LazyLock::new(|| {
+    let digest = hash([STYLE, SCRIPT].concat().as_bytes());
+    hex::encode(&digest[..6])
+});
 
 pub fn routes(site: &Site) -> Router {
+    let style = || STYLE.into();
+    let script = || SCRIPT.into();
     let services = site.services.clone();
-    // A brand is ASCII letters, digits, `_` and `-`.
     let icon = move || {
-        include_str!("../../assets/icon.svg")
-            .replace("@initial", &services.settings.get().brand[..1])
-            .into()
+        let settings = services.settings.get();
+        // A brand has only ASCII letters, digits, `_` and `-`, so its first byte is a character
+        // that needs no escaping.
+        let initial = &settings.brand[..1];
+        ICON.replace("@initial", initial).into()
     };
+
     Router::new()
-        .merge(asset("console.css", "text/css; charset=utf-8", || {
-            STYLE.into()
-        }))
-        .merge(asset(
+        .merge(asset_route("console.css", "text/css; charset=utf-8", style))
+        .merge(asset_route(
             "console.js",
             "text/javascript; charset=utf-8",
-            || SCRIPT.into(),
+            script,
         ))
-        .merge(asset("icon.svg", "image/svg+xml", icon))
+        .merge(asset_route("icon.svg", "image/svg+xml", icon))
 }
 
-fn asset(
+fn asset_route(
     name: &str,
     content_type: &'static str,
     body: impl Fn() -> Bytes + Clone + Send + Sync + 'static,
 ) -> Router {
     let serve = async move |RawQuery(version): RawQuery| {
-        // During an upgrade, a page from one node may ask another.
-        let caching = if version.as_ref() == Some(&VERSION) {
+        // During an upgrade, a page from one node may ask another node for a version that it does
+        // not have. That response must not be cached for long.
+        let cache_control = if version.as_ref() == Some(&VERSION) {
             "max-age=31536000, immutable"
         } else {
             "max-age=60"
         };
-        (
-            [
-                (header::CONTENT_TYPE, content_type),
-                (header::CACHE_CONTROL, caching),
-            ],
-            body(),
-        )
+        let headers = [
+            (header::CONTENT_TYPE, content_type),
+            (header::CACHE_CONTROL, cache_control),
+        ];
+        (headers, body())
     };
     Router::new().route(&format!("/console/assets/{name}"), get(serve))
 }

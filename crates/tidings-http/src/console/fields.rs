@@ -1,8 +1,11 @@
-//! Reading a form's fields into the typed values that an operation's command has.
+//! Reads a form's fields into the typed values of an operation's command.
 //!
-//! A page first says how each field is typed, which turns it into a JSON value. It then takes each
-//! as its type. That goes through the same code as a field of the API's, so both are rejected in
-//! the same words.
+//! A page first says what kind of input each field is, which turns its text into a JSON value. It
+//! then reads each value as its Rust type. That goes through the same code as a field sent to the
+//! API, so both are rejected in the same words.
+//!
+//! A form that edits something carries a *fingerprint* of each value that it was shown with. Only
+//! the fields whose fingerprints differ on submission count as changed.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,7 +15,7 @@ use serde_json::{
     value::{RawValue, to_raw_value},
 };
 use tidings_events::{
-    error::{Error, Findings, Result},
+    error::{Error, FieldErrors, Result},
     input::{Patch, json},
 };
 use tidings_operations::access::hash;
@@ -20,19 +23,33 @@ use tidings_operations::access::hash;
 use super::form::Form;
 use crate::api::body::MAX_BYTES;
 
-/// An empty field is null.
+/// How many bytes of a field's hash make its fingerprint.
+const FINGERPRINT_BYTES: usize = 8;
+
+/// Collects a form's fields as JSON values. An empty field becomes null.
 pub struct Fields<'a> {
     form: &'a Form,
+    /// The values so far, by field name, as they would be in the body of a request to the API.
     body: BTreeMap<&'a str, Box<RawValue>>,
-    findings: Findings,
+    /// The errors of fields that could not be turned into values.
+    errors: FieldErrors,
 }
 
-/// What is no number stays text, for the operation to refuse.
-pub fn number(typed: &str) -> Value {
-    typed.parse::<u64>().map_or_else(
-        |_| json!(Some(typed).filter(|text| !text.is_empty())),
-        Value::from,
-    )
+/// Converts a field's text to a JSON number, or to null if it is empty. Any other text stays a
+/// string, for the operation to reject.
+pub fn number(text: &str) -> Value {
+    match text.parse::<u64>() {
+        Ok(number) => Value::from(number),
+        Err(_) => string_or_null(text),
+    }
+}
+
+fn string_or_null(text: &str) -> Value {
+    if text.is_empty() {
+        Value::Null
+    } else {
+        Value::from(text)
+    }
 }
 
 impl<'a> Fields<'a> {
@@ -40,90 +57,101 @@ impl<'a> Fields<'a> {
         Self {
             form,
             body: BTreeMap::new(),
-            findings: Findings::default(),
+            errors: FieldErrors::default(),
         }
     }
 
+    /// Adds a field whose value the page has worked out itself.
     pub fn with(mut self, name: &'a str, value: Value) -> Self {
-        self.body
-            .insert(name, to_raw_value(&value).expect("its keys are strings"));
+        let raw = to_raw_value(&value).expect("its keys are strings");
+        self.body.insert(name, raw);
         self
     }
 
+    /// Adds a field as a trimmed string.
     pub fn text(self, name: &'a str) -> Self {
-        let text = Some(self.form.value(name)).filter(|text| !text.is_empty());
-        self.with(name, json!(text))
+        let value = string_or_null(&self.form.value(name));
+        self.with(name, value)
     }
 
+    /// Adds a field as a whole number.
     pub fn number(self, name: &'a str) -> Self {
         let value = number(&self.form.value(name));
         self.with(name, value)
     }
 
+    /// Adds a checkbox as a boolean.
     pub fn flag(self, name: &'a str) -> Self {
         let is_set = self.form.has(name, true);
         self.with(name, json!(is_set))
     }
 
+    /// Adds all the values of a repeated field, sorted and without duplicates.
     pub fn list(self, name: &'a str) -> Self {
-        let values = BTreeSet::from_iter(self.form.all(name));
+        let values: BTreeSet<&str> = self.form.all(name).collect();
         self.with(name, json!(values))
     }
 
-    /// Its spaces are part of it.
+    /// Adds a field without trimming it, since a secret's spaces are part of it.
     pub fn secret(self, name: &'a str) -> Self {
         let secret = self.form.all(name).next();
         self.with(name, json!(secret))
     }
 
-    /// As it was typed, digit for digit.
+    /// Adds a field that holds JSON. It is kept as it was entered, so that no number loses a digit.
     pub fn json(mut self, name: &'a str) -> Self {
-        let typed = self.form.get(name);
-        match serde_json::from_str(if typed.trim().is_empty() {
+        let entered = self.form.get(name);
+        let text = if entered.trim().is_empty() {
             "null"
         } else {
-            typed
-        }) {
-            Ok(value) => _ = self.body.insert(name, value),
-            Err(error) => self
-                .findings
-                .add(name, format!("is not valid JSON: {error}")),
+            entered
+        };
+        match serde_json::from_str(text) {
+            Ok(value) => {
+                self.body.insert(name, value);
+            }
+            Err(error) => {
+                let message = format!("is not valid JSON: {error}");
+                self.errors.add(name, message);
+            }
         }
         self
     }
 
-    pub fn refuse(mut self, name: &str, what: impl ToString) -> Self {
-        self.findings.add(name, what);
+    /// Records an error that the page itself has found in a field.
+    pub fn reject(mut self, name: &str, message: impl ToString) -> Self {
+        self.errors.add(name, message);
         self
     }
 
-    fn prints(&self) -> impl Iterator<Item = (&'a str, String)> {
-        let print =
-            |name, json: &RawValue| hex::encode(&hash(format!("{name}={json}").as_bytes())[..8]);
-        self.body
-            .iter()
-            .map(move |(&name, json)| (name, print(name, json)))
+    /// Lists each field's name with the fingerprint of its value.
+    fn fingerprints(&self) -> impl Iterator<Item = (&'a str, String)> {
+        self.body.iter().map(|(&name, value)| {
+            let digest = hash(format!("{name}={value}").as_bytes());
+            (name, hex::encode(&digest[..FINGERPRINT_BYTES]))
+        })
     }
 
-    /// The form, which from now on remembers what these fields are, in its hidden field `shown`.
-    pub fn remembered(&self) -> Form {
-        self.form.clone().with(
-            "shown",
-            Vec::from_iter(self.prints().map(|(_, print)| print)).join(" "),
-        )
+    /// Returns the form with the fingerprints of these fields in its hidden field `shown`.
+    pub fn form_with_fingerprints(&self) -> Form {
+        let fingerprints: Vec<String> = self
+            .fingerprints()
+            .map(|(_, fingerprint)| fingerprint)
+            .collect();
+        self.form.clone().with("shown", fingerprints.join(" "))
     }
 
     /// The fields that differ from what the form showed. The others are left out, so that saving
     /// does not undo what someone else has changed since.
     pub fn changed(mut self) -> Result<ChangedFields<'a>> {
         let shown = self.form.get("shown");
-        let fingerprints: Vec<_> = self.prints().collect();
+        let fingerprints: Vec<_> = self.fingerprints().collect();
         for (name, fingerprint) in fingerprints {
             if shown.contains(&fingerprint) {
                 self.body.remove(name);
             }
         }
-        self.findings.finish()?;
+        self.errors.into_result()?;
 
         let as_json = serde_json::to_vec(&self.body).expect("its keys are strings");
         if as_json.len() > MAX_BYTES {
@@ -132,16 +160,12 @@ impl<'a> Fields<'a> {
                 MAX_BYTES >> 10
             )));
         }
-        json::text(&as_json)?;
+        json::body_text(&as_json)?;
         Ok(ChangedFields(self.body))
-    }
-
-    // TEMPORARY, until every page uses `changed`.
-    pub fn read<T: DeserializeOwned>(self) -> Result<T> {
-        json::object(&serde_json::to_string(&self.changed()?.0).expect("its keys are strings"))
     }
 }
 
+/// The fields that the visitor has changed, as JSON values.
 pub struct ChangedFields<'a>(BTreeMap<&'a str, Box<RawValue>>);
 
 impl ChangedFields<'_> {
@@ -152,7 +176,7 @@ impl ChangedFields<'_> {
         };
         // It is read as an object's member, so that an error names the field.
         let object = format!("{{{}: {value}}}", json!(name));
-        let mut members: BTreeMap<String, Patch<T>> = json::object(&object)?;
+        let mut members: BTreeMap<String, Patch<T>> = json::parse_object(&object)?;
         Ok(members.remove(name).unwrap_or_default())
     }
 

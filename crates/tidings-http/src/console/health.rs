@@ -1,33 +1,40 @@
 //! An endpoint's state in plain words: what is wrong, and what to do about it.
 
 use tidings_engine::{DeliveryStatus, ErrorCode, RetryPolicy, health::DisabledReason};
-use tidings_operations::endpoints::reports::Report;
+use tidings_operations::endpoints::reports::EndpointReport;
 use tidings_store::Failure;
 
 use super::wording;
 
+/// A state, as a short label in a colour.
 pub struct Badge {
-    /// A class of the style sheet.
+    /// The class in the style sheet that gives the colour.
     pub tone: &'static str,
     pub label: &'static str,
 }
 
-pub fn of_endpoint(Report { endpoint, .. }: &Report) -> Badge {
-    let (tone, label) = match () {
-        () if endpoint.disabled_reason.is_some() => ("error", "Deactivated"),
-        () if !endpoint.active => ("quiet", "Inactive"),
-        () if endpoint.paused => ("warning", "Paused"),
-        () if endpoint.health.failing_since.is_some() => ("error", "Failing"),
-        () if endpoint.health.is_tried && endpoint.health.last_success_at.is_some() => {
-            ("success", "Healthy")
-        }
-        () => ("quiet", "Ready"),
+/// Returns the badge for an endpoint's state.
+pub fn of_endpoint(report: &EndpointReport) -> Badge {
+    let endpoint = &report.endpoint;
+    let health = &endpoint.health;
+    let (tone, label) = if endpoint.disabled_reason.is_some() {
+        ("error", "Deactivated")
+    } else if !endpoint.active {
+        ("quiet", "Inactive")
+    } else if endpoint.paused {
+        ("warning", "Paused")
+    } else if health.failing_since.is_some() {
+        ("error", "Failing")
+    } else if health.has_been_tried && health.last_success_at.is_some() {
+        ("success", "Healthy")
+    } else {
+        ("quiet", "Ready")
     };
     Badge { tone, label }
 }
 
-/// `failed` and `exhausted` are the API's words, which do not say whether there will be another
-/// attempt.
+/// Returns the badge for a delivery's status. It avoids the API's words `failed` and `exhausted`,
+/// which do not say whether there will be another attempt.
 pub fn of_delivery(status: &DeliveryStatus) -> Badge {
     let (tone, label) = match status {
         DeliveryStatus::Pending => ("info", "Pending"),
@@ -38,7 +45,7 @@ pub fn of_delivery(status: &DeliveryStatus) -> Badge {
     Badge { tone, label }
 }
 
-pub fn in_brief(code: &ErrorCode) -> &'static str {
+pub fn error_label(code: &ErrorCode) -> &'static str {
     match code {
         ErrorCode::HttpStatus => "Refused",
         ErrorCode::Timeout => "Timed out",
@@ -52,8 +59,10 @@ pub fn in_brief(code: &ErrorCode) -> &'static str {
     }
 }
 
-pub fn waiting(count: impl ToString, has_more: &bool) -> String {
-    wording::count(count) + if *has_more { "+" } else { "" }
+/// Formats the size of a backlog, with a `+` if counting stopped before its end.
+pub fn backlog_size(count: impl ToString, has_more: &bool) -> String {
+    let suffix = if *has_more { "+" } else { "" };
+    wording::count(count) + suffix
 }
 
 pub fn why_deactivated(reason: &DisabledReason) -> &'static str {
@@ -63,19 +72,18 @@ pub fn why_deactivated(reason: &DisabledReason) -> &'static str {
     }
 }
 
-pub fn schedule(policy: &RetryPolicy) -> String {
+pub fn describe_retry_policy(policy: &RetryPolicy) -> String {
     let delays: Vec<_> = policy.delays.iter().copied().map(wording::period).collect();
     let retries = if delays.is_empty() {
         "None".into()
     } else {
         format!("After {}", delays.join(", "))
     };
-    format!(
-        "{retries}. An attempt may take {}",
-        wording::period(policy.timeout)
-    )
+    let timeout = wording::period(policy.timeout);
+    format!("{retries}. An attempt may take {timeout}")
 }
 
+/// Why attempts fail, and what the owner of the receiver can do about it.
 pub struct Diagnosis {
     pub cause: &'static str,
     pub remedy: &'static str,
@@ -83,11 +91,12 @@ pub struct Diagnosis {
 
 pub fn diagnose(failure: &Failure) -> Diagnosis {
     let (cause, remedy) = match (failure.error_code, failure.response_code) {
-        (ErrorCode::HttpStatus, Some(status)) => of_status(status),
+        (ErrorCode::HttpStatus, Some(status)) => return diagnose_status(status),
         (ErrorCode::Timeout, _) => (
             "Your server takes too long to answer",
-            "Answer as soon as the event is stored, and do the work afterwards. If it needs longer, raise the timeout in \
-             the settings. A firewall that drops requests looks the same.",
+            "Answer as soon as the event is stored, and do the work afterwards. If it needs \
+             longer, raise the timeout in the settings. A firewall that drops requests looks the \
+             same.",
         ),
         (ErrorCode::Dns, _) => (
             "The host name cannot be found",
@@ -95,31 +104,35 @@ pub fn diagnose(failure: &Failure) -> Diagnosis {
         ),
         (ErrorCode::Tls, _) => (
             "A secure connection cannot be made",
-            "Check that the certificate has not expired, is for this host name and comes from a public authority, and \
-             that your server sends the intermediate certificates too.",
+            "Check that the certificate has not expired, is for this host name and comes from a \
+             public authority, and that your server sends the intermediate certificates too.",
         ),
         (ErrorCode::UnsafeDestination, _) => (
             "The URL leads to an address that we may not use",
-            "Use an HTTPS URL whose name resolves only to public addresses. These deliveries are not retried.",
+            "Use an HTTPS URL whose name resolves only to public addresses. These deliveries are \
+             not retried.",
         ),
         _ => (
             "We cannot reach your server",
-            "Check that it is running, that the URL has the right host and port, and that no firewall blocks us.",
+            "Check that it is running, that the URL has the right host and port, and that no \
+             firewall blocks us.",
         ),
     };
     Diagnosis { cause, remedy }
 }
 
-fn of_status(status: u16) -> (&'static str, &'static str) {
-    match status {
+/// Diagnoses a failure in which the receiver responded with an HTTP status.
+fn diagnose_status(status: u16) -> Diagnosis {
+    let (cause, remedy) = match status {
         300..400 => (
             "Your server redirects the request",
-            "Redirects are not followed. Put the final address in the URL; a missing slash or www is the usual cause.",
+            "Redirects are not followed. Put the final address in the URL; a missing slash or www \
+             is the usual cause.",
         ),
         401 | 403 => (
             "Your server refuses our requests",
-            "Check that it verifies signatures with the current secret, over the body exactly as it arrived. If it needs \
-             a token, set the authentication header in the settings.",
+            "Check that it verifies signatures with the current secret, over the body exactly as \
+             it arrived. If it needs a token, set the authentication header in the settings.",
         ),
         404 | 410 => (
             "Your server has nothing at this URL",
@@ -135,11 +148,13 @@ fn of_status(status: u16) -> (&'static str, &'static str) {
         ),
         429 => (
             "Your server is asking us to slow down",
-            "Set a rate limit or a lower concurrency in the settings, or let your server take more.",
+            "Set a rate limit or a lower concurrency in the settings, or let your server take \
+             more.",
         ),
         400..500 => (
             "Your server rejects the request",
-            "Its answer may say why. Check that it expects this format, and verifies signatures with the current secret.",
+            "Its answer may say why. Check that it expects this format, and verifies signatures \
+             with the current secret.",
         ),
         502..=504 => (
             "Your server is down or overloaded",
@@ -147,7 +162,9 @@ fn of_status(status: u16) -> (&'static str, &'static str) {
         ),
         _ => (
             "Your server fails while handling the request",
-            "Read its answer, and look in its logs at that time. Only an answer from 200 to 299 counts as delivered.",
+            "Read its answer, and look in its logs at that time. Only an answer from 200 to 299 \
+             counts as delivered.",
         ),
-    }
+    };
+    Diagnosis { cause, remedy }
 }

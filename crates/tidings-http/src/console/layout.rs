@@ -1,4 +1,5 @@
-//! What is around every page, and the answers that a handler can give.
+//! The layout around every page, with its tabs, and the responses that a handler can give: a page
+//! or a redirect.
 
 use askama::Template;
 use axum::{
@@ -18,9 +19,12 @@ use super::{
 };
 use crate::problem::{HttpError, Problem};
 
+/// The name that is shown for a visitor who is not one of an organization's users.
+const OPERATOR_NAME: &str = "Operator";
+
 vocabulary! {
-    /// What was just done. A redirect names it, so that a link cannot put words of its own on the
-    /// page.
+    /// The message that confirms a change, on the page that follows it. The redirect carries only
+    /// its name, so that a link cannot put words of its own on the page.
     pub enum Notice {
         Saved = "saved",
         Created = "created",
@@ -50,26 +54,42 @@ impl Notice {
     }
 }
 
+/// A link in the console's main navigation.
+#[derive(Clone, Copy)]
 pub struct Tab {
+    /// The tab's path, below that of its section.
     pub path: &'static str,
     label: &'static str,
+    /// The scope that a visitor needs in order to see the tab, if any.
+    scope: Option<Scope>,
 }
 
-const OF_CUSTOMERS: &[(&str, &str, Option<Scope>)] = &[
-    ("endpoints", "Endpoints", Some(Scope::WebhookRead)),
-    ("events", "Events", Some(Scope::EventRead)),
-    ("activity", "Activity", Some(Scope::EventRead)),
-    ("inbox", "Inbox", None),
-    ("audit", "Audit log", Some(Scope::AuditRead)),
-    ("catalog", "Catalogue", None),
+impl Tab {
+    const fn new(path: &'static str, label: &'static str, scope: Option<Scope>) -> Self {
+        Self { path, label, scope }
+    }
+
+    const fn for_operator(path: &'static str, label: &'static str) -> Self {
+        Self::new(path, label, Some(Scope::OperatorManage))
+    }
+}
+
+const ORGANIZATION_TABS: &[Tab] = &[
+    Tab::new("endpoints", "Endpoints", Some(Scope::WebhookRead)),
+    Tab::new("events", "Events", Some(Scope::EventRead)),
+    Tab::new("activity", "Activity", Some(Scope::EventRead)),
+    Tab::new("inbox", "Inbox", None),
+    Tab::new("audit", "Audit log", Some(Scope::AuditRead)),
+    Tab::new("catalog", "Catalogue", None),
 ];
-const OF_OPERATOR: &[(&str, &str)] = &[
-    ("overview", "Overview"),
-    ("organizations", "Organizations"),
-    ("endpoints", "Endpoints"),
-    ("plans", "Plans"),
-    ("event-types", "Event types"),
-    ("keys", "Operator keys"),
+
+const OPERATOR_TABS: &[Tab] = &[
+    Tab::for_operator("overview", "Overview"),
+    Tab::for_operator("organizations", "Organizations"),
+    Tab::for_operator("endpoints", "Endpoints"),
+    Tab::for_operator("plans", "Plans"),
+    Tab::for_operator("event-types", "Event types"),
+    Tab::for_operator("keys", "Operator keys"),
 ];
 
 #[derive(Template)]
@@ -78,90 +98,70 @@ struct Layout<'a> {
     frame: &'a Frame,
     title: &'a str,
     notice: Option<Notice>,
-    /// HTML, from another template.
+    /// The page's own HTML, which another template has rendered.
     content: String,
 }
 
 impl Layout<'_> {
+    /// Whether this page is the tab's, or one below it.
     fn is_current(&self, tab: &Tab) -> bool {
-        format!("{}{}", self.frame.site.root, self.frame.path).starts_with(&format!(
-            "{}/{}",
-            self.frame.base(),
-            tab.path
-        ))
+        let page_path = format!("{}{}", self.frame.site.root, self.frame.path);
+        let tab_path = format!("{}/{}", self.frame.base(), tab.path);
+        page_path.starts_with(&tab_path)
     }
 
+    /// The name to show for the visitor. For a session, that is its user's name, or else email
+    /// address, or else id.
     fn user(&self) -> &str {
-        let session = self
-            .frame
-            .caller
-            .as_ref()
-            .and_then(|caller| caller.credential())
-            .filter(|it| it.user_id.is_some());
-        let names = session
+        let credential = self.frame.caller.as_ref().and_then(Caller::credential);
+        let Some(session) = credential.filter(|credential| credential.user_id.is_some()) else {
+            return OPERATOR_NAME;
+        };
+        [&session.name, &session.email, &session.user_id]
             .into_iter()
-            .flat_map(|it| [&it.name, &it.email, &it.user_id])
-            .flatten();
-        names
-            .map(String::as_str)
+            .filter_map(Option::as_deref)
             .find(|name| !name.is_empty())
-            .unwrap_or("Operator")
+            .unwrap_or(OPERATOR_NAME)
     }
 }
 
 #[derive(Template)]
 #[template(path = "refusal.html")]
-struct Refusal<'a> {
+struct ErrorPage<'a> {
     frame: &'a Frame,
     title: &'a str,
     problem: &'a Problem,
 }
 
 impl Frame {
-    /// Those that the caller can use, in the part that this page is in.
+    /// The tabs that the visitor can use, in the section that this page is in.
     pub fn tabs(&self) -> Vec<Tab> {
+        let has_scope = |tab: &Tab| tab.scope.is_none_or(|scope| self.may(scope));
         if self.organization.is_none() {
-            let allowed = OF_OPERATOR
-                .iter()
-                .filter(|_| self.may(Scope::OperatorManage));
-            return allowed.map(|&(path, label)| Tab { path, label }).collect();
+            return OPERATOR_TABS.iter().copied().filter(has_scope).collect();
         }
-        let allowed = OF_CUSTOMERS
-            .iter()
-            .filter(|(_, _, scope)| scope.is_none_or(|scope| self.may(scope)));
-        let tabs = allowed.map(|&(path, label, _)| Tab { path, label });
+
+        let has_inbox = self.unread.is_some();
         let is_inbox_only = self.caller.as_ref().is_some_and(Caller::is_inbox_only);
-        tabs.filter(|tab| {
-            if tab.path == "inbox" {
-                self.unread.is_some()
-            } else {
-                !is_inbox_only
-            }
-        })
-        .collect()
+        let is_available = |tab: &Tab| match tab.path {
+            "inbox" => has_inbox,
+            _ => !is_inbox_only,
+        };
+        ORGANIZATION_TABS
+            .iter()
+            .copied()
+            .filter(has_scope)
+            .filter(is_available)
+            .collect()
     }
 
+    /// Responds with `page` inside the layout.
     pub fn show(&self, title: &str, page: impl Template) -> Response {
-        self.surround(title, page.render())
-    }
-
-    /// With the status of what the form was refused for, if it was.
-    pub fn show_form(&self, title: &str, form: &Form, page: impl Template) -> Response {
-        (form.status(), self.show(title, page)).into_response()
-    }
-
-    fn surround(&self, title: &str, content: askama::Result<String>) -> Response {
-        let notice = self.query.get("done").parse().ok();
-        match content.and_then(|content| {
-            Layout {
-                frame: self,
-                title,
-                notice,
-                content,
-            }
+        let html = page
             .render()
-        }) {
-            Ok(page) => Html(page).into_response(),
+            .and_then(|content| self.render_layout(title, content));
+        match html {
+            Ok(html) => Html(html).into_response(),
             Err(error) => {
                 tracing::error!(%error, "a page could not be rendered");
                 StatusCode::INTERNAL_SERVER_ERROR.into_response()
@@ -169,21 +169,24 @@ impl Frame {
         }
     }
 
-    /// `path` is below the console's root.
-    pub fn redirect(&self, path: &str) -> Response {
-        let below = if path.starts_with('/') { path } else { "" };
-        see_other(&format!("{}{below}", self.site.root))
+    fn render_layout(&self, title: &str, content: String) -> askama::Result<String> {
+        let layout = Layout {
+            frame: self,
+            title,
+            notice: self.query.get("done").parse().ok(),
+            content,
+        };
+        layout.render()
     }
 
-    /// After a change. `path` is below the [base](super::frame::Facts::base).
-    pub fn go(&self, path: &str, notice: Option<Notice>) -> Response {
-        let query = notice
-            .map(|notice| format!("?done={notice}"))
-            .unwrap_or_default();
-        see_other(&format!("{}/{path}{query}", self.base()))
+    /// Responds with a page that has a form. If the form was rejected, the response has the status
+    /// of its error.
+    pub fn show_form(&self, title: &str, form: &Form, page: impl Template) -> Response {
+        (form.status(), self.show(title, page)).into_response()
     }
 
-    pub fn refuse(&self, problem: &Problem) -> Response {
+    /// Renders the page that explains an error, or that asks the visitor to sign in.
+    pub(super) fn show_problem(&self, problem: &Problem) -> Response {
         let title = match problem.status() {
             StatusCode::UNAUTHORIZED => return visit::ask_to_sign_in(self, problem),
             StatusCode::FORBIDDEN => "You cannot do this",
@@ -191,14 +194,29 @@ impl Frame {
             status if status.is_server_error() => "This is not available right now",
             _ => "That did not work",
         };
-        self.show(
+        let page = ErrorPage {
+            frame: self,
             title,
-            Refusal {
-                frame: self,
-                title,
-                problem,
-            },
-        )
+            problem,
+        };
+        self.show(title, page)
+    }
+
+    /// Redirects to `path` below the console's root, or to the root itself if `path` does not begin
+    /// with a slash.
+    pub fn redirect(&self, path: &str) -> Response {
+        let path = if path.starts_with('/') { path } else { "" };
+        see_other(&format!("{}{path}", self.site.root))
+    }
+
+    /// Redirects to `path` below this section's [base](super::frame::Facts::base), as after a
+    /// change. That page shows the `notice`.
+    pub fn redirect_in_section(&self, path: &str, notice: Option<Notice>) -> Response {
+        let query = match notice {
+            Some(notice) => format!("?done={notice}"),
+            None => String::new(),
+        };
+        see_other(&format!("{}/{path}{query}", self.base()))
     }
 }
 

@@ -4,6 +4,7 @@
 //! form into the JSON that the API would take, calls the same operation, and shows the result.
 //! Every page works without the script.
 
+mod admission;
 mod assets;
 mod chart;
 mod customer;
@@ -26,7 +27,7 @@ use tidings_events::error::Error;
 
 use crate::{problem::HttpError, state::Services};
 
-/// What most handlers use.
+/// The imports that most of the console's handlers need.
 mod prelude {
     pub use askama::Template;
     pub use axum::{
@@ -39,8 +40,8 @@ mod prelude {
     pub(super) use super::wording;
     pub use super::{form::Form, frame::Frame, layout::Notice};
     pub use crate::{
-        api::parameters::{Path, chosen},
-        problem::{HttpError, HttpResult},
+        api::parameters::{Path, parse_chosen_id},
+        problem::HttpResult,
     };
     pub use tidings_events::error::{Error, Result};
     pub use tidings_operations::access::*;
@@ -48,8 +49,10 @@ mod prelude {
     pub type Routes = axum::Router;
 }
 
+/// Builds the routes under `/console`.
 pub fn router(services: Arc<Services>) -> anyhow::Result<Router> {
     let site = Arc::new(site::Site::new(services)?);
+
     let pages = Router::new()
         .merge(visit::routes())
         .merge(hold::routes())
@@ -59,15 +62,17 @@ pub fn router(services: Arc<Services>) -> anyhow::Result<Router> {
             "/{*unknown}",
             any(async || HttpError(Error::NotFound("page"))),
         )
-        .method_not_allowed_fallback(async || HttpError(Error::Method));
-    let framed = Router::new()
+        .method_not_allowed_fallback(async || HttpError(Error::MethodNotAllowed));
+
+    let admit = middleware::from_fn_with_state(site.clone(), admission::admit);
+    let assets = assets::routes(&site);
+    let add_security_headers = middleware::from_fn_with_state(site, guard::add_security_headers);
+    // A layer applies only to the routes before it, so the assets are served without a frame.
+    let router = Router::new()
         .nest("/console", pages)
-        .route("/console/", any(visit::home));
-    Ok(framed
-        .layer(middleware::from_fn_with_state(
-            site.clone(),
-            frame::surround,
-        ))
-        .merge(assets::routes(&site))
-        .layer(middleware::from_fn_with_state(site, guard::protect)))
+        .route("/console/", any(visit::home))
+        .layer(admit)
+        .merge(assets)
+        .layer(add_security_headers);
+    Ok(router)
 }

@@ -8,14 +8,19 @@ use url::{Host, Url};
 
 use crate::state::Services;
 
+/// How long a browser keeps the visitor's theme and time zone.
+const PREFERENCE_LIFETIME: Duration = Duration::days(365);
+
+/// The cookies that the console sets.
 #[derive(Clone, Copy)]
-pub enum Kept {
+pub enum ConsoleCookie {
+    /// The secret of a browser that is signed in.
     Pass,
     Theme,
     Zone,
 }
 
-impl Kept {
+impl ConsoleCookie {
     fn name(self) -> &'static str {
         match self {
             Self::Pass => "console_pass",
@@ -24,75 +29,86 @@ impl Kept {
         }
     }
 
+    /// Returns this cookie's value, if the request has it.
     pub fn read(self, headers: &HeaderMap) -> Option<String> {
-        // Another application's cookie on the same domain need not be ASCII.
-        let lines = headers
-            .get_all(header::COOKIE)
-            .iter()
-            .map(|line| String::from_utf8_lossy(line.as_bytes()));
-        let mut all = lines.flat_map(Cookie::split_parse).flatten();
-        all.find(|cookie| cookie.name() == self.name())
-            .map(|cookie| cookie.value().into())
+        for header in headers.get_all(header::COOKIE) {
+            // Another application's cookie on the same domain need not be ASCII.
+            let text = String::from_utf8_lossy(header.as_bytes());
+            for cookie in Cookie::split_parse(text).flatten() {
+                if cookie.name() == self.name() {
+                    return Some(cookie.value().into());
+                }
+            }
+        }
+        None
     }
 }
 
+/// The console's address and cookie settings, which follow from the node's public URL.
 pub struct Site {
     pub services: Arc<Services>,
-    /// The path of `/console`, which is longer behind a proxy that strips a prefix.
+    /// The path of `/console` as browsers see it. It is longer behind a proxy that strips a prefix.
     pub root: String,
+    /// The console's origin, as a browser's `Origin` header has it.
     pub origin: String,
+    /// Whether cookies are marked `Secure`.
     is_secure: bool,
-    /// Another site's frame gets only a partitioned cookie, where third-party ones are blocked.
+    /// Whether cookies are marked `Partitioned`. Where third-party cookies are blocked, a frame in
+    /// another site gets only such cookies.
     is_partitioned: bool,
 }
 
 impl Site {
     pub fn new(services: Arc<Services>) -> anyhow::Result<Self> {
         let url = Url::parse(&format!("{}/console", services.http.public_url))?;
+        let is_https = url.scheme() == "https";
         let is_loopback = match url.host() {
             Some(Host::Ipv4(address)) => address.is_loopback(),
             Some(Host::Ipv6(address)) => address.is_loopback(),
-            name => name == Some(Host::Domain("localhost")),
+            Some(Host::Domain(name)) => name == "localhost",
+            None => false,
         };
-        // Such a cookie must be `Secure`, which browsers take without TLS only from this machine.
-        let (is_https, is_embedded) = (
-            url.scheme() == "https",
-            !services.http.embed_origins.is_empty(),
-        );
+
+        // A partitioned cookie must be `Secure`, and without TLS browsers accept that only from
+        // their own machine.
+        let is_embedded = !services.http.embed_origins.is_empty();
         let is_partitioned = is_embedded && (is_https || is_loopback);
         if is_embedded && !is_partitioned {
             tracing::warn!(
                 "other sites' frames cannot sign in to the console until --public-url is https://"
             );
         }
-        let (root, origin) = (url.path().into(), url.origin().ascii_serialization());
+
         Ok(Self {
             services,
-            root,
-            origin,
+            root: url.path().into(),
+            origin: url.origin().ascii_serialization(),
             is_secure: is_https || is_partitioned,
             is_partitioned,
         })
     }
 
-    /// For `Set-Cookie`. An empty value removes it. A pass goes when the browser closes, and a
-    /// preference stays.
-    pub fn cookie(&self, kept: Kept, value: &str) -> Option<HeaderValue> {
-        let mut cookie = Cookie::build((kept.name(), value))
+    /// Makes the value of a `Set-Cookie` header. An empty `value` removes the cookie.
+    ///
+    /// A pass lasts until the browser closes, and a preference outlasts that.
+    pub fn cookie(&self, kind: ConsoleCookie, value: &str) -> Option<HeaderValue> {
+        let same_site = if self.is_partitioned {
+            SameSite::None
+        } else {
+            SameSite::Lax
+        };
+        let mut cookie = Cookie::build((kind.name(), value))
             .path(&self.root)
             .http_only(true)
             .secure(self.is_secure)
             .partitioned(self.is_partitioned)
-            .same_site(if self.is_partitioned {
-                SameSite::None
-            } else {
-                SameSite::Lax
-            })
+            .same_site(same_site)
             .build();
-        match kept {
+
+        match kind {
             _ if value.is_empty() => cookie.make_removal(),
-            Kept::Theme | Kept::Zone => cookie.set_max_age(Duration::days(365)),
-            Kept::Pass => {}
+            ConsoleCookie::Theme | ConsoleCookie::Zone => cookie.set_max_age(PREFERENCE_LIFETIME),
+            ConsoleCookie::Pass => {}
         }
         cookie.to_string().parse().ok()
     }

@@ -1,84 +1,99 @@
-//! Numbers, times and JSON, as people read them.
+//! Formats numbers, times and JSON for people to read. Templates call most of these functions.
 
 use std::time::Duration;
 
 use base64::prelude::*;
 use jsonformat::Indentation;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use tidings_engine::Time;
 use tidings_events::input::json::depth;
 
-use super::frame::Facts;
+use super::frame::RequestContext;
 
-/// Indenting makes JSON up to its depth times as long.
+/// JSON that is larger or deeper than these limits is not indented, since indenting can multiply
+/// its length by its depth.
 const MAX_INDENTED_BYTES: usize = 64 << 10;
 const MAX_INDENTED_DEPTH: usize = 32;
 
-/// `12,345`.
+/// Writes a whole number with commas between its thousands, as in `12,345`.
 pub fn count(number: impl ToString) -> String {
     let mut digits = number.to_string();
-    (1..digits.len())
-        .rev()
-        .skip(2)
-        .step_by(3)
-        .for_each(|at| digits.insert(at, ','));
+    let mut ungrouped = digits.len();
+    while ungrouped > 3 {
+        ungrouped -= 3;
+        digits.insert(ungrouped, ',');
+    }
     digits
 }
 
-/// `1 attempt`, `2,000 attempts`.
-pub fn counted(number: impl ToString, one: &str, many: &str) -> String {
+/// Writes a number with its noun, as in `1 attempt` or `2,000 attempts`.
+pub fn counted(number: impl ToString, singular: &str, plural: &str) -> String {
     let number = count(number);
-    format!("{number} {}", if number == "1" { one } else { many })
+    let noun = if number == "1" { singular } else { plural };
+    format!("{number} {noun}")
 }
 
-/// `84 ms`, `1.5 s`.
+/// Writes a short duration, as in `84 ms` or `1.5 s`.
 pub fn latency(milliseconds: &(impl Copy + Into<i64>)) -> String {
-    match (*milliseconds).into() {
+    let milliseconds: i64 = (*milliseconds).into();
+    match milliseconds {
         0 => "<1 ms".into(),
-        short @ ..1000 => format!("{short} ms"),
-        long => format!("{} s", (long as f64 / 100.0).round() / 10.0),
+        ..1000 => format!("{milliseconds} ms"),
+        _ => {
+            let tenths = (milliseconds as f64 / 100.0).round();
+            format!("{} s", tenths / 10.0)
+        }
     }
 }
 
-/// In its largest whole unit.
+/// Writes a duration in its largest whole unit. Days are used only from two days up.
 pub fn period(duration: Duration) -> String {
-    match duration.as_secs() {
-        seconds @ ..60 => format!("{seconds} s"),
-        seconds @ ..3600 => format!("{} min", seconds / 60),
-        seconds @ ..172_800 => format!("{} h", seconds / 3600),
-        seconds => format!("{} days", seconds / 86_400),
+    const MINUTE: u64 = 60;
+    const HOUR: u64 = 60 * MINUTE;
+    const DAY: u64 = 24 * HOUR;
+
+    let seconds = duration.as_secs();
+    if seconds < MINUTE {
+        format!("{seconds} s")
+    } else if seconds < HOUR {
+        format!("{} min", seconds / MINUTE)
+    } else if seconds < 2 * DAY {
+        format!("{} h", seconds / HOUR)
+    } else {
+        format!("{} days", seconds / DAY)
     }
 }
 
 pub fn capitalized(word: &str) -> String {
-    word.chars()
-        .take(1)
-        .flat_map(char::to_uppercase)
-        .chain(word.chars().skip(1))
-        .collect()
+    let mut letters = word.chars();
+    match letters.next() {
+        Some(first) => first.to_uppercase().chain(letters).collect(),
+        None => String::new(),
+    }
 }
 
-/// Only the spacing changes.
+/// Indents JSON. Only its spacing changes.
 pub fn indented(json: &str) -> String {
     if json.len() > MAX_INDENTED_BYTES || depth(json) > MAX_INDENTED_DEPTH {
         return json.into();
     }
-    jsonformat::format(json, Indentation::TwoSpace)
-        .trim_end()
-        .into()
+    let formatted = jsonformat::format(json, Indentation::TwoSpace);
+    formatted.trim_end().into()
 }
 
-/// Data that is not JSON: as text if it is that, and otherwise left as it is.
+/// Shows an event's data that is not JSON. It is decoded if it is text, and otherwise left in
+/// base64.
 pub fn decoded(base64: &str) -> String {
-    let text = BASE64_STANDARD
-        .decode(base64)
-        .ok()
-        .and_then(|bytes| String::from_utf8(bytes).ok());
-    text.unwrap_or_else(|| format!("Binary, in base64: {base64}"))
+    if let Ok(bytes) = BASE64_STANDARD.decode(base64)
+        && let Ok(text) = String::from_utf8(bytes)
+    {
+        return text;
+    }
+    format!("Binary, in base64: {base64}")
 }
 
-/// A string without its quotes, and null as nothing.
+/// Writes a JSON value, but a string without its quotes, and null as nothing.
 pub fn plain(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
@@ -87,19 +102,19 @@ pub fn plain(value: &Value) -> String {
     }
 }
 
-/// As part of a URL.
+/// Percent-encodes text for use as part of a URL.
 pub fn escaped(text: impl ToString) -> String {
-    const RESERVED: &percent_encoding::AsciiSet =
-        &NON_ALPHANUMERIC.remove(b'.').remove(b'_').remove(b'-');
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'_').remove(b'-');
     utf8_percent_encode(&text.to_string(), RESERVED).to_string()
 }
 
-impl Facts {
+impl RequestContext {
+    /// The IANA name of the visitor's time zone.
     pub fn zone_name(&self) -> &str {
         self.zone.iana_name().unwrap_or("UTC")
     }
 
-    /// On the visitor's clock.
+    /// Formats a time in the visitor's time zone, by a `strftime` pattern.
     pub fn format(&self, time: &Time, pattern: &str) -> String {
         time.timestamp()
             .to_zoned_datetime(self.zone.clone())
@@ -107,28 +122,32 @@ impl Facts {
             .to_string()
     }
 
+    /// Writes a date and time. One in this year has seconds, and any other has its year instead.
     pub fn at(&self, time: &Time) -> String {
         let is_this_year = self.format(time, "%Y") == self.format(&self.now, "%Y");
-        self.format(
-            time,
-            if is_this_year {
-                "%-d %b, %H:%M:%S"
-            } else {
-                "%-d %b %Y, %H:%M"
-            },
-        )
+        let pattern = if is_this_year {
+            "%-d %b, %H:%M:%S"
+        } else {
+            "%-d %b %Y, %H:%M"
+        };
+        self.format(time, pattern)
     }
 
+    /// Writes a time relative to now, as in `5 min ago`, `just now` or `in 2 h`.
     pub fn ago(&self, time: &Time) -> String {
-        match (self.now.since(*time), time.since(self.now)) {
-            (_, ahead) if ahead.as_secs() > 0 => format!("in {}", period(ahead)),
-            (past, _) if past.as_secs() >= 60 => format!("{} ago", period(past)),
-            _ => "just now".into(),
+        let remaining = time.since(self.now);
+        let elapsed = self.now.since(*time);
+        if remaining.as_secs() > 0 {
+            format!("in {}", period(remaining))
+        } else if elapsed.as_secs() >= 60 {
+            format!("{} ago", period(elapsed))
+        } else {
+            "just now".into()
         }
     }
 
-    /// For a `datetime-local` field.
-    pub fn typed(&self, time: Time) -> String {
+    /// Writes a time as the value of a `datetime-local` input.
+    pub fn datetime_input_value(&self, time: Time) -> String {
         self.format(&time, "%Y-%m-%dT%H:%M")
     }
 }
@@ -136,7 +155,7 @@ impl Facts {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn thousands_are_parted() {
+    fn thousands_are_separated_by_commas() {
         assert_eq!(
             [0, 999, 1000, 123_456, 1_234_567].map(super::count),
             ["0", "999", "1,000", "123,456", "1,234,567"]

@@ -1,16 +1,16 @@
-//! Keeps answers out of caches.
+//! Keeps responses out of caches.
 //!
-//! A shared cache knows that `Authorization` and `Cookie` make an answer private, but not that
-//! `x-organization-key` does. It would serve one organization's answer to the next caller. So every
-//! answer forbids caching, unless its handler has set `Cache-Control` itself, as those of the
-//! console's static files do.
+//! A shared cache knows that `Authorization` and `Cookie` make a response private, but not that
+//! `x-organization-key` does. It would serve one organization's response to the next caller. So
+//! every response forbids caching, unless its handler has set `Cache-Control` itself, as the
+//! handlers of the console's static files do.
 
 use axum::{
     http::{HeaderValue, header},
     response::Response,
 };
 
-pub async fn forbid_by_default(mut response: Response) -> Response {
+pub(super) async fn forbid_by_default(mut response: Response) -> Response {
     response
         .headers_mut()
         .entry(header::CACHE_CONTROL)

@@ -1,52 +1,31 @@
-//! Accepting connections, with the bounds that hyper leaves to its user.
+//! Accepts connections and serves HTTP/1 on them.
+//!
+//! hyper leaves it to its user to limit connections, time and memory, so those limits are here,
+//! together with the middleware that every request passes through.
 
-mod answers;
 mod caching;
-mod lines;
+mod connections;
+mod large_responses;
 mod requests;
+mod serve;
 
-use std::{
-    convert::Infallible,
-    pin::pin,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
-use axum::{Router, body::HttpBody, middleware};
-use hyper::{
-    Request, Version,
-    body::Incoming,
-    server::conn::http1,
-    service::{Service, service_fn},
-};
-use hyper_util::{
-    rt::{TokioIo, TokioTimer},
-    service::TowerToHyperService,
-};
-use lines::{Arriving, Lines};
+use axum::{Router, middleware};
 use tidings_pipeline::metrics::Metrics;
-use tokio::{
-    io,
-    net::{TcpListener, TcpStream},
-    time::timeout,
-};
+use tokio::net::TcpListener;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-pub use lines::Line;
-pub use requests::REQUEST_ID;
+pub use connections::CallerConnection;
+use connections::Connections;
+pub(crate) use requests::REQUEST_ID;
 
-/// For a request's head to arrive, which is also how long an idle connection stays open. Load
-/// balancers commonly keep theirs for 60 s, and should be the ones to close them.
-const HEAD_TIMEOUT: Duration = Duration::from_secs(75);
-const MAX_BUFFER_BYTES: usize = 128 << 10;
-/// Closing a socket that has unread bytes resets it, and a caller who was refused while sending
-/// would not learn why.
-const LINGER: Duration = Duration::from_secs(5);
+/// The pause after a failure to accept, so that a lasting cause does not make a busy loop.
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 
-/// After `stop`, each connection in `tasks` ends when it has answered the request that it has.
+/// Accepts connections until `stop` is cancelled, and serves each in a task of `tasks`.
+///
+/// After `stop`, each connection ends once it has responded to its current request.
 pub async fn run(
     metrics: Arc<Metrics>,
     listener: TcpListener,
@@ -55,92 +34,44 @@ pub async fn run(
     tasks: TaskTracker,
     stop: CancellationToken,
 ) {
-    let router = router
-        .layer(middleware::from_fn_with_state(
-            answers::quota(),
-            answers::bound,
-        ))
-        .layer(middleware::from_fn_with_state(
-            metrics.clone(),
-            requests::track,
-        ))
-        .layer(middleware::map_response(caching::forbid_by_default));
-    let lines = Arc::new(Lines::new(max_connections));
-    let accept = async {
+    let router = with_middleware(router, metrics.clone());
+    let connections = Arc::new(Connections::new(max_connections));
+
+    let accept_forever = async {
         loop {
-            match listener.accept().await {
-                Ok((stream, _)) => {
-                    let (line, place) = lines.open(|| metrics.displaced.inc()).await;
-                    let (connection, open) = (
-                        serve(stream, router.clone(), line, stop.child_token()),
-                        metrics.connections.clone(),
-                    );
-                    open.inc();
-                    tasks.spawn(async move { (connection.await, drop(place), open.dec()) });
-                }
+            let stream = match listener.accept().await {
+                Ok((stream, _)) => stream,
                 Err(error) => {
                     tracing::warn!(%error, "a connection could not be accepted");
-                    tokio::time::sleep(Duration::from_millis(100)).await;
-                }
-            }
-        }
-    };
-    stop.run_until_cancelled(accept).await;
-}
-
-async fn serve(mut stream: TcpStream, router: Router, line: Line, stop: CancellationToken) {
-    let _ = stream.set_nodelay(true);
-    let mut builder = http1::Builder::new();
-    builder
-        .timer(TokioTimer::new())
-        .header_read_timeout(HEAD_TIMEOUT)
-        .max_buf_size(MAX_BUFFER_BYTES);
-    let router = TowerToHyperService::new(router);
-    // HTTP/1.0 has no chunks, so the end of the connection is all that ends an answer of unknown
-    // length.
-    let is_unframed = AtomicBool::new(false);
-    let service = service_fn(|mut request: Request<Incoming>| {
-        request.extensions_mut().insert(line.clone());
-        let is_unframed = (request.version() == Version::HTTP_10).then_some(&is_unframed);
-        let (answer, line) = (
-            router.call(request.map(|body| Arriving::new(body, line.clone()))),
-            line.clone(),
-        );
-        async move {
-            let response = answer.await?;
-            // One that is written as it is made says when it has ended.
-            if response.body().size_hint().exact().is_some() {
-                line.await_caller();
-            } else if let Some(is_unframed) = is_unframed {
-                is_unframed.store(true, Relaxed);
-            }
-            Ok::<_, Infallible>(response)
-        }
-    });
-    let whole = async {
-        {
-            let mut connection = pin!(builder.serve_connection(TokioIo::new(&mut stream), service));
-            let ended = match stop.run_until_cancelled(connection.as_mut()).await {
-                Some(ended) => ended,
-                None => {
-                    connection.as_mut().graceful_shutdown();
-                    connection.await
+                    tokio::time::sleep(ACCEPT_RETRY_DELAY).await;
+                    continue;
                 }
             };
-            if ended.is_err() && is_unframed.load(Relaxed) {
-                return;
-            }
+            let (connection, permit) = connections
+                .admit(|| metrics.http_connections_displaced.inc())
+                .await;
+            let serving =
+                serve::serve_connection(stream, router.clone(), connection, stop.child_token());
+
+            let open_connections = metrics.http_connections.clone();
+            open_connections.inc();
+            tasks.spawn(async move {
+                serving.await;
+                drop(permit);
+                open_connections.dec();
+            });
         }
-        is_unframed.store(false, Relaxed);
-        line.await_caller();
-        let _ = io::AsyncWriteExt::shutdown(&mut stream).await;
-        stop.run_until_cancelled(timeout(LINGER, io::copy(&mut stream, &mut io::sink())))
-            .await;
     };
-    line.until_closed(whole).await;
-    // Such an answer was cut off. A reset tells its caller so, where a close would pass for its
-    // end.
-    if is_unframed.load(Relaxed) {
-        let _ = stream.set_zero_linger();
-    }
+    stop.run_until_cancelled(accept_forever).await;
+}
+
+fn with_middleware(router: Router, metrics: Arc<Metrics>) -> Router {
+    let quota = large_responses::new_quota();
+    router
+        .layer(middleware::from_fn_with_state(
+            quota,
+            large_responses::limit,
+        ))
+        .layer(middleware::from_fn_with_state(metrics, requests::track))
+        .layer(middleware::map_response(caching::forbid_by_default))
 }

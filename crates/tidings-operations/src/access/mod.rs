@@ -1,66 +1,52 @@
 //! Who is calling, and what they may do.
+//!
+//! - A [`Caller`] is whoever has presented a valid key or token.
+//! - The *root key* is the operator key that the server was started with. It is not in the store.
+//! - A [`Requirement`] is a type that names the scopes with which an operation may be called.
+//! - A *permit* is the proof that a caller meets a requirement, either as an [`Operator`] or
+//!   [`Within`] one organization. Only this module can make one, so an operation that takes a
+//!   permit cannot run without the check.
 
+mod authenticate;
+mod caller;
 mod permits;
+mod quotas;
+mod requirements;
 
 use std::sync::Arc;
 
 use secrecy::{ExposeSecret, SecretString};
-use sha2::{Digest, Sha256};
-use tidings_core::envelope::Actor;
 use tidings_engine::{OrganizationId, OrganizationSerial};
 use tidings_events::error::{Error, Result};
 use tidings_pipeline::{
     cache::{Cache, Caches},
     clock::Clock,
     hold::StoreHold,
-    quota::{Quota, QuotaPermit},
+    quota::QuotaPermit,
 };
-use tidings_store::{Credential, CredentialKind, Scope, Store, Visibility};
+use tidings_store::{Credential, Store};
 
-pub use permits::*;
+pub(crate) use authenticate::TokenHash;
+pub use authenticate::hash;
+pub use caller::Caller;
+pub use permits::{Operator, Within};
+use quotas::RequestQuotas;
+pub use requirements::*;
 
-pub(super) type Hash = [u8; 32];
-
-/// Keys and tokens are long and random, so a fast hash is enough, and comparing hashes gives no
-/// timing away.
-pub fn hash(token: &[u8]) -> Hash {
-    Sha256::digest(token).into()
-}
+const ORGANIZATION_NOT_FOUND: Error = Error::NotFound("organization");
 
 /// Finds out who a caller is, and limits each organization's requests in progress.
 pub struct Access {
-    /// The hash of the operator key that the server was started with.
-    root: Hash,
+    root_key_hash: TokenHash,
     store: Store,
     clock: Clock,
     hold: StoreHold,
     caches: Caches,
-    credentials: Cache<Hash, Arc<Credential>>,
-    organizations: Cache<OrganizationId, OrganizationSerial>,
-    existing: Cache<OrganizationSerial, ()>,
+    credentials: Cache<TokenHash, Arc<Credential>>,
+    organization_serials: Cache<OrganizationId, OrganizationSerial>,
+    /// The organizations that have been found to exist since anything was last revoked.
+    existing_organizations: Cache<OrganizationSerial, ()>,
     quotas: RequestQuotas,
-}
-
-/// Limits on the requests in progress, which also bound how many can wait for any other quota.
-struct RequestQuotas {
-    publishers: Quota,
-    requests: Quota,
-    operator_requests: Quota,
-}
-
-impl RequestQuotas {
-    /// With these and its streams, one customer can keep at most seven eighths of the connections
-    /// busy.
-    fn new(max_connections: usize) -> Self {
-        let total = (max_connections / 2).min(2048);
-        let publishers = (max_connections / 4).min(1024);
-        let others = (max_connections / 8).min(256);
-        Self {
-            publishers: Quota::new("publish requests in progress", publishers, total),
-            requests: Quota::new("requests in progress", others, total),
-            operator_requests: Quota::new("of the operator's requests in progress", others, total),
-        }
-    }
 }
 
 impl Access {
@@ -73,175 +59,50 @@ impl Access {
         max_connections: usize,
     ) -> Self {
         Self {
-            root: hash(operator_key.expose_secret().as_bytes()),
+            root_key_hash: hash(operator_key.expose_secret().as_bytes()),
             store,
             clock,
             hold,
             credentials: Cache::new(&caches.access),
-            organizations: Cache::new(&caches.access),
-            existing: Cache::new(&caches.access),
+            organization_serials: Cache::new(&caches.access),
+            existing_organizations: Cache::new(&caches.access),
             caches,
             quotas: RequestQuotas::new(max_connections),
         }
     }
 
-    /// Counts a request among the organization's publishers, until the permit is dropped.
+    /// Counts a request among the organization's publish requests, until the permit is dropped.
     pub fn admit_publisher(&self, organization: OrganizationSerial) -> Result<QuotaPermit> {
-        self.quotas.publishers.try_acquire(organization, 1)
-    }
-}
-
-#[derive(Clone)]
-pub enum Caller {
-    /// The operator key that the server was started with, which has every scope.
-    Root,
-    Holder(Arc<Credential>),
-}
-
-impl Caller {
-    pub async fn authenticate(access: &Access, token: &[u8]) -> Result<Self> {
-        Self::with_hash(access, hash(token)).await
+        self.quotas.publish_requests.try_acquire(organization, 1)
     }
 
-    pub(super) async fn with_hash(access: &Access, hash: Hash) -> Result<Self> {
-        access.caches.invalidate_if_stale();
-        if hash == access.root {
-            return Ok(Self::Root);
-        }
-        // Any stored credential may have been revoked since the backup.
-        if access.hold.is_held() {
-            return Err(Error::Restored);
-        }
+    /// Looks up an id that a caller has sent. A malformed id is not found, like an unknown one.
+    pub(crate) async fn find_organization(&self, id: &str) -> Result<OrganizationSerial> {
+        let id: OrganizationId = id.parse().map_err(|_| ORGANIZATION_NOT_FOUND)?;
         let load = async {
-            let found = access
+            let id = id.clone();
+            let found = self
                 .store
-                .read(async move |tx| tx.credential_by_hash(&hash).await)
+                .read(async move |tx| tx.organization(&id).await)
                 .await?;
-            found
-                .map(|stored| Arc::new(stored.record))
-                .ok_or(Error::Unauthenticated(
-                    "The key or token is unknown or revoked",
-                ))
+            let organization = found.ok_or(ORGANIZATION_NOT_FOUND)?;
+            Ok(organization.serial())
         };
-        let credential = access.credentials.get(hash, load).await?;
-        if credential
-            .expires_at
-            .is_some_and(|end| end <= access.clock.now())
-        {
-            return Err(Error::Unauthenticated("The key or token has expired"));
-        }
-        Ok(Self::Holder(credential))
+        self.organization_serials.get(id.clone(), load).await
     }
 
-    /// What [`Caller::with_hash`] finds it by.
-    pub(super) fn hash(&self, access: &Access) -> Hash {
-        self.credential()
-            .and_then(|credential| credential.hash[..].try_into().ok())
-            .unwrap_or(access.root)
-    }
-
-    pub fn credential(&self) -> Option<&Credential> {
-        if let Self::Holder(credential) = self {
-            Some(credential)
-        } else {
-            None
-        }
-    }
-
-    pub fn kind(&self) -> CredentialKind {
-        self.credential()
-            .map_or(CredentialKind::OperatorKey, |credential| credential.kind)
-    }
-
-    pub fn has(&self, scope: Scope) -> bool {
-        self.credential()
-            .is_none_or(|credential| credential.scopes.contains(&scope))
-    }
-
-    /// The user, as the actor of an event that they cause. A key is nobody.
-    pub fn actor(&self) -> Option<Box<Actor>> {
-        let Credential {
-            user_id,
-            name,
-            email,
-            ..
-        } = self.credential()?.clone();
-        Some(Box::new(Actor {
-            kind: Some("user".into()),
-            id: Some(user_id?),
-            name,
-            email,
-            address: None,
-        }))
-    }
-
-    /// As the actor of a `system.` event, in which a key is somebody too. Customers do not see an
-    /// operator key's name.
-    pub fn author(&self) -> Box<Actor> {
-        let (id, name) = self
-            .credential()
-            .map(|key| (key.id.clone(), key.name.clone()))
-            .unzip();
-        let (kind, name) = if self.kind() == CredentialKind::OperatorKey {
-            ("operator", None)
-        } else {
-            ("key", name.flatten())
+    /// Fails if the organization has been deleted.
+    async fn require_organization(&self, organization: OrganizationSerial) -> Result<()> {
+        let load = async {
+            let stream = self
+                .store
+                .read(async move |tx| tx.stream(organization).await)
+                .await?;
+            match stream {
+                Some(_) => Ok(()),
+                None => Err(ORGANIZATION_NOT_FOUND),
+            }
         };
-        self.actor().unwrap_or_else(|| {
-            Box::new(Actor {
-                kind: Some(kind.into()),
-                id,
-                name,
-                ..Actor::default()
-            })
-        })
+        self.existing_organizations.get(organization, load).await
     }
-
-    /// Whether endpoints' URLs are shown with their secret parts. A user who may only look gets
-    /// them masked.
-    pub fn sees_whole_urls(&self) -> bool {
-        self.kind() != CredentialKind::Session || self.has(Scope::WebhookManage)
-    }
-
-    /// Whether this is a session that was given neither a role nor scopes.
-    pub fn is_inbox_only(&self) -> bool {
-        self.kind() == CredentialKind::Session
-            && self
-                .credential()
-                .is_some_and(|session| session.role.is_none())
-    }
-
-    /// The catalogue needs no scope, but it is closed to a session that is only for an inbox.
-    pub fn into_catalog_reader(self) -> Result<Self> {
-        if self.is_inbox_only() {
-            return Err(Error::Forbidden(
-                "A session with no role and no scopes reaches only its own inbox".into(),
-            ));
-        }
-        Ok(self)
-    }
-
-    /// Which events the caller may see. Every read of events for a caller passes this to the store.
-    pub fn visibility(&self) -> Visibility {
-        if self.has(Scope::AuditRead) {
-            Visibility::ALL
-        } else {
-            Visibility::ALL.without_system_events()
-        }
-    }
-}
-
-pub async fn find_organization(access: &Access, id: &str) -> Result<OrganizationSerial> {
-    let id: OrganizationId = id.parse().map_err(|_| Error::NotFound("organization"))?;
-    let load = async {
-        let id = id.clone();
-        let found = access
-            .store
-            .read(async move |tx| tx.organization(&id).await)
-            .await?;
-        found
-            .map(|stored| stored.serial())
-            .ok_or(Error::NotFound("organization"))
-    };
-    access.organizations.get(id.clone(), load).await
 }

@@ -1,178 +1,146 @@
-//! Permits: proof that a caller has what an operation needs.
+//! Permits, which prove that a caller meets an operation's requirement, and the checks that give
+//! them.
 
 use std::marker::PhantomData;
 
 use tidings_engine::OrganizationSerial;
 use tidings_events::error::{Error, Result};
 use tidings_pipeline::{
-    live::{Listener, Live},
+    live::{Listener, LiveChannels},
     quota::QuotaPermit,
 };
-use tidings_store::{CredentialKind, Scope};
+use tidings_store::CredentialKind;
 
-use super::{Access, Caller, find_organization};
+use super::{
+    Access, ORGANIZATION_NOT_FOUND,
+    caller::Caller,
+    requirements::{EventPublish, Requirement},
+};
 
-impl Caller {
-    fn require<N: Need>(&self) -> Result<()> {
-        if N::ANY_SESSION && self.kind() == CredentialKind::Session
-            || N::ANY_OF.iter().any(|&scope| self.has(scope))
-        {
-            return Ok(());
-        }
-        let scopes: Vec<_> = N::ANY_OF.iter().map(|scope| scope.as_str()).collect();
-        Err(Error::Forbidden(format!(
-            "This needs the scope {}",
-            scopes.join(" or ")
-        )))
+/// The permit of an operator key that meets the requirement `R`.
+pub struct Operator<R> {
+    pub caller: Caller,
+    requirement: PhantomData<R>,
+}
+
+/// The permit of a caller who meets the requirement `R` within one organization.
+pub struct Within<R> {
+    pub caller: Caller,
+    pub organization: OrganizationSerial,
+    /// Counts the request among the organization's requests in progress, until it is dropped or
+    /// taken.
+    pub quota_permit: Option<QuotaPermit>,
+    requirement: PhantomData<R>,
+}
+
+impl<R> Within<R> {
+    /// Starts to listen for the organization's events. From now on the request counts among the
+    /// organization's streams, and no longer among its requests.
+    pub fn listen(&mut self, live: &LiveChannels) -> Result<Listener> {
+        self.quota_permit = None;
+        live.listen(self.organization)
     }
 
-    pub fn into_operator<N: Need>(self) -> Result<Operator<N>> {
+    /// Checks that the credential is still valid and that the organization still exists, as a
+    /// response that takes long must do now and then. This queries the store only after something
+    /// was revoked.
+    pub async fn revalidate(&self, access: &Access) -> Result<()> {
+        let token_hash = self.caller.token_hash(access);
+        Caller::authenticate_by_hash(access, token_hash).await?;
+        access.require_organization(self.organization).await
+    }
+}
+
+impl Caller {
+    /// Gives a permit for one of the operator's operations.
+    pub fn into_operator<R: Requirement>(self) -> Result<Operator<R>> {
         if self.kind() != CredentialKind::OperatorKey {
             return Err(Error::Forbidden("This needs an operator key".into()));
         }
-        self.require::<N>().map(|()| Operator {
+        self.require::<R>()?;
+        Ok(Operator {
             caller: self,
-            need: PhantomData,
+            requirement: PhantomData,
         })
     }
 
-    /// Among the requests in progress. The operator's are counted apart, so that no customer keeps
-    /// them out.
-    pub fn take_place(
-        &self,
+    /// Gives a permit for an operation within an organization, and counts the request against that
+    /// organization's quota.
+    ///
+    /// `named_id` is the organization that the request names. An operator must name one, and other
+    /// callers may name only their own.
+    pub async fn within<R: Requirement>(
+        self,
         access: &Access,
-        organization: OrganizationSerial,
-    ) -> Result<QuotaPermit> {
-        let is_operator = self.kind() == CredentialKind::OperatorKey;
-        (if is_operator {
-            &access.quotas.operator_requests
-        } else {
-            &access.quotas.requests
-        })
-        .try_acquire(organization, 1)
-    }
+        named_id: Option<&str>,
+    ) -> Result<Within<R>> {
+        self.require::<R>()?;
+        let organization = self.resolve_organization(access, named_id).await?;
 
-    /// `named` is the organization that the request names. An operator must name one, and others
-    /// only their own.
-    pub async fn within<N: Need>(self, access: &Access, named: Option<&str>) -> Result<Within<N>> {
-        self.require::<N>()?;
-        let named = match named {
-            Some(id) => Some(find_organization(access, id).await?),
-            None => None,
-        };
-        let organization = match (
-            self.credential()
-                .and_then(|credential| credential.organization),
-            named,
-        ) {
-            (Some(own), Some(named)) if own != named => {
-                return Err(Error::NotFound("organization"));
-            }
-            (Some(organization), _) | (None, Some(organization)) => organization,
-            (None, None) => {
-                return Err(Error::invalid(
-                    "x-organization-id",
-                    "is required as a header with an operator key",
-                ));
-            }
-        };
-        // Publishing has a stock of its own, so that no flood of reads keeps an organization's
-        // events out.
-        let place = if N::ANY_OF == EventPublish::ANY_OF {
-            access.admit_publisher(organization)
+        let is_publishing = R::ANY_OF == EventPublish::ANY_OF;
+        let quota_permit = if is_publishing {
+            access.admit_publisher(organization)?
         } else {
-            self.take_place(access, organization)
+            self.admit_request(access, organization)?
         };
         Ok(Within {
             caller: self,
             organization,
-            place: Some(place?),
-            need: PhantomData,
+            quota_permit: Some(quota_permit),
+            requirement: PhantomData,
         })
     }
-}
 
-/// An operator key that meets `N`.
-pub struct Operator<N> {
-    pub caller: Caller,
-    need: PhantomData<N>,
-}
-
-/// A caller who meets `N` in one organization.
-pub struct Within<N> {
-    pub caller: Caller,
-    pub organization: OrganizationSerial,
-    /// Among its requests in progress.
-    pub place: Option<QuotaPermit>,
-    need: PhantomData<N>,
-}
-
-impl<N> Within<N> {
-    /// From now on it counts among the organization's streams, and not its requests.
-    pub fn listen(&mut self, live: &Live) -> Result<Listener> {
-        self.place.take();
-        live.listen(self.organization)
-    }
-
-    /// For an answer that takes long: that the credential and the organization are still there. It
-    /// makes a query only after something was revoked.
-    pub async fn renew(&self, access: &Access) -> Result<()> {
-        Caller::with_hash(access, self.caller.hash(access)).await?;
-        let serial = self.organization;
-        let load = async {
-            access
-                .store
-                .read(async move |tx| tx.stream(serial).await)
-                .await?
-                .map(drop)
-                .ok_or(Error::NotFound("organization"))
+    /// Counts a request among the organization's requests in progress, until the permit is dropped.
+    /// The operator's requests have a quota of their own.
+    pub fn admit_request(
+        &self,
+        access: &Access,
+        organization: OrganizationSerial,
+    ) -> Result<QuotaPermit> {
+        let quota = if self.kind() == CredentialKind::OperatorKey {
+            &access.quotas.operator_requests
+        } else {
+            &access.quotas.customer_requests
         };
-        access.existing.get(serial, load).await
+        quota.try_acquire(organization, 1)
     }
-}
 
-pub trait Need: Send + Sync + 'static {
-    const ANY_OF: &[Scope];
-    /// A session needs no scope.
-    const ANY_SESSION: bool = false;
-}
-
-/// To be a user of the organization, or to manage it.
-pub enum Belonging {}
-
-impl Need for Belonging {
-    const ANY_OF: &[Scope] = &[Scope::OperatorManage];
-    const ANY_SESSION: bool = true;
-}
-
-pub enum InboxUse {}
-
-impl Need for InboxUse {
-    const ANY_OF: &[Scope] = &[Scope::InboxManage];
-    const ANY_SESSION: bool = true;
-}
-
-macro_rules! needs {
-    ($($name:ident: $($scope:ident)|+;)+) => {$(
-        pub enum $name {}
-
-        impl Need for $name {
-            const ANY_OF: &[Scope] = &[$(Scope::$scope),+];
+    fn require<R: Requirement>(&self) -> Result<()> {
+        let is_allowed_as_session = R::ANY_SESSION && self.kind() == CredentialKind::Session;
+        let has_scope = R::ANY_OF.iter().any(|&scope| self.has(scope));
+        if is_allowed_as_session || has_scope {
+            return Ok(());
         }
-    )+};
-}
 
-needs! {
-    WebhookCreate: WebhookCreate;
-    WebhookRead: WebhookRead;
-    WebhookManage: WebhookManage;
-    EventPublish: EventPublish;
-    EventRead: EventRead;
-    AuditRead: AuditRead;
-    ResourceManage: ResourceManage;
-    ResourceRead: ResourceManage | WebhookRead | EventRead;
-    SourceManage: SourceManage;
-    SessionCreate: SessionCreate;
-    MetricsRead: MetricsRead;
-    OperatorManage: OperatorManage;
+        let scopes: Vec<_> = R::ANY_OF.iter().map(|scope| scope.as_str()).collect();
+        let detail = format!("This needs the scope {}", scopes.join(" or "));
+        Err(Error::Forbidden(detail))
+    }
+
+    /// The organization in which the request acts: the caller's own, or the one that an operator
+    /// names.
+    async fn resolve_organization(
+        &self,
+        access: &Access,
+        named_id: Option<&str>,
+    ) -> Result<OrganizationSerial> {
+        let named_organization = match named_id {
+            Some(id) => Some(access.find_organization(id).await?),
+            None => None,
+        };
+        let own_organization = self
+            .credential()
+            .and_then(|credential| credential.organization);
+
+        match (own_organization, named_organization) {
+            // Another customer's organization looks the same as one that does not exist.
+            (Some(own), Some(named)) if own != named => Err(ORGANIZATION_NOT_FOUND),
+            (Some(organization), _) | (None, Some(organization)) => Ok(organization),
+            (None, None) => Err(Error::invalid(
+                "x-organization-id",
+                "is required as a header with an operator key",
+            )),
+        }
+    }
 }

@@ -1,24 +1,22 @@
-//! The audit log as a file, oldest first, written as it is read.
+//! Exporting the audit log as a file, oldest entry first. The file is written as the log is read.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 use csv::{Terminator, WriterBuilder};
 use futures_util::{Stream, StreamExt, stream};
-use serde::Deserialize;
 use serde_json::{Value, json};
 use tidings_engine::vocabulary;
 use tidings_events::error::{Error, Result};
 use tidings_store::{EventFilter, Order, Page, PageRequest, Tx};
-use utoipa::IntoParams;
 
-use super::{Action, AuditLog, EntryView, STEP_ENTRIES, filter, view};
+use super::{AuditLog, ENTRIES_PER_STEP, EntryView, read_ends};
 use crate::{
     access::{AuditRead, Within},
-    query::Narrowing,
+    query::EventQuery,
 };
 
-/// Each with its place in an entry.
+/// The columns of a CSV file: the name of each, and the JSON pointer to its value in an entry.
 const COLUMNS: &[(&str, &str)] = &[
     ("sequence", "/sequence"),
     ("eventId", "/eventId"),
@@ -46,134 +44,143 @@ vocabulary! {
     }
 }
 
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-pub struct Export {
-    /// `csv`, or by default `jsonl`.
-    #[param(value_type = Option<String>, pattern = "^(csv|jsonl)$")]
-    format: Option<FileFormat>,
-}
+impl AuditLog {
+    /// Returns the chunks of a file that covers every event that was accepted before the call, and
+    /// no later one. If the file cannot be completed, the chunks end in an error.
+    pub async fn export(
+        &self,
+        permit: Within<AuditRead>,
+        query: EventQuery,
+        format: FileFormat,
+    ) -> Result<impl Stream<Item = Result<Bytes>> + use<>> {
+        let filter = query.into_filter(&permit.caller)?;
+        let last_sequence = self.readers.catch_up_audit(permit.organization).await?;
+        let export = Arc::new(RunningExport {
+            audit_log: self.clone(),
+            permit,
+            filter,
+            last_sequence,
+        });
 
-impl Export {
-    pub fn format(&self) -> FileFormat {
-        self.format.unwrap_or(FileFormat::JsonLines)
+        // The state is the sequence after which the next page begins, or `None` after the last
+        // page.
+        let pages = stream::try_unfold(Some(0), move |after: Option<i64>| {
+            let export = export.clone();
+            async move {
+                let Some(after) = after else { return Ok(None) };
+                let page = export.read_page(after).await?;
+                let chunk = encode_entries(format, page.items);
+                Ok(Some((chunk, page.next)))
+            }
+        });
+
+        let header = match format {
+            FileFormat::Csv => Some(Ok(csv_header())),
+            FileFormat::JsonLines => None,
+        };
+        Ok(stream::iter(header).chain(pages))
     }
 }
 
-/// An apostrophe goes before whatever a spreadsheet could take for a formula. One that parts cells at semicolons or
-/// tabs does not see the quotes, so a cell may also begin after one of those, or on a new line.
+/// An export in progress, which is read a page at a time as its caller takes it.
+struct RunningExport {
+    audit_log: AuditLog,
+    permit: Within<AuditRead>,
+    filter: EventFilter,
+    /// The stream's last sequence when the export began.
+    last_sequence: i64,
+}
+
+impl RunningExport {
+    /// Reads the entries after a sequence, which is 0 for the first page. It fails if retention has
+    /// removed any of them since the page before.
+    async fn read_page(&self, after: i64) -> Result<Page<EntryView>> {
+        self.permit.revalidate(&self.audit_log.access).await?;
+
+        let vault = self.audit_log.vault.clone();
+        let organization = self.permit.organization;
+        let filter = self.filter.clone();
+        let span = (after + 1..=self.last_sequence, Order::OldestFirst);
+        let read = async move |tx: Tx| {
+            let ends = read_ends(&tx, &vault, organization).await?;
+            let pruned_through = ends.pruned_through();
+            if after > 0 && pruned_through > after {
+                return Err(Error::CursorExpired {
+                    oldest: pruned_through + 1,
+                });
+            }
+
+            let request = PageRequest::first(ENTRIES_PER_STEP);
+            let entries = tx
+                .audit_entries(organization, &filter, span, request)
+                .await?;
+            Ok(entries.map(EntryView::new))
+        };
+        self.audit_log.long_reads.read(organization, read).await
+    }
+}
+
+fn encode_entries(format: FileFormat, entries: Vec<EntryView>) -> Bytes {
+    let entries = entries.into_iter().map(|entry| json!(entry));
+    match format {
+        FileFormat::Csv => encode_csv(entries.map(|entry| csv_row(&entry))),
+        FileFormat::JsonLines => {
+            let lines: String = entries.map(|entry| format!("{entry}\n")).collect();
+            lines.into()
+        }
+    }
+}
+
+fn csv_header() -> Bytes {
+    let names = COLUMNS.iter().map(|&(name, _)| name.to_owned()).collect();
+    encode_csv([names])
+}
+
+fn csv_row(entry: &Value) -> Vec<String> {
+    COLUMNS
+        .iter()
+        .map(|(_, pointer)| cell(entry.pointer(pointer)))
+        .collect()
+}
+
+fn encode_csv(rows: impl IntoIterator<Item = Vec<String>>) -> Bytes {
+    let mut writer = WriterBuilder::new()
+        .terminator(Terminator::CRLF)
+        .from_writer(Vec::new());
+    for row in rows {
+        writer.write_record(row).expect("each row has every column");
+    }
+    writer.into_inner().expect("memory does not fail").into()
+}
+
+/// Returns the text of a CSV cell, with an apostrophe before whatever a spreadsheet could take for
+/// a formula.
+///
+/// A spreadsheet that splits cells at semicolons or tabs does not see the quotes around this one.
+/// So for it, a cell may also begin after one of those, or on a new line.
 pub fn cell(value: Option<&Value>) -> String {
     let text = match value {
         Some(Value::String(text)) => text.clone(),
         Some(Value::Null) | None => String::new(),
         Some(other) => other.to_string(),
     };
-    let is_formula = |part: &str| {
-        let start = part.trim_start_matches(|letter: char| {
-            letter.is_whitespace() || letter.is_control() || letter == '"'
-        });
-        start.starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠'])
-    };
-    let guard = if text.starts_with(['\t', '\r', '\n']) {
-        "'"
-    } else {
-        ""
-    };
-    let parts = text
-        .split_inclusive([';', '\t', '\r', '\n'])
-        .flat_map(|part| [if is_formula(part) { "'" } else { "" }, part]);
-    [guard].into_iter().chain(parts).collect()
-}
 
-fn csv(rows: impl IntoIterator<Item = Vec<String>>) -> Vec<u8> {
-    let mut writer = WriterBuilder::new()
-        .terminator(Terminator::CRLF)
-        .from_writer(Vec::new());
-    rows.into_iter()
-        .for_each(|row| writer.write_record(row).expect("each row has every column"));
-    writer.into_inner().expect("memory does not fail")
-}
-
-fn write(format: FileFormat, entries: Vec<EntryView>) -> Vec<u8> {
-    let entries = entries.into_iter().map(|entry| json!(entry));
-    match format {
-        FileFormat::Csv => csv(entries.map(|entry| {
-            COLUMNS
-                .iter()
-                .map(|(_, place)| cell(entry.pointer(place)))
-                .collect()
-        })),
-        FileFormat::JsonLines => entries
-            .map(|entry| format!("{entry}\n"))
-            .collect::<String>()
-            .into(),
+    let mut escaped = String::with_capacity(text.len());
+    if text.starts_with(['\t', '\r', '\n']) {
+        escaped.push('\'');
     }
-}
-
-/// One export, which is read a page at a time as its caller takes it.
-struct Walk {
-    audit: AuditLog,
-    permit: Within<AuditRead>,
-    filter: EventFilter,
-    /// The stream's last sequence when the export began.
-    last: i64,
-}
-
-impl Walk {
-    /// The entries after a sequence, which is 0 for the first page. It fails if retention has removed any of them
-    /// since the page before.
-    async fn page(&self, after: i64) -> Result<Page<EntryView>> {
-        self.permit.renew(&self.audit.access).await?;
-        let app = self.audit.clone();
-        let organization = self.permit.organization;
-        let filter = self.filter.clone();
-        let span = (after + 1..=self.last, Order::OldestFirst);
-        let read = async move |tx: Tx| {
-            let pruned = app.read_ends(&tx, organization).await?.pruned_through();
-            if after > 0 && pruned > after {
-                return Err(Error::Expired { oldest: pruned + 1 });
-            }
-            let page = tx
-                .audit_entries(
-                    organization,
-                    &filter,
-                    span,
-                    PageRequest::first(STEP_ENTRIES),
-                )
-                .await?;
-            Ok(page.map(view))
-        };
-        self.audit.long_reads.read(organization, read).await
+    for part in text.split_inclusive([';', '\t', '\r', '\n']) {
+        if looks_like_formula(part) {
+            escaped.push('\'');
+        }
+        escaped.push_str(part);
     }
+    escaped
 }
 
-impl AuditLog {
-    /// It has every event that was accepted before now, and no later one. Where it cannot, it ends in an error.
-    pub async fn export(
-        &self,
-        permit: Within<AuditRead>,
-        narrowing: Narrowing,
-        action: Action,
-        format: FileFormat,
-    ) -> Result<impl Stream<Item = Result<Bytes>> + use<>> {
-        let filter = filter(&permit, narrowing, action)?;
-        let last = self.readers.catch_up_audit(permit.organization).await?;
-        let walk = Arc::new(Walk {
-            audit: self.clone(),
-            permit,
-            filter,
-            last,
-        });
-        let entries = stream::try_unfold(Some(0), move |after: Option<i64>| {
-            let walk = walk.clone();
-            async move {
-                let Some(after) = after else { return Ok(None) };
-                let page = walk.page(after).await?;
-                Ok(Some((write(format, page.items).into(), page.next)))
-            }
-        });
-        let header = (format == FileFormat::Csv)
-            .then(|| Ok(csv([COLUMNS.iter().map(|column| column.0.into()).collect()]).into()));
-        Ok(stream::iter(header).chain(entries))
-    }
+fn looks_like_formula(text: &str) -> bool {
+    let may_be_skipped =
+        |character: char| character.is_whitespace() || character.is_control() || character == '"';
+    text.trim_start_matches(may_be_skipped)
+        .starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠'])
 }

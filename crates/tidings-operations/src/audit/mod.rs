@@ -1,10 +1,14 @@
-//! Reading and checking the audit log.
+//! Listing, [exporting](export) and verifying the audit log.
+//!
+//! The log's entries form a hash chain, which [`audit_chain`] describes. An export or a
+//! verification reads the log in steps, each in a snapshot of its own, so the log may grow and be
+//! pruned between them.
 
 pub mod export;
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::{Value, json};
 use tidings_engine::{OrganizationSerial, Time};
 use tidings_events::{
@@ -12,41 +16,22 @@ use tidings_events::{
     view::ActorView,
 };
 use tidings_pipeline::{
-    audit_chain::{self, Check, Ends},
+    audit_chain::{self, ChainEnds, ChainVerifier},
     long_reads::LongReads,
     plain_urls::restore_hashed_changes,
     readers::Readers,
     vault::Vault,
 };
-use tidings_store::{
-    AuditEntry, EventFilter, Order, Page, PageRequest, Reader, ReaderPosition, Tx,
-};
-use utoipa::{IntoParams, ToSchema};
+use tidings_store::{AuditEntry, Order, Page, PageRequest, Reader, ReaderPosition, Tx};
+use utoipa::ToSchema;
 
-use super::access::{AuditRead, Within};
 use crate::{
-    access::Access,
-    query::{Narrowing, TypeList},
+    access::{Access, AuditRead, Within},
+    query::EventQuery,
 };
 
-/// Of one read, in a walk over the whole log.
-const STEP_ENTRIES: usize = 500;
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-pub struct Action {
-    /// Another name for `type`.
-    #[serde(default)]
-    #[param(value_type = Option<Vec<String>>)]
-    action: TypeList,
-}
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-pub struct Saved {
-    /// A `head` from an earlier answer. The log is valid only if it still leads through that entry.
-    head: Option<String>,
-}
+/// The number of entries that an export or a verification reads in one step.
+const ENTRIES_PER_STEP: usize = 500;
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -76,6 +61,25 @@ pub struct EntryView {
     pub hash: String,
 }
 
+impl EntryView {
+    fn new(entry: AuditEntry) -> Self {
+        let parse = |json: String| serde_json::from_str::<Value>(&json).ok();
+        Self {
+            sequence: entry.sequence,
+            event_id: entry.event_id,
+            time: entry.time,
+            received_at: entry.accepted_at,
+            actor: parse(entry.actor).unwrap_or_default(),
+            action: entry.event_type,
+            target: entry.target.and_then(parse).unwrap_or_default(),
+            resource_id: entry.resource_id,
+            outcome: entry.outcome,
+            changes: entry.changes.and_then(parse).unwrap_or(json!({})),
+            hash: entry.hash,
+        }
+    }
+}
+
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Verdict {
@@ -90,56 +94,7 @@ pub struct Verdict {
     pub head_found: Option<bool>,
 }
 
-fn view(entry: AuditEntry) -> EntryView {
-    let AuditEntry {
-        sequence,
-        event_id,
-        time,
-        accepted_at,
-        event_type,
-        resource_id,
-        outcome,
-        hash,
-        ..
-    } = entry;
-    let parse = |json: Option<String>| serde_json::from_str::<Value>(&json?).ok();
-    let [actor, target] =
-        [Some(entry.actor), entry.target].map(|json| parse(json).unwrap_or_default());
-    let changes = parse(entry.changes).unwrap_or(json!({}));
-    EntryView {
-        sequence,
-        event_id,
-        time,
-        received_at: accepted_at,
-        actor,
-        action: event_type,
-        target,
-        resource_id,
-        outcome,
-        changes,
-        hash,
-    }
-}
-
-fn filter(
-    permit: &Within<AuditRead>,
-    narrowing: Narrowing,
-    Action { action }: Action,
-) -> Result<EventFilter> {
-    let filter = narrowing.filter(&permit.caller)?;
-    let TypeList(actions) = action;
-    if actions.is_empty() {
-        return Ok(filter);
-    }
-    if !filter.event_types.is_empty() && filter.event_types != actions {
-        return Err(Error::invalid("action", "must be the same as type"));
-    }
-    Ok(EventFilter {
-        event_types: actions,
-        ..filter
-    })
-}
-
+/// The operations on an organization's audit log.
 #[derive(Clone)]
 pub struct AuditLog {
     pub long_reads: LongReads,
@@ -149,98 +104,104 @@ pub struct AuditLog {
 }
 
 impl AuditLog {
-    /// The log's ends, for one step of a walk over it.
-    ///
-    /// A deleted organization's entries go in slices, so a step must see in its own snapshot that the organization is there.
-    async fn read_ends(&self, tx: &Tx, organization: OrganizationSerial) -> Result<Ends> {
-        tx.stream(organization)
-            .await?
-            .ok_or(Error::NotFound("organization"))?;
-        let lost = ReaderPosition {
-            organization,
-            reader: Reader::Audit,
-            sequence: 0,
-            seal: None,
-        };
-        let position = tx
-            .reader_position(Reader::Audit, organization)
-            .await?
-            .unwrap_or(lost);
-        Ok(Ends::open(&self.vault, &position))
-    }
-
+    /// Returns a page of entries, newest first.
     pub async fn list(
         &self,
         permit: Within<AuditRead>,
-        narrowing: Narrowing,
-        action: Action,
+        query: EventQuery,
         page: PageRequest,
     ) -> Result<Page<EntryView>> {
-        let (filter, span) = (
-            filter(&permit, narrowing, action)?,
-            (0..=page.before.saturating_sub(1), Order::NewestFirst),
-        );
+        let filter = query.into_filter(&permit.caller)?;
+        let span = (0..=page.before.saturating_sub(1), Order::NewestFirst);
+
         self.long_reads
             .read(permit.organization, async move |tx| {
-                Ok(tx
+                let entries = tx
                     .audit_entries(permit.organization, &filter, span, page)
-                    .await?
-                    .map(view))
+                    .await?;
+                Ok(entries.map(EntryView::new))
             })
             .await
     }
 
+    /// Checks the whole chain, including every event that was accepted before the call.
+    ///
+    /// `saved_head` is the `head` of an earlier verdict. The log is valid only if it still leads through that entry, or if retention has removed the entry.
     pub async fn verify(
         &self,
         permit: Within<AuditRead>,
-        Saved { head }: Saved,
+        saved_head: Option<String>,
     ) -> Result<Verdict> {
-        if head
-            .as_deref()
-            .is_some_and(|head| audit_chain::sequence_of(head).is_none())
+        if let Some(hash) = &saved_head
+            && audit_chain::sequence_of(hash).is_none()
         {
             return Err(Error::invalid(
                 "head",
                 "must be an entry's hash: 64 hexadecimal digits",
             ));
         }
-        let (mut check, organization) = (
-            Check::against(head.as_ref().map(|head| head.to_ascii_lowercase())),
-            permit.organization,
-        );
-        self.readers.catch_up_audit(organization).await?;
-        loop {
-            let this = self.clone();
-            let step = async move |tx: Tx| {
-                let ends = this.read_ends(&tx, organization).await?;
-                let mut page = tx
-                    .audit_chain(organization, check.resume(&ends), STEP_ENTRIES)
-                    .await?;
-                restore_hashed_changes(&tx, &this.vault, &mut page.items).await?;
-                page.items
-                    .into_iter()
-                    .for_each(|entry| check.follow(&ends, entry));
-                Ok((check, page.next.is_none().then_some(ends)))
-            };
-            let last;
-            (check, last) = self.long_reads.read(organization, step).await?;
-            if let Some(ends) = last {
-                check.finish(&ends);
-                let Check {
-                    entries,
-                    first_invalid,
-                    has_met_saved,
-                    ..
-                } = check;
-                let head_found = head.map(|_| has_met_saved);
-                return Ok(Verdict {
-                    valid: first_invalid.is_none(),
-                    entries,
-                    head: ends.head,
-                    first_invalid,
-                    head_found,
-                });
+        let has_saved_head = saved_head.is_some();
+        let mut check = ChainVerifier::new(saved_head.map(|hash| hash.to_ascii_lowercase()));
+
+        self.readers.catch_up_audit(permit.organization).await?;
+        let ends = loop {
+            let (advanced, final_ends) = self.verify_step(permit.organization, check).await?;
+            check = advanced;
+            if let Some(ends) = final_ends {
+                break ends;
             }
-        }
+        };
+        check.finish(&ends);
+
+        Ok(Verdict {
+            valid: check.first_invalid.is_none(),
+            entries: check.entries,
+            head: ends.head,
+            first_invalid: check.first_invalid,
+            head_found: has_saved_head.then_some(check.has_found_saved_head),
+        })
     }
+
+    /// Takes `check` through the next entries, and hands it back. If those were the last entries, it also returns the log's ends as of the same snapshot.
+    async fn verify_step(
+        &self,
+        organization: OrganizationSerial,
+        mut check: ChainVerifier,
+    ) -> Result<(ChainVerifier, Option<ChainEnds>)> {
+        let vault = self.vault.clone();
+        let step = async move |tx: Tx| {
+            let ends = read_ends(&tx, &vault, organization).await?;
+            let from_sequence = check.begin_step(&ends);
+            let mut page = tx
+                .audit_chain(organization, from_sequence, ENTRIES_PER_STEP)
+                .await?;
+            restore_hashed_changes(&tx, &vault, &mut page.items).await?;
+
+            for entry in page.items {
+                check.check_entry(&ends, entry);
+            }
+            let is_last_step = page.next.is_none();
+            Ok((check, is_last_step.then_some(ends)))
+        };
+        self.long_reads.read(organization, step).await
+    }
+}
+
+/// Reads the two ends of the chain, for one step of an export or a verification.
+async fn read_ends(tx: &Tx, vault: &Vault, organization: OrganizationSerial) -> Result<ChainEnds> {
+    // A deleted organization's entries are removed in slices, so each step must see in its own
+    // snapshot that the organization is still there.
+    if tx.stream(organization).await?.is_none() {
+        return Err(Error::NotFound("organization"));
+    }
+
+    // A lost position counts as one with no seal, which shows as a break in the chain.
+    let stored = tx.reader_position(Reader::Audit, organization).await?;
+    let position = stored.unwrap_or(ReaderPosition {
+        organization,
+        reader: Reader::Audit,
+        sequence: 0,
+        seal: None,
+    });
+    Ok(ChainEnds::from_position(vault, &position))
 }

@@ -1,15 +1,13 @@
-//! Organization keys and operator keys. In each operation, no organization means the operator's own
-//! keys.
+//! Organization keys and operator keys.
 
 use std::sync::Arc;
 
 use secrecy::ExposeSecret;
-use serde::{Deserialize, Serialize};
-use tidings_core::EventTime;
+use serde::Serialize;
 use tidings_engine::{OrganizationSerial, Time};
 use tidings_events::{
-    error::{Findings, Result},
-    report::{Facts, Report},
+    error::{FieldErrors, Result},
+    report::{ObjectState, SystemEvent},
 };
 use tidings_pipeline::{
     change::{Change, Changes},
@@ -21,22 +19,24 @@ use tidings_store::{Credential, CredentialKind, Page, PageRequest, Scope, Store,
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use super::scopes_schema;
+use super::{
+    records,
+    scopes::{check_grant, check_organization_scopes, scopes_schema},
+};
 use crate::{
     MAX_NAME,
-    access::{Access, Caller, Operator, OperatorManage, find_organization},
+    access::{Access, Caller, Operator, OperatorManage},
 };
 
-#[derive(Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct NewKey {
-    #[schema(max_length = 255)]
-    name: Option<String>,
-    #[schema(schema_with = scopes_schema)]
-    scopes: Vec<Scope>,
-    /// Never, by default.
-    #[schema(value_type = Option<String>, format = DateTime)]
-    expires_at: Option<EventTime>,
+/// What an operator key begins with. The prefix of organization keys is a setting.
+const OPERATOR_KEY_PREFIX: &str = "tdo_";
+
+/// The key to create.
+pub struct CreateKey {
+    pub name: Option<String>,
+    pub scopes: Vec<Scope>,
+    /// With `None`, the key never expires.
+    pub expires_at: Option<Time>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -56,42 +56,22 @@ pub struct KeyView {
     pub created_at: Time,
 }
 
-fn view(stored: Stored<Credential>) -> KeyView {
-    let Credential {
-        id,
-        name,
-        scopes,
-        expires_at,
-        created_at,
-        ..
-    } = stored.record;
-    KeyView {
-        id,
-        key: None,
-        name,
-        scopes: scopes.0,
-        expires_at,
-        created_at,
+impl From<Stored<Credential>> for KeyView {
+    fn from(stored: Stored<Credential>) -> Self {
+        let credential = stored.record;
+        Self {
+            id: credential.id,
+            key: None,
+            name: credential.name,
+            scopes: credential.scopes.0,
+            expires_at: credential.expires_at,
+            created_at: credential.created_at,
+        }
     }
 }
 
-/// In the key's organization, or the operator's. Sessions come and go too often to be reported.
-pub(super) fn report(
-    change: &Change,
-    author: &Caller,
-    stored: &Stored<Credential>,
-    report: impl FnOnce(&Facts) -> Report,
-) {
-    if stored.kind != CredentialKind::Session {
-        let report = report(&Facts::new("key", &stored.id, view(stored.clone())));
-        change.report(
-            stored.organization.unwrap_or(OrganizationSerial::OPERATOR),
-            Some(author.author()),
-            report,
-        );
-    }
-}
-
+/// The operations on keys. Each takes the id of the organization whose keys are meant, or `None`
+/// for operator keys.
 #[derive(Clone)]
 pub struct ApiKeys {
     pub store: Store,
@@ -102,61 +82,43 @@ pub struct ApiKeys {
 }
 
 impl ApiKeys {
-    async fn owner(
-        &self,
-        organization: Option<&str>,
-    ) -> Result<(Option<OrganizationSerial>, CredentialKind)> {
-        Ok(match organization {
-            Some(id) => (
-                Some(find_organization(&self.access, id).await?),
-                CredentialKind::OrganizationKey,
-            ),
-            None => (None, CredentialKind::OperatorKey),
-        })
-    }
-
+    /// Creates a key. The result has its secret, which cannot be read again.
     pub async fn create(
         &self,
         permit: Operator<OperatorManage>,
         organization: Option<&str>,
-        new: NewKey,
+        command: CreateKey,
     ) -> Result<KeyView> {
-        let ((owner, kind), now) = (self.owner(organization).await?, self.clock.now());
-        let expires_at = new.expires_at.map(|time| Time::from(time.timestamp()));
-        let mut findings = Findings::default();
-        findings.text("name", new.name.as_ref(), 0..=MAX_NAME);
-        findings.require(!new.scopes.is_empty(), "scopes", "must name at least one");
-        findings.require(
-            expires_at.is_none_or(|end| end > now),
-            "expiresAt",
-            "must be in the future",
-        );
-        if owner.is_some() {
-            super::check_organization_scopes(&mut findings, &new.scopes);
-        }
-        super::check_grant(&permit.caller, kind, &new.scopes)?;
-        findings.finish()?;
+        let owner = self.find_owner(organization).await?;
+        let kind = key_kind(owner);
+        let now = self.clock.now();
 
-        let config = self.settings.get();
-        let key = vault::new_token(if owner.is_some() {
-            &config.key_prefix
-        } else {
-            "tdo_"
-        });
-        let credential = Credential {
-            name: new.name,
-            expires_at,
-            ..super::blank(kind, owner, &key, &new.scopes, now)
+        check_grant(&permit.caller, kind, &command.scopes)?;
+        command.check(kind, now)?;
+
+        let secret = match owner {
+            Some(_) => vault::new_token(&self.settings.get().key_prefix),
+            None => vault::new_token(OPERATOR_KEY_PREFIX),
         };
-        let stored = self
+        let credential = Credential {
+            name: command.name,
+            expires_at: command.expires_at,
+            ..records::new_credential(kind, owner, &secret, &command.scopes, now)
+        };
+        let insert = async move |change: Change| -> Result<_> {
+            let key = records::insert(&change, credential).await?;
+            let report = SystemEvent::saved(None, &object_state(&key));
+            report_to_owner(&change, owner, &permit.caller, report);
+            Ok(key)
+        };
+        let key = self
             .changes
-            .run(OrganizationSerial::OPERATOR, async move |change| {
-                super::store(&change, &permit.caller, credential).await
-            })
+            .run(OrganizationSerial::OPERATOR, insert)
             .await?;
+
         Ok(KeyView {
-            key: Some(key.expose_secret().into()),
-            ..view(stored)
+            key: Some(secret.expose_secret().into()),
+            ..KeyView::from(key)
         })
     }
 
@@ -166,8 +128,9 @@ impl ApiKeys {
         organization: Option<&str>,
         id: Uuid,
     ) -> Result<KeyView> {
-        let (owner, kind) = self.owner(organization).await?;
-        super::find(&self.store, owner, kind, id).await.map(view)
+        let owner = self.find_owner(organization).await?;
+        let key = records::find(&self.store, owner, key_kind(owner), id).await?;
+        Ok(key.into())
     }
 
     pub async fn list(
@@ -176,12 +139,12 @@ impl ApiKeys {
         organization: Option<&str>,
         page: PageRequest,
     ) -> Result<Page<KeyView>> {
-        let (owner, kind) = self.owner(organization).await?;
-        Ok(self
+        let owner = self.find_owner(organization).await?;
+        let keys = self
             .store
-            .read(async move |tx| tx.credentials(owner, kind, page).await)
-            .await?
-            .map(view))
+            .read(async move |tx| tx.credentials(owner, key_kind(owner), page).await)
+            .await?;
+        Ok(keys.map(KeyView::from))
     }
 
     pub async fn revoke(
@@ -190,7 +153,61 @@ impl ApiKeys {
         organization: Option<&str>,
         id: Uuid,
     ) -> Result<()> {
-        let (owner, kind) = self.owner(organization).await?;
-        super::revoke(&self.changes, permit.caller, owner, kind, id).await
+        let owner = self.find_owner(organization).await?;
+        let revoke = async move |change: Change| {
+            let key = records::revoke(&change, owner, key_kind(owner), id).await?;
+            let report = SystemEvent::removed("revoked", &object_state(&key));
+            report_to_owner(&change, owner, &permit.caller, report);
+            Ok(())
+        };
+        self.changes.run(OrganizationSerial::OPERATOR, revoke).await
     }
+
+    async fn find_owner(&self, organization: Option<&str>) -> Result<Option<OrganizationSerial>> {
+        let Some(id) = organization else {
+            return Ok(None);
+        };
+        let owner = self.access.find_organization(id).await?;
+        Ok(Some(owner))
+    }
+}
+
+impl CreateKey {
+    fn check(&self, kind: CredentialKind, now: Time) -> Result<()> {
+        let mut errors = FieldErrors::default();
+        errors.check_text("name", self.name.as_ref(), 0..=MAX_NAME);
+        errors.require(!self.scopes.is_empty(), "scopes", "must name at least one");
+        errors.require(
+            self.expires_at.is_none_or(|expires_at| expires_at > now),
+            "expiresAt",
+            "must be in the future",
+        );
+        if kind == CredentialKind::OrganizationKey {
+            check_organization_scopes(&mut errors, &self.scopes);
+        }
+        errors.into_result()
+    }
+}
+
+fn key_kind(owner: Option<OrganizationSerial>) -> CredentialKind {
+    match owner {
+        Some(_) => CredentialKind::OrganizationKey,
+        None => CredentialKind::OperatorKey,
+    }
+}
+
+/// What `system.` events say of a key.
+fn object_state(key: &Stored<Credential>) -> ObjectState {
+    ObjectState::new("key", &key.id, KeyView::from(key.clone()))
+}
+
+/// Publishes a `system.` event in the key's organization, or in the operator's if it has none.
+fn report_to_owner(
+    change: &Change,
+    owner: Option<OrganizationSerial>,
+    caller: &Caller,
+    report: SystemEvent,
+) {
+    let organization = owner.unwrap_or(OrganizationSerial::OPERATOR);
+    change.report(organization, Some(caller.author()), report);
 }

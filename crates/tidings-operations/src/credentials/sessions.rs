@@ -1,116 +1,100 @@
-//! Short-lived tokens with which the operator's application lets one of its users in.
+//! Sessions: short-lived tokens with which the operator's application lets one of its users in.
+//!
+//! Unlike keys, sessions come and go too often to be reported in `system.` events.
 
 use std::{sync::Arc, time::Duration};
 
 use secrecy::ExposeSecret;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use tidings_engine::{OrganizationSerial, Time};
 use tidings_events::{
-    error::{Error, Findings, Result},
-    input::MAX_USER_ID,
+    error::{Error, FieldErrors, Result},
+    input::MAX_USER_ID_CHARACTERS,
 };
-use tidings_pipeline::{change::Changes, clock::Clock, vault};
+use tidings_pipeline::{
+    change::{Change, Changes},
+    clock::Clock,
+    vault,
+};
 use tidings_store::{
     Credential, CredentialKind::Session, Page, PageRequest, Role, Scope, Store, Stored,
 };
-use utoipa::{IntoParams, ToSchema};
+use utoipa::ToSchema;
 use uuid::Uuid;
 
-use super::{passes::Passes, scopes_schema};
+use super::{
+    passes::Passes,
+    records,
+    scopes::{check_grant, check_organization_scopes, scopes_schema},
+};
 use crate::{
     MAX_NAME,
-    access::{self, Access, Operator, SessionCreate, find_organization},
+    access::{self, Access, Operator, SessionCreate},
 };
 
-#[derive(Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct NewSession {
-    /// The user's id in your application.
-    #[schema(min_length = 1, max_length = 255)]
-    user_id: String,
-    /// `admin`, `member` or `viewer`. With `scopes` it is `viewer` by default. A session with neither reaches only its
-    /// own inbox.
-    #[schema(value_type = Option<String>, pattern = "^(admin|member|viewer)$")]
-    role: Option<Role>,
-    #[schema(max_length = 255)]
-    name: Option<String>,
-    #[schema(max_length = 255)]
-    email: Option<String>,
-    /// Instead of the role's.
-    #[schema(value_type = Option<Vec<String>>)]
-    scopes: Option<Vec<Scope>>,
-    #[schema(minimum = 1, maximum = 86_400, default = 3600)]
-    ttl_seconds: Option<u32>,
-}
+const TOKEN_PREFIX: &str = "tds_";
+const DEFAULT_TTL_SECONDS: u32 = 3600;
+const MAX_TTL_SECONDS: u32 = 86_400;
 
-#[derive(Deserialize, IntoParams)]
-#[serde(rename_all = "camelCase")]
-#[into_params(parameter_in = Query)]
-pub struct OfUser {
-    /// Only this user's sessions.
-    user_id: Option<String>,
-}
-
-impl OfUser {
-    fn checked(self) -> Result<Option<String>> {
-        let mut findings = Findings::default();
-        findings.text("userId", self.user_id.as_ref(), 1..=MAX_USER_ID);
-        findings.finish().map(|()| self.user_id)
-    }
+/// The session to create. With neither a role nor scopes, it reaches only its user's inbox.
+pub struct CreateSession {
+    /// The user's id in the operator's application.
+    pub user_id: String,
+    /// If only `scopes` is given, the role is `viewer`.
+    pub role: Option<Role>,
+    pub name: Option<String>,
+    pub email: Option<String>,
+    /// Scopes that the session has instead of its role's.
+    pub scopes: Option<Vec<Scope>>,
+    /// How long the session lasts. The default is an hour.
+    pub ttl_seconds: Option<u32>,
 }
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 #[schema(as = Session)]
 pub struct SessionView {
-    id: String,
+    pub id: String,
     /// Only in the answer that creates it.
     #[serde(skip_serializing_if = "Option::is_none")]
-    token: Option<String>,
+    pub token: Option<String>,
     /// Signs one browser in to the console, once. Only in the answer that creates it.
     #[serde(skip_serializing_if = "Option::is_none")]
-    console_url: Option<String>,
+    pub console_url: Option<String>,
     #[schema(value_type = String)]
-    user_id: Option<String>,
+    pub user_id: Option<String>,
     /// Null for a session that reaches only its own inbox.
     #[schema(value_type = Option<String>, required)]
-    role: Option<Role>,
-    name: Option<String>,
-    email: Option<String>,
+    pub role: Option<Role>,
+    pub name: Option<String>,
+    pub email: Option<String>,
     #[schema(schema_with = scopes_schema)]
-    scopes: Vec<Scope>,
+    pub scopes: Vec<Scope>,
     #[schema(value_type = String, format = DateTime)]
-    expires_at: Option<Time>,
+    pub expires_at: Option<Time>,
     #[schema(value_type = String, format = DateTime)]
-    created_at: Time,
+    pub created_at: Time,
 }
 
-fn view(stored: Stored<Credential>) -> SessionView {
-    let Credential {
-        id,
-        user_id,
-        role,
-        name,
-        email,
-        scopes,
-        expires_at,
-        created_at,
-        ..
-    } = stored.record;
-    SessionView {
-        id,
-        token: None,
-        console_url: None,
-        user_id,
-        role,
-        name,
-        email,
-        scopes: scopes.0,
-        expires_at,
-        created_at,
+impl From<Stored<Credential>> for SessionView {
+    fn from(stored: Stored<Credential>) -> Self {
+        let credential = stored.record;
+        Self {
+            id: credential.id,
+            token: None,
+            console_url: None,
+            user_id: credential.user_id,
+            role: credential.role,
+            name: credential.name,
+            email: credential.email,
+            scopes: credential.scopes.0,
+            expires_at: credential.expires_at,
+            created_at: credential.created_at,
+        }
     }
 }
 
+/// The operations on an organization's sessions.
 #[derive(Clone)]
 pub struct Sessions {
     pub store: Store,
@@ -121,133 +105,149 @@ pub struct Sessions {
 }
 
 impl Sessions {
+    /// Creates a session. The result has its token and a link that signs in to the console, neither
+    /// of which can be read again.
     pub async fn create(
         &self,
         permit: Operator<SessionCreate>,
         organization: &str,
-        new: NewSession,
+        command: CreateSession,
     ) -> Result<SessionView> {
-        let (owner, now) = (
-            find_organization(&self.access, organization).await?,
-            self.clock.now(),
-        );
-        let role = new.role.or(new.scopes.is_some().then_some(Role::Viewer));
-        let scopes = new
-            .scopes
-            .as_deref()
-            .or(role.map(Role::scopes))
-            .unwrap_or_default();
-        super::check_grant(&permit.caller, Session, scopes)?;
-        let mut findings = Findings::default();
-        findings.text("userId", Some(&new.user_id), 1..=MAX_USER_ID);
-        findings.text("name", new.name.as_ref(), 0..=MAX_NAME);
-        findings.text("email", new.email.as_ref(), 0..=MAX_NAME);
-        findings.number("ttlSeconds", new.ttl_seconds, 1..=86_400);
-        super::check_organization_scopes(&mut findings, scopes);
-        findings.finish()?;
+        let owner = self.access.find_organization(organization).await?;
+        let now = self.clock.now();
 
-        let (token, end) = (
-            vault::new_token("tds_"),
-            now + Duration::from_secs(new.ttl_seconds.unwrap_or(3600).into()),
-        );
+        let scopes = command.effective_scopes();
+        check_grant(&permit.caller, Session, scopes)?;
+        command.check()?;
+
+        let token = vault::new_token(TOKEN_PREFIX);
+        let ttl_seconds = command.ttl_seconds.unwrap_or(DEFAULT_TTL_SECONDS);
+        let expires_at = now + Duration::from_secs(ttl_seconds.into());
+        let blank = records::new_credential(Session, Some(owner), &token, scopes, now);
         let credential = Credential {
-            user_id: Some(new.user_id),
-            role,
-            name: new.name,
-            email: new.email,
-            expires_at: Some(end),
-            ..super::blank(Session, Some(owner), &token, scopes, now)
+            role: command.effective_role(),
+            user_id: Some(command.user_id),
+            name: command.name,
+            email: command.email,
+            expires_at: Some(expires_at),
+            ..blank
         };
-        let this = self.clone();
-        self.changes
-            .run(OrganizationSerial::OPERATOR, async move |change| {
-                let (stored, token) = (
-                    super::store(&change, &permit.caller, credential).await?,
-                    token.expose_secret(),
-                );
-                let link = this
-                    .passes
-                    .link(&change, access::hash(token.as_bytes()), end)
-                    .await?;
-                Ok(SessionView {
-                    token: Some(token.into()),
-                    console_url: Some(link),
-                    ..view(stored)
-                })
+
+        let passes = self.passes.clone();
+        let insert = async move |change: Change| {
+            let session = records::insert(&change, credential).await?;
+            let token = token.expose_secret();
+            let token_hash = access::hash(token.as_bytes());
+            let console_url = passes.issue_link(&change, token_hash, expires_at).await?;
+            Ok(SessionView {
+                token: Some(token.into()),
+                console_url: Some(console_url),
+                ..SessionView::from(session)
             })
-            .await
+        };
+        self.changes.run(OrganizationSerial::OPERATOR, insert).await
     }
 
+    /// Finds a session. One that has expired is not found, even if it is still stored.
     pub async fn get(
         &self,
         _: Operator<SessionCreate>,
         organization: &str,
         id: Uuid,
     ) -> Result<SessionView> {
-        let session = super::find(
-            &self.store,
-            Some(find_organization(&self.access, organization).await?),
-            Session,
-            id,
-        )
-        .await?;
+        let owner = self.access.find_organization(organization).await?;
+        let session = records::find(&self.store, Some(owner), Session, id).await?;
         if session.expires_at <= Some(self.clock.now()) {
-            Err(super::absent(Session))
-        } else {
-            Ok(view(session))
+            return Err(records::not_found(Session));
         }
+        Ok(session.into())
     }
 
+    /// Lists the sessions that have not expired, of one user or of all.
     pub async fn list(
         &self,
         _: Operator<SessionCreate>,
         organization: &str,
-        of: OfUser,
+        user_id: Option<String>,
         page: PageRequest,
     ) -> Result<Page<SessionView>> {
-        let (owner, user_id, now) = (
-            find_organization(&self.access, organization).await?,
-            of.checked()?,
-            self.clock.now(),
-        );
-        Ok(self
+        let owner = self.access.find_organization(organization).await?;
+        check_user_id(user_id.as_ref())?;
+
+        let now = self.clock.now();
+        let sessions = self
             .store
             .read(async move |tx| tx.sessions(owner, user_id.as_deref(), now, page).await)
-            .await?
-            .map(view))
+            .await?;
+        Ok(sessions.map(SessionView::from))
     }
 
     pub async fn end(
         &self,
-        permit: Operator<SessionCreate>,
+        _: Operator<SessionCreate>,
         organization: &str,
         id: Uuid,
     ) -> Result<()> {
-        super::revoke(
-            &self.changes,
-            permit.caller,
-            Some(find_organization(&self.access, organization).await?),
-            Session,
-            id,
-        )
-        .await
+        let owner = self.access.find_organization(organization).await?;
+        let revoke = async move |change: Change| {
+            records::revoke(&change, Some(owner), Session, id).await?;
+            Ok(())
+        };
+        self.changes.run(OrganizationSerial::OPERATOR, revoke).await
     }
 
+    /// Ends all of one user's sessions. A missing `user_id` is rejected, but only once the
+    /// organization has been found.
     pub async fn end_all(
         &self,
         _: Operator<SessionCreate>,
         organization: &str,
-        of: OfUser,
+        user_id: Option<String>,
     ) -> Result<()> {
-        let owner = find_organization(&self.access, organization).await?;
-        let user_id = of
-            .checked()?
-            .ok_or_else(|| Error::invalid("userId", "is required"))?;
-        self.changes
-            .run(OrganizationSerial::OPERATOR, async move |change| {
-                change.access_revoked();
-                Ok(change.end_sessions(owner, &user_id).await?)
-            })
-            .await
+        let owner = self.access.find_organization(organization).await?;
+        check_user_id(user_id.as_ref())?;
+        let Some(user_id) = user_id else {
+            return Err(Error::invalid("userId", "is required"));
+        };
+
+        let revoke = async move |change: Change| {
+            change.access_revoked();
+            change.end_sessions(owner, &user_id).await?;
+            Ok(())
+        };
+        self.changes.run(OrganizationSerial::OPERATOR, revoke).await
     }
+}
+
+impl CreateSession {
+    fn effective_role(&self) -> Option<Role> {
+        match self.role {
+            None if self.scopes.is_some() => Some(Role::Viewer),
+            role => role,
+        }
+    }
+
+    fn effective_scopes(&self) -> &[Scope] {
+        match (&self.scopes, self.role) {
+            (Some(scopes), _) => scopes,
+            (None, Some(role)) => role.scopes(),
+            (None, None) => &[],
+        }
+    }
+
+    fn check(&self) -> Result<()> {
+        let mut errors = FieldErrors::default();
+        errors.check_text("userId", Some(&self.user_id), 1..=MAX_USER_ID_CHARACTERS);
+        errors.check_text("name", self.name.as_ref(), 0..=MAX_NAME);
+        errors.check_text("email", self.email.as_ref(), 0..=MAX_NAME);
+        errors.check_number("ttlSeconds", self.ttl_seconds, 1..=MAX_TTL_SECONDS);
+        check_organization_scopes(&mut errors, self.effective_scopes());
+        errors.into_result()
+    }
+}
+
+fn check_user_id(user_id: Option<&String>) -> Result<()> {
+    let mut errors = FieldErrors::default();
+    errors.check_text("userId", user_id, 1..=MAX_USER_ID_CHARACTERS);
+    errors.into_result()
 }

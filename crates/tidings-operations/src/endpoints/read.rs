@@ -1,4 +1,6 @@
-//! Endpoints as they are now, with their health.
+//! Reading endpoints as they are now. Each comes with its *condition*: its health and its backlog.
+
+use std::slice;
 
 use tidings_engine::{EndpointId, OrganizationSerial};
 use tidings_events::error::Result;
@@ -7,35 +9,35 @@ use tidings_store::{Endpoint, EndpointCondition, Page, PageRequest, Selection, S
 use super::{EndpointView, Endpoints, find, view::Viewer};
 use crate::access::{Operator, OperatorManage, WebhookRead, Within};
 
-/// How far an answer counts a backlog, which takes as long as that is.
-pub const COUNTED: u32 = u32::MAX;
-pub const UNCOUNTED: u32 = 0;
+/// How far to count an endpoint's backlog for a result. Counting takes time in proportion to the
+/// count.
+#[derive(Clone, Copy)]
+pub enum BacklogCount {
+    /// Counts every waiting delivery.
+    Exact,
+    /// Stops counting at this number.
+    UpTo(u32),
+    /// Counts nothing and reports 0, for a caller that does not show the number.
+    Skip,
+}
+
+impl BacklogCount {
+    fn limit(self) -> u32 {
+        match self {
+            Self::Exact => u32::MAX,
+            Self::UpTo(limit) => limit,
+            Self::Skip => 0,
+        }
+    }
+}
 
 impl Endpoints {
-    pub(super) async fn with_condition(
-        &self,
-        organization: OrganizationSerial,
-        id: EndpointId,
-        max_waiting: u32,
-    ) -> Result<(Stored<Endpoint>, EndpointCondition)> {
-        self.long_reads
-            .read(organization, async move |tx| {
-                let endpoint = find(&tx, organization, &id).await?;
-                let condition = tx
-                    .endpoint_conditions(std::slice::from_ref(&endpoint), max_waiting)
-                    .await?
-                    .pop()
-                    .unwrap_or_default();
-                Ok((endpoint, condition))
-            })
-            .await
-    }
-
     pub async fn get(&self, permit: Within<WebhookRead>, id: EndpointId) -> Result<EndpointView> {
         let (endpoint, condition) = self
-            .with_condition(permit.organization, id, COUNTED)
+            .find_with_condition(permit.organization, id, BacklogCount::Exact)
             .await?;
-        Ok(Viewer::new(&self.vault, &self.clock, &permit.caller).view(endpoint, condition))
+        let viewer = Viewer::new(&self.vault, &self.clock, &permit.caller);
+        Ok(viewer.view(endpoint, condition))
     }
 
     pub async fn list(
@@ -47,65 +49,85 @@ impl Endpoints {
         let viewer = Viewer::new(&self.vault, &self.clock, &permit.caller);
         self.long_reads
             .read(organization, async move |tx| {
-                views(
-                    &tx,
-                    tx.endpoints(organization, page).await?,
-                    COUNTED,
-                    &viewer,
-                )
-                .await
+                let endpoints = tx.endpoints(organization, page).await?;
+                views(&tx, endpoints, BacklogCount::Exact, &viewer).await
             })
             .await
     }
 
-    /// Of all organizations.
+    /// Lists the endpoints of all organizations.
     pub async fn list_all(
         &self,
         permit: Operator<OperatorManage>,
-        which: Selection,
+        selection: Selection,
         page: PageRequest,
     ) -> Result<Page<EndpointView>> {
         let viewer = Viewer::new(&self.vault, &self.clock, &permit.caller);
         self.long_reads
             .read(OrganizationSerial::OPERATOR, async move |tx| {
-                views_of_all(&tx, tx.all_endpoints(which, page).await?, COUNTED, &viewer).await
+                let endpoints = tx.all_endpoints(selection, page).await?;
+                views_with_organizations(&tx, endpoints, BacklogCount::Exact, &viewer).await
+            })
+            .await
+    }
+
+    pub(super) async fn find_with_condition(
+        &self,
+        organization: OrganizationSerial,
+        id: EndpointId,
+        backlog_count: BacklogCount,
+    ) -> Result<(Stored<Endpoint>, EndpointCondition)> {
+        self.long_reads
+            .read(organization, async move |tx| {
+                let endpoint = find(&tx, organization, &id).await?;
+                let mut conditions = tx
+                    .endpoint_conditions(slice::from_ref(&endpoint), backlog_count.limit())
+                    .await?;
+                let condition = conditions.pop().unwrap_or_default();
+                Ok((endpoint, condition))
             })
             .await
     }
 }
 
-/// Backlogs are counted up to `max_waiting`.
+/// Reads the condition of each endpoint of a page, and makes its view.
 pub(super) async fn views(
     tx: &Tx,
-    page: Page<Stored<Endpoint>>,
-    max_waiting: u32,
+    endpoints: Page<Stored<Endpoint>>,
+    backlog_count: BacklogCount,
     viewer: &Viewer,
 ) -> Result<Page<EndpointView>> {
-    let mut conditions = tx
-        .endpoint_conditions(&page.items, max_waiting)
-        .await?
-        .into_iter();
-    Ok(page.map(|endpoint| viewer.view(endpoint, conditions.next().unwrap_or_default())))
+    let conditions = tx
+        .endpoint_conditions(&endpoints.items, backlog_count.limit())
+        .await?;
+
+    let mut items = Vec::new();
+    for (endpoint, condition) in endpoints.items.into_iter().zip(conditions) {
+        items.push(viewer.view(endpoint, condition));
+    }
+    Ok(Page {
+        items,
+        next: endpoints.next,
+    })
 }
 
-/// As [`views`], each with its organization.
-pub(super) async fn views_of_all(
+/// Like [`views`], but each view also names its organization.
+pub(super) async fn views_with_organizations(
     tx: &Tx,
-    page: Page<Stored<Endpoint>>,
-    max_waiting: u32,
+    endpoints: Page<Stored<Endpoint>>,
+    backlog_count: BacklogCount,
     viewer: &Viewer,
 ) -> Result<Page<EndpointView>> {
-    let owners: Vec<_> = page
+    let serials: Vec<_> = endpoints
         .items
         .iter()
         .map(|endpoint| endpoint.organization)
         .collect();
-    let mut views = views(tx, page, max_waiting, viewer).await?;
-    for (view, owner) in views.items.iter_mut().zip(owners) {
-        view.organization_id = tx
-            .organization_by_serial(owner)
-            .await?
-            .map(|owner| owner.id.to_string());
+    let mut page = views(tx, endpoints, backlog_count, viewer).await?;
+
+    for (view, serial) in page.items.iter_mut().zip(serials) {
+        let organization = tx.organization_by_serial(serial).await?;
+        view.organization_id = organization.map(|organization| organization.id.to_string());
     }
-    Ok(views)
+    Ok(page)
 }

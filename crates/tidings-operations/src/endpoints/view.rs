@@ -1,9 +1,11 @@
-//! An endpoint as callers see it: never with its header's value, with its secret only when that is
-//! new, and with its whole URL only if the caller may know that.
+//! An endpoint as callers see it.
+//!
+//! A view never has the value of the authentication header. It has the signing secret only when
+//! that is new, and the whole URL only if the caller may know it.
 
 use std::sync::Arc;
 
-use secrecy::ExposeSecret;
+use secrecy::{ExposeSecret, SecretString};
 use serde::Serialize;
 use tidings_engine::{
     EndpointId, ResourceId, Time, filter::Filter, health::DisabledReason, routing::TypePattern,
@@ -12,47 +14,11 @@ use tidings_pipeline::{
     clock::Clock,
     vault::{Vault, endpoint_url},
 };
-use tidings_store::{Endpoint, EndpointCondition, Retry, Stored};
+use tidings_store::{Backlog, Endpoint, EndpointCondition, Retry, Stored};
 use tidings_transport::schemes;
 use utoipa::ToSchema;
 
-use super::fields::RetryFields;
 use crate::access::Caller;
-
-/// Makes the views of endpoints for one caller.
-pub(super) struct Viewer {
-    /// `None` if the caller sees only masked URLs.
-    vault: Option<Vault>,
-    now: Time,
-}
-
-impl Viewer {
-    pub fn new(vault: &Vault, clock: &Clock, caller: &Caller) -> Self {
-        Self {
-            vault: caller.sees_whole_urls().then(|| vault.clone()),
-            now: clock.now(),
-        }
-    }
-
-    fn url(&self, endpoint: &Endpoint) -> String {
-        match self
-            .vault
-            .as_ref()
-            .and_then(|vault| endpoint_url::decrypt(endpoint, vault))
-        {
-            Some(whole) => whole.expose_secret().into(),
-            None => endpoint.masked_url.clone(),
-        }
-    }
-
-    pub fn view(&self, endpoint: Stored<Endpoint>, condition: EndpointCondition) -> EndpointView {
-        let url = self.url(&endpoint);
-        EndpointView {
-            url,
-            ..EndpointView::masked(endpoint, condition, self.now)
-        }
-    }
-}
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -86,7 +52,7 @@ pub struct EndpointView {
     pub signatures: Vec<String>,
     /// `whpk_…`, with the `ed25519` signature.
     pub public_key: Option<String>,
-    pub retry: Option<RetryFields>,
+    pub retry: Option<RetryView>,
     pub max_concurrency: u32,
     pub rate_limit_per_second: Option<u32>,
     pub health: HealthView,
@@ -119,67 +85,130 @@ pub struct HealthView {
     /// While the receiver's `Retry-After` holds it.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub paused_until: Option<Time>,
-    /// An attempt has ended since its receiver's last fresh start.
+    /// Whether an attempt has ended in the endpoint's present generation, that is, since it was
+    /// created, got a new URL or was resumed.
     #[serde(skip)]
-    pub is_tried: bool,
+    pub has_been_tried: bool,
+}
+
+// The OpenAPI document has one schema for a retry policy, so this also describes it in requests.
+/// The endpoint's own retry policy. A part that is null follows the server's.
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schema(as = Retry)]
+pub struct RetryView {
+    /// The wait after each failure, from 1 to 86,400.
+    #[schema(max_items = 20)]
+    pub delays_seconds: Option<Vec<u32>>,
+    #[schema(minimum = 1, maximum = 60)]
+    pub timeout_seconds: Option<u32>,
 }
 
 impl EndpointView {
+    /// Makes a view that has the masked URL.
     pub(super) fn masked(
-        Stored {
-            record: endpoint, ..
-        }: Stored<Endpoint>,
+        stored: Stored<Endpoint>,
         condition: EndpointCondition,
         now: Time,
     ) -> Self {
-        let health = condition.health.in_generation(endpoint.generation);
-        let retry = |Retry {
-                         delays_seconds,
-                         timeout_seconds,
-                     }| RetryFields {
-            delays_seconds,
-            timeout_seconds,
-        };
+        let endpoint = stored.record;
+        let health = HealthView::new(&endpoint, condition, now);
+        // An endpoint keeps its key pair when it stops signing with it.
+        let uses_key_pair = schemes::any_needs_key_pair(&endpoint.signatures);
+
         Self {
             id: endpoint.id,
             url: endpoint.masked_url,
             event_types: endpoint.event_types.0,
-            mailbox_id: endpoint.resource_id.clone(),
-            resource_id: endpoint.resource_id,
+            resource_id: endpoint.resource_id.clone(),
+            mailbox_id: endpoint.resource_id,
             description: endpoint.description,
             active: endpoint.active,
             disabled_reason: endpoint.disabled_reason,
             paused: endpoint.paused,
             ordered: endpoint.ordered,
             filter: endpoint.event_filter.map(|json| json.0),
-            public_key: endpoint
-                .public_key
-                .filter(|_| schemes::any_needs_key_pair(&endpoint.signatures)),
-            rate_limit_per_second: endpoint.rate_limit,
-            health: HealthView {
-                waiting: if endpoint.active {
-                    condition.backlog.waiting
-                } else {
-                    0
-                },
-                oldest_waiting_at: condition
-                    .backlog
-                    .oldest_waiting_at
-                    .filter(|_| endpoint.active),
-                is_tried: condition.health.generation == endpoint.generation,
-                last_success_at: health.last_success_at,
-                failing_since: health.failing_since,
-                paused_until: health.held_until.filter(|&until| until > now),
-            },
-            organization_id: None,
             auth_header_name: endpoint.auth_header_name,
             format: endpoint.format,
             signatures: endpoint.signatures.0,
-            retry: endpoint.retry.map(|json| retry(json.0)),
+            public_key: endpoint.public_key.filter(|_| uses_key_pair),
+            retry: endpoint.retry.map(|json| json.0.into()),
             max_concurrency: endpoint.max_concurrency,
+            rate_limit_per_second: endpoint.rate_limit,
+            health,
+            organization_id: None,
             secret: None,
             created_at: endpoint.created_at,
             updated_at: endpoint.updated_at,
         }
+    }
+
+    pub(super) fn with_secret(mut self, secret: &SecretString) -> Self {
+        self.secret = Some(secret.expose_secret().into());
+        self
+    }
+}
+
+impl HealthView {
+    fn new(endpoint: &Endpoint, condition: EndpointCondition, now: Time) -> Self {
+        let health = condition.health.in_generation(endpoint.generation);
+        // An inactive endpoint has no backlog, even if `condition` was read while it was active.
+        let backlog = if endpoint.active {
+            condition.backlog
+        } else {
+            Backlog::default()
+        };
+
+        Self {
+            waiting: backlog.waiting,
+            oldest_waiting_at: backlog.oldest_waiting_at,
+            last_success_at: health.last_success_at,
+            failing_since: health.failing_since,
+            paused_until: health.held_until.filter(|&until| until > now),
+            has_been_tried: condition.health.generation == endpoint.generation,
+        }
+    }
+}
+
+impl From<Retry> for RetryView {
+    fn from(retry: Retry) -> Self {
+        Self {
+            delays_seconds: retry.delays_seconds,
+            timeout_seconds: retry.timeout_seconds,
+        }
+    }
+}
+
+/// Makes the views of endpoints for one caller.
+pub(super) struct Viewer {
+    /// Decrypts URLs. It is `None` if the caller sees only masked URLs.
+    vault: Option<Vault>,
+    now: Time,
+}
+
+impl Viewer {
+    pub fn new(vault: &Vault, clock: &Clock, caller: &Caller) -> Self {
+        Self {
+            vault: caller.sees_whole_urls().then(|| vault.clone()),
+            now: clock.now(),
+        }
+    }
+
+    pub fn view(&self, endpoint: Stored<Endpoint>, condition: EndpointCondition) -> EndpointView {
+        let url = self.visible_url(&endpoint);
+        EndpointView {
+            url,
+            ..EndpointView::masked(endpoint, condition, self.now)
+        }
+    }
+
+    /// Returns the whole URL if the caller may see it and it can be decrypted, else the masked one.
+    fn visible_url(&self, endpoint: &Endpoint) -> String {
+        if let Some(vault) = &self.vault
+            && let Some(whole) = endpoint_url::decrypt(endpoint, vault)
+        {
+            return whole.expose_secret().into();
+        }
+        endpoint.masked_url.clone()
     }
 }

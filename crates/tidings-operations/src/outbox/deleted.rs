@@ -1,9 +1,11 @@
 //! Keeping a deleted organization's rows from a later one with the same id, its *successor*.
 //!
-//! A row names its organization only by id, and has no time. So all rows with that id are refused
+//! A row names its organization only by id, and has no time. So all rows with that id are rejected
 //! at the moment when it is used again, and only those that are inserted afterwards are the
 //! successor's. If the outbox cannot be reached at that moment, the drain does the same when it
-//! gets there, and may then refuse the successor's first rows too.
+//! gets there, and may then reject the successor's first rows too.
+//!
+//! A deletion is *cleared* once its rows have been rejected in this way.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -14,19 +16,24 @@ use tidings_store::{
     DeletedOrganization, Outbox, OutboxRow, PostgresUrl, Store, StoreError, Tx, join_queries,
 };
 
+/// The `error` of a deleted organization's rows.
 pub(super) const ERROR: &str =
     "There is no such organization: the one that had this id was deleted";
 
-/// Who has an id.
-pub(super) enum Owner {
+/// Says which organization has, or had, an id.
+pub(super) enum IdOwner {
+    /// No organization has had the id so far.
     NotYet,
+    /// This organization has the id, and had no predecessor.
     First(OrganizationSerial),
+    /// The organization that had the id was deleted, and has no successor.
     Deleted(DeletedOrganization),
+    /// This organization has the id, which a deleted one had before it.
     Successor(OrganizationSerial, DeletedOrganization),
 }
 
-/// The owner of each text that can be an organization's id.
-pub(super) async fn owners(store: &Store, ids: BTreeSet<&str>) -> Result<HashMap<String, Owner>> {
+/// Looks up the owner of each id. A text that cannot be an organization's id gets no entry.
+pub(super) async fn owners(store: &Store, ids: BTreeSet<&str>) -> Result<HashMap<String, IdOwner>> {
     let ids: Vec<OrganizationId> = ids.into_iter().filter_map(|id| id.parse().ok()).collect();
     let read = async move |tx: Tx| -> Result<_, StoreError> {
         let (serials, deletions) = join_queries(
@@ -34,27 +41,29 @@ pub(super) async fn owners(store: &Store, ids: BTreeSet<&str>) -> Result<HashMap
             tx.deletions_by_id(&ids),
         )
         .await?;
+
         let owners = serials.into_iter().zip(deletions).map(|found| match found {
-            (None, None) => Owner::NotYet,
-            (Some(serial), None) => Owner::First(serial),
-            (None, Some(deletion)) => Owner::Deleted(deletion),
-            (Some(serial), Some(deletion)) => Owner::Successor(serial, deletion),
+            (None, None) => IdOwner::NotYet,
+            (Some(serial), None) => IdOwner::First(serial),
+            (None, Some(deletion)) => IdOwner::Deleted(deletion),
+            (Some(serial), Some(deletion)) => IdOwner::Successor(serial, deletion),
         });
         Ok(ids.iter().map(ToString::to_string).zip(owners).collect())
     };
     Ok(store.read(read).await?)
 }
 
-/// To be called at each start that has an outbox.
-pub async fn note_outbox(store: &Store) -> Result<()> {
-    let note = async |tx: Tx| {
+/// Records in the store that this installation has an outbox. It must be called at each start that
+/// has one.
+pub async fn record_outbox_in_use(store: &Store) -> Result<()> {
+    let record = async |tx: Tx| {
         if tx.has_had_outbox().await? {
             Ok(())
         } else {
             tx.begin_outbox().await
         }
     };
-    Ok(store.write(note).await?)
+    Ok(store.write(record).await?)
 }
 
 /// Keeps a new organization from getting its predecessor's rows.
@@ -66,39 +75,50 @@ pub struct OutboxGuard {
 }
 
 impl OutboxGuard {
-    /// To be called before an organization is created. The API does not depend on the application's
-    /// database, so a failure to reach that is left to the drain.
-    pub async fn refuse_predecessors_rows(&self, id: &OrganizationId) -> Result<()> {
-        // A held store may be a backup that is tried out with the live outbox.
-        let Some(url) = self.url.as_ref().filter(|_| !self.hold.is_held()) else {
+    /// Rejects the rows of a deleted organization that had this id. It must be called before an
+    /// organization is created.
+    ///
+    /// The API does not depend on the application's database, so if that cannot be reached, the
+    /// work is left to the drain.
+    pub(crate) async fn reject_predecessors_rows(&self, id: &OrganizationId) -> Result<()> {
+        let Some(url) = &self.url else {
             return Ok(());
         };
-        let owner = owners(&self.store, [id.as_str()].into())
-            .await?
-            .remove(id.as_str());
-        let Some(Owner::Deleted(deletion)) = owner else {
+        // A held store may be a backup that is being tried out with the live outbox.
+        if self.hold.is_held() {
+            return Ok(());
+        }
+
+        let mut owners = owners(&self.store, BTreeSet::from([id.as_str()])).await?;
+        let Some(IdOwner::Deleted(deletion)) = owners.remove(id.as_str()) else {
             return Ok(());
         };
-        if let Err(error) = clear(&self.store, &Outbox::new(url), deletion).await {
-            tracing::warn!(%error, organization = %id, "a deleted organization's rows in the outbox will be refused later");
+
+        let outbox = Outbox::new(url);
+        if let Err(error) = clear(&self.store, &outbox, deletion).await {
+            tracing::warn!(
+                %error,
+                organization = %id,
+                "a deleted organization's rows in the outbox will be refused later"
+            );
         }
         Ok(())
     }
 }
 
-/// Catches up on the ids that were used again while the outbox could not be reached.
+/// Clears the deletions whose ids were used again while the outbox could not be reached.
 pub(super) async fn clear_reused_ids(store: &Store, outbox: &Outbox) -> Result<()> {
-    for deletion in store
+    let deletions = store
         .read(async |tx| tx.uncleared_deletions_of_reused_ids().await)
-        .await?
-    {
+        .await?;
+    for deletion in deletions {
         clear(store, outbox, deletion).await?;
     }
     Ok(())
 }
 
 /// Drops those of `rows` that were the deleted organization's. They may have been read just before
-/// they were refused.
+/// they were rejected.
 pub(super) async fn keep_successors_rows(
     store: &Store,
     outbox: &Outbox,
@@ -108,16 +128,18 @@ pub(super) async fn keep_successors_rows(
     if !deletion.outbox_cleared {
         clear(store, outbox, deletion.clone()).await?;
     }
-    let unmarked = outbox
-        .still_pending(rows.iter().map(|row| row.position).collect())
-        .await?;
-    rows.retain(|row| unmarked.contains(&row.position));
+
+    let positions = rows.iter().map(|row| row.position).collect();
+    let still_pending = outbox.still_pending(positions).await?;
+    rows.retain(|row| still_pending.contains(&row.position));
     Ok(())
 }
 
+/// Rejects every row that has the deleted organization's id, and records that this was done.
 async fn clear(store: &Store, outbox: &Outbox, deletion: DeletedOrganization) -> Result<()> {
     outbox.reject_all(deletion.id.to_string(), ERROR).await?;
-    Ok(store
+    store
         .write(async move |tx| tx.set_outbox_cleared(&deletion).await)
-        .await?)
+        .await?;
+    Ok(())
 }

@@ -1,19 +1,25 @@
-//! The fields of a signed body that an event has no place for, kept as its extensions.
+//! *Extra fields* are the fields of a signed body that an event has no place for. They are kept as
+//! the event's extensions.
 //!
 //! A field that can be a CloudEvents extension as it is becomes one, so that a filter can point at
 //! it. The others are kept together in one extension, as the text of a JSON object.
 
 use std::fmt::Write;
 
+use indexmap::IndexMap;
 use serde_json::value::RawValue;
 use tidings_core::events::Extension;
 use tidings_events::draft::message::ORIGINAL_ID;
 
-use super::body::Fields;
+/// A body's top-level fields, unparsed and in their order.
+pub(super) type RawFields<'a> = IndexMap<String, &'a RawValue>;
 
+/// The extension that holds the fields which cannot be extensions of their own.
 const EXTRA_FIELDS: &str = "extrafields";
-pub(super) const ADDED_BY_SOURCES: [&str; 2] = [EXTRA_FIELDS, ORIGINAL_ID];
+/// The extensions that Tidings itself may add to a source's event.
+pub(super) const ADDED_ON_INGEST: [&str; 2] = [EXTRA_FIELDS, ORIGINAL_ID];
 
+/// The fields that the CloudEvents specification defines.
 pub(super) const CLOUD_EVENT_FIELDS: [&str; 10] = [
     "specversion",
     "id",
@@ -26,9 +32,9 @@ pub(super) const CLOUD_EVENT_FIELDS: [&str; 10] = [
     "data",
     "data_base64",
 ];
-/// Extensions that mean something to Tidings or to the CloudEvents SDKs, which a sender's field of
-/// that name does not.
-const MEANINGFUL: [&str; 12] = [
+/// Extensions that mean something to Tidings or to the CloudEvents SDKs. A sender's field of the
+/// same name does not have that meaning, so it must not become one of them.
+const RESERVED_EXTENSIONS: [&str; 12] = [
     "resourceid",
     "mailboxid",
     "actortype",
@@ -43,34 +49,39 @@ const MEANINGFUL: [&str; 12] = [
     "datacontentencoding",
 ];
 
-/// The length that the CloudEvents specification recommends, and some of its SDKs enforce.
+/// The limit on an extension's name that the CloudEvents specification recommends, and some of its
+/// SDKs enforce.
 const MAX_NAME_LENGTH: usize = 20;
+/// Limits the fields that become extensions of their own.
 const MAX_OWN_EXTENSIONS: usize = 32;
 
-pub(super) fn as_extensions(fields: Fields<'_>) -> Vec<(String, Extension)> {
+/// Turns extra fields into extensions, each with its name.
+pub(super) fn into_extensions(fields: RawFields<'_>) -> Vec<(String, Extension)> {
     let mut extensions = Vec::new();
-    let mut rest = Fields::new();
+    let mut rest = RawFields::new();
     for (name, value) in fields {
         match own_extension(&name, value) {
             Some(extension) if extensions.len() < MAX_OWN_EXTENSIONS => {
-                extensions.push((name, extension))
+                extensions.push((name, extension));
             }
-            _ => _ = rest.insert(name, value),
+            _ => {
+                rest.insert(name, value);
+            }
         }
     }
+
     if !rest.is_empty() {
-        extensions.push((
-            EXTRA_FIELDS.into(),
-            without_forbidden_characters(&to_json(&rest)).into(),
-        ));
+        let json = escape_forbidden_characters(&to_json(&rest));
+        extensions.push((EXTRA_FIELDS.into(), json.into()));
     }
     extensions
 }
 
+/// Returns a field as an extension, if it can be one as it is.
 fn own_extension(name: &str, value: &RawValue) -> Option<Extension> {
     let is_taken = CLOUD_EVENT_FIELDS.contains(&name)
-        || MEANINGFUL.contains(&name)
-        || ADDED_BY_SOURCES.contains(&name);
+        || RESERVED_EXTENSIONS.contains(&name)
+        || ADDED_ON_INGEST.contains(&name);
     if is_taken
         || !is_attribute_name(name)
         || name.len() > MAX_NAME_LENGTH
@@ -81,11 +92,12 @@ fn own_extension(name: &str, value: &RawValue) -> Option<Extension> {
     serde_json::from_str(value.get()).ok()
 }
 
-/// An object with each value byte for byte.
-pub(super) fn to_json(fields: &Fields<'_>) -> String {
+/// Writes the fields as a JSON object, with each value byte for byte as it came.
+pub(super) fn to_json(fields: &RawFields<'_>) -> String {
     serde_json::to_string(fields).expect("its keys are strings")
 }
 
+/// Whether CloudEvents allows an attribute to have this name.
 pub(super) fn is_attribute_name(name: &str) -> bool {
     !name.is_empty()
         && name
@@ -93,20 +105,21 @@ pub(super) fn is_attribute_name(name: &str) -> bool {
             .all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit())
 }
 
-/// Whether it is a string that no CloudEvents attribute may hold.
+/// Whether the value is a string that no CloudEvents attribute may hold.
 pub(super) fn has_forbidden_character(value: &RawValue) -> bool {
     serde_json::from_str::<String>(value.get()).is_ok_and(|text| text.contains(is_forbidden))
 }
 
-/// Control characters and Unicode's noncharacters.
+/// Whether CloudEvents forbids a character, as it does control characters and Unicode's
+/// noncharacters.
 fn is_forbidden(character: char) -> bool {
     let is_noncharacter =
         ('\u{fdd0}'..='\u{fdef}').contains(&character) || u32::from(character) & 0xfffe == 0xfffe;
     character.is_control() || is_noncharacter
 }
 
-/// The same JSON, spelt so that an attribute may hold it.
-fn without_forbidden_characters(json: &str) -> String {
+/// Returns the same JSON, spelt so that an attribute may hold it.
+fn escape_forbidden_characters(json: &str) -> String {
     let mut text = String::with_capacity(json.len());
     for character in json.chars() {
         match character {

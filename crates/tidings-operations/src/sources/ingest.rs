@@ -1,25 +1,13 @@
-//! A source's request: verified, read in whichever format it has, and published.
+//! Taking a source's request: it is verified, parsed in whichever format it has, and published.
+//!
+//! The request is taken as headers and bytes, since those are what its sender signed.
 
-use std::{sync::Arc, time::UNIX_EPOCH};
+use std::sync::Arc;
 
-use http::{HeaderMap, HeaderValue};
-use secrecy::{ExposeSecret, SecretString};
-use sha2::{Digest, Sha256};
-use tidings_core::{
-    standard::{self, KeyError, VerifyingKey},
-    webhooks::{self, TrackerEvent},
-};
-use tidings_engine::{OrganizationSerial, Time};
+use http::HeaderMap;
+use tidings_engine::OrganizationSerial;
 use tidings_events::{
-    catalog::Catalog,
-    draft::{
-        Draft,
-        message::{Expiry, IdNames, Message},
-    },
-    error::{Error, Result},
-    publication::Posted,
-    schema::Budget,
-    trace,
+    catalog::Catalog, error::Result, publication::ParsedPublication, schema::SchemaBudget, trace,
 };
 use tidings_pipeline::{
     cache::{Cache, Caches},
@@ -28,44 +16,19 @@ use tidings_pipeline::{
     settings::CurrentSettings,
     vault::Vault,
 };
-use tidings_store::{EncryptedColumn, Scheme, Source, Store, StoreError};
+use tidings_store::{EncryptedColumn, Store, StoreError, Tx};
 use uuid::Uuid;
 
+pub use super::sender::SourceSender;
 use super::{
-    body::{self, Form},
-    loops::Origin,
+    NO_SUCH_SOURCE, body,
+    loops::{self, DeliveryClaim, Origin},
+    sender::SourceKey,
 };
-use crate::events::{Published, Publishing, Upload};
+use crate::events::{PublishOutcome, Publishing, Upload};
 
-/// A source with its secret opened.
-pub struct Sender {
-    id: Uuid,
-    pub organization: OrganizationSerial,
-    source: String,
-    key: Key,
-}
-
-pub(super) enum Key {
-    Skribly(SecretString),
-    Standard(Box<VerifyingKey>),
-}
-
-impl Key {
-    pub(super) fn new(scheme: Scheme, secret: &SecretString) -> Result<Self, KeyError> {
-        let text = secret.expose_secret();
-        match (scheme, text.starts_with("whpk_")) {
-            (Scheme::Standard, true) => {
-                Ok(Self::Standard(VerifyingKey::from_public_key(text)?.into()))
-            }
-            (Scheme::Standard, false) => {
-                Ok(Self::Standard(VerifyingKey::from_secret(text)?.into()))
-            }
-            (Scheme::Skribly, true) => Err(KeyError::Public),
-            (Scheme::Skribly, false) => Ok(Self::Skribly(secret.clone())),
-        }
-    }
-}
-
+/// The operations behind a source's URL. They take no permit, since the signature is the
+/// credential.
 #[derive(Clone)]
 pub struct Ingest {
     pub store: Store,
@@ -74,172 +37,130 @@ pub struct Ingest {
     pub settings: CurrentSettings,
     pub vault: Vault,
     pub caches: Caches,
-    pub senders: Cache<Uuid, Arc<Sender>>,
+    pub senders: Cache<Uuid, Arc<SourceSender>>,
     pub publishing: Arc<Publishing>,
 }
 
 impl Ingest {
-    pub async fn sender(&self, id: Uuid) -> Result<Arc<Sender>> {
+    /// Finds the sender of the source with this id. That comes before the body is read, since the
+    /// body counts against the quotas of the source's organization.
+    pub async fn find_sender(&self, source_id: Uuid) -> Result<Arc<SourceSender>> {
         self.caches.invalidate_if_stale();
-        let load = async {
-            let stored = self
-                .store
-                .read(async move |tx| tx.source(&id.to_string()).await)
-                .await?
-                .ok_or(super::ABSENT)?;
-            let Source {
-                organization,
-                scheme,
-                secret,
-                source,
-                ..
-            } = stored.record;
-            let secret = self.vault.decrypt(
-                &secret,
-                EncryptedColumn::SourceSecret.at(organization, &id.to_string()),
-            );
-            let key = secret.and_then(|secret| Key::new(scheme, &secret).ok());
-            Ok(Arc::new(Sender {
-                id,
-                organization,
-                source,
-                key: key.ok_or(StoreError::Unreadable("a source's secret"))?,
-            }))
-        };
-        self.senders.get(id, load).await
+        self.senders
+            .get(source_id, self.load_sender(source_id))
+            .await
     }
 
+    async fn load_sender(&self, source_id: Uuid) -> Result<Arc<SourceSender>> {
+        let stored = self
+            .store
+            .read(async move |tx| tx.source(&source_id.to_string()).await)
+            .await?;
+        let source = stored.ok_or(NO_SUCH_SOURCE)?.record;
+
+        let id = source_id.to_string();
+        let secret_column = EncryptedColumn::SourceSecret.at(source.organization, &id);
+        let key = self
+            .vault
+            .decrypt(&source.secret, secret_column)
+            .and_then(|secret| SourceKey::new(source.scheme, &secret).ok())
+            .ok_or(StoreError::Unreadable("a source's secret"))?;
+
+        Ok(Arc::new(SourceSender {
+            source_id,
+            organization: source.organization,
+            event_source: source.source,
+            key,
+        }))
+    }
+
+    /// Verifies a request's signature, and publishes its event.
     pub async fn receive(
         &self,
-        sender: Arc<Sender>,
+        sender: Arc<SourceSender>,
         headers: HeaderMap,
         body: Upload,
-    ) -> Result<Published> {
-        match &sender.key {
-            Key::Standard(key) => standard::verify(
-                std::slice::from_ref(key),
-                &headers,
-                &body.bytes,
-                UNIX_EPOCH + self.clock.wall().since(Time::EPOCH),
-            )?,
-            Key::Skribly(secret) => {
-                webhooks::verify_webhook_request(&body.bytes, &headers, secret.expose_secret())?
-            }
+    ) -> Result<PublishOutcome> {
+        sender
+            .key
+            .verify(&headers, &body.bytes, self.clock.wall())?;
+
+        let source_id = sender.source_id;
+        let outcome = self.publish(sender, headers, body).await;
+        if let Err(error) = &outcome {
+            // The rejection is logged because the sender may show it to nobody.
+            tracing::warn!(
+                source = %source_id,
+                error = ?error.to_string(),
+                "a source's signed request was refused"
+            );
         }
-        let source_id = sender.id;
-        // The sender may show its refusals to nobody.
-        let refused = |error: &Error| {
-            tracing::warn!(source = %source_id, error = ?error.to_string(), "a source's signed request was refused");
-        };
-        self.publish(sender, headers, body)
-            .await
-            .inspect_err(refused)
+        outcome
     }
 
+    /// Publishes the event of a verified request, unless the organization has had it before.
     async fn publish(
         &self,
-        sender: Arc<Sender>,
+        sender: Arc<SourceSender>,
         headers: HeaderMap,
         body: Upload,
-    ) -> Result<Published> {
+    ) -> Result<PublishOutcome> {
         let organization = sender.organization;
-        let (origin, body) = self.trace_back(organization, &headers, body).await?;
+        let (origin, body) = self.find_origin(organization, &headers, body).await?;
         let forwarded_from = match origin {
             Origin::Elsewhere => Vec::new(),
-            Origin::Forwarded(events) => events,
-            Origin::Returned(accepted) => {
-                tracing::info!(source = %sender.id, "an organization's own event came back to its source, and was not stored");
-                return Ok(Published::One(accepted));
+            Origin::Forwarded(path) => path,
+            Origin::Returned(duplicate) => {
+                tracing::info!(
+                    source = %sender.source_id,
+                    "an organization's own event came back to its source, and was not stored"
+                );
+                return Ok(PublishOutcome {
+                    events: vec![duplicate],
+                    is_batch: false,
+                });
             }
         };
-        let trace = trace::of_request(&headers);
-        let config = self.settings.get();
-        let horizon = self.clock.last_trusted() - config.retention;
-        let read = move |bytes: &[u8], catalog: &Catalog, budget: &Budget| {
-            let (mut draft, form) = body::read(
-                bytes,
-                &headers,
-                &sender.source,
-                &config.event_defaults.resource_name,
-            )?;
-            let message = sender.identify(&draft, form, &headers, bytes, horizon);
-            draft.message = Some(Box::new(Message {
-                forwarded_from: forwarded_from.clone(),
-                ..message
-            }));
-            Ok(Posted::one(draft.check(catalog, budget)?, bytes.len()))
+
+        let trace = trace::from_headers(&headers);
+        let settings = self.settings.get();
+        let retention_horizon = self.clock.last_trusted() - settings.retention;
+        let parse = move |bytes: &[u8], catalog: &Catalog, budget: &SchemaBudget| {
+            let resource_name = &settings.event_defaults.resource_name;
+            let (mut draft, format) =
+                body::parse(bytes, &headers, &sender.event_source, resource_name)?;
+
+            let mut message = sender.identify(&draft, format, &headers, bytes, retention_horizon);
+            message.forwarded_from.clone_from(&forwarded_from);
+            draft.message = Some(Box::new(message));
+
+            let checked = draft.check(catalog, budget)?;
+            Ok(ParsedPublication::single(checked, bytes.len()))
         };
-        let (posted, _room) = self.publishing.read_upload(trace, body, read).await?;
-        self.publishing.commit(organization, posted).await
+
+        let (publication, _quota_permits) =
+            self.publishing.parse_upload(trace, body, parse).await?;
+        self.publishing.commit(organization, publication).await
     }
-}
 
-impl Sender {
-    /// Says how a retry of this message is known. Retention removes the events that were accepted
-    /// up to `horizon`.
-    fn identify(
+    /// Says where a verified request to a source of `organization` comes from, and hands its body
+    /// back.
+    async fn find_origin(
         &self,
-        draft: &Draft,
-        form: Form,
+        organization: OrganizationSerial,
         headers: &HeaderMap,
-        body: &[u8],
-        horizon: Time,
-    ) -> Message {
-        // `skribly` signs only the body, so whoever has captured a request can change its
-        // `webhook-id`.
-        let is_skribly = matches!(self.key, Key::Skribly(_));
-        let signed_id = headers.get(standard::ID).filter(|_| !is_skribly);
-
-        let mut hasher = Sha256::new();
-        for part in [
-            draft.id.as_deref().unwrap_or_default(),
-            draft.event_type.as_str(),
-        ] {
-            hasher.update((part.len() as u64).to_be_bytes());
-            hasher.update(part);
-        }
-        hasher.update(signed_id.map_or(body, HeaderValue::as_bytes));
-        let digest: [u8; 16] = *hasher
-            .finalize()
-            .first_chunk()
-            .expect("SHA-256 has 32 bytes");
-
-        // The Tracker may send one event as a delivery and as a CloudEvent, each encoded in its own
-        // way.
-        let is_trackers =
-            is_skribly && TrackerEvent::from_event_type(draft.event_type.as_str()).is_some();
-        let id_names = match form {
-            Form::Plain { has_id: true } => IdNames::Anything,
-            Form::Plain { has_id: false } | Form::Envelope { has_id: false } => {
-                if is_skribly {
-                    IdNames::Message
-                } else {
-                    IdNames::WebhookId
-                }
-            }
-            _ if is_trackers && !headers.contains_key(standard::ID) => IdNames::Message,
-            _ => IdNames::Event,
+        body: Upload,
+    ) -> Result<(Origin, Upload)> {
+        let Some(claim) = DeliveryClaim::parse(headers, &body.bytes, &self.settings.get().brand)
+        else {
+            return Ok((Origin::Elsewhere, body));
         };
-        let expiry = draft
-            .time
-            .as_ref()
-            .filter(|_| is_skribly)
-            .map(|time| Expiry {
-                signed_at: time.timestamp().into(),
-                // Only `sent_at` says when a message was sent. A removed event whose time is still
-                // within the retention came from a clock that was ahead, and must not shut out what
-                // is sent now.
-                any_until: (form == Form::TrackerDelivery).then(|| horizon + standard::TOLERANCE),
-            });
-        let fallback_id = uuid::Builder::from_custom_bytes(digest)
-            .into_uuid()
-            .to_string();
-        Message {
-            digest,
-            fallback_id,
-            id_names,
-            expiry,
-            forwarded_from: Vec::new(),
-        }
+
+        let now = self.clock.now();
+        let read = async move |tx: Tx| {
+            let origin = loops::find_origin(&tx, organization, &claim, &body.bytes, now).await?;
+            Ok((origin, body))
+        };
+        self.long_reads.read(organization, read).await
     }
 }

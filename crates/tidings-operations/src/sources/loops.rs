@@ -1,7 +1,8 @@
-//! Recognising this installation's own deliveries when they arrive at one of its sources.
+//! Recognizing this installation's own deliveries when they arrive at one of its sources.
 //!
-//! One organization may feed another that way. Each such event remembers those that it was
-//! forwarded from, and is not stored again in an organization that it has already been through.
+//! One organization may feed another that way. Each such event remembers its *path*: the events
+//! that it was forwarded from. It is not stored again in an organization that it has already been
+//! through.
 //!
 //! The headers only say where to look. A request counts as our own if the store has the delivery
 //! that it claims to be, so another installation's deliveries, which have the same headers, are
@@ -19,30 +20,33 @@ use tidings_events::{
 };
 use tidings_store::{Event, Tx, Visibility};
 use tidings_transport::TEST_SEQUENCE;
-use uuid::Uuid;
+use uuid::{Uuid, fmt::Hyphenated};
 
-use super::ingest::Ingest;
-use crate::events::Upload;
-
-/// Bounds what organizations that all feed each other can make of one event.
+/// Limits how often an event is forwarded, and so how many copies of it organizations that all feed
+/// each other can make.
 const MAX_FORWARDS: usize = 4;
-/// A test leaves no delivery, only the time at which it was sent. No attempt takes longer than
-/// this.
+/// A test send leaves no delivery, only the time at which it was sent. A request can be that test
+/// for this long afterwards, since no attempt takes longer.
 const TEST_WINDOW: Duration = Duration::from_secs(60);
 
+/// The organization and sequence of each event on a path, oldest first.
+type ForwardingPath = Vec<(OrganizationSerial, i64)>;
+
+/// Where a request to a source comes from.
 pub(super) enum Origin {
+    /// The request is not a delivery of this installation's.
     Elsewhere,
-    /// Another organization's endpoint sent it. These are the events that it has been so far.
-    Forwarded(Vec<(OrganizationSerial, i64)>),
-    /// It began in the source's organization, or has been through it. This is the answer, as to a
-    /// duplicate.
+    /// The request is a delivery of another organization's event, which is the last on this path.
+    Forwarded(ForwardingPath),
+    /// The event began in the source's organization, or has been through it. The sender is told
+    /// that it is this duplicate.
     Returned(Accepted),
 }
 
 /// The delivery that a request says it is.
-struct Claim {
-    /// `None` if a proxy has left the header out. Only the source's own organization is looked at
-    /// then.
+pub(super) struct DeliveryClaim {
+    /// The sending organization, or `None` if a proxy has left its header out. Only the source's
+    /// own organization is looked at then.
     organization: Option<OrganizationId>,
     sequence: i64,
     delivery: Option<DeliveryId>,
@@ -50,34 +54,27 @@ struct Claim {
     has_sequence_header: bool,
 }
 
-impl Claim {
-    /// `None` for a request that cannot be one of ours, which therefore costs no query.
-    fn read(headers: &HeaderMap, body: &[u8], brand: &str) -> Option<Self> {
+impl DeliveryClaim {
+    /// Returns `None` for a request that cannot be one of ours, which therefore costs no query.
+    pub(super) fn parse(headers: &HeaderMap, body: &[u8], brand: &str) -> Option<Self> {
         let header = |name: &str| headers.get(name)?.to_str().ok();
-        let branded = |name: &str| header(&format!("x-{}-{name}", brand.to_ascii_lowercase()));
+        let branded_header =
+            |name: &str| header(&format!("x-{}-{name}", brand.to_ascii_lowercase()));
 
-        // With no `webhook-id`, only the `tracker` format has the delivery's id, at the start of
-        // its body.
         let webhook_id = header(standard::ID.as_str());
-        let id = webhook_id
-            .map(str::as_bytes)
-            .or_else(|| body.strip_prefix(br#"{"id":""#)?.get(..36));
-        let id = id.and_then(|id| Uuid::try_parse_ascii(id).ok());
-        let delivery = id
-            .filter(|id| id.get_version() == Some(uuid::Version::Custom))
-            .map(DeliveryId);
+        let delivery = claimed_delivery_id(webhook_id, body);
 
-        let sequence = branded("sequence").and_then(|sequence| sequence.parse().ok());
+        let header_sequence = branded_header("sequence").and_then(|text| text.parse().ok());
         Some(Self {
-            organization: branded("organization").and_then(|id| id.parse().ok()),
-            sequence: sequence.or(delivery.map(DeliveryId::sequence))?,
+            organization: branded_header("organization").and_then(|id| id.parse().ok()),
+            sequence: header_sequence.or(delivery.map(DeliveryId::sequence))?,
             delivery,
             has_webhook_id: webhook_id.is_some(),
-            has_sequence_header: sequence.is_some(),
+            has_sequence_header: header_sequence.is_some(),
         })
     }
 
-    /// The event that the request is a delivery of, if the claim is true.
+    /// Returns the event that the request is a delivery of, if the claim is true.
     async fn verify(
         &self,
         tx: &Tx,
@@ -91,98 +88,102 @@ impl Claim {
         let Some(event) = tx.event(sender, self.sequence, Visibility::ALL).await? else {
             return Ok(None);
         };
+
+        // A receiver may pass on the `webhook-id` that it got with an event of its own, so the id
+        // alone proves nothing. The sequence header or the body must match too.
         let has_our_id = deliveries.iter().any(|(id, _)| Some(*id) == self.delivery);
+        if has_our_id && self.has_sequence_header {
+            return Ok(Some(event));
+        }
+        if !has_our_id && self.has_webhook_id {
+            return Ok(None);
+        }
+
         let renders_as_body = |format: &Format| {
             let delivery = deliveries
                 .iter()
-                .find(|(_, made_in)| **made_in == *format.as_str());
+                .find(|(_, format_name)| **format_name == *format.as_str());
             delivery.is_some_and(|(id, _)| format.render(*id, &event).bytes == body)
         };
-        // A receiver may pass the `webhook-id` that it got on with an event of its own, so the id
-        // alone proves nothing.
-        let is_ours = if has_our_id && self.has_sequence_header {
-            true
-        } else {
-            (has_our_id || !self.has_webhook_id) && Format::ALL.iter().any(renders_as_body)
-        };
-        Ok(is_ours.then_some(event))
+        let has_our_body = Format::ALL.iter().any(renders_as_body);
+        Ok(has_our_body.then_some(event))
     }
 }
 
-impl Ingest {
-    /// Says where a verified request to a source of `organization` comes from, and hands its body
-    /// back.
-    pub(super) async fn trace_back(
-        &self,
-        organization: OrganizationSerial,
-        headers: &HeaderMap,
-        body: Upload,
-    ) -> Result<(Origin, Upload)> {
-        let Some(claim) = Claim::read(headers, &body.bytes, &self.settings.get().brand) else {
-            return Ok((Origin::Elsewhere, body));
-        };
-        let now = self.clock.now();
-        let read = async move |tx: Tx| {
-            Ok((
-                origin(&tx, organization, &claim, &body.bytes, now).await?,
-                body,
-            ))
-        };
-        self.long_reads.read(organization, read).await
-    }
+/// Returns the id that a request gives itself, if that has the form of a delivery's id.
+fn claimed_delivery_id(webhook_id: Option<&str>, body: &[u8]) -> Option<DeliveryId> {
+    let text = match webhook_id {
+        Some(id) => id.as_bytes(),
+        // With no `webhook-id`, only the `tracker` format has the delivery's id, at the start of
+        // its body.
+        None => body
+            .strip_prefix(br#"{"id":""#)?
+            .get(..Hyphenated::LENGTH)?,
+    };
+    let id = Uuid::try_parse_ascii(text).ok()?;
+    let is_delivery_id = id.get_version() == Some(uuid::Version::Custom);
+    is_delivery_id.then_some(DeliveryId(id))
 }
 
-async fn origin(
+/// Says where a request to a source of `receiver` comes from. It fails if the event has been
+/// forwarded too often.
+pub(super) async fn find_origin(
     tx: &Tx,
     receiver: OrganizationSerial,
-    claim: &Claim,
+    claim: &DeliveryClaim,
     body: &[u8],
     now: Time,
 ) -> Result<Origin> {
     let sender = match &claim.organization {
-        Some(id) => tx
-            .organization(id)
-            .await?
-            .map(|organization| organization.serial()),
-        None => Some(receiver),
-    };
-    let Some(sender) = sender else {
-        return Ok(Origin::Elsewhere);
+        Some(id) => match tx.organization(id).await? {
+            Some(organization) => organization.serial(),
+            None => return Ok(Origin::Elsewhere),
+        },
+        None => receiver,
     };
 
     let earlier_path = if claim.sequence == TEST_SEQUENCE {
-        tx.has_sent_test_since(sender, now - TEST_WINDOW)
-            .await?
-            .then(Vec::new)
+        let has_sent_test = tx.has_sent_test_since(sender, now - TEST_WINDOW).await?;
+        has_sent_test.then(Vec::new)
     } else {
-        claim
-            .verify(tx, sender, body)
-            .await?
-            .map(|event| event.context.0.forwarded_from)
+        let event = claim.verify(tx, sender, body).await?;
+        event.map(|event| event.context.0.forwarded_from)
     };
     let Some(mut path) = earlier_path else {
         return Ok(Origin::Elsewhere);
     };
     path.push((sender, claim.sequence));
 
-    if let Some(&(_, sequence)) = path
+    let earlier_visit = path
         .iter()
-        .find(|(organization, _)| *organization == receiver)
-    {
-        // There is no event for a test, or once retention has removed it.
-        let event = tx.event(receiver, sequence, Visibility::ALL).await?;
-        let deliveries = event.as_ref().map_or(0, |event| event.deliveries);
-        let id = event.map_or_else(|| Uuid::nil().to_string(), |event| event.id);
-        return Ok(Origin::Returned(Accepted {
-            id,
-            sequence,
-            deliveries,
-            duplicate: true,
-        }));
+        .find(|(organization, _)| *organization == receiver);
+    if let Some(&(_, sequence)) = earlier_visit {
+        let duplicate = duplicate_of(tx, receiver, sequence).await?;
+        return Ok(Origin::Returned(duplicate));
     }
     if path.len() > MAX_FORWARDS {
-        let why = "The event has already been forwarded four times between this installation's organizations";
-        return Err(Error::Conflict(why.into()));
+        let reason = "The event has already been forwarded four times between this \
+                      installation's organizations";
+        return Err(Error::Conflict(reason.into()));
     }
     Ok(Origin::Forwarded(path))
+}
+
+/// Describes an organization's event as a publisher of its duplicate would see it.
+async fn duplicate_of(
+    tx: &Tx,
+    organization: OrganizationSerial,
+    sequence: i64,
+) -> Result<Accepted> {
+    let (id, deliveries) = match tx.event(organization, sequence, Visibility::ALL).await? {
+        Some(event) => (event.id, event.deliveries),
+        // There is no event for a test, or once retention has removed it.
+        None => (Uuid::nil().to_string(), 0),
+    };
+    Ok(Accepted {
+        id,
+        sequence,
+        deliveries,
+        duplicate: true,
+    })
 }

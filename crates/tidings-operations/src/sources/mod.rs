@@ -1,19 +1,23 @@
-//! Other senders, whose signed webhooks feed an organization's stream.
+//! Sources: other senders, whose signed webhooks feed an organization's stream.
+//!
+//! This module creates, lists and deletes them. [`ingest`] takes their requests.
 
 mod body;
 mod extra_fields;
 pub mod ingest;
 mod loops;
+mod resource;
+mod sender;
 
-use std::sync::Arc;
+use std::{ops::RangeInclusive, sync::Arc};
 
 use secrecy::{ExposeSecret, SecretString};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::json;
 use tidings_engine::{OrganizationSerial, Time};
 use tidings_events::{
-    error::{Error, Findings, Result},
-    report::{Facts, Report},
+    error::{Error, FieldErrors, Result},
+    report::{ObjectState, SystemEvent},
 };
 use tidings_pipeline::{
     change::{Change, Changes},
@@ -24,52 +28,49 @@ use tidings_store::{EncryptedColumn, Page, PageRequest, Scheme, Source, Store, S
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use super::{
+use self::sender::SourceKey;
+use crate::{
     MAX_NAME,
     access::{SourceManage, Within},
 };
 
-const ABSENT: Error = Error::NotFound("source");
-const MIN_KEY_BYTES: usize = 16;
+const NO_SUCH_SOURCE: Error = Error::NotFound("source");
 
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct NewSource {
-    #[schema(max_length = 255)]
-    name: Option<String>,
-    /// How the sender signs: `skribly` or `standard`.
-    #[schema(value_type = String, pattern = "^(skribly|standard)$")]
-    scheme: Scheme,
-    /// The sender's signing secret. A `whsec_` one has at least 16 bytes. By default one is generated, and shown once.
-    #[schema(value_type = Option<String>, min_length = 1, max_length = 256)]
-    secret: Option<SecretString>,
-    /// The `source` of its events, within which their ids are unique. By default it is made of the source's id.
-    #[schema(
-        min_length = 1,
-        max_length = 2048,
-        example = "https://tracker.example.com"
-    )]
-    source: Option<String>,
+const SECRET_LENGTH: RangeInclusive<usize> = 1..=256;
+/// A secret with this prefix is a key in base64, as Standard Webhooks defines it.
+const STANDARD_SECRET_PREFIX: &str = "whsec_";
+const MIN_STANDARD_KEY_BYTES: usize = 16;
+
+/// A request to create a source.
+pub struct CreateSource {
+    pub name: Option<String>,
+    /// How the sender signs its requests.
+    pub scheme: Scheme,
+    /// The sender's signing secret. If there is none, one is generated and shown once.
+    pub secret: Option<SecretString>,
+    /// The `source` of its events, within which their ids are unique. If there is none, it is made from the source's id.
+    pub source: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 #[schema(as = Source)]
 pub struct SourceView {
-    id: String,
+    pub id: String,
     /// Where the sender posts.
-    url: String,
-    name: Option<String>,
+    pub url: String,
+    pub name: Option<String>,
     #[schema(value_type = String)]
-    scheme: Scheme,
-    source: String,
+    pub scheme: Scheme,
+    pub source: String,
     /// Only in the answer that generates it.
     #[serde(skip_serializing_if = "Option::is_none")]
-    secret: Option<String>,
+    pub secret: Option<String>,
     #[schema(value_type = String, format = DateTime)]
-    created_at: Time,
+    pub created_at: Time,
 }
 
+/// The operations that manage an organization's sources.
 #[derive(Clone)]
 pub struct Sources {
     pub store: Store,
@@ -80,86 +81,60 @@ pub struct Sources {
 }
 
 impl Sources {
-    fn view(&self, stored: Stored<Source>) -> SourceView {
-        let Source {
-            id,
-            name,
-            scheme,
-            source,
-            created_at,
-            ..
-        } = stored.record;
-        SourceView {
-            url: format!("{}/ingest/{id}", self.public_url),
-            id,
-            name,
-            scheme,
-            source,
-            secret: None,
-            created_at,
-        }
-    }
+    /// Creates a source. The result has its secret only if that was generated here.
+    pub async fn create(
+        &self,
+        permit: Within<SourceManage>,
+        command: CreateSource,
+    ) -> Result<SourceView> {
+        let is_generated = command.secret.is_none();
+        let secret = command
+            .secret
+            .unwrap_or_else(|| vault::new_key(STANDARD_SECRET_PREFIX));
 
-    pub async fn create(&self, permit: Within<SourceManage>, new: NewSource) -> Result<SourceView> {
-        let is_generated = new.secret.is_none();
-        let secret = new.secret.unwrap_or_else(|| vault::new_key("whsec_"));
-        let mut findings = Findings::default();
-        findings.text("name", new.name.as_ref(), 0..=MAX_NAME);
-        findings.source("source", new.source.as_ref());
-        // Only a `whsec_` secret has a least length. Any other is the sender's own, which must not
-        // have to change.
-        findings.text("secret", Some(secret.expose_secret()), 1..=256);
-        if let Err(why) = ingest::Key::new(new.scheme, &secret) {
-            findings.add("secret", why);
-        }
-        if let Some(encoded) = secret.expose_secret().strip_prefix("whsec_") {
-            let decoded_bytes = encoded.trim_end_matches('=').len() * 3 / 4;
-            findings.require(
-                decoded_bytes >= MIN_KEY_BYTES,
-                "secret",
-                "must have base64 of at least 16 bytes after whsec_",
-            );
-        }
-        findings.finish()?;
+        let mut errors = FieldErrors::default();
+        errors.check_text("name", command.name.as_ref(), 0..=MAX_NAME);
+        errors.check_source("source", command.source.as_ref());
+        check_secret(&mut errors, command.scheme, &secret);
+        errors.into_result()?;
 
-        // Random, since nothing else keeps a stranger from making the server read a body.
-        let (id, organization) = (Uuid::new_v4().to_string(), permit.organization);
+        // The id is random, since nothing else keeps a stranger from making the server read a body.
+        let id = Uuid::new_v4().to_string();
+        let organization = permit.organization;
+        let secret_column = EncryptedColumn::SourceSecret.at(organization, &id);
         let source = Source {
-            secret: self
-                .vault
-                .encrypt(&secret, EncryptedColumn::SourceSecret.at(organization, &id)),
-            source: new.source.unwrap_or_else(|| format!("urn:uuid:{id}")),
+            secret: self.vault.encrypt(&secret, secret_column),
+            source: command.source.unwrap_or_else(|| format!("urn:uuid:{id}")),
             id,
             organization,
-            name: new.name,
-            scheme: new.scheme,
+            name: command.name,
+            scheme: command.scheme,
             created_at: self.clock.now(),
         };
-        let insert = async move |change: Change| {
-            change
-                .stream(organization)
-                .await?
-                .ok_or(Error::NotFound("organization"))?;
-            change.report(
-                organization,
-                Some(permit.caller.author()),
-                Report::saved(None, &facts(&source)),
-            );
-            Result::<_>::Ok(change.insert(source).await?)
+
+        let insert = async move |change: Change| -> Result<Stored<Source>> {
+            if change.stream(organization).await?.is_none() {
+                return Err(Error::NotFound("organization"));
+            }
+            let report = SystemEvent::saved(None, &object_state(&source));
+            change.report(organization, Some(permit.caller.author()), report);
+            Ok(change.insert(source).await?)
         };
-        let secret = is_generated.then(|| secret.expose_secret().into());
-        Ok(SourceView {
-            secret,
-            ..self.view(self.changes.run(permit.organization, insert).await?)
-        })
+        let stored = self.changes.run(organization, insert).await?;
+
+        let mut view = self.view(stored);
+        if is_generated {
+            view.secret = Some(secret.expose_secret().into());
+        }
+        Ok(view)
     }
 
     pub async fn get(&self, permit: Within<SourceManage>, id: Uuid) -> Result<SourceView> {
-        Ok(self.view(
-            self.store
-                .read(async move |tx| find(&tx, permit.organization, id).await)
-                .await?,
-        ))
+        let source = self
+            .store
+            .read(async move |tx| find(&tx, permit.organization, id).await)
+            .await?;
+        Ok(self.view(source))
     }
 
     pub async fn list(
@@ -167,48 +142,74 @@ impl Sources {
         permit: Within<SourceManage>,
         page: PageRequest,
     ) -> Result<Page<SourceView>> {
-        Ok(self
+        let sources = self
             .store
             .read(async move |tx| tx.sources(permit.organization, page).await)
-            .await?
-            .map(|source| self.view(source)))
+            .await?;
+        Ok(sources.map(|source| self.view(source)))
     }
 
+    /// Deletes a source. The events that it brought stay.
     pub async fn delete(&self, permit: Within<SourceManage>, id: Uuid) -> Result<()> {
         self.changes
             .run(permit.organization, async move |change| {
                 change.access_revoked();
                 let source = find(&change, permit.organization, id).await?;
-                change.report(
-                    permit.organization,
-                    Some(permit.caller.author()),
-                    Report::removed("deleted", &facts(&source)),
-                );
+
+                let report = SystemEvent::removed("deleted", &object_state(&source));
+                change.report(permit.organization, Some(permit.caller.author()), report);
                 Ok(change.delete(&source).await?)
             })
             .await
     }
+
+    fn view(&self, stored: Stored<Source>) -> SourceView {
+        let source = stored.record;
+        SourceView {
+            url: format!("{}/ingest/{}", self.public_url, source.id),
+            id: source.id,
+            name: source.name,
+            scheme: source.scheme,
+            source: source.source,
+            secret: None,
+            created_at: source.created_at,
+        }
+    }
 }
 
-fn facts(
-    Source {
-        id,
-        name,
-        scheme,
-        source,
-        ..
-    }: &Source,
-) -> Facts {
-    Facts::new(
-        "source",
-        id,
-        json!({"id": id, "name": name, "scheme": scheme, "source": source}),
-    )
+fn check_secret(errors: &mut FieldErrors, scheme: Scheme, secret: &SecretString) {
+    let text = secret.expose_secret();
+    errors.check_text("secret", Some(text), SECRET_LENGTH);
+    if let Err(error) = SourceKey::new(scheme, secret) {
+        errors.add("secret", error);
+    }
+
+    // Only a `whsec_` secret has a minimum length. Any other is the sender's own, which must not
+    // have to change.
+    if let Some(encoded) = text.strip_prefix(STANDARD_SECRET_PREFIX) {
+        let decoded_bytes = encoded.trim_end_matches('=').len() * 3 / 4;
+        errors.require(
+            decoded_bytes >= MIN_STANDARD_KEY_BYTES,
+            "secret",
+            "must have base64 of at least 16 bytes after whsec_",
+        );
+    }
+}
+
+/// Returns what a `system.` event says about a source, which leaves out its secret.
+fn object_state(source: &Source) -> ObjectState {
+    let fields = json!({
+        "id": source.id,
+        "name": source.name,
+        "scheme": source.scheme,
+        "source": source.source,
+    });
+    ObjectState::new("source", &source.id, fields)
 }
 
 async fn find(tx: &Tx, organization: OrganizationSerial, id: Uuid) -> Result<Stored<Source>> {
     tx.source(&id.to_string())
         .await?
         .filter(|source| source.organization == organization)
-        .ok_or(ABSENT)
+        .ok_or(NO_SUCH_SOURCE)
 }

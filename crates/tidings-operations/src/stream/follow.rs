@@ -1,8 +1,9 @@
 //! Following the stream as server-sent events.
 //!
-//! A subscriber is only a position. If it keeps up, it gets what the organization's subscribers
-//! share; if not, it reads for itself, a little at a time and only when the last was taken. So
-//! nothing piles up for one that is slow.
+//! A *frame* is an event rendered as such a message, and a *subscriber* is one open response. A
+//! subscriber holds only a position. If it keeps up, it gets the frames that the organization's
+//! subscribers share. If not, it reads for itself, a little at a time and only when its client has
+//! taken the last read. So nothing piles up for a slow client.
 //!
 //! Clients' parsers differ, and what is written here suits them all:
 //!
@@ -14,47 +15,100 @@
 //! - A stream that can be resumed is cut, and not ended. `fetch-event-source` connects again only
 //!   after an error.
 
-use std::{sync::Arc, time::Duration};
+use std::{mem, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
-use serde::Deserialize;
 use serde_json::json;
 use tidings_events::{
     catalog::Catalog,
     error::{Error, Result},
 };
-use tidings_pipeline::live::{Frame, Listener, Recent};
+use tidings_pipeline::live::{EventFrame, Listener, RecentFrames};
 use tidings_store::{Event, EventFilter, Facets, PageRequest, Tx, Visibility};
 use tidings_transport::with_guard;
 use tokio::time::{Instant, sleep};
-use utoipa::IntoParams;
 
-use super::{Listing, Streams, position, read};
+use super::{StreamPosition, Streams, page, position};
 use crate::{
     access::{EventRead, Within},
-    query::Narrowing,
+    query::EventQuery,
 };
 
-/// Of one read. It has at least one event, however large.
-const READ_EVENTS: usize = 200;
-const READ_BYTES: usize = 64 << 10;
-/// One who is further behind reads alone, since its filter can then use the index.
-const NEAR: i64 = 1000;
-/// How often the credential is checked, and how long a stream is silent before a comment keeps proxies from closing it.
-const CHECK_INTERVAL: Duration = Duration::from_secs(2);
-const SILENCE: Duration = Duration::from_secs(15);
+const MAX_EVENTS_PER_READ: usize = 200;
+/// Limits the size of a read, which still has at least one event, however large.
+const MAX_BYTES_PER_READ: usize = 64 << 10;
+/// Messages that together are no larger than this are copied into one write. Larger ones stay
+/// shared among the subscribers.
+const MAX_JOINED_BYTES: usize = MAX_BYTES_PER_READ / 4;
+/// A subscriber that is more sequences behind than this reads for itself, since its filter can then
+/// use the index.
+const MAX_SHARED_LAG: i64 = 1000;
+
+/// How often the credential of an idle subscriber is checked.
+const CREDENTIAL_CHECK_INTERVAL: Duration = Duration::from_secs(2);
+/// After this much silence a subscriber is sent something, so that no proxy closes its connection.
+const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(15);
+
 /// Tells a client how many milliseconds to wait before it connects again.
 pub const RETRY_LINE: &str = "retry: 1000\n";
 const COMMENT_LINE: &str = ":\n";
 
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-pub struct Start {
-    /// The events after this sequence; 0 means from the oldest that is kept. `Last-Event-ID` goes first. With
-    /// neither, only new events.
-    #[param(value_type = Option<u64>)]
-    after: Option<String>,
+impl Streams {
+    /// Returns the text of a stream of server-sent events: those after the position `after` or,
+    /// with no position, only new ones.
+    ///
+    /// The stream ends when its credential or its organization is gone. When the server stops or
+    /// fails, it ends in an error.
+    pub async fn follow(
+        &self,
+        mut permit: Within<EventRead>,
+        query: EventQuery,
+        after: Option<StreamPosition>,
+    ) -> Result<impl Stream<Item = Result<Bytes>> + use<>> {
+        let filter = query.into_filter(&permit.caller)?;
+        let organization = permit.organization;
+
+        let listener = permit.listen(&self.live)?;
+        permit.revalidate(&self.access).await?;
+
+        let find_start = async move |tx: Tx| -> Result<(i64, i64)> {
+            let extent = position::read_extent(&tx, organization).await?;
+            let after = after.map_or(extent.head, StreamPosition::sequence);
+            let start = position::resume_from(&tx, organization, extent, after).await?;
+            Ok((start, extent.head))
+        };
+        let (start, head) = self.store.read(find_start).await?;
+        self.live.advance(organization, head);
+
+        let mut greeting = RETRY_LINE.to_owned();
+        if after.is_none() {
+            // A client that had no position and reconnected before its first event would begin
+            // anew, and miss what came meanwhile.
+            greeting += &position_message(start);
+        }
+
+        let subscriber = Subscriber {
+            streams: self.clone(),
+            permit,
+            filter,
+            listener,
+            position: start,
+            last_sent_id: start,
+        };
+        let batches = stream::try_unfold(subscriber, async |mut subscriber| {
+            match subscriber.next_messages().await {
+                Ok(messages) => {
+                    let batch = stream::iter(messages).map(Ok::<_, Error>);
+                    Ok(Some((batch, subscriber)))
+                }
+                Err(Error::Unauthenticated(_) | Error::NotFound(_)) => Ok(None),
+                Err(error) => Err(error),
+            }
+        });
+        let greeting = stream::iter([Ok(Bytes::from(greeting))]);
+        Ok(greeting.chain(batches.try_flatten()))
+    }
 }
 
 struct Subscriber {
@@ -62,197 +116,160 @@ struct Subscriber {
     permit: Within<EventRead>,
     filter: EventFilter,
     listener: Listener,
-    /// Nothing up to here is left to send.
+    /// No event up to this sequence is left to send.
     position: i64,
-    /// The last `id:` that was sent.
-    told: i64,
+    /// The last `id:` that was sent, from which the client would resume.
+    last_sent_id: i64,
 }
 
-/// A line break in JSON is only ever spacing, and each begins a new `data:` line.
-fn frame(catalog: &Catalog, event: Event) -> Frame {
-    let (sequence, facets) = (event.sequence, Facets::of(&event));
-    let data = catalog
-        .view(event)
-        .json()
-        .replace('\r', "")
-        .replace('\n', "\ndata: ");
-    Frame {
+impl Subscriber {
+    /// Waits for events that pass the filter. If none come in time, it returns a keep-alive.
+    async fn next_messages(&mut self) -> Result<Vec<Bytes>> {
+        let began = Instant::now();
+        while began.elapsed() < KEEP_ALIVE_INTERVAL {
+            let channel = self.listener.channel.clone();
+            let position = self.position;
+            let new_head = tokio::select! {
+                biased;
+                () = channel.ended.cancelled() => return Err(Error::Stopping),
+                Ok(head) = self.listener.head.wait_for(|&head| head > position) => Some(*head),
+                () = sleep(CREDENTIAL_CHECK_INTERVAL) => None,
+            };
+
+            // This future and the read's are boxed, since thousands of subscribers wait in this
+            // function and each would otherwise keep memory for them.
+            Box::pin(self.permit.revalidate(&self.streams.access)).await?;
+
+            let Some(head) = new_head else {
+                // The stream is idle, so the shared frames can be freed.
+                if let Ok(mut shared) = channel.recent.try_lock() {
+                    shared.clear();
+                }
+                continue;
+            };
+            let messages = Box::pin(self.advance(head)).await?;
+            if !messages.is_empty() {
+                return Ok(join_if_small(messages));
+            }
+        }
+        Ok(vec![self.keep_alive()])
+    }
+
+    /// Returns the position if that has moved since the last `id:`, and otherwise a comment. With a
+    /// filter that passes little, the client's last id could otherwise expire.
+    fn keep_alive(&mut self) -> Bytes {
+        let has_moved = self.last_sent_id < self.position;
+        self.last_sent_id = self.position;
+
+        if has_moved {
+            position_message(self.position).into()
+        } else {
+            COMMENT_LINE.into()
+        }
+    }
+
+    /// Moves one read towards `head`, and returns the messages that pass the filter, which may be
+    /// none.
+    async fn advance(&mut self, head: i64) -> Result<Vec<Bytes>> {
+        let channel = self.listener.channel.clone();
+        // The lock is held during a subscriber's own read too, so that an organization has only one
+        // read at a time whose frames do not yet count against the quota.
+        let mut shared = channel.recent.lock().await;
+
+        let is_keeping_up = head - self.position <= MAX_SHARED_LAG;
+        if is_keeping_up && self.position >= shared.through {
+            let unfiltered = self.read_frames(EventFilter::new(Visibility::ALL)).await?;
+            shared.append(unfiltered);
+        }
+        if (shared.after..shared.through).contains(&self.position) {
+            return Ok(self.take_matching(&shared));
+        }
+
+        let filtered = self.read_frames(self.filter.clone()).await?;
+        Ok(self.take_matching(&filtered))
+    }
+
+    /// Moves past all of `recent`, and returns its new frames that pass the filter.
+    fn take_matching(&mut self, recent: &RecentFrames) -> Vec<Bytes> {
+        let mut messages = Vec::new();
+        for frame in &recent.frames {
+            if frame.sequence > self.position && self.filter.matches(&frame.facets) {
+                self.last_sent_id = frame.sequence;
+                messages.push(frame.text.clone());
+            }
+        }
+        self.position = recent.through;
+        messages
+    }
+
+    /// Reads and renders the next events after the position. Their frames count against the
+    /// [`FrameQuota`](super::FrameQuota) until the last of them is dropped.
+    async fn read_frames(&self, filter: EventFilter) -> Result<RecentFrames> {
+        let catalog = self.streams.catalog.get().await?;
+        let organization = self.permit.organization;
+        let after = self.position;
+
+        let read = async move |tx| {
+            let request = PageRequest::first(MAX_EVENTS_PER_READ);
+            let listing = page::read(
+                &tx,
+                organization,
+                &filter,
+                Some(after),
+                request,
+                MAX_BYTES_PER_READ,
+            )
+            .await?;
+            let events = listing.page.items.into_iter();
+            Ok(RecentFrames {
+                after,
+                through: listing.last_sequence,
+                frames: events.map(|event| render(&catalog, event)).collect(),
+            })
+        };
+        let mut recent = self.streams.long_reads.read(organization, read).await?;
+
+        let bytes = recent.frames.iter().map(|frame| frame.text.len()).sum();
+        let quota = &self.streams.frames.0;
+        let quota_permit = quota
+            .acquire_within(KEEP_ALIVE_INTERVAL, organization, bytes)
+            .await?;
+        let quota_permit = Arc::new(quota_permit);
+        for frame in &mut recent.frames {
+            let text = mem::take(&mut frame.text);
+            frame.text = with_guard(text, quota_permit.clone());
+        }
+        Ok(recent)
+    }
+}
+
+fn join_if_small(messages: Vec<Bytes>) -> Vec<Bytes> {
+    let total_bytes: usize = messages.iter().map(Bytes::len).sum();
+    if messages.len() > 1 && total_bytes <= MAX_JOINED_BYTES {
+        vec![messages.concat().into()]
+    } else {
+        messages
+    }
+}
+
+fn render(catalog: &Catalog, event: Event) -> EventFrame {
+    let sequence = event.sequence;
+    let facets = Facets::of(&event);
+
+    // A line break in JSON is only ever spacing, so each can begin a new `data:` line.
+    let json = catalog.view(event).to_json();
+    let data = json.replace('\r', "").replace('\n', "\ndata: ");
+    EventFrame {
         sequence,
         facets,
         text: format!("data: {data}\nid: {sequence}\n\n").into(),
     }
 }
 
-/// A message that only moves the client's position. Its name keeps it from an `EventSource`'s `onmessage`. For code that
-/// reads every message, its `type` is one that no event can have, since it has a space.
+/// A message that only moves the client's position. Its name keeps it from an `EventSource`'s
+/// `onmessage`. For code that reads every message, its `type` is one that no event can have, since
+/// it has a space.
 fn position_message(position: i64) -> String {
     let data = json!({"type": "stream position", "lastSequence": position});
     format!("event: position\ndata: {data}\nid: {position}\n\n")
-}
-
-impl Streams {
-    /// It ends when its credential or its organization does. When the server stops or fails, it ends in an error.
-    pub async fn follow(
-        &self,
-        mut permit: Within<EventRead>,
-        narrowing: Narrowing,
-        start: Start,
-        last_event_id: Option<&str>,
-    ) -> Result<impl Stream<Item = Result<Bytes>> + use<>> {
-        let (filter, organization) = (narrowing.filter(&permit.caller)?, permit.organization);
-        let resumed = last_event_id
-            .filter(|id| !id.is_empty())
-            .map(|id| position("Last-Event-ID", id))
-            .transpose()?;
-        let after = resumed.or(start
-            .after
-            .map(|after| position("after", &after))
-            .transpose()?);
-
-        let listener = permit.listen(&self.live)?;
-        permit.renew(&self.access).await?;
-        let locate = async move |tx: Tx| -> Result<(i64, i64)> {
-            let extent = tx
-                .stream_extent(organization)
-                .await?
-                .ok_or(Error::NotFound("organization"))?;
-            let position =
-                super::kept(&tx, organization, extent, after.unwrap_or(extent.head)).await?;
-            Ok((position, extent.head))
-        };
-        let (position, head) = self.store.read(locate).await?;
-        self.live.advance(organization, head);
-
-        let mut greeting = RETRY_LINE.to_owned();
-        if after.is_none() {
-            // Otherwise a client that reconnects before its first event would begin anew, and miss
-            // what came meanwhile.
-            greeting += &position_message(position);
-        }
-        let subscriber = Subscriber {
-            streams: self.clone(),
-            permit,
-            filter,
-            listener,
-            position,
-            told: position,
-        };
-        let rest = stream::try_unfold(subscriber, async |mut subscriber| {
-            match subscriber.next().await {
-                Ok(texts) => Ok(Some((stream::iter(texts).map(Ok::<_, Error>), subscriber))),
-                Err(Error::Unauthenticated(_) | Error::NotFound(_)) => Ok(None),
-                Err(error) => Err(error),
-            }
-        });
-        Ok(stream::iter([Ok(greeting.into())]).chain(rest.try_flatten()))
-    }
-}
-
-impl Subscriber {
-    async fn next(&mut self) -> Result<Vec<Bytes>> {
-        let began = Instant::now();
-        while began.elapsed() < SILENCE {
-            let (channel, position) = (self.listener.channel.clone(), self.position);
-            let head = tokio::select! {
-                biased;
-                () = channel.ended.cancelled() => return Err(Error::Stopping),
-                Ok(head) = self.listener.head.wait_for(|&head| head > position) => Some(*head),
-                () = sleep(CHECK_INTERVAL) => None,
-            };
-            // Boxed, as is the read, since thousands wait here and each would keep room for them.
-            Box::pin(self.permit.renew(&self.streams.access)).await?;
-            let Some(head) = head else {
-                channel
-                    .recent
-                    .try_lock()
-                    .into_iter()
-                    .for_each(|mut recent| recent.clear());
-                continue;
-            };
-            let texts = Box::pin(self.take(head)).await?;
-            if !texts.is_empty() {
-                // Small ones go out in one write. Large ones stay shared.
-                let is_small = texts.len() > 1
-                    && texts.iter().map(Bytes::len).sum::<usize>() <= READ_BYTES / 4;
-                return Ok(if is_small {
-                    vec![texts.concat().into()]
-                } else {
-                    texts
-                });
-            }
-        }
-        // With a filter that passes little, the client's last id could otherwise expire.
-        let has_moved = std::mem::replace(&mut self.told, self.position) < self.position;
-        Ok(vec![if has_moved {
-            position_message(self.position).into()
-        } else {
-            COMMENT_LINE.into()
-        }])
-    }
-
-    /// The next events that pass the filter, which may be none.
-    async fn take(&mut self, head: i64) -> Result<Vec<Bytes>> {
-        let channel = self.listener.channel.clone();
-        // Also for a read of its own, so that an organization has one at a time that is not yet
-        // within the quota.
-        let mut shared = channel.recent.lock().await;
-        if head - self.position <= NEAR && self.position >= shared.through {
-            shared.add(self.read(EventFilter::new(Visibility::ALL)).await?);
-        }
-        if (shared.after..shared.through).contains(&self.position) {
-            return Ok(self.pass(&shared));
-        }
-        let own = self.read(self.filter.clone()).await?;
-        Ok(self.pass(&own))
-    }
-
-    fn pass(&mut self, recent: &Recent) -> Vec<Bytes> {
-        let new = recent
-            .frames
-            .iter()
-            .filter(|frame| frame.sequence > self.position && self.filter.matches(&frame.facets));
-        let texts = new
-            .inspect(|frame| self.told = frame.sequence)
-            .map(|frame| frame.text.clone())
-            .collect();
-        self.position = recent.through;
-        texts
-    }
-
-    async fn read(&self, filter: EventFilter) -> Result<Recent> {
-        let (catalog, organization, after) = (
-            self.streams.catalog.get().await?,
-            self.permit.organization,
-            self.position,
-        );
-        let work = async move |tx| {
-            let request = PageRequest::first(READ_EVENTS);
-            let Listing {
-                page,
-                last_sequence,
-            } = read(&tx, organization, &filter, Some(after), request, READ_BYTES).await?;
-            Ok(Recent {
-                after,
-                through: last_sequence,
-                frames: page
-                    .items
-                    .into_iter()
-                    .map(|it| frame(&catalog, it))
-                    .collect(),
-            })
-        };
-        let mut recent = self.streams.long_reads.read(organization, work).await?;
-        let bytes = recent.frames.iter().map(|frame| frame.text.len()).sum();
-        let portion = Arc::new(
-            self.streams
-                .frames
-                .0
-                .acquire_within(SILENCE, organization, bytes)
-                .await?,
-        );
-        for frame in &mut recent.frames {
-            frame.text = with_guard(std::mem::take(&mut frame.text), portion.clone());
-        }
-        Ok(recent)
-    }
 }

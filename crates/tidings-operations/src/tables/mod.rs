@@ -1,8 +1,8 @@
 //! The event types and plans of a configuration file or a preset.
+//!
+//! A *table* is the TOML table that describes one of them, such as `[plans.pro]`.
 
 mod apply;
-
-pub use apply::{apply, check};
 
 use std::{collections::BTreeMap, num::NonZeroU32};
 
@@ -16,7 +16,12 @@ use tidings_engine::{PlanId, Time, routing::EventType};
 use tidings_events::notify::Notify;
 use tidings_store::{CatalogEntry, Json, Plan};
 
-/// The last file's are stored as JSON, so this is part of the format.
+pub use apply::{apply, check};
+
+/// All tables of one file or preset.
+///
+/// The tables of the last configuration file are kept in the store as JSON, so the way in which
+/// these types serialize is part of the store's format.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Tables {
     pub event_types: BTreeMap<EventType, EventTypeTable>,
@@ -28,22 +33,25 @@ impl Tables {
         self.event_types.is_empty() && self.plans.is_empty()
     }
 
-    /// A table for a type that `below` has too changes only the fields that it names.
+    /// Merges these tables over those `below`, which have the lower priority. Where both have an
+    /// event type, the table here changes only the fields that it names. Where both have a plan,
+    /// the table here replaces the other.
     pub fn over(self, mut below: Self) -> Self {
         for (name, table) in self.event_types {
-            let under = below.event_types.remove(&name).unwrap_or_default();
-            below.event_types.insert(name, table.over(under));
+            let table_below = below.event_types.remove(&name).unwrap_or_default();
+            below.event_types.insert(name, table.over(table_below));
         }
         below.plans.extend(self.plans);
         below
     }
 }
 
+/// An `[event_types."name"]` table.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct EventTypeTable {
     pub description: Option<String>,
-    /// A table, or JSON in a string.
+    /// The schema is written either as a TOML table or as a string of JSON.
     schema: Option<Value>,
     example: Option<Value>,
     #[serde(alias = "organizationOnly")]
@@ -54,6 +62,7 @@ pub struct EventTypeTable {
 }
 
 impl EventTypeTable {
+    /// Takes each field that this table leaves out from `below`.
     fn over(self, below: Self) -> Self {
         Self {
             description: self.description.or(below.description),
@@ -66,6 +75,7 @@ impl EventTypeTable {
         }
     }
 
+    /// The catalogue entry that this table describes.
     pub fn to_entry(&self, name: &EventType, now: Time) -> Result<CatalogEntry> {
         let schema = match &self.schema {
             Some(Value::String(json)) => Some(serde_json::from_str(json)?),
@@ -85,7 +95,7 @@ impl EventTypeTable {
     }
 
     /// The table that gives this entry.
-    pub fn of(entry: &CatalogEntry) -> Result<Self> {
+    pub fn from_entry(entry: &CatalogEntry) -> Result<Self> {
         Ok(Self {
             description: entry.description.clone(),
             schema: from_json(&entry.schema)?,
@@ -110,6 +120,7 @@ fn from_json<'a, T: Deserialize<'a>>(
         .transpose()
 }
 
+/// A `[plans.id]` table.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct PlanTable {
@@ -123,7 +134,8 @@ pub struct PlanTable {
 }
 
 impl PlanTable {
-    pub fn to_plan(&self, id: &PlanId, now: Time) -> Plan {
+    /// The plan that this table describes.
+    fn to_plan(&self, id: &PlanId, now: Time) -> Plan {
         Plan {
             webhooks: self.webhooks.unwrap_or(true),
             max_endpoints: self.max_endpoints,
@@ -135,7 +147,7 @@ impl PlanTable {
     }
 
     /// The table that gives this plan.
-    pub fn of(plan: &Plan) -> Self {
+    pub fn from_plan(plan: &Plan) -> Self {
         Self {
             webhooks: Some(plan.webhooks),
             max_endpoints: plan.max_endpoints,

@@ -1,4 +1,9 @@
 //! Deciding, within one commit, whether each draft is a new event, a duplicate or a conflict.
+//!
+//! A publisher chooses its own ids, so an id that it uses again means a duplicate, or a conflict if
+//! the type differs. A *message* is a draft that came to a source, and its sender may give one id
+//! to different messages. So each message also has a *fallback id* that is its alone, which its
+//! event gets if another event has the id that it asks for.
 
 use std::collections::HashMap;
 
@@ -6,7 +11,7 @@ use tidings_engine::{OrganizationSerial, routing::EventType};
 use tidings_events::{
     draft::{
         Draft, EventDefaults,
-        message::{self, Message},
+        message::{self, SourceMessage},
     },
     error::{EarlierEvent, Error, IdConflict, Result},
 };
@@ -15,115 +20,98 @@ use tidings_store::{
     join_queries,
 };
 
-/// An organization, a `source` and an `id`.
-type Key<'a> = (OrganizationSerial, &'a str, &'a str);
-/// An organization, a `source` and a message's fallback id, which is that message's alone.
-type MessageKey<'a> = Key<'a>;
+/// What identifies an event: its organization, its `source` and its `id`.
+type EventKey<'a> = (OrganizationSerial, &'a str, &'a str);
+/// What identifies a message: its organization, its `source` and its fallback id.
+type MessageKey<'a> = EventKey<'a>;
 
-const EXPIRED: Error = Error::Unauthenticated(
-    "The request is no newer than an event of this source that retention has removed, so it may be a captured one",
+const MESSAGE_EXPIRED: Error = Error::Unauthenticated(
+    "The request is no newer than an event of this source that retention has removed, so it may \
+     be a captured one",
 );
 
 /// The ids that one commit's drafts ask for, and the events that have them.
-pub(super) struct Ids<'a> {
+pub(super) struct EventIds<'a> {
     defaults: &'a EventDefaults,
-    /// Events that are stored, or numbered and not yet written.
-    receipts: HashMap<Key<'a>, Receipt>,
-    /// For each message, the stored event that has the id which it asks for.
-    namesakes: HashMap<MessageKey<'a>, SameIdEvent>,
-    /// Messages whose event retention may have removed.
-    expired: Vec<MessageKey<'a>>,
+    /// The events that are stored, and those that this commit has added so far.
+    receipts: HashMap<EventKey<'a>, Receipt>,
+    /// For each message, the stored event that has the id which the message asks for.
+    same_id_events: HashMap<MessageKey<'a>, SameIdEvent>,
+    /// The messages whose event retention may have removed.
+    expired_messages: Vec<MessageKey<'a>>,
 }
 
-impl<'a> Ids<'a> {
-    /// The organizations' streams must be locked. Drafts with no id cost no query.
+/// The id that a draft's event has or will get.
+pub(super) enum IdChoice<'a> {
+    /// The draft asks for no id, so its event gets a generated one.
+    Generate,
+    /// The draft is a new event, which gets this id.
+    New(&'a str),
+    /// The draft repeats an earlier event, which has this id.
+    Duplicate { id: &'a str, earlier: Receipt },
+}
+
+impl<'a> EventIds<'a> {
+    /// Reads the stored events that the drafts could repeat. The organizations' streams must be
+    /// locked. Drafts with no id cost no query.
     pub async fn load(
         defaults: &'a EventDefaults,
         tx: &Tx,
         batches: &[(OrganizationSerial, &'a [Draft])],
     ) -> Result<Self, StoreError> {
-        let mut keys = Vec::new();
-        let mut messages = Vec::new();
-        let mut dated = Vec::new();
+        let mut lookups = Lookups::default();
         for &(organization, drafts) in batches {
             for draft in drafts {
-                let Some(id) = draft.id.as_deref() else {
-                    continue;
-                };
-                let source = draft.source(defaults);
-                let Some(message) = &draft.message else {
-                    keys.push((organization, source, id));
-                    continue;
-                };
-                let key = (organization, source, message.fallback_id.as_str());
-                keys.push(key);
-                let data = message::stored_bytes(draft.data.as_ref());
-                messages.push((
-                    key,
-                    MessageQuery {
-                        organization,
-                        source,
-                        id,
-                        data,
-                    },
-                ));
-                if let Some(message::Expiry {
-                    signed_at,
-                    any_until,
-                }) = message.expiry
-                {
-                    let ids = [id, &message.fallback_id];
-                    dated.push((
-                        key,
-                        ExpiredMessageQuery {
-                            organization,
-                            source,
-                            signed_at,
-                            ids,
-                            match_any_id_until: any_until,
-                        },
-                    ));
-                }
+                lookups.add(organization, draft, defaults);
             }
         }
-        let (message_keys, queries): (Vec<_>, Vec<_>) = messages.into_iter().unzip();
-        let (receipts, namesakes) =
-            join_queries(tx.receipts(&keys), tx.same_id_events(&queries)).await?;
 
-        // Retention takes no lock. Asked in this order, an event that it removes meanwhile is seen
-        // one way or the other.
-        let (dated_keys, queries): (Vec<_>, Vec<_>) = dated.into_iter().unzip();
-        let have_expired = tx.match_expired_messages(&queries).await?;
-        let expired = dated_keys
+        let (receipts, same_id_events) = join_queries(
+            tx.receipts(&lookups.event_keys),
+            tx.same_id_events(&lookups.message_queries),
+        )
+        .await?;
+
+        // Retention takes no lock. Because this query comes after those above, an event that
+        // retention removes meanwhile is seen either as stored or as expired.
+        let have_expired = tx.match_expired_messages(&lookups.expiry_queries).await?;
+        let expired_messages = lookups
+            .expiry_keys
             .into_iter()
             .zip(have_expired)
-            .filter_map(|(key, is)| is.then_some(key))
+            .filter_map(|(key, has_expired)| has_expired.then_some(key))
             .collect();
+
         Ok(Self {
             defaults,
-            receipts: found(keys, receipts),
-            namesakes: found(message_keys, namesakes),
-            expired,
+            receipts: found_by_key(lookups.event_keys, receipts),
+            same_id_events: found_by_key(lookups.message_keys, same_id_events),
+            expired_messages,
         })
     }
 
-    /// Refuses a draft whose id belongs to an event of another type, be that stored or earlier in
-    /// `drafts`.
-    pub fn check_conflicts(
+    /// Finds the first draft whose id belongs to an event of another type, whether that event is
+    /// stored or comes earlier in `drafts`. Returns the draft's index and the error for it.
+    pub fn find_conflict(
         &self,
         organization: OrganizationSerial,
         drafts: &'a [Draft],
-    ) -> Result<(), (usize, Error)> {
-        let mut types: HashMap<Key<'a>, &EventType> = HashMap::new();
+    ) -> Option<(usize, Error)> {
+        let mut types_in_request: HashMap<EventKey<'a>, &EventType> = HashMap::new();
         for (index, draft) in drafts.iter().enumerate() {
-            let (Some(id), None) = (&draft.id, &draft.message) else {
+            let Some(id) = &draft.id else {
                 continue;
             };
+            // A message never conflicts, since it can take its fallback id.
+            if draft.message.is_some() {
+                continue;
+            }
+
             let key = (organization, draft.source(self.defaults), id.as_str());
             let stored = self.receipts.get(&key);
             let first_type = match stored {
                 Some(receipt) => &receipt.event_type,
-                None => *types.entry(key).or_insert(&draft.event_type),
+                None => *types_in_request.entry(key).or_insert(&draft.event_type),
             };
             if *first_type != draft.event_type {
                 let earlier = stored.map(|receipt| EarlierEvent {
@@ -131,76 +119,40 @@ impl<'a> Ids<'a> {
                     sequence: receipt.sequence,
                     event_type: receipt.event_type.clone(),
                 });
-                return Err((
-                    index,
-                    Error::IdConflict(Box::new(IdConflict {
-                        index: None,
-                        earlier,
-                    })),
-                ));
+                let conflict = IdConflict {
+                    index: None,
+                    earlier,
+                };
+                return Some((index, Error::IdConflict(Box::new(conflict))));
             }
         }
-        Ok(())
+        None
     }
 
-    /// The id that a draft's event has or will get. `None` if one is to be generated. `unwritten`
-    /// has the events that this commit has added to the organization's stream so far.
+    /// Chooses the id of a draft's event. `unwritten` has the events that this commit has added to
+    /// the organization's stream so far.
     pub fn choose(
         &self,
         organization: OrganizationSerial,
         draft: &'a Draft,
         unwritten: &[AppendedEvent],
-    ) -> Result<Option<Choice<'a>>> {
+    ) -> Result<IdChoice<'a>> {
         let Some(id) = draft.id.as_deref() else {
-            return Ok(None);
+            return Ok(IdChoice::Generate);
         };
         let key = (organization, draft.source(self.defaults), id);
-        match &draft.message {
-            Some(message) => self
-                .choose_for_message(key, draft, message, unwritten)
-                .map(Some),
-            None => Ok(Some(Choice {
-                id,
-                earlier: self.receipts.get(&key).cloned(),
-            })),
+        if let Some(message) = &draft.message {
+            return self.choose_for_message(key, draft, message, unwritten);
+        }
+
+        match self.receipts.get(&key).cloned() {
+            Some(earlier) => Ok(IdChoice::Duplicate { id, earlier }),
+            None => Ok(IdChoice::New(id)),
         }
     }
 
-    fn choose_for_message(
-        &self,
-        (organization, source, id): Key<'a>,
-        draft: &Draft,
-        message: &'a Message,
-        unwritten: &[AppendedEvent],
-    ) -> Result<Choice<'a>> {
-        let fallback = message.fallback_id.as_str();
-        let message_key = (organization, source, fallback);
-        if let Some(receipt) = self.receipts.get(&message_key) {
-            return Ok(Choice {
-                id: fallback,
-                earlier: Some(receipt.clone()),
-            });
-        }
-        let namesake = self.namesakes.get(&message_key).cloned().or_else(|| {
-            let same_id = unwritten
-                .iter()
-                .find(|added| added.event.id == id && added.event.source == source)?;
-            Some(message::namesake(&same_id.event, draft))
-        });
-        match namesake {
-            Some(earlier) if message.is_repeat_of(draft, &earlier) => Ok(Choice {
-                id,
-                earlier: Some(earlier.receipt),
-            }),
-            _ if self.expired.contains(&message_key) => Err(EXPIRED),
-            Some(_) => Ok(Choice {
-                id: fallback,
-                earlier: None,
-            }),
-            None => Ok(Choice { id, earlier: None }),
-        }
-    }
-
+    /// Notes the id of an event that this commit has added, so that a later draft with the same id
+    /// is a duplicate.
     pub fn record(
         &mut self,
         organization: OrganizationSerial,
@@ -208,20 +160,101 @@ impl<'a> Ids<'a> {
         id: &'a str,
         receipt: Receipt,
     ) {
-        self.receipts
-            .insert((organization, draft.source(self.defaults), id), receipt);
+        let key = (organization, draft.source(self.defaults), id);
+        self.receipts.insert(key, receipt);
+    }
+
+    fn choose_for_message(
+        &self,
+        requested: EventKey<'a>,
+        draft: &Draft,
+        message: &'a SourceMessage,
+        unwritten: &[AppendedEvent],
+    ) -> Result<IdChoice<'a>> {
+        let (organization, source, id) = requested;
+        let fallback_id = message.fallback_id.as_str();
+        let message_key = (organization, source, fallback_id);
+        if let Some(receipt) = self.receipts.get(&message_key) {
+            return Ok(IdChoice::Duplicate {
+                id: fallback_id,
+                earlier: receipt.clone(),
+            });
+        }
+
+        let same_id_event = match self.same_id_events.get(&message_key) {
+            Some(stored) => Some(stored.clone()),
+            None => unwritten
+                .iter()
+                .find(|added| added.event.id == id && added.event.source == source)
+                .map(|added| message::to_same_id_event(&added.event, draft)),
+        };
+        match same_id_event {
+            Some(event) if message.is_repeat_of(draft, &event) => Ok(IdChoice::Duplicate {
+                id,
+                earlier: event.receipt,
+            }),
+            _ if self.expired_messages.contains(&message_key) => Err(MESSAGE_EXPIRED),
+            Some(_) => Ok(IdChoice::New(fallback_id)),
+            None => Ok(IdChoice::New(id)),
+        }
     }
 }
 
-pub(super) struct Choice<'a> {
-    pub id: &'a str,
-    /// The event that the draft is a duplicate of.
-    pub earlier: Option<Receipt>,
+/// What the store must be asked about one commit's drafts. Each list of queries has a list of keys
+/// in the same order.
+#[derive(Default)]
+struct Lookups<'a> {
+    event_keys: Vec<EventKey<'a>>,
+    message_keys: Vec<MessageKey<'a>>,
+    message_queries: Vec<MessageQuery<'a>>,
+    expiry_keys: Vec<MessageKey<'a>>,
+    expiry_queries: Vec<ExpiredMessageQuery<'a>>,
 }
 
-fn found<'a, T>(keys: Vec<Key<'a>>, values: Vec<Option<T>>) -> HashMap<Key<'a>, T> {
+impl<'a> Lookups<'a> {
+    fn add(
+        &mut self,
+        organization: OrganizationSerial,
+        draft: &'a Draft,
+        defaults: &'a EventDefaults,
+    ) {
+        let Some(id) = draft.id.as_deref() else {
+            return;
+        };
+        let source = draft.source(defaults);
+        let Some(message) = &draft.message else {
+            self.event_keys.push((organization, source, id));
+            return;
+        };
+
+        let message_key = (organization, source, message.fallback_id.as_str());
+        self.event_keys.push(message_key);
+        self.message_keys.push(message_key);
+        self.message_queries.push(MessageQuery {
+            organization,
+            source,
+            id,
+            data: message::stored_bytes(draft.data.as_ref()),
+        });
+
+        if let Some(expiry) = &message.expiry {
+            self.expiry_keys.push(message_key);
+            self.expiry_queries.push(ExpiredMessageQuery {
+                organization,
+                source,
+                signed_at: expiry.signed_at,
+                ids: [id, &message.fallback_id],
+                match_any_id_until: expiry.match_any_id_until,
+            });
+        }
+    }
+}
+
+/// Pairs each key with what the store found for it, and leaves out the keys for which it found
+/// nothing.
+fn found_by_key<'a, T>(keys: Vec<EventKey<'a>>, found: Vec<Option<T>>) -> HashMap<EventKey<'a>, T> {
     keys.into_iter()
-        .zip(values)
+        .zip(found)
         .filter_map(|(key, value)| Some((key, value?)))
         .collect()
 }

@@ -1,4 +1,8 @@
 //! Adding events to streams, within a transaction that the caller has opened.
+//!
+//! A *draft* is an event that has been checked and has no sequence yet. Appending locks the row of
+//! the organization's stream, so sequences commit in order, and each event is routed by the
+//! settings that are current at its commit.
 
 mod appender;
 mod exhaustion;
@@ -11,13 +15,13 @@ use tidings_engine::OrganizationSerial;
 use tidings_events::draft::Draft;
 use tidings_store::{Result, Tx};
 
-pub(crate) use appender::{Appender, Handover};
+pub(crate) use appender::{Appender, Handover, RejectedDraft};
 pub(crate) use exhaustion::Exhaustion;
-pub use resources::details;
+pub use resources::envelope_resource;
 
 use crate::{clock::Clock, directory::Directory, settings::CurrentSettings};
 
-/// What it takes to turn drafts into stored events.
+/// The handles that are needed to turn drafts into stored events.
 #[derive(Clone)]
 pub struct EventWriter {
     pub clock: Clock,
@@ -28,7 +32,7 @@ pub struct EventWriter {
 impl EventWriter {
     /// Appends events that Tidings itself has made. Those of an organization that is deleted are
     /// dropped.
-    pub(crate) async fn append_own(
+    pub(crate) async fn append_system_events(
         &self,
         tx: &Tx,
         drafts: &[(OrganizationSerial, Draft)],
@@ -43,7 +47,8 @@ impl EventWriter {
         let mut appender =
             Appender::open(&self.directory, &settings.event_defaults, tx, &batches, now).await?;
         for (organization, batch) in batches {
-            let _accepted_or_dropped = appender.add(organization, batch).await?;
+            // A rejection has no caller to go to, so the event is just dropped.
+            let _accepted_or_rejected = appender.add(organization, batch).await?;
         }
         appender.finish().await
     }
@@ -55,6 +60,6 @@ impl EventWriter {
         exhaustions: &[Exhaustion<'_>],
     ) -> Result<Vec<Handover>> {
         let drafts = Exhaustion::drafts(&self.directory, tx, exhaustions).await?;
-        self.append_own(tx, &drafts).await
+        self.append_system_events(tx, &drafts).await
     }
 }

@@ -1,10 +1,13 @@
 //! The one source of time for the rules.
 //!
-//! A machine's wall clock can be wrong, and can *leap* at any moment. So [`Clock::now`] does not
-//! read it: the node's time runs on the monotonic clock, plus an offset. The
-//! [`Watcher`](crate::clock_watch::Watcher) compares the two several times a second. It changes the
-//! offset once a leap has lasted, which is called a *step*, and it says whether the time is
-//! *trusted*.
+//! A machine's wall clock can be wrong, and can *jump* at any moment. So [`Clock::now`] does not
+//! read it. Instead, the *node's time* is the *steady time*, which runs on the monotonic clock,
+//! plus an offset.
+//!
+//! The [`Watcher`](crate::clock_watch::Watcher) compares the node's time with the wall clock
+//! several times a second. Once a jump has lasted, it changes the offset to match, which is called
+//! a *step*. It also decides whether the node's time is *trusted*, that is, sure enough to delete
+//! things by.
 //!
 //! | To | Use |
 //! | --- | --- |
@@ -18,28 +21,41 @@ mod source;
 use std::{sync::Arc, time::Duration};
 
 use parking_lot::{Mutex, MutexGuard};
-pub use source::ManualTime;
-use source::Source;
 use tidings_engine::Time;
 
+pub use source::ManualTime;
+use source::TimeSource;
+pub(crate) use source::shifted;
+
+/// A handle on the node's time. All its clones keep the same time.
 #[derive(Clone)]
 pub struct Clock {
-    pub(crate) source: Source,
-    setting: Arc<Mutex<Setting>>,
+    pub(crate) source: TimeSource,
+    adjustment: Arc<Mutex<Adjustment>>,
 }
 
-/// What the watcher has decided. Offsets are in milliseconds from the steady time.
+/// What the watcher has decided about the node's time. Offsets are in milliseconds ahead of the
+/// steady time.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Setting {
+pub(crate) struct Adjustment {
+    /// The offset of the node's time.
     pub offset: i64,
-    /// While the time is not trusted: the offset that last was.
-    pub doubted: Option<i64>,
+    /// While the time is not trusted, this is the offset that last was. It is `None` while the time
+    /// is trusted.
+    pub offset_before_doubt: Option<i64>,
+    /// The sum of all steps back.
     pub total_set_back: Duration,
 }
 
-/// The node's time at one moment, for a part that keeps times in memory.
+impl Adjustment {
+    pub fn last_trusted_offset(&self) -> i64 {
+        self.offset_before_doubt.unwrap_or(self.offset)
+    }
+}
+
+/// The node's time at one moment, for a task that keeps times in memory.
 #[derive(Clone, Copy)]
-pub(crate) struct Reading {
+pub(crate) struct ClockReading {
     pub now: Time,
     pub steady: Time,
     pub is_trusted: bool,
@@ -48,43 +64,41 @@ pub(crate) struct Reading {
     pub total_set_back: Duration,
 }
 
-pub(crate) fn shifted(time: Time, offset: i64) -> Time {
-    Time(time.0.saturating_add(offset))
-}
-
 impl Clock {
+    /// A clock that runs on this machine's clocks.
     pub fn system() -> Self {
         Self {
-            source: Source::system(),
-            setting: Arc::default(),
+            source: TimeSource::system(),
+            adjustment: Arc::default(),
         }
     }
 
+    /// A clock for tests, which moves only when `time` is moved.
     pub fn manual(time: ManualTime) -> Self {
         Self {
-            source: Source::Manual(time),
-            setting: Arc::default(),
+            source: TimeSource::Manual(time),
+            adjustment: Arc::default(),
         }
     }
 
-    /// The node's time. It is the wall clock's, except for the first seconds after a leap, and on a
-    /// node whose wall clock the database's contradicts.
+    /// The node's time. It is the wall clock's time, except for the first seconds after a jump, and
+    /// on a node whose wall clock disagrees with the database's.
     pub fn now(&self) -> Time {
         self.read().now
     }
 
-    /// `None` after a leap that nothing has confirmed. Nothing may be deleted or given up for its
-    /// age meanwhile.
+    /// The node's time, or `None` after a jump that nothing has confirmed. While it is `None`,
+    /// nothing may be deleted or given up for its age.
     pub fn trusted_now(&self) -> Option<Time> {
         let reading = self.read();
         reading.is_trusted.then_some(reading.now)
     }
 
-    /// The last trusted time, carried forward by the monotonic clock. Retention has gone by no
+    /// The last trusted time, carried forward by the monotonic clock. Retention has never gone by a
     /// later time than this.
     pub fn last_trusted(&self) -> Time {
-        let setting = *self.setting();
-        shifted(self.steady(), setting.doubted.unwrap_or(setting.offset))
+        let adjustment = *self.adjustment();
+        shifted(self.steady(), adjustment.last_trusted_offset())
     }
 
     /// What the machine's wall clock says at this moment.
@@ -92,12 +106,13 @@ impl Clock {
         self.source.wall()
     }
 
-    /// The monotonic clock. Only the difference between two readings has a meaning.
+    /// The steady time, which never jumps. Only the difference between two readings has a meaning.
     pub fn steady(&self) -> Time {
         self.source.steady()
     }
 
-    /// The wait begins with this call, and not when the future is first polled.
+    /// Waits for `duration`. The wait begins with this call, and not when the future is first
+    /// polled.
     pub fn sleep(&self, duration: Duration) -> impl Future<Output = ()> + '_ {
         self.source.sleep_until(self.steady() + duration)
     }
@@ -105,26 +120,24 @@ impl Clock {
     /// Waits as long as `deadline` is away at this call, whatever steps the node's time takes
     /// meanwhile.
     pub fn sleep_until(&self, deadline: Time) -> impl Future<Output = ()> + '_ {
-        let offset = self.setting().offset;
-        self.source.sleep_until(shifted(deadline, -offset))
+        let offset = self.adjustment().offset;
+        let steady_deadline = shifted(deadline, -offset);
+        self.source.sleep_until(steady_deadline)
     }
 
-    pub(crate) fn read(&self) -> Reading {
-        let Setting {
-            offset,
-            doubted,
-            total_set_back,
-        } = *self.setting();
+    pub(crate) fn read(&self) -> ClockReading {
+        let adjustment = *self.adjustment();
         let steady = self.steady();
-        Reading {
-            now: shifted(steady, offset),
+        ClockReading {
+            now: shifted(steady, adjustment.offset),
             steady,
-            is_trusted: doubted.is_none(),
-            total_set_back,
+            is_trusted: adjustment.offset_before_doubt.is_none(),
+            total_set_back: adjustment.total_set_back,
         }
     }
 
-    pub(crate) fn setting(&self) -> MutexGuard<'_, Setting> {
-        self.setting.lock()
+    /// Locks the adjustment. Only the watcher may change it.
+    pub(crate) fn adjustment(&self) -> MutexGuard<'_, Adjustment> {
+        self.adjustment.lock()
     }
 }

@@ -12,7 +12,10 @@ use jiff::{SignedDuration, Timestamp};
 use tidings_engine::Time;
 use tokio::sync::watch;
 
-use super::shifted;
+/// Moves a time by an offset in milliseconds, which may be negative.
+pub(crate) fn shifted(time: Time, offset: i64) -> Time {
+    Time(time.0.saturating_add(offset))
+}
 
 /// Time for tests, which stands still until it is moved.
 #[derive(Clone)]
@@ -43,35 +46,38 @@ impl ManualTime {
         self.true_time.send_replace(time);
     }
 
-    /// Moves the wall clock alone.
-    pub fn step_wall_clock(&self, step: SignedDuration) {
-        self.wall_error.fetch_add(step.as_millis() as i64, SeqCst);
+    /// Makes the wall clock jump, while no time passes.
+    pub fn jump_wall_clock(&self, jump: SignedDuration) {
+        self.wall_error.fetch_add(jump.as_millis() as i64, SeqCst);
     }
 }
 
 #[derive(Clone)]
-pub(crate) enum Source {
-    /// With a reading of both clocks from one moment.
+pub(crate) enum TimeSource {
+    /// The machine's clocks, with what each of them said when this source was made.
     System {
-        monotonic: Instant,
-        wall: Timestamp,
+        monotonic_start: Instant,
+        wall_start: Timestamp,
     },
     Manual(ManualTime),
 }
 
-impl Source {
+impl TimeSource {
     pub fn system() -> Self {
         Self::System {
-            monotonic: Instant::now(),
-            wall: Timestamp::now(),
+            monotonic_start: Instant::now(),
+            wall_start: Timestamp::now(),
         }
     }
 
     /// What the wall clock would say if nothing had set it since this source was made.
     pub fn steady(&self) -> Time {
         match self {
-            Self::System { monotonic, wall } => wall
-                .checked_add(monotonic.elapsed())
+            Self::System {
+                monotonic_start,
+                wall_start,
+            } => wall_start
+                .checked_add(monotonic_start.elapsed())
                 .unwrap_or(Timestamp::MAX)
                 .into(),
             Self::Manual(time) => time.true_time(),
@@ -87,13 +93,14 @@ impl Source {
 
     /// How far the wall clock is ahead of the steady time, in milliseconds.
     pub fn wall_offset(&self) -> i64 {
-        // A thread that is descheduled between two readings sees a leap where there is none. It can
-        // only see the wall clock too far ahead, since that is read last.
-        let read = || {
+        let measure = || {
             let steady = self.steady();
             self.wall().0 - steady.0
         };
-        read().min(read())
+        // A thread that is descheduled between reading the two clocks sees a jump where there is
+        // none. The wall clock is read last, so it can only seem too far ahead, and the smaller of
+        // two measurements is the better one.
+        measure().min(measure())
     }
 
     /// Whether the steady time is known to be the true one, so that no stored time and no database
@@ -102,7 +109,7 @@ impl Source {
         matches!(self, Self::Manual(_))
     }
 
-    /// `deadline` is a steady time.
+    /// Waits until the steady time reaches `deadline`.
     pub async fn sleep_until(&self, deadline: Time) {
         match self {
             Self::System { .. } => tokio::time::sleep(deadline.since(self.steady())).await,

@@ -7,160 +7,180 @@ use std::{ops::RangeInclusive, time::Duration};
 
 use tidings_engine::Time;
 
-/// Clocks that are this close agree. A leap of this size pauses nothing.
+/// Clocks that are this close count as agreeing, so a jump of this size pauses nothing.
 pub const TOLERANCE: Duration = Duration::from_secs(60);
-/// A change of the wall clock up to this size is no leap, and is followed at once.
-pub(super) const DRIFT: Duration = Duration::from_secs(1);
-/// A smaller change than this may be only the rounding of two readings.
-const NOISE: Duration = Duration::from_millis(10);
-/// The node goes by a wall clock that has leapt once it has stayed so for this long.
+/// A change of the wall clock up to this size is drift and not a jump, and is followed at once.
+pub(super) const MAX_DRIFT: Duration = Duration::from_secs(1);
+/// A change up to this size may be only the rounding of two readings, and is ignored.
+const MAX_NOISE: Duration = Duration::from_millis(10);
+/// The node goes by a wall clock that has jumped once the new time has lasted this long.
 const SETTLING_TIME: Duration = Duration::from_secs(10);
-/// A machine may well have been off or asleep for this long. A longer leap is trusted only when it
+/// A machine may well have been off or asleep for this long. A longer jump is trusted only when it
 /// is confirmed.
-const LONGEST_PLAUSIBLE_LEAP: Duration = Duration::from_hours(7 * 24);
-/// A plausible leap is trusted once it has lasted this long.
+const MAX_PLAUSIBLE_JUMP: Duration = Duration::from_hours(7 * 24);
+/// A plausible jump is trusted once it has lasted this long.
 const PROBATION: Duration = Duration::from_hours(1);
 
 /// What the clocks say at one moment.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Sample {
     pub steady: Time,
+    /// The offset of this machine's wall clock.
     pub wall: i64,
-    /// `None` on SQLite.
+    /// The offset of the database's clock. It is `None` on SQLite.
     pub database: Option<i64>,
-    /// The last time that any node trusted or an operator confirmed. `None` if there is none, or it
-    /// was not read.
-    pub vouched: Option<i64>,
+    /// The offset of the last time that any node trusted or an operator confirmed. It is `None` if
+    /// there is no such time, or if it was not read.
+    pub trusted_mark: Option<i64>,
+}
+
+impl Sample {
+    /// Returns the offset of the database's clock, if that disagrees with the wall clock.
+    fn disagreeing_database(&self) -> Option<i64> {
+        self.database
+            .filter(|&database| !are_within(TOLERANCE, database, self.wall))
+    }
 }
 
 /// Why the time is not trusted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Doubt {
-    /// It will be trusted if it lasts.
-    PlausibleLeap,
-    /// It waits for the wall clock to come back, or for an operator.
-    LongLeap,
+    /// The wall clock has jumped, and will be trusted if the new time lasts.
+    PlausibleJump,
+    /// The wall clock has jumped so far that it must come back, or an operator must confirm it.
+    LongJump,
     DatabaseDisagrees,
 }
 
 pub(super) struct Judge {
-    /// Of the time that the node goes by.
+    /// The offset of the time that the node goes by.
     offset: i64,
     /// The wall clock's offset in the last sample.
-    wall: i64,
-    /// The steady time of the last leap, or of the start.
-    leapt_at: Time,
+    last_wall: i64,
+    /// The steady time of the last jump, or of the start.
+    jumped_at: Time,
     /// The offsets that follow from the last trusted time. After a start they allow for the time
     /// that the node was off.
     expected: RangeInclusive<i64>,
 }
 
-fn are_within(limit: Duration, one: i64, other: i64) -> bool {
-    Duration::from_millis(one.abs_diff(other)) <= limit
-}
-
-fn distance(range: &RangeInclusive<i64>, offset: i64) -> Duration {
-    let nearest = offset.clamp(*range.start(), *range.end());
-    Duration::from_millis(offset.abs_diff(nearest))
-}
-
-impl Sample {
-    fn database_agrees(&self) -> bool {
-        self.database
-            .is_none_or(|database| are_within(TOLERANCE, database, self.wall))
-    }
-}
-
 impl Judge {
     pub fn new(sample: Sample) -> Self {
-        let after_downtime =
-            |vouched: i64| vouched..=vouched + LONGEST_PLAUSIBLE_LEAP.as_millis() as i64;
-        // Of two clocks that disagree, the database's is the one that all nodes share. Only the
-        // store's past outvotes it.
-        let offset = match (
-            sample.database.filter(|_| !sample.database_agrees()),
-            sample.vouched,
-        ) {
-            (None, _) => sample.wall,
-            (Some(database), None) => database,
-            (Some(database), Some(vouched)) => {
-                let is_wall_nearer = sample.wall.abs_diff(vouched) < database.abs_diff(vouched);
-                let is_wall_possible = distance(&after_downtime(vouched), sample.wall) <= TOLERANCE;
-                let is_database_possible =
-                    distance(&after_downtime(vouched), database) <= TOLERANCE;
-                let prefers_wall = !is_database_possible && (is_wall_possible || is_wall_nearer);
-                if prefers_wall { sample.wall } else { database }
-            }
+        let offset = starting_offset(sample);
+        let expected = match sample.trusted_mark {
+            Some(trusted_mark) => possible_after_downtime(trusted_mark),
+            None => offset..=offset,
         };
-        let expected = sample.vouched.map_or(offset..=offset, after_downtime);
         Self {
             offset,
-            wall: sample.wall,
-            leapt_at: sample.steady,
+            last_wall: sample.wall,
+            jumped_at: sample.steady,
             expected,
         }
     }
 
-    /// Of the time to go by.
+    /// The offset of the time that the node is to go by.
     pub fn offset(&self) -> i64 {
         self.offset
     }
 
-    /// Of the last trusted time, carried forward.
+    /// The offset of the last trusted time, carried forward.
     pub fn trusted_offset(&self) -> i64 {
         *self.expected.start()
     }
 
-    /// Whether a wall clock with this offset has leapt since the last sample.
-    pub fn is_leap(&self, wall: i64) -> bool {
-        !are_within(DRIFT, wall, self.wall)
+    /// Whether a wall clock with this offset has jumped since the last sample.
+    pub fn is_jump(&self, wall: i64) -> bool {
+        !are_within(MAX_DRIFT, wall, self.last_wall)
     }
 
     /// Takes a sample into account. Returns why the time is not to be trusted, if it is not.
     pub fn observe(&mut self, sample: Sample) -> Option<Doubt> {
-        if self.is_leap(sample.wall) {
-            self.leapt_at = sample.steady;
+        if self.is_jump(sample.wall) {
+            self.jumped_at = sample.steady;
         }
-        self.wall = sample.wall;
-        if let Some(database) = sample.database.filter(|_| !sample.database_agrees()) {
-            // Both clocks were wrong alike for a while, and the database's has been put right
-            // first.
-            if distance(&self.expected, database) <= TOLERANCE
-                && distance(&self.expected, self.offset) > TOLERANCE
-            {
+        self.last_wall = sample.wall;
+
+        if let Some(database) = sample.disagreeing_database() {
+            // If both clocks were wrong alike for a while, and the database's has been put right
+            // first, the node goes by the database's.
+            if fits(&self.expected, database) && !fits(&self.expected, self.offset) {
                 self.offset = database;
             }
             return Some(Doubt::DatabaseDisagrees);
         }
 
-        let lasted = sample.steady.since(self.leapt_at);
-        let leap = distance(&self.expected, sample.wall);
-        let is_plausible = leap <= LONGEST_PLAUSIBLE_LEAP;
-        let is_believed = leap <= TOLERANCE
-            || sample
-                .vouched
-                .is_some_and(|vouched| are_within(TOLERANCE, vouched, sample.wall))
-            || is_plausible && lasted >= PROBATION;
+        let time_since_jump = sample.steady.since(self.jumped_at);
+        let is_plausible = distance(&self.expected, sample.wall) <= MAX_PLAUSIBLE_JUMP;
+        let is_confirmed = sample
+            .trusted_mark
+            .is_some_and(|trusted_mark| are_within(TOLERANCE, trusted_mark, sample.wall));
+        let has_passed_probation = is_plausible && time_since_jump >= PROBATION;
+        let is_trusted = fits(&self.expected, sample.wall) || is_confirmed || has_passed_probation;
 
-        // A believed clock that is far from the node's time has come back or was confirmed, so
-        // there is no need to wait.
-        let follows = are_within(DRIFT, sample.wall, self.offset)
-            || lasted >= SETTLING_TIME
-            || is_believed && !are_within(TOLERANCE, sample.wall, self.offset);
-        if follows && !are_within(NOISE, sample.wall, self.offset) {
+        let is_drift = are_within(MAX_DRIFT, sample.wall, self.offset);
+        let has_settled = time_since_jump >= SETTLING_TIME;
+        // A trusted wall clock that is far from the node's time has come back or was confirmed, so
+        // there is no need to wait for it to settle.
+        let is_correction = is_trusted && !are_within(TOLERANCE, sample.wall, self.offset);
+        let is_noise = are_within(MAX_NOISE, sample.wall, self.offset);
+        if (is_drift || has_settled || is_correction) && !is_noise {
             self.offset = sample.wall;
         }
 
-        if !is_believed {
-            return Some(if is_plausible {
-                Doubt::PlausibleLeap
-            } else {
-                Doubt::LongLeap
-            });
+        if is_trusted {
+            self.expected = self.offset..=self.offset;
+            None
+        } else if is_plausible {
+            Some(Doubt::PlausibleJump)
+        } else {
+            Some(Doubt::LongJump)
         }
-        self.expected = self.offset..=self.offset;
-        None
     }
+}
+
+/// Chooses the clock that a node goes by at its start.
+///
+/// If the wall clock and the database's disagree, the database's is chosen, since all nodes share
+/// it. Only the last trusted time can rule it out.
+fn starting_offset(sample: Sample) -> i64 {
+    let Some(database) = sample.disagreeing_database() else {
+        return sample.wall;
+    };
+    let Some(trusted_mark) = sample.trusted_mark else {
+        return database;
+    };
+    let possible = possible_after_downtime(trusted_mark);
+    if fits(&possible, database) {
+        return database;
+    }
+
+    let is_wall_nearer = sample.wall.abs_diff(trusted_mark) < database.abs_diff(trusted_mark);
+    if fits(&possible, sample.wall) || is_wall_nearer {
+        sample.wall
+    } else {
+        database
+    }
+}
+
+/// The offsets that a right clock can have, if the nodes have been off since the last trusted time.
+fn possible_after_downtime(trusted_mark: i64) -> RangeInclusive<i64> {
+    trusted_mark..=trusted_mark + MAX_PLAUSIBLE_JUMP.as_millis() as i64
+}
+
+fn are_within(limit: Duration, offset: i64, other_offset: i64) -> bool {
+    Duration::from_millis(offset.abs_diff(other_offset)) <= limit
+}
+
+/// Whether an offset is in the range, or within [`TOLERANCE`] of it.
+fn fits(range: &RangeInclusive<i64>, offset: i64) -> bool {
+    distance(range, offset) <= TOLERANCE
+}
+
+/// How far an offset is outside the range.
+fn distance(range: &RangeInclusive<i64>, offset: i64) -> Duration {
+    let nearest = offset.clamp(*range.start(), *range.end());
+    Duration::from_millis(offset.abs_diff(nearest))
 }
 
 #[cfg(test)]
@@ -177,49 +197,40 @@ mod tests {
             steady: Time(steady),
             wall,
             database: None,
-            vouched: None,
+            trusted_mark: None,
         }
     }
 
     #[test]
     fn a_small_correction_is_followed_and_never_doubted() {
         let mut judge = Judge::new(sample(0, 0));
-        assert_eq!(
-            (judge.observe(sample(1, -500)), judge.offset()),
-            (None, -500)
-        );
-        assert_eq!(
-            (judge.observe(sample(2, 30 * SECOND)), judge.offset()),
-            (None, -500)
-        );
-        assert_eq!(
-            (
-                judge.observe(sample(11 * SECOND, 30 * SECOND)),
-                judge.offset()
-            ),
-            (None, 30 * SECOND)
-        );
+
+        assert_eq!(judge.observe(sample(1, -500)), None);
+        assert_eq!(judge.offset(), -500);
+
+        assert_eq!(judge.observe(sample(2, 30 * SECOND)), None);
+        assert_eq!(judge.offset(), -500);
+
+        assert_eq!(judge.observe(sample(11 * SECOND, 30 * SECOND)), None);
+        assert_eq!(judge.offset(), 30 * SECOND);
     }
 
     #[test]
-    fn a_long_leap_is_followed_when_it_lasts_and_trusted_only_when_it_is_confirmed() {
-        for leap in [YEAR, -YEAR] {
+    fn a_long_jump_is_followed_when_it_lasts_and_trusted_only_when_it_is_confirmed() {
+        for jump in [YEAR, -YEAR] {
             let mut judge = Judge::new(sample(0, 0));
-            assert_eq!(
-                (judge.observe(sample(0, leap)), judge.offset()),
-                (Some(Doubt::LongLeap), 0)
-            );
-            assert_eq!(
-                (judge.observe(sample(30 * DAY, leap)), judge.offset()),
-                (Some(Doubt::LongLeap), leap)
-            );
-            assert_eq!(
-                judge.observe(Sample {
-                    vouched: Some(leap),
-                    ..sample(30 * DAY, leap)
-                }),
-                None
-            );
+
+            assert_eq!(judge.observe(sample(0, jump)), Some(Doubt::LongJump));
+            assert_eq!(judge.offset(), 0);
+
+            assert_eq!(judge.observe(sample(30 * DAY, jump)), Some(Doubt::LongJump));
+            assert_eq!(judge.offset(), jump);
+
+            let confirmed = Sample {
+                trusted_mark: Some(jump),
+                ..sample(30 * DAY, jump)
+            };
+            assert_eq!(judge.observe(confirmed), None);
         }
     }
 
@@ -227,11 +238,11 @@ mod tests {
     fn a_start_allows_for_a_week_of_downtime_and_for_no_step_back() {
         for (since_last_trusted, doubt) in [
             (6 * DAY, None),
-            (YEAR, Some(Doubt::LongLeap)),
-            (-HOUR, Some(Doubt::PlausibleLeap)),
+            (YEAR, Some(Doubt::LongJump)),
+            (-HOUR, Some(Doubt::PlausibleJump)),
         ] {
             let start = Sample {
-                vouched: Some(-since_last_trusted),
+                trusted_mark: Some(-since_last_trusted),
                 ..sample(0, 0)
             };
             assert_eq!(Judge::new(start).observe(start), doubt);
@@ -239,39 +250,38 @@ mod tests {
     }
 
     #[test]
-    fn a_leap_that_the_database_did_not_make_is_never_followed() {
+    fn a_jump_that_the_database_did_not_make_is_never_followed() {
         let mut judge = Judge::new(sample(0, 0));
         for steady in [0, DAY] {
             let doubt = judge.observe(Sample {
                 database: Some(0),
                 ..sample(steady, HOUR)
             });
-            assert_eq!((doubt, judge.offset()), (Some(Doubt::DatabaseDisagrees), 0));
+            assert_eq!(doubt, Some(Doubt::DatabaseDisagrees));
+            assert_eq!(judge.offset(), 0);
         }
     }
 
     #[test]
-    fn a_leap_that_the_database_makes_too_is_still_doubted() {
+    fn a_jump_that_the_database_makes_too_is_still_doubted() {
         let mut judge = Judge::new(sample(0, 0));
-        assert_eq!(
-            judge.observe(Sample {
-                database: Some(YEAR),
-                ..sample(0, YEAR)
-            }),
-            Some(Doubt::LongLeap)
-        );
+        let both_jumped = Sample {
+            database: Some(YEAR),
+            ..sample(0, YEAR)
+        };
+        assert_eq!(judge.observe(both_jumped), Some(Doubt::LongJump));
     }
 
     #[test]
     fn a_start_goes_by_the_databases_clock_unless_the_stores_past_rules_that_out() {
-        for (database, vouched, offset) in [
+        for (database, trusted_mark, offset) in [
             (HOUR, None, HOUR),
             (-YEAR, Some(-YEAR - DAY), -YEAR),
             (YEAR, Some(-DAY), 0),
         ] {
             let start = Sample {
                 database: Some(database),
-                vouched,
+                trusted_mark,
                 ..sample(0, 0)
             };
             assert_eq!(Judge::new(start).offset(), offset);

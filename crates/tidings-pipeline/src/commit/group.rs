@@ -1,13 +1,13 @@
 //! What one commit writes, and the transaction that writes it.
 
 use tidings_engine::OrganizationSerial;
-use tidings_events::{accepted::Accepted, error::Result, publication::Posted};
+use tidings_events::{accepted::Accepted, error::Result, publication::ParsedPublication};
 use tidings_store::{Outcome, StoreError, Tx, join_queries};
 use tokio::sync::oneshot;
 
 use super::ledger::KeyLedger;
 use crate::{
-    append::{Appender, EventWriter, Exhaustion, Handover},
+    append::{Appender, EventWriter, Exhaustion, Handover, RejectedDraft},
     cluster::Cluster,
     effects::Effects,
     quota::QuotaPermit,
@@ -18,7 +18,7 @@ pub(super) type PublishResult = Result<Vec<Accepted>>;
 
 pub(super) struct Request {
     pub organization: OrganizationSerial,
-    pub posted: Posted,
+    pub publication: ParsedPublication,
     /// About how many rows it will write.
     pub rows: usize,
     pub _permit: QuotaPermit,
@@ -71,7 +71,7 @@ impl Group {
         .await?;
         if !recorded.exhausted.is_empty() {
             let exhaustions =
-                Exhaustion::of_outcomes(tx, &recorded.exhausted, writer.clock.now()).await?;
+                Exhaustion::tally_outcomes(tx, &recorded.exhausted, writer.clock.now()).await?;
             handovers.extend(writer.report_exhaustions(tx, &exhaustions).await?);
         }
 
@@ -91,12 +91,12 @@ impl Group {
         let mut keys = Vec::new();
         for Request {
             organization,
-            posted,
+            publication,
             ..
         } in &self.requests
         {
-            batches.push((*organization, &posted.drafts[..]));
-            if let Some(key) = &posted.key {
+            batches.push((*organization, &publication.drafts[..]));
+            if let Some(key) = &publication.key {
                 keys.push((*organization, key.name.as_str()));
             }
         }
@@ -116,24 +116,26 @@ impl Group {
         let mut results = Vec::with_capacity(self.requests.len());
         for &Request {
             organization,
-            ref posted,
+            ref publication,
             ..
         } in &self.requests
         {
-            if let Some(key) = &posted.key
-                && let Some(earlier) = ledger.earlier_answer(organization, key)
+            if let Some(key) = &publication.key
+                && let Some(earlier) = ledger.earlier_result(organization, key)
             {
                 results.push(earlier);
                 continue;
             }
 
-            let result = match appender.add(organization, &posted.drafts).await? {
+            let result = match appender.add(organization, &publication.drafts).await? {
                 Ok(accepted) => Ok(accepted),
-                Err((index, error)) if posted.is_batch => Err(error.at_index(index)),
-                Err((_, error)) => Err(error),
+                Err(RejectedDraft { index, error }) if publication.is_batch => {
+                    Err(error.at_index(index))
+                }
+                Err(RejectedDraft { error, .. }) => Err(error),
             };
-            if let (Some(key), Ok(accepted)) = (&posted.key, &result) {
-                ledger.record(organization, key, accepted, posted.is_batch, now);
+            if let (Some(key), Ok(accepted)) = (&publication.key, &result) {
+                ledger.record(organization, key, accepted, publication.is_batch, now);
             }
             results.push(result);
         }

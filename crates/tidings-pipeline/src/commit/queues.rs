@@ -9,7 +9,7 @@ use tidings_engine::OrganizationSerial;
 use tidings_events::{
     accepted::Accepted,
     error::{Error, Result},
-    publication::Posted,
+    publication::ParsedPublication,
 };
 use tidings_store::Outcome;
 use tokio::{
@@ -81,9 +81,9 @@ impl Committer {
     pub async fn publish(
         &self,
         organization: OrganizationSerial,
-        posted: Posted,
+        publication: ParsedPublication,
     ) -> Result<Vec<Accepted>> {
-        let rows = self.estimate_rows(organization, &posted);
+        let rows = self.estimate_rows(organization, &publication);
         let _permit = self
             .backlog
             .acquire_within(MAX_WAIT, organization, rows)
@@ -92,7 +92,7 @@ impl Committer {
 
         let request = Request {
             organization,
-            posted,
+            publication,
             rows,
             _permit,
             reply: reply_tx,
@@ -110,10 +110,14 @@ impl Committer {
         let _ = self.outcomes.send(outcome).await;
     }
 
-    fn estimate_rows(&self, organization: OrganizationSerial, posted: &Posted) -> usize {
-        let snapshot = self.directory.known(organization);
+    fn estimate_rows(
+        &self,
+        organization: OrganizationSerial,
+        publication: &ParsedPublication,
+    ) -> usize {
+        let snapshot = self.directory.cached(organization);
         let fan_out = snapshot.map_or(0, |snapshot| snapshot.routes.organization_wide_count());
-        posted.drafts.len() * (1 + fan_out) + posted.bytes / BYTES_PER_ROW
+        publication.drafts.len() * (1 + fan_out) + publication.body_bytes / BYTES_PER_ROW
     }
 }
 
@@ -210,7 +214,7 @@ impl Batcher {
         let Some(queue) = &mut self.outcomes else {
             return;
         };
-        // While the store refuses outcomes, those already in hand bound how many more are taken.
+        // While the store rejects outcomes, those already in hand bound how many more are taken.
         let available = queue
             .len()
             .min(MAX_QUEUED_OUTCOMES.saturating_sub(outcomes.len()));

@@ -97,7 +97,7 @@ impl CommitTask {
         } else {
             self.store.write(write).await
         };
-        self.metrics.committed(began.elapsed(), result.is_ok());
+        self.metrics.count_commit(began.elapsed(), result.is_ok());
 
         let group = Arc::into_inner(group).expect("a transaction is dropped before it is answered");
         (result, group)
@@ -117,15 +117,17 @@ impl CommitTask {
     }
 
     /// Returns the outcomes that are to be tried again.
-    async fn fail(
-        &self,
-        Group {
+    async fn fail(&self, group: Group, error: StoreError) -> Vec<Outcome> {
+        let Group {
             requests,
             mut outcomes,
-        }: Group,
-        error: StoreError,
-    ) -> Vec<Outcome> {
-        tracing::error!(%error, requests = requests.len(), outcomes = outcomes.len(), "a commit failed");
+        } = group;
+        tracing::error!(
+            %error,
+            requests = requests.len(),
+            outcomes = outcomes.len(),
+            "a commit failed"
+        );
 
         if !matches!(error, StoreError::Unavailable(_)) {
             // A rejected outcome would never be written, and would keep its partition from ever

@@ -39,7 +39,9 @@ impl Attempts {
     /// Gives up deliveries whose retention has ended.
     pub(super) async fn expire(self: Arc<Self>, jobs: Vec<Job>) {
         for Job {
-            mut delivery, turn, ..
+            mut delivery,
+            requeue_state,
+            ..
         } in jobs
         {
             delivery.error_code = Some(ErrorCode::Expired);
@@ -49,7 +51,7 @@ impl Attempts {
                 attempt: None,
                 error_code: None,
                 next: NextStep::Exhausted,
-                requeue_state: turn,
+                requeue_state,
                 observation: None,
             };
             self.committer.record(outcome).await;
@@ -59,7 +61,7 @@ impl Attempts {
     pub(super) async fn attempt(self: Arc<Self>, target: Arc<Target>, job: Job) {
         let Job {
             delivery,
-            turn,
+            requeue_state,
             event,
         } = job;
         let Delivery {
@@ -87,15 +89,15 @@ impl Attempts {
             return self.dispatcher.send(message).await;
         };
 
-        let answer = answer_of(&reply);
-        let outcome = self.conclude(&target, delivery, turn, reply, began);
+        let response = receiver_response(&reply);
+        let outcome = self.conclude(&target, delivery, requeue_state, reply, began);
         // The event may be large, and the queues below may be full.
         drop(event);
-        let attempted = AttemptReport {
+        let report = AttemptReport {
             sequence,
-            answer,
+            answer: response,
             has_ended: !matches!(outcome.next, NextStep::RetryAt(_)),
-            hold: hold_of(&outcome),
+            hold: requested_hold(&outcome),
         };
 
         // The outcome is queued before the lane goes on. So an ordered endpoint's outcomes are
@@ -105,15 +107,15 @@ impl Attempts {
             .send(Message::Attempted {
                 organization,
                 endpoint,
-                attempted,
+                report,
             })
             .await;
     }
 
     async fn postpone(&self) {
-        self.metrics.postponed.inc();
+        self.metrics.attempts_postponed.inc();
         // Thousands may be put off in a second, so this is logged only when the count has doubled.
-        let count = self.metrics.postponed.get();
+        let count = self.metrics.attempts_postponed.get();
         if count.is_power_of_two() {
             tracing::warn!(
                 count,
@@ -128,7 +130,7 @@ impl Attempts {
         &self,
         target: &Target,
         mut delivery: Delivery,
-        turn: RequeueState,
+        requeue_state: RequeueState,
         reply: Reply,
         began: Time,
     ) -> Outcome {
@@ -146,11 +148,14 @@ impl Attempts {
         let signal = health_rules.signal(reply.status, reply.retry_after.as_deref(), ended_at);
 
         // A resend of a delivery that had ended is one attempt, with no retries.
-        let is_resend = turn.extra;
+        let is_resend = requeue_state.extra;
+        let attempts_before_requeue = requeue_state.uncounted;
         let earlier_attempts = if is_resend {
             u32::MAX
         } else {
-            delivery.attempt_count.saturating_sub(turn.uncounted)
+            delivery
+                .attempt_count
+                .saturating_sub(attempts_before_requeue)
         };
         let next = target
             .policy
@@ -175,7 +180,7 @@ impl Attempts {
 
         delivery.attempt_count += 1;
         delivery.max_attempts =
-            (turn.uncounted + target.policy.max_attempts()).max(delivery.attempt_count);
+            (attempts_before_requeue + target.policy.max_attempts()).max(delivery.attempt_count);
         let would_undo_success = is_resend && delivery.error_code.is_none() && !succeeded;
         if !would_undo_success {
             delivery.response_code = status;
@@ -189,20 +194,21 @@ impl Attempts {
             succeeded,
             exhausted: next == NextStep::Exhausted && !is_resend,
             signal,
-            is_routine: target.routine.classify(succeeded, ended_at),
+            is_routine: target.routine_successes.classify(succeeded, ended_at),
         };
         Outcome {
             delivery,
             attempt: Some(attempt),
             error_code,
             next,
-            requeue_state: turn,
+            requeue_state,
             observation: Some(observation),
         }
     }
 }
 
-fn answer_of(reply: &Reply) -> ReceiverResponse {
+/// What a reply tells the scheduler of the receiver.
+fn receiver_response(reply: &Reply) -> ReceiverResponse {
     match (&reply.failure, reply.status) {
         (Some(failure), _) if failure.code == ErrorCode::Timeout => ReceiverResponse::TimedOut,
         (_, Some(_)) => ReceiverResponse::Received,
@@ -211,7 +217,7 @@ fn answer_of(reply: &Reply) -> ReceiverResponse {
 }
 
 /// The pause that the receiver has asked for with `Retry-After`, if any.
-fn hold_of(outcome: &Outcome) -> Option<Hold> {
+fn requested_hold(outcome: &Outcome) -> Option<Hold> {
     match outcome.observation {
         Some(Observation {
             generation,

@@ -17,7 +17,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use super::{attempt::Attempts, lane_reader::LaneReader};
 use crate::{
     append::Handover,
-    clock::{Clock, Reading},
+    clock::{Clock, ClockReading},
     directory::Snapshot,
     dispatcher::{DispatcherInbox, Job, MAX_QUEUED_MESSAGES, Message, QueueEdit},
     hold::StoreHold,
@@ -128,7 +128,7 @@ impl Lanes {
         self.fresh_until.is_none_or(|end| Instant::now() < end)
     }
 
-    fn follow_clock(&mut self, reading: Reading) {
+    fn follow_clock(&mut self, reading: ClockReading) {
         let step = reading.total_set_back - self.total_set_back;
         if !step.is_zero() {
             self.total_set_back = reading.total_set_back;
@@ -170,31 +170,31 @@ impl Lanes {
             Message::Attempted {
                 organization,
                 endpoint,
-                attempted,
+                report,
             } => {
                 self.scheduler
-                    .on_attempted(organization, endpoint, attempted, now);
+                    .on_attempted(organization, endpoint, report, now);
             }
             Message::Abandoned {
                 organization,
                 endpoint,
                 sequence,
             } => {
-                let attempted = AttemptReport {
+                let report = AttemptReport {
                     sequence,
                     answer: ReceiverResponse::Inconclusive,
                     has_ended: false,
                     hold: None,
                 };
                 self.scheduler
-                    .on_attempted(organization, endpoint, attempted, now);
+                    .on_attempted(organization, endpoint, report, now);
                 self.scheduler
                     .on_recorded(organization, endpoint, sequence, Some(now), now);
             }
-            // Sending a reply fails only if the asker has gone.
+            // Sending a reply fails only if whoever asked has gone.
             Message::Barrier(reply) => _ = reply.send(()),
             Message::AskOccupancy(reply) => _ = reply.send(self.scheduler.occupancy()),
-            Message::AskSeen(organization, reply) => {
+            Message::AskLastSeenSequence(organization, reply) => {
                 _ = reply.send(self.scheduler.last_seen_sequence(organization))
             }
             Message::Reset => self.scheduler = Scheduler::new(self.capacity),
@@ -254,21 +254,22 @@ impl Lanes {
                 let lane = snapshot.lane(new.delivery.endpoint);
                 lane.is_some_and(|lane| lane.epoch == new.epoch)
             };
-            let items = events
-                .into_iter()
-                .flat_map(|AppendedEvent { event, deliveries }| {
-                    deliveries.into_iter().filter(is_current).map(move |new| {
-                        let endpoint = new.delivery.endpoint;
-                        let job = Job {
-                            delivery: new.delivery,
-                            turn: RequeueState::default(),
-                            event: event.clone(),
-                        };
-                        (endpoint, job.into_item(event.accepted_at))
-                    })
-                });
+            let due_deliveries =
+                events
+                    .into_iter()
+                    .flat_map(|AppendedEvent { event, deliveries }| {
+                        deliveries.into_iter().filter(is_current).map(move |new| {
+                            let endpoint = new.delivery.endpoint;
+                            let job = Job {
+                                delivery: new.delivery,
+                                requeue_state: RequeueState::default(),
+                                event: event.clone(),
+                            };
+                            (endpoint, job.into_due_delivery(event.accepted_at))
+                        })
+                    });
             self.scheduler
-                .on_committed(&snapshot, sequences, items, now);
+                .on_committed(&snapshot, sequences, due_deliveries, now);
         }
     }
 }

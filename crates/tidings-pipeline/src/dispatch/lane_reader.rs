@@ -73,16 +73,16 @@ async fn read_due(
 
     let due = tx.due_deliveries(refill, lane.epoch).await?;
     let mut items = Vec::new();
-    for (delivery, turn, event) in due.deliveries {
+    for (delivery, requeue_state, event) in due.deliveries {
         let accepted_at = due
             .corrections
             .apply(delivery.sequence, delivery.created_at);
         let job = Job {
             delivery,
-            turn,
+            requeue_state,
             event: event.into(),
         };
-        items.push(job.into_item(accepted_at));
+        items.push(job.into_due_delivery(accepted_at));
     }
     Ok(RefillResult {
         settings,

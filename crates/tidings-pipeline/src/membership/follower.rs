@@ -1,5 +1,7 @@
-//! Following what all nodes commit. This node's own notices count too, for a commit whose answer
-//! was lost.
+//! Following what all nodes commit, by polling their notices.
+//!
+//! This node's own notices count too, because a commit whose reply from the database was lost is
+//! known only by its notice.
 
 use std::{
     collections::HashMap,
@@ -13,83 +15,63 @@ use tidings_store::{
 };
 
 use super::Membership;
-use crate::cluster::FRESHNESS;
+use crate::cluster::{Cluster, FRESHNESS};
 
-/// A node with a lease has polled within a lease's time, so by now all have read a notice.
-const NOTICES_KEPT: Duration = LEASE_DURATION.saturating_mul(2);
+/// How long a notice is kept. A node that has a lease has polled within [`LEASE_DURATION`], so
+/// every node has read a notice that is this old.
+const NOTICE_RETENTION: Duration = LEASE_DURATION.saturating_mul(2);
 
-pub(super) struct Follower {
+pub(super) struct NoticeFollower {
     node: NodeId,
+    /// How far the notices have been read.
     cursor: NoticeCursor,
-    /// What to trim up to, once it is old enough.
-    earlier: (NoticeCursor, Instant),
+    /// An earlier cursor. The notices up to it are deleted once it is older than
+    /// [`NOTICE_RETENTION`].
+    trim_cursor: NoticeCursor,
+    trim_cursor_taken_at: Instant,
 }
 
-async fn cursor(membership: &Arc<Membership>, tx: &Tx, node: NodeId) -> Result<NoticeCursor> {
-    tx.notice_cursor(node).await?.ok_or_else(|| {
-        membership.cluster.standing().ended.cancel();
-        StoreError::Unavailable("it has no lease for this node".into())
-    })
-}
-
-/// All of them as one.
-async fn notices(tx: &Tx, since: &NoticeCursor) -> Result<Notice> {
-    let (mut all, mut heads) = (Notice::default(), HashMap::<OrganizationSerial, i64>::new());
-    tx.scan_notices(since, |notice| {
-        for (organization, head) in notice.heads {
-            heads
-                .entry(organization)
-                .and_modify(|known| *known = head.max(*known))
-                .or_insert(head);
-        }
-        all.revised.extend(notice.revised);
-        all.access |= notice.access;
-        all.catalog |= notice.catalog;
-        all.recovery |= notice.recovery;
-        all.nodes |= notice.nodes;
-        all.installation |= notice.installation;
-    })
-    .await?;
-    all.revised.sort_unstable();
-    all.revised.dedup();
-    Ok(Notice {
-        heads: Vec::from_iter(heads),
-        ..all
-    })
-}
-
-impl Follower {
+impl NoticeFollower {
+    /// Starts at the present, so that only later commits are followed.
     pub async fn start(membership: &Arc<Membership>, node: NodeId) -> Result<Self> {
-        let parts = membership.clone();
-        let cursor = membership
-            .store
-            .poll(async move |tx| cursor(&parts, &tx, node).await)
-            .await?;
+        let cluster = membership.cluster.clone();
+        let read = async move |tx: Tx| current_cursor(&cluster, &tx, node).await;
+        let cursor = membership.store.poll(read).await?;
+
         Ok(Self {
             node,
-            earlier: (cursor.clone(), Instant::now()),
+            trim_cursor: cursor.clone(),
+            trim_cursor_taken_at: Instant::now(),
             cursor,
         })
     }
 
-    /// Returns whether a node has come, gone or given partitions up.
+    /// Reads the new notices and applies them, which makes this node fresh. Returns whether a node
+    /// has joined, left or given partitions up.
     pub async fn poll(&mut self, membership: &Arc<Membership>) -> Result<bool> {
-        let (fresh_until, parts, node, since) = (
-            Instant::now() + FRESHNESS,
-            membership.clone(),
-            self.node,
-            self.cursor.clone(),
-        );
-        let read = async move |tx: Tx| {
-            let (cursor, mut notice) =
-                join_queries(cursor(&parts, &tx, node), notices(&tx, &since)).await?;
+        // Freshness counts from before the read, since a slow read may bring old news.
+        let fresh_until = Instant::now() + FRESHNESS;
 
-            let held = parts.cluster.held();
-            notice.revised.retain(|&serial| held.contains(serial));
-            let snapshots = parts.directory.each_current(&tx, &notice.revised).await?;
+        let cluster = membership.cluster.clone();
+        let directory = membership.directory.clone();
+        let node = self.node;
+        let since = self.cursor.clone();
+        let read = async move |tx: Tx| {
+            let (cursor, mut notice) = join_queries(
+                current_cursor(&cluster, &tx, node),
+                merged_notices(&tx, &since),
+            )
+            .await?;
+
+            let held = cluster.held_partitions();
+            notice
+                .revised
+                .retain(|&organization| held.contains(organization));
+            let snapshots = directory.each_current(&tx, &notice.revised).await?;
             Ok((cursor, notice, snapshots))
         };
         let (cursor, notice, snapshots) = membership.store.poll(read).await?;
+
         if notice.installation {
             membership.installation.refresh().await?;
         }
@@ -101,18 +83,61 @@ impl Follower {
             .await;
         membership
             .cluster
-            .update(|standing| standing.fresh_until = fresh_until);
+            .update_state(|state| state.fresh_until = fresh_until);
 
-        if self.earlier.1.elapsed() > NOTICES_KEPT {
-            let (old, _) =
-                std::mem::replace(&mut self.earlier, (self.cursor.clone(), Instant::now()));
-            if membership.cluster.held().has_first_partition() {
-                membership
-                    .store
-                    .write_lease(async move |tx| tx.trim_notices(&old).await)
-                    .await?;
-            }
-        }
+        self.trim_old_notices(membership).await?;
         Ok(nodes_changed)
     }
+
+    /// Deletes the notices that every node has read. Only the holder of the first partition does
+    /// so.
+    async fn trim_old_notices(&mut self, membership: &Membership) -> Result<()> {
+        if self.trim_cursor_taken_at.elapsed() <= NOTICE_RETENTION {
+            return Ok(());
+        }
+        let old_cursor = std::mem::replace(&mut self.trim_cursor, self.cursor.clone());
+        self.trim_cursor_taken_at = Instant::now();
+
+        if membership.cluster.held_partitions().has_first_partition() {
+            let trim = async move |tx: Tx| tx.trim_notices(&old_cursor).await;
+            membership.store.write_lease(trim).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Returns the cursor that follows all the notices which `tx` sees. If the store no longer has this
+/// node's lease, this ends the lease here too, and fails.
+async fn current_cursor(cluster: &Cluster, tx: &Tx, node: NodeId) -> Result<NoticeCursor> {
+    let Some(cursor) = tx.notice_cursor(node).await? else {
+        cluster.end_lease();
+        return Err(StoreError::Unavailable(
+            "it has no lease for this node".into(),
+        ));
+    };
+    Ok(cursor)
+}
+
+/// Reads the notices after `since`, and merges them into one.
+async fn merged_notices(tx: &Tx, since: &NoticeCursor) -> Result<Notice> {
+    let mut merged = Notice::default();
+    let mut latest_heads = HashMap::<OrganizationSerial, i64>::new();
+    tx.scan_notices(since, |notice| {
+        for (organization, head) in notice.heads {
+            let latest = latest_heads.entry(organization).or_insert(head);
+            *latest = head.max(*latest);
+        }
+        merged.revised.extend(notice.revised);
+        merged.access |= notice.access;
+        merged.catalog |= notice.catalog;
+        merged.recovery |= notice.recovery;
+        merged.nodes |= notice.nodes;
+        merged.installation |= notice.installation;
+    })
+    .await?;
+
+    merged.heads = Vec::from_iter(latest_heads);
+    merged.revised.sort_unstable();
+    merged.revised.dedup();
+    Ok(merged)
 }

@@ -1,4 +1,9 @@
-//! Renewing the lease, and taking or giving up partitions until this node has its share.
+//! Renewing the lease, and claiming or giving up partitions until this node has its fair share.
+//!
+//! A partition is given up in two stages. First the node stops sending for it, and the partition is
+//! *leaving*. Once its attempts in flight have been recorded, it is *released* from the lease, and
+//! another node can claim it. The partitions that a lease *owns* are those that are held and those
+//! that are leaving.
 
 use std::{
     sync::Arc,
@@ -10,29 +15,37 @@ use tidings_store::{LEASE_DURATION, NodeId, Notice, Result, Tx};
 use tokio::time::timeout;
 
 use super::Membership;
-use crate::{directory::Snapshot, effects::Effects};
+use crate::{
+    directory::{Directory, Snapshot},
+    effects::Effects,
+};
 
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(1);
-/// The node gives its lease up this long before the database would, for clocks that run at
+/// The node gives its lease up this long before the database would, to allow for clocks that run at
 /// different speeds.
-const MARGIN: Duration = Duration::from_millis(500);
-/// Giving up a partition waits this long behind other writes, and is otherwise left for the next
-/// step.
-const TURN_TIME: Duration = Duration::from_millis(300);
+const EXPIRY_MARGIN: Duration = Duration::from_millis(500);
+/// How long releasing a partition waits behind this node's other writes. After that, it is left for
+/// the next round.
+const MAX_WAIT_FOR_WRITES: Duration = Duration::from_millis(300);
 
 pub(super) struct Lease {
     node: NodeId,
-    /// Beside those that are held: ones whose attempts in flight have yet to be recorded.
+    /// The partitions that are no longer held, but whose attempts in flight have yet to be
+    /// recorded.
     leaving: Partitions,
-    due: Instant,
+    next_renewal: Instant,
 }
 
-struct Renewed {
+/// What a renewal of the lease has found and done.
+struct Renewal {
+    /// The partitions that it has added to the lease.
     claimed: Partitions,
-    share: usize,
-    nodes: usize,
-    /// Some of its share is free, and another node was claiming.
-    is_short: bool,
+    /// How many partitions this node should hold.
+    fair_share: usize,
+    live_nodes: usize,
+    /// Whether some of this node's share is free, but could not be claimed because another node was
+    /// claiming.
+    was_claim_blocked: bool,
 }
 
 impl Lease {
@@ -40,62 +53,66 @@ impl Lease {
         Self {
             node,
             leaving: Partitions::NONE,
-            due: Instant::now(),
+            next_renewal: Instant::now(),
         }
     }
 
-    pub async fn keep(&mut self, membership: &Arc<Membership>, nodes_changed: bool) -> Result<()> {
+    /// Releases the partitions that are ready for it. If a renewal is due, or if `nodes_changed`,
+    /// this also renews the lease and moves towards the fair share.
+    pub async fn maintain(
+        &mut self,
+        membership: &Arc<Membership>,
+        nodes_changed: bool,
+    ) -> Result<()> {
         if nodes_changed {
-            self.due = Instant::now();
+            self.next_renewal = Instant::now();
         }
         if !self.leaving.is_empty() {
-            self.release(membership).await?;
+            self.release_idle(membership).await?;
         }
         let began = Instant::now();
-        if began < self.due {
+        if began < self.next_renewal {
             return Ok(());
         }
-        let (node, held) = (self.node, membership.cluster.held());
-        let (owned, may_claim) = (held | self.leaving, membership.dispatcher.is_running());
-        let Some(renewed) = membership
-            .store
-            .write_lease(async move |tx| renew(&tx, node, owned, may_claim).await)
-            .await?
-        else {
-            membership.cluster.standing().ended.cancel();
+
+        let node = self.node;
+        let held = membership.cluster.held_partitions();
+        let owned = held | self.leaving;
+        let may_claim = membership.dispatcher.is_running();
+        let write = async move |tx: Tx| renew(&tx, node, owned, may_claim).await;
+        let Some(renewal) = membership.store.write_lease(write).await? else {
+            membership.cluster.end_lease();
             return Ok(());
         };
-        membership.cluster.update(|standing| {
-            (standing.leased_until, standing.is_alone) =
-                (began + LEASE_DURATION - MARGIN, renewed.nodes == 1);
+        membership.cluster.update_state(|state| {
+            state.leased_until = began + LEASE_DURATION - EXPIRY_MARGIN;
+            state.is_alone = renewal.live_nodes == 1;
         });
 
-        let Renewed {
-            claimed,
-            share,
-            nodes,
-            is_short,
-        } = renewed;
-        if !claimed.is_empty() {
-            let parts = membership.clone();
-            let (inventory, snapshots) = membership
-                .store
-                .poll(async move |tx| read_claimed(&parts, &tx, claimed).await)
-                .await?;
-            let effects = Effects {
-                snapshots,
-                ..Effects::default()
-            };
-            membership.after_commit.apply(effects).await;
-            hold(membership, held | claimed, inventory, nodes).await;
-        } else if held.len() > share
+        if !renewal.claimed.is_empty() {
+            let inventory = prepare_to_send(membership, renewal.claimed).await?;
+            set_held(
+                membership,
+                held | renewal.claimed,
+                inventory,
+                renewal.live_nodes,
+            )
+            .await;
+        } else if held.len() > renewal.fair_share
             && let Some(occupancy) = membership.dispatcher.occupancy().await
         {
-            let surplus = held.surplus(share, occupancy.slow);
+            let surplus = held.surplus(renewal.fair_share, occupancy.slow);
             self.leaving = self.leaving | surplus;
-            hold(membership, held - surplus, Inventory::default(), nodes).await;
+            set_held(
+                membership,
+                held - surplus,
+                Inventory::default(),
+                renewal.live_nodes,
+            )
+            .await;
         }
-        self.due = if is_short {
+
+        self.next_renewal = if renewal.was_claim_blocked {
             began
         } else {
             began + RENEWAL_INTERVAL
@@ -103,123 +120,148 @@ impl Lease {
         Ok(())
     }
 
-    /// Gives up each partition that has fallen quiet.
-    async fn release(&mut self, membership: &Arc<Membership>) -> Result<()> {
-        let busy = membership
-            .dispatcher
-            .occupancy()
-            .await
-            .map_or(Partitions::ALL, |occupancy| occupancy.busy);
-        if (self.leaving - busy).is_empty() {
+    /// Releases each leaving partition that has no more work in flight.
+    async fn release_idle(&mut self, membership: &Arc<Membership>) -> Result<()> {
+        let occupancy = membership.dispatcher.occupancy().await;
+        let busy = occupancy.map_or(Partitions::ALL, |occupancy| occupancy.busy);
+        let idle = self.leaving - busy;
+        if idle.is_empty() {
             return Ok(());
         }
-        let (node, leaving) = (self.node, self.leaving & busy);
-        let owned = membership.cluster.held() | leaving;
+        let still_leaving = self.leaving & busy;
+        let still_owned = membership.cluster.held_partitions() | still_leaving;
 
-        let release = async move |tx: Tx| {
-            tx.renew_lease(node, owned).await?;
-            tx.announce(&Notice {
-                nodes: true,
-                ..Notice::default()
-            })
-            .await
-        };
-        // A node's writes take turns, so after this no slice of a sweep is still at work there.
-        let Ok(turn) = timeout(
-            TURN_TIME,
-            membership.store.write(async |_| Result::<()>::Ok(())),
-        )
-        .await
-        else {
+        // A node's writes run one at a time. So once this empty one has run, no slice of a sweep is
+        // still at work in the idle partitions.
+        let empty_write = membership.store.write(async |_| Result::<()>::Ok(()));
+        let Ok(written) = timeout(MAX_WAIT_FOR_WRITES, empty_write).await else {
             return Ok(());
         };
-        turn?;
-        // Even if its answer is lost, they may be another's by now.
-        self.leaving = leaving;
+        written?;
+
+        // The idle partitions are forgotten before the write, because they may be another node's
+        // even if the write seems to fail.
+        self.leaving = still_leaving;
+        let node = self.node;
+        let release = async move |tx: Tx| {
+            tx.renew_lease(node, still_owned).await?;
+            let notice = Notice {
+                nodes: true,
+                ..Notice::default()
+            };
+            tx.announce(&notice).await
+        };
         membership.store.write_lease(release).await?;
         membership.cluster.notify_peers();
         Ok(())
     }
 }
 
-/// With the present settings of the organizations that this node knows, since it has not followed
-/// their changes. A lane that it took to be paused would never read the store, and so never learn
-/// better.
+/// Renews the lease for the `owned` partitions, and claims free ones up to the fair share. Returns
+/// `None` if the lease has run out.
+///
+/// If the database's reply to a claim is lost, the next renewal undoes the claim, since its `owned`
+/// lacks those partitions.
+async fn renew(
+    tx: &Tx,
+    node: NodeId,
+    owned: Partitions,
+    may_claim: bool,
+) -> Result<Option<Renewal>> {
+    if !tx.renew_lease(node, owned).await? {
+        return Ok(None);
+    }
+    let has_claim_lock = tx.try_lock_partitions().await?;
+    let has_removed_nodes = tx.remove_expired_nodes().await?;
+    let notice = Notice {
+        nodes: has_removed_nodes,
+        ..Notice::default()
+    };
+    tx.announce(&notice).await?;
+
+    let nodes = tx.nodes().await?;
+    let live_ids: Vec<_> = nodes
+        .iter()
+        .filter(|other| other.is_live)
+        .map(|other| other.id)
+        .collect();
+    let Some(rank) = live_ids.iter().position(|id| *id == node) else {
+        return Ok(None);
+    };
+    let fair_share = Partitions::fair_share(rank, live_ids.len());
+
+    let taken: Partitions = nodes.iter().map(|other| other.partitions).collect();
+    let free = Partitions::ALL - taken;
+    let wanted_count = if may_claim {
+        fair_share.saturating_sub(owned.len())
+    } else {
+        0
+    };
+    let wanted = free.pick(wanted_count);
+    let claimed = if has_claim_lock {
+        wanted
+    } else {
+        Partitions::NONE
+    };
+    if !claimed.is_empty() && !tx.renew_lease(node, owned | claimed).await? {
+        return Ok(None);
+    }
+
+    Ok(Some(Renewal {
+        claimed,
+        fair_share,
+        live_nodes: live_ids.len(),
+        was_claim_blocked: claimed != wanted,
+    }))
+}
+
+/// Gives the lanes the current settings for newly claimed partitions, and returns what is waiting
+/// in those partitions.
+async fn prepare_to_send(membership: &Membership, claimed: Partitions) -> Result<Inventory> {
+    let directory = membership.directory.clone();
+    let read = async move |tx: Tx| read_claimed(&directory, &tx, claimed).await;
+    let (inventory, snapshots) = membership.store.poll(read).await?;
+
+    let effects = Effects {
+        snapshots,
+        ..Effects::default()
+    };
+    membership.after_commit.apply(effects).await;
+    Ok(inventory)
+}
+
+/// Reads what is waiting in the `claimed` partitions, and the current settings of those of their
+/// organizations that are cached.
+///
+/// This node has not followed changes to those organizations, so its snapshots may be old. A lane
+/// that it wrongly took to be paused would never read the store, and so would never learn better.
 async fn read_claimed(
-    membership: &Arc<Membership>,
+    directory: &Directory,
     tx: &Tx,
     claimed: Partitions,
 ) -> Result<(Inventory, Vec<Arc<Snapshot>>)> {
     let inventory = tx.inventory(claimed).await?;
-    let known = inventory
+    let cached_organizations: Vec<_> = inventory
         .heads
         .iter()
-        .map(|head| head.0)
-        .filter(|&serial| membership.directory.known(serial).is_some());
-    let snapshots = membership
-        .directory
-        .each_current(tx, &Vec::from_iter(known))
-        .await?;
+        .map(|&(organization, _)| organization)
+        .filter(|&organization| directory.cached(organization).is_some())
+        .collect();
+    let snapshots = directory.each_current(tx, &cached_organizations).await?;
     Ok((inventory, snapshots))
 }
 
-async fn hold(membership: &Arc<Membership>, held: Partitions, gained: Inventory, nodes: usize) {
-    membership.cluster.update(|standing| standing.held = held);
+/// Makes this node send for `held` from now on. `gained` is what waits in the partitions that are
+/// new to it.
+async fn set_held(membership: &Membership, held: Partitions, gained: Inventory, live_nodes: usize) {
+    membership.cluster.update_state(|state| state.held = held);
     membership
         .after_commit
         .partitions_changed(held, gained)
         .await;
     tracing::info!(
         partitions = held.len(),
-        nodes,
+        nodes = live_nodes,
         "this node's share of the sending has changed"
     );
-}
-
-/// `None` if the lease has run out. A claim whose answer is lost is undone by the next renewal.
-async fn renew(
-    tx: &Tx,
-    node: NodeId,
-    owned: Partitions,
-    may_claim: bool,
-) -> Result<Option<Renewed>> {
-    if !tx.renew_lease(node, owned).await? {
-        return Ok(None);
-    }
-    let (has_turn, any_died) = (
-        tx.try_lock_partitions().await?,
-        tx.remove_expired_nodes().await?,
-    );
-    tx.announce(&Notice {
-        nodes: any_died,
-        ..Notice::default()
-    })
-    .await?;
-    let nodes = tx.nodes().await?;
-    let live: Vec<_> = nodes
-        .iter()
-        .filter(|other| other.is_live)
-        .map(|other| other.id)
-        .collect();
-    let Some(rank) = live.iter().position(|id| *id == node) else {
-        return Ok(None);
-    };
-
-    let share = Partitions::fair_share(rank, live.len());
-    let free = Partitions::ALL - nodes.iter().map(|other| other.partitions).collect();
-    let wanted = free.pick(if may_claim {
-        share.saturating_sub(owned.len())
-    } else {
-        0
-    });
-    let claimed = if has_turn { wanted } else { Partitions::NONE };
-    if !claimed.is_empty() && !tx.renew_lease(node, owned | claimed).await? {
-        return Ok(None);
-    }
-    Ok(Some(Renewed {
-        claimed,
-        share,
-        nodes: live.len(),
-        is_short: claimed != wanted,
-    }))
 }

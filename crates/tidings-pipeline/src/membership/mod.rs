@@ -1,5 +1,8 @@
 //! A node's membership among those that share a PostgreSQL store: keeping its lease, taking its
 //! share of the partitions, and following what the others commit.
+//!
+//! [`cluster`](crate::cluster) defines these terms, and has the state that this module keeps up to
+//! date.
 
 mod follower;
 mod lease;
@@ -16,7 +19,7 @@ use crate::{
     effects::AfterCommit, installation::InstallationFollower, vault::Vault,
 };
 
-/// What a [`Member`] works with.
+/// The handles that a [`Member`] works with.
 pub struct Membership {
     pub store: Store,
     pub clock: Clock,

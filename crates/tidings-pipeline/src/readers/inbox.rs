@@ -1,65 +1,91 @@
-//! Making inbox items of events.
+//! The reader that makes inbox items of events.
 
 use std::sync::Arc;
 
 use tidings_engine::OrganizationSerial;
 use tidings_events::{catalog::Catalog, error::Result};
-use tidings_store::{Reader, ReaderBatch, ReaderPosition, Store, Tx};
+use tidings_store::{Addressee, Notification, Reader, ReaderBatch, ReaderPosition, Store, Tx};
 
-use super::{Output, prepare};
+use super::{
+    blocking::run_blocking,
+    output::{BatchOutput, lock_positions},
+};
 
-/// A transaction takes no further event once it has this many items, since one event may be for
-/// thousands.
-const SLICE_ITEMS: usize = 1000;
+/// Once a transaction has this many items, it takes no further event of a stream that already has
+/// an item in it. The limit is on items, since one event may be for thousands of users.
+const SOFT_MAX_ITEMS: usize = 1000;
+/// Once a transaction has this many items, it takes no further event of any stream.
+const HARD_MAX_ITEMS: usize = 10 * SOFT_MAX_ITEMS;
 
-/// Returns the streams of which it took less than it was given.
-pub(super) async fn take(
+/// What one transaction is to store.
+#[derive(Default)]
+struct Slice {
+    outputs: Vec<BatchOutput<(Notification, Vec<Addressee>)>>,
+    /// The streams whose batches did not fit in whole.
+    cut_short: Vec<OrganizationSerial>,
+}
+
+/// Stores the inbox items that the batches' events make. Returns the streams whose batches it could
+/// not take in whole.
+pub(super) async fn add_items(
     store: &Store,
     catalog: Arc<Catalog>,
-    stretches: Vec<ReaderBatch>,
+    batches: Vec<ReaderBatch>,
 ) -> Result<Vec<OrganizationSerial>> {
-    let is_empty = stretches.iter().all(|stretch| stretch.events.is_empty());
-    let make = move || {
-        let (mut outputs, mut unfinished, mut items) = (Vec::new(), Vec::new(), 0);
-        for stretch in &stretches {
-            let mut output = Output::new(stretch, Vec::new());
-            for event in &stretch.events {
-                // Each stream gets one, so that it is not always the same that goes without.
-                if items >= SLICE_ITEMS && (!output.rows.is_empty() || items >= 10 * SLICE_ITEMS) {
-                    output.through = event.sequence - 1;
-                    unfinished.push(stretch.organization);
-                    break;
-                }
-                let made = catalog.of(&event.event_type).notification(event);
-                items += made
-                    .iter()
-                    .flat_map(|(_, addressed)| addressed)
-                    .map(|to| 1 + to.exceptions.len())
-                    .sum::<usize>();
-                output.rows.extend(made);
-            }
-            outputs.push(output);
-        }
-        (outputs, unfinished)
-    };
-    let (outputs, unfinished) = if is_empty {
-        make()
+    let has_events = batches.iter().any(|batch| !batch.events.is_empty());
+    let Slice { outputs, cut_short } = if has_events {
+        run_blocking(move || make_slice(&catalog, &batches)).await?
     } else {
-        prepare(make).await?
+        // Only the positions move, which is not worth another thread.
+        make_slice(&catalog, &batches)
     };
 
     let write = async move |tx: Tx| {
-        let (mut rows, mut positions) = (Vec::new(), Vec::new());
-        for (output, position) in Output::claim(&tx, Reader::Inbox, outputs).await? {
+        let mut notifications = Vec::new();
+        let mut positions = Vec::new();
+        for (output, position) in lock_positions(&tx, Reader::Inbox, outputs).await? {
             positions.push(ReaderPosition {
                 sequence: output.through,
                 ..position
             });
-            rows.extend(output.rows);
+            notifications.extend(output.rows);
         }
-        tx.add_notifications(&rows).await?;
+
+        tx.add_notifications(&notifications).await?;
         tx.set_positions(&positions).await
     };
     store.write_secondary(write).await?;
-    Ok(unfinished)
+    Ok(cut_short)
+}
+
+fn make_slice(catalog: &Catalog, batches: &[ReaderBatch]) -> Slice {
+    let mut slice = Slice::default();
+    let mut item_count = 0;
+    for batch in batches {
+        let mut output = BatchOutput::new(batch, Vec::new());
+        for event in &batch.events {
+            // Each stream may go past the soft limit for one event, so that it is not always the
+            // same stream that goes without.
+            let max_items = if output.rows.is_empty() {
+                HARD_MAX_ITEMS
+            } else {
+                SOFT_MAX_ITEMS
+            };
+            if item_count >= max_items {
+                output.through = event.sequence - 1;
+                slice.cut_short.push(batch.organization);
+                break;
+            }
+
+            let rules = catalog.rules_of(&event.event_type);
+            if let Some((notification, addressees)) = rules.notification(event) {
+                for addressee in &addressees {
+                    item_count += 1 + addressee.exceptions.len();
+                }
+                output.rows.push((notification, addressees));
+            }
+        }
+        slice.outputs.push(output);
+    }
+    slice
 }

@@ -1,9 +1,18 @@
-//! The stream's readers: the search index, the inboxes and the audit log. Each follows the stored
-//! stream at its own pace, on the node that holds the organization, so none of them is on the way
-//! of a webhook.
+//! The *readers*, which follow the stored stream into the search index, the inboxes and the audit
+//! log.
+//!
+//! Each reader goes at its own pace, on the node that holds the organization, so none of them can
+//! delay a webhook. It has a *position* in each stream, and takes the events after that in
+//! *batches*. It moves the position in the transaction that stores its output, and only from where
+//! it read it. So each event is taken exactly once, with no need for the fence.
 
 mod audit;
+mod batch;
+mod blocking;
+mod catch_up;
 mod inbox;
+mod output;
+mod pace;
 mod search;
 
 use std::{
@@ -12,31 +21,30 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tidings_engine::{OrganizationSerial, Time};
+use tidings_engine::{OrganizationSerial, Partitions};
 use tidings_events::error::{Error, Result};
-use tidings_store::{Reader, ReaderBatch, ReaderPosition, Store, StoreError, Tx};
+use tidings_store::{Reader, Store, StoreError, Tx};
 use tokio::time::sleep;
+
+pub use catch_up::CatchUpQueue;
+use pace::Pace;
 
 use crate::{
     cache::Caches, catalog::CurrentCatalog, clock::Clock, cluster::Cluster, long_reads::LongReads,
-    quota::Quota, unread::UnreadStreams, vault::Vault,
+    unread::UnreadStreams, vault::Vault,
 };
 
-/// Between passes, in which the next batch gathers.
-const INTERVAL: Duration = Duration::from_millis(200);
-const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(5);
-const STREAMS_AT_ONCE: usize = 256;
-/// Under which the readers take their turns at long reads.
+/// The time from one pass to the next while a reader keeps up. The next batches gather meanwhile.
+const PASS_INTERVAL: Duration = Duration::from_millis(200);
+/// How long a reader waits after it could not reach the store.
+const PAUSE_AFTER_OUTAGE: Duration = Duration::from_secs(1);
+/// How long a reader leaves a stream alone after it has failed on that stream.
+const PAUSE_AFTER_STREAM_FAILURE: Duration = Duration::from_secs(5);
+const MAX_STREAMS_AT_ONCE: usize = 256;
+/// The serial under which the readers queue for long reads. No organization has it.
 const NO_ORGANIZATION: OrganizationSerial = OrganizationSerial(-1);
 
-/// While a node's work in a second is more than this, a reader rests so many times as long as it
-/// has worked.
-const BUSY: f64 = 22_000.0;
-const REST: f64 = 8.0;
-/// The rest shrinks as the reader falls behind, to nothing at this lag. So a burst goes first, and
-/// a lasting load is still read.
-const PATIENCE: Duration = Duration::from_secs(60);
-
+/// What the readers work with. Each reader is a task of its own, which calls [`run`](Self::run).
 pub struct Readers {
     pub store: Store,
     pub long_reads: LongReads,
@@ -49,262 +57,117 @@ pub struct Readers {
     pub catch_ups: CatchUpQueue,
 }
 
-/// Lets requests do one batch of a reader's work at a time, so that commits of events come in
-/// between.
-pub struct CatchUpQueue(Quota);
-
-impl Default for CatchUpQueue {
-    fn default() -> Self {
-        Self(Quota::new("audit logs behind", 1, 1))
-    }
-}
-
 impl Readers {
     pub async fn run(self: Arc<Self>, reader: Reader) {
-        let (mut pace, mut failed) = (
-            Pace {
-                since: Instant::now(),
-                count: 0,
-                is_busy: false,
-            },
-            HashMap::new(),
-        );
+        let mut pace = Pace::new();
+        let mut failed_at = HashMap::new();
         loop {
             self.unread.wait_for_any(reader).await;
+
             let began = Instant::now();
-            match self.pass(reader, &mut pace, &mut failed).await {
-                Ok(true) => sleep(INTERVAL.saturating_sub(began.elapsed())).await,
-                Ok(false) => {}
+            match self.run_pass(reader, &mut pace, &mut failed_at).await {
+                Ok(has_caught_up) => {
+                    if has_caught_up {
+                        sleep(PASS_INTERVAL.saturating_sub(began.elapsed())).await;
+                    }
+                }
                 Err(error) => {
-                    tracing::error!(%reader, %error, "a reader cannot reach the store, and will try again");
+                    tracing::error!(
+                        %reader,
+                        %error,
+                        "a reader cannot reach the store, and will try again"
+                    );
                     self.unread.mark_all_for(reader);
-                    sleep(5 * INTERVAL).await;
+                    sleep(PAUSE_AFTER_OUTAGE).await;
                 }
             }
         }
     }
 
-    /// Gives each stream that has grown one turn, unless it has lately `failed`. Returns whether
-    /// that was enough for all.
-    async fn pass(
+    /// Takes one batch of each stream that has grown. Returns whether that was enough for all of
+    /// them.
+    ///
+    /// `failed_at` has the streams on which the reader has lately failed, which are skipped.
+    async fn run_pass(
         &self,
         reader: Reader,
         pace: &mut Pace,
-        failed: &mut HashMap<OrganizationSerial, Instant>,
+        failed_at: &mut HashMap<OrganizationSerial, Instant>,
     ) -> Result<bool> {
-        let (due, held, mut is_done) = (self.unread.take(reader), self.cluster.held(), true);
-        let due = match due {
-            Some(due) => due,
-            None => {
-                self.long_reads
-                    .read(NO_ORGANIZATION, async move |tx| {
-                        Ok(tx.lagging_streams(reader, held).await?)
-                    })
-                    .await?
-            }
+        let marked = self.unread.take(reader);
+        let held = self.cluster.held_partitions();
+        let unread = match marked {
+            Some(marked) => marked,
+            None => self.lagging_streams(reader, held).await?,
         };
-        failed.retain(|_, time| time.elapsed() < PAUSE_AFTER_FAILURE);
-        let mut queue: VecDeque<_> = due
+
+        failed_at.retain(|_, time| time.elapsed() < PAUSE_AFTER_STREAM_FAILURE);
+        let mut queue: VecDeque<_> = unread
             .into_iter()
-            .filter(|&it| held.contains(it) && !failed.contains_key(&it))
+            .filter(|&organization| {
+                held.contains(organization) && !failed_at.contains_key(&organization)
+            })
             .collect();
-        let mut at_once = STREAMS_AT_ONCE;
+
+        let mut has_caught_up = true;
+        let mut streams_at_once = MAX_STREAMS_AT_ONCE;
         while !queue.is_empty() {
-            let (some, began) = (
-                Vec::from_iter(queue.drain(..queue.len().min(at_once))),
-                Instant::now(),
-            );
-            let again = match (self.take(reader, some.clone()).await, &some[..]) {
-                (
-                    Ok(Taken {
-                        passed_over,
-                        unfinished,
-                        oldest,
-                    }),
-                    _,
-                ) => {
-                    is_done &= unfinished.is_empty();
-                    unfinished
-                        .into_iter()
-                        .for_each(|organization| self.unread.mark_for(reader, organization));
-                    pace.give_way(&self.unread, &self.clock, began.elapsed(), oldest)
-                        .await;
-                    passed_over
+            let count = queue.len().min(streams_at_once);
+            let organizations: Vec<_> = queue.drain(..count).collect();
+
+            let began = Instant::now();
+            let to_retry = match self.take_batches(reader, organizations.clone()).await {
+                Ok(taken) => {
+                    for organization in taken.unfinished {
+                        has_caught_up = false;
+                        self.unread.mark_for(reader, organization);
+                    }
+                    pace.rest_if_busy(
+                        &self.unread,
+                        &self.clock,
+                        began.elapsed(),
+                        taken.oldest_event,
+                    )
+                    .await;
+                    taken.passed_over
                 }
-                (Err(error @ Error::Store(StoreError::Unavailable(_))), _) => return Err(error),
-                (Err(error), &[organization]) => {
-                    tracing::error!(%reader, serial = organization.0, %error, "a reader failed on a stream, and will try again");
-                    failed.insert(organization, Instant::now());
+                Err(error @ Error::Store(StoreError::Unavailable(_))) => return Err(error),
+                Err(error) if organizations.len() == 1 => {
+                    let organization = organizations[0];
+                    tracing::error!(
+                        %reader,
+                        serial = organization.0,
+                        %error,
+                        "a reader failed on a stream, and will try again"
+                    );
+                    failed_at.insert(organization, Instant::now());
                     continue;
                 }
-                // The fault may lie with one stream, which must not hold up the others.
-                (Err(_), _) => {
-                    at_once = 1;
-                    some
+                // The fault may lie with one stream, which must not hold up the others. So the rest
+                // of this pass takes them one by one.
+                Err(_) => {
+                    streams_at_once = 1;
+                    organizations
                 }
             };
-            again
-                .into_iter()
-                .rev()
-                .for_each(|organization| queue.push_front(organization));
-        }
-        failed
-            .keys()
-            .for_each(|&organization| self.unread.mark_for(reader, organization));
-        Ok(is_done)
-    }
-
-    /// Makes the audit entries of every event that the organization has accepted so far. Returns
-    /// the stream's last sequence.
-    ///
-    /// It does the reader's work itself, since the reader may be resting, or on a node that has
-    /// just died. That is safe on any node: a position moves only from where it was read, so each
-    /// event is still taken once.
-    pub async fn catch_up_audit(&self, organization: OrganizationSerial) -> Result<i64> {
-        let stream = self
-            .store
-            .read(async move |tx| tx.stream(organization).await)
-            .await?;
-        let head = stream.ok_or(Error::NotFound("organization"))?.sequence;
-        loop {
-            let position = self
-                .store
-                .read(async move |tx| tx.reader_position(Reader::Audit, organization).await)
-                .await?;
-            // With no position the organization is deleted or its log is damaged, which the caller
-            // finds for itself.
-            if position.is_none_or(|position| position.sequence >= head) {
-                return Ok(head);
-            }
-            let _permit = self.catch_ups.0.acquire(organization, 1).await?;
-            self.take(Reader::Audit, vec![organization]).await?;
-        }
-    }
-
-    async fn take(&self, reader: Reader, organizations: Vec<OrganizationSerial>) -> Result<Taken> {
-        let read = async move |tx: Tx| Ok(tx.next_reader_batches(reader, &organizations).await?);
-        let (mut stretches, empty): (Vec<_>, Vec<_>) = self
-            .long_reads
-            .read(NO_ORGANIZATION, read)
-            .await?
-            .into_iter()
-            .partition(|it| it.through > it.after);
-        // The order in which their rows are locked.
-        stretches.sort_unstable_by_key(|stretch| stretch.organization);
-        let oldest = stretches
-            .iter()
-            .filter_map(|stretch| Some(stretch.events.first()?.accepted_at))
-            .min();
-        let mut unfinished: Vec<_> = stretches
-            .iter()
-            .filter(|it| it.through < it.head)
-            .map(|it| it.organization)
-            .collect();
-        if !stretches.is_empty() {
-            self.caches.invalidate_if_stale();
-            match reader {
-                Reader::Search => search::take(&self.store, stretches).await?,
-                Reader::Audit => audit::take(&self.store, &self.vault, stretches).await?,
-                Reader::Inbox => unfinished
-                    .extend(inbox::take(&self.store, self.catalog.get().await?, stretches).await?),
+            for organization in to_retry.into_iter().rev() {
+                queue.push_front(organization);
             }
         }
-        Ok(Taken {
-            passed_over: empty.iter().map(|it| it.organization).collect(),
-            unfinished,
-            oldest,
-        })
-    }
-}
 
-struct Taken {
-    /// Streams for which there was no room at all, and those for which there was not enough.
-    passed_over: Vec<OrganizationSerial>,
-    unfinished: Vec<OrganizationSerial>,
-    /// When the oldest event was accepted.
-    oldest: Option<Time>,
-}
-
-/// A reader's output for one stream, and the way by which it moves the position.
-struct Output<T> {
-    organization: OrganizationSerial,
-    after: i64,
-    through: i64,
-    rows: Vec<T>,
-}
-
-impl<T> Output<T> {
-    fn new(stretch: &ReaderBatch, rows: Vec<T>) -> Self {
-        Self {
-            organization: stretch.organization,
-            after: stretch.after,
-            through: stretch.through,
-            rows,
+        for &organization in failed_at.keys() {
+            self.unread.mark_for(reader, organization);
         }
+        Ok(has_caught_up)
     }
 
-    /// Locks their positions, and leaves out those that have been moved or deleted since they were
-    /// read.
-    async fn claim(
-        tx: &Tx,
+    /// Asks the store in which of the `held` streams the reader is behind.
+    async fn lagging_streams(
+        &self,
         reader: Reader,
-        all: Vec<Self>,
-    ) -> Result<Vec<(Self, ReaderPosition)>, StoreError> {
-        let positions = tx
-            .lock_positions(
-                reader,
-                &Vec::from_iter(all.iter().map(|it| it.organization)),
-            )
-            .await?;
-        let claimed = all
-            .into_iter()
-            .zip(positions)
-            .filter_map(|(output, position)| Some((output, position?)));
-        Ok(claimed
-            .filter(|(output, position)| position.sequence == output.after)
-            .collect())
-    }
-}
-
-/// Off the threads that serve requests.
-async fn prepare<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work)
-        .await
-        .map_err(|_| Error::Stopping)
-}
-
-struct Pace {
-    /// The node's work was at `count` then.
-    since: Instant,
-    count: usize,
-    is_busy: bool,
-}
-
-impl Pace {
-    async fn give_way(
-        &mut self,
-        unread: &UnreadStreams,
-        clock: &Clock,
-        worked: Duration,
-        oldest: Option<Time>,
-    ) {
-        if self.since.elapsed() >= INTERVAL {
-            let (since, count) = (Instant::now(), unread.total_work());
-            *self = Self {
-                is_busy: (count - self.count) as f64 > BUSY * self.since.elapsed().as_secs_f64(),
-                since,
-                count,
-            };
-        }
-        let patience = PATIENCE
-            .saturating_sub(oldest.map_or(Duration::ZERO, |oldest| clock.now().since(oldest)));
-        if self.is_busy && !patience.is_zero() {
-            sleep(
-                worked
-                    .mul_f64(REST * patience.div_duration_f64(PATIENCE))
-                    .min(5 * INTERVAL),
-            )
-            .await;
-        }
+        held: Partitions,
+    ) -> Result<Vec<OrganizationSerial>> {
+        let read = async move |tx: Tx| Ok(tx.lagging_streams(reader, held).await?);
+        self.long_reads.read(NO_ORGANIZATION, read).await
     }
 }

@@ -1,56 +1,36 @@
-//! Carrying out resends and replays.
+//! *Recovery* is carrying out resends and replays.
 //!
-//! Any node stores the request. The node that sends for the organization then queues the
-//! deliveries, a slice at a time between commits, so nothing else writes to them meanwhile. Each
-//! slice commits with its position, so a crash repeats and skips nothing.
+//! Any node stores the request. The node that sends for the organization then runs it as a *job*,
+//! which queues the deliveries a slice at a time between commits, so nothing else writes to them
+//! meanwhile. Each slice commits with the job's position, so a crash repeats and skips nothing.
 
+mod job;
 mod replay;
+mod requeue;
 mod resend;
 
-use std::{collections::HashSet, ops::RangeInclusive, sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
-use tidings_engine::{EndpointSerial, OrganizationSerial, Partitions};
-use tidings_events::error::Error;
-use tidings_store::{Requeue, Result, Store, Tx};
+use tidings_events::error::Result;
+use tidings_store::{Store, Tx};
 use tokio::{sync::Notify, task::JoinSet, time::sleep};
 
+use job::{JobProgress, RecoveryJob};
+
 use crate::{
-    catalog::CurrentCatalog,
-    clock::Clock,
-    cluster::Cluster,
-    directory::Directory,
-    dispatcher::{Dispatcher, QueueEdit},
-    effects::{AfterCommit, Effects},
-    long_reads::LongReads,
-    quota::Quota,
+    catalog::CurrentCatalog, clock::Clock, cluster::Cluster, directory::Directory,
+    dispatcher::Dispatcher, effects::AfterCommit, long_reads::LongReads, quota::Quota,
     settings::CurrentSettings,
 };
 
-/// For a wake-up that was lost, or a store that was away.
-const INTERVAL: Duration = Duration::from_secs(5);
-/// A job that must wait looks again after a pause, which doubles each time.
-const PAUSES: RangeInclusive<Duration> = Duration::from_millis(10)..=Duration::from_secs(1);
-const CUTOFF_ROWS: usize = 1000;
+/// How often the store is read for jobs without a wake-up, in case one was lost or the store was
+/// away.
+const POLL_INTERVAL: Duration = Duration::from_secs(5);
+/// A job that is blocked tries again after this pause, which doubles each time up to [`MAX_PAUSE`].
+const MIN_PAUSE: Duration = Duration::from_millis(10);
+const MAX_PAUSE: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Lane {
-    organization: OrganizationSerial,
-    endpoint: EndpointSerial,
-}
-
-#[derive(Clone, PartialEq, Eq, Hash)]
-enum Job {
-    Resends(Lane),
-    /// With its id.
-    Replay(Lane, String),
-}
-
-enum Step {
-    GoOn,
-    Wait,
-    End,
-}
-
+/// The task that finds jobs, and runs each in a task of its own.
 pub struct Recovery {
     pub store: Store,
     pub long_reads: LongReads,
@@ -66,9 +46,10 @@ pub struct Recovery {
     pub quotas: RecoveryQuotas,
 }
 
+/// The limits that keep jobs out of each other's way, and out of the publishers'.
 pub struct RecoveryQuotas {
     /// Gives each organization one slice at a time.
-    steps: Quota,
+    slices: Quota,
     /// Allows one write at a time, which leaves the store to publishers in between.
     writes: Quota,
 }
@@ -76,7 +57,7 @@ pub struct RecoveryQuotas {
 impl Default for RecoveryQuotas {
     fn default() -> Self {
         Self {
-            steps: Quota::new("replays", 1, 64),
+            slices: Quota::new("replays", 1, 64),
             writes: Quota::new("replays", 1, 1),
         }
     }
@@ -84,134 +65,71 @@ impl Default for RecoveryQuotas {
 
 impl Recovery {
     pub async fn run(self: Arc<Self>) {
-        let (mut known, mut tasks) = (HashSet::new(), JoinSet::new());
+        let mut running = HashSet::new();
+        let mut tasks = JoinSet::new();
         loop {
-            match self.jobs().await {
+            let held = self.cluster.held_partitions();
+            let read = async move |tx: Tx| RecoveryJob::read_all(&tx, held).await;
+            match self.store.read(read).await {
                 Ok(jobs) => {
-                    for job in jobs.into_iter().filter(|job| known.insert(job.clone())) {
-                        tasks.spawn(self.clone().work(job));
+                    for job in jobs {
+                        let is_new = running.insert(job.clone());
+                        if is_new {
+                            tasks.spawn(self.clone().run_job(job));
+                        }
                     }
                 }
                 Err(error) => tracing::error!(%error, "resends and replays could not be read"),
             }
-            // A job that ends may have been asked for again meanwhile, so that too is a reason to
-            // look.
+
+            // The end of a job is a reason to look again too, since the same job may have been
+            // asked for again meanwhile.
             tokio::select! {
-                Some(Ok(job)) = tasks.join_next() => drop(known.remove(&job)),
+                Some(Ok(ended_job)) = tasks.join_next() => {
+                    running.remove(&ended_job);
+                }
                 () = self.wake.notified() => {}
-                () = sleep(INTERVAL) => {}
+                () = sleep(POLL_INTERVAL) => {}
             }
         }
     }
 
-    async fn jobs(self: &Arc<Self>) -> Result<Vec<Job>> {
-        let held = self.cluster.held();
-        let read = async move |tx: Tx| {
-            let resends = tx.endpoints_with_resends(held).await?.into_iter();
-            let resends = resends.map(|(organization, endpoint)| {
-                Job::Resends(Lane {
-                    organization,
-                    endpoint,
-                })
-            });
-            let replays = tx.running_replays(held).await?.into_iter();
-            let replays = replays.map(|(organization, endpoint, id)| {
-                Job::Replay(
-                    Lane {
-                        organization,
-                        endpoint,
-                    },
-                    id,
-                )
-            });
-            Ok(resends.chain(replays).collect())
-        };
-        self.store.read(read).await
-    }
-
-    async fn work(self: Arc<Self>, job: Job) -> Job {
-        let (Job::Resends(lane) | Job::Replay(lane, _)) = job;
-        let mut pause = *PAUSES.start();
-        while self.cluster.held().contains(lane.organization) {
-            let step = async {
-                // So that two replays do not both find an event missing.
-                let _turn = self.quotas.steps.acquire(lane.organization, 1).await?;
-                // A delivery that the lane has yet to be handed must not be changed under the
-                // hand-over.
-                let seen = self.dispatcher.seen(lane.organization).await;
-                match &job {
-                    Job::Resends(_) => resend::step(&self, lane, seen).await,
-                    Job::Replay(_, id) => replay::step(&self, lane, id.clone(), seen).await,
-                }
-            };
-            match step.await {
-                Ok(Step::End) => break,
-                Ok(Step::GoOn) => pause = *PAUSES.start(),
-                Ok(Step::Wait) => {
+    /// Runs a job until it has finished or its organization has gone to another node, and then
+    /// gives the job back.
+    async fn run_job(self: Arc<Self>, job: RecoveryJob) -> RecoveryJob {
+        let organization = job.lane().organization;
+        let mut pause = MIN_PAUSE;
+        while self.cluster.held_partitions().contains(organization) {
+            match self.queue_next_slice(&job).await {
+                Ok(JobProgress::Finished) => break,
+                Ok(JobProgress::Advanced) => pause = MIN_PAUSE,
+                Ok(JobProgress::Blocked) => {
                     sleep(pause).await;
-                    pause = (2 * pause).min(*PAUSES.end());
+                    pause = (2 * pause).min(MAX_PAUSE);
                 }
                 Err(error) => {
                     tracing::error!(%error, "a resend or a replay failed, and will be tried again");
-                    sleep(*PAUSES.end()).await;
+                    sleep(MAX_PAUSE).await;
                 }
             }
         }
         job
     }
 
-    /// Runs `queue`, which may change the deliveries among `sequences`, and tells the lane. It gets
-    /// `None` if the endpoint takes no deliveries any more.
-    async fn write<F>(
-        self: &Arc<Self>,
-        Lane {
-            organization,
-            endpoint,
-        }: Lane,
-        sequences: RangeInclusive<i64>,
-        queue: impl FnOnce(Tx, Option<Requeue>) -> F + Send + 'static,
-    ) -> Result<Step, Error>
-    where
-        F: Future<Output = Result<()>> + Send + 'static,
-    {
-        let recovery = self.clone();
-        let slice = async move |tx: Tx, _| {
-            // So that no deactivation comes between the check and the commit.
-            let version = tx
-                .lock_streams(&[organization].into())
-                .await?
-                .pop()
-                .map_or(i64::MAX, |stream| stream.version);
-            // What was cut off must be in the history before it can be taken from there.
-            if tx.sweep_endpoint_cutoff(endpoint, CUTOFF_ROWS).await? {
-                return Ok(());
+    async fn queue_next_slice(self: &Arc<Self>, job: &RecoveryJob) -> Result<JobProgress> {
+        let lane = job.lane();
+        // The permit is held from a slice's read to its write, so that two replays do not both find
+        // the same event missing.
+        let _permit = self.quotas.slices.acquire(lane.organization, 1).await?;
+        // A delivery must not be changed while it is still on its way from its commit to its lane.
+        // So a job keeps to the sequences that the lanes have been told of.
+        let last_seen = self.dispatcher.last_seen_sequence(lane.organization).await;
+
+        match job {
+            RecoveryJob::Resends { .. } => resend::queue_next_slice(self, lane, last_seen).await,
+            RecoveryJob::Replay { id, .. } => {
+                replay::queue_next_slice(self, lane, id.clone(), last_seen).await
             }
-            let (snapshot, now) = (
-                recovery.directory.at(&tx, organization, version).await?,
-                recovery.clock.now(),
-            );
-            let to = snapshot.taking(endpoint).map(|target| Requeue {
-                endpoint,
-                epoch: target.endpoint.epoch,
-                is_ordered: target.endpoint.ordered,
-                ticket: rand::random_range(1..i64::MAX),
-                now,
-                horizon: recovery.clock.last_trusted() - recovery.settings.get().retention,
-            });
-            queue(tx, to).await
-        };
-        let _turn = self.quotas.writes.acquire(organization, 1).await?;
-        let result = self
-            .cluster
-            .write_as_holder(Partitions::of(organization), slice)
-            .await;
-        // Also after an error, since it may have committed.
-        let edit = QueueEdit::Requeued {
-            organization,
-            endpoint,
-            sequences,
-        };
-        self.after_commit.apply(Effects::of_editing(edit)).await;
-        Ok(result?.map_or(Step::Wait, |()| Step::GoOn))
+        }
     }
 }

@@ -1,4 +1,8 @@
-//! One slice of a replay: found beside the commits, and then queued between two of them.
+//! One slice of a replay. It is found in a read, which holds up no commit, and then queued in a
+//! short write.
+//!
+//! A replay queues deliveries that have ended, and may also make the *missing* ones: those of
+//! events that the endpoint would get if they were published now, but for which it has no delivery.
 
 use std::{ops::RangeInclusive, sync::Arc};
 
@@ -6,173 +10,205 @@ use tidings_engine::{Include, ReplayStatus, filter::Document, routing::Subscribe
 use tidings_events::{catalog::Catalog, error::Result};
 use tidings_store::{Delivery, Replay, Requeue, RoutingFields, StoreError, Stored, Tx, Visibility};
 
-use super::{Lane, Recovery, Step};
-use crate::directory::Target;
+use super::{
+    Recovery,
+    job::{JobProgress, LaneKey},
+};
+use crate::directory::{Directory, Target};
 
+/// How many events one slice covers.
 const SLICE_EVENTS: usize = 256;
-/// A replay runs no further ahead of its receiver than this, so that cancelling it stops the
-/// sending too.
-const AHEAD: usize = 4096;
+/// A replay pauses while this many resent or replayed deliveries are waiting. It never runs far
+/// ahead of its receiver, so cancelling it stops the sending too.
+const MAX_WAITING_DELIVERIES: usize = 4096;
 
 struct Slice {
     replay: Stored<Replay>,
     sequences: RangeInclusive<i64>,
+    /// New deliveries for the missing events among `sequences`.
     missing: Vec<Delivery>,
 }
 
-pub(super) async fn step(
-    recovery: &Arc<Recovery>,
-    lane: Lane,
-    id: String,
-    seen: i64,
-) -> Result<Step> {
-    let (parts, catalog) = (recovery.clone(), recovery.catalog.get().await?);
-    match recovery
-        .long_reads
-        .read(lane.organization, async move |tx| {
-            find(&parts, &tx, &catalog, lane, &id, seen).await
-        })
-        .await?
-    {
-        Ok(slice) => {
-            recovery
-                .write(lane, slice.sequences.clone(), async |tx, to| {
-                    queue(&tx, to, slice).await
-                })
-                .await
-        }
-        Err(step) => Ok(step),
-    }
+enum NextSlice {
+    Ready(Slice),
+    /// The replay must wait for the lanes or for its receiver.
+    Blocked,
+    /// The replay is no longer running.
+    Finished,
 }
 
-async fn find(
+/// Queues the replay's next slice. `last_seen` is the last sequence that the lanes have been told
+/// of.
+pub(super) async fn queue_next_slice(
     recovery: &Arc<Recovery>,
+    lane: LaneKey,
+    id: String,
+    last_seen: i64,
+) -> Result<JobProgress> {
+    let directory = recovery.directory.clone();
+    let catalog = recovery.catalog.get().await?;
+    let find =
+        async move |tx: Tx| find_slice(&directory, &tx, &catalog, lane, &id, last_seen).await;
+    let slice = match recovery.long_reads.read(lane.organization, find).await? {
+        NextSlice::Ready(slice) => slice,
+        NextSlice::Blocked => return Ok(JobProgress::Blocked),
+        NextSlice::Finished => return Ok(JobProgress::Finished),
+    };
+
+    let sequences = slice.sequences.clone();
+    let queue = async |tx: Tx, requeue: Option<Requeue>| queue_slice(&tx, requeue, slice).await;
+    recovery.requeue(lane, sequences, queue).await
+}
+
+async fn find_slice(
+    directory: &Directory,
     tx: &Tx,
     catalog: &Catalog,
-    lane: Lane,
+    lane: LaneKey,
     id: &str,
-    seen: i64,
-) -> Result<Result<Slice, Step>> {
-    let replay = tx
-        .replay(lane.endpoint, id)
-        .await?
-        .filter(|replay| replay.status == ReplayStatus::Running);
-    let Some(replay) = replay else {
-        return Ok(Err(Step::End));
+    last_seen: i64,
+) -> Result<NextSlice> {
+    let replay = match tx.replay(lane.endpoint, id).await? {
+        Some(replay) if replay.status == ReplayStatus::Running => replay,
+        _ => return Ok(NextSlice::Finished),
     };
-    let (snapshot, rest) = (
-        recovery.directory.current(tx, lane.organization).await?,
-        replay.next_sequence..=replay.last_sequence,
-    );
-    recovery.directory.remember(&snapshot);
-    let Some(target) = snapshot.taking(lane.endpoint) else {
-        // The write cancels it. With no sequences, it skips none if the endpoint has come back by
-        // then.
-        return Ok(Ok(Slice {
-            sequences: *rest.start()..=*rest.start() - 1,
+
+    let snapshot = directory.current(tx, lane.organization).await?;
+    directory.remember(&snapshot);
+    let Some(target) = snapshot.active_target(lane.endpoint) else {
+        // The write will cancel the replay. The slice is empty, so that no event is skipped if the
+        // endpoint has come back by then.
+        let no_sequences = replay.next_sequence..=replay.next_sequence - 1;
+        return Ok(NextSlice::Ready(Slice {
             replay,
+            sequences: no_sequences,
             missing: Vec::new(),
         }));
     };
-    if seen < *rest.end()
-        || tx
-            .has_resent_or_replayed(lane.endpoint, target.endpoint.epoch, AHEAD)
-            .await?
-    {
-        return Ok(Err(Step::Wait));
-    }
-    let mut headings = tx
-        .events_for_routing(lane.organization, &rest, SLICE_EVENTS)
-        .await?;
-    let last = headings
-        .get(SLICE_EVENTS - 1)
-        .map_or(*rest.end(), |heading| heading.sequence);
-    let (sequences, mut missing) = (
-        headings.first().map_or(last, |heading| heading.sequence)..=last,
-        Vec::new(),
-    );
 
-    if replay.includes.contains(&Include::Missing) {
-        let delivered = tx
-            .sequences_with_delivery(lane.endpoint, &sequences)
-            .await?;
-        headings.retain(|it| {
-            !delivered.contains(&it.sequence) && replay.with_system.allows(&it.event_type)
-        });
-        headings.retain(|heading| heading.sequence > replay.missing_after);
-        // A replay that began before format version 4 may reach back to a deleted resource with the
-        // same id.
-        if let Some(id) = &target.endpoint.resource_id
-            && let Some(resource) = tx.resource(lane.organization, id).await?
-        {
-            headings.retain(|heading| !resource.is_newer_than(heading));
-        }
-        for heading in headings {
-            if wants(tx, catalog, target, &heading).await? {
-                missing.push(target.delivery(
-                    heading.sequence,
-                    heading.event_type,
-                    heading.accepted_at,
-                ));
-            }
-        }
+    if last_seen < replay.last_sequence {
+        return Ok(NextSlice::Blocked);
     }
-    Ok(Ok(Slice {
+    let is_far_ahead = tx
+        .has_resent_or_replayed(lane.endpoint, target.endpoint.epoch, MAX_WAITING_DELIVERIES)
+        .await?;
+    if is_far_ahead {
+        return Ok(NextSlice::Blocked);
+    }
+
+    let remaining = replay.next_sequence..=replay.last_sequence;
+    let events = tx
+        .events_for_routing(lane.organization, &remaining, SLICE_EVENTS)
+        .await?;
+    // A slice that is not full is the replay's last.
+    let last = events
+        .get(SLICE_EVENTS - 1)
+        .map_or(replay.last_sequence, |event| event.sequence);
+    let first = events.first().map_or(last, |event| event.sequence);
+    let sequences = first..=last;
+
+    let missing = if replay.includes.contains(&Include::Missing) {
+        missing_deliveries(tx, catalog, target, &replay, &sequences, events).await?
+    } else {
+        Vec::new()
+    };
+    Ok(NextSlice::Ready(Slice {
         replay,
         sequences,
         missing,
     }))
 }
 
-/// Whether the event would be routed there if it were published now.
-async fn wants(
+/// Makes a delivery for each of the slice's `events` that the endpoint is missing.
+async fn missing_deliveries(
     tx: &Tx,
     catalog: &Catalog,
     target: &Target,
-    heading: &RoutingFields,
-) -> Result<bool> {
-    let rules = catalog.of(&heading.event_type);
-    let is_subscribed = target.wants(
-        &heading.event_type,
-        heading.resource_id.as_ref(),
-        rules.organization_only,
-    );
-    let (true, Some(filter)) = (is_subscribed, &target.endpoint.event_filter) else {
-        return Ok(is_subscribed);
-    };
-    let event = tx
-        .event(
-            target.endpoint.organization,
-            heading.sequence,
-            Visibility::ALL,
-        )
+    replay: &Replay,
+    sequences: &RangeInclusive<i64>,
+    mut events: Vec<RoutingFields>,
+) -> Result<Vec<Delivery>> {
+    let endpoint = &target.endpoint;
+    let with_delivery = tx
+        .sequences_with_delivery(endpoint.serial(), sequences)
         .await?;
-    Ok(event.is_some_and(|event| {
-        filter.matches(&mut Document::new(
-            &rules.json_for_filters(event, [&filter.0].into_iter()),
-        ))
-    }))
+    events.retain(|event| {
+        !with_delivery.contains(&event.sequence)
+            && replay.with_system.allows(&event.event_type)
+            && event.sequence > replay.missing_after
+    });
+
+    // A replay that began before format version 4 may reach back to a deleted resource with the
+    // same id.
+    if let Some(id) = &endpoint.resource_id
+        && let Some(resource) = tx.resource(endpoint.organization, id).await?
+    {
+        events.retain(|event| !resource.is_newer_than(event));
+    }
+
+    let mut missing = Vec::new();
+    for event in events {
+        if would_route(tx, catalog, target, &event).await? {
+            missing.push(target.new_delivery(event.sequence, event.event_type, event.accepted_at));
+        }
+    }
+    Ok(missing)
 }
 
-async fn queue(
+/// Whether the event would be routed to the endpoint if it were published now. The whole event is
+/// read only if the endpoint has a filter.
+async fn would_route(
     tx: &Tx,
-    to: Option<Requeue>,
-    Slice {
+    catalog: &Catalog,
+    target: &Target,
+    fields: &RoutingFields,
+) -> Result<bool> {
+    let rules = catalog.rules_of(&fields.event_type);
+    let is_subscribed = target.wants(
+        &fields.event_type,
+        fields.resource_id.as_ref(),
+        rules.organization_only,
+    );
+    if !is_subscribed {
+        return Ok(false);
+    }
+    let Some(filter) = target.endpoint.event_filter.as_deref() else {
+        return Ok(true);
+    };
+
+    let organization = target.endpoint.organization;
+    let Some(event) = tx
+        .event(organization, fields.sequence, Visibility::ALL)
+        .await?
+    else {
+        return Ok(false);
+    };
+    let json = rules.json_for_filters(event, std::iter::once(filter));
+    Ok(filter.matches(&mut Document::new(&json)))
+}
+
+/// Queues a slice's deliveries, and moves the replay's position past them. Without a `requeue`, the
+/// endpoint takes no deliveries, so the replay is cancelled.
+async fn queue_slice(tx: &Tx, requeue: Option<Requeue>, slice: Slice) -> Result<(), StoreError> {
+    let Slice {
         mut replay,
         sequences,
         missing,
-    }: Slice,
-) -> Result<(), StoreError> {
-    let Some(to) = to else {
+    } = slice;
+    let Some(requeue) = requeue else {
         return tx.cancel_replay(&replay).await;
     };
     if !tx.claim_replay(&replay).await? {
+        // The replay has stopped or moved on since the slice was found.
         return Ok(());
     }
-    replay.queued += tx
-        .replay_ended(&to, &sequences, &replay.includes, replay.with_system)
-        .await?
-        + tx.replay_missing(&to, &missing).await?;
+
+    let ended_count = tx
+        .replay_ended(&requeue, &sequences, &replay.includes, replay.with_system)
+        .await?;
+    let missing_count = tx.replay_missing(&requeue, &missing).await?;
+
+    replay.queued += ended_count + missing_count;
     replay.next_sequence = sequences.end() + 1;
     if replay.next_sequence > replay.last_sequence {
         replay.status = ReplayStatus::Done;

@@ -5,31 +5,39 @@ use std::sync::Arc;
 use tidings_events::error::Result;
 use tidings_store::{Requeue, Tx};
 
-use super::{Lane, Recovery, Step};
+use super::{
+    Recovery,
+    job::{JobProgress, LaneKey},
+};
 
-const SLICE: usize = 32;
+/// How many resends one transaction queues.
+const SLICE_RESENDS: usize = 32;
 
-pub(super) async fn step(recovery: &Arc<Recovery>, lane: Lane, seen: i64) -> Result<Step> {
-    let mut sequences = recovery
-        .store
-        .read(async move |tx| tx.resend_requests(lane.endpoint, SLICE).await)
-        .await?;
+/// Queues the next resends. Those after `last_seen`, the last sequence that the lanes have been
+/// told of, must wait.
+pub(super) async fn queue_next_slice(
+    recovery: &Arc<Recovery>,
+    lane: LaneKey,
+    last_seen: i64,
+) -> Result<JobProgress> {
+    let read = async move |tx: Tx| tx.resend_requests(lane.endpoint, SLICE_RESENDS).await;
+    let mut sequences = recovery.store.read(read).await?;
     let Some(&first) = sequences.first() else {
-        return Ok(Step::End);
+        return Ok(JobProgress::Finished);
     };
-    sequences.retain(|&sequence| sequence <= seen);
+    sequences.retain(|&sequence| sequence <= last_seen);
     let Some(&last) = sequences.last() else {
-        return Ok(Step::Wait);
+        return Ok(JobProgress::Blocked);
     };
 
-    let queue = async move |tx: Tx, to: Option<Requeue>| {
+    let queue = async move |tx: Tx, requeue: Option<Requeue>| {
         for sequence in sequences {
-            if let Some(to) = &to {
-                tx.queue_resend(to, sequence).await?;
+            if let Some(requeue) = &requeue {
+                tx.queue_resend(requeue, sequence).await?;
             }
             tx.remove_resend_request(lane.endpoint, sequence).await?;
         }
         Ok(())
     };
-    recovery.write(lane, first..=last, queue).await
+    recovery.requeue(lane, first..=last, queue).await
 }

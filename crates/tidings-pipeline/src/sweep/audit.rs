@@ -5,7 +5,7 @@ use tidings_store::{AuditEntry, Reader, ReaderPosition, Result, Tx};
 
 use super::{SLICE_ROWS, Sweeper};
 use crate::{
-    audit_chain::Ends,
+    audit_chain::ChainEnds,
     plain_urls,
     vault::{Vault, master_key},
 };
@@ -13,7 +13,7 @@ use crate::{
 impl Sweeper {
     /// Removes the entries that were accepted at or before `horizon`.
     pub(super) async fn prune_audit_logs(&self, horizon: Time) -> Result<()> {
-        let held = self.cluster.held();
+        let held = self.cluster.held_partitions();
         let organizations = self
             .store
             .read(async move |tx| tx.audits_to_prune(held, horizon).await)
@@ -60,13 +60,15 @@ async fn prune_slice(
         return Ok(false);
     };
 
-    let mut ends = Ends::open(vault, &position);
+    let mut ends = ChainEnds::from_position(vault, &position);
     for entry in &expired {
         ends.prune(entry);
     }
     tx.prune_audit(organization, last.sequence).await?;
-    let seal = Some(ends.seal(vault, organization));
-    tx.set_positions(&[ReaderPosition { seal, ..position }])
-        .await?;
+    let position = ReaderPosition {
+        seal: Some(ends.encrypt(vault, organization)),
+        ..position
+    };
+    tx.set_positions(&[position]).await?;
     Ok(expired.len() == oldest.len())
 }

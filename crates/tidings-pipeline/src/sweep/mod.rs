@@ -19,7 +19,7 @@ use crate::{
     cluster::Cluster,
     effects::{AfterCommit, Effects},
     hold::StoreHold,
-    live::Live,
+    live::LiveChannels,
     settings::CurrentSettings,
     vault::Vault,
 };
@@ -41,7 +41,7 @@ pub struct Sweeper {
     pub after_commit: Arc<AfterCommit>,
     /// These two have idle things in memory, which are freed at each tick.
     pub transport: Arc<Transport>,
-    pub live: Arc<Live>,
+    pub live: Arc<LiveChannels>,
 }
 
 impl Sweeper {
@@ -50,7 +50,7 @@ impl Sweeper {
         loop {
             let tick = self.clock.sleep(TICK);
             self.transport.close_idle_connections();
-            self.live.tidy();
+            self.live.remove_idle_channels();
             if let Err(error) = self.sweep(&mut last_retention).await {
                 tracing::error!(%error, "the sweep failed, and will be tried again");
             }
@@ -87,7 +87,8 @@ impl Sweeper {
     async fn tidy(&self) -> Result<()> {
         let writer = self.writer.clone();
         let report_masses = async move |tx: Tx, held| {
-            let masses = Exhaustion::masses(&tx, held, writer.clock.now(), SLICE_MASSES).await?;
+            let masses =
+                Exhaustion::take_masses(&tx, held, writer.clock.now(), SLICE_MASSES).await?;
             let handovers = writer.report_exhaustions(&tx, &masses).await?;
             Ok(Effects::of_appending(handovers))
         };

@@ -32,7 +32,7 @@ impl Sweeper {
         }
 
         self.trim_search_index().await?;
-        if self.cluster.held().has_first_partition() {
+        if self.cluster.held_partitions().has_first_partition() {
             self.store.rotate_index_halves().await?;
         }
         self.prune_audit_logs(now - self.settings.get().audit_retention)
@@ -45,25 +45,25 @@ impl Sweeper {
     /// none has expired, or if a partition has gone to another node, which will find the same
     /// again.
     async fn expire_events(&self, horizon: Time) -> Result<bool> {
-        let partitions = self.cluster.held();
+        let partitions = self.cluster.held_partitions();
         let find = async move |tx: Tx| {
             tx.expired_batch(partitions, horizon, ROUND_EVENTS, SLICE_ROWS)
                 .await
         };
-        let Some(expiry) = self.store.read(find).await? else {
+        let Some(expired) = self.store.read(find).await? else {
             return Ok(false);
         };
         if !self.may_delete_until(horizon, self.settings.get().retention) {
             return Ok(false);
         }
 
-        for slice in pack_into_slices(expiry.delivery_ranges) {
+        for slice in pack_into_slices(expired.delivery_ranges) {
             if !self.expire_deliveries(partitions, slice).await? {
                 return Ok(false);
             }
         }
 
-        let mut inboxes = &expiry.last_sequences[..];
+        let mut inboxes = &expired.last_sequences[..];
         while !inboxes.is_empty() {
             let slice = inboxes[..inboxes.len().min(SLICE_ROWS)].to_vec();
             let trim = async move |tx: Tx| tx.trim_inboxes(&slice, SLICE_ROWS).await;
@@ -71,7 +71,7 @@ impl Sweeper {
             inboxes = &inboxes[finished..];
         }
 
-        for positions in expiry.event_positions.chunks(SLICE_ROWS) {
+        for positions in expired.event_positions.chunks(SLICE_ROWS) {
             let positions = positions.to_vec();
             let remove = async move |tx: Tx, _| tx.remove_events(&positions, horizon).await;
             if self
@@ -93,7 +93,7 @@ impl Sweeper {
         partitions: Partitions,
         slice: Vec<DeliveryRange>,
     ) -> Result<bool> {
-        let endpoints = slice.iter().map(|stretch| stretch.endpoint).collect();
+        let endpoints = slice.iter().map(|range| range.endpoint).collect();
         let writer = self.writer.clone();
         let expire = async move |tx: Tx, _| {
             tx.expire_deliveries(&slice).await?;
@@ -115,7 +115,7 @@ impl Sweeper {
 
     /// Takes the events that retention and erasures have removed out of the search index.
     async fn trim_search_index(&self) -> Result<()> {
-        let held = self.cluster.held();
+        let held = self.cluster.held_partitions();
         let mut trims = self
             .store
             .read(async move |tx| tx.index_trims(held).await)
@@ -153,11 +153,11 @@ impl Sweeper {
 
     /// Deletes what belongs to no partition, which falls to the node that holds the first.
     async fn expire_installation_records(&self, horizon: Time, now: Time) -> Result<()> {
-        for (span, kept) in ACTIVITY_KEPT {
+        for (width, kept) in ACTIVITY_KEPT {
             let horizon = horizon.max(now - kept);
             self.repeat(async move |tx, held| {
                 Ok(held.has_first_partition()
-                    && tx.sweep_activity(span, horizon, SLICE_ROWS).await?)
+                    && tx.sweep_activity(width, horizon, SLICE_ROWS).await?)
             })
             .await?;
         }
@@ -172,26 +172,26 @@ impl Sweeper {
     }
 }
 
-fn exhaustion(stretch: &DeliveryRange) -> Exhaustion<'static> {
+fn exhaustion(range: &DeliveryRange) -> Exhaustion<'static> {
     Exhaustion::new(
-        stretch.organization,
-        stretch.endpoint,
+        range.organization,
+        range.endpoint,
         Some(ErrorCode::Expired),
-        stretch.exhausted_count,
+        range.exhausted_count,
     )
 }
 
-/// Packs runs of expired deliveries into transactions of about [`SLICE_ROWS`] deliveries.
-fn pack_into_slices(stretches: Vec<DeliveryRange>) -> Vec<Vec<DeliveryRange>> {
+/// Packs ranges of expired deliveries into transactions of about [`SLICE_ROWS`] deliveries.
+fn pack_into_slices(ranges: Vec<DeliveryRange>) -> Vec<Vec<DeliveryRange>> {
     let mut slices: Vec<Vec<DeliveryRange>> = Vec::new();
     let mut rows = 0;
-    for stretch in stretches {
-        rows += stretch.deliveries;
+    for range in ranges {
+        rows += range.deliveries;
         match slices.last_mut() {
-            Some(slice) if rows <= SLICE_ROWS => slice.push(stretch),
+            Some(slice) if rows <= SLICE_ROWS => slice.push(range),
             _ => {
-                rows = stretch.deliveries;
-                slices.push(vec![stretch]);
+                rows = range.deliveries;
+                slices.push(vec![range]);
             }
         }
     }

@@ -59,7 +59,7 @@ mod tests {
     use crate::vault::new_key;
 
     #[test]
-    fn a_value_is_decrypted_only_with_its_key_and_in_its_place() {
+    fn a_value_is_decrypted_only_with_its_key_and_its_binding() {
         let vault = Vault::new(&new_key("")).unwrap();
         let other_vault = Vault::new(&new_key("")).unwrap();
         let binding = EncryptedColumn::AuthHeader.at(OrganizationSerial(1), "a");

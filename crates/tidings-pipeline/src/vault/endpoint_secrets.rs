@@ -1,4 +1,4 @@
-//! Decrypting all of an endpoint's secrets, for sending to it and for hiding them in its answers.
+//! Decrypting all of an endpoint's secrets, for sending to it and for hiding them in its responses.
 
 use secrecy::SecretString;
 use tidings_store::{EncryptedColumn, Endpoint};

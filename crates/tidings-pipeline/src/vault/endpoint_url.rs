@@ -3,22 +3,23 @@
 
 use secrecy::SecretString;
 use tidings_engine::destination::masking;
-use tidings_store::{EncryptedColumn, Endpoint};
+use tidings_store::{Binding, EncryptedColumn, Endpoint};
 
 use super::cipher::Vault;
 
+/// Gives the endpoint a new URL, in both forms.
 pub fn set(endpoint: &mut Endpoint, url: &str, vault: &Vault) {
     endpoint.masked_url = masking::mask(url);
-    endpoint.sealed_url = Some(vault.encrypt(
-        &url.into(),
-        EncryptedColumn::Url.at(endpoint.organization, &endpoint.id),
-    ));
+    let encrypted = vault.encrypt(&url.into(), binding(endpoint));
+    endpoint.sealed_url = Some(encrypted);
 }
 
-/// The whole URL, or `None` if what is stored is damaged.
+/// Returns the whole URL, or `None` if what is stored is damaged.
 pub fn decrypt(endpoint: &Endpoint, vault: &Vault) -> Option<SecretString> {
-    vault.decrypt(
-        endpoint.sealed_url.as_ref()?,
-        EncryptedColumn::Url.at(endpoint.organization, &endpoint.id),
-    )
+    let encrypted = endpoint.sealed_url.as_ref()?;
+    vault.decrypt(encrypted, binding(endpoint))
+}
+
+fn binding(endpoint: &Endpoint) -> Binding {
+    EncryptedColumn::Url.at(endpoint.organization, &endpoint.id)
 }

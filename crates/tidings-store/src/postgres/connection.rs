@@ -19,7 +19,7 @@ use tokio_postgres::types::{ToSql, Type};
 use super::{dialect, error::no_response, values::array_of};
 use crate::{
     Result, StoreError,
-    sql::{Param, Row},
+    column::{Param, Row},
 };
 
 /// Receives a row, and returns whether it wants more.

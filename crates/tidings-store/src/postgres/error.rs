@@ -5,6 +5,7 @@ use std::{error::Error, io};
 
 use tokio_postgres::error::SqlState;
 
+use super::tls::is_version_1_certificate;
 use crate::StoreError;
 
 /// The classes of SQLSTATE codes which mean that the database is unavailable for now, and not that
@@ -38,12 +39,10 @@ pub(super) fn is_read_only_host(error: &tokio_postgres::Error) -> bool {
     cause.kind() == io::ErrorKind::PermissionDenied && cause.raw_os_error().is_none()
 }
 
-/// Whether the TLS handshake failed on a certificate of X.509 version 1.
-///
-/// This has to look at the message. rustls has no variant for the case, and passes on an opaque
-/// error of the `webpki` crate, whose type it does not export.
-fn is_version_1_certificate(cause: &dyn Error) -> bool {
-    cause.to_string().contains("UnsupportedCertVersion")
+/// Returns the TLS error that caused a failure, if one did. It arrives wrapped in an I/O error.
+fn tls_cause(error: &tokio_postgres::Error) -> Option<&rustls::Error> {
+    let io_error: &io::Error = error.source()?.downcast_ref()?;
+    io_error.get_ref()?.downcast_ref()
 }
 
 /// Describes an error for the operator. It leaves out the server's `DETAIL`, which may quote a row.
@@ -55,7 +54,7 @@ pub(super) fn describe(error: &tokio_postgres::Error) -> String {
         return error.to_string();
     };
 
-    if is_version_1_certificate(cause) {
+    if tls_cause(error).is_some_and(is_version_1_certificate) {
         "the server's certificate is of X.509 version 1; issue it again with a subjectAltName"
             .into()
     } else if is_read_only_host(error) {

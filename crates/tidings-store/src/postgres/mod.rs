@@ -8,8 +8,6 @@ mod connection;
 mod dialect;
 mod error;
 mod listener;
-mod migrations;
-pub(crate) mod restored;
 mod tls;
 mod tls_settings;
 mod transaction;
@@ -26,7 +24,10 @@ pub use listener::CommitListener;
 use tokio::{sync::Semaphore, time::timeout};
 pub use url::PostgresUrl;
 
-use crate::{Result, Store, StoreError, Tx, purpose::Purpose};
+use crate::{
+    Result, StoreError,
+    purpose::{MAX_CONCURRENT_READS, Purpose},
+};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -34,7 +35,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const RESPONSE_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// The pool has a connection for each reader, and one for each of the five other [`Queues`].
-const POOL_SIZE: usize = Store::READERS + 5;
+const POOL_SIZE: usize = MAX_CONCURRENT_READS + 5;
 
 /// The keys of Tidings' advisory locks. Each is "TDNG" in ASCII, followed by a number.
 #[repr(i64)]
@@ -62,7 +63,7 @@ impl Queues {
             appends: with_permits(1),
             index_writes: with_permits(1),
             secondary_writes: with_permits(1),
-            reads: with_permits(Store::READERS),
+            reads: with_permits(MAX_CONCURRENT_READS),
             coordination: with_permits(1),
         }
     }
@@ -87,8 +88,8 @@ pub(crate) struct Database {
 }
 
 impl Database {
-    /// Connects, and migrates the schema to the current format version.
-    pub async fn open(url: &PostgresUrl) -> Result<Arc<Self>> {
+    /// Creates a pool, and a listener for commits unless the server is behind a pooler.
+    pub async fn connect(url: &PostgresUrl) -> Result<Arc<Self>> {
         let listener = CommitListener::unless_behind_pooler(url).await?;
         if listener.is_none() {
             tracing::info!(
@@ -96,13 +97,7 @@ impl Database {
             );
         }
 
-        let database = Self::new(url, listener);
-        database
-            .run(Purpose::Maintenance, async |tx| {
-                migrations::apply(&tx).await
-            })
-            .await?;
-        Ok(database)
+        Ok(Self::new(url, listener))
     }
 
     /// Creates a pool that connects when it is first used. Without a `listener`, it assumes that
@@ -130,7 +125,7 @@ impl Database {
     pub async fn run<T, E, F>(
         self: &Arc<Self>,
         purpose: Purpose,
-        work: impl FnOnce(Tx) -> F + Send + 'static,
+        work: impl FnOnce(Connection) -> F + Send + 'static,
     ) -> Result<T, E>
     where
         F: Future<Output = Result<T, E>> + Send + 'static,

@@ -3,7 +3,8 @@
 use std::{io, sync::Arc};
 
 use rustls::{
-    ClientConfig, DigitallySignedStruct, Error, OtherError, RootCertStore, SignatureScheme,
+    CertificateError, ClientConfig, DigitallySignedStruct, Error, OtherError, RootCertStore,
+    SignatureScheme,
     client::{
         self,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
@@ -47,6 +48,18 @@ pub(super) fn connector(settings: &TlsSettings) -> Result<MakeRustlsConnect, Str
         config.alpn_protocols = vec![ALPN_PROTOCOL.into()];
     }
     Ok(MakeRustlsConnect::new(config))
+}
+
+/// Whether a handshake failed on a certificate of X.509 version 1. rustls has no variant for the
+/// case, and passes on the error of the `webpki` crate.
+pub(super) fn is_version_1_certificate(error: &Error) -> bool {
+    let Error::InvalidCertificate(CertificateError::Other(OtherError(cause))) = error else {
+        return false;
+    };
+    matches!(
+        cause.downcast_ref(),
+        Some(webpki::Error::UnsupportedCertVersion)
+    )
 }
 
 /// Reads the items of type `T` from a PEM file. It fails unless there is at least one.
@@ -101,6 +114,11 @@ impl Verifier {
         let Roots::File(file) = &self.roots else {
             return error;
         };
+        // This error gets a message of its own later, for which it must keep its type.
+        if is_version_1_certificate(&error) {
+            return error;
+        }
+
         let message = format!("{error}, when checked against {file}");
         Error::Other(OtherError(Arc::new(io::Error::other(message))))
     }

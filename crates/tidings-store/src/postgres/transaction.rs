@@ -4,7 +4,7 @@
 use futures_util::{TryFutureExt, future::try_join};
 
 use super::Connection;
-use crate::{Result, StoreError, Tx, purpose::Purpose, sql};
+use crate::{Result, StoreError, purpose::Purpose};
 
 const BEGIN_WRITE: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
 const BEGIN_READ: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
@@ -36,7 +36,7 @@ const DURABLE_COMMIT: &str = "SELECT set_config('synchronous_commit', 'on', true
 pub(super) async fn run<T, E, F>(
     connection: &Connection,
     purpose: Purpose,
-    work: impl FnOnce(Tx) -> F,
+    work: impl FnOnce(Connection) -> F,
 ) -> Result<T, E>
 where
     F: Future<Output = Result<T, E>>,
@@ -44,11 +44,10 @@ where
 {
     let begin_sql = begin_sql(purpose);
     let begin = connection.execute_batch(&begin_sql).err_into::<E>();
-    let tx = Tx(sql::Connection::Postgres(connection.clone()));
 
     // `BEGIN` shares a round trip with the work's first statement. The two are sent, and answered,
     // in the order of these arguments.
-    let ((), value) = try_join(begin, work(tx)).await?;
+    let ((), value) = try_join(begin, work(connection.clone())).await?;
 
     connection.execute_batch(commit_sql(purpose)).await?;
     Ok(value)

@@ -5,7 +5,7 @@ use std::error::Error;
 use bytes::BytesMut;
 use tokio_postgres::types::{FromSql, IsNull, ToSql, Type, to_sql_checked};
 
-use crate::sql::{Param, Value};
+use crate::column::{Param, Value};
 
 type ConversionResult<T> = Result<T, Box<dyn Error + Sync + Send>>;
 

@@ -7,7 +7,8 @@ use tidings_engine::{DeliveryId, OrganizationSerial, Time};
 use crate::{Result, Tx, sql::params};
 
 impl Tx {
-    /// Returns the id and the format of every delivery of one event, whether or not it has ended.
+    /// Returns the id and the format's name of every delivery of one event, whether or not it has
+    /// ended.
     pub async fn delivery_ids_of_event(
         &self,
         organization: OrganizationSerial,

@@ -113,7 +113,7 @@ impl Tx {
         Ok(Page { items, next })
     }
 
-    /// Reads the entry at each of `sequences` in turn, until they fill [`PAGE_BYTES`].
+    /// Reads the entry at each of `sequences` in turn, until they fill [`MAX_PAGE_BYTES`].
     async fn audit_entries_at(
         &self,
         organization: OrganizationSerial,

@@ -51,31 +51,7 @@ impl EventFilter {
             reads_unindexed: false,
         }
     }
-}
 
-/// The properties of an event that a filter compares.
-#[derive(Debug)]
-pub struct Facets {
-    pub accepted_at: Time,
-    pub event_type: EventType,
-    pub resource_id: Option<ResourceId>,
-    pub subject: Option<String>,
-    pub actor_id: Option<String>,
-}
-
-impl Facets {
-    pub fn of(event: &Event) -> Self {
-        Self {
-            accepted_at: event.accepted_at,
-            event_type: event.event_type.clone(),
-            resource_id: event.resource_id.clone(),
-            subject: event.subject.clone(),
-            actor_id: event.actor_id().cloned(),
-        }
-    }
-}
-
-impl EventFilter {
     /// Returns whether an event passes the filter, leaving aside the filter's id and phrases.
     pub fn matches(&self, event: &Facets) -> bool {
         let is_hidden = !self.visibility.allows(&event.event_type);
@@ -120,6 +96,28 @@ impl EventFilter {
             self.actor_id.to_param(),
             Param::Bool(!self.visibility.has_system_events()),
         ]
+    }
+}
+
+/// The properties of an event that a filter compares.
+#[derive(Debug)]
+pub struct Facets {
+    pub accepted_at: Time,
+    pub event_type: EventType,
+    pub resource_id: Option<ResourceId>,
+    pub subject: Option<String>,
+    pub actor_id: Option<String>,
+}
+
+impl Facets {
+    pub fn of(event: &Event) -> Self {
+        Self {
+            accepted_at: event.accepted_at,
+            event_type: event.event_type.clone(),
+            resource_id: event.resource_id.clone(),
+            subject: event.subject.clone(),
+            actor_id: event.actor_id().cloned(),
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Gaps in a stream's sequences.
 //!
-//! When a restored store is resumed, each stream jumps past any sequence that it can have given out
+//! When a store is restored, each stream skips ahead, past any sequence that it can have given out
 //! since the backup. The sequences that it skips are a *gap*: no event has one of them, so a reader
 //! that passes them misses nothing.
 

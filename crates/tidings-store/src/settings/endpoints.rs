@@ -45,7 +45,11 @@ record! {
         pub paused: bool,
         pub ordered: bool,
         pub event_filter: Option<Json<Filter>>,
+        /// The name of the format in which deliveries are sent. The formats are described in
+        /// `tidings-events`.
         pub format: Arc<str>,
+        /// The names of the schemes by which deliveries are signed. The schemes are described in
+        /// `tidings-transport`.
         pub signatures: Json<Vec<String>>,
         pub retry: Option<Json<Retry>>,
         pub max_concurrency: u32,

@@ -3,7 +3,8 @@
 //! entries and receivers' responses.
 //!
 //! Each read returns the next batch of one table, in the order of its key. It may pass over any
-//! number of rows to fill that batch, so it belongs in a [`Store::write_maintenance`] transaction.
+//! number of rows to fill that batch, so it belongs in a
+//! [`Store::write_maintenance`](crate::Store::write_maintenance) transaction.
 
 use std::ops::RangeInclusive;
 
@@ -11,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use tidings_engine::OrganizationSerial;
 
 use crate::{
-    Database, Encrypted, Endpoint, Result, Store, Stored, Tx,
+    Encrypted, Endpoint, Result, Stored, Tx,
     sql::{FromRow, NOT_SYSTEM, Row, params},
 };
 
@@ -239,16 +240,5 @@ impl Tx {
             }
         }
         Ok(())
-    }
-}
-
-impl Store {
-    /// Rewrites SQLite's file, so that no earlier version of a row is left in its free space or its
-    /// log. On PostgreSQL this does nothing, because the server vacuums its own files.
-    pub async fn rewrite_file(&self) -> Result<()> {
-        match &self.0 {
-            Database::Sqlite(database) => database.vacuum().await,
-            Database::Postgres(_) => Ok(()),
-        }
     }
 }

@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 use tidings_engine::{OrganizationSerial, ResourceId, Time};
 
 use crate::{
-    Json, Page, PageRequest, Result, RoutingFields, Stored, Stream, Tx,
+    Json, Page, PageRequest, Result, Stored, Tx,
     sql::{params, record},
 };
 
@@ -25,32 +25,6 @@ record! {
         /// The time of the event that last described the resource, if a source made it and the API
         /// has not changed it since.
         pub described_at: Option<Time>,
-    }
-}
-
-impl Resource {
-    /// Creates a resource that has its id as its name, and no attributes. The caller must have
-    /// locked `stream`.
-    pub fn new(stream: &Stream, id: ResourceId, now: Time) -> Self {
-        Self {
-            organization: stream.organization,
-            name: id.to_string(),
-            id,
-            attributes: Json(Map::new()),
-            deleted: false,
-            created_at: now,
-            updated_at: now,
-            created_after: Some(stream.sequence),
-            described_at: None,
-        }
-    }
-
-    /// Whether an event was accepted before this resource was created.
-    pub fn is_newer_than(&self, event: &RoutingFields) -> bool {
-        match self.created_after {
-            Some(sequence) => event.sequence <= sequence,
-            None => event.accepted_at < self.created_at,
-        }
     }
 }
 

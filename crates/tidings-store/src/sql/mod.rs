@@ -4,18 +4,15 @@
 //! Statements number their parameters `?1`, `?2` and so on. A method whose name ends in `_each`
 //! runs its statement once for each of several [sets of parameters](ParamSets).
 
-mod column;
 mod page;
 mod record;
 
-pub use column::Json;
-pub(crate) use column::{
-    Column, FromRow, Param, Row, ToParam, Value, define_column, params, text_column,
-};
 pub use page::{MAX_PAGE_BYTES, Page, PageRequest};
 pub(crate) use record::record;
 pub use record::{Record, Stored};
 
+// Every query needs these together with `Tx`, so it can import them all from here.
+pub(crate) use crate::column::{FromRow, Param, Row, ToParam, define_column, params, text_column};
 use crate::{Result, StoreError, postgres, sqlite};
 
 /// The SQL condition that a row's `organization` is in one of the partitions that are bound to
@@ -74,6 +71,16 @@ pub(crate) enum Connection {
 }
 
 impl Tx {
+    /// Wraps a connection on which the SQLite backend has begun a transaction.
+    pub(crate) fn on_sqlite(connection: sqlite::Connection) -> Self {
+        Self(Connection::Sqlite(connection))
+    }
+
+    /// Wraps a connection on which the PostgreSQL backend has begun a transaction.
+    pub(crate) fn on_postgres(connection: postgres::Connection) -> Self {
+        Self(Connection::Postgres(connection))
+    }
+
     /// Whether other nodes' writes may run concurrently with this transaction, which is so on
     /// PostgreSQL.
     pub(crate) fn is_shared(&self) -> bool {

@@ -3,7 +3,7 @@
 //!
 //! A backup is an ordinary SQLite database, which is marked as held so that no server sends from
 //! it, however it was put in place. After its last page comes a trailer that SQLite ignores:
-//! [`TRAILER_MAGIC`], and the SHA-256 of all the pages. A backup of format version 3 has neither
+//! `TRAILER_MAGIC`, and the SHA-256 of all the pages. A backup of format version 3 has neither
 //! the mark nor the trailer.
 
 use std::{
@@ -16,7 +16,7 @@ use rusqlite::Connection;
 use sha2::{Digest, Sha256};
 
 use super::{connection::connect_read_only, migrations};
-use crate::{Result, StoreError, hold::HOLD_MARK};
+use crate::{Result, StoreError, format::HOLD_MARK};
 
 const TRAILER_MAGIC: &[u8; 16] = b"tidings-sha256-1";
 const CHECKSUM_BYTES: usize = 32;

@@ -8,7 +8,7 @@ use rusqlite::{ErrorCode, OpenFlags, config::DbConfig, params_from_iter, types::
 use super::flush_failure;
 use crate::{
     Result, StoreError,
-    sql::{Param, Row, Value},
+    column::{Param, Row, Value},
 };
 
 /// How long a connection waits for a lock that another program holds.
@@ -130,7 +130,7 @@ fn from_sqlite_value(value: ValueRef<'_>) -> Result<Value> {
 }
 
 /// Every SQLite error passes through this conversion, so it is also where a
-/// [failed flush](flush_failure) ends the process.
+/// failed flush ends the process (see `flush_failure.rs`).
 impl From<rusqlite::Error> for StoreError {
     fn from(error: rusqlite::Error) -> Self {
         use ErrorCode::*;

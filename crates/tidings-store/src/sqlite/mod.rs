@@ -22,9 +22,8 @@ use connection::{connect, connect_read_only};
 use workers::{WorkerConfig, Workers};
 
 use crate::{
-    Result, Store, StoreError, Tx,
-    purpose::Purpose,
-    work::{ErasedResult, ErasedWork},
+    Result, StoreError,
+    purpose::{MAX_CONCURRENT_READS, Purpose},
 };
 
 pub(crate) struct Database {
@@ -50,7 +49,7 @@ impl Database {
         migrations::apply(&mut writer_connection, migrations::SCRIPTS)?;
 
         let indexer_connection = search_file::open(path)?;
-        let reader_connections = (0..Store::READERS)
+        let reader_connections = (0..MAX_CONCURRENT_READS)
             .map(|_| connect_reader(path))
             .collect::<Result<_>>()?;
 
@@ -75,7 +74,16 @@ impl Database {
     }
 
     /// Runs `work` in one transaction, on the thread that serves its purpose.
-    pub async fn run(&self, purpose: Purpose, work: ErasedWork) -> ErasedResult {
+    pub async fn run<T, E, F>(
+        &self,
+        purpose: Purpose,
+        work: impl FnOnce(Connection) -> F + Send + 'static,
+    ) -> Result<T, E>
+    where
+        F: Future<Output = Result<T, E>>,
+        T: Send + 'static,
+        E: From<StoreError> + Send + 'static,
+    {
         match purpose {
             Purpose::Read => self.readers.run(work).await,
             Purpose::Index => self.indexer.run(work).await,
@@ -110,7 +118,7 @@ impl Database {
 pub(crate) async fn run_once<T: Send + 'static, F: Future<Output = Result<T>>>(
     path: &Path,
     purpose: Purpose,
-    work: impl FnOnce(Tx) -> F + Send + 'static,
+    work: impl FnOnce(Connection) -> F + Send + 'static,
 ) -> Result<T> {
     migrations::check_file(path)?;
     let (config, connection) = if purpose == Purpose::Read {

@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
 use super::{connection::Connection, wal};
-use crate::{Result, StoreError, Tx, sql};
+use crate::{Result, StoreError};
 
 const QUEUE_CAPACITY: usize = 256;
 
@@ -94,7 +94,10 @@ impl Workers {
     }
 
     /// Runs `work` in one transaction on the next free worker.
-    pub async fn run<T, E, F>(&self, work: impl FnOnce(Tx) -> F + Send + 'static) -> Result<T, E>
+    pub async fn run<T, E, F>(
+        &self,
+        work: impl FnOnce(Connection) -> F + Send + 'static,
+    ) -> Result<T, E>
     where
         F: Future<Output = Result<T, E>>,
         T: Send + 'static,
@@ -173,7 +176,7 @@ fn run_worker(
 fn run_transaction<T, E: From<StoreError>, F: Future<Output = Result<T, E>>>(
     connection: &Connection,
     begin_sql: &str,
-    work: impl FnOnce(Tx) -> F,
+    work: impl FnOnce(Connection) -> F,
 ) -> Result<T, E> {
     connection.execute(begin_sql, &[])?;
     let result = run_and_commit(connection, work);
@@ -189,10 +192,9 @@ fn run_transaction<T, E: From<StoreError>, F: Future<Output = Result<T, E>>>(
 
 fn run_and_commit<T, E: From<StoreError>, F: Future<Output = Result<T, E>>>(
     connection: &Connection,
-    work: impl FnOnce(Tx) -> F,
+    work: impl FnOnce(Connection) -> F,
 ) -> Result<T, E> {
-    let tx = Tx(sql::Connection::Sqlite(connection.clone()));
-    let future = pin!(work(tx));
+    let future = pin!(work(connection.clone()));
     let mut context = Context::from_waker(Waker::noop());
     let Poll::Ready(result) = future.poll(&mut context) else {
         let error = StoreError::Statement("a transaction waited for something outside it".into());

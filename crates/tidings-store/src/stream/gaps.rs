@@ -2,7 +2,7 @@
 //! once.
 //!
 //! A *gap* here is a range of a stream's events that the scheduler has not been told of, as after
-//! another node's commit. The sequences that a restored store skips are another matter, which
+//! another node's commit. The sequences that a restored stream skips are another matter, which
 //! `readers/gaps.rs` covers.
 
 use std::sync::Arc;

@@ -97,7 +97,7 @@ impl FromRow for DeliveryRecord {
             delivery,
             status,
             next_retry_at,
-            off_schedule_attempts: off_schedule_attempts,
+            off_schedule_attempts,
             event_id,
             event,
         })
@@ -249,7 +249,7 @@ impl Tx {
         Ok(found.is_some())
     }
 
-    /// Returns a delivery's last [`MAX_LISTED_ATTEMPTS`] attempts, oldest first.
+    /// Returns a delivery's last `MAX_LISTED_ATTEMPTS` attempts, oldest first.
     pub async fn attempts(&self, delivery: &Delivery) -> Result<Vec<Attempt>> {
         // A first attempt that succeeded may be stored in the delivery's own row.
         let sql = "SELECT first_started_at, first_duration_ms, response_code, first_response, NULL,

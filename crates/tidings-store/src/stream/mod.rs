@@ -28,6 +28,7 @@ mod history;
 mod outcomes;
 mod replays;
 mod requeue;
+mod resource_start;
 mod retention;
 mod tallies;
 mod test_sends;

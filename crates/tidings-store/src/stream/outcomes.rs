@@ -120,7 +120,7 @@ impl Tx {
             join_queries(update_endpoints, update_deliveries).await?;
 
         Ok(RecordedOutcomes {
-            should_deactivate: should_deactivate,
+            should_deactivate,
             exhausted,
         })
     }
@@ -212,11 +212,11 @@ impl Tx {
         let mut keys = Vec::with_capacity(outcomes.len());
         for Outcome {
             delivery,
-            requeue_state: turn,
+            requeue_state,
             ..
         } in outcomes
         {
-            keys.push(params![delivery.endpoint, delivery.sequence, turn.ticket].to_vec());
+            keys.push(params![delivery.endpoint, delivery.sequence, requeue_state.ticket].to_vec());
         }
         let were_waiting = self.execute_each(sql, keys).await?;
 
@@ -259,13 +259,13 @@ impl Tx {
         let mut sets = Vec::new();
         for Outcome {
             delivery,
-            requeue_state: turn,
+            requeue_state,
             ..
         } in &outcomes
         {
             // The reason why a delivery was given up says more than how its last attempt failed. So
             // only a success, or the resend of an ended delivery, replaces the stored error.
-            let replaces_error = turn.extra || delivery.error_code.is_none();
+            let replaces_error = requeue_state.extra || delivery.error_code.is_none();
             let values: &[Param<'_>] = params![
                 delivery.endpoint,
                 delivery.sequence,

@@ -23,7 +23,7 @@ pub struct Requeue {
     pub epoch: i64,
     /// Whether the endpoint gets its deliveries in order.
     pub is_ordered: bool,
-    /// The [ticket](crate::Turn::ticket) that the deliveries get. It must be a new one.
+    /// The [ticket](crate::RequeueState::ticket) that the deliveries get. It must be a new one.
     pub ticket: i64,
     pub now: Time,
     /// Events accepted at or before this time are left alone, since retention may be removing them.

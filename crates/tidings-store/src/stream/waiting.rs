@@ -37,6 +37,7 @@ record! {
         pub organization: OrganizationSerial,
         pub id: DeliveryId,
         pub event_type: EventType,
+        /// The name of the format in which the delivery is sent.
         pub format: Arc<str>,
         /// When the delivery's event was accepted.
         pub created_at: Time,

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-/// The longest entity that is read is `&#x` with eight digits and `;`.
+/// Limits an HTML entity. The longest that is read is `&#x` with eight digits and `;`.
 const MAX_ENTITY_BYTES: usize = 12;
 /// HTML's names for the punctuation that a credential may hold.
 const ENTITIES: &[(&str, char)] = &[
@@ -50,7 +50,7 @@ const ENTITIES: &[(&str, char)] = &[
 pub(super) struct Unescaped {
     pub bytes: Vec<u8>,
     /// For each byte, the range of the original that spelt it.
-    sources: Vec<Range<usize>>,
+    origins: Vec<Range<usize>>,
 }
 
 /// What an escape stands for.
@@ -60,96 +60,124 @@ enum Meaning {
     Nothing,
 }
 
+struct Escape {
+    meaning: Meaning,
+    /// How many bytes spell the escape.
+    length: usize,
+}
+
 impl Unescaped {
-    /// With no layer undone yet.
+    /// The original text, with no layer undone yet.
     pub fn new(original: &[u8]) -> Self {
         Self {
             bytes: original.into(),
-            sources: (0..original.len()).map(|at| at..at + 1).collect(),
+            origins: (0..original.len())
+                .map(|offset| offset..offset + 1)
+                .collect(),
         }
     }
 
-    /// The range of the original that spelt these bytes, of which there must be at least one.
-    pub fn source(&self, bytes: Range<usize>) -> Range<usize> {
-        self.sources[bytes.start].start..self.sources[bytes.end - 1].end
+    /// The range of the original that spelt this range of `bytes`, which must not be empty.
+    pub fn original_range(&self, range: Range<usize>) -> Range<usize> {
+        let first = &self.origins[range.start];
+        let last = &self.origins[range.end - 1];
+        first.start..last.end
     }
 
-    /// With one more layer undone, or `None` if no escape is left.
+    /// The text with one more layer undone, or `None` if no escape is left.
     pub fn next_layer(&self) -> Option<Self> {
-        (0..self.bytes.len()).find_map(|at| read_escape(&self.bytes[at..]))?;
+        let has_escape =
+            (0..self.bytes.len()).any(|offset| read_escape(&self.bytes[offset..]).is_some());
+        if !has_escape {
+            return None;
+        }
 
         let mut next = Self {
             bytes: Vec::with_capacity(self.bytes.len()),
-            sources: Vec::with_capacity(self.bytes.len()),
+            origins: Vec::with_capacity(self.bytes.len()),
         };
-        let mut at = 0;
-        while at < self.bytes.len() {
-            let (meaning, length) =
-                read_escape(&self.bytes[at..]).unwrap_or((Meaning::Byte(self.bytes[at]), 1));
-            match meaning {
-                Meaning::Byte(byte) => next.bytes.push(byte),
-                Meaning::Character(character) => next
-                    .bytes
-                    .extend(character.encode_utf8(&mut [0; 4]).bytes()),
-                Meaning::Nothing => {}
-            }
-            next.sources
-                .resize(next.bytes.len(), self.source(at..at + length));
-            at += length;
+        let mut offset = 0;
+        while offset < self.bytes.len() {
+            // A byte that begins no escape stands for itself.
+            let Escape { meaning, length } = read_escape(&self.bytes[offset..]).unwrap_or(Escape {
+                meaning: Meaning::Byte(self.bytes[offset]),
+                length: 1,
+            });
+            next.push(meaning, self.original_range(offset..offset + length));
+            offset += length;
         }
         Some(next)
     }
-}
 
-/// The escape at the start of `text`, with its length in bytes.
-fn read_escape(text: &[u8]) -> Option<(Meaning, usize)> {
-    match text {
-        [b'%', digits @ ..] => Some((byte(digits)?, 3)),
-        [b'\\', b'x', digits @ ..] => Some((byte(digits)?, 4)),
-        [b'\\', b'u', digits @ ..] => Some((character(digits.get(..4)?, 16)?, 6)),
-        [b'\\', escaped, ..] if escaped.is_ascii_punctuation() => {
-            Some((Meaning::Byte(*escaped), 2))
+    /// Appends the bytes of `meaning`, all of which came from `origin`.
+    fn push(&mut self, meaning: Meaning, origin: Range<usize>) {
+        match meaning {
+            Meaning::Byte(byte) => self.bytes.push(byte),
+            Meaning::Character(character) => {
+                let mut buffer = [0; 4];
+                self.bytes
+                    .extend(character.encode_utf8(&mut buffer).bytes());
+            }
+            Meaning::Nothing => {}
         }
-        [b'&', ..] => read_entity(text),
-        // Without its zeros, ASCII text in UTF-16 reads as it does in UTF-8.
-        [0, ..] => Some((Meaning::Nothing, 1)),
-        _ => None,
+        self.origins.resize(self.bytes.len(), origin);
     }
 }
 
-fn read_entity(text: &[u8]) -> Option<(Meaning, usize)> {
-    let end = text
+/// Reads the escape at the start of `text`, if there is one.
+fn read_escape(text: &[u8]) -> Option<Escape> {
+    let (meaning, length) = match text {
+        [b'%', digits @ ..] => (parse_hex_byte(digits)?, "%00".len()),
+        [b'\\', b'x', digits @ ..] => (parse_hex_byte(digits)?, r"\x00".len()),
+        [b'\\', b'u', digits @ ..] => (parse_character(digits.get(..4)?, 16)?, r"\u0000".len()),
+        [b'\\', escaped, ..] if escaped.is_ascii_punctuation() => (Meaning::Byte(*escaped), 2),
+        [b'&', ..] => return read_entity(text),
+        // Without its zeros, ASCII text in UTF-16 reads as it does in UTF-8.
+        [0, ..] => (Meaning::Nothing, 1),
+        _ => return None,
+    };
+    Some(Escape { meaning, length })
+}
+
+/// Reads the HTML entity at the start of `text`, which begins with `&`.
+fn read_entity(text: &[u8]) -> Option<Escape> {
+    let semicolon = text
         .iter()
         .take(MAX_ENTITY_BYTES)
         .position(|&byte| byte == b';')?;
-    let meaning = match &text[1..end] {
-        [b'#', b'x' | b'X', digits @ ..] => character(digits, 16)?,
-        [b'#', digits @ ..] => character(digits, 10)?,
-        name => Meaning::Character(
-            ENTITIES
+
+    let meaning = match &text[1..semicolon] {
+        [b'#', b'x' | b'X', digits @ ..] => parse_character(digits, 16)?,
+        [b'#', digits @ ..] => parse_character(digits, 10)?,
+        name => {
+            let (_, character) = ENTITIES
                 .iter()
-                .find(|(known, _)| known.as_bytes() == name)?
-                .1,
-        ),
+                .find(|(known, _)| known.as_bytes() == name)?;
+            Meaning::Character(*character)
+        }
     };
-    Some((meaning, end + 1))
+    Some(Escape {
+        meaning,
+        length: semicolon + 1,
+    })
 }
 
-/// From the two hexadecimal digits at the start of `text`.
-fn byte(text: &[u8]) -> Option<Meaning> {
-    let value = number(text.get(..2)?, 16)?;
+/// Parses the two hexadecimal digits at the start of `text`.
+fn parse_hex_byte(text: &[u8]) -> Option<Meaning> {
+    let value = parse_number(text.get(..2)?, 16)?;
     value.try_into().ok().map(Meaning::Byte)
 }
 
-fn character(digits: &[u8], radix: u32) -> Option<Meaning> {
-    char::from_u32(number(digits, radix)?).map(Meaning::Character)
+fn parse_character(digits: &[u8], radix: u32) -> Option<Meaning> {
+    let code_point = parse_number(digits, radix)?;
+    char::from_u32(code_point).map(Meaning::Character)
 }
 
-fn number(digits: &[u8], radix: u32) -> Option<u32> {
-    let append = |value: u32, &digit: &u8| {
-        value
-            .checked_mul(radix)?
-            .checked_add(char::from(digit).to_digit(radix)?)
-    };
-    digits.iter().try_fold(0, append)
+fn parse_number(digits: &[u8], radix: u32) -> Option<u32> {
+    let mut value = 0u32;
+    for &digit in digits {
+        let digit = char::from(digit).to_digit(radix)?;
+        value = value.checked_mul(radix)?.checked_add(digit)?;
+    }
+    Some(value)
 }

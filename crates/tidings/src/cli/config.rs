@@ -1,62 +1,74 @@
-//! `tidings config`: a preset's text, or the settings that a start would have and where each comes
-//! from.
+//! `tidings config`: prints a preset's text, or the settings that the server would start with and
+//! where each comes from. It never changes the store.
 
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use tidings_pipeline::{clock::Clock, hold::HELD_ADVICE};
+use tidings_store::Tx;
 
 use super::output;
 use crate::{
     config::{Config, Layer},
-    startup::{Start, describe_graces},
+    startup::{StartPlan, describe_graces},
 };
 
 pub const HELP: &str = "\
-With --preset as its only flag, this prints that preset. Otherwise it takes the flags of `serve`, reads the store \
-without changing it, and lists each setting's value and origin: flag, variable, file, stored, preset or default.";
+With --preset as its only flag, this prints that preset. Otherwise it takes the flags of `serve`, \
+reads the store without changing it, and lists each setting's value and origin: flag, variable, \
+file, stored, preset or default.";
 
-pub async fn run(settings: Layer, file: Option<&Path>, is_preset_alone: bool) -> Result<()> {
-    if let Some(preset) = settings.preset.filter(|_| is_preset_alone) {
+pub async fn run(flags: Layer, file: Option<&Path>, wants_preset_text: bool) -> Result<()> {
+    if wants_preset_text && let Some(preset) = flags.preset {
         return output::print(preset.text());
     }
-    let mut config = Config::load(settings, file)?;
-    let store = config.store_name();
+
+    let mut config = Config::load(flags, file)?;
+    let store_name = config.store_name();
     let clock = Clock::system();
     let now = clock.now();
-    let given = config.clone();
-    let read = async move |tx: tidings_store::Tx| {
-        Ok((
-            Start::plan(&tx, &given, &clock).await,
-            tx.needs_resume().await?,
-        ))
+
+    let given_config = config.clone();
+    let plan_start = async move |tx: Tx| {
+        let start = StartPlan::plan(&tx, &given_config, &clock).await;
+        let is_held = tx.needs_resume().await?;
+        Ok((start, is_held))
     };
-    let found = config
+    let planned = config
         .store_location()
-        .read(read)
+        .read(plan_start)
         .await
-        .with_context(|| format!("cannot read {store}"))?;
+        .with_context(|| format!("cannot read {store_name}"))?;
 
     let mut notes = Vec::new();
-    match found {
-        None => notes.push(format!(
-            "There is no store in {store} yet, so nothing is stored"
-        )),
-        Some((start, is_held)) => {
-            config = config.with_stored(start?.settings, now)?;
-            notes.extend(describe_graces(&config.stored, now)?);
-            notes.extend(is_held.then(|| {
-                format!("The store was restored from a backup, and is held. {HELD_ADVICE}")
-            }));
+    if let Some((start, is_held)) = planned {
+        config = config.with_stored(start?.settings, now)?;
+        notes.extend(describe_graces(&config.stored, now)?);
+        if is_held {
+            notes.push(format!(
+                "The store was restored from a backup, and is held. {HELD_ADVICE}"
+            ));
         }
+    } else {
+        notes.push(format!(
+            "There is no store in {store_name} yet, so nothing is stored"
+        ));
     }
-    let lines = config.settings()?.into_iter().map(|setting| {
-        let origin = setting.origin.to_string();
-        format!("{:<20}{origin:<10}{}\n", setting.name, setting.value)
-    });
-    output::print(String::from_iter(lines))?;
-    notes
-        .iter()
-        .for_each(|note| output::note(format!("{note}.")));
+
+    print_settings(&config)?;
+    for note in notes {
+        output::note(format!("{note}."));
+    }
     Ok(())
+}
+
+/// Prints a line for each setting, with its name, origin and value.
+fn print_settings(config: &Config) -> Result<()> {
+    let mut table = String::new();
+    for setting in config.summarize_settings()? {
+        let origin = setting.origin.to_string();
+        let line = format!("{:<20}{origin:<10}{}\n", setting.name, setting.value);
+        table.push_str(&line);
+    }
+    output::print(table)
 }

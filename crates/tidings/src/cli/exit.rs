@@ -1,60 +1,50 @@
-//! How the program ends. The codes are a promise to scripts.
+//! The exit codes, and errors that carry one. Scripts rely on the codes, so they must not change.
 
-use std::{fmt::Display, process::ExitCode};
+use std::fmt::Display;
 
-use super::{client::Failure, output};
-
+/// The exit code of a command that did not succeed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
     Failed = 1,
-    /// As clap's own.
+    /// The command was used wrongly. Clap exits with the same code.
     Usage = 2,
+    /// The key is not accepted, or may not do what was asked.
     Denied = 3,
-    Absent = 4,
+    /// What was asked for does not exist, or has expired.
+    NotFound = 4,
+    /// The server is down or busy, so the same command may work later.
     Unavailable = 5,
-    /// As a shell's for Ctrl-C.
+    /// A signal ended the command. A shell reports the same code for Ctrl-C.
     Interrupted = 130,
 }
 
 pub const HELP: &str = "\
-Exit codes: 0 done, 1 refused or failed, 2 wrong usage, 3 the key is not accepted or not allowed, 4 not found or \
-expired, 5 the server is unavailable, 130 interrupted.";
+Exit codes: 0 done, 1 refused or failed, 2 wrong usage, 3 the key is not accepted or not allowed, \
+4 not found or expired, 5 the server is unavailable, 130 interrupted.";
 
+/// An error that sets the exit code.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
-struct Ending {
-    exit: Exit,
+pub struct ExitError {
+    pub exit: Exit,
     message: String,
 }
 
 impl Exit {
-    pub fn because(self, message: impl Display) -> anyhow::Error {
-        Ending {
+    /// Makes an error that ends the program with this code.
+    pub fn error(self, message: impl Display) -> anyhow::Error {
+        let message = format!("{message:#}");
+        anyhow::Error::from(ExitError {
             exit: self,
-            message: format!("{message:#}"),
-        }
-        .into()
-    }
-
-    pub fn of(error: &anyhow::Error) -> Self {
-        let chosen = error.downcast_ref::<Ending>().map(|ending| ending.exit);
-        chosen
-            .or_else(|| error.downcast_ref().map(Failure::exit))
-            .unwrap_or(Self::Failed)
+            message,
+        })
     }
 }
 
-pub fn usage(message: impl Display) -> anyhow::Error {
-    Exit::Usage.because(message)
+pub fn usage_error(message: impl Display) -> anyhow::Error {
+    Exit::Usage.error(message)
 }
 
-/// Says what went wrong, if anything did.
-pub fn conclude(result: anyhow::Result<()>) -> ExitCode {
-    match result {
-        Err(error) if !error.is::<output::Closed>() => {
-            format!("error: {error:#}").lines().for_each(output::note);
-            ExitCode::from(Exit::of(&error) as u8)
-        }
-        _ => ExitCode::SUCCESS,
-    }
+pub fn interrupted_error() -> anyhow::Error {
+    Exit::Interrupted.error("interrupted")
 }

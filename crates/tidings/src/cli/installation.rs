@@ -1,4 +1,5 @@
-//! How the commands that work on the store find it: as the server does.
+//! Finds and checks the installation for the commands that work directly on its store. They look
+//! for it in the same way as the server.
 
 use std::path::{Path, PathBuf};
 
@@ -10,6 +11,7 @@ use crate::{
     data_dir::DataDir,
 };
 
+/// The flags that say where the installation is.
 #[derive(clap::Args)]
 pub struct Installation {
     /// The server's file of settings, if that says where its data is
@@ -29,25 +31,18 @@ pub struct Installation {
 }
 
 impl Installation {
-    pub fn config(self) -> Result<Config> {
-        let Self {
-            config,
-            data_dir,
-            database_url,
-        } = self;
-        Config::load(
-            Layer {
-                data_dir,
-                database_url,
-                ..Layer::default()
-            },
-            config.as_deref(),
-        )
+    pub fn load_config(self) -> Result<Config> {
+        let flags = Layer {
+            data_dir: self.data_dir,
+            database_url: self.database_url,
+            ..Layer::default()
+        };
+        Config::load(flags, self.config.as_deref())
     }
 }
 
-/// The data directory, for a command that works only on SQLite.
-pub fn on_sqlite(config: &Config) -> Result<&Path> {
+/// Returns the data directory for a command that works only on SQLite, and fails on PostgreSQL.
+pub fn sqlite_data_dir(config: &Config) -> Result<&Path> {
     ensure!(
         config.database_url.is_none(),
         "this installation is on PostgreSQL; use pg_dump and pg_restore on its schema `tidings`"
@@ -55,9 +50,10 @@ pub fn on_sqlite(config: &Config) -> Result<&Path> {
     Ok(&config.data_dir)
 }
 
-/// A misspelt path must not become a new, empty installation.
-pub fn require(data_dir: &Path) -> Result<()> {
-    let exists = DataDir::database(data_dir).try_exists();
+/// Fails if `data_dir` has no database, so that a misspelt path does not become a new, empty
+/// installation.
+pub fn ensure_exists(data_dir: &Path) -> Result<()> {
+    let exists = DataDir::database_path(data_dir).try_exists();
     ensure!(
         exists.unwrap_or(true),
         "there is no installation in {}; name one with --data-dir",
@@ -66,14 +62,20 @@ pub fn require(data_dir: &Path) -> Result<()> {
     Ok(())
 }
 
-/// What root wrote into another user's directory, the server could not read.
-pub fn refuse_root(data_dir: &Path) -> Result<()> {
+/// Fails if root is running the command on another user's directory, because the server could not
+/// read the files that root would write there.
+pub fn ensure_not_root(data_dir: &Path) -> Result<()> {
     #[cfg(unix)]
-    if let Ok(own) = tempfile::tempfile_in(data_dir) {
+    if let Ok(probe) = tempfile::tempfile_in(data_dir) {
         use std::os::unix::fs::MetadataExt;
-        let (user, owner) = (own.metadata()?.uid(), data_dir.metadata()?.uid());
+
+        const ROOT: u32 = 0;
+
+        // The owner of a new file shows which user this process writes as.
+        let user = probe.metadata()?.uid();
+        let owner = data_dir.metadata()?.uid();
         ensure!(
-            user != 0 || owner == 0,
+            user != ROOT || owner == ROOT,
             "run this as the owner of {}: sudo -u '#{owner}' …",
             data_dir.display()
         );

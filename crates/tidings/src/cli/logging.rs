@@ -1,4 +1,4 @@
-//! The log, on standard error.
+//! Sets up the log, which goes to standard error.
 
 use anyhow::{Context, Result};
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
@@ -6,30 +6,40 @@ use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 use crate::config::LogFormat;
 
 pub fn start(format: LogFormat) -> Result<()> {
-    let mut filter: Targets = std::env::var("TIDINGS_LOG")
-        .as_deref()
-        .unwrap_or("tidings=info")
-        .parse()
-        .context("TIDINGS_LOG")?;
-    // Any word is read as the name of a module, so a misspelt level would silence all.
-    if filter.default_level().is_none() && filter.iter().all(|(target, _)| target != "tidings") {
-        filter = filter.with_target("tidings", tracing::Level::INFO);
-    }
-    // A line that cannot be written is dropped. Saying so on the same stream would panic.
-    let lines = fmt::layer()
+    let filter = filter_from_environment()?;
+
+    // A line that cannot be written is dropped, because reporting that on the same stream would
+    // panic.
+    let layer = fmt::layer()
         .log_internal_errors(false)
         .with_writer(std::io::stderr);
-    let lines = match format {
-        LogFormat::Text => lines.boxed(),
-        LogFormat::Json => lines
+    let layer = match format {
+        LogFormat::Text => layer.boxed(),
+        LogFormat::Json => layer
             .json()
             .flatten_event(true)
             .with_span_list(false)
             .boxed(),
     };
+
     tracing_subscriber::registry()
-        .with(lines)
+        .with(layer)
         .with(filter)
         .init();
     Ok(())
+}
+
+fn filter_from_environment() -> Result<Targets> {
+    let variable = std::env::var("TIDINGS_LOG");
+    let directives = variable.as_deref().unwrap_or("tidings=info");
+    let filter: Targets = directives.parse().context("TIDINGS_LOG")?;
+
+    // An unknown word is read as the name of a module, so a misspelt level would silence the whole
+    // log. Tidings therefore logs at `info` unless the filter gives it a level.
+    let names_tidings = filter.iter().any(|(target, _)| target == "tidings");
+    if names_tidings || filter.default_level().is_some() {
+        Ok(filter)
+    } else {
+        Ok(filter.with_target("tidings", tracing::Level::INFO))
+    }
 }

@@ -1,5 +1,9 @@
-//! The command line: the server's commands, and those of its client, which know it only by its
-//! public API.
+//! The command line. This module declares the commands, and hands each to the module of its name.
+//!
+//! Some commands run a server or work directly on its store, such as `serve` and `backup`. Others
+//! are clients, such as `send` and `endpoints`, and know the server only by its public API.
+//!
+//! Throughout these modules, the doc comments on flags and subcommands are the text of `--help`.
 
 mod backup;
 mod client;
@@ -12,6 +16,7 @@ mod installation;
 mod listen;
 mod logging;
 mod manage;
+mod outcome;
 mod output;
 mod rekey;
 mod restore;
@@ -23,16 +28,19 @@ mod tail;
 mod values;
 pub(crate) mod verify;
 
-use std::{io::Write, path::PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use clap::error::{ContextKind, ContextValue};
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, parser::ValueSource};
-pub use exit::conclude;
-use manage::{Group, deliveries, endpoints, keys, organizations, replays};
+use clap::{
+    ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand,
+    error::{ContextKind, ContextValue},
+    parser::ValueSource,
+};
 use secrecy::{ExposeSecret, SecretString};
 use tidings_store::Outbox;
 
+use self::manage::{Group, deliveries, endpoints, keys, organizations, replays};
+pub use self::outcome::report_outcome;
 use crate::config::{Layer, LogFormat};
 
 /// Publish each event once; Tidings stores it and delivers it as signed webhooks, with retries and
@@ -48,12 +56,13 @@ struct Arguments {
 enum Command {
     /// Run the server
     #[command(after_help = "\
-A setting comes from its flag, else its variable, else the file, else what the installation has stored, else \
-the preset, else the default.
+A setting comes from its flag, else its variable, else the file, else what the installation has \
+stored, else the preset, else the default.
 
-TIDINGS_OPERATOR_KEY and TIDINGS_MASTER_KEY (or the same with _FILE) give the two secrets. On SQLite, one that is \
-missing is generated into the data directory. TIDINGS_LOG sets what is logged, such as `tidings=debug`.")]
-    Serve(Settings),
+TIDINGS_OPERATOR_KEY and TIDINGS_MASTER_KEY (or the same with _FILE) give the two secrets. On \
+SQLite, one that is missing is generated into the data directory. TIDINGS_LOG sets what is \
+logged, such as `tidings=debug`.")]
+    Serve(SettingsFlags),
     /// See it work: a temporary server delivers example events to a receiver on this machine
     Demo {
         /// Exit when the examples have arrived, and do not stay up
@@ -89,7 +98,7 @@ missing is generated into the data directory. TIDINGS_LOG sets what is logged, s
     Replays(Group<replays::Command>),
     /// Show each setting and where it comes from, or print a preset as a start for your own file
     #[command(after_help = config::HELP)]
-    Config(Settings),
+    Config(SettingsFlags),
     /// Write a SQLite installation, running or not, to one file
     Backup(backup::Arguments),
     /// Make a SQLite installation from such a file, or hold or resume one that was restored
@@ -124,8 +133,9 @@ missing is generated into the data directory. TIDINGS_LOG sets what is logged, s
     Completions { shell: clap_complete::Shell },
 }
 
+/// The server's settings, which `serve` and `config` both take.
 #[derive(clap::Args)]
-struct Settings {
+struct SettingsFlags {
     /// A TOML file of settings, with the flags' names in snake case
     #[arg(long, env = "TIDINGS_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
@@ -139,36 +149,33 @@ enum OutboxCommand {
     Schema,
 }
 
+/// Parses the arguments of the process, and runs the command that they name.
 pub async fn run() -> Result<()> {
     let matches = Arguments::command()
         .try_get_matches()
-        .unwrap_or_else(|error| without_url(error).exit());
+        .unwrap_or_else(|error| redact_urls(error).exit());
     let Arguments { command } = Arguments::from_arg_matches(&matches)?;
     let (_, matches) = matches.subcommand().context("a command is required")?;
-    // The server's format is among its settings.
+
+    // `serve` starts logging itself, because the log format is one of its settings.
     if !matches!(command, Command::Serve(_)) {
         logging::start(LogFormat::Text)?;
     }
+
     match command {
-        Command::Serve(Settings { config, mut layer }) => {
+        Command::Serve(SettingsFlags { config, mut layer }) => {
             layer.note_environment(matches);
             serve::run(*layer, config.as_deref()).await
         }
-        Command::Config(Settings { config, mut layer }) => {
+        Command::Config(SettingsFlags { config, mut layer }) => {
             layer.note_environment(matches);
-            let is_flag =
-                |name: &&str| matches.value_source(name) == Some(ValueSource::CommandLine);
-            let is_preset_alone = layer
-                .names()
-                .into_iter()
-                .chain(["config"])
-                .filter(is_flag)
-                .eq(["preset"]);
-            config::run(*layer, config.as_deref(), is_preset_alone).await
+            let wants_preset_text = is_preset_the_only_flag(&layer, matches);
+            config::run(*layer, config.as_deref(), wants_preset_text).await
         }
         Command::Demo { once } => demo::run(once).await,
         Command::Copy { to, data_dir } => {
-            copy::run(&data_dir, &to.expose_secret().parse().context("--to")?).await
+            let target_url = to.expose_secret().parse().context("--to")?;
+            copy::run(&data_dir, &target_url).await
         }
         Command::Backup(arguments) => backup::run(arguments),
         Command::Restore(arguments) => restore::run(arguments).await,
@@ -183,52 +190,32 @@ pub async fn run() -> Result<()> {
         Command::Endpoints(group) => endpoints::run(group).await,
         Command::Deliveries(group) => deliveries::run(group).await,
         Command::Replays(group) => replays::run(group).await,
-        Command::Completions { shell } => {
-            // Not straight to standard output, since it panics if that is closed.
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Arguments::command(), "tidings", &mut script);
-            output::print(script)
-        }
+        Command::Completions { shell } => print_completions(shell),
     }
 }
 
-/// A URL whose flag was forgotten may hold a password.
-fn without_url(mut error: clap::Error) -> clap::Error {
+/// Whether `--preset` is the only setting on the command line. Environment variables do not count.
+fn is_preset_the_only_flag(layer: &Layer, matches: &ArgMatches) -> bool {
+    let names = layer.names().into_iter().chain(["config"]);
+    let flags = names.filter(|name| matches.value_source(name) == Some(ValueSource::CommandLine));
+    flags.eq(["preset"])
+}
+
+fn print_completions(shell: clap_complete::Shell) -> Result<()> {
+    // The script goes through a buffer, because the generator panics if standard output is closed.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "tidings", &mut script);
+    output::print(script)
+}
+
+/// Cuts a URL that a usage error quotes down to its scheme. A URL whose flag was forgotten is
+/// quoted as an unexpected argument, and it may hold a password.
+fn redact_urls(mut error: clap::Error) -> clap::Error {
     for kind in [ContextKind::InvalidArg, ContextKind::InvalidSubcommand] {
-        if let Some((scheme, _)) = error
-            .get(kind)
-            .map(ToString::to_string)
-            .unwrap_or_default()
-            .split_once("://")
-        {
+        let argument = error.get(kind).map(ToString::to_string).unwrap_or_default();
+        if let Some((scheme, _)) = argument.split_once("://") {
             error.insert(kind, ContextValue::String(format!("{scheme}://…")));
         }
     }
     error
-}
-
-/// Prints a line for people. A closed pipe is no reason to stop a server.
-fn say(line: impl std::fmt::Display) {
-    let _ = writeln!(std::io::stdout(), "{line}");
-}
-
-/// Listens from now on, and the future ends at Ctrl-C or SIGTERM.
-#[cfg(unix)]
-fn stop_signal() -> Result<impl Future<Output = ()>> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let (mut interrupt, mut terminate) = (
-        signal(SignalKind::interrupt())?,
-        signal(SignalKind::terminate())?,
-    );
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    })
-}
-
-#[cfg(not(unix))]
-fn stop_signal() -> Result<impl Future<Output = ()>> {
-    Ok(async { drop(tokio::signal::ctrl_c().await) })
 }

@@ -1,48 +1,76 @@
-//! `tidings serve`.
+//! `tidings serve`: starts the server, prints a banner that describes it, and runs it until it is
+//! told to stop.
 
 use std::path::Path;
 
 use anyhow::Result;
 use tidings_pipeline::hold::HELD_ADVICE;
 
-use super::{logging, say, stop_signal};
+use super::{logging, output::say, signals::stop_signal};
 use crate::{
-    config::{Config, Layer, LogFormat, Origin, Secrets, Setting},
+    config::{Config, Layer, LogFormat, Secrets, SettingOrigin, SettingSummary},
     server::{Server, Surroundings},
 };
 
-const SETTINGS_IN_LINE: usize = 4;
+const SETTINGS_PER_LINE: usize = 4;
 
-pub async fn run(settings: Layer, file: Option<&Path>) -> Result<()> {
-    let (config, stop) = (Config::load(settings, file)?, stop_signal()?);
-    logging::start(config.log_format)?;
-    let (is_dev, format) = (config.dev, config.log_format);
-    let server = Server::start(
-        config,
-        Secrets::from_environment()?,
-        Surroundings::system()?,
-    )
-    .await?;
-    // Before it says that it listens, since this can still fail the start.
-    let link = if is_dev {
+pub async fn run(flags: Layer, file: Option<&Path>) -> Result<()> {
+    let config = Config::load(flags, file)?;
+    let stop = stop_signal()?;
+    let is_dev = config.dev;
+    let log_format = config.log_format;
+    logging::start(log_format)?;
+
+    let secrets = Secrets::from_environment()?;
+    let surroundings = Surroundings::system()?;
+    let server = Server::start(config, secrets, surroundings).await?;
+
+    // Making the link can still fail the start, so it comes before the banner says that the server
+    // is listening.
+    let sign_in_link = if is_dev {
         Some(server.sign_in_link().await?)
     } else {
         None
     };
 
-    let mut lines = vec![format!(
-        "Tidings {} is listening on http://{}",
-        env!("CARGO_PKG_VERSION"),
-        server.address
-    )];
-    lines.extend(summary(&server)?);
-    lines.extend((!is_dev).then(|| format!("  Console:      {}", server.console_url())));
-    lines.extend(
-        server
-            .operator_key_file
-            .as_ref()
-            .map(|path| format!("  Operator key: {}", path.display())),
-    );
+    let lines = banner(&server, is_dev)?;
+    match log_format {
+        // The banner is one write, so that a program that waits for its first line gets all of it.
+        LogFormat::Text => say(lines.join("\n")),
+        LogFormat::Json => {
+            for line in &lines {
+                tracing::info!("{}", line.trim());
+            }
+        }
+    }
+    // The link is a secret, so it never goes to the log.
+    if let Some(link) = sign_in_link {
+        say(format!("  Console:      {link} (signs you in, once)"));
+    }
+
+    server.run_until(stop).await
+}
+
+/// Returns the lines that describe a server that has just started.
+fn banner(server: &Server, is_dev: bool) -> Result<Vec<String>> {
+    let version = env!("CARGO_PKG_VERSION");
+    let config = server.config();
+    let mut lines = vec![
+        format!(
+            "Tidings {version} is listening on http://{}",
+            server.address
+        ),
+        data_line(server),
+        endpoints_line(&config),
+    ];
+    lines.extend(settings_lines(&config)?);
+
+    if !is_dev {
+        lines.push(format!("  Console:      {}", server.console_url()));
+    }
+    if let Some(path) = &server.operator_key_file {
+        lines.push(format!("  Operator key: {}", path.display()));
+    }
     if let Some(path) = &server.master_key_file {
         lines.push(format!(
             "  Master key:   {} (back it up: stored secrets cannot be read without it)",
@@ -54,68 +82,58 @@ pub async fn run(settings: Layer, file: Option<&Path>) -> Result<()> {
             "  Held:         the store was restored from a backup. {HELD_ADVICE}"
         ));
     }
-    match format {
-        // In one write, so that whoever waits for the first line has them all.
-        LogFormat::Text => say(lines.join("\n")),
-        LogFormat::Json => lines
-            .iter()
-            .for_each(|line| tracing::info!("{}", line.trim())),
-    }
-    // It is a secret, and so never in the log.
-    if let Some(link) = link {
-        say(format!("  Console:      {link} (signs you in, once)"));
-    }
-    server.run_until(stop).await
+    Ok(lines)
 }
 
-/// Where the store is, what endpoints may use, and each setting under where it came from.
-fn summary(server: &Server) -> Result<Vec<String>> {
-    let config = server.config();
-    let store = config.store_name();
+/// Says where the store is.
+fn data_line(server: &Server) -> String {
+    let store = server.config().store_name();
     let data = if server.is_new_store {
         format!("made a new, empty store in {store}")
     } else {
         store
     };
-    let schemes = if config.transport.addresses.allow_http {
+    format!("  Data:         {data}")
+}
+
+/// Says which schemes and addresses an endpoint may use.
+fn endpoints_line(config: &Config) -> String {
+    let policy = &config.transport.addresses;
+    let schemes = if policy.allow_http {
         "https:// or http://"
     } else {
         "https://"
     };
-    let ranges: Vec<_> = config
-        .transport
-        .addresses
-        .allowed
-        .iter()
-        .map(ToString::to_string)
-        .collect();
-    let more = if ranges.is_empty() {
+
+    let ranges: Vec<_> = policy.allowed.iter().map(ToString::to_string).collect();
+    let other_addresses = if ranges.is_empty() {
         "only (see --allow-network and --dev)".into()
     } else {
         format!("and {}", ranges.join(", "))
     };
-    let mut lines = vec![
-        format!("  Data:         {data}"),
-        format!("  Endpoints:    {schemes}, on public addresses {more}"),
-    ];
+    format!("  Endpoints:    {schemes}, on public addresses {other_addresses}")
+}
 
-    let settings = config.settings()?;
-    for origin in Origin::ALL {
-        let is_worth_showing =
-            |setting: &&Setting| origin != Origin::Default || setting.value != "none";
-        let from_there = settings
+/// Lists the settings, grouped by origin.
+fn settings_lines(config: &Config) -> Result<Vec<String>> {
+    let settings = config.summarize_settings()?;
+    let mut lines = Vec::new();
+    for origin in SettingOrigin::ALL {
+        let assignments: Vec<_> = settings
             .iter()
             .filter(|setting| setting.origin == origin)
-            .filter(is_worth_showing);
-        let pairs =
-            Vec::from_iter(from_there.map(|setting| format!("{}={}", setting.name, setting.value)));
-        for some in pairs.chunks(SETTINGS_IN_LINE) {
-            lines.push(format!(
-                "  {:<14}{} ({origin})",
-                "Settings:",
-                some.join(", ")
-            ));
+            .filter(|setting| is_worth_showing(setting))
+            .map(|setting| format!("{}={}", setting.name, setting.value))
+            .collect();
+        for chunk in assignments.chunks(SETTINGS_PER_LINE) {
+            let list = chunk.join(", ");
+            lines.push(format!("  {:<14}{list} ({origin})", "Settings:"));
         }
     }
     Ok(lines)
+}
+
+/// A setting that is `none` by default is left out of the banner.
+fn is_worth_showing(setting: &SettingSummary) -> bool {
+    setting.origin != SettingOrigin::Default || setting.value != "none"
 }

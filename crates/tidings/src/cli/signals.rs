@@ -1,9 +1,34 @@
-//! The signals that end a client's command, which it catches so that it can say how to go on.
+//! Catches the signals that end a command.
+//!
+//! Each function installs its handlers when it is called, so a signal that arrives before the
+//! future is first polled is not lost.
 
 use anyhow::Result;
 
-/// Listens from now on. The future ends at Ctrl-C, SIGTERM, a hang-up, or another signal that would
-/// end the process.
+/// Returns a future that completes at Ctrl-C or SIGTERM, which tell a server to shut down.
+#[cfg(unix)]
+pub fn stop_signal() -> Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+#[cfg(not(unix))]
+pub fn stop_signal() -> Result<impl Future<Output = ()>> {
+    Ok(async {
+        let _ = tokio::signal::ctrl_c().await;
+    })
+}
+
+/// Returns a future that completes at Ctrl-C, SIGTERM, a hang-up, or another signal that would end
+/// the process. A client command catches these so that it can tell the user how to resume.
 #[cfg(unix)]
 pub fn interruption() -> Result<impl Future<Output = ()>> {
     use std::{future::poll_fn, task::Poll};
@@ -11,52 +36,56 @@ pub fn interruption() -> Result<impl Future<Output = ()>> {
     use libc::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGVTALRM, SIGXCPU};
     use tokio::signal::unix::{SignalKind, signal};
 
+    // Only Ctrl-C and SIGTERM are always caught. Catching another signal that was ignored when the
+    // process started would undo `nohup`.
     let mut numbers = vec![SIGINT, SIGTERM];
-    // Catching a signal that was ignored at the start would undo `nohup`.
     let ignored = ignored_signals();
-    let others = [
+    for number in [
         SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGVTALRM, SIGXCPU,
-    ];
-    numbers.extend(
-        others
-            .into_iter()
-            .filter(|number| ignored & (1 << (number - 1)) == 0),
-    );
-
-    let listen = |number| signal(SignalKind::from_raw(number));
-    let mut signals = numbers
-        .into_iter()
-        .map(listen)
-        .collect::<Result<Vec<_>, _>>()?;
-    Ok(poll_fn(move |context| {
-        let has_arrived = signals
-            .iter_mut()
-            .any(|signal| signal.poll_recv(context).is_ready());
-        if has_arrived {
-            Poll::Ready(())
-        } else {
-            Poll::Pending
+    ] {
+        let bit = 1 << (number - 1);
+        if ignored & bit == 0 {
+            numbers.push(number);
         }
+    }
+
+    let mut listeners = Vec::new();
+    for number in numbers {
+        listeners.push(signal(SignalKind::from_raw(number))?);
+    }
+
+    Ok(poll_fn(move |context| {
+        for listener in &mut listeners {
+            if listener.poll_recv(context).is_ready() {
+                return Poll::Ready(());
+            }
+        }
+        Poll::Pending
     }))
 }
 
 #[cfg(not(unix))]
 pub fn interruption() -> Result<impl Future<Output = ()>> {
-    super::stop_signal()
+    stop_signal()
 }
 
-/// The signals that this process ignores, as a mask whose lowest bit is signal 1.
+/// Returns the signals that this process ignores, as a mask whose lowest bit is signal 1.
 #[cfg(unix)]
 fn ignored_signals() -> u128 {
     use std::io::IsTerminal;
 
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
-    match mask.and_then(|mask| u128::from_str_radix(mask.trim(), 16).ok()) {
-        Some(mask) => mask,
-        // Only Linux has that file. `nohup` never leaves standard error on a terminal, so a
-        // terminal rules it out.
-        None if std::io::stderr().is_terminal() => 0,
-        None => u128::MAX,
+    if let Some(digits) = status.lines().find_map(|line| line.strip_prefix("SigIgn:"))
+        && let Ok(mask) = u128::from_str_radix(digits.trim(), 16)
+    {
+        return mask;
+    }
+
+    // Only Linux has that file. Elsewhere, assume that every signal is ignored unless standard
+    // error is a terminal, where `nohup` never leaves it.
+    if std::io::stderr().is_terminal() {
+        0
+    } else {
+        u128::MAX
     }
 }

@@ -1,6 +1,7 @@
-//! What a start was given: its flags, its variables and its file.
+//! The settings that this start of the server was given: its flags, its environment variables and
+//! its configuration file.
 
-use std::path::Path;
+use std::{fs, path::Path};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::{Map, Value};
@@ -8,70 +9,74 @@ use tidings_operations::tables::Tables;
 
 use super::Layer;
 
-pub struct Given {
+pub struct GivenSettings {
     /// The flags and the environment.
     pub(super) arguments: Layer,
-    /// Those over the file.
+    /// The flags and the environment, merged over the file.
     pub(super) merged: Layer,
     has_file: bool,
-    /// The names of the stored settings to remove.
-    pub(super) forgotten: Vec<String>,
+    /// The stored settings that `--forget` removes.
+    names_to_forget: Vec<String>,
 }
 
-impl Given {
+impl GivenSettings {
     pub(super) fn read(arguments: Layer, file: Option<&Path>) -> Result<Self> {
         let mut merged = arguments.clone();
         if let Some(path) = file {
-            let text = std::fs::read_to_string(path)
+            let text = fs::read_to_string(path)
                 .with_context(|| format!("cannot read {}", path.display()))?;
-            merged =
-                merged.over(parse_file(&text).with_context(|| format!("in {}", path.display()))?);
+            let from_file = parse_file(&text).with_context(|| format!("in {}", path.display()))?;
+            merged = merged.over(from_file);
         }
-        let forgotten = merged
-            .forget
-            .iter()
-            .flatten()
-            .map(|name| name_to_forget(name, &merged));
-        let forgotten = forgotten.collect::<Result<_>>()?;
+
+        let mut names_to_forget = Vec::new();
+        for written in merged.forget.iter().flatten() {
+            names_to_forget.push(parse_name_to_forget(written, &merged)?);
+        }
+
         Ok(Self {
             arguments,
             merged,
             has_file: file.is_some(),
-            forgotten,
+            names_to_forget,
         })
     }
 
-    pub fn gives(&self, name: &str) -> bool {
+    /// Whether this start was given the setting `name`.
+    pub fn has(&self, name: &str) -> bool {
         self.merged.names().contains(&name)
     }
 
+    /// Whether a shorter retention applies at once, with no grace period.
     pub fn shortens_now(&self) -> bool {
         self.merged.shorten_now.unwrap_or(false)
     }
 
-    /// The stored values as this start leaves them.
+    /// Returns the `stored` values as this start leaves them: without those that it forgets, and
+    /// with those that it was given.
     pub fn applied_to(&self, stored: &Map<String, Value>) -> Map<String, Value> {
         let mut values = stored.clone();
-        values.retain(|name, _| !self.forgotten.contains(name));
+        values.retain(|name, _| !self.names_to_forget.contains(name));
         values.extend(self.merged.values_to_store());
         values
     }
 
-    /// The file's event types and plans. `None` if there is no file, which leaves those of the last
-    /// one as they are.
+    /// Returns the file's event types and plans. With no file it returns `None`, and those of the
+    /// last file stay as they are.
     pub fn tables(&self) -> Option<Tables> {
         let tables = self.merged.tables();
         (self.has_file || !tables.is_empty()).then_some(tables)
     }
 }
 
-/// The flag of a setting, such as `--audit-retention`.
-pub fn flag(name: &str) -> String {
-    format!("--{}", name.replace('_', "-"))
+/// Returns a setting's flag, such as `--audit-retention` for `audit_retention`.
+pub fn flag_name(setting: &str) -> String {
+    format!("--{}", setting.replace('_', "-"))
 }
 
-/// `written` is the name as a flag or as a key of the file has it.
-fn name_to_forget(written: &str, given: &Layer) -> Result<String> {
+/// Checks a value of `--forget`, and returns the setting's name. It may be written as a flag or as
+/// a key of the file.
+fn parse_name_to_forget(written: &str, given: &Layer) -> Result<String> {
     let name = written.trim().trim_start_matches('-').replace('-', "_");
     ensure!(
         Layer::STORED.contains(&name.as_str()),
@@ -80,22 +85,22 @@ fn name_to_forget(written: &str, given: &Layer) -> Result<String> {
     );
     ensure!(
         !given.names().contains(&name.as_str()),
-        "--forget: this start also gives {}, as a flag, a variable or in its file, which would store it again",
-        flag(&name)
+        "--forget: this start also gives {}, as a flag, a variable or in its file, \
+         which would store it again",
+        flag_name(&name)
     );
     Ok(name)
 }
 
-/// An error names the line and does not quote it, since it may hold a password.
+/// Parses a configuration file. An error gives the line's number but does not quote the line, since
+/// it may hold a password.
 fn parse_file(text: &str) -> Result<Layer> {
     toml::from_str(text).map_err(|mut error: toml::de::Error| {
-        let line = text[..error.span().map_or(0, |span| span.start)]
-            .split('\n')
-            .count();
+        let offset = error.span().map_or(0, |span| span.start);
+        let line = text[..offset].split('\n').count();
+
         error.set_input(None);
-        anyhow!(
-            "line {line}: {}",
-            error.to_string().trim().replace('\n', " ")
-        )
+        let message = error.to_string().trim().replace('\n', " ");
+        anyhow!("line {line}: {message}")
     })
 }

@@ -1,5 +1,7 @@
-//! One source of settings: the flags with the environment, a file, the database, a preset, or the
-//! defaults.
+//! A *layer* is one source of settings: the flags with the environment, a file, the store, a
+//! preset, or the defaults.
+//!
+//! A layer may leave any setting unset. Layers are merged with [`Layer::over`].
 
 use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf};
 
@@ -14,12 +16,14 @@ use tidings_transport::schemes::Scheme;
 
 use super::{
     LogFormat, Preset,
-    values::{Network, Origin, Period},
+    values::{Network, Period, SiteOrigin},
 };
 
-/// Declares each setting once: as a flag, a variable, a key of the file, and a part of the merge.
-/// Those under `node` belong to one process or grant a permission. Those under `stored` belong to
-/// the installation, which remembers them.
+/// Declares [`Layer`]. Each setting is written once, and becomes a flag, an environment variable, a
+/// key of the file and a step of the merge. Its doc comment is its `--help` text.
+///
+/// The settings under `node` belong to one process, or grant a permission. Those under `stored`
+/// belong to the installation, which remembers them.
 macro_rules! layer {
     (
         node { $($(#[$node_meta:meta])* $node:ident: $node_type:ty,)+ }
@@ -31,7 +35,8 @@ macro_rules! layer {
             $($(#[$node_meta])* pub $node: Option<$node_type>,)+
             $(
                 $(#[$stored_meta])*
-                #[arg(help_heading = "Settings that the installation stores, for every later start and every node")]
+                #[arg(help_heading = "Settings that the installation stores, \
+                                      for every later start and every node")]
                 pub $stored: Option<$stored_type>,
             )+
             #[arg(skip)]
@@ -48,7 +53,7 @@ macro_rules! layer {
             /// The names of the settings that the installation stores.
             pub const STORED: &[&str] = &[$(stringify!($stored)),+];
 
-            /// What this layer leaves unsaid comes from `below`.
+            /// Merges two layers. A setting that this one leaves unset comes from `below`.
             pub fn over(self, below: Self) -> Self {
                 let Tables { event_types, plans } = self.tables().over(below.tables());
                 Self {
@@ -60,19 +65,22 @@ macro_rules! layer {
                 }
             }
 
-            /// The names of the settings that it gives.
+            /// The names of the settings that this layer sets.
             pub fn names(&self) -> Vec<&'static str> {
                 let all = [
                     $((stringify!($node), self.$node.is_some()),)+
                     $((stringify!($stored), self.$stored.is_some()),)+
                 ];
-                all.into_iter().filter_map(|(name, is_given)| is_given.then_some(name)).collect()
+                all.into_iter().filter_map(|(name, is_set)| is_set.then_some(name)).collect()
             }
 
-            /// What it gives of the settings that the installation stores.
+            /// This layer's values for the settings that the installation stores, as JSON.
             pub(crate) fn values_to_store(&self) -> Map<String, Value> {
                 let all = [$((stringify!($stored), json!(self.$stored)),)+];
-                all.into_iter().filter(|(_, value)| !value.is_null()).map(|(name, value)| (name.into(), value)).collect()
+                all.into_iter()
+                    .filter(|(_, value)| !value.is_null())
+                    .map(|(name, value)| (name.into(), value))
+                    .collect()
             }
         }
     };
@@ -80,20 +88,22 @@ macro_rules! layer {
 
 impl Layer {
     /// The reverse of [`Layer::values_to_store`]. A setting that only a later release knows is
-    /// passed over.
+    /// ignored.
     pub(crate) fn from_stored(values: &Map<String, Value>) -> serde_json::Result<Self> {
         let mut known = values.clone();
         known.retain(|name, _| Self::STORED.contains(&name.as_str()));
         serde_json::from_value(known.into())
     }
 
-    /// `matches` are those from which this layer was read.
+    /// Records which settings came from the environment. `matches` must be the ones from which this
+    /// layer was read.
     pub(crate) fn note_environment(&mut self, matches: &ArgMatches) {
         self.from_environment = self.names();
         self.from_environment
             .retain(|name| matches.value_source(name) == Some(ValueSource::EnvVariable));
     }
 
+    /// The event types and plans that this layer declares.
     pub(crate) fn tables(&self) -> Tables {
         Tables {
             event_types: self.event_types.clone(),
@@ -126,7 +136,8 @@ layer! {
         #[arg(long, env = "TIDINGS_ALLOW_NETWORK", value_name = "CIDR", value_delimiter = ',')]
         allow_network: Vec<Network>,
         /// Endpoints may use http://
-        #[arg(long, env = "TIDINGS_ALLOW_HTTP", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+        #[arg(long, env = "TIDINGS_ALLOW_HTTP", value_name = "BOOL")]
+        #[arg(num_args = 0..=1, default_missing_value = "true")]
         #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
         allow_http: bool,
         /// More trusted roots for endpoints
@@ -137,17 +148,19 @@ layer! {
         proxy: SecretString,
         /// A site that may frame the console and call the API from a browser; repeatable
         #[arg(long, env = "TIDINGS_EMBED_ORIGIN", value_name = "URL", value_delimiter = ',')]
-        embed_origin: Vec<Origin>,
+        embed_origin: Vec<SiteOrigin>,
         /// For development on loopback: allow http:// and loopback, create the organization `demo`,
         /// print a console link
-        #[arg(long, env = "TIDINGS_DEV", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+        #[arg(long, env = "TIDINGS_DEV", value_name = "BOOL")]
+        #[arg(num_args = 0..=1, default_missing_value = "true")]
         #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
         dev: bool,
         /// Remove a setting that the installation has stored, such as `brand`; repeatable
         #[arg(long, env = "TIDINGS_FORGET", value_name = "NAME", value_delimiter = ',')]
         forget: Vec<String>,
         /// Apply a shorter retention at once, and not after a day
-        #[arg(long, env = "TIDINGS_SHORTEN_NOW", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+        #[arg(long, env = "TIDINGS_SHORTEN_NOW", value_name = "BOOL")]
+        #[arg(num_args = 0..=1, default_missing_value = "true")]
         #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
         shorten_now: bool,
     }
@@ -178,7 +191,8 @@ layer! {
         #[arg(long, env = "TIDINGS_TIME_ZONE", value_name = "ZONE")]
         time_zone: String,
         /// Refuse event types that the catalogue lacks
-        #[arg(long, env = "TIDINGS_STRICT_CATALOG", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+        #[arg(long, env = "TIDINGS_STRICT_CATALOG", value_name = "BOOL")]
+        #[arg(num_args = 0..=1, default_missing_value = "true")]
         #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
         strict_catalog: bool,
         /// The format of new endpoints [default: standard]
@@ -195,11 +209,13 @@ layer! {
         #[arg(long, env = "TIDINGS_TIMEOUT", value_name = "DURATION")]
         timeout: Period,
         /// Retry-After on 429 or 503 holds the whole endpoint, for up to an hour [default: true]
-        #[arg(long, env = "TIDINGS_HONOR_RETRY_AFTER", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+        #[arg(long, env = "TIDINGS_HONOR_RETRY_AFTER", value_name = "BOOL")]
+        #[arg(num_args = 0..=1, default_missing_value = "true")]
         #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
         honor_retry_after: bool,
         /// Deactivate an endpoint that answers 410, or has failed for five days [default: true]
-        #[arg(long, env = "TIDINGS_AUTO_DISABLE", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+        #[arg(long, env = "TIDINGS_AUTO_DISABLE", value_name = "BOOL")]
+        #[arg(num_args = 0..=1, default_missing_value = "true")]
         #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
         auto_disable: bool,
         /// The plan of organizations that have no planId [default: none, and no limits]

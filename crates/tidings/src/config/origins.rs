@@ -5,11 +5,13 @@ use std::fmt;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::{Config, Layer, LogFormat, complete};
+use super::{Config, Layer, LogFormat, complete_layer};
 
+/// Where a setting's value came from.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Origin {
+pub enum SettingOrigin {
     Flag,
+    /// An environment variable.
     Variable,
     File,
     Stored,
@@ -17,8 +19,8 @@ pub enum Origin {
     Default,
 }
 
-impl Origin {
-    /// The first one that has a value decides.
+impl SettingOrigin {
+    /// The origins in order of precedence: the first one that has a value decides.
     pub const ALL: [Self; 6] = [
         Self::Flag,
         Self::Variable,
@@ -29,7 +31,7 @@ impl Origin {
     ];
 }
 
-impl fmt::Display for Origin {
+impl fmt::Display for SettingOrigin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Flag => "flag",
@@ -42,20 +44,22 @@ impl fmt::Display for Origin {
     }
 }
 
-pub struct Setting {
-    /// As its flag has it, without the leading dashes.
+/// One setting, ready to be printed.
+pub struct SettingSummary {
+    /// The name of its flag, without the leading dashes.
     pub name: String,
-    /// With no secret.
+    /// Its value, with any secret left out.
     pub value: String,
-    pub origin: Origin,
+    pub origin: SettingOrigin,
 }
 
-/// A value as its flag would give it.
-pub fn shown(value: &Value) -> String {
+/// Writes a value as it would be given to its flag, or as `none` if it is unset or empty.
+pub fn display_value(value: &Value) -> String {
     match value {
         Value::String(text) => text.clone(),
         Value::Array(items) if !items.is_empty() => {
-            Vec::from_iter(items.iter().map(shown)).join(",")
+            let items: Vec<String> = items.iter().map(display_value).collect();
+            items.join(",")
         }
         Value::Array(_) | Value::Null => "none".into(),
         other => other.to_string(),
@@ -63,95 +67,79 @@ pub fn shown(value: &Value) -> String {
 }
 
 impl Config {
-    /// The node's own settings, and then the installation's.
-    pub(crate) fn settings(&self) -> Result<Vec<Setting>> {
-        let shared = complete(&self.stored.values)?.values_to_store();
-        let shared = Layer::STORED
-            .iter()
-            .map(|&name| (name, json!(shared.get(name))));
-        let of_preset = complete(&self.stored.values)?
-            .preset
-            .map(|preset| preset.layer().names())
-            .unwrap_or_default();
-        let describe = |(name, value): (&str, Value)| Setting {
-            name: name.replace('_', "-"),
-            value: shown(&value),
-            origin: self.origin(name, &of_preset),
+    /// Lists the node's own settings, and then the installation's.
+    pub(crate) fn summarize_settings(&self) -> Result<Vec<SettingSummary>> {
+        let layer = complete_layer(&self.stored.values)?;
+        let names_in_preset = match layer.preset {
+            Some(preset) => preset.layer().names(),
+            None => Vec::new(),
         };
-        Ok(self
-            .own_values()
-            .into_iter()
-            .chain(shared)
-            .map(describe)
-            .collect())
+
+        let mut values = Vec::from(self.node_values());
+        let installation_values = layer.values_to_store();
+        for &name in Layer::STORED {
+            values.push((name, json!(installation_values.get(name))));
+        }
+
+        let summaries = values.into_iter().map(|(name, value)| SettingSummary {
+            name: name.replace('_', "-"),
+            value: display_value(&value),
+            origin: self.origin_of(name, &names_in_preset),
+        });
+        Ok(summaries.collect())
     }
 
-    fn origin(&self, name: &str, of_preset: &[&str]) -> Origin {
+    fn origin_of(&self, name: &str, names_in_preset: &[&str]) -> SettingOrigin {
         let arguments = &self.given.arguments;
         if arguments.from_environment.contains(&name) {
-            Origin::Variable
+            SettingOrigin::Variable
         } else if arguments.names().contains(&name) {
-            Origin::Flag
-        } else if self.given.gives(name) {
-            Origin::File
+            SettingOrigin::Flag
+        } else if self.given.has(name) {
+            SettingOrigin::File
         } else if self.dev && name.starts_with("allow_") {
-            self.origin("dev", of_preset)
+            // `--dev` implies `--allow-http` and `--allow-network`.
+            self.origin_of("dev", names_in_preset)
         } else if self.stored.values.contains_key(name) {
-            Origin::Stored
-        } else if of_preset.contains(&name) {
-            Origin::Preset
+            SettingOrigin::Stored
+        } else if names_in_preset.contains(&name) {
+            SettingOrigin::Preset
         } else {
-            Origin::Default
+            SettingOrigin::Default
         }
     }
 
-    fn own_values(&self) -> [(&'static str, Value); 12] {
-        let networks = self
-            .transport
-            .addresses
-            .allowed
-            .iter()
-            .map(ToString::to_string);
+    /// The node's own settings by name, with no passwords in their URLs.
+    fn node_values(&self) -> [(&'static str, Value); 12] {
+        let database_url = self.database_url.as_ref().map(ToString::to_string);
+        let outbox_url = self.outbox_url.as_ref().map(ToString::to_string);
+        let log_format = match self.log_format {
+            LogFormat::Text => "text",
+            LogFormat::Json => "json",
+        };
+
+        let transport = &self.transport;
+        let networks = transport.addresses.allowed.iter().map(ToString::to_string);
+        let ca_file = transport
+            .ca_file
+            .as_ref()
+            .map(|path| path.display().to_string());
+        let proxy = transport
+            .proxy
+            .as_ref()
+            .map(|proxy| proxy.authority.to_string());
+
         [
             ("listen", json!(self.listen)),
             ("public_url", json!(self.public_url)),
             ("data_dir", json!(self.data_dir.display().to_string())),
-            (
-                "database_url",
-                json!(self.database_url.as_ref().map(ToString::to_string)),
-            ),
-            (
-                "outbox_url",
-                json!(self.outbox_url.as_ref().map(ToString::to_string)),
-            ),
-            (
-                "log_format",
-                json!(if self.log_format == LogFormat::Json {
-                    "json"
-                } else {
-                    "text"
-                }),
-            ),
+            ("database_url", json!(database_url)),
+            ("outbox_url", json!(outbox_url)),
+            ("log_format", json!(log_format)),
             ("allow_network", Value::from_iter(networks)),
-            ("allow_http", json!(self.transport.addresses.allow_http)),
-            (
-                "ca_file",
-                json!(
-                    self.transport
-                        .ca_file
-                        .as_ref()
-                        .map(|path| path.display().to_string())
-                ),
-            ),
-            (
-                "proxy",
-                json!(
-                    self.transport
-                        .proxy
-                        .as_ref()
-                        .map(|proxy| proxy.authority.to_string())
-                ),
-            ),
+            ("allow_http", json!(transport.addresses.allow_http)),
+            ("ca_file", json!(ca_file)),
+            ("proxy", json!(proxy)),
             ("embed_origin", json!(self.embed_origins)),
             ("dev", json!(self.dev)),
         ]

@@ -1,4 +1,4 @@
-//! The configurations that are built in.
+//! A *preset* is a configuration file that is built into the program.
 
 use serde::{Deserialize, Serialize};
 
@@ -12,15 +12,16 @@ pub enum Preset {
 }
 
 impl Preset {
+    /// The preset as the text of a configuration file.
     pub fn text(self) -> String {
         match self {
             Self::Broodnet => include_str!("../../presets/broodnet.toml").into(),
-            // Three schemas have the same issue in them, and neither TOML nor a schema can refer to
-            // another's part.
-            Self::Skribly => include_str!("../../presets/skribly.toml").replace(
-                "@issue",
-                include_str!("../../presets/skribly-issue.json").trim_end(),
-            ),
+            Self::Skribly => {
+                // Three of its schemas contain the same schema of an issue. Neither TOML nor a
+                // schema can refer to a part of another, so it is pasted in here.
+                let issue_schema = include_str!("../../presets/skribly-issue.json").trim_end();
+                include_str!("../../presets/skribly.toml").replace("@issue", issue_schema)
+            }
         }
     }
 

@@ -1,4 +1,4 @@
-//! The settings that belong to the installation, which all its nodes share.
+//! Turns the stored values into the installation's settings, which all its nodes share.
 
 use std::time::Duration;
 
@@ -6,14 +6,14 @@ use anyhow::{Context, Result, anyhow, ensure};
 use jiff::tz::TimeZone;
 use serde_json::{Map, Value};
 use tidings_engine::{RetryPolicy, Time, health::HealthRules};
-use tidings_events::{catalog::CatalogSettings, draft::EventDefaults, error::Findings};
+use tidings_events::{catalog::CatalogSettings, draft::EventDefaults, error::FieldErrors};
 use tidings_pipeline::settings::Settings;
-use tidings_store::StoredSettings;
+use tidings_store::{Grace, StoredSettings};
 use tidings_transport::{Branding, schemes};
 
-use super::{Layer, Preset, given::flag};
+use super::{Layer, Preset, given::flag_name};
 
-/// Only the preset and the default plan have none.
+/// The defaults of the installation's settings. Only `preset` and `default_plan` have none.
 const DEFAULTS: &str = r#"
     retention = "30d"
     audit_retention = "365d"
@@ -31,6 +31,7 @@ const DEFAULTS: &str = r#"
     auto_disable = true
 "#;
 
+/// The envelope's fixed keys. The resource's name becomes a key too, so it must not be one of them.
 const ENVELOPE_KEYS: &[&str] = &[
     "id",
     "type",
@@ -41,50 +42,63 @@ const ENVELOPE_KEYS: &[&str] = &[
     "dataBase64",
 ];
 
-/// The stored `values`, over their preset, over the defaults.
-pub(crate) fn complete(values: &Map<String, Value>) -> Result<Layer> {
+/// Merges the stored `values` over their preset, and that over the defaults.
+pub(crate) fn complete_layer(values: &Map<String, Value>) -> Result<Layer> {
     let mut layer = Layer::from_stored(values).context("the stored settings cannot be read")?;
     if let Some(preset) = layer.preset {
         layer = layer.over(preset.layer());
     }
-    Ok(layer.over(toml::from_str(DEFAULTS)?))
+    let defaults = toml::from_str(DEFAULTS)?;
+    Ok(layer.over(defaults))
 }
 
-/// The settings that the stored values give at `now`.
+/// Checks the stored values, and returns the settings that are in force at `now`.
 pub(crate) fn resolve(stored: StoredSettings, now: Time) -> Result<Settings> {
-    let layer = complete(&stored.values)?;
-    let brand = word("brand", defaulted(layer.brand))?;
-    let resource_name = word("resource_name", defaulted(layer.resource_name))?;
+    let layer = complete_layer(&stored.values)?;
+
+    let brand = expect_default(layer.brand);
+    check_identifier("brand", &brand)?;
+
+    let resource_name = expect_default(layer.resource_name);
+    check_identifier("resource_name", &resource_name)?;
     ensure!(
-        !ENVELOPE_KEYS.contains(&&*resource_name),
+        !ENVELOPE_KEYS.contains(&resource_name.as_str()),
         "--resource-name: the envelope already has `{resource_name}`"
     );
-    let source = defaulted(layer.source);
-    let mut findings = Findings::default();
-    findings.source("--source", Some(&source));
-    findings.finish()?;
-    let zone = defaulted(layer.time_zone);
+
+    let source = expect_default(layer.source);
+    let mut errors = FieldErrors::default();
+    errors.check_source("--source", Some(&source));
+    errors.into_result()?;
+
+    let zone = expect_default(layer.time_zone);
     let time_zone = TimeZone::get(&zone)
         .map_err(|_| anyhow!("--time-zone: `{zone}` is not an IANA zone such as Europe/Warsaw"))?;
-    let default_signatures = defaulted(layer.default_signatures);
+
+    let default_signatures = expect_default(layer.default_signatures);
     ensure!(
         schemes::are_valid_choice(&default_signatures),
         "--default-signatures must name at least one, and none twice"
     );
-    let in_force = |name: &str, asked: Duration| match stored.graces.get(name) {
-        Some(grace) if now < grace.end() => Duration::from_millis(grace.retention_ms),
-        _ => asked,
-    };
 
+    let branding = Branding::new(&brand)?;
+    let key_prefix = expect_default(layer.key_prefix);
+    check_identifier("key_prefix", &key_prefix)?;
+
+    let retry_delays = expect_default(layer.retry_delays);
+    let in_force = |name: &str, configured: Duration| match running_grace(&stored, name, now) {
+        Some(grace) => Duration::from_millis(grace.retention_ms),
+        None => configured,
+    };
     Ok(Settings {
         auth_header_follows_url: layer.preset == Some(Preset::Broodnet),
-        retention: in_force("retention", defaulted(layer.retention).0),
-        audit_retention: in_force("audit_retention", defaulted(layer.audit_retention).0),
-        branding: Branding::new(&brand)?.into(),
+        retention: in_force("retention", expect_default(layer.retention).0),
+        audit_retention: in_force("audit_retention", expect_default(layer.audit_retention).0),
+        branding: branding.into(),
         brand,
-        key_prefix: word("key_prefix", defaulted(layer.key_prefix))?,
+        key_prefix,
         catalog: CatalogSettings {
-            is_strict: defaulted(layer.strict_catalog),
+            is_strict: expect_default(layer.strict_catalog),
             resource_created: format!("{resource_name}_created").parse()?,
             resource_deleted: format!("{resource_name}_deleted").parse()?,
         },
@@ -93,38 +107,42 @@ pub(crate) fn resolve(stored: StoredSettings, now: Time) -> Result<Settings> {
             resource_name: resource_name.into(),
             time_zone,
         },
-        default_format: defaulted(layer.default_format),
+        default_format: expect_default(layer.default_format),
         default_schemes: default_signatures,
         retry: RetryPolicy {
-            delays: defaulted(layer.retry_delays)
-                .iter()
-                .map(|delay| delay.0)
-                .collect(),
-            timeout: defaulted(layer.timeout).0,
+            delays: retry_delays.iter().map(|delay| delay.0).collect(),
+            timeout: expect_default(layer.timeout).0,
         },
         health: HealthRules {
-            honor_retry_after: defaulted(layer.honor_retry_after),
-            auto_disable: defaulted(layer.auto_disable),
+            honor_retry_after: expect_default(layer.honor_retry_after),
+            auto_disable: expect_default(layer.auto_disable),
         },
         default_plan: layer.default_plan,
         stored,
     })
 }
 
-/// A setting of a [`complete`] layer.
-pub(crate) fn defaulted<T>(setting: Option<T>) -> T {
+/// Returns the grace period of the retention setting `name`, if it has one that has not ended by
+/// `now`. Until it ends, the earlier and longer retention stays in force.
+pub(crate) fn running_grace(stored: &StoredSettings, name: &str, now: Time) -> Option<Grace> {
+    let grace = *stored.graces.get(name)?;
+    (now < grace.end()).then_some(grace)
+}
+
+/// Unwraps a setting that has a default. It must come from [`complete_layer`].
+pub(crate) fn expect_default<T>(setting: Option<T>) -> T {
     setting.expect("the setting has a default")
 }
 
-/// A setting that becomes part of a header's name, a key or an event type.
-fn word(name: &str, value: String) -> Result<String> {
-    let plain = value
+/// Checks a setting that becomes part of a header's name, a key or an event type.
+fn check_identifier(name: &str, value: &str) -> Result<()> {
+    let is_plain = value
         .bytes()
         .all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
     ensure!(
-        plain && (1..=64).contains(&value.len()),
+        is_plain && (1..=64).contains(&value.len()),
         "{} must be 1 to 64 letters, digits, _ or -",
-        flag(name)
+        flag_name(name)
     );
-    Ok(value)
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! Settings as people write them.
+//! Parses the values of settings as people write them: durations, networks and sites.
 
 use std::{fmt, net::IpAddr, str::FromStr, time::Duration};
 
@@ -7,16 +7,23 @@ use jiff::{Span, SpanRelativeTo};
 use serde::{Deserialize, Serialize, Serializer};
 use url::Url;
 
-/// `500ms`, `90s`, `1h 30m`, `30d`.
-pub fn duration(text: &str) -> Option<Duration> {
-    let signed = text
-        .trim()
-        .parse()
-        .and_then(|span: Span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
-    signed.and_then(Duration::try_from).ok()
+/// The units in which a [`Period`] is written, largest first, each with its length in milliseconds.
+const UNITS: [(&str, u128); 5] = [
+    ("d", 86_400_000),
+    ("h", 3_600_000),
+    ("m", 60_000),
+    ("s", 1000),
+    ("ms", 1),
+];
+
+/// Parses a duration such as `500ms`, `90s`, `1h 30m` or `30d`. It cannot be negative.
+pub fn parse_duration(text: &str) -> Option<Duration> {
+    let span: Span = text.trim().parse().ok()?;
+    let signed = span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?;
+    Duration::try_from(signed).ok()
 }
 
-/// A [`duration`] that is not zero.
+/// A duration of at least a millisecond.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(try_from = "toml::Value")]
 pub struct Period(pub Duration);
@@ -25,28 +32,24 @@ impl FromStr for Period {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let positive = duration(text).filter(|duration| duration.as_millis() > 0);
-        positive.map(Self).ok_or_else(|| {
-            format!(r#"`{text}` is not a positive duration such as "30s", "2m" or "30d""#)
-        })
+        match parse_duration(text) {
+            Some(duration) if duration.as_millis() > 0 => Ok(Self(duration)),
+            _ => Err(format!(
+                r#"`{text}` is not a positive duration such as "30s", "2m" or "30d""#
+            )),
+        }
     }
 }
 
-/// In one way for each duration, so that `24h` and `1d` are the same setting.
+/// Each duration is written in just one way, so that `24h` and `1d` are stored as the same value.
 impl fmt::Display for Period {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut left = self.0.as_millis();
+        let mut remaining_ms = self.0.as_millis();
         let mut parts = Vec::new();
-        for (unit, milliseconds) in [
-            ("d", 86_400_000),
-            ("h", 3_600_000),
-            ("m", 60_000),
-            ("s", 1000),
-            ("ms", 1),
-        ] {
-            if left >= milliseconds {
-                parts.push(format!("{}{unit}", left / milliseconds));
-                left %= milliseconds;
+        for (unit, unit_ms) in UNITS {
+            if remaining_ms >= unit_ms {
+                parts.push(format!("{}{unit}", remaining_ms / unit_ms));
+                remaining_ms %= unit_ms;
             }
         }
         f.write_str(&parts.join(" "))
@@ -63,13 +66,15 @@ impl TryFrom<toml::Value> for Period {
     type Error = String;
 
     fn try_from(value: toml::Value) -> Result<Self, String> {
-        value
-            .as_str()
-            .map_or_else(|| value.to_string().parse(), str::parse)
+        match value.as_str() {
+            Some(text) => text.parse(),
+            // A value such as a bare number gets the same error as a wrong string.
+            None => value.to_string().parse(),
+        }
     }
 }
 
-/// A range, or one address.
+/// A range of IP addresses, or a single address.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Network(pub IpNet);
@@ -78,13 +83,16 @@ impl FromStr for Network {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let range = text
-            .trim()
-            .parse()
-            .or_else(|_| text.trim().parse::<IpAddr>().map(IpNet::from));
-        range
-            .map(Self)
-            .map_err(|_| format!("`{text}` is not an address or a range such as 10.1.0.0/16"))
+        let trimmed = text.trim();
+        if let Ok(range) = trimmed.parse::<IpNet>() {
+            return Ok(Self(range));
+        }
+        if let Ok(address) = trimmed.parse::<IpAddr>() {
+            return Ok(Self(address.into()));
+        }
+        Err(format!(
+            "`{text}` is not an address or a range such as 10.1.0.0/16"
+        ))
     }
 }
 
@@ -99,36 +107,37 @@ impl TryFrom<String> for Network {
 /// A site, as a browser's `Origin` header writes it.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "String")]
-pub struct Origin(pub String);
+pub struct SiteOrigin(pub String);
 
-impl FromStr for Origin {
+impl FromStr for SiteOrigin {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let is_site = |url: &Url| {
-            // A policy would read `*`, `;` or `,` in a name as its own syntax.
-            let is_plain = |host: &str| {
-                host.bytes()
-                    .all(|byte| byte.is_ascii_alphanumeric() || b".-_:[]".contains(&byte))
-            };
-            ["http", "https"].contains(&url.scheme())
-                && url.host_str().is_some_and(is_plain)
-                && url.as_str() == url.origin().ascii_serialization() + "/"
-        };
-        let site = Url::parse(text)
-            .ok()
-            .filter(is_site)
-            .map(|url| Self(url.origin().ascii_serialization()));
-        site.ok_or_else(|| {
-            format!("`{text}` is not a site such as https://app.example.com, with no path and no *")
-        })
+        match Url::parse(text) {
+            Ok(url) if is_plain_origin(&url) => Ok(Self(url.origin().ascii_serialization())),
+            _ => Err(format!(
+                "`{text}` is not a site such as https://app.example.com, with no path and no *"
+            )),
+        }
     }
 }
 
-impl TryFrom<String> for Origin {
+impl TryFrom<String> for SiteOrigin {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
         text.parse()
     }
+}
+
+/// Whether the URL is an HTTP or HTTPS origin and nothing more.
+fn is_plain_origin(url: &Url) -> bool {
+    // A `Content-Security-Policy` would read `*`, `;` or `,` in a host as its own syntax.
+    let is_plain_byte = |byte: u8| byte.is_ascii_alphanumeric() || b".-_:[]".contains(&byte);
+    let has_plain_host = url
+        .host_str()
+        .is_some_and(|host| host.bytes().all(is_plain_byte));
+    let is_http = matches!(url.scheme(), "http" | "https");
+    let is_only_origin = url.as_str() == url.origin().ascii_serialization() + "/";
+    is_http && has_plain_host && is_only_origin
 }

@@ -1,18 +1,19 @@
-//! Whatever walks JSON's text, held to what a parser of trees makes of it.
+//! Checks of the code that scans JSON as text. Its results must agree with the tree that serde_json
+//! makes of the same text.
 
 use std::io::BufReader;
 
 use serde_json::Value;
 use tidings_engine::filter::{Document, check_pointer};
 use tidings_events::{
-    error::Findings,
+    error::FieldErrors,
     input::json,
-    schema::{Budget, Schema},
+    schema::{Schema, SchemaBudget},
 };
 
-use super::{tree, two_texts};
+use super::{parse_tree, split_at_tab};
 use crate::cli::{
-    send::{ids::Run, split::Events},
+    send::{ids::Run, split::EventSplitter},
     verify::bodies,
 };
 
@@ -24,88 +25,103 @@ fn depth(value: &Value) -> usize {
     }
 }
 
+/// Checks the measuring of depth and the lookup of a JSON pointer. The input is a pointer, a tab,
+/// and a document.
 pub fn pointers(input: &[u8]) {
-    let Some((pointer, text)) =
-        two_texts(input).map(|(pointer, text)| (pointer, text.trim_ascii()))
-    else {
+    let Some((pointer, text)) = split_at_tab(input) else {
         return;
     };
-    let Some(whole) = tree(text) else { return };
+    let text = text.trim_ascii();
+    let Some(tree) = parse_tree(text) else {
+        return;
+    };
+
     // A tree drops the first of two members with one name, which may be the deeper.
-    assert!(json::depth(text) >= depth(&whole));
-    assert_eq!(json::depth(&whole.to_string()), depth(&whole));
-    assert!(
-        !whole
-            .to_string()
-            .contains(r#"{"$serde_json::private::RawValue":"#)
-    );
+    assert!(json::depth(text) >= depth(&tree));
+    let rewritten = tree.to_string();
+    assert_eq!(json::depth(&rewritten), depth(&tree));
+    assert!(!rewritten.contains(r#"{"$serde_json::private::RawValue":"#));
+
     if check_pointer(pointer, "").is_ok() {
-        assert_eq!(
-            Document::new(text)
-                .find(pointer)
-                .map(|found| tree(found).unwrap())
-                .as_ref(),
-            whole.pointer(pointer)
-        );
+        let found = Document::new(text)
+            .find(pointer)
+            .map(|found| parse_tree(found).unwrap());
+        assert_eq!(found.as_ref(), tree.pointer(pointer));
     }
 }
 
-/// The fuzzer's limits on time, memory and stack are most of this check.
+/// Checks that validation gives the same verdict twice. The input is a schema, a tab, and the data.
+///
+/// Most of this check is that validation stays within the fuzzer's limits on time, memory and
+/// stack.
 pub fn schemas(input: &[u8]) {
-    let Some((schema, data)) =
-        two_texts(input).filter(|(schema, data)| tree(schema).and(tree(data)).is_some())
-    else {
+    let Some((schema, data)) = split_at_tab(input) else {
+        return;
+    };
+    let (Some(_), Some(_)) = (parse_tree(schema), parse_tree(data)) else {
         return;
     };
     let Ok(schema) = Schema::compile(schema) else {
         return;
     };
-    let verdict = || {
-        let mut findings = Findings::default();
-        schema.check("data", data, &Budget::for_a_moment(), &mut findings);
-        findings.finish().is_ok()
+
+    let is_valid = || {
+        let mut errors = FieldErrors::default();
+        schema.check("data", data, &SchemaBudget::for_inline_check(), &mut errors);
+        errors.into_result().is_ok()
     };
-    assert_eq!(verdict(), verdict());
+    assert_eq!(is_valid(), is_valid());
 }
 
+/// Checks how `tidings send` splits a file into events and gives them ids. The input is the file.
 pub fn files(input: &[u8]) {
-    let read = |capacity| {
-        let (mut events, mut all) = (
-            Events::new(BufReader::with_capacity(capacity, input)),
-            Vec::new(),
-        );
-        while let Ok(Some(event)) = events.next() {
-            all.push(event);
+    let split_with_buffer = |capacity| {
+        let mut reader = EventSplitter::new(BufReader::with_capacity(capacity, input));
+        let mut events = Vec::new();
+        while let Ok(Some(event)) = reader.next() {
+            events.push(event);
         }
-        all
+        events
     };
-    let (all, bytewise, run) = (read(8192), read(1), "run".parse::<Run>().unwrap());
-    assert!(
-        all.iter()
-            .map(|event| event.end)
-            .eq(bytewise.iter().map(|event| event.end))
-    );
-    for mut event in all {
-        let before = input[..event.end as usize]
-            .strip_suffix(event.json.as_bytes())
-            .unwrap();
-        assert_eq!(
-            event.place.line as usize,
-            before.split(|&byte| byte == b'\n').count()
-        );
-        let Some(mut expected) = tree(&event.json) else {
+
+    // The size of the buffer makes no difference to where the events end.
+    let events = split_with_buffer(8192);
+    let bytewise_events = split_with_buffer(1);
+    let ends = events.iter().map(|event| event.end_offset);
+    let bytewise_ends = bytewise_events.iter().map(|event| event.end_offset);
+    assert!(ends.eq(bytewise_ends));
+
+    let run: Run = "run".parse().unwrap();
+    for mut event in events {
+        // The event is in the file just where it says that it is.
+        let through_event = &input[..event.end_offset as usize];
+        let before_event = through_event.strip_suffix(event.json.as_bytes()).unwrap();
+        let line = before_event.split(|&byte| byte == b'\n').count();
+        assert_eq!(event.position.line as usize, line);
+
+        let Some(mut expected) = parse_tree(&event.json) else {
             continue;
         };
-        for (_, text) in
-            bodies::originals(event.json.as_bytes()).filter(|it| it.0 == bodies::REWRITTEN)
+        check_rewritten_bodies(&event.json, &expected);
+
+        // Giving an id to an event that has none changes nothing else.
+        run.assign_id(&mut event);
+        let identified = parse_tree(&event.json).unwrap();
+        if expected["id"].is_null()
+            && let Some(id) = identified.get("id")
         {
-            assert_eq!(serde_json::from_slice::<Value>(&text).unwrap(), expected);
-        }
-        run.identify(&mut event);
-        let identified = tree(&event.json).unwrap();
-        if let (true, Some(id)) = (expected["id"].is_null(), identified.get("id")) {
             expected["id"] = id.clone();
         }
         assert_eq!(identified, expected);
+    }
+}
+
+/// `tidings verify` guesses what a body was before its JSON was rewritten. Each such guess must
+/// have the same value as the body.
+fn check_rewritten_bodies(body: &str, expected: &Value) {
+    for (explanation, guess) in bodies::possible_originals(body.as_bytes()) {
+        if explanation == bodies::JSON_REWRITTEN {
+            assert_eq!(&serde_json::from_slice::<Value>(&guess).unwrap(), expected);
+        }
     }
 }

@@ -1,53 +1,79 @@
-//! What must hold of the project's own parsers, whatever they are given. `fuzz/run` looks for input
-//! that breaks one of these. Each line of a file in `seeds/` is such input, and is tried by the
-//! tests too.
+//! Checks that must hold of the project's own parsers, whatever input they are given. A check
+//! panics if it does not hold.
+//!
+//! `fuzz/run` looks for input that breaks a check. It starts from the *seeds*, which are the lines
+//! of the files in `seeds/`. The tests try every seed too.
 #![allow(clippy::unwrap_used)]
 
 mod json;
 mod wire;
 mod words;
 
-/// Each group's name, its check, and its seeds.
-type Group = (&'static str, fn(&[u8]), &'static str);
+/// The checks that are fuzzed together.
+pub struct Group {
+    /// The name by which `fuzz/run` chooses the group.
+    pub name: &'static str,
+    pub check: fn(&[u8]),
+    /// Inputs to start from, one on each line.
+    pub seeds: &'static str,
+}
 
 pub const GROUPS: [Group; 7] = [
-    ("events", wire::events, include_str!("seeds/events.txt")),
-    (
-        "webhooks",
-        wire::webhooks,
-        include_str!("seeds/webhooks.txt"),
-    ),
-    (
-        "addresses",
-        words::addresses,
-        include_str!("seeds/addresses.txt"),
-    ),
-    ("search", words::search, include_str!("seeds/search.txt")),
-    (
-        "pointers",
-        json::pointers,
-        include_str!("seeds/pointers.txt"),
-    ),
-    ("schemas", json::schemas, include_str!("seeds/schemas.txt")),
-    ("files", json::files, include_str!("seeds/files.txt")),
+    Group {
+        name: "events",
+        check: wire::events,
+        seeds: include_str!("seeds/events.txt"),
+    },
+    Group {
+        name: "webhooks",
+        check: wire::webhooks,
+        seeds: include_str!("seeds/webhooks.txt"),
+    },
+    Group {
+        name: "addresses",
+        check: words::addresses,
+        seeds: include_str!("seeds/addresses.txt"),
+    },
+    Group {
+        name: "search",
+        check: words::search,
+        seeds: include_str!("seeds/search.txt"),
+    },
+    Group {
+        name: "pointers",
+        check: json::pointers,
+        seeds: include_str!("seeds/pointers.txt"),
+    },
+    Group {
+        name: "schemas",
+        check: json::schemas,
+        seeds: include_str!("seeds/schemas.txt"),
+    },
+    Group {
+        name: "files",
+        check: json::files,
+        seeds: include_str!("seeds/files.txt"),
+    },
 ];
 
-/// A tab parts the input of a check that takes two texts.
-fn two_texts(input: &[u8]) -> Option<(&str, &str)> {
+/// Splits the input of a check that takes two texts, at the first tab.
+fn split_at_tab(input: &[u8]) -> Option<(&str, &str)> {
     str::from_utf8(input).ok()?.split_once('\t')
 }
 
-/// `None` unless it is JSON that the server would take, and that has a tree to compare with.
-fn tree(text: &str) -> Option<serde_json::Value> {
-    tidings_core::refuse_reserved_key(text)
-        .ok()
-        .and_then(|()| serde_json::from_str(text).ok())
+/// Parses JSON into a tree, to compare the project's own parsers with. Returns `None` if the server
+/// would not take the text, or if serde_json cannot make a tree of it.
+fn parse_tree(text: &str) -> Option<serde_json::Value> {
+    tidings_core::refuse_reserved_key(text).ok()?;
+    serde_json::from_str(text).ok()
 }
 
 #[test]
 fn every_seed_passes() {
-    for (name, check, seeds) in GROUPS {
+    for Group { name, check, seeds } in GROUPS {
         assert!(seeds.lines().count() >= 3, "{name}");
-        seeds.lines().for_each(|seed| check(seed.as_bytes()));
+        for seed in seeds.lines() {
+            check(seed.as_bytes());
+        }
     }
 }

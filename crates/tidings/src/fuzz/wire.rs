@@ -1,4 +1,6 @@
-//! Requests: lines of headers, parted by `|`, then a tab, then the body.
+//! Checks of the parsers of HTTP requests.
+//!
+//! An input is a request: its headers separated by `|`, then a tab, then its body.
 
 use std::{
     sync::LazyLock,
@@ -10,145 +12,164 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use tidings_core::{Data, EventTime, events::CloudEvent, standard, webhooks};
 use tidings_events::{
     catalog::Catalog,
-    publication::{self, Form},
-    schema::{Budget, Schemas},
+    draft::Draft,
+    publication::{self, ContentMode},
+    schema::{SchemaBudget, SchemaCache},
 };
 
 use crate::config::{Config, Layer};
 
 const SECRET: &str = "a secret that no seed is signed with";
 
-fn cut(bytes: &[u8], at: u8) -> Option<(&[u8], &[u8])> {
-    bytes
-        .iter()
-        .position(|&byte| byte == at)
-        .map(|index| (&bytes[..index], &bytes[index + 1..]))
-}
+/// The time at which signatures are made and verified, in Unix seconds.
+const NOW_SECONDS: u32 = 1000;
 
-fn request(input: &[u8]) -> (HeaderMap, &[u8]) {
-    let (head, body) = cut(input, b'\t').unwrap_or((&[], input));
-    let header = |(name, value)| {
-        Some((
-            HeaderName::from_bytes(name).ok()?,
-            HeaderValue::from_bytes(value).ok()?,
-        ))
-    };
-    (
-        head.split(|&byte| byte == b'|')
-            .filter_map(|line| header(cut(line, b':')?))
-            .collect(),
-        body,
-    )
-}
+/// The catalogue of a new installation with the default settings.
+static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
+    let config = Config::load(Layer::default(), None).unwrap();
+    Catalog::new(Vec::new(), &config.catalog, &SchemaCache::default())
+        .now_or_never()
+        .unwrap()
+});
 
-/// Writing may mend an event, such as by replacing a control character. What was written reads back
-/// as it is.
-fn check_written(event: &CloudEvent) {
-    let written = event.to_json();
-    let again = CloudEvent::from_json(&written).unwrap();
-    assert_eq!((&again.id, &again.time), (&event.id, &event.time));
-    let trimmed = |event: &CloudEvent| {
-        event
-            .data
-            .as_ref()
-            .map(|data| data.to_bytes(None).trim_ascii().to_vec())
-    };
-    assert_eq!(trimmed(&again), trimmed(event));
-}
-
+/// Checks the parsers of published events, in each form that a request may have.
 pub fn events(input: &[u8]) {
-    static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
-        let config = Config::load(Layer::default(), None).unwrap();
-        Catalog::new(Vec::new(), &config.catalog, &Schemas::default())
-            .now_or_never()
-            .unwrap()
-    });
-    let (headers, body) = request(input);
-    CloudEvent::from_json(body)
-        .iter()
-        .chain(&CloudEvent::from_binary_mode(&headers, body))
-        .for_each(check_written);
+    let (headers, body) = parse_request(input);
+    if let Ok(event) = CloudEvent::from_json(body) {
+        check_round_trip(&event);
+    }
+    if let Ok(event) = CloudEvent::from_binary_mode(&headers, body) {
+        check_round_trip(&event);
+    }
 
-    for form in [
-        Form::Json,
-        Form::CloudEvent,
-        Form::CloudEventBatch,
-        Form::BinaryMode(headers),
-    ] {
-        let Ok(posted) = publication::events(body, &form, &CATALOG, &Budget::for_request()) else {
+    let forms = [
+        ContentMode::Json,
+        ContentMode::CloudEvent,
+        ContentMode::CloudEventBatch,
+        ContentMode::BinaryMode(headers),
+    ];
+    for form in forms {
+        let Ok(publication) =
+            publication::parse(body, &form, &CATALOG, &SchemaBudget::for_request())
+        else {
             continue;
         };
-        for draft in posted.drafts {
-            // These go into headers, and PostgreSQL cannot store U+0000.
-            HeaderValue::from_str(draft.event_type.as_str()).unwrap();
-            draft
-                .cloud
-                .iter()
-                .flat_map(|cloud| &cloud.data_content_type)
-                .for_each(|it| drop(HeaderValue::from_str(it).unwrap()));
-            assert!(
-                [&draft.id, &draft.source, &draft.subject]
-                    .into_iter()
-                    .flatten()
-                    .all(|text| !text.contains('\0'))
-            );
-            if let (Some(Data::Json(data)), false) =
-                (&draft.data, matches!(form, Form::BinaryMode(_)))
-            {
-                assert!(
-                    str::from_utf8(body).unwrap().contains(data.as_str()),
-                    "the data's bytes were changed"
-                );
-            }
+        for draft in publication.drafts {
+            check_draft(&draft, &form, body);
         }
     }
 }
 
-pub fn webhooks(input: &[u8]) {
-    let (mut headers, body) = request(input);
-    if let Ok(received) = webhooks::parse_any_webhook_request(body, &headers, "urn:sender") {
-        check_written(&received.event);
-    }
-    if let Ok(delivery) = webhooks::parse_webhook_body(body) {
-        assert_eq!(
-            delivery.sent_at().as_str().parse::<EventTime>().unwrap(),
-            *delivery.sent_at()
-        );
-    }
-    if let Ok(time) = String::from_utf8_lossy(body).parse::<EventTime>() {
-        assert_eq!(time.as_str().as_bytes(), body);
-        assert!(
-            time.as_str()
-                .parse::<jiff::Timestamp>()
-                .ok()
-                .is_none_or(|instant| instant == time.timestamp())
-        );
+/// Checks that an event that was accepted can be stored and sent, and that its data is unchanged.
+fn check_draft(draft: &Draft, form: &ContentMode, body: &[u8]) {
+    // The type and the content type go into headers.
+    HeaderValue::from_str(draft.event_type.as_str()).unwrap();
+    if let Some(cloud) = &draft.cloud
+        && let Some(content_type) = &cloud.data_content_type
+    {
+        HeaderValue::from_str(content_type).unwrap();
     }
 
-    let (keys, now) = (
-        [standard::VerifyingKey::from_secret(SECRET).unwrap()],
-        UNIX_EPOCH + Duration::from_secs(1000),
-    );
-    assert!(standard::verify(&keys, &headers, body, now).is_err());
+    // PostgreSQL cannot store U+0000.
+    for text in [&draft.id, &draft.source, &draft.subject]
+        .into_iter()
+        .flatten()
+    {
+        assert!(!text.contains('\0'));
+    }
+
+    if let Some(Data::Json(data)) = &draft.data
+        && !matches!(form, ContentMode::BinaryMode(_))
+    {
+        let body = str::from_utf8(body).unwrap();
+        assert!(
+            body.contains(data.as_str()),
+            "the data's bytes were changed"
+        );
+    }
+}
+
+/// Checks the parsers and the verification that a receiver of webhooks uses.
+pub fn webhooks(input: &[u8]) {
+    let (headers, body) = parse_request(input);
+    if let Ok(received) = webhooks::parse_any_webhook_request(body, &headers, "urn:sender") {
+        check_round_trip(&received.event);
+    }
+    if let Ok(delivery) = webhooks::parse_webhook_body(body) {
+        let reparsed: EventTime = delivery.sent_at().as_str().parse().unwrap();
+        assert_eq!(reparsed, *delivery.sent_at());
+    }
+    check_event_time(body);
+    check_signatures(headers, body);
+}
+
+/// A time keeps its text, and means the same instant as it does to jiff.
+fn check_event_time(text: &[u8]) {
+    let Ok(time) = String::from_utf8_lossy(text).parse::<EventTime>() else {
+        return;
+    };
+    assert_eq!(time.as_str().as_bytes(), text);
+    if let Ok(instant) = time.as_str().parse::<jiff::Timestamp>() {
+        assert_eq!(instant, time.timestamp());
+    }
+}
+
+/// No input verifies as it is, but it does once a correct signature is added.
+fn check_signatures(mut headers: HeaderMap, body: &[u8]) {
+    let verifying_keys = [standard::VerifyingKey::from_secret(SECRET).unwrap()];
+    let now = UNIX_EPOCH + Duration::from_secs(NOW_SECONDS.into());
+    assert!(standard::verify(&verifying_keys, &headers, body, now).is_err());
     assert!(webhooks::verify_webhook_request(body, &headers, SECRET).is_err());
-    // Whatever else the header lists, a right entry among them is found.
-    let others = headers
+
+    // Whatever else the header lists, a correct signature among them is found.
+    let other_signatures = headers
         .get(standard::SIGNATURE)
         .and_then(|value| value.to_str().ok())
         .unwrap_or_default();
-    let signature = standard::sign(
-        &[standard::SigningKey::from_secret(SECRET).unwrap()],
-        "id",
-        1000,
-        body,
-    );
-    if others.matches(' ').count() < 4 {
-        headers.insert(
-            standard::SIGNATURE,
-            format!("{others} {signature}").parse().unwrap(),
-        );
+    let signing_keys = [standard::SigningKey::from_secret(SECRET).unwrap()];
+    let signature = standard::sign(&signing_keys, "id", NOW_SECONDS.into(), body);
+    if other_signatures.matches(' ').count() < 4 {
+        let signatures = format!("{other_signatures} {signature}");
+        headers.insert(standard::SIGNATURE, signatures.parse().unwrap());
         headers.insert(standard::ID, HeaderValue::from_static("id"));
-        headers.insert(standard::TIMESTAMP, 1000.into());
-        standard::verify(&keys, &headers, body, now).unwrap();
+        headers.insert(standard::TIMESTAMP, NOW_SECONDS.into());
+        standard::verify(&verifying_keys, &headers, body, now).unwrap();
     }
+}
+
+/// Checks that an event can be written and read back with the same id, time and data. Other
+/// attributes may differ, since writing may mend them, such as by replacing a control character.
+fn check_round_trip(event: &CloudEvent) {
+    let written = event.to_json();
+    let read_back = CloudEvent::from_json(&written).unwrap();
+    assert_eq!(read_back.id, event.id);
+    assert_eq!(read_back.time, event.time);
+    assert_eq!(trimmed_data(&read_back), trimmed_data(event));
+}
+
+fn trimmed_data(event: &CloudEvent) -> Option<Vec<u8>> {
+    let data = event.data.as_ref()?;
+    Some(data.to_bytes(None).trim_ascii().to_vec())
+}
+
+/// Splits an input into its headers and its body. Headers that are not valid are left out.
+fn parse_request(input: &[u8]) -> (HeaderMap, &[u8]) {
+    let (head, body) = split_once(input, b'\t').unwrap_or((&[], input));
+    let headers = head
+        .split(|&byte| byte == b'|')
+        .filter_map(parse_header)
+        .collect();
+    (headers, body)
+}
+
+fn parse_header(line: &[u8]) -> Option<(HeaderName, HeaderValue)> {
+    let (name, value) = split_once(line, b':')?;
+    let name = HeaderName::from_bytes(name).ok()?;
+    let value = HeaderValue::from_bytes(value).ok()?;
+    Some((name, value))
+}
+
+fn split_once(bytes: &[u8], separator: u8) -> Option<(&[u8], &[u8])> {
+    let index = bytes.iter().position(|&byte| byte == separator)?;
+    Some((&bytes[..index], &bytes[index + 1..]))
 }

@@ -231,7 +231,7 @@ fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
 async fn apply_config(node: &Node, config: &Config, supervisor: &Supervisor) -> Result<bool> {
     let is_new_store = node.startup().configure(config).await?;
     if config.outbox_url.is_some() {
-        outbox::note_outbox(&node.store).await?;
+        outbox::record_outbox_in_use(&node.store).await?;
     }
 
     let stored = node.settings.get().stored.clone();

@@ -17,7 +17,7 @@ use tidings_pipeline::{
     effects::AfterCommit,
     hold::StoreHold,
     installation::InstallationFollower,
-    live::Live,
+    live::LiveChannels,
     long_reads::LongReads,
     metrics::Metrics,
     readers::Readers,
@@ -53,7 +53,7 @@ pub(super) struct Node {
     pub changes: Arc<Changes>,
     pub installation: Arc<InstallationFollower>,
     pub readers: Arc<Readers>,
-    pub live: Arc<Live>,
+    pub live: Arc<LiveChannels>,
     pub activity: Arc<Activity>,
     pub metrics: Arc<Metrics>,
     pub wake_recovery: Arc<Notify>,
@@ -96,7 +96,7 @@ impl Node {
         let catalog = CurrentCatalog::new(store.clone(), settings.clone(), &caches.catalog);
         let directory = Arc::new(Directory::new(settings.clone()));
         let long_reads = LongReads::new(store.clone());
-        let live = Arc::new(Live::new(max_connections, stop.clone()));
+        let live = Arc::new(LiveChannels::new(max_connections, stop.clone()));
         let unread = Arc::new(UnreadStreams::default());
         let activity = Arc::new(Activity::default());
         let metrics = Arc::new(Metrics::new()?);

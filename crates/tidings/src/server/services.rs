@@ -10,7 +10,7 @@ use tidings_operations::{
     clock::ClockControl,
     credentials::{keys::ApiKeys, passes::Passes, sessions::Sessions},
     deliveries::Deliveries,
-    endpoints::{Endpoints, reports::EndpointReports, test::TestSends},
+    endpoints::{Endpoints, reports::EndpointReports},
     event_types::EventTypes,
     events::Publishing,
     hold::HoldControl,
@@ -23,6 +23,7 @@ use tidings_operations::{
     resources::Resources,
     sources::{Sources, ingest::Ingest},
     stream::Streams,
+    test_sends::TestSends,
 };
 use tidings_pipeline::cache::Cache;
 use tidings_store::PostgresUrl;

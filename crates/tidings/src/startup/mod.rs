@@ -1,5 +1,6 @@
-//! What a start does to the store: it opens it, stores the settings that it was given, and applies
-//! the configuration file's tables.
+//! What the server does to the store when it starts: it opens the store, stores the settings that
+//! it was given, and applies the *tables*, which are the event types and plans of the configuration
+//! file and the preset.
 
 mod adoption;
 mod open;
@@ -8,4 +9,4 @@ mod start;
 
 pub use open::open_store;
 pub use retention::{describe_graces, warn_of_graces};
-pub use start::{Start, Startup, check_before_opening};
+pub use start::{StartPlan, Startup, check_before_opening};

@@ -1,9 +1,11 @@
-//! Working out which settings a start is going to store, and storing them together with the file's
-//! tables.
+//! Works out which settings a start is going to store, and stores them together with the tables.
+//!
+//! Several nodes may start at once. A plan is applied only if the stored settings are still those
+//! that it was made from, and is otherwise made again.
 
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, bail};
 use serde_json::json;
 use tidings_engine::{OrganizationId, OrganizationSerial};
 use tidings_operations::{
@@ -24,22 +26,25 @@ use crate::config::{self, Config};
 
 /// What a start is going to store.
 #[derive(Clone)]
-pub struct Start {
-    /// What the store had when this was worked out.
-    found: Option<StoredSettings>,
+pub struct StartPlan {
+    /// The settings that the store had when this plan was made, if it had any.
+    previous: Option<StoredSettings>,
     pub settings: StoredSettings,
+    /// The tables of this start's configuration file or, if it has none, of the last one.
     file_tables: Tables,
 }
 
-impl Start {
-    /// Changes nothing. It fails if the store must not be served with these settings.
+impl StartPlan {
+    /// Makes the plan, and changes nothing. Fails if the store must not be served with these
+    /// settings.
     pub async fn plan(tx: &Tx, config: &Config, clock: &Clock) -> Result<Self> {
         let given = &config.given;
-        let found = tx.stored_settings().await?;
-        let before = match &found {
+        let previous = tx.stored_settings().await?;
+        let before = match &previous {
             Some(stored) => stored.clone(),
-            None => adoption::settings(tx, given, clock).await?,
+            None => adoption::infer_settings(tx, given, clock).await?,
         };
+
         let values = given.applied_to(&before.values);
         let graces = retention::graces_after(&before, &values, given.shortens_now(), clock)?;
         let mut settings = StoredSettings {
@@ -47,53 +52,71 @@ impl Start {
             values,
             graces,
         };
-        if found.as_ref() != Some(&settings) {
+        if previous.as_ref() != Some(&settings) {
             settings.version += 1;
         }
-        let file_tables = match (given.tables(), &found) {
-            (Some(tables), _) => tables,
-            (None, Some(_)) => tx.config_file_tables().await?.unwrap_or_default(),
-            (None, None) => {
-                adoption::tables(tx, config::complete(&settings.values)?.preset).await?
-            }
+
+        let file_tables = if let Some(tables) = given.tables() {
+            tables
+        } else if previous.is_some() {
+            tx.config_file_tables().await?.unwrap_or_default()
+        } else {
+            let preset = config::complete_layer(&settings.values)?.preset;
+            adoption::infer_file_tables(tx, preset).await?
         };
+
         Ok(Self {
-            found,
+            previous,
             settings,
             file_tables,
         })
     }
 
+    /// Returns the file's tables, merged over the preset's.
+    fn all_tables(&self) -> Result<Tables> {
+        let preset_tables = match config::complete_layer(&self.settings.values)?.preset {
+            Some(preset) => preset.layer().tables(),
+            None => Tables::default(),
+        };
+        Ok(self.file_tables.clone().over(preset_tables))
+    }
+
     fn log_changes(&self) {
-        let before = self.found.clone().unwrap_or_default().values;
-        let after = &self.settings.values;
+        let old_values = self.previous.clone().unwrap_or_default().values;
         for &name in config::Layer::STORED {
-            let (from, to) = (before.get(name), after.get(name));
-            if from != to {
-                let setting = config::flag(name);
-                let (from, to) = (config::shown(&json!(from)), config::shown(&json!(to)));
+            let old_value = old_values.get(name);
+            let new_value = self.settings.values.get(name);
+            if old_value != new_value {
+                let setting = config::flag_name(name);
+                let from = config::display_value(&json!(old_value));
+                let to = config::display_value(&json!(new_value));
                 tracing::info!(setting, from, to, "a stored setting has changed");
             }
         }
     }
 }
 
-/// Refuses what [`Startup::configure`] would refuse of a store of an earlier format, before opening
-/// it migrates it. The last release can then still open it.
+/// Fails if [`Startup::configure`] would refuse to adopt the store.
+///
+/// Opening a store of an earlier format migrates it. This check comes first, so that the last
+/// release can still open a store that is refused.
 pub async fn check_before_opening(config: &Config, clock: &Clock) -> Result<()> {
-    let (given, clock) = (config.given.clone(), clock.clone());
-    let check = async move |tx: Tx| match tx.stored_settings().await? {
-        None => Ok(adoption::settings(&tx, &given, &clock).await.map(drop)),
-        Some(_) => Ok(Ok(())),
+    let given = config.given.clone();
+    let clock = clock.clone();
+    // The outer result says whether the store could be read, and the inner one is the verdict.
+    let check = async move |tx: Tx| {
+        if tx.stored_settings().await?.is_some() {
+            return Ok(Ok(()));
+        }
+        let inferred = adoption::infer_settings(&tx, &given, &clock).await;
+        Ok(inferred.map(drop))
     };
-    // Opening the store says better why it cannot be read.
-    config
-        .store_location()
-        .read(check)
-        .await
-        .ok()
-        .flatten()
-        .unwrap_or(Ok(()))
+
+    match config.store_location().read(check).await {
+        Ok(Some(verdict)) => verdict,
+        // There is no store yet, or it cannot be read. Opening it gives the better error for that.
+        Ok(None) | Err(_) => Ok(()),
+    }
 }
 
 /// What a start needs in order to change the store.
@@ -115,96 +138,108 @@ impl Startup {
             .write(async move |tx| tx.hold_if_restored(now).await)
             .await?;
 
-        // A schema cannot be compiled inside a transaction, so the plan is made before it. It is
-        // made again if another node has started meanwhile.
+        // A schema cannot be compiled inside a transaction, so the plan is made before the
+        // transaction begins. It is made again if another node has started meanwhile.
         loop {
-            let start = self.plan(config).await?;
+            let plan = self.plan(config).await?;
             self.settings
-                .follow(start.settings.clone(), self.clock.last_trusted())?;
+                .follow(plan.settings.clone(), self.clock.last_trusted())?;
 
-            let preset = config::complete(&start.settings.values)?.preset;
-            let of_preset = preset
-                .map(|preset| preset.layer().tables())
-                .unwrap_or_default();
-            let all_tables = start.file_tables.clone().over(of_preset);
+            let all_tables = plan.all_tables()?;
             if config.given.tables().is_some() {
                 tables::check(&all_tables, self.catalog.schemas(), self.clock.now()).await?;
             }
 
-            let planned = start.clone();
+            let plan_to_apply = plan.clone();
             let is_dev = config.dev;
-            let apply =
-                async move |change: Change| apply(&change, &planned, &all_tables, is_dev).await;
-            if let Some(is_new) = self
-                .changes
-                .run(OrganizationSerial::OPERATOR, apply)
-                .await?
-            {
-                start.log_changes();
-                self.installation.refresh().await?;
-                return Ok(is_new);
+            let work = async move |change: Change| {
+                apply(&change, &plan_to_apply, &all_tables, is_dev).await
+            };
+            match self.changes.run(OrganizationSerial::OPERATOR, work).await? {
+                Outcome::PlanOutdated => continue,
+                Outcome::Applied { is_new_store } => {
+                    plan.log_changes();
+                    self.installation.refresh().await?;
+                    return Ok(is_new_store);
+                }
             }
         }
     }
 
-    async fn plan(&self, config: &Config) -> Result<Start> {
+    async fn plan(&self, config: &Config) -> Result<StartPlan> {
         let config = config.clone();
         let clock = self.clock.clone();
         self.store
-            .read(async move |tx| Start::plan(&tx, &config, &clock).await)
+            .read(async move |tx| StartPlan::plan(&tx, &config, &clock).await)
             .await
     }
 }
 
-/// Returns whether the store is a new one, or `None` if its settings are no longer those of the
-/// plan.
-async fn apply(
-    change: &Change,
-    start: &Start,
-    all_tables: &Tables,
-    is_dev: bool,
-) -> Result<Option<bool>> {
-    if change.stored_settings().await? != start.found {
-        return Ok(None);
-    }
-    let is_changed = start.found.as_ref() != Some(&start.settings);
-    if is_changed {
-        change.store_settings(&start.settings).await?;
-        revise_all(change).await?;
-    }
-    change.store_config_file_tables(&start.file_tables).await?;
-    let is_new = organizations::ensure(change, OrganizationId::operator())
-        .await?
-        .created;
-    tables::apply(change, all_tables).await?;
-
-    let settings = change.settings();
-    if let Some(id) = &settings.default_plan {
-        let plan = change.plan(id).await?.ok_or_else(|| {
-            anyhow!(
-                "the default plan `{id}` does not exist. Add [plans.{id}] to the configuration file, or start without \
-                 a default plan and PUT /api/plans/{id}"
-            )
-        })?;
-        // A new default plan can be a downgrade.
-        if is_changed && !plan.webhooks {
-            plans::enforce(change, &plan).await?;
-        }
-    }
-    if is_dev {
-        organizations::ensure(change, "demo".parse()?).await?;
-    }
-    Ok(Some(is_new))
+/// The outcome of trying to apply a plan.
+enum Outcome {
+    Applied {
+        is_new_store: bool,
+    },
+    /// The stored settings have changed since the plan was made, so nothing was done.
+    PlanOutdated,
 }
 
-/// Each organization's snapshot has the default plan and the retry policy in it, so running nodes
-/// must make it anew.
-async fn revise_all(change: &Change) -> Result<()> {
+async fn apply(
+    change: &Change,
+    plan: &StartPlan,
+    all_tables: &Tables,
+    is_dev: bool,
+) -> Result<Outcome> {
+    if change.stored_settings().await? != plan.previous {
+        return Ok(Outcome::PlanOutdated);
+    }
+
+    let has_new_settings = plan.previous.as_ref() != Some(&plan.settings);
+    if has_new_settings {
+        change.store_settings(&plan.settings).await?;
+        revise_all_organizations(change).await?;
+    }
+    change.store_config_file_tables(&plan.file_tables).await?;
+
+    let operator = organizations::find_or_create(change, OrganizationId::operator()).await?;
+    let is_new_store = operator.created;
+    tables::apply(change, all_tables).await?;
+    apply_default_plan(change, has_new_settings).await?;
+    if is_dev {
+        organizations::find_or_create(change, "demo".parse()?).await?;
+    }
+    Ok(Outcome::Applied { is_new_store })
+}
+
+/// Checks that the plan named by `--default-plan` exists, and enforces it if it may be new.
+async fn apply_default_plan(change: &Change, has_new_settings: bool) -> Result<()> {
+    let settings = change.settings();
+    let Some(id) = &settings.default_plan else {
+        return Ok(());
+    };
+    let Some(default_plan) = change.plan(id).await? else {
+        bail!(
+            "the default plan `{id}` does not exist. Add [plans.{id}] to the configuration file, \
+             or start without a default plan and PUT /api/plans/{id}"
+        );
+    };
+
+    // A new default plan can be a downgrade for the organizations that have no plan of their own.
+    if has_new_settings && !default_plan.webhooks {
+        plans::enforce(change, &default_plan).await?;
+    }
+    Ok(())
+}
+
+/// Makes the running nodes rebuild every organization's snapshot, since each snapshot has the
+/// default plan and the retry policy in it.
+async fn revise_all_organizations(change: &Change) -> Result<()> {
     let mut organizations = change.organization_serials().await?;
-    // Commits lock the operator's stream last.
+    // Commits lock the operator's stream last, so this must lock in the same order.
     organizations.sort_by_key(|&serial| serial == OrganizationSerial::OPERATOR);
     change.advance_versions(&organizations).await?;
-    // One with nothing waiting learns of the change at its next event.
+
+    // An organization with no backlog learns of the change at its next event.
     for organization in change.organizations_with_backlog(&organizations).await? {
         change.revise(organization).await?;
     }

@@ -1,14 +1,22 @@
-//! The audit log: reading, exporting and verifying it.
+//! The pages that list, export and verify the audit log.
 
 use std::collections::HashMap;
 
 use axum::Extension;
 use serde_json::Value;
 use tidings_engine::EndpointId;
-use tidings_operations::audit::{EntryView, Verdict};
+use tidings_operations::{
+    audit::{EntryView, Verdict},
+    query::EventQuery,
+};
 
-use crate::{api, console::prelude::*, listener::Line};
+use crate::{
+    api::audit::{Export, audit_query, download},
+    console::prelude::*,
+    listener::CallerConnection,
+};
 
+/// The page's filters other than `action`, which only the audit log has.
 const FILTERS: &[&str] = &["actorId", "since", "until"];
 
 pub fn routes() -> Routes {
@@ -18,8 +26,14 @@ pub fn routes() -> Routes {
         .route("/audit/verify", get(verify))
 }
 
-/// The first of these fields that an actor or a target has.
-fn first(object: &Value, names: &[&str]) -> String {
+fn read_filters(form: &Form) -> Result<EventQuery> {
+    let narrowing = form.read(FILTERS)?;
+    let action = form.read(&["action"])?;
+    audit_query(narrowing, action)
+}
+
+/// Returns the text of the first of these fields that is not empty in a JSON object.
+fn first_text(object: &Value, names: &[&str]) -> String {
     names
         .iter()
         .map(|name| wording::plain(&object[name]))
@@ -29,62 +43,66 @@ fn first(object: &Value, names: &[&str]) -> String {
 
 #[derive(Template)]
 #[template(path = "customer/audit.html")]
-struct List<'a> {
+struct AuditPage<'a> {
     frame: &'a Frame,
     form: &'a Form,
+    /// The entries, or `None` if the filters are invalid.
     found: Option<Page<EntryView>>,
     urls: HashMap<EndpointId, String>,
 }
 
-impl List<'_> {
-    fn target(&self, EntryView { target, .. }: &EntryView) -> String {
-        let endpoint = target["id"]
-            .as_str()
-            .filter(|_| target["type"] == "endpoint")
-            .and_then(|id| id.parse().ok());
-        endpoint
-            .and_then(|id| self.urls.get(&id).cloned())
-            .unwrap_or_else(|| first(target, &["name", "id"]))
+impl AuditPage<'_> {
+    /// Names an entry's target: an endpoint by its URL if that is known, and anything else by its
+    /// name or id.
+    fn target_label(&self, entry: &EntryView) -> String {
+        let target = &entry.target;
+        if target["type"] == "endpoint"
+            && let Some(id) = target["id"].as_str()
+            && let Ok(id) = id.parse::<EndpointId>()
+            && let Some(url) = self.urls.get(&id)
+        {
+            return url.clone();
+        }
+        first_text(target, &["name", "id"])
     }
 }
 
 async fn list(frame: Frame) -> HttpResult<Response> {
-    let (permit, query) = (frame.within().await?, &frame.query);
-    let find = async {
-        frame
-            .services
-            .audit_log
-            .list(
-                permit,
-                query.read(FILTERS)?,
-                query.read(&["action"])?,
-                frame.page(),
-            )
-            .await
+    let permit = frame.within().await?;
+    let entries = find_entries(&frame, permit).await;
+    let (form, found) = frame.query.with_search_result(entries)?;
+    let urls = super::endpoints::masked_urls(&frame).await?;
+
+    let content = AuditPage {
+        frame: &frame,
+        form: &form,
+        found,
+        urls,
     };
-    let (form, found) = query.outcome(find.await)?;
-    let urls = super::endpoints::urls(&frame).await?;
-    Ok(frame.show_form(
-        "Audit log",
-        &form,
-        List {
-            frame: &frame,
-            form: &form,
-            found,
-            urls,
-        },
-    ))
+    Ok(frame.show_form("Audit log", &form, content))
 }
 
-async fn export(frame: Frame, Extension(line): Extension<Line>) -> HttpResult<Response> {
-    let (permit, query) = (frame.within().await?, &frame.query);
-    api::audit::download(
-        &frame.services.audit_log,
-        &frame.services.clock,
+async fn find_entries(frame: &Frame, permit: Within<AuditRead>) -> Result<Page<EntryView>> {
+    let query = read_filters(&frame.query)?;
+    let audit_log = &frame.services.audit_log;
+    audit_log.list(permit, query, frame.page_request()).await
+}
+
+async fn export(
+    frame: Frame,
+    Extension(line): Extension<CallerConnection>,
+) -> HttpResult<Response> {
+    let permit = frame.within().await?;
+    let query = read_filters(&frame.query)?;
+    let format = frame.query.read::<Export>(&["format"])?.format();
+
+    let services = &frame.services;
+    download(
+        &services.audit_log,
+        &services.clock,
         permit,
-        query.read(FILTERS)?,
-        query.read(&["action"])?,
-        query.read(&["format"])?,
+        query,
+        format,
         line,
     )
     .await
@@ -92,24 +110,24 @@ async fn export(frame: Frame, Extension(line): Extension<Line>) -> HttpResult<Re
 
 #[derive(Template)]
 #[template(path = "customer/verdict.html")]
-struct Verification<'a> {
+struct VerdictPage<'a> {
     frame: &'a Frame,
     form: &'a Form,
+    /// The verdict, or `None` if what was typed is not a hash.
     found: Option<Verdict>,
 }
 
 async fn verify(frame: Frame) -> HttpResult<Response> {
-    let (permit, saved) = (frame.within().await?, frame.query.read(&["head"])?);
-    let (form, found) = frame
-        .query
-        .outcome(frame.services.audit_log.verify(permit, saved).await)?;
-    Ok(frame.show_form(
-        "Verify the audit log",
-        &form,
-        Verification {
-            frame: &frame,
-            form: &form,
-            found,
-        },
-    ))
+    let permit = frame.within().await?;
+    let saved_head = Some(frame.query.value("head")).filter(|hash| !hash.is_empty());
+
+    let verdict = frame.services.audit_log.verify(permit, saved_head).await;
+    let (form, found) = frame.query.with_search_result(verdict)?;
+
+    let content = VerdictPage {
+        frame: &frame,
+        form: &form,
+        found,
+    };
+    Ok(frame.show_form("Verify the audit log", &form, content))
 }

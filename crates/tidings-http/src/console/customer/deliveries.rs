@@ -1,127 +1,117 @@
-//! An endpoint's history, and one delivery with its body and attempts.
+//! The pages of an endpoint's delivery history, and of one delivery with its body and attempts.
 
 use axum::{http::header, response::IntoResponse};
 use tidings_engine::{DeliveryId, DeliveryStatus, EndpointId, routing::EventType};
-use tidings_operations::{
-    deliveries::{DeliveryView, Filter},
-    endpoints::reports::Report,
+use tidings_operations::{deliveries::DeliveryView, endpoints::reports::EndpointReport};
+
+use super::{
+    OrganizationSegment, catalog,
+    endpoints::{find_deliveries, read_report},
+};
+use crate::{
+    api::deliveries::DeliveryParameters,
+    console::{health, prelude::*},
 };
 
-use super::{Named, catalog, endpoints::report};
-use crate::console::{health, prelude::*};
-
+/// The query parameters that filter the list. They are the same as the API's.
 const FILTERS: &[&str] = &["status", "eventType", "since", "until"];
-/// Deliveries that one page looks through for those that its filter wants.
-const MAX_PASSED: u32 = 20_000;
 
 pub fn routes() -> Routes {
     Routes::new()
         .route("/endpoints/{id}/deliveries", get(list))
-        .route("/endpoints/{id}/deliveries/{delivery}", get(one))
-        .route("/endpoints/{id}/deliveries/{delivery}/body", get(download))
+        .route("/endpoints/{id}/deliveries/{delivery}", get(details))
+        .route(
+            "/endpoints/{id}/deliveries/{delivery}/body",
+            get(download_body),
+        )
         .route("/endpoints/{id}/deliveries/{delivery}/resend", post(resend))
-}
-
-pub async fn find(
-    frame: &Frame,
-    id: &EndpointId,
-    filters: &Form,
-    page: PageRequest,
-) -> Result<Page<DeliveryView>> {
-    let filter = filters.read::<Filter>(FILTERS)?.within(MAX_PASSED);
-    frame
-        .services
-        .deliveries
-        .list(frame.within().await?, id.clone(), filter, page)
-        .await
 }
 
 #[derive(Template)]
 #[template(path = "customer/deliveries.html")]
-struct List<'a> {
+struct DeliveriesPage<'a> {
     frame: &'a Frame,
-    report: Report,
+    report: EndpointReport,
     form: &'a Form,
+    /// The event types that the filter suggests.
     types: Vec<EventType>,
+    /// The deliveries that match, or `None` if a filter is invalid.
     found: Option<Page<DeliveryView>>,
 }
 
-async fn list(frame: Frame, Path((_, id)): Path<(Named, EndpointId)>) -> HttpResult<Response> {
-    let (report, types) = (report(&frame, &id).await?, catalog::names(&frame).await?);
-    let (form, found) = frame
-        .query
-        .outcome(find(&frame, &id, &frame.query, frame.page()).await)?;
-    Ok(frame.show_form(
-        "Deliveries",
-        &form,
-        List {
-            frame: &frame,
-            report,
-            form: &form,
-            types,
-            found,
-        },
-    ))
+async fn list(
+    frame: Frame,
+    Path((_, id)): Path<(OrganizationSegment, EndpointId)>,
+) -> HttpResult<Response> {
+    let report = read_report(&frame, &id).await?;
+    let types = catalog::names(&frame).await?;
+
+    let result = find_matching(&frame, &id).await;
+    let (form, found) = frame.query.with_search_result(result)?;
+
+    let template = DeliveriesPage {
+        frame: &frame,
+        report,
+        form: &form,
+        types,
+        found,
+    };
+    Ok(frame.show_form("Deliveries", &form, template))
+}
+
+/// Finds the deliveries that match the filters in the page's query.
+async fn find_matching(frame: &Frame, id: &EndpointId) -> Result<Page<DeliveryView>> {
+    let parameters: DeliveryParameters = frame.query.read(FILTERS)?;
+    find_deliveries(frame, id, parameters.into(), frame.page_request()).await
 }
 
 #[derive(Template)]
 #[template(path = "customer/delivery.html")]
-struct One<'a> {
+struct DeliveryPage<'a> {
     frame: &'a Frame,
-    report: Report,
+    report: EndpointReport,
     delivery: DeliveryView,
 }
 
-async fn one(
+async fn details(
     frame: Frame,
-    Path((_, id, delivery)): Path<(Named, EndpointId, DeliveryId)>,
+    Path((_, endpoint_id, id)): Path<(OrganizationSegment, EndpointId, DeliveryId)>,
 ) -> HttpResult<Response> {
-    let delivery = frame
-        .services
-        .deliveries
-        .get(frame.within().await?, id.clone(), delivery)
-        .await?;
-    Ok(frame.show(
-        "Delivery",
-        One {
-            frame: &frame,
-            report: report(&frame, &id).await?,
-            delivery,
-        },
-    ))
+    let permit = frame.within().await?;
+    let deliveries = &frame.services.deliveries;
+    let delivery = deliveries.get(permit, endpoint_id.clone(), id).await?;
+    let report = read_report(&frame, &endpoint_id).await?;
+
+    let template = DeliveryPage {
+        frame: &frame,
+        report,
+        delivery,
+    };
+    Ok(frame.show("Delivery", template))
 }
 
-async fn download(
+async fn download_body(
     frame: Frame,
-    Path((_, id, delivery)): Path<(Named, EndpointId, DeliveryId)>,
+    Path((_, endpoint_id, id)): Path<(OrganizationSegment, EndpointId, DeliveryId)>,
 ) -> HttpResult<Response> {
-    let body = frame
-        .services
-        .deliveries
-        .sent_body(frame.within().await?, id, delivery)
-        .await?;
-    // Never under its own content type, which the publisher chose.
-    Ok((
-        [(
-            header::CONTENT_DISPOSITION,
-            format!(r#"attachment; filename="{delivery}""#),
-        )],
-        body,
-    )
-        .into_response())
+    let permit = frame.within().await?;
+    let deliveries = &frame.services.deliveries;
+    let body = deliveries.sent_body(permit, endpoint_id, id).await?;
+
+    // The body is never served under its own content type, because the publisher chose that.
+    let disposition = format!(r#"attachment; filename="{id}""#);
+    let headers = [(header::CONTENT_DISPOSITION, disposition)];
+    Ok((headers, body).into_response())
 }
 
 async fn resend(
     frame: Frame,
-    Path((_, id, delivery)): Path<(Named, EndpointId, DeliveryId)>,
+    Path((_, endpoint_id, id)): Path<(OrganizationSegment, EndpointId, DeliveryId)>,
 ) -> HttpResult<Response> {
-    frame
-        .services
-        .deliveries
-        .resend(frame.within().await?, id.clone(), delivery)
-        .await?;
-    Ok(frame.go(
-        &format!("endpoints/{id}/deliveries/{delivery}"),
-        Some(Notice::Resent),
-    ))
+    let permit = frame.within().await?;
+    let deliveries = &frame.services.deliveries;
+    deliveries.resend(permit, endpoint_id.clone(), id).await?;
+
+    let path = format!("endpoints/{endpoint_id}/deliveries/{id}");
+    Ok(frame.redirect_in_section(&path, Some(Notice::Resent)))
 }

@@ -1,26 +1,26 @@
-//! Creating an endpoint, changing its settings, and the one sight of its secret.
+//! The pages for creating an endpoint, changing its settings and rotating its signing secret.
+//!
+//! A new secret is shown once, in the response to the form that made it.
 
-use std::collections::BTreeSet;
+mod values;
 
-use tidings_engine::{EndpointId, routing::TypePattern};
+use tidings_engine::EndpointId;
 use tidings_events::formats::Format;
 use tidings_operations::{
-    endpoints::{EndpointView, HEADER_NEEDED, UNCOUNTED, reports::Report},
+    endpoints::{
+        AUTH_HEADER_REQUIRED, BacklogCount, EndpointView, RotateSecret, reports::EndpointReport,
+    },
     event_types::EventTypeView,
     resources::ResourceView,
 };
 use tidings_transport::schemes::Scheme;
 use uuid::Uuid;
 
-use super::{Named, catalog, endpoints::report};
-use crate::console::{
-    fields::{Fields, number},
-    health,
-    prelude::*,
-};
+use super::{OrganizationSegment, catalog, endpoints::read_report};
+use crate::console::{fields::Fields, health, prelude::*};
 
-/// They are behind a fold, which opens when one of them is refused.
-const ADVANCED: &[&str] = &[
+/// The fields of the collapsed "Advanced" section, which opens when one of them is rejected.
+const ADVANCED_FIELDS: &[&str] = &[
     "format",
     "signatures",
     "authHeader",
@@ -31,39 +31,47 @@ const ADVANCED: &[&str] = &[
     "secret",
 ];
 
+/// How many resources the form for a new endpoint suggests.
+const MAX_SUGGESTED_RESOURCES: usize = 200;
+/// The grace period that the rotation form proposes.
+const DEFAULT_GRACE_SECONDS: u32 = 86_400;
+
 pub fn routes() -> Routes {
     Routes::new()
-        .route("/endpoints-new", get(new).post(create))
-        .route("/endpoints/{id}/settings", get(edit).post(update))
-        .route("/endpoints/{id}/secret", get(rotation).post(rotate))
+        .route("/endpoints-new", get(create_form).post(create))
+        .route("/endpoints/{id}/settings", get(update_form).post(update))
+        .route("/endpoints/{id}/secret", get(rotate_form).post(rotate))
 }
 
 #[derive(Template)]
 #[template(path = "customer/endpoint_form.html")]
-struct Settings<'a> {
+struct SettingsPage<'a> {
     frame: &'a Frame,
     form: &'a Form,
-    /// `None` for a new one.
-    existing: Option<Report>,
+    /// The endpoint that is being edited, or `None` for a new one.
+    existing: Option<EndpointReport>,
+    /// The event types that get a checkbox.
     types: Vec<EventTypeView>,
+    /// The resources that are suggested for a new endpoint.
     resources: Vec<ResourceView>,
 }
 
-impl Settings<'_> {
+impl SettingsPage<'_> {
     /// A format with fixed types is offered only where it is in use, since other operators'
     /// customers have never heard of it.
     fn offers_format(&self, format: &Format) -> bool {
         let Some(prefix) = format.type_prefix() else {
             return true;
         };
-        self.form.has("format", format)
-            || format
-                .required_scheme
-                .is_some_and(|scheme| self.form.has("signatures", scheme))
-            || self
-                .types
-                .iter()
-                .any(|entry| entry.name.as_str().starts_with(prefix))
+        let is_chosen = self.form.has("format", format);
+        let is_scheme_chosen = format
+            .required_scheme
+            .is_some_and(|scheme| self.form.has("signatures", scheme));
+        let catalog_has_its_types = self
+            .types
+            .iter()
+            .any(|entry| entry.name.as_str().starts_with(prefix));
+        is_chosen || is_scheme_chosen || catalog_has_its_types
     }
 
     /// A scheme that belongs to a format is offered together with it.
@@ -75,15 +83,183 @@ impl Settings<'_> {
     }
 }
 
+async fn show_settings(
+    frame: &Frame,
+    form: &Form,
+    existing: Option<EndpointReport>,
+) -> HttpResult<Response> {
+    let (title, resources) = match existing {
+        Some(_) => ("Endpoint settings", Vec::new()),
+        None => ("Add an endpoint", suggested_resources(frame).await?),
+    };
+    let types = catalog::all(frame).await?;
+
+    let template = SettingsPage {
+        frame,
+        form,
+        existing,
+        types,
+        resources,
+    };
+    Ok(frame.show_form(title, form, template))
+}
+
+/// Returns resources to which a new endpoint could be narrowed, or none if the caller gets no
+/// permit to list them.
+async fn suggested_resources(frame: &Frame) -> Result<Vec<ResourceView>> {
+    let Ok(permit) = frame.within().await else {
+        return Ok(Vec::new());
+    };
+    let page = PageRequest::first(MAX_SUGGESTED_RESOURCES);
+    let resources = frame.services.resources.list(permit, page).await?;
+    Ok(resources.items)
+}
+
+async fn create_form(frame: Frame) -> HttpResult<Response> {
+    frame.within::<WebhookCreate>().await?;
+
+    // The id is chosen now, so that a form that is sent twice makes only one endpoint.
+    let form = values::blank(&frame.settings())
+        .with("id", Uuid::now_v7())
+        .with_all("eventTypes", frame.query.all("type"));
+    show_settings(&frame, &form, None).await
+}
+
+async fn create(frame: Frame, form: Form) -> HttpResult<Response> {
+    let permit = frame.within().await?;
+    let create = async {
+        let command = values::create_command(&form)?;
+        frame.services.endpoints.create(permit, command).await
+    };
+
+    match create.await {
+        Ok(endpoint) => Ok(show_secret(&frame, "Your endpoint is ready", endpoint)),
+        Err(error) => show_settings(&frame, &form.with_error(error)?, None).await,
+    }
+}
+
+async fn update_form(
+    frame: Frame,
+    Path((_, id)): Path<(OrganizationSegment, EndpointId)>,
+) -> HttpResult<Response> {
+    frame.within::<WebhookManage>().await?;
+
+    let report = read_report(&frame, &id).await?;
+    let types = catalog::all(&frame).await?;
+    let form = values::filled(&report.endpoint, &types);
+    show_settings(&frame, &form, Some(report)).await
+}
+
+async fn update(
+    frame: Frame,
+    Path((_, id)): Path<(OrganizationSegment, EndpointId)>,
+    form: Form,
+) -> HttpResult<Response> {
+    let permit = frame.within().await?;
+    let endpoints = &frame.services.endpoints;
+    let update = async {
+        let command = values::update_command(&form)?;
+        endpoints
+            .update(permit, id.clone(), command, BacklogCount::Skip)
+            .await
+    };
+
+    match update.await {
+        Ok(_) => Ok(frame.redirect_in_section(&format!("endpoints/{id}"), Some(Notice::Saved))),
+        Err(error) => {
+            let form = form.with_error(reword_auth_header_error(error))?;
+            let report = read_report(&frame, &id).await?;
+            show_settings(&frame, &form, Some(report)).await
+        }
+    }
+}
+
+/// Says in the form's words that a stored header does not follow the URL to another site. Any other
+/// error is returned as it is.
+fn reword_auth_header_error(error: Error) -> Error {
+    if let Error::Invalid(errors) = &error
+        && errors
+            .iter()
+            .any(|(_, finding)| finding == AUTH_HEADER_REQUIRED)
+    {
+        return Error::invalid(
+            "authHeader.value",
+            "must be entered again, because the new URL is on another site. To send no header \
+             there, empty the header name",
+        );
+    }
+    error
+}
+
+#[derive(Template)]
+#[template(path = "customer/rotation.html")]
+struct RotationPage<'a> {
+    frame: &'a Frame,
+    report: EndpointReport,
+    form: &'a Form,
+}
+
+async fn show_rotation(frame: &Frame, id: &EndpointId, form: &Form) -> HttpResult<Response> {
+    let report = read_report(frame, id).await?;
+    let template = RotationPage {
+        frame,
+        report,
+        form,
+    };
+    Ok(frame.show_form("Signing secret", form, template))
+}
+
+async fn rotate_form(
+    frame: Frame,
+    Path((_, id)): Path<(OrganizationSegment, EndpointId)>,
+) -> HttpResult<Response> {
+    frame.within::<WebhookManage>().await?;
+
+    let form = Form::default().with("graceSeconds", DEFAULT_GRACE_SECONDS);
+    show_rotation(&frame, &id, &form).await
+}
+
+async fn rotate(
+    frame: Frame,
+    Path((_, id)): Path<(OrganizationSegment, EndpointId)>,
+    form: Form,
+) -> HttpResult<Response> {
+    let permit = frame.within().await?;
+    let endpoints = &frame.services.endpoints;
+    let rotate = async {
+        let command = rotate_command(&form)?;
+        endpoints
+            .rotate_secret(permit, id.clone(), command, BacklogCount::Skip)
+            .await
+    };
+
+    match rotate.await {
+        Ok(endpoint) => Ok(show_secret(&frame, "The secret is rotated", endpoint)),
+        Err(error) => show_rotation(&frame, &id, &form.with_error(error)?).await,
+    }
+}
+
+fn rotate_command(form: &Form) -> Result<RotateSecret> {
+    let changed = Fields::of(form)
+        .number("graceSeconds")
+        .secret("secret")
+        .changed()?;
+    Ok(RotateSecret {
+        grace_seconds: changed.optional("graceSeconds")?,
+        secret: changed.optional("secret")?,
+    })
+}
+
 #[derive(Template)]
 #[template(path = "customer/secret.html")]
-struct Secret<'a> {
+struct SecretPage<'a> {
     frame: &'a Frame,
     title: &'a str,
+    /// The endpoint, with its new secret.
     endpoint: EndpointView,
 }
 
-impl Secret<'_> {
+impl SecretPage<'_> {
     fn signs_with_standard_webhooks(&self) -> bool {
         self.endpoint
             .signatures
@@ -92,290 +268,11 @@ impl Secret<'_> {
     }
 }
 
-#[derive(Template)]
-#[template(path = "customer/rotation.html")]
-struct Rotation<'a> {
-    frame: &'a Frame,
-    report: Report,
-    form: &'a Form,
-}
-
-/// Signatures that are left alone follow the format.
-fn blank(frame: &Frame) -> Form {
-    let (config, format) = (&frame.settings(), frame.settings().default_format);
-    let form = Form::default()
-        .with("format", format)
-        .with_all("signatures", config.schemes_for(format));
-    Fields::of(&form).list("signatures").remembered()
-}
-
-fn joined(items: impl IntoIterator<Item = impl ToString>) -> String {
-    items
-        .into_iter()
-        .map(|item| item.to_string())
-        .collect::<Vec<_>>()
-        .join(", ")
-}
-
-/// Patterns that have no box to tick go into a field of their own.
-fn filled(endpoint: &EndpointView, types: &[EventTypeView]) -> Form {
-    let has_box = |pattern: &String| {
-        pattern == "*" || types.iter().any(|known| known.name.as_str() == pattern)
-    };
-    let (ticked, others): (Vec<_>, Vec<_>) = endpoint
-        .event_types
-        .iter()
-        .map(ToString::to_string)
-        .partition(has_box);
-    let retry = endpoint.retry.as_ref();
-    Form::default()
-        .with("url", &endpoint.url)
-        .with_all("description", &endpoint.description)
-        .with_all("eventTypes", ticked)
-        .with("otherTypes", others.join(" "))
-        .with("format", &endpoint.format)
-        .with_all("signatures", &endpoint.signatures)
-        .with_all("authHeader.name", &endpoint.auth_header_name)
-        .with_all(
-            "retry.delaysSeconds",
-            retry
-                .and_then(|it| it.delays_seconds.as_ref())
-                .map(|delays| {
-                    if delays.is_empty() {
-                        "none".into()
-                    } else {
-                        joined(delays)
-                    }
-                }),
-        )
-        .with_all(
-            "retry.timeoutSeconds",
-            retry.and_then(|it| it.timeout_seconds),
-        )
-        .with("maxConcurrency", endpoint.max_concurrency)
-        .with_all("rateLimitPerSecond", endpoint.rate_limit_per_second)
-        .with("ordered", endpoint.ordered)
-        .with_all(
-            "filter",
-            endpoint.filter.as_ref().map(|filter| {
-                wording::indented(&serde_json::to_string(filter).unwrap_or_default())
-            }),
-        )
-}
-
-fn fields(form: &Form) -> Fields<'_> {
-    // A type may have a comma inside it, but no space.
-    let others = form
-        .get("otherTypes")
-        .split_whitespace()
-        .map(|word| word.trim_matches(','))
-        .filter(|word| !word.is_empty());
-    let (mut fields, mut patterns) = (
-        Fields::of(form),
-        BTreeSet::from_iter(form.all("eventTypes")),
-    );
-    for word in others {
-        match TypePattern::try_from(word.to_owned()) {
-            Ok(_) => _ = patterns.insert(word),
-            Err(why) => {
-                fields = fields.refuse("otherTypes", format!("cannot have `{word}`: each {why}"))
-            }
-        }
-    }
-    let (delays, timeout) = (
-        form.value("retry.delaysSeconds"),
-        number(&form.value("retry.timeoutSeconds")),
-    );
-    let each_delay = delays
-        .split([',', ' '])
-        .filter(|word| !word.is_empty() && !delays.eq_ignore_ascii_case("none"));
-    let delays = (!delays.is_empty()).then(|| each_delay.map(number).collect::<Vec<_>>());
-    let retry = (delays.is_some() || !timeout.is_null())
-        .then(|| json!({"delaysSeconds": delays, "timeoutSeconds": timeout}));
-    // A stored header is shown with an empty value, and so is kept unless one of the two is
-    // changed.
-    let header =
-        json!({"name": form.value("authHeader.name"), "value": form.value("authHeader.value")});
-    fields
-        .text("url")
-        .text("description")
-        .with("eventTypes", json!(patterns))
-        .text("format")
-        .list("signatures")
-        .with(
-            "authHeader",
-            json!(
-                form.has_any(&["authHeader.name", "authHeader.value"])
-                    .then_some(header)
-            ),
-        )
-        .with("retry", json!(retry))
-        .number("maxConcurrency")
-        .number("rateLimitPerSecond")
-        .flag("ordered")
-        .json("filter")
-}
-
-async fn show(frame: &Frame, form: &Form, existing: Option<Report>) -> HttpResult<Response> {
-    let (mut resources, title) = (
-        Vec::new(),
-        if existing.is_some() {
-            "Endpoint settings"
-        } else {
-            "Add an endpoint"
-        },
-    );
-    if let (None, Ok(permit)) = (&existing, frame.within().await) {
-        resources = frame
-            .services
-            .resources
-            .list(permit, PageRequest::first(200))
-            .await?
-            .items;
-    }
-    Ok(frame.show_form(
-        title,
-        form,
-        Settings {
-            frame,
-            form,
-            existing,
-            types: catalog::all(frame).await?,
-            resources,
-        },
-    ))
-}
-
-async fn new(frame: Frame) -> HttpResult<Response> {
-    frame.within::<WebhookCreate>().await?;
-    // With its id chosen now, a form that is sent twice makes one endpoint.
-    show(
-        &frame,
-        &blank(&frame)
-            .with("id", Uuid::now_v7())
-            .with_all("eventTypes", frame.query.all("type")),
-        None,
-    )
-    .await
-}
-
-async fn create(frame: Frame, form: Form) -> HttpResult<Response> {
-    let (permit, fields) = (
-        frame.within().await?,
-        fields(&form).text("id").text("resourceId").secret("secret"),
-    );
-    match async {
-        frame
-            .services
-            .endpoints
-            .create(permit, fields.read()?)
-            .await
-    }
-    .await
-    {
-        Ok(endpoint) => Ok(show_secret(&frame, "Your endpoint is ready", endpoint)),
-        Err(error) => show(&frame, &form.refused(error)?, None).await,
-    }
-}
-
 fn show_secret(frame: &Frame, title: &str, endpoint: EndpointView) -> Response {
-    frame.show(
+    let template = SecretPage {
+        frame,
         title,
-        Secret {
-            frame,
-            title,
-            endpoint,
-        },
-    )
-}
-
-async fn edit(frame: Frame, Path((_, id)): Path<(Named, EndpointId)>) -> HttpResult<Response> {
-    frame.within::<WebhookManage>().await?;
-    let report = report(&frame, &id).await?;
-    show(
-        &frame,
-        &fields(&filled(&report.endpoint, &catalog::all(&frame).await?)).remembered(),
-        Some(report),
-    )
-    .await
-}
-
-async fn update(
-    frame: Frame,
-    Path((_, id)): Path<(Named, EndpointId)>,
-    form: Form,
-) -> HttpResult<Response> {
-    let permit = frame.within().await?;
-    match async {
-        frame
-            .services
-            .endpoints
-            .update(permit, id.clone(), fields(&form).read()?, UNCOUNTED)
-            .await
-    }
-    .await
-    {
-        Ok(_) => Ok(frame.go(&format!("endpoints/{id}"), Some(Notice::Saved))),
-        Err(error) => {
-            show(
-                &frame,
-                &form.refused(reworded(error))?,
-                Some(report(&frame, &id).await?),
-            )
-            .await
-        }
-    }
-}
-
-/// Says in the form's words that a stored header does not follow the URL to another site.
-fn reworded(error: Error) -> Error {
-    match &error {
-        Error::Invalid(findings) if findings.each().any(|(_, what)| what == HEADER_NEEDED) => {
-            Error::invalid(
-                "authHeader.value",
-                "must be entered again, because the new URL is on another site. To send no header there, empty the header name",
-            )
-        }
-        _ => error,
-    }
-}
-
-async fn show_rotation(frame: &Frame, id: &EndpointId, form: &Form) -> HttpResult<Response> {
-    Ok(frame.show_form(
-        "Signing secret",
-        form,
-        Rotation {
-            frame,
-            report: report(frame, id).await?,
-            form,
-        },
-    ))
-}
-
-async fn rotation(frame: Frame, Path((_, id)): Path<(Named, EndpointId)>) -> HttpResult<Response> {
-    frame.within::<WebhookManage>().await?;
-    show_rotation(&frame, &id, &Form::default().with("graceSeconds", 86_400)).await
-}
-
-async fn rotate(
-    frame: Frame,
-    Path((_, id)): Path<(Named, EndpointId)>,
-    form: Form,
-) -> HttpResult<Response> {
-    let (permit, fields) = (
-        frame.within().await?,
-        Fields::of(&form).number("graceSeconds").secret("secret"),
-    );
-    match async {
-        frame
-            .services
-            .endpoints
-            .rotate_secret(permit, id.clone(), fields.read()?, UNCOUNTED)
-            .await
-    }
-    .await
-    {
-        Ok(endpoint) => Ok(show_secret(&frame, "The secret is rotated", endpoint)),
-        Err(error) => show_rotation(&frame, &id, &form.refused(error)?).await,
-    }
+        endpoint,
+    };
+    frame.show(title, template)
 }

@@ -1,220 +1,245 @@
-//! The stream: live, searched, as a feed, and one event with its deliveries.
+//! The pages of the stream: the live list with its search, one event with its deliveries, and the
+//! activity feed.
+//!
+//! The script keeps the list live by asking for the page again with `after`, which waits for a
+//! later event. It always gets the newest page, so it cannot fall behind however fast events come.
 
 use std::collections::HashMap;
 
 use tidings_engine::{DeliveryId, EndpointId, routing::EventType};
 use tidings_events::view::EventView;
-use tidings_operations::stream::{EventDetails, Listing};
+use tidings_operations::{
+    query::EventQuery,
+    stream::{EventDetails, ListQuery},
+};
 
-use super::{Named, catalog};
-use crate::console::{health, prelude::*};
+use super::{OrganizationSegment, catalog};
+use crate::{
+    api::parameters::{Narrowing, parse_position},
+    console::{health, prelude::*},
+};
 
+/// The filters in the query. The template shows the first, and folds the others away.
 const FILTERS: &[&str] = &["type", "resourceId", "subject", "actorId", "since", "until"];
 const LONG_POLL_SECONDS: u32 = 25;
 
 pub fn routes() -> Routes {
     Routes::new()
         .route("/events", get(list))
-        .route("/events/{sequence}", get(one))
+        .route("/events/{sequence}", get(show_event))
         .route("/activity", get(feed))
 }
 
-fn actor(event: &EventView) -> Option<&String> {
-    [
-        &event.actor.name,
-        &event.actor.email,
-        &event.actor.address,
-        &event.actor.id,
-    ]
-    .into_iter()
-    .flatten()
-    .next()
+fn read_filters(frame: &Frame) -> Result<EventQuery> {
+    frame.query.read::<Narrowing>(FILTERS)?.into_query()
+}
+
+/// Returns a query parameter's value, unless that is missing or blank.
+fn parameter(frame: &Frame, name: &str) -> Option<String> {
+    Some(frame.query.value(name)).filter(|value| !value.is_empty())
+}
+
+/// Returns the most readable name that an event has for its actor.
+fn actor_label(event: &EventView) -> Option<&String> {
+    let actor = &event.actor;
+    [&actor.name, &actor.email, &actor.address, &actor.id]
+        .into_iter()
+        .find_map(Option::as_ref)
 }
 
 #[derive(Template)]
 #[template(path = "customer/events.html")]
-struct List<'a> {
+struct EventsPage<'a> {
     frame: &'a Frame,
     form: &'a Form,
     types: Vec<EventType>,
+    /// The events, or `None` if the filters are invalid.
     found: Option<Page<EventView>>,
-    /// If new events would belong on this page: the last sequence that it knows of.
-    follows: Option<i64>,
+    /// See [`FoundEvents::live_position`].
+    live_position: Option<i64>,
 }
 
-/// The event whose id was searched for, or the id of one of its deliveries. The index has neither.
-async fn identified(frame: &Frame) -> Result<Option<EventView>> {
-    let (services, id) = (&frame.services, frame.query.value("q"));
-    if let Ok(delivery) = serde_json::from_value::<DeliveryId>(json!(id))
-        && let Ok(found) = services
-            .streams
-            .get(frame.within().await?, delivery.sequence())
-            .await
-        && found
-            .deliveries
-            .iter()
-            .flatten()
-            .any(|it| it.id == delivery)
-    {
-        return Ok(Some(found.event));
-    }
-    let (filters, reading) = (
-        frame.query.read(FILTERS)?,
-        Form::default().with("id", id).read(&["id"])?,
-    );
-    match services
-        .streams
-        .list(
-            frame.within().await?,
-            filters,
-            reading,
-            PageRequest::first(1),
-        )
-        .await
-    {
-        Ok(mut listing) => Ok(listing.page.items.pop()),
-        Err(Error::Invalid(_)) => Ok(None),
-        Err(other) => Err(other),
-    }
-}
-
-/// With `after`, it first waits for a later event that passes the filters. So the script follows
-/// the stream by asking for the page again, and cannot fall behind however fast events come.
-async fn find(frame: &Frame) -> Result<(Page<EventView>, Option<i64>)> {
-    let (services, query) = (&frame.services, &frame.query);
-    if !query.value("q").is_empty() {
-        let mut page = services
-            .streams
-            .search(
-                frame.within().await?,
-                query.read(FILTERS)?,
-                query.read(&["q"])?,
-                frame.page(),
-            )
-            .await?;
-        if let Some(event) = identified(frame).await?.filter(|_| frame.is_first_page()) {
-            page.items.retain(|found| found.sequence != event.sequence);
-            page.items.insert(0, event);
-        }
-        return Ok((page, None));
-    }
-    if query.has_any(&["after"]) {
-        let reading = query
-            .clone()
-            .with("wait", LONG_POLL_SECONDS)
-            .read(&["after", "wait"])?;
-        match services
-            .streams
-            .list(
-                frame.within().await?,
-                query.read(FILTERS)?,
-                reading,
-                PageRequest::first(1),
-            )
-            .await
-        {
-            Ok(_) | Err(Error::Expired { .. }) => {
-                frame
-                    .within::<EventRead>()
-                    .await?
-                    .renew(&services.access)
-                    .await?
-            }
-            Err(error) => return Err(error),
-        }
-    }
-    let Listing {
-        page,
-        last_sequence,
-    } = services
-        .streams
-        .list(
-            frame.within().await?,
-            query.read(FILTERS)?,
-            query.read(&["id"])?,
-            frame.page(),
-        )
-        .await?;
-    Ok((
-        page,
-        (frame.is_first_page() && !query.has_any(&["until", "id"])).then_some(last_sequence),
-    ))
+struct FoundEvents {
+    page: Page<EventView>,
+    /// The last sequence that the page knows of, if new events would belong on it.
+    live_position: Option<i64>,
 }
 
 async fn list(frame: Frame) -> HttpResult<Response> {
-    let (form, found) = frame.query.outcome(find(&frame).await)?;
-    let ((found, follows), types) = (found.unzip(), catalog::names(&frame).await?);
-    Ok(frame.show_form(
-        "Events",
-        &form,
-        List {
-            frame: &frame,
-            form: &form,
-            types,
-            found,
-            follows: follows.flatten(),
-        },
-    ))
+    let events = match parameter(&frame, "q") {
+        Some(text) => search(&frame, &text).await,
+        None => list_newest(&frame).await,
+    };
+    let (form, found) = frame.query.with_search_result(events)?;
+    let types = catalog::names(&frame).await?;
+
+    let content = EventsPage {
+        frame: &frame,
+        form: &form,
+        types,
+        live_position: found.as_ref().and_then(|found| found.live_position),
+        found: found.map(|found| found.page),
+    };
+    Ok(frame.show_form("Events", &form, content))
+}
+
+/// Lists the newest events that pass the filters. With `after`, it first waits for a later one.
+async fn list_newest(frame: &Frame) -> Result<FoundEvents> {
+    if frame.query.has_any(&["after"]) {
+        wait_for_event(frame).await?;
+    }
+
+    let permit = frame.within().await?;
+    let query = ListQuery {
+        events: read_filters(frame)?,
+        id: parameter(frame, "id"),
+        ..ListQuery::default()
+    };
+    let streams = &frame.services.streams;
+    let listing = streams.list(permit, query, frame.page_request()).await?;
+
+    let is_live = frame.is_first_page() && !frame.query.has_any(&["until", "id"]);
+    Ok(FoundEvents {
+        page: listing.page,
+        live_position: is_live.then_some(listing.last_sequence),
+    })
+}
+
+/// Waits until an event after the position `after` passes the filters, or the long poll ends.
+async fn wait_for_event(frame: &Frame) -> Result<()> {
+    let permit = frame.within().await?;
+    let events = read_filters(frame)?;
+    let after = parameter(frame, "after")
+        .map(|text| parse_position("after", &text))
+        .transpose()?;
+    let query = ListQuery {
+        events,
+        id: None,
+        after,
+        wait_seconds: Some(LONG_POLL_SECONDS),
+    };
+
+    let streams = &frame.services.streams;
+    match streams.list(permit, query, PageRequest::first(1)).await {
+        // An expired position does no harm, since the page is read anew.
+        Ok(_) | Err(Error::CursorExpired { .. }) => {}
+        Err(error) => return Err(error),
+    }
+
+    // The credential may have been revoked during the wait.
+    let permit = frame.within::<EventRead>().await?;
+    permit.revalidate(&frame.services.access).await
+}
+
+/// Searches for `text`. If that is the id of an event or of a delivery, which the index does not
+/// have, the event is put first.
+async fn search(frame: &Frame, text: &str) -> Result<FoundEvents> {
+    let permit = frame.within().await?;
+    let query = read_filters(frame)?;
+    let streams = &frame.services.streams;
+    let mut page = streams
+        .search(permit, query, text, frame.page_request())
+        .await?;
+
+    let identified = match find_by_delivery_id(frame, text).await? {
+        Some(event) => Some(event),
+        None => find_by_event_id(frame, text).await?,
+    };
+    if let Some(event) = identified
+        && frame.is_first_page()
+    {
+        page.items.retain(|found| found.sequence != event.sequence);
+        page.items.insert(0, event);
+    }
+    Ok(FoundEvents {
+        page,
+        live_position: None,
+    })
+}
+
+async fn find_by_delivery_id(frame: &Frame, text: &str) -> Result<Option<EventView>> {
+    let Ok(id) = serde_json::from_value::<DeliveryId>(json!(text)) else {
+        return Ok(None);
+    };
+    let permit = frame.within().await?;
+    let Ok(details) = frame.services.streams.get(permit, id.sequence()).await else {
+        return Ok(None);
+    };
+
+    let deliveries = details.deliveries.unwrap_or_default();
+    let has_delivery = deliveries.iter().any(|delivery| delivery.id == id);
+    Ok(has_delivery.then_some(details.event))
+}
+
+async fn find_by_event_id(frame: &Frame, text: &str) -> Result<Option<EventView>> {
+    let query = ListQuery {
+        events: read_filters(frame)?,
+        id: Some(text.to_owned()),
+        ..ListQuery::default()
+    };
+    let permit = frame.within().await?;
+
+    let streams = &frame.services.streams;
+    match streams.list(permit, query, PageRequest::first(1)).await {
+        Ok(mut listing) => Ok(listing.page.items.pop()),
+        // The text cannot be an event's id.
+        Err(Error::Invalid(_)) => Ok(None),
+        Err(error) => Err(error),
+    }
 }
 
 #[derive(Template)]
 #[template(path = "customer/event.html")]
-struct One<'a> {
+struct EventPage<'a> {
     frame: &'a Frame,
     details: EventDetails,
     urls: HashMap<EndpointId, String>,
 }
 
-async fn one(frame: Frame, Path((_, sequence)): Path<(Named, i64)>) -> HttpResult<Response> {
-    let details = frame
-        .services
-        .streams
-        .get(frame.within().await?, sequence)
-        .await?;
-    let urls = super::endpoints::urls(&frame).await?;
-    Ok(frame.show(
-        "Event",
-        One {
-            frame: &frame,
-            details,
-            urls,
-        },
-    ))
+async fn show_event(
+    frame: Frame,
+    Path((_, sequence)): Path<(OrganizationSegment, i64)>,
+) -> HttpResult<Response> {
+    let permit = frame.within().await?;
+    let details = frame.services.streams.get(permit, sequence).await?;
+    let urls = super::endpoints::masked_urls(&frame).await?;
+
+    let content = EventPage {
+        frame: &frame,
+        details,
+        urls,
+    };
+    Ok(frame.show("Event", content))
 }
 
 #[derive(Template)]
 #[template(path = "customer/feed.html")]
-struct Feed<'a> {
+struct FeedPage<'a> {
     frame: &'a Frame,
     page: Page<EventView>,
 }
 
-impl Feed<'_> {
+impl FeedPage<'_> {
+    /// Groups the events by the visitor's days, each with its heading.
     fn days(&self) -> Vec<(String, &[EventView])> {
         let day = |event: &EventView| self.frame.format(&event.received_at, "%A, %-d %B %Y");
         self.page
             .items
-            .chunk_by(|one, other| day(one) == day(other))
+            .chunk_by(|newer, older| day(newer) == day(older))
             .map(|events| (day(&events[0]), events))
             .collect()
     }
 }
 
 async fn feed(frame: Frame) -> HttpResult<Response> {
-    let page = frame
-        .services
-        .streams
-        .feed(
-            frame.within().await?,
-            frame.query.read(FILTERS)?,
-            frame.page(),
-        )
-        .await?;
-    Ok(frame.show(
-        "Activity",
-        Feed {
-            frame: &frame,
-            page,
-        },
-    ))
+    let permit = frame.within().await?;
+    let query = read_filters(&frame)?;
+    let streams = &frame.services.streams;
+    let page = streams.feed(permit, query, frame.page_request()).await?;
+
+    let content = FeedPage {
+        frame: &frame,
+        page,
+    };
+    Ok(frame.show("Activity", content))
 }

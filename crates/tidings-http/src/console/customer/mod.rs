@@ -11,27 +11,25 @@ mod replays;
 
 use super::prelude::*;
 
-/// The organization in a path, which the frame has already seen to.
-type Named = String;
+/// The organization's id in a page's path. Handlers ignore it, since the frame has already checked
+/// it.
+type OrganizationSegment = String;
 
 pub fn routes() -> Routes {
-    let groups = [
-        endpoints::routes,
-        endpoint_form::routes,
-        deliveries::routes,
-        replays::routes,
-        events::routes,
-        inbox::routes,
-        audit::routes,
-        catalog::routes,
-    ];
-    groups
-        .iter()
-        .fold(Routes::new().route("/", get(home)), |all, group| {
-            all.merge(group())
-        })
+    Routes::new()
+        .route("/", get(home))
+        .merge(endpoints::routes())
+        .merge(endpoint_form::routes())
+        .merge(deliveries::routes())
+        .merge(replays::routes())
+        .merge(events::routes())
+        .merge(inbox::routes())
+        .merge(audit::routes())
+        .merge(catalog::routes())
 }
 
+/// Redirects to the first tab that the visitor may see.
 async fn home(frame: Frame) -> Response {
-    frame.go(frame.tabs().first().map_or("catalog", |tab| tab.path), None)
+    let path = frame.tabs().first().map_or("catalog", |tab| tab.path);
+    frame.redirect_in_section(path, None)
 }

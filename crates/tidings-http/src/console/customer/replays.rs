@@ -1,13 +1,14 @@
-//! Starting a replay, and watching it.
+//! The pages for starting a replay, and for watching or cancelling it.
 
 use tidings_engine::{EndpointId, Include, ReplayStatus};
+use tidings_events::input::{Patch, QueryTime};
 use tidings_operations::{
-    endpoints::reports::Report,
-    replays::{NewReplay, ReplayView},
+    endpoints::reports::EndpointReport,
+    replays::{ReplayView, StartReplay},
 };
 use uuid::Uuid;
 
-use super::{Named, endpoints::report};
+use super::{OrganizationSegment, endpoints::read_report};
 use crate::console::{
     fields::Fields,
     health::{self, Badge},
@@ -17,7 +18,10 @@ use crate::console::{
 pub fn routes() -> Routes {
     Routes::new()
         .route("/endpoints/{id}/replays", get(list).post(start))
-        .route("/endpoints/{id}/replays/{replay}", get(one).post(cancel))
+        .route(
+            "/endpoints/{id}/replays/{replay}",
+            get(details).post(cancel),
+        )
 }
 
 fn badge(replay: &ReplayView) -> Badge {
@@ -29,7 +33,7 @@ fn badge(replay: &ReplayView) -> Badge {
     Badge { tone, label }
 }
 
-fn included(include: &Include) -> &'static str {
+fn include_label(include: &Include) -> &'static str {
     match include {
         Include::Exhausted => "Deliveries that were given up",
         Include::Missing => "Events that this endpoint never got",
@@ -37,110 +41,127 @@ fn included(include: &Include) -> &'static str {
     }
 }
 
+/// The form that starts a replay, above the list of earlier ones.
 #[derive(Template)]
 #[template(path = "customer/replays.html")]
-struct List<'a> {
+struct ReplaysPage<'a> {
     frame: &'a Frame,
-    report: Report,
+    report: EndpointReport,
     form: &'a Form,
     page: Page<ReplayView>,
 }
 
-async fn show(frame: &Frame, report: Report, form: &Form) -> HttpResult<Response> {
-    let page = frame
-        .services
-        .replays
-        .list(
-            frame.within().await?,
-            report.endpoint.id.clone(),
-            frame.page(),
-        )
+async fn show_list(frame: &Frame, report: EndpointReport, form: &Form) -> HttpResult<Response> {
+    let permit = frame.within().await?;
+    let replays = &frame.services.replays;
+    let endpoint_id = report.endpoint.id.clone();
+    let page = replays
+        .list(permit, endpoint_id, frame.page_request())
         .await?;
-    Ok(frame.show_form(
-        "Replays",
+
+    let template = ReplaysPage {
+        frame,
+        report,
         form,
-        List {
-            frame,
-            report,
-            form,
-            page,
-        },
-    ))
+        page,
+    };
+    Ok(frame.show_form("Replays", form, template))
 }
 
-async fn list(frame: Frame, Path((_, id)): Path<(Named, EndpointId)>) -> HttpResult<Response> {
-    let report = report(&frame, &id).await?;
-    // All that it can have missed. What it got is not sent again.
-    let since = report
-        .endpoint
-        .created_at
-        .max(frame.now - frame.settings().retention);
+async fn list(
+    frame: Frame,
+    Path((_, id)): Path<(OrganizationSegment, EndpointId)>,
+) -> HttpResult<Response> {
+    let report = read_report(&frame, &id).await?;
+
+    // The form proposes all the time in which the endpoint can have missed an event. That is safe,
+    // because what it has received is not sent again.
+    let oldest_retained = frame.now - frame.settings().retention;
+    let since = report.endpoint.created_at.max(oldest_retained);
     let form = Form::default()
-        .with("since", frame.typed(since))
+        .with("since", frame.datetime_input_value(since))
         .with_all("include", [Include::Exhausted, Include::Missing]);
-    show(&frame, report, &form).await
+    show_list(&frame, report, &form).await
 }
 
 async fn start(
     frame: Frame,
-    Path((_, id)): Path<(Named, EndpointId)>,
+    Path((_, id)): Path<(OrganizationSegment, EndpointId)>,
     form: Form,
 ) -> HttpResult<Response> {
-    let (permit, fields) = (
-        frame.within().await?,
-        Fields::of(&form)
-            .text("since")
-            .text("until")
-            .list("include"),
-    );
-    let started = async {
-        let mut new: NewReplay = fields.read()?;
-        if !form.has("earlier", true) {
-            new.keep_to_subscription();
-        }
-        frame.services.replays.start(permit, id.clone(), new).await
+    let permit = frame.within().await?;
+    let replays = &frame.services.replays;
+    let start = async {
+        let command = start_command(&form)?;
+        replays.start(permit, id.clone(), command).await
     };
-    match started.await {
-        Ok(replay) => Ok(frame.go(&format!("endpoints/{id}/replays/{}", replay.id), None)),
-        Err(error) => show(&frame, report(&frame, &id).await?, &form.refused(error)?).await,
+
+    match start.await {
+        Ok(replay) => {
+            Ok(frame.redirect_in_section(&format!("endpoints/{id}/replays/{}", replay.id), None))
+        }
+        Err(error) => {
+            let report = read_report(&frame, &id).await?;
+            show_list(&frame, report, &form.with_error(error)?).await
+        }
     }
+}
+
+fn start_command(form: &Form) -> Result<StartReplay> {
+    let changed = Fields::of(form)
+        .text("since")
+        .text("until")
+        .list("include")
+        .changed()?;
+
+    let include = changed.optional("include")?;
+    // An empty or missing time is rejected in the same words as the API uses.
+    let since = match changed.patch("since")? {
+        Patch::Value(QueryTime(since)) => since,
+        Patch::Null => return Err(Error::invalid("since", "must be a string")),
+        Patch::Absent => return Err(Error::invalid("since", "is required")),
+    };
+    let until = changed.optional("until")?.map(|QueryTime(until)| until);
+
+    Ok(StartReplay {
+        since,
+        until,
+        include,
+        limit_missing_to_subscription: !form.has("earlier", true),
+    })
 }
 
 #[derive(Template)]
 #[template(path = "customer/replay.html")]
-struct One<'a> {
+struct ReplayPage<'a> {
     frame: &'a Frame,
-    report: Report,
+    report: EndpointReport,
     replay: ReplayView,
 }
 
-async fn one(
+async fn details(
     frame: Frame,
-    Path((_, id, replay)): Path<(Named, EndpointId, Uuid)>,
+    Path((_, endpoint_id, id)): Path<(OrganizationSegment, EndpointId, Uuid)>,
 ) -> HttpResult<Response> {
-    let replay = frame
-        .services
-        .replays
-        .get(frame.within().await?, id.clone(), replay)
-        .await?;
-    Ok(frame.show(
-        "Replay",
-        One {
-            frame: &frame,
-            report: report(&frame, &id).await?,
-            replay,
-        },
-    ))
+    let permit = frame.within().await?;
+    let replays = &frame.services.replays;
+    let replay = replays.get(permit, endpoint_id.clone(), id).await?;
+    let report = read_report(&frame, &endpoint_id).await?;
+
+    let template = ReplayPage {
+        frame: &frame,
+        report,
+        replay,
+    };
+    Ok(frame.show("Replay", template))
 }
 
 async fn cancel(
     frame: Frame,
-    Path((_, id, replay)): Path<(Named, EndpointId, Uuid)>,
+    Path((_, endpoint_id, id)): Path<(OrganizationSegment, EndpointId, Uuid)>,
 ) -> HttpResult<Response> {
-    frame
-        .services
-        .replays
-        .cancel(frame.within().await?, id.clone(), replay)
-        .await?;
-    Ok(frame.go(&format!("endpoints/{id}/replays/{replay}"), None))
+    let permit = frame.within().await?;
+    let replays = &frame.services.replays;
+    replays.cancel(permit, endpoint_id.clone(), id).await?;
+    Ok(frame.redirect_in_section(&format!("endpoints/{endpoint_id}/replays/{id}"), None))
 }

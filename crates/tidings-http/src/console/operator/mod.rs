@@ -1,4 +1,11 @@
 //! The operator's pages.
+//!
+//! Organizations, plans and event types have the same pages each: a list, and a form that adds or
+//! edits one of them. `new` and `edit` show the form, and `create` and `update` receive it. If the
+//! operation rejects what was typed, the form is shown again with the errors.
+//!
+//! Only the first field that cannot be parsed is reported. Each form's fields are parsed in the
+//! order of their names.
 
 mod event_types;
 mod keys;
@@ -9,26 +16,26 @@ mod plans;
 use super::prelude::*;
 
 pub fn routes() -> Routes {
-    let groups = [
-        overview::routes,
-        organizations::routes,
-        plans::routes,
-        event_types::routes,
-        keys::routes,
-    ];
-    let home = get(async |frame: Frame| frame.go("overview", None));
-    groups
-        .iter()
-        .fold(Routes::new().route("/", home), |all, group| {
-            all.merge(group())
-        })
+    Routes::new()
+        .route("/", get(home))
+        .merge(overview::routes())
+        .merge(organizations::routes())
+        .merge(plans::routes())
+        .merge(event_types::routes())
+        .merge(keys::routes())
 }
 
-/// A `PUT` would also change one that exists, which is not what a form for a new one means.
-fn require_new<T>(field: &str, found: Result<T>) -> Result<()> {
-    match found {
+async fn home(frame: Frame) -> Response {
+    frame.redirect_in_section("overview", None)
+}
+
+/// Fails unless `lookup` has found nothing under the id or name that was typed into `field`.
+///
+/// A form that adds something must check this first, because `put` would also change what exists.
+fn require_new<T>(field: &str, lookup: Result<T>) -> Result<()> {
+    match lookup {
         Ok(_) => Err(Error::invalid(field, "is taken")),
         Err(Error::NotFound(_)) => Ok(()),
-        Err(other) => Err(other),
+        Err(error) => Err(error),
     }
 }

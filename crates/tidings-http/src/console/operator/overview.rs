@@ -1,6 +1,7 @@
-//! Throughput, the backlog, and the endpoints of all organizations.
+//! The operator's pages on deliveries: throughput, the backlog, and the endpoints of all
+//! organizations.
 
-use tidings_operations::endpoints::reports::{Overview, Reach, Report};
+use tidings_operations::endpoints::reports::{EndpointReport, InstallationReport, Period};
 use tidings_store::Selection;
 
 use crate::console::{
@@ -9,7 +10,8 @@ use crate::console::{
     prelude::*,
 };
 
-const FEW: usize = 5;
+/// How many endpoints each list on the overview shows.
+const PREVIEW_LENGTH: usize = 5;
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -19,66 +21,60 @@ pub fn routes() -> Routes {
 
 #[derive(Template)]
 #[template(path = "operator/overview.html")]
-struct Summary<'a> {
+struct OverviewPage<'a> {
     frame: &'a Frame,
-    overview: Overview,
-    failing: Page<Report>,
-    waiting: Page<Report>,
+    installation: InstallationReport,
+    failing: Page<EndpointReport>,
+    /// Endpoints that have a backlog.
+    waiting: Page<EndpointReport>,
 }
 
 async fn overview(frame: Frame) -> HttpResult<Response> {
-    let few = async |which| {
-        frame
-            .services
-            .endpoint_reports
-            .list_all(frame.operator()?, which, PageRequest::first(FEW))
-            .await
+    let reports = &frame.services.endpoint_reports;
+    let query = chart::series_query(&frame, Period::Hour);
+    let installation = reports.installation(frame.operator()?, query).await?;
+    let failing = preview(&frame, Selection::Failing).await?;
+    let waiting = preview(&frame, Selection::Waiting).await?;
+
+    let template = OverviewPage {
+        frame: &frame,
+        installation,
+        failing,
+        waiting,
     };
-    let overview = frame
-        .services
-        .endpoint_reports
-        .overview(frame.operator()?, chart::window(&frame, Reach::Hour))
-        .await?;
-    let (failing, waiting) = (
-        few(Selection::Failing).await?,
-        few(Selection::Waiting).await?,
-    );
-    Ok(frame.show(
-        "Overview",
-        Summary {
-            frame: &frame,
-            overview,
-            failing,
-            waiting,
-        },
-    ))
+    Ok(frame.show("Overview", template))
+}
+
+/// Reports on the first few endpoints of a selection.
+async fn preview(frame: &Frame, selection: Selection) -> Result<Page<EndpointReport>> {
+    let reports = &frame.services.endpoint_reports;
+    let page = PageRequest::first(PREVIEW_LENGTH);
+    reports.list_all(frame.operator()?, selection, page).await
 }
 
 #[derive(Template)]
 #[template(path = "operator/endpoints.html")]
-struct Endpoints<'a> {
+struct EndpointsPage<'a> {
     frame: &'a Frame,
-    which: Selection,
-    page: Page<Report>,
+    selection: Selection,
+    page: Page<EndpointReport>,
 }
 
 async fn endpoints(frame: Frame) -> HttpResult<Response> {
-    let which = frame
+    let reports = &frame.services.endpoint_reports;
+    let selection = frame
         .query
         .get("which")
         .parse()
         .unwrap_or(Selection::Failing);
-    let page = frame
-        .services
-        .endpoint_reports
-        .list_all(frame.operator()?, which, frame.page())
+    let page = reports
+        .list_all(frame.operator()?, selection, frame.page_request())
         .await?;
-    Ok(frame.show(
-        "Endpoints",
-        Endpoints {
-            frame: &frame,
-            which,
-            page,
-        },
-    ))
+
+    let template = EndpointsPage {
+        frame: &frame,
+        selection,
+        page,
+    };
+    Ok(frame.show("Endpoints", template))
 }

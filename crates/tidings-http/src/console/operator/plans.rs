@@ -1,3 +1,5 @@
+//! The pages on which the operator manages plans.
+
 use tidings_engine::PlanId;
 use tidings_operations::plans::{PlanPatch, PlanView};
 
@@ -14,48 +16,104 @@ pub fn routes() -> Routes {
 
 #[derive(Template)]
 #[template(path = "operator/plans.html")]
-struct List<'a> {
+struct ListPage<'a> {
     frame: &'a Frame,
     page: Page<PlanView>,
 }
 
-async fn list(frame: Frame) -> HttpResult<Response> {
-    Ok(frame.show(
-        "Plans",
-        List {
-            frame: &frame,
-            page: frame
-                .services
-                .plans
-                .list(frame.operator()?, frame.page())
-                .await?,
-        },
-    ))
-}
-
 #[derive(Template)]
 #[template(path = "operator/plan.html")]
-struct Settings<'a> {
+struct FormPage<'a> {
     frame: &'a Frame,
     form: &'a Form,
+    /// The plan that is edited, or `None` if the form adds one.
     existing: Option<PlanId>,
 }
 
-fn show(frame: &Frame, form: &Form, existing: Option<PlanId>) -> HttpResult<Response> {
+async fn list(frame: Frame) -> HttpResult<Response> {
+    let permit = frame.operator()?;
+    let page = frame
+        .services
+        .plans
+        .list(permit, frame.page_request())
+        .await?;
+    let template = ListPage {
+        frame: &frame,
+        page,
+    };
+    Ok(frame.show("Plans", template))
+}
+
+async fn new(frame: Frame) -> HttpResult<Response> {
+    let form = Form::default().with("webhooks", true);
+    show_form(&frame, &form, None)
+}
+
+async fn create(frame: Frame, form: Form) -> HttpResult<Response> {
+    match save_new(&frame, &form).await {
+        Ok(()) => Ok(frame.redirect_in_section("plans", Some(Notice::Created))),
+        Err(error) => show_form(&frame, &form.with_error(error)?, None),
+    }
+}
+
+async fn edit(frame: Frame, Path(id): Path<PlanId>) -> HttpResult<Response> {
+    let plan = find(&frame, &id).await?;
+    let form = Form::default()
+        .with("webhooks", plan.webhooks)
+        .with_all("maxEndpoints", plan.max_endpoints)
+        .with_all("maxConcurrency", plan.max_concurrency)
+        .with_all("deliveriesPerMinute", plan.deliveries_per_minute);
+    show_form(
+        &frame,
+        &fields(&form).form_with_fingerprints(),
+        Some(plan.id),
+    )
+}
+
+async fn update(frame: Frame, Path(id): Path<PlanId>, form: Form) -> HttpResult<Response> {
+    // Without this check, saving would bring back a plan that has been deleted.
+    find(&frame, &id).await?;
+    match save(&frame, id.clone(), &form).await {
+        Ok(()) => Ok(frame.redirect_in_section("plans", Some(Notice::Saved))),
+        Err(error) => show_form(&frame, &form.with_error(error)?, Some(id)),
+    }
+}
+
+async fn delete(frame: Frame, Path(id): Path<PlanId>) -> HttpResult<Response> {
+    frame.services.plans.delete(frame.operator()?, id).await?;
+    Ok(frame.redirect_in_section("plans", Some(Notice::Deleted)))
+}
+
+fn show_form(frame: &Frame, form: &Form, existing: Option<PlanId>) -> HttpResult<Response> {
     frame.operator::<OperatorManage>()?;
-    Ok(frame.show_form(
-        if existing.is_some() {
-            "Plan"
-        } else {
-            "Add a plan"
-        },
+    let title = match existing {
+        Some(_) => "Plan",
+        None => "Add a plan",
+    };
+    let template = FormPage {
+        frame,
         form,
-        Settings {
-            frame,
-            form,
-            existing,
-        },
-    ))
+        existing,
+    };
+    Ok(frame.show_form(title, form, template))
+}
+
+async fn find(frame: &Frame, id: &PlanId) -> Result<PlanView> {
+    let permit = frame.operator()?;
+    frame.services.plans.get(permit, id.clone()).await
+}
+
+async fn save_new(frame: &Frame, form: &Form) -> Result<()> {
+    let id = parse_chosen_id("id", &form.value("id"))?;
+    require_new("id", find(frame, &id).await)?;
+    save(frame, id, form).await
+}
+
+async fn save(frame: &Frame, id: PlanId, form: &Form) -> Result<()> {
+    let permit = frame.operator()?;
+    let patch = patch(form)?;
+    frame.services.plans.put(permit, id, patch).await?;
+    Ok(())
 }
 
 fn fields(form: &Form) -> Fields<'_> {
@@ -69,66 +127,9 @@ fn fields(form: &Form) -> Fields<'_> {
 fn patch(form: &Form) -> Result<PlanPatch> {
     let changed = fields(form).changed()?;
     Ok(PlanPatch {
-        webhooks: changed.patch("webhooks")?,
-        max_endpoints: changed.patch("maxEndpoints")?,
-        max_concurrency: changed.patch("maxConcurrency")?,
         deliveries_per_minute: changed.patch("deliveriesPerMinute")?,
+        max_concurrency: changed.patch("maxConcurrency")?,
+        max_endpoints: changed.patch("maxEndpoints")?,
+        webhooks: changed.patch("webhooks")?,
     })
-}
-
-async fn save(frame: &Frame, id: PlanId, form: &Form, notice: Notice) -> HttpResult<Response> {
-    frame
-        .services
-        .plans
-        .put(frame.operator()?, id, patch(form)?)
-        .await?;
-    Ok(frame.go("plans", Some(notice)))
-}
-
-async fn new(frame: Frame) -> HttpResult<Response> {
-    show(&frame, &Form::default().with("webhooks", true), None)
-}
-
-async fn create(frame: Frame, form: Form) -> HttpResult<Response> {
-    let attempt = async {
-        let id: PlanId = chosen("id", &form.value("id"))?;
-        require_new(
-            "id",
-            frame
-                .services
-                .plans
-                .get(frame.operator()?, id.clone())
-                .await,
-        )?;
-        save(&frame, id, &form, Notice::Created).await
-    };
-    attempt
-        .await
-        .or_else(|HttpError(error)| show(&frame, &form.refused(error)?, None))
-}
-
-async fn edit(frame: Frame, Path(id): Path<PlanId>) -> HttpResult<Response> {
-    let plan = frame.services.plans.get(frame.operator()?, id).await?;
-    let form = Form::default()
-        .with("webhooks", plan.webhooks)
-        .with_all("maxEndpoints", plan.max_endpoints)
-        .with_all("maxConcurrency", plan.max_concurrency)
-        .with_all("deliveriesPerMinute", plan.deliveries_per_minute);
-    show(&frame, &fields(&form).remembered(), Some(plan.id))
-}
-
-async fn update(frame: Frame, Path(id): Path<PlanId>, form: Form) -> HttpResult<Response> {
-    frame
-        .services
-        .plans
-        .get(frame.operator()?, id.clone())
-        .await?;
-    save(&frame, id.clone(), &form, Notice::Saved)
-        .await
-        .or_else(|HttpError(error)| show(&frame, &form.refused(error)?, Some(id)))
-}
-
-async fn delete(frame: Frame, Path(id): Path<PlanId>) -> HttpResult<Response> {
-    frame.services.plans.delete(frame.operator()?, id).await?;
-    Ok(frame.go("plans", Some(Notice::Deleted)))
 }

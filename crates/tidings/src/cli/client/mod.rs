@@ -1,19 +1,17 @@
-//! Calling a server's API. Every request has a deadline and every answer a bound, and no redirect
-//! is followed.
+//! The client of a server's API. Every request has a time limit, every response has a size limit,
+//! and no redirect is followed.
 
-mod failure;
+mod connection;
+mod error;
 mod fields;
-mod patience;
+mod retry;
 
-use std::{cell::Cell, time::Duration};
+use std::cell::Cell;
 
 use anyhow::{Result, anyhow};
-pub use failure::{Failure, Problem, cause};
-pub use fields::Fields;
-use http::{HeaderMap, HeaderValue, Method, header};
+use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use http_body_util::{BodyExt, Limited};
-pub use patience::Pauses;
-use secrecy::ExposeSecret;
+use secrecy::{ExposeSecret, SecretString};
 use serde::{
     Deserialize,
     de::{DeserializeOwned, IgnoredAny},
@@ -22,26 +20,33 @@ use serde_json::value::RawValue;
 use tidings_engine::OrganizationId;
 use url::Url;
 
+pub use self::{
+    connection::{http_client_builder, parse_http_url},
+    error::{ClientError, Problem, root_cause},
+    fields::Fields,
+    retry::Backoff,
+};
 use super::{
-    exit::{Exit, usage},
+    exit::{Exit, usage_error},
     output::Output,
     secrets,
 };
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// More than the server allows a request's body, or an endpoint's test.
-const TIMEOUT: Duration = Duration::from_secs(90);
-/// A page has 8 MiB of events, which grow when they are written out.
-const MAX_ANSWER_BYTES: usize = 64 << 20;
-/// The most that a page may have.
-pub const PAGE_ITEMS: usize = 200;
+const USER_AGENT: &str = concat!("tidings/", env!("CARGO_PKG_VERSION"));
+/// The size limit of a response. A page holds up to 8 MiB of events, which grow when they are
+/// written out as JSON.
+const MAX_RESPONSE_BYTES: usize = 64 << 20;
+/// The largest page that the API allows.
+pub const MAX_PAGE_ITEMS: usize = 200;
 
 pub const HELP: &str = "\
-The key comes from TIDINGS_KEY, else TIDINGS_OPERATOR_KEY. With _FILE after its name, a variable gives a path.";
+The key comes from TIDINGS_KEY, else TIDINGS_OPERATOR_KEY. With _FILE after its name, a variable \
+gives a path.";
 
+/// The flags that every client command takes.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Server")]
-pub struct Remote {
+pub struct ServerFlags {
     /// The server
     #[arg(
         long,
@@ -58,16 +63,18 @@ pub struct Remote {
     output: Output,
 }
 
+/// Calls one server with one key. The `path` that its methods take is what follows `/api/`.
 pub struct Client {
     http: reqwest::Client,
-    base: Url,
+    base_url: Url,
     pub organization: Option<OrganizationId>,
-    has_answered: Cell<bool>,
-    /// It has answered as Tidings does.
-    is_known: Cell<bool>,
+    /// Whether any request has had a response, of any kind.
+    has_responded: Cell<bool>,
+    /// Whether any request has succeeded, with the body that Tidings would send.
+    has_responded_as_tidings: Cell<bool>,
 }
 
-/// Of a list.
+/// One page of a list.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Page {
@@ -75,177 +82,181 @@ struct Page {
     next_cursor: Option<String>,
 }
 
-/// An error does not quote it, since it may hold a password.
-pub fn http_url(flag: &str, text: &str) -> Result<Url> {
-    match Url::parse(text)
-        .ok()
-        .filter(|url| matches!(url.scheme(), "http" | "https"))
-    {
-        Some(url) if url.username().is_empty() && url.password().is_none() => Ok(url),
-        Some(_) => Err(usage(format!("{flag} must not hold a user or a password"))),
-        None => Err(usage(format!("{flag} must be an http:// or https:// URL"))),
-    }
-}
+impl ServerFlags {
+    /// Builds the client, without sending anything. Also returns the output format that the flags
+    /// chose.
+    pub fn into_client(self) -> Result<(Client, Output)> {
+        let base_url = parse_http_url("--url", &self.url)?;
+        let key = key_from_environment()?;
 
-pub fn builder(url: &Url) -> reqwest::ClientBuilder {
-    let builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
-    let builder = builder.connect_timeout(CONNECT_TIMEOUT).timeout(TIMEOUT);
-    // A proxy could read plain HTTP, which also must work on a system that has no trusted roots.
-    if url.scheme() == "http" {
-        builder.no_proxy().tls_certs_only([])
-    } else {
-        builder
-    }
-}
-
-impl Remote {
-    pub fn open(self) -> Result<(Client, Output)> {
-        let base = http_url("--url", &self.url)?;
-        let key = secrets::optional(secrets::KEY).transpose();
-        let key = key.or_else(|| secrets::optional(secrets::OPERATOR_KEY).transpose()).ok_or_else(|| {
-            usage(
-                "set TIDINGS_KEY, or for a server on this machine TIDINGS_OPERATOR_KEY_FILE=tidings-data/operator.key",
-            )
-        })??;
         let mut headers = HeaderMap::new();
         let bearer = format!("Bearer {}", key.expose_secret());
-        headers.insert(
-            header::AUTHORIZATION,
-            secrets::header_value("the key", &bearer)?,
-        );
+        let authorization = secrets::header_value("the key", &bearer)?;
+        headers.insert(header::AUTHORIZATION, authorization);
         if let Some(id) = &self.organization {
             headers.insert("x-organization-id", HeaderValue::try_from(id.as_str())?);
         }
-        let agent = concat!("tidings/", env!("CARGO_PKG_VERSION"));
-        let http = builder(&base)
-            .user_agent(agent)
+
+        let http = http_client_builder(&base_url)
+            .user_agent(USER_AGENT)
             .default_headers(headers)
-            .build();
-        let http = http.map_err(|error| anyhow!("cannot use HTTPS: {}", cause(&error)))?;
-        let (has_answered, is_known) = Default::default();
-        Ok((
-            Client {
-                http,
-                base,
-                organization: self.organization,
-                has_answered,
-                is_known,
-            },
-            self.output,
-        ))
+            .build()
+            .map_err(|error| anyhow!("cannot use HTTPS: {}", root_cause(&error)))?;
+        let client = Client {
+            http,
+            base_url,
+            organization: self.organization,
+            has_responded: Cell::new(false),
+            has_responded_as_tidings: Cell::new(false),
+        };
+        Ok((client, self.output))
     }
 }
 
-impl Client {
-    /// Here and below, `path` follows `/api/`.
-    pub async fn get<T: DeserializeOwned>(&self, path: &str, query: &Fields) -> Result<T, Failure> {
-        let mut url = self.url(path)?;
-        url.query_pairs_mut().extend_pairs(query.pairs());
-        self.exchange(self.http.get(url)).await
-    }
-
-    /// Whether it asks for a key as Tidings does. None is sent.
-    pub async fn is_tidings(&self) -> Result<bool> {
-        let keyless = builder(&self.base).build()?.post(self.url("events")?);
-        match self.exchange::<IgnoredAny>(keyless).await {
-            Err(Failure::Refused { problem, .. }) if problem.code == "unauthorized" => Ok(true),
-            Err(failure) if failure.exit() == Exit::Unavailable => Err(failure.into()),
-            _ => Ok(false),
+fn key_from_environment() -> Result<SecretString> {
+    for variable in [secrets::KEY, secrets::OPERATOR_KEY] {
+        if let Some(key) = secrets::optional(variable)? {
+            return Ok(key);
         }
     }
+    Err(usage_error(
+        "set TIDINGS_KEY, or for a server on this machine \
+         TIDINGS_OPERATOR_KEY_FILE=tidings-data/operator.key",
+    ))
+}
 
-    pub async fn delete(&self, path: &str) -> Result<(), Failure> {
-        self.exchange(self.http.delete(self.url(path)?)).await
+impl Client {
+    pub async fn get<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        query: &Fields,
+    ) -> Result<T, ClientError> {
+        let mut url = self.url(path)?;
+        url.query_pairs_mut().extend_pairs(query.query_pairs());
+        self.execute(self.http.get(url)).await
     }
 
-    pub async fn write<T: DeserializeOwned>(
+    pub async fn delete(&self, path: &str) -> Result<(), ClientError> {
+        let url = self.url(path)?;
+        self.execute(self.http.delete(url)).await
+    }
+
+    pub async fn send_json<T: DeserializeOwned>(
         &self,
         method: Method,
         path: &str,
         json: String,
-    ) -> Result<T, Failure> {
+    ) -> Result<T, ClientError> {
+        let url = self.url(path)?;
         let request = self
             .http
-            .request(method, self.url(path)?)
-            .header(header::CONTENT_TYPE, "application/json");
-        self.exchange(request.body(json)).await
+            .request(method, url)
+            .header(header::CONTENT_TYPE, "application/json")
+            .body(json);
+        self.execute(request).await
     }
 
-    /// Hands over a list page by page, up to `limit` items. Returns whether there are more.
-    pub async fn pages(
+    /// Reads up to `limit` items of a list, and passes each page to `on_page`. Returns whether the
+    /// list has more.
+    pub async fn for_each_page(
         &self,
         path: &str,
         query: &Fields,
-        mut limit: usize,
-        mut take: impl FnMut(&[Box<RawValue>]) -> Result<()>,
+        limit: usize,
+        mut on_page: impl FnMut(&[Box<RawValue>]) -> Result<()>,
     ) -> Result<bool> {
+        let mut remaining = limit;
         let mut cursor = None;
         loop {
             let query = query
                 .clone()
-                .with("limit", limit.min(PAGE_ITEMS))
+                .with("limit", remaining.min(MAX_PAGE_ITEMS))
                 .with("cursor", cursor);
             let page: Page = self.get(path, &query).await?;
-            take(&page.data)?;
-            (limit, cursor) = (limit.saturating_sub(page.data.len()), page.next_cursor);
-            if limit == 0 || cursor.is_none() {
+            on_page(&page.data)?;
+
+            remaining = remaining.saturating_sub(page.data.len());
+            cursor = page.next_cursor;
+            if remaining == 0 || cursor.is_none() {
                 return Ok(cursor.is_some());
             }
         }
     }
 
-    fn url(&self, path: &str) -> Result<Url, Failure> {
-        // Such an id would turn the route into another.
+    /// Finds out whether the server is Tidings without sending it the key, by seeing whether it
+    /// rejects a request with no key in the way that Tidings does.
+    pub async fn is_tidings(&self) -> Result<bool> {
+        let keyless_client = http_client_builder(&self.base_url).build()?;
+        let request = keyless_client.post(self.url("events")?);
+        match self.execute::<IgnoredAny>(request).await {
+            Err(ClientError::Rejected { problem, .. }) if problem.code == "unauthorized" => {
+                Ok(true)
+            }
+            Err(error) if error.exit() == Exit::Unavailable => Err(error.into()),
+            _ => Ok(false),
+        }
+    }
+
+    fn url(&self, path: &str) -> Result<Url, ClientError> {
+        // An id of `.` or `..` would be resolved as a path segment, and so lead to another route.
         if path.split('/').any(|segment| matches!(segment, "." | "..")) {
-            return Err(Failure::Usage(
+            return Err(ClientError::Usage(
                 "an id of `.` or `..` cannot be part of a URL",
             ));
         }
-        let mut url = self.base.clone();
-        url.set_path(&format!(
-            "{}/api/{path}",
-            self.base.path().trim_end_matches('/')
-        ));
+
+        let prefix = self.base_url.path().trim_end_matches('/');
+        let mut url = self.base_url.clone();
+        url.set_path(&format!("{prefix}/api/{path}"));
         Ok(url)
     }
 
-    async fn exchange<T: DeserializeOwned>(
+    /// Sends a request once, and parses the body of a successful response. A 204 is read as `null`.
+    async fn execute<T: DeserializeOwned>(
         &self,
         request: reqwest::RequestBuilder,
-    ) -> Result<T, Failure> {
-        let server = || self.base.origin().ascii_serialization();
+    ) -> Result<T, ClientError> {
         let response = request.send().await.map_err(|error| {
+            let server = self.origin();
+            let why = root_cause(&error);
             if error.is_connect() {
-                Failure::Unreachable {
-                    server: server(),
-                    why: cause(&error),
-                }
+                ClientError::Unreachable { server, why }
             } else {
-                Failure::Unanswered {
-                    server: server(),
-                    why: cause(&error),
-                }
+                ClientError::NoResponse { server, why }
             }
         })?;
-        self.has_answered.set(true);
+        self.has_responded.set(true);
+
         let (head, body) = http::Response::from(response).into_parts();
-        let body = Limited::new(body, MAX_ANSWER_BYTES).collect().await;
-        let body = body
-            .map_err(|error| Failure::Unanswered {
-                server: server(),
-                why: cause(&*error),
-            })?
-            .to_bytes();
+        let body = match Limited::new(body, MAX_RESPONSE_BYTES).collect().await {
+            Ok(collected) => collected.to_bytes(),
+            Err(error) => {
+                return Err(ClientError::NoResponse {
+                    server: self.origin(),
+                    why: root_cause(&*error),
+                });
+            }
+        };
         if !head.status.is_success() {
-            return Err(Failure::of(&head, &body));
+            return Err(ClientError::from_response(&head, &body));
         }
-        let json = if head.status == http::StatusCode::NO_CONTENT {
+
+        let json = if head.status == StatusCode::NO_CONTENT {
             b"null"
         } else {
             &body[..]
         };
-        serde_json::from_slice(json)
-            .inspect(|_| self.is_known.set(true))
-            .map_err(|_| Failure::Foreign { server: server() })
+        let Ok(value) = serde_json::from_slice(json) else {
+            return Err(ClientError::UnexpectedBody {
+                server: self.origin(),
+            });
+        };
+        self.has_responded_as_tidings.set(true);
+        Ok(value)
+    }
+
+    /// The server's scheme, host and port, by which errors name it.
+    fn origin(&self) -> String {
+        self.base_url.origin().ascii_serialization()
     }
 }

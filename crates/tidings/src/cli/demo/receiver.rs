@@ -1,4 +1,4 @@
-//! The demo's customer: it verifies each delivery, and fails once on purpose.
+//! The demo's receiver. It verifies each delivery, and fails once on purpose to show a retry.
 
 use std::{
     net::SocketAddr,
@@ -21,10 +21,11 @@ use secrecy::{ExposeSecret, SecretString};
 use tidings_core::standard::{self, VerifyingKey};
 use tokio::{net::TcpListener, sync::watch};
 
-use crate::cli::say;
+use crate::cli::output::say;
 
-/// The first delivery of this type is answered with 503.
-const FAILS_ONCE: &str = "email_blocked";
+/// The first delivery of this type gets a 503 response.
+const TYPE_THAT_FAILS_ONCE: &str = "email_blocked";
+const MAX_BODY_BYTES: usize = 2 << 20;
 
 struct Receiver {
     key: VerifyingKey,
@@ -32,21 +33,23 @@ struct Receiver {
     accepted: watch::Sender<u64>,
 }
 
-/// Returns its address, and the count of deliveries that it has accepted.
+/// Starts the receiver. Returns its address, and the count of deliveries that it has accepted.
 pub async fn start(secret: &SecretString) -> Result<(SocketAddr, watch::Receiver<u64>)> {
-    let (accepted, count) = watch::channel(0);
+    let (accepted_tx, accepted_rx) = watch::channel(0);
     let receiver = Receiver {
         key: VerifyingKey::from_secret(secret.expose_secret())?,
         has_failed: false.into(),
-        accepted,
+        accepted: accepted_tx,
     };
     let router = Router::new()
         .route("/{endpoint}", post(receive))
-        .layer(DefaultBodyLimit::max(2 << 20));
+        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .with_state(Arc::new(receiver));
+
     let listener = TcpListener::bind(("127.0.0.1", 0)).await?;
     let address = listener.local_addr()?;
-    tokio::spawn(axum::serve(listener, router.with_state(Arc::new(receiver))).into_future());
-    Ok((address, count))
+    tokio::spawn(axum::serve(listener, router).into_future());
+    Ok((address, accepted_rx))
 }
 
 async fn receive(
@@ -61,32 +64,43 @@ async fn receive(
             .and_then(|value| value.to_str().ok())
             .unwrap_or("?")
     };
-    let (event_type, sequence) = (header("x-broodnet-event"), header("x-broodnet-sequence"));
-    let (status, verdict) = match standard::verify(
-        std::slice::from_ref(&receiver.key),
-        &headers,
-        &body,
-        SystemTime::now(),
-    ) {
+    let event_type = header("x-broodnet-event");
+    let sequence = header("x-broodnet-sequence");
+
+    let keys = std::slice::from_ref(&receiver.key);
+    let (status, verdict) = match standard::verify(keys, &headers, &body, SystemTime::now()) {
         Err(why) => (StatusCode::UNAUTHORIZED, format!("REJECTED: {why}")),
-        Ok(())
-            if event_type == FAILS_ONCE && !receiver.has_failed.swap(true, Ordering::Relaxed) =>
-        {
-            (
-                StatusCode::SERVICE_UNAVAILABLE,
-                "signature verified, answered 503 on purpose".into(),
-            )
+        Ok(()) => {
+            if receiver.take_planned_failure(event_type) {
+                (
+                    StatusCode::SERVICE_UNAVAILABLE,
+                    "signature verified, answered 503 on purpose".into(),
+                )
+            } else {
+                (
+                    StatusCode::NO_CONTENT,
+                    "signature verified, answered 204".into(),
+                )
+            }
         }
-        Ok(()) => (
-            StatusCode::NO_CONTENT,
-            "signature verified, answered 204".into(),
-        ),
     };
+
     say(format!(
         "  #{sequence:<2} {event_type:<26} to /{endpoint:<12}  {verdict}"
     ));
-    receiver
-        .accepted
-        .send_modify(|count| *count += u64::from(status.is_success()));
+    if status.is_success() {
+        receiver.accepted.send_modify(|count| *count += 1);
+    }
     status
+}
+
+impl Receiver {
+    /// Returns true only once: for the first delivery of [`TYPE_THAT_FAILS_ONCE`].
+    fn take_planned_failure(&self, event_type: &str) -> bool {
+        if event_type != TYPE_THAT_FAILS_ONCE {
+            return false;
+        }
+        let had_failed = self.has_failed.swap(true, Ordering::Relaxed);
+        !had_failed
+    }
 }

@@ -1,4 +1,5 @@
-//! An event of the stream, made again as the server stored it: the reverse of `event_view.rs`.
+//! Rebuilds an event as the server stored it from its JSON in the stream. This is the reverse of
+//! [`tidings_events::view`].
 
 use std::{collections::BTreeMap, num::NonZeroI32, sync::Arc};
 
@@ -13,6 +14,7 @@ use tidings_store::{CloudAttributes, Event, EventContext, Json};
 
 use crate::config::Config;
 
+/// An event as the API shows it.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct View<'a> {
@@ -34,25 +36,55 @@ struct View<'a> {
     data_base64: Option<String>,
     #[serde(default)]
     extensions: BTreeMap<String, Extension>,
+    /// The fields that the publisher gave, where that cannot be told from their values.
     #[serde(default)]
     explicit: Vec<String>,
 }
 
-/// It has all that a body shows. What the stream leaves out of that, `config` gives.
-pub fn read(json: &RawValue, config: &Config) -> Result<Event> {
-    let mut view: View<'_> = serde_json::from_str(json.get()).context("an event cannot be read")?;
+/// Rebuilds enough of an event to render its body in any format. `config` supplies what a body
+/// shows but the stream leaves out. The fields that no body shows get placeholder values.
+pub fn from_stream_json(json: &RawValue, config: &Config) -> Result<Event> {
+    let view: View<'_> = serde_json::from_str(json.get()).context("an event cannot be read")?;
     let is_explicit = |field| view.explicit.iter().any(|name| name == field);
-    view.actor
-        .kind
-        .take_if(|kind| kind == SYSTEM_ACTOR && !is_explicit(EXPLICIT_ACTOR_TYPE));
-    let data = view
-        .data
-        .or(is_explicit(EXPLICIT_DATA).then_some(RawValue::NULL));
+
+    // The view fills in the actor's type and `data` when the event has none, so that is undone.
+    let mut actor = view.actor;
+    if actor.kind.as_deref() == Some(SYSTEM_ACTOR) && !is_explicit(EXPLICIT_ACTOR_TYPE) {
+        actor.kind = None;
+    }
+    let data = match view.data {
+        None if is_explicit(EXPLICIT_DATA) => Some(RawValue::NULL),
+        data => data,
+    };
+
+    let resource_id = match &view.resource {
+        Some(resource) => Some(resource.id.parse()?),
+        None => None,
+    };
+    let binary_data = match view.data_base64 {
+        Some(encoded) => Some(BASE64_STANDARD.decode(encoded)?.into()),
+        None => None,
+    };
+
+    let defaults = &config.event_defaults;
+    let utc_offset = defaults.time_zone.to_offset(view.time.timestamp());
     let cloud = CloudAttributes {
         data_content_type: view.data_content_type,
         data_schema: view.data_schema,
         extensions: view.extensions,
     };
+    let context = EventContext {
+        trace: None,
+        forwarded_from: Vec::new(),
+        organization: view.organization,
+        resource_name: defaults.resource_name.clone(),
+        utc_offset: NonZeroI32::new(utc_offset.seconds()),
+        resource: view.resource,
+        actor: Some(actor),
+        recipients: Vec::new(),
+        cloud: Some(cloud.into()),
+    };
+
     Ok(Event {
         organization: OrganizationSerial(0),
         sequence: view.sequence,
@@ -62,35 +94,11 @@ pub fn read(json: &RawValue, config: &Config) -> Result<Event> {
         source: view.source,
         event_type: view.event_type,
         subject: view.subject,
-        resource_id: view
-            .resource
-            .as_ref()
-            .map(|resource| resource.id.parse())
-            .transpose()?,
-        context: Json(EventContext {
-            trace: None,
-            forwarded_from: Vec::new(),
-            organization: view.organization,
-            resource_name: config.event_defaults.resource_name.clone(),
-            utc_offset: NonZeroI32::new(
-                config
-                    .event_defaults
-                    .time_zone
-                    .to_offset(view.time.timestamp())
-                    .seconds(),
-            ),
-            resource: view.resource,
-            actor: Some(view.actor),
-            recipients: Vec::new(),
-            cloud: Some(cloud.into()),
-        }),
+        resource_id,
+        context: Json(context),
         time: view.time,
         data: data.map(Into::into),
-        binary_data: view
-            .data_base64
-            .map(|encoded| BASE64_STANDARD.decode(encoded))
-            .transpose()?
-            .map(Into::into),
+        binary_data,
         audited: false,
         notifies: false,
         message: None,

@@ -1,7 +1,8 @@
-//! Getting one body to the developer's receiver.
+//! Delivers one message to the developer's receiver.
 //!
-//! A receiver that is down or busy is waited for, and the stream waits with it. Any other answer is
-//! final: a handler that is being written fails often, and must not hold back the events after it.
+//! A receiver that is down or busy is waited for, and the stream waits with it. Any other response
+//! is final, because a handler that is still being written fails often, and must not hold back the
+//! events after it.
 
 use std::{fmt, time::Instant};
 
@@ -14,21 +15,26 @@ use url::Url;
 
 use super::signer::Signer;
 use crate::cli::{
-    client::{self, Pauses, cause},
-    follow::Heading,
+    client::{Backoff, http_client_builder, root_cause},
+    follow::EventHeader,
     output::note,
 };
 
+/// How much of a response's body is kept, and printed with `--json`.
 const KEPT_BYTES: usize = 4 << 10;
+/// How much of the body of a rejection is printed without `--json`.
 const SHOWN_CHARACTERS: usize = 200;
 
+/// The developer's receiver, and how to call it.
 pub struct Receiver {
     http: reqwest::Client,
     url: Url,
+    /// The headers that every request has, besides those that the signer adds.
     headers: HeaderMap,
     signer: Signer,
 }
 
+/// The receiver's final response to one event.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Outcome {
@@ -43,7 +49,7 @@ pub struct Outcome {
 impl Receiver {
     pub fn new(url: Url, headers: HeaderMap, signer: Signer) -> Result<Self> {
         // A receiver is restarted at every edit, so a kept connection would often be a dead one.
-        let http = client::builder(&url)
+        let http = http_client_builder(&url)
             .no_proxy()
             .pool_max_idle_per_host(0)
             .build()?;
@@ -55,43 +61,34 @@ impl Receiver {
         })
     }
 
-    pub async fn deliver(
-        &self,
-        Heading {
-            sequence,
-            event_type,
-        }: &Heading,
-        message: &Message<'_>,
-    ) -> Outcome {
-        let mut pauses = Pauses::new();
+    /// Sends `message` until the receiver gives a final response.
+    pub async fn deliver(&self, header: &EventHeader, message: &Message<'_>) -> Outcome {
+        let sequence = header.sequence;
+        let mut backoff = Backoff::new();
         loop {
-            let began = Instant::now();
-            let why = match self.attempt(message).await {
-                // Those from 502 are what a development proxy answers while the application behind
-                // it starts.
-                Ok((status, _)) if matches!(status.as_u16(), 429 | 502..=504) => {
-                    format!("it answered {status}")
-                }
-                Err(error) => cause(&error),
-                Ok((status, answer)) => {
+            let started = Instant::now();
+            let cause = match self.attempt(message).await {
+                Err(error) => root_cause(&error),
+                Ok((status, _)) if is_busy_or_starting(status) => format!("it answered {status}"),
+                Ok((status, body)) => {
                     return Outcome {
                         id: message.id,
-                        sequence: *sequence,
-                        event_type: event_type.clone(),
+                        sequence,
+                        event_type: header.event_type.clone(),
                         response_code: status.as_u16(),
-                        response_body: String::from_utf8_lossy(&answer).into(),
-                        duration_ms: began.elapsed().as_millis(),
+                        response_body: String::from_utf8_lossy(&body).into(),
+                        duration_ms: started.elapsed().as_millis(),
                     };
                 }
             };
-            pauses
-                .wait(why, None, |why| {
-                    note(format!("Event {sequence} waits for the receiver: {why}"))
-                })
-                .await;
+
+            let notify =
+                |cause: &str| note(format!("Event {sequence} waits for the receiver: {cause}"));
+            backoff.wait(cause, None, notify).await;
         }
     }
 
+    /// Signs and sends `message` once. Returns the response's status and the start of its body.
     async fn attempt(&self, message: &Message<'_>) -> reqwest::Result<(StatusCode, Vec<u8>)> {
         let mut headers = self.headers.clone();
         self.signer.sign(message, &mut headers);
@@ -102,15 +99,22 @@ impl Receiver {
             .body(message.body.clone())
             .send()
             .await?;
-        let mut answer = Vec::new();
-        while answer.len() < KEPT_BYTES
+
+        let mut body = Vec::new();
+        while body.len() < KEPT_BYTES
             && let Ok(Some(chunk)) = response.chunk().await
         {
-            answer.extend(chunk);
+            body.extend(chunk);
         }
-        answer.truncate(KEPT_BYTES);
-        Ok((response.status(), answer))
+        body.truncate(KEPT_BYTES);
+        Ok((response.status(), body))
     }
+}
+
+/// Whether `status` calls for a retry. A development proxy responds with 502 to 504 while the
+/// application behind it starts.
+fn is_busy_or_starting(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 429 | 502..=504)
 }
 
 impl Outcome {
@@ -133,10 +137,10 @@ impl fmt::Display for Outcome {
             "{sequence:>6}  {response_code}  {duration_ms:>4} ms  {event_type}"
         )?;
         if !self.is_success() {
-            let answer = self.response_body.trim();
+            let body = self.response_body.trim();
             write!(
                 f,
-                "  refused (--after {} sends it again)  {answer:.SHOWN_CHARACTERS$}",
+                "  refused (--after {} sends it again)  {body:.SHOWN_CHARACTERS$}",
                 sequence - 1
             )?;
         }

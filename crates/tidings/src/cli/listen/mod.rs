@@ -1,5 +1,5 @@
-//! `tidings listen`: an endpoint on this machine, which the server knows nothing of. The events are
-//! read from the stream, and rendered and signed here by the code that the server uses.
+//! `tidings listen`: acts as an endpoint on this machine, without the server knowing of it. The
+//! events are read from the stream, and rendered and signed here by the code that the server uses.
 
 mod event;
 mod forward;
@@ -7,13 +7,12 @@ mod signer;
 
 use std::{collections::HashSet, path::PathBuf};
 
-use anyhow::{Result, ensure};
-use forward::Receiver;
+use anyhow::{Result, bail};
 use http::{HeaderMap, HeaderName};
 use secrecy::ExposeSecret;
 use serde::Deserialize;
+use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
-use signer::Signer;
 use tidings_engine::{
     DeliveryId,
     routing::{EventType, TypePattern},
@@ -23,19 +22,20 @@ use tidings_pipeline::sender;
 use tidings_store::Event;
 use tidings_transport::{is_reserved_header, schemes::Scheme};
 
+use self::{forward::Receiver, signer::Signer};
 use super::{
-    client::{Client, Fields, Remote, http_url},
-    exit::usage,
-    follow::Following,
-    output::{count, note},
+    client::{Client, Fields, ServerFlags, parse_http_url},
+    exit::usage_error,
+    follow::FollowFlags,
+    output::{note, pluralize},
     secrets, values,
 };
 use crate::config::{Config, Layer, Preset};
 
 pub const HELP: &str = "\
-The key comes from TIDINGS_KEY, else TIDINGS_OPERATOR_KEY. Requests are signed with TIDINGS_SIGNING_SECRET, and for \
-ed25519 with TIDINGS_PRIVATE_KEY; one that is not set is made up for this run. With _FILE after its name, a variable \
-gives a path.";
+The key comes from TIDINGS_KEY, else TIDINGS_OPERATOR_KEY. Requests are signed with \
+TIDINGS_SIGNING_SECRET, and for ed25519 with TIDINGS_PRIVATE_KEY; one that is not set is made up \
+for this run. With _FILE after its name, a variable gives a path.";
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -43,25 +43,26 @@ pub struct Arguments {
     #[arg(long, value_name = "URL")]
     forward_to: String,
     /// Of the body [default: standard, or the preset's]
-    #[arg(long, value_parser = values::word(Format::ALL, Format::as_str))]
+    #[arg(long, value_parser = values::one_of(Format::ALL, Format::as_str))]
     format: Option<Format>,
     /// Separated by commas [default: as for a new endpoint]
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = values::word(Scheme::ALL, Scheme::as_str))]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    #[arg(value_parser = values::one_of(Scheme::ALL, Scheme::as_str))]
     signatures: Vec<Scheme>,
     /// Also send this header, with the value of TIDINGS_AUTH_HEADER_VALUE
     #[arg(long, value_name = "NAME")]
     auth_header: Option<HeaderName>,
     #[command(flatten)]
-    following: Following,
+    stream: FollowFlags,
     #[command(flatten)]
-    sender: Sender,
+    server_settings: ServerSettings,
     #[command(flatten)]
-    remote: Remote,
+    server: ServerFlags,
 }
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "The server's settings that show in a request")]
-struct Sender {
+struct ServerSettings {
     /// Its configuration file
     #[arg(long, env = "TIDINGS_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
@@ -79,81 +80,77 @@ struct Sender {
     time_zone: Option<String>,
 }
 
+impl ServerSettings {
+    fn load(self) -> Result<Config> {
+        let flags = Layer {
+            preset: self.preset,
+            brand: self.brand,
+            resource_name: self.resource_name,
+            time_zone: self.time_zone,
+            ..Layer::default()
+        };
+        Config::load(flags, self.config.as_deref()).map_err(usage_error)
+    }
+}
+
 pub async fn run(arguments: Arguments) -> Result<()> {
-    let Arguments {
-        forward_to,
-        format,
-        signatures,
-        auth_header,
-        mut following,
-        sender,
-        remote,
-    } = arguments;
-    let Sender {
-        config,
-        preset,
-        brand,
-        resource_name,
-        time_zone,
-    } = sender;
-    let settings = Layer {
-        preset,
-        brand,
-        resource_name,
-        time_zone,
-        ..Layer::default()
-    };
-    let config = Config::load(settings, config.as_deref()).map_err(usage)?;
-    let format = format.unwrap_or(config.default_format);
-    let signatures = if signatures.is_empty() {
+    let config = arguments.server_settings.load()?;
+    let format = arguments.format.unwrap_or(config.default_format);
+    let schemes = if arguments.signatures.is_empty() {
         config.schemes_for(format)
     } else {
-        signatures
+        arguments.signatures
     };
-    following.types = subscriptions(following.types, format)?;
-    let (url, headers) = (
-        http_url("--forward-to", &forward_to)?,
-        own_headers(auth_header, &config)?,
-    );
-    let (client, output) = remote.open()?;
-    let withheld = if following.resource.is_some() {
-        organization_only(&client, &config).await?
+    let mut stream = arguments.stream;
+    stream.types = routed_patterns(stream.types, format)?;
+
+    let url = parse_http_url("--forward-to", &arguments.forward_to)?;
+    let headers = auth_headers(arguments.auth_header, &config)?;
+    let (client, output) = arguments.server.into_client()?;
+
+    // Like a resource's endpoint, `--resource` gets neither system events nor the types that are
+    // only for the organization.
+    let is_for_resource = stream.resource.is_some();
+    let organization_only = if is_for_resource {
+        organization_only_types(&client, &config).await?
     } else {
-        [].into()
+        HashSet::new()
+    };
+    let is_withheld = |event_type: &EventType| {
+        is_for_resource && (event_type.is_system() || organization_only.contains(event_type))
     };
 
-    // Without the query, which may hold a token.
-    note(format!(
-        "Forwarding to {} in the {format} format.",
-        &url[..url::Position::AfterPath]
-    ));
-    let receiver = Receiver::new(url, headers, Signer::new(&signatures, &config.brand)?)?;
-    let mut refused = 0;
-    let forward = following.run(&client, async |heading, json| {
-        let event_type = &heading.event_type;
-        if following.resource.is_some() && (event_type.is_system() || withheld.contains(event_type))
-        {
+    // The query is left out because it may hold a token.
+    let shown_url = &url[..url::Position::AfterPath];
+    note(format!("Forwarding to {shown_url} in the {format} format."));
+    let signer = Signer::new(&schemes, &config.brand)?;
+    let receiver = Receiver::new(url, headers, signer)?;
+
+    let mut rejected = 0;
+    let forwarding = stream.follow(&client, async |header, json| {
+        if is_withheld(&header.event_type) {
             return Ok(());
         }
-        let event = event::read(json, &config)?;
+
+        let event = event::from_stream_json(json, &config)?;
         let id = delivery_id(&event)?;
-        let outcome = receiver
-            .deliver(&heading, &sender::render(format, id, id.sequence(), &event))
-            .await;
-        refused += u64::from(!outcome.is_success());
-        output.line(&outcome, &outcome)
+        let message = sender::render(format, id, id.sequence(), &event);
+        let outcome = receiver.deliver(&header, &message).await;
+        if !outcome.is_success() {
+            rejected += 1;
+        }
+        output.print_line(&outcome, &outcome)
     });
-    forward.await?;
-    ensure!(
-        refused == 0 || !following.no_follow,
-        "the receiver refused {}",
-        count(refused, "event")
-    );
+    forwarding.await?;
+
+    if stream.no_follow && rejected > 0 {
+        bail!("the receiver refused {}", pluralize(rejected, "event"));
+    }
     Ok(())
 }
 
-/// The event's `webhook-id`. It is derived from the event, so that a receiver can tell a repeat
-/// after `listen` restarts.
+/// Returns the event's `webhook-id`. It is derived from the event, so that a receiver can tell a
+/// repeat after `listen` restarts.
 fn delivery_id(event: &Event) -> Result<DeliveryId> {
     // The time tells apart the events of an organization, or an installation, that was deleted and
     // made again.
@@ -164,68 +161,66 @@ fn delivery_id(event: &Event) -> Result<DeliveryId> {
         event.accepted_at.to_string(),
     );
     let hash = Sha256::digest(serde_json::to_vec(&identity)?);
-    Ok(DeliveryId::new(
-        event.sequence,
-        u128::from_be_bytes(hash[..16].try_into()?),
-    ))
+    let hash_prefix = u128::from_be_bytes(hash[..16].try_into()?);
+    Ok(DeliveryId::new(event.sequence, hash_prefix))
 }
 
-/// The types that an endpoint with these `eventTypes` gets.
-fn subscriptions(given: Vec<TypePattern>, format: Format) -> Result<Vec<TypePattern>> {
+/// Returns the patterns of the types that an endpoint with this `format` and these `eventTypes`
+/// would get. No types means all.
+fn routed_patterns(given: Vec<TypePattern>, format: Format) -> Result<Vec<TypePattern>> {
     let patterns = if given.is_empty() {
-        vec![values::pattern("*")?]
+        vec![values::type_pattern("*")?]
     } else {
         given
     };
     if let Some(pattern) = patterns.iter().find(|pattern| !format.can_carry(pattern)) {
-        return Err(usage(format!(
+        return Err(usage_error(format!(
             "--type: `{pattern}` cannot go out in the {format} format"
         )));
     }
     Ok(format.routed_patterns(&patterns))
 }
 
-fn own_headers(auth_header: Option<HeaderName>, config: &Config) -> Result<HeaderMap> {
+/// Returns the header that `--auth-header` asks for, or no headers if it was not given.
+fn auth_headers(auth_header: Option<HeaderName>, config: &Config) -> Result<HeaderMap> {
     let Some(name) = auth_header else {
         return Ok(HeaderMap::new());
     };
     if is_reserved_header(&name, &config.brand) {
-        return Err(usage(format!(
+        return Err(usage_error(format!(
             "--auth-header: `{name}` is a transport or delivery header"
         )));
     }
-    let value = secrets::required(secrets::AUTH_HEADER_VALUE)?;
-    Ok(HeaderMap::from_iter([(
-        name,
-        secrets::header_value(secrets::AUTH_HEADER_VALUE, value.expose_secret())?,
-    )]))
+
+    let secret = secrets::required(secrets::AUTH_HEADER_VALUE)?;
+    let value = secrets::header_value(secrets::AUTH_HEADER_VALUE, secret.expose_secret())?;
+    Ok(HeaderMap::from_iter([(name, value)]))
 }
 
-/// The types that never go to a resource's endpoint.
-async fn organization_only(client: &Client, config: &Config) -> Result<HashSet<EventType>> {
+/// Fetches the types that never go to a resource's endpoint.
+async fn organization_only_types(client: &Client, config: &Config) -> Result<HashSet<EventType>> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Entry {
         name: EventType,
         organization_only: bool,
     }
-    let (mut types, all) = (
-        HashSet::from([
-            config.catalog.resource_created.clone(),
-            config.catalog.resource_deleted.clone(),
-        ]),
-        Fields::default(),
-    );
-    let read = client.pages("event-types", &all, usize::MAX, |entries| {
-        for entry in entries {
-            let Entry {
-                name,
-                organization_only,
-            } = serde_json::from_str(entry.get())?;
-            types.extend(organization_only.then_some(name));
+
+    let mut types = HashSet::from([
+        config.catalog.resource_created.clone(),
+        config.catalog.resource_deleted.clone(),
+    ]);
+    let add_page = |page: &[Box<RawValue>]| {
+        for json in page {
+            let entry: Entry = serde_json::from_str(json.get())?;
+            if entry.organization_only {
+                types.insert(entry.name);
+            }
         }
         Ok(())
-    });
-    read.await?;
+    };
+    client
+        .for_each_page("event-types", &Fields::default(), usize::MAX, add_page)
+        .await?;
     Ok(types)
 }

@@ -1,4 +1,5 @@
-//! What `listen` signs with.
+//! Signs the requests of `listen`, with keys from the environment or ones that are made up for this
+//! run.
 
 use anyhow::Result;
 use http::HeaderMap;
@@ -11,7 +12,7 @@ use tidings_transport::{
 };
 
 use crate::cli::{
-    exit::usage,
+    exit::usage_error,
     output::note,
     secrets::{self, PRIVATE_KEY, SIGNING_SECRET},
 };
@@ -22,23 +23,29 @@ pub struct Signer {
 }
 
 impl Signer {
-    /// Prints what the receiver needs in order to verify, unless that is a secret which the user
-    /// already has.
+    /// Loads or generates the keys that `schemes` need. Prints what the receiver needs in order to
+    /// verify, unless that is a secret which the user already has.
     pub fn new(schemes: &[Scheme], brand: &str) -> Result<Self> {
         let needs = |kind| schemes.iter().any(|scheme| scheme.key == kind);
+        let secret = if needs(KeyKind::Secret) {
+            load_or_generate_secret()?
+        } else {
+            SecretString::default()
+        };
+        let private_key = if needs(KeyKind::PrivateKey) {
+            Some(load_or_generate_private_key()?)
+        } else {
+            None
+        };
         let keys = SigningKeys {
-            secret: if needs(KeyKind::Secret) {
-                secret()?
-            } else {
-                SecretString::default()
-            },
-            private_key: needs(KeyKind::PrivateKey).then(private_key).transpose()?,
+            secret,
+            private_key,
             expires_at: None,
         };
 
         let signers = Signers::new(schemes, &[keys]).map_err(|(kind, why)| match kind {
-            KeyKind::Secret => usage(format!("{SIGNING_SECRET} {why}")),
-            KeyKind::PrivateKey => usage(format!("{PRIVATE_KEY} {why}")),
+            KeyKind::Secret => usage_error(format!("{SIGNING_SECRET} {why}")),
+            KeyKind::PrivateKey => usage_error(format!("{PRIVATE_KEY} {why}")),
         })?;
         Ok(Self {
             branding: Branding::new(brand)?,
@@ -49,12 +56,12 @@ impl Signer {
     /// Adds the headers that describe and sign the message, as the server would.
     pub fn sign(&self, message: &Message<'_>, headers: &mut HeaderMap) {
         self.branding.describe(message, headers);
-        self.signers
-            .sign(message, jiff::Timestamp::now().into(), headers);
+        let now = jiff::Timestamp::now().into();
+        self.signers.sign(message, now, headers);
     }
 }
 
-fn secret() -> Result<SecretString> {
+fn load_or_generate_secret() -> Result<SecretString> {
     if let Some(given) = secrets::optional(SIGNING_SECRET)? {
         return Ok(given);
     }
@@ -66,13 +73,12 @@ fn secret() -> Result<SecretString> {
     Ok(secret)
 }
 
-fn private_key() -> Result<SecretString> {
+fn load_or_generate_private_key() -> Result<SecretString> {
     let private_key = secrets::optional(PRIVATE_KEY)?.unwrap_or_else(|| vault::new_key("whsk_"));
     let pair = SigningKey::from_private_key(private_key.expose_secret())
-        .map_err(|why| usage(format!("{PRIVATE_KEY} {why}")))?;
-    note(format!(
-        "Public key: {}",
-        pair.public_key().unwrap_or_default()
-    ));
+        .map_err(|why| usage_error(format!("{PRIVATE_KEY} {why}")))?;
+
+    let public_key = pair.public_key().unwrap_or_default();
+    note(format!("Public key: {public_key}"));
     Ok(private_key)
 }

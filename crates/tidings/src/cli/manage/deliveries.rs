@@ -1,4 +1,4 @@
-//! `tidings deliveries`.
+//! `tidings deliveries`: lists, shows and resends an endpoint's deliveries.
 
 use anyhow::Result;
 use http::Method;
@@ -6,7 +6,7 @@ use tidings_core::EventTime;
 use tidings_engine::{DeliveryStatus, EndpointId, routing::EventType};
 use uuid::Uuid;
 
-use super::{Group, Length};
+use super::{Group, ListLimit};
 use crate::cli::{client::Fields, output::Column, values};
 
 const COLUMNS: &[Column] = &[
@@ -25,19 +25,19 @@ pub enum Command {
     List {
         endpoint: EndpointId,
         /// Only those with this status
-        #[arg(long, value_parser = values::word(DeliveryStatus::ALL, DeliveryStatus::as_str))]
+        #[arg(long, value_parser = values::one_of(DeliveryStatus::ALL, DeliveryStatus::as_str))]
         status: Option<DeliveryStatus>,
         /// Only those of this type
         #[arg(long = "type", value_name = "TYPE")]
         event_type: Option<EventType>,
         /// Events accepted at or after this time, or this long ago, such as 2h
-        #[arg(long, value_name = "TIME", value_parser = values::past)]
+        #[arg(long, value_name = "TIME", value_parser = values::past_time)]
         since: Option<EventTime>,
         /// Events accepted before this time, or this long ago
-        #[arg(long, value_name = "TIME", value_parser = values::past)]
+        #[arg(long, value_name = "TIME", value_parser = values::past_time)]
         until: Option<EventTime>,
         #[command(flatten)]
-        length: Length,
+        limit: ListLimit,
     },
     /// Show one, with its body and its attempts
     Get { endpoint: EndpointId, id: Uuid },
@@ -46,7 +46,7 @@ pub enum Command {
 }
 
 pub async fn run(group: Group<Command>) -> Result<()> {
-    let ((command, api), none) = (group.open()?, Fields::default());
+    let (command, api) = group.into_parts()?;
     match command {
         Command::List {
             endpoint,
@@ -54,33 +54,25 @@ pub async fn run(group: Group<Command>) -> Result<()> {
             event_type,
             since,
             until,
-            length,
+            limit,
         } => {
-            let query = none
+            let path = format!("webhooks/{endpoint}/deliveries");
+            let query = Fields::default()
                 .with("status", status)
                 .with("eventType", event_type)
                 .with("since", since)
                 .with("until", until);
-            api.list(
-                &format!("webhooks/{endpoint}/deliveries"),
-                query,
-                length,
-                COLUMNS,
-            )
-            .await
+            api.list(&path, query, limit, COLUMNS).await
         }
         Command::Get { endpoint, id } => {
-            api.show(&format!("webhooks/{endpoint}/deliveries/{id}"))
-                .await
+            let path = format!("webhooks/{endpoint}/deliveries/{id}");
+            api.get_and_print(&path).await
         }
         Command::Resend { endpoint, id } => {
-            api.write(
-                Method::POST,
-                &format!("webhooks/{endpoint}/deliveries/{id}/resend"),
-                none,
-            )
-            .await?;
-            api.tell("That is how it stood. One more attempt is queued.");
+            let path = format!("webhooks/{endpoint}/deliveries/{id}/resend");
+            api.send_and_print(Method::POST, &path, Fields::default())
+                .await?;
+            api.note_unless_json("That is how it stood. One more attempt is queued.");
             Ok(())
         }
     }

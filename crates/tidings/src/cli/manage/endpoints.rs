@@ -1,4 +1,5 @@
-//! `tidings endpoints`.
+//! `tidings endpoints`: lists, shows, creates, changes, deletes and tests endpoints, and rotates
+//! their secrets.
 
 use std::time::Duration;
 
@@ -14,16 +15,17 @@ use tidings_engine::{
 use tidings_events::formats::Format;
 use tidings_transport::schemes::Scheme;
 
-use super::{Api, Group, Length, changes};
+use super::{Api, Group, ListLimit, ensure_some_change};
 use crate::cli::{
     client::Fields,
-    exit::usage,
+    exit::usage_error,
     output::Column,
     secrets,
     values::{self, Clearable},
 };
 
-/// The first is only in the list of all organizations.
+/// The columns of the list of all organizations' endpoints. One organization's list leaves out the
+/// first.
 const COLUMNS: &[Column] = &[
     ("ORGANIZATION", "organizationId"),
     ("ID", "id"),
@@ -46,7 +48,7 @@ pub enum Command {
         #[arg(long, requires = "all_organizations")]
         failing: bool,
         #[command(flatten)]
-        length: Length,
+        limit: ListLimit,
     },
     /// Show one
     Get { id: EndpointId },
@@ -62,9 +64,9 @@ pub enum Command {
         #[arg(long, value_name = "ID")]
         resource: Option<ResourceId>,
         #[command(flatten)]
-        secret: Secret,
+        secret: SecretSource,
         #[command(flatten)]
-        settings: Settings,
+        settings: EndpointSettings,
     },
     /// Change what the flags name
     Update {
@@ -73,7 +75,7 @@ pub enum Command {
         #[arg(long, value_name = "URL")]
         destination: Option<String>,
         #[command(flatten)]
-        settings: Settings,
+        settings: EndpointSettings,
     },
     /// Delete one, with its waiting deliveries and its history
     Delete { id: EndpointId },
@@ -84,7 +86,7 @@ pub enum Command {
         #[arg(long, value_name = "DURATION", value_parser = values::duration)]
         grace: Option<Duration>,
         #[command(flatten)]
-        secret: Secret,
+        secret: SecretSource,
     },
     /// Send one an example now. It fails unless the receiver answers 2xx
     Test {
@@ -95,28 +97,30 @@ pub enum Command {
     },
 }
 
-/// It takes a flag, so that a variable left over from `listen` does not become the secret of a real
-/// endpoint.
+/// Says where an endpoint's signing secret comes from. Using the environment's takes a flag, so
+/// that a variable left over from `listen` does not become the secret of a real endpoint.
 #[derive(clap::Args)]
-pub struct Secret {
+pub struct SecretSource {
     /// Take the secret from TIDINGS_SIGNING_SECRET, and do not generate one
     #[arg(long)]
     own_secret: bool,
 }
 
+/// The settings that both `create` and `update` take.
 #[derive(clap::Args)]
-pub struct Settings {
+pub struct EndpointSettings {
     /// A type, `prefix.*` or `*` to subscribe to; repeatable
-    #[arg(long = "type", value_name = "TYPE", value_parser = values::pattern)]
+    #[arg(long = "type", value_name = "TYPE", value_parser = values::type_pattern)]
     types: Vec<TypePattern>,
     /// What it is for; '' is none
     #[arg(long, value_name = "TEXT")]
     description: Option<Clearable<String>>,
     /// Of the body
-    #[arg(long, value_parser = values::word(Format::ALL, Format::as_str))]
+    #[arg(long, value_parser = values::one_of(Format::ALL, Format::as_str))]
     format: Option<Format>,
     /// Separated by commas
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = values::word(Scheme::ALL, Scheme::as_str))]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    #[arg(value_parser = values::one_of(Scheme::ALL, Scheme::as_str))]
     signatures: Vec<Scheme>,
     /// Send this header, with the value of TIDINGS_AUTH_HEADER_VALUE; '' is none
     #[arg(long, value_name = "NAME")]
@@ -144,36 +148,15 @@ pub struct Settings {
     retry: Option<Clearable<Value>>,
 }
 
-impl Secret {
-    fn add_to(&self, fields: Fields) -> Result<Fields> {
-        let secret = self
-            .own_secret
-            .then(|| secrets::required(secrets::SIGNING_SECRET))
-            .transpose()?;
-        Ok(fields.with("secret", secret.as_ref().map(ExposeSecret::expose_secret)))
-    }
-
-    /// A secret that the user brought is not printed back.
-    async fn post(&self, api: &Api, path: &str, fields: Fields) -> Result<()> {
-        let endpoint = api.call(Method::POST, path, self.add_to(fields)?).await?;
-        if self.own_secret {
-            let shown = serde_json::from_str::<Fields>(endpoint.get())?.without("secret");
-            return api.output.object(&serde_json::value::to_raw_value(&shown)?);
-        }
-        api.output.object(&endpoint)?;
-        api.tell("Keep the secret now: it is not shown again.");
-        Ok(())
-    }
-}
-
-impl Settings {
-    fn fields(self) -> Result<Fields> {
+impl EndpointSettings {
+    fn into_fields(self) -> Result<Fields> {
         let auth_header = match self.auth_header.as_deref() {
             None => None,
             Some("") => Some(Value::Null),
-            Some(name) => Some(
-                json!({"name": name, "value": secrets::required(secrets::AUTH_HEADER_VALUE)?.expose_secret()}),
-            ),
+            Some(name) => {
+                let value = secrets::required(secrets::AUTH_HEADER_VALUE)?;
+                Some(json!({"name": name, "value": value.expose_secret()}))
+            }
         };
         Ok(Fields::default()
             .with("eventTypes", self.types)
@@ -192,23 +175,21 @@ impl Settings {
 }
 
 pub async fn run(group: Group<Command>) -> Result<()> {
-    let ((command, api), none) = (group.open()?, Fields::default());
+    let (command, api) = group.into_parts()?;
     match command {
         Command::List {
             all_organizations: true,
             failing,
-            length,
+            limit,
         } => {
-            api.list(
-                "operator/webhooks",
-                none.with("failing", failing.then_some(true)),
-                length,
-                COLUMNS,
-            )
-            .await
+            let query = Fields::default().with("failing", failing.then_some(true));
+            api.list("operator/webhooks", query, limit, COLUMNS).await
         }
-        Command::List { length, .. } => api.list("webhooks", none, length, &COLUMNS[1..]).await,
-        Command::Get { id } => api.show(&format!("webhooks/{id}")).await,
+        Command::List { limit, .. } => {
+            api.list("webhooks", Fields::default(), limit, &COLUMNS[1..])
+                .await
+        }
+        Command::Get { id } => api.get_and_print(&format!("webhooks/{id}")).await,
         Command::Create {
             destination,
             id,
@@ -217,54 +198,86 @@ pub async fn run(group: Group<Command>) -> Result<()> {
             settings,
         } => {
             let fields = settings
-                .fields()?
+                .into_fields()?
                 .with("url", destination)
                 .with("id", id)
                 .with("resourceId", resource);
-            secret.post(&api, "webhooks", fields).await
+            post_with_secret(&api, "webhooks", fields, secret).await
         }
         Command::Update {
             id,
             destination,
             settings,
         } => {
-            let fields = changes(settings.fields()?.with("url", destination))?;
-            // The API calls the destination `url`. By that slip, the key would go to a customer's
-            // server.
-            if !api.client.is_tidings().await? {
-                return Err(usage(
-                    "--url is not a Tidings server. An endpoint's new URL goes in --destination",
-                ));
-            }
-            api.write(Method::PATCH, &format!("webhooks/{id}"), fields)
-                .await
+            let fields = settings.into_fields()?.with("url", destination);
+            update(&api, &id, fields).await
         }
         Command::Delete { id } => {
             api.delete(&format!("webhooks/{id}"), "The endpoint is deleted.")
                 .await
         }
         Command::RotateSecret { id, grace, secret } => {
-            let fields = none.with("graceSeconds", grace.map(|grace| grace.as_secs()));
-            secret
-                .post(&api, &format!("webhooks/{id}/rotate-secret"), fields)
-                .await
+            let path = format!("webhooks/{id}/rotate-secret");
+            let grace_seconds = grace.map(|grace| grace.as_secs());
+            let fields = Fields::default().with("graceSeconds", grace_seconds);
+            post_with_secret(&api, &path, fields, secret).await
         }
-        Command::Test { id, event_type } => test(&api, &id, event_type).await,
+        Command::Test { id, event_type } => send_test(&api, &id, event_type).await,
     }
 }
 
-async fn test(api: &Api, id: &EndpointId, event_type: Option<EventType>) -> Result<()> {
+/// Makes a call that gives an endpoint a new signing secret, and prints the endpoint. A generated
+/// secret is printed with it, but one that the user brought is not.
+async fn post_with_secret(
+    api: &Api,
+    path: &str,
+    fields: Fields,
+    source: SecretSource,
+) -> Result<()> {
+    if source.own_secret {
+        let secret = secrets::required(secrets::SIGNING_SECRET)?;
+        let fields = fields.with("secret", secret.expose_secret());
+        let response = api.send(Method::POST, path, fields).await?;
+
+        let endpoint: Fields = serde_json::from_str(response.get())?;
+        let redacted = serde_json::value::to_raw_value(&endpoint.without("secret"))?;
+        api.output.print_object(&redacted)
+    } else {
+        api.send_and_print(Method::POST, path, fields).await?;
+        api.note_unless_json("Keep the secret now: it is not shown again.");
+        Ok(())
+    }
+}
+
+async fn update(api: &Api, id: &EndpointId, fields: Fields) -> Result<()> {
+    ensure_some_change(&fields)?;
+
+    // The API calls an endpoint's destination `url`, so a user may well pass it as `--url`. Without
+    // this check, that would send the key to a customer's server.
+    if !api.client.is_tidings().await? {
+        return Err(usage_error(
+            "--url is not a Tidings server. An endpoint's new URL goes in --destination",
+        ));
+    }
+    api.send_and_print(Method::PATCH, &format!("webhooks/{id}"), fields)
+        .await
+}
+
+async fn send_test(api: &Api, id: &EndpointId, event_type: Option<EventType>) -> Result<()> {
     #[derive(Deserialize)]
     struct Attempt {
         error: Option<String>,
     }
+
+    let path = format!("webhooks/{id}/test");
     let fields = Fields::default().with("type", event_type);
-    let attempt = api
-        .call(Method::POST, &format!("webhooks/{id}/test"), fields)
-        .await?;
-    let printed = api.output.object(&attempt);
-    match serde_json::from_str::<Attempt>(attempt.get())?.error {
-        Some(_) => bail!("the test failed"),
-        None => printed,
+    let response = api.send(Method::POST, &path, fields).await?;
+
+    // A failed test decides the exit code even if printing failed too.
+    let printed = api.output.print_object(&response);
+    let attempt: Attempt = serde_json::from_str(response.get())?;
+    if attempt.error.is_some() {
+        bail!("the test failed");
     }
+    printed
 }

@@ -1,4 +1,5 @@
-//! `tidings keys`.
+//! `tidings keys`: lists, shows, creates and revokes the keys of an organization or of the
+//! operator.
 
 use anyhow::Result;
 use http::Method;
@@ -6,8 +7,8 @@ use tidings_core::EventTime;
 use tidings_store::Scope;
 use uuid::Uuid;
 
-use super::{Group, Length};
-use crate::cli::{client::Fields, exit::usage, output::Column, values};
+use super::{Group, ListLimit};
+use crate::cli::{client::Fields, exit::usage_error, output::Column, values};
 
 const COLUMNS: &[Column] = &[
     ("ID", "id"),
@@ -29,20 +30,20 @@ pub struct Arguments {
 #[derive(clap::Subcommand)]
 enum Command {
     /// List them
-    List(Length),
+    List(ListLimit),
     /// Show one, without the key itself
     Get { id: Uuid },
     /// Create one, and print it this once
     Create {
         /// What it may do, separated by commas
         #[arg(long, required = true, value_name = "LIST", value_delimiter = ',')]
-        #[arg(value_parser = values::word(Scope::ALL, Scope::as_str))]
+        #[arg(value_parser = values::one_of(Scope::ALL, Scope::as_str))]
         scopes: Vec<Scope>,
         /// What it is for
         #[arg(long)]
         name: Option<String>,
         /// A time, or a duration from now such as 90d [default: never]
-        #[arg(long, value_name = "TIME", value_parser = values::future)]
+        #[arg(long, value_name = "TIME", value_parser = values::future_time)]
         expires: Option<EventTime>,
     },
     /// End one at once
@@ -50,15 +51,20 @@ enum Command {
 }
 
 pub async fn run(Arguments { operator, group }: Arguments) -> Result<()> {
-    let (command, api) = group.open()?;
-    let path = match &api.client.organization {
-        _ if operator => "operator-keys".into(),
-        Some(id) => format!("organizations/{id}/keys"),
-        None => return Err(usage("say whose keys, with --organization or --operator")),
+    let (command, api) = group.into_parts()?;
+    let path = if operator {
+        "operator-keys".into()
+    } else if let Some(id) = &api.client.organization {
+        format!("organizations/{id}/keys")
+    } else {
+        return Err(usage_error(
+            "say whose keys, with --organization or --operator",
+        ));
     };
+
     match command {
-        Command::List(length) => api.list(&path, Fields::default(), length, COLUMNS).await,
-        Command::Get { id } => api.show(&format!("{path}/{id}")).await,
+        Command::List(limit) => api.list(&path, Fields::default(), limit, COLUMNS).await,
+        Command::Get { id } => api.get_and_print(&format!("{path}/{id}")).await,
         Command::Create {
             scopes,
             name,
@@ -68,8 +74,8 @@ pub async fn run(Arguments { operator, group }: Arguments) -> Result<()> {
                 .with("scopes", scopes)
                 .with("name", name)
                 .with("expiresAt", expires);
-            api.write(Method::POST, &path, fields).await?;
-            api.tell("Keep the key now: it is not shown again.");
+            api.send_and_print(Method::POST, &path, fields).await?;
+            api.note_unless_json("Keep the key now: it is not shown again.");
             Ok(())
         }
         Command::Revoke { id } => {

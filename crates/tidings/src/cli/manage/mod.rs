@@ -1,5 +1,5 @@
-//! The commands that read and change what a server keeps. They print the API's own objects, and
-//! repeat no call.
+//! The commands that read and change what a server stores, with a module for each kind of object.
+//! They print the API's own objects, and never retry a call.
 
 pub mod deliveries;
 pub mod endpoints;
@@ -14,8 +14,8 @@ use http::Method;
 use serde_json::value::RawValue;
 
 use super::{
-    client::{Client, Fields, Remote},
-    exit::usage,
+    client::{Client, Fields, ServerFlags},
+    exit::usage_error,
     output::{Column, Output, Table, note},
 };
 
@@ -25,11 +25,12 @@ pub struct Group<C: clap::Subcommand> {
     #[command(subcommand)]
     command: C,
     #[command(flatten)]
-    remote: Remote,
+    server: ServerFlags,
 }
 
+/// The flags that say how much of a list to print.
 #[derive(clap::Args)]
-pub struct Length {
+pub struct ListLimit {
     /// At most this many, newest first
     #[arg(long, value_name = "COUNT", default_value = "50")]
     limit: NonZeroUsize,
@@ -38,77 +39,94 @@ pub struct Length {
     all: bool,
 }
 
+/// Calls the API and prints what it returns.
 struct Api {
     client: Client,
     output: Output,
 }
 
 impl<C: clap::Subcommand> Group<C> {
-    fn open(self) -> Result<(C, Api)> {
-        let (client, output) = self.remote.open()?;
+    /// Returns the chosen command, and the client with which to carry it out.
+    fn into_parts(self) -> Result<(C, Api)> {
+        let (client, output) = self.server.into_client()?;
         Ok((self.command, Api { client, output }))
     }
 }
 
+impl ListLimit {
+    fn max_items(&self) -> usize {
+        if self.all {
+            usize::MAX
+        } else {
+            self.limit.get()
+        }
+    }
+}
+
 impl Api {
+    async fn get(&self, path: &str) -> Result<Box<RawValue>> {
+        Ok(self.client.get(path, &Fields::default()).await?)
+    }
+
+    async fn send(&self, method: Method, path: &str, body: Fields) -> Result<Box<RawValue>> {
+        Ok(self
+            .client
+            .send_json(method, path, body.into_json())
+            .await?)
+    }
+
+    async fn get_and_print(&self, path: &str) -> Result<()> {
+        let object = self.get(path).await?;
+        self.output.print_object(&object)
+    }
+
+    async fn send_and_print(&self, method: Method, path: &str, body: Fields) -> Result<()> {
+        let object = self.send(method, path, body).await?;
+        self.output.print_object(&object)
+    }
+
+    /// Prints the list at `path` as a table.
     async fn list(
         &self,
         path: &str,
         query: Fields,
-        Length { limit, all }: Length,
+        limit: ListLimit,
         columns: &[Column],
     ) -> Result<()> {
-        let (mut table, limit) = (
-            Table::new(self.output, columns),
-            if all { usize::MAX } else { limit.get() },
-        );
-        if self
+        let mut table = Table::new(self.output, columns);
+        let print_page = |items: &[Box<RawValue>]| table.print_page(items);
+        let has_more = self
             .client
-            .pages(path, &query, limit, |items| table.add(items))
-            .await?
-        {
+            .for_each_page(path, &query, limit.max_items(), print_page)
+            .await?;
+
+        if has_more {
             note("There are more; see --limit and --all.");
         } else if table.is_empty {
-            self.tell("There are none.");
+            self.note_unless_json("There are none.");
         }
         Ok(())
     }
 
-    async fn read(&self, path: &str) -> Result<Box<RawValue>> {
-        Ok(self.client.get(path, &Fields::default()).await?)
-    }
-
-    async fn show(&self, path: &str) -> Result<()> {
-        self.output.object(&self.read(path).await?)
-    }
-
-    async fn call(&self, method: Method, path: &str, fields: Fields) -> Result<Box<RawValue>> {
-        Ok(self.client.write(method, path, fields.json()).await?)
-    }
-
-    async fn write(&self, method: Method, path: &str, fields: Fields) -> Result<()> {
-        self.output.object(&self.call(method, path, fields).await?)
-    }
-
-    async fn delete(&self, path: &str, done: &str) -> Result<()> {
+    async fn delete(&self, path: &str, confirmation: &str) -> Result<()> {
         self.client.delete(path).await?;
-        self.tell(done);
+        self.note_unless_json(confirmation);
         Ok(())
     }
 
-    fn tell(&self, line: &str) {
+    fn note_unless_json(&self, line: &str) {
         if !self.output.json {
             note(line);
         }
     }
 }
 
-fn changes(fields: Fields) -> Result<Fields> {
+/// Rejects an update that would change nothing.
+fn ensure_some_change(fields: &Fields) -> Result<()> {
     if fields.is_empty() {
-        Err(usage(
+        return Err(usage_error(
             "give at least one flag that changes something; see --help",
-        ))
-    } else {
-        Ok(fields)
+        ));
     }
+    Ok(())
 }

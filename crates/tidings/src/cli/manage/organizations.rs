@@ -1,13 +1,17 @@
-//! `tidings organizations`.
+//! `tidings organizations`: lists, shows, creates, changes and erases organizations.
+//!
+//! The API has one route that both creates and updates. So `create` and `update` each look the
+//! organization up first, and a mistyped id neither renames a customer nor makes one up.
 
 use anyhow::{Result, bail};
 use http::Method;
 use tidings_engine::{OrganizationId, PlanId};
 
-use super::{Group, Length, changes};
+use super::{Api, Group, ListLimit, ensure_some_change};
 use crate::cli::{
     client::Fields,
-    exit::{Exit, usage},
+    exit::{Exit, usage_error},
+    outcome::exit_for,
     output::Column,
     values::Clearable,
 };
@@ -23,13 +27,13 @@ const COLUMNS: &[Column] = &[
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List them
-    List(Length),
+    List(ListLimit),
     /// Show one
     Get { id: OrganizationId },
     /// Create one
-    Create(Settings),
+    Create(OrganizationFlags),
     /// Change what the flags name
-    Update(Settings),
+    Update(OrganizationFlags),
     /// Erase one, with its events, endpoints and keys
     Delete {
         id: OrganizationId,
@@ -40,7 +44,7 @@ pub enum Command {
 }
 
 #[derive(clap::Args)]
-pub struct Settings {
+pub struct OrganizationFlags {
     id: OrganizationId,
     /// As receivers see it [default: the id]
     #[arg(long)]
@@ -56,49 +60,60 @@ pub struct Settings {
     suspended: Option<bool>,
 }
 
-impl Settings {
+impl OrganizationFlags {
     fn fields(&self) -> Fields {
-        let fields = Fields::default()
+        Fields::default()
             .with("name", &self.name)
-            .with("slug", &self.slug);
-        fields
+            .with("slug", &self.slug)
             .with_nullable("planId", self.plan.as_ref())
             .with("suspended", self.suspended)
     }
 }
 
 pub async fn run(group: Group<Command>) -> Result<()> {
-    let ((command, api), path) = (group.open()?, |id: &OrganizationId| {
-        format!("organizations/{id}")
-    });
+    let (command, api) = group.into_parts()?;
     match command {
-        Command::List(length) => {
-            api.list("organizations", Fields::default(), length, COLUMNS)
+        Command::List(limit) => {
+            api.list("organizations", Fields::default(), limit, COLUMNS)
                 .await
         }
-        Command::Get { id } => api.show(&path(&id)).await,
-        // One route does both, so each looks first: a mistyped id must neither rename a customer
-        // nor make one up.
-        Command::Create(new) => match api.read(&path(&new.id)).await {
-            Ok(_) => bail!(
-                "the organization `{}` exists; change it with `update`",
-                new.id
-            ),
-            Err(error) if Exit::of(&error) == Exit::Absent => {
-                api.write(Method::PUT, &path(&new.id), new.fields()).await
-            }
-            Err(error) => Err(error),
-        },
-        Command::Update(settings) => {
-            let (path, fields) = (path(&settings.id), changes(settings.fields())?);
-            api.read(&path).await?;
-            api.write(Method::PUT, &path, fields).await
-        }
+        Command::Get { id } => api.get_and_print(&path_of(&id)).await,
+        Command::Create(flags) => create(&api, flags).await,
+        Command::Update(flags) => update(&api, flags).await,
         Command::Delete { id, yes: true } => {
-            api.delete(&path(&id), "The organization is erased.").await
+            api.delete(&path_of(&id), "The organization is erased.")
+                .await
         }
-        Command::Delete { id, .. } => Err(usage(format!(
+        Command::Delete { id, yes: false } => Err(usage_error(format!(
             "this erases all that `{id}` owns; add --yes to go ahead"
         ))),
     }
+}
+
+async fn create(api: &Api, flags: OrganizationFlags) -> Result<()> {
+    let path = path_of(&flags.id);
+    match api.get(&path).await {
+        Ok(_) => bail!(
+            "the organization `{}` exists; change it with `update`",
+            flags.id
+        ),
+        Err(error) if exit_for(&error) == Exit::NotFound => {
+            api.send_and_print(Method::PUT, &path, flags.fields()).await
+        }
+        Err(error) => Err(error),
+    }
+}
+
+async fn update(api: &Api, flags: OrganizationFlags) -> Result<()> {
+    let path = path_of(&flags.id);
+    let fields = flags.fields();
+    ensure_some_change(&fields)?;
+
+    // This fails if the organization does not exist.
+    api.get(&path).await?;
+    api.send_and_print(Method::PUT, &path, fields).await
+}
+
+fn path_of(id: &OrganizationId) -> String {
+    format!("organizations/{id}")
 }

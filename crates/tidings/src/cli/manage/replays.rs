@@ -1,4 +1,4 @@
-//! `tidings replays`.
+//! `tidings replays`: starts, lists, shows and cancels an endpoint's replays.
 
 use anyhow::Result;
 use http::Method;
@@ -6,7 +6,7 @@ use tidings_core::EventTime;
 use tidings_engine::{EndpointId, Include};
 use uuid::Uuid;
 
-use super::{Group, Length};
+use super::{Group, ListLimit};
 use crate::cli::{client::Fields, output::Column, values};
 
 const COLUMNS: &[Column] = &[
@@ -24,21 +24,22 @@ pub enum Command {
     Start {
         endpoint: EndpointId,
         /// Events accepted at or after this time, or this long ago, such as 2h
-        #[arg(long, value_name = "TIME", value_parser = values::past)]
+        #[arg(long, value_name = "TIME", value_parser = values::past_time)]
         since: EventTime,
         /// Events accepted before this time, or this long ago
-        #[arg(long, value_name = "TIME", value_parser = values::past)]
+        #[arg(long, value_name = "TIME", value_parser = values::past_time)]
         until: Option<EventTime>,
         /// Which deliveries, separated by commas [default: exhausted, and missing since the
         /// endpoint subscribed]
-        #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = values::word(Include::ALL, Include::as_str))]
+        #[arg(long, value_name = "LIST", value_delimiter = ',')]
+        #[arg(value_parser = values::one_of(Include::ALL, Include::as_str))]
         include: Vec<Include>,
     },
     /// List an endpoint's
     List {
         endpoint: EndpointId,
         #[command(flatten)]
-        length: Length,
+        limit: ListLimit,
     },
     /// Show how far one has come
     Get { endpoint: EndpointId, id: Uuid },
@@ -47,9 +48,7 @@ pub enum Command {
 }
 
 pub async fn run(group: Group<Command>) -> Result<()> {
-    let ((command, api), path) = (group.open()?, |endpoint| {
-        format!("webhooks/{endpoint}/replays")
-    });
+    let (command, api) = group.into_parts()?;
     match command {
         Command::Start {
             endpoint,
@@ -57,23 +56,24 @@ pub async fn run(group: Group<Command>) -> Result<()> {
             until,
             include,
         } => {
+            let path = format!("webhooks/{endpoint}/replays");
             let fields = Fields::default()
                 .with("since", since)
                 .with("until", until)
                 .with("include", include);
-            api.write(Method::POST, &path(endpoint), fields).await
+            api.send_and_print(Method::POST, &path, fields).await
         }
-        Command::List { endpoint, length } => {
-            api.list(&path(endpoint), Fields::default(), length, COLUMNS)
-                .await
+        Command::List { endpoint, limit } => {
+            let path = format!("webhooks/{endpoint}/replays");
+            api.list(&path, Fields::default(), limit, COLUMNS).await
         }
-        Command::Get { endpoint, id } => api.show(&format!("{}/{id}", path(endpoint))).await,
+        Command::Get { endpoint, id } => {
+            let path = format!("webhooks/{endpoint}/replays/{id}");
+            api.get_and_print(&path).await
+        }
         Command::Cancel { endpoint, id } => {
-            api.delete(
-                &format!("{}/{id}", path(endpoint)),
-                "The replay queues no more.",
-            )
-            .await
+            let path = format!("webhooks/{endpoint}/replays/{id}");
+            api.delete(&path, "The replay queues no more.").await
         }
     }
 }

@@ -1,5 +1,5 @@
-//! The server's JSON, laid out for people. It is read member by member, so that a number keeps its
-//! digits.
+//! Lays out the server's JSON in aligned columns. The JSON is read member by member as raw text, so
+//! that a number keeps its digits.
 
 use std::io::Write;
 
@@ -8,15 +8,19 @@ use indexmap::IndexMap;
 use serde_json::value::RawValue;
 use tabwriter::TabWriter;
 
-use super::{Output, json_line, plain, print};
+use super::{Output, escape_controls, json_line, print};
 
-/// Its heading, and the path of its field, such as `health.waiting`.
+/// A column's heading, and the path of the field that it shows, such as `health.waiting`.
 pub type Column = (&'static str, &'static str);
 
-/// Printed page by page, so that a list of any length fits in memory.
+/// The cells of one line.
+type Row = Vec<String>;
+
+/// Prints a list page by page, so that a list of any length fits in memory.
 pub struct Table<'a> {
     output: Output,
     columns: &'a [Column],
+    /// Whether no item has been printed yet.
     pub is_empty: bool,
 }
 
@@ -29,77 +33,98 @@ impl<'a> Table<'a> {
         }
     }
 
-    pub fn add(&mut self, items: &[Box<RawValue>]) -> Result<()> {
-        let is_first = !items.is_empty() && std::mem::take(&mut self.is_empty);
-        if self.output.json {
-            return items.iter().try_for_each(|item| self.output.object(item));
+    /// Prints a line for each item. The headings are printed above the first item of the list.
+    pub fn print_page(&mut self, items: &[Box<RawValue>]) -> Result<()> {
+        let has_first_item = self.is_empty && !items.is_empty();
+        if has_first_item {
+            self.is_empty = false;
         }
-        let headings = is_first.then(|| {
-            self.columns
-                .iter()
-                .map(|(heading, _)| heading.to_string())
-                .collect()
-        });
-        let rows = items.iter().map(|item| {
-            self.columns
-                .iter()
-                .map(|(_, path)| cell(item, path))
-                .collect()
-        });
-        print(align(headings.into_iter().chain(rows))?)
+
+        if self.output.json {
+            for item in items {
+                self.output.print_object(item)?;
+            }
+            return Ok(());
+        }
+
+        let mut rows = Vec::new();
+        if has_first_item {
+            let headings = self.columns.iter().map(|(heading, _)| heading.to_string());
+            rows.push(headings.collect());
+        }
+        for item in items {
+            let cells = self.columns.iter().map(|(_, path)| field_text(item, path));
+            rows.push(cells.collect());
+        }
+        print(align(rows)?)
     }
 }
 
-fn align(rows: impl IntoIterator<Item = Vec<String>>) -> Result<Vec<u8>> {
-    let mut writer = TabWriter::new(Vec::new());
-    rows.into_iter()
-        .try_for_each(|row| writeln!(writer, "{}", row.join("\t")))?;
-    Ok(writer.into_inner()?)
+/// Returns the field of `item` at a dotted `path`, as text that is safe to print. A missing field
+/// is shown like a null one.
+pub fn field_text(item: &RawValue, path: &str) -> String {
+    let field = path
+        .split('.')
+        .try_fold(item, |object, name| members(object)?.get(name).copied());
+    value_text(field.unwrap_or(RawValue::NULL))
 }
 
-fn members(json: &RawValue) -> Option<IndexMap<String, &RawValue>> {
-    serde_json::from_str(json.get()).ok()
-}
-
-/// The field at a path, safe to print.
-pub fn cell(item: &RawValue, path: &str) -> String {
-    text(
-        path.split('.')
-            .try_fold(item, |json, name| members(json)?.get(name).copied())
-            .unwrap_or(RawValue::NULL),
-    )
-}
-
-fn text(json: &RawValue) -> String {
-    if let Ok(text) = serde_json::from_str::<Option<String>>(json.get()) {
-        text.map_or("-".into(), |text| plain(&text))
-    } else if let Ok(words) = serde_json::from_str::<Vec<String>>(json.get()) {
-        plain(&words.join(","))
-    } else {
-        json_line(json.get())
-    }
-}
-
-/// Without those that are null.
-pub(super) fn fields(object: &RawValue) -> Result<Vec<u8>> {
+/// Lays out an object with a line for each field that is not null.
+pub(super) fn format_fields(object: &RawValue) -> Result<Vec<u8>> {
     let mut rows = Vec::new();
-    flatten("", object, &mut rows);
+    add_field_rows("", object, &mut rows);
     align(rows)
 }
 
-fn flatten(prefix: &str, object: &RawValue, rows: &mut Vec<Vec<String>>) {
-    for (name, json) in members(object).unwrap_or_default() {
-        match &*name {
-            _ if json.get() == "null" => {}
-            "health" if prefix.is_empty() => flatten("health.", json, rows),
-            "attempts" if prefix.is_empty() => {
-                for (number, attempt) in
-                    (1..).zip(serde_json::from_str::<Vec<_>>(json.get()).unwrap_or_default())
-                {
-                    flatten(&format!("attempt {number}: "), attempt, rows);
+/// Adds a row for each field, with `prefix` before its name. An endpoint's `health` and a
+/// delivery's `attempts` are expanded into rows of their own.
+fn add_field_rows(prefix: &str, object: &RawValue, rows: &mut Vec<Row>) {
+    let is_top_level = prefix.is_empty();
+    for (name, value) in members(object).unwrap_or_default() {
+        if value.get() == "null" {
+            continue;
+        }
+        match name.as_str() {
+            "health" if is_top_level => add_field_rows("health.", value, rows),
+            "attempts" if is_top_level => {
+                let attempts: Vec<_> = serde_json::from_str(value.get()).unwrap_or_default();
+                for (number, attempt) in (1..).zip(attempts) {
+                    add_field_rows(&format!("attempt {number}: "), attempt, rows);
                 }
             }
-            _ => rows.push(vec![plain(&format!("{prefix}{name}")), text(json)]),
+            _ => {
+                let label = escape_controls(&format!("{prefix}{name}"));
+                rows.push(vec![label, value_text(value)]);
+            }
         }
     }
+}
+
+/// Shows null as `-`, a string without its quotes, a list of strings joined by commas, and anything
+/// else as JSON.
+fn value_text(value: &RawValue) -> String {
+    let json = value.get();
+    if let Ok(string) = serde_json::from_str::<Option<String>>(json) {
+        match string {
+            Some(string) => escape_controls(&string),
+            None => "-".into(),
+        }
+    } else if let Ok(strings) = serde_json::from_str::<Vec<String>>(json) {
+        escape_controls(&strings.join(","))
+    } else {
+        json_line(json)
+    }
+}
+
+/// Returns the members of an object, or `None` for any other value.
+fn members(value: &RawValue) -> Option<IndexMap<String, &RawValue>> {
+    serde_json::from_str(value.get()).ok()
+}
+
+fn align(rows: Vec<Row>) -> Result<Vec<u8>> {
+    let mut writer = TabWriter::new(Vec::new());
+    for row in rows {
+        writeln!(writer, "{}", row.join("\t"))?;
+    }
+    Ok(writer.into_inner()?)
 }

@@ -1,14 +1,17 @@
-//! `tidings send`.
+//! `tidings send`: publishes the events in a file or on standard input, or one event from flags.
 //!
-//! Events are stored in the order of the input, up to the first that cannot be. So one number says
-//! what was sent, and where to go on. Each has an id before it leaves, so a request whose answer
-//! was lost can be repeated.
+//! Events are stored in the order of the input, up to the first that cannot be. So a single count
+//! says both what was sent and where to resume. Every event has an id before it is sent, so a
+//! request whose response was lost can be repeated without storing anything twice.
+//!
+//! [`split`] finds the events in the input, [`ids`] gives them ids, [`batches`] groups them,
+//! [`upload`] posts them, and [`tally`] keeps count.
 
 mod batches;
 pub mod ids;
-mod one;
-mod report;
+mod single;
 pub mod split;
+mod tally;
 mod upload;
 
 use std::{
@@ -19,103 +22,118 @@ use std::{
 };
 
 use anyhow::Result;
-use batches::Batches;
-use ids::Run;
 use indicatif::{ProgressBar, ProgressStyle};
-use report::Report;
-use split::Events;
-use upload::Upload;
 
+use self::{
+    batches::Batches, ids::Run, single::EventFlags, split::EventSplitter, tally::Tally,
+    upload::Upload,
+};
 use super::{
-    client::Remote,
-    exit::{Exit, usage},
+    client::ServerFlags,
+    exit::{interrupted_error, usage_error},
     signals::interruption,
 };
 
-/// For a server that has become unavailable.
-const PATIENCE: Duration = Duration::from_secs(5 * 60);
+/// How long to keep retrying a request when the server has become unavailable.
+const MAX_RETRY_WAIT: Duration = Duration::from_secs(5 * 60);
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Events as JSON: one, an array, or one after another as in JSON Lines [default: standard
     /// input]
-    #[arg(conflicts_with = "Event")]
+    #[arg(conflicts_with = "EventFlags")]
     file: Option<PathBuf>,
     /// Leave out this many events at the start, to go on where a run stopped
     #[arg(
         long,
         value_name = "COUNT",
         default_value_t = 0,
-        conflicts_with = "Event"
+        conflicts_with = "EventFlags"
     )]
     skip: u64,
     /// Events with no id get one from this name, their number and their text, so that the same run
     /// again stores none twice [default: a random name]
-    #[arg(long, value_name = "NAME", conflicts_with = "Event")]
+    #[arg(long, value_name = "NAME", conflicts_with = "EventFlags")]
     run: Option<Run>,
     #[command(flatten)]
-    event: one::Event,
+    event: EventFlags,
     #[command(flatten)]
-    remote: Remote,
+    server: ServerFlags,
 }
 
-pub async fn run(
-    Arguments {
-        file,
-        skip,
-        run,
-        event,
-        remote,
-    }: Arguments,
-) -> Result<()> {
-    let (client, output) = remote.open()?;
-    if event.is_given() {
-        return event.send(&client, output).await;
+/// The file or pipe that the events are read from.
+struct Input {
+    reader: Box<dyn Read + Send>,
+    /// The size in bytes, if it is known.
+    length: Option<u64>,
+}
+
+pub async fn run(arguments: Arguments) -> Result<()> {
+    let (client, output) = arguments.server.into_client()?;
+    if arguments.event.is_given() {
+        return arguments.event.send(&client, output).await;
     }
-    let (input, length) = open(file.as_deref())?;
-    let (run, stop) = (run.unwrap_or_else(Run::random), interruption()?);
-    let mut batches = Batches::read(Events::new(BufReader::new(input)), skip, run.clone());
-    let (mut report, bar) = (Report::new(skip, run), progress_bar(length)?);
+
+    let input = open_input(arguments.file.as_deref())?;
+    let run = arguments.run.unwrap_or_else(Run::random);
+    let stop = interruption()?;
+
+    let events = EventSplitter::new(BufReader::new(input.reader));
+    let mut batches = Batches::spawn(events, arguments.skip, run.clone());
+    let mut tally = Tally::new(arguments.skip, run);
+    let bar = progress_bar(input.length)?;
     let mut upload = Upload {
         client: &client,
-        report: &mut report,
+        tally: &mut tally,
         bar: &bar,
     };
+
     let result = tokio::select! {
-        // A hang-up also ends the program that writes the input, which must not pass for the
-        // input's end.
+        // The signal is checked first. A hang-up also ends the program that writes the input, and
+        // that must not pass for the end of the input.
         biased;
-        () = stop => Err(Exit::Interrupted.because("interrupted")),
-        result = upload.all(&mut batches) => result,
+        () = stop => Err(interrupted_error()),
+        result = upload.send_all(&mut batches) => result,
     };
     bar.finish_and_clear();
-    report.conclude(result, output)
+    tally.report(result, output)
 }
 
-/// With its length, if that is known.
-fn open(file: Option<&Path>) -> Result<(Box<dyn Read + Send>, Option<u64>)> {
-    const OR_ONE: &str = "For one event from flags, use --type";
+/// Opens `file`, or standard input if there is none or it is `-`.
+fn open_input(file: Option<&Path>) -> Result<Input> {
+    const HINT: &str = "For one event from flags, use --type";
+
     match file {
-        None if io::stdin().is_terminal() => Err(usage(format!(
-            "name a file of events, or pipe them in. {OR_ONE}"
+        None if io::stdin().is_terminal() => Err(usage_error(format!(
+            "name a file of events, or pipe them in. {HINT}"
         ))),
         Some(path) if path != "-" => {
+            let name = path.display();
             let file = File::open(path)
-                .map_err(|why| usage(format!("cannot read {}: {why}. {OR_ONE}", path.display())))?;
-            if file.metadata()?.is_dir() {
-                return Err(usage(format!(
-                    "{} is a directory; name a file of events",
-                    path.display()
+                .map_err(|why| usage_error(format!("cannot read {name}: {why}. {HINT}")))?;
+            let metadata = file.metadata()?;
+            if metadata.is_dir() {
+                return Err(usage_error(format!(
+                    "{name} is a directory; name a file of events"
                 )));
             }
-            let length = Some(file.metadata()?.len()).filter(|&length| length > 0);
-            Ok((Box::new(file), length))
+
+            // A named pipe reports a length of 0.
+            let length = Some(metadata.len()).filter(|&length| length > 0);
+            Ok(Input {
+                reader: Box::new(file),
+                length,
+            })
         }
-        _ => Ok((Box::new(io::stdin()), None)),
+        _ => Ok(Input {
+            reader: Box::new(io::stdin()),
+            length: None,
+        }),
     }
 }
 
-/// It shows only on a terminal.
+/// Makes a progress bar, or a spinner if the input's length is unknown. Either is drawn only on a
+/// terminal.
 fn progress_bar(length: Option<u64>) -> Result<ProgressBar> {
     let (bar, template) = match length {
         Some(length) => (
@@ -124,5 +142,6 @@ fn progress_bar(length: Option<u64>) -> Result<ProgressBar> {
         ),
         None => (ProgressBar::no_length(), "{spinner} {msg}  {bytes}"),
     };
-    Ok(bar.with_style(ProgressStyle::with_template(template)?))
+    let style = ProgressStyle::with_template(template)?;
+    Ok(bar.with_style(style))
 }

@@ -1,7 +1,7 @@
-//! Finding the events in JSON of any size, one at a time and byte for byte.
+//! Finds the events in JSON input of any size, one at a time and byte for byte.
 //!
-//! The input is objects and arrays of objects, one after another. That covers one event, a batch,
-//! JSON Lines and what `jq` prints, with no guess at which it is.
+//! The input is any sequence of objects and arrays of objects. That covers a single event, a batch,
+//! JSON Lines and the output of `jq`, with no need to guess which it is.
 
 use std::{
     fmt,
@@ -15,155 +15,185 @@ use tidings_events::publication::MAX_EVENT_BYTES;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 const NOT_UTF_8: &str = "the text is not UTF-8; save it in that encoding";
 
-/// Where an event begins. Both count from 1.
+/// Where in the input an event begins.
 #[derive(Clone, Copy, Debug)]
-pub struct Place {
+pub struct Position {
+    /// Which event it is, counting from 1.
     pub number: u64,
+    /// The line, counting from 1.
     pub line: u64,
 }
 
+/// One event of the input, as its original text.
 pub struct Event {
     pub json: String,
-    pub place: Place,
-    /// How many bytes of the input lie before its end.
-    pub end: u64,
+    pub position: Position,
+    /// How many bytes of the input lie before the event's end.
+    pub end_offset: u64,
 }
 
 /// What is wrong with an event, as found here or by the server.
 #[derive(Debug, thiserror::Error)]
-#[error("line {} (event {}): {why}", place.line, place.number)]
-pub struct Fault {
-    pub place: Place,
+#[error("line {} (event {}): {why}", position.line, position.number)]
+pub struct BadEvent {
+    pub position: Position,
     pub why: String,
 }
 
-pub struct Events<R> {
+/// Reads the events from `input`.
+pub struct EventSplitter<R> {
     input: R,
-    /// Of the next event, if it began at the next byte.
-    place: Place,
-    /// The bytes read: of this line, and in all.
+    /// The position that the next event has if it begins at the next byte.
+    position: Position,
+    /// How many bytes of the current line have been read.
     column: usize,
+    /// How many bytes have been read in all.
     offset: u64,
     is_in_array: bool,
 }
 
-impl<R: BufRead> Events<R> {
+impl<R: BufRead> EventSplitter<R> {
     pub fn new(input: R) -> Self {
         Self {
             input,
-            place: Place { number: 1, line: 1 },
+            position: Position { number: 1, line: 1 },
             column: 0,
             offset: 0,
             is_in_array: false,
         }
     }
 
-    pub fn next(&mut self) -> Result<Option<Event>, Fault> {
-        loop {
-            let next = self.input.fill_buf().map(|bytes| bytes.first().copied());
-            let byte = match next.map_err(|error| self.unreadable(error))? {
-                Some(byte) => byte,
-                None if self.is_in_array => {
-                    return Err(self.fault("the input ends before its array is closed"));
-                }
-                None => return Ok(None),
-            };
-            match (byte, self.is_in_array) {
-                (b'{', _) => return self.event().map(Some),
-                (b'[', false) | (b']', true) => self.is_in_array = !self.is_in_array,
-                (b' ' | b'\t' | b'\r' | b'\n' | b',', _) => {}
-                // Also between events, where joining files leaves one.
-                (0xef, _) => {
-                    self.byte_order_mark()?;
+    /// Returns the next event, or `None` at the end of the input.
+    pub fn next(&mut self) -> Result<Option<Event>, BadEvent> {
+        while let Some(byte) = self.peek()? {
+            match byte {
+                b'{' => return self.read_event().map(Some),
+                b'[' if !self.is_in_array => self.is_in_array = true,
+                b']' if self.is_in_array => self.is_in_array = false,
+                b' ' | b'\t' | b'\r' | b'\n' | b',' => {}
+                // A byte-order mark is allowed between events too, where joining files leaves one.
+                0xef => {
+                    self.skip_byte_order_mark()?;
                     continue;
                 }
-                (0xfe | 0xff, _) => return Err(self.fault(NOT_UTF_8)),
+                // These begin the byte-order marks of UTF-16.
+                0xfe | 0xff => return Err(self.error(NOT_UTF_8)),
                 _ => return Err(self.not_an_event()),
             }
             self.input.consume(1);
-            self.pass(&[byte]);
+            self.advance_past(&[byte]);
+        }
+
+        if self.is_in_array {
+            return Err(self.error("the input ends before its array is closed"));
+        }
+        Ok(None)
+    }
+
+    fn peek(&mut self) -> Result<Option<u8>, BadEvent> {
+        match self.input.fill_buf() {
+            Ok(bytes) => Ok(bytes.first().copied()),
+            Err(error) => Err(self.unreadable(error)),
         }
     }
 
-    fn byte_order_mark(&mut self) -> Result<(), Fault> {
+    fn skip_byte_order_mark(&mut self) -> Result<(), BadEvent> {
         let mut mark = [0; BYTE_ORDER_MARK.len()];
-        if self.input.read_exact(&mut mark).is_err() || mark != BYTE_ORDER_MARK {
+        let result = self.input.read_exact(&mut mark);
+        if result.is_err() || mark != BYTE_ORDER_MARK {
             return Err(self.not_an_event());
         }
         self.offset += mark.len() as u64;
         Ok(())
     }
 
-    fn event(&mut self) -> Result<Event, Fault> {
-        // The parser takes one byte at a time, and none after an object's last.
+    fn read_event(&mut self) -> Result<Event, BadEvent> {
+        // The parser reads one byte at a time and none past the end of an object, so it leaves the
+        // input just after the event.
         let mut bounded = self.input.by_ref().take(MAX_EVENT_BYTES as u64);
-        let parsed =
-            Box::<RawValue>::deserialize(&mut serde_json::Deserializer::from_reader(&mut bounded));
-        let json: Box<str> = match parsed {
+        let mut parser = serde_json::Deserializer::from_reader(&mut bounded);
+        let json: Box<str> = match Box::<RawValue>::deserialize(&mut parser) {
             Ok(json) => json.into(),
             Err(error) if error.is_eof() && bounded.limit() == 0 => {
-                return Err(self.fault("an event may be at most 1 MiB, and this one is larger"));
+                return Err(self.error("an event may be at most 1 MiB, and this one is larger"));
             }
             Err(error) => return Err(self.not_json(error)),
         };
-        let place = self.place;
-        self.pass(json.as_bytes());
-        self.place.number += 1;
+
+        let start = self.position;
+        self.advance_past(json.as_bytes());
+        self.position.number += 1;
         Ok(Event {
             json: json.into(),
-            place,
-            end: self.offset,
+            position: start,
+            end_offset: self.offset,
         })
     }
 
-    fn pass(&mut self, bytes: &[u8]) {
+    /// Updates the offset, line and column for `bytes`, which have just been read.
+    fn advance_past(&mut self, bytes: &[u8]) {
+        let line_breaks = bytes.iter().filter(|&&byte| byte == b'\n').count();
         self.offset += bytes.len() as u64;
-        self.place.line += bytes.iter().filter(|&&byte| byte == b'\n').count() as u64;
-        self.column = bytes
-            .iter()
-            .rev()
-            .position(|&byte| byte == b'\n')
-            .unwrap_or(self.column + bytes.len());
+        self.position.line += line_breaks as u64;
+
+        let bytes_after_last_break = bytes.iter().rev().position(|&byte| byte == b'\n');
+        self.column = bytes_after_last_break.unwrap_or(self.column + bytes.len());
     }
 
-    fn not_json(&self, error: serde_json::Error) -> Fault {
-        let message = error.to_string();
-        match message
-            .rsplit_once(" at line ")
-            .map_or(&*message, |(message, _)| message)
-        {
-            _ if error.is_io() => self.unreadable(error.into()),
-            _ if error.is_eof() => self.fault("the input ends before this event does"),
-            "invalid unicode code point" => self.fault(NOT_UTF_8),
-            // The parser has counted the break, and would name the next line.
-            _ if error.column() == 0 => self.fault(format!(
-                "not valid JSON: line {} ends in the middle of a value",
-                self.place.line + (error.line() as u64).saturating_sub(2)
-            )),
-            what => {
-                let line = self.place.line + error.line() as u64 - 1;
-                let column = error.column() + if error.line() == 1 { self.column } else { 0 };
-                self.fault(format!(
-                    "not valid JSON: {what} at line {line}, column {column}"
-                ))
-            }
+    /// Explains an error of the parser. The parser counts lines and columns from the start of the
+    /// event, so they are converted to those of the whole input.
+    fn not_json(&self, error: serde_json::Error) -> BadEvent {
+        if error.is_io() {
+            return self.unreadable(error.into());
         }
+        if error.is_eof() {
+            return self.error("the input ends before this event does");
+        }
+
+        let message = error.to_string();
+        let reason = match message.rsplit_once(" at line ") {
+            Some((reason, _position)) => reason,
+            None => &message,
+        };
+        if reason == "invalid unicode code point" {
+            return self.error(NOT_UTF_8);
+        }
+
+        let line_in_event = error.line() as u64;
+        if error.column() == 0 {
+            // The parser failed at a line break. It has already counted the break, and so names the
+            // line after.
+            let line = self.position.line + line_in_event.saturating_sub(2);
+            return self.error(format!(
+                "not valid JSON: line {line} ends in the middle of a value"
+            ));
+        }
+
+        let line = self.position.line + line_in_event - 1;
+        let column = if line_in_event == 1 {
+            self.column + error.column()
+        } else {
+            error.column()
+        };
+        self.error(format!(
+            "not valid JSON: {reason} at line {line}, column {column}"
+        ))
     }
 
-    fn not_an_event(&self) -> Fault {
-        self.fault(format!(
+    fn not_an_event(&self) -> BadEvent {
+        self.error(format!(
             "expected an event, which is a JSON object, at column {}",
             self.column + 1
         ))
     }
 
-    fn unreadable(&self, error: io::Error) -> Fault {
-        self.fault(format!("cannot read the input: {error}"))
+    fn unreadable(&self, error: io::Error) -> BadEvent {
+        self.error(format!("cannot read the input: {error}"))
     }
 
-    fn fault(&self, why: impl fmt::Display) -> Fault {
-        Fault {
-            place: self.place,
+    fn error(&self, why: impl fmt::Display) -> BadEvent {
+        BadEvent {
+            position: self.position,
             why: why.to_string(),
         }
     }

@@ -1,143 +1,152 @@
-//! What a body may have been before an editor, a shell or a framework changed it.
+//! Guesses what a body was before an editor, a shell or a framework changed it.
 
 use std::fmt::Write;
 
 use serde::de::IgnoredAny;
 
-pub const REWRITTEN: &str = "its JSON was parsed and written again";
+/// The description of the guesses that write the body's JSON in another style.
+pub const JSON_REWRITTEN: &str = "its JSON was parsed and written again";
 
-/// Each with words that say what has happened to it since. The least change comes first.
-pub fn originals(body: &[u8]) -> impl Iterator<Item = (&'static str, Vec<u8>)> {
+/// Returns the bodies that `body` may have been made from, each after a description of the change.
+/// The smallest changes come first.
+pub fn possible_originals(body: &[u8]) -> impl Iterator<Item = (&'static str, Vec<u8>)> {
+    const BREAK_REMOVED: &str = "the line break at its end was removed";
+
     let without_break = body
         .strip_suffix(b"\r\n")
         .or(body.strip_suffix(b"\n"))
         .unwrap_or(body);
-    let ends = [
+    let changed_ends = [
         ("a line break was added at its end", without_break.into()),
-        (
-            "the line break at its end was removed",
-            [body, b"\n"].concat(),
-        ),
-        (
-            "the line break at its end was removed",
-            [body, b"\r\n"].concat(),
-        ),
+        (BREAK_REMOVED, [body, b"\n"].concat()),
+        (BREAK_REMOVED, [body, b"\r\n"].concat()),
         ("white space was added around it", body.trim_ascii().into()),
     ];
-    ends.into_iter().chain(
-        str::from_utf8(body)
-            .into_iter()
-            .flat_map(of_text)
-            .map(|(words, text)| (words, text.into())),
-    )
+
+    let changed_text = str::from_utf8(body)
+        .into_iter()
+        .flat_map(text_originals)
+        .map(|(change, text)| (change, text.into_bytes()));
+    changed_ends.into_iter().chain(changed_text)
 }
 
-fn of_text(body: &str) -> impl Iterator<Item = (&'static str, String)> {
+/// Returns the guesses that apply only to a body that is text.
+fn text_originals(body: &str) -> impl Iterator<Item = (&'static str, String)> {
     let text = body.trim_start_matches('\u{feff}');
-    let unix = text.replace("\r\n", "\n");
-    let saved = [
+    let with_lf = text.replace("\r\n", "\n");
+    let with_crlf = with_lf.replace('\n', "\r\n");
+    let editor_changes = [
         ("a byte-order mark was added", text.to_owned()),
-        ("its line breaks were changed from LF to CRLF", unix.clone()),
-        (
-            "its line breaks were changed from CRLF to LF",
-            unix.replace('\n', "\r\n"),
-        ),
+        ("its line breaks were changed from LF to CRLF", with_lf),
+        ("its line breaks were changed from CRLF to LF", with_crlf),
     ];
-    // An editor that does one of those also ends the last line.
-    let saved = saved
-        .into_iter()
-        .flat_map(|(words, text)| [(words, text.clone()), (words, text.trim_ascii_end().into())]);
+
+    // An editor that makes one of those changes may also end the last line.
+    let edited = editor_changes.into_iter().flat_map(|(change, text)| {
+        let trimmed = text.trim_ascii_end().to_owned();
+        [(change, text), (change, trimmed)]
+    });
+
     let is_json = serde_json::from_str::<IgnoredAny>(text).is_ok();
-    saved.chain(
-        STYLES
-            .iter()
-            .filter(move |_| is_json)
-            .map(move |style| (REWRITTEN, style.write(text))),
-    )
+    let styles: &[JsonStyle] = if is_json { &JSON_STYLES } else { &[] };
+    let rewritten = styles
+        .iter()
+        .map(move |style| (JSON_REWRITTEN, style.rewrite(text)));
+    edited.chain(rewritten)
 }
 
 /// How an encoder writes JSON.
-struct Style {
-    /// After a comma or a colon.
+struct JsonStyle {
+    /// What it writes after a comma or a colon.
     space: &'static str,
     escapes: Escapes,
 }
 
+/// Which characters of a string an encoder escapes.
 #[derive(PartialEq)]
 enum Escapes {
+    /// The same ones as in the body at hand.
     Unchanged,
-    Fewest,
+    /// Only those that JSON requires.
+    Minimal,
     NonAscii,
     NonAsciiAndSlashes,
 }
 
-/// Compact, and then as JavaScript, PHP and Python do by default.
-const STYLES: [Style; 6] = [
-    Style {
-        space: "",
-        escapes: Escapes::Unchanged,
-    },
-    Style {
-        space: "",
-        escapes: Escapes::Fewest,
-    },
-    Style {
-        space: "",
-        escapes: Escapes::NonAscii,
-    },
-    Style {
-        space: "",
-        escapes: Escapes::NonAsciiAndSlashes,
-    },
-    Style {
-        space: " ",
-        escapes: Escapes::Unchanged,
-    },
-    Style {
-        space: " ",
-        escapes: Escapes::NonAscii,
-    },
+/// The styles to try, which include the defaults of common languages.
+const JSON_STYLES: [JsonStyle; 6] = [
+    JsonStyle::compact(Escapes::Unchanged),
+    JsonStyle::compact(Escapes::Minimal), // JavaScript
+    JsonStyle::compact(Escapes::NonAscii),
+    JsonStyle::compact(Escapes::NonAsciiAndSlashes), // PHP
+    JsonStyle::spaced(Escapes::Unchanged),
+    JsonStyle::spaced(Escapes::NonAscii), // Python
 ];
 
-impl Style {
-    /// Token by token, so that numbers and the order of keys stay as they are.
-    fn write(&self, mut json: &str) -> String {
-        let mut written = String::with_capacity(json.len());
-        while let Some(first) = json.chars().next() {
-            let mut length = first.len_utf8();
-            match first {
-                '"' => {
-                    let mut strings =
-                        serde_json::Deserializer::from_str(json).into_iter::<IgnoredAny>();
-                    strings.next();
-                    length = strings.byte_offset().max(length);
-                    self.string(&json[..length], &mut written);
-                }
-                ',' | ':' => written.extend([&json[..length], self.space]),
-                _ if first.is_ascii_whitespace() => {}
-                _ => written.push(first),
-            }
-            json = &json[length..];
-        }
-        written
+impl JsonStyle {
+    const fn compact(escapes: Escapes) -> Self {
+        Self { space: "", escapes }
     }
 
-    fn string(&self, token: &str, written: &mut String) {
-        let text = serde_json::from_str::<String>(token)
-            .ok()
-            .filter(|_| self.escapes != Escapes::Unchanged);
-        let Some(text) = text else {
-            return written.push_str(token);
+    const fn spaced(escapes: Escapes) -> Self {
+        Self {
+            space: " ",
+            escapes,
+        }
+    }
+
+    /// Writes valid `json` in this style. It works token by token, so that numbers and the order of
+    /// keys stay as they are.
+    fn rewrite(&self, json: &str) -> String {
+        let mut output = String::with_capacity(json.len());
+        let mut rest = json;
+        while let Some(first) = rest.chars().next() {
+            let length = if first == '"' {
+                string_token_length(rest)
+            } else {
+                first.len_utf8()
+            };
+            let (token, after) = rest.split_at(length);
+            match first {
+                '"' => self.write_string(token, &mut output),
+                ',' | ':' => output.extend([token, self.space]),
+                _ if first.is_ascii_whitespace() => {}
+                _ => output.push_str(token),
+            }
+            rest = after;
+        }
+        output
+    }
+
+    /// Writes a string token, quotes included, with this style's escapes.
+    fn write_string(&self, token: &str, output: &mut String) {
+        let text = match serde_json::from_str::<String>(token) {
+            Ok(text) if self.escapes != Escapes::Unchanged => text,
+            _ => {
+                output.push_str(token);
+                return;
+            }
         };
-        for c in serde_json::Value::from(text).to_string().chars() {
-            match c {
-                '/' if self.escapes == Escapes::NonAsciiAndSlashes => written.push_str(r"\/"),
-                _ if c.is_ascii() || self.escapes == Escapes::Fewest => written.push(c),
-                _ => c
-                    .encode_utf16(&mut [0; 2])
-                    .iter()
-                    .for_each(|unit| write!(written, r"\u{unit:04x}").unwrap_or(())),
+
+        let minimally_escaped = serde_json::Value::from(text).to_string();
+        for c in minimally_escaped.chars() {
+            if c == '/' && self.escapes == Escapes::NonAsciiAndSlashes {
+                output.push_str(r"\/");
+            } else if c.is_ascii() || self.escapes == Escapes::Minimal {
+                output.push(c);
+            } else {
+                for unit in c.encode_utf16(&mut [0; 2]) {
+                    let _ = write!(output, r"\u{unit:04x}");
+                }
             }
         }
     }
+}
+
+/// Returns the length in bytes of the JSON string with which `json` begins. It is at least 1, so
+/// that the caller always advances.
+fn string_token_length(json: &str) -> usize {
+    let mut values = serde_json::Deserializer::from_str(json).into_iter::<IgnoredAny>();
+    values.next();
+    values.byte_offset().max(1)
 }

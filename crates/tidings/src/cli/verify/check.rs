@@ -1,11 +1,11 @@
-//! The verdict on one signature. Whether it is valid is the library's word; this finds out why not.
+//! Checks one signature. `tidings-core` alone decides whether it is valid, and this module finds
+//! out why it is not.
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use base64::prelude::*;
 use hmac::{Hmac, KeyInit, Mac};
 use jiff::SignedDuration;
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::ExposeSecret;
 use serde::Serialize;
 use sha2::Sha256;
 use tidings_core::{
@@ -14,91 +14,82 @@ use tidings_core::{
     webhooks,
 };
 
-use super::{bodies, request::Request, secret, signature::Signature};
+use super::{
+    bodies,
+    key::Key,
+    request::{ED25519_PREFIX, HMAC_PREFIX, Request},
+    secret,
+    signature::Signature,
+};
 
-pub enum Key {
-    Standard(SecretString),
-    Ed25519(Box<VerifyingKey>),
-    Skribly(SecretString),
-}
+const HMAC_BYTES: usize = 32;
+const ED25519_SIGNATURE_BYTES: usize = 64;
 
+/// The kinds of failure, as `--json` names them.
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Reason {
     MissingHeader,
     MalformedHeader,
+    /// The signature matches, but its timestamp is too far from now.
     StaleTimestamp,
+    /// The signer had the same secret, but made a different key of it.
     SecretEncoding,
     ChangedBody,
     WrongSecret,
+    /// The signature does not match, and no cause could be proved.
     NoMatch,
 }
 
-pub struct Fault {
+/// Why a signature is not valid.
+pub struct Diagnosis {
     pub reason: Reason,
     pub detail: String,
 }
 
-pub struct Check<'a> {
+/// Checks the signatures of one request.
+pub struct Checker<'a> {
     pub request: &'a Request,
-    /// All that the user gave.
+    /// Every key that the user gave. A signature that matches can show why another does not.
     pub keys: &'a [Key],
-    /// Since the Unix epoch.
+    /// When the request arrived, as the time since the Unix epoch.
     pub now: Duration,
 }
 
-impl Key {
-    pub fn signature(&self) -> Signature {
-        match self {
-            Self::Standard(_) => Signature::Standard,
-            Self::Ed25519(_) => Signature::Ed25519,
-            Self::Skribly(_) => Signature::Skribly,
-        }
-    }
-
-    /// For a user whose own code refuses a valid request.
-    fn recipe(&self) -> &'static str {
-        match self {
-            Self::Standard(secret) if secret.expose_secret().starts_with("whsec_") => {
-                "It signs `id.timestamp.body`, and its key is the base64 after `whsec_` decoded, not the secret's text."
-            }
-            Self::Standard(_) => "It signs `id.timestamp.body`, and its key is the secret's text.",
-            Self::Ed25519(_) => "It signs `id.timestamp.body`.",
-            Self::Skribly(_) => {
-                "It signs the body alone, and its key is the secret's text as it is."
-            }
-        }
-    }
-}
-
 impl Reason {
-    fn because(self, detail: impl Into<String>) -> Fault {
-        Fault {
+    fn because(self, detail: impl Into<String>) -> Diagnosis {
+        Diagnosis {
             reason: self,
             detail: detail.into(),
         }
     }
 }
 
-impl Check<'_> {
-    pub fn verdict(&self, key: &Key) -> Result<&'static str, Fault> {
+impl Checker<'_> {
+    /// Checks the signature that `key` is for.
+    pub fn check(&self, key: &Key) -> Result<(), Diagnosis> {
         match key {
-            Key::Standard(_) => self.standard_form("v1,", 32),
-            Key::Ed25519(_) => self.standard_form("v1a,", 64),
-            Key::Skribly(_) => self.skribly_form(),
-        }?;
+            Key::Standard(_) => self.check_standard_headers(HMAC_PREFIX, HMAC_BYTES)?,
+            Key::Ed25519(_) => {
+                self.check_standard_headers(ED25519_PREFIX, ED25519_SIGNATURE_BYTES)?
+            }
+            Key::Skribly(_) => self.check_skribly_header()?,
+        }
+
         match self.verify(key, &self.request.body) {
-            Ok(()) => Ok(key.recipe()),
-            Err(VerifyError::OutsideTolerance) => Err(self.stale()),
+            Ok(()) => Ok(()),
+            Err(VerifyError::OutsideTolerance) => Err(self.diagnose_timestamp()),
             Err(error @ VerifyError::InvalidTimestamp) => {
                 Err(Reason::MalformedHeader.because(format!("Here {error}.")))
             }
-            Err(_) => Err(self.mismatch(key)),
+            Err(_) => Err(self.diagnose_mismatch(key)),
         }
     }
 
+    /// Verifies the request as a receiver would, but with `body` as its body.
     fn verify(&self, key: &Key, body: &[u8]) -> Result<(), VerifyError> {
-        let (headers, now) = (&self.request.headers, UNIX_EPOCH + self.now);
+        let headers = &self.request.headers;
+        let now = UNIX_EPOCH + self.now;
         match key {
             Key::Standard(secret) => {
                 let key = VerifyingKey::from_secret(secret.expose_secret())
@@ -112,7 +103,7 @@ impl Check<'_> {
         }
     }
 
-    /// At whatever time.
+    /// Whether the signature matches `body`, however old its timestamp is.
     fn matches(&self, key: &Key, body: &[u8]) -> bool {
         matches!(
             self.verify(key, body),
@@ -120,61 +111,52 @@ impl Check<'_> {
         )
     }
 
-    fn standard_form(&self, version: &str, bytes: usize) -> Result<(), Fault> {
-        let all = [standard::SIGNATURE, standard::ID, standard::TIMESTAMP];
-        if let Some(name) = all
-            .into_iter()
-            .find(|name| self.request.header(name).is_none())
-        {
-            return Err(Reason::MissingHeader.because(format!("The {name} header is missing.")));
-        }
-        let is_whole = |entry: &&str| {
-            BASE64_STANDARD_NO_PAD
-                .decode(entry.trim_end_matches('='))
-                .is_ok_and(|it| it.len() == bytes)
-        };
-        let entries = self.request.entries(version);
-        match version {
-            _ if entries.iter().any(is_whole) => Ok(()),
-            "v1," if entries.is_empty() && self.request.has(Signature::Ed25519) => {
-                Err(Reason::MissingHeader
-                    .because("The request is signed with ed25519 instead, which needs --public-key."))
+    /// Checks that the Standard Webhooks headers are there, and that a signature with `prefix` is
+    /// base64 of `length` bytes.
+    fn check_standard_headers(&self, prefix: &str, length: usize) -> Result<(), Diagnosis> {
+        for name in [standard::SIGNATURE, standard::ID, standard::TIMESTAMP] {
+            if self.request.header(&name).is_none() {
+                return Err(Reason::MissingHeader.because(format!("The {name} header is missing.")));
             }
-            _ => Err(Reason::MalformedHeader.because(format!(
-                "The webhook-signature header has no entry of `{version}` and base64 of {bytes} bytes."
-            ))),
         }
+
+        let signatures = self.request.standard_signatures(prefix);
+        let is_well_formed = |signature: &&str| {
+            secret::decode_base64(signature).is_some_and(|bytes| bytes.len() == length)
+        };
+        if signatures.iter().any(is_well_formed) {
+            return Ok(());
+        }
+
+        if prefix == HMAC_PREFIX && signatures.is_empty() && self.request.has(Signature::Ed25519) {
+            return Err(Reason::MissingHeader
+                .because("The request is signed with ed25519 instead, which needs --public-key."));
+        }
+        Err(Reason::MalformedHeader.because(format!(
+            "The webhook-signature header has no entry of `{prefix}` and base64 of {length} bytes."
+        )))
     }
 
-    fn skribly_form(&self) -> Result<(), Fault> {
-        let is_hex = |digits: &str| {
-            digits.len() == 64
-                && digits
-                    .bytes()
-                    .all(|it| matches!(it, b'0'..=b'9' | b'a'..=b'f'))
-        };
-        match &self.request.skribly_signatures()[..] {
-            [] => Err(Reason::MissingHeader.because("The X-Skribly-Signature header is missing.")),
-            all if all
-                .iter()
-                .any(|signature| signature.strip_prefix("sha256=").is_some_and(is_hex)) =>
-            {
-                Ok(())
-            }
-            _ => Err(Reason::MalformedHeader
-                .because("The signature must be `sha256=` and 64 lower-case hex digits.")),
+    /// Checks that the request has a Skribly signature of the right form.
+    fn check_skribly_header(&self) -> Result<(), Diagnosis> {
+        let signatures = self.request.skribly_signatures();
+        if signatures.is_empty() {
+            return Err(Reason::MissingHeader.because("The X-Skribly-Signature header is missing."));
         }
+        if !signatures.into_iter().any(is_well_formed_skribly) {
+            return Err(Reason::MalformedHeader
+                .because("The signature must be `sha256=` and 64 lower-case hex digits."));
+        }
+        Ok(())
     }
 
-    fn stale(&self) -> Fault {
-        let sent: i64 = self
-            .request
-            .header(standard::TIMESTAMP)
-            .and_then(|text| text.parse().ok())
-            .unwrap_or(0);
+    fn diagnose_timestamp(&self) -> Diagnosis {
+        let header = self.request.header(standard::TIMESTAMP);
+        let sent: i64 = header.and_then(|text| text.parse().ok()).unwrap_or(0);
         let now = self.now.as_secs() as i64;
         let distance = SignedDuration::from_secs((now - sent).saturating_abs());
-        let when = match jiff::Timestamp::from_second(sent) {
+
+        let description = match jiff::Timestamp::from_second(sent) {
             Ok(time) if sent < now => {
                 format!("{distance:#} old. To check an old request, use --at {time}")
             }
@@ -182,84 +164,111 @@ impl Check<'_> {
             Err(_) => "too large to be in seconds".into(),
         };
         Reason::StaleTimestamp.because(format!(
-            "It matches, but receivers allow five minutes, and its timestamp is {when}."
+            "It matches, but receivers allow five minutes, and its timestamp is {description}."
         ))
     }
 
-    fn mismatch(&self, key: &Key) -> Fault {
+    /// Finds out why a well-formed signature does not match, starting with the strongest evidence.
+    fn diagnose_mismatch(&self, key: &Key) -> Diagnosis {
+        if let Some(description) = self.find_signers_key(key) {
+            return Reason::SecretEncoding.because(format!("It was signed with {description}."));
+        }
+
         let body = &self.request.body;
-        if let Some(words) = self.misreading(key) {
-            return Reason::SecretEncoding.because(format!("It was signed with {words}."));
-        }
-        if let Some((words, _)) =
-            bodies::originals(body).find(|(_, original)| self.matches(key, original))
-        {
-            let advice = "Verify the bytes as they arrived";
-            return Reason::ChangedBody.because(format!(
-                "The key is right, but the body has changed: {words}. {advice}."
-            ));
-        }
-        let given = if matches!(key, Key::Ed25519(_)) {
-            "public key"
-        } else {
-            "secret"
-        };
-        let is_misspelt = matches!(key, Key::Standard(secret) if VerifyingKey::from_secret(secret.expose_secret()).is_err());
-        let witness = self
-            .keys
-            .iter()
-            .find(|other| self.matches(other, body))
-            .map(Key::signature);
-        let announced = self
-            .request
-            .header(http::header::CONTENT_LENGTH)
-            .and_then(|text| text.parse::<usize>().ok());
-        match (witness, announced) {
-            _ if is_misspelt => {
-                Reason::WrongSecret.because("The secret is not base64 after `whsec_`, so it is damaged.")
+        for (change, original) in bodies::possible_originals(body) {
+            if self.matches(key, &original) {
+                return Reason::ChangedBody.because(format!(
+                    "The key is right, but the body has changed: {change}. Verify the bytes as \
+                     they arrived."
+                ));
             }
-            // That one covers neither the id nor the timestamp.
-            (Some(Signature::Skribly), _) => Reason::NoMatch.because(format!(
-                "The skribly signature shows that the body is whole. So webhook-id or webhook-timestamp has changed, \
-                 or this was signed for another {given}."
+        }
+
+        if let Key::Standard(secret) = key
+            && VerifyingKey::from_secret(secret.expose_secret()).is_err()
+        {
+            return Reason::WrongSecret
+                .because("The secret is not base64 after `whsec_`, so it is damaged.");
+        }
+
+        let key_name = match key {
+            Key::Ed25519(_) => "public key",
+            Key::Standard(_) | Key::Skribly(_) => "secret",
+        };
+        let matching_key = self.keys.iter().find(|other| self.matches(other, body));
+        match matching_key.map(Key::signature) {
+            // A Skribly signature covers neither the id nor the timestamp.
+            Some(Signature::Skribly) => Reason::NoMatch.because(format!(
+                "The skribly signature shows that the body is whole. So webhook-id or \
+                 webhook-timestamp has changed, or this was signed for another {key_name}."
             )),
-            (Some(other), _) => Reason::WrongSecret.because(format!(
-                "The {other} signature shows that the request is whole, so the {given} is another one."
+            Some(other) => Reason::WrongSecret.because(format!(
+                "The {other} signature shows that the request is whole, so the {key_name} is \
+                 another one."
             )),
-            (None, Some(length)) if length != body.len() => Reason::ChangedBody.because(format!(
-                "The body has changed: it has {} bytes, and Content-Length says {length}.",
-                body.len()
+            None => self.diagnose_by_length(key_name),
+        }
+    }
+
+    /// Compares the body with `Content-Length`, which is the only evidence left when no signature
+    /// matches.
+    fn diagnose_by_length(&self, key_name: &str) -> Diagnosis {
+        let actual = self.request.body.len();
+        let header = self.request.header(http::header::CONTENT_LENGTH);
+        match header.and_then(|text| text.parse::<usize>().ok()) {
+            Some(declared) if declared != actual => Reason::ChangedBody.because(format!(
+                "The body has changed: it has {actual} bytes, and Content-Length says {declared}."
             )),
-            (None, Some(_)) => Reason::NoMatch.because(format!(
-                "The {given} is most likely the wrong one, since the body has the length that was sent."
+            Some(_) => Reason::NoMatch.because(format!(
+                "The {key_name} is most likely the wrong one, since the body has the length that \
+                 was sent."
             )),
-            (None, None) => Reason::NoMatch.because(format!(
-                "Either the {given} is the wrong one, or the request has changed in more than its spacing and escapes."
+            None => Reason::NoMatch.because(format!(
+                "Either the {key_name} is the wrong one, or the request has changed in more than \
+                 its spacing and escapes."
             )),
         }
     }
 
-    /// How the signer read the secret, if it was this secret.
-    fn misreading(&self, key: &Key) -> Option<&'static str> {
+    /// If the signer had the same secret but made another key of it, describes that key.
+    fn find_signers_key(&self, key: &Key) -> Option<&'static str> {
         let (Key::Standard(secret) | Key::Skribly(secret)) = key else {
             return None;
         };
-        let signs = |bytes: &[u8]| match key {
-            Key::Skribly(_) => Hmac::<Sha256>::new_from_slice(bytes).is_ok_and(|mac| {
-                let digits =
-                    hex::encode(mac.chain_update(&self.request.body).finalize().into_bytes());
-                self.request
-                    .skribly_signatures()
-                    .contains(&&*format!("sha256={digits}"))
-            }),
-            _ => self.matches(
-                &Key::Standard(secret::of_key(bytes).into()),
-                &self.request.body,
-            ),
-        };
-        secret::readings(secret.expose_secret())
-            .into_iter()
-            .find(|(_, bytes)| signs(bytes))
-            .map(|(words, _)| words)
+
+        for candidate in secret::candidate_keys(secret.expose_secret()) {
+            let is_match = match key {
+                Key::Skribly(_) => self.matches_skribly_hmac(&candidate.bytes),
+                _ => {
+                    let secret = secret::from_key_bytes(&candidate.bytes);
+                    self.matches(&Key::Standard(secret.into()), &self.request.body)
+                }
+            };
+            if is_match {
+                return Some(candidate.description);
+            }
+        }
+        None
     }
+
+    /// Whether a Skribly signature was made with `hmac_key`. The HMAC is computed here, because
+    /// `tidings-core` takes only text as the key.
+    fn matches_skribly_hmac(&self, hmac_key: &[u8]) -> bool {
+        let Ok(mac) = Hmac::<Sha256>::new_from_slice(hmac_key) else {
+            return false;
+        };
+        let digest = mac.chain_update(&self.request.body).finalize().into_bytes();
+        let expected = format!("sha256={}", hex::encode(digest));
+        self.request
+            .skribly_signatures()
+            .contains(&expected.as_str())
+    }
+}
+
+fn is_well_formed_skribly(signature: &str) -> bool {
+    let Some(digits) = signature.strip_prefix("sha256=") else {
+        return false;
+    };
+    let is_lower_hex = |byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f');
+    digits.len() == 2 * HMAC_BYTES && digits.bytes().all(is_lower_hex)
 }

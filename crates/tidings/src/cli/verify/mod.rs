@@ -6,6 +6,7 @@
 
 pub mod bodies;
 mod check;
+mod key;
 mod request;
 mod secret;
 mod signature;
@@ -13,21 +14,26 @@ mod signature;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use check::{Check, Key};
-use request::Request;
 use serde_json::json;
 use tidings_core::{EventTime, standard::VerifyingKey};
 use tidings_engine::Time;
 
-use self::signature::Signature;
+use self::{
+    check::{Checker, Diagnosis},
+    key::Key,
+    request::Request,
+    signature::Signature,
+};
 use super::{
-    exit::usage,
+    exit::usage_error,
     output::Output,
     secrets::{self, SIGNING_SECRET},
     values,
 };
 
-pub const HELP: &str = "The secret comes from TIDINGS_SIGNING_SECRET, or from the file that TIDINGS_SIGNING_SECRET_FILE names.";
+pub const HELP: &str = "\
+The secret comes from TIDINGS_SIGNING_SECRET, or from the file that TIDINGS_SIGNING_SECRET_FILE \
+names.";
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -44,17 +50,24 @@ pub struct Arguments {
     public_key: Option<String>,
     /// Check only these, separated by commas [default: those that the request has and that there is
     /// a key for]
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = values::word(Signature::ALL, Signature::as_str))]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    #[arg(value_parser = values::one_of(Signature::ALL, Signature::as_str))]
     signatures: Vec<Signature>,
     /// When the request arrived, or how long ago [default: now]
-    #[arg(long, value_name = "TIME", value_parser = values::past)]
+    #[arg(long, value_name = "TIME", value_parser = values::past_time)]
     at: Option<EventTime>,
     #[command(flatten)]
     output: Output,
 }
 
-pub fn run(
-    Arguments {
+/// The result of checking one signature.
+struct Verdict<'a> {
+    key: &'a Key,
+    result: Result<(), Diagnosis>,
+}
+
+pub fn run(arguments: Arguments) -> Result<()> {
+    let Arguments {
         body,
         header,
         headers,
@@ -62,72 +75,98 @@ pub fn run(
         signatures,
         at,
         output,
-    }: Arguments,
-) -> Result<()> {
-    let mut keys = Vec::new();
-    if let Some(secret) = secrets::optional(SIGNING_SECRET)? {
-        keys.extend([Key::Standard(secret.clone()), Key::Skribly(secret)]);
-    }
-    if let Some(key) = public_key {
-        let key = VerifyingKey::from_public_key(&key)
-            .map_err(|why| usage(format!("--public-key {why}")))?;
-        keys.push(Key::Ed25519(key.into()));
-    }
-    if keys.is_empty()
-        || !signatures
-            .iter()
-            .all(|&wanted| keys.iter().any(|key| key.signature() == wanted))
-    {
-        return Err(usage(format!(
+    } = arguments;
+
+    let keys = load_keys(public_key.as_deref())?;
+    let has_key_for = |wanted: &Signature| keys.iter().any(|key| key.signature() == *wanted);
+    if keys.is_empty() || !signatures.iter().all(has_key_for) {
+        return Err(usage_error(format!(
             "standard and skribly need {SIGNING_SECRET}, and ed25519 needs --public-key"
         )));
     }
     if header.is_empty() && headers.is_none() {
-        return Err(usage(
+        return Err(usage_error(
             "give the request's headers, with -H 'name: value' or --headers FILE",
         ));
     }
-    let request = Request::read(body.as_deref(), &header, headers.as_deref()).map_err(usage)?;
-    let now = at
-        .map_or_else(
-            || Time::from(jiff::Timestamp::now()),
-            |at| at.timestamp().into(),
-        )
-        .since(Time::EPOCH);
-    let check = Check {
+
+    let request =
+        Request::read(body.as_deref(), &header, headers.as_deref()).map_err(usage_error)?;
+    let arrived_at: Time = match at {
+        Some(at) => at.timestamp().into(),
+        None => jiff::Timestamp::now().into(),
+    };
+    let checker = Checker {
         request: &request,
         keys: &keys,
-        now,
+        now: arrived_at.since(Time::EPOCH),
     };
 
-    let is_wanted = |key: &&Key| match &signatures[..] {
-        [] => request.has(key.signature()),
-        named => named.contains(&key.signature()),
+    let mut verdicts = Vec::new();
+    for key in keys_to_check(&keys, &signatures, &request) {
+        let result = checker.check(key);
+        verdicts.push(Verdict { key, result });
+    }
+
+    // An invalid signature decides the exit code even if printing failed too.
+    let printed = verdicts
+        .iter()
+        .try_for_each(|verdict| verdict.print(output));
+    let are_all_valid = verdicts.iter().all(|verdict| verdict.result.is_ok());
+    ensure!(are_all_valid, "the request does not verify");
+    printed
+}
+
+/// Makes the keys from the environment's signing secret and from `--public-key`.
+fn load_keys(public_key: Option<&str>) -> Result<Vec<Key>> {
+    let mut keys = Vec::new();
+    if let Some(secret) = secrets::optional(SIGNING_SECRET)? {
+        keys.push(Key::Standard(secret.clone()));
+        keys.push(Key::Skribly(secret));
+    }
+    if let Some(text) = public_key {
+        let key = VerifyingKey::from_public_key(text)
+            .map_err(|why| usage_error(format!("--public-key {why}")))?;
+        keys.push(Key::Ed25519(Box::new(key)));
+    }
+    Ok(keys)
+}
+
+/// Chooses the keys for the `wanted` signatures or, if the user named none, for those that the
+/// request has. `keys` must not be empty.
+fn keys_to_check<'a>(keys: &'a [Key], wanted: &[Signature], request: &Request) -> Vec<&'a Key> {
+    let is_chosen = |key: &&Key| {
+        if wanted.is_empty() {
+            request.has(key.signature())
+        } else {
+            wanted.contains(&key.signature())
+        }
     };
-    let mut chosen = Vec::from_iter(keys.iter().filter(is_wanted));
-    // The verdict then says what is missing.
+    let mut chosen: Vec<_> = keys.iter().filter(is_chosen).collect();
+
+    // If no key fits, the first is checked anyway, so that its verdict says what the request lacks.
     if chosen.is_empty() {
         chosen.push(&keys[0]);
     }
-    let verdicts = Vec::from_iter(
-        chosen
-            .into_iter()
-            .map(|key| (key.signature(), check.verdict(key))),
-    );
-    let printed = verdicts.iter().try_for_each(|(signature, verdict)| {
-        let (reason, detail) = match verdict {
-            Ok(detail) => (None, *detail),
-            Err(fault) => (Some(fault.reason), &*fault.detail),
+    chosen
+}
+
+impl Verdict<'_> {
+    fn print(&self, output: Output) -> Result<()> {
+        let signature = self.key.signature();
+        let is_valid = self.result.is_ok();
+        let (reason, detail) = match &self.result {
+            Ok(()) => (None, self.key.explanation()),
+            Err(diagnosis) => (Some(diagnosis.reason), diagnosis.detail.as_str()),
         };
-        let json = json!({"signature": signature, "valid": reason.is_none(), "reason": reason, "detail": detail});
-        output.line(
-            &json,
-            format_args!("{signature}: {}. {detail}", if reason.is_none() { "valid" } else { "not valid" }),
-        )
-    });
-    ensure!(
-        verdicts.iter().all(|(_, verdict)| verdict.is_ok()),
-        "the request does not verify"
-    );
-    printed
+
+        let json = json!({
+            "signature": signature,
+            "valid": is_valid,
+            "reason": reason,
+            "detail": detail,
+        });
+        let validity = if is_valid { "valid" } else { "not valid" };
+        output.print_line(&json, format_args!("{signature}: {validity}. {detail}"))
+    }
 }

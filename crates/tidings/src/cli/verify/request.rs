@@ -1,4 +1,4 @@
-//! The request that is to be verified, as its user saved it.
+//! Reads the request that is to be verified, from the files and flags in which the user saved it.
 
 use std::{
     fs::File,
@@ -12,7 +12,12 @@ use tidings_core::standard;
 
 use super::signature::Signature;
 
-/// Far more than the largest event in any format.
+/// Begins an HMAC entry of `webhook-signature`.
+pub const HMAC_PREFIX: &str = "v1,";
+/// Begins an Ed25519 entry of `webhook-signature`.
+pub const ED25519_PREFIX: &str = "v1a,";
+
+/// The size limit of what is read, which is far more than the largest event in any format.
 const MAX_BYTES: u64 = 16 << 20;
 
 pub struct Request {
@@ -21,34 +26,21 @@ pub struct Request {
 }
 
 impl Request {
-    pub fn read(body: Option<&Path>, given: &[String], file: Option<&Path>) -> Result<Self> {
-        let mut headers = HeaderMap::new();
-        if let Some(path) = file {
-            let text = String::from_utf8(read_file(path)?)
-                .with_context(|| format!("{} is not UTF-8", path.display()))?;
-            for (number, line) in
-                (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim))
-            {
-                let is_request_line = line.starts_with("POST ");
-                if !line.is_empty() && !is_request_line {
-                    add(&mut headers, line)
-                        .with_context(|| format!("{}, line {number}", path.display()))?;
-                }
-            }
-        }
-        given
-            .iter()
-            .try_for_each(|line| add(&mut headers, line).context("--header"))?;
-        let body = match body {
-            Some(path) if path != "-" => read_file(path)?,
-            _ => {
-                ensure!(
-                    body.is_some() || !io::stdin().is_terminal(),
-                    "name a file with the body, or pipe it in"
-                );
-                read_all(io::stdin()).context("cannot read standard input")?
-            }
+    /// Reads a request. A header in `header_flags` replaces one of the same name in `headers_file`.
+    pub fn read(
+        body_file: Option<&Path>,
+        header_flags: &[String],
+        headers_file: Option<&Path>,
+    ) -> Result<Self> {
+        let mut headers = match headers_file {
+            Some(path) => read_headers(path)?,
+            None => HeaderMap::new(),
         };
+        for line in header_flags {
+            insert_header(&mut headers, line).context("--header")?;
+        }
+
+        let body = read_body(body_file)?;
         Ok(Self { headers, body })
     }
 
@@ -56,17 +48,16 @@ impl Request {
         self.headers.get(name)?.to_str().ok()
     }
 
-    /// Those of `webhook-signature` that begin with a version such as `v1,`, without it.
-    pub fn entries(&self, version: &str) -> Vec<&str> {
-        let all = self
-            .header(standard::SIGNATURE)
-            .unwrap_or_default()
-            .split(' ');
-        all.filter_map(|entry| entry.strip_prefix(version))
+    /// Returns the entries of `webhook-signature` that begin with `prefix`, without the prefix.
+    pub fn standard_signatures(&self, prefix: &str) -> Vec<&str> {
+        let header = self.header(standard::SIGNATURE).unwrap_or_default();
+        header
+            .split(' ')
+            .filter_map(|entry| entry.strip_prefix(prefix))
             .collect()
     }
 
-    /// Under the present name and the older one.
+    /// Returns the Skribly signatures, from the header's current name and its older one.
     pub fn skribly_signatures(&self) -> Vec<&str> {
         ["x-skribly-signature", "x-skryba-signature"]
             .into_iter()
@@ -75,45 +66,72 @@ impl Request {
     }
 
     pub fn has(&self, signature: Signature) -> bool {
-        !match signature {
-            Signature::Standard => self.entries("v1,"),
-            Signature::Ed25519 => self.entries("v1a,"),
+        let found = match signature {
+            Signature::Standard => self.standard_signatures(HMAC_PREFIX),
+            Signature::Ed25519 => self.standard_signatures(ED25519_PREFIX),
             Signature::Skribly => self.skribly_signatures(),
-        }
-        .is_empty()
+        };
+        !found.is_empty()
     }
 }
 
-/// An error does not quote the line, which may hold a credential.
-fn add(headers: &mut HeaderMap, line: &str) -> Result<()> {
-    let parse = |(name, value): (&str, &str)| {
-        Some((
-            name.trim().parse::<HeaderName>().ok()?,
-            value.trim().parse::<HeaderValue>().ok()?,
-        ))
-    };
-    let (name, value) = line
-        .split_once(':')
-        .and_then(parse)
-        .context("a header is written `name: value`")?;
+/// Reads a file with a header on each line. Blank lines and a request line are skipped.
+fn read_headers(path: &Path) -> Result<HeaderMap> {
+    let bytes = read_file(path)?;
+    let text =
+        String::from_utf8(bytes).with_context(|| format!("{} is not UTF-8", path.display()))?;
+    let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
+
+    let mut headers = HeaderMap::new();
+    for (number, line) in (1..).zip(lines) {
+        if line.is_empty() || line.starts_with("POST ") {
+            continue;
+        }
+        insert_header(&mut headers, line)
+            .with_context(|| format!("{}, line {number}", path.display()))?;
+    }
+    Ok(headers)
+}
+
+/// Adds the header in `line`. An error does not quote the line, which may hold a credential.
+fn insert_header(headers: &mut HeaderMap, line: &str) -> Result<()> {
+    let (name, value) = parse_header(line).context("a header is written `name: value`")?;
     headers
         .try_insert(name, value)
-        .map(drop)
-        .context("there are too many headers")
+        .context("there are too many headers")?;
+    Ok(())
+}
+
+fn parse_header(line: &str) -> Option<(HeaderName, HeaderValue)> {
+    let (name, value) = line.split_once(':')?;
+    let name = name.trim().parse().ok()?;
+    let value = value.trim().parse().ok()?;
+    Some((name, value))
+}
+
+/// Reads `file`, or standard input if there is none or it is `-`. Only `-` reads from a terminal.
+fn read_body(file: Option<&Path>) -> Result<Vec<u8>> {
+    if let Some(path) = file
+        && path != "-"
+    {
+        return read_file(path);
+    }
+    ensure!(
+        file.is_some() || !io::stdin().is_terminal(),
+        "name a file with the body, or pipe it in"
+    );
+    read_limited(io::stdin()).context("cannot read standard input")
 }
 
 fn read_file(path: &Path) -> Result<Vec<u8>> {
-    File::open(path)
-        .map_err(Into::into)
-        .and_then(read_all)
-        .with_context(|| format!("cannot read {}", path.display()))
+    let context = || format!("cannot read {}", path.display());
+    let file = File::open(path).with_context(context)?;
+    read_limited(file).with_context(context)
 }
 
-fn read_all(input: impl Read) -> Result<Vec<u8>> {
+fn read_limited(input: impl Read) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    ensure!(
-        input.take(MAX_BYTES + 1).read_to_end(&mut bytes)? as u64 <= MAX_BYTES,
-        "it is larger than 16 MiB"
-    );
+    let length = input.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+    ensure!(length as u64 <= MAX_BYTES, "it is larger than 16 MiB");
     Ok(bytes)
 }

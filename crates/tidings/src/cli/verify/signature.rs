@@ -1,5 +1,4 @@
-//! The schemes that `verify` can check. For each, it knows the usual mistakes that make a signature
-//! fail.
+//! The signature schemes that `verify` can check, which are those whose usual mistakes it knows.
 
 tidings_engine::vocabulary! {
     pub enum Signature {

@@ -74,7 +74,7 @@ impl DnsServer {
         let task = tokio::spawn(serve(socket, hosts.clone()));
 
         Self {
-            hosts: hosts,
+            hosts,
             port,
             _task: AbortOnDropHandle::new(task),
         }
@@ -89,7 +89,7 @@ impl DnsServer {
         config.search.push("cluster.example".parse().unwrap());
 
         let builder = TokioResolver::builder_with_config(config, Default::default());
-        SystemResolver::with(builder).unwrap().into()
+        SystemResolver::from_builder(builder).unwrap().into()
     }
 }
 

@@ -172,7 +172,7 @@ impl TestServer {
     /// Moves the wall clock alone, as someone who sets the machine's clock does.
     pub fn step_wall_clock(&self, seconds: i64) {
         self.time
-            .step_wall_clock(jiff::SignedDuration::from_secs(seconds));
+            .jump_wall_clock(jiff::SignedDuration::from_secs(seconds));
     }
 
     /// Parses a delivery's `nextRetryAt`.

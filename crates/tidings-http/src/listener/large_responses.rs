@@ -1,0 +1,81 @@
+//! Limits the memory that large responses take.
+//!
+//! A response stays in memory until its caller has read it, so a large one counts against the
+//! organization's quota until then. A caller who is too slow to read it is disconnected.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    Extension,
+    body::{self, Body, HttpBody},
+    extract::{Request, State},
+    middleware::Next,
+    response::Response,
+};
+use tidings_events::error::Error;
+use tidings_pipeline::quota::Quota;
+use tidings_transport::with_guard;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use super::connections::CallerConnection;
+use crate::problem::HttpResult;
+
+/// A response counts as large from this size. The limit on connections already bounds the memory of
+/// smaller ones.
+const MIN_LARGE_BYTES: u64 = 64 << 10;
+
+/// How long a caller has to read a large response.
+const READ_TIMEOUT: Duration = Duration::from_secs(120);
+
+const QUOTA_BYTES_PER_ORGANIZATION: usize = 32 << 20;
+const QUOTA_BYTES_IN_TOTAL: usize = 128 << 20;
+
+pub(super) fn new_quota() -> Arc<Quota> {
+    let quota = Quota::new(
+        "large answers that have yet to be read",
+        QUOTA_BYTES_PER_ORGANIZATION,
+        QUOTA_BYTES_IN_TOTAL,
+    );
+    Arc::new(quota)
+}
+
+/// Middleware that takes a permit for a large response, or replaces the response with an error if
+/// the quota is used up.
+pub(super) async fn limit(
+    State(quota): State<Arc<Quota>>,
+    Extension(connection): Extension<CallerConnection>,
+    request: Request,
+    next: Next,
+) -> HttpResult<Response> {
+    let is_read_only = request.method().is_safe();
+    let response = next.run(request).await;
+
+    let Some(organization) = connection.take_organization() else {
+        return Ok(response);
+    };
+    let Some(size) = response.body().size_hint().exact() else {
+        return Ok(response);
+    };
+    // Only reads are limited. A change has been made by now, so its response must not be withheld.
+    if size < MIN_LARGE_BYTES || !is_read_only {
+        return Ok(response);
+    }
+
+    let permit = quota.try_acquire(organization, size as usize)?;
+    let written = CancellationToken::new();
+    let (head, body) = response.into_parts();
+    let bytes = body::to_bytes(body, usize::MAX)
+        .await
+        .map_err(|_| Error::Stopping)?;
+    // Once the bytes are written they are dropped, which returns the permit and cancels `written`.
+    let guard = (permit, written.clone().drop_guard());
+    let body = Body::from(with_guard(bytes, guard));
+
+    tokio::spawn(async move {
+        if timeout(READ_TIMEOUT, written.cancelled()).await.is_err() {
+            connection.close();
+        }
+    });
+    Ok(Response::from_parts(head, body))
+}

@@ -1,0 +1,109 @@
+//! An authenticated caller: which scopes they have, what they may see, and how events name them.
+
+use std::sync::Arc;
+
+use tidings_core::envelope::Actor;
+use tidings_events::error::{Error, Result};
+use tidings_store::{Credential, CredentialKind, Scope, Visibility};
+
+/// Whoever has presented a valid key or token.
+#[derive(Clone)]
+pub enum Caller {
+    /// The operator key that the server was started with, which has every scope.
+    Root,
+    /// A key or a session from the store.
+    Stored(Arc<Credential>),
+}
+
+impl Caller {
+    /// The stored key or session. The root key has none.
+    pub fn credential(&self) -> Option<&Credential> {
+        match self {
+            Self::Root => None,
+            Self::Stored(credential) => Some(credential),
+        }
+    }
+
+    pub fn kind(&self) -> CredentialKind {
+        match self {
+            Self::Root => CredentialKind::OperatorKey,
+            Self::Stored(credential) => credential.kind,
+        }
+    }
+
+    pub fn has(&self, scope: Scope) -> bool {
+        match self {
+            Self::Root => true,
+            Self::Stored(credential) => credential.scopes.contains(&scope),
+        }
+    }
+
+    /// The session's user, as the actor of an event that they cause. A key has no user, so its
+    /// events have no actor.
+    pub fn actor(&self) -> Option<Box<Actor>> {
+        let credential = self.credential()?;
+        let user_id = credential.user_id.clone()?;
+        Some(Box::new(Actor {
+            kind: Some("user".into()),
+            id: Some(user_id),
+            name: credential.name.clone(),
+            email: credential.email.clone(),
+            address: None,
+        }))
+    }
+
+    /// The caller, as the actor of a `system.` event. Unlike [`actor`](Self::actor), this names
+    /// keys too.
+    pub fn author(&self) -> Box<Actor> {
+        if let Some(user) = self.actor() {
+            return user;
+        }
+
+        let key = self.credential();
+        let mut author = Actor {
+            id: key.map(|key| key.id.clone()),
+            ..Actor::default()
+        };
+        if self.kind() == CredentialKind::OperatorKey {
+            // Customers read these events, and must not see an operator key's name.
+            author.kind = Some("operator".into());
+        } else {
+            author.kind = Some("key".into());
+            author.name = key.and_then(|key| key.name.clone());
+        }
+        Box::new(author)
+    }
+
+    /// Whether endpoints' URLs are shown with their secret parts. A user who may only read
+    /// endpoints sees them masked.
+    pub fn sees_whole_urls(&self) -> bool {
+        self.kind() != CredentialKind::Session || self.has(Scope::WebhookManage)
+    }
+
+    /// Whether this is a session that was given neither a role nor scopes.
+    pub fn is_inbox_only(&self) -> bool {
+        self.credential().is_some_and(|credential| {
+            credential.kind == CredentialKind::Session && credential.role.is_none()
+        })
+    }
+
+    /// Checks that the caller may read the catalogue. That needs no scope, but it is closed to a
+    /// session that is only for an inbox.
+    pub fn into_catalog_reader(self) -> Result<Self> {
+        if self.is_inbox_only() {
+            return Err(Error::Forbidden(
+                "A session with no role and no scopes reaches only its own inbox".into(),
+            ));
+        }
+        Ok(self)
+    }
+
+    /// Which events the caller may see. Every read of events for a caller passes this to the store.
+    pub fn visibility(&self) -> Visibility {
+        if self.has(Scope::AuditRead) {
+            Visibility::ALL
+        } else {
+            Visibility::ALL.without_system_events()
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! An endpoint's delivery history, and resending one delivery from it.
+//!
+//! A caller who may not see `system.` events does not see their deliveries either.
+
+mod view;
+
+use std::sync::Arc;
+
+use tidings_engine::{
+    DeliveryId, DeliveryStatus, EndpointId, Time, health::Health, routing::EventType,
+};
+use tidings_events::{
+    error::{Error, Result},
+    formats,
+};
+use tidings_pipeline::{
+    change::Changes,
+    directory::{Directory, retry_policy},
+    long_reads::LongReads,
+    settings::CurrentSettings,
+};
+use tidings_store::{
+    DeliveryFilter, DeliveryRecord, Endpoint, Event, Page, PageRequest, Store, Stored, Tx,
+};
+pub use view::{AttemptView, DeliveryView, Resend};
+
+use crate::{
+    access::{Caller, WebhookManage, WebhookRead, Within},
+    endpoints,
+};
+
+/// Which of an endpoint's deliveries to list. The default is all of them.
+#[derive(Default)]
+pub struct DeliveryQuery {
+    pub status: Option<DeliveryStatus>,
+    pub event_type: Option<EventType>,
+    /// Keeps the deliveries of events that were accepted at or after this time.
+    pub since: Option<Time>,
+    /// Keeps the deliveries of events that were accepted before this time.
+    pub until: Option<Time>,
+    /// Limits the deliveries that one page looks through, for a page that must come quickly. The
+    /// page may then be short or empty although there are more to come.
+    pub max_scanned: Option<u32>,
+}
+
+/// The operations on an endpoint's deliveries.
+#[derive(Clone)]
+pub struct Deliveries {
+    pub store: Store,
+    pub long_reads: LongReads,
+    pub changes: Arc<Changes>,
+    pub settings: CurrentSettings,
+    pub directory: Arc<Directory>,
+}
+
+impl Deliveries {
+    /// Lists an endpoint's deliveries, without their attempts.
+    pub async fn list(
+        &self,
+        permit: Within<WebhookRead>,
+        endpoint_id: EndpointId,
+        query: DeliveryQuery,
+        page: PageRequest,
+    ) -> Result<Page<DeliveryView>> {
+        let filter = DeliveryFilter {
+            status: query.status,
+            event_type: query.event_type,
+            since: query.since,
+            until: query.until,
+            visibility: permit.caller.visibility(),
+            max_scanned: query.max_scanned,
+        };
+        let settings = self.settings.get();
+
+        self.long_reads
+            .read(permit.organization, async move |tx| {
+                let endpoint = endpoints::find(&tx, permit.organization, &endpoint_id).await?;
+                let policy = retry_policy(&endpoint, &settings)?;
+                let health = tx.health(&endpoint).await?;
+                let records = tx.deliveries(&endpoint, &filter, page).await?;
+                Ok(records.map(|record| DeliveryView::new(record, &policy, health)))
+            })
+            .await
+    }
+
+    /// Returns a delivery with its attempts.
+    pub async fn get(
+        &self,
+        permit: Within<WebhookRead>,
+        endpoint_id: EndpointId,
+        id: DeliveryId,
+    ) -> Result<DeliveryView> {
+        let settings = self.settings.get();
+        self.store
+            .read(async move |tx| {
+                let endpoint = endpoints::find(&tx, permit.organization, &endpoint_id).await?;
+                let record = find(&tx, &permit.caller, &endpoint, id).await?;
+                let attempts = tx.attempts(&record.delivery).await?;
+                let policy = retry_policy(&endpoint, &settings)?;
+                let health = tx.health(&endpoint).await?;
+
+                let mut view = DeliveryView::new(record, &policy, health);
+                view.attempts = Some(attempts.into_iter().map(AttemptView::from).collect());
+                Ok(view)
+            })
+            .await
+    }
+
+    /// Returns the body that a delivery's attempts carry, byte for byte.
+    pub async fn sent_body(
+        &self,
+        permit: Within<WebhookRead>,
+        endpoint_id: EndpointId,
+        id: DeliveryId,
+    ) -> Result<Vec<u8>> {
+        self.store
+            .read(async move |tx| {
+                let endpoint = endpoints::find(&tx, permit.organization, &endpoint_id).await?;
+                let record = find(&tx, &permit.caller, &endpoint, id).await?;
+                let format = formats::stored(&record.delivery.format)?;
+                let event = record
+                    .event
+                    .ok_or(Error::NotFound("body: its event has expired"))?;
+                Ok(format.render(record.delivery.id, &event).bytes)
+            })
+            .await
+    }
+
+    /// Stores a request for one more attempt at a delivery. It returns before the attempt is made.
+    pub async fn resend(
+        &self,
+        permit: Within<WebhookManage>,
+        endpoint_id: EndpointId,
+        id: DeliveryId,
+    ) -> Result<Resend> {
+        self.changes
+            .run(permit.organization, async move |change| {
+                let endpoint =
+                    endpoints::find_deliverable(&change, permit.organization, &endpoint_id).await?;
+                let record = find(&change, &permit.caller, &endpoint, id).await?;
+
+                let expires_at = record.delivery.created_at + change.settings().retention;
+                if record.event.is_none() || expires_at <= change.clock().last_trusted() {
+                    return Err(Error::Conflict(
+                        "The delivery's event has expired, so there is nothing to send".into(),
+                    ));
+                }
+
+                change.request_resend(&record.delivery).await?;
+                change.recovery_asked();
+                Ok(Resend {
+                    id,
+                    status: record.status,
+                    attempt_count: record.delivery.attempt_count,
+                })
+            })
+            .await
+    }
+
+    /// Returns an event's deliveries to the organization's endpoints, oldest endpoint first. They
+    /// have no payload.
+    pub(crate) async fn of_event(&self, tx: &Tx, event: &Event) -> Result<Vec<DeliveryView>> {
+        let snapshot = self.directory.current(tx, event.organization).await?;
+        let mut endpoint_epochs: Vec<_> = snapshot
+            .endpoints
+            .iter()
+            .map(|(&serial, target)| (serial, target.endpoint.epoch))
+            .collect();
+        endpoint_epochs.sort_unstable();
+
+        let mut views = Vec::new();
+        for mut record in tx
+            .deliveries_of_event(event.sequence, &endpoint_epochs)
+            .await?
+        {
+            record.event_id = event.id.clone();
+            let target = &snapshot.endpoints[&record.delivery.endpoint];
+            // The endpoint's health affects only the time of the next retry.
+            let health = if record.next_retry_at.is_some() {
+                tx.health(&target.endpoint).await?
+            } else {
+                Health::default()
+            };
+
+            let mut view = DeliveryView::new(record, &target.policy, health);
+            view.endpoint_id = Some(target.endpoint.id.clone());
+            views.push(view);
+        }
+        Ok(views)
+    }
+}
+
+async fn find(
+    tx: &Tx,
+    caller: &Caller,
+    endpoint: &Stored<Endpoint>,
+    id: DeliveryId,
+) -> Result<DeliveryRecord> {
+    let record = tx.delivery(endpoint, id, caller.visibility()).await?;
+    record.ok_or(Error::NotFound("delivery"))
+}

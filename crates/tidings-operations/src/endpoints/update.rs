@@ -1,0 +1,312 @@
+//! Changing an endpoint's settings, and rotating its signing secret.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use secrecy::SecretString;
+use tidings_engine::{EndpointId, ErrorCode, ResourceId, filter::Filter};
+use tidings_events::{
+    error::{Error, FieldErrors, Result},
+    input::Patch,
+    report::SystemEvent,
+};
+use tidings_pipeline::{change::Change, vault::keyring};
+use tidings_store::{Endpoint, Stored};
+
+use super::{
+    BacklogCount, EndpointPatch, EndpointView, Endpoints,
+    check::{self, PatchTarget},
+    check_system_types, find, generate_secret, is_sending, last_sequence, object_state, url_change,
+    view::Viewer,
+};
+use crate::access::{Caller, WebhookManage, Within};
+
+const MAX_GRACE_SECONDS: u32 = 7 * 86_400;
+
+/// The command to change an endpoint's settings.
+pub struct UpdateEndpoint {
+    pub patch: EndpointPatch,
+    pub immutable: ImmutableFields,
+}
+
+impl From<EndpointPatch> for UpdateEndpoint {
+    fn from(patch: EndpointPatch) -> Self {
+        Self {
+            patch,
+            immutable: ImmutableFields::default(),
+        }
+    }
+}
+
+/// What a caller gave for the fields that an update cannot change.
+///
+/// A caller may send back an endpoint that it has read, so it may restate the id and the resource.
+/// Other values are rejected, together with whatever else is wrong with the update.
+#[derive(Default)]
+pub struct ImmutableFields {
+    pub id: Option<EndpointId>,
+    /// One entry for each name under which the caller gave the resource.
+    pub resources: Vec<RestatedResource>,
+    /// Whether the caller gave a signing secret, which only a rotation can set.
+    pub has_secret: bool,
+}
+
+/// The resource that a caller says an endpoint has.
+pub struct RestatedResource {
+    /// `None` says that the endpoint belongs to the whole organization.
+    pub id: Option<ResourceId>,
+    /// The name under which a difference is reported.
+    pub field: &'static str,
+}
+
+/// The command to replace an endpoint's signing secret.
+pub struct RotateSecret {
+    /// For this long, attempts are signed with the old secret too. By default they are not.
+    pub grace_seconds: Option<u32>,
+    /// The caller's own new secret. By default one is generated.
+    pub secret: Option<SecretString>,
+}
+
+impl Endpoints {
+    /// Changes an endpoint's settings. The result has its health and backlog as they were just
+    /// before the change.
+    pub async fn update(
+        &self,
+        permit: Within<WebhookManage>,
+        id: EndpointId,
+        command: UpdateEndpoint,
+        backlog_count: BacklogCount,
+    ) -> Result<EndpointView> {
+        let UpdateEndpoint {
+            mut patch,
+            immutable,
+        } = command;
+
+        // The patch is checked before the change begins, because a host name cannot be resolved
+        // inside a transaction.
+        let (current, condition) = self
+            .find_with_condition(permit.organization, id.clone(), backlog_count)
+            .await?;
+        let unchanged_url = url_change::take_if_unchanged(&mut patch, &current, &self.vault);
+        self.check_update(&patch, &immutable, &current).await?;
+        if !patch.url.is_absent() {
+            self.check_may_redirect_backlog(&permit.caller, &current)
+                .await?;
+        }
+
+        // Another request may change the URL before this change begins. A header that this patch
+        // sets must still go to the URL that this patch names, so the URL is put back.
+        if let Some(url) = unchanged_url {
+            patch.url = Patch::Value(url);
+        }
+
+        let caller = permit.caller.clone();
+        let apply = move |endpoint: &mut Endpoint, change: &Change| {
+            apply_update(patch, endpoint, &caller, change)
+        };
+        let viewer = Viewer::new(&self.vault, &self.clock, &permit.caller);
+        let endpoint = self.edit(permit, id, apply, describe_update).await?;
+        Ok(viewer.view(endpoint, condition))
+    }
+
+    /// Replaces an endpoint's signing secret. The result has the new one, which is not shown again.
+    pub async fn rotate_secret(
+        &self,
+        permit: Within<WebhookManage>,
+        id: EndpointId,
+        command: RotateSecret,
+        backlog_count: BacklogCount,
+    ) -> Result<EndpointView> {
+        let mut errors = FieldErrors::default();
+        check::secret(&mut errors, command.secret.as_ref());
+        errors.check_number("graceSeconds", command.grace_seconds, 0..=MAX_GRACE_SECONDS);
+        errors.into_result()?;
+
+        // The condition is read before the change. If a read failed after it, the caller would
+        // never learn the new secret.
+        let (_, condition) = self
+            .find_with_condition(permit.organization, id.clone(), backlog_count)
+            .await?;
+
+        let secret = command.secret.unwrap_or_else(generate_secret);
+        let grace = Duration::from_secs(command.grace_seconds.unwrap_or(0).into());
+        let secret_to_store = secret.clone();
+        let rotate = move |endpoint: &mut Endpoint, change: &Change| {
+            keyring::rotate(
+                endpoint,
+                &secret_to_store,
+                grace,
+                change.vault(),
+                change.now,
+            )
+        };
+        let describe = move |before: &Stored<Endpoint>, after: &Stored<Endpoint>| {
+            SystemEvent::changed(
+                "secret_rotated",
+                Some(&object_state(before)),
+                &object_state(after),
+            )
+            .with_data("graceSeconds", grace.as_secs())
+        };
+
+        let viewer = Viewer::new(&self.vault, &self.clock, &permit.caller);
+        let endpoint = self.edit(permit, id, rotate, describe).await?;
+        Ok(viewer.view(endpoint, condition).with_secret(&secret))
+    }
+
+    async fn check_update(
+        &self,
+        patch: &EndpointPatch,
+        immutable: &ImmutableFields,
+        current: &Endpoint,
+    ) -> Result<()> {
+        let mut errors = FieldErrors::default();
+        immutable.check(&mut errors, current);
+        errors.require(!patch.url.is_null(), "url", "is required");
+        errors.require(!patch.event_types.is_null(), "eventTypes", "is required");
+
+        self.check_patch(&mut errors, patch, PatchTarget::Existing(current))
+            .await?;
+        errors.into_result()
+    }
+
+    /// Rejects a new URL from a caller who may not see `system.` events while any are in the
+    /// endpoint's backlog, since they would be sent to that URL.
+    async fn check_may_redirect_backlog(
+        &self,
+        caller: &Caller,
+        endpoint: &Stored<Endpoint>,
+    ) -> Result<()> {
+        if caller.visibility().has_system_events() {
+            return Ok(());
+        }
+
+        let serial = endpoint.serial();
+        let has_system_waiting = self
+            .long_reads
+            .read(endpoint.organization, async move |tx| {
+                Ok(tx.has_system_waiting(serial).await?)
+            })
+            .await?;
+        if has_system_waiting {
+            return Err(Error::Forbidden(
+                "`system.` events are waiting for it, so a new URL needs the scope audit:read"
+                    .into(),
+            ));
+        }
+        Ok(())
+    }
+
+    /// Runs a change in which `apply` edits the endpoint. `describe` makes the `system.` event from
+    /// the endpoint before and after.
+    async fn edit(
+        &self,
+        permit: Within<WebhookManage>,
+        id: EndpointId,
+        apply: impl FnOnce(&mut Endpoint, &Change) -> Result<()> + Send + 'static,
+        describe: impl FnOnce(&Stored<Endpoint>, &Stored<Endpoint>) -> SystemEvent + Send + 'static,
+    ) -> Result<Stored<Endpoint>> {
+        let organization = permit.organization;
+        self.changes
+            .run(organization, async move |change| {
+                let revision = change.revise(organization).await?;
+                let before = find(&change, organization, &id).await?;
+                check_system_types(&permit.caller, &before)?;
+
+                let mut endpoint = before.clone();
+                apply(&mut endpoint, &change)?;
+                check_system_types(&permit.caller, &endpoint)?;
+
+                if !has_same_subscription(&before, &endpoint) {
+                    endpoint.subscribed_after = last_sequence(&change, organization).await?;
+                }
+                endpoint.revision = revision;
+                endpoint.updated_at = change.now;
+                change.update(&endpoint).await?;
+
+                let report = describe(&before, &endpoint);
+                change.report(organization, Some(permit.caller.author()), report);
+
+                if !endpoint.active {
+                    let reason = ErrorCode::EndpointInactive;
+                    change
+                        .give_up(organization, Some(endpoint.serial()), reason, revision)
+                        .await?;
+                }
+                Ok(endpoint)
+            })
+            .await
+    }
+}
+
+impl ImmutableFields {
+    fn check(&self, errors: &mut FieldErrors, current: &Endpoint) {
+        if let Some(id) = &self.id {
+            errors.require(*id == current.id, "id", "cannot be changed");
+        }
+        if self.has_secret {
+            errors.add(
+                "secret",
+                "is changed with POST /api/webhooks/{id}/rotate-secret",
+            );
+        }
+        for resource in &self.resources {
+            if resource.id != current.resource_id {
+                errors.add(
+                    resource.field,
+                    "cannot be changed; create another endpoint instead",
+                );
+            }
+        }
+    }
+}
+
+/// Applies a checked patch to the endpoint as the change's own transaction has read it.
+fn apply_update(
+    mut patch: EndpointPatch,
+    endpoint: &mut Endpoint,
+    caller: &Caller,
+    change: &Change,
+) -> Result<()> {
+    url_change::take_if_unchanged(&mut patch, endpoint, change.vault());
+    url_change::check_auth_header(&patch, endpoint, caller, &change.settings())?;
+
+    let has_new_url = !patch.url.is_absent();
+    let was_sending = is_sending(endpoint);
+    patch.apply(endpoint, &change.settings(), change.vault())?;
+    if endpoint.active {
+        endpoint.disabled_reason = None;
+    }
+
+    // In a new generation, the receiver's earlier failures no longer count against the endpoint.
+    let is_resumed = !was_sending && is_sending(endpoint);
+    if has_new_url || is_resumed {
+        endpoint.generation += 1;
+    }
+    Ok(())
+}
+
+/// Describes an update for its `system.` event. The header's value and the whole URL are secret, so
+/// a comparison of the two states alone could miss that they have changed.
+fn describe_update(before: &Stored<Endpoint>, after: &Stored<Endpoint>) -> SystemEvent {
+    let has_new_header =
+        after.auth_header_value.is_some() && after.auth_header_value != before.auth_header_value;
+    let mut report = SystemEvent::saved(Some(&object_state(before)), &object_state(after))
+        .with_hidden_change("authHeader", has_new_header);
+    if after.sealed_url != before.sealed_url {
+        report = report.with_masked_change("url", &before.masked_url, &after.masked_url);
+    }
+    report
+}
+
+/// Compares two subscriptions without regard to order, because a client may keep their lists as
+/// sets and send them back in another order.
+fn has_same_subscription(before: &Endpoint, after: &Endpoint) -> bool {
+    let types_before = BTreeSet::from_iter(before.event_types.iter());
+    let types_after = BTreeSet::from_iter(after.event_types.iter());
+
+    let no_filter = Filter::default();
+    let filter_before = before.event_filter.as_deref().unwrap_or(&no_filter);
+    let filter_after = after.event_filter.as_deref().unwrap_or(&no_filter);
+
+    types_before == types_after && filter_before.is_equivalent(filter_after)
+}

@@ -1,0 +1,46 @@
+//! Bringing an audit log up to date within a request that needs all of it.
+
+use tidings_engine::OrganizationSerial;
+use tidings_events::error::{Error, Result};
+use tidings_store::{Reader, Tx};
+
+use super::Readers;
+use crate::quota::Quota;
+
+/// Lets requests do one batch of a reader's work at a time, so that commits of events come in
+/// between.
+pub struct CatchUpQueue(Quota);
+
+impl Default for CatchUpQueue {
+    fn default() -> Self {
+        Self(Quota::new("audit logs behind", 1, 1))
+    }
+}
+
+impl Readers {
+    /// Makes the audit entries of every event that the organization has accepted so far. Returns
+    /// the stream's last sequence.
+    ///
+    /// It does the reader's work itself, since the reader may be resting, or on a node that has
+    /// just died. That is safe on any node: a position moves only from where it was read, so each
+    /// event is still taken once.
+    pub async fn catch_up_audit(&self, organization: OrganizationSerial) -> Result<i64> {
+        let read_stream = async move |tx: Tx| tx.stream(organization).await;
+        let stream = self.store.read(read_stream).await?;
+        let head = stream.ok_or(Error::NotFound("organization"))?.sequence;
+
+        loop {
+            let read_position =
+                async move |tx: Tx| tx.reader_position(Reader::Audit, organization).await;
+            let position = self.store.read(read_position).await?;
+            // If there is no position, the organization is deleted or its log is damaged. The
+            // caller finds that out for itself.
+            if position.is_none_or(|position| position.sequence >= head) {
+                return Ok(head);
+            }
+
+            let _permit = self.catch_ups.0.acquire(organization, 1).await?;
+            self.take_batches(Reader::Audit, vec![organization]).await?;
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! Making a reader rest while the node is busy with events and attempts.
+//!
+//! The rest shrinks as the reader falls behind. So a burst of webhooks goes first, and a lasting
+//! load is still read.
+
+use std::time::{Duration, Instant};
+
+use tidings_engine::Time;
+use tokio::time::sleep;
+
+use crate::{clock::Clock, unread::UnreadStreams};
+
+/// The shortest time over which the node's work is measured.
+const MEASURING_TIME: Duration = Duration::from_millis(200);
+/// A node is busy while it does more work than this in a second. Work is counted in attempts, by
+/// [`UnreadStreams`].
+const BUSY_WORK_PER_SECOND: f64 = 22_000.0;
+/// On a busy node, a reader with no lag rests this many times as long as it has worked.
+const REST_FACTOR: f64 = 8.0;
+const MAX_REST: Duration = Duration::from_secs(1);
+/// The lag at which the rest has shrunk to nothing.
+const MAX_LAG: Duration = Duration::from_secs(60);
+
+/// One reader's measurement of whether the node is busy.
+pub(super) struct Pace {
+    measured_at: Instant,
+    /// The node's total work at `measured_at`.
+    total_work: usize,
+    is_busy: bool,
+}
+
+impl Pace {
+    pub fn new() -> Self {
+        Self {
+            measured_at: Instant::now(),
+            total_work: 0,
+            is_busy: false,
+        }
+    }
+
+    /// Rests after batches that took the reader `time_worked`. `oldest_event` is when the oldest of
+    /// their events was accepted.
+    pub async fn rest_if_busy(
+        &mut self,
+        unread: &UnreadStreams,
+        clock: &Clock,
+        time_worked: Duration,
+        oldest_event: Option<Time>,
+    ) {
+        if self.measured_at.elapsed() >= MEASURING_TIME {
+            self.measure(unread);
+        }
+
+        let lag = oldest_event.map_or(Duration::ZERO, |accepted_at| clock.now().since(accepted_at));
+        let lag_to_spare = MAX_LAG.saturating_sub(lag);
+        if self.is_busy && !lag_to_spare.is_zero() {
+            let factor = REST_FACTOR * lag_to_spare.div_duration_f64(MAX_LAG);
+            sleep(time_worked.mul_f64(factor).min(MAX_REST)).await;
+        }
+    }
+
+    fn measure(&mut self, unread: &UnreadStreams) {
+        let now = Instant::now();
+        let total_work = unread.total_work();
+        let work_done = (total_work - self.total_work) as f64;
+        let seconds = self.measured_at.elapsed().as_secs_f64();
+
+        self.is_busy = work_done > BUSY_WORK_PER_SECOND * seconds;
+        self.measured_at = now;
+        self.total_work = total_work;
+    }
+}
