@@ -11,5 +11,6 @@ mod problem;
 mod state;
 mod uploads;
 
+pub use api::ServerSentEvents;
 pub use state::{HttpSettings, Services};
 pub use uploads::Uploads;

@@ -1,5 +1,5 @@
-//! The router's state. A handler asks for just the operations that it calls, as in
-//! `State(plans): State<Arc<Plans>>`.
+//! The state of the API's router and of the console's. A handler asks for just the operations that
+//! it calls, as in `State(plans): State<Arc<Plans>>`.
 
 use std::sync::Arc;
 

@@ -6,7 +6,7 @@ use axum::body::{Body, HttpBody};
 use http_body_util::BodyExt;
 use tidings_engine::OrganizationSerial;
 use tidings_events::error::{Error, Result};
-use tidings_operations::events::Upload;
+use tidings_operations::events::{Upload, UploadPermits};
 use tidings_pipeline::quota::{MAX_WAIT, Quota, QuotaPermit};
 use tokio::time::{Instant, timeout_at};
 
@@ -68,7 +68,10 @@ impl Uploads {
 
         Ok(Upload {
             bytes,
-            quota_permits: [request_permit, bytes_permit],
+            quota_permits: UploadPermits {
+                request: request_permit,
+                bytes: bytes_permit,
+            },
         })
     }
 }

@@ -1,4 +1,5 @@
-//! The catalogue of event types. The operator writes it, and any caller may read it.
+//! The catalogue of event types. The operator writes it, and any caller may read it, except a
+//! session that is only for an inbox.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -22,7 +23,7 @@ use utoipa::ToSchema;
 
 use crate::{
     MAX_DESCRIPTION, Put,
-    access::{Caller, Operator, OperatorManage},
+    access::{Caller, CatalogReader, Operator, OperatorManage},
 };
 
 const NOT_FOUND: Error = Error::NotFound("event type");
@@ -111,8 +112,7 @@ impl From<CatalogEntry> for EventTypeView {
     }
 }
 
-/// The operations on the catalogue. Those that read it take the caller that
-/// [`Caller::into_catalog_reader`] returns.
+/// The operations on the catalogue.
 #[derive(Clone)]
 pub struct EventTypes {
     pub store: Store,
@@ -151,7 +151,7 @@ impl EventTypes {
         self.changes.run(OrganizationSerial::OPERATOR, put).await
     }
 
-    pub async fn get(&self, _: Caller, name: EventType) -> Result<EventTypeView> {
+    pub async fn get(&self, _: CatalogReader, name: EventType) -> Result<EventTypeView> {
         let found = self
             .store
             .read(async move |tx| tx.catalog_entry(&name).await)
@@ -160,7 +160,7 @@ impl EventTypes {
         Ok(stored.record.into())
     }
 
-    pub async fn list(&self, _: Caller, page: PageRequest) -> Result<Page<EventTypeView>> {
+    pub async fn list(&self, _: CatalogReader, page: PageRequest) -> Result<Page<EventTypeView>> {
         let entries = self
             .store
             .read(async move |tx| tx.catalog_page(page).await)
@@ -170,7 +170,7 @@ impl EventTypes {
 
     /// Returns the first `limit` names in sorted order. They come from the cached catalogue, so
     /// this is cheaper than [`list`](Self::list).
-    pub async fn names(&self, _: Caller, limit: usize) -> Result<Vec<EventType>> {
+    pub async fn names(&self, _: CatalogReader, limit: usize) -> Result<Vec<EventType>> {
         let catalog = self.catalog.get().await?;
         let sorted_names: BTreeSet<_> = catalog.described_types().collect();
         Ok(sorted_names.into_iter().take(limit).cloned().collect())

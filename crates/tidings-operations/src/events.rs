@@ -10,12 +10,14 @@ use tidings_engine::{OrganizationSerial, routing::EventType};
 use tidings_events::{
     accepted::Accepted,
     catalog::Catalog,
-    error::{Error, Result},
+    error::Result,
     idempotency::{KeyHeader, RequestKey},
     publication::{self, ContentMode, ParsedPublication},
     schema::SchemaBudget,
 };
-use tidings_pipeline::{catalog::CurrentCatalog, commit::Committer, quota::QuotaPermit};
+use tidings_pipeline::{
+    blocking::run_blocking, catalog::CurrentCatalog, commit::Committer, quota::QuotaPermit,
+};
 use tidings_store::{Scope, Store};
 
 use crate::access::{EventPublish, Within};
@@ -27,7 +29,7 @@ const MAX_INLINE_BYTES: usize = 64 << 10;
 /// A request to publish one event or a batch.
 pub struct PublishCommand {
     /// How the events are encoded in the body.
-    pub form: ContentMode,
+    pub content_mode: ContentMode,
     /// The key that makes the request safe to repeat.
     pub idempotency_key: Option<KeyHeader>,
     /// The request's trace context, which goes to the events that have none of their own.
@@ -51,9 +53,13 @@ pub struct Upload {
     pub quota_permits: UploadPermits,
 }
 
-/// An upload's permit among the organization's publishers and, if it is large, the permit for its
-/// bytes.
-type UploadPermits = [Option<QuotaPermit>; 2];
+/// The quota permits of an upload, which are released when this is dropped.
+pub struct UploadPermits {
+    /// Counts the request among the organization's publishers.
+    pub request: Option<QuotaPermit>,
+    /// Counts the body's bytes, if the body is large.
+    pub bytes: Option<QuotaPermit>,
+}
 
 /// Publishes events for the API, for sources and for the outbox.
 #[derive(Clone)]
@@ -71,7 +77,7 @@ impl Publishing {
         command: PublishCommand,
     ) -> Result<PublishOutcome> {
         let PublishCommand {
-            form,
+            content_mode,
             idempotency_key,
             trace,
             body,
@@ -86,7 +92,7 @@ impl Publishing {
         };
 
         let parse = move |bytes: &[u8], catalog: &Catalog, budget: &SchemaBudget| {
-            publication::parse(bytes, &form, catalog, budget)
+            publication::parse(bytes, &content_mode, catalog, budget)
         };
         let (mut publication, _quota_permits) = match self.parse_upload(trace, body, parse).await {
             Ok(parsed) => parsed,
@@ -210,13 +216,4 @@ async fn digest_request(header: KeyHeader, body: Upload) -> Result<(RequestKey, 
     } else {
         run_blocking(digest).await
     }
-}
-
-/// Runs `work` on a blocking thread, which fails only when the server is stopping.
-pub(crate) async fn run_blocking<T: Send + 'static>(
-    work: impl FnOnce() -> T + Send + 'static,
-) -> Result<T> {
-    tokio::task::spawn_blocking(work)
-        .await
-        .map_err(|_| Error::Stopping)
 }

@@ -10,7 +10,7 @@ use tidings_events::error::{Error, Result};
 use tidings_pipeline::{
     clock::Clock,
     cluster::Cluster,
-    dispatcher::Dispatcher,
+    dispatch_handle::Dispatcher,
     hold::StoreHold,
     metrics::{Metrics, metric_options, register},
     quota::Quota,

@@ -197,7 +197,7 @@ impl Organizations {
             let report = SystemEvent::removed("deleted", &object_state(&organization));
             change.report(OrganizationSerial::OPERATOR, Some(author), report);
 
-            change.erase_organization(&organization).await?;
+            change.delete_organization(&organization).await?;
             Ok(())
         };
         self.changes.run(OrganizationSerial::OPERATOR, delete).await

@@ -164,7 +164,7 @@ impl Replays {
                     until: command.until,
                     includes: Json(command.includes()),
                     missing_after,
-                    with_system: permit.caller.visibility(),
+                    visibility: permit.caller.visibility(),
                     status,
                     first_sequence: *sequences.start(),
                     next_sequence: *sequences.start(),

@@ -20,16 +20,23 @@ const MAX_ENTRIES: u64 = 50_000;
 /// It counts the invalidations. An entry is stamped with the count from before its value was read,
 /// so a read that races an invalidation is outdated too, which clearing the cache would not
 /// achieve.
-#[derive(Clone, Default)]
-pub struct Invalidator(Arc<AtomicU64>);
+#[derive(Clone)]
+pub struct Invalidator {
+    count: Arc<AtomicU64>,
+    /// Whether this node would have heard of another node's change by now.
+    is_fresh: Arc<dyn Fn() -> bool + Send + Sync>,
+}
 
 impl Invalidator {
-    pub fn invalidate(&self) {
-        self.0.fetch_add(1, SeqCst);
+    fn new(is_fresh: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        Self {
+            count: Arc::default(),
+            is_fresh: Arc::new(is_fresh),
+        }
     }
 
-    fn count(&self) -> u64 {
-        self.0.load(SeqCst)
+    pub(crate) fn invalidate(&self) {
+        self.count.fetch_add(1, SeqCst);
     }
 }
 
@@ -37,6 +44,8 @@ impl Invalidator {
 pub struct Cache<K, V> {
     entries: moka::sync::Cache<K, (u64, V)>,
     invalidator: Invalidator,
+    /// The count of invalidations at which the outdated entries were last freed.
+    freed_at: Arc<AtomicU64>,
 }
 
 impl<K, V> Cache<K, V>
@@ -52,17 +61,26 @@ where
         Self {
             entries,
             invalidator: invalidator.clone(),
+            freed_at: Arc::default(),
         }
     }
 
     /// The cached value, or else the one that `load` gives. Errors are not cached, so something
     /// that has just been created is found at once.
     pub async fn get(&self, key: K, load: impl Future<Output = Result<V>>) -> Result<V> {
-        let invalidations = self.invalidator.count();
+        // A node that is out of touch with the others may have missed a revocation.
+        if !(self.invalidator.is_fresh)() {
+            return load.await;
+        }
+
+        let invalidations = self.invalidator.count.load(SeqCst);
         if let Some((stamp, value)) = self.entries.get(&key)
             && stamp == invalidations
         {
             return Ok(value);
+        }
+        if self.freed_at.swap(invalidations, SeqCst) != invalidations {
+            self.entries.invalidate_all();
         }
 
         let value = load.await?;
@@ -77,15 +95,14 @@ pub struct Caches {
     /// For credentials, sources and organizations.
     pub access: Invalidator,
     pub catalog: Invalidator,
-    cluster: Cluster,
 }
 
 impl Caches {
     pub fn new(cluster: Cluster) -> Self {
+        let is_fresh = move || cluster.is_fresh();
         Self {
-            access: Invalidator::default(),
-            catalog: Invalidator::default(),
-            cluster,
+            access: Invalidator::new(is_fresh.clone()),
+            catalog: Invalidator::new(is_fresh),
         }
     }
 
@@ -93,23 +110,17 @@ impl Caches {
         self.access.invalidate();
         self.catalog.invalidate();
     }
-
-    /// To be called before a cache is relied on. A node that is out of touch with the others may
-    /// have missed a revocation.
-    pub fn invalidate_if_stale(&self) {
-        if !self.cluster.is_fresh() {
-            self.invalidate_all();
-        }
-    }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::sync::atomic::AtomicBool;
+
     use super::*;
 
     #[tokio::test]
     async fn a_read_that_races_an_invalidation_is_not_kept() {
-        let invalidator = Invalidator::default();
+        let invalidator = Invalidator::new(|| true);
         let cache = Cache::new(&invalidator);
         let racing = async {
             invalidator.invalidate();
@@ -122,6 +133,20 @@ mod tests {
         assert_eq!(
             cache.get(1, async { Ok("not read") }).await.unwrap(),
             "fresh"
+        );
+    }
+
+    #[tokio::test]
+    async fn a_node_that_is_out_of_touch_trusts_no_entry() {
+        static IS_FRESH: AtomicBool = AtomicBool::new(true);
+        let cache = Cache::new(&Invalidator::new(|| IS_FRESH.load(SeqCst)));
+        cache.get(1, async { Ok("valid") }).await.unwrap();
+
+        IS_FRESH.store(false, SeqCst);
+
+        assert_eq!(
+            cache.get(1, async { Ok("revoked") }).await.unwrap(),
+            "revoked"
         );
     }
 }

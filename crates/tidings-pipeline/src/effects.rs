@@ -16,7 +16,7 @@ use crate::{
     cache::Caches,
     cluster::Cluster,
     directory::{Directory, Snapshot},
-    dispatcher::{Dispatcher, QueueEdit},
+    dispatch_handle::{Dispatcher, QueueEdit},
     live::LiveChannels,
     metrics::Metrics,
     unread::UnreadStreams,
@@ -48,8 +48,8 @@ impl Effects {
         }
     }
 
-    /// These are to be applied even if the transaction has failed, since it may have committed all
-    /// the same.
+    /// The effects of editing waiting deliveries. They are to be applied even if the transaction
+    /// has failed, since it may have committed all the same.
     pub fn of_editing(edit: QueueEdit) -> Self {
         Self {
             queue_edit: Some(edit),
@@ -58,6 +58,7 @@ impl Effects {
     }
 }
 
+/// Tells everything in memory what has been committed. Its fields are all that can be told.
 pub struct AfterCommit {
     pub directory: Arc<Directory>,
     pub dispatcher: Dispatcher,
@@ -67,8 +68,9 @@ pub struct AfterCommit {
     pub unread: Arc<UnreadStreams>,
     pub activity: Arc<Activity>,
     pub metrics: Arc<Metrics>,
-    /// Each of these has its task look at the store now, and not at its next round.
+    /// Has the task of resends and replays look at the store now, and not at its next round.
     pub wake_recovery: Arc<Notify>,
+    /// Does the same for the task that deactivates endpoints.
     pub wake_deactivation: Arc<Notify>,
 }
 
@@ -141,8 +143,8 @@ impl AfterCommit {
     }
 
     /// This node now sends for `held`. `gained` is what waits in those that are new to it.
-    pub(crate) async fn partitions_changed(&self, held: Partitions, gained: Inventory) {
-        self.dispatcher.hold(held, gained).await;
+    pub async fn partitions_changed(&self, held: Partitions, gained: Inventory) {
+        self.dispatcher.assign_partitions(held, gained).await;
         self.unread.mark_all();
         self.wake_recovery.notify_one();
         self.wake_deactivation.notify_one();

@@ -171,7 +171,7 @@ impl Metrics {
             let duration_seconds = f64::from(attempt.duration_ms) / 1000.0;
             self.attempt_duration.observe(duration_seconds);
 
-            let is_resend = outcome.requeue_state.extra;
+            let is_resend = outcome.requeue_state.is_resend_of_ended;
             if outcome.next == NextStep::Exhausted && !is_resend {
                 self.deliveries_exhausted.inc();
             }

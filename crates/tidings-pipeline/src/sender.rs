@@ -1,8 +1,11 @@
-//! The stages of an attempt: render, describe, authenticate, sign, and send.
+//! The stages of an attempt: render, authenticate, describe, sign, and send.
 //!
 //! The event's format renders the body, and `tidings-transport` does the rest. This module joins
-//! the two, and decrypts the endpoint's secrets for them. A stage that changes the body belongs
-//! between rendering and describing, so that the headers and signatures cover what is sent.
+//! the two, and decrypts the endpoint's secrets for them.
+//!
+//! The first four stages cannot fail or wait, so they run only once there is a connection, which
+//! keeps a waiting attempt from holding its body. A stage that can fail or wait, such as a script
+//! or a request for a token, belongs in [`Sender::send`] before the transport is called.
 
 use std::{sync::Arc, time::Duration};
 

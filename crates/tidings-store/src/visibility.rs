@@ -2,7 +2,7 @@
 
 use tidings_engine::routing::EventType;
 
-use crate::sql::{Param, define_column};
+use crate::sql::{NOT_SYSTEM, Param, define_column};
 
 /// Every read that can return an event, or something made from one, takes this. A caller's comes
 /// from their permit. It has no default, so that no read can leave it out by mistake.
@@ -14,7 +14,7 @@ pub struct Visibility {
 // A replay stores the visibility of the caller who started it.
 define_column!(
     Visibility,
-    |this| Param::Bool(this.system_events),
+    |this| this.param(),
     Integer(number) => Some(Self { system_events: number != 0 })
 );
 
@@ -33,6 +33,16 @@ impl Visibility {
 
     pub fn has_system_events(self) -> bool {
         self.system_events
+    }
+
+    /// The SQL condition that a row with an `event_type` is visible. `param` is the placeholder to
+    /// which the visibility is bound.
+    pub(crate) fn condition(param: &str) -> String {
+        format!("({param} OR {NOT_SYSTEM})")
+    }
+
+    pub(crate) fn param(self) -> Param<'static> {
+        Param::Bool(self.system_events)
     }
 
     pub fn allows(self, event_type: &EventType) -> bool {

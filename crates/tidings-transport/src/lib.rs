@@ -5,6 +5,8 @@
 //! [`Message`], and [`Transport::send`] carries that to the receiver. An attempt gives a [`Reply`],
 //! never an error. Nothing here follows a redirect or reads a proxy variable.
 //!
+//! The [`schemes`] also verify the requests that sources receive, so that each is described once.
+//!
 //! This crate knows no store, no event and no clock. It is internal to the `tidings` program, and
 //! its API may change in any release.
 

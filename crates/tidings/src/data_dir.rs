@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail};
 use secrecy::{ExposeSecret, SecretString};
 use tidings_store::Store;
 
-/// Begins the name of a temporary file of [`write_whole`].
+/// Begins the name of a temporary file of [`write_atomically`].
 const UNFINISHED_PREFIX: &str = ".tidings-unfinished-";
 
 /// The error for a data directory whose lock another process holds.
@@ -70,7 +70,7 @@ impl DataDir {
         Store::open(&database).with_context(|| format!("cannot open {}", database.display()))
     }
 
-    /// Lists the temporary files that [`write_whole`] left behind when its process was killed.
+    /// Lists the temporary files that [`write_atomically`] left behind when its process was killed.
     pub fn unfinished_files(&self) -> Result<Vec<PathBuf>> {
         let mut files = Vec::new();
         for entry in fs::read_dir(&self.path)?.flatten() {

@@ -29,7 +29,8 @@ pub struct LaneSettings {
     /// Advances when the endpoint's backlog is given up. Deliveries of an earlier epoch are
     /// exhausted.
     pub epoch: i64,
-    /// Advances when the receiver gets a fresh start. A [`Hold`] of an earlier generation is over.
+    /// Advances when the receiver gets a fresh start. A [`RetryAfter`] of an earlier generation is
+    /// over.
     pub generation: i64,
     pub max_concurrency: usize,
     pub rate: Option<Rate>,
@@ -75,7 +76,7 @@ impl Retention {
 
 /// A pause that a receiver has asked for. Holds are ordered by generation, and then by their end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Hold {
+pub struct RetryAfter {
     /// The endpoint's generation when the attempt that got this answer began.
     pub generation: i64,
     pub until: Time,
@@ -126,7 +127,7 @@ pub struct Inventory {
     pub heads: Vec<(OrganizationSerial, i64)>,
     /// The tracks that have deliveries waiting, and when the first of each is due.
     pub backlogs: Vec<(OrganizationSerial, EndpointSerial, Track, Time)>,
-    pub holds: Vec<(OrganizationSerial, EndpointSerial, Hold)>,
+    pub holds: Vec<(OrganizationSerial, EndpointSerial, RetryAfter)>,
 }
 
 /// The partitions in which work is under way.
@@ -188,7 +189,7 @@ pub struct AttemptReport {
     /// recorded.
     pub has_ended: bool,
     /// The pause that the receiver asked for, if it did.
-    pub hold: Option<Hold>,
+    pub hold: Option<RetryAfter>,
 }
 
 /// What an attempt showed of whether the receiver answers.

@@ -103,7 +103,8 @@ fn syntax_error(error: serde_json::Error) -> Error {
     Error::UnreadableBody(format!("The body is not valid JSON: {error}"))
 }
 
-/// Restates serde's error as a problem with one field.
+/// Restates serde's error as a problem with one field. This has to read the error's text, since
+/// serde gives a deserializer's errors no kinds.
 pub fn field_error<E: fmt::Display>(error: serde_path_to_error::Error<E>) -> Error {
     let full_message = error.inner().to_string();
     let message = match full_message.rsplit_once(" at line ") {

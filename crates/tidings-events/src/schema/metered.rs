@@ -1,5 +1,5 @@
-//! Data as the validator sees it. Every look at the data costs steps from a [`Budget`]. Once the
-//! budget is spent, all of the data seems empty, which brings the validator to a quick end.
+//! Data as the validator sees it. Every look at the data costs steps from a [`SchemaBudget`]. Once
+//! the budget is spent, all of the data seems empty, which brings the validator to a quick end.
 
 use std::{borrow::Cow, cell::Cell};
 

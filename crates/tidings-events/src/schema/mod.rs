@@ -2,8 +2,8 @@
 //!
 //! No schema can make a publish take long. The work that a schema does on a single value is bounded
 //! when the schema is set ([`cost`]), and each look at the data is paid for from the request's
-//! [`Budget`] ([`metered`]). The budget counts *steps* of work and not time, so a busy machine
-//! rejects nothing that an idle one would accept.
+//! [`SchemaBudget`] ([`metered`]). The budget counts *steps* of work and not time, so a busy
+//! machine rejects nothing that an idle one would accept.
 
 mod cost;
 mod explain;

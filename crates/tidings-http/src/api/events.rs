@@ -104,15 +104,17 @@ async fn publish(
     let command = PublishCommand {
         trace: trace::from_headers(&head.headers),
         idempotency_key: KeyHeader::from_headers(&head.headers)?,
-        form: body_form(head.headers)?,
+        content_mode: content_mode(head.headers)?,
         body,
     };
     let outcome = publishing.publish(permit, command).await?;
     Ok(publish_response(outcome))
 }
 
-/// Says how a request's events are encoded. The content type takes precedence over `ce-` headers, as in the CloudEvents HTTP binding, since a structured event may repeat its attributes as headers.
-fn body_form(headers: HeaderMap) -> Result<ContentMode> {
+/// Says how a request's events are encoded. The content type takes precedence over `ce-` headers,
+/// as in the CloudEvents HTTP binding, since a structured event may repeat its attributes as
+/// headers.
+fn content_mode(headers: HeaderMap) -> Result<ContentMode> {
     match &*body::media_type(&headers)? {
         "application/cloudevents+json" => Ok(ContentMode::CloudEvent),
         "application/cloudevents-batch+json" => Ok(ContentMode::CloudEventBatch),

@@ -44,6 +44,7 @@ use tidings_events::error::Error;
 use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 use utoipa_axum::router::OpenApiRouter;
 
+pub use self::stream::server_sent_events::ServerSentEvents;
 use crate::{
     listener::REQUEST_ID,
     problem::HttpError,

@@ -47,7 +47,8 @@ impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Path<T>
     }
 }
 
-/// Parses the id in the path of a `PUT`. The caller chooses that id, so a malformed one is invalid input, and the response is 422.
+/// Parses the id in the path of a `PUT`. The caller chooses that id, so a malformed one is invalid
+/// input, and the response is 422.
 pub fn parse_chosen_id<T: FromStr<Err: Display>>(field: &str, id: &str) -> Result<T> {
     id.parse().map_err(|error| Error::invalid(field, error))
 }
@@ -60,7 +61,8 @@ pub fn parse_position(field: &str, text: &str) -> Result<StreamPosition> {
         .ok_or_else(|| Error::invalid(field, "must be an event's sequence, or 0"))
 }
 
-/// Extracts the query parameters that `T` has, and ignores the others, so that a handler can take several such types. [`refuse_unknown`] has already rejected any that the route does not know.
+/// Extracts the query parameters that `T` has, and ignores the others, so that a handler can take
+/// several such types. [`reject_unknown`] has already rejected any that the route does not know.
 pub struct Query<T>(pub T);
 
 impl<T: DeserializeOwned, S: Send + Sync> FromRequestParts<S> for Query<T> {
@@ -81,8 +83,9 @@ pub fn read_query<T: DeserializeOwned>(query: &str) -> Result<T> {
     serde_path_to_error::deserialize(deserializer).map_err(json::field_error)
 }
 
-/// Returns the same query, in which each parameter that may be repeated stands once, as a JSON array of its values. Serde
-/// rejects a field that is given twice, as it should for every other parameter.
+/// Returns the same query, in which each parameter that may be repeated stands once, as a JSON
+/// array of its values. Serde rejects a field that is given twice, as it should for every other
+/// parameter.
 fn gather_repeated(query: &str) -> String {
     let mut gathered = form_urlencoded::Serializer::new(String::new());
     let mut lists = BTreeMap::<_, Vec<_>>::new();
@@ -105,7 +108,8 @@ fn gather_repeated(query: &str) -> String {
 pub struct KnownParameters(Arc<HashMap<(String, Method), Vec<String>>>);
 
 impl KnownParameters {
-    /// Collects the parameters' names. The document is borrowed mutably only to walk it, and is not changed: a copy would add megabytes to the server's peak memory.
+    /// Collects the parameters' names. The document is borrowed mutably only to walk it, and is not
+    /// changed: a copy would add megabytes to the server's peak memory.
     pub fn of(document: &mut OpenApi) -> Self {
         let mut names_by_route = HashMap::new();
         for (path, method, operation) in openapi::operations(document) {
@@ -117,7 +121,8 @@ impl KnownParameters {
         Self(Arc::new(names_by_route))
     }
 
-    /// Fails at the first parameter in `query` that the route does not take. A route outside `/api` takes any.
+    /// Fails at the first parameter in `query` that the route does not take. A route outside `/api`
+    /// takes any.
     fn check(&self, path: &str, method: &Method, query: &str) -> Result<()> {
         let route = (path.to_owned(), method.clone());
         let Some(names) = self.0.get(&route) else {
@@ -151,7 +156,8 @@ fn query_parameter_names(operation: &Operation) -> Vec<String> {
     names
 }
 
-/// Middleware that rejects a query parameter which the route does not take, so that a misspelt filter does not quietly list everything.
+/// Middleware that rejects a query parameter which the route does not take, so that a misspelt
+/// filter does not quietly list everything.
 pub async fn reject_unknown(
     State(known): State<KnownParameters>,
     path: MatchedPath,

@@ -2,6 +2,9 @@
 //!
 //! A *permit* is the proof of that check, which an operation requires. A handler names its permit
 //! among its parameters, so it cannot run without one.
+//!
+//! The catalogue's permit has no extractor. Its handlers take a [`Caller`] and ask for the permit
+//! themselves, so that a malformed path or query is reported before a missing permission.
 
 use axum::{
     extract::FromRequestParts,

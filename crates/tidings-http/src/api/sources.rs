@@ -2,13 +2,13 @@
 
 use axum::{extract::Request, response::Response};
 use secrecy::SecretString;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de};
 use tidings_events::{accepted::Accepted, publication::MAX_EVENT_BYTES};
 use tidings_operations::{
     access::Access,
     sources::{CreateSource, SourceView, Sources, ingest::Ingest},
 };
-use tidings_store::Scheme;
+use tidings_transport::schemes::SourceScheme;
 use utoipa::ToSchema;
 use uuid::Uuid;
 
@@ -22,7 +22,8 @@ struct NewSource {
     name: Option<String>,
     /// How the sender signs: `skribly` or `standard`.
     #[schema(value_type = String, pattern = "^(skribly|standard)$")]
-    scheme: Scheme,
+    #[serde(deserialize_with = "deserialize_scheme")]
+    scheme: SourceScheme,
     /// The sender's signing secret. A `whsec_` one has at least 16 bytes. By default one is generated, and shown once.
     #[schema(value_type = Option<String>, min_length = 1, max_length = 256)]
     secret: Option<SecretString>,
@@ -33,6 +34,13 @@ struct NewSource {
         example = "https://tracker.example.com"
     )]
     source: Option<String>,
+}
+
+fn deserialize_scheme<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> std::result::Result<SourceScheme, D::Error> {
+    let name = String::deserialize(deserializer)?;
+    SourceScheme::parse(&name).map_err(de::Error::custom)
 }
 
 impl From<NewSource> for CreateSource {

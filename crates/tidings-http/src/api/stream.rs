@@ -2,6 +2,7 @@
 //! a feed and by search.
 
 pub mod retry;
+pub mod server_sent_events;
 
 use axum::{Extension, http::HeaderMap, response::Response};
 use serde::{Deserialize, Serialize};
@@ -56,7 +57,8 @@ struct Start {
 }
 
 impl Start {
-    /// Returns the position from which to follow. `Last-Event-ID` takes precedence, but `after` must be valid even then.
+    /// Returns the position from which to follow. `Last-Event-ID` takes precedence, but `after`
+    /// must be valid even then.
     fn position(&self, headers: &HeaderMap) -> Result<Option<StreamPosition>> {
         let resumed = match headers.get("last-event-id") {
             Some(id) if !id.is_empty() => {

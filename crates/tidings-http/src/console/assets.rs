@@ -6,8 +6,7 @@ use std::sync::LazyLock;
 use axum::{Router, extract::RawQuery, http::header, routing::get};
 use bytes::Bytes;
 use tidings_operations::access::hash;
-
-use super::site::Site;
+use tidings_pipeline::settings::CurrentSettings;
 
 const STYLE: &str = concat!(
     include_str!("../../assets/base.css"),
@@ -26,12 +25,11 @@ pub static VERSION: LazyLock<String> = LazyLock::new(|| {
     hex::encode(&digest[..6])
 });
 
-pub fn routes(site: &Site) -> Router {
+pub fn routes(current_settings: CurrentSettings) -> Router {
     let style = || STYLE.into();
     let script = || SCRIPT.into();
-    let services = site.services.clone();
     let icon = move || {
-        let settings = services.settings.get();
+        let settings = current_settings.get();
         // A brand has only ASCII letters, digits, `_` and `-`, so its first byte is a character
         // that needs no escaping.
         let initial = &settings.brand[..1];

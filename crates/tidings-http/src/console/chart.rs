@@ -8,7 +8,7 @@ use tidings_engine::Time;
 use tidings_operations::endpoints::reports::{ActivitySeries, Period, SeriesQuery};
 use tidings_store::{ActivityCounts, BucketWidth};
 
-use super::{frame::Frame, wording};
+use super::{context::PageContext, wording};
 
 const HEIGHT: f64 = 100.0;
 const STEP_WIDTH: usize = 10;
@@ -50,7 +50,7 @@ impl Bar {
 #[derive(Template)]
 #[template(path = "chart.html")]
 pub struct Chart<'a> {
-    frame: &'a Frame,
+    context: &'a PageContext,
     series: &'a ActivitySeries,
     pub bars: Vec<Bar>,
     attempts_axis_max: i64,
@@ -60,7 +60,7 @@ pub struct Chart<'a> {
 impl askama::filters::HtmlSafe for Chart<'_> {}
 
 impl<'a> Chart<'a> {
-    pub fn new(frame: &'a Frame, series: &'a ActivitySeries) -> Self {
+    pub fn new(context: &'a PageContext, series: &'a ActivitySeries) -> Self {
         let mut max_attempts = 0;
         let mut max_latency_ms = 0;
         for step in &series.steps {
@@ -76,7 +76,7 @@ impl<'a> Chart<'a> {
             let success_height = segment_height(step.counts.successes, attempts_axis_max);
             bars.push(Bar {
                 x: STEP_WIDTH * index,
-                label: step_label(frame, series.period, step.start),
+                label: step_label(context, series.period, step.start),
                 counts: step.counts,
                 // With the minimum height, the two segments together could pass the top.
                 success_height: success_height.min(HEIGHT - failure_height),
@@ -85,7 +85,7 @@ impl<'a> Chart<'a> {
         }
 
         Self {
-            frame,
+            context,
             series,
             bars,
             attempts_axis_max,
@@ -170,25 +170,27 @@ fn segment_height(count: i64, axis_max: i64) -> f64 {
     (tenths / 10.0).max(MIN_SEGMENT_HEIGHT)
 }
 
-fn step_label(frame: &Frame, period: Period, start: Time) -> String {
+fn step_label(context: &PageContext, period: Period, start: Time) -> String {
     match period {
-        Period::Hour | Period::Day => frame.format(&start, "%H:%M"),
-        Period::Week => frame.format(&start, "%a %H:%M"),
+        Period::Hour | Period::Day => context.format(&start, "%H:%M"),
+        Period::Week => context.format(&start, "%a %H:%M"),
         Period::Month => {
             // A day is named by its middle, since daylight saving can move its start off midnight.
             let middle = start + 12 * BucketWidth::Hour.length();
-            frame.format(&middle, "%-d %b")
+            context.format(&middle, "%-d %b")
         }
     }
 }
 
 /// Returns the series that a page is asked for, in the visitor's time zone. The query parameter
 /// `reach` chooses the period.
-pub fn series_query(frame: &Frame, default: Period) -> SeriesQuery {
-    let hour_start = BucketWidth::Hour.start_of(frame.now);
-    let local_time = hour_start.timestamp().to_zoned_datetime(frame.zone.clone());
+pub fn series_query(context: &PageContext, default: Period) -> SeriesQuery {
+    let hour_start = BucketWidth::Hour.start_of(context.now);
+    let local_time = hour_start
+        .timestamp()
+        .to_zoned_datetime(context.zone.clone());
     SeriesQuery {
-        period: frame.query.get("reach").parse().unwrap_or(default),
+        period: context.query.get("reach").parse().unwrap_or(default),
         local_hour: local_time.hour().unsigned_abs().into(),
     }
 }

@@ -13,7 +13,7 @@ use tidings_events::error::{Error, Result};
 use tidings_pipeline::quota::QuotaPermit;
 use url::form_urlencoded;
 
-use super::frame::Frame;
+use super::context::PageContext;
 use crate::{
     api::{body, parameters::read_query},
     problem::{HttpError, HttpResult, Problem},
@@ -57,10 +57,10 @@ impl<S: Send + Sync> FromRequest<S> for Form {
 /// Counts the request among those that its caller's organization has in progress. Returns `None` if
 /// the visitor is not signed in.
 fn acquire_request_permit(request: &Request) -> Result<Option<QuotaPermit>> {
-    let Some(frame) = request.extensions().get::<Frame>() else {
+    let Some(context) = request.extensions().get::<PageContext>() else {
         return Ok(None);
     };
-    let Some(caller) = &frame.caller else {
+    let Some(caller) = &context.caller else {
         return Ok(None);
     };
 
@@ -68,7 +68,7 @@ fn acquire_request_permit(request: &Request) -> Result<Option<QuotaPermit>> {
         .credential()
         .and_then(|credential| credential.organization)
         .unwrap_or(OrganizationSerial::OPERATOR);
-    let permit = caller.admit_request(&frame.services.access, organization)?;
+    let permit = caller.admit_request(&context.access, organization)?;
     Ok(Some(permit))
 }
 

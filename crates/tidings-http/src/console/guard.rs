@@ -12,6 +12,7 @@ use axum::{
 use tidings_events::error::{Error, Result};
 
 use super::{site::Site, visit::LINK_PATH};
+use crate::state::HttpSettings;
 
 /// The `Content-Security-Policy`, except for `frame-ancestors`, which depends on the settings.
 const BASE_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
@@ -46,13 +47,13 @@ pub fn check_source(site: &Site, path: &str, headers: &HeaderMap) -> Result<()> 
 
 /// Middleware that tells the browser what the console's pages may load, and who may frame them.
 pub async fn add_security_headers(
-    State(site): State<Arc<Site>>,
+    State(http): State<Arc<HttpSettings>>,
     request: Request,
     next: Next,
 ) -> Response {
     let mut response = next.run(request).await;
 
-    let embed_origins = &site.services.http.embed_origins;
+    let embed_origins = &http.embed_origins;
     let ancestors = if embed_origins.is_empty() {
         "'none'".into()
     } else {

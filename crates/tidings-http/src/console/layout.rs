@@ -13,8 +13,8 @@ use tidings_store::Scope;
 
 use super::{
     assets,
+    context::{PageContext, Theme},
     form::Form,
-    frame::{Frame, Theme},
     visit, wording,
 };
 use crate::problem::{HttpError, Problem};
@@ -25,7 +25,7 @@ const OPERATOR_NAME: &str = "Operator";
 vocabulary! {
     /// The message that confirms a change, on the page that follows it. The redirect carries only
     /// its name, so that a link cannot put words of its own on the page.
-    pub enum Notice {
+    pub enum Confirmation {
         Saved = "saved",
         Created = "created",
         Deleted = "deleted",
@@ -38,7 +38,7 @@ vocabulary! {
     }
 }
 
-impl Notice {
+impl Confirmation {
     fn text(self) -> &'static str {
         match self {
             Self::Saved => "Your changes are saved.",
@@ -95,9 +95,9 @@ const OPERATOR_TABS: &[Tab] = &[
 #[derive(Template)]
 #[template(path = "layout.html")]
 struct Layout<'a> {
-    frame: &'a Frame,
+    context: &'a PageContext,
     title: &'a str,
-    notice: Option<Notice>,
+    confirmation: Option<Confirmation>,
     /// The page's own HTML, which another template has rendered.
     content: String,
 }
@@ -105,15 +105,15 @@ struct Layout<'a> {
 impl Layout<'_> {
     /// Whether this page is the tab's, or one below it.
     fn is_current(&self, tab: &Tab) -> bool {
-        let page_path = format!("{}{}", self.frame.site.root, self.frame.path);
-        let tab_path = format!("{}/{}", self.frame.base(), tab.path);
+        let page_path = format!("{}{}", self.context.site.root, self.context.path);
+        let tab_path = format!("{}/{}", self.context.base(), tab.path);
         page_path.starts_with(&tab_path)
     }
 
     /// The name to show for the visitor. For a session, that is its user's name, or else email
     /// address, or else id.
     fn user(&self) -> &str {
-        let credential = self.frame.caller.as_ref().and_then(Caller::credential);
+        let credential = self.context.caller.as_ref().and_then(Caller::credential);
         let Some(session) = credential.filter(|credential| credential.user_id.is_some()) else {
             return OPERATOR_NAME;
         };
@@ -128,12 +128,12 @@ impl Layout<'_> {
 #[derive(Template)]
 #[template(path = "refusal.html")]
 struct ErrorPage<'a> {
-    frame: &'a Frame,
+    context: &'a PageContext,
     title: &'a str,
     problem: &'a Problem,
 }
 
-impl Frame {
+impl PageContext {
     /// The tabs that the visitor can use, in the section that this page is in.
     pub fn tabs(&self) -> Vec<Tab> {
         let has_scope = |tab: &Tab| tab.scope.is_none_or(|scope| self.may(scope));
@@ -171,9 +171,9 @@ impl Frame {
 
     fn render_layout(&self, title: &str, content: String) -> askama::Result<String> {
         let layout = Layout {
-            frame: self,
+            context: self,
             title,
-            notice: self.query.get("done").parse().ok(),
+            confirmation: self.query.get("done").parse().ok(),
             content,
         };
         layout.render()
@@ -195,7 +195,7 @@ impl Frame {
             _ => "That did not work",
         };
         let page = ErrorPage {
-            frame: self,
+            context: self,
             title,
             problem,
         };
@@ -209,11 +209,11 @@ impl Frame {
         see_other(&format!("{}{path}", self.site.root))
     }
 
-    /// Redirects to `path` below this section's [base](super::frame::Facts::base), as after a
-    /// change. That page shows the `notice`.
-    pub fn redirect_in_section(&self, path: &str, notice: Option<Notice>) -> Response {
-        let query = match notice {
-            Some(notice) => format!("?done={notice}"),
+    /// Redirects to `path` below this section's [base](super::context::ContextData::base), as after
+    /// a change. That page shows the `confirmation`.
+    pub fn redirect_in_section(&self, path: &str, confirmation: Option<Confirmation>) -> Response {
+        let query = match confirmation {
+            Some(confirmation) => format!("?done={confirmation}"),
             None => String::new(),
         };
         see_other(&format!("{}/{path}{query}", self.base()))

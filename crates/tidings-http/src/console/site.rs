@@ -1,12 +1,10 @@
 //! Where the console is as browsers see it, and the cookies that it gives them.
 
-use std::sync::Arc;
-
 use axum::http::{HeaderMap, HeaderValue, header};
 use cookie::{Cookie, SameSite, time::Duration};
 use url::{Host, Url};
 
-use crate::state::Services;
+use crate::state::HttpSettings;
 
 /// How long a browser keeps the visitor's theme and time zone.
 const PREFERENCE_LIFETIME: Duration = Duration::days(365);
@@ -46,7 +44,6 @@ impl ConsoleCookie {
 
 /// The console's address and cookie settings, which follow from the node's public URL.
 pub struct Site {
-    pub services: Arc<Services>,
     /// The path of `/console` as browsers see it. It is longer behind a proxy that strips a prefix.
     pub root: String,
     /// The console's origin, as a browser's `Origin` header has it.
@@ -59,8 +56,8 @@ pub struct Site {
 }
 
 impl Site {
-    pub fn new(services: Arc<Services>) -> anyhow::Result<Self> {
-        let url = Url::parse(&format!("{}/console", services.http.public_url))?;
+    pub fn new(http: &HttpSettings) -> anyhow::Result<Self> {
+        let url = Url::parse(&format!("{}/console", http.public_url))?;
         let is_https = url.scheme() == "https";
         let is_loopback = match url.host() {
             Some(Host::Ipv4(address)) => address.is_loopback(),
@@ -71,7 +68,7 @@ impl Site {
 
         // A partitioned cookie must be `Secure`, and without TLS browsers accept that only from
         // their own machine.
-        let is_embedded = !services.http.embed_origins.is_empty();
+        let is_embedded = !http.embed_origins.is_empty();
         let is_partitioned = is_embedded && (is_https || is_loopback);
         if is_embedded && !is_partitioned {
             tracing::warn!(
@@ -80,7 +77,6 @@ impl Site {
         }
 
         Ok(Self {
-            services,
             root: url.path().into(),
             origin: url.origin().ascii_serialization(),
             is_secure: is_https || is_partitioned,

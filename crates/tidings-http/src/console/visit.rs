@@ -6,9 +6,12 @@
 use axum::http::header;
 use jiff::tz::TimeZone;
 use secrecy::ExposeSecret;
-use tidings_operations::credentials::passes::LinkState;
+use tidings_operations::{
+    credentials::passes::{LinkState, Passes},
+    organizations::Organizations,
+};
 
-use super::{frame::Theme, prelude::*, site::ConsoleCookie};
+use super::{context::Theme, prelude::*, site::ConsoleCookie};
 use crate::problem::Problem;
 
 /// The path of a sign-in link, below the console's root.
@@ -28,7 +31,7 @@ pub fn routes() -> Routes {
 #[derive(Template)]
 #[template(path = "sign_in.html")]
 struct SignInPage<'a> {
-    frame: &'a Frame,
+    context: &'a PageContext,
     form: &'a Form,
 }
 
@@ -36,102 +39,119 @@ struct SignInPage<'a> {
 #[derive(Template)]
 #[template(path = "enter.html")]
 struct LinkPage<'a> {
-    frame: &'a Frame,
+    context: &'a PageContext,
 }
 
 /// Sends a customer back to the operator's application, since a customer has no key to type.
 #[derive(Template)]
 #[template(path = "signed_out.html")]
 struct SignedOutPage<'a> {
-    frame: &'a Frame,
+    context: &'a PageContext,
     reason: &'a str,
     /// The page to return to after signing in, or empty if there is none.
     next: &'a str,
 }
 
 /// The page for a request that was rejected because the browser is not signed in.
-pub fn ask_to_sign_in(frame: &Frame, problem: &Problem) -> Response {
-    let can_return_here = frame.is_read && frame.path != LINK_PATH;
+pub fn ask_to_sign_in(context: &PageContext, problem: &Problem) -> Response {
+    let can_return_here = context.is_read && context.path != LINK_PATH;
     let next = if can_return_here {
-        frame.here()
+        context.here()
     } else {
         String::new()
     };
 
-    if frame.path.starts_with("/operator") {
+    if context.path.starts_with("/operator") {
         let form = Form::default().with("next", next);
-        return frame.show("Sign in", SignInPage { frame, form: &form });
+        return context.show(
+            "Sign in",
+            SignInPage {
+                context,
+                form: &form,
+            },
+        );
     }
     let template = SignedOutPage {
-        frame,
+        context,
         reason: &problem.detail,
         next: &next,
     };
-    frame.show("Signed out", template)
+    context.show("Signed out", template)
 }
 
 /// Redirects the visitor to their own part of the console, or to sign in.
-pub async fn home(frame: Frame) -> HttpResult<Response> {
-    if frame.caller.is_none() {
-        return Ok(frame.redirect("/sign-in"));
+pub async fn home(
+    State(organizations): State<Arc<Organizations>>,
+    context: PageContext,
+) -> HttpResult<Response> {
+    if context.caller.is_none() {
+        return Ok(context.redirect("/sign-in"));
     }
-    if frame.is_operator() {
-        return Ok(frame.redirect("/operator/overview"));
+    if context.is_operator() {
+        return Ok(context.redirect("/operator/overview"));
     }
 
-    let permit = frame.within().await?;
-    let organization = frame.services.organizations.summary(permit).await?;
-    Ok(frame.redirect(&format!("/o/{}", organization.id)))
+    let permit = context.within().await?;
+    let organization = organizations.summary(permit).await?;
+    Ok(context.redirect(&format!("/o/{}", organization.id)))
 }
 
 /// Shows a page that posts to the link's own URL. Chats and mail scanners fetch links, so fetching
 /// one must not spend it.
-async fn link_page(frame: Frame) -> HttpResult<Response> {
-    let passes = &frame.services.passes;
-    let token = frame.query.get("token");
-    match passes.inspect_link(token, frame.caller.as_ref()).await? {
-        LinkState::Unused => Ok(frame.show("Sign in", LinkPage { frame: &frame })),
+async fn link_page(
+    State(passes): State<Arc<Passes>>,
+    context: PageContext,
+) -> HttpResult<Response> {
+    let token = context.query.get("token");
+    match passes.inspect_link(token, context.caller.as_ref()).await? {
+        LinkState::Unused => Ok(context.show("Sign in", LinkPage { context: &context })),
         LinkState::UsedHere => {
-            let mut response = redirect_home(&frame);
-            set_theme(&frame, &mut response, &frame.query);
+            let mut response = redirect_home(&context);
+            set_theme(&context, &mut response, &context.query);
             Ok(response)
         }
     }
 }
 
-async fn follow_link(frame: Frame) -> HttpResult<Response> {
-    let passes = &frame.services.passes;
-    let token = frame.query.get("token");
-    let new_pass = passes.follow_link(token, frame.caller.as_ref()).await?;
+async fn follow_link(
+    State(passes): State<Arc<Passes>>,
+    context: PageContext,
+) -> HttpResult<Response> {
+    let token = context.query.get("token");
+    let new_pass = passes.follow_link(token, context.caller.as_ref()).await?;
 
-    let mut response = redirect_home(&frame);
+    let mut response = redirect_home(&context);
     if let Some(pass) = new_pass {
         set_cookie(
-            &frame,
+            &context,
             &mut response,
             ConsoleCookie::Pass,
             pass.expose_secret(),
         );
     }
-    set_theme(&frame, &mut response, &frame.query);
+    set_theme(&context, &mut response, &context.query);
     Ok(response)
 }
 
-async fn sign_in_page(frame: Frame) -> Response {
-    let form = without_key(frame.query.clone());
+async fn sign_in_page(context: PageContext) -> Response {
+    let form = without_key(context.query.clone());
     let template = SignInPage {
-        frame: &frame,
+        context: &context,
         form: &form,
     };
-    frame.show("Sign in", template)
+    context.show("Sign in", template)
 }
 
-async fn sign_in(frame: Frame, form: Form) -> HttpResult<Response> {
-    match frame.services.passes.sign_in(form.get("key")).await {
+async fn sign_in(
+    State(passes): State<Arc<Passes>>,
+    context: PageContext,
+    form: Form,
+) -> HttpResult<Response> {
+    match passes.sign_in(form.get("key")).await {
         Ok(pass) => {
-            let mut response = frame.redirect(form.get("next"));
+            let mut response = context.redirect(form.get("next"));
             set_cookie(
-                &frame,
+                &context,
                 &mut response,
                 ConsoleCookie::Pass,
                 pass.expose_secret(),
@@ -141,54 +161,54 @@ async fn sign_in(frame: Frame, form: Form) -> HttpResult<Response> {
         Err(error) => {
             let form = without_key(form).with_error(error)?;
             let template = SignInPage {
-                frame: &frame,
+                context: &context,
                 form: &form,
             };
-            Ok(frame.show_form("Sign in", &form, template))
+            Ok(context.show_form("Sign in", &form, template))
         }
     }
 }
 
-async fn sign_out(frame: Frame) -> HttpResult<Response> {
-    if frame.caller.is_some()
-        && let Some(pass) = &frame.pass
+async fn sign_out(State(passes): State<Arc<Passes>>, context: PageContext) -> HttpResult<Response> {
+    if context.caller.is_some()
+        && let Some(pass) = &context.pass
     {
-        frame.services.passes.sign_out(pass).await?;
+        passes.sign_out(pass).await?;
     }
 
-    let next = if frame.is_operator() {
+    let next = if context.is_operator() {
         "/sign-in"
     } else {
         "/signed-out"
     };
-    let mut response = frame.redirect(next);
-    set_cookie(&frame, &mut response, ConsoleCookie::Pass, "");
+    let mut response = context.redirect(next);
+    set_cookie(&context, &mut response, ConsoleCookie::Pass, "");
     Ok(response)
 }
 
-async fn signed_out_page(frame: Frame) -> Response {
+async fn signed_out_page(context: PageContext) -> Response {
     let template = SignedOutPage {
-        frame: &frame,
+        context: &context,
         reason: "You have signed out",
         next: "",
     };
-    frame.show("Signed out", template)
+    context.show("Signed out", template)
 }
 
 /// Stores the theme and the time zone in cookies. A value that is missing or unknown is ignored.
-async fn save_preferences(frame: Frame, form: Form) -> Response {
-    let mut response = frame.redirect(form.get("next"));
-    set_theme(&frame, &mut response, &form);
+async fn save_preferences(context: PageContext, form: Form) -> Response {
+    let mut response = context.redirect(form.get("next"));
+    set_theme(&context, &mut response, &form);
     if let Ok(zone) = TimeZone::get(form.get("zone"))
         && let Some(name) = zone.iana_name()
     {
-        set_cookie(&frame, &mut response, ConsoleCookie::Zone, name);
+        set_cookie(&context, &mut response, ConsoleCookie::Zone, name);
     }
     response
 }
 
-fn redirect_home(frame: &Frame) -> Response {
-    frame.redirect("")
+fn redirect_home(context: &PageContext) -> Response {
+    context.redirect("")
 }
 
 /// Empties the form's key, so that it is never written into a page.
@@ -197,15 +217,15 @@ fn without_key(form: Form) -> Form {
 }
 
 /// Sets the theme's cookie, if `form` names a theme.
-fn set_theme(frame: &Frame, response: &mut Response, form: &Form) {
+fn set_theme(context: &PageContext, response: &mut Response, form: &Form) {
     if let Ok(theme) = form.get("theme").parse::<Theme>() {
-        set_cookie(frame, response, ConsoleCookie::Theme, theme.as_str());
+        set_cookie(context, response, ConsoleCookie::Theme, theme.as_str());
     }
 }
 
 /// Sets a cookie, or removes it if `value` is empty.
-fn set_cookie(frame: &Frame, response: &mut Response, cookie: ConsoleCookie, value: &str) {
-    if let Some(header_value) = frame.site.cookie(cookie, value) {
+fn set_cookie(context: &PageContext, response: &mut Response, cookie: ConsoleCookie, value: &str) {
+    if let Some(header_value) = context.site.cookie(cookie, value) {
         response
             .headers_mut()
             .append(header::SET_COOKIE, header_value);

@@ -9,7 +9,7 @@ use serde_json::Value;
 use tidings_engine::Time;
 use tidings_events::input::json::depth;
 
-use super::frame::RequestContext;
+use super::context::ContextData;
 
 /// JSON that is larger or deeper than these limits is not indented, since indenting can multiply
 /// its length by its depth.
@@ -108,7 +108,7 @@ pub fn escaped(text: impl ToString) -> String {
     utf8_percent_encode(&text.to_string(), RESERVED).to_string()
 }
 
-impl RequestContext {
+impl ContextData {
     /// The IANA name of the visitor's time zone.
     pub fn zone_name(&self) -> &str {
         self.zone.iana_name().unwrap_or("UTC")

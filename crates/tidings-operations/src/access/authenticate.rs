@@ -27,7 +27,6 @@ impl Caller {
         access: &Access,
         token_hash: TokenHash,
     ) -> Result<Self> {
-        access.caches.invalidate_if_stale();
         if token_hash == access.root_key_hash {
             return Ok(Self::Root);
         }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use tidings_core::envelope::Actor;
-use tidings_events::error::{Error, Result};
 use tidings_store::{Credential, CredentialKind, Scope, Visibility};
 
 /// Whoever has presented a valid key or token.
@@ -40,7 +39,7 @@ impl Caller {
 
     /// The session's user, as the actor of an event that they cause. A key has no user, so its
     /// events have no actor.
-    pub fn actor(&self) -> Option<Box<Actor>> {
+    pub(crate) fn actor(&self) -> Option<Box<Actor>> {
         let credential = self.credential()?;
         let user_id = credential.user_id.clone()?;
         Some(Box::new(Actor {
@@ -54,7 +53,7 @@ impl Caller {
 
     /// The caller, as the actor of a `system.` event. Unlike [`actor`](Self::actor), this names
     /// keys too.
-    pub fn author(&self) -> Box<Actor> {
+    pub(crate) fn author(&self) -> Box<Actor> {
         if let Some(user) = self.actor() {
             return user;
         }
@@ -76,7 +75,7 @@ impl Caller {
 
     /// Whether endpoints' URLs are shown with their secret parts. A user who may only read
     /// endpoints sees them masked.
-    pub fn sees_whole_urls(&self) -> bool {
+    pub(crate) fn sees_whole_urls(&self) -> bool {
         self.kind() != CredentialKind::Session || self.has(Scope::WebhookManage)
     }
 
@@ -87,19 +86,8 @@ impl Caller {
         })
     }
 
-    /// Checks that the caller may read the catalogue. That needs no scope, but it is closed to a
-    /// session that is only for an inbox.
-    pub fn into_catalog_reader(self) -> Result<Self> {
-        if self.is_inbox_only() {
-            return Err(Error::Forbidden(
-                "A session with no role and no scopes reaches only its own inbox".into(),
-            ));
-        }
-        Ok(self)
-    }
-
     /// Which events the caller may see. Every read of events for a caller passes this to the store.
-    pub fn visibility(&self) -> Visibility {
+    pub(crate) fn visibility(&self) -> Visibility {
         if self.has(Scope::AuditRead) {
             Visibility::ALL
         } else {

@@ -4,8 +4,9 @@
 //! - The *root key* is the operator key that the server was started with. It is not in the store.
 //! - A [`Requirement`] is a type that names the scopes with which an operation may be called.
 //! - A *permit* is the proof that a caller meets a requirement, either as an [`Operator`] or
-//!   [`Within`] one organization. Only this module can make one, so an operation that takes a
-//!   permit cannot run without the check.
+//!   [`Within`] one organization. A [`CatalogReader`] is the permit to read the catalogue, which
+//!   needs no scope. Only this module can make a permit, so an operation that takes one cannot run
+//!   without the check.
 
 mod authenticate;
 mod caller;
@@ -15,11 +16,12 @@ mod requirements;
 
 use std::sync::Arc;
 
+use quotas::RequestQuotas;
 use secrecy::{ExposeSecret, SecretString};
 use tidings_engine::{OrganizationId, OrganizationSerial};
 use tidings_events::error::{Error, Result};
 use tidings_pipeline::{
-    cache::{Cache, Caches},
+    cache::{Cache, Invalidator},
     clock::Clock,
     hold::StoreHold,
     quota::QuotaPermit,
@@ -29,8 +31,7 @@ use tidings_store::{Credential, Store};
 pub(crate) use authenticate::TokenHash;
 pub use authenticate::hash;
 pub use caller::Caller;
-pub use permits::{Operator, Within};
-use quotas::RequestQuotas;
+pub use permits::{CatalogReader, Operator, Within};
 pub use requirements::*;
 
 const ORGANIZATION_NOT_FOUND: Error = Error::NotFound("organization");
@@ -41,7 +42,6 @@ pub struct Access {
     store: Store,
     clock: Clock,
     hold: StoreHold,
-    caches: Caches,
     credentials: Cache<TokenHash, Arc<Credential>>,
     organization_serials: Cache<OrganizationId, OrganizationSerial>,
     /// The organizations that have been found to exist since anything was last revoked.
@@ -55,7 +55,7 @@ impl Access {
         store: Store,
         clock: Clock,
         hold: StoreHold,
-        caches: Caches,
+        invalidator: &Invalidator,
         max_connections: usize,
     ) -> Self {
         Self {
@@ -63,10 +63,9 @@ impl Access {
             store,
             clock,
             hold,
-            credentials: Cache::new(&caches.access),
-            organization_serials: Cache::new(&caches.access),
-            existing_organizations: Cache::new(&caches.access),
-            caches,
+            credentials: Cache::new(invalidator),
+            organization_serials: Cache::new(invalidator),
+            existing_organizations: Cache::new(invalidator),
             quotas: RequestQuotas::new(max_connections),
         }
     }

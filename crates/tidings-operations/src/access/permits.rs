@@ -33,10 +33,16 @@ pub struct Within<R> {
     requirement: PhantomData<R>,
 }
 
+/// The permit of a caller who may read the catalogue of event types.
+pub struct CatalogReader {
+    /// Keeps other modules from making this permit without the check.
+    _private: (),
+}
+
 impl<R> Within<R> {
     /// Starts to listen for the organization's events. From now on the request counts among the
     /// organization's streams, and no longer among its requests.
-    pub fn listen(&mut self, live: &LiveChannels) -> Result<Listener> {
+    pub(crate) fn listen(&mut self, live: &LiveChannels) -> Result<Listener> {
         self.quota_permit = None;
         live.listen(self.organization)
     }
@@ -62,6 +68,17 @@ impl Caller {
             caller: self,
             requirement: PhantomData,
         })
+    }
+
+    /// Gives a permit to read the catalogue. That needs no scope, but it is closed to a session
+    /// that is only for an inbox.
+    pub fn into_catalog_reader(self) -> Result<CatalogReader> {
+        if self.is_inbox_only() {
+            return Err(Error::Forbidden(
+                "A session with no role and no scopes reaches only its own inbox".into(),
+            ));
+        }
+        Ok(CatalogReader { _private: () })
     }
 
     /// Gives a permit for an operation within an organization, and counts the request against that

@@ -21,13 +21,15 @@ use tidings_pipeline::{
 };
 use tidings_store::{
     DeliveryFilter, DeliveryRecord, Endpoint, Event, Page, PageRequest, Store, Stored, Tx,
+    Visibility,
 };
-pub use view::{AttemptView, DeliveryView, Resend};
 
 use crate::{
     access::{Caller, WebhookManage, WebhookRead, Within},
     endpoints,
 };
+
+pub use view::{AttemptView, DeliveryView, Resend};
 
 /// Which of an endpoint's deliveries to list. The default is all of them.
 #[derive(Default)]
@@ -159,7 +161,12 @@ impl Deliveries {
 
     /// Returns an event's deliveries to the organization's endpoints, oldest endpoint first. They
     /// have no payload.
-    pub(crate) async fn of_event(&self, tx: &Tx, event: &Event) -> Result<Vec<DeliveryView>> {
+    pub(crate) async fn of_event(
+        &self,
+        tx: &Tx,
+        event: &Event,
+        visibility: Visibility,
+    ) -> Result<Vec<DeliveryView>> {
         let snapshot = self.directory.current(tx, event.organization).await?;
         let mut endpoint_epochs: Vec<_> = snapshot
             .endpoints
@@ -170,7 +177,7 @@ impl Deliveries {
 
         let mut views = Vec::new();
         for mut record in tx
-            .deliveries_of_event(event.sequence, &endpoint_epochs)
+            .deliveries_of_event(event.sequence, &endpoint_epochs, visibility)
             .await?
         {
             record.event_id = event.id.clone();

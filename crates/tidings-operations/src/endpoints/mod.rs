@@ -1,7 +1,7 @@
 //! Endpoints: the URLs that an organization has subscribed to event types.
 //!
 //! [`Endpoints`] creates, reads, updates and deletes them. [`reports`] says how they have been
-//! doing, and [`mod@test`] sends one an example event.
+//! doing, and [`test_sends`](crate::test_sends) sends one an example event.
 //!
 //! An endpoint's *subscription* is its event types together with its filter. Its *backlog* is the
 //! deliveries that wait for an attempt.
@@ -82,7 +82,7 @@ pub(crate) async fn remove(
 ) -> Result<()> {
     let report = SystemEvent::removed("deleted", &object_state(endpoint));
     change.report(endpoint.organization, Some(author.author()), report);
-    change.erase_endpoint(endpoint).await?;
+    change.delete_endpoint(endpoint).await?;
     Ok(())
 }
 

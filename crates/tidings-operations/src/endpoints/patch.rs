@@ -143,8 +143,8 @@ fn set_format(endpoint: &mut Endpoint, format: Format) {
 
 fn set_auth_header(endpoint: &mut Endpoint, header: NewAuthHeader, vault: &Vault) {
     let value = SecretString::from(header.value.expose_secret().trim());
-    let location = EncryptedColumn::AuthHeader.at(endpoint.organization, &endpoint.id);
-    endpoint.auth_header_value = Some(vault.encrypt(&value, location));
+    let binding = EncryptedColumn::AuthHeader.at(endpoint.organization, &endpoint.id);
+    endpoint.auth_header_value = Some(vault.encrypt(&value, binding));
     endpoint.auth_header_name = Some(header.name);
 }
 

@@ -20,14 +20,15 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use tidings_events::{error::Result, publication::MAX_BODY_BYTES};
 use tidings_pipeline::{
-    cache::Caches, catalog::CurrentCatalog, cluster::Cluster, hold::StoreHold, metrics::Metrics,
+    catalog::CurrentCatalog, cluster::Cluster, hold::StoreHold, metrics::Metrics,
 };
 use tidings_store::{Outbox, OutboxRow, Store};
 use tokio::{task::JoinSet, time::sleep};
 
-pub use self::deleted::{OutboxGuard, record_outbox_in_use};
 use self::{deleted::IdOwner, publish::RowResult, requeue::Requeuer};
 use crate::events::Publishing;
+
+pub use self::deleted::{OutboxGuard, record_outbox_in_use};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
@@ -41,7 +42,6 @@ pub struct OutboxDrain {
     pub store: Store,
     pub cluster: Cluster,
     pub hold: StoreHold,
-    pub caches: Caches,
     pub catalog: CurrentCatalog,
     pub metrics: Arc<Metrics>,
     pub publishing: Arc<Publishing>,
@@ -101,7 +101,6 @@ impl OutboxDrain {
             return Ok(false);
         }
 
-        self.caches.invalidate_if_stale();
         let results = self.publish_all(outbox, by_organization).await?;
 
         let rejected = results.iter().filter(|(_, result)| result.is_err()).count();

@@ -9,13 +9,13 @@ use tidings_events::{
     publication::{self, ContentMode, ParsedPublication},
     schema::SchemaBudget,
 };
+use tidings_pipeline::blocking::run_blocking;
 use tidings_store::OutboxRow;
 
 use super::{
     OutboxDrain, deleted,
     waiting::{self, ResourceKey},
 };
-use crate::events::run_blocking;
 
 /// A batch takes no further row once it has this many events.
 const EVENTS_PER_BATCH: usize = 250;

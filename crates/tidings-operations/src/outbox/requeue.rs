@@ -1,9 +1,9 @@
 //! Putting rows back in the queue once the organization or resource that they wait for exists.
 //!
-//! A *pass* reads the rows that have an `error`, one page before each round of the drain, and
+//! A *scan* reads the rows that have an `error`, one page before each round of the drain, and
 //! writes only those whose wait is over. It keeps nothing that a restart or another node would
-//! miss. The table has no index for it, so a pass begins only when something has been created, and
-//! passes take a small share of the time however many rows wait.
+//! miss. The table has no index for it, so a scan begins only when something has been created, and
+//! scans take a small share of the time however many rows wait.
 
 use std::time::Duration;
 
@@ -16,43 +16,43 @@ use super::{
     waiting::{self, Wait},
 };
 
-/// The number of rows that a pass reads at a time.
+/// The number of rows that a scan reads at a time.
 const PAGE_ROWS: usize = 5000;
 /// Limits the rows that one page puts back. They are older than the others in the queue, so the
 /// limit leaves half of each round to those.
 const MAX_CHANGED_ROWS: usize = 500;
 
-/// After a pass, the next one waits this many times as long as the pass took to read its rows, but
+/// After a scan, the next one waits this many times as long as the scan took to read its rows, but
 /// from [`MIN_REST`] to [`MAX_REST`].
 const REST_FACTOR: u32 = 10;
 const MIN_REST: Duration = Duration::from_millis(200);
 const MAX_REST: Duration = Duration::from_secs(60);
 
-/// A pass that followed a creation is repeated after this time, because nodes can commit resources
+/// A scan that followed a creation is repeated after this time, because nodes can commit resources
 /// out of the order of their serials, which the creation mark does not show.
 const REPEAT_AFTER: Duration = Duration::from_secs(5);
-/// A pass begins after this time even if nothing seems to have been created, in case the creation
+/// A scan begins after this time even if nothing seems to have been created, in case the creation
 /// mark has missed something.
 const MAX_INTERVAL: Duration = Duration::from_secs(300);
 
-/// Decides when a pass is due, and runs it a page at a time.
+/// Decides when a scan is due, and runs it a page at a time.
 pub(super) struct Requeuer {
-    /// The store's creation mark when the last pass began. It changes when an organization or a
+    /// The store's creation mark when the last scan began. It changes when an organization or a
     /// resource is created.
     mark: Option<CreationMark>,
-    /// The pass that is under way.
-    pass: Option<Pass>,
-    /// No pass begins before this time.
+    /// The scan that is under way.
+    scan: Option<Scan>,
+    /// No scan begins before this time.
     earliest_start: Instant,
-    /// From this time on, a pass is due even if the mark has not changed.
+    /// From this time on, a scan is due even if the mark has not changed.
     latest_start: Instant,
 }
 
 #[derive(Default)]
-struct Pass {
-    /// The pass has dealt with the rows up to this position.
+struct Scan {
+    /// The scan has dealt with the rows up to this position.
     last_position: i64,
-    /// The time spent on pages that changed no row, which decides the rest after the pass.
+    /// The time spent on pages that changed no row, which decides the rest after the scan.
     reading_time: Duration,
 }
 
@@ -60,28 +60,28 @@ impl Requeuer {
     pub fn new() -> Self {
         Self {
             mark: None,
-            pass: None,
+            scan: None,
             earliest_start: Instant::now(),
             latest_start: Instant::now(),
         }
     }
 
-    /// Takes one page, if a pass is due or under way. Returns whether the pass goes on.
+    /// Takes one page, if a scan is due or under way. Returns whether the scan goes on.
     pub async fn step(&mut self, store: &Store, outbox: &Outbox) -> Result<bool> {
-        if self.pass.is_none() {
+        if self.scan.is_none() {
             self.begin_if_due(store, outbox).await?;
         }
-        let Some(pass) = &mut self.pass else {
+        let Some(scan) = &mut self.scan else {
             return Ok(false);
         };
-        let has_more = pass.take_page(store, outbox).await?;
+        let has_more = scan.take_page(store, outbox).await?;
         if has_more {
             return Ok(true);
         }
 
-        let rest = (pass.reading_time * REST_FACTOR).clamp(MIN_REST, MAX_REST);
+        let rest = (scan.reading_time * REST_FACTOR).clamp(MIN_REST, MAX_REST);
         self.earliest_start = Instant::now() + rest;
-        self.pass = None;
+        self.scan = None;
         Ok(false)
     }
 
@@ -96,7 +96,7 @@ impl Requeuer {
         if has_changed || now >= self.latest_start {
             deleted::clear_reused_ids(store, outbox).await?;
             self.mark = mark;
-            self.pass = Some(Pass::default());
+            self.scan = Some(Scan::default());
 
             let interval = if has_changed {
                 REPEAT_AFTER
@@ -110,7 +110,7 @@ impl Requeuer {
     }
 }
 
-impl Pass {
+impl Scan {
     /// Reads the next page of rejected rows, and changes those whose wait is over. Returns whether
     /// there may be more rows.
     async fn take_page(&mut self, store: &Store, outbox: &Outbox) -> Result<bool> {

@@ -7,25 +7,27 @@ use std::sync::Arc;
 use http::HeaderMap;
 use tidings_engine::OrganizationSerial;
 use tidings_events::{
-    catalog::Catalog, error::Result, publication::ParsedPublication, schema::SchemaBudget, trace,
+    catalog::Catalog,
+    error::{Error, Result},
+    publication::ParsedPublication,
+    schema::SchemaBudget,
+    trace,
 };
 use tidings_pipeline::{
-    cache::{Cache, Caches},
-    clock::Clock,
-    long_reads::LongReads,
-    settings::CurrentSettings,
+    cache::Cache, clock::Clock, hold::StoreHold, long_reads::LongReads, settings::CurrentSettings,
     vault::Vault,
 };
 use tidings_store::{EncryptedColumn, Store, StoreError, Tx};
+use tidings_transport::schemes::SourceScheme;
 use uuid::Uuid;
 
-pub use super::sender::SourceSender;
 use super::{
     NO_SUCH_SOURCE, body,
     loops::{self, DeliveryClaim, Origin},
-    sender::SourceKey,
 };
 use crate::events::{PublishOutcome, Publishing, Upload};
+
+pub use super::sender::SourceSender;
 
 /// The operations behind a source's URL. They take no permit, since the signature is the
 /// credential.
@@ -34,9 +36,9 @@ pub struct Ingest {
     pub store: Store,
     pub long_reads: LongReads,
     pub clock: Clock,
+    pub hold: StoreHold,
     pub settings: CurrentSettings,
     pub vault: Vault,
-    pub caches: Caches,
     pub senders: Cache<Uuid, Arc<SourceSender>>,
     pub publishing: Arc<Publishing>,
 }
@@ -45,7 +47,6 @@ impl Ingest {
     /// Finds the sender of the source with this id. That comes before the body is read, since the
     /// body counts against the quotas of the source's organization.
     pub async fn find_sender(&self, source_id: Uuid) -> Result<Arc<SourceSender>> {
-        self.caches.invalidate_if_stale();
         self.senders
             .get(source_id, self.load_sender(source_id))
             .await
@@ -57,32 +58,39 @@ impl Ingest {
             .read(async move |tx| tx.source(&source_id.to_string()).await)
             .await?;
         let source = stored.ok_or(NO_SUCH_SOURCE)?.record;
+        let scheme = SourceScheme::parse(&source.scheme)
+            .map_err(|_| StoreError::Unreadable("a source's scheme"))?;
 
         let id = source_id.to_string();
-        let secret_column = EncryptedColumn::SourceSecret.at(source.organization, &id);
-        let key = self
+        let binding = EncryptedColumn::SourceSecret.at(source.organization, &id);
+        let verifier = self
             .vault
-            .decrypt(&source.secret, secret_column)
-            .and_then(|secret| SourceKey::new(source.scheme, &secret).ok())
+            .decrypt(&source.secret, binding)
+            .and_then(|secret| (scheme.new_verifier)(&secret).ok())
             .ok_or(StoreError::Unreadable("a source's secret"))?;
 
         Ok(Arc::new(SourceSender {
             source_id,
             organization: source.organization,
             event_source: source.source,
-            key,
+            scheme,
+            verifier,
         }))
     }
 
-    /// Verifies a request's signature, and publishes its event.
+    /// Verifies a request's signature, and publishes its event. A held store takes no request.
     pub async fn receive(
         &self,
         sender: Arc<SourceSender>,
         headers: HeaderMap,
         body: Upload,
     ) -> Result<PublishOutcome> {
+        if self.hold.is_held() {
+            return Err(Error::HeldAfterRestore);
+        }
+
         sender
-            .key
+            .verifier
             .verify(&headers, &body.bytes, self.clock.wall())?;
 
         let source_id = sender.source_id;

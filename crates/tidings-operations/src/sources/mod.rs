@@ -24,11 +24,11 @@ use tidings_pipeline::{
     clock::Clock,
     vault::{self, Vault},
 };
-use tidings_store::{EncryptedColumn, Page, PageRequest, Scheme, Source, Store, Stored, Tx};
+use tidings_store::{EncryptedColumn, Page, PageRequest, Source, Store, Stored, Tx};
+use tidings_transport::schemes::SourceScheme;
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use self::sender::SourceKey;
 use crate::{
     MAX_NAME,
     access::{SourceManage, Within},
@@ -45,10 +45,11 @@ const MIN_STANDARD_KEY_BYTES: usize = 16;
 pub struct CreateSource {
     pub name: Option<String>,
     /// How the sender signs its requests.
-    pub scheme: Scheme,
+    pub scheme: SourceScheme,
     /// The sender's signing secret. If there is none, one is generated and shown once.
     pub secret: Option<SecretString>,
-    /// The `source` of its events, within which their ids are unique. If there is none, it is made from the source's id.
+    /// The `source` of its events, within which their ids are unique. If there is none, it is made
+    /// from the source's id.
     pub source: Option<String>,
 }
 
@@ -60,8 +61,7 @@ pub struct SourceView {
     /// Where the sender posts.
     pub url: String,
     pub name: Option<String>,
-    #[schema(value_type = String)]
-    pub scheme: Scheme,
+    pub scheme: String,
     pub source: String,
     /// Only in the answer that generates it.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -101,14 +101,14 @@ impl Sources {
         // The id is random, since nothing else keeps a stranger from making the server read a body.
         let id = Uuid::new_v4().to_string();
         let organization = permit.organization;
-        let secret_column = EncryptedColumn::SourceSecret.at(organization, &id);
+        let binding = EncryptedColumn::SourceSecret.at(organization, &id);
         let source = Source {
-            secret: self.vault.encrypt(&secret, secret_column),
+            secret: self.vault.encrypt(&secret, binding),
             source: command.source.unwrap_or_else(|| format!("urn:uuid:{id}")),
             id,
             organization,
             name: command.name,
-            scheme: command.scheme,
+            scheme: command.scheme.as_str().into(),
             created_at: self.clock.now(),
         };
 
@@ -177,10 +177,10 @@ impl Sources {
     }
 }
 
-fn check_secret(errors: &mut FieldErrors, scheme: Scheme, secret: &SecretString) {
+fn check_secret(errors: &mut FieldErrors, scheme: SourceScheme, secret: &SecretString) {
     let text = secret.expose_secret();
     errors.check_text("secret", Some(text), SECRET_LENGTH);
-    if let Err(error) = SourceKey::new(scheme, secret) {
+    if let Err(error) = (scheme.new_verifier)(secret) {
         errors.add("secret", error);
     }
 

@@ -1,23 +1,15 @@
-//! The sender behind a source: verifying its signatures, and recognizing its retries.
-
-use std::{slice, time::UNIX_EPOCH};
+//! The sender behind a source: the key that verifies its signatures, and how its retries are
+//! recognized.
 
 use http::{HeaderMap, HeaderValue};
-use secrecy::{ExposeSecret, SecretString};
 use sha2::{Digest, Sha256};
-use tidings_core::{
-    standard::{self, KeyError, VerifyingKey},
-    webhooks::{self, TrackerEvent},
-};
+use tidings_core::{standard, webhooks::TrackerEvent};
 use tidings_engine::{OrganizationSerial, Time};
-use tidings_events::{
-    draft::{
-        Draft,
-        message::{ExpiryCheck, IdMeaning, SourceMessage},
-    },
-    error::Result,
+use tidings_events::draft::{
+    Draft,
+    message::{ExpiryCheck, IdMeaning, SourceMessage},
 };
-use tidings_store::Scheme;
+use tidings_transport::schemes::{SourceScheme, Verifier};
 use uuid::Uuid;
 
 use super::body::BodyFormat;
@@ -28,48 +20,8 @@ pub struct SourceSender {
     pub organization: OrganizationSerial,
     /// The `source` attribute that its events get.
     pub(super) event_source: String,
-    pub(super) key: SourceKey,
-}
-
-/// The key that verifies a source's signatures.
-pub(super) enum SourceKey {
-    Skribly(SecretString),
-    Standard(Box<VerifyingKey>),
-}
-
-impl SourceKey {
-    /// Parses a source's secret. With the `standard` scheme, that may be a public key instead.
-    pub(super) fn new(scheme: Scheme, secret: &SecretString) -> Result<Self, KeyError> {
-        let text = secret.expose_secret();
-        let is_public_key = text.starts_with("whpk_");
-        match scheme {
-            Scheme::Standard => {
-                let key = if is_public_key {
-                    VerifyingKey::from_public_key(text)?
-                } else {
-                    VerifyingKey::from_secret(text)?
-                };
-                Ok(Self::Standard(Box::new(key)))
-            }
-            Scheme::Skribly if is_public_key => Err(KeyError::Public),
-            Scheme::Skribly => Ok(Self::Skribly(secret.clone())),
-        }
-    }
-
-    /// Checks a request's signature. `wall_time` is compared with the timestamp that the `standard`
-    /// scheme signs.
-    pub(super) fn verify(&self, headers: &HeaderMap, body: &[u8], wall_time: Time) -> Result<()> {
-        match self {
-            Self::Standard(key) => {
-                let now = UNIX_EPOCH + wall_time.since(Time::EPOCH);
-                standard::verify(slice::from_ref(key), headers, body, now)?;
-            }
-            Self::Skribly(secret) => {
-                webhooks::verify_webhook_request(body, headers, secret.expose_secret())?;
-            }
-        }
-        Ok(())
-    }
+    pub(super) scheme: SourceScheme,
+    pub(super) verifier: Box<dyn Verifier>,
 }
 
 impl SourceSender {
@@ -88,24 +40,18 @@ impl SourceSender {
         SourceMessage {
             digest,
             fallback_id: fallback_id.to_string(),
-            id_meaning: self.id_names(draft, format, headers),
+            id_meaning: self.id_meaning(draft, format, headers),
             expiry: self.expiry(draft, format, retention_horizon),
             forwarded_from: Vec::new(),
         }
     }
 
-    fn is_skribly(&self) -> bool {
-        matches!(self.key, SourceKey::Skribly(_))
-    }
-
     /// Hashes parts of a message that are signed, and are the same in each retry.
     fn digest(&self, draft: &Draft, headers: &HeaderMap, body: &[u8]) -> [u8; 16] {
-        // `skribly` signs only the body, so whoever has captured a request can change its
-        // `webhook-id`.
-        let signed_id = if self.is_skribly() {
-            None
-        } else {
+        let signed_id = if self.scheme.signs_id {
             headers.get(standard::ID)
+        } else {
+            None
         };
 
         let mut hasher = Sha256::new();
@@ -121,19 +67,19 @@ impl SourceSender {
     }
 
     /// Says what the id that a message asks for can be trusted to name.
-    fn id_names(&self, draft: &Draft, format: BodyFormat, headers: &HeaderMap) -> IdMeaning {
+    fn id_meaning(&self, draft: &Draft, format: BodyFormat, headers: &HeaderMap) -> IdMeaning {
         // The Tracker may send one event as a delivery and as a CloudEvent, each encoded in its own
         // way.
-        let is_from_tracker =
-            self.is_skribly() && TrackerEvent::from_event_type(draft.event_type.as_str()).is_some();
+        let is_from_tracker = self.scheme.is_used_by_tracker
+            && TrackerEvent::from_event_type(draft.event_type.as_str()).is_some();
 
         match format {
             BodyFormat::Plain { has_id: true } => IdMeaning::Anything,
             BodyFormat::Plain { has_id: false } | BodyFormat::Envelope { has_id: false } => {
-                if self.is_skribly() {
-                    IdMeaning::Message
-                } else {
+                if self.scheme.signs_id {
                     IdMeaning::WebhookId
+                } else {
+                    IdMeaning::Message
                 }
             }
             _ if is_from_tracker && !headers.contains_key(standard::ID) => IdMeaning::Message,
@@ -141,15 +87,15 @@ impl SourceSender {
         }
     }
 
-    /// Says how to recognize a message after retention has removed its event. Only `skribly` needs
-    /// that, since its signatures never expire.
+    /// Says how to recognize a message after retention has removed its event. Only a scheme that
+    /// does not sign the time needs that, since its signatures never expire.
     fn expiry(
         &self,
         draft: &Draft,
         format: BodyFormat,
         retention_horizon: Time,
     ) -> Option<ExpiryCheck> {
-        if !self.is_skribly() {
+        if self.scheme.signs_time {
             return None;
         }
         let time = draft.time.as_ref()?;

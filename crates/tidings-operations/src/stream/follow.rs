@@ -1,25 +1,14 @@
-//! Following the stream as server-sent events.
+//! Following the stream as its events are published.
 //!
-//! A *frame* is an event rendered as such a message, and a *subscriber* is one open response. A
-//! subscriber holds only a position. If it keeps up, it gets the frames that the organization's
-//! subscribers share. If not, it reads for itself, a little at a time and only when its client has
-//! taken the last read. So nothing piles up for a slow client.
-//!
-//! Clients' parsers differ, and what is written here suits them all:
-//!
-//! - A blank line ends only a message that has data, and that data is JSON. `httpx-sse` and
-//!   `fetch-event-source` hand their caller a message at every blank line.
-//! - A position is sent with data too, since `eventsource` 4 ignores an `id:` that has none.
-//! - The `id:` comes after the data. `fetch-event-source` takes it as soon as it is read, so it
-//!   would skip an event whose data was cut off.
-//! - A stream that can be resumed is cut, and not ended. `fetch-event-source` connects again only
-//!   after an error.
+//! A *frame* is an event rendered as a message by the [`Framing`], and a *subscriber* is one open
+//! response. A subscriber holds only a position. If it keeps up, it gets the frames that the
+//! organization's subscribers share. If not, it reads for itself, a little at a time and only when
+//! its client has taken the last read. So nothing piles up for a slow client.
 
 use std::{mem, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
-use serde_json::json;
 use tidings_events::{
     catalog::Catalog,
     error::{Error, Result},
@@ -29,7 +18,7 @@ use tidings_store::{Event, EventFilter, Facets, PageRequest, Tx, Visibility};
 use tidings_transport::with_guard;
 use tokio::time::{Instant, sleep};
 
-use super::{StreamPosition, Streams, page, position};
+use super::{Framing, StreamPosition, Streams, page, position};
 use crate::{
     access::{EventRead, Within},
     query::EventQuery,
@@ -50,12 +39,8 @@ const CREDENTIAL_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 /// After this much silence a subscriber is sent something, so that no proxy closes its connection.
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(15);
 
-/// Tells a client how many milliseconds to wait before it connects again.
-pub const RETRY_LINE: &str = "retry: 1000\n";
-const COMMENT_LINE: &str = ":\n";
-
 impl Streams {
-    /// Returns the text of a stream of server-sent events: those after the position `after` or,
+    /// Returns the messages of a stream of events: those after the position `after` or,
     /// with no position, only new ones.
     ///
     /// The stream ends when its credential or its organization is gone. When the server stops or
@@ -81,12 +66,10 @@ impl Streams {
         let (start, head) = self.store.read(find_start).await?;
         self.live.advance(organization, head);
 
-        let mut greeting = RETRY_LINE.to_owned();
-        if after.is_none() {
-            // A client that had no position and reconnected before its first event would begin
-            // anew, and miss what came meanwhile.
-            greeting += &position_message(start);
-        }
+        // A client that had no position is told one. If it reconnected before its first event, it
+        // would otherwise begin anew, and miss what came meanwhile.
+        let first_position = after.is_none().then_some(start);
+        let greeting = self.framing.greeting(first_position);
 
         let subscriber = Subscriber {
             streams: self.clone(),
@@ -94,7 +77,7 @@ impl Streams {
             filter,
             listener,
             position: start,
-            last_sent_id: start,
+            last_sent_position: start,
         };
         let batches = stream::try_unfold(subscriber, async |mut subscriber| {
             match subscriber.next_messages().await {
@@ -106,7 +89,7 @@ impl Streams {
                 Err(error) => Err(error),
             }
         });
-        let greeting = stream::iter([Ok(Bytes::from(greeting))]);
+        let greeting = stream::iter([Ok(greeting)]);
         Ok(greeting.chain(batches.try_flatten()))
     }
 }
@@ -118,8 +101,8 @@ struct Subscriber {
     listener: Listener,
     /// No event up to this sequence is left to send.
     position: i64,
-    /// The last `id:` that was sent, from which the client would resume.
-    last_sent_id: i64,
+    /// The last position that was sent, from which the client would resume.
+    last_sent_position: i64,
 }
 
 impl Subscriber {
@@ -155,16 +138,16 @@ impl Subscriber {
         Ok(vec![self.keep_alive()])
     }
 
-    /// Returns the position if that has moved since the last `id:`, and otherwise a comment. With a
-    /// filter that passes little, the client's last id could otherwise expire.
+    /// Returns the position if that has moved since the last one was sent, and otherwise a plain
+    /// keep-alive. With a filter that passes little, the client's position could otherwise expire.
     fn keep_alive(&mut self) -> Bytes {
-        let has_moved = self.last_sent_id < self.position;
-        self.last_sent_id = self.position;
+        let has_moved = self.last_sent_position < self.position;
+        self.last_sent_position = self.position;
 
         if has_moved {
-            position_message(self.position).into()
+            self.streams.framing.position(self.position)
         } else {
-            COMMENT_LINE.into()
+            self.streams.framing.keep_alive()
         }
     }
 
@@ -194,7 +177,7 @@ impl Subscriber {
         let mut messages = Vec::new();
         for frame in &recent.frames {
             if frame.sequence > self.position && self.filter.matches(&frame.facets) {
-                self.last_sent_id = frame.sequence;
+                self.last_sent_position = frame.sequence;
                 messages.push(frame.text.clone());
             }
         }
@@ -208,6 +191,7 @@ impl Subscriber {
         let catalog = self.streams.catalog.get().await?;
         let organization = self.permit.organization;
         let after = self.position;
+        let framing = self.streams.framing;
 
         let read = async move |tx| {
             let request = PageRequest::first(MAX_EVENTS_PER_READ);
@@ -224,7 +208,9 @@ impl Subscriber {
             Ok(RecentFrames {
                 after,
                 through: listing.last_sequence,
-                frames: events.map(|event| render(&catalog, event)).collect(),
+                frames: events
+                    .map(|event| render(framing, &catalog, event))
+                    .collect(),
             })
         };
         let mut recent = self.streams.long_reads.read(organization, read).await?;
@@ -252,24 +238,14 @@ fn join_if_small(messages: Vec<Bytes>) -> Vec<Bytes> {
     }
 }
 
-fn render(catalog: &Catalog, event: Event) -> EventFrame {
+fn render(framing: &dyn Framing, catalog: &Catalog, event: Event) -> EventFrame {
     let sequence = event.sequence;
     let facets = Facets::of(&event);
 
-    // A line break in JSON is only ever spacing, so each can begin a new `data:` line.
     let json = catalog.view(event).to_json();
-    let data = json.replace('\r', "").replace('\n', "\ndata: ");
     EventFrame {
         sequence,
         facets,
-        text: format!("data: {data}\nid: {sequence}\n\n").into(),
+        text: framing.event(sequence, &json),
     }
-}
-
-/// A message that only moves the client's position. Its name keeps it from an `EventSource`'s
-/// `onmessage`. For code that reads every message, its `type` is one that no event can have, since
-/// it has a space.
-fn position_message(position: i64) -> String {
-    let data = json!({"type": "stream position", "lastSequence": position});
-    format!("event: position\ndata: {data}\nid: {position}\n\n")
 }

@@ -1,10 +1,11 @@
 //! Reading an organization's stream of events.
 //!
 //! The stream can be listed by pages or long polls, read as a feed, searched, and
-//! [followed](follow) as server-sent events. A caller who continues from a [`StreamPosition`]
+//! [followed](Streams::follow) as it grows. A caller who continues from a [`StreamPosition`]
 //! either misses no event or is told that the position has expired.
 
-pub mod follow;
+mod follow;
+mod framing;
 mod list;
 mod page;
 mod position;
@@ -24,7 +25,7 @@ use tidings_pipeline::{
 use tidings_store::{EventFilter, MAX_PAGE_BYTES, Page, PageRequest, Scope, Store};
 use utoipa::ToSchema;
 
-pub use self::{list::ListQuery, page::Listing, position::StreamPosition};
+pub use self::{framing::Framing, list::ListQuery, page::Listing, position::StreamPosition};
 use crate::{
     access::{Access, EventRead, Within},
     deliveries::{Deliveries, DeliveryView},
@@ -51,6 +52,7 @@ pub struct Streams {
     pub access: Arc<Access>,
     pub deliveries: Arc<Deliveries>,
     pub frames: FrameQuota,
+    pub framing: &'static dyn Framing,
 }
 
 impl Streams {
@@ -66,7 +68,11 @@ impl Streams {
                     .await?
                     .ok_or(Error::NotFound("event"))?;
                 let deliveries = if permit.caller.has(Scope::WebhookRead) {
-                    Some(deliveries.of_event(&tx, &event).await?)
+                    Some(
+                        deliveries
+                            .of_event(&tx, &event, permit.caller.visibility())
+                            .await?,
+                    )
                 } else {
                     None
                 };
@@ -117,7 +123,8 @@ impl Streams {
     }
 }
 
-/// Limits the bytes of server-sent events, from when they are read until the last subscriber's connection has written them.
+/// Limits the bytes of the events that subscribers are sent, from when they are read until the last
+/// subscriber's connection has written them.
 #[derive(Clone)]
 pub struct FrameQuota(Arc<Quota>);
 

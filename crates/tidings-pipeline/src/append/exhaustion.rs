@@ -1,7 +1,7 @@
 //! Reporting deliveries that were given up, or *exhausted*, with a `system.` event.
 //!
 //! An endpoint's first few exhausted deliveries in a window of time raise an event each. The rest
-//! are a *mass*: they are only counted, in the endpoint's *tally*, and raise one event when the
+//! are a *burst*: they are only counted, in the endpoint's *tally*, and raise one event when the
 //! window ends. Deliveries of `system.` types are never reported, so one report cannot lead to
 //! another.
 
@@ -120,7 +120,7 @@ impl<'a> Exhaustion<'a> {
         Ok(to_report)
     }
 
-    /// Ends up to `limit` windows whose time is over, and returns their masses.
+    /// Ends up to `limit` windows whose time is over, and returns their bursts.
     pub async fn take_masses(
         tx: &Tx,
         partitions: Partitions,
@@ -131,7 +131,7 @@ impl<'a> Exhaustion<'a> {
         ended.retain(|tally| tally.unreported > 0);
 
         // The next window keeps the `reported` count, so no delivery is reported by itself for as
-        // long as the mass lasts.
+        // long as the burst lasts.
         let next_windows: Vec<_> = ended
             .iter()
             .map(|tally| Tally {
@@ -142,7 +142,7 @@ impl<'a> Exhaustion<'a> {
             .collect();
         tx.set_tallies(&next_windows).await?;
 
-        let masses = ended.iter().map(|tally| {
+        let bursts = ended.iter().map(|tally| {
             Self::new(
                 tally.organization,
                 tally.endpoint,
@@ -150,7 +150,7 @@ impl<'a> Exhaustion<'a> {
                 tally.unreported,
             )
         });
-        Ok(masses.collect())
+        Ok(bursts.collect())
     }
 
     /// Makes the events that report these exhaustions, each with a copy for the operator.

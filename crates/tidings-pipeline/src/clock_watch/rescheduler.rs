@@ -10,7 +10,7 @@ use super::judge::MAX_DRIFT;
 use crate::{
     clock::Clock,
     cluster::Cluster,
-    dispatcher::QueueEdit,
+    dispatch_handle::QueueEdit,
     effects::{AfterCommit, Effects},
 };
 

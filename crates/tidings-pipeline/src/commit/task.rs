@@ -2,7 +2,6 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tidings_engine::NextStep;
 use tidings_store::{Outcome, Store, StoreError, Tx};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -14,7 +13,7 @@ use super::{
 use crate::{
     append::EventWriter,
     cluster::Cluster,
-    dispatcher::Dispatcher,
+    dispatch_handle::{Dispatcher, Message},
     effects::{AfterCommit, Effects},
     metrics::Metrics,
 };
@@ -132,11 +131,14 @@ impl CommitTask {
         if !matches!(error, StoreError::Unavailable(_)) {
             // A rejected outcome would never be written, and would keep its partition from ever
             // changing hands. So its lane is told to make the attempt again.
-            for rejected in outcomes.drain(..) {
-                let next = NextStep::RetryAt(self.writer.clock.now() + RETRY_AFTER_REJECTION);
-                self.dispatcher
-                    .committed(Vec::new(), vec![Outcome { next, ..rejected }])
-                    .await;
+            for Outcome { delivery, .. } in outcomes.drain(..) {
+                let message = Message::OutcomeRejected {
+                    organization: delivery.organization,
+                    endpoint: delivery.endpoint,
+                    sequence: delivery.sequence,
+                    retry_at: self.writer.clock.now() + RETRY_AFTER_REJECTION,
+                };
+                self.dispatcher.send(message).await;
             }
         }
         for request in requests {

@@ -11,8 +11,8 @@ use tidings_engine::{
     routing::{EventType, Subscriber, TypePattern},
 };
 use tidings_events::formats;
-use tidings_store::{Delivery, Endpoint, Result, Stored};
-use tidings_transport::{Failure, Recipient};
+use tidings_store::{Delivery, Endpoint, Result, StoreError, Stored};
+use tidings_transport::{Failure, Recipient, schemes::Scheme};
 
 use crate::settings::Settings;
 
@@ -35,6 +35,15 @@ pub struct Target {
 impl Target {
     pub fn new(endpoint: Stored<Endpoint>, settings: &Settings) -> Result<Self> {
         let format = formats::stored(&endpoint.format)?;
+        // This version cannot sign for such an endpoint, so its deliveries must go on waiting.
+        if endpoint
+            .signatures
+            .iter()
+            .any(|name| Scheme::find(name).is_none())
+        {
+            return Err(StoreError::Unreadable("a signature scheme"));
+        }
+
         let has_fixed_types = format.fixed_types.is_some();
         Ok(Self {
             policy: retry_policy(&endpoint, settings)?,

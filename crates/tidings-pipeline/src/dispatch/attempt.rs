@@ -5,7 +5,7 @@ use std::{pin::pin, sync::Arc, time::Duration};
 use tidings_engine::{
     ErrorCode, NextStep, Time,
     health::{Observation, ReceiverSignal},
-    scheduler::{AttemptReport, Hold, ReceiverResponse},
+    scheduler::{AttemptReport, ReceiverResponse, RetryAfter},
 };
 use tidings_store::{Delivery, Outcome, RequeueState};
 use tidings_transport::Reply;
@@ -15,7 +15,7 @@ use crate::{
     cluster::Cluster,
     commit::Committer,
     directory::Target,
-    dispatcher::{Dispatcher, Job, Message},
+    dispatch_handle::{Dispatcher, Job, Message},
     metrics::Metrics,
     sender::{self, Sender},
     settings::CurrentSettings,
@@ -148,8 +148,8 @@ impl Attempts {
         let signal = health_rules.signal(reply.status, reply.retry_after.as_deref(), ended_at);
 
         // A resend of a delivery that had ended is one attempt, with no retries.
-        let is_resend = requeue_state.extra;
-        let attempts_before_requeue = requeue_state.uncounted;
+        let is_resend = requeue_state.is_resend_of_ended;
+        let attempts_before_requeue = requeue_state.off_schedule_attempts;
         let earlier_attempts = if is_resend {
             u32::MAX
         } else {
@@ -217,13 +217,13 @@ fn receiver_response(reply: &Reply) -> ReceiverResponse {
 }
 
 /// The pause that the receiver has asked for with `Retry-After`, if any.
-fn requested_hold(outcome: &Outcome) -> Option<Hold> {
+fn requested_hold(outcome: &Outcome) -> Option<RetryAfter> {
     match outcome.observation {
         Some(Observation {
             generation,
             signal: Some(ReceiverSignal::WaitUntil(until)),
             ..
-        }) => Some(Hold { generation, until }),
+        }) => Some(RetryAfter { generation, until }),
         _ => None,
     }
 }

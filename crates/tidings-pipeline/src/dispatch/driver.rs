@@ -19,7 +19,7 @@ use crate::{
     append::Handover,
     clock::{Clock, ClockReading},
     directory::Snapshot,
-    dispatcher::{DispatcherInbox, Job, MAX_QUEUED_MESSAGES, Message, QueueEdit},
+    dispatch_handle::{DispatchReceiver, Job, MAX_QUEUED_MESSAGES, Message, QueueEdit},
     hold::StoreHold,
     settings::CurrentSettings,
 };
@@ -32,7 +32,7 @@ const LANES_BYTES: usize = 96 << 20;
 const MAX_SLEEP: Duration = Duration::from_secs(5);
 
 pub struct Driver {
-    pub inbox: DispatcherInbox,
+    pub receiver: DispatchReceiver,
     pub clock: Clock,
     pub settings: CurrentSettings,
     pub hold: StoreHold,
@@ -74,7 +74,7 @@ impl Driver {
             let wake_at = deadline.map_or(now, |deadline| deadline.min(now + MAX_SLEEP));
             tokio::select! {
                 biased;
-                _ = self.inbox.0.recv_many(&mut messages, MAX_QUEUED_MESSAGES) => {}
+                _ = self.receiver.0.recv_many(&mut messages, MAX_QUEUED_MESSAGES) => {}
                 () = stop.cancelled() => {}
                 _ = hold.changed(), if is_held => {}
                 () = self.clock.sleep_until(wake_at), if deadline.is_some() => {}
@@ -138,7 +138,9 @@ impl Lanes {
 
     fn apply(&mut self, message: Message, now: Time) {
         match message {
-            Message::Hold { held, gained } => self.scheduler.set_partitions(held, gained, now),
+            Message::PartitionsAssigned { held, gained } => {
+                self.scheduler.set_partitions(held, gained, now)
+            }
             Message::Polled {
                 heads,
                 snapshots,
@@ -156,6 +158,15 @@ impl Lanes {
             } => {
                 self.record(recorded, now);
                 self.hand_over(handovers, now);
+            }
+            Message::OutcomeRejected {
+                organization,
+                endpoint,
+                sequence,
+                retry_at,
+            } => {
+                self.scheduler
+                    .on_recorded(organization, endpoint, sequence, Some(retry_at), now);
             }
             Message::Configured(snapshots) => self.configure(&snapshots, now),
             Message::QueuesEdited(edit) => self.follow_edit(edit, now),

@@ -3,12 +3,13 @@
 use std::{sync::Arc, time::Duration};
 
 use tidings_engine::scheduler::{Gap, Refill, RefillResult, Settings};
+use tidings_events::formats;
 use tidings_store::{MissedEvents, Result, Store, Tx};
 
 use crate::{
     append::Handover,
     directory::{Directory, Snapshot},
-    dispatcher::{Dispatcher, Job, Message},
+    dispatch_handle::{Dispatcher, Job, Message},
 };
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
@@ -74,6 +75,8 @@ async fn read_due(
     let due = tx.due_deliveries(refill, lane.epoch).await?;
     let mut items = Vec::new();
     for (delivery, requeue_state, event) in due.deliveries {
+        // A delivery in a format that this version lacks must go on waiting.
+        formats::stored(&delivery.format)?;
         let accepted_at = due
             .corrections
             .apply(delivery.sequence, delivery.created_at);

@@ -2,7 +2,7 @@
 //!
 //! One task, the [`Driver`], owns the scheduler. It never waits for anything but its next message,
 //! so no receiver and no query can hold it up. Attempts and reads run in tasks of their own, and
-//! report back through the [`Dispatcher`](crate::dispatcher::Dispatcher).
+//! report back through the [`Dispatcher`](crate::dispatch_handle::Dispatcher).
 
 mod attempt;
 mod driver;

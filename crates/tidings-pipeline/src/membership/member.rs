@@ -164,7 +164,7 @@ impl Member {
             .update_state(|state| state.held = Partitions::NONE);
         membership
             .dispatcher
-            .hold(Partitions::NONE, Inventory::default())
+            .assign_partitions(Partitions::NONE, Inventory::default())
             .await;
         self.wait_until_idle().await;
         membership.dispatcher.reset().await;

@@ -15,7 +15,7 @@ use tidings_store::Store;
 pub use member::Member;
 
 use crate::{
-    clock::Clock, cluster::Cluster, directory::Directory, dispatcher::Dispatcher,
+    clock::Clock, cluster::Cluster, directory::Directory, dispatch_handle::Dispatcher,
     effects::AfterCommit, installation::InstallationFollower, vault::Vault,
 };
 

@@ -48,7 +48,6 @@ impl Readers {
             .collect();
 
         if !batches.is_empty() {
-            self.caches.invalidate_if_stale();
             match reader {
                 Reader::Search => search::index_events(&self.store, batches).await?,
                 Reader::Audit => audit::add_entries(&self.store, &self.vault, batches).await?,

@@ -6,10 +6,8 @@ use tidings_engine::OrganizationSerial;
 use tidings_events::{catalog::Catalog, error::Result};
 use tidings_store::{Addressee, Notification, Reader, ReaderBatch, ReaderPosition, Store, Tx};
 
-use super::{
-    blocking::run_blocking,
-    output::{BatchOutput, lock_positions},
-};
+use super::output::{BatchOutput, lock_positions};
+use crate::blocking::run_blocking;
 
 /// Once a transaction has this many items, it takes no further event of a stream that already has
 /// an item in it. The limit is on items, since one event may be for thousands of users.

@@ -8,7 +8,6 @@
 
 mod audit;
 mod batch;
-mod blocking;
 mod catch_up;
 mod inbox;
 mod output;
@@ -21,18 +20,18 @@ use std::{
     time::{Duration, Instant},
 };
 
+use pace::Pace;
 use tidings_engine::{OrganizationSerial, Partitions};
 use tidings_events::error::{Error, Result};
 use tidings_store::{Reader, Store, StoreError, Tx};
 use tokio::time::sleep;
 
-pub use catch_up::CatchUpQueue;
-use pace::Pace;
-
 use crate::{
-    cache::Caches, catalog::CurrentCatalog, clock::Clock, cluster::Cluster, long_reads::LongReads,
+    catalog::CurrentCatalog, clock::Clock, cluster::Cluster, long_reads::LongReads,
     unread::UnreadStreams, vault::Vault,
 };
+
+pub use catch_up::CatchUpQueue;
 
 /// The time from one pass to the next while a reader keeps up. The next batches gather meanwhile.
 const PASS_INTERVAL: Duration = Duration::from_millis(200);
@@ -51,7 +50,6 @@ pub struct Readers {
     pub clock: Clock,
     pub vault: Vault,
     pub cluster: Cluster,
-    pub caches: Caches,
     pub catalog: CurrentCatalog,
     pub unread: Arc<UnreadStreams>,
     pub catch_ups: CatchUpQueue,

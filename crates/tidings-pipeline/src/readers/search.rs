@@ -3,7 +3,7 @@
 use tidings_events::error::Result;
 use tidings_store::{IndexBatch, ReaderBatch, Store};
 
-use super::blocking::run_blocking;
+use crate::blocking::run_blocking;
 
 pub(super) async fn index_events(store: &Store, batches: Vec<ReaderBatch>) -> Result<()> {
     let indexer = store.clone();

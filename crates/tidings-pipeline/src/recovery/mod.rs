@@ -19,7 +19,7 @@ use job::{JobProgress, RecoveryJob};
 
 use crate::{
     catalog::CurrentCatalog, clock::Clock, cluster::Cluster, directory::Directory,
-    dispatcher::Dispatcher, effects::AfterCommit, long_reads::LongReads, quota::Quota,
+    dispatch_handle::Dispatcher, effects::AfterCommit, long_reads::LongReads, quota::Quota,
     settings::CurrentSettings,
 };
 

@@ -134,7 +134,7 @@ async fn missing_deliveries(
         .await?;
     events.retain(|event| {
         !with_delivery.contains(&event.sequence)
-            && replay.with_system.allows(&event.event_type)
+            && replay.visibility.allows(&event.event_type)
             && event.sequence > replay.missing_after
     });
 
@@ -204,7 +204,7 @@ async fn queue_slice(tx: &Tx, requeue: Option<Requeue>, slice: Slice) -> Result<
     }
 
     let ended_count = tx
-        .replay_ended(&requeue, &sequences, &replay.includes, replay.with_system)
+        .replay_ended(&requeue, &sequences, &replay.includes, replay.visibility)
         .await?;
     let missing_count = tx.replay_missing(&requeue, &missing).await?;
 

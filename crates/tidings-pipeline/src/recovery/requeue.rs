@@ -10,7 +10,7 @@ use super::{
     Recovery,
     job::{JobProgress, LaneKey},
 };
-use crate::{directory, dispatcher::QueueEdit, effects::Effects};
+use crate::{directory, dispatch_handle::QueueEdit, effects::Effects};
 
 /// How many deliveries that were cut off one transaction moves into the history.
 const CUTOFF_ROWS: usize = 1000;

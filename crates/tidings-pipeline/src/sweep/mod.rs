@@ -1,5 +1,5 @@
 //! Work that can wait: retention, removing what belonged to deleted things, moving given-up
-//! deliveries into the history, and reporting masses of exhausted deliveries.
+//! deliveries into the history, and reporting bursts of exhausted deliveries.
 //!
 //! Each slice of it is a small transaction that takes its turn with the commits, so none of this
 //! holds publishing up. Each node sweeps the partitions that it holds.
@@ -11,7 +11,6 @@ use std::{sync::Arc, time::Duration};
 
 use tidings_engine::{Partitions, Time};
 use tidings_store::{Result, Store, Tx};
-use tidings_transport::Transport;
 
 use crate::{
     append::{EventWriter, Exhaustion},
@@ -19,14 +18,13 @@ use crate::{
     cluster::Cluster,
     effects::{AfterCommit, Effects},
     hold::StoreHold,
-    live::LiveChannels,
     settings::CurrentSettings,
     vault::Vault,
 };
 
 const SLICE_ROWS: usize = 1000;
-/// How many endpoints' masses of exhausted deliveries are reported in one transaction.
-const SLICE_MASSES: usize = 200;
+/// How many endpoints' bursts of exhausted deliveries are reported in one transaction.
+const SLICE_BURSTS: usize = 200;
 const TICK: Duration = Duration::from_secs(1);
 const MAX_RETENTION_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -39,9 +37,6 @@ pub struct Sweeper {
     pub vault: Vault,
     pub writer: EventWriter,
     pub after_commit: Arc<AfterCommit>,
-    /// These two have idle things in memory, which are freed at each tick.
-    pub transport: Arc<Transport>,
-    pub live: Arc<LiveChannels>,
 }
 
 impl Sweeper {
@@ -49,8 +44,6 @@ impl Sweeper {
         let mut last_retention = None;
         loop {
             let tick = self.clock.sleep(TICK);
-            self.transport.close_idle_connections();
-            self.live.remove_idle_channels();
             if let Err(error) = self.sweep(&mut last_retention).await {
                 tracing::error!(%error, "the sweep failed, and will be tried again");
             }
@@ -86,21 +79,21 @@ impl Sweeper {
     /// The work that does not depend on anything's age.
     async fn tidy(&self) -> Result<()> {
         let writer = self.writer.clone();
-        let report_masses = async move |tx: Tx, held| {
-            let masses =
-                Exhaustion::take_masses(&tx, held, writer.clock.now(), SLICE_MASSES).await?;
-            let handovers = writer.report_exhaustions(&tx, &masses).await?;
+        let report_bursts = async move |tx: Tx, held| {
+            let bursts =
+                Exhaustion::take_masses(&tx, held, writer.clock.now(), SLICE_BURSTS).await?;
+            let handovers = writer.report_exhaustions(&tx, &bursts).await?;
             Ok(Effects::of_appending(handovers))
         };
         if let Some(effects) = self
             .cluster
-            .write_as_holder(Partitions::NONE, report_masses)
+            .write_as_holder(Partitions::NONE, report_bursts)
             .await?
         {
             self.after_commit.apply(effects).await;
         }
 
-        self.repeat(async |tx, held| tx.sweep_erasure(held, SLICE_ROWS).await)
+        self.repeat(async |tx, held| tx.sweep_deletion(held, SLICE_ROWS).await)
             .await?;
         self.repeat(async |tx, held| tx.sweep_cutoff(held, SLICE_ROWS).await)
             .await

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use tidings_engine::{ErrorCode, Partitions, Time};
 use tidings_store::{BucketWidth, DeliveryRange, Result, Tx};
+use tidings_transport::schemes::SourceScheme;
 
 use super::{SLICE_ROWS, Sweeper};
-use crate::{append::Exhaustion, dispatcher::QueueEdit, effects::Effects};
+use crate::{append::Exhaustion, dispatch_handle::QueueEdit, effects::Effects};
 
 /// How many events one round of retention takes. The more it takes, the fewer times each page of
 /// the history is rewritten.
@@ -73,7 +74,11 @@ impl Sweeper {
 
         for positions in expired.event_positions.chunks(SLICE_ROWS) {
             let positions = positions.to_vec();
-            let remove = async move |tx: Tx, _| tx.remove_events(&positions, horizon).await;
+            let untimed_schemes = SourceScheme::untimed_names();
+            let remove = async move |tx: Tx, _| {
+                tx.remove_events(&positions, horizon, &untimed_schemes)
+                    .await
+            };
             if self
                 .cluster
                 .write_as_holder(partitions, remove)

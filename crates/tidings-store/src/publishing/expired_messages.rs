@@ -1,9 +1,10 @@
-//! What retention leaves of a `skribly` source's events.
+//! What retention leaves of the events of a source whose scheme is *untimed*: it does not sign the
+//! time.
 //!
-//! That scheme's signature is valid for ever, so a captured request is known as a repeat only while
-//! something of its event is kept. When retention removes such an event, its time and id stay here.
-//! Once a source has too many, the oldest are replaced by one *floor*, a row with no id that stands
-//! for every time up to its own.
+//! Such a scheme's signature is valid for ever, so a captured request is known as a repeat only
+//! while something of its event is kept. When retention removes such an event, its time and id stay
+//! here. Once a source has too many, the oldest are replaced by one *floor*, a row with no id that
+//! stands for every time up to its own.
 
 use std::collections::BTreeSet;
 
@@ -96,15 +97,16 @@ impl Tx {
         Ok(found.iter().map(Option::is_some).collect())
     }
 
-    /// Remembers those of the events at `positions` that belong to a `skribly` source, before they
-    /// are removed.
+    /// Remembers those of the events at `positions` that belong to a source with this `scheme`,
+    /// before they are removed.
     pub(crate) async fn remember_expiring_messages(
         &self,
         positions: &[i64],
         horizon: Time,
+        scheme: &str,
     ) -> Result<()> {
-        let sql = "SELECT serial FROM sources WHERE scheme = 'skribly' LIMIT 1";
-        let any_source: Option<i64> = self.query_optional(sql, &[]).await?;
+        let sql = "SELECT serial FROM sources WHERE scheme = ?1 LIMIT 1";
+        let any_source: Option<i64> = self.query_optional(sql, params![scheme]).await?;
         if any_source.is_none() {
             return Ok(());
         }
@@ -112,11 +114,11 @@ impl Tx {
         let sql = "SELECT organization, source, time, id FROM events
                    WHERE position = ?1 AND accepted_at <= ?2
                    AND (SELECT 1 FROM sources WHERE sources.organization = events.organization
-                        AND scheme = 'skribly' AND sources.source = events.source
+                        AND scheme = ?3 AND sources.source = events.source
                         LIMIT 1) IS NOT NULL";
         let sets = positions
             .iter()
-            .map(|position| params![*position, horizon].to_vec())
+            .map(|position| params![*position, horizon, *scheme].to_vec())
             .collect();
         let found = self
             .query_optional_each::<ExpiredMessage>(sql, sets)

@@ -94,7 +94,7 @@ impl EventFilter {
             self.resource_id.to_param(),
             self.subject.to_param(),
             self.actor_id.to_param(),
-            Param::Bool(!self.visibility.has_system_events()),
+            self.visibility.to_param(),
         ]
     }
 }
@@ -139,9 +139,10 @@ impl Tx {
     /// Returns the SQL condition that a row passes a filter, for a table that has a column for each
     /// facet. It takes [`EventFilter::params`], numbered from `first_param`. No index can serve it.
     pub(super) fn filter_condition(&self, first_param: usize) -> String {
-        let [types, resource, subject, actor, hides_system] =
+        let [types, resource, subject, actor, visibility] =
             [0, 1, 2, 3, 4].map(|offset| format!("?{}", first_param + offset));
 
+        let is_visible = Visibility::condition(&visibility);
         let prefixes = if self.is_shared() {
             format!(
                 "json_array_elements_text(CAST(CAST({types} AS TEXT) AS JSON))
@@ -167,7 +168,7 @@ impl Tx {
         format!(
             "(CAST({types} AS TEXT) IS NULL OR {has_type})
              AND {has_resource} AND {has_subject} AND {has_actor}
-             AND (NOT {hides_system} OR {NOT_SYSTEM})"
+             AND {is_visible}"
         )
     }
 

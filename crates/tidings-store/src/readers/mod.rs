@@ -11,13 +11,13 @@
 mod audit;
 mod collector;
 mod filter;
-mod gaps;
 mod inbox;
 mod notifications;
 mod order;
 mod pages;
 mod positions;
 mod search;
+mod skipped_sequences;
 
 pub use audit::AuditEntry;
 pub use filter::{EventFilter, Facets};

@@ -2,7 +2,7 @@
 
 use tidings_engine::{OrganizationSerial, Partitions, Time, vocabulary};
 
-use super::gaps::count_events_after_sql;
+use super::skipped_sequences::count_events_after_sql;
 use crate::{
     Encrypted, Event, Record, Result, StoreError, Tx,
     sql::{IN_PARTITIONS, join_queries, params, record, single_param_sets, text_column},

@@ -232,9 +232,9 @@ impl Tx {
         Ok(count.unwrap_or(0))
     }
 
-    /// Deletes an endpoint. Its deliveries become unreachable at once, and [`Tx::sweep_erasure`]
+    /// Deletes an endpoint. Its deliveries become unreachable at once, and [`Tx::sweep_deletion`]
     /// removes them later.
-    pub async fn erase_endpoint(&self, endpoint: &Stored<Endpoint>) -> Result<()> {
+    pub async fn delete_endpoint(&self, endpoint: &Stored<Endpoint>) -> Result<()> {
         let sql = "INSERT INTO erasures (organization, endpoint) VALUES (?1, ?2)";
         self.execute(sql, params![endpoint.organization, endpoint.serial])
             .await?;

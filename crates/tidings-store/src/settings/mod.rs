@@ -23,4 +23,4 @@ pub use passes::{Pass, PassKind};
 pub use plain_urls::{ResponseTable, RowKey, RowText};
 pub use plans::Plan;
 pub use resources::Resource;
-pub use sources::{Scheme, Source};
+pub use sources::Source;

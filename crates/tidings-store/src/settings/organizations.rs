@@ -109,8 +109,8 @@ impl Tx {
     }
 
     /// Deletes an organization. Its endpoints and credentials are deleted at once, and
-    /// [`Tx::sweep_erasure`] removes the rest of its data later.
-    pub async fn erase_organization(&self, organization: &Stored<Organization>) -> Result<()> {
+    /// [`Tx::sweep_deletion`] removes the rest of its data later.
+    pub async fn delete_organization(&self, organization: &Stored<Organization>) -> Result<()> {
         let sql = "INSERT INTO erasures (organization, endpoint)
                    SELECT organization, serial FROM endpoints WHERE organization = ?1 \
                    UNION ALL SELECT ?1, NULL";

@@ -1,22 +1,12 @@
 //! Sources, which let another system publish to an organization's stream by sending it signed
 //! webhooks.
 
-use tidings_engine::{OrganizationSerial, Time, vocabulary};
+use tidings_engine::{OrganizationSerial, Time};
 
 use crate::{
     Encrypted, Page, PageRequest, Result, Stored, Tx,
-    sql::{params, record, text_column},
+    sql::{params, record},
 };
-
-vocabulary! {
-    /// The scheme by which a source's sender signs its webhooks.
-    pub enum Scheme {
-        Skribly = "skribly",
-        Standard = "standard",
-    }
-}
-
-text_column!(Scheme);
 
 record! {
     /// Another sender, whose signed webhooks feed an organization's stream.
@@ -24,7 +14,9 @@ record! {
         pub id: String,
         pub organization: OrganizationSerial,
         pub name: Option<String>,
-        pub scheme: Scheme,
+        /// The name of the scheme by which the sender signs. The schemes are described in
+        /// `tidings-transport`.
+        pub scheme: String,
         pub secret: Encrypted,
         /// The value of the `source` attribute in the events from this source.
         pub source: String,

@@ -6,7 +6,7 @@ use std::ops::{Deref, DerefMut};
 use super::{FromRow, Page, PageRequest, Param, ParamSets, Row, ToParam, Tx, placeholders};
 use crate::{Result, StoreError};
 
-/// A struct whose fields have the names of its table's columns. Declare one with `record!`.
+/// A struct whose fields are its table's columns. Declare one with `record!`.
 pub trait Record: FromRow + Sync {
     const TABLE: &str;
     const COLUMNS: &[&str];
@@ -40,13 +40,15 @@ pub trait Record: FromRow + Sync {
     }
 }
 
-/// Declares a struct and implements [`Record`] for it: `pub struct Name in "table" { .. }`.
-/// Renaming a field changes the column that it is stored in.
+/// Declares a struct and implements [`Record`] for it: `pub struct Name in "table" { .. }`. A field
+/// is stored in the column of its name, unless it says otherwise: `pub field as "column": Type`.
 macro_rules! record {
+    (@column $field:ident) => { stringify!($field) };
+    (@column $field:ident $column:literal) => { $column };
     (
         $(#[$meta:meta])*
         pub struct $name:ident in $table:literal {
-            $($(#[$doc:meta])* pub $field:ident: $type:ty,)+
+            $($(#[$doc:meta])* pub $field:ident $(as $column:literal)?: $type:ty,)+
         }
     ) => {
         $(#[$meta])*
@@ -61,7 +63,7 @@ macro_rules! record {
 
         impl $crate::sql::Record for $name {
             const TABLE: &str = $table;
-            const COLUMNS: &[&str] = &[$(stringify!($field)),+];
+            const COLUMNS: &[&str] = &[$($crate::sql::record!(@column $field $($column)?)),+];
 
             fn values(&self) -> Vec<$crate::sql::Param<'_>> {
                 vec![$($crate::sql::ToParam::to_param(&self.$field)),+]

@@ -2,8 +2,7 @@
 //! once.
 //!
 //! A *gap* here is a range of a stream's events that the scheduler has not been told of, as after
-//! another node's commit. The sequences that a restored stream skips are another matter, which
-//! `readers/gaps.rs` covers.
+//! another node's commit.
 
 use std::sync::Arc;
 

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use tidings_engine::{
     EndpointSerial, OrganizationSerial, Partitions, Time,
     health::{Health, Observation},
-    scheduler::Hold,
+    scheduler::RetryAfter,
 };
 
 use crate::{
@@ -216,7 +216,7 @@ impl Tx {
     pub(super) async fn endpoint_holds(
         &self,
         partitions: Partitions,
-    ) -> Result<Vec<(OrganizationSerial, EndpointSerial, Hold)>> {
+    ) -> Result<Vec<(OrganizationSerial, EndpointSerial, RetryAfter)>> {
         let sql = format!(
             "SELECT organization, serial, health.generation, held_until
              FROM health CROSS JOIN endpoints
@@ -227,7 +227,7 @@ impl Tx {
 
         let mut holds = Vec::new();
         for (organization, endpoint, generation, until) in rows {
-            holds.push((organization, endpoint, Hold { generation, until }));
+            holds.push((organization, endpoint, RetryAfter { generation, until }));
         }
         Ok(holds)
     }

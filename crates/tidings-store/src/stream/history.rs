@@ -124,9 +124,10 @@ fn history_sql(status: Option<DeliveryStatus>, ended_table: &str, event_columns:
         Some(DeliveryStatus::Success) => ("FALSE AND epoch + 0 = ?2", "error_code IS NULL"),
         Some(DeliveryStatus::Exhausted) => ("epoch + 0 < ?2", "error_code IS NOT NULL"),
     };
+    let is_visible = Visibility::condition("?10");
     let filter = format!(
         "endpoint = ?1 AND sequence >= ?3 AND sequence < ?4 AND created_at >= ?5 AND created_at < ?6
-         AND event_type = COALESCE(?7, event_type) AND (NOT ?10 OR {NOT_SYSTEM})"
+         AND event_type = COALESCE(?7, event_type) AND {is_visible}"
     );
     let columns = Delivery::COLUMNS.join(", ");
     let page_columns = Delivery::COLUMNS
@@ -211,6 +212,7 @@ impl Tx {
         &self,
         sequence: i64,
         endpoints: &[(EndpointSerial, i64)],
+        visibility: Visibility,
     ) -> Result<Vec<DeliveryRecord>> {
         let next_sequence = sequence + 1;
         let since = Time(i64::MIN);
@@ -218,7 +220,6 @@ impl Tx {
         let event_type: Option<EventType> = None;
         let limit = 1_usize;
         let offset = 0_i64;
-        let hides_system = false;
         let shared_params: &[Param<'_>] = params![
             sequence,
             next_sequence,
@@ -227,7 +228,7 @@ impl Tx {
             event_type,
             limit,
             offset,
-            hides_system
+            visibility
         ];
 
         let mut sets = Vec::new();
@@ -316,7 +317,6 @@ impl Tx {
         let since = filter.since.unwrap_or(Time(i64::MIN));
         let until = filter.until.unwrap_or(Time(i64::MAX));
         let limit = page.limit + 1;
-        let hides_system = !filter.visibility.has_system_events();
         let params = params![
             endpoint.serial,
             endpoint.epoch,
@@ -327,7 +327,7 @@ impl Tx {
             filter.event_type,
             limit,
             page.offset,
-            hides_system
+            filter.visibility
         ];
 
         let page_key = |record: &DeliveryRecord| record.delivery.sequence;

@@ -19,7 +19,7 @@ mod activity;
 mod append;
 mod clock;
 mod cutoffs;
-mod erasures;
+mod deletions;
 mod events;
 mod failures;
 mod gaps;

@@ -224,7 +224,10 @@ impl Tx {
         for (&outcome, was_waiting) in outcomes.iter().zip(were_waiting) {
             // A delivery that was resent after it had ended never left `ended`, so it does not
             // move.
-            result.add(outcome, was_waiting && !outcome.requeue_state.extra);
+            result.add(
+                outcome,
+                was_waiting && !outcome.requeue_state.is_resend_of_ended,
+            );
         }
 
         let mut rows = Vec::new();
@@ -265,7 +268,7 @@ impl Tx {
         {
             // The reason why a delivery was given up says more than how its last attempt failed. So
             // only a success, or the resend of an ended delivery, replaces the stored error.
-            let replaces_error = requeue_state.extra || delivery.error_code.is_none();
+            let replaces_error = requeue_state.is_resend_of_ended || delivery.error_code.is_none();
             let values: &[Param<'_>] = params![
                 delivery.endpoint,
                 delivery.sequence,
@@ -298,7 +301,7 @@ impl Tx {
 
         let mut keys = Vec::new();
         for outcome in counted {
-            if outcome.next == NextStep::Success && !outcome.requeue_state.extra {
+            if outcome.next == NextStep::Success && !outcome.requeue_state.is_resend_of_ended {
                 keys.push(outcome.delivery_key());
             }
         }

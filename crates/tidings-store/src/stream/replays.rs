@@ -32,7 +32,7 @@ record! {
         /// Only events after this sequence count as missing.
         pub missing_after: i64,
         /// What the caller who started the replay may see.
-        pub with_system: Visibility,
+        pub visibility as "with_system": Visibility,
         pub status: ReplayStatus,
         pub first_sequence: i64,
         /// The first sequence that the replay has yet to look at.

@@ -13,7 +13,7 @@ use tidings_engine::{EndpointSerial, Include, OrganizationSerial, Partitions, Ti
 
 use crate::{
     Delivery, Record, Result, Tx, Visibility,
-    sql::{IN_PARTITIONS, NOT_SYSTEM, Param, params},
+    sql::{IN_PARTITIONS, Param, params},
 };
 
 /// What is the same for all the deliveries that one transaction queues.
@@ -33,10 +33,11 @@ pub struct Requeue {
 /// The condition that selects the rows of `ended` to queue again. Its parameters, `?1` to `?7`,
 /// come from [`Requeue::selection`].
 static IS_SELECTED: LazyLock<String> = LazyLock::new(|| {
+    let is_visible = Visibility::condition("?7");
     format!(
         "endpoint = ?1 AND sequence BETWEEN ?2 AND ?3 AND created_at > ?4
          AND expired_event_id IS NULL
-         AND (error_code IS NULL AND ?5 OR error_code IS NOT NULL AND ?6) AND (?7 OR {NOT_SYSTEM})"
+         AND (error_code IS NULL AND ?5 OR error_code IS NOT NULL AND ?6) AND {is_visible}"
     )
 });
 
@@ -62,7 +63,7 @@ impl Requeue {
             Param::Integer(self.horizon.0),
             Param::Bool(include.contains(&Include::Success)),
             Param::Bool(include.contains(&Include::Exhausted)),
-            Param::Bool(visibility.has_system_events()),
+            visibility.param(),
         ]
     }
 }

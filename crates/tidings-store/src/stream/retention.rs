@@ -220,8 +220,19 @@ impl Tx {
     }
 
     /// Removes the events at `positions`, if they were accepted at or before `horizon`.
-    pub async fn remove_events(&self, positions: &[i64], horizon: Time) -> Result<()> {
-        self.remember_expiring_messages(positions, horizon).await?;
+    ///
+    /// `untimed_schemes` names the schemes whose signatures never expire. An event from a source
+    /// with one of those is remembered, so that its request cannot be accepted again.
+    pub async fn remove_events(
+        &self,
+        positions: &[i64],
+        horizon: Time,
+        untimed_schemes: &[&str],
+    ) -> Result<()> {
+        for scheme in untimed_schemes {
+            self.remember_expiring_messages(positions, horizon, scheme)
+                .await?;
+        }
 
         // The time is checked again because an emptied table numbers its rows from the start, so
         // the position alone could name a new event.

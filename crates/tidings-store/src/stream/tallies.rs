@@ -1,4 +1,4 @@
-//! Counting an endpoint's exhausted deliveries for a while, so that a mass of them can be reported
+//! Counting an endpoint's exhausted deliveries for a while, so that a burst of them can be reported
 //! in one event.
 //!
 //! Only the holder of the partition may use the tallies, just as only it records outcomes.

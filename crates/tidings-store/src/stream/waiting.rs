@@ -56,12 +56,12 @@ record! {
     pub struct RequeueState in "waiting" {
         /// Whether this is the resend of a delivery that has ended. The delivery gets one more
         /// attempt, and stays ended.
-        pub extra: bool,
+        pub is_resend_of_ended as "extra": bool,
         /// Changes whenever the delivery is queued anew, so that the outcome of an earlier attempt
         /// cannot undo the resend or the replay.
         pub ticket: i64,
         /// How many of the delivery's attempts are no part of its present retry schedule.
-        pub uncounted: u32,
+        pub off_schedule_attempts as "uncounted": u32,
     }
 }
 

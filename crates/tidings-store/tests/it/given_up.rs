@@ -61,12 +61,12 @@ async fn between_the_batches_of_an_erasure_an_outcome_leaves_nothing_behind() {
     let deliveries = harness.publish(12, 10).await;
     let endpoint = harness.endpoint.clone();
     harness
-        .write(async move |tx| tx.erase_endpoint(&endpoint).await)
+        .write(async move |tx| tx.delete_endpoint(&endpoint).await)
         .await;
 
     let sweep_one_batch = async || {
         harness
-            .write(async |tx| tx.sweep_erasure(Partitions::ALL, 2).await)
+            .write(async |tx| tx.sweep_deletion(Partitions::ALL, 2).await)
             .await
     };
     for delivery in deliveries.iter().rev() {

@@ -263,8 +263,11 @@ impl Harness {
                 self.write(async move |tx| tx.expire_deliveries(&[range]).await)
                     .await;
             }
-            self.write(async move |tx| tx.remove_events(&expiry.event_positions, horizon).await)
-                .await;
+            self.write(async move |tx| {
+                tx.remove_events(&expiry.event_positions, horizon, &[])
+                    .await
+            })
+            .await;
         }
     }
 }

@@ -71,7 +71,7 @@ async fn an_attempt_from_before_a_replay_is_counted_and_leaves_the_fresh_schedul
 
     let (replayed, queued_as) = due_on(&harness, Track::Replayed).await.remove(0);
     assert_eq!(replayed.attempt_count, 1);
-    assert_eq!(queued_as.uncounted, 1);
+    assert_eq!(queued_as.off_schedule_attempts, 1);
 
     harness
         .record_requeued_attempt(&replayed, queued_as, NextStep::Success)
@@ -157,7 +157,7 @@ async fn a_resend_during_an_attempt_that_succeeds_cannot_undo_it() {
     assert_eq!(harness.state(&delivery).await, Some((Success, None, 1)));
 
     let (resent, queued_as) = due_on(&harness, Track::Resent).await.remove(0);
-    assert!(queued_as.extra);
+    assert!(queued_as.is_resend_of_ended);
     assert!(resent.error_code.is_none());
     assert!(due_on(&harness, Track::Live).await.is_empty());
 }

@@ -87,7 +87,10 @@ async fn a_round_of_retention_that_is_overtaken_spares_newer_events() {
     harness.expire(10).await;
     harness.publish(1, 20).await;
     harness
-        .write(async move |tx| tx.remove_events(&stale.event_positions, Time(10)).await)
+        .write(async move |tx| {
+            tx.remove_events(&stale.event_positions, Time(10), &[])
+                .await
+        })
         .await;
 
     let (due_sequences, _) = harness.due_at(20).await;

@@ -1,13 +1,16 @@
 //! The signature schemes. Each is a file with one [`SchemeDescriptor`], and the API, the console
-//! and the command line offer whatever is listed here.
+//! and the command line offer whatever is listed here. A source can have those that also say how
+//! they are received.
 
 mod descriptor;
 mod skribly;
+mod source_scheme;
 mod standard_webhooks;
 
 use tidings_engine::listed::{Descriptor, Listed};
 
-pub use descriptor::{KeyKind, SchemeDescriptor, Signer};
+pub use descriptor::{KeyKind, Receiving, SchemeDescriptor, Signer, Verifier};
+pub use source_scheme::SourceScheme;
 
 pub type Scheme = Listed<SchemeDescriptor>;
 

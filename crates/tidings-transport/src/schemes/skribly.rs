@@ -2,10 +2,13 @@
 
 use http::HeaderMap;
 use secrecy::{ExposeSecret, SecretString};
-use tidings_core::webhooks;
+use tidings_core::{VerifyError, standard::KeyError, webhooks};
 use tidings_engine::Time;
 
-use super::descriptor::{KeyKind, SchemeDescriptor, Signer};
+use super::{
+    descriptor::{KeyKind, Receiving, SchemeDescriptor, Signer, Verifier},
+    standard_webhooks::PUBLIC_KEY_PREFIX,
+};
 use crate::message::Message;
 
 pub const SCHEME: SchemeDescriptor = SchemeDescriptor {
@@ -13,17 +16,37 @@ pub const SCHEME: SchemeDescriptor = SchemeDescriptor {
     label: "Skribly",
     hint: "The header X-Skribly-Signature",
     key: KeyKind::Secret,
-    new_signer: |secret| Ok(Box::new(SkriblySigner(secret.clone()))),
+    new_signer: |secret| Ok(Box::new(SkriblyKey(secret.clone()))),
+    receiving: Some(Receiving {
+        new_verifier,
+        signs_id: false,
+        signs_time: false,
+        is_used_by_tracker: true,
+    }),
 };
 
-struct SkriblySigner(SecretString);
+fn new_verifier(secret: &SecretString) -> Result<Box<dyn Verifier>, KeyError> {
+    // Anyone could sign with a public key that was taken for a secret.
+    if secret.expose_secret().starts_with(PUBLIC_KEY_PREFIX) {
+        return Err(KeyError::Public);
+    }
+    Ok(Box::new(SkriblyKey(secret.clone())))
+}
 
-impl Signer for SkriblySigner {
+struct SkriblyKey(SecretString);
+
+impl Signer for SkriblyKey {
     fn sign(&self, message: &Message<'_>, _: Time, headers: &mut HeaderMap) {
         let signed =
             webhooks::signed_headers(message.event_name, &message.body, self.0.expose_secret());
         // These replace any headers of the same names. The scheme has room for one signature, so
         // during a grace period that of the oldest key stays, which the receiver is sure to know.
         headers.extend(signed.unwrap_or_default());
+    }
+}
+
+impl Verifier for SkriblyKey {
+    fn verify(&self, headers: &HeaderMap, body: &[u8], _: Time) -> Result<(), VerifyError> {
+        webhooks::verify_webhook_request(body, headers, self.0.expose_secret())
     }
 }

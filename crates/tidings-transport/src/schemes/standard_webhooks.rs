@@ -1,13 +1,20 @@
 //! The two schemes of Standard Webhooks. They share the header `webhook-signature`, which has an
 //! entry for each scheme and key.
 
+use std::{slice, time::UNIX_EPOCH};
+
 use http::HeaderMap;
 use secrecy::{ExposeSecret, SecretString};
-use tidings_core::standard::{self, SigningKey};
+use tidings_core::{
+    VerifyError,
+    standard::{self, KeyError, SigningKey, VerifyingKey},
+};
 use tidings_engine::Time;
 
-use super::descriptor::{KeyKind, SchemeDescriptor, Signer};
+use super::descriptor::{KeyKind, Receiving, SchemeDescriptor, Signer, Verifier};
 use crate::message::{Message, printable};
+
+pub(super) const PUBLIC_KEY_PREFIX: &str = "whpk_";
 
 pub const HMAC: SchemeDescriptor = SchemeDescriptor {
     name: "standard",
@@ -15,6 +22,12 @@ pub const HMAC: SchemeDescriptor = SchemeDescriptor {
     hint: "HMAC-SHA256, with the secret",
     key: KeyKind::Secret,
     new_signer: with_secret,
+    receiving: Some(Receiving {
+        new_verifier,
+        signs_id: true,
+        signs_time: true,
+        is_used_by_tracker: false,
+    }),
 };
 
 pub const ED25519: SchemeDescriptor = SchemeDescriptor {
@@ -23,6 +36,8 @@ pub const ED25519: SchemeDescriptor = SchemeDescriptor {
     hint: "Verified with a public key",
     key: KeyKind::PrivateKey,
     new_signer: with_private_key,
+    // A source receives these signatures under the name `standard`, with a public key.
+    receiving: None,
 };
 
 fn with_secret(secret: &SecretString) -> Result<Box<dyn Signer>, String> {
@@ -36,11 +51,22 @@ fn with_private_key(private_key: &SecretString) -> Result<Box<dyn Signer>, Strin
     Ok(Box::new(key))
 }
 
+/// Takes a secret for HMAC signatures, or a public key for Ed25519 ones.
+fn new_verifier(key: &SecretString) -> Result<Box<dyn Verifier>, KeyError> {
+    let text = key.expose_secret();
+    let key = if text.starts_with(PUBLIC_KEY_PREFIX) {
+        VerifyingKey::from_public_key(text)?
+    } else {
+        VerifyingKey::from_secret(text)?
+    };
+    Ok(Box::new(key))
+}
+
 impl Signer for SigningKey {
     fn sign(&self, message: &Message<'_>, now: Time, headers: &mut HeaderMap) {
         let id = message.id.to_string();
         let timestamp = now.since(Time::EPOCH).as_secs();
-        let mut entries = standard::sign(std::slice::from_ref(self), &id, timestamp, &message.body);
+        let mut entries = standard::sign(slice::from_ref(self), &id, timestamp, &message.body);
         if let Some(earlier) = headers
             .get(standard::SIGNATURE)
             .and_then(|value| value.to_str().ok())
@@ -51,5 +77,12 @@ impl Signer for SigningKey {
         headers.insert(standard::ID, printable(&id));
         headers.insert(standard::TIMESTAMP, timestamp.into());
         headers.insert(standard::SIGNATURE, printable(&entries));
+    }
+}
+
+impl Verifier for VerifyingKey {
+    fn verify(&self, headers: &HeaderMap, body: &[u8], now: Time) -> Result<(), VerifyError> {
+        let now = UNIX_EPOCH + now.since(Time::EPOCH);
+        standard::verify(slice::from_ref(self), headers, body, now)
     }
 }

@@ -251,7 +251,9 @@ async fn take_partitions(node: &Node, supervisor: &mut Supervisor) -> Result<()>
             .store
             .read(async |tx| tx.inventory(Partitions::ALL).await)
             .await?;
-        node.dispatcher.hold(Partitions::ALL, inventory).await;
+        node.after_commit
+            .partitions_changed(Partitions::ALL, inventory)
+            .await;
     }
     Ok(())
 }
@@ -282,4 +284,5 @@ fn spawn_background_tasks(node: &Node, supervisor: &mut Supervisor) {
     }
     supervisor.spawn_until_stop("settings", node.installation.clone().run());
     supervisor.spawn_until_stop("sweep", node.sweeper().run());
+    supervisor.spawn_until_stop("reaper", node.idle_reaper().run());
 }

@@ -13,7 +13,7 @@ use tidings_pipeline::{
     cluster::Cluster,
     commit::{CommitQueues, Committer},
     directory::Directory,
-    dispatcher::{Dispatcher, DispatcherInbox},
+    dispatch_handle::{DispatchReceiver, Dispatcher},
     effects::AfterCommit,
     hold::StoreHold,
     installation::InstallationFollower,
@@ -71,7 +71,7 @@ pub(super) struct Foundation {
 
 /// The receiving ends of a node's handles, which go to its tasks.
 pub(super) struct Receivers {
-    pub dispatcher: DispatcherInbox,
+    pub dispatcher: DispatchReceiver,
     pub commits: CommitQueues,
 }
 
@@ -102,7 +102,7 @@ impl Node {
         let metrics = Arc::new(Metrics::new()?);
         let wake_recovery = Arc::new(Notify::new());
         let wake_deactivation = Arc::new(Notify::new());
-        let (dispatcher, dispatcher_inbox) = Dispatcher::new();
+        let (dispatcher, dispatcher_receiver) = Dispatcher::new();
         let (committer, commit_queues) = Committer::new(directory.clone());
 
         let writer = EventWriter {
@@ -153,7 +153,6 @@ impl Node {
             clock: clock.clone(),
             vault: vault.clone(),
             cluster: cluster.clone(),
-            caches: caches.clone(),
             catalog: catalog.clone(),
             unread,
             catch_ups: Default::default(),
@@ -186,7 +185,7 @@ impl Node {
             wake_deactivation,
         };
         let receivers = Receivers {
-            dispatcher: dispatcher_inbox,
+            dispatcher: dispatcher_receiver,
             commits: commit_queues,
         };
         Ok((node, receivers))

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use secrecy::SecretString;
-use tidings_http::{HttpSettings, Services};
+use tidings_http::{HttpSettings, ServerSentEvents, Services};
 use tidings_operations::{
     access::Access,
     audit::AuditLog,
@@ -43,7 +43,7 @@ pub(super) fn build(
         node.store.clone(),
         node.clock.clone(),
         node.hold.clone(),
-        node.caches.clone(),
+        &node.caches.access,
         max_connections,
     ));
     let deliveries = Arc::new(Deliveries {
@@ -119,9 +119,9 @@ pub(super) fn build(
             store: node.store.clone(),
             long_reads: node.long_reads.clone(),
             clock: node.clock.clone(),
+            hold: node.hold.clone(),
             settings: node.settings.clone(),
             vault: node.vault.clone(),
-            caches: node.caches.clone(),
             senders: Cache::new(&node.caches.access),
             publishing: publishing.clone(),
         }),
@@ -183,6 +183,7 @@ pub(super) fn build(
             access: access.clone(),
             deliveries: deliveries.clone(),
             frames: Default::default(),
+            framing: &ServerSentEvents,
         }),
         test_sends: Arc::new(TestSends {
             changes: node.changes.clone(),

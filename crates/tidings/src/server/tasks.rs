@@ -7,7 +7,8 @@ use tidings_pipeline::{
     clock_watch::Rescheduler,
     commit::CommitTask,
     dispatch::{Attempts, Driver, LaneReader},
-    dispatcher::DispatcherInbox,
+    dispatch_handle::DispatchReceiver,
+    idle::IdleReaper,
     membership::Membership,
     recovery::Recovery,
     sweep::Sweeper,
@@ -17,7 +18,7 @@ use super::node::Node;
 use crate::startup::Startup;
 
 impl Node {
-    pub fn driver(&self, inbox: DispatcherInbox, max_attempts_in_flight: usize) -> Driver {
+    pub fn driver(&self, receiver: DispatchReceiver, max_attempts_in_flight: usize) -> Driver {
         let attempts = Attempts {
             sender: self.sender.clone(),
             committer: self.committer.clone(),
@@ -33,7 +34,7 @@ impl Node {
             dispatcher: self.dispatcher.clone(),
         };
         Driver {
-            inbox,
+            receiver,
             clock: self.clock.clone(),
             settings: self.settings.clone(),
             hold: self.hold.clone(),
@@ -113,6 +114,12 @@ impl Node {
             vault: self.vault.clone(),
             writer: self.writer.clone(),
             after_commit: self.after_commit.clone(),
+        }
+    }
+
+    pub fn idle_reaper(&self) -> IdleReaper {
+        IdleReaper {
+            clock: self.clock.clone(),
             transport: self.transport.clone(),
             live: self.live.clone(),
         }
@@ -135,7 +142,6 @@ impl Node {
             store: self.store.clone(),
             cluster: self.cluster.clone(),
             hold: self.hold.clone(),
-            caches: self.caches.clone(),
             catalog: self.catalog.clone(),
             metrics: self.metrics.clone(),
             publishing,

@@ -2,7 +2,6 @@
 //! and as the built binary where the process matters. What they run against is in the harness.
 #![allow(clippy::unwrap_used)]
 
-mod answers;
 mod audit;
 mod backups;
 mod broodnet;
@@ -20,6 +19,7 @@ mod destinations;
 mod disk_faults;
 mod duplicates;
 mod endpoints;
+mod event_pagination;
 mod fixtures;
 mod formats;
 mod harness;
@@ -31,13 +31,13 @@ mod live;
 mod masking;
 mod observing;
 mod overload;
-mod pages;
 mod plans;
-mod plans_of_queries;
 mod postgres;
 mod proxy;
 mod publishing;
+mod query_plans;
 mod readers;
+mod receiver_responses;
 mod rekey;
 mod replays;
 mod resends;

@@ -14,7 +14,7 @@ mod intake;
 use std::{collections::HashMap, time::Duration};
 
 use super::{
-    Hold, LaneSettings, Track,
+    LaneSettings, RetryAfter, Track,
     fair_share::{Claim, FairShare},
     queue::{DUE_NOW, TrackQueue},
     rate::RateLimiter,
@@ -53,7 +53,7 @@ pub(super) struct Lane<T> {
     receiver: ReceiverLimits,
     pub rate_limiter: RateLimiter,
     /// The latest hold, which may be over.
-    hold: Option<Hold>,
+    hold: Option<RetryAfter>,
 
     slot_claim: Claim,
     memory_claim: Claim,
@@ -181,7 +181,7 @@ impl<T> Lane<T> {
 
     /// Puts the lane under a hold. Of two holds, that of the later generation wins, and then the
     /// longer.
-    pub fn apply_hold(&mut self, hold: Hold, memory: &mut FairShare) {
+    pub fn apply_hold(&mut self, hold: RetryAfter, memory: &mut FairShare) {
         self.hold = self.hold.max(Some(hold));
         self.evict_from_all_tracks(0, memory);
     }

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     EndpointSerial, OrganizationSerial, Partitions, Time,
     scheduler::{
-        AttemptReport, Hold, Rate, Retention, Track,
+        AttemptReport, Rate, Retention, RetryAfter, Track,
         rate::{BURST_NANOS, NANOS_PER_MILLI},
     },
 };
@@ -37,7 +37,7 @@ pub(super) struct Checker {
     /// Deliveries that have ended, though the store may not say so yet. Each is listed with its
     /// replay.
     ended: HashSet<(DeliveryKey, u64)>,
-    holds: BTreeMap<EndpointSerial, Hold>,
+    holds: BTreeMap<EndpointSerial, RetryAfter>,
     /// When attempts have started, since each rate was set.
     start_times: HashMap<RateScope, Vec<Time>>,
 }
@@ -60,7 +60,8 @@ impl Checker {
 
     fn is_held(&self, store: &ModelStore, endpoint: EndpointSerial, now: Time) -> bool {
         let lane = store.settings_of(endpoint).lane;
-        let is_in_force = |hold: &Hold| hold.generation == lane.generation && now < hold.until;
+        let is_in_force =
+            |hold: &RetryAfter| hold.generation == lane.generation && now < hold.until;
         lane.is_paused || self.holds.get(&endpoint).is_some_and(is_in_force)
     }
 

@@ -14,8 +14,8 @@ use super::{
 use crate::{
     EndpointSerial, OrganizationSerial, Partitions, Time,
     scheduler::{
-        AttemptReport, Capacity, Command, Gap, Hold, Inventory, MAX_CONCURRENT_REFILLS,
-        REFILL_BYTES, ReceiverResponse, Refill, RefillResult, Retention, Scheduler,
+        AttemptReport, Capacity, Command, Gap, Inventory, MAX_CONCURRENT_REFILLS, REFILL_BYTES,
+        ReceiverResponse, Refill, RefillResult, Retention, RetryAfter, Scheduler,
     },
 };
 
@@ -42,7 +42,7 @@ pub(super) enum Step {
     WriteOutcome {
         delivery: Delivery,
         retry_at: Option<Time>,
-        hold: Option<Hold>,
+        hold: Option<RetryAfter>,
     },
     ReportCommit(Commit),
     ReportHead(OrganizationSerial, i64),
@@ -386,7 +386,7 @@ impl Simulation {
         held_until: Option<Time>,
     ) {
         let key = delivery.key;
-        let hold = held_until.map(|until| Hold {
+        let hold = held_until.map(|until| RetryAfter {
             generation: self.generations[&key],
             until,
         });

@@ -11,7 +11,7 @@ use super::{DeliveryKey, organization_of};
 use crate::{
     EndpointSerial, OrganizationSerial, Partitions, Time,
     scheduler::{
-        DueDelivery, Hold, Inventory, LaneSettings, Rate, Refill, RefillResult, Retention,
+        DueDelivery, Inventory, LaneSettings, Rate, Refill, RefillResult, Retention, RetryAfter,
         Settings, Track,
     },
 };
@@ -90,7 +90,7 @@ pub(super) struct ModelStore {
     pub waiting: BTreeMap<DeliveryKey, Delivery>,
     /// The deliveries that have ended, with the time at which each was accepted.
     pub ended: BTreeMap<DeliveryKey, Time>,
-    pub holds: BTreeMap<EndpointSerial, Hold>,
+    pub holds: BTreeMap<EndpointSerial, RetryAfter>,
     /// The size of every delivery.
     item_bytes: usize,
     last_ticket: u64,
@@ -241,7 +241,7 @@ impl ModelStore {
     }
 
     /// Writes a delivery's outcome.
-    pub fn record(&mut self, delivery: Delivery, retry_at: Option<Time>, hold: Option<Hold>) {
+    pub fn record(&mut self, delivery: Delivery, retry_at: Option<Time>, hold: Option<RetryAfter>) {
         let key = delivery.key;
         if let Some(hold) = hold {
             let known = self.holds.entry(key.endpoint).or_insert(hold);

@@ -14,8 +14,9 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use futures_util::{StreamExt, stream};
-use tidings_operations::stream::follow::RETRY_LINE;
 use url::form_urlencoded;
+
+use super::server_sent_events::RETRY_LINE;
 
 const EVENT_STREAM: &str = "text/event-stream";
 /// Lets the response's head be written before the connection is cut. A proxy that got no head would

@@ -6,9 +6,11 @@ use axum::Extension;
 use serde_json::Value;
 use tidings_engine::EndpointId;
 use tidings_operations::{
-    audit::{EntryView, Verdict},
+    audit::{AuditLog, EntryView, Verdict},
+    endpoints::reports::EndpointReports,
     query::EventQuery,
 };
+use tidings_pipeline::clock::Clock;
 
 use crate::{
     api::audit::{Export, audit_query, download},
@@ -44,7 +46,7 @@ fn first_text(object: &Value, names: &[&str]) -> String {
 #[derive(Template)]
 #[template(path = "customer/audit.html")]
 struct AuditPage<'a> {
-    frame: &'a Frame,
+    context: &'a PageContext,
     form: &'a Form,
     /// The entries, or `None` if the filters are invalid.
     found: Option<Page<EntryView>>,
@@ -67,67 +69,70 @@ impl AuditPage<'_> {
     }
 }
 
-async fn list(frame: Frame) -> HttpResult<Response> {
-    let permit = frame.within().await?;
-    let entries = find_entries(&frame, permit).await;
-    let (form, found) = frame.query.with_search_result(entries)?;
-    let urls = super::endpoints::masked_urls(&frame).await?;
+async fn list(
+    State(audit_log): State<Arc<AuditLog>>,
+    State(reports): State<Arc<EndpointReports>>,
+    context: PageContext,
+) -> HttpResult<Response> {
+    let permit = context.within().await?;
+    let entries = find_entries(&audit_log, &context, permit).await;
+    let (form, found) = context.query.with_search_result(entries)?;
+    let urls = super::endpoints::masked_urls(&reports, &context).await?;
 
     let content = AuditPage {
-        frame: &frame,
+        context: &context,
         form: &form,
         found,
         urls,
     };
-    Ok(frame.show_form("Audit log", &form, content))
+    Ok(context.show_form("Audit log", &form, content))
 }
 
-async fn find_entries(frame: &Frame, permit: Within<AuditRead>) -> Result<Page<EntryView>> {
-    let query = read_filters(&frame.query)?;
-    let audit_log = &frame.services.audit_log;
-    audit_log.list(permit, query, frame.page_request()).await
+async fn find_entries(
+    audit_log: &AuditLog,
+    context: &PageContext,
+    permit: Within<AuditRead>,
+) -> Result<Page<EntryView>> {
+    let query = read_filters(&context.query)?;
+    audit_log.list(permit, query, context.page_request()).await
 }
 
 async fn export(
-    frame: Frame,
-    Extension(line): Extension<CallerConnection>,
+    State(audit_log): State<Arc<AuditLog>>,
+    State(clock): State<Clock>,
+    context: PageContext,
+    Extension(connection): Extension<CallerConnection>,
 ) -> HttpResult<Response> {
-    let permit = frame.within().await?;
-    let query = read_filters(&frame.query)?;
-    let format = frame.query.read::<Export>(&["format"])?.format();
+    let permit = context.within().await?;
+    let query = read_filters(&context.query)?;
+    let format = context.query.read::<Export>(&["format"])?.format();
 
-    let services = &frame.services;
-    download(
-        &services.audit_log,
-        &services.clock,
-        permit,
-        query,
-        format,
-        line,
-    )
-    .await
+    download(&audit_log, &clock, permit, query, format, connection).await
 }
 
 #[derive(Template)]
 #[template(path = "customer/verdict.html")]
 struct VerdictPage<'a> {
-    frame: &'a Frame,
+    context: &'a PageContext,
     form: &'a Form,
     /// The verdict, or `None` if what was typed is not a hash.
     found: Option<Verdict>,
 }
 
-async fn verify(frame: Frame) -> HttpResult<Response> {
-    let permit = frame.within().await?;
-    let saved_head = Some(frame.query.value("head")).filter(|hash| !hash.is_empty());
+async fn verify(
+    State(audit_log): State<Arc<AuditLog>>,
+    context: PageContext,
+) -> HttpResult<Response> {
+    let permit = context.within().await?;
+    let saved_head = Some(context.query.value("head")).filter(|hash| !hash.is_empty());
 
-    let verdict = frame.services.audit_log.verify(permit, saved_head).await;
-    let (form, found) = frame.query.with_search_result(verdict)?;
+    let verdict = audit_log.verify(permit, saved_head).await;
+    let (form, found) = context.query.with_search_result(verdict)?;
 
     let content = VerdictPage {
-        frame: &frame,
+        context: &context,
         form: &form,
         found,
     };
-    Ok(frame.show_form("Verify the audit log", &form, content))
+    Ok(context.show_form("Verify the audit log", &form, content))
 }

@@ -5,7 +5,7 @@
 
 use serde_json::value::RawValue;
 use tidings_engine::routing::EventType;
-use tidings_operations::event_types::EventTypeView;
+use tidings_operations::event_types::{EventTypeView, EventTypes};
 
 use crate::console::prelude::*;
 
@@ -22,23 +22,26 @@ pub fn routes() -> Routes {
 #[derive(Template)]
 #[template(path = "customer/catalog.html")]
 struct ListPage<'a> {
-    frame: &'a Frame,
+    context: &'a PageContext,
     page: Page<EventTypeView>,
 }
 
-async fn list(frame: Frame) -> HttpResult<Response> {
-    let page = sorted_page(&frame, frame.page_request()).await?;
+async fn list(
+    State(event_types): State<Arc<EventTypes>>,
+    context: PageContext,
+) -> HttpResult<Response> {
+    let page = sorted_page(&event_types, &context, context.page_request()).await?;
     let template = ListPage {
-        frame: &frame,
+        context: &context,
         page,
     };
-    Ok(frame.show("Catalogue", template))
+    Ok(context.show("Catalogue", template))
 }
 
 #[derive(Template)]
 #[template(path = "customer/event_type.html")]
 struct EventTypePage<'a> {
-    frame: &'a Frame,
+    context: &'a PageContext,
     entry: &'a EventTypeView,
 }
 
@@ -53,48 +56,54 @@ impl EventTypePage<'_> {
     }
 }
 
-async fn show(frame: Frame) -> HttpResult<Response> {
-    let entry = named_in_query(&frame).await?;
+async fn show(
+    State(event_types): State<Arc<EventTypes>>,
+    context: PageContext,
+) -> HttpResult<Response> {
+    let entry = named_in_query(&event_types, &context).await?;
     let template = EventTypePage {
-        frame: &frame,
+        context: &context,
         entry: &entry,
     };
-    Ok(frame.show(entry.name.as_str(), template))
+    Ok(context.show(entry.name.as_str(), template))
 }
 
 /// Returns a page of up to [`MAX_TYPES`] event types, whatever the request's limit, sorted by name.
-pub async fn sorted_page(frame: &Frame, request: PageRequest) -> Result<Page<EventTypeView>> {
-    let reader = catalog_reader(frame)?;
+pub async fn sorted_page(
+    event_types: &EventTypes,
+    context: &PageContext,
+    request: PageRequest,
+) -> Result<Page<EventTypeView>> {
+    let reader = context.catalog_reader()?;
     let request = PageRequest {
         limit: MAX_TYPES,
         ..request
     };
-    let mut page = frame.services.event_types.list(reader, request).await?;
+    let mut page = event_types.list(reader, request).await?;
     page.items.sort_unstable_by(|a, b| a.name.cmp(&b.name));
     Ok(page)
 }
 
 /// Returns the event types to offer as choices, sorted by name.
-pub async fn all(frame: &Frame) -> Result<Vec<EventTypeView>> {
-    let page = sorted_page(frame, PageRequest::first(MAX_TYPES)).await?;
+pub async fn all(event_types: &EventTypes, context: &PageContext) -> Result<Vec<EventTypeView>> {
+    let page = sorted_page(event_types, context, PageRequest::first(MAX_TYPES)).await?;
     Ok(page.items)
 }
 
 /// Returns only the names to offer as choices, which is cheaper than [`all`].
-pub async fn names(frame: &Frame) -> Result<Vec<EventType>> {
-    let reader = catalog_reader(frame)?;
-    frame.services.event_types.names(reader, MAX_TYPES).await
+pub async fn names(event_types: &EventTypes, context: &PageContext) -> Result<Vec<EventType>> {
+    let reader = context.catalog_reader()?;
+    event_types.names(reader, MAX_TYPES).await
 }
 
 /// Returns the event type that the query's `name` names.
-pub async fn named_in_query(frame: &Frame) -> Result<EventTypeView> {
-    let Ok(name) = frame.query.get("name").parse() else {
+pub async fn named_in_query(
+    event_types: &EventTypes,
+    context: &PageContext,
+) -> Result<EventTypeView> {
+    let Ok(name) = context.query.get("name").parse() else {
         return Err(Error::NotFound("event type"));
     };
-    let reader = catalog_reader(frame)?;
-    frame.services.event_types.get(reader, name).await
-}
-
-fn catalog_reader(frame: &Frame) -> Result<Caller> {
-    frame.signed_in()?.into_catalog_reader()
+    let reader = context.catalog_reader()?;
+    event_types.get(reader, name).await
 }

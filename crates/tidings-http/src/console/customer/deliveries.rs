@@ -2,7 +2,11 @@
 
 use axum::{http::header, response::IntoResponse};
 use tidings_engine::{DeliveryId, DeliveryStatus, EndpointId, routing::EventType};
-use tidings_operations::{deliveries::DeliveryView, endpoints::reports::EndpointReport};
+use tidings_operations::{
+    deliveries::{Deliveries, DeliveryView},
+    endpoints::reports::{EndpointReport, EndpointReports},
+    event_types::EventTypes,
+};
 
 use super::{
     OrganizationSegment, catalog,
@@ -30,7 +34,7 @@ pub fn routes() -> Routes {
 #[derive(Template)]
 #[template(path = "customer/deliveries.html")]
 struct DeliveriesPage<'a> {
-    frame: &'a Frame,
+    context: &'a PageContext,
     report: EndpointReport,
     form: &'a Form,
     /// The event types that the filter suggests.
@@ -40,62 +44,77 @@ struct DeliveriesPage<'a> {
 }
 
 async fn list(
-    frame: Frame,
+    State(reports): State<Arc<EndpointReports>>,
+    State(event_types): State<Arc<EventTypes>>,
+    State(deliveries): State<Arc<Deliveries>>,
+    context: PageContext,
     Path((_, id)): Path<(OrganizationSegment, EndpointId)>,
 ) -> HttpResult<Response> {
-    let report = read_report(&frame, &id).await?;
-    let types = catalog::names(&frame).await?;
+    let report = read_report(&reports, &context, &id).await?;
+    let types = catalog::names(&event_types, &context).await?;
 
-    let result = find_matching(&frame, &id).await;
-    let (form, found) = frame.query.with_search_result(result)?;
+    let result = find_matching(&deliveries, &context, &id).await;
+    let (form, found) = context.query.with_search_result(result)?;
 
     let template = DeliveriesPage {
-        frame: &frame,
+        context: &context,
         report,
         form: &form,
         types,
         found,
     };
-    Ok(frame.show_form("Deliveries", &form, template))
+    Ok(context.show_form("Deliveries", &form, template))
 }
 
 /// Finds the deliveries that match the filters in the page's query.
-async fn find_matching(frame: &Frame, id: &EndpointId) -> Result<Page<DeliveryView>> {
-    let parameters: DeliveryParameters = frame.query.read(FILTERS)?;
-    find_deliveries(frame, id, parameters.into(), frame.page_request()).await
+async fn find_matching(
+    deliveries: &Deliveries,
+    context: &PageContext,
+    id: &EndpointId,
+) -> Result<Page<DeliveryView>> {
+    let parameters: DeliveryParameters = context.query.read(FILTERS)?;
+    find_deliveries(
+        deliveries,
+        context,
+        id,
+        parameters.into(),
+        context.page_request(),
+    )
+    .await
 }
 
 #[derive(Template)]
 #[template(path = "customer/delivery.html")]
 struct DeliveryPage<'a> {
-    frame: &'a Frame,
+    context: &'a PageContext,
     report: EndpointReport,
     delivery: DeliveryView,
 }
 
 async fn details(
-    frame: Frame,
+    State(deliveries): State<Arc<Deliveries>>,
+    State(reports): State<Arc<EndpointReports>>,
+    context: PageContext,
     Path((_, endpoint_id, id)): Path<(OrganizationSegment, EndpointId, DeliveryId)>,
 ) -> HttpResult<Response> {
-    let permit = frame.within().await?;
-    let deliveries = &frame.services.deliveries;
+    let permit = context.within().await?;
     let delivery = deliveries.get(permit, endpoint_id.clone(), id).await?;
-    let report = read_report(&frame, &endpoint_id).await?;
+    let report = read_report(&reports, &context, &endpoint_id).await?;
 
     let template = DeliveryPage {
-        frame: &frame,
+        context: &context,
         report,
         delivery,
     };
-    Ok(frame.show("Delivery", template))
+    Ok(context.show("Delivery", template))
 }
 
 async fn download_body(
-    frame: Frame,
+    State(deliveries): State<Arc<Deliveries>>,
+    context: PageContext,
     Path((_, endpoint_id, id)): Path<(OrganizationSegment, EndpointId, DeliveryId)>,
 ) -> HttpResult<Response> {
-    let permit = frame.within().await?;
-    let deliveries = &frame.services.deliveries;
+    let permit = context.within().await?;
     let body = deliveries.sent_body(permit, endpoint_id, id).await?;
 
     // The body is never served under its own content type, because the publisher chose that.
@@ -105,13 +124,13 @@ async fn download_body(
 }
 
 async fn resend(
-    frame: Frame,
+    State(deliveries): State<Arc<Deliveries>>,
+    context: PageContext,
     Path((_, endpoint_id, id)): Path<(OrganizationSegment, EndpointId, DeliveryId)>,
 ) -> HttpResult<Response> {
-    let permit = frame.within().await?;
-    let deliveries = &frame.services.deliveries;
+    let permit = context.within().await?;
     deliveries.resend(permit, endpoint_id.clone(), id).await?;
 
     let path = format!("endpoints/{endpoint_id}/deliveries/{id}");
-    Ok(frame.redirect_in_section(&path, Some(Notice::Resent)))
+    Ok(context.redirect_in_section(&path, Some(Confirmation::Resent)))
 }

@@ -4,20 +4,25 @@
 
 mod values;
 
+use axum::extract::FromRef;
 use tidings_engine::EndpointId;
 use tidings_events::formats::Format;
 use tidings_operations::{
     endpoints::{
-        AUTH_HEADER_REQUIRED, BacklogCount, EndpointView, RotateSecret, reports::EndpointReport,
+        AUTH_HEADER_REQUIRED, BacklogCount, EndpointView, Endpoints, RotateSecret,
+        reports::{EndpointReport, EndpointReports},
     },
-    event_types::EventTypeView,
-    resources::ResourceView,
+    event_types::{EventTypeView, EventTypes},
+    resources::{ResourceView, Resources},
 };
 use tidings_transport::schemes::Scheme;
 use uuid::Uuid;
 
 use super::{OrganizationSegment, catalog, endpoints::read_report};
-use crate::console::{fields::Fields, health, prelude::*};
+use crate::{
+    console::{fields::Fields, health, prelude::*},
+    state::HttpState,
+};
 
 /// The fields of the collapsed "Advanced" section, which opens when one of them is rejected.
 const ADVANCED_FIELDS: &[&str] = &[
@@ -43,10 +48,25 @@ pub fn routes() -> Routes {
         .route("/endpoints/{id}/secret", get(rotate_form).post(rotate))
 }
 
+/// The operations that list what the settings form offers to choose from.
+struct FormChoices {
+    event_types: Arc<EventTypes>,
+    resources: Arc<Resources>,
+}
+
+impl FromRef<HttpState> for FormChoices {
+    fn from_ref(state: &HttpState) -> Self {
+        Self {
+            event_types: FromRef::from_ref(state),
+            resources: FromRef::from_ref(state),
+        }
+    }
+}
+
 #[derive(Template)]
 #[template(path = "customer/endpoint_form.html")]
 struct SettingsPage<'a> {
-    frame: &'a Frame,
+    context: &'a PageContext,
     form: &'a Form,
     /// The endpoint that is being edited, or `None` for a new one.
     existing: Option<EndpointReport>,
@@ -84,79 +104,98 @@ impl SettingsPage<'_> {
 }
 
 async fn show_settings(
-    frame: &Frame,
+    choices: &FormChoices,
+    context: &PageContext,
     form: &Form,
     existing: Option<EndpointReport>,
 ) -> HttpResult<Response> {
     let (title, resources) = match existing {
         Some(_) => ("Endpoint settings", Vec::new()),
-        None => ("Add an endpoint", suggested_resources(frame).await?),
+        None => (
+            "Add an endpoint",
+            suggested_resources(&choices.resources, context).await?,
+        ),
     };
-    let types = catalog::all(frame).await?;
+    let types = catalog::all(&choices.event_types, context).await?;
 
     let template = SettingsPage {
-        frame,
+        context,
         form,
         existing,
         types,
         resources,
     };
-    Ok(frame.show_form(title, form, template))
+    Ok(context.show_form(title, form, template))
 }
 
 /// Returns resources to which a new endpoint could be narrowed, or none if the caller gets no
 /// permit to list them.
-async fn suggested_resources(frame: &Frame) -> Result<Vec<ResourceView>> {
-    let Ok(permit) = frame.within().await else {
+async fn suggested_resources(
+    resources: &Resources,
+    context: &PageContext,
+) -> Result<Vec<ResourceView>> {
+    let Ok(permit) = context.within().await else {
         return Ok(Vec::new());
     };
     let page = PageRequest::first(MAX_SUGGESTED_RESOURCES);
-    let resources = frame.services.resources.list(permit, page).await?;
-    Ok(resources.items)
+    let found = resources.list(permit, page).await?;
+    Ok(found.items)
 }
 
-async fn create_form(frame: Frame) -> HttpResult<Response> {
-    frame.within::<WebhookCreate>().await?;
+async fn create_form(
+    State(choices): State<FormChoices>,
+    context: PageContext,
+) -> HttpResult<Response> {
+    context.within::<WebhookCreate>().await?;
 
     // The id is chosen now, so that a form that is sent twice makes only one endpoint.
-    let form = values::blank(&frame.settings())
+    let form = values::blank(&context.settings())
         .with("id", Uuid::now_v7())
-        .with_all("eventTypes", frame.query.all("type"));
-    show_settings(&frame, &form, None).await
+        .with_all("eventTypes", context.query.all("type"));
+    show_settings(&choices, &context, &form, None).await
 }
 
-async fn create(frame: Frame, form: Form) -> HttpResult<Response> {
-    let permit = frame.within().await?;
+async fn create(
+    State(endpoints): State<Arc<Endpoints>>,
+    State(choices): State<FormChoices>,
+    context: PageContext,
+    form: Form,
+) -> HttpResult<Response> {
+    let permit = context.within().await?;
     let create = async {
         let command = values::create_command(&form)?;
-        frame.services.endpoints.create(permit, command).await
+        endpoints.create(permit, command).await
     };
 
     match create.await {
-        Ok(endpoint) => Ok(show_secret(&frame, "Your endpoint is ready", endpoint)),
-        Err(error) => show_settings(&frame, &form.with_error(error)?, None).await,
+        Ok(endpoint) => Ok(show_secret(&context, "Your endpoint is ready", endpoint)),
+        Err(error) => show_settings(&choices, &context, &form.with_error(error)?, None).await,
     }
 }
 
 async fn update_form(
-    frame: Frame,
+    State(reports): State<Arc<EndpointReports>>,
+    State(choices): State<FormChoices>,
+    context: PageContext,
     Path((_, id)): Path<(OrganizationSegment, EndpointId)>,
 ) -> HttpResult<Response> {
-    frame.within::<WebhookManage>().await?;
+    context.within::<WebhookManage>().await?;
 
-    let report = read_report(&frame, &id).await?;
-    let types = catalog::all(&frame).await?;
+    let report = read_report(&reports, &context, &id).await?;
+    let types = catalog::all(&choices.event_types, &context).await?;
     let form = values::filled(&report.endpoint, &types);
-    show_settings(&frame, &form, Some(report)).await
+    show_settings(&choices, &context, &form, Some(report)).await
 }
 
 async fn update(
-    frame: Frame,
+    State(endpoints): State<Arc<Endpoints>>,
+    State(reports): State<Arc<EndpointReports>>,
+    State(choices): State<FormChoices>,
+    context: PageContext,
     Path((_, id)): Path<(OrganizationSegment, EndpointId)>,
     form: Form,
 ) -> HttpResult<Response> {
-    let permit = frame.within().await?;
-    let endpoints = &frame.services.endpoints;
+    let permit = context.within().await?;
     let update = async {
         let command = values::update_command(&form)?;
         endpoints
@@ -165,11 +204,13 @@ async fn update(
     };
 
     match update.await {
-        Ok(_) => Ok(frame.redirect_in_section(&format!("endpoints/{id}"), Some(Notice::Saved))),
+        Ok(_) => {
+            Ok(context.redirect_in_section(&format!("endpoints/{id}"), Some(Confirmation::Saved)))
+        }
         Err(error) => {
             let form = form.with_error(reword_auth_header_error(error))?;
-            let report = read_report(&frame, &id).await?;
-            show_settings(&frame, &form, Some(report)).await
+            let report = read_report(&reports, &context, &id).await?;
+            show_settings(&choices, &context, &form, Some(report)).await
         }
     }
 }
@@ -194,38 +235,45 @@ fn reword_auth_header_error(error: Error) -> Error {
 #[derive(Template)]
 #[template(path = "customer/rotation.html")]
 struct RotationPage<'a> {
-    frame: &'a Frame,
+    context: &'a PageContext,
     report: EndpointReport,
     form: &'a Form,
 }
 
-async fn show_rotation(frame: &Frame, id: &EndpointId, form: &Form) -> HttpResult<Response> {
-    let report = read_report(frame, id).await?;
+async fn show_rotation(
+    reports: &EndpointReports,
+    context: &PageContext,
+    id: &EndpointId,
+    form: &Form,
+) -> HttpResult<Response> {
+    let report = read_report(reports, context, id).await?;
     let template = RotationPage {
-        frame,
+        context,
         report,
         form,
     };
-    Ok(frame.show_form("Signing secret", form, template))
+    Ok(context.show_form("Signing secret", form, template))
 }
 
 async fn rotate_form(
-    frame: Frame,
+    State(reports): State<Arc<EndpointReports>>,
+    context: PageContext,
     Path((_, id)): Path<(OrganizationSegment, EndpointId)>,
 ) -> HttpResult<Response> {
-    frame.within::<WebhookManage>().await?;
+    context.within::<WebhookManage>().await?;
 
     let form = Form::default().with("graceSeconds", DEFAULT_GRACE_SECONDS);
-    show_rotation(&frame, &id, &form).await
+    show_rotation(&reports, &context, &id, &form).await
 }
 
 async fn rotate(
-    frame: Frame,
+    State(endpoints): State<Arc<Endpoints>>,
+    State(reports): State<Arc<EndpointReports>>,
+    context: PageContext,
     Path((_, id)): Path<(OrganizationSegment, EndpointId)>,
     form: Form,
 ) -> HttpResult<Response> {
-    let permit = frame.within().await?;
-    let endpoints = &frame.services.endpoints;
+    let permit = context.within().await?;
     let rotate = async {
         let command = rotate_command(&form)?;
         endpoints
@@ -234,8 +282,8 @@ async fn rotate(
     };
 
     match rotate.await {
-        Ok(endpoint) => Ok(show_secret(&frame, "The secret is rotated", endpoint)),
-        Err(error) => show_rotation(&frame, &id, &form.with_error(error)?).await,
+        Ok(endpoint) => Ok(show_secret(&context, "The secret is rotated", endpoint)),
+        Err(error) => show_rotation(&reports, &context, &id, &form.with_error(error)?).await,
     }
 }
 
@@ -253,7 +301,7 @@ fn rotate_command(form: &Form) -> Result<RotateSecret> {
 #[derive(Template)]
 #[template(path = "customer/secret.html")]
 struct SecretPage<'a> {
-    frame: &'a Frame,
+    context: &'a PageContext,
     title: &'a str,
     /// The endpoint, with its new secret.
     endpoint: EndpointView,
@@ -268,11 +316,11 @@ impl SecretPage<'_> {
     }
 }
 
-fn show_secret(frame: &Frame, title: &str, endpoint: EndpointView) -> Response {
+fn show_secret(context: &PageContext, title: &str, endpoint: EndpointView) -> Response {
     let template = SecretPage {
-        frame,
+        context,
         title,
         endpoint,
     };
-    frame.show(title, template)
+    context.show(title, template)
 }

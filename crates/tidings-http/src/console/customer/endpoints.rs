@@ -6,11 +6,13 @@ use std::collections::HashMap;
 use tidings_engine::{DeliveryStatus, EndpointId, destination::masking, routing::EventType};
 use tidings_events::input::Patch;
 use tidings_operations::{
-    deliveries::{AttemptView, DeliveryQuery, DeliveryView},
+    deliveries::{AttemptView, Deliveries, DeliveryQuery, DeliveryView},
     endpoints::{
-        BacklogCount, EndpointPatch,
-        reports::{EndpointReport, Period},
+        BacklogCount, EndpointPatch, Endpoints,
+        reports::{EndpointReport, EndpointReports, Period},
     },
+    event_types::EventTypes,
+    test_sends::TestSends,
 };
 
 use super::{OrganizationSegment, catalog};
@@ -37,58 +39,66 @@ pub fn routes() -> Routes {
 }
 
 /// Reads the report on an endpoint, which each of its pages needs for its heading.
-pub async fn read_report(frame: &Frame, id: &EndpointId) -> Result<EndpointReport> {
-    let permit = frame.within().await?;
-    let query = chart::series_query(frame, Period::Day);
-    let reports = &frame.services.endpoint_reports;
+pub async fn read_report(
+    reports: &EndpointReports,
+    context: &PageContext,
+    id: &EndpointId,
+) -> Result<EndpointReport> {
+    let permit = context.within().await?;
+    let query = chart::series_query(context, Period::Day);
     reports.get(permit, id.clone(), query).await
 }
 
 /// Lists an endpoint's deliveries, looking through at most [`MAX_SCANNED_DELIVERIES`].
 pub async fn find_deliveries(
-    frame: &Frame,
+    deliveries: &Deliveries,
+    context: &PageContext,
     id: &EndpointId,
     mut query: DeliveryQuery,
     page: PageRequest,
 ) -> Result<Page<DeliveryView>> {
     query.max_scanned = Some(MAX_SCANNED_DELIVERIES);
-    let permit = frame.within().await?;
-    let deliveries = &frame.services.deliveries;
+    let permit = context.within().await?;
     deliveries.list(permit, id.clone(), query, page).await
 }
 
 /// Returns the masked URL of each endpoint, or an empty map if the caller may not read endpoints.
-pub async fn masked_urls(frame: &Frame) -> Result<HashMap<EndpointId, String>> {
-    if !frame.may(Scope::WebhookRead) {
+pub async fn masked_urls(
+    reports: &EndpointReports,
+    context: &PageContext,
+) -> Result<HashMap<EndpointId, String>> {
+    if !context.may(Scope::WebhookRead) {
         return Ok(HashMap::new());
     }
-    let permit = frame.within().await?;
-    frame.services.endpoint_reports.masked_urls(permit).await
+    let permit = context.within().await?;
+    reports.masked_urls(permit).await
 }
 
 #[derive(Template)]
 #[template(path = "customer/endpoints.html")]
 struct EndpointsPage<'a> {
-    frame: &'a Frame,
+    context: &'a PageContext,
     page: Page<EndpointReport>,
 }
 
-async fn list(frame: Frame) -> HttpResult<Response> {
-    let permit = frame.within().await?;
-    let reports = &frame.services.endpoint_reports;
-    let page = reports.list(permit, frame.page_request()).await?;
+async fn list(
+    State(reports): State<Arc<EndpointReports>>,
+    context: PageContext,
+) -> HttpResult<Response> {
+    let permit = context.within().await?;
+    let page = reports.list(permit, context.page_request()).await?;
 
     let template = EndpointsPage {
-        frame: &frame,
+        context: &context,
         page,
     };
-    Ok(frame.show("Endpoints", template))
+    Ok(context.show("Endpoints", template))
 }
 
 #[derive(Template)]
 #[template(path = "customer/endpoint.html")]
 struct EndpointPage<'a> {
-    frame: &'a Frame,
+    context: &'a PageContext,
     report: EndpointReport,
     /// The latest deliveries.
     deliveries: Vec<DeliveryView>,
@@ -97,35 +107,51 @@ struct EndpointPage<'a> {
 }
 
 async fn overview(
-    frame: Frame,
+    State(reports): State<Arc<EndpointReports>>,
+    State(deliveries): State<Arc<Deliveries>>,
+    context: PageContext,
     Path((_, id)): Path<(OrganizationSegment, EndpointId)>,
 ) -> HttpResult<Response> {
-    let report = read_report(&frame, &id).await?;
+    let report = read_report(&reports, &context, &id).await?;
 
     let recent_page = PageRequest::first(RECENT_DELIVERIES);
-    let recent = find_deliveries(&frame, &id, DeliveryQuery::default(), recent_page).await?;
+    let recent = find_deliveries(
+        &deliveries,
+        &context,
+        &id,
+        DeliveryQuery::default(),
+        recent_page,
+    )
+    .await?;
 
     let only_exhausted = DeliveryQuery {
         status: Some(DeliveryStatus::Exhausted),
         ..DeliveryQuery::default()
     };
-    let exhausted = find_deliveries(&frame, &id, only_exhausted, PageRequest::first(1)).await?;
+    let exhausted = find_deliveries(
+        &deliveries,
+        &context,
+        &id,
+        only_exhausted,
+        PageRequest::first(1),
+    )
+    .await?;
 
     // The title has the masked URL, because the browser keeps titles in its history.
     let title = masking::mask(&report.endpoint.url);
     let template = EndpointPage {
-        frame: &frame,
+        context: &context,
         report,
         deliveries: recent.items,
         has_given_up: !exhausted.items.is_empty(),
     };
-    Ok(frame.show(&title, template))
+    Ok(context.show(&title, template))
 }
 
 #[derive(Template)]
 #[template(path = "customer/test.html")]
 struct TestPage<'a> {
-    frame: &'a Frame,
+    context: &'a PageContext,
     report: EndpointReport,
     form: &'a Form,
     /// The event types that the form suggests.
@@ -135,39 +161,53 @@ struct TestPage<'a> {
 }
 
 async fn show_test(
-    frame: &Frame,
+    reports: &EndpointReports,
+    event_types: &EventTypes,
+    context: &PageContext,
     id: &EndpointId,
     form: &Form,
     attempt: Option<AttemptView>,
 ) -> HttpResult<Response> {
-    let report = read_report(frame, id).await?;
-    let types = catalog::names(frame).await?;
+    let report = read_report(reports, context, id).await?;
+    let types = catalog::names(event_types, context).await?;
 
     let template = TestPage {
-        frame,
+        context,
         report,
         form,
         types,
         attempt,
     };
-    Ok(frame.show_form("Send a test", form, template))
+    Ok(context.show_form("Send a test", form, template))
 }
 
 async fn test_form(
-    frame: Frame,
+    State(reports): State<Arc<EndpointReports>>,
+    State(event_types): State<Arc<EventTypes>>,
+    context: PageContext,
     Path((_, id)): Path<(OrganizationSegment, EndpointId)>,
 ) -> HttpResult<Response> {
-    frame.within::<WebhookManage>().await?;
-    show_test(&frame, &id, &Form::default(), None).await
+    context.within::<WebhookManage>().await?;
+    show_test(
+        &reports,
+        &event_types,
+        &context,
+        &id,
+        &Form::default(),
+        None,
+    )
+    .await
 }
 
 async fn send_test(
-    frame: Frame,
+    State(test_sends): State<Arc<TestSends>>,
+    State(reports): State<Arc<EndpointReports>>,
+    State(event_types): State<Arc<EventTypes>>,
+    context: PageContext,
     Path((_, id)): Path<(OrganizationSegment, EndpointId)>,
     form: Form,
 ) -> HttpResult<Response> {
-    let permit = frame.within().await?;
-    let test_sends = &frame.services.test_sends;
+    let permit = context.within().await?;
     let send = async {
         let changed = Fields::of(&form).text("type").changed()?;
         let event_type = changed.optional("type")?;
@@ -175,52 +215,63 @@ async fn send_test(
     };
 
     match send.await {
-        Ok(attempt) => show_test(&frame, &id, &form, Some(attempt)).await,
-        Err(error) => show_test(&frame, &id, &form.with_error(error)?, None).await,
+        Ok(attempt) => show_test(&reports, &event_types, &context, &id, &form, Some(attempt)).await,
+        Err(error) => {
+            show_test(
+                &reports,
+                &event_types,
+                &context,
+                &id,
+                &form.with_error(error)?,
+                None,
+            )
+            .await
+        }
     }
 }
 
 /// Pauses, resumes, deactivates or reactivates an endpoint, according to the button that was
 /// pressed.
 async fn switch(
-    frame: Frame,
+    State(endpoints): State<Arc<Endpoints>>,
+    context: PageContext,
     Path((_, id)): Path<(OrganizationSegment, EndpointId)>,
     form: Form,
 ) -> HttpResult<Response> {
     let mut patch = EndpointPatch::default();
-    let notice = match (form.get("paused"), form.get("active")) {
+    let confirmation = match (form.get("paused"), form.get("active")) {
         ("true", "") => {
             patch.paused = Patch::Value(true);
-            Notice::Paused
+            Confirmation::Paused
         }
         ("false", "") => {
             patch.paused = Patch::Value(false);
-            Notice::Resumed
+            Confirmation::Resumed
         }
         ("", "true") => {
             patch.active = Patch::Value(true);
-            Notice::Activated
+            Confirmation::Activated
         }
         ("", "false") => {
             patch.active = Patch::Value(false);
-            Notice::Deactivated
+            Confirmation::Deactivated
         }
         _ => return Err(Error::invalid("paused", "or active must be true or false").into()),
     };
 
-    let permit = frame.within().await?;
-    let endpoints = &frame.services.endpoints;
+    let permit = context.within().await?;
     endpoints
         .update(permit, id.clone(), patch.into(), BacklogCount::Skip)
         .await?;
-    Ok(frame.redirect_in_section(&format!("endpoints/{id}"), Some(notice)))
+    Ok(context.redirect_in_section(&format!("endpoints/{id}"), Some(confirmation)))
 }
 
 async fn delete(
-    frame: Frame,
+    State(endpoints): State<Arc<Endpoints>>,
+    context: PageContext,
     Path((_, id)): Path<(OrganizationSegment, EndpointId)>,
 ) -> HttpResult<Response> {
-    let permit = frame.within().await?;
-    frame.services.endpoints.delete(permit, id).await?;
-    Ok(frame.redirect_in_section("endpoints", Some(Notice::Deleted)))
+    let permit = context.within().await?;
+    endpoints.delete(permit, id).await?;
+    Ok(context.redirect_in_section("endpoints", Some(Confirmation::Deleted)))
 }

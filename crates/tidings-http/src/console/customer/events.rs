@@ -9,8 +9,10 @@ use std::collections::HashMap;
 use tidings_engine::{DeliveryId, EndpointId, routing::EventType};
 use tidings_events::view::EventView;
 use tidings_operations::{
+    endpoints::reports::EndpointReports,
+    event_types::EventTypes,
     query::EventQuery,
-    stream::{EventDetails, ListQuery},
+    stream::{EventDetails, ListQuery, Streams},
 };
 
 use super::{OrganizationSegment, catalog};
@@ -30,13 +32,13 @@ pub fn routes() -> Routes {
         .route("/activity", get(feed))
 }
 
-fn read_filters(frame: &Frame) -> Result<EventQuery> {
-    frame.query.read::<Narrowing>(FILTERS)?.into_query()
+fn read_filters(context: &PageContext) -> Result<EventQuery> {
+    context.query.read::<Narrowing>(FILTERS)?.into_query()
 }
 
 /// Returns a query parameter's value, unless that is missing or blank.
-fn parameter(frame: &Frame, name: &str) -> Option<String> {
-    Some(frame.query.value(name)).filter(|value| !value.is_empty())
+fn parameter(context: &PageContext, name: &str) -> Option<String> {
+    Some(context.query.value(name)).filter(|value| !value.is_empty())
 }
 
 /// Returns the most readable name that an event has for its actor.
@@ -50,7 +52,7 @@ fn actor_label(event: &EventView) -> Option<&String> {
 #[derive(Template)]
 #[template(path = "customer/events.html")]
 struct EventsPage<'a> {
-    frame: &'a Frame,
+    context: &'a PageContext,
     form: &'a Form,
     types: Vec<EventType>,
     /// The events, or `None` if the filters are invalid.
@@ -65,40 +67,43 @@ struct FoundEvents {
     live_position: Option<i64>,
 }
 
-async fn list(frame: Frame) -> HttpResult<Response> {
-    let events = match parameter(&frame, "q") {
-        Some(text) => search(&frame, &text).await,
-        None => list_newest(&frame).await,
+async fn list(
+    State(streams): State<Arc<Streams>>,
+    State(event_types): State<Arc<EventTypes>>,
+    context: PageContext,
+) -> HttpResult<Response> {
+    let events = match parameter(&context, "q") {
+        Some(text) => search(&streams, &context, &text).await,
+        None => list_newest(&streams, &context).await,
     };
-    let (form, found) = frame.query.with_search_result(events)?;
-    let types = catalog::names(&frame).await?;
+    let (form, found) = context.query.with_search_result(events)?;
+    let types = catalog::names(&event_types, &context).await?;
 
     let content = EventsPage {
-        frame: &frame,
+        context: &context,
         form: &form,
         types,
         live_position: found.as_ref().and_then(|found| found.live_position),
         found: found.map(|found| found.page),
     };
-    Ok(frame.show_form("Events", &form, content))
+    Ok(context.show_form("Events", &form, content))
 }
 
 /// Lists the newest events that pass the filters. With `after`, it first waits for a later one.
-async fn list_newest(frame: &Frame) -> Result<FoundEvents> {
-    if frame.query.has_any(&["after"]) {
-        wait_for_event(frame).await?;
+async fn list_newest(streams: &Streams, context: &PageContext) -> Result<FoundEvents> {
+    if context.query.has_any(&["after"]) {
+        wait_for_event(streams, context).await?;
     }
 
-    let permit = frame.within().await?;
+    let permit = context.within().await?;
     let query = ListQuery {
-        events: read_filters(frame)?,
-        id: parameter(frame, "id"),
+        events: read_filters(context)?,
+        id: parameter(context, "id"),
         ..ListQuery::default()
     };
-    let streams = &frame.services.streams;
-    let listing = streams.list(permit, query, frame.page_request()).await?;
+    let listing = streams.list(permit, query, context.page_request()).await?;
 
-    let is_live = frame.is_first_page() && !frame.query.has_any(&["until", "id"]);
+    let is_live = context.is_first_page() && !context.query.has_any(&["until", "id"]);
     Ok(FoundEvents {
         page: listing.page,
         live_position: is_live.then_some(listing.last_sequence),
@@ -106,10 +111,10 @@ async fn list_newest(frame: &Frame) -> Result<FoundEvents> {
 }
 
 /// Waits until an event after the position `after` passes the filters, or the long poll ends.
-async fn wait_for_event(frame: &Frame) -> Result<()> {
-    let permit = frame.within().await?;
-    let events = read_filters(frame)?;
-    let after = parameter(frame, "after")
+async fn wait_for_event(streams: &Streams, context: &PageContext) -> Result<()> {
+    let permit = context.within().await?;
+    let events = read_filters(context)?;
+    let after = parameter(context, "after")
         .map(|text| parse_position("after", &text))
         .transpose()?;
     let query = ListQuery {
@@ -119,7 +124,6 @@ async fn wait_for_event(frame: &Frame) -> Result<()> {
         wait_seconds: Some(LONG_POLL_SECONDS),
     };
 
-    let streams = &frame.services.streams;
     match streams.list(permit, query, PageRequest::first(1)).await {
         // An expired position does no harm, since the page is read anew.
         Ok(_) | Err(Error::CursorExpired { .. }) => {}
@@ -127,26 +131,25 @@ async fn wait_for_event(frame: &Frame) -> Result<()> {
     }
 
     // The credential may have been revoked during the wait.
-    let permit = frame.within::<EventRead>().await?;
-    permit.revalidate(&frame.services.access).await
+    let permit = context.within::<EventRead>().await?;
+    permit.revalidate(&context.access).await
 }
 
 /// Searches for `text`. If that is the id of an event or of a delivery, which the index does not
 /// have, the event is put first.
-async fn search(frame: &Frame, text: &str) -> Result<FoundEvents> {
-    let permit = frame.within().await?;
-    let query = read_filters(frame)?;
-    let streams = &frame.services.streams;
+async fn search(streams: &Streams, context: &PageContext, text: &str) -> Result<FoundEvents> {
+    let permit = context.within().await?;
+    let query = read_filters(context)?;
     let mut page = streams
-        .search(permit, query, text, frame.page_request())
+        .search(permit, query, text, context.page_request())
         .await?;
 
-    let identified = match find_by_delivery_id(frame, text).await? {
+    let identified = match find_by_delivery_id(streams, context, text).await? {
         Some(event) => Some(event),
-        None => find_by_event_id(frame, text).await?,
+        None => find_by_event_id(streams, context, text).await?,
     };
     if let Some(event) = identified
-        && frame.is_first_page()
+        && context.is_first_page()
     {
         page.items.retain(|found| found.sequence != event.sequence);
         page.items.insert(0, event);
@@ -157,12 +160,16 @@ async fn search(frame: &Frame, text: &str) -> Result<FoundEvents> {
     })
 }
 
-async fn find_by_delivery_id(frame: &Frame, text: &str) -> Result<Option<EventView>> {
+async fn find_by_delivery_id(
+    streams: &Streams,
+    context: &PageContext,
+    text: &str,
+) -> Result<Option<EventView>> {
     let Ok(id) = serde_json::from_value::<DeliveryId>(json!(text)) else {
         return Ok(None);
     };
-    let permit = frame.within().await?;
-    let Ok(details) = frame.services.streams.get(permit, id.sequence()).await else {
+    let permit = context.within().await?;
+    let Ok(details) = streams.get(permit, id.sequence()).await else {
         return Ok(None);
     };
 
@@ -171,15 +178,18 @@ async fn find_by_delivery_id(frame: &Frame, text: &str) -> Result<Option<EventVi
     Ok(has_delivery.then_some(details.event))
 }
 
-async fn find_by_event_id(frame: &Frame, text: &str) -> Result<Option<EventView>> {
+async fn find_by_event_id(
+    streams: &Streams,
+    context: &PageContext,
+    text: &str,
+) -> Result<Option<EventView>> {
     let query = ListQuery {
-        events: read_filters(frame)?,
+        events: read_filters(context)?,
         id: Some(text.to_owned()),
         ..ListQuery::default()
     };
-    let permit = frame.within().await?;
+    let permit = context.within().await?;
 
-    let streams = &frame.services.streams;
     match streams.list(permit, query, PageRequest::first(1)).await {
         Ok(mut listing) => Ok(listing.page.items.pop()),
         // The text cannot be an event's id.
@@ -191,38 +201,40 @@ async fn find_by_event_id(frame: &Frame, text: &str) -> Result<Option<EventView>
 #[derive(Template)]
 #[template(path = "customer/event.html")]
 struct EventPage<'a> {
-    frame: &'a Frame,
+    context: &'a PageContext,
     details: EventDetails,
     urls: HashMap<EndpointId, String>,
 }
 
 async fn show_event(
-    frame: Frame,
+    State(streams): State<Arc<Streams>>,
+    State(reports): State<Arc<EndpointReports>>,
+    context: PageContext,
     Path((_, sequence)): Path<(OrganizationSegment, i64)>,
 ) -> HttpResult<Response> {
-    let permit = frame.within().await?;
-    let details = frame.services.streams.get(permit, sequence).await?;
-    let urls = super::endpoints::masked_urls(&frame).await?;
+    let permit = context.within().await?;
+    let details = streams.get(permit, sequence).await?;
+    let urls = super::endpoints::masked_urls(&reports, &context).await?;
 
     let content = EventPage {
-        frame: &frame,
+        context: &context,
         details,
         urls,
     };
-    Ok(frame.show("Event", content))
+    Ok(context.show("Event", content))
 }
 
 #[derive(Template)]
 #[template(path = "customer/feed.html")]
 struct FeedPage<'a> {
-    frame: &'a Frame,
+    context: &'a PageContext,
     page: Page<EventView>,
 }
 
 impl FeedPage<'_> {
     /// Groups the events by the visitor's days, each with its heading.
     fn days(&self) -> Vec<(String, &[EventView])> {
-        let day = |event: &EventView| self.frame.format(&event.received_at, "%A, %-d %B %Y");
+        let day = |event: &EventView| self.context.format(&event.received_at, "%A, %-d %B %Y");
         self.page
             .items
             .chunk_by(|newer, older| day(newer) == day(older))
@@ -231,15 +243,14 @@ impl FeedPage<'_> {
     }
 }
 
-async fn feed(frame: Frame) -> HttpResult<Response> {
-    let permit = frame.within().await?;
-    let query = read_filters(&frame)?;
-    let streams = &frame.services.streams;
-    let page = streams.feed(permit, query, frame.page_request()).await?;
+async fn feed(State(streams): State<Arc<Streams>>, context: PageContext) -> HttpResult<Response> {
+    let permit = context.within().await?;
+    let query = read_filters(&context)?;
+    let page = streams.feed(permit, query, context.page_request()).await?;
 
     let content = FeedPage {
-        frame: &frame,
+        context: &context,
         page,
     };
-    Ok(frame.show("Activity", content))
+    Ok(context.show("Activity", content))
 }

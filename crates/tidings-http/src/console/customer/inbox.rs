@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use tidings_engine::ItemId;
 use tidings_operations::{
-    inbox::{InboxOwner, InboxQuery, ItemPatch, ItemView},
+    inbox::{InboxOwner, InboxQuery, Inboxes, ItemPatch, ItemView},
     query::EventQuery,
 };
 use tidings_store::InboxSelection;
@@ -29,7 +29,7 @@ struct Switch {
 #[derive(Template)]
 #[template(path = "customer/inbox.html")]
 struct InboxPage<'a> {
-    frame: &'a Frame,
+    context: &'a PageContext,
     page: Page<ItemView>,
 }
 
@@ -43,15 +43,15 @@ impl InboxPage<'_> {
 
         // A path is one of the application's. Its site is known only if just one site may frame the
         // console.
-        match self.frame.services.http.embed_origins.as_slice() {
+        match self.context.http.embed_origins.as_slice() {
             [site] => Some(format!("{site}{url}")),
             _ => None,
         }
     }
 }
 
-async fn list(frame: Frame) -> HttpResult<Response> {
-    let switch: Switch = frame.query.read(&["unread", "archived"])?;
+async fn list(State(inboxes): State<Arc<Inboxes>>, context: PageContext) -> HttpResult<Response> {
+    let switch: Switch = context.query.read(&["unread", "archived"])?;
     let query = InboxQuery {
         owner: InboxOwner::default(),
         selection: InboxSelection {
@@ -61,19 +61,19 @@ async fn list(frame: Frame) -> HttpResult<Response> {
         events: EventQuery::default(),
     };
 
-    let permit = frame.within().await?;
-    let inboxes = &frame.services.inboxes;
-    let (page, _unread) = inboxes.list(permit, query, frame.page_request()).await?;
+    let permit = context.within().await?;
+    let (page, _unread) = inboxes.list(permit, query, context.page_request()).await?;
 
     let content = InboxPage {
-        frame: &frame,
+        context: &context,
         page,
     };
-    Ok(frame.show("Inbox", content))
+    Ok(context.show("Inbox", content))
 }
 
 async fn mark_item(
-    frame: Frame,
+    State(inboxes): State<Arc<Inboxes>>,
+    context: PageContext,
     Path((_, id)): Path<(OrganizationSegment, ItemId)>,
     form: Form,
 ) -> HttpResult<Response> {
@@ -89,17 +89,18 @@ async fn mark_item(
         archived: fields.optional("archived")?,
     };
 
-    let permit = frame.within().await?;
-    let inboxes = &frame.services.inboxes;
+    let permit = context.within().await?;
     inboxes
         .update(permit, InboxOwner::default(), id, patch)
         .await?;
-    Ok(frame.redirect(form.get("next")))
+    Ok(context.redirect(form.get("next")))
 }
 
-async fn mark_all_read(frame: Frame) -> HttpResult<Response> {
-    let permit = frame.within().await?;
-    let inboxes = &frame.services.inboxes;
+async fn mark_all_read(
+    State(inboxes): State<Arc<Inboxes>>,
+    context: PageContext,
+) -> HttpResult<Response> {
+    let permit = context.within().await?;
     inboxes.mark_all_read(permit, InboxOwner::default()).await?;
-    Ok(frame.redirect_in_section("inbox", None))
+    Ok(context.redirect_in_section("inbox", None))
 }

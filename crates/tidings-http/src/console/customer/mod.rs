@@ -11,8 +11,8 @@ mod replays;
 
 use super::prelude::*;
 
-/// The organization's id in a page's path. Handlers ignore it, since the frame has already checked
-/// it.
+/// The organization's id in a page's path. Handlers ignore it, since [admission](super::admission)
+/// has already checked it.
 type OrganizationSegment = String;
 
 pub fn routes() -> Routes {
@@ -29,7 +29,7 @@ pub fn routes() -> Routes {
 }
 
 /// Redirects to the first tab that the visitor may see.
-async fn home(frame: Frame) -> Response {
-    let path = frame.tabs().first().map_or("catalog", |tab| tab.path);
-    frame.redirect_in_section(path, None)
+async fn home(context: PageContext) -> Response {
+    let path = context.tabs().first().map_or("catalog", |tab| tab.path);
+    context.redirect_in_section(path, None)
 }

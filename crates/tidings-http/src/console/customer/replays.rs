@@ -3,8 +3,8 @@
 use tidings_engine::{EndpointId, Include, ReplayStatus};
 use tidings_events::input::{Patch, QueryTime};
 use tidings_operations::{
-    endpoints::reports::EndpointReport,
-    replays::{ReplayView, StartReplay},
+    endpoints::reports::{EndpointReport, EndpointReports},
+    replays::{ReplayView, Replays, StartReplay},
 };
 use uuid::Uuid;
 
@@ -45,52 +45,59 @@ fn include_label(include: &Include) -> &'static str {
 #[derive(Template)]
 #[template(path = "customer/replays.html")]
 struct ReplaysPage<'a> {
-    frame: &'a Frame,
+    context: &'a PageContext,
     report: EndpointReport,
     form: &'a Form,
     page: Page<ReplayView>,
 }
 
-async fn show_list(frame: &Frame, report: EndpointReport, form: &Form) -> HttpResult<Response> {
-    let permit = frame.within().await?;
-    let replays = &frame.services.replays;
+async fn show_list(
+    replays: &Replays,
+    context: &PageContext,
+    report: EndpointReport,
+    form: &Form,
+) -> HttpResult<Response> {
+    let permit = context.within().await?;
     let endpoint_id = report.endpoint.id.clone();
     let page = replays
-        .list(permit, endpoint_id, frame.page_request())
+        .list(permit, endpoint_id, context.page_request())
         .await?;
 
     let template = ReplaysPage {
-        frame,
+        context,
         report,
         form,
         page,
     };
-    Ok(frame.show_form("Replays", form, template))
+    Ok(context.show_form("Replays", form, template))
 }
 
 async fn list(
-    frame: Frame,
+    State(reports): State<Arc<EndpointReports>>,
+    State(replays): State<Arc<Replays>>,
+    context: PageContext,
     Path((_, id)): Path<(OrganizationSegment, EndpointId)>,
 ) -> HttpResult<Response> {
-    let report = read_report(&frame, &id).await?;
+    let report = read_report(&reports, &context, &id).await?;
 
     // The form proposes all the time in which the endpoint can have missed an event. That is safe,
     // because what it has received is not sent again.
-    let oldest_retained = frame.now - frame.settings().retention;
+    let oldest_retained = context.now - context.settings().retention;
     let since = report.endpoint.created_at.max(oldest_retained);
     let form = Form::default()
-        .with("since", frame.datetime_input_value(since))
+        .with("since", context.datetime_input_value(since))
         .with_all("include", [Include::Exhausted, Include::Missing]);
-    show_list(&frame, report, &form).await
+    show_list(&replays, &context, report, &form).await
 }
 
 async fn start(
-    frame: Frame,
+    State(replays): State<Arc<Replays>>,
+    State(reports): State<Arc<EndpointReports>>,
+    context: PageContext,
     Path((_, id)): Path<(OrganizationSegment, EndpointId)>,
     form: Form,
 ) -> HttpResult<Response> {
-    let permit = frame.within().await?;
-    let replays = &frame.services.replays;
+    let permit = context.within().await?;
     let start = async {
         let command = start_command(&form)?;
         replays.start(permit, id.clone(), command).await
@@ -98,11 +105,11 @@ async fn start(
 
     match start.await {
         Ok(replay) => {
-            Ok(frame.redirect_in_section(&format!("endpoints/{id}/replays/{}", replay.id), None))
+            Ok(context.redirect_in_section(&format!("endpoints/{id}/replays/{}", replay.id), None))
         }
         Err(error) => {
-            let report = read_report(&frame, &id).await?;
-            show_list(&frame, report, &form.with_error(error)?).await
+            let report = read_report(&reports, &context, &id).await?;
+            show_list(&replays, &context, report, &form.with_error(error)?).await
         }
     }
 }
@@ -134,34 +141,35 @@ fn start_command(form: &Form) -> Result<StartReplay> {
 #[derive(Template)]
 #[template(path = "customer/replay.html")]
 struct ReplayPage<'a> {
-    frame: &'a Frame,
+    context: &'a PageContext,
     report: EndpointReport,
     replay: ReplayView,
 }
 
 async fn details(
-    frame: Frame,
+    State(replays): State<Arc<Replays>>,
+    State(reports): State<Arc<EndpointReports>>,
+    context: PageContext,
     Path((_, endpoint_id, id)): Path<(OrganizationSegment, EndpointId, Uuid)>,
 ) -> HttpResult<Response> {
-    let permit = frame.within().await?;
-    let replays = &frame.services.replays;
+    let permit = context.within().await?;
     let replay = replays.get(permit, endpoint_id.clone(), id).await?;
-    let report = read_report(&frame, &endpoint_id).await?;
+    let report = read_report(&reports, &context, &endpoint_id).await?;
 
     let template = ReplayPage {
-        frame: &frame,
+        context: &context,
         report,
         replay,
     };
-    Ok(frame.show("Replay", template))
+    Ok(context.show("Replay", template))
 }
 
 async fn cancel(
-    frame: Frame,
+    State(replays): State<Arc<Replays>>,
+    context: PageContext,
     Path((_, endpoint_id, id)): Path<(OrganizationSegment, EndpointId, Uuid)>,
 ) -> HttpResult<Response> {
-    let permit = frame.within().await?;
-    let replays = &frame.services.replays;
+    let permit = context.within().await?;
     replays.cancel(permit, endpoint_id.clone(), id).await?;
-    Ok(frame.redirect_in_section(&format!("endpoints/{endpoint_id}/replays/{id}"), None))
+    Ok(context.redirect_in_section(&format!("endpoints/{endpoint_id}/replays/{id}"), None))
 }

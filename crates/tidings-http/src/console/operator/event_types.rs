@@ -4,7 +4,7 @@
 use serde_json::value::RawValue;
 use tidings_engine::routing::EventType;
 use tidings_events::input::Object;
-use tidings_operations::event_types::{EventTypePatch, EventTypeView};
+use tidings_operations::event_types::{EventTypePatch, EventTypeView, EventTypes};
 
 use super::require_new;
 use crate::console::{customer::catalog, fields::Fields, prelude::*};
@@ -20,42 +20,52 @@ pub fn routes() -> Routes {
 #[derive(Template)]
 #[template(path = "operator/event_types.html")]
 struct ListPage<'a> {
-    frame: &'a Frame,
+    context: &'a PageContext,
     page: Page<EventTypeView>,
 }
 
 #[derive(Template)]
 #[template(path = "operator/event_type.html")]
 struct FormPage<'a> {
-    frame: &'a Frame,
+    context: &'a PageContext,
     form: &'a Form,
     /// The event type that is edited, or `None` if the form adds one.
     existing: Option<EventType>,
 }
 
-async fn list(frame: Frame) -> HttpResult<Response> {
-    frame.operator::<OperatorManage>()?;
-    let page = catalog::sorted_page(&frame, frame.page_request()).await?;
+async fn list(
+    State(event_types): State<Arc<EventTypes>>,
+    context: PageContext,
+) -> HttpResult<Response> {
+    context.operator::<OperatorManage>()?;
+    let page = catalog::sorted_page(&event_types, &context, context.page_request()).await?;
     let template = ListPage {
-        frame: &frame,
+        context: &context,
         page,
     };
-    Ok(frame.show("Event types", template))
+    Ok(context.show("Event types", template))
 }
 
-async fn new(frame: Frame) -> HttpResult<Response> {
-    show_form(&frame, &Form::default(), None)
+async fn new(context: PageContext) -> HttpResult<Response> {
+    show_form(&context, &Form::default(), None)
 }
 
-async fn create(frame: Frame, form: Form) -> HttpResult<Response> {
-    match save_new(&frame, &form).await {
-        Ok(()) => Ok(frame.redirect_in_section("event-types", Some(Notice::Created))),
-        Err(error) => show_form(&frame, &form.with_error(error)?, None),
+async fn create(
+    State(event_types): State<Arc<EventTypes>>,
+    context: PageContext,
+    form: Form,
+) -> HttpResult<Response> {
+    match save_new(&event_types, &context, &form).await {
+        Ok(()) => Ok(context.redirect_in_section("event-types", Some(Confirmation::Created))),
+        Err(error) => show_form(&context, &form.with_error(error)?, None),
     }
 }
 
-async fn edit(frame: Frame) -> HttpResult<Response> {
-    let entry = catalog::named_in_query(&frame).await?;
+async fn edit(
+    State(event_types): State<Arc<EventTypes>>,
+    context: PageContext,
+) -> HttpResult<Response> {
+    let entry = catalog::named_in_query(&event_types, &context).await?;
     let indented = |json: Box<RawValue>| wording::indented(json.get());
     let form = Form::default()
         .with_all("description", entry.description)
@@ -66,54 +76,69 @@ async fn edit(frame: Frame) -> HttpResult<Response> {
         .with_all("example", entry.example.map(indented))
         .with_all("notify", entry.notify.map(indented));
     show_form(
-        &frame,
+        &context,
         &fields(&form).form_with_fingerprints(),
         Some(entry.name),
     )
 }
 
-async fn update(frame: Frame, form: Form) -> HttpResult<Response> {
-    let entry = catalog::named_in_query(&frame).await?;
-    match save(&frame, entry.name.clone(), &form).await {
-        Ok(()) => Ok(frame.redirect_in_section("event-types", Some(Notice::Saved))),
-        Err(error) => show_form(&frame, &form.with_error(error)?, Some(entry.name)),
+async fn update(
+    State(event_types): State<Arc<EventTypes>>,
+    context: PageContext,
+    form: Form,
+) -> HttpResult<Response> {
+    let entry = catalog::named_in_query(&event_types, &context).await?;
+    match save(&event_types, &context, entry.name.clone(), &form).await {
+        Ok(()) => Ok(context.redirect_in_section("event-types", Some(Confirmation::Saved))),
+        Err(error) => show_form(&context, &form.with_error(error)?, Some(entry.name)),
     }
 }
 
-async fn delete(frame: Frame) -> HttpResult<Response> {
-    let event_types = &frame.services.event_types;
-    let permit = frame.operator()?;
-    let entry = catalog::named_in_query(&frame).await?;
+async fn delete(
+    State(event_types): State<Arc<EventTypes>>,
+    context: PageContext,
+) -> HttpResult<Response> {
+    let permit = context.operator()?;
+    let entry = catalog::named_in_query(&event_types, &context).await?;
     event_types.delete(permit, entry.name).await?;
-    Ok(frame.redirect_in_section("event-types", Some(Notice::Deleted)))
+    Ok(context.redirect_in_section("event-types", Some(Confirmation::Deleted)))
 }
 
-fn show_form(frame: &Frame, form: &Form, existing: Option<EventType>) -> HttpResult<Response> {
-    frame.operator::<OperatorManage>()?;
+fn show_form(
+    context: &PageContext,
+    form: &Form,
+    existing: Option<EventType>,
+) -> HttpResult<Response> {
+    context.operator::<OperatorManage>()?;
     let title = match existing {
         Some(_) => "Event type",
         None => "Add an event type",
     };
     let template = FormPage {
-        frame,
+        context,
         form,
         existing,
     };
-    Ok(frame.show_form(title, form, template))
+    Ok(context.show_form(title, form, template))
 }
 
-async fn save_new(frame: &Frame, form: &Form) -> Result<()> {
-    let event_types = &frame.services.event_types;
+async fn save_new(event_types: &EventTypes, context: &PageContext, form: &Form) -> Result<()> {
     let name: EventType = parse_chosen_id("name", &form.value("name"))?;
-    let lookup = event_types.get(frame.signed_in()?, name.clone()).await;
+    let reader = context.catalog_reader()?;
+    let lookup = event_types.get(reader, name.clone()).await;
     require_new("name", lookup)?;
-    save(frame, name, form).await
+    save(event_types, context, name, form).await
 }
 
-async fn save(frame: &Frame, name: EventType, form: &Form) -> Result<()> {
-    let permit = frame.operator()?;
+async fn save(
+    event_types: &EventTypes,
+    context: &PageContext,
+    name: EventType,
+    form: &Form,
+) -> Result<()> {
+    let permit = context.operator()?;
     let patch = patch(form)?;
-    frame.services.event_types.put(permit, name, patch).await?;
+    event_types.put(permit, name, patch).await?;
     Ok(())
 }
 

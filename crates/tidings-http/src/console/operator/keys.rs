@@ -1,14 +1,18 @@
 //! The page that lists, creates and revokes keys: the operator's own, or those of one organization.
 
+use axum::extract::FromRef;
 use serde::Deserialize;
 use tidings_core::EventTime;
 use tidings_engine::OrganizationId;
 use tidings_operations::{
-    credentials::keys::{CreateKey, KeyView},
-    organizations::OrganizationView,
+    credentials::keys::{ApiKeys, CreateKey, KeyView},
+    organizations::{OrganizationView, Organizations},
 };
 
-use crate::console::{fields::Fields, prelude::*};
+use crate::{
+    console::{fields::Fields, prelude::*},
+    state::HttpState,
+};
 
 pub fn routes() -> Routes {
     let routes = Routes::new()
@@ -17,6 +21,21 @@ pub fn routes() -> Routes {
     Routes::new()
         .nest("/keys", routes.clone())
         .nest("/organizations/{organization}/keys", routes)
+}
+
+/// The operations that the page needs, to list the keys and to name their organization.
+struct KeysState {
+    keys: Arc<ApiKeys>,
+    organizations: Arc<Organizations>,
+}
+
+impl FromRef<HttpState> for KeysState {
+    fn from_ref(state: &HttpState) -> Self {
+        Self {
+            keys: FromRef::from_ref(state),
+            organizations: FromRef::from_ref(state),
+        }
+    }
 }
 
 /// Whose keys the path names: an organization's, or with none the operator's.
@@ -42,7 +61,7 @@ impl Owner {
 #[derive(Template)]
 #[template(path = "operator/keys.html")]
 struct KeysPage<'a> {
-    frame: &'a Frame,
+    context: &'a PageContext,
     /// The form that creates a key.
     form: &'a Form,
     path: String,
@@ -53,59 +72,72 @@ struct KeysPage<'a> {
     new_secret: Option<String>,
 }
 
-async fn list(frame: Frame, Path(owner): Path<Owner>) -> HttpResult<Response> {
-    show(&frame, &owner, &Form::default(), None).await
+async fn list(
+    State(state): State<KeysState>,
+    context: PageContext,
+    Path(owner): Path<Owner>,
+) -> HttpResult<Response> {
+    show(&state, &context, &owner, &Form::default(), None).await
 }
 
-async fn create(frame: Frame, Path(owner): Path<Owner>, form: Form) -> HttpResult<Response> {
-    let keys = &frame.services.keys;
-    let permit = frame.operator()?;
+async fn create(
+    State(state): State<KeysState>,
+    context: PageContext,
+    Path(owner): Path<Owner>,
+    form: Form,
+) -> HttpResult<Response> {
+    let permit = context.operator()?;
     let created = match command(&form) {
-        Ok(command) => keys.create(permit, owner.id(), command).await,
+        Ok(command) => state.keys.create(permit, owner.id(), command).await,
         Err(error) => Err(error),
     };
     match created {
-        Ok(created) => show(&frame, &owner, &Form::default(), created.key).await,
-        Err(error) => show(&frame, &owner, &form.with_error(error)?, None).await,
+        Ok(created) => show(&state, &context, &owner, &Form::default(), created.key).await,
+        Err(error) => show(&state, &context, &owner, &form.with_error(error)?, None).await,
     }
 }
 
-async fn revoke(frame: Frame, Path(owner): Path<Owner>, form: Form) -> HttpResult<Response> {
-    let permit = frame.operator()?;
+async fn revoke(
+    State(keys): State<Arc<ApiKeys>>,
+    context: PageContext,
+    Path(owner): Path<Owner>,
+    form: Form,
+) -> HttpResult<Response> {
+    let permit = context.operator()?;
     let id = parse_chosen_id("id", form.get("id"))?;
-    frame.services.keys.revoke(permit, owner.id(), id).await?;
-    Ok(frame.redirect_in_section(&owner.path(), Some(Notice::Revoked)))
+    keys.revoke(permit, owner.id(), id).await?;
+    Ok(context.redirect_in_section(&owner.path(), Some(Confirmation::Revoked)))
 }
 
 async fn show(
-    frame: &Frame,
+    state: &KeysState,
+    context: &PageContext,
     owner: &Owner,
     form: &Form,
     new_secret: Option<String>,
 ) -> HttpResult<Response> {
-    let services = &frame.services;
-    let permit = frame.operator()?;
-    let page = services
+    let permit = context.operator()?;
+    let page = state
         .keys
-        .list(permit, owner.id(), frame.page_request())
+        .list(permit, owner.id(), context.page_request())
         .await?;
     let organization = match &owner.organization {
         Some(id) => {
-            let permit = frame.operator()?;
-            Some(services.organizations.get(permit, id.clone()).await?)
+            let permit = context.operator()?;
+            Some(state.organizations.get(permit, id.clone()).await?)
         }
         None => None,
     };
 
     let template = KeysPage {
-        frame,
+        context,
         form,
         path: owner.path(),
         organization,
         page,
         new_secret,
     };
-    Ok(frame.show_form("Keys", form, template))
+    Ok(context.show_form("Keys", form, template))
 }
 
 fn command(form: &Form) -> Result<CreateKey> {

@@ -25,8 +25,8 @@ pub fn routes() -> Routes {
         .merge(keys::routes())
 }
 
-async fn home(frame: Frame) -> Response {
-    frame.redirect_in_section("overview", None)
+async fn home(context: PageContext) -> Response {
+    context.redirect_in_section("overview", None)
 }
 
 /// Fails unless `lookup` has found nothing under the id or name that was typed into `field`.

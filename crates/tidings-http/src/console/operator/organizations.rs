@@ -3,7 +3,10 @@
 use std::collections::BTreeSet;
 
 use tidings_engine::OrganizationId;
-use tidings_operations::organizations::{OrganizationPatch, OrganizationView};
+use tidings_operations::{
+    organizations::{OrganizationPatch, OrganizationView, Organizations},
+    plans::Plans,
+};
 
 use super::require_new;
 use crate::console::{fields::Fields, prelude::*};
@@ -22,7 +25,7 @@ pub fn routes() -> Routes {
 #[derive(Template)]
 #[template(path = "operator/organizations.html")]
 struct ListPage<'a> {
-    frame: &'a Frame,
+    context: &'a PageContext,
     /// The search form.
     form: &'a Form,
     page: Page<OrganizationView>,
@@ -31,7 +34,7 @@ struct ListPage<'a> {
 #[derive(Template)]
 #[template(path = "operator/organization.html")]
 struct FormPage<'a> {
-    frame: &'a Frame,
+    context: &'a PageContext,
     form: &'a Form,
     /// The organization that is edited, or `None` if the form adds one.
     existing: Option<OrganizationView>,
@@ -39,60 +42,83 @@ struct FormPage<'a> {
     plans: BTreeSet<String>,
 }
 
-async fn list(frame: Frame) -> HttpResult<Response> {
-    let organizations = &frame.services.organizations;
-    let permit = frame.operator()?;
-    let search = Some(frame.query.value("q")).filter(|text| !text.is_empty());
+async fn list(
+    State(organizations): State<Arc<Organizations>>,
+    context: PageContext,
+) -> HttpResult<Response> {
+    let permit = context.operator()?;
+    let search = Some(context.query.value("q")).filter(|text| !text.is_empty());
     let page = organizations
-        .list(permit, search, frame.page_request())
+        .list(permit, search, context.page_request())
         .await?;
 
     let template = ListPage {
-        frame: &frame,
-        form: &frame.query,
+        context: &context,
+        form: &context.query,
         page,
     };
-    Ok(frame.show("Organizations", template))
+    Ok(context.show("Organizations", template))
 }
 
-async fn new(frame: Frame) -> HttpResult<Response> {
-    show_form(&frame, &Form::default(), None).await
+async fn new(State(plans): State<Arc<Plans>>, context: PageContext) -> HttpResult<Response> {
+    show_form(&plans, &context, &Form::default(), None).await
 }
 
-async fn create(frame: Frame, form: Form) -> HttpResult<Response> {
-    match save_new(&frame, &form).await {
-        Ok(id) => Ok(frame.redirect_in_section(&path_of(&id), Some(Notice::Created))),
-        Err(error) => show_form(&frame, &form.with_error(error)?, None).await,
+async fn create(
+    State(organizations): State<Arc<Organizations>>,
+    State(plans): State<Arc<Plans>>,
+    context: PageContext,
+    form: Form,
+) -> HttpResult<Response> {
+    match save_new(&organizations, &context, &form).await {
+        Ok(id) => Ok(context.redirect_in_section(&path_of(&id), Some(Confirmation::Created))),
+        Err(error) => show_form(&plans, &context, &form.with_error(error)?, None).await,
     }
 }
 
-async fn edit(frame: Frame, Path(id): Path<OrganizationId>) -> HttpResult<Response> {
-    let organization = find(&frame, &id).await?;
+async fn edit(
+    State(organizations): State<Arc<Organizations>>,
+    State(plans): State<Arc<Plans>>,
+    context: PageContext,
+    Path(id): Path<OrganizationId>,
+) -> HttpResult<Response> {
+    let organization = find(&organizations, &context, &id).await?;
     let form = Form::default()
         .with("name", &organization.name)
         .with("slug", &organization.slug)
         .with_all("planId", &organization.plan_id)
         .with("suspended", organization.suspended);
     show_form(
-        &frame,
+        &plans,
+        &context,
         &fields(&form).form_with_fingerprints(),
         Some(organization),
     )
     .await
 }
 
-async fn update(frame: Frame, Path(id): Path<OrganizationId>, form: Form) -> HttpResult<Response> {
-    let existing = find(&frame, &id).await?;
-    match save(&frame, &id, &form).await {
-        Ok(()) => Ok(frame.redirect_in_section(&path_of(&id), Some(Notice::Saved))),
-        Err(error) => show_form(&frame, &form.with_error(error)?, Some(existing)).await,
+async fn update(
+    State(organizations): State<Arc<Organizations>>,
+    State(plans): State<Arc<Plans>>,
+    context: PageContext,
+    Path(id): Path<OrganizationId>,
+    form: Form,
+) -> HttpResult<Response> {
+    let existing = find(&organizations, &context, &id).await?;
+    match save(&organizations, &context, &id, &form).await {
+        Ok(()) => Ok(context.redirect_in_section(&path_of(&id), Some(Confirmation::Saved))),
+        Err(error) => show_form(&plans, &context, &form.with_error(error)?, Some(existing)).await,
     }
 }
 
-async fn delete(frame: Frame, Path(id): Path<OrganizationId>) -> HttpResult<Response> {
-    let permit = frame.operator()?;
-    frame.services.organizations.delete(permit, id).await?;
-    Ok(frame.redirect_in_section("organizations", Some(Notice::Deleted)))
+async fn delete(
+    State(organizations): State<Arc<Organizations>>,
+    context: PageContext,
+    Path(id): Path<OrganizationId>,
+) -> HttpResult<Response> {
+    let permit = context.operator()?;
+    organizations.delete(permit, id).await?;
+    Ok(context.redirect_in_section("organizations", Some(Confirmation::Deleted)))
 }
 
 fn path_of(id: &OrganizationId) -> String {
@@ -100,51 +126,68 @@ fn path_of(id: &OrganizationId) -> String {
 }
 
 async fn show_form(
-    frame: &Frame,
+    plans: &Plans,
+    context: &PageContext,
     form: &Form,
     existing: Option<OrganizationView>,
 ) -> HttpResult<Response> {
-    let plans = plan_choices(frame, form).await?;
+    let choices = plan_choices(plans, context, form).await?;
     let title = match &existing {
         Some(organization) => organization.name.clone(),
         None => "Add an organization".into(),
     };
     let template = FormPage {
-        frame,
+        context,
         form,
         existing,
-        plans,
+        plans: choices,
     };
-    Ok(frame.show_form(&title, form, template))
+    Ok(context.show_form(&title, form, template))
 }
 
-async fn plan_choices(frame: &Frame, form: &Form) -> Result<BTreeSet<String>> {
-    let permit = frame.operator()?;
+async fn plan_choices(
+    plans: &Plans,
+    context: &PageContext,
+    form: &Form,
+) -> Result<BTreeSet<String>> {
+    let permit = context.operator()?;
     let request = PageRequest::first(MAX_PLAN_CHOICES);
-    let plans = frame.services.plans.list(permit, request).await?.items;
+    let page = plans.list(permit, request).await?;
 
-    let mut choices: BTreeSet<_> = plans.iter().map(|plan| plan.id.to_string()).collect();
+    let mut choices: BTreeSet<_> = page.items.iter().map(|plan| plan.id.to_string()).collect();
     // The present plan is always offered, so that saving does not lose it however many plans there
     // are.
     choices.extend(form.all("planId").map(String::from));
     Ok(choices)
 }
 
-async fn find(frame: &Frame, id: &OrganizationId) -> Result<OrganizationView> {
-    let permit = frame.operator()?;
-    frame.services.organizations.get(permit, id.clone()).await
+async fn find(
+    organizations: &Organizations,
+    context: &PageContext,
+    id: &OrganizationId,
+) -> Result<OrganizationView> {
+    let permit = context.operator()?;
+    organizations.get(permit, id.clone()).await
 }
 
-async fn save_new(frame: &Frame, form: &Form) -> Result<OrganizationId> {
+async fn save_new(
+    organizations: &Organizations,
+    context: &PageContext,
+    form: &Form,
+) -> Result<OrganizationId> {
     let id = parse_chosen_id("id", &form.value("id"))?;
-    require_new("id", find(frame, &id).await)?;
-    save(frame, &id, form).await?;
+    require_new("id", find(organizations, context, &id).await)?;
+    save(organizations, context, &id, form).await?;
     Ok(id)
 }
 
-async fn save(frame: &Frame, id: &OrganizationId, form: &Form) -> Result<()> {
-    let organizations = &frame.services.organizations;
-    let permit = frame.operator()?;
+async fn save(
+    organizations: &Organizations,
+    context: &PageContext,
+    id: &OrganizationId,
+    form: &Form,
+) -> Result<()> {
+    let permit = context.operator()?;
     let patch = patch(form)?;
     organizations.put(permit, id.clone(), patch).await?;
     Ok(())

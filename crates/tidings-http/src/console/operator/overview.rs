@@ -1,7 +1,9 @@
 //! The operator's pages on deliveries: throughput, the backlog, and the endpoints of all
 //! organizations.
 
-use tidings_operations::endpoints::reports::{EndpointReport, InstallationReport, Period};
+use tidings_operations::endpoints::reports::{
+    EndpointReport, EndpointReports, InstallationReport, Period,
+};
 use tidings_store::Selection;
 
 use crate::console::{
@@ -22,59 +24,66 @@ pub fn routes() -> Routes {
 #[derive(Template)]
 #[template(path = "operator/overview.html")]
 struct OverviewPage<'a> {
-    frame: &'a Frame,
+    context: &'a PageContext,
     installation: InstallationReport,
     failing: Page<EndpointReport>,
     /// Endpoints that have a backlog.
     waiting: Page<EndpointReport>,
 }
 
-async fn overview(frame: Frame) -> HttpResult<Response> {
-    let reports = &frame.services.endpoint_reports;
-    let query = chart::series_query(&frame, Period::Hour);
-    let installation = reports.installation(frame.operator()?, query).await?;
-    let failing = preview(&frame, Selection::Failing).await?;
-    let waiting = preview(&frame, Selection::Waiting).await?;
+async fn overview(
+    State(reports): State<Arc<EndpointReports>>,
+    context: PageContext,
+) -> HttpResult<Response> {
+    let query = chart::series_query(&context, Period::Hour);
+    let installation = reports.installation(context.operator()?, query).await?;
+    let failing = preview(&reports, &context, Selection::Failing).await?;
+    let waiting = preview(&reports, &context, Selection::Waiting).await?;
 
     let template = OverviewPage {
-        frame: &frame,
+        context: &context,
         installation,
         failing,
         waiting,
     };
-    Ok(frame.show("Overview", template))
+    Ok(context.show("Overview", template))
 }
 
 /// Reports on the first few endpoints of a selection.
-async fn preview(frame: &Frame, selection: Selection) -> Result<Page<EndpointReport>> {
-    let reports = &frame.services.endpoint_reports;
+async fn preview(
+    reports: &EndpointReports,
+    context: &PageContext,
+    selection: Selection,
+) -> Result<Page<EndpointReport>> {
     let page = PageRequest::first(PREVIEW_LENGTH);
-    reports.list_all(frame.operator()?, selection, page).await
+    reports.list_all(context.operator()?, selection, page).await
 }
 
 #[derive(Template)]
 #[template(path = "operator/endpoints.html")]
 struct EndpointsPage<'a> {
-    frame: &'a Frame,
+    context: &'a PageContext,
     selection: Selection,
     page: Page<EndpointReport>,
 }
 
-async fn endpoints(frame: Frame) -> HttpResult<Response> {
-    let reports = &frame.services.endpoint_reports;
-    let selection = frame
+async fn endpoints(
+    State(reports): State<Arc<EndpointReports>>,
+    context: PageContext,
+) -> HttpResult<Response> {
+    let selection = context
         .query
         .get("which")
         .parse()
         .unwrap_or(Selection::Failing);
     let page = reports
-        .list_all(frame.operator()?, selection, frame.page_request())
+        .list_all(context.operator()?, selection, context.page_request())
         .await?;
 
     let template = EndpointsPage {
-        frame: &frame,
+        context: &context,
         selection,
         page,
     };
-    Ok(frame.show("Endpoints", template))
+    Ok(context.show("Endpoints", template))
 }

@@ -1,7 +1,7 @@
 //! The pages on which the operator manages plans.
 
 use tidings_engine::PlanId;
-use tidings_operations::plans::{PlanPatch, PlanView};
+use tidings_operations::plans::{PlanPatch, PlanView, Plans};
 
 use super::require_new;
 use crate::console::{fields::Fields, prelude::*};
@@ -17,102 +17,115 @@ pub fn routes() -> Routes {
 #[derive(Template)]
 #[template(path = "operator/plans.html")]
 struct ListPage<'a> {
-    frame: &'a Frame,
+    context: &'a PageContext,
     page: Page<PlanView>,
 }
 
 #[derive(Template)]
 #[template(path = "operator/plan.html")]
 struct FormPage<'a> {
-    frame: &'a Frame,
+    context: &'a PageContext,
     form: &'a Form,
     /// The plan that is edited, or `None` if the form adds one.
     existing: Option<PlanId>,
 }
 
-async fn list(frame: Frame) -> HttpResult<Response> {
-    let permit = frame.operator()?;
-    let page = frame
-        .services
-        .plans
-        .list(permit, frame.page_request())
-        .await?;
+async fn list(State(plans): State<Arc<Plans>>, context: PageContext) -> HttpResult<Response> {
+    let permit = context.operator()?;
+    let page = plans.list(permit, context.page_request()).await?;
     let template = ListPage {
-        frame: &frame,
+        context: &context,
         page,
     };
-    Ok(frame.show("Plans", template))
+    Ok(context.show("Plans", template))
 }
 
-async fn new(frame: Frame) -> HttpResult<Response> {
+async fn new(context: PageContext) -> HttpResult<Response> {
     let form = Form::default().with("webhooks", true);
-    show_form(&frame, &form, None)
+    show_form(&context, &form, None)
 }
 
-async fn create(frame: Frame, form: Form) -> HttpResult<Response> {
-    match save_new(&frame, &form).await {
-        Ok(()) => Ok(frame.redirect_in_section("plans", Some(Notice::Created))),
-        Err(error) => show_form(&frame, &form.with_error(error)?, None),
+async fn create(
+    State(plans): State<Arc<Plans>>,
+    context: PageContext,
+    form: Form,
+) -> HttpResult<Response> {
+    match save_new(&plans, &context, &form).await {
+        Ok(()) => Ok(context.redirect_in_section("plans", Some(Confirmation::Created))),
+        Err(error) => show_form(&context, &form.with_error(error)?, None),
     }
 }
 
-async fn edit(frame: Frame, Path(id): Path<PlanId>) -> HttpResult<Response> {
-    let plan = find(&frame, &id).await?;
+async fn edit(
+    State(plans): State<Arc<Plans>>,
+    context: PageContext,
+    Path(id): Path<PlanId>,
+) -> HttpResult<Response> {
+    let plan = find(&plans, &context, &id).await?;
     let form = Form::default()
         .with("webhooks", plan.webhooks)
         .with_all("maxEndpoints", plan.max_endpoints)
         .with_all("maxConcurrency", plan.max_concurrency)
         .with_all("deliveriesPerMinute", plan.deliveries_per_minute);
     show_form(
-        &frame,
+        &context,
         &fields(&form).form_with_fingerprints(),
         Some(plan.id),
     )
 }
 
-async fn update(frame: Frame, Path(id): Path<PlanId>, form: Form) -> HttpResult<Response> {
+async fn update(
+    State(plans): State<Arc<Plans>>,
+    context: PageContext,
+    Path(id): Path<PlanId>,
+    form: Form,
+) -> HttpResult<Response> {
     // Without this check, saving would bring back a plan that has been deleted.
-    find(&frame, &id).await?;
-    match save(&frame, id.clone(), &form).await {
-        Ok(()) => Ok(frame.redirect_in_section("plans", Some(Notice::Saved))),
-        Err(error) => show_form(&frame, &form.with_error(error)?, Some(id)),
+    find(&plans, &context, &id).await?;
+    match save(&plans, &context, id.clone(), &form).await {
+        Ok(()) => Ok(context.redirect_in_section("plans", Some(Confirmation::Saved))),
+        Err(error) => show_form(&context, &form.with_error(error)?, Some(id)),
     }
 }
 
-async fn delete(frame: Frame, Path(id): Path<PlanId>) -> HttpResult<Response> {
-    frame.services.plans.delete(frame.operator()?, id).await?;
-    Ok(frame.redirect_in_section("plans", Some(Notice::Deleted)))
+async fn delete(
+    State(plans): State<Arc<Plans>>,
+    context: PageContext,
+    Path(id): Path<PlanId>,
+) -> HttpResult<Response> {
+    plans.delete(context.operator()?, id).await?;
+    Ok(context.redirect_in_section("plans", Some(Confirmation::Deleted)))
 }
 
-fn show_form(frame: &Frame, form: &Form, existing: Option<PlanId>) -> HttpResult<Response> {
-    frame.operator::<OperatorManage>()?;
+fn show_form(context: &PageContext, form: &Form, existing: Option<PlanId>) -> HttpResult<Response> {
+    context.operator::<OperatorManage>()?;
     let title = match existing {
         Some(_) => "Plan",
         None => "Add a plan",
     };
     let template = FormPage {
-        frame,
+        context,
         form,
         existing,
     };
-    Ok(frame.show_form(title, form, template))
+    Ok(context.show_form(title, form, template))
 }
 
-async fn find(frame: &Frame, id: &PlanId) -> Result<PlanView> {
-    let permit = frame.operator()?;
-    frame.services.plans.get(permit, id.clone()).await
+async fn find(plans: &Plans, context: &PageContext, id: &PlanId) -> Result<PlanView> {
+    let permit = context.operator()?;
+    plans.get(permit, id.clone()).await
 }
 
-async fn save_new(frame: &Frame, form: &Form) -> Result<()> {
+async fn save_new(plans: &Plans, context: &PageContext, form: &Form) -> Result<()> {
     let id = parse_chosen_id("id", &form.value("id"))?;
-    require_new("id", find(frame, &id).await)?;
-    save(frame, id, form).await
+    require_new("id", find(plans, context, &id).await)?;
+    save(plans, context, id, form).await
 }
 
-async fn save(frame: &Frame, id: PlanId, form: &Form) -> Result<()> {
-    let permit = frame.operator()?;
+async fn save(plans: &Plans, context: &PageContext, id: PlanId, form: &Form) -> Result<()> {
+    let permit = context.operator()?;
     let patch = patch(form)?;
-    frame.services.plans.put(permit, id, patch).await?;
+    plans.put(permit, id, patch).await?;
     Ok(())
 }
 

@@ -32,21 +32,18 @@ impl Signer {
         } else {
             SecretString::default()
         };
-        let private_key = if needs(KeyKind::PrivateKey) {
-            Some(load_or_generate_private_key()?)
-        } else {
-            None
-        };
-        let keys = SigningKeys {
+        let mut keys = SigningKeys {
             secret,
-            private_key,
+            private_key: None,
             expires_at: None,
         };
 
-        let signers = Signers::new(schemes, &[keys]).map_err(|(kind, why)| match kind {
-            KeyKind::Secret => usage_error(format!("{SIGNING_SECRET} {why}")),
-            KeyKind::PrivateKey => usage_error(format!("{PRIVATE_KEY} {why}")),
-        })?;
+        // The secret is checked first, so that no public key is announced for a run that fails.
+        let mut signers = new_signers(schemes, &keys)?;
+        if needs(KeyKind::PrivateKey) {
+            keys.private_key = Some(load_or_generate_private_key()?);
+            signers = new_signers(schemes, &keys)?;
+        }
         Ok(Self {
             branding: Branding::new(brand)?,
             signers,
@@ -81,4 +78,11 @@ fn load_or_generate_private_key() -> Result<SecretString> {
     let public_key = pair.public_key().unwrap_or_default();
     note(format!("Public key: {public_key}"));
     Ok(private_key)
+}
+
+fn new_signers(schemes: &[Scheme], keys: &SigningKeys) -> Result<Signers> {
+    Signers::new(schemes, std::slice::from_ref(keys)).map_err(|(kind, why)| match kind {
+        KeyKind::Secret => usage_error(format!("{SIGNING_SECRET} {why}")),
+        KeyKind::PrivateKey => usage_error(format!("{PRIVATE_KEY} {why}")),
+    })
 }

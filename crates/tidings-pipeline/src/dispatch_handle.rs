@@ -50,7 +50,7 @@ pub(crate) enum QueueEdit {
 
 /// What the scheduler's task is told or asked.
 pub(crate) enum Message {
-    Hold {
+    PartitionsAssigned {
         held: Partitions,
         gained: Inventory,
     },
@@ -62,6 +62,13 @@ pub(crate) enum Message {
     Committed {
         handovers: Vec<Handover>,
         recorded: Vec<Outcome>,
+    },
+    /// The store has rejected an outcome, so the attempt is to be made again at `retry_at`.
+    OutcomeRejected {
+        organization: OrganizationSerial,
+        endpoint: EndpointSerial,
+        sequence: i64,
+        retry_at: Time,
     },
     Configured(Vec<Arc<Snapshot>>),
     QueuesEdited(QueueEdit),
@@ -91,12 +98,12 @@ pub(crate) enum Message {
 pub struct Dispatcher(mpsc::Sender<Message>);
 
 /// The receiving end of a [`Dispatcher`].
-pub struct DispatcherInbox(pub(crate) mpsc::Receiver<Message>);
+pub struct DispatchReceiver(pub(crate) mpsc::Receiver<Message>);
 
 impl Dispatcher {
-    pub fn new() -> (Self, DispatcherInbox) {
+    pub fn new() -> (Self, DispatchReceiver) {
         let (sender, receiver) = mpsc::channel(MAX_QUEUED_MESSAGES);
-        (Self(sender), DispatcherInbox(receiver))
+        (Self(sender), DispatchReceiver(receiver))
     }
 
     pub fn is_running(&self) -> bool {
@@ -105,8 +112,9 @@ impl Dispatcher {
 
     /// The node sends for `held` from now on. The lanes that `gained` lists will refill from the
     /// store, which is all that recovering from a crash takes.
-    pub async fn hold(&self, held: Partitions, gained: Inventory) {
-        self.send(Message::Hold { held, gained }).await;
+    pub(crate) async fn assign_partitions(&self, held: Partitions, gained: Inventory) {
+        self.send(Message::PartitionsAssigned { held, gained })
+            .await;
     }
 
     /// Tells the lanes what all nodes have committed since the last poll.

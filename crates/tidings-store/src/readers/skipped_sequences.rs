@@ -1,8 +1,8 @@
-//! Gaps in a stream's sequences.
+//! The sequences that a stream has skipped, which the table `sequence_gaps` lists.
 //!
 //! When a store is restored, each stream skips ahead, past any sequence that it can have given out
-//! since the backup. The sequences that it skips are a *gap*: no event has one of them, so a reader
-//! that passes them misses nothing.
+//! since the backup. No event has one of the skipped sequences, so a reader that passes them misses
+//! nothing.
 
 use tidings_engine::OrganizationSerial;
 

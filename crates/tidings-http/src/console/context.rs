@@ -1,33 +1,29 @@
-//! The *frame* of a page: what is known of its request before the handler runs.
+//! The *context* of a page: what is known of its request before the handler runs.
 //!
 //! It says who is asking, which organization the page is in, and how the visitor wants things
-//! shown. Handlers get their permits from it, and templates get their links.
+//! shown. Handlers get their permits from it, and templates get their links. It holds only what
+//! every page needs, so a handler asks the router's state for the operations that it calls.
 
 use std::{ops::Deref, sync::Arc};
 
-use axum::{
-    extract::{FromRequestParts, Request},
-    http::request::Parts,
-};
+use axum::{extract::FromRequestParts, http::request::Parts};
 use jiff::tz::TimeZone;
-use percent_encoding::percent_decode_str;
 use tidings_engine::{Time, vocabulary};
 use tidings_events::error::{Error, Result};
 use tidings_operations::{
-    access::{Caller, Operator, Requirement, Within},
+    access::{Access, Caller, CatalogReader, Operator, Requirement, Within},
     organizations::OrganizationSummary,
 };
-use tidings_pipeline::settings::Settings;
+use tidings_pipeline::{
+    hold::StoreHold,
+    settings::{CurrentSettings, Settings},
+};
 use tidings_store::{CredentialKind, PageRequest, Scope};
 
-use super::{
-    form::Form,
-    site::{ConsoleCookie, Site},
-};
+use super::{form::Form, site::Site};
 use crate::{
-    listener::CallerConnection,
     problem::{HttpError, HttpResult},
-    state::Services,
+    state::HttpSettings,
 };
 
 /// How many rows a page of a list has.
@@ -41,10 +37,14 @@ vocabulary! {
     }
 }
 
-/// The contents of a [`Frame`].
-pub struct RequestContext {
+/// The contents of a [`PageContext`].
+pub struct ContextData {
     pub site: Arc<Site>,
-    pub services: Arc<Services>,
+    pub access: Arc<Access>,
+    pub current_settings: CurrentSettings,
+    pub hold: StoreHold,
+    pub http: Arc<HttpSettings>,
+
     /// When the request arrived.
     pub now: Time,
     /// The request's path, below the console's root.
@@ -66,100 +66,39 @@ pub struct RequestContext {
     pub unread: Option<usize>,
 }
 
-/// A shared handle to the request's context, which handlers take as an extractor.
+/// A shared handle to a page's context, which handlers take as an extractor.
 #[derive(Clone)]
-pub struct Frame(Arc<RequestContext>);
+pub struct PageContext(Arc<ContextData>);
 
-impl Frame {
-    pub(super) fn new(context: RequestContext) -> Self {
-        Self(Arc::new(context))
+impl PageContext {
+    pub(super) fn new(data: ContextData) -> Self {
+        Self(Arc::new(data))
     }
 }
 
-impl Deref for Frame {
-    type Target = RequestContext;
+impl Deref for PageContext {
+    type Target = ContextData;
 
-    fn deref(&self) -> &RequestContext {
+    fn deref(&self) -> &ContextData {
         &self.0
     }
 }
 
-impl<S: Send + Sync> FromRequestParts<S> for Frame {
+impl<S: Send + Sync> FromRequestParts<S> for PageContext {
     type Rejection = HttpError;
 
     async fn from_request_parts(request: &mut Parts, _: &S) -> HttpResult<Self> {
         match request.extensions.get::<Self>() {
-            Some(frame) => Ok(frame.clone()),
+            Some(context) => Ok(context.clone()),
             None => Err(Error::NotFound("page").into()),
         }
     }
 }
 
-impl RequestContext {
-    /// Reads the request's URL and cookies. The visitor is unknown until [`Self::identify`] is
-    /// called.
-    pub(super) fn new(site: Arc<Site>, request: &Request) -> Self {
-        let uri = request.uri();
-        let path = uri.path().strip_prefix("/console").unwrap_or_default();
-        let query = uri.query().unwrap_or_default();
-
-        let headers = request.headers();
-        let zone = ConsoleCookie::Zone
-            .read(headers)
-            .and_then(|name| TimeZone::get(&name).ok())
-            .unwrap_or(TimeZone::UTC);
-        let theme = ConsoleCookie::Theme
-            .read(headers)
-            .and_then(|theme| theme.parse().ok())
-            .unwrap_or(Theme::System);
-
-        Self {
-            services: site.services.clone(),
-            now: site.services.clock.now(),
-            site,
-            path: path.into(),
-            query: Form::parse(query.as_bytes()),
-            is_read: request.method().is_safe(),
-            theme,
-            zone,
-            pass: ConsoleCookie::Pass.read(headers),
-            caller: None,
-            organization: None,
-            unread: None,
-        }
-    }
-
-    /// Looks up the visitor, and the organization that the path names. Fails if the visitor may not
-    /// enter that organization.
-    pub(super) async fn identify(&mut self, connection: Option<CallerConnection>) -> Result<()> {
-        if let Some(pass) = &self.pass {
-            self.caller = self.services.passes.signed_in_caller(pass).await?;
-        }
-
-        let Some(rest_of_path) = self.path.strip_prefix("/o/") else {
-            return Ok(());
-        };
-        let encoded_id = rest_of_path.split('/').next().unwrap_or_default();
-        let organization_id = percent_decode_str(encoded_id).decode_utf8_lossy();
-        let caller = self.signed_in()?;
-        let permit = caller
-            .within(&self.services.access, Some(&organization_id))
-            .await?;
-        if let Some(connection) = connection {
-            connection.set_organization(permit.organization);
-        }
-        self.organization = Some(self.services.organizations.summary(permit).await?);
-
-        if !self.is_operator() {
-            let permit = self.within().await?;
-            self.unread = Some(self.services.inboxes.unread_count(permit).await?);
-        }
-        Ok(())
-    }
-
+impl ContextData {
     /// The installation's current settings.
     pub fn settings(&self) -> Arc<Settings> {
-        self.services.settings.get()
+        self.current_settings.get()
     }
 
     /// Returns the caller, or an error if the visitor is not signed in.
@@ -178,12 +117,17 @@ impl RequestContext {
             .organization
             .as_ref()
             .map(|organization| organization.id.as_str());
-        caller.within(&self.services.access, organization_id).await
+        caller.within(&self.access, organization_id).await
     }
 
     /// Gets a permit to act as the operator.
     pub fn operator<N: Requirement>(&self) -> Result<Operator<N>> {
         self.signed_in()?.into_operator()
+    }
+
+    /// Gets a permit to read the catalogue.
+    pub fn catalog_reader(&self) -> Result<CatalogReader> {
+        self.signed_in()?.into_catalog_reader()
     }
 
     pub fn is_operator(&self) -> bool {

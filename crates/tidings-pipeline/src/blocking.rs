@@ -1,9 +1,9 @@
-//! Keeping the readers' computing off the threads that serve requests.
+//! Keeping long computations off the threads that serve requests.
 
 use tidings_events::error::{Error, Result};
 
 /// Runs `work` on a thread that may block.
-pub(super) async fn run_blocking<T: Send + 'static>(
+pub async fn run_blocking<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T> {
     tokio::task::spawn_blocking(work)

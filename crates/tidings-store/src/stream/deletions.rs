@@ -1,7 +1,8 @@
 //! Removing the rows that deleted endpoints and organizations left behind.
 //!
-//! A deletion adds an *erasure*, a row that names the endpoint or the organization. The sweep works
-//! through the erasures in order, and removes each once no table has rows left for it.
+//! Each deletion adds a row to the table `erasures`, which names the endpoint or the organization.
+//! The sweep works through those rows in order, and removes each once no table has anything left
+//! for it.
 
 use tidings_engine::Partitions;
 
@@ -56,7 +57,7 @@ const ORGANIZATION_TABLES: &[OwnedTable] = &[
 
 impl Tx {
     /// Removes about `limit` rows for the oldest erasure. Returns whether there was anything to do.
-    pub async fn sweep_erasure(&self, partitions: Partitions, limit: usize) -> Result<bool> {
+    pub async fn sweep_deletion(&self, partitions: Partitions, limit: usize) -> Result<bool> {
         let sql = format!(
             "SELECT serial, organization, endpoint FROM erasures WHERE {IN_PARTITIONS}
              ORDER BY serial LIMIT 1"
