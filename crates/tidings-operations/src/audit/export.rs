@@ -100,7 +100,7 @@ impl RunningExport {
         let vault = self.audit_log.vault.clone();
         let organization = self.permit.organization;
         let filter = self.filter.clone();
-        let span = (after + 1..=self.last_sequence, Order::OldestFirst);
+        let sequences = after + 1..=self.last_sequence;
         let read = async move |tx: Tx| {
             let ends = read_ends(&tx, &vault, organization).await?;
             let pruned_through = ends.pruned_through();
@@ -112,7 +112,13 @@ impl RunningExport {
 
             let request = PageRequest::first(ENTRIES_PER_STEP);
             let entries = tx
-                .audit_entries(organization, &filter, span, request)
+                .audit_entries(
+                    organization,
+                    &filter,
+                    sequences,
+                    Order::OldestFirst,
+                    request,
+                )
                 .await?;
             Ok(entries.map(EntryView::new))
         };

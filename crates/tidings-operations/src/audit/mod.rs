@@ -112,12 +112,18 @@ impl AuditLog {
         page: PageRequest,
     ) -> Result<Page<EntryView>> {
         let filter = query.into_filter(&permit.caller)?;
-        let span = (0..=page.before.saturating_sub(1), Order::NewestFirst);
+        let sequences = 0..=page.before.saturating_sub(1);
 
         self.long_reads
             .read(permit.organization, async move |tx| {
                 let entries = tx
-                    .audit_entries(permit.organization, &filter, span, page)
+                    .audit_entries(
+                        permit.organization,
+                        &filter,
+                        sequences,
+                        Order::NewestFirst,
+                        page,
+                    )
                     .await?;
                 Ok(entries.map(EntryView::new))
             })

@@ -30,9 +30,16 @@ pub(super) async fn read(
 
     let Some(after) = after else {
         let newest = extent.head.min(request.before.saturating_sub(1));
-        let span = (extent.oldest..=newest, Order::NewestFirst);
+        let sequences = extent.oldest..=newest;
         let page = tx
-            .events(organization, filter, span, request, max_bytes)
+            .events(
+                organization,
+                filter,
+                sequences,
+                Order::NewestFirst,
+                request,
+                max_bytes,
+            )
             .await?;
         return Ok(Listing {
             page,
@@ -41,9 +48,16 @@ pub(super) async fn read(
     };
 
     let after = position::resume_from(tx, organization, extent, after).await?;
-    let span = (after + 1..=extent.head, Order::OldestFirst);
+    let sequences = after + 1..=extent.head;
     let mut page = tx
-        .events(organization, filter, span, request, max_bytes)
+        .events(
+            organization,
+            filter,
+            sequences,
+            Order::OldestFirst,
+            request,
+            max_bytes,
+        )
         .await?;
 
     let last_sequence = page.next.unwrap_or(extent.head);

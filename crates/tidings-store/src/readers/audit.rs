@@ -80,7 +80,8 @@ impl Tx {
         &self,
         organization: OrganizationSerial,
         filter: &EventFilter,
-        (sequences, order): (RangeInclusive<i64>, Order),
+        sequences: RangeInclusive<i64>,
+        order: Order,
         page: PageRequest,
     ) -> Result<Page<AuditEntry>> {
         let sequences = self

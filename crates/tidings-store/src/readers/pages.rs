@@ -74,7 +74,8 @@ impl Tx {
         &self,
         organization: OrganizationSerial,
         filter: &EventFilter,
-        (sequences, order): (RangeInclusive<i64>, Order),
+        sequences: RangeInclusive<i64>,
+        order: Order,
         page: PageRequest,
         max_bytes: usize,
     ) -> Result<Page<Event>> {

@@ -213,7 +213,7 @@ async fn a_failed_flush_of_a_commit_ends_the_server_and_later_commits_do_not_res
     let mut machine = Machine::new().await;
     let server = machine.start().await;
     assert!(machine.publish(&server, "earlier").await);
-    machine.installation.0.wait_for_readers().await;
+    machine.installation.store.wait_for_readers().await;
 
     machine.fail_next_flush_of(DATABASE_WAL);
     assert!(!machine.publish(&server, "in doubt").await);

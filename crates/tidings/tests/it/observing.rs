@@ -138,7 +138,7 @@ async fn each_log_line_is_json_and_a_requests_lines_have_its_id() {
 
     // This request keeps its id, and fails in the store.
     installation
-        .0
+        .store
         .execute_sql("ALTER TABLE resources RENAME TO gone");
     let with_good_id = acme.with_header("x-request-id", GIVEN_ID);
     let failure = with_good_id.get("/api/resources/r").await;

@@ -55,7 +55,7 @@ async fn use_every_feature(installation: &Installation, demo: &ApiClient, receiv
         "recipients": ["u", "role:admin"],
     });
     demo.publish_event(event).await;
-    run_every_read_query(demo, &installation.0).await;
+    run_every_read_query(demo, &installation.store).await;
 
     demo.update_endpoint("cut", json!({"active": false})).await;
     demo.delete("/api/webhooks/erased").await.expect_status(204);
@@ -196,7 +196,7 @@ async fn hot_statements_search_an_index_and_sort_no_more_than_a_page() {
     let statements = collect_statements(&installation).await;
 
     assert!(statements.len() > 40, "{statements:#?}");
-    let database = installation.0.open_sqlite();
+    let database = installation.store.open_sqlite();
     for sql in statements {
         for step in query_plan(&database, &sql) {
             assert_searches_narrowly(&step, &sql);

@@ -120,7 +120,7 @@ async fn kills_make_no_reader_repeat_or_skip_an_event() {
     // This runs on SQLite only, because on PostgreSQL each killed node would keep its lease for ten
     // seconds. Taking over a lease is tested with PostgreSQL's faults.
     let installation = Installation::on_sqlite();
-    let store = &installation.0;
+    let store = &installation.store;
     let count_audit_entries = || store.query_number("SELECT COUNT(*) FROM audit_entries");
     let event = json!({"type": "t", "recipients": ["u"], "data": "word"});
 
@@ -266,7 +266,7 @@ async fn publish_and_search(installation: &Installation, new_subject: &str, expe
     let demo = server.demo();
     demo.publish_event(json!({"type": "t", "subject": new_subject}))
         .await;
-    installation.0.wait_for_readers().await;
+    installation.store.wait_for_readers().await;
 
     let found = demo.list("/api/search?q=t").await;
     assert_eq!(field_values(&found, "subject"), json!(expected));

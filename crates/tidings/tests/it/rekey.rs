@@ -90,7 +90,7 @@ impl StoredSecrets {
 
 /// Makes the last statement of a rekey fail.
 fn add_fault(installation: &Installation) {
-    installation.0.execute_by_dialect(
+    installation.store.execute_by_dialect(
         "CREATE TRIGGER fault BEFORE UPDATE ON installation
          BEGIN SELECT RAISE(ABORT, 'fault'); END",
         "ALTER TABLE installation ADD CONSTRAINT fault CHECK (FALSE) NOT VALID",
@@ -98,7 +98,7 @@ fn add_fault(installation: &Installation) {
 }
 
 fn remove_fault(installation: &Installation) {
-    installation.0.execute_by_dialect(
+    installation.store.execute_by_dialect(
         "DROP TRIGGER fault",
         "ALTER TABLE installation DROP CONSTRAINT fault",
     );

@@ -36,7 +36,7 @@ fn serve(installation: &Installation, flags: &[&str]) -> Command {
 /// Builds `tidings restore` for an installation's own store.
 fn restore(installation: &Installation, flags: &[&str]) -> Command {
     let mut command = installation.command(&[&["restore"], flags].concat());
-    if let Some(url) = installation.0.database_url() {
+    if let Some(url) = installation.store.database_url() {
         command.env("TIDINGS_DATABASE_URL", url);
     }
     command
@@ -50,7 +50,7 @@ async fn run_restore(installation: &Installation, flags: &[&str]) -> String {
 /// Writes a backup of `original`, and returns its file.
 async fn save_backup(original: &Installation) -> PathBuf {
     let file = original.path("backup");
-    match &original.0.postgres {
+    match &original.store.postgres {
         Some(database) => database.dump_to(&file).unwrap(),
         None => {
             Installation::expect_success(&mut original.command(&["backup", "backup"])).await;
@@ -61,7 +61,7 @@ async fn save_backup(original: &Installation) -> PathBuf {
 
 /// Restores the backup in `file` into `copy`.
 async fn load_backup(file: &Path, copy: &Installation) {
-    match &copy.0.postgres {
+    match &copy.store.postgres {
         Some(database) => database.restore_from(file).unwrap(),
         None => {
             run_restore(copy, &[file.to_str().unwrap()]).await;
@@ -176,7 +176,7 @@ async fn a_restored_store_sends_nothing_and_lets_only_the_operator_in_until_it_i
             .await
             .expect_status(204);
         eventually("the erasure", async || {
-            (copy.0.query_number("SELECT COUNT(*) FROM erasures") == 0).then_some(())
+            (copy.store.query_number("SELECT COUNT(*) FROM erasures") == 0).then_some(())
         })
         .await;
     }
@@ -231,7 +231,7 @@ async fn no_sequence_is_used_twice_however_often_one_backup_is_restored() {
             .await;
         assert_eq!(sequences(&followed), [while_held, resumed]);
 
-        copy.0.wait_for_readers().await;
+        copy.store.wait_for_readers().await;
         let found = follower.list("/api/search?q=needle").await;
         assert_eq!(sequences(&found), [resumed]);
         assert_eq!(
@@ -252,12 +252,12 @@ async fn a_stream_that_is_ahead_of_the_time_jumps_too_and_only_once_in_a_hold() 
     server.terminate().await;
     server.exit_status().await;
     original
-        .0
+        .store
         .execute_sql(&format!("UPDATE streams SET sequence = {AHEAD}"));
 
     let count_gaps = || {
         original
-            .0
+            .store
             .query_number("SELECT COUNT(*) FROM sequence_gaps")
     };
 

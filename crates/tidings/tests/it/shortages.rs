@@ -28,7 +28,9 @@ async fn a_full_disk_is_503_and_loses_nothing_and_all_goes_on_when_there_is_room
 
     // No file can be written now, and that includes the log.
     let old_limit = server.set_soft_limit(Resource::FSIZE, 0);
-    installation.0.execute_by_dialect("", SIMULATE_FULL_DISK);
+    installation
+        .store
+        .execute_by_dialect("", SIMULATE_FULL_DISK);
     receiver.set_reply(Reply::Status(204));
     eventually("the outcomes to be refused", async || {
         (demo.metric("commit_failures_total").await > 0.0).then_some(())
@@ -46,14 +48,14 @@ async fn a_full_disk_is_503_and_loses_nothing_and_all_goes_on_when_there_is_room
 
     server.set_soft_limit(Resource::FSIZE, old_limit);
     installation
-        .0
+        .store
         .execute_by_dialect("", "DROP FUNCTION full_disk CASCADE");
     demo.publish("t").await;
 
     let ended = demo.wait_for_deliveries("a", "success", 6).await;
     assert!(ended.iter().all(|delivery| delivery["attemptCount"] == 1));
     assert_eq!(receiver.count(), 6);
-    installation.0.wait_for_readers().await;
+    installation.store.wait_for_readers().await;
 }
 
 #[tokio::test]
@@ -65,7 +67,7 @@ async fn a_lack_of_descriptors_spends_no_attempt() {
     let no_retries = json!({"retry": {"delaysSeconds": []}});
     demo.create_endpoint("a", &receiver.url("/"), no_retries)
         .await;
-    installation.0.wait_for_readers().await;
+    installation.store.wait_for_readers().await;
 
     let old_limit = server.set_soft_limit(Resource::NOFILE, 0);
     demo.publish_many(3).await;

@@ -28,7 +28,7 @@ async fn restart(
 /// with `TIDINGS_TIMEOUT` set, so that one setting comes from a variable.
 async fn origin_and_value(installation: &Installation, flags: &[&str], name: &str) -> String {
     let mut command = installation.command(&[&["config"], flags].concat());
-    if let Some(url) = installation.0.database_url() {
+    if let Some(url) = installation.store.database_url() {
         command.env("TIDINGS_DATABASE_URL", url);
     }
     command.env("TIDINGS_TIMEOUT", "9s");
@@ -127,7 +127,7 @@ async fn a_restart_with_no_flags_keeps_the_preset_the_source_and_the_files_table
     demo.try_create_endpoint("b", &receiver.url("/"), json!({}))
         .await
         .expect_problem(403, "endpoint_limit");
-    installation.0.wait_for_readers().await;
+    installation.store.wait_for_readers().await;
     assert_eq!(demo.list("/api/audit?action=own").await.len(), 2);
 }
 
@@ -211,7 +211,7 @@ async fn a_start_that_fails_stores_nothing() {
     let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let mut on_taken_port = installation.command(&["serve", "--brand", "Second"]);
     on_taken_port.env("TIDINGS_LISTEN", taken.local_addr().unwrap().to_string());
-    if let Some(url) = installation.0.database_url() {
+    if let Some(url) = installation.store.database_url() {
         on_taken_port
             .env("TIDINGS_DATABASE_URL", url)
             .env("TIDINGS_MASTER_KEY", MASTER_KEY);
@@ -293,7 +293,9 @@ async fn the_log_says_what_a_shorter_retention_puts_at_stake_and_shorten_now_del
 
     let server = installation.start(&["--dev"]).await;
     server.demo().publish_many(7).await;
-    let stored = installation.0.query_number("SELECT COUNT(*) FROM events");
+    let stored = installation
+        .store
+        .query_number("SELECT COUNT(*) FROM events");
 
     let server = restart(&installation, server, &["--retention", "1s"]).await;
     let warning = format!("{stored} events are at stake");
@@ -304,7 +306,11 @@ async fn the_log_says_what_a_shorter_retention_puts_at_stake_and_shorten_now_del
 
     let _server = restart(&installation, server, &["--shorten-now"]).await;
     eventually("retention", async || {
-        (installation.0.query_number("SELECT COUNT(*) FROM events") == 0).then_some(())
+        (installation
+            .store
+            .query_number("SELECT COUNT(*) FROM events")
+            == 0)
+            .then_some(())
     })
     .await;
 }

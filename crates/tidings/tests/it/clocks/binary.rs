@@ -102,7 +102,7 @@ async fn a_moment_a_year_ahead_deletes_nothing_and_leaves_no_wrong_time() {
     let receiver = Receiver::start(Reply::Status(204)).await;
     create_paused_endpoint(&demo, "a", &receiver).await;
     let old_event = demo.publish_event(json!({"type": "t"})).await;
-    installation.0.wait_for_readers().await;
+    installation.store.wait_for_readers().await;
 
     set_clock_offset(&installation, YEAR);
     wait_for_warning(&server, old_event).await;
@@ -125,7 +125,7 @@ async fn a_node_that_starts_a_year_ahead_deletes_nothing() {
     let installation = Installation::new();
     let server = start_with_offset(&installation, 0).await;
     let old_event = server.demo().publish_event(json!({"type": "t"})).await;
-    installation.0.wait_for_readers().await;
+    installation.store.wait_for_readers().await;
     stop(server).await;
 
     let server = start_with_offset(&installation, YEAR).await;
@@ -161,7 +161,7 @@ async fn what_a_node_accepts_while_it_starts_a_year_behind_does_not_expire() {
     create_paused_endpoint(&new_customer, "a", &receiver).await;
     new_customer.publish("t").await;
     server.demo().publish("t").await;
-    installation.0.wait_for_readers().await;
+    installation.store.wait_for_readers().await;
     stop(server).await;
 
     let server = start_with_offset(&installation, 0).await;
@@ -207,7 +207,7 @@ async fn starting_a_year_behind_twice_loses_nothing() {
     assert_eq!(page["data"], json!([]));
 
     let count_corrections = "SELECT COUNT(*) FROM time_corrections WHERE first_sequence = 0";
-    assert_eq!(installation.0.query_number(count_corrections), 0);
+    assert_eq!(installation.store.query_number(count_corrections), 0);
     assert_eq!(demo.list("/api/events?type=t").await.len(), 3);
 }
 
@@ -219,7 +219,7 @@ async fn a_store_of_format_3_does_not_trust_a_clock_that_is_a_year_ahead() {
     server.demo().publish("t").await;
     stop(server).await;
     // Format 3 kept no clock marks.
-    installation.0.execute_sql("DELETE FROM clock_marks");
+    installation.store.execute_sql("DELETE FROM clock_marks");
 
     for _ in 0..2 {
         let server = start_with_offset(&installation, YEAR).await;
@@ -236,7 +236,7 @@ mod on_postgres {
     #[ignore = "needs PostgreSQL"]
     async fn a_node_whose_clock_differs_from_the_databases_goes_by_the_databases() {
         let installation = Installation::new();
-        installation.0.expect_postgres();
+        installation.store.expect_postgres();
 
         let server = start_with_offset(&installation, HOUR).await;
 
@@ -249,7 +249,7 @@ mod on_postgres {
     #[ignore = "needs PostgreSQL"]
     async fn one_node_a_year_ahead_deletes_nothing_and_stamps_nothing_ahead_for_the_others() {
         let installation = Installation::new();
-        installation.0.expect_postgres();
+        installation.store.expect_postgres();
         // The node whose clock will go wrong starts first, so that it holds every partition at
         // first, and half of them later.
         let wrong = start_with_offset(&installation, 0).await;
@@ -261,7 +261,7 @@ mod on_postgres {
             customers.push(customer);
         }
         let old_event = wrong.demo().publish_event(json!({"type": "t"})).await;
-        installation.0.wait_for_readers().await;
+        installation.store.wait_for_readers().await;
 
         set_clock_offset(&installation, YEAR);
         wait_for_warning(&wrong, old_event).await;

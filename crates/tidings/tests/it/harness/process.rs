@@ -11,7 +11,9 @@ use tokio::process::{Child, Command};
 use super::{ApiClient, MASTER_KEY, OPERATOR_KEY, TIMEOUT, TestStore, eventually};
 
 /// A working directory and store, which outlive the processes which run in it.
-pub struct Installation(pub TestStore);
+pub struct Installation {
+    pub store: TestStore,
+}
 
 /// A running `tidings serve`. Dropping it kills the process.
 pub struct ServerProcess {
@@ -22,15 +24,17 @@ pub struct ServerProcess {
 
 impl Installation {
     pub fn new() -> Self {
-        Self(TestStore::new())
+        Self {
+            store: TestStore::new(),
+        }
     }
 
     pub fn on_sqlite() -> Self {
-        Self(TestStore::with_database(None))
+        Self::with_store(TestStore::with_database(None))
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.0.path(name)
+        self.store.path(name)
     }
 
     /// Builds a `tidings` command that runs in this directory, with an empty environment.
@@ -51,7 +55,7 @@ impl Installation {
         command
             .args(flags)
             .env("TIDINGS_OPERATOR_KEY", OPERATOR_KEY);
-        if let Some(url) = self.0.database_url() {
+        if let Some(url) = self.store.database_url() {
             command
                 .env("TIDINGS_DATABASE_URL", url)
                 .env("TIDINGS_MASTER_KEY", MASTER_KEY);
@@ -65,7 +69,7 @@ impl Installation {
         command
             .env("TIDINGS_MASTER_KEY", old_key)
             .env("TIDINGS_NEW_MASTER_KEY", new_key);
-        if let Some(url) = self.0.database_url() {
+        if let Some(url) = self.store.database_url() {
             command.env("TIDINGS_DATABASE_URL", url);
         }
         command
@@ -141,6 +145,10 @@ impl Installation {
         assert!(matches!(output.status.code(), Some(1 | 2)), "{output:?}");
 
         String::from_utf8(output.stderr).unwrap()
+    }
+
+    pub fn with_store(store: TestStore) -> Self {
+        Self { store }
     }
 }
 

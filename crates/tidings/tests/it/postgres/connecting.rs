@@ -29,11 +29,11 @@ async fn each_sslmode_checks_what_it_says() {
     let postgres =
         Postgres::start(&["ssl=on", "ssl_ca_file=root.crt", "fsync=off"], &files).unwrap();
 
-    let installation = Installation(TestStore::with_database(Some(
+    let installation = Installation::with_store(TestStore::with_database(Some(
         postgres.create_database().unwrap(),
     )));
     installation
-        .0
+        .store
         .expect_postgres()
         .query("CREATE ROLE known LOGIN SUPERUSER")
         .unwrap();
@@ -97,7 +97,7 @@ async fn each_sslmode_checks_what_it_says() {
         ),
     ] {
         // With `hostaddr`, the name is only checked, and never looked up.
-        let name = &installation.0.expect_postgres().name;
+        let name = &installation.store.expect_postgres().name;
         let url = format!(
             "postgres://{user_and_host}:{}/{name}?hostaddr=127.0.0.1&password=hunter2&{query}",
             postgres.port
@@ -120,10 +120,10 @@ async fn each_sslmode_checks_what_it_says() {
 async fn two_nodes_work_through_pgbouncer_in_transaction_mode() {
     let installation = Installation::new();
     let receiver = Receiver::start(Reply::Status(204)).await;
-    let bouncer = PgBouncer::start(installation.0.expect_postgres()).unwrap();
+    let bouncer = PgBouncer::start(installation.store.expect_postgres()).unwrap();
     let flags = ["--dev", "--database-url", &bouncer.url];
     let nodes: [_; 2] = tokio::join!(installation.start(&flags), installation.start(&flags)).into();
-    until_shared_by(&installation.0, 2).await;
+    until_shared_by(&installation.store, 2).await;
 
     create_organizations(&nodes[0].operator, 4, &receiver).await;
 
@@ -159,7 +159,7 @@ async fn a_start_needs_both_keys_the_right_master_key_and_a_format_that_it_knows
         assert!(error.contains(name));
     }
     let count_schemas = "SELECT COUNT(*) FROM pg_namespace WHERE nspname = 'tidings'";
-    assert_eq!(installation.0.query_number(count_schemas), 0);
+    assert_eq!(installation.store.query_number(count_schemas), 0);
 
     installation.start(&[]).await.kill().await;
     let other_key = "ZmVkY2JhOTg3NjU0MzIxMGZlZGNiYTk4NzY1NDMyMTA=";
@@ -172,7 +172,7 @@ async fn a_start_needs_both_keys_the_right_master_key_and_a_format_that_it_knows
     assert!(error.contains("does not fit"), "{error}");
 
     installation
-        .0
+        .store
         .expect_postgres()
         .query("UPDATE format SET version = 999")
         .unwrap();
@@ -185,7 +185,7 @@ async fn a_start_needs_both_keys_the_right_master_key_and_a_format_that_it_knows
 #[ignore = "needs PostgreSQL"]
 async fn a_role_that_owns_only_the_schema_is_enough() {
     let installation = Installation::new();
-    let database = installation.0.expect_postgres();
+    let database = installation.store.expect_postgres();
     let role = &database.name;
     database
         .query(&format!(
@@ -209,7 +209,7 @@ async fn a_host_that_accepts_and_says_nothing_is_passed_over() {
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let silent_host_first = format!("@{},", silent.local_addr().unwrap());
     let url = installation
-        .0
+        .store
         .expect_postgres()
         .url()
         .replace('@', &silent_host_first);
@@ -233,7 +233,7 @@ async fn every_table_can_be_part_of_a_publication() {
         AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = pg_class.oid AND indisprimary)";
     assert_eq!(
         installation
-            .0
+            .store
             .expect_postgres()
             .query(without_identity)
             .unwrap(),

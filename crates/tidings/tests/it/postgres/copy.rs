@@ -177,7 +177,7 @@ fn assert_same_columns(installation: &Installation, target: &Database) {
         WHERE table_schema = 'tidings'
         AND table_name !~ '^(format$|nodes$|notices$|origin$|search_)'";
 
-    let sqlite = installation.0.open_sqlite();
+    let sqlite = installation.store.open_sqlite();
     let sqlite_columns: String = sqlite
         .query_one(sqlite_query, [], |row| row.get(0))
         .unwrap();
@@ -200,7 +200,7 @@ async fn a_copy_answers_as_its_original_did_and_goes_on_sending() {
 
     let original = installation.start(FLAGS).await;
     let key = fill(&original.demo(), &good, &bad, &held).await;
-    installation.0.wait_for_readers().await;
+    installation.store.wait_for_readers().await;
     mark_inbox(&original.demo()).await;
     let before = read_everything(&original).await;
     let first_attempt = held.nth_request(1).await;

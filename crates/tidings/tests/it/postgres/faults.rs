@@ -42,7 +42,7 @@ async fn a_node_frozen_past_its_lease_is_replaced_and_then_neither_sends_nor_wri
         frozen.output().contains("lease has run out").then_some(())
     })
     .await;
-    until_shared_by(&installation.0, 2).await;
+    until_shared_by(&installation.store, 2).await;
 
     assert_eq!(received_ids(&receiver), ["1", "1", "2", "3"]);
     assert_eq!(demo.list_deliveries("a", "status=failed").await, failed);
@@ -52,7 +52,7 @@ async fn a_node_frozen_past_its_lease_is_replaced_and_then_neither_sends_nor_wri
 #[ignore = "needs PostgreSQL"]
 async fn while_the_database_is_away_all_is_503_and_afterwards_all_resumes() {
     let mut postgres = Postgres::start(&[], &[]).unwrap();
-    let installation = Installation(TestStore::with_database(Some(
+    let installation = Installation::with_store(TestStore::with_database(Some(
         postgres.create_database().unwrap(),
     )));
     let node = installation.start(&["--dev"]).await;
@@ -127,7 +127,7 @@ async fn a_commit_whose_answer_is_lost_is_503_and_its_deliveries_go_out() {
     let installation = Installation::new();
     let proxy = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let proxy_port = proxy.local_addr().unwrap().port();
-    let database = installation.0.expect_postgres();
+    let database = installation.store.expect_postgres();
     let port = database.port;
     let url = database
         .url()

@@ -7,7 +7,7 @@ use tidings_testbed::{Database, Postgres};
 use crate::harness::{Installation, ServerProcess, TestStore, eventually};
 
 async fn start_on(database: Database) -> (Installation, ServerProcess) {
-    let installation = Installation(TestStore::with_database(Some(database)));
+    let installation = Installation::with_store(TestStore::with_database(Some(database)));
     let node = installation.start(&["--dev"]).await;
     (installation, node)
 }
@@ -32,7 +32,7 @@ async fn a_failover_a_full_vacuum_and_pg_upgrade_are_no_restore() {
     let first = node.demo().publish_event(json!({"type": "t"})).await;
     node.kill().await;
     installation
-        .0
+        .store
         .expect_postgres()
         .query("VACUUM (FULL, FREEZE)")
         .unwrap();
@@ -43,7 +43,8 @@ async fn a_failover_a_full_vacuum_and_pg_upgrade_are_no_restore() {
     standby.promote().unwrap();
 
     // The first node on the promoted standby is not held.
-    let (promoted, node) = start_on(installation.0.expect_postgres().on_standby(&standby)).await;
+    let (promoted, node) =
+        start_on(installation.store.expect_postgres().on_standby(&standby)).await;
     assert!(!is_held(&node).await);
     node.kill().await;
 
@@ -80,7 +81,7 @@ async fn each_generation_of_a_dump_is_held_even_on_servers_that_are_set_up_alike
         node.terminate().await;
         node.exit_status().await;
         installation
-            .0
+            .store
             .expect_postgres()
             .dump_to(dump.path())
             .unwrap();
@@ -92,7 +93,7 @@ async fn each_generation_of_a_dump_is_held_even_on_servers_that_are_set_up_alike
 async fn running_nodes_are_held_by_a_restore_under_them_and_resume_together() {
     let (installation, first) = start_on(Database::required().unwrap()).await;
     let nodes = [first, installation.start(&[]).await];
-    let database = installation.0.expect_postgres();
+    let database = installation.store.expect_postgres();
     let dump = installation.path("dump");
     database.dump_to(&dump).unwrap();
     let lost_sequence = nodes[0].demo().publish_event(json!({"type": "t"})).await;
@@ -151,7 +152,7 @@ async fn sequences_that_are_behind_their_tables_are_repaired_at_the_start() {
     node.kill().await;
 
     installation
-        .0
+        .store
         .execute_sql("SELECT setval(oid, 1, false) FROM pg_class WHERE relkind = 'S'");
 
     let node = installation.start(&["--dev"]).await;

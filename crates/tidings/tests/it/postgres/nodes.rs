@@ -30,7 +30,7 @@ async fn nodes_that_start_together_migrate_once_and_share_the_work() {
     let start = || installation.start(&["--dev", "--preset", "broodnet"]);
     let nodes: [_; 3] = tokio::join!(start(), start(), start()).into();
 
-    until_shared_by(&installation.0, 3).await;
+    until_shared_by(&installation.store, 3).await;
     let migrating_nodes = nodes
         .iter()
         .filter(|node| node.output().contains("migrated the database"));

@@ -151,7 +151,10 @@ async fn a_kill_between_publishing_and_removing_publishes_once() {
         let (single, batch) = row_ids.split_once('\n').unwrap();
         let mut expected = [single.into(), format!("{batch}-0"), format!("{batch}-1")];
         expected.sort();
-        assert_eq!(application.installation.0.query_number(COUNT_PUBLISHED), 3);
+        assert_eq!(
+            application.installation.store.query_number(COUNT_PUBLISHED),
+            3
+        );
         assert_eq!(received_ids(&application.receiver), expected);
     }
 }
@@ -215,7 +218,7 @@ async fn with_several_nodes_each_row_is_published_once_and_in_order() {
         application.start_node().await,
     );
 
-    let place: &TestStore = &application.installation.0;
+    let place: &TestStore = &application.installation.store;
     until_shared_by(place, 3).await;
 
     let sql = "INSERT INTO tidings_outbox (organization_id, event)
@@ -302,7 +305,7 @@ async fn a_row_that_comes_before_its_organization_and_its_resource_is_published_
 async fn a_row_is_published_whichever_node_creates_its_organization_and_however_many_others_wait() {
     let (application, first) = Application::start(Installation::new()).await;
     let second = application.start_node().await;
-    until_shared_by(&application.installation.0, 2).await;
+    until_shared_by(&application.installation.store, 2).await;
 
     let many = r#"INSERT INTO tidings_outbox (organization_id, event)
                   SELECT 'demo', '{"type": "t", "resourceId": "r' || n || '"}'

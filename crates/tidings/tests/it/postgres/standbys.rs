@@ -15,11 +15,11 @@ async fn until_readiness_is(node: &ServerProcess, status: u16) {
 #[ignore = "needs PostgreSQL"]
 async fn a_node_whose_database_comes_back_as_a_standby_is_not_ready_until_it_finds_the_primary() {
     let mut first = Postgres::start(&["fsync=off"], &[]).unwrap();
-    let installation = Installation(TestStore::with_database(Some(
+    let installation = Installation::with_store(TestStore::with_database(Some(
         first.create_database().unwrap(),
     )));
     let second = first.standby().unwrap();
-    let name = &installation.0.expect_postgres().name;
+    let name = &installation.store.expect_postgres().name;
     let url = format!(
         "postgres://postgres@127.0.0.1:{},127.0.0.1:{}/{name}",
         first.port, second.port
@@ -52,11 +52,11 @@ async fn a_node_whose_database_comes_back_as_a_standby_is_not_ready_until_it_fin
 #[ignore = "needs PostgreSQL"]
 async fn a_start_passes_over_a_standby_however_the_hosts_are_listed() {
     let primary = Postgres::start(&["fsync=off"], &[]).unwrap();
-    let installation = Installation(TestStore::with_database(Some(
+    let installation = Installation::with_store(TestStore::with_database(Some(
         primary.create_database().unwrap(),
     )));
     let standby = primary.standby().unwrap();
-    let name = &installation.0.expect_postgres().name;
+    let name = &installation.store.expect_postgres().name;
 
     let hosts_in_authority = format!(
         "postgres://postgres@127.0.0.1:{},127.0.0.1:{}/{name}",
@@ -92,7 +92,7 @@ async fn a_node_that_can_read_but_cannot_renew_its_lease_is_not_ready() {
     let installation = Installation::new();
     let node = installation.start(&[]).await;
 
-    let blocker = connect_postgres(installation.0.expect_postgres()).await;
+    let blocker = connect_postgres(installation.store.expect_postgres()).await;
     blocker
         .batch_execute("BEGIN; LOCK tidings.nodes IN EXCLUSIVE MODE")
         .await

@@ -27,7 +27,7 @@ fn serve(installation: &Installation, settings: &str) -> Command {
         settings.split(' ').partition(|word| word.starts_with("PG"));
     let url = format!(
         "{}?password=hunter2&{}",
-        installation.0.expect_postgres().url(),
+        installation.store.expect_postgres().url(),
         parameters.join("&")
     );
 
@@ -204,11 +204,11 @@ async fn variables_and_default_files_decide_what_is_checked_and_shown() {
     ];
     let postgres = Postgres::start(&settings, &files).unwrap();
 
-    let installation = Installation(TestStore::with_database(Some(
+    let installation = Installation::with_store(TestStore::with_database(Some(
         postgres.create_database().unwrap(),
     )));
     installation
-        .0
+        .store
         .expect_postgres()
         .query("CREATE ROLE known LOGIN SUPERUSER")
         .unwrap();
@@ -298,7 +298,7 @@ async fn direct_negotiation_names_its_protocol_and_an_address_alone_is_checked()
     // protocol.
     let proxy = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let proxy_port = proxy.local_addr().unwrap().port();
-    let database_port = installation.0.expect_postgres().port;
+    let database_port = installation.store.expect_postgres().port;
     tokio::spawn(async move {
         while let Ok((client, _)) = proxy.accept().await {
             let handshake = acceptor.accept(client);
@@ -314,7 +314,7 @@ async fn direct_negotiation_names_its_protocol_and_an_address_alone_is_checked()
         }
     });
 
-    let name = &installation.0.expect_postgres().name;
+    let name = &installation.store.expect_postgres().name;
     let base_url = format!("postgres:///{name}?user=postgres&hostaddr=127.0.0.1&port={proxy_port}");
     let url = format!(
         "{base_url}&sslmode=verify-full&sslrootcert={}&sslnegotiation=direct",
