@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use http::{HeaderValue, Method, Request, Uri, request, response};
+use http::{HeaderValue, Method, Request, StatusCode, Uri, request, response};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
@@ -163,7 +163,7 @@ impl Deployment {
 
         for query in ["search?q", "inbox?userId", "audit?subject"] {
             let path = format!("/api/{query}={marker}");
-            while self.get(&path)?["data"][0].is_null() {
+            while !self.lists_anything(&path)? {
                 ensure!(
                     start.elapsed() < READERS_TIMEOUT,
                     "an event did not reach /api/{query}"
@@ -172,6 +172,25 @@ impl Deployment {
             }
         }
         Ok(start.elapsed())
+    }
+
+    /// A search is answered with 503 while its index is far behind, which counts as an empty list.
+    fn lists_anything(&mut self, path: &str) -> Result<bool> {
+        let request = self
+            .client
+            .send_as_operator(Method::GET, path, ORGANIZATION_ID, Vec::new());
+        let (status, body) = self.runtime.block_on(request)?;
+        if status == StatusCode::SERVICE_UNAVAILABLE {
+            return Ok(false);
+        }
+        ensure!(
+            status.is_success(),
+            "{path} answered {}",
+            String::from_utf8_lossy(&body)
+        );
+
+        let page: Value = serde_json::from_slice(&body)?;
+        Ok(!page["data"][0].is_null())
     }
 
     /// Makes the readers ignore new events. They cannot be switched off, so their stored positions
