@@ -53,6 +53,8 @@ crate::vocabulary! {
         Success = "success",
         /// Events that the endpoint would get now, and has no delivery of.
         Missing = "missing",
+        /// Deliveries that have not ended. Those that wait for a retry become due at once.
+        Waiting = "waiting",
     }
 }
 

@@ -97,7 +97,11 @@ impl TestSends {
         }
 
         let ended_at = self.clock.now().min(started_at + target.policy.timeout);
-        Ok(sender::stored_attempt(reply, started_at, ended_at).into())
+        let attempt = sender::stored_attempt(&target, reply, started_at, ended_at);
+        Ok(AttemptView::new(
+            attempt,
+            Some(target.endpoint.url_for_history()),
+        ))
     }
 }
 

@@ -35,11 +35,13 @@ impl Job {
 
 /// A change to waiting deliveries that was made in the store, and that their lanes must follow.
 pub(crate) enum QueueEdit {
-    /// Deliveries among these sequences were resent or replayed.
+    /// Deliveries among these sequences were resent, replayed or made due.
     Requeued {
         organization: OrganizationSerial,
         endpoint: EndpointSerial,
         sequences: RangeInclusive<i64>,
+        /// The end of the endpoint's hold, if that was lifted too.
+        lifted_hold: Option<Time>,
     },
     /// Retention has removed deliveries of these endpoints, and others may have been waiting behind
     /// them.

@@ -157,8 +157,8 @@ pub fn render(format: Format, id: DeliveryId, sequence: i64, event: &Event) -> M
     }
 }
 
-/// A reply as the history keeps it.
-pub fn stored_attempt(reply: Reply, started_at: Time, ended_at: Time) -> Attempt {
+/// A reply from `target` as the history keeps it.
+pub fn stored_attempt(target: &Target, reply: Reply, started_at: Time, ended_at: Time) -> Attempt {
     let duration_ms = ended_at.since(started_at).as_millis();
     Attempt {
         started_at,
@@ -166,6 +166,7 @@ pub fn stored_attempt(reply: Reply, started_at: Time, ended_at: Time) -> Attempt
         response_code: reply.status,
         response_body: reply.status.is_some().then_some(reply.body),
         error: reply.failure.map(|failure| failure.message),
+        generation: Some(target.endpoint.generation),
     }
 }
 

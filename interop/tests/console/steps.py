@@ -40,7 +40,7 @@ def sign_in(visit, api, **options):
 
 
 def recover_from_a_wrong_url(page, api, site):
-    """The customer's way: add an endpoint, see it fail, read why, fix it, replay, and see it work."""
+    """The customer's way: add an endpoint, see it fail, read why, fix it, recover, and see it work."""
     wrong, right = site(404, "no such route"), site(200, "thanks")
     api.describe("invoice.paid", description="An invoice was paid.")
     see(page, "No endpoints yet")
@@ -58,7 +58,7 @@ def recover_from_a_wrong_url(page, api, site):
     press(page, "Add the endpoint")
     see(page, "whsec_")
     link(page, "I have copied it")
-    see(page, "Nothing has been sent yet")
+    see(page, "It has no deliveries")
 
     api.create("/api/events", type="invoice.paid", data={"total": 1200})
     see(page, "Your server has nothing at this URL")
@@ -70,14 +70,13 @@ def recover_from_a_wrong_url(page, api, site):
     link(page, "Settings")
     fill(page, {"URL": right.url})
     press(page, "Save changes")
-    see(page, "Some events never arrived")
-    link(page, "Test")
+    see(page, "The previous URL was failing")
+    link(page, "Recover what was missed")
     press(page, "Send a test")
     see(page, "The test arrived")
-    link(page, "replay them")
-    press(page, "Start the replay")
-    see(page, "1 delivery has been queued")
-    see(page, "None is waiting any more")
+    see(page, "1 event has not arrived")
+    press(page, "Send 1 event")
+    see(page, "1 of 1 event arrived All arrived")
     link(page, "See the deliveries")
     expect(page.get_by_role("table")).to_contain_text("Delivered")
     expect(page.get_by_role("heading", level=1)).to_contain_text("Healthy")

@@ -136,6 +136,18 @@ impl<S: Settings, T> Scheduler<S, T> {
         });
     }
 
+    /// Reports that the endpoint's hold, which would have ended at `until`, was lifted. A longer one
+    /// that the receiver has asked for since then stays.
+    pub fn on_hold_lifted(
+        &mut self,
+        organization: OrganizationSerial,
+        endpoint: EndpointSerial,
+        until: Time,
+        now: Time,
+    ) {
+        self.update_lane(organization, endpoint, now, |lane, _| lane.lift_hold(until));
+    }
+
     /// Reports the end of a refill. `result` is `None` if the store could not be read.
     pub fn on_refilled(&mut self, refill: &Refill, result: Option<RefillResult<S, T>>, now: Time) {
         self.refills_in_flight -= 1;

@@ -1,9 +1,9 @@
-//! The routes for an endpoint's delivery history, and for resending a delivery.
+//! The routes for an endpoint's delivery history, and for resending and retrying deliveries.
 
 use serde::Deserialize;
 use tidings_engine::{DeliveryId, DeliveryStatus, EndpointId, routing::EventType};
 use tidings_events::input::QueryTime;
-use tidings_operations::deliveries::{Deliveries, DeliveryQuery, DeliveryView, Resend};
+use tidings_operations::deliveries::{Deliveries, DeliveryQuery, DeliveryView, Resend, Retrying};
 use utoipa::IntoParams;
 
 use super::prelude::*;
@@ -41,6 +41,7 @@ pub fn routes() -> Routes {
         .routes(routes!(list_deliveries))
         .routes(routes!(get_delivery))
         .routes(routes!(resend))
+        .routes(routes!(retry_deliveries))
 }
 
 /// List an endpoint's deliveries
@@ -94,4 +95,23 @@ async fn resend(
 ) -> HttpResult<(StatusCode, Json<Resend>)> {
     let resend = deliveries.resend(permit, endpoint, id).await?;
     Ok((StatusCode::ACCEPTED, Json(resend)))
+}
+
+/// Retry an endpoint's failed deliveries now
+///
+/// Every `failed` delivery becomes due, and a `Retry-After` hold is lifted. Each spends one attempt of its schedule.
+/// Order and rate limits hold.
+#[utoipa::path(
+    post, path = "/api/webhooks/{id}/retry", tag = "Deliveries",
+    security(("bearer" = ["webhook:manage"]), ("organizationKey" = ["webhook:manage"])),
+    responses((status = 202, body = Retrying, description = "It is stored, and survives a restart")),
+)]
+async fn retry_deliveries(
+    State(deliveries): State<Arc<Deliveries>>,
+    permit: Within<WebhookManage>,
+    Path(id): Path<EndpointId>,
+    _: Body<NoFields>,
+) -> HttpResult<(StatusCode, Json<Retrying>)> {
+    let retrying = deliveries.retry(permit, id).await?;
+    Ok((StatusCode::ACCEPTED, Json(retrying)))
 }

@@ -1,16 +1,17 @@
 //! The routes for an endpoint's replays.
 
+use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 use tidings_engine::{EndpointId, Include};
 use tidings_events::input::QueryTime;
-use tidings_operations::replays::{ReplayView, Replays, StartReplay};
+use tidings_operations::replays::{ReplayCount, ReplayView, Replays, StartReplay};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
 use super::{prelude::*, words};
 
 #[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct NewReplay {
     /// Events accepted at or after this time.
     #[schema(value_type = String, format = DateTime)]
@@ -18,10 +19,12 @@ struct NewReplay {
     /// Events accepted before this time. In any case, none that is accepted after this request.
     #[schema(value_type = Option<String>, format = DateTime)]
     until: Option<QueryTime>,
-    /// Any of `exhausted`, `success` and `missing`. By default `exhausted`, and those `missing` that were accepted
+    /// Any of `exhausted`, `success`, `missing` and `waiting`. By default `exhausted`, and those `missing` that were accepted
     /// since the endpoint was created or its `eventTypes` or `filter` last changed. Naming `missing` reaches all.
     #[schema(value_type = Option<Vec<words::Include>>, min_items = 1, example = json!(["exhausted", "missing"]))]
     include: Option<Vec<Include>>,
+    /// Only count what the replay would queue.
+    dry_run: Option<bool>,
 }
 
 impl From<NewReplay> for StartReplay {
@@ -48,16 +51,24 @@ pub fn routes() -> Routes {
     post, path = "/api/webhooks/{id}/replays", tag = "Deliveries",
     security(("bearer" = ["webhook:manage"]), ("organizationKey" = ["webhook:manage"])),
     request_body = NewReplay,
-    responses((status = 202, body = ReplayView, description = "It is stored, and survives a restart")),
+    responses(
+        (status = 202, body = ReplayView, description = "It is stored, and survives a restart"),
+        (status = 200, body = ReplayCount, description = "With `dryRun`: what it would queue"),
+    ),
 )]
 async fn start_replay(
     State(replays): State<Arc<Replays>>,
     permit: Within<WebhookManage>,
     Path(id): Path<EndpointId>,
     Body(body): Body<NewReplay>,
-) -> HttpResult<(StatusCode, Json<ReplayView>)> {
+) -> HttpResult<Response> {
+    if body.dry_run == Some(true) {
+        let count = replays.dry_run(permit, id, body.into()).await?;
+        return Ok(Json(count).into_response());
+    }
+
     let replay = replays.start(permit, id, body.into()).await?;
-    Ok((StatusCode::ACCEPTED, Json(replay)))
+    Ok((StatusCode::ACCEPTED, Json(replay)).into_response())
 }
 
 /// List an endpoint's replays

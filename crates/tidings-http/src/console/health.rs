@@ -1,8 +1,7 @@
-//! An endpoint's state in plain words: what is wrong, and what to do about it.
+//! The state of an endpoint or a delivery, as a badge. Each comes from the facts that sending uses.
 
-use tidings_engine::{DeliveryStatus, ErrorCode, RetryPolicy, health::DisabledReason};
-use tidings_operations::endpoints::reports::EndpointReport;
-use tidings_store::Failure;
+use tidings_engine::{DeliveryStatus, ErrorCode, RetryPolicy};
+use tidings_operations::endpoints::reports::{EndpointReport, Stoppage};
 
 use super::wording;
 
@@ -13,24 +12,68 @@ pub struct Badge {
     pub label: &'static str,
 }
 
-/// Returns the badge for an endpoint's state.
+/// Returns the badge for an endpoint's state. What stops all sending comes first, then what shows
+/// that deliveries do not arrive, and only then what shows that they do.
 pub fn of_endpoint(report: &EndpointReport) -> Badge {
     let endpoint = &report.endpoint;
     let health = &endpoint.health;
+    let has_retries = report.retries.count > 0;
+
     let (tone, label) = if endpoint.disabled_reason.is_some() {
         ("error", "Deactivated")
     } else if !endpoint.active {
         ("quiet", "Inactive")
+    } else if let Some(stoppage) = report.stoppage {
+        ("warning", stoppage_label(stoppage))
     } else if endpoint.paused {
         ("warning", "Paused")
-    } else if health.failing_since.is_some() {
+    } else if is_failing(report) {
         ("error", "Failing")
+    } else if health.paused_until.is_some() {
+        ("warning", "Asked to wait")
+    } else if has_retries && endpoint.ordered {
+        ("warning", "Blocked")
+    } else if has_retries {
+        ("warning", "Retrying")
     } else if health.has_been_tried && health.last_success_at.is_some() {
         ("success", "Healthy")
+    } else if health.waiting > 0 {
+        ("info", "Sending")
+    } else if health.last_success_at.is_some() || report.failure.is_some() {
+        ("quiet", "Not tried since its change")
     } else {
-        ("quiet", "Ready")
+        ("quiet", "Not tried yet")
     };
     Badge { tone, label }
+}
+
+fn stoppage_label(stoppage: Stoppage) -> &'static str {
+    match stoppage {
+        Stoppage::StoreHeld => "Held",
+        Stoppage::NoWebhooks => "Not in the plan",
+        Stoppage::Suspended => "Suspended",
+    }
+}
+
+/// Whether the last attempt at the endpoint's present URL failed. Pausing and resuming does not
+/// change that, although it restarts the time in `failing_since`.
+pub fn is_failing(report: &EndpointReport) -> bool {
+    let has_failed_here = report.failure.is_some() && !report.is_failure_of_earlier_url;
+    has_failed_here || report.endpoint.health.failing_since.is_some()
+}
+
+/// Says why nothing is sent to an active endpoint until somebody acts, if that is so.
+pub fn why_stopped(report: &EndpointReport) -> Option<&'static str> {
+    let reason = match report.stoppage {
+        Some(Stoppage::StoreHeld) => "Nothing is sent until the restored store is resumed.",
+        Some(Stoppage::NoWebhooks) => {
+            "Nothing is sent, because the plan does not include webhooks."
+        }
+        Some(Stoppage::Suspended) => "Nothing is sent while the organization is suspended.",
+        None if report.endpoint.paused => "Nothing is sent until the endpoint is resumed.",
+        None => return None,
+    };
+    report.endpoint.active.then_some(reason)
 }
 
 /// Returns the badge for a delivery's status. It avoids the API's words `failed` and `exhausted`,
@@ -65,13 +108,6 @@ pub fn backlog_size(count: impl ToString, has_more: &bool) -> String {
     wording::count(count) + suffix
 }
 
-pub fn why_deactivated(reason: &DisabledReason) -> &'static str {
-    match reason {
-        DisabledReason::Gone => "We have stopped sending, which is what 410 Gone asks for.",
-        DisabledReason::Failing => "We have stopped sending, after five days without one success.",
-    }
-}
-
 pub fn describe_retry_policy(policy: &RetryPolicy) -> String {
     let delays: Vec<_> = policy.delays.iter().copied().map(wording::period).collect();
     let retries = if delays.is_empty() {
@@ -81,90 +117,4 @@ pub fn describe_retry_policy(policy: &RetryPolicy) -> String {
     };
     let timeout = wording::period(policy.timeout);
     format!("{retries}. An attempt may take {timeout}")
-}
-
-/// Why attempts fail, and what the owner of the receiver can do about it.
-pub struct Diagnosis {
-    pub cause: &'static str,
-    pub remedy: &'static str,
-}
-
-pub fn diagnose(failure: &Failure) -> Diagnosis {
-    let (cause, remedy) = match (failure.error_code, failure.response_code) {
-        (ErrorCode::HttpStatus, Some(status)) => return diagnose_status(status),
-        (ErrorCode::Timeout, _) => (
-            "Your server takes too long to answer",
-            "Answer as soon as the event is stored, and do the work afterwards. If it needs \
-             longer, raise the timeout in the settings. A firewall that drops requests looks the \
-             same.",
-        ),
-        (ErrorCode::Dns, _) => (
-            "The host name cannot be found",
-            "Check the URL for a typing error, and that the name has a public DNS record.",
-        ),
-        (ErrorCode::Tls, _) => (
-            "A secure connection cannot be made",
-            "Check that the certificate has not expired, is for this host name and comes from a \
-             public authority, and that your server sends the intermediate certificates too.",
-        ),
-        (ErrorCode::UnsafeDestination, _) => (
-            "The URL leads to an address that we may not use",
-            "Use an HTTPS URL whose name resolves only to public addresses. These deliveries are \
-             not retried.",
-        ),
-        _ => (
-            "We cannot reach your server",
-            "Check that it is running, that the URL has the right host and port, and that no \
-             firewall blocks us.",
-        ),
-    };
-    Diagnosis { cause, remedy }
-}
-
-/// Diagnoses a failure in which the receiver responded with an HTTP status.
-fn diagnose_status(status: u16) -> Diagnosis {
-    let (cause, remedy) = match status {
-        300..400 => (
-            "Your server redirects the request",
-            "Redirects are not followed. Put the final address in the URL; a missing slash or www \
-             is the usual cause.",
-        ),
-        401 | 403 => (
-            "Your server refuses our requests",
-            "Check that it verifies signatures with the current secret, over the body exactly as \
-             it arrived. If it needs a token, set the authentication header in the settings.",
-        ),
-        404 | 410 => (
-            "Your server has nothing at this URL",
-            "Check the URL's path, and that the route is deployed.",
-        ),
-        405 => (
-            "Your server does not take POST at this URL",
-            "Let the route accept POST, or correct the URL.",
-        ),
-        413 => (
-            "Your server finds the body too large",
-            "Raise its limit on bodies, and that of any proxy, above 1 MiB.",
-        ),
-        429 => (
-            "Your server is asking us to slow down",
-            "Set a rate limit or a lower concurrency in the settings, or let your server take \
-             more.",
-        ),
-        400..500 => (
-            "Your server rejects the request",
-            "Its answer may say why. Check that it expects this format, and verifies signatures \
-             with the current secret.",
-        ),
-        502..=504 => (
-            "Your server is down or overloaded",
-            "A proxy may be answering for it. Check that the application is running and healthy.",
-        ),
-        _ => (
-            "Your server fails while handling the request",
-            "Read its answer, and look in its logs at that time. Only an answer from 200 to 299 \
-             counts as delivered.",
-        ),
-    };
-    Diagnosis { cause, remedy }
 }

@@ -10,6 +10,7 @@ mod assets;
 mod chart;
 mod context;
 mod customer;
+mod diagnosis;
 mod fields;
 mod form;
 mod guard;

@@ -47,22 +47,52 @@ pub fn latency(milliseconds: &(impl Copy + Into<i64>)) -> String {
     }
 }
 
-/// Writes a duration in its largest whole unit. Days are used only from two days up.
+/// Writes a duration exactly, as in `1 min 30 s` or `90 days`. Days are used only from two days up.
 pub fn period(duration: Duration) -> String {
-    const MINUTE: u64 = 60;
-    const HOUR: u64 = 60 * MINUTE;
-    const DAY: u64 = 24 * HOUR;
-
-    let seconds = duration.as_secs();
-    if seconds < MINUTE {
-        format!("{seconds} s")
-    } else if seconds < HOUR {
-        format!("{} min", seconds / MINUTE)
-    } else if seconds < 2 * DAY {
-        format!("{} h", seconds / HOUR)
-    } else {
-        format!("{} days", seconds / DAY)
+    let parts = period_parts(duration);
+    if parts.is_empty() {
+        return "0 s".into();
     }
+    parts.join(" ")
+}
+
+/// Writes a duration in its largest whole unit.
+fn rough_period(duration: Duration) -> String {
+    period_parts(duration)
+        .into_iter()
+        .next()
+        .unwrap_or_default()
+}
+
+/// Divides a duration into its units, largest first, and writes each that is not zero.
+fn period_parts(duration: Duration) -> Vec<String> {
+    const SECOND: u128 = 1000;
+    const MINUTE: u128 = 60 * SECOND;
+    const HOUR: u128 = 60 * MINUTE;
+    const DAY: u128 = 24 * HOUR;
+
+    let mut remaining = duration.as_millis();
+    let mut parts = Vec::new();
+    for (unit, name) in [
+        (DAY, "days"),
+        (HOUR, "h"),
+        (MINUTE, "min"),
+        (SECOND, "s"),
+        (1, "ms"),
+    ] {
+        let count = remaining / unit;
+        let min_count = if unit == DAY { 2 } else { 1 };
+        if count >= min_count {
+            parts.push(format!("{count} {name}"));
+            remaining %= unit;
+        }
+    }
+    parts
+}
+
+/// Ends a message with a full stop, unless it has one.
+pub fn sentence(message: &str) -> String {
+    format!("{}.", message.trim_end_matches('.'))
 }
 
 pub fn capitalized(word: &str) -> String {
@@ -138,9 +168,9 @@ impl ContextData {
         let remaining = time.since(self.now);
         let elapsed = self.now.since(*time);
         if remaining.as_secs() > 0 {
-            format!("in {}", period(remaining))
+            format!("in {}", rough_period(remaining))
         } else if elapsed.as_secs() >= 60 {
-            format!("{} ago", period(elapsed))
+            format!("{} ago", rough_period(elapsed))
         } else {
             "just now".into()
         }
@@ -154,6 +184,25 @@ impl ContextData {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
+    #[test]
+    fn a_period_is_written_exactly() {
+        let periods =
+            [0, 500, 90_000, 5_400_000, 86_400_000, 183_600_000].map(Duration::from_millis);
+        assert_eq!(
+            periods.map(super::period),
+            [
+                "0 s",
+                "500 ms",
+                "1 min 30 s",
+                "1 h 30 min",
+                "24 h",
+                "2 days 3 h"
+            ]
+        );
+    }
+
     #[test]
     fn thousands_are_separated_by_commas() {
         assert_eq!(

@@ -1,4 +1,4 @@
-//! An endpoint's delivery history, and resending one delivery from it.
+//! An endpoint's delivery history, resending one delivery from it, and retrying all that have failed.
 //!
 //! A caller who may not see `system.` events does not see their deliveries either.
 
@@ -29,7 +29,7 @@ use crate::{
     endpoints,
 };
 
-pub use view::{AttemptView, DeliveryView, Resend};
+pub use view::{AttemptView, DeliveryView, Resend, Retrying};
 
 /// Which of an endpoint's deliveries to list. The default is all of them.
 #[derive(Default)]
@@ -97,12 +97,19 @@ impl Deliveries {
             .read(async move |tx| {
                 let endpoint = endpoints::find(&tx, permit.organization, &endpoint_id).await?;
                 let record = find(&tx, &permit.caller, &endpoint, id).await?;
-                let attempts = tx.attempts(&record.delivery).await?;
+                let urls = tx.url_history(&endpoint).await?;
+                let mut attempts = Vec::new();
+                for attempt in tx.attempts(&record.delivery).await? {
+                    let url = attempt
+                        .generation
+                        .and_then(|generation| urls.url_in(generation));
+                    attempts.push(AttemptView::new(attempt, url));
+                }
                 let policy = retry_policy(&endpoint, &settings)?;
                 let health = tx.health(&endpoint).await?;
 
                 let mut view = DeliveryView::new(record, &policy, health);
-                view.attempts = Some(attempts.into_iter().map(AttemptView::from).collect());
+                view.attempts = Some(attempts);
                 Ok(view)
             })
             .await
@@ -155,6 +162,34 @@ impl Deliveries {
                     status: record.status,
                     attempt_count: record.delivery.attempt_count,
                 })
+            })
+            .await
+    }
+
+    /// Stores a request to make every failed delivery due now, and to lift a `Retry-After` hold. It
+    /// returns before the attempts are made.
+    pub async fn retry(
+        &self,
+        permit: Within<WebhookManage>,
+        endpoint_id: EndpointId,
+    ) -> Result<Retrying> {
+        let organization = permit.organization;
+
+        // The backlog may be long, so it is counted in a read, which holds up no commit.
+        let id_to_count = endpoint_id.clone();
+        let count = async move |tx: Tx| {
+            let endpoint = endpoints::find(&tx, organization, &id_to_count).await?;
+            Ok(tx.failed_count(&endpoint).await?)
+        };
+        let retrying = self.long_reads.read(organization, count).await?;
+
+        self.changes
+            .run(organization, async move |change| {
+                let endpoint =
+                    endpoints::find_deliverable(&change, organization, &endpoint_id).await?;
+                change.request_retry(&endpoint).await?;
+                change.recovery_asked();
+                Ok(Retrying { retrying })
             })
             .await
     }

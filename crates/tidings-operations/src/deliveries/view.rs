@@ -56,6 +56,8 @@ pub struct DeliveryView {
 #[serde(rename_all = "camelCase")]
 #[schema(as = Attempt)]
 pub struct AttemptView {
+    /// Where it went, without the query, and with `***` for long random segments. Null if that is not known.
+    pub url: Option<String>,
     #[schema(value_type = String, format = DateTime)]
     pub started_at: Time,
     pub duration_ms: u32,
@@ -74,6 +76,13 @@ pub struct Resend {
     #[schema(value_type = String)]
     pub status: DeliveryStatus,
     pub attempt_count: u32,
+}
+
+/// The answer to a request to retry an endpoint's failed deliveries.
+#[derive(Serialize, ToSchema)]
+pub struct Retrying {
+    /// How many deliveries were `failed` when the request came.
+    pub retrying: usize,
 }
 
 impl DeliveryView {
@@ -134,12 +143,14 @@ fn max_attempts(record: &DeliveryRecord, policy: &RetryPolicy) -> u32 {
     }
 }
 
-impl From<Attempt> for AttemptView {
-    fn from(attempt: Attempt) -> Self {
+impl AttemptView {
+    /// `url` is the URL that the attempt went to, as the history shows it.
+    pub(crate) fn new(attempt: Attempt, url: Option<&str>) -> Self {
         let response_body = attempt
             .response_body
             .map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         Self {
+            url: url.map(String::from),
             started_at: attempt.started_at,
             duration_ms: attempt.duration_ms,
             response_code: attempt.response_code,

@@ -3,19 +3,24 @@
 //! Nothing here takes longer for a long history or a large backlog: attempts are read from
 //! counters, and a backlog is counted only up to a limit.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    sync::Arc,
+};
 
 use tidings_engine::{EndpointId, OrganizationSerial, RetryPolicy, Time};
 use tidings_events::error::{Error, Result};
 use tidings_pipeline::{
     clock::Clock,
-    directory::{Directory, retry_policy},
+    directory::{Directory, plan_of, retry_policy},
+    hold::StoreHold,
     long_reads::LongReads,
     settings::CurrentSettings,
     vault::{Vault, keyring},
 };
 use tidings_store::{
-    ActivityBucket, Backlog, Endpoint, Failure, Page, PageRequest, Selection, Store, Stored, Tx,
+    ActivityBucket, Backlog, Endpoint, Failure, Page, PageRequest, ScheduledRetries, Selection,
+    Store, Stored, Tx,
 };
 
 pub use super::series::{ActivitySeries, Period, SeriesQuery, SeriesStep};
@@ -45,11 +50,29 @@ pub struct EndpointReport {
     pub has_more_waiting: bool,
     /// The retry policy in effect: the endpoint's own, or else the server's.
     pub policy: RetryPolicy,
-    /// The last failure, if the endpoint is failing or Tidings has deactivated it.
+    /// The last failure, unless an attempt has succeeded since.
     pub failure: Option<Failure>,
+    /// Whether the endpoint has got a new URL since that failure.
+    pub is_failure_of_earlier_url: bool,
+    /// The URL at which that failure happened, without its query, if it is known.
+    pub failed_url: Option<String>,
+    /// The retries that are not due yet. A list only finds out whether there are any.
+    pub retries: ScheduledRetries,
+    /// What keeps all of the organization's endpoints from sending, if anything does.
+    pub stoppage: Option<Stoppage>,
     /// Until this time, attempts are also signed with the previous secret.
     pub grace_until: Option<Time>,
     pub series: ActivitySeries,
+}
+
+/// A reason why nothing is sent that lies outside an endpoint's own settings.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stoppage {
+    /// The store was restored, and has not been resumed.
+    StoreHeld,
+    /// The organization's plan has no webhooks.
+    NoWebhooks,
+    Suspended,
 }
 
 /// How the endpoints of all organizations have been doing, taken together.
@@ -74,6 +97,7 @@ pub struct EndpointReports {
     pub store: Store,
     pub long_reads: LongReads,
     pub clock: Clock,
+    pub hold: StoreHold,
     pub settings: CurrentSettings,
     pub vault: Vault,
     pub directory: Arc<Directory>,
@@ -209,21 +233,62 @@ impl EndpointReports {
         let serials: Vec<_> = records.iter().map(Stored::<Endpoint>::serial).collect();
         let failures = tx.last_failures(&serials, caller.visibility()).await?;
 
+        let max_retry_count = match shown_in {
+            ShownIn::EndpointPage(_) => max_count,
+            ShownIn::OrganizationList | ShownIn::OperatorList => 1,
+        };
+        let retries = tx.scheduled_retries(&records, now, max_retry_count).await?;
+
+        let mut stoppages = HashMap::new();
         let mut items = Vec::new();
-        for ((view, record), last_failure) in page.items.into_iter().zip(records).zip(failures) {
-            let is_failing = view.health.failing_since.is_some() || view.disabled_reason.is_some();
-            items.push(EndpointReport {
+        let views_and_records = page.items.into_iter().zip(records);
+        for (((view, record), failure), retries) in views_and_records.zip(failures).zip(retries) {
+            let stoppage = match stoppages.entry(record.organization) {
+                Entry::Occupied(known) => *known.get(),
+                Entry::Vacant(new) => *new.insert(self.stoppage(tx, record.organization).await?),
+            };
+            let mut report = EndpointReport {
                 has_more_waiting: view.health.waiting == max_count as usize,
                 policy: retry_policy(&record, &self.settings.get())?,
-                failure: if is_failing { last_failure } else { None },
+                failure,
+                is_failure_of_earlier_url: false,
+                failed_url: None,
+                retries,
+                stoppage,
                 grace_until: keyring::grace_end(&record, &self.vault).filter(|&end| end > now),
                 series: ActivitySeries::read(tx, record.serial(), series_query, now).await?,
                 endpoint: view,
-            });
+            };
+
+            if let Some(failure) = &report.failure {
+                // A failure without a generation is older than any change of URL that is kept.
+                let generation = failure.generation.unwrap_or(0);
+                let urls = tx.url_history(&record).await?;
+                report.is_failure_of_earlier_url = urls.has_changed_since(generation);
+                report.failed_url = urls.url_in(generation).map(String::from);
+            }
+            items.push(report);
         }
         Ok(Page {
             items,
             next: page.next,
         })
+    }
+
+    /// Reads what stops an organization's sending, from the rows that its lanes go by.
+    async fn stoppage(&self, tx: &Tx, serial: OrganizationSerial) -> Result<Option<Stoppage>> {
+        if self.hold.is_held() {
+            return Ok(Some(Stoppage::StoreHeld));
+        }
+        let Some(organization) = tx.organization_by_serial(serial).await? else {
+            return Ok(None);
+        };
+
+        let settings = self.settings.get();
+        let plan = plan_of(tx, &organization, settings.default_plan.as_ref()).await?;
+        if plan.is_some_and(|plan| !plan.webhooks) {
+            return Ok(Some(Stoppage::NoWebhooks));
+        }
+        Ok(organization.suspended.then_some(Stoppage::Suspended))
     }
 }

@@ -222,6 +222,9 @@ impl Endpoints {
                 endpoint.revision = revision;
                 endpoint.updated_at = change.now;
                 change.update(&endpoint).await?;
+                if endpoint.sealed_url != before.sealed_url {
+                    change.keep_earlier_url(&before).await?;
+                }
 
                 let report = describe(&before, &endpoint);
                 change.report(organization, Some(permit.caller.author()), report);

@@ -162,7 +162,7 @@ impl Attempts {
             .next_step(earlier_attempts, error_code, ended_at, rand::random())
             .apply_signal(signal);
 
-        let attempt = sender::stored_attempt(reply, started_at, ended_at);
+        let attempt = sender::stored_attempt(target, reply, started_at, ended_at);
         let endpoint = &target.endpoint.id;
         let status = attempt.response_code;
         let error = &attempt.error;

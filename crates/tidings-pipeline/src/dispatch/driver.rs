@@ -240,9 +240,15 @@ impl Lanes {
                 organization,
                 endpoint,
                 sequences,
-            } => self
-                .scheduler
-                .on_requeued(organization, endpoint, sequences, now),
+                lifted_hold,
+            } => {
+                self.scheduler
+                    .on_requeued(organization, endpoint, sequences, now);
+                if let Some(until) = lifted_hold {
+                    self.scheduler
+                        .on_hold_lifted(organization, endpoint, until, now);
+                }
+            }
             QueueEdit::Swept(endpoints) => {
                 for endpoint in endpoints {
                     self.scheduler.on_swept(endpoint, now);

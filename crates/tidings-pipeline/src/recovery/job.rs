@@ -16,6 +16,10 @@ pub(super) enum RecoveryJob {
     Resends {
         lane: LaneKey,
     },
+    /// The request to retry one endpoint's failed deliveries now.
+    Retry {
+        lane: LaneKey,
+    },
     Replay {
         lane: LaneKey,
         id: String,
@@ -42,6 +46,13 @@ impl RecoveryJob {
             };
             jobs.push(Self::Resends { lane });
         }
+        for (organization, endpoint) in tx.endpoints_with_retries(partitions).await? {
+            let lane = LaneKey {
+                organization,
+                endpoint,
+            };
+            jobs.push(Self::Retry { lane });
+        }
         for (organization, endpoint, id) in tx.running_replays(partitions).await? {
             let lane = LaneKey {
                 organization,
@@ -54,7 +65,7 @@ impl RecoveryJob {
 
     pub fn lane(&self) -> LaneKey {
         match self {
-            Self::Resends { lane } | Self::Replay { lane, .. } => *lane,
+            Self::Resends { lane } | Self::Retry { lane } | Self::Replay { lane, .. } => *lane,
         }
     }
 }

@@ -1,13 +1,15 @@
-//! *Recovery* is carrying out resends and replays.
+//! *Recovery* is carrying out resends, replays and requests to retry.
 //!
 //! Any node stores the request. The node that sends for the organization then runs it as a *job*,
 //! which queues the deliveries a slice at a time between commits, so nothing else writes to them
 //! meanwhile. Each slice commits with the job's position, so a crash repeats and skips nothing.
 
 mod job;
+mod missing;
 mod replay;
 mod requeue;
 mod resend;
+mod retry;
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
@@ -16,6 +18,7 @@ use tidings_store::{Store, Tx};
 use tokio::{sync::Notify, task::JoinSet, time::sleep};
 
 use job::{JobProgress, RecoveryJob};
+pub use missing::MissingEvents;
 
 use crate::{
     catalog::CurrentCatalog, clock::Clock, cluster::Cluster, directory::Directory,
@@ -41,7 +44,7 @@ pub struct Recovery {
     pub directory: Arc<Directory>,
     pub dispatcher: Dispatcher,
     pub after_commit: Arc<AfterCommit>,
-    /// Notified when a resend or a replay may be waiting.
+    /// Notified when a job may be waiting.
     pub wake: Arc<Notify>,
     pub quotas: RecoveryQuotas,
 }
@@ -127,6 +130,7 @@ impl Recovery {
 
         match job {
             RecoveryJob::Resends { .. } => resend::queue_next_slice(self, lane, last_seen).await,
+            RecoveryJob::Retry { .. } => retry::queue_next_slice(self, lane, last_seen).await,
             RecoveryJob::Replay { id, .. } => {
                 replay::queue_next_slice(self, lane, id.clone(), last_seen).await
             }

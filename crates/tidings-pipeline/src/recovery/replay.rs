@@ -1,20 +1,19 @@
 //! One slice of a replay. It is found in a read, which holds up no commit, and then queued in a
 //! short write.
 //!
-//! A replay queues deliveries that have ended, and may also make the *missing* ones: those of
-//! events that the endpoint would get if they were published now, but for which it has no delivery.
+//! A replay queues deliveries that have ended, and may also make the [missing](super::missing) ones. If it includes those that are waiting, it retries them now, and counts them among its results.
 
 use std::{ops::RangeInclusive, sync::Arc};
 
-use tidings_engine::{Include, ReplayStatus, filter::Document, routing::Subscriber};
+use tidings_engine::{Include, ReplayStatus, Time};
 use tidings_events::{catalog::Catalog, error::Result};
-use tidings_store::{Delivery, Replay, Requeue, RoutingFields, StoreError, Stored, Tx, Visibility};
+use tidings_store::{Delivery, Replay, Requeue, StoreError, Stored, Tx};
 
 use super::{
-    Recovery,
+    MissingEvents, Recovery,
     job::{JobProgress, LaneKey},
 };
-use crate::directory::{Directory, Target};
+use crate::directory::Directory;
 
 /// How many events one slice covers.
 const SLICE_EVENTS: usize = 256;
@@ -27,6 +26,8 @@ struct Slice {
     sequences: RangeInclusive<i64>,
     /// New deliveries for the missing events among `sequences`.
     missing: Vec<Delivery>,
+    /// The end of the endpoint's hold, if this slice is to lift it.
+    hold_to_lift: Option<Time>,
 }
 
 enum NextSlice {
@@ -56,8 +57,9 @@ pub(super) async fn queue_next_slice(
     };
 
     let sequences = slice.sequences.clone();
+    let hold_to_lift = slice.hold_to_lift;
     let queue = async |tx: Tx, requeue: Option<Requeue>| queue_slice(&tx, requeue, slice).await;
-    recovery.requeue(lane, sequences, queue).await
+    recovery.requeue(lane, sequences, hold_to_lift, queue).await
 }
 
 async fn find_slice(
@@ -83,14 +85,24 @@ async fn find_slice(
             replay,
             sequences: no_sequences,
             missing: Vec::new(),
+            hold_to_lift: None,
         }));
     };
 
     if last_seen < replay.last_sequence {
         return Ok(NextSlice::Blocked);
     }
+    // A replay that retries what is waiting must not wait for other replays' deliveries to end, since
+    // those may be the very ones that it is to retry.
+    let includes_waiting = replay.includes.contains(&Include::Waiting);
+    let only_of = includes_waiting.then_some(&replay);
     let is_far_ahead = tx
-        .has_resent_or_replayed(lane.endpoint, target.endpoint.epoch, MAX_WAITING_DELIVERIES)
+        .has_resent_or_replayed(
+            lane.endpoint,
+            target.endpoint.epoch,
+            only_of,
+            MAX_WAITING_DELIVERIES,
+        )
         .await?;
     if is_far_ahead {
         return Ok(NextSlice::Blocked);
@@ -107,84 +119,31 @@ async fn find_slice(
     let first = events.first().map_or(last, |event| event.sequence);
     let sequences = first..=last;
 
-    let missing = if replay.includes.contains(&Include::Missing) {
-        missing_deliveries(tx, catalog, target, &replay, &sequences, events).await?
+    let mut missing = Vec::new();
+    if replay.includes.contains(&Include::Missing) {
+        let missing_events = MissingEvents {
+            catalog,
+            target,
+            visibility: replay.visibility,
+            after: replay.missing_after,
+        };
+        for event in missing_events.among(tx, events).await? {
+            missing.push(target.new_delivery(event.sequence, event.event_type, event.accepted_at));
+        }
+    }
+
+    let is_first_slice = replay.next_sequence == replay.first_sequence;
+    let hold_to_lift = if includes_waiting && is_first_slice {
+        tx.stored_hold(lane.endpoint).await?
     } else {
-        Vec::new()
+        None
     };
     Ok(NextSlice::Ready(Slice {
         replay,
         sequences,
         missing,
+        hold_to_lift,
     }))
-}
-
-/// Makes a delivery for each of the slice's `events` that the endpoint is missing.
-async fn missing_deliveries(
-    tx: &Tx,
-    catalog: &Catalog,
-    target: &Target,
-    replay: &Replay,
-    sequences: &RangeInclusive<i64>,
-    mut events: Vec<RoutingFields>,
-) -> Result<Vec<Delivery>> {
-    let endpoint = &target.endpoint;
-    let with_delivery = tx
-        .sequences_with_delivery(endpoint.serial(), sequences)
-        .await?;
-    events.retain(|event| {
-        !with_delivery.contains(&event.sequence)
-            && replay.visibility.allows(&event.event_type)
-            && event.sequence > replay.missing_after
-    });
-
-    // A replay that began before format version 4 may reach back to a deleted resource with the
-    // same id.
-    if let Some(id) = &endpoint.resource_id
-        && let Some(resource) = tx.resource(endpoint.organization, id).await?
-    {
-        events.retain(|event| !resource.is_newer_than(event));
-    }
-
-    let mut missing = Vec::new();
-    for event in events {
-        if would_route(tx, catalog, target, &event).await? {
-            missing.push(target.new_delivery(event.sequence, event.event_type, event.accepted_at));
-        }
-    }
-    Ok(missing)
-}
-
-/// Whether the event would be routed to the endpoint if it were published now. The whole event is
-/// read only if the endpoint has a filter.
-async fn would_route(
-    tx: &Tx,
-    catalog: &Catalog,
-    target: &Target,
-    fields: &RoutingFields,
-) -> Result<bool> {
-    let rules = catalog.rules_of(&fields.event_type);
-    let is_subscribed = target.wants(
-        &fields.event_type,
-        fields.resource_id.as_ref(),
-        rules.organization_only,
-    );
-    if !is_subscribed {
-        return Ok(false);
-    }
-    let Some(filter) = target.endpoint.event_filter.as_deref() else {
-        return Ok(true);
-    };
-
-    let organization = target.endpoint.organization;
-    let Some(event) = tx
-        .event(organization, fields.sequence, Visibility::ALL)
-        .await?
-    else {
-        return Ok(false);
-    };
-    let json = rules.json_for_filters(event, std::iter::once(filter));
-    Ok(filter.matches(&mut Document::new(&json)))
 }
 
 /// Queues a slice's deliveries, and moves the replay's position past them. Without a `requeue`, the
@@ -194,6 +153,7 @@ async fn queue_slice(tx: &Tx, requeue: Option<Requeue>, slice: Slice) -> Result<
         mut replay,
         sequences,
         missing,
+        ..
     } = slice;
     let Some(requeue) = requeue else {
         return tx.cancel_replay(&replay).await;
@@ -203,10 +163,14 @@ async fn queue_slice(tx: &Tx, requeue: Option<Requeue>, slice: Slice) -> Result<
         return Ok(());
     }
 
-    let ended_count = tx
-        .replay_ended(&requeue, &sequences, &replay.includes, replay.visibility)
-        .await?;
-    let missing_count = tx.replay_missing(&requeue, &missing).await?;
+    // What is waiting comes first, since the other two kinds are waiting once they are queued.
+    if replay.includes.contains(&Include::Waiting) {
+        let waiting_count = tx.take_over_waiting(&requeue, &replay, &sequences).await?;
+        tx.make_retries_due(&requeue, &sequences).await?;
+        replay.queued += waiting_count;
+    }
+    let ended_count = tx.replay_ended(&requeue, &replay, &sequences).await?;
+    let missing_count = tx.replay_missing(&requeue, &replay, &missing).await?;
 
     replay.queued += ended_count + missing_count;
     replay.next_sequence = sequences.end() + 1;

@@ -1,8 +1,8 @@
-//! The transaction in which a slice of resends or of a replay queues its deliveries.
+//! The transaction in which a slice of any job queues its deliveries.
 
 use std::{ops::RangeInclusive, sync::Arc};
 
-use tidings_engine::Partitions;
+use tidings_engine::{Partitions, Time};
 use tidings_events::error::Error;
 use tidings_store::{Requeue, Result, Tx};
 
@@ -17,11 +17,12 @@ const CUTOFF_ROWS: usize = 1000;
 
 impl Recovery {
     /// Runs `queue`, which may change the endpoint's deliveries among `sequences`, and then tells
-    /// the lane. `queue` gets `None` if the endpoint takes no deliveries any more.
+    /// the lane. `queue` gets `None` if the endpoint takes no deliveries any more. `hold_to_lift` is the end of the endpoint's hold, if this slice is to lift it.
     pub(super) async fn requeue<F>(
         self: &Arc<Self>,
         lane: LaneKey,
         sequences: RangeInclusive<i64>,
+        hold_to_lift: Option<Time>,
         queue: impl FnOnce(Tx, Option<Requeue>) -> F + Send + 'static,
     ) -> Result<JobProgress, Error>
     where
@@ -37,6 +38,10 @@ impl Recovery {
             // below and the commit.
             let stream = tx.lock_streams(&[organization].into()).await?.pop();
             let version = directory::version_of(stream);
+
+            if let Some(until) = hold_to_lift {
+                tx.lift_hold(endpoint, until).await?;
+            }
 
             // Deliveries that were cut off must be in the history before they can be taken from
             // there. If any had to be moved, the job's next try comes back to this slice.
@@ -72,6 +77,7 @@ impl Recovery {
             organization,
             endpoint,
             sequences,
+            lifted_hold: hold_to_lift,
         };
         self.after_commit.apply(Effects::of_editing(edit)).await;
 

@@ -39,5 +39,5 @@ pub(super) async fn queue_next_slice(
         }
         Ok(())
     };
-    recovery.requeue(lane, first..=last, queue).await
+    recovery.requeue(lane, first..=last, None, queue).await
 }

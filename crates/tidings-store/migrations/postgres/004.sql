@@ -96,3 +96,36 @@ CREATE TABLE origin (
     transaction_id BIGINT NOT NULL
 );
 ALTER TABLE origin REPLICA IDENTITY FULL;
+
+-- The endpoint's generation when the attempt began, which tells the URL that it went to.
+ALTER TABLE attempts ADD COLUMN generation BIGINT;
+ALTER TABLE ended ADD COLUMN first_generation BIGINT;
+ALTER TABLE failures ADD COLUMN generation BIGINT;
+
+-- The URLs that an endpoint has had, masked and without their queries. Its present URL is not among them.
+CREATE TABLE earlier_urls (
+    endpoint         BIGINT NOT NULL,
+    first_generation BIGINT NOT NULL,
+    last_generation  BIGINT NOT NULL,
+    url              TEXT NOT NULL,
+    PRIMARY KEY (endpoint, last_generation)
+);
+
+-- Requests to retry an endpoint's failed deliveries now. The row goes when the node that sends has been through them.
+CREATE TABLE retries (
+    endpoint      BIGINT PRIMARY KEY,
+    organization  BIGINT NOT NULL,
+    next_sequence BIGINT NOT NULL,
+    last_sequence BIGINT NOT NULL
+);
+
+-- The serial of the replay among whose results the delivery counts.
+ALTER TABLE waiting ADD COLUMN replay BIGINT;
+CREATE INDEX waiting_by_replay ON waiting (replay, epoch, error_code) WHERE replay IS NOT NULL;
+
+-- Apart from `replays`, since the commits of outcomes write this, and any node writes that.
+CREATE TABLE replay_results (
+    replay     BIGINT PRIMARY KEY REFERENCES replays ON DELETE CASCADE,
+    succeeded  BIGINT NOT NULL DEFAULT 0,
+    taken_over BIGINT NOT NULL DEFAULT 0
+);

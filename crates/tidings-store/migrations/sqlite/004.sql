@@ -94,3 +94,36 @@ CREATE TABLE time_corrections (
 
 -- The stream's sequence when the endpoint was created, or its types or its filter last changed.
 ALTER TABLE endpoints ADD COLUMN subscribed_after INTEGER;
+
+-- The endpoint's generation when the attempt began, which tells the URL that it went to.
+ALTER TABLE attempts ADD COLUMN generation INTEGER;
+ALTER TABLE ended ADD COLUMN first_generation INTEGER;
+ALTER TABLE failures ADD COLUMN generation INTEGER;
+
+-- The URLs that an endpoint has had, masked and without their queries. Its present URL is not among them.
+CREATE TABLE earlier_urls (
+    endpoint         INTEGER NOT NULL,
+    first_generation INTEGER NOT NULL,
+    last_generation  INTEGER NOT NULL,
+    url              TEXT NOT NULL,
+    PRIMARY KEY (endpoint, last_generation)
+) STRICT, WITHOUT ROWID;
+
+-- Requests to retry an endpoint's failed deliveries now. The row goes when the node that sends has been through them.
+CREATE TABLE retries (
+    endpoint      INTEGER PRIMARY KEY,
+    organization  INTEGER NOT NULL,
+    next_sequence INTEGER NOT NULL,
+    last_sequence INTEGER NOT NULL
+) STRICT;
+
+-- The serial of the replay among whose results the delivery counts.
+ALTER TABLE waiting ADD COLUMN replay INTEGER;
+CREATE INDEX waiting_by_replay ON waiting (replay, epoch, error_code) WHERE replay IS NOT NULL;
+
+-- Apart from `replays`, since the commits of outcomes write this, and any node writes that.
+CREATE TABLE replay_results (
+    replay     INTEGER PRIMARY KEY REFERENCES replays ON DELETE CASCADE,
+    succeeded  INTEGER NOT NULL DEFAULT 0,
+    taken_over INTEGER NOT NULL DEFAULT 0
+) STRICT;

@@ -17,6 +17,8 @@ record! {
         pub error_code: ErrorCode,
         pub response_code: Option<u16>,
         pub error: String,
+        /// The endpoint's generation when the attempt began. Format version 3 did not store it.
+        pub generation: Option<i64>,
     }
 }
 
@@ -33,6 +35,7 @@ impl Failure {
             error_code,
             response_code: attempt.response_code,
             error,
+            generation: attempt.generation,
         })
     }
 }
@@ -49,12 +52,13 @@ impl Tx {
 
         // An endpoint that has been erased has no row of `health`, so it gets no row here either.
         let sql = "INSERT INTO failures
-                       (delivery, event_type, error_code, response_code, error, endpoint)
-                   SELECT ?1, ?2, ?3, ?4, ?5, endpoint FROM health WHERE endpoint = ?6
+                       (delivery, event_type, error_code, response_code, error, generation,
+                        endpoint)
+                   SELECT ?1, ?2, ?3, ?4, ?5, ?6, endpoint FROM health WHERE endpoint = ?7
                    ON CONFLICT (endpoint) DO UPDATE
                    SET delivery = excluded.delivery, event_type = excluded.event_type,
                        error_code = excluded.error_code, response_code = excluded.response_code,
-                       error = excluded.error";
+                       error = excluded.error, generation = excluded.generation";
         let rows = last_failures
             .iter()
             .map(|(endpoint, failure)| failure.values_and(params![*endpoint]))
@@ -63,13 +67,16 @@ impl Tx {
         Ok(())
     }
 
+    /// Returns each endpoint's last failure, unless an attempt has succeeded since. A new generation
+    /// alone does not take the failure away, because it shows nothing of the receiver.
     pub async fn last_failures(
         &self,
         endpoints: &[EndpointSerial],
         visibility: Visibility,
     ) -> Result<Vec<Option<Failure>>> {
         let sql = format!(
-            "SELECT {} FROM failures WHERE endpoint = ?1",
+            "SELECT {} FROM failures WHERE endpoint = ?1
+             AND (SELECT failing_since FROM health WHERE health.endpoint = ?1) IS NOT NULL",
             Failure::select_list()
         );
         let mut failures: Vec<Option<Failure>> = self

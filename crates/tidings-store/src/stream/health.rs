@@ -211,6 +211,20 @@ impl Tx {
         self.query_all(&sql, params![partitions, now, limit]).await
     }
 
+    /// Returns when the hold that is stored for an endpoint ends, or has ended.
+    pub async fn stored_hold(&self, endpoint: EndpointSerial) -> Result<Option<Time>> {
+        let sql = "SELECT held_until FROM health WHERE endpoint = ?1 AND held_until IS NOT NULL";
+        self.query_optional(sql, params![endpoint]).await
+    }
+
+    /// Ends an endpoint's hold, unless it lasts beyond `until`. Only the holder of the partition may
+    /// call this.
+    pub async fn lift_hold(&self, endpoint: EndpointSerial, until: Time) -> Result<()> {
+        let sql = "UPDATE health SET held_until = NULL WHERE endpoint = ?1 AND held_until <= ?2";
+        self.execute(sql, params![endpoint, until]).await?;
+        Ok(())
+    }
+
     /// Returns each endpoint's stored hold, the wait that its receiver asked for with
     /// `Retry-After`. Holds that are over are returned too.
     pub(super) async fn endpoint_holds(

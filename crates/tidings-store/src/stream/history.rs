@@ -254,10 +254,11 @@ impl Tx {
     pub async fn attempts(&self, delivery: &Delivery) -> Result<Vec<Attempt>> {
         // A first attempt that succeeded may be stored in the delivery's own row.
         let sql = "SELECT first_started_at, first_duration_ms, response_code, first_response, NULL,
-                          1 AS number
+                          first_generation, 1 AS number
                    FROM ended WHERE endpoint = ?1 AND sequence = ?2 AND first_started_at IS NOT NULL
                    UNION ALL
-                   SELECT started_at, duration_ms, response_code, response_body, error, number
+                   SELECT started_at, duration_ms, response_code, response_body, error, generation,
+                          number
                    FROM attempts WHERE endpoint = ?1 AND sequence = ?2 AND number > ?3
                    ORDER BY number";
         let skipped = delivery.attempt_count.saturating_sub(MAX_LISTED_ATTEMPTS);
@@ -334,14 +335,22 @@ impl Tx {
         self.query_page(&sql, params, page, page_key).await
     }
 
-    /// Returns how a statement should name `ended`. Unless it is told which index to use, SQLite
-    /// looks for exhausted deliveries along the primary key, through every success.
+    /// Returns how a statement for deliveries of this status should name `ended`.
     fn ended_table(&self, status: Option<DeliveryStatus>) -> &'static str {
-        let needs_index_hint = status == Some(DeliveryStatus::Exhausted) && !self.is_shared();
-        if needs_index_hint {
-            "ended INDEXED BY ended_exhausted"
+        if status == Some(DeliveryStatus::Exhausted) {
+            self.table_of_exhausted()
         } else {
             "ended"
+        }
+    }
+
+    /// Returns how a statement for exhausted deliveries should name `ended`. Unless it is told which
+    /// index to use, SQLite looks for them along the primary key, through every success.
+    pub(super) fn table_of_exhausted(&self) -> &'static str {
+        if self.is_shared() {
+            "ended"
+        } else {
+            "ended INDEXED BY ended_exhausted"
         }
     }
 }

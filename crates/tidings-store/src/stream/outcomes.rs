@@ -25,6 +25,8 @@ record! {
         pub response_code: Option<u16>,
         pub response_body: Option<Vec<u8>>,
         pub error: Option<String>,
+        /// The endpoint's generation when the attempt began. Format version 3 did not store it.
+        pub generation: Option<i64>,
     }
 }
 
@@ -73,17 +75,29 @@ impl Outcome {
         params![self.delivery.endpoint, self.delivery.sequence].to_vec()
     }
 
+    /// Returns the delivery's key, followed by the ticket with which it was read.
+    fn ticket_key(&self) -> Vec<Param<'_>> {
+        let delivery = &self.delivery;
+        params![
+            delivery.endpoint,
+            delivery.sequence,
+            self.requeue_state.ticket
+        ]
+        .to_vec()
+    }
+
     /// Returns the delivery's columns for `ended`, followed by those of its inline attempt.
     fn ended_row(&self) -> Vec<Param<'_>> {
         match self.inline_attempt() {
             Some(attempt) => self.delivery.values_and(params![
                 attempt.started_at,
                 attempt.duration_ms,
-                attempt.response_body
+                attempt.response_body,
+                attempt.generation
             ]),
             None => self
                 .delivery
-                .values_and(&[Param::Null, Param::Null, Param::Null]),
+                .values_and(&[Param::Null, Param::Null, Param::Null, Param::Null]),
         }
     }
 }
@@ -204,21 +218,16 @@ impl Tx {
         static INSERT_ENDED: LazyLock<String> = LazyLock::new(|| {
             Delivery::insert_into(
                 "ended",
-                &["first_started_at", "first_duration_ms", "first_response"],
+                &[
+                    "first_started_at",
+                    "first_duration_ms",
+                    "first_response",
+                    "first_generation",
+                ],
             )
         });
 
-        let sql = "DELETE FROM waiting WHERE endpoint = ?1 AND sequence = ?2 AND ticket = ?3";
-        let mut keys = Vec::with_capacity(outcomes.len());
-        for Outcome {
-            delivery,
-            requeue_state,
-            ..
-        } in outcomes
-        {
-            keys.push(params![delivery.endpoint, delivery.sequence, requeue_state.ticket].to_vec());
-        }
-        let were_waiting = self.execute_each(sql, keys).await?;
+        let were_waiting = self.remove_waiting(outcomes).await?;
 
         let mut result = StepResult::default();
         for (&outcome, was_waiting) in outcomes.iter().zip(were_waiting) {
@@ -246,6 +255,47 @@ impl Tx {
                    WHERE endpoint = ?1 AND sequence = ?2";
         self.execute_each(sql, expired_keys).await?;
         Ok(result)
+    }
+
+    /// Deletes each outcome's row of `waiting` if it still has the outcome's ticket, and says which
+    /// had one. A success is counted for the replay that the row names.
+    async fn remove_waiting(&self, outcomes: &[&Outcome]) -> Result<Vec<bool>> {
+        const HAS_TICKET: &str = "endpoint = ?1 AND sequence = ?2 AND ticket = ?3";
+
+        // The usual delivery belongs to no replay, and costs only this one statement.
+        let sql = format!("DELETE FROM waiting WHERE {HAS_TICKET} AND replay IS NULL");
+        let keys = outcomes
+            .iter()
+            .map(|outcome| outcome.ticket_key())
+            .collect();
+        let mut were_waiting = self.execute_each(&sql, keys).await?;
+
+        let others: Vec<usize> = (0..outcomes.len())
+            .filter(|&index| !were_waiting[index])
+            .collect();
+        if others.is_empty() {
+            return Ok(were_waiting);
+        }
+
+        // The replay is read now, since one may have taken the delivery over during its attempt.
+        let keys: Vec<_> = others
+            .iter()
+            .map(|&index| outcomes[index].ticket_key())
+            .collect();
+        let sql = format!("SELECT replay FROM waiting WHERE {HAS_TICKET} AND replay IS NOT NULL");
+        let replays: Vec<Option<i64>> = self.query_optional_each(&sql, keys.clone()).await?;
+        let sql = format!("DELETE FROM waiting WHERE {HAS_TICKET}");
+        let were_removed = self.execute_each(&sql, keys).await?;
+
+        let mut successes = Vec::new();
+        for ((index, replay), was_removed) in others.into_iter().zip(replays).zip(were_removed) {
+            were_waiting[index] = was_removed;
+            if was_removed && outcomes[index].next == NextStep::Success {
+                successes.extend(replay);
+            }
+        }
+        self.count_replay_successes(successes).await?;
+        Ok(were_waiting)
     }
 
     /// Counts attempts that do not decide what becomes of their delivery, in whichever table has
@@ -312,8 +362,14 @@ impl Tx {
         );
         self.execute_each(&sql, keys.clone()).await?;
 
+        let sql = format!("SELECT replay FROM waiting WHERE {IS_REQUEUED} AND replay IS NOT NULL");
+        let replays: Vec<Option<i64>> = self.query_optional_each(&sql, keys.clone()).await?;
+        self.count_replay_successes(replays.into_iter().flatten().collect())
+            .await?;
+
         let sql = format!(
-            "UPDATE waiting SET extra = TRUE, aside = TRUE, replayed = FALSE WHERE {IS_REQUEUED}"
+            "UPDATE waiting SET extra = TRUE, aside = TRUE, replayed = FALSE, replay = NULL
+             WHERE {IS_REQUEUED}"
         );
         self.execute_each(&sql, keys).await?;
         Ok(())

@@ -186,6 +186,20 @@ impl Tx {
         self.query_all(sql, params).await
     }
 
+    /// Like [`Tx::events_for_routing`], but for the last `limit` events, which come newest first.
+    pub async fn last_events_for_routing(
+        &self,
+        organization: OrganizationSerial,
+        sequences: &RangeInclusive<i64>,
+        limit: usize,
+    ) -> Result<Vec<RoutingFields>> {
+        let sql = "SELECT sequence, accepted_at, event_type, resource_id FROM events
+                   WHERE organization = ?1 AND sequence BETWEEN ?2 AND ?3
+                   ORDER BY sequence DESC LIMIT ?4";
+        let params = params![organization, *sequences.start(), *sequences.end(), limit];
+        self.query_all(sql, params).await
+    }
+
     /// Returns those of `sequences` for which the endpoint has a delivery, whether or not it has
     /// ended.
     pub async fn sequences_with_delivery(

@@ -12,7 +12,7 @@ use std::{ops::RangeInclusive, sync::LazyLock};
 use tidings_engine::{EndpointSerial, Include, OrganizationSerial, Partitions, Time};
 
 use crate::{
-    Delivery, Record, Result, Tx, Visibility,
+    Delivery, Record, Replay, Result, Stored, Tx, Visibility,
     sql::{IN_PARTITIONS, Param, params},
 };
 
@@ -45,7 +45,8 @@ static IS_SELECTED: LazyLock<String> = LazyLock::new(|| {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum RequeueKind {
     Resend,
-    Replay,
+    /// It has the replay's serial.
+    Replay(i64),
 }
 
 impl Requeue {
@@ -152,11 +153,10 @@ impl Tx {
     pub async fn replay_ended(
         &self,
         requeue: &Requeue,
+        replay: &Stored<Replay>,
         sequences: &RangeInclusive<i64>,
-        include: &[Include],
-        visibility: Visibility,
     ) -> Result<usize> {
-        let selection = requeue.selection(sequences, include, visibility);
+        let selection = requeue.selection(sequences, &replay.includes, replay.visibility);
 
         // The replay takes the place of any resend that is waiting for the same delivery.
         let sql = format!(
@@ -166,7 +166,7 @@ impl Tx {
         );
         self.execute(&sql, &selection).await?;
 
-        self.queue_ended(requeue, &selection, RequeueKind::Replay)
+        self.queue_ended(requeue, &selection, RequeueKind::Replay(replay.serial))
             .await?;
 
         let sql = format!("DELETE FROM ended WHERE {}", *IS_SELECTED);
@@ -186,34 +186,39 @@ impl Tx {
 
         let sql = format!(
             "INSERT INTO attempts (endpoint, sequence, number, organization,
-                                   started_at, duration_ms, response_code, response_body)
+                                   started_at, duration_ms, response_code, response_body,
+                                   generation)
              SELECT endpoint, sequence, 1, organization,
-                    first_started_at, first_duration_ms, response_code, first_response
+                    first_started_at, first_duration_ms, response_code, first_response,
+                    first_generation
              FROM ended WHERE {} AND first_started_at IS NOT NULL",
             *IS_SELECTED
         );
         self.execute(&sql, selection).await?;
 
         // A replayed delivery is pending again, so it does not keep its last result.
-        let last_result = match kind {
-            RequeueKind::Resend => "response_code, error_code, last_error",
-            RequeueKind::Replay => "NULL, NULL, NULL",
+        let (last_result, replay) = match kind {
+            RequeueKind::Resend => ("response_code, error_code, last_error", None),
+            RequeueKind::Replay(serial) => ("NULL, NULL, NULL", Some(serial)),
         };
         let sql = format!(
             "INSERT INTO waiting ({COPIED_COLUMNS}, response_code, error_code, last_error,
-                                  uncounted, aside, epoch, ticket, extra, replayed, due_at)
-             SELECT {COPIED_COLUMNS}, {last_result}, attempt_count, TRUE, ?8, ?9, ?10, ?11, ?12
+                                  uncounted, aside, epoch, ticket, extra, replayed, due_at,
+                                  replay)
+             SELECT {COPIED_COLUMNS}, {last_result}, attempt_count, TRUE, ?8, ?9, ?10, ?11, ?12,
+                    ?13
              FROM ended WHERE {}",
             *IS_SELECTED
         );
         let is_resend = kind == RequeueKind::Resend;
-        let is_replay = kind == RequeueKind::Replay;
+        let is_replay = !is_resend;
         let new_values = params![
             requeue.epoch,
             requeue.ticket,
             is_resend,
             is_replay,
-            requeue.now
+            requeue.now,
+            replay
         ];
         let params = [selection, new_values].concat();
         self.execute(&sql, &params).await?;
@@ -225,10 +230,12 @@ impl Tx {
     pub async fn replay_missing(
         &self,
         requeue: &Requeue,
+        replay: &Stored<Replay>,
         deliveries: &[Delivery],
     ) -> Result<usize> {
-        let sql = Delivery::insert_into("waiting", &["aside", "replayed", "epoch", "due_at"]);
-        let replay_values = params![true, true, requeue.epoch, requeue.now];
+        let replay_columns = ["aside", "replayed", "epoch", "due_at", "replay"];
+        let replay_values = params![true, true, requeue.epoch, requeue.now, replay.serial];
+        let sql = Delivery::insert_into("waiting", &replay_columns);
         let rows = deliveries
             .iter()
             .filter(|delivery| delivery.created_at > requeue.horizon)
@@ -239,17 +246,21 @@ impl Tx {
         Ok(inserted.len())
     }
 
-    /// Returns whether at least `count` resent or replayed deliveries are waiting.
+    /// Returns whether at least `count` resent or replayed deliveries are waiting. With `only_of`,
+    /// only that replay's count.
     pub async fn has_resent_or_replayed(
         &self,
         endpoint: EndpointSerial,
         epoch: i64,
+        only_of: Option<&Stored<Replay>>,
         count: usize,
     ) -> Result<bool> {
         let sql = "SELECT sequence FROM waiting WHERE endpoint = ?1 AND epoch = ?2 AND aside = TRUE
+                   AND COALESCE(replay, 0) = COALESCE(?4, replay, 0)
                    ORDER BY due_at LIMIT 1 OFFSET ?3";
+        let replay = only_of.map(|replay| replay.serial);
         let found: Option<i64> = self
-            .query_optional(sql, params![endpoint, epoch, count - 1])
+            .query_optional(sql, params![endpoint, epoch, count - 1, replay])
             .await?;
         Ok(found.is_some())
     }

@@ -8,6 +8,7 @@
 //!
 //! - `aside`: the delivery is on the track of resends or of replays, and not on the live track.
 //! - `replayed`: the delivery is on the track of replays.
+//! - `replay`: the replay among whose results the delivery counts, whichever track it is on.
 //! - `extra`: the row is the resend of a delivery that has ended, and that stays in `ended`.
 //! - `ticket`: the delivery's *ticket*, a number that changes whenever it is queued anew. An
 //!   outcome with an older ticket is counted, but schedules nothing.

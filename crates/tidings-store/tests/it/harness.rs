@@ -119,6 +119,7 @@ impl Harness {
             response_code,
             response_body: Some(Vec::new()),
             error: None,
+            generation: Some(0),
         };
         let outcome = Outcome {
             error_code,

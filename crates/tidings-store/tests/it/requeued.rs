@@ -2,10 +2,10 @@
 
 use tidings_engine::{
     DeliveryStatus::{Exhausted, Pending, Success},
-    ErrorCode, Include, NextStep, Time,
+    ErrorCode, Include, NextStep, ReplayStatus, Time,
     scheduler::{Refill, Track},
 };
-use tidings_store::{Delivery, DeliveryFilter, Requeue, RequeueState, Visibility};
+use tidings_store::{Delivery, DeliveryFilter, Json, Replay, Requeue, RequeueState, Visibility};
 
 use crate::harness::Harness;
 
@@ -27,10 +27,26 @@ fn requeue_request(harness: &Harness, ticket: i64) -> Requeue {
 /// Replays every delivery that has ended, and returns how many were queued again.
 async fn replay(harness: &Harness, ticket: i64) -> usize {
     let request = requeue_request(harness, ticket);
+    let replay = Replay {
+        id: format!("replay-{ticket}"),
+        organization: harness.organization,
+        endpoint: harness.endpoint.serial(),
+        since: Time(0),
+        until: None,
+        includes: Json(Include::ALL.to_vec()),
+        missing_after: 0,
+        visibility: Visibility::ALL,
+        status: ReplayStatus::Running,
+        first_sequence: 1,
+        next_sequence: 1,
+        last_sequence: 100,
+        queued: 0,
+        created_at: Time(NOW),
+    };
     harness
         .write(async move |tx| {
-            tx.replay_ended(&request, &(1..=100), Include::ALL, Visibility::ALL)
-                .await
+            let replay = tx.create_replay(replay).await?;
+            tx.replay_ended(&request, &replay, &(1..=100)).await
         })
         .await
 }

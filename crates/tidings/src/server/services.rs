@@ -86,6 +86,7 @@ pub(super) fn build(
             store: node.store.clone(),
             long_reads: node.long_reads.clone(),
             clock: node.clock.clone(),
+            hold: node.hold.clone(),
             settings: node.settings.clone(),
             vault: node.vault.clone(),
             directory: node.directory.clone(),
@@ -153,7 +154,11 @@ pub(super) fn build(
         }),
         replays: Arc::new(Replays {
             store: node.store.clone(),
+            long_reads: node.long_reads.clone(),
             changes: node.changes.clone(),
+            clock: node.clock.clone(),
+            settings: node.settings.clone(),
+            catalog: node.catalog.clone(),
         }),
         resources: Arc::new(Resources {
             store: node.store.clone(),

@@ -42,6 +42,7 @@ async fn a_record_has_the_body_as_sent_and_its_attempts() {
 
     // A delivery that is read by its id also has its attempts.
     expected["attempts"] = json!([{
+        "url": receiver.url("/"),
         "startedAt": "2026-07-18T10:00:00.000Z",
         "durationMs": 0,
         "responseCode": 200,

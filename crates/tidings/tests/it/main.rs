@@ -38,6 +38,7 @@ mod publishing;
 mod query_plans;
 mod readers;
 mod receiver_responses;
+mod recovering;
 mod rekey;
 mod replays;
 mod resends;

@@ -31,6 +31,7 @@ const GROWING_TABLES: &[&str] = &[
 const BACKGROUND_STATEMENTS: &[&str] = &[
     "FROM waiting, events",
     "INSERT INTO ended",
+    "DELETE FROM retries",
     "DELETE FROM events",
     "DELETE FROM erasures",
     "DELETE FROM inbox_marks",
@@ -39,7 +40,7 @@ const BACKGROUND_STATEMENTS: &[&str] = &[
 ];
 
 /// Goes through publishing, retries, each way of reading the stream, a deactivation, a deletion,
-/// history, order, a resend and a replay.
+/// history, order, a resend, a replay and a retry.
 async fn use_every_feature(installation: &Installation, demo: &ApiClient, receiver: &Receiver) {
     demo.put("/api/resources/r", json!({}))
         .await
@@ -76,8 +77,18 @@ async fn use_every_feature(installation: &Installation, demo: &ApiClient, receiv
     let change = json!({"active": true, "ordered": true, "filter": {"/type": ["t"]}});
     demo.update_endpoint("cut", change).await;
     demo.resend("cut", &delivery).await.expect_status(202);
-    let replay = demo.start_replay("cut", json!({})).await;
+    let every_kind = json!(["exhausted", "success", "missing", "waiting"]);
+    let dry_run = json!({"since": "2000-01-01T00:00:00Z", "include": every_kind, "dryRun": true});
+    demo.post("/api/webhooks/cut/replays", dry_run)
+        .await
+        .expect_status(200);
+    let replay = demo
+        .start_replay("cut", json!({"include": every_kind}))
+        .await;
     demo.wait_for_replay(&replay).await;
+    demo.post("/api/webhooks/kept/retry", json!({}))
+        .await
+        .expect_status(202);
     demo.publish("t").await;
 }
 

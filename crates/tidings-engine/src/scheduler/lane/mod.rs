@@ -186,6 +186,11 @@ impl<T> Lane<T> {
         self.evict_from_all_tracks(0, memory);
     }
 
+    /// Ends the lane's hold, unless it lasts beyond `until`.
+    pub fn lift_hold(&mut self, until: Time) {
+        self.hold.take_if(|hold| hold.until <= until);
+    }
+
     /// Forgets all that waits, because the lane's partition is now another node's. Started
     /// deliveries stay until they are recorded.
     pub fn abandon(&mut self, memory: &mut FairShare) {

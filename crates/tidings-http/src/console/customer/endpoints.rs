@@ -3,7 +3,9 @@
 
 use std::collections::HashMap;
 
-use tidings_engine::{DeliveryStatus, EndpointId, destination::masking, routing::EventType};
+use tidings_engine::{
+    DeliveryStatus, EndpointId, destination::masking, filter::Filter, routing::EventType,
+};
 use tidings_events::input::Patch;
 use tidings_operations::{
     deliveries::{AttemptView, Deliveries, DeliveryQuery, DeliveryView},
@@ -18,6 +20,7 @@ use tidings_operations::{
 use super::{OrganizationSegment, catalog};
 use crate::console::{
     chart::{self, Chart},
+    diagnosis,
     fields::Fields,
     health,
     prelude::*,
@@ -102,8 +105,14 @@ struct EndpointPage<'a> {
     report: EndpointReport,
     /// The latest deliveries.
     deliveries: Vec<DeliveryView>,
-    /// Whether an exhausted delivery was found, for which the page suggests a replay.
+    /// Whether an exhausted delivery was found, for which the page offers to recover.
     has_given_up: bool,
+}
+
+/// Writes an endpoint's filter as indented JSON.
+fn filter_text(filter: &Filter) -> String {
+    let json = serde_json::to_string(filter).expect("its keys are strings");
+    wording::indented(&json)
 }
 
 async fn overview(
@@ -126,6 +135,8 @@ async fn overview(
 
     let only_exhausted = DeliveryQuery {
         status: Some(DeliveryStatus::Exhausted),
+        // The record of an older one may outlive its event, but it can no longer be sent.
+        since: Some(context.now - context.settings().retention),
         ..DeliveryQuery::default()
     };
     let exhausted = find_deliveries(
@@ -263,7 +274,12 @@ async fn switch(
     endpoints
         .update(permit, id.clone(), patch.into(), BacklogCount::Skip)
         .await?;
-    Ok(context.redirect_in_section(&format!("endpoints/{id}"), Some(confirmation)))
+    // An endpoint gets no deliveries while it is inactive, so it has probably missed events.
+    let path = match confirmation {
+        Confirmation::Activated => format!("endpoints/{id}/recover"),
+        _ => format!("endpoints/{id}"),
+    };
+    Ok(context.redirect_in_section(&path, Some(confirmation)))
 }
 
 async fn delete(

@@ -7,6 +7,7 @@ mod endpoint_form;
 mod endpoints;
 mod events;
 mod inbox;
+mod recovery;
 mod replays;
 
 use super::prelude::*;
@@ -21,6 +22,7 @@ pub fn routes() -> Routes {
         .merge(endpoints::routes())
         .merge(endpoint_form::routes())
         .merge(deliveries::routes())
+        .merge(recovery::routes())
         .merge(replays::routes())
         .merge(events::routes())
         .merge(inbox::routes())

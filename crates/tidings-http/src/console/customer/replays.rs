@@ -4,33 +4,67 @@ use tidings_engine::{EndpointId, Include, ReplayStatus};
 use tidings_events::input::{Patch, QueryTime};
 use tidings_operations::{
     endpoints::reports::{EndpointReport, EndpointReports},
-    replays::{ReplayView, Replays, StartReplay},
+    replays::{ReplayCount, ReplayView, Replays, StartReplay},
 };
 use uuid::Uuid;
 
 use super::{OrganizationSegment, endpoints::read_report};
 use crate::console::{
+    diagnosis,
     fields::Fields,
     health::{self, Badge},
     prelude::*,
 };
 
+/// The fields that say what a replay sends.
+const COMMAND_FIELDS: &[&str] = &["since", "until", "zone", "include", "earlier"];
+
 pub fn routes() -> Routes {
     Routes::new()
-        .route("/endpoints/{id}/replays", get(list).post(start))
+        .route("/endpoints/{id}/replays", get(list).post(count_or_start))
         .route(
             "/endpoints/{id}/replays/{replay}",
             get(details).post(cancel),
         )
 }
 
-fn badge(replay: &ReplayView) -> Badge {
-    let (tone, label) = match replay.status {
-        ReplayStatus::Running => ("info", "Running"),
-        ReplayStatus::Done => ("success", "Done"),
-        ReplayStatus::Cancelled => ("quiet", "Cancelled"),
+/// Returns the badge for what has become of a replay's deliveries. The API's `done` says only that
+/// all of them are queued, so it is not shown.
+fn badge(replay: &ReplayView, report: &EndpointReport) -> Badge {
+    let is_held =
+        health::why_stopped(report).is_some() || report.endpoint.health.paused_until.is_some();
+    let succeeded = replay.succeeded.unwrap_or(0);
+    let failed = replay.failed.unwrap_or(0);
+
+    let (tone, label) = if is_under_way(replay) {
+        if replay.retrying > 0 {
+            ("warning", "Retrying")
+        } else if is_held {
+            ("warning", "Held")
+        } else {
+            ("info", "Sending")
+        }
+    } else if replay.status == ReplayStatus::Cancelled {
+        ("quiet", "Cancelled")
+    } else if replay.queued == 0 {
+        ("quiet", "Nothing to send")
+    } else if succeeded == replay.queued {
+        ("success", "All arrived")
+    } else if failed > 0 && succeeded == 0 {
+        ("error", "Failed")
+    } else if failed > 0 {
+        ("error", "Partly failed")
+    } else if replay.taken_over > 0 {
+        ("quiet", "Taken over")
+    } else {
+        ("quiet", "Queued")
     };
     Badge { tone, label }
+}
+
+/// Whether a replay still has deliveries to queue, or waits for some to end.
+fn is_under_way(replay: &ReplayView) -> bool {
+    replay.status == ReplayStatus::Running || replay.waiting.is_some_and(|waiting| waiting > 0)
 }
 
 fn include_label(include: &Include) -> &'static str {
@@ -38,6 +72,7 @@ fn include_label(include: &Include) -> &'static str {
         Include::Exhausted => "Deliveries that were given up",
         Include::Missing => "Events that this endpoint never got",
         Include::Success => "Deliveries that succeeded",
+        Include::Waiting => "Deliveries that are waiting",
     }
 }
 
@@ -48,6 +83,8 @@ struct ReplaysPage<'a> {
     context: &'a PageContext,
     report: EndpointReport,
     form: &'a Form,
+    /// What the replay in the form would send, once that has been counted.
+    count: Option<ReplayCount>,
     page: Page<ReplayView>,
 }
 
@@ -56,6 +93,7 @@ async fn show_list(
     context: &PageContext,
     report: EndpointReport,
     form: &Form,
+    count: Option<ReplayCount>,
 ) -> HttpResult<Response> {
     let permit = context.within().await?;
     let endpoint_id = report.endpoint.id.clone();
@@ -67,6 +105,7 @@ async fn show_list(
         context,
         report,
         form,
+        count,
         page,
     };
     Ok(context.show_form("Replays", form, template))
@@ -86,11 +125,16 @@ async fn list(
     let since = report.endpoint.created_at.max(oldest_retained);
     let form = Form::default()
         .with("since", context.datetime_input_value(since))
-        .with_all("include", [Include::Exhausted, Include::Missing]);
-    show_list(&replays, &context, report, &form).await
+        .with_all(
+            "include",
+            [Include::Waiting, Include::Exhausted, Include::Missing],
+        );
+    show_list(&replays, &context, report, &form, None).await
 }
 
-async fn start(
+/// Counts what the form's replay would send, and starts the replay when the form comes back with
+/// the same choices. So nothing is sent whose number has not been shown.
+async fn count_or_start(
     State(replays): State<Arc<Replays>>,
     State(reports): State<Arc<EndpointReports>>,
     context: PageContext,
@@ -98,20 +142,36 @@ async fn start(
     form: Form,
 ) -> HttpResult<Response> {
     let permit = context.within().await?;
-    let start = async {
-        let command = start_command(&form)?;
-        replays.start(permit, id.clone(), command).await
+    let choices = encode_choices(&form);
+    let has_been_counted = form.get("counted") == choices && !form.has("recount", true);
+
+    let result = match start_command(&form) {
+        Ok(command) if has_been_counted => match replays.start(permit, id.clone(), command).await {
+            Ok(replay) => {
+                let path = format!("endpoints/{id}/replays/{}", replay.id);
+                return Ok(context.redirect_in_section(&path, None));
+            }
+            Err(error) => Err(error),
+        },
+        Ok(command) => replays.dry_run(permit, id.clone(), command).await,
+        Err(error) => Err(error),
     };
 
-    match start.await {
-        Ok(replay) => {
-            Ok(context.redirect_in_section(&format!("endpoints/{id}/replays/{}", replay.id), None))
-        }
-        Err(error) => {
-            let report = read_report(&reports, &context, &id).await?;
-            show_list(&replays, &context, report, &form.with_error(error)?).await
-        }
+    let (form, count) = match result {
+        Ok(count) => (form.with("counted", choices), Some(count)),
+        Err(error) => (form.with("counted", "").with_error(error)?, None),
+    };
+    let report = read_report(&reports, &context, &id).await?;
+    show_list(&replays, &context, report, &form, count).await
+}
+
+/// Writes the fields that say what to send as one text, which is never empty.
+fn encode_choices(form: &Form) -> String {
+    let mut choices = Form::default().with("replay", true);
+    for name in COMMAND_FIELDS {
+        choices = choices.with_all(name, form.all(name));
     }
+    choices.encoded()
 }
 
 fn start_command(form: &Form) -> Result<StartReplay> {
@@ -122,11 +182,10 @@ fn start_command(form: &Form) -> Result<StartReplay> {
         .changed()?;
 
     let include = changed.optional("include")?;
-    // An empty or missing time is rejected in the same words as the API uses.
+
     let since = match changed.patch("since")? {
         Patch::Value(QueryTime(since)) => since,
-        Patch::Null => return Err(Error::invalid("since", "must be a string")),
-        Patch::Absent => return Err(Error::invalid("since", "is required")),
+        Patch::Null | Patch::Absent => return Err(Error::invalid("since", "is required")),
     };
     let until = changed.optional("until")?.map(|QueryTime(until)| until);
 

@@ -1,5 +1,5 @@
-//! `tidings endpoints`: lists, shows, creates, changes, deletes and tests endpoints, and rotates
-//! their secrets.
+//! `tidings endpoints`: lists, shows, creates, changes, deletes and tests endpoints, rotates
+//! their secrets, and retries their failed deliveries.
 
 use std::time::Duration;
 
@@ -88,6 +88,8 @@ pub enum Command {
         #[command(flatten)]
         secret: SecretSource,
     },
+    /// Retry its failed deliveries now, and lift a Retry-After hold
+    Retry { id: EndpointId },
     /// Send one an example now. It fails unless the receiver answers 2xx
     Test {
         id: EndpointId,
@@ -221,6 +223,11 @@ pub async fn run(group: Group<Command>) -> Result<()> {
             let grace_seconds = grace.map(|grace| grace.as_secs());
             let fields = Fields::default().with("graceSeconds", grace_seconds);
             post_with_secret(&api, &path, fields, secret).await
+        }
+        Command::Retry { id } => {
+            let path = format!("webhooks/{id}/retry");
+            api.send_and_print(Method::POST, &path, Fields::default())
+                .await
         }
         Command::Test { id, event_type } => send_test(&api, &id, event_type).await,
     }

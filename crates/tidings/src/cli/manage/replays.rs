@@ -13,6 +13,8 @@ const COLUMNS: &[Column] = &[
     ("ID", "id"),
     ("STATUS", "status"),
     ("QUEUED", "queued"),
+    ("SUCCEEDED", "succeeded"),
+    ("FAILED", "failed"),
     ("SINCE", "since"),
     ("UNTIL", "until"),
     ("INCLUDE", "include"),
@@ -34,6 +36,9 @@ pub enum Command {
         #[arg(long, value_name = "LIST", value_delimiter = ',')]
         #[arg(value_parser = values::one_of(Include::ALL, Include::as_str))]
         include: Vec<Include>,
+        /// Only count what it would queue
+        #[arg(long)]
+        dry_run: bool,
     },
     /// List an endpoint's
     List {
@@ -55,12 +60,14 @@ pub async fn run(group: Group<Command>) -> Result<()> {
             since,
             until,
             include,
+            dry_run,
         } => {
             let path = format!("webhooks/{endpoint}/replays");
             let fields = Fields::default()
                 .with("since", since)
                 .with("until", until)
-                .with("include", include);
+                .with("include", include)
+                .with("dryRun", dry_run.then_some(true));
             api.send_and_print(Method::POST, &path, fields).await
         }
         Command::List { endpoint, limit } => {

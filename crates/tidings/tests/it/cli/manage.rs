@@ -245,6 +245,13 @@ async fn a_failed_delivery_is_found_resent_and_replayed() {
     shell.run(&resend).await.expect_code(0);
     server.acme.wait_for_delivery("a", "exhausted", 2).await;
 
+    let retried = shell.run_json("endpoints retry a").await;
+    assert_eq!(retried, json!({"retrying": 0}));
+    let count = shell
+        .run_json("replays start a --since 36500d --dry-run")
+        .await;
+    assert_eq!(count["exhausted"], 1);
+
     receiver.set_reply(Reply::Status(204));
     let start = "replays start a --since 36500d --until 2099-01-01T00:00:00Z --include exhausted";
     let started = shell.run_json(start).await;
@@ -254,6 +261,7 @@ async fn a_failed_delivery_is_found_resent_and_replayed() {
     let replay_id = as_str(&started["id"]);
     let finished = shell.run_json(&format!("replays get a {replay_id}")).await;
     assert_eq!(finished["queued"], 1);
+    assert_eq!(finished["succeeded"], 1);
     let output = shell.run("replays list a").await;
     output.expect_code(0).expect_text(replay_id);
 }

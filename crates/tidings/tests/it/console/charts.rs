@@ -69,7 +69,7 @@ async fn a_failing_endpoint_says_why_until_it_works_again() {
             "Your server redirects the request",
         ),
         (Reply::Status(503), "Your server is down or overloaded"),
-        (Reply::Status(204), "Some events never arrived"),
+        (Reply::Status(204), "Some deliveries were given up"),
         (Reply::Status(410), "We have stopped sending"),
     ] {
         receiver.set_reply(reply);
@@ -166,7 +166,7 @@ async fn an_endpoint_is_healthy_only_once_its_present_url_has_worked() {
             .acme
             .update_endpoint("e", json!({"url": new_url}))
             .await;
-        assert_contains(&user.page("/o/acme/endpoints").await, ">Ready<");
+        assert_contains(&user.page("/o/acme/endpoints").await, ">Not tried ");
 
         server.acme.publish("t").await;
         server.acme.wait_for_deliveries("e", "success", round).await;

@@ -171,7 +171,7 @@ async fn times_are_shown_and_read_on_the_visitors_clock() {
         ("zone", "Asia/Kolkata"),
         ("include", "missing"),
     ];
-    let response = user.submit("/o/acme/endpoints/e/replays", &form).await;
+    let response = user.count_and_replay(&form).await;
 
     assert_eq!(response.status, 303);
     let replays = server.acme.list("/api/webhooks/e/replays").await;
@@ -195,7 +195,7 @@ async fn a_replay_leaves_out_events_from_before_the_endpoint_unless_they_are_ask
             form.push(("earlier", "true"));
         }
 
-        let response = user.submit("/o/acme/endpoints/e/replays", &form).await;
+        let response = user.count_and_replay(&form).await;
 
         assert_eq!(response.status, 303);
         let replays = server.acme.list("/api/webhooks/e/replays").await;

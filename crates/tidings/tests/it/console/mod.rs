@@ -5,11 +5,13 @@ mod charts;
 mod embedding;
 mod forms;
 mod masking;
+mod recovery;
+mod states;
 
 use http::Method;
 use serde_json::json;
 
-use crate::harness::{ApiClient, ApiResponse, OPERATOR_KEY, TestServer, as_str};
+use crate::harness::{ApiClient, ApiResponse, OPERATOR_KEY, TestServer, as_str, eventually};
 
 /// A stand-in for a browser. It follows no redirect, and its paths are below `/console`.
 struct Browser {
@@ -71,6 +73,24 @@ impl Browser {
         response.text
     }
 
+    /// Waits until a page's text, without its markup, has `expected`. Returns that text.
+    async fn wait_for_text(&self, path: &str, expected: &str) -> String {
+        eventually(&format!("`{expected}` on {path}"), async || {
+            let text = text_of(&self.page(path).await);
+            text.contains(expected).then_some(text)
+        })
+        .await
+    }
+
+    /// Sends the form of the endpoint `e`'s replays twice, as a visitor does: to count, and to start.
+    async fn count_and_replay(&self, fields: &[(&str, &str)]) -> ApiResponse {
+        let path = "/o/acme/endpoints/e/replays";
+        let count_page = self.submit(path, fields).await;
+        let counted = hidden_field(&count_page.text, "counted");
+        self.submit(path, &[fields, &[("counted", &counted)]].concat())
+            .await
+    }
+
     async fn submit(&self, path: &str, fields: &[(&str, &str)]) -> ApiResponse {
         let path = format!("/console{path}");
         let body = serde_urlencoded::to_string(fields).unwrap();
@@ -93,6 +113,15 @@ fn path_below_console(url: &str) -> &str {
     path
 }
 
+/// Returns the value of a hidden field of a page.
+fn hidden_field(page: &str, name: &str) -> String {
+    let (_, rest) = page
+        .split_once(&format!(r#"name="{name}" value=""#))
+        .unwrap();
+    let (value, _) = rest.split_once('"').unwrap();
+    value.replace("&#38;", "&")
+}
+
 /// Returns the value of the hidden field `shown` of a settings page, which the form must send back.
 fn shown_field(page: &str) -> &str {
     let (_, rest) = page.split_once(r#"name="shown" value=""#).unwrap();
@@ -103,4 +132,13 @@ fn shown_field(page: &str) -> &str {
 #[track_caller]
 fn assert_contains(text: &str, expected: &str) {
     assert!(text.contains(expected), "`{expected}` is not in {text}");
+}
+
+/// Returns a page's words, with one space for each tag or run of white space.
+fn text_of(html: &str) -> String {
+    let outside_tags = html
+        .split('<')
+        .map(|piece| piece.split_once('>').map_or(piece, |(_, text)| text));
+    let words: Vec<_> = outside_tags.flat_map(str::split_whitespace).collect();
+    words.join(" ")
 }

@@ -1,0 +1,225 @@
+//! Starting, counting, reading and cancelling replays.
+//!
+//! A *replay* sends an endpoint the events of a range of time again. These operations only store
+//! the request, as a range of sequences. [`tidings_pipeline::recovery`] carries it out.
+//!
+//! An event is *missing* if the endpoint would get it now, but has no delivery of it.
+
+mod catch_up;
+mod command;
+mod count;
+mod view;
+
+use std::{slice, sync::Arc, time::Duration};
+
+use tidings_engine::{EndpointId, ReplayStatus};
+use tidings_events::{
+    error::{Error, Result},
+    report::SystemEvent,
+};
+use tidings_pipeline::{
+    catalog::CurrentCatalog,
+    change::{Change, Changes},
+    clock::Clock,
+    long_reads::LongReads,
+    settings::CurrentSettings,
+};
+use tidings_store::{Endpoint, Json, Page, PageRequest, Replay, ReplayResults, Store, Stored, Tx};
+use uuid::Uuid;
+
+use command::ReplayRange;
+pub use command::StartReplay;
+use count::CountRequest;
+pub use count::ReplayCount;
+pub use view::ReplayView;
+
+use crate::{
+    access::{WebhookManage, WebhookRead, Within},
+    endpoints,
+};
+
+const MAX_RUNNING_PER_ENDPOINT: usize = 4;
+/// A dry run stops counting after this long.
+const MAX_DRY_RUN_TIME: Duration = Duration::from_secs(10);
+
+/// The operations on an endpoint's replays.
+#[derive(Clone)]
+pub struct Replays {
+    pub store: Store,
+    pub long_reads: LongReads,
+    pub changes: Arc<Changes>,
+    pub clock: Clock,
+    pub settings: CurrentSettings,
+    pub catalog: CurrentCatalog,
+}
+
+impl Replays {
+    /// Stores a replay, which runs in the background. One that covers no event is done at once.
+    pub async fn start(
+        &self,
+        permit: Within<WebhookManage>,
+        endpoint_id: EndpointId,
+        command: StartReplay,
+    ) -> Result<ReplayView> {
+        command.check()?;
+        self.start_at(permit, endpoint_id, command, None).await
+    }
+
+    /// Counts what a replay would queue, and queues nothing. It is rejected as the replay would be
+    /// if the endpoint takes no deliveries.
+    pub async fn dry_run(
+        &self,
+        permit: Within<WebhookManage>,
+        endpoint_id: EndpointId,
+        command: StartReplay,
+    ) -> Result<ReplayCount> {
+        command.check()?;
+        let organization = permit.organization;
+
+        let id_to_check = endpoint_id.clone();
+        let check = async move |change: Change| {
+            endpoints::find_deliverable(&change, organization, &id_to_check).await
+        };
+        self.changes.run(organization, check).await?;
+
+        self.count(CountRequest {
+            organization,
+            visibility: permit.caller.visibility(),
+            endpoint_id,
+            command,
+            max_time: MAX_DRY_RUN_TIME,
+        })
+        .await
+    }
+
+    /// Stores a replay whose command is checked. If it is known to have nothing to send before some
+    /// sequence, `first_sequence` is that.
+    async fn start_at(
+        &self,
+        permit: Within<WebhookManage>,
+        endpoint_id: EndpointId,
+        command: StartReplay,
+        first_sequence: Option<i64>,
+    ) -> Result<ReplayView> {
+        let organization = permit.organization;
+        self.changes
+            .run(organization, async move |change| {
+                let endpoint =
+                    endpoints::find_deliverable(&change, organization, &endpoint_id).await?;
+                check_running_limit(&change, &endpoint).await?;
+
+                let settings = change.settings();
+                let range =
+                    ReplayRange::find(&change, &endpoint, &command, &settings, change.now).await?;
+                let first_sequence = first_sequence.unwrap_or(0).max(*range.sequences.start());
+                let last_sequence = *range.sequences.end();
+                let status = if first_sequence > last_sequence {
+                    ReplayStatus::Done
+                } else {
+                    ReplayStatus::Running
+                };
+                let replay = Replay {
+                    id: Uuid::now_v7().to_string(),
+                    organization,
+                    endpoint: endpoint.serial(),
+                    since: command.since,
+                    until: command.until,
+                    includes: Json(command.includes()),
+                    missing_after: range.missing_after,
+                    visibility: permit.caller.visibility(),
+                    status,
+                    first_sequence,
+                    next_sequence: first_sequence,
+                    last_sequence,
+                    queued: 0,
+                    created_at: change.now,
+                };
+                change.recovery_asked();
+                let stored = change.create_replay(replay).await?;
+
+                let view = ReplayView::new(stored, Some(ReplayResults::default()));
+                let state = endpoints::object_state(&endpoint);
+                let report = SystemEvent::about("system.replay.started", Some(&state))
+                    .with_data("replay", &view);
+                change.report(organization, Some(permit.caller.author()), report);
+                Ok(view)
+            })
+            .await
+    }
+
+    pub async fn get(
+        &self,
+        permit: Within<WebhookRead>,
+        endpoint_id: EndpointId,
+        id: Uuid,
+    ) -> Result<ReplayView> {
+        self.long_reads
+            .read(permit.organization, async move |tx| {
+                let endpoint = endpoints::find(&tx, permit.organization, &endpoint_id).await?;
+                let replay = find(&tx, &endpoint, id).await?;
+                let mut results = tx
+                    .replay_results(&endpoint, slice::from_ref(&replay))
+                    .await?;
+                Ok(ReplayView::new(replay, results.pop().flatten()))
+            })
+            .await
+    }
+
+    pub async fn list(
+        &self,
+        permit: Within<WebhookRead>,
+        endpoint_id: EndpointId,
+        page: PageRequest,
+    ) -> Result<Page<ReplayView>> {
+        self.long_reads
+            .read(permit.organization, async move |tx| {
+                let endpoint = endpoints::find(&tx, permit.organization, &endpoint_id).await?;
+                let replays = tx.replays(endpoint.serial(), page).await?;
+                let results = tx.replay_results(&endpoint, &replays.items).await?;
+
+                let mut items = Vec::new();
+                for (replay, results) in replays.items.into_iter().zip(results) {
+                    items.push(ReplayView::new(replay, results));
+                }
+                Ok(Page {
+                    items,
+                    next: replays.next,
+                })
+            })
+            .await
+    }
+
+    /// Stops a replay from queueing more deliveries. Those that it has queued are still sent.
+    pub async fn cancel(
+        &self,
+        permit: Within<WebhookManage>,
+        endpoint_id: EndpointId,
+        id: Uuid,
+    ) -> Result<()> {
+        self.changes
+            .run(permit.organization, async move |change| {
+                let endpoint = endpoints::find(&change, permit.organization, &endpoint_id).await?;
+                let replay = find(&change, &endpoint, id).await?;
+                change.cancel_replay(&replay).await?;
+                Ok(())
+            })
+            .await
+    }
+}
+
+async fn find(tx: &Tx, endpoint: &Stored<Endpoint>, id: Uuid) -> Result<Stored<Replay>> {
+    let replay = tx.replay(endpoint.serial(), &id.to_string()).await?;
+    replay.ok_or(Error::NotFound("replay"))
+}
+
+async fn check_running_limit(tx: &Tx, endpoint: &Stored<Endpoint>) -> Result<()> {
+    let running = tx
+        .running_replay_count(endpoint.organization, endpoint.serial())
+        .await?;
+    if running >= MAX_RUNNING_PER_ENDPOINT {
+        return Err(Error::Conflict(
+            "Four replays are running for this endpoint. Wait for one, or cancel it".into(),
+        ));
+    }
+    Ok(())
+}

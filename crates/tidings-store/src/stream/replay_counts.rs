@@ -1,0 +1,106 @@
+//! Counting the deliveries that a replay would queue, without queueing them.
+
+use std::ops::RangeInclusive;
+
+use tidings_engine::Time;
+
+use crate::{
+    Endpoint, Result, Stored, Tx, Visibility,
+    sql::{FromRow, Row, params},
+};
+
+/// Which of an endpoint's deliveries a replay would look at.
+#[derive(Clone)]
+pub struct ReplayScope {
+    pub endpoint: Stored<Endpoint>,
+    pub sequences: RangeInclusive<i64>,
+    /// Events accepted at or before this time are left out, since retention may be removing them.
+    pub horizon: Time,
+    pub visibility: Visibility,
+}
+
+/// How many deliveries were found, and the first of their sequences.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counted {
+    pub count: usize,
+    pub first_sequence: Option<i64>,
+}
+
+impl Counted {
+    pub fn add(&mut self, more: Self) {
+        self.count += more.count;
+        let sequences = self.first_sequence.into_iter().chain(more.first_sequence);
+        self.first_sequence = sequences.min();
+    }
+}
+
+impl FromRow for Counted {
+    fn from_row(row: &mut Row) -> Result<Self> {
+        Ok(Self {
+            count: row.take()?,
+            first_sequence: row.take()?,
+        })
+    }
+}
+
+/// Each of these counts at most `limit` deliveries.
+impl Tx {
+    pub async fn count_waiting(&self, scope: &ReplayScope, limit: usize) -> Result<Counted> {
+        let condition = "epoch + 0 = ?7 AND NOT extra";
+        self.count_in_scope("waiting", condition, scope, limit)
+            .await
+    }
+
+    /// Counts the exhausted deliveries, including those that were cut off and await the sweep.
+    pub async fn count_exhausted(&self, scope: &ReplayScope, limit: usize) -> Result<Counted> {
+        let condition = "epoch + 0 < ?7 AND NOT extra";
+        let mut counted = self
+            .count_in_scope("waiting", condition, scope, limit)
+            .await?;
+
+        let table = self.table_of_exhausted();
+        let condition = "error_code IS NOT NULL AND expired_event_id IS NULL";
+        let ended = self
+            .count_in_scope(table, condition, scope, limit - counted.count)
+            .await?;
+        counted.add(ended);
+        Ok(counted)
+    }
+
+    pub async fn count_succeeded(&self, scope: &ReplayScope, limit: usize) -> Result<Counted> {
+        let condition = "error_code IS NULL AND expired_event_id IS NULL";
+        self.count_in_scope("ended", condition, scope, limit).await
+    }
+
+    /// A `condition` on `waiting` compares with the endpoint's epoch, which is `?7`.
+    async fn count_in_scope(
+        &self,
+        table: &str,
+        condition: &str,
+        scope: &ReplayScope,
+        limit: usize,
+    ) -> Result<Counted> {
+        let is_visible = Visibility::condition("?5");
+        let sql = format!(
+            "SELECT COUNT(*), MIN(sequence)
+             FROM (SELECT sequence FROM {table}
+                   WHERE endpoint = ?1 AND sequence BETWEEN ?2 AND ?3 AND created_at > ?4
+                   AND {is_visible} AND {condition} ORDER BY sequence LIMIT ?6) AS counted"
+        );
+        let mut params = params![
+            scope.endpoint.serial,
+            *scope.sequences.start(),
+            *scope.sequences.end(),
+            scope.horizon,
+            scope.visibility,
+            limit
+        ]
+        .to_vec();
+        if table == "waiting" {
+            params.extend_from_slice(params![scope.endpoint.epoch]);
+        }
+
+        let counted = self.query_optional(&sql, &params).await?;
+        Ok(counted.unwrap_or_default())
+    }
+}
