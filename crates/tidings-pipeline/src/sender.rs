@@ -109,7 +109,7 @@ impl Sender {
         self.settings
             .get()
             .branding
-            .describe(&message, &mut headers);
+            .describe(&message, self.transport.public_host(), &mut headers);
         recipient.sign(&message, signed_at, &mut headers);
         recipient.request(headers, message.body)
     }
@@ -123,7 +123,9 @@ impl Sender {
             .collect();
         let secrets = endpoint_secrets::decrypt(endpoint, &self.vault);
         let recipient = match (schemes, secrets) {
-            (Some(schemes), Some(secrets)) => self.transport.recipient(&schemes, &secrets),
+            (Some(schemes), Some(secrets)) => {
+                self.transport.recipient(&endpoint.id, &schemes, &secrets)
+            }
             _ => Err(Unusable::Damaged),
         };
 

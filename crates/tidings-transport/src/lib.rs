@@ -11,16 +11,21 @@
 //! its API may change in any release.
 
 mod connection;
+mod dial;
 mod guarded_bytes;
 mod message;
 mod pool;
+mod progress;
 mod proxy;
 mod recipient;
 mod redactor;
+mod redirect;
 mod reply;
 mod resolver;
+mod response;
 pub mod schemes;
 mod signers;
+mod system_error;
 mod tls;
 mod transport;
 

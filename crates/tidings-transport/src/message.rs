@@ -9,6 +9,11 @@ use tidings_engine::DeliveryId;
 /// The sequence of a test send, which is no part of the stream.
 pub const TEST_SEQUENCE: i64 = 0;
 
+/// CloudEvents' webhook specification has a sender name itself in this header.
+const REQUEST_ORIGIN: HeaderName = HeaderName::from_static("webhook-request-origin");
+/// Begins the media type of every structured CloudEvent.
+const CLOUD_EVENTS_MEDIA_TYPE: &str = "application/cloudevents";
+
 /// Headers that belong to HTTP itself or to the proxies on the way.
 const RESERVED_NAMES: &[&str] = &[
     "host",
@@ -58,6 +63,8 @@ pub fn is_reserved_header(name: &HeaderName, brand: &str) -> bool {
 /// The headers that have the installation's brand in them.
 pub struct Branding {
     user_agent: HeaderValue,
+    /// Names an installation that has no public URL.
+    default_origin: HeaderValue,
     event: HeaderName,
     organization: HeaderName,
     sequence: HeaderName,
@@ -71,6 +78,7 @@ impl Branding {
         };
         Ok(Self {
             user_agent: format!("{brand}-Webhooks/1.0").parse()?,
+            default_origin: brand.to_ascii_lowercase().parse()?,
             event: name("event")?,
             organization: name("organization")?,
             sequence: name("sequence")?,
@@ -78,9 +86,28 @@ impl Branding {
         })
     }
 
-    /// Adds the headers that say what the message is and who sends it.
-    pub fn describe(&self, message: &Message<'_>, headers: &mut HeaderMap) {
+    /// Adds the headers that say what the message is, who sends it, and what response it can read.
+    /// `public_host` is the host of the installation's public URL.
+    pub fn describe(
+        &self,
+        message: &Message<'_>,
+        public_host: Option<&HeaderValue>,
+        headers: &mut HeaderMap,
+    ) {
+        // Firewalls take a request without `Accept` for a robot's, and a request without
+        // `Accept-Encoding` allows any compression. An endpoint's `authHeader` may replace either.
+        let any_type = HeaderValue::from_static("*/*");
+        headers.entry(header::ACCEPT).or_insert(any_type);
+        let uncompressed = HeaderValue::from_static("identity");
+        headers
+            .entry(header::ACCEPT_ENCODING)
+            .or_insert(uncompressed);
+
         headers.insert(header::USER_AGENT, self.user_agent.clone());
+        if message.content_type.starts_with(CLOUD_EVENTS_MEDIA_TYPE) {
+            let origin = public_host.unwrap_or(&self.default_origin);
+            headers.insert(REQUEST_ORIGIN, origin.clone());
+        }
         headers.insert(header::CONTENT_TYPE, printable(message.content_type));
         headers.insert(header::CONTENT_LENGTH, message.body.len().into());
         headers.insert(&self.event, printable(message.event_name));

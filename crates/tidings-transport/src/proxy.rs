@@ -16,6 +16,8 @@ use percent_encoding::percent_decode_str;
 use tokio::net::TcpStream;
 use url::Url;
 
+use crate::system_error;
+
 const EXPECTED_URL: &str =
     "must be a URL such as http://proxy.internal:3128 or http://user:password@10.0.0.1:3128";
 const DEFAULT_PORT: u16 = 80;
@@ -51,7 +53,7 @@ impl Proxy {
     pub(crate) async fn tunnel(&self, target: SocketAddr) -> io::Result<TcpStream> {
         let stream = TcpStream::connect(&self.authority)
             .await
-            .map_err(|error| proxy_error(format_args!("cannot be reached ({})", error.kind())))?;
+            .map_err(connect_error)?;
         let (mut sender, connection) = http1::handshake(TokioIo::new(stream))
             .await
             .map_err(http_error)?;
@@ -103,6 +105,19 @@ fn proxy_error(why: impl Display) -> io::Error {
     io::Error::other(format!("the sender's proxy {why}"))
 }
 
+/// Keeps the error for a lack of sockets, which is no fault of the proxy and spends no attempt.
+fn connect_error(error: io::Error) -> io::Error {
+    if system_error::is_shortage(&error) {
+        error
+    } else {
+        proxy_error("cannot be reached")
+    }
+}
+
 fn http_error(error: hyper::Error) -> io::Error {
-    proxy_error(format_args!("failed ({error})"))
+    if error.is_parse() {
+        proxy_error("gave an answer that is not valid HTTP")
+    } else {
+        proxy_error("closed the connection")
+    }
 }

@@ -3,12 +3,13 @@
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Uri, header};
 use secrecy::{ExposeSecret, SecretString};
-use tidings_engine::{Time, destination::Destination};
+use tidings_engine::{EndpointId, Time, destination::Destination};
 
 use crate::{
     connection::Peer,
     message::Message,
     redactor::Redactor,
+    redirect,
     schemes::Scheme,
     signers::{Signers, SigningKeys},
     tls::TlsClient,
@@ -43,6 +44,7 @@ pub struct Recipient {
 impl Recipient {
     /// `None` if a secret is damaged.
     pub(crate) fn new(
+        endpoint: &EndpointId,
         destination: Destination,
         tls: TlsClient,
         schemes: &[Scheme],
@@ -65,14 +67,14 @@ impl Recipient {
             host: destination.authority.parse().ok()?,
             path_and_query: destination.target.parse().ok()?,
             auth_header,
-            signers: Signers::new(schemes, &secrets.keys).ok()?,
+            signers: Signers::new(endpoint, schemes, &secrets.keys).ok()?,
             redactor: Redactor::new(Some(&secrets.url), header_value, present_secret),
         })
     }
 
     /// The first of a request's headers.
     pub fn headers(&self) -> HeaderMap {
-        let mut headers = HeaderMap::with_capacity(12);
+        let mut headers = HeaderMap::with_capacity(16);
         headers.insert(header::HOST, self.host.clone());
         headers
     }
@@ -94,5 +96,20 @@ impl Recipient {
         *request.uri_mut() = self.path_and_query.clone();
         *request.headers_mut() = headers;
         request
+    }
+
+    /// Where a response's `Location` leads, with no secret in it.
+    pub(crate) fn shown_redirect_target(&self, location: &str) -> Option<String> {
+        let scheme = if self.peer.origin.tls {
+            "https"
+        } else {
+            "http"
+        };
+        let url = format!(
+            "{scheme}://{}{}",
+            self.host.to_str().ok()?,
+            self.path_and_query
+        );
+        redirect::shown_target(&url, location, &self.redactor)
     }
 }

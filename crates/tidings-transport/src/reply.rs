@@ -1,9 +1,11 @@
 //! What came of an attempt.
 
-use std::{error::Error, io};
+use std::io;
 
 use http::StatusCode;
 use tidings_engine::ErrorCode;
+
+use crate::system_error;
 
 /// As much as the receiver said, and what went wrong if anything did.
 #[derive(Default)]
@@ -55,22 +57,14 @@ impl Failure {
 
     /// `step` says what failed because of `cause`.
     pub(crate) fn from_io(code: ErrorCode, step: &str, cause: &io::Error) -> Self {
-        let is_shortage = matches!(
-            cause.raw_os_error(),
-            Some(libc::EMFILE | libc::ENFILE | libc::ENOBUFS | libc::ENOMEM)
-        );
         Self {
-            is_shortage,
-            ..Self::new(code, format!("{step}: {cause}"))
+            is_shortage: system_error::is_shortage(cause),
+            ..Self::new(code, format!("{step}: {}", system_error::describe(cause)))
         }
     }
 
-    /// `None` if the status is a success.
-    pub(crate) fn from_status(status: u16) -> Option<Self> {
-        if (200..300).contains(&status) {
-            return None;
-        }
-
+    /// `status` is not a success. `redirect_target` is where a redirect led, if that is known.
+    pub(crate) fn from_status(status: u16, redirect_target: Option<&str>) -> Self {
         let mut message = format!("The endpoint answered {status}");
         if let Some(reason) = StatusCode::from_u16(status)
             .ok()
@@ -81,22 +75,12 @@ impl Failure {
         }
         if (300..400).contains(&status) {
             message += "; redirects are not followed";
+            // The URL comes last, so that no punctuation is copied with it.
+            if let Some(target) = redirect_target {
+                message += ". It led to ";
+                message += target;
+            }
         }
-        Some(Self::new(ErrorCode::HttpStatus, message))
-    }
-}
-
-impl From<hyper::Error> for Failure {
-    fn from(error: hyper::Error) -> Self {
-        let message = if error.is_parse() {
-            format!("The endpoint's answer is not valid HTTP: {error}")
-        } else if let Some(cause) = error.source()
-            && !error.is_canceled()
-        {
-            format!("The connection broke before the endpoint answered: {cause}")
-        } else {
-            "The endpoint closed the connection without answering".into()
-        };
-        Self::new(ErrorCode::Connection, message)
+        Self::new(ErrorCode::HttpStatus, message)
     }
 }

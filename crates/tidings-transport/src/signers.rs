@@ -2,7 +2,7 @@
 
 use http::HeaderMap;
 use secrecy::SecretString;
-use tidings_engine::Time;
+use tidings_engine::{EndpointId, Time};
 
 use crate::{
     message::Message,
@@ -27,7 +27,11 @@ struct ExpiringSigner {
 impl Signers {
     /// `all_keys` are newest first. An error says which kind of key did not suit its scheme, and
     /// why.
-    pub fn new(schemes: &[Scheme], all_keys: &[SigningKeys]) -> Result<Self, (KeyKind, String)> {
+    pub fn new(
+        endpoint: &EndpointId,
+        schemes: &[Scheme],
+        all_keys: &[SigningKeys],
+    ) -> Result<Self, (KeyKind, String)> {
         let mut signers = Vec::new();
         for keys in all_keys {
             // The order of the list keeps a header the same, however an endpoint has ordered its
@@ -39,7 +43,7 @@ impl Signers {
                     // These keys were rotated out before the endpoint had a key pair.
                     (KeyKind::PrivateKey, None) => continue,
                 };
-                let signer = (scheme.new_signer)(key).map_err(|why| (scheme.key, why))?;
+                let signer = (scheme.new_signer)(key, endpoint).map_err(|why| (scheme.key, why))?;
                 signers.push(ExpiringSigner {
                     signer,
                     expires_at: keys.expires_at,

@@ -3,23 +3,26 @@
 use std::{net::IpAddr, path::PathBuf, pin::pin, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use http::Request;
+use http::{HeaderValue, Request};
 use secrecy::ExposeSecret;
 use tidings_engine::{
-    ErrorCode, Time,
+    EndpointId, ErrorCode, Time,
     address::AddressPolicy,
     destination::{Destination, Host},
 };
+use url::Url;
 
 use crate::{
-    connection::Connection,
+    dial,
     pool::Pool,
+    progress::Progress,
     proxy::Proxy,
     recipient::{Recipient, RecipientSecrets, Unusable},
     reply::{Failure, Reply},
     resolver::Resolve,
+    response::{NoStatus, Response},
     schemes::Scheme,
-    tls::TlsClient,
+    tls::{self, TlsClient},
 };
 
 /// A receiver may close an idle connection just as a request is sent on it. A close that comes
@@ -33,6 +36,8 @@ pub struct TransportSettings {
     /// More trusted roots, beside the system's.
     pub ca_file: Option<PathBuf>,
     pub proxy: Option<Arc<Proxy>>,
+    /// The URL by which others know this installation, if it has been given one.
+    pub public_url: Option<String>,
 }
 
 /// The time that an attempt goes by.
@@ -49,6 +54,7 @@ pub trait Timer {
 pub struct Transport {
     addresses: AddressPolicy,
     proxy: Option<Arc<Proxy>>,
+    public_host: Option<HeaderValue>,
     resolver: Arc<dyn Resolve>,
     tls: TlsClient,
     pool: Pool,
@@ -64,6 +70,7 @@ impl Transport {
             tls: TlsClient::new(settings.ca_file.as_deref())?,
             addresses: settings.addresses,
             proxy: settings.proxy,
+            public_host: settings.public_url.as_deref().and_then(host_of),
             resolver,
             pool: Pool::new(max_idle_connections),
         })
@@ -73,16 +80,23 @@ impl Transport {
         &self.addresses
     }
 
+    /// The host of the installation's public URL.
+    pub fn public_host(&self) -> Option<&HeaderValue> {
+        self.public_host.as_ref()
+    }
+
     /// Prepares an endpoint for any number of attempts.
     pub fn recipient(
         &self,
+        endpoint: &EndpointId,
         schemes: &[Scheme],
         secrets: &RecipientSecrets,
     ) -> Result<Recipient, Unusable> {
         // The policy may be stricter now than when the endpoint was created.
         let destination = Destination::parse(secrets.url.expose_secret(), &self.addresses)
             .map_err(|why| Unusable::Unsafe(why.to_string()))?;
-        Recipient::new(destination, self.tls.clone(), schemes, secrets).ok_or(Unusable::Damaged)
+        Recipient::new(endpoint, destination, self.tls.clone(), schemes, secrets)
+            .ok_or(Unusable::Damaged)
     }
 
     /// A host's addresses, if the policy allows every one of them.
@@ -123,36 +137,37 @@ impl Transport {
         timeout: Duration,
         timer: &impl Timer,
     ) -> Reply {
-        let mut reply = Reply::default();
-        let result = {
-            let mut exchange = pin!(self.exchange(recipient, request, timer, &mut reply));
+        let deadline = timer.steady() + timeout;
+        let mut progress = Progress::default();
+        let finished = {
+            let exchange = self.exchange(recipient, request, deadline, timer, &mut progress);
+            let mut exchange = pin!(exchange);
             tokio::select! {
                 biased;
-                result = &mut exchange => result,
+                result = &mut exchange => Some(result),
                 () = timer.sleep(timeout) => {
                     timer.wait_to_close().await;
-                    Err(timed_out(timeout))
+                    None
                 }
             }
         };
 
-        reply.failure = match result {
-            Ok(()) => reply.status.and_then(Failure::from_status),
-            Err(failure) => Some(failure),
-        };
+        let result = finished.unwrap_or_else(|| progress.at_timeout(timeout));
+        let reply = reply_from(progress.response, result.err(), recipient);
         if reply.is_shortage() {
             self.pool.close_all();
         }
-        reply.body = recipient.redactor.redacted_excerpt(&reply.body);
         reply
     }
 
+    /// Succeeds if a status arrives. `deadline` is on the timer's monotonic clock.
     async fn exchange(
         &self,
         recipient: &Recipient,
         request: impl Fn() -> Request<Bytes>,
+        deadline: Time,
         timer: &impl Timer,
-        reply: &mut Reply,
+        progress: &mut Progress,
     ) -> Result<(), Failure> {
         let peer = &recipient.peer;
         // The name is looked up for every attempt, so that a changed record is followed even while
@@ -161,23 +176,25 @@ impl Transport {
 
         if let Some(mut connection) = self.pool.take(peer, &addresses) {
             let began = timer.steady();
-            match connection.exchange(request(), reply).await {
+            match connection.exchange(request(), progress).await {
                 Ok(()) => {
                     self.pool.put(peer, connection);
                     return Ok(());
                 }
                 // The receiver closed the idle connection just as it was used. That costs a new
                 // connection, not an attempt.
-                Err(error) if !error.is_parse() && timer.steady() < began + CROSSING_TIME => {}
-                Err(error) => return Err(error.into()),
+                Err(NoStatus::Closed | NoStatus::Broken(_))
+                    if timer.steady() < began + CROSSING_TIME => {}
+                Err(cause) => return Err(unanswered(&cause)),
             }
         }
 
-        // The future is boxed because a TLS handshake is large, and would make every attempt's task
-        // as large.
+        let time_left = deadline.since(timer.steady());
+        let proxy = self.proxy.as_deref();
         let mut connection =
-            Box::pin(Connection::open(peer, &addresses, self.proxy.as_ref())).await?;
-        connection.exchange(request(), reply).await?;
+            dial::connect(peer, &addresses, proxy, time_left, &mut progress.stage).await?;
+        let result = connection.exchange(request(), progress).await;
+        result.map_err(|cause| unanswered(&cause))?;
         self.pool.put(peer, connection);
         Ok(())
     }
@@ -188,10 +205,44 @@ impl Transport {
     }
 }
 
-fn timed_out(timeout: Duration) -> Failure {
-    let seconds = timeout.as_secs_f64();
-    Failure::new(
-        ErrorCode::Timeout,
-        format!("The endpoint did not finish answering within {seconds} s"),
-    )
+fn host_of(url: &str) -> Option<HeaderValue> {
+    Url::parse(url).ok()?.host_str()?.parse().ok()
+}
+
+/// Joins what the receiver said with what went wrong. Without a `failure`, the status decides.
+fn reply_from(mut response: Response, failure: Option<Failure>, recipient: &Recipient) -> Reply {
+    let body = response.take_readable_body();
+    let mut reply = Reply {
+        body: recipient.redactor.redacted_excerpt(&body),
+        failure,
+        ..Reply::default()
+    };
+    let Some(head) = response.head else {
+        return reply;
+    };
+
+    if !head.is_success() {
+        let location = head.location.as_deref();
+        let target = location.and_then(|location| recipient.shown_redirect_target(location));
+        reply.failure = Some(Failure::from_status(head.status, target.as_deref()));
+    }
+    reply.status = Some(head.status);
+    reply.retry_after = head.retry_after;
+    reply
+}
+
+fn unanswered(cause: &NoStatus) -> Failure {
+    let message = match cause {
+        NoStatus::Broken(error) => {
+            let step = "The connection broke before the endpoint answered";
+            return tls::refusal(error)
+                .unwrap_or_else(|| Failure::from_io(ErrorCode::Connection, step, error));
+        }
+        NoStatus::Closed => "The endpoint closed the connection without answering",
+        NoStatus::SpeaksTls => "The endpoint speaks TLS on this port. Begin the URL with https://",
+        NoStatus::NotHttp => {
+            "The endpoint's answer is not valid HTTP. Check that this port serves HTTP/1.1"
+        }
+    };
+    Failure::new(ErrorCode::Connection, message)
 }

@@ -3,7 +3,7 @@
 use http::HeaderMap;
 use secrecy::SecretString;
 use tidings_core::{VerifyError, standard::KeyError};
-use tidings_engine::Time;
+use tidings_engine::{EndpointId, Time};
 
 use crate::message::Message;
 
@@ -16,8 +16,8 @@ pub enum KeyKind {
     PrivateKey,
 }
 
-/// Makes a signer from a key, or says why the key does not suit the scheme.
-type NewSigner = fn(&SecretString) -> Result<Box<dyn Signer>, String>;
+/// Makes an endpoint's signer from a key, or says why the key does not suit the scheme.
+type NewSigner = fn(&SecretString, &EndpointId) -> Result<Box<dyn Signer>, String>;
 
 /// Makes a verifier from a source's key, or says why the key does not suit the scheme.
 type NewVerifier = fn(&SecretString) -> Result<Box<dyn Verifier>, KeyError>;

@@ -16,7 +16,7 @@ pub const SCHEME: SchemeDescriptor = SchemeDescriptor {
     label: "Skribly",
     hint: "The header X-Skribly-Signature",
     key: KeyKind::Secret,
-    new_signer: |secret| Ok(Box::new(SkriblyKey(secret.clone()))),
+    new_signer: |secret, _| Ok(Box::new(SkriblyKey(secret.clone()))),
     receiving: Some(Receiving {
         new_verifier,
         signs_id: false,

@@ -1,20 +1,27 @@
 //! The two schemes of Standard Webhooks. They share the header `webhook-signature`, which has an
 //! entry for each scheme and key.
+//!
+//! Ed25519 has two entries. The specification describes `v1a`, but the official libraries verify
+//! only `v2a`, which also covers the endpoint's id.
 
 use std::{slice, time::UNIX_EPOCH};
 
+use base64::prelude::*;
+use ed25519_dalek::Signer as _;
 use http::HeaderMap;
 use secrecy::{ExposeSecret, SecretString};
+use sha2::{Digest, Sha256};
 use tidings_core::{
     VerifyError,
     standard::{self, KeyError, SigningKey, VerifyingKey},
 };
-use tidings_engine::Time;
+use tidings_engine::{EndpointId, Time};
 
 use super::descriptor::{KeyKind, Receiving, SchemeDescriptor, Signer, Verifier};
 use crate::message::{Message, printable};
 
 pub(super) const PUBLIC_KEY_PREFIX: &str = "whpk_";
+const PRIVATE_KEY_PREFIX: &str = "whsk_";
 
 pub const HMAC: SchemeDescriptor = SchemeDescriptor {
     name: "standard",
@@ -40,15 +47,17 @@ pub const ED25519: SchemeDescriptor = SchemeDescriptor {
     receiving: None,
 };
 
-fn with_secret(secret: &SecretString) -> Result<Box<dyn Signer>, String> {
+fn with_secret(secret: &SecretString, _: &EndpointId) -> Result<Box<dyn Signer>, String> {
     let key = SigningKey::from_secret(secret.expose_secret()).map_err(|why| why.to_string())?;
     Ok(Box::new(key))
 }
 
-fn with_private_key(private_key: &SecretString) -> Result<Box<dyn Signer>, String> {
-    let key =
-        SigningKey::from_private_key(private_key.expose_secret()).map_err(|why| why.to_string())?;
-    Ok(Box::new(key))
+fn with_private_key(
+    private_key: &SecretString,
+    endpoint: &EndpointId,
+) -> Result<Box<dyn Signer>, String> {
+    let signer = Ed25519Signer::new(private_key.expose_secret(), endpoint);
+    Ok(Box::new(signer.map_err(|why| why.to_string())?))
 }
 
 /// Takes a secret for HMAC signatures, or a public key for Ed25519 ones.
@@ -66,18 +75,63 @@ impl Signer for SigningKey {
     fn sign(&self, message: &Message<'_>, now: Time, headers: &mut HeaderMap) {
         let id = message.id.to_string();
         let timestamp = now.since(Time::EPOCH).as_secs();
-        let mut entries = standard::sign(slice::from_ref(self), &id, timestamp, &message.body);
-        if let Some(earlier) = headers
-            .get(standard::SIGNATURE)
-            .and_then(|value| value.to_str().ok())
-        {
-            entries = format!("{earlier} {entries}");
-        }
+        let entry = standard::sign(slice::from_ref(self), &id, timestamp, &message.body);
 
         headers.insert(standard::ID, printable(&id));
         headers.insert(standard::TIMESTAMP, timestamp.into());
-        headers.insert(standard::SIGNATURE, printable(&entries));
+        append_entry(headers, entry);
     }
+}
+
+struct Ed25519Signer {
+    v1a_key: SigningKey,
+    v2a_key: ed25519_dalek::SigningKey,
+    /// The endpoint's id as `v2a` signs it.
+    endpoint_id: String,
+}
+
+impl Ed25519Signer {
+    fn new(private_key: &str, endpoint: &EndpointId) -> Result<Self, KeyError> {
+        let v1a_key = SigningKey::from_private_key(private_key)?;
+        let encoded = private_key.trim_start_matches(PRIVATE_KEY_PREFIX);
+        let bytes = BASE64_STANDARD_NO_PAD
+            .decode(encoded.trim_end_matches('='))
+            .map_err(|_| KeyError::NotBase64)?;
+        let seed = bytes.first_chunk().ok_or(KeyError::NotEd25519)?;
+
+        Ok(Self {
+            v1a_key,
+            v2a_key: ed25519_dalek::SigningKey::from_bytes(seed),
+            // The libraries refuse an id with a dot. No id has a percent sign, so no two collide.
+            endpoint_id: endpoint.as_str().replace('.', "%2E"),
+        })
+    }
+}
+
+impl Signer for Ed25519Signer {
+    fn sign(&self, message: &Message<'_>, now: Time, headers: &mut HeaderMap) {
+        self.v1a_key.sign(message, now, headers);
+
+        let timestamp = now.since(Time::EPOCH).as_secs();
+        let digest = Sha256::new()
+            .chain_update(format!("{}.{}.{timestamp}.", self.endpoint_id, message.id))
+            .chain_update(&message.body)
+            .finalize();
+        let signature = self.v2a_key.sign(&digest).to_bytes();
+        append_entry(
+            headers,
+            format!("v2a,{}", BASE64_STANDARD.encode(signature)),
+        );
+    }
+}
+
+fn append_entry(headers: &mut HeaderMap, entry: String) {
+    let earlier = headers.get(standard::SIGNATURE);
+    let entries = match earlier.and_then(|value| value.to_str().ok()) {
+        Some(earlier) => format!("{earlier} {entry}"),
+        None => entry,
+    };
+    headers.insert(standard::SIGNATURE, printable(&entries));
 }
 
 impl Verifier for VerifyingKey {

@@ -114,7 +114,7 @@ impl Config {
         Ok(Self {
             given: given.into(),
             listen: layer.listen.unwrap_or(default_listen),
-            public_url,
+            public_url: public_url.clone(),
             data_dir: layer.data_dir.unwrap_or(DEFAULT_DATA_DIR.into()),
             database_url,
             outbox_url,
@@ -123,6 +123,7 @@ impl Config {
                 addresses,
                 ca_file: layer.ca_file,
                 proxy: proxy.map(Arc::new),
+                public_url,
             },
             embed_origins: embed_origins.into_iter().map(|origin| origin.0).collect(),
             dev,

@@ -67,7 +67,9 @@ async fn the_envelope_and_headers_are_the_documented_ones() {
     assert_eq!(
         headers,
         [
-            ("content-length", &*expected.len().to_string()),
+            ("accept", "*/*"),
+            ("accept-encoding", "identity"),
+            ("content-length", &expected.len().to_string()),
             ("content-type", "application/json"),
             ("host", &receiver.address.to_string()),
             ("user-agent", "Broodnet-Webhooks/1.0"),

@@ -1,6 +1,10 @@
 //! The address guard, DNS and TLS. No test here lets an attempt reach an address that is not its
 //! own receiver's.
 
+mod many_addresses;
+mod name_servers;
+mod tls_failures;
+
 use std::time::Duration;
 
 use serde_json::json;

@@ -1,10 +1,14 @@
 //! How Tidings treats each way that a receiver can answer an attempt, or fail to answer it.
 
+mod expectations;
+mod odd;
+mod redirects;
+
 use std::collections::HashSet;
 
 use serde_json::json;
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
+    io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpSocket, TcpStream},
 };
 
@@ -20,7 +24,7 @@ async fn bare_receiver(server: &TestServer) -> TcpListener {
 }
 
 /// Reads one request, whose event must have empty data.
-async fn read_request(stream: &mut TcpStream) {
+async fn read_request(stream: &mut (impl AsyncRead + Unpin)) {
     let mut request = Vec::new();
     while !request.ends_with(b"\"data\":{}}") {
         let bytes_read = stream.read_buf(&mut request).await.unwrap();
@@ -69,7 +73,7 @@ async fn a_redirect_fails_and_is_not_followed() {
 }
 
 #[tokio::test]
-async fn the_timeout_covers_a_body_that_trickles() {
+async fn a_body_that_trickles_is_cut_at_the_timeout_and_its_status_stands() {
     let server = TestServer::start("").await;
     let listener = bare_receiver(&server).await;
     server.acme.publish("t").await;
@@ -82,8 +86,7 @@ async fn the_timeout_covers_a_body_that_trickles() {
         server.advance_secs(5);
     }
 
-    let delivery = server.acme.wait_for_delivery("a", "failed", 1).await;
-    assert_eq!(delivery["errorCode"], "timeout");
+    let delivery = server.acme.wait_for_delivery("a", "success", 1).await;
     assert_eq!(delivery["attempts"][0]["responseBody"], "aaa");
     let bytes_read = stream.read(&mut [0]).await.unwrap_or(0);
     assert_eq!(bytes_read, 0, "the socket is closed");
@@ -195,20 +198,6 @@ async fn a_hanging_receiver_holds_up_nobody_else() {
     // The clock stands still, so no hanging attempt ever ends.
     healthy.wait_for_requests(1000).await;
     assert_eq!(hanging.wait_for_requests(8).await.len(), 8);
-}
-
-#[tokio::test]
-async fn a_2xx_with_malformed_headers_is_success() {
-    let server = TestServer::start("").await;
-    let listener = bare_receiver(&server).await;
-
-    for header in ["X-A : b", "X-A: b\r\n  c", "no colon"] {
-        server.acme.publish("t").await;
-        let answer = format!("HTTP/1.1 204 No Content\r\n{header}\r\nconnection: close\r\n\r\n");
-        answer_with(&listener, answer.as_bytes()).await;
-
-        server.acme.wait_for_delivery("a", "success", 1).await;
-    }
 }
 
 #[tokio::test]

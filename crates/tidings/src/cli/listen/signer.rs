@@ -17,6 +17,9 @@ use crate::cli::{
     secrets::{self, PRIVATE_KEY, SIGNING_SECRET},
 };
 
+/// Stands for an endpoint's id in the `v2a` signature, which covers one.
+const ENDPOINT_ID: &str = "listen";
+
 pub struct Signer {
     branding: Branding,
     signers: Signers,
@@ -52,7 +55,7 @@ impl Signer {
 
     /// Adds the headers that describe and sign the message, as the server would.
     pub fn sign(&self, message: &Message<'_>, headers: &mut HeaderMap) {
-        self.branding.describe(message, headers);
+        self.branding.describe(message, None, headers);
         let now = jiff::Timestamp::now().into();
         self.signers.sign(message, now, headers);
     }
@@ -76,13 +79,16 @@ fn load_or_generate_private_key() -> Result<SecretString> {
         .map_err(|why| usage_error(format!("{PRIVATE_KEY} {why}")))?;
 
     let public_key = pair.public_key().unwrap_or_default();
+    note(format!("Endpoint id: {ENDPOINT_ID}"));
     note(format!("Public key: {public_key}"));
     Ok(private_key)
 }
 
 fn new_signers(schemes: &[Scheme], keys: &SigningKeys) -> Result<Signers> {
-    Signers::new(schemes, std::slice::from_ref(keys)).map_err(|(kind, why)| match kind {
-        KeyKind::Secret => usage_error(format!("{SIGNING_SECRET} {why}")),
-        KeyKind::PrivateKey => usage_error(format!("{PRIVATE_KEY} {why}")),
-    })
+    Signers::new(&ENDPOINT_ID.parse()?, schemes, std::slice::from_ref(keys)).map_err(
+        |(kind, why)| match kind {
+            KeyKind::Secret => usage_error(format!("{SIGNING_SECRET} {why}")),
+            KeyKind::PrivateKey => usage_error(format!("{PRIVATE_KEY} {why}")),
+        },
+    )
 }

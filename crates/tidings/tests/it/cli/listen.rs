@@ -36,7 +36,7 @@ fn normalize(request: &ReceivedRequest) -> NormalizedRequest {
             name.starts_with("webhook-") || name.ends_with("-signature") || name == "host";
         if value_varies {
             headers.push(name.to_owned());
-        } else if name != "accept" {
+        } else {
             headers.push(format!("{name}: {value:?}"));
         }
     }

@@ -4,19 +4,20 @@
 use std::{
     collections::HashMap,
     io,
-    net::IpAddr,
+    net::{IpAddr, SocketAddr},
     pin::Pin,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
 };
 
-use hickory_resolver::{
-    TokioResolver,
-    config::{NameServerConfig, ResolverConfig},
-    proto::{
-        op::{Message, ResponseCode},
-        rr::{RData, Record, RecordType},
-    },
+use hickory_resolver::proto::{
+    op::{Message, ResponseCode},
+    rr::{RData, Record, RecordType},
 };
+use tempfile::TempDir;
 use tidings_transport::{Resolve, SystemResolver};
 use tokio::net::UdpSocket;
 use tokio_util::task::AbortOnDropHandle;
@@ -58,49 +59,95 @@ impl Resolve for HostTable {
     }
 }
 
+/// How a [`DnsServer`] treats each query.
+#[derive(Clone, Copy, Default)]
+pub enum DnsBehaviour {
+    #[default]
+    Answer,
+    Delay(Duration),
+    Fail(ResponseCode),
+    Silent,
+}
+
 /// Serves a [`HostTable`] over UDP, with a TTL of one second. It never responds to an IPv6 query
-/// for a name that begins with `mute`.
+/// for a name that begins with `mute`, nor to any query for one that begins with `stalled`.
 pub struct DnsServer {
     pub hosts: Arc<HostTable>,
-    port: u16,
+    pub port: u16,
+    state: Arc<State>,
+    /// Holds the files of [`DnsServer::resolver`].
+    directory: TempDir,
     _task: AbortOnDropHandle<()>,
+}
+
+#[derive(Default)]
+struct State {
+    behaviour: Mutex<DnsBehaviour>,
+    query_count: AtomicUsize,
 }
 
 impl DnsServer {
     pub async fn start() -> Self {
-        let socket = UdpSocket::bind("127.0.0.1:0").await.unwrap();
+        Self::bind(([127, 0, 0, 1], 0).into()).await
+    }
+
+    pub async fn bind(address: SocketAddr) -> Self {
+        let socket = UdpSocket::bind(address).await.unwrap();
         let port = socket.local_addr().unwrap().port();
         let hosts = Arc::<HostTable>::default();
-        let task = tokio::spawn(serve(socket, hosts.clone()));
+        let state = Arc::<State>::default();
+        let task = tokio::spawn(serve(socket, hosts.clone(), state.clone()));
 
         Self {
             hosts,
             port,
+            state,
+            directory: TempDir::new().unwrap(),
             _task: AbortOnDropHandle::new(task),
         }
     }
 
-    /// Returns Tidings' real resolver, set up to ask only this DNS server, with the search domain
-    /// `cluster.example`.
-    pub fn resolver(&self) -> Arc<SystemResolver> {
-        let mut server = NameServerConfig::udp([127, 0, 0, 1].into());
-        server.connections[0].port = self.port;
-        let mut config = ResolverConfig::from_name_servers(vec![server]);
-        config.search.push("cluster.example".parse().unwrap());
+    pub fn behave(&self, behaviour: DnsBehaviour) {
+        *self.state.behaviour.lock().unwrap() = behaviour;
+    }
 
-        let builder = TokioResolver::builder_with_config(config, Default::default());
-        SystemResolver::from_builder(builder).unwrap().into()
+    pub fn query_count(&self) -> usize {
+        self.state.query_count.load(Ordering::Relaxed)
+    }
+
+    /// Returns Tidings' real resolver, set up to ask only this DNS server, with the search domain
+    /// `cluster.example` and no hosts file.
+    pub fn resolver(&self) -> Arc<SystemResolver> {
+        let hosts = self.directory.path().join("hosts");
+        let resolv_conf = self.directory.path().join("resolv.conf");
+        let configuration = "nameserver 127.0.0.1\nsearch cluster.example\noptions timeout:15";
+        std::fs::write(&resolv_conf, configuration).unwrap();
+
+        Arc::new(SystemResolver::with_files(&hosts, &resolv_conf, self.port).unwrap())
     }
 }
 
-async fn serve(socket: UdpSocket, hosts: Arc<HostTable>) {
+async fn serve(socket: UdpSocket, hosts: Arc<HostTable>, state: Arc<State>) {
     let mut buffer = [0; 1500];
     while let Ok((length, peer)) = socket.recv_from(&mut buffer).await {
+        state.query_count.fetch_add(1, Ordering::Relaxed);
         let request = Message::from_vec(&buffer[..length]).unwrap();
-        if let Some(response) = respond(request, &hosts) {
-            let datagram = response.to_vec().unwrap();
-            socket.send_to(&datagram, peer).await.unwrap();
+        let Some(mut response) = respond(request, &hosts) else {
+            continue;
+        };
+
+        let behaviour = *state.behaviour.lock().unwrap();
+        match behaviour {
+            DnsBehaviour::Answer => {}
+            DnsBehaviour::Delay(delay) => tokio::time::sleep(delay).await,
+            DnsBehaviour::Fail(code) => {
+                response.answers.clear();
+                response.metadata.response_code = code;
+            }
+            DnsBehaviour::Silent => continue,
         }
+        let datagram = response.to_vec().unwrap();
+        socket.send_to(&datagram, peer).await.unwrap();
     }
 }
 
@@ -108,7 +155,8 @@ fn respond(request: Message, hosts: &HostTable) -> Option<Message> {
     let mut response = request.into_response();
     let query = response.queries[0].clone();
     let name = query.name().to_ascii();
-    if query.query_type() == RecordType::AAAA && name.starts_with("mute") {
+    let is_muted = query.query_type() == RecordType::AAAA && name.starts_with("mute");
+    if is_muted || name.starts_with("stalled") {
         return None;
     }
 

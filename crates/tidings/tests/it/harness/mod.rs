@@ -21,7 +21,7 @@ mod tls;
 use std::time::Duration;
 
 pub use client::ApiClient;
-pub use dns::{DnsServer, HostTable};
+pub use dns::{DnsBehaviour, DnsServer, HostTable};
 pub use events::EventStream;
 pub use process::{Installation, ServerProcess};
 pub use receiver::{ReceivedRequest, Receiver, Reply};

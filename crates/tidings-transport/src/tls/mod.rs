@@ -1,18 +1,25 @@
 //! The TLS client: which authorities it trusts, and how a failed handshake is explained.
 
+mod failures;
+mod verifier;
+
 use std::{
     hash::{Hash, Hasher},
-    io,
     path::Path,
     sync::Arc,
 };
 
 use anyhow::{Context, Result, ensure};
 use rustls::{
-    CertificateError, ClientConfig, RootCertStore,
+    ClientConfig, RootCertStore,
+    client::WebPkiServerVerifier,
     pki_types::{CertificateDer, pem::PemObject},
 };
 use tokio_rustls::TlsConnector;
+
+use self::verifier::ExplainingVerifier;
+
+pub(crate) use failures::{broken_handshake, refusal};
 
 const BYTE_ORDER_MARK: char = '\u{feff}';
 
@@ -29,18 +36,25 @@ impl TlsClient {
         if let Some(path) = ca_file {
             add_roots(&mut roots, path).with_context(|| format!("--ca-file {}", path.display()))?;
         }
-        if roots.is_empty() {
+
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let builder = ClientConfig::builder_with_provider(provider.clone())
+            .with_safe_default_protocol_versions()?;
+        let builder = if roots.is_empty() {
             tracing::warn!(
                 "this system has no trusted roots, so HTTPS endpoints will fail; \
                  install ca-certificates"
             );
-        }
+            builder.with_root_certificates(roots)
+        } else {
+            let verifier =
+                WebPkiServerVerifier::builder_with_provider(roots.into(), provider).build()?;
+            builder
+                .dangerous()
+                .with_custom_certificate_verifier(Arc::new(ExplainingVerifier(verifier)))
+        };
 
-        let provider = rustls::crypto::aws_lc_rs::default_provider();
-        let mut config = ClientConfig::builder_with_provider(provider.into())
-            .with_safe_default_protocol_versions()?
-            .with_root_certificates(roots)
-            .with_no_client_auth();
+        let mut config = builder.with_no_client_auth();
         config.alpn_protocols = vec![b"http/1.1".into()];
         Ok(Self(config.into()))
     }
@@ -75,23 +89,4 @@ fn add_roots(roots: &mut RootCertStore, path: &Path) -> Result<()> {
     }
     ensure!(roots.len() > count_before, "it holds no PEM certificate");
     Ok(())
-}
-
-/// Says why a handshake failed, in plain words for the common mistakes.
-pub(crate) fn explain(error: &io::Error) -> String {
-    let tls_error = error.get_ref().and_then(|inner| inner.downcast_ref());
-    let explanation = match tls_error {
-        Some(rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer)) => {
-            "the certificate is not signed by a trusted authority, or its chain is incomplete"
-        }
-        Some(rustls::Error::InvalidCertificate(CertificateError::Other(why)))
-            if matches!(why.0.downcast_ref(), Some(webpki::Error::CaUsedAsEndEntity)) =>
-        {
-            "the certificate is an authority's, as a self-signed one often is; \
-             the server needs one with CA:FALSE"
-        }
-        Some(rustls::Error::InvalidMessage(_)) => "the endpoint does not speak TLS on this port",
-        _ => return error.to_string(),
-    };
-    explanation.into()
 }
