@@ -79,6 +79,15 @@ impl Database {
         run(&mut pg_dump)
     }
 
+    /// Returns the SQL that creates the schema `tidings` with empty tables.
+    pub fn dump_definitions(&self) -> Result<String> {
+        let mut pg_dump = Command::new(postgres_program("pg_dump"));
+        pg_dump
+            .args(["--schema-only", "--schema=tidings"])
+            .arg(self.url());
+        run(&mut pg_dump)
+    }
+
     /// Runs a file of SQL, such as the output of [`Database::dump`].
     pub fn load_sql(&self, file: &Path) -> Result<()> {
         let mut psql = Command::new(postgres_program("psql"));
@@ -128,7 +137,9 @@ fn url(port: u16, database_name: &str) -> String {
 /// Runs `sql` in the named database of the server on `port`.
 pub(crate) fn query(port: u16, database_name: &str, sql: &str) -> Result<String> {
     let mut psql = Command::new(postgres_program("psql"));
-    psql.env("PGOPTIONS", "-c search_path=public,tidings")
+    // A test's own statements must not wait for a standby that the test has stopped.
+    let options = "-c search_path=public,tidings -c synchronous_commit=local";
+    psql.env("PGOPTIONS", options)
         .arg(url(port, database_name))
         .args(["--no-psqlrc", "--quiet", "--no-align", "--tuples-only"])
         .args(["--command", sql]);

@@ -10,15 +10,27 @@ use std::{
 /// Finds one of PostgreSQL's programs. Debian keeps them off the `PATH`, in a directory for each
 /// version, so those directories are searched first.
 pub fn postgres_program(name: &str) -> PathBuf {
-    let Ok(versions) = fs::read_dir("/usr/lib/postgresql") else {
-        return name.into();
-    };
-    versions
-        .filter_map(Result::ok)
-        .map(|version| version.path().join("bin").join(name))
-        .filter(|path| path.exists())
-        .max()
-        .unwrap_or(name.into())
+    newest_program(Path::new("/usr/lib/postgresql"), name).unwrap_or(name.into())
+}
+
+/// Returns `VERSION/bin/NAME` in `directory`, for the highest version that has that program.
+fn newest_program(directory: &Path, name: &str) -> Option<PathBuf> {
+    let mut candidates = Vec::new();
+    for entry in fs::read_dir(directory).ok()?.flatten() {
+        let program = entry.path().join("bin").join(name);
+        if let Some(version) = parse_version(&entry.file_name().to_string_lossy())
+            && program.exists()
+        {
+            candidates.push((version, program));
+        }
+    }
+    let (_, program) = candidates.into_iter().max()?;
+    Some(program)
+}
+
+/// Parses a version such as `9.6` or `15` into its numbers.
+fn parse_version(text: &str) -> Option<Vec<u32>> {
+    text.split('.').map(|part| part.parse().ok()).collect()
 }
 
 /// Finds a program in `/usr/sbin`, which may not be on the `PATH`. If it is not there, returns the
@@ -58,4 +70,27 @@ pub fn kill_and_wait(child: &mut Child) -> Result<()> {
     child.kill()?;
     child.wait()?;
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_newest_version_that_has_the_program_is_chosen_by_number() {
+        let directory = tempfile::tempdir().unwrap();
+        for (version, program) in [
+            ("9.6", "initdb"),
+            ("15", "initdb"),
+            ("18", "psql"),
+            ("old", "initdb"),
+        ] {
+            let bin = directory.path().join(version).join("bin");
+            fs::create_dir_all(&bin).unwrap();
+            fs::write(bin.join(program), "").unwrap();
+        }
+
+        let expected = directory.path().join("15/bin/initdb");
+        assert_eq!(newest_program(directory.path(), "initdb"), Some(expected));
+    }
 }

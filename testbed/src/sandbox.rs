@@ -12,16 +12,18 @@ use std::{
     path::{Path, PathBuf},
     process::{Child, Command},
     thread::sleep,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use tempfile::TempDir;
 
-use crate::programs::{postgres_program, spawn_error};
+use crate::programs::{kill_and_wait, postgres_program, spawn_error};
 
 /// The user id and group id of `nobody`.
 const NOBODY: u32 = 65_534;
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// How long a server may take to become ready. Only one that never will takes this long.
+const START_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Sandbox {
     pub port: u16,
@@ -75,13 +77,15 @@ impl Sandbox {
             .args(["-h", "127.0.0.1"])
             .args(["-U", "postgres"])
             .args(["-p", &self.port.to_string()]);
-        self.start_server(command, || Ok(pg_isready.output()?.status.success()))
+        let is_ready = || Ok(pg_isready.output()?.status.success());
+        self.start_server(command, START_TIMEOUT, is_ready)
     }
 
     /// Starts a server, and returns when it accepts TCP connections on the sandbox's port.
     pub fn start_tcp_server(&self, command: &mut Command) -> Result<Child> {
         let address = ("127.0.0.1", self.port);
-        self.start_server(command, || Ok(TcpStream::connect(address).is_ok()))
+        let is_ready = || Ok(TcpStream::connect(address).is_ok());
+        self.start_server(command, START_TIMEOUT, is_ready)
     }
 
     /// Returns all that the server has printed since it was last started.
@@ -89,11 +93,13 @@ impl Sandbox {
         fs::read_to_string(self.path("log"))
     }
 
-    /// Starts a server and waits until it is ready. If it exits first, the error holds its log.
+    /// Starts a server and waits until it is ready. One that does not become ready is killed, and
+    /// the error holds its log.
     fn start_server(
         &self,
         command: &mut Command,
-        mut is_ready: impl FnMut() -> Result<bool>,
+        timeout: Duration,
+        is_ready: impl FnMut() -> Result<bool>,
     ) -> Result<Child> {
         let log = File::create(self.path("log"))?;
         let mut child = command
@@ -102,18 +108,54 @@ impl Sandbox {
             .spawn()
             .map_err(|error| spawn_error(command, error))?;
 
-        while !is_ready()? {
-            let has_exited = child.try_wait()?.is_some();
-            if has_exited {
-                return Err(Error::other(self.log()?));
-            }
-            sleep(POLL_INTERVAL);
+        if let Err(error) = wait_until_ready(&mut child, timeout, is_ready) {
+            kill_and_wait(&mut child)?;
+            let program = command.get_program();
+            let log = self.log()?;
+            return Err(Error::other(format!(
+                "{program:?} did not start: {error}\n{log}"
+            )));
         }
         Ok(child)
     }
 }
 
+fn wait_until_ready(
+    child: &mut Child,
+    timeout: Duration,
+    mut is_ready: impl FnMut() -> Result<bool>,
+) -> Result<()> {
+    let deadline = Instant::now() + timeout;
+    while !is_ready()? {
+        if let Some(status) = child.try_wait()? {
+            return Err(Error::other(format!("it ended with {status}")));
+        }
+        if Instant::now() > deadline {
+            return Err(Error::other(format!("it was not ready in {timeout:?}")));
+        }
+        sleep(POLL_INTERVAL);
+    }
+    Ok(())
+}
+
 fn free_port() -> Result<u16> {
     let listener = TcpListener::bind("127.0.0.1:0")?;
     Ok(listener.local_addr()?.port())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_server_that_never_becomes_ready_is_given_up() {
+        let sandbox = Sandbox::new().unwrap();
+        let mut command = sandbox.command("/bin/sleep");
+        command.arg("600");
+
+        let result = sandbox.start_server(&mut command, POLL_INTERVAL, || Ok(false));
+
+        let error = result.unwrap_err().to_string();
+        assert!(error.contains("was not ready"), "{error}");
+    }
 }

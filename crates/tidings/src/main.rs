@@ -1,6 +1,6 @@
 //! The `tidings` program: sets up the allocator and the runtime, and runs the command line.
 
-use std::process::ExitCode;
+use std::{process::ExitCode, time::Duration};
 
 use tidings::cli;
 
@@ -15,6 +15,10 @@ const STACK_BYTES: usize = 16 << 20;
 /// freed for a second, which adds a third to the peak.
 const PURGE_DELAY_MS: std::ffi::c_long = 4;
 
+/// How long the process waits at its end for a thread that is blocked, as on a name server that does
+/// not answer. Without a limit, such a thread would keep a stopped server alive.
+const BLOCKED_THREAD_TIMEOUT: Duration = Duration::from_millis(500);
+
 fn main() -> ExitCode {
     mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, PURGE_DELAY_MS);
     cli::report_outcome(run())
@@ -25,5 +29,7 @@ fn run() -> anyhow::Result<()> {
         .enable_all()
         .thread_stack_size(STACK_BYTES)
         .build()?;
-    runtime.block_on(cli::run())
+    let result = runtime.block_on(cli::run());
+    runtime.shutdown_timeout(BLOCKED_THREAD_TIMEOUT);
+    result
 }

@@ -16,7 +16,7 @@ use parking_lot::RwLock;
 use tokio::time::timeout;
 use tokio_postgres::types::{ToSql, Type};
 
-use super::{dialect, error::no_response, values::array_of};
+use super::{PostgresUrl, abandoned, dialect, error::no_response, values::array_of};
 use crate::{
     Result, StoreError,
     column::{Param, Row},
@@ -77,6 +77,8 @@ struct Inner {
     response_timeout: Duration,
     /// Set once a statement on this connection has found the database unavailable.
     is_suspect: AtomicBool,
+    /// Set once a statement has had no response in time, so that it may still be running.
+    has_timed_out: AtomicBool,
 }
 
 impl Connection {
@@ -90,6 +92,7 @@ impl Connection {
             statements,
             response_timeout,
             is_suspect: AtomicBool::new(false),
+            has_timed_out: AtomicBool::new(false),
         }))
     }
 
@@ -104,7 +107,7 @@ impl Connection {
 
     /// Rolls the transaction back. A connection that has found the database unavailable is closed
     /// instead of being reused, because its server may be hung or may have become a standby.
-    pub(super) async fn roll_back(self) {
+    pub(super) async fn roll_back(self, url: &PostgresUrl) {
         if !self.0.is_suspect.load(Relaxed) {
             let rollback = self.execute_batch("ROLLBACK").await;
             if rollback.is_ok() {
@@ -114,7 +117,9 @@ impl Connection {
 
         if let Some(inner) = Arc::into_inner(self.0) {
             let detached_client = Object::take(inner.client);
-            drop(detached_client);
+            if inner.has_timed_out.into_inner() {
+                tokio::spawn(abandoned::clean_up(url.clone(), detached_client));
+            }
         }
     }
 
@@ -167,9 +172,13 @@ impl Connection {
     /// Awaits a request for up to the response timeout, and marks the connection as suspect if the
     /// database is unavailable.
     async fn with_timeout<T>(&self, request: impl Future<Output = Result<T>>) -> Result<T> {
-        let result = timeout(self.0.response_timeout, request)
-            .await
-            .unwrap_or_else(|_| Err(no_response()));
+        let result = match timeout(self.0.response_timeout, request).await {
+            Ok(result) => result,
+            Err(_) => {
+                self.0.has_timed_out.store(true, Relaxed);
+                Err(no_response())
+            }
+        };
         if matches!(result, Err(StoreError::Unavailable(_))) {
             self.0.is_suspect.store(true, Relaxed);
         }

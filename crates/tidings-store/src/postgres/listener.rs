@@ -10,14 +10,15 @@ use tokio::{
     sync::Notify,
     time::{sleep, timeout},
 };
-use tokio_postgres::{AsyncMessage, Client, SimpleQueryMessage, error::SqlState};
+use tokio_postgres::{AsyncMessage, Client};
 
 use super::{
-    CONNECT_TIMEOUT, RESPONSE_TIMEOUT,
-    error::{describe, no_response},
+    RESPONSE_TIMEOUT,
+    connector::KEEP_IDLE_SESSION,
+    error::no_response,
     url::{DriverConnection, PostgresUrl},
 };
-use crate::{Result, StoreError};
+use crate::Result;
 
 /// Notifications are sent at least this far apart, so under load one stands for many commits.
 const MIN_NOTIFY_INTERVAL: Duration = Duration::from_millis(10);
@@ -33,17 +34,14 @@ pub struct CommitListener {
 }
 
 impl CommitListener {
-    /// Returns `None` behind a connection pooler, where a client has no session of its own to
+    /// `url` must not lead to a connection pooler, where a client has no session of its own to
     /// listen in.
-    pub(super) async fn unless_behind_pooler(url: &PostgresUrl) -> Result<Option<Self>> {
-        if is_behind_pooler(url).await? {
-            return Ok(None);
-        }
-        Ok(Some(Self {
+    pub(super) fn new(url: &PostgresUrl) -> Self {
+        Self {
             url: url.clone(),
             outgoing: Notify::new(),
             incoming: Notify::new(),
-        }))
+        }
     }
 
     /// Asks all nodes to poll now. It does not wait for the notification to be sent.
@@ -67,7 +65,7 @@ impl CommitListener {
 
     /// Connects, and then sends and receives notifications until the connection fails.
     async fn run_connection(&self) -> Result<Infallible> {
-        let connect = timeout(CONNECT_TIMEOUT, self.url.connect(None));
+        let connect = timeout(self.url.connect_timeout(), self.url.connect(None));
         let (client, mut connection) = connect.await.map_err(|_| no_response())??;
 
         tokio::select! {
@@ -89,6 +87,7 @@ impl CommitListener {
 
     /// Subscribes to the channel, and then sends a notification whenever one is asked for.
     async fn send_notifications(&self, client: &Client) -> Result<Infallible> {
+        execute(client, KEEP_IDLE_SESSION).await?;
         execute(client, "SET synchronous_commit = off; LISTEN tidings").await?;
         loop {
             sleep(MIN_NOTIFY_INTERVAL).await;
@@ -103,27 +102,4 @@ async fn execute(client: &Client, sql: &str) -> Result<()> {
         .await
         .map_err(|_| no_response())??;
     Ok(())
-}
-
-/// Detects a connection pooler, which either rejects or drops a setting that is given when
-/// connecting.
-async fn is_behind_pooler(url: &PostgresUrl) -> Result<bool> {
-    let probe = timeout(CONNECT_TIMEOUT, keeps_startup_setting(url));
-    match probe.await.map_err(|_| no_response())? {
-        Ok(is_kept) => Ok(!is_kept),
-        Err(error) if error.code() == Some(&SqlState::PROTOCOL_VIOLATION) => Ok(true),
-        Err(error) => Err(StoreError::Unavailable(describe(&error))),
-    }
-}
-
-async fn keeps_startup_setting(url: &PostgresUrl) -> Result<bool, tokio_postgres::Error> {
-    let (client, connection) = url.connect(Some("-c tidings.direct=on")).await?;
-    tokio::spawn(connection);
-
-    let sql = "SELECT WHERE current_setting('tidings.direct', true) = 'on'";
-    let messages = client.simple_query(sql).await?;
-    let has_row = messages
-        .iter()
-        .any(|message| matches!(message, SimpleQueryMessage::Row(_)));
-    Ok(has_row)
 }

@@ -1,13 +1,17 @@
 //! The PostgreSQL backend: a small pool of connections, with a queue for each [purpose](Purpose) of
 //! transaction.
 //!
-//! No setting or lock outlives its transaction, so the backend also works behind a connection
-//! pooler such as PgBouncer.
+//! The backend relies on no setting or lock that outlives its transaction, so it also works behind
+//! a connection pooler such as PgBouncer.
 
+mod abandoned;
 mod connection;
+mod connector;
 mod dialect;
 mod error;
+mod hosts;
 mod listener;
+mod pooler;
 mod tls;
 mod tls_settings;
 mod transaction;
@@ -18,10 +22,12 @@ use std::{sync::Arc, time::Duration};
 
 pub(crate) use connection::Connection;
 use connection::StatementCache;
+use connector::Connector;
 use deadpool_postgres::{Manager, ManagerConfig, Pool, PoolError, Runtime};
 use error::{describe, no_response};
 pub use listener::CommitListener;
 use tokio::{sync::Semaphore, time::timeout};
+use tokio_postgres::Config;
 pub use url::PostgresUrl;
 
 use crate::{
@@ -81,6 +87,7 @@ impl Queues {
 }
 
 pub(crate) struct Database {
+    url: PostgresUrl,
     pool: Pool,
     statements: Arc<StatementCache>,
     queues: Queues,
@@ -90,30 +97,39 @@ pub(crate) struct Database {
 impl Database {
     /// Creates a pool, and a listener for commits unless the server is behind a pooler.
     pub async fn connect(url: &PostgresUrl) -> Result<Arc<Self>> {
-        let listener = CommitListener::unless_behind_pooler(url).await?;
-        if listener.is_none() {
+        // This ordinary connection comes first, so that its error is the one that is reported.
+        let client = url.open_session(None).await?;
+        abandoned::end_stalled_commits(&client).await;
+        drop(client);
+
+        if pooler::is_behind_pooler(url).await {
             tracing::info!(
                 "PostgreSQL is behind a pooler, so nodes learn of each other's commits by polling"
             );
+            return Ok(Self::new(url, None));
         }
-
-        Ok(Self::new(url, listener))
+        Ok(Self::new(url, Some(CommitListener::new(url))))
     }
 
     /// Creates a pool that connects when it is first used. Without a `listener`, it assumes that
     /// the server is behind a pooler.
     pub fn new(url: &PostgresUrl, listener: Option<CommitListener>) -> Arc<Self> {
-        let manager =
-            Manager::from_connect(url.config.clone(), url.clone(), ManagerConfig::default());
+        let is_direct = listener.is_some();
+        let connector = Connector {
+            url: url.clone(),
+            is_direct,
+        };
+        // The connector has all the settings, so the manager's own stay empty.
+        let manager = Manager::from_connect(Config::new(), connector, ManagerConfig::default());
         let pool = Pool::builder(manager)
             .max_size(POOL_SIZE)
             .runtime(Runtime::Tokio1)
-            .create_timeout(Some(CONNECT_TIMEOUT))
+            .create_timeout(Some(url.connect_timeout()))
             .build()
             .expect("it has a runtime");
 
-        let is_direct = listener.is_some();
         Arc::new(Self {
+            url: url.clone(),
             pool,
             statements: Arc::new(StatementCache::new(is_direct)),
             queues: Queues::new(),
@@ -148,7 +164,7 @@ impl Database {
             let connection = database.connection(purpose).await?;
             let result = transaction::run(&connection, purpose, work).await;
             if result.is_err() {
-                connection.roll_back().await;
+                connection.roll_back(&database.url).await;
             }
             result
         });

@@ -3,7 +3,7 @@
 
 use futures_util::{TryFutureExt, future::try_join};
 
-use super::Connection;
+use super::{Connection, abandoned::COMMIT_MARK};
 use crate::{Result, StoreError, purpose::Purpose};
 
 const BEGIN_WRITE: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
@@ -17,6 +17,13 @@ const SEARCH_PATH: &str = "SET LOCAL search_path = tidings";
 const PLANNER_SETTINGS: &str = "SET LOCAL plan_cache_mode = force_generic_plan;
     SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL enable_sort = off;
     SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; SET LOCAL jit = off";
+
+/// Switches off the other limits that a role or a database may set, because the timeouts below take
+/// their place. Nodes wait for each other's locks as a matter of course. `transaction_timeout`
+/// exists only from PostgreSQL 17 on.
+const NO_OTHER_TIMEOUTS: &str = "SET LOCAL lock_timeout = 0; \
+     SELECT set_config('transaction_timeout', '0', true) \
+     WHERE current_setting('transaction_timeout', true) <> '0'";
 
 /// With these timeouts, a node that freezes in a transaction loses its locks well before its lease
 /// expires.
@@ -49,12 +56,12 @@ where
     // in the order of these arguments.
     let ((), value) = try_join(begin, work(connection.clone())).await?;
 
-    connection.execute_batch(commit_sql(purpose)).await?;
+    connection.execute_batch(&commit_sql(purpose)).await?;
     Ok(value)
 }
 
 fn begin_sql(purpose: Purpose) -> String {
-    match purpose {
+    let begin = match purpose {
         Purpose::Write | Purpose::Append | Purpose::Index | Purpose::Secondary | Purpose::Lease => {
             format!("{BEGIN_WRITE}; {SEARCH_PATH}; {PLANNER_SETTINGS}; {TIMEOUTS}")
         }
@@ -63,12 +70,14 @@ fn begin_sql(purpose: Purpose) -> String {
         }
         Purpose::Maintenance => format!("{BEGIN_WRITE}; {SEARCH_PATH}; {MAINTENANCE_TIMEOUTS}"),
         Purpose::Outbox => format!("{BEGIN_WRITE}; {TIMEOUTS}"),
-    }
+    };
+    format!("{begin}; {NO_OTHER_TIMEOUTS}")
 }
 
-fn commit_sql(purpose: Purpose) -> &'static str {
+fn commit_sql(purpose: Purpose) -> String {
     match purpose {
-        Purpose::Read | Purpose::Poll => "COMMIT",
-        _ => DURABLE_COMMIT,
+        Purpose::Read | Purpose::Poll => "COMMIT".into(),
+        Purpose::Maintenance => DURABLE_COMMIT.into(),
+        _ => format!("{DURABLE_COMMIT} {COMMIT_MARK}"),
     }
 }

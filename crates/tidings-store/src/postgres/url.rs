@@ -2,25 +2,25 @@
 
 use std::{collections::HashMap, fmt, str::FromStr, time::Duration};
 
-use futures_util::future::BoxFuture;
+use deadpool_postgres::ClientWrapper;
 use percent_encoding::percent_decode_str;
-use tokio::{task::JoinHandle, time::timeout};
+use tokio::time::timeout;
 use tokio_postgres::{
     Client, Config, Connection, Socket,
-    config::{Host, SslMode, TargetSessionAttrs},
+    config::{Host, TargetSessionAttrs},
     tls::MakeTlsConnect,
 };
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::{
     CONNECT_TIMEOUT,
-    error::{describe, is_read_only_host},
+    error::{describe, is_read_only_host, no_response},
+    hosts::{HostLists, NO_HOST},
     tls,
     tls_settings::{Environment, TlsSettings, is_tls_parameter},
 };
 use crate::{Result, StoreError};
 
-const DEFAULT_PORT: u16 = 5432;
 /// How long each host gets to accept a connection, unless the URL sets `connect_timeout`.
 const DEFAULT_HOST_TIMEOUT: Duration = Duration::from_secs(2);
 /// TCP keepalives start after at most this much idle time, whatever the URL says.
@@ -33,8 +33,6 @@ pub(super) type DriverConnection =
 /// A parsed PostgreSQL URL. Neither its `Display` nor an error from parsing it shows the password.
 #[derive(Clone)]
 pub struct PostgresUrl {
-    /// The URL as the driver parsed it, with all its hosts.
-    pub(super) config: Config,
     /// A configuration for each host except the last, in the order in which they are tried.
     first_hosts: Vec<Config>,
     last_host: Config,
@@ -59,9 +57,8 @@ impl FromStr for PostgresUrl {
             ));
         }
 
-        let parameters = Parameters::parse(query)?;
-        let driver_parameters = [&parameters.hosts[..], &parameters.others].concat();
-        let config = parse_config(base, &driver_parameters)?;
+        let mut parameters = Parameters::parse(query)?;
+        parameters.hosts.fill_from(&parse_config(base, &[])?);
 
         let tls_settings = TlsSettings::resolve(&parameters.tls, &Environment::of_process())
             .map_err(StoreError::Unusable)?;
@@ -69,14 +66,9 @@ impl FromStr for PostgresUrl {
 
         let template = parse_config(&without_hosts(base), &parameters.others)?;
         let template = with_defaults(template, &tls_settings);
-        let mut first_hosts = config_for_each_host(&config, &template)?;
-        let Some(last_host) = first_hosts.pop() else {
-            return Err(invalid_url(
-                "it must name a host, or a socket's directory with ?host=/run/postgresql",
-            ));
-        };
+        let mut first_hosts = parameters.hosts.configs(&template).map_err(invalid_url)?;
+        let last_host = first_hosts.pop().ok_or_else(|| invalid_url(NO_HOST))?;
         Ok(Self {
-            config,
             first_hosts,
             last_host,
             tls,
@@ -106,9 +98,8 @@ struct Parameters {
     /// The decoded parameters for [`TlsSettings`]. As in libpq, the last value of a repeated key
     /// counts.
     tls: HashMap<String, String>,
-    /// The `key=value` pairs for the driver that say where the servers are.
-    hosts: Vec<String>,
-    /// The remaining pairs for the driver, which rejects by name those that it does not know.
+    hosts: HostLists,
+    /// The remaining `key=value` pairs, for the driver, which rejects by name those that it does not know.
     others: Vec<String>,
 }
 
@@ -118,7 +109,9 @@ impl Parameters {
         // The driver would take an `@` for the end of the password.
         let query = query.replace('@', "%40");
 
-        let mut parameters = Self::default();
+        let mut tls = HashMap::new();
+        let mut hosts = HostLists::default();
+        let mut others = Vec::new();
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
             let Some((key, value)) = pair.split_once('=') else {
                 return Err(invalid_url(
@@ -126,20 +119,26 @@ impl Parameters {
                 ));
             };
             match decode(key).as_str() {
-                "host" => {
-                    for host in value.split(',') {
-                        parameters.hosts.push(format!("host={host}"));
-                    }
+                "host" => hosts.add_hosts(&decode(value)),
+                "hostaddr" => hosts.add_addresses(&decode(value)).map_err(invalid_url)?,
+                "port" => hosts.add_ports(&decode(value)).map_err(invalid_url)?,
+                // The driver has this setting under another name. Zero means the system's default.
+                "keepalives_count" if value == "0" => {}
+                "keepalives_count" => others.push(format!("keepalives_retries={value}")),
+                // Of two values, the driver keeps the later one.
+                "fallback_application_name" => {
+                    others.insert(0, format!("application_name={value}"));
                 }
-                "hostaddr" | "port" => parameters.hosts.push(pair.into()),
+                // This concerns only the wire, where the driver always asks for UTF-8.
+                "client_encoding" => {}
                 "target_session_attrs" => check_target_session_attrs(&decode(value))?,
                 key if is_tls_parameter(key) => {
-                    parameters.tls.insert(key.into(), decode(value));
+                    tls.insert(key.into(), decode(value));
                 }
-                _ => parameters.others.push(pair.into()),
+                _ => others.push(pair.into()),
             }
         }
-        Ok(parameters)
+        Ok(Self { tls, hosts, others })
     }
 }
 
@@ -198,48 +197,38 @@ fn with_defaults(mut config: Config, tls: &TlsSettings) -> Config {
     config
 }
 
-/// Makes a copy of `template`, which has no host, for each of the hosts that `all_hosts` lists.
-fn config_for_each_host(all_hosts: &Config, template: &Config) -> Result<Vec<Config>> {
-    let hosts = all_hosts.get_hosts();
-    let addresses = all_hosts.get_hostaddrs();
-    let ports = all_hosts.get_ports();
-
-    let host_count = hosts.len().max(addresses.len());
-    if !hosts.is_empty() && !addresses.is_empty() && hosts.len() != addresses.len() {
-        return Err(invalid_url("it must have one hostaddr for each host"));
-    }
-    if ports.len() > 1 && ports.len() != host_count {
-        return Err(invalid_url("it must have one port, or one for each host"));
-    }
-
-    let mut configs = Vec::new();
-    for index in 0..host_count {
-        let mut config = template.clone();
-
-        let port = ports.get(index).or(ports.first());
-        config.port(port.copied().unwrap_or(DEFAULT_PORT));
-
-        let address = addresses.get(index);
-        match hosts.get(index) {
-            Some(Host::Tcp(name)) if !name.is_empty() || address.is_none() => config.host(name),
-            // As in libpq, a connection through a socket's directory never uses TLS.
-            #[cfg(unix)]
-            Some(Host::Unix(directory)) if address.is_none() => {
-                config.host_path(directory).ssl_mode(SslMode::Disable)
-            }
-            // TLS needs a name to check, and here there is only the address.
-            _ => config.host(addresses[index].to_string()),
-        };
-        if let Some(address) = address {
-            config.hostaddr(*address);
-        }
-
-        configs.push(config);
-    }
-    Ok(configs)
-}
-
 impl PostgresUrl {
+    /// How long [`PostgresUrl::connect`] may take in all. A URL with one host may ask for longer,
+    /// as for a database that sleeps when idle. With several, that would delay a failover.
+    pub(super) fn connect_timeout(&self) -> Duration {
+        match self.last_host.get_connect_timeout() {
+            Some(&stated) if self.first_hosts.is_empty() => stated.max(CONNECT_TIMEOUT),
+            _ => CONNECT_TIMEOUT,
+        }
+    }
+
+    /// Opens a connection outside the pool, which closes when it is dropped.
+    pub(super) async fn open_session(&self, extra_options: Option<&str>) -> Result<ClientWrapper> {
+        let (client, connection) = timeout(self.connect_timeout(), self.connect(extra_options))
+            .await
+            .map_err(|_| no_response())?
+            .map_err(|error| StoreError::Unavailable(describe(&error)))?;
+
+        let io_task = tokio::spawn(async {
+            // If the connection fails, the client's statements report that.
+            let _ = connection.await;
+        });
+        Ok(ClientWrapper::new(client, io_task))
+    }
+
+    /// Asks the server to cancel the statement that `client` is running. The server does not reply.
+    pub(super) async fn cancel_statement(
+        &self,
+        client: &Client,
+    ) -> Result<(), tokio_postgres::Error> {
+        client.cancel_token().cancel_query(self.tls.clone()).await
+    }
+
     /// Connects to the first host that accepts writes. `extra_options` are added to the URL's
     /// `options` for the server.
     ///
@@ -287,38 +276,25 @@ impl PostgresUrl {
     }
 }
 
-impl deadpool_postgres::Connect for PostgresUrl {
-    fn connect(
-        &self,
-        _: &Config,
-    ) -> BoxFuture<'_, Result<(Client, JoinHandle<()>), tokio_postgres::Error>> {
-        Box::pin(async {
-            let (client, connection) = self.connect(None).await?;
-            let io_task = tokio::spawn(async {
-                // If the connection fails, the client's statements report that.
-                let _ = connection.await;
-            });
-            Ok((client, io_task))
-        })
+fn host_name(host: &Host) -> String {
+    match host {
+        Host::Tcp(name) => name.clone(),
+        #[cfg(unix)]
+        Host::Unix(directory) => directory.display().to_string(),
     }
 }
 
 impl fmt::Display for PostgresUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let host_name = |host: &Host| match host {
-            Host::Tcp(name) => name.clone(),
-            #[cfg(unix)]
-            Host::Unix(directory) => directory.display().to_string(),
-        };
         let configs = self.first_hosts.iter().chain([&self.last_host]);
         let host_names: Vec<_> = configs.flat_map(Config::get_hosts).map(host_name).collect();
         let hosts = host_names.join(" or ");
 
         // A URL that names no database connects to the one that is named after the user.
         let database = self
-            .config
+            .last_host
             .get_dbname()
-            .or(self.config.get_user())
+            .or(self.last_host.get_user())
             .unwrap_or_default();
         write!(f, "the PostgreSQL database `{database}` on {hosts}")
     }
@@ -385,5 +361,65 @@ mod tests {
             assert!(text.contains(expected), "{text}");
             assert!(!text.contains("hunter2"), "{text}");
         }
+    }
+
+    /// Lists the servers of a URL as `host:port`, with `=address` if the host is not looked up.
+    fn servers(url: &str) -> String {
+        let url = match url.parse::<PostgresUrl>() {
+            Ok(url) => url,
+            Err(error) => return error.to_string(),
+        };
+
+        let mut servers = Vec::new();
+        for config in url.first_hosts.iter().chain([&url.last_host]) {
+            let host = host_name(&config.get_hosts()[0]);
+            let port = config.get_ports()[0];
+            servers.push(match config.get_hostaddrs() {
+                [address] => format!("{host}:{port}={address}"),
+                _ => format!("{host}:{port}"),
+            });
+        }
+        servers.join(" ")
+    }
+
+    #[test]
+    fn hosts_addresses_and_ports_are_combined_as_in_libpq() {
+        for (url, expected) in [
+            ("postgres://a,b:2/app", "a:5432 b:2"),
+            ("postgres://[::1]:1,%2Frun/app", "::1:1 /run:5432"),
+            ("postgres://a,b/app?port=6432", "a:6432 b:6432"),
+            ("postgres://a:1/app?host=b", "b:1"),
+            ("postgres://u@a/app?host=/sql/p:r:i", "/sql/p:r:i:5432"),
+            ("postgres://u@:5433/app?host=/run", "/run:5433"),
+            ("postgres:///app?host=a%2Cb&port=,2", "a:5432 b:2"),
+            ("postgres:///app?host=a&host=b", "a:5432 b:5432"),
+            ("postgres://a,b/app?hostaddr=,::1", "a:5432 b:5432=::1"),
+            ("postgres://a,b/app?hostaddr=", "a:5432 b:5432"),
+            ("postgres://:1/app?hostaddr=::1,::2", "::1:1=::1 ::2:1=::2"),
+            ("postgres://a,/app", NO_HOST),
+            ("postgres:///app?host=", NO_HOST),
+            ("postgres://a/?hostaddr=b", "hostaddr must be an IP address"),
+            (
+                "postgres://a,b/app?hostaddr=::1",
+                "it must have one hostaddr for each host",
+            ),
+            (
+                "postgres://a/app?port=1,2",
+                "it must have one port, or one for each host",
+            ),
+        ] {
+            assert_eq!(servers(url), expected, "{url}");
+        }
+    }
+
+    #[test]
+    fn only_a_url_with_one_host_lengthens_the_time_to_connect() {
+        let seconds = |url: &str| {
+            let url: PostgresUrl = url.parse().unwrap();
+            url.connect_timeout().as_secs()
+        };
+        assert_eq!(seconds("postgres://a/app"), 5);
+        assert_eq!(seconds("postgres://a/app?connect_timeout=15"), 15);
+        assert_eq!(seconds("postgres://a,b/app?connect_timeout=15"), 5);
     }
 }

@@ -22,10 +22,8 @@ const MIN_POSTGRES_VERSION: i64 = 15;
 /// migrate only once.
 pub(crate) async fn apply(tx: &Tx) -> Result<()> {
     check_server(tx).await?;
-
-    let sql = "SELECT pg_advisory_xact_lock(?1)";
-    tx.execute(sql, params![AdvisoryLock::Migrations as i64])
-        .await?;
+    end_with_this_process(tx).await?;
+    lock_migrations(tx).await?;
 
     create_schema_if_missing(tx).await?;
     let found_version: usize = tx
@@ -67,6 +65,34 @@ async fn check_server(tx: &Tx) -> Result<()> {
     Ok(())
 }
 
+/// Has the server notice within a second if this process ends. It would otherwise go on waiting or
+/// migrating for a node that has been stopped, and keep the others waiting.
+async fn end_with_this_process(tx: &Tx) -> Result<()> {
+    let sql = "SAVEPOINT optional; SET LOCAL client_connection_check_interval = '1s'; \
+               RELEASE optional";
+    match run_script(tx, sql).await {
+        // A server on Windows refuses the setting.
+        Err(StoreError::Statement(_)) => {
+            run_script(tx, "ROLLBACK TO optional; RELEASE optional").await
+        }
+        result => result,
+    }
+}
+
+/// Takes the lock that a node holds while it migrates, however long that takes.
+async fn lock_migrations(tx: &Tx) -> Result<()> {
+    let key = AdvisoryLock::Migrations as i64;
+
+    let sql = "SELECT pg_try_advisory_xact_lock(?1)";
+    let is_locked = tx.query_optional(sql, params![key]).await?;
+    if is_locked != Some(true) {
+        tracing::info!("waiting for another node, which is checking or migrating the database");
+        tx.execute("SELECT pg_advisory_xact_lock(?1)", params![key])
+            .await?;
+    }
+    Ok(())
+}
+
 /// Creates the schema `tidings`, and the table that has its format version.
 async fn create_schema_if_missing(tx: &Tx) -> Result<()> {
     // This avoids `IF NOT EXISTS`, which needs the right to create even when there is nothing to
@@ -78,21 +104,27 @@ async fn create_schema_if_missing(tx: &Tx) -> Result<()> {
         tx.query_optional(sql, &[]).await?.unwrap_or_default();
 
     if !has_schema {
-        let add_hint = |error| {
-            StoreError::Unusable(format!(
-                "{error}. Its role needs GRANT CREATE ON DATABASE, or to own the schema"
-            ))
-        };
         run_script(tx, "CREATE SCHEMA tidings")
             .await
-            .map_err(add_hint)?;
+            .map_err(with_needed_rights)?;
     }
     if !has_format_table {
         let sql = "CREATE TABLE tidings.format (version BIGINT NOT NULL); \
                    INSERT INTO format VALUES (0)";
-        run_script(tx, sql).await?;
+        run_script(tx, sql).await.map_err(with_needed_rights)?;
     }
     Ok(())
+}
+
+/// Adds the remedy to the server's refusal to create the schema or its first table.
+fn with_needed_rights(error: StoreError) -> StoreError {
+    match error {
+        StoreError::Statement(_) => StoreError::Unusable(format!(
+            "{error}. Its role needs to own the schema `tidings`, \
+             or GRANT CREATE ON DATABASE if there is no such schema"
+        )),
+        other => other,
+    }
 }
 
 async fn run_script(tx: &Tx, sql: &str) -> Result<()> {

@@ -69,9 +69,13 @@ pub(crate) async fn repair_sequences(tx: &Tx) -> Result<()> {
 
 async fn max_key_in_use(tx: &Tx, table: &str, column: &str) -> Result<i64> {
     // A deleted organization or endpoint may still have rows to sweep. Its serial counts as in use,
-    // so that those rows cannot come to belong to a new one.
+    // so that those rows cannot come to belong to a new one. The outbox also tells an organization's
+    // deletions apart by their serials.
     let max_deleted = match table {
-        "organizations" => "(SELECT MAX(organization) FROM erasures)",
+        "organizations" => {
+            "(SELECT MAX(organization) FROM erasures), \
+             (SELECT MAX(organization) FROM deleted_organizations)"
+        }
         "endpoints" => "(SELECT MAX(endpoint) FROM erasures)",
         _ => "NULL",
     };

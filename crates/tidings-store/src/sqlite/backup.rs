@@ -15,7 +15,7 @@ use std::{
 use rusqlite::Connection;
 use sha2::{Digest, Sha256};
 
-use super::{connection::connect_read_only, migrations};
+use super::{connection::connect_read_only, migrations, read_only};
 use crate::{Result, StoreError, format::HOLD_MARK};
 
 const TRAILER_MAGIC: &[u8; 16] = b"tidings-sha256-1";
@@ -46,7 +46,8 @@ pub fn write(database: &Path, backup: &Path) -> Result<()> {
 /// flushes the file.
 pub fn restore(backup: &Path, database: &Path) -> Result<()> {
     if !has_valid_trailer(backup)? {
-        check_without_trailer(backup).map_err(|error| match error {
+        let check = |connection: &Connection| check_without_trailer(connection, backup);
+        read_only::read(backup, check).map_err(|error| match error {
             StoreError::Statement(reason) => damaged(&reason),
             other => other,
         })?;
@@ -59,9 +60,11 @@ pub fn restore(backup: &Path, database: &Path) -> Result<()> {
 /// Copies a consistent snapshot of `source` into the empty file `target`, and checks the copy. Free
 /// pages are left out, and with them whatever was erased.
 pub fn snapshot(source: &Path, target: &Path) -> Result<()> {
-    let connection = connect_read_only(source)?;
-    migrations::check_format(&connection)?;
-    connection.execute("VACUUM INTO ?1", [target.to_string_lossy()])?;
+    read_only::read(source, |connection| {
+        migrations::check_format(connection)?;
+        connection.execute("VACUUM INTO ?1", [target.to_string_lossy()])?;
+        Ok(())
+    })?;
 
     let copy = connect_read_only(target)?;
     check_integrity(&copy, "quick_check")
@@ -104,9 +107,8 @@ fn has_valid_trailer(backup: &Path) -> Result<bool> {
 
 /// Checks a backup that has no checksum as far as that is possible, and rejects one that should
 /// have had a checksum.
-fn check_without_trailer(backup: &Path) -> Result<()> {
-    let connection = connect_read_only(backup)?;
-    migrations::check_format(&connection)?;
+fn check_without_trailer(connection: &Connection, backup: &Path) -> Result<()> {
+    migrations::check_format(connection)?;
 
     let mut find_mark =
         connection.prepare("SELECT 1 FROM installation WHERE name = ?1 AND value = ?2")?;
@@ -122,7 +124,7 @@ fn check_without_trailer(backup: &Path) -> Result<()> {
     }
 
     // Unlike the quick check, this compares each index with its table.
-    check_integrity(&connection, "integrity_check")
+    check_integrity(connection, "integrity_check")
 }
 
 /// Runs one of SQLite's integrity checks, and reports the first problem that it finds.

@@ -9,6 +9,7 @@ mod checkpointer;
 mod connection;
 mod flush_failure;
 mod migrations;
+mod read_only;
 mod recovery;
 mod search_file;
 mod wal;

@@ -1,7 +1,7 @@
 //! `tidings serve`: starts the server, prints a banner that describes it, and runs it until it is
 //! told to stop.
 
-use std::path::Path;
+use std::{path::Path, pin::pin};
 
 use anyhow::Result;
 use tidings_pipeline::hold::HELD_ADVICE;
@@ -16,10 +16,24 @@ const SETTINGS_PER_LINE: usize = 4;
 
 pub async fn run(flags: Layer, file: Option<&Path>) -> Result<()> {
     let config = Config::load(flags, file)?;
-    let stop = stop_signal()?;
+    let mut stop = pin!(stop_signal()?);
+    logging::start(config.log_format)?;
+
+    // A start may wait for as long as another node migrates. It changes the store only in
+    // transactions, so it can be given up at any moment.
+    tokio::select! {
+        server = start(config) => server?.run_until(stop).await,
+        () = &mut stop => {
+            tracing::info!("stopped before the start was complete");
+            Ok(())
+        }
+    }
+}
+
+/// Starts the server, and prints its banner.
+async fn start(config: Config) -> Result<Server> {
     let is_dev = config.dev;
     let log_format = config.log_format;
-    logging::start(log_format)?;
 
     let secrets = Secrets::from_environment()?;
     let surroundings = Surroundings::system()?;
@@ -47,8 +61,7 @@ pub async fn run(flags: Layer, file: Option<&Path>) -> Result<()> {
     if let Some(link) = sign_in_link {
         say(format!("  Console:      {link} (signs you in, once)"));
     }
-
-    server.run_until(stop).await
+    Ok(server)
 }
 
 /// Returns the lines that describe a server that has just started.

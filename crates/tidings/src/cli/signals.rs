@@ -5,19 +5,11 @@
 
 use anyhow::Result;
 
-/// Returns a future that completes at Ctrl-C or SIGTERM, which tell a server to shut down.
+/// Returns a future that completes at Ctrl-C, SIGTERM or a hang-up, which tell a server to shut
+/// down. A server has nothing to reload at a hang-up, and must not outlive a closed terminal.
 #[cfg(unix)]
 pub fn stop_signal() -> Result<impl Future<Output = ()>> {
-    use tokio::signal::unix::{SignalKind, signal};
-
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut terminate = signal(SignalKind::terminate())?;
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    })
+    termination_or(&[libc::SIGHUP])
 }
 
 #[cfg(not(unix))]
@@ -31,18 +23,30 @@ pub fn stop_signal() -> Result<impl Future<Output = ()>> {
 /// the process. A client command catches these so that it can tell the user how to resume.
 #[cfg(unix)]
 pub fn interruption() -> Result<impl Future<Output = ()>> {
+    use libc::{SIGALRM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGVTALRM, SIGXCPU};
+
+    termination_or(&[
+        SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGVTALRM, SIGXCPU,
+    ])
+}
+
+#[cfg(not(unix))]
+pub fn interruption() -> Result<impl Future<Output = ()>> {
+    stop_signal()
+}
+
+/// Returns a future that completes at Ctrl-C, SIGTERM or one of the `other_signals`.
+#[cfg(unix)]
+fn termination_or(other_signals: &'static [libc::c_int]) -> Result<impl Future<Output = ()>> {
     use std::{future::poll_fn, task::Poll};
 
-    use libc::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGVTALRM, SIGXCPU};
     use tokio::signal::unix::{SignalKind, signal};
 
     // Only Ctrl-C and SIGTERM are always caught. Catching another signal that was ignored when the
     // process started would undo `nohup`.
-    let mut numbers = vec![SIGINT, SIGTERM];
+    let mut numbers = vec![libc::SIGINT, libc::SIGTERM];
     let ignored = ignored_signals();
-    for number in [
-        SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGVTALRM, SIGXCPU,
-    ] {
+    for &number in other_signals {
         let bit = 1 << (number - 1);
         if ignored & bit == 0 {
             numbers.push(number);
@@ -62,11 +66,6 @@ pub fn interruption() -> Result<impl Future<Output = ()>> {
         }
         Poll::Pending
     }))
-}
-
-#[cfg(not(unix))]
-pub fn interruption() -> Result<impl Future<Output = ()>> {
-    stop_signal()
 }
 
 /// Returns the signals that this process ignores, as a mask whose lowest bit is signal 1.

@@ -1,5 +1,6 @@
 //! Starting a server. This is the only module that knows all of a node's handles and tasks.
 
+mod file_system;
 mod node;
 mod services;
 mod supervisor;
@@ -102,6 +103,8 @@ impl Server {
         let transport = Transport::new(config.transport.clone(), resolver, limits.attempts)?;
         if config.database_url.is_some() {
             keys::require_both(&secrets)?;
+        } else {
+            file_system::require_local_disk(&config.data_dir)?;
         }
         startup::check_before_opening(&config, &clock).await?;
 
@@ -209,9 +212,8 @@ impl Server {
 
     /// Serves until `stop`. Fails if one of the server's tasks ends first.
     pub async fn run_until(self, stop: impl Future<Output = ()>) -> Result<()> {
-        self.supervisor.run_until(stop).await?;
-        self.node.store.close().await;
-        Ok(())
+        let close_store = self.node.store.close();
+        self.supervisor.run_until(stop, close_store).await
     }
 }
 

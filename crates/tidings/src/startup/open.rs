@@ -20,6 +20,8 @@ pub async fn open_store(config: &Config) -> Result<(Store, Option<DataDir>)> {
 
     let data_dir = DataDir::open(&config.data_dir)?;
     ensure_not_moved(&config.data_dir)?;
-    let store = data_dir.open_store()?;
-    Ok((store, Some(data_dir)))
+
+    // Migrating can take minutes, during which the caller must still notice a signal to stop.
+    let open = move || Ok((data_dir.open_store()?, Some(data_dir)));
+    tokio::task::spawn_blocking(open).await?
 }

@@ -1,8 +1,13 @@
 //! `tidings backup` and `tidings restore`.
 
-use std::fs;
+use std::{
+    fs::{self, Permissions},
+    os::unix::fs::{MetadataExt, PermissionsExt},
+    path::Path,
+};
 
 use serde_json::json;
+use tokio::process::Command;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::harness::{Installation, Receiver, Reply, SECRET, eventually};
@@ -182,4 +187,71 @@ async fn a_backup_that_is_truncated_or_has_one_byte_changed_is_rejected() {
     let restore = ["restore", "released.db", "--data-dir", "new"];
     let output = run(&installation, &restore).await;
     assert!(output.contains("is held"), "{output}");
+}
+
+/// Runs a `tidings` command that must succeed, while it may not write to `directory` or its files.
+async fn run_with_read_only(installation: &Installation, directory: &Path, arguments: &[&str]) {
+    let set_modes = |directory_mode, file_mode| {
+        for file in fs::read_dir(directory).unwrap() {
+            fs::set_permissions(file.unwrap().path(), Permissions::from_mode(file_mode)).unwrap();
+        }
+        fs::set_permissions(directory, Permissions::from_mode(directory_mode)).unwrap();
+    };
+
+    // Root may write to any file until it gives up the capability for that.
+    let is_root = directory.metadata().unwrap().uid() == 0;
+    let mut command = Command::new("setpriv");
+    if is_root {
+        command.arg("--bounding-set=-dac_override");
+    }
+    command
+        .arg(env!("CARGO_BIN_EXE_tidings"))
+        .args(arguments)
+        .current_dir(installation.path(""));
+
+    set_modes(0o500, 0o400);
+    let output = command.output().await.unwrap();
+    set_modes(0o700, 0o600);
+    assert!(output.status.success(), "{arguments:?}: {output:?}");
+}
+
+#[tokio::test]
+async fn a_read_only_directory_is_backed_up_whole_whichever_files_it_has() {
+    const NAME: &str = "a snapshot?100%";
+
+    let installation = Installation::on_sqlite();
+    let directory = installation.path(NAME);
+    let count_events = |file: &str| -> u32 {
+        let database = rusqlite::Connection::open(installation.path(file)).unwrap();
+        let sql = "SELECT COUNT(*) FROM events WHERE event_type = 't'";
+        database.query_one(sql, [], |row| row.get(0)).unwrap()
+    };
+    let assert_backup_has = async |file: &str, events: u32| {
+        let backup = ["backup", file, "--data-dir", NAME];
+        run_with_read_only(&installation, &directory, &backup).await;
+        assert_eq!(count_events(file), events, "{file}");
+    };
+
+    let server = installation.start(&["--dev", "--data-dir", NAME]).await;
+    server.demo().publish("t").await;
+    assert_backup_has("running.db", 1).await;
+
+    // After a crash, the last event is only in the log.
+    server.demo().publish("t").await;
+    server.kill().await;
+    assert_backup_has("crashed.db", 2).await;
+    fs::remove_file(directory.join("tidings.db-shm")).unwrap();
+    assert_backup_has("log-alone.db", 2).await;
+
+    let server = installation.start(&["--dev", "--data-dir", NAME]).await;
+    server.terminate().await;
+    server.exit_status().await;
+    assert!(!directory.join("tidings.db-wal").exists());
+    assert_backup_has("stopped.db", 2).await;
+
+    // A stopped server's own file can be restored from there too.
+    let file = format!("{NAME}/tidings.db");
+    let restore = ["restore", &file, "--data-dir", "new"];
+    run_with_read_only(&installation, &directory, &restore).await;
+    assert_eq!(count_events("new/tidings.db"), 2);
 }

@@ -169,3 +169,48 @@ async fn sigterm_does_not_wait_out_a_hanging_receiver() {
     let (_server, demo) = start(&installation).await;
     demo.wait_for_delivery("a", "success", 1).await;
 }
+
+#[tokio::test]
+async fn a_hang_up_lets_an_attempt_finish_and_then_ends_the_server() {
+    let installation = Installation::new();
+    let receiver = Receiver::start(Reply::Hang).await;
+    // The tests themselves may run under `nohup`.
+    let no_signal_ignored = r#"set -- env --default-signal "$@""#;
+    let server = installation
+        .start_after_script(no_signal_ignored, &["--dev"])
+        .await;
+    let demo = server.demo();
+    demo.create_endpoint("a", &receiver.url("/"), json!({}))
+        .await;
+    demo.publish("t").await;
+    receiver.wait_for_requests(1).await;
+
+    server.signal("HUP").await;
+    eventually("the listener to close", async || {
+        demo.try_send(Method::GET, "/healthz", "").await.err()
+    })
+    .await;
+    receiver.set_reply(Reply::Status(204));
+    assert!(server.exit_status().await.success());
+
+    let (_server, demo) = start(&installation).await;
+    demo.wait_for_delivery("a", "success", 1).await;
+    assert_eq!(receiver.count(), 1);
+}
+
+#[tokio::test]
+async fn a_server_under_nohup_outlives_a_hang_up() {
+    let installation = Installation::new();
+    let receiver = Receiver::start(Reply::Status(204)).await;
+    let server = installation
+        .start_after_script("set -- nohup \"$@\"", &["--dev"])
+        .await;
+
+    server.signal("HUP").await;
+
+    let demo = server.demo();
+    demo.create_endpoint("a", &receiver.url("/"), json!({}))
+        .await;
+    demo.publish("t").await;
+    demo.wait_for_delivery("a", "success", 1).await;
+}

@@ -15,6 +15,12 @@ pub struct Installation {
     pub store: TestStore,
 }
 
+/// A `tidings serve` that may not be listening yet. Dropping it kills the process.
+pub struct StartingProcess {
+    child: Child,
+    output_path: PathBuf,
+}
+
 /// A running `tidings serve`. Dropping it kills the process.
 pub struct ServerProcess {
     pub operator: ApiClient,
@@ -101,31 +107,20 @@ impl Installation {
 
     /// Runs a command that starts a server, and returns once the server is listening.
     pub async fn spawn(&self, command: &mut Command) -> ServerProcess {
+        self.launch(command).until_listening().await
+    }
+
+    /// Runs a command that starts a server, and does not wait for it.
+    pub fn launch(&self, command: &mut Command) -> StartingProcess {
         let output_file = tempfile::NamedTempFile::new_in(self.path("")).unwrap();
         let (file, output_path) = output_file.keep().unwrap();
-        let mut child = command
+        let child = command
             .stdout(file.try_clone().unwrap())
             .stderr(file)
             .spawn()
             .unwrap();
 
-        let address = eventually("the server to listen", async || {
-            let output = std::fs::read_to_string(&output_path).unwrap();
-            let exit_status = child.try_wait().unwrap();
-            assert!(exit_status.is_none(), "it ended: {output}");
-
-            // The address ends with the line, or with a quote if the log is JSON.
-            let (_, rest) = output.split_once("listening on http://")?;
-            let (address, _) = rest.split_once(['\n', '"'])?;
-            address.parse().ok()
-        })
-        .await;
-
-        ServerProcess {
-            operator: ApiClient::operator(address),
-            child,
-            output_path,
-        }
+        StartingProcess { child, output_path }
     }
 
     /// Runs a command that must succeed, and returns its standard output.
@@ -149,6 +144,34 @@ impl Installation {
 
     pub fn with_store(store: TestStore) -> Self {
         Self { store }
+    }
+}
+
+impl StartingProcess {
+    pub async fn until_listening(mut self) -> ServerProcess {
+        let address = eventually("the server to listen", async || {
+            let output = std::fs::read_to_string(&self.output_path).unwrap();
+            let exit_status = self.child.try_wait().unwrap();
+            assert!(exit_status.is_none(), "it ended: {output}");
+
+            // The address ends with the line, or with a quote if the log is JSON.
+            let (_, rest) = output.split_once("listening on http://")?;
+            let (address, _) = rest.split_once(['\n', '"'])?;
+            address.parse().ok()
+        })
+        .await;
+
+        ServerProcess {
+            operator: ApiClient::operator(address),
+            child: self.child,
+            output_path: self.output_path,
+        }
+    }
+
+    /// Sends SIGTERM, and waits for the process to end.
+    pub async fn stop(self) -> ExitStatus {
+        send_signal(&self.child, "TERM").await;
+        wait_for_exit(self.child).await
     }
 }
 
@@ -186,16 +209,24 @@ impl ServerProcess {
     }
 
     pub async fn signal(&self, name: &str) {
-        let kill = format!("kill -{name} {}", self.child.id().unwrap());
-        let status = Command::new("sh").args(["-c", &kill]).status().await;
-        assert!(status.unwrap().success());
+        send_signal(&self.child, name).await;
     }
 
     /// Waits for the process to end.
-    pub async fn exit_status(mut self) -> ExitStatus {
-        tokio::time::timeout(TIMEOUT, self.child.wait())
-            .await
-            .expect("it kept running")
-            .unwrap()
+    pub async fn exit_status(self) -> ExitStatus {
+        wait_for_exit(self.child).await
     }
+}
+
+async fn send_signal(child: &Child, name: &str) {
+    let kill = format!("kill -{name} {}", child.id().unwrap());
+    let status = Command::new("sh").args(["-c", &kill]).status().await;
+    assert!(status.unwrap().success());
+}
+
+async fn wait_for_exit(mut child: Child) -> ExitStatus {
+    tokio::time::timeout(TIMEOUT, child.wait())
+        .await
+        .expect("it kept running")
+        .unwrap()
 }

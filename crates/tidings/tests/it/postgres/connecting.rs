@@ -3,7 +3,7 @@
 use serde_json::json;
 use tidings_testbed::{PgBouncer, Postgres};
 
-use super::{create_organizations, in_organization, until_shared_by};
+use super::{create_organizations, in_organization, proxy::LimitedProxy, until_shared_by};
 use crate::harness::{CertificateAuthority, Installation, Receiver, Reply, TestStore};
 
 #[tokio::test]
@@ -222,21 +222,62 @@ async fn a_host_that_accepts_and_says_nothing_is_passed_over() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
-async fn every_table_can_be_part_of_a_publication() {
-    let installation = Installation::new();
-    installation.start(&[]).await.kill().await;
+async fn a_pooler_may_refuse_startup_options_in_any_way() {
+    for refusal in [Some("0A000"), Some("XX000"), None] {
+        let installation = Installation::new();
+        let proxy = LimitedProxy::start(installation.store.expect_postgres(), refusal).await;
+        let flags = ["--dev", "--database-url", &proxy.url];
+        let node = installation.start(&flags).await;
+        let receiver = Receiver::start(Reply::Status(204)).await;
+        let demo = node.demo();
+        demo.create_endpoint("a", &receiver.url("/"), json!({}))
+            .await;
 
-    // Logical replication needs a replica identity, which by default is the primary key.
-    let without_identity = "SELECT relname FROM pg_class
-        WHERE relnamespace = 'tidings'::regnamespace AND relkind = 'r'
-        AND relpersistence = 'p' AND relreplident = 'd'
-        AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = pg_class.oid AND indisprimary)";
-    assert_eq!(
-        installation
-            .store
-            .expect_postgres()
-            .query(without_identity)
-            .unwrap(),
-        ""
+        demo.publish("t").await;
+
+        demo.wait_for_delivery("a", "success", 1).await;
+        assert!(node.output().contains("by polling"));
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn libpqs_other_parameters_are_taken_and_those_in_the_query_win() {
+    let installation = Installation::new();
+    let database = installation.store.expect_postgres();
+    let url = format!(
+        "postgres://nobody@127.0.0.1:1/other?host=127.0.0.1&port={}&user=postgres&dbname={}\
+         &keepalives_count=3&client_encoding=utf8&fallback_application_name=hooks\
+         &load_balance_hosts=random&options=-c%20search_path%3Dpublic",
+        database.port, database.name
     );
+
+    let node = installation.start(&["--dev", "--database-url", &url]).await;
+
+    node.demo().publish("t").await;
+    assert!(!node.output().contains("by polling"));
+    let count_named = "SELECT COUNT(*) FROM pg_stat_activity WHERE application_name = 'hooks'";
+    assert_ne!(installation.store.query_number(count_named), 0);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_role_that_may_not_create_is_told_what_it_needs() {
+    let installation = Installation::new();
+    let database = installation.store.expect_postgres();
+    let role = &database.name;
+    let url = database.url().replace("postgres@", &format!("{role}@"));
+
+    // At first there is no schema, and then there is one that belongs to another role.
+    for sql in [
+        &format!("CREATE ROLE {role} LOGIN"),
+        "CREATE SCHEMA tidings",
+    ] {
+        database.query(sql).unwrap();
+
+        let mut serve = installation.serve_command(&["--database-url", &url]);
+        let error = Installation::expect_failure(&mut serve).await;
+
+        assert!(error.contains("needs to own the schema"), "{error}");
+    }
 }

@@ -8,12 +8,17 @@ mod faults;
 mod moves;
 mod nodes;
 mod outbox;
+mod proxy;
 mod reads;
+mod replication;
 mod standbys;
+mod stopping;
 mod streams;
+mod timeouts;
 mod tls;
 
 use serde_json::json;
+use tidings_testbed::Database;
 
 use crate::harness::{ApiClient, Receiver, TestServer, TestStore, as_str, eventually};
 
@@ -25,6 +30,18 @@ async fn until_shared_by(place: &TestStore, nodes: u32) {
     );
     eventually("even shares", async || {
         (place.expect_postgres().query(&sql).unwrap() == "t").then_some(())
+    })
+    .await;
+}
+
+/// Waits until exactly `count` of the database's sessions meet `condition`, which is SQL about the
+/// columns of `pg_stat_activity`.
+async fn until_sessions(database: &Database, count: u32, condition: &str) {
+    let sql = format!(
+        "SELECT COUNT(*) FROM pg_stat_activity WHERE datname = current_database() AND {condition}"
+    );
+    eventually(&format!("{count} sessions with {condition}"), async || {
+        (database.query(&sql).unwrap() == count.to_string()).then_some(())
     })
     .await;
 }

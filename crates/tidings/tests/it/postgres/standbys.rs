@@ -1,7 +1,9 @@
 //! A node's database becomes a standby, or stops taking its writes in another way.
 
+use serde_json::json;
 use tidings_testbed::Postgres;
 
+use super::{proxy::LimitedProxy, until_sessions};
 use crate::harness::{
     Installation, Receiver, Reply, ServerProcess, TestStore, connect_postgres, eventually,
 };
@@ -28,7 +30,7 @@ async fn a_node_whose_database_comes_back_as_a_standby_is_not_ready_until_it_fin
     let node = installation.start(&["--dev", "--database-url", &url]).await;
     let receiver = Receiver::start(Reply::Status(204)).await;
     let demo = node.demo();
-    demo.create_endpoint("a", &receiver.url("/"), serde_json::json!({}))
+    demo.create_endpoint("a", &receiver.url("/"), json!({}))
         .await;
     demo.publish("t").await;
     demo.wait_for_deliveries("a", "success", 1).await;
@@ -101,4 +103,53 @@ async fn a_node_that_can_read_but_cannot_renew_its_lease_is_not_ready() {
 
     blocker.batch_execute("ROLLBACK").await.unwrap();
     until_readiness_is(&node, 200).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn while_a_synchronous_standby_is_away_nothing_is_acknowledged_and_no_session_is_left() {
+    const OURS_WAIT: &str = "wait_event = 'SyncRep' AND application_name = 'tidings'";
+    const OTHERS_WAIT: &str = "wait_event = 'SyncRep' AND application_name <> 'tidings'";
+
+    let primary = Postgres::start(&["fsync=off", "synchronous_standby_names=*"], &[]).unwrap();
+    let mut standby = primary.standby().unwrap();
+    let installation = Installation::with_store(TestStore::with_database(Some(
+        primary.create_database().unwrap(),
+    )));
+    let database = installation.store.expect_postgres();
+    let proxy = LimitedProxy::start(database, Some("0A000")).await;
+    let flags = ["--dev", "--database-url", &proxy.url];
+    let node = installation.start(&flags).await;
+    let demo = node.demo();
+    installation.store.wait_for_readers().await;
+
+    standby.stop("fast").unwrap();
+    let application = connect_postgres(database).await;
+    let other_commit =
+        tokio::spawn(async move { application.batch_execute("CREATE TABLE orders ()").await });
+    until_sessions(database, 1, OTHERS_WAIT).await;
+
+    let event = json!({"type": "t", "id": "1"});
+    let answer = demo.post("/api/events", event.clone()).await;
+    answer.expect_problem(503, "unavailable");
+    let ours_wait_long = format!("{OURS_WAIT} AND query_start < now() - interval '12s'");
+    until_sessions(database, 0, &ours_wait_long).await;
+    until_sessions(database, 1, OTHERS_WAIT).await;
+    eventually("the cause to be logged", async || {
+        node.output().contains("synchronous standby").then_some(())
+    })
+    .await;
+
+    // Only the primary has the event, so a retry is not answered until the standby has it too.
+    let retry = tokio::spawn(async move { demo.post("/api/events", event).await });
+    let streams_are_locked = format!(
+        "{OURS_WAIT} AND pid IN (SELECT pid FROM pg_locks \
+         WHERE relation = 'streams'::regclass AND mode <> 'AccessShareLock')"
+    );
+    until_sessions(database, 1, &streams_are_locked).await;
+    assert!(!retry.is_finished());
+
+    standby.resume().unwrap();
+    assert_eq!(retry.await.unwrap().expect_status(200)["duplicate"], true);
+    other_commit.await.unwrap().unwrap();
 }
