@@ -80,6 +80,11 @@ impl Cluster {
         }
     }
 
+    /// The id of this node's lease. It changes whenever the node takes a new one.
+    pub fn node_id(&self) -> NodeId {
+        self.state().node
+    }
+
     pub fn is_fresh(&self) -> bool {
         !self.store.is_shared() || Instant::now() < self.state().fresh_until
     }

@@ -10,6 +10,8 @@ use anyhow::{Context, Result, bail};
 use secrecy::{ExposeSecret, SecretString};
 use tidings_store::Store;
 
+use crate::input::file::read_secret;
+
 /// Begins the name of a temporary file of [`write_atomically`].
 const UNFINISHED_PREFIX: &str = ".tidings-unfinished-";
 
@@ -170,12 +172,4 @@ pub fn write_atomically(path: &Path, write: impl FnOnce(&Path) -> Result<()>) ->
     #[cfg(unix)]
     File::open(directory)?.sync_all()?;
     Ok(())
-}
-
-/// Reads a secret from a file, without the byte-order mark or line break that an editor or `echo`
-/// adds.
-pub fn read_secret(path: &Path) -> Result<SecretString> {
-    let text =
-        fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-    Ok(text.trim_start_matches('\u{feff}').trim().into())
 }

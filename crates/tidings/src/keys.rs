@@ -17,7 +17,8 @@ use tidings_store::Store;
 
 use crate::{
     config::Secrets,
-    data_dir::{DataDir, KeyFile, read_secret},
+    data_dir::{DataDir, KeyFile},
+    input::file::read_secret,
 };
 
 pub const MASTER: &str = "TIDINGS_MASTER_KEY";

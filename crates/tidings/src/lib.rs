@@ -9,6 +9,7 @@ pub mod config;
 mod data_dir;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod input;
 mod keys;
 pub mod server;
 mod startup;

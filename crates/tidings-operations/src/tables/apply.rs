@@ -1,4 +1,4 @@
-//! Bringing the stored event types and plans into line with the tables, when the server starts.
+//! Bringing the stored event types and plans into line with the tables.
 //!
 //! A row that came from a table is marked as `configured`. It follows its table, and is deleted
 //! when the table is gone. A row that was changed through the API is left alone.

@@ -20,7 +20,7 @@ pub use apply::{apply, check};
 
 /// All tables of one file or preset.
 ///
-/// The tables of the last configuration file are kept in the store as JSON, so the way in which
+/// The tables of the nodes' configuration files are kept in the store as JSON, so the way in which
 /// these types serialize is part of the store's format.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Tables {

@@ -89,13 +89,30 @@ impl Tx {
         self.set_installation_json("settings", settings).await
     }
 
-    /// Returns the event types and plans of the last configuration file that the server was started
-    /// with.
+    /// Returns the merged event types and plans of the configuration files that are in force.
     pub async fn config_file_tables<T: DeserializeOwned>(&self) -> Result<Option<T>> {
         self.installation_json("file_tables").await
     }
 
     pub async fn store_config_file_tables(&self, tables: &(impl Serialize + Sync)) -> Result<()> {
         self.set_installation_json("file_tables", tables).await
+    }
+
+    /// Returns the event types and plans of each configuration file that is in force.
+    pub async fn tables_by_config_file<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        self.installation_json("tables_by_file").await
+    }
+
+    pub async fn store_tables_by_config_file(&self, all: &(impl Serialize + Sync)) -> Result<()> {
+        self.set_installation_json("tables_by_file", all).await
+    }
+
+    /// Returns the list of which nodes run with which configuration file.
+    pub async fn config_file_roster<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        self.installation_json("file_roster").await
+    }
+
+    pub async fn store_config_file_roster(&self, roster: &(impl Serialize + Sync)) -> Result<()> {
+        self.set_installation_json("file_roster", roster).await
     }
 }

@@ -3,7 +3,11 @@
 use anyhow::{Context, Result};
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
-use crate::config::LogFormat;
+use super::exit::usage_error;
+use crate::{config::LogFormat, input::variable};
+
+/// The variable that says what is logged.
+pub const VARIABLE: &str = "TIDINGS_LOG";
 
 pub fn start(format: LogFormat) -> Result<()> {
     let filter = filter_from_environment()?;
@@ -30,9 +34,11 @@ pub fn start(format: LogFormat) -> Result<()> {
 }
 
 fn filter_from_environment() -> Result<Targets> {
-    let variable = std::env::var("TIDINGS_LOG");
-    let directives = variable.as_deref().unwrap_or("tidings=info");
-    let filter: Targets = directives.parse().context("TIDINGS_LOG")?;
+    let directives = match variable::list(VARIABLE).map_err(usage_error)? {
+        Some(directives) => directives.join(","),
+        None => "tidings=info".into(),
+    };
+    let filter: Targets = directives.parse().context(VARIABLE)?;
 
     // An unknown word is read as the name of a module, so a misspelt level would silence the whole
     // log. Tidings therefore logs at `info` unless the filter gives it a level.

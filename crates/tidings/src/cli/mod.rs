@@ -26,6 +26,7 @@ mod serve;
 mod signals;
 mod tail;
 mod values;
+mod variables;
 pub(crate) mod verify;
 
 use std::path::PathBuf;
@@ -39,8 +40,14 @@ use clap::{
 use secrecy::{ExposeSecret, SecretString};
 use tidings_store::Outbox;
 
-use self::manage::{Group, deliveries, endpoints, keys, organizations, replays};
 pub use self::outcome::report_outcome;
+use self::{
+    manage::{
+        Group, deliveries, endpoints, event_types, keys, organizations, plans, replays, resources,
+        sessions, sources,
+    },
+    variables::Variables,
+};
 use crate::config::{Layer, LogFormat};
 
 /// Publish each event once; Tidings stores it and delivers it as signed webhooks, with retries and
@@ -84,9 +91,24 @@ logged, such as `tidings=debug`.")]
     /// The operator's customers
     #[command(after_help = client::HELP)]
     Organizations(Group<organizations::Command>),
+    /// The limits that organizations share
+    #[command(after_help = client::HELP)]
+    Plans(Group<plans::Command>),
+    /// The catalogue: what each type of event means, and what its data looks like
+    #[command(after_help = client::HELP)]
+    EventTypes(Group<event_types::Command>),
     /// The keys of an organization, or of the operator
     #[command(after_help = client::HELP)]
     Keys(keys::Arguments),
+    /// The sign-ins of an organization's users, to the console and the API
+    #[command(after_help = client::HELP)]
+    Sessions(Group<sessions::Command>),
+    /// The parts of an organization that events and endpoints can belong to, such as its projects
+    #[command(after_help = client::HELP)]
+    Resources(Group<resources::Command>),
+    /// The URLs at which an organization takes in other senders' webhooks
+    #[command(after_help = client::HELP)]
+    Sources(Group<sources::Command>),
     /// The URLs that an organization's events go to
     #[command(after_help = client::HELP)]
     Endpoints(Group<endpoints::Command>),
@@ -151,11 +173,15 @@ enum OutboxCommand {
 
 /// Parses the arguments of the process, and runs the command that they name.
 pub async fn run() -> Result<()> {
-    let matches = Arguments::command()
+    // Flags follow the command, so the command is the first argument.
+    let first_argument = std::env::args_os().nth(1).unwrap_or_default();
+    let (program, variables) = Variables::bind(Arguments::command(), &first_argument);
+    let matches = program
         .try_get_matches()
         .unwrap_or_else(|error| redact_urls(error).exit());
+    let (name, flags) = matches.subcommand().context("a command is required")?;
+    variables.check(name, flags)?;
     let Arguments { command } = Arguments::from_arg_matches(&matches)?;
-    let (_, matches) = matches.subcommand().context("a command is required")?;
 
     // `serve` starts logging itself, because the log format is one of its settings.
     if !matches!(command, Command::Serve(_)) {
@@ -164,12 +190,12 @@ pub async fn run() -> Result<()> {
 
     match command {
         Command::Serve(SettingsFlags { config, mut layer }) => {
-            layer.note_environment(matches);
-            serve::run(*layer, config.as_deref()).await
+            layer.note_environment(flags);
+            serve::run(*layer, config.as_deref(), &variables.describe_ignored()).await
         }
         Command::Config(SettingsFlags { config, mut layer }) => {
-            layer.note_environment(matches);
-            let wants_preset_text = is_preset_the_only_flag(&layer, matches);
+            layer.note_environment(flags);
+            let wants_preset_text = is_preset_the_only_flag(&layer, flags);
             config::run(*layer, config.as_deref(), wants_preset_text).await
         }
         Command::Demo { once } => demo::run(once).await,
@@ -186,7 +212,12 @@ pub async fn run() -> Result<()> {
         Command::Tail(arguments) => tail::run(arguments).await,
         Command::Verify(arguments) => verify::run(arguments),
         Command::Organizations(group) => organizations::run(group).await,
+        Command::Plans(group) => plans::run(group).await,
+        Command::EventTypes(group) => event_types::run(group).await,
         Command::Keys(arguments) => keys::run(arguments).await,
+        Command::Sessions(group) => sessions::run(group).await,
+        Command::Resources(group) => resources::run(group).await,
+        Command::Sources(group) => sources::run(group).await,
         Command::Endpoints(group) => endpoints::run(group).await,
         Command::Deliveries(group) => deliveries::run(group).await,
         Command::Replays(group) => replays::run(group).await,

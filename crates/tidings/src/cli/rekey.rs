@@ -10,15 +10,9 @@ use super::{
     exit::usage_error,
     installation::{self, Installation},
     output::say,
-    secrets,
+    secrets::{self, NEW_MASTER_KEY},
 };
-use crate::{
-    data_dir::{DataDir, read_secret},
-    keys,
-    startup::open_store,
-};
-
-const NEW_MASTER_KEY: &str = "TIDINGS_NEW_MASTER_KEY";
+use crate::{data_dir::DataDir, input::file::read_secret, keys, startup::open_store};
 
 pub const HELP: &str = "\
 If the server has its key from TIDINGS_MASTER_KEY, give that, and the new one as \

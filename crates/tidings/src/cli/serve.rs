@@ -14,10 +14,14 @@ use crate::{
 
 const SETTINGS_PER_LINE: usize = 4;
 
-pub async fn run(flags: Layer, file: Option<&Path>) -> Result<()> {
+/// `warnings` are logged as soon as the log has been set up.
+pub async fn run(flags: Layer, file: Option<&Path>, warnings: &[String]) -> Result<()> {
     let config = Config::load(flags, file)?;
     let mut stop = pin!(stop_signal()?);
     logging::start(config.log_format)?;
+    for warning in warnings {
+        tracing::warn!("{warning}");
+    }
 
     // A start may wait for as long as another node migrates. It changes the store only in
     // transactions, so it can be given up at any moment.

@@ -33,6 +33,18 @@ pub fn json(text: &str) -> Result<Box<RawValue>, String> {
     serde_json::from_str(text).map_err(|error| format!("must be JSON: {error}"))
 }
 
+/// A flag's JSON, which is sent as it was typed.
+#[derive(Clone, Serialize)]
+pub struct Json(Box<RawValue>);
+
+impl FromStr for Json {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        json(text).map(Self)
+    }
+}
+
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
     config::parse_duration(text).ok_or("must be a duration such as 90s, 2h or 7d")
 }

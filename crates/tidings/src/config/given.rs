@@ -1,13 +1,14 @@
 //! The settings that this start of the server was given: its flags, its environment variables and
 //! its configuration file.
 
-use std::{fs, path::Path};
+use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::{Map, Value};
 use tidings_operations::tables::Tables;
 
 use super::Layer;
+use crate::input::file;
 
 pub struct GivenSettings {
     /// The flags and the environment.
@@ -20,11 +21,10 @@ pub struct GivenSettings {
 }
 
 impl GivenSettings {
-    pub(super) fn read(arguments: Layer, file: Option<&Path>) -> Result<Self> {
+    pub(super) fn read(arguments: Layer, config_file: Option<&Path>) -> Result<Self> {
         let mut merged = arguments.clone();
-        if let Some(path) = file {
-            let text = fs::read_to_string(path)
-                .with_context(|| format!("cannot read {}", path.display()))?;
+        if let Some(path) = config_file {
+            let text = file::read_text(path)?;
             let from_file = parse_file(&text).with_context(|| format!("in {}", path.display()))?;
             merged = merged.over(from_file);
         }
@@ -37,7 +37,7 @@ impl GivenSettings {
         Ok(Self {
             arguments,
             merged,
-            has_file: file.is_some(),
+            has_file: config_file.is_some(),
             names_to_forget,
         })
     }
@@ -101,6 +101,7 @@ fn parse_file(text: &str) -> Result<Layer> {
 
         error.set_input(None);
         let message = error.to_string().trim().replace('\n', " ");
-        anyhow!("line {line}: {message}")
+        let hint = file::hint_for_line(text, line).unwrap_or_default();
+        anyhow!("line {line}: {message}{hint}")
     })
 }

@@ -96,11 +96,12 @@ impl Layer {
     }
 
     /// Records which settings came from the environment. `matches` must be the ones from which this
-    /// layer was read.
+    /// layer was read. The command line gives clap each variable's value as its flag's default, and
+    /// these flags have no other defaults.
     pub(crate) fn note_environment(&mut self, matches: &ArgMatches) {
         self.from_environment = self.names();
         self.from_environment
-            .retain(|name| matches.value_source(name) == Some(ValueSource::EnvVariable));
+            .retain(|name| matches.value_source(name) == Some(ValueSource::DefaultValue));
     }
 
     /// The event types and plans that this layer declares.

@@ -24,7 +24,7 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use ipnet::IpNet;
 use secrecy::ExposeSecret;
 use serde::Deserialize;
@@ -34,14 +34,13 @@ use tidings_store::{Location, PostgresUrl, StoredSettings};
 use tidings_transport::TransportSettings;
 use url::{Host, Url};
 
-use crate::data_dir::DataDir;
+use crate::{data_dir::DataDir, input::stray};
 
 pub(crate) use given::{GivenSettings, flag_name};
 pub use layer::Layer;
 pub(crate) use origins::{SettingOrigin, SettingSummary, display_value};
 pub use preset::Preset;
 pub use secrets::Secrets;
-pub(crate) use secrets::secret_from_environment;
 pub(crate) use shared::{complete_layer, expect_default, resolve, running_grace};
 pub(crate) use values::{Period, parse_duration};
 
@@ -109,13 +108,16 @@ impl Config {
         let proxy = layer.proxy.map(|url| url.expose_secret().parse());
         let proxy = proxy.transpose().context("--proxy")?;
 
+        let data_dir = layer.data_dir.unwrap_or(DEFAULT_DATA_DIR.into());
+        check_data_dir(&data_dir)?;
+
         let default_listen = SocketAddr::from((Ipv4Addr::LOCALHOST, DEFAULT_PORT));
         let embed_origins = layer.embed_origin.unwrap_or_default();
         Ok(Self {
             given: given.into(),
             listen: layer.listen.unwrap_or(default_listen),
             public_url: public_url.clone(),
-            data_dir: layer.data_dir.unwrap_or(DEFAULT_DATA_DIR.into()),
+            data_dir,
             database_url,
             outbox_url,
             log_format: layer.log_format.unwrap_or(LogFormat::Text),
@@ -181,6 +183,19 @@ impl Config {
              organization"
         )
     }
+}
+
+/// Rejects a path that a template has spoilt in a flag or in the file, where it would otherwise
+/// become a new, empty store.
+fn check_data_dir(path: &Path) -> Result<()> {
+    let text = path.to_string_lossy();
+    let trimmed = stray::trim(&text);
+    ensure!(!trimmed.is_empty(), "--data-dir is empty");
+    ensure!(
+        trimmed == text || path.exists(),
+        "--data-dir has white space around its value: {text:?}"
+    );
+    stray::check_path(&text).map_err(|stray| anyhow!("--data-dir {stray}"))
 }
 
 /// Works out where endpoints may be. `--dev` also allows loopback and `http://`.

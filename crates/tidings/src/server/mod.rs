@@ -176,6 +176,9 @@ impl Server {
             supervisor.spawn_until_stop("outbox", drain.run(Outbox::new(url)));
         }
         spawn_background_tasks(&node, &mut supervisor);
+        if let Some(keeper) = startup::RosterKeeper::new(&config, &node.changes)? {
+            supervisor.spawn("roster", keeper.run(supervisor.stop_work.clone()));
+        }
 
         Ok(Self {
             address,

@@ -3,10 +3,14 @@
 //! file and the preset.
 
 mod adoption;
+mod file_tables;
 mod open;
 mod retention;
+mod roster;
+mod roster_keeper;
 mod start;
 
 pub use open::open_store;
 pub use retention::{describe_graces, warn_of_graces};
+pub use roster_keeper::RosterKeeper;
 pub use start::{StartPlan, Startup, check_before_opening};

@@ -21,7 +21,12 @@ use tidings_pipeline::{
 };
 use tidings_store::{Store, StoredSettings, Tx};
 
-use super::{adoption, retention};
+use super::{
+    adoption,
+    file_tables::{self, OwnFile},
+    retention,
+    roster::Roster,
+};
 use crate::config::{self, Config};
 
 /// What a start is going to store.
@@ -30,8 +35,13 @@ pub struct StartPlan {
     /// The settings that the store had when this plan was made, if it had any.
     previous: Option<StoredSettings>,
     pub settings: StoredSettings,
-    /// The tables of this start's configuration file or, if it has none, of the last one.
-    file_tables: Tables,
+    /// This start's configuration file, if it has one.
+    own_file: Option<OwnFile>,
+    /// The tables of the file that the store was last run with, if this start adopts the store and
+    /// has no file of its own.
+    inferred_tables: Option<Tables>,
+    /// Whether the node is going to take a lease, as it does on PostgreSQL.
+    takes_lease: bool,
 }
 
 impl StartPlan {
@@ -56,29 +66,21 @@ impl StartPlan {
             settings.version += 1;
         }
 
-        let file_tables = if let Some(tables) = given.tables() {
-            tables
-        } else if previous.is_some() {
-            tx.config_file_tables().await?.unwrap_or_default()
-        } else {
+        let own_file = OwnFile::of(config)?;
+        let inferred_tables = if own_file.is_none() && previous.is_none() {
             let preset = config::complete_layer(&settings.values)?.preset;
-            adoption::infer_file_tables(tx, preset).await?
+            Some(adoption::infer_file_tables(tx, preset).await?)
+        } else {
+            None
         };
 
         Ok(Self {
             previous,
             settings,
-            file_tables,
+            own_file,
+            inferred_tables,
+            takes_lease: config.database_url.is_some(),
         })
-    }
-
-    /// Returns the file's tables, merged over the preset's.
-    fn all_tables(&self) -> Result<Tables> {
-        let preset_tables = match config::complete_layer(&self.settings.values)?.preset {
-            Some(preset) => preset.layer().tables(),
-            None => Tables::default(),
-        };
-        Ok(self.file_tables.clone().over(preset_tables))
     }
 
     fn log_changes(&self) {
@@ -145,16 +147,14 @@ impl Startup {
             self.settings
                 .follow(plan.settings.clone(), self.clock.last_trusted())?;
 
-            let all_tables = plan.all_tables()?;
-            if config.given.tables().is_some() {
+            if let Some(file) = &plan.own_file {
+                let all_tables = file_tables::over_preset(file.tables.clone(), &plan.settings)?;
                 tables::check(&all_tables, self.catalog.schemas(), self.clock.now()).await?;
             }
 
             let plan_to_apply = plan.clone();
             let is_dev = config.dev;
-            let work = async move |change: Change| {
-                apply(&change, &plan_to_apply, &all_tables, is_dev).await
-            };
+            let work = async move |change: Change| apply(&change, &plan_to_apply, is_dev).await;
             match self.changes.run(OrganizationSerial::OPERATOR, work).await? {
                 Outcome::PlanOutdated => continue,
                 Outcome::Applied { is_new_store } => {
@@ -184,12 +184,7 @@ enum Outcome {
     PlanOutdated,
 }
 
-async fn apply(
-    change: &Change,
-    plan: &StartPlan,
-    all_tables: &Tables,
-    is_dev: bool,
-) -> Result<Outcome> {
+async fn apply(change: &Change, plan: &StartPlan, is_dev: bool) -> Result<Outcome> {
     if change.stored_settings().await? != plan.previous {
         return Ok(Outcome::PlanOutdated);
     }
@@ -199,16 +194,27 @@ async fn apply(
         change.store_settings(&plan.settings).await?;
         revise_all_organizations(change).await?;
     }
-    change.store_config_file_tables(&plan.file_tables).await?;
+    store_file_tables(change, plan).await?;
 
     let operator = organizations::find_or_create(change, OrganizationId::operator()).await?;
     let is_new_store = operator.created;
-    tables::apply(change, all_tables).await?;
+    file_tables::apply(change, &plan.settings).await?;
     apply_default_plan(change, has_new_settings).await?;
     if is_dev {
         organizations::find_or_create(change, "demo".parse()?).await?;
     }
     Ok(Outcome::Applied { is_new_store })
+}
+
+/// Puts this start's file in force. A start with no file leaves the files' tables as they are.
+async fn store_file_tables(change: &Change, plan: &StartPlan) -> Result<()> {
+    if let Some(file) = &plan.own_file {
+        let start = |roster: &mut Roster| roster.start(&file.digest, plan.takes_lease);
+        file_tables::update_roster(change, file, start).await?;
+    } else if let Some(tables) = &plan.inferred_tables {
+        change.store_config_file_tables(tables).await?;
+    }
+    Ok(())
 }
 
 /// Checks that the plan named by `--default-plan` exists, and enforces it if it may be new.

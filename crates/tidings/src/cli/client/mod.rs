@@ -11,7 +11,7 @@ use std::cell::Cell;
 use anyhow::{Result, anyhow};
 use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use http_body_util::{BodyExt, Limited};
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::ExposeSecret;
 use serde::{
     Deserialize,
     de::{DeserializeOwned, IgnoredAny},
@@ -26,11 +26,7 @@ pub use self::{
     fields::Fields,
     retry::Backoff,
 };
-use super::{
-    exit::{Exit, usage_error},
-    output::Output,
-    secrets,
-};
+use super::{exit::Exit, output::Output, secrets};
 
 const USER_AGENT: &str = concat!("tidings/", env!("CARGO_PKG_VERSION"));
 /// The size limit of a response. A page holds up to 8 MiB of events, which grow when they are
@@ -63,7 +59,8 @@ pub struct ServerFlags {
     output: Output,
 }
 
-/// Calls one server with one key. The `path` that its methods take is what follows `/api/`.
+/// Calls one server with one key. The `path` that its methods take is what follows `/api/`, and
+/// may end in a query.
 pub struct Client {
     http: reqwest::Client,
     base_url: Url,
@@ -87,7 +84,7 @@ impl ServerFlags {
     /// chose.
     pub fn into_client(self) -> Result<(Client, Output)> {
         let base_url = parse_http_url("--url", &self.url)?;
-        let key = key_from_environment()?;
+        let key = secrets::api_key()?;
 
         let mut headers = HeaderMap::new();
         let bearer = format!("Bearer {}", key.expose_secret());
@@ -111,18 +108,6 @@ impl ServerFlags {
         };
         Ok((client, self.output))
     }
-}
-
-fn key_from_environment() -> Result<SecretString> {
-    for variable in [secrets::KEY, secrets::OPERATOR_KEY] {
-        if let Some(key) = secrets::optional(variable)? {
-            return Ok(key);
-        }
-    }
-    Err(usage_error(
-        "set TIDINGS_KEY, or for a server on this machine \
-         TIDINGS_OPERATOR_KEY_FILE=tidings-data/operator.key",
-    ))
 }
 
 impl Client {
@@ -198,6 +183,11 @@ impl Client {
     }
 
     fn url(&self, path: &str) -> Result<Url, ClientError> {
+        let (path, query) = match path.split_once('?') {
+            Some((path, query)) => (path, Some(query)),
+            None => (path, None),
+        };
+
         // An id of `.` or `..` would be resolved as a path segment, and so lead to another route.
         if path.split('/').any(|segment| matches!(segment, "." | "..")) {
             return Err(ClientError::Usage(
@@ -208,6 +198,7 @@ impl Client {
         let prefix = self.base_url.path().trim_end_matches('/');
         let mut url = self.base_url.clone();
         url.set_path(&format!("{prefix}/api/{path}"));
+        url.set_query(query);
         Ok(url)
     }
 

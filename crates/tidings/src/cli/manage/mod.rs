@@ -3,19 +3,25 @@
 
 pub mod deliveries;
 pub mod endpoints;
+pub mod event_types;
 pub mod keys;
 pub mod organizations;
+pub mod plans;
 pub mod replays;
+pub mod resources;
+pub mod sessions;
+pub mod sources;
 
 use std::num::NonZeroUsize;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use http::Method;
 use serde_json::value::RawValue;
 
 use super::{
     client::{Client, Fields, ServerFlags},
-    exit::usage_error,
+    exit::{Exit, usage_error},
+    outcome::exit_for,
     output::{Column, Output, Table, note},
 };
 
@@ -83,6 +89,28 @@ impl Api {
     async fn send_and_print(&self, method: Method, path: &str, body: Fields) -> Result<()> {
         let object = self.send(method, path, body).await?;
         self.output.print_object(&object)
+    }
+
+    /// Creates and prints the object at `path`, which an error calls `name`.
+    ///
+    /// The API's `PUT` both creates and updates. So this and [`update`](Self::update) each look the
+    /// object up first, and a mistyped id neither changes another object nor makes one up.
+    async fn create(&self, path: &str, name: &str, fields: Fields) -> Result<()> {
+        let (path_without_query, _) = path.split_once('?').unwrap_or((path, ""));
+        match self.get(path_without_query).await {
+            Ok(_) => bail!("{name} exists; change it with `update`"),
+            Err(error) if exit_for(&error) == Exit::NotFound => {
+                self.send_and_print(Method::PUT, path, fields).await
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Changes and prints the object at `path`. Fails if there is none.
+    async fn update(&self, path: &str, fields: Fields) -> Result<()> {
+        ensure_some_change(&fields)?;
+        self.get(path).await?;
+        self.send_and_print(Method::PUT, path, fields).await
     }
 
     /// Prints the list at `path` as a table.

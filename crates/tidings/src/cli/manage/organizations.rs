@@ -1,20 +1,10 @@
 //! `tidings organizations`: lists, shows, creates, changes and erases organizations.
-//!
-//! The API has one route that both creates and updates. So `create` and `update` each look the
-//! organization up first, and a mistyped id neither renames a customer nor makes one up.
 
-use anyhow::{Result, bail};
-use http::Method;
+use anyhow::Result;
 use tidings_engine::{OrganizationId, PlanId};
 
-use super::{Api, Group, ListLimit, ensure_some_change};
-use crate::cli::{
-    client::Fields,
-    exit::{Exit, usage_error},
-    outcome::exit_for,
-    output::Column,
-    values::Clearable,
-};
+use super::{Group, ListLimit};
+use crate::cli::{client::Fields, exit::usage_error, output::Column, values::Clearable};
 
 const COLUMNS: &[Column] = &[
     ("ID", "id"),
@@ -78,8 +68,11 @@ pub async fn run(group: Group<Command>) -> Result<()> {
                 .await
         }
         Command::Get { id } => api.get_and_print(&path_of(&id)).await,
-        Command::Create(flags) => create(&api, flags).await,
-        Command::Update(flags) => update(&api, flags).await,
+        Command::Create(flags) => {
+            let name = format!("the organization `{}`", flags.id);
+            api.create(&path_of(&flags.id), &name, flags.fields()).await
+        }
+        Command::Update(flags) => api.update(&path_of(&flags.id), flags.fields()).await,
         Command::Delete { id, yes: true } => {
             api.delete(&path_of(&id), "The organization is erased.")
                 .await
@@ -88,30 +81,6 @@ pub async fn run(group: Group<Command>) -> Result<()> {
             "this erases all that `{id}` owns; add --yes to go ahead"
         ))),
     }
-}
-
-async fn create(api: &Api, flags: OrganizationFlags) -> Result<()> {
-    let path = path_of(&flags.id);
-    match api.get(&path).await {
-        Ok(_) => bail!(
-            "the organization `{}` exists; change it with `update`",
-            flags.id
-        ),
-        Err(error) if exit_for(&error) == Exit::NotFound => {
-            api.send_and_print(Method::PUT, &path, flags.fields()).await
-        }
-        Err(error) => Err(error),
-    }
-}
-
-async fn update(api: &Api, flags: OrganizationFlags) -> Result<()> {
-    let path = path_of(&flags.id);
-    let fields = flags.fields();
-    ensure_some_change(&fields)?;
-
-    // This fails if the organization does not exist.
-    api.get(&path).await?;
-    api.send_and_print(Method::PUT, &path, fields).await
 }
 
 fn path_of(id: &OrganizationId) -> String {

@@ -12,8 +12,9 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use tidings_events::publication::MAX_EVENT_BYTES;
 
+use crate::input::file::{NOT_UTF_8, hint_for_json};
+
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
-const NOT_UTF_8: &str = "the text is not UTF-8; save it in that encoding";
 
 /// Where in the input an event begins.
 #[derive(Clone, Copy, Debug)]
@@ -78,7 +79,9 @@ impl<R: BufRead> EventSplitter<R> {
                 }
                 // These begin the byte-order marks of UTF-16.
                 0xfe | 0xff => return Err(self.error(NOT_UTF_8)),
-                _ => return Err(self.not_an_event()),
+                b'`' => return Err(self.not_an_event(", but found a Markdown code fence")),
+                b'/' | b'#' => return Err(self.not_an_event(", but found a comment")),
+                _ => return Err(self.not_an_event("")),
             }
             self.input.consume(1);
             self.advance_past(&[byte]);
@@ -101,7 +104,7 @@ impl<R: BufRead> EventSplitter<R> {
         let mut mark = [0; BYTE_ORDER_MARK.len()];
         let result = self.input.read_exact(&mut mark);
         if result.is_err() || mark != BYTE_ORDER_MARK {
-            return Err(self.not_an_event());
+            return Err(self.not_an_event(""));
         }
         self.offset += mark.len() as u64;
         Ok(())
@@ -175,14 +178,16 @@ impl<R: BufRead> EventSplitter<R> {
         } else {
             error.column()
         };
+        let hint = hint_for_json(&error);
         self.error(format!(
-            "not valid JSON: {reason} at line {line}, column {column}"
+            "not valid JSON: {reason} at line {line}, column {column}{hint}"
         ))
     }
 
-    fn not_an_event(&self) -> BadEvent {
+    /// `hint` is appended to the message.
+    fn not_an_event(&self, hint: &str) -> BadEvent {
         self.error(format!(
-            "expected an event, which is a JSON object, at column {}",
+            "expected an event, which is a JSON object, at column {}{hint}",
             self.column + 1
         ))
     }

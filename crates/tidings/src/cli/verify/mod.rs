@@ -24,12 +24,8 @@ use self::{
     request::Request,
     signature::Signature,
 };
-use super::{
-    exit::usage_error,
-    output::Output,
-    secrets::{self, SIGNING_SECRET},
-    values,
-};
+use super::{exit::usage_error, output::Output, secrets::SIGNING_SECRET, values};
+use crate::input::variable;
 
 pub const HELP: &str = "\
 The secret comes from TIDINGS_SIGNING_SECRET, or from the file that TIDINGS_SIGNING_SECRET_FILE \
@@ -120,7 +116,9 @@ pub fn run(arguments: Arguments) -> Result<()> {
 /// Makes the keys from the environment's signing secret and from `--public-key`.
 fn load_keys(public_key: Option<&str>) -> Result<Vec<Key>> {
     let mut keys = Vec::new();
-    if let Some(secret) = secrets::optional(SIGNING_SECRET)? {
+    // Quotes around the secret are one of the mistakes that a verdict names.
+    let secret = variable::secret_with_any_quotes(SIGNING_SECRET).map_err(usage_error)?;
+    if let Some(secret) = secret {
         keys.push(Key::Standard(secret.clone()));
         keys.push(Key::Skribly(secret));
     }

@@ -11,6 +11,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use tidings_core::standard;
 
 use super::signature::Signature;
+use crate::input::file::read_text;
 
 /// Begins an HMAC entry of `webhook-signature`.
 pub const HMAC_PREFIX: &str = "v1,";
@@ -77,10 +78,8 @@ impl Request {
 
 /// Reads a file with a header on each line. Blank lines and a request line are skipped.
 fn read_headers(path: &Path) -> Result<HeaderMap> {
-    let bytes = read_file(path)?;
-    let text =
-        String::from_utf8(bytes).with_context(|| format!("{} is not UTF-8", path.display()))?;
-    let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
+    let text = read_text(path)?;
+    let lines = text.lines().map(str::trim);
 
     let mut headers = HeaderMap::new();
     for (number, line) in (1..).zip(lines) {
@@ -105,7 +104,7 @@ fn insert_header(headers: &mut HeaderMap, line: &str) -> Result<()> {
 fn parse_header(line: &str) -> Option<(HeaderName, HeaderValue)> {
     let (name, value) = line.split_once(':')?;
     let name = name.trim().parse().ok()?;
-    let value = value.trim().parse().ok()?;
+    let value = HeaderValue::from_bytes(value.trim().as_bytes()).ok()?;
     Some((name, value))
 }
 

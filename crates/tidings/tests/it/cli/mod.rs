@@ -1,11 +1,16 @@
-//! The client commands, tested by running the built binary against a real server.
+//! The command line, tested by running the built binary against a real server.
 
+mod catalog;
 mod connecting;
 mod faulty_proxy;
+mod files;
 mod listen;
 mod manage;
+mod resources;
 mod resuming;
 mod send;
+mod sessions;
 mod shell;
 mod tail;
+mod variables;
 mod verify;

@@ -11,6 +11,7 @@ mod outbox;
 mod proxy;
 mod reads;
 mod replication;
+mod rolling;
 mod standbys;
 mod stopping;
 mod streams;
