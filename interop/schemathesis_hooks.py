@@ -12,11 +12,15 @@ import time
 import httpx
 import requests
 import schemathesis
+from schemathesis.core.failures import AcceptedNegativeData
+from schemathesis.openapi.checks import RejectedPositiveData
 
 RECEIVER, SECRET = os.environ["RECEIVER"], "a-secret-for-tests"
 api = httpx.Client(base_url=os.environ["SERVER"], headers=json.loads(os.environ["HEADERS"]), trust_env=False)
 names = (f"seed{number}" for number in itertools.count())
 calls = collections.Counter()
+rewritten = set()  # The ids of the cases whose query and body are not what Schemathesis made
+redirected = set()  # Those whose path is not
 send = requests.Session.send
 
 
@@ -148,8 +152,13 @@ def before_call(context, case, kwargs):
     calls[operation.label] += 1
     if turn % 4 != 3:
         occasion = (operation.label, turn if case.method.upper() == "DELETE" else turn // 40)
-        case.path_parameters = dict(real_ids(case.path, occasion))
+        redirected.add(case.id)
+        case.path_parameters = {name: str(value) for name, value in real_ids(case.path, occasion).items()}
+    if case.query and case.meta.generation.mode.is_positive:
+        # These would be refused first, and hide what the server thinks of the other parameters.
+        case.query = {name: value for name, value in case.query.items() if name not in ["cursor", "mailboxId"]}
     if turn % 20 == 0:
+        rewritten.add(case.id)
         case.query = {each.name: QUERIES[each.name] for each in operation.query if each.name in QUERIES}
         case.headers = {"x-organization-id": api.headers["x-organization-id"]}
         if operation.body:
@@ -161,6 +170,47 @@ def after_call(context, case, response):
     if 200 <= response.status_code < 300 and case.method.upper() == case.operation.method.upper():
         with open("succeeded", "a", encoding="utf-8") as succeeded:
             print(case.operation.label, file=succeeded)
+
+
+# The server's rules that the document's schemas do not state.
+BEYOND_SCHEMAS = [
+    # They depend on what is stored, on the caller, or on the time.
+    r"^cursor must be a list's nextCursor",
+    r"^\S+ `.+` does not exist",
+    r"^\S+ cannot be changed",
+    r"^secret is changed with POST",
+    r"^Idempotency-Key was already used",
+    r"^after (is beyond the stream's last|must be an event's) sequence",
+    r"^userId is required with a key",
+    r"^scopes `.+` is only for operator keys",
+    r"^expiresAt must be in the future",
+    # They relate two fields.
+    r"^\S+ cannot be used together with ",
+    r"^\S+ must be the same as ",
+    r"^wait needs after",
+    r"^until must be later than since",
+    # The value is in a language of its own: a pointer into an event, a template or a JSON Schema.
+    r"^filter has `",
+    r"^schema is not a valid JSON Schema",
+    r"^notify\.tone must be one of",
+]
+
+
+@schemathesis.hook
+def filter_failure(context, failure, case, response):
+    """Returns whether the failure counts."""
+    if isinstance(failure, AcceptedNegativeData):
+        was_mended = case.id in rewritten or (case.id in redirected and " in path " in failure.message)
+        return not was_mended and response.status_code != 413
+    if isinstance(failure, RejectedPositiveData):
+        if case.path == "/ingest/{id}":  # Its body is the sender's, in one of several formats
+            return False
+        if "must be a whole number" in response.text and re.search(r"\d\.0\b", json.dumps(case.body, default=str)):
+            return False  # To JSON Schema 5.0 is an integer, and it has no way to rule that spelling out
+        errors = response.json().get("errors") or {"": [response.json()["detail"]]}
+        problems = [f"{field} {problem}" for field in errors for problem in errors[field]]
+        return not all(re.search("|".join(BEYOND_SCHEMAS), problem) for problem in problems)
+    return True
 
 
 # So that no list is empty.

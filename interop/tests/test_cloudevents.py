@@ -58,3 +58,29 @@ def test_what_either_sdk_publishes_both_read(serve, tap, publish, mode, content_
     assert {name: read["attributes"][name] for name in attributes} == attributes
     assert datetime.fromisoformat(read["attributes"]["time"]) == TIME
     assert (bytes(read["bytes"]) if "bytes" in read else read["data"]) == data
+
+
+# Each is valid or nearly so, and one SDK or another fails on it as it is. With it stands what is sent in its place.
+AWKWARD = [
+    ({"time": "2026-07-18T10:15:60Z"}, {"time": "2026-07-18T10:15:59Z"}),
+    ({"time": "2016-12-31t23:59:60.1234567891z"}, {"time": "2016-12-31T23:59:59.123456789Z"}),
+    ({"time": "2026-07-18 10:00:00+0200"}, {"time": "2026-07-18T10:00:00+02:00"}),
+    ({"time": "0000-01-01T00:00:00Z"}, {"time": None}),
+    ({"datacontenttype": "application/xml", "data": {"a": 1}}, {"datacontenttype": "application/json"}),
+    ({"datacontenttype": "application/xml", "data": "<a/>"}, {"datacontenttype": "application/xml"}),
+    ({"schemaurl": "https://shop.example"}, {"schemaurl": None, "xschemaurl": "https://shop.example"}),
+    ({"datacontentencoding": "base64", "data": {"a": 1}}, {"xdatacontentencoding": "base64"}),
+]
+
+
+def test_both_sdks_read_what_was_published_in_an_awkward_form(serve, tap):
+    api = serve()
+    api.create("/api/webhooks", url=tap.url, format="cloudevents", eventTypes=["order.*"])
+
+    for number, (published, expected) in enumerate(AWKWARD):
+        api.create("/api/events", **ATTRIBUTES | {"id": str(number)} | published)
+        headers, body = tap.next()
+
+        assert {name: json.loads(body).get(name) for name in expected} == expected
+        assert http.from_http_event(http.HTTPMessage(headers, body)).get_data() == published.get("data")
+        assert javascript("read", headers=headers, body=body.decode()).get("data") == published.get("data")

@@ -1,4 +1,4 @@
-"""The document is valid, and the server answers as it says, whatever Schemathesis sends."""
+"""The document is valid, and the server accepts, refuses and answers as it says, whatever Schemathesis sends."""
 
 import json
 import subprocess
@@ -9,16 +9,6 @@ from openapi_spec_validator import OpenAPIV31SpecValidator
 
 HOOKS = Path(__file__).resolve().parents[1] / "schemathesis_hooks.py"
 ENDLESS = "/api/events/stream"
-CHECKS = [
-    "not_a_server_error",
-    "status_code_conformance",
-    "content_type_conformance",
-    "response_headers_conformance",
-    "response_schema_conformance",
-    "ignored_auth",
-    "unsupported_method",
-    "allow_header_conformance",
-]
 
 
 def test_the_document_is_valid_openapi(serve):
@@ -43,5 +33,11 @@ def schemathesis(api, receiver, directory, *flags):
 
 
 def test_every_answer_is_as_the_document_says(serve, tap, tmp_path):
-    flags = [f"--checks={','.join(CHECKS)}", "--phases=examples,coverage,fuzzing", "--max-examples=5", "--seed=1"]
+    flags = [
+        "--checks=all",
+        "--max-response-time=30",
+        "--phases=examples,coverage,fuzzing",
+        "--max-examples=5",
+        "--seed=1",
+    ]
     assert schemathesis(serve(), tap.url, tmp_path, *flags) == (0, set())

@@ -32,7 +32,7 @@ use base64::{
 };
 use ed25519_dalek::Signer;
 use hmac::{Hmac, KeyInit, Mac};
-use http::{HeaderMap, HeaderName};
+use http::{HeaderMap, HeaderName, HeaderValue};
 use sha2::Sha256;
 
 use crate::VerifyError;
@@ -58,6 +58,15 @@ const PUBLIC_KEY_PREFIX: &str = "whpk_";
 const BASE64: GeneralPurpose = GeneralPurpose::new(
     &alphabet::STANDARD,
     GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
+);
+
+/// Base64 as the official libraries read a key. A key that was made of random letters, and not of
+/// random bytes, has spare bits in its last letter.
+const KEY_BASE64: GeneralPurpose = GeneralPurpose::new(
+    &alphabet::STANDARD,
+    GeneralPurposeConfig::new()
+        .with_decode_padding_mode(DecodePaddingMode::RequireNone)
+        .with_decode_allow_trailing_bits(true),
 );
 
 /// A key that makes signatures. Its `Debug` output does not show the key.
@@ -154,7 +163,9 @@ impl VerifyingKey {
 
 fn decode_key(key: &str, prefix: &str) -> Result<Vec<u8>, KeyError> {
     let encoded = key.strip_prefix(prefix).ok_or(KeyError::NotEd25519)?;
-    BASE64.decode(encoded).map_err(|_| KeyError::NotBase64)
+    KEY_BASE64
+        .decode(encoded.trim_end_matches('='))
+        .map_err(|_| KeyError::NotBase64)
 }
 
 fn hmac_from_secret(secret: &str) -> Result<Hmac<Sha256>, KeyError> {
@@ -214,14 +225,11 @@ pub fn verify(
 ) -> Result<(), VerifyError> {
     let id = required_header(headers, ID)?;
     let timestamp = required_header(headers, TIMESTAMP)?;
-    let signatures = required_header(headers, SIGNATURE)?;
+    required_header(headers, SIGNATURE)?;
     let sent_at = parse_timestamp(timestamp).ok_or(VerifyError::InvalidTimestamp)?;
 
     let content = signed_content(id, timestamp, body);
-    if !keys
-        .iter()
-        .any(|key| is_signed_with(key, content, signatures))
-    {
+    if !keys.iter().any(|key| is_signed_with(key, content, headers)) {
         return Err(VerifyError::Mismatch);
     }
 
@@ -235,9 +243,45 @@ pub fn verify(
     Ok(())
 }
 
+/// Gives the standard names to a request's `svix-id`, `svix-timestamp` and `svix-signature`, so that
+/// [`verify`] reads it. Services that send through Svix, such as Clerk and Resend, sign in the same
+/// way under those names. A request that has a `webhook-signature` stays as it is.
+///
+/// ```
+/// use tidings_core::standard;
+///
+/// let mut headers = http::HeaderMap::new();
+/// headers.insert("svix-id", "msg_1".parse()?);
+/// headers.insert("svix-signature", "v1,c2lnbmF0dXJl".parse()?);
+/// standard::rename_svix_headers(&mut headers);
+/// assert_eq!(headers[standard::ID], "msg_1");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub fn rename_svix_headers(headers: &mut HeaderMap) {
+    if headers.contains_key(SIGNATURE) {
+        return;
+    }
+    for (svix_name, name) in [
+        ("svix-id", ID),
+        ("svix-timestamp", TIMESTAMP),
+        ("svix-signature", SIGNATURE),
+    ] {
+        let values: Vec<_> = headers.get_all(svix_name).iter().cloned().collect();
+        if headers.remove(svix_name).is_some() {
+            headers.remove(&name);
+            headers.extend(values.into_iter().map(|value| (name.clone(), value)));
+        }
+    }
+}
+
 fn required_header(headers: &HeaderMap, name: HeaderName) -> Result<&str, VerifyError> {
-    let text = headers.get(&name).and_then(|value| value.to_str().ok());
+    let text = headers.get(&name).and_then(header_text);
     text.ok_or(VerifyError::MissingHeader(name))
+}
+
+/// Returns a header's value if it is UTF-8, which is what senders sign an id as.
+pub(crate) fn header_text(value: &HeaderValue) -> Option<&str> {
+    str::from_utf8(value.as_bytes()).ok()
 }
 
 fn parse_timestamp(text: &str) -> Option<SystemTime> {
@@ -245,24 +289,29 @@ fn parse_timestamp(text: &str) -> Option<SystemTime> {
     UNIX_EPOCH.checked_add(Duration::from_secs(seconds))
 }
 
-/// Whether one of the signatures in `header` was made over `content` with `key`.
-fn is_signed_with(key: &VerifyingKey, content: [&[u8]; 5], header: &str) -> bool {
+/// Whether one of the signatures in `headers` was made over `content` with `key`.
+fn is_signed_with(key: &VerifyingKey, content: [&[u8]; 5], headers: &HeaderMap) -> bool {
     match &key.0 {
         Key::Secret(key) => {
             let mac = mac_over(key, content);
-            decode_signatures(header, "v1,")
+            decode_signatures(headers, "v1,")
                 .any(|signature| mac.clone().verify_slice(&signature).is_ok())
         }
-        Key::Ed25519(key) => decode_signatures(header, "v1a,")
+        Key::Ed25519(key) => decode_signatures(headers, "v1a,")
             .filter_map(|bytes| ed25519_dalek::Signature::from_slice(&bytes).ok())
             .any(|signature| key.verify_strict(&content.concat(), &signature).is_ok()),
     }
 }
 
-/// Returns the signatures of one version in `header`, and skips those that are not base64.
-fn decode_signatures(header: &str, version_prefix: &str) -> impl Iterator<Item = Vec<u8>> {
-    header
-        .split(' ')
+/// Returns the signatures of one version in `headers`, and skips those that are not base64.
+fn decode_signatures(headers: &HeaderMap, version_prefix: &str) -> impl Iterator<Item = Vec<u8>> {
+    // A sender may repeat the header for each signature, and a proxy may join those with commas.
+    headers
+        .get_all(SIGNATURE)
+        .into_iter()
+        .filter_map(header_text)
+        .flat_map(str::split_ascii_whitespace)
+        .map(|entry| entry.trim_end_matches(','))
         .take(MAX_SIGNATURES)
         .filter_map(move |entry| entry.strip_prefix(version_prefix))
         .filter_map(|encoded| BASE64.decode(encoded).ok())

@@ -101,7 +101,7 @@ impl EventView {
             id: event.id,
             source: event.source,
             event_type: event.event_type,
-            time: event.time,
+            time: event.time.to_portable(),
             received_at: event.accepted_at,
             subject: event.subject,
             organization: context.organization,

@@ -74,6 +74,23 @@ impl Uploads {
             },
         })
     }
+
+    /// Counts `bytes` more for an upload, which is about to be decompressed.
+    pub(crate) async fn reserve_more(
+        &self,
+        upload: &mut Upload,
+        bytes: usize,
+        organization: OrganizationSerial,
+    ) -> Result<()> {
+        // Requests that each held one permit while they waited for another could block each other.
+        upload.quota_permits.bytes = None;
+        let permit = self
+            .quota
+            .acquire_within(MAX_WAIT, organization, upload.bytes.len() + bytes)
+            .await?;
+        upload.quota_permits.bytes = Some(permit);
+        Ok(())
+    }
 }
 
 /// Reads a body whose limit is too low for it to need a permit from the quota.

@@ -111,7 +111,7 @@ fn parse_standard_webhook(
 }
 
 fn id_from_header(headers: &HeaderMap) -> Result<String, Error> {
-    match headers.get(standard::ID).and_then(|id| id.to_str().ok()) {
+    match headers.get(standard::ID).and_then(standard::header_text) {
         Some(id) => Ok(id.into()),
         None => Err(Error::invalid(
             "id",

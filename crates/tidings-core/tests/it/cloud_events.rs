@@ -52,7 +52,7 @@ fn an_attribute_that_breaks_the_specification_is_named() {
         ("id", json!(7)),
         ("source", json!("two words")),
         ("type", json!("")),
-        ("time", json!("2026-10-29T20:10Z")),
+        ("time", json!("2026-10-29T20:10:36")),
         ("subject", json!("")),
         ("subject", json!("two\nlines")),
         ("subject", json!("\u{fffe}")),

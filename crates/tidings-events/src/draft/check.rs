@@ -12,9 +12,9 @@ use crate::{
 };
 
 /// Limits a short attribute, such as an id or a subject.
-const MAX_SHORT_CHARACTERS: usize = 255;
+pub const MAX_SHORT_CHARACTERS: usize = 255;
 /// Limits a long attribute, such as a URI or an actor's name.
-const MAX_LONG_CHARACTERS: usize = 2048;
+pub const MAX_LONG_CHARACTERS: usize = 2048;
 const MAX_RECIPIENTS: usize = 1000;
 /// Limits how deeply objects and arrays nest in an event. The event itself is the first level.
 const MAX_DEPTH: usize = 100;

@@ -64,7 +64,10 @@ impl TryFrom<String> for QueryTime {
     type Error = InvalidTime;
 
     fn try_from(text: String) -> Result<Self, InvalidTime> {
-        let time: EventTime = text.replace(' ', "+").parse()?;
+        let time: EventTime = text.parse().or_else(|error| {
+            let (before, offset) = text.rsplit_once(' ').ok_or(error)?;
+            format!("{before}+{offset}").parse()
+        })?;
         let nanoseconds = time.timestamp().as_nanosecond();
 
         // The time is rounded up, so that both `since` and `until` compare with whole milliseconds

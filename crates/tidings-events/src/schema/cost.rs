@@ -13,11 +13,13 @@ use std::{
 use referencing::{Draft, Registry, Resolver, uri};
 use serde_json::Value;
 
-use super::{metered, pattern};
+use super::{
+    keywords, metered,
+    pattern::{self, MAX_PATTERNS},
+};
 
 const MAX_BREADTH: u64 = 2000;
 const MAX_DEPTH: usize = 24;
-const MAX_PATTERNS: usize = 200;
 /// Entering a value costs one step, and one more for this much breadth.
 const BREADTH_PER_STEP: u64 = 4;
 /// Matching a byte against a pattern costs one step, and one more for this much of its width.
@@ -113,8 +115,6 @@ struct Survey<'a> {
     draft: Draft,
     /// The highest prices so far.
     prices: Prices,
-    /// Whether any subschema has `propertyNames`.
-    checks_names: bool,
     patterns: HashSet<&'a str>,
     measured: HashMap<*const Value, Size>,
     /// The subschemas that are being measured, each of which applies in place within the last.
@@ -131,7 +131,6 @@ impl<'a> Survey<'a> {
                 per_text_byte: 1,
                 ..Prices::default()
             },
-            checks_names: false,
             patterns: HashSet::new(),
             measured: HashMap::new(),
             in_progress: HashSet::new(),
@@ -248,10 +247,10 @@ impl<'a> Survey<'a> {
             }
             self.prices.per_name_byte = self.prices.per_name_byte.max(price);
         }
-        self.checks_names |= schema.get("propertyNames").is_some();
 
-        for keyword in ["not", "const", "enum", "pattern"] {
-            if let Some(quoted) = schema.get(keyword) {
+        for (keyword, quoted) in schema.as_object().into_iter().flatten() {
+            let is_quoted = ["not", "const", "enum", "pattern"].contains(&keyword.as_str());
+            if is_quoted || keyword.starts_with(keywords::PREFIX) {
                 let bytes = metered::approximate_bytes(quoted);
                 self.prices.max_quoted_bytes = self.prices.max_quoted_bytes.max(bytes);
             }
@@ -275,10 +274,6 @@ impl<'a> Survey<'a> {
         let mut prices = self.prices;
         prices.pattern_count = self.patterns.len();
         prices.per_value = 1 + prices.max_errors_per_value / BREADTH_PER_STEP;
-        // A name that is checked as a value may meet any pattern, in any number of subschemas.
-        if self.checks_names {
-            prices.per_name_byte += prices.per_text_byte * prices.per_value;
-        }
         Ok(prices)
     }
 }

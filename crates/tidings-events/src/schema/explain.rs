@@ -6,7 +6,7 @@
 use jsonschema::{ValidationError, error::ValidationErrorKind, paths::LocationSegment};
 use serde_json::Value;
 
-use super::{Schema, SchemaBudget, metered::Meter};
+use super::{Schema, SchemaBudget, document::Document, metered::Meter};
 use crate::error::FieldErrors;
 
 /// The budget for one try at an explanation.
@@ -26,8 +26,8 @@ enum Faults {
 impl Schema {
     /// Adds every fault of invalid `data` to `errors`, or only the first if listing them all takes
     /// too much. If even that does, it says only that the data does not fit.
-    pub(super) fn explain(&self, field: &str, data: &Value, errors: &mut FieldErrors) {
-        let longest = longest_path(data);
+    pub(super) fn explain(&self, field: &str, data: &Document<'_>, errors: &mut FieldErrors) {
+        let longest = longest_path(data.root());
         let error_price = ERROR_OVERHEAD_BYTES + longest.bytes + self.prices.max_quoted_bytes;
 
         // A spent budget stops the validator from entering values, but not from finishing those
@@ -50,7 +50,7 @@ impl Schema {
         faults: Faults,
         error_price: u64,
         field: &str,
-        data: &Value,
+        data: &Document<'_>,
         errors: &mut FieldErrors,
     ) -> bool {
         let budget = SchemaBudget::new(MAX_EXPLANATION_BYTES);
@@ -58,8 +58,9 @@ impl Schema {
             budget: &budget,
             prices: self.prices,
             error_price,
+            data,
         };
-        let data = meter.wrap(data);
+        let data = meter.root();
 
         let found: Vec<_> = match faults {
             Faults::All => self.validator.iter_errors(data).collect(),

@@ -1,15 +1,15 @@
 //! Data as the validator sees it. Every look at the data costs steps from a [`SchemaBudget`]. Once
 //! the budget is spent, all of the data seems empty, which brings the validator to a quick end.
 
-use std::{borrow::Cow, cell::Cell};
+use std::{borrow::Cow, cell::Cell, collections::HashSet, ops::ControlFlow};
 
 use jsonschema::{
     JsonType,
-    json::{Array, Json, Node, NodeIdentity, Object, SerdeJson, cmp},
+    json::{Array, Json, JsonNumber, Node, NodeIdentity, Object, SerdeJson, cmp, unique},
 };
 use serde_json::{Map, Number, Value};
 
-use super::cost::Prices;
+use super::{cost::Prices, decimal::Decimal, document::Document, pattern::Matcher};
 
 /// The budget of one request. Ordinary schemas take a few steps for each value, and a step takes
 /// some tens of nanoseconds at most.
@@ -19,6 +19,8 @@ const INLINE_STEPS: u64 = 100_000;
 
 /// The steps for getting to one member of an object.
 const MEMBER_STEPS: u64 = 4;
+/// The steps for making a number exact, apart from its digits.
+const DECIMAL_STEPS: u64 = 8;
 /// Comparing or scanning this many bytes costs one step, where copying one byte does.
 const BYTES_SCANNED_PER_STEP: u64 = 16;
 /// Roughly what a value or a member's name takes in memory, apart from its content.
@@ -47,7 +49,7 @@ impl SchemaBudget {
         self.0.get() == 0
     }
 
-    fn spend(&self, steps: u64) {
+    pub(super) fn spend(&self, steps: u64) {
         self.0.set(self.0.get().saturating_sub(steps));
     }
 }
@@ -59,13 +61,15 @@ pub(super) struct Meter<'a> {
     /// What making an error costs, apart from its copy of the value. It is 0 when the validator is
     /// asked only for a verdict, and so makes no errors.
     pub error_price: u64,
+    pub data: &'a Document<'a>,
 }
 
 impl<'a> Meter<'a> {
     /// Wraps the data for the validator.
-    pub fn wrap(&'a self, value: &'a Value) -> MeteredData<'a, Value> {
+    pub fn root(&'a self) -> MeteredData<'a, Value> {
         MeteredData {
-            value,
+            value: self.data.root(),
+            name: None,
             meter: Some(self),
         }
     }
@@ -74,8 +78,9 @@ impl<'a> Meter<'a> {
 /// A value, object or array in the data, which charges for each look at it.
 pub(super) struct MeteredData<'a, T: ?Sized> {
     value: &'a T,
-    /// This is `None` for a member's name that the validator has made into a value, since that was
-    /// paid for as a name.
+    /// The name under which an object has this value.
+    name: Option<&'a str>,
+    /// This is `None` for a string that the validator has made itself, which is no part of the data.
     meter: Option<&'a Meter<'a>>,
 }
 
@@ -105,7 +110,16 @@ impl<'a, T: ?Sized> MeteredData<'a, T> {
     fn wrap<U: ?Sized>(self, value: &'a U) -> MeteredData<'a, U> {
         MeteredData {
             value,
+            name: None,
             meter: self.meter,
+        }
+    }
+
+    /// Wraps a member of this object.
+    fn wrap_member(self, name: &'a str, value: &'a Value) -> MeteredData<'a, Value> {
+        MeteredData {
+            name: Some(name),
+            ..self.wrap(value)
         }
     }
 
@@ -113,6 +127,92 @@ impl<'a, T: ?Sized> MeteredData<'a, T> {
     fn look(&self) -> &'a T {
         self.pay(|_| 1);
         self.value
+    }
+}
+
+/// The looks at the data that [Tidings' own keywords](super::keywords) take.
+impl<'a> MeteredData<'a, Value> {
+    pub fn name(&self) -> Option<&'a str> {
+        self.name
+    }
+
+    /// Returns the value if it is a string. Reading it is yet to be paid for.
+    pub fn text(&self) -> Option<&'a str> {
+        self.look().as_str()
+    }
+
+    /// Matches the value's name or text, and charges for the work that this takes.
+    pub fn matches(&self, matcher: &Matcher, text: &str) -> bool {
+        match self.meter {
+            Some(meter) => matcher.is_match(text, meter.budget),
+            None => matcher.is_match(text, &SchemaBudget::for_inline_check()),
+        }
+    }
+
+    /// Returns the value if it is a number.
+    pub fn decimal(&self) -> Option<Decimal> {
+        let number = self.as_number()?;
+        let can_afford = self.pay(|_| DECIMAL_STEPS);
+        can_afford.then(|| Decimal::parse(&number.as_str()))
+    }
+
+    /// See [`Document::canonical_json`].
+    pub fn canonical_json(&self) -> String {
+        let Some(meter) = self.meter else {
+            return self.value.to_string();
+        };
+        if !self.pay(|_| approximate_bytes(self.value) / BYTES_SCANNED_PER_STEP) {
+            return String::new();
+        }
+        let json = meter.data.canonical_json(self.value);
+        meter.budget.spend(json.len() as u64);
+        json
+    }
+}
+
+/// A number in the data.
+pub(super) struct ExactNumber<'a> {
+    number: &'a Number,
+    /// The number as it was written, if it is [long](super::document).
+    long_text: Option<&'a str>,
+}
+
+impl JsonNumber for ExactNumber<'_> {
+    fn as_u64(&self) -> Option<u64> {
+        self.number.as_u64()
+    }
+
+    fn as_i64(&self) -> Option<i64> {
+        self.number.as_i64()
+    }
+
+    fn as_f64(&self) -> Option<f64> {
+        self.number.as_f64()
+    }
+
+    fn as_str(&self) -> Cow<'_, str> {
+        match self.long_text {
+            Some(text) => text.into(),
+            None => self.number.to_string().into(),
+        }
+    }
+
+    fn to_number(&self) -> Cow<'_, Number> {
+        Cow::Borrowed(self.number)
+    }
+
+    fn is_integer(&self) -> bool {
+        match self.long_text {
+            Some(text) => Decimal::parse(text).is_integer(),
+            None => self.number.is_integer(),
+        }
+    }
+
+    fn is_written_as_integer(&self) -> bool {
+        match self.long_text {
+            Some(text) => !text.contains(['.', 'e', 'E']),
+            None => self.number.is_written_as_integer(),
+        }
     }
 }
 
@@ -150,6 +250,7 @@ impl Json for Metered {
     ) -> T {
         visit(MeteredData {
             value: &text.into(),
+            name: None,
             meter: None,
         })
     }
@@ -158,7 +259,7 @@ impl Json for Metered {
 impl<'a> Node<'a, Metered> for MeteredData<'a, Value> {
     type Object = MeteredData<'a, Map<String, Value>>;
     type Array = MeteredData<'a, [Value]>;
-    type Number = &'a Number;
+    type Number = ExactNumber<'a>;
 
     fn as_object(&self) -> Option<Self::Object> {
         self.look().as_object().map(|members| self.wrap(members))
@@ -181,8 +282,13 @@ impl<'a> Node<'a, Metered> for MeteredData<'a, Value> {
         Some(length as u64)
     }
 
-    fn as_number(&self) -> Option<&'a Number> {
-        self.look().as_number()
+    fn as_number(&self) -> Option<ExactNumber<'a>> {
+        let number = self.look().as_number()?;
+        let long_text = self
+            .meter
+            .and_then(|meter| meter.data.long_number(self.value))
+            .filter(|text| self.pay(|_| text.len() as u64));
+        Some(ExactNumber { number, long_text })
     }
 
     fn as_boolean(&self) -> Option<bool> {
@@ -239,9 +345,9 @@ impl<'a> Object<'a, Metered> for MeteredData<'a, Map<String, Value>> {
         if !self.pay(|_| MEMBER_STEPS) {
             return None;
         }
-        let member = self.value.get(name)?;
+        let (name, member) = self.value.get_key_value(name)?;
         let can_afford = self.pay(|prices| prices.per_value);
-        can_afford.then(|| self.wrap(member))
+        can_afford.then(|| self.wrap_member(name, member))
     }
 
     fn members(&self) -> Self::MembersIter {
@@ -253,9 +359,21 @@ impl<'a> Object<'a, Metered> for MeteredData<'a, Map<String, Value>> {
                     prices.per_name_byte * name_bytes + name_bytes / BYTES_SCANNED_PER_STEP;
                 MEMBER_STEPS + prices.per_value + name_steps
             });
-            can_afford.then(|| (name.as_str(), object.wrap(member)))
+            can_afford.then(|| (name.as_str(), object.wrap_member(name, member)))
         });
         Box::new(affordable)
+    }
+
+    /// A name that is checked as a value is paid for as one.
+    fn try_for_each_name_node<B>(
+        &self,
+        (): &mut (),
+        mut visit: impl FnMut(MeteredData<'_, Value>) -> ControlFlow<B>,
+    ) -> ControlFlow<B> {
+        for (name, _) in self.members() {
+            visit(self.wrap(&Value::from(name)))?;
+        }
+        ControlFlow::Continue(())
     }
 }
 
@@ -274,5 +392,19 @@ impl<'a> Array<'a, Metered> for MeteredData<'a, [Value]> {
             can_afford.then(|| array.wrap(item))
         });
         Box::new(affordable)
+    }
+
+    fn is_unique(&self) -> bool {
+        let has_long_numbers = self
+            .meter
+            .is_some_and(|meter| meter.data.has_long_numbers());
+        if has_long_numbers {
+            let mut seen = HashSet::new();
+            self.elements()
+                .all(|item| seen.insert(item.canonical_json()))
+        } else {
+            let items: Vec<_> = self.elements().map(|item| item.to_value()).collect();
+            unique::is_unique(&items)
+        }
     }
 }

@@ -6,27 +6,30 @@
 //! machine rejects nothing that an idle one would accept.
 
 mod cost;
+mod decimal;
+mod document;
 mod explain;
+mod keywords;
 mod metered;
 mod outline;
 mod pattern;
+mod translate;
 
 use std::{collections::HashMap, sync::Arc};
 
 use jsonschema::{Draft, PatternOptions, ValidationError, Validator, error::ValidationErrorKind};
 use parking_lot::Mutex;
-use serde_json::{Value, value::RawValue};
+use serde_json::value::RawValue;
 
-use self::metered::{Meter, Metered};
+use self::{
+    document::Document,
+    metered::{Meter, Metered},
+    pattern::{MAX_PATTERN_BYTES, MAX_TOTAL_PATTERN_BYTES},
+};
 use crate::error::FieldErrors;
 
 pub use metered::SchemaBudget;
 pub(crate) use outline::Outline;
-
-/// Limits the memory of one compiled pattern.
-const MAX_PATTERN_BYTES: usize = 4 << 20;
-/// Limits the memory of all of a schema's compiled patterns. Each gets an equal share.
-const MAX_TOTAL_PATTERN_BYTES: usize = 16 << 20;
 
 /// A compiled schema, with the prices of checking data against it.
 pub struct Schema {
@@ -37,8 +40,8 @@ pub struct Schema {
 impl Schema {
     /// Compiles a schema. An error is a phrase that continues from "schema".
     pub fn compile(json: &str) -> Result<Self, String> {
-        let schema: Value =
-            serde_json::from_str(json).map_err(|error| format!("cannot be read: {error}"))?;
+        let document = Document::parse(json).map_err(|error| format!("cannot be read: {error}"))?;
+        let schema = translate::translate(&document)?;
         let draft = Draft::Draft202012.detect(&schema);
         if draft == Draft::Unknown {
             return Err(
@@ -52,7 +55,7 @@ impl Schema {
         let pattern_options =
             PatternOptions::regex().size_limit(MAX_PATTERN_BYTES.min(share_per_pattern));
 
-        let validator = jsonschema::options_for::<Metered>()
+        let validator = keywords::add_to(jsonschema::options_for::<Metered>())
             .with_draft(draft)
             .offline()
             .should_validate_formats(true)
@@ -65,7 +68,7 @@ impl Schema {
     /// Checks `json` against the schema, and adds each problem to `errors` by its path below
     /// `field`.
     pub fn check(&self, field: &str, json: &str, budget: &SchemaBudget, errors: &mut FieldErrors) {
-        let data: Value = match serde_json::from_str(json) {
+        let data = match Document::parse(json) {
             Ok(data) => data,
             Err(error) => {
                 let problem = format!("cannot be checked against the type's schema: {error}");
@@ -78,8 +81,9 @@ impl Schema {
             budget,
             prices: self.prices,
             error_price: 0,
+            data: &data,
         };
-        let is_valid = self.validator.is_valid(meter.wrap(&data));
+        let is_valid = self.validator.is_valid(meter.root());
 
         if budget.is_spent() {
             errors.add(
@@ -95,9 +99,9 @@ impl Schema {
 fn describe_invalid_schema(error: &ValidationError<'_>) -> String {
     let location = error.instance_path();
     let hint = if is_about_invalid_pattern(error) {
-        "; look-arounds, back-references and very large patterns are not supported"
+        format!("; {}", pattern::UNSUPPORTED)
     } else {
-        ""
+        String::new()
     };
     format!("is not a valid JSON Schema at `#{location}`: {error}{hint}")
 }
@@ -150,7 +154,7 @@ impl SchemaCache {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
 
@@ -166,7 +170,7 @@ mod tests {
             "https://json-schema.org/draft/2020-12/schema",
             "http://json-schema.org/draft-07/schema#",
         ] {
-            for pattern in ["(", r"(a+)+\1"] {
+            for pattern in ["(", r"(a+)+\1", r"(?=(a))\1"] {
                 for mut schema in [
                     json!({"pattern": pattern}),
                     json!({"patternProperties": {pattern: {}}}),

@@ -16,30 +16,84 @@ use tidings_events::{
 use tidings_operations::events::{PublishCommand, PublishOutcome, Publishing};
 use utoipa::{
     PartialSchema, ToSchema,
-    openapi::{ArrayBuilder, OneOfBuilder, Ref, RefOr, Schema},
+    openapi::{
+        ArrayBuilder, KnownFormat, ObjectBuilder, OneOfBuilder, Ref, RefOr, Schema, SchemaFormat,
+        Type,
+        schema::{AdditionalProperties, SchemaType},
+    },
 };
 
 use super::{body, prelude::*};
 use crate::uploads::Uploads;
 
+/// The name of a CloudEvent's schema in the OpenAPI document.
+const CLOUD_EVENT: &str = "CloudEvent";
+const MEDIA_TYPE: &str = r"^[A-Za-z0-9!#$%&'*+.^_`|~-]+/[A-Za-z0-9!#$%&'*+.^_`|~-]+ *(;[ -~]*)?$";
+
 /// Describes the request's body in the OpenAPI document: one event, or an array of them.
+///
+/// The document gives it only the content type `application/json`, under which CloudEvents are read
+/// too. From a list of content types, openapi-python-client makes a client that cannot publish.
 struct Publication;
 
 impl PartialSchema for Publication {
     fn schema() -> RefOr<Schema> {
-        let event = Ref::from_schema_name(NewEvent::name());
-        let batch = ArrayBuilder::new()
-            .items(event.clone())
-            .max_items(Some(1000));
-        OneOfBuilder::new().item(event).item(batch).into()
+        let event = || {
+            OneOfBuilder::new()
+                .item(Ref::from_schema_name(NewEvent::name()))
+                .item(Ref::from_schema_name(CLOUD_EVENT))
+        };
+        let batch = ArrayBuilder::new().items(event()).max_items(Some(1000));
+        event().item(batch).into()
     }
 }
 
 impl ToSchema for Publication {
     fn schemas(schemas: &mut Vec<(String, RefOr<Schema>)>) {
         schemas.push((NewEvent::name().into(), NewEvent::schema()));
+        schemas.push((CLOUD_EVENT.into(), cloud_event_schema()));
         NewEvent::schemas(schemas);
     }
+}
+
+fn cloud_event_schema() -> RefOr<Schema> {
+    let string = || ObjectBuilder::new().schema_type(Type::String);
+    let text = |max_length| string().min_length(Some(1)).max_length(Some(max_length));
+    let format = |name: &str| Some(SchemaFormat::Custom(name.into()));
+    let attribute = || text(255).pattern(Some(r"^[^\x00-\x1f\x7f-\x9f]*$"));
+    let or_null = |schema: ObjectBuilder| {
+        schema.schema_type(SchemaType::from_iter([Type::String, Type::Null]))
+    };
+    let date_time = Some(SchemaFormat::KnownFormat(KnownFormat::DateTime));
+    let name = string().pattern(Some("^([a-z0-9]+|data_base64)$"));
+
+    let description = "A CloudEvent 1.0. Any other field is an extension: a string, a boolean or a \
+                       32-bit integer";
+    ObjectBuilder::new()
+        .description(Some(description))
+        .property("specversion", string().pattern(Some(r"^1\.0$")))
+        .property("id", attribute())
+        .property("source", text(2048).format(format("uri-reference")))
+        .property("type", text(255).pattern(Some("^[!-)+-~]+$")))
+        .property("time", or_null(string().format(date_time)))
+        .property("subject", or_null(attribute()))
+        .property(
+            "datacontenttype",
+            or_null(text(255).pattern(Some(MEDIA_TYPE))),
+        )
+        .property("dataschema", or_null(text(2048).format(format("uri"))))
+        .property(
+            "data",
+            ObjectBuilder::new().schema_type(SchemaType::AnyValue),
+        )
+        .property("data_base64", or_null(string().format(format("byte"))))
+        .required("specversion")
+        .required("id")
+        .required("source")
+        .required("type")
+        .property_names(Some(name))
+        .additional_properties(Some(AdditionalProperties::FreeForm(true)))
+        .into()
 }
 
 /// The answer has the shape of the request: one event, or a batch.
@@ -68,9 +122,10 @@ pub fn routes() -> Routes {
 
 /// Publish an event or a batch
 ///
-/// Answered once it is on disk. A batch is stored whole or not at all. CloudEvents 1.0 are taken in structured, batch
-/// and binary mode; in binary mode the attributes are `ce-` headers, and the body is data of any content type. An
-/// event with the `source` and `id` of an earlier one is a duplicate, or 409 `id_conflict` if its `type` differs.
+/// Answered once it is on disk. A batch is stored whole or not at all. CloudEvents 1.0 are also taken as
+/// `application/cloudevents+json` and `application/cloudevents-batch+json`, and in binary mode, where the attributes
+/// are `ce-` headers, and the body is data of any content type. An event with the `source` and `id` of an earlier
+/// one is a duplicate, or 409 `id_conflict` if its `type` differs.
 #[utoipa::path(
     post, path = "/api/events", tag = "Events",
     security(("bearer" = ["event:publish"]), ("organizationKey" = ["event:publish"])),
@@ -79,11 +134,7 @@ pub fn routes() -> Routes {
         description = "Makes a request safe to repeat. Within the retention, the same key with the same body and `ce-` \
                        headers stores nothing and is answered as a duplicate. With another body it is 422",
     )),
-    request_body(content(
-        (Publication = "application/json"),
-        (Object = "application/cloudevents+json"),
-        (Vec<Object> = "application/cloudevents-batch+json"),
-    )),
+    request_body = Publication,
     responses(
         (status = 202, body = Published, description = "Stored"),
         (status = 200, body = Accepted, description = "A single event that was stored before"),

@@ -5,13 +5,19 @@
 //! `organizationKey`, it is an organization's route, which an operator key reaches with
 //! `x-organization-id`.
 
+mod constraints;
+mod generators;
+
+use std::collections::HashSet;
+
 use axum::http::Method;
 use utoipa::{
     PartialSchema,
     openapi::{
-        Components, ContentBuilder, HeaderBuilder, InfoBuilder, OpenApi, Ref, Required, Response,
-        ResponseBuilder, Server,
+        Components, ContentBuilder, HeaderBuilder, InfoBuilder, OpenApi, Ref, RefOr, Required,
+        Response, ResponseBuilder, Schema, Server,
         path::{Operation, ParameterBuilder, ParameterIn},
+        schema::AdditionalProperties,
         security::{ApiKey, ApiKeyValue, HttpAuthScheme, HttpBuilder, SecurityScheme},
     },
 };
@@ -35,7 +41,7 @@ pub fn operations(document: &mut OpenApi) -> impl Iterator<Item = (&str, Method,
 }
 
 /// Adds the title, the server's URL, the security schemes, the common parameters and the error
-/// response to what the handlers have declared.
+/// response to what the handlers have declared, and completes their schemas.
 pub fn complete(mut document: OpenApi, public_url: String) -> OpenApi {
     let description =
         "Publish each event once; Tidings stores it and delivers it as signed webhooks.";
@@ -52,12 +58,67 @@ pub fn complete(mut document: OpenApi, public_url: String) -> OpenApi {
         .schemas
         .insert("Problem".into(), Problem::schema());
 
+    let optional_bodies = complete_schemas(components);
+
     for (path, _, operation) in operations(&mut document) {
         add_parameters(path, operation);
+        complete_parameters(operation);
+        complete_body(operation, &optional_bodies);
         let responses = &mut operation.responses.responses;
         responses.insert("default".into(), error_response().into());
     }
     document
+}
+
+/// Completes the named schemas. Returns the references to those request bodies that have no required
+/// field.
+fn complete_schemas(components: &mut Components) -> HashSet<String> {
+    let mut optional_bodies = HashSet::new();
+    for (name, schema) in &mut components.schemas {
+        // Only the types of requests refuse unknown fields.
+        if let RefOr::T(Schema::Object(object)) = schema
+            && let Some(AdditionalProperties::FreeForm(false)) =
+                object.additional_properties.as_deref()
+        {
+            for (field, schema) in &mut object.properties {
+                constraints::add(name, field, schema);
+            }
+            if object.required.is_empty() {
+                optional_bodies.insert(Ref::from_schema_name(name).ref_location);
+            }
+        }
+        generators::reword(schema);
+    }
+    optional_bodies
+}
+
+fn complete_parameters(operation: &mut Operation) {
+    let operation_id = operation.operation_id.as_deref().unwrap_or_default();
+    for parameter in operation.parameters.iter_mut().flatten() {
+        if let RefOr::T(parameter) = parameter
+            && let Some(schema) = &mut parameter.schema
+        {
+            generators::remove_null(schema);
+            constraints::add(operation_id, &parameter.name, schema);
+        }
+    }
+}
+
+/// Completes the schema of the request's body. A body that needs no field may be left out.
+fn complete_body(operation: &mut Operation, optional_bodies: &HashSet<String>) {
+    let Some(RefOr::T(body)) = &mut operation.request_body else {
+        return;
+    };
+    for content in body.content.values_mut() {
+        let RefOr::T(content) = content else { continue };
+        match &mut content.schema {
+            Some(RefOr::Ref(schema)) if optional_bodies.contains(&schema.ref_location) => {
+                body.required = Some(Required::False);
+            }
+            Some(schema) => generators::reword(schema),
+            None => {}
+        }
+    }
 }
 
 fn add_security_schemes(components: &mut Components) {

@@ -25,7 +25,8 @@ struct NewSession {
     /// Instead of the role's.
     #[schema(value_type = Option<Vec<String>>)]
     scopes: Option<Vec<Scope>>,
-    #[schema(minimum = 1, maximum = 86_400, default = 3600)]
+    /// An hour by default.
+    #[schema(minimum = 1, maximum = 86_400)]
     ttl_seconds: Option<u32>,
 }
 

@@ -6,7 +6,10 @@ use serde::{Deserialize, Deserializer, de};
 use tidings_events::{accepted::Accepted, publication::MAX_EVENT_BYTES};
 use tidings_operations::{
     access::Access,
-    sources::{CreateSource, SourceView, Sources, ingest::Ingest},
+    sources::{
+        CreateSource, SourceView, Sources,
+        ingest::{Compression, Ingest},
+    },
 };
 use tidings_transport::schemes::SourceScheme;
 use utoipa::ToSchema;
@@ -130,7 +133,8 @@ async fn delete_source(
 /// Receive a source's signed webhook
 ///
 /// The signature is the credential. The body is a CloudEvent, a Tracker's delivery, a standard envelope, or
-/// `{"type", "timestamp", "data"}`.
+/// `{"type", "timestamp", "data"}`, under any content type, and may be compressed with gzip or deflate. The `webhook-`
+/// headers may begin with `svix-` instead.
 #[utoipa::path(
     post, path = "/ingest/{id}", tag = "Sources",
     params(
@@ -157,10 +161,19 @@ async fn receive(
     let organization = sender.organization;
 
     let publisher_permit = access.admit_publisher(organization)?;
-    let body = uploads
+    let mut body = uploads
         .read_events(body, MAX_EVENT_BYTES, organization, Some(publisher_permit))
         .await?;
 
-    let outcome = ingest.receive(sender, head.headers, body).await?;
+    let compression = Compression::detect(&head.headers, &body.bytes)?;
+    if compression.is_some() {
+        uploads
+            .reserve_more(&mut body, MAX_EVENT_BYTES, organization)
+            .await?;
+    }
+
+    let outcome = ingest
+        .receive(sender, head.headers, compression, body)
+        .await?;
     Ok(publish_response(outcome))
 }

@@ -1,19 +1,25 @@
 //! Parsing a source's body as an event, so that nothing which was signed is lost.
 //!
 //! `tidings-core` parses the fields that each format defines. This module keeps the others, and any
-//! that Tidings cannot take as they are, as [extra fields](super::extra_fields).
+//! that Tidings cannot take as they are, as [extra fields](super::extra_fields). Fields that
+//! are only written in another way are [respelt](super::spelling) first.
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use http::HeaderMap;
-use serde_json::{Map, Value, value::RawValue};
+use indexmap::IndexMap;
+use serde_json::{
+    Map, Value,
+    value::{RawValue, to_raw_value},
+};
 use tidings_core::{
     events::{CloudEvent, Extension},
-    webhooks,
+    standard,
+    webhooks::{self, TrackerEvent},
 };
 use tidings_engine::ResourceId;
 use tidings_events::{
-    draft::{Draft, ResourceDescription},
+    draft::{Draft, MAX_LONG_CHARACTERS, MAX_SHORT_CHARACTERS, ResourceDescription},
     error::Result,
     input::json,
 };
@@ -21,10 +27,16 @@ use tidings_events::{
 use super::{
     extra_fields::{self, RawFields},
     resource::{self, ResourceMention, as_text},
+    spelling::{self, Reading},
 };
 
 /// The CloudEvents extensions that name a resource. If both are there, the first counts.
 const RESOURCE_EXTENSIONS: [&str; 2] = ["resourceid", "mailboxid"];
+
+/// The names under which a body with no `type` may have its type.
+const TYPE_ALIASES: [&str; 3] = ["event_type", "eventType", "event"];
+/// Stands in for a `sent_at` that cannot be read, since the library requires one.
+const PLACEHOLDER_TIME: &str = "1970-01-01T00:00:00Z";
 
 /// The formats in which a source's body can come.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,17 +54,45 @@ pub(super) enum BodyFormat {
 }
 
 impl BodyFormat {
-    /// Tells the formats apart in the same way as [`webhooks::parse_any_webhook_body`].
+    /// Tells the formats apart as [`webhooks::parse_any_webhook_body`] does, except that other
+    /// senders may have an `event` too.
     fn detect(fields: &RawFields<'_>) -> Self {
-        let has_id = fields.get("id").is_some_and(|id| id.get() != "null");
+        let has_id = fields
+            .get("id")
+            .is_some_and(|id| !matches!(spelling::short_text(id), Reading::Unusable));
         if fields.contains_key("specversion") {
             Self::CloudEvent
-        } else if fields.contains_key("event") && !fields.contains_key("type") {
+        } else if is_tracker_delivery(fields) {
             Self::TrackerDelivery
         } else if fields.contains_key("occurredAt") {
             Self::Envelope { has_id }
         } else {
             Self::Plain { has_id }
+        }
+    }
+
+    fn time_field(self) -> &'static str {
+        match self {
+            Self::CloudEvent => "time",
+            Self::TrackerDelivery => "sent_at",
+            Self::Envelope { .. } => "occurredAt",
+            Self::Plain { .. } => "timestamp",
+        }
+    }
+
+    /// Says what can be made of one of the fields that the format defines.
+    fn read(self, name: &str, value: &RawValue) -> Reading {
+        match name {
+            _ if value.get() == "null" => Reading::AsItIs,
+            _ if name == self.time_field() => spelling::time(value),
+            "id" | "subject" => spelling::short_text(value),
+            "source" => spelling::source(value),
+            "specversion" => spelling::spec_version(value),
+            "dataschema" => spelling::data_schema(value),
+            "datacontenttype" => spelling::content_type(value),
+            "data_base64" | "dataBase64" => spelling::base64(value),
+            "actor" if !fits_actor_limits(value) => Reading::Unusable,
+            _ => Reading::AsItIs,
         }
     }
 
@@ -73,6 +113,16 @@ impl BodyFormat {
     }
 }
 
+fn is_tracker_delivery(fields: &RawFields<'_>) -> bool {
+    let Some(event) = fields.get("event") else {
+        return false;
+    };
+    let is_trackers_event = serde_json::from_str::<String>(event.get())
+        .is_ok_and(|name| name.parse::<TrackerEvent>().is_ok());
+    let has_trackers_fields = fields.contains_key("sent_at") && fields.contains_key("id");
+    !fields.contains_key("type") && (is_trackers_event || has_trackers_fields)
+}
+
 /// Whether a field of a CloudEvent is a valid extension, with a name that Tidings does not use
 /// itself.
 fn is_senders_extension(name: &str, value: &RawValue) -> bool {
@@ -86,9 +136,52 @@ fn is_senders_extension(name: &str, value: &RawValue) -> bool {
 struct SplitFields<'a> {
     defined: RawFields<'a>,
     extra: RawFields<'a>,
+    /// The strings that the library is given in place of some fields. `None` gives it null.
+    replacements: Vec<(String, Option<String>)>,
 }
 
-impl SplitFields<'_> {
+impl<'a> SplitFields<'a> {
+    /// Decides which fields the library is given in another spelling, or not at all.
+    fn respell(&mut self, format: BodyFormat, headers: &HeaderMap, source: &str) {
+        for (name, &value) in &self.defined {
+            let replacement = match format.read(name, value) {
+                Reading::AsItIs => continue,
+                Reading::Respelt(text) => Some(text),
+                Reading::Unusable => {
+                    self.extra.insert(name.clone(), value);
+                    match name.as_str() {
+                        "id" => webhook_id(headers),
+                        "source" => Some(source.into()),
+                        "sent_at" => Some(PLACEHOLDER_TIME.into()),
+                        _ => None,
+                    }
+                }
+            };
+            self.replacements.push((name.clone(), replacement));
+        }
+
+        let has_type_field = format != BodyFormat::TrackerDelivery;
+        if has_type_field && !self.defined.contains_key("type") {
+            let event_type = TYPE_ALIASES
+                .iter()
+                .find_map(|alias| serde_json::from_str(self.extra.get(*alias)?.get()).ok());
+            self.replacements.push(("type".into(), event_type));
+        }
+    }
+
+    /// Writes the defined fields, with their replacements, as a JSON object.
+    fn defined_json(&self) -> String {
+        let mut fields: IndexMap<&str, Cow<'a, RawValue>> = IndexMap::new();
+        for (name, &value) in &self.defined {
+            fields.insert(name, Cow::Borrowed(value));
+        }
+        for (name, text) in &self.replacements {
+            let value = to_raw_value(text).expect("any string is JSON");
+            fields.insert(name, Cow::Owned(value));
+        }
+        serde_json::to_string(&fields).expect("its keys are strings")
+    }
+
     /// Keeps a defined field among the extra ones too, because the event cannot hold it as it is.
     fn keep_as_extra(&mut self, name: &str) {
         if let Some(&value) = self.defined.get(name) {
@@ -110,9 +203,18 @@ pub(super) fn parse(
     let (defined, extra) = all_fields
         .into_iter()
         .partition(|(name, value)| format.defines(name, value));
-    let mut fields = SplitFields { defined, extra };
+    let mut fields = SplitFields {
+        defined,
+        extra,
+        replacements: Vec::new(),
+    };
+    fields.respell(format, headers, source);
 
     let mut event = parse_defined_fields(body, &fields, format, headers, source)?;
+    // A time that has been set aside leaves the event with the time of its arrival.
+    if fields.extra.contains_key(format.time_field()) {
+        event.time = None;
+    }
     let resource_extensions = RESOURCE_EXTENSIONS.map(|name| event.remove_extension(name));
 
     let mention = match format {
@@ -165,8 +267,9 @@ fn parse_defined_fields(
         BodyFormat::TrackerDelivery | BodyFormat::Envelope { .. } => false,
     };
 
-    let received = if rejects_extra_fields && !fields.extra.is_empty() {
-        let defined_only = extra_fields::to_json(&fields.defined);
+    let has_rejected_fields = rejects_extra_fields && !fields.extra.is_empty();
+    let received = if has_rejected_fields || !fields.replacements.is_empty() {
+        let defined_only = fields.defined_json();
         webhooks::parse_any_webhook_request(defined_only.as_bytes(), headers, source)?
     } else {
         webhooks::parse_any_webhook_request(body, headers, source)?
@@ -193,6 +296,26 @@ fn resource_in_extensions(
     Some(ResourceMention {
         id: chosen_id?,
         description: ResourceDescription::default(),
+    })
+}
+
+fn webhook_id(headers: &HeaderMap) -> Option<String> {
+    let id = headers.get(standard::ID)?;
+    String::from_utf8(id.as_bytes().into()).ok()
+}
+
+/// Whether the texts in an envelope's `actor` are within the limits of an event's.
+fn fits_actor_limits(actor: &RawValue) -> bool {
+    let fields: Map<String, Value> = serde_json::from_str(actor.get()).unwrap_or_default();
+    fields.iter().all(|(name, value)| {
+        let allowed_length = match name.as_str() {
+            "type" => 1..=MAX_SHORT_CHARACTERS,
+            "id" | "name" | "email" | "address" => 0..=MAX_LONG_CHARACTERS,
+            _ => return true,
+        };
+        value.as_str().is_none_or(|text| {
+            allowed_length.contains(&text.chars().count()) && !text.contains('\0')
+        })
     })
 }
 

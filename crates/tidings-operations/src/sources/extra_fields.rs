@@ -93,7 +93,7 @@ fn own_extension(name: &str, value: &RawValue) -> Option<Extension> {
 }
 
 /// Writes the fields as a JSON object, with each value byte for byte as it came.
-pub(super) fn to_json(fields: &RawFields<'_>) -> String {
+fn to_json(fields: &RawFields<'_>) -> String {
     serde_json::to_string(fields).expect("its keys are strings")
 }
 

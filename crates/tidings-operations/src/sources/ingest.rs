@@ -5,7 +5,8 @@
 use std::sync::Arc;
 
 use http::HeaderMap;
-use tidings_engine::OrganizationSerial;
+use tidings_core::{VerifyError, standard};
+use tidings_engine::{OrganizationSerial, Time};
 use tidings_events::{
     catalog::Catalog,
     error::{Error, Result},
@@ -14,8 +15,8 @@ use tidings_events::{
     trace,
 };
 use tidings_pipeline::{
-    cache::Cache, clock::Clock, hold::StoreHold, long_reads::LongReads, settings::CurrentSettings,
-    vault::Vault,
+    blocking::run_blocking, cache::Cache, clock::Clock, hold::StoreHold, long_reads::LongReads,
+    settings::CurrentSettings, vault::Vault,
 };
 use tidings_store::{EncryptedColumn, Store, StoreError, Tx};
 use tidings_transport::schemes::SourceScheme;
@@ -24,10 +25,11 @@ use uuid::Uuid;
 use super::{
     NO_SUCH_SOURCE, body,
     loops::{self, DeliveryClaim, Origin},
+    packing,
 };
 use crate::events::{PublishOutcome, Publishing, Upload};
 
-pub use super::sender::SourceSender;
+pub use super::{packing::Compression, sender::SourceSender};
 
 /// The operations behind a source's URL. They take no permit, since the signature is the
 /// credential.
@@ -82,16 +84,25 @@ impl Ingest {
     pub async fn receive(
         &self,
         sender: Arc<SourceSender>,
-        headers: HeaderMap,
-        body: Upload,
+        mut headers: HeaderMap,
+        compression: Option<Compression>,
+        mut body: Upload,
     ) -> Result<PublishOutcome> {
         if self.hold.is_held() {
             return Err(Error::HeldAfterRestore);
         }
 
-        sender
-            .verifier
-            .verify(&headers, &body.bytes, self.clock.wall())?;
+        if sender.scheme.signs_id {
+            standard::rename_svix_headers(&mut headers);
+        }
+        let now = self.clock.wall();
+        if let Some(compression) = compression {
+            let (sender, headers) = (sender.clone(), headers.clone());
+            let verify = move || verify_compressed(&sender, &headers, compression, body, now);
+            body = run_blocking(verify).await??;
+        } else {
+            sender.verifier.verify(&headers, &body.bytes, now)?;
+        }
 
         let source_id = sender.source_id;
         let outcome = self.publish(sender, headers, body).await;
@@ -111,8 +122,10 @@ impl Ingest {
         &self,
         sender: Arc<SourceSender>,
         headers: HeaderMap,
-        body: Upload,
+        mut body: Upload,
     ) -> Result<PublishOutcome> {
+        body.bytes = packing::to_utf8(&headers, body.bytes)?;
+
         let organization = sender.organization;
         let (origin, body) = self.find_origin(organization, &headers, body).await?;
         let forwarded_from = match origin {
@@ -171,4 +184,28 @@ impl Ingest {
         };
         self.long_reads.read(organization, read).await
     }
+}
+
+/// Verifies a compressed body, and returns it decompressed. Some senders sign what they send, and
+/// others leave the compression to an HTTP client, after they have signed.
+fn verify_compressed(
+    sender: &SourceSender,
+    headers: &HeaderMap,
+    compression: Compression,
+    mut body: Upload,
+    now: Time,
+) -> Result<Upload> {
+    body.bytes = match sender.verifier.verify(headers, &body.bytes, now) {
+        Ok(()) => compression.undo(&body.bytes)?,
+        Err(VerifyError::Mismatch) => {
+            let bytes = compression.undo(&body.bytes).map_err(|error| match error {
+                Error::TooLarge(_) => error,
+                _ => VerifyError::Mismatch.into(),
+            })?;
+            sender.verifier.verify(headers, &bytes, now)?;
+            bytes
+        }
+        Err(other) => return Err(other.into()),
+    };
+    Ok(body)
 }

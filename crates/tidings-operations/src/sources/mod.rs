@@ -6,8 +6,10 @@ mod body;
 mod extra_fields;
 pub mod ingest;
 mod loops;
+mod packing;
 mod resource;
 mod sender;
+mod spelling;
 
 use std::{ops::RangeInclusive, sync::Arc};
 

@@ -14,6 +14,9 @@ use tidings_events::{
 use super::extra_fields::RawFields;
 use crate::resources;
 
+/// The fields of an envelope that have another meaning, even if they are objects with an id.
+const NOT_RESOURCES: [&str; 4] = ["organization", "actor", "id", "occurredAt"];
+
 /// A resource as a sender wrote of it. Its id may not be one that Tidings allows.
 pub(super) struct ResourceMention {
     pub id: String,
@@ -134,7 +137,7 @@ fn find_resource_field<'a>(extra: &'a RawFields<'_>, resource_name: &'a str) -> 
     extra
         .keys()
         .map(String::as_str)
-        .filter(|name| *name != "organization" && has_id(name))
+        .filter(|name| !NOT_RESOURCES.contains(name) && has_id(name))
         .min()
 }
 

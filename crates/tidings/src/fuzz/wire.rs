@@ -103,12 +103,14 @@ pub fn webhooks(input: &[u8]) {
     check_signatures(headers, body);
 }
 
-/// A time keeps its text, and means the same instant as it does to jiff.
+/// A time is kept in a spelling that reads back the same, and means the same instant as it does to jiff.
 fn check_event_time(text: &[u8]) {
     let Ok(time) = String::from_utf8_lossy(text).parse::<EventTime>() else {
         return;
     };
-    assert_eq!(time.as_str().as_bytes(), text);
+    assert_eq!(time.as_str().parse().as_ref(), Ok(&time));
+    let portable: EventTime = time.to_portable().as_str().parse().unwrap();
+    assert_eq!(portable.timestamp(), time.timestamp());
     if let Ok(instant) = time.as_str().parse::<jiff::Timestamp>() {
         assert_eq!(instant, time.timestamp());
     }

@@ -1,6 +1,7 @@
 //! Publishing events, singly and in batches: how they are numbered, stored and answered.
 
 mod rejections;
+mod times;
 
 use std::collections::BTreeSet;
 

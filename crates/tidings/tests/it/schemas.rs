@@ -1,6 +1,8 @@
 //! The JSON Schema of an event type: which data it rejects, which schemas are accepted, and the
 //! bounds on the work of a check.
 
+mod exactness;
+
 use serde_json::{Value, json};
 
 use crate::{

@@ -7,6 +7,7 @@ mod duplicates;
 mod expiry;
 mod loops;
 mod secrets;
+mod spellings;
 
 use http::{HeaderMap, Method};
 use jiff::tz::TimeZone;

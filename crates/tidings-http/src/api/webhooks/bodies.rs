@@ -20,7 +20,7 @@ use tidings_store::Retry;
 use tidings_transport::schemes::Scheme;
 use utoipa::{
     PartialSchema, ToSchema,
-    openapi::{AllOfBuilder, ObjectBuilder, Ref, RefOr, Schema},
+    openapi::{RefOr, Schema},
 };
 
 use crate::api::words;
@@ -180,11 +180,12 @@ impl ToSchema for NewEndpoint {}
 
 impl PartialSchema for NewEndpoint {
     fn schema() -> RefOr<Schema> {
-        let required = ObjectBuilder::new().required("url").required("eventTypes");
-        AllOfBuilder::new()
-            .item(Ref::from_schema_name(EndpointFields::name()))
-            .item(required)
-            .into()
+        // An `allOf` would say the same, but generators do not apply its `required` to the fields.
+        let mut schema = EndpointFields::schema();
+        if let RefOr::T(Schema::Object(fields)) = &mut schema {
+            fields.required = vec!["url".into(), "eventTypes".into()];
+        }
+        schema
     }
 }
 

@@ -41,6 +41,8 @@ impl Request {
             insert_header(&mut headers, line).context("--header")?;
         }
 
+        standard::rename_svix_headers(&mut headers);
+
         let body = read_body(body_file)?;
         Ok(Self { headers, body })
     }

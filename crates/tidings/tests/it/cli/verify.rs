@@ -209,6 +209,12 @@ async fn a_bad_header_is_named_and_what_is_not_proved_is_not_claimed() {
         ),
         (other_secret.clone(), "no_match: Either the secret"),
         (
+            other_secret
+                .replace("Webhook", "svix")
+                .replace("webhook", "svix"),
+            "no_match: Either the secret",
+        ),
+        (
             format!("{other_secret}content-length: {}", BODY.len()),
             "no_match: The secret is most likely",
         ),

@@ -8,7 +8,7 @@ use regex_syntax::ast::{AssertionKind, Ast, RepetitionKind, RepetitionRange, par
 const MAX_WIDTH: u64 = 10_000;
 
 /// The pattern's width, or an error if it is too wide.
-pub(super) fn width(pattern: &str) -> Result<u64, String> {
+pub fn width(pattern: &str) -> Result<u64, String> {
     // Whether a pattern is valid is for the validator to say, so one that cannot be parsed here
     // counts as the widest that is allowed.
     let Ok(ast) = Parser::new().parse(pattern) else {
