@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 use tidings_engine::{OrganizationSerial, Time, routing::EventType};
 use tidings_events::{
-    error::{Error, FieldErrors, Result},
+    error::{Error, FieldErrors, Result, both},
     input::Patch,
     notify::{self, Notify},
     report::{ObjectState, SystemEvent},
@@ -149,6 +149,34 @@ impl EventTypes {
             })
         };
         self.changes.run(OrganizationSerial::OPERATOR, put).await
+    }
+
+    /// Finds every field that is invalid whatever is stored, and changes nothing.
+    pub async fn check_fields(
+        &self,
+        _: Operator<OperatorManage>,
+        name: Option<&EventType>,
+        patch: &EventTypePatch,
+    ) -> Result<()> {
+        let mut errors = FieldErrors::default();
+        errors.check_text(
+            "description",
+            patch.description.value(),
+            0..=MAX_DESCRIPTION,
+        );
+        let checked_name = name.map_or(Ok(()), |name| check_name_and_description(name, None));
+        let checked_texts = both(checked_name, errors.into_result());
+
+        let summary = patch.summary.value().map(String::as_str);
+        let checked_summary = check_templates(summary, None);
+        let checked_templates = both(checked_summary, check_templates(None, patch.notify.value()));
+
+        let schema = patch.schema.value().map(Box::as_ref);
+        let example = patch.example.value().map(Box::as_ref);
+        let checked_schema = check_schema(self.catalog.schemas(), schema, example).await;
+
+        both(both(checked_texts, checked_templates), checked_schema)?;
+        Ok(())
     }
 
     pub async fn get(&self, _: CatalogReader, name: EventType) -> Result<EventTypeView> {

@@ -32,7 +32,8 @@ pub struct PlanPatch {
 }
 
 impl PlanPatch {
-    fn check(&self) -> Result<()> {
+    /// Finds every invalid field.
+    pub fn check(&self) -> Result<()> {
         let mut errors = FieldErrors::default();
         let max_endpoints = self.max_endpoints.value().copied();
         errors.check_number("maxEndpoints", max_endpoints, 0..=MAX_LIMIT);

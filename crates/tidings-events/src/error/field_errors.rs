@@ -129,6 +129,19 @@ impl fmt::Display for FieldErrors {
     }
 }
 
+/// Joins the results of two checks. If both have found invalid fields, the error has them all.
+pub fn both<A, B>(first: Result<A>, second: Result<B>) -> Result<(A, B)> {
+    match (first, second) {
+        (Err(Error::Invalid(mut errors)), Err(Error::Invalid(more))) => {
+            for (field, problem) in more.iter() {
+                errors.add(field, problem);
+            }
+            Err(Error::Invalid(errors))
+        }
+        (first, second) => Ok((first?, second?)),
+    }
+}
+
 fn shorten(text: String) -> String {
     match text.char_indices().nth(MAX_CHARACTERS) {
         Some((end, _)) => format!("{}…", &text[..end]),

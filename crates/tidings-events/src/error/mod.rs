@@ -9,7 +9,7 @@ use tidings_engine::routing::EventType;
 use tidings_store::StoreError;
 use utoipa::ToSchema;
 
-pub use field_errors::FieldErrors;
+pub use field_errors::{FieldErrors, both};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 

@@ -1,10 +1,10 @@
 //! The middleware around every page. It builds the page's [`PageContext`], decides whether the
 //! request may reach its handler, and turns an error response into a page.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use axum::{
-    extract::{Request, State},
+    extract::{FromRequest, Request, State},
     middleware::Next,
     response::{IntoResponse, Response},
 };
@@ -18,7 +18,7 @@ use tidings_pipeline::{clock::Clock, hold::StoreHold, settings::CurrentSettings}
 
 use super::{
     context::{ContextData, PageContext, Theme},
-    form::Form,
+    form::{Form, zone_named},
     guard, hold,
     site::{ConsoleCookie, Site},
 };
@@ -65,10 +65,15 @@ impl Admission {
         let query = uri.query().unwrap_or_default();
 
         let headers = request.headers();
-        let zone = ConsoleCookie::Zone
+        let visitors_zone = ConsoleCookie::Zone
             .read(headers)
-            .and_then(|name| TimeZone::get(&name).ok())
+            .and_then(|name| zone_named(&name))
             .unwrap_or(TimeZone::UTC);
+        // What a filter finds is shown in the zone in which its times are read.
+        let query = Form::parse(query.as_bytes());
+        let zone = query
+            .zone_of_times()
+            .unwrap_or_else(|| visitors_zone.clone());
         let theme = ConsoleCookie::Theme
             .read(headers)
             .and_then(|theme| theme.parse().ok())
@@ -82,10 +87,12 @@ impl Admission {
             http: self.http.clone(),
             now: self.clock.now(),
             path: path.into(),
-            query: Form::parse(query.as_bytes()),
+            query: query.with_default_zone(zone.clone()),
             is_read: request.method().is_safe(),
             theme,
             zone,
+            visitors_zone,
+            submitted: OnceLock::new(),
             pass: ConsoleCookie::Pass.read(headers),
             caller: None,
             organization: None,
@@ -132,28 +139,43 @@ pub async fn admit(
     let mut context = admission.read_context(&request);
     let connection = request.extensions().get::<CallerConnection>().cloned();
     let identified = admission.identify(&mut context, connection).await;
-    // An error from these checks takes precedence over one from identifying the visitor.
-    let admitted = check_source_and_hold(&context, &request).and(identified);
-
     let context = PageContext::new(context);
     request.extensions_mut().insert(context.clone());
-    let response = match admitted {
-        Ok(()) => next.run(request).await,
-        Err(error) => HttpError(error).into_response(),
-    };
+
+    let response = respond(&context, identified, request, next).await;
     render_problem(&context, response)
 }
 
-/// Rejects a change that comes from another site, and a page that is closed while a restored store
-/// is held.
-fn check_source_and_hold(context: &ContextData, request: &Request) -> Result<()> {
+/// Passes the request to its handler, unless it is a change that comes from another site, its page
+/// is closed while a restored store is held, or its visitor could not be identified.
+async fn respond(
+    context: &PageContext,
+    identified: Result<()>,
+    request: Request,
+    next: Next,
+) -> Response {
+    // This comes first, so that no page ever offers to send another site's form again.
+    if !context.is_read
+        && let Err(error) = guard::check_source(&context.site, &context.path, request.headers())
+    {
+        return HttpError(error).into_response();
+    }
+
+    let admitted = if hold::rejects(context) {
+        Err(Error::HeldAfterRestore)
+    } else {
+        identified
+    };
+    let Err(error) = admitted else {
+        return next.run(request).await;
+    };
+
     if !context.is_read {
-        guard::check_source(&context.site, &context.path, request.headers())?;
+        // Reading the form leaves it in the context, for the error's page to keep. That page is
+        // shown even if the form cannot be read.
+        Form::from_request(request, &()).await.ok();
     }
-    if hold::rejects(context) {
-        return Err(Error::HeldAfterRestore);
-    }
-    Ok(())
+    HttpError(error).into_response()
 }
 
 /// Replaces the JSON body of an error response with a page, and keeps its status. Any other

@@ -1,9 +1,15 @@
-//! Serves the console's static files, which are built into the program: the style sheet, the script
-//! and the icon.
+//! Serves the console's static files, which are built into the program: the style sheet, the
+//! script's modules and the icon.
 
 use std::sync::LazyLock;
 
-use axum::{Router, extract::RawQuery, http::header, routing::get};
+use axum::{
+    Router,
+    extract::{Path, RawQuery},
+    http::{StatusCode, header},
+    response::{IntoResponse, Response},
+    routing::get,
+};
 use bytes::Bytes;
 use tidings_operations::access::hash;
 use tidings_pipeline::settings::CurrentSettings;
@@ -15,19 +21,31 @@ const STYLE: &str = concat!(
     include_str!("../../assets/content.css"),
     include_str!("../../assets/chart.css"),
 );
-const SCRIPT: &str = include_str!("../../assets/console.js");
+/// The modules of the script, by name. A page loads the first, which imports the others.
+const MODULES: &[(&str, &str)] = &[
+    ("console.js", include_str!("../../assets/console.js")),
+    ("drafts.js", include_str!("../../assets/drafts.js")),
+    ("live.js", include_str!("../../assets/live.js")),
+    ("page.js", include_str!("../../assets/page.js")),
+    (
+        "preferences.js",
+        include_str!("../../assets/preferences.js"),
+    ),
+    ("storage.js", include_str!("../../assets/storage.js")),
+    ("submit.js", include_str!("../../assets/submit.js")),
+];
 const ICON: &str = include_str!("../../assets/icon.svg");
 
-/// A short hash of the style sheet and the script. Pages add it to an asset's URL as the query, so
-/// that the asset can be cached for ever.
+/// A short hash of the style sheet and the script. Pages put it into an asset's URL, so that the
+/// asset can be cached for ever. A module has it as its directory, which its imports then share.
 pub static VERSION: LazyLock<String> = LazyLock::new(|| {
-    let digest = hash([STYLE, SCRIPT].concat().as_bytes());
+    let script: String = MODULES.iter().map(|(_, source)| *source).collect();
+    let digest = hash([STYLE, &script].concat().as_bytes());
     hex::encode(&digest[..6])
 });
 
 pub fn routes(current_settings: CurrentSettings) -> Router {
     let style = || STYLE.into();
-    let script = || SCRIPT.into();
     let icon = move || {
         let settings = current_settings.get();
         // A brand has only ASCII letters, digits, `_` and `-`, so its first byte is a character
@@ -38,11 +56,7 @@ pub fn routes(current_settings: CurrentSettings) -> Router {
 
     Router::new()
         .merge(asset_route("console.css", "text/css; charset=utf-8", style))
-        .merge(asset_route(
-            "console.js",
-            "text/javascript; charset=utf-8",
-            script,
-        ))
+        .route("/console/assets/{version}/{name}", get(serve_module))
         .merge(asset_route("icon.svg", "image/svg+xml", icon))
 }
 
@@ -51,19 +65,30 @@ fn asset_route(
     content_type: &'static str,
     body: impl Fn() -> Bytes + Clone + Send + Sync + 'static,
 ) -> Router {
-    let serve = async move |RawQuery(version): RawQuery| {
-        // During an upgrade, a page from one node may ask another node for a version that it does
-        // not have. That response must not be cached for long.
-        let cache_control = if version.as_ref() == Some(&VERSION) {
-            "max-age=31536000, immutable"
-        } else {
-            "max-age=60"
-        };
-        let headers = [
-            (header::CONTENT_TYPE, content_type),
-            (header::CACHE_CONTROL, cache_control),
-        ];
-        (headers, body())
-    };
+    let serve =
+        async move |RawQuery(version): RawQuery| respond(version.as_deref(), content_type, body());
     Router::new().route(&format!("/console/assets/{name}"), get(serve))
+}
+
+async fn serve_module(Path((version, name)): Path<(String, String)>) -> Response {
+    let Some(&(_, source)) = MODULES.iter().find(|(known, _)| *known == name) else {
+        return StatusCode::NOT_FOUND.into_response();
+    };
+    let content_type = "text/javascript; charset=utf-8";
+    respond(Some(&version), content_type, source.into())
+}
+
+fn respond(requested_version: Option<&str>, content_type: &'static str, body: Bytes) -> Response {
+    // During an upgrade, a page from one node may ask another node for a version that it does not
+    // have. That response must not be cached for long.
+    let cache_control = if requested_version == Some(VERSION.as_str()) {
+        "max-age=31536000, immutable"
+    } else {
+        "max-age=60"
+    };
+    let headers = [
+        (header::CONTENT_TYPE, content_type),
+        (header::CACHE_CONTROL, cache_control),
+    ];
+    (headers, body).into_response()
 }

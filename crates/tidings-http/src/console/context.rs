@@ -4,7 +4,10 @@
 //! shown. Handlers get their permits from it, and templates get their links. It holds only what
 //! every page needs, so a handler asks the router's state for the operations that it calls.
 
-use std::{ops::Deref, sync::Arc};
+use std::{
+    ops::Deref,
+    sync::{Arc, OnceLock},
+};
 
 use axum::{extract::FromRequestParts, http::request::Parts};
 use jiff::tz::TimeZone;
@@ -25,6 +28,9 @@ use crate::{
     problem::{HttpError, HttpResult},
     state::HttpSettings,
 };
+
+/// Where a customer's console begins, below the console's root.
+pub const CUSTOMER_HOME_PATH: &str = "/start";
 
 /// How many rows a page of a list has.
 const PAGE_ROWS: usize = 50;
@@ -53,8 +59,13 @@ pub struct ContextData {
     /// Whether the request changes nothing, so that its page can be asked for again.
     pub is_read: bool,
     pub theme: Theme,
-    /// The time zone in which times are shown.
+    /// The time zone in which times are shown. It is the visitor's, unless the query has times in
+    /// another.
     pub zone: TimeZone,
+    /// The time zone that the visitor's browser has reported, or else UTC.
+    pub visitors_zone: TimeZone,
+    /// The form in the request's body, once that has been read.
+    pub submitted: OnceLock<Form>,
     /// The *pass* is the secret in a signed-in browser's cookie. This one may be invalid or
     /// expired.
     pub pass: Option<String>,
@@ -148,6 +159,26 @@ impl ContextData {
             Some(organization) => format!("{}/o/{}", self.site.root, organization.id),
             None => format!("{}/operator", self.site.root),
         }
+    }
+
+    /// Where the logo leads. Whoever may be a customer must not end at the operator's sign-in, even
+    /// if their session is over by the time they click.
+    pub fn home(&self) -> String {
+        if self.is_operator() {
+            self.site.root.clone()
+        } else {
+            format!("{}{CUSTOMER_HOME_PATH}", self.site.root)
+        }
+    }
+
+    /// The zone in which a form's times are shown and read. Times that have been typed keep their
+    /// zone, whatever the visitor's is by now.
+    pub fn zone_of(&self, form: &Form) -> TimeZone {
+        form.zone_of_times().unwrap_or_else(|| self.zone.clone())
+    }
+
+    pub fn zone_name_of(&self, form: &Form) -> String {
+        self.zone_of(form).iana_name().unwrap_or("UTC").into()
     }
 
     /// A link to this page, with one parameter changed or, if `value` is empty, left out.

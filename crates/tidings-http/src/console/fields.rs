@@ -2,10 +2,11 @@
 //!
 //! A page first says what kind of input each field is, which turns its text into a JSON value. It
 //! then reads each value as its Rust type. That goes through the same code as a field sent to the
-//! API, so both are rejected in the same words.
-//!
-//! A form that edits something carries a *fingerprint* of each value that it was shown with. Only
-//! the fields whose fingerprints differ on submission count as changed.
+//! API, so both follow the same rules.
+
+mod fingerprints;
+mod reader;
+pub mod typed;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,30 +19,19 @@ use tidings_events::{
     error::{Error, FieldErrors, Result},
     input::{Patch, json},
 };
-use tidings_operations::access::hash;
 
+use self::fingerprints::Fingerprints;
+pub use self::reader::FieldReader;
 use super::form::Form;
 use crate::api::body::MAX_BYTES;
-
-/// How many bytes of a field's hash make its fingerprint.
-const FINGERPRINT_BYTES: usize = 8;
 
 /// Collects a form's fields as JSON values. An empty field becomes null.
 pub struct Fields<'a> {
     form: &'a Form,
     /// The values so far, by field name, as they would be in the body of a request to the API.
     body: BTreeMap<&'a str, Box<RawValue>>,
-    /// The errors of fields that could not be turned into values.
+    /// The form's conflicts, and the errors of fields that could not be turned into values.
     errors: FieldErrors,
-}
-
-/// Converts a field's text to a JSON number, or to null if it is empty. Any other text stays a
-/// string, for the operation to reject.
-pub fn number(text: &str) -> Value {
-    match text.parse::<u64>() {
-        Ok(number) => Value::from(number),
-        Err(_) => string_or_null(text),
-    }
 }
 
 fn string_or_null(text: &str) -> Value {
@@ -57,7 +47,7 @@ impl<'a> Fields<'a> {
         Self {
             form,
             body: BTreeMap::new(),
-            errors: FieldErrors::default(),
+            errors: form.conflicts().clone(),
         }
     }
 
@@ -76,8 +66,14 @@ impl<'a> Fields<'a> {
 
     /// Adds a field as a whole number.
     pub fn number(self, name: &'a str) -> Self {
-        let value = number(&self.form.value(name));
-        self.with(name, value)
+        let text = self.form.value(name);
+        if text.is_empty() {
+            return self.with(name, Value::Null);
+        }
+        match typed::whole_number(&text) {
+            Ok(number) => self.with(name, json!(number)),
+            Err(problem) => self.reject(name, problem),
+        }
     }
 
     /// Adds a checkbox as a boolean.
@@ -124,34 +120,18 @@ impl<'a> Fields<'a> {
         self
     }
 
-    /// Lists each field's name with the fingerprint of its value.
-    fn fingerprints(&self) -> impl Iterator<Item = (&'a str, String)> {
-        self.body.iter().map(|(&name, value)| {
-            let digest = hash(format!("{name}={value}").as_bytes());
-            (name, hex::encode(&digest[..FINGERPRINT_BYTES]))
-        })
-    }
-
-    /// Returns the form with the fingerprints of these fields in its hidden field `shown`.
-    pub fn form_with_fingerprints(&self) -> Form {
-        let fingerprints: Vec<String> = self
-            .fingerprints()
-            .map(|(_, fingerprint)| fingerprint)
-            .collect();
-        self.form.clone().with("shown", fingerprints.join(" "))
-    }
-
     /// The fields that differ from what the form showed. The others are left out, so that saving
-    /// does not undo what someone else has changed since.
-    pub fn changed(mut self) -> Result<ChangedFields<'a>> {
-        let shown = self.form.get("shown");
-        let fingerprints: Vec<_> = self.fingerprints().collect();
-        for (name, fingerprint) in fingerprints {
-            if shown.contains(&fingerprint) {
-                self.body.remove(name);
-            }
-        }
-        self.errors.into_result()?;
+    /// does not undo what someone else has changed since. Fails if any field has an error so far.
+    pub fn changed(self) -> Result<ChangedFields<'a>> {
+        let reader = self.reader()?;
+        reader.errors.into_result()?;
+        Ok(reader.changed)
+    }
+
+    /// Like [`changed`](Self::changed), for a page that goes on to find the form's other errors.
+    pub fn reader(mut self) -> Result<FieldReader<'a>> {
+        let shown = Fingerprints::shown_in(self.form);
+        self.body.retain(|name, value| !shown.matches(name, value));
 
         let as_json = serde_json::to_vec(&self.body).expect("its keys are strings");
         if as_json.len() > MAX_BYTES {
@@ -161,7 +141,10 @@ impl<'a> Fields<'a> {
             )));
         }
         json::body_text(&as_json)?;
-        Ok(ChangedFields(self.body))
+        Ok(FieldReader {
+            changed: ChangedFields(self.body),
+            errors: self.errors,
+        })
     }
 }
 

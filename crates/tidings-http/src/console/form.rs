@@ -2,32 +2,38 @@
 //!
 //! A form that is rejected is shown again with its values, and with each error beside its field.
 
-use axum::{
-    extract::{FromRequest, Request},
-    http::StatusCode,
-};
-use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
+mod errors;
+mod phrasing;
+mod times;
+
+use axum::extract::{FromRequest, Request};
+use jiff::tz::TimeZone;
 use serde::de::DeserializeOwned;
 use tidings_engine::OrganizationSerial;
-use tidings_events::error::{Error, Result};
+use tidings_events::error::{Error, FieldErrors, Result};
 use tidings_pipeline::quota::QuotaPermit;
 use url::form_urlencoded;
 
+pub use self::{errors::is_within_field, phrasing::rephrase, times::zone_named};
 use super::context::PageContext;
 use crate::{
-    api::{body, parameters::read_query},
+    api::{
+        body,
+        parameters::{TypeList, read_query},
+    },
     problem::{HttpError, HttpResult, Problem},
     uploads::read_small,
 };
 
-/// The largest form that a visitor who is not signed in may send.
-const MAX_ANONYMOUS_BYTES: usize = 8 << 10;
+/// The largest form that a visitor who is not signed in may send. It has room for a form that was
+/// filled in before the sign-in ended.
+const MAX_ANONYMOUS_BYTES: usize = 64 << 10;
 
 /// A visitor who is signed in may send as much as the API takes, with every byte encoded as `%XX`.
 const MAX_SIGNED_IN_BYTES: usize = 3 * body::MAX_BYTES;
 
-/// The fields that hold a time in the visitor's time zone.
-const LOCAL_TIME_FIELDS: &[&str] = &["since", "until", "expiresAt"];
+/// The fields whose values no page shows as text: secrets, and what a page keeps for itself.
+const UNSHOWN_FIELDS: &[&str] = &["authHeader.value", "secret", "key", "shown", "zone", "next"];
 
 #[derive(Clone, Default)]
 pub struct Form {
@@ -35,6 +41,10 @@ pub struct Form {
     fields: Vec<(String, String)>,
     /// Why the form was rejected, if it was.
     problem: Option<Problem>,
+    /// The fields that someone else has changed too, since the form was shown.
+    conflicts: FieldErrors,
+    /// The zone in which times are read if the form names none.
+    default_zone: Option<TimeZone>,
 }
 
 impl<S: Send + Sync> FromRequest<S> for Form {
@@ -49,8 +59,14 @@ impl<S: Send + Sync> FromRequest<S> for Form {
             MAX_ANONYMOUS_BYTES
         };
 
+        let context = request.extensions().get::<PageContext>().cloned();
         let bytes = read_small(request.into_body(), max_bytes).await?;
-        Ok(Self::parse(&bytes))
+        let mut form = Self::parse(&bytes);
+        if let Some(context) = context {
+            form = form.with_default_zone(context.zone.clone());
+            context.submitted.get_or_init(|| form.clone());
+        }
+        Ok(form)
     }
 }
 
@@ -72,7 +88,6 @@ fn acquire_request_permit(request: &Request) -> Result<Option<QuotaPermit>> {
     Ok(Some(permit))
 }
 
-/// The form's values.
 impl Form {
     /// Parses a query, or a body of the type `application/x-www-form-urlencoded`.
     pub fn parse(encoded: &[u8]) -> Self {
@@ -82,7 +97,7 @@ impl Form {
             .collect();
         Self {
             fields,
-            problem: None,
+            ..Self::default()
         }
     }
 
@@ -113,6 +128,23 @@ impl Form {
             .map(|(_, value)| value.as_str())
     }
 
+    /// Lists every field's name and value, in order.
+    pub fn entries(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.fields
+            .iter()
+            .map(|(name, value)| (name.as_str(), value.as_str()))
+    }
+
+    /// Returns what the visitor has entered, a value to a line and without secrets, to be copied.
+    pub fn entered_text(&self) -> String {
+        let values: Vec<&str> = self
+            .entries()
+            .filter(|(name, value)| !UNSHOWN_FIELDS.contains(name) && !value.is_empty())
+            .map(|(_, value)| value)
+            .collect();
+        values.join("\n")
+    }
+
     /// Whether `value` is among the field's values.
     pub fn has(&self, name: &str, value: impl ToString) -> bool {
         let value = value.to_string();
@@ -127,24 +159,10 @@ impl Form {
     /// Returns a field's value as the API takes it. It is trimmed, and a local time is converted
     /// from the zone that the form was shown in.
     pub fn value(&self, name: &str) -> String {
-        let text = self.get(name).trim();
-        if LOCAL_TIME_FIELDS.contains(&name)
-            && let Some(timestamp) = self.parse_local_time(text)
-        {
-            return timestamp.to_string();
+        match self.local_time(name) {
+            Some(timestamp) => timestamp.to_string(),
+            None => self.get(name).trim().into(),
         }
-        text.into()
-    }
-
-    /// Reads a time in the zone that the field `zone` names. Returns `None` if `text` is no time,
-    /// or has an offset of its own.
-    fn parse_local_time(&self, text: &str) -> Option<Timestamp> {
-        if text.parse::<Timestamp>().is_ok() {
-            return None;
-        }
-        let local_time: DateTime = text.parse().ok()?;
-        let zone = TimeZone::get(self.get("zone")).unwrap_or(TimeZone::UTC);
-        zone.to_timestamp(local_time).ok()
     }
 
     /// Encodes the form as a query, without the fields that are empty.
@@ -155,105 +173,40 @@ impl Form {
             .finish()
     }
 
-    /// Reads `names` as the query parameters of an operation.
+    /// Reads `names` as the query parameters of an operation. An error has every one that is
+    /// invalid.
     pub fn read<T: DeserializeOwned>(&self, names: &[&str]) -> Result<T> {
-        read_query(
-            &names
-                .iter()
-                .fold(Self::default(), |query, name| {
-                    query.with(name, self.value(name))
-                })
-                .encoded(),
-        )
-    }
-}
-
-/// The form's errors.
-impl Form {
-    /// Returns the form with `error` attached, to be shown again. If the page is gone or the
-    /// visitor is signed out, there is no form to go back to, so the error itself is returned.
-    pub fn with_error(mut self, error: Error) -> Result<Self> {
-        if matches!(error, Error::NotFound(_) | Error::Unauthenticated(_)) {
-            return Err(error);
+        let mut query = Self::default();
+        for name in names {
+            query = query.with(name, self.parameter_value(name));
         }
-        self.problem = Some(error.into());
-        Ok(self)
-    }
 
-    /// Takes the result of a search by this form's filters. Returns the form to show, and what was
-    /// found. If a filter is invalid, the form has the error and nothing was found.
-    pub fn with_search_result<T>(&self, result: Result<T>) -> Result<(Self, Option<T>)> {
-        match result {
-            Ok(found) => Ok((self.clone(), Some(found))),
-            Err(error @ Error::Invalid(_)) => {
-                let form = self.clone().with_error(error)?;
-                Ok((form, None))
+        // Reading stops at the first invalid parameter, so each is taken out to find the next.
+        let mut errors = FieldErrors::default();
+        loop {
+            let found = match read_query(&query.encoded()) {
+                Ok(parameters) => return errors.into_result().map(|()| parameters),
+                Err(Error::Invalid(found)) => found,
+                Err(other) => return Err(other),
+            };
+            let field_count = query.fields.len();
+            for (name, message) in found.iter() {
+                errors.add(name, message);
+                query.fields.retain(|(field, _)| field != name);
             }
-            Err(other) => Err(other),
-        }
-    }
-
-    /// The status of a page that shows this form: that of its error, or else 200.
-    pub fn status(&self) -> StatusCode {
-        self.problem
-            .as_ref()
-            .map_or(StatusCode::OK, Problem::status)
-    }
-
-    /// Returns a field's errors as sentences, each of which begins with the field's `label`.
-    pub fn faults(&self, name: &str, label: &str) -> Vec<String> {
-        let mut sentences = Vec::new();
-        for (path, message) in self.field_errors() {
-            if is_within_field(path, name) {
-                let inner_path = &path[name.len()..];
-                let sentence = format!("{label}{inner_path} {message}");
-                sentences.push(sentence.replace('`', "\""));
+            if query.fields.len() == field_count {
+                return Err(Error::Invalid(errors));
             }
         }
-        sentences
     }
 
-    /// Whether the field has an error.
-    pub fn is_faulty(&self, name: &str) -> bool {
-        self.field_errors()
-            .any(|(path, _)| is_within_field(path, name))
-    }
-
-    /// Whether any of these fields has an error.
-    pub fn has_faults_in(&self, names: &[&str]) -> bool {
-        names.iter().any(|name| self.is_faulty(name))
-    }
-
-    /// Returns the message for the top of a rejected form. It gives the whole error, unless every
-    /// part of that is shown beside a field.
-    pub fn refusal(&self) -> Option<String> {
-        let problem = self.problem.as_ref()?;
-        let has_field_for = |path: &str| {
-            self.fields
-                .iter()
-                .any(|(name, _)| is_within_field(path, name))
-        };
-        let is_all_beside_fields =
-            problem.errors.is_some() && self.field_errors().all(|(path, _)| has_field_for(path));
-
-        if is_all_beside_fields {
-            Some("Correct what is marked below".into())
-        } else {
-            Some(problem.detail.clone())
+    /// The API takes only commas between event types, and people also put spaces there.
+    fn parameter_value(&self, name: &str) -> String {
+        let value = self.value(name);
+        if !TypeList::PARAMETERS.contains(&name) {
+            return value;
         }
+        let words: Vec<&str> = value.split_whitespace().collect();
+        words.join(", ")
     }
-
-    /// Lists the errors that belong to values, each as the value's path and a message.
-    fn field_errors(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.problem
-            .iter()
-            .flat_map(|problem| &problem.errors)
-            .flat_map(|field_errors| field_errors.iter())
-    }
-}
-
-/// Whether an error's `path` names the field, or something inside it.
-fn is_within_field(path: &str, field: &str) -> bool {
-    path.strip_prefix(field)
-        .is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '/', '[']))
 }

@@ -8,13 +8,13 @@ use axum::{
 };
 use tidings_engine::vocabulary;
 use tidings_events::error::Error;
-use tidings_operations::access::Caller;
+use tidings_operations::access::{Caller, hash};
 use tidings_store::Scope;
 
 use super::{
     assets,
     context::{PageContext, Theme},
-    form::Form,
+    form::{Form, rephrase},
     visit, wording,
 };
 use crate::problem::{HttpError, Problem};
@@ -39,16 +39,18 @@ vocabulary! {
 }
 
 impl Confirmation {
+    /// The text says only what was done. What follows from that depends on more than the change,
+    /// and is for the page to say.
     fn text(self) -> &'static str {
         match self {
             Self::Saved => "Your changes are saved.",
             Self::Created => "Created.",
             Self::Deleted => "Deleted.",
-            Self::Paused => "Paused. Deliveries are held until you resume.",
-            Self::Resumed => "Resumed. What was held is on its way.",
-            Self::Activated => "Reactivated. Replay to get what it missed.",
+            Self::Paused => "Paused.",
+            Self::Resumed => "Resumed.",
+            Self::Activated => "Reactivated.",
             Self::Deactivated => "Deactivated.",
-            Self::Resent => "One more attempt is queued. It appears below when it has ended.",
+            Self::Resent => "One more attempt is requested.",
             Self::Revoked => "The key is revoked.",
         }
     }
@@ -110,6 +112,21 @@ impl Layout<'_> {
         page_path.starts_with(&tab_path)
     }
 
+    /// Tells the visitor from others who may sign in to this browser, so that the script restores
+    /// a draft only for its author. It is empty if nobody is signed in.
+    fn visitor_id(&self) -> String {
+        let Some(caller) = &self.context.caller else {
+            return String::new();
+        };
+        let session_user = caller.credential().and_then(|credential| {
+            let organization = credential.organization?;
+            let user_id = credential.user_id.as_ref()?;
+            Some(format!("{}/{user_id}", organization.0))
+        });
+        let visitor = session_user.unwrap_or_else(|| OPERATOR_NAME.into());
+        hex::encode(hash(visitor.as_bytes()))
+    }
+
     /// The name to show for the visitor. For a session, that is its user's name, or else email
     /// address, or else id.
     fn user(&self) -> &str {
@@ -131,6 +148,9 @@ struct ErrorPage<'a> {
     context: &'a PageContext,
     title: &'a str,
     problem: &'a Problem,
+    detail: String,
+    /// The form that the request failed to submit, if any.
+    unsent: Option<Form>,
 }
 
 impl PageContext {
@@ -198,6 +218,8 @@ impl PageContext {
             context: self,
             title,
             problem,
+            detail: rephrase(&problem.detail),
+            unsent: visit::unsent_form(self),
         };
         self.show(title, page)
     }

@@ -2,16 +2,23 @@
 //!
 //! Each of these ends in a cookie. A signed-in browser's cookie holds a pass, which stands in for
 //! its key or session.
+//!
+//! A form that is submitted after the sign-in has ended is *unsent*. The page that asks to sign in
+//! keeps its values in hidden fields, so that it can be sent again. Nothing of it is stored.
 
-use axum::http::header;
-use jiff::tz::TimeZone;
+use axum::http::{StatusCode, header};
 use secrecy::ExposeSecret;
 use tidings_operations::{
     credentials::passes::{LinkState, Passes},
     organizations::Organizations,
 };
 
-use super::{context::Theme, prelude::*, site::ConsoleCookie};
+use super::{
+    context::{CUSTOMER_HOME_PATH, Theme},
+    form::zone_named,
+    prelude::*,
+    site::ConsoleCookie,
+};
 use crate::problem::Problem;
 
 /// The path of a sign-in link, below the console's root.
@@ -20,6 +27,7 @@ pub const LINK_PATH: &str = "/enter";
 pub fn routes() -> Routes {
     Routes::new()
         .route("/", get(home))
+        .route(CUSTOMER_HOME_PATH, get(customer_home))
         .route(LINK_PATH, get(link_page).post(follow_link))
         .route("/sign-in", get(sign_in_page).post(sign_in))
         .route("/sign-out", post(sign_out))
@@ -52,8 +60,45 @@ struct SignedOutPage<'a> {
     next: &'a str,
 }
 
+/// Keeps an unsent form while its visitor signs in again.
+#[derive(Template)]
+#[template(path = "sign_in_again.html")]
+struct SignInAgainPage<'a> {
+    context: &'a PageContext,
+    form: &'a Form,
+    /// The path and query to which the form is sent, below the console's root.
+    target: &'a str,
+}
+
+impl SignInAgainPage<'_> {
+    fn is_for_operator(&self) -> bool {
+        self.target.starts_with("/operator") || self.form.is_faulty("key")
+    }
+}
+
+/// Returns the form that this request has submitted, if it has values that are worth keeping.
+pub fn unsent_form(context: &PageContext) -> Option<Form> {
+    let is_for_a_page = context.path.starts_with("/o/") || context.path.starts_with("/operator/");
+    let form = without_key(context.submitted.get()?.clone());
+    let has_values = form.entries().any(|(_, value)| !value.is_empty());
+    (is_for_a_page && has_values).then_some(form)
+}
+
+fn ask_to_sign_in_again(context: &PageContext, form: &Form, target: &str) -> Response {
+    let template = SignInAgainPage {
+        context,
+        form,
+        target,
+    };
+    context.show_form("Sign in again", form, template)
+}
+
 /// The page for a request that was rejected because the browser is not signed in.
 pub fn ask_to_sign_in(context: &PageContext, problem: &Problem) -> Response {
+    if let Some(form) = unsent_form(context) {
+        return ask_to_sign_in_again(context, &form, &context.here());
+    }
+
     let can_return_here = context.is_read && context.path != LINK_PATH;
     let next = if can_return_here {
         context.here()
@@ -96,6 +141,12 @@ pub async fn home(
     Ok(context.redirect(&format!("/o/{}", organization.id)))
 }
 
+/// Like [`home`], but a visitor who is signed out is sent back to the operator's application.
+async fn customer_home(context: PageContext) -> HttpResult<Response> {
+    context.signed_in()?;
+    Ok(redirect_home(&context))
+}
+
 /// Shows a page that posts to the link's own URL. Chats and mail scanners fetch links, so fetching
 /// one must not spend it.
 async fn link_page(
@@ -116,6 +167,7 @@ async fn link_page(
 async fn follow_link(
     State(passes): State<Arc<Passes>>,
     context: PageContext,
+    form: Form,
 ) -> HttpResult<Response> {
     let token = context.query.get("token");
     let new_pass = passes.follow_link(token, context.caller.as_ref()).await?;
@@ -130,6 +182,7 @@ async fn follow_link(
         );
     }
     set_theme(&context, &mut response, &context.query);
+    set_zone(&context, &mut response, form.get("browserZone"));
     Ok(response)
 }
 
@@ -142,24 +195,35 @@ async fn sign_in_page(context: PageContext) -> Response {
     context.show("Sign in", template)
 }
 
+/// Signs in with an operator key. With the parameter `resend`, the body also has an unsent form,
+/// which the browser is told to send there again.
 async fn sign_in(
     State(passes): State<Arc<Passes>>,
     context: PageContext,
     form: Form,
 ) -> HttpResult<Response> {
+    let resend_target = context.query.all("resend").next();
     match passes.sign_in(form.get("key")).await {
         Ok(pass) => {
-            let mut response = context.redirect(form.get("next"));
+            let mut response = context.redirect(resend_target.unwrap_or(form.get("next")));
+            if resend_target.is_some() && response.status().is_redirection() {
+                // With this status, the browser repeats the method and the body.
+                *response.status_mut() = StatusCode::TEMPORARY_REDIRECT;
+            }
             set_cookie(
                 &context,
                 &mut response,
                 ConsoleCookie::Pass,
                 pass.expose_secret(),
             );
+            set_zone(&context, &mut response, form.get("browserZone"));
             Ok(response)
         }
         Err(error) => {
             let form = without_key(form).with_error(error)?;
+            if let Some(target) = resend_target {
+                return Ok(ask_to_sign_in_again(&context, &form, target));
+            }
             let template = SignInPage {
                 context: &context,
                 form: &form,
@@ -199,11 +263,7 @@ async fn signed_out_page(context: PageContext) -> Response {
 async fn save_preferences(context: PageContext, form: Form) -> Response {
     let mut response = context.redirect(form.get("next"));
     set_theme(&context, &mut response, &form);
-    if let Ok(zone) = TimeZone::get(form.get("zone"))
-        && let Some(name) = zone.iana_name()
-    {
-        set_cookie(&context, &mut response, ConsoleCookie::Zone, name);
-    }
+    set_zone(&context, &mut response, form.get("zone"));
     response
 }
 
@@ -220,6 +280,15 @@ fn without_key(form: Form) -> Form {
 fn set_theme(context: &PageContext, response: &mut Response, form: &Form) {
     if let Ok(theme) = form.get("theme").parse::<Theme>() {
         set_cookie(context, response, ConsoleCookie::Theme, theme.as_str());
+    }
+}
+
+/// Sets the time zone's cookie, if `name` is that of a zone.
+fn set_zone(context: &PageContext, response: &mut Response, name: &str) {
+    if let Some(zone) = zone_named(name)
+        && let Some(name) = zone.iana_name()
+    {
+        set_cookie(context, response, ConsoleCookie::Zone, name);
     }
 }
 

@@ -3,12 +3,12 @@
 use secrecy::SecretString;
 use tidings_engine::{EndpointId, OrganizationSerial};
 use tidings_events::{
-    error::{Error, FieldErrors, Result},
+    error::{Error, FieldErrors, Result, both},
     input::NamedResource,
     report::SystemEvent,
 };
 use tidings_pipeline::change::Change;
-use tidings_store::{EncryptedColumn, Endpoint, EndpointCondition, Json};
+use tidings_store::{EncryptedColumn, Endpoint, EndpointCondition, Json, Tx};
 use uuid::Uuid;
 
 use super::{
@@ -87,6 +87,25 @@ impl Endpoints {
             .await
     }
 
+    /// Finds every invalid field of a command, and creates nothing.
+    pub async fn check_new(
+        &self,
+        permit: &Within<WebhookCreate>,
+        command: &CreateEndpoint,
+    ) -> Result<()> {
+        let checked_fields = self.check_create(command).await;
+        let Some(resource) = command.resource.clone() else {
+            return checked_fields;
+        };
+
+        let organization = permit.organization;
+        let check_resource =
+            async move |tx: Tx| check_resource_exists(&tx, organization, &resource).await;
+        let checked_resource = self.long_reads.read(organization, check_resource).await;
+        both(checked_fields, checked_resource)?;
+        Ok(())
+    }
+
     async fn check_create(&self, command: &CreateEndpoint) -> Result<()> {
         let patch = &command.patch;
         let mut errors = FieldErrors::default();
@@ -133,11 +152,11 @@ async fn check_endpoint_limit(change: &Change, organization: OrganizationSerial)
 }
 
 async fn check_resource_exists(
-    change: &Change,
+    tx: &Tx,
     organization: OrganizationSerial,
     resource: &NamedResource,
 ) -> Result<()> {
-    match change.resource(organization, &resource.id).await? {
+    match tx.resource(organization, &resource.id).await? {
         Some(stored) if !stored.deleted => Ok(()),
         _ => Err(resource.unknown_error()),
     }

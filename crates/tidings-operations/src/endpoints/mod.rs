@@ -43,7 +43,7 @@ use tidings_pipeline::{
 use tidings_store::{Endpoint, EndpointCondition, Plan, Stored, Tx};
 use tidings_transport::Transport;
 pub use update::{ImmutableFields, RestatedResource, RotateSecret, UpdateEndpoint};
-pub use url_change::AUTH_HEADER_REQUIRED;
+pub use url_change::{AUTH_HEADER_REQUIRED, OTHER_ORIGIN};
 pub use view::{EndpointView, HealthView, RetryView};
 
 use crate::access::{Caller, WebhookManage, Within};

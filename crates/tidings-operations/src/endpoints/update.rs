@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use secrecy::SecretString;
 use tidings_engine::{EndpointId, ErrorCode, ResourceId, filter::Filter};
 use tidings_events::{
-    error::{Error, FieldErrors, Result},
+    error::{Error, FieldErrors, Result, both},
     input::Patch,
     report::SystemEvent,
 };
@@ -26,6 +26,9 @@ const MAX_GRACE_SECONDS: u32 = 7 * 86_400;
 pub struct UpdateEndpoint {
     pub patch: EndpointPatch,
     pub immutable: ImmutableFields,
+    /// If this is given, the update fails unless the endpoint still has this
+    /// [revision](EndpointView::revision).
+    pub expected_revision: Option<i64>,
 }
 
 impl From<EndpointPatch> for UpdateEndpoint {
@@ -33,6 +36,7 @@ impl From<EndpointPatch> for UpdateEndpoint {
         Self {
             patch,
             immutable: ImmutableFields::default(),
+            expected_revision: None,
         }
     }
 }
@@ -79,6 +83,7 @@ impl Endpoints {
         let UpdateEndpoint {
             mut patch,
             immutable,
+            expected_revision,
         } = command;
 
         // The patch is checked before the change begins, because a host name cannot be resolved
@@ -101,11 +106,31 @@ impl Endpoints {
 
         let caller = permit.caller.clone();
         let apply = move |endpoint: &mut Endpoint, change: &Change| {
+            check_revision(endpoint, expected_revision)?;
             apply_update(patch, endpoint, &caller, change)
         };
         let viewer = Viewer::new(&self.vault, &self.clock, &permit.caller);
         let endpoint = self.edit(permit, id, apply, describe_update).await?;
         Ok(viewer.view(endpoint, condition))
+    }
+
+    /// Finds every invalid field of a patch, and changes nothing.
+    pub async fn check_changes(
+        &self,
+        permit: &Within<WebhookManage>,
+        id: EndpointId,
+        patch: &EndpointPatch,
+    ) -> Result<()> {
+        let (current, _) = self
+            .find_with_condition(permit.organization, id, BacklogCount::Skip)
+            .await?;
+        let checked_fields = self
+            .check_update(patch, &ImmutableFields::default(), &current)
+            .await;
+        let checked_header =
+            url_change::check_auth_header(patch, &current, &permit.caller, &self.settings.get());
+        both(checked_fields, checked_header)?;
+        Ok(())
     }
 
     /// Replaces an endpoint's signing secret. The result has the new one, which is not shown again.
@@ -261,6 +286,15 @@ impl ImmutableFields {
             }
         }
     }
+}
+
+fn check_revision(endpoint: &Endpoint, expected: Option<i64>) -> Result<()> {
+    if expected.is_some_and(|revision| revision != endpoint.revision) {
+        return Err(Error::Conflict(
+            "The endpoint was changed at the same moment, so nothing was saved. Save again".into(),
+        ));
+    }
+    Ok(())
 }
 
 /// Applies a checked patch to the endpoint as the change's own transaction has read it.

@@ -18,6 +18,8 @@ use crate::access::Caller;
 /// The error on `authHeader` when a change would send the stored header to another origin.
 pub const AUTH_HEADER_REQUIRED: &str =
     "must be given again, or be null to remove it, when the origin of url changes";
+/// The error on `url` that goes with [`AUTH_HEADER_REQUIRED`].
+pub const OTHER_ORIGIN: &str = "has another origin, to which the stored authHeader is not sent";
 
 /// Takes the URL out of the patch if it is the endpoint's present one, whole or masked, as when a
 /// caller sends back what it has read. Returns the whole URL in that case.
@@ -59,10 +61,7 @@ pub(super) fn check_auth_header(
     let mut errors = FieldErrors::default();
     if changes_origin && keeps_header && !may_keep_header {
         errors.add("authHeader", AUTH_HEADER_REQUIRED);
-        errors.add(
-            "url",
-            "has another origin, to which the stored authHeader is not sent",
-        );
+        errors.add("url", OTHER_ORIGIN);
     }
     errors.into_result()
 }

@@ -12,7 +12,7 @@ use tidings_engine::{
 };
 use tidings_pipeline::{
     clock::Clock,
-    vault::{Vault, endpoint_url},
+    vault::{Vault, endpoint_url, keyring},
 };
 use tidings_store::{Backlog, Endpoint, EndpointCondition, Retry, Stored};
 use tidings_transport::schemes;
@@ -62,6 +62,13 @@ pub struct EndpointView {
     /// Only in the answers that create the endpoint and rotate its secret.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub secret: Option<String>,
+    /// Only during a rotation's grace period: when the secret before the present one stops signing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub previous_secret_expires_at: Option<Time>,
+    /// Grows with every change to the endpoint's settings.
+    #[serde(skip)]
+    pub revision: i64,
     #[schema(value_type = String, format = DateTime)]
     pub created_at: Time,
     #[schema(value_type = String, format = DateTime)]
@@ -138,6 +145,8 @@ impl EndpointView {
             health,
             organization_id: None,
             secret: None,
+            previous_secret_expires_at: None,
+            revision: endpoint.revision,
             created_at: endpoint.created_at,
             updated_at: endpoint.updated_at,
         }
@@ -181,31 +190,41 @@ impl From<Retry> for RetryView {
 
 /// Makes the views of endpoints for one caller.
 pub(super) struct Viewer {
-    /// Decrypts URLs. It is `None` if the caller sees only masked URLs.
-    vault: Option<Vault>,
+    vault: Vault,
+    sees_whole_urls: bool,
     now: Time,
 }
 
 impl Viewer {
     pub fn new(vault: &Vault, clock: &Clock, caller: &Caller) -> Self {
         Self {
-            vault: caller.sees_whole_urls().then(|| vault.clone()),
+            vault: vault.clone(),
+            sees_whole_urls: caller.sees_whole_urls(),
             now: clock.now(),
         }
     }
 
     pub fn view(&self, endpoint: Stored<Endpoint>, condition: EndpointCondition) -> EndpointView {
         let url = self.visible_url(&endpoint);
+        let previous_secret_expires_at = self.grace_end(&endpoint);
         EndpointView {
             url,
+            previous_secret_expires_at,
             ..EndpointView::masked(endpoint, condition, self.now)
         }
     }
 
+    /// Returns the end of the grace period that the endpoint is in, if any.
+    fn grace_end(&self, endpoint: &Endpoint) -> Option<Time> {
+        // Most endpoints have no retired keys, and for them nothing is decrypted.
+        endpoint.retired_keys.as_ref()?;
+        keyring::grace_end(endpoint, &self.vault).filter(|&end| end > self.now)
+    }
+
     /// Returns the whole URL if the caller may see it and it can be decrypted, else the masked one.
     fn visible_url(&self, endpoint: &Endpoint) -> String {
-        if let Some(vault) = &self.vault
-            && let Some(whole) = endpoint_url::decrypt(endpoint, vault)
+        if self.sees_whole_urls
+            && let Some(whole) = endpoint_url::decrypt(endpoint, &self.vault)
         {
             return whole.expose_secret().into();
         }

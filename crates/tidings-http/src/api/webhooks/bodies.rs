@@ -95,6 +95,9 @@ pub struct EndpointFields {
     #[serde(rename = "publicKey")]
     #[schema(value_type = Option<String>, read_only)]
     _public_key: ReadOnly,
+    #[serde(rename = "previousSecretExpiresAt")]
+    #[schema(value_type = Option<String>, read_only)]
+    _previous_secret_expires_at: ReadOnly,
     #[serde(rename = "disabledReason")]
     #[schema(value_type = Option<String>, read_only)]
     _disabled_reason: ReadOnly,
@@ -151,6 +154,7 @@ impl EndpointFields {
         UpdateEndpoint {
             patch: self.into_patch(),
             immutable,
+            expected_revision: None,
         }
     }
 

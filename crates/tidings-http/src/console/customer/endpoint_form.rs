@@ -6,10 +6,11 @@ mod values;
 
 use axum::extract::FromRef;
 use tidings_engine::EndpointId;
-use tidings_events::formats::Format;
+use tidings_events::{error::FieldErrors, formats::Format};
 use tidings_operations::{
     endpoints::{
-        AUTH_HEADER_REQUIRED, BacklogCount, EndpointView, Endpoints, RotateSecret,
+        AUTH_HEADER_REQUIRED, BacklogCount, EndpointView, Endpoints, OTHER_ORIGIN, RotateSecret,
+        UpdateEndpoint,
         reports::{EndpointReport, EndpointReports},
     },
     event_types::{EventTypeView, EventTypes},
@@ -74,6 +75,16 @@ struct SettingsPage<'a> {
     types: Vec<EventTypeView>,
     /// The resources that are suggested for a new endpoint.
     resources: Vec<ResourceView>,
+    /// The endpoint that this same form has added already, if it is being sent again.
+    added: Option<EndpointId>,
+}
+
+/// What the settings form is shown for.
+enum Purpose {
+    Add,
+    /// The form has been sent before, and added this endpoint then.
+    AddAgain(EndpointId),
+    Edit(Box<EndpointReport>),
 }
 
 impl SettingsPage<'_> {
@@ -107,8 +118,13 @@ async fn show_settings(
     choices: &FormChoices,
     context: &PageContext,
     form: &Form,
-    existing: Option<EndpointReport>,
+    purpose: Purpose,
 ) -> HttpResult<Response> {
+    let (existing, added) = match purpose {
+        Purpose::Add => (None, None),
+        Purpose::AddAgain(id) => (None, Some(id)),
+        Purpose::Edit(report) => (Some(*report), None),
+    };
     let (title, resources) = match existing {
         Some(_) => ("Endpoint settings", Vec::new()),
         None => (
@@ -124,6 +140,7 @@ async fn show_settings(
         existing,
         types,
         resources,
+        added,
     };
     Ok(context.show_form(title, form, template))
 }
@@ -152,7 +169,7 @@ async fn create_form(
     let form = values::blank(&context.settings())
         .with("id", Uuid::now_v7())
         .with_all("eventTypes", context.query.all("type"));
-    show_settings(&choices, &context, &form, None).await
+    show_settings(&choices, &context, &form, Purpose::Add).await
 }
 
 async fn create(
@@ -162,15 +179,27 @@ async fn create(
     form: Form,
 ) -> HttpResult<Response> {
     let permit = context.within().await?;
+    let types = catalog::all(&choices.event_types, &context).await?;
     let create = async {
-        let command = values::create_command(&form)?;
+        let (command, reader) = values::read_new(&form, &types)?;
+        reader.finish(endpoints.check_new(&permit, &command).await)?;
         endpoints.create(permit, command).await
     };
 
-    match create.await {
-        Ok(endpoint) => Ok(show_secret(&context, "Your endpoint is ready", endpoint)),
-        Err(error) => show_settings(&choices, &context, &form.with_error(error)?, None).await,
+    let error = match create.await {
+        Ok(endpoint) => return Ok(show_secret(&context, SecretCause::Created, endpoint)),
+        Err(error) => error,
+    };
+    if matches!(error, Error::Conflict(_))
+        && let Ok(added) = form.value("id").parse()
+    {
+        // The first response may have been lost, or the user may have gone back to add another
+        // endpoint. The page offers a way on for each, and the new id serves the second.
+        let conflict = Error::Conflict("Nothing was added this time".into());
+        let form = form.with("id", Uuid::now_v7()).with_error(conflict)?;
+        return show_settings(&choices, &context, &form, Purpose::AddAgain(added)).await;
     }
+    show_settings(&choices, &context, &form.with_error(error)?, Purpose::Add).await
 }
 
 async fn update_form(
@@ -184,7 +213,7 @@ async fn update_form(
     let report = read_report(&reports, &context, &id).await?;
     let types = catalog::all(&choices.event_types, &context).await?;
     let form = values::filled(&report.endpoint, &types);
-    show_settings(&choices, &context, &form, Some(report)).await
+    show_settings(&choices, &context, &form, Purpose::Edit(Box::new(report))).await
 }
 
 async fn update(
@@ -196,8 +225,18 @@ async fn update(
     form: Form,
 ) -> HttpResult<Response> {
     let permit = context.within().await?;
+    let report = read_report(&reports, &context, &id).await?;
+    let types = catalog::all(&choices.event_types, &context).await?;
+    let form = values::with_conflicts(&form, &report.endpoint, &types);
+
     let update = async {
-        let command = values::update_command(&form)?;
+        let (patch, reader) = values::read_changes(&form, &report.endpoint, &types)?;
+        reader.finish(endpoints.check_changes(&permit, id.clone(), &patch).await)?;
+        // The patch and the conflicts were worked out from the endpoint as it was read above.
+        let command = UpdateEndpoint {
+            expected_revision: Some(report.endpoint.revision),
+            ..patch.into()
+        };
         endpoints
             .update(permit, id.clone(), command, BacklogCount::Skip)
             .await
@@ -209,27 +248,31 @@ async fn update(
         }
         Err(error) => {
             let form = form.with_error(reword_auth_header_error(error))?;
-            let report = read_report(&reports, &context, &id).await?;
-            show_settings(&choices, &context, &form, Some(report)).await
+            show_settings(&choices, &context, &form, Purpose::Edit(Box::new(report))).await
         }
     }
 }
 
-/// Says in the form's words that a stored header does not follow the URL to another site. Any other
-/// error is returned as it is.
+/// Says in the form's words, and once, that a stored header does not follow the URL to another
+/// site. Other errors stay as they are.
 fn reword_auth_header_error(error: Error) -> Error {
-    if let Error::Invalid(errors) = &error
-        && errors
-            .iter()
-            .any(|(_, finding)| finding == AUTH_HEADER_REQUIRED)
-    {
-        return Error::invalid(
-            "authHeader.value",
-            "must be entered again, because the new URL is on another site. To send no header \
-             there, empty the header name",
-        );
+    let Error::Invalid(errors) = error else {
+        return error;
+    };
+
+    let mut reworded = FieldErrors::default();
+    for (field, finding) in errors.iter() {
+        match finding {
+            AUTH_HEADER_REQUIRED => reworded.add(
+                "authHeader.value",
+                "must be entered again, because the new URL is on another site. To send no header \
+                 there, empty the header name",
+            ),
+            OTHER_ORIGIN => {}
+            _ => reworded.add(field, finding),
+        }
     }
-    error
+    Error::Invalid(reworded)
 }
 
 #[derive(Template)]
@@ -282,7 +325,7 @@ async fn rotate(
     };
 
     match rotate.await {
-        Ok(endpoint) => Ok(show_secret(&context, "The secret is rotated", endpoint)),
+        Ok(endpoint) => Ok(show_secret(&context, SecretCause::Rotated, endpoint)),
         Err(error) => show_rotation(&reports, &context, &id, &form.with_error(error)?).await,
     }
 }
@@ -298,11 +341,19 @@ fn rotate_command(form: &Form) -> Result<RotateSecret> {
     })
 }
 
+/// Why an endpoint has a new secret.
+#[derive(Clone, Copy, PartialEq)]
+enum SecretCause {
+    Created,
+    Rotated,
+}
+
 #[derive(Template)]
 #[template(path = "customer/secret.html")]
 struct SecretPage<'a> {
     context: &'a PageContext,
     title: &'a str,
+    cause: SecretCause,
     /// The endpoint, with its new secret.
     endpoint: EndpointView,
 }
@@ -316,10 +367,15 @@ impl SecretPage<'_> {
     }
 }
 
-fn show_secret(context: &PageContext, title: &str, endpoint: EndpointView) -> Response {
+fn show_secret(context: &PageContext, cause: SecretCause, endpoint: EndpointView) -> Response {
+    let title = match cause {
+        SecretCause::Created => "Your endpoint is ready",
+        SecretCause::Rotated => "The secret is rotated",
+    };
     let template = SecretPage {
         context,
         title,
+        cause,
         endpoint,
     };
     context.show(title, template)

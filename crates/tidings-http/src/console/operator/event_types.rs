@@ -3,7 +3,7 @@
 
 use serde_json::value::RawValue;
 use tidings_engine::routing::EventType;
-use tidings_events::input::Object;
+use tidings_events::{error::both, input::Object};
 use tidings_operations::event_types::{EventTypePatch, EventTypeView, EventTypes};
 
 use super::require_new;
@@ -66,15 +66,7 @@ async fn edit(
     context: PageContext,
 ) -> HttpResult<Response> {
     let entry = catalog::named_in_query(&event_types, &context).await?;
-    let indented = |json: Box<RawValue>| wording::indented(json.get());
-    let form = Form::default()
-        .with_all("description", entry.description)
-        .with_all("summary", entry.summary)
-        .with("organizationOnly", entry.organization_only)
-        .with("audit", entry.audit)
-        .with_all("schema", entry.schema.map(indented))
-        .with_all("example", entry.example.map(indented))
-        .with_all("notify", entry.notify.map(indented));
+    let form = filled(&entry);
     show_form(
         &context,
         &fields(&form).form_with_fingerprints(),
@@ -88,6 +80,8 @@ async fn update(
     form: Form,
 ) -> HttpResult<Response> {
     let entry = catalog::named_in_query(&event_types, &context).await?;
+    let present = filled(&entry);
+    let form = fields(&form).form_with_conflicts(&fields(&present));
     match save(&event_types, &context, entry.name.clone(), &form).await {
         Ok(()) => Ok(context.redirect_in_section("event-types", Some(Confirmation::Saved))),
         Err(error) => show_form(&context, &form.with_error(error)?, Some(entry.name)),
@@ -123,11 +117,24 @@ fn show_form(
 }
 
 async fn save_new(event_types: &EventTypes, context: &PageContext, form: &Form) -> Result<()> {
+    let permit = context.operator()?;
+    let name = new_name(event_types, context, form).await;
+    let patch = patch(event_types, context, form, name.as_ref().ok()).await;
+    let (name, patch) = both(name, patch)?;
+    event_types.put(permit, name, patch).await?;
+    Ok(())
+}
+
+async fn new_name(
+    event_types: &EventTypes,
+    context: &PageContext,
+    form: &Form,
+) -> Result<EventType> {
     let name: EventType = parse_chosen_id("name", &form.value("name"))?;
     let reader = context.catalog_reader()?;
     let lookup = event_types.get(reader, name.clone()).await;
     require_new("name", lookup)?;
-    save(event_types, context, name, form).await
+    Ok(name)
 }
 
 async fn save(
@@ -137,9 +144,22 @@ async fn save(
     form: &Form,
 ) -> Result<()> {
     let permit = context.operator()?;
-    let patch = patch(form)?;
+    let patch = patch(event_types, context, form, Some(&name)).await?;
     event_types.put(permit, name, patch).await?;
     Ok(())
+}
+
+/// Returns the form as it shows a stored event type.
+fn filled(entry: &EventTypeView) -> Form {
+    let indented = |json: &RawValue| wording::indented(json.get());
+    Form::default()
+        .with_all("description", &entry.description)
+        .with_all("summary", &entry.summary)
+        .with("organizationOnly", entry.organization_only)
+        .with("audit", entry.audit)
+        .with_all("schema", entry.schema.as_deref().map(indented))
+        .with_all("example", entry.example.as_deref().map(indented))
+        .with_all("notify", entry.notify.as_deref().map(indented))
 }
 
 fn fields(form: &Form) -> Fields<'_> {
@@ -153,15 +173,26 @@ fn fields(form: &Form) -> Fields<'_> {
         .json("notify")
 }
 
-fn patch(form: &Form) -> Result<EventTypePatch> {
-    let changed = fields(form).changed()?;
-    Ok(EventTypePatch {
-        audit: changed.patch("audit")?,
-        description: changed.patch("description")?,
-        example: changed.patch("example")?,
-        notify: changed.patch("notify")?.map(|Object(notify)| notify),
-        organization_only: changed.patch("organizationOnly")?,
-        schema: changed.patch("schema")?,
-        summary: changed.patch("summary")?,
-    })
+async fn patch(
+    event_types: &EventTypes,
+    context: &PageContext,
+    form: &Form,
+    name: Option<&EventType>,
+) -> Result<EventTypePatch> {
+    let mut reader = fields(form).reader()?;
+    let patch = EventTypePatch {
+        audit: reader.patch("audit"),
+        description: reader.patch("description"),
+        example: reader.patch("example"),
+        notify: reader.patch("notify").map(|Object(notify)| notify),
+        organization_only: reader.patch("organizationOnly"),
+        schema: reader.patch("schema"),
+        summary: reader.patch("summary"),
+    };
+    reader.finish(
+        event_types
+            .check_fields(context.operator()?, name, &patch)
+            .await,
+    )?;
+    Ok(patch)
 }

@@ -3,9 +3,6 @@
 //! Organizations, plans and event types have the same pages each: a list, and a form that adds or
 //! edits one of them. `new` and `edit` show the form, and `create` and `update` receive it. If the
 //! operation rejects what was typed, the form is shown again with the errors.
-//!
-//! Only the first field that cannot be parsed is reported. Each form's fields are parsed in the
-//! order of their names.
 
 mod event_types;
 mod keys;

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use tidings_engine::OrganizationId;
+use tidings_events::error::both;
 use tidings_operations::{
     organizations::{OrganizationPatch, OrganizationView, Organizations},
     plans::Plans,
@@ -83,11 +84,7 @@ async fn edit(
     Path(id): Path<OrganizationId>,
 ) -> HttpResult<Response> {
     let organization = find(&organizations, &context, &id).await?;
-    let form = Form::default()
-        .with("name", &organization.name)
-        .with("slug", &organization.slug)
-        .with_all("planId", &organization.plan_id)
-        .with("suspended", organization.suspended);
+    let form = filled(&organization);
     show_form(
         &plans,
         &context,
@@ -105,6 +102,8 @@ async fn update(
     form: Form,
 ) -> HttpResult<Response> {
     let existing = find(&organizations, &context, &id).await?;
+    let present = filled(&existing);
+    let form = fields(&form).form_with_conflicts(&fields(&present));
     match save(&organizations, &context, &id, &form).await {
         Ok(()) => Ok(context.redirect_in_section(&path_of(&id), Some(Confirmation::Saved))),
         Err(error) => show_form(&plans, &context, &form.with_error(error)?, Some(existing)).await,
@@ -175,9 +174,19 @@ async fn save_new(
     context: &PageContext,
     form: &Form,
 ) -> Result<OrganizationId> {
+    let permit = context.operator()?;
+    let (id, patch) = both(new_id(organizations, context, form).await, patch(form))?;
+    organizations.put(permit, id.clone(), patch).await?;
+    Ok(id)
+}
+
+async fn new_id(
+    organizations: &Organizations,
+    context: &PageContext,
+    form: &Form,
+) -> Result<OrganizationId> {
     let id = parse_chosen_id("id", &form.value("id"))?;
     require_new("id", find(organizations, context, &id).await)?;
-    save(organizations, context, &id, form).await?;
     Ok(id)
 }
 
@@ -193,6 +202,15 @@ async fn save(
     Ok(())
 }
 
+/// Returns the form as it shows a stored organization.
+fn filled(organization: &OrganizationView) -> Form {
+    Form::default()
+        .with("name", &organization.name)
+        .with("slug", &organization.slug)
+        .with_all("planId", &organization.plan_id)
+        .with("suspended", organization.suspended)
+}
+
 fn fields(form: &Form) -> Fields<'_> {
     Fields::of(form)
         .text("name")
@@ -202,11 +220,13 @@ fn fields(form: &Form) -> Fields<'_> {
 }
 
 fn patch(form: &Form) -> Result<OrganizationPatch> {
-    let changed = fields(form).changed()?;
-    Ok(OrganizationPatch {
-        name: changed.patch("name")?,
-        plan_id: changed.patch("planId")?,
-        slug: changed.patch("slug")?,
-        suspended: changed.patch("suspended")?,
-    })
+    let mut reader = fields(form).reader()?;
+    let patch = OrganizationPatch {
+        name: reader.patch("name"),
+        plan_id: reader.patch("planId"),
+        slug: reader.patch("slug"),
+        suspended: reader.patch("suspended"),
+    };
+    reader.finish(patch.check_fields())?;
+    Ok(patch)
 }

@@ -1,6 +1,7 @@
 //! The pages on which the operator manages plans.
 
 use tidings_engine::PlanId;
+use tidings_events::error::both;
 use tidings_operations::plans::{PlanPatch, PlanView, Plans};
 
 use super::require_new;
@@ -62,11 +63,7 @@ async fn edit(
     Path(id): Path<PlanId>,
 ) -> HttpResult<Response> {
     let plan = find(&plans, &context, &id).await?;
-    let form = Form::default()
-        .with("webhooks", plan.webhooks)
-        .with_all("maxEndpoints", plan.max_endpoints)
-        .with_all("maxConcurrency", plan.max_concurrency)
-        .with_all("deliveriesPerMinute", plan.deliveries_per_minute);
+    let form = filled(&plan);
     show_form(
         &context,
         &fields(&form).form_with_fingerprints(),
@@ -81,7 +78,9 @@ async fn update(
     form: Form,
 ) -> HttpResult<Response> {
     // Without this check, saving would bring back a plan that has been deleted.
-    find(&plans, &context, &id).await?;
+    let plan = find(&plans, &context, &id).await?;
+    let present = filled(&plan);
+    let form = fields(&form).form_with_conflicts(&fields(&present));
     match save(&plans, &context, id.clone(), &form).await {
         Ok(()) => Ok(context.redirect_in_section("plans", Some(Confirmation::Saved))),
         Err(error) => show_form(&context, &form.with_error(error)?, Some(id)),
@@ -117,9 +116,16 @@ async fn find(plans: &Plans, context: &PageContext, id: &PlanId) -> Result<PlanV
 }
 
 async fn save_new(plans: &Plans, context: &PageContext, form: &Form) -> Result<()> {
-    let id = parse_chosen_id("id", &form.value("id"))?;
-    require_new("id", find(plans, context, &id).await)?;
-    save(plans, context, id, form).await
+    let permit = context.operator()?;
+    let (id, patch) = both(new_id(plans, context, form).await, patch(form))?;
+    plans.put(permit, id, patch).await?;
+    Ok(())
+}
+
+async fn new_id(plans: &Plans, context: &PageContext, form: &Form) -> Result<PlanId> {
+    let id: PlanId = parse_chosen_id("id", &form.value("id"))?;
+    require_new("id", plans.get(context.operator()?, id.clone()).await)?;
+    Ok(id)
 }
 
 async fn save(plans: &Plans, context: &PageContext, id: PlanId, form: &Form) -> Result<()> {
@@ -127,6 +133,15 @@ async fn save(plans: &Plans, context: &PageContext, id: PlanId, form: &Form) -> 
     let patch = patch(form)?;
     plans.put(permit, id, patch).await?;
     Ok(())
+}
+
+/// Returns the form as it shows a stored plan.
+fn filled(plan: &PlanView) -> Form {
+    Form::default()
+        .with("webhooks", plan.webhooks)
+        .with_all("maxEndpoints", plan.max_endpoints)
+        .with_all("maxConcurrency", plan.max_concurrency)
+        .with_all("deliveriesPerMinute", plan.deliveries_per_minute)
 }
 
 fn fields(form: &Form) -> Fields<'_> {
@@ -138,11 +153,13 @@ fn fields(form: &Form) -> Fields<'_> {
 }
 
 fn patch(form: &Form) -> Result<PlanPatch> {
-    let changed = fields(form).changed()?;
-    Ok(PlanPatch {
-        deliveries_per_minute: changed.patch("deliveriesPerMinute")?,
-        max_concurrency: changed.patch("maxConcurrency")?,
-        max_endpoints: changed.patch("maxEndpoints")?,
-        webhooks: changed.patch("webhooks")?,
-    })
+    let mut reader = fields(form).reader()?;
+    let patch = PlanPatch {
+        deliveries_per_minute: reader.patch("deliveriesPerMinute"),
+        max_concurrency: reader.patch("maxConcurrency"),
+        max_endpoints: reader.patch("maxEndpoints"),
+        webhooks: reader.patch("webhooks"),
+    };
+    reader.finish(patch.check())?;
+    Ok(patch)
 }

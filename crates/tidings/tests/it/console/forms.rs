@@ -1,6 +1,11 @@
 //! The console's forms: what they make, how they report errors, and how they read times and
 //! searches.
 
+mod editing;
+mod operator;
+mod reading;
+mod unsent;
+
 use serde_json::json;
 
 use super::{Browser, assert_contains, create_sign_in_link, shown_field};
@@ -34,10 +39,11 @@ async fn a_form_makes_what_the_api_would_and_sent_twice_makes_one() {
 
     assert_contains(&first.text, "whsec_");
     assert_eq!(second.status, 409);
+    assert_contains(&second.text, "/endpoints/e/secret");
     let endpoint = server.acme.get_endpoint("e").await;
     let expected = json!({
         "description": "one\ntwo",
-        "eventTypes": ["a", "b.*", "c,d", "e"],
+        "eventTypes": ["a", "b.*", "c", "d", "e"],
         "authHeaderName": "X-Key",
         "rateLimitPerSecond": 7,
         "retry": {"delaysSeconds": [5, 10, 20], "timeoutSeconds": null},
@@ -90,7 +96,7 @@ async fn a_rejected_form_keeps_what_was_typed_and_says_what_is_wrong_beside_the_
             "/o/acme/endpoints-new",
             "retry.delaysSeconds",
             "30s",
-            "Retry delays item 0 must be a whole number",
+            "which must be a whole number",
         ),
         (
             "/o/acme/endpoints-new",

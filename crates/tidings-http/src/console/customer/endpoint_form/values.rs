@@ -3,27 +3,30 @@
 
 use std::collections::BTreeSet;
 
+use secrecy::SecretString;
 use serde_json::{Value, json};
-use tidings_engine::routing::TypePattern;
+use tidings_engine::{destination::masking, routing::TypePattern};
 use tidings_events::{
     error::Result,
     input::{NamedResource, Patch},
 };
 use tidings_operations::{
-    endpoints::{CreateEndpoint, EndpointPatch, EndpointView, NewAuthHeader, UpdateEndpoint},
+    endpoints::{CreateEndpoint, EndpointPatch, EndpointView, NewAuthHeader},
     event_types::EventTypeView,
 };
 use tidings_pipeline::settings::Settings;
 use tidings_store::Retry;
 
-use crate::{
-    api::webhooks::bodies::{AuthHeader, RetryFields},
-    console::{
-        fields::{ChangedFields, Fields, number},
-        form::Form,
-        wording,
-    },
+use crate::console::{
+    fields::{FieldReader, Fields, typed},
+    form::Form,
+    wording,
 };
+
+const HEADER_NAME: &str = "authHeader.name";
+const HEADER_VALUE: &str = "authHeader.value";
+const DELAYS: &str = "retry.delaysSeconds";
+const TIMEOUT: &str = "retry.timeoutSeconds";
 
 /// What is typed as the retry delays to ask for no retries. An empty field asks for the default.
 const NO_DELAYS: &str = "none";
@@ -68,14 +71,21 @@ pub fn filled(endpoint: &EndpointView, types: &[EventTypeView]) -> Form {
         .with("otherTypes", others.join(" "))
         .with("format", &endpoint.format)
         .with_all("signatures", &endpoint.signatures)
-        .with_all("authHeader.name", &endpoint.auth_header_name)
-        .with_all("retry.delaysSeconds", delays.map(format_delays))
-        .with_all("retry.timeoutSeconds", timeout)
+        .with_all(HEADER_NAME, &endpoint.auth_header_name)
+        .with_all(DELAYS, delays.map(format_delays))
+        .with_all(TIMEOUT, timeout)
         .with("maxConcurrency", endpoint.max_concurrency)
         .with_all("rateLimitPerSecond", endpoint.rate_limit_per_second)
         .with("ordered", endpoint.ordered)
         .with_all("filter", filter);
-    settings_fields(&form).form_with_fingerprints()
+    settings_fields(&form, types, Some(endpoint)).form_with_fingerprints()
+}
+
+/// Returns a submitted form with the conflicts that it has with the endpoint as it is now.
+pub fn with_conflicts(form: &Form, endpoint: &EndpointView, types: &[EventTypeView]) -> Form {
+    let present_form = filled(endpoint, types);
+    let present = settings_fields(&present_form, types, Some(endpoint));
+    settings_fields(form, types, Some(endpoint)).form_with_conflicts(&present)
 }
 
 fn format_delays(delays: &[u32]) -> String {
@@ -86,124 +96,190 @@ fn format_delays(delays: &[u32]) -> String {
     delays.join(", ")
 }
 
-pub fn create_command(form: &Form) -> Result<CreateEndpoint> {
-    let changed = settings_fields(form)
+/// Reads the form for a new endpoint. The reader has the errors of what the command leaves out.
+pub fn read_new<'a>(
+    form: &'a Form,
+    types: &[EventTypeView],
+) -> Result<(CreateEndpoint, FieldReader<'a>)> {
+    let mut reader = settings_fields(form, types, None)
         .text("id")
         .text("resourceId")
         .secret("secret")
-        .changed()?;
+        .reader()?;
 
-    let patch = read_patch(&changed)?;
-    let resource_id = changed.optional("resourceId")?;
-    Ok(CreateEndpoint {
-        id: changed.optional("id")?,
+    let resource_id = reader.optional("resourceId");
+    let command = CreateEndpoint {
+        id: reader.optional("id"),
         resource: resource_id.map(|id| NamedResource {
             id,
             field: "resourceId",
         }),
-        secret: changed.optional("secret")?,
-        patch,
-    })
+        secret: reader.optional("secret"),
+        patch: read_patch(&mut reader, form, None),
+    };
+    Ok((command, reader))
 }
 
-pub fn update_command(form: &Form) -> Result<UpdateEndpoint> {
-    let changed = settings_fields(form).changed()?;
-    let patch = read_patch(&changed)?;
-    Ok(patch.into())
+/// Reads the changes to `endpoint`. The reader has the errors of what the patch leaves out.
+pub fn read_changes<'a>(
+    form: &'a Form,
+    endpoint: &EndpointView,
+    types: &[EventTypeView],
+) -> Result<(EndpointPatch, FieldReader<'a>)> {
+    let mut reader = settings_fields(form, types, Some(endpoint)).reader()?;
+    let patch = read_patch(&mut reader, form, Some(endpoint));
+    Ok((patch, reader))
 }
 
-/// Reads the fields in alphabetical order, and fails at the first that does not have its type.
-fn read_patch(changed: &ChangedFields<'_>) -> Result<EndpointPatch> {
-    Ok(EndpointPatch {
-        auth_header: changed
-            .patch::<AuthHeader>("authHeader")?
-            .map(NewAuthHeader::from),
-        description: changed.patch("description")?,
-        event_types: changed.patch("eventTypes")?,
-        filter: changed.patch("filter")?,
-        format: changed.patch("format")?,
-        max_concurrency: changed.patch("maxConcurrency")?,
-        ordered: changed.patch("ordered")?,
-        rate_limit_per_second: changed.patch("rateLimitPerSecond")?,
-        retry: changed.patch::<RetryFields>("retry")?.map(Retry::from),
-        signatures: changed.patch("signatures")?,
-        url: changed.patch("url")?,
+fn read_patch(
+    reader: &mut FieldReader<'_>,
+    form: &Form,
+    existing: Option<&EndpointView>,
+) -> EndpointPatch {
+    EndpointPatch {
+        url: reader.patch("url"),
+        description: reader.patch("description"),
+        event_types: reader.patch("eventTypes"),
+        auth_header: read_auth_header(reader, form, existing),
+        format: reader.patch("format"),
+        signatures: reader.patch("signatures"),
+        retry: read_retry(reader, existing),
+        max_concurrency: reader.patch("maxConcurrency"),
+        rate_limit_per_second: reader.patch("rateLimitPerSecond"),
+        ordered: reader.patch("ordered"),
+        filter: reader.patch("filter"),
         // These two have buttons of their own, outside the form.
         active: Patch::Absent,
         paused: Patch::Absent,
+    }
+}
+
+/// Joins the header's two inputs into one setting.
+///
+/// A stored header is shown with its name and an empty value. It therefore counts as unchanged, and
+/// is kept, unless the user changes one of the two.
+fn read_auth_header(
+    reader: &mut FieldReader<'_>,
+    form: &Form,
+    existing: Option<&EndpointView>,
+) -> Patch<NewAuthHeader> {
+    let name: Patch<String> = reader.patch(HEADER_NAME);
+    let value: Option<SecretString> = reader.optional(HEADER_VALUE);
+    let name = match name {
+        Patch::Absent if value.is_none() => return Patch::Absent,
+        Patch::Null if value.is_none() => return Patch::Null,
+        Patch::Absent => existing
+            .and_then(|endpoint| endpoint.auth_header_name.clone())
+            .unwrap_or_else(|| form.value(HEADER_NAME)),
+        Patch::Null | Patch::Value(_) => form.value(HEADER_NAME),
+    };
+    Patch::Value(NewAuthHeader {
+        name,
+        value: value.unwrap_or_default(),
     })
 }
 
+/// Joins the retry policy's two inputs into one setting. A part that the user has not changed stays
+/// as it is stored now, which may not be as the form showed it.
+fn read_retry(reader: &mut FieldReader<'_>, existing: Option<&EndpointView>) -> Patch<Retry> {
+    let delays = reader.patch(DELAYS);
+    let timeout = reader.patch(TIMEOUT);
+    if delays.is_absent() && timeout.is_absent() {
+        return Patch::Absent;
+    }
+
+    let stored = existing.and_then(|endpoint| endpoint.retry.as_ref());
+    let mut retry = Retry {
+        delays_seconds: stored.and_then(|retry| retry.delays_seconds.clone()),
+        timeout_seconds: stored.and_then(|retry| retry.timeout_seconds),
+    };
+    delays.apply(&mut retry.delays_seconds);
+    timeout.apply(&mut retry.timeout_seconds);
+    if retry.delays_seconds.is_none() && retry.timeout_seconds.is_none() {
+        return Patch::Null;
+    }
+    Patch::Value(retry)
+}
+
 /// Declares the fields that the form has both for a new endpoint and for an existing one.
-fn settings_fields(form: &Form) -> Fields<'_> {
-    event_types_field(form)
-        .text("url")
+fn settings_fields<'a>(
+    form: &'a Form,
+    types: &[EventTypeView],
+    existing: Option<&EndpointView>,
+) -> Fields<'a> {
+    let mut fields = Fields::of(form)
         .text("description")
+        .text(HEADER_NAME)
+        .text(HEADER_VALUE)
         .text("format")
         .list("signatures")
-        .with("authHeader", auth_header_value(form))
-        .with("retry", retry_value(form))
+        .number(TIMEOUT)
         .number("maxConcurrency")
         .number("rateLimitPerSecond")
         .flag("ordered")
-        .json("filter")
+        .json("filter");
+    fields = with_url(fields, form, existing);
+    fields = with_event_types(fields, form, types, existing);
+    with_delays(fields, form)
+}
+
+/// Declares `url`. The API takes the masked form of the stored URL to mean no change. In a form it
+/// is a restored draft's, whose secret parts may have been new ones, so it is rejected.
+fn with_url<'a>(fields: Fields<'a>, form: &Form, existing: Option<&EndpointView>) -> Fields<'a> {
+    let url = form.value("url");
+    let is_as_shown = existing.is_some_and(|endpoint| endpoint.url == url);
+    if masking::is_masked(&url) && !is_as_shown {
+        let mask = masking::MASK;
+        let problem = format!("has {mask} in place of a secret part; enter the whole URL");
+        return fields.reject("url", problem);
+    }
+    fields.text("url")
 }
 
 /// Declares `eventTypes`: the ticked types, together with the patterns typed into `otherTypes`.
-fn event_types_field(form: &Form) -> Fields<'_> {
-    let mut fields = Fields::of(form);
-    let mut patterns = BTreeSet::from_iter(form.all("eventTypes"));
+fn with_event_types<'a>(
+    mut fields: Fields<'a>,
+    form: &Form,
+    types: &[EventTypeView],
+    existing: Option<&EndpointView>,
+) -> Fields<'a> {
+    // A type may have a comma in its name, but a comma that is typed nearly always separates two.
+    let mut known: BTreeSet<String> = types.iter().map(|entry| entry.name.to_string()).collect();
+    if let Some(endpoint) = existing {
+        known.extend(endpoint.event_types.iter().map(ToString::to_string));
+    }
 
-    // A type may have a comma inside it but no space, so only spaces separate the patterns.
-    for word in form.get("otherTypes").split_whitespace() {
-        let word = word.trim_matches(',');
-        if word.is_empty() {
-            continue;
-        }
+    let mut patterns = BTreeSet::from_iter(form.all("eventTypes"));
+    let mut has_invalid_pattern = false;
+    for word in typed::list(form.get("otherTypes"), |word| known.contains(word)) {
         match TypePattern::try_from(word.to_owned()) {
             Ok(_) => {
                 patterns.insert(word);
             }
             Err(problem) => {
+                has_invalid_pattern = true;
                 let finding = format!("cannot have `{word}`: each {problem}");
                 fields = fields.reject("otherTypes", finding);
             }
         }
     }
+
+    // The form is rejected anyway, and this keeps it from being told that it names no type.
+    if has_invalid_pattern && patterns.is_empty() {
+        patterns.insert("*");
+    }
     fields.with("eventTypes", json!(patterns))
 }
 
-/// Joins the header's two inputs into one value, which is null if both are empty.
-///
-/// A stored header is shown with its name and an empty value. It therefore counts as unchanged, and
-/// is kept, unless the user changes one of the two.
-fn auth_header_value(form: &Form) -> Value {
-    if !form.has_any(&["authHeader.name", "authHeader.value"]) {
-        return Value::Null;
+fn with_delays<'a>(fields: Fields<'a>, form: &Form) -> Fields<'a> {
+    let text = form.value(DELAYS);
+    if text.eq_ignore_ascii_case(NO_DELAYS) {
+        return fields.with(DELAYS, json!([]));
     }
-    json!({
-        "name": form.value("authHeader.name"),
-        "value": form.value("authHeader.value"),
-    })
-}
-
-/// Joins the retry policy's two inputs into one value, which is null if both are empty.
-fn retry_value(form: &Form) -> Value {
-    let delays = delays_value(&form.value("retry.delaysSeconds"));
-    let timeout = number(&form.value("retry.timeoutSeconds"));
-    if delays.is_null() && timeout.is_null() {
-        return Value::Null;
+    match typed::whole_numbers(&text) {
+        // Separators alone must not switch retries off.
+        Ok(delays) if delays.is_empty() && text != "[]" => fields.with(DELAYS, Value::Null),
+        Ok(delays) => fields.with(DELAYS, json!(delays)),
+        Err(problem) => fields.reject(DELAYS, problem),
     }
-    json!({"delaysSeconds": delays, "timeoutSeconds": timeout})
-}
-
-fn delays_value(typed: &str) -> Value {
-    if typed.is_empty() {
-        return Value::Null;
-    }
-    if typed.eq_ignore_ascii_case(NO_DELAYS) {
-        return json!([]);
-    }
-    let words = typed.split([',', ' ']).filter(|word| !word.is_empty());
-    Value::Array(words.map(number).collect())
 }
