@@ -16,6 +16,7 @@ mod retry;
 pub mod routing;
 pub mod scheduler;
 pub mod search;
+pub mod text;
 mod time;
 
 pub use delivery::{DeliveryStatus, ErrorCode, Include, ReplayStatus};

@@ -4,46 +4,45 @@
 
 use std::{collections::HashSet, fmt};
 
+use icu_properties::{CodePointMapData, props::LineBreak};
 use serde::{Deserializer, de::Visitor};
-use unicode_normalization::char::{decompose_compatible, is_combining_mark};
+use unicode_normalization::char::is_combining_mark;
 
-/// Returns the plain spelling of a letter whose stroke or ligature Unicode does not take apart.
-fn replacement_for(letter: char) -> Option<&'static str> {
-    Some(match letter {
-        'ł' => "l",
-        'ø' => "o",
-        'đ' | 'ð' => "d",
-        'ħ' => "h",
-        'ŧ' => "t",
-        'ı' => "i",
-        'ß' => "ss",
-        'æ' => "ae",
-        'œ' => "oe",
-        'þ' => "th",
-        'ς' => "σ",
-        _ => return None,
-    })
+use crate::text;
+
+/// The word that stands for a space or punctuation between two [syllables](is_syllable). Without
+/// it, the end of one word and the start of the next would read as a third word. No text has this
+/// word, since it is punctuation itself.
+const GAP: &str = "·";
+
+/// Whether the letter is of a script in which spaces do not mark every word: Chinese, Japanese,
+/// Thai, Lao, Khmer, Burmese and their like, and Korean, which joins its particles to a word.
+///
+/// Such a letter with its marks is called a *syllable* here. Each counts as a word, so a word of
+/// those languages is a phrase of syllables.
+fn is_syllable(letter: char) -> bool {
+    if letter.is_ascii() {
+        return false;
+    }
+    // These are the classes of letters between which Unicode may break a line with no space.
+    matches!(
+        CodePointMapData::<LineBreak>::new().get(letter),
+        LineBreak::Ideographic
+            | LineBreak::ConditionalJapaneseStarter
+            | LineBreak::Nonstarter
+            | LineBreak::ComplexContext
+            | LineBreak::Aksara
+            | LineBreak::AksaraStart
+            | LineBreak::H2
+            | LineBreak::H3
+            | LineBreak::JL
+            | LineBreak::JV
+            | LineBreak::JT
+    )
 }
 
-/// Whether search ignores this mark. Besides accents, it ignores variation selectors, the vowel
-/// points of Hebrew and Arabic, and the soft hyphen.
-fn is_accent(mark: char) -> bool {
-    matches!(mark, '\u{ad}' | '\u{300}'..='\u{36f}' | '\u{fe00}'..='\u{fe0f}')
-        || (matches!(mark, '\u{591}'..='\u{6ed}') && is_combining_mark(mark))
-}
-
-/// Whether the letter is of a script that puts no spaces between words. Each such letter counts as
-/// a word.
-fn is_word_by_itself(letter: char) -> bool {
-    let is_thai_or_lao = matches!(letter, '\u{e00}'..='\u{eff}');
-    let is_khmer = matches!(letter, '\u{1780}'..='\u{17ff}');
-    let is_japanese_or_chinese =
-        matches!(letter, '\u{3005}'..='\u{9fff}' | '\u{20000}'..='\u{3ffff}');
-    is_thai_or_lao || is_khmer || is_japanese_or_chinese
-}
-
-/// The words of some values, in lower case and without accents, each followed by a space. An empty
-/// word separates two values, so that no phrase runs from one into the next.
+/// The [folded](text::fold) words of some values, each followed by a space. An empty word separates
+/// two values, so that no phrase runs from one into the next.
 #[derive(Debug, Default)]
 pub struct Words {
     text: String,
@@ -53,15 +52,25 @@ impl Words {
     /// Adds the words of one value.
     pub fn add(&mut self, value: &str) {
         let length_before = self.text.len();
-        for letter in value.chars() {
-            match letter {
-                'a'..='z' | 'A'..='Z' | '0'..='9' => self.text.push(letter.to_ascii_lowercase()),
-                '\0'..='\x7f' => self.end_word(),
-                _ => decompose_compatible(letter, |part| {
-                    for lowercase in part.to_lowercase() {
-                        self.add_letter(lowercase);
-                    }
-                }),
+        let mut follows_syllable = false;
+        for character in text::fold(value).chars() {
+            if !character.is_ascii() && is_combining_mark(character) {
+                // A mark belongs to the letter before it, and means nothing without one.
+                if self.is_within_word() {
+                    self.text.push(character);
+                }
+            } else if character.is_alphanumeric() {
+                let is_syllable = is_syllable(character);
+                if is_syllable && follows_syllable && !self.is_within_word() {
+                    self.text.push_str(GAP);
+                }
+                if is_syllable || follows_syllable {
+                    self.end_word();
+                }
+                self.text.push(character);
+                follows_syllable = is_syllable;
+            } else {
+                self.end_word();
             }
         }
         self.end_word();
@@ -72,23 +81,12 @@ impl Words {
         }
     }
 
-    /// Adds a character that is already decomposed and in lower case.
-    fn add_letter(&mut self, letter: char) {
-        match replacement_for(letter) {
-            Some(letters) => self.text.push_str(letters),
-            None if is_accent(letter) => {}
-            None if !letter.is_alphanumeric() && !is_combining_mark(letter) => self.end_word(),
-            None if is_word_by_itself(letter) => {
-                self.end_word();
-                self.text.push(letter);
-                self.end_word();
-            }
-            None => self.text.push(letter),
-        }
+    fn is_within_word(&self) -> bool {
+        !self.text.is_empty() && !self.text.ends_with(' ')
     }
 
     fn end_word(&mut self) {
-        if !self.text.is_empty() && !self.text.ends_with(' ') {
+        if self.is_within_word() {
             self.text.push(' ');
         }
     }
@@ -182,6 +180,9 @@ pub struct Phrase {
 /// Splits a query into phrases. No query is invalid. What is in quotes is a phrase, and so is what
 /// has no space in it, such as an e-mail address. A phrase that is repeated is listed once.
 pub fn parse(query: &str) -> Vec<Phrase> {
+    // Folding comes first, so that nothing invisible hides a `*`, and full-width signs count too.
+    let query = text::fold(query);
+
     let mut phrases = Vec::new();
     let mut parts = query.split(['"', '“', '”', '„']).enumerate().peekable();
     while let Some((number, part)) = parts.next() {
@@ -239,6 +240,7 @@ mod tests {
                 r#"["za\u017c\u00f3\u0142\u0107\nx\u0000y", "東京 ok🎉go"]"#,
                 "zazolc x y  東 京 ok go  ",
             ),
+            (r#"["API가 결제", "ปีนี้"]"#, "api 가 · 결 제  ปี นี้  "),
             (
                 "123456789012345678901234567890",
                 "123456789012345678901234567890  ",

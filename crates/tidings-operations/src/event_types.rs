@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 use tidings_engine::{OrganizationSerial, Time, routing::EventType};
 use tidings_events::{
-    error::{Error, FieldErrors, Result, both},
+    error::{Error, FieldErrors, Result},
     input::Patch,
     notify::{self, Notify},
     report::{ObjectState, SystemEvent},
@@ -48,15 +48,21 @@ pub struct EventTypePatch {
 }
 
 impl EventTypePatch {
-    async fn check(&self, name: &EventType, schemas: &SchemaCache) -> Result<()> {
-        check_name_and_description(name, self.description.value())?;
+    /// Returns the schema and the example that the `stored` type would have with this patch, or
+    /// `None` if the patch sets neither.
+    fn schema_and_example(&self, stored: Option<&CatalogEntry>) -> Option<SchemaAndExample> {
+        if self.schema.value().is_none() && self.example.value().is_none() {
+            return None;
+        }
 
-        let summary = self.summary.value().map(String::as_str);
-        check_templates(summary, self.notify.value())?;
-
-        let schema = self.schema.value().map(Box::as_ref);
-        let example = self.example.value().map(Box::as_ref);
-        check_schema(schemas, schema, example).await
+        let mut pair = stored.map(SchemaAndExample::of).unwrap_or_default();
+        if !self.schema.is_absent() {
+            pair.schema = self.schema.value().cloned();
+        }
+        if !self.example.is_absent() {
+            pair.example = self.example.value().cloned();
+        }
+        Some(pair)
     }
 
     fn apply(self, entry: &mut CatalogEntry) {
@@ -70,6 +76,26 @@ impl EventTypePatch {
 
         let to_json = |notify: Notify| Json(to_raw_value(&notify).expect("it is only texts"));
         self.notify.map(to_json).apply(&mut entry.notify);
+    }
+}
+
+/// A type's schema, and the example that must fit it.
+#[derive(Default)]
+struct SchemaAndExample {
+    schema: Option<Box<RawValue>>,
+    example: Option<Box<RawValue>>,
+}
+
+impl SchemaAndExample {
+    fn of(entry: &CatalogEntry) -> Self {
+        Self {
+            schema: entry.schema.clone().map(|json| json.0),
+            example: entry.example.clone().map(|json| json.0),
+        }
+    }
+
+    fn texts(&self) -> [Option<&str>; 2] {
+        [&self.schema, &self.example].map(|json| json.as_deref().map(RawValue::get))
     }
 }
 
@@ -89,6 +115,9 @@ pub struct EventTypeView {
     pub summary: Option<String>,
     #[schema(value_type = Option<Notify>)]
     pub notify: Option<Box<RawValue>>,
+    /// Whether the configuration file or the preset decides this event type.
+    #[serde(skip)]
+    pub configured: bool,
     #[schema(value_type = String, format = DateTime)]
     pub created_at: Time,
     #[schema(value_type = String, format = DateTime)]
@@ -106,6 +135,7 @@ impl From<CatalogEntry> for EventTypeView {
             audit: entry.audit,
             summary: entry.summary,
             notify: entry.notify.map(|json| json.0),
+            configured: entry.configured,
             created_at: entry.created_at,
             updated_at: entry.updated_at,
         }
@@ -121,14 +151,14 @@ pub struct EventTypes {
 }
 
 impl EventTypes {
-    /// Creates or updates an event type.
+    /// Creates or updates an event type. If it gets a schema or an example, the two must then fit.
     pub async fn put(
         &self,
         permit: Operator<OperatorManage>,
         name: EventType,
         patch: EventTypePatch,
     ) -> Result<Put<EventTypeView>> {
-        patch.check(&name, self.catalog.schemas()).await?;
+        let checked = self.check_all(Some(&name), &patch).await?;
 
         let put = async move |change: Change| {
             let existing = change.catalog_entry(&name).await?;
@@ -138,6 +168,10 @@ impl EventTypes {
                 None => CatalogEntry::new(name, change.now),
             };
             patch.apply(&mut entry);
+            if checked.is_some_and(|pair| pair.texts() != SchemaAndExample::of(&entry).texts()) {
+                let detail = "The type's schema or example has just been changed; try again";
+                return Err(Error::Conflict(detail.into()));
+            }
             // From now on the configuration file no longer decides this event type.
             entry.configured = false;
             entry.updated_at = change.now;
@@ -151,32 +185,71 @@ impl EventTypes {
         self.changes.run(OrganizationSerial::OPERATOR, put).await
     }
 
-    /// Finds every field that is invalid whatever is stored, and changes nothing.
-    pub async fn check_fields(
+    /// Reports the faults for which [`put`](Self::put) would refuse a patch, and changes nothing.
+    /// Without a name, the patch is checked as that of a new type.
+    pub async fn check(
         &self,
         _: Operator<OperatorManage>,
         name: Option<&EventType>,
         patch: &EventTypePatch,
     ) -> Result<()> {
+        self.check_all(name, patch).await?;
+        Ok(())
+    }
+
+    /// Checks every field of a patch, and reports their faults together.
+    async fn check_all(
+        &self,
+        name: Option<&EventType>,
+        patch: &EventTypePatch,
+    ) -> Result<Option<SchemaAndExample>> {
         let mut errors = FieldErrors::default();
-        errors.check_text(
-            "description",
-            patch.description.value(),
-            0..=MAX_DESCRIPTION,
-        );
-        let checked_name = name.map_or(Ok(()), |name| check_name_and_description(name, None));
-        let checked_texts = both(checked_name, errors.into_result());
+        let description = patch.description.value();
+        errors.check_text("description", description, 0..=MAX_DESCRIPTION);
 
         let summary = patch.summary.value().map(String::as_str);
-        let checked_summary = check_templates(summary, None);
-        let checked_templates = both(checked_summary, check_templates(None, patch.notify.value()));
+        for result in [
+            name.map_or(Ok(()), |name| check_name_and_description(name, None)),
+            check_templates(summary, None),
+            check_templates(None, patch.notify.value()),
+        ] {
+            collect_faults(result, &mut errors)?;
+        }
 
-        let schema = patch.schema.value().map(Box::as_ref);
-        let example = patch.example.value().map(Box::as_ref);
-        let checked_schema = check_schema(self.catalog.schemas(), schema, example).await;
+        let result = self.check_schema_and_example(name, patch).await;
+        let pair = collect_faults(result, &mut errors)?;
+        errors.into_result()?;
+        Ok(pair.flatten())
+    }
 
-        both(both(checked_texts, checked_templates), checked_schema)?;
-        Ok(())
+    /// Checks the schema and the example that the type would have with `patch`, and returns them.
+    /// That takes too long for a transaction, so the transaction only makes sure that it stores
+    /// this same pair.
+    async fn check_schema_and_example(
+        &self,
+        name: Option<&EventType>,
+        patch: &EventTypePatch,
+    ) -> Result<Option<SchemaAndExample>> {
+        let stored = match name.cloned() {
+            Some(name) => {
+                self.store
+                    .read(async move |tx| tx.catalog_entry(&name).await)
+                    .await?
+            }
+            None => None,
+        };
+        let Some(pair) = patch.schema_and_example(stored.as_deref()) else {
+            return Ok(None);
+        };
+
+        let schemas = self.catalog.schemas();
+        match check_schema(schemas, pair.schema.as_deref(), pair.example.as_deref()).await {
+            Ok(()) => Ok(Some(pair)),
+            Err(Error::Invalid(errors)) if patch.example.is_absent() => {
+                Err(Error::Invalid(blame_schema(&errors)))
+            }
+            Err(error) => Err(error),
+        }
     }
 
     pub async fn get(&self, _: CatalogReader, name: EventType) -> Result<EventTypeView> {
@@ -258,6 +331,36 @@ pub(crate) async fn check_schema(
         schema.check("example", example.get(), &budget, &mut errors);
     }
     errors.into_result()
+}
+
+/// Adds the faults that a check has found to `errors`, or else returns its value. Fails only if the
+/// check could not be made.
+fn collect_faults<T>(result: Result<T>, errors: &mut FieldErrors) -> Result<Option<T>> {
+    match result {
+        Ok(value) => Ok(Some(value)),
+        Err(Error::Invalid(faults)) => {
+            for (field, problem) in faults.iter() {
+                errors.add(field, problem);
+            }
+            Ok(None)
+        }
+        Err(other) => Err(other),
+    }
+}
+
+/// Moves the problems of a stored example to the field `schema`, which is the one that the caller
+/// has set.
+fn blame_schema(errors: &FieldErrors) -> FieldErrors {
+    let mut moved = FieldErrors::default();
+    for (field, problem) in errors.iter() {
+        if field == "schema" {
+            moved.add(field, problem);
+        } else {
+            let problem = format!("does not fit the example, so change both: `{field}` {problem}");
+            moved.add("schema", problem);
+        }
+    }
+    moved
 }
 
 /// Stores `entry`, in place of `existing` if there is one, and reports that in a `system.` event.

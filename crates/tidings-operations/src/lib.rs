@@ -32,6 +32,7 @@
 
 pub mod access;
 pub mod audit;
+pub mod backlog;
 pub mod clock;
 pub mod credentials;
 pub mod deactivation;

@@ -6,7 +6,9 @@
 use std::sync::Arc;
 
 use serde::Serialize;
-use tidings_engine::{ErrorCode, OrganizationId, OrganizationSerial, PlanId, Time};
+use tidings_engine::{
+    ErrorCode, OrganizationId, OrganizationSerial, PlanId, Time, text::NameQuery,
+};
 use tidings_events::{
     error::{Error, FieldErrors, Result, both},
     input::Patch,
@@ -18,12 +20,13 @@ use tidings_pipeline::{
     directory::plan_of,
     settings::CurrentSettings,
 };
-use tidings_store::{Organization, Page, PageRequest, Store, Stored, Tx};
+use tidings_store::{Organization, OrganizationFilter, Page, PageRequest, Store, Stored, Tx};
 use utoipa::ToSchema;
 
 use crate::{
     MAX_NAME, Put,
     access::{Caller, Operator, OperatorManage, OrganizationRead, Within},
+    backlog::WaitingCount,
     outbox::OutboxGuard,
 };
 
@@ -44,10 +47,11 @@ pub struct OrganizationPatch {
 }
 
 impl OrganizationPatch {
-    fn check(&self, id: &OrganizationId) -> Result<()> {
+    /// Reports the faults of the patch, and of the organization's id if that is known yet.
+    pub fn check(&self, id: Option<&OrganizationId>) -> Result<()> {
         let mut errors = FieldErrors::default();
         errors.require(
-            *id != OrganizationId::operator(),
+            id != Some(&OrganizationId::operator()),
             "id",
             "`operator` is built in, and cannot be changed",
         );
@@ -104,6 +108,39 @@ impl From<Stored<Organization>> for OrganizationView {
     }
 }
 
+/// Which organizations to list. The default is all of them.
+#[derive(Default)]
+pub struct OrganizationQuery {
+    /// Each part of this text must be in the id or the name. Case and accents do not matter.
+    pub text: Option<String>,
+    /// The plan that applies to them, whether they name it or have it as the default.
+    pub plan: Option<PlanId>,
+}
+
+/// An organization, with what its plan means for it.
+pub struct OrganizationOnPlan {
+    pub organization: OrganizationView,
+    /// The plan that applies: its own, or else the default plan if there is one.
+    pub plan: Option<PlanId>,
+    /// False if that plan does not include webhooks.
+    pub has_webhooks: bool,
+}
+
+impl OrganizationOnPlan {
+    async fn read(
+        tx: &Tx,
+        stored: Stored<Organization>,
+        default_plan: Option<&PlanId>,
+    ) -> Result<Self> {
+        let plan = plan_of(tx, &stored, default_plan).await?;
+        Ok(Self {
+            organization: stored.into(),
+            has_webhooks: plan.as_ref().is_none_or(|plan| plan.webhooks),
+            plan: plan.map(|plan| plan.record.id),
+        })
+    }
+}
+
 /// What an organization's own users may know of it.
 pub struct OrganizationSummary {
     pub id: OrganizationId,
@@ -131,7 +168,7 @@ impl Organizations {
         id: OrganizationId,
         patch: OrganizationPatch,
     ) -> Result<Put<OrganizationView>> {
-        patch.check(&id)?;
+        patch.check(Some(&id))?;
         self.outbox.reject_predecessors_rows(&id).await?;
 
         let put = async move |change: Change| save(&change, &permit.caller, id, patch).await;
@@ -149,6 +186,20 @@ impl Organizations {
             .await?;
         let organization = found.ok_or(NOT_FOUND)?;
         Ok(organization.into())
+    }
+
+    /// Like [`get`](Self::get), with the plan that applies.
+    pub async fn get_on_plan(
+        &self,
+        _: Operator<OperatorManage>,
+        id: OrganizationId,
+    ) -> Result<OrganizationOnPlan> {
+        let settings = self.settings.get();
+        let read = async move |tx: Tx| {
+            let stored = tx.organization(&id).await?.ok_or(NOT_FOUND)?;
+            OrganizationOnPlan::read(&tx, stored, settings.default_plan.as_ref()).await
+        };
+        self.store.read(read).await
     }
 
     /// Describes the organization in which the caller acts.
@@ -170,22 +221,89 @@ impl Organizations {
         self.store.read(read).await
     }
 
-    /// Lists all organizations, or only those whose id or name contains `search`.
     pub async fn list(
         &self,
         _: Operator<OperatorManage>,
-        search: Option<String>,
         page: PageRequest,
     ) -> Result<Page<OrganizationView>> {
-        let mut errors = FieldErrors::default();
-        errors.check_text("q", search.as_ref(), 1..=MAX_NAME);
-        errors.into_result()?;
-
+        let all = OrganizationFilter::default();
         let organizations = self
             .store
-            .read(async move |tx| tx.organizations(search.as_deref(), page).await)
+            .read(async move |tx| tx.organizations(&all, page).await)
             .await?;
         Ok(organizations.map(OrganizationView::from))
+    }
+
+    /// Lists the organizations that a query asks for, each with the plan that applies.
+    pub async fn search(
+        &self,
+        _: Operator<OperatorManage>,
+        query: OrganizationQuery,
+        page: PageRequest,
+    ) -> Result<Page<OrganizationOnPlan>> {
+        let mut errors = FieldErrors::default();
+        errors.check_text("q", query.text.as_ref(), 1..=MAX_NAME);
+        errors.into_result()?;
+
+        let settings = self.settings.get();
+        let filter = OrganizationFilter {
+            name: NameQuery::new(&query.text.unwrap_or_default()),
+            is_default_plan: query.plan == settings.default_plan,
+            plan: query.plan,
+        };
+        let read = async move |tx: Tx| {
+            let found = tx.organizations(&filter, page).await?;
+            let default_plan = settings.default_plan.as_ref();
+
+            let mut items = Vec::new();
+            for stored in found.items {
+                items.push(OrganizationOnPlan::read(&tx, stored, default_plan).await?);
+            }
+            Ok(Page {
+                items,
+                next: found.next,
+            })
+        };
+        self.store.read(read).await
+    }
+
+    /// Counts the organization's waiting deliveries, which [`delete`](Self::delete) would erase.
+    pub async fn count_waiting(
+        &self,
+        _: Operator<OperatorManage>,
+        id: OrganizationId,
+    ) -> Result<WaitingCount> {
+        let read = async move |tx: Tx| {
+            let organization = tx.organization(&id).await?.ok_or(NOT_FOUND)?;
+            count_waiting(&tx, organization.serial()).await
+        };
+        self.store.read(read).await
+    }
+
+    /// Counts the deliveries that [`put`](Self::put) would give up with this patch. It changes
+    /// nothing, and fails if the patch is invalid.
+    pub async fn count_given_up_by(
+        &self,
+        _: Operator<OperatorManage>,
+        id: OrganizationId,
+        patch: OrganizationPatch,
+    ) -> Result<WaitingCount> {
+        patch.check(Some(&id))?;
+
+        let settings = self.settings.get();
+        let read = async move |tx: Tx| {
+            let Some(mut organization) = tx.organization(&id).await? else {
+                return Ok(WaitingCount::default());
+            };
+            patch.apply(&mut organization);
+
+            let plan = plan_of(&tx, &organization, settings.default_plan.as_ref()).await?;
+            if plan.is_none_or(|plan| plan.webhooks) {
+                return Ok(WaitingCount::default());
+            }
+            count_waiting(&tx, organization.serial()).await
+        };
+        self.store.read(read).await
     }
 
     /// Erases an organization and all that it owns.
@@ -285,6 +403,13 @@ async fn save(
         created,
         value: organization.into(),
     })
+}
+
+async fn count_waiting(tx: &Tx, organization: OrganizationSerial) -> Result<WaitingCount> {
+    let counted = tx
+        .count_waiting_in_organization(organization, WaitingCount::COUNT_TO)
+        .await?;
+    Ok(WaitingCount::new(counted))
 }
 
 async fn require_plan(change: &Change, id: &PlanId) -> Result<()> {

@@ -16,6 +16,7 @@ use utoipa::ToSchema;
 use crate::{
     Put,
     access::{Caller, Operator, OperatorManage},
+    backlog::WaitingCount,
 };
 
 const NOT_FOUND: Error = Error::NotFound("plan");
@@ -32,7 +33,7 @@ pub struct PlanPatch {
 }
 
 impl PlanPatch {
-    /// Finds every invalid field.
+    /// Reports the faults for which [`Plans::put`] would refuse the patch.
     pub fn check(&self) -> Result<()> {
         let mut errors = FieldErrors::default();
         let max_endpoints = self.max_endpoints.value().copied();
@@ -69,6 +70,9 @@ pub struct PlanView {
     pub max_endpoints: Option<u32>,
     pub max_concurrency: Option<u32>,
     pub deliveries_per_minute: Option<u32>,
+    /// Whether the configuration file or the preset decides this plan.
+    #[serde(skip)]
+    pub configured: bool,
     #[schema(value_type = String, format = DateTime)]
     pub created_at: Time,
     #[schema(value_type = String, format = DateTime)]
@@ -83,6 +87,7 @@ impl From<Plan> for PlanView {
             max_endpoints: plan.max_endpoints,
             max_concurrency: plan.max_concurrency,
             deliveries_per_minute: plan.deliveries_per_minute,
+            configured: plan.configured,
             created_at: plan.created_at,
             updated_at: plan.updated_at,
         }
@@ -146,6 +151,50 @@ impl Plans {
         Ok(plans.map(|stored| stored.record.into()))
     }
 
+    /// Counts the organizations to which the plan applies, including those that have it as the
+    /// default.
+    pub async fn count_organizations(
+        &self,
+        _: Operator<OperatorManage>,
+        id: PlanId,
+    ) -> Result<usize> {
+        let is_default = self.is_default(&id);
+        let count = self
+            .store
+            .read(async move |tx| tx.count_organizations_on_plan(&id, is_default).await)
+            .await?;
+        Ok(count)
+    }
+
+    /// Counts the deliveries that [`put`](Self::put) would give up with this patch. It changes
+    /// nothing, and fails if the patch is invalid.
+    pub async fn count_given_up_by(
+        &self,
+        _: Operator<OperatorManage>,
+        id: PlanId,
+        patch: PlanPatch,
+    ) -> Result<WaitingCount> {
+        patch.check()?;
+        // A plan that has no webhooks already has no deliveries waiting either.
+        if patch.webhooks.value() != Some(&false) {
+            return Ok(WaitingCount::default());
+        }
+
+        let is_default = self.is_default(&id);
+        let counted = self
+            .store
+            .read(async move |tx| {
+                tx.count_waiting_on_plan(&id, is_default, WaitingCount::COUNT_TO)
+                    .await
+            })
+            .await?;
+        Ok(WaitingCount::new(counted))
+    }
+
+    fn is_default(&self, id: &PlanId) -> bool {
+        self.changes.settings.get().default_plan.as_ref() == Some(id)
+    }
+
     /// Deletes a plan, unless it is the default plan or an organization is on it.
     pub async fn delete(&self, permit: Operator<OperatorManage>, id: PlanId) -> Result<()> {
         let delete = async move |change: Change| {
@@ -154,7 +203,7 @@ impl Plans {
                 let detail = "The plan is in use as the server's default plan";
                 return Err(Error::Conflict(detail.into()));
             }
-            let count = change.organizations_on_plan(&id, false).await?.len();
+            let count = change.count_organizations_on_plan(&id, false).await?;
             if count > 0 {
                 let detail = format!("The plan is in use; organizations on it: {count}");
                 return Err(Error::Conflict(detail));

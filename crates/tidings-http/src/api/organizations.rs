@@ -93,7 +93,7 @@ async fn list_organizations(
     Query(paging): Query<Paging>,
 ) -> HttpResult<List<OrganizationView>> {
     let page = organizations
-        .list(permit, None, paging.into_page_request()?)
+        .list(permit, paging.into_page_request()?)
         .await?;
     Ok(List::from(page))
 }

@@ -18,6 +18,7 @@ mod health;
 mod hold;
 mod layout;
 mod operator;
+mod pasted;
 mod site;
 mod visit;
 mod wording;

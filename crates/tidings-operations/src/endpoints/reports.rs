@@ -3,6 +3,8 @@
 //! Nothing here takes longer for a long history or a large backlog: attempts are read from
 //! counters, and a backlog is counted only up to a limit.
 
+mod across_organizations;
+
 use std::{
     collections::{HashMap, hash_map::Entry},
     sync::Arc,
@@ -23,6 +25,7 @@ use tidings_store::{
     Store, Stored, Tx,
 };
 
+pub use self::across_organizations::{ReportWithOwner, WorstEndpoints};
 pub use super::series::{ActivitySeries, Period, SeriesQuery, SeriesStep};
 use super::{
     BacklogCount, EndpointView, find,

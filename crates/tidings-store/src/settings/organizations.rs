@@ -1,12 +1,19 @@
 //! Organizations, each of which has its own stream of events. The built-in organization `operator`
 //! has serial 0, and is on no plan.
 
-use tidings_engine::{OrganizationId, OrganizationSerial, PlanId, Time};
+use tidings_engine::{OrganizationId, OrganizationSerial, PlanId, Time, text::NameQuery};
 
 use crate::{
     Page, PageRequest, Record, Result, Stored, Tx,
     sql::{params, record},
 };
+
+/// The condition that an organization is on the plan `?1`. If that is the default plan, `?2` is
+/// true, and the organizations that name no plan are on it too, except for `operator`.
+pub(crate) const ON_PLAN: &str = "(plan_id = ?1 OR (plan_id IS NULL AND ?2 AND serial > 0))";
+
+/// How many organizations a search by name reads at a time.
+const SEARCH_BATCH: usize = 1000;
 
 record! {
     pub struct Organization in "organizations" {
@@ -24,6 +31,17 @@ impl Stored<Organization> {
     pub fn serial(&self) -> OrganizationSerial {
         OrganizationSerial(self.serial)
     }
+}
+
+/// Which organizations [`Tx::organizations`] lists. The default is all of them.
+#[derive(Clone, Debug, Default)]
+pub struct OrganizationFilter {
+    /// What must be in an organization's id or name.
+    pub name: NameQuery,
+    /// The plan that an organization must be on.
+    pub plan: Option<PlanId>,
+    /// Whether `plan` is the default plan.
+    pub is_default_plan: bool,
 }
 
 impl Tx {
@@ -72,22 +90,60 @@ impl Tx {
         self.find("serial = ?1", params![serial]).await
     }
 
-    /// Lists the organizations other than `operator`. With `search`, it lists only those whose id
-    /// or name contains that text, ignoring the case of ASCII letters.
+    /// Lists the organizations that pass the filter, other than `operator`.
     pub async fn organizations(
         &self,
-        search: Option<&str>,
+        filter: &OrganizationFilter,
         page: PageRequest,
     ) -> Result<Page<Stored<Organization>>> {
-        let Some(search) = search else {
-            return self.find_page("serial > 0", &[], page).await;
-        };
+        if filter.name.is_empty() {
+            return self.organizations_of_any_name(filter, page).await;
+        }
 
-        // This tests for a substring in a way that both databases accept: removing it changes the
-        // text.
-        let condition = "serial > 0 \
-            AND replace(lower(id || ' ' || name), lower(?1), '') <> lower(id || ' ' || name)";
-        self.find_page(condition, params![search], page).await
+        // Names are compared in Rust. SQLite knows the case of ASCII letters only, and what
+        // PostgreSQL knows depends on its locale.
+        let mut items: Vec<Stored<Organization>> = Vec::new();
+        let mut to_skip = page.offset;
+        let mut next_batch = Some(page.before);
+        while let Some(before) = next_batch {
+            let request = PageRequest {
+                before,
+                ..PageRequest::first(SEARCH_BATCH)
+            };
+            let batch = self.organizations_of_any_name(filter, request).await?;
+            next_batch = batch.next;
+
+            for organization in batch.items {
+                let names = [organization.id.as_str(), &organization.name];
+                if !filter.name.matches(&names) {
+                    continue;
+                }
+                if to_skip > 0 {
+                    to_skip -= 1;
+                } else if items.len() < page.limit {
+                    items.push(organization);
+                } else {
+                    let next = items.last().map(|last| last.serial);
+                    return Ok(Page { items, next });
+                }
+            }
+        }
+        Ok(Page { items, next: None })
+    }
+
+    /// Like [`Tx::organizations`], but leaves aside the filter's name.
+    async fn organizations_of_any_name(
+        &self,
+        filter: &OrganizationFilter,
+        page: PageRequest,
+    ) -> Result<Page<Stored<Organization>>> {
+        match &filter.plan {
+            Some(plan) => {
+                self.find_page(ON_PLAN, params![plan, filter.is_default_plan], page)
+                    .await
+            }
+            None => self.find_page("serial > 0", &[], page).await,
+        }
     }
 
     pub async fn organization_serials(&self) -> Result<Vec<OrganizationSerial>> {
@@ -102,10 +158,19 @@ impl Tx {
         plan: &PlanId,
         is_default: bool,
     ) -> Result<Vec<OrganizationSerial>> {
-        let sql = "SELECT serial FROM organizations \
-                   WHERE plan_id = ?1 OR (plan_id IS NULL AND ?2 AND serial > 0) \
-                   ORDER BY serial";
-        self.query_all(sql, params![plan, is_default]).await
+        let sql = format!("SELECT serial FROM organizations WHERE {ON_PLAN} ORDER BY serial");
+        self.query_all(&sql, params![plan, is_default]).await
+    }
+
+    /// Counts the [organizations on a plan](Tx::organizations_on_plan).
+    pub async fn count_organizations_on_plan(
+        &self,
+        plan: &PlanId,
+        is_default: bool,
+    ) -> Result<usize> {
+        let sql = format!("SELECT COUNT(*) FROM organizations WHERE {ON_PLAN}");
+        let count = self.query_optional(&sql, params![plan, is_default]).await?;
+        Ok(count.unwrap_or(0))
     }
 
     /// Deletes an organization. Its endpoints and credentials are deleted at once, and

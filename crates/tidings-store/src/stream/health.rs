@@ -184,13 +184,16 @@ impl Tx {
         Ok(conditions)
     }
 
-    /// Returns the backlog of all endpoints together, counted up to `max_count`. Deliveries that
-    /// were cut off count until they are swept.
+    /// Returns the backlog of all endpoints together, counted up to `max_count`.
     pub async fn total_backlog(&self, max_count: u32) -> Result<Backlog> {
         let sql = "SELECT COUNT(*),
                           (SELECT MIN((SELECT created_at FROM waiting WHERE endpoint = serial
-                                       ORDER BY sequence LIMIT 1)) FROM endpoints)
-                   FROM (SELECT 1 FROM waiting LIMIT ?1) AS counted";
+                                       ORDER BY sequence LIMIT 1)) FROM endpoints
+                           WHERE (SELECT 1 FROM waiting
+                                  WHERE endpoint = serial AND epoch = endpoints.epoch LIMIT 1) = 1)
+                   FROM (SELECT 1 FROM endpoints CROSS JOIN waiting
+                         WHERE endpoint = serial AND waiting.epoch = endpoints.epoch
+                         LIMIT ?1) AS counted";
         let backlog = self.query_optional(sql, params![max_count]).await?;
         Ok(backlog.unwrap_or_default())
     }

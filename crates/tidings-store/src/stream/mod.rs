@@ -17,6 +17,7 @@
 
 mod activity;
 mod append;
+mod backlogs;
 mod clock;
 mod cutoffs;
 mod deletions;
@@ -43,6 +44,7 @@ mod waiting;
 
 pub use activity::{ActivityBucket, ActivityCounts, BucketWidth};
 pub use append::{AppendedEvent, Receipt, Stream};
+pub use backlogs::{Ranking, Trouble};
 pub use clock::ClockMark;
 pub use cutoffs::MAX_CUTOFF_COUNT;
 pub use earlier_urls::UrlHistory;

@@ -76,6 +76,10 @@ async fn list(
 ) -> HttpResult<Response> {
     let permit = context.within().await?;
     let entries = find_entries(&audit_log, &context, permit).await;
+    let has_items = matches!(&entries, Ok(page) if !page.items.is_empty());
+    if let Some(redirect) = context.retry_as_typed(has_items) {
+        return Ok(redirect);
+    }
     let (form, found) = context.query.with_search_result(entries)?;
     let urls = super::endpoints::masked_urls(&reports, &context).await?;
 

@@ -76,6 +76,10 @@ async fn list(
         Some(text) => search(&streams, &context, &text).await,
         None => list_newest(&streams, &context).await,
     };
+    let has_items = matches!(&events, Ok(found) if !found.page.items.is_empty());
+    if let Some(redirect) = context.retry_as_typed(has_items) {
+        return Ok(redirect);
+    }
     let (form, found) = context.query.with_search_result(events)?;
     let types = catalog::names(&event_types, &context).await?;
 

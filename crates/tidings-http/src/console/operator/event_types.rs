@@ -30,7 +30,7 @@ struct FormPage<'a> {
     context: &'a PageContext,
     form: &'a Form,
     /// The event type that is edited, or `None` if the form adds one.
-    existing: Option<EventType>,
+    existing: Option<EventTypeView>,
 }
 
 async fn list(
@@ -70,7 +70,7 @@ async fn edit(
     show_form(
         &context,
         &fields(&form).form_with_fingerprints(),
-        Some(entry.name),
+        Some(entry),
     )
 }
 
@@ -84,7 +84,7 @@ async fn update(
     let form = fields(&form).form_with_conflicts(&fields(&present));
     match save(&event_types, &context, entry.name.clone(), &form).await {
         Ok(()) => Ok(context.redirect_in_section("event-types", Some(Confirmation::Saved))),
-        Err(error) => show_form(&context, &form.with_error(error)?, Some(entry.name)),
+        Err(error) => show_form(&context, &form.with_error(error)?, Some(entry)),
     }
 }
 
@@ -101,7 +101,7 @@ async fn delete(
 fn show_form(
     context: &PageContext,
     form: &Form,
-    existing: Option<EventType>,
+    existing: Option<EventTypeView>,
 ) -> HttpResult<Response> {
     context.operator::<OperatorManage>()?;
     let title = match existing {
@@ -191,7 +191,7 @@ async fn patch(
     };
     reader.finish(
         event_types
-            .check_fields(context.operator()?, name, &patch)
+            .check(context.operator()?, name, &patch)
             .await,
     )?;
     Ok(patch)

@@ -68,8 +68,20 @@ struct KeysPage<'a> {
     /// The organization whose keys these are, or `None` for operator keys.
     organization: Option<OrganizationView>,
     page: Page<KeyView>,
-    /// The secret of the key that has just been created, which is shown this once.
-    new_secret: Option<String>,
+    /// The key that has just been created, whose secret is shown this once.
+    created: Option<KeyView>,
+}
+
+impl KeysPage<'_> {
+    fn has_expired(&self, key: &KeyView) -> bool {
+        key.expires_at.is_some_and(|time| time <= self.context.now)
+    }
+
+    /// Whether the visitor has signed in with this key.
+    fn is_visitors(&self, key: &KeyView) -> bool {
+        let credential = self.context.caller.as_ref().and_then(Caller::credential);
+        credential.is_some_and(|credential| credential.id == key.id)
+    }
 }
 
 async fn list(
@@ -92,7 +104,7 @@ async fn create(
         Err(error) => Err(error),
     };
     match created {
-        Ok(created) => show(&state, &context, &owner, &Form::default(), created.key).await,
+        Ok(created) => show(&state, &context, &owner, &Form::default(), Some(created)).await,
         Err(error) => show(&state, &context, &owner, &form.with_error(error)?, None).await,
     }
 }
@@ -114,7 +126,7 @@ async fn show(
     context: &PageContext,
     owner: &Owner,
     form: &Form,
-    new_secret: Option<String>,
+    created: Option<KeyView>,
 ) -> HttpResult<Response> {
     let permit = context.operator()?;
     let page = state
@@ -135,7 +147,7 @@ async fn show(
         path: owner.path(),
         organization,
         page,
-        new_secret,
+        created,
     };
     Ok(context.show_form("Keys", form, template))
 }
@@ -157,6 +169,11 @@ fn command(form: &Form) -> Result<CreateKey> {
         scopes,
         expires_at: expires_at.map(|time| time.timestamp().into()),
     })
+}
+
+fn name_of(key: &KeyView) -> &str {
+    let name = key.name.as_deref().filter(|name| !name.is_empty());
+    name.unwrap_or("Unnamed key")
 }
 
 /// What a scope allows, in the words that the form shows beside it.

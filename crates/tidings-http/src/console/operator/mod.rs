@@ -6,6 +6,7 @@
 
 mod event_types;
 mod keys;
+mod loss;
 mod organizations;
 mod overview;
 mod plans;

@@ -2,9 +2,9 @@
 //! organizations.
 
 use tidings_operations::endpoints::reports::{
-    EndpointReport, EndpointReports, InstallationReport, Period,
+    EndpointReports, InstallationReport, Period, ReportWithOwner, WorstEndpoints,
 };
-use tidings_store::Selection;
+use tidings_store::Trouble;
 
 use crate::console::{
     chart::{self, Chart},
@@ -26,9 +26,9 @@ pub fn routes() -> Routes {
 struct OverviewPage<'a> {
     context: &'a PageContext,
     installation: InstallationReport,
-    failing: Page<EndpointReport>,
+    failing: WorstEndpoints,
     /// Endpoints that have a backlog.
-    waiting: Page<EndpointReport>,
+    waiting: WorstEndpoints,
 }
 
 async fn overview(
@@ -37,8 +37,8 @@ async fn overview(
 ) -> HttpResult<Response> {
     let query = chart::series_query(&context, Period::Hour);
     let installation = reports.installation(context.operator()?, query).await?;
-    let failing = preview(&reports, &context, Selection::Failing).await?;
-    let waiting = preview(&reports, &context, Selection::Waiting).await?;
+    let failing = preview(&reports, &context, Trouble::Failing).await?;
+    let waiting = preview(&reports, &context, Trouble::Waiting).await?;
 
     let template = OverviewPage {
         context: &context,
@@ -49,41 +49,62 @@ async fn overview(
     Ok(context.show("Overview", template))
 }
 
-/// Reports on the first few endpoints of a selection.
+/// Reports on the few endpoints that have the trouble the worst.
 async fn preview(
     reports: &EndpointReports,
     context: &PageContext,
-    selection: Selection,
-) -> Result<Page<EndpointReport>> {
-    let page = PageRequest::first(PREVIEW_LENGTH);
-    reports.list_all(context.operator()?, selection, page).await
+    trouble: Trouble,
+) -> Result<WorstEndpoints> {
+    let permit = context.operator()?;
+    reports.worst(permit, trouble, 0, PREVIEW_LENGTH).await
 }
 
 #[derive(Template)]
 #[template(path = "operator/endpoints.html")]
-struct EndpointsPage<'a> {
+struct AllEndpointsPage<'a> {
     context: &'a PageContext,
-    selection: Selection,
-    page: Page<EndpointReport>,
+    page: Page<ReportWithOwner>,
+}
+
+#[derive(Template)]
+#[template(path = "operator/worst_endpoints.html")]
+struct WorstEndpointsPage<'a> {
+    context: &'a PageContext,
+    /// The word for the trouble in the query.
+    which: &'static str,
+    /// How many worse endpoints the earlier pages have.
+    offset: usize,
+    worst: WorstEndpoints,
 }
 
 async fn endpoints(
     State(reports): State<Arc<EndpointReports>>,
     context: PageContext,
 ) -> HttpResult<Response> {
-    let selection = context
-        .query
-        .get("which")
-        .parse()
-        .unwrap_or(Selection::Failing);
-    let page = reports
-        .list_all(context.operator()?, selection, context.page_request())
-        .await?;
+    let permit = context.operator()?;
+    let request = context.page_request();
+    let (which, trouble) = match context.query.get("which") {
+        "all" => {
+            let template = AllEndpointsPage {
+                context: &context,
+                page: reports.newest(permit, request).await?,
+            };
+            return Ok(context.show("Endpoints", template));
+        }
+        "waiting" => ("waiting", Trouble::Waiting),
+        _ => ("failing", Trouble::Failing),
+    };
 
-    let template = EndpointsPage {
+    // A ranking changes from one moment to the next, so its pages go by position and not by a key.
+    let offset = context.query.get("offset").parse().unwrap_or(0);
+    let worst = reports
+        .worst(permit, trouble, offset, request.limit)
+        .await?;
+    let template = WorstEndpointsPage {
         context: &context,
-        selection,
-        page,
+        which,
+        offset,
+        worst,
     };
     Ok(context.show("Endpoints", template))
 }

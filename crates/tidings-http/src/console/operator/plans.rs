@@ -2,10 +2,19 @@
 
 use tidings_engine::PlanId;
 use tidings_events::error::both;
-use tidings_operations::plans::{PlanPatch, PlanView, Plans};
+use tidings_operations::{
+    organizations::{OrganizationOnPlan, OrganizationQuery, Organizations},
+    plans::{PlanPatch, PlanView, Plans},
+};
 
-use super::require_new;
+use super::{
+    loss::{self, Question},
+    require_new,
+};
 use crate::console::{fields::Fields, prelude::*};
+
+/// How many of its organizations a plan's page shows. It links to the whole list.
+const PREVIEW_LENGTH: usize = 10;
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -28,7 +37,15 @@ struct FormPage<'a> {
     context: &'a PageContext,
     form: &'a Form,
     /// The plan that is edited, or `None` if the form adds one.
-    existing: Option<PlanId>,
+    existing: Option<Existing>,
+}
+
+/// A plan as it is stored, whatever has been typed into its form.
+struct Existing {
+    plan: PlanView,
+    is_default: bool,
+    organization_count: usize,
+    newest_organizations: Page<OrganizationOnPlan>,
 }
 
 async fn list(State(plans): State<Arc<Plans>>, context: PageContext) -> HttpResult<Response> {
@@ -59,31 +76,36 @@ async fn create(
 
 async fn edit(
     State(plans): State<Arc<Plans>>,
+    State(organizations): State<Arc<Organizations>>,
     context: PageContext,
     Path(id): Path<PlanId>,
 ) -> HttpResult<Response> {
-    let plan = find(&plans, &context, &id).await?;
-    let form = filled(&plan);
+    let existing = find(&plans, &organizations, &context, &id).await?;
+    let form = filled(&existing.plan);
     show_form(
         &context,
         &fields(&form).form_with_fingerprints(),
-        Some(plan.id),
+        Some(existing),
     )
 }
 
 async fn update(
     State(plans): State<Arc<Plans>>,
+    State(organizations): State<Arc<Organizations>>,
     context: PageContext,
     Path(id): Path<PlanId>,
     form: Form,
 ) -> HttpResult<Response> {
-    // Without this check, saving would bring back a plan that has been deleted.
-    let plan = find(&plans, &context, &id).await?;
-    let present = filled(&plan);
+    // This also keeps saving from bringing back a plan that has been deleted.
+    let existing = find(&plans, &organizations, &context, &id).await?;
+    if loss::is_declined(&form) {
+        return show_form(&context, &form, Some(existing));
+    }
+    let present = filled(&existing.plan);
     let form = fields(&form).form_with_conflicts(&fields(&present));
-    match save(&plans, &context, id.clone(), &form).await {
-        Ok(()) => Ok(context.redirect_in_section("plans", Some(Confirmation::Saved))),
-        Err(error) => show_form(&context, &form.with_error(error)?, Some(id)),
+    match save_or_ask(&plans, &context, id, &form).await {
+        Ok(response) => Ok(response),
+        Err(error) => show_form(&context, &form.with_error(error)?, Some(existing)),
     }
 }
 
@@ -96,7 +118,11 @@ async fn delete(
     Ok(context.redirect_in_section("plans", Some(Confirmation::Deleted)))
 }
 
-fn show_form(context: &PageContext, form: &Form, existing: Option<PlanId>) -> HttpResult<Response> {
+fn show_form(
+    context: &PageContext,
+    form: &Form,
+    existing: Option<Existing>,
+) -> HttpResult<Response> {
     context.operator::<OperatorManage>()?;
     let title = match existing {
         Some(_) => "Plan",
@@ -110,9 +136,32 @@ fn show_form(context: &PageContext, form: &Form, existing: Option<PlanId>) -> Ht
     Ok(context.show_form(title, form, template))
 }
 
-async fn find(plans: &Plans, context: &PageContext, id: &PlanId) -> Result<PlanView> {
-    let permit = context.operator()?;
-    plans.get(permit, id.clone()).await
+async fn find(
+    plans: &Plans,
+    organizations: &Organizations,
+    context: &PageContext,
+    id: &PlanId,
+) -> Result<Existing> {
+    let plan = plans.get(context.operator()?, id.clone()).await?;
+    let organization_count = plans
+        .count_organizations(context.operator()?, id.clone())
+        .await?;
+
+    let query = OrganizationQuery {
+        text: None,
+        plan: Some(id.clone()),
+    };
+    let request = PageRequest::first(PREVIEW_LENGTH);
+    let newest_organizations = organizations
+        .search(context.operator()?, query, request)
+        .await?;
+
+    Ok(Existing {
+        plan,
+        is_default: context.settings().default_plan.as_ref() == Some(id),
+        organization_count,
+        newest_organizations,
+    })
 }
 
 async fn save_new(plans: &Plans, context: &PageContext, form: &Form) -> Result<()> {
@@ -128,11 +177,28 @@ async fn new_id(plans: &Plans, context: &PageContext, form: &Form) -> Result<Pla
     Ok(id)
 }
 
-async fn save(plans: &Plans, context: &PageContext, id: PlanId, form: &Form) -> Result<()> {
-    let permit = context.operator()?;
-    let patch = patch(form)?;
-    plans.put(permit, id, patch).await?;
-    Ok(())
+/// Saves the form, unless that would give up deliveries and the operator has yet to agree.
+async fn save_or_ask(
+    plans: &Plans,
+    context: &PageContext,
+    id: PlanId,
+    form: &Form,
+) -> Result<Response> {
+    let waiting = plans
+        .count_given_up_by(context.operator()?, id.clone(), patch(form)?)
+        .await?;
+    if loss::must_ask(form, waiting) {
+        let count = plans
+            .count_organizations(context.operator()?, id.clone())
+            .await?;
+        let organizations = wording::counted(count, "organization", "organizations");
+        let cause =
+            format!("The plan “{id}” would have no webhooks, and applies to {organizations}.");
+        return Ok(Question::giving_up(waiting, &cause).ask(context, form));
+    }
+
+    plans.put(context.operator()?, id, patch(form)?).await?;
+    Ok(context.redirect_in_section("plans", Some(Confirmation::Saved)))
 }
 
 /// Returns the form as it shows a stored plan.

@@ -5,6 +5,8 @@ mod charts;
 mod embedding;
 mod forms;
 mod masking;
+mod operator;
+mod pasting;
 mod recovery;
 mod states;
 
