@@ -12,6 +12,7 @@ pub mod formats;
 pub mod idempotency;
 pub mod input;
 pub mod notify;
+pub mod object_name;
 pub mod publication;
 pub mod report;
 pub mod rules;

@@ -11,26 +11,30 @@ use tidings_engine::routing::{EventType, TypePattern};
 
 use crate::{notify::Notify, rules::TypeRules, template::Template};
 
+pub const ENDPOINT_CREATED: &str = "system.endpoint.created";
+pub const ENDPOINT_UPDATED: &str = "system.endpoint.updated";
+pub const ENDPOINT_DELETED: &str = "system.endpoint.deleted";
 /// The type of the event which says that an endpoint was deactivated automatically.
 pub const ENDPOINT_DISABLED: &str = "system.endpoint.disabled";
 /// The type of the event which says that deliveries were given up.
 pub const DELIVERY_EXHAUSTED: &str = "system.delivery.exhausted";
 
 /// The end of every summary's template, which says who did it.
-const SUMMARY_ENDING: &str = "{{ ' by ' ~ actor.name if actor.name else '' }}.";
+const SUMMARY_ENDING: &str = "{{ (' by the operator, with the key ' if actor.type == 'operator' \
+                              else ' by ') ~ actor.name if actor.name else '' }}.";
 
 /// Each type, with the template of its summary up to [`SUMMARY_ENDING`].
 const TYPES: &[(&str, &str)] = &[
     (
-        "system.endpoint.created",
+        ENDPOINT_CREATED,
         "The endpoint {{ data.endpoint.url }} was created",
     ),
     (
-        "system.endpoint.updated",
+        ENDPOINT_UPDATED,
         "The endpoint {{ data.endpoint.url }} was changed",
     ),
     (
-        "system.endpoint.deleted",
+        ENDPOINT_DELETED,
         "The endpoint {{ data.endpoint.url }} was deleted",
     ),
     (
@@ -108,6 +112,12 @@ pub(crate) fn rules(event_type: &EventType) -> &'static Arc<TypeRules> {
     BY_TYPE
         .get(event_type.as_str())
         .unwrap_or(TypeRules::empty())
+}
+
+/// Parses patterns for system types that the program itself has written.
+pub fn patterns(texts: &[&'static str]) -> Vec<TypePattern> {
+    let parse = |text: &&str| TypePattern::try_from(text.to_string()).expect("it is a pattern");
+    texts.iter().map(parse).collect()
 }
 
 /// Whether `pattern` matches at least one system type.

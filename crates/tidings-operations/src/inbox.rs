@@ -160,11 +160,21 @@ impl Inboxes {
         permit: Within<InboxUse>,
         owner: InboxOwner,
     ) -> Result<Unread> {
+        self.mark_read_through(permit, owner, i64::MAX).await
+    }
+
+    /// Marks the items up to a sequence as read. Any that have come since stay unread.
+    pub async fn mark_read_through(
+        &self,
+        permit: Within<InboxUse>,
+        owner: InboxOwner,
+        sequence: i64,
+    ) -> Result<Unread> {
         let inbox = authorize_inbox(&permit, owner)?;
         let now = self.clock.now();
 
         let mark = async move |tx: Tx| {
-            tx.mark_all_read(&inbox, now).await?;
+            tx.mark_all_read(&inbox, sequence, now).await?;
             tx.unread_count(&inbox).await
         };
         let unread_count = self.write(&permit, mark).await?;

@@ -33,6 +33,7 @@
 pub mod access;
 pub mod audit;
 pub mod backlog;
+pub mod catalog_search;
 pub mod clock;
 pub mod credentials;
 pub mod deactivation;

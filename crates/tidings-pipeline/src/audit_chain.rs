@@ -144,6 +144,9 @@ pub struct ChainVerifier {
     /// Whether the saved head was found. One that retention has removed cannot be found, and that
     /// is no fault.
     pub has_found_saved_head: bool,
+    /// Whether the saved head is missing from a chain that has no other fault. Then either the
+    /// hash is wrong, or the whole log was rolled back or rewritten.
+    pub lacks_only_saved_head: bool,
     /// How many entries have been checked.
     pub entries: usize,
     /// The sequence of the first fault.
@@ -217,6 +220,9 @@ impl ChainVerifier {
     pub fn finish(&mut self, ends: &ChainEnds) {
         let unfound_saved_head = self.saved_head.take();
         let has_reached_head = self.previous_hash(ends) == ends.head.as_deref();
+        self.lacks_only_saved_head =
+            unfound_saved_head.is_some() && has_reached_head && self.first_invalid.is_none();
+
         let missing_hash = if has_reached_head {
             unfound_saved_head
         } else {

@@ -5,6 +5,8 @@ use axum::{
     http::header,
     response::{IntoResponse, Response},
 };
+use bytes::Bytes;
+use futures_util::Stream;
 use serde::Deserialize;
 use tidings_events::error::Error;
 use tidings_operations::{
@@ -114,27 +116,26 @@ async fn export_audit(
     Extension(line): Extension<CallerConnection>,
 ) -> HttpResult<Response> {
     let query = audit_query(narrowing, action)?;
-    download(&audit_log, &clock, permit, query, export.format(), line).await
+    let format = export.format();
+
+    let chunks = audit_log.export(permit, query, format).await?;
+    Ok(download(&clock, line, format, chunks))
 }
 
 /// Responds with an export as a file to save. The console offers the same download.
-pub async fn download(
-    audit_log: &AuditLog,
+pub fn download(
     clock: &Clock,
-    permit: Within<AuditRead>,
-    query: EventQuery,
-    format: FileFormat,
     line: CallerConnection,
-) -> HttpResult<Response> {
-    let chunks = audit_log.export(permit, query, format).await?;
-
+    format: FileFormat,
+    chunks: impl Stream<Item = Result<Bytes>> + Send + 'static,
+) -> Response {
     let content_type = match format {
         FileFormat::Csv => "text/csv; charset=utf-8",
         FileFormat::JsonLines => "application/x-ndjson",
     };
     let disposition = format!(r#"attachment; filename="audit.{format}""#);
     let response = streamed::response(clock, line, content_type, chunks);
-    Ok(([(header::CONTENT_DISPOSITION, disposition)], response).into_response())
+    ([(header::CONTENT_DISPOSITION, disposition)], response).into_response()
 }
 
 /// Verify the audit log

@@ -59,18 +59,17 @@ impl Caller {
         }
 
         let key = self.credential();
-        let mut author = Actor {
-            id: key.map(|key| key.id.clone()),
-            ..Actor::default()
-        };
-        if self.kind() == CredentialKind::OperatorKey {
-            // Customers read these events, and must not see an operator key's name.
-            author.kind = Some("operator".into());
+        let kind = if self.kind() == CredentialKind::OperatorKey {
+            "operator"
         } else {
-            author.kind = Some("key".into());
-            author.name = key.and_then(|key| key.name.clone());
-        }
-        Box::new(author)
+            "key"
+        };
+        Box::new(Actor {
+            kind: Some(kind.into()),
+            id: key.map(|key| key.id.clone()),
+            name: key.and_then(|key| key.name.clone()),
+            ..Actor::default()
+        })
     }
 
     /// Whether endpoints' URLs are shown with their secret parts. A user who may only read

@@ -5,8 +5,9 @@
 //! pruned between them.
 
 pub mod export;
+mod names;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -23,6 +24,7 @@ use tidings_pipeline::{
     vault::Vault,
 };
 use tidings_store::{AuditEntry, Order, Page, PageRequest, Reader, ReaderPosition, Tx};
+use tokio::time::timeout;
 use utoipa::ToSchema;
 
 use crate::{
@@ -32,6 +34,8 @@ use crate::{
 
 /// The number of entries that an export or a verification reads in one step.
 const ENTRIES_PER_STEP: usize = 500;
+/// How long a list for people waits for the entries of the latest events.
+const MAX_CATCH_UP: Duration = Duration::from_secs(2);
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -92,6 +96,9 @@ pub struct Verdict {
     /// With `head`. If it is false and the log is valid, retention has removed that entry, and it proves nothing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub head_found: Option<bool>,
+    /// See [`ChainVerifier::lacks_only_saved_head`].
+    #[serde(skip)]
+    pub lacks_only_saved_head: bool,
 }
 
 /// The operations on an organization's audit log.
@@ -126,6 +133,27 @@ impl AuditLog {
                     )
                     .await?;
                 Ok(entries.map(EntryView::new))
+            })
+            .await
+    }
+
+    /// Like [`list`](Self::list), for showing to people. It has the change that the visitor has
+    /// just made, and [names](names::fill_in) that the stored entries lack.
+    pub async fn list_with_names(
+        &self,
+        permit: Within<AuditRead>,
+        query: EventQuery,
+        page: PageRequest,
+    ) -> Result<Page<EntryView>> {
+        let organization = permit.organization;
+        // A log that is far behind, or that cannot be written to, is still shown as it is.
+        let _ = timeout(MAX_CATCH_UP, self.readers.catch_up_audit(organization)).await;
+
+        let mut entries = self.list(permit, query, page).await?;
+        self.long_reads
+            .read(organization, async move |tx| {
+                names::fill_in(&tx, organization, &mut entries.items).await?;
+                Ok(entries)
             })
             .await
     }
@@ -165,6 +193,7 @@ impl AuditLog {
             head: ends.head,
             first_invalid: check.first_invalid,
             head_found: has_saved_head.then_some(check.has_found_saved_head),
+            lacks_only_saved_head: check.lacks_only_saved_head,
         })
     }
 

@@ -9,6 +9,7 @@ mod framing;
 mod list;
 mod page;
 mod position;
+pub mod routing;
 mod search;
 
 use std::sync::Arc;

@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 use tidings_engine::{filter::Document, routing::SYSTEM_PREFIX};
-use tidings_events::{error::Result, system, view::ActorView};
+use tidings_events::{error::Result, object_name, system, view::ActorView};
 use tidings_store::{AuditEntry, Event, Reader, ReaderBatch, ReaderPosition, Store, Tx};
 
 use super::output::{BatchOutput, lock_positions};
@@ -99,5 +99,9 @@ fn entry_target(event: &Event) -> Option<Value> {
         Some(name) => name.split('.').next()?,
         None => "subject",
     };
-    Some(json!({"type": kind, "id": subject, "name": null}))
+    let name = event
+        .data
+        .as_ref()
+        .and_then(|data| object_name::in_data(kind, data.as_str()));
+    Some(json!({"type": kind, "id": subject, "name": name}))
 }

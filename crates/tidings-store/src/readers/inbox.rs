@@ -295,23 +295,26 @@ impl Tx {
         Ok(Some(item))
     }
 
-    /// Marks every item as read, apart from those that are archived.
-    pub async fn mark_all_read(&self, inbox: &Inbox, now: Time) -> Result<()> {
+    /// Marks every item up to the sequence `through` as read, apart from those that are archived.
+    pub async fn mark_all_read(&self, inbox: &Inbox, through: i64, now: Time) -> Result<()> {
         let organization_exists = self.lock_inboxes(inbox.organization).await?;
         if !organization_exists {
             return Ok(());
         }
 
+        // A reading below the last one would change when its items were first read.
         let add_reading = format!(
             "INSERT INTO inbox_readings (organization, user_id, audience, sequence, read_at)
-             SELECT organization, ?2, audience, sequence, ?4 FROM {ITEMS}
+             SELECT organization, ?2, audience, sequence, ?4 FROM {ITEMS} AND sequence <= ?5
+             AND sequence > COALESCE((SELECT MAX(sequence) FROM inbox_readings WHERE {OF_USER}), 0)
              ORDER BY sequence DESC LIMIT 1 ON CONFLICT DO NOTHING"
         );
         let update_marks = format!(
-            "UPDATE inbox_marks SET read_at = ?4 WHERE {OF_USER_BY_PARTIAL_INDEX} AND {IS_UNREAD}"
+            "UPDATE inbox_marks SET read_at = ?4
+             WHERE {OF_USER_BY_PARTIAL_INDEX} AND {IS_UNREAD} AND sequence <= ?5"
         );
         for Membership { audience, .. } in &inbox.memberships {
-            let params = params![inbox.organization, inbox.user, *audience, now];
+            let params = params![inbox.organization, inbox.user, *audience, now, through];
             self.execute(&add_reading, params).await?;
             self.execute(&update_marks, params).await?;
         }

@@ -4,7 +4,7 @@ use serde_json::value::RawValue;
 use tidings_engine::{Time, routing::EventType};
 
 use crate::{
-    Json, Page, PageRequest, Result, Stored, Tx,
+    Json, MAX_PAGE_BYTES, Page, PageRequest, Record, Result, Stored, Tx,
     sql::{params, record},
 };
 
@@ -53,6 +53,31 @@ impl Tx {
 
     pub async fn catalog_page(&self, page: PageRequest) -> Result<Page<Stored<CatalogEntry>>> {
         self.find_page("TRUE", &[], page).await
+    }
+
+    /// Returns every type's name and description, in no particular order.
+    pub async fn catalog_descriptions(&self) -> Result<Vec<(EventType, Option<String>)>> {
+        self.query_all("SELECT name, description FROM event_types", &[])
+            .await
+    }
+
+    /// Reads the entry with each of `names` in turn, until they fill [`MAX_PAGE_BYTES`].
+    pub async fn catalog_entries_named(&self, names: &[EventType]) -> Result<Vec<CatalogEntry>> {
+        let sql = format!(
+            "SELECT {} FROM event_types WHERE name = ?1",
+            CatalogEntry::select_list()
+        );
+        let keys = names.iter().map(|name| params![*name].to_vec()).collect();
+
+        let mut entries = Vec::new();
+        let mut bytes = 0;
+        self.scan_each(&sql, keys, |_, mut row| {
+            bytes += row.estimated_bytes();
+            entries.push(row.take()?);
+            Ok(bytes < MAX_PAGE_BYTES)
+        })
+        .await?;
+        Ok(entries)
     }
 
     pub async fn catalog(&self) -> Result<Vec<Stored<CatalogEntry>>> {

@@ -143,7 +143,7 @@ async fn each_change_is_an_event_and_an_audit_entry_with_its_author_and_no_secre
     );
     assert_eq!(
         entries[1]["target"],
-        json!({"type": "endpoint", "id": "a", "name": null})
+        json!({"type": "endpoint", "id": "a", "name": url.split('?').next()})
     );
 
     let author = |entry: &Value| json!([entry["actor"]["type"], entry["actor"]["id"]]);

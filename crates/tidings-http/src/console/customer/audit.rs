@@ -1,25 +1,40 @@
 //! The pages that list, export and verify the audit log.
 
-use std::collections::HashMap;
-
 use axum::Extension;
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
 use serde_json::Value;
-use tidings_engine::EndpointId;
+use tidings_engine::routing::SYSTEM_PREFIX;
+use tidings_events::{object_name::endpoint_name, system};
 use tidings_operations::{
-    audit::{AuditLog, EntryView, Verdict},
+    audit::{AuditLog, EntryView, Verdict, export::FileFormat},
     endpoints::reports::EndpointReports,
     query::EventQuery,
 };
 use tidings_pipeline::clock::Clock;
 
+use super::{
+    actor,
+    way_back::{self, WayBack},
+};
 use crate::{
     api::audit::{Export, audit_query, download},
     console::prelude::*,
     listener::CallerConnection,
 };
 
-/// The page's filters other than `action`, which only the audit log has.
-const FILTERS: &[&str] = &["actorId", "since", "until"];
+/// The filters that the audit log shares with the other lists.
+const FILTERS: &[&str] = &["actorId", "subject", "resourceId", "since", "until"];
+/// The actions whose subject is an endpoint.
+const ENDPOINT_ACTIONS: &[&str] = &[
+    "system.endpoint.*",
+    "system.replay.*",
+    system::DELIVERY_EXHAUSTED,
+];
+/// At most this many endpoints are offered as choices. An entry links to the filter for any other.
+const MAX_ENDPOINT_CHOICES: usize = 1000;
+/// Without this, Excel reads a CSV file in the system's legacy encoding.
+const BYTE_ORDER_MARK: &str = "\u{feff}";
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -31,16 +46,39 @@ pub fn routes() -> Routes {
 fn read_filters(form: &Form) -> Result<EventQuery> {
     let narrowing = form.read(FILTERS)?;
     let action = form.read(&["action"])?;
-    audit_query(narrowing, action)
+    let mut query = audit_query(narrowing, action)?;
+
+    let endpoint = form.value("endpoint");
+    if endpoint.is_empty() {
+        return Ok(query);
+    }
+    if query.subject.as_ref().is_some_and(|id| *id != endpoint) {
+        let problem = "must be empty when an endpoint is chosen";
+        return Err(Error::invalid("subject", problem));
+    }
+    query.subject = Some(endpoint);
+    // An application's event may have a subject that is the same as an endpoint's id.
+    if query.event_types.is_empty() {
+        query.event_types = system::patterns(ENDPOINT_ACTIONS);
+    }
+    Ok(query)
 }
 
-/// Returns the text of the first of these fields that is not empty in a JSON object.
-fn first_text(object: &Value, names: &[&str]) -> String {
-    names
-        .iter()
-        .map(|name| wording::plain(&object[name]))
-        .find(|text| !text.is_empty())
-        .unwrap_or_default()
+/// Returns the text of a field of a JSON object, which is empty if there is none.
+fn text_of(object: &Value, name: &str) -> String {
+    wording::plain(&object[name])
+}
+
+struct EndpointChoice {
+    label: String,
+    id: String,
+}
+
+/// An entry's target as the page shows it.
+struct Target {
+    label: String,
+    /// The query that lists the entries with the same target.
+    filter: String,
 }
 
 #[derive(Template)]
@@ -50,22 +88,42 @@ struct AuditPage<'a> {
     form: &'a Form,
     /// The entries, or `None` if the filters are invalid.
     found: Option<Page<EntryView>>,
-    urls: HashMap<EndpointId, String>,
+    endpoints: Vec<EndpointChoice>,
 }
 
 impl AuditPage<'_> {
-    /// Names an entry's target: an endpoint by its URL if that is known, and anything else by its
-    /// name or id.
-    fn target_label(&self, entry: &EntryView) -> String {
-        let target = &entry.target;
-        if target["type"] == "endpoint"
-            && let Some(id) = target["id"].as_str()
-            && let Ok(id) = id.parse::<EndpointId>()
-            && let Some(url) = self.urls.get(&id)
-        {
-            return url.clone();
-        }
-        first_text(target, &["name", "id"])
+    fn target(&self, entry: &EntryView) -> Option<Target> {
+        let id = entry.target["id"].as_str()?;
+        let kind = entry.target["type"].as_str()?;
+        let name = entry.target["name"].as_str().unwrap_or(id);
+
+        let is_system = entry.action.starts_with(SYSTEM_PREFIX);
+        let parameter = match kind {
+            "endpoint" if is_system => "endpoint",
+            "subject" => "subject",
+            _ if !is_system => "resourceId",
+            _ => "subject",
+        };
+        let label = match kind {
+            "subject" => name.into(),
+            _ => format!("{} {name}", wording::capitalized(&kind.replace('_', " "))),
+        };
+        Some(Target {
+            label,
+            filter: Form::default().with(parameter, id).encoded(),
+        })
+    }
+
+    /// Whether the time that the publisher gave is far enough from the entry's own to be shown too.
+    fn has_own_time(&self, entry: &EntryView) -> bool {
+        const MINUTE_MS: u64 = 60_000;
+        entry.time.0.abs_diff(entry.received_at.0) >= MINUTE_MS
+    }
+
+    /// Whether the entry's event is still kept, and the visitor may open it.
+    fn has_event(&self, entry: &EntryView) -> bool {
+        let age = self.context.now.since(entry.received_at);
+        self.context.may(Scope::EventRead) && age < self.context.settings().retention
     }
 }
 
@@ -81,13 +139,13 @@ async fn list(
         return Ok(redirect);
     }
     let (form, found) = context.query.with_search_result(entries)?;
-    let urls = super::endpoints::masked_urls(&reports, &context).await?;
+    let endpoints = endpoint_choices(&reports, &context).await?;
 
     let content = AuditPage {
         context: &context,
         form: &form,
         found,
-        urls,
+        endpoints,
     };
     Ok(context.show_form("Audit log", &form, content))
 }
@@ -98,7 +156,35 @@ async fn find_entries(
     permit: Within<AuditRead>,
 ) -> Result<Page<EntryView>> {
     let query = read_filters(&context.query)?;
-    audit_log.list(permit, query, context.page_request()).await
+    audit_log
+        .list_with_names(permit, query, context.page_request())
+        .await
+}
+
+/// Lists the endpoints to filter by. The chosen one is among them even if it has been deleted.
+async fn endpoint_choices(
+    reports: &EndpointReports,
+    context: &PageContext,
+) -> Result<Vec<EndpointChoice>> {
+    let urls = super::endpoints::masked_urls(reports, context).await?;
+    let mut choices = Vec::new();
+    for (id, url) in urls {
+        choices.push(EndpointChoice {
+            label: format!("{} ({id})", endpoint_name(&url)),
+            id: id.to_string(),
+        });
+    }
+    choices.sort_unstable_by(|a, b| a.label.cmp(&b.label));
+    choices.truncate(MAX_ENDPOINT_CHOICES);
+
+    let chosen = context.query.value("endpoint");
+    if !chosen.is_empty() && choices.iter().all(|choice| choice.id != chosen) {
+        choices.push(EndpointChoice {
+            label: chosen.clone(),
+            id: chosen,
+        });
+    }
+    Ok(choices)
 }
 
 async fn export(
@@ -111,7 +197,13 @@ async fn export(
     let query = read_filters(&context.query)?;
     let format = context.query.read::<Export>(&["format"])?.format();
 
-    download(&audit_log, &clock, permit, query, format, connection).await
+    let mark = match format {
+        FileFormat::Csv => Some(Ok(Bytes::from_static(BYTE_ORDER_MARK.as_bytes()))),
+        FileFormat::JsonLines => None,
+    };
+    let file = audit_log.export(permit, query, format).await?;
+    let chunks = stream::iter(mark).chain(file);
+    Ok(download(&clock, connection, format, chunks))
 }
 
 #[derive(Template)]
@@ -121,6 +213,7 @@ struct VerdictPage<'a> {
     form: &'a Form,
     /// The verdict, or `None` if what was typed is not a hash.
     found: Option<Verdict>,
+    back: WayBack,
 }
 
 async fn verify(
@@ -128,7 +221,10 @@ async fn verify(
     context: PageContext,
 ) -> HttpResult<Response> {
     let permit = context.within().await?;
-    let saved_head = Some(context.query.value("head")).filter(|hash| !hash.is_empty());
+    // A hash that is pasted from a message may be wrapped, or have characters that cannot be seen.
+    let pasted = tidings_engine::text::as_typed(context.query.get("head"));
+    let hash: String = pasted.split_whitespace().collect();
+    let saved_head = Some(hash).filter(|hash| !hash.is_empty());
 
     let verdict = audit_log.verify(permit, saved_head).await;
     let (form, found) = context.query.with_search_result(verdict)?;
@@ -137,6 +233,7 @@ async fn verify(
         context: &context,
         form: &form,
         found,
+        back: WayBack::read(&context, way_back::AUDIT),
     };
     Ok(context.show_form("Verify the audit log", &form, content))
 }

@@ -1,24 +1,24 @@
-//! The pages of the stream: the live list with its search, one event with its deliveries, and the
-//! activity feed.
+//! The pages of the stream: the live list with its search, [one event](details) with its
+//! deliveries, and the activity [`feed`].
 //!
 //! The script keeps the list live by asking for the page again with `after`, which waits for a
 //! later event. It always gets the newest page, so it cannot fall behind however fast events come.
 
-use std::collections::HashMap;
+mod details;
+mod feed;
 
-use tidings_engine::{DeliveryId, EndpointId, routing::EventType};
+use tidings_engine::{DeliveryId, routing::EventType};
 use tidings_events::view::EventView;
 use tidings_operations::{
-    endpoints::reports::EndpointReports,
     event_types::EventTypes,
     query::EventQuery,
-    stream::{EventDetails, ListQuery, Streams},
+    stream::{ListQuery, Streams},
 };
 
-use super::{OrganizationSegment, catalog};
+use super::{catalog, way_back};
 use crate::{
     api::parameters::{Narrowing, parse_position},
-    console::{health, prelude::*},
+    console::prelude::*,
 };
 
 /// The filters in the query. The template shows the first, and folds the others away.
@@ -28,8 +28,8 @@ const LONG_POLL_SECONDS: u32 = 25;
 pub fn routes() -> Routes {
     Routes::new()
         .route("/events", get(list))
-        .route("/events/{sequence}", get(show_event))
-        .route("/activity", get(feed))
+        .route("/events/{sequence}", get(details::show))
+        .route("/activity", get(feed::show))
 }
 
 fn read_filters(context: &PageContext) -> Result<EventQuery> {
@@ -41,14 +41,6 @@ fn parameter(context: &PageContext, name: &str) -> Option<String> {
     Some(context.query.value(name)).filter(|value| !value.is_empty())
 }
 
-/// Returns the most readable name that an event has for its actor.
-fn actor_label(event: &EventView) -> Option<&String> {
-    let actor = &event.actor;
-    [&actor.name, &actor.email, &actor.address, &actor.id]
-        .into_iter()
-        .find_map(Option::as_ref)
-}
-
 #[derive(Template)]
 #[template(path = "customer/events.html")]
 struct EventsPage<'a> {
@@ -56,15 +48,26 @@ struct EventsPage<'a> {
     form: &'a Form,
     types: Vec<EventType>,
     /// The events, or `None` if the filters are invalid.
-    found: Option<Page<EventView>>,
-    /// See [`FoundEvents::live_position`].
-    live_position: Option<i64>,
+    found: Option<FoundEvents>,
+}
+
+impl EventsPage<'_> {
+    fn live_position(&self) -> Option<i64> {
+        self.found.as_ref()?.live_position
+    }
+
+    /// Whether the event is listed for its id. Events that share an id differ in their source.
+    fn is_found_by_id(&self, event: &EventView) -> bool {
+        event.id == self.form.value("q") || event.id == self.form.value("id")
+    }
 }
 
 struct FoundEvents {
     page: Page<EventView>,
     /// The last sequence that the page knows of, if new events would belong on it.
     live_position: Option<i64>,
+    /// Whether more events have the id that was searched for than the page lists.
+    has_more_with_id: bool,
 }
 
 async fn list(
@@ -73,7 +76,7 @@ async fn list(
     context: PageContext,
 ) -> HttpResult<Response> {
     let events = match parameter(&context, "q") {
-        Some(text) => search(&streams, &context, &text).await,
+        Some(text) => search_all_types(&streams, &context, &text).await,
         None => list_newest(&streams, &context).await,
     };
     let has_items = matches!(&events, Ok(found) if !found.page.items.is_empty());
@@ -87,8 +90,7 @@ async fn list(
         context: &context,
         form: &form,
         types,
-        live_position: found.as_ref().and_then(|found| found.live_position),
-        found: found.map(|found| found.page),
+        found,
     };
     Ok(context.show_form("Events", &form, content))
 }
@@ -111,6 +113,7 @@ async fn list_newest(streams: &Streams, context: &PageContext) -> Result<FoundEv
     Ok(FoundEvents {
         page: listing.page,
         live_position: is_live.then_some(listing.last_sequence),
+        has_more_with_id: false,
     })
 }
 
@@ -139,28 +142,45 @@ async fn wait_for_event(streams: &Streams, context: &PageContext) -> Result<()> 
     permit.revalidate(&context.access).await
 }
 
-/// Searches for `text`. If that is the id of an event or of a delivery, which the index does not
-/// have, the event is put first.
-async fn search(streams: &Streams, context: &PageContext, text: &str) -> Result<FoundEvents> {
-    let permit = context.within().await?;
+async fn search_all_types(
+    streams: &Streams,
+    context: &PageContext,
+    text: &str,
+) -> Result<FoundEvents> {
     let query = read_filters(context)?;
-    let mut page = streams
-        .search(permit, query, text, context.page_request())
-        .await?;
+    search(streams, context, query, text).await
+}
 
-    let identified = match find_by_delivery_id(streams, context, text).await? {
-        Some(event) => Some(event),
-        None => find_by_event_id(streams, context, text).await?,
-    };
-    if let Some(event) = identified
-        && context.is_first_page()
-    {
-        page.items.retain(|found| found.sequence != event.sequence);
-        page.items.insert(0, event);
+/// Searches for `text`. If that is the id of a delivery or of any events, which the index does not
+/// have, those events come first.
+async fn search(
+    streams: &Streams,
+    context: &PageContext,
+    query: EventQuery,
+    text: &str,
+) -> Result<FoundEvents> {
+    let permit = context.within().await?;
+    let mut page = streams
+        .search(permit, query.clone(), text, context.page_request())
+        .await?;
+    page.items.retain(|event| event.id != text);
+
+    let mut has_more_with_id = false;
+    if context.is_first_page() {
+        let mut identified = find_by_event_id(streams, context, query, text).await?;
+        has_more_with_id = identified.next.is_some();
+        identified.items.append(&mut page.items);
+        page.items = identified.items;
+
+        if let Some(event) = find_by_delivery_id(streams, context, text).await? {
+            page.items.retain(|found| found.sequence != event.sequence);
+            page.items.insert(0, event);
+        }
     }
     Ok(FoundEvents {
         page,
         live_position: None,
+        has_more_with_id,
     })
 }
 
@@ -173,8 +193,10 @@ async fn find_by_delivery_id(
         return Ok(None);
     };
     let permit = context.within().await?;
-    let Ok(details) = streams.get(permit, id.sequence()).await else {
-        return Ok(None);
+    let details = match streams.get(permit, id.sequence()).await {
+        Ok(details) => details,
+        Err(Error::NotFound(_)) => return Ok(None),
+        Err(error) => return Err(error),
     };
 
     let deliveries = details.deliveries.unwrap_or_default();
@@ -182,79 +204,27 @@ async fn find_by_delivery_id(
     Ok(has_delivery.then_some(details.event))
 }
 
+/// Returns the first page of the events with this id. Each source may have given it to one.
 async fn find_by_event_id(
     streams: &Streams,
     context: &PageContext,
+    events: EventQuery,
     text: &str,
-) -> Result<Option<EventView>> {
+) -> Result<Page<EventView>> {
     let query = ListQuery {
-        events: read_filters(context)?,
+        events,
         id: Some(text.to_owned()),
         ..ListQuery::default()
     };
     let permit = context.within().await?;
 
-    match streams.list(permit, query, PageRequest::first(1)).await {
-        Ok(mut listing) => Ok(listing.page.items.pop()),
+    match streams.list(permit, query, context.page_request()).await {
+        Ok(listing) => Ok(listing.page),
         // The text cannot be an event's id.
-        Err(Error::Invalid(_)) => Ok(None),
+        Err(Error::Invalid(_)) => Ok(Page {
+            items: Vec::new(),
+            next: None,
+        }),
         Err(error) => Err(error),
     }
-}
-
-#[derive(Template)]
-#[template(path = "customer/event.html")]
-struct EventPage<'a> {
-    context: &'a PageContext,
-    details: EventDetails,
-    urls: HashMap<EndpointId, String>,
-}
-
-async fn show_event(
-    State(streams): State<Arc<Streams>>,
-    State(reports): State<Arc<EndpointReports>>,
-    context: PageContext,
-    Path((_, sequence)): Path<(OrganizationSegment, i64)>,
-) -> HttpResult<Response> {
-    let permit = context.within().await?;
-    let details = streams.get(permit, sequence).await?;
-    let urls = super::endpoints::masked_urls(&reports, &context).await?;
-
-    let content = EventPage {
-        context: &context,
-        details,
-        urls,
-    };
-    Ok(context.show("Event", content))
-}
-
-#[derive(Template)]
-#[template(path = "customer/feed.html")]
-struct FeedPage<'a> {
-    context: &'a PageContext,
-    page: Page<EventView>,
-}
-
-impl FeedPage<'_> {
-    /// Groups the events by the visitor's days, each with its heading.
-    fn days(&self) -> Vec<(String, &[EventView])> {
-        let day = |event: &EventView| self.context.format(&event.received_at, "%A, %-d %B %Y");
-        self.page
-            .items
-            .chunk_by(|newer, older| day(newer) == day(older))
-            .map(|events| (day(&events[0]), events))
-            .collect()
-    }
-}
-
-async fn feed(State(streams): State<Arc<Streams>>, context: PageContext) -> HttpResult<Response> {
-    let permit = context.within().await?;
-    let query = read_filters(&context)?;
-    let page = streams.feed(permit, query, context.page_request()).await?;
-
-    let content = FeedPage {
-        context: &context,
-        page,
-    };
-    Ok(context.show("Activity", content))
 }

@@ -8,8 +8,12 @@ use tidings_operations::{
 };
 use tidings_store::InboxSelection;
 
-use super::OrganizationSegment;
+use super::{OrganizationSegment, way_back};
 use crate::console::{fields::Fields, prelude::*};
+
+/// The value of the parameter `done` on the page that follows a mark. That page ignores clicks for
+/// a moment, since the second half of a double click would fall on another item.
+const MARKED: &str = "marked";
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -34,6 +38,26 @@ struct InboxPage<'a> {
 }
 
 impl InboxPage<'_> {
+    fn follows_a_mark(&self) -> bool {
+        self.context.query.has("done", MARKED)
+    }
+
+    /// Returns where a form leads when it is done: to this page again.
+    fn next_path(&self) -> String {
+        let query = self.context.query.clone().with("done", MARKED);
+        path_with(self.context, &query)
+    }
+
+    /// Returns the fragment that keeps the visitor's place once they have marked an item. It names
+    /// the item above, because the marked one may have left the list.
+    fn anchor_for(&self, item: &ItemView) -> String {
+        let mut oldest_first = self.page.items.iter().rev();
+        match oldest_first.find(|other| other.sequence > item.sequence) {
+            Some(above) => format!("#item-{}", above.id),
+            None => String::new(),
+        }
+    }
+
     /// Returns the URL that an item links to, if that is known.
     fn item_url(&self, item: &ItemView) -> Option<String> {
         let url = item.url.as_ref()?;
@@ -50,6 +74,11 @@ impl InboxPage<'_> {
     }
 }
 
+fn path_with(context: &PageContext, query: &Form) -> String {
+    let path = format!("{}?{}", context.path, query.encoded());
+    path.trim_end_matches('?').into()
+}
+
 async fn list(State(inboxes): State<Arc<Inboxes>>, context: PageContext) -> HttpResult<Response> {
     let switch: Switch = context.query.read(&["unread", "archived"])?;
     let query = InboxQuery {
@@ -63,6 +92,11 @@ async fn list(State(inboxes): State<Arc<Inboxes>>, context: PageContext) -> Http
 
     let permit = context.within().await?;
     let (page, _unread) = inboxes.list(permit, query, context.page_request()).await?;
+    // The visitor has emptied the last page, and the earlier ones may still have items.
+    if page.items.is_empty() && !context.is_first_page() {
+        let first_page = context.query.clone().with("before", "");
+        return Ok(context.redirect(&path_with(&context, &first_page)));
+    }
 
     let content = InboxPage {
         context: &context,
@@ -96,11 +130,24 @@ async fn mark_item(
     Ok(context.redirect(form.get("next")))
 }
 
+/// The field with which the form that marks all items says what its page showed.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Seen {
+    /// The sequence of the newest item on the page.
+    up_to: i64,
+}
+
 async fn mark_all_read(
     State(inboxes): State<Arc<Inboxes>>,
     context: PageContext,
+    form: Form,
 ) -> HttpResult<Response> {
     let permit = context.within().await?;
-    inboxes.mark_all_read(permit, InboxOwner::default()).await?;
-    Ok(context.redirect_in_section("inbox", None))
+    let seen: Seen = form.read(&["upTo"])?;
+
+    inboxes
+        .mark_read_through(permit, InboxOwner::default(), seen.up_to)
+        .await?;
+    Ok(context.redirect(form.get("next")))
 }

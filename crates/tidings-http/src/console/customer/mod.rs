@@ -1,5 +1,6 @@
 //! An organization's pages, for its users and for an operator who has opened it.
 
+mod actor;
 mod audit;
 pub mod catalog;
 mod deliveries;
@@ -9,6 +10,7 @@ mod events;
 mod inbox;
 mod recovery;
 mod replays;
+mod way_back;
 
 use super::prelude::*;
 

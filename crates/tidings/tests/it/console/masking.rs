@@ -30,7 +30,6 @@ async fn no_page_shows_a_member_the_secret_parts_of_a_url() {
         "endpoints/e/deliveries",
         "endpoints/e/replays",
         &delivery_page,
-        &event_page,
     ] {
         let page = member.page(&format!("/o/acme/{path}")).await;
         assert_contains(&page, "code=***");
@@ -42,9 +41,14 @@ async fn no_page_shows_a_member_the_secret_parts_of_a_url() {
     let admin = Browser::for_user(&server, "admin").await;
     assert_contains(&admin.page(SETTINGS_PAGE).await, target);
     server.wait_for_readers().await;
-    for path in ["audit", &event_page] {
-        let page = admin.page(&format!("/o/acme/{path}")).await;
-        assert!(page.contains("code=***"), "{path}: {page}");
+    for (browser, path) in [
+        (&admin, "audit"),
+        (&admin, &event_page),
+        (&member, &event_page),
+    ] {
+        let page = browser.page(&format!("/o/acme/{path}")).await;
+        assert_contains(&page.replace("<wbr>", ""), "/in/***");
+        assert!(!page.contains("x7Kp2mQ9vB4nR6tZ"), "{path}: {page}");
         assert!(!page.contains("hush"), "{path}: {page}");
     }
 }

@@ -4,6 +4,8 @@ mod access;
 mod charts;
 mod embedding;
 mod forms;
+mod history;
+mod lists;
 mod masking;
 mod operator;
 mod pasting;

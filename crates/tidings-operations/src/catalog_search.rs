@@ -1,0 +1,98 @@
+//! Lists the catalogue in the order of its names, and searches it.
+//!
+//! A type's *group* is the first part of its name, such as the `invoice` of `invoice.paid`.
+
+use std::collections::BTreeSet;
+
+use tidings_engine::{routing::EventType, search::Words};
+use tidings_events::error::Result;
+use tidings_pipeline::blocking::run_blocking;
+use tidings_store::Page;
+
+use crate::{
+    access::CatalogReader,
+    event_types::{EventTypeView, EventTypes},
+};
+
+/// The characters that end the first part of a name.
+const GROUP_SEPARATORS: [char; 4] = ['.', '_', ':', '/'];
+
+/// Says which event types are listed. The default is all of them.
+#[derive(Default)]
+pub struct CatalogQuery {
+    /// Each word of this text must be somewhere in a type's name or description. Case and accents
+    /// do not matter.
+    pub text: String,
+    pub group: Option<String>,
+}
+
+/// Returns the group of a type. A name of only one part has none.
+pub fn group_of(name: &EventType) -> Option<&str> {
+    let (group, _) = name.as_str().split_once(GROUP_SEPARATORS)?;
+    Some(group).filter(|group| !group.is_empty())
+}
+
+impl EventTypes {
+    /// Returns up to `limit` matching types in the order of their names, after passing over
+    /// `offset`. The page's `next` is the offset of the next page.
+    pub async fn search(
+        &self,
+        _: CatalogReader,
+        query: CatalogQuery,
+        offset: usize,
+        limit: usize,
+    ) -> Result<Page<EventTypeView>> {
+        let descriptions = self
+            .store
+            .read(async move |tx| tx.catalog_descriptions().await)
+            .await?;
+        let matching = run_blocking(move || matching_names(descriptions, &query)).await?;
+
+        let total = matching.len();
+        let names: Vec<_> = matching.into_iter().skip(offset).take(limit).collect();
+        let entries = self
+            .store
+            .read(async move |tx| tx.catalog_entries_named(&names).await)
+            .await?;
+
+        // A page of large schemas may end early, and the next page then goes on from there.
+        let listed = offset + entries.len();
+        let has_more = !entries.is_empty() && listed < total;
+        Ok(Page {
+            items: entries.into_iter().map(EventTypeView::from).collect(),
+            next: has_more.then_some(listed as i64),
+        })
+    }
+}
+
+/// Returns the names of the matching types, sorted without regard to case.
+fn matching_names(
+    descriptions: Vec<(EventType, Option<String>)>,
+    query: &CatalogQuery,
+) -> Vec<EventType> {
+    let terms: BTreeSet<_> = query.text.split_whitespace().map(folded).collect();
+
+    let mut names = Vec::new();
+    for (name, description) in descriptions {
+        if query.group.is_some() && query.group.as_deref() != group_of(&name) {
+            continue;
+        }
+        if !terms.is_empty() {
+            let text = folded(&format!("{name} {}", description.unwrap_or_default()));
+            if !terms.iter().all(|term| text.contains(term)) {
+                continue;
+            }
+        }
+        names.push(name);
+    }
+    names.sort_by_cached_key(|name| (name.as_str().to_ascii_lowercase(), name.clone()));
+    names
+}
+
+/// Returns a text's words as search compares them, with one space between each two.
+fn folded(text: &str) -> String {
+    let mut words = Words::default();
+    words.add(text);
+    let words: Vec<_> = words.iter().filter(|word| !word.is_empty()).collect();
+    words.join(" ")
+}

@@ -1,0 +1,219 @@
+//! Explains an event's routing afterwards: where each endpoint pointed when the event was accepted,
+//! and why some endpoints have no delivery of it.
+
+mod history;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use tidings_engine::{EndpointId, Time, filter::Document, routing::Subscriber};
+use tidings_events::{
+    error::{Error, Result},
+    object_name::endpoint_name,
+    rules::TypeRules,
+};
+use tidings_store::{Endpoint, Event, Scope};
+
+use self::history::{EarlierSettings, History, Subscription};
+use super::{EventDetails, Streams};
+use crate::access::{EventRead, Within};
+
+/// How an event was routed, as far as that can still be told.
+#[derive(Default)]
+pub struct Routing {
+    /// The endpoints that have a delivery of the event.
+    pub recipients: HashMap<EndpointId, Recipient>,
+    /// The endpoints that have no delivery, although they were subscribed to the event or are now.
+    pub absentees: Vec<Absentee>,
+    /// At least this many more deliveries went to deleted endpoints, of which nothing is known.
+    pub untraced: usize,
+    /// Whether the settings of every endpoint at the time are known.
+    pub is_complete: bool,
+}
+
+pub struct Recipient {
+    /// The URL, less its query, when the event was accepted or when the endpoint was added after
+    /// it. It is `None` if that can no longer be told.
+    pub url: Option<String>,
+    pub has_other_url_now: bool,
+    pub is_active: bool,
+}
+
+pub struct Absentee {
+    pub id: EndpointId,
+    /// As [`Recipient::url`].
+    pub url: Option<String>,
+    pub reason: Absence,
+    pub deleted_at: Option<Time>,
+}
+
+/// Why an endpoint has no delivery of an event.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Absence {
+    /// It had one, which was deleted with the endpoint.
+    Deleted,
+    Inactive,
+    Filtered,
+    AddedLater,
+    SubscribedLater,
+    /// Its own settings give no reason. The usual cause is a plan without webhooks.
+    NotQueued,
+}
+
+impl Streams {
+    /// Explains the routing of an event that [`get`](Self::get) has returned. A caller who may not
+    /// read deliveries is told nothing.
+    pub async fn routing(
+        &self,
+        permit: Within<EventRead>,
+        details: &EventDetails,
+    ) -> Result<Routing> {
+        if !permit.caller.has(Scope::WebhookRead) {
+            return Ok(Routing::default());
+        }
+
+        let sequence = details.event.sequence;
+        let deliveries = details.deliveries.iter().flatten();
+        let delivered: HashSet<_> = deliveries
+            .filter_map(|delivery| delivery.endpoint_id.clone())
+            .collect();
+        let catalog = self.catalog.get().await?;
+        let directory = self.deliveries.directory.clone();
+
+        self.long_reads
+            .read(permit.organization, async move |tx| {
+                let event = tx
+                    .event(permit.organization, sequence, permit.caller.visibility())
+                    .await?
+                    .ok_or(Error::NotFound("event"))?;
+                let history = History::since(&tx, &event).await?;
+                let snapshot = directory.current(&tx, permit.organization).await?;
+
+                let by_age: BTreeMap<_, _> = snapshot.endpoints.iter().collect();
+                let endpoints = by_age.values().map(|target| &target.endpoint.record);
+                let rules = catalog.rules_of(&event.event_type);
+                Ok(explain(&event, rules, history, endpoints, &delivered))
+            })
+            .await
+    }
+}
+
+fn explain<'a>(
+    event: &Event,
+    rules: &TypeRules,
+    mut history: History,
+    endpoints: impl Iterator<Item = &'a Endpoint>,
+    delivered: &HashSet<EndpointId>,
+) -> Routing {
+    let json = rules.view(event.clone()).to_json();
+    let mut judge = Judge {
+        event,
+        organization_only: rules.organization_only,
+        document: Document::new(&json),
+    };
+    let mut routing = Routing {
+        is_complete: history.is_complete,
+        ..Routing::default()
+    };
+
+    for deleted in std::mem::take(&mut history.deleted) {
+        routing.is_complete &= deleted.earlier.subscription.is_some();
+        let reason = match judge.absence(&deleted.earlier) {
+            Some(Absence::NotQueued) if event.deliveries > 0 => Absence::Deleted,
+            Some(reason) => reason,
+            None => continue,
+        };
+        routing.absentees.push(Absentee {
+            id: deleted.id,
+            url: deleted.earlier.url,
+            reason,
+            deleted_at: Some(deleted.deleted_at),
+        });
+    }
+    let traced = routing
+        .absentees
+        .iter()
+        .filter(|absentee| absentee.reason == Absence::Deleted)
+        .count();
+    routing.untraced = (event.deliveries as usize).saturating_sub(delivered.len() + traced);
+
+    for endpoint in endpoints {
+        let earlier = history.take_earlier(endpoint, event.accepted_at);
+        if delivered.contains(&endpoint.id) {
+            let present_url = endpoint_name(&endpoint.masked_url);
+            let recipient = Recipient {
+                has_other_url_now: earlier.url.as_ref().is_some_and(|url| *url != present_url),
+                url: earlier.url,
+                is_active: endpoint.active,
+            };
+            routing.recipients.insert(endpoint.id.clone(), recipient);
+            continue;
+        }
+
+        routing.is_complete &= earlier.subscription.is_some();
+        if let Some(reason) = judge.absence_of_existing(&earlier, endpoint) {
+            routing.absentees.push(Absentee {
+                id: endpoint.id.clone(),
+                url: earlier.url,
+                reason,
+                deleted_at: None,
+            });
+        }
+    }
+    routing
+}
+
+/// Compares endpoints' settings with one event.
+struct Judge<'a> {
+    event: &'a Event,
+    organization_only: bool,
+    document: Document<'a>,
+}
+
+impl Judge<'_> {
+    /// Says why an endpoint with these settings has no delivery. Returns `None` if it was not
+    /// subscribed to the event, or if that is not known.
+    fn absence(&mut self, earlier: &EarlierSettings) -> Option<Absence> {
+        let subscription = earlier.subscription.as_ref()?;
+        if earlier.is_added_later || !self.is_wanted_by(subscription) {
+            None
+        } else if !self.passes_filter_of(subscription) {
+            Some(Absence::Filtered)
+        } else if !subscription.active {
+            Some(Absence::Inactive)
+        } else {
+            Some(Absence::NotQueued)
+        }
+    }
+
+    /// As [`absence`](Self::absence), but an endpoint that is subscribed only now has a reason too.
+    fn absence_of_existing(
+        &mut self,
+        earlier: &EarlierSettings,
+        endpoint: &Endpoint,
+    ) -> Option<Absence> {
+        if let Some(reason) = self.absence(earlier) {
+            return Some(reason);
+        }
+
+        let present = Subscription::of(endpoint);
+        if !self.is_wanted_by(&present) || !self.passes_filter_of(&present) {
+            None
+        } else if earlier.is_added_later {
+            Some(Absence::AddedLater)
+        } else if earlier.subscription.is_some() {
+            Some(Absence::SubscribedLater)
+        } else {
+            None
+        }
+    }
+
+    fn is_wanted_by(&self, subscription: &Subscription) -> bool {
+        let resource = self.event.resource_id.as_ref();
+        subscription.wants(&self.event.event_type, resource, self.organization_only)
+    }
+
+    fn passes_filter_of(&mut self, subscription: &Subscription) -> bool {
+        let filter = subscription.filter.as_ref();
+        filter.is_none_or(|filter| filter.matches(&mut self.document))
+    }
+}
