@@ -9,8 +9,27 @@ groups:
         labels: {severity: page}
         annotations:
           summary: "{{ $labels.instance }} does not answer. On PostgreSQL, the database may be away."
+      - alert: TidingsGone
+        # A node that service discovery no longer lists has no `up` at all, so TidingsDown cannot fire for it.
+        expr: absent(up{job="tidings"})
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: Prometheus knows of no node to scrape.
+      - alert: TidingsRestarting
+        # A node that crashes and comes back at once is never down for long enough.
+        expr: changes(tidings_start_time_seconds[30m]) > 2
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.instance }} keeps restarting. The end of its log has the cause, such as a failing disk."
+      - alert: TidingsStoreHeld
+        expr: max by (job) (tidings_store_held) == 1
+        for: 15m
+        labels: {severity: page}
+        annotations:
+          summary: The store was restored from a backup, and sends nothing until you resume it.
       - alert: TidingsStoreFailing
-        expr: tidings_store_up == 0 or rate(tidings_commit_failures_total[2m]) > 0
+        expr: tidings_store_up == 0 or tidings_store_writable == 0 or rate(tidings_commit_failures_total[2m]) > 0
         for: 3m
         labels: {severity: page}
         annotations:
@@ -27,6 +46,38 @@ groups:
         labels: {severity: page}
         annotations:
           summary: "{{ $labels.instance }} cannot drain the outbox. Its log has the cause."
+      - alert: TidingsOutboxNotDrained
+        expr: |
+          max by (job) (tidings_outbox_rows{state="pending"}) > 0
+            and sum by (job) (rate(tidings_outbox_results_total[5m])) == 0
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: No node takes the outbox's rows. Every node needs --outbox-url.
+      - alert: TidingsOutboxRowsRefused
+        expr: max by (job) (tidings_outbox_rows{state="refused"}) > 0
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $value }} rows of the outbox were refused. Read their `error`, and correct or delete them."
+      - alert: TidingsOutboxRowsWaiting
+        expr: max by (job) (tidings_outbox_rows{state="waiting"}) > 0
+        for: 30m
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $value }} rows of the outbox wait for an organization or a resource that does not exist."
+      - alert: TidingsSourceRefusedEvents
+        # These requests were signed, so each is an event that its sender may have given up on.
+        expr: sum by (job) (increase(tidings_source_refusals_total{reason="content"}[1h])) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: A source has refused a signed request. The log says which, and why.
+      - alert: TidingsSourceSignaturesFailing
+        expr: sum by (job) (rate(tidings_source_refusals_total{reason="signature"}[15m])) > 0
+        for: 30m
+        labels: {severity: ticket}
+        annotations:
+          summary: Requests to a source keep failing their signature. Its sender may have another secret or clock.
       - alert: TidingsRefusingRequests
         expr: |
           sum by (instance) (rate(tidings_http_responses_total{code=~"5.."}[5m]))
@@ -87,3 +138,16 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: "{{ $labels.instance }} is putting attempts off. Raise its limit on open files."
+      - alert: TidingsOutOfConnections
+        expr: rate(tidings_http_connections_displaced_total[5m]) > 0
+        for: 10m
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.instance }} is closing idle and slow connections to make room for new ones."
+      - alert: TidingsLoggingErrors
+        # This covers the work that has no alert of its own, such as retention, replays and checkpoints.
+        expr: rate(tidings_errors_logged_total[15m]) > 0
+        for: 20m
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.instance }} keeps logging errors."

@@ -27,29 +27,36 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// Starts PostgreSQL and the nodes. PostgreSQL has its default settings, except for the two
-    /// that anyone would raise.
+    /// Starts PostgreSQL and the nodes.
     pub fn start(options: &Options, node_count: usize) -> Result<Self> {
+        let mut cluster = Self::without_nodes()?;
+        for _ in 0..node_count {
+            let installation = Installation::on_postgres(options, &cluster.database)?;
+            cluster.add_node(installation, &[])?;
+        }
+        cluster.wait_until_balanced()?;
+        Ok(cluster)
+    }
+
+    /// Starts PostgreSQL, which has its default settings except for the two that anyone would raise.
+    pub fn without_nodes() -> Result<Self> {
         let postgres = Postgres::start(&["shared_buffers=512MB", "max_wal_size=4GB"], &[])?;
         let database = postgres.create_database()?;
 
-        let mut installations = Vec::new();
-        for _ in 0..node_count {
-            installations.push(Installation::on_postgres(options, &database)?);
-        }
-        let mut nodes = Vec::new();
-        for installation in &mut installations {
-            nodes.push(installation.start(&[])?);
-        }
-
-        let cluster = Self {
-            nodes,
-            installations,
+        Ok(Self {
+            nodes: Vec::new(),
+            installations: Vec::new(),
             database,
             postgres,
-        };
-        cluster.wait_until_balanced()?;
-        Ok(cluster)
+        })
+    }
+
+    /// Starts a node. Its installation is kept even if it does not start, since its log says why.
+    pub fn add_node(&mut self, mut installation: Installation, flags: &[&str]) -> Result<()> {
+        let started = installation.start(flags);
+        self.installations.push(installation);
+        self.nodes.push(started?);
+        Ok(())
     }
 
     pub fn addresses(&self) -> Vec<SocketAddr> {
@@ -62,7 +69,8 @@ impl Cluster {
         let node_count = self.nodes.len();
         let fair_share = PARTITIONS / node_count;
         let sql = format!(
-            "SELECT COUNT(*) FROM nodes WHERE bit_count(partitions::bit(64)) >= {fair_share}"
+            "SELECT COUNT(*) FROM nodes
+             WHERE bit_count(partitions::bit(64)) >= {fair_share} AND expires_at > now()"
         );
 
         let start = Instant::now();

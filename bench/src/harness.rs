@@ -185,6 +185,11 @@ pub struct RunningLoad<'a> {
 }
 
 impl RunningLoad<'_> {
+    /// Returns the id by which the receiver knows the load.
+    pub fn id(&self) -> u32 {
+        self.publishers.load_id
+    }
+
     /// Calls `read` with the load's ledger as it is now.
     pub fn ledger<T>(&self, read: impl FnOnce(&Ledger) -> T) -> T {
         self.publishers.with_ledger(|ledger| read(ledger))

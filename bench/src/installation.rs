@@ -1,10 +1,10 @@
 //! An installation is a temporary data directory and the settings with which a server is started on
 //! it. It outlives the server's process, so that a part can restart the server on the same data.
 
-use std::{env, fs, net::SocketAddr, path::PathBuf, process::Command};
+use std::{env, fs, io, net::SocketAddr, path::PathBuf, process::Command};
 
 use anyhow::Result;
-use tempfile::TempDir;
+use tempfile::{NamedTempFile, TempDir};
 use tidings_testbed::Database;
 
 use crate::{
@@ -22,6 +22,8 @@ pub struct Installation {
     address: SocketAddr,
     /// The URL of the PostgreSQL database, or `None` for SQLite.
     database_url: Option<String>,
+    /// Takes the standard error of every start, if the log is kept.
+    log_file: Option<NamedTempFile>,
 }
 
 impl Installation {
@@ -50,7 +52,22 @@ impl Installation {
             directory,
             address: ([127, 0, 0, 1], 0).into(),
             database_url,
+            log_file: None,
         })
+    }
+
+    /// Makes the server log what it normally does, for [`Installation::log`].
+    pub fn with_log(mut self) -> Result<Self> {
+        self.log_file = Some(tempfile::Builder::new().append(true).tempfile()?);
+        Ok(self)
+    }
+
+    /// Returns what all starts have logged, which is nothing without [`Installation::with_log`].
+    pub fn log(&self) -> io::Result<String> {
+        match &self.log_file {
+            Some(file) => fs::read_to_string(file),
+            None => Ok(String::new()),
+        }
     }
 
     /// Starts the server with the given extra flags, and returns when it is listening.
@@ -64,6 +81,11 @@ impl Installation {
                 .args(["--database-url", url])
                 .env("TIDINGS_MASTER_KEY", MASTER_KEY)
                 .env("TIDINGS_LOG", "off");
+        }
+        if let Some(file) = &self.log_file {
+            command
+                .env("TIDINGS_LOG", "tidings=info")
+                .stderr(file.as_file().try_clone()?);
         }
         command
             .arg("--data-dir")

@@ -1,7 +1,12 @@
 //! A ledger records what became of each event of one load: when it was due to be published, whether
 //! the server acknowledged it, and which endpoints have received it. Events are numbered from 0.
 
-use std::{ops::Range, time::Instant};
+use std::{
+    cmp::Reverse,
+    fmt,
+    ops::Range,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Result, ensure};
 
@@ -22,6 +27,7 @@ struct EventRecord {
 
 /// A delivery that arrived at an endpoint which had already received the event.
 pub struct Duplicate {
+    pub event_number: usize,
     /// When the event had last arrived before this.
     pub previous_arrival: Instant,
     pub arrived_at: Instant,
@@ -96,6 +102,7 @@ impl Ledger {
             }
         } else {
             self.duplicates.push(Duplicate {
+                event_number,
                 previous_arrival: event.last_arrival,
                 arrived_at: now,
             });
@@ -128,6 +135,45 @@ impl Ledger {
             .iter()
             .map(|event| (event.last_arrival - event.due_at).as_secs_f64() * 1000.0)
             .collect()
+    }
+
+    /// Returns the longest time in which nothing arrived, from `start` to the last arrival.
+    pub fn longest_silence(&self, start: Instant) -> Duration {
+        let arrived = self.events.iter().filter(|event| event.received_by != 0);
+        let mut times: Vec<_> = arrived.map(|event| event.last_arrival).collect();
+        times.push(start);
+        times.sort_unstable();
+
+        let silences = times.windows(2).map(|pair| pair[1] - pair[0]);
+        silences.max().unwrap_or_default()
+    }
+
+    /// Returns the numbers of up to `limit` events that fared worst, each with what happened to it.
+    /// Those are the missing ones or, if there are none, the slowest and the repeated ones.
+    pub fn worst_events(&self, limit: usize) -> Vec<(usize, String)> {
+        let numbered = self.events.iter().enumerate();
+        if self.missing > 0 {
+            return numbered
+                .filter(|(_, event)| event.is_acknowledged)
+                .filter(|(_, event)| event.received_by.count_ones() < self.fan_out)
+                .map(|(number, _)| (number, "was acknowledged and has not arrived".into()))
+                .take(limit)
+                .collect();
+        }
+
+        let slowest = numbered
+            .filter(|(_, event)| event.received_by != 0)
+            .map(|(number, event)| (number, event.last_arrival - event.due_at))
+            .min_by_key(|&(_, latency)| Reverse(latency))
+            .map(|(number, latency)| (number, format!("was the slowest, at {latency:.1?}")));
+        let repeated = self.duplicates.iter().map(|duplicate| {
+            let gap = duplicate.arrived_at - duplicate.previous_arrival;
+            (
+                duplicate.event_number,
+                format!("came again after {gap:.1?}"),
+            )
+        });
+        slowest.into_iter().chain(repeated).take(limit).collect()
     }
 
     /// Checks that every acknowledged event has reached all of its endpoints, correctly signed.
@@ -168,9 +214,47 @@ impl Ledger {
     }
 }
 
+impl fmt::Display for Ledger {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} events, {} acknowledged; {} deliveries, {} missing, {} duplicates, \
+             {} bad signatures; {} requests throttled, {} failed",
+            self.events.len(),
+            self.acknowledged,
+            self.deliveries,
+            self.missing,
+            self.duplicates.len(),
+            self.bad_signatures,
+            self.throttled_requests,
+            self.failed_requests,
+        )?;
+        match &self.first_publish_error {
+            Some(error) => write!(f, ", the first with {error}"),
+            None => Ok(()),
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn slow_progress_is_no_silence_but_a_late_event_is() {
+        let mut ledger = Ledger::new(1);
+        let start = Instant::now();
+        let seconds = Duration::from_secs;
+        ledger.add_events(61, start);
+
+        for number in 0..60 {
+            ledger.record_arrival(number, 0, start + seconds(number as u64 + 1));
+        }
+        assert_eq!(ledger.longest_silence(start), seconds(1));
+
+        ledger.record_arrival(60, 0, start + seconds(100));
+        assert_eq!(ledger.longest_silence(start), seconds(40));
+    }
 
     #[test]
     fn only_acknowledged_events_can_be_lost_and_a_second_arrival_is_a_duplicate() {
@@ -188,5 +272,7 @@ mod tests {
         assert_eq!(ledger.deliveries, 4);
         assert_eq!(ledger.duplicates.len(), 1);
         assert!(ledger.check_nothing_lost().is_err());
+        let fate = "was acknowledged and has not arrived".to_owned();
+        assert_eq!(ledger.worst_events(5), [(1, fate)]);
     }
 }

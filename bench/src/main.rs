@@ -19,6 +19,7 @@ mod ledger;
 mod load;
 mod options;
 mod parts;
+mod postmortem;
 mod probe;
 mod process;
 mod prose;
@@ -27,6 +28,7 @@ mod receiver;
 mod relay;
 mod samples;
 mod table;
+mod timeline;
 
 use anyhow::Result;
 use clap::Parser;

@@ -44,7 +44,7 @@ type Schedule = Arc<Mutex<mpsc::Receiver<Instant>>>;
 /// The state that all connections of one load share.
 pub struct Publishers {
     load: Load,
-    load_id: u32,
+    pub load_id: u32,
     /// The connections are spread over these servers. After a failure, a connection moves to the
     /// next server.
     servers: Vec<SocketAddr>,
@@ -198,7 +198,10 @@ impl Publishers {
 
         self.with_ledger(|ledger| {
             if ledger.first_publish_error.is_none() {
-                ledger.first_publish_error = Some(format!("{failure:?}"));
+                ledger.first_publish_error = Some(match failure {
+                    Ok((status, body)) => format!("{status}: {}", String::from_utf8_lossy(body)),
+                    Err(error) => format!("{error:#}"),
+                });
             }
             if is_throttled {
                 ledger.throttled_requests += 1;

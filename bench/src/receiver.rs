@@ -25,6 +25,7 @@ use tokio_rustls::TlsAcceptor;
 use crate::{credentials::SIGNING_SECRET, ledger::Ledger};
 
 pub const SLOW_RESPONSE_TIME: Duration = Duration::from_millis(200);
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 
 /// How an endpoint responds to a delivery.
 #[derive(Clone, Copy, PartialEq)]
@@ -104,6 +105,11 @@ impl Receiver {
         load_id
     }
 
+    /// Returns the number of loads so far. Their ids ascend from 0.
+    pub fn load_count(&self) -> u32 {
+        self.lock_ledgers().len() as u32
+    }
+
     /// Calls `work` with a load's ledger. All ledgers are locked meanwhile.
     pub fn with_ledger<T>(&self, load_id: u32, work: impl FnOnce(&mut Ledger) -> T) -> T {
         let mut ledgers = self.lock_ledgers();
@@ -117,14 +123,19 @@ impl Receiver {
         self.ledgers.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub async fn serve(
-        self: Arc<Self>,
-        listener: TcpListener,
-        tls: Option<TlsAcceptor>,
-    ) -> Result<()> {
+    /// Accepts connections for ever. An error must not end that, as when a server is killed while
+    /// it connects: every later delivery would seem to be lost.
+    pub async fn serve(self: Arc<Self>, listener: TcpListener, tls: Option<TlsAcceptor>) {
         loop {
-            let (stream, _) = listener.accept().await?;
-            stream.set_nodelay(true)?;
+            let stream = match listener.accept().await {
+                Ok((stream, _)) => stream,
+                Err(error) => {
+                    eprintln!("The receiver could not accept a connection: {error}");
+                    tokio::time::sleep(ACCEPT_RETRY_DELAY).await;
+                    continue;
+                }
+            };
+            let _ = stream.set_nodelay(true);
             self.connections_accepted.fetch_add(1, Relaxed);
             tokio::spawn(self.clone().serve_connection(stream, tls.clone()));
         }

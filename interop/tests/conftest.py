@@ -1,5 +1,7 @@
 """The built binary, a test authority, and receivers. Every socket is on loopback."""
 
+import base64
+import itertools
 import os
 import queue
 import ssl
@@ -13,16 +15,23 @@ from pathlib import Path
 import httpx
 import pytest
 import trustme
+from postgres_server import running_postgres
 
 INTEROP = Path(__file__).parent.parent
 BUILT = Path(os.environ.get("CARGO_TARGET_DIR", INTEROP.parent / "target")) / "debug"
 OPERATOR_KEY = "an-operator-key-for-tests"
+MASTER_KEY = base64.b64encode(b"a master key that is for testing").decode()
 PATIENCE = 30
 RECEIVERS = {
     "node": ["node", INTEROP / "receivers/receiver.js"],
     "python": [sys.executable, INTEROP / "receivers/receiver.py"],
     "rust": [BUILT / "examples/receiver"],
 }
+
+
+def pytest_addoption(parser):
+    parser.addoption("--store", choices=["sqlite", "postgresql"], default="sqlite", help="the database of `serve`")
+    parser.addoption("--engine", choices=["chromium", "firefox"], default="chromium", help="the browser of `visit`")
 
 
 class Program:
@@ -94,16 +103,36 @@ def start():
 def pems(tmp_path_factory):
     directory, authority = tmp_path_factory.mktemp("tls"), trustme.CA()
     authority.cert_pem.write_to_path(directory / "authority.pem")
-    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(directory / "server.pem")
+    certificate = authority.issue_cert("127.0.0.1", "app.test", "hooks.test")
+    certificate.private_key_and_cert_chain_pem.write_to_path(directory / "server.pem")
     return directory
 
 
+@pytest.fixture(scope="session")
+def create_database():
+    """Returns the URL of a new database, in a PostgreSQL that runs from the first test that needs one."""
+    numbers = itertools.count()
+    with running_postgres() as server:
+        yield lambda: server.create_database(f"test_{next(numbers)}")
+
+
 @pytest.fixture
-def serve(start, pems, tmp_path):
+def store(pytestconfig):
+    """The database that `serve` uses. A test can choose it with a parameter of this name."""
+    return pytestconfig.getoption("store")
+
+
+@pytest.fixture
+def serve(request, start, pems, tmp_path, store):
+    variables = {"TIDINGS_OPERATOR_KEY": OPERATOR_KEY}
+    if store == "postgresql":
+        url = request.getfixturevalue("create_database")()
+        variables |= {"TIDINGS_DATABASE_URL": url, "TIDINGS_MASTER_KEY": MASTER_KEY}
+
     def serve(*flags, port=0):
         place = ["--listen", f"127.0.0.1:{port}", "--data-dir", tmp_path / "data"]
         trust = ["--allow-network", "127.0.0.1/32", "--ca-file", pems / "authority.pem"]
-        server = start([BUILT / "tidings", "serve", *place, *trust, *flags], TIDINGS_OPERATOR_KEY=OPERATOR_KEY)
+        server = start([BUILT / "tidings", "serve", *place, *trust, *flags], **variables)
         headers = {"authorization": f"Bearer {OPERATOR_KEY}", "x-organization-id": "acme"}
         api = Api(base_url=server.url, headers=headers, trust_env=False)
         api.process, api.url, api.key = server.process, server.url, OPERATOR_KEY

@@ -14,7 +14,18 @@ PAGE = (DOCS / "guides/monitor.md").read_text(encoding="utf-8")
 HEALTHY = {
     "up{}": "1x60",
     "tidings_store_up{}": "1x60",
+    "tidings_store_writable{}": "1x60",
+    "tidings_store_held{}": "0x60",
+    "tidings_start_time_seconds{}": "1x30 2x30",
     "tidings_commit_failures_total{}": "3x60",
+    'tidings_outbox_rows{state="pending"}': "7x60",
+    'tidings_outbox_rows{state="waiting"}': "0x30 1x30",
+    'tidings_outbox_rows{state="refused"}': "0x60",
+    'tidings_outbox_results_total{result="published"}': "0+100x60",
+    'tidings_source_refusals_total{reason="content"}': "3x60",
+    'tidings_source_refusals_total{reason="signature"}': "0x30 1x30",
+    "tidings_http_connections_displaced_total{}": "3x60",
+    "tidings_errors_logged_total{}": "0x30 9x30",
     "tidings_partitions_held{}": "64x60",
     "tidings_outbox_failures_total{}": "3x60",
     'tidings_http_responses_total{code="202"}': "0+1000x60",
@@ -38,6 +49,17 @@ HEALTHY = {
 # The alert that fires, alone, when one of those series is otherwise.
 FAULTS = [
     ("TidingsDown", "up{}", "0x60"),
+    ("TidingsGone", "up{}", "1x30 stale"),
+    ("TidingsRestarting", "tidings_start_time_seconds{}", "0+1x60"),
+    ("TidingsStoreHeld", "tidings_store_held{}", "1x60"),
+    ("TidingsOutboxNotDrained", 'tidings_outbox_results_total{result="published"}', "100x60"),
+    ("TidingsOutboxRowsRefused", 'tidings_outbox_rows{state="refused"}', "1x60"),
+    ("TidingsOutboxRowsWaiting", 'tidings_outbox_rows{state="waiting"}', "1x60"),
+    ("TidingsSourceRefusedEvents", 'tidings_source_refusals_total{reason="content"}', "0x30 1x30"),
+    ("TidingsSourceSignaturesFailing", 'tidings_source_refusals_total{reason="signature"}', "0+1x60"),
+    ("TidingsOutOfConnections", "tidings_http_connections_displaced_total{}", "0+1x60"),
+    ("TidingsLoggingErrors", "tidings_errors_logged_total{}", "0+1x60"),
+    ("TidingsStoreFailing", "tidings_store_writable{}", "0x60"),
     ("TidingsStoreFailing", "tidings_store_up{}", "0x60"),
     ("TidingsStoreFailing", "tidings_commit_failures_total{}", "0+1x60"),
     ("TidingsNotSending", "tidings_partitions_held{}", "63x60"),
@@ -90,6 +112,7 @@ def test_each_alert_fires_at_its_fault_and_none_in_health(tmp_path):
 
     assert {alert for alert, _, _ in FAULTS} == {rule["alert"] for rule in GROUP["rules"]}
     cases = [case("healthy", HEALTHY, []), *(case(key, HEALTHY | {key: bad}, [alert]) for alert, key, bad in FAULTS)]
+    cases.append(case("no node was ever scraped", {}, ["TidingsGone"]))
     plan = {"rule_files": [str(DOCS / "alerts.yml")], "tests": [each | {"interval": "1m"} for each in cases]}
     (tmp_path / "tests.yml").write_text(yaml.safe_dump(plan), encoding="utf-8")
     promtool("test", "rules", tmp_path / "tests.yml")

@@ -200,6 +200,7 @@ fn age_at_stop(duplicate: &Duplicate, outages: &[Outage]) -> Result<Duration> {
     let Duplicate {
         previous_arrival,
         arrived_at,
+        ..
     } = *duplicate;
     let outage = outages
         .iter()

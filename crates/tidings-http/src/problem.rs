@@ -36,6 +36,18 @@ pub struct Problem {
 }
 
 impl Problem {
+    pub(crate) fn new(status: StatusCode, code: &'static str, detail: String) -> Self {
+        Self {
+            status: status.as_u16(),
+            title: status.canonical_reason().unwrap_or_default(),
+            detail,
+            code,
+            errors: None,
+            oldest_sequence: None,
+            earlier_event: None,
+        }
+    }
+
     pub fn status(&self) -> StatusCode {
         StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
     }
@@ -51,15 +63,7 @@ impl From<Error> for Problem {
             }
             other => other.to_string(),
         };
-        let mut problem = Problem {
-            status: status.as_u16(),
-            title: status.canonical_reason().unwrap_or_default(),
-            detail,
-            code,
-            errors: None,
-            oldest_sequence: None,
-            earlier_event: None,
-        };
+        let mut problem = Problem::new(status, code, detail);
 
         match error {
             Error::CursorExpired { oldest } => problem.oldest_sequence = Some(oldest),

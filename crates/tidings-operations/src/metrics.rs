@@ -14,10 +14,15 @@ use tidings_pipeline::{
     hold::StoreHold,
     metrics::{Metrics, metric_options, register},
     quota::Quota,
+    write_probe::WriteProbe,
 };
-use tidings_store::{Backlog, Reader, ReaderLag, Store, StoreError, Tx};
+use tidings_store::{Backlog, Outbox, Reader, ReaderLag, Store, StoreError, Tx};
+use tokio::time::timeout;
 
-use crate::access::{MetricsRead, Operator};
+use crate::{
+    access::{MetricsRead, Operator},
+    outbox::RowCounts,
+};
 
 /// The backlog is counted only up to this many deliveries, because the time that counting takes
 /// grows with it.
@@ -36,6 +41,8 @@ pub struct Monitoring {
     pub dispatcher: Dispatcher,
     pub metrics: Arc<Metrics>,
     pub scrapes: ScrapeQuota,
+    pub write_probe: Arc<WriteProbe>,
+    pub outbox: Option<Arc<Outbox>>,
 }
 
 /// Lets one scrape at a time read the store. Scrapes have this quota to themselves, so that they
@@ -50,7 +57,7 @@ impl Default for ScrapeQuota {
 }
 
 impl Monitoring {
-    /// Fails unless the store is usable and the dispatcher is running.
+    /// Fails unless the store can be read and written, and the dispatcher is running.
     pub async fn check_ready(&self) -> Result<()> {
         if !self.cluster.is_in_touch() {
             let reason = "this node is out of touch with it, and sends nothing";
@@ -65,6 +72,11 @@ impl Monitoring {
             return Err(StoreError::Unavailable(error.to_string()).into());
         }
 
+        if let Err(error) = self.write_probe.check().await {
+            let reason = format!("a trial write failed: {error}");
+            return Err(StoreError::Unavailable(reason).into());
+        }
+
         if !self.dispatcher.is_running() {
             return Err(Error::Stopping);
         }
@@ -74,11 +86,24 @@ impl Monitoring {
     /// Returns the metrics in Prometheus' text format. This works even while the store does not,
     /// since that is when metrics are needed most.
     pub async fn scrape(&self, _: Operator<MetricsRead>) -> String {
-        let store_stats = match tokio::time::timeout(STORE_TIMEOUT, self.read_store_stats()).await {
-            Ok(Ok(stats)) => Some(stats),
-            Ok(Err(_)) | Err(_) => None,
+        let (store, outbox, write) = tokio::join!(
+            timeout(STORE_TIMEOUT, self.read_store_stats()),
+            timeout(STORE_TIMEOUT, self.count_outbox_rows()),
+            self.write_probe.check(),
+        );
+        let readings = Readings {
+            store: store.ok().and_then(Result::ok),
+            outbox: outbox.ok().and_then(Result::ok),
+            is_store_writable: write.is_ok(),
         };
-        self.encode(store_stats).expect("the names are valid")
+        self.encode(&readings).expect("the names are valid")
+    }
+
+    async fn count_outbox_rows(&self) -> Result<RowCounts> {
+        match &self.outbox {
+            Some(outbox) => RowCounts::read(outbox).await,
+            None => Ok(RowCounts::default()),
+        }
     }
 
     async fn read_store_stats(&self) -> Result<StoreStats> {
@@ -96,22 +121,25 @@ impl Monitoring {
             .await
     }
 
-    fn encode(&self, store_stats: Option<StoreStats>) -> prometheus::Result<String> {
+    fn encode(&self, readings: &Readings) -> prometheus::Result<String> {
         let mut families = self.metrics.registry.gather();
 
         // These gauges are made anew for each scrape, so that those which need the store are left
         // out when it cannot be read.
         let gauges = Registry::new();
-        self.add_node_gauges(&gauges, store_stats.is_some())?;
-        if let Some(stats) = store_stats {
+        self.add_node_gauges(&gauges, readings)?;
+        if let Some(stats) = &readings.store {
             stats.add_gauges(&gauges, self.clock.now())?;
+        }
+        if let Some(counts) = &readings.outbox {
+            add_outbox_gauges(&gauges, counts)?;
         }
         families.extend(gauges.gather());
 
         TextEncoder.encode_to_string(&families)
     }
 
-    fn add_node_gauges(&self, registry: &Registry, is_store_up: bool) -> prometheus::Result<()> {
+    fn add_node_gauges(&self, registry: &Registry, readings: &Readings) -> prometheus::Result<()> {
         add_gauge(
             registry,
             "partitions_held",
@@ -128,9 +156,22 @@ impl Monitoring {
             registry,
             "store_up",
             "Whether the store could be read for this scrape.",
-            f64::from(is_store_up),
+            f64::from(readings.store.is_some()),
+        )?;
+        add_gauge(
+            registry,
+            "store_writable",
+            "Whether the last trial write succeeded.",
+            f64::from(readings.is_store_writable),
         )
     }
+}
+
+/// What a scrape has asked of the databases. A part is `None` if it could not be read in time.
+struct Readings {
+    store: Option<StoreStats>,
+    outbox: Option<RowCounts>,
+    is_store_writable: bool,
 }
 
 /// What the store says of the whole installation.
@@ -189,6 +230,19 @@ impl StoreStats {
         }
         Ok(())
     }
+}
+
+fn add_outbox_gauges(registry: &Registry, counts: &RowCounts) -> prometheus::Result<()> {
+    let options = metric_options("outbox_rows", "Rows that are in the outbox's table.");
+    let rows = register(registry, GaugeVec::new(options, &["state"]))?;
+    for (state, count) in [
+        ("pending", counts.pending),
+        ("waiting", counts.waiting),
+        ("refused", counts.refused),
+    ] {
+        rows.with_label_values(&[state]).set(count as f64);
+    }
+    Ok(())
 }
 
 fn add_gauge(registry: &Registry, name: &str, help: &str, value: f64) -> prometheus::Result<()> {

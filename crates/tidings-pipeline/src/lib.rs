@@ -40,3 +40,4 @@ pub mod settings;
 pub mod sweep;
 pub mod unread;
 pub mod vault;
+pub mod write_probe;

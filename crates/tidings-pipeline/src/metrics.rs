@@ -1,11 +1,14 @@
 //! What this node counts for Prometheus. Operators rely on the metrics' names, so they must not
 //! change. No label has a value that a customer chooses.
 
-use std::time::Duration;
+use std::{
+    sync::LazyLock,
+    time::{Duration, SystemTime},
+};
 
 use prometheus::{
-    Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
-    Result, core::Collector,
+    Gauge, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts,
+    Registry, Result, core::Collector,
 };
 use tidings_engine::{ErrorCode, NextStep};
 use tidings_store::Outcome;
@@ -23,6 +26,13 @@ const ATTEMPT_ERRORS: [ErrorCode; 6] = [
     ErrorCode::UnsafeDestination,
 ];
 
+/// Counts the errors that Tidings logs, so that a failure with no metric of its own still shows.
+/// It is static because the log belongs to the process.
+pub static LOGGED_ERRORS: LazyLock<IntCounter> = LazyLock::new(|| {
+    let options = metric_options("errors_logged_total", "Errors that this node has logged.");
+    IntCounter::with_opts(options).expect("the name is valid")
+});
+
 /// This node's metrics. The help texts in [`Metrics::new`] say what each one measures.
 pub struct Metrics {
     pub registry: Registry,
@@ -33,8 +43,10 @@ pub struct Metrics {
     attempt_duration: Histogram,
     delivery_latency: Histogram,
     commit_duration: Histogram,
-    commit_failures: IntCounter,
+    pub(crate) commit_failures: IntCounter,
     pub outbox_failures: IntCounter,
+    pub outbox_results: IntCounterVec,
+    source_refusals: IntCounterVec,
     pub http_responses: IntCounterVec,
     pub http_connections: IntGauge,
     pub http_connections_displaced: IntCounter,
@@ -88,6 +100,13 @@ impl Metrics {
             .with_label_values(&[env!("CARGO_PKG_VERSION")])
             .set(1);
 
+        let start_options = metric_options("start_time_seconds", "When this node started.");
+        let start_time = register(&registry, Gauge::with_opts(start_options))?;
+        let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        start_time.set(since_epoch.as_secs_f64());
+
+        registry.register(Box::new(LOGGED_ERRORS.clone()))?;
+
         let mut attempt_results = vec![SUCCESS];
         attempt_results.extend(ATTEMPT_ERRORS.map(ErrorCode::as_str));
 
@@ -132,6 +151,18 @@ impl Metrics {
             outbox_failures: counter(
                 "outbox_failures_total",
                 "Times that the outbox could not be drained.",
+            )?,
+            outbox_results: labelled_counter(
+                "outbox_results_total",
+                "Rows of the outbox that were tried.",
+                "result",
+                &["published", "refused", "waiting"],
+            )?,
+            source_refusals: labelled_counter(
+                "source_refusals_total",
+                "Requests to a source that were refused for their signature or their content.",
+                "reason",
+                &["signature", "content"],
             )?,
             http_responses: labelled_counter(
                 "http_responses_total",
@@ -184,6 +215,11 @@ impl Metrics {
                 self.delivery_latency.observe(latency.as_secs_f64());
             }
         }
+    }
+
+    /// Counts a request that a source refused. `reason` is `signature` or `content`.
+    pub fn count_source_refusal(&self, reason: &'static str) {
+        self.source_refusals.with_label_values(&[reason]).inc();
     }
 
     /// Counts a commit of events and outcomes.

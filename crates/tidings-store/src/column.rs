@@ -78,6 +78,22 @@ impl Row {
         self.0.as_slice().iter().map(value_bytes).sum()
     }
 
+    /// Like [`Row::estimated_bytes`], with each text as long as it is once JSON has escaped it.
+    pub fn escaped_bytes(&self) -> usize {
+        let escape_bytes = |byte: u8| match byte {
+            b'"' | b'\\' | b'\n' | b'\r' | b'\t' => 1,
+            // These become six bytes, such as `\u0001`.
+            ..0x20 => 5,
+            _ => 0,
+        };
+        let added_bytes = |value: &Value| match value {
+            Value::Text(text) => text.bytes().map(escape_bytes).sum(),
+            Value::Null | Value::Integer(_) | Value::Blob(_) => 0,
+        };
+        let added: usize = self.0.as_slice().iter().map(added_bytes).sum();
+        self.estimated_bytes() + added
+    }
+
     /// Whether the next column is null, as when an outer join found nothing.
     pub fn next_is_null(&self) -> bool {
         matches!(self.0.as_slice().first(), Some(Value::Null))

@@ -95,6 +95,21 @@ impl Outbox {
         Ok(rejected)
     }
 
+    /// Returns how many rows have no error, how many have one, and how many of those errors end
+    /// with `suffix`. It looks for errors only in the oldest `limit` rows, since they have no index.
+    pub async fn count_rows(&self, suffix: &'static str, limit: usize) -> Result<[usize; 3]> {
+        let sql = "SELECT (SELECT COUNT(*) FROM (
+                               SELECT FROM tidings_outbox WHERE error IS NULL
+                               ORDER BY position LIMIT ?2
+                           ) AS pending),
+                          COUNT(error),
+                          COUNT(*) FILTER (WHERE right(error, length(?1::text)) = ?1::text)
+                   FROM (SELECT error FROM tidings_outbox ORDER BY position LIMIT ?2) AS oldest";
+        let read = async move |tx: Tx| tx.query_optional(sql, params![suffix, limit]).await;
+        let counts: Option<(usize, usize, usize)> = self.run(read).await?;
+        Ok(counts.unwrap_or_default().into())
+    }
+
     /// Gives each row a new error, or clears its error with `None`. A row whose error has changed
     /// since it was read is left alone.
     pub async fn replace_errors(

@@ -1,45 +1,63 @@
-"""Chromium, and the servers that it is shown. Every socket is on loopback."""
+"""The browsers, and the servers that they are shown. Every socket is on loopback."""
 
-import os
-import shutil
+import contextlib
+import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from . import browsers
 from .steps import leave_sign_in_page
+from .tls_proxy import TlsProxy
 
 expect.set_options(timeout=30_000)
-LAUNCH = {
-    "executable_path": os.environ.get("CHROMIUM") or shutil.which("chromium") or "chromium",
-    "args": ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost, EXCLUDE 127.0.0.1"],
-}
+# Firefox writes the name with hyphens.
+POLICY = re.compile("Content[ -]Security[ -]Policy")
 
 
 @pytest.fixture(scope="package")
-def chromium():
+def playwright():
     with sync_playwright() as playwright:
-        yield playwright.chromium
+        yield playwright
+
+
+@pytest.fixture(scope="package")
+def chromium(playwright):
+    return playwright.chromium
 
 
 @pytest.fixture(scope="package")
 def browser(chromium):
-    with chromium.launch(**LAUNCH) as browser:
+    with chromium.launch(**browsers.CHROMIUM) as browser:
+        yield browser
+
+
+@pytest.fixture(scope="package")
+def firefox(playwright):
+    with browsers.firefox_options() as options, playwright.firefox.launch(**options) as browser:
         yield browser
 
 
 @pytest.fixture
-def visit(browser):
+def engine(pytestconfig):
+    """The browser that `visit` and `strict_page` use. A test can choose it with a parameter of this name."""
+    return pytestconfig.getoption("engine")
+
+
+@pytest.fixture
+def visit(request, engine):
     """Opens a URL in a new profile. The test fails if a page throws, breaks its policy or opens a dialog."""
+    browser = request.getfixturevalue("firefox" if engine == "firefox" else "browser")
     contexts, complaints = [], []
 
     def visit(url, **options):
         contexts.append(browser.new_context(**options))
         page = contexts[-1].new_page()
-        page.on("pageerror", complaints.append)
+        page.on("pageerror", lambda error: complaints.append(error))
         page.on("dialog", lambda dialog: (complaints.append(dialog.message), dialog.dismiss()))
-        page.on("console", lambda line: "Content Security Policy" in line.text and complaints.append(line.text))
+        page.on("console", lambda line: POLICY.search(line.text) and complaints.append(line.text))
         page.goto(url)
         if options.get("java_script_enabled", True):
             leave_sign_in_page(page)
@@ -52,12 +70,18 @@ def visit(browser):
 
 
 @pytest.fixture
-def strict_page(chromium, tmp_path):
-    """In a profile that blocks third-party cookies, as Chromium's settings page would leave it."""
-    (profile := tmp_path / "profile/Default").mkdir(parents=True)
-    (profile / "Preferences").write_text('{"profile": {"cookie_controls_mode": 1}}')
-    with chromium.launch_persistent_context(profile.parent, **LAUNCH) as context:
+def strict_page(playwright, engine, pems, tmp_path):
+    """In a profile that blocks third-party cookies, and trusts the tests' authority."""
+    launch = browsers.strict_firefox if engine == "firefox" else browsers.strict_chromium
+    with launch(playwright, tmp_path / "browser", pems / "authority.pem") as context:
         yield context.new_page()
+
+
+@pytest.fixture
+def tls_proxy(pems):
+    """Starts proxies, each of which serves one of `browsers.SITES` over HTTPS."""
+    with contextlib.ExitStack() as stack:
+        yield lambda host: stack.enter_context(contextlib.closing(TlsProxy(host, pems / "server.pem")))
 
 
 @pytest.fixture

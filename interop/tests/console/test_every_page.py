@@ -1,4 +1,4 @@
-"""Follows every link, with markup in every field and answer."""
+"""Follows every link, with markup in every field and answer, and with ids, types and numbers as long as they can be."""
 
 import re
 from pathlib import Path
@@ -6,14 +6,18 @@ from urllib.parse import quote
 
 import pytest
 
+from .layout import check_layout
 from .steps import link, press, see, sign_in
 
 AXE = (Path(__file__).parents[2] / "node_modules/axe-core/axe.min.js").read_text()
 MARKUP = "\"'></textarea></pre></title><script>alert(1)</script><b/class=injected>"
 LONG = "W" * 150
+LONG_ID = "w" * 128
+LONG_TYPE = "com.example.billing.subscriptions.invoice_payment_attempt.finally_failed"
+# These links lead to files.
+FILES = re.compile(r"/audit/export|/body$")
 LOOK = """async () => ({
     injected: document.querySelectorAll(".injected, script:not([src])").length,
-    overflow: document.documentElement.scrollWidth > innerWidth,
     violations: (await axe.run({resultTypes: ["violations"]})).violations
         .filter((rule) => ["serious", "critical"].includes(rule.impact))
         .map((rule) => `${rule.id}: ${rule.nodes[0].html} ${rule.nodes[0].failureSummary}`),
@@ -50,11 +54,33 @@ def fill_with_markup(api, site):
     api.wait_for(f"/api/audit?subject={quote(text)}", 1)
 
 
+def fill_with_long_values(api, site):
+    """These are the newest, so that they are on the first page of every list."""
+    most = 1_000_000
+    limits = {"maxEndpoints": 2**31 - 1, "maxConcurrency": 1024, "deliveriesPerMinute": 2**31 - 1}
+    api.put(f"/api/plans/{LONG_ID}", json=limits).raise_for_status()
+    api.put(f"/api/organizations/{LONG_ID}", json={"planId": LONG_ID}).raise_for_status()
+    api.put(f"/api/resources/{LONG_ID}", json={}).raise_for_status()
+    api.describe(LONG_TYPE, audit=True)
+
+    endpoint = {"id": LONG_ID, "url": f"{site(500).url}/{LONG}", "eventTypes": [LONG_TYPE], "rateLimitPerSecond": most}
+    for organization, fields in [(LONG_ID, {}), ("acme", {"resourceId": LONG_ID})]:
+        within = {"x-organization-id": organization}
+        api.post("/api/webhooks", headers=within, json=endpoint | fields).raise_for_status()
+        event = {"type": LONG_TYPE, "id": LONG_ID, "subject": LONG_ID, "actor": {"type": "user", "id": LONG_ID}}
+        api.post("/api/events", headers=within, json=event | fields).raise_for_status()
+    api.first_attempt({"id": LONG_ID})
+    api.wait_for(f"/api/audit?subject={LONG_ID}&action={LONG_TYPE}", 1)
+
+
 def check(page):
     page.wait_for_load_state()
     page.evaluate("document.querySelectorAll('details').forEach((fold) => (fold.open = true))")
-    page.evaluate(AXE)
-    assert page.evaluate(LOOK) == {"injected": 0, "overflow": False, "violations": []}, page.url
+    check_layout(page)
+    # The pages of the objects with long ids are there for their layout, and repeat others in all else.
+    if LONG_ID not in page.url:
+        page.evaluate(AXE)
+        assert page.evaluate(LOOK) == {"injected": 0, "violations": []}, page.url
 
 
 def shape(url):
@@ -63,23 +89,30 @@ def shape(url):
 
 
 def crawl(page, part):
-    queue, seen, titles = [page.url], {shape(page.url)}, set()
-    while queue:
-        assert page.goto(queue.pop()).ok, page.url
+    """Begins with the page that is open, which may still be loading, and returns the titles of all that it leads to."""
+    page.wait_for_load_state()
+    queue, seen, titles = [], {shape(page.url)}, set()
+    while True:
         check(page)
         titles.add(page.title().split(" · ")[0])
-        for url in page.locator("a:not([download])").evaluate_all("(links) => links.map((link) => link.href)"):
-            if part in url and shape(url) not in seen and "reach=" not in url:
+        for url in page.locator("a").evaluate_all("(links) => links.map((link) => link.href)"):
+            if part in url and shape(url) not in seen and "reach=" not in url and not FILES.search(url):
                 seen.add(shape(url))
                 queue.append(url)
-    return titles
+        if not queue:
+            return titles
+        assert page.goto(queue.pop()).ok, page.url
 
 
-@pytest.mark.parametrize(("scheme", "width"), [("light", 1200), ("dark", 360)])
+@pytest.mark.parametrize(
+    ("scheme", "width", "engine", "store"),
+    [("light", 1200, "firefox", "postgresql"), ("dark", 360, "chromium", "sqlite")],
+)
 def test_every_page_shows_text_as_text_fits_and_is_accessible(serve, visit, site, scheme, width):
     api, looks = serve("--allow-http"), {"color_scheme": scheme, "viewport": {"width": width, "height": 800}}
     check(visit(api.console_url(), **looks))
     fill_with_markup(api, site)
+    fill_with_long_values(api, site)
 
     page = visit(api.console_url(name=MARKUP + LONG), **looks)
     titles = crawl(page, "/console/o/acme/")

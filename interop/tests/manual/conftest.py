@@ -1,17 +1,15 @@
 """A receiver, a PostgreSQL and a shell for the manual's examples."""
 
 import contextlib
-import os
 import shutil
-import subprocess
-import tempfile
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
 import pytest
+from ports import reserved_port
+from postgres_server import running_postgres
 
-from .terminal import Terminal, reserved_port
+from .terminal import Terminal
 
 
 @pytest.fixture(scope="module")
@@ -33,27 +31,10 @@ def receiver():
 @pytest.fixture(scope="module")
 def postgres(pems):
     """The address of a PostgreSQL with TLS, and with the databases `app` and `tidings` of the roles so named."""
-    programs = max(Path("/usr/lib/postgresql").glob("*/bin"), key=lambda path: float(path.parent.name))
-    user = "nobody" if os.getuid() == 0 else None
-    with tempfile.TemporaryDirectory() as directory, reserved_port() as port:
-        pem = Path(shutil.copy(pems / "server.pem", directory))
-        pem.chmod(0o600)
-        if user:
-            shutil.chown(directory, user)
-            shutil.chown(pem, user)
-
-        def run(program, *arguments):
-            subprocess.run([programs / program, *arguments], check=True, cwd=directory, user=user, env={}, timeout=60)
-
-        settings = f"-h 127.0.0.1 -p {port} -k '' -F -c ssl=on -c ssl_cert_file={pem} -c ssl_key_file={pem}"
-        run("initdb", "--no-sync", "--auth=trust", "--encoding=UTF8", "--username=app", "data")
-        run("pg_ctl", "start", "--pgdata=data", "--options", settings)
-        try:
-            statements = ["CREATE DATABASE app", "CREATE USER tidings", "CREATE DATABASE tidings OWNER tidings"]
-            run("psql", f"postgres://app@127.0.0.1:{port}/postgres", *[f"--command={each}" for each in statements])
-            yield f"127.0.0.1:{port}"
-        finally:
-            run("pg_ctl", "stop", "--pgdata=data", "--mode=immediate")
+    with running_postgres(pems / "server.pem") as server:
+        for statement in ["CREATE DATABASE app", "CREATE USER tidings", "CREATE DATABASE tidings OWNER tidings"]:
+            server.execute(statement)
+        yield server.address
 
 
 @pytest.fixture

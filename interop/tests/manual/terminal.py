@@ -4,7 +4,6 @@ import contextlib
 import os
 import re
 import signal
-import socket
 import subprocess
 import time
 
@@ -37,15 +36,6 @@ tidings() {
 sleep() { while api /metrics | grep '^tidings_reader_lag_events.* [1-9]' >/dev/null; do command sleep 0.02; done; }
 sql() { psql --quiet --set ON_ERROR_STOP=1 "postgres://app@db.internal/$1" "${@:2}"; }
 """
-
-
-@contextlib.contextmanager
-def reserved_port():
-    """Bound but not listening, so that the system gives it to nobody else and our own server can still take it."""
-    with socket.socket() as holder:
-        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        holder.bind(("127.0.0.1", 0))
-        yield holder.getsockname()[1]
 
 
 class Terminal:

@@ -10,6 +10,7 @@ from markdown_files import CHECKOUT, PAGES, code_spans, table_rows
 # Rust's `http` crate and Python name these differently, or differently from one version to the next.
 STATUSES = {status.name: status.value for status in HTTPStatus} | {
     "PAYLOAD_TOO_LARGE": 413,
+    "URI_TOO_LONG": 414,
     "UNPROCESSABLE_ENTITY": 422,
 }
 

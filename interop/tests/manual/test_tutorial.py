@@ -8,9 +8,8 @@ from datetime import UTC, datetime, timedelta
 import httpx
 import pytest
 from markdown_files import FENCE, PAGES
+from ports import reserved_port
 from standardwebhooks.webhooks import Webhook
-
-from .terminal import reserved_port
 
 
 def is_listening(port):

@@ -93,7 +93,7 @@ async fn list_audit(
     let query = audit_query(narrowing, action)?;
 
     let page = audit_log.list(permit, query, request).await?;
-    Ok(List::from(page))
+    Ok(List::from(page.limit_json_size(|entry| entry.sequence)))
 }
 
 /// Export the audit log

@@ -61,7 +61,9 @@ async fn list_deliveries(
     let page = deliveries
         .list(permit, id, parameters.into(), paging.into_page_request()?)
         .await?;
-    Ok(List::from(page))
+    Ok(List::from(
+        page.limit_json_size(|delivery| delivery.sequence),
+    ))
 }
 
 /// Get a delivery with its attempts

@@ -30,7 +30,7 @@ async fn health() -> Json<Status> {
     Json(Status { status: "ok" })
 }
 
-/// Whether the store is usable and the dispatcher is running
+/// Whether the store can be read and written, and the dispatcher is running
 #[utoipa::path(
     get, path = "/readyz", tag = "Server",
     responses((status = 200, body = Status, description = "They are")),

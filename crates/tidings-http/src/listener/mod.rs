@@ -3,6 +3,7 @@
 //! hyper leaves it to its user to limit connections, time and memory, so those limits are here,
 //! together with the middleware that every request passes through.
 
+mod bad_heads;
 mod caching;
 mod connections;
 mod large_responses;
@@ -42,7 +43,7 @@ pub async fn run(
             let stream = match listener.accept().await {
                 Ok((stream, _)) => stream,
                 Err(error) => {
-                    tracing::warn!(%error, "a connection could not be accepted");
+                    tracing::error!(%error, "a connection could not be accepted");
                     tokio::time::sleep(ACCEPT_RETRY_DELAY).await;
                     continue;
                 }
@@ -50,8 +51,13 @@ pub async fn run(
             let (connection, permit) = connections
                 .admit(|| metrics.http_connections_displaced.inc())
                 .await;
-            let serving =
-                serve::serve_connection(stream, router.clone(), connection, stop.child_token());
+            let serving = serve::serve_connection(
+                stream,
+                router.clone(),
+                connection,
+                metrics.clone(),
+                stop.child_token(),
+            );
 
             let open_connections = metrics.http_connections.clone();
             open_connections.inc();

@@ -7,7 +7,10 @@
 use std::{
     convert::Infallible,
     pin::pin,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -22,6 +25,7 @@ use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
+use tidings_pipeline::metrics::Metrics;
 use tokio::{
     io::{self, AsyncWriteExt},
     net::TcpStream,
@@ -29,7 +33,10 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::connections::{CallerConnection, TrackedBody};
+use super::{
+    bad_heads::{self, Exchange, MAX_HEAD_BYTES, RefusalFilter},
+    connections::{CallerConnection, TrackedBody},
+};
 
 /// How long a request's head may take to arrive, which is also how long an idle connection stays
 /// open. Load balancers commonly keep their idle connections for 60 s, and should be the ones to
@@ -47,6 +54,7 @@ pub(super) async fn serve_connection(
     mut stream: TcpStream,
     router: Router,
     connection: CallerConnection,
+    metrics: Arc<Metrics>,
     stop: CancellationToken,
 ) {
     let _ = stream.set_nodelay(true);
@@ -55,13 +63,25 @@ pub(super) async fn serve_connection(
     let is_unframed = AtomicBool::new(false);
 
     let serve_and_close = async {
-        let result = serve_requests(&mut stream, &router, &connection, &is_unframed, &stop).await;
+        let exchange = Exchange::default();
+        let socket = RefusalFilter {
+            stream: &mut stream,
+            exchange: &exchange,
+        };
+        let result = serve_requests(socket, &router, &connection, &is_unframed, &stop).await;
         if result.is_err() && is_unframed.load(Relaxed) {
             return;
         }
         is_unframed.store(false, Relaxed);
 
         connection.mark_waiting();
+        if let Some(status) = exchange.refusal() {
+            let responses = &metrics.http_responses;
+            responses.with_label_values(&[status.as_str()]).inc();
+
+            let response = bad_heads::response(status);
+            let _ = timeout(LINGER, stream.write_all(response.as_bytes())).await;
+        }
         close_gracefully(&mut stream, &stop).await;
     };
     connection.run_until_closed(serve_and_close).await;
@@ -74,13 +94,15 @@ pub(super) async fn serve_connection(
 
 /// Serves requests until the connection ends or, after `stop`, until the current one is answered.
 async fn serve_requests(
-    stream: &mut TcpStream,
+    socket: RefusalFilter<'_>,
     router: &TowerToHyperService<Router>,
     connection: &CallerConnection,
     is_unframed: &AtomicBool,
     stop: &CancellationToken,
 ) -> hyper::Result<()> {
+    let exchange = socket.exchange;
     let service = service_fn(|mut request: Request<Incoming>| {
+        exchange.begin_response();
         let is_http_10 = request.version() == Version::HTTP_10;
         request.extensions_mut().insert(connection.clone());
         let request = request.map(|body| TrackedBody::new(body, connection.clone()));
@@ -96,7 +118,7 @@ async fn serve_requests(
             } else if is_http_10 {
                 is_unframed.store(true, Relaxed);
             }
-            Ok::<_, Infallible>(response)
+            Ok::<_, Infallible>(response.map(|body| exchange.watch(body)))
         }
     });
 
@@ -104,8 +126,9 @@ async fn serve_requests(
     builder
         .timer(TokioTimer::new())
         .header_read_timeout(HEAD_TIMEOUT)
+        .max_header_size(MAX_HEAD_BYTES)
         .max_buf_size(MAX_BUFFER_BYTES);
-    let mut serving = pin!(builder.serve_connection(TokioIo::new(stream), service));
+    let mut serving = pin!(builder.serve_connection(TokioIo::new(socket), service));
 
     if let Some(result) = stop.run_until_cancelled(serving.as_mut()).await {
         return result;

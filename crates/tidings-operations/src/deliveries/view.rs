@@ -23,6 +23,9 @@ pub struct DeliveryView {
     #[schema(value_type = Option<String>)]
     pub endpoint_id: Option<EndpointId>,
     pub event_id: String,
+    /// The event's sequence, which is the delivery's place in a list.
+    #[serde(skip)]
+    pub sequence: i64,
     /// The event's subject.
     #[serde(skip)]
     pub subject: Option<String>,
@@ -114,6 +117,7 @@ impl DeliveryView {
             id: delivery.id,
             endpoint_id: None,
             event_id: record.event_id,
+            sequence: delivery.sequence,
             subject: record.event.and_then(|event| event.subject),
             event_type: delivery.event_type,
             status: record.status,

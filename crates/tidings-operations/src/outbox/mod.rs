@@ -11,6 +11,7 @@
 //! before its organization or its resource, it [waits](waiting), and is [put back](requeue) once
 //! that exists.
 
+mod counts;
 mod deleted;
 mod publish;
 mod requeue;
@@ -28,7 +29,10 @@ use tokio::{task::JoinSet, time::sleep};
 use self::{deleted::IdOwner, publish::RowResult, requeue::Requeuer};
 use crate::events::Publishing;
 
-pub use self::deleted::{OutboxGuard, record_outbox_in_use};
+pub use self::{
+    counts::RowCounts,
+    deleted::{OutboxGuard, record_outbox_in_use},
+};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
@@ -110,7 +114,17 @@ impl OutboxDrain {
                 "rows of the outbox were refused or must wait; the `error` of each says why"
             );
         }
+        let labels: Vec<_> = results
+            .iter()
+            .map(|(_, result)| counts::result_label(result))
+            .collect();
         outbox.record_results(results).await?;
+
+        // The rows are counted only now, because a round that fails is repeated.
+        for label in labels {
+            let counter = self.metrics.outbox_results.with_label_values(&[label]);
+            counter.inc();
+        }
         Ok(true)
     }
 

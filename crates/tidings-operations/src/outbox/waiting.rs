@@ -12,7 +12,7 @@ use tidings_store::{Store, Tx};
 
 const NO_ORGANIZATION: &str = "There is no such organization";
 /// Ends the error of every row that waits. The first release wrote the same errors without it.
-const WAIT_SUFFIX: &str = ". The row will be published once that exists";
+pub(super) const WAIT_SUFFIX: &str = ". The row will be published once that exists";
 /// The names under which an event can give its resource.
 const RESOURCE_FIELDS: [&str; 4] = ["resourceId", "mailboxId", "resourceid", "mailboxid"];
 

@@ -15,7 +15,7 @@ use tidings_events::{
     trace,
 };
 use tidings_pipeline::{
-    blocking::run_blocking, cache::Cache, clock::Clock, hold::StoreHold, long_reads::LongReads,
+    blocking::run_blocking, cache::Cache, clock::Clock, hold::StoreHold, long_reads::LongReads, metrics::Metrics,
     settings::CurrentSettings, vault::Vault,
 };
 use tidings_store::{EncryptedColumn, Store, StoreError, Tx};
@@ -43,6 +43,7 @@ pub struct Ingest {
     pub vault: Vault,
     pub senders: Cache<Uuid, Arc<SourceSender>>,
     pub publishing: Arc<Publishing>,
+    pub metrics: Arc<Metrics>,
 }
 
 impl Ingest {
@@ -96,17 +97,22 @@ impl Ingest {
             standard::rename_svix_headers(&mut headers);
         }
         let now = self.clock.wall();
+        let count_refusal = |_: &Error| self.metrics.count_source_refusal("signature");
         if let Some(compression) = compression {
             let (sender, headers) = (sender.clone(), headers.clone());
             let verify = move || verify_compressed(&sender, &headers, compression, body, now);
-            body = run_blocking(verify).await??;
+            body = run_blocking(verify).await?.inspect_err(count_refusal)?;
         } else {
-            sender.verifier.verify(&headers, &body.bytes, now)?;
+            let verified = sender.verifier.verify(&headers, &body.bytes, now);
+            verified.map_err(Error::from).inspect_err(count_refusal)?;
         }
 
         let source_id = sender.source_id;
         let outcome = self.publish(sender, headers, body).await;
         if let Err(error) = &outcome {
+            if !error.is_transient() {
+                self.metrics.count_source_refusal("content");
+            }
             // The rejection is logged because the sender may show it to nobody.
             tracing::warn!(
                 source = %source_id,

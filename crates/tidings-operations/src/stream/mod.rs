@@ -23,7 +23,7 @@ use tidings_events::{
 use tidings_pipeline::{
     catalog::CurrentCatalog, clock::Clock, live::LiveChannels, long_reads::LongReads, quota::Quota,
 };
-use tidings_store::{EventFilter, MAX_PAGE_BYTES, Page, PageRequest, Scope, Store};
+use tidings_store::{EventFilter, MAX_PAGE_BYTES, Order, Page, PageRequest, Scope, Store};
 use utoipa::ToSchema;
 
 pub use self::{framing::Framing, list::ListQuery, page::Listing, position::StreamPosition};
@@ -110,15 +110,16 @@ impl Streams {
         request: PageRequest,
     ) -> Result<Listing<EventView>> {
         let catalog = self.catalog.get().await?;
+        let order = match after {
+            Some(_) => Order::OldestFirst,
+            None => Order::NewestFirst,
+        };
 
         self.long_reads
             .read(organization, async move |tx| {
                 let listing =
                     page::read(&tx, organization, &filter, after, request, MAX_PAGE_BYTES).await?;
-                Ok(Listing {
-                    page: listing.page.map(|event| catalog.view(event)),
-                    last_sequence: listing.last_sequence,
-                })
+                Ok(listing.into_views(&catalog, order))
             })
             .await
     }

@@ -4,7 +4,7 @@
 //! cursor alone says in which direction its list continues.
 
 use tidings_engine::OrganizationSerial;
-use tidings_events::error::Result;
+use tidings_events::{catalog::Catalog, error::Result, view::EventView};
 use tidings_store::{Event, EventFilter, Order, Page, PageRequest, Tx};
 
 use super::position;
@@ -14,6 +14,27 @@ pub struct Listing<T> {
     pub page: Page<T>,
     /// The position from which to ask for later events. It passes those that the filters left out.
     pub last_sequence: i64,
+}
+
+impl Listing<Event> {
+    /// Makes the events into views, and keeps as many as fit in a page's JSON.
+    pub(super) fn into_views(self, catalog: &Catalog, order: Order) -> Listing<EventView> {
+        let views = self.page.map(|event| catalog.view(event));
+        match order {
+            Order::NewestFirst => Listing {
+                page: views.limit_json_size(|view| view.sequence),
+                last_sequence: self.last_sequence,
+            },
+            Order::OldestFirst => {
+                let page = views.limit_json_size(|view| -view.sequence);
+                let last_sequence = page.next.map_or(self.last_sequence, |cursor| -cursor);
+                Listing {
+                    page,
+                    last_sequence,
+                }
+            }
+        }
+    }
 }
 
 /// Reads the events after the position `after`, oldest first. With no position, it reads newest

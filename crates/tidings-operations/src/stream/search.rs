@@ -7,7 +7,7 @@ use tidings_events::{
     error::{Error, Result},
     view::EventView,
 };
-use tidings_store::{MAX_PAGE_BYTES, Page, PageRequest, SearchCoverage};
+use tidings_store::{MAX_PAGE_BYTES, Order, Page, PageRequest, SearchCoverage};
 
 use super::{Streams, page};
 use crate::{
@@ -64,7 +64,7 @@ impl Streams {
 
                 let listing =
                     page::read(&tx, organization, &filter, None, request, MAX_PAGE_BYTES).await?;
-                Ok(listing.page.map(|event| catalog.view(event)))
+                Ok(listing.into_views(&catalog, Order::NewestFirst).page)
             })
             .await
     }

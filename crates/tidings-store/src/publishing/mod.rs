@@ -9,6 +9,7 @@ mod expired_messages;
 mod idempotency;
 mod messages;
 mod own_deliveries;
+mod room;
 
 pub use deleted_organizations::{CreationMark, DeletedOrganization};
 pub use expired_messages::ExpiredMessageQuery;

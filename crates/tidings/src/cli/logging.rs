@@ -1,5 +1,7 @@
 //! Sets up the log, which goes to standard error.
 
+mod error_counter;
+
 use anyhow::{Context, Result};
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
@@ -27,8 +29,8 @@ pub fn start(format: LogFormat) -> Result<()> {
     };
 
     tracing_subscriber::registry()
-        .with(layer)
-        .with(filter)
+        .with(layer.with_filter(filter))
+        .with(error_counter::layer())
         .init();
     Ok(())
 }

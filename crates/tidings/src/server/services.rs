@@ -25,8 +25,8 @@ use tidings_operations::{
     stream::Streams,
     test_sends::TestSends,
 };
-use tidings_pipeline::cache::Cache;
-use tidings_store::PostgresUrl;
+use tidings_pipeline::{cache::Cache, write_probe::WriteProbe};
+use tidings_store::{Outbox, PostgresUrl};
 
 use super::node::Node;
 
@@ -65,6 +65,8 @@ pub(super) fn build(
         catalog: node.catalog.clone(),
         committer: node.committer.clone(),
     });
+    // Scrapes have a connection of their own, so that they do not hold up the drain.
+    let scraped_outbox = outbox_url.as_ref().map(|url| Arc::new(Outbox::new(url)));
     let outbox_guard = OutboxGuard {
         url: outbox_url,
         store: node.store.clone(),
@@ -125,6 +127,7 @@ pub(super) fn build(
             vault: node.vault.clone(),
             senders: Cache::new(&node.caches.access),
             publishing: publishing.clone(),
+            metrics: node.metrics.clone(),
         }),
         keys: Arc::new(ApiKeys {
             store: node.store.clone(),
@@ -141,6 +144,8 @@ pub(super) fn build(
             dispatcher: node.dispatcher.clone(),
             metrics: node.metrics.clone(),
             scrapes: Default::default(),
+            write_probe: Arc::new(WriteProbe::new(node.store.clone(), node.metrics.clone())),
+            outbox: scraped_outbox,
         }),
         organizations: Arc::new(Organizations {
             store: node.store.clone(),

@@ -1,6 +1,9 @@
 //! Tries each size limit at its last value, just past it and far beyond it, against a server that
 //! has little memory and processor time.
 
+mod heads;
+mod pages;
+
 use http::Method;
 use serde_json::{Value, json};
 

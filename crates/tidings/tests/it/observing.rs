@@ -2,10 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use http::Method;
 use serde_json::{Value, json};
+use tidings_core::standard::{self, SigningKey};
 
 use crate::harness::{
-    ApiClient, Installation, OPERATOR_KEY, Receiver, Reply, SECRET, TestServer, eventually,
+    ApiClient, Installation, OPERATOR_KEY, Receiver, Reply, SECRET, TestServer, as_str, eventually,
 };
 
 const TRACEPARENT: &str = "00-5f1c0e8a9b7d4c3e8f2a6b1d0c9e7a55-1a2b3c4d5e6f7081-01";
@@ -109,6 +111,56 @@ async fn a_reader_that_is_stuck_shows_and_a_broken_store_is_still_scraped() {
         .execute_sql("ALTER TABLE waiting RENAME TO gone");
 
     assert_eq!(operator.metric("store_up").await, 0.0);
+}
+
+#[tokio::test]
+async fn a_failure_with_no_metric_of_its_own_is_counted_even_if_the_log_is_off() {
+    let installation = Installation::new();
+    let mut serve = installation.serve_command(&["--dev"]);
+    serve.env("TIDINGS_LOG", "off");
+    let server = installation.spawn(&mut serve).await;
+    let demo = server.demo();
+    demo.get("/api/events/0").await.expect_status(404);
+    assert_eq!(demo.metric("errors_logged_total").await, 0.0);
+
+    // The inbox's reader cannot advance without this table.
+    installation
+        .store
+        .execute_sql("ALTER TABLE notifications RENAME TO hidden");
+    demo.publish_event(json!({"type": "t", "recipients": ["u"]}))
+        .await;
+
+    eventually("the error to be counted", async || {
+        (demo.metric("errors_logged_total").await > 0.0).then_some(())
+    })
+    .await;
+    assert!(!server.output().contains("ERROR"));
+}
+
+#[tokio::test]
+async fn a_sources_refusals_are_counted_by_their_reason() {
+    let server = TestServer::start("").await;
+    let fields = json!({"name": "Sender", "scheme": "standard", "secret": SECRET});
+    let source = server.acme.post("/api/sources", fields).await;
+    let path = &as_str(&source["url"])[server.acme.base_url.len()..];
+    let unsigned = server.acme.anonymous();
+
+    let body = "no JSON";
+    let now = server.now().timestamp().as_second() as u64;
+    let key = SigningKey::from_secret(SECRET).unwrap();
+    let signature = standard::sign(&[key], "id", now, body.as_bytes());
+    let signed = unsigned
+        .with_header("webhook-id", "id")
+        .with_header("webhook-timestamp", &now.to_string())
+        .with_header("webhook-signature", &signature);
+
+    for (api, reason) in [(unsigned, "signature"), (signed, "content")] {
+        let series = format!(r#"source_refusals_total{{reason="{reason}"}}"#);
+        assert_eq!(server.operator.metric(&series).await, 0.0);
+        let response = api.send(Method::POST, path, body).await;
+        assert!(response.status >= 400, "{}", response.text);
+        assert_eq!(server.operator.metric(&series).await, 1.0);
+    }
 }
 
 #[tokio::test]

@@ -4,13 +4,66 @@
 use rlimit::Resource;
 use serde_json::json;
 
-use crate::harness::{Installation, Receiver, Reply, eventually};
+use crate::harness::{ApiClient, Installation, Receiver, Reply, eventually};
 
 /// Makes PostgreSQL fail inserts with the error that it gives for a full disk.
 const SIMULATE_FULL_DISK: &str =
     "CREATE FUNCTION full_disk() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END';
     CREATE TRIGGER full_disk BEFORE INSERT ON events EXECUTE FUNCTION full_disk();
     CREATE TRIGGER full_disk BEFORE INSERT ON ended EXECUTE FUNCTION full_disk()";
+
+async fn until_readiness_is(api: &ApiClient, status: u16) {
+    eventually(&format!("/readyz to answer {status}"), async || {
+        (api.get("/readyz").await.status == status).then_some(())
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_node_that_nobody_publishes_to_finds_out_that_the_disk_is_full_and_that_it_no_longer_is()
+{
+    let installation = Installation::new();
+    let store = &installation.store;
+    let server = installation
+        .start_after_script("trap '' XFSZ", &["--dev"])
+        .await;
+    let demo = server.demo();
+    let events_before = store.query_number("SELECT COUNT(*) FROM events");
+
+    let old_limit = server.set_soft_limit(Resource::FSIZE, 0);
+    store.execute_by_dialect("", SIMULATE_FULL_DISK);
+    until_readiness_is(&demo, 503).await;
+
+    server.set_soft_limit(Resource::FSIZE, old_limit);
+    store.execute_by_dialect("", "DROP FUNCTION full_disk CASCADE");
+    until_readiness_is(&demo, 200).await;
+
+    let events_after = store.query_number("SELECT COUNT(*) FROM events");
+    assert_eq!(events_after, events_before, "a trial write was kept");
+}
+
+#[tokio::test]
+async fn a_node_is_not_ready_while_only_small_writes_fit() {
+    let installation = Installation::on_sqlite();
+    let server = installation
+        .start_after_script("trap '' XFSZ", &["--dev"])
+        .await;
+    let demo = server.demo();
+    installation.store.wait_for_readers().await;
+
+    let log = installation.path("tidings-data/tidings.db-wal");
+    let limit = log.metadata().unwrap().len() + 500_000;
+    let old_limit = server.set_soft_limit(Resource::FSIZE, limit);
+    demo.publish("t").await;
+    let large_event = json!({"type": "t", "data": " ".repeat(900_000)});
+    demo.post("/api/events", large_event)
+        .await
+        .expect_problem(503, "unavailable");
+    until_readiness_is(&demo, 503).await;
+
+    server.set_soft_limit(Resource::FSIZE, old_limit);
+    until_readiness_is(&demo, 200).await;
+}
 
 #[tokio::test]
 async fn a_full_disk_is_503_and_loses_nothing_and_all_goes_on_when_there_is_room() {
@@ -45,11 +98,16 @@ async fn a_full_disk_is_503_and_loses_nothing_and_all_goes_on_when_there_is_room
         assert_eq!(answer.headers["retry-after"], "1");
     }
     assert_eq!(demo.list("/api/events?type=t").await.len(), 5);
+    until_readiness_is(&demo, 503).await;
+    assert_eq!(demo.metric("store_writable").await, 0.0);
+    demo.get("/healthz").await.expect_status(200);
 
     server.set_soft_limit(Resource::FSIZE, old_limit);
     installation
         .store
         .execute_by_dialect("", "DROP FUNCTION full_disk CASCADE");
+    until_readiness_is(&demo, 200).await;
+    assert_eq!(demo.metric("store_writable").await, 1.0);
     demo.publish("t").await;
 
     let ended = demo.wait_for_deliveries("a", "success", 6).await;
