@@ -22,7 +22,7 @@
 //! ```
 
 use std::{
-    fmt,
+    fmt, iter,
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
@@ -33,7 +33,7 @@ use base64::{
 use ed25519_dalek::Signer;
 use hmac::{Hmac, KeyInit, Mac};
 use http::{HeaderMap, HeaderName, HeaderValue};
-use sha2::Sha256;
+use sha2::{Digest, Sha256};
 
 use crate::VerifyError;
 
@@ -214,6 +214,27 @@ pub fn sign(keys: &[SigningKey], id: &str, timestamp: u64, body: &[u8]) -> Strin
     keys.iter().map(entry).collect::<Vec<_>>().join(" ")
 }
 
+/// Returns a `v2a` entry for the `webhook-signature` header, or `None` if `key` is a secret. It is
+/// the Ed25519 signature that the official libraries verify, and also covers the endpoint's id, in
+/// which they allow no dot. [`verify`] does not read it.
+pub fn sign_v2a(
+    key: &SigningKey,
+    endpoint_id: &str,
+    id: &str,
+    timestamp: u64,
+    body: &[u8],
+) -> Option<String> {
+    let Key::Ed25519(key) = &key.0 else {
+        return None;
+    };
+    let digest = Sha256::new()
+        .chain_update(format!("{endpoint_id}.{id}.{timestamp}."))
+        .chain_update(body)
+        .finalize();
+    let signature = key.sign(&digest).to_bytes();
+    Some(format!("v2a,{}", BASE64.encode(signature)))
+}
+
 /// Checks that one of the request's first 16 signatures was made with one of `keys`, and that its
 /// timestamp is within [`TOLERANCE`] of `now`. `body` must be the bytes as they arrived. Secrets
 /// are compared in constant time.
@@ -294,27 +315,33 @@ fn is_signed_with(key: &VerifyingKey, content: [&[u8]; 5], headers: &HeaderMap) 
     match &key.0 {
         Key::Secret(key) => {
             let mac = mac_over(key, content);
-            decode_signatures(headers, "v1,")
+            decode_signatures(headers, "v1")
                 .any(|signature| mac.clone().verify_slice(&signature).is_ok())
         }
-        Key::Ed25519(key) => decode_signatures(headers, "v1a,")
+        Key::Ed25519(key) => decode_signatures(headers, "v1a")
             .filter_map(|bytes| ed25519_dalek::Signature::from_slice(&bytes).ok())
             .any(|signature| key.verify_strict(&content.concat(), &signature).is_ok()),
     }
 }
 
 /// Returns the signatures of one version in `headers`, and skips those that are not base64.
-fn decode_signatures(headers: &HeaderMap, version_prefix: &str) -> impl Iterator<Item = Vec<u8>> {
+fn decode_signatures(headers: &HeaderMap, version: &str) -> impl Iterator<Item = Vec<u8>> {
     // A sender may repeat the header for each signature, and a proxy may join those with commas.
     headers
         .get_all(SIGNATURE)
         .into_iter()
         .filter_map(header_text)
         .flat_map(str::split_ascii_whitespace)
-        .map(|entry| entry.trim_end_matches(','))
+        .flat_map(split_entries)
         .take(MAX_SIGNATURES)
-        .filter_map(move |entry| entry.strip_prefix(version_prefix))
-        .filter_map(|encoded| BASE64.decode(encoded).ok())
+        .filter(move |(entry_version, _)| *entry_version == version)
+        .filter_map(|(_, encoded)| BASE64.decode(encoded).ok())
+}
+
+/// Splits a text such as `v1,AAAA,v1,BBBB` into each entry's version and signature.
+fn split_entries(text: &str) -> impl Iterator<Item = (&str, &str)> {
+    let mut parts = text.split(',').filter(|part| !part.is_empty());
+    iter::from_fn(move || Some((parts.next()?, parts.next().unwrap_or_default())))
 }
 
 impl fmt::Debug for SigningKey {

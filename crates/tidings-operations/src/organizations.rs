@@ -10,7 +10,7 @@ use tidings_engine::{
     ErrorCode, OrganizationId, OrganizationSerial, PlanId, Time, text::NameQuery,
 };
 use tidings_events::{
-    error::{Error, FieldErrors, Result, both},
+    error::{Error, FieldErrors, Result},
     input::Patch,
     report::{ObjectState, SystemEvent},
 };
@@ -55,13 +55,7 @@ impl OrganizationPatch {
             "id",
             "`operator` is built in, and cannot be changed",
         );
-        both(errors.into_result(), self.check_fields())?;
-        Ok(())
-    }
 
-    /// Finds every field that would be invalid for any organization.
-    pub fn check_fields(&self) -> Result<()> {
-        let mut errors = FieldErrors::default();
         errors.check_text("name", self.name.value(), 1..=MAX_NAME);
         errors.check_text("slug", self.slug.value(), 1..=MAX_NAME);
         errors.into_result()

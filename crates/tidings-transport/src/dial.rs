@@ -31,8 +31,14 @@ const CONNECT_HEAD_START: Duration = Duration::from_millis(300);
 const HANDSHAKE_HEAD_START: Duration = Duration::from_secs(2);
 /// Limits the rate at which a name with very many silent addresses opens sockets.
 const MIN_HEAD_START: Duration = Duration::from_millis(10);
-/// Limits an attempt's sockets. The oldest dial is given up to make room for a new one.
+/// Limits an attempt's sockets. One dial is given up to [make room](make_room) for a new one.
 const MAX_CONCURRENT_DIALS: usize = 4;
+
+struct Dial<'a> {
+    step: BoxFuture<'a, Step>,
+    /// Whether the dial is to the first address, or has connected. Those are likeliest to work.
+    is_promising: bool,
+}
 
 /// What came of one step of a dial.
 enum Step {
@@ -63,9 +69,13 @@ pub(crate) async fn connect(
             && let Some(address) = untried.pop_front()
         {
             if dials.len() == MAX_CONCURRENT_DIALS {
-                dials.pop_front();
+                make_room(&mut dials);
             }
-            dials.push_back(open_stream(peer, address, proxy).boxed());
+            let is_first = untried.len() + 1 == addresses.len();
+            dials.push_back(Dial {
+                step: open_stream(peer, address, proxy).boxed(),
+                is_promising: is_first,
+            });
             next_start = Instant::now() + CONNECT_HEAD_START.min(max_head_start);
         }
         if dials.is_empty() {
@@ -81,7 +91,10 @@ pub(crate) async fn connect(
             Step::Ready(connection) => return Ok(connection),
             Step::Connected(address, stream) => {
                 *stage = Stage::Handshaking;
-                dials.push_back(shake_hands(peer, address, stream).boxed());
+                dials.push_back(Dial {
+                    step: shake_hands(peer, address, stream).boxed(),
+                    is_promising: true,
+                });
                 next_start = Instant::now() + HANDSHAKE_HEAD_START.min(max_head_start);
             }
             Step::ConnectFailed(error) => {
@@ -120,11 +133,18 @@ fn interleave_families(addresses: &[IpAddr]) -> VecDeque<IpAddr> {
     interleaved
 }
 
+/// Gives up the oldest dial that is not promising. If all are, it gives up the newest handshake, so
+/// that addresses which stall their handshakes cannot keep the others from their turn.
+fn make_room(dials: &mut VecDeque<Dial<'_>>) {
+    let unpromising = dials.iter().position(|dial| !dial.is_promising);
+    dials.remove(unpromising.unwrap_or(dials.len() - 1));
+}
+
 /// Waits for any dial to finish its step, and removes it. The others keep their order.
-async fn next_step(dials: &mut VecDeque<BoxFuture<'_, Step>>) -> Step {
+async fn next_step(dials: &mut VecDeque<Dial<'_>>) -> Step {
     poll_fn(|context| {
         for index in 0..dials.len() {
-            if let Poll::Ready(step) = dials[index].poll_unpin(context) {
+            if let Poll::Ready(step) = dials[index].step.poll_unpin(context) {
                 dials.remove(index);
                 return Poll::Ready(step);
             }

@@ -36,8 +36,7 @@ fn from_iso_8601(text: &str) -> Option<String> {
 fn to_offset(zone: &str) -> Option<String> {
     let (offset, name) = zone.split_at(zone.find(['[', ' ']).unwrap_or(zone.len()));
     let is_bracketed = name.starts_with('[') && name.ends_with(']');
-    let is_abbreviation = !name.trim_ascii_start().contains([' ', ':', '[']);
-    if !is_bracketed && !is_abbreviation {
+    if !is_bracketed && !is_abbreviation(name.trim_ascii_start(), offset) {
         return None;
     }
 
@@ -51,6 +50,13 @@ fn to_offset(zone: &str) -> Option<String> {
         return Some(format!("{sign}{digits}:00"));
     }
     Some(format!("{sign}{}", reshape(digits, "00:00")?))
+}
+
+/// Whether `name` is made of letters. For a zone that has no such name, Go repeats the offset, as in
+/// `+0545 +0545` and `-0300 -03`.
+fn is_abbreviation(name: &str, offset: &str) -> bool {
+    name.bytes().all(|byte| byte.is_ascii_alphabetic())
+        || matches!(offset.strip_prefix(name), Some("" | "00"))
 }
 
 /// Returns `text` in the given shape, if it has that with or without the separators.

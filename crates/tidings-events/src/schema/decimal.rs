@@ -45,6 +45,17 @@ impl Decimal {
         self.magnitude >= self.digits.len() as i64
     }
 
+    /// Writes a JSON number, in which an integer has no exponent however large it is.
+    pub fn written_out(&self) -> String {
+        match usize::try_from(self.magnitude) {
+            Ok(width) if width > self.digits.len() => {
+                let sign = if self.is_negative { "-" } else { "" };
+                format!("{sign}{:0<width$}", self.digits)
+            }
+            _ => self.to_string(),
+        }
+    }
+
     fn sign(&self) -> i8 {
         match (self.digits.is_empty(), self.is_negative) {
             (true, _) => 0,

@@ -1,5 +1,5 @@
 //! Parsed JSON that keeps the digits of its *long numbers*: those that a [`Value`] would round, such
-//! as a 30-digit id.
+//! as a 30-digit id. A round number such as 1e24 is one too, since its float is another integer.
 //!
 //! The `Value` holds a float in a long number's place. That float compares with every *short*
 //! number, one of at most 15 significant digits, just as the long number does. So the validator's
@@ -144,9 +144,10 @@ fn is_long(text: &str) -> bool {
 
     let exact = Decimal::parse(text);
     let float: f64 = text.parse().unwrap_or_default();
-    let stands_for_float = exact.significant_digits() <= MAX_FLOAT_DIGITS
-        && float.is_normal()
-        && float.abs() < FIRST_INEXACT_INTEGER;
+    if float.abs() >= FIRST_INEXACT_INTEGER {
+        return true;
+    }
+    let stands_for_float = exact.significant_digits() <= MAX_FLOAT_DIGITS && float.is_normal();
     !stands_for_float && exact != to_decimal(float)
 }
 

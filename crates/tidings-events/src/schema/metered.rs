@@ -192,6 +192,8 @@ impl JsonNumber for ExactNumber<'_> {
 
     fn as_str(&self) -> Cow<'_, str> {
         match self.long_text {
+            // `multipleOf` would take a number with an exponent for its float.
+            Some(text) if text.contains(['e', 'E']) => Decimal::parse(text).written_out().into(),
             Some(text) => text.into(),
             None => self.number.to_string().into(),
         }
@@ -214,6 +216,11 @@ impl JsonNumber for ExactNumber<'_> {
             None => self.number.is_written_as_integer(),
         }
     }
+}
+
+/// Roughly how many digits a number has before its point, once it is written out.
+fn whole_digits(number: &Number) -> u64 {
+    number.as_f64().unwrap_or_default().abs().log10() as u64
 }
 
 /// Roughly how much memory a copy of `value` takes.
@@ -287,7 +294,7 @@ impl<'a> Node<'a, Metered> for MeteredData<'a, Value> {
         let long_text = self
             .meter
             .and_then(|meter| meter.data.long_number(self.value))
-            .filter(|text| self.pay(|_| text.len() as u64));
+            .filter(|text| self.pay(|_| whole_digits(number).max(text.len() as u64)));
         Some(ExactNumber { number, long_text })
     }
 

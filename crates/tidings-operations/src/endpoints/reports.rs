@@ -21,8 +21,8 @@ use tidings_pipeline::{
     vault::{Vault, keyring},
 };
 use tidings_store::{
-    ActivityBucket, Backlog, Endpoint, Failure, Page, PageRequest, ScheduledRetries, Selection,
-    Store, Stored, Tx,
+    ActivityBucket, Backlog, Endpoint, Failure, Page, PageRequest, ScheduledRetries, Store, Stored,
+    Tx,
 };
 
 pub use self::across_organizations::{ReportWithOwner, WorstEndpoints};
@@ -142,24 +142,6 @@ impl EndpointReports {
                 let endpoints = tx.endpoints(permit.organization, page).await?;
                 reporter
                     .read_reports(&tx, &permit.caller, endpoints, ShownIn::OrganizationList)
-                    .await
-            })
-            .await
-    }
-
-    /// Like [`list`](Self::list), for the endpoints of all organizations.
-    pub async fn list_all(
-        &self,
-        permit: Operator<OperatorManage>,
-        selection: Selection,
-        page: PageRequest,
-    ) -> Result<Page<EndpointReport>> {
-        let reporter = self.clone();
-        self.long_reads
-            .read(OrganizationSerial::OPERATOR, async move |tx| {
-                let endpoints = tx.all_endpoints(selection, page).await?;
-                reporter
-                    .read_reports(&tx, &permit.caller, endpoints, ShownIn::OperatorList)
                     .await
             })
             .await

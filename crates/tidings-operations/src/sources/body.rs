@@ -23,6 +23,7 @@ use tidings_events::{
     error::Result,
     input::json,
 };
+use tidings_transport::schemes::SourceScheme;
 
 use super::{
     extra_fields::{self, RawFields},
@@ -57,14 +58,20 @@ impl BodyFormat {
     /// Tells the formats apart as [`webhooks::parse_any_webhook_body`] does, except that other
     /// senders may have an `event` too.
     fn detect(fields: &RawFields<'_>) -> Self {
-        let has_id = fields
-            .get("id")
-            .is_some_and(|id| !matches!(spelling::short_text(id), Reading::Unusable));
         if fields.contains_key("specversion") {
             Self::CloudEvent
         } else if is_tracker_delivery(fields) {
             Self::TrackerDelivery
-        } else if fields.contains_key("occurredAt") {
+        } else {
+            Self::envelope_or_plain(fields)
+        }
+    }
+
+    fn envelope_or_plain(fields: &RawFields<'_>) -> Self {
+        let has_id = fields
+            .get("id")
+            .is_some_and(|id| !matches!(spelling::short_text(id), Reading::Unusable));
+        if fields.contains_key("occurredAt") {
             Self::Envelope { has_id }
         } else {
             Self::Plain { has_id }
@@ -120,7 +127,12 @@ fn is_tracker_delivery(fields: &RawFields<'_>) -> bool {
     let is_trackers_event = serde_json::from_str::<String>(event.get())
         .is_ok_and(|name| name.parse::<TrackerEvent>().is_ok());
     let has_trackers_fields = fields.contains_key("sent_at") && fields.contains_key("id");
-    !fields.contains_key("type") && (is_trackers_event || has_trackers_fields)
+    !has_value(fields, "type") && (is_trackers_event || has_trackers_fields)
+}
+
+/// Whether a field is there and is not null.
+fn has_value(fields: &RawFields<'_>, name: &str) -> bool {
+    fields.get(name).is_some_and(|value| value.get() != "null")
 }
 
 /// Whether a field of a CloudEvent is a valid extension, with a name that Tidings does not use
@@ -160,8 +172,13 @@ impl<'a> SplitFields<'a> {
             self.replacements.push((name.clone(), replacement));
         }
 
+        if format == BodyFormat::CloudEvent && !has_value(&self.defined, "source") {
+            self.replacements
+                .push(("source".into(), Some(source.into())));
+        }
+
         let has_type_field = format != BodyFormat::TrackerDelivery;
-        if has_type_field && !self.defined.contains_key("type") {
+        if has_type_field && !has_value(&self.defined, "type") {
             let event_type = TYPE_ALIASES
                 .iter()
                 .find_map(|alias| serde_json::from_str(self.extra.get(*alias)?.get()).ok());
@@ -195,12 +212,33 @@ impl<'a> SplitFields<'a> {
 pub(super) fn parse(
     body: &[u8],
     headers: &HeaderMap,
+    scheme: SourceScheme,
     source: &str,
     resource_name: &str,
 ) -> Result<(Draft, BodyFormat)> {
-    let all_fields: RawFields<'_> = json::parse_object(json::body_text(body)?)?;
-    let format = BodyFormat::detect(&all_fields);
+    let fields: RawFields<'_> = json::parse_object(json::body_text(body)?)?;
+    let parse_as = |format| parse_in_format(format, body, &fields, headers, source, resource_name);
+
+    let format = BodyFormat::detect(&fields);
+    match parse_as(format) {
+        // Under another scheme, a body may only look like one of the Tracker's.
+        Err(_) if format == BodyFormat::TrackerDelivery && !scheme.is_used_by_tracker => {
+            parse_as(BodyFormat::envelope_or_plain(&fields))
+        }
+        result => result,
+    }
+}
+
+fn parse_in_format(
+    format: BodyFormat,
+    body: &[u8],
+    all_fields: &RawFields<'_>,
+    headers: &HeaderMap,
+    source: &str,
+    resource_name: &str,
+) -> Result<(Draft, BodyFormat)> {
     let (defined, extra) = all_fields
+        .clone()
         .into_iter()
         .partition(|(name, value)| format.defines(name, value));
     let mut fields = SplitFields {
@@ -259,12 +297,14 @@ fn parse_defined_fields(
     headers: &HeaderMap,
     source: &str,
 ) -> Result<CloudEvent> {
-    // The library rejects extra fields in a CloudEvent, and in a plain body with no `data`.
-    // Elsewhere it ignores them.
+    // The library rejects extra fields in a CloudEvent, and in a plain body with no `data`. It
+    // takes no body with a `type` for a Tracker delivery, even if that is null. Elsewhere it
+    // ignores extra fields.
     let rejects_extra_fields = match format {
         BodyFormat::CloudEvent => true,
         BodyFormat::Plain { .. } => !fields.defined.contains_key("data"),
-        BodyFormat::TrackerDelivery | BodyFormat::Envelope { .. } => false,
+        BodyFormat::TrackerDelivery => fields.extra.contains_key("type"),
+        BodyFormat::Envelope { .. } => false,
     };
 
     let has_rejected_fields = rejects_extra_fields && !fields.extra.is_empty();

@@ -15,8 +15,8 @@ use tidings_events::{
     trace,
 };
 use tidings_pipeline::{
-    blocking::run_blocking, cache::Cache, clock::Clock, hold::StoreHold, long_reads::LongReads, metrics::Metrics,
-    settings::CurrentSettings, vault::Vault,
+    blocking::run_blocking, cache::Cache, clock::Clock, hold::StoreHold, long_reads::LongReads,
+    metrics::Metrics, settings::CurrentSettings, vault::Vault,
 };
 use tidings_store::{EncryptedColumn, Store, StoreError, Tx};
 use tidings_transport::schemes::SourceScheme;
@@ -154,8 +154,9 @@ impl Ingest {
         let retention_horizon = self.clock.last_trusted() - settings.retention;
         let parse = move |bytes: &[u8], catalog: &Catalog, budget: &SchemaBudget| {
             let resource_name = &settings.event_defaults.resource_name;
+            let source = &sender.event_source;
             let (mut draft, format) =
-                body::parse(bytes, &headers, &sender.event_source, resource_name)?;
+                body::parse(bytes, &headers, sender.scheme, source, resource_name)?;
 
             let mut message = sender.identify(&draft, format, &headers, bytes, retention_horizon);
             message.forwarded_from.clone_from(&forwarded_from);

@@ -4,6 +4,7 @@
 
 use std::io::Read;
 
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use flate2::read::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
 use http::{
     HeaderMap, HeaderName,
@@ -67,40 +68,37 @@ impl Compression {
     }
 }
 
-/// Converts a body in UTF-16, or one that is declared to be Latin-1. Any other stays as it is.
+/// Converts a body in UTF-16, or in the encoding that its `charset` names. One that cannot be
+/// converted stays as it is, for the parser to refuse.
 pub(super) fn to_utf8(headers: &HeaderMap, body: Vec<u8>) -> Result<Vec<u8>> {
-    // JSON begins with an ASCII character, which shows the byte order where there is no mark.
-    let converted = match body[..] {
-        [0xff, 0xfe, ..] | [_, 0, ..] => from_utf16(&body, u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, _, ..] => from_utf16(&body, u16::from_be_bytes),
-        _ if is_latin_1(headers, &body) => Some(body.iter().copied().map(char::from).collect()),
-        _ => None,
+    let encoding = match body[..] {
+        // JSON begins with an ASCII character, which shows the byte order where there is no mark.
+        [_, 0, ..] => UTF_16LE,
+        [0, _, ..] => UTF_16BE,
+        // Some HTTP clients declare Latin-1 by default, whatever they send.
+        _ if str::from_utf8(&body).is_ok() => return Ok(body),
+        _ => declared_encoding(headers).unwrap_or(UTF_8),
     };
 
-    match converted {
-        Some(text) if text.len() > MAX_EVENT_BYTES => Err(Error::TooLarge(
-            "The body may be at most 1 MiB in UTF-8".into(),
-        )),
-        Some(text) => Ok(text.into_bytes()),
-        None => Ok(body),
+    // A byte-order mark overrides the encoding.
+    let (text, _, is_malformed) = encoding.decode(&body);
+    let text = text.into_owned();
+    if is_malformed {
+        return Ok(body);
     }
+    if text.len() > MAX_EVENT_BYTES {
+        let detail = "The body may be at most 1 MiB in UTF-8";
+        return Err(Error::TooLarge(detail.into()));
+    }
+    Ok(text.into_bytes())
 }
 
-fn from_utf16(body: &[u8], to_unit: fn([u8; 2]) -> u16) -> Option<String> {
-    let (pairs, []) = body.as_chunks::<2>() else {
-        return None;
-    };
-    let characters = char::decode_utf16(pairs.iter().copied().map(to_unit));
-    characters.map(|character| character.ok()).collect()
-}
-
-/// Some HTTP clients declare Latin-1 by default, whatever they send. So valid UTF-8 is taken as that.
-fn is_latin_1(headers: &HeaderMap, body: &[u8]) -> bool {
+fn declared_encoding(headers: &HeaderMap) -> Option<&'static Encoding> {
     let content_type = lowercase_header(headers, CONTENT_TYPE).replace('"', "");
-    let is_declared = content_type
+    let label = content_type
         .split(';')
-        .any(|parameter| parameter.trim() == "charset=iso-8859-1");
-    is_declared && str::from_utf8(body).is_err()
+        .find_map(|parameter| parameter.trim().strip_prefix("charset="))?;
+    Encoding::for_label(label.as_bytes())
 }
 
 fn lowercase_header(headers: &HeaderMap, name: HeaderName) -> String {

@@ -11,9 +11,9 @@ use serde_json::{Number, value::RawValue};
 use tidings_core::{EventTime, events::CloudEvent};
 use tidings_events::draft::{MAX_LONG_CHARACTERS, MAX_SHORT_CHARACTERS};
 
-/// The Unix times that are believed, in seconds: from 1973 to 2286. The range is narrow enough that
-/// a number lies in it for at most one unit.
-const BELIEVABLE_SECONDS: Range<i128> = 100_000_000..10_000_000_000;
+/// The Unix times that are believed, in seconds: from 2001 to 2286. The range is narrow enough that
+/// a number lies in it for at most one unit, and a date such as 202607181000 for none.
+const BELIEVABLE_SECONDS: Range<i128> = 1_000_000_000..10_000_000_000;
 const NANOSECONDS_PER_SECOND: i128 = 1_000_000_000;
 /// The nanoseconds in a second, a millisecond, a microsecond and a nanosecond.
 const UNITS: [i128; 4] = [NANOSECONDS_PER_SECOND, 1_000_000, 1_000, 1];

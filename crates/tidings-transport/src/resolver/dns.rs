@@ -76,30 +76,49 @@ impl Dns {
         })
     }
 
-    /// The first server that knows whether the name has addresses has the last word.
+    /// The first server that knows whether the name has addresses has the last word. But a server
+    /// that was passed over may know names that the later ones do not, so it is asked before a name
+    /// is given up.
     pub async fn lookup(&self, name: &Name) -> io::Result<Vec<IpAddr>> {
         let mut last_error = NetError::Timeout;
         for _ in 0..self.rounds {
-            for server in self.servers_in_turn() {
+            // This holds a negative answer, with the position of the server that gave it.
+            let mut denial: Option<(usize, io::Error)> = None;
+            for (position, server) in self.servers_in_turn() {
+                if denial
+                    .as_ref()
+                    .is_some_and(|(denier, _)| *denier < position)
+                {
+                    continue;
+                }
                 match server.lookup(name, self.wants_ipv6).await {
-                    Ok(addresses) if addresses.is_empty() => return Err(no_address()),
+                    Ok(addresses) if addresses.is_empty() => {
+                        denial = Some((position, no_address()))
+                    }
                     Ok(addresses) => return Ok(addresses),
-                    Err(error) if is_final(&error) => return Err(explain(&error)),
+                    Err(error) if error.is_no_records_found() => {
+                        denial = Some((position, explain(&error)));
+                    }
+                    Err(error) if is_shortage(&error) => return Err(explain(&error)),
                     Err(error) => last_error = error,
                 }
+            }
+            if let Some((_, error)) = denial {
+                return Err(error);
             }
         }
         Err(explain(&last_error))
     }
 
     /// The servers in their order, except that those which are down come last. Otherwise every
-    /// attempt would wait for them.
-    fn servers_in_turn(&self) -> Vec<&NameServer> {
+    /// attempt would wait for them. Each comes with the position that it has when none is down.
+    fn servers_in_turn(&self) -> Vec<(usize, &NameServer)> {
         let mut servers: Vec<_> = self.servers.iter().collect();
         if let Some(lookups) = &self.rotation {
             servers.rotate_left(lookups.fetch_add(1, Ordering::Relaxed) % self.servers.len());
         }
-        servers.sort_by_cached_key(|server| server.is_down());
+        let mut servers: Vec<_> = servers.into_iter().enumerate().collect();
+        servers.sort_by_cached_key(|(_, server)| server.is_down());
         servers
     }
 }
@@ -128,12 +147,9 @@ fn options(config: &Config) -> ResolverOpts {
     options
 }
 
-/// Whether asking another server is of no use, or could give a wrong answer.
-fn is_final(error: &NetError) -> bool {
-    match error {
-        NetError::Io(cause) => system_error::is_shortage(cause),
-        _ => error.is_no_records_found(),
-    }
+/// Whether this machine lacked the means to ask. Another server could then give a wrong answer.
+fn is_shortage(error: &NetError) -> bool {
+    matches!(error, NetError::Io(cause) if system_error::is_shortage(cause))
 }
 
 fn no_address() -> io::Error {

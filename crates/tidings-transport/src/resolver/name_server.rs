@@ -2,7 +2,8 @@
 //!
 //! A slow answer does not show that a server is down, since any customer can own a name that is
 //! slow to resolve. It only starts a *probe*: a question that a live server answers at once, from
-//! its cache or with a refusal. The server is down for as long as probes get no reply.
+//! its cache or with a refusal. The server is down for as long as probes get no reply and
+//! look-ups get no answer. Both count, because some servers ignore the probe's question.
 
 use std::{
     net::IpAddr,
@@ -14,6 +15,7 @@ use std::{
     time::Duration,
 };
 
+use futures_util::FutureExt;
 use hickory_resolver::{
     TokioResolver,
     config::{ResolverConfig, ResolverOpts},
@@ -42,6 +44,8 @@ struct Probe {
     resolver: TokioResolver,
     is_running: AtomicBool,
     is_down: AtomicBool,
+    /// Whether the server has answered a look-up since the probe started.
+    has_answered: AtomicBool,
 }
 
 impl NameServer {
@@ -61,6 +65,7 @@ impl NameServer {
                 resolver: build_resolver(config.clone(), options)?,
                 is_running: AtomicBool::new(false),
                 is_down: AtomicBool::new(false),
+                has_answered: AtomicBool::new(false),
             }));
         }
         Ok(Self {
@@ -84,13 +89,25 @@ impl NameServer {
             }
         });
 
-        if let Some(probe) = &self.probe {
-            match tokio::time::timeout(SLOW_LOOKUP, &mut lookup).await {
-                Ok(result) => return result,
-                Err(_) => probe.start(),
-            }
+        let Some(probe) = &self.probe else {
+            return lookup.await;
+        };
+        // What is ready at once comes from the cache, and so says nothing about the server.
+        if let Some(cached) = lookup.as_mut().now_or_never() {
+            return cached;
         }
-        lookup.await
+
+        let result = match tokio::time::timeout(SLOW_LOOKUP, &mut lookup).await {
+            Ok(result) => result,
+            Err(_) => {
+                probe.start();
+                lookup.await
+            }
+        };
+        if result.is_ok() || result.as_ref().is_err_and(NetError::is_no_records_found) {
+            probe.note_answer();
+        }
+        result
     }
 
     /// Asks for IPv4 and IPv6 addresses at the same time, since every address is to be checked.
@@ -133,15 +150,22 @@ impl NameServer {
 impl Probe {
     fn start(self: &Arc<Self>) {
         if !self.is_running.swap(true, Ordering::Relaxed) {
+            self.has_answered.store(false, Ordering::Relaxed);
             tokio::spawn(Self::repeat_until_reply(Arc::downgrade(self)));
         }
+    }
+
+    fn note_answer(&self) {
+        self.has_answered.store(true, Ordering::Relaxed);
+        self.is_down.store(false, Ordering::Relaxed);
     }
 
     /// Also ends when the server is dropped, as after a change to `resolv.conf`.
     async fn repeat_until_reply(probe: Weak<Self>) {
         while let Some(probe) = probe.upgrade() {
             let result = probe.resolver.lookup(Name::root(), RecordType::NS).await;
-            let is_down = matches!(result, Err(NetError::Timeout));
+            let has_answered = probe.has_answered.load(Ordering::Relaxed);
+            let is_down = !has_answered && matches!(result, Err(NetError::Timeout));
             let was_down = probe.is_down.swap(is_down, Ordering::Relaxed);
             if !is_down {
                 probe.is_running.store(false, Ordering::Relaxed);

@@ -21,7 +21,7 @@ const MAX_BODY_BYTES: u64 = 64 << 10;
 /// Limits what is kept of one line. The rest of it is read and dropped.
 const MAX_LINE_BYTES: usize = 8 << 10;
 const BUFFER_BYTES: usize = 4 << 10;
-/// A body whose end is not marked is taken to have ended after this much silence.
+/// A body or a line whose end is not marked is taken to have ended after this much silence.
 const MAX_SILENCE: Duration = Duration::from_millis(500);
 
 /// As much of a response as has arrived.
@@ -136,9 +136,27 @@ impl<R: AsyncRead + Unpin> Reader<R> {
             }
         }
 
-        // A status that has arrived counts, even if the connection ends before its line does.
-        let _ = self.read_line().await;
+        self.read_status_line().await;
         Head::from_status_line(&self.line).ok_or(NoStatus::NotHttp)
+    }
+
+    /// A status that has arrived counts, even if the connection ends or falls silent before its
+    /// line ends.
+    async fn read_status_line(&mut self) {
+        self.line.clear();
+        loop {
+            match tokio::time::timeout(MAX_SILENCE, self.extend_line()).await {
+                Ok(Ok(true) | Err(Unfinished)) => return,
+                Ok(Ok(false)) => {}
+                Err(_silence) => {
+                    if Head::from_status_line(&self.line).is_some_and(|head| !head.is_interim()) {
+                        // The response is taken to end here, so no headers are waited for.
+                        self.input.set_limit(0);
+                        return;
+                    }
+                }
+            }
+        }
     }
 
     /// Reads headers up to the empty line that ends them.
@@ -198,8 +216,12 @@ impl<R: AsyncRead + Unpin> Reader<R> {
             if !available.first().is_some_and(u8::is_ascii_hexdigit) {
                 return self.read_until_silence(body).await;
             }
-            self.read_line().await?;
-            let Some(size) = chunk_size(&self.line) else {
+            // Such a body may begin with a hexadecimal digit, and need not have a line's end.
+            let size = match tokio::time::timeout(MAX_SILENCE, self.read_line()).await {
+                Ok(Ok(())) => chunk_size(&self.line),
+                _ => None,
+            };
+            let Some(size) = size else {
                 body.extend(&self.line);
                 return self.read_until_silence(body).await;
             };
@@ -219,20 +241,22 @@ impl<R: AsyncRead + Unpin> Reader<R> {
     /// Reads a line, which may end with a bare line feed. After an error, `line` has its start.
     async fn read_line(&mut self) -> Result<(), Unfinished> {
         self.line.clear();
-        loop {
-            let available = self.input.fill_buf().await?;
-            if available.is_empty() {
-                return Err(Unfinished);
-            }
-            let line_feed = available.iter().position(|&byte| byte == b'\n');
-            let length = line_feed.map_or(available.len(), |position| position + 1);
-            let room = MAX_LINE_BYTES - self.line.len();
-            self.line.extend(&available[..length.min(room)]);
-            self.input.consume(length);
-            if line_feed.is_some() {
-                return Ok(());
-            }
+        while !self.extend_line().await? {}
+        Ok(())
+    }
+
+    /// Adds the next bytes that arrive to `line`, and returns whether they have ended it.
+    async fn extend_line(&mut self) -> Result<bool, Unfinished> {
+        let available = self.input.fill_buf().await?;
+        if available.is_empty() {
+            return Err(Unfinished);
         }
+        let line_feed = available.iter().position(|&byte| byte == b'\n');
+        let length = line_feed.map_or(available.len(), |position| position + 1);
+        let room = MAX_LINE_BYTES - self.line.len();
+        self.line.extend(&available[..length.min(room)]);
+        self.input.consume(length);
+        Ok(line_feed.is_some())
     }
 
     /// Whether more has arrived than was read.

@@ -6,11 +6,8 @@
 
 use std::{slice, time::UNIX_EPOCH};
 
-use base64::prelude::*;
-use ed25519_dalek::Signer as _;
 use http::HeaderMap;
 use secrecy::{ExposeSecret, SecretString};
-use sha2::{Digest, Sha256};
 use tidings_core::{
     VerifyError,
     standard::{self, KeyError, SigningKey, VerifyingKey},
@@ -21,7 +18,6 @@ use super::descriptor::{KeyKind, Receiving, SchemeDescriptor, Signer, Verifier};
 use crate::message::{Message, printable};
 
 pub(super) const PUBLIC_KEY_PREFIX: &str = "whpk_";
-const PRIVATE_KEY_PREFIX: &str = "whsk_";
 
 pub const HMAC: SchemeDescriptor = SchemeDescriptor {
     name: "standard",
@@ -84,24 +80,15 @@ impl Signer for SigningKey {
 }
 
 struct Ed25519Signer {
-    v1a_key: SigningKey,
-    v2a_key: ed25519_dalek::SigningKey,
+    key: SigningKey,
     /// The endpoint's id as `v2a` signs it.
     endpoint_id: String,
 }
 
 impl Ed25519Signer {
     fn new(private_key: &str, endpoint: &EndpointId) -> Result<Self, KeyError> {
-        let v1a_key = SigningKey::from_private_key(private_key)?;
-        let encoded = private_key.trim_start_matches(PRIVATE_KEY_PREFIX);
-        let bytes = BASE64_STANDARD_NO_PAD
-            .decode(encoded.trim_end_matches('='))
-            .map_err(|_| KeyError::NotBase64)?;
-        let seed = bytes.first_chunk().ok_or(KeyError::NotEd25519)?;
-
         Ok(Self {
-            v1a_key,
-            v2a_key: ed25519_dalek::SigningKey::from_bytes(seed),
+            key: SigningKey::from_private_key(private_key)?,
             // The libraries refuse an id with a dot. No id has a percent sign, so no two collide.
             endpoint_id: endpoint.as_str().replace('.', "%2E"),
         })
@@ -110,18 +97,12 @@ impl Ed25519Signer {
 
 impl Signer for Ed25519Signer {
     fn sign(&self, message: &Message<'_>, now: Time, headers: &mut HeaderMap) {
-        self.v1a_key.sign(message, now, headers);
+        self.key.sign(message, now, headers);
 
+        let id = message.id.to_string();
         let timestamp = now.since(Time::EPOCH).as_secs();
-        let digest = Sha256::new()
-            .chain_update(format!("{}.{}.{timestamp}.", self.endpoint_id, message.id))
-            .chain_update(&message.body)
-            .finalize();
-        let signature = self.v2a_key.sign(&digest).to_bytes();
-        append_entry(
-            headers,
-            format!("v2a,{}", BASE64_STANDARD.encode(signature)),
-        );
+        let entry = standard::sign_v2a(&self.key, &self.endpoint_id, &id, timestamp, &message.body);
+        append_entry(headers, entry.expect("the key was made from a private key"));
     }
 }
 

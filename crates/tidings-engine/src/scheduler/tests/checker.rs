@@ -165,6 +165,11 @@ impl Checker {
         }
     }
 
+    pub fn on_hold_lifted(&mut self, endpoint: EndpointSerial, until: Time) {
+        self.holds
+            .retain(|&held, hold| held != endpoint || hold.until > until);
+    }
+
     pub fn on_clock_set_back(&mut self, step: Duration) {
         for hold in self.holds.values_mut() {
             hold.until = hold.until - step;

@@ -39,7 +39,8 @@ fn random_action(sim: &mut Simulation, random: &mut Rng) {
             let sequence = head - random.i64(0..8);
             sim.requeue(endpoint, sequence..=sequence);
         }
-        195..740 if !sim.steps.is_empty() => run_random_step(sim, random),
+        195..205 => sim.retry(endpoint),
+        205..740 if !sim.steps.is_empty() => run_random_step(sim, random),
         740..900 if !sim.checker.in_flight.is_empty() => end_random_attempt(sim, random),
         900..960 => {
             let short_and_long = [random.i64(0..60), random.i64(0..1000)];

@@ -49,6 +49,7 @@ pub(super) enum Step {
     ReportCaughtUp(Vec<Commit>),
     ReportRefilled(Refill, Option<RefillResult<ModelSettings, Delivery>>),
     ReportRequeued(EndpointSerial, RangeInclusive<i64>),
+    ReportHoldLifted(EndpointSerial, Time),
     ReportSwept(EndpointSerial),
     ReportRecorded {
         key: DeliveryKey,
@@ -144,6 +145,22 @@ impl Simulation {
             self.store.replay(endpoint, &sequences, self.now);
         }
         self.steps.push(Step::ReportRequeued(endpoint, sequences));
+    }
+
+    /// Makes all of the endpoint's retries due now, and lifts its hold.
+    pub fn retry(&mut self, endpoint: EndpointSerial) {
+        let organization = organization_of(endpoint);
+        if !self.held.contains(organization) {
+            return;
+        }
+
+        let sequences = 0..=self.scheduler.last_seen_sequence(organization);
+        self.store.make_due(endpoint, &sequences, self.now);
+        self.steps.push(Step::ReportRequeued(endpoint, sequences));
+        if let Some(hold) = self.store.holds.remove(&endpoint) {
+            self.steps
+                .push(Step::ReportHoldLifted(endpoint, hold.until));
+        }
     }
 
     pub fn change_settings(
@@ -354,6 +371,11 @@ impl Simulation {
                 let organization = organization_of(endpoint);
                 self.scheduler
                     .on_requeued(organization, endpoint, sequences, self.now);
+            }
+            Step::ReportHoldLifted(endpoint, until) => {
+                self.checker.on_hold_lifted(endpoint, until);
+                self.scheduler
+                    .on_hold_lifted(organization_of(endpoint), endpoint, until, self.now);
             }
             Step::ReportSwept(endpoint) => self.scheduler.on_swept(endpoint, self.now),
             Step::ReportRecorded { key, retry_at } => {

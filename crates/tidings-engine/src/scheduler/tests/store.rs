@@ -240,6 +240,20 @@ impl ModelStore {
         }
     }
 
+    /// Makes the waiting deliveries among `sequences` due now. They keep their tracks and tickets.
+    pub fn make_due(
+        &mut self,
+        endpoint: EndpointSerial,
+        sequences: &RangeInclusive<i64>,
+        now: Time,
+    ) {
+        let first = DeliveryKey::new(endpoint, *sequences.start());
+        let last = DeliveryKey::new(endpoint, *sequences.end());
+        for (_, delivery) in self.waiting.range_mut(first..=last) {
+            delivery.due = delivery.due.min(now);
+        }
+    }
+
     /// Writes a delivery's outcome.
     pub fn record(&mut self, delivery: Delivery, retry_at: Option<Time>, hold: Option<RetryAfter>) {
         let key = delivery.key;

@@ -12,6 +12,10 @@ const OPENINGS: [(&str, LookAround); 4] = [
 ];
 /// Begins the name of a group that stands for a look-around.
 const GROUP_PREFIX: &str = "__look_around_";
+/// A class that matches no character.
+const NO_CHARACTER: &str = r"\P{Any}";
+/// The length of an escape such as `\uD800`.
+const UNIT_ESCAPE_BYTES: usize = 6;
 
 #[derive(Clone, Copy)]
 pub struct LookAround {
@@ -33,11 +37,14 @@ impl LookAround {
 pub struct Respelt {
     pub text: String,
     look_arounds: Vec<LookAround>,
+    has_word_edge: bool,
 }
 
 impl Respelt {
+    /// `\b` and `\B` count as look-arounds, because the validator's own engine takes letters beyond
+    /// ASCII for parts of a word, and JavaScript does not.
     pub fn has_look_around(&self) -> bool {
-        !self.look_arounds.is_empty()
+        self.has_word_edge || !self.look_arounds.is_empty()
     }
 
     /// Returns the look-around that a group of this name stands for.
@@ -79,6 +86,11 @@ impl Reader<'_> {
         } else if self.rest.starts_with(r"\Z") {
             // This is how Python writes the end of the text.
             self.replace(2, "$");
+        } else if starts_with_word_edge(self.rest) {
+            self.output.has_word_edge = true;
+            self.copy(2);
+        } else if starts_with_lone_surrogate(self.rest) {
+            self.replace(UNIT_ESCAPE_BYTES, NO_CHARACTER);
         } else if self.rest.starts_with('{') && !starts_with_count(self.rest) {
             self.replace(1, r"\{");
         } else {
@@ -108,6 +120,11 @@ impl Reader<'_> {
         // A hyphen beside a class such as `\w` makes no range, as in `[\w-.]`.
         let mut follows_class = false;
         while !self.rest.is_empty() && !self.rest.starts_with(']') {
+            if starts_with_lone_surrogate(self.rest) {
+                self.read_surrogate_in_class();
+                follows_class = self.output.text.ends_with(NO_CHARACTER);
+                continue;
+            }
             let is_class = starts_with_class_escape(self.rest);
             match self.rest.strip_prefix('-') {
                 Some(after) if follows_class || starts_with_class_escape(after) => {
@@ -119,10 +136,30 @@ impl Reader<'_> {
         }
     }
 
+    /// No text has a surrogate, and Rust's parser refuses them. So they are left out of the class.
+    fn read_surrogate_in_class(&mut self) {
+        let range_end = self.rest[UNIT_ESCAPE_BYTES..]
+            .strip_prefix('-')
+            .filter(|end| !end.starts_with(']') && !starts_with_class_escape(end));
+        match range_end {
+            None if self.output.text.ends_with('-') => {
+                self.replace(UNIT_ESCAPE_BYTES, r"\uD7FF");
+            }
+            Some(end) if starts_with_surrogate(end) => {
+                self.replace(2 * UNIT_ESCAPE_BYTES + 1, NO_CHARACTER);
+            }
+            Some(_) => self.replace(UNIT_ESCAPE_BYTES, r"\uE000"),
+            None => self.replace(UNIT_ESCAPE_BYTES, NO_CHARACTER),
+        }
+    }
+
     /// Reads one character or one escape.
     fn read_character(&mut self) {
         if let Some(character) = leading_surrogate_pair(self.rest) {
-            self.replace(12, &format!(r"\u{{{:x}}}", u32::from(character)));
+            self.replace(
+                2 * UNIT_ESCAPE_BYTES,
+                &format!(r"\u{{{:x}}}", u32::from(character)),
+            );
             return;
         }
 
@@ -160,6 +197,11 @@ fn starts_with_count(text: &str) -> bool {
     after_digits.starts_with('}') && count.contains(|c: char| c.is_ascii_digit())
 }
 
+/// Rust's own forms, such as `\b{start}`, are left to its engine.
+fn starts_with_word_edge(text: &str) -> bool {
+    text.starts_with(r"\B") || (text.starts_with(r"\b") && !text.starts_with(r"\b{"))
+}
+
 fn starts_with_class_escape(text: &str) -> bool {
     text.strip_prefix('\\')
         .is_some_and(|escaped| escaped.starts_with(['d', 'D', 's', 'S', 'w', 'W', 'p', 'P']))
@@ -179,15 +221,25 @@ fn has_unopened_bracket(text: &str) -> bool {
     false
 }
 
+/// Returns the UTF-16 unit at the start of `text`, if it is written as an escape, like `\u00E9`.
+fn leading_unit(text: &str) -> Option<u16> {
+    let digits = text.get(..UNIT_ESCAPE_BYTES)?.strip_prefix(r"\u")?;
+    u16::from_str_radix(digits, 16).ok()
+}
+
+fn starts_with_surrogate(text: &str) -> bool {
+    matches!(leading_unit(text), Some(0xD800..=0xDFFF))
+}
+
+fn starts_with_lone_surrogate(text: &str) -> bool {
+    starts_with_surrogate(text) && leading_surrogate_pair(text).is_none()
+}
+
 /// Returns the character at the start of `text`, if it is written as two escapes, like
 /// `\uD83D\uDE00`.
 fn leading_surrogate_pair(text: &str) -> Option<char> {
-    let unit_at = |start: usize| {
-        let digits = text.get(start..start + 6)?.strip_prefix(r"\u")?;
-        u16::from_str_radix(digits, 16).ok()
-    };
-    let character = char::decode_utf16([unit_at(0)?, unit_at(6)?])
-        .next()?
-        .ok()?;
+    let first = leading_unit(text)?;
+    let second = leading_unit(&text[UNIT_ESCAPE_BYTES..])?;
+    let character = char::decode_utf16([first, second]).next()?.ok()?;
     (character.len_utf16() == 2).then_some(character)
 }

@@ -130,7 +130,7 @@ async fn new_name(
     context: &PageContext,
     form: &Form,
 ) -> Result<EventType> {
-    let name: EventType = parse_chosen_id("name", &form.value("name"))?;
+    let name: EventType = parse_chosen_id("name", &form.as_typed("name"))?;
     let reader = context.catalog_reader()?;
     let lookup = event_types.get(reader, name.clone()).await;
     require_new("name", lookup)?;
@@ -189,10 +189,6 @@ async fn patch(
         schema: reader.patch("schema"),
         summary: reader.patch("summary"),
     };
-    reader.finish(
-        event_types
-            .check(context.operator()?, name, &patch)
-            .await,
-    )?;
+    reader.finish(event_types.check(context.operator()?, name, &patch).await)?;
     Ok(patch)
 }

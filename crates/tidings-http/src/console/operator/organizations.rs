@@ -6,7 +6,9 @@ use tidings_engine::OrganizationId;
 use tidings_events::error::both;
 use tidings_operations::{
     backlog::WaitingCount,
-    organizations::{OrganizationOnPlan, OrganizationPatch, OrganizationQuery, Organizations},
+    organizations::{
+        OrganizationOnPlan, OrganizationPatch, OrganizationQuery, OrganizationView, Organizations,
+    },
     plans::{PlanView, Plans},
 };
 
@@ -335,6 +337,6 @@ fn patch(form: &Form) -> Result<OrganizationPatch> {
         slug: reader.patch("slug"),
         suspended: reader.patch("suspended"),
     };
-    reader.finish(patch.check_fields())?;
+    reader.finish(patch.check(None))?;
     Ok(patch)
 }

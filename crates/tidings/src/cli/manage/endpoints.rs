@@ -144,10 +144,10 @@ pub struct EndpointSettings {
     rate_limit: Option<Clearable<u32>>,
     /// Such as {"/data/priority": ["high"]}; '' is none
     #[arg(long, value_name = "JSON")]
-    filter: Option<Clearable<Value>>,
+    filter: Option<Clearable<values::Json>>,
     /// Such as {"delaysSeconds": [10, 60], "timeoutSeconds": 5}; '' is the server's
     #[arg(long, value_name = "JSON")]
-    retry: Option<Clearable<Value>>,
+    retry: Option<Clearable<values::Json>>,
 }
 
 impl EndpointSettings {

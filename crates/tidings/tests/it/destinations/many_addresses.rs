@@ -2,7 +2,7 @@
 //! on loopback.
 #![cfg(target_os = "linux")]
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, time::Duration};
 
 use serde_json::json;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
@@ -64,6 +64,34 @@ async fn an_address_that_stalls_the_handshake_gives_way_to_the_next() {
 
     server.acme.publish("t").await;
 
+    server.acme.wait_for_delivery("a", "success", 1).await;
+}
+
+#[tokio::test]
+async fn a_slow_handshake_is_not_given_up_for_silent_addresses() {
+    let authority = CertificateAuthority::new();
+    let server = TestServer::start(&format!("ca_file = '{}'", authority.certificate_path())).await;
+    let receiver = Receiver::start_tls(&authority, "slow.example").await;
+    let address_of = |host| SocketAddr::from(([127, 0, 0, host], receiver.address.port()));
+    let slow = TcpListener::bind(address_of(3)).await.unwrap();
+    let mut silent = Vec::new();
+    for host in [2, 4, 5, 6, 7] {
+        silent.push(SilentAddress::bind(address_of(host)).await);
+    }
+    let addresses = [2, 3, 4, 5, 6, 7].map(|host| address_of(host).ip().to_string());
+    let addresses = addresses.each_ref().map(String::as_str);
+    server.hosts.set("slow.example", &addresses);
+    let url = receiver.url_with_host("slow.example");
+    let fields = json!({"retry": {"timeoutSeconds": 1}});
+    server.acme.create_endpoint("a", &url, fields).await;
+
+    server.acme.publish("t").await;
+
+    // The handshake is held up for twice as long as it takes every address to begin.
+    let (mut sender, _) = slow.accept().await.unwrap();
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    let mut upstream = TcpStream::connect(receiver.address).await.unwrap();
+    tokio::spawn(async move { tokio::io::copy_bidirectional(&mut sender, &mut upstream).await });
     server.acme.wait_for_delivery("a", "success", 1).await;
 }
 

@@ -110,6 +110,30 @@ async fn a_server_that_is_down_is_passed_over_until_it_replies_again() {
 }
 
 #[tokio::test]
+async fn a_server_that_was_passed_over_is_asked_before_a_name_is_given_up() {
+    let machine = Machine::new(&format!("{BOTH_SERVERS}options timeout:1")).await;
+    machine.first.hosts.set("internal.example", &[FROM_FIRST]);
+    machine.first.behave(DnsBehaviour::Silent);
+    assert_eq!(machine.resolve("split.example").await, FROM_SECOND);
+    eventually("the first server to be passed over", async || {
+        let lookup = machine.resolve("split.example");
+        tokio::time::timeout(Duration::from_millis(500), lookup)
+            .await
+            .ok()
+    })
+    .await;
+    assert_eq!(
+        machine.resolve("other.example").await,
+        "there is no such name"
+    );
+
+    // No probe gets a reply, so only the answer can give the server its place back.
+    machine.first.behave(DnsBehaviour::IgnoreRoot);
+    assert_eq!(machine.resolve("internal.example").await, FROM_FIRST);
+    assert_eq!(machine.resolve("split.example").await, FROM_FIRST);
+}
+
+#[tokio::test]
 async fn slow_names_neither_hold_up_another_nor_change_its_server() {
     let machine = Machine::new(&format!("{BOTH_SERVERS}options timeout:2 attempts:1")).await;
     let names: Vec<_> = (0..40).map(|n| format!("stalled{n}.example")).collect();

@@ -67,6 +67,8 @@ pub enum DnsBehaviour {
     Delay(Duration),
     Fail(ResponseCode),
     Silent,
+    /// Answers every query but those about the root.
+    IgnoreRoot,
 }
 
 /// Serves a [`HostTable`] over UDP, with a TTL of one second. It never responds to an IPv6 query
@@ -138,7 +140,8 @@ async fn serve(socket: UdpSocket, hosts: Arc<HostTable>, state: Arc<State>) {
 
         let behaviour = *state.behaviour.lock().unwrap();
         match behaviour {
-            DnsBehaviour::Answer => {}
+            DnsBehaviour::IgnoreRoot if response.queries[0].name().is_root() => continue,
+            DnsBehaviour::Answer | DnsBehaviour::IgnoreRoot => {}
             DnsBehaviour::Delay(delay) => tokio::time::sleep(delay).await,
             DnsBehaviour::Fail(code) => {
                 response.answers.clear();

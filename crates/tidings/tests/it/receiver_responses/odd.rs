@@ -85,18 +85,23 @@ async fn a_2xx_with_endless_headers_is_a_success() {
 }
 
 #[tokio::test]
-async fn a_body_whose_end_is_not_marked_is_not_waited_for_until_the_timeout() {
+async fn a_response_whose_end_is_not_marked_is_not_waited_for_until_the_timeout() {
     let server = TestServer::start("").await;
     let listener = bare_receiver(&server).await;
 
     // The clock stands still, so no attempt can time out.
-    for header in ["Content-Length:", "X-A: b"] {
+    for (rest, body) in [
+        ("", ""),
+        ("\r\nContent-Length:\r\n\r\nok", "ok"),
+        ("\r\nX-A: b\r\n\r\nok", "ok"),
+        ("\r\nTransfer-Encoding: chunked\r\n\r\nAccepted", "Accepted"),
+    ] {
         server.acme.publish("t").await;
-        let answer = format!("HTTP/1.1 200 OK\r\n{header}\r\n\r\nok");
+        let answer = format!("HTTP/1.1 200 OK{rest}");
         let _open_connection = answer_with(&listener, answer.as_bytes()).await;
 
         let delivery = server.acme.wait_for_delivery("a", "success", 1).await;
-        assert_eq!(delivery["attempts"][0]["responseBody"], "ok");
+        assert_eq!(delivery["attempts"][0]["responseBody"], body);
     }
 }
 

@@ -86,14 +86,17 @@ async fn svix_headers_verify_and_name_the_message_as_the_standard_ones_do() {
 async fn a_signature_is_found_among_several_that_a_proxy_has_joined() {
     let server = TestServer::start("").await;
     let source = create_source(&server, "standard").await;
-    let mut headers = standard_headers(&server, "msg_1", BODY);
-    let signature = headers[standard::SIGNATURE].to_str().unwrap();
-    let joined = format!("v1,b2xk, {signature}, v1,bmV3");
-    headers.insert(standard::SIGNATURE, joined.parse().unwrap());
 
-    post_to_source(&server, &source, &headers, BODY)
-        .await
-        .expect_status(202);
+    for (id, separator) in [("msg_1", ", "), ("msg_2", ",")] {
+        let mut headers = standard_headers(&server, id, BODY);
+        let signature = headers[standard::SIGNATURE].to_str().unwrap();
+        let joined = ["v1,b2xk", signature, "v1,bmV3"].join(separator);
+        headers.insert(standard::SIGNATURE, joined.parse().unwrap());
+
+        post_to_source(&server, &source, &headers, BODY)
+            .await
+            .expect_status(202);
+    }
 }
 
 #[tokio::test]
@@ -140,6 +143,8 @@ async fn a_time_is_read_in_any_unit_or_spelling_and_kept_as_it_came_if_it_is_unr
         (json!("yesterday"), None),
         (json!(""), None),
         (json!(20_260_718), None),
+        (json!(202_607_181_000_i64), None),
+        (json!("2026-07-18 10:00:00 +05 30"), None),
         (json!({"seconds": 1}), None),
     ];
     for (index, (sent, expected)) in cases.into_iter().enumerate() {
@@ -232,18 +237,60 @@ async fn a_type_under_another_name_a_long_numeric_id_and_bare_base64_are_read() 
 }
 
 #[tokio::test]
+async fn a_body_that_only_looks_like_the_trackers_or_lacks_a_source_is_read() {
+    let server = TestServer::start("").await;
+    let source = create_source(&server, "standard").await;
+    let time = "2026-07-18T10:00:00Z";
+    let issue = json!({"issue": {"key": "ACME-7", "title": "T"}});
+
+    let cases = [
+        (
+            json!({"event": "order.paid", "id": "e1", "sent_at": time, "data": {"a": 1}}),
+            "order.paid",
+        ),
+        (
+            json!({"event": "issue.created", "data": {"a": 1}}),
+            "issue.created",
+        ),
+        (
+            json!({"type": null, "event": "order.paid", "data": 1}),
+            "order.paid",
+        ),
+        (
+            json!({"type": null, "event": "issue.created", "id": "e2", "sent_at": time, "data": issue}),
+            "tracker.issue.created",
+        ),
+        (
+            json!({"specversion": "1.0", "id": "e3", "type": "t", "data": 1}),
+            "t",
+        ),
+    ];
+    for (index, (body, event_type)) in cases.into_iter().enumerate() {
+        let accepted = post_as_standard(&server, &source, &index.to_string(), &body)
+            .await
+            .expect_status(202);
+
+        let event = read_event(&server, &accepted).await;
+        assert_eq!(event["type"], event_type);
+        assert_eq!(event["data"], body["data"]);
+    }
+}
+
+#[tokio::test]
 async fn a_body_is_read_in_any_common_encoding_under_any_content_type() {
     let server = TestServer::start("").await;
     let source = create_source(&server, "standard").await;
     let marked = format!("\u{feff}{BODY}");
     let little_endian = marked.encode_utf16().flat_map(u16::to_le_bytes);
     let big_endian = BODY.encode_utf16().flat_map(u16::to_be_bytes);
-    let latin_1 = BODY.chars().map(|character| character as u8);
+    let latin_1: Vec<_> = BODY.chars().map(|character| character as u8).collect();
 
-    let cases: [(&str, Vec<u8>); 6] = [
+    let cases: [(&str, Vec<u8>); 8] = [
         ("application/x-www-form-urlencoded", BODY.into()),
         ("text/plain; charset=ISO-8859-1", BODY.into()),
-        ("application/json; charset=ISO-8859-1", latin_1.collect()),
+        ("application/json; charset=ISO-8859-1", latin_1.clone()),
+        ("application/json; charset=latin1", latin_1.clone()),
+        ("application/json;charset=\"windows-1252\"", latin_1),
         ("application/json", marked.as_str().into()),
         ("application/json", little_endian.collect()),
         ("application/json", big_endian.collect()),
