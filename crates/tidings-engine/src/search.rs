@@ -50,7 +50,23 @@ pub struct Words {
 
 impl Words {
     /// Adds the words of one value.
+    ///
+    /// A [half-space](text::HALF_SPACE) ends a word. People often leave it out when they type, so
+    /// what it divides is also added in one piece.
     pub fn add(&mut self, value: &str) {
+        if !value.contains(text::HALF_SPACE) {
+            self.push_value(value);
+            return;
+        }
+        self.push_value(&text::hyphenate_half_spaces(value));
+        for piece in value.split_whitespace() {
+            if piece.contains(text::HALF_SPACE) {
+                self.push_value(piece);
+            }
+        }
+    }
+
+    fn push_value(&mut self, value: &str) {
         let length_before = self.text.len();
         let mut follows_syllable = false;
         for character in text::fold(value).chars() {
@@ -181,7 +197,7 @@ pub struct Phrase {
 /// has no space in it, such as an e-mail address. A phrase that is repeated is listed once.
 pub fn parse(query: &str) -> Vec<Phrase> {
     // Folding comes first, so that nothing invisible hides a `*`, and full-width signs count too.
-    let query = text::fold(query);
+    let query = text::fold(&text::hyphenate_half_spaces(query));
 
     let mut phrases = Vec::new();
     let mut parts = query.split(['"', '“', '”', '„']).enumerate().peekable();

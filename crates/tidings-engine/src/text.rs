@@ -39,6 +39,34 @@ fn shapes_its_neighbour(character: char) -> bool {
     )
 }
 
+/// The zero-width non-joiner. Between letters of the Arabic script it is seen, as the *half-space*
+/// with which Persian sets a prefix or a suffix off from its word.
+pub const HALF_SPACE: char = '\u{200c}';
+
+/// Puts a hyphen in place of each [half-space](HALF_SPACE), which folding would take away.
+pub fn hyphenate_half_spaces(text: &str) -> String {
+    let mut hyphenated = String::with_capacity(text.len());
+    for part in text.split(HALF_SPACE) {
+        if hyphenated.ends_with(is_arabic_script) && part.starts_with(is_arabic_script) {
+            hyphenated.push('-');
+        }
+        hyphenated.push_str(part);
+    }
+    hyphenated
+}
+
+/// Whether the character is in one of Unicode's Arabic blocks, which have the vowel points too.
+fn is_arabic_script(character: char) -> bool {
+    matches!(
+        character,
+        '\u{600}'..='\u{6ff}'
+            | '\u{750}'..='\u{77f}'
+            | '\u{870}'..='\u{8ff}'
+            | '\u{fb50}'..='\u{fdff}'
+            | '\u{fe70}'..='\u{fefc}'
+    )
+}
+
 /// Folds a text.
 pub fn fold(text: &str) -> String {
     let mut folded = String::with_capacity(text.len());

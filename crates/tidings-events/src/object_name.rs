@@ -3,17 +3,6 @@
 use serde_json::Value;
 use tidings_engine::destination::masking;
 
-/// Names an endpoint by its URL, less the query and the fragment. A secret in the path is masked.
-pub fn endpoint_name(url: &str) -> String {
-    let end = url.find(['?', '#']).unwrap_or(url.len());
-    let before_query = &url[..end];
-    // An event holds a note in place of a URL that is too long.
-    if !before_query.contains("://") {
-        return before_query.into();
-    }
-    masking::mask(before_query)
-}
-
 /// Returns the field that holds the name of an object of this kind. Plans and event types have
 /// none, since their ids are their names.
 pub fn field_of(kind: &str) -> Option<&'static str> {
@@ -28,7 +17,7 @@ pub fn field_of(kind: &str) -> Option<&'static str> {
 pub fn from_field(kind: &str, value: &Value) -> Option<String> {
     let text = value.as_str().filter(|text| !text.is_empty())?;
     if kind == "endpoint" {
-        Some(endpoint_name(text))
+        Some(masking::mask_without_query(text))
     } else {
         Some(text.into())
     }

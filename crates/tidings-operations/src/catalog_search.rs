@@ -2,9 +2,7 @@
 //!
 //! A type's *group* is the first part of its name, such as the `invoice` of `invoice.paid`.
 
-use std::collections::BTreeSet;
-
-use tidings_engine::{routing::EventType, search::Words};
+use tidings_engine::{routing::EventType, text::NameQuery};
 use tidings_events::error::Result;
 use tidings_pipeline::blocking::run_blocking;
 use tidings_store::Page;
@@ -70,29 +68,18 @@ fn matching_names(
     descriptions: Vec<(EventType, Option<String>)>,
     query: &CatalogQuery,
 ) -> Vec<EventType> {
-    let terms: BTreeSet<_> = query.text.split_whitespace().map(folded).collect();
+    let wanted = NameQuery::new(&query.text);
 
     let mut names = Vec::new();
     for (name, description) in descriptions {
         if query.group.is_some() && query.group.as_deref() != group_of(&name) {
             continue;
         }
-        if !terms.is_empty() {
-            let text = folded(&format!("{name} {}", description.unwrap_or_default()));
-            if !terms.iter().all(|term| text.contains(term)) {
-                continue;
-            }
+        let description = description.unwrap_or_default();
+        if wanted.is_empty() || wanted.matches(&[name.as_str(), &description]) {
+            names.push(name);
         }
-        names.push(name);
     }
     names.sort_by_cached_key(|name| (name.as_str().to_ascii_lowercase(), name.clone()));
     names
-}
-
-/// Returns a text's words as search compares them, with one space between each two.
-fn folded(text: &str) -> String {
-    let mut words = Words::default();
-    words.add(text);
-    let words: Vec<_> = words.iter().filter(|word| !word.is_empty()).collect();
-    words.join(" ")
 }

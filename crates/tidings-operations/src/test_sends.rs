@@ -8,6 +8,7 @@ use std::{sync::Arc, time::Duration};
 use tidings_core::{Data, JsonText};
 use tidings_engine::{
     EndpointId, OrganizationSerial, Time,
+    destination::masking::mask_without_query,
     routing::{EventType, Subscriber, TypePattern},
 };
 use tidings_events::{
@@ -98,10 +99,8 @@ impl TestSends {
 
         let ended_at = self.clock.now().min(started_at + target.policy.timeout);
         let attempt = sender::stored_attempt(&target, reply, started_at, ended_at);
-        Ok(AttemptView::new(
-            attempt,
-            Some(target.endpoint.url_for_history()),
-        ))
+        let url = mask_without_query(&target.endpoint.masked_url);
+        Ok(AttemptView::new(attempt, Some(&url)))
     }
 }
 

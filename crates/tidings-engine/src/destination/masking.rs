@@ -19,6 +19,18 @@ pub fn mask(url: &str) -> String {
     replace_secret_parts(url, MASK)
 }
 
+/// Returns the URL by which histories and logs name an endpoint: masked, and without its query and
+/// its fragment.
+pub fn mask_without_query(url: &str) -> String {
+    let end = url.find(['?', '#']).unwrap_or(url.len());
+    let before_query = &url[..end];
+    // An event holds a note in place of a URL that is too long.
+    if !before_query.contains("://") {
+        return before_query.into();
+    }
+    mask(before_query)
+}
+
 fn replace_secret_parts(url: &str, replacement: &str) -> String {
     let mut masked = url.to_owned();
     // Replacing from the end keeps the earlier ranges valid.

@@ -30,6 +30,8 @@ pub struct Fields<'a> {
     form: &'a Form,
     /// The values so far, by field name, as they would be in the body of a request to the API.
     body: BTreeMap<&'a str, Box<RawValue>>,
+    /// What replaces a value in `body` if the visitor has changed that field.
+    if_changed: BTreeMap<&'a str, Box<RawValue>>,
     /// The form's conflicts, and the errors of fields that could not be turned into values.
     errors: FieldErrors,
 }
@@ -47,6 +49,7 @@ impl<'a> Fields<'a> {
         Self {
             form,
             body: BTreeMap::new(),
+            if_changed: BTreeMap::new(),
             errors: form.conflicts().clone(),
         }
     }
@@ -64,9 +67,20 @@ impl<'a> Fields<'a> {
         self.with(name, value)
     }
 
+    /// Adds a field that holds a URL, an id or the like, [as it was typed](Form::as_typed).
+    ///
+    /// It is compared with what the form showed before it is cleaned. So a stored value that has an
+    /// invisible character stays if it is left alone, and is replaced if it is typed again.
+    pub fn identifier(mut self, name: &'a str) -> Self {
+        let cleaned = string_or_null(&self.form.as_typed(name));
+        let raw = to_raw_value(&cleaned).expect("it is a string or null");
+        self.if_changed.insert(name, raw);
+        self.text(name)
+    }
+
     /// Adds a field as a whole number.
     pub fn number(self, name: &'a str) -> Self {
-        let text = self.form.value(name);
+        let text = self.form.as_typed(name);
         if text.is_empty() {
             return self.with(name, Value::Null);
         }
@@ -132,6 +146,11 @@ impl<'a> Fields<'a> {
     pub fn reader(mut self) -> Result<FieldReader<'a>> {
         let shown = Fingerprints::shown_in(self.form);
         self.body.retain(|name, value| !shown.matches(name, value));
+        for (name, value) in &mut self.body {
+            if let Some(cleaned) = self.if_changed.remove(name) {
+                *value = cleaned;
+            }
+        }
 
         let as_json = serde_json::to_vec(&self.body).expect("its keys are strings");
         if as_json.len() > MAX_BYTES {

@@ -9,7 +9,7 @@ mod times;
 use axum::extract::{FromRequest, Request};
 use jiff::tz::TimeZone;
 use serde::de::DeserializeOwned;
-use tidings_engine::OrganizationSerial;
+use tidings_engine::{OrganizationSerial, text};
 use tidings_events::error::{Error, FieldErrors, Result};
 use tidings_pipeline::quota::QuotaPermit;
 use url::form_urlencoded;
@@ -32,8 +32,26 @@ const MAX_ANONYMOUS_BYTES: usize = 64 << 10;
 /// A visitor who is signed in may send as much as the API takes, with every byte encoded as `%XX`.
 const MAX_SIGNED_IN_BYTES: usize = 3 * body::MAX_BYTES;
 
-/// The fields whose values no page shows as text: secrets, and what a page keeps for itself.
-const UNSHOWN_FIELDS: &[&str] = &["authHeader.value", "secret", "key", "shown", "zone", "next"];
+/// The only path, below the console's root, whose form may have an operator key.
+pub const SIGN_IN_PATH: &str = "/sign-in";
+
+/// The fields into which people type text that is worth copying. None of them is a secret.
+const TEXT_FIELDS: &[&str] = &[
+    "authHeader.name",
+    "description",
+    "example",
+    "filter",
+    "name",
+    "notify",
+    "otherTypes",
+    "resourceId",
+    "retry.delaysSeconds",
+    "schema",
+    "slug",
+    "summary",
+    "type",
+    "url",
+];
 
 #[derive(Clone, Default)]
 pub struct Form {
@@ -63,6 +81,11 @@ impl<S: Send + Sync> FromRequest<S> for Form {
         let bytes = read_small(request.into_body(), max_bytes).await?;
         let mut form = Self::parse(&bytes);
         if let Some(context) = context {
+            // After signing in again, the browser repeats the whole body, key and all, to the page
+            // that the form was for. That page may write the form's fields into its response.
+            if context.path != SIGN_IN_PATH {
+                form = form.without("key");
+            }
             form = form.with_default_zone(context.zone.clone());
             context.submitted.get_or_init(|| form.clone());
         }
@@ -108,10 +131,16 @@ impl Form {
 
     /// Replaces a field's values.
     pub fn with_all(mut self, name: &str, values: impl IntoIterator<Item = impl ToString>) -> Self {
-        self.fields.retain(|(field, _)| field != name);
+        self = self.without(name);
         for value in values {
             self.fields.push((name.into(), value.to_string()));
         }
+        self
+    }
+
+    /// Removes a field.
+    pub fn without(mut self, name: &str) -> Self {
+        self.fields.retain(|(field, _)| field != name);
         self
     }
 
@@ -135,11 +164,11 @@ impl Form {
             .map(|(name, value)| (name.as_str(), value.as_str()))
     }
 
-    /// Returns what the visitor has entered, a value to a line and without secrets, to be copied.
+    /// Returns the texts that the visitor has typed, one to a line, to be copied.
     pub fn entered_text(&self) -> String {
         let values: Vec<&str> = self
             .entries()
-            .filter(|(name, value)| !UNSHOWN_FIELDS.contains(name) && !value.is_empty())
+            .filter(|(name, value)| TEXT_FIELDS.contains(name) && !value.is_empty())
             .map(|(_, value)| value)
             .collect();
         values.join("\n")
@@ -163,6 +192,12 @@ impl Form {
             Some(timestamp) => timestamp.to_string(),
             None => self.get(name).trim().into(),
         }
+    }
+
+    /// Returns a field's value trimmed, and without the invisible characters that pasting brings
+    /// along. This is for URLs, ids and numbers, and not for prose or an endpoint's secrets.
+    pub fn as_typed(&self, name: &str) -> String {
+        text::as_typed(self.get(name)).trim().into()
     }
 
     /// Encodes the form as a query, without the fields that are empty.

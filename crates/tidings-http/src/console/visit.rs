@@ -15,7 +15,7 @@ use tidings_operations::{
 
 use super::{
     context::{CUSTOMER_HOME_PATH, Theme},
-    form::zone_named,
+    form::{SIGN_IN_PATH, zone_named},
     prelude::*,
     site::ConsoleCookie,
 };
@@ -29,7 +29,7 @@ pub fn routes() -> Routes {
         .route("/", get(home))
         .route(CUSTOMER_HOME_PATH, get(customer_home))
         .route(LINK_PATH, get(link_page).post(follow_link))
-        .route("/sign-in", get(sign_in_page).post(sign_in))
+        .route(SIGN_IN_PATH, get(sign_in_page).post(sign_in))
         .route("/sign-out", post(sign_out))
         .route("/signed-out", get(signed_out_page))
         .route("/preferences", post(save_preferences))
@@ -79,7 +79,7 @@ impl SignInAgainPage<'_> {
 /// Returns the form that this request has submitted, if it has values that are worth keeping.
 pub fn unsent_form(context: &PageContext) -> Option<Form> {
     let is_for_a_page = context.path.starts_with("/o/") || context.path.starts_with("/operator/");
-    let form = without_key(context.submitted.get()?.clone());
+    let form = context.submitted.get()?.clone();
     let has_values = form.entries().any(|(_, value)| !value.is_empty());
     (is_for_a_page && has_values).then_some(form)
 }
@@ -130,7 +130,7 @@ pub async fn home(
     context: PageContext,
 ) -> HttpResult<Response> {
     if context.caller.is_none() {
-        return Ok(context.redirect("/sign-in"));
+        return Ok(context.redirect(SIGN_IN_PATH));
     }
     if context.is_operator() {
         return Ok(context.redirect("/operator/overview"));
@@ -187,7 +187,7 @@ async fn follow_link(
 }
 
 async fn sign_in_page(context: PageContext) -> Response {
-    let form = without_key(context.query.clone());
+    let form = context.query.clone().without("key");
     let template = SignInPage {
         context: &context,
         form: &form,
@@ -203,7 +203,7 @@ async fn sign_in(
     form: Form,
 ) -> HttpResult<Response> {
     let resend_target = context.query.all("resend").next();
-    match passes.sign_in(form.get("key")).await {
+    match passes.sign_in(&form.as_typed("key")).await {
         Ok(pass) => {
             let mut response = context.redirect(resend_target.unwrap_or(form.get("next")));
             if resend_target.is_some() && response.status().is_redirection() {
@@ -220,7 +220,8 @@ async fn sign_in(
             Ok(response)
         }
         Err(error) => {
-            let form = without_key(form).with_error(error)?;
+            // The key is never written into a page.
+            let form = form.without("key").with_error(error)?;
             if let Some(target) = resend_target {
                 return Ok(ask_to_sign_in_again(&context, &form, target));
             }
@@ -241,7 +242,7 @@ async fn sign_out(State(passes): State<Arc<Passes>>, context: PageContext) -> Ht
     }
 
     let next = if context.is_operator() {
-        "/sign-in"
+        SIGN_IN_PATH
     } else {
         "/signed-out"
     };
@@ -269,11 +270,6 @@ async fn save_preferences(context: PageContext, form: Form) -> Response {
 
 fn redirect_home(context: &PageContext) -> Response {
     context.redirect("")
-}
-
-/// Empties the form's key, so that it is never written into a page.
-fn without_key(form: Form) -> Form {
-    form.with("key", "")
 }
 
 /// Sets the theme's cookie, if `form` names a theme.

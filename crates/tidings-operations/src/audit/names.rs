@@ -4,7 +4,9 @@
 //! rewritten, since its hash covers both. So the names are worked out when it is shown.
 
 use serde_json::Value;
-use tidings_engine::{OrganizationSerial, routing::SYSTEM_PREFIX};
+use tidings_engine::{
+    OrganizationSerial, destination::masking::mask_without_query, routing::SYSTEM_PREFIX,
+};
 use tidings_events::{error::Result, object_name, system};
 use tidings_store::{CredentialKind, EventFilter, Order, Page, PageRequest, Tx, Visibility};
 
@@ -135,5 +137,5 @@ async fn url_at(
         return Ok(None);
     };
     let endpoint = tx.endpoint(organization, &id).await?;
-    Ok(endpoint.map(|endpoint| object_name::endpoint_name(&endpoint.masked_url)))
+    Ok(endpoint.map(|endpoint| mask_without_query(&endpoint.masked_url)))
 }

@@ -122,6 +122,17 @@ impl ApiKeys {
         })
     }
 
+    /// Finds the errors in a new key's fields, without creating it.
+    pub async fn check_new(
+        &self,
+        _: &Operator<OperatorManage>,
+        organization: Option<&str>,
+        command: &CreateKey,
+    ) -> Result<()> {
+        let owner = self.find_owner(organization).await?;
+        command.check(key_kind(owner), self.clock.now())
+    }
+
     pub async fn get(
         &self,
         _: Operator<OperatorManage>,

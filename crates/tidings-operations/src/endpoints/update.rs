@@ -70,6 +70,16 @@ pub struct RotateSecret {
     pub secret: Option<SecretString>,
 }
 
+impl RotateSecret {
+    /// Finds the errors in the command's fields.
+    pub fn check(&self) -> Result<()> {
+        let mut errors = FieldErrors::default();
+        check::secret(&mut errors, self.secret.as_ref());
+        errors.check_number("graceSeconds", self.grace_seconds, 0..=MAX_GRACE_SECONDS);
+        errors.into_result()
+    }
+}
+
 impl Endpoints {
     /// Changes an endpoint's settings. The result has its health and backlog as they were just
     /// before the change.
@@ -141,10 +151,7 @@ impl Endpoints {
         command: RotateSecret,
         backlog_count: BacklogCount,
     ) -> Result<EndpointView> {
-        let mut errors = FieldErrors::default();
-        check::secret(&mut errors, command.secret.as_ref());
-        errors.check_number("graceSeconds", command.grace_seconds, 0..=MAX_GRACE_SECONDS);
-        errors.into_result()?;
+        command.check()?;
 
         // The condition is read before the change. If a read failed after it, the caller would
         // never learn the new secret.

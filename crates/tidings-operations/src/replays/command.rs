@@ -35,7 +35,8 @@ impl StartReplay {
             .collect()
     }
 
-    pub(super) fn check(&self) -> Result<()> {
+    /// Finds the errors in the command's fields.
+    pub fn check(&self) -> Result<()> {
         let mut errors = FieldErrors::default();
         if let Some(until) = self.until {
             errors.require(until > self.since, "until", "must be later than since");

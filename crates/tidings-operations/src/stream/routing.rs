@@ -5,10 +5,12 @@ mod history;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use tidings_engine::{EndpointId, Time, filter::Document, routing::Subscriber};
+use tidings_engine::{
+    EndpointId, Time, destination::masking::mask_without_query, filter::Document,
+    routing::Subscriber,
+};
 use tidings_events::{
     error::{Error, Result},
-    object_name::endpoint_name,
     rules::TypeRules,
 };
 use tidings_store::{Endpoint, Event, Scope};
@@ -55,7 +57,8 @@ pub enum Absence {
     Filtered,
     AddedLater,
     SubscribedLater,
-    /// Its own settings give no reason. The usual cause is a plan without webhooks.
+    /// Its own settings give no reason. The plan and the type's rules at the time are not known, and
+    /// either may be the cause.
     NotQueued,
 }
 
@@ -139,7 +142,7 @@ fn explain<'a>(
     for endpoint in endpoints {
         let earlier = history.take_earlier(endpoint, event.accepted_at);
         if delivered.contains(&endpoint.id) {
-            let present_url = endpoint_name(&endpoint.masked_url);
+            let present_url = mask_without_query(&endpoint.masked_url);
             let recipient = Recipient {
                 has_other_url_now: earlier.url.as_ref().is_some_and(|url| *url != present_url),
                 url: earlier.url,

@@ -129,8 +129,6 @@ vocabulary! {
         /// Endpoints whose last attempt failed, or that Tidings deactivated.
         Failing = "failing",
         NotFailing = "not-failing",
-        /// Endpoints that have deliveries waiting.
-        Waiting = "waiting",
     }
 }
 
@@ -170,10 +168,6 @@ impl Tx {
             Selection::All => "TRUE",
             Selection::Failing => is_failing,
             Selection::NotFailing => &format!("NOT {is_failing}"),
-            Selection::Waiting => {
-                "(SELECT 1 FROM waiting \
-                  WHERE endpoint = serial AND epoch = endpoints.epoch LIMIT 1) = 1"
-            }
         };
         self.find_page(condition, &[], page).await
     }

@@ -5,6 +5,8 @@
 
 use std::ops::RangeInclusive;
 
+use tidings_engine::destination::masking::mask_without_query;
+
 use crate::{Endpoint, Result, Stored, Tx, sql::params};
 
 /// How many of its earlier URLs an endpoint keeps.
@@ -37,21 +39,13 @@ impl UrlHistory {
     }
 }
 
-impl Endpoint {
-    /// Returns the URL as the history shows it: masked, and without its query.
-    pub fn url_for_history(&self) -> &str {
-        let end = self.masked_url.find(['?', '#']);
-        &self.masked_url[..end.unwrap_or(self.masked_url.len())]
-    }
-}
-
 impl Tx {
     /// Keeps the URL of an endpoint that is getting a new one. `before` is the endpoint as it was.
     pub async fn keep_earlier_url(&self, before: &Stored<Endpoint>) -> Result<()> {
         let sql = "INSERT INTO earlier_urls (endpoint, first_generation, last_generation, url)
                    SELECT CAST(?1 AS BIGINT), COALESCE(MAX(last_generation) + 1, 0), ?2, ?3
                    FROM earlier_urls WHERE endpoint = ?1";
-        let url = before.url_for_history().to_owned();
+        let url = mask_without_query(&before.masked_url);
         self.execute(sql, params![before.serial, before.generation, url])
             .await?;
 
@@ -77,7 +71,7 @@ impl Tx {
         }
 
         Ok(UrlHistory {
-            present: endpoint.url_for_history().into(),
+            present: mask_without_query(&endpoint.masked_url),
             earlier,
         })
     }

@@ -130,3 +130,20 @@ async fn what_a_reader_cannot_see_counts_neither_in_an_event_nor_in_a_query() {
     ];
     assert_finds(&texts, &queries).await;
 }
+
+#[tokio::test]
+async fn a_persian_word_is_found_beside_its_prefix_or_suffix() {
+    let texts = [
+        ('a', "کتاب\u{200c}ها"),
+        ('b', "نمی\u{200c}\u{200c}خواهم"),
+        ('c', "کتاب\u{200c}خانه\u{200c}ها"),
+    ];
+    let queries = [
+        ("کتاب", "ca"),
+        ("کتاب\u{200c}ها", "a"),
+        ("کتابها", "a"),
+        ("خواهم", "b"),
+        ("کتاب\u{200c}خانه", "c"),
+    ];
+    assert_finds(&texts, &queries).await;
+}

@@ -4,8 +4,8 @@ use axum::Extension;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use serde_json::Value;
-use tidings_engine::routing::SYSTEM_PREFIX;
-use tidings_events::{object_name::endpoint_name, system};
+use tidings_engine::{destination::masking::mask_without_query, routing::SYSTEM_PREFIX};
+use tidings_events::system;
 use tidings_operations::{
     audit::{AuditLog, EntryView, Verdict, export::FileFormat},
     endpoints::reports::EndpointReports,
@@ -170,7 +170,7 @@ async fn endpoint_choices(
     let mut choices = Vec::new();
     for (id, url) in urls {
         choices.push(EndpointChoice {
-            label: format!("{} ({id})", endpoint_name(&url)),
+            label: format!("{} ({id})", mask_without_query(&url)),
             id: id.to_string(),
         });
     }

@@ -331,14 +331,16 @@ async fn rotate(
 }
 
 fn rotate_command(form: &Form) -> Result<RotateSecret> {
-    let changed = Fields::of(form)
+    let mut reader = Fields::of(form)
         .number("graceSeconds")
         .secret("secret")
-        .changed()?;
-    Ok(RotateSecret {
-        grace_seconds: changed.optional("graceSeconds")?,
-        secret: changed.optional("secret")?,
-    })
+        .reader()?;
+    let command = RotateSecret {
+        grace_seconds: reader.optional("graceSeconds"),
+        secret: reader.optional("secret"),
+    };
+    reader.finish(command.check())?;
+    Ok(command)
 }
 
 /// Why an endpoint has a new secret.

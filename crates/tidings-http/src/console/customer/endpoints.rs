@@ -220,7 +220,7 @@ async fn send_test(
 ) -> HttpResult<Response> {
     let permit = context.within().await?;
     let send = async {
-        let changed = Fields::of(&form).text("type").changed()?;
+        let changed = Fields::of(&form).identifier("type").changed()?;
         let event_type = changed.optional("type")?;
         test_sends.send(permit, id.clone(), event_type).await
     };

@@ -1,7 +1,7 @@
 //! The pages for starting a replay, and for watching or cancelling it.
 
-use tidings_engine::{EndpointId, Include, ReplayStatus};
-use tidings_events::input::{Patch, QueryTime};
+use tidings_engine::{EndpointId, Include, ReplayStatus, Time};
+use tidings_events::input::QueryTime;
 use tidings_operations::{
     endpoints::reports::{EndpointReport, EndpointReports},
     replays::{ReplayCount, ReplayView, Replays, StartReplay},
@@ -175,26 +175,22 @@ fn encode_choices(form: &Form) -> String {
 }
 
 fn start_command(form: &Form) -> Result<StartReplay> {
-    let changed = Fields::of(form)
+    let mut reader = Fields::of(form)
         .text("since")
         .text("until")
         .list("include")
-        .changed()?;
+        .reader()?;
 
-    let include = changed.optional("include")?;
-
-    let since = match changed.patch("since")? {
-        Patch::Value(QueryTime(since)) => since,
-        Patch::Null | Patch::Absent => return Err(Error::invalid("since", "is required")),
-    };
-    let until = changed.optional("until")?.map(|QueryTime(until)| until);
-
-    Ok(StartReplay {
-        since,
-        until,
-        include,
+    // Without a start the form is rejected, and the epoch only lets the rest be checked.
+    let since = reader.required("since");
+    let command = StartReplay {
+        since: since.map_or(Time::EPOCH, |QueryTime(since)| since),
+        until: reader.optional("until").map(|QueryTime(until)| until),
+        include: reader.optional("include"),
         limit_missing_to_subscription: !form.has("earlier", true),
-    })
+    };
+    reader.finish(command.check())?;
+    Ok(command)
 }
 
 #[derive(Template)]

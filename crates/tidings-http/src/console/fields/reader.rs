@@ -36,6 +36,17 @@ impl FieldReader<'_> {
         value
     }
 
+    /// `None` if the field has no value, which is then an error.
+    pub fn required<T: DeserializeOwned>(&mut self, name: &str) -> Option<T> {
+        let value = self.optional(name);
+        if value.is_none() {
+            let mut missing = FieldErrors::default();
+            missing.add(name, "is required");
+            self.add_for_other_fields(&missing);
+        }
+        value
+    }
+
     /// Fails if any field could not be read, or if the operation's check of the others has failed.
     pub fn finish(mut self, checked: Result<()>) -> Result<()> {
         match checked {

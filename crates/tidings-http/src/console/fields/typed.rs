@@ -82,23 +82,34 @@ fn between(text: &str, (open, close): (char, char)) -> Option<&str> {
     text.strip_prefix(open)?.strip_suffix(close)
 }
 
-/// Reads a list of whole numbers. A comma that may as well group thousands is rejected, since
-/// either guess could be wrong without anyone noticing.
+/// Finds an item of a list that may as well be one number with its thousands grouped, by commas or
+/// by spaces. A JSON array has none.
+fn find_grouped_number(text: &str) -> Option<&str> {
+    if between(text, ('[', ']')).is_some() {
+        return None;
+    }
+    let is_separator = |letter: char| SEPARATORS.contains(&letter);
+    let with_commas = text
+        .split(|letter: char| letter.is_whitespace() || (is_separator(letter) && letter != ','))
+        .map(|item| item.trim_matches(','));
+    let with_spaces = text
+        .split(|letter: char| is_separator(letter) || letter.is_control())
+        .map(str::trim);
+    with_commas
+        .chain(with_spaces)
+        .map(unquoted)
+        .find(|item| has_grouped_thousands(item))
+}
+
+/// Reads a list of whole numbers. A comma or a space that may as well group thousands is rejected,
+/// since either guess could be wrong without anyone noticing.
 pub fn whole_numbers(text: &str) -> Result<Vec<u32>, String> {
-    let words: Vec<&str> = text.split_whitespace().collect();
-    for word in &words {
-        let word = word.trim_matches(SEPARATORS);
-        let Some((first, rest)) = word.split_once(',') else {
-            continue;
-        };
-        // `60,300` alone is a usual list, but not among items that have spaces between them.
-        let may_be_one_number = words.len() > 1 || first.len() == 1;
-        if may_be_one_number && rest.len() == 3 && has_grouped_thousands(word) {
-            return Err(format!(
-                "cannot have `{word}`, which may be one number or two. Write {first}{rest} for \
-                 one, or put a space after the comma"
-            ));
-        }
+    if let Some(item) = find_grouped_number(text) {
+        let digits = item.replace(is_group_separator, "");
+        return Err(format!(
+            "cannot have `{item}`, which may be one number or several. Write {digits} for one, or \
+             put a comma and a space between several"
+        ));
     }
 
     let mut numbers = Vec::new();

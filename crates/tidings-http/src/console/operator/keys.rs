@@ -10,7 +10,10 @@ use tidings_operations::{
 };
 
 use crate::{
-    console::{fields::Fields, prelude::*},
+    console::{
+        fields::{FieldReader, Fields},
+        prelude::*,
+    },
     state::HttpState,
 };
 
@@ -99,11 +102,12 @@ async fn create(
     form: Form,
 ) -> HttpResult<Response> {
     let permit = context.operator()?;
-    let created = match command(&form) {
-        Ok(command) => state.keys.create(permit, owner.id(), command).await,
-        Err(error) => Err(error),
+    let create = async {
+        let (command, reader) = read_command(&form)?;
+        reader.finish(state.keys.check_new(&permit, owner.id(), &command).await)?;
+        state.keys.create(permit, owner.id(), command).await
     };
-    match created {
+    match create.await {
         Ok(created) => show(&state, &context, &owner, &Form::default(), Some(created)).await,
         Err(error) => show(&state, &context, &owner, &form.with_error(error)?, None).await,
     }
@@ -152,23 +156,21 @@ async fn show(
     Ok(context.show_form("Keys", form, template))
 }
 
-fn command(form: &Form) -> Result<CreateKey> {
-    let changed = Fields::of(form)
+/// Reads the form for a new key. The reader has the errors of what the command leaves out.
+fn read_command(form: &Form) -> Result<(CreateKey, FieldReader<'_>)> {
+    let mut reader = Fields::of(form)
         .text("name")
         .list("scopes")
         .text("expiresAt")
-        .changed()?;
+        .reader()?;
 
-    let expires_at: Option<EventTime> = changed.optional("expiresAt")?;
-    let name = changed.optional("name")?;
-    let Some(scopes) = changed.optional("scopes")? else {
-        return Err(Error::invalid("scopes", "is required"));
-    };
-    Ok(CreateKey {
-        name,
-        scopes,
+    let expires_at: Option<EventTime> = reader.optional("expiresAt");
+    let command = CreateKey {
+        name: reader.optional("name"),
+        scopes: reader.required("scopes").unwrap_or_default(),
         expires_at: expires_at.map(|time| time.timestamp().into()),
-    })
+    };
+    Ok((command, reader))
 }
 
 fn name_of(key: &KeyView) -> &str {

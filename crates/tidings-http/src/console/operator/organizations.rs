@@ -269,7 +269,7 @@ async fn new_id(
     context: &PageContext,
     form: &Form,
 ) -> Result<OrganizationId> {
-    let id = parse_chosen_id("id", &form.value("id"))?;
+    let id = parse_chosen_id("id", &form.as_typed("id"))?;
     require_new("id", find(organizations, context, &id).await)?;
     Ok(id)
 }
@@ -324,7 +324,7 @@ fn filled(organization: &OrganizationView) -> Form {
 fn fields(form: &Form) -> Fields<'_> {
     Fields::of(form)
         .text("name")
-        .text("slug")
+        .identifier("slug")
         .text("planId")
         .flag("suspended")
 }

@@ -172,7 +172,7 @@ async fn save_new(plans: &Plans, context: &PageContext, form: &Form) -> Result<(
 }
 
 async fn new_id(plans: &Plans, context: &PageContext, form: &Form) -> Result<PlanId> {
-    let id: PlanId = parse_chosen_id("id", &form.value("id"))?;
+    let id: PlanId = parse_chosen_id("id", &form.as_typed("id"))?;
     require_new("id", plans.get(context.operator()?, id.clone()).await)?;
     Ok(id)
 }

@@ -10,14 +10,13 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use tidings_engine::{
     EndpointId, ResourceId, Time,
+    destination::masking::mask_without_query,
     filter::Filter,
     routing::{Subscriber, TypePattern},
 };
 use tidings_events::{
     error::{Error, Result},
-    formats,
-    object_name::endpoint_name,
-    system,
+    formats, system,
 };
 use tidings_store::{
     Endpoint, Event, EventFilter, MAX_PAGE_BYTES, Order, Page, PageRequest, Tx, Visibility,
@@ -99,7 +98,10 @@ impl EarlierSettings {
             }
         }
 
-        let url = fields.get("url").and_then(Value::as_str).map(endpoint_name);
+        let url = fields
+            .get("url")
+            .and_then(Value::as_str)
+            .map(mask_without_query);
         // This fails if a setting was too long for the event to hold.
         let subscription = serde_json::from_value::<Subscription>(fields.into()).ok();
         Some(Self {
@@ -177,7 +179,7 @@ impl History {
             return EarlierSettings::default();
         }
         EarlierSettings {
-            url: Some(endpoint_name(&endpoint.masked_url)),
+            url: Some(mask_without_query(&endpoint.masked_url)),
             subscription: Some(Subscription::of(endpoint)),
             is_added_later: false,
         }

@@ -205,3 +205,15 @@ async fn the_catalogue_is_sorted_across_its_pages_and_searched() {
     assert_eq!(list("q=paid+REGLEE").await, ["Zoo.orderPaid"]);
     assert!(list("q=paid&group=bulk").await.is_empty());
 }
+
+#[tokio::test]
+async fn a_symbol_in_the_catalogues_search_finds_only_the_types_that_have_it() {
+    let config = "[event_types.'bill.paid']\n[event_types.'bill.cut']\ndescription = 'By 5%'";
+    let server = TestServer::start(config).await;
+    let admin = Browser::for_user(&server, "admin").await;
+
+    let page = admin.page("/o/acme/catalog?q=%25").await;
+
+    assert_contains(&page, "bill.cut");
+    assert!(!page.contains("bill.paid"), "{page}");
+}

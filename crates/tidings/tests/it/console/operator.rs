@@ -217,6 +217,12 @@ async fn moving_a_backlog_to_a_plan_without_webhooks_asks_first_with_the_count()
         let asked = edit(&operator, path, &[("name", "B"), ("planId", plan)]).await;
         assert_contains(&asked.text, "Give up 3 waiting deliveries?");
     }
+
+    // After signing in again, the browser repeats the form with the key that was typed.
+    let resent = edit(&operator, path, &[("planId", "free"), ("key", "typed-key")]).await;
+    assert_contains(&resent.text, "Give up 3 waiting deliveries?");
+    assert!(!resent.text.contains("typed-key"), "{}", resent.text);
+
     let declined = [("name", "B"), ("planId", "free"), ("declinedLoss", "true")];
     assert_contains(&edit(&operator, path, &declined).await.text, r#"value="B""#);
     assert_eq!(backlog(&acme).await, 3);

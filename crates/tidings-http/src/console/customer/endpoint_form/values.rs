@@ -102,8 +102,8 @@ pub fn read_new<'a>(
     types: &[EventTypeView],
 ) -> Result<(CreateEndpoint, FieldReader<'a>)> {
     let mut reader = settings_fields(form, types, None)
-        .text("id")
-        .text("resourceId")
+        .identifier("id")
+        .identifier("resourceId")
         .secret("secret")
         .reader()?;
 
@@ -170,8 +170,8 @@ fn read_auth_header(
         Patch::Null if value.is_none() => return Patch::Null,
         Patch::Absent => existing
             .and_then(|endpoint| endpoint.auth_header_name.clone())
-            .unwrap_or_else(|| form.value(HEADER_NAME)),
-        Patch::Null | Patch::Value(_) => form.value(HEADER_NAME),
+            .unwrap_or_else(|| form.as_typed(HEADER_NAME)),
+        Patch::Null | Patch::Value(_) => form.as_typed(HEADER_NAME),
     };
     Patch::Value(NewAuthHeader {
         name,
@@ -209,7 +209,7 @@ fn settings_fields<'a>(
 ) -> Fields<'a> {
     let mut fields = Fields::of(form)
         .text("description")
-        .text(HEADER_NAME)
+        .identifier(HEADER_NAME)
         .text(HEADER_VALUE)
         .text("format")
         .list("signatures")
@@ -228,12 +228,12 @@ fn settings_fields<'a>(
 fn with_url<'a>(fields: Fields<'a>, form: &Form, existing: Option<&EndpointView>) -> Fields<'a> {
     let url = form.value("url");
     let is_as_shown = existing.is_some_and(|endpoint| endpoint.url == url);
-    if masking::is_masked(&url) && !is_as_shown {
+    if masking::is_masked(&form.as_typed("url")) && !is_as_shown {
         let mask = masking::MASK;
         let problem = format!("has {mask} in place of a secret part; enter the whole URL");
         return fields.reject("url", problem);
     }
-    fields.text("url")
+    fields.identifier("url")
 }
 
 /// Declares `eventTypes`: the ticked types, together with the patterns typed into `otherTypes`.
@@ -249,9 +249,10 @@ fn with_event_types<'a>(
         known.extend(endpoint.event_types.iter().map(ToString::to_string));
     }
 
+    let other_types = form.as_typed("otherTypes");
     let mut patterns = BTreeSet::from_iter(form.all("eventTypes"));
     let mut has_invalid_pattern = false;
-    for word in typed::list(form.get("otherTypes"), |word| known.contains(word)) {
+    for word in typed::list(&other_types, |word| known.contains(word)) {
         match TypePattern::try_from(word.to_owned()) {
             Ok(_) => {
                 patterns.insert(word);
@@ -272,7 +273,7 @@ fn with_event_types<'a>(
 }
 
 fn with_delays<'a>(fields: Fields<'a>, form: &Form) -> Fields<'a> {
-    let text = form.value(DELAYS);
+    let text = form.as_typed(DELAYS);
     if text.eq_ignore_ascii_case(NO_DELAYS) {
         return fields.with(DELAYS, json!([]));
     }

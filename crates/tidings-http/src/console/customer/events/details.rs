@@ -34,9 +34,7 @@ impl EventPage<'_> {
             Absence::Filtered => "Its filter left the event out.",
             Absence::AddedLater => "It was added after the event.",
             Absence::SubscribedLater => "It was subscribed to this type only after the event.",
-            Absence::NotQueued => {
-                "It was subscribed, but nothing was queued, as happens on a plan without webhooks."
-            }
+            Absence::NotQueued => "Nothing was queued for it, and its own settings do not say why.",
         }
     }
 }

@@ -129,3 +129,20 @@ async fn a_rotation_says_when_the_old_secret_stops() {
     let at_once = user.submit(path, &[("graceSeconds", "0")]).await;
     assert_contains(&at_once.text, "The old secret has stopped working");
 }
+
+#[tokio::test]
+async fn a_stored_value_with_an_invisible_character_changes_only_if_it_is_typed_again() {
+    let server = TestServer::start("").await;
+    let operator = Browser::for_operator(&server).await;
+    let (route, path) = ("/api/organizations/o", "/operator/organizations/o");
+    let stored = "a\u{200b}b";
+    let created = server.operator.put(route, json!({"slug": stored})).await;
+    created.expect_status(201);
+
+    for slug in [stored, "ab"] {
+        let page = operator.page(path).await;
+        let form = [("shown", shown_field(&page)), ("name", "O"), ("slug", slug)];
+        assert_eq!(operator.submit(path, &form).await.status, 303);
+        assert_eq!(server.operator.get(route).await["slug"], slug);
+    }
+}

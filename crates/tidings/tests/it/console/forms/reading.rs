@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::{
     console::{Browser, assert_contains},
-    harness::TestServer,
+    harness::{OPERATOR_KEY, TestServer},
 };
 
 const ADD_PAGE: &str = "/o/acme/endpoints-new";
@@ -49,13 +49,20 @@ async fn delays_are_read_as_typed_or_rejected_but_never_guessed() {
     let user = Browser::for_user(&server, "admin").await;
 
     let cases = [
-        ("30,120,600", Some(json!([30, 120, 600]))),
-        ("60,300", Some(json!([60, 300]))),
+        ("5,30", Some(json!([5, 30]))),
+        ("5,30,120", Some(json!([5, 30, 120]))),
+        ("60, 300", Some(json!([60, 300]))),
+        ("60\n300", Some(json!([60, 300]))),
+        ("[60,300]", Some(json!([60, 300]))),
         ("30; 120\t600\r\n5", Some(json!([30, 120, 600, 5]))),
         ("[30, 120]", Some(json!([30, 120]))),
         ("None", Some(json!([]))),
         (",", Some(json!(null))),
         ("3,600", None),
+        ("86,400", None),
+        ("1,209,600", None),
+        ("1 800", None),
+        ("60, 1\u{202f}800", None),
         ("60, 10,800", None),
         ("10,000", None),
         ("1 000", None),
@@ -175,4 +182,62 @@ async fn a_filters_results_are_shown_in_the_zone_in_which_its_times_are_read() {
 
     let page = user.page("/o/acme/events?since=2026-07-18T09:59:00Z").await;
     assert_contains(&page, r#"value="2026-07-18T02:59:00.000""#);
+}
+
+#[tokio::test]
+async fn invisible_characters_are_dropped_from_all_but_prose_and_secrets() {
+    let server = TestServer::start("").await;
+    let user = Browser::for_user(&server, "admin").await;
+    let form = [
+        ("id", "\u{feff}e"),
+        ("url", "http://127.0.0.1:1/ho\u{ad}ok \u{200b}"),
+        ("description", "Gesamt\u{ad}betrag"),
+        ("otherTypes", "order.paid\u{200b}"),
+        ("signatures", "standard"),
+        ("authHeader.name", "X-\u{200b}Key"),
+        ("authHeader.value", "v"),
+        ("retry.delaysSeconds", "5,\u{200e} 10"),
+        ("maxConcurrency", "\u{202a}7\u{202c}"),
+    ];
+
+    let response = user.submit(ADD_PAGE, &form).await;
+
+    assert_eq!(response.status, 200, "{}", response.text);
+    let endpoint = server.acme.get_endpoint("e").await;
+    assert_eq!(endpoint["url"], "http://127.0.0.1:1/hook");
+    assert_eq!(endpoint["description"], "Gesamt\u{ad}betrag");
+    assert_eq!(endpoint["eventTypes"], json!(["order.paid"]));
+    assert_eq!(endpoint["authHeaderName"], "X-Key");
+    assert_eq!(endpoint["retry"]["delaysSeconds"], json!([5, 10]));
+    assert_eq!(endpoint["maxConcurrency"], 7);
+
+    let key = format!("{OPERATOR_KEY}\u{200b}");
+    let browser = Browser::anonymous(&server);
+    assert_eq!(
+        browser.submit("/sign-in", &[("key", &key)]).await.status,
+        303
+    );
+}
+
+#[tokio::test]
+async fn the_forms_for_keys_secrets_and_replays_mark_every_bad_field_at_once() {
+    let server = TestServer::start("").await;
+    server.acme.create_endpoint("e", URL, json!({})).await;
+    let operator = Browser::for_operator(&server).await;
+    let long = "a".repeat(5000);
+
+    let key = [("name", &*long), ("expiresAt", "soon"), ("scopes", "")];
+    let rotation = [("graceSeconds", "long"), ("secret", "short")];
+    let replay = [("since", ""), ("until", "soon"), ("include", "")];
+    for (path, form) in [
+        ("/operator/keys", &key[..]),
+        ("/o/acme/endpoints/e/secret", &rotation),
+        ("/o/acme/endpoints/e/replays", &replay),
+    ] {
+        let response = operator.submit(path, form).await;
+
+        assert_eq!(response.status, 422, "{path}");
+        let marked = response.text.matches(r#"class="fault""#).count();
+        assert_eq!(marked, form.len(), "{path}");
+    }
 }

@@ -5,7 +5,13 @@ use crate::{
     harness::{OPERATOR_KEY, TestServer},
 };
 
-const FORM: [(&str, &str); 3] = [("shown", ""), ("description", "<mine>"), ("secret", "hush")];
+const FORM: [(&str, &str); 5] = [
+    ("shown", ""),
+    ("description", "<mine>"),
+    ("secret", "hush"),
+    ("format", "standard"),
+    ("key", "typed-key"),
+];
 const KEPT_FIELD: &str = r#"name="description" value="&#60;mine&#62;""#;
 
 #[tokio::test]
@@ -21,6 +27,7 @@ async fn an_error_page_keeps_the_form_unless_another_site_has_sent_it() {
         assert_eq!(response.status, status);
         assert_contains(&response.text, KEPT_FIELD);
         assert_contains(&response.text, "\n&#60;mine&#62;</pre>");
+        assert!(!response.text.contains("typed-key"));
         assert_eq!(response.headers["cache-control"], "no-store");
     }
 
