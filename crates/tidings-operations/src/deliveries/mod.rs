@@ -1,4 +1,5 @@
-//! An endpoint's delivery history, resending one delivery from it, and retrying all that have failed.
+//! An endpoint's delivery history, resending one delivery from it, and retrying all that have
+//! failed.
 //!
 //! A caller who may not see `system.` events does not see their deliveries either.
 
@@ -174,12 +175,13 @@ impl Deliveries {
         endpoint_id: EndpointId,
     ) -> Result<Retrying> {
         let organization = permit.organization;
+        let visibility = permit.caller.visibility();
 
         // The backlog may be long, so it is counted in a read, which holds up no commit.
         let id_to_count = endpoint_id.clone();
         let count = async move |tx: Tx| {
             let endpoint = endpoints::find(&tx, organization, &id_to_count).await?;
-            Ok(tx.failed_count(&endpoint).await?)
+            Ok(tx.failed_count(&endpoint, visibility).await?)
         };
         let retrying = self.long_reads.read(organization, count).await?;
 
@@ -187,7 +189,7 @@ impl Deliveries {
             .run(organization, async move |change| {
                 let endpoint =
                     endpoints::find_deliverable(&change, organization, &endpoint_id).await?;
-                change.request_retry(&endpoint).await?;
+                change.request_retry(&endpoint, visibility).await?;
                 change.recovery_asked();
                 Ok(Retrying { retrying })
             })

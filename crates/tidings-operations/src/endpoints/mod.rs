@@ -106,7 +106,7 @@ pub(crate) async fn find_deliverable(
     require_plan_with_webhooks(change, organization).await?;
     if !endpoint.active {
         return Err(Error::Conflict(
-            r#"The endpoint is inactive. Reactivate it first, with {"active": true}"#.into(),
+            "The endpoint is inactive. Reactivate it first, by setting `active` to true".into(),
         ));
     }
     Ok(endpoint)

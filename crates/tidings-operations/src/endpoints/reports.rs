@@ -10,7 +10,7 @@ use std::{
     sync::Arc,
 };
 
-use tidings_engine::{EndpointId, OrganizationSerial, RetryPolicy, Time};
+use tidings_engine::{EndpointId, OrganizationSerial, RetryPolicy};
 use tidings_events::error::{Error, Result};
 use tidings_pipeline::{
     clock::Clock,
@@ -18,7 +18,7 @@ use tidings_pipeline::{
     hold::StoreHold,
     long_reads::LongReads,
     settings::CurrentSettings,
-    vault::{Vault, keyring},
+    vault::Vault,
 };
 use tidings_store::{
     ActivityBucket, Backlog, Endpoint, Failure, Page, PageRequest, ScheduledRetries, Store, Stored,
@@ -63,8 +63,7 @@ pub struct EndpointReport {
     pub retries: ScheduledRetries,
     /// What keeps all of the organization's endpoints from sending, if anything does.
     pub stoppage: Option<Stoppage>,
-    /// Until this time, attempts are also signed with the previous secret.
-    pub grace_until: Option<Time>,
+
     pub series: ActivitySeries,
 }
 
@@ -240,7 +239,7 @@ impl EndpointReports {
                 failed_url: None,
                 retries,
                 stoppage,
-                grace_until: keyring::grace_end(&record, &self.vault).filter(|&end| end > now),
+
                 series: ActivitySeries::read(tx, record.serial(), series_query, now).await?,
                 endpoint: view,
             };

@@ -251,6 +251,9 @@ impl Endpoints {
                 if !has_same_subscription(&before, &endpoint) {
                     endpoint.subscribed_after = last_sequence(&change, organization).await?;
                 }
+                if endpoint.active && !before.active {
+                    endpoint.reactivated_after = last_sequence(&change, organization).await?;
+                }
                 endpoint.revision = revision;
                 endpoint.updated_at = change.now;
                 change.update(&endpoint).await?;

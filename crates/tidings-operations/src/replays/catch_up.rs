@@ -1,14 +1,17 @@
 //! *Catching up* is one replay of all that an endpoint has missed, with nothing to choose: its
 //! deliveries that wait or were given up, and the events since it subscribed of which it has none.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tidings_engine::{EndpointId, Include, OrganizationSerial, ReplayStatus};
 use tidings_events::error::Result;
-use tidings_store::{Tx, Visibility};
-use tokio::time::{Instant, sleep};
+use tidings_store::{Endpoint, ReplayScope, Stored, Tx, Visibility};
+use tokio::time::sleep;
 
-use super::{ReplayCount, ReplayView, Replays, StartReplay, count::CountRequest};
+use super::{
+    ReplayCount, ReplayView, Replays, StartReplay,
+    count::{CountRequest, MAX_COUNT},
+};
 use crate::{
     access::{WebhookManage, WebhookRead, Within},
     endpoints,
@@ -23,6 +26,15 @@ const MAX_COUNTING_TIME: Duration = Duration::from_secs(2);
 const MAX_QUEUEING_WAIT: Duration = Duration::from_secs(3);
 const QUEUEING_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
+/// Which events of those that have no delivery a catch-up sends.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum CatchUpReach {
+    /// Those since the endpoint's event types or its filter last changed.
+    SinceSubscribed,
+    /// Those since it was created, although it may not have been subscribed to them at the time.
+    SinceCreated,
+}
+
 impl Replays {
     /// Counts what an endpoint has missed, also while it is inactive.
     pub async fn count_missed(
@@ -35,6 +47,53 @@ impl Replays {
         self.count(request).await
     }
 
+    /// Counts the events that only a catch-up [since the endpoint was created](CatchUpReach) would
+    /// send. There may be more, if counting ran out of time.
+    pub async fn count_missed_earlier(
+        &self,
+        permit: Within<WebhookRead>,
+        endpoint_id: EndpointId,
+    ) -> Result<usize> {
+        let deadline = Instant::now() + MAX_COUNTING_TIME;
+        let endpoint = self
+            .find_endpoint(permit.organization, endpoint_id.clone())
+            .await?;
+        let visibility = permit.caller.visibility();
+        let mut request = self.count_request(permit.organization, visibility, endpoint_id, MISSED);
+        request.command.since = request.command.since.max(endpoint.created_at);
+
+        let (mut scope, subscribed_after) = self.find_scope(request).await?;
+        scope.sequences = *scope.sequences.start()..=subscribed_after;
+        let (counted, _) = self.count_missing(&scope, 0, MAX_COUNT, deadline).await?;
+        Ok(counted.count)
+    }
+
+    /// Whether an endpoint is missing events from when it was last inactive. This takes one short
+    /// read, of the events just before it was reactivated.
+    pub async fn has_missed_while_inactive(
+        &self,
+        permit: Within<WebhookRead>,
+        endpoint_id: EndpointId,
+    ) -> Result<bool> {
+        let endpoint = self.find_endpoint(permit.organization, endpoint_id).await?;
+        let Some(reactivated_after) = endpoint.reactivated_after else {
+            return Ok(false);
+        };
+
+        let subscribed_after = endpoint.subscribed_after.unwrap_or(0);
+        let scope = ReplayScope {
+            endpoint,
+            sequences: 0..=reactivated_after,
+            horizon: self.clock.last_trusted() - self.settings.get().retention,
+            visibility: permit.caller.visibility(),
+        };
+        // A deadline that has passed stops the count after its first read.
+        let (counted, _) = self
+            .count_missing(&scope, subscribed_after, 0, Instant::now())
+            .await?;
+        Ok(counted.count > 0)
+    }
+
     /// Starts a replay of all that an endpoint has missed.
     ///
     /// For a paused endpoint it waits a little for the replay to take the backlog over. If the
@@ -43,9 +102,19 @@ impl Replays {
         &self,
         permit: Within<WebhookManage>,
         endpoint_id: EndpointId,
+        reach: CatchUpReach,
     ) -> Result<ReplayView> {
         let organization = permit.organization;
-        let replay = self.replay_all(permit, endpoint_id.clone(), MISSED).await?;
+        let visibility = permit.caller.visibility();
+        let mut request = self.count_request(organization, visibility, endpoint_id.clone(), MISSED);
+        if reach == CatchUpReach::SinceCreated {
+            let endpoint = self
+                .find_endpoint(organization, endpoint_id.clone())
+                .await?;
+            request.command.since = request.command.since.max(endpoint.created_at);
+            request.command.limit_missing_to_subscription = false;
+        }
+        let replay = self.count_and_start(permit, request).await?;
 
         let deadline = Instant::now() + MAX_QUEUEING_WAIT;
         while Instant::now() < deadline
@@ -65,25 +134,24 @@ impl Replays {
         permit: Within<WebhookManage>,
         endpoint_id: EndpointId,
     ) -> Result<ReplayView> {
-        self.replay_all(permit, endpoint_id, &[Include::Waiting])
-            .await
-    }
-
-    /// Starts a replay of these kinds, over all of the retention. It is counted first, so that it
-    /// can begin at the outage and need not work through a long history to get there.
-    async fn replay_all(
-        &self,
-        permit: Within<WebhookManage>,
-        endpoint_id: EndpointId,
-        includes: &[Include],
-    ) -> Result<ReplayView> {
         let visibility = permit.caller.visibility();
         let request = self.count_request(
             permit.organization,
             visibility,
-            endpoint_id.clone(),
-            includes,
+            endpoint_id,
+            &[Include::Waiting],
         );
+        self.count_and_start(permit, request).await
+    }
+
+    /// Starts the replay that `request` counts. It is counted first, so that it can begin at the
+    /// outage and need not work through a long history to get there.
+    async fn count_and_start(
+        &self,
+        permit: Within<WebhookManage>,
+        request: CountRequest,
+    ) -> Result<ReplayView> {
+        let endpoint_id = request.endpoint_id.clone();
         let command = request.command.clone();
         let count = self.count(request).await?;
 
@@ -92,6 +160,16 @@ impl Replays {
             .await
     }
 
+    async fn find_endpoint(
+        &self,
+        organization: OrganizationSerial,
+        id: EndpointId,
+    ) -> Result<Stored<Endpoint>> {
+        let read = async move |tx: Tx| endpoints::find(&tx, organization, &id).await;
+        self.store.read(read).await
+    }
+
+    /// Makes the request to count these kinds over all of the retention.
     fn count_request(
         &self,
         organization: OrganizationSerial,

@@ -20,7 +20,7 @@ use super::{Replays, StartReplay, command::ReplayRange};
 use crate::endpoints;
 
 /// Counting stops at this many deliveries, of all kinds together.
-const MAX_COUNT: usize = 100_000;
+pub(super) const MAX_COUNT: usize = 100_000;
 /// How many events one read looks through for those that are missing.
 const EVENTS_PER_READ: usize = 1024;
 
@@ -97,7 +97,7 @@ impl Replays {
     }
 
     /// Returns what the replay would look at, and the sequence after which events count as missing.
-    async fn find_scope(&self, request: CountRequest) -> Result<(ReplayScope, i64)> {
+    pub(super) async fn find_scope(&self, request: CountRequest) -> Result<(ReplayScope, i64)> {
         let settings = self.settings.get();
         let now = self.clock.now();
         let horizon = self.clock.last_trusted() - settings.retention;
@@ -144,7 +144,7 @@ impl Replays {
 
     /// Counts the missing events, until there are more than there is `room` for or the `deadline`
     /// has passed. Also returns whether it has been through all of the scope.
-    async fn count_missing(
+    pub(super) async fn count_missing(
         &self,
         scope: &ReplayScope,
         missing_after: i64,
@@ -181,13 +181,15 @@ impl Replays {
                     visibility,
                     after: missing_after,
                 };
-                let mut missing = missing_events.among(&tx, events).await?;
+                let found = missing_events.among(&tx, events).await?;
+                let next_last = found.stopped_at.map(|sequence| sequence - 1).or(next_last);
+                let mut missing = found.missing;
                 missing.retain(|event| event.accepted_at > horizon);
-                let found = Counted {
+                let counted = Counted {
                     count: missing.len(),
                     first_sequence: missing.last().map(|event| event.sequence),
                 };
-                Ok((found, next_last))
+                Ok((counted, next_last))
             };
             let (found, next_last) = self.long_reads.read(organization, read).await?;
             counted.add(found);
@@ -195,7 +197,7 @@ impl Replays {
             let Some(next_last) = next_last else {
                 return Ok((counted, true));
             };
-            if counted.count > room || Instant::now() > deadline {
+            if counted.count > room || Instant::now() >= deadline {
                 return Ok((counted, false));
             }
             last = next_last;

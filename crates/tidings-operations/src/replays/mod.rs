@@ -12,21 +12,19 @@ mod view;
 
 use std::{slice, sync::Arc, time::Duration};
 
-use tidings_engine::{EndpointId, ReplayStatus};
+use tidings_engine::{EndpointId, Include, ReplayStatus};
 use tidings_events::{
     error::{Error, Result},
     report::SystemEvent,
 };
 use tidings_pipeline::{
-    catalog::CurrentCatalog,
-    change::{Change, Changes},
-    clock::Clock,
-    long_reads::LongReads,
+    catalog::CurrentCatalog, change::Changes, clock::Clock, long_reads::LongReads,
     settings::CurrentSettings,
 };
 use tidings_store::{Endpoint, Json, Page, PageRequest, Replay, ReplayResults, Store, Stored, Tx};
 use uuid::Uuid;
 
+pub use catch_up::CatchUpReach;
 use command::ReplayRange;
 pub use command::StartReplay;
 use count::CountRequest;
@@ -65,8 +63,8 @@ impl Replays {
         self.start_at(permit, endpoint_id, command, None).await
     }
 
-    /// Counts what a replay would queue, and queues nothing. It is rejected as the replay would be
-    /// if the endpoint takes no deliveries.
+    /// Counts what a replay would queue, and queues nothing. It works for an inactive endpoint
+    /// too, so that its owner can look before reactivating it.
     pub async fn dry_run(
         &self,
         permit: Within<WebhookManage>,
@@ -74,16 +72,8 @@ impl Replays {
         command: StartReplay,
     ) -> Result<ReplayCount> {
         command.check()?;
-        let organization = permit.organization;
-
-        let id_to_check = endpoint_id.clone();
-        let check = async move |change: Change| {
-            endpoints::find_deliverable(&change, organization, &id_to_check).await
-        };
-        self.changes.run(organization, check).await?;
-
         self.count(CountRequest {
-            organization,
+            organization: permit.organization,
             visibility: permit.caller.visibility(),
             endpoint_id,
             command,
@@ -136,6 +126,9 @@ impl Replays {
                 };
                 change.recovery_asked();
                 let stored = change.create_replay(replay).await?;
+                if status == ReplayStatus::Running && stored.includes.contains(&Include::Waiting) {
+                    change.request_takeover(&stored).await?;
+                }
 
                 let view = ReplayView::new(stored, Some(ReplayResults::default()));
                 let state = endpoints::object_state(&endpoint);
@@ -153,12 +146,13 @@ impl Replays {
         endpoint_id: EndpointId,
         id: Uuid,
     ) -> Result<ReplayView> {
+        let now = self.clock.now();
         self.long_reads
             .read(permit.organization, async move |tx| {
                 let endpoint = endpoints::find(&tx, permit.organization, &endpoint_id).await?;
                 let replay = find(&tx, &endpoint, id).await?;
                 let mut results = tx
-                    .replay_results(&endpoint, slice::from_ref(&replay))
+                    .replay_results(&endpoint, slice::from_ref(&replay), now)
                     .await?;
                 Ok(ReplayView::new(replay, results.pop().flatten()))
             })
@@ -171,11 +165,12 @@ impl Replays {
         endpoint_id: EndpointId,
         page: PageRequest,
     ) -> Result<Page<ReplayView>> {
+        let now = self.clock.now();
         self.long_reads
             .read(permit.organization, async move |tx| {
                 let endpoint = endpoints::find(&tx, permit.organization, &endpoint_id).await?;
                 let replays = tx.replays(endpoint.serial(), page).await?;
-                let results = tx.replay_results(&endpoint, &replays.items).await?;
+                let results = tx.replay_results(&endpoint, &replays.items, now).await?;
 
                 let mut items = Vec::new();
                 for (replay, results) in replays.items.into_iter().zip(results) {

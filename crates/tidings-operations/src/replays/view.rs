@@ -21,7 +21,7 @@ pub struct ReplayView {
     pub failed: Option<usize>,
     /// How many of them wait for an attempt, be it the first or a retry.
     pub waiting: Option<usize>,
-    /// How many of the waiting deliveries have failed their last attempt.
+    /// How many of the waiting deliveries have failed, and wait for a retry that is not due yet.
     #[serde(skip)]
     pub retrying: usize,
     /// How many deliveries a later replay took over while they were waiting.

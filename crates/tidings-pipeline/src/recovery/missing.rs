@@ -7,6 +7,17 @@ use tidings_store::{RoutingFields, Tx, Visibility};
 
 use crate::directory::Target;
 
+/// A filter needs each event whole, so one look stops once it has read this many bytes of them.
+const MAX_BYTES_READ: usize = 2 << 20;
+
+/// What one look at a stretch of the stream has found.
+#[derive(Default)]
+pub struct Found {
+    pub missing: Vec<RoutingFields>,
+    /// The sequence of the last event that was looked at, if the look stopped before the end.
+    pub stopped_at: Option<i64>,
+}
+
 pub struct MissingEvents<'a> {
     pub catalog: &'a Catalog,
     pub target: &'a Target,
@@ -17,15 +28,11 @@ pub struct MissingEvents<'a> {
 }
 
 impl MissingEvents<'_> {
-    /// Returns those of `events` that are missing. They are a stretch of the stream, in either order.
-    pub async fn among(
-        &self,
-        tx: &Tx,
-        mut events: Vec<RoutingFields>,
-    ) -> Result<Vec<RoutingFields>> {
+    /// Finds those of `events` that are missing. They are a stretch of the stream, in either order.
+    pub async fn among(&self, tx: &Tx, mut events: Vec<RoutingFields>) -> Result<Found> {
         let sequences = events.iter().map(|event| event.sequence);
         let (Some(first), Some(last)) = (sequences.clone().min(), sequences.max()) else {
-            return Ok(events);
+            return Ok(Found::default());
         };
 
         let endpoint = &self.target.endpoint;
@@ -46,18 +53,29 @@ impl MissingEvents<'_> {
             events.retain(|event| !resource.is_newer_than(event));
         }
 
-        let mut missing = Vec::new();
+        let mut found = Found::default();
+        let mut bytes_read = 0;
         for event in events {
-            if self.would_route(tx, &event).await? {
-                missing.push(event);
+            let sequence = event.sequence;
+            if self.would_route(tx, &event, &mut bytes_read).await? {
+                found.missing.push(event);
+            }
+            if bytes_read > MAX_BYTES_READ {
+                found.stopped_at = Some(sequence);
+                break;
             }
         }
-        Ok(missing)
+        Ok(found)
     }
 
     /// Whether the event would be routed to the endpoint if it were published now. The whole event
-    /// is read only if the endpoint has a filter.
-    async fn would_route(&self, tx: &Tx, fields: &RoutingFields) -> Result<bool> {
+    /// is read only if the endpoint has a filter, and its size is then added to `bytes_read`.
+    async fn would_route(
+        &self,
+        tx: &Tx,
+        fields: &RoutingFields,
+        bytes_read: &mut usize,
+    ) -> Result<bool> {
         let rules = self.catalog.rules_of(&fields.event_type);
         let is_subscribed = self.target.wants(
             &fields.event_type,
@@ -78,6 +96,7 @@ impl MissingEvents<'_> {
         else {
             return Ok(false);
         };
+        *bytes_read += event.estimated_bytes();
         let json = rules.json_for_filters(event, std::iter::once(filter));
         Ok(filter.matches(&mut Document::new(&json)))
     }

@@ -1,7 +1,9 @@
 //! One slice of a replay. It is found in a read, which holds up no commit, and then queued in a
 //! short write.
 //!
-//! A replay queues deliveries that have ended, and may also make the [missing](super::missing) ones. If it includes those that are waiting, it retries them now, and counts them among its results.
+//! A replay queues deliveries that have ended, and may also make the [missing](super::missing)
+//! ones. If it includes those that are waiting, it begins only when its
+//! [request to retry](super::retry) has taken them over.
 
 use std::{ops::RangeInclusive, sync::Arc};
 
@@ -31,7 +33,7 @@ struct Slice {
 }
 
 enum NextSlice {
-    Ready(Slice),
+    Ready(Box<Slice>),
     /// The replay must wait for the lanes or for its receiver.
     Blocked,
     /// The replay is no longer running.
@@ -51,12 +53,18 @@ pub(super) async fn queue_next_slice(
     let find =
         async move |tx: Tx| find_slice(&directory, &tx, &catalog, lane, &id, last_seen).await;
     let slice = match recovery.long_reads.read(lane.organization, find).await? {
-        NextSlice::Ready(slice) => slice,
+        NextSlice::Ready(slice) => *slice,
         NextSlice::Blocked => return Ok(JobProgress::Blocked),
         NextSlice::Finished => return Ok(JobProgress::Finished),
     };
 
-    let sequences = slice.sequences.clone();
+    // What the slice puts on the live track goes ahead of later deliveries that the lane may have
+    // ready, so the lane must read those again too.
+    let sequences = if slice.replay.includes.contains(&Include::Waiting) {
+        *slice.sequences.start()..=last_seen
+    } else {
+        slice.sequences.clone()
+    };
     let hold_to_lift = slice.hold_to_lift;
     let queue = async |tx: Tx, requeue: Option<Requeue>| queue_slice(&tx, requeue, slice).await;
     recovery.requeue(lane, sequences, hold_to_lift, queue).await
@@ -81,43 +89,33 @@ async fn find_slice(
         // The write will cancel the replay. The slice is empty, so that no event is skipped if the
         // endpoint has come back by then.
         let no_sequences = replay.next_sequence..=replay.next_sequence - 1;
-        return Ok(NextSlice::Ready(Slice {
+        return Ok(NextSlice::Ready(Box::new(Slice {
             replay,
             sequences: no_sequences,
             missing: Vec::new(),
             hold_to_lift: None,
-        }));
+        })));
     };
 
     if last_seen < replay.last_sequence {
         return Ok(NextSlice::Blocked);
     }
-    // A replay that retries what is waiting must not wait for other replays' deliveries to end, since
-    // those may be the very ones that it is to retry.
-    let includes_waiting = replay.includes.contains(&Include::Waiting);
-    let only_of = includes_waiting.then_some(&replay);
-    let is_far_ahead = tx
-        .has_resent_or_replayed(
-            lane.endpoint,
-            target.endpoint.epoch,
-            only_of,
-            MAX_WAITING_DELIVERIES,
-        )
-        .await?;
-    if is_far_ahead {
+    if must_wait(tx, &replay, target.endpoint.epoch).await? {
         return Ok(NextSlice::Blocked);
     }
 
     let remaining = replay.next_sequence..=replay.last_sequence;
-    let events = tx
-        .events_for_routing(lane.organization, &remaining, SLICE_EVENTS)
-        .await?;
+    let events = if replay.is_only_retry() {
+        Vec::new()
+    } else {
+        tx.events_for_routing(lane.organization, &remaining, SLICE_EVENTS)
+            .await?
+    };
     // A slice that is not full is the replay's last.
-    let last = events
+    let mut last = events
         .get(SLICE_EVENTS - 1)
         .map_or(replay.last_sequence, |event| event.sequence);
     let first = events.first().map_or(last, |event| event.sequence);
-    let sequences = first..=last;
 
     let mut missing = Vec::new();
     if replay.includes.contains(&Include::Missing) {
@@ -127,23 +125,41 @@ async fn find_slice(
             visibility: replay.visibility,
             after: replay.missing_after,
         };
-        for event in missing_events.among(tx, events).await? {
+        let found = missing_events.among(tx, events).await?;
+        last = found.stopped_at.unwrap_or(last);
+        for event in found.missing {
             missing.push(target.new_delivery(event.sequence, event.event_type, event.accepted_at));
         }
     }
 
+    let joins_live_track = replay.joins_live_track(target.endpoint.ordered);
     let is_first_slice = replay.next_sequence == replay.first_sequence;
-    let hold_to_lift = if includes_waiting && is_first_slice {
+    let hold_to_lift = if joins_live_track && is_first_slice {
         tx.stored_hold(lane.endpoint).await?
     } else {
         None
     };
-    Ok(NextSlice::Ready(Slice {
+    let sequences = first..=last;
+    Ok(NextSlice::Ready(Box::new(Slice {
         replay,
         sequences,
         missing,
         hold_to_lift,
-    }))
+    })))
+}
+
+/// Whether the replay must wait for its takeover to end, or for its receiver to catch up.
+async fn must_wait(tx: &Tx, replay: &Stored<Replay>, epoch: i64) -> Result<bool, StoreError> {
+    if !replay.includes.contains(&Include::Waiting) {
+        return tx
+            .has_resent_or_replayed(replay.endpoint, epoch, MAX_WAITING_DELIVERIES)
+            .await;
+    }
+    if tx.is_taking_over(replay).await? {
+        return Ok(true);
+    }
+    // Its deliveries may be on any track, so they are found by their sequences.
+    tx.has_waiting_behind(replay, MAX_WAITING_DELIVERIES).await
 }
 
 /// Queues a slice's deliveries, and moves the replay's position past them. Without a `requeue`, the
@@ -163,11 +179,9 @@ async fn queue_slice(tx: &Tx, requeue: Option<Requeue>, slice: Slice) -> Result<
         return Ok(());
     }
 
-    // What is waiting comes first, since the other two kinds are waiting once they are queued.
-    if replay.includes.contains(&Include::Waiting) {
-        let waiting_count = tx.take_over_waiting(&requeue, &replay, &sequences).await?;
-        tx.make_retries_due(&requeue, &sequences).await?;
-        replay.queued += waiting_count;
+    if replay.joins_live_track(requeue.is_ordered) {
+        tx.make_retries_due(&requeue, &sequences, replay.visibility)
+            .await?;
     }
     let ended_count = tx.replay_ended(&requeue, &replay, &sequences).await?;
     let missing_count = tx.replay_missing(&requeue, &replay, &missing).await?;

@@ -113,15 +113,20 @@ CREATE TABLE earlier_urls (
 
 -- Requests to retry an endpoint's failed deliveries now. The row goes when the node that sends has been through them.
 CREATE TABLE retries (
-    endpoint      BIGINT PRIMARY KEY,
+    endpoint      BIGINT NOT NULL,
+    -- The serial of the replay that asked, and that takes the backlog over, or else 0.
+    replay        BIGINT NOT NULL,
     organization  BIGINT NOT NULL,
     next_sequence BIGINT NOT NULL,
-    last_sequence BIGINT NOT NULL
+    last_sequence BIGINT NOT NULL,
+    with_system   BOOLEAN NOT NULL,
+    held_until    BIGINT,
+    PRIMARY KEY (endpoint, replay)
 );
 
 -- The serial of the replay among whose results the delivery counts.
 ALTER TABLE waiting ADD COLUMN replay BIGINT;
-CREATE INDEX waiting_by_replay ON waiting (replay, epoch, error_code) WHERE replay IS NOT NULL;
+CREATE INDEX waiting_by_replay ON waiting (replay, epoch, due_at) WHERE replay IS NOT NULL;
 
 -- Apart from `replays`, since the commits of outcomes write this, and any node writes that.
 CREATE TABLE replay_results (
@@ -129,3 +134,6 @@ CREATE TABLE replay_results (
     succeeded  BIGINT NOT NULL DEFAULT 0,
     taken_over BIGINT NOT NULL DEFAULT 0
 );
+
+-- The stream's sequence when the endpoint was last reactivated. The events just before it are the ones that it missed.
+ALTER TABLE endpoints ADD COLUMN reactivated_after BIGINT;

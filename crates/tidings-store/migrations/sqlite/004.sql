@@ -111,15 +111,20 @@ CREATE TABLE earlier_urls (
 
 -- Requests to retry an endpoint's failed deliveries now. The row goes when the node that sends has been through them.
 CREATE TABLE retries (
-    endpoint      INTEGER PRIMARY KEY,
+    endpoint      INTEGER NOT NULL,
+    -- The serial of the replay that asked, and that takes the backlog over, or else 0.
+    replay        INTEGER NOT NULL,
     organization  INTEGER NOT NULL,
     next_sequence INTEGER NOT NULL,
-    last_sequence INTEGER NOT NULL
-) STRICT;
+    last_sequence INTEGER NOT NULL,
+    with_system   INTEGER NOT NULL,
+    held_until    INTEGER,
+    PRIMARY KEY (endpoint, replay)
+) STRICT, WITHOUT ROWID;
 
 -- The serial of the replay among whose results the delivery counts.
 ALTER TABLE waiting ADD COLUMN replay INTEGER;
-CREATE INDEX waiting_by_replay ON waiting (replay, epoch, error_code) WHERE replay IS NOT NULL;
+CREATE INDEX waiting_by_replay ON waiting (replay, epoch, due_at) WHERE replay IS NOT NULL;
 
 -- Apart from `replays`, since the commits of outcomes write this, and any node writes that.
 CREATE TABLE replay_results (
@@ -127,3 +132,6 @@ CREATE TABLE replay_results (
     succeeded  INTEGER NOT NULL DEFAULT 0,
     taken_over INTEGER NOT NULL DEFAULT 0
 ) STRICT;
+
+-- The stream's sequence when the endpoint was last reactivated. The events just before it are the ones that it missed.
+ALTER TABLE endpoints ADD COLUMN reactivated_after INTEGER;

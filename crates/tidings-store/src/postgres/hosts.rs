@@ -1,4 +1,5 @@
 //! Works out which servers a URL names, from its hosts, addresses and ports, as libpq does.
+//! The one difference is that a repeated parameter adds to its list, where libpq keeps the last.
 
 use std::net::IpAddr;
 

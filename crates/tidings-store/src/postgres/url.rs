@@ -99,7 +99,8 @@ struct Parameters {
     /// counts.
     tls: HashMap<String, String>,
     hosts: HostLists,
-    /// The remaining `key=value` pairs, for the driver, which rejects by name those that it does not know.
+    /// The remaining `key=value` pairs, for the driver, which rejects by name those that it does
+    /// not know.
     others: Vec<String>,
 }
 
@@ -383,7 +384,7 @@ mod tests {
     }
 
     #[test]
-    fn hosts_addresses_and_ports_are_combined_as_in_libpq() {
+    fn hosts_addresses_and_ports_are_combined_into_servers() {
         for (url, expected) in [
             ("postgres://a,b:2/app", "a:5432 b:2"),
             ("postgres://[::1]:1,%2Frun/app", "::1:1 /run:5432"),

@@ -68,6 +68,8 @@ record! {
         /// The stream's sequence when the endpoint was created, or when its `event_types` or its
         /// filter last changed. `None` if that was before format version 4.
         pub subscribed_after: Option<i64>,
+        /// The stream's sequence when the endpoint was last reactivated, if it has been.
+        pub reactivated_after: Option<i64>,
     }
 }
 
@@ -111,6 +113,7 @@ impl Endpoint {
             created_at: now,
             updated_at: now,
             subscribed_after: None,
+            reactivated_after: None,
         }
     }
 }

@@ -35,7 +35,7 @@ const ENDPOINT_TABLES: &[OwnedTable] = &[
     OwnedTable::new("cutoffs", "endpoint", "epoch"),
     OwnedTable::new("replays", "endpoint", "serial"),
     OwnedTable::new("resends", "endpoint", "sequence"),
-    OwnedTable::new("retries", "endpoint", "endpoint"),
+    OwnedTable::new("retries", "endpoint", "replay"),
     OwnedTable::new("earlier_urls", "endpoint", "last_generation"),
     OwnedTable::new("health", "endpoint", "endpoint"),
     OwnedTable::new("failures", "endpoint", "endpoint"),

@@ -60,7 +60,7 @@ pub use replay_results::ReplayResults;
 pub use replays::{Replay, RoutingFields};
 pub use requeue::Requeue;
 pub use retention::{DeliveryRange, ExpiredBatch};
-pub use retries::{RetrySlice, ScheduledRetries};
+pub use retries::{RetryRequest, RetrySlice, ScheduledRetries};
 pub use tallies::Tally;
 pub use time_corrections::TimeCorrections;
 pub use wait_corrections::{DueQueue, ScheduledAhead};

@@ -6,6 +6,8 @@
 
 use std::{collections::BTreeMap, ops::RangeInclusive};
 
+use tidings_engine::Time;
+
 use crate::{
     Endpoint, Replay, Requeue, Result, Stored, Tx, Visibility,
     sql::{FromRow, Param, Row, params},
@@ -17,7 +19,7 @@ pub struct ReplayResults {
     /// The deliveries that a later replay took over while they were waiting.
     pub taken_over: usize,
     pub waiting: usize,
-    /// Those of the waiting deliveries whose last attempt failed.
+    /// Those of the waiting deliveries that have failed, and whose retry is not due yet.
     pub retrying: usize,
 }
 
@@ -47,26 +49,28 @@ impl Tx {
         &self,
         endpoint: &Endpoint,
         replays: &[Stored<Replay>],
+        now: Time,
     ) -> Result<Vec<Option<ReplayResults>>> {
         let sql = "SELECT succeeded, taken_over, unended, retrying FROM replay_results,
-                       (SELECT COUNT(*) AS unended, COUNT(error_code) AS retrying FROM waiting
+                       (SELECT COUNT(*) AS unended, COUNT(CASE WHEN due_at > ?3 THEN 1 END) AS retrying
+                        FROM waiting
                         WHERE waiting.replay = ?1 AND epoch = ?2) AS counted
                    WHERE replay_results.replay = ?1";
         let sets = replays
             .iter()
-            .map(|replay| params![replay.serial, endpoint.epoch].to_vec())
+            .map(|replay| params![replay.serial, endpoint.epoch, now].to_vec())
             .collect();
         self.query_optional_each(sql, sets).await
     }
 
     /// Makes the waiting deliveries among `sequences` count among the results of `replay`, and no
-    /// longer among those of another. Returns how many there are.
+    /// longer among those of another. The replay must have been claimed.
     pub async fn take_over_waiting(
         &self,
         requeue: &Requeue,
         replay: &Stored<Replay>,
         sequences: &RangeInclusive<i64>,
-    ) -> Result<usize> {
+    ) -> Result<()> {
         let is_selected = format!(
             "endpoint = ?1 AND sequence BETWEEN ?2 AND ?3 AND epoch + 0 = ?4 AND NOT extra AND {}",
             Visibility::condition("?5")
@@ -85,8 +89,13 @@ impl Tx {
             .await?;
 
         let sql = format!("UPDATE waiting SET replay = ?6 WHERE {is_selected}");
-        self.execute(&sql, &[selection, params![replay.serial]].concat())
-            .await
+        let count = self
+            .execute(&sql, &[selection, params![replay.serial]].concat())
+            .await?;
+
+        let sql = "UPDATE replays SET queued = queued + ?2 WHERE serial = ?1";
+        self.execute(sql, params![replay.serial, count]).await?;
+        Ok(())
     }
 
     /// Counts one success for each of these serials of replays.

@@ -43,6 +43,19 @@ record! {
     }
 }
 
+impl Replay {
+    /// Whether the replay has only to retry the deliveries that are waiting.
+    pub fn is_only_retry(&self) -> bool {
+        self.includes.0 == [Include::Waiting]
+    }
+
+    /// Whether the replay queues its deliveries on the live track, among the waiting ones that it
+    /// has taken over. That is how an ordered endpoint gets them all in one order.
+    pub fn joins_live_track(&self, is_ordered: bool) -> bool {
+        is_ordered && self.includes.contains(&Include::Waiting) && !self.is_only_retry()
+    }
+}
+
 record! {
     /// The columns of an event that routing needs.
     pub struct RoutingFields in "events" {

@@ -45,8 +45,7 @@ static IS_SELECTED: LazyLock<String> = LazyLock::new(|| {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum RequeueKind {
     Resend,
-    /// It has the replay's serial.
-    Replay(i64),
+    Replay { serial: i64, joins_live_track: bool },
 }
 
 impl Requeue {
@@ -166,8 +165,11 @@ impl Tx {
         );
         self.execute(&sql, &selection).await?;
 
-        self.queue_ended(requeue, &selection, RequeueKind::Replay(replay.serial))
-            .await?;
+        let kind = RequeueKind::Replay {
+            serial: replay.serial,
+            joins_live_track: replay.joins_live_track(requeue.is_ordered),
+        };
+        self.queue_ended(requeue, &selection, kind).await?;
 
         let sql = format!("DELETE FROM ended WHERE {}", *IS_SELECTED);
         self.execute(&sql, &selection).await
@@ -199,24 +201,32 @@ impl Tx {
         // A replayed delivery is pending again, so it does not keep its last result.
         let (last_result, replay) = match kind {
             RequeueKind::Resend => ("response_code, error_code, last_error", None),
-            RequeueKind::Replay(serial) => ("NULL, NULL, NULL", Some(serial)),
+            RequeueKind::Replay { serial, .. } => ("NULL, NULL, NULL", Some(serial)),
         };
         let sql = format!(
             "INSERT INTO waiting ({COPIED_COLUMNS}, response_code, error_code, last_error,
                                   uncounted, aside, epoch, ticket, extra, replayed, due_at,
                                   replay)
-             SELECT {COPIED_COLUMNS}, {last_result}, attempt_count, TRUE, ?8, ?9, ?10, ?11, ?12,
-                    ?13
+             SELECT {COPIED_COLUMNS}, {last_result}, attempt_count, ?8, ?9, ?10, ?11, ?12, ?13,
+                    ?14
              FROM ended WHERE {}",
             *IS_SELECTED
         );
         let is_resend = kind == RequeueKind::Resend;
-        let is_replay = !is_resend;
+        let is_replayed = matches!(
+            kind,
+            RequeueKind::Replay {
+                joins_live_track: false,
+                ..
+            }
+        );
+        let is_aside = is_resend || is_replayed;
         let new_values = params![
+            is_aside,
             requeue.epoch,
             requeue.ticket,
             is_resend,
-            is_replay,
+            is_replayed,
             requeue.now,
             replay
         ];
@@ -234,7 +244,14 @@ impl Tx {
         deliveries: &[Delivery],
     ) -> Result<usize> {
         let replay_columns = ["aside", "replayed", "epoch", "due_at", "replay"];
-        let replay_values = params![true, true, requeue.epoch, requeue.now, replay.serial];
+        let is_aside = !replay.joins_live_track(requeue.is_ordered);
+        let replay_values = params![
+            is_aside,
+            is_aside,
+            requeue.epoch,
+            requeue.now,
+            replay.serial
+        ];
         let sql = Delivery::insert_into("waiting", &replay_columns);
         let rows = deliveries
             .iter()
@@ -246,22 +263,35 @@ impl Tx {
         Ok(inserted.len())
     }
 
-    /// Returns whether at least `count` resent or replayed deliveries are waiting. With `only_of`,
-    /// only that replay's count.
+    /// Returns whether at least `count` resent or replayed deliveries are waiting.
     pub async fn has_resent_or_replayed(
         &self,
         endpoint: EndpointSerial,
         epoch: i64,
-        only_of: Option<&Stored<Replay>>,
         count: usize,
     ) -> Result<bool> {
         let sql = "SELECT sequence FROM waiting WHERE endpoint = ?1 AND epoch = ?2 AND aside = TRUE
-                   AND COALESCE(replay, 0) = COALESCE(?4, replay, 0)
                    ORDER BY due_at LIMIT 1 OFFSET ?3";
-        let replay = only_of.map(|replay| replay.serial);
         let found: Option<i64> = self
-            .query_optional(sql, params![endpoint, epoch, count - 1, replay])
+            .query_optional(sql, params![endpoint, epoch, count - 1])
             .await?;
+        Ok(found.is_some())
+    }
+
+    /// Returns whether at least `count` deliveries are waiting in the part of its range that a
+    /// replay has been through.
+    pub async fn has_waiting_behind(&self, replay: &Replay, count: usize) -> Result<bool> {
+        let sql =
+            "SELECT sequence FROM waiting WHERE endpoint = ?1 AND sequence >= ?2 AND sequence < ?3
+                   ORDER BY sequence LIMIT 1 OFFSET ?4";
+        let offset = count - 1;
+        let params = params![
+            replay.endpoint,
+            replay.first_sequence,
+            replay.next_sequence,
+            offset
+        ];
+        let found: Option<i64> = self.query_optional(sql, params).await?;
         Ok(found.is_some())
     }
 }

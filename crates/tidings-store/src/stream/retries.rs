@@ -3,20 +3,55 @@
 //! Any node stores the request. The holder of the partition then goes through the endpoint's
 //! backlog in slices, by sequence. Only the time at which a delivery is due changes, so it keeps
 //! its track, its ticket and its place in its retry schedule.
+//!
+//! A replay that includes the waiting deliveries begins with such a request, in which it also takes
+//! them over.
 
 use std::ops::RangeInclusive;
 
 use tidings_engine::{EndpointSerial, OrganizationSerial, Partitions, Time};
 
 use crate::{
-    Endpoint, Requeue, Result, Stored, Tx,
-    sql::{IN_PARTITIONS, params},
+    Endpoint, Record, Replay, Requeue, Result, Stored, Tx, Visibility,
+    sql::{IN_PARTITIONS, Param, params, record},
 };
 
-/// The next part of the backlog that a request to retry has to go through.
+/// Stands for the serial of a replay in a request that no replay has made.
+const NO_REPLAY: i64 = 0;
+
+record! {
+    pub struct RetryRequest in "retries" {
+        pub endpoint: EndpointSerial,
+        /// The serial of the replay that has made the request, or else 0.
+        pub replay: i64,
+        pub organization: OrganizationSerial,
+        /// The first sequence that the request has yet to go through.
+        pub next_sequence: i64,
+        pub last_sequence: i64,
+        /// What the caller who asked may see. Other deliveries are left alone.
+        pub visibility as "with_system": Visibility,
+        /// The end of the endpoint's hold when the request was made. A longer hold is a newer one,
+        /// and is not lifted.
+        pub held_until: Option<Time>,
+    }
+}
+
+/// The next part of the backlog that a request has to go through.
 pub struct RetrySlice {
+    pub request: RetryRequest,
     pub sequences: RangeInclusive<i64>,
-    pub is_last: bool,
+    /// The replay that has made the request, if one has and it is still kept.
+    pub replay: Option<Stored<Replay>>,
+}
+
+impl RetrySlice {
+    pub fn is_last(&self) -> bool {
+        *self.sequences.end() >= self.request.last_sequence
+    }
+
+    pub fn is_for_replay(&self) -> bool {
+        self.request.replay != NO_REPLAY
+    }
 }
 
 /// An endpoint's deliveries whose retry is not due yet.
@@ -29,63 +64,120 @@ pub struct ScheduledRetries {
 impl Tx {
     /// Asks the holder of the partition to retry the endpoint's failed deliveries. A request that
     /// it is still working through starts again.
-    pub async fn request_retry(&self, endpoint: &Stored<Endpoint>) -> Result<()> {
-        let sql = "INSERT INTO retries (endpoint, organization, next_sequence, last_sequence)
-                   SELECT CAST(?1 AS BIGINT), organization, 0, sequence
-                   FROM streams WHERE organization = ?2
-                   ON CONFLICT (endpoint) DO UPDATE
-                   SET next_sequence = 0, last_sequence = excluded.last_sequence";
-        self.execute(sql, params![endpoint.serial, endpoint.organization])
-            .await?;
+    pub async fn request_retry(
+        &self,
+        endpoint: &Stored<Endpoint>,
+        visibility: Visibility,
+    ) -> Result<()> {
+        let stream = self.stream(endpoint.organization).await?;
+        let request = RetryRequest {
+            endpoint: endpoint.serial(),
+            replay: NO_REPLAY,
+            organization: endpoint.organization,
+            next_sequence: 0,
+            last_sequence: stream.map_or(0, |stream| stream.sequence),
+            visibility,
+            held_until: self.stored_hold(endpoint.serial()).await?,
+        };
+        self.store_retry_request(&request).await
+    }
+
+    /// Asks the holder of the partition to have a replay take over the waiting deliveries in its
+    /// range, and to retry them.
+    pub async fn request_takeover(&self, replay: &Stored<Replay>) -> Result<()> {
+        let request = RetryRequest {
+            endpoint: replay.endpoint,
+            replay: replay.serial,
+            organization: replay.organization,
+            next_sequence: replay.first_sequence,
+            last_sequence: replay.last_sequence,
+            visibility: replay.visibility,
+            held_until: self.stored_hold(replay.endpoint).await?,
+        };
+        self.store_retry_request(&request).await
+    }
+
+    async fn store_retry_request(&self, request: &RetryRequest) -> Result<()> {
+        let sql = RetryRequest::insert_into("retries", &[])
+            + " ON CONFLICT (endpoint, replay) DO UPDATE
+               SET next_sequence = excluded.next_sequence, last_sequence = excluded.last_sequence,
+                   with_system = retries.with_system OR excluded.with_system,
+                   held_until = excluded.held_until";
+        self.execute(&sql, &request.values()).await?;
         Ok(())
+    }
+
+    /// Whether a replay has yet to take over some of the waiting deliveries.
+    pub async fn is_taking_over(&self, replay: &Stored<Replay>) -> Result<bool> {
+        let sql = "SELECT replay FROM retries WHERE endpoint = ?1 AND replay = ?2";
+        let found: Option<i64> = self
+            .query_optional(sql, params![replay.endpoint, replay.serial])
+            .await?;
+        Ok(found.is_some())
     }
 
     pub async fn endpoints_with_retries(
         &self,
         partitions: Partitions,
     ) -> Result<Vec<(OrganizationSerial, EndpointSerial)>> {
-        let sql = format!("SELECT organization, endpoint FROM retries WHERE {IN_PARTITIONS}");
+        let sql =
+            format!("SELECT DISTINCT organization, endpoint FROM retries WHERE {IN_PARTITIONS}");
         self.query_all(&sql, params![partitions]).await
     }
 
-    /// Returns the next slice of the endpoint's request, which covers at most `max_deliveries`.
+    /// Returns the next slice of the endpoint's first request. It covers at most `max_deliveries`.
     pub async fn next_retry_slice(
         &self,
         endpoint: EndpointSerial,
         max_deliveries: usize,
     ) -> Result<Option<RetrySlice>> {
-        let sql = "SELECT next_sequence, last_sequence FROM retries WHERE endpoint = ?1";
-        let remaining: Option<(i64, i64)> = self.query_optional(sql, params![endpoint]).await?;
-        let Some((first, last)) = remaining else {
+        let sql = format!(
+            "SELECT {} FROM retries WHERE endpoint = ?1 ORDER BY replay LIMIT 1",
+            RetryRequest::select_list()
+        );
+        let request: Option<RetryRequest> = self.query_optional(&sql, params![endpoint]).await?;
+        let Some(request) = request else {
             return Ok(None);
         };
 
+        let first = request.next_sequence;
+        let last = request.last_sequence;
         let sql = "SELECT sequence FROM waiting WHERE endpoint = ?1 AND sequence BETWEEN ?2 AND ?3
                    ORDER BY sequence LIMIT 1 OFFSET ?4";
         let params = params![endpoint, first, last, max_deliveries];
         let first_of_next_slice: Option<i64> = self.query_optional(sql, params).await?;
         let end = first_of_next_slice.map_or(last, |sequence| sequence - 1);
+
+        let replay = self.find("serial = ?1", params![request.replay]).await?;
         Ok(Some(RetrySlice {
+            request,
             sequences: first..=end,
-            is_last: first_of_next_slice.is_none(),
+            replay,
         }))
     }
 
     /// Moves a request past `slice`, or removes it after its last. A request that has started again
     /// since the slice was read is left as it is.
-    pub async fn finish_retry_slice(
-        &self,
-        endpoint: EndpointSerial,
-        slice: &RetrySlice,
-    ) -> Result<()> {
-        let sql = if slice.is_last {
-            "DELETE FROM retries WHERE endpoint = ?1 AND next_sequence = ?2 AND last_sequence = ?3"
+    pub async fn finish_retry_slice(&self, slice: &RetrySlice) -> Result<()> {
+        const IS_UNCHANGED: &str =
+            "endpoint = ?1 AND replay = ?2 AND next_sequence = ?3 AND last_sequence = ?4";
+
+        let request = &slice.request;
+        let key: &[Param<'_>] = params![
+            request.endpoint,
+            request.replay,
+            request.next_sequence,
+            request.last_sequence
+        ];
+        if slice.is_last() {
+            let sql = format!("DELETE FROM retries WHERE {IS_UNCHANGED}");
+            self.execute(&sql, key).await?;
         } else {
-            "UPDATE retries SET next_sequence = CAST(?3 AS BIGINT) + 1
-             WHERE endpoint = ?1 AND next_sequence = ?2"
-        };
-        let params = params![endpoint, *slice.sequences.start(), *slice.sequences.end()];
-        self.execute(sql, params).await?;
+            let sql = format!("UPDATE retries SET next_sequence = ?5 WHERE {IS_UNCHANGED}");
+            let next_sequence = Param::Integer(slice.sequences.end() + 1);
+            self.execute(&sql, &[key, &[next_sequence]].concat())
+                .await?;
+        }
         Ok(())
     }
 
@@ -94,29 +186,40 @@ impl Tx {
         &self,
         requeue: &Requeue,
         sequences: &RangeInclusive<i64>,
+        visibility: Visibility,
     ) -> Result<()> {
         // `+ 0` keeps the planner off the index on due times.
-        let sql = "UPDATE waiting SET due_at = ?5, retry_delay = 0
+        let sql = format!(
+            "UPDATE waiting SET due_at = ?5, retry_delay = 0
                    WHERE endpoint = ?1 AND sequence BETWEEN ?2 AND ?3 AND epoch + 0 = ?4
-                   AND due_at > ?5 AND error_code IS NOT NULL";
+                   AND due_at > ?5 AND error_code IS NOT NULL AND {}",
+            Visibility::condition("?6")
+        );
         let params = params![
             requeue.endpoint,
             *sequences.start(),
             *sequences.end(),
             requeue.epoch,
-            requeue.now
+            requeue.now,
+            visibility
         ];
-        self.execute(sql, params).await?;
+        self.execute(&sql, params).await?;
         Ok(())
     }
 
     /// Counts all of the endpoint's failed deliveries, which takes a scan of its backlog.
-    pub async fn failed_count(&self, endpoint: &Stored<Endpoint>) -> Result<usize> {
-        let sql = "SELECT COUNT(*) FROM waiting
-                   WHERE endpoint = ?1 AND epoch + 0 = ?2 AND error_code IS NOT NULL AND NOT extra";
-        let count = self
-            .query_optional(sql, params![endpoint.serial, endpoint.epoch])
-            .await?;
+    pub async fn failed_count(
+        &self,
+        endpoint: &Stored<Endpoint>,
+        visibility: Visibility,
+    ) -> Result<usize> {
+        let sql = format!(
+            "SELECT COUNT(*) FROM waiting
+             WHERE endpoint = ?1 AND epoch + 0 = ?2 AND error_code IS NOT NULL AND NOT extra AND {}",
+            Visibility::condition("?3")
+        );
+        let params = params![endpoint.serial, endpoint.epoch, visibility];
+        let count = self.query_optional(&sql, params).await?;
         Ok(count.unwrap_or(0))
     }
 

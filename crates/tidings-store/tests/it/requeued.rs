@@ -33,7 +33,7 @@ async fn replay(harness: &Harness, ticket: i64) -> usize {
         endpoint: harness.endpoint.serial(),
         since: Time(0),
         until: None,
-        includes: Json(Include::ALL.to_vec()),
+        includes: Json(vec![Include::Exhausted, Include::Success]),
         missing_after: 0,
         visibility: Visibility::ALL,
         status: ReplayStatus::Running,

@@ -109,7 +109,7 @@ fn mutations(data: &Value) -> Vec<Value> {
     let constrained_strings = "completed failed cancelled success failure skipped \
         development review testing design meeting other \
         2026-02-30 20261029 2026-10-29 \
-        2026-10-29T20:10:36 2026-10-29T20:10Z 2026-10-29t20:10:36.5z";
+        2026-10-29T20:10:36 2026-10-29T20:10 2026-10-29t20:10:36.5z";
     let every_kind = json!([
         null, true, 7, -7, 7.0, 1.5, 5_000_000_000u64, "",
         [], ["a"], [7], {}, {"new": 1}, {"other": null},

@@ -14,6 +14,7 @@ use tidings_operations::{
         reports::{EndpointReport, EndpointReports, Period},
     },
     event_types::EventTypes,
+    replays::Replays,
     test_sends::TestSends,
 };
 
@@ -107,6 +108,8 @@ struct EndpointPage<'a> {
     deliveries: Vec<DeliveryView>,
     /// Whether an exhausted delivery was found, for which the page offers to recover.
     has_given_up: bool,
+    /// Whether it lacks events from when it was last inactive, for which the page offers that too.
+    has_missed_while_inactive: bool,
 }
 
 /// Writes an endpoint's filter as indented JSON.
@@ -117,6 +120,7 @@ fn filter_text(filter: &Filter) -> String {
 
 async fn overview(
     State(reports): State<Arc<EndpointReports>>,
+    State(replays): State<Arc<Replays>>,
     State(deliveries): State<Arc<Deliveries>>,
     context: PageContext,
     Path((_, id)): Path<(OrganizationSegment, EndpointId)>,
@@ -148,6 +152,9 @@ async fn overview(
     )
     .await?;
 
+    let permit = context.within().await?;
+    let has_missed_while_inactive = replays.has_missed_while_inactive(permit, id).await?;
+
     // The title has the masked URL, because the browser keeps titles in its history.
     let title = masking::mask(&report.endpoint.url);
     let template = EndpointPage {
@@ -155,6 +162,7 @@ async fn overview(
         report,
         deliveries: recent.items,
         has_given_up: !exhausted.items.is_empty(),
+        has_missed_while_inactive,
     };
     Ok(context.show(&title, template))
 }

@@ -10,7 +10,7 @@ use tidings_operations::{
         BacklogCount, EndpointPatch, Endpoints,
         reports::{EndpointReport, EndpointReports, Stoppage},
     },
-    replays::{ReplayCount, ReplayView, Replays},
+    replays::{CatchUpReach, ReplayCount, ReplayView, Replays},
     test_sends::TestSends,
 };
 
@@ -34,23 +34,35 @@ struct RecoveryPage<'a> {
     /// The test that was just sent, if any.
     attempt: Option<AttemptView>,
     missed: ReplayCount,
+    /// How many more events it lacks, from before its event types or its filter last changed.
+    missed_earlier: usize,
 }
 
 impl RecoveryPage<'_> {
-    /// The label of the one button, which names all that it does.
-    fn button_label(&self) -> String {
+    /// The label of a button that sends `count` events. It names all that the button does.
+    fn button_label(&self, count: usize) -> String {
         let endpoint = &self.report.endpoint;
         let verbs = match (endpoint.active, endpoint.paused) {
             (false, _) => "Reactivate and send",
             (true, true) => "Resume and send",
             (true, false) => "Send",
         };
-        if self.missed.count_is_exact {
-            let events = wording::counted(self.missed.total(), "event", "events");
-            format!("{verbs} {events}")
+        let at_least = if self.missed.count_is_exact {
+            ""
         } else {
-            format!("{verbs} all that was missed")
-        }
+            "at least "
+        };
+        let events = wording::counted(count, "event", "events");
+        format!("{verbs} {at_least}{events}")
+    }
+
+    fn label_for_missed(&self) -> String {
+        self.button_label(self.missed.total())
+    }
+
+    fn label_with_earlier(&self) -> String {
+        let label = self.button_label(self.missed.total() + self.missed_earlier);
+        format!("{label}, with the earlier ones")
     }
 
     fn has_test_passed(&self) -> bool {
@@ -72,12 +84,16 @@ async fn show(
     let permit = context.within().await?;
     let missed = replays.count_missed(permit, id.clone()).await?;
 
+    let permit = context.within().await?;
+    let missed_earlier = replays.count_missed_earlier(permit, id.clone()).await?;
+
     let template = RecoveryPage {
         context,
         report,
         form: form.clone(),
         attempt,
         missed,
+        missed_earlier,
     };
     Ok(context.show_form("Recover", &form, template))
 }
@@ -112,11 +128,17 @@ async fn send_missed(
     State(endpoints): State<Arc<Endpoints>>,
     context: PageContext,
     Path((_, id)): Path<(OrganizationSegment, EndpointId)>,
+    form: Form,
 ) -> HttpResult<Response> {
     context.within::<WebhookManage>().await?;
     let report = read_report(&reports, &context, &id).await?;
 
-    match switch_on_and_catch_up(&endpoints, &replays, &context, &report).await {
+    let reach = if form.has("earlier", true) {
+        CatchUpReach::SinceCreated
+    } else {
+        CatchUpReach::SinceSubscribed
+    };
+    match switch_on_and_catch_up(&endpoints, &replays, &context, &report, reach).await {
         Ok(replay) => Ok(redirect_to_replay(&context, &id, &replay)),
         Err(error) => {
             let form = Form::default().with_error(error)?;
@@ -132,6 +154,7 @@ async fn switch_on_and_catch_up(
     replays: &Replays,
     context: &PageContext,
     report: &EndpointReport,
+    reach: CatchUpReach,
 ) -> Result<ReplayView> {
     let endpoint = &report.endpoint;
 
@@ -144,7 +167,7 @@ async fn switch_on_and_catch_up(
     }
 
     let permit = context.within().await?;
-    let replay = replays.catch_up(permit, endpoint.id.clone()).await?;
+    let replay = replays.catch_up(permit, endpoint.id.clone(), reach).await?;
 
     if endpoint.paused {
         let resumption = EndpointPatch {

@@ -68,7 +68,13 @@ pub async fn run(group: Group<Command>) -> Result<()> {
                 .with("until", until)
                 .with("include", include)
                 .with("dryRun", dry_run.then_some(true));
-            api.send_and_print(Method::POST, &path, fields).await
+            api.send_and_print(Method::POST, &path, fields).await?;
+            if !dry_run {
+                api.note_unless_json(
+                    "It goes on by itself. `replays get` shows how many have succeeded and failed.",
+                );
+            }
+            Ok(())
         }
         Command::List { endpoint, limit } => {
             let path = format!("webhooks/{endpoint}/replays");

@@ -177,7 +177,7 @@ async fn the_longest_backlog_comes_first_among_more_than_can_be_counted_in_full(
     let page = operator.page("/operator/endpoints?which=waiting").await;
 
     assert_eq!(row_ids(&page)[0], "e110");
-    assert_contains(&page, "120 in all organizations");
+    assert_contains(&page, "120 in this state");
     assert_contains(&page, "offset=50");
 }
 

@@ -180,3 +180,59 @@ async fn a_member_sees_what_was_missed_but_cannot_send_it() {
         assert_eq!(response.status, 403, "{action}");
     }
 }
+
+#[tokio::test]
+async fn events_from_before_a_change_of_types_are_counted_apart_and_can_be_sent_too() {
+    let server = TestServer::start("").await;
+    server.acme.publish_many(7).await;
+    server.advance_secs(1);
+    let receiver = server.add_receiver("e", Reply::Status(204)).await;
+    let user = Browser::for_user(&server, "admin").await;
+    server
+        .acme
+        .update_endpoint("e", json!({"active": false}))
+        .await;
+    server.acme.publish_many(2).await;
+    assert!(!user.page(RECOVER).await.contains("earlier event"));
+    server
+        .acme
+        .update_endpoint("e", json!({"eventTypes": ["t"]}))
+        .await;
+    server.acme.publish("t").await;
+
+    let text = text_of(&user.page(RECOVER).await);
+    assert_contains(&text, "1 event has not arrived");
+    assert_contains(&text, "It also lacks 2 earlier events");
+    assert_contains(&text, "Reactivate and send 3 events, with the earlier ones");
+    user.submit(RECOVER, &[("earlier", "true")]).await;
+
+    server.acme.wait_for_deliveries("e", "success", 3).await;
+    let text = user.wait_for_text(RECOVER, "Nothing is left to send").await;
+    assert!(!text.contains("earlier event"));
+    assert_eq!(receiver.count(), 3);
+}
+
+#[tokio::test]
+async fn the_overview_tells_of_events_from_an_inactive_time_until_they_are_sent() {
+    const NOTICE: &str = "Some events came while it was inactive";
+    let server = TestServer::start("").await;
+    let _receiver = server.add_receiver("e", Reply::Status(204)).await;
+    let user = Browser::for_user(&server, "admin").await;
+    server
+        .acme
+        .update_endpoint("e", json!({"active": false}))
+        .await;
+    server.acme.publish("t").await;
+    server
+        .acme
+        .update_endpoint("e", json!({"active": true}))
+        .await;
+    server.acme.publish("t").await;
+    server.acme.wait_for_deliveries("e", "success", 1).await;
+    assert_contains(&user.page("/o/acme/endpoints/e").await, NOTICE);
+
+    press(&user, RECOVER).await;
+
+    server.acme.wait_for_deliveries("e", "success", 2).await;
+    assert!(!user.page("/o/acme/endpoints/e").await.contains(NOTICE));
+}

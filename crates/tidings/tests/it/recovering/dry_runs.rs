@@ -104,7 +104,7 @@ async fn counting_stops_at_a_hundred_thousand_and_says_so() {
 }
 
 #[tokio::test]
-async fn a_dry_run_is_rejected_as_its_replay_would_be() {
+async fn a_dry_run_checks_its_fields_and_works_while_the_endpoint_is_inactive() {
     let server = TestServer::start("").await;
     let _receiver = server.add_receiver("a", Reply::Status(204)).await;
     let path = "/api/webhooks/a/replays";
@@ -121,6 +121,31 @@ async fn a_dry_run_is_rejected_as_its_replay_would_be() {
         .acme
         .update_endpoint("a", json!({"active": false}))
         .await;
-    let valid = json!({"since": since, "dryRun": true});
-    server.acme.post(path, valid).await.expect_status(409);
+    server.acme.publish("t").await;
+    assert_eq!(dry_run(&server, json!({})).await["missing"], 1);
+}
+
+#[tokio::test]
+async fn large_events_behind_a_filter_are_counted_and_replayed_in_parts() {
+    let server = TestServer::start("").await;
+    let padding = "x".repeat(700_000);
+    for number in 0..7 {
+        let data = json!({"isOdd": number % 2 == 1, "padding": padding});
+        server
+            .acme
+            .publish_event(json!({"type": "t", "data": data}))
+            .await;
+    }
+    let receiver = Receiver::start(Reply::Status(204)).await;
+    let fields = json!({"filter": {"/data/isOdd": [false]}});
+    server
+        .acme
+        .create_endpoint("a", &receiver.url("/"), fields)
+        .await;
+    let all_missing = json!({"include": ["missing"]});
+
+    assert_eq!(dry_run(&server, all_missing.clone()).await["missing"], 4);
+
+    let replay = server.acme.start_replay("a", all_missing).await;
+    assert_eq!(server.acme.wait_for_replay(&replay).await, 4);
 }

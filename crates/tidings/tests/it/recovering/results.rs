@@ -100,3 +100,57 @@ async fn a_delivery_that_is_taken_over_in_flight_is_sent_once_and_counted_once()
     server.wait_for_due_work().await;
     assert_eq!(receiver.count(), 1);
 }
+
+#[tokio::test]
+async fn an_ordered_endpoint_gets_what_was_given_up_before_what_still_waits() {
+    let server = TestServer::start(r#"retry_delays = ["30m"]"#).await;
+    let acme = &server.acme;
+    let receiver = Receiver::start(Reply::RetryAfter(429, "3000")).await;
+    acme.create_endpoint(
+        "a",
+        &receiver.url("/"),
+        json!({"ordered": true, "paused": true}),
+    )
+    .await;
+    acme.publish_many(5).await;
+    acme.update_endpoint("a", json!({"active": false})).await;
+    // These are missing, and take the replay more than one slice.
+    acme.publish_many(300).await;
+    acme.update_endpoint("a", json!({"active": true, "paused": false}))
+        .await;
+    acme.publish_many(5).await;
+    acme.wait_for_deliveries("a", "failed", 1).await;
+    receiver.set_reply(Reply::Status(204));
+
+    let everything = json!({"include": ["exhausted", "missing", "waiting"]});
+    let replay = acme.start_replay("a", everything).await;
+    acme.publish("t").await;
+
+    receiver.wait_for_requests(1 + 311).await;
+    let sequences = receiver.sequences().split_off(1);
+    assert!(sequences.is_sorted(), "{sequences:?}");
+    wait_for_results(&server, &replay, [310, 0, 0]).await;
+}
+
+#[tokio::test]
+async fn what_a_hold_kept_back_is_tried_once_however_far_apart_it_lies() {
+    let server = TestServer::start(r#"retry_delays = ["30m", "30m"]"#).await;
+    let acme = &server.acme;
+    let receiver = Receiver::start(Reply::RetryAfter(429, "3000")).await;
+    acme.create_endpoint("a", &receiver.url("/"), json!({"eventTypes": ["wanted"]}))
+        .await;
+    acme.publish("wanted").await;
+    acme.wait_for_delivery("a", "failed", 1).await;
+    acme.publish_many(1000).await;
+    acme.publish("wanted").await;
+    receiver.set_reply(Reply::Status(500));
+
+    let replay = acme
+        .start_replay("a", json!({"include": ["missing", "waiting"]}))
+        .await;
+
+    wait_for_results(&server, &replay, [0, 0, 2]).await;
+    receiver.wait_for_requests(3).await;
+    server.wait_for_due_work().await;
+    assert_eq!(receiver.count(), 3);
+}

@@ -183,3 +183,27 @@ async fn any_postgres_node_can_lift_a_hold_and_retry() {
 
     second.acme.wait_for_delivery("a", "success", 3).await;
 }
+
+#[tokio::test]
+async fn a_retry_leaves_out_what_its_caller_may_not_see() {
+    let server = TestServer::start(SLOW_RETRIES).await;
+    let receiver = Receiver::start(Reply::Status(500)).await;
+    let fields = json!({"eventTypes": ["t", "system.endpoint.created"]});
+    server
+        .acme
+        .create_endpoint("a", &receiver.url("/"), fields)
+        .await;
+    server.acme.publish("t").await;
+    server.acme.wait_for_deliveries("a", "failed", 2).await;
+    let manager = server
+        .operator
+        .client_with_new_key("acme", &["webhook:manage"])
+        .await;
+    receiver.set_reply(Reply::Status(204));
+
+    assert_eq!(retry(&manager, "a").await["retrying"], 1);
+
+    server.acme.wait_for_deliveries("a", "success", 1).await;
+    server.wait_for_due_work().await;
+    assert_eq!(receiver.count(), 3);
+}
