@@ -46,6 +46,14 @@ groups:
         labels: {severity: page}
         annotations:
           summary: "{{ $labels.instance }} cannot drain the outbox. Its log has the cause."
+      - alert: TidingsOutboxMissing
+        # No node can count the rows then, so TidingsOutboxNotDrained cannot fire.
+        # Remove this rule if you have given up the outbox for good.
+        expr: min by (job) (tidings_outbox_missing) == 1
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: This installation has had an outbox, but no node has --outbox-url.
       - alert: TidingsOutboxNotDrained
         expr: |
           max by (job) (tidings_outbox_rows{state="pending"}) > 0

@@ -18,6 +18,7 @@ HEALTHY = {
     "tidings_store_held{}": "0x60",
     "tidings_start_time_seconds{}": "1x30 2x30",
     "tidings_commit_failures_total{}": "3x60",
+    "tidings_outbox_missing{}": "0x60",
     'tidings_outbox_rows{state="pending"}': "7x60",
     'tidings_outbox_rows{state="waiting"}': "0x30 1x30",
     'tidings_outbox_rows{state="refused"}': "0x60",
@@ -52,6 +53,7 @@ FAULTS = [
     ("TidingsGone", "up{}", "1x30 stale"),
     ("TidingsRestarting", "tidings_start_time_seconds{}", "0+1x60"),
     ("TidingsStoreHeld", "tidings_store_held{}", "1x60"),
+    ("TidingsOutboxMissing", "tidings_outbox_missing{}", "1x60"),
     ("TidingsOutboxNotDrained", 'tidings_outbox_results_total{result="published"}', "100x60"),
     ("TidingsOutboxRowsRefused", 'tidings_outbox_rows{state="refused"}', "1x60"),
     ("TidingsOutboxRowsWaiting", 'tidings_outbox_rows{state="waiting"}', "1x60"),
@@ -99,7 +101,8 @@ def test_the_scrape_configuration_is_valid(tmp_path):
 def test_the_rules_name_only_series_that_exist(scrape):
     named = {name for rule in GROUP["rules"] for name in re.findall(r"tidings_\w+", rule["expr"])}
     assert named
-    assert named - set(re.findall(r"^tidings_\w+", scrape, re.M)) == set()
+    # This server has no outbox. The integration tests read that series from one that has.
+    assert named - set(re.findall(r"^tidings_\w+", scrape, re.M)) == {"tidings_outbox_rows"}
 
 
 def test_each_alert_fires_at_its_fault_and_none_in_health(tmp_path):

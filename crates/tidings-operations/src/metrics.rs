@@ -93,17 +93,16 @@ impl Monitoring {
         );
         let readings = Readings {
             store: store.ok().and_then(Result::ok),
-            outbox: outbox.ok().and_then(Result::ok),
+            outbox: outbox.ok().flatten(),
             is_store_writable: write.is_ok(),
         };
         self.encode(&readings).expect("the names are valid")
     }
 
-    async fn count_outbox_rows(&self) -> Result<RowCounts> {
-        match &self.outbox {
-            Some(outbox) => RowCounts::read(outbox).await,
-            None => Ok(RowCounts::default()),
-        }
+    /// Returns `None` if this node has no outbox, or cannot read it.
+    async fn count_outbox_rows(&self) -> Option<RowCounts> {
+        let outbox = self.outbox.as_ref()?;
+        RowCounts::read(outbox).await.ok()
     }
 
     async fn read_store_stats(&self) -> Result<StoreStats> {
@@ -130,6 +129,12 @@ impl Monitoring {
         self.add_node_gauges(&gauges, readings)?;
         if let Some(stats) = &readings.store {
             stats.add_gauges(&gauges, self.clock.now())?;
+            add_gauge(
+                &gauges,
+                "outbox_missing",
+                "Whether the store has had an outbox, and this node has none.",
+                f64::from(stats.has_had_outbox && self.outbox.is_none()),
+            )?;
         }
         if let Some(counts) = &readings.outbox {
             add_outbox_gauges(&gauges, counts)?;
@@ -178,6 +183,7 @@ struct Readings {
 struct StoreStats {
     backlog: Backlog,
     reader_lags: Vec<(Reader, ReaderLag)>,
+    has_had_outbox: bool,
 }
 
 impl StoreStats {
@@ -191,6 +197,7 @@ impl StoreStats {
         Ok(Self {
             backlog,
             reader_lags,
+            has_had_outbox: tx.has_had_outbox().await?,
         })
     }
 

@@ -65,6 +65,8 @@ struct Pending {
     drafts: Vec<(OrganizationSerial, Draft)>,
     /// The revised organizations for which an attempt could start at any moment.
     backlogged: Vec<OrganizationSerial>,
+    /// The settings that the change goes by instead of the node's, if it has reloaded them.
+    settings: Option<Arc<Settings>>,
 }
 
 /// A change that is ready to commit.
@@ -129,6 +131,7 @@ impl Changes {
             notice,
             drafts,
             backlogged,
+            ..
         } = pending;
         let handovers = self.writer.append_system_events(tx, &drafts).await?;
         let snapshots = self.directory.each_current(tx, &notice.revised).await?;
@@ -167,7 +170,16 @@ impl Deref for Change {
 
 impl Change {
     pub fn settings(&self) -> Arc<Settings> {
-        self.changes.settings.get()
+        let reloaded = self.pending.lock().settings.clone();
+        reloaded.unwrap_or_else(|| self.changes.settings.get())
+    }
+
+    /// Makes the rest of this change go by the settings that its transaction sees, which this node
+    /// may not follow yet.
+    pub async fn reload_settings(&self) -> Result<()> {
+        let settings = self.changes.settings.seen_by(&self.tx).await?;
+        self.pending.lock().settings = Some(settings);
+        Ok(())
     }
 
     pub fn clock(&self) -> &Clock {

@@ -58,9 +58,7 @@ impl InstallationFollower {
             self.settings.follow(stored, self.clock.last_trusted())?;
             if is_new {
                 self.after_commit.settings_changed();
-                tracing::info!(
-                    "another node's start has changed the stored settings, and this node follows"
-                );
+                tracing::info!("the stored settings have changed, and this node follows");
             }
         }
 

@@ -10,14 +10,17 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tidings_store::{Result, Store, Tx};
-use tokio::{sync::Semaphore, time::timeout};
+use tidings_store::{Result, Store, StoreError, Tx};
+use tokio::time::timeout;
 
 use crate::metrics::Metrics;
 
 /// How long a probe's result stands if it succeeded and no commit has failed since.
 const SUCCESS_LIFETIME: Duration = Duration::from_secs(5);
-const FAILURE_LIFETIME: Duration = Duration::from_secs(1);
+/// The least time from the end of one probe to the next, however many commits fail.
+const MIN_PAUSE: Duration = Duration::from_secs(1);
+/// A probe that has run for longer than this counts as failed until it ends.
+const MAX_DURATION: Duration = Duration::from_secs(10);
 
 /// How long a caller waits for a probe before it gets the previous result. A busy node's probe
 /// waits behind other writes, which must not make a health check time out.
@@ -32,64 +35,80 @@ const LARGE_PROBE_BYTES: usize = 1 << 20;
 pub struct WriteProbe {
     store: Store,
     metrics: Arc<Metrics>,
-    /// Lets one probe run at a time.
-    turn: Arc<Semaphore>,
-    last: Mutex<Finding>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// When the running probe began. Only one runs at a time.
+    running_since: Option<Instant>,
+    last: Option<Finding>,
 }
 
 /// What a probe has found.
 struct Finding {
     result: Result<()>,
-    expires_at: Instant,
+    ended_at: Instant,
     /// How many commits had failed when the probe began.
     failed_commits: u64,
 }
 
 impl WriteProbe {
     pub fn new(store: Store, metrics: Arc<Metrics>) -> Self {
-        let none_yet = Finding {
-            result: Ok(()),
-            expires_at: Instant::now(),
-            failed_commits: 0,
-        };
         Self {
             store,
             metrics,
-            turn: Arc::new(Semaphore::new(1)),
-            last: Mutex::new(none_yet),
+            state: Mutex::default(),
         }
     }
 
     /// Returns the result of the last probe, after making one if it is due.
     pub async fn check(self: &Arc<Self>) -> Result<()> {
-        if let Ok(turn) = self.turn.clone().try_acquire_owned()
-            && let Some(bytes) = self.due_probe_bytes()
-        {
+        if let Some(bytes) = self.begin_if_due() {
             // The probe has a task of its own, so that its result is kept even if it comes late.
             let this = self.clone();
-            let task = tokio::spawn(async move {
-                this.probe(bytes).await;
-                drop(turn);
-            });
+            let task = tokio::spawn(async move { this.probe(bytes).await });
             let max_wait = match bytes {
                 LARGE_PROBE_BYTES => MAX_WAIT_IN_DOUBT,
                 _ => MAX_WAIT,
             };
             let _ = timeout(max_wait, task).await;
         }
-        self.last.lock().result.clone()
+
+        let state = self.state.lock();
+        let running_for = state.running_since.map(|since| since.elapsed());
+        if running_for.is_some_and(|duration| duration > MAX_DURATION) {
+            let reason = format!("a write has not ended within {MAX_DURATION:?}");
+            return Err(StoreError::Unavailable(reason));
+        }
+        state
+            .last
+            .as_ref()
+            .map_or(Ok(()), |last| last.result.clone())
+    }
+
+    /// If a probe is due and none is running, notes that one begins, and returns its size.
+    fn begin_if_due(&self) -> Option<usize> {
+        let mut state = self.state.lock();
+        if state.running_since.is_some() {
+            return None;
+        }
+        let bytes = self.due_probe_bytes(state.last.as_ref())?;
+        state.running_since = Some(Instant::now());
+        Some(bytes)
     }
 
     /// Returns how much the next probe is to write, or `None` if the last one's result stands.
-    fn due_probe_bytes(&self) -> Option<usize> {
-        let last = self.last.lock();
-        let has_expired = Instant::now() >= last.expires_at;
-        let has_commit_failed = self.metrics.commit_failures.get() > last.failed_commits;
+    fn due_probe_bytes(&self, last: Option<&Finding>) -> Option<usize> {
+        let age = last.map_or(Duration::MAX, |last| last.ended_at.elapsed());
+        let known_failures = last.map_or(0, |last| last.failed_commits);
+        let has_commit_failed = self.metrics.commit_failures.get() > known_failures;
+        let has_probe_failed = last.is_some_and(|last| last.result.is_err());
 
-        match last.result {
-            Ok(()) if has_commit_failed => Some(LARGE_PROBE_BYTES),
-            Ok(()) => has_expired.then_some(0),
-            Err(_) => has_expired.then_some(LARGE_PROBE_BYTES),
+        if has_commit_failed || has_probe_failed {
+            (age >= MIN_PAUSE).then_some(LARGE_PROBE_BYTES)
+        } else {
+            (age >= SUCCESS_LIFETIME).then_some(0)
         }
     }
 
@@ -103,14 +122,12 @@ impl WriteProbe {
         let write = async move |tx: Tx| tx.write_trial_event(key, &data).await;
         let result = self.store.append(write).await;
 
-        let lifetime = match result {
-            Ok(()) => SUCCESS_LIFETIME,
-            Err(_) => FAILURE_LIFETIME,
-        };
-        *self.last.lock() = Finding {
+        let mut state = self.state.lock();
+        state.running_since = None;
+        state.last = Some(Finding {
             result,
-            expires_at: Instant::now() + lifetime,
+            ended_at: Instant::now(),
             failed_commits,
-        };
+        });
     }
 }

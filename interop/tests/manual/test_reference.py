@@ -138,4 +138,5 @@ def test_the_metrics_are_listed_with_their_labels(scrape):
         for name in re.findall(r"^# TYPE (\w+)", scrape, re.M)
     }
     assert actual
-    assert listed == actual
+    # This server has no outbox. The integration tests read that series from one that has.
+    assert listed == actual | {"tidings_outbox_rows": {"state"}}

@@ -7,7 +7,7 @@
 
 use std::{collections::BTreeSet, env, ffi::OsStr};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use clap::{
     Arg, ArgMatches, Command, ValueHint,
     error::{ContextKind, ContextValue},
@@ -25,6 +25,8 @@ const CONFIG: &str = "TIDINGS_CONFIG";
 const STORE_VARIABLES: [&str; 2] = ["TIDINGS_DATA_DIR", "TIDINGS_DATABASE_URL"];
 /// An unknown variable whose name begins like this was probably meant to say where the store is.
 const STORE_PREFIXES: [&str; 3] = ["TIDINGS_DATA", "TIDINGS_DB", CONFIG];
+/// One whose name begins like this was probably meant to name a database instead of a directory.
+const DATABASE_PREFIXES: [&str; 2] = ["TIDINGS_DATABASE", "TIDINGS_DB"];
 /// The commands that use the store in `./tidings-data` unless they are told of another.
 const STORE_COMMANDS: [&str; 4] = ["serve", "backup", "restore", "rekey"];
 
@@ -103,13 +105,28 @@ impl Variables {
             return Err(usage_error(refusals.join("\n")));
         }
 
-        let names_store = |flag: &&str| matches.contains_id(flag);
-        if STORE_COMMANDS.contains(&name)
-            && !["data_dir", "database_url", "config"]
-                .iter()
-                .any(names_store)
+        if !STORE_COMMANDS.contains(&name)
+            || matches.contains_id("database_url")
+            || matches.contains_id("config")
         {
-            self.check_default_store_is_meant().map_err(usage_error)?;
+            return Ok(());
+        }
+        let verdict = match matches.value_source("data_dir") {
+            None => self.check_default_store_is_meant(),
+            Some(ValueSource::CommandLine) => Ok(()),
+            // The Docker image always sets this variable, so it does not show what the user means.
+            Some(_) => self.check_no_database_is_meant(),
+        };
+        verdict.map_err(usage_error)
+    }
+
+    /// Fails if the environment shows a failed attempt to name a database.
+    fn check_no_database_is_meant(&self) -> Result<()> {
+        if let Some(name) = self.find_unknown_name(&DATABASE_PREFIXES) {
+            bail!(
+                "{name:?} is not a variable of Tidings, and going on would use the SQLite store in \
+                 TIDINGS_DATA_DIR. Set TIDINGS_DATABASE_URL instead, or unset it"
+            );
         }
         Ok(())
     }
@@ -120,14 +137,17 @@ impl Variables {
             TIDINGS_DATA_DIR or TIDINGS_DATABASE_URL";
 
         ensure!(!variable::is_empty(CONFIG), "{CONFIG} is empty, {ADVICE}");
-        for name in self.unknown_names() {
-            let is_about_store = |prefix: &&str| stray::trim(&name).starts_with(prefix);
-            ensure!(
-                !STORE_PREFIXES.iter().any(is_about_store),
-                "{name:?} is not a variable of Tidings, {ADVICE}"
-            );
+        if let Some(name) = self.find_unknown_name(&STORE_PREFIXES) {
+            bail!("{name:?} is not a variable of Tidings, {ADVICE}");
         }
         Ok(())
+    }
+
+    fn find_unknown_name(&self, prefixes: &[&str]) -> Option<String> {
+        self.unknown_names().find(|name| {
+            let name = stray::trim(name);
+            prefixes.iter().any(|prefix| name.starts_with(prefix))
+        })
     }
 
     /// Returns a message for each variable that is set but has no effect.

@@ -4,7 +4,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use tidings_operations::tables::Tables;
 
 use super::Layer;
@@ -59,6 +59,12 @@ impl GivenSettings {
         values.retain(|name, _| !self.names_to_forget.contains(name));
         values.extend(self.merged.values_to_store());
         values
+    }
+
+    /// Returns all that this start asks of the stored settings, by which to compare it with others.
+    pub fn requested_changes(&self) -> Value {
+        let values = self.merged.values_to_store();
+        json!([values, self.names_to_forget, self.shortens_now()])
     }
 
     /// Returns the file's event types and plans. With no file it returns `None`, and those of the

@@ -91,7 +91,12 @@ impl Config {
 
     fn origin_of(&self, name: &str, names_in_preset: &[&str]) -> SettingOrigin {
         let arguments = &self.given.arguments;
-        if arguments.from_environment.contains(&name) {
+        // A newer file that is in force keeps a given value from being stored.
+        let given_value = self.given.merged.values_to_store().remove(name);
+        let stored_value = self.stored.values.get(name);
+        if given_value.is_some_and(|value| Some(&value) != stored_value) {
+            SettingOrigin::Stored
+        } else if arguments.from_environment.contains(&name) {
             SettingOrigin::Variable
         } else if arguments.names().contains(&name) {
             SettingOrigin::Flag

@@ -4,7 +4,7 @@
 //! Such a value is refused and not repaired, because an earlier start may have used it as it is,
 //! and because another program that reads the same variable may take it differently.
 
-use std::path::Path;
+use std::path::{self, Path};
 
 const QUOTES: [char; 7] = ['"', '\'', '`', '“', '”', '‘', '’'];
 /// Characters that are not white space, but that nobody can see either.
@@ -89,7 +89,14 @@ pub fn check_path(value: &str) -> Result<(), Stray> {
     if value == "~" || value.starts_with("~/") {
         return Err(Stray::Tilde);
     }
-    check_plain(value)
+    check_plain(value)?;
+
+    let begins_name = |text: &str| text.starts_with(|c: char| c.is_alphabetic() || c == '_');
+    let is_placeholder = |component: &str| component.strip_prefix('$').is_some_and(begins_name);
+    if value.split(path::is_separator).any(is_placeholder) {
+        return Err(Stray::Placeholder("$name"));
+    }
+    Ok(())
 }
 
 fn check_ends_for_quotes(value: &str) -> Result<(), Stray> {

@@ -176,7 +176,7 @@ impl Server {
             supervisor.spawn_until_stop("outbox", drain.run(Outbox::new(url)));
         }
         spawn_background_tasks(&node, &mut supervisor);
-        if let Some(keeper) = startup::RosterKeeper::new(&config, &node.changes)? {
+        if let Some(keeper) = startup::RosterKeeper::new(&config, &node.startup())? {
             supervisor.spawn("roster", keeper.run(supervisor.stop_work.clone()));
         }
 

@@ -26,7 +26,7 @@ impl OwnFile {
         let Some(tables) = config.given.tables() else {
             return Ok(None);
         };
-        let digest = roster::digest_of(&tables)?;
+        let digest = roster::digest_of(&tables, &config.given)?;
         Ok(Some(Self { digest, tables }))
     }
 }
@@ -46,8 +46,8 @@ pub(super) async fn update_roster(
     let in_force = digests_in_force(&roster);
     if in_force.last() != Some(&own_file.digest) {
         tracing::info!(
-            "another node has a newer configuration file. Where that describes the same event type \
-             or plan as this node's, it decides until its last node has gone"
+            "another node has a newer configuration file. Until its last node has gone, it decides \
+             the stored settings, and the event types and plans that both files describe"
         );
     }
 

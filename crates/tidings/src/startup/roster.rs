@@ -1,14 +1,16 @@
 //! The *roster* lists the configuration files that nodes have been started with, and says which of
 //! them are *in force*, which a file is for as long as some node runs with it.
 //!
-//! A file is known by the digest of its tables. The roster remembers a file after its last node has
-//! gone, so that an old node which comes back during a rolling deployment does not pass for a new
-//! one.
+//! A file is known by the digest of its tables and of what its node's start asks of the stored
+//! settings. The roster remembers a file after its last node has gone, so that an old node which
+//! comes back during a rolling deployment does not pass for a new one.
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tidings_operations::tables::Tables;
 use tidings_store::NodeId;
+
+use crate::config::GivenSettings;
 
 /// How many of the files that are no longer in force are remembered.
 const MAX_RETIRED_FILES: usize = 32;
@@ -18,6 +20,8 @@ const MAX_RETIRED_FILES: usize = 32;
 pub(super) struct Roster {
     /// The files, in the order in which they were first seen.
     files: Vec<RosterEntry>,
+    /// The digest of the file whose settings were stored last.
+    settings_from: Option<String>,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -31,8 +35,8 @@ pub(super) struct RosterEntry {
     leases: Vec<i64>,
 }
 
-pub(super) fn digest_of(tables: &Tables) -> serde_json::Result<String> {
-    let json = serde_json::to_vec(tables)?;
+pub(super) fn digest_of(tables: &Tables, given: &GivenSettings) -> serde_json::Result<String> {
+    let json = serde_json::to_vec(&(tables, given.requested_changes()))?;
     Ok(hex::encode(Sha256::digest(json)))
 }
 
@@ -57,13 +61,41 @@ impl Roster {
         self.files.iter().filter(|file| file.is_in_force)
     }
 
-    /// Puts a starting node's file in force, and retires the files whose nodes have all stopped.
-    /// `takes_lease` is false on SQLite, where there is never more than one node.
+    /// Whether a file that is newer than this one is in force.
+    pub fn is_superseded(&self, digest: &str) -> bool {
+        let from_file = self.files.iter().skip_while(|file| file.digest != digest);
+        from_file.skip(1).any(|file| file.is_in_force)
+    }
+
+    /// Whether no newer file is in force, but the stored settings are still another file's.
+    pub fn are_settings_due(&self, digest: &str) -> bool {
+        !self.is_superseded(digest) && self.settings_from.as_deref() != Some(digest)
+    }
+
+    /// If the file's settings are due, records that the caller stores them, and returns true.
+    pub fn claim_settings(&mut self, digest: &str) -> bool {
+        let are_due = self.are_settings_due(digest);
+        if are_due {
+            self.settings_from = Some(digest.into());
+        }
+        are_due
+    }
+
+    /// Puts a starting node's file in force, and retires the older files whose nodes have all
+    /// stopped. A newer file is left to the keeper, since its nodes may only be restarting.
+    ///
+    /// `takes_lease` is false on SQLite. There is never more than one node there, so every other
+    /// file is retired.
     pub fn start(&mut self, digest: &str, takes_lease: bool) {
+        let mut is_older = true;
         for file in &mut self.files {
-            file.is_in_force &= takes_lease && !file.is_abandoned();
+            is_older &= file.digest != digest;
+            if !takes_lease || (is_older && file.is_abandoned()) {
+                file.is_in_force = false;
+            }
         }
         self.put_in_force(digest).has_starting_node = takes_lease;
+        self.claim_settings(digest);
         self.forget_oldest_retired();
     }
 

@@ -1,14 +1,16 @@
 //! The task that keeps this node's configuration file in force while it runs, and retires the files
-//! whose nodes have all gone. Only a node that has a file and shares its store runs it.
+//! whose nodes have all gone. When that makes this node's file the newest, it stores this node's
+//! settings. Only a node that has a file and shares its store runs it.
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use tidings_engine::{OrganizationSerial, Time};
 use tidings_pipeline::{
     change::{Change, Changes},
     clock::Clock,
     cluster::Cluster,
+    installation::InstallationFollower,
 };
 use tidings_store::{NodeId, Store, StoreError, Tx};
 use tokio::time::{sleep, timeout};
@@ -17,8 +19,9 @@ use tokio_util::sync::CancellationToken;
 use super::{
     file_tables::{self, OwnFile},
     roster::{Roster, RosterEntry},
+    start::{self, Startup},
 };
-use crate::config::Config;
+use crate::config::{Config, GivenSettings};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a file stays in force with no node. It is enough for a node to restart, or to take a new
@@ -32,7 +35,9 @@ pub struct RosterKeeper {
     clock: Clock,
     cluster: Cluster,
     changes: Arc<Changes>,
+    installation: Arc<InstallationFollower>,
     own_file: Arc<OwnFile>,
+    given: Arc<GivenSettings>,
     absences: Vec<Absence>,
 }
 
@@ -45,7 +50,8 @@ struct Absence {
 
 impl RosterKeeper {
     /// Returns `None` if this node has no need of the task.
-    pub fn new(config: &Config, changes: &Arc<Changes>) -> Result<Option<Self>> {
+    pub fn new(config: &Config, startup: &Startup) -> Result<Option<Self>> {
+        let changes = &startup.changes;
         if !changes.store.is_shared() {
             return Ok(None);
         }
@@ -54,7 +60,9 @@ impl RosterKeeper {
             clock: changes.clock.clone(),
             cluster: changes.cluster.clone(),
             changes: changes.clone(),
+            installation: startup.installation.clone(),
             own_file: own_file.into(),
+            given: config.given.clone(),
             absences: Vec::new(),
         });
         Ok(keeper)
@@ -115,13 +123,23 @@ impl RosterKeeper {
             .filter(|absence| now.since(absence.since) >= RETIREMENT_DELAY)
             .map(|absence| absence.file.clone())
             .collect();
-        if is_on_roster && to_retire.is_empty() {
+        let are_settings_due = roster.are_settings_due(&self.own_file.digest);
+        if is_on_roster && to_retire.is_empty() && !are_settings_due {
             return Ok(());
         }
 
         let own_file = self.own_file.clone();
-        let work = async move |change: Change| update(&change, &own_file, lease, &to_retire).await;
-        self.changes.run(OrganizationSerial::OPERATOR, work).await
+        let given = self.given.clone();
+        let work =
+            async move |change: Change| update(&change, &own_file, &given, lease, &to_retire).await;
+        let before = self.changes.settings.get();
+        let has_taken_over = self.changes.run(OrganizationSerial::OPERATOR, work).await?;
+        if has_taken_over {
+            self.installation.refresh().await?;
+            let after = self.changes.settings.get();
+            start::log_changes(&before.stored.values, &after.stored.values);
+        }
+        Ok(())
     }
 
     async fn leave(&self) -> Result<(), StoreError> {
@@ -151,28 +169,31 @@ async fn live_leases(tx: &Tx) -> Result<Vec<NodeId>, StoreError> {
 }
 
 /// Enters this node's lease on the roster, retires files, and applies the tables that remain.
+/// Returns whether this node's file has taken over the stored settings.
 async fn update(
     change: &Change,
     own_file: &OwnFile,
+    given: &GivenSettings,
     lease: NodeId,
     to_retire: &[RosterEntry],
-) -> Result<()> {
+) -> Result<bool> {
     let live = live_leases(change).await?;
+    let mut takes_over = false;
     let edit = |roster: &mut Roster| {
         roster.enter(&own_file.digest, lease, &live);
         for file in to_retire {
             roster.retire(file);
         }
+        takes_over = roster.claim_settings(&own_file.digest);
     };
-    if !file_tables::update_roster(change, own_file, edit).await? {
-        return Ok(());
-    }
+    let has_other_files = file_tables::update_roster(change, own_file, edit).await?;
 
-    // This node's view of the default plan decides which plans must be kept.
-    let settings = change.stored_settings().await?.unwrap_or_default();
-    ensure!(
-        settings.version == change.settings().stored.version,
-        "the stored settings have just changed"
-    );
-    file_tables::apply(change, &settings).await
+    if takes_over {
+        start::take_over(change, given).await?;
+    } else if has_other_files {
+        // The default plan decides which plans must be kept, and it may just have changed.
+        change.reload_settings().await?;
+        file_tables::apply(change, &change.settings().stored).await?;
+    }
+    Ok(takes_over)
 }

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use serde_json::json;
+use serde_json::{Map, Value, json};
 use tidings_engine::{OrganizationId, OrganizationSerial};
 use tidings_operations::{
     organizations, plans,
@@ -27,7 +27,7 @@ use super::{
     retention,
     roster::Roster,
 };
-use crate::config::{self, Config};
+use crate::config::{self, Config, GivenSettings};
 
 /// What a start is going to store.
 #[derive(Clone)]
@@ -42,6 +42,8 @@ pub struct StartPlan {
     inferred_tables: Option<Tables>,
     /// Whether the node is going to take a lease, as it does on PostgreSQL.
     takes_lease: bool,
+    /// Whether a newer file is in force, so that this start leaves the settings as they are.
+    is_superseded: bool,
 }
 
 impl StartPlan {
@@ -55,18 +57,18 @@ impl StartPlan {
             None => adoption::infer_settings(tx, given, clock).await?,
         };
 
-        let values = given.applied_to(&before.values);
-        let graces = retention::graces_after(&before, &values, given.shortens_now(), clock)?;
-        let mut settings = StoredSettings {
-            version: before.version,
-            values,
-            graces,
+        let own_file = OwnFile::of(config)?;
+        let takes_lease = config.database_url.is_some();
+        let is_superseded = is_superseded(tx, own_file.as_ref(), takes_lease).await?;
+        let mut settings = if is_superseded {
+            before
+        } else {
+            settings_after(&before, given, given.shortens_now(), clock)?
         };
         if previous.as_ref() != Some(&settings) {
             settings.version += 1;
         }
 
-        let own_file = OwnFile::of(config)?;
         let inferred_tables = if own_file.is_none() && previous.is_none() {
             let preset = config::complete_layer(&settings.values)?.preset;
             Some(adoption::infer_file_tables(tx, preset).await?)
@@ -79,21 +81,46 @@ impl StartPlan {
             settings,
             own_file,
             inferred_tables,
-            takes_lease: config.database_url.is_some(),
+            takes_lease,
+            is_superseded,
         })
     }
+}
 
-    fn log_changes(&self) {
-        let old_values = self.previous.clone().unwrap_or_default().values;
-        for &name in config::Layer::STORED {
-            let old_value = old_values.get(name);
-            let new_value = self.settings.values.get(name);
-            if old_value != new_value {
-                let setting = config::flag_name(name);
-                let from = config::display_value(&json!(old_value));
-                let to = config::display_value(&json!(new_value));
-                tracing::info!(setting, from, to, "a stored setting has changed");
-            }
+/// Whether a newer file than `own_file` is going to stay in force after this start.
+async fn is_superseded(tx: &Tx, own_file: Option<&OwnFile>, takes_lease: bool) -> Result<bool> {
+    let Some(file) = own_file.filter(|_| takes_lease) else {
+        return Ok(false);
+    };
+    let roster: Roster = tx.config_file_roster().await?.unwrap_or_default();
+    Ok(roster.is_superseded(&file.digest))
+}
+
+/// Applies the `given` settings to those of `before`, and leaves the version as it is.
+fn settings_after(
+    before: &StoredSettings,
+    given: &GivenSettings,
+    shortens_now: bool,
+    clock: &Clock,
+) -> Result<StoredSettings> {
+    let values = given.applied_to(&before.values);
+    let graces = retention::graces_after(before, &values, shortens_now, clock)?;
+    Ok(StoredSettings {
+        version: before.version,
+        values,
+        graces,
+    })
+}
+
+pub(super) fn log_changes(old_values: &Map<String, Value>, new_values: &Map<String, Value>) {
+    for &name in config::Layer::STORED {
+        let old_value = old_values.get(name);
+        let new_value = new_values.get(name);
+        if old_value != new_value {
+            let setting = config::flag_name(name);
+            let from = config::display_value(&json!(old_value));
+            let to = config::display_value(&json!(new_value));
+            tracing::info!(setting, from, to, "a stored setting has changed");
         }
     }
 }
@@ -158,7 +185,8 @@ impl Startup {
             match self.changes.run(OrganizationSerial::OPERATOR, work).await? {
                 Outcome::PlanOutdated => continue,
                 Outcome::Applied { is_new_store } => {
-                    plan.log_changes();
+                    let previous = plan.previous.unwrap_or_default();
+                    log_changes(&previous.values, &plan.settings.values);
                     self.installation.refresh().await?;
                     return Ok(is_new_store);
                 }
@@ -180,12 +208,13 @@ enum Outcome {
     Applied {
         is_new_store: bool,
     },
-    /// The stored settings have changed since the plan was made, so nothing was done.
+    /// The stored settings or the roster have changed since the plan was made, so nothing was done.
     PlanOutdated,
 }
 
 async fn apply(change: &Change, plan: &StartPlan, is_dev: bool) -> Result<Outcome> {
-    if change.stored_settings().await? != plan.previous {
+    let is_superseded = is_superseded(change, plan.own_file.as_ref(), plan.takes_lease).await?;
+    if change.stored_settings().await? != plan.previous || is_superseded != plan.is_superseded {
         return Ok(Outcome::PlanOutdated);
     }
 
@@ -204,6 +233,24 @@ async fn apply(change: &Change, plan: &StartPlan, is_dev: bool) -> Result<Outcom
         organizations::find_or_create(change, "demo".parse()?).await?;
     }
     Ok(Outcome::Applied { is_new_store })
+}
+
+/// Stores the settings of a running node whose file has become the newest in force, and applies the
+/// tables. A shorter retention always gets its grace period here, because the newer file's nodes
+/// may come back.
+pub(super) async fn take_over(change: &Change, given: &GivenSettings) -> Result<()> {
+    let before = change.stored_settings().await?.unwrap_or_default();
+    let mut settings = settings_after(&before, given, false, change.clock())?;
+
+    let has_new_settings = settings != before;
+    if has_new_settings {
+        settings.version += 1;
+        change.store_settings(&settings).await?;
+        revise_all_organizations(change).await?;
+    }
+    change.reload_settings().await?;
+    file_tables::apply(change, &settings).await?;
+    apply_default_plan(change, has_new_settings).await
 }
 
 /// Puts this start's file in force. A start with no file leaves the files' tables as they are.

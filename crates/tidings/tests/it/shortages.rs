@@ -1,10 +1,14 @@
 //! The machine runs out of disk or of file descriptors, and then has some again.
 #![cfg(target_os = "linux")]
 
+use std::time::Instant;
+
 use rlimit::Resource;
 use serde_json::json;
 
-use crate::harness::{ApiClient, Installation, Receiver, Reply, eventually};
+use crate::harness::{
+    ApiClient, Installation, Receiver, Reply, TestServer, connect_postgres, eventually,
+};
 
 /// Makes PostgreSQL fail inserts with the error that it gives for a full disk.
 const SIMULATE_FULL_DISK: &str =
@@ -40,6 +44,52 @@ async fn a_node_that_nobody_publishes_to_finds_out_that_the_disk_is_full_and_tha
 
     let events_after = store.query_number("SELECT COUNT(*) FROM events");
     assert_eq!(events_after, events_before, "a trial write was kept");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_node_is_not_ready_while_its_trial_write_hangs() {
+    let server = TestServer::start("").await;
+    let client = connect_postgres(server.store.expect_postgres()).await;
+    let lock = "BEGIN; LOCK TABLE tidings.events IN SHARE MODE";
+    client.batch_execute(lock).await.unwrap();
+
+    until_readiness_is(&server.operator, 503).await;
+
+    // The statement has not timed out yet, so the node is ready as soon as the statement ends.
+    let waiting = "pg_locks WHERE NOT granted AND relation = 'events'::regclass";
+    assert_eq!(server.count_rows(waiting), 1);
+    drop(client);
+    until_readiness_is(&server.operator, 200).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn failing_commits_cause_at_most_one_trial_write_a_second() {
+    let server = TestServer::start("").await;
+    server.store.execute_sql(
+        "CREATE SEQUENCE tidings.trials;
+        CREATE FUNCTION pass_only_trials() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            IF NEW.event_type <> '' THEN RAISE disk_full; END IF;
+            PERFORM nextval('tidings.trials');
+            RETURN NEW;
+        END $$;
+        CREATE TRIGGER pass_only_trials BEFORE INSERT ON events
+            FOR EACH ROW EXECUTE FUNCTION pass_only_trials()",
+    );
+
+    let start = Instant::now();
+    for _ in 0..10 {
+        let answer = server.acme.post("/api/events", json!({"type": "t"})).await;
+        answer.expect_status(503);
+        server.operator.get("/readyz").await.expect_status(200);
+    }
+
+    let allowed = 1..=start.elapsed().as_secs() + 1;
+    let trials = server
+        .store
+        .query_number("SELECT nextval('tidings.trials') - 1");
+    assert!(allowed.contains(&u64::from(trials)), "{trials}");
 }
 
 #[tokio::test]

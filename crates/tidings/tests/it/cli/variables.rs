@@ -59,6 +59,8 @@ async fn a_spoilt_variable_never_opens_another_store() {
         ("TIDINGS_DATA_DIR", "${DATA:-data}", "placeholder ${…}"),
         ("TIDINGS_DATA_DIR", "$(DATA)/a", "placeholder $(…)"),
         ("TIDINGS_DATA_DIR", "data/$USER", "placeholder $NAME"),
+        ("TIDINGS_DATA_DIR", "$data_dir", "placeholder $name"),
+        ("TIDINGS_DATA_DIR", "data/$_dir/a", "placeholder $name"),
         ("TIDINGS_DATA_DIR", "%APPDATA%", "placeholder %NAME%"),
         ("TIDINGS_DATA_DIR", "{{ .Values.a }}", "placeholder {{…}}"),
         ("TIDINGS_DATA_DIR", "<no value>", "placeholder <no value>"),
@@ -84,6 +86,29 @@ async fn a_spoilt_variable_never_opens_another_store() {
         }
     }
     assert_eq!(fs::read_dir(installation.path("")).unwrap().count(), 0);
+}
+
+#[tokio::test]
+async fn the_docker_images_data_directory_excuses_no_misnamed_database() {
+    let installation = Installation::on_sqlite();
+    let serve_in_image = || {
+        let mut serve = installation.serve_command(&[]);
+        serve.env("TIDINGS_DATA_DIR", "data");
+        serve
+    };
+
+    for name in ["TIDINGS_DATABASE_URI", "TIDINGS_DB_URL"] {
+        let error = Installation::expect_failure(serve_in_image().env(name, "x")).await;
+
+        assert!(error.contains(name), "{error}");
+        assert!(!installation.path("data").exists());
+    }
+
+    let mut serve = serve_in_image();
+    serve.env("TIDINGS_CONFIG", "");
+    serve.env("TIDINGS_DB_SERVICE_HOST", "127.0.0.1");
+    let _server = installation.spawn(&mut serve).await;
+    assert!(installation.path("data/tidings.db").exists());
 }
 
 #[tokio::test]

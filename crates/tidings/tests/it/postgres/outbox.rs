@@ -488,3 +488,17 @@ async fn rows_that_are_not_published_show_in_the_metrics_for_as_long_as_they_sta
     application.query("DELETE FROM tidings_outbox WHERE organization_id = 'demo'");
     assert_eq!(rows(&peer, "refused").await, 0.0);
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_node_that_has_lost_its_outbox_says_so_and_counts_no_rows() {
+    let (application, node) = Application::start(Installation::new()).await;
+    assert_eq!(node.operator.metric("outbox_missing").await, 0.0);
+    node.kill().await;
+
+    let node = application.installation.start(&[]).await;
+
+    assert_eq!(node.operator.metric("outbox_missing").await, 1.0);
+    let scrape = node.operator.get("/metrics").await.text;
+    assert!(!scrape.contains("outbox_rows"), "{scrape}");
+}

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::harness::{ApiClient, Installation, TestServer, eventually};
+use crate::harness::{ApiClient, Installation, TestServer, TestStore, eventually};
 
 const OLD_FILE: &str = "
     [event_types.both]
@@ -131,4 +131,99 @@ async fn the_tables_of_a_node_that_was_killed_go_after_its_lease() {
     until_removed(&new, "old").await;
 
     assert_eq!(names(&new.operator).await, json!(["both", "new"]));
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn an_old_node_that_is_back_before_the_new_one_undoes_nothing() {
+    let old = TestServer::start(OLD_FILE).await;
+    let new = old.start_peer(NEW_FILE).await;
+    let new = new.pause().await;
+
+    let old = old.restart(OLD_FILE).await;
+
+    assert_eq!(names(&old.operator).await, json!(["both", "new", "old"]));
+    assert_eq!(old.operator.get("/api/plans/both").await["webhooks"], true);
+    let new = new.resume(NEW_FILE).await;
+    assert_eq!(names(&new.operator).await, json!(["both", "new", "old"]));
+}
+
+#[tokio::test]
+async fn going_back_to_an_earlier_file_takes_effect_at_the_start_on_sqlite() {
+    let store = TestStore::with_database(None);
+    let now = jiff::Timestamp::now().into();
+    let server = TestServer::start_on(store, now, &file_with("30d", "a")).await;
+    let new_file = file_with("90d", "b") + "\n[plans.new]";
+    let server = server.restart(&new_file).await;
+
+    let server = server.restart(&file_with("30d", "a")).await;
+
+    server.operator.create_organization("acme").await;
+    assert_eq!(source_of_new_event(&server).await, "urn:a");
+    let plans = sorted_values(&server.operator, "/api/plans", "id").await;
+    assert_eq!(plans, json!(["a", "b"]));
+}
+
+/// Returns a file whose tables are always the same, so that only its settings tell it from another.
+fn file_with(retention: &str, name: &str) -> String {
+    format!(
+        "retention = '{retention}'
+        source = 'urn:{name}'
+        default_plan = '{name}'
+        [plans.a]
+        [plans.b]"
+    )
+}
+
+async fn source_of_new_event(node: &TestServer) -> Value {
+    let sequence = node.acme.publish_event(json!({"type": "t"})).await;
+    let event = node.acme.get(&format!("/api/events/{sequence}")).await;
+    event["source"].clone()
+}
+
+fn stored_settings(node: &TestServer) -> Value {
+    let sql =
+        "SELECT convert_from(value, 'UTF8') FROM tidings.installation WHERE name = 'settings'";
+    let json = node.store.expect_postgres().query(sql).unwrap();
+    serde_json::from_str(&json).unwrap()
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn an_old_node_that_restarts_leaves_the_newer_files_settings_stored() {
+    let old = TestServer::start(&file_with("30d", "a")).await;
+    let new = old.start_peer(&file_with("90d", "b")).await;
+    let stored = stored_settings(&new);
+    assert_eq!(stored["values"]["retention"], "90d");
+
+    let old = old.restart(&file_with("30d", "a")).await;
+
+    assert_eq!(source_of_new_event(&old).await, "urn:b");
+    old.stop().await;
+    assert_eq!(stored_settings(&new), stored);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_rollback_stores_the_earlier_settings_and_shortens_no_retention_at_once() {
+    let old_file = format!("shorten_now = true\n{}", file_with("30d", "a"));
+    let old = TestServer::start(&old_file).await;
+    let new = old.start_peer(&file_with("90d", "b")).await;
+
+    let rolled_back = new.restart(&old_file).await;
+
+    for node in [&old, &rolled_back] {
+        eventually("the earlier settings", async || {
+            node.advance_secs(1);
+            (source_of_new_event(node).await == "urn:a").then_some(())
+        })
+        .await;
+    }
+    let stored = stored_settings(&old);
+    assert_eq!(stored["values"]["retention"], "30d");
+    assert_eq!(stored["values"]["default_plan"], "a");
+    assert!(stored["graces"]["retention"].is_object(), "{stored}");
+
+    let new = old.start_peer(&file_with("90d", "b")).await;
+    assert_eq!(stored_settings(&new)["values"]["retention"], "90d");
 }
