@@ -248,6 +248,11 @@ async fn after_an_outage_and_a_deactivation_one_replay_brings_every_event_despit
     demo.update_endpoint("a", json!({"rateLimitPerSecond": null}))
         .await;
 
+    // Each thousand gets a wait of its own, so that only a stall fails the test, and not a slow
+    // machine.
+    for thousands in 1..=6 {
+        fixed.wait_for_requests(1000 * thousands).await;
+    }
     assert_eq!(demo.wait_for_replay(&replay).await, 6021);
     demo.wait_for_deliveries("a", "pending", 0).await;
     assert_eq!(BTreeSet::from_iter(fixed.sequences()).len(), 6021);
