@@ -24,8 +24,13 @@ pub struct Client {
 }
 
 impl Client {
+    /// Returns a client that calls the API with the operator's key.
     pub fn new(address: SocketAddr) -> Self {
-        let authorization = format!("Bearer {OPERATOR_KEY}");
+        Self::with_key(address, OPERATOR_KEY)
+    }
+
+    pub fn with_key(address: SocketAddr, key: &str) -> Self {
+        let authorization = format!("Bearer {key}");
         Self {
             address,
             authorization: authorization.parse().expect("it is ASCII"),
@@ -42,9 +47,7 @@ impl Client {
         body: Value,
     ) -> Result<Value> {
         let body = body.to_string().into_bytes();
-        let (status, response) = self
-            .send_as_operator(method, path, organization, body)
-            .await?;
+        let (status, response) = self.send_with_key(method, path, organization, body).await?;
         ensure!(
             status.is_success(),
             "{path} answered {}",
@@ -53,8 +56,8 @@ impl Client {
         Ok(serde_json::from_slice(&response)?)
     }
 
-    /// Makes an API request with the operator's key, and returns the response whatever its status.
-    pub async fn send_as_operator(
+    /// Makes an API request with the client's key, and returns the response whatever its status.
+    pub async fn send_with_key(
         &mut self,
         method: Method,
         path: &str,
@@ -75,7 +78,7 @@ impl Client {
     pub async fn send(
         &mut self,
         request: request::Builder,
-        body: Vec<u8>,
+        body: impl Into<Bytes>,
     ) -> Result<(response::Parts, Bytes)> {
         // The connection is put back only on success, so that the request after a failure opens a
         // new one.
@@ -85,7 +88,8 @@ impl Client {
         };
         sender.ready().await?;
 
-        let request = request.header("host", "tidings").body(body.into())?;
+        let body = Full::new(body.into());
+        let request = request.header("host", "tidings").body(body)?;
         let response = sender.send_request(request).await?;
         let (head, body) = response.into_parts();
         let body = body.collect().await?.to_bytes();

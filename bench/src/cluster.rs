@@ -38,9 +38,9 @@ impl Cluster {
         Ok(cluster)
     }
 
-    /// Starts PostgreSQL, which has its default settings except for the two that anyone would raise.
+    /// Starts PostgreSQL alone.
     pub fn without_nodes() -> Result<Self> {
-        let postgres = Postgres::start(&["shared_buffers=512MB", "max_wal_size=4GB"], &[])?;
+        let postgres = start_postgres()?;
         let database = postgres.create_database()?;
 
         Ok(Self {
@@ -97,6 +97,12 @@ impl Cluster {
         let parent_ticks = cpu_ticks(&parent.to_string()).unwrap_or(0);
         Ok(CLOCK_TICK * (child_ticks + parent_ticks))
     }
+}
+
+/// Starts PostgreSQL, which has its default settings except for the two that anyone would raise.
+pub fn start_postgres() -> Result<Postgres> {
+    let settings = ["shared_buffers=512MB", "max_wal_size=4GB"];
+    Ok(Postgres::start(&settings, &[])?)
 }
 
 /// Returns the clock ticks that a process and its ended children have used, or `None` if the

@@ -178,7 +178,7 @@ impl Deployment {
     fn lists_anything(&mut self, path: &str) -> Result<bool> {
         let request = self
             .client
-            .send_as_operator(Method::GET, path, ORGANIZATION_ID, Vec::new());
+            .send_with_key(Method::GET, path, ORGANIZATION_ID, Vec::new());
         let (status, body) = self.runtime.block_on(request)?;
         if status == StatusCode::SERVICE_UNAVAILABLE {
             return Ok(false);

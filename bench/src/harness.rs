@@ -16,9 +16,9 @@ use tokio::{net::TcpSocket, runtime::Runtime, task::JoinHandle};
 use tokio_rustls::TlsAcceptor;
 
 use crate::{
-    client::Client,
-    credentials::SIGNING_SECRET,
-    ledger::{self, Ledger},
+    api::{Api, Call},
+    credentials::{OPERATOR_KEY, SIGNING_SECRET},
+    ledger::Ledger,
     load::{Load, Organizations},
     process::Process,
     publishers::Publishers,
@@ -29,6 +29,8 @@ use crate::{
 /// is longer than an attempt's timeout plus the delay before the first retry.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(60);
 const LISTEN_BACKLOG: u32 = 4096;
+/// The server makes one change of settings at a time, so a few connections keep it busy.
+pub const SETUP_CONNECTIONS: usize = 8;
 
 pub struct Harness {
     runtime: Runtime,
@@ -72,10 +74,17 @@ impl Harness {
     }
 
     pub fn endpoint_url(&self, behavior: Behavior, endpoint_number: u32) -> String {
-        // Endpoints past the ledger's limit share a number with earlier ones, so the ledger counts
-        // their deliveries as duplicates.
-        let number = endpoint_number % ledger::MAX_ENDPOINTS;
-        format!("{}/{}/{number}", self.base_url, behavior.name())
+        format!("{}/{}/{endpoint_number}", self.base_url, behavior.name())
+    }
+
+    /// Returns the JSON that creates an endpoint which points to this harness's receiver.
+    pub fn endpoint(&self, behavior: Behavior, number: u32) -> Value {
+        json!({
+            "id": number.to_string(),
+            "url": self.endpoint_url(behavior, number),
+            "secret": SIGNING_SECRET,
+            "eventTypes": [format!("one.{number}"), "all"],
+        })
     }
 
     /// Makes an API request that must succeed, on a new connection.
@@ -87,9 +96,7 @@ impl Harness {
         organization: &str,
         body: Value,
     ) -> Result<Value> {
-        let mut client = Client::new(server.address);
-        self.runtime
-            .block_on(client.call(method, path, organization, body))
+        Api::of(server).call(Call::new(method, organization, path, &body))
     }
 
     /// Creates the organizations and their endpoints, which point to this harness's receiver.
@@ -99,38 +106,36 @@ impl Harness {
         organizations: Organizations,
         behavior: Behavior,
     ) -> Result<()> {
-        self.subscribe_with_concurrency(server, organizations, behavior, None)
+        self.subscribe_with(server, organizations, behavior, |_| json!({}))
     }
 
-    /// Does the same as [`Harness::subscribe`], and sets each endpoint's `maxConcurrency`.
-    pub fn subscribe_with_concurrency(
+    /// Does the same as [`Harness::subscribe`]. `settings` returns an object of further fields for
+    /// the endpoint with the given number.
+    pub fn subscribe_with(
         &self,
         server: &Process,
         organizations: Organizations,
         behavior: Behavior,
-        max_concurrency: Option<u32>,
+        settings: impl Fn(u32) -> Value,
     ) -> Result<()> {
-        let mut client = Client::new(server.address);
-        self.runtime.block_on(async {
-            for organization_number in 0..organizations.count {
-                let id = organizations.id(organization_number);
-                let path = format!("/api/organizations/{id}");
-                client.call(Method::PUT, &path, &id, json!({})).await?;
+        let api = Api::of(server);
+        api.call_each(SETUP_CONNECTIONS, organizations.count, |number| {
+            let id = organizations.id(number);
+            Call::put(&id, format!("/api/organizations/{id}"), &json!({}))
+        })?;
 
-                for number in 0..organizations.endpoints_each {
-                    let endpoint = json!({
-                        "id": number.to_string(),
-                        "url": self.endpoint_url(behavior, number),
-                        "secret": SIGNING_SECRET,
-                        "eventTypes": [format!("one.{number}"), "all"],
-                        "maxConcurrency": max_concurrency,
-                    });
-                    client
-                        .call(Method::POST, "/api/webhooks", &id, endpoint)
-                        .await?;
-                }
+        let endpoints_each = organizations.endpoints_each as usize;
+        let endpoint_count = organizations.count * endpoints_each;
+        api.call_each(SETUP_CONNECTIONS, endpoint_count, |index| {
+            let id = organizations.id(index / endpoints_each);
+            let number = (index % endpoints_each) as u32;
+            let mut endpoint = self.endpoint(behavior, number);
+            if let (Some(fields), Value::Object(more)) =
+                (endpoint.as_object_mut(), settings(number))
+            {
+                fields.extend(more);
             }
-            Ok(())
+            Call::post(&id, "/api/webhooks", &endpoint)
         })
     }
 
@@ -141,7 +146,17 @@ impl Harness {
 
     /// Starts to publish `load` in the background, with its connections spread over `servers`.
     pub fn start_load_across(&self, servers: Vec<SocketAddr>, load: Load) -> RunningLoad<'_> {
-        let publishers = Arc::new(Publishers::new(load, servers, self.receiver.clone()));
+        self.start_load_with_key(servers, OPERATOR_KEY, load)
+    }
+
+    /// Does the same as [`Harness::start_load_across`] with another key than the operator's.
+    pub fn start_load_with_key(
+        &self,
+        servers: Vec<SocketAddr>,
+        key: &str,
+        load: Load,
+    ) -> RunningLoad<'_> {
+        let publishers = Arc::new(Publishers::new(load, servers, key, self.receiver.clone()));
         let task = self.runtime.spawn(publishers.clone().run());
         RunningLoad {
             harness: self,

@@ -3,7 +3,8 @@
 
 use std::{env, fs, io, net::SocketAddr, path::PathBuf, process::Command};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use rusqlite::{Connection, OpenFlags};
 use tempfile::{NamedTempFile, TempDir};
 use tidings_testbed::Database;
 
@@ -33,10 +34,11 @@ impl Installation {
 
     /// Creates an installation for one of the nodes that share `database`.
     pub fn on_postgres(options: &Options, database: &Database) -> Result<Self> {
-        Self::new(options, Some(database.url()))
+        Self::new(options, Some(database))
     }
 
-    fn new(options: &Options, database_url: Option<String>) -> Result<Self> {
+    /// Creates an installation on `database`, or on SQLite if there is none.
+    pub fn new(options: &Options, database: Option<&Database>) -> Result<Self> {
         let build_directory = env::current_exe()?.with_file_name("");
         let server_binary = match &options.server {
             Some(path) => path.clone(),
@@ -51,7 +53,7 @@ impl Installation {
             server_binary,
             directory,
             address: ([127, 0, 0, 1], 0).into(),
-            database_url,
+            database_url: database.map(Database::url),
             log_file: None,
         })
     }
@@ -68,6 +70,20 @@ impl Installation {
             Some(file) => fs::read_to_string(file),
             None => Ok(String::new()),
         }
+    }
+
+    /// Makes later starts reach the database by another way, such as a proxy.
+    pub fn set_database_url(&mut self, url: String) {
+        self.database_url = Some(url);
+    }
+
+    /// Returns the SQL with which an application creates its outbox table.
+    pub fn outbox_schema(&self) -> Result<String> {
+        let output = Command::new(&self.server_binary)
+            .args(["outbox", "schema"])
+            .output()?;
+        ensure!(output.status.success(), "`outbox schema` failed");
+        Ok(String::from_utf8(output.stdout)?)
     }
 
     /// Starts the server with the given extra flags, and returns when it is listening.
@@ -98,13 +114,21 @@ impl Installation {
     }
 
     /// Opens the server's SQLite database, with its search index attached as `search`.
-    pub fn open_sqlite(&self) -> Result<rusqlite::Connection> {
+    pub fn open_sqlite(&self) -> Result<Connection> {
         let database_path = self.directory.path().join("tidings.db");
         let search_path = self.directory.path().join("tidings.search");
 
-        let connection = rusqlite::Connection::open(database_path)?;
+        let connection = Connection::open(database_path)?;
         connection.execute("ATTACH ?1 AS search", [search_path.to_str()])?;
         Ok(connection)
+    }
+
+    /// Runs a query for one number on the server's SQLite database. The connection cannot write, so
+    /// it leaves the write-ahead log of a killed server for the next start to recover.
+    pub fn query_sqlite(&self, sql: &str) -> Result<i64> {
+        let path = self.directory.path().join("tidings.db");
+        let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+        Ok(connection.query_row(sql, [], |row| row.get(0))?)
     }
 
     /// Returns the total size of the files in the data directory.

@@ -10,17 +10,14 @@ use std::{
 
 use anyhow::{Result, ensure};
 
-use crate::samples::Samples;
-
-/// The number of endpoints that a ledger can tell apart for one event.
-pub const MAX_ENDPOINTS: u32 = u16::BITS;
+use crate::{payloads::Payloads, samples::Samples};
 
 struct EventRecord {
     /// When the event was due to be published.
     due_at: Instant,
-    is_acknowledged: bool,
-    /// A bit for each endpoint that has received the event.
-    received_by: u16,
+    acknowledged_at: Option<Instant>,
+    /// The number of endpoints that have received the event.
+    received_by: u32,
     /// When the event last arrived at any endpoint. Until it arrives, this is `due_at`.
     last_arrival: Instant,
 }
@@ -28,7 +25,7 @@ struct EventRecord {
 /// A delivery that arrived at an endpoint which had already received the event.
 pub struct Duplicate {
     pub event_number: usize,
-    /// When the event had last arrived before this.
+    /// When the event had last arrived at that endpoint before this.
     pub previous_arrival: Instant,
     pub arrived_at: Instant,
 }
@@ -38,6 +35,10 @@ pub struct Ledger {
     events: Vec<EventRecord>,
     /// The number of endpoints that each event should reach.
     fan_out: u32,
+    /// When each delivery last arrived. Each event has `fan_out` entries in a row.
+    arrivals: Vec<Option<Instant>>,
+    /// The real JSON that the events hold, if they do.
+    pub payloads: Option<&'static Payloads>,
     /// The number of events that the server has acknowledged.
     pub acknowledged: usize,
     /// The number of deliveries that have arrived, not counting duplicates.
@@ -47,6 +48,8 @@ pub struct Ledger {
     pub first_arrival: Option<Instant>,
     pub duplicates: Vec<Duplicate>,
     pub bad_signatures: usize,
+    /// The number of deliveries whose data was not the payload that was published.
+    altered_payloads: usize,
     /// A description of the first publish request that did not succeed.
     pub first_publish_error: Option<String>,
     /// The number of publish requests that were answered with 429 or 503.
@@ -72,44 +75,57 @@ impl Ledger {
         let first = self.events.len();
         self.events.resize_with(first + count, || EventRecord {
             due_at,
-            is_acknowledged: false,
+            acknowledged_at: None,
             received_by: 0,
             last_arrival: due_at,
         });
+        let deliveries = self.events.len() * self.fan_out as usize;
+        self.arrivals.resize(deliveries, None);
         first..first + count
     }
 
-    pub fn acknowledge(&mut self, event_numbers: Range<usize>) {
+    pub fn acknowledge(&mut self, event_numbers: Range<usize>, now: Instant) {
         for event in &mut self.events[event_numbers] {
-            event.is_acknowledged = true;
+            event.acknowledged_at = Some(now);
             self.acknowledged += 1;
 
             // A delivery can arrive before the publisher has read the acknowledgement.
-            let already_arrived = event.received_by.count_ones();
-            self.missing += (self.fan_out - already_arrived) as usize;
+            self.missing += (self.fan_out - event.received_by) as usize;
         }
     }
 
-    pub fn record_arrival(&mut self, event_number: usize, endpoint: u8, now: Instant) {
+    pub fn record_arrival(&mut self, event_number: usize, endpoint: u32, now: Instant) {
         let event = &mut self.events[event_number];
-        let endpoint_bit = 1 << endpoint;
+        // At a fan-out of 1, the event may have gone to any of its organization's endpoints.
+        let offset = endpoint % self.fan_out;
+        let index = event_number * self.fan_out as usize + offset as usize;
 
-        if event.received_by & endpoint_bit == 0 {
-            event.received_by |= endpoint_bit;
-            self.deliveries += 1;
-            if event.is_acknowledged {
-                self.missing -= 1;
-            }
-        } else {
-            self.duplicates.push(Duplicate {
+        match self.arrivals[index].replace(now) {
+            Some(previous_arrival) => self.duplicates.push(Duplicate {
                 event_number,
-                previous_arrival: event.last_arrival,
+                previous_arrival,
                 arrived_at: now,
-            });
+            }),
+            None => {
+                event.received_by += 1;
+                self.deliveries += 1;
+                if event.acknowledged_at.is_some() {
+                    self.missing -= 1;
+                }
+            }
         }
 
         event.last_arrival = now;
         self.first_arrival.get_or_insert(now);
+    }
+
+    /// Compares a delivery's data with the event's payload, if the load has payloads.
+    pub fn check_payload(&mut self, event_number: usize, body: &[u8]) {
+        if let Some(payloads) = self.payloads
+            && !payloads.is_data_of(event_number, body)
+        {
+            self.altered_payloads += 1;
+        }
     }
 
     /// Returns when the first event was due to be published.
@@ -137,6 +153,29 @@ impl Ledger {
             .collect()
     }
 
+    /// Returns the milliseconds from publish to acknowledgement of each acknowledged event that was
+    /// due at `start` or later.
+    pub fn acceptance_times_since(&self, start: Instant) -> Samples {
+        self.times_since(start, |event| event.acknowledged_at)
+    }
+
+    /// Returns the milliseconds from publish to arrival of each arrived event that was due at
+    /// `start` or later.
+    pub fn arrival_times_since(&self, start: Instant) -> Samples {
+        self.times_since(start, |event| {
+            (event.received_by != 0).then_some(event.last_arrival)
+        })
+    }
+
+    fn times_since(&self, start: Instant, end_of: fn(&EventRecord) -> Option<Instant>) -> Samples {
+        self.events
+            .iter()
+            .filter(|event| event.due_at >= start)
+            .filter_map(|event| Some(end_of(event)? - event.due_at))
+            .map(|time| time.as_secs_f64() * 1000.0)
+            .collect()
+    }
+
     /// Returns the longest time in which nothing arrived, from `start` to the last arrival.
     pub fn longest_silence(&self, start: Instant) -> Duration {
         let arrived = self.events.iter().filter(|event| event.received_by != 0);
@@ -154,8 +193,8 @@ impl Ledger {
         let numbered = self.events.iter().enumerate();
         if self.missing > 0 {
             return numbered
-                .filter(|(_, event)| event.is_acknowledged)
-                .filter(|(_, event)| event.received_by.count_ones() < self.fan_out)
+                .filter(|(_, event)| event.acknowledged_at.is_some())
+                .filter(|(_, event)| event.received_by < self.fan_out)
                 .map(|(number, _)| (number, "was acknowledged and has not arrived".into()))
                 .take(limit)
                 .collect();
@@ -187,6 +226,11 @@ impl Ledger {
             self.bad_signatures == 0,
             "{} signatures did not verify",
             self.bad_signatures
+        );
+        ensure!(
+            self.altered_payloads == 0,
+            "{} payloads did not arrive byte for byte",
+            self.altered_payloads
         );
         ensure!(
             self.missing == 0,
@@ -257,14 +301,31 @@ mod tests {
     }
 
     #[test]
+    fn a_duplicate_is_dated_by_its_own_endpoint_among_many() {
+        let mut ledger = Ledger::new(500);
+        let start = Instant::now();
+        let at = |seconds| start + Duration::from_secs(seconds);
+        ledger.add_events(1, start);
+        ledger.acknowledge(0..1, start);
+
+        for endpoint in 0..500 {
+            ledger.record_arrival(0, endpoint, at(endpoint.into()));
+        }
+        assert!(ledger.check_exactly_once().is_ok());
+
+        ledger.record_arrival(0, 300, at(900));
+        assert_eq!(ledger.duplicates[0].previous_arrival, at(300));
+    }
+
+    #[test]
     fn only_acknowledged_events_can_be_lost_and_a_second_arrival_is_a_duplicate() {
         let mut ledger = Ledger::new(2);
         let now = Instant::now();
 
         ledger.add_events(3, now);
         ledger.record_arrival(0, 0, now);
-        ledger.acknowledge(0..2);
-        for (event_number, endpoint) in [(0, 9), (1, 0), (1, 0), (2, 0)] {
+        ledger.acknowledge(0..2, now);
+        for (event_number, endpoint) in [(0, 1), (1, 0), (1, 0), (2, 0)] {
             ledger.record_arrival(event_number, endpoint, now);
         }
 

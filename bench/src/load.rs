@@ -3,6 +3,8 @@
 
 use std::time::Duration;
 
+use crate::payloads::Payloads;
+
 /// A set of organizations that each have the same number of endpoints. Endpoint N of an
 /// organization subscribes to the event types `one.N` and `all`.
 #[derive(Clone, Copy)]
@@ -39,8 +41,11 @@ pub struct Load {
     pub data_bytes: usize,
     /// Whether the text in an event's `data` is made of words, rather than being one long word.
     pub is_prose: bool,
+    /// Real JSON to publish as the events' `data`, in place of made-up text.
+    pub payloads: Option<&'static Payloads>,
     /// JSON members to add to each event, each followed by a comma.
     pub extra_members: &'static str,
+    pub connections: usize,
     /// The rate at which to publish. With `None`, each connection sends its next request as soon as
     /// the last one is answered.
     pub requests_per_second: Option<u32>,
@@ -60,7 +65,9 @@ impl Load {
             batch_size: 1,
             data_bytes: 1024,
             is_prose: false,
+            payloads: None,
             extra_members: "",
+            connections: 64,
             requests_per_second: None,
             obeys_retry_after: false,
             duration: Duration::MAX,

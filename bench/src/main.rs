@@ -9,16 +9,20 @@
 //! from an [`installation`], has a [`harness`] publish a [`load`] to it and receive the deliveries,
 //! reads its figures from the load's [`ledger`], and adds rows to the [`table`].
 
+mod api;
 mod client;
 mod cluster;
 mod credentials;
+mod delay;
 mod deployment;
 mod harness;
 mod installation;
 mod ledger;
 mod load;
+mod metrics;
 mod options;
 mod parts;
+mod payloads;
 mod postmortem;
 mod probe;
 mod process;
@@ -28,6 +32,7 @@ mod receiver;
 mod relay;
 mod samples;
 mod table;
+mod throughput;
 mod timeline;
 
 use anyhow::Result;

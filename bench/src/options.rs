@@ -7,7 +7,7 @@ use clap::{Parser, ValueEnum};
 /// Measures Tidings, and prints a table of medians and ranges
 #[derive(Parser)]
 pub struct Options {
-    /// The parts to run [default: all but soak]
+    /// The parts to run [default: all but soak, and payloads only with --payloads]
     pub parts: Vec<Part>,
     /// Runs for each row
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
@@ -15,9 +15,22 @@ pub struct Options {
     /// The length of a run
     #[arg(long, default_value_t = 8)]
     pub seconds: u64,
-    /// Events in the aged store, and in the backlog
+    /// Events in the backlog, and in the long history of queries and console
     #[arg(long, default_value_t = 1_000_000)]
     pub events: usize,
+    /// Events in the store of aged and retention
+    #[arg(long, default_value_t = 500_000)]
+    pub aged_events: usize,
+    /// The cases of neighbours to run, by name. An unknown name lists them [default: all]
+    #[arg(long = "case", value_name = "NAME", value_delimiter = ',')]
+    pub cases: Vec<String>,
+    /// Divides the sizes of neighbours' cases. With 100, a debug build can run them
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
+    pub shrink: u32,
+    /// Real JSON for payloads: a file, or a folder of .json and .jsonl files. A file holds one
+    /// payload, one on each line, or an array of payloads or of objects with `examples`
+    #[arg(long, value_name = "PATH", required_if_eq("parts", "payloads"))]
+    pub payloads: Option<PathBuf>,
     /// How often the server is killed
     #[arg(long, default_value_t = 100)]
     pub kills: u32,
@@ -48,19 +61,24 @@ pub enum Part {
     Fresh,
     /// HTTPS receivers, batches, and a slow receiver
     Variants,
-    /// Deliveries a second on a store with many events and endpoints, also while retention removes
-    /// them
+    /// Deliveries a second and memory on a store with many events and endpoints
     Aged,
-    /// Publish to arrival: alone, beside hanging endpoints, and beside a draining backlog
+    /// Deliveries a second and disk while retention removes such a store's events
+    Retention,
+    /// Publish to arrival on a quiet server, on both databases
     Latency,
-    /// Memory when idle, and with large events to hanging endpoints
-    Memory,
-    /// Order, a rate limit, a filter, and a long replay
+    /// Publish to arrival beside hanging endpoints and beside a draining backlog
+    Backlog,
+    /// Order, a rate limit and a filter
     Controls,
     /// kill -9 and SIGTERM under load
     Crash,
-    /// Deliveries a second and their cost on PostgreSQL, with one node and with two
+    /// Deliveries a second and memory on an empty PostgreSQL store
     Postgres,
+    /// Deliveries a second, their cost to PostgreSQL, and latency, with one node and with two
+    Nodes,
+    /// Deliveries a second, search and disk with the real JSON of --payloads, on both databases
+    Payloads,
     /// What search, the inbox and the audit log cost, and how soon they have an event, on both
     /// databases
     Readers,
@@ -73,8 +91,8 @@ pub enum Part {
     Failover,
     /// Time and memory at ten and a hundred times an event, a batch and the endpoints
     Scale,
-    /// One organization's flood, beside another that is quiet
-    Overload,
+    /// What one organization's costly work does to another's events, on both databases
+    Neighbours,
     /// A long run with a short retention, bad receivers and restarts, on both databases
     Soak,
 }
@@ -96,7 +114,7 @@ impl fmt::Display for Backend {
 }
 
 impl Options {
-    /// Returns the parts that the command line names, or all but the soak if it names none.
+    /// Returns the parts that the command line names, or the default ones if it names none.
     pub fn parts_to_run(&self) -> Vec<Part> {
         if !self.parts.is_empty() {
             return self.parts.clone();
@@ -105,6 +123,7 @@ impl Options {
             .iter()
             .copied()
             .filter(|&part| part != Part::Soak)
+            .filter(|&part| part != Part::Payloads || self.payloads.is_some())
             .collect()
     }
 

@@ -83,6 +83,11 @@ impl Process {
 
     /// Sends SIGTERM, and waits for the process to end successfully.
     pub fn terminate(mut self) -> Result<()> {
+        self.terminate_in_place()
+    }
+
+    /// Does the same as [`Process::terminate`], for an owner that will replace this value.
+    pub fn terminate_in_place(&mut self) -> Result<()> {
         self.signal("TERM")?;
         let status = self.child.wait()?;
         ensure!(status.success(), "after SIGTERM it ended with {status}");

@@ -22,9 +22,14 @@ use tokio::{
     task::JoinSet,
 };
 
-use crate::{client::Client, ledger::Ledger, load::Load, prose, receiver::Receiver};
+use crate::{
+    client::Client,
+    ledger::Ledger,
+    load::Load,
+    prose,
+    receiver::{Receiver, Tag},
+};
 
-const CONNECTIONS: usize = 64;
 /// The approximate size of an event's `data` without its text.
 const DATA_OVERHEAD_BYTES: usize = 30;
 /// The approximate size of a whole event without its text.
@@ -48,18 +53,23 @@ pub struct Publishers {
     /// The connections are spread over these servers. After a failure, a connection moves to the
     /// next server.
     servers: Vec<SocketAddr>,
+    /// The key with which the events are published.
+    key: String,
     receiver: Arc<Receiver>,
     should_stop: AtomicBool,
 }
 
 impl Publishers {
     /// Prepares to publish `load`, and adds a ledger for it to `receiver`.
-    pub fn new(load: Load, servers: Vec<SocketAddr>, receiver: Arc<Receiver>) -> Self {
-        let load_id = receiver.add_ledger(Ledger::new(load.fan_out()));
+    pub fn new(load: Load, servers: Vec<SocketAddr>, key: &str, receiver: Arc<Receiver>) -> Self {
+        let mut ledger = Ledger::new(load.fan_out());
+        ledger.payloads = load.payloads;
+        let load_id = receiver.add_ledger(ledger);
         Self {
             load,
             load_id,
             servers,
+            key: key.into(),
             receiver,
             should_stop: AtomicBool::new(false),
         }
@@ -76,10 +86,13 @@ impl Publishers {
     /// Publishes until the load ends or is stopped.
     pub async fn run(self: Arc<Self>) {
         let start = Instant::now();
-        let schedule = self.load.requests_per_second.map(start_schedule);
+        let schedule = self
+            .load
+            .requests_per_second
+            .map(|rate| self.clone().start_schedule(rate));
 
         let mut connections = JoinSet::new();
-        for index in 0..CONNECTIONS {
+        for index in 0..self.load.connections {
             connections.spawn(self.clone().run_connection(index, start, schedule.clone()));
         }
         connections.join_all().await;
@@ -94,7 +107,10 @@ impl Publishers {
         let load = &self.load;
 
         let mut servers = self.servers.iter().copied().cycle().skip(index);
-        let mut client_for_next_server = || Client::new(servers.next().expect("there is a server"));
+        let mut client_for_next_server = || {
+            let server = servers.next().expect("there is a server");
+            Client::with_key(server, &self.key)
+        };
         let mut client = client_for_next_server();
 
         let seed = u64::from(self.load_id) * 1000 + index as u64;
@@ -104,9 +120,12 @@ impl Publishers {
             .collect();
 
         while !self.should_stop.load(Relaxed) && start.elapsed() < load.duration {
-            let due_at = match &schedule {
-                Some(schedule) => schedule.lock().await.recv().await.unwrap_or(start),
-                None => Instant::now(),
+            let next_due = match &schedule {
+                Some(schedule) => schedule.lock().await.recv().await,
+                None => Some(Instant::now()),
+            };
+            let Some(due_at) = next_due else {
+                return;
             };
             let event_numbers = self.next_batch(due_at);
             if event_numbers.is_empty() {
@@ -117,12 +136,13 @@ impl Publishers {
             let organization_number = random.usize(..load.organizations.count);
             let organization = load.organizations.id(organization_number);
             let outcome = client
-                .send_as_operator(Method::POST, "/api/events", &organization, body)
+                .send_with_key(Method::POST, "/api/events", &organization, body)
                 .await;
 
             match outcome {
                 Ok((status, _)) if status.is_success() => {
-                    self.with_ledger(|ledger| ledger.acknowledge(event_numbers));
+                    let now = Instant::now();
+                    self.with_ledger(|ledger| ledger.acknowledge(event_numbers, now));
                 }
                 failure => {
                     let pause = self.record_failure(&failure);
@@ -144,7 +164,7 @@ impl Publishers {
     }
 
     /// Builds the JSON for one event, or for an array of events if the load is batched. An event's
-    /// text is `filler`, or prose of the same length.
+    /// data is one of the load's payloads, or else its text is `filler` or prose of the same length.
     fn request_body(
         &self,
         event_numbers: Range<usize>,
@@ -173,12 +193,19 @@ impl Publishers {
                 let separator = if body.is_empty() { b'[' } else { b',' };
                 body.push(separator);
             }
-            // Writing to a `Vec` cannot fail. The tag comes last, where the receiver looks for it.
+            // Writing to a `Vec` cannot fail.
             let _ = write!(body, r#"{{{extra_members}"type":"{event_type}","#);
-            let _ = write!(
-                body,
-                r#""data":{{"text":"{text}","tag":"{load_id}/{number}"}}}}"#
-            );
+            let tag = Tag {
+                load_id,
+                event_number: number,
+            };
+            let _ = match load.payloads {
+                Some(payloads) => {
+                    let payload = payloads.of_event(number);
+                    write!(body, r#""id":"{tag}","data":{payload}}}"#)
+                }
+                None => write!(body, r#""data":{{"text":"{text}","tag":"{tag}"}}}}"#),
+            };
         }
         if is_batched {
             body.push(b']');
@@ -216,20 +243,21 @@ impl Publishers {
             PAUSE_AFTER_FAILURE
         }
     }
-}
 
-/// Starts a thread that sends each request's due time as that time comes. It is a thread because
-/// tokio's timers are accurate only to a millisecond. It ends when the schedule is dropped.
-fn start_schedule(requests_per_second: u32) -> Schedule {
-    let (due_tx, due_rx) = mpsc::channel(SCHEDULE_CAPACITY);
-    let mut due_at = Instant::now();
-    let interval = Duration::from_secs(1) / requests_per_second;
+    /// Starts a thread that sends each request's due time as that time comes. It is a thread because
+    /// tokio's timers are accurate only to a millisecond. It ends when the load is stopped or the
+    /// schedule is dropped.
+    fn start_schedule(self: Arc<Self>, requests_per_second: u32) -> Schedule {
+        let (due_tx, due_rx) = mpsc::channel(SCHEDULE_CAPACITY);
+        let mut due_at = Instant::now();
+        let interval = Duration::from_secs(1) / requests_per_second;
 
-    thread::spawn(move || {
-        while due_tx.blocking_send(due_at).is_ok() {
-            due_at += interval;
-            thread::sleep(due_at.saturating_duration_since(Instant::now()));
-        }
-    });
-    Arc::new(Mutex::new(due_rx))
+        thread::spawn(move || {
+            while !self.should_stop.load(Relaxed) && due_tx.blocking_send(due_at).is_ok() {
+                due_at += interval;
+                thread::sleep(due_at.saturating_duration_since(Instant::now()));
+            }
+        });
+        Arc::new(Mutex::new(due_rx))
+    }
 }

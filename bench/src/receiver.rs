@@ -6,6 +6,7 @@
 
 use std::{
     collections::HashMap,
+    fmt,
     sync::{
         Arc, Mutex, MutexGuard, PoisonError,
         atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
@@ -176,6 +177,7 @@ impl Receiver {
         let tag = Tag::find(&body).context("no tag")?;
         self.with_ledger(tag.load_id, |ledger| {
             if verification.is_ok() {
+                ledger.check_payload(tag.event_number, &body);
                 ledger.record_arrival(tag.event_number, endpoint, arrived_at);
             } else {
                 ledger.bad_signatures += 1;
@@ -202,30 +204,43 @@ impl Receiver {
 }
 
 /// Splits an endpoint's path into its behavior and its number.
-fn parse_path(path: &str) -> Option<(Behavior, u8)> {
+fn parse_path(path: &str) -> Option<(Behavior, u32)> {
     let (name, number) = path.strip_prefix('/')?.split_once('/')?;
     let behavior = Behavior::from_name(name)?;
     let number = number.parse().ok()?;
     Some((behavior, number))
 }
 
-/// Identifies an event. Its publisher ends the event's data with
-/// `"tag":"<load id>/<event number>"`.
-struct Tag {
-    load_id: u32,
-    event_number: usize,
+/// Identifies an event, as `<load id>/<event number>`. It is the last string in the event's data
+/// or, where the data must stay as it is, the event's id.
+pub struct Tag {
+    pub load_id: u32,
+    pub event_number: usize,
 }
 
 impl Tag {
-    /// Finds the tag without parsing the body, which is possible because the tag is its last
-    /// string.
+    /// Finds the tag without parsing the body, which begins with the event's id if it has one.
     fn find(body: &[u8]) -> Option<Self> {
-        let last_string = body.rsplit(|&byte| byte == b'"').nth(1)?;
-        let text = str::from_utf8(last_string).ok()?;
+        let is_quote = |&byte: &u8| byte == b'"';
+        let in_id = body
+            .strip_prefix(br#"{"id":""#)
+            .and_then(|rest| rest.split(is_quote).next())
+            .and_then(Self::parse);
+        in_id.or_else(|| body.rsplit(is_quote).nth(1).and_then(Self::parse))
+    }
+
+    fn parse(bytes: &[u8]) -> Option<Self> {
+        let text = str::from_utf8(bytes).ok()?;
         let (load_id, event_number) = text.split_once('/')?;
         Some(Self {
             load_id: load_id.parse().ok()?,
             event_number: event_number.parse().ok()?,
         })
+    }
+}
+
+impl fmt::Display for Tag {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.load_id, self.event_number)
     }
 }

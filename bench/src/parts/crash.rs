@@ -9,11 +9,12 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 use crate::{
-    harness::Harness,
+    harness::{Harness, RunningLoad},
     installation::Installation,
     ledger::Duplicate,
     load::{Load, Organizations},
     options::Options,
+    process::Process,
     receiver::Behavior,
     table::Table,
 };
@@ -23,6 +24,12 @@ const ORGANIZATIONS: Organizations = Organizations {
     count: 10,
     endpoints_each: 1,
 };
+
+/// One organization with so many endpoints that the server accepts a batch before it has written
+/// all of its deliveries. There are fewer for a debug build, which sends slowly.
+const WIDE: Organizations =
+    Organizations::single("wide", if cfg!(debug_assertions) { 40 } else { 200 });
+const WIDE_BATCH_SIZE: usize = 100;
 
 /// An attempt that ended longer than this before a crash must have been recorded, and so must not
 /// be repeated.
@@ -42,6 +49,7 @@ struct Scenario {
     stops: u32,
 }
 
+#[derive(Default)]
 struct Outcome {
     acknowledged: usize,
     /// For each duplicate, how long before the server's stop the delivery had already arrived.
@@ -66,6 +74,7 @@ pub fn run(options: &Options, table: &mut Table) -> Result<()> {
         ..full_speed
     };
     measure_kills(options, batched, fewer_stops, "with a backlog", table)?;
+    measure_kills_during_fan_out(options, options.kills.div_ceil(5), table)?;
 
     let quick = Scenario {
         load: full_speed,
@@ -125,6 +134,56 @@ fn measure_kills(
     Ok(())
 }
 
+/// Kills the server each time just after it has accepted a batch with a wide fan-out.
+fn measure_kills_during_fan_out(options: &Options, kills: u32, table: &mut Table) -> Result<()> {
+    let harness = Harness::new()?;
+    let mut installation = Installation::on_sqlite(options)?;
+    let mut random = fastrand::Rng::with_seed(options.seed);
+    let mut server = installation.start(&[])?;
+    harness.subscribe(&server, WIDE, Behavior::Ok)?;
+
+    let batch = Load {
+        batch_size: WIDE_BATCH_SIZE,
+        connections: 1,
+        ..Load::of_events(WIDE_BATCH_SIZE, WIDE)
+    };
+    let deliveries_each = WIDE_BATCH_SIZE * WIDE.endpoints_each as usize;
+
+    let mut batches = Vec::new();
+    let mut outages = Vec::new();
+    let mut kills_in_time = 0;
+    for _ in 0..kills {
+        let mut running = harness.start_load(&server, batch);
+        running.wait_until_published()?;
+        batches.push(running);
+        sleep(Duration::from_millis(random.u64(..60)));
+
+        outages.push(stop(server, Signal::Kill)?);
+        let sql = "SELECT (SELECT COUNT(*) FROM waiting) + (SELECT COUNT(*) FROM ended)";
+        let written = installation.query_sqlite(sql)? as usize;
+        if written < batches.len() * deliveries_each {
+            kills_in_time += 1;
+        }
+        server = installation.start(&[])?;
+    }
+    let outcome = settle(&mut batches, &outages)?;
+
+    let title =
+        format!("`kill -9` after a request for {deliveries_each} deliveries, {kills} times");
+    let measured = format!(
+        "None of {} deliveries lost; {} duplicates; {kills_in_time} kills came before all were written",
+        outcome.acknowledged * WIDE.endpoints_each as usize,
+        outcome.duplicate_ages.len(),
+    );
+    table.add_with_target(
+        &title,
+        measured,
+        "None lost; some such kills",
+        kills_in_time > 0,
+    );
+    Ok(())
+}
+
 fn measure_clean_stops(
     options: &Options,
     scenario: &Scenario,
@@ -145,8 +204,7 @@ fn measure_clean_stops(
     Ok(())
 }
 
-/// Runs the load while stopping and restarting the server at random moments. Fails if an
-/// acknowledged event is lost, or if no stop explains a duplicate.
+/// Runs the load while stopping and restarting the server at random moments.
 fn run_scenario(options: &Options, scenario: &Scenario) -> Result<Outcome> {
     let harness = Harness::new()?;
     let mut installation = Installation::on_sqlite(options)?;
@@ -154,44 +212,55 @@ fn run_scenario(options: &Options, scenario: &Scenario) -> Result<Outcome> {
     let mut server = installation.start(&[])?;
     harness.subscribe(&server, scenario.load.organizations, scenario.behavior)?;
 
-    let mut running = harness.start_load(&server, scenario.load);
+    let running = harness.start_load(&server, scenario.load);
     let mut outages = Vec::new();
     for _ in 0..scenario.stops {
         sleep(Duration::from_millis(random.u64(20..800)));
-
-        let signalled_at = Instant::now();
-        match scenario.signal {
-            Signal::Kill => server.kill(),
-            Signal::Terminate => server.terminate()?,
-        }
-        // The receiver may still have requests from the old process to read.
-        sleep(Duration::from_millis(50));
-
-        let restarted_at = Instant::now();
-        outages.push(Outage {
-            signalled_at,
-            restarted_at,
-        });
+        outages.push(stop(server, scenario.signal)?);
         server = installation.start(&[])?;
     }
 
     running.stop();
-    running.drain()?;
+    settle(&mut [running], &outages)
+}
+
+/// Stops the server, and returns when the next one may start.
+fn stop(server: Process, signal: Signal) -> Result<Outage> {
+    let signalled_at = Instant::now();
+    match signal {
+        Signal::Kill => server.kill(),
+        Signal::Terminate => server.terminate()?,
+    }
+    // The receiver may still have requests from the old process to read.
+    sleep(Duration::from_millis(50));
+
+    Ok(Outage {
+        signalled_at,
+        restarted_at: Instant::now(),
+    })
+}
+
+/// Waits for the deliveries of `loads`. Fails if an acknowledged event is lost, or if no outage
+/// explains a duplicate.
+fn settle(loads: &mut [RunningLoad], outages: &[Outage]) -> Result<Outcome> {
+    for load in loads.iter_mut() {
+        load.drain()?;
+    }
     // Draining does not wait for duplicates, and some may still be on their way.
     sleep(Duration::from_secs(1));
 
-    running.ledger(|ledger| {
-        ledger.check_nothing_lost()?;
-        let duplicate_ages = ledger
-            .duplicates
-            .iter()
-            .map(|duplicate| age_at_stop(duplicate, &outages))
-            .collect::<Result<_>>()?;
-        Ok(Outcome {
-            acknowledged: ledger.acknowledged,
-            duplicate_ages,
-        })
-    })
+    let mut outcome = Outcome::default();
+    for load in loads {
+        outcome.acknowledged += load.check_nothing_lost()?;
+        let ages: Result<Vec<_>> = load.ledger(|ledger| {
+            let duplicates = ledger.duplicates.iter();
+            duplicates
+                .map(|duplicate| age_at_stop(duplicate, outages))
+                .collect()
+        });
+        outcome.duplicate_ages.extend(ages?);
+    }
+    Ok(outcome)
 }
 
 /// Finds the first outage between a duplicate's two arrivals, and returns how long before it the

@@ -1,16 +1,18 @@
 //! Measures the delivery rate, memory and disk use of a server on an empty SQLite store.
 
+use std::{thread::sleep, time::Duration};
+
 use anyhow::Result;
 
 use crate::{
     harness::Harness,
     installation::Installation,
-    ledger::Ledger,
     load::{Load, Organizations},
     options::Options,
     receiver::Behavior,
     samples::Samples,
-    table::{Baseline, Table},
+    table::Table,
+    throughput::Throughput,
 };
 
 struct Case {
@@ -22,20 +24,29 @@ struct Case {
 const CASES: [Case; 2] = [
     Case {
         fan_out: 1,
-        min_percent_of_relay: 35.0,
+        min_percent_of_relay: 50.0,
         max_kb_per_event: 1.9,
     },
     Case {
         fan_out: 10,
-        min_percent_of_relay: 60.0,
+        min_percent_of_relay: 70.0,
         max_kb_per_event: 4.0,
     },
 ];
+
+/// How long an idle server is left to settle before its memory is read.
+const SETTLING_TIME: Duration = Duration::from_secs(2);
 
 pub fn run(options: &Options, table: &mut Table) -> Result<()> {
     for case in CASES {
         measure_case(options, case, table)?;
     }
+
+    let mut installation = Installation::on_sqlite(options)?;
+    let server = installation.start(&[])?;
+    sleep(SETTLING_TIME);
+    let idle_memory = Samples::single(server.peak_memory_mib()?);
+    table.add_at_most("Memory when idle", &idle_memory, "MiB", 25.0);
     Ok(())
 }
 
@@ -46,20 +57,17 @@ fn measure_case(options: &Options, case: Case, table: &mut Table) -> Result<()> 
         Organizations::single("fresh", fan_out),
     );
 
-    let mut relay_rates = Samples::default();
-    let mut rates = Samples::default();
+    let mut throughput = Throughput::default();
     let mut memory = Samples::default();
     let mut kb_per_event = Samples::default();
     for _ in 0..options.runs {
         let harness = Harness::new()?;
         let mut installation = Installation::on_sqlite(options)?;
-        relay_rates.push(harness.measure_relay(load, Ledger::rate)?);
+        throughput.add_relay_run(&harness, load)?;
 
         let server = installation.start(&[])?;
         harness.subscribe(&server, load.organizations, Behavior::Ok)?;
-        let (rate, events) =
-            harness.measure(&server, load, |ledger| (ledger.rate(), ledger.acknowledged))?;
-        rates.push(rate);
+        let events = throughput.add_server_run(&harness, &server, load)?;
         memory.push(server.peak_memory_mib()?);
 
         server.terminate()?;
@@ -68,8 +76,7 @@ fn measure_case(options: &Options, case: Case, table: &mut Table) -> Result<()> 
     }
 
     let title = format!("Fresh store, fan-out {fan_out}");
-    let relay = Baseline::new("the relay's", &relay_rates);
-    table.add_rate(&title, &rates, relay, case.min_percent_of_relay);
+    throughput.add_rows(&title, case.min_percent_of_relay, table);
 
     let title = format!("Memory at full load, fan-out {fan_out}");
     table.add_at_most(&title, &memory, "MiB", 64.0);

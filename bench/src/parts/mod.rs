@@ -2,17 +2,20 @@
 //! rows to the table. A *run* is one repetition of a row's measurement.
 
 mod aged;
+mod backlog;
 mod console;
 mod controls;
 mod crash;
 mod failover;
 mod fresh;
 mod latency;
-mod memory;
-mod overload;
+mod neighbours;
+mod nodes;
+mod payloads;
 mod postgres;
 mod queries;
 mod readers;
+mod retention;
 mod scale;
 mod soak;
 mod variants;
@@ -31,17 +34,20 @@ pub fn run(options: &Options, table: &mut Table) -> Result<()> {
             Part::Fresh => fresh::run(options, table)?,
             Part::Variants => variants::run(options, table)?,
             Part::Aged => aged::run(options, table)?,
-            Part::Latency => latency::run(options, table)?,
-            Part::Memory => memory::run(options, table)?,
+            Part::Retention => retention::run(options, table)?,
+            Part::Latency => on_each_backend(latency::run, options, table)?,
+            Part::Backlog => backlog::run(options, table)?,
             Part::Controls => controls::run(options, table)?,
             Part::Crash => crash::run(options, table)?,
             Part::Postgres => postgres::run(options, table)?,
+            Part::Nodes => nodes::run(options, table)?,
+            Part::Payloads => on_each_backend(payloads::run, options, table)?,
             Part::Readers => on_each_backend(readers::run, options, table)?,
             Part::Queries => on_each_backend(queries::run, options, table)?,
             Part::Console => on_each_backend(console::run, options, table)?,
             Part::Failover => failover::run(options, table)?,
             Part::Scale => scale::run(options, table)?,
-            Part::Overload => overload::run(options, table)?,
+            Part::Neighbours => neighbours::run(options, table)?,
             Part::Soak => on_each_backend(soak::run, options, table)?,
         }
     }

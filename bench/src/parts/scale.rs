@@ -11,7 +11,6 @@ use anyhow::{Result, ensure};
 use crate::{
     harness::Harness,
     installation::Installation,
-    ledger::Ledger,
     load::{Load, Organizations},
     options::Options,
     receiver::Behavior,
@@ -115,14 +114,11 @@ fn measure_cost(options: &Options, load: Load) -> Result<Cost> {
     let idle_memory = server.memory_mib()?;
     harness.subscribe(&server, load.organizations, Behavior::Ok)?;
 
-    // These loads can have more endpoints than a ledger tells apart, so what it takes for
-    // duplicates counts too.
-    let arrivals = |ledger: &Ledger| ledger.deliveries + ledger.duplicates.len();
     let expected_arrivals = load.max_events * load.fan_out() as usize;
 
     let start = Instant::now();
     let running = harness.start_load(&server, load);
-    while running.ledger(arrivals) < expected_arrivals {
+    while running.ledger(|ledger| ledger.deliveries) < expected_arrivals {
         ensure!(
             start.elapsed() < DELIVERY_TIMEOUT,
             "not all arrived: {:?}",

@@ -6,6 +6,7 @@ use std::{fs, sync::Arc};
 use anyhow::{Context, Result};
 use rcgen::CertifiedKey;
 use rustls::{ServerConfig, crypto::aws_lc_rs, pki_types::PrivateKeyDer};
+use serde_json::json;
 use tempfile::NamedTempFile;
 use tokio_rustls::TlsAcceptor;
 
@@ -96,7 +97,8 @@ fn rate_on_fresh_store(
     let harness = Harness::new()?;
     let mut installation = Installation::on_sqlite(options)?;
     let server = installation.start(&[])?;
-    harness.subscribe_with_concurrency(&server, load.organizations, behavior, max_concurrency)?;
+    let settings = |_| json!({"maxConcurrency": max_concurrency});
+    harness.subscribe_with(&server, load.organizations, behavior, settings)?;
     harness.measure(&server, load, Ledger::rate)
 }
 

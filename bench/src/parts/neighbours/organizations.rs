@@ -1,0 +1,94 @@
+//! Cases in which many organizations that the server has not seen since its start publish one event
+//! each.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use serde_json::json;
+
+use super::{
+    case::{Case, Run},
+    report::Report,
+    stage::Stage,
+    tagged::TaggedEvents,
+};
+use crate::{api::Call, delay::DelayProxy, load::Organizations, metrics, receiver::Behavior};
+
+pub const CASES: &[Case] = &[
+    Case {
+        name: "cold-start",
+        title: "after a restart, one event for each of 500 organizations, with 20 ms to the database",
+        run: Run::OnEmptyPostgres(cold_start),
+    },
+    Case {
+        name: "organizations",
+        title: "49,000 organizations, each used once",
+        run: Run::OnEmptyStore(each_used_once),
+    },
+];
+
+const CONNECTIONS: usize = 64;
+const DATABASE_ROUND_TRIP: Duration = Duration::from_millis(20);
+
+/// No commit can meet the usual targets at this distance. So the bystander's waits are judged by
+/// those under the same load a second time, when the server has every organization's settings.
+fn cold_start(stage: &mut Stage, report: &mut Report) -> Result<()> {
+    let organizations = Organizations {
+        id_prefix: "cold",
+        count: stage.size(500),
+        endpoints_each: 1,
+    };
+    stage
+        .harness
+        .subscribe(&stage.server, organizations, Behavior::Ok)?;
+    metrics::wait_for_readers(&stage.server)?;
+
+    let database = stage.database.as_ref().context("no database")?;
+    let proxy = DelayProxy::start(database.port, DATABASE_ROUND_TRIP)?;
+    let url = format!(
+        "postgres://postgres@127.0.0.1:{}/{}",
+        proxy.port, database.name
+    );
+    stage.installation.set_database_url(url);
+    stage.restart(&[])?;
+    // The bystander goes first, so that its own cold start is not held against the neighbours.
+    stage.measure(&mut Report::default(), || Ok(()))?;
+
+    let publish_one_each = || {
+        let events = TaggedEvents::expect(&stage.harness, organizations.count, 1);
+        stage
+            .api
+            .call_each(CONNECTIONS, organizations.count, |number| {
+                Call::publish(&organizations.id(number), &events.event(number))
+            })?;
+        events.wait_for_all()
+    };
+    stage.measure(report, publish_one_each)?;
+
+    let mut warm = Report::default();
+    stage.measure(&mut warm, publish_one_each)?;
+    report.compare_with("when warm", warm)
+}
+
+fn each_used_once(stage: &mut Stage, report: &mut Report) -> Result<()> {
+    let organizations = Organizations {
+        id_prefix: "once",
+        count: stage.size(49_000),
+        endpoints_each: 0,
+    };
+    stage
+        .harness
+        .subscribe(&stage.server, organizations, Behavior::Ok)?;
+    metrics::wait_for_readers(&stage.server)?;
+    stage.restart(&[])?;
+
+    let event = json!({"type": "all", "data": {}});
+    stage.measure_with_memory_kept(report, || {
+        stage
+            .api
+            .call_each(CONNECTIONS, organizations.count, |number| {
+                Call::publish(&organizations.id(number), &event)
+            })?;
+        metrics::wait_for_readers(&stage.server)
+    })
+}
