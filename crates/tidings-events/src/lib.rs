@@ -11,6 +11,7 @@ pub mod error;
 pub mod formats;
 pub mod idempotency;
 pub mod input;
+mod json_tree;
 pub mod notify;
 pub mod object_name;
 pub mod publication;

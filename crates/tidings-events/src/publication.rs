@@ -12,7 +12,7 @@ use utoipa::ToSchema;
 
 use crate::{
     catalog::Catalog,
-    draft::Draft,
+    draft::{CLOUD_EVENT_FIELDS, Draft, check_extension_count},
     error::{Error, FieldErrors, Result},
     idempotency::RequestKey,
     input::{NamedResource, Object, json},
@@ -153,6 +153,11 @@ impl ParsedPublication {
             key: None,
         }
     }
+
+    /// Roughly how much more memory the events take than the body did.
+    pub fn overhead_bytes(&self) -> usize {
+        self.drafts.iter().map(Draft::overhead_bytes).sum()
+    }
 }
 
 /// Reads the events in `body`, and checks each against the limits and the catalogue.
@@ -218,6 +223,10 @@ fn parse_event(text: &str, mode: &ContentMode) -> Result<Draft> {
 
     let is_cloud_event = !matches!(mode, ContentMode::Json) || has_spec_version(text);
     if is_cloud_event {
+        // The extensions are counted first, since each takes many times its size once it is parsed.
+        let is_extension = |name: &str| !CLOUD_EVENT_FIELDS.contains(&name);
+        check_extension_count(json::count_members(text, is_extension))?;
+
         let event = CloudEvent::from_json(text.as_bytes())?;
         Draft::from_cloud_event(event)
     } else {

@@ -1,13 +1,13 @@
 //! What the catalogue says of one event type, compiled and ready to be applied to its events.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Once};
 
-use tidings_engine::filter::Filter;
+use tidings_engine::{filter::Filter, routing::EventType};
 use tidings_store::{Addressee, CatalogEntry, Event, Notification};
 
 use crate::{
     notify::{self, NotifyRule},
-    schema::{Schema, SchemaCache},
+    schema::{LazySchema, Schema, SchemaBudget, SchemaCache},
     template::{Template, TemplateContext},
     view::EventView,
 };
@@ -15,12 +15,12 @@ use crate::{
 /// How the events of one type are checked, routed, summarised and put in inboxes.
 #[derive(Default)]
 pub struct TypeRules {
-    /// Whether the operator has an entry for the type in the catalogue.
-    pub(crate) is_described: bool,
+    /// The revision of the operator's entry for the type, if the catalogue has one.
+    pub(crate) revision: Option<i64>,
     /// Whether the events go only to organization endpoints, and never to a resource's.
     pub organization_only: bool,
     /// The schema that the events' data must fit.
-    pub schema: Option<Arc<Schema>>,
+    pub(crate) schema: Option<TypeSchema>,
     /// Whether the events are kept in the audit log.
     pub audit: bool,
     /// The template of an event's one-sentence summary.
@@ -37,11 +37,12 @@ impl TypeRules {
 
     /// Compiles a stored entry. This release may reject a field that an earlier one accepted. Such
     /// a field is logged and left out, so that the rest of the entry still applies.
-    pub(crate) async fn compile(entry: &CatalogEntry, schemas: &SchemaCache) -> Self {
-        let schema = match &entry.schema {
-            Some(json) => ok_or_log(entry, "schema", schemas.get_or_compile(json).await),
-            None => None,
-        };
+    pub(crate) fn compile(entry: &CatalogEntry, schemas: &SchemaCache) -> Self {
+        let schema = entry.schema.as_ref().map(|json| TypeSchema {
+            type_name: entry.name.clone(),
+            schema: schemas.get(json),
+            warning: Once::new(),
+        });
         let summary = match &entry.summary {
             Some(source) => ok_or_log(entry, "summary", Template::new(source)),
             None => None,
@@ -52,7 +53,7 @@ impl TypeRules {
         };
 
         Self {
-            is_described: true,
+            revision: Some(entry.revision),
             organization_only: entry.organization_only,
             schema,
             audit: entry.audit,
@@ -89,6 +90,31 @@ impl TypeRules {
     }
 }
 
+/// The schema of one type.
+pub(crate) struct TypeSchema {
+    type_name: EventType,
+    schema: Arc<LazySchema>,
+    /// Has the log say only once that the schema does not compile.
+    warning: Once,
+}
+
+impl TypeSchema {
+    /// Returns the compiled schema, unless it does not compile or `budget` passes it over.
+    pub fn get(&self, budget: &SchemaBudget) -> Option<&Schema> {
+        if !budget.admit(&self.schema) {
+            return None;
+        }
+        match self.schema.compile_blocking() {
+            Ok(schema) => Some(schema.as_ref()),
+            Err(why) => {
+                self.warning
+                    .call_once(|| log_unused(&self.type_name, "schema", why));
+                None
+            }
+        }
+    }
+}
+
 /// Returns a compiled field of `entry`, or logs why the field cannot be used.
 fn ok_or_log<T>(
     entry: &CatalogEntry,
@@ -98,13 +124,12 @@ fn ok_or_log<T>(
     match compiled {
         Ok(value) => Some(value),
         Err(why) => {
-            tracing::error!(
-                name = %entry.name,
-                field,
-                why = why.to_string(),
-                "a part of an event type is not used"
-            );
+            log_unused(&entry.name, field, &why.to_string());
             None
         }
     }
+}
+
+fn log_unused(name: &EventType, field: &str, why: &str) {
+    tracing::error!(%name, field, why, "a part of an event type is not used");
 }

@@ -15,6 +15,7 @@ use tidings_events::{
     template::Template,
 };
 use tidings_pipeline::{
+    blocking::run_blocking,
     catalog::CurrentCatalog,
     change::{Change, Changes},
 };
@@ -321,16 +322,21 @@ pub(crate) async fn check_schema(
         return Ok(());
     };
     let schema = schemas
-        .get_or_compile(schema)
+        .get(schema)
+        .compile()
         .await
         .map_err(|reason| Error::invalid("schema", reason))?;
 
-    let mut errors = FieldErrors::default();
-    if let Some(example) = example {
+    let Some(example) = example.map(RawValue::to_owned) else {
+        return Ok(());
+    };
+    run_blocking(move || {
+        let mut errors = FieldErrors::default();
         let budget = SchemaBudget::for_request();
         schema.check("example", example.get(), &budget, &mut errors);
-    }
-    errors.into_result()
+        errors.into_result()
+    })
+    .await?
 }
 
 /// Adds the faults that a check has found to `errors`, or else returns its value. Fails only if the
@@ -384,6 +390,8 @@ pub(crate) async fn save(
             entry.configured = existing.configured;
         }
     }
+
+    entry.revision = rand::random();
 
     let author = caller.map(Caller::author);
     change.report(OrganizationSerial::OPERATOR, author, report);

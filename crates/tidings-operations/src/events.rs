@@ -20,11 +20,10 @@ use tidings_pipeline::{
 };
 use tidings_store::{Scope, Store};
 
-use crate::access::{EventPublish, Within};
-
-/// A body up to this size is hashed and parsed on the request's own task. A larger one, or one that
-/// takes more than a moment to check, gets a blocking thread, so that it holds up no other request.
-const MAX_INLINE_BYTES: usize = 64 << 10;
+use crate::{
+    access::{EventPublish, Within},
+    parsing::{BodyParser, MAX_INLINE_BYTES, ParsedPermits},
+};
 
 /// A request to publish one event or a batch.
 pub struct PublishCommand {
@@ -67,6 +66,7 @@ pub struct Publishing {
     pub store: Store,
     pub catalog: CurrentCatalog,
     pub committer: Arc<Committer>,
+    pub parser: Arc<BodyParser>,
 }
 
 impl Publishing {
@@ -94,7 +94,10 @@ impl Publishing {
         let parse = move |bytes: &[u8], catalog: &Catalog, budget: &SchemaBudget| {
             publication::parse(bytes, &content_mode, catalog, budget)
         };
-        let (mut publication, _quota_permits) = match self.parse_upload(trace, body, parse).await {
+        let parsed = self
+            .parse_upload(permit.organization, trace, body, parse)
+            .await;
+        let (mut publication, _quota_permits) = match parsed {
             Ok(parsed) => parsed,
             Err(rejection) => {
                 let Some(key) = key else {
@@ -144,32 +147,30 @@ impl Publishing {
     /// The upload's permits are returned too, and must be kept until the events are stored.
     pub(crate) async fn parse_upload(
         &self,
+        organization: OrganizationSerial,
         trace: Option<Box<str>>,
         upload: Upload,
         parse: impl Fn(&[u8], &Catalog, &SchemaBudget) -> Result<ParsedPublication> + Send + 'static,
-    ) -> Result<(ParsedPublication, UploadPermits)> {
-        let bytes = upload.bytes;
-        let permits = upload.quota_permits;
+    ) -> Result<(ParsedPublication, ParsedPermits<UploadPermits>)> {
         let catalog = self.catalog.get().await?;
+        let parsed = self
+            .parser
+            .parse(
+                organization,
+                upload.bytes,
+                upload.quota_permits,
+                catalog,
+                parse,
+            )
+            .await?;
 
-        let (parsed, permits) = match try_parse_inline(&bytes, &catalog, &parse) {
-            Some(parsed) => (parsed, permits),
-            None => {
-                run_blocking(move || {
-                    let parsed = parse(&bytes, &catalog, &SchemaBudget::for_request());
-                    (parsed, permits)
-                })
-                .await?
-            }
-        };
-
-        let mut publication = parsed?;
+        let mut publication = parsed.publication;
         for draft in &mut publication.drafts {
             if draft.trace.is_none() {
                 draft.trace.clone_from(&trace);
             }
         }
-        Ok((publication, permits))
+        Ok((publication, parsed.permits))
     }
 
     /// Stores events that have already been parsed and checked.
@@ -181,26 +182,6 @@ impl Publishing {
         let is_batch = publication.is_batch;
         let events = self.committer.publish(organization, publication).await?;
         Ok(PublishOutcome { events, is_batch })
-    }
-}
-
-/// Parses a body on the current thread. Returns `None` if the body is too large for that, or if
-/// checking it takes more than a moment.
-fn try_parse_inline(
-    bytes: &[u8],
-    catalog: &Catalog,
-    parse: &impl Fn(&[u8], &Catalog, &SchemaBudget) -> Result<ParsedPublication>,
-) -> Option<Result<ParsedPublication>> {
-    if bytes.len() > MAX_INLINE_BYTES {
-        return None;
-    }
-
-    let budget = SchemaBudget::for_inline_check();
-    let parsed = parse(bytes, catalog, &budget);
-    if budget.is_spent() {
-        None
-    } else {
-        Some(parsed)
     }
 }
 

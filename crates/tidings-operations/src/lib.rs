@@ -46,6 +46,7 @@ pub mod inbox;
 pub mod metrics;
 pub mod organizations;
 pub mod outbox;
+pub mod parsing;
 pub mod plans;
 pub mod query;
 pub mod replays;

@@ -1,19 +1,21 @@
-//! Remembering what was read from the store, until something may have changed it.
+//! Remembering what was read from the store, until something may have changed it or nobody uses it.
+
+mod loads;
+mod recent;
 
 use std::{
     hash::Hash,
     sync::{
-        Arc,
+        Arc, Weak,
         atomic::{AtomicU64, Ordering::SeqCst},
     },
 };
 
-use moka::policy::EvictionPolicy;
+use parking_lot::Mutex;
 use tidings_events::error::Result;
 
+use self::{loads::Loads, recent::RecentlyUsed};
 use crate::cluster::Cluster;
-
-const MAX_ENTRIES: u64 = 50_000;
 
 /// Outdates all entries of the caches that were made with it.
 ///
@@ -25,6 +27,7 @@ pub struct Invalidator {
     count: Arc<AtomicU64>,
     /// Whether this node would have heard of another node's change by now.
     is_fresh: Arc<dyn Fn() -> bool + Send + Sync>,
+    caches: Arc<Mutex<Vec<Weak<dyn EvictIdle>>>>,
 }
 
 impl Invalidator {
@@ -32,60 +35,89 @@ impl Invalidator {
         Self {
             count: Arc::default(),
             is_fresh: Arc::new(is_fresh),
+            caches: Arc::default(),
         }
     }
 
     pub(crate) fn invalidate(&self) {
         self.count.fetch_add(1, SeqCst);
     }
+
+    fn evict_idle(&self) {
+        for cache in self.caches.lock().iter().filter_map(Weak::upgrade) {
+            cache.evict_idle();
+        }
+    }
+}
+
+/// The entries of a cache, whatever their types.
+trait EvictIdle: Send + Sync {
+    fn evict_idle(&self);
+}
+
+/// A value, with the count of invalidations from before it was read.
+type Stamped<V> = (u64, V);
+
+impl<K: Send, V: Send> EvictIdle for Mutex<RecentlyUsed<K, V>> {
+    fn evict_idle(&self) {
+        self.lock().evict_idle();
+    }
 }
 
 #[derive(Clone)]
 pub struct Cache<K, V> {
-    entries: moka::sync::Cache<K, (u64, V)>,
+    entries: Arc<Mutex<RecentlyUsed<K, Stamped<V>>>>,
+    loads: Arc<Loads<K, V>>,
     invalidator: Invalidator,
-    /// The count of invalidations at which the outdated entries were last freed.
-    freed_at: Arc<AtomicU64>,
 }
 
 impl<K, V> Cache<K, V>
 where
-    K: Eq + Hash + Send + Sync + 'static,
+    K: Clone + Eq + Hash + Send + Sync + 'static,
     V: Clone + Send + Sync + 'static,
 {
     pub fn new(invalidator: &Invalidator) -> Self {
-        let entries = moka::sync::Cache::builder()
-            .max_capacity(MAX_ENTRIES)
-            .eviction_policy(EvictionPolicy::lru())
-            .build();
+        let entries = Arc::new(Mutex::new(RecentlyUsed::<K, Stamped<V>>::new()));
+        let evictable: Arc<dyn EvictIdle> = entries.clone();
+        invalidator.caches.lock().push(Arc::downgrade(&evictable));
         Self {
             entries,
+            loads: Arc::new(Loads::new()),
             invalidator: invalidator.clone(),
-            freed_at: Arc::default(),
         }
     }
 
     /// The cached value, or else the one that `load` gives. Errors are not cached, so something
     /// that has just been created is found at once.
+    ///
+    /// One load of a key runs at a time, and the requests that wait meanwhile share a result.
     pub async fn get(&self, key: K, load: impl Future<Output = Result<V>>) -> Result<V> {
         // A node that is out of touch with the others may have missed a revocation.
-        if !(self.invalidator.is_fresh)() {
-            return load.await;
-        }
-
+        let is_fresh = (self.invalidator.is_fresh)();
         let invalidations = self.invalidator.count.load(SeqCst);
-        if let Some((stamp, value)) = self.entries.get(&key)
-            && stamp == invalidations
-        {
+        let find_cached = || {
+            if !is_fresh {
+                return None;
+            }
+            let (stamp, value) = self.entries.lock().get(&key)?;
+            (stamp >= invalidations).then_some(value)
+        };
+        if let Some(value) = find_cached() {
             return Ok(value);
         }
-        if self.freed_at.swap(invalidations, SeqCst) != invalidations {
-            self.entries.invalidate_all();
-        }
 
-        let value = load.await?;
-        self.entries.insert(key, (invalidations, value.clone()));
-        Ok(value)
+        let load_and_keep = async {
+            let was_fresh = (self.invalidator.is_fresh)();
+            let stamp = self.invalidator.count.load(SeqCst);
+            let value = load.await?;
+            if was_fresh {
+                let entry = (stamp, value.clone());
+                self.entries.lock().insert(key.clone(), entry);
+            }
+            Ok(value)
+        };
+        // The future is boxed, so that a request which finds its value carries no room for it.
+        Box::pin(self.loads.run(&key, find_cached, load_and_keep)).await
     }
 }
 
@@ -110,11 +142,19 @@ impl Caches {
         self.access.invalidate();
         self.catalog.invalidate();
     }
+
+    /// Frees the entries that have not been used since the last call.
+    pub(crate) fn evict_idle(&self) {
+        self.access.evict_idle();
+        self.catalog.evict_idle();
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use std::sync::atomic::AtomicBool;
+
+    use futures_util::future::{join, join_all};
 
     use super::*;
 
@@ -134,6 +174,65 @@ mod tests {
             cache.get(1, async { Ok("not read") }).await.unwrap(),
             "fresh"
         );
+    }
+
+    #[tokio::test]
+    async fn an_entry_is_freed_unless_it_is_used_between_two_sweeps() {
+        let invalidator = Invalidator::new(|| true);
+        let cache = Cache::new(&invalidator);
+        cache.get("used", async { Ok(1) }).await.unwrap();
+        cache.get("idle", async { Ok(1) }).await.unwrap();
+
+        for _ in 0..2 {
+            invalidator.evict_idle();
+            assert_eq!(cache.get("used", async { Ok(2) }).await.unwrap(), 1);
+        }
+
+        assert_eq!(cache.get("idle", async { Ok(2) }).await.unwrap(), 2);
+    }
+
+    /// A load that counts itself, and lets other tasks run before it ends.
+    async fn counted_load(loads: &AtomicU64) -> Result<u64> {
+        let number = loads.fetch_add(1, SeqCst) + 1;
+        tokio::task::yield_now().await;
+        Ok(number)
+    }
+
+    #[tokio::test]
+    async fn requests_for_one_key_share_one_load() {
+        let cache = Cache::new(&Invalidator::new(|| true));
+        let loads = AtomicU64::new(0);
+
+        join_all((0..10).map(|_| cache.get(1, counted_load(&loads)))).await;
+
+        assert_eq!(loads.load(SeqCst), 1);
+    }
+
+    #[tokio::test]
+    async fn a_request_after_an_invalidation_does_not_share_a_load_from_before_it() {
+        let invalidator = Invalidator::new(|| true);
+        let cache = Cache::new(&invalidator);
+        let loads = AtomicU64::new(0);
+        let later = async {
+            invalidator.invalidate();
+            cache.get(1, counted_load(&loads)).await
+        };
+
+        let (earlier, later) = join(cache.get(1, counted_load(&loads)), later).await;
+
+        assert_eq!(earlier.unwrap(), 1);
+        assert_eq!(later.unwrap(), 2);
+    }
+
+    #[tokio::test]
+    async fn out_of_touch_requests_share_only_a_load_that_began_after_they_came() {
+        let cache = Cache::new(&Invalidator::new(|| false));
+        let loads = AtomicU64::new(0);
+
+        let results = join_all((0..4).map(|_| cache.get(1, counted_load(&loads)))).await;
+
+        let numbers: Vec<_> = results.into_iter().map(Result::unwrap).collect();
+        assert_eq!(numbers, [1, 2, 2, 2]);
     }
 
     #[tokio::test]

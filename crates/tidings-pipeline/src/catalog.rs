@@ -1,11 +1,16 @@
-//! The catalogue of event types, compiled once for each change of it.
+//! The catalogue of event types that is in force.
+//!
+//! After a change, one request loads the catalogue while the others wait for it. The load reads each
+//! type's revision, and then only the entries that have changed.
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tidings_events::{catalog::Catalog, error::Result, schema::SchemaCache};
-use tidings_store::Store;
+use tidings_store::{Store, Tx};
 
 use crate::{
+    blocking::run_blocking,
     cache::{Cache, Invalidator},
     settings::CurrentSettings,
 };
@@ -16,6 +21,8 @@ pub struct CurrentCatalog {
     settings: CurrentSettings,
     schemas: Arc<SchemaCache>,
     cache: Cache<(), Arc<Catalog>>,
+    /// The catalogue that was loaded last, which may be outdated. The next one is made from it.
+    last_loaded: Arc<Mutex<Option<Arc<Catalog>>>>,
 }
 
 impl CurrentCatalog {
@@ -25,6 +32,7 @@ impl CurrentCatalog {
             settings,
             schemas: Arc::default(),
             cache: Cache::new(invalidator),
+            last_loaded: Arc::default(),
         }
     }
 
@@ -39,9 +47,25 @@ impl CurrentCatalog {
     }
 
     async fn load(&self) -> Result<Arc<Catalog>> {
-        let entries = self.store.read(async |tx| tx.catalog().await).await?;
-        let settings = self.settings.get();
-        let catalog = Catalog::new(entries, &settings.catalog, &self.schemas).await;
-        Ok(catalog.into())
+        let settings = self.settings.get().catalog.clone();
+        let last_loaded = self.last_loaded.lock().clone();
+        let previous = last_loaded
+            .filter(|catalog| catalog.has_settings(&settings))
+            .unwrap_or_else(|| Arc::new(Catalog::empty(settings)));
+
+        let known = previous.clone();
+        let read = async move |tx: Tx| -> Result<_> {
+            let revisions = tx.catalog_revisions().await?;
+            let changed = tx.each_catalog_entry(&known.changed(&revisions)).await?;
+            Ok((revisions, changed))
+        };
+        let (revisions, changed) = self.store.read(read).await?;
+
+        let schemas = self.schemas.clone();
+        let update = move || Arc::new(previous.updated(&revisions, &changed, &schemas));
+        let catalog = run_blocking(update).await?;
+
+        *self.last_loaded.lock() = Some(catalog.clone());
+        Ok(catalog)
     }
 }

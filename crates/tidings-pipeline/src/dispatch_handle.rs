@@ -94,6 +94,8 @@ pub(crate) enum Message {
     AskOccupancy(oneshot::Sender<Occupancy>),
     AskLastSeenSequence(OrganizationSerial, oneshot::Sender<i64>),
     Reset,
+    /// Has the scheduler free what it keeps for organizations with nothing waiting.
+    EvictIdle,
 }
 
 #[derive(Clone)]

@@ -113,9 +113,9 @@ impl LiveChannels {
 
     /// Frees the channels that nobody listens to.
     pub(crate) fn remove_idle_channels(&self) {
-        self.channels
-            .lock()
-            .retain(|_, channel| channel.head.receiver_count() > 0);
+        let mut channels = self.channels.lock();
+        channels.retain(|_, channel| channel.head.receiver_count() > 0);
+        channels.shrink_to_fit();
     }
 
     /// Disconnects every listener, for when this node may have missed commits.

@@ -17,14 +17,42 @@ use tokio::{
 /// response.
 pub const MAX_WAIT: Duration = Duration::from_secs(10);
 
+/// Unused shares are removed only when a quota has at least this many.
+const MIN_SHARES_KEPT: usize = 128;
+
 /// An amount larger than an organization's share takes that whole share. A request is rejected with
 /// 429 if its organization's share is used up, and with 503 if the total is.
 pub struct Quota {
     /// What is limited, in the words that follow "too many" in an error.
     subject: &'static str,
     share_size: usize,
-    shares: Mutex<HashMap<OrganizationSerial, Arc<Semaphore>>>,
+    shares: Mutex<Shares>,
     total: Arc<Semaphore>,
+}
+
+/// The shares of the organizations that have used a quota lately.
+#[derive(Default)]
+struct Shares {
+    by_organization: HashMap<OrganizationSerial, Arc<Semaphore>>,
+    /// How many shares were left by the last removal of the unused ones.
+    last_in_use: usize,
+}
+
+impl Shares {
+    /// Removes the unused shares once the map has doubled, so that the cost for each new share is
+    /// constant.
+    fn make_room(&mut self) {
+        let max_len = MIN_SHARES_KEPT.max(2 * self.last_in_use);
+        if self.by_organization.len() < max_len {
+            return;
+        }
+
+        // Each permit and each waiting request holds a reference to its share.
+        self.by_organization
+            .retain(|_, share| Arc::strong_count(share) > 1);
+        self.by_organization.shrink_to(max_len);
+        self.last_in_use = self.by_organization.len();
+    }
 }
 
 /// An amount of a [`Quota`], which is given back when this is dropped.
@@ -105,10 +133,14 @@ impl Quota {
 
     fn share(&self, organization: OrganizationSerial) -> Arc<Semaphore> {
         let mut shares = self.shares.lock();
-        let share = shares
-            .entry(organization)
-            .or_insert_with(|| Semaphore::new(self.share_size).into());
-        share.clone()
+        if let Some(share) = shares.by_organization.get(&organization) {
+            return share.clone();
+        }
+
+        shares.make_room();
+        let share = Arc::new(Semaphore::new(self.share_size));
+        shares.by_organization.insert(organization, share.clone());
+        share
     }
 
     fn capped(&self, amount: usize) -> u32 {
@@ -141,6 +173,20 @@ mod tests {
         );
         drop(all);
         assert!(more.poll(&mut context).is_ready());
+    }
+
+    #[test]
+    fn unused_shares_are_freed_and_one_in_use_still_counts() {
+        let quota = Quota::new("things", 1, 10);
+        let busy = OrganizationSerial(0);
+        let _held = quota.try_acquire(busy, 1).unwrap();
+
+        for serial in 1..10_000 {
+            quota.try_acquire(OrganizationSerial(serial), 1).unwrap();
+        }
+
+        assert!(quota.shares.lock().by_organization.len() <= MIN_SHARES_KEPT);
+        assert!(quota.try_acquire(busy, 1).is_err());
     }
 
     #[tokio::test]

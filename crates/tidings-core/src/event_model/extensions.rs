@@ -3,7 +3,10 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use serde::{
+    Deserialize, Deserializer, Serialize,
+    de::{self, Unexpected, Visitor},
+};
 
 use super::CloudEvent;
 use crate::{Error, envelope::Actor};
@@ -30,11 +33,8 @@ const ACTOR_EXTENSIONS: [&str; 5] = [
 ];
 
 /// An extension's value. URIs, times and binary values are strings, as in the JSON format.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(
-    untagged,
-    expecting = "must be a string, a boolean or a 32-bit integer"
-)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(untagged)]
 pub enum Extension {
     /// `true` or `false`.
     Boolean(bool),
@@ -52,6 +52,43 @@ impl Extension {
         } else {
             None
         }
+    }
+}
+
+// A derived implementation would copy all of an object or array before it refused it.
+impl<'de> Deserialize<'de> for Extension {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(ExtensionVisitor)
+    }
+}
+
+struct ExtensionVisitor;
+
+impl Visitor<'_> for ExtensionVisitor {
+    type Value = Extension;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a string, a boolean or a 32-bit integer")
+    }
+
+    fn visit_bool<E: de::Error>(self, value: bool) -> Result<Extension, E> {
+        Ok(Extension::Boolean(value))
+    }
+
+    fn visit_i64<E: de::Error>(self, value: i64) -> Result<Extension, E> {
+        i32::try_from(value)
+            .map(Extension::Integer)
+            .map_err(|_| E::invalid_value(Unexpected::Signed(value), &self))
+    }
+
+    fn visit_u64<E: de::Error>(self, value: u64) -> Result<Extension, E> {
+        i32::try_from(value)
+            .map(Extension::Integer)
+            .map_err(|_| E::invalid_value(Unexpected::Unsigned(value), &self))
+    }
+
+    fn visit_str<E: de::Error>(self, value: &str) -> Result<Extension, E> {
+        Ok(Extension::String(value.to_owned()))
     }
 }
 

@@ -16,6 +16,7 @@
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
+use super::eviction::release_spare_capacity;
 use crate::{EndpointSerial, OrganizationSerial};
 
 /// The reserve grows in steps of the total divided by this.
@@ -107,6 +108,13 @@ impl Account {
         self.requests.iter().any(|requests| !requests.is_empty())
     }
 
+    fn is_unused(&self) -> bool {
+        self.held == 0
+            && self.doubtful_holders == 0
+            && !self.has_requests()
+            && self.state == AccountState::Idle
+    }
+
     /// Returns the oldest request of each level of trust.
     fn oldest_requests(&self) -> impl Iterator<Item = Request> {
         Trust::ALL.into_iter().filter_map(|trust| {
@@ -193,6 +201,19 @@ impl FairShare {
 
     pub fn set_limit(&mut self, organization: OrganizationSerial, limit: Option<usize>) {
         self.update_account(organization, |account| account.limit = limit);
+    }
+
+    /// Removes the accounts that hold nothing and ask for nothing, with their limits, unless their
+    /// organizations are active.
+    pub fn remove_unused_accounts(&mut self, is_active: impl Fn(OrganizationSerial) -> bool) {
+        self.accounts
+            .retain(|&organization, account| is_active(organization) || !account.is_unused());
+        release_spare_capacity(&mut self.accounts);
+    }
+
+    #[cfg(test)]
+    pub fn account_count(&self) -> usize {
+        self.accounts.len()
     }
 
     /// Records whether a lane is doubtful and holds something.

@@ -37,9 +37,10 @@
 //! # Layout
 //!
 //! `reports.rs` has the scheduler's inputs and `commands.rs` its outputs. This file has its state,
-//! and the bookkeeping that follows every change to a lane.
+//! and the bookkeeping that follows every change to a lane. `eviction.rs` frees what is idle.
 
 mod commands;
+mod eviction;
 mod fair_share;
 mod interface;
 mod lane;
@@ -74,7 +75,8 @@ const PAUSE_AFTER_FAILED_REFILL: Duration = Duration::from_secs(1);
 
 /// What the scheduler knows of one organization.
 struct OrganizationState<S> {
-    /// The newest settings that were reported, if any were.
+    /// The newest settings that were reported. They are `None` if none were, or if they have been
+    /// evicted and not reported again.
     settings: Option<Arc<S>>,
     /// The organization's endpoints that have a lane.
     lanes: BTreeSet<EndpointSerial>,
@@ -85,6 +87,9 @@ struct OrganizationState<S> {
 /// which the scheduler only stores and hands back.
 pub struct Scheduler<S, T> {
     organizations: HashMap<OrganizationSerial, OrganizationState<S>>,
+    /// The version of the settings that each evicted organization had. Older ones may still be on
+    /// their way to the scheduler.
+    evicted_versions: HashMap<OrganizationSerial, i64>,
     lanes: HashMap<EndpointSerial, Lane<T>>,
     positions: StreamPositions,
     /// When to look at a lane again because time has passed. A lane has at most one timer.
@@ -107,6 +112,7 @@ impl<S: Settings, T> Scheduler<S, T> {
     pub fn new(capacity: Capacity) -> Self {
         Self {
             organizations: HashMap::new(),
+            evicted_versions: HashMap::new(),
             lanes: HashMap::new(),
             positions: StreamPositions::default(),
             lane_timers: BTreeSet::new(),

@@ -15,6 +15,10 @@ impl<S: Settings, T> Scheduler<S, T> {
     /// older ones after this.
     pub fn configure(&mut self, settings: &Arc<S>, now: Time) {
         let organization = settings.organization();
+        let evicted_version = self.evicted_versions.get(&organization);
+        if evicted_version.is_some_and(|&version| version > settings.version()) {
+            return;
+        }
         let state = self.organization_mut(organization);
         if let Some(known) = &state.settings
             && known.version() >= settings.version()
@@ -103,8 +107,8 @@ impl<S: Settings, T> Scheduler<S, T> {
                 if lane_epoch == commit_epoch {
                     lane.offer(item, memory, now);
                 } else {
-                    // The backlog was given up or the endpoint deleted since the commit, so only
-                    // the store can say what still waits.
+                    // The backlog was given up, the endpoint deleted or its newer settings evicted
+                    // since the commit, so only the store can say what still waits.
                     lane.queue_mut(Track::Live).note_stored(DUE_NOW);
                 }
             });

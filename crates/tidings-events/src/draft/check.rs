@@ -6,7 +6,7 @@ use tidings_core::{Data, envelope::Actor};
 use super::Draft;
 use crate::{
     catalog::Catalog,
-    error::{FieldErrors, Result},
+    error::{Error, FieldErrors, Result},
     input::{MAX_USER_ID_CHARACTERS, json},
     schema::{Schema, SchemaBudget},
 };
@@ -15,7 +15,9 @@ use crate::{
 pub const MAX_SHORT_CHARACTERS: usize = 255;
 /// Limits a long attribute, such as a URI or an actor's name.
 pub const MAX_LONG_CHARACTERS: usize = 2048;
-const MAX_RECIPIENTS: usize = 1000;
+pub(super) const MAX_RECIPIENTS: usize = 1000;
+/// Limits the extensions with which a CloudEvent comes.
+const MAX_EXTENSIONS: usize = 100;
 /// Limits how deeply objects and arrays nest in an event. The event itself is the first level.
 const MAX_DEPTH: usize = 100;
 
@@ -27,7 +29,8 @@ impl Draft {
         match catalog.rules_for_publishing(&self.event_type) {
             Ok(rules) => {
                 self.rules = rules.clone();
-                self.check_data(rules.schema.as_deref(), budget, &mut errors);
+                let schema = rules.schema.as_ref().and_then(|schema| schema.get(budget));
+                self.check_data(schema, budget, &mut errors);
             }
             Err(why) => errors.add("type", why),
         }
@@ -77,6 +80,15 @@ impl Draft {
         errors.check_source("source", self.source.as_ref());
         errors.check_text("subject", self.subject.as_ref(), 1..=MAX_SHORT_CHARACTERS);
     }
+}
+
+/// Refuses a CloudEvent that has `count` extensions, if that is too many.
+pub fn check_extension_count(count: usize) -> Result<()> {
+    if count > MAX_EXTENSIONS {
+        let problem = format!("must have at most {MAX_EXTENSIONS} CloudEvents extensions");
+        return Err(Error::invalid(FieldErrors::WHOLE_BODY, problem));
+    }
+    Ok(())
 }
 
 fn check_actor(actor: &Actor, errors: &mut FieldErrors) {

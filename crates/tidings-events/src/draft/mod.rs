@@ -18,7 +18,7 @@ use tidings_core::{
 use tidings_engine::{OrganizationSerial, ResourceId, Time, routing::EventType};
 use tidings_store::{CloudAttributes, Event, EventContext, Json};
 
-pub use self::check::{MAX_LONG_CHARACTERS, MAX_SHORT_CHARACTERS};
+pub use self::check::{MAX_LONG_CHARACTERS, MAX_SHORT_CHARACTERS, check_extension_count};
 use self::message::SourceMessage;
 use crate::{
     error::{Error, Result},
@@ -26,6 +26,20 @@ use crate::{
     rules::TypeRules,
     trace,
 };
+
+/// The members of a CloudEvent in JSON that the specification defines. Any other is an extension.
+pub const CLOUD_EVENT_FIELDS: [&str; 10] = [
+    "specversion",
+    "id",
+    "source",
+    "type",
+    "time",
+    "subject",
+    "datacontenttype",
+    "dataschema",
+    "data",
+    "data_base64",
+];
 
 /// An event as its publisher gave it.
 #[derive(Clone)]
@@ -103,6 +117,8 @@ impl Draft {
     /// Takes the actor, the resource and the recipients out of the CloudEvent's extensions, and
     /// keeps the other extensions as they are.
     pub fn from_cloud_event(mut event: CloudEvent) -> Result<Self> {
+        check_extension_count(event.extensions().count())?;
+
         let actor = take_actor(&mut event);
         let resource = take_resource(&mut event)?;
         let recipients = take_recipients(&mut event);
@@ -136,6 +152,20 @@ impl Draft {
             cloud: has_cloud_attributes.then(|| Arc::new(cloud)),
             ..Self::new(event_type)
         })
+    }
+
+    /// Roughly how much memory the draft and the event that is made of it take, beyond the texts in
+    /// them.
+    pub(crate) fn overhead_bytes(&self) -> usize {
+        const EVENT_BYTES: usize = 512;
+        const RECIPIENT_BYTES: usize = 64;
+        const EXTENSION_BYTES: usize = 96;
+
+        let extensions = self
+            .cloud
+            .as_ref()
+            .map_or(0, |cloud| cloud.extensions.len());
+        EVENT_BYTES + self.recipients.len() * RECIPIENT_BYTES + extensions * EXTENSION_BYTES
     }
 
     /// The event's `source`, or the installation's default if it has none.
@@ -233,6 +263,8 @@ fn take_recipients(event: &mut CloudEvent) -> Vec<String> {
         .split(',')
         .map(str::trim)
         .filter(|id| !id.is_empty())
+        // One too many is enough for the check to refuse the list.
+        .take(check::MAX_RECIPIENTS + 1)
         .map(String::from)
         .collect()
 }

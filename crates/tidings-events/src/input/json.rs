@@ -5,7 +5,10 @@ use std::{fmt, marker::PhantomData};
 
 use serde::{
     Deserialize, Deserializer,
-    de::{IgnoredAny, MapAccess, SeqAccess, Visitor, value::MapAccessDeserializer},
+    de::{
+        self, DeserializeOwned, IgnoredAny, MapAccess, SeqAccess, Visitor,
+        value::MapAccessDeserializer,
+    },
 };
 use serde_json::value::RawValue;
 use serde_path_to_error::Segment;
@@ -89,6 +92,52 @@ pub fn depth(text: &str) -> usize {
         }
     }
     max_depth
+}
+
+/// Roughly how many values `text` has at all levels, which must be valid JSON. An empty object or
+/// array counts as two.
+pub fn count_values(text: &str) -> usize {
+    let mut bytes = text.bytes();
+    let mut count = 1;
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'[' | b'{' | b',' => count += 1,
+            b'"' => skip_string(&mut bytes),
+            _ => {}
+        }
+    }
+    count
+}
+
+/// Counts the members of an object whose names pass `is_counted`, and keeps none of them. Text that
+/// is not a JSON object has none.
+pub(crate) fn count_members(text: &str, is_counted: fn(&str) -> bool) -> usize {
+    let mut deserializer = serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}'));
+    deserializer
+        .deserialize_map(MemberCounter { is_counted })
+        .unwrap_or_default()
+}
+
+struct MemberCounter {
+    is_counted: fn(&str) -> bool,
+}
+
+impl<'de> Visitor<'de> for MemberCounter {
+    type Value = usize;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<usize, A::Error> {
+        let mut count = 0;
+        while let Some((name, IgnoredAny)) = object.next_entry::<String, IgnoredAny>()? {
+            if (self.is_counted)(&name) {
+                count += 1;
+            }
+        }
+        Ok(count)
+    }
 }
 
 /// Advances past the closing quote of a string whose opening quote has just been read.
@@ -196,6 +245,26 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Object<T> {
         deserializer
             .deserialize_map(ObjectVisitor(PhantomData))
             .map(Self)
+    }
+}
+
+/// A field that is parsed only if it has few values. It is for a `T` that holds a
+/// `serde_json::Value`, which can take over a hundred times the size of its text.
+#[derive(Clone, Debug)]
+pub struct FewValues<T>(pub T);
+
+impl<'de, T: DeserializeOwned> Deserialize<'de> for FewValues<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        // This is far more than any such field's own limits allow.
+        const MAX_VALUES: usize = 10_000;
+
+        let json = Box::<RawValue>::deserialize(deserializer)?;
+        if count_values(json.get()) > MAX_VALUES {
+            return Err(de::Error::custom("must not have so many values"));
+        }
+        serde_json::from_str(json.get())
+            .map(Self)
+            .map_err(de::Error::custom)
     }
 }
 

@@ -11,7 +11,7 @@ use tidings_engine::{ResourceId, Time};
 
 use crate::error::{Error, Result};
 
-pub use json::Object;
+pub use json::{FewValues, Object};
 pub use patch::{Patch, ReadOnly};
 
 /// Limits a user's id wherever a user is named. With different limits in different places, an item

@@ -1,5 +1,6 @@
-//! Parsed JSON that keeps the digits of its *long numbers*: those that a [`Value`] would round, such
-//! as a 30-digit id. A round number such as 1e24 is one too, since its float is another integer.
+//! A parsed schema that keeps the digits of its *long numbers*: those that a [`Value`] would round,
+//! such as a 30-digit id. A round number such as 1e24 is one too, since its float is another
+//! integer.
 //!
 //! The `Value` holds a float in a long number's place. That float compares with every *short*
 //! number, one of at most 15 significant digits, just as the long number does. So the validator's
@@ -43,10 +44,6 @@ impl<'a> Document<'a> {
 
     pub fn root(&self) -> &Value {
         &self.root
-    }
-
-    pub fn has_long_numbers(&self) -> bool {
-        !self.long_numbers.is_empty()
     }
 
     /// Returns the text of one of this document's values, if it is a long number.
@@ -136,9 +133,13 @@ fn number_spans(json: &str) -> impl Iterator<Item = Range<usize>> {
     })
 }
 
-fn is_long(text: &str) -> bool {
-    let is_plainly_short = text.len() <= MAX_SHORT_DIGITS && !text.contains(['e', 'E']);
-    if is_plainly_short || text.parse::<i64>().is_ok() || text.parse::<u64>().is_ok() {
+/// Whether a number's text shows at a glance that it is short.
+pub(super) fn is_plainly_short(text: &str) -> bool {
+    text.len() <= MAX_SHORT_DIGITS && !text.bytes().any(|byte| matches!(byte, b'e' | b'E'))
+}
+
+pub(super) fn is_long(text: &str) -> bool {
+    if is_plainly_short(text) || text.parse::<i64>().is_ok() || text.parse::<u64>().is_ok() {
         return false;
     }
 
@@ -206,7 +207,7 @@ fn restore_numbers<'a>(
 
 /// Returns the float that stands in for a long number. That is the nearest one, unless a short
 /// number has it, to which the long number would then seem equal.
-fn float_for(long_number: &str) -> f64 {
+pub(super) fn float_for(long_number: &str) -> f64 {
     let nearest: f64 = long_number.parse().unwrap_or_default();
     let rounded = to_decimal(nearest);
     if rounded.significant_digits() > MAX_SHORT_DIGITS {

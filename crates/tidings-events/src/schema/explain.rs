@@ -6,8 +6,11 @@
 use jsonschema::{ValidationError, error::ValidationErrorKind, paths::LocationSegment};
 use serde_json::Value;
 
-use super::{Schema, SchemaBudget, document::Document, metered::Meter};
-use crate::error::FieldErrors;
+use super::{Schema, SchemaBudget, data::Data, metered::Meter};
+use crate::{
+    error::FieldErrors,
+    json_tree::{Json, JsonTree, NodeId},
+};
 
 /// The budget for one try at an explanation.
 const MAX_EXPLANATION_BYTES: u64 = 32 << 20;
@@ -26,8 +29,8 @@ enum Faults {
 impl Schema {
     /// Adds every fault of invalid `data` to `errors`, or only the first if listing them all takes
     /// too much. If even that does, it says only that the data does not fit.
-    pub(super) fn explain(&self, field: &str, data: &Document<'_>, errors: &mut FieldErrors) {
-        let longest = longest_path(data.root());
+    pub(super) fn explain(&self, field: &str, data: &Data, errors: &mut FieldErrors) {
+        let longest = longest_path(&data.tree, data.tree.root());
         let error_price = ERROR_OVERHEAD_BYTES + longest.bytes + self.prices.max_quoted_bytes;
 
         // A spent budget stops the validator from entering values, but not from finishing those
@@ -50,7 +53,7 @@ impl Schema {
         faults: Faults,
         error_price: u64,
         field: &str,
-        data: &Document<'_>,
+        data: &Data,
         errors: &mut FieldErrors,
     ) -> bool {
         let budget = SchemaBudget::new(MAX_EXPLANATION_BYTES);
@@ -83,26 +86,26 @@ struct PathLength {
     levels: u64,
 }
 
-fn longest_path(value: &Value) -> PathLength {
+fn longest_path(tree: &JsonTree, id: NodeId) -> PathLength {
     let mut longest = PathLength {
         bytes: 0,
         levels: 1,
     };
-    let mut visit = |step_bytes: u64, child: &Value| {
-        let below = longest_path(child);
+    let mut visit = |step_bytes: u64, child: NodeId| {
+        let below = longest_path(tree, child);
         longest.bytes = longest.bytes.max(below.bytes + step_bytes);
         longest.levels = longest.levels.max(below.levels + 1);
     };
 
-    match value {
-        Value::Array(items) => {
-            for item in items {
-                visit(INDEX_BYTES, item);
+    match tree.get(id) {
+        Json::Array(elements) => {
+            for element in elements.iter() {
+                visit(INDEX_BYTES, element);
             }
         }
-        Value::Object(members) => {
-            for (name, member) in members {
-                visit(name.len() as u64, member);
+        Json::Object(members) => {
+            for (name, value) in members.iter() {
+                visit(tree.name(name).len() as u64, value);
             }
         }
         _ => {}
@@ -125,6 +128,9 @@ fn add_fault(field: &str, fault: &ValidationError<'_>, errors: &mut FieldErrors)
         ValidationErrorKind::Required {
             property: Value::String(name),
         } => errors.add(format!("{path}.{name}"), "is required"),
+        ValidationErrorKind::AdditionalItems { limit } => {
+            errors.add(path, format!("must have at most {limit} items"));
+        }
         ValidationErrorKind::Enum { options } => {
             errors.add(path, format!("must be one of {options}"));
         }

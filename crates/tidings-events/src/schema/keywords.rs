@@ -95,7 +95,7 @@ fn name_pattern<'a>(matchers: &Matchers, pattern: &'a Value) -> Compiled<'a> {
 /// Makes a keyword that holds for the data which passes `test`.
 fn rule<'a>(
     problem: String,
-    test: impl Fn(MeteredData<'_, Value>) -> bool + Send + Sync + 'static,
+    test: impl Fn(MeteredData<'_>) -> bool + Send + Sync + 'static,
 ) -> Compiled<'a> {
     Ok(Box::new(Rule { problem, test }))
 }
@@ -107,9 +107,9 @@ struct Rule<Test> {
 
 impl<'i, Test> Keyword<'i, Metered> for Rule<Test>
 where
-    Test: Fn(MeteredData<'_, Value>) -> bool + Send + Sync,
+    Test: Fn(MeteredData<'_>) -> bool + Send + Sync,
 {
-    fn validate(&self, data: MeteredData<'i, Value>) -> Result<(), ValidationError<'i>> {
+    fn validate(&self, data: MeteredData<'i>) -> Result<(), ValidationError<'i>> {
         if self.is_valid(data) {
             Ok(())
         } else {
@@ -117,7 +117,7 @@ where
         }
     }
 
-    fn is_valid(&self, data: MeteredData<'i, Value>) -> bool {
+    fn is_valid(&self, data: MeteredData<'i>) -> bool {
         (self.test)(data)
     }
 }

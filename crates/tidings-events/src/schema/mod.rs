@@ -5,7 +5,10 @@
 //! [`SchemaBudget`] ([`metered`]). The budget counts *steps* of work and not time, so a busy
 //! machine rejects nothing that an idle one would accept.
 
+mod budget;
+mod cache;
 mod cost;
+mod data;
 mod decimal;
 mod document;
 mod explain;
@@ -15,20 +18,18 @@ mod outline;
 mod pattern;
 mod translate;
 
-use std::{collections::HashMap, sync::Arc};
-
 use jsonschema::{Draft, PatternOptions, ValidationError, Validator, error::ValidationErrorKind};
-use parking_lot::Mutex;
-use serde_json::value::RawValue;
 
 use self::{
+    data::Data,
     document::Document,
     metered::{Meter, Metered},
     pattern::{MAX_PATTERN_BYTES, MAX_TOTAL_PATTERN_BYTES},
 };
 use crate::error::FieldErrors;
 
-pub use metered::SchemaBudget;
+pub use budget::SchemaBudget;
+pub use cache::{LazySchema, SchemaCache};
 pub(crate) use outline::Outline;
 
 /// A compiled schema, with the prices of checking data against it.
@@ -68,7 +69,7 @@ impl Schema {
     /// Checks `json` against the schema, and adds each problem to `errors` by its path below
     /// `field`.
     pub fn check(&self, field: &str, json: &str, budget: &SchemaBudget, errors: &mut FieldErrors) {
-        let data = match Document::parse(json) {
+        let data = match Data::parse(json) {
             Ok(data) => data,
             Err(error) => {
                 let problem = format!("cannot be checked against the type's schema: {error}");
@@ -119,36 +120,6 @@ fn is_about_invalid_pattern(error: &ValidationError<'_>) -> bool {
             context.iter().flatten().any(is_about_invalid_pattern)
         }
         _ => false,
-    }
-}
-
-/// Compiled schemas by their text, so that each is compiled once however often the catalogue
-/// changes.
-#[derive(Default)]
-pub struct SchemaCache(Mutex<HashMap<String, Arc<Schema>>>);
-
-impl SchemaCache {
-    /// Returns the compiled schema. One that is not cached is compiled on a blocking thread.
-    pub async fn get_or_compile(&self, json: &RawValue) -> Result<Arc<Schema>, String> {
-        if let Some(schema) = self.0.lock().get(json.get()) {
-            return Ok(schema.clone());
-        }
-
-        let text = json.get().to_owned();
-        let task = tokio::task::spawn_blocking(move || Schema::compile(&text));
-        let schema = task.await.map_err(|error| error.to_string())??;
-
-        // Another caller may have compiled the same text meanwhile, and its copy is then kept.
-        let mut cache = self.0.lock();
-        let cached = cache.entry(json.get().into()).or_insert(schema.into());
-        Ok(cached.clone())
-    }
-
-    /// Drops the schemas that only this cache still holds.
-    pub(crate) fn forget_unused(&self) {
-        self.0
-            .lock()
-            .retain(|_, schema| Arc::strong_count(schema) > 1);
     }
 }
 

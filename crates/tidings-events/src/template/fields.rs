@@ -1,50 +1,128 @@
 //! An event's JSON, as the values that a template sees.
 //!
-//! An object or array is taken apart only when a template first looks into it, and each number is
-//! read from its text.
+//! The data is parsed only if a template reads it. Its objects and arrays are then views of one
+//! [`JsonTree`], so looking into them copies nothing but the values that are read. A member that is
+//! null counts as missing, so that it is never written out as "None".
 
 use std::{
-    collections::BTreeMap,
+    collections::HashMap,
     sync::{Arc, OnceLock},
 };
 
 use minijinja::value::{Enumerator, Object, ObjectExt, ObjectRepr, Value};
-use serde_json::value::RawValue;
+use parking_lot::Mutex;
+use tidings_core::JsonText;
+use tidings_engine::filter::EVENT_FIELDS;
+use tidings_store::Event;
 
 use super::numbers;
+use crate::{
+    json_tree::{Elements, Json, JsonTree, Members, NodeId, NullMembers},
+    view::EventView,
+};
 
-/// One value in the event's JSON.
+/// A string or number with a longer text than this is converted only once. Reading a value costs
+/// one unit of fuel whatever its size, so a loop could otherwise copy gigabytes.
+const MAX_UNCACHED_BYTES: usize = 256;
+
+/// Returns the event as the object whose members are a template's variables.
+pub(super) fn of_event(event: &Event) -> Value {
+    let mut view = EventView::new(event.clone(), String::new());
+    let data_json = view.data.take().flatten();
+    Value::from_object(EventFields {
+        without_data: Tree::parse(&view.to_json()),
+        data_json,
+        data: OnceLock::new(),
+    })
+}
+
 #[derive(Debug)]
-pub(super) enum Field {
+struct EventFields {
+    without_data: Arc<Tree>,
+    data_json: Option<JsonText>,
+    data: OnceLock<Arc<Tree>>,
+}
+
+impl Object for EventFields {
+    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
+        if key.as_str()? != "data" {
+            let field = self.without_data.root().get_item(key).ok()?;
+            return (!field.is_undefined()).then_some(field);
+        }
+
+        let json = self.data_json.as_ref()?;
+        let data = self.data.get_or_init(|| Tree::parse(json.as_str())).root();
+        (!data.is_none()).then_some(data)
+    }
+
+    fn enumerate(self: &Arc<Self>) -> Enumerator {
+        Enumerator::Str(EVENT_FIELDS)
+    }
+}
+
+/// Parsed JSON, with the long values that have been read from it.
+#[derive(Debug)]
+struct Tree {
+    json: JsonTree,
+    long_values: Mutex<HashMap<NodeId, Scalar>>,
+}
+
+impl Tree {
+    fn parse(json: &str) -> Arc<Self> {
+        Arc::new(Self {
+            json: JsonTree::parse(json, NullMembers::Omit),
+            long_values: Mutex::default(),
+        })
+    }
+
+    fn root(self: &Arc<Self>) -> Value {
+        self.read(self.json.root())
+    }
+
+    fn read(self: &Arc<Self>, id: NodeId) -> Value {
+        match self.json.get(id) {
+            Json::Null => Value::from(()),
+            Json::Bool(value) => Value::from(value),
+            Json::Number(text) => self.read_scalar(id, text, Scalar::number),
+            Json::String(text) => self.read_scalar(id, text, Scalar::string),
+            Json::InvalidString => Value::default(),
+            Json::Array(elements) => Value::from_object(ArrayView {
+                tree: self.clone(),
+                elements,
+            }),
+            Json::Object(members) => Value::from_object(ObjectView {
+                tree: self.clone(),
+                members,
+            }),
+        }
+    }
+
+    fn read_scalar(&self, id: NodeId, text: &str, convert: fn(&str) -> Scalar) -> Value {
+        if text.len() <= MAX_UNCACHED_BYTES {
+            return convert(text).read();
+        }
+        let mut long_values = self.long_values.lock();
+        long_values
+            .entry(id)
+            .or_insert_with(|| convert(text))
+            .read()
+    }
+}
+
+/// A string or a number.
+#[derive(Debug)]
+enum Scalar {
     Value(Value),
     /// A number that is not a 128-bit integer, with the text that it was published as.
     Float(f64, Arc<str>),
 }
 
-impl Field {
-    pub fn parse(json: &RawValue) -> Self {
-        let text = json.get();
-        let value = match text.as_bytes().first() {
-            Some(b'{') => Value::from_object(LazyObject {
-                json: text.into(),
-                parsed: OnceLock::new(),
-            }),
-            Some(b'[') => Value::from_object(LazyArray {
-                json: text.into(),
-                parsed: OnceLock::new(),
-            }),
-            // A string with half a surrogate pair is not valid text, and counts as missing.
-            Some(b'"') => serde_json::from_str::<String>(text)
-                .map(Value::from)
-                .unwrap_or_default(),
-            Some(b't' | b'f') => Value::from(text == "true"),
-            Some(b'n') => Value::from(()),
-            _ => return Self::parse_number(text),
-        };
-        Self::Value(value)
+impl Scalar {
+    fn string(text: &str) -> Self {
+        Self::Value(Value::from(text))
     }
 
-    fn parse_number(text: &str) -> Self {
+    fn number(text: &str) -> Self {
         // As an integer, `-0` would lose its sign when it is printed.
         if text != "-0" {
             if let Ok(integer) = text.parse::<i64>() {
@@ -59,7 +137,7 @@ impl Field {
 
     /// The value for the template that is being rendered. A float's text is remembered, so that the
     /// template prints it as it was published.
-    pub fn read(&self) -> Value {
+    fn read(&self) -> Value {
         match self {
             Self::Value(value) => value.clone(),
             Self::Float(number, text) => {
@@ -70,72 +148,47 @@ impl Field {
     }
 }
 
-/// A JSON object that is parsed when a template first looks into it.
 #[derive(Debug)]
-struct LazyObject {
-    json: Box<str>,
-    parsed: OnceLock<BTreeMap<String, Field>>,
+struct ObjectView {
+    tree: Arc<Tree>,
+    members: Members,
 }
 
-impl LazyObject {
-    /// The object's members. A member that is null counts as missing, so that it is never written
-    /// out as "None".
-    fn parsed(&self) -> &BTreeMap<String, Field> {
-        self.parsed.get_or_init(|| {
-            let members: BTreeMap<String, &RawValue> =
-                serde_json::from_str(&self.json).unwrap_or_default();
-            members
-                .into_iter()
-                .filter(|(_, json)| json.get() != "null")
-                .map(|(name, json)| (name, Field::parse(json)))
-                .collect()
-        })
-    }
-}
-
-impl Object for LazyObject {
+impl Object for ObjectView {
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
-        self.parsed().get(key.as_str()?).map(Field::read)
+        let (_, value) = self.tree.json.find(self.members, key.as_str()?)?;
+        Some(self.tree.read(value))
     }
 
     fn enumerate(self: &Arc<Self>) -> Enumerator {
         self.mapped_rev_enumerator(|object| {
-            let names = object.parsed().keys();
-            Box::new(names.map(|name| Value::from(name.as_str())))
+            let members = object.members.iter();
+            Box::new(members.map(move |(name, _)| object.tree.read(name)))
         })
     }
 
     fn enumerator_len(self: &Arc<Self>) -> Option<usize> {
-        Some(self.parsed().len())
+        Some(self.members.count())
     }
 }
 
-/// A JSON array that is parsed when a template first looks into it.
 #[derive(Debug)]
-struct LazyArray {
-    json: Box<str>,
-    parsed: OnceLock<Vec<Field>>,
+struct ArrayView {
+    tree: Arc<Tree>,
+    elements: Elements,
 }
 
-impl LazyArray {
-    fn parsed(&self) -> &[Field] {
-        self.parsed.get_or_init(|| {
-            let elements: Vec<&RawValue> = serde_json::from_str(&self.json).unwrap_or_default();
-            elements.into_iter().map(Field::parse).collect()
-        })
-    }
-}
-
-impl Object for LazyArray {
+impl Object for ArrayView {
     fn repr(self: &Arc<Self>) -> ObjectRepr {
         ObjectRepr::Seq
     }
 
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
-        self.parsed().get(key.as_usize()?).map(Field::read)
+        let element = self.elements.get(key.as_usize()?)?;
+        Some(self.tree.read(element))
     }
 
     fn enumerate(self: &Arc<Self>) -> Enumerator {
-        Enumerator::Seq(self.parsed().len())
+        Enumerator::Seq(self.elements.count())
     }
 }

@@ -16,15 +16,10 @@ use minijinja::{
     value::{Kwargs, Value},
 };
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde_json::value::to_raw_value;
 use tidings_engine::filter::EVENT_FIELDS;
 use tidings_store::Event;
 
-use self::{
-    fields::Field,
-    text::{MAX_LINE_CHARACTERS, one_line, shorten},
-};
-use crate::view::EventView;
+use self::text::{MAX_LINE_CHARACTERS, one_line, shorten};
 
 const MAX_SOURCE_CHARACTERS: usize = 4096;
 /// The fuel for one rendering. An instruction costs one unit, and so do 64 bytes of text. This is
@@ -200,11 +195,7 @@ impl<'a> TemplateContext<'a> {
     }
 
     fn fields(&self) -> &Value {
-        self.fields.get_or_init(|| {
-            let view = EventView::new(self.event.clone(), String::new());
-            let json = to_raw_value(&view).expect("its keys are strings");
-            Field::parse(&json).read()
-        })
+        self.fields.get_or_init(|| fields::of_event(self.event))
     }
 }
 

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use tidings_engine::ResourceId;
-use tidings_events::input::{Patch, ReadOnly};
+use tidings_events::input::{FewValues, Patch, ReadOnly};
 use tidings_operations::resources::{Announcement, ResourcePatch, ResourceView, Resources};
 use utoipa::{IntoParams, ToSchema};
 
@@ -19,7 +19,7 @@ struct ResourceFields {
     /// Strings, numbers, booleans or null. They appear in envelopes, in this order, after `id` and `name`.
     #[serde(default)]
     #[schema(value_type = Option<Object>)]
-    attributes: Patch<Map<String, Value>>,
+    attributes: Patch<FewValues<Map<String, Value>>>,
     #[serde(rename = "id")]
     #[schema(value_type = Option<String>, read_only)]
     _id: ReadOnly,
@@ -35,7 +35,7 @@ impl From<ResourceFields> for ResourcePatch {
     fn from(fields: ResourceFields) -> Self {
         Self {
             name: fields.name,
-            attributes: fields.attributes,
+            attributes: fields.attributes.map(|FewValues(attributes)| attributes),
         }
     }
 }

@@ -13,14 +13,17 @@ use serde_json::{
     value::{RawValue, to_raw_value},
 };
 use tidings_core::{
-    events::{CloudEvent, Extension},
+    events::{CloudEvent, EventData, Extension},
     standard,
     webhooks::{self, TrackerEvent},
 };
 use tidings_engine::ResourceId;
 use tidings_events::{
-    draft::{Draft, MAX_LONG_CHARACTERS, MAX_SHORT_CHARACTERS, ResourceDescription},
-    error::Result,
+    draft::{
+        CLOUD_EVENT_FIELDS, Draft, MAX_LONG_CHARACTERS, MAX_SHORT_CHARACTERS, ResourceDescription,
+        check_extension_count,
+    },
+    error::{Error, Result},
     input::json,
 };
 use tidings_transport::schemes::SourceScheme;
@@ -38,6 +41,12 @@ const RESOURCE_EXTENSIONS: [&str; 2] = ["resourceid", "mailboxid"];
 const TYPE_ALIASES: [&str; 3] = ["event_type", "eventType", "event"];
 /// Stands in for a `sent_at` that cannot be read, since the library requires one.
 const PLACEHOLDER_TIME: &str = "1970-01-01T00:00:00Z";
+
+/// Limits the values in the data of one of the Tracker's types. The library checks such data by
+/// parsing all of it, which takes some hundreds of bytes for each value.
+const MAX_TRACKER_VALUES: usize = 50_000;
+/// An `actor` with more values than this is kept as an extra field without being parsed.
+const MAX_ACTOR_VALUES: usize = 1000;
 
 /// The formats in which a source's body can come.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -108,8 +117,7 @@ impl BodyFormat {
     fn defines(self, name: &str, value: &RawValue) -> bool {
         match self {
             Self::CloudEvent => {
-                extra_fields::CLOUD_EVENT_FIELDS.contains(&name)
-                    || is_senders_extension(name, value)
+                CLOUD_EVENT_FIELDS.contains(&name) || is_senders_extension(name, value)
             }
             Self::TrackerDelivery => ["id", "event", "sent_at", "data"].contains(&name),
             Self::Envelope { .. } => {
@@ -186,6 +194,36 @@ impl<'a> SplitFields<'a> {
         }
     }
 
+    /// Refuses a body that the library would take far too much memory to parse.
+    fn check_cost(&self, format: BodyFormat) -> Result<()> {
+        if format == BodyFormat::CloudEvent {
+            let names = self.defined.keys();
+            let extensions = names.filter(|name| !CLOUD_EVENT_FIELDS.contains(&name.as_str()));
+            check_extension_count(extensions.count())?;
+        }
+
+        let is_trackers = format == BodyFormat::TrackerDelivery
+            || self
+                .event_type()
+                .is_some_and(|name| EventData::TYPES.contains(&name.as_str()));
+        if is_trackers
+            && let Some(data) = self.defined.get("data")
+            && json::count_values(data.get()) > MAX_TRACKER_VALUES
+        {
+            let problem = "must have at most 50,000 values in an event of the Tracker";
+            return Err(Error::invalid("data", problem));
+        }
+        Ok(())
+    }
+
+    /// The `type` that the library is given.
+    fn event_type(&self) -> Option<String> {
+        match self.replacements.iter().find(|(name, _)| name == "type") {
+            Some((_, replacement)) => replacement.clone(),
+            None => serde_json::from_str(self.defined.get("type")?.get()).ok(),
+        }
+    }
+
     /// Writes the defined fields, with their replacements, as a JSON object.
     fn defined_json(&self) -> String {
         let mut fields: IndexMap<&str, Cow<'a, RawValue>> = IndexMap::new();
@@ -238,8 +276,8 @@ fn parse_in_format(
     resource_name: &str,
 ) -> Result<(Draft, BodyFormat)> {
     let (defined, extra) = all_fields
-        .clone()
-        .into_iter()
+        .iter()
+        .map(|(name, &value)| (name.clone(), value))
         .partition(|(name, value)| format.defines(name, value));
     let mut fields = SplitFields {
         defined,
@@ -247,6 +285,7 @@ fn parse_in_format(
         replacements: Vec::new(),
     };
     fields.respell(format, headers, source);
+    fields.check_cost(format)?;
 
     let mut event = parse_defined_fields(body, &fields, format, headers, source)?;
     // A time that has been set aside leaves the event with the time of its arrival.
@@ -264,6 +303,7 @@ fn parse_in_format(
         }
         BodyFormat::Envelope { .. } => {
             if let Some(actor) = fields.defined.get("actor")
+                && !fields.extra.contains_key("actor")
                 && !is_plain_actor(actor)
             {
                 fields.keep_as_extra("actor");
@@ -298,17 +338,17 @@ fn parse_defined_fields(
     source: &str,
 ) -> Result<CloudEvent> {
     // The library rejects extra fields in a CloudEvent, and in a plain body with no `data`. It
-    // takes no body with a `type` for a Tracker delivery, even if that is null. Elsewhere it
-    // ignores extra fields.
-    let rejects_extra_fields = match format {
-        BodyFormat::CloudEvent => true,
+    // takes no body with a `type` for a Tracker delivery, even if that is null. In an
+    // envelope it would parse all of each extra field, to find a resource that is not used here.
+    // Elsewhere it ignores extra fields.
+    let must_omit_extra_fields = match format {
+        BodyFormat::CloudEvent | BodyFormat::Envelope { .. } => true,
         BodyFormat::Plain { .. } => !fields.defined.contains_key("data"),
         BodyFormat::TrackerDelivery => fields.extra.contains_key("type"),
-        BodyFormat::Envelope { .. } => false,
     };
 
-    let has_rejected_fields = rejects_extra_fields && !fields.extra.is_empty();
-    let received = if has_rejected_fields || !fields.replacements.is_empty() {
+    let has_omitted_fields = must_omit_extra_fields && !fields.extra.is_empty();
+    let received = if has_omitted_fields || !fields.replacements.is_empty() {
         let defined_only = fields.defined_json();
         webhooks::parse_any_webhook_request(defined_only.as_bytes(), headers, source)?
     } else {
@@ -346,6 +386,9 @@ fn webhook_id(headers: &HeaderMap) -> Option<String> {
 
 /// Whether the texts in an envelope's `actor` are within the limits of an event's.
 fn fits_actor_limits(actor: &RawValue) -> bool {
+    if json::count_values(actor.get()) > MAX_ACTOR_VALUES {
+        return false;
+    }
     let fields: Map<String, Value> = serde_json::from_str(actor.get()).unwrap_or_default();
     fields.iter().all(|(name, value)| {
         let allowed_length = match name.as_str() {

@@ -9,7 +9,7 @@ use std::fmt::Write;
 use indexmap::IndexMap;
 use serde_json::value::RawValue;
 use tidings_core::events::Extension;
-use tidings_events::draft::message::ORIGINAL_ID;
+use tidings_events::draft::{CLOUD_EVENT_FIELDS, message::ORIGINAL_ID};
 
 /// A body's top-level fields, unparsed and in their order.
 pub(super) type RawFields<'a> = IndexMap<String, &'a RawValue>;
@@ -19,19 +19,6 @@ const EXTRA_FIELDS: &str = "extrafields";
 /// The extensions that Tidings itself may add to a source's event.
 pub(super) const ADDED_ON_INGEST: [&str; 2] = [EXTRA_FIELDS, ORIGINAL_ID];
 
-/// The fields that the CloudEvents specification defines.
-pub(super) const CLOUD_EVENT_FIELDS: [&str; 10] = [
-    "specversion",
-    "id",
-    "source",
-    "type",
-    "time",
-    "subject",
-    "datacontenttype",
-    "dataschema",
-    "data",
-    "data_base64",
-];
 /// Extensions that mean something to Tidings or to the CloudEvents SDKs. A sender's field of the
 /// same name does not have that meaning, so it must not become one of them.
 const RESERVED_EXTENSIONS: [&str; 12] = [

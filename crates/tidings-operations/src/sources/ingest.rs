@@ -98,14 +98,23 @@ impl Ingest {
         }
         let now = self.clock.wall();
         let count_refusal = |_: &Error| self.metrics.count_source_refusal("signature");
-        if let Some(compression) = compression {
+        let _decompressed_permit = if let Some(compression) = compression {
+            let parser = &self.publishing.parser;
+            let permit = parser.admit_decompressed(sender.organization).await?;
+
             let (sender, headers) = (sender.clone(), headers.clone());
-            let verify = move || verify_compressed(&sender, &headers, compression, body, now);
-            body = run_blocking(verify).await?.inspect_err(count_refusal)?;
+            let verify = move || {
+                let verified = verify_compressed(&sender, &headers, compression, body, now);
+                (verified, permit)
+            };
+            let (verified, permit) = run_blocking(verify).await?;
+            body = verified.inspect_err(count_refusal)?;
+            Some(permit)
         } else {
             let verified = sender.verifier.verify(&headers, &body.bytes, now);
             verified.map_err(Error::from).inspect_err(count_refusal)?;
-        }
+            None
+        };
 
         let source_id = sender.source_id;
         let outcome = self.publish(sender, headers, body).await;
@@ -166,8 +175,10 @@ impl Ingest {
             Ok(ParsedPublication::single(checked, bytes.len()))
         };
 
-        let (publication, _quota_permits) =
-            self.publishing.parse_upload(trace, body, parse).await?;
+        let (publication, _quota_permits) = self
+            .publishing
+            .parse_upload(organization, trace, body, parse)
+            .await?;
         self.publishing.commit(organization, publication).await
     }
 

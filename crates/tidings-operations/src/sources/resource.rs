@@ -141,10 +141,21 @@ fn find_resource_field<'a>(extra: &'a RawFields<'_>, resource_name: &'a str) -> 
         .min()
 }
 
-/// Returns a field's value if that is an object.
+/// Returns a field's value if that is an object. A resource cannot hold an object or an array, so
+/// each of those in it is left unparsed, and an empty array stands in for it.
 fn object_field(fields: &RawFields<'_>, name: &str) -> Option<Map<String, Value>> {
-    let value = fields.get(name)?;
-    serde_json::from_str(value.get()).ok()
+    let members: RawFields<'_> = serde_json::from_str(fields.get(name)?.get()).ok()?;
+
+    let mut object = Map::with_capacity(members.len());
+    for (name, json) in members {
+        let value = if json.get().starts_with(['[', '{']) {
+            Value::Array(Vec::new())
+        } else {
+            serde_json::from_str(json.get()).ok()?
+        };
+        object.insert(name, value);
+    }
+    Some(object)
 }
 
 /// Returns a string or an integer as text, since senders write ids in both ways.

@@ -18,7 +18,7 @@ use tidings_store::{Event, EventFilter, Facets, PageRequest, Tx, Visibility};
 use tidings_transport::with_guard;
 use tokio::time::{Instant, sleep};
 
-use super::{Framing, StreamPosition, Streams, page, position};
+use super::{Framing, Listing, StreamPosition, Streams, page, position};
 use crate::{
     access::{EventRead, Within},
     query::EventQuery,
@@ -193,9 +193,9 @@ impl Subscriber {
         let after = self.position;
         let framing = self.streams.framing;
 
-        let read = async move |tx| {
+        let read = async move |tx: Tx| {
             let request = PageRequest::first(MAX_EVENTS_PER_READ);
-            let listing = page::read(
+            page::read(
                 &tx,
                 organization,
                 &filter,
@@ -203,17 +203,22 @@ impl Subscriber {
                 request,
                 MAX_BYTES_PER_READ,
             )
-            .await?;
+            .await
+        };
+        let render_all = move |listing: Listing<Event>| {
             let events = listing.page.items.into_iter();
-            Ok(RecentFrames {
+            RecentFrames {
                 after,
                 through: listing.last_sequence,
                 frames: events
                     .map(|event| render(framing, &catalog, event))
                     .collect(),
-            })
+            }
         };
-        let mut recent = self.streams.long_reads.read(organization, read).await?;
+        let long_reads = &self.streams.long_reads;
+        let mut recent = long_reads
+            .read_and_render(organization, read, render_all)
+            .await?;
 
         let bytes = recent.frames.iter().map(|frame| frame.text.len()).sum();
         let quota = &self.streams.frames.0;

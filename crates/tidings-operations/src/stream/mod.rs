@@ -23,7 +23,9 @@ use tidings_events::{
 use tidings_pipeline::{
     catalog::CurrentCatalog, clock::Clock, live::LiveChannels, long_reads::LongReads, quota::Quota,
 };
-use tidings_store::{EventFilter, MAX_PAGE_BYTES, Order, Page, PageRequest, Scope, Store};
+use tidings_store::{
+    Event, EventFilter, MAX_PAGE_BYTES, Order, Page, PageRequest, Scope, Store, Tx,
+};
 use utoipa::ToSchema;
 
 pub use self::{framing::Framing, list::ListQuery, page::Listing, position::StreamPosition};
@@ -61,26 +63,30 @@ impl Streams {
     pub async fn get(&self, permit: Within<EventRead>, sequence: i64) -> Result<EventDetails> {
         let catalog = self.catalog.get().await?;
         let deliveries = self.deliveries.clone();
+        let organization = permit.organization;
 
+        let read = async move |tx: Tx| -> Result<_> {
+            let event = tx
+                .event(organization, sequence, permit.caller.visibility())
+                .await?
+                .ok_or(Error::NotFound("event"))?;
+            let deliveries = if permit.caller.has(Scope::WebhookRead) {
+                Some(
+                    deliveries
+                        .of_event(&tx, &event, permit.caller.visibility())
+                        .await?,
+                )
+            } else {
+                None
+            };
+            Ok((event, deliveries))
+        };
         self.long_reads
-            .read(permit.organization, async move |tx| {
-                let event = tx
-                    .event(permit.organization, sequence, permit.caller.visibility())
-                    .await?
-                    .ok_or(Error::NotFound("event"))?;
-                let deliveries = if permit.caller.has(Scope::WebhookRead) {
-                    Some(
-                        deliveries
-                            .of_event(&tx, &event, permit.caller.visibility())
-                            .await?,
-                    )
-                } else {
-                    None
-                };
-                Ok(EventDetails {
+            .read_and_render(organization, read, move |(event, deliveries)| {
+                EventDetails {
                     event: catalog.view(event),
                     deliveries,
-                })
+                }
             })
             .await
     }
@@ -115,11 +121,12 @@ impl Streams {
             None => Order::NewestFirst,
         };
 
+        let read = async move |tx: Tx| {
+            page::read(&tx, organization, &filter, after, request, MAX_PAGE_BYTES).await
+        };
         self.long_reads
-            .read(organization, async move |tx| {
-                let listing =
-                    page::read(&tx, organization, &filter, after, request, MAX_PAGE_BYTES).await?;
-                Ok(listing.into_views(&catalog, order))
+            .read_and_render(organization, read, move |listing: Listing<Event>| {
+                listing.into_views(&catalog, order)
             })
             .await
     }

@@ -3,7 +3,10 @@
 
 mod history;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    sync::Arc,
+};
 
 use tidings_engine::{
     EndpointId, Time, destination::masking::mask_without_query, filter::Document,
@@ -13,7 +16,8 @@ use tidings_events::{
     error::{Error, Result},
     rules::TypeRules,
 };
-use tidings_store::{Endpoint, Event, Scope};
+use tidings_pipeline::directory::Snapshot;
+use tidings_store::{Endpoint, Event, Scope, Tx};
 
 use self::history::{EarlierSettings, History, Subscription};
 use super::{EventDetails, Streams};
@@ -81,21 +85,25 @@ impl Streams {
             .collect();
         let catalog = self.catalog.get().await?;
         let directory = self.deliveries.directory.clone();
+        let organization = permit.organization;
 
+        let read = async move |tx: Tx| -> Result<_> {
+            let event = tx
+                .event(organization, sequence, permit.caller.visibility())
+                .await?
+                .ok_or(Error::NotFound("event"))?;
+            let history = History::since(&tx, &event).await?;
+            let snapshot = directory.current(&tx, organization).await?;
+            Ok((event, history, snapshot))
+        };
+        let render = move |(event, history, snapshot): (Event, History, Arc<Snapshot>)| {
+            let by_age: BTreeMap<_, _> = snapshot.endpoints.iter().collect();
+            let endpoints = by_age.values().map(|target| &target.endpoint.record);
+            let rules = catalog.rules_of(&event.event_type);
+            explain(&event, rules, history, endpoints, &delivered)
+        };
         self.long_reads
-            .read(permit.organization, async move |tx| {
-                let event = tx
-                    .event(permit.organization, sequence, permit.caller.visibility())
-                    .await?
-                    .ok_or(Error::NotFound("event"))?;
-                let history = History::since(&tx, &event).await?;
-                let snapshot = directory.current(&tx, permit.organization).await?;
-
-                let by_age: BTreeMap<_, _> = snapshot.endpoints.iter().collect();
-                let endpoints = by_age.values().map(|target| &target.endpoint.record);
-                let rules = catalog.rules_of(&event.event_type);
-                Ok(explain(&event, rules, history, endpoints, &delivered))
-            })
+            .read_and_render(organization, read, render)
             .await
     }
 }

@@ -7,9 +7,9 @@ use tidings_events::{
     error::{Error, Result},
     view::EventView,
 };
-use tidings_store::{MAX_PAGE_BYTES, Order, Page, PageRequest, SearchCoverage};
+use tidings_store::{Event, MAX_PAGE_BYTES, Order, Page, PageRequest, SearchCoverage, Tx};
 
-use super::{Streams, page};
+use super::{Listing, Streams, page};
 use crate::{
     access::{EventRead, Within},
     query::EventQuery,
@@ -49,23 +49,24 @@ impl Streams {
         let catalog = self.catalog.get().await?;
         let must_cover_until = self.clock.now() - MAX_INDEX_LAG;
 
-        self.long_reads
-            .read(organization, async move |tx| {
-                // While the index is being rebuilt, a result from the index alone would look
-                // complete and not be.
-                let coverage = tx.search_coverage(organization, must_cover_until).await?;
-                filter.reads_unindexed = match coverage {
-                    SearchCoverage::Current => false,
-                    SearchCoverage::Behind => true,
-                    SearchCoverage::FarBehind => {
-                        return Err(Error::Overloaded("events that search has yet to index"));
-                    }
-                };
+        let read = async move |tx: Tx| -> Result<_> {
+            // While the index is being rebuilt, a result from the index alone would look complete
+            // and not be.
+            let coverage = tx.search_coverage(organization, must_cover_until).await?;
+            filter.reads_unindexed = match coverage {
+                SearchCoverage::Current => false,
+                SearchCoverage::Behind => true,
+                SearchCoverage::FarBehind => {
+                    return Err(Error::Overloaded("events that search has yet to index"));
+                }
+            };
 
-                let listing =
-                    page::read(&tx, organization, &filter, None, request, MAX_PAGE_BYTES).await?;
-                Ok(listing.into_views(&catalog, Order::NewestFirst).page)
-            })
+            page::read(&tx, organization, &filter, None, request, MAX_PAGE_BYTES).await
+        };
+        let render =
+            move |listing: Listing<Event>| listing.into_views(&catalog, Order::NewestFirst).page;
+        self.long_reads
+            .read_and_render(organization, read, render)
             .await
     }
 }

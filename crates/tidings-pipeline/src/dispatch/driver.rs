@@ -208,6 +208,7 @@ impl Lanes {
             Message::AskLastSeenSequence(organization, reply) => {
                 _ = reply.send(self.scheduler.last_seen_sequence(organization))
             }
+            Message::EvictIdle => self.scheduler.evict_idle(now),
             Message::Reset => self.scheduler = Scheduler::new(self.capacity),
         }
     }

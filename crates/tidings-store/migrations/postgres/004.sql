@@ -72,6 +72,9 @@ CREATE INDEX waiting_replayed ON waiting (endpoint, sequence) WHERE replayed;
 -- since been set back.
 ALTER TABLE waiting ADD COLUMN retry_delay BIGINT;
 
+-- Changes whenever the type is saved, so that a node reads only the types that have changed.
+ALTER TABLE event_types ADD COLUMN revision BIGINT NOT NULL DEFAULT 0;
+
 -- What the nodes remember of their clocks. See `ClockMark`.
 CREATE TABLE clock_marks (
     name TEXT PRIMARY KEY,

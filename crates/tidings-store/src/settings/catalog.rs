@@ -24,6 +24,9 @@ record! {
         pub configured: bool,
         pub created_at: Time,
         pub updated_at: Time,
+        /// A random number that is drawn anew whenever the entry is saved. A node compares it with
+        /// that of its own copy.
+        pub revision: i64,
     }
 }
 
@@ -42,6 +45,7 @@ impl CatalogEntry {
             configured: false,
             created_at: now,
             updated_at: now,
+            revision: 0,
         }
     }
 }
@@ -78,6 +82,23 @@ impl Tx {
         })
         .await?;
         Ok(entries)
+    }
+
+    /// Returns every type's name and revision, in no particular order.
+    pub async fn catalog_revisions(&self) -> Result<Vec<(EventType, i64)>> {
+        self.query_all("SELECT name, revision FROM event_types", &[])
+            .await
+    }
+
+    /// Reads the entries with these names, however large they are together.
+    pub async fn each_catalog_entry(&self, names: &[EventType]) -> Result<Vec<CatalogEntry>> {
+        if names.is_empty() {
+            return Ok(Vec::new());
+        }
+        let keys = names.iter().map(|name| params![*name].to_vec()).collect();
+        let found = self.find_each::<CatalogEntry>("name = ?1", keys).await?;
+        let entries = found.into_iter().flatten().map(|stored| stored.record);
+        Ok(entries.collect())
     }
 
     pub async fn catalog(&self) -> Result<Vec<Stored<CatalogEntry>>> {

@@ -7,14 +7,13 @@ use std::{
     time::{Duration, UNIX_EPOCH},
 };
 
-use futures_util::FutureExt;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use tidings_core::{Data, EventTime, events::CloudEvent, standard, webhooks};
 use tidings_events::{
     catalog::Catalog,
     draft::Draft,
     publication::{self, ContentMode},
-    schema::{SchemaBudget, SchemaCache},
+    schema::SchemaBudget,
 };
 
 use crate::config::{Config, Layer};
@@ -27,9 +26,7 @@ const NOW_SECONDS: u32 = 1000;
 /// The catalogue of a new installation with the default settings.
 static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
     let config = Config::load(Layer::default(), None).unwrap();
-    Catalog::new(Vec::new(), &config.catalog, &SchemaCache::default())
-        .now_or_never()
-        .unwrap()
+    Catalog::empty(config.catalog.clone())
 });
 
 /// Checks the parsers of published events, in each form that a request may have.

@@ -140,7 +140,7 @@ impl Server {
 
         let is_new_store = apply_config(&node, &config, &supervisor).await?;
         take_partitions(&node, &mut supervisor).await?;
-        // The first request is not to wait for the schemas to be compiled.
+        // The first request is not to wait for the catalogue to be read.
         node.catalog.get().await?;
 
         let public_url = config

@@ -64,6 +64,7 @@ pub(super) fn build(
         store: node.store.clone(),
         catalog: node.catalog.clone(),
         committer: node.committer.clone(),
+        parser: Arc::default(),
     });
     // Scrapes have a connection of their own, so that they do not hold up the drain.
     let scraped_outbox = outbox_url.as_ref().map(|url| Arc::new(Outbox::new(url)));

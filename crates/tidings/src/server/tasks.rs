@@ -122,6 +122,8 @@ impl Node {
             clock: self.clock.clone(),
             transport: self.transport.clone(),
             live: self.live.clone(),
+            dispatcher: self.dispatcher.clone(),
+            caches: self.caches.clone(),
         }
     }
 

@@ -124,3 +124,48 @@ async fn types_and_plans_follow_the_file_but_what_the_api_set_wins() {
         assert_eq!(plan["maxEndpoints"], max_endpoints);
     }
 }
+
+#[tokio::test]
+async fn each_edit_is_in_force_at_once_and_leaves_the_other_types_as_they_are() {
+    let server = TestServer::start("").await;
+    let operator = &server.operator;
+    let requiring = |field: &str| json!({"schema": {"required": [field]}});
+    let status_of = async |event_type: &str, field: &str| {
+        let event = json!({"type": event_type, "data": {field: 1}});
+        server.acme.post("/api/events", event).await.status
+    };
+    let other = operator.put("/api/event-types/other", requiring("x")).await;
+    other.expect_status(201);
+
+    // The clock stands still, so every edit has the same `updatedAt`.
+    let path = "/api/event-types/edited";
+    for (field, is_deleted_first) in [("a", false), ("b", false), ("c", true)] {
+        if is_deleted_first {
+            operator.delete(path).await.expect_status(204);
+        }
+        operator.put(path, requiring(field)).await;
+
+        assert_eq!(status_of("edited", field).await, 202);
+        assert_eq!(status_of("edited", "x").await, 422);
+        assert_eq!(status_of("other", field).await, 422);
+    }
+}
+
+#[tokio::test]
+async fn the_first_events_after_a_restart_are_checked_against_their_schemas() {
+    let server = TestServer::start("").await;
+    for name in ["a", "b", "c"] {
+        let path = format!("/api/event-types/{name}");
+        let fields = json!({"schema": {"required": [name]}});
+        server.operator.put(&path, fields).await.expect_status(201);
+    }
+
+    let server = server.restart("").await;
+
+    let batch = json!([{"type": "a", "data": {"a": 1}}, {"type": "b", "data": {}}]);
+    let response = server.acme.post("/api/events", batch).await;
+    assert!(response.expect_problem(422, "invalid").contains("data.b"));
+    let large = json!({"type": "c", "data": {"text": "x".repeat(100_000)}});
+    let response = server.acme.post("/api/events", large).await;
+    response.expect_invalid("data.c");
+}

@@ -229,3 +229,31 @@ async fn an_invalid_event_names_its_attribute_and_stores_nothing() {
 
     assert_eq!(server.count_published(), 0);
 }
+
+#[tokio::test]
+async fn an_event_may_have_100_extensions_and_no_more() {
+    let server = TestServer::start("").await;
+    let with_extensions = |count: usize| {
+        let extensions = (0..count).map(|number| (format!("x{number}"), json!(1)));
+        cloud_event("1", extensions.collect())
+    };
+
+    for count in [101, 80_000] {
+        let event = with_extensions(count);
+        let batch = json!([event]);
+        for (content_type, body) in [
+            (STRUCTURED, &event),
+            ("application/json", &event),
+            (BATCH, &batch),
+        ] {
+            let publisher = server.acme.with_header("content-type", content_type);
+            let response = publisher.publish_raw(body.to_string()).await;
+            let detail = response.expect_problem(422, "invalid");
+            assert!(detail.contains("at most 100 CloudEvents extensions"));
+        }
+    }
+
+    let sequence = server.acme.publish_event(with_extensions(100)).await;
+    let event = server.acme.get(&format!("/api/events/{sequence}")).await;
+    assert_eq!(event["extensions"].as_object().unwrap().len(), 100);
+}

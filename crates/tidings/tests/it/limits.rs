@@ -3,6 +3,7 @@
 
 mod heads;
 mod pages;
+mod shapes;
 
 use http::Method;
 use serde_json::{Value, json};

@@ -271,3 +271,29 @@ async fn the_largest_batch_passes_an_ordinary_schema_with_patterns() {
         .await
         .expect_status(202);
 }
+
+#[tokio::test]
+async fn data_is_compared_by_its_value_however_it_is_written() {
+    let server = TestServer::start("").await;
+    let schema = json!({"properties": {
+        "same": {"const": {"a": [1, "é", null], "b": true}},
+        "set": {"uniqueItems": true},
+        "last": {"type": "string"},
+    }});
+    set_schema(&server.operator, schema).await;
+
+    for (data, status) in [
+        (r#"{"same":{"b":true,"\u0061":[1.0,"\u00e9",null]}}"#, 202),
+        (r#"{"same":{"b":true,"a":[1,"é"]}}"#, 422),
+        (r#"{"set":[1,"1",[1],{"1":1},true,100,1.5]}"#, 202),
+        (r#"{"set":[100,1e2]}"#, 422),
+        (r#"{"set":[0,-0]}"#, 422),
+        (r#"{"set":[{"a":1,"b":2},{"b":2,"a":1}]}"#, 422),
+        (r#"{"last":1,"last":"text"}"#, 202),
+        (r#"{"last":"text","last":1}"#, 422),
+    ] {
+        let body = event(json!("DATA")).to_string().replace(r#""DATA""#, data);
+        let response = server.acme.publish_raw(body).await;
+        assert_eq!(response.status, status, "{data}: {}", response.text);
+    }
+}

@@ -7,6 +7,7 @@ mod duplicates;
 mod expiry;
 mod loops;
 mod secrets;
+mod sizes;
 mod spellings;
 
 use http::{HeaderMap, Method};

@@ -37,8 +37,8 @@ struct StartedDelivery {
 
 pub(super) struct Lane<T> {
     pub organization: OrganizationSerial,
-    /// The endpoint's settings. They are `None` until the first refill after the server starts, and
-    /// once the endpoint is deleted.
+    /// The endpoint's settings. They are `None` while the scheduler lacks the organization's, which
+    /// the first refill brings, and once the endpoint is deleted.
     pub settings: Option<LaneSettings>,
     /// The ready deliveries, by track.
     queues: [TrackQueue<T>; Track::ALL.len()],

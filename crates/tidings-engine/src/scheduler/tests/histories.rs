@@ -143,6 +143,10 @@ fn run_random_history(seed: u64) -> Simulation {
 
     for _ in 0..ACTIONS_PER_HISTORY {
         random_action(&mut sim, &mut random);
+        // Two in three of the histories evict whenever they can.
+        if !(seed / 6).is_multiple_of(3) {
+            sim.evict_idle();
+        }
     }
     sim
 }

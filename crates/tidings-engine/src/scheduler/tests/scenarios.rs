@@ -256,3 +256,50 @@ fn an_ordered_replay_waits_for_a_delivery_that_a_resend_still_has_in_flight() {
 
     assert_eq!(sim.checker.started_sequences()[3..], [1, 1, 2, 3]);
 }
+
+#[test]
+fn an_idle_organization_is_evicted_and_its_next_event_is_not_read_back() {
+    let mut sim = one_organization();
+    sim.publish_many(ENDPOINT, 1);
+    sim.drain();
+
+    sim.evict_idle();
+
+    assert_eq!(sim.scheduler.organizations.len(), 0);
+    assert_eq!(sim.scheduler.slots.account_count(), 0);
+    assert_eq!(sim.scheduler.memory.account_count(), 0);
+    sim.publish_many(ENDPOINT, 1);
+    assert_eq!(sim.checker.started_sequences(), [1, 2]);
+    assert_eq!(sim.refill_reads, 0);
+}
+
+#[test]
+fn a_late_commit_does_not_bring_back_the_settings_from_before_an_eviction() {
+    let mut sim = one_organization();
+    sim.publish(ENDPOINT);
+    sim.change_settings(0, |settings| settings.lane.is_paused = true);
+    sim.evict_idle();
+
+    sim.run_all_steps();
+    assert!(sim.checker.starts.is_empty());
+
+    sim.change_settings(0, |settings| settings.lane.is_paused = false);
+    sim.drain();
+    assert_eq!(sim.checker.started_sequences(), [1]);
+}
+
+#[test]
+fn eviction_does_not_reset_an_organizations_rate() {
+    let mut sim = one_organization();
+    sim.change_settings(0, |settings| settings.rate = Some(Rate::per_minute(1)));
+    sim.publish_many(ENDPOINT, 1);
+    sim.succeed_until_idle();
+
+    sim.advance_clock(30_000);
+    sim.evict_idle();
+    sim.publish_many(ENDPOINT, 1);
+    assert_eq!(sim.checker.started_sequences(), [1]);
+
+    sim.advance_clock(30_000);
+    assert_eq!(sim.checker.started_sequences(), [1, 2]);
+}

@@ -256,6 +256,11 @@ impl Simulation {
             .set_partitions(self.held, Inventory::default(), self.now);
     }
 
+    pub fn evict_idle(&mut self) {
+        self.scheduler.evict_idle(self.now);
+        self.run_commands();
+    }
+
     pub fn advance_clock(&mut self, milliseconds: i64) {
         self.now.0 += milliseconds;
         self.run_commands();
@@ -269,6 +274,11 @@ impl Simulation {
                     settings, delivery, ..
                 } => {
                     assert!(self.held.contains(delivery.key.organization()));
+                    assert_eq!(
+                        settings.version,
+                        self.store.settings_of(delivery.key.endpoint).version,
+                        "started with outdated settings"
+                    );
                     self.generations
                         .insert(delivery.key, settings.lane.generation);
                     self.checker.on_started(&self.store, delivery, self.now);

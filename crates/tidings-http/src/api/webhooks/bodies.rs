@@ -10,7 +10,7 @@ use tidings_engine::{
 use tidings_events::{
     error::Result,
     formats::Format,
-    input::{NamedResource, Object, Patch, ReadOnly},
+    input::{FewValues, NamedResource, Object, Patch, ReadOnly},
 };
 use tidings_operations::endpoints::{
     CreateEndpoint, EndpointPatch, ImmutableFields, NewAuthHeader, RestatedResource, RetryView,
@@ -66,7 +66,7 @@ pub struct EndpointFields {
     /// Up to 10 JSON pointers into the event, each with the values that it allows. All must match.
     #[serde(default)]
     #[schema(value_type = Option<BTreeMap<String, Vec<Value>>>, example = json!({"/data/priority": ["high", "urgent"]}))]
-    filter: Patch<Filter>,
+    filter: Patch<FewValues<Filter>>,
     #[serde(default)]
     #[schema(value_type = Option<AuthHeader>)]
     auth_header: Patch<Object<AuthHeader>>,
@@ -166,7 +166,7 @@ impl EndpointFields {
             active: self.active,
             paused: self.paused,
             ordered: self.ordered,
-            filter: self.filter,
+            filter: self.filter.map(|FewValues(filter)| filter),
             auth_header: self.auth_header.map(|Object(header)| header.into()),
             format: self.format,
             signatures: self.signatures,
