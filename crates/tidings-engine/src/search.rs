@@ -15,6 +15,18 @@ use crate::text;
 /// word, since it is punctuation itself.
 const GAP: &str = "·";
 
+/// Whether each byte is an ASCII letter or digit. Comparing with the three ranges would take
+/// branches, which cannot be predicted in ids and encoded data.
+const IS_WORD_BYTE: [bool; 256] = {
+    let mut table = [false; 256];
+    let mut byte = 0;
+    while byte < table.len() {
+        table[byte] = (byte as u8).is_ascii_alphanumeric();
+        byte += 1;
+    }
+    table
+};
+
 /// Whether the letter is of a script in which spaces do not mark every word: Chinese, Japanese,
 /// Thai, Lao, Khmer, Burmese and their like, and Korean, which joins its particles to a word.
 ///
@@ -54,6 +66,10 @@ impl Words {
     /// A [half-space](text::HALF_SPACE) ends a word. People often leave it out when they type, so
     /// what it divides is also added in one piece.
     pub fn add(&mut self, value: &str) {
+        if value.is_ascii() {
+            self.push_ascii_value(value);
+            return;
+        }
         if !value.contains(text::HALF_SPACE) {
             self.push_value(value);
             return;
@@ -63,6 +79,30 @@ impl Words {
             if piece.contains(text::HALF_SPACE) {
                 self.push_value(piece);
             }
+        }
+    }
+
+    /// Does what [`Self::push_value`] does, a word at a time and not a character at a time.
+    fn push_ascii_value(&mut self, value: &str) {
+        let length_before = self.text.len();
+        self.text.reserve(value.len() + 2);
+
+        let mut start = 0;
+        for word in value
+            .as_bytes()
+            .split(|&byte| !IS_WORD_BYTE[usize::from(byte)])
+        {
+            if !word.is_empty() {
+                self.text.push_str(&value[start..start + word.len()]);
+                self.text.push(' ');
+            }
+            start += word.len() + 1;
+        }
+        self.text[length_before..].make_ascii_lowercase();
+
+        // An empty word ends the value.
+        if self.text.len() > length_before {
+            self.text.push(' ');
         }
     }
 
@@ -111,7 +151,8 @@ impl Words {
     /// it was written.
     pub fn add_json(&mut self, json: &str) {
         let mut rest = json;
-        while let Some(start) = rest.find(|c: char| c == '"' || c.is_ascii_alphanumeric()) {
+        let begins_value = |byte: u8| byte == b'"' || byte.is_ascii_alphanumeric();
+        while let Some(start) = rest.bytes().position(begins_value) {
             let end = start + value_length(&rest[start..]);
             let value = &rest[start..end];
             rest = &rest[end..];
@@ -171,14 +212,13 @@ fn value_length(json: &str) -> usize {
             .unwrap_or(json.len());
     };
 
-    let mut is_escaped = false;
-    for (length, byte) in string.bytes().enumerate() {
-        match byte {
-            _ if is_escaped => is_escaped = false,
-            b'\\' => is_escaped = true,
+    for (length, _) in string.match_indices('"') {
+        let before = string[..length].bytes().rev();
+        let backslashes = before.take_while(|&byte| byte == b'\\').count();
+        let is_escaped = backslashes % 2 == 1;
+        if !is_escaped {
             // The two quotes count too.
-            b'"' => return length + 2,
-            _ => {}
+            return length + 2;
         }
     }
     json.len()
@@ -263,6 +303,23 @@ mod tests {
             ),
         ] {
             assert_eq!(words_of_json(json).text, expected);
+        }
+    }
+
+    #[test]
+    fn ascii_has_the_same_words_by_either_way_of_splitting() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for length in 0..300 {
+            let value: String = (0..length % 30)
+                .map(|_| random.char('\0'..='\x7f'))
+                .collect();
+            let mut by_word = Words::default();
+            let mut by_character = Words::default();
+
+            by_word.push_ascii_value(&value);
+            by_character.push_value(&value);
+
+            assert_eq!(by_word.text, by_character.text, "{value:?}");
         }
     }
 

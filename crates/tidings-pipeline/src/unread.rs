@@ -62,15 +62,14 @@ impl UnreadStreams {
     }
 
     pub(crate) async fn wait_for_any(&self, reader: Reader) {
-        let marks = self.marks(reader);
-        while marks
-            .streams
-            .lock()
-            .as_ref()
-            .is_some_and(BTreeSet::is_empty)
-        {
-            marks.marked.notified().await;
+        while !self.has_any(reader) {
+            self.marks(reader).marked.notified().await;
         }
+    }
+
+    pub(crate) fn has_any(&self, reader: Reader) -> bool {
+        let streams = self.marks(reader).streams.lock();
+        streams.as_ref().is_none_or(|streams| !streams.is_empty())
     }
 
     /// Clears the reader's marks and returns them. `None` means that it must ask the store which

@@ -1,15 +1,15 @@
 //! Searching a stream for words and phrases.
 
-use std::time::Duration;
+use std::{ops::ControlFlow, time::Duration};
 
-use tidings_engine::search;
+use tidings_engine::{OrganizationSerial, search};
 use tidings_events::{
     error::{Error, Result},
     view::EventView,
 };
-use tidings_store::{Event, MAX_PAGE_BYTES, Order, Page, PageRequest, SearchCoverage, Tx};
+use tidings_store::{Event, Order, Page, PageRequest, SearchCoverage, TextSearch, Tx};
 
-use super::{Listing, Streams, page};
+use super::{Listing, Streams, position};
 use crate::{
     access::{EventRead, Within},
     query::EventQuery,
@@ -32,41 +32,71 @@ impl Streams {
         text: &str,
         request: PageRequest,
     ) -> Result<Page<EventView>> {
-        let mut filter = query.into_filter(&permit.caller)?;
-        filter.phrases = search::parse(text);
-        if filter.phrases.is_empty() {
+        let filter = query.into_filter(&permit.caller)?;
+        let phrases = search::parse(text);
+        if phrases.is_empty() {
             return Ok(Page {
                 items: Vec::new(),
                 next: None,
             });
         }
-        if filter.phrases.len() > MAX_PHRASES {
+        if phrases.len() > MAX_PHRASES {
             let problem = format!("must have at most {MAX_PHRASES} different words and phrases");
             return Err(Error::invalid("q", problem));
         }
 
         let organization = permit.organization;
-        let catalog = self.catalog.get().await?;
         let must_cover_until = self.clock.now() - MAX_INDEX_LAG;
-
-        let read = async move |tx: Tx| -> Result<_> {
+        let begin = async move |tx: Tx| {
             // While the index is being rebuilt, a result from the index alone would look complete
             // and not be.
             let coverage = tx.search_coverage(organization, must_cover_until).await?;
-            filter.reads_unindexed = match coverage {
-                SearchCoverage::Current => false,
-                SearchCoverage::Behind => true,
-                SearchCoverage::FarBehind => {
-                    return Err(Error::Overloaded("events that search has yet to index"));
-                }
+            if coverage == SearchCoverage::FarBehind {
+                return Err(Error::Overloaded("events that search has yet to index"));
+            }
+
+            let extent = position::read_extent(&tx, organization).await?;
+            let search = tx
+                .begin_search(organization, filter, phrases, extent, coverage, request)
+                .await?;
+            Ok((search, extent.head))
+        };
+        let (search, head) = self.long_reads.read(organization, begin).await?;
+        self.finish_search(organization, search, head).await
+    }
+
+    /// Runs a search's slices until it has its page. Each slice takes a turn of its own among the
+    /// long reads, and the search stops between two if the caller has gone.
+    async fn finish_search(
+        &self,
+        organization: OrganizationSerial,
+        mut search: TextSearch,
+        last_sequence: i64,
+    ) -> Result<Page<EventView>> {
+        loop {
+            let catalog = self.catalog.get().await?;
+            let read = async move |tx: Tx| -> Result<_> {
+                let mut search = search;
+                let page = tx.continue_search(&mut search).await?;
+                Ok((search, page))
+            };
+            let render = move |(mut search, page): (TextSearch, Option<Page<Event>>)| {
+                let Some(page) = page else {
+                    search.recheck();
+                    return ControlFlow::Continue(search);
+                };
+                let listing = Listing {
+                    page,
+                    last_sequence,
+                };
+                ControlFlow::Break(listing.into_views(&catalog, Order::NewestFirst).page)
             };
 
-            page::read(&tx, organization, &filter, None, request, MAX_PAGE_BYTES).await
-        };
-        let render =
-            move |listing: Listing<Event>| listing.into_views(&catalog, Order::NewestFirst).page;
-        self.long_reads
-            .read_and_render(organization, read, render)
-            .await
+            let slice = self.long_reads.read_and_render(organization, read, render);
+            match slice.await? {
+                ControlFlow::Continue(unfinished) => search = unfinished,
+                ControlFlow::Break(page) => return Ok(page),
+            }
+        }
     }
 }

@@ -4,7 +4,7 @@ use tidings_engine::{OrganizationSerial, Time};
 use tidings_events::error::Result;
 use tidings_store::{Reader, Tx};
 
-use super::{NO_ORGANIZATION, Readers, audit, inbox, search};
+use super::{NO_ORGANIZATION, Readers, audit, inbox, search, skips::OnSkip};
 
 /// What came of taking a batch of several streams.
 pub(super) struct TakenBatches {
@@ -12,6 +12,8 @@ pub(super) struct TakenBatches {
     pub passed_over: Vec<OrganizationSerial>,
     /// The streams that have more events than were taken.
     pub unfinished: Vec<OrganizationSerial>,
+    /// The streams that had nothing for the reader, and whose positions have been left to move later.
+    pub deferred: Vec<OrganizationSerial>,
     /// When the oldest event in the batches was accepted.
     pub oldest_event: Option<Time>,
 }
@@ -22,15 +24,20 @@ impl Readers {
         &self,
         reader: Reader,
         organizations: Vec<OrganizationSerial>,
+        on_skip: OnSkip,
     ) -> Result<TakenBatches> {
         let read = async move |tx: Tx| Ok(tx.next_reader_batches(reader, &organizations).await?);
         let mut batches = Vec::new();
         let mut passed_over = Vec::new();
+        let mut deferred = Vec::new();
         for batch in self.long_reads.read(NO_ORGANIZATION, read).await? {
-            if batch.through > batch.after {
-                batches.push(batch);
-            } else {
+            let is_skip = batch.events.is_empty() && batch.through == batch.head;
+            if batch.through == batch.after {
                 passed_over.push(batch.organization);
+            } else if is_skip && on_skip == OnSkip::Defer {
+                deferred.push(batch.organization);
+            } else {
+                batches.push(batch);
             }
         }
         // The positions' rows are locked in this order.
@@ -62,6 +69,7 @@ impl Readers {
         Ok(TakenBatches {
             passed_over,
             unfinished,
+            deferred,
             oldest_event,
         })
     }

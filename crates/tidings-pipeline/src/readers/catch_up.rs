@@ -4,7 +4,7 @@ use tidings_engine::OrganizationSerial;
 use tidings_events::error::{Error, Result};
 use tidings_store::{Reader, Tx};
 
-use super::Readers;
+use super::{Readers, skips::OnSkip};
 use crate::quota::Quota;
 
 /// Lets requests do one batch of a reader's work at a time, so that commits of events come in
@@ -40,7 +40,8 @@ impl Readers {
             }
 
             let _permit = self.catch_ups.0.acquire(organization, 1).await?;
-            self.take_batches(Reader::Audit, vec![organization]).await?;
+            self.take_batches(Reader::Audit, vec![organization], OnSkip::Store)
+                .await?;
         }
     }
 }

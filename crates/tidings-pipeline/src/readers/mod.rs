@@ -13,14 +13,16 @@ mod inbox;
 mod output;
 mod pace;
 mod search;
+mod skips;
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::{BTreeSet, HashMap, VecDeque},
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use pace::Pace;
+use skips::DeferredSkips;
 use tidings_engine::{OrganizationSerial, Partitions};
 use tidings_events::error::{Error, Result};
 use tidings_store::{Reader, Store, StoreError, Tx};
@@ -33,12 +35,11 @@ use crate::{
 
 pub use catch_up::CatchUpQueue;
 
-/// The time from one pass to the next while a reader keeps up. The next batches gather meanwhile.
-const PASS_INTERVAL: Duration = Duration::from_millis(200);
 /// How long a reader waits after it could not reach the store.
 const PAUSE_AFTER_OUTAGE: Duration = Duration::from_secs(1);
 /// How long a reader leaves a stream alone after it has failed on that stream.
 const PAUSE_AFTER_STREAM_FAILURE: Duration = Duration::from_secs(5);
+/// Limits the streams that one read looks at.
 const MAX_STREAMS_AT_ONCE: usize = 256;
 /// The serial under which the readers queue for long reads. No organization has it.
 const NO_ORGANIZATION: OrganizationSerial = OrganizationSerial(-1);
@@ -59,14 +60,23 @@ impl Readers {
     pub async fn run(self: Arc<Self>, reader: Reader) {
         let mut pace = Pace::new();
         let mut failed_at = HashMap::new();
+        let mut skips = DeferredSkips::new(Instant::now());
         loop {
-            self.unread.wait_for_any(reader).await;
+            if !self.unread.has_any(reader) {
+                if skips.is_empty() {
+                    self.unread.wait_for_any(reader).await;
+                }
+                skips.note_idle(Instant::now());
+            }
 
             let began = Instant::now();
-            match self.run_pass(reader, &mut pace, &mut failed_at).await {
+            match self
+                .run_pass(reader, &mut pace, &mut skips, &mut failed_at)
+                .await
+            {
                 Ok(has_caught_up) => {
                     if has_caught_up {
-                        sleep(PASS_INTERVAL.saturating_sub(began.elapsed())).await;
+                        pace.wait_for_next_pass(&self.unread, began).await;
                     }
                 }
                 Err(error) => {
@@ -85,11 +95,12 @@ impl Readers {
     /// Takes one batch of each stream that has grown. Returns whether that was enough for all of
     /// them.
     ///
-    /// `failed_at` has the streams on which the reader has lately failed, which are skipped.
+    /// `failed_at` has the streams on which the reader has lately failed, which are left out.
     async fn run_pass(
         &self,
         reader: Reader,
         pace: &mut Pace,
+        skips: &mut DeferredSkips,
         failed_at: &mut HashMap<OrganizationSerial, Instant>,
     ) -> Result<bool> {
         let marked = self.unread.take(reader);
@@ -98,6 +109,8 @@ impl Readers {
             Some(marked) => marked,
             None => self.lagging_streams(reader, held).await?,
         };
+        let mut unread = BTreeSet::from_iter(unread);
+        let on_skip = skips.begin_pass(Instant::now(), &mut unread);
 
         failed_at.retain(|_, time| time.elapsed() < PAUSE_AFTER_STREAM_FAILURE);
         let mut queue: VecDeque<_> = unread
@@ -108,14 +121,28 @@ impl Readers {
             .collect();
 
         let mut has_caught_up = true;
+        let mut has_failed = false;
         let mut streams_at_once = MAX_STREAMS_AT_ONCE;
         while !queue.is_empty() {
-            let count = queue.len().min(streams_at_once);
+            let count = if has_failed {
+                1
+            } else {
+                queue.len().min(streams_at_once)
+            };
             let organizations: Vec<_> = queue.drain(..count).collect();
 
             let began = Instant::now();
-            let to_retry = match self.take_batches(reader, organizations.clone()).await {
+            let to_retry = match self
+                .take_batches(reader, organizations.clone(), on_skip)
+                .await
+            {
                 Ok(taken) => {
+                    // Looking at a stream is wasted if the read has no room for it. So the next
+                    // read looks at not many more than this one could take.
+                    let served = count - taken.passed_over.len();
+                    streams_at_once = (2 * served).clamp(1, MAX_STREAMS_AT_ONCE);
+
+                    skips.extend(taken.deferred);
                     for organization in taken.unfinished {
                         has_caught_up = false;
                         self.unread.mark_for(reader, organization);
@@ -144,7 +171,7 @@ impl Readers {
                 // The fault may lie with one stream, which must not hold up the others. So the rest
                 // of this pass takes them one by one.
                 Err(_) => {
-                    streams_at_once = 1;
+                    has_failed = true;
                     organizations
                 }
             };

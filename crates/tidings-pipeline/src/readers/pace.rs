@@ -1,6 +1,6 @@
 //! Making a reader rest while the node is busy with events and attempts.
 //!
-//! The rest shrinks as the reader falls behind. So a burst of webhooks goes first, and a lasting
+//! A reader that keeps up also makes fewer passes then. The rest shrinks as the reader falls behind. So a burst of webhooks goes first, and a lasting
 //! load is still read.
 
 use std::time::{Duration, Instant};
@@ -10,6 +10,11 @@ use tokio::time::sleep;
 
 use crate::{clock::Clock, unread::UnreadStreams};
 
+/// The time from one pass to the next while a reader keeps up. The next batches gather meanwhile.
+const PASS_INTERVAL: Duration = Duration::from_millis(200);
+/// That time on a busy node. Each stream in a pass has a cost of its own, which larger batches
+/// spread over more events.
+const BUSY_PASS_INTERVAL: Duration = Duration::from_secs(1);
 /// The shortest time over which the node's work is measured.
 const MEASURING_TIME: Duration = Duration::from_millis(200);
 /// A node is busy while it does more work than this in a second. Work is counted in attempts, by
@@ -47,9 +52,7 @@ impl Pace {
         time_worked: Duration,
         oldest_event: Option<Time>,
     ) {
-        if self.measured_at.elapsed() >= MEASURING_TIME {
-            self.measure(unread);
-        }
+        self.measure_if_due(unread);
 
         let lag = oldest_event.map_or(Duration::ZERO, |accepted_at| clock.now().since(accepted_at));
         let lag_to_spare = MAX_LAG.saturating_sub(lag);
@@ -59,7 +62,23 @@ impl Pace {
         }
     }
 
-    fn measure(&mut self, unread: &UnreadStreams) {
+    /// Waits after a pass that has caught up. A wait on a busy node ends early once the node is not
+    /// busy any more.
+    pub async fn wait_for_next_pass(&mut self, unread: &UnreadStreams, pass_began: Instant) {
+        sleep(PASS_INTERVAL.saturating_sub(pass_began.elapsed())).await;
+        self.measure_if_due(unread);
+
+        while self.is_busy && pass_began.elapsed() < BUSY_PASS_INTERVAL {
+            sleep(MEASURING_TIME).await;
+            self.measure_if_due(unread);
+        }
+    }
+
+    fn measure_if_due(&mut self, unread: &UnreadStreams) {
+        if self.measured_at.elapsed() < MEASURING_TIME {
+            return;
+        }
+
         let now = Instant::now();
         let total_work = unread.total_work();
         let work_done = (total_work - self.total_work) as f64;

@@ -33,9 +33,6 @@ impl Sweeper {
         }
 
         self.trim_search_index().await?;
-        if self.cluster.held_partitions().has_first_partition() {
-            self.store.rotate_index_halves().await?;
-        }
         self.prune_audit_logs(now - self.settings.get().audit_retention)
             .await?;
         self.expire_records(horizon).await?;
@@ -126,7 +123,7 @@ impl Sweeper {
             .read(async move |tx| tx.index_trims(held).await)
             .await?;
         while !trims.is_empty() {
-            trims = self.store.trim_index(trims, SLICE_ROWS).await?;
+            trims = self.store.trim_index(trims).await?;
         }
         Ok(())
     }

@@ -33,6 +33,11 @@ CREATE TABLE idempotency_keys (
 ) STRICT;
 CREATE INDEX idempotency_keys_by_age ON idempotency_keys (accepted_at);
 
+-- The readers of the inboxes and the audit log find their events by these, and read no other event's row. `+ 0` keeps
+-- them off the index of all events.
+CREATE INDEX events_to_notify ON events (organization + 0, sequence) WHERE notifies;
+CREATE INDEX events_to_audit ON events (organization + 0, sequence) WHERE audited;
+
 -- Events of `skribly` sources that retention has removed, by a digest of their `source`. A row with an empty
 -- `event_id` stands for all that are no later than it.
 CREATE TABLE expired_messages (

@@ -1,23 +1,31 @@
 -- The search index. It has its own file and writer, so that no commit of events waits for it. All of it is made from
 -- the events, so a file of another version is not migrated but made again.
 
--- The index has the sequences after `trimmed`, up to `sequence`.
+-- The last sequence that the index has taken of each stream.
 CREATE TABLE search_positions (
     organization INTEGER PRIMARY KEY,
-    trimmed      INTEGER NOT NULL,
     sequence     INTEGER NOT NULL
 ) STRICT;
 
--- FTS5 knows a row by one number, which has no room for both an organization and a sequence. So each block of
--- sequences that has an event gets a serial, and a row's number begins with that.
-CREATE TABLE search_blocks (
-    serial       INTEGER PRIMARY KEY,
-    organization INTEGER NOT NULL,
-    block        INTEGER NOT NULL,
-    UNIQUE (organization, block)
+-- Each is the index of some consecutive events of one stream. A serial is never used again, so it also shows whether a
+-- segment has been replaced.
+CREATE TABLE search_segments (
+    serial         INTEGER PRIMARY KEY AUTOINCREMENT,
+    organization   INTEGER NOT NULL,
+    first_sequence INTEGER NOT NULL,
+    last_sequence  INTEGER NOT NULL,
+    -- The size of its pages' entries.
+    bytes          INTEGER NOT NULL,
+    UNIQUE (organization, last_sequence)
 ) STRICT;
 
-CREATE VIRTUAL TABLE search_words USING fts5 (words, content = '', contentless_delete = 1, tokenize = 'ascii');
+-- The key begins with the segment's serial, so new pages append, however many streams they are for.
+CREATE TABLE search_pages (
+    segment   INTEGER NOT NULL,
+    last_term BLOB NOT NULL,
+    entries   BLOB NOT NULL,
+    UNIQUE (segment, last_term)
+) STRICT;
 
 -- The `identity` of the database that it was made from.
 CREATE TABLE search_origin (value BLOB) STRICT;

@@ -9,7 +9,6 @@ use serde_json::Value;
 use tidings_engine::{
     OrganizationSerial, ResourceId, Time,
     routing::{EventType, TypePattern},
-    search::Phrase,
 };
 
 use crate::{
@@ -29,10 +28,6 @@ pub struct EventFilter {
     pub visibility: Visibility,
     /// The id that an event must have. It applies only to a list of the events themselves.
     pub id: Option<String>,
-    /// The phrases that an event must contain. They apply only to a list of the events themselves.
-    pub phrases: Vec<Phrase>,
-    /// Whether the events that the search index has yet to take are read for the phrases too.
-    pub reads_unindexed: bool,
 }
 
 impl EventFilter {
@@ -47,12 +42,10 @@ impl EventFilter {
             until: None,
             visibility,
             id: None,
-            phrases: Vec::new(),
-            reads_unindexed: false,
         }
     }
 
-    /// Returns whether an event passes the filter, leaving aside the filter's id and phrases.
+    /// Returns whether an event passes the filter, leaving aside the filter's id.
     pub fn matches(&self, event: &Facets) -> bool {
         let is_hidden = !self.visibility.allows(&event.event_type);
         let has_type = self.event_types.is_empty()

@@ -26,4 +26,4 @@ pub use notifications::{Addressee, Audience, Notification, Tone};
 pub use order::Order;
 pub use pages::StreamExtent;
 pub use positions::{Reader, ReaderBatch, ReaderLag, ReaderPosition};
-pub use search::{IndexBatch, IndexTrim, SearchCoverage, SearchDocument};
+pub use search::{IndexBatch, IndexTrim, SearchCoverage, TextSearch};

@@ -138,12 +138,6 @@ impl Tx {
         order: Order,
         collector: &mut PageCollector,
     ) -> Result<()> {
-        if !filter.phrases.is_empty() {
-            return self
-                .search_unindexed(organization, filter, sequences, order, collector)
-                .await;
-        }
-
         // With an id, `+ 0` keeps the planner on the index by id.
         let (condition, sequence) = match filter.id {
             Some(_) => ("id = ?5 AND organization + 0 = ?1", "sequence + 0"),
@@ -188,7 +182,7 @@ impl Tx {
 
     /// Reads the event at the first of `sequences`, and as many of the following ones as fit in
     /// `max_bytes`.
-    async fn events_at(
+    pub(super) async fn events_at(
         &self,
         organization: OrganizationSerial,
         sequences: &[i64],

@@ -5,19 +5,17 @@ use tidings_engine::{OrganizationSerial, Partitions, Time, vocabulary};
 use super::skipped_sequences::count_events_after_sql;
 use crate::{
     Encrypted, Event, Record, Result, StoreError, Tx,
-    sql::{IN_PARTITIONS, join_queries, params, record, single_param_sets, text_column},
+    sql::{IN_PARTITIONS, Param, params, record, single_param_sets, text_column},
     stream::EVENT_BYTES,
 };
 
-/// Limits the events that one read passes, whether or not they are for the reader.
-const MAX_EVENTS: i64 = 2048;
-/// A read takes no further event once it has this many bytes.
-const MAX_BYTES: usize = 512 << 10;
+/// Limits the events that one read takes.
+const MAX_EVENTS: i64 = 1024;
 /// The size that is assumed for an event, apart from its texts.
 const ROW_BYTES: usize = 256;
 /// Limits the events that the inboxes or the audit log take at once on SQLite, where commits of
 /// events wait while those are written.
-const MAX_EVENTS_PER_SQLITE_WRITE: usize = 128;
+const MAX_EVENTS_PER_SQLITE_WRITE: i64 = 128;
 
 const SELECT_POSITION: &str = "SELECT organization, reader, sequence, seal FROM positions
                                WHERE organization = ?1 AND reader = ?2";
@@ -47,19 +45,43 @@ impl Reader {
         }
     }
 
-    /// Returns the SQL condition that a row of `events` is for this reader.
+    /// Returns the SQL condition that a row of `events` is for this reader, and is in the stream
+    /// `?1`. The inboxes and the audit log each have an index of only their events.
     fn event_condition(self) -> &'static str {
         match self {
-            Self::Search => "TRUE",
-            Self::Inbox => "notifies",
-            Self::Audit => "audited",
+            Self::Search => "organization = ?1",
+            Self::Inbox => "organization + 0 = ?1 AND notifies",
+            Self::Audit => "organization + 0 = ?1 AND audited",
+        }
+    }
+
+    /// Returns SQL for a number that is at least that of the events which the reader has yet to
+    /// take of the stream `?1`, given its row of `streams`. It is 0 or null if there are none.
+    fn max_pending_sql(self) -> String {
+        let position = self.position_sql();
+        match self {
+            Self::Search => format!("sequence - {position}"),
+            Self::Inbox | Self::Audit => format!(
+                "sequence + 1 - (SELECT sequence FROM events WHERE {} AND sequence > {position}
+                                 ORDER BY sequence LIMIT 1)",
+                self.event_condition()
+            ),
+        }
+    }
+
+    /// A read takes no further event once it has this many bytes. The search index takes more,
+    /// since larger batches leave it less to merge.
+    fn max_bytes(self) -> usize {
+        match self {
+            Self::Search => 1 << 20,
+            Self::Inbox | Self::Audit => 512 << 10,
         }
     }
 
     /// Returns how many events the reader takes at once on SQLite.
-    fn max_events_on_sqlite(self) -> usize {
+    fn max_events_on_sqlite(self) -> i64 {
         match self {
-            Self::Search => usize::MAX,
+            Self::Search => MAX_EVENTS,
             Self::Inbox | Self::Audit => MAX_EVENTS_PER_SQLITE_WRITE,
         }
     }
@@ -86,8 +108,8 @@ pub struct ReaderBatch {
     pub through: i64,
     /// The stream's last sequence.
     pub head: i64,
-    /// How many events lie between `after` and `head`.
-    pending: i64,
+    /// At most this many of the events between `after` and `head` are for this reader.
+    max_pending: i64,
     /// Those of the batch's events that are for this reader.
     pub events: Vec<Event>,
 }
@@ -99,20 +121,17 @@ pub struct ReaderLag {
     pub oldest: Option<Time>,
 }
 
-/// Shares [`MAX_EVENTS`] out among the batches, in their order. Returns how many events each may
-/// pass. The list ends with the last batch that gets a share.
-fn share_event_limit(batches: &[ReaderBatch]) -> Vec<i64> {
+/// Shares `max_events` out among the batches that may have events, in their order. Returns the index
+/// of each batch that gets a share, with how many events it may take.
+fn share_event_limit(batches: &[ReaderBatch], max_events: i64) -> Vec<(usize, i64)> {
     let mut shares = Vec::new();
-    let mut remaining = MAX_EVENTS;
-    for batch in batches {
-        if remaining == 0 {
-            break;
+    let mut remaining = max_events;
+    for (index, batch) in batches.iter().enumerate() {
+        let share = batch.max_pending.min(remaining);
+        if share > 0 {
+            shares.push((index, share));
+            remaining -= share;
         }
-        // A stream that has only a gap ahead gets a share too, so that the reader moves past the
-        // gap.
-        let share = batch.pending.max(1).min(remaining);
-        shares.push(share);
-        remaining -= share;
     }
     shares
 }
@@ -191,7 +210,7 @@ impl Tx {
 
         let sql = format!(
             "SELECT {} FROM events
-             WHERE organization = ?1 AND sequence > ?2 AND sequence <= ?3 AND {} ORDER BY sequence",
+             WHERE {} AND sequence > ?2 AND sequence <= ?3 ORDER BY sequence",
             Event::select_list(),
             reader.event_condition()
         );
@@ -208,29 +227,29 @@ impl Tx {
         Ok(batches)
     }
 
-    /// Returns an empty batch at the reader's position for each stream in which the reader is
-    /// behind.
+    /// Returns a batch with no events for each stream in which the reader is behind. It ends at the
+    /// reader's position, or at the stream's head if no event up to there is for the reader.
     async fn empty_batches(
         &self,
         reader: Reader,
         organizations: &[OrganizationSerial],
     ) -> Result<Vec<ReaderBatch>> {
-        let position = reader.position_sql();
-        let pending = count_events_after_sql(&position);
         let sql = format!(
-            "SELECT organization, {position}, {pending}, sequence FROM streams
-             WHERE organization = ?1"
+            "SELECT organization, {}, COALESCE({}, 0), sequence FROM streams
+             WHERE organization = ?1",
+            reader.position_sql(),
+            reader.max_pending_sql()
         );
         let streams = self
-            .query_optional_each::<(_, Option<i64>, Option<i64>, i64)>(
+            .query_optional_each::<(_, Option<i64>, i64, i64)>(
                 &sql,
                 single_param_sets(organizations),
             )
             .await?;
 
         let mut batches = Vec::new();
-        for (organization, after, pending, head) in streams.into_iter().flatten() {
-            let (Some(after), Some(pending)) = (after, pending) else {
+        for (organization, after, max_pending, head) in streams.into_iter().flatten() {
+            let Some(after) = after else {
                 return Err(StoreError::Unreadable(
                     "a reader's position: its row of `positions` is missing",
                 ));
@@ -239,9 +258,9 @@ impl Tx {
                 batches.push(ReaderBatch {
                     organization,
                     after,
-                    through: after,
+                    through: if max_pending == 0 { head } else { after },
                     head,
-                    pending,
+                    max_pending,
                     events: Vec::new(),
                 });
             }
@@ -256,52 +275,48 @@ impl Tx {
         reader: Reader,
         batches: &mut [ReaderBatch],
     ) -> Result<Vec<usize>> {
-        const NEXT_EVENTS: &str =
-            "FROM events WHERE organization = ?1 AND sequence > ?2 ORDER BY sequence LIMIT ?3";
-
-        // The reader's condition is applied outside the limit, so that the events which it passes
-        // over are bounded too.
-        let sizes_sql = format!(
-            "SELECT sequence, size
-             FROM (SELECT sequence, CASE WHEN {} THEN {EVENT_BYTES} END AS size {NEXT_EVENTS})
-             AS next WHERE size IS NOT NULL",
-            reader.event_condition()
-        );
-        let last_sql = format!("SELECT MAX(sequence) FROM (SELECT sequence {NEXT_EVENTS}) AS next");
-        let shares = share_event_limit(batches);
-        let sets: Vec<_> = batches
-            .iter()
-            .zip(&shares)
-            .map(|(batch, share)| params![batch.organization, batch.after, *share].to_vec())
-            .collect();
-        let (sizes_by_batch, last_by_batch) = join_queries(
-            self.query_all_each::<(i64, usize)>(&sizes_sql, sets.clone()),
-            self.query_optional_each::<Option<i64>>(&last_sql, sets),
-        )
-        .await?;
-
-        let max_taken = if self.is_shared() {
-            usize::MAX
+        let max_events = if self.is_shared() {
+            MAX_EVENTS
         } else {
             reader.max_events_on_sqlite()
         };
-        let mut taken = 0;
+        let shares = share_event_limit(batches, max_events);
+
+        let sql = format!(
+            "SELECT sequence, {EVENT_BYTES} FROM events WHERE {} AND sequence > ?2
+             ORDER BY sequence LIMIT ?3",
+            reader.event_condition()
+        );
+        let mut sets = Vec::new();
+        for &(index, share) in &shares {
+            let batch = &batches[index];
+            sets.push(vec![
+                Param::Integer(batch.organization.0),
+                Param::Integer(batch.after),
+                Param::Integer(share),
+            ]);
+        }
+        let sizes_by_share = self.query_all_each::<(i64, usize)>(&sql, sets).await?;
+
         let mut bytes = 0;
         let mut indexes_with_events = Vec::new();
-        for (index, (sizes, last)) in sizes_by_batch.into_iter().zip(last_by_batch).enumerate() {
+        for ((index, share), sizes) in shares.into_iter().zip(sizes_by_share) {
             let batch = &mut batches[index];
-            batch.through = last.flatten().unwrap_or(batch.head);
-
-            let taken_before = taken;
-            for (sequence, size) in sizes {
-                if taken == max_taken || bytes >= MAX_BYTES {
-                    batch.through = sequence - 1;
+            let mut taken = 0;
+            for &(sequence, size) in &sizes {
+                if bytes >= reader.max_bytes() {
                     break;
                 }
-                taken += 1;
+                batch.through = sequence;
                 bytes += size + ROW_BYTES;
+                taken += 1;
             }
-            if taken > taken_before {
+
+            let has_taken_the_last = taken == sizes.len() && (taken as i64) < share;
+            if has_taken_the_last {
+                batch.through = batch.head;
+            }
+            if taken > 0 {
                 indexes_with_events.push(index);
             }
         }

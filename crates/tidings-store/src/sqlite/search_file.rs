@@ -12,8 +12,8 @@ use rusqlite::{Connection, ErrorCode};
 use super::connection::connect;
 use crate::Result;
 
-/// The version of the index's tables, and of the way in which words become tokens.
-const INDEX_VERSION: u32 = 2;
+/// The version of the index's tables, and of the way in which events become their rows.
+const INDEX_VERSION: u32 = 3;
 
 /// Asks whether the index was built from this database, and is not ahead of it. A restored backup
 /// gives out sequences and serials again, which an index from before the restore knows as those of
@@ -49,7 +49,7 @@ pub(super) fn open(database: &Path) -> Result<Connection> {
     // lost with them, so those events are indexed again.
     connection.execute_batch(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; \
-         PRAGMA journal_size_limit = 16777216;
+         PRAGMA journal_size_limit = 4194304;
          PRAGMA cache_size = -1024",
     )?;
 

@@ -227,12 +227,7 @@ impl Harness {
             .await;
 
         for ReaderBatch { after, head, .. } in unread {
-            let indexed = IndexBatch {
-                organization,
-                after,
-                through: head,
-                documents: Vec::new(),
-            };
+            let indexed = IndexBatch::new(organization, after, head, &[]);
             self.store.add_to_index(vec![indexed]).await.unwrap();
 
             let at_head = |reader| ReaderPosition {

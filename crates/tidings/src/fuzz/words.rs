@@ -116,8 +116,8 @@ pub fn search(input: &[u8]) {
     check_export_cell(text);
 }
 
-/// A query's words have no ASCII punctuation, since the store puts them into the database's own
-/// query syntax with no escapes.
+/// A query's words have no ASCII punctuation, since the search index marks its other terms with
+/// control characters, and pads a word with zeros.
 fn check_query_words(query: &str) {
     let is_plain = |letter: char| !letter.is_ascii() || letter.is_ascii_alphanumeric();
     for phrase in search::parse(query) {

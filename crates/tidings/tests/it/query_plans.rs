@@ -24,6 +24,8 @@ const GROWING_TABLES: &[&str] = &[
     "inbox_items",
     "inbox_marks",
     "inbox_readings",
+    "search_segments",
+    "search_pages",
 ];
 
 /// Parts of the statements that the server runs in its own time, to refill a lane, to end a
@@ -35,7 +37,7 @@ const BACKGROUND_STATEMENTS: &[&str] = &[
     "DELETE FROM events",
     "DELETE FROM erasures",
     "DELETE FROM inbox_marks",
-    "DELETE FROM search_words",
+    "DELETE FROM search_pages",
     "DELETE FROM audit_entries",
 ];
 
@@ -172,13 +174,16 @@ fn assert_uses_exhausted_index(step: &PlanStep, sql: &str) {
     }
 }
 
-/// The full-text index must be read within bounds. FTS5 names the constraints that it was given:
-/// `M` for a match, and `>` and `<` for the ends of a range of rows.
-fn assert_bounds_full_text_search(step: &PlanStep, sql: &str) {
+/// The readers of the inboxes and the audit log must use the indexes that have only their events.
+fn assert_reader_uses_its_index(step: &PlanStep, sql: &str) {
     let detail = &step.detail;
-    if detail.contains("search_words") {
-        assert!(detail.contains(['M', '<']), "{detail} in {sql}");
-        assert!(detail.contains('>'), "{detail} in {sql}");
+    for (condition, index) in [
+        ("?1 AND notifies", "events_to_notify"),
+        ("?1 AND audited", "events_to_audit"),
+    ] {
+        if step.table() == Some("events") && sql.contains(condition) {
+            assert!(detail.contains(index), "{detail} in {sql}");
+        }
     }
 }
 
@@ -195,8 +200,7 @@ fn assert_sorts_few_rows(step: &PlanStep, sql: &str) {
     let sorts_events_with_one_id = sql.contains("WHERE id = ?5");
     let sorts_few = sorts_one_page || sorts_attempts_of_one_delivery || sorts_events_with_one_id;
 
-    let reads_growing_table =
-        sql.contains("search_words") || GROWING_TABLES.iter().any(|table| sql.contains(table));
+    let reads_growing_table = GROWING_TABLES.iter().any(|table| sql.contains(table));
     assert!(sorts_few || !reads_growing_table, "{detail} in {sql}");
 }
 
@@ -212,7 +216,7 @@ async fn hot_statements_search_an_index_and_sort_no_more_than_a_page() {
         for step in query_plan(&database, &sql) {
             assert_searches_narrowly(&step, &sql);
             assert_uses_exhausted_index(&step, &sql);
-            assert_bounds_full_text_search(&step, &sql);
+            assert_reader_uses_its_index(&step, &sql);
             assert_sorts_few_rows(&step, &sql);
         }
     }

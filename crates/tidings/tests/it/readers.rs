@@ -13,13 +13,14 @@ use crate::harness::{
 };
 
 /// The tables that the readers fill.
-const READER_TABLES: [&str; 6] = [
+const READER_TABLES: [&str; 7] = [
     "notifications",
     "inbox_items",
     "inbox_marks",
     "inbox_readings",
     "audit_entries",
-    "search_words",
+    "search_segments",
+    "search_pages",
 ];
 
 /// Makes every kind of request that reads events, search, the inbox or the audit log, so that the
@@ -196,12 +197,12 @@ async fn a_stuck_reader_holds_up_no_webhook_and_no_other_stream_and_retention_wa
 
 /// Counts a table's rows for `acme`, whose serial number is 1.
 fn count_acme_rows(server: &TestServer, table: &str) -> u32 {
-    if table == "search_words" && server.store.postgres.is_none() {
-        // On SQLite these rows name their organization only through their block. Counting all that
-        // are in no other organization's block also catches a row whose block is gone.
+    if table == "search_pages" {
+        // These rows name their organization only through their segment. Counting all that are in
+        // no other organization's segment also catches a page whose segment is gone.
         return server.count_rows(
-            "search_words WHERE rowid >> 16 NOT IN
-             (SELECT serial FROM search_blocks WHERE organization <> 1)",
+            "search_pages WHERE segment NOT IN
+             (SELECT serial FROM search_segments WHERE organization <> 1)",
         );
     }
     server.count_rows(&format!("{table} WHERE organization = 1"))

@@ -1,5 +1,7 @@
 //! Full-text search of an organization's events.
 
+mod segments;
+
 use serde_json::{Value, json};
 
 use crate::harness::{ApiClient, TestServer, field_values, sequences};

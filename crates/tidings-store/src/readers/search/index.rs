@@ -1,222 +1,205 @@
-//! Adding events to the search index, and taking them out.
+//! Adding events to the search index, and choosing the segments to merge afterwards.
 //!
-//! A stream's row of `search_positions` says what the index has of it: the sequences after
-//! `trimmed`, up to `sequence`. To *trim* is to remove the rows of events that are gone.
+//! A lookup costs about the same in a segment of any size, and a large segment stores each term
+//! once. But each merge writes its events' postings again. So a stream's newest segments are merged
+//! only when that makes a much larger one, and a segment of a few megabytes is left as it is.
 
-use tidings_engine::{OrganizationSerial, Partitions};
+use tidings_engine::OrganizationSerial;
 
-use super::{SearchDocument, engine::Engine};
+use super::{
+    document::segments_of,
+    rewrite::{Rewrite, STEP_BYTES},
+    segment::{MAX_SEGMENT_SEQUENCES, Segment},
+    tables::{SELECT_SEGMENTS, StoredSegment},
+};
 use crate::{
-    Result, Store, Tx,
+    Event, Result, Store, Tx,
     purpose::Purpose,
-    sql::{FromRow, IN_PARTITIONS, Param, Row, params},
+    sql::{Param, params, single_param_sets},
 };
 
-/// The documents of the next part of one stream.
-pub struct IndexBatch {
-    pub organization: OrganizationSerial,
-    /// The position from which the batch was read. The batch is ignored if the index has moved on
-    /// since.
-    pub after: i64,
-    /// The index's position once it has taken this batch.
-    pub through: i64,
-    pub documents: Vec<SearchDocument>,
-}
+/// Segments are merged once they are together this many times as large as the largest of them.
+const MERGE_GROWTH: usize = 6;
+/// Segments that are together this large cannot wait for [`MERGE_GROWTH`], since they would by then
+/// be too large for one step. They are merged once they are twice as large as the largest.
+const LARGE_MERGE_BYTES: usize = 3 << 20;
+/// Limits the segments in one merge.
+const MAX_MERGE_INPUTS: usize = 48;
 
-/// A range of one stream's events that are gone, but still in the index.
-#[derive(Clone, Copy, Debug)]
-pub struct IndexTrim {
+/// The next part of one stream, ready to be stored in the index.
+pub struct IndexBatch {
     organization: OrganizationSerial,
     after: i64,
     through: i64,
-    /// Whether the organization is deleted, so that its position is to be removed too.
-    is_deleted: bool,
+    segments: Vec<Segment>,
 }
 
-/// Reads a row of the statement in [`Tx::index_trims`].
-impl FromRow for IndexTrim {
-    fn from_row(row: &mut Row) -> Result<Self> {
-        let organization = row.take()?;
-        let trimmed_through = row.take()?;
-        let indexed_through: i64 = row.take()?;
-        // This is the sequence before the oldest stored event, or `None` if no event is stored.
-        let gone_through: Option<i64> = row.take()?;
-        let is_deleted: bool = row.take()?;
-
-        let through = match gone_through {
-            Some(gone_through) if !is_deleted => gone_through.min(indexed_through),
-            _ => indexed_through,
-        };
-        Ok(Self {
+impl IndexBatch {
+    /// Indexes the events that follow the position `after`, up to `through`. The batch will be
+    /// ignored if the index has moved on by the time that it is added.
+    ///
+    /// This does not touch the database, but may take a while.
+    pub fn new(
+        organization: OrganizationSerial,
+        after: i64,
+        through: i64,
+        events: &[Event],
+    ) -> Self {
+        Self {
             organization,
-            after: trimmed_through,
+            after,
             through,
-            is_deleted,
-        })
+            segments: segments_of(events),
+        }
     }
+}
+
+/// Returns how many of a stream's segments, which are given newest first, are due to be merged.
+fn count_to_merge(newest_first: &[StoredSegment]) -> usize {
+    let mut due = 0;
+    let mut total_bytes = 0;
+    let mut largest = 0;
+    for (index, segment) in newest_first.iter().enumerate() {
+        total_bytes += segment.bytes;
+        largest = segment.bytes.max(largest);
+        let sequences = newest_first[0].last_sequence - segment.first_sequence + 1;
+        if total_bytes > STEP_BYTES || sequences > MAX_SEGMENT_SEQUENCES {
+            break;
+        }
+
+        let growth = if total_bytes < LARGE_MERGE_BYTES {
+            MERGE_GROWTH
+        } else {
+            2
+        };
+        if total_bytes >= growth * largest {
+            due = index + 1;
+        }
+    }
+    due
 }
 
 impl Store {
     /// Adds batches to the search index. They must be sorted by organization.
     pub async fn add_to_index(&self, batches: Vec<IndexBatch>) -> Result<()> {
-        let work = async move |tx: Tx| tx.index_batches(&batches).await;
-        self.run(Purpose::Index, work).await
-    }
+        let add = async move |tx: Tx| {
+            let segments = tx.move_search_positions(batches).await?;
+            tx.insert_segments(&segments).await?;
 
-    /// Removes about `limit` events from the search index. Returns the trims that are left to do.
-    pub async fn trim_index(&self, trims: Vec<IndexTrim>, limit: usize) -> Result<Vec<IndexTrim>> {
-        let work = async move |tx: Tx| tx.apply_trims(trims, limit).await;
-        self.run(Purpose::Index, work).await
+            let mut grown: Vec<_> = segments.iter().map(|entry| entry.0).collect();
+            grown.dedup();
+            tx.due_merges(grown).await
+        };
+        let merges = self.run(Purpose::Index, add).await?;
+        self.rewrite_segments(merges).await
     }
 }
 
 impl Tx {
-    /// Finds what retention and erasures have left in the search index.
-    pub async fn index_trims(&self, partitions: Partitions) -> Result<Vec<IndexTrim>> {
-        // On SQLite the index is in a file of its own, and each file's snapshot begins when that
-        // file is first read. The index's snapshot must not be the newer one, so this reads it
-        // first.
-        self.search_position(OrganizationSerial::OPERATOR).await?;
-
-        let sql = format!(
-            "SELECT * FROM (
-                 SELECT organization, trimmed, sequence AS taken,
-                        (SELECT sequence - 1 FROM events WHERE organization = p.organization
-                         ORDER BY sequence LIMIT 1) AS gone,
-                        (SELECT 1 FROM streams
-                         WHERE organization = p.organization) IS NULL AS is_deleted
-                 FROM search_positions AS p WHERE {IN_PARTITIONS}
-             ) AS kept WHERE is_deleted OR trimmed < COALESCE(gone, taken)"
-        );
-        self.query_all(&sql, params![partitions]).await
-    }
-
-    /// Returns the last sequence that the search index has taken of a stream, or 0.
-    pub(in crate::readers) async fn search_position(
+    /// Moves each stream's position past its batch, if it is still where the batch was read.
+    /// Returns the segments of those batches.
+    async fn move_search_positions(
         &self,
-        organization: OrganizationSerial,
-    ) -> Result<i64> {
-        let sql = "SELECT sequence FROM search_positions WHERE organization = ?1";
-        let position = self.query_optional(sql, params![organization]).await?;
-        Ok(position.unwrap_or(0))
-    }
+        batches: Vec<IndexBatch>,
+    ) -> Result<Vec<(OrganizationSerial, Segment)>> {
+        let mut new_streams = Vec::new();
+        let mut moves = Vec::new();
+        for batch in &batches {
+            if batch.after == 0 {
+                new_streams.push(vec![Param::Integer(batch.organization.0)]);
+            }
+            moves.push(params![batch.organization, batch.after, batch.through].to_vec());
+        }
 
-    async fn index_batches(&self, batches: &[IndexBatch]) -> Result<()> {
-        self.add_search_positions(batches).await?;
-
+        let sql = "INSERT INTO search_positions (organization, sequence) VALUES (?1, 0)
+                   ON CONFLICT DO NOTHING";
+        self.execute_each(sql, new_streams).await?;
         let sql =
             "UPDATE search_positions SET sequence = ?3 WHERE organization = ?1 AND sequence = ?2";
-        let sets = batches
-            .iter()
-            .map(|batch| params![batch.organization, batch.after, batch.through].to_vec())
-            .collect();
-        let moved = self.execute_each(sql, sets).await?;
+        let moved = self.execute_each(sql, moves).await?;
 
-        let mut documents = Vec::new();
-        for (batch, has_moved) in batches.iter().zip(moved) {
-            if !has_moved {
-                continue;
-            }
-            for document in &batch.documents {
-                documents.push((batch.organization, document));
+        let mut segments = Vec::new();
+        for (batch, has_moved) in batches.into_iter().zip(moved) {
+            if has_moved {
+                for segment in batch.segments {
+                    segments.push((batch.organization, segment));
+                }
             }
         }
-        match Engine::for_store(self.is_shared()) {
-            Engine::Fts5 => self.fts5_insert(&documents).await,
-            Engine::Gin => self.gin_insert(&documents).await,
-        }
+        Ok(segments)
     }
 
-    /// Adds a position for each stream that is new to the index. What comes before the stream's
-    /// first document counts as trimmed.
-    async fn add_search_positions(&self, batches: &[IndexBatch]) -> Result<()> {
-        let mut rows = Vec::new();
-        for batch in batches.iter().filter(|batch| batch.after == 0) {
-            let trimmed = match batch.documents.first() {
-                Some(first) => first.sequence - 1,
-                None => batch.through,
-            };
-            rows.push(vec![
-                Param::Integer(batch.organization.0),
-                Param::Integer(trimmed),
-            ]);
-        }
+    /// Returns the smallest of the streams' due merges, up to about [`STEP_BYTES`]. The others are
+    /// found again when their streams next grow.
+    async fn due_merges(&self, organizations: Vec<OrganizationSerial>) -> Result<Vec<Rewrite>> {
+        let sql = format!(
+            "{SELECT_SEGMENTS} WHERE organization = ?1
+             ORDER BY last_sequence DESC LIMIT {MAX_MERGE_INPUTS}"
+        );
+        let sets = single_param_sets(&organizations);
+        let segments_by_stream = self.query_all_each::<StoredSegment>(&sql, sets).await?;
 
-        let sql =
-            "INSERT INTO search_positions (organization, trimmed, sequence) VALUES (?1, ?2, 0)
-                   ON CONFLICT DO NOTHING";
-        self.execute_each(sql, rows).await?;
-        Ok(())
-    }
-
-    /// Works through the trims from the last, until about `limit` sequences are done. Returns the
-    /// trims that are left.
-    async fn apply_trims(&self, mut trims: Vec<IndexTrim>, limit: usize) -> Result<Vec<IndexTrim>> {
-        let mut remaining = limit as i64;
-        while remaining > 0 {
-            let Some(trim) = trims.pop() else {
-                break;
-            };
-            let after = self.skip_sequences_without_rows(&trim).await?;
-            let through = trim.through.min(after + remaining);
-            let is_last_step = through == trim.through;
-
-            let step = IndexTrim {
-                organization: trim.organization,
-                after,
-                through,
-                is_deleted: trim.is_deleted && is_last_step,
-            };
-            self.apply_trim(step).await?;
-
-            if !is_last_step {
-                trims.push(IndexTrim {
-                    after: through,
-                    ..trim
+        let mut merges = Vec::new();
+        for (organization, mut inputs) in organizations.into_iter().zip(segments_by_stream) {
+            inputs.truncate(count_to_merge(&inputs));
+            inputs.reverse();
+            if let [oldest, .., newest] = inputs[..] {
+                merges.push(Rewrite {
+                    organization,
+                    inputs,
+                    kept: oldest.first_sequence..=newest.last_sequence,
                 });
             }
-            // A step costs one more than its sequences, so that empty steps are limited too.
-            remaining -= 1 + through - after;
         }
-        Ok(trims)
+
+        merges.sort_by_cached_key(Rewrite::input_bytes);
+        let mut total_bytes = 0;
+        merges.retain(|merge| {
+            let has_room = total_bytes < STEP_BYTES;
+            total_bytes += merge.input_bytes();
+            has_room
+        });
+        Ok(merges)
     }
+}
 
-    /// Returns the trim's `after`, moved past the sequences that have no rows, so that a gap takes
-    /// one step however wide it is.
-    async fn skip_sequences_without_rows(&self, trim: &IndexTrim) -> Result<i64> {
-        let next_row = match Engine::for_store(self.is_shared()) {
-            Engine::Fts5 => self.fts5_next_row(trim.organization, trim.after).await?,
-            Engine::Gin => self.gin_next_row(trim.organization, trim.after).await?,
-        };
-        match next_row {
-            Some(sequence) => Ok(trim.through.min(sequence - 1)),
-            None => Ok(trim.through),
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn merging_leaves_few_segments_and_rewrites_each_byte_a_few_times() {
+        for batch_bytes in [300, 5_000, 400_000, 900_000] {
+            let mut newest_first = Vec::new();
+            let mut rewritten = 0;
+            for sequence in 1..=20_000 {
+                let segment = StoredSegment {
+                    serial: 0,
+                    first_sequence: sequence,
+                    last_sequence: sequence,
+                    bytes: batch_bytes,
+                };
+                newest_first.insert(0, segment);
+
+                let newest = &newest_first[..newest_first.len().min(MAX_MERGE_INPUTS)];
+                let inputs = &newest[..count_to_merge(newest)];
+                if let Some(oldest) = inputs.last() {
+                    let merged = StoredSegment {
+                        first_sequence: oldest.first_sequence,
+                        bytes: inputs.iter().map(|input| input.bytes).sum(),
+                        ..segment
+                    };
+                    let count = inputs.len();
+                    rewritten += merged.bytes;
+                    newest_first.drain(..count);
+                    newest_first.insert(0, merged);
+                }
+            }
+
+            let total_bytes = 20_000 * batch_bytes;
+            assert!(rewritten <= 6 * total_bytes, "{batch_bytes}");
+            let max_segments = 30 + total_bytes / (2 << 20);
+            assert!(newest_first.len() <= max_segments, "{batch_bytes}");
         }
-    }
-
-    async fn apply_trim(&self, trim: IndexTrim) -> Result<()> {
-        let organization = trim.organization;
-        let sql =
-            "UPDATE search_positions SET trimmed = ?2 WHERE organization = ?1 AND trimmed < ?2";
-        self.execute(sql, params![organization, trim.through])
-            .await?;
-
-        let engine = Engine::for_store(self.is_shared());
-        let sequences = trim.after + 1..=trim.through;
-        match engine {
-            Engine::Fts5 => self.fts5_delete(organization, sequences).await?,
-            Engine::Gin => self.gin_delete(organization, sequences).await?,
-        }
-
-        // A deleted organization's position goes once the index has nothing left of its stream.
-        let sql =
-            "DELETE FROM search_positions WHERE organization = ?1 AND trimmed >= sequence AND ?2";
-        let removed_positions = self
-            .execute(sql, params![organization, trim.is_deleted])
-            .await?;
-        if removed_positions > 0 && engine == Engine::Fts5 {
-            self.fts5_remove_blocks(organization, i64::MAX).await?;
-        }
-        Ok(())
     }
 }

@@ -1,71 +1,148 @@
-//! Finding the events that pass a filter, by the search index.
+//! Finding a query's candidates in the search index.
 //!
-//! A lookup goes through the stream one *window* at a time. A window is the range of sequences that
-//! one statement covers.
+//! A lookup goes through the stream's segments one *group* at a time, until it has enough. Each
+//! clause takes one statement for the whole group, and only in the segments that earlier clauses
+//! have left a candidate in.
 
 use std::ops::RangeInclusive;
 
-use tidings_engine::{OrganizationSerial, Time};
+use tidings_engine::OrganizationSerial;
 
 use super::{
-    document::words_of,
-    engine::{Candidate, Engine},
-    query::SearchQuery,
+    event_set::EventSet,
+    page::{PAGE_BYTES, PageReader},
+    query::{Clause, IndexQuery},
+    segment::MAX_SEGMENT_SEQUENCES,
+    tables::{SELECT_SEGMENTS, StoredSegment},
 };
 use crate::{
-    Event, EventFilter, Facets, Order, Record, Result, Tx, Visibility,
-    readers::collector::PageCollector, sql::params, stream::EVENT_BYTES,
+    EventFilter, Order, Result, Tx,
+    readers::collector::PageCollector,
+    sql::{Param, params},
 };
 
-/// Limits the blocks in one window on PostgreSQL, where a statement has a time limit.
-const GIN_BLOCKS_PER_WINDOW: i64 = 128;
-/// How many rows a statement asks for, when the first statement has not filled the page or when
-/// unindexed events are read.
-const BATCH_ROWS: usize = 256;
-/// Limits the number of unindexed events that a search may read.
-const MAX_UNINDEXED_EVENTS: usize = 20_000;
-/// Limits the total size of the unindexed events that a search may read.
-const MAX_UNINDEXED_BYTES: usize = 16 << 20;
+/// The first group is small, since a common word fills a page from the newest segments.
+const FIRST_GROUP_SEGMENTS: usize = 8;
+/// Each group may have this many times as many segments as the one before.
+const GROUP_GROWTH: usize = 4;
+const MAX_GROUP_SEGMENTS: usize = 256;
+/// Limits the pages that a group of more than one segment may have to read.
+const MAX_GROUP_BYTES: usize = 4 << 20;
+/// Running a statement once costs about as much as reading this many bytes of pages.
+const STATEMENT_BYTES: usize = 2048;
 
-/// How much of a stream the search index has.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum SearchCoverage {
-    /// The index lacks only recent events, if any.
-    Current,
-    /// The index lacks older events too, which a search can read for itself with
-    /// [`EventFilter::reads_unindexed`].
-    Behind,
-    /// The index lacks more events than a search can read.
-    FarBehind,
-}
+/// Selects the pages of the segment `?1` that can have terms from `?2` to `?3`.
+const SELECT_PAGES: &str = "SELECT entries FROM search_pages
+    WHERE segment = ?1 AND last_term >= ?2 AND last_term <= COALESCE((
+        SELECT last_term FROM search_pages WHERE segment = ?1 AND last_term >= ?3
+        ORDER BY last_term LIMIT 1), ?3)";
 
-fn has_phrases(event: &Event, filter: &EventFilter) -> bool {
-    let words = words_of(event);
-    filter.phrases.iter().all(|phrase| words.contains(phrase))
-}
-
-/// Returns the window of `sequences` that begins at `start`, going in the given order.
-fn window_from(
-    engine: Engine,
-    sequences: &RangeInclusive<i64>,
-    start: i64,
+/// A lookup that is under way. It can go on in another transaction, whatever is merged meanwhile.
+pub(super) struct Lookup {
+    organization: OrganizationSerial,
+    query: IndexQuery,
+    /// The sequences that are still to be looked at.
+    remaining: RangeInclusive<i64>,
     order: Order,
-) -> RangeInclusive<i64> {
-    let blocks_per_window = match engine {
-        Engine::Fts5 => 1,
-        Engine::Gin => GIN_BLOCKS_PER_WINDOW,
-    };
-    let start_block = engine.block_of(start);
+    group_segments: usize,
+    /// The work that has been done, counted in bytes of pages.
+    cost: usize,
+}
 
-    match order {
-        Order::OldestFirst => {
-            let highest = engine.block_end(start_block + blocks_per_window - 1);
-            start..=highest.min(*sequences.end())
+impl Lookup {
+    /// The index must have taken `sequences`.
+    pub fn new(
+        organization: OrganizationSerial,
+        query: IndexQuery,
+        sequences: RangeInclusive<i64>,
+        order: Order,
+    ) -> Self {
+        Self {
+            organization,
+            query,
+            remaining: sequences,
+            order,
+            group_segments: FIRST_GROUP_SEGMENTS,
+            cost: 0,
         }
-        Order::NewestFirst => {
-            let lowest = engine.block_start(start_block + 1 - blocks_per_window);
-            lowest.max(*sequences.start())..=start
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.remaining.is_empty()
+    }
+
+    pub fn is_exact(&self) -> bool {
+        self.query.is_exact
+    }
+
+    pub fn cost(&self) -> usize {
+        self.cost
+    }
+
+    /// Returns how many of the next segments fit in one group.
+    fn group_length(&self, segments: &[StoredSegment]) -> usize {
+        let range_count = self.query.ranges().count();
+        let has_prefix = self
+            .query
+            .ranges()
+            .any(|range| range.start() != range.end());
+
+        let mut total_bytes = 0;
+        let fitting = segments.iter().take_while(|segment| {
+            total_bytes += range_count * segment.bytes.min(PAGE_BYTES);
+            // All of a segment's words may have the prefix.
+            if has_prefix {
+                total_bytes += segment.bytes;
+            }
+            total_bytes <= MAX_GROUP_BYTES
+        });
+        fitting.count().max(1)
+    }
+
+    /// Returns the first `limit` of a group's candidates, and moves on past them. If there are no
+    /// more than that, it moves on to `group_end`.
+    fn take_candidates(&mut self, matches: Matches, group_end: i64, limit: usize) -> Vec<i64> {
+        let mut candidates = Vec::new();
+        for (segment, events) in matches.segments.iter().zip(&matches.events) {
+            let mut offsets = events.offsets();
+            if self.order == Order::NewestFirst {
+                offsets.reverse();
+            }
+
+            for offset in offsets {
+                let sequence = segment.first_sequence + offset as i64;
+                if !self.remaining.contains(&sequence) {
+                    continue;
+                }
+                candidates.push(sequence);
+                self.remaining = self.order.remaining(&self.remaining, sequence);
+                if candidates.len() == limit {
+                    return candidates;
+                }
+            }
         }
+        self.remaining = self.order.remaining(&self.remaining, group_end);
+        candidates
+    }
+}
+
+/// Some segments, and for each the events that have met every clause so far.
+struct Matches {
+    segments: Vec<StoredSegment>,
+    events: Vec<EventSet>,
+}
+
+impl Matches {
+    /// Keeps the events that are also in `found`, and the segments that still have one.
+    fn narrow(&mut self, mut found: Vec<EventSet>) {
+        for (events, earlier) in found.iter_mut().zip(&self.events) {
+            events.intersect(earlier);
+        }
+
+        let mut is_empty = found.iter().map(EventSet::is_empty);
+        self.segments.retain(|_| is_empty.next() == Some(false));
+        found.retain(|events| !events.is_empty());
+        self.events = found;
     }
 }
 
@@ -76,171 +153,138 @@ impl Tx {
         &self,
         organization: OrganizationSerial,
         filter: &EventFilter,
-        mut sequences: RangeInclusive<i64>,
+        sequences: RangeInclusive<i64>,
         order: Order,
         collector: &mut PageCollector,
     ) -> Result<()> {
-        if sequences.is_empty() || collector.is_full() {
-            return Ok(());
-        }
-        let engine = Engine::for_store(self.is_shared());
-        let query = SearchQuery::new(engine, filter);
-
-        let mut start = order.first(&sequences);
-        let mut limit = collector.needed();
-        loop {
-            let window = window_from(engine, &sequences, start, order);
-            let mut candidates = match engine {
-                Engine::Fts5 => {
-                    self.fts5_candidates(organization, &query.text, &window, order, limit)
-                        .await?
-                }
-                Engine::Gin => {
-                    self.gin_candidates(organization, &query.text, &window, order, limit)
-                        .await?
-                }
-            };
-            // A statement that reached its limit may not have covered the whole window.
-            let reached = match candidates.last() {
-                Some(last) if candidates.len() == limit => last.sequence,
-                _ => order.last(&window),
-            };
-
-            // Several rows of one event may match.
-            candidates.dedup();
-            for Candidate {
-                sequence,
-                is_ordered,
-            } in candidates
-            {
-                let is_match = !query.needs_recheck(is_ordered)
-                    || self.recheck_phrases(organization, sequence, filter).await?;
-                if is_match {
-                    collector.offer(sequence);
-                }
-                if collector.is_full() {
-                    return Ok(());
-                }
-            }
-
-            // The next window begins at an event, so a gap in the sequences costs nothing however
-            // wide it is.
-            sequences = order.remaining(&sequences, reached);
-            match self
-                .first_stored_sequence(organization, &sequences, order)
-                .await?
-            {
-                Some(sequence) => start = sequence,
-                None => return Ok(()),
-            }
-            limit = collector.needed().max(BATCH_ROWS);
-        }
-    }
-
-    /// Reads an event, and returns whether it has the filter's phrases.
-    async fn recheck_phrases(
-        &self,
-        organization: OrganizationSerial,
-        sequence: i64,
-        filter: &EventFilter,
-    ) -> Result<bool> {
-        let event = self.event(organization, sequence, Visibility::ALL).await?;
-        Ok(event.is_some_and(|event| has_phrases(&event, filter)))
-    }
-
-    /// Returns the first of `sequences`, in the given order, at which an event is stored.
-    async fn first_stored_sequence(
-        &self,
-        organization: OrganizationSerial,
-        sequences: &RangeInclusive<i64>,
-        order: Order,
-    ) -> Result<Option<i64>> {
         if sequences.is_empty() {
-            return Ok(None);
-        }
-
-        let sql = format!(
-            "SELECT sequence FROM events WHERE organization = ?1 AND sequence BETWEEN ?2 AND ?3
-             ORDER BY sequence {} LIMIT 1",
-            order.sql()
-        );
-        let params = params![organization, *sequences.start(), *sequences.end()];
-        self.query_optional(&sql, params).await
-    }
-
-    /// Returns how much of a stream the index has. Events that were accepted at or after
-    /// `recent_since` count as recent.
-    pub async fn search_coverage(
-        &self,
-        organization: OrganizationSerial,
-        recent_since: Time,
-    ) -> Result<SearchCoverage> {
-        const UNINDEXED_EVENTS: &str =
-            "FROM events WHERE organization = ?1 AND sequence > ?2 ORDER BY sequence";
-
-        let position = self.search_position(organization).await?;
-        let sql = format!("SELECT accepted_at {UNINDEXED_EVENTS} LIMIT 1");
-        let oldest: Option<Time> = self
-            .query_optional(&sql, params![organization, position])
-            .await?;
-        if oldest.is_none_or(|oldest| oldest >= recent_since) {
-            return Ok(SearchCoverage::Current);
-        }
-
-        let sql = format!("SELECT {EVENT_BYTES} {UNINDEXED_EVENTS} LIMIT ?3");
-        let limit = MAX_UNINDEXED_EVENTS + 1;
-        let sizes: Vec<usize> = self
-            .query_all(&sql, params![organization, position, limit])
-            .await?;
-        let total_bytes: usize = sizes.iter().sum();
-
-        if sizes.len() <= MAX_UNINDEXED_EVENTS && total_bytes <= MAX_UNINDEXED_BYTES {
-            Ok(SearchCoverage::Behind)
-        } else {
-            Ok(SearchCoverage::FarBehind)
-        }
-    }
-
-    /// Does the work of [`Tx::search_indexed`] among events that the index has yet to take, by
-    /// reading each of them. It does nothing unless the filter has
-    /// [`EventFilter::reads_unindexed`].
-    pub(in crate::readers) async fn search_unindexed(
-        &self,
-        organization: OrganizationSerial,
-        filter: &EventFilter,
-        mut sequences: RangeInclusive<i64>,
-        order: Order,
-        collector: &mut PageCollector,
-    ) -> Result<()> {
-        if !filter.reads_unindexed {
             return Ok(());
         }
 
-        let sql = format!(
-            "SELECT {} FROM events WHERE organization = ?1 AND sequence BETWEEN ?2 AND ?3
-             ORDER BY sequence {} LIMIT ?4",
-            Event::select_list(),
-            order.sql()
-        );
-        while !collector.is_full() {
-            let params = params![
-                organization,
-                *sequences.start(),
-                *sequences.end(),
-                BATCH_ROWS
-            ];
-            let events: Vec<Event> = self.query_all(&sql, params).await?;
-            let Some(last) = events.last() else {
-                break;
-            };
-            sequences = order.remaining(&sequences, last.sequence);
-
-            for event in &events {
-                if filter.matches(&Facets::of(event)) && has_phrases(event, filter) {
-                    collector.offer(event.sequence);
-                }
+        let query = IndexQuery::new(filter, &[]);
+        let mut lookup = Lookup::new(organization, query, sequences, order);
+        while !lookup.is_done() && !collector.is_full() {
+            let needed = collector.needed();
+            for sequence in self.next_candidates(&mut lookup, needed).await? {
+                collector.offer(sequence);
             }
         }
         Ok(())
+    }
+
+    /// Looks at one more group, and returns at most `limit` candidates. There may be none although
+    /// the lookup is not done.
+    pub(super) async fn next_candidates(
+        &self,
+        lookup: &mut Lookup,
+        limit: usize,
+    ) -> Result<Vec<i64>> {
+        let mut segments = self.next_segments(lookup).await?;
+        let are_the_last = segments.len() < lookup.group_segments;
+        let length = lookup.group_length(&segments);
+        let group_end = match segments.get(length - 1) {
+            Some(last) if length < segments.len() || !are_the_last => {
+                lookup.order.last(&last.sequences())
+            }
+            _ => lookup.order.last(&lookup.remaining),
+        };
+        segments.truncate(length);
+        lookup.group_segments = MAX_GROUP_SEGMENTS.min(GROUP_GROWTH * length);
+
+        let matches = self
+            .match_segments(&lookup.query, segments, &mut lookup.cost)
+            .await?;
+        Ok(lookup.take_candidates(matches, group_end, limit))
+    }
+
+    async fn next_segments(&self, lookup: &Lookup) -> Result<Vec<StoredSegment>> {
+        let sql = format!(
+            "{SELECT_SEGMENTS} WHERE organization = ?1 AND last_sequence BETWEEN ?2 AND ?3
+             AND first_sequence <= ?4 ORDER BY last_sequence {} LIMIT ?5",
+            lookup.order.sql()
+        );
+        let first = *lookup.remaining.start();
+        let last = *lookup.remaining.end();
+        // The segment that has `last` cannot end any later than this.
+        let latest_end = last + MAX_SEGMENT_SEQUENCES;
+        let limit = lookup.group_segments;
+        let params = params![lookup.organization, first, latest_end, last, limit];
+        self.query_all(&sql, params).await
+    }
+
+    async fn match_segments(
+        &self,
+        query: &IndexQuery,
+        segments: Vec<StoredSegment>,
+        cost: &mut usize,
+    ) -> Result<Matches> {
+        // The first clause has no earlier events to narrow, so all that it finds are kept.
+        let mut matches = Matches {
+            segments,
+            events: Vec::new(),
+        };
+        for clause in &query.required {
+            let found = self.match_clause(clause, &matches.segments, cost).await?;
+            matches.narrow(found);
+        }
+
+        let segments = &matches.segments;
+        let mut excluded = self.match_clause(&query.excluded, segments, cost).await?;
+        let exempt = self.match_clause(&query.exempt, segments, cost).await?;
+        for (index, events) in matches.events.iter_mut().enumerate() {
+            excluded[index].subtract(&exempt[index]);
+            events.subtract(&excluded[index]);
+        }
+        Ok(matches)
+    }
+
+    /// Returns for each segment the events that meet the clause.
+    async fn match_clause(
+        &self,
+        clause: &Clause,
+        segments: &[StoredSegment],
+        cost: &mut usize,
+    ) -> Result<Vec<EventSet>> {
+        let mut bounds = Vec::new();
+        for range in clause {
+            bounds.push((range.start().to_vec(), range.end().to_vec()));
+        }
+
+        let mut found = Vec::new();
+        let mut sets = Vec::new();
+        for segment in segments {
+            let length = segment.last_sequence - segment.first_sequence + 1;
+            found.push(EventSet::new(
+                length.clamp(0, MAX_SEGMENT_SEQUENCES) as usize
+            ));
+            for (lowest, highest) in &bounds {
+                let serial = Param::Integer(segment.serial);
+                sets.push(vec![serial, Param::Blob(lowest), Param::Blob(highest)]);
+            }
+        }
+        if sets.is_empty() {
+            return Ok(found);
+        }
+
+        *cost += sets.len() * STATEMENT_BYTES;
+        self.scan_each(SELECT_PAGES, sets, |set, mut row| {
+            let events = &mut found[set / clause.len()];
+            let range = &clause[set % clause.len()];
+            let page: Vec<u8> = row.take()?;
+            *cost += page.len();
+
+            for entry in PageReader::new(&page) {
+                let (term, postings) = entry?;
+                if term > *range.end() {
+                    break;
+                }
+                if term >= *range.start() {
+                    postings.for_each(|offset| events.insert(offset));
+                }
+            }
+            Ok(true)
+        })
+        .await?;
+        Ok(found)
     }
 }

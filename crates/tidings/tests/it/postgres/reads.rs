@@ -94,14 +94,12 @@ async fn no_page_search_or_count_reads_through_a_long_stream() {
         "audit_entries",
         "notifications",
         "inbox_items",
-        "search_words",
+        "search_pages",
     ];
     let mut server = TestServer::start("event_types.t.audit = true").await;
     let place = server.store.clone();
     place.execute_sql("VACUUM ANALYZE");
 
-    // The last batch leaves the newest block of the search index nearly empty. A search for the
-    // commonest word reads that block.
     for count in [1000, 1000, 1000, 1000, 110] {
         let event = json!({"type": "t", "recipients": ["u", "role:admin"]});
         server
@@ -133,46 +131,4 @@ async fn no_page_search_or_count_reads_through_a_long_stream() {
 
         server = stopped.resume("").await;
     }
-}
-
-#[tokio::test]
-#[ignore = "needs PostgreSQL"]
-async fn the_search_index_gives_back_the_room_of_words_that_are_gone() {
-    let server = TestServer::start("retention = '100s'").await;
-    let size = || {
-        server.store.query_number(
-            "SELECT pg_relation_size('search_by_word_0') + pg_relation_size('search_by_word_1')",
-        )
-    };
-
-    let mut sizes = Vec::new();
-    for round in 0..8 {
-        let words = String::from_iter((0..10_000).map(|number| format!("r{round}w{number} ")));
-        server
-            .acme
-            .publish_event(json!({"type": "t", "data": words}))
-            .await;
-        server.wait_for_readers().await;
-
-        let previous_round = round.max(1) - 1;
-        let found = server
-            .acme
-            .list(&format!("/api/search?q=r{previous_round}*"))
-            .await;
-        assert_eq!(found.len(), 1);
-        sizes.push(size());
-
-        let indexed_rows = || {
-            server
-                .store
-                .query_number("SELECT COUNT(*) FROM search_words")
-        };
-        server.advance_secs(60);
-        eventually("the trim", async || {
-            (round == 0 || indexed_rows() == 1).then_some(())
-        })
-        .await;
-    }
-
-    assert!(sizes[7] < sizes[0] * 4, "{sizes:?}");
 }

@@ -89,7 +89,7 @@ async fn every_reader_and_id_works_on_both_sides_of_a_gap() {
 async fn advance_until_every_event_is_removed(server: &TestServer) {
     eventually("retention", async || {
         server.advance_secs(600);
-        let is_empty = server.count_published() == 0 && server.count_rows("search_words") == 0;
+        let is_empty = server.count_published() == 0 && server.count_rows("search_pages") == 0;
         is_empty.then_some(())
     })
     .await;

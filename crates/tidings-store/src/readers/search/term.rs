@@ -1,0 +1,193 @@
+//! The search index's terms, which are made in the same way of an event and of a query. All of this
+//! is part of the stored format.
+//!
+//! A term has 14 bytes, and ends in zeros if it needs fewer. There are three kinds:
+//!
+//! - A *word* is its own first 12 bytes, so the words with one prefix are neighbours. A longer word
+//!   ends in a hash of its rest.
+//! - A *facet* is a byte that no word begins with, and a hash that is long enough to be exact.
+//! - A *pair* is another such byte, and a short hash of two words that follow one another. The
+//!   index does not have the order of an event's words, which would take more room than all the
+//!   rest. Pairs rule out most of the events that have a phrase's words and not the phrase.
+
+use std::ops::RangeInclusive;
+
+use sha2::{Digest, Sha256};
+use tidings_engine::routing::TypePattern;
+
+pub(super) const TERM_BYTES: usize = 14;
+/// How much of a word goes into its term unchanged.
+const WORD_BYTES: usize = 12;
+/// How much of a facet's hash goes into its term.
+const FACET_HASH_BYTES: usize = 10;
+/// How many bits of a `u128` a term leaves unused.
+const SPARE_BITS: usize = 8 * (size_of::<u128>() - TERM_BYTES);
+
+const FACET_TAG: u8 = 1;
+const PAIR_TAG: u8 = 2;
+
+/// A term's bytes, as the highest bytes of a number. Terms are therefore ordered as their bytes
+/// are.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Term(pub u128);
+
+impl Term {
+    /// Makes a term of at most 16 bytes.
+    pub fn from_bytes(bytes: &[u8]) -> Self {
+        let mut padded = [0; size_of::<u128>()];
+        padded[..bytes.len()].copy_from_slice(bytes);
+        Self(u128::from_be_bytes(padded))
+    }
+
+    pub fn to_vec(self) -> Vec<u8> {
+        self.0.to_be_bytes()[..TERM_BYTES].to_vec()
+    }
+
+    pub fn word(word: &str) -> Self {
+        if is_short(word) {
+            return Self::from_bytes(word.as_bytes());
+        }
+
+        let (beginning, rest) = word.as_bytes().split_at(WORD_BYTES);
+        // The hash is never 0, so that no long word has the term of a short one.
+        let hash = (hash_bytes(rest) as u16).max(1);
+        Self(Self::from_bytes(beginning).0 | (u128::from(hash) << SPARE_BITS))
+    }
+
+    /// Returns the terms of all the words that begin with `prefix`. Unless the prefix
+    /// [is short](is_short), other words have terms among them too.
+    pub fn words_with_prefix(prefix: &str) -> RangeInclusive<Self> {
+        let length = prefix.len().min(WORD_BYTES);
+        let lowest = Self::from_bytes(&prefix.as_bytes()[..length]);
+        let highest = Self(lowest.0 | (u128::MAX >> (8 * length)));
+        lowest..=highest
+    }
+
+    /// Returns the term for two words that follow one another, given their own terms. Only
+    /// [short](is_short) words make pairs, since a long word is rare enough by itself.
+    pub fn pair(first: Self, second: Self) -> Option<Self> {
+        let is_long = |word: Self| (word.0 >> SPARE_BITS) as u16 != 0;
+        if is_long(first) || is_long(second) {
+            return None;
+        }
+
+        let hash = hash_number(hash_number(0, first.0), second.0);
+        let [high, low] = (hash as u16).to_be_bytes();
+        Some(Self::from_bytes(&[PAIR_TAG, high, low]))
+    }
+
+    /// Returns the term for a facet, which is a value that is matched whole.
+    fn facet(kind: &str, value: &str) -> Self {
+        let hash = Sha256::new()
+            .chain_update(kind)
+            .chain_update([0])
+            .chain_update(value)
+            .finalize();
+
+        let mut bytes = [FACET_TAG; 1 + FACET_HASH_BYTES];
+        bytes[1..].copy_from_slice(&hash[..FACET_HASH_BYTES]);
+        Self::from_bytes(&bytes)
+    }
+
+    /// Returns a term for each of the resource, the subject and the actor that is given.
+    pub fn attributes(
+        resource: Option<&str>,
+        subject: Option<&str>,
+        actor: Option<&str>,
+    ) -> Vec<Self> {
+        let attributes = [
+            ("resource", resource),
+            ("subject", subject),
+            ("actor", actor),
+        ];
+
+        let mut terms = Vec::new();
+        for (kind, value) in attributes {
+            if let Some(value) = value {
+                terms.push(Self::facet(kind, value));
+            }
+        }
+        terms
+    }
+
+    pub fn event_type(name: &str) -> Self {
+        Self::facet("type", name)
+    }
+
+    /// Returns the term for the event types that begin with `prefix`, which must end in a dot.
+    pub fn type_prefix(prefix: &str) -> Self {
+        Self::facet("prefix", prefix)
+    }
+
+    /// Returns the term for the event types that match `pattern`. It must not be `*`, which has no
+    /// term.
+    pub fn type_pattern(pattern: &TypePattern) -> Self {
+        match pattern.prefix() {
+            Some(prefix) => Self::type_prefix(prefix),
+            None => Self::event_type(&pattern.to_string()),
+        }
+    }
+}
+
+/// Returns whether a word's term has all of the word, so that no other word has the same term.
+pub(super) fn is_short(word: &str) -> bool {
+    word.len() <= WORD_BYTES
+}
+
+/// Adds a value to a hash, by multiplying and folding the product's halves together. The hash is
+/// stored, so it cannot come from a library that may change it. A collision costs only a recheck,
+/// and only to the organization that caused it.
+fn mix(hash: u64, value: u64) -> u64 {
+    const GOLDEN_RATIO: u128 = 0x9e37_79b9_7f4a_7c15;
+
+    let product = u128::from(hash ^ value) * GOLDEN_RATIO;
+    (product >> u64::BITS) as u64 ^ product as u64
+}
+
+pub(super) fn hash_number(hash: u64, number: u128) -> u64 {
+    let with_high_half = mix(hash, (number >> u64::BITS) as u64);
+    mix(with_high_half, number as u64)
+}
+
+fn hash_bytes(bytes: &[u8]) -> u64 {
+    bytes.chunks(size_of::<u128>()).fold(0, |hash, chunk| {
+        hash_number(hash, Term::from_bytes(chunk).0)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_prefix_has_the_terms_of_its_words_however_long_they_are() {
+        for (prefix, word, expected) in [
+            ("ex", "ex", true),
+            ("ex", "export", true),
+            ("ex", "extraterritoriality", true),
+            ("ex", "e", false),
+            ("ex", "ey", false),
+            ("extraterrito", "extraterritoriality", true),
+            ("extraterritorial", "extraterritoriality", true),
+            ("я", "яндекс", true),
+        ] {
+            let terms = Term::words_with_prefix(prefix);
+            assert_eq!(
+                terms.contains(&Term::word(word)),
+                expected,
+                "{prefix} {word}"
+            );
+        }
+    }
+
+    #[test]
+    fn numbers_with_a_long_common_beginning_have_different_terms() {
+        let mut terms: Vec<_> = (0..1000)
+            .map(|number| Term::word(&format!("17000000000000{number:04}")))
+            .collect();
+        terms.sort_unstable();
+        terms.dedup();
+
+        assert!(terms.len() > 970, "{}", terms.len());
+    }
+}
