@@ -5,6 +5,7 @@
 //! and its API may change in any release.
 
 pub mod api;
+mod body_quota;
 pub mod console;
 pub mod listener;
 mod problem;

@@ -4,7 +4,7 @@
 
 use tidings_engine::{routing::EventType, text::NameQuery};
 use tidings_events::error::Result;
-use tidings_pipeline::blocking::run_blocking;
+use tidings_pipeline::blocking::run_blocking_for;
 use tidings_store::Page;
 
 use crate::{
@@ -35,22 +35,28 @@ impl EventTypes {
     /// `offset`. The page's `next` is the offset of the next page.
     pub async fn search(
         &self,
-        _: CatalogReader,
+        reader: CatalogReader,
         query: CatalogQuery,
         offset: usize,
         limit: usize,
     ) -> Result<Page<EventTypeView>> {
+        let organization = reader.organization;
         let descriptions = self
-            .store
-            .read(async move |tx| tx.catalog_descriptions().await)
+            .long_reads
+            .read(organization, async move |tx| {
+                Ok(tx.catalog_descriptions().await?)
+            })
             .await?;
-        let matching = run_blocking(move || matching_names(descriptions, &query)).await?;
+        let find_names = move || matching_names(descriptions, &query);
+        let matching = run_blocking_for(organization, find_names).await?;
 
         let total = matching.len();
         let names: Vec<_> = matching.into_iter().skip(offset).take(limit).collect();
         let entries = self
-            .store
-            .read(async move |tx| tx.catalog_entries_named(&names).await)
+            .long_reads
+            .read(organization, async move |tx| {
+                Ok(tx.catalog_entries_named(&names).await?)
+            })
             .await?;
 
         // A page of large schemas may end early, and the next page then goes on from there.

@@ -15,9 +15,10 @@ use tidings_events::{
     template::Template,
 };
 use tidings_pipeline::{
-    blocking::run_blocking,
+    blocking::run_blocking_for,
     catalog::CurrentCatalog,
     change::{Change, Changes},
+    long_reads::LongReads,
 };
 use tidings_store::{CatalogEntry, Json, Page, PageRequest, Store, Stored};
 use utoipa::ToSchema;
@@ -147,6 +148,7 @@ impl From<CatalogEntry> for EventTypeView {
 #[derive(Clone)]
 pub struct EventTypes {
     pub store: Store,
+    pub long_reads: LongReads,
     pub changes: Arc<Changes>,
     pub catalog: CurrentCatalog,
 }
@@ -253,19 +255,27 @@ impl EventTypes {
         }
     }
 
-    pub async fn get(&self, _: CatalogReader, name: EventType) -> Result<EventTypeView> {
+    pub async fn get(&self, reader: CatalogReader, name: EventType) -> Result<EventTypeView> {
         let found = self
-            .store
-            .read(async move |tx| tx.catalog_entry(&name).await)
+            .long_reads
+            .read(reader.organization, async move |tx| {
+                Ok(tx.catalog_entry(&name).await?)
+            })
             .await?;
         let stored = found.ok_or(NOT_FOUND)?;
         Ok(stored.record.into())
     }
 
-    pub async fn list(&self, _: CatalogReader, page: PageRequest) -> Result<Page<EventTypeView>> {
+    pub async fn list(
+        &self,
+        reader: CatalogReader,
+        page: PageRequest,
+    ) -> Result<Page<EventTypeView>> {
         let entries = self
-            .store
-            .read(async move |tx| tx.catalog_page(page).await)
+            .long_reads
+            .read(reader.organization, async move |tx| {
+                Ok(tx.catalog_page(page).await?)
+            })
             .await?;
         Ok(entries.map(|stored| stored.record.into()))
     }
@@ -330,7 +340,7 @@ pub(crate) async fn check_schema(
     let Some(example) = example.map(RawValue::to_owned) else {
         return Ok(());
     };
-    run_blocking(move || {
+    run_blocking_for(OrganizationSerial::OPERATOR, move || {
         let mut errors = FieldErrors::default();
         let budget = SchemaBudget::for_request();
         schema.check("example", example.get(), &budget, &mut errors);

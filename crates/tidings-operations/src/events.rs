@@ -16,9 +16,10 @@ use tidings_events::{
     schema::SchemaBudget,
 };
 use tidings_pipeline::{
-    blocking::run_blocking, catalog::CurrentCatalog, commit::Committer, quota::QuotaPermit,
+    blocking::run_blocking_for, catalog::CurrentCatalog, commit::Committer, long_reads::LongReads,
+    quota::QuotaPermit,
 };
-use tidings_store::{Scope, Store};
+use tidings_store::{Scope, Tx};
 
 use crate::{
     access::{EventPublish, Within},
@@ -56,14 +57,14 @@ pub struct Upload {
 pub struct UploadPermits {
     /// Counts the request among the organization's publishers.
     pub request: Option<QuotaPermit>,
-    /// Counts the body's bytes, if the body is large.
+    /// Counts the body's bytes, unless they are few.
     pub bytes: Option<QuotaPermit>,
 }
 
 /// Publishes events for the API, for sources and for the outbox.
 #[derive(Clone)]
 pub struct Publishing {
-    pub store: Store,
+    pub long_reads: LongReads,
     pub catalog: CurrentCatalog,
     pub committer: Arc<Committer>,
     pub parser: Arc<BodyParser>,
@@ -85,7 +86,7 @@ impl Publishing {
 
         let (key, body) = match idempotency_key {
             Some(header) => {
-                let (key, body) = digest_request(header, body).await?;
+                let (key, body) = digest_request(permit.organization, header, body).await?;
                 (Some(key), body)
             }
             None => (None, body),
@@ -127,10 +128,12 @@ impl Publishing {
         key: RequestKey,
     ) -> Result<Option<PublishOutcome>> {
         let name = key.name.clone();
-        let mut used_keys = self
-            .store
-            .read(async move |tx| tx.idempotency_keys(&[(organization, name.as_str())]).await)
-            .await?;
+        let read = async move |tx: Tx| -> Result<_> {
+            Ok(tx
+                .idempotency_keys(&[(organization, name.as_str())])
+                .await?)
+        };
+        let mut used_keys = self.long_reads.read(organization, read).await?;
         let Some(first_use) = used_keys.pop() else {
             return Ok(None);
         };
@@ -186,7 +189,11 @@ impl Publishing {
 }
 
 /// Joins an idempotency key with the digest of its request, and hands the body back.
-async fn digest_request(header: KeyHeader, body: Upload) -> Result<(RequestKey, Upload)> {
+async fn digest_request(
+    organization: OrganizationSerial,
+    header: KeyHeader,
+    body: Upload,
+) -> Result<(RequestKey, Upload)> {
     let is_small = body.bytes.len() <= MAX_INLINE_BYTES;
     let digest = move || {
         let key = header.with_body(&body.bytes);
@@ -195,6 +202,6 @@ async fn digest_request(header: KeyHeader, body: Upload) -> Result<(RequestKey, 
     if is_small {
         Ok(digest())
     } else {
-        run_blocking(digest).await
+        run_blocking_for(organization, digest).await
     }
 }

@@ -2,12 +2,13 @@
 //!
 //! A scrape has what this node has counted, and what the store says now of the whole installation.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use prometheus::{Gauge, GaugeVec, Registry, TextEncoder};
 use tidings_engine::{OrganizationSerial, Time};
 use tidings_events::error::{Error, Result};
 use tidings_pipeline::{
+    batch_loader::BatchLoader,
     clock::Clock,
     cluster::Cluster,
     dispatch_handle::Dispatcher,
@@ -41,6 +42,7 @@ pub struct Monitoring {
     pub dispatcher: Dispatcher,
     pub metrics: Arc<Metrics>,
     pub scrapes: ScrapeQuota,
+    pub read_probe: ReadProbe,
     pub write_probe: Arc<WriteProbe>,
     pub outbox: Option<Arc<Outbox>>,
 }
@@ -56,6 +58,23 @@ impl Default for ScrapeQuota {
     }
 }
 
+/// Tries a read of the store. Anyone may ask whether a node is ready, so those who ask at the same
+/// time share one read.
+#[derive(Clone)]
+pub struct ReadProbe(BatchLoader<(), ()>);
+
+impl ReadProbe {
+    pub fn new(store: Store) -> Self {
+        Self(BatchLoader::spawn(move |_: Vec<()>| {
+            let store = store.clone();
+            async move {
+                let probe = store.read(async |tx| tx.master_key_check().await).await;
+                probe.map(|_| HashMap::new())
+            }
+        }))
+    }
+}
+
 impl Monitoring {
     /// Fails unless the store can be read and written, and the dispatcher is running.
     pub async fn check_ready(&self) -> Result<()> {
@@ -64,11 +83,7 @@ impl Monitoring {
             return Err(StoreError::Unavailable(reason.into()).into());
         }
 
-        let probe = self
-            .store
-            .read(async |tx| tx.master_key_check().await)
-            .await;
-        if let Err(error) = probe {
+        if let Err(error) = self.read_probe.0.load(()).await {
             return Err(StoreError::Unavailable(error.to_string()).into());
         }
 

@@ -18,6 +18,7 @@ use tidings_pipeline::{
     audit_chain::ChainEnds,
     change::{Change, Changes},
     directory::plan_of,
+    long_reads::LongReads,
     settings::CurrentSettings,
 };
 use tidings_store::{Organization, OrganizationFilter, Page, PageRequest, Store, Stored, Tx};
@@ -148,6 +149,7 @@ pub struct OrganizationSummary {
 #[derive(Clone)]
 pub struct Organizations {
     pub store: Store,
+    pub long_reads: LongReads,
     pub changes: Arc<Changes>,
     pub settings: CurrentSettings,
     pub outbox: OutboxGuard,
@@ -199,8 +201,9 @@ impl Organizations {
     /// Describes the organization in which the caller acts.
     pub async fn summary(&self, permit: Within<OrganizationRead>) -> Result<OrganizationSummary> {
         let settings = self.settings.get();
+        let serial = permit.organization;
         let read = async move |tx: Tx| {
-            let found = tx.organization_by_serial(permit.organization).await?;
+            let found = tx.organization_by_serial(serial).await?;
             let stored = found.ok_or(NOT_FOUND)?;
             let plan = plan_of(&tx, &stored, settings.default_plan.as_ref()).await?;
 
@@ -212,7 +215,7 @@ impl Organizations {
                 has_webhooks: plan.is_none_or(|plan| plan.webhooks),
             })
         };
-        self.store.read(read).await
+        self.long_reads.read(serial, read).await
     }
 
     pub async fn list(
@@ -310,7 +313,7 @@ impl Organizations {
         let delete = async move |change: Change| {
             let organization = change.organization(&id).await?.ok_or(NOT_FOUND)?;
             change.revise(organization.serial()).await?;
-            change.access_revoked();
+            change.access_revoked(organization.serial());
 
             let author = permit.caller.author();
             let report = SystemEvent::removed("deleted", &object_state(&organization));

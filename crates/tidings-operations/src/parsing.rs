@@ -18,7 +18,7 @@ use tidings_events::{
     schema::{LazySchema, SchemaBudget},
 };
 use tidings_pipeline::{
-    blocking::run_blocking,
+    blocking::run_blocking_for,
     quota::{MAX_WAIT, Quota, QuotaPermit},
 };
 
@@ -26,8 +26,9 @@ use tidings_pipeline::{
 /// more than a moment.
 pub(crate) const MAX_INLINE_BYTES: usize = 64 << 10;
 
-/// Limits the turns of all organizations together.
-const MAX_TURNS: usize = 4;
+/// Limits the turns of all organizations together. Few of them run at once, since each also waits for
+/// the processor, where a light organization goes first.
+const MAX_TURNS: usize = 32;
 
 /// Overhead up to this size is not counted, since the limit on requests bounds it well enough.
 const MAX_FREE_OVERHEAD_BYTES: usize = 16 << 10;
@@ -118,7 +119,7 @@ impl BodyParser {
 
         let turn = self.turns.acquire(organization, 1).await?;
         // The permits go with the work, which continues if the caller hangs up.
-        let (publication, body_permits, _turn) = run_blocking(move || {
+        let (publication, body_permits, _turn) = run_blocking_for(organization, move || {
             let publication = parse(&bytes, &catalog, &SchemaBudget::for_request());
             (publication, body_permits, turn)
         })

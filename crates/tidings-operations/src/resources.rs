@@ -18,8 +18,9 @@ use tidings_events::{
 use tidings_pipeline::{
     catalog::CurrentCatalog,
     change::{Change, Changes},
+    long_reads::LongReads,
 };
-use tidings_store::{Page, PageRequest, Resource, Store, Stored};
+use tidings_store::{Page, PageRequest, Resource, Stored};
 use utoipa::ToSchema;
 
 use crate::{
@@ -92,7 +93,7 @@ impl From<Stored<Resource>> for ResourceView {
 /// The operations on an organization's resources.
 #[derive(Clone)]
 pub struct Resources {
-    pub store: Store,
+    pub long_reads: LongReads,
     pub changes: Arc<Changes>,
     pub catalog: CurrentCatalog,
 }
@@ -135,8 +136,10 @@ impl Resources {
 
     pub async fn get(&self, permit: Within<ResourceRead>, id: ResourceId) -> Result<ResourceView> {
         let found = self
-            .store
-            .read(async move |tx| tx.resource(permit.organization, &id).await)
+            .long_reads
+            .read(permit.organization, async move |tx| {
+                Ok(tx.resource(permit.organization, &id).await?)
+            })
             .await?;
         let resource = require_undeleted(found)?;
         Ok(resource.into())
@@ -148,8 +151,10 @@ impl Resources {
         page: PageRequest,
     ) -> Result<Page<ResourceView>> {
         let resources = self
-            .store
-            .read(async move |tx| tx.resources(permit.organization, page).await)
+            .long_reads
+            .read(permit.organization, async move |tx| {
+                Ok(tx.resources(permit.organization, page).await?)
+            })
             .await?;
         Ok(resources.map(ResourceView::from))
     }

@@ -1,5 +1,6 @@
 //! Remembering what was read from the store, until something may have changed it or nobody uses it.
 
+mod access;
 mod loads;
 mod recent;
 
@@ -14,7 +15,11 @@ use std::{
 use parking_lot::Mutex;
 use tidings_events::error::Result;
 
-use self::{loads::Loads, recent::RecentlyUsed};
+pub use self::access::{AccessCache, Owned, Revocations};
+use self::{
+    loads::Loads,
+    recent::{EvictIdle, RecentlyUsed},
+};
 use crate::cluster::Cluster;
 
 /// Outdates all entries of the caches that were made with it.
@@ -50,19 +55,8 @@ impl Invalidator {
     }
 }
 
-/// The entries of a cache, whatever their types.
-trait EvictIdle: Send + Sync {
-    fn evict_idle(&self);
-}
-
 /// A value, with the count of invalidations from before it was read.
 type Stamped<V> = (u64, V);
-
-impl<K: Send, V: Send> EvictIdle for Mutex<RecentlyUsed<K, V>> {
-    fn evict_idle(&self) {
-        self.lock().evict_idle();
-    }
-}
 
 #[derive(Clone)]
 pub struct Cache<K, V> {
@@ -125,7 +119,7 @@ where
 #[derive(Clone)]
 pub struct Caches {
     /// For credentials, sources and organizations.
-    pub access: Invalidator,
+    pub access: Revocations,
     pub catalog: Invalidator,
 }
 
@@ -133,7 +127,7 @@ impl Caches {
     pub fn new(cluster: Cluster) -> Self {
         let is_fresh = move || cluster.is_fresh();
         Self {
-            access: Invalidator::new(is_fresh.clone()),
+            access: Revocations::new(is_fresh.clone()),
             catalog: Invalidator::new(is_fresh),
         }
     }

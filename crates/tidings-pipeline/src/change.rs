@@ -256,9 +256,12 @@ impl Change {
         Ok(())
     }
 
-    /// Notes that a credential, a source or an organization is gone.
-    pub fn access_revoked(&self) {
-        self.pending.lock().notice.access = true;
+    /// Notes that a credential, a source or an organization is gone. `owner` is the organization
+    /// that it belonged to, which for an operator key is the operator's.
+    pub fn access_revoked(&self, owner: OrganizationSerial) {
+        let notice = &mut self.pending.lock().notice;
+        notice.access = true;
+        notice.revoked_in.push(owner);
     }
 
     /// Notes that a resend or a replay waits for the node that sends.

@@ -175,7 +175,7 @@ impl AfterCommit {
             self.wake_recovery.notify_one();
         }
         if notice.access {
-            self.caches.access.invalidate();
+            self.caches.access.invalidate_in(&notice.revoked_in);
         }
         if notice.catalog {
             self.caches.catalog.invalidate();

@@ -12,6 +12,7 @@
 pub mod activity;
 pub mod append;
 pub mod audit_chain;
+pub mod batch_loader;
 pub mod blocking;
 pub mod cache;
 pub mod catalog;
@@ -38,6 +39,7 @@ pub mod recovery;
 pub mod sender;
 pub mod settings;
 pub mod sweep;
+mod turns;
 pub mod unread;
 pub mod vault;
 pub mod write_probe;

@@ -1,29 +1,31 @@
-//! Reads that may have to scan much of an organization's data.
+//! Reads that an organization asks for, which may have to scan much of its data or come in floods.
 //!
-//! Each organization runs one at a time, and together they leave one of the store's readers free
-//! for refills and credentials.
-
-use std::sync::Arc;
+//! Each organization runs one at a time. Together they leave one of the store's readers free for
+//! refills and credentials, and those whose reads are slow leave another for everyone else.
 
 use tidings_engine::OrganizationSerial;
 use tidings_events::error::Result;
 use tidings_store::{Store, Tx};
 
-use crate::{blocking::run_blocking, quota::Quota};
+use crate::{
+    blocking::run_blocking,
+    turns::{TurnLimits, Turns},
+};
 
 #[derive(Clone)]
 pub struct LongReads {
     store: Store,
-    quota: Arc<Quota>,
+    turns: Turns,
 }
 
 impl LongReads {
     pub fn new(store: Store) -> Self {
-        let quota = Quota::new("reads waiting", 1, Store::READERS - 1);
-        Self {
-            store,
-            quota: quota.into(),
-        }
+        let turns = Turns::new(TurnLimits {
+            total: Store::READERS - 1,
+            per_organization: 1,
+            slow: Store::READERS - 2,
+        });
+        Self { store, turns }
     }
 
     /// As [`Store::read`], once it is the organization's turn.
@@ -36,11 +38,11 @@ impl LongReads {
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        let permit = self.quota.acquire(organization, 1).await?;
+        let turn = self.turns.take(organization).await?;
         self.store
             .read(async move |tx| {
-                // The permit is held until the read ends, even if the caller has gone.
-                let _permit = permit;
+                // The turn lasts until the read ends, even if the caller has gone.
+                let _turn = turn;
                 work(tx).await
             })
             .await
@@ -60,13 +62,13 @@ impl LongReads {
         U: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        let permit = self.quota.acquire(organization, 1).await?;
-        // The permit goes with the work, which continues if the caller has gone.
-        let read = async move |tx: Tx| work(tx).await.map(|value| (value, permit));
-        let (value, permit) = self.store.read(read).await?;
+        let turn = self.turns.take(organization).await?;
+        // The turn goes with the work, which continues if the caller has gone.
+        let read = async move |tx: Tx| work(tx).await.map(|value| (value, turn));
+        let (value, turn) = self.store.read(read).await?;
 
         run_blocking(move || {
-            let _permit = permit;
+            let _turn = turn;
             render(value)
         })
         .await

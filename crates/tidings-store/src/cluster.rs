@@ -50,6 +50,8 @@ pub struct Notice {
     pub revised: Vec<OrganizationSerial>,
     /// A credential, a source or an organization was deleted.
     pub access: bool,
+    /// The organizations that owned what was deleted. If none is named, it may have been any.
+    pub revoked_in: Vec<OrganizationSerial>,
     /// The catalog of event types changed.
     pub catalog: bool,
     /// A resend or a replay was requested.

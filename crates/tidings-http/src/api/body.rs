@@ -29,7 +29,7 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
 
     async fn from_request(request: Request, _: &S) -> HttpResult<Self> {
         let (head, body) = request.into_parts();
-        let bytes = read_small(body, MAX_BYTES).await?;
+        let bytes = read_small(&head.extensions, body, MAX_BYTES).await?;
 
         let text = match media_type(&head.headers)?.as_str() {
             _ if bytes.is_empty() => "{}",

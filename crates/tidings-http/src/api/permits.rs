@@ -8,10 +8,11 @@
 
 use axum::{
     extract::FromRequestParts,
-    http::{HeaderValue, header, request::Parts},
+    http::{HeaderMap, HeaderValue, header, request::Parts},
 };
-use tidings_events::error::Error;
-use tidings_operations::access::{Caller, Operator, Requirement, Within};
+use tidings_engine::OrganizationSerial;
+use tidings_events::error::{Error, Result};
+use tidings_operations::access::{Access, Caller, Operator, Requirement, Within};
 use tidings_store::CredentialKind;
 
 use crate::{
@@ -34,23 +35,37 @@ fn bearer_token(authorization: &HeaderValue) -> Option<&[u8]> {
         .then_some(token.trim_ascii())
 }
 
+async fn authenticate(headers: &HeaderMap, access: &Access) -> Result<Caller> {
+    if let Some(key) = headers.get("x-organization-key") {
+        let caller = Caller::authenticate(access, key.as_bytes()).await?;
+        if caller.kind() != CredentialKind::OrganizationKey {
+            return Err(Error::Unauthenticated(WRONG_KIND_OF_KEY));
+        }
+        return Ok(caller);
+    }
+
+    let authorization = headers.get(header::AUTHORIZATION);
+    let Some(token) = authorization.and_then(bearer_token) else {
+        return Err(Error::Unauthenticated(NO_CREDENTIAL));
+    };
+    Caller::authenticate(access, token).await
+}
+
+/// Makes what the request takes of the listener's memory count against an organization.
+pub(super) fn count_against(request: &Parts, organization: OrganizationSerial) -> Result<()> {
+    match request.extensions.get::<CallerConnection>() {
+        Some(connection) => connection.set_organization(organization),
+        None => Ok(()),
+    }
+}
+
 impl FromRequestParts<HttpState> for Caller {
     type Rejection = HttpError;
 
     async fn from_request_parts(request: &mut Parts, state: &HttpState) -> HttpResult<Self> {
-        if let Some(key) = request.headers.get("x-organization-key") {
-            let caller = Self::authenticate(&state.0.access, key.as_bytes()).await?;
-            if caller.kind() != CredentialKind::OrganizationKey {
-                return Err(Error::Unauthenticated(WRONG_KIND_OF_KEY).into());
-            }
-            return Ok(caller);
-        }
-
-        let authorization = request.headers.get(header::AUTHORIZATION);
-        let Some(token) = authorization.and_then(bearer_token) else {
-            return Err(Error::Unauthenticated(NO_CREDENTIAL).into());
-        };
-        Ok(Self::authenticate(&state.0.access, token).await?)
+        let caller = authenticate(&request.headers, &state.0.access).await?;
+        count_against(request, caller.own_organization())?;
+        Ok(caller)
     }
 }
 
@@ -74,9 +89,7 @@ impl<N: Requirement> FromRequestParts<HttpState> for Within<N> {
             .map(|id| id.to_str().unwrap_or_default());
         let permit = caller.within(&state.0.access, organization_id).await?;
 
-        if let Some(connection) = request.extensions.get::<CallerConnection>() {
-            connection.set_organization(permit.organization);
-        }
+        count_against(request, permit.organization)?;
         Ok(permit)
     }
 }

@@ -15,7 +15,7 @@ use tidings_transport::schemes::SourceScheme;
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use super::{events::publish_response, prelude::*};
+use super::{events::publish_response, permits::count_against, prelude::*};
 use crate::uploads::Uploads;
 
 #[derive(Deserialize, ToSchema)]
@@ -159,19 +159,14 @@ async fn receive(
     let (head, body) = request.into_parts();
     let sender = ingest.find_sender(id).await?;
     let organization = sender.organization;
+    count_against(&head, organization)?;
 
     let publisher_permit = access.admit_publisher(organization)?;
-    let mut body = uploads
+    let body = uploads
         .read_events(body, MAX_EVENT_BYTES, organization, Some(publisher_permit))
         .await?;
 
     let compression = Compression::detect(&head.headers, &body.bytes)?;
-    if compression.is_some() {
-        uploads
-            .reserve_more(&mut body, MAX_EVENT_BYTES, organization)
-            .await?;
-    }
-
     let outcome = ingest
         .receive(sender, head.headers, compression, body)
         .await?;

@@ -110,6 +110,11 @@ impl Admission {
         if let Some(pass) = &context.pass {
             context.caller = self.passes.signed_in_caller(pass).await?;
         }
+        if let Some(caller) = &context.caller
+            && let Some(connection) = &connection
+        {
+            connection.set_organization(caller.own_organization())?;
+        }
 
         let Some(rest_of_path) = context.path.strip_prefix("/o/") else {
             return Ok(());
@@ -119,7 +124,7 @@ impl Admission {
         let caller = context.signed_in()?;
         let permit = caller.within(&self.access, Some(&organization_id)).await?;
         if let Some(connection) = connection {
-            connection.set_organization(permit.organization);
+            connection.set_organization(permit.organization)?;
         }
         context.organization = Some(self.organizations.summary(permit).await?);
 

@@ -9,7 +9,7 @@ mod times;
 use axum::extract::{FromRequest, Request};
 use jiff::tz::TimeZone;
 use serde::de::DeserializeOwned;
-use tidings_engine::{OrganizationSerial, text};
+use tidings_engine::text;
 use tidings_events::error::{Error, FieldErrors, Result};
 use tidings_pipeline::quota::QuotaPermit;
 use url::form_urlencoded;
@@ -78,7 +78,8 @@ impl<S: Send + Sync> FromRequest<S> for Form {
         };
 
         let context = request.extensions().get::<PageContext>().cloned();
-        let bytes = read_small(request.into_body(), max_bytes).await?;
+        let (head, body) = request.into_parts();
+        let bytes = read_small(&head.extensions, body, max_bytes).await?;
         let mut form = Self::parse(&bytes);
         if let Some(context) = context {
             // After signing in again, the browser repeats the whole body, key and all, to the page
@@ -103,11 +104,7 @@ fn acquire_request_permit(request: &Request) -> Result<Option<QuotaPermit>> {
         return Ok(None);
     };
 
-    let organization = caller
-        .credential()
-        .and_then(|credential| credential.organization)
-        .unwrap_or(OrganizationSerial::OPERATOR);
-    let permit = caller.admit_request(&context.access, organization)?;
+    let permit = caller.admit_request(&context.access, caller.own_organization())?;
     Ok(Some(permit))
 }
 

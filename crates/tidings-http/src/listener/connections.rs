@@ -9,24 +9,32 @@
 
 use std::{
     collections::BTreeMap,
-    pin::Pin,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
-    task::{Context, Poll, ready},
     time::Duration,
 };
 
-use bytes::Bytes;
-use hyper::body::{Body, Frame, Incoming, SizeHint};
 use parking_lot::Mutex;
 use tidings_engine::OrganizationSerial;
+use tidings_events::error::Result;
+use tidings_pipeline::quota::{Quota, QuotaPermit};
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
     time::timeout,
 };
 use tokio_util::sync::CancellationToken;
+
+use crate::body_quota::BodyQuota;
+
+/// A head up to this size fits in the buffer that every active connection has. A larger one counts
+/// against its organization for as long as its request lasts.
+pub(super) const MAX_SHORT_HEAD_BYTES: usize = 8 << 10;
+
+/// The quota for large heads has these sizes, and so has the one for bodies that have no events.
+const QUOTA_BYTES_PER_ORGANIZATION: usize = 4 << 20;
+const QUOTA_BYTES_IN_TOTAL: usize = 16 << 20;
 
 /// While the server is full and at work for every connection, it looks this often for one that it
 /// can close.
@@ -42,6 +50,8 @@ pub(super) struct Connections {
     /// The tokens that close the waiting connections, by ticket.
     waiting: Mutex<BTreeMap<u64, CancellationToken>>,
     last_ticket: AtomicU64,
+    large_heads: Quota,
+    bodies: BodyQuota,
 }
 
 impl Connections {
@@ -50,6 +60,16 @@ impl Connections {
             capacity: Arc::new(Semaphore::new(max_connections)),
             waiting: Mutex::default(),
             last_ticket: AtomicU64::new(NO_TICKET),
+            large_heads: Quota::new(
+                "requests with large heads in progress",
+                QUOTA_BYTES_PER_ORGANIZATION,
+                QUOTA_BYTES_IN_TOTAL,
+            ),
+            bodies: BodyQuota::new(
+                usize::MAX,
+                QUOTA_BYTES_PER_ORGANIZATION,
+                QUOTA_BYTES_IN_TOTAL,
+            ),
         }
     }
 
@@ -67,7 +87,7 @@ impl Connections {
             connections: self.clone(),
             closed: CancellationToken::new(),
             ticket: AtomicU64::new(NO_TICKET),
-            organization: Mutex::new(None),
+            request: Mutex::default(),
         }));
         connection.mark_waiting();
         (connection, permit)
@@ -101,6 +121,10 @@ impl CallerConnection {
         self.0.set_waiting(true);
     }
 
+    pub(super) fn set_waiting(&self, is_waiting: bool) {
+        self.0.set_waiting(is_waiting);
+    }
+
     /// Closes the connection at once, even if part of a response is still to be written.
     pub fn close(&self) {
         self.0.closed.cancel();
@@ -111,15 +135,46 @@ impl CallerConnection {
         self.0.closed.run_until_cancelled(work).await;
     }
 
-    /// Records the organization that the current request is for, so that a large response counts
-    /// against it.
-    pub fn set_organization(&self, organization: OrganizationSerial) {
-        *self.0.organization.lock() = Some(organization);
+    pub(super) fn begin_request(&self, head_bytes: usize) {
+        *self.0.request.lock() = CurrentRequest {
+            head_bytes,
+            ..CurrentRequest::default()
+        };
     }
 
-    /// Returns the current request's organization, and clears it for the next request.
-    pub(super) fn take_organization(&self) -> Option<OrganizationSerial> {
-        self.0.organization.lock().take()
+    /// Forgets the current request, and returns its permits.
+    pub(super) fn end_request(&self) {
+        *self.0.request.lock() = CurrentRequest::default();
+    }
+
+    /// Records the organization that the current request is for, so that its head, its body and its
+    /// response count against it. Fails if the head is large, and there is no room for it.
+    pub fn set_organization(&self, organization: OrganizationSerial) -> Result<()> {
+        let mut request = self.0.request.lock();
+        request.organization = Some(organization);
+        request._head_permit = None;
+
+        if request.head_bytes > MAX_SHORT_HEAD_BYTES {
+            let quota = &self.0.connections.large_heads;
+            let permit = quota.try_acquire(organization, request.head_bytes)?;
+            request._head_permit = Some(permit);
+        }
+        Ok(())
+    }
+
+    /// The organization that the current request is for, once that is known.
+    pub(crate) fn organization(&self) -> Option<OrganizationSerial> {
+        self.0.request.lock().organization
+    }
+
+    /// The quota for bodies that have no events, which all connections share.
+    pub(crate) fn body_quota(&self) -> &BodyQuota {
+        &self.0.connections.bodies
+    }
+
+    /// Holds a permit of the [`body_quota`](Self::body_quota) until the current request ends.
+    pub(crate) fn keep_body_permit(&self, permit: QuotaPermit) {
+        self.0.request.lock()._body_permit = Some(permit);
     }
 }
 
@@ -129,8 +184,17 @@ struct ConnectionState {
     closed: CancellationToken,
     /// The connection's key in [`Connections::waiting`], or [`NO_TICKET`].
     ticket: AtomicU64,
-    /// The organization that the current request is for, once that is known.
-    organization: Mutex<Option<OrganizationSerial>>,
+    request: Mutex<CurrentRequest>,
+}
+
+/// Whom a connection's current request counts against, and with what.
+#[derive(Default)]
+struct CurrentRequest {
+    head_bytes: usize,
+    /// The organization that the request is for, once that is known.
+    organization: Option<OrganizationSerial>,
+    _head_permit: Option<QuotaPermit>,
+    _body_permit: Option<QuotaPermit>,
 }
 
 impl ConnectionState {
@@ -154,41 +218,5 @@ impl ConnectionState {
 impl Drop for ConnectionState {
     fn drop(&mut self) {
         self.set_waiting(false);
-    }
-}
-
-/// A request's body, which tells its connection when it makes progress and when it is complete.
-pub(super) struct TrackedBody {
-    body: Incoming,
-    connection: CallerConnection,
-}
-
-impl TrackedBody {
-    pub fn new(body: Incoming, connection: CallerConnection) -> Self {
-        connection.0.set_waiting(!body.is_end_stream());
-        Self { body, connection }
-    }
-}
-
-impl Body for TrackedBody {
-    type Data = Bytes;
-    type Error = hyper::Error;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        let frame = ready!(Pin::new(&mut self.body).poll_frame(context));
-        let may_have_more = frame.is_some();
-        self.connection.0.set_waiting(may_have_more);
-        Poll::Ready(frame)
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
     }
 }

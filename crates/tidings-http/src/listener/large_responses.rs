@@ -21,15 +21,19 @@ use tokio_util::sync::CancellationToken;
 use super::connections::CallerConnection;
 use crate::problem::HttpResult;
 
-/// A response counts as large from this size. The limit on connections already bounds the memory of
-/// smaller ones.
+/// A response counts as large from this size. Smaller ones are bounded as
+/// [stalls](super::stalls).
 const MIN_LARGE_BYTES: u64 = 64 << 10;
 
 /// How long a caller has to read a large response.
 const READ_TIMEOUT: Duration = Duration::from_secs(120);
 
-const QUOTA_BYTES_PER_ORGANIZATION: usize = 32 << 20;
-const QUOTA_BYTES_IN_TOTAL: usize = 128 << 20;
+const QUOTA_BYTES_PER_ORGANIZATION: usize = 16 << 20;
+const QUOTA_BYTES_IN_TOTAL: usize = 64 << 20;
+
+/// Marks a response that counts against the quota, among its extensions.
+#[derive(Clone)]
+pub(super) struct CountedResponse;
 
 pub(super) fn new_quota() -> Arc<Quota> {
     let quota = Quota::new(
@@ -51,7 +55,7 @@ pub(super) async fn limit(
     let is_read_only = request.method().is_safe();
     let response = next.run(request).await;
 
-    let Some(organization) = connection.take_organization() else {
+    let Some(organization) = connection.organization() else {
         return Ok(response);
     };
     let Some(size) = response.body().size_hint().exact() else {
@@ -64,7 +68,8 @@ pub(super) async fn limit(
 
     let permit = quota.try_acquire(organization, size as usize)?;
     let written = CancellationToken::new();
-    let (head, body) = response.into_parts();
+    let (mut head, body) = response.into_parts();
+    head.extensions.insert(CountedResponse);
     let bytes = body::to_bytes(body, usize::MAX)
         .await
         .map_err(|_| Error::Stopping)?;

@@ -6,9 +6,13 @@
 mod bad_heads;
 mod caching;
 mod connections;
+mod exchange;
 mod large_responses;
+mod refusals;
 mod requests;
 mod serve;
+mod socket;
+mod stalls;
 
 use std::{sync::Arc, time::Duration};
 
@@ -20,6 +24,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 pub use connections::CallerConnection;
 use connections::Connections;
 pub(crate) use requests::REQUEST_ID;
+use serve::{ConnectionTask, Server};
 
 /// The pause after a failure to accept, so that a lasting cause does not make a busy loop.
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
@@ -36,6 +41,7 @@ pub async fn run(
     stop: CancellationToken,
 ) {
     let router = with_middleware(router, metrics.clone());
+    let server = Arc::new(Server::new(router, metrics.clone()));
     let connections = Arc::new(Connections::new(max_connections));
 
     let accept_forever = async {
@@ -51,18 +57,12 @@ pub async fn run(
             let (connection, permit) = connections
                 .admit(|| metrics.http_connections_displaced.inc())
                 .await;
-            let serving = serve::serve_connection(
-                stream,
-                router.clone(),
-                connection,
-                metrics.clone(),
-                stop.child_token(),
-            );
+            let task = ConnectionTask::new(server.clone(), connection, stop.child_token());
 
             let open_connections = metrics.http_connections.clone();
             open_connections.inc();
             tasks.spawn(async move {
-                serving.await;
+                task.run(stream).await;
                 drop(permit);
                 open_connections.dec();
             });

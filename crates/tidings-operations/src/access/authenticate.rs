@@ -1,11 +1,13 @@
 //! Finding the caller to whom a key or a session's token belongs.
 
-use std::sync::Arc;
-
 use sha2::{Digest, Sha256};
+use tidings_engine::OrganizationSerial;
 use tidings_events::error::{Error, Result};
+use tidings_pipeline::cache::Owned;
 
 use super::{Access, caller::Caller};
+
+const UNKNOWN_TOKEN: Error = Error::Unauthenticated("The key or token is unknown or revoked");
 
 /// The hash by which a key, a token or a pass is stored and found.
 pub(crate) type TokenHash = [u8; 32];
@@ -37,16 +39,14 @@ impl Caller {
         }
 
         let load = async {
-            let found = access
-                .store
-                .read(async move |tx| tx.credential_by_hash(&token_hash).await)
-                .await?;
-            match found {
-                Some(stored) => Ok(Arc::new(stored.record)),
-                None => Err(Error::Unauthenticated(
-                    "The key or token is unknown or revoked",
-                )),
-            }
+            let found = access.lookups.credential(token_hash).await?;
+            let credential = found.ok_or(UNKNOWN_TOKEN)?;
+            Ok(Owned {
+                owner: credential
+                    .organization
+                    .unwrap_or(OrganizationSerial::OPERATOR),
+                value: credential,
+            })
         };
         let credential = access.credentials.get(token_hash, load).await?;
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use tidings_core::envelope::Actor;
+use tidings_engine::OrganizationSerial;
 use tidings_store::{Credential, CredentialKind, Scope, Visibility};
 
 /// Whoever has presented a valid key or token.
@@ -21,6 +22,14 @@ impl Caller {
             Self::Root => None,
             Self::Stored(credential) => Some(credential),
         }
+    }
+
+    /// The organization that owns the caller's credential, which for an operator key is the
+    /// operator's.
+    pub fn own_organization(&self) -> OrganizationSerial {
+        self.credential()
+            .and_then(|credential| credential.organization)
+            .unwrap_or(OrganizationSerial::OPERATOR)
     }
 
     pub fn kind(&self) -> CredentialKind {

@@ -10,18 +10,20 @@
 
 mod authenticate;
 mod caller;
+mod lookups;
 mod permits;
 mod quotas;
 mod requirements;
 
 use std::sync::Arc;
 
+use lookups::Lookups;
 use quotas::RequestQuotas;
 use secrecy::{ExposeSecret, SecretString};
 use tidings_engine::{OrganizationId, OrganizationSerial};
 use tidings_events::error::{Error, Result};
 use tidings_pipeline::{
-    cache::{Cache, Invalidator},
+    cache::{AccessCache, Owned, Revocations},
     clock::Clock,
     hold::StoreHold,
     quota::QuotaPermit,
@@ -39,13 +41,13 @@ const ORGANIZATION_NOT_FOUND: Error = Error::NotFound("organization");
 /// Finds out who a caller is, and limits each organization's requests in progress.
 pub struct Access {
     root_key_hash: TokenHash,
-    store: Store,
+    pub(crate) lookups: Lookups,
     clock: Clock,
     hold: StoreHold,
-    credentials: Cache<TokenHash, Arc<Credential>>,
-    organization_serials: Cache<OrganizationId, OrganizationSerial>,
-    /// The organizations that have been found to exist since anything was last revoked.
-    existing_organizations: Cache<OrganizationSerial, ()>,
+    credentials: AccessCache<TokenHash, Arc<Credential>>,
+    organization_serials: AccessCache<OrganizationId, OrganizationSerial>,
+    /// The organizations that have been found to exist since they last revoked anything.
+    existing_organizations: AccessCache<OrganizationSerial, ()>,
     quotas: RequestQuotas,
 }
 
@@ -55,37 +57,36 @@ impl Access {
         store: Store,
         clock: Clock,
         hold: StoreHold,
-        invalidator: &Invalidator,
+        revocations: &Revocations,
         max_connections: usize,
     ) -> Self {
         Self {
             root_key_hash: hash(operator_key.expose_secret().as_bytes()),
-            store,
+            lookups: Lookups::new(store),
             clock,
             hold,
-            credentials: Cache::new(invalidator),
-            organization_serials: Cache::new(invalidator),
-            existing_organizations: Cache::new(invalidator),
+            credentials: AccessCache::new(revocations),
+            organization_serials: AccessCache::new(revocations),
+            existing_organizations: AccessCache::new(revocations),
             quotas: RequestQuotas::new(max_connections),
         }
     }
 
     /// Counts a request among the organization's publish requests, until the permit is dropped.
     pub fn admit_publisher(&self, organization: OrganizationSerial) -> Result<QuotaPermit> {
-        self.quotas.publish_requests.try_acquire(organization, 1)
+        self.quotas.publish_requests.admit(organization)
     }
 
     /// Looks up an id that a caller has sent. A malformed id is not found, like an unknown one.
     pub(crate) async fn find_organization(&self, id: &str) -> Result<OrganizationSerial> {
         let id: OrganizationId = id.parse().map_err(|_| ORGANIZATION_NOT_FOUND)?;
         let load = async {
-            let id = id.clone();
-            let found = self
-                .store
-                .read(async move |tx| tx.organization(&id).await)
-                .await?;
-            let organization = found.ok_or(ORGANIZATION_NOT_FOUND)?;
-            Ok(organization.serial())
+            let found = self.lookups.organization(id.clone()).await?;
+            let serial = found.ok_or(ORGANIZATION_NOT_FOUND)?;
+            Ok(Owned {
+                owner: serial,
+                value: serial,
+            })
         };
         self.organization_serials.get(id.clone(), load).await
     }
@@ -93,14 +94,13 @@ impl Access {
     /// Fails if the organization has been deleted.
     async fn require_organization(&self, organization: OrganizationSerial) -> Result<()> {
         let load = async {
-            let stream = self
-                .store
-                .read(async move |tx| tx.stream(organization).await)
-                .await?;
-            match stream {
-                Some(_) => Ok(()),
-                None => Err(ORGANIZATION_NOT_FOUND),
+            if !self.lookups.has_stream(organization).await? {
+                return Err(ORGANIZATION_NOT_FOUND);
             }
+            Ok(Owned {
+                owner: organization,
+                value: (),
+            })
         };
         self.existing_organizations.get(organization, load).await
     }

@@ -35,6 +35,8 @@ pub struct Within<R> {
 
 /// The permit of a caller who may read the catalogue of event types.
 pub struct CatalogReader {
+    /// The organization whose turn the reads take.
+    pub(crate) organization: OrganizationSerial,
     /// Keeps other modules from making this permit without the check.
     _private: (),
 }
@@ -48,8 +50,8 @@ impl<R> Within<R> {
     }
 
     /// Checks that the credential is still valid and that the organization still exists, as a
-    /// response that takes long must do now and then. This queries the store only after something
-    /// was revoked.
+    /// response that takes long must do now and then. This queries the store only after the
+    /// organization has revoked something.
     pub async fn revalidate(&self, access: &Access) -> Result<()> {
         let token_hash = self.caller.token_hash(access);
         Caller::authenticate_by_hash(access, token_hash).await?;
@@ -78,7 +80,10 @@ impl Caller {
                 "A session with no role and no scopes reaches only its own inbox".into(),
             ));
         }
-        Ok(CatalogReader { _private: () })
+        Ok(CatalogReader {
+            organization: self.own_organization(),
+            _private: (),
+        })
     }
 
     /// Gives a permit for an operation within an organization, and counts the request against that
@@ -120,7 +125,7 @@ impl Caller {
         } else {
             &access.quotas.customer_requests
         };
-        quota.try_acquire(organization, 1)
+        quota.admit(organization)
     }
 
     fn require<R: Requirement>(&self) -> Result<()> {

@@ -197,11 +197,8 @@ impl Passes {
     async fn find(&self, secret: &str) -> Result<Option<(Pass, Caller)>> {
         let pass_hash = access::hash(secret.as_bytes());
         let now = self.clock.now();
-        let found = self
-            .store
-            .read(async move |tx| tx.pass(&pass_hash, now).await)
-            .await?;
-        let Some(pass) = found else {
+        let found = self.access.lookups.pass(pass_hash).await?;
+        let Some(pass) = found.filter(|pass| pass.expires_at > now) else {
             return Ok(None);
         };
         let Some(token_hash) = self.decrypt_token_hash(&pass) else {

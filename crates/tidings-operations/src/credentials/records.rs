@@ -67,7 +67,7 @@ pub(super) async fn revoke(
     kind: CredentialKind,
     id: Uuid,
 ) -> Result<Stored<Credential>> {
-    change.access_revoked();
+    change.access_revoked(owner.unwrap_or(OrganizationSerial::OPERATOR));
     let found = change.credential(owner, kind, &id.to_string()).await?;
     let stored = found.ok_or(not_found(kind))?;
     change.delete(&stored).await?;

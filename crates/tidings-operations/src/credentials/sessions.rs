@@ -211,7 +211,7 @@ impl Sessions {
         };
 
         let revoke = async move |change: Change| {
-            change.access_revoked();
+            change.access_revoked(owner);
             change.end_sessions(owner, &user_id).await?;
             Ok(())
         };

@@ -94,8 +94,8 @@ impl Deliveries {
         id: DeliveryId,
     ) -> Result<DeliveryView> {
         let settings = self.settings.get();
-        self.store
-            .read(async move |tx| {
+        self.long_reads
+            .read(permit.organization, async move |tx| {
                 let endpoint = endpoints::find(&tx, permit.organization, &endpoint_id).await?;
                 let record = find(&tx, &permit.caller, &endpoint, id).await?;
                 let urls = tx.url_history(&endpoint).await?;
@@ -123,8 +123,8 @@ impl Deliveries {
         endpoint_id: EndpointId,
         id: DeliveryId,
     ) -> Result<Vec<u8>> {
-        self.store
-            .read(async move |tx| {
+        self.long_reads
+            .read(permit.organization, async move |tx| {
                 let endpoint = endpoints::find(&tx, permit.organization, &endpoint_id).await?;
                 let record = find(&tx, &permit.caller, &endpoint, id).await?;
                 let format = formats::stored(&record.delivery.format)?;

@@ -175,8 +175,10 @@ impl EndpointReports {
     ) -> Result<HashMap<EndpointId, String>> {
         let directory = self.directory.clone();
         let snapshot = self
-            .store
-            .read(async move |tx| directory.current(&tx, permit.organization).await)
+            .long_reads
+            .read(permit.organization, async move |tx| {
+                Ok(directory.current(&tx, permit.organization).await?)
+            })
             .await?;
 
         let mut urls = HashMap::new();

@@ -166,7 +166,7 @@ impl Replays {
         id: EndpointId,
     ) -> Result<Stored<Endpoint>> {
         let read = async move |tx: Tx| endpoints::find(&tx, organization, &id).await;
-        self.store.read(read).await
+        self.long_reads.read(organization, read).await
     }
 
     /// Makes the request to count these kinds over all of the retention.
@@ -206,6 +206,6 @@ impl Replays {
             let is_running = replay.is_some_and(|replay| replay.status == ReplayStatus::Running);
             Ok(endpoint.paused && is_running)
         };
-        self.store.read(read).await
+        self.long_reads.read(organization, read).await
     }
 }

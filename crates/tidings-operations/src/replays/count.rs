@@ -102,8 +102,8 @@ impl Replays {
         let now = self.clock.now();
         let horizon = self.clock.last_trusted() - settings.retention;
 
-        self.store
-            .read(async move |tx| {
+        self.long_reads
+            .read(request.organization, async move |tx| {
                 let endpoint =
                     endpoints::find(&tx, request.organization, &request.endpoint_id).await?;
                 let range =

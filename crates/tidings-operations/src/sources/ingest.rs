@@ -15,10 +15,16 @@ use tidings_events::{
     trace,
 };
 use tidings_pipeline::{
-    blocking::run_blocking, cache::Cache, clock::Clock, hold::StoreHold, long_reads::LongReads,
-    metrics::Metrics, settings::CurrentSettings, vault::Vault,
+    blocking::run_blocking_for,
+    cache::{AccessCache, Owned},
+    clock::Clock,
+    hold::StoreHold,
+    long_reads::LongReads,
+    metrics::Metrics,
+    settings::CurrentSettings,
+    vault::Vault,
 };
-use tidings_store::{EncryptedColumn, Store, StoreError, Tx};
+use tidings_store::{EncryptedColumn, StoreError, Tx};
 use tidings_transport::schemes::SourceScheme;
 use uuid::Uuid;
 
@@ -27,21 +33,29 @@ use super::{
     loops::{self, DeliveryClaim, Origin},
     packing,
 };
-use crate::events::{PublishOutcome, Publishing, Upload};
+use crate::{
+    access::Access,
+    events::{PublishOutcome, Publishing, Upload},
+    parsing::MAX_INLINE_BYTES,
+};
 
 pub use super::{packing::Compression, sender::SourceSender};
+
+/// Signatures up to this length are verified on the request's own task. It is enough for two of the
+/// longest kind, as a sender has while it rotates its key.
+const MAX_INLINE_SIGNATURE_BYTES: usize = 256;
 
 /// The operations behind a source's URL. They take no permit, since the signature is the
 /// credential.
 #[derive(Clone)]
 pub struct Ingest {
-    pub store: Store,
+    pub access: Arc<Access>,
     pub long_reads: LongReads,
     pub clock: Clock,
     pub hold: StoreHold,
     pub settings: CurrentSettings,
     pub vault: Vault,
-    pub senders: Cache<Uuid, Arc<SourceSender>>,
+    pub senders: AccessCache<Uuid, Arc<SourceSender>>,
     pub publishing: Arc<Publishing>,
     pub metrics: Arc<Metrics>,
 }
@@ -55,12 +69,9 @@ impl Ingest {
             .await
     }
 
-    async fn load_sender(&self, source_id: Uuid) -> Result<Arc<SourceSender>> {
-        let stored = self
-            .store
-            .read(async move |tx| tx.source(&source_id.to_string()).await)
-            .await?;
-        let source = stored.ok_or(NO_SUCH_SOURCE)?.record;
+    async fn load_sender(&self, source_id: Uuid) -> Result<Owned<Arc<SourceSender>>> {
+        let found = self.access.lookups.source(source_id).await?;
+        let source = found.ok_or(NO_SUCH_SOURCE)?;
         let scheme = SourceScheme::parse(&source.scheme)
             .map_err(|_| StoreError::Unreadable("a source's scheme"))?;
 
@@ -72,13 +83,17 @@ impl Ingest {
             .and_then(|secret| (scheme.new_verifier)(&secret).ok())
             .ok_or(StoreError::Unreadable("a source's secret"))?;
 
-        Ok(Arc::new(SourceSender {
+        let sender = SourceSender {
             source_id,
             organization: source.organization,
             event_source: source.source,
             scheme,
             verifier,
-        }))
+        };
+        Ok(Owned {
+            owner: sender.organization,
+            value: Arc::new(sender),
+        })
     }
 
     /// Verifies a request's signature, and publishes its event. A held store takes no request.
@@ -97,22 +112,23 @@ impl Ingest {
             standard::rename_svix_headers(&mut headers);
         }
         let now = self.clock.wall();
+        let organization = sender.organization;
         let count_refusal = |_: &Error| self.metrics.count_source_refusal("signature");
         let _decompressed_permit = if let Some(compression) = compression {
             let parser = &self.publishing.parser;
-            let permit = parser.admit_decompressed(sender.organization).await?;
+            let permit = parser.admit_decompressed(organization).await?;
 
             let (sender, headers) = (sender.clone(), headers.clone());
             let verify = move || {
                 let verified = verify_compressed(&sender, &headers, compression, body, now);
                 (verified, permit)
             };
-            let (verified, permit) = run_blocking(verify).await?;
+            let (verified, permit) = run_blocking_for(organization, verify).await?;
             body = verified.inspect_err(count_refusal)?;
             Some(permit)
         } else {
-            let verified = sender.verifier.verify(&headers, &body.bytes, now);
-            verified.map_err(Error::from).inspect_err(count_refusal)?;
+            let verified = verify_uncompressed(&sender, &headers, body, now).await?;
+            body = verified.inspect_err(count_refusal)?;
             None
         };
 
@@ -202,6 +218,30 @@ impl Ingest {
         };
         self.long_reads.read(organization, read).await
     }
+}
+
+/// Verifies a body, and hands it back. The outer error says that it could not be verified at all.
+async fn verify_uncompressed(
+    sender: &Arc<SourceSender>,
+    headers: &HeaderMap,
+    body: Upload,
+    now: Time,
+) -> Result<Result<Upload>> {
+    let verify =
+        move |sender: &SourceSender, headers: &HeaderMap, body: Upload| -> Result<Upload> {
+            sender.verifier.verify(headers, &body.bytes, now)?;
+            Ok(body)
+        };
+
+    let signatures = headers.get_all("webhook-signature");
+    let signature_bytes: usize = signatures.iter().map(|value| value.len()).sum();
+    if body.bytes.len() <= MAX_INLINE_BYTES && signature_bytes <= MAX_INLINE_SIGNATURE_BYTES {
+        return Ok(verify(sender, headers, body));
+    }
+
+    let sender = sender.clone();
+    let headers = headers.clone();
+    run_blocking_for(sender.organization, move || verify(&sender, &headers, body)).await
 }
 
 /// Verifies a compressed body, and returns it decompressed. Some senders sign what they send, and

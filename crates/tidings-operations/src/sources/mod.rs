@@ -24,9 +24,10 @@ use tidings_events::{
 use tidings_pipeline::{
     change::{Change, Changes},
     clock::Clock,
+    long_reads::LongReads,
     vault::{self, Vault},
 };
-use tidings_store::{EncryptedColumn, Page, PageRequest, Source, Store, Stored, Tx};
+use tidings_store::{EncryptedColumn, Page, PageRequest, Source, Stored, Tx};
 use tidings_transport::schemes::SourceScheme;
 use utoipa::ToSchema;
 use uuid::Uuid;
@@ -75,7 +76,7 @@ pub struct SourceView {
 /// The operations that manage an organization's sources.
 #[derive(Clone)]
 pub struct Sources {
-    pub store: Store,
+    pub long_reads: LongReads,
     pub changes: Arc<Changes>,
     pub clock: Clock,
     pub vault: Vault,
@@ -133,8 +134,10 @@ impl Sources {
 
     pub async fn get(&self, permit: Within<SourceManage>, id: Uuid) -> Result<SourceView> {
         let source = self
-            .store
-            .read(async move |tx| find(&tx, permit.organization, id).await)
+            .long_reads
+            .read(permit.organization, async move |tx| {
+                find(&tx, permit.organization, id).await
+            })
             .await?;
         Ok(self.view(source))
     }
@@ -145,8 +148,10 @@ impl Sources {
         page: PageRequest,
     ) -> Result<Page<SourceView>> {
         let sources = self
-            .store
-            .read(async move |tx| tx.sources(permit.organization, page).await)
+            .long_reads
+            .read(permit.organization, async move |tx| {
+                Ok(tx.sources(permit.organization, page).await?)
+            })
             .await?;
         Ok(sources.map(|source| self.view(source)))
     }
@@ -155,7 +160,7 @@ impl Sources {
     pub async fn delete(&self, permit: Within<SourceManage>, id: Uuid) -> Result<()> {
         self.changes
             .run(permit.organization, async move |change| {
-                change.access_revoked();
+                change.access_revoked(permit.organization);
                 let source = find(&change, permit.organization, id).await?;
 
                 let report = SystemEvent::removed("deleted", &object_state(&source));

@@ -63,7 +63,7 @@ impl Streams {
             let start = position::resume_from(&tx, organization, extent, after).await?;
             Ok((start, extent.head))
         };
-        let (start, head) = self.store.read(find_start).await?;
+        let (start, head) = self.long_reads.read(organization, find_start).await?;
         self.live.advance(organization, head);
 
         // A client that had no position is told one. If it reconnected before its first event, it

@@ -138,8 +138,8 @@ impl Streams {
 pub struct FrameQuota(Arc<Quota>);
 
 impl FrameQuota {
-    const MAX_BYTES_PER_ORGANIZATION: usize = 32 << 20;
-    const MAX_TOTAL_BYTES: usize = 128 << 20;
+    const MAX_BYTES_PER_ORGANIZATION: usize = 16 << 20;
+    const MAX_TOTAL_BYTES: usize = 64 << 20;
 }
 
 impl Default for FrameQuota {

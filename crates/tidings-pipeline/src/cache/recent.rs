@@ -5,6 +5,8 @@
 
 use std::{collections::HashMap, hash::Hash, mem};
 
+use parking_lot::Mutex;
+
 /// A generation that has this many entries becomes the older one at once.
 const MAX_ENTRIES_PER_GENERATION: usize = 25_000;
 
@@ -42,5 +44,16 @@ impl<K: Eq + Hash, V: Clone> RecentlyUsed<K, V> {
             self.evict_idle();
         }
         self.newer.insert(key, value);
+    }
+}
+
+/// The entries of a cache, whatever their types.
+pub(super) trait EvictIdle: Send + Sync {
+    fn evict_idle(&self);
+}
+
+impl<K: Send, V: Send> EvictIdle for Mutex<RecentlyUsed<K, V>> {
+    fn evict_idle(&self) {
+        self.lock().evict_idle();
     }
 }

@@ -122,6 +122,7 @@ async fn current_cursor(cluster: &Cluster, tx: &Tx, node: NodeId) -> Result<Noti
 async fn merged_notices(tx: &Tx, since: &NoticeCursor) -> Result<Notice> {
     let mut merged = Notice::default();
     let mut latest_heads = HashMap::<OrganizationSerial, i64>::new();
+    let mut is_revoked_anywhere = false;
     tx.scan_notices(since, |notice| {
         for (organization, head) in notice.heads {
             let latest = latest_heads.entry(organization).or_insert(head);
@@ -129,6 +130,8 @@ async fn merged_notices(tx: &Tx, since: &NoticeCursor) -> Result<Notice> {
         }
         merged.revised.extend(notice.revised);
         merged.access |= notice.access;
+        is_revoked_anywhere |= notice.access && notice.revoked_in.is_empty();
+        merged.revoked_in.extend(notice.revoked_in);
         merged.catalog |= notice.catalog;
         merged.recovery |= notice.recovery;
         merged.nodes |= notice.nodes;
@@ -136,6 +139,9 @@ async fn merged_notices(tx: &Tx, since: &NoticeCursor) -> Result<Notice> {
     })
     .await?;
 
+    if is_revoked_anywhere {
+        merged.revoked_in.clear();
+    }
     merged.heads = Vec::from_iter(latest_heads);
     merged.revised.sort_unstable();
     merged.revised.dedup();

@@ -4,7 +4,7 @@ use tidings_engine::{OrganizationSerial, Time, vocabulary};
 
 use crate::{
     Json, Page, PageRequest, Result, Stored, Tx,
-    sql::{params, record, text_column},
+    sql::{params, record, single_param_sets, text_column},
 };
 
 vocabulary! {
@@ -106,8 +106,12 @@ fn owner_and_kind_condition(owner: Option<OrganizationSerial>) -> &'static str {
 }
 
 impl Tx {
-    pub async fn credential_by_hash(&self, hash: &[u8]) -> Result<Option<Stored<Credential>>> {
-        self.find("hash = ?1", params![hash]).await
+    /// Finds a credential for each hash of a secret.
+    pub async fn credentials_by_hash(
+        &self,
+        hashes: &[Vec<u8>],
+    ) -> Result<Vec<Option<Stored<Credential>>>> {
+        self.find_each("hash = ?1", single_param_sets(hashes)).await
     }
 
     pub async fn credential(

@@ -5,7 +5,7 @@ use tidings_engine::{OrganizationId, OrganizationSerial, PlanId, Time, text::Nam
 
 use crate::{
     Page, PageRequest, Record, Result, Stored, Tx,
-    sql::{params, record},
+    sql::{params, record, single_param_sets},
 };
 
 /// The condition that an organization is on the plan `?1`. If that is the default plan, `?2` is
@@ -81,6 +81,14 @@ impl Tx {
 
     pub async fn organization(&self, id: &OrganizationId) -> Result<Option<Stored<Organization>>> {
         self.find("id = ?1", params![id]).await
+    }
+
+    /// Like [`Tx::organization`], for each of several ids.
+    pub async fn each_organization(
+        &self,
+        ids: &[OrganizationId],
+    ) -> Result<Vec<Option<Stored<Organization>>>> {
+        self.find_each("id = ?1", single_param_sets(ids)).await
     }
 
     pub async fn organization_by_serial(

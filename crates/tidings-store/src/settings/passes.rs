@@ -5,7 +5,7 @@ use tidings_engine::{Time, vocabulary};
 
 use crate::{
     Encrypted, Record, Result, Tx,
-    sql::{params, record, text_column},
+    sql::{params, record, single_param_sets, text_column},
 };
 
 vocabulary! {
@@ -39,13 +39,11 @@ impl Tx {
         Ok(())
     }
 
-    /// Finds a pass by the hash of its secret, unless it has expired.
-    pub async fn pass(&self, hash: &[u8], now: Time) -> Result<Option<Pass>> {
-        let sql = format!(
-            "SELECT {} FROM passes WHERE hash = ?1 AND expires_at > ?2",
-            Pass::select_list()
-        );
-        self.query_optional(&sql, params![hash, now]).await
+    /// Finds a pass for each hash of a secret, whether or not it has expired.
+    pub async fn passes_by_hash(&self, hashes: &[Vec<u8>]) -> Result<Vec<Option<Pass>>> {
+        let sql = format!("SELECT {} FROM passes WHERE hash = ?1", Pass::select_list());
+        self.query_optional_each(&sql, single_param_sets(hashes))
+            .await
     }
 
     /// Marks a link as used. If several callers try, only the first gets true.

@@ -5,7 +5,7 @@ use tidings_engine::{OrganizationSerial, Time};
 
 use crate::{
     Encrypted, Page, PageRequest, Result, Stored, Tx,
-    sql::{params, record},
+    sql::{params, record, single_param_sets},
 };
 
 record! {
@@ -28,6 +28,11 @@ impl Tx {
     /// Finds a source by its id, whichever organization it belongs to.
     pub async fn source(&self, id: &str) -> Result<Option<Stored<Source>>> {
         self.find("id = ?1", params![id]).await
+    }
+
+    /// Like [`Tx::source`], for each of several ids.
+    pub async fn sources_by_id(&self, ids: &[String]) -> Result<Vec<Option<Stored<Source>>>> {
+        self.find_each("id = ?1", single_param_sets(ids)).await
     }
 
     pub async fn sources(

@@ -15,7 +15,7 @@ use tidings_operations::{
     events::Publishing,
     hold::HoldControl,
     inbox::Inboxes,
-    metrics::Monitoring,
+    metrics::{Monitoring, ReadProbe},
     organizations::Organizations,
     outbox::OutboxGuard,
     plans::Plans,
@@ -25,7 +25,7 @@ use tidings_operations::{
     stream::Streams,
     test_sends::TestSends,
 };
-use tidings_pipeline::{cache::Cache, write_probe::WriteProbe};
+use tidings_pipeline::{cache::AccessCache, write_probe::WriteProbe};
 use tidings_store::{Outbox, PostgresUrl};
 
 use super::node::Node;
@@ -61,7 +61,7 @@ pub(super) fn build(
         public_url: http.public_url.clone(),
     });
     let publishing = Arc::new(Publishing {
-        store: node.store.clone(),
+        long_reads: node.long_reads.clone(),
         catalog: node.catalog.clone(),
         committer: node.committer.clone(),
         parser: Arc::default(),
@@ -105,6 +105,7 @@ pub(super) fn build(
         }),
         event_types: Arc::new(EventTypes {
             store: node.store.clone(),
+            long_reads: node.long_reads.clone(),
             changes: node.changes.clone(),
             catalog: node.catalog.clone(),
         }),
@@ -120,13 +121,13 @@ pub(super) fn build(
             writes: Default::default(),
         }),
         ingest: Arc::new(Ingest {
-            store: node.store.clone(),
+            access: access.clone(),
             long_reads: node.long_reads.clone(),
             clock: node.clock.clone(),
             hold: node.hold.clone(),
             settings: node.settings.clone(),
             vault: node.vault.clone(),
-            senders: Cache::new(&node.caches.access),
+            senders: AccessCache::new(&node.caches.access),
             publishing: publishing.clone(),
             metrics: node.metrics.clone(),
         }),
@@ -145,11 +146,13 @@ pub(super) fn build(
             dispatcher: node.dispatcher.clone(),
             metrics: node.metrics.clone(),
             scrapes: Default::default(),
+            read_probe: ReadProbe::new(node.store.clone()),
             write_probe: Arc::new(WriteProbe::new(node.store.clone(), node.metrics.clone())),
             outbox: scraped_outbox,
         }),
         organizations: Arc::new(Organizations {
             store: node.store.clone(),
+            long_reads: node.long_reads.clone(),
             changes: node.changes.clone(),
             settings: node.settings.clone(),
             outbox: outbox_guard,
@@ -167,7 +170,7 @@ pub(super) fn build(
             catalog: node.catalog.clone(),
         }),
         resources: Arc::new(Resources {
-            store: node.store.clone(),
+            long_reads: node.long_reads.clone(),
             changes: node.changes.clone(),
             catalog: node.catalog.clone(),
         }),
@@ -179,7 +182,7 @@ pub(super) fn build(
             passes: passes.clone(),
         }),
         sources: Arc::new(Sources {
-            store: node.store.clone(),
+            long_reads: node.long_reads.clone(),
             changes: node.changes.clone(),
             clock: node.clock.clone(),
             public_url: http.public_url.clone(),

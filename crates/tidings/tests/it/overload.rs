@@ -1,6 +1,8 @@
 //! What the server does when it has more callers than it has room for. The benchmark's `overload`
 //! measures the rates and the memory.
 
+mod connections;
+
 use serde_json::json;
 use tokio::{io::AsyncReadExt, net::TcpStream};
 
@@ -148,7 +150,7 @@ async fn idle_and_slow_connections_are_closed_to_make_room_and_streams_are_not()
 }
 
 #[tokio::test]
-async fn past_its_share_an_organization_gets_429_and_past_the_whole_all_get_503() {
+async fn past_its_share_an_organization_gets_429_and_past_the_whole_only_the_reserve_is_left() {
     let installation = Installation::new();
     let (server, [first, second, third]) = start_small_server(&installation).await;
     let (user, browser) = sign_in_viewer(&server).await;
@@ -175,6 +177,10 @@ async fn past_its_share_an_organization_gets_429_and_past_the_whole_all_get_503(
     let publish_as_third = async || publish(&third).await;
     let of_third = fill_until_rejected(&third, "/api/events", 503, publish_as_third).await;
 
+    // An organization that has nothing in progress still gets in, by the reserve.
+    let fourth = server.operator.create_organization("d").await;
+    fourth.publish("t").await;
+
     drop([of_first, of_second, of_third]);
     until_accepted(202, publish_as_first).await;
 }
@@ -188,7 +194,7 @@ async fn large_answers_that_nobody_reads_count_against_their_organization() {
     idler.post("/api/events", batch).await.expect_status(202);
     other.publish_event(large_event).await;
 
-    let mut unread = begin_many(&idler, 4, "GET /api/events", "\r\n").await;
+    let mut unread = begin_many(&idler, 2, "GET /api/events", "\r\n").await;
     for connection in &mut unread {
         assert_eq!(read_status(connection).await, "200");
     }

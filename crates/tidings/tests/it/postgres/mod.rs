@@ -12,6 +12,7 @@ mod proxy;
 mod reads;
 mod replication;
 mod rolling;
+mod shared_readers;
 mod standbys;
 mod stopping;
 mod streams;

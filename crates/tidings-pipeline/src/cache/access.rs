@@ -1,0 +1,206 @@
+//! Remembering credentials, sources and organizations, until something of their owner's is revoked.
+//!
+//! A revocation outdates only the entries of its own organization, so no organization can make
+//! the others' requests wait for the store.
+
+use std::{
+    collections::HashMap,
+    hash::Hash,
+    sync::{Arc, Weak},
+};
+
+use parking_lot::Mutex;
+use tidings_engine::OrganizationSerial;
+use tidings_events::error::Result;
+
+use super::recent::{EvictIdle, RecentlyUsed};
+
+/// Once this many organizations have revoked something, they are forgotten and every entry is
+/// outdated instead.
+const MAX_REVOKING_ORGANIZATIONS: usize = 10_000;
+
+/// Numbers the revocations, and outdates entries of the caches that were made with it.
+///
+/// An entry is stamped with the last number from before its value was read. So a read that races a
+/// revocation is outdated too, which removing entries would not achieve.
+#[derive(Clone)]
+pub struct Revocations {
+    numbers: Arc<Mutex<Numbers>>,
+    caches: Arc<Mutex<Vec<Weak<dyn EvictIdle>>>>,
+    /// Whether this node would have heard of another node's revocation by now.
+    is_fresh: Arc<dyn Fn() -> bool + Send + Sync>,
+}
+
+#[derive(Default)]
+struct Numbers {
+    last: u64,
+    /// The number of the last revocation that concerned every organization.
+    last_of_all: u64,
+    /// The number of each organization's last revocation since then.
+    last_by_organization: HashMap<OrganizationSerial, u64>,
+}
+
+impl Revocations {
+    pub(crate) fn new(is_fresh: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        Self {
+            numbers: Arc::default(),
+            caches: Arc::default(),
+            is_fresh: Arc::new(is_fresh),
+        }
+    }
+
+    /// Outdates every entry.
+    pub(crate) fn invalidate(&self) {
+        let mut numbers = self.numbers.lock();
+        numbers.last += 1;
+        numbers.last_of_all = numbers.last;
+        numbers.last_by_organization = HashMap::new();
+    }
+
+    /// Outdates the entries of these owners, or every entry if none is named.
+    pub(crate) fn invalidate_in(&self, owners: &[OrganizationSerial]) {
+        let mut numbers = self.numbers.lock();
+        let is_full = numbers.last_by_organization.len() >= MAX_REVOKING_ORGANIZATIONS;
+        if owners.is_empty() || is_full {
+            drop(numbers);
+            return self.invalidate();
+        }
+
+        numbers.last += 1;
+        let number = numbers.last;
+        for &owner in owners {
+            numbers.last_by_organization.insert(owner, number);
+        }
+    }
+
+    pub(super) fn evict_idle(&self) {
+        for cache in self.caches.lock().iter().filter_map(Weak::upgrade) {
+            cache.evict_idle();
+        }
+    }
+
+    fn stamp(&self) -> u64 {
+        self.numbers.lock().last
+    }
+
+    fn is_current(&self, owner: OrganizationSerial, stamp: u64) -> bool {
+        let numbers = self.numbers.lock();
+        let last_of_owner = numbers.last_by_organization.get(&owner);
+        stamp >= *last_of_owner.unwrap_or(&numbers.last_of_all)
+    }
+}
+
+/// A value with the organization whose revocations concern it. What belongs to no organization,
+/// such as an operator key, counts as the operator's.
+#[derive(Clone)]
+pub struct Owned<V> {
+    pub owner: OrganizationSerial,
+    pub value: V,
+}
+
+/// A value with its stamp.
+type Entry<V> = (u64, Owned<V>);
+
+#[derive(Clone)]
+pub struct AccessCache<K, V> {
+    entries: Arc<Mutex<RecentlyUsed<K, Entry<V>>>>,
+    revocations: Revocations,
+}
+
+impl<K, V> AccessCache<K, V>
+where
+    K: Eq + Hash + Send + Sync + 'static,
+    V: Clone + Send + Sync + 'static,
+{
+    pub fn new(revocations: &Revocations) -> Self {
+        let entries = Arc::new(Mutex::new(RecentlyUsed::<K, Entry<V>>::new()));
+        let evictable: Arc<dyn EvictIdle> = entries.clone();
+        revocations.caches.lock().push(Arc::downgrade(&evictable));
+        Self {
+            entries,
+            revocations: revocations.clone(),
+        }
+    }
+
+    /// The cached value, or else the one that `load` gives. Errors are not cached, so something
+    /// that has just been created is found at once.
+    pub async fn get(&self, key: K, load: impl Future<Output = Result<Owned<V>>>) -> Result<V> {
+        // A node that is out of touch with the others may have missed a revocation.
+        if !(self.revocations.is_fresh)() {
+            return Ok(load.await?.value);
+        }
+        let entry = self.entries.lock().get(&key);
+        if let Some((stamp, cached)) = entry
+            && self.revocations.is_current(cached.owner, stamp)
+        {
+            return Ok(cached.value);
+        }
+
+        let stamp = self.revocations.stamp();
+        let loaded = load.await?;
+        self.entries.lock().insert(key, (stamp, loaded.clone()));
+        Ok(loaded.value)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+    use super::*;
+
+    type TextCache = AccessCache<i64, &'static str>;
+
+    /// Gets the one entry of the organization `owner`. If that has to be loaded, it is `value`.
+    async fn get(cache: &TextCache, owner: i64, value: &'static str) -> &'static str {
+        let loaded = Owned {
+            owner: OrganizationSerial(owner),
+            value,
+        };
+        cache.get(owner, async { Ok(loaded) }).await.unwrap()
+    }
+
+    #[tokio::test]
+    async fn a_revocation_outdates_only_the_organizations_that_it_names() {
+        let revocations = Revocations::new(|| true);
+        let cache = TextCache::new(&revocations);
+        get(&cache, 1, "old").await;
+        get(&cache, 2, "old").await;
+
+        revocations.invalidate_in(&[OrganizationSerial(1)]);
+        assert_eq!(get(&cache, 1, "new").await, "new");
+        assert_eq!(get(&cache, 2, "new").await, "old");
+
+        revocations.invalidate_in(&[]);
+        assert_eq!(get(&cache, 1, "newest").await, "newest");
+        assert_eq!(get(&cache, 2, "newest").await, "newest");
+    }
+
+    #[tokio::test]
+    async fn a_read_that_races_a_revocation_is_not_kept() {
+        let revocations = Revocations::new(|| true);
+        let cache = TextCache::new(&revocations);
+        let racing = async {
+            let owner = OrganizationSerial(1);
+            revocations.invalidate_in(&[owner]);
+            let value = "revoked meanwhile";
+            Ok(Owned { owner, value })
+        };
+
+        cache.get(1, racing).await.unwrap();
+
+        assert_eq!(get(&cache, 1, "fresh").await, "fresh");
+        assert_eq!(get(&cache, 1, "not read").await, "fresh");
+    }
+
+    #[tokio::test]
+    async fn a_node_that_is_out_of_touch_trusts_no_credential() {
+        static IS_FRESH: AtomicBool = AtomicBool::new(true);
+        let cache = TextCache::new(&Revocations::new(|| IS_FRESH.load(SeqCst)));
+        get(&cache, 1, "valid").await;
+
+        IS_FRESH.store(false, SeqCst);
+
+        assert_eq!(get(&cache, 1, "revoked").await, "revoked");
+    }
+}
