@@ -12,7 +12,8 @@ use tidings_events::{
 };
 use tidings_pipeline::{clock::Clock, long_reads::LongReads, quota::Quota};
 use tidings_store::{
-    Inbox, InboxItem, InboxSelection, Page, PageRequest, Role, Scope, Store, StoreError, Tone, Tx,
+    Inbox, InboxItem, InboxListing, InboxSelection, Page, PageRequest, Role, Scope, Store,
+    StoreError, Tone, Tx,
 };
 use utoipa::ToSchema;
 
@@ -116,23 +117,32 @@ impl Inboxes {
         let filter = query.events.into_filter(&permit.caller)?;
         let selection = query.selection;
 
-        self.long_reads
-            .read(permit.organization, async move |tx| {
-                let unread_count = tx.unread_count(&inbox).await?;
-                let items = tx.inbox_items(&inbox, selection, &filter, page).await?;
-                Ok((items.map(ItemView::new), Unread { unread_count }))
-            })
-            .await
+        let first_step = async move |tx: Tx| -> Result<_> {
+            let listing = tx
+                .begin_inbox_listing(inbox, selection, filter, page)
+                .await?;
+            take_step(&tx, listing).await
+        };
+        let mut step = self
+            .long_reads
+            .read(permit.organization, first_step)
+            .await?;
+
+        // Each step waits for its turn anew, so a long search holds up no other read.
+        loop {
+            let listing = match step {
+                ListStep::Last(items, unread) => return Ok((items, unread)),
+                ListStep::More(listing) => *listing,
+            };
+            let next_step = async move |tx: Tx| take_step(&tx, listing).await;
+            step = self.long_reads.read(permit.organization, next_step).await?;
+        }
     }
 
     /// Counts the unread items in a session's own inbox.
     pub async fn unread_count(&self, permit: Within<InboxUse>) -> Result<usize> {
         let inbox = authorize_inbox(&permit, InboxOwner::default())?;
-        let count = self
-            .store
-            .read(async move |tx| tx.unread_count(&inbox).await)
-            .await?;
-        Ok(count)
+        self.count_unread(&permit, inbox).await
     }
 
     /// Marks an item as read or archived, or undoes that.
@@ -173,12 +183,21 @@ impl Inboxes {
         let inbox = authorize_inbox(&permit, owner)?;
         let now = self.clock.now();
 
-        let mark = async move |tx: Tx| {
-            tx.mark_all_read(&inbox, sequence, now).await?;
-            tx.unread_count(&inbox).await
-        };
-        let unread_count = self.write(&permit, mark).await?;
+        let mut is_done = false;
+        while !is_done {
+            let inbox = inbox.clone();
+            let mark = async move |tx: Tx| tx.mark_all_read(&inbox, sequence, now).await;
+            is_done = self.write(&permit, mark).await?;
+        }
+
+        let unread_count = self.count_unread(&permit, inbox).await?;
         Ok(Unread { unread_count })
+    }
+
+    /// Counts an inbox's unread items. That is a long read, since a user may have very many marks.
+    async fn count_unread(&self, permit: &Within<InboxUse>, inbox: Inbox) -> Result<usize> {
+        let count = async move |tx: Tx| -> Result<usize> { Ok(tx.unread_count(&inbox).await?) };
+        self.long_reads.read(permit.organization, count).await
     }
 
     /// Runs `work` in a write transaction, within the [`InboxWriteQuota`].
@@ -201,6 +220,23 @@ impl Inboxes {
             .await?;
         Ok(output)
     }
+}
+
+/// What came of one step of the search for a page.
+enum ListStep {
+    More(Box<InboxListing>),
+    Last(Page<ItemView>, Unread),
+}
+
+async fn take_step(tx: &Tx, mut listing: InboxListing) -> Result<ListStep> {
+    let Some(items) = tx.continue_inbox_listing(&mut listing).await? else {
+        return Ok(ListStep::More(Box::new(listing)));
+    };
+    let unread_count = tx.unread_count(listing.inbox()).await?;
+    Ok(ListStep::Last(
+        items.map(ItemView::new),
+        Unread { unread_count },
+    ))
 }
 
 /// Works out which inbox `owner` means, and checks that the caller may use it.

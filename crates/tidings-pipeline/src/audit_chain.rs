@@ -68,6 +68,16 @@ pub struct ChainEnds {
     broken_at: Option<i64>,
 }
 
+/// The result of checking a log's oldest entries, with which they can be removed.
+pub(crate) struct Pruning {
+    old_checkpoint: Option<String>,
+    new_checkpoint: String,
+    /// The sequence of the last of the entries.
+    pub through: i64,
+    /// The sequence of the first of the entries that does not fit the chain.
+    broken_at: Option<i64>,
+}
+
 impl ChainEnds {
     /// Stores the ends of a new organization's empty log. From then on, missing ends are a fault.
     pub async fn store_empty(
@@ -116,13 +126,36 @@ impl ChainEnds {
         self.head = Some(entry.hash.clone());
     }
 
-    /// Moves the checkpoint to the oldest entry, which is about to be removed. If the entry does
-    /// not fit the chain, the fault is remembered.
-    pub(crate) fn prune(&mut self, oldest: &AuditEntry) {
-        if oldest.hash != entry_hash(self.checkpoint.as_deref(), oldest) {
-            self.broken_at.get_or_insert(oldest.sequence);
+    /// Checks the oldest entries, which are about to be removed, against the chain. Returns `None`
+    /// if there are none.
+    pub(crate) fn check_pruning(&self, oldest: &[AuditEntry]) -> Option<Pruning> {
+        let mut previous = self.checkpoint.as_deref();
+        let mut broken_at = None;
+        for entry in oldest {
+            if entry.hash != entry_hash(previous, entry) {
+                broken_at.get_or_insert(entry.sequence);
+            }
+            previous = Some(entry.hash.as_str());
         }
-        self.checkpoint = Some(oldest.hash.clone());
+
+        let last = oldest.last()?;
+        Some(Pruning {
+            old_checkpoint: self.checkpoint.clone(),
+            new_checkpoint: last.hash.clone(),
+            through: last.sequence,
+            broken_at,
+        })
+    }
+
+    /// Moves the checkpoint past the entries that were checked, and remembers any fault among them.
+    /// Returns false, and does nothing, if the checkpoint has moved since that check.
+    pub(crate) fn prune(&mut self, pruning: &Pruning) -> bool {
+        if self.checkpoint != pruning.old_checkpoint {
+            return false;
+        }
+        self.checkpoint = Some(pruning.new_checkpoint.clone());
+        self.broken_at = self.broken_at.or(pruning.broken_at);
+        true
     }
 
     /// The sequence of the last entry that was pruned, or 0.

@@ -43,7 +43,7 @@ pub use column::Json;
 pub use copy::CopyProgress;
 pub use error::{Result, StoreError};
 pub use location::Location;
-pub use outbox::{Outbox, OutboxRow, RejectedOutboxRow};
+pub use outbox::*;
 pub use postgres::{CommitListener, PostgresUrl};
 pub use publishing::*;
 pub use readers::*;

@@ -8,13 +8,23 @@ use futures_util::{Stream, StreamExt, stream};
 use serde_json::{Value, json};
 use tidings_engine::vocabulary;
 use tidings_events::error::{Error, Result};
-use tidings_store::{EventFilter, Order, Page, PageRequest, Tx};
+use tidings_pipeline::{
+    blocking::run_blocking,
+    quota::{MAX_WAIT, Quota, QuotaPermit},
+};
+use tidings_store::{AuditEntry, EventFilter, Order, Page, PageRequest, Tx};
 
 use super::{AuditLog, ENTRIES_PER_STEP, EntryView, read_ends};
 use crate::{
     access::{AuditRead, Within},
     query::EventQuery,
 };
+
+/// A page takes no further entry once it has this size. An export whose caller reads slowly keeps a
+/// page in memory.
+const PAGE_BYTES: usize = 256 << 10;
+/// A page asks for at least this many entries, however large the earlier ones were.
+const MIN_PAGE_ENTRIES: usize = 16;
 
 /// The columns of a CSV file: the name of each, and the JSON pointer to its value in an entry.
 const COLUMNS: &[(&str, &str)] = &[
@@ -44,6 +54,57 @@ vocabulary! {
     }
 }
 
+/// Limits the exports that run at once, and so the memory that they hold.
+#[derive(Clone)]
+pub struct ExportQuota(Arc<Quota>);
+
+impl ExportQuota {
+    const MAX_PER_ORGANIZATION: usize = 4;
+    const MAX_TOTAL: usize = 64;
+}
+
+impl Default for ExportQuota {
+    fn default() -> Self {
+        let quota = Quota::new(
+            "exports running",
+            Self::MAX_PER_ORGANIZATION,
+            Self::MAX_TOTAL,
+        );
+        Self(Arc::new(quota))
+    }
+}
+
+/// Says which entries an export reads next.
+#[derive(Clone, Copy)]
+struct NextPage {
+    /// The sequence after which the page begins, which is 0 for the first page.
+    after: i64,
+    limit: usize,
+}
+
+impl NextPage {
+    const FIRST: Self = Self {
+        after: 0,
+        limit: ENTRIES_PER_STEP,
+    };
+
+    /// Returns the page that follows `page`, which was read for this one.
+    fn following(self, page: &Page<AuditEntry>) -> Option<Self> {
+        // PostgreSQL sends all the entries that are asked for, so large ones are asked for a few at
+        // a time.
+        let bytes: usize = page.items.iter().map(AuditEntry::text_bytes).sum();
+        let limit = if bytes >= PAGE_BYTES / 2 {
+            page.items.len()
+        } else {
+            2 * self.limit
+        };
+        Some(Self {
+            after: page.next?,
+            limit: limit.clamp(MIN_PAGE_ENTRIES, ENTRIES_PER_STEP),
+        })
+    }
+}
+
 impl AuditLog {
     /// Returns the chunks of a file that covers every event that was accepted before the call, and
     /// no later one. If the file cannot be completed, the chunks end in an error.
@@ -54,23 +115,28 @@ impl AuditLog {
         format: FileFormat,
     ) -> Result<impl Stream<Item = Result<Bytes>> + use<>> {
         let filter = query.into_filter(&permit.caller)?;
+        let quota = &self.exports.0;
+        let _quota_permit = quota
+            .acquire_within(MAX_WAIT, permit.organization, 1)
+            .await?;
         let last_sequence = self.readers.catch_up_audit(permit.organization).await?;
         let export = Arc::new(RunningExport {
             audit_log: self.clone(),
             permit,
             filter,
             last_sequence,
+            _quota_permit,
         });
 
-        // The state is the sequence after which the next page begins, or `None` after the last
-        // page.
-        let pages = stream::try_unfold(Some(0), move |after: Option<i64>| {
+        // The state is `None` after the last page.
+        let pages = stream::try_unfold(Some(NextPage::FIRST), move |next: Option<NextPage>| {
             let export = export.clone();
             async move {
-                let Some(after) = after else { return Ok(None) };
-                let page = export.read_page(after).await?;
-                let chunk = encode_entries(format, page.items);
-                Ok(Some((chunk, page.next)))
+                let Some(next) = next else { return Ok(None) };
+                let page = export.read_page(next).await?;
+                let following = next.following(&page);
+                let chunk = run_blocking(move || encode_entries(format, page.items)).await?;
+                Ok(Some((chunk, following)))
             }
         });
 
@@ -89,12 +155,14 @@ struct RunningExport {
     filter: EventFilter,
     /// The stream's last sequence when the export began.
     last_sequence: i64,
+    _quota_permit: QuotaPermit,
 }
 
 impl RunningExport {
-    /// Reads the entries after a sequence, which is 0 for the first page. It fails if retention has
-    /// removed any of them since the page before.
-    async fn read_page(&self, after: i64) -> Result<Page<EntryView>> {
+    /// Takes one step through the log, which under a filter may find no entry. It fails if retention
+    /// has removed any entries since the page before.
+    async fn read_page(&self, next: NextPage) -> Result<Page<AuditEntry>> {
+        let NextPage { after, limit } = next;
         self.permit.revalidate(&self.audit_log.access).await?;
 
         let vault = self.audit_log.vault.clone();
@@ -110,24 +178,20 @@ impl RunningExport {
                 });
             }
 
-            let request = PageRequest::first(ENTRIES_PER_STEP);
-            let entries = tx
-                .audit_entries(
-                    organization,
-                    &filter,
-                    sequences,
-                    Order::OldestFirst,
-                    request,
-                )
+            let request = PageRequest::first(limit);
+            let mut listing = tx
+                .begin_audit_listing(organization, filter, sequences, Order::OldestFirst, request)
                 .await?;
-            Ok(entries.map(EntryView::new))
+            tx.continue_audit_listing(&mut listing).await?;
+            Ok(tx.audit_page(&listing, PAGE_BYTES).await?)
         };
         self.audit_log.long_reads.read(organization, read).await
     }
 }
 
-fn encode_entries(format: FileFormat, entries: Vec<EntryView>) -> Bytes {
-    let entries = entries.into_iter().map(|entry| json!(entry));
+fn encode_entries(format: FileFormat, entries: Vec<AuditEntry>) -> Bytes {
+    let views = entries.into_iter().map(EntryView::new);
+    let entries = views.map(|view| json!(view));
     match format {
         FileFormat::Csv => encode_csv(entries.map(|entry| csv_row(&entry))),
         FileFormat::JsonLines => {

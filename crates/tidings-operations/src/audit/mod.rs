@@ -1,6 +1,6 @@
 //! Listing, [exporting](export) and verifying the audit log.
 //!
-//! The log's entries form a hash chain, which [`audit_chain`] describes. An export or a
+//! The log's entries form a hash chain, which [`audit_chain`] describes. A list, an export or a
 //! verification reads the log in steps, each in a snapshot of its own, so the log may grow and be
 //! pruned between them.
 
@@ -18,15 +18,19 @@ use tidings_events::{
 };
 use tidings_pipeline::{
     audit_chain::{self, ChainEnds, ChainVerifier},
+    blocking::run_blocking,
     long_reads::LongReads,
     plain_urls::restore_hashed_changes,
     readers::Readers,
     vault::Vault,
 };
-use tidings_store::{AuditEntry, Order, Page, PageRequest, Reader, ReaderPosition, Tx};
+use tidings_store::{
+    AuditEntry, AuditListing, MAX_PAGE_BYTES, Order, Page, PageRequest, Reader, ReaderPosition, Tx,
+};
 use tokio::time::timeout;
 use utoipa::ToSchema;
 
+use self::export::ExportQuota;
 use crate::{
     access::{Access, AuditRead, Within},
     query::EventQuery,
@@ -108,6 +112,7 @@ pub struct AuditLog {
     pub readers: Arc<Readers>,
     pub vault: Vault,
     pub access: Arc<Access>,
+    pub exports: ExportQuota,
 }
 
 impl AuditLog {
@@ -121,20 +126,25 @@ impl AuditLog {
         let filter = query.into_filter(&permit.caller)?;
         let sequences = 0..=page.before.saturating_sub(1);
 
-        self.long_reads
-            .read(permit.organization, async move |tx| {
-                let entries = tx
-                    .audit_entries(
-                        permit.organization,
-                        &filter,
-                        sequences,
-                        Order::NewestFirst,
-                        page,
-                    )
-                    .await?;
-                Ok(entries.map(EntryView::new))
-            })
-            .await
+        let organization = permit.organization;
+
+        let first_step = async move |tx: Tx| -> Result<_> {
+            let listing = tx
+                .begin_audit_listing(organization, filter, sequences, Order::NewestFirst, page)
+                .await?;
+            take_list_step(&tx, listing).await
+        };
+        let mut step = self.long_reads.read(organization, first_step).await?;
+
+        // Each step waits for its turn anew, so a long search holds up no other read.
+        loop {
+            let listing = match step {
+                ListStep::Last(entries) => return Ok(entries.map(EntryView::new)),
+                ListStep::More(listing) => *listing,
+            };
+            let next_step = async move |tx: Tx| take_list_step(&tx, listing).await;
+            step = self.long_reads.read(organization, next_step).await?;
+        }
     }
 
     /// Like [`list`](Self::list), for showing to people. It has the change that the visitor has
@@ -204,22 +214,41 @@ impl AuditLog {
         mut check: ChainVerifier,
     ) -> Result<(ChainVerifier, Option<ChainEnds>)> {
         let vault = self.vault.clone();
-        let step = async move |tx: Tx| {
+        let read = async move |tx: Tx| -> Result<_> {
             let ends = read_ends(&tx, &vault, organization).await?;
             let from_sequence = check.begin_step(&ends);
             let mut page = tx
                 .audit_chain(organization, from_sequence, ENTRIES_PER_STEP)
                 .await?;
             restore_hashed_changes(&tx, &vault, &mut page.items).await?;
+            Ok((check, ends, page))
+        };
+        let (mut check, ends, page) = self.long_reads.read(organization, read).await?;
 
+        run_blocking(move || {
+            let is_last_step = page.next.is_none();
             for entry in page.items {
                 check.check_entry(&ends, entry);
             }
-            let is_last_step = page.next.is_none();
-            Ok((check, is_last_step.then_some(ends)))
-        };
-        self.long_reads.read(organization, step).await
+            (check, is_last_step.then_some(ends))
+        })
+        .await
     }
+}
+
+/// What came of one step of the search for a page.
+enum ListStep {
+    More(Box<AuditListing>),
+    Last(Page<AuditEntry>),
+}
+
+async fn take_list_step(tx: &Tx, mut listing: AuditListing) -> Result<ListStep> {
+    let is_over = tx.continue_audit_listing(&mut listing).await?;
+    if !is_over {
+        return Ok(ListStep::More(Box::new(listing)));
+    }
+    let entries = tx.audit_page(&listing, MAX_PAGE_BYTES).await?;
+    Ok(ListStep::Last(entries))
 }
 
 /// Reads the two ends of the chain, for one step of an export or a verification.

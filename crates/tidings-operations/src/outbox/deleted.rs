@@ -7,14 +7,18 @@
 //!
 //! A deletion is *cleared* once its rows have been rejected in this way.
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use tidings_engine::{OrganizationId, OrganizationSerial};
 use tidings_events::error::Result;
 use tidings_pipeline::hold::StoreHold;
 use tidings_store::{
-    DeletedOrganization, Outbox, OutboxRow, PostgresUrl, Store, StoreError, Tx, join_queries,
+    DeletedOrganization, Outbox, PostgresUrl, Store, StoreError, Tx, join_queries,
 };
+use tokio::sync::Mutex;
 
 /// The `error` of a deleted organization's rows.
 pub(super) const ERROR: &str =
@@ -35,6 +39,10 @@ pub(super) enum IdOwner {
 /// Looks up the owner of each id. A text that cannot be an organization's id gets no entry.
 pub(super) async fn owners(store: &Store, ids: BTreeSet<&str>) -> Result<HashMap<String, IdOwner>> {
     let ids: Vec<OrganizationId> = ids.into_iter().filter_map(|id| id.parse().ok()).collect();
+    if ids.is_empty() {
+        return Ok(HashMap::new());
+    }
+
     let read = async move |tx: Tx| -> Result<_, StoreError> {
         let (serials, deletions) = join_queries(
             tx.organization_serials_by_id(&ids),
@@ -106,33 +114,22 @@ impl OutboxGuard {
     }
 }
 
-/// Clears the deletions whose ids were used again while the outbox could not be reached.
-pub(super) async fn clear_reused_ids(store: &Store, outbox: &Outbox) -> Result<()> {
-    let deletions = store
-        .read(async |tx| tx.uncleared_deletions_of_reused_ids().await)
-        .await?;
-    for deletion in deletions {
-        clear(store, outbox, deletion).await?;
-    }
-    Ok(())
-}
+/// Clears the deletions whose ids were used again while the outbox could not be reached. Clones
+/// take turns, since clearing a deletion a second time would reject the successor's rows.
+#[derive(Clone, Default)]
+pub(super) struct Clearer(Arc<Mutex<()>>);
 
-/// Drops those of `rows` that were the deleted organization's. They may have been read just before
-/// they were rejected.
-pub(super) async fn keep_successors_rows(
-    store: &Store,
-    outbox: &Outbox,
-    deletion: &DeletedOrganization,
-    rows: &mut Vec<OutboxRow>,
-) -> Result<()> {
-    if !deletion.outbox_cleared {
-        clear(store, outbox, deletion.clone()).await?;
+impl Clearer {
+    pub async fn clear_reused_ids(&self, store: &Store, outbox: &Outbox) -> Result<()> {
+        let _guard = self.0.lock().await;
+        let deletions = store
+            .read(async |tx| tx.uncleared_deletions_of_reused_ids().await)
+            .await?;
+        for deletion in deletions {
+            clear(store, outbox, deletion).await?;
+        }
+        Ok(())
     }
-
-    let positions = rows.iter().map(|row| row.position).collect();
-    let still_pending = outbox.still_pending(positions).await?;
-    rows.retain(|row| still_pending.contains(&row.position));
-    Ok(())
 }
 
 /// Rejects every row that has the deleted organization's id, and records that this was done.

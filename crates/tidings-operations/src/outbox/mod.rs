@@ -1,7 +1,9 @@
 //! Publishing the rows of the application's `tidings_outbox` table.
 //!
-//! The *drain* is the task that does so. In each *round* it reads the pending rows, publishes them,
-//! and records what became of each.
+//! The *drain* is the task that does so. In each *poll* it [finds](finder) the pending rows, and
+//! gives a [turn] to each organization that has some. An organization has one turn at a time, which
+//! keeps its rows in order. The turns run side by side and no poll waits for them, so an organization
+//! that is slow, or that has a large backlog, delays no other.
 //!
 //! A row is removed only after its events are on disk, and they have its id. So a row that is read
 //! again, after a crash or by two nodes around a takeover, is a duplicate, and nothing needs a
@@ -11,22 +13,42 @@
 //! before its organization or its resource, it [waits](waiting), and is [put back](requeue) once
 //! that exists.
 
+mod backlog;
 mod counts;
 mod deleted;
+mod failures;
+mod finder;
 mod publish;
 mod requeue;
+mod schedule;
+mod turn;
 mod waiting;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeSet, HashSet},
+    mem,
+    sync::Arc,
+    time::Duration,
+};
 
-use tidings_events::{error::Result, publication::MAX_BODY_BYTES};
+use tidings_events::error::Result;
 use tidings_pipeline::{
     catalog::CurrentCatalog, cluster::Cluster, hold::StoreHold, metrics::Metrics,
 };
-use tidings_store::{Outbox, OutboxRow, Store};
-use tokio::{task::JoinSet, time::sleep};
+use tidings_store::{Outbox, OutboxSpan, Store};
+use tokio::{
+    sync::{Semaphore, mpsc},
+    task::JoinSet,
+    time::{Instant, sleep, timeout},
+};
 
-use self::{deleted::IdOwner, publish::RowResult, requeue::Requeuer};
+use self::{
+    deleted::Clearer,
+    failures::FailureReporter,
+    requeue::Requeuer,
+    schedule::Schedule,
+    turn::{FinishedTurn, TurnRunner},
+};
 use crate::events::Publishing;
 
 pub use self::{
@@ -34,10 +56,16 @@ pub use self::{
     deleted::{OutboxGuard, record_outbox_in_use},
 };
 
-const POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// The time between polls while rows are coming. A turn that ends makes the next poll come at once.
+const ACTIVE_POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// The time between polls once no row has come for [`IDLE_AFTER`].
+const IDLE_POLL_INTERVAL: Duration = Duration::from_millis(50);
+const IDLE_AFTER: Duration = Duration::from_secs(10);
+/// How often the requeuer is asked whether it has work.
+const REQUEUE_INTERVAL: Duration = Duration::from_millis(100);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
-
-const INVALID_ID_ERROR: &str = "There is no such organization, and none can have that id";
+/// How many messages each of the drain's channels holds.
+const CHANNEL_CAPACITY: usize = 64;
 
 /// The task that publishes the outbox's rows. Every node runs it, but only the one that holds the
 /// first partition does any work.
@@ -51,133 +79,180 @@ pub struct OutboxDrain {
     pub publishing: Arc<Publishing>,
 }
 
+/// The part of the drain that polls the table and starts the turns.
+struct Poller {
+    drain: OutboxDrain,
+    runner: Arc<TurnRunner>,
+    schedule: Schedule,
+    failures: FailureReporter,
+    /// The organizations whose turn has begun, and whose results are not recorded yet.
+    running: HashSet<String>,
+    tasks: JoinSet<()>,
+    last_turn_at: Instant,
+    finished_tx: mpsc::Sender<FinishedTurn>,
+    recorded_rx: mpsc::Receiver<Vec<FinishedTurn>>,
+    requeued_rx: mpsc::Receiver<Result<Vec<OutboxSpan>>>,
+}
+
 impl OutboxDrain {
     /// Drains the outbox until the task is dropped.
     pub async fn run(self, outbox: Outbox) {
-        let mut last_failure = None;
-        let mut requeuer = Requeuer::new();
+        let (finished_tx, finished_rx) = mpsc::channel(CHANNEL_CAPACITY);
+        let (recorded_tx, recorded_rx) = mpsc::channel(CHANNEL_CAPACITY);
+        let (requeued_tx, requeued_rx) = mpsc::channel(CHANNEL_CAPACITY);
+        let clearer = Clearer::default();
+
+        let runner = TurnRunner {
+            store: self.store.clone(),
+            outbox: outbox.clone(),
+            catalog: self.catalog.clone(),
+            publishing: self.publishing.clone(),
+            clearer: clearer.clone(),
+            oversize_bytes: Semaphore::new(turn::MAX_OVERSIZE_BYTES),
+        };
+        let poller = Poller {
+            drain: self.clone(),
+            runner: Arc::new(runner),
+            schedule: Schedule::default(),
+            failures: FailureReporter::new(self.metrics.clone()),
+            running: HashSet::new(),
+            tasks: JoinSet::new(),
+            last_turn_at: Instant::now(),
+            finished_tx,
+            recorded_rx,
+            requeued_rx,
+        };
+
+        tokio::join!(
+            poller.run(),
+            turn::record_results(&outbox, &self.metrics, finished_rx, recorded_tx),
+            self.requeue(&outbox, Requeuer::new(clearer), requeued_tx),
+        );
+    }
+
+    fn may_drain(&self) -> bool {
+        self.cluster.held_partitions().has_first_partition()
+            && self.cluster.is_fresh()
+            && !self.hold.is_held()
+    }
+
+    /// Puts back the rows whose wait is over, and tells the poller of them or of a failure.
+    async fn requeue(
+        &self,
+        outbox: &Outbox,
+        mut requeuer: Requeuer,
+        requeued_tx: mpsc::Sender<Result<Vec<OutboxSpan>>>,
+    ) {
         loop {
-            let result = self.step(&outbox, &mut requeuer).await;
-
-            // A failure that persists is logged only once.
-            let failure = result.as_ref().err().map(ToString::to_string);
-            if failure != last_failure {
-                log_state(failure.as_deref());
+            if !self.may_drain() {
+                sleep(REQUEUE_INTERVAL).await;
+                continue;
             }
-            last_failure = failure;
 
-            match result {
-                Ok(true) => {}
-                Ok(false) => sleep(POLL_INTERVAL).await,
-                Err(_) => {
-                    self.metrics.outbox_failures.inc();
+            // Sending cannot fail, since the poller lasts as long as this loop.
+            match requeuer.step(&self.store, outbox).await {
+                Ok(page) => {
+                    if !page.rows.is_empty() {
+                        let _ = requeued_tx.send(Ok(page.rows)).await;
+                    }
+                    if !page.has_more {
+                        sleep(REQUEUE_INTERVAL).await;
+                    }
+                }
+                Err(error) => {
+                    let _ = requeued_tx.send(Err(error)).await;
                     sleep(PAUSE_AFTER_FAILURE).await;
                 }
             }
         }
     }
-
-    /// Requeues a page of waiting rows and runs a round, if this node may. Returns whether there
-    /// may be more to do at once.
-    async fn step(&self, outbox: &Outbox, requeuer: &mut Requeuer) -> Result<bool> {
-        let may_drain = self.cluster.held_partitions().has_first_partition()
-            && self.cluster.is_fresh()
-            && !self.hold.is_held();
-        if !may_drain {
-            return Ok(false);
-        }
-
-        let is_requeuing = requeuer.step(&self.store, outbox).await?;
-        let had_rows = self.round(outbox).await?;
-        Ok(is_requeuing || had_rows)
-    }
-
-    /// Runs one round, and returns whether there were any rows.
-    async fn round(&self, outbox: &Outbox) -> Result<bool> {
-        let mut by_organization = HashMap::<_, Vec<_>>::new();
-        for row in outbox.pending_rows(MAX_BODY_BYTES).await? {
-            by_organization
-                .entry(row.organization.clone())
-                .or_default()
-                .push(row);
-        }
-        if by_organization.is_empty() {
-            return Ok(false);
-        }
-
-        let results = self.publish_all(outbox, by_organization).await?;
-
-        let rejected = results.iter().filter(|(_, result)| result.is_err()).count();
-        if rejected > 0 {
-            tracing::warn!(
-                rows = rejected,
-                "rows of the outbox were refused or must wait; the `error` of each says why"
-            );
-        }
-        let labels: Vec<_> = results
-            .iter()
-            .map(|(_, result)| counts::result_label(result))
-            .collect();
-        outbox.record_results(results).await?;
-
-        // The rows are counted only now, because a round that fails is repeated.
-        for label in labels {
-            let counter = self.metrics.outbox_results.with_label_values(&[label]);
-            counter.inc();
-        }
-        Ok(true)
-    }
-
-    /// Publishes each organization's rows in a task of its own. The rows of an organization that
-    /// does not exist get an error.
-    async fn publish_all(
-        &self,
-        outbox: &Outbox,
-        by_organization: HashMap<String, Vec<OutboxRow>>,
-    ) -> Result<Vec<RowResult>> {
-        let ids = by_organization.keys().map(String::as_str).collect();
-        let owners = deleted::owners(&self.store, ids).await?;
-
-        let mut results = Vec::new();
-        let mut tasks = JoinSet::new();
-        for (id, mut rows) in by_organization {
-            let recipient = match owners.get(&id) {
-                Some(IdOwner::First(organization)) => Ok(*organization),
-                Some(IdOwner::Successor(organization, deletion)) => {
-                    deleted::keep_successors_rows(&self.store, outbox, deletion, &mut rows).await?;
-                    Ok(*organization)
-                }
-                Some(IdOwner::NotYet) => Err(waiting::for_organization()),
-                Some(IdOwner::Deleted(_)) => Err(deleted::ERROR.into()),
-                None => Err(INVALID_ID_ERROR.into()),
-            };
-            match recipient {
-                Ok(organization) => {
-                    tasks.spawn(self.clone().publish_rows(organization, rows));
-                }
-                Err(error) => {
-                    for row in &rows {
-                        results.push((row.position, Err(error.clone())));
-                    }
-                }
-            }
-        }
-
-        for task_results in tasks.join_all().await {
-            results.extend(task_results?);
-        }
-        Ok(results)
-    }
 }
 
-/// Logs that the drain has begun to fail, or that it has recovered.
-fn log_state(failure: Option<&str>) {
-    match failure {
-        Some(error) => tracing::error!(
-            error,
-            "the outbox cannot be drained, and will be tried again; `tidings outbox schema` prints \
-             its table"
-        ),
-        None => tracing::info!("the outbox is being drained again"),
+impl Poller {
+    async fn run(mut self) {
+        loop {
+            match self.poll().await {
+                Ok(has_more) => {
+                    self.failures.note_success();
+                    if !has_more {
+                        self.wait().await;
+                    }
+                }
+                Err(error) => {
+                    self.failures.note_failure(&error);
+                    sleep(PAUSE_AFTER_FAILURE).await;
+                }
+            }
+
+            while let Ok(turns) = self.recorded_rx.try_recv() {
+                self.finish_turns(turns);
+            }
+            while let Ok(requeued) = self.requeued_rx.try_recv() {
+                match requeued {
+                    Ok(rows) => self.schedule.add_requeued(rows),
+                    Err(error) => self.failures.note_failure(&error),
+                }
+            }
+            while self.tasks.try_join_next().is_some() {}
+        }
+    }
+
+    /// Starts the turns that are due, if this node may. Returns whether there may be more to do at
+    /// once.
+    async fn poll(&mut self) -> Result<bool> {
+        // The schedule is put back only if all goes well. Otherwise the next poll begins anew.
+        let schedule = mem::take(&mut self.schedule);
+        if !self.drain.may_drain() {
+            return Ok(false);
+        }
+        let (schedule, plan) = schedule
+            .poll(&self.runner.outbox, self.running.clone())
+            .await?;
+
+        let ids: BTreeSet<&str> = plan
+            .turns
+            .iter()
+            .map(|turn| turn.organization.as_str())
+            .collect();
+        let mut owners = deleted::owners(&self.drain.store, ids).await?;
+        self.schedule = schedule;
+
+        for turn in plan.turns {
+            let owner = owners.remove(&turn.organization);
+            self.running.insert(turn.organization.clone());
+            self.last_turn_at = Instant::now();
+
+            let runner = self.runner.clone();
+            let finished_tx = self.finished_tx.clone();
+            self.tasks.spawn(async move {
+                let finished = runner.run(turn, owner).await;
+                // Sending fails only if the server is stopping. The rows are then read again later.
+                let _ = finished_tx.send(finished).await;
+            });
+        }
+        Ok(plan.has_more)
+    }
+
+    /// Waits until the next poll is due, or a turn ends.
+    async fn wait(&mut self) {
+        let interval = if self.last_turn_at.elapsed() < IDLE_AFTER {
+            ACTIVE_POLL_INTERVAL
+        } else {
+            IDLE_POLL_INTERVAL
+        };
+        let recorded = timeout(interval, self.recorded_rx.recv()).await;
+        if let Ok(Some(turns)) = recorded {
+            self.finish_turns(turns);
+        }
+    }
+
+    fn finish_turns(&mut self, turns: Vec<FinishedTurn>) {
+        for finished in turns {
+            self.running.remove(&finished.turn.organization);
+            self.schedule.finish_turn(&finished);
+            if let Some(error) = &finished.failure {
+                self.failures.note_failure(error);
+            }
+        }
     }
 }

@@ -1,6 +1,9 @@
 //! Publishing one organization's rows of the outbox, in their order.
 
-use std::collections::HashSet;
+use std::{
+    collections::{HashSet, VecDeque},
+    sync::Arc,
+};
 
 use tidings_engine::OrganizationSerial;
 use tidings_events::{
@@ -9,16 +12,20 @@ use tidings_events::{
     publication::{self, ContentMode, ParsedPublication},
     schema::SchemaBudget,
 };
-use tidings_pipeline::blocking::run_blocking;
-use tidings_store::OutboxRow;
+use tidings_pipeline::{blocking::run_blocking, catalog::CurrentCatalog};
+use tidings_store::{OutboxRow, Store, StoreError};
 
 use super::{
-    OutboxDrain, deleted,
+    deleted,
     waiting::{self, ResourceKey},
 };
+use crate::events::Publishing;
 
 /// A batch takes no further row once it has this many events.
 const EVENTS_PER_BATCH: usize = 250;
+
+const REFUSED_BY_STORE_ERROR: &str =
+    "Tidings' database refused to store the row, several times. The server's log has the cause";
 
 /// A row's position, and the `error` that it gets unless it was published.
 pub(super) type RowResult = (i64, Result<(), String>);
@@ -35,41 +42,45 @@ impl ParsedRow {
     }
 }
 
-impl OutboxDrain {
-    /// Publishes an organization's rows, and says what became of each. It fails only for a reason
-    /// that is no row's fault.
-    pub(super) async fn publish_rows(
-        self,
-        organization: OrganizationSerial,
-        rows: Vec<OutboxRow>,
-    ) -> Result<Vec<RowResult>> {
-        let catalog = self.catalog.get().await?;
-        let parse_all = move || {
-            let parse = |row: &OutboxRow| ParsedRow {
-                position: row.position,
-                events: parse_events(row, &catalog).map_err(row_error),
-            };
-            rows.iter().map(parse).collect()
-        };
-        let mut rows: Vec<ParsedRow> = run_blocking(parse_all).await?;
-        self.defer_early_rows(organization, &mut rows).await?;
+/// Publishes rows for one organization.
+pub(super) struct RowPublisher {
+    pub store: Store,
+    pub catalog: CurrentCatalog,
+    pub publishing: Arc<Publishing>,
+    pub organization: OrganizationSerial,
+    /// Whether the rows have failed so often that one which the store refuses again gets an `error`.
+    pub is_last_try: bool,
+}
 
-        let mut results = Vec::new();
-        let mut remaining = rows.into_iter();
-        while let Some(batch) = next_batch(&mut remaining) {
-            let batch_results = self.commit_batch(organization, batch).await?;
-            results.extend(batch_results);
+impl RowPublisher {
+    /// Publishes rows in their order, and adds what became of each to `results`. It stops at a
+    /// failure that may go away by itself, and the rows from there on get no result.
+    pub async fn publish_rows(
+        &self,
+        rows: Vec<OutboxRow>,
+        results: &mut Vec<RowResult>,
+    ) -> Result<()> {
+        let mut unparsed = VecDeque::from(rows);
+        while !unparsed.is_empty() {
+            // Events take far more memory once they are parsed, so that is done a batch at a time.
+            let catalog = self.catalog.get().await?;
+            let parse = move || {
+                let batch = parse_batch(&mut unparsed, &catalog);
+                (batch, unparsed)
+            };
+            let (mut batch, rest) = run_blocking(parse).await?;
+            unparsed = rest;
+
+            self.defer_early_rows(&mut batch).await?;
+            self.commit_batch(batch, results).await?;
         }
-        Ok(results)
+        Ok(())
     }
 
     /// Makes the rows wait that name a resource which does not exist yet. One read finds them all,
     /// where the committer would reject them one commit at a time.
-    async fn defer_early_rows(
-        &self,
-        organization: OrganizationSerial,
-        rows: &mut [ParsedRow],
-    ) -> Result<()> {
+    async fn defer_early_rows(&self, rows: &mut [ParsedRow]) -> Result<()> {
+        let organization = self.organization;
         let named: HashSet<ResourceKey> = rows
             .iter()
             .filter_map(ParsedRow::valid_events)
@@ -91,45 +102,47 @@ impl OutboxDrain {
 
     /// Commits the rows together, since each commit waits for a flush. If that is rejected, it
     /// commits them one by one, to find those that are at fault.
-    async fn commit_batch(
-        &self,
-        organization: OrganizationSerial,
-        rows: Vec<ParsedRow>,
-    ) -> Result<Vec<RowResult>> {
-        let mut drafts = Vec::new();
-        let mut bytes = 0;
-        for publication in rows.iter().filter_map(ParsedRow::valid_events) {
-            drafts.extend_from_slice(&publication.drafts);
-            bytes += publication.body_bytes;
-        }
-        let is_batch_stored = if drafts.is_empty() {
-            true
-        } else {
-            let batch = ParsedPublication::batch(drafts, bytes);
-            self.commit(organization, batch).await?.is_ok()
-        };
+    async fn commit_batch(&self, rows: Vec<ParsedRow>, results: &mut Vec<RowResult>) -> Result<()> {
+        let valid: Vec<_> = rows.iter().filter_map(ParsedRow::valid_events).collect();
+        let is_batch_stored = valid.len() > 1 && self.commit_together(&valid).await?;
 
-        let mut results = Vec::new();
         for row in rows {
             let result = match row.events {
                 Ok(_) if is_batch_stored => Ok(()),
-                Ok(publication) => self.commit(organization, publication).await?,
+                Ok(publication) => self.commit_row(publication).await?,
                 Err(error) => Err(error),
             };
             results.push((row.position, result));
         }
-        Ok(results)
+        Ok(())
     }
 
-    /// Commits events. The outer error is one that may go away by itself. The inner one says what
-    /// is wrong with the events.
-    async fn commit(
-        &self,
-        organization: OrganizationSerial,
-        publication: ParsedPublication,
-    ) -> Result<Result<(), String>> {
-        match self.publishing.commit(organization, publication).await {
+    /// Commits the events of several rows as one batch, and returns whether it was stored.
+    async fn commit_together(&self, publications: &[&ParsedPublication]) -> Result<bool> {
+        let mut drafts = Vec::new();
+        let mut bytes = 0;
+        for publication in publications {
+            drafts.extend_from_slice(&publication.drafts);
+            bytes += publication.body_bytes;
+        }
+
+        let batch = ParsedPublication::batch(drafts, bytes);
+        match self.publishing.commit(self.organization, batch).await {
+            Ok(_) => Ok(true),
+            Err(error) if error.is_transient() && !is_refused_by_store(&error) => Err(error),
+            Err(_) => Ok(false),
+        }
+    }
+
+    /// Commits one row's events. The outer error is one that may go away by itself. The inner one
+    /// says what is wrong with the events.
+    async fn commit_row(&self, publication: ParsedPublication) -> Result<Result<(), String>> {
+        match self.publishing.commit(self.organization, publication).await {
             Ok(_) => Ok(Ok(())),
+            // The store's own words may be about other data, and so go only to the log.
+            Err(error) if is_refused_by_store(&error) && self.is_last_try => {
+                Ok(Err(REFUSED_BY_STORE_ERROR.into()))
+            }
             Err(error) if error.is_transient() => Err(error),
             Err(Error::NotFound("organization")) => Ok(Err(deleted::ERROR.into())),
             Err(error) => Ok(Err(row_error(error))),
@@ -137,19 +150,31 @@ impl OutboxDrain {
     }
 }
 
-/// Takes the rows of the next batch, or returns `None` if there are no more.
-fn next_batch(rows: &mut impl Iterator<Item = ParsedRow>) -> Option<Vec<ParsedRow>> {
+/// Whether the store works, and has failed on these events or on their organization's data.
+fn is_refused_by_store(error: &Error) -> bool {
+    matches!(
+        error,
+        Error::Store(StoreError::Statement(_) | StoreError::Aborted | StoreError::Unreadable(_))
+    )
+}
+
+/// Takes the rows of the next batch, and parses them.
+fn parse_batch(rows: &mut VecDeque<OutboxRow>, catalog: &Catalog) -> Vec<ParsedRow> {
     let mut batch = Vec::new();
     let mut event_count = 0;
     while event_count < EVENTS_PER_BATCH
-        && let Some(row) = rows.next()
+        && let Some(row) = rows.pop_front()
     {
-        event_count += row
-            .valid_events()
+        let events = parse_events(&row, catalog).map_err(row_error);
+        event_count += events
+            .as_ref()
             .map_or(0, |publication| publication.drafts.len());
-        batch.push(row);
+        batch.push(ParsedRow {
+            position: row.position,
+            events,
+        });
     }
-    if batch.is_empty() { None } else { Some(batch) }
+    batch
 }
 
 /// Returns the `error` with which a row waits for the first of its resources that does not exist.

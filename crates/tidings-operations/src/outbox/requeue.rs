@@ -1,6 +1,6 @@
 //! Putting rows back in the queue once the organization or resource that they wait for exists.
 //!
-//! A *scan* reads the rows that have an `error`, one page before each round of the drain, and
+//! A *scan* reads the rows that have an `error`, a page at a time, and
 //! writes only those whose wait is over. It keeps nothing that a restart or another node would
 //! miss. The table has no index for it, so a scan begins only when something has been created, and
 //! scans take a small share of the time however many rows wait.
@@ -8,18 +8,18 @@
 use std::time::Duration;
 
 use tidings_events::error::Result;
-use tidings_store::{CreationMark, Outbox, RejectedOutboxRow, Store};
+use tidings_store::{CreationMark, Outbox, OutboxSpan, RejectedOutboxRow, Store};
 use tokio::time::Instant;
 
 use super::{
-    deleted::{self, IdOwner},
+    deleted::{self, Clearer, IdOwner},
     waiting::{self, Wait},
 };
 
 /// The number of rows that a scan reads at a time.
 const PAGE_ROWS: usize = 5000;
-/// Limits the rows that one page puts back. They are older than the others in the queue, so the
-/// limit leaves half of each round to those.
+/// Limits the rows that one page puts back. The removal of published rows waits while they are
+/// written.
 const MAX_CHANGED_ROWS: usize = 500;
 
 /// After a scan, the next one waits this many times as long as the scan took to read its rows, but
@@ -37,6 +37,7 @@ const MAX_INTERVAL: Duration = Duration::from_secs(300);
 
 /// Decides when a scan is due, and runs it a page at a time.
 pub(super) struct Requeuer {
+    clearer: Clearer,
     /// The store's creation mark when the last scan began. It changes when an organization or a
     /// resource is created.
     mark: Option<CreationMark>,
@@ -56,9 +57,19 @@ struct Scan {
     reading_time: Duration,
 }
 
+/// What came of one page of a scan.
+#[derive(Default)]
+pub(super) struct RequeuedPage {
+    /// The rows that are pending again.
+    pub rows: Vec<OutboxSpan>,
+    /// Whether the scan goes on.
+    pub has_more: bool,
+}
+
 impl Requeuer {
-    pub fn new() -> Self {
+    pub fn new(clearer: Clearer) -> Self {
         Self {
+            clearer,
             mark: None,
             scan: None,
             earliest_start: Instant::now(),
@@ -66,23 +77,23 @@ impl Requeuer {
         }
     }
 
-    /// Takes one page, if a scan is due or under way. Returns whether the scan goes on.
-    pub async fn step(&mut self, store: &Store, outbox: &Outbox) -> Result<bool> {
+    /// Takes one page, if a scan is due or under way.
+    pub async fn step(&mut self, store: &Store, outbox: &Outbox) -> Result<RequeuedPage> {
         if self.scan.is_none() {
             self.begin_if_due(store, outbox).await?;
         }
         let Some(scan) = &mut self.scan else {
-            return Ok(false);
+            return Ok(RequeuedPage::default());
         };
-        let has_more = scan.take_page(store, outbox).await?;
-        if has_more {
-            return Ok(true);
+        let page = scan.take_page(store, outbox).await?;
+        if page.has_more {
+            return Ok(page);
         }
 
         let rest = (scan.reading_time * REST_FACTOR).clamp(MIN_REST, MAX_REST);
         self.earliest_start = Instant::now() + rest;
         self.scan = None;
-        Ok(false)
+        Ok(page)
     }
 
     async fn begin_if_due(&mut self, store: &Store, outbox: &Outbox) -> Result<()> {
@@ -94,7 +105,7 @@ impl Requeuer {
         let mark = Some(store.read(async |tx| tx.creation_mark().await).await?);
         let has_changed = mark != self.mark;
         if has_changed || now >= self.latest_start {
-            deleted::clear_reused_ids(store, outbox).await?;
+            self.clearer.clear_reused_ids(store, outbox).await?;
             self.mark = mark;
             self.scan = Some(Scan::default());
 
@@ -111,14 +122,13 @@ impl Requeuer {
 }
 
 impl Scan {
-    /// Reads the next page of rejected rows, and changes those whose wait is over. Returns whether
-    /// there may be more rows.
-    async fn take_page(&mut self, store: &Store, outbox: &Outbox) -> Result<bool> {
+    /// Reads the next page of rejected rows, and changes those whose wait is over.
+    async fn take_page(&mut self, store: &Store, outbox: &Outbox) -> Result<RequeuedPage> {
         let began = Instant::now();
         let rows = outbox.rejected_rows(self.last_position, PAGE_ROWS).await?;
         let Some(mut last_position) = rows.last().map(|row| row.position) else {
             self.reading_time += began.elapsed();
-            return Ok(false);
+            return Ok(RequeuedPage::default());
         };
         let mut has_more = rows.len() == PAGE_ROWS;
 
@@ -130,6 +140,16 @@ impl Scan {
             has_more = true;
         }
 
+        let mut requeued = Vec::new();
+        for (row, new_error) in &changes {
+            if new_error.is_none() {
+                requeued.push(OutboxSpan {
+                    organization: row.organization.clone(),
+                    positions: row.position..=row.position,
+                });
+            }
+        }
+
         // Time that is spent putting rows back is useful, and so does not lengthen the rest.
         if changes.is_empty() {
             self.reading_time += began.elapsed();
@@ -137,7 +157,10 @@ impl Scan {
             outbox.replace_errors(changes).await?;
         }
         self.last_position = last_position;
-        Ok(has_more)
+        Ok(RequeuedPage {
+            rows: requeued,
+            has_more,
+        })
     }
 }
 

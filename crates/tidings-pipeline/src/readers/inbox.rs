@@ -1,26 +1,44 @@
 //! The reader that makes inbox items of events.
+//!
+//! One event may be for thousands of users, so the reader's work is measured in items. It writes
+//! them in *slices* of one transaction each, and an event's items may take several slices. The
+//! position passes an event only with the last of them.
 
-use std::sync::Arc;
+use std::{
+    collections::{HashSet, VecDeque},
+    mem,
+    sync::Arc,
+};
 
 use tidings_engine::OrganizationSerial;
 use tidings_events::{catalog::Catalog, error::Result};
-use tidings_store::{Addressee, Notification, Reader, ReaderBatch, ReaderPosition, Store, Tx};
+use tidings_store::{NewItem, Notification, Reader, ReaderBatch, ReaderPosition, Store, Tx};
 
 use super::output::{BatchOutput, lock_positions};
 use crate::blocking::run_blocking;
 
-/// Once a transaction has this many items, it takes no further event of a stream that already has
-/// an item in it. The limit is on items, since one event may be for thousands of users.
-const SOFT_MAX_ITEMS: usize = 1000;
-/// Once a transaction has this many items, it takes no further event of any stream.
-const HARD_MAX_ITEMS: usize = 10 * SOFT_MAX_ITEMS;
+/// Limits the items in a slice on SQLite, where commits of events wait while it is written.
+const SQLITE_SLICE_ITEMS: usize = 256;
+const POSTGRES_SLICE_ITEMS: usize = 2000;
+/// Once a batch has made this many items, its other events wait until every stream has had a turn.
+const MAX_BATCH_ITEMS: usize = 2000;
+/// No further batch is made into items while this many are waiting to be written.
+const MAX_UNWRITTEN_ITEMS: usize = 10_000;
 
 /// What one transaction is to store.
-#[derive(Default)]
-struct Slice {
-    outputs: Vec<BatchOutput<(Notification, Vec<Addressee>)>>,
-    /// The streams whose batches did not fit in whole.
+type Slice = Vec<BatchOutput<(Notification, Vec<NewItem>)>>;
+
+/// Makes items of batches, and packs them into slices.
+struct Slicer {
+    catalog: Arc<Catalog>,
+    slice_items: usize,
+    /// The batches that are still to be made into items.
+    batches: VecDeque<ReaderBatch>,
+    /// The streams whose batches were not taken in whole.
     cut_short: Vec<OrganizationSerial>,
+    full_slices: Vec<Slice>,
+    open_slice: Slice,
+    open_slice_items: usize,
 }
 
 /// Stores the inbox items that the batches' events make. Returns the streams whose batches it could
@@ -31,17 +49,48 @@ pub(super) async fn add_items(
     batches: Vec<ReaderBatch>,
 ) -> Result<Vec<OrganizationSerial>> {
     let has_events = batches.iter().any(|batch| !batch.events.is_empty());
-    let Slice { outputs, cut_short } = if has_events {
-        run_blocking(move || make_slice(&catalog, &batches)).await?
+    let slice_items = if store.is_shared() {
+        POSTGRES_SLICE_ITEMS
     } else {
-        // Only the positions move, which is not worth another thread.
-        make_slice(&catalog, &batches)
+        SQLITE_SLICE_ITEMS
+    };
+    let mut slicer = Slicer {
+        catalog,
+        slice_items,
+        batches: batches.into(),
+        cut_short: Vec::new(),
+        full_slices: Vec::new(),
+        open_slice: Vec::new(),
+        open_slice_items: 0,
     };
 
+    // Once another node has moved a stream's position, the stream's later slices are left out too.
+    // They might fit the new position, and yet hold only the rest of an event.
+    let mut overtaken: HashSet<OrganizationSerial> = HashSet::new();
+    while !slicer.batches.is_empty() {
+        slicer = if has_events {
+            run_blocking(move || slicer.make_slices()).await?
+        } else {
+            // Only the positions move, which is not worth another thread.
+            slicer.make_slices()
+        };
+        for mut slice in mem::take(&mut slicer.full_slices) {
+            slice.retain(|output| !overtaken.contains(&output.organization));
+            let left_out = write_slice(store, slice).await?;
+            overtaken.extend(left_out);
+        }
+    }
+    Ok(slicer.cut_short)
+}
+
+/// Stores a slice. Returns the streams that it left out, because their position had moved.
+async fn write_slice(store: &Store, slice: Slice) -> Result<HashSet<OrganizationSerial>> {
+    let mut left_out: HashSet<_> = slice.iter().map(|output| output.organization).collect();
     let write = async move |tx: Tx| {
         let mut notifications = Vec::new();
         let mut positions = Vec::new();
-        for (output, position) in lock_positions(&tx, Reader::Inbox, outputs).await? {
+        for (output, position) in lock_positions(&tx, Reader::Inbox, slice).await? {
+            left_out.remove(&output.organization);
             positions.push(ReaderPosition {
                 sequence: output.through,
                 ..position
@@ -50,40 +99,60 @@ pub(super) async fn add_items(
         }
 
         tx.add_notifications(&notifications).await?;
-        tx.set_positions(&positions).await
+        tx.set_positions(&positions).await?;
+        Ok(left_out)
     };
-    store.write_secondary(write).await?;
-    Ok(cut_short)
+    Ok(store.write_secondary(write).await?)
 }
 
-fn make_slice(catalog: &Catalog, batches: &[ReaderBatch]) -> Slice {
-    let mut slice = Slice::default();
-    let mut item_count = 0;
-    for batch in batches {
+impl Slicer {
+    /// Makes slices of the next batches, and leaves them in `full_slices`.
+    fn make_slices(mut self) -> Self {
+        let mut item_count = 0;
+        while item_count < MAX_UNWRITTEN_ITEMS
+            && let Some(batch) = self.batches.pop_front()
+        {
+            item_count += self.add_batch(&batch);
+        }
+        self.close_slice();
+        self
+    }
+
+    /// Adds the items of a batch to the slices, and returns how many they are.
+    fn add_batch(&mut self, batch: &ReaderBatch) -> usize {
         let mut output = BatchOutput::new(batch, Vec::new());
+        let mut item_count = 0;
         for event in &batch.events {
-            // Each stream may go past the soft limit for one event, so that it is not always the
-            // same stream that goes without.
-            let max_items = if output.rows.is_empty() {
-                HARD_MAX_ITEMS
-            } else {
-                SOFT_MAX_ITEMS
-            };
-            if item_count >= max_items {
+            if item_count >= MAX_BATCH_ITEMS {
                 output.through = event.sequence - 1;
-                slice.cut_short.push(batch.organization);
+                self.cut_short.push(batch.organization);
                 break;
             }
+            let rules = self.catalog.rules_of(&event.event_type);
+            let Some((notification, addressees)) = rules.notification(event) else {
+                continue;
+            };
+            let items = NewItem::for_addressees(addressees);
+            item_count += items.len();
 
-            let rules = catalog.rules_of(&event.event_type);
-            if let Some((notification, addressees)) = rules.notification(event) {
-                for addressee in &addressees {
-                    item_count += 1 + addressee.exceptions.len();
+            let mut items = items.into_iter();
+            while items.len() > 0 {
+                let part: Vec<_> = items.by_ref().take(self.slice_items).collect();
+                if self.open_slice_items + part.len() > self.slice_items {
+                    let earlier = output.split_before(event.sequence);
+                    self.open_slice.push(earlier);
+                    self.close_slice();
                 }
-                output.rows.push((notification, addressees));
+                self.open_slice_items += part.len();
+                output.rows.push((notification.clone(), part));
             }
         }
-        slice.outputs.push(output);
+        self.open_slice.push(output);
+        item_count
     }
-    slice
+
+    fn close_slice(&mut self) {
+        self.full_slices.push(mem::take(&mut self.open_slice));
+        self.open_slice_items = 0;
+    }
 }

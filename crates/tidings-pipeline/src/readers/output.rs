@@ -1,12 +1,14 @@
 //! What a reader has made of a batch, and the check that lets only one copy of it be stored.
 
+use std::mem;
+
 use tidings_engine::OrganizationSerial;
 use tidings_store::{Reader, ReaderBatch, ReaderPosition, Result, Tx};
 
 /// The rows that a reader has made of one stream's batch.
 pub(super) struct BatchOutput<T> {
-    organization: OrganizationSerial,
-    /// The reader's position when the batch was read.
+    pub organization: OrganizationSerial,
+    /// The reader's position before these rows.
     after: i64,
     /// The reader's position once these rows are stored.
     pub through: i64,
@@ -21,6 +23,19 @@ impl<T> BatchOutput<T> {
             through: batch.through,
             rows,
         }
+    }
+
+    /// Takes the rows so far into an output of their own, which leaves the position just before
+    /// `sequence`. This output then goes on from there.
+    pub fn split_before(&mut self, sequence: i64) -> Self {
+        let earlier = Self {
+            organization: self.organization,
+            after: self.after,
+            through: sequence - 1,
+            rows: mem::take(&mut self.rows),
+        };
+        self.after = earlier.through;
+        earlier
     }
 }
 

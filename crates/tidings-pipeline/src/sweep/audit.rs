@@ -1,17 +1,35 @@
 //! Removing the audit entries that are older than the audit log's retention.
+//!
+//! Each entry is checked against the hash chain before it is removed. That is done outside the
+//! transaction that removes it, so that no other write waits for the hashing.
+
+use std::collections::VecDeque;
 
 use tidings_engine::{OrganizationSerial, Time};
 use tidings_store::{AuditEntry, Reader, ReaderPosition, Result, Tx};
+use tokio::task::spawn_blocking;
 
-use super::{SLICE_ROWS, Sweeper};
+use super::Sweeper;
 use crate::{
-    audit_chain::ChainEnds,
+    audit_chain::{ChainEnds, Pruning},
     plain_urls,
     vault::{Vault, master_key},
 };
 
+/// Limits the entries that one transaction removes. Each is in up to five indexes.
+const SLICE_ENTRIES: usize = 250;
+/// A slice takes no further entry once its entries' texts have this size.
+const SLICE_BYTES: usize = 512 << 10;
+
+/// The next entries to remove from a log.
+struct ExpiredSlice {
+    /// The log's ends, as of the same snapshot.
+    ends: ChainEnds,
+    entries: Vec<AuditEntry>,
+}
+
 impl Sweeper {
-    /// Removes the entries that were accepted at or before `horizon`.
+    /// Removes the entries that were accepted at or before `horizon`. The logs take turns.
     pub(super) async fn prune_audit_logs(&self, horizon: Time) -> Result<()> {
         let held = self.cluster.held_partitions();
         let organizations = self
@@ -19,27 +37,81 @@ impl Sweeper {
             .read(async move |tx| tx.audits_to_prune(held, horizon).await)
             .await?;
 
-        for organization in organizations {
-            let mut may_have_more = true;
-            while may_have_more
-                && self.may_delete_until(horizon, self.settings.get().audit_retention)
-            {
-                let vault = self.vault.clone();
-                let prune = async move |tx| prune_slice(&tx, &vault, organization, horizon).await;
-                may_have_more = self.store.write_secondary(prune).await?;
+        let mut queue = VecDeque::from(organizations);
+        while let Some(organization) = queue.pop_front() {
+            if !self.may_delete_until(horizon, self.settings.get().audit_retention) {
+                break;
+            }
+            if self.prune_audit_slice(organization, horizon).await? {
+                queue.push_back(organization);
             }
         }
         Ok(())
     }
+
+    /// Removes the oldest of a log's expired entries, and returns whether it removed any.
+    async fn prune_audit_slice(
+        &self,
+        organization: OrganizationSerial,
+        horizon: Time,
+    ) -> Result<bool> {
+        let vault = self.vault.clone();
+        let read = async move |tx: Tx| read_expired(&tx, &vault, organization, horizon).await;
+        let Some(slice) = self.store.read(read).await? else {
+            return Ok(false);
+        };
+
+        // The task fails only if the server is stopping.
+        let check = spawn_blocking(move || slice.ends.check_pruning(&slice.entries));
+        let Ok(Some(pruning)) = check.await else {
+            return Ok(false);
+        };
+
+        let vault = self.vault.clone();
+        let write = async move |tx: Tx| remove(&tx, &vault, organization, &pruning).await;
+        self.store.write_secondary(write).await
+    }
 }
 
-/// Removes the oldest entries, checking each against the hash chain. Returns whether more may have
-/// expired.
-async fn prune_slice(
+/// Reads a log's oldest entries, as far as they have expired. Returns `None` if the organization is
+/// deleted.
+async fn read_expired(
     tx: &Tx,
     vault: &Vault,
     organization: OrganizationSerial,
     horizon: Time,
+) -> Result<Option<ExpiredSlice>> {
+    let Some(position) = tx.reader_position(Reader::Audit, organization).await? else {
+        return Ok(None);
+    };
+    let oldest = tx
+        .audit_chain(organization, i64::MIN, SLICE_ENTRIES)
+        .await?;
+    let corrections = tx.time_corrections(organization).await?;
+
+    let mut entries = Vec::new();
+    let mut bytes = 0;
+    for entry in oldest.items {
+        let is_expired = corrections.apply(entry.sequence, entry.accepted_at) <= horizon;
+        if !is_expired || bytes >= SLICE_BYTES {
+            break;
+        }
+        bytes += entry.text_bytes();
+        entries.push(entry);
+    }
+    plain_urls::restore_hashed_changes(tx, vault, &mut entries).await?;
+
+    let ends = ChainEnds::from_position(vault, &position);
+    Ok(Some(ExpiredSlice { ends, entries }))
+}
+
+/// Removes the entries that were checked. Returns false if another node has pruned the log since, or
+/// the organization is deleted.
+async fn remove(
+    tx: &Tx,
+    vault: &Vault,
+    organization: OrganizationSerial,
+    pruning: &Pruning,
 ) -> Result<bool> {
     let mut positions = tx.lock_positions(Reader::Audit, &[organization]).await?;
     let Some(position) = positions.pop().flatten() else {
@@ -47,28 +119,15 @@ async fn prune_slice(
     };
     master_key::confirm(tx, vault).await?;
 
-    let mut oldest = tx
-        .audit_chain(organization, i64::MIN, SLICE_ROWS)
-        .await?
-        .items;
-    plain_urls::restore_hashed_changes(tx, vault, &mut oldest).await?;
-    let corrections = tx.time_corrections(organization).await?;
-    let is_expired =
-        |entry: &&AuditEntry| corrections.apply(entry.sequence, entry.accepted_at) <= horizon;
-    let expired: Vec<_> = oldest.iter().take_while(is_expired).collect();
-    let Some(last) = expired.last() else {
-        return Ok(false);
-    };
-
     let mut ends = ChainEnds::from_position(vault, &position);
-    for entry in &expired {
-        ends.prune(entry);
+    if !ends.prune(pruning) {
+        return Ok(false);
     }
-    tx.prune_audit(organization, last.sequence).await?;
+    tx.prune_audit(organization, pruning.through).await?;
     let position = ReaderPosition {
         seal: Some(ends.encrypt(vault, organization)),
         ..position
     };
     tx.set_positions(&[position]).await?;
-    Ok(expired.len() == oldest.len())
+    Ok(true)
 }

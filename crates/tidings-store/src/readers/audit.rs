@@ -5,14 +5,20 @@ use std::{collections::BTreeSet, ops::RangeInclusive};
 
 use tidings_engine::{OrganizationSerial, Partitions, Time, routing::TypePattern};
 
-use super::{EventFilter, Order, collector::PageCollector};
+use super::{
+    EventFilter, Order, ReaderPosition,
+    steps::{ExaminedRow, SteppedSearch},
+};
 use crate::{
     MAX_PAGE_BYTES, Page, PageRequest, Record, Result, Tx,
-    sql::{Param, params, record},
+    sql::{Param, params, record, single_param_sets},
 };
 
 /// The index by actor has only this many characters of an actor's id.
 const INDEXED_ACTOR_CHARS: usize = 255;
+/// A filter whose prefixes match more types than this is not served by the index by type, since every step
+/// would have to look each of them up.
+const MAX_TYPES_TO_LOOK_UP: usize = 64;
 
 record! {
     /// An entry of the audit log. Its texts are read without being parsed, so that an entry which
@@ -38,6 +44,15 @@ record! {
     }
 }
 
+impl AuditEntry {
+    /// The size of those of the entry's texts that can be long.
+    pub fn text_bytes(&self) -> usize {
+        let optional = [&self.actor_id, &self.target, &self.changes];
+        let optional_bytes: usize = optional.into_iter().flatten().map(String::len).sum();
+        self.actor.len() + optional_bytes
+    }
+}
+
 /// How to find a filter's entries in one of the log's indexes.
 struct IndexLookup {
     /// The SQL condition that selects the index. `?6` is the organization, and `?7` is a key.
@@ -46,7 +61,29 @@ struct IndexLookup {
     keys: Vec<String>,
 }
 
+/// The search for one page of the log, which goes in [steps](super::steps).
+pub struct AuditListing {
+    organization: OrganizationSerial,
+    filter: EventFilter,
+    order: Order,
+    lookup: IndexLookup,
+    search: SteppedSearch,
+}
+
 impl Tx {
+    /// Returns the position of the audit log's reader in each stream, without locking it.
+    pub async fn audit_positions(
+        &self,
+        organizations: &[OrganizationSerial],
+    ) -> Result<Vec<Option<ReaderPosition>>> {
+        let sql = format!(
+            "SELECT {} FROM positions WHERE organization = ?1 AND reader = 'audit'",
+            ReaderPosition::select_list()
+        );
+        self.query_optional_each(&sql, single_param_sets(organizations))
+            .await
+    }
+
     pub async fn add_audit_entries(&self, entries: &[AuditEntry]) -> Result<()> {
         // A row that somebody has planted in an entry's place breaks the chain, and must not also
         // stop the reader.
@@ -75,7 +112,8 @@ impl Tx {
             .await
     }
 
-    /// Returns a page of the entries among `sequences` that pass the filter.
+    /// Returns a page of the entries among `sequences` that pass the filter, with all the steps in
+    /// this transaction. It is for filters that an index serves whole.
     pub async fn audit_entries(
         &self,
         organization: OrganizationSerial,
@@ -84,41 +122,88 @@ impl Tx {
         order: Order,
         page: PageRequest,
     ) -> Result<Page<AuditEntry>> {
-        let sequences = self
-            .narrow_by_time("audit_entries", organization, filter, sequences)
+        let mut listing = self
+            .begin_audit_listing(organization, filter.clone(), sequences, order, page)
             .await?;
-        let lookup = self.audit_index_lookup(organization, filter).await?;
-        let mut collector = PageCollector::new(page.offset, page.limit);
-
-        let sql = format!(
-            "SELECT sequence FROM audit_entries WHERE {} AND sequence BETWEEN ?8 AND ?9 AND {}
-             ORDER BY sequence {} LIMIT ?10",
-            lookup.condition,
-            self.filter_condition(1),
-            order.sql()
-        );
-        let (first, last) = sequences.into_inner();
-        let limit = collector.needed();
-        let mut sets = Vec::new();
-        for key in &lookup.keys {
-            let lookup_params: &[Param<'_>] = params![organization, *key, first, last, limit];
-            sets.push([&filter.params(), lookup_params].concat());
+        loop {
+            let is_over = self.continue_audit_listing(&mut listing).await?;
+            if is_over {
+                return self.audit_page(&listing, MAX_PAGE_BYTES).await;
+            }
         }
-        let matches_by_key = self.query_all_each(&sql, sets).await?;
-        collector.offer_merged(matches_by_key, order);
+    }
 
-        let items = self
-            .audit_entries_at(organization, collector.page())
+    /// Prepares the search for a page of the entries among `sequences` that pass the filter.
+    pub async fn begin_audit_listing(
+        &self,
+        organization: OrganizationSerial,
+        filter: EventFilter,
+        sequences: RangeInclusive<i64>,
+        order: Order,
+        page: PageRequest,
+    ) -> Result<AuditListing> {
+        let sequences = self
+            .narrow_by_time("audit_entries", organization, &filter, sequences)
             .await?;
-        let next = collector.next_key(items.len());
+        let lookup = self.audit_index_lookup(organization, &filter).await?;
+        let search = SteppedSearch::new(sequences, order, &filter, page);
+        Ok(AuditListing {
+            organization,
+            filter,
+            order,
+            lookup,
+            search,
+        })
+    }
+
+    /// Takes one step of the search, and returns whether the search is over.
+    pub async fn continue_audit_listing(&self, listing: &mut AuditListing) -> Result<bool> {
+        let Some(sequences) = listing.search.remaining() else {
+            return Ok(true);
+        };
+        let sql = format!(
+            "SELECT sequence, CASE WHEN {} THEN 1 ELSE 0 END FROM audit_entries
+             WHERE {} AND sequence BETWEEN ?8 AND ?9 ORDER BY sequence {} LIMIT ?10",
+            self.filter_condition(1),
+            listing.lookup.condition,
+            listing.order.sql()
+        );
+        let organization = listing.organization;
+        let (first, last) = sequences.into_inner();
+        let limit = listing.search.rows_per_source(listing.lookup.keys.len());
+
+        let mut sets = Vec::new();
+        for key in &listing.lookup.keys {
+            let lookup_params: &[Param<'_>] = params![organization, *key, first, last, limit];
+            sets.push([&listing.filter.params(), lookup_params].concat());
+        }
+        let sources: Vec<Vec<ExaminedRow>> = self.query_all_each(&sql, sets).await?;
+
+        listing.search.take_step(sources, limit);
+        Ok(listing.search.remaining().is_none())
+    }
+
+    /// Returns the entries that the search has found, until they fill `max_bytes`. If the search is
+    /// not over, the page may be short or empty, and its `next` says how far the search has come.
+    pub async fn audit_page(
+        &self,
+        listing: &AuditListing,
+        max_bytes: usize,
+    ) -> Result<Page<AuditEntry>> {
+        let sequences = listing.search.collector.page();
+        let items = self
+            .audit_entries_at(listing.organization, sequences, max_bytes)
+            .await?;
+        let next = listing.search.next_key(items.len());
         Ok(Page { items, next })
     }
 
-    /// Reads the entry at each of `sequences` in turn, until they fill [`MAX_PAGE_BYTES`].
+    /// Reads the entry at each of `sequences` in turn, until they fill `max_bytes`.
     async fn audit_entries_at(
         &self,
         organization: OrganizationSerial,
         sequences: &[i64],
+        max_bytes: usize,
     ) -> Result<Vec<AuditEntry>> {
         let sql = format!(
             "SELECT {} FROM audit_entries WHERE organization = ?1 AND sequence = ?2",
@@ -134,7 +219,7 @@ impl Tx {
         self.scan_each(&sql, keys, |_, mut row| {
             bytes += row.estimated_bytes();
             entries.push(row.take()?);
-            Ok(bytes < MAX_PAGE_BYTES)
+            Ok(bytes < max_bytes)
         })
         .await?;
         Ok(entries)
@@ -169,10 +254,12 @@ impl Tx {
         let patterns = filter.indexable_types();
         if !patterns.is_empty() {
             let types = self.expand_audit_patterns(organization, patterns).await?;
-            return Ok(IndexLookup {
-                condition: "organization + 0 = ?6 AND event_type = ?7",
-                keys: Vec::from_iter(types),
-            });
+            if let Some(types) = types {
+                return Ok(IndexLookup {
+                    condition: "organization + 0 = ?6 AND event_type = ?7",
+                    keys: Vec::from_iter(types),
+                });
+            }
         }
 
         // The index by sequence needs no key, but a statement must use each of its parameters.
@@ -183,26 +270,32 @@ impl Tx {
     }
 
     /// Returns the event types to look for in the log, given some patterns. The result is a set
-    /// because two patterns may match one type, whose entries must not be listed twice.
+    /// because two patterns may match one type, whose entries must not be listed twice. It is
+    /// `None` if the prefixes match more than [`MAX_TYPES_TO_LOOK_UP`].
     async fn expand_audit_patterns(
         &self,
         organization: OrganizationSerial,
         patterns: &[TypePattern],
-    ) -> Result<BTreeSet<String>> {
+    ) -> Result<Option<BTreeSet<String>>> {
         let mut types = BTreeSet::new();
+        let mut matched_by_prefix = 0;
         for pattern in patterns {
             if let Some(prefix) = pattern.prefix() {
                 let with_prefix = self.audited_types(organization, prefix).await?;
+                matched_by_prefix += with_prefix.len();
+                if matched_by_prefix > MAX_TYPES_TO_LOOK_UP {
+                    return Ok(None);
+                }
                 types.extend(with_prefix);
             } else {
                 types.insert(pattern.to_string());
             }
         }
-        Ok(types)
+        Ok(Some(types))
     }
 
-    /// Returns the types in the log that begin with `prefix`. Each type costs one step in the
-    /// index, however many entries it has.
+    /// Returns the types in the log that begin with `prefix`, and stops once they are more than
+    /// [`MAX_TYPES_TO_LOOK_UP`]. Each type costs one lookup in the index, however many entries it has.
     async fn audited_types(
         &self,
         organization: OrganizationSerial,
@@ -217,7 +310,7 @@ impl Tx {
             .query_optional::<String>(sql, params![organization, lower_bound])
             .await?
         {
-            if !name.starts_with(prefix) {
+            if !name.starts_with(prefix) || types.len() > MAX_TYPES_TO_LOOK_UP {
                 break;
             }
             // A space sorts before any character of a type, so this is just past the name.

@@ -18,11 +18,12 @@ mod pages;
 mod positions;
 mod search;
 mod skipped_sequences;
+mod steps;
 
-pub use audit::AuditEntry;
+pub use audit::{AuditEntry, AuditListing};
 pub use filter::{EventFilter, Facets};
-pub use inbox::{Inbox, InboxItem, InboxSelection};
-pub use notifications::{Addressee, Audience, Notification, Tone};
+pub use inbox::{Inbox, InboxItem, InboxListing, InboxSelection};
+pub use notifications::{Addressee, Audience, NewItem, Notification, Tone};
 pub use order::Order;
 pub use pages::StreamExtent;
 pub use positions::{Reader, ReaderBatch, ReaderLag, ReaderPosition};

@@ -19,13 +19,38 @@ use crate::{
     sql::{FromRow, Param, Row, ToParam, join_queries, params, record, text_column},
 };
 
-/// The inboxes' tables, each with the SQL expression for a row's organization as its index by
-/// sequence has it.
-const INBOX_TABLES: [(&str, &str); 4] = [
-    ("notifications", "organization"),
-    ("inbox_items", "organization + 0"),
-    ("inbox_marks", "organization + 0"),
-    ("inbox_readings", "organization + 0"),
+/// One of the inboxes' tables.
+struct InboxTable {
+    name: &'static str,
+    /// The SQL expression for a row's organization, as the table's index by sequence has it.
+    owner: &'static str,
+    /// The columns of the primary key.
+    key: &'static str,
+}
+
+/// The inboxes' tables, in the order in which they are trimmed. An item is in no list once its
+/// notification is gone, so it never shows without its marks or its exceptions.
+const INBOX_TABLES: [InboxTable; 4] = [
+    InboxTable {
+        name: "notifications",
+        owner: "organization",
+        key: "organization, sequence",
+    },
+    InboxTable {
+        name: "inbox_items",
+        owner: "organization + 0",
+        key: "organization, audience, sequence",
+    },
+    InboxTable {
+        name: "inbox_marks",
+        owner: "organization + 0",
+        key: "organization, user_id, audience, sequence",
+    },
+    InboxTable {
+        name: "inbox_readings",
+        owner: "organization + 0",
+        key: "organization, user_id, audience, sequence",
+    },
 ];
 
 vocabulary! {
@@ -93,6 +118,32 @@ pub struct Addressee {
     pub exceptions: Vec<Audience>,
 }
 
+/// An item that is to be added to a list.
+pub struct NewItem {
+    list: Audience,
+    /// For an exception, the audience whose item it takes away from a user.
+    exception_to: Option<Audience>,
+}
+
+impl NewItem {
+    /// Returns a notification's items, in the order in which they must be stored. An audience's item
+    /// comes after its exceptions, so that it never shows to a user whom it is not for.
+    pub fn for_addressees(addressees: Vec<Addressee>) -> Vec<Self> {
+        let mut items = Vec::new();
+        for addressee in addressees {
+            for list in addressee.exceptions {
+                let exception_to = Some(addressee.audience.clone());
+                items.push(Self { list, exception_to });
+            }
+            items.push(Self {
+                list: addressee.audience,
+                exception_to: None,
+            });
+        }
+        items
+    }
+}
+
 /// An item of a list. The default stands for the last item of an empty list.
 #[derive(Clone, Copy, Default)]
 struct ListItem {
@@ -154,42 +205,50 @@ impl ListItem {
 }
 
 impl Tx {
-    /// Stores notifications and adds them to their audiences' lists. They must be in the order of
-    /// their streams, and the inbox reader's positions in those streams must be locked.
+    /// Stores notifications and adds their items to the lists. They must be in the order of their
+    /// streams, and the inbox reader's positions in those streams must be locked.
+    ///
+    /// One notification's items may be spread over several calls. Whatever is stored already is
+    /// passed over, so those calls may be repeated after a crash.
     pub async fn add_notifications(
         &self,
-        notifications: &[(Notification, Vec<Addressee>)],
+        notifications: &[(Notification, Vec<NewItem>)],
     ) -> Result<()> {
         let mut last_items = self.last_items(notifications).await?;
 
         let mut notification_rows = Vec::new();
         let mut item_rows = Vec::new();
-        for (notification, addressees) in notifications {
+        for (notification, items) in notifications {
             notification_rows.push(notification.values());
 
             let organization = notification.organization;
-            for Addressee {
-                audience,
-                exceptions,
-            } in addressees
-            {
-                let previous_sequence = last_items[&(organization, audience)].sequence;
-                for list in exceptions {
-                    let last = last_items.entry((organization, list)).or_default();
-                    *last = last.next_exception(notification.sequence, previous_sequence);
-                    item_rows.push(last.to_row(organization, list));
+            for NewItem { list, exception_to } in items {
+                let last = last_items[&(organization, list)];
+                if last.sequence >= notification.sequence {
+                    continue;
                 }
 
-                let last = last_items.entry((organization, audience)).or_default();
-                *last = last.next_item(notification.sequence);
-                item_rows.push(last.to_row(organization, audience));
+                let item = match exception_to {
+                    Some(audience) => {
+                        let previous_sequence = last_items[&(organization, audience)].sequence;
+                        // It is too late for an exception once the audience has the item.
+                        if previous_sequence >= notification.sequence {
+                            continue;
+                        }
+                        last.next_exception(notification.sequence, previous_sequence)
+                    }
+                    None => last.next_item(notification.sequence),
+                };
+                last_items.insert((organization, list), item);
+                item_rows.push(item.to_row(organization, list));
             }
         }
 
         let insert_item = "INSERT INTO inbox_items
                                (organization, audience, sequence, ordinal, skip_to)
                            VALUES (?1, ?2, ?3, ?4, ?5)";
-        let insert_notification = Notification::insert_into("notifications", &[]);
+        let insert_notification =
+            Notification::insert_into("notifications", &[]) + " ON CONFLICT DO NOTHING";
         join_queries(
             self.execute_each(insert_item, item_rows),
             self.execute_each(&insert_notification, notification_rows),
@@ -201,16 +260,12 @@ impl Tx {
     /// Reads the last item of every list that the notifications go into.
     async fn last_items<'a>(
         &self,
-        notifications: &'a [(Notification, Vec<Addressee>)],
+        notifications: &'a [(Notification, Vec<NewItem>)],
     ) -> Result<LastItems<'a>> {
         let mut last_items = LastItems::new();
-        for (notification, addressees) in notifications {
-            for Addressee {
-                audience,
-                exceptions,
-            } in addressees
-            {
-                for list in exceptions.iter().chain([audience]) {
+        for (notification, items) in notifications {
+            for item in items {
+                for list in item.exception_to.iter().chain([&item.list]) {
                     last_items.insert((notification.organization, list), ListItem::default());
                 }
             }
@@ -238,42 +293,64 @@ impl Tx {
         last_sequences: &[(OrganizationSerial, i64)],
         limit: usize,
     ) -> Result<usize> {
-        let sql = "SELECT 1 FROM notifications WHERE organization = ?1 AND sequence <= ?2 LIMIT 1";
+        let has_rows: Vec<String> = INBOX_TABLES
+            .iter()
+            .map(|InboxTable { name, owner, .. }| {
+                format!(
+                    "(SELECT sequence FROM {name} WHERE {owner} = ?1 AND sequence <= ?2
+                      ORDER BY sequence LIMIT 1) IS NOT NULL"
+                )
+            })
+            .collect();
+        let sql = format!("SELECT {}", has_rows.join(" OR "));
         let sets = last_sequences
             .iter()
             .map(|(organization, last)| params![*organization, *last].to_vec())
             .collect();
-        let any_to_remove = self.query_optional_each::<i64>(sql, sets).await?;
+        let any_to_remove = self.query_optional_each::<bool>(&sql, sets).await?;
 
-        let mut removed = 0;
+        let mut room = limit;
         for (index, &(organization, last)) in last_sequences.iter().enumerate() {
-            if any_to_remove[index].is_none() {
+            if any_to_remove[index] != Some(true) {
                 continue;
-            }
-            if removed >= limit {
-                return Ok(index);
             }
             self.lock_positions(Reader::Inbox, &[organization]).await?;
 
-            // If the organization has more items than the limit leaves room for, this finds the
-            // sequence at which to stop.
+            // Stopping at a sequence keeps an event's rows in one transaction, unless they are very
+            // many. Most of the room is left for the other tables.
             let sql = "SELECT sequence FROM inbox_items
                        WHERE organization + 0 = ?1 AND sequence < ?2
                        ORDER BY sequence LIMIT 1 OFFSET ?3";
-            let remaining = limit - removed;
+            let item_count = room / INBOX_TABLES.len();
             let early_stop: Option<i64> = self
-                .query_optional(sql, params![organization, last, remaining])
+                .query_optional(sql, params![organization, last, item_count])
                 .await?;
 
             let through = early_stop.unwrap_or(last);
-            for (table, owner) in INBOX_TABLES {
-                let sql = format!("DELETE FROM {table} WHERE {owner} = ?1 AND sequence <= ?2");
-                removed += self.execute(&sql, params![organization, through]).await?;
+            for table in &INBOX_TABLES {
+                let sql = self.trim_sql(table);
+                let removed = self
+                    .execute(&sql, params![organization, through, room])
+                    .await?;
+                room = room.saturating_sub(removed);
             }
-            if early_stop.is_some() {
+            if early_stop.is_some() || room == 0 {
                 return Ok(index);
             }
         }
         Ok(last_sequences.len())
+    }
+
+    /// Returns a statement that removes the first `?3` of the rows that the organization `?1` has up
+    /// to the sequence `?2`. One event may have thousands of items, and a mark for every user.
+    fn trim_sql(&self, table: &InboxTable) -> String {
+        let InboxTable { name, owner, key } = table;
+        let rows =
+            format!("FROM {name} WHERE {owner} = ?1 AND sequence <= ?2 ORDER BY sequence LIMIT ?3");
+        if self.is_shared() {
+            format!("DELETE FROM {name} WHERE ctid = ANY (ARRAY(SELECT ctid {rows}))")
+        } else {
+            format!("DELETE FROM {name} WHERE ({key}) IN (SELECT {key} {rows})")
+        }
     }
 }

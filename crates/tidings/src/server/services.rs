@@ -80,6 +80,7 @@ pub(super) fn build(
             readers: node.readers.clone(),
             vault: node.vault.clone(),
             access: access.clone(),
+            exports: Default::default(),
         }),
         clock_control: Arc::new(ClockControl {
             store: node.store.clone(),

@@ -3,6 +3,8 @@
 //! Entries form a hash chain, and the *head* is the hash of the newest entry. In SQL, `acme` is
 //! organization 1.
 
+mod large;
+
 use serde_json::{Value, json};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},

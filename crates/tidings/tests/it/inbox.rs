@@ -1,5 +1,6 @@
 //! Users' inboxes: who gets an item, what it says, and who may read and mark it.
 
+mod large;
 mod read_state;
 
 use serde_json::json;

@@ -1,29 +1,40 @@
 //! Reads and updates the table `tidings_outbox` in the application's own PostgreSQL database.
 //!
 //! The rows in the table are the work that is left to do. A row is deleted once it is published,
-//! and a row that is rejected stays with the reason in its `error` column. Tidings keeps no read
+//! and a row that is rejected stays with the reason in its `error` column. Tidings stores no read
 //! position, so it does not miss a transaction that commits late.
+//!
+//! Snapshots, other reads, the usual writes and the rejection of a whole backlog each have a queue of
+//! their own, so that none of them waits for another.
 
-use std::{collections::HashSet, sync::Arc};
+mod snapshot;
 
+use std::sync::Arc;
+
+use futures_util::future::try_join;
+
+use self::snapshot::ORGANIZATION;
 use crate::{
     PostgresUrl, Result, Tx,
-    postgres::Database,
+    postgres::{Connection, Database},
     purpose::Purpose,
-    sql::{params, single_param_sets},
+    sql::{Param, params},
 };
 
-const MAX_BATCH_ROWS: usize = 1000;
-/// A batch takes no further row once its events add up to this size.
-const MAX_BATCH_BYTES: usize = 4 << 20;
+pub use self::snapshot::{OutboxPage, OutboxRowQuery, OutboxRowSize, OutboxSnapshot, OutboxSpan};
 
+/// Undoes the search path with which the store's own transactions begin, since the table is on the
+/// role's.
+const ROLE_SEARCH_PATH: &str = "SET LOCAL search_path TO DEFAULT";
+
+/// A handle on the table. Clones share its connections.
+#[derive(Clone)]
 pub struct Outbox(Arc<Database>);
 
 /// A row that is waiting to be published.
 pub struct OutboxRow {
     pub position: i64,
     pub id: String,
-    pub organization: String,
     /// The event's text, or `None` if it is too large.
     pub event: Option<String>,
 }
@@ -37,38 +48,58 @@ pub struct RejectedOutboxRow {
 
 impl Outbox {
     /// The SQL with which an application creates the table.
-    pub const SCHEMA: &str = include_str!("../migrations/outbox.sql");
+    pub const SCHEMA: &str = include_str!("../../migrations/outbox.sql");
 
     /// Creates a handle that connects when it is first used.
     pub fn new(url: &PostgresUrl) -> Self {
         Self(Database::new(url, None))
     }
 
-    /// Returns a batch of the oldest rows that have no error.
-    pub async fn pending_rows(&self, max_event_bytes: usize) -> Result<Vec<OutboxRow>> {
-        let sql = "SELECT position, id::text, left(organization_id, 1000), \
-                          CASE WHEN bytes <= ?1::bigint THEN event END \
-                   FROM (
-                       SELECT *, sum(bytes) OVER (ORDER BY position) - bytes AS before FROM (
-                           SELECT position, id, organization_id, event, octet_length(event) AS bytes
-                           FROM tidings_outbox WHERE error IS NULL ORDER BY position LIMIT ?2
-                       ) AS oldest
-                   ) AS summed WHERE before < ?3 ORDER BY position";
-        let read = async move |tx: Tx| {
-            tx.query_all(
-                sql,
-                params![max_event_bytes, MAX_BATCH_ROWS, MAX_BATCH_BYTES],
-            )
+    /// Runs `work` on one snapshot of the table.
+    pub async fn snapshot<T: Send + 'static, F>(
+        &self,
+        work: impl FnOnce(OutboxSnapshot) -> F + Send + 'static,
+    ) -> Result<T>
+    where
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        self.run(Purpose::Poll, move |tx| work(OutboxSnapshot(tx)))
             .await
+    }
+
+    /// Returns those of the rows at `positions` that still have no error, in the same order.
+    pub async fn pending_rows(
+        &self,
+        organization: String,
+        positions: Vec<i64>,
+        max_event_bytes: usize,
+    ) -> Result<Vec<OutboxRow>> {
+        let read = async move |tx: Tx| {
+            let sql = format!(
+                "SELECT position, id::text,
+                        CASE WHEN octet_length(event) <= ?3::bigint THEN event END
+                 FROM tidings_outbox
+                 WHERE position = ?1 AND error IS NULL AND {ORGANIZATION} = ?2::text"
+            );
+            let mut sets = Vec::new();
+            for position in positions {
+                sets.push(vec![
+                    Param::Integer(position),
+                    Param::Text(organization.as_str().into()),
+                    Param::Integer(max_event_bytes as i64),
+                ]);
+            }
+            tx.query_optional_each::<(i64, String, Option<String>)>(&sql, sets)
+                .await
         };
-        let rows = self.run(read).await?;
+        let rows = self.run(Purpose::Read, read).await?;
 
         let pending = rows
             .into_iter()
-            .map(|(position, id, organization, event)| OutboxRow {
+            .flatten()
+            .map(|(position, id, event)| OutboxRow {
                 position,
                 id,
-                organization,
                 event,
             })
             .collect();
@@ -82,7 +113,7 @@ impl Outbox {
                    FROM tidings_outbox
                    WHERE position > ?1 AND error IS NOT NULL ORDER BY position LIMIT ?2";
         let read = async move |tx: Tx| tx.query_all(sql, params![after, limit]).await;
-        let rows = self.run(read).await?;
+        let rows = self.run(Purpose::Read, read).await?;
 
         let rejected = rows
             .into_iter()
@@ -106,7 +137,7 @@ impl Outbox {
                           COUNT(*) FILTER (WHERE right(error, length(?1::text)) = ?1::text)
                    FROM (SELECT error FROM tidings_outbox ORDER BY position LIMIT ?2) AS oldest";
         let read = async move |tx: Tx| tx.query_optional(sql, params![suffix, limit]).await;
-        let counts: Option<(usize, usize, usize)> = self.run(read).await?;
+        let counts: Option<(usize, usize, usize)> = self.run(Purpose::Outbox, read).await?;
         Ok(counts.unwrap_or_default().into())
     }
 
@@ -125,7 +156,7 @@ impl Outbox {
             tx.execute_each(sql, sets).await?;
             Ok(())
         };
-        self.run(write).await
+        self.run(Purpose::Outbox, write).await
     }
 
     /// Gives this error to every row that an organization has now.
@@ -136,18 +167,7 @@ impl Outbox {
             tx.execute(sql, params![organization, error]).await?;
             Ok(())
         };
-        self.run(write).await
-    }
-
-    /// Returns those of `positions` whose rows still exist and have no error.
-    pub async fn still_pending(&self, positions: Vec<i64>) -> Result<HashSet<i64>> {
-        let sql = "SELECT position FROM tidings_outbox WHERE position = ?1 AND error IS NULL";
-        let read = async move |tx: Tx| {
-            tx.query_optional_each::<i64>(sql, single_param_sets(&positions))
-                .await
-        };
-        let found = self.run(read).await?;
-        Ok(found.into_iter().flatten().collect())
+        self.run(Purpose::Secondary, write).await
     }
 
     /// Records the result of publishing the row at each position. A published row is deleted. A
@@ -170,18 +190,25 @@ impl Outbox {
             tx.execute_each(sql, rejected).await?;
             Ok(())
         };
-        self.run(write).await
+        self.run(Purpose::Outbox, write).await
     }
 
     /// Runs `work` in one transaction on the application's database.
     async fn run<T: Send + 'static, F>(
         &self,
+        purpose: Purpose,
         work: impl FnOnce(Tx) -> F + Send + 'static,
     ) -> Result<T>
     where
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        let work = move |connection| work(Tx::on_postgres(connection));
-        self.0.run(Purpose::Outbox, work).await
+        let work = move |connection: Connection| async move {
+            // The two are sent in the order of these arguments, and share a round trip.
+            let set_path = connection.execute_batch(ROLE_SEARCH_PATH);
+            let tx = Tx::on_postgres(connection.clone());
+            let ((), value) = try_join(set_path, work(tx)).await?;
+            Ok(value)
+        };
+        self.0.run(purpose, work).await
     }
 }

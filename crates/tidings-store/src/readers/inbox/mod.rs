@@ -7,15 +7,17 @@
 //! count the unread items, depends on the marks since the last reading, and not on how full the
 //! inbox is.
 
-use std::ops::RangeInclusive;
+mod listing;
 
 use tidings_engine::{ItemId, OrganizationSerial, Time};
 
-use super::{Audience, EventFilter, Notification, Order, Reader, collector::PageCollector};
+use super::{Audience, Notification, Reader};
 use crate::{
-    Page, PageRequest, Record, Result, Role, Tx, Visibility,
+    Record, Result, Role, Tx, Visibility,
     sql::{FromRow, Param, ParamSets, Row, params},
 };
+
+pub use listing::InboxListing;
 
 // These are parts of statements. Their parameters are those of `Inbox::audience_params`.
 
@@ -32,10 +34,10 @@ const OF_USER_BY_PARTIAL_INDEX: &str =
 /// The condition that a mark is for an item which is unread and not archived.
 const IS_UNREAD: &str = "read_at IS NULL AND NOT archived";
 
-/// If a filter passes no more events than this, the inbox is asked for each of them and need not be
-/// scanned.
-const MAX_MATCHES_TO_LOOK_UP: usize = 200;
+/// Limits the marks that one transaction sets to read.
+const MAX_MARKS_PER_WRITE: usize = 500;
 
+#[derive(Clone)]
 pub struct Inbox {
     organization: OrganizationSerial,
     user: String,
@@ -45,6 +47,7 @@ pub struct Inbox {
 }
 
 /// An audience that the user is in.
+#[derive(Clone)]
 struct Membership {
     audience: Audience,
     /// The list of the audience's items that are not for this user.
@@ -107,16 +110,6 @@ impl ItemRow {
     }
 }
 
-/// A statement that finds the sequences of some of a list's items.
-///
-/// It takes the four parameters of [`Inbox::audience_params`], the filter as `?5` to `?9`, the
-/// first and the last sequence as `?10` and `?11`, and a limit as `?12`.
-struct ListQuery {
-    sql: String,
-    /// For each of the inbox's memberships, the sequence after which the statement begins to look.
-    starts_after: Vec<i64>,
-}
-
 impl Inbox {
     pub fn new(
         organization: OrganizationSerial,
@@ -163,26 +156,6 @@ impl Inbox {
     }
 }
 
-/// Returns SQL for a table `walked`, which has the sequences of the user's items from `?11` down to
-/// `?10`, and perhaps one more. Each step passes over a whole run of exceptions.
-fn walk_items_sql() -> String {
-    let last_item_up_to = |sequence: &str| {
-        format!(
-            "(SELECT COALESCE((SELECT skip_to FROM {EXCEPTIONS} AND sequence = item.sequence),
-                              sequence)
-              FROM {ITEMS} AND sequence <= {sequence} ORDER BY sequence DESC LIMIT 1)"
-        )
-    };
-    let first_step = last_item_up_to("?11");
-    let next_step = last_item_up_to("reached - 1");
-
-    format!(
-        "(WITH RECURSIVE walk (reached) AS
-              (SELECT {first_step} UNION ALL SELECT {next_step} FROM walk WHERE reached > ?10)
-          SELECT reached AS sequence FROM walk) AS walked"
-    )
-}
-
 /// Returns SQL that counts the items of [`ITEMS`] or [`EXCEPTIONS`] after the sequence `?5`. A
 /// list's ordinals have no gaps, so that is a subtraction.
 fn count_items_after_sql(list: &str) -> String {
@@ -211,44 +184,11 @@ impl Tx {
             set.push(Param::Integer(read_through));
         }
 
-        let counts = self.query_optional_each::<usize>(&sql, sets).await?;
-        Ok(counts.into_iter().flatten().sum())
-    }
-
-    /// Returns a page of an inbox's items, newest first.
-    pub async fn inbox_items(
-        &self,
-        inbox: &Inbox,
-        selection: InboxSelection,
-        filter: &EventFilter,
-        page: PageRequest,
-    ) -> Result<Page<InboxItem>> {
-        let queries = self.inbox_list_queries(inbox, selection).await?;
-        let ranges = self
-            .inbox_ranges(inbox.organization, filter, page.before)
-            .await?;
-        let mut collector = PageCollector::new(page.offset, page.limit);
-        let limit = collector.needed() as i64;
-
-        let mut lists = Vec::new();
-        for query in queries {
-            let membership_sets = inbox.audience_params(&filter.params());
-            let mut sets = Vec::new();
-            for (membership_set, after) in membership_sets.iter().zip(query.starts_after) {
-                for range in &ranges {
-                    let first = (after + 1).max(*range.start());
-                    let bounds = [first, *range.end(), limit].map(Param::Integer);
-                    sets.push([&membership_set[..], &bounds].concat());
-                }
-            }
-            let found = self.query_all_each(&query.sql, sets).await?;
-            lists.extend(found);
-        }
-        collector.offer_merged(lists, Order::NewestFirst);
-
-        let items = self.inbox_items_at(inbox, collector.page()).await?;
-        let next = collector.next_key(items.len());
-        Ok(Page { items, next })
+        // An event with many recipients is added and removed over several transactions. Meanwhile
+        // its exceptions and marks may lack their item, which makes the sum too low.
+        let counts = self.query_optional_each::<i64>(&sql, sets).await?;
+        let total: i64 = counts.into_iter().flatten().sum();
+        Ok(usize::try_from(total).unwrap_or(0))
     }
 
     /// Sets whether an item is read and whether it is archived. `None` leaves that state as it is.
@@ -296,10 +236,12 @@ impl Tx {
     }
 
     /// Marks every item up to the sequence `through` as read, apart from those that are archived.
-    pub async fn mark_all_read(&self, inbox: &Inbox, through: i64, now: Time) -> Result<()> {
+    /// Returns false if the user has marked more items as unread than one transaction may change, so
+    /// that it must be called again.
+    pub async fn mark_all_read(&self, inbox: &Inbox, through: i64, now: Time) -> Result<bool> {
         let organization_exists = self.lock_inboxes(inbox.organization).await?;
         if !organization_exists {
-            return Ok(());
+            return Ok(true);
         }
 
         // A reading below the last one would change when its items were first read.
@@ -309,16 +251,31 @@ impl Tx {
              AND sequence > COALESCE((SELECT MAX(sequence) FROM inbox_readings WHERE {OF_USER}), 0)
              ORDER BY sequence DESC LIMIT 1 ON CONFLICT DO NOTHING"
         );
+        let unread_marks = format!("{OF_USER_BY_PARTIAL_INDEX} AND {IS_UNREAD}");
         let update_marks = format!(
-            "UPDATE inbox_marks SET read_at = ?4
-             WHERE {OF_USER_BY_PARTIAL_INDEX} AND {IS_UNREAD} AND sequence <= ?5"
+            "UPDATE inbox_marks SET read_at = ?4 WHERE {unread_marks}
+             AND sequence <= (SELECT MAX(sequence) FROM
+                 (SELECT sequence FROM inbox_marks WHERE {unread_marks} AND sequence <= ?5
+                  ORDER BY sequence LIMIT ?6) AS slice)"
         );
+
+        let mut room = MAX_MARKS_PER_WRITE;
         for Membership { audience, .. } in &inbox.memberships {
             let params = params![inbox.organization, inbox.user, *audience, now, through];
             self.execute(&add_reading, params).await?;
-            self.execute(&update_marks, params).await?;
+
+            let params = params![
+                inbox.organization,
+                inbox.user,
+                *audience,
+                now,
+                through,
+                room
+            ];
+            let changed = self.execute(&update_marks, params).await?;
+            room = room.saturating_sub(changed);
         }
-        Ok(())
+        Ok(room > 0)
     }
 
     /// Takes the lock that every write to an organization's inboxes must hold. Returns false if the
@@ -344,97 +301,6 @@ impl Tx {
         Ok(sequences
             .into_iter()
             .map(Option::unwrap_or_default)
-            .collect())
-    }
-
-    /// Returns the statements that find the selected items between them.
-    async fn inbox_list_queries(
-        &self,
-        inbox: &Inbox,
-        selection: InboxSelection,
-    ) -> Result<Vec<ListQuery>> {
-        let passes_filter = format!(
-            "sequence BETWEEN ?10 AND ?11
-             AND (SELECT {} FROM notifications
-                  WHERE organization = ?1 AND sequence = walked.sequence)",
-            self.filter_condition(5)
-        );
-        // This query walks the items. `archived_test` tests each item's `archived`, which is null
-        // if the item has no mark.
-        let from_items = |archived_test: &str, starts_after| ListQuery {
-            sql: format!(
-                "SELECT sequence FROM {}
-                 WHERE (SELECT archived FROM inbox_marks
-                        WHERE {OF_USER} AND sequence = walked.sequence) {archived_test}
-                 AND {passes_filter} LIMIT ?12",
-                walk_items_sql()
-            ),
-            starts_after,
-        };
-        // This query reads only the marks. It tests `?4` because a statement must use each of its
-        // parameters.
-        let from_marks = |condition: &str, starts_after| ListQuery {
-            sql: format!(
-                "SELECT sequence FROM inbox_marks AS walked
-                 WHERE {OF_USER_BY_PARTIAL_INDEX} AND {condition} AND CAST(?4 AS TEXT) <> ''
-                 AND {passes_filter} ORDER BY sequence DESC LIMIT ?12"
-            ),
-            starts_after,
-        };
-
-        let beginning = vec![0; inbox.memberships.len()];
-        let queries = match (selection.is_archive, selection.only_unread) {
-            (false, false) => vec![from_items("IS NOT TRUE", beginning)],
-            (false, true) => {
-                let last_readings = self.last_readings(inbox).await?;
-                vec![
-                    from_items("IS NULL", last_readings),
-                    from_marks(IS_UNREAD, beginning),
-                ]
-            }
-            (true, false) => vec![from_marks("archived", beginning)],
-            (true, true) => vec![from_marks("archived AND read_at IS NULL", beginning)],
-        };
-        Ok(queries)
-    }
-
-    /// Returns the ranges of sequences, below `before`, in which items that pass the filter can be.
-    async fn inbox_ranges(
-        &self,
-        organization: OrganizationSerial,
-        filter: &EventFilter,
-        before: i64,
-    ) -> Result<Vec<RangeInclusive<i64>>> {
-        let Some(extent) = self.stream_extent(organization).await? else {
-            return Ok(Vec::new());
-        };
-        let last = extent.head.min(before.max(0) - 1);
-        let sequences = self
-            .narrow_by_time("notifications", organization, filter, extent.oldest..=last)
-            .await?;
-        if !filter.uses_search_index() {
-            return Ok(vec![sequences]);
-        }
-
-        let first = *sequences.start();
-        let mut collector = PageCollector::new(0, MAX_MATCHES_TO_LOOK_UP);
-        self.collect_matches(
-            organization,
-            filter,
-            sequences,
-            Order::NewestFirst,
-            &mut collector,
-        )
-        .await?;
-
-        let matches = collector.page();
-        if collector.is_full() {
-            let newest_match = matches[0];
-            return Ok(vec![first..=newest_match]);
-        }
-        Ok(matches
-            .iter()
-            .map(|&sequence| sequence..=sequence)
             .collect())
     }
 
