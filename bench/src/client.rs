@@ -1,5 +1,5 @@
 //! An HTTP client with one connection to a server. It connects on first use, and again after a
-//! failure.
+//! failure or a response that closes the connection.
 
 use std::net::SocketAddr;
 
@@ -19,7 +19,7 @@ type Sender = http1::SendRequest<Full<Bytes>>;
 pub struct Client {
     address: SocketAddr,
     authorization: HeaderValue,
-    /// The open connection. It is `None` before the first request and after a failure.
+    /// The open connection. It is `None` before the first request and once it has ended.
     sender: Option<Sender>,
 }
 
@@ -94,7 +94,13 @@ impl Client {
         let (head, body) = response.into_parts();
         let body = body.collect().await?.to_bytes();
 
-        self.sender = Some(sender);
+        let is_closing = head
+            .headers
+            .get("connection")
+            .is_some_and(|value| value == "close");
+        if !is_closing {
+            self.sender = Some(sender);
+        }
         Ok((head, body))
     }
 }

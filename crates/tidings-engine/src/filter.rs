@@ -7,10 +7,12 @@ mod document;
 mod pointer;
 mod scalars;
 
+use std::sync::Arc;
+
 pub use document::Document;
 pub use pointer::{check_pointer, pointer_steps};
-use scalars::MAX_VALUE_CHARACTERS;
-use serde::{Deserialize, Serialize};
+use scalars::{MAX_VALUE_CHARACTERS, ScalarSet};
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Map, Value};
 
 const MAX_POINTERS: usize = 10;
@@ -41,9 +43,39 @@ pub const EVENT_FIELDS: &[&str] = &[
 ///
 /// Parsing a filter checks only its form. Whether an event can match it is checked when it is set,
 /// so that a stored filter always loads.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(try_from = "Map<String, Value>")]
-pub struct Filter(Map<String, Value>);
+pub struct Filter(Arc<[Condition]>);
+
+#[derive(Debug)]
+struct Condition {
+    pointer: Box<str>,
+    allowed: ScalarSet<Box<str>>,
+}
+
+impl Condition {
+    /// Returns the allowed values, in the order in which they were given.
+    fn values(&self) -> Vec<Value> {
+        serde_json::from_str(self.allowed.json()).expect("it was made from an array")
+    }
+}
+
+impl Serialize for Filter {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.conditions())
+    }
+}
+
+/// The order of the pointers does not count, but that of each pointer's values does.
+impl PartialEq for Filter {
+    fn eq(&self, other: &Self) -> bool {
+        let is_in_other = |condition: &Condition| {
+            let counterpart = other.condition(&condition.pointer);
+            counterpart.is_some_and(|other| other.allowed.json() == condition.allowed.json())
+        };
+        self.0.len() == other.0.len() && self.0.iter().all(is_in_other)
+    }
+}
 
 impl TryFrom<Map<String, Value>> for Filter {
     type Error = String;
@@ -57,7 +89,12 @@ impl TryFrom<Map<String, Value>> for Filter {
                 .and_then(|()| check_values(allowed))
                 .map_err(|problem| format!("has `{pointer}`, which {problem}"))?;
         }
-        Ok(Self(conditions))
+
+        let compile = |(pointer, allowed): (String, Value)| Condition {
+            pointer: pointer.into(),
+            allowed: ScalarSet::new(allowed.to_string().into()),
+        };
+        Ok(Self(conditions.into_iter().map(compile).collect()))
     }
 }
 
@@ -77,15 +114,24 @@ fn check_values(allowed: &Value) -> Result<(), String> {
 
 impl Filter {
     pub fn has_pointer(&self, pointer: &str) -> bool {
-        self.0.contains_key(pointer)
+        self.condition(pointer).is_some()
+    }
+
+    pub fn pointers(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|condition| &*condition.pointer)
+    }
+
+    fn condition(&self, pointer: &str) -> Option<&Condition> {
+        self.0
+            .iter()
+            .find(|condition| &*condition.pointer == pointer)
     }
 
     /// Returns each pointer, with the values that it allows.
-    pub fn conditions(&self) -> impl Iterator<Item = (&str, &[Value])> {
-        self.0.iter().map(|(pointer, allowed)| {
-            let values = allowed.as_array().map(Vec::as_slice).unwrap_or_default();
-            (pointer.as_str(), values)
-        })
+    pub fn conditions(&self) -> impl Iterator<Item = (&str, Vec<Value>)> {
+        self.0
+            .iter()
+            .map(|condition| (&*condition.pointer, condition.values()))
     }
 
     /// Whether the two filters allow the same values, in whatever order they list them.
@@ -97,7 +143,7 @@ impl Filter {
     /// filter does.
     fn is_listed_in(&self, other: &Self) -> bool {
         self.conditions().all(|(pointer, allowed)| {
-            let Some(other_allowed) = other.0.get(pointer).and_then(Value::as_array) else {
+            let Some(other_allowed) = other.condition(pointer).map(Condition::values) else {
                 return false;
             };
             allowed.iter().all(|value| other_allowed.contains(value))
@@ -105,8 +151,15 @@ impl Filter {
     }
 
     pub fn matches(&self, event: &mut Document<'_>) -> bool {
-        self.conditions()
-            .all(|(pointer, allowed)| event.has_one_of(pointer, allowed))
+        self.matches_at(|_| true, event)
+    }
+
+    /// Whether the event meets those conditions whose pointer `is_chosen`.
+    pub fn matches_at(&self, is_chosen: impl Fn(&str) -> bool, event: &mut Document<'_>) -> bool {
+        self.0
+            .iter()
+            .filter(|condition| is_chosen(&condition.pointer))
+            .all(|condition| event.has_one_of(&condition.pointer, &condition.allowed))
     }
 }
 
@@ -121,7 +174,7 @@ mod tests {
         let event = r#"{
             "type": "t",
             "data": {
-                "n": 1.0, "id": 9007199254740993, "a/b": {"~": null}, "odd": 1e999,
+                "n": 1.0, "zero": -0.0, "id": 9007199254740993, "a/b": {"~": null}, "odd": 1e999,
                 "tags": [ "x", "\u017c" ],
                 "mixed": [1, 2.0, 9007199254740993, null, ["y"], 1e999]
             }
@@ -146,6 +199,8 @@ mod tests {
                 false,
             ),
             (json!({"/type/deeper": ["t"]}), false),
+            (json!({"/data/zero": [0]}), true),
+            (json!({"/data/a~1b": [null]}), false),
         ] {
             let parsed: Filter = serde_json::from_value(filter.clone()).unwrap();
             assert_eq!(
@@ -154,5 +209,14 @@ mod tests {
                 "{filter}"
             );
         }
+    }
+
+    #[test]
+    fn a_filter_is_written_out_as_it_was_given() {
+        let json = r#"{"/type":["b","a","b"],"/data/n":[1.0,9007199254740993,null,"ż\""]}"#;
+
+        let filter: Filter = serde_json::from_str(json).unwrap();
+
+        assert_eq!(serde_json::to_string(&filter).unwrap(), json);
     }
 }

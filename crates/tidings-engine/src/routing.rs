@@ -206,9 +206,15 @@ impl<E: Subscriber> FromIterator<Arc<E>> for RoutingTable<E> {
 }
 
 impl<E: Subscriber> RoutingTable<E> {
-    /// Returns how many endpoints belong to the whole organization, and so could get any event.
-    pub fn organization_wide_count(&self) -> usize {
-        self.organization_wide.len()
+    /// Returns how many endpoints an event about this resource is compared with.
+    pub fn candidate_count(&self, resource: Option<&ResourceId>) -> usize {
+        let of_resource = resource.and_then(|resource| self.by_resource.get(resource));
+        self.organization_wide.len() + of_resource.map_or(0, Vec::len)
+    }
+
+    pub fn endpoints(&self) -> impl Iterator<Item = &Arc<E>> {
+        let of_resources = self.by_resource.values().flatten();
+        self.organization_wide.iter().chain(of_resources)
     }
 
     /// Returns the endpoints that want the event, by [`Subscriber::wants`].

@@ -25,6 +25,8 @@ pub struct TypeRules {
     pub audit: bool,
     /// The template of an event's one-sentence summary.
     pub summary: Option<Template>,
+    /// The top-level fields of an event that the summary's template reads.
+    pub summary_fields: Vec<String>,
     pub notify: Option<NotifyRule>,
 }
 
@@ -57,6 +59,7 @@ impl TypeRules {
             organization_only: entry.organization_only,
             schema,
             audit: entry.audit,
+            summary_fields: summary.iter().flat_map(Template::fields_read).collect(),
             summary,
             notify,
         }
@@ -69,7 +72,7 @@ impl TypeRules {
     }
 
     /// The JSON that the `filters` are matched against. The summary is rendered only if one of them
-    /// looks at it, since routing holds up a commit.
+    /// looks at it.
     pub fn json_for_filters<'a>(
         &self,
         event: Event,

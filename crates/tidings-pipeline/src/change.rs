@@ -41,12 +41,12 @@ pub struct Changes {
     pub queue: ChangeQueue,
 }
 
-/// Lets one change run at a time, so that commits of events come in between.
+/// Lets each organization have one change at a time in the store's write queue.
 pub struct ChangeQueue(Quota);
 
 impl Default for ChangeQueue {
     fn default() -> Self {
-        Self(Quota::new("changes waiting", 1, 1))
+        Self(Quota::new("changes waiting", 1, 64))
     }
 }
 
@@ -113,11 +113,15 @@ impl Changes {
             .0
             .acquire_within(MAX_WAIT, acting_organization, 1)
             .await?;
+        // The transaction then has only this change to add to the organization's snapshot.
+        self.directory.load(acting_organization).await?;
+
         let changes = self.clone();
+        let store = self.store.on_behalf_of(acting_organization);
         // This runs in a task of its own, so that a caller who hangs up cannot come between the
         // commit and its effects.
         let task = tokio::spawn(async move {
-            let (value, finished) = changes.store.write(transaction).await?;
+            let (value, finished) = store.write(transaction).await?;
             drop(permit);
             changes.put_in_force(finished).await;
             Ok(value)

@@ -145,6 +145,35 @@ impl Cluster {
         T: Send + 'static,
         F: Future<Output = Result<T, StoreError>> + Send + 'static,
     {
+        self.write_fenced(&self.store, needed, work).await
+    }
+
+    /// As [`write_as_holder`](Self::write_as_holder), for a write that is one organization's and
+    /// takes its turn.
+    pub(crate) async fn write_for<T, F>(
+        &self,
+        organization: OrganizationSerial,
+        work: impl FnOnce(Tx, Partitions) -> F + Send + 'static,
+    ) -> Result<Option<T>, StoreError>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T, StoreError>> + Send + 'static,
+    {
+        let store = self.store.on_behalf_of(organization);
+        self.write_fenced(&store, Partitions::of(organization), work)
+            .await
+    }
+
+    async fn write_fenced<T, F>(
+        &self,
+        store: &Store,
+        needed: Partitions,
+        work: impl FnOnce(Tx, Partitions) -> F + Send + 'static,
+    ) -> Result<Option<T>, StoreError>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T, StoreError>> + Send + 'static,
+    {
         let cluster = self.clone();
         let fenced = async move |tx: Tx| {
             let held = cluster.held_partitions();
@@ -154,7 +183,7 @@ impl Cluster {
             }
             work(tx, held).await.map(Some)
         };
-        self.store.write(fenced).await
+        store.write(fenced).await
     }
 
     /// Locks this node's lease until `tx` ends. Returns false if the lease is gone, in which case

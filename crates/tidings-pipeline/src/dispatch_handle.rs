@@ -65,6 +65,11 @@ pub(crate) enum Message {
         handovers: Vec<Handover>,
         recorded: Vec<Outcome>,
     },
+    /// A stream's watermark has moved to `head`, so its deliveries up to there can be read.
+    Expanded {
+        organization: OrganizationSerial,
+        head: i64,
+    },
     /// The store has rejected an outcome, so the attempt is to be made again at `retry_at`.
     OutcomeRejected {
         organization: OrganizationSerial,
@@ -142,6 +147,10 @@ impl Dispatcher {
             recorded,
         })
         .await;
+    }
+
+    pub(crate) async fn expanded(&self, organization: OrganizationSerial, head: i64) {
+        self.send(Message::Expanded { organization, head }).await;
     }
 
     /// After this returns, no attempt starts with older settings.

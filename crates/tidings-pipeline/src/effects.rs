@@ -32,6 +32,8 @@ pub(crate) struct Effects {
     pub snapshots: Vec<Arc<Snapshot>>,
     /// The events that were appended, with their deliveries.
     pub handovers: Vec<Handover>,
+    /// The stream whose watermark has moved, and the sequence up to which it may now be sent.
+    pub expanded_head: Option<(OrganizationSerial, i64)>,
     /// The outcomes of attempts that were recorded.
     pub outcomes: Vec<Outcome>,
     /// How waiting deliveries were changed behind their lanes.
@@ -72,6 +74,8 @@ pub struct AfterCommit {
     pub wake_recovery: Arc<Notify>,
     /// Does the same for the task that deactivates endpoints.
     pub wake_deactivation: Arc<Notify>,
+    /// Does the same for the task that expands fan-outs.
+    pub wake_expansion: Arc<Notify>,
 }
 
 impl AfterCommit {
@@ -81,7 +85,8 @@ impl AfterCommit {
         let Effects {
             notice,
             snapshots,
-            handovers,
+            mut handovers,
+            expanded_head,
             outcomes,
             queue_edit,
             is_deactivation_due,
@@ -107,6 +112,10 @@ impl AfterCommit {
             self.dispatcher.queues_edited(edit).await;
         }
 
+        if let Some((organization, head)) = expanded_head {
+            self.dispatcher.expanded(organization, head).await;
+        }
+
         if handovers.is_empty() && outcomes.is_empty() {
             return;
         }
@@ -114,13 +123,19 @@ impl AfterCommit {
             snapshot,
             sequences,
             events,
+            is_beyond_watermark,
+            ..
         } in &handovers
         {
             self.directory.remember(snapshot);
             self.metrics.events_accepted.inc_by(events.len() as u64);
             self.unread.count_events(events.len());
             self.stream_grew(snapshot.serial, *sequences.end());
+            if *is_beyond_watermark {
+                self.wake_expansion.notify_one();
+            }
         }
+        handovers.retain(|handover| !handover.is_beyond_watermark);
         self.unread.count_attempts(outcomes.len());
         self.activity.count_outcomes(&outcomes);
         self.metrics.count_outcomes(&outcomes);
@@ -148,6 +163,7 @@ impl AfterCommit {
         self.unread.mark_all();
         self.wake_recovery.notify_one();
         self.wake_deactivation.notify_one();
+        self.wake_expansion.notify_one();
     }
 
     /// Another node's start has changed the stored settings.
@@ -168,8 +184,11 @@ impl AfterCommit {
     }
 
     fn apply_notice(&self, notice: &Notice) {
-        for &(organization, head) in &notice.heads {
+        for &(organization, head) in notice.heads.iter().chain(&notice.unexpanded_heads) {
             self.stream_grew(organization, head);
+        }
+        if !notice.unexpanded_heads.is_empty() {
+            self.wake_expansion.notify_one();
         }
         if notice.recovery {
             self.wake_recovery.notify_one();

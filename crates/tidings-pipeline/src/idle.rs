@@ -1,5 +1,6 @@
 //! Freeing what has fallen idle in memory: connections to endpoints, the channels of organizations
-//! whose streams nobody follows any more, the scheduler's organizations, and cached values.
+//! whose streams nobody follows any more, the scheduler's organizations, and cached settings and
+//! other values.
 
 use std::{sync::Arc, time::Duration};
 
@@ -8,6 +9,7 @@ use tidings_transport::Transport;
 use crate::{
     cache::Caches,
     clock::Clock,
+    directory::Directory,
     dispatch_handle::{Dispatcher, Message},
     live::LiveChannels,
 };
@@ -21,6 +23,7 @@ pub struct IdleReaper {
     pub clock: Clock,
     pub transport: Arc<Transport>,
     pub live: Arc<LiveChannels>,
+    pub directory: Arc<Directory>,
     pub dispatcher: Dispatcher,
     pub caches: Caches,
 }
@@ -32,6 +35,7 @@ impl IdleReaper {
                 let interval = self.clock.sleep(INTERVAL);
                 self.transport.close_idle_connections();
                 self.live.remove_idle_channels();
+                self.directory.evict_idle();
                 self.dispatcher.send(Message::EvictIdle).await;
                 interval.await;
             }

@@ -25,6 +25,7 @@ pub mod directory;
 pub mod dispatch;
 pub mod dispatch_handle;
 pub mod effects;
+pub mod expansion;
 pub mod hold;
 pub mod idle;
 pub mod installation;

@@ -46,6 +46,9 @@ pub struct Node {
 pub struct Notice {
     /// The organizations whose streams grew, each with its stream's last sequence.
     pub heads: Vec<(OrganizationSerial, i64)>,
+    /// The same for the streams that grew beyond their [watermark](crate::FanOut). The lanes learn of
+    /// those events only when the watermark has passed them, which is announced in `heads`.
+    pub unexpanded_heads: Vec<(OrganizationSerial, i64)>,
     /// The organizations whose settings changed.
     pub revised: Vec<OrganizationSerial>,
     /// A credential, a source or an organization was deleted.

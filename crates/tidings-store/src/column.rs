@@ -51,11 +51,27 @@ macro_rules! params {
 pub(crate) use params;
 
 /// A row of a result, whose columns are consumed from left to right.
-pub struct Row(std::vec::IntoIter<Value>);
+pub struct Row {
+    values: std::vec::IntoIter<Value>,
+    decompressed_bytes: usize,
+}
 
 impl Row {
     pub fn new(values: Vec<Value>) -> Self {
-        Self(values.into_iter())
+        Self {
+            values: values.into_iter(),
+            decompressed_bytes: 0,
+        }
+    }
+
+    /// The size of what the columns that were read have been decompressed to. No estimate of the
+    /// row's size has this.
+    pub fn decompressed_bytes(&self) -> usize {
+        self.decompressed_bytes
+    }
+
+    pub fn note_decompressed(&mut self, bytes: usize) {
+        self.decompressed_bytes += bytes;
     }
 
     /// Reads a `T` from the next column, or the next several.
@@ -65,7 +81,7 @@ impl Row {
 
     /// Returns the remaining columns as parameters, for inserting the row elsewhere.
     pub fn params(&self) -> Vec<Param<'_>> {
-        self.0.as_slice().iter().map(Value::to_param).collect()
+        self.values.as_slice().iter().map(Value::to_param).collect()
     }
 
     /// Estimates the size of the remaining columns, in memory or written out.
@@ -75,7 +91,7 @@ impl Row {
             Value::Blob(bytes) => VALUE_OVERHEAD_BYTES + bytes.len(),
             Value::Null | Value::Integer(_) => VALUE_OVERHEAD_BYTES,
         };
-        self.0.as_slice().iter().map(value_bytes).sum()
+        self.values.as_slice().iter().map(value_bytes).sum()
     }
 
     /// Like [`Row::estimated_bytes`], with each text as long as it is once JSON has escaped it.
@@ -90,13 +106,13 @@ impl Row {
             Value::Text(text) => text.bytes().map(escape_bytes).sum(),
             Value::Null | Value::Integer(_) | Value::Blob(_) => 0,
         };
-        let added: usize = self.0.as_slice().iter().map(added_bytes).sum();
+        let added: usize = self.values.as_slice().iter().map(added_bytes).sum();
         self.estimated_bytes() + added
     }
 
     /// Whether the next column is null, as when an outer join found nothing.
     pub fn next_is_null(&self) -> bool {
-        matches!(self.0.as_slice().first(), Some(Value::Null))
+        matches!(self.values.as_slice().first(), Some(Value::Null))
     }
 }
 
@@ -107,7 +123,7 @@ pub trait FromRow: Sized + Send {
 
 impl<T: Column> FromRow for T {
     fn from_row(row: &mut Row) -> Result<Self> {
-        row.0
+        row.values
             .next()
             .and_then(T::from_value)
             .ok_or(StoreError::Unreadable(std::any::type_name::<T>()))

@@ -9,7 +9,7 @@
 //! 2. `sqlite` and `postgres` are the backends. Each runs a closure in a transaction, and gives it
 //!    the backend's own kind of connection.
 //! 3. `sql` wraps either kind of connection in a [`Tx`], and `store` wraps either backend in a
-//!    [`Store`]. `work` and `postgres_schema` serve `store`.
+//!    [`Store`]. `work`, `write_queue` and `postgres_schema` serve `store`.
 //! 4. All the other modules hold queries. Among them, `stream` builds on `settings`, and `readers`
 //!    and `publishing` build on `stream`.
 //!
@@ -37,6 +37,7 @@ mod store;
 mod stream;
 mod visibility;
 mod work;
+mod write_queue;
 
 pub use cluster::{LEASE_DURATION, Node, NodeId, Notice, NoticeCursor};
 pub use column::Json;
@@ -51,6 +52,6 @@ pub use retention_preview::RetentionKind;
 pub use settings::*;
 pub use sql::{MAX_PAGE_BYTES, Page, PageRequest, Record, Stored, Tx, join_queries};
 pub use sqlite::backup;
-pub use store::Store;
+pub use store::{GroupTurn, Store};
 pub use stream::*;
 pub use visibility::Visibility;

@@ -18,7 +18,7 @@ use super::{
 use crate::{
     api::{Call, wait_until},
     load::{Load, Organizations},
-    metrics,
+    metrics, prose,
     receiver::Behavior,
 };
 
@@ -36,7 +36,7 @@ pub const CASES: &[Case] = &[
     Case {
         name: "prose",
         title: "events of 10–30 KB of prose, 200 a second for 8 s",
-        run: Run::OnEmptyStore(prose),
+        run: Run::OnEmptyStore(long_prose),
     },
     Case {
         name: "hanging",
@@ -121,7 +121,7 @@ fn extension_name(number: usize) -> String {
     digits.into_iter().rev().collect()
 }
 
-fn prose(stage: &mut Stage, report: &mut Report) -> Result<()> {
+fn long_prose(stage: &mut Stage, report: &mut Report) -> Result<()> {
     const SIZES_KB: [usize; 5] = [10, 15, 20, 25, 30];
 
     stage.subscribe(1, Behavior::Ok, |_| json!({}))?;
@@ -133,7 +133,7 @@ fn prose(stage: &mut Stage, report: &mut Report) -> Result<()> {
         ..Load::lasting(stage.seconds(8), neighbour_with(1))
     });
     // The text is made at its first use, which should not be beside the bystander.
-    crate::prose::passage(&mut fastrand::Rng::new(), 0);
+    prose::passage(&mut fastrand::Rng::new(), 0);
 
     let search_lag = stage.measure(report, || {
         for mut running in loads.map(|load| stage.harness.start_load(&stage.server, load)) {
@@ -146,7 +146,7 @@ fn prose(stage: &mut Stage, report: &mut Report) -> Result<()> {
     })?;
     report.note_wait("search had the last event after", search_lag);
 
-    for word in ["marker".into(), crate::prose::word(1)] {
+    for word in ["marker".into(), prose::word(1)] {
         let path = format!("/api/search?limit=1&q={word}");
         let page = stage.api.call(Call::get(NEIGHBOUR, path))?;
         ensure!(page["data"][0].is_object(), "a search did not find {word}");

@@ -76,11 +76,9 @@ fn each_used_once(stage: &mut Stage, report: &mut Report) -> Result<()> {
         count: stage.size(49_000),
         endpoints_each: 0,
     };
-    stage
-        .harness
-        .subscribe(&stage.server, organizations, Behavior::Ok)?;
-    metrics::wait_for_readers(&stage.server)?;
-    stage.restart(&[])?;
+    stage.stop()?;
+    stage.change_store(&creation_sql(organizations))?;
+    stage.resume(&[])?;
 
     let event = json!({"type": "all", "data": {}});
     stage.measure_with_memory_kept(report, || {
@@ -91,4 +89,27 @@ fn each_used_once(stage: &mut Stage, report: &mut Report) -> Result<()> {
             })?;
         metrics::wait_for_readers(&stage.server)
     })
+}
+
+/// Returns the statements that add empty organizations to a store. The API creates one in each
+/// commit, which for so many would take longer than all other cases together. Their audit logs lack
+/// a seal and would not verify, which this case does not ask of them.
+fn creation_sql(organizations: Organizations) -> String {
+    let Organizations {
+        id_prefix, count, ..
+    } = organizations;
+    format!(
+        "WITH RECURSIVE numbers (n) AS (
+             SELECT 0 UNION ALL SELECT n + 1 FROM numbers WHERE n + 1 < {count})
+         INSERT INTO organizations (id, name, slug, suspended, created_at, updated_at)
+         SELECT '{id_prefix}' || n, '{id_prefix}' || n, '{id_prefix}' || n, FALSE, 0, 0 FROM numbers;
+
+         INSERT INTO streams (organization, sequence, accepted_at, version)
+         SELECT serial, 0, 0, 0 FROM organizations WHERE id LIKE '{id_prefix}%';
+
+         INSERT INTO positions (organization, reader, sequence)
+         SELECT serial, reader, 0
+         FROM organizations, (SELECT 'inbox' AS reader UNION ALL SELECT 'audit') AS readers
+         WHERE id LIKE '{id_prefix}%'"
+    )
 }

@@ -161,6 +161,19 @@ impl<'a> Stage<'a> {
         }
     }
 
+    /// Runs statements on the store. The server must be stopped.
+    pub fn change_store(&self, sql: &str) -> Result<()> {
+        match &self.database {
+            Some(database) => {
+                database.query(sql)?;
+                // Autovacuum would have seen the rows, had they come over time.
+                database.query("ANALYZE")?;
+            }
+            None => self.installation.open_sqlite()?.execute_batch(sql)?,
+        }
+        Ok(())
+    }
+
     /// Times the bystander while `work` runs. `work` must return only when the server has finished
     /// what it asked for. The figures go into `report` even if it fails.
     pub fn measure<T>(&self, report: &mut Report, work: impl FnOnce() -> Result<T>) -> Result<T> {

@@ -2,12 +2,9 @@
 
 use std::collections::HashMap;
 
-use serde_json::{Value, value::RawValue};
+use serde_json::value::RawValue;
 
-use super::{
-    pointer::unescape_step,
-    scalars::{ScalarSet, are_equal, parse_scalar},
-};
+use super::{pointer::unescape_step, scalars::ScalarSet};
 
 /// JSON that is taken apart only along the pointers that are asked for, and each part only once. So
 /// many filters cost little more than one, and a value that cannot be read hides no other.
@@ -15,8 +12,8 @@ pub struct Document<'a> {
     json: &'a str,
     /// The objects and arrays that a pointer has led through, by the pointer to them.
     containers: HashMap<String, Container<'a>>,
-    /// The arrays that filters have pointed at, by that pointer.
-    arrays: HashMap<String, ScalarSet>,
+    /// The scalars at each pointer that a filter has named, or `None` if it leads nowhere.
+    scalars: HashMap<String, Option<ScalarSet<&'a str>>>,
 }
 
 impl<'a> Document<'a> {
@@ -24,7 +21,7 @@ impl<'a> Document<'a> {
         Self {
             json,
             containers: HashMap::new(),
-            arrays: HashMap::new(),
+            scalars: HashMap::new(),
         }
     }
 
@@ -43,22 +40,20 @@ impl<'a> Document<'a> {
 
     /// Whether the pointer leads to one of the `allowed` values, or to an array that has one as an
     /// element.
-    pub(super) fn has_one_of(&mut self, pointer: &str, allowed: &[Value]) -> bool {
-        let Some(json) = self.find(pointer) else {
-            return false;
+    pub(super) fn has_one_of(&mut self, pointer: &str, allowed: &ScalarSet<Box<str>>) -> bool {
+        let is_allowed = |found: &Option<ScalarSet<&str>>| {
+            found
+                .as_ref()
+                .is_some_and(|found| found.intersects(allowed))
         };
-        if json.starts_with('[') {
-            let elements = self
-                .arrays
-                .entry(pointer.into())
-                .or_insert_with(|| ScalarSet::from_array(json));
-            return allowed.iter().any(|value| elements.contains(value));
+        if let Some(found) = self.scalars.get(pointer) {
+            return is_allowed(found);
         }
 
-        let Some(found) = parse_scalar(json) else {
-            return false;
-        };
-        allowed.iter().any(|value| are_equal(value, &found))
+        let found = self.find(pointer).map(ScalarSet::new);
+        let has_allowed = is_allowed(&found);
+        self.scalars.insert(pointer.into(), found);
+        has_allowed
     }
 }
 

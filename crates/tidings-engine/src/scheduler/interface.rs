@@ -123,7 +123,7 @@ pub enum Command<S, T> {
 /// What the store has for some partitions at one instant. A node reads it to take them over.
 #[derive(Debug, Default)]
 pub struct Inventory {
-    /// Each stream's last sequence.
+    /// Each stream's last sequence whose deliveries are all in the store.
     pub heads: Vec<(OrganizationSerial, i64)>,
     /// The tracks that have deliveries waiting, and when the first of each is due.
     pub backlogs: Vec<(OrganizationSerial, EndpointSerial, Track, Time)>,

@@ -115,6 +115,21 @@ impl<S: Settings, T> Scheduler<S, T> {
         }
     }
 
+    /// Reports that these endpoints have new deliveries in the store, which were too many to hand
+    /// over. It must directly follow the [`Scheduler::on_committed`] that covers their sequences.
+    pub fn on_stored(
+        &mut self,
+        organization: OrganizationSerial,
+        endpoints: impl IntoIterator<Item = EndpointSerial>,
+        now: Time,
+    ) {
+        for endpoint in endpoints {
+            self.update_lane(organization, endpoint, now, |lane, _| {
+                lane.queue_mut(Track::Live).note_stored(DUE_NOW);
+            });
+        }
+    }
+
     /// Reports that a commit, perhaps on another node, took the organization's stream to `head`.
     pub fn on_stream_head(&mut self, organization: OrganizationSerial, head: i64) {
         self.positions.note_head(organization, head);

@@ -74,14 +74,14 @@ pub fn check(
         let is_unchanged = stored.is_some_and(|stored| {
             stored
                 .conditions()
-                .any(|condition| condition == (pointer, allowed))
+                .any(|condition| condition.0 == pointer && condition.1 == allowed)
         });
         if is_unchanged {
             continue;
         }
 
-        let result = check_condition(pointer, allowed)
-            .and_then(|()| check_type_is_subscribed(pointer, allowed, subscriptions));
+        let result = check_condition(pointer, &allowed)
+            .and_then(|()| check_type_is_subscribed(pointer, &allowed, subscriptions));
         if let Err(why) = result {
             errors.add("filter", format!("has `{pointer}`, which {why}"));
         }

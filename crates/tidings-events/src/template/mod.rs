@@ -72,6 +72,14 @@ impl Template {
         Ok(Self(environment))
     }
 
+    /// Returns the top-level fields of an event that the template reads.
+    pub(crate) fn fields_read(&self) -> Vec<String> {
+        let template = self.0.get_template(TEMPLATE_NAME).into_iter();
+        template
+            .flat_map(|template| template.undeclared_variables(false))
+            .collect()
+    }
+
     /// Renders a text of at most `max_characters`. Returns `None` if the template gives nothing,
     /// uses a field that the event lacks, or runs out of fuel.
     pub(crate) fn render_text(

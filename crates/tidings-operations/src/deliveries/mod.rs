@@ -214,7 +214,7 @@ impl Deliveries {
 
         let mut views = Vec::new();
         for mut record in tx
-            .deliveries_of_event(event.sequence, &endpoint_epochs, visibility)
+            .deliveries_of_event(event, &endpoint_epochs, visibility)
             .await?
         {
             record.event_id = event.id.clone();

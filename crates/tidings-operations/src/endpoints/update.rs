@@ -212,11 +212,12 @@ impl Endpoints {
             return Ok(());
         }
 
+        let organization = endpoint.organization;
         let serial = endpoint.serial();
         let has_system_waiting = self
             .long_reads
-            .read(endpoint.organization, async move |tx| {
-                Ok(tx.has_system_waiting(serial).await?)
+            .read(organization, async move |tx| {
+                Ok(tx.has_system_waiting(organization, serial).await?)
             })
             .await?;
         if has_system_waiting {

@@ -1,42 +1,39 @@
-//! Adding events to streams within a transaction: lock the streams, find duplicates, give each new
-//! event its sequence, and route it.
+//! Adding events to streams within a transaction: lock the streams, check each batch's routing, find
+//! duplicates, and give each new event its sequence and its deliveries.
 //!
 //! Each step is one statement for all streams, since on PostgreSQL a statement is a round trip.
 
-use std::{cell::LazyCell, collections::HashMap, ops::RangeInclusive, sync::Arc};
+use std::{borrow::Cow, collections::HashMap, sync::Arc};
 
-use tidings_engine::{OrganizationSerial, Time, filter::Document};
+use tidings_engine::{OrganizationSerial, Time};
 use tidings_events::{
     accepted::Accepted,
     draft::{Draft, EventDefaults, IfResourceUnknown, message},
     error::Error,
-    rules::TypeRules,
 };
 use tidings_store::{
-    AppendedEvent, Event, NewDelivery, Notice, Receipt, Result, Stream, Tx, join_queries,
+    AppendedEvent, CompressedData, Event, Notice, Receipt, Result, Tx, join_queries,
 };
 use uuid::Uuid;
 
 use super::{
+    batch::{Batch, Postponement},
     ids::{EventIds, IdChoice},
+    locked_stream::{Handover, LockedStream},
     resources::Resources,
+    routing::{MAX_QUICK_WORK, Routing, routing_work},
 };
-use crate::directory::{Directory, Snapshot};
+use crate::directory::Directory;
 
-/// Consecutive events of one stream with their new deliveries, as they are handed to the
-/// dispatcher.
-pub(crate) struct Handover {
-    /// The settings of the stream's organization.
-    pub snapshot: Arc<Snapshot>,
-    pub sequences: RangeInclusive<i64>,
-    pub events: Vec<AppendedEvent>,
-}
-
-/// Why none of a request's events was accepted.
-pub(crate) struct RejectedDraft {
-    /// The position in the request of the draft that is at fault.
-    pub index: usize,
-    pub error: Error,
+/// What has become of a request's drafts. They are accepted all together or not at all.
+pub(crate) enum Addition {
+    Accepted(Vec<Accepted>),
+    Rejected {
+        /// The position in the request of the draft that is at fault.
+        index: usize,
+        error: Error,
+    },
+    Postponed(Postponement),
 }
 
 /// Collects the events of one transaction, and writes them all in [`finish`](Self::finish).
@@ -48,13 +45,6 @@ pub(crate) struct Appender<'a> {
     streams: HashMap<OrganizationSerial, LockedStream>,
     resources: Resources<'a>,
     ids: EventIds<'a>,
-}
-
-/// A locked stream, and the events that have been added to it.
-struct LockedStream {
-    stream: Stream,
-    snapshot: Arc<Snapshot>,
-    events: Vec<AppendedEvent>,
 }
 
 impl<'a> Appender<'a> {
@@ -71,25 +61,25 @@ impl<'a> Appender<'a> {
             .iter()
             .map(|&(organization, _)| organization)
             .collect();
-        let mut streams = HashMap::new();
-        for stream in tx.lock_streams(&organizations).await? {
-            let organization = stream.organization;
-            let snapshot = directory
-                .at_version(tx, organization, stream.version)
-                .await?;
-            let locked = LockedStream {
-                stream,
-                snapshot,
-                events: Vec::new(),
-            };
-            streams.insert(organization, locked);
-        }
+        let locked = tx.lock_streams(&organizations).await?;
+        let versions: Vec<_> = locked
+            .iter()
+            .map(|stream| (stream.organization, stream.version))
+            .collect();
 
-        let (ids, resources) = join_queries(
-            EventIds::load(defaults, tx, batches),
-            Resources::load(tx, batches),
+        let (snapshots, (ids, resources)) = join_queries(
+            directory.each_at_version(tx, &versions),
+            join_queries(
+                EventIds::load(defaults, tx, batches),
+                Resources::load(tx, batches),
+            ),
         )
         .await?;
+        let streams = locked
+            .into_iter()
+            .zip(snapshots)
+            .map(|(stream, snapshot)| (stream.organization, LockedStream::new(stream, snapshot)))
+            .collect();
         Ok(Self {
             defaults,
             tx,
@@ -100,17 +90,148 @@ impl<'a> Appender<'a> {
         })
     }
 
-    /// Accepts all of one request's events, or none of them. The outer error is the store's and
-    /// fails the transaction, while the inner one rejects only this request.
+    /// Adds one request's events. An error is the store's, and fails the whole transaction.
     pub async fn add(
         &mut self,
         organization: OrganizationSerial,
-        drafts: &'a [Draft],
-    ) -> Result<Result<Vec<Accepted>, RejectedDraft>> {
-        if let Err(rejected) = self.check(organization, drafts) {
-            return Ok(Err(rejected));
+        batch: &'a Batch,
+    ) -> Result<Addition> {
+        if let Some((index, error)) = self.find_fault(organization, &batch.drafts) {
+            return Ok(Addition::Rejected { index, error });
+        }
+        let routing = match self.current_routing(organization, batch) {
+            Ok(routing) => routing,
+            Err(postponement) => return Ok(Addition::Postponed(postponement)),
+        };
+
+        let locked = &self.streams[&organization];
+        if locked.would_add_to_tiles(routing.max_deliveries())
+            && !self.tx.has_room_for_fan_out(organization).await?
+        {
+            return Ok(Addition::Postponed(Postponement::TooManyFanOuts));
+        }
+        self.add_routed(
+            organization,
+            &batch.drafts,
+            &batch.compressed_data,
+            &routing,
+        )
+        .await
+    }
+
+    /// Adds an event that Tidings itself has made. It is routed here, since the settings that it
+    /// goes by may be this transaction's own. A rejection has no caller to go to, so the event is
+    /// then just dropped.
+    pub async fn add_system_event(
+        &mut self,
+        organization: OrganizationSerial,
+        draft: &'a Draft,
+    ) -> Result<()> {
+        let drafts = std::slice::from_ref(draft);
+        if self.find_fault(organization, drafts).is_none() {
+            let snapshot = self.streams[&organization].snapshot.clone();
+            let routing = Routing::new(snapshot, drafts, None, self.defaults);
+            self.add_routed(organization, drafts, &[None], &routing)
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// Writes the events that were added, and leaves a notice of them for the other nodes.
+    pub async fn finish(self) -> Result<Vec<Handover>> {
+        let mut handovers = Vec::new();
+        let mut notice = Notice::default();
+        for locked in self.streams.into_values() {
+            locked.write_tiles(self.tx).await?;
+            let Some(handover) = locked.into_handover() else {
+                continue;
+            };
+
+            let head = (handover.snapshot.serial, *handover.sequences.end());
+            if handover.is_beyond_watermark {
+                notice.unexpanded_heads.push(head);
+            } else {
+                notice.heads.push(head);
+            }
+            handovers.push(handover);
         }
 
+        let events_by_stream: Vec<_> = handovers
+            .iter()
+            .map(|handover| &handover.events[..])
+            .collect();
+        join_queries(
+            self.tx.append(&events_by_stream, self.now),
+            self.tx.announce(&notice),
+        )
+        .await?;
+        Ok(handovers)
+    }
+
+    /// Looks for a reason to reject a request, before any of its events is added. Returns it with
+    /// the index of the draft that is at fault.
+    fn find_fault(
+        &self,
+        organization: OrganizationSerial,
+        drafts: &'a [Draft],
+    ) -> Option<(usize, Error)> {
+        if !self.streams.contains_key(&organization) {
+            return Some((0, Error::NotFound("organization")));
+        }
+
+        for (index, draft) in drafts.iter().enumerate() {
+            if let Some(resource) = &draft.resource
+                && matches!(draft.if_resource_unknown, IfResourceUnknown::Reject)
+                && !self.resources.contains(organization, &resource.id)
+            {
+                return Some((index, resource.unknown_error()));
+            }
+        }
+        self.ids.find_conflict(organization, drafts)
+    }
+
+    /// Returns the batch's routing by the settings and the resources that this transaction sees. If
+    /// bringing it up to date would hold the transaction up, the batch must do that outside.
+    fn current_routing(
+        &self,
+        organization: OrganizationSerial,
+        batch: &'a Batch,
+    ) -> Result<Cow<'a, Routing>, Postponement> {
+        let snapshot = &self.streams[&organization].snapshot;
+        let mut routing = Cow::Borrowed(&batch.routing);
+
+        if !Arc::ptr_eq(routing.snapshot(), snapshot) {
+            let changed = routing.changed_in(snapshot);
+            let has_filters = changed.endpoints().any(|target| target.filter().is_some());
+            // Settings may change faster than a large batch can be read. So its second try reads it
+            // here, as long as there are few endpoints to compare it with.
+            let counts_reading = has_filters && !batch.was_rerouted;
+            if routing_work(&changed, counts_reading, &batch.drafts, batch.bytes) > MAX_QUICK_WORK {
+                return Err(Postponement::NewSettings(snapshot.clone()));
+            }
+            routing
+                .to_mut()
+                .revise(snapshot.clone(), &batch.drafts, self.defaults);
+        }
+
+        let resources = || {
+            let of_draft = |draft| self.resources.for_event(organization, draft);
+            batch.drafts.iter().map(of_draft).collect()
+        };
+        if routing.needs_resources(&batch.drafts, resources) {
+            return Err(Postponement::NewResources(snapshot.clone(), resources()));
+        }
+        Ok(routing)
+    }
+
+    async fn add_routed(
+        &mut self,
+        organization: OrganizationSerial,
+        drafts: &'a [Draft],
+        compressed_data: &[Option<CompressedData>],
+        routing: &Routing,
+    ) -> Result<Addition> {
+        let mut settlement = routing.settlement();
         let mut accepted = Vec::with_capacity(drafts.len());
         for (index, draft) in drafts.iter().enumerate() {
             let locked = &self.streams[&organization];
@@ -128,179 +249,76 @@ impl<'a> Appender<'a> {
                 }
                 // Only a source's message is rejected here. It is alone in its request, so nothing
                 // of the request has been added yet.
-                Err(error) => return Ok(Err(RejectedDraft { index, error })),
+                Err(error) => return Ok(Addition::Rejected { index, error }),
             };
 
             if let IfResourceUnknown::Create(description) = &draft.if_resource_unknown {
                 self.resources
-                    .create_or_update(self.tx, &locked.stream, draft, description, self.now)
+                    .create_or_update(self.tx, &locked.current(), draft, description, self.now)
                     .await?;
             }
-            accepted.push(self.add_new_event(organization, draft, chosen_id));
+            let mut event = self.next_event(organization, draft, chosen_id);
+            event.deliveries = settlement.settle(index, draft, &event);
+
+            if let Some(chosen_id) = chosen_id {
+                let receipt = Receipt {
+                    sequence: event.sequence,
+                    deliveries: event.deliveries,
+                    event_type: event.event_type.clone(),
+                };
+                self.ids.record(organization, draft, chosen_id, receipt);
+            }
+            accepted.push(Accepted {
+                id: event.id.clone(),
+                sequence: event.sequence,
+                deliveries: event.deliveries,
+                duplicate: false,
+            });
+            self.locked_mut(organization).events.push(AppendedEvent {
+                event: event.into(),
+                compressed_data: compressed_data[index].clone(),
+                deliveries: Vec::new(),
+            });
         }
-        Ok(Ok(accepted))
+
+        self.locked_mut(organization)
+            .add_deliveries(settlement.bands(), &accepted);
+        Ok(Addition::Accepted(accepted))
     }
 
-    /// Writes the events that were added, and leaves a notice of them for the other nodes.
-    pub async fn finish(self) -> Result<Vec<Handover>> {
-        let handovers: Vec<_> = self
-            .streams
-            .into_values()
-            .filter_map(LockedStream::into_handover)
-            .collect();
-        let events_by_stream: Vec<_> = handovers
-            .iter()
-            .map(|handover| &handover.events[..])
-            .collect();
-        let heads = handovers
-            .iter()
-            .map(|handover| (handover.snapshot.serial, *handover.sequences.end()))
-            .collect();
-        let notice = Notice {
-            heads,
-            ..Notice::default()
-        };
-
-        join_queries(
-            self.tx.append(&events_by_stream, self.now),
-            self.tx.announce(&notice),
-        )
-        .await?;
-        Ok(handovers)
-    }
-
-    /// Looks for a reason to reject the request, before any of its events is added.
-    fn check(
+    /// Makes the stream's next event of a draft. Without a `chosen_id`, it gets a generated one.
+    fn next_event(
         &self,
         organization: OrganizationSerial,
-        drafts: &'a [Draft],
-    ) -> Result<(), RejectedDraft> {
-        if !self.streams.contains_key(&organization) {
-            let error = Error::NotFound("organization");
-            return Err(RejectedDraft { index: 0, error });
-        }
-
-        for (index, draft) in drafts.iter().enumerate() {
-            if let Some(resource) = &draft.resource
-                && matches!(draft.if_resource_unknown, IfResourceUnknown::Reject)
-                && !self.resources.contains(organization, &resource.id)
-            {
-                let error = resource.unknown_error();
-                return Err(RejectedDraft { index, error });
-            }
-        }
-
-        match self.ids.find_conflict(organization, drafts) {
-            Some((index, error)) => Err(RejectedDraft { index, error }),
-            None => Ok(()),
-        }
-    }
-
-    /// Gives a new event its stream's next sequence, and routes it. Without a `chosen_id`, the
-    /// event gets a generated one.
-    fn add_new_event(
-        &mut self,
-        organization: OrganizationSerial,
         draft: &'a Draft,
-        chosen_id: Option<&'a str>,
-    ) -> Accepted {
-        let locked = self
-            .streams
-            .get_mut(&organization)
-            .expect("`check` has found it");
-        locked.stream.sequence += 1;
-
+        chosen_id: Option<&str>,
+    ) -> Event {
+        let locked = &self.streams[&organization];
         let id = match chosen_id {
             Some(id) => id.to_owned(),
             None => Uuid::now_v7().to_string(),
         };
+
         let mut event = draft.to_event(
             &id,
-            locked.snapshot.serial,
+            organization,
             locked.snapshot.organization.clone(),
             self.resources.for_event(organization, draft),
             self.defaults,
             self.now,
         );
-        event.sequence = locked.stream.sequence;
+        event.sequence = locked.head() + 1;
         event.accepted_at = locked.stream.accepted_at.max(self.now);
         if let Some(requested_id) = &draft.id
             && *requested_id != id
         {
             message::keep_original_id(&mut event, requested_id);
         }
-
-        let deliveries = route(&locked.snapshot, &event, &draft.rules);
-        event.deliveries = deliveries.len() as u32;
-
-        if let Some(chosen_id) = chosen_id {
-            let receipt = Receipt {
-                sequence: event.sequence,
-                deliveries: event.deliveries,
-                event_type: event.event_type.clone(),
-            };
-            self.ids.record(organization, draft, chosen_id, receipt);
-        }
-        let accepted = Accepted {
-            id,
-            sequence: event.sequence,
-            deliveries: event.deliveries,
-            duplicate: false,
-        };
-        locked.events.push(AppendedEvent {
-            event: event.into(),
-            deliveries,
-        });
-        accepted
+        event
     }
-}
 
-impl LockedStream {
-    /// Returns `None` if no event was added.
-    fn into_handover(self) -> Option<Handover> {
-        let first_sequence = self.events.first()?.event.sequence;
-        Some(Handover {
-            sequences: first_sequence..=self.stream.sequence,
-            snapshot: self.snapshot,
-            events: self.events,
-        })
+    fn locked_mut(&mut self, organization: OrganizationSerial) -> &mut LockedStream {
+        let locked = self.streams.get_mut(&organization);
+        locked.expect("`find_fault` has found it")
     }
-}
-
-/// Makes a delivery for each endpoint that subscribes to the event and whose filter, if it has one,
-/// matches.
-fn route(snapshot: &Snapshot, event: &Event, rules: &TypeRules) -> Vec<NewDelivery> {
-    let subscribers = || {
-        snapshot.routes.route(
-            &event.event_type,
-            event.resource_id.as_ref(),
-            rules.organization_only,
-        )
-    };
-
-    // The event is written out as JSON only if a subscriber has a filter, and then only once.
-    let json = LazyCell::new(|| {
-        let filters = subscribers().filter_map(|target| target.endpoint.event_filter.as_deref());
-        rules.json_for_filters(event.clone(), filters)
-    });
-    let mut document = None;
-
-    let mut deliveries = Vec::new();
-    for target in subscribers() {
-        if let Some(filter) = target.endpoint.event_filter.as_deref() {
-            let document = document.get_or_insert_with(|| Document::new(&json));
-            if !filter.matches(document) {
-                continue;
-            }
-        }
-        deliveries.push(NewDelivery {
-            delivery: target.new_delivery(
-                event.sequence,
-                event.event_type.clone(),
-                event.accepted_at,
-            ),
-            epoch: target.endpoint.epoch,
-        });
-    }
-    deliveries
 }

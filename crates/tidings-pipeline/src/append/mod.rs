@@ -2,12 +2,17 @@
 //!
 //! A *draft* is an event that has been checked and has no sequence yet. Appending locks the row of
 //! the organization's stream, so sequences commit in order, and each event is routed by the
-//! settings that are current at its commit.
+//! settings that are current at its commit. A publisher's drafts come as a [`Batch`], which has been
+//! routed before the transaction, so that only the settings' version is checked inside.
 
 mod appender;
+mod batch;
 mod exhaustion;
+mod fan_out;
 mod ids;
+mod locked_stream;
 mod resources;
+mod routing;
 
 use std::sync::Arc;
 
@@ -15,8 +20,10 @@ use tidings_engine::OrganizationSerial;
 use tidings_events::draft::Draft;
 use tidings_store::{Result, Tx};
 
-pub(crate) use appender::{Appender, Handover, RejectedDraft};
+pub(crate) use appender::{Addition, Appender};
+pub(crate) use batch::{Batch, Postponement};
 pub(crate) use exhaustion::Exhaustion;
+pub(crate) use locked_stream::Handover;
 pub use resources::envelope_resource;
 
 use crate::{clock::Clock, directory::Directory, settings::CurrentSettings};
@@ -46,9 +53,8 @@ impl EventWriter {
 
         let mut appender =
             Appender::open(&self.directory, &settings.event_defaults, tx, &batches, now).await?;
-        for (organization, batch) in batches {
-            // A rejection has no caller to go to, so the event is just dropped.
-            let _accepted_or_rejected = appender.add(organization, batch).await?;
+        for (organization, draft) in drafts {
+            appender.add_system_event(*organization, draft).await?;
         }
         appender.finish().await
     }

@@ -1,28 +1,76 @@
 //! What one commit writes, and the transaction that writes it.
 
-use tidings_engine::OrganizationSerial;
-use tidings_events::{accepted::Accepted, error::Result, publication::ParsedPublication};
+use std::time::Duration;
+
+use tidings_engine::{NextStep, OrganizationSerial};
+use tidings_events::{accepted::Accepted, error::Result, idempotency::RequestKey};
 use tidings_store::{Outcome, StoreError, Tx, join_queries};
 use tokio::sync::oneshot;
 
 use super::ledger::KeyLedger;
 use crate::{
-    append::{Appender, EventWriter, Exhaustion, Handover, RejectedDraft},
+    append::{Addition, Appender, Batch, EventWriter, Exhaustion, Handover, Postponement},
     cluster::Cluster,
     effects::Effects,
     quota::QuotaPermit,
 };
 
-/// What a publisher is told of its request.
-pub(super) type PublishResult = Result<Vec<Accepted>>;
+/// A failed attempt writes about this many rows, apart from its response.
+const FAILURE_ROWS: usize = 3;
+/// When sizing a commit, this many bytes of a response count as one row.
+const RESPONSE_BYTES_PER_ROW: usize = 1024;
+
+/// One request's events, ready for their transaction.
+pub(super) struct Publication {
+    pub batch: Batch,
+    /// Whether the events came as a batch, which may also have just one.
+    pub is_batch: bool,
+    pub key: Option<RequestKey>,
+}
 
 pub(super) struct Request {
     pub organization: OrganizationSerial,
-    pub publication: ParsedPublication,
+    pub publication: Box<Publication>,
     /// About how many rows it will write.
     pub rows: usize,
     pub _permit: QuotaPermit,
-    pub reply: oneshot::Sender<PublishResult>,
+    pub reply: oneshot::Sender<Reply>,
+}
+
+/// What a transaction has made of one request.
+pub(super) enum Verdict {
+    Answered(Result<Vec<Accepted>>),
+    Postponed(Postponement),
+}
+
+/// A verdict as the publisher gets it.
+pub(super) enum Reply {
+    Answered(Result<Vec<Accepted>>),
+    Postponed(Box<Publication>, Postponement),
+}
+
+impl Request {
+    pub fn answer(self, verdict: Verdict) {
+        let reply = match verdict {
+            Verdict::Answered(result) => Reply::Answered(result),
+            Verdict::Postponed(postponement) => Reply::Postponed(self.publication, postponement),
+        };
+        // The publisher may have hung up.
+        let _ = self.reply.send(reply);
+    }
+}
+
+/// Estimates the work of recording an outcome, in rows written.
+pub(super) fn outcome_rows(outcome: &Outcome) -> usize {
+    let response = outcome
+        .attempt
+        .as_ref()
+        .and_then(|attempt| attempt.response_body.as_ref());
+    let response_rows = response.map_or(0, Vec::len) / RESPONSE_BYTES_PER_ROW;
+    match outcome.next {
+        NextStep::Success => 1 + response_rows,
+        _ => FAILURE_ROWS + response_rows,
+    }
 }
 
 pub(super) struct Group {
@@ -32,7 +80,7 @@ pub(super) struct Group {
 
 pub(super) struct Written {
     /// One for each request.
-    pub results: Vec<PublishResult>,
+    pub verdicts: Vec<Verdict>,
     /// Without the outcomes, which the group still owns.
     pub effects: Effects,
 }
@@ -44,6 +92,35 @@ impl Group {
 
     pub fn is_empty(&self) -> bool {
         self.len() == 0
+    }
+
+    /// Divides the time that the group's transaction has taken among its members, by their rows.
+    pub fn charges(
+        &self,
+        elapsed: Duration,
+    ) -> impl Iterator<Item = (OrganizationSerial, Duration)> {
+        let requests = self
+            .requests
+            .iter()
+            .map(|request| (request.organization, request.rows));
+        let outcomes = self
+            .outcomes
+            .iter()
+            .map(|outcome| (outcome.delivery.organization, outcome_rows(outcome)));
+        let mut members: Vec<_> = requests.chain(outcomes).collect();
+        let total_rows: usize = members.iter().map(|(_, rows)| rows).sum();
+
+        members.dedup_by(|(organization, rows), (previous, previous_rows)| {
+            let is_same = organization == previous;
+            if is_same {
+                *previous_rows += *rows;
+            }
+            is_same
+        });
+        let row_time = elapsed / total_rows.max(1) as u32;
+        members
+            .into_iter()
+            .map(move |(organization, rows)| (organization, row_time * rows as u32))
     }
 
     /// Takes the later half out of this group. Each half is smaller than a group of two or more.
@@ -64,7 +141,7 @@ impl Group {
         let may_record = !self.outcomes.is_empty() && cluster.fence(tx).await?;
         let outcomes = if may_record { &self.outcomes[..] } else { &[] };
 
-        let (recorded, (results, mut handovers)) = join_queries(
+        let (recorded, (verdicts, mut handovers)) = join_queries(
             tx.record_outcomes(outcomes),
             self.append_requests(tx, writer),
         )
@@ -79,14 +156,14 @@ impl Group {
             is_deactivation_due: recorded.should_deactivate,
             ..Effects::of_appending(handovers)
         };
-        Ok(Written { results, effects })
+        Ok(Written { verdicts, effects })
     }
 
     async fn append_requests(
         &self,
         tx: &Tx,
         writer: &EventWriter,
-    ) -> Result<(Vec<PublishResult>, Vec<Handover>), StoreError> {
+    ) -> Result<(Vec<Verdict>, Vec<Handover>), StoreError> {
         let mut batches = Vec::with_capacity(self.requests.len());
         let mut keys = Vec::new();
         for Request {
@@ -95,7 +172,7 @@ impl Group {
             ..
         } in &self.requests
         {
-            batches.push((*organization, &publication.drafts[..]));
+            batches.push((*organization, &publication.batch.drafts[..]));
             if let Some(key) = &publication.key {
                 keys.push((*organization, key.name.as_str()));
             }
@@ -113,7 +190,7 @@ impl Group {
         .await?;
         let mut ledger = KeyLedger::load(tx, &keys).await?;
 
-        let mut results = Vec::with_capacity(self.requests.len());
+        let mut verdicts = Vec::with_capacity(self.requests.len());
         for &Request {
             organization,
             ref publication,
@@ -123,24 +200,27 @@ impl Group {
             if let Some(key) = &publication.key
                 && let Some(earlier) = ledger.earlier_result(organization, key)
             {
-                results.push(earlier);
+                verdicts.push(Verdict::Answered(earlier));
                 continue;
             }
 
-            let result = match appender.add(organization, &publication.drafts).await? {
-                Ok(accepted) => Ok(accepted),
-                Err(RejectedDraft { index, error }) if publication.is_batch => {
-                    Err(error.at_index(index))
+            let verdict = match appender.add(organization, &publication.batch).await? {
+                Addition::Accepted(accepted) => {
+                    if let Some(key) = &publication.key {
+                        ledger.record(organization, key, &accepted, publication.is_batch, now);
+                    }
+                    Verdict::Answered(Ok(accepted))
                 }
-                Err(RejectedDraft { error, .. }) => Err(error),
+                Addition::Rejected { index, error } if publication.is_batch => {
+                    Verdict::Answered(Err(error.at_index(index)))
+                }
+                Addition::Rejected { error, .. } => Verdict::Answered(Err(error)),
+                Addition::Postponed(postponement) => Verdict::Postponed(postponement),
             };
-            if let (Some(key), Ok(accepted)) = (&publication.key, &result) {
-                ledger.record(organization, key, accepted, publication.is_batch, now);
-            }
-            results.push(result);
+            verdicts.push(verdict);
         }
 
         let (handovers, ()) = join_queries(appender.finish(), ledger.write(tx)).await?;
-        Ok((results, handovers))
+        Ok((verdicts, handovers))
     }
 }

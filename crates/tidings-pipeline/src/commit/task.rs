@@ -2,13 +2,14 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tidings_store::{Outcome, Store, StoreError, Tx};
+use tidings_store::{GroupTurn, Outcome, Store, StoreError, Tx};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    group::{Group, Written},
-    queues::{Batcher, CommitQueues},
+    batcher::Batcher,
+    group::{Group, Verdict, Written},
+    queues::CommitQueues,
 };
 use crate::{
     append::EventWriter,
@@ -35,21 +36,30 @@ impl CommitTask {
     /// After `stop`, it writes what is queued and returns.
     pub async fn run(self, queues: CommitQueues, stop: CancellationToken) {
         let task = Arc::new(self);
+        let batcher = |takes_requests, takes_outcomes| Batcher {
+            queues: queues.0.clone(),
+            store: task.store.clone(),
+            takes_requests,
+            takes_outcomes,
+        };
         if task.store.is_shared() {
             // PostgreSQL can write events and outcomes side by side.
-            let [requests, outcomes] = queues.into_two_batchers();
+            let requests = batcher(true, false);
+            let outcomes = batcher(false, true);
             tokio::join!(task.drain(requests, &stop), task.drain(outcomes, &stop));
         } else {
-            task.drain(queues.into_one_batcher(), &stop).await;
+            task.drain(batcher(true, true), &stop).await;
         }
     }
 
-    async fn drain(self: &Arc<Self>, mut batcher: Batcher, stop: &CancellationToken) {
+    async fn drain(self: &Arc<Self>, batcher: Batcher, stop: &CancellationToken) {
         let mut unwritten = Vec::new();
         loop {
-            let group = batcher.next_group(unwritten, stop).await;
+            batcher.wait_until_due(!unwritten.is_empty(), stop).await;
+            let turn = self.store.turn_for_group(!batcher.takes_outcomes).await;
+            let group = batcher.take_group(unwritten);
             let was_empty = group.is_empty();
-            unwritten = self.commit(group).await;
+            unwritten = self.commit(turn, group).await;
 
             // A store that is away must not keep the server from stopping.
             if stop.is_cancelled() && (was_empty || !unwritten.is_empty()) {
@@ -60,15 +70,20 @@ impl CommitTask {
 
     /// Answers every request, and returns the outcomes that are to be tried again. A group that
     /// fails for a reason that may lie with one member is halved until that member stands alone.
-    async fn commit(self: &Arc<Self>, group: Group) -> Vec<Outcome> {
+    async fn commit(self: &Arc<Self>, turn: GroupTurn, group: Group) -> Vec<Outcome> {
+        let mut first_turn = Some(turn);
         let mut groups = vec![group];
         let mut unwritten = Vec::new();
         while let Some(group) = groups.pop() {
             if group.is_empty() {
                 continue;
             }
+            let turn = match first_turn.take() {
+                Some(turn) => turn,
+                None => self.store.turn_for_group(group.outcomes.is_empty()).await,
+            };
 
-            let (result, mut group) = self.transact(group).await;
+            let (result, mut group) = self.transact(turn, group).await;
             match result {
                 Ok(written) => self.succeed(group, written).await,
                 Err(error) if group.len() == 1 || matches!(error, StoreError::Unavailable(_)) => {
@@ -84,19 +99,21 @@ impl CommitTask {
     }
 
     /// Lends the group to the store's thread, and has it back whatever happens.
-    async fn transact(self: &Arc<Self>, group: Group) -> (Result<Written, StoreError>, Group) {
+    async fn transact(
+        self: &Arc<Self>,
+        turn: GroupTurn,
+        group: Group,
+    ) -> (Result<Written, StoreError>, Group) {
         let group = Arc::new(group);
         let lent = group.clone();
         let task = self.clone();
         let write = async move |tx: Tx| lent.write(&tx, &task.writer, &task.cluster).await;
 
         let began = Instant::now();
-        let result = if group.outcomes.is_empty() {
-            self.store.append(write).await
-        } else {
-            self.store.write(write).await
-        };
-        self.metrics.count_commit(began.elapsed(), result.is_ok());
+        let result = turn.write(write).await;
+        let elapsed = began.elapsed();
+        self.store.charge(group.charges(elapsed));
+        self.metrics.count_commit(elapsed, result.is_ok());
 
         let group = Arc::into_inner(group).expect("a transaction is dropped before it is answered");
         (result, group)
@@ -109,9 +126,8 @@ impl CommitTask {
         };
         self.after_commit.apply(effects).await;
 
-        for (request, result) in group.requests.into_iter().zip(written.results) {
-            // The publisher may have hung up.
-            let _ = request.reply.send(result);
+        for (request, verdict) in group.requests.into_iter().zip(written.verdicts) {
+            request.answer(verdict);
         }
     }
 
@@ -142,7 +158,7 @@ impl CommitTask {
             }
         }
         for request in requests {
-            let _ = request.reply.send(Err(error.clone().into()));
+            request.answer(Verdict::Answered(Err(error.clone().into())));
         }
         outcomes
     }

@@ -1,6 +1,9 @@
 //! One version of an organization's settings, and how it is read from the store.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use tidings_core::envelope;
 use tidings_engine::{
@@ -8,7 +11,7 @@ use tidings_engine::{
     routing::RoutingTable,
     scheduler::{self, LaneSettings, Rate},
 };
-use tidings_store::{Organization, Plan, Result, Stored, Stream, Tx};
+use tidings_store::{Organization, Plan, Result, Stored, Stream, Tx, join_queries};
 
 use super::target::Target;
 use crate::settings::{CurrentSettings, Settings};
@@ -17,6 +20,8 @@ use crate::settings::{CurrentSettings, Settings};
 const DELETED_VERSION: i64 = i64::MAX;
 /// A version that is older than any real one, so that every endpoint has been revised since.
 const BEFORE_FIRST_VERSION: i64 = -1;
+
+type Targets = HashMap<EndpointSerial, Arc<Target>>;
 
 /// An organization's settings as they were at one version. It never changes.
 pub struct Snapshot {
@@ -33,49 +38,103 @@ pub struct Snapshot {
     max_concurrency: Option<usize>,
     /// The plan's limit on the rate of deliveries.
     rate: Option<Rate>,
-    pub endpoints: HashMap<EndpointSerial, Arc<Target>>,
+    pub endpoints: Targets,
     /// The active endpoints by what they subscribe to. It is empty on a plan without webhooks.
     pub(crate) routes: RoutingTable<Target>,
+    /// Whether any of the `routes` has a filter.
+    pub(crate) has_filters: bool,
+}
+
+/// Names a snapshot that is to be read.
+pub(super) struct SnapshotRequest {
+    pub organization: OrganizationSerial,
+    /// The version of its settings that the transaction sees.
+    pub version: i64,
+    /// An earlier snapshot. Only the endpoints that have changed since then are read.
+    pub previous: Option<Arc<Snapshot>>,
 }
 
 impl Snapshot {
-    /// Reads an organization's settings, which `tx` sees at `version`. Only the endpoints that have
-    /// changed since the `previous` snapshot are read.
-    pub(super) async fn read(
+    /// Reads the settings of several organizations, with as many statements as one would take.
+    pub(super) async fn read_each(
         tx: &Tx,
         settings: &CurrentSettings,
-        serial: OrganizationSerial,
-        version: i64,
-        previous: Option<Arc<Self>>,
-    ) -> Result<Self> {
-        let Some(organization) = tx.organization_by_serial(serial).await? else {
-            return Ok(Self::deleted(serial));
-        };
-        let settings = settings.seen_by(tx).await?;
-        let installation_version = settings.stored.version;
+        mut requests: Vec<SnapshotRequest>,
+    ) -> Result<Vec<Self>> {
+        let serials: Vec<_> = requests
+            .iter()
+            .map(|request| request.organization)
+            .collect();
+        let (organizations, settings) =
+            join_queries(tx.organizations_by_serial(&serials), settings.seen_by(tx)).await?;
+
         // An endpoint's retry policy depends on the installation's settings too, so no target can
         // be reused once those have changed.
-        let previous =
-            previous.filter(|previous| previous.installation_version == installation_version);
+        for request in &mut requests {
+            request
+                .previous
+                .take_if(|previous| previous.installation_version != settings.stored.version);
+        }
 
-        let plan = plan_of(tx, &organization, settings.default_plan.as_ref()).await?;
-        let plan = plan.as_ref();
+        let default_plan = settings.default_plan.as_ref();
+        let plan_ids: HashSet<_> = organizations
+            .iter()
+            .flatten()
+            .filter_map(|organization| plan_id_of(organization, default_plan))
+            .collect();
+        let (plans, targets) = join_queries(
+            tx.plans_by_id(plan_ids),
+            read_targets(tx, &settings, &requests),
+        )
+        .await?;
+
+        let mut snapshots = Vec::new();
+        for ((request, organization), endpoints) in requests.iter().zip(organizations).zip(targets)
+        {
+            let Some(organization) = organization else {
+                snapshots.push(Self::deleted(request.organization));
+                continue;
+            };
+            let plan_id = plan_id_of(&organization, default_plan);
+            let plan = plans
+                .iter()
+                .flatten()
+                .find(|plan| Some(&plan.id) == plan_id);
+            snapshots.push(Self::new(
+                organization,
+                request.version,
+                &settings,
+                plan,
+                endpoints,
+            ));
+        }
+        Ok(snapshots)
+    }
+
+    fn new(
+        organization: Stored<Organization>,
+        version: i64,
+        settings: &Settings,
+        plan: Option<&Stored<Plan>>,
+        endpoints: Targets,
+    ) -> Self {
         let has_webhooks = plan.is_none_or(|plan| plan.webhooks);
         let max_concurrency = plan.and_then(|plan| plan.max_concurrency);
         let deliveries_per_minute = plan.and_then(|plan| plan.deliveries_per_minute);
 
-        let endpoints = read_targets(tx, &settings, serial, previous).await?;
-        let routes = endpoints
+        let routes: RoutingTable<Target> = endpoints
             .values()
             .filter(|target| has_webhooks && target.endpoint.active)
             .cloned()
             .collect();
+        let has_filters = routes.endpoints().any(|target| target.filter().is_some());
 
+        let serial = organization.serial();
         let organization = organization.record;
-        Ok(Self {
+        Self {
             serial,
             version,
-            installation_version,
+            installation_version: settings.stored.version,
             organization: Arc::new(envelope::Organization {
                 id: organization.id.to_string(),
                 name: organization.name,
@@ -87,7 +146,8 @@ impl Snapshot {
             rate: deliveries_per_minute.map(Rate::per_minute),
             endpoints,
             routes,
-        })
+            has_filters,
+        }
     }
 
     /// The snapshot of a deleted organization, which has no endpoints.
@@ -107,6 +167,7 @@ impl Snapshot {
             rate: None,
             endpoints: HashMap::new(),
             routes: std::iter::empty().collect(),
+            has_filters: false,
         }
     }
 
@@ -161,39 +222,68 @@ pub async fn plan_of(
     organization: &Organization,
     default: Option<&PlanId>,
 ) -> Result<Option<Stored<Plan>>> {
-    let is_operator = organization.id == OrganizationId::operator();
-    match (&organization.plan_id, default) {
-        (Some(id), _) => tx.plan(id).await,
-        (None, Some(id)) if !is_operator => tx.plan(id).await,
-        (None, _) => Ok(None),
+    match plan_id_of(organization, default) {
+        Some(id) => tx.plan(id).await,
+        None => Ok(None),
     }
 }
 
-/// Returns a target for each of the organization's endpoints. Those that are unchanged are shared
-/// with the `previous` snapshot.
+fn plan_id_of<'a>(
+    organization: &'a Organization,
+    default: Option<&'a PlanId>,
+) -> Option<&'a PlanId> {
+    let is_operator = organization.id == OrganizationId::operator();
+    organization
+        .plan_id
+        .as_ref()
+        .or(default.filter(|_| !is_operator))
+}
+
+/// Returns a target for each endpoint of each organization. Those that are unchanged are shared with
+/// the previous snapshot.
 async fn read_targets(
     tx: &Tx,
     settings: &Settings,
-    organization: OrganizationSerial,
-    previous: Option<Arc<Snapshot>>,
-) -> Result<HashMap<EndpointSerial, Arc<Target>>> {
-    let mut targets = HashMap::new();
-    if let Some(previous) = &previous {
-        for serial in tx.endpoint_serials(organization).await? {
-            if let Some(target) = previous.endpoints.get(&serial) {
-                targets.insert(serial, target.clone());
-            }
+    requests: &[SnapshotRequest],
+) -> Result<Vec<Targets>> {
+    let mut known_versions = Vec::new();
+    let mut with_previous = Vec::new();
+    for SnapshotRequest {
+        organization,
+        previous,
+        ..
+    } in requests
+    {
+        let known_version = previous
+            .as_ref()
+            .map_or(BEFORE_FIRST_VERSION, |previous| previous.version);
+        known_versions.push((*organization, known_version));
+        if previous.is_some() {
+            with_previous.push(*organization);
         }
     }
+    let (revised, existing) = join_queries(
+        tx.endpoints_revised_since(&known_versions),
+        tx.endpoint_serials_of_each(&with_previous),
+    )
+    .await?;
 
-    let known_version = previous.map_or(BEFORE_FIRST_VERSION, |previous| previous.version);
-    for endpoint in tx
-        .endpoints_revised_since(organization, known_version)
-        .await?
-    {
-        let serial = endpoint.serial();
-        let target = Target::new(endpoint, settings)?;
-        targets.insert(serial, Arc::new(target));
+    let mut existing = existing.into_iter();
+    let mut all_targets = Vec::new();
+    for (request, revised) in requests.iter().zip(revised) {
+        let mut targets = Targets::new();
+        if let Some(previous) = &request.previous {
+            for serial in existing.next().unwrap_or_default() {
+                if let Some(target) = previous.endpoints.get(&serial) {
+                    targets.insert(serial, target.clone());
+                }
+            }
+        }
+        for endpoint in revised {
+            let serial = endpoint.serial();
+            targets.insert(serial, Arc::new(Target::new(endpoint, settings)?));
+        }
+        all_targets.push(targets);
     }
-    Ok(targets)
+    Ok(all_targets)
 }

@@ -7,6 +7,7 @@ use std::{
 
 use tidings_engine::{
     DeliveryId, ResourceId, RetryPolicy, Time,
+    filter::Filter,
     health::RoutineSuccesses,
     routing::{EventType, Subscriber, TypePattern},
 };
@@ -53,6 +54,10 @@ impl Target {
             unsafe_warning: Once::new(),
             routine_successes: RoutineSuccesses::default(),
         })
+    }
+
+    pub fn filter(&self) -> Option<&Filter> {
+        self.endpoint.event_filter.as_deref()
     }
 
     /// Makes a delivery to this endpoint of an event that was accepted at `created_at`.

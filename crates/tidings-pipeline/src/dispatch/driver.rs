@@ -159,6 +159,9 @@ impl Lanes {
                 self.record(recorded, now);
                 self.hand_over(handovers, now);
             }
+            Message::Expanded { organization, head } => {
+                self.scheduler.on_stream_head(organization, head)
+            }
             Message::OutcomeRejected {
                 organization,
                 endpoint,
@@ -265,6 +268,8 @@ impl Lanes {
             snapshot,
             sequences,
             events,
+            endpoints_to_refill,
+            ..
         } in handovers
         {
             // A delivery that was read back from the store may have been given up since.
@@ -272,22 +277,25 @@ impl Lanes {
                 let lane = snapshot.lane(new.delivery.endpoint);
                 lane.is_some_and(|lane| lane.epoch == new.epoch)
             };
-            let due_deliveries =
-                events
-                    .into_iter()
-                    .flat_map(|AppendedEvent { event, deliveries }| {
-                        deliveries.into_iter().filter(is_current).map(move |new| {
-                            let endpoint = new.delivery.endpoint;
-                            let job = Job {
-                                delivery: new.delivery,
-                                requeue_state: RequeueState::default(),
-                                event: event.clone(),
-                            };
-                            (endpoint, job.into_due_delivery(event.accepted_at))
-                        })
-                    });
+            let due_deliveries = events.into_iter().flat_map(
+                |AppendedEvent {
+                     event, deliveries, ..
+                 }| {
+                    deliveries.into_iter().filter(is_current).map(move |new| {
+                        let endpoint = new.delivery.endpoint;
+                        let job = Job {
+                            delivery: new.delivery,
+                            requeue_state: RequeueState::default(),
+                            event: event.clone(),
+                        };
+                        (endpoint, job.into_due_delivery(event.accepted_at))
+                    })
+                },
+            );
             self.scheduler
                 .on_committed(&snapshot, sequences, due_deliveries, now);
+            self.scheduler
+                .on_stored(snapshot.serial, endpoints_to_refill, now);
         }
     }
 }

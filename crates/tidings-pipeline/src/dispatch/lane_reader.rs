@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use tidings_engine::scheduler::{Gap, Refill, RefillResult, Settings};
 use tidings_events::formats;
-use tidings_store::{MissedEvents, Result, Store, Tx};
+use tidings_store::{Result, Store, Tx};
 
 use crate::{
     append::Handover,
@@ -106,13 +106,13 @@ async fn read_gaps(directory: &Directory, tx: &Tx, gaps: &[Gap]) -> Result<Vec<H
     let missed = tx.missed_events(&wanted).await?;
 
     let mut handovers = Vec::new();
-    for ((gap, snapshot), MissedEvents { through, events }) in
-        gaps.iter().zip(snapshots).zip(missed)
-    {
+    for ((gap, snapshot), missed) in gaps.iter().zip(snapshots).zip(missed) {
         handovers.push(Handover {
             snapshot,
-            sequences: gap.after + 1..=through,
-            events,
+            sequences: gap.after + 1..=missed.through,
+            events: missed.events,
+            endpoints_to_refill: missed.endpoints_to_refill,
+            is_beyond_watermark: false,
         });
     }
     Ok(handovers)

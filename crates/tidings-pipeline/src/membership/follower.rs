@@ -121,13 +121,12 @@ async fn current_cursor(cluster: &Cluster, tx: &Tx, node: NodeId) -> Result<Noti
 /// Reads the notices after `since`, and merges them into one.
 async fn merged_notices(tx: &Tx, since: &NoticeCursor) -> Result<Notice> {
     let mut merged = Notice::default();
-    let mut latest_heads = HashMap::<OrganizationSerial, i64>::new();
+    let mut latest_heads = HashMap::new();
+    let mut latest_unexpanded_heads = HashMap::new();
     let mut is_revoked_anywhere = false;
     tx.scan_notices(since, |notice| {
-        for (organization, head) in notice.heads {
-            let latest = latest_heads.entry(organization).or_insert(head);
-            *latest = head.max(*latest);
-        }
+        keep_latest(&mut latest_heads, notice.heads);
+        keep_latest(&mut latest_unexpanded_heads, notice.unexpanded_heads);
         merged.revised.extend(notice.revised);
         merged.access |= notice.access;
         is_revoked_anywhere |= notice.access && notice.revoked_in.is_empty();
@@ -143,7 +142,18 @@ async fn merged_notices(tx: &Tx, since: &NoticeCursor) -> Result<Notice> {
         merged.revoked_in.clear();
     }
     merged.heads = Vec::from_iter(latest_heads);
+    merged.unexpanded_heads = Vec::from_iter(latest_unexpanded_heads);
     merged.revised.sort_unstable();
     merged.revised.dedup();
     Ok(merged)
+}
+
+fn keep_latest(
+    latest_heads: &mut HashMap<OrganizationSerial, i64>,
+    heads: Vec<(OrganizationSerial, i64)>,
+) {
+    for (organization, head) in heads {
+        let latest = latest_heads.entry(organization).or_insert(head);
+        *latest = head.max(*latest);
+    }
 }

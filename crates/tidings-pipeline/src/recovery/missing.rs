@@ -37,7 +37,7 @@ impl MissingEvents<'_> {
 
         let endpoint = &self.target.endpoint;
         let with_delivery = tx
-            .sequences_with_delivery(endpoint.serial(), &(first..=last))
+            .sequences_with_delivery(endpoint, &(first..=last))
             .await?;
         events.retain(|event| {
             !with_delivery.contains(&event.sequence)

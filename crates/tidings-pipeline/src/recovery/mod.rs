@@ -46,23 +46,15 @@ pub struct Recovery {
     pub after_commit: Arc<AfterCommit>,
     /// Notified when a job may be waiting.
     pub wake: Arc<Notify>,
-    pub quotas: RecoveryQuotas,
+    pub slices: SliceQuota,
 }
 
-/// The limits that keep jobs out of each other's way, and out of the publishers'.
-pub struct RecoveryQuotas {
-    /// Gives each organization one slice at a time.
-    slices: Quota,
-    /// Allows one write at a time, which leaves the store to publishers in between.
-    writes: Quota,
-}
+/// Gives each organization's jobs one slice at a time.
+pub struct SliceQuota(Quota);
 
-impl Default for RecoveryQuotas {
+impl Default for SliceQuota {
     fn default() -> Self {
-        Self {
-            slices: Quota::new("replays", 1, 64),
-            writes: Quota::new("replays", 1, 1),
-        }
+        Self(Quota::new("replays", 1, 64))
     }
 }
 
@@ -123,7 +115,7 @@ impl Recovery {
         let lane = job.lane();
         // The permit is held from a slice's read to its write, so that two replays do not both find
         // the same event missing.
-        let _permit = self.quotas.slices.acquire(lane.organization, 1).await?;
+        let _permit = self.slices.0.acquire(lane.organization, 1).await?;
         // A delivery must not be changed while it is still on its way from its commit to its lane.
         // So a job keeps to the sequences that the lanes have been told of.
         let last_seen = self.dispatcher.last_seen_sequence(lane.organization).await;

@@ -2,7 +2,7 @@
 
 use std::{ops::RangeInclusive, sync::Arc};
 
-use tidings_engine::{Partitions, Time};
+use tidings_engine::Time;
 use tidings_events::error::Error;
 use tidings_store::{Requeue, Result, Tx};
 
@@ -66,11 +66,7 @@ impl Recovery {
             queue(tx, requeue).await
         };
 
-        let _permit = self.quotas.writes.acquire(organization, 1).await?;
-        let written = self
-            .cluster
-            .write_as_holder(Partitions::of(organization), write)
-            .await;
+        let written = self.cluster.write_for(organization, write).await;
 
         // The lane is told even after an error, since the write may have committed all the same.
         let edit = QueueEdit::Requeued {

@@ -14,6 +14,9 @@ use crate::{append::Exhaustion, dispatch_handle::QueueEdit, effects::Effects};
 /// the history is rewritten.
 const ROUND_EVENTS: usize = 100_000;
 
+/// Each endpoint's deliveries are on pages of their own, which cost about as much as this many rows.
+const RANGE_ROWS: usize = 8;
+
 /// The charts' counts are kept as long as the longest chart that is drawn from them.
 const ACTIVITY_KEPT: [(BucketWidth, Duration); 2] = [
     (BucketWidth::Minute, Duration::from_hours(1)),
@@ -55,7 +58,7 @@ impl Sweeper {
             return Ok(false);
         }
 
-        for slice in pack_into_slices(expired.delivery_ranges) {
+        for slice in pack_into_slices(expired.delivery_ranges, |range| RANGE_ROWS + range.rows) {
             if !self.expire_deliveries(partitions, slice).await? {
                 return Ok(false);
             }
@@ -69,8 +72,8 @@ impl Sweeper {
             inboxes = &inboxes[finished..];
         }
 
-        for positions in expired.event_positions.chunks(SLICE_ROWS) {
-            let positions = positions.to_vec();
+        for slice in pack_into_slices(expired.events, |event| event.rows) {
+            let positions: Vec<_> = slice.iter().map(|event| event.position).collect();
             let untimed_schemes = SourceScheme::untimed_names();
             let remove = async move |tx: Tx, _| {
                 tx.remove_events(&positions, horizon, &untimed_schemes)
@@ -183,17 +186,17 @@ fn exhaustion(range: &DeliveryRange) -> Exhaustion<'static> {
     )
 }
 
-/// Packs ranges of expired deliveries into transactions of about [`SLICE_ROWS`] deliveries.
-fn pack_into_slices(ranges: Vec<DeliveryRange>) -> Vec<Vec<DeliveryRange>> {
-    let mut slices: Vec<Vec<DeliveryRange>> = Vec::new();
+/// Packs work into transactions of about [`SLICE_ROWS`] rows.
+fn pack_into_slices<T>(items: Vec<T>, rows_of: impl Fn(&T) -> usize) -> Vec<Vec<T>> {
+    let mut slices: Vec<Vec<T>> = Vec::new();
     let mut rows = 0;
-    for range in ranges {
-        rows += range.deliveries;
+    for item in items {
+        rows += rows_of(&item);
         match slices.last_mut() {
-            Some(slice) if rows <= SLICE_ROWS => slice.push(range),
+            Some(slice) if rows <= SLICE_ROWS => slice.push(item),
             _ => {
-                rows = range.deliveries;
-                slices.push(vec![range]);
+                rows = rows_of(&item);
+                slices.push(vec![item]);
             }
         }
     }

@@ -161,3 +161,19 @@ CREATE TABLE replay_results (
 
 -- The stream's sequence when the endpoint was last reactivated. The events just before it are the ones that it missed.
 ALTER TABLE endpoints ADD COLUMN reactivated_after BIGINT;
+
+ALTER TABLE events ADD COLUMN raw_length BIGINT;
+
+CREATE TABLE fan_outs (
+    organization   BIGINT NOT NULL,
+    first_sequence BIGINT NOT NULL,
+    first_endpoint BIGINT NOT NULL,
+    last_endpoint  BIGINT NOT NULL,
+    accepted_at    BIGINT NOT NULL,
+    seed           BIGINT NOT NULL,
+    event_types    TEXT NOT NULL,
+    recipients     TEXT NOT NULL,
+    PRIMARY KEY (organization, first_sequence, first_endpoint)
+) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_cost_delay = 0, vacuum_truncate = false);
+ALTER TABLE streams ADD COLUMN expanded_through BIGINT;
+ALTER TABLE cutoffs ADD COLUMN unexpanded_through BIGINT;

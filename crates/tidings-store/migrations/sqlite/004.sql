@@ -143,3 +143,25 @@ CREATE TABLE replay_results (
 
 -- The stream's sequence when the endpoint was last reactivated. The events just before it are the ones that it missed.
 ALTER TABLE endpoints ADD COLUMN reactivated_after INTEGER;
+
+-- Set if `data` or `binary_data` is compressed with zstd: its length as it was published.
+ALTER TABLE events ADD COLUMN raw_length INTEGER;
+
+-- Deliveries that were accepted and are not in `waiting` yet, in tiles of some events and some endpoints. See `FanOut`.
+CREATE TABLE fan_outs (
+    organization   INTEGER NOT NULL,
+    first_sequence INTEGER NOT NULL,
+    first_endpoint INTEGER NOT NULL,
+    last_endpoint  INTEGER NOT NULL,
+    accepted_at    INTEGER NOT NULL,
+    seed           INTEGER NOT NULL,
+    event_types    TEXT NOT NULL,
+    recipients     TEXT NOT NULL,
+    PRIMARY KEY (organization, first_sequence, first_endpoint)
+) STRICT;
+
+-- The watermark, which is set while the stream has rows in `fan_outs`. No later delivery is sent yet.
+ALTER TABLE streams ADD COLUMN expanded_through INTEGER;
+
+-- The cutoff is kept until no fan-out up to this sequence is left, since those still add rows of its epoch.
+ALTER TABLE cutoffs ADD COLUMN unexpanded_through INTEGER;

@@ -21,7 +21,7 @@ const TRANSIENT_CLASSES: [&str; 7] = [
 ];
 
 /// The error for a server that did not respond in time.
-pub(super) fn no_response() -> StoreError {
+pub(crate) fn no_response() -> StoreError {
     StoreError::Unavailable("it does not answer".into())
 }
 

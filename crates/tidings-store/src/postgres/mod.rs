@@ -24,7 +24,8 @@ pub(crate) use connection::Connection;
 use connection::StatementCache;
 use connector::Connector;
 use deadpool_postgres::{Manager, ManagerConfig, Pool, PoolError, Runtime};
-use error::{describe, no_response};
+use error::describe;
+pub(crate) use error::no_response;
 pub use listener::CommitListener;
 use tokio::{sync::Semaphore, time::timeout};
 use tokio_postgres::Config;
@@ -38,7 +39,7 @@ use crate::{
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Limits the wait for a server that says nothing at all, not even that a statement has timed out.
-const RESPONSE_TIMEOUT: Duration = Duration::from_secs(15);
+pub(crate) const RESPONSE_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// The pool has a connection for each reader, and one for each of the five other [`Queues`].
 const POOL_SIZE: usize = MAX_CONCURRENT_READS + 5;

@@ -3,10 +3,7 @@
 use tidings_core::EventTime;
 use tidings_engine::OrganizationSerial;
 
-use crate::{
-    EventContext, Json, Receipt, Result, Tx,
-    sql::{FromRow, Row, params},
-};
+use crate::{EventContext, Json, Receipt, Result, Tx, sql::params, stream::decompress};
 
 /// Asks for the event that has the same `source` and `id` as a message.
 pub struct MessageQuery<'a> {
@@ -31,33 +28,54 @@ pub struct SameIdEvent {
     pub context: EventContext,
 }
 
-impl FromRow for SameIdEvent {
-    fn from_row(row: &mut Row) -> Result<Self> {
-        Ok(Self {
-            receipt: row.take()?,
-            time: row.take()?,
-            message_digest: row.take()?,
-            has_same_data: row.take()?,
-            subject: row.take()?,
-            context: row.take::<Json<EventContext>>()?.0,
-        })
-    }
-}
-
 impl Tx {
-    /// Returns the event with each query's `source` and `id`, if one is stored. The database
-    /// compares the data, so that a small request cannot make a commit load a large event.
+    /// Returns the event with each query's `source` and `id`, if one is stored. Its data is read
+    /// only if it is as long as the message's, so that a small request cannot make a commit load a
+    /// large event.
     pub async fn same_id_events(
         &self,
         queries: &[MessageQuery<'_>],
     ) -> Result<Vec<Option<SameIdEvent>>> {
-        let sql = "SELECT sequence, deliveries, event_type, time, message,
-                          COALESCE(data, binary_data) IS NOT DISTINCT FROM ?4, subject, context
-                   FROM events WHERE id = ?1 AND organization + 0 = ?2 AND source = ?3";
+        const LENGTH: &str = "COALESCE(raw_length, octet_length(data), octet_length(binary_data))";
+
+        let sql = format!(
+            "SELECT {LENGTH}, raw_length,
+                    CASE WHEN {LENGTH} = ?4 THEN COALESCE(data, binary_data) END,
+                    sequence, deliveries, event_type, time, message, subject, context
+             FROM events WHERE id = ?1 AND organization + 0 = ?2 AND source = ?3"
+        );
+        let lengths: Vec<_> = queries
+            .iter()
+            .map(|query| query.data.map(<[u8]>::len))
+            .collect();
         let sets = queries
             .iter()
-            .map(|query| params![query.id, query.organization, query.source, query.data].to_vec())
+            .zip(&lengths)
+            .map(|(query, length)| {
+                params![query.id, query.organization, query.source, *length].to_vec()
+            })
             .collect();
-        self.query_optional_each(sql, sets).await
+
+        let mut events = vec![None; queries.len()];
+        self.scan_each(&sql, sets, |index, mut row| {
+            let length: Option<usize> = row.take()?;
+            let raw_length = row.take()?;
+            let stored_data: Option<Vec<u8>> = row.take()?;
+            let data = stored_data
+                .map(|stored| decompress(stored, raw_length))
+                .transpose()?;
+
+            events[index] = Some(SameIdEvent {
+                has_same_data: length == lengths[index] && data.as_deref() == queries[index].data,
+                receipt: row.take()?,
+                time: row.take()?,
+                message_digest: row.take()?,
+                subject: row.take()?,
+                context: row.take::<Json<EventContext>>()?.0,
+            });
+            Ok(true)
+        })
+        .await?;
+        Ok(events)
     }
 }

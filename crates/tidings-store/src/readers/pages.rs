@@ -10,7 +10,7 @@ use tidings_engine::OrganizationSerial;
 
 use super::{EventFilter, Facets, Order, collector::PageCollector};
 use crate::{
-    Event, EventContext, Json, Page, PageRequest, Record, Result, Tx,
+    Event, EventContext, Json, Page, PageRequest, Result, Tx,
     sql::{Param, ParamSets, Row, params},
     stream::EVENT_BYTES,
 };

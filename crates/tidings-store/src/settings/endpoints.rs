@@ -17,8 +17,10 @@ use tidings_engine::{
 
 use crate::{
     Encrypted, Json, Page, PageRequest, Result, Stored, Tx,
-    sql::{params, record},
+    sql::{params, record, single_param_sets},
 };
+
+const SELECT_SERIALS: &str = "SELECT serial FROM endpoints WHERE organization = ?1 ORDER BY serial";
 
 record! {
     pub struct Endpoint in "endpoints" {
@@ -198,19 +200,29 @@ impl Tx {
         &self,
         organization: OrganizationSerial,
     ) -> Result<Vec<EndpointSerial>> {
-        let sql = "SELECT serial FROM endpoints WHERE organization = ?1 ORDER BY serial";
-        self.query_all(sql, params![organization]).await
+        self.query_all(SELECT_SERIALS, params![organization]).await
     }
 
-    /// Returns the endpoints that have changed since this version of the organization's settings.
+    /// Like [`Tx::endpoint_serials`], for each of several organizations.
+    pub async fn endpoint_serials_of_each(
+        &self,
+        organizations: &[OrganizationSerial],
+    ) -> Result<Vec<Vec<EndpointSerial>>> {
+        self.query_all_each(SELECT_SERIALS, single_param_sets(organizations))
+            .await
+    }
+
+    /// Returns each organization's endpoints that have changed since a version of its settings.
     pub async fn endpoints_revised_since(
         &self,
-        organization: OrganizationSerial,
-        version: i64,
-    ) -> Result<Vec<Stored<Endpoint>>> {
+        versions: &[(OrganizationSerial, i64)],
+    ) -> Result<Vec<Vec<Stored<Endpoint>>>> {
         let condition = "organization = ?1 AND revision > ?2 ORDER BY serial";
-        self.find_all(condition, params![organization, version])
-            .await
+        let sets = versions
+            .iter()
+            .map(|(organization, version)| params![*organization, *version].to_vec())
+            .collect();
+        self.find_all_each(condition, sets).await
     }
 
     pub async fn endpoints_of_resource(

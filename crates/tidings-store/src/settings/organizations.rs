@@ -154,6 +154,14 @@ impl Tx {
         }
     }
 
+    pub async fn organizations_by_serial(
+        &self,
+        serials: &[OrganizationSerial],
+    ) -> Result<Vec<Option<Stored<Organization>>>> {
+        self.find_each("serial = ?1", crate::sql::single_param_sets(serials))
+            .await
+    }
+
     pub async fn organization_serials(&self) -> Result<Vec<OrganizationSerial>> {
         self.query_all("SELECT serial FROM organizations ORDER BY serial", &[])
             .await

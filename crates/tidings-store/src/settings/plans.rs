@@ -4,7 +4,7 @@ use tidings_engine::{PlanId, Time};
 
 use crate::{
     Page, PageRequest, Result, Stored, Tx,
-    sql::{params, record},
+    sql::{params, record, single_param_sets},
 };
 
 record! {
@@ -47,6 +47,13 @@ impl Tx {
 
     pub async fn plans(&self, page: PageRequest) -> Result<Page<Stored<Plan>>> {
         self.find_page("TRUE", &[], page).await
+    }
+
+    pub async fn plans_by_id(
+        &self,
+        ids: impl IntoIterator<Item = &PlanId>,
+    ) -> Result<Vec<Option<Stored<Plan>>>> {
+        self.find_each("id = ?1", single_param_sets(ids)).await
     }
 
     pub async fn all_plans(&self) -> Result<Vec<Stored<Plan>>> {

@@ -101,15 +101,20 @@ impl Tx {
         let mut next = None;
         let mut bytes = 0;
         self.scan(sql, params, |mut row| {
-            bytes += row.escaped_bytes() + ITEM_OVERHEAD_BYTES;
-            let is_full = items.len() == request.limit;
-            let is_too_large = bytes > MAX_PAGE_BYTES && !items.is_empty();
-            if is_full || is_too_large {
+            if items.len() == request.limit {
                 next = items.last().map(&key_of);
                 return Ok(false);
             }
 
-            items.push(row.take()?);
+            bytes += row.escaped_bytes() + ITEM_OVERHEAD_BYTES;
+            let item = row.take()?;
+            bytes += row.decompressed_bytes();
+            if bytes > MAX_PAGE_BYTES && !items.is_empty() {
+                next = items.last().map(&key_of);
+                return Ok(false);
+            }
+
+            items.push(item);
             Ok(true)
         })
         .await?;

@@ -190,6 +190,16 @@ impl Tx {
             .await
     }
 
+    /// Like [`Tx::find_all`], once for each set of parameters.
+    pub(crate) async fn find_all_each<R: Record>(
+        &self,
+        condition: &str,
+        sets: ParamSets<'_>,
+    ) -> Result<Vec<Vec<Stored<R>>>> {
+        self.query_all_each(&select_where::<R>(condition), sets)
+            .await
+    }
+
     /// Returns a page of the records that meet a condition, newest first.
     pub(crate) async fn find_page<R: Record>(
         &self,

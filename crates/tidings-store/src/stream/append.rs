@@ -12,12 +12,12 @@ use std::{
 use tidings_engine::{OrganizationSerial, Time, routing::EventType};
 
 use crate::{
-    Delivery, Event, NewDelivery, Record, Result, Tx,
+    CompressedData, Delivery, Event, NewDelivery, Record, Result, Tx,
     sql::{FromRow, Row, join_queries, params, record, single_param_sets},
 };
 
-const SELECT_STREAM: &str =
-    "SELECT organization, sequence, accepted_at, version FROM streams WHERE organization = ?1";
+const SELECT_STREAM: &str = "SELECT organization, sequence, accepted_at, version, expanded_through
+     FROM streams WHERE organization = ?1";
 
 record! {
     /// The head of an organization's stream.
@@ -28,6 +28,8 @@ record! {
         pub accepted_at: Time,
         /// The version of the organization's settings: its own, its plan and its endpoints.
         pub version: i64,
+        /// The stream's [watermark](super::fan_outs), if it has deliveries to expand.
+        pub expanded_through: Option<i64>,
     }
 }
 
@@ -52,6 +54,9 @@ impl FromRow for Receipt {
 /// An event that is appended to a stream, with the deliveries that it makes.
 pub struct AppendedEvent {
     pub event: Arc<Event>,
+    /// What is stored in place of the event's data, if anything.
+    pub compressed_data: Option<CompressedData>,
+    /// Those of the event's deliveries that get their rows at once.
     pub deliveries: Vec<NewDelivery>,
 }
 
@@ -127,9 +132,7 @@ impl Tx {
     /// Stores the next events of each stream, with their deliveries due at `now`. The streams must
     /// be locked.
     pub async fn append(&self, streams: &[&[AppendedEvent]], now: Time) -> Result<()> {
-        static INSERT_EVENT: LazyLock<String> = LazyLock::new(|| Event::insert_into("events", &[]));
-        static INSERT_DELIVERY: LazyLock<String> =
-            LazyLock::new(|| Delivery::insert_into("waiting", &["epoch", "due_at"]));
+        static INSERT_EVENT: LazyLock<String> = LazyLock::new(Event::insert_sql);
         const UPDATE_HEAD: &str =
             "UPDATE streams SET sequence = ?2, accepted_at = ?3 WHERE organization = ?1";
 
@@ -138,10 +141,8 @@ impl Tx {
         let mut heads = Vec::new();
         for &stream in streams {
             for appended in stream {
-                events.push(appended.event.values());
-                for NewDelivery { delivery, epoch } in &appended.deliveries {
-                    deliveries.push(delivery.values_and(params![*epoch, now]));
-                }
+                events.push(appended.event.to_row(appended.compressed_data.as_ref()));
+                deliveries.extend(&appended.deliveries);
             }
             if let Some(AppendedEvent { event: last, .. }) = stream.last() {
                 heads.push(params![last.organization, last.sequence, last.accepted_at].to_vec());
@@ -149,9 +150,25 @@ impl Tx {
         }
 
         let insert_events = self.execute_each(&INSERT_EVENT, events);
-        let insert_deliveries = self.execute_each(&INSERT_DELIVERY, deliveries);
+        let insert_deliveries = self.insert_waiting(deliveries, now);
         let update_heads = self.execute_each(UPDATE_HEAD, heads);
         join_queries(join_queries(insert_events, insert_deliveries), update_heads).await?;
+        Ok(())
+    }
+
+    pub(super) async fn insert_waiting(
+        &self,
+        deliveries: impl IntoIterator<Item = &NewDelivery>,
+        due_at: Time,
+    ) -> Result<()> {
+        static INSERT_DELIVERY: LazyLock<String> =
+            LazyLock::new(|| Delivery::insert_into("waiting", &["epoch", "due_at"]));
+
+        let mut rows = Vec::new();
+        for NewDelivery { delivery, epoch } in deliveries {
+            rows.push(delivery.values_and(params![*epoch, due_at]));
+        }
+        self.execute_each(&INSERT_DELIVERY, rows).await?;
         Ok(())
     }
 }

@@ -7,10 +7,11 @@ use std::cmp::Reverse;
 
 use tidings_engine::{EndpointSerial, OrganizationSerial, PlanId, Time};
 
+use super::unexpanded::{BacklogScope, UnexpandedBacklogs, total_count};
 use crate::{
     Result, Tx,
     settings::ON_PLAN,
-    sql::{FromRow, Row, params},
+    sql::{FromRow, Row, params, single_param_sets},
 };
 
 /// A ranking holds at most this many endpoints.
@@ -78,7 +79,12 @@ impl Tx {
         let count = self
             .query_optional(&sql, params![organization, max_count])
             .await?;
-        Ok(count.unwrap_or(0))
+        self.add_unexpanded(
+            count.unwrap_or(0),
+            BacklogScope::Organization(organization),
+            max_count,
+        )
+        .await
     }
 
     /// Counts the deliveries that wait in the [organizations on a plan](Tx::organizations_on_plan),
@@ -99,15 +105,45 @@ impl Tx {
         let count = self
             .query_optional(&sql, params![plan, is_default, max_count])
             .await?;
-        Ok(count.unwrap_or(0))
+        let scope = BacklogScope::Plan {
+            id: plan,
+            is_default,
+        };
+        self.add_unexpanded(count.unwrap_or(0), scope, max_count)
+            .await
+    }
+
+    /// Adds the unexpanded deliveries to a count of rows, up to `max_count`.
+    async fn add_unexpanded(
+        &self,
+        rows: usize,
+        scope: BacklogScope<'_>,
+        max_count: usize,
+    ) -> Result<usize> {
+        if rows >= max_count {
+            return Ok(rows);
+        }
+        let unexpanded = self.unexpanded_backlogs(scope).await?;
+        Ok(max_count.min(rows + total_count(&unexpanded)))
     }
 
     /// Ranks the endpoints that have a trouble. The longest backlog comes first. Among equal
     /// backlogs, active endpoints come before deactivated ones, and then those that have been
     /// failing for the longest.
     pub async fn rank_endpoints(&self, trouble: Trouble) -> Result<Ranking> {
-        let (total, mut candidates) = self.find_candidates(trouble).await?;
+        let (mut total, mut candidates) = self.find_candidates(trouble).await?;
         self.count_backlogs(&mut candidates).await?;
+
+        let mut unexpanded = self.unexpanded_backlogs(BacklogScope::Installation).await?;
+        for candidate in &mut candidates {
+            let backlog = unexpanded.remove(&candidate.serial);
+            candidate.waiting += backlog.map_or(0, |backlog| backlog.count);
+        }
+        if trouble == Trouble::Waiting {
+            let without_rows = self.candidates_without_rows(&unexpanded).await?;
+            total += without_rows.len();
+            candidates.extend(without_rows);
+        }
 
         // The sort is stable, so that ties stay in the order of `find_candidates`.
         candidates.sort_by_key(|candidate| {
@@ -120,6 +156,7 @@ impl Tx {
         });
         let worst_first = candidates
             .iter()
+            .take(MAX_RANKED)
             .map(|candidate| candidate.serial)
             .collect();
         Ok(Ranking { total, worst_first })
@@ -152,6 +189,28 @@ impl Tx {
         let total = rows.first().map_or(0, |(total, _)| *total);
         let candidates = rows.into_iter().map(|(_, candidate)| candidate).collect();
         Ok((total, candidates))
+    }
+
+    /// Returns those endpoints whose whole backlog is unexpanded, oldest first.
+    async fn candidates_without_rows(
+        &self,
+        unexpanded: &UnexpandedBacklogs,
+    ) -> Result<Vec<Candidate>> {
+        let sql = format!(
+            "SELECT serial, epoch, active, failing_since
+             FROM endpoints LEFT JOIN health ON health.endpoint = serial
+             WHERE serial = ?1 AND (SELECT 1 FROM waiting WHERE {IN_BACKLOG} LIMIT 1) IS NULL"
+        );
+        let found = self
+            .query_optional_each(&sql, single_param_sets(unexpanded.keys()))
+            .await?;
+
+        let mut candidates: Vec<Candidate> = found.into_iter().flatten().collect();
+        for candidate in &mut candidates {
+            candidate.waiting = unexpanded[&candidate.serial].count;
+        }
+        candidates.sort_by_key(|candidate| candidate.serial);
+        Ok(candidates)
     }
 
     /// Counts the candidates' backlogs in rounds. Each round counts further, but only the backlogs

@@ -3,10 +3,12 @@
 //! An endpoint has a counter, its *epoch*, and each waiting delivery carries the epoch in which it
 //! was queued. A *cutoff* advances the endpoint's epoch and records the reason. From then on,
 //! sending and the history treat the rows of the earlier epoch as exhausted. A sweep moves those
-//! rows to `ended` later.
+//! rows to `ended` later. Deliveries that are [unexpanded](super::fan_outs) are cut off too, and
+//! the cutoff is kept until they have had their rows and been swept.
 
 use tidings_engine::{EndpointSerial, ErrorCode, OrganizationSerial, Partitions};
 
+use super::unexpanded::BacklogScope;
 use crate::{
     Result, Tx,
     sql::{IN_PARTITIONS, NOT_SYSTEM, ParamSets, params},
@@ -15,6 +17,18 @@ use crate::{
 /// A cutoff counts at most this many of the deliveries that it exhausts, since the write must stay
 /// small.
 pub const MAX_CUTOFF_COUNT: usize = 10_000;
+
+/// The condition that tiles may yet add rows of the epoch of a row of `cutoffs`.
+const AWAITS_EXPANSION: &str = "EXISTS (SELECT 1 FROM fan_outs
+     WHERE organization = cutoffs.organization AND first_sequence <= cutoffs.unexpanded_through)";
+
+/// Returns the condition that the sweep has work to do for a row of `cutoffs`.
+fn can_be_swept() -> String {
+    format!(
+        "(NOT {AWAITS_EXPANSION} OR EXISTS (SELECT 1 FROM waiting
+             WHERE endpoint = cutoffs.endpoint AND epoch = cutoffs.epoch))"
+    )
+}
 
 impl Tx {
     /// Exhausts the waiting deliveries of one endpoint, or with `None` of all the organization's
@@ -38,7 +52,10 @@ impl Tx {
         let cutoffs: Vec<(EndpointSerial, i64)> = self
             .query_all(sql, params![organization, endpoint, reason])
             .await?;
-        let exhausted = self.count_cut_off(&cutoffs).await?;
+        let with_rows = self.count_cut_off(&cutoffs).await?;
+        let unexpanded = self
+            .cut_off_unexpanded(organization, endpoint, reason)
+            .await?;
 
         // The endpoints are chosen by the cutoffs just written, and not by `waiting` again, since
         // another node may have ended an endpoint's last delivery in between.
@@ -51,7 +68,44 @@ impl Tx {
                    WHERE status = 'running' AND organization = ?1
                    AND endpoint = COALESCE(?2, endpoint)";
         self.execute(sql, params![organization, endpoint]).await?;
-        Ok(exhausted)
+        Ok((with_rows + unexpanded).min(MAX_CUTOFF_COUNT))
+    }
+
+    /// Records a cutoff for each of the endpoints that has unexpanded deliveries. Returns how many
+    /// those are, not counting those of `system.` types.
+    async fn cut_off_unexpanded(
+        &self,
+        organization: OrganizationSerial,
+        endpoint: Option<EndpointSerial>,
+        reason: ErrorCode,
+    ) -> Result<usize> {
+        let scope = match endpoint {
+            Some(endpoint) => BacklogScope::Endpoints(organization, endpoint..=endpoint),
+            None => BacklogScope::Organization(organization),
+        };
+        let backlogs = self.unexpanded_backlogs(scope).await?;
+
+        let sql =
+            "INSERT INTO cutoffs (endpoint, epoch, organization, error_code, unexpanded_through)
+                   VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (endpoint, epoch)
+                   DO UPDATE SET unexpanded_through = excluded.unexpanded_through";
+        let mut rows = Vec::new();
+        let mut count = 0;
+        for (endpoint, backlog) in &backlogs {
+            rows.push(
+                params![
+                    *endpoint,
+                    backlog.epoch,
+                    organization,
+                    reason,
+                    backlog.last_tile
+                ]
+                .to_vec(),
+            );
+            count += backlog.count - backlog.system_count;
+        }
+        self.execute_each(sql, rows).await?;
+        Ok(count)
     }
 
     /// Counts the deliveries that the cutoffs exhaust. Each cutoff is an endpoint and an epoch.
@@ -76,7 +130,10 @@ impl Tx {
     /// Moves up to `limit` deliveries that were cut off into `ended`. Returns whether there was
     /// anything to do.
     pub async fn sweep_cutoff(&self, partitions: Partitions, limit: usize) -> Result<bool> {
-        let sql = format!("SELECT endpoint FROM cutoffs WHERE {IN_PARTITIONS} LIMIT 1");
+        let sql = format!(
+            "SELECT endpoint FROM cutoffs WHERE {IN_PARTITIONS} AND {} LIMIT 1",
+            can_be_swept()
+        );
         match self.query_optional(&sql, params![partitions]).await? {
             Some(endpoint) => self.sweep_endpoint_cutoff(endpoint, limit).await,
             None => Ok(false),
@@ -89,8 +146,11 @@ impl Tx {
         endpoint: EndpointSerial,
         limit: usize,
     ) -> Result<bool> {
-        let sql = "SELECT epoch FROM cutoffs WHERE endpoint = ?1 LIMIT 1";
-        let Some(epoch) = self.query_optional::<i64>(sql, params![endpoint]).await? else {
+        let sql = format!(
+            "SELECT epoch FROM cutoffs WHERE endpoint = ?1 AND {} LIMIT 1",
+            can_be_swept()
+        );
+        let Some(epoch) = self.query_optional::<i64>(&sql, params![endpoint]).await? else {
             return Ok(false);
         };
 
@@ -105,8 +165,10 @@ impl Tx {
 
         let is_finished = sequences.len() < limit;
         if is_finished {
-            let sql = "DELETE FROM cutoffs WHERE endpoint = ?1 AND epoch = ?2";
-            self.execute(sql, params![endpoint, epoch]).await?;
+            let sql = format!(
+                "DELETE FROM cutoffs WHERE endpoint = ?1 AND epoch = ?2 AND NOT {AWAITS_EXPANSION}"
+            );
+            self.execute(&sql, params![endpoint, epoch]).await?;
         }
         Ok(true)
     }

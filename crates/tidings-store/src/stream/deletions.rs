@@ -6,6 +6,7 @@
 
 use tidings_engine::Partitions;
 
+use super::events::{STORED_EVENT_BYTES, removal_rows};
 use crate::{
     Result, Tx,
     sql::{IN_PARTITIONS, params},
@@ -45,6 +46,7 @@ const ENDPOINT_TABLES: &[OwnedTable] = &[
 /// The tables with an organization's rows. The search index is not listed, because it drops the
 /// events that are gone by itself.
 const ORGANIZATION_TABLES: &[OwnedTable] = &[
+    OwnedTable::new("fan_outs", "organization", "first_sequence"),
     OwnedTable::new("events", "organization", "sequence"),
     OwnedTable::new("resources", "organization", "id"),
     OwnedTable::new("idempotency_keys", "organization", "name"),
@@ -75,6 +77,10 @@ impl Tx {
             None => (organization, ORGANIZATION_TABLES),
         };
         for OwnedTable { name, owner, key } in tables {
+            let limit = match *name {
+                "events" => self.events_in_slice(organization, limit).await?,
+                _ => limit,
+            };
             let sql = format!(
                 "DELETE FROM {name} WHERE {owner} = ?1 AND {key} <= (SELECT MAX({key}) FROM
                  (SELECT {key} FROM {name} WHERE {owner} = ?1 ORDER BY {key} LIMIT ?2) AS slice)"
@@ -88,5 +94,22 @@ impl Tx {
         let sql = "DELETE FROM erasures WHERE serial = ?1";
         self.execute(sql, params![erasure_serial]).await?;
         Ok(true)
+    }
+
+    /// Returns how many of an organization's oldest events are as much work to remove as `rows`
+    /// small rows.
+    async fn events_in_slice(&self, organization: i64, rows: usize) -> Result<usize> {
+        let sql = format!(
+            "SELECT {STORED_EVENT_BYTES} FROM events WHERE organization = ?1
+             ORDER BY sequence LIMIT ?2"
+        );
+        let sizes: Vec<usize> = self.query_all(&sql, params![organization, rows]).await?;
+
+        let mut total = 0;
+        let last_that_fits = sizes.into_iter().position(|bytes| {
+            total += removal_rows(bytes);
+            total >= rows
+        });
+        Ok(last_that_fits.map_or(rows, |index| index + 1))
     }
 }

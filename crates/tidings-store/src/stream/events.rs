@@ -10,50 +10,158 @@ use serde::{Deserialize, Serialize};
 use tidings_core::{Data, EventTime, JsonText, envelope, events::Extension};
 use tidings_engine::{OrganizationSerial, ResourceId, Time, routing::EventType};
 
+use super::compression::{CompressedData, decompress};
 use crate::{
-    Json, Record, Result, Tx, Visibility,
-    sql::{params, record},
+    Json, Result, Tx, Visibility,
+    column::Value,
+    sql::{FromRow, Param, Row, ToParam, params, placeholders},
 };
 
-/// SQL for the size of a row of `events`, apart from its short texts. It does not read the data.
-pub(crate) const EVENT_BYTES: &str =
+/// SQL for the size of an event once it has been read, apart from its short texts.
+pub(crate) const EVENT_BYTES: &str = "octet_length(context) + COALESCE(raw_length, octet_length(data), octet_length(binary_data), 0)";
+/// SQL for the size of a row of `events` on disk, apart from its short texts. It does not read the
+/// data.
+pub(super) const STORED_EVENT_BYTES: &str =
     "octet_length(context) + COALESCE(octet_length(data), octet_length(binary_data), 0)";
+
+/// Removing a stored event of this size is about as much work as removing so many small rows.
+pub(super) fn removal_rows(stored_bytes: usize) -> usize {
+    2 + stored_bytes / 4096
+}
 
 /// Roughly the memory that one entry of a map takes, apart from its texts.
 const MAP_ENTRY_BYTES: usize = 100;
 
-record! {
-    pub struct Event in "events" {
-        pub organization: OrganizationSerial,
-        pub sequence: i64,
-        /// When the event was accepted. This never decreases along a stream, once the stream's
-        /// [`TimeCorrections`](crate::TimeCorrections) are applied.
-        pub accepted_at: Time,
-        /// How many deliveries the event made. The publisher of a duplicate is told this number
-        /// too.
-        pub deliveries: u32,
-        pub id: String,
-        pub source: String,
-        pub event_type: EventType,
-        pub time: EventTime,
-        pub subject: Option<String>,
-        pub resource_id: Option<ResourceId>,
-        pub context: Json<EventContext>,
-        /// The bytes that were published: JSON, or text as a JSON string.
-        pub data: Option<JsonText>,
-        /// The bytes that were published, if they were binary. The event then has no `data`.
-        pub binary_data: Option<Arc<[u8]>>,
-        /// Whether the event goes into the audit log.
-        pub audited: bool,
-        /// Whether the event goes into inboxes.
-        pub notifies: bool,
-        /// A digest of the signed message that brought the event to a source. It is `None` for any
-        /// other event, and for events that were stored before format version 4.
-        pub message: Option<Vec<u8>>,
+#[derive(Clone, Debug)]
+pub struct Event {
+    pub organization: OrganizationSerial,
+    pub sequence: i64,
+    /// When the event was accepted. This never decreases along a stream, once the stream's
+    /// [`TimeCorrections`](crate::TimeCorrections) are applied.
+    pub accepted_at: Time,
+    /// How many deliveries the event made. The publisher of a duplicate is told this number
+    /// too.
+    pub deliveries: u32,
+    pub id: String,
+    pub source: String,
+    pub event_type: EventType,
+    pub time: EventTime,
+    pub subject: Option<String>,
+    pub resource_id: Option<ResourceId>,
+    pub context: Json<EventContext>,
+    /// The bytes that were published: JSON, or text as a JSON string.
+    pub data: Option<JsonText>,
+    /// The bytes that were published, if they were binary. The event then has no `data`.
+    pub binary_data: Option<Arc<[u8]>>,
+    /// Whether the event goes into the audit log.
+    pub audited: bool,
+    /// Whether the event goes into inboxes.
+    pub notifies: bool,
+    /// A digest of the signed message that brought the event to a source. It is `None` for any
+    /// other event, and for events that were stored before format version 4.
+    pub message: Option<Vec<u8>>,
+}
+
+/// The columns of an event, in the order of [`Event::to_row`] and of its [`FromRow`].
+const COLUMNS: &[&str] = &[
+    "organization",
+    "sequence",
+    "accepted_at",
+    "deliveries",
+    "id",
+    "source",
+    "event_type",
+    "time",
+    "subject",
+    "resource_id",
+    "context",
+    "audited",
+    "notifies",
+    "message",
+    "raw_length",
+    "data",
+    "binary_data",
+];
+
+impl FromRow for Event {
+    fn from_row(row: &mut Row) -> Result<Self> {
+        let mut event = Self {
+            organization: row.take()?,
+            sequence: row.take()?,
+            accepted_at: row.take()?,
+            deliveries: row.take()?,
+            id: row.take()?,
+            source: row.take()?,
+            event_type: row.take()?,
+            time: row.take()?,
+            subject: row.take()?,
+            resource_id: row.take()?,
+            context: row.take()?,
+            audited: row.take()?,
+            notifies: row.take()?,
+            message: row.take()?,
+            data: None,
+            binary_data: None,
+        };
+
+        let raw_length = row.take()?;
+        if let Some(stored) = row.take()? {
+            let json = Row::new(vec![Value::Blob(decompress(stored, raw_length)?)]).take()?;
+            event.data = Some(json);
+        }
+        if let Some(stored) = row.take()? {
+            event.binary_data = Some(decompress(stored, raw_length)?.into());
+        }
+        row.note_decompressed(raw_length.unwrap_or(0));
+        Ok(event)
     }
 }
 
 impl Event {
+    /// Returns the columns for a `SELECT`, each qualified by the table's name.
+    pub(crate) fn select_list() -> String {
+        let qualified: Vec<_> = COLUMNS
+            .iter()
+            .map(|column| format!("events.{column}"))
+            .collect();
+        qualified.join(", ")
+    }
+
+    /// Returns an `INSERT` whose parameters are [`Event::to_row`].
+    pub(super) fn insert_sql() -> String {
+        let values = placeholders(COLUMNS.len());
+        format!(
+            "INSERT INTO events ({}) VALUES ({values})",
+            COLUMNS.join(", ")
+        )
+    }
+
+    pub(super) fn to_row<'a>(&'a self, compressed: Option<&'a CompressedData>) -> Vec<Param<'a>> {
+        let stored_form = |raw: Param<'a>| match (raw, compressed) {
+            (Param::Blob(_), Some(compressed)) => compressed.bytes.to_param(),
+            (raw, _) => raw,
+        };
+        vec![
+            self.organization.to_param(),
+            self.sequence.to_param(),
+            self.accepted_at.to_param(),
+            self.deliveries.to_param(),
+            self.id.to_param(),
+            self.source.to_param(),
+            self.event_type.to_param(),
+            self.time.to_param(),
+            self.subject.to_param(),
+            self.resource_id.to_param(),
+            self.context.to_param(),
+            self.audited.to_param(),
+            self.notifies.to_param(),
+            self.message.to_param(),
+            compressed.map_or(Param::Null, |data| data.raw_length.to_param()),
+            stored_form(self.data.to_param()),
+            stored_form(self.binary_data.to_param()),
+        ]
+    }
+
     /// Returns the event's data, whether it is JSON or binary.
     pub fn any_data(&self) -> Option<Data> {
         match &self.data {

@@ -11,13 +11,16 @@ use tidings_engine::{EndpointSerial, scheduler::Gap};
 use super::EVENT_BYTES;
 use crate::{
     AppendedEvent, Delivery, Event, NewDelivery, Record, Result, Tx,
-    sql::{join_queries, params},
+    sql::{Param, ParamSets, join_queries, params},
 };
 
 /// One read takes about this many events at most, shared equally among its gaps.
 const MAX_EVENTS: usize = 2048;
 /// A read takes no further event once it has this many bytes.
 const MAX_BYTES: usize = 2 << 20;
+/// A gap with more deliveries than this is *wide*. Its deliveries are left for the lanes to read,
+/// since few of them would fit in memory.
+const MAX_DELIVERIES: usize = 8192;
 /// The size that is assumed for an event or a delivery, apart from its texts.
 const ROW_BYTES: usize = 256;
 
@@ -27,6 +30,15 @@ pub struct MissedEvents {
     pub through: i64,
     /// The events that made deliveries, each with those of its deliveries that are still waiting.
     pub events: Vec<AppendedEvent>,
+    /// The endpoints with deliveries in a gap that has too many to read. It then has no `events`.
+    pub endpoints_to_refill: Vec<EndpointSerial>,
+}
+
+/// How much of a gap one read covers.
+struct Extent {
+    /// The last sequence.
+    end: i64,
+    is_wide: bool,
 }
 
 impl MissedEvents {
@@ -35,10 +47,15 @@ impl MissedEvents {
             .into_iter()
             .map(|event| AppendedEvent {
                 event: Arc::new(event),
+                compressed_data: None,
                 deliveries: Vec::new(),
             })
             .collect();
-        Self { through, events }
+        Self {
+            through,
+            events,
+            endpoints_to_refill: Vec::new(),
+        }
     }
 
     /// Adds a delivery to its event, if that event was read.
@@ -54,6 +71,27 @@ impl MissedEvents {
     }
 }
 
+/// The parameters of a statement that runs for each endpoint of several gaps.
+#[derive(Default)]
+struct EndpointRanges {
+    params: ParamSets<'static>,
+    /// The gap that each set of parameters belongs to.
+    gap_indexes: Vec<usize>,
+}
+
+impl EndpointRanges {
+    fn add(&mut self, gap_index: usize, endpoints: &[EndpointSerial], after: i64, end: i64) {
+        if end == after {
+            return;
+        }
+        for endpoint in endpoints {
+            self.params
+                .push([endpoint.0, after, end].map(Param::Integer).to_vec());
+            self.gap_indexes.push(gap_index);
+        }
+    }
+}
+
 impl Tx {
     /// Reads each gap, which comes with its organization's endpoints. The read is limited in size,
     /// so the later gaps may get no events.
@@ -63,19 +101,18 @@ impl Tx {
     ) -> Result<Vec<MissedEvents>> {
         const IN_RANGE: &str = "sequence > ?2 AND sequence <= ?3";
 
-        let ends = self.gap_ends_within_limits(gaps).await?;
+        let extents = self.extents_within_limits(gaps).await?;
 
         let mut event_ranges = Vec::new();
-        let mut delivery_ranges = Vec::new();
-        // This has the index of the gap that each of `delivery_ranges` belongs to.
-        let mut gap_indexes = Vec::new();
-        for (gap_index, ((gap, endpoints), end)) in gaps.iter().zip(&ends).enumerate() {
-            event_ranges.push(params![gap.organization, gap.after, *end].to_vec());
-            if *end > gap.after {
-                for endpoint in endpoints {
-                    delivery_ranges.push(params![*endpoint, gap.after, *end].to_vec());
-                    gap_indexes.push(gap_index);
-                }
+        let mut narrow = EndpointRanges::default();
+        let mut wide = EndpointRanges::default();
+        for (gap_index, ((gap, endpoints), extent)) in gaps.iter().zip(&extents).enumerate() {
+            if extent.is_wide {
+                event_ranges.push(params![gap.organization, gap.after, gap.after].to_vec());
+                wide.add(gap_index, endpoints, gap.after, extent.end);
+            } else {
+                event_ranges.push(params![gap.organization, gap.after, extent.end].to_vec());
+                narrow.add(gap_index, endpoints, gap.after, extent.end);
             }
         }
 
@@ -90,32 +127,42 @@ impl Tx {
         );
         let (events_by_gap, deliveries_by_endpoint) = join_queries(
             self.query_all_each::<Event>(&events_sql, event_ranges),
-            self.query_all_each::<(Delivery, i64)>(&deliveries_sql, delivery_ranges),
+            self.query_all_each::<(Delivery, i64)>(&deliveries_sql, narrow.params),
         )
         .await?;
+        let sql =
+            format!("SELECT endpoint FROM waiting WHERE endpoint = ?1 AND {IN_RANGE} LIMIT 1");
+        let to_refill: Vec<Option<EndpointSerial>> =
+            self.query_optional_each(&sql, wide.params).await?;
 
         let mut missed: Vec<_> = events_by_gap
             .into_iter()
-            .zip(ends)
-            .map(|(events, end)| MissedEvents::without_deliveries(events, end))
+            .zip(extents)
+            .map(|(events, extent)| MissedEvents::without_deliveries(events, extent.end))
             .collect();
-        for (deliveries, gap_index) in deliveries_by_endpoint.into_iter().zip(gap_indexes) {
+        for (deliveries, gap_index) in deliveries_by_endpoint.into_iter().zip(narrow.gap_indexes) {
             for (delivery, epoch) in deliveries {
                 missed[gap_index].add_delivery(delivery, epoch);
             }
         }
+        for (endpoint, gap_index) in to_refill.into_iter().zip(wide.gap_indexes) {
+            missed[gap_index].endpoints_to_refill.extend(endpoint);
+        }
         Ok(missed)
     }
 
-    /// Returns the last sequence to read of each gap, so that the read stays within [`MAX_EVENTS`]
-    /// and [`MAX_BYTES`].
-    async fn gap_ends_within_limits(
+    /// Decides how much to read of each gap, so that the read stays within [`MAX_EVENTS`] and
+    /// [`MAX_BYTES`], and does not pass a stream's watermark.
+    async fn extents_within_limits(
         &self,
         gaps: &[(Gap, Vec<EndpointSerial>)],
-    ) -> Result<Vec<i64>> {
+    ) -> Result<Vec<Extent>> {
         let sql = format!(
             "SELECT sequence, deliveries, {EVENT_BYTES} FROM events
-             WHERE organization = ?1 AND sequence > ?2 ORDER BY sequence LIMIT ?3"
+             WHERE organization = ?1 AND sequence > ?2
+             AND sequence <= (SELECT COALESCE(expanded_through, sequence) FROM streams
+                              WHERE organization = ?1)
+             ORDER BY sequence LIMIT ?3"
         );
         let events_per_gap = MAX_EVENTS.div_ceil(gaps.len().max(1));
         let sets = gaps
@@ -124,12 +171,23 @@ impl Tx {
             .collect();
         let sizes_by_gap: Vec<Vec<(i64, usize, usize)>> = self.query_all_each(&sql, sets).await?;
 
-        let mut ends = Vec::new();
+        let mut extents = Vec::new();
         let mut total_bytes = 0;
         for (sizes, (gap, _)) in sizes_by_gap.into_iter().zip(gaps) {
-            if sizes.is_empty() {
+            let Some(&(last_sequence, ..)) = sizes.last() else {
                 // The gap's events have expired, or their organization is deleted.
-                ends.push(gap.head);
+                extents.push(Extent {
+                    end: gap.head,
+                    is_wide: false,
+                });
+                continue;
+            };
+            let total_deliveries: usize = sizes.iter().map(|(_, deliveries, _)| deliveries).sum();
+            if total_deliveries > MAX_DELIVERIES {
+                extents.push(Extent {
+                    end: last_sequence,
+                    is_wide: true,
+                });
                 continue;
             }
 
@@ -141,8 +199,11 @@ impl Tx {
                 end = sequence;
                 total_bytes += event_bytes + (1 + deliveries) * ROW_BYTES;
             }
-            ends.push(end);
+            extents.push(Extent {
+                end,
+                is_wide: false,
+            });
         }
-        Ok(ends)
+        Ok(extents)
     }
 }

@@ -12,6 +12,7 @@ use tidings_engine::{
     scheduler::RetryAfter,
 };
 
+use super::unexpanded::{BacklogScope, UnexpandedBacklog, UnexpandedBacklogs};
 use crate::{
     Endpoint, Outcome, Result, Stored, Tx,
     sql::{FromRow, IN_PARTITIONS, Row, params, single_param_sets},
@@ -50,6 +51,14 @@ pub struct EndpointCondition {
 pub struct Backlog {
     pub waiting: usize,
     pub oldest_waiting_at: Option<Time>,
+}
+
+impl Backlog {
+    fn add_unexpanded(&mut self, unexpanded: &UnexpandedBacklog, max_count: u32) {
+        self.waiting = (self.waiting + unexpanded.count).min(max_count as usize);
+        let oldest_at = self.oldest_waiting_at.unwrap_or(unexpanded.oldest_at);
+        self.oldest_waiting_at = Some(oldest_at.min(unexpanded.oldest_at));
+    }
 }
 
 impl FromRow for Backlog {
@@ -173,15 +182,48 @@ impl Tx {
             .collect();
         let backlogs = self.query_optional_each::<Backlog>(sql, sets).await?;
 
-        let conditions = healths
-            .into_iter()
-            .zip(backlogs)
-            .map(|(health, backlog)| EndpointCondition {
+        let unexpanded = self.unexpanded_backlogs_of(endpoints).await?;
+
+        let mut conditions = Vec::new();
+        for ((endpoint, health), backlog) in endpoints.iter().zip(healths).zip(backlogs) {
+            let mut backlog = backlog.unwrap_or_default();
+            if let Some(unexpanded) = unexpanded.get(&endpoint.serial()) {
+                backlog.add_unexpanded(unexpanded, max_count);
+            }
+            conditions.push(EndpointCondition {
                 health: health.unwrap_or_default(),
-                backlog: backlog.unwrap_or_default(),
-            })
-            .collect();
+                backlog,
+            });
+        }
         Ok(conditions)
+    }
+
+    /// The endpoints may be of several organizations. The result may have other endpoints too.
+    async fn unexpanded_backlogs_of(
+        &self,
+        endpoints: &[Stored<Endpoint>],
+    ) -> Result<UnexpandedBacklogs> {
+        let mut by_organization = BTreeMap::<_, BTreeSet<_>>::new();
+        for endpoint in endpoints {
+            by_organization
+                .entry(endpoint.organization)
+                .or_default()
+                .insert(endpoint.serial());
+        }
+        let organizations: Vec<_> = by_organization.keys().copied().collect();
+        let streams = self.streams(&organizations).await?;
+
+        let mut backlogs = UnexpandedBacklogs::new();
+        for stream in streams.into_iter().flatten() {
+            let serials = &by_organization[&stream.organization];
+            if stream.expanded_through.is_some()
+                && let (Some(&first), Some(&last)) = (serials.first(), serials.last())
+            {
+                let scope = BacklogScope::Endpoints(stream.organization, first..=last);
+                backlogs.extend(self.unexpanded_backlogs(scope).await?);
+            }
+        }
+        Ok(backlogs)
     }
 
     /// Returns the backlog of all endpoints together, counted up to `max_count`.
@@ -195,7 +237,16 @@ impl Tx {
                          WHERE endpoint = serial AND waiting.epoch = endpoints.epoch
                          LIMIT ?1) AS counted";
         let backlog = self.query_optional(sql, params![max_count]).await?;
-        Ok(backlog.unwrap_or_default())
+
+        let mut backlog: Backlog = backlog.unwrap_or_default();
+        for unexpanded in self
+            .unexpanded_backlogs(BacklogScope::Installation)
+            .await?
+            .values()
+        {
+            backlog.add_unexpanded(unexpanded, max_count);
+        }
+        Ok(backlog)
     }
 
     /// Returns up to `limit` endpoints whose health says that they should be deactivated by `now`.

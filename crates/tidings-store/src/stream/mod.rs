@@ -6,7 +6,8 @@
 //! A delivery is a row of `waiting` until it ends, and a row of `ended` after that. Both tables
 //! have the same key: the delivery's endpoint and its event's sequence. A delivery that ends
 //! without a success is *exhausted*. No row is ever marked as in flight, so there is nothing to
-//! repair after a crash.
+//! repair after a crash. The deliveries of a [large fan-out](fan_outs) get their rows only after
+//! their events have been accepted.
 //!
 //! Organizations are divided into *partitions*, and each partition is held by one node. Any node
 //! adds deliveries, but only the holder of their partition records, requeues or sweeps them. The
@@ -19,11 +20,13 @@ mod activity;
 mod append;
 mod backlogs;
 mod clock;
+mod compression;
 mod cutoffs;
 mod deletions;
 mod earlier_urls;
 mod events;
 mod failures;
+mod fan_outs;
 mod gaps;
 mod health;
 mod history;
@@ -39,6 +42,7 @@ mod tallies;
 mod test_sends;
 mod time_corrections;
 mod time_lookup;
+mod unexpanded;
 mod wait_corrections;
 mod waiting;
 
@@ -46,11 +50,16 @@ pub use activity::{ActivityBucket, ActivityCounts, BucketWidth};
 pub use append::{AppendedEvent, Receipt, Stream};
 pub use backlogs::{Ranking, Trouble};
 pub use clock::ClockMark;
+pub use compression::CompressedData;
+pub(crate) use compression::decompress;
 pub use cutoffs::MAX_CUTOFF_COUNT;
 pub use earlier_urls::UrlHistory;
 pub(crate) use events::EVENT_BYTES;
 pub use events::{CloudAttributes, Event, EventContext};
 pub use failures::Failure;
+pub use fan_outs::{
+    EventBits, Expansion, FanOut, FanOutShare, RecipientRun, TILE_ENDPOINTS, TILE_EVENTS,
+};
 pub use gaps::MissedEvents;
 pub use health::{Backlog, EndpointCondition};
 pub use history::{DeliveryFilter, DeliveryRecord};
@@ -59,7 +68,7 @@ pub use replay_counts::{Counted, ReplayScope};
 pub use replay_results::ReplayResults;
 pub use replays::{Replay, RoutingFields};
 pub use requeue::Requeue;
-pub use retention::{DeliveryRange, ExpiredBatch};
+pub use retention::{DeliveryRange, ExpiredBatch, ExpiredEvent};
 pub use retries::{RetryRequest, RetrySlice, ScheduledRetries};
 pub use tallies::Tally;
 pub use time_corrections::TimeCorrections;

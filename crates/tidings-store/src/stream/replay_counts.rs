@@ -47,8 +47,16 @@ impl FromRow for Counted {
 impl Tx {
     pub async fn count_waiting(&self, scope: &ReplayScope, limit: usize) -> Result<Counted> {
         let condition = "epoch + 0 = ?7 AND NOT extra";
-        self.count_in_scope("waiting", condition, scope, limit)
-            .await
+        let mut counted = self
+            .count_in_scope("waiting", condition, scope, limit)
+            .await?;
+
+        let is_current = |epoch| epoch == scope.endpoint.epoch;
+        let unexpanded = self
+            .count_unexpanded(is_current, scope, limit - counted.count)
+            .await?;
+        counted.add(unexpanded);
+        Ok(counted)
     }
 
     /// Counts the exhausted deliveries, including those that were cut off and await the sweep.
@@ -64,12 +72,41 @@ impl Tx {
             .count_in_scope(table, condition, scope, limit - counted.count)
             .await?;
         counted.add(ended);
+
+        let is_cut_off = |epoch| epoch < scope.endpoint.epoch;
+        let unexpanded = self
+            .count_unexpanded(is_cut_off, scope, limit - counted.count)
+            .await?;
+        counted.add(unexpanded);
         Ok(counted)
     }
 
     pub async fn count_succeeded(&self, scope: &ReplayScope, limit: usize) -> Result<Counted> {
         let condition = "error_code IS NULL AND expired_event_id IS NULL";
         self.count_in_scope("ended", condition, scope, limit).await
+    }
+
+    async fn count_unexpanded(
+        &self,
+        is_wanted_epoch: impl Fn(i64) -> bool,
+        scope: &ReplayScope,
+        limit: usize,
+    ) -> Result<Counted> {
+        let sequences = *scope.sequences.start()..scope.sequences.end().saturating_add(1);
+        let mut unexpanded = self
+            .unexpanded_deliveries_to(&scope.endpoint, sequences)
+            .await?;
+        unexpanded.retain(|new| {
+            is_wanted_epoch(new.epoch)
+                && new.delivery.created_at > scope.horizon
+                && scope.visibility.allows(&new.delivery.event_type)
+        });
+        unexpanded.truncate(limit);
+
+        Ok(Counted {
+            count: unexpanded.len(),
+            first_sequence: unexpanded.first().map(|new| new.delivery.sequence),
+        })
     }
 
     /// A `condition` on `waiting` compares with the endpoint's epoch, which is `?7`.

@@ -13,7 +13,7 @@ use tidings_engine::{
 };
 
 use crate::{
-    Json, Page, PageRequest, Result, Stored, Tx, Visibility,
+    Endpoint, Json, Page, PageRequest, Result, Stored, Tx, Visibility,
     sql::{IN_PARTITIONS, params, record},
 };
 
@@ -217,14 +217,18 @@ impl Tx {
     /// ended.
     pub async fn sequences_with_delivery(
         &self,
-        endpoint: EndpointSerial,
+        endpoint: &Stored<Endpoint>,
         sequences: &RangeInclusive<i64>,
     ) -> Result<HashSet<i64>> {
         let sql = "SELECT sequence FROM ended WHERE endpoint = ?1 AND sequence BETWEEN ?2 AND ?3
                    UNION ALL
                    SELECT sequence FROM waiting WHERE endpoint = ?1 AND sequence BETWEEN ?2 AND ?3";
-        let params = params![endpoint, *sequences.start(), *sequences.end()];
-        let found: Vec<i64> = self.query_all(sql, params).await?;
+        let params = params![endpoint.serial, *sequences.start(), *sequences.end()];
+        let mut found: Vec<i64> = self.query_all(sql, params).await?;
+
+        let sequences = *sequences.start()..sequences.end() + 1;
+        let unexpanded = self.unexpanded_deliveries_to(endpoint, sequences).await?;
+        found.extend(unexpanded.iter().map(|new| new.delivery.sequence));
         Ok(HashSet::from_iter(found))
     }
 }

@@ -3,11 +3,14 @@
 //!
 //! Each stream expires from its own oldest event on, so no stream can hold up another. Each step
 //! can be repeated, so the work of a round that is interrupted is simply found again by the next.
-//! No event is removed before every reader has taken it.
+//! No event is removed before every reader has taken it, and its deliveries have been expanded.
 
 use tidings_engine::{EndpointSerial, OrganizationSerial, Partitions, Time};
 
-use super::time_corrections::corrected_time_sql;
+use super::{
+    events::{STORED_EVENT_BYTES, removal_rows},
+    time_corrections::corrected_time_sql,
+};
 use crate::{
     Result, Tx,
     sql::{IN_PARTITIONS, NOT_SYSTEM, ParamSets, params},
@@ -26,9 +29,9 @@ pub struct ExpiredBatch {
     pub delivery_ranges: Vec<DeliveryRange>,
     /// The last expired sequence of each stream, to pass to [`Tx::trim_inboxes`].
     pub last_sequences: Vec<(OrganizationSerial, i64)>,
-    /// The events' `position`, which is their table's primary key, to pass to [`Tx::remove_events`]
-    /// as the last step. They are sorted, so that each page of the table is written once.
-    pub event_positions: Vec<i64>,
+    /// The events, to pass to [`Tx::remove_events`] as the last step. They are sorted by position,
+    /// so that each page of the table is written once.
+    pub events: Vec<ExpiredEvent>,
 }
 
 /// One endpoint's deliveries in a range of sequences.
@@ -38,17 +41,49 @@ pub struct DeliveryRange {
     pub endpoint: EndpointSerial,
     first: i64,
     last: i64,
-    /// How many deliveries the range holds.
-    pub deliveries: usize,
+    /// How many rows the range's deliveries and their attempts have.
+    pub rows: usize,
     /// How many deliveries the whole batch will exhaust for the endpoint, not counting those of
     /// `system.` types. The endpoint's first range has this number, and its other ranges have 0.
     pub exhausted_count: usize,
 }
 
-struct ExpiredEvent {
+pub struct ExpiredEvent {
     /// The primary key of the event's row.
-    position: i64,
+    pub position: i64,
     sequence: i64,
+    /// The work of removing it, counted in small rows.
+    pub rows: usize,
+}
+
+/// Divides one endpoint's deliveries into ranges. Each delivery is its sequence, its count of
+/// attempts, and whether the expiry exhausts it.
+fn into_ranges(
+    organization: OrganizationSerial,
+    endpoint: EndpointSerial,
+    deliveries: &[(i64, usize, bool)],
+    max_rows: usize,
+) -> Vec<DeliveryRange> {
+    let mut ranges: Vec<DeliveryRange> = Vec::new();
+    for &(sequence, attempt_count, will_be_exhausted) in deliveries {
+        let rows = attempt_count.max(1);
+        match ranges.last_mut() {
+            Some(range) if range.rows < max_rows => {
+                range.last = sequence;
+                range.rows += rows;
+            }
+            _ => ranges.push(DeliveryRange {
+                organization,
+                endpoint,
+                first: sequence,
+                last: sequence,
+                rows,
+                exhausted_count: 0,
+            }),
+        }
+        ranges[0].exhausted_count += usize::from(will_be_exhausted);
+    }
+    ranges
 }
 
 impl Tx {
@@ -69,22 +104,29 @@ impl Tx {
     }
 
     /// Finds up to `max_events` events that were accepted at or before `horizon`, or returns `None`
-    /// if there are none. No range of their deliveries holds more than `max_deliveries`.
+    /// if there are none. No range of their deliveries has much more than `max_rows`.
     pub async fn expired_batch(
         &self,
         partitions: Partitions,
         horizon: Time,
         max_events: usize,
-        max_deliveries: usize,
+        max_rows: usize,
     ) -> Result<Option<ExpiredBatch>> {
         let organizations = self
             .organizations_with_rows_until("events", partitions, horizon)
             .await?;
         let reader_positions = self.slowest_positions(&organizations).await?;
 
+        let streams = self.streams(&organizations).await?;
+
         let mut batch = ExpiredBatch::default();
-        for (&organization, read_through) in organizations.iter().zip(reader_positions) {
-            let remaining = max_events - batch.event_positions.len();
+        for (stream, read_through) in streams.into_iter().zip(reader_positions) {
+            let Some(stream) = stream else {
+                continue;
+            };
+            let organization = stream.organization;
+            let read_through = read_through.min(stream.expanded_through.unwrap_or(i64::MAX));
+            let remaining = max_events - batch.events.len();
             if remaining == 0 {
                 break;
             }
@@ -96,20 +138,18 @@ impl Tx {
                 continue;
             };
             let ranges = self
-                .delivery_ranges(organization, first.sequence, last.sequence, max_deliveries)
+                .delivery_ranges(organization, first.sequence, last.sequence, max_rows)
                 .await?;
 
             batch.last_sequences.push((organization, last.sequence));
             batch.delivery_ranges.extend(ranges);
-            batch
-                .event_positions
-                .extend(events.iter().map(|event| event.position));
+            batch.events.extend(events);
         }
 
-        if batch.event_positions.is_empty() {
+        if batch.events.is_empty() {
             return Ok(None);
         }
-        batch.event_positions.sort_unstable();
+        batch.events.sort_unstable_by_key(|event| event.position);
         batch.last_sequences.sort_unstable();
         Ok(Some(batch))
     }
@@ -124,7 +164,8 @@ impl Tx {
         max_events: usize,
     ) -> Result<Vec<ExpiredEvent>> {
         let sql = format!(
-            "SELECT position, sequence, {} FROM events WHERE organization = ?1 AND sequence > ?2
+            "SELECT position, sequence, {}, {STORED_EVENT_BYTES} FROM events
+             WHERE organization = ?1 AND sequence > ?2
              ORDER BY sequence LIMIT ?3",
             corrected_time_sql("events")
         );
@@ -133,16 +174,20 @@ impl Tx {
         loop {
             let after = expired.last().map_or(0, |event| event.sequence);
             let limit = (expired.len() + FIRST_READ_EVENTS).min(max_events - expired.len());
-            let rows: Vec<(i64, i64, Time)> = self
+            let rows: Vec<(i64, i64, Time, usize)> = self
                 .query_all(&sql, params![organization, after, limit])
                 .await?;
             let is_end_of_stream = rows.len() < limit;
 
-            for (position, sequence, accepted_at) in rows {
+            for (position, sequence, accepted_at, bytes) in rows {
                 if accepted_at > horizon || sequence > read_through {
                     return Ok(expired);
                 }
-                expired.push(ExpiredEvent { position, sequence });
+                expired.push(ExpiredEvent {
+                    position,
+                    sequence,
+                    rows: removal_rows(bytes),
+                });
             }
             if is_end_of_stream || expired.len() == max_events {
                 return Ok(expired);
@@ -150,20 +195,21 @@ impl Tx {
         }
     }
 
-    /// Divides each endpoint's deliveries, from sequence `first` to `last`, into ranges of up to
-    /// `max_deliveries`.
+    /// Divides each endpoint's deliveries, from sequence `first` to `last`, into ranges of about
+    /// `max_rows`.
     async fn delivery_ranges(
         &self,
         organization: OrganizationSerial,
         first: i64,
         last: i64,
-        max_deliveries: usize,
+        max_rows: usize,
     ) -> Result<Vec<DeliveryRange>> {
-        // The second column says whether the delivery counts among those that the expiry exhausts.
+        // The third column says whether the delivery counts among those that the expiry exhausts.
         let sql = format!(
-            "SELECT sequence, FALSE FROM ended WHERE endpoint = ?1 AND sequence BETWEEN ?2 AND ?3
+            "SELECT sequence, attempt_count, FALSE FROM ended
+             WHERE endpoint = ?1 AND sequence BETWEEN ?2 AND ?3
              UNION ALL
-             SELECT sequence, NOT extra AND {NOT_SYSTEM}
+             SELECT sequence, attempt_count, NOT extra AND {NOT_SYSTEM}
                               AND epoch = (SELECT epoch FROM endpoints WHERE serial = ?1)
              FROM waiting WHERE endpoint = ?1 AND sequence BETWEEN ?2 AND ?3 ORDER BY sequence"
         );
@@ -175,25 +221,10 @@ impl Tx {
                 .iter()
                 .map(|endpoint| params![*endpoint, first, last].to_vec())
                 .collect();
-            let by_endpoint: Vec<Vec<(i64, bool)>> = self.query_all_each(&sql, sets).await?;
+            let by_endpoint = self.query_all_each(&sql, sets).await?;
 
             for (deliveries, &endpoint) in by_endpoint.iter().zip(endpoints) {
-                let exhausted_count = deliveries
-                    .iter()
-                    .filter(|(_, will_be_exhausted)| *will_be_exhausted)
-                    .count();
-                for (index, chunk) in deliveries.chunks(max_deliveries).enumerate() {
-                    let (first, _) = chunk[0];
-                    let (last, _) = chunk[chunk.len() - 1];
-                    ranges.push(DeliveryRange {
-                        organization,
-                        endpoint,
-                        first,
-                        last,
-                        deliveries: chunk.len(),
-                        exhausted_count: if index == 0 { exhausted_count } else { 0 },
-                    });
-                }
+                ranges.extend(into_ranges(organization, endpoint, deliveries, max_rows));
             }
         }
         Ok(ranges)

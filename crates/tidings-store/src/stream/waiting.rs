@@ -118,7 +118,10 @@ fn track_condition(track: Track) -> &'static str {
 impl Tx {
     /// Returns all that a node needs in order to start sending for some partitions.
     pub async fn inventory(&self, partitions: Partitions) -> Result<Inventory> {
-        let sql = format!("SELECT organization, sequence FROM streams WHERE {IN_PARTITIONS}");
+        let sql = format!(
+            "SELECT organization, COALESCE(expanded_through, sequence) FROM streams
+             WHERE {IN_PARTITIONS}"
+        );
         let heads = self.query_all(&sql, params![partitions]).await?;
 
         let mut backlogs = Vec::new();
@@ -244,6 +247,7 @@ impl Tx {
             self.scan_each(&SELECT_DELIVERY, sets, |index, mut row| {
                 bytes += row.estimated_bytes();
                 deliveries.push(row.take()?);
+                bytes += row.decompressed_bytes();
 
                 let is_full = bytes >= refill.max_bytes;
                 if is_full {

@@ -260,8 +260,8 @@ impl Harness {
                     .await;
             }
             self.write(async move |tx| {
-                tx.remove_events(&expiry.event_positions, horizon, &[])
-                    .await
+                let positions: Vec<_> = expiry.events.iter().map(|event| event.position).collect();
+                tx.remove_events(&positions, horizon, &[]).await
             })
             .await;
         }
@@ -347,6 +347,7 @@ fn event_with_delivery(endpoint: &Stored<Endpoint>, sequence: i64, at: Time) -> 
     };
 
     AppendedEvent {
+        compressed_data: None,
         event: Arc::new(event),
         deliveries: vec![NewDelivery {
             delivery,

@@ -88,8 +88,8 @@ async fn a_round_of_retention_that_is_overtaken_spares_newer_events() {
     harness.publish(1, 20).await;
     harness
         .write(async move |tx| {
-            tx.remove_events(&stale.event_positions, Time(10), &[])
-                .await
+            let positions: Vec<_> = stale.events.iter().map(|event| event.position).collect();
+            tx.remove_events(&positions, Time(10), &[]).await
         })
         .await;
 

@@ -58,6 +58,7 @@ pub(super) struct Node {
     pub metrics: Arc<Metrics>,
     pub wake_recovery: Arc<Notify>,
     pub wake_deactivation: Arc<Notify>,
+    pub wake_expansion: Arc<Notify>,
 }
 
 /// What a start has opened, from which all other handles are made.
@@ -94,7 +95,7 @@ impl Node {
         let cluster = Cluster::new(store.clone());
         let caches = Caches::new(cluster.clone());
         let catalog = CurrentCatalog::new(store.clone(), settings.clone(), &caches.catalog);
-        let directory = Arc::new(Directory::new(settings.clone()));
+        let directory = Directory::new(store.clone(), settings.clone());
         let long_reads = LongReads::new(store.clone());
         let live = Arc::new(LiveChannels::new(max_connections, stop.clone()));
         let unread = Arc::new(UnreadStreams::default());
@@ -102,8 +103,9 @@ impl Node {
         let metrics = Arc::new(Metrics::new()?);
         let wake_recovery = Arc::new(Notify::new());
         let wake_deactivation = Arc::new(Notify::new());
+        let wake_expansion = Arc::new(Notify::new());
         let (dispatcher, dispatcher_receiver) = Dispatcher::new();
-        let (committer, commit_queues) = Committer::new(directory.clone());
+        let (committer, commit_queues) = Committer::new(directory.clone(), settings.clone());
 
         let writer = EventWriter {
             clock: clock.clone(),
@@ -128,6 +130,7 @@ impl Node {
             metrics: metrics.clone(),
             wake_recovery: wake_recovery.clone(),
             wake_deactivation: wake_deactivation.clone(),
+            wake_expansion: wake_expansion.clone(),
         });
         let changes = Changes {
             store: store.clone(),
@@ -183,6 +186,7 @@ impl Node {
             metrics,
             wake_recovery,
             wake_deactivation,
+            wake_expansion,
         };
         let receivers = Receivers {
             dispatcher: dispatcher_receiver,

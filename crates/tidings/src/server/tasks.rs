@@ -8,6 +8,7 @@ use tidings_pipeline::{
     commit::CommitTask,
     dispatch::{Attempts, Driver, LaneReader},
     dispatch_handle::DispatchReceiver,
+    expansion::Expander,
     idle::IdleReaper,
     membership::Membership,
     recovery::Recovery,
@@ -52,6 +53,16 @@ impl Node {
             dispatcher: self.dispatcher.clone(),
             metrics: self.metrics.clone(),
             after_commit: self.after_commit.clone(),
+        }
+    }
+
+    pub fn expander(&self) -> Expander {
+        Expander {
+            store: self.store.clone(),
+            clock: self.clock.clone(),
+            cluster: self.cluster.clone(),
+            after_commit: self.after_commit.clone(),
+            wake: self.wake_expansion.clone(),
         }
     }
 
@@ -100,7 +111,7 @@ impl Node {
             dispatcher: self.dispatcher.clone(),
             after_commit: self.after_commit.clone(),
             wake: self.wake_recovery.clone(),
-            quotas: Default::default(),
+            slices: Default::default(),
         })
     }
 
@@ -122,6 +133,7 @@ impl Node {
             clock: self.clock.clone(),
             transport: self.transport.clone(),
             live: self.live.clone(),
+            directory: self.directory.clone(),
             dispatcher: self.dispatcher.clone(),
             caches: self.caches.clone(),
         }

@@ -4,6 +4,7 @@
 mod connecting;
 mod controls;
 mod copy;
+mod fan_outs;
 mod faults;
 mod moves;
 mod nodes;

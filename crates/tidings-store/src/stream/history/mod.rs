@@ -1,14 +1,18 @@
-//! An endpoint's delivery history: its waiting and ended deliveries, read as one list.
+//! An endpoint's delivery history: its unexpanded, waiting and ended deliveries, read as one list.
+
+mod unexpanded;
 
 use std::ops::Range;
 
 use tidings_engine::{
-    DeliveryId, DeliveryStatus, EndpointSerial, ErrorCode, Time, routing::EventType,
+    DeliveryId, DeliveryStatus, EndpointSerial, ErrorCode, OrganizationSerial, Time,
+    routing::EventType,
 };
 
 use crate::{
     Attempt, Delivery, Endpoint, Event, Page, PageRequest, Record, Result, Stored, Tx, Visibility,
-    sql::{FromRow, NOT_SYSTEM, Param, Row, params},
+    sql::{FromRow, NOT_SYSTEM, Param, Row, ToParam, params},
+    stream::unexpanded::BacklogScope,
 };
 
 /// Limits the attempts that are listed for one delivery, since resends can make any number.
@@ -55,21 +59,14 @@ pub struct DeliveryRecord {
     pub event: Option<Event>,
 }
 
-/// Reads a row of the statement that [`history_sql`] makes.
-impl FromRow for DeliveryRecord {
-    fn from_row(row: &mut Row) -> Result<Self> {
-        let off_schedule_attempts = row.take()?;
-        let mut delivery: Delivery = row.take()?;
-        let mut due_at: Option<Time> = row.take()?;
-        let cutoff_reason: Option<ErrorCode> = row.take()?;
-        let expired_event_id: Option<String> = row.take()?;
-        let event: Option<Event> = if row.next_is_null() || expired_event_id.is_some() {
-            None
-        } else {
-            Some(row.take()?)
-        };
-
-        // A delivery that was cut off is exhausted, although its row is still in `waiting`.
+impl DeliveryRecord {
+    /// Makes the record of a delivery, without its event. `due_at` is `None` if it has ended.
+    fn new(
+        mut delivery: Delivery,
+        mut due_at: Option<Time>,
+        cutoff_reason: Option<ErrorCode>,
+    ) -> Self {
+        // A delivery that was cut off is exhausted, although it has not been moved to `ended` yet.
         if cutoff_reason.is_some() {
             delivery.error_code = cutoff_reason;
             due_at = None;
@@ -88,18 +85,41 @@ impl FromRow for DeliveryRecord {
             DeliveryStatus::Failed => due_at,
             _ => None,
         };
+
+        Self {
+            delivery,
+            status,
+            next_retry_at,
+            off_schedule_attempts: 0,
+            event_id: String::new(),
+            event: None,
+        }
+    }
+}
+
+/// Reads a row of the statement that [`history_sql`] makes.
+impl FromRow for DeliveryRecord {
+    fn from_row(row: &mut Row) -> Result<Self> {
+        let off_schedule_attempts = row.take()?;
+        let delivery = row.take()?;
+        let due_at = row.take()?;
+        let cutoff_reason = row.take()?;
+        let expired_event_id: Option<String> = row.take()?;
+        let event: Option<Event> = if row.next_is_null() || expired_event_id.is_some() {
+            None
+        } else {
+            Some(row.take()?)
+        };
+
         let event_id = match &event {
             Some(event) => event.id.clone(),
             None => expired_event_id.unwrap_or_default(),
         };
-
         Ok(Self {
-            delivery,
-            status,
-            next_retry_at,
             off_schedule_attempts,
             event_id,
             event,
+            ..Self::new(delivery, due_at, cutoff_reason)
         })
     }
 }
@@ -158,6 +178,27 @@ fn history_sql(status: Option<DeliveryStatus>, ended_table: &str, event_columns:
     )
 }
 
+/// Returns the parameters of [`history_sql`] for a page, and for one row beyond it.
+fn history_params<'a>(
+    endpoint: &Stored<Endpoint>,
+    filter: &'a DeliveryFilter,
+    sequences: &Range<i64>,
+    page: PageRequest,
+) -> [Param<'a>; 10] {
+    [
+        Param::Integer(endpoint.serial),
+        Param::Integer(endpoint.epoch),
+        Param::Integer(sequences.start),
+        Param::Integer(sequences.end),
+        Param::Integer(filter.since.map_or(i64::MIN, |since| since.0)),
+        Param::Integer(filter.until.map_or(i64::MAX, |until| until.0)),
+        filter.event_type.to_param(),
+        Param::Integer(page.limit as i64 + 1),
+        Param::Integer(page.offset),
+        filter.visibility.param(),
+    ]
+}
+
 impl Tx {
     /// Returns a page of an endpoint's deliveries, newest first. The key of a page is the sequence.
     pub async fn deliveries(
@@ -207,13 +248,18 @@ impl Tx {
     }
 
     /// Returns one event's delivery to each of the endpoints that has one. Each endpoint is given
-    /// as its serial and its current epoch.
+    /// as its serial and its current epoch, and both they and the result are sorted by that serial.
     pub async fn deliveries_of_event(
         &self,
-        sequence: i64,
+        event: &Event,
         endpoints: &[(EndpointSerial, i64)],
         visibility: Visibility,
     ) -> Result<Vec<DeliveryRecord>> {
+        if !visibility.allows(&event.event_type) {
+            return Ok(Vec::new());
+        }
+
+        let sequence = event.sequence;
         let next_sequence = sequence + 1;
         let since = Time(i64::MIN);
         let until = Time(i64::MAX);
@@ -237,13 +283,27 @@ impl Tx {
         }
 
         let sql = history_sql(None, "ended", "NULL");
-        let records = self.query_optional_each(&sql, sets).await?;
-        Ok(records.into_iter().flatten().collect())
+        let with_rows = self.query_optional_each(&sql, sets).await?;
+
+        let mut records = self.unexpanded_records_of_event(event, endpoints).await?;
+        records.extend(with_rows.into_iter().flatten());
+        records.sort_by_key(|record| record.delivery.endpoint);
+        Ok(records)
     }
 
     /// Returns whether a delivery of a `system.` type is waiting for the endpoint. This may have to
     /// scan the whole backlog.
-    pub async fn has_system_waiting(&self, endpoint: EndpointSerial) -> Result<bool> {
+    pub async fn has_system_waiting(
+        &self,
+        organization: OrganizationSerial,
+        endpoint: EndpointSerial,
+    ) -> Result<bool> {
+        let scope = BacklogScope::Endpoints(organization, endpoint..=endpoint);
+        let unexpanded = self.unexpanded_backlogs(scope).await?;
+        if unexpanded.values().any(|backlog| backlog.system_count > 0) {
+            return Ok(true);
+        }
+
         let sql =
             format!("SELECT 1 FROM waiting WHERE endpoint = ?1 AND NOT ({NOT_SYSTEM}) LIMIT 1");
         let found: Option<i64> = self.query_optional(&sql, params![endpoint]).await?;
@@ -305,7 +365,8 @@ impl Tx {
         Ok(stop)
     }
 
-    async fn history_page(
+    /// Returns a page of those deliveries that have a row.
+    async fn page_of_rows(
         &self,
         endpoint: &Stored<Endpoint>,
         filter: &DeliveryFilter,
@@ -314,25 +375,28 @@ impl Tx {
     ) -> Result<Page<DeliveryRecord>> {
         let ended_table = self.ended_table(filter.status);
         let sql = history_sql(filter.status, ended_table, &Event::select_list());
-
-        let since = filter.since.unwrap_or(Time(i64::MIN));
-        let until = filter.until.unwrap_or(Time(i64::MAX));
-        let limit = page.limit + 1;
-        let params = params![
-            endpoint.serial,
-            endpoint.epoch,
-            sequences.start,
-            sequences.end,
-            since,
-            until,
-            filter.event_type,
-            limit,
-            page.offset,
-            filter.visibility
-        ];
+        let params = history_params(endpoint, filter, &sequences, page);
 
         let page_key = |record: &DeliveryRecord| record.delivery.sequence;
-        self.query_page(&sql, params, page, page_key).await
+        self.query_page(&sql, &params, page, page_key).await
+    }
+
+    /// Returns the sequences of a page of those deliveries that have a row, and perhaps one more.
+    async fn sequences_of_rows(
+        &self,
+        endpoint: &Stored<Endpoint>,
+        filter: &DeliveryFilter,
+        sequences: &Range<i64>,
+        page: PageRequest,
+    ) -> Result<Vec<i64>> {
+        let sql = history_sql(filter.status, self.ended_table(filter.status), "NULL");
+        let params = history_params(endpoint, filter, sequences, page);
+
+        let records: Vec<DeliveryRecord> = self.query_all(&sql, &params).await?;
+        Ok(records
+            .iter()
+            .map(|record| record.delivery.sequence)
+            .collect())
     }
 
     /// Returns how a statement for deliveries of this status should name `ended`.

@@ -1,0 +1,112 @@
+//! What one transaction adds to one stream.
+
+use std::{ops::RangeInclusive, sync::Arc};
+
+use tidings_engine::EndpointSerial;
+use tidings_events::accepted::Accepted;
+use tidings_store::{AppendedEvent, FanOut, Result, Stream, Tx};
+
+use super::{
+    fan_out::{self, MAX_DIRECT_DELIVERIES},
+    routing::Band,
+};
+use crate::directory::Snapshot;
+
+/// Consecutive events of one stream with their new deliveries, as they are handed to the
+/// dispatcher.
+pub(crate) struct Handover {
+    /// The settings of the stream's organization.
+    pub snapshot: Arc<Snapshot>,
+    pub sequences: RangeInclusive<i64>,
+    pub events: Vec<AppendedEvent>,
+    /// The endpoints that have further deliveries among the `sequences`, which are only in the store.
+    pub endpoints_to_refill: Vec<EndpointSerial>,
+    /// The stream has a fan-out to expand, so the dispatcher must not hear of these events yet.
+    pub is_beyond_watermark: bool,
+}
+
+pub(super) struct LockedStream {
+    /// The stream's row as the transaction found it.
+    pub stream: Stream,
+    pub snapshot: Arc<Snapshot>,
+    pub events: Vec<AppendedEvent>,
+    /// How many deliveries the `events` hold.
+    direct_deliveries: usize,
+    /// The deliveries for which there was no room among those.
+    tiles: Vec<FanOut>,
+}
+
+impl LockedStream {
+    pub fn new(stream: Stream, snapshot: Arc<Snapshot>) -> Self {
+        Self {
+            stream,
+            snapshot,
+            events: Vec::new(),
+            direct_deliveries: 0,
+            tiles: Vec::new(),
+        }
+    }
+
+    /// The last sequence that has been given out so far.
+    pub fn head(&self) -> i64 {
+        self.stream.sequence + self.events.len() as i64
+    }
+
+    /// The stream with the events that have been added so far.
+    pub fn current(&self) -> Stream {
+        Stream {
+            sequence: self.head(),
+            ..self.stream.clone()
+        }
+    }
+
+    /// Whether so many further deliveries would join tiles that are stored already.
+    pub fn would_add_to_tiles(&self, deliveries: usize) -> bool {
+        self.stream.expanded_through.is_some() && !self.has_room_for(deliveries)
+    }
+
+    fn has_room_for(&self, deliveries: usize) -> bool {
+        self.direct_deliveries + deliveries <= MAX_DIRECT_DELIVERIES
+    }
+
+    /// Makes the deliveries of the request whose events were added last. `accepted` has an entry for
+    /// each of its drafts.
+    pub fn add_deliveries(&mut self, bands: &[Band], accepted: &[Accepted]) {
+        let is_new: Vec<bool> = accepted
+            .iter()
+            .map(|accepted| !accepted.duplicate)
+            .collect();
+        let new = accepted.iter().filter(|accepted| !accepted.duplicate);
+        let first_new = self.events.len() - new.clone().count();
+        let deliveries = new.map(|accepted| accepted.deliveries as usize).sum();
+
+        let is_direct = self.has_room_for(deliveries);
+        for band in fan_out::by_band(bands, &is_new, &mut self.events[first_new..]) {
+            if is_direct {
+                band.add_deliveries();
+            } else {
+                self.tiles.extend(band.into_tiles());
+            }
+        }
+        if is_direct {
+            self.direct_deliveries += deliveries;
+        }
+    }
+
+    pub async fn write_tiles(&self, tx: &Tx) -> Result<()> {
+        let watermark = self.stream.expanded_through.unwrap_or(self.stream.sequence);
+        tx.add_fan_outs(&self.tiles, watermark).await
+    }
+
+    /// Returns `None` if no event was added.
+    pub fn into_handover(self) -> Option<Handover> {
+        let first_sequence = self.events.first()?.event.sequence;
+        Some(Handover {
+            sequences: first_sequence..=self.head(),
+            is_beyond_watermark: self.stream.expanded_through.is_some() || !self.tiles.is_empty(),
+            snapshot: self.snapshot,
+            events: self.events,
+            endpoints_to_refill: Vec::new(),
+        })
+    }
+}

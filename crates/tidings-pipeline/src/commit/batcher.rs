@@ -1,0 +1,91 @@
+//! When a group is due, and what goes into it.
+//!
+//! There is no timer for events: while one group is being flushed, the next one gathers. Outcomes
+//! ride along, and cause a commit of their own only when they are many or have waited long enough.
+
+use std::{sync::Arc, time::Duration};
+
+use tidings_store::{Outcome, Store};
+use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    group::{Group, outcome_rows},
+    queues::{OUTCOME_BATCH, Queues},
+};
+
+/// A group's requests make at most this many rows, unless one does so alone, and so do its
+/// outcomes. This bounds how long everyone else waits.
+pub(super) const GROUP_ROWS: usize = 1024;
+const MAX_OUTCOME_WAIT: Duration = Duration::from_millis(25);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
+
+/// Takes groups from one or both of the queues.
+pub(super) struct Batcher {
+    pub queues: Arc<Queues>,
+    pub store: Store,
+    pub takes_requests: bool,
+    pub takes_outcomes: bool,
+}
+
+impl Batcher {
+    /// Waits until there is reason to commit, or until `stop`. After a failed commit, outcomes alone
+    /// are no reason until a pause has passed.
+    pub async fn wait_until_due(&self, has_failed: bool, stop: &CancellationToken) {
+        let mut deadline = has_failed.then(|| Instant::now() + PAUSE_AFTER_FAILURE);
+        loop {
+            let (has_requests, outcome_rows) = {
+                let waiting = self.queues.waiting.lock();
+                (!waiting.requests.is_empty(), waiting.outcomes.rows())
+            };
+            if self.takes_requests && has_requests {
+                return;
+            }
+            if self.takes_outcomes && outcome_rows > 0 && !has_failed {
+                if outcome_rows >= OUTCOME_BATCH {
+                    return;
+                }
+                deadline.get_or_insert_with(|| Instant::now() + MAX_OUTCOME_WAIT);
+            }
+
+            tokio::select! {
+                biased;
+                () = self.queues.request_arrived.notified(), if self.takes_requests => {}
+                () = stop.cancelled() => return,
+                () = self.queues.outcomes_arrived.notified(), if self.takes_outcomes => {}
+                () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => return,
+            }
+        }
+    }
+
+    /// `outcomes` are those that the last commit could not write.
+    pub fn take_group(&self, mut outcomes: Vec<Outcome>) -> Group {
+        let recent_use = |organization| self.store.recent_use(organization);
+        let mut waiting = self.queues.waiting.lock();
+
+        let mut requests = Vec::new();
+        if self.takes_requests {
+            requests = waiting.requests.take(GROUP_ROWS, recent_use);
+        }
+
+        if self.takes_outcomes {
+            // A group takes more than a batch of outcomes only in proportion to its events, or when
+            // they have piled up behind a slow disk.
+            let request_rows: usize = requests.iter().map(|request| request.rows).sum();
+            let usual = OUTCOME_BATCH + 2 * request_rows;
+            let has_piled_up = waiting.outcomes.rows() > 2 * usual;
+            let limit = if has_piled_up {
+                GROUP_ROWS
+            } else {
+                usual.min(GROUP_ROWS)
+            };
+
+            let room = limit.saturating_sub(outcomes.iter().map(outcome_rows).sum());
+            if room > 0 {
+                let taken = waiting.outcomes.take(room, recent_use);
+                outcomes.extend(taken.into_iter().map(|queued| queued.outcome));
+            }
+        }
+        Group { requests, outcomes }
+    }
+}

@@ -1,0 +1,174 @@
+//! A publisher's side of a commit: routing its events, queueing them, and waiting for the answer.
+
+use std::{sync::Arc, time::Duration};
+
+use tidings_engine::OrganizationSerial;
+use tidings_events::{
+    accepted::Accepted,
+    error::{Error, Result},
+    publication::ParsedPublication,
+};
+use tidings_store::Outcome;
+use tokio::{
+    sync::oneshot,
+    time::{Instant, sleep},
+};
+
+use super::{
+    batcher::GROUP_ROWS,
+    group::{Publication, Reply, Request},
+    queues::{CommitQueues, Queues},
+};
+use crate::{
+    append::{Batch, Postponement},
+    blocking::run_blocking_for,
+    directory::Directory,
+    quota::{MAX_WAIT, Quota},
+    settings::CurrentSettings,
+};
+
+/// How often a request tries again while its organization's fan-outs are being expanded.
+const FAN_OUT_RETRY_INTERVAL: Duration = Duration::from_millis(250);
+
+/// The handle by which events and outcomes are queued for a commit.
+pub struct Committer {
+    queues: Arc<Queues>,
+    directory: Arc<Directory>,
+    settings: CurrentSettings,
+    /// Bounds the queue of requests, in rows. An organization has at most one group being written
+    /// and one in line.
+    backlog: Quota,
+}
+
+impl Committer {
+    pub fn new(directory: Arc<Directory>, settings: CurrentSettings) -> (Self, CommitQueues) {
+        let queues = Arc::<Queues>::default();
+        let committer = Self {
+            queues: queues.clone(),
+            directory,
+            settings,
+            backlog: Quota::new(
+                "events waiting to be stored",
+                2 * GROUP_ROWS,
+                1024 * GROUP_ROWS,
+            ),
+        };
+        (committer, CommitQueues(queues))
+    }
+
+    /// Returns when the events are on disk.
+    pub async fn publish(
+        &self,
+        organization: OrganizationSerial,
+        parsed: ParsedPublication,
+    ) -> Result<Vec<Accepted>> {
+        let mut publication = self.prepare(organization, parsed).await?;
+
+        let deadline = Instant::now() + MAX_WAIT;
+        loop {
+            let postponement;
+            (publication, postponement) =
+                match self.submit(organization, publication, deadline).await? {
+                    Reply::Answered(result) => return result,
+                    Reply::Postponed(publication, postponement) => (publication, postponement),
+                };
+
+            let waits_for_fan_outs = matches!(postponement, Postponement::TooManyFanOuts);
+            if Instant::now() >= deadline {
+                return Err(Error::OrganizationOverQuota(if waits_for_fan_outs {
+                    "deliveries waiting to be stored"
+                } else {
+                    "changes to its endpoints and resources for so large a request"
+                }));
+            }
+            if waits_for_fan_outs {
+                sleep(FAN_OUT_RETRY_INTERVAL).await;
+            } else {
+                publication = self
+                    .reroute(organization, publication, postponement)
+                    .await?;
+            }
+        }
+    }
+
+    /// Queues an outcome. The dispatcher is told when it is on disk.
+    pub(crate) async fn record(&self, outcome: Outcome) {
+        if let Some(taken_rx) = self.queues.push_outcome(outcome) {
+            let _ = taken_rx.await;
+        }
+    }
+
+    /// Routes and compresses the events, on another thread if that may take long.
+    async fn prepare(
+        &self,
+        organization: OrganizationSerial,
+        parsed: ParsedPublication,
+    ) -> Result<Box<Publication>> {
+        let snapshot = self.directory.load(organization).await?;
+        let settings = self.settings.get();
+        let is_quick = Batch::is_quick(&snapshot, &parsed.drafts, parsed.body_bytes);
+
+        let prepare = move || {
+            Box::new(Publication {
+                batch: Batch::new(
+                    snapshot,
+                    parsed.drafts,
+                    parsed.body_bytes,
+                    &settings.event_defaults,
+                ),
+                is_batch: parsed.is_batch,
+                key: parsed.key,
+            })
+        };
+        if is_quick {
+            Ok(prepare())
+        } else {
+            run_blocking_for(organization, prepare).await
+        }
+    }
+
+    async fn reroute(
+        &self,
+        organization: OrganizationSerial,
+        mut publication: Box<Publication>,
+        postponement: Postponement,
+    ) -> Result<Box<Publication>> {
+        if let Postponement::NewSettings(snapshot) | Postponement::NewResources(snapshot, _) =
+            &postponement
+        {
+            self.directory.remember(snapshot);
+        }
+        let settings = self.settings.get();
+        run_blocking_for(organization, move || {
+            publication
+                .batch
+                .reroute(postponement, &settings.event_defaults);
+            publication
+        })
+        .await
+    }
+
+    async fn submit(
+        &self,
+        organization: OrganizationSerial,
+        publication: Box<Publication>,
+        deadline: Instant,
+    ) -> Result<Reply> {
+        let rows = publication.batch.rows();
+        let max_wait = deadline.saturating_duration_since(Instant::now());
+        let _permit = self
+            .backlog
+            .acquire_within(max_wait, organization, rows)
+            .await?;
+
+        let (reply_tx, reply_rx) = oneshot::channel();
+        self.queues.push_request(Request {
+            organization,
+            publication,
+            rows,
+            _permit,
+            reply: reply_tx,
+        })?;
+        reply_rx.await.map_err(|_| Error::Stopping)
+    }
+}
