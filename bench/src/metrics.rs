@@ -41,6 +41,17 @@ impl Metrics {
 /// Waits until every reader has taken all events that were accepted before this call. Others may be
 /// published meanwhile.
 pub fn wait_for_readers(server: &Process) -> Result<()> {
+    wait_for(server, &READERS)
+}
+
+/// Does the same for search alone, which is the only reader with work to do for events that have no
+/// recipients and are not audited. The others record only every few seconds that they have passed
+/// such events, so waiting for them would add idle time to a measurement.
+pub fn wait_for_search(server: &Process) -> Result<()> {
+    wait_for(server, &["search"])
+}
+
+fn wait_for(server: &Process, readers: &[&str]) -> Result<()> {
     let start = Instant::now();
     wait_until("the readers had caught up", || {
         let seconds_waited = start.elapsed().as_secs_f64();
@@ -51,6 +62,6 @@ pub fn wait_for_readers(server: &Process) -> Result<()> {
                 .reader_lag(reader)
                 .is_ok_and(|lag| lag <= seconds_waited)
         };
-        Ok(READERS.into_iter().all(has_caught_up))
+        Ok(readers.iter().copied().all(has_caught_up))
     })
 }

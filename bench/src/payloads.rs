@@ -28,7 +28,8 @@ impl Payloads {
         (0..events).map(|number| self.of_event(number).len()).sum()
     }
 
-    /// Returns whether `body`, in the `standard` format, has exactly the event's payload as its data.
+    /// Returns whether `body`, in the `standard` format, has exactly the event's payload as its
+    /// data.
     pub fn is_data_of(&self, event_number: usize, body: &[u8]) -> bool {
         let payload = self.of_event(event_number).as_bytes();
         body.strip_suffix(b"}")

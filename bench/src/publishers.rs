@@ -164,7 +164,8 @@ impl Publishers {
     }
 
     /// Builds the JSON for one event, or for an array of events if the load is batched. An event's
-    /// data is one of the load's payloads, or else its text is `filler` or prose of the same length.
+    /// data is one of the load's payloads, or else its text is `filler` or prose of the same
+    /// length.
     fn request_body(
         &self,
         event_numbers: Range<usize>,
@@ -244,9 +245,9 @@ impl Publishers {
         }
     }
 
-    /// Starts a thread that sends each request's due time as that time comes. It is a thread because
-    /// tokio's timers are accurate only to a millisecond. It ends when the load is stopped or the
-    /// schedule is dropped.
+    /// Starts a thread that sends each request's due time as that time comes. It is a thread
+    /// because tokio's timers are accurate only to a millisecond. It ends when the load is stopped
+    /// or the schedule is dropped.
     fn start_schedule(self: Arc<Self>, requests_per_second: u32) -> Schedule {
         let (due_tx, due_rx) = mpsc::channel(SCHEDULE_CAPACITY);
         let mut due_at = Instant::now();

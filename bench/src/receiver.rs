@@ -71,6 +71,7 @@ pub struct Receiver {
     /// Whether [`Behavior::Gate`] endpoints respond. The gate is closed at first.
     is_gate_open: AtomicBool,
     connections_accepted: AtomicUsize,
+    connections_open: AtomicUsize,
     requests_hung: AtomicUsize,
 }
 
@@ -81,6 +82,7 @@ impl Receiver {
             ledgers: Mutex::default(),
             is_gate_open: AtomicBool::new(false),
             connections_accepted: AtomicUsize::new(0),
+            connections_open: AtomicUsize::new(0),
             requests_hung: AtomicUsize::new(0),
         })
     }
@@ -91,6 +93,10 @@ impl Receiver {
 
     pub fn connections_accepted(&self) -> usize {
         self.connections_accepted.load(Relaxed)
+    }
+
+    pub fn connections_open(&self) -> usize {
+        self.connections_open.load(Relaxed)
     }
 
     /// Returns how many requests have been left without a response so far.
@@ -138,7 +144,14 @@ impl Receiver {
             };
             let _ = stream.set_nodelay(true);
             self.connections_accepted.fetch_add(1, Relaxed);
-            tokio::spawn(self.clone().serve_connection(stream, tls.clone()));
+            self.connections_open.fetch_add(1, Relaxed);
+
+            let receiver = self.clone();
+            let served = self.clone().serve_connection(stream, tls.clone());
+            tokio::spawn(async move {
+                served.await;
+                receiver.connections_open.fetch_sub(1, Relaxed);
+            });
         }
     }
 

@@ -14,14 +14,16 @@ use crate::{
     table::{Baseline, Table},
 };
 
-/// The readers have kept up if none is further behind than this at the end of any run.
-const MAX_LAG_SECONDS: f64 = 1.0;
+/// Each of [`READERS`] has kept up if it is no further behind than this at the end of any run. The
+/// inbox and the audit log may show 5 s more than search, because they save their position past
+/// events that do not concern them only that often.
+const MAX_LAGS_SECONDS: [f64; 3] = [1.0, 6.0, 6.0];
 
 #[derive(Default)]
 pub struct Throughput {
     relay_rates: Samples,
     pub rates: Samples,
-    /// Deliveries a second, counting the time until the readers have every event.
+    /// Deliveries a second, counting the time until search has every event.
     caught_up_rates: Samples,
     /// The seconds by which each of [`READERS`] was behind at the end of each run.
     lags: Vec<Vec<f64>>,
@@ -34,8 +36,8 @@ impl Throughput {
         Ok(())
     }
 
-    /// Runs `load`, and returns its number of events. It returns only when the readers have caught
-    /// up, so that their work does not slow the next run.
+    /// Runs `load`, and returns its number of events. It returns only when search has caught up, so
+    /// that its work does not slow the next run.
     pub fn add_server_run(
         &mut self,
         harness: &Harness,
@@ -48,7 +50,7 @@ impl Throughput {
         let metrics = Metrics::scrape(server)?;
         let lags = READERS.iter().map(|reader| metrics.reader_lag(reader));
         self.lags.push(lags.collect::<Result<_>>()?);
-        metrics::wait_for_readers(server)?;
+        metrics::wait_for_search(server)?;
 
         running.ledger(|ledger| {
             let seconds = ledger.started_at().elapsed().as_secs_f64();
@@ -66,23 +68,23 @@ impl Throughput {
     }
 
     pub fn add_readers_row(&self, table: &mut Table) {
-        let mut runs = Vec::new();
-        for lags in &self.lags {
-            let figures: Vec<_> = lags.iter().map(|lag| format!("{lag:.2}")).collect();
-            runs.push(figures.join(" / "));
-        }
-
         let title = format!("The lag of {} at the end of each run", READERS.join(" / "));
+        let runs: Vec<_> = self.lags.iter().map(|lags| list_seconds(lags)).collect();
         let measured = format!(
-            "{} s; {}/s until they had caught up",
+            "{}; {}/s until search had caught up",
             runs.join(", "),
             self.caught_up_rates
         );
-        let is_met = self
-            .lags
-            .iter()
-            .flatten()
-            .all(|&lag| lag <= MAX_LAG_SECONDS);
-        table.add_with_target(&title, measured, format!("{MAX_LAG_SECONDS} s"), is_met);
+
+        let is_met = self.lags.iter().all(|lags| {
+            let mut with_limits = lags.iter().zip(MAX_LAGS_SECONDS);
+            with_limits.all(|(&lag, limit)| lag <= limit)
+        });
+        table.add_with_target(&title, measured, list_seconds(&MAX_LAGS_SECONDS), is_met);
     }
+}
+
+fn list_seconds(times: &[f64]) -> String {
+    let figures: Vec<_> = times.iter().map(|time| format!("{time:.1}")).collect();
+    format!("{} s", figures.join(" / "))
 }

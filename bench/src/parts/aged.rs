@@ -39,7 +39,7 @@ pub fn run(options: &Options, table: &mut Table) -> Result<()> {
         ..Load::of_events(options.aged_events, ORGANIZATIONS)
     };
     harness.measure(&server, ageing_load, |_| ())?;
-    metrics::wait_for_readers(&server)?;
+    metrics::wait_for_search(&server)?;
 
     for (to_all_endpoints, min_percent_of_relay) in [(false, 40.0), (true, 55.0)] {
         let load = Load {

@@ -9,6 +9,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 use crate::{
+    api::wait_until,
     harness::{Harness, RunningLoad},
     installation::Installation,
     ledger::Duplicate,
@@ -28,7 +29,7 @@ const ORGANIZATIONS: Organizations = Organizations {
 /// One organization with so many endpoints that the server accepts a batch before it has written
 /// all of its deliveries. There are fewer for a debug build, which sends slowly.
 const WIDE: Organizations =
-    Organizations::single("wide", if cfg!(debug_assertions) { 40 } else { 200 });
+    Organizations::single("wide", if cfg!(debug_assertions) { 25 } else { 200 });
 const WIDE_BATCH_SIZE: usize = 100;
 
 /// An attempt that ended longer than this before a crash must have been recorded, and so must not
@@ -158,7 +159,7 @@ fn measure_kills_during_fan_out(options: &Options, kills: u32, table: &mut Table
         batches.push(running);
         sleep(Duration::from_millis(random.u64(..60)));
 
-        outages.push(stop(server, Signal::Kill)?);
+        outages.push(stop(server, &harness, Signal::Kill)?);
         let sql = "SELECT (SELECT COUNT(*) FROM waiting) + (SELECT COUNT(*) FROM ended)";
         let written = installation.query_sqlite(sql)? as usize;
         if written < batches.len() * deliveries_each {
@@ -171,7 +172,8 @@ fn measure_kills_during_fan_out(options: &Options, kills: u32, table: &mut Table
     let title =
         format!("`kill -9` after a request for {deliveries_each} deliveries, {kills} times");
     let measured = format!(
-        "None of {} deliveries lost; {} duplicates; {kills_in_time} kills came before all were written",
+        "None of {} deliveries lost; {} duplicates; \
+         {kills_in_time} kills came before all were written",
         outcome.acknowledged * WIDE.endpoints_each as usize,
         outcome.duplicate_ages.len(),
     );
@@ -216,7 +218,7 @@ fn run_scenario(options: &Options, scenario: &Scenario) -> Result<Outcome> {
     let mut outages = Vec::new();
     for _ in 0..scenario.stops {
         sleep(Duration::from_millis(random.u64(20..800)));
-        outages.push(stop(server, scenario.signal)?);
+        outages.push(stop(server, &harness, scenario.signal)?);
         server = installation.start(&[])?;
     }
 
@@ -225,14 +227,18 @@ fn run_scenario(options: &Options, scenario: &Scenario) -> Result<Outcome> {
 }
 
 /// Stops the server, and returns when the next one may start.
-fn stop(server: Process, signal: Signal) -> Result<Outage> {
+fn stop(server: Process, harness: &Harness, signal: Signal) -> Result<Outage> {
     let signalled_at = Instant::now();
     match signal {
         Signal::Kill => server.kill(),
         Signal::Terminate => server.terminate()?,
     }
-    // The receiver may still have requests from the old process to read.
+    // The receiver may still have connections from the old process to accept, and requests to read.
+    // One that it read after the restart would seem to have been repeated for no reason.
     sleep(Duration::from_millis(50));
+    wait_until("the old process's connections had ended", || {
+        Ok(harness.receiver.connections_open() == 0)
+    })?;
 
     Ok(Outage {
         signalled_at,

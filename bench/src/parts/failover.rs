@@ -39,8 +39,8 @@ const EVENTS_PER_SECOND: u32 = if cfg!(debug_assertions) { 200 } else { 2000 };
 const RECOVERY_EVENTS: usize = 10 * ORGANIZATIONS.count;
 /// The target for the pause in sending after a fault.
 const TARGET_PAUSE: Duration = Duration::from_secs(15);
-/// If none of the new events arrives for this long, the benchmark ends with an error. It is far past
-/// the target, so that this happens only if an expired lease did not lead to a takeover.
+/// If none of the new events arrives for this long, the benchmark ends with an error. It is far
+/// past the target, so that this happens only if an expired lease did not lead to a takeover.
 ///
 /// The pause itself has no such limit. It includes the time to publish and send those events behind
 /// the fault's backlog, which on a busy machine can be a minute although every node is at work.

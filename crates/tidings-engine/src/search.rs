@@ -2,7 +2,7 @@
 //!
 //! The databases' own parsers differ, so both databases are given the words that this module makes.
 
-use std::{collections::HashSet, fmt};
+use std::{collections::HashSet, fmt, iter};
 
 use icu_properties::{CodePointMapData, props::LineBreak};
 use serde::{Deserializer, de::Visitor};
@@ -15,14 +15,16 @@ use crate::text;
 /// word, since it is punctuation itself.
 const GAP: &str = "·";
 
-/// Whether each byte is an ASCII letter or digit. Comparing with the three ranges would take
-/// branches, which cannot be predicted in ids and encoded data.
-const IS_WORD_BYTE: [bool; 256] = {
-    let mut table = [false; 256];
-    let mut byte = 0;
-    while byte < table.len() {
-        table[byte] = (byte as u8).is_ascii_alphanumeric();
-        byte += 1;
+/// Maps each ASCII letter or digit to its lower case, and any other byte to a space.
+const FOLDED_ASCII: [u8; 256] = {
+    let mut table = [b' '; 256];
+    let mut index = 0;
+    while index < table.len() {
+        let byte = index as u8;
+        if byte.is_ascii_alphanumeric() {
+            table[index] = byte.to_ascii_lowercase();
+        }
+        index += 1;
     }
     table
 };
@@ -82,23 +84,30 @@ impl Words {
         }
     }
 
-    /// Does what [`Self::push_value`] does, a word at a time and not a character at a time.
+    /// Does what [`Self::push_value`] does, several times as fast. Most text is ASCII, and the
+    /// loop has no branch that depends on where its words end.
     fn push_ascii_value(&mut self, value: &str) {
-        let length_before = self.text.len();
-        self.text.reserve(value.len() + 2);
+        const CHUNK_BYTES: usize = 128;
 
-        let mut start = 0;
-        for word in value
-            .as_bytes()
-            .split(|&byte| !IS_WORD_BYTE[usize::from(byte)])
-        {
-            if !word.is_empty() {
-                self.text.push_str(&value[start..start + word.len()]);
-                self.text.push(' ');
+        let length_before = self.text.len();
+        let mut follows_word = false;
+        let mut folded = [0; CHUNK_BYTES];
+        for chunk in value.as_bytes().chunks(CHUNK_BYTES) {
+            let mut length = 0;
+            for &byte in chunk {
+                let folded_byte = FOLDED_ASCII[usize::from(byte)];
+                let is_in_word = folded_byte != b' ';
+                // A space that follows no word is overwritten by the next byte.
+                folded[length] = folded_byte;
+                length += usize::from(is_in_word | follows_word);
+                follows_word = is_in_word;
             }
-            start += word.len() + 1;
+            self.text
+                .push_str(str::from_utf8(&folded[..length]).unwrap_or_default());
         }
-        self.text[length_before..].make_ascii_lowercase();
+        if follows_word {
+            self.text.push(' ');
+        }
 
         // An empty word ends the value.
         if self.text.len() > length_before {
@@ -171,7 +180,14 @@ impl Words {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &str> {
-        self.text.split_terminator(' ')
+        // Words are too short for `str::split`, whose search takes long to start.
+        let mut rest = self.text.as_str();
+        iter::from_fn(move || {
+            let length = rest.bytes().position(|byte| byte == b' ')?;
+            let word = &rest[..length];
+            rest = &rest[length + 1..];
+            Some(word)
+        })
     }
 
     /// Whether the phrase's words follow one another within one value.
@@ -310,9 +326,7 @@ mod tests {
     fn ascii_has_the_same_words_by_either_way_of_splitting() {
         let mut random = fastrand::Rng::with_seed(1);
         for length in 0..300 {
-            let value: String = (0..length % 30)
-                .map(|_| random.char('\0'..='\x7f'))
-                .collect();
+            let value: String = (0..length).map(|_| random.char('\0'..='\x7f')).collect();
             let mut by_word = Words::default();
             let mut by_character = Words::default();
 

@@ -212,6 +212,7 @@ impl Inboxes {
         let quota_permit = self.writes.0.acquire(permit.organization, 1).await?;
         let output = self
             .store
+            .on_behalf_of(permit.organization)
             .write_secondary(async move |tx| {
                 // The permit is held until the work ends, even if the caller has gone.
                 let _quota_permit = quota_permit;
@@ -277,13 +278,13 @@ fn authorize_inbox(permit: &Within<InboxUse>, owner: InboxOwner) -> Result<Inbox
     ))
 }
 
-/// Limits the writes that mark inbox items, so that publishers get their turn at the store between them.
+/// Lets each organization have one write of inbox marks at a time in the store's write queue.
 #[derive(Clone)]
 pub struct InboxWriteQuota(Arc<Quota>);
 
 impl InboxWriteQuota {
     const MAX_PER_ORGANIZATION: usize = 1;
-    const MAX_TOTAL: usize = 2;
+    const MAX_TOTAL: usize = 64;
 }
 
 impl Default for InboxWriteQuota {

@@ -26,6 +26,7 @@ pub mod dispatch;
 pub mod dispatch_handle;
 pub mod effects;
 pub mod expansion;
+pub mod filing;
 pub mod hold;
 pub mod idle;
 pub mod installation;

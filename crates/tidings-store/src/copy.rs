@@ -41,6 +41,14 @@ impl Store {
         target: &Self,
         mut on_progress: impl FnMut(CopyProgress<'_>) + Send + 'static,
     ) -> Result<()> {
+        // PostgreSQL has no tables for unfiled successes.
+        while self
+            .read(async |tx| tx.has_successes_to_file().await)
+            .await?
+        {
+            self.write(async |tx| tx.file_successes().await).await?;
+        }
+
         let source = self.clone();
         let tables = self.read(async |tx| list_tables(&tx).await).await?;
 
@@ -65,7 +73,8 @@ impl Store {
 async fn list_tables(source: &Tx) -> Result<Vec<Table>> {
     let sql = "SELECT name, COALESCE((SELECT seq FROM sqlite_sequence WHERE name = tables.name), 0)
                FROM sqlite_schema AS tables \
-               WHERE type = 'table' AND name NOT LIKE 'sqlite%' ORDER BY rowid";
+               WHERE type = 'table' AND name NOT LIKE 'sqlite%'
+               AND name NOT IN ('success_runs', 'recent_successes') ORDER BY rowid";
     let rows: Vec<(String, i64)> = source.query_all(sql, &[]).await?;
 
     let mut tables = Vec::new();

@@ -91,7 +91,7 @@ fn publish_backlog(stage: &Stage, event_count: usize, endpoints: usize) -> Resul
             let batch: Value = numbers.map(|number| events.event(number)).collect();
             Call::publish(NEIGHBOUR, &batch)
         })?;
-    metrics::wait_for_readers(&stage.server)?;
+    metrics::wait_for_search(&stage.server)?;
     Ok(events)
 }
 

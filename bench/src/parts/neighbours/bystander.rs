@@ -21,9 +21,10 @@ use crate::{
 };
 
 const ORGANIZATION: Organizations = Organizations::single("bystander", 1);
-const EVENTS_PER_SECOND: u32 = 100;
+/// The rate is lower for a debug build, which would spend most of its time on more.
+const EVENTS_PER_SECOND: u32 = if cfg!(debug_assertions) { 20 } else { 100 };
 const CONNECTIONS: usize = 32;
-/// By this time, each connection has been opened for its first event.
+/// By this time, at the full rate, each connection has been opened for its first event.
 pub const WARM_UP_TIME: Duration = Duration::from_millis(400);
 /// How long the last events may take to be answered and to arrive.
 const SETTLING_TIMEOUT: Duration = Duration::from_secs(30);
@@ -76,8 +77,8 @@ pub struct Waits {
 }
 
 impl Waits {
-    /// Stops the bystander's load, waits for its last events, and takes the times of those that were
-    /// due at `start` or later.
+    /// Stops the bystander's load, waits for its last events, and takes the times of those that
+    /// were due at `start` or later.
     pub fn since(start: Instant, load: &RunningLoad) -> Self {
         load.stop();
         let deadline = Instant::now() + SETTLING_TIMEOUT;

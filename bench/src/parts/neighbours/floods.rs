@@ -12,7 +12,7 @@ use super::{
     report::Report,
     stage::{NEIGHBOUR, Stage},
 };
-use crate::{api::Call, receiver::Behavior};
+use crate::{api::Call, metrics, receiver::Behavior};
 
 pub const CASES: &[Case] = &[
     Case {
@@ -55,17 +55,20 @@ fn batch_of(events: usize, data_bytes: usize) -> Value {
         .collect()
 }
 
-/// Publishes `body` again and again. The neighbour's endpoint hangs, so that the machine's time goes
-/// to taking events in.
+/// Publishes `body` again and again. The neighbour's endpoint hangs, so that the machine's time
+/// goes to taking events in.
 fn flood(stage: &Stage, connections: usize, body: Value, report: &mut Report) -> Result<()> {
     stage.subscribe(1, Behavior::Hang, |_| json!({}))?;
     let marker = stage.publish_marker()?;
     let publish = Call::publish(NEIGHBOUR, &body);
 
+    let duration = stage.seconds(3);
     let responses = stage.measure(report, || {
-        stage
+        let responses = stage
             .api
-            .flood(connections, stage.seconds(3), |_| publish.clone())
+            .flood(connections, duration, |_| publish.clone())?;
+        metrics::wait_for_search(&stage.server)?;
+        Ok(responses)
     })?;
     report.note(&responses);
     responses.check(&[StatusCode::ACCEPTED])?;

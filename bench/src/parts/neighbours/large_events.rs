@@ -25,7 +25,7 @@ use crate::{
 pub const CASES: &[Case] = &[
     Case {
         name: "feed",
-        title: "six readers of the feed of one 1 MiB event of tiny objects, whose type has a summary",
+        title: "six readers of the feed of a 1 MiB event of tiny objects, with a summary",
         run: Run::OnEmptyStore(feed),
     },
     Case {
@@ -103,7 +103,7 @@ fn extensions(stage: &mut Stage, report: &mut Report) -> Result<()> {
         let responses = stage
             .api
             .flood(BATCHES, Duration::ZERO, |number| batches[number].clone())?;
-        metrics::wait_for_readers(&stage.server)?;
+        metrics::wait_for_search(&stage.server)?;
         Ok(responses)
     })?;
     report.note(&responses);
@@ -141,7 +141,7 @@ fn long_prose(stage: &mut Stage, report: &mut Report) -> Result<()> {
         }
         stage.publish_marker()?;
         let published_at = Instant::now();
-        metrics::wait_for_readers(&stage.server)?;
+        metrics::wait_for_search(&stage.server)?;
         Ok(published_at.elapsed())
     })?;
     report.note_wait("search had the last event after", search_lag);
@@ -176,7 +176,7 @@ fn hanging(stage: &mut Stage, report: &mut Report) -> Result<()> {
         wait_until("attempts were hanging", || {
             Ok(stage.harness.receiver.requests_hung() > 0)
         })?;
-        metrics::wait_for_readers(&stage.server)?;
+        metrics::wait_for_search(&stage.server)?;
         // The attempts never end, so this only leaves time for the last of them to begin.
         sleep(stage.seconds(1));
         Ok(())

@@ -17,7 +17,7 @@ use crate::{api::Call, delay::DelayProxy, load::Organizations, metrics, receiver
 pub const CASES: &[Case] = &[
     Case {
         name: "cold-start",
-        title: "after a restart, one event for each of 500 organizations, with 20 ms to the database",
+        title: "one event for each of 500 organizations after a restart, 20 ms from the database",
         run: Run::OnEmptyPostgres(cold_start),
     },
     Case {
@@ -41,7 +41,7 @@ fn cold_start(stage: &mut Stage, report: &mut Report) -> Result<()> {
     stage
         .harness
         .subscribe(&stage.server, organizations, Behavior::Ok)?;
-    metrics::wait_for_readers(&stage.server)?;
+    metrics::wait_for_search(&stage.server)?;
 
     let database = stage.database.as_ref().context("no database")?;
     let proxy = DelayProxy::start(database.port, DATABASE_ROUND_TRIP)?;
@@ -87,7 +87,7 @@ fn each_used_once(stage: &mut Stage, report: &mut Report) -> Result<()> {
             .call_each(CONNECTIONS, organizations.count, |number| {
                 Call::publish(&organizations.id(number), &event)
             })?;
-        metrics::wait_for_readers(&stage.server)
+        metrics::wait_for_search(&stage.server)
     })
 }
 
@@ -102,7 +102,8 @@ fn creation_sql(organizations: Organizations) -> String {
         "WITH RECURSIVE numbers (n) AS (
              SELECT 0 UNION ALL SELECT n + 1 FROM numbers WHERE n + 1 < {count})
          INSERT INTO organizations (id, name, slug, suspended, created_at, updated_at)
-         SELECT '{id_prefix}' || n, '{id_prefix}' || n, '{id_prefix}' || n, FALSE, 0, 0 FROM numbers;
+         SELECT '{id_prefix}' || n, '{id_prefix}' || n, '{id_prefix}' || n, FALSE, 0, 0
+         FROM numbers;
 
          INSERT INTO streams (organization, sequence, accepted_at, version)
          SELECT serial, 0, 0, 0 FROM organizations WHERE id LIKE '{id_prefix}%';

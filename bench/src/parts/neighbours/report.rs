@@ -62,8 +62,8 @@ impl Report {
             .push(Figure::new(text, milliseconds <= MAX_WAIT_MS));
     }
 
-    /// Judges the bystander's waits by those in `baseline`, wherever that allows more than the usual
-    /// targets do.
+    /// Judges the bystander's waits by those in `baseline`, wherever that allows more than the
+    /// usual targets do.
     pub fn compare_with(&mut self, description: &str, baseline: Self) -> Result<()> {
         let measurement = baseline
             .measurement

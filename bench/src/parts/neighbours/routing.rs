@@ -103,8 +103,8 @@ fn filters(stage: &mut Stage, report: &mut Report) -> Result<()> {
     check_deliveries_each(&response, 1, endpoints)
 }
 
-/// Gives the neighbour paused endpoints whose filters are as large as they may be. No two lists have
-/// a value in common but for their last, which is [`ALLOWED`].
+/// Gives the neighbour paused endpoints whose filters are as large as they may be. No two lists
+/// have a value in common but for their last, which is [`ALLOWED`].
 pub fn subscribe_with_filters(stage: &Stage, endpoints: usize) -> Result<()> {
     stage.subscribe(endpoints, Behavior::Ok, |endpoint| {
         let mut filter = Map::new();

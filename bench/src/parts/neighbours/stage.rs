@@ -229,8 +229,9 @@ impl<'a> Stage<'a> {
         report: &mut Report,
         work: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
-        // The bystander publishes before both readings. So the first includes what serving it takes,
-        // and the second comes after the allocator, which works only when it is called, has run.
+        // The bystander publishes before both readings. So the first includes what serving it
+        // takes, and the second comes after the allocator, which works only when it is called, has
+        // run.
         self.measure(&mut Report::default(), || Ok(()))?;
         let before = self.server.memory_mib()?;
 

@@ -12,7 +12,11 @@ pub fn routes() -> Routes {
     Routes::new()
         .routes(routes!(health))
         .routes(routes!(readiness))
-        .routes(routes!(openapi))
+}
+
+/// The route of the OpenAPI document, which needs an [`OpenApiJson`] as an extension.
+pub fn document_route() -> Routes {
+    Routes::new().routes(routes!(openapi))
 }
 
 #[derive(Serialize, ToSchema)]

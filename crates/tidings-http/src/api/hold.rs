@@ -1,10 +1,6 @@
 //! The API while a restored store is held, and the route that resumes it.
 
-use axum::{
-    extract::{FromRequestParts, Request},
-    middleware::Next,
-    response::Response,
-};
+use axum::{extract::FromRequestParts, http::request::Parts};
 use tidings_events::error::Error;
 use tidings_operations::hold::{HoldControl, Resumption};
 
@@ -36,25 +32,18 @@ async fn resume(
 
 /// While the store is held, rejects every request but those for `/healthz` and those with the root
 /// key. Not even that key gets through to `/readyz`, or to a source.
-pub async fn reject_while_held(
-    State(state): State<HttpState>,
-    request: Request,
-    next: Next,
-) -> HttpResult<Response> {
-    let path = request.uri().path();
+pub async fn reject_while_held(state: &HttpState, head: &mut Parts) -> Result<()> {
+    let path = head.uri.path();
     if !state.0.hold.is_held() || path == "/healthz" {
-        return Ok(next.run(request).await);
+        return Ok(());
     }
     if path == "/readyz" || path.starts_with("/ingest/") {
-        return Err(Error::HeldAfterRestore.into());
+        return Err(Error::HeldAfterRestore);
     }
 
-    let (mut head, body) = request.into_parts();
-    match Caller::from_request_parts(&mut head, &state).await {
-        Ok(Caller::Root) => {
-            let request = Request::from_parts(head, body);
-            Ok(next.run(request).await)
-        }
-        _ => Err(Error::HeldAfterRestore.into()),
+    // The future is boxed so that it adds nothing to every other request's.
+    match Box::pin(Caller::from_request_parts(head, state)).await {
+        Ok(Caller::Root) => Ok(()),
+        _ => Err(Error::HeldAfterRestore),
     }
 }

@@ -26,6 +26,7 @@ mod permits;
 mod plans;
 mod replays;
 mod resources;
+mod screening;
 mod sessions;
 mod sources;
 mod stream;
@@ -75,26 +76,25 @@ mod prelude {
 
 /// Builds the API's router, which also serves the OpenAPI document.
 pub fn router(services: Arc<Services>) -> Router {
-    let (router, declared) = all_routes().split_for_parts();
+    let (router, mut declared) = all_routes().split_for_parts();
+    let (document_route, document_declared) = health::document_route().split_for_parts();
+    declared.merge(document_declared);
     let mut document = openapi::complete(declared, services.http.public_url.to_string());
-    let known_parameters = parameters::KnownParameters::of(&mut document);
     let cors = cors_layer(&services.http.embed_origins);
 
-    // A request passes through these layers from the last to the first.
     let state = HttpState(services);
+    let screening = screening::Screening {
+        state: state.clone(),
+        known_parameters: parameters::KnownParameters::of(&mut document),
+    };
     let router = router
-        .route_layer(middleware::from_fn_with_state(
-            known_parameters,
-            parameters::reject_unknown,
-        ))
-        .layer(Extension(health::OpenApiJson::new(&document)))
+        .merge(document_route.layer(Extension(health::OpenApiJson::new(&document))))
         .fallback(async || HttpError(Error::NotFound("route; /openapi.json lists them")))
         .method_not_allowed_fallback(async || HttpError(Error::MethodNotAllowed))
         .layer(middleware::from_fn_with_state(
-            state.clone(),
-            hold::reject_while_held,
+            Arc::new(screening),
+            screening::screen,
         ))
-        .layer(middleware::from_fn(stream::retry::keep_client_trying))
         .with_state(state);
 
     match cors {

@@ -7,14 +7,11 @@ use std::{
     collections::{BTreeMap, HashMap},
     fmt::Display,
     str::FromStr,
-    sync::Arc,
 };
 
 use axum::{
-    extract::{FromRequestParts, MatchedPath, Request, State},
+    extract::{FromRequestParts, MatchedPath},
     http::{Method, request::Parts},
-    middleware::Next,
-    response::Response,
 };
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -104,8 +101,7 @@ fn gather_repeated(query: &str) -> String {
 }
 
 /// The query parameters that the OpenAPI document gives each route of the API.
-#[derive(Clone)]
-pub struct KnownParameters(Arc<HashMap<(String, Method), Vec<String>>>);
+pub struct KnownParameters(HashMap<(String, Method), Vec<String>>);
 
 impl KnownParameters {
     /// Collects the parameters' names. The document is borrowed mutably only to walk it, and is not
@@ -118,13 +114,19 @@ impl KnownParameters {
                 names_by_route.insert(route, query_parameter_names(operation));
             }
         }
-        Self(Arc::new(names_by_route))
+        Self(names_by_route)
     }
 
-    /// Fails at the first parameter in `query` that the route does not take. A route outside `/api`
-    /// takes any.
-    fn check(&self, path: &str, method: &Method, query: &str) -> Result<()> {
-        let route = (path.to_owned(), method.clone());
+    /// Fails at the first query parameter that the request's route does not take, so that a misspelt
+    /// filter does not quietly list everything. A route outside `/api` takes any.
+    pub fn check(&self, head: &Parts) -> Result<()> {
+        let Some(query) = head.uri.query() else {
+            return Ok(());
+        };
+        let Some(path) = head.extensions.get::<MatchedPath>() else {
+            return Ok(());
+        };
+        let route = (path.as_str().to_owned(), head.method.clone());
         let Some(names) = self.0.get(&route) else {
             return Ok(());
         };
@@ -154,18 +156,4 @@ fn query_parameter_names(operation: &Operation) -> Vec<String> {
         }
     }
     names
-}
-
-/// Middleware that rejects a query parameter which the route does not take, so that a misspelt
-/// filter does not quietly list everything.
-pub async fn reject_unknown(
-    State(known): State<KnownParameters>,
-    path: MatchedPath,
-    request: Request,
-    next: Next,
-) -> HttpResult<Response> {
-    if let Some(query) = request.uri().query() {
-        known.check(path.as_str(), request.method(), query)?;
-    }
-    Ok(next.run(request).await)
 }

@@ -10,10 +10,9 @@ use axum::{
     response::Response,
 };
 
-pub(super) async fn forbid_by_default(mut response: Response) -> Response {
+pub(super) fn forbid_by_default(response: &mut Response) {
     response
         .headers_mut()
         .entry(header::CACHE_CONTROL)
         .or_insert(HeaderValue::from_static("no-store"));
-    response
 }

@@ -3,12 +3,11 @@
 //! A response stays in memory until its caller has read it, so a large one counts against the
 //! organization's quota until then. A caller who is too slow to read it is disconnected.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use axum::{
-    Extension,
     body::{self, Body, HttpBody},
-    extract::{Request, State},
+    extract::Request,
     middleware::Next,
     response::Response,
 };
@@ -35,34 +34,34 @@ const QUOTA_BYTES_IN_TOTAL: usize = 64 << 20;
 #[derive(Clone)]
 pub(super) struct CountedResponse;
 
-pub(super) fn new_quota() -> Arc<Quota> {
-    let quota = Quota::new(
+pub(super) fn new_quota() -> Quota {
+    Quota::new(
         "large answers that have yet to be read",
         QUOTA_BYTES_PER_ORGANIZATION,
         QUOTA_BYTES_IN_TOTAL,
-    );
-    Arc::new(quota)
+    )
 }
 
-/// Middleware that takes a permit for a large response, or replaces the response with an error if
+/// Runs a request, and takes a permit for a large response, or replaces the response with an error if
 /// the quota is used up.
-pub(super) async fn limit(
-    State(quota): State<Arc<Quota>>,
-    Extension(connection): Extension<CallerConnection>,
-    request: Request,
-    next: Next,
-) -> HttpResult<Response> {
+pub(super) async fn limit(quota: &Quota, request: Request, next: Next) -> HttpResult<Response> {
     let is_read_only = request.method().is_safe();
+    // Only reads are limited. A change has been made by the time of its response, which therefore
+    // must not be withheld.
+    let connection = request.extensions().get::<CallerConnection>();
+    let connection = connection.filter(|_| is_read_only).cloned();
     let response = next.run(request).await;
 
+    let Some(connection) = connection else {
+        return Ok(response);
+    };
     let Some(organization) = connection.organization() else {
         return Ok(response);
     };
     let Some(size) = response.body().size_hint().exact() else {
         return Ok(response);
     };
-    // Only reads are limited. A change has been made by now, so its response must not be withheld.
-    if size < MIN_LARGE_BYTES || !is_read_only {
+    if size < MIN_LARGE_BYTES {
         return Ok(response);
     }
 

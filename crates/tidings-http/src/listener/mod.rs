@@ -16,8 +16,13 @@ mod stalls;
 
 use std::{sync::Arc, time::Duration};
 
-use axum::{Router, middleware};
-use tidings_pipeline::metrics::Metrics;
+use axum::{
+    Router,
+    extract::{Request, State},
+    middleware::{self, Next},
+    response::{IntoResponse, Response},
+};
+use tidings_pipeline::{metrics::Metrics, quota::Quota};
 use tokio::net::TcpListener;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -28,6 +33,10 @@ use serve::{ConnectionTask, Server};
 
 /// The pause after a failure to accept, so that a lasting cause does not make a busy loop.
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
+
+/// The listener lets other tasks run after this many connections. A burst of new connections then
+/// waits in the system's queue, and not in the runtime's, ahead of those that are already open.
+const ACCEPTS_PER_TURN: u64 = 4;
 
 /// Accepts connections until `stop` is cancelled, and serves each in a task of `tasks`.
 ///
@@ -45,7 +54,11 @@ pub async fn run(
     let connections = Arc::new(Connections::new(max_connections));
 
     let accept_forever = async {
-        loop {
+        for count in 1_u64.. {
+            if count.is_multiple_of(ACCEPTS_PER_TURN) {
+                tokio::task::yield_now().await;
+            }
+
             let stream = match listener.accept().await {
                 Ok((stream, _)) => stream,
                 Err(error) => {
@@ -71,13 +84,35 @@ pub async fn run(
     stop.run_until_cancelled(accept_forever).await;
 }
 
+/// What the middleware keeps for all requests.
+struct MiddlewareState {
+    metrics: Arc<Metrics>,
+    large_responses: Quota,
+}
+
+/// Adds all of the listener's middleware as one layer. For each request, every layer of a router
+/// clones all those within it, so each further layer is costly.
 fn with_middleware(router: Router, metrics: Arc<Metrics>) -> Router {
-    let quota = large_responses::new_quota();
-    router
-        .layer(middleware::from_fn_with_state(
-            quota,
-            large_responses::limit,
-        ))
-        .layer(middleware::from_fn_with_state(metrics, requests::track))
-        .layer(middleware::map_response(caching::forbid_by_default))
+    let state = MiddlewareState {
+        metrics,
+        large_responses: large_responses::new_quota(),
+    };
+    router.layer(middleware::from_fn_with_state(
+        Arc::new(state),
+        run_middleware,
+    ))
+}
+
+async fn run_middleware(
+    State(state): State<Arc<MiddlewareState>>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let respond = async |request: Request| {
+        let limited = large_responses::limit(&state.large_responses, request, next).await;
+        limited.into_response()
+    };
+    let mut response = requests::track(&state.metrics, request, respond).await;
+    caching::forbid_by_default(&mut response);
+    response
 }

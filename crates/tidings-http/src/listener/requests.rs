@@ -2,12 +2,11 @@
 //!
 //! The id is in the response's headers and in every line that the request logs.
 
-use std::{sync::Arc, time::Instant};
+use std::time::Instant;
 
 use axum::{
-    extract::{MatchedPath, Request, State},
+    extract::{MatchedPath, Request},
     http::{HeaderName, HeaderValue},
-    middleware::Next,
     response::Response,
 };
 use tidings_pipeline::metrics::Metrics;
@@ -18,11 +17,11 @@ pub(crate) const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id"
 
 const MAX_ID_BYTES: usize = 128;
 
-/// Middleware that runs a request in a span with its id, and records the outcome.
-pub(super) async fn track(
-    State(metrics): State<Arc<Metrics>>,
+/// Runs `respond` in a span with the request's id, and records the outcome.
+pub(super) async fn track<F: Future<Output = Response>>(
+    metrics: &Metrics,
     request: Request,
-    next: Next,
+    respond: impl FnOnce(Request) -> F,
 ) -> Response {
     let id = request_id(&request);
     // The span has the highest level, so that it is enabled whichever lines are logged.
@@ -32,7 +31,7 @@ pub(super) async fn track(
     let route = request.extensions().get::<MatchedPath>().cloned();
     let started_at = Instant::now();
 
-    let mut response = next.run(request).instrument(span.clone()).await;
+    let mut response = respond(request).instrument(span.clone()).await;
 
     let status = response.status();
     let milliseconds = started_at.elapsed().as_micros() as f64 / 1000.0;

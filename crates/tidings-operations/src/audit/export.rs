@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tidings_engine::vocabulary;
 use tidings_events::error::{Error, Result};
 use tidings_pipeline::{
-    blocking::run_blocking,
+    blocking::run_blocking_for,
     quota::{MAX_WAIT, Quota, QuotaPermit},
 };
 use tidings_store::{AuditEntry, EventFilter, Order, Page, PageRequest, Tx};
@@ -135,7 +135,8 @@ impl AuditLog {
                 let Some(next) = next else { return Ok(None) };
                 let page = export.read_page(next).await?;
                 let following = next.following(&page);
-                let chunk = run_blocking(move || encode_entries(format, page.items)).await?;
+                let encode = move || encode_entries(format, page.items);
+                let chunk = run_blocking_for(export.permit.organization, encode).await?;
                 Ok(Some((chunk, following)))
             }
         });

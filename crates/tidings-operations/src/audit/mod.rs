@@ -18,7 +18,7 @@ use tidings_events::{
 };
 use tidings_pipeline::{
     audit_chain::{self, ChainEnds, ChainVerifier},
-    blocking::run_blocking,
+    blocking::run_blocking_for,
     long_reads::LongReads,
     plain_urls::restore_hashed_changes,
     readers::Readers,
@@ -225,7 +225,7 @@ impl AuditLog {
         };
         let (mut check, ends, page) = self.long_reads.read(organization, read).await?;
 
-        run_blocking(move || {
+        run_blocking_for(organization, move || {
             let is_last_step = page.next.is_none();
             for entry in page.items {
                 check.check_entry(&ends, entry);

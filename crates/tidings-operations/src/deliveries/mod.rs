@@ -21,8 +21,7 @@ use tidings_pipeline::{
     settings::CurrentSettings,
 };
 use tidings_store::{
-    DeliveryFilter, DeliveryRecord, Endpoint, Event, Page, PageRequest, Store, Stored, Tx,
-    Visibility,
+    DeliveryFilter, DeliveryRecord, Endpoint, Event, Page, PageRequest, Stored, Tx, Visibility,
 };
 
 use crate::{
@@ -49,7 +48,6 @@ pub struct DeliveryQuery {
 /// The operations on an endpoint's deliveries.
 #[derive(Clone)]
 pub struct Deliveries {
-    pub store: Store,
     pub long_reads: LongReads,
     pub changes: Arc<Changes>,
     pub settings: CurrentSettings,

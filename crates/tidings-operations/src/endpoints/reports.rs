@@ -21,8 +21,7 @@ use tidings_pipeline::{
     vault::Vault,
 };
 use tidings_store::{
-    ActivityBucket, Backlog, Endpoint, Failure, Page, PageRequest, ScheduledRetries, Store, Stored,
-    Tx,
+    ActivityBucket, Backlog, Endpoint, Failure, Page, PageRequest, ScheduledRetries, Stored, Tx,
 };
 
 pub use self::across_organizations::{ReportWithOwner, WorstEndpoints};
@@ -96,7 +95,6 @@ enum ShownIn {
 /// The operations that report on endpoints.
 #[derive(Clone)]
 pub struct EndpointReports {
-    pub store: Store,
     pub long_reads: LongReads,
     pub clock: Clock,
     pub hold: StoreHold,

@@ -24,10 +24,14 @@ const MAX_BYTES: usize = 16 << 20;
 const SPAN_BYTES: usize = 48;
 /// The size of an organization's entry, apart from its id and its spans.
 const QUEUE_BYTES: usize = 256;
+/// Limits the newcomers that are remembered as such.
+const MAX_NEWCOMERS: usize = 512;
 
 #[derive(Default)]
 pub(super) struct Backlog {
     queues: BTreeMap<String, Queue>,
+    /// The organizations that last entered the backlog, the latest first.
+    newcomers: VecDeque<String>,
     bytes: usize,
 }
 
@@ -36,6 +40,8 @@ pub(super) struct Backlog {
 pub(super) struct Queue {
     /// The spans, in order. They do not overlap.
     spans: VecDeque<RangeInclusive<i64>>,
+    /// Whether the organization has had a turn since it entered the backlog.
+    has_had_turn: bool,
     /// Goes up with each of the organization's turns that fails, and down with each that succeeds.
     pub failures: u32,
     /// The organization gets no turn before this time.
@@ -110,12 +116,19 @@ impl Backlog {
     }
 
     pub fn add(&mut self, organization: &str, positions: RangeInclusive<i64>) {
+        if !self.queues.contains_key(organization) {
+            self.newcomers.truncate(MAX_NEWCOMERS - 1);
+            self.newcomers.push_front(organization.to_owned());
+        }
         self.change(organization, |queue| queue.add(positions));
     }
 
-    /// Forgets an organization's rows up to a position.
+    /// Forgets an organization's rows up to a position, since a turn has taken them.
     pub fn remove_through(&mut self, organization: &str, position: i64) {
-        self.change(organization, |queue| queue.remove_through(position));
+        self.change(organization, |queue| {
+            queue.remove_through(position);
+            queue.has_had_turn = true;
+        });
     }
 
     /// Forgets every span that begins after a position.
@@ -131,6 +144,15 @@ impl Backlog {
 
     pub fn queue_mut(&mut self, organization: &str) -> Option<&mut Queue> {
         self.queues.get_mut(organization)
+    }
+
+    /// Returns the organizations that have lately entered the backlog and have had no turn since, the
+    /// latest first. One may be listed twice.
+    pub fn newcomers(&self) -> impl Iterator<Item = (&String, &Queue)> {
+        self.newcomers
+            .iter()
+            .filter_map(|organization| self.queues.get_key_value(organization))
+            .filter(|(_, queue)| !queue.has_had_turn)
     }
 
     /// Goes once round the organizations, beginning after the given one.

@@ -12,7 +12,7 @@ use tidings_events::{
     publication::{self, ContentMode, ParsedPublication},
     schema::SchemaBudget,
 };
-use tidings_pipeline::{blocking::run_blocking, catalog::CurrentCatalog};
+use tidings_pipeline::{blocking::run_blocking_for, catalog::CurrentCatalog};
 use tidings_store::{OutboxRow, Store, StoreError};
 
 use super::{
@@ -68,7 +68,7 @@ impl RowPublisher {
                 let batch = parse_batch(&mut unparsed, &catalog);
                 (batch, unparsed)
             };
-            let (mut batch, rest) = run_blocking(parse).await?;
+            let (mut batch, rest) = run_blocking_for(self.organization, parse).await?;
             unparsed = rest;
 
             self.defer_early_rows(&mut batch).await?;

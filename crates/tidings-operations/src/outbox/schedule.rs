@@ -1,12 +1,18 @@
 //! Deciding which organizations get a [turn](super::turn) next, and with which rows.
+//!
+//! The organizations with pending rows are served in a circle. That can take long when they are many,
+//! so half of the free turns are kept for *newcomers*, which had no rows a moment ago.
 
-use std::{collections::HashSet, time::Duration};
+use std::{
+    collections::{BTreeMap, HashSet},
+    time::Duration,
+};
 
 use tidings_store::{Outbox, OutboxRowQuery, OutboxRowSize, OutboxSnapshot, OutboxSpan, Result};
 use tokio::time::Instant;
 
 use super::{
-    backlog::Backlog,
+    backlog::{Backlog, Queue},
     finder::Finder,
     turn::{FinishedTurn, Turn},
 };
@@ -33,7 +39,7 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
 pub(super) struct Schedule {
     finder: Finder,
     backlog: Backlog,
-    /// The organization that was last offered a turn.
+    /// The organization that the circle has come to.
     last_offered: String,
 }
 
@@ -103,16 +109,41 @@ impl Schedule {
 
     /// Chooses the organizations that get a turn. Returns a query for the rows of each, up to the
     /// position `last`, and how many bytes each turn may take.
-    fn next_in_line(&self, running: &HashSet<String>, last: i64) -> (Vec<OutboxRowQuery>, usize) {
+    fn next_in_line(
+        &mut self,
+        running: &HashSet<String>,
+        last: i64,
+    ) -> (Vec<OutboxRowQuery>, usize) {
         let now = Instant::now();
-        let chosen: Vec<_> = self
-            .backlog
-            .queues_after(&self.last_offered)
-            .filter(|(organization, _)| !running.contains(*organization))
-            .filter(|(_, queue)| queue.paused_until.is_none_or(|until| until <= now))
-            .filter(|(_, queue)| !queue.first_spans(1, last).is_empty())
-            .take(MAX_TURNS.saturating_sub(running.len()))
-            .collect();
+        let free_turns = MAX_TURNS.saturating_sub(running.len());
+        let is_ready = |organization: &String, queue: &Queue| {
+            !running.contains(organization)
+                && queue.paused_until.is_none_or(|until| until <= now)
+                && !queue.first_spans(1, last).is_empty()
+        };
+
+        let mut chosen: BTreeMap<&String, &Queue> = BTreeMap::new();
+        for (organization, queue) in self.backlog.newcomers() {
+            if chosen.len() >= free_turns.div_ceil(2) {
+                break;
+            }
+            if is_ready(organization, queue) {
+                chosen.insert(organization, queue);
+            }
+        }
+
+        // The circle never takes the last free turn, so that a newcomer need not wait for one.
+        let max_chosen = chosen.len() + free_turns / 2;
+        let circle_start = self.last_offered.clone();
+        for (organization, queue) in self.backlog.queues_after(&circle_start) {
+            if chosen.len() >= max_chosen {
+                break;
+            }
+            if is_ready(organization, queue) {
+                chosen.insert(organization, queue);
+                self.last_offered.clone_from(organization);
+            }
+        }
 
         let turn_count = (running.len() + chosen.len()).max(1);
         let turn_bytes = (SHARED_BYTES / turn_count).clamp(MIN_TURN_BYTES, MAX_TURN_BYTES);
@@ -157,7 +188,6 @@ impl Schedule {
         let failures = self.backlog.queue_mut(&query.organization)?.failures;
         self.backlog
             .remove_through(&query.organization, taken_through);
-        self.last_offered.clone_from(&query.organization);
 
         if positions.is_empty() {
             return None;
@@ -169,5 +199,26 @@ impl Schedule {
             failures,
             is_last_try: failures == MAX_FAILURES,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_newcomer_does_not_wait_for_the_circle_and_the_circle_goes_on() {
+        let mut schedule = Schedule::default();
+        for position in 0..1000 {
+            let organization = format!("a{position:03}");
+            schedule.backlog.add(&organization, position..=position);
+        }
+        schedule.backlog.add("z", 1000..=1000);
+
+        let (queries, _) = schedule.next_in_line(&HashSet::new(), i64::MAX);
+
+        assert_eq!(queries.len(), MAX_TURNS);
+        assert_eq!(queries[0].organization, "a000");
+        assert_eq!(queries[MAX_TURNS - 1].organization, "z");
     }
 }

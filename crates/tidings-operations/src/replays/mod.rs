@@ -21,7 +21,7 @@ use tidings_pipeline::{
     catalog::CurrentCatalog, change::Changes, clock::Clock, long_reads::LongReads,
     settings::CurrentSettings,
 };
-use tidings_store::{Endpoint, Json, Page, PageRequest, Replay, ReplayResults, Store, Stored, Tx};
+use tidings_store::{Endpoint, Json, Page, PageRequest, Replay, ReplayResults, Stored, Tx};
 use uuid::Uuid;
 
 pub use catch_up::CatchUpReach;
@@ -43,7 +43,6 @@ const MAX_DRY_RUN_TIME: Duration = Duration::from_secs(10);
 /// The operations on an endpoint's replays.
 #[derive(Clone)]
 pub struct Replays {
-    pub store: Store,
     pub long_reads: LongReads,
     pub changes: Arc<Changes>,
     pub clock: Clock,

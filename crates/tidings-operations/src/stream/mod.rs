@@ -23,9 +23,7 @@ use tidings_events::{
 use tidings_pipeline::{
     catalog::CurrentCatalog, clock::Clock, live::LiveChannels, long_reads::LongReads, quota::Quota,
 };
-use tidings_store::{
-    Event, EventFilter, MAX_PAGE_BYTES, Order, Page, PageRequest, Scope, Store, Tx,
-};
+use tidings_store::{Event, EventFilter, MAX_PAGE_BYTES, Order, Page, PageRequest, Scope, Tx};
 use utoipa::ToSchema;
 
 pub use self::{framing::Framing, list::ListQuery, page::Listing, position::StreamPosition};
@@ -47,7 +45,6 @@ pub struct EventDetails {
 /// The operations that read an organization's stream.
 #[derive(Clone)]
 pub struct Streams {
-    pub store: Store,
     pub long_reads: LongReads,
     pub clock: Clock,
     pub catalog: CurrentCatalog,

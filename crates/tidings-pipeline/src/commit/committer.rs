@@ -50,7 +50,7 @@ impl Committer {
             backlog: Quota::new(
                 "events waiting to be stored",
                 2 * GROUP_ROWS,
-                1024 * GROUP_ROWS,
+                256 * GROUP_ROWS,
             ),
         };
         (committer, CommitQueues(queues))

@@ -15,7 +15,7 @@ use tidings_engine::OrganizationSerial;
 
 /// Skips are stored at once until the reader has had no idle pass for this long.
 const SHORT_BURST: Duration = Duration::from_secs(1);
-/// How often skips are stored after that. Retention and the reader's lag go by stored positions.
+/// How often skips are stored after that. Retention waits for them.
 const STORE_INTERVAL: Duration = Duration::from_secs(5);
 
 /// What a pass does with a batch that is only a skip.

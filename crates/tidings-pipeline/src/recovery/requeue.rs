@@ -49,6 +49,8 @@ impl Recovery {
                 return Ok(());
             }
 
+            tx.file_endpoint(endpoint).await?;
+
             let snapshot = recovery
                 .directory
                 .at_version(&tx, organization, version)

@@ -19,7 +19,9 @@ use crate::{
 /// Limits the entries that one transaction removes. Each is in up to five indexes.
 const SLICE_ENTRIES: usize = 250;
 /// A slice takes no further entry once its entries' texts have this size.
-const SLICE_BYTES: usize = 512 << 10;
+const SLICE_BYTES: usize = 1 << 20;
+/// A slice reads at most this many more entries than the one before it removed.
+const SLICE_GROWTH: usize = 16;
 
 /// The next entries to remove from a log.
 struct ExpiredSlice {
@@ -37,39 +39,49 @@ impl Sweeper {
             .read(async move |tx| tx.audits_to_prune(held, horizon).await)
             .await?;
 
-        let mut queue = VecDeque::from(organizations);
-        while let Some(organization) = queue.pop_front() {
+        let mut queue: VecDeque<_> = organizations
+            .into_iter()
+            .map(|organization| (organization, SLICE_ENTRIES))
+            .collect();
+        while let Some((organization, limit)) = queue.pop_front() {
             if !self.may_delete_until(horizon, self.settings.get().audit_retention) {
                 break;
             }
-            if self.prune_audit_slice(organization, horizon).await? {
-                queue.push_back(organization);
+            let removed = self.prune_audit_slice(organization, horizon, limit).await?;
+            if removed > 0 {
+                // Few large entries fit in a slice, and the others would be read in vain.
+                let next_limit = SLICE_ENTRIES.min(removed + SLICE_GROWTH);
+                queue.push_back((organization, next_limit));
             }
         }
         Ok(())
     }
 
-    /// Removes the oldest of a log's expired entries, and returns whether it removed any.
+    /// Removes up to `limit` of a log's expired entries, and returns how many it removed.
     async fn prune_audit_slice(
         &self,
         organization: OrganizationSerial,
         horizon: Time,
-    ) -> Result<bool> {
+        limit: usize,
+    ) -> Result<usize> {
         let vault = self.vault.clone();
-        let read = async move |tx: Tx| read_expired(&tx, &vault, organization, horizon).await;
+        let read =
+            async move |tx: Tx| read_expired(&tx, &vault, organization, horizon, limit).await;
         let Some(slice) = self.store.read(read).await? else {
-            return Ok(false);
+            return Ok(0);
         };
+        let entry_count = slice.entries.len();
 
         // The task fails only if the server is stopping.
         let check = spawn_blocking(move || slice.ends.check_pruning(&slice.entries));
         let Ok(Some(pruning)) = check.await else {
-            return Ok(false);
+            return Ok(0);
         };
 
         let vault = self.vault.clone();
         let write = async move |tx: Tx| remove(&tx, &vault, organization, &pruning).await;
-        self.store.write_secondary(write).await
+        let is_removed = self.store.write_secondary(write).await?;
+        Ok(if is_removed { entry_count } else { 0 })
     }
 }
 
@@ -80,13 +92,12 @@ async fn read_expired(
     vault: &Vault,
     organization: OrganizationSerial,
     horizon: Time,
+    limit: usize,
 ) -> Result<Option<ExpiredSlice>> {
     let Some(position) = tx.reader_position(Reader::Audit, organization).await? else {
         return Ok(None);
     };
-    let oldest = tx
-        .audit_chain(organization, i64::MIN, SLICE_ENTRIES)
-        .await?;
+    let oldest = tx.audit_chain(organization, i64::MIN, limit).await?;
     let corrections = tx.time_corrections(organization).await?;
 
     let mut entries = Vec::new();

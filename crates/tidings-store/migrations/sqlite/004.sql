@@ -165,3 +165,34 @@ ALTER TABLE streams ADD COLUMN expanded_through INTEGER;
 
 -- The cutoff is kept until no fan-out up to this sequence is left, since those still add rows of its epoch.
 ALTER TABLE cutoffs ADD COLUMN unexpanded_through INTEGER;
+
+-- Deliveries that succeeded at once, on their way into `ended`. PostgreSQL has no such tables. See `unfiled.rs`.
+CREATE TABLE success_runs (
+    run           INTEGER PRIMARY KEY,
+    row_count     INTEGER NOT NULL,
+    -- The run's rows up to this endpoint have been copied to `ended`, and no longer count.
+    filed_through INTEGER NOT NULL
+) STRICT;
+
+-- Its columns are those of `ended`, after `run`.
+CREATE TABLE recent_successes (
+    run               INTEGER NOT NULL,
+    endpoint          INTEGER NOT NULL,
+    sequence          INTEGER NOT NULL,
+    organization      INTEGER NOT NULL,
+    id                BLOB NOT NULL,
+    event_type        TEXT NOT NULL,
+    format            TEXT NOT NULL,
+    created_at        INTEGER NOT NULL,
+    attempt_count     INTEGER NOT NULL,
+    max_attempts      INTEGER NOT NULL,
+    response_code     INTEGER,
+    error_code        TEXT,
+    last_error        TEXT,
+    first_started_at  INTEGER,
+    first_duration_ms INTEGER,
+    first_response    BLOB,
+    expired_event_id  TEXT,
+    first_generation  INTEGER,
+    PRIMARY KEY (run, endpoint, sequence)
+) STRICT, WITHOUT ROWID;

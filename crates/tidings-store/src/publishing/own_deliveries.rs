@@ -8,7 +8,7 @@ use crate::{Result, Tx, sql::params};
 
 impl Tx {
     /// Returns the id and the format's name of every delivery of one event, whether or not it has
-    /// ended.
+    /// ended, apart from those that are unexpanded and so cannot have been sent.
     pub async fn delivery_ids_of_event(
         &self,
         organization: OrganizationSerial,
@@ -23,8 +23,20 @@ impl Tx {
             .iter()
             .map(|endpoint| params![*endpoint, sequence].to_vec())
             .collect();
-        let deliveries = self.query_optional_each(sql, keys).await?;
-        Ok(deliveries.into_iter().flatten().collect())
+        let found = self.query_optional_each(sql, keys).await?;
+
+        let mut deliveries: Vec<_> = found.into_iter().flatten().collect();
+        if let (Some(&first), Some(&last)) = (endpoints.first(), endpoints.last()) {
+            let unfiled = self
+                .unfiled_successes_of_event(organization, sequence, first..=last)
+                .await?;
+            deliveries.extend(
+                unfiled
+                    .into_iter()
+                    .map(|success| (success.id, success.format)),
+            );
+        }
+        Ok(deliveries)
     }
 
     pub async fn has_sent_test_since(

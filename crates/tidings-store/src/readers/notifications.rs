@@ -25,7 +25,7 @@ struct InboxTable {
     /// The SQL expression for a row's organization, as the table's index by sequence has it.
     owner: &'static str,
     /// The columns of the primary key.
-    key: &'static str,
+    key: &'static [&'static str],
 }
 
 /// The inboxes' tables, in the order in which they are trimmed. An item is in no list once its
@@ -34,22 +34,22 @@ const INBOX_TABLES: [InboxTable; 4] = [
     InboxTable {
         name: "notifications",
         owner: "organization",
-        key: "organization, sequence",
+        key: &["organization", "sequence"],
     },
     InboxTable {
         name: "inbox_items",
         owner: "organization + 0",
-        key: "organization, audience, sequence",
+        key: &["organization", "audience", "sequence"],
     },
     InboxTable {
         name: "inbox_marks",
         owner: "organization + 0",
-        key: "organization, user_id, audience, sequence",
+        key: &["organization", "user_id", "audience", "sequence"],
     },
     InboxTable {
         name: "inbox_readings",
         owner: "organization + 0",
-        key: "organization, user_id, audience, sequence",
+        key: &["organization", "user_id", "audience", "sequence"],
     },
 ];
 
@@ -328,11 +328,9 @@ impl Tx {
 
             let through = early_stop.unwrap_or(last);
             for table in &INBOX_TABLES {
-                let sql = self.trim_sql(table);
-                let removed = self
-                    .execute(&sql, params![organization, through, room])
+                room -= self
+                    .trim_inbox_table(table, organization, through, room)
                     .await?;
-                room = room.saturating_sub(removed);
             }
             if early_stop.is_some() || room == 0 {
                 return Ok(index);
@@ -341,16 +339,35 @@ impl Tx {
         Ok(last_sequences.len())
     }
 
-    /// Returns a statement that removes the first `?3` of the rows that the organization `?1` has up
-    /// to the sequence `?2`. One event may have thousands of items, and a mark for every user.
-    fn trim_sql(&self, table: &InboxTable) -> String {
+    /// Removes up to `limit` of an organization's oldest rows up to the sequence `through`, and
+    /// returns how many they were. It goes by key, because one sequence may have thousands of items,
+    /// and a mark for every user.
+    async fn trim_inbox_table(
+        &self,
+        table: &InboxTable,
+        organization: OrganizationSerial,
+        through: i64,
+        limit: usize,
+    ) -> Result<usize> {
         let InboxTable { name, owner, key } = table;
-        let rows =
-            format!("FROM {name} WHERE {owner} = ?1 AND sequence <= ?2 ORDER BY sequence LIMIT ?3");
-        if self.is_shared() {
-            format!("DELETE FROM {name} WHERE ctid = ANY (ARRAY(SELECT ctid {rows}))")
-        } else {
-            format!("DELETE FROM {name} WHERE ({key}) IN (SELECT {key} {rows})")
+        let sql = format!(
+            "SELECT {} FROM {name} WHERE {owner} = ?1 AND sequence <= ?2 ORDER BY sequence LIMIT ?3",
+            key.join(", ")
+        );
+        let mut keys: Vec<Row> = Vec::new();
+        self.scan(&sql, params![organization, through, limit], |row| {
+            keys.push(row);
+            Ok(true)
+        })
+        .await?;
+
+        let mut conditions = Vec::new();
+        for (index, column) in key.iter().enumerate() {
+            conditions.push(format!("{column} = ?{}", index + 1));
         }
+        let sql = format!("DELETE FROM {name} WHERE {}", conditions.join(" AND "));
+        let sets = keys.iter().map(Row::params).collect();
+        self.execute_each(&sql, sets).await?;
+        Ok(keys.len())
     }
 }

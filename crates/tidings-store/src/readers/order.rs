@@ -17,14 +17,6 @@ impl Order {
         }
     }
 
-    /// Returns the end of `sequences` that comes first in this order.
-    pub(super) fn first(self, sequences: &RangeInclusive<i64>) -> i64 {
-        match self {
-            Self::OldestFirst => *sequences.start(),
-            Self::NewestFirst => *sequences.end(),
-        }
-    }
-
     /// Returns the end of `sequences` that comes last in this order.
     pub(super) fn last(self, sequences: &RangeInclusive<i64>) -> i64 {
         match self {

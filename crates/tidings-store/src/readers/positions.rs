@@ -69,6 +69,22 @@ impl Reader {
         }
     }
 
+    /// Like [`Self::position_sql`], but past the events that are not for the reader, since it may put
+    /// off storing that it has passed them. It is null if no event is waiting for the reader.
+    fn effective_position_sql(self) -> String {
+        let position = self.position_sql();
+        let flag = match self {
+            Self::Search => return position,
+            Self::Inbox => "notifies",
+            Self::Audit => "audited",
+        };
+        // Without `+ 0` on both sides, SQLite would not use the index of the reader's events.
+        format!(
+            "(SELECT sequence - 1 FROM events WHERE organization + 0 = streams.organization + 0
+              AND {flag} AND sequence > {position} ORDER BY sequence LIMIT 1)"
+        )
+    }
+
     /// A read takes no further event once it has this many bytes. The search index takes more,
     /// since larger batches leave it less to merge.
     fn max_bytes(self) -> usize {
@@ -152,7 +168,7 @@ impl Tx {
     }
 
     pub async fn reader_lag(&self, reader: Reader) -> Result<ReaderLag> {
-        let position = reader.position_sql();
+        let position = reader.effective_position_sql();
         let pending = count_events_after_sql(&position);
         let sql = format!(
             "SELECT CAST(COALESCE(SUM(pending), 0) AS BIGINT), MIN((SELECT accepted_at FROM events

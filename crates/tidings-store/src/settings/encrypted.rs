@@ -238,6 +238,8 @@ mod tests {
         "installation.value",
         "notifications.id",
         "passes.hash",
+        "recent_successes.first_response",
+        "recent_successes.id",
         "waiting.id",
     ];
 

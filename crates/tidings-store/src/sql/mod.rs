@@ -120,23 +120,18 @@ impl Tx {
     /// Runs a statement once for each set of parameters. For an `UPDATE` or `DELETE`, the result
     /// says whether each set changed a row.
     pub(crate) async fn execute_each(&self, sql: &str, sets: ParamSets<'_>) -> Result<Vec<bool>> {
-        let mut changed = vec![false; sets.len()];
         match &self.0 {
-            Connection::Sqlite(connection) => {
-                for (index, set) in sets.iter().enumerate() {
-                    let changed_rows = connection.execute(sql, set)?;
-                    changed[index] = changed_rows > 0;
-                }
-            }
+            Connection::Sqlite(connection) => connection.execute_each(sql, &sets),
             Connection::Postgres(connection) => {
+                let mut changed = vec![false; sets.len()];
                 let mut mark_changed = |index: usize, _| {
                     changed[index] = true;
                     Ok(true)
                 };
                 connection.scan_each(sql, &sets, &mut mark_changed).await?;
+                Ok(changed)
             }
         }
-        Ok(changed)
     }
 
     /// Calls `on_row` with each row and the index of the set that it came from, in order, until

@@ -80,6 +80,24 @@ impl Connection {
         Ok(statement.execute(params)?)
     }
 
+    /// Runs a statement once for each set of parameters, and says whether each changed a row.
+    pub fn execute_each(&self, sql: &str, sets: &[Vec<Param<'_>>]) -> Result<Vec<bool>> {
+        if sets.is_empty() {
+            return Ok(Vec::new());
+        }
+        tracing::trace!(sql);
+        let connection = self.lock();
+        let mut statement = connection.prepare_cached(sql)?;
+
+        let mut changed = Vec::with_capacity(sets.len());
+        for set in sets {
+            let changed_rows =
+                statement.execute(params_from_iter(set.iter().map(to_sqlite_value)))?;
+            changed.push(changed_rows > 0);
+        }
+        Ok(changed)
+    }
+
     /// Calls `on_row` with each row, until it returns false. Returns false if `on_row` did.
     pub fn scan(
         &self,

@@ -4,7 +4,7 @@
 //! The sweep works through those rows in order, and removes each once no table has anything left
 //! for it.
 
-use tidings_engine::Partitions;
+use tidings_engine::{EndpointSerial, Partitions};
 
 use super::events::{STORED_EVENT_BYTES, removal_rows};
 use crate::{
@@ -73,7 +73,10 @@ impl Tx {
         };
 
         let (owner_serial, tables) = match endpoint {
-            Some(endpoint) => (endpoint, ENDPOINT_TABLES),
+            Some(endpoint) => {
+                self.file_endpoint(EndpointSerial(endpoint)).await?;
+                (endpoint, ENDPOINT_TABLES)
+            }
             None => (organization, ORGANIZATION_TABLES),
         };
         for OwnedTable { name, owner, key } in tables {

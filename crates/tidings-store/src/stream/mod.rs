@@ -7,7 +7,8 @@
 //! have the same key: the delivery's endpoint and its event's sequence. A delivery that ends
 //! without a success is *exhausted*. No row is ever marked as in flight, so there is nothing to
 //! repair after a crash. The deliveries of a [large fan-out](fan_outs) get their rows only after
-//! their events have been accepted.
+//! their events have been accepted, and a success may be [unfiled] for some seconds on its way
+//! into `ended`.
 //!
 //! Organizations are divided into *partitions*, and each partition is held by one node. Any node
 //! adds deliveries, but only the holder of their partition records, requeues or sweeps them. The
@@ -43,6 +44,7 @@ mod test_sends;
 mod time_corrections;
 mod time_lookup;
 mod unexpanded;
+mod unfiled;
 mod wait_corrections;
 mod waiting;
 

@@ -18,6 +18,14 @@ use crate::{
 /// `ended` large, so it goes to `attempts`.
 const MAX_INLINE_RESPONSE_BYTES: usize = 128;
 
+/// The columns of `ended` that hold an [inline attempt](Outcome::inline_attempt).
+pub(super) const INLINE_ATTEMPT_COLUMNS: &[&str] = &[
+    "first_started_at",
+    "first_duration_ms",
+    "first_response",
+    "first_generation",
+];
+
 record! {
     pub struct Attempt in "attempts" {
         pub started_at: Time,
@@ -70,6 +78,12 @@ impl Outcome {
         }
     }
 
+    /// Whether the delivery succeeded at once and was never resent or replayed, so that its one row
+    /// says all there is to say of it.
+    pub(super) fn is_plain_success(&self) -> bool {
+        self.inline_attempt().is_some() && self.requeue_state.ticket == 0
+    }
+
     /// Returns the parameters that name the delivery's row: its endpoint and its sequence.
     fn delivery_key(&self) -> Vec<Param<'_>> {
         params![self.delivery.endpoint, self.delivery.sequence].to_vec()
@@ -87,7 +101,7 @@ impl Outcome {
     }
 
     /// Returns the delivery's columns for `ended`, followed by those of its inline attempt.
-    fn ended_row(&self) -> Vec<Param<'_>> {
+    pub(super) fn ended_row(&self) -> Vec<Param<'_>> {
         match self.inline_attempt() {
             Some(attempt) => self.delivery.values_and(params![
                 attempt.started_at,
@@ -215,17 +229,8 @@ impl Tx {
 
     /// Moves each delivery to `ended` if it is still waiting with the outcome's ticket.
     async fn end_deliveries<'a>(&self, outcomes: &[&'a Outcome]) -> Result<StepResult<'a>> {
-        static INSERT_ENDED: LazyLock<String> = LazyLock::new(|| {
-            Delivery::insert_into(
-                "ended",
-                &[
-                    "first_started_at",
-                    "first_duration_ms",
-                    "first_response",
-                    "first_generation",
-                ],
-            )
-        });
+        static INSERT_ENDED: LazyLock<String> =
+            LazyLock::new(|| Delivery::insert_into("ended", INLINE_ATTEMPT_COLUMNS));
 
         let were_waiting = self.remove_waiting(outcomes).await?;
 
@@ -241,7 +246,7 @@ impl Tx {
 
         let mut rows = Vec::new();
         let mut expired_keys = Vec::new();
-        for outcome in &result.applied {
+        for outcome in self.add_to_run(&result.applied).await? {
             rows.push(outcome.ended_row());
             if outcome.delivery.error_code == Some(ErrorCode::Expired) {
                 expired_keys.push(outcome.delivery_key());

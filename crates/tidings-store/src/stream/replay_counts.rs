@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 
 use tidings_engine::Time;
 
+use super::unfiled::UNFILED;
 use crate::{
     Endpoint, Result, Stored, Tx, Visibility,
     sql::{FromRow, Row, params},
@@ -83,7 +84,16 @@ impl Tx {
 
     pub async fn count_succeeded(&self, scope: &ReplayScope, limit: usize) -> Result<Counted> {
         let condition = "error_code IS NULL AND expired_event_id IS NULL";
-        self.count_in_scope("ended", condition, scope, limit).await
+        let mut counted = self
+            .count_in_scope("ended", condition, scope, limit)
+            .await?;
+        if self.has_runs() {
+            let unfiled = self
+                .count_in_scope(UNFILED, condition, scope, limit - counted.count)
+                .await?;
+            counted.add(unfiled);
+        }
+        Ok(counted)
     }
 
     async fn count_unexpanded(

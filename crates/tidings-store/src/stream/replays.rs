@@ -220,11 +220,18 @@ impl Tx {
         endpoint: &Stored<Endpoint>,
         sequences: &RangeInclusive<i64>,
     ) -> Result<HashSet<i64>> {
-        let sql = "SELECT sequence FROM ended WHERE endpoint = ?1 AND sequence BETWEEN ?2 AND ?3
-                   UNION ALL
-                   SELECT sequence FROM waiting WHERE endpoint = ?1 AND sequence BETWEEN ?2 AND ?3";
+        let select_from = |table: &str| {
+            format!(
+                "SELECT sequence FROM {table} WHERE endpoint = ?1 AND sequence BETWEEN ?2 AND ?3"
+            )
+        };
+        let sql = format!(
+            "{} UNION ALL {}",
+            self.ended_and_unfiled(select_from),
+            select_from("waiting")
+        );
         let params = params![endpoint.serial, *sequences.start(), *sequences.end()];
-        let mut found: Vec<i64> = self.query_all(sql, params).await?;
+        let mut found: Vec<i64> = self.query_all(&sql, params).await?;
 
         let sequences = *sequences.start()..sequences.end() + 1;
         let unexpanded = self.unexpanded_deliveries_to(endpoint, sequences).await?;

@@ -5,7 +5,7 @@
 //! retry schedule. `waiting.rs` explains the columns that tell these rows apart.
 //!
 //! Only the holder of the partition may requeue, just as only it records outcomes. The endpoint
-//! must have no cutoff left to sweep.
+//! must have no cutoff left to sweep, and no unfiled success.
 
 use std::{ops::RangeInclusive, sync::LazyLock};
 

@@ -3,7 +3,8 @@
 //!
 //! Each stream expires from its own oldest event on, so no stream can hold up another. Each step
 //! can be repeated, so the work of a round that is interrupted is simply found again by the next.
-//! No event is removed before every reader has taken it, and its deliveries have been expanded.
+//! No event is removed before every reader has taken it, and its deliveries are neither unexpanded
+//! nor unfiled.
 
 use tidings_engine::{EndpointSerial, OrganizationSerial, Partitions, Time};
 
@@ -13,7 +14,7 @@ use super::{
 };
 use crate::{
     Result, Tx,
-    sql::{IN_PARTITIONS, NOT_SYSTEM, ParamSets, params},
+    sql::{FromRow, IN_PARTITIONS, NOT_SYSTEM, ParamSets, Row, params},
 };
 
 /// Limits the endpoints whose deliveries one statement reads.
@@ -41,6 +42,7 @@ pub struct DeliveryRange {
     pub endpoint: EndpointSerial,
     first: i64,
     last: i64,
+    had_waiting: bool,
     /// How many rows the range's deliveries and their attempts have.
     pub rows: usize,
     /// How many deliveries the whole batch will exhaust for the endpoint, not counting those of
@@ -56,27 +58,53 @@ pub struct ExpiredEvent {
     pub rows: usize,
 }
 
-/// Divides one endpoint's deliveries into ranges. Each delivery is its sequence, its count of
-/// attempts, and whether the expiry exhausts it.
+struct ExpiredDelivery {
+    sequence: i64,
+    attempt_count: usize,
+    is_waiting: bool,
+    /// Whether it counts among those that the expiry exhausts.
+    will_be_exhausted: bool,
+}
+
+impl FromRow for ExpiredDelivery {
+    fn from_row(row: &mut Row) -> Result<Self> {
+        Ok(Self {
+            sequence: row.take()?,
+            attempt_count: row.take()?,
+            is_waiting: row.take()?,
+            will_be_exhausted: row.take()?,
+        })
+    }
+}
+
+/// Divides one endpoint's deliveries into ranges.
 fn into_ranges(
     organization: OrganizationSerial,
     endpoint: EndpointSerial,
-    deliveries: &[(i64, usize, bool)],
+    deliveries: &[ExpiredDelivery],
     max_rows: usize,
 ) -> Vec<DeliveryRange> {
     let mut ranges: Vec<DeliveryRange> = Vec::new();
-    for &(sequence, attempt_count, will_be_exhausted) in deliveries {
+    for &ExpiredDelivery {
+        sequence,
+        attempt_count,
+        is_waiting,
+        will_be_exhausted,
+    } in deliveries
+    {
         let rows = attempt_count.max(1);
         match ranges.last_mut() {
             Some(range) if range.rows < max_rows => {
                 range.last = sequence;
                 range.rows += rows;
+                range.had_waiting |= is_waiting;
             }
             _ => ranges.push(DeliveryRange {
                 organization,
                 endpoint,
                 first: sequence,
                 last: sequence,
+                had_waiting: is_waiting,
                 rows,
                 exhausted_count: 0,
             }),
@@ -118,6 +146,10 @@ impl Tx {
         let reader_positions = self.slowest_positions(&organizations).await?;
 
         let streams = self.streams(&organizations).await?;
+        if streams.is_empty() {
+            return Ok(None);
+        }
+        let first_unfiled = self.first_unfiled_sequences().await?;
 
         let mut batch = ExpiredBatch::default();
         for (stream, read_through) in streams.into_iter().zip(reader_positions) {
@@ -125,7 +157,11 @@ impl Tx {
                 continue;
             };
             let organization = stream.organization;
-            let read_through = read_through.min(stream.expanded_through.unwrap_or(i64::MAX));
+            let filed_through = first_unfiled.get(&organization).map(|first| first - 1);
+            let read_through = [stream.expanded_through, filed_through]
+                .into_iter()
+                .flatten()
+                .fold(read_through, i64::min);
             let remaining = max_events - batch.events.len();
             if remaining == 0 {
                 break;
@@ -204,12 +240,11 @@ impl Tx {
         last: i64,
         max_rows: usize,
     ) -> Result<Vec<DeliveryRange>> {
-        // The third column says whether the delivery counts among those that the expiry exhausts.
         let sql = format!(
-            "SELECT sequence, attempt_count, FALSE FROM ended
+            "SELECT sequence, attempt_count, FALSE, FALSE FROM ended
              WHERE endpoint = ?1 AND sequence BETWEEN ?2 AND ?3
              UNION ALL
-             SELECT sequence, attempt_count, NOT extra AND {NOT_SYSTEM}
+             SELECT sequence, attempt_count, TRUE, NOT extra AND {NOT_SYSTEM}
                               AND epoch = (SELECT epoch FROM endpoints WHERE serial = ?1)
              FROM waiting WHERE endpoint = ?1 AND sequence BETWEEN ?2 AND ?3 ORDER BY sequence"
         );
@@ -233,6 +268,11 @@ impl Tx {
     /// Expires the deliveries in each range. Those that are still waiting end as expired, and keep
     /// their record. The others are removed, with their attempts.
     pub async fn expire_deliveries(&self, ranges: &[DeliveryRange]) -> Result<()> {
+        // A delivery that was waiting when its range was read may have succeeded since.
+        for range in ranges.iter().filter(|range| range.had_waiting) {
+            self.file_endpoint(range.endpoint).await?;
+        }
+
         let sets: ParamSets = ranges
             .iter()
             .map(|range| params![range.endpoint, range.first, range.last].to_vec())

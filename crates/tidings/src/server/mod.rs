@@ -283,6 +283,9 @@ fn spawn_writers(node: &Node, queues: CommitQueues, supervisor: &mut Supervisor)
 
 fn spawn_background_tasks(node: &Node, supervisor: &mut Supervisor) {
     supervisor.spawn_until_stop("expansion", node.expander().run());
+    if !node.store.is_shared() {
+        supervisor.spawn_until_stop("filing", node.filer().run());
+    }
     supervisor.spawn_until_stop("recovery", node.recovery().run());
     supervisor.spawn_until_stop("deactivation", node.deactivator().run());
     for &reader in Reader::ALL {

@@ -47,7 +47,6 @@ pub(super) fn build(
         max_connections,
     ));
     let deliveries = Arc::new(Deliveries {
-        store: node.store.clone(),
         long_reads: node.long_reads.clone(),
         changes: node.changes.clone(),
         settings: node.settings.clone(),
@@ -87,7 +86,6 @@ pub(super) fn build(
             clock: node.clock.clone(),
         }),
         endpoint_reports: Arc::new(EndpointReports {
-            store: node.store.clone(),
             long_reads: node.long_reads.clone(),
             clock: node.clock.clone(),
             hold: node.hold.clone(),
@@ -163,7 +161,6 @@ pub(super) fn build(
             changes: node.changes.clone(),
         }),
         replays: Arc::new(Replays {
-            store: node.store.clone(),
             long_reads: node.long_reads.clone(),
             changes: node.changes.clone(),
             clock: node.clock.clone(),
@@ -190,7 +187,6 @@ pub(super) fn build(
             vault: node.vault.clone(),
         }),
         streams: Arc::new(Streams {
-            store: node.store.clone(),
             long_reads: node.long_reads.clone(),
             clock: node.clock.clone(),
             catalog: node.catalog.clone(),

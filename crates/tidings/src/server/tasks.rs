@@ -9,6 +9,7 @@ use tidings_pipeline::{
     dispatch::{Attempts, Driver, LaneReader},
     dispatch_handle::DispatchReceiver,
     expansion::Expander,
+    filing::Filer,
     idle::IdleReaper,
     membership::Membership,
     recovery::Recovery,
@@ -63,6 +64,13 @@ impl Node {
             cluster: self.cluster.clone(),
             after_commit: self.after_commit.clone(),
             wake: self.wake_expansion.clone(),
+        }
+    }
+
+    pub fn filer(&self) -> Filer {
+        Filer {
+            store: self.store.clone(),
+            clock: self.clock.clone(),
         }
     }
 

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::harness::{
     ApiClient, Installation, Receiver, Reply, TestServer, TestStore, as_str, eventually,
-    field_values, sequences,
+    field_values,
 };
 
 /// So many endpoints and events make more deliveries than one commit writes.
@@ -133,11 +133,11 @@ async fn the_history_and_the_counts_are_the_same_before_and_after_the_expansion(
     receiver.wait_for_requests(EVENTS + 1).await;
 
     assert_eq!(before, read_everything(&server, first).await);
-    let mut newest_first = all_sequences(first);
-    newest_first.reverse();
+    let newest_first = server.acme.list("/api/events?limit=151").await;
+    let history = before["history"].as_array().unwrap();
     assert_eq!(
-        sequences(before["history"].as_array().unwrap()),
-        newest_first
+        field_values(history, "eventId"),
+        field_values(&newest_first, "id")
     );
     assert_eq!(before["health"]["waiting"], EVENTS + 1);
     assert_eq!(before["ofEvent"].as_array().unwrap().len(), ENDPOINTS - 1);

@@ -23,6 +23,7 @@ mod endpoints;
 mod event_pagination;
 mod examples;
 mod fan_outs;
+mod filing;
 mod fixtures;
 mod formats;
 mod harness;

@@ -15,6 +15,7 @@ const GROWING_TABLES: &[&str] = &[
     "events",
     "waiting",
     "ended",
+    "recent_successes",
     "attempts",
     "resources",
     "audit_entries",
@@ -120,8 +121,8 @@ fn statement_in_log_line(line: &str) -> Option<String> {
 
 /// One row of the output of `EXPLAIN QUERY PLAN`.
 struct PlanStep {
-    /// Whether the step belongs to the statement itself, and not to a subquery.
-    is_top_level: bool,
+    /// The id of the subquery that the step belongs to, or 0 for the statement itself.
+    parent: i64,
     /// What the step does, such as `SEARCH events USING PRIMARY KEY (organization=?)`.
     detail: String,
 }
@@ -137,9 +138,8 @@ fn query_plan(database: &rusqlite::Connection, sql: &str) -> Vec<PlanStep> {
         .prepare(&format!("EXPLAIN QUERY PLAN {sql}"))
         .unwrap();
     let steps = explain.raw_query().mapped(|row| {
-        let parent: i64 = row.get(1)?;
         Ok(PlanStep {
-            is_top_level: parent == 0,
+            parent: row.get(1)?,
             detail: row.get(3)?,
         })
     });
@@ -188,17 +188,23 @@ fn assert_reader_uses_its_index(step: &PlanStep, sql: &str) {
 }
 
 /// A statement may sort only where it has few rows to sort.
-fn assert_sorts_few_rows(step: &PlanStep, sql: &str) {
+fn assert_sorts_few_rows(step: &PlanStep, plan: &[PlanStep], sql: &str) {
     let detail = &step.detail;
     if !detail.contains("TEMP B-TREE") {
         return;
     }
 
     // History picks a page in a subquery that it calls `page`, and then joins and sorts that.
-    let sorts_one_page = sql.contains("AS page") && step.is_top_level;
+    let sorts_one_page = sql.contains("AS page") && step.parent == 0;
+    let mut sorted_steps = plan.iter().filter(|other| other.parent == step.parent);
+    let sorts_unfiled_successes =
+        sorted_steps.any(|other| other.table() == Some("recent_successes"));
     let sorts_attempts_of_one_delivery = sql.contains("ORDER BY number");
     let sorts_events_with_one_id = sql.contains("WHERE id = ?5");
-    let sorts_few = sorts_one_page || sorts_attempts_of_one_delivery || sorts_events_with_one_id;
+    let sorts_few = sorts_one_page
+        || sorts_unfiled_successes
+        || sorts_attempts_of_one_delivery
+        || sorts_events_with_one_id;
 
     let reads_growing_table = GROWING_TABLES.iter().any(|table| sql.contains(table));
     assert!(sorts_few || !reads_growing_table, "{detail} in {sql}");
@@ -213,11 +219,12 @@ async fn hot_statements_search_an_index_and_sort_no_more_than_a_page() {
     assert!(statements.len() > 40, "{statements:#?}");
     let database = installation.store.open_sqlite();
     for sql in statements {
-        for step in query_plan(&database, &sql) {
-            assert_searches_narrowly(&step, &sql);
-            assert_uses_exhausted_index(&step, &sql);
-            assert_reader_uses_its_index(&step, &sql);
-            assert_sorts_few_rows(&step, &sql);
+        let plan = query_plan(&database, &sql);
+        for step in &plan {
+            assert_searches_narrowly(step, &sql);
+            assert_uses_exhausted_index(step, &sql);
+            assert_reader_uses_its_index(step, &sql);
+            assert_sorts_few_rows(step, &plan, &sql);
         }
     }
 }

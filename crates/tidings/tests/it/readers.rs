@@ -195,6 +195,29 @@ async fn a_stuck_reader_holds_up_no_webhook_and_no_other_stream_and_retention_wa
     advance_until_events_left(0).await;
 }
 
+#[tokio::test]
+async fn a_reader_has_no_lag_while_no_event_is_for_it() {
+    let server = TestServer::start("").await;
+    server.wait_for_readers().await;
+    // From here on, the inbox reader cannot store its position.
+    server.store.execute_by_dialect(
+        "CREATE TRIGGER stuck BEFORE UPDATE ON positions WHEN NEW.reader = 'inbox'
+         BEGIN SELECT RAISE(ABORT, 'no'); END",
+        "ALTER TABLE positions ADD CONSTRAINT stuck CHECK (reader <> 'inbox') NOT VALID",
+    );
+    let lag = r#"reader_lag_events{reader="inbox"}"#;
+
+    server.acme.publish_many(3).await;
+    assert_eq!(server.operator.metric(lag).await, 0.0);
+
+    let for_inbox = json!({"type": "t", "recipients": ["u"]});
+    server.acme.publish_event(for_inbox).await;
+    eventually("the lag", async || {
+        (server.operator.metric(lag).await == 1.0).then_some(())
+    })
+    .await;
+}
+
 /// Counts a table's rows for `acme`, whose serial number is 1.
 fn count_acme_rows(server: &TestServer, table: &str) -> u32 {
     if table == "search_pages" {

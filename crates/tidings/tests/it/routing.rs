@@ -89,7 +89,7 @@ async fn a_batch_with_many_conditions_on_resources_is_routed_by_each_events_own(
         create_paused(
             acme,
             &format!("e{number}"),
-            json!({"/resource/attributes/kind": ["rare"]}),
+            json!({"/resource/kind": ["rare"]}),
         )
         .await;
     }

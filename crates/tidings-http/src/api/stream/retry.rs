@@ -10,7 +10,6 @@ use axum::{
     body::Body,
     extract::Request,
     http::{StatusCode, header},
-    middleware::Next,
     response::{IntoResponse, Response},
 };
 use futures_util::{StreamExt, stream};
@@ -24,7 +23,7 @@ const EVENT_STREAM: &str = "text/event-stream";
 const PAUSE_BEFORE_CUT: Duration = Duration::from_millis(100);
 
 /// Whether the request asks for server-sent events from a position.
-fn is_resuming_client(request: &Request) -> bool {
+pub fn is_resuming_client(request: &Request) -> bool {
     if request.uri().path() != "/api/events/stream" {
         return false;
     }
@@ -43,18 +42,14 @@ fn is_resuming_client(request: &Request) -> bool {
     accept.contains(EVENT_STREAM) && (has_last_id || has_after)
 }
 
-/// Middleware that turns a 429 or 503 for a resuming client into an empty stream. It must lie
-/// outside every layer that may respond with those.
-pub async fn keep_client_trying(request: Request, next: Next) -> Response {
-    let is_resuming = is_resuming_client(&request);
-    let response = next.run(request).await;
-
+/// Turns a 429 or 503 for a resuming client into an empty stream.
+pub fn keep_client_trying(response: Response) -> Response {
     let status = response.status();
     let is_temporary_failure = matches!(
         status,
         StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE
     );
-    if !is_resuming || !is_temporary_failure {
+    if !is_temporary_failure {
         return response;
     }
 

@@ -15,11 +15,7 @@ use super::{
     segment::MAX_SEGMENT_SEQUENCES,
     tables::{SELECT_SEGMENTS, StoredSegment},
 };
-use crate::{
-    EventFilter, Order, Result, Tx,
-    readers::collector::PageCollector,
-    sql::{Param, params},
-};
+use crate::{EventFilter, Order, Result, Tx, readers::collector::PageCollector, sql::params};
 
 /// The first group is small, since a common word fills a page from the newest segments.
 const FIRST_GROUP_SEGMENTS: usize = 8;
@@ -81,17 +77,14 @@ impl Lookup {
 
     /// Returns how many of the next segments fit in one group.
     fn group_length(&self, segments: &[StoredSegment]) -> usize {
-        let range_count = self.query.ranges().count();
-        let has_prefix = self
-            .query
-            .ranges()
-            .any(|range| range.start() != range.end());
+        let bounds: Vec<_> = self.query.clauses().filter_map(Clause::bounds).collect();
+        let has_range = bounds.iter().any(|(lowest, highest)| lowest != highest);
 
         let mut total_bytes = 0;
         let fitting = segments.iter().take_while(|segment| {
-            total_bytes += range_count * segment.bytes.min(PAGE_BYTES);
-            // All of a segment's words may have the prefix.
-            if has_prefix {
+            total_bytes += bounds.len() * segment.bytes.min(PAGE_BYTES);
+            // All of a segment's terms may be in the range, as when all its words have one prefix.
+            if has_range {
                 total_bytes += segment.bytes;
             }
             total_bytes <= MAX_GROUP_BYTES
@@ -245,40 +238,36 @@ impl Tx {
         segments: &[StoredSegment],
         cost: &mut usize,
     ) -> Result<Vec<EventSet>> {
-        let mut bounds = Vec::new();
-        for range in clause {
-            bounds.push((range.start().to_vec(), range.end().to_vec()));
-        }
-
         let mut found = Vec::new();
-        let mut sets = Vec::new();
         for segment in segments {
             let length = segment.last_sequence - segment.first_sequence + 1;
             found.push(EventSet::new(
                 length.clamp(0, MAX_SEGMENT_SEQUENCES) as usize
             ));
-            for (lowest, highest) in &bounds {
-                let serial = Param::Integer(segment.serial);
-                sets.push(vec![serial, Param::Blob(lowest), Param::Blob(highest)]);
-            }
         }
-        if sets.is_empty() {
+        let Some((lowest, highest)) = clause.bounds() else {
             return Ok(found);
+        };
+
+        let lowest_bytes = lowest.to_vec();
+        let highest_bytes = highest.to_vec();
+        let mut sets = Vec::new();
+        for segment in segments {
+            sets.push(params![segment.serial, lowest_bytes, highest_bytes].to_vec());
         }
 
         *cost += sets.len() * STATEMENT_BYTES;
-        self.scan_each(SELECT_PAGES, sets, |set, mut row| {
-            let events = &mut found[set / clause.len()];
-            let range = &clause[set % clause.len()];
+        self.scan_each(SELECT_PAGES, sets, |index, mut row| {
+            let events = &mut found[index];
             let page: Vec<u8> = row.take()?;
             *cost += page.len();
 
             for entry in PageReader::new(&page) {
                 let (term, postings) = entry?;
-                if term > *range.end() {
+                if term > highest {
                     break;
                 }
-                if term >= *range.start() {
+                if term >= lowest && clause.has(term) {
                     postings.for_each(|offset| events.insert(offset));
                 }
             }

@@ -14,8 +14,42 @@ use crate::EventFilter;
 /// recheck.
 const MAX_TEXT_CLAUSES: usize = 64;
 
-/// An event meets a clause if it has a term in any of these ranges.
-pub(super) type Clause = Vec<RangeInclusive<Term>>;
+/// Some terms, of which an event must have one to meet the clause.
+#[derive(PartialEq, Eq)]
+pub(super) enum Clause {
+    /// These terms, which are sorted.
+    AnyOf(Vec<Term>),
+    Within(RangeInclusive<Term>),
+}
+
+impl Clause {
+    const NEVER: Self = Self::AnyOf(Vec::new());
+
+    fn only(term: Term) -> Self {
+        Self::AnyOf(vec![term])
+    }
+
+    fn any_type<'a>(patterns: impl IntoIterator<Item = &'a TypePattern>) -> Self {
+        let mut terms: Vec<_> = patterns.into_iter().map(Term::type_pattern).collect();
+        terms.sort_unstable();
+        Self::AnyOf(terms)
+    }
+
+    /// Returns the lowest and the highest of its terms, or `None` if it has none.
+    pub fn bounds(&self) -> Option<(Term, Term)> {
+        match self {
+            Self::AnyOf(terms) => Some((*terms.first()?, *terms.last()?)),
+            Self::Within(range) => Some((*range.start(), *range.end())),
+        }
+    }
+
+    pub fn has(&self, term: Term) -> bool {
+        match self {
+            Self::AnyOf(terms) => terms.binary_search(&term).is_ok(),
+            Self::Within(range) => range.contains(&term),
+        }
+    }
+}
 
 pub(super) struct IndexQuery {
     /// A candidate meets all of these, of which there is at least one. Those that are likely to
@@ -49,24 +83,28 @@ impl IndexQuery {
         let is_exact = of_text.len() <= MAX_TEXT_CLAUSES && phrases.iter().all(is_one_short_word);
         of_text.truncate(MAX_TEXT_CLAUSES);
 
-        let mut required: Vec<_> = filter.attribute_terms().into_iter().map(only).collect();
+        let mut required: Vec<_> = filter
+            .attribute_terms()
+            .into_iter()
+            .map(Clause::only)
+            .collect();
         required.extend(of_text);
         let patterns = filter.indexable_types();
         if !patterns.is_empty() {
-            required.push(any_type(patterns));
+            required.push(Clause::any_type(patterns));
         }
 
         // The `system.` types are left out if the caller may not see them. Otherwise `*` leaves out
         // those that no other pattern names.
-        let all_system = only(Term::type_prefix(SYSTEM_PREFIX));
+        let all_system = Clause::only(Term::type_prefix(SYSTEM_PREFIX));
         let (excluded, exempt) = if !filter.visibility.has_system_events() {
-            (all_system, Clause::new())
+            (all_system, Clause::NEVER)
         } else if filter.event_types.iter().any(TypePattern::is_star) {
             let patterns = filter.event_types.iter();
-            let named = any_type(patterns.filter(|pattern| pattern.is_system()));
+            let named = Clause::any_type(patterns.filter(|pattern| pattern.is_system()));
             (all_system, named)
         } else {
-            (Clause::new(), Clause::new())
+            (Clause::NEVER, Clause::NEVER)
         };
 
         Self {
@@ -77,19 +115,9 @@ impl IndexQuery {
         }
     }
 
-    pub fn ranges(&self) -> impl Iterator<Item = &RangeInclusive<Term>> {
-        let required = self.required.iter().flatten();
-        required.chain(&self.excluded).chain(&self.exempt)
+    pub fn clauses(&self) -> impl Iterator<Item = &Clause> {
+        self.required.iter().chain([&self.excluded, &self.exempt])
     }
-}
-
-fn only(term: Term) -> Clause {
-    vec![term..=term]
-}
-
-fn any_type<'a>(patterns: impl IntoIterator<Item = &'a TypePattern>) -> Clause {
-    let terms = patterns.into_iter().map(Term::type_pattern);
-    terms.map(|term| term..=term).collect()
 }
 
 fn is_one_short_word(phrase: &Phrase) -> bool {
@@ -122,9 +150,12 @@ fn text_clauses(phrases: &[Phrase]) -> Vec<Clause> {
     terms.dedup();
     prefixes.sort_unstable();
 
-    let mut clauses: Vec<_> = terms.into_iter().map(|(_, term)| only(term)).collect();
+    let mut clauses: Vec<_> = terms
+        .into_iter()
+        .map(|(_, term)| Clause::only(term))
+        .collect();
     for (_, prefix) in prefixes {
-        clauses.push(vec![Term::words_with_prefix(prefix)]);
+        clauses.push(Clause::Within(Term::words_with_prefix(prefix)));
     }
     clauses.dedup();
     clauses

@@ -1,6 +1,10 @@
 //! Making a segment in memory, from the terms of events or from other segments.
 
-use std::{cmp::Reverse, collections::BinaryHeap, ops::RangeInclusive};
+use std::{
+    cmp::Reverse,
+    collections::{BinaryHeap, binary_heap::PeekMut},
+    ops::RangeInclusive,
+};
 
 use super::{
     page::{IndexPage, PageReader, PageWriter, Postings},
@@ -45,7 +49,7 @@ impl Segment {
 
         let mut writer = PageWriter::default();
         let mut offsets = Vec::<u16>::new();
-        while let Some(Reverse((term, input))) = queue.pop() {
+        while let Some(&Reverse((term, input))) = queue.peek() {
             let input_start = *inputs[input].sequences.start();
             postings[input].for_each(|offset| {
                 let sequence = input_start + offset as i64;
@@ -57,9 +61,17 @@ impl Segment {
                 }
             });
 
-            if let Some((next_term, next_postings)) = readers[input].next().transpose()? {
-                queue.push(Reverse((next_term, input)));
-                postings[input] = next_postings;
+            let next = readers[input].next().transpose()?;
+            if let Some(mut head) = queue.peek_mut() {
+                match next {
+                    Some((next_term, next_postings)) => {
+                        *head = Reverse((next_term, input));
+                        postings[input] = next_postings;
+                    }
+                    None => {
+                        PeekMut::pop(head);
+                    }
+                }
             }
             let is_complete = queue.peek().is_none_or(|Reverse((next, _))| *next != term);
             if is_complete {

@@ -5,7 +5,8 @@
 //!
 //! - A *word* is its own first 12 bytes, so the words with one prefix are neighbours. A longer word
 //!   ends in a hash of its rest.
-//! - A *facet* is a byte that no word begins with, and a hash that is long enough to be exact.
+//! - A *facet* is a byte that no word begins with, and a hash that is long enough to be exact. Types
+//!   have such a byte to themselves, so a filter of many types finds them all in few pages.
 //! - A *pair* is another such byte, and a short hash of two words that follow one another. The
 //!   index does not have the order of an event's words, which would take more room than all the
 //!   rest. Pairs rule out most of the events that have a phrase's words and not the phrase.
@@ -23,8 +24,9 @@ const FACET_HASH_BYTES: usize = 10;
 /// How many bits of a `u128` a term leaves unused.
 const SPARE_BITS: usize = 8 * (size_of::<u128>() - TERM_BYTES);
 
-const FACET_TAG: u8 = 1;
-const PAIR_TAG: u8 = 2;
+const TYPE_TAG: u8 = 1;
+const ATTRIBUTE_TAG: u8 = 2;
+const PAIR_TAG: u8 = 3;
 
 /// A term's bytes, as the highest bytes of a number. Terms are therefore ordered as their bytes
 /// are.
@@ -34,9 +36,22 @@ pub(super) struct Term(pub u128);
 impl Term {
     /// Makes a term of at most 16 bytes.
     pub fn from_bytes(bytes: &[u8]) -> Self {
-        let mut padded = [0; size_of::<u128>()];
-        padded[..bytes.len()].copy_from_slice(bytes);
-        Self(u128::from_be_bytes(padded))
+        // The bytes are read from both ends, in two pieces that may overlap. Copying them into a
+        // padded array would take several times as long.
+        let shift_of_end = 8 * (size_of::<u128>() - bytes.len());
+        if let (Some(&start), Some(&end)) = (bytes.first_chunk(), bytes.last_chunk()) {
+            let start = u128::from(u64::from_be_bytes(start)) << (u128::BITS - u64::BITS);
+            return Self(start | (u128::from(u64::from_be_bytes(end)) << shift_of_end));
+        }
+        if let (Some(&start), Some(&end)) = (bytes.first_chunk(), bytes.last_chunk()) {
+            let start = u128::from(u32::from_be_bytes(start)) << (u128::BITS - u32::BITS);
+            return Self(start | (u128::from(u32::from_be_bytes(end)) << shift_of_end));
+        }
+
+        let number = bytes
+            .iter()
+            .fold(0, |number, &byte| (number << 8) | u128::from(byte));
+        Self(number.unbounded_shl(shift_of_end as u32))
     }
 
     pub fn to_vec(self) -> Vec<u8> {
@@ -77,14 +92,14 @@ impl Term {
     }
 
     /// Returns the term for a facet, which is a value that is matched whole.
-    fn facet(kind: &str, value: &str) -> Self {
+    fn facet(tag: u8, kind: &str, value: &str) -> Self {
         let hash = Sha256::new()
             .chain_update(kind)
             .chain_update([0])
             .chain_update(value)
             .finalize();
 
-        let mut bytes = [FACET_TAG; 1 + FACET_HASH_BYTES];
+        let mut bytes = [tag; 1 + FACET_HASH_BYTES];
         bytes[1..].copy_from_slice(&hash[..FACET_HASH_BYTES]);
         Self::from_bytes(&bytes)
     }
@@ -104,19 +119,19 @@ impl Term {
         let mut terms = Vec::new();
         for (kind, value) in attributes {
             if let Some(value) = value {
-                terms.push(Self::facet(kind, value));
+                terms.push(Self::facet(ATTRIBUTE_TAG, kind, value));
             }
         }
         terms
     }
 
     pub fn event_type(name: &str) -> Self {
-        Self::facet("type", name)
+        Self::facet(TYPE_TAG, "type", name)
     }
 
     /// Returns the term for the event types that begin with `prefix`, which must end in a dot.
     pub fn type_prefix(prefix: &str) -> Self {
-        Self::facet("prefix", prefix)
+        Self::facet(TYPE_TAG, "prefix", prefix)
     }
 
     /// Returns the term for the event types that match `pattern`. It must not be `*`, which has no
@@ -158,6 +173,16 @@ fn hash_bytes(bytes: &[u8]) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_term_of_any_length_is_its_bytes_and_then_zeros() {
+        let all = *b"0123456789abcdef";
+        for length in 0..=all.len() {
+            let mut padded = all;
+            padded[length..].fill(0);
+            assert_eq!(Term::from_bytes(&all[..length]).0.to_be_bytes(), padded);
+        }
+    }
 
     #[test]
     fn a_prefix_has_the_terms_of_its_words_however_long_they_are() {

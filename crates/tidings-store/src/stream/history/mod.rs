@@ -12,7 +12,7 @@ use tidings_engine::{
 use crate::{
     Attempt, Delivery, Endpoint, Event, Page, PageRequest, Record, Result, Stored, Tx, Visibility,
     sql::{FromRow, NOT_SYSTEM, Param, Row, ToParam, params},
-    stream::unexpanded::BacklogScope,
+    stream::{unexpanded::BacklogScope, unfiled::UNFILED},
 };
 
 /// Limits the attempts that are listed for one delivery, since resends can make any number.
@@ -135,8 +135,12 @@ impl FromRow for DeliveryRecord {
 ///
 /// The page is chosen from the deliveries alone, and only then joined with its events. `+ 0` keeps
 /// the planner off the index by due time, which would have to sort the whole backlog. PostgreSQL
-/// merges the two parts of the union only if each is ordered by itself.
-fn history_sql(status: Option<DeliveryStatus>, ended_table: &str, event_columns: &str) -> String {
+/// merges the parts of the union only if each is ordered by itself.
+fn history_sql(
+    status: Option<DeliveryStatus>,
+    ended_tables: &[&str],
+    event_columns: &str,
+) -> String {
     let (waiting_has_status, ended_has_status) = match status {
         None => ("epoch + 0 <= ?2", "TRUE"),
         Some(DeliveryStatus::Pending) => ("epoch + 0 = ?2 AND error_code IS NULL", "FALSE"),
@@ -156,6 +160,17 @@ fn history_sql(status: Option<DeliveryStatus>, ended_table: &str, event_columns:
         .collect::<Vec<_>>()
         .join(", ");
 
+    let select_ended = |table: &&str| {
+        format!(
+            "UNION ALL
+             SELECT * FROM (SELECT {columns}, CAST(0 AS BIGINT), CAST(NULL AS BIGINT),
+                                   CAST(NULL AS BIGINT), expired_event_id
+                            FROM {table} WHERE {filter} AND {ended_has_status}
+                            ORDER BY sequence DESC) AS history "
+        )
+    };
+    let ended: String = ended_tables.iter().map(select_ended).collect();
+
     format!(
         "SELECT uncounted, {page_columns}, due_at, cutoffs.error_code, expired_event_id,
                 {event_columns}
@@ -164,11 +179,7 @@ fn history_sql(status: Option<DeliveryStatus>, ended_table: &str, event_columns:
                                    CAST(NULL AS TEXT) AS expired_event_id
                             FROM waiting WHERE {filter} AND {waiting_has_status} AND NOT extra
                             ORDER BY sequence DESC) AS unended
-             UNION ALL
-             SELECT * FROM (SELECT {columns}, CAST(0 AS BIGINT), CAST(NULL AS BIGINT),
-                                   CAST(NULL AS BIGINT), expired_event_id
-                            FROM {ended_table} WHERE {filter} AND {ended_has_status}
-                            ORDER BY sequence DESC) AS history
+             {ended}
              ORDER BY sequence DESC LIMIT ?8 OFFSET ?9
          ) AS page
          LEFT JOIN cutoffs ON cutoffs.endpoint = page.endpoint AND cutoffs.epoch = page.epoch
@@ -282,11 +293,30 @@ impl Tx {
             sets.push([params![*endpoint, *epoch], shared_params].concat());
         }
 
-        let sql = history_sql(None, "ended", "NULL");
+        let sql = history_sql(None, &["ended"], "NULL");
         let with_rows = self.query_optional_each(&sql, sets).await?;
 
-        let mut records = self.unexpanded_records_of_event(event, endpoints).await?;
-        records.extend(with_rows.into_iter().flatten());
+        let mut records: Vec<DeliveryRecord> = with_rows.into_iter().flatten().collect();
+        if let (Some(&(first, _)), Some(&(last, _))) = (endpoints.first(), endpoints.last()) {
+            let unexpanded = self
+                .unexpanded_deliveries(event.organization, first..=last, sequence..next_sequence)
+                .await?;
+            records.extend(self.unexpanded_records(unexpanded).await?);
+
+            for success in self
+                .unfiled_successes_of_event(event.organization, sequence, first..=last)
+                .await?
+            {
+                records.push(DeliveryRecord::new(success, None, None));
+            }
+        }
+
+        // The range of serials also covers endpoints that have been deleted.
+        records.retain(|record| {
+            let found = endpoints
+                .binary_search_by_key(&record.delivery.endpoint, |&(endpoint, _)| endpoint);
+            found.is_ok()
+        });
         records.sort_by_key(|record| record.delivery.endpoint);
         Ok(records)
     }
@@ -313,16 +343,21 @@ impl Tx {
     /// Returns a delivery's last `MAX_LISTED_ATTEMPTS` attempts, oldest first.
     pub async fn attempts(&self, delivery: &Delivery) -> Result<Vec<Attempt>> {
         // A first attempt that succeeded may be stored in the delivery's own row.
-        let sql = "SELECT first_started_at, first_duration_ms, response_code, first_response, NULL,
-                          first_generation, 1 AS number
-                   FROM ended WHERE endpoint = ?1 AND sequence = ?2 AND first_started_at IS NOT NULL
-                   UNION ALL
-                   SELECT started_at, duration_ms, response_code, response_body, error, generation,
-                          number
-                   FROM attempts WHERE endpoint = ?1 AND sequence = ?2 AND number > ?3
-                   ORDER BY number";
+        let first_attempt = self.ended_and_unfiled(|table| {
+            format!(
+                "SELECT first_started_at, first_duration_ms, response_code, first_response, NULL,
+                        first_generation, 1 AS number
+                 FROM {table} WHERE endpoint = ?1 AND sequence = ?2 AND first_started_at IS NOT NULL"
+            )
+        });
+        let sql = format!(
+            "{first_attempt} UNION ALL
+             SELECT started_at, duration_ms, response_code, response_body, error, generation, number
+             FROM attempts WHERE endpoint = ?1 AND sequence = ?2 AND number > ?3
+             ORDER BY number"
+        );
         let skipped = delivery.attempt_count.saturating_sub(MAX_LISTED_ATTEMPTS);
-        self.query_all(sql, params![delivery.endpoint, delivery.sequence, skipped])
+        self.query_all(&sql, params![delivery.endpoint, delivery.sequence, skipped])
             .await
     }
 
@@ -373,8 +408,11 @@ impl Tx {
         sequences: Range<i64>,
         page: PageRequest,
     ) -> Result<Page<DeliveryRecord>> {
-        let ended_table = self.ended_table(filter.status);
-        let sql = history_sql(filter.status, ended_table, &Event::select_list());
+        let sql = history_sql(
+            filter.status,
+            &self.ended_tables(filter.status),
+            &Event::select_list(),
+        );
         let params = history_params(endpoint, filter, &sequences, page);
 
         let page_key = |record: &DeliveryRecord| record.delivery.sequence;
@@ -389,7 +427,7 @@ impl Tx {
         sequences: &Range<i64>,
         page: PageRequest,
     ) -> Result<Vec<i64>> {
-        let sql = history_sql(filter.status, self.ended_table(filter.status), "NULL");
+        let sql = history_sql(filter.status, &self.ended_tables(filter.status), "NULL");
         let params = history_params(endpoint, filter, sequences, page);
 
         let records: Vec<DeliveryRecord> = self.query_all(&sql, &params).await?;
@@ -397,6 +435,15 @@ impl Tx {
             .iter()
             .map(|record| record.delivery.sequence)
             .collect())
+    }
+
+    /// Returns the tables that have the ended deliveries of this status.
+    fn ended_tables(&self, status: Option<DeliveryStatus>) -> Vec<&'static str> {
+        let mut tables = vec![self.ended_table(status)];
+        if self.has_runs() && status.is_none_or(|status| status == DeliveryStatus::Success) {
+            tables.push(UNFILED);
+        }
+        tables
     }
 
     /// Returns how a statement for deliveries of this status should name `ended`.

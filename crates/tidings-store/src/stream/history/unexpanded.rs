@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, ops::Range};
 
-use tidings_engine::{DeliveryStatus, EndpointSerial, ErrorCode};
+use tidings_engine::{DeliveryStatus, ErrorCode};
 
 use super::{DeliveryFilter, DeliveryRecord};
 use crate::{
@@ -126,31 +126,8 @@ impl Tx {
         Ok(Page { items, next: None })
     }
 
-    /// Returns the unexpanded deliveries of one event to those of the `endpoints` that have one.
-    /// They must be sorted.
-    pub(super) async fn unexpanded_records_of_event(
-        &self,
-        event: &Event,
-        endpoints: &[(EndpointSerial, i64)],
-    ) -> Result<Vec<DeliveryRecord>> {
-        let (Some(&(first, _)), Some(&(last, _))) = (endpoints.first(), endpoints.last()) else {
-            return Ok(Vec::new());
-        };
-        let only_this_event = event.sequence..event.sequence + 1;
-        let mut unexpanded = self
-            .unexpanded_deliveries(event.organization, first..=last, only_this_event)
-            .await?;
-
-        unexpanded.retain(|new| {
-            let found =
-                endpoints.binary_search_by_key(&new.delivery.endpoint, |&(endpoint, _)| endpoint);
-            found.is_ok()
-        });
-        self.unexpanded_records(unexpanded).await
-    }
-
     /// Describes unexpanded deliveries as the history does, but without their events.
-    async fn unexpanded_records(
+    pub(super) async fn unexpanded_records(
         &self,
         unexpanded: Vec<NewDelivery>,
     ) -> Result<Vec<DeliveryRecord>> {

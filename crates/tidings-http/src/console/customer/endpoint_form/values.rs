@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tidings_engine::{destination::masking, routing::TypePattern};
 use tidings_events::{
     error::Result,
-    input::{NamedResource, Patch},
+    input::{FewValues, NamedResource, Patch},
 };
 use tidings_operations::{
     endpoints::{CreateEndpoint, EndpointPatch, EndpointView, NewAuthHeader},
@@ -147,7 +147,9 @@ fn read_patch(
         max_concurrency: reader.patch("maxConcurrency"),
         rate_limit_per_second: reader.patch("rateLimitPerSecond"),
         ordered: reader.patch("ordered"),
-        filter: reader.patch("filter"),
+        filter: reader
+            .patch::<FewValues<_>>("filter")
+            .map(|FewValues(filter)| filter),
         // These two have buttons of their own, outside the form.
         active: Patch::Absent,
         paused: Patch::Absent,

@@ -14,9 +14,7 @@ mod waiting;
 use serde_json::json;
 use tidings_testbed::Database;
 
-use crate::harness::{
-    Installation, Receiver, Reply, ServerProcess, as_str, connect_postgres, eventually,
-};
+use crate::harness::{Installation, Receiver, Reply, ServerProcess, as_str, eventually};
 
 /// Counts the stored events, without the system events.
 const COUNT_PUBLISHED: &str = "SELECT COUNT(*) FROM events WHERE event_type NOT LIKE 'system.%'";
