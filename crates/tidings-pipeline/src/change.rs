@@ -137,7 +137,7 @@ impl Changes {
             backlogged,
             ..
         } = pending;
-        let handovers = self.writer.append_system_events(tx, &drafts).await?;
+        let handovers = self.writer.append_system_events(tx, drafts).await?;
         let snapshots = self.directory.each_current(tx, &notice.revised).await?;
         tx.announce(&notice).await?;
 

@@ -1,11 +1,15 @@
 //! The task that writes the deliveries of large fan-outs, whose commits have stored only
-//! [tiles](tidings_store::FanOut).
+//! [tiles](tidings_store::Tile).
 //!
 //! Each slice is a small transaction, which takes its organization's turn with all other writes. It
 //! removes from the tiles what it adds to the waiting deliveries, so a crash repeats and skips
 //! nothing.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::{HashSet, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
 
 use futures_util::FutureExt;
 use tidings_engine::{OrganizationSerial, Partitions};
@@ -48,25 +52,27 @@ impl Expander {
         }
     }
 
-    /// Expands slices until none is left. The organization that has lately written least goes next,
-    /// so a small fan-out does not wait for a huge one.
+    /// Expands slices until none is left. Organizations take turns, so a small fan-out does not wait
+    /// for a huge one.
     async fn expand_all(&self) -> Result<()> {
-        let mut organizations = self.organizations_with_tiles().await?;
+        let mut line = VecDeque::from(self.organizations_with_tiles().await?);
         let mut first_error = None;
-        while let Some(&next) = organizations
-            .iter()
-            .min_by_key(|&&organization| self.store.recent_use(organization))
-        {
-            // One organization's failure must not stop the others.
-            let has_more = self.expand_slice(next).await.unwrap_or_else(|error| {
-                first_error.get_or_insert(error);
-                false
-            });
-            if !has_more {
-                organizations.retain(|&organization| organization != next);
+        while let Some(organization) = line.pop_front() {
+            match self.expand_slice(organization).await {
+                Ok(true) => line.push_back(organization),
+                Ok(false) => {}
+                // One organization's failure must not stop the others.
+                Err(error) => _ = first_error.get_or_insert(error),
             }
+
             if self.wake.notified().now_or_never().is_some() {
-                organizations = self.organizations_with_tiles().await?;
+                let in_line: HashSet<_> = line.iter().copied().collect();
+                let with_tiles = self.organizations_with_tiles().await?;
+                line.extend(
+                    with_tiles
+                        .into_iter()
+                        .filter(|other| !in_line.contains(other)),
+                );
             }
         }
         first_error.map_or(Ok(()), Err)

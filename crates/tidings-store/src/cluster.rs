@@ -46,7 +46,7 @@ pub struct Node {
 pub struct Notice {
     /// The organizations whose streams grew, each with its stream's last sequence.
     pub heads: Vec<(OrganizationSerial, i64)>,
-    /// The same for the streams that grew beyond their [watermark](crate::FanOut). The lanes learn of
+    /// The same for the streams that grew beyond their [watermark](crate::Tile). The lanes learn of
     /// those events only when the watermark has passed them, which is announced in `heads`.
     pub unexpanded_heads: Vec<(OrganizationSerial, i64)>,
     /// The organizations whose settings changed.

@@ -191,8 +191,10 @@ impl Transport {
 
         let time_left = deadline.since(timer.steady());
         let proxy = self.proxy.as_deref();
-        let mut connection =
-            dial::connect(peer, &addresses, proxy, time_left, &mut progress.stage).await?;
+        // This future is large, and is boxed so that it adds nothing to an attempt that finds a
+        // connection in the pool.
+        let connect = dial::connect(peer, &addresses, proxy, time_left, &mut progress.stage);
+        let mut connection = Box::pin(connect).await?;
         let result = connection.exchange(request(), progress).await;
         result.map_err(|cause| unanswered(&cause))?;
         self.pool.put(peer, connection);

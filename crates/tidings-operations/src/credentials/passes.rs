@@ -89,7 +89,11 @@ impl Passes {
                 .await?;
             Ok(Some(pass))
         };
-        let new_pass = self.store.on_behalf_of(caller.own_organization()).write(exchange).await?;
+        let new_pass = self
+            .store
+            .on_behalf_of(caller.own_organization())
+            .write(exchange)
+            .await?;
 
         if new_pass.is_none() && !self.is_same_caller(signed_in_as, &caller) {
             return Err(LINK_SPENT);

@@ -3,7 +3,7 @@
 //!
 //! Each step is one statement for all streams, since on PostgreSQL a statement is a round trip.
 
-use std::{borrow::Cow, collections::HashMap, sync::Arc};
+use std::{borrow::Cow, collections::HashMap};
 
 use tidings_engine::{OrganizationSerial, Time};
 use tidings_events::{
@@ -21,7 +21,7 @@ use super::{
     ids::{EventIds, IdChoice},
     locked_stream::{Handover, LockedStream},
     resources::Resources,
-    routing::{MAX_QUICK_WORK, Routing, routing_work},
+    routing::Routing,
 };
 use crate::directory::Directory;
 
@@ -104,10 +104,9 @@ impl<'a> Appender<'a> {
             Err(postponement) => return Ok(Addition::Postponed(postponement)),
         };
 
-        let locked = &self.streams[&organization];
-        if locked.would_add_to_tiles(routing.max_deliveries())
-            && !self.tx.has_room_for_fan_out(organization).await?
-        {
+        let tx = self.tx;
+        let locked = self.locked_mut(organization);
+        if !locked.can_take(tx, routing.max_deliveries()).await? {
             return Ok(Addition::Postponed(Postponement::TooManyFanOuts));
         }
         self.add_routed(
@@ -119,21 +118,20 @@ impl<'a> Appender<'a> {
         .await
     }
 
-    /// Adds an event that Tidings itself has made. It is routed here, since the settings that it
-    /// goes by may be this transaction's own. A rejection has no caller to go to, so the event is
-    /// then just dropped.
-    pub async fn add_system_event(
+    /// Adds events that Tidings itself has made. They are routed here, since the settings that they
+    /// go by may be this transaction's own. Those of a deleted organization are dropped.
+    pub async fn add_system_events(
         &mut self,
         organization: OrganizationSerial,
-        draft: &'a Draft,
+        drafts: &'a [Draft],
     ) -> Result<()> {
-        let drafts = std::slice::from_ref(draft);
-        if self.find_fault(organization, drafts).is_none() {
-            let snapshot = self.streams[&organization].snapshot.clone();
-            let routing = Routing::new(snapshot, drafts, None, self.defaults);
-            self.add_routed(organization, drafts, &[None], &routing)
-                .await?;
-        }
+        let Some(locked) = self.streams.get(&organization) else {
+            return Ok(());
+        };
+        let routing = Routing::new(locked.snapshot.clone(), drafts, None, self.defaults);
+        let uncompressed = vec![None; drafts.len()];
+        self.add_routed(organization, drafts, &uncompressed, &routing)
+            .await?;
         Ok(())
     }
 
@@ -193,33 +191,23 @@ impl<'a> Appender<'a> {
     /// Returns the batch's routing by the settings and the resources that this transaction sees. If
     /// bringing it up to date would hold the transaction up, the batch must do that outside.
     fn current_routing(
-        &self,
+        &mut self,
         organization: OrganizationSerial,
         batch: &'a Batch,
     ) -> Result<Cow<'a, Routing>, Postponement> {
-        let snapshot = &self.streams[&organization].snapshot;
-        let mut routing = Cow::Borrowed(&batch.routing);
-
-        if !Arc::ptr_eq(routing.snapshot(), snapshot) {
-            let changed = routing.changed_in(snapshot);
-            let has_filters = changed.endpoints().any(|target| target.filter().is_some());
-            // Settings may change faster than a large batch can be read. So its second try reads it
-            // here, as long as there are few endpoints to compare it with.
-            let counts_reading = has_filters && !batch.was_rerouted;
-            if routing_work(&changed, counts_reading, &batch.drafts, batch.bytes) > MAX_QUICK_WORK {
-                return Err(Postponement::NewSettings(snapshot.clone()));
-            }
-            routing
-                .to_mut()
-                .revise(snapshot.clone(), &batch.drafts, self.defaults);
-        }
+        let defaults = self.defaults;
+        let locked = self.locked_mut(organization);
+        let snapshot = locked.snapshot.clone();
+        let Some(routing) = batch.routing_by(&snapshot, &mut locked.routing_work, defaults) else {
+            return Err(Postponement::NewSettings(snapshot));
+        };
 
         let resources = || {
             let of_draft = |draft| self.resources.for_event(organization, draft);
             batch.drafts.iter().map(of_draft).collect()
         };
-        if routing.needs_resources(&batch.drafts, resources) {
-            return Err(Postponement::NewResources(snapshot.clone(), resources()));
+        if routing.needs_resources(&batch.drafts, batch.bytes, resources) {
+            return Err(Postponement::NewResources(snapshot, resources()));
         }
         Ok(routing)
     }

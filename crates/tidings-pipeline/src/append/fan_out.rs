@@ -1,7 +1,7 @@
 //! Turning the matches of one request's new events into deliveries: rows if they are few, and tiles
 //! if they are many.
 
-use tidings_store::{AppendedEvent, EventBits, FanOut, FanOutShare, NewDelivery, TILE_EVENTS};
+use tidings_store::{AppendedEvent, EventBits, NewDelivery, TILE_EVENTS, Tile, TileShare};
 
 use super::routing::Band;
 
@@ -62,10 +62,10 @@ impl BandEvents<'_> {
         }
     }
 
-    pub fn into_tiles(self) -> Vec<FanOut> {
+    pub fn into_tiles(self) -> Vec<Tile> {
         let mut recipients = Vec::new();
         for (target, drafts) in self.band.recipients() {
-            let share = FanOutShare {
+            let share = TileShare {
                 events: as_event_bits(drafts, self.new_drafts),
                 epoch: target.endpoint.epoch,
                 format: target.endpoint.format.clone(),
@@ -81,7 +81,7 @@ impl BandEvents<'_> {
             .iter()
             .map(|appended| &*appended.event)
             .collect();
-        FanOut::tiles(&events, &recipients, rand::random())
+        Tile::covering(&events, &recipients, rand::random())
     }
 }
 

@@ -4,7 +4,7 @@ use std::{ops::RangeInclusive, sync::Arc};
 
 use tidings_engine::EndpointSerial;
 use tidings_events::accepted::Accepted;
-use tidings_store::{AppendedEvent, FanOut, Result, Stream, Tx};
+use tidings_store::{AppendedEvent, Result, Stream, Tile, Tx};
 
 use super::{
     fan_out::{self, MAX_DIRECT_DELIVERIES},
@@ -33,7 +33,11 @@ pub(super) struct LockedStream {
     /// How many deliveries the `events` hold.
     direct_deliveries: usize,
     /// The deliveries for which there was no room among those.
-    tiles: Vec<FanOut>,
+    tiles: Vec<Tile>,
+    /// Whether the store has room for further tiles, once that has been read.
+    has_room_for_tiles: Option<bool>,
+    /// The work that has gone into bringing batches' routing up to date.
+    pub routing_work: usize,
 }
 
 impl LockedStream {
@@ -44,6 +48,8 @@ impl LockedStream {
             events: Vec::new(),
             direct_deliveries: 0,
             tiles: Vec::new(),
+            has_room_for_tiles: None,
+            routing_work: 0,
         }
     }
 
@@ -60,9 +66,17 @@ impl LockedStream {
         }
     }
 
-    /// Whether so many further deliveries would join tiles that are stored already.
-    pub fn would_add_to_tiles(&self, deliveries: usize) -> bool {
-        self.stream.expanded_through.is_some() && !self.has_room_for(deliveries)
+    /// Whether the stream can take a request with so many deliveries now. It cannot if they would
+    /// need tiles, and it has too many of those already.
+    pub async fn can_take(&mut self, tx: &Tx, deliveries: usize) -> Result<bool> {
+        if self.has_room_for(deliveries) || self.stream.expanded_through.is_none() {
+            return Ok(true);
+        }
+        if self.has_room_for_tiles.is_none() {
+            let has_room = tx.has_room_for_fan_out(self.stream.organization).await?;
+            self.has_room_for_tiles = Some(has_room);
+        }
+        Ok(self.has_room_for_tiles == Some(true))
     }
 
     fn has_room_for(&self, deliveries: usize) -> bool {

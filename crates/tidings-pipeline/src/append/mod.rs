@@ -14,7 +14,7 @@ mod locked_stream;
 mod resources;
 mod routing;
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use tidings_engine::OrganizationSerial;
 use tidings_events::draft::Draft;
@@ -42,19 +42,24 @@ impl EventWriter {
     pub(crate) async fn append_system_events(
         &self,
         tx: &Tx,
-        drafts: &[(OrganizationSerial, Draft)],
+        drafts: Vec<(OrganizationSerial, Draft)>,
     ) -> Result<Vec<Handover>> {
-        let batches: Vec<_> = drafts
+        // Each stream's events are added together, so that a large fan-out of them shares its tiles.
+        let mut by_stream = BTreeMap::<OrganizationSerial, Vec<Draft>>::new();
+        for (organization, draft) in drafts {
+            by_stream.entry(organization).or_default().push(draft);
+        }
+        let batches: Vec<_> = by_stream
             .iter()
-            .map(|(organization, draft)| (*organization, std::slice::from_ref(draft)))
+            .map(|(&organization, drafts)| (organization, &drafts[..]))
             .collect();
         let settings = self.settings.get();
         let now = self.clock.now();
 
         let mut appender =
             Appender::open(&self.directory, &settings.event_defaults, tx, &batches, now).await?;
-        for (organization, draft) in drafts {
-            appender.add_system_event(*organization, draft).await?;
+        for (organization, drafts) in batches {
+            appender.add_system_events(organization, drafts).await?;
         }
         appender.finish().await
     }
@@ -66,6 +71,6 @@ impl EventWriter {
         exhaustions: &[Exhaustion<'_>],
     ) -> Result<Vec<Handover>> {
         let drafts = Exhaustion::drafts(&self.directory, tx, exhaustions).await?;
-        self.append_system_events(tx, &drafts).await
+        self.append_system_events(tx, drafts).await
     }
 }

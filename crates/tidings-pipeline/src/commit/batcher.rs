@@ -74,11 +74,12 @@ impl Batcher {
             let request_rows: usize = requests.iter().map(|request| request.rows).sum();
             let usual = OUTCOME_BATCH + 2 * request_rows;
             let has_piled_up = waiting.outcomes.rows() > 2 * usual;
-            let limit = if has_piled_up {
-                GROUP_ROWS
+            let wanted = if has_piled_up {
+                usual.max(GROUP_ROWS / 2)
             } else {
-                usual.min(GROUP_ROWS)
+                usual
             };
+            let limit = wanted.min(GROUP_ROWS);
 
             let room = limit.saturating_sub(outcomes.iter().map(outcome_rows).sum());
             if room > 0 {

@@ -14,11 +14,16 @@ const ROW_TIME: Duration = Duration::from_micros(10);
 /// Items of work, each of which costs a number of rows.
 pub(super) struct FairQueue<T> {
     /// No organization's queue is empty.
-    queues: HashMap<OrganizationSerial, VecDeque<(T, usize)>>,
+    queues: HashMap<OrganizationSerial, OwnQueue<T>>,
     rows: usize,
-    /// The first organization that got nothing the last time. It goes first the next time, so that
-    /// a large item is not kept out for ever by small ones.
-    passed_over: Option<OrganizationSerial>,
+    /// Whether the last taking began with an organization that had been passed over.
+    has_just_promoted: bool,
+}
+
+struct OwnQueue<T> {
+    items: VecDeque<(T, usize)>,
+    /// How many takings in a row have had nothing of this organization.
+    times_passed_over: usize,
 }
 
 impl<T> Default for FairQueue<T> {
@@ -26,7 +31,7 @@ impl<T> Default for FairQueue<T> {
         Self {
             queues: HashMap::new(),
             rows: 0,
-            passed_over: None,
+            has_just_promoted: false,
         }
     }
 }
@@ -43,15 +48,18 @@ impl<T> FairQueue<T> {
 
     /// How many items the organization has waiting.
     pub fn len_of(&self, organization: OrganizationSerial) -> usize {
-        self.queues.get(&organization).map_or(0, VecDeque::len)
+        self.queues
+            .get(&organization)
+            .map_or(0, |queue| queue.items.len())
     }
 
     pub fn push(&mut self, organization: OrganizationSerial, item: T, rows: usize) {
+        let queue = self.queues.entry(organization).or_insert_with(|| OwnQueue {
+            items: VecDeque::new(),
+            times_passed_over: 0,
+        });
+        queue.items.push_back((item, rows));
         self.rows += rows;
-        self.queues
-            .entry(organization)
-            .or_default()
-            .push_back((item, rows));
     }
 
     /// Takes items of up to `max_rows` in all, or one larger item by itself. Organizations give one
@@ -66,48 +74,53 @@ impl<T> FairQueue<T> {
         }
 
         let mut turns = self.in_order_of_turns(recent_use);
+        for queue in self.queues.values_mut() {
+            queue.times_passed_over += 1;
+        }
+
         let mut taken = Vec::new();
         let mut room = max_rows;
-        let mut is_first_round = true;
         while !turns.is_empty() {
             turns.retain(|&organization| {
                 let limit = if taken.is_empty() { usize::MAX } else { room };
                 let Some((item, rows)) = self.pop_within(organization, limit) else {
-                    if is_first_round {
-                        self.passed_over.get_or_insert(organization);
-                    }
                     return false;
                 };
                 room = room.saturating_sub(rows);
                 taken.push(item);
                 true
             });
-            is_first_round = false;
         }
         taken
     }
 
-    pub fn take_all(&mut self) -> Vec<T> {
+    fn take_all(&mut self) -> Vec<T> {
         self.rows = 0;
-        self.passed_over = None;
-        let queues = self.queues.drain().map(|(_, queue)| queue);
-        queues.flatten().map(|(item, _)| item).collect()
+        let items = self.queues.drain().flat_map(|(_, queue)| queue.items);
+        items.map(|(item, _)| item).collect()
     }
 
+    /// Every other time, the organization that has been passed over the longest is *promoted* to the
+    /// first place. So small items cannot keep a large one out, and wait for at most one large one.
     fn in_order_of_turns(
         &mut self,
         recent_use: impl Fn(OrganizationSerial) -> Duration,
     ) -> Vec<OrganizationSerial> {
-        let passed_over = self.passed_over.take();
+        let passed_over = self
+            .queues
+            .iter()
+            .filter(|(_, queue)| queue.times_passed_over > 0);
+        let promoted = passed_over
+            .max_by_key(|(_, queue)| queue.times_passed_over)
+            .map(|(&organization, _)| organization)
+            .filter(|_| !self.has_just_promoted);
+        self.has_just_promoted = promoted.is_some();
+
         let mut organizations: Vec<_> = self.queues.keys().copied().collect();
         organizations.sort_by_cached_key(|&organization| {
-            let (_, next_rows) = self.queues[&organization][0];
+            let (_, next_rows) = self.queues[&organization].items[0];
             let use_after_turn = recent_use(organization) + ROW_TIME * next_rows as u32;
-            (
-                Some(organization) != passed_over,
-                use_after_turn,
-                organization,
-            )
+            (Some(organization) != promoted, use_after_turn, organization)
         });
         organizations
     }
@@ -119,8 +132,9 @@ impl<T> FairQueue<T> {
         max_rows: usize,
     ) -> Option<(T, usize)> {
         let queue = self.queues.get_mut(&organization)?;
-        let (item, rows) = queue.pop_front_if(|(_, rows)| *rows <= max_rows)?;
-        if queue.is_empty() {
+        let (item, rows) = queue.items.pop_front_if(|(_, rows)| *rows <= max_rows)?;
+        queue.times_passed_over = 0;
+        if queue.items.is_empty() {
             self.queues.remove(&organization);
         }
         self.rows -= rows;

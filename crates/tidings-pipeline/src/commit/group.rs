@@ -178,6 +178,10 @@ impl Group {
             }
         }
 
+        // A key's stored answer may be large, so each is read only once.
+        keys.sort_unstable();
+        keys.dedup();
+
         let settings = writer.settings.get();
         let now = writer.clock.now();
         let mut appender = Appender::open(

@@ -72,7 +72,11 @@ impl Directory {
         let read = async move |tx: Tx| {
             let mut by_serial = HashMap::new();
             for snapshot in directory.each_current(&tx, &organizations).await? {
-                directory.remember(&snapshot);
+                // The operator's organization has a fixed serial, and is missing only until the first
+                // start has created it.
+                if !snapshot.is_deleted() {
+                    directory.remember(&snapshot);
+                }
                 by_serial.insert(snapshot.serial, snapshot);
             }
             Ok(by_serial)

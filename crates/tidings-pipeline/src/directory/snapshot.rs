@@ -171,6 +171,10 @@ impl Snapshot {
         }
     }
 
+    pub(super) fn is_deleted(&self) -> bool {
+        self.version == DELETED_VERSION
+    }
+
     /// Returns the endpoint's target, if new deliveries may be made for it.
     pub(crate) fn active_target(&self, endpoint: EndpointSerial) -> Option<&Target> {
         let target: &Target = self.endpoints.get(&endpoint)?;

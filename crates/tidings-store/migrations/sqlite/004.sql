@@ -147,7 +147,7 @@ ALTER TABLE endpoints ADD COLUMN reactivated_after INTEGER;
 -- Set if `data` or `binary_data` is compressed with zstd: its length as it was published.
 ALTER TABLE events ADD COLUMN raw_length INTEGER;
 
--- Deliveries that were accepted and are not in `waiting` yet, in tiles of some events and some endpoints. See `FanOut`.
+-- Deliveries that were accepted and are not in `waiting` yet, in tiles of some events and some endpoints. See `Tile`.
 CREATE TABLE fan_outs (
     organization   INTEGER NOT NULL,
     first_sequence INTEGER NOT NULL,

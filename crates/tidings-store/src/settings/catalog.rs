@@ -104,4 +104,13 @@ impl Tx {
     pub async fn catalog(&self) -> Result<Vec<Stored<CatalogEntry>>> {
         self.find_all("TRUE", &[]).await
     }
+
+    /// Like [`Tx::catalog`], but without the revisions, so that it works in every format version.
+    pub async fn catalog_in_any_format(&self) -> Result<Vec<CatalogEntry>> {
+        let sql =
+            "SELECT name, description, schema, example, organization_only, audit, summary, notify,
+                          configured, created_at, updated_at, CAST(0 AS BIGINT)
+                   FROM event_types";
+        self.query_all(sql, &[]).await
+    }
 }

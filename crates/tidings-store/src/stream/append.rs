@@ -6,6 +6,7 @@
 
 use std::{
     collections::BTreeSet,
+    mem,
     sync::{Arc, LazyLock},
 };
 
@@ -15,6 +16,10 @@ use crate::{
     CompressedData, Delivery, Event, NewDelivery, Record, Result, Tx,
     sql::{FromRow, Row, join_queries, params, record, single_param_sets},
 };
+
+/// One statement inserts about this many bytes of events at most, because each connection to
+/// PostgreSQL keeps a buffer as large as the largest statement that it has sent.
+const MAX_STATEMENT_BYTES: usize = 1 << 20;
 
 const SELECT_STREAM: &str = "SELECT organization, sequence, accepted_at, version, expanded_through
      FROM streams WHERE organization = ?1";
@@ -132,7 +137,6 @@ impl Tx {
     /// Stores the next events of each stream, with their deliveries due at `now`. The streams must
     /// be locked.
     pub async fn append(&self, streams: &[&[AppendedEvent]], now: Time) -> Result<()> {
-        static INSERT_EVENT: LazyLock<String> = LazyLock::new(Event::insert_sql);
         const UPDATE_HEAD: &str =
             "UPDATE streams SET sequence = ?2, accepted_at = ?3 WHERE organization = ?1";
 
@@ -141,7 +145,7 @@ impl Tx {
         let mut heads = Vec::new();
         for &stream in streams {
             for appended in stream {
-                events.push(appended.event.to_row(appended.compressed_data.as_ref()));
+                events.push(appended);
                 deliveries.extend(&appended.deliveries);
             }
             if let Some(AppendedEvent { event: last, .. }) = stream.last() {
@@ -149,10 +153,33 @@ impl Tx {
             }
         }
 
-        let insert_events = self.execute_each(&INSERT_EVENT, events);
+        let insert_events = self.insert_events(events);
         let insert_deliveries = self.insert_waiting(deliveries, now);
         let update_heads = self.execute_each(UPDATE_HEAD, heads);
         join_queries(join_queries(insert_events, insert_deliveries), update_heads).await?;
+        Ok(())
+    }
+
+    async fn insert_events(&self, events: Vec<&AppendedEvent>) -> Result<()> {
+        static INSERT_EVENT: LazyLock<String> = LazyLock::new(Event::insert_sql);
+
+        let mut rows = Vec::new();
+        let mut bytes = 0;
+        for AppendedEvent {
+            event,
+            compressed_data,
+            ..
+        } in events
+        {
+            if bytes >= MAX_STATEMENT_BYTES {
+                self.execute_each(&INSERT_EVENT, mem::take(&mut rows))
+                    .await?;
+                bytes = 0;
+            }
+            rows.push(event.to_row(compressed_data.as_ref()));
+            bytes += event.estimated_bytes();
+        }
+        self.execute_each(&INSERT_EVENT, rows).await?;
         Ok(())
     }
 

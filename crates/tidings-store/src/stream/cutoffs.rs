@@ -47,12 +47,10 @@ impl Tx {
                    SELECT serial, epoch, organization, ?3 FROM endpoints
                    WHERE organization = ?1 AND serial = COALESCE(?2, serial)
                    AND EXISTS (SELECT 1 FROM waiting
-                               WHERE endpoint = serial AND epoch = endpoints.epoch)
-                   RETURNING endpoint, epoch";
-        let cutoffs: Vec<(EndpointSerial, i64)> = self
-            .query_all(sql, params![organization, endpoint, reason])
+                               WHERE endpoint = serial AND epoch = endpoints.epoch)";
+        self.execute(sql, params![organization, endpoint, reason])
             .await?;
-        let with_rows = self.count_cut_off(&cutoffs).await?;
+        let with_rows = self.count_cut_off(organization, endpoint).await?;
         let unexpanded = self
             .cut_off_unexpanded(organization, endpoint, reason)
             .await?;
@@ -108,23 +106,22 @@ impl Tx {
         Ok(count)
     }
 
-    /// Counts the deliveries that the cutoffs exhaust. Each cutoff is an endpoint and an epoch.
-    async fn count_cut_off(&self, cutoffs: &[(EndpointSerial, i64)]) -> Result<usize> {
+    /// Counts the rows that a cutoff is about to exhaust, apart from those of `system.` types.
+    async fn count_cut_off(
+        &self,
+        organization: OrganizationSerial,
+        endpoint: Option<EndpointSerial>,
+    ) -> Result<usize> {
         let sql = format!(
-            "SELECT COUNT(*) FROM (SELECT 1 FROM waiting
-                                   WHERE endpoint = ?1 AND epoch = ?2 AND NOT extra
-                                   AND {NOT_SYSTEM} LIMIT ?3) AS counted"
+            "SELECT COUNT(*) FROM (SELECT 1 FROM endpoints CROSS JOIN waiting
+                                   WHERE endpoints.organization = ?1 AND serial = COALESCE(?2, serial)
+                                   AND endpoint = serial AND waiting.epoch = endpoints.epoch
+                                   AND NOT extra AND {NOT_SYSTEM} LIMIT ?3) AS counted"
         );
-
-        let mut total = 0;
-        for (endpoint, epoch) in cutoffs {
-            let limit = MAX_CUTOFF_COUNT - total;
-            let count: Option<usize> = self
-                .query_optional(&sql, params![endpoint, epoch, limit])
-                .await?;
-            total += count.unwrap_or(0);
-        }
-        Ok(total)
+        let count = self
+            .query_optional(&sql, params![organization, endpoint, MAX_CUTOFF_COUNT])
+            .await?;
+        Ok(count.unwrap_or(0))
     }
 
     /// Moves up to `limit` deliveries that were cut off into `ended`. Returns whether there was

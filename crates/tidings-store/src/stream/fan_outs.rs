@@ -8,7 +8,7 @@
 //!
 //! A stream with tiles has a *watermark*: the sequence up to which every delivery has its row. The
 //! lanes are told of nothing beyond it, which keeps each endpoint's deliveries in order, and
-//! retention stops at it.
+//! retention stops at it. Later small requests still get their rows at once, beyond the watermark.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -31,15 +31,16 @@ pub const TILE_EVENTS: usize = EventBits::BITS as usize;
 /// writes.
 pub const TILE_ENDPOINTS: usize = 256;
 
-/// Reading an endpoint's history or backlog takes its organization's tiles into account, so an
-/// organization gets no further ones while it has this many.
+/// Reading an endpoint's history or backlog takes its organization's tiles into account, so its
+/// publishers get no further ones while it has this many. One commit can take it past that, and so
+/// can `system.` events, which cannot wait.
 const MAX_TILES: usize = 1024;
 /// The same goes for this many tiles of one endpoint.
 const MAX_TILES_OF_ENDPOINT: usize = 128;
 
 record! {
-    /// One tile.
-    pub struct FanOut in "fan_outs" {
+    /// Some endpoints' deliveries of up to 64 consecutive events.
+    pub struct Tile in "fan_outs" {
         pub organization: OrganizationSerial,
         pub first_sequence: i64,
         /// No endpoint of the tile is outside the range from this one to `last_endpoint`.
@@ -51,13 +52,13 @@ record! {
         pub seed: i64,
         /// The type of each event.
         pub event_types: Json<Vec<EventType>>,
-        pub recipients: Json<Vec<RecipientRun>>,
+        pub recipients: Json<Vec<RecipientSpan>>,
     }
 }
 
 /// What an endpoint gets of a tile, and the settings that it had when the events were accepted.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct FanOutShare {
+pub struct TileShare {
     pub events: EventBits,
     pub epoch: i64,
     pub format: Arc<str>,
@@ -66,8 +67,8 @@ pub struct FanOutShare {
 
 /// Endpoints that follow each other in a tile and have the same share, as most do.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct RecipientRun {
-    share: FanOutShare,
+pub struct RecipientSpan {
+    share: TileShare,
     endpoints: Vec<i64>,
 }
 
@@ -78,28 +79,28 @@ pub struct Expansion {
     pub is_finished: bool,
 }
 
-fn into_runs(
-    recipients: impl IntoIterator<Item = (EndpointSerial, FanOutShare)>,
-) -> Vec<RecipientRun> {
-    let mut runs: Vec<RecipientRun> = Vec::new();
+fn into_spans(
+    recipients: impl IntoIterator<Item = (EndpointSerial, TileShare)>,
+) -> Vec<RecipientSpan> {
+    let mut spans: Vec<RecipientSpan> = Vec::new();
     for (EndpointSerial(endpoint), share) in recipients {
-        match runs.last_mut() {
-            Some(run) if run.share == share => run.endpoints.push(endpoint),
-            _ => runs.push(RecipientRun {
+        match spans.last_mut() {
+            Some(span) if span.share == share => span.endpoints.push(endpoint),
+            _ => spans.push(RecipientSpan {
                 share,
                 endpoints: vec![endpoint],
             }),
         }
     }
-    runs
+    spans
 }
 
-impl FanOut {
+impl Tile {
     /// Makes the tiles of up to [`TILE_EVENTS`] consecutive events of one commit. The `recipients`
     /// must be sorted by endpoint.
-    pub fn tiles(
+    pub fn covering(
         events: &[&Event],
-        recipients: &[(EndpointSerial, FanOutShare)],
+        recipients: &[(EndpointSerial, TileShare)],
         seed: i64,
     ) -> Vec<Self> {
         let event_types: Vec<_> = events
@@ -116,16 +117,16 @@ impl FanOut {
                 accepted_at: events[0].accepted_at,
                 seed,
                 event_types: Json(event_types.clone()),
-                recipients: Json(into_runs(chunk.iter().cloned())),
+                recipients: Json(into_spans(chunk.iter().cloned())),
             })
             .collect()
     }
 
     /// Returns each endpoint with its share, in the order of their serials.
-    pub(super) fn shares(&self) -> impl Iterator<Item = (EndpointSerial, &FanOutShare)> {
-        self.recipients.iter().flat_map(|run| {
-            let with_share = |&endpoint| (EndpointSerial(endpoint), &run.share);
-            run.endpoints.iter().map(with_share)
+    pub(super) fn shares(&self) -> impl Iterator<Item = (EndpointSerial, &TileShare)> {
+        self.recipients.iter().flat_map(|span| {
+            let with_share = |&endpoint| (EndpointSerial(endpoint), &span.share);
+            span.endpoints.iter().map(with_share)
         })
     }
 
@@ -142,7 +143,7 @@ impl FanOut {
     pub(super) fn deliveries(
         &self,
         endpoint: EndpointSerial,
-        share: &FanOutShare,
+        share: &TileShare,
     ) -> impl Iterator<Item = NewDelivery> {
         let numbered = self.event_types.iter().enumerate();
         numbered
@@ -194,7 +195,7 @@ impl FanOut {
                 left.push((endpoint, share.clone()));
             }
         }
-        self.recipients = Json(into_runs(left));
+        self.recipients = Json(into_spans(left));
         taken
     }
 }
@@ -216,11 +217,11 @@ impl Tx {
 
     /// Stores the tiles of events that this transaction appends to a locked stream. `watermark`
     /// becomes the stream's, and must be before those events.
-    pub async fn add_fan_outs(&self, tiles: &[FanOut], watermark: i64) -> Result<()> {
+    pub async fn add_fan_outs(&self, tiles: &[Tile], watermark: i64) -> Result<()> {
         let Some(first) = tiles.first() else {
             return Ok(());
         };
-        let sql = FanOut::insert_into("fan_outs", &[]);
+        let sql = Tile::insert_into("fan_outs", &[]);
         let rows = tiles.iter().map(Record::values).collect();
         join_queries(
             self.execute_each(&sql, rows),
@@ -249,9 +250,9 @@ impl Tx {
         let sql = format!(
             "SELECT {} FROM fan_outs WHERE organization = ?1
              ORDER BY first_sequence, first_endpoint LIMIT 1",
-            FanOut::select_list()
+            Tile::select_list()
         );
-        let first_tile: Option<FanOut> = self.query_optional(&sql, params![organization]).await?;
+        let first_tile: Option<Tile> = self.query_optional(&sql, params![organization]).await?;
         if let Some(mut tile) = first_tile {
             let deliveries = tile.take_deliveries(max_deliveries);
             join_queries(
@@ -281,7 +282,7 @@ impl Tx {
     }
 
     /// Stores what is left of a tile.
-    async fn shrink_tile(&self, tile: &FanOut) -> Result<()> {
+    async fn shrink_tile(&self, tile: &Tile) -> Result<()> {
         const IS_TILE: &str = "organization = ?1 AND first_sequence = ?2 AND first_endpoint = ?3";
 
         let key: &[_] = params![tile.organization, tile.first_sequence, tile.first_endpoint];

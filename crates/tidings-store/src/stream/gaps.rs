@@ -169,11 +169,22 @@ impl Tx {
             .iter()
             .map(|(gap, _)| params![gap.organization, gap.after, events_per_gap].to_vec())
             .collect();
-        let sizes_by_gap: Vec<Vec<(i64, usize, usize)>> = self.query_all_each(&sql, sets).await?;
+        // Only a refill applies the corrections of events' times.
+        let corrections_sql = "SELECT last_sequence FROM time_corrections
+                               WHERE organization = ?1 AND last_sequence > ?2 LIMIT 1";
+        let starts = gaps
+            .iter()
+            .map(|(gap, _)| params![gap.organization, gap.after].to_vec())
+            .collect();
+        let (sizes_by_gap, corrections) = join_queries(
+            self.query_all_each::<(i64, usize, usize)>(&sql, sets),
+            self.query_optional_each::<i64>(corrections_sql, starts),
+        )
+        .await?;
 
         let mut extents = Vec::new();
         let mut total_bytes = 0;
-        for (sizes, (gap, _)) in sizes_by_gap.into_iter().zip(gaps) {
+        for ((sizes, correction), (gap, _)) in sizes_by_gap.into_iter().zip(corrections).zip(gaps) {
             let Some(&(last_sequence, ..)) = sizes.last() else {
                 // The gap's events have expired, or their organization is deleted.
                 extents.push(Extent {
@@ -183,7 +194,7 @@ impl Tx {
                 continue;
             };
             let total_deliveries: usize = sizes.iter().map(|(_, deliveries, _)| deliveries).sum();
-            if total_deliveries > MAX_DELIVERIES {
+            if total_deliveries > MAX_DELIVERIES || correction.is_some() {
                 extents.push(Extent {
                     end: last_sequence,
                     is_wide: true,

@@ -60,7 +60,7 @@ pub(crate) use events::EVENT_BYTES;
 pub use events::{CloudAttributes, Event, EventContext};
 pub use failures::Failure;
 pub use fan_outs::{
-    EventBits, Expansion, FanOut, FanOutShare, RecipientRun, TILE_ENDPOINTS, TILE_EVENTS,
+    EventBits, Expansion, RecipientSpan, TILE_ENDPOINTS, TILE_EVENTS, Tile, TileShare,
 };
 pub use gaps::MissedEvents;
 pub use health::{Backlog, EndpointCondition};

@@ -12,7 +12,7 @@ use tidings_engine::{EndpointSerial, OrganizationSerial, PlanId, Time};
 
 use super::fan_outs::TILE_EVENTS;
 use crate::{
-    Endpoint, FanOut, NewDelivery, Record, Result, Stored, Tx,
+    Endpoint, NewDelivery, Record, Result, Stored, Tile, Tx,
     settings::ON_PLAN,
     sql::{Param, params},
 };
@@ -100,7 +100,7 @@ impl Tx {
             _ => ALL_ENDPOINTS,
         };
         let mut backlogs = HashMap::new();
-        let add = |tile: FanOut| add_to_backlogs(&mut backlogs, &tile, &endpoints);
+        let add = |tile: Tile| add_to_backlogs(&mut backlogs, &tile, &endpoints);
 
         match scope {
             BacklogScope::Organization(organization) | BacklogScope::Endpoints(organization, _) => {
@@ -149,7 +149,7 @@ impl Tx {
         organization: OrganizationSerial,
         endpoints: &RangeInclusive<EndpointSerial>,
         sequences: &Range<i64>,
-        on_tile: impl FnMut(FanOut) + Send,
+        on_tile: impl FnMut(Tile) + Send,
     ) -> Result<()> {
         let condition = "organization = ?1 AND first_sequence > ?2 AND first_sequence < ?3
                          AND last_endpoint >= ?4 AND first_endpoint <= ?5
@@ -169,11 +169,11 @@ impl Tx {
         &self,
         condition: &str,
         params: &[Param<'_>],
-        mut on_tile: impl FnMut(FanOut) + Send,
+        mut on_tile: impl FnMut(Tile) + Send,
     ) -> Result<()> {
         let sql = format!(
             "SELECT {} FROM fan_outs WHERE {condition}",
-            FanOut::select_list()
+            Tile::select_list()
         );
         self.scan(&sql, params, |mut row| {
             on_tile(row.take()?);
@@ -187,7 +187,7 @@ impl Tx {
 /// as that of its endpoint's latest epoch.
 fn add_to_backlogs(
     backlogs: &mut UnexpandedBacklogs,
-    tile: &FanOut,
+    tile: &Tile,
     endpoints: &RangeInclusive<EndpointSerial>,
 ) {
     let system_events = tile.events_where(|event_type| event_type.is_system());

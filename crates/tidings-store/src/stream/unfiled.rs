@@ -8,7 +8,8 @@
 //!
 //! An *unfiled* success is as durable as any other. Whatever reads `ended` reads the unfiled rows
 //! too, at the cost of one look into each run. Whatever changes an endpoint's rows of `ended` files
-//! that endpoint first.
+//! that endpoint first. Outcomes need not: a delivery that has succeeded has another attempt only
+//! after a resend or a replay, which has filed it.
 //!
 //! PostgreSQL logs rows and not pages, so it has no need of this, and does not have the tables.
 

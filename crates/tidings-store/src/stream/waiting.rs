@@ -150,15 +150,18 @@ impl Tx {
         })
     }
 
-    /// Returns those of the organizations that have deliveries waiting. Deliveries that were cut
-    /// off count until they are swept, since a node that has yet to hear of the cutoff may still be
-    /// sending them.
+    /// Returns those of the organizations that have deliveries waiting or unexpanded. Deliveries
+    /// that were cut off count until they are swept, since a node that has yet to hear of the cutoff
+    /// may still be sending them.
     pub async fn organizations_with_backlog(
         &self,
         organizations: &[OrganizationSerial],
     ) -> Result<Vec<OrganizationSerial>> {
-        let sql = "SELECT organization FROM endpoints WHERE organization = ?1
-                   AND EXISTS (SELECT 1 FROM waiting WHERE endpoint = serial) LIMIT 1";
+        let sql = "SELECT organization FROM streams WHERE organization = ?1
+                   AND (expanded_through IS NOT NULL OR EXISTS (
+                        SELECT 1 FROM endpoints WHERE organization = ?1
+                        AND EXISTS (SELECT 1 FROM waiting WHERE endpoint = serial)))
+                   LIMIT 1";
         let found = self
             .query_optional_each(sql, single_param_sets(organizations))
             .await?;

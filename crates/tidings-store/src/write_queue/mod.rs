@@ -3,7 +3,8 @@
 //!
 //! A *writer* runs one transaction at a time. SQLite has one, and a node on PostgreSQL has three.
 //! A transaction waits for a *turn* on its writer, and its *payer* is then charged the time for
-//! which it has kept that turn. The payer with the least recent use of all the writers goes next.
+//! which it has kept that turn. The payer with the least recent use of all the writers goes next,
+//! but every fourth turn is for whoever has waited longest, so that a busy payer is never starved.
 //!
 //! A *group* is a transaction that holds events and outcomes of many organizations. It goes before
 //! anything else that waits, and whoever gathers it divides its cost among its members. Groups come
@@ -21,6 +22,9 @@ use tidings_engine::OrganizationSerial;
 use tokio::sync::oneshot;
 
 use self::usage::Usage;
+
+/// One in so many turns, apart from those of groups, goes to whoever has waited longest.
+const TURNS_PER_OLDEST: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Payer {
@@ -52,6 +56,8 @@ struct State {
 struct Line {
     is_writer_busy: bool,
     waiters: Vec<Waiter>,
+    /// How many turns have gone to waiters other than groups.
+    turns_given: usize,
 }
 
 struct Waiter {
@@ -116,11 +122,16 @@ impl State {
         line.waiters.retain(|waiter| !waiter.turn_tx.is_closed());
         line.is_writer_busy = !line.waiters.is_empty();
 
-        let rank = |&index: &usize| {
-            let payer = line.waiters[index].payer;
-            (payer != Payer::Group, self.usage.recent(payer, now))
-        };
-        let next = (0..line.waiters.len()).min_by_key(rank)?;
+        let is_group = |waiter: &Waiter| waiter.payer == Payer::Group;
+        if let Some(group) = line.waiters.iter().position(is_group) {
+            return Some(line.waiters.remove(group));
+        }
+
+        let recent_use = |&index: &usize| self.usage.recent(line.waiters[index].payer, now);
+        let lightest = (0..line.waiters.len()).min_by_key(recent_use)?;
+        line.turns_given += 1;
+        let is_for_oldest = line.turns_given.is_multiple_of(TURNS_PER_OLDEST);
+        let next = if is_for_oldest { 0 } else { lightest };
         Some(line.waiters.remove(next))
     }
 }
@@ -184,6 +195,16 @@ mod tests {
         let order = order_of_turns(&queue, &[HEAVY, HEAVY, LIGHT, Payer::Group]);
 
         assert_eq!(order, [Payer::Group, LIGHT, HEAVY, HEAVY]);
+    }
+
+    #[test]
+    fn a_busy_payer_is_not_starved_by_lighter_ones() {
+        let queue = Arc::<WriteQueue>::default();
+        queue.charge([(HEAVY, Duration::from_secs(3600))]);
+
+        let order = order_of_turns(&queue, &[HEAVY, LIGHT, LIGHT, LIGHT, LIGHT]);
+
+        assert_eq!(order, [LIGHT, LIGHT, LIGHT, HEAVY, LIGHT]);
     }
 
     #[test]

@@ -81,7 +81,7 @@ fn whole_days(duration: Duration) -> Duration {
 /// Finds the preset whose event types are all in the catalogue, provided that the configuration put
 /// at least one of them there.
 async fn infer_preset(tx: &Tx) -> Result<Option<Preset>> {
-    let catalog = tx.catalog().await?;
+    let catalog = tx.catalog_in_any_format().await?;
     for &preset in Preset::value_variants() {
         let preset_types = preset.layer().event_types;
         let entries: Vec<_> = catalog
@@ -105,7 +105,7 @@ pub(super) async fn infer_file_tables(tx: &Tx, preset: Option<Preset>) -> Result
         .unwrap_or_default();
     let mut tables = Tables::default();
 
-    let catalog = tx.catalog().await?;
+    let catalog = tx.catalog_in_any_format().await?;
     for entry in catalog.iter().filter(|entry| entry.configured) {
         let table = EventTypeTable::from_entry(entry)?;
         if let Some(preset_table) = preset_types.get(&entry.name) {

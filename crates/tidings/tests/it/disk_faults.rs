@@ -14,7 +14,7 @@ use rusqlite::Connection;
 use serde_json::json;
 use tokio::process::Command;
 
-use crate::harness::{Installation, ServerProcess, as_str, eventually};
+use crate::harness::{Installation, ServerProcess, as_str, eventually, random_word};
 
 const DATABASE: &str = "tidings.db";
 const DATABASE_WAL: &str = "tidings.db-wal";
@@ -162,9 +162,9 @@ impl Machine {
     }
 }
 
-/// Returns data that fills the database's WAL quickly, and gives the search index nothing to do.
+/// Returns data that fills the database's WAL quickly, and gives the search index little to do.
 fn half_a_megabyte() -> String {
-    " ".repeat(500_000)
+    random_word(700_000)
 }
 
 /// Returns data that fills the search index's WAL quickly.

@@ -308,3 +308,73 @@ async fn deliveries_too_many_to_hand_over_are_read_by_their_lanes() {
     receiver.wait_for_requests(2).await;
     assert_eq!(receiver.sequences(), [first + 1, first + 1100]);
 }
+
+#[tokio::test]
+async fn a_plan_without_webhooks_gives_up_a_backlog_that_has_no_rows_yet() {
+    let server = TestServer::start("").await;
+    let operator = &server.operator;
+    operator
+        .put("/api/plans/p", json!({}))
+        .await
+        .expect_status(201);
+    operator
+        .put("/api/organizations/acme", json!({"planId": "p"}))
+        .await
+        .expect_status(200);
+    let receiver = Receiver::start(Reply::Status(204)).await;
+    let first = subscribe(&server.acme, &receiver).await;
+    stop_expansion_at(&server.store, first..=first);
+    server.acme.publish_many(EVENTS).await;
+
+    operator
+        .put("/api/plans/p", json!({"webhooks": false}))
+        .await
+        .expect_status(200);
+    resume_expansion(&server.store);
+    until_empty(&server.store, "fan_outs").await;
+
+    let history = server.acme.list_deliveries("a", "limit=200").await;
+    assert_eq!(
+        field_values(&history, "errorCode"),
+        json!(vec!["plan_required"; EVENTS])
+    );
+    assert_eq!(receiver.count(), 0);
+}
+
+#[tokio::test]
+async fn a_large_request_waits_while_too_many_are_unexpanded_and_a_small_one_does_not() {
+    let server = TestServer::start("").await;
+    let receiver = Receiver::start(Reply::Status(204)).await;
+    let first = subscribe(&server.acme, &receiver).await;
+    stop_expansion_at(&server.store, first..=first);
+    server.acme.publish_many(EVENTS).await;
+    // These empty tiles stand for many further requests.
+    server.store.execute_sql(&format!(
+        "WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 1024)
+         INSERT INTO fan_outs SELECT 1, {first} + 1, n, n, 0, 0, '[]', '[]' FROM numbers"
+    ));
+
+    let commits_before = server
+        .operator
+        .metric("commit_duration_seconds_count")
+        .await;
+    let acme = server.acme.clone();
+    let large = tokio::spawn(async move { acme.publish_many(EVENTS).await });
+    eventually("its second try", async || {
+        let commits = server
+            .operator
+            .metric("commit_duration_seconds_count")
+            .await;
+        (commits >= commits_before + 2.0).then_some(())
+    })
+    .await;
+    server.acme.publish("u").await;
+    assert_eq!(server.count_published() as usize, 1 + EVENTS + 1);
+
+    server
+        .store
+        .execute_sql("DELETE FROM fan_outs WHERE recipients = '[]'");
+    resume_expansion(&server.store);
+    large.await.unwrap();
+    receiver.wait_for_requests(2 * EVENTS + 1).await;
+}

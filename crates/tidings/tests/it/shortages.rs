@@ -7,7 +7,7 @@ use rlimit::Resource;
 use serde_json::json;
 
 use crate::harness::{
-    ApiClient, Installation, Receiver, Reply, TestServer, connect_postgres, eventually,
+    ApiClient, Installation, Receiver, Reply, TestServer, connect_postgres, eventually, random_word,
 };
 
 /// Makes PostgreSQL fail inserts with the error that it gives for a full disk.
@@ -105,7 +105,7 @@ async fn a_node_is_not_ready_while_only_small_writes_fit() {
     let limit = log.metadata().unwrap().len() + 500_000;
     let old_limit = server.set_soft_limit(Resource::FSIZE, limit);
     demo.publish("t").await;
-    let large_event = json!({"type": "t", "data": " ".repeat(900_000)});
+    let large_event = json!({"type": "t", "data": random_word(900_000)});
     demo.post("/api/events", large_event)
         .await
         .expect_problem(503, "unavailable");

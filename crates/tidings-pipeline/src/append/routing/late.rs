@@ -4,11 +4,13 @@ use tidings_engine::filter::Filter;
 use tidings_events::draft::Draft;
 use tidings_store::Event;
 
-const ALWAYS_LATE: [&str; 4] = ["sequence", "receivedAt", "time", "id"];
+const ALWAYS_LATE: [&str; 2] = ["sequence", "receivedAt"];
 
 /// Which further fields of one draft are late.
 #[derive(Clone, Copy)]
 pub(super) struct LateFields {
+    id: bool,
+    time: bool,
     extensions: bool,
     resource: bool,
     summary: bool,
@@ -16,9 +18,12 @@ pub(super) struct LateFields {
 
 impl LateFields {
     pub fn of(draft: &Draft, is_resource_assumed: bool) -> Self {
-        // The commit of a source's message may change its resource, and may add an extension.
+        // The commit of a source's message may change its id and its resource, and may add an
+        // extension.
         let is_message = draft.message.is_some();
         let mut late = Self {
+            id: draft.id.is_none() || is_message,
+            time: draft.time.is_none(),
             extensions: is_message,
             resource: draft.resource.is_some() && (is_message || !is_resource_assumed),
             summary: false,
@@ -38,6 +43,8 @@ impl LateFields {
 
     fn has_field(self, field: &str) -> bool {
         match field {
+            "id" => self.id,
+            "time" => self.time,
             "extensions" => self.extensions,
             "resource" => self.resource,
             "summary" => self.summary,

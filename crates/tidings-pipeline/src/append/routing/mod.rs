@@ -121,6 +121,7 @@ impl Routing {
     pub(super) fn needs_resources(
         &self,
         drafts: &[Draft],
+        bytes: usize,
         actual: impl Fn() -> EventResources,
     ) -> bool {
         match &self.resources {
@@ -128,9 +129,22 @@ impl Routing {
             None => {
                 let can_assume =
                     |draft: &Draft| draft.resource.is_some() && draft.message.is_none();
-                self.unsettled() > MAX_QUICK_WORK && drafts.iter().any(can_assume)
+                drafts.iter().any(can_assume) && self.settling_work(drafts, bytes) > MAX_QUICK_WORK
             }
         }
+    }
+
+    fn settling_work(&self, drafts: &[Draft], bytes: usize) -> usize {
+        let unsettled = self.unsettled();
+        if unsettled == 0 {
+            return 0;
+        }
+
+        // Only a summary needs the events' data.
+        let mut filters = self.bands.iter().flat_map(Band::filters);
+        let reads_data = filters.any(|filter| filter.has_pointer("/summary"));
+        let bytes_read = if reads_data { bytes } else { 0 };
+        unsettled + drafts.len() * FILTERED_EVENT_WORK + bytes_read / BYTES_PER_WORK
     }
 
     /// Returns the endpoints with which the drafts have yet to be compared under a `newer` snapshot.
@@ -192,8 +206,9 @@ impl Routing {
                     .as_ref()
                     .and_then(|resources| resources[index].clone());
                 let organization = self.snapshot.organization.clone();
+                let id = draft.id.as_deref().unwrap_or_default();
                 let event = draft.to_event(
-                    "",
+                    id,
                     self.snapshot.serial,
                     organization,
                     resource,

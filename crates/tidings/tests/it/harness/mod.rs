@@ -59,3 +59,10 @@ pub async fn eventually<T>(description: &str, mut poll: impl AsyncFnMut() -> Opt
         .await
         .unwrap_or_else(|_| panic!("waited in vain for {description}"))
 }
+
+/// Returns one long word of random letters and digits, which compression shrinks by only a quarter.
+pub fn random_word(bytes: usize) -> String {
+    std::iter::repeat_with(fastrand::alphanumeric)
+        .take(bytes)
+        .collect()
+}
