@@ -12,7 +12,7 @@ use utoipa::ToSchema;
 
 use crate::{
     catalog::Catalog,
-    draft::{CLOUD_EVENT_FIELDS, Draft, check_extension_count},
+    draft::{CLOUD_EVENT_FIELDS, Draft, MAX_EXTENSIONS, check_extension_count},
     error::{Error, FieldErrors, Result},
     idempotency::RequestKey,
     input::{NamedResource, Object, json},
@@ -223,16 +223,26 @@ fn parse_event(text: &str, mode: &ContentMode) -> Result<Draft> {
 
     let is_cloud_event = !matches!(mode, ContentMode::Json) || has_spec_version(text);
     if is_cloud_event {
-        // The extensions are counted first, since each takes many times its size once it is parsed.
-        let is_extension = |name: &str| !CLOUD_EVENT_FIELDS.contains(&name);
-        check_extension_count(json::count_members(text, is_extension))?;
-
+        check_extensions_before_parsing(text)?;
         let event = CloudEvent::from_json(text.as_bytes())?;
         Draft::from_cloud_event(event)
     } else {
         let event: NewEvent = json::parse_object(text)?;
         event.into_draft()
     }
+}
+
+/// Refuses a CloudEvent with too many extensions before it is parsed, when each would take many
+/// times its size.
+fn check_extensions_before_parsing(text: &str) -> Result<()> {
+    // A text up to this size takes little memory whatever it holds, so its draft's check will do.
+    const MAX_SHORT_BYTES: usize = 4 << 10;
+
+    if text.len() <= MAX_SHORT_BYTES {
+        return Ok(());
+    }
+    let is_extension = |name: &str| !CLOUD_EVENT_FIELDS.contains(&name);
+    check_extension_count(json::count_members(text, MAX_EXTENSIONS + 1, is_extension))
 }
 
 fn check_event_size(event: &[u8]) -> Result<()> {

@@ -17,7 +17,7 @@ use tidings_events::{
     publication::{MAX_BODY_BYTES, MAX_EVENT_BYTES},
 };
 use tidings_operations::events::{Upload, UploadPermits};
-use tidings_pipeline::quota::QuotaPermit;
+use tidings_pipeline::quota::{MAX_WAIT, Quota, QuotaPermit};
 use tokio::time::{Instant, timeout_at};
 
 use crate::{body_quota::BodyQuota, listener::CallerConnection};
@@ -25,10 +25,13 @@ use crate::{body_quota::BodyQuota, listener::CallerConnection};
 /// How long a body may take to arrive. The time starts again after a wait for the quota.
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// A body has *stalled* if fewer than [`MIN_PROGRESS_BYTES`] of it have come in this time. It then
-/// loses its permit, if another request is waiting for one.
-const STALL_TIMEOUT: Duration = Duration::from_secs(2);
+/// A body that holds a permit has its progress checked this often.
+const CHECK_INTERVAL: Duration = Duration::from_secs(2);
+/// While others wait for its room, a body must grow by this much between two checks.
 const MIN_PROGRESS_BYTES: usize = 8 << 10;
+/// While the total is awaited, a body must also come fast enough to fill its permit in this many
+/// intervals, which is less than a request waits.
+const MAX_CONTENDED_INTERVALS: usize = 4;
 
 /// A body that is over its limit is still read and discarded, up to this size, because a caller who
 /// is cut off while sending never reads the response.
@@ -46,13 +49,14 @@ pub struct Uploads {
 
 impl Default for Uploads {
     /// A body takes about twice its size while it is parsed and stored. The totals allow for that,
-    /// beside the memory of the dispatcher's lanes.
+    /// beside the memory of the dispatcher's lanes. Each is at least three shares, so that two
+    /// organizations cannot hold all of it.
     fn default() -> Self {
         Self {
             quotas: [
                 BodyQuota::new(64 << 10, 2 << 20, 12 << 20),
-                BodyQuota::new(MAX_EVENT_BYTES, 4 << 20, 16 << 20),
-                BodyQuota::new(MAX_BODY_BYTES, MAX_BODY_BYTES, 2 * MAX_BODY_BYTES),
+                BodyQuota::new(MAX_EVENT_BYTES, 4 << 20, 12 << 20),
+                BodyQuota::new(MAX_BODY_BYTES, MAX_BODY_BYTES, 3 * MAX_BODY_BYTES),
             ],
         }
     }
@@ -125,11 +129,31 @@ impl<'a> Payer<'a> {
     }
 }
 
+/// The room that a body has in a quota.
+#[derive(Clone, Copy)]
+struct Room<'a> {
+    quota: &'a Quota,
+    organization: OrganizationSerial,
+    bytes: usize,
+}
+
+impl Room<'_> {
+    /// Whether a body that has grown by only `progress` bytes since its last check must give way.
+    /// A request that waits for another organization's share would gain nothing by that.
+    fn must_yield(self, progress: usize) -> bool {
+        let contended_progress = MIN_PROGRESS_BYTES.max(self.bytes / MAX_CONTENDED_INTERVALS);
+        if self.quota.is_total_awaited() {
+            return progress < contended_progress;
+        }
+        progress < MIN_PROGRESS_BYTES && self.quota.is_share_awaited(self.organization)
+    }
+}
+
 /// Reads a whole body, and returns it with its permit if it needed one.
 ///
-/// A body of unknown length counts as the largest that its quota is for, and moves on to the next
-/// quota when it outgrows that. It never waits for the quota of which it holds a permit, so two
-/// bodies cannot block each other.
+/// Until it ends, a body of unknown length counts as the largest that its quota is for, and moves
+/// on to the next quota when it outgrows that. It never waits for the quota of which it holds a
+/// permit, so two bodies cannot block each other.
 async fn read(
     body: Body,
     max_bytes: usize,
@@ -143,7 +167,7 @@ async fn read(
     let mut arrival = Arrival::new(body);
     let mut bytes = Vec::new();
     let mut allowed_bytes = MAX_SMALL_BYTES;
-    let mut current_quota = None;
+    let mut room = None;
     let mut permit = None;
     while arrival.received <= MAX_DISCARDED_BYTES {
         let known_bytes = declared_bytes.unwrap_or(arrival.received).min(max_bytes);
@@ -153,8 +177,15 @@ async fn read(
         {
             let expected_bytes = declared_bytes.unwrap_or(quota.max_body_bytes);
             allowed_bytes = expected_bytes.min(max_bytes);
-            permit = Some(quota.acquire(payer.organization, allowed_bytes).await?);
-            current_quota = Some(quota);
+            let admission = quota
+                .bytes
+                .acquire_within(MAX_WAIT, payer.organization, allowed_bytes);
+            permit = Some(admission.await?);
+            room = Some(Room {
+                quota: &quota.bytes,
+                organization: payer.organization,
+                bytes: allowed_bytes,
+            });
 
             arrival.restart_timeouts();
             if declared_bytes.is_some() {
@@ -162,7 +193,7 @@ async fn read(
             }
         }
 
-        let Some(data) = arrival.next_data(current_quota).await? else {
+        let Some(data) = arrival.next_data(room).await? else {
             break;
         };
         if arrival.received <= max_bytes {
@@ -173,6 +204,10 @@ async fn read(
     if arrival.received > max_bytes {
         return Err(too_large(max_bytes));
     }
+    if let Some(permit) = &mut permit {
+        bytes.shrink_to_fit();
+        permit.shrink_to(bytes.len());
+    }
     Ok((bytes, permit))
 }
 
@@ -181,9 +216,8 @@ struct Arrival {
     body: Body,
     received: usize,
     deadline: Instant,
-    /// The body has stalled at this time, unless it has reached `next_milestone` bytes.
-    stalls_at: Instant,
-    next_milestone: usize,
+    next_check_at: Instant,
+    received_at_last_check: usize,
 }
 
 impl Arrival {
@@ -193,36 +227,36 @@ impl Arrival {
             body,
             received: 0,
             deadline: now + READ_TIMEOUT,
-            stalls_at: now + STALL_TIMEOUT,
-            next_milestone: MIN_PROGRESS_BYTES,
+            next_check_at: now + CHECK_INTERVAL,
+            received_at_last_check: 0,
         }
     }
 
     fn restart_timeouts(&mut self) {
         self.deadline = Instant::now() + READ_TIMEOUT;
-        self.set_milestone();
+        self.begin_interval();
     }
 
-    fn set_milestone(&mut self) {
-        self.stalls_at = Instant::now() + STALL_TIMEOUT;
-        self.next_milestone = self.received + MIN_PROGRESS_BYTES;
+    fn begin_interval(&mut self) {
+        self.next_check_at = Instant::now() + CHECK_INTERVAL;
+        self.received_at_last_check = self.received;
     }
 
-    /// Returns the next part of the body, or `None` at its end. `quota` is the one of which the
-    /// body holds a permit.
-    async fn next_data(&mut self, quota: Option<&BodyQuota>) -> Result<Option<Bytes>> {
+    /// Returns the next part of the body, or `None` at its end.
+    async fn next_data(&mut self, room: Option<Room<'_>>) -> Result<Option<Bytes>> {
         let frame = loop {
-            let wake_at = match quota {
-                Some(_) => self.stalls_at.min(self.deadline),
+            let wake_at = match room {
+                Some(_) => self.next_check_at.min(self.deadline),
                 None => self.deadline,
             };
             if let Ok(frame) = timeout_at(wake_at, self.body.frame()).await {
                 break frame;
             }
-            if wake_at == self.deadline || quota.is_some_and(BodyQuota::has_waiters) {
+            let progress = self.received - self.received_at_last_check;
+            if wake_at == self.deadline || room.is_some_and(|room| room.must_yield(progress)) {
                 return Err(Error::BodyTimeout);
             }
-            self.set_milestone();
+            self.begin_interval();
         };
 
         let data = match frame {
@@ -234,9 +268,6 @@ impl Arrival {
             None => return Ok(None),
         };
         self.received += data.len();
-        if self.received >= self.next_milestone {
-            self.set_milestone();
-        }
         Ok(Some(data))
     }
 }

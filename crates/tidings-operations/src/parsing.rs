@@ -1,14 +1,14 @@
 //! Limits on what parsing bodies costs, beyond the bytes that came over the network.
 //!
-//! A small body is parsed on its request's own task. Any other needs a *turn* on a blocking thread.
-//! An organization has one turn at a time, so its bodies take one processor and one working copy in
-//! memory, however many it sends at once.
+//! A small body is parsed on its request's own task. Any other needs a *slot*, and is parsed on a
+//! blocking thread. An organization has one slot, so its bodies take one processor and one working
+//! copy in memory, however many it sends at once.
 //!
 //! Events with many small parts take far more memory than their body did. That *overhead* counts
-//! against a quota until the events are stored. A turn lasts until its overhead has been admitted,
+//! against a quota until the events are stored. A slot is held until its overhead has been admitted,
 //! so the bodies behind it wait unparsed.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use tidings_engine::OrganizationSerial;
 use tidings_events::{
@@ -26,9 +26,9 @@ use tidings_pipeline::{
 /// more than a moment.
 pub(crate) const MAX_INLINE_BYTES: usize = 64 << 10;
 
-/// Limits the turns of all organizations together. Few of them run at once, since each also waits for
-/// the processor, where a light organization goes first.
-const MAX_TURNS: usize = 32;
+/// Limits the slots of all organizations together. Few of their bodies are parsed at once, since each
+/// also waits for its turn at the processor.
+const MAX_SLOTS: usize = 32;
 
 /// Overhead up to this size is not counted, since the limit on requests bounds it well enough.
 const MAX_FREE_OVERHEAD_BYTES: usize = 16 << 10;
@@ -41,7 +41,7 @@ const MAX_DECOMPRESSED_IN_TOTAL: usize = 32;
 
 /// Runs the parsing of bodies within these limits. A node has one.
 pub struct BodyParser {
-    turns: Quota,
+    slots: Quota,
     overhead: Quota,
     decompressed: Quota,
 }
@@ -63,13 +63,13 @@ enum Inline {
     Finished(Result<(ParsedPublication, Option<QuotaPermit>)>),
     /// The events cannot be checked until these schemas are compiled.
     NeedsSchemas(Vec<Arc<LazySchema>>),
-    NeedsTurn,
+    NeedsSlot,
 }
 
 impl Default for BodyParser {
     fn default() -> Self {
         Self {
-            turns: Quota::new("bodies being checked", 1, MAX_TURNS),
+            slots: Quota::new("bodies being checked", 1, MAX_SLOTS),
             overhead: Quota::new(
                 "events, recipients and extensions awaiting a commit",
                 MAX_OVERHEAD_BYTES_PER_ORGANIZATION,
@@ -117,18 +117,20 @@ impl BodyParser {
             return Ok(Parsed::new(publication, body_permits, overhead));
         }
 
-        let turn = self.turns.acquire(organization, 1).await?;
+        let deadline = Instant::now() + MAX_WAIT;
+        let slot = self.slots.acquire_within(MAX_WAIT, organization, 1).await?;
         // The permits go with the work, which continues if the caller hangs up.
-        let (publication, body_permits, _turn) = run_blocking_for(organization, move || {
+        let (publication, body_permits, _slot) = run_blocking_for(organization, move || {
             let publication = parse(&bytes, &catalog, &SchemaBudget::for_request());
-            (publication, body_permits, turn)
+            (publication, body_permits, slot)
         })
         .await?;
         let publication = publication?;
 
         let overhead = match counted_overhead(&publication) {
             Some(amount) => {
-                let admission = self.overhead.acquire_within(MAX_WAIT, organization, amount);
+                let max_wait = deadline.saturating_duration_since(Instant::now());
+                let admission = self.overhead.acquire_within(max_wait, organization, amount);
                 Some(admission.await?)
             }
             None => None,
@@ -144,7 +146,7 @@ impl BodyParser {
         parse: &impl Fn(&[u8], &Catalog, &SchemaBudget) -> Result<ParsedPublication>,
     ) -> Inline {
         if bytes.len() > MAX_INLINE_BYTES {
-            return Inline::NeedsTurn;
+            return Inline::NeedsSlot;
         }
 
         let budget = SchemaBudget::for_inline_check();
@@ -154,7 +156,7 @@ impl BodyParser {
             return Inline::NeedsSchemas(uncompiled);
         }
         if budget.is_spent() {
-            return Inline::NeedsTurn;
+            return Inline::NeedsSlot;
         }
 
         let publication = match parsed {
@@ -167,7 +169,7 @@ impl BodyParser {
         match overhead {
             Ok(overhead) => Inline::Finished(Ok((publication, overhead))),
             // The events are dropped, so that only the body's bytes wait.
-            Err(_) => Inline::NeedsTurn,
+            Err(_) => Inline::NeedsSlot,
         }
     }
 }

@@ -23,7 +23,8 @@ static PROCESSOR: LazyLock<Turns> = LazyLock::new(|| {
 });
 
 /// Runs `work` on a thread that may block, at once. This is for the node's own tasks, which are
-/// few. Whatever a caller can ask for goes through [`run_blocking_for`].
+/// few. Whatever a caller can ask for goes through [`run_blocking_for`], unless it is already
+/// within a turn at the readers.
 pub async fn run_blocking<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T> {

@@ -1,38 +1,27 @@
 //! Remembering what was read from the store, until something may have changed it or nobody uses it.
 
 mod access;
-mod loads;
-mod recent;
 
-use std::{
-    hash::Hash,
-    sync::{
-        Arc, Weak,
-        atomic::{AtomicU64, Ordering::SeqCst},
-    },
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering::SeqCst},
 };
 
 use parking_lot::Mutex;
 use tidings_events::error::Result;
 
 pub use self::access::{AccessCache, Owned, Revocations};
-use self::{
-    loads::Loads,
-    recent::{EvictIdle, RecentlyUsed},
-};
 use crate::cluster::Cluster;
 
-/// Outdates all entries of the caches that were made with it.
+/// Outdates the values that were cached with it.
 ///
-/// It counts the invalidations. An entry is stamped with the count from before its value was read,
-/// so a read that races an invalidation is outdated too, which clearing the cache would not
-/// achieve.
+/// It counts the invalidations. A value is stamped with the count from before it was read, so a
+/// read that races an invalidation is outdated too, which dropping the value would not achieve.
 #[derive(Clone)]
 pub struct Invalidator {
     count: Arc<AtomicU64>,
     /// Whether this node would have heard of another node's change by now.
     is_fresh: Arc<dyn Fn() -> bool + Send + Sync>,
-    caches: Arc<Mutex<Vec<Weak<dyn EvictIdle>>>>,
 }
 
 impl Invalidator {
@@ -40,7 +29,6 @@ impl Invalidator {
         Self {
             count: Arc::default(),
             is_fresh: Arc::new(is_fresh),
-            caches: Arc::default(),
         }
     }
 
@@ -48,70 +36,66 @@ impl Invalidator {
         self.count.fetch_add(1, SeqCst);
     }
 
-    fn evict_idle(&self) {
-        for cache in self.caches.lock().iter().filter_map(Weak::upgrade) {
-            cache.evict_idle();
+    /// A node that is out of touch with the others may have missed a change, so it assumes one.
+    fn invalidate_unless_fresh(&self) {
+        if !(self.is_fresh)() {
+            self.invalidate();
         }
     }
 }
 
-/// A value, with the count of invalidations from before it was read.
-type Stamped<V> = (u64, V);
-
-#[derive(Clone)]
-pub struct Cache<K, V> {
-    entries: Arc<Mutex<RecentlyUsed<K, Stamped<V>>>>,
-    loads: Arc<Loads<K, V>>,
+/// One value, which is kept until it is outdated.
+pub(crate) struct Cached<V> {
+    /// The result of the last load, with its stamp.
+    last: Mutex<Option<(u64, Result<V>)>>,
+    /// This is locked during a load.
+    loading: tokio::sync::Mutex<()>,
     invalidator: Invalidator,
 }
 
-impl<K, V> Cache<K, V>
-where
-    K: Clone + Eq + Hash + Send + Sync + 'static,
-    V: Clone + Send + Sync + 'static,
-{
+impl<V: Clone> Cached<V> {
     pub fn new(invalidator: &Invalidator) -> Self {
-        let entries = Arc::new(Mutex::new(RecentlyUsed::<K, Stamped<V>>::new()));
-        let evictable: Arc<dyn EvictIdle> = entries.clone();
-        invalidator.caches.lock().push(Arc::downgrade(&evictable));
         Self {
-            entries,
-            loads: Arc::new(Loads::new()),
+            last: Mutex::new(None),
+            loading: tokio::sync::Mutex::new(()),
             invalidator: invalidator.clone(),
         }
     }
 
-    /// The cached value, or else the one that `load` gives. Errors are not cached, so something
-    /// that has just been created is found at once.
+    /// The cached value, or else the one that `load` gives.
     ///
-    /// One load of a key runs at a time, and the requests that wait meanwhile share a result.
-    pub async fn get(&self, key: K, load: impl Future<Output = Result<V>>) -> Result<V> {
-        // A node that is out of touch with the others may have missed a revocation.
-        let is_fresh = (self.invalidator.is_fresh)();
-        let invalidations = self.invalidator.count.load(SeqCst);
-        let find_cached = || {
-            if !is_fresh {
-                return None;
-            }
-            let (stamp, value) = self.entries.lock().get(&key)?;
-            (stamp >= invalidations).then_some(value)
-        };
-        if let Some(value) = find_cached() {
-            return Ok(value);
+    /// One load runs at a time, and the requests that wait meanwhile share a result. An error is
+    /// shared only with those.
+    pub async fn get<F>(&self, load: impl FnOnce() -> F) -> Result<V>
+    where
+        F: Future<Output = Result<V>>,
+    {
+        self.invalidator.invalidate_unless_fresh();
+        let min_stamp = self.invalidator.count.load(SeqCst);
+        if let Some(result) = self.find(min_stamp) {
+            return result;
         }
 
-        let load_and_keep = async {
-            let was_fresh = (self.invalidator.is_fresh)();
-            let stamp = self.invalidator.count.load(SeqCst);
-            let value = load.await?;
-            if was_fresh {
-                let entry = (stamp, value.clone());
-                self.entries.lock().insert(key.clone(), entry);
-            }
-            Ok(value)
-        };
-        // The future is boxed, so that a request which finds its value carries no room for it.
-        Box::pin(self.loads.run(&key, find_cached, load_and_keep)).await
+        let _loading = self.loading.lock().await;
+        if let Some(result) = self.find(min_stamp) {
+            return result;
+        }
+
+        let stamp = self.invalidator.count.load(SeqCst);
+        self.invalidator.invalidate_unless_fresh();
+        // The future is boxed, so that a request which finds the value carries no room for it.
+        let result = Box::pin(load()).await;
+        if result.is_err() {
+            self.invalidator.invalidate();
+        }
+        *self.last.lock() = Some((stamp, result.clone()));
+        result
+    }
+
+    fn find(&self, min_stamp: u64) -> Option<Result<V>> {
+        let last = self.last.lock();
+        let (stamp, result) = last.as_ref()?;
+        (*stamp >= min_stamp).then(|| result.clone())
     }
 }
 
@@ -136,12 +120,6 @@ impl Caches {
         self.access.invalidate();
         self.catalog.invalidate();
     }
-
-    /// Frees the entries that have not been used since the last call.
-    pub(crate) fn evict_idle(&self) {
-        self.access.evict_idle();
-        self.catalog.evict_idle();
-    }
 }
 
 #[cfg(test)]
@@ -149,40 +127,38 @@ mod tests {
     use std::sync::atomic::AtomicBool;
 
     use futures_util::future::{join, join_all};
+    use tidings_events::error::Error;
 
     use super::*;
 
     #[tokio::test]
     async fn a_read_that_races_an_invalidation_is_not_kept() {
         let invalidator = Invalidator::new(|| true);
-        let cache = Cache::new(&invalidator);
+        let cache = Cached::new(&invalidator);
         let racing = async {
             invalidator.invalidate();
             Ok("revoked meanwhile")
         };
 
-        cache.get(1, racing).await.unwrap();
+        cache.get(|| racing).await.unwrap();
 
-        assert_eq!(cache.get(1, async { Ok("fresh") }).await.unwrap(), "fresh");
+        assert_eq!(cache.get(|| async { Ok("fresh") }).await.unwrap(), "fresh");
         assert_eq!(
-            cache.get(1, async { Ok("not read") }).await.unwrap(),
+            cache.get(|| async { Ok("not read") }).await.unwrap(),
             "fresh"
         );
     }
 
     #[tokio::test]
-    async fn an_entry_is_freed_unless_it_is_used_between_two_sweeps() {
-        let invalidator = Invalidator::new(|| true);
-        let cache = Cache::new(&invalidator);
-        cache.get("used", async { Ok(1) }).await.unwrap();
-        cache.get("idle", async { Ok(1) }).await.unwrap();
+    async fn an_error_is_not_kept() {
+        let cache = Cached::new(&Invalidator::new(|| true));
 
-        for _ in 0..2 {
-            invalidator.evict_idle();
-            assert_eq!(cache.get("used", async { Ok(2) }).await.unwrap(), 1);
-        }
+        cache
+            .get(|| async { Err(Error::Stopping) })
+            .await
+            .unwrap_err();
 
-        assert_eq!(cache.get("idle", async { Ok(2) }).await.unwrap(), 2);
+        assert_eq!(cache.get(|| async { Ok(1) }).await.unwrap(), 1);
     }
 
     /// A load that counts itself, and lets other tasks run before it ends.
@@ -193,11 +169,11 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn requests_for_one_key_share_one_load() {
-        let cache = Cache::new(&Invalidator::new(|| true));
+    async fn requests_share_one_load() {
+        let cache = Cached::new(&Invalidator::new(|| true));
         let loads = AtomicU64::new(0);
 
-        join_all((0..10).map(|_| cache.get(1, counted_load(&loads)))).await;
+        join_all((0..10).map(|_| cache.get(|| counted_load(&loads)))).await;
 
         assert_eq!(loads.load(SeqCst), 1);
     }
@@ -205,14 +181,14 @@ mod tests {
     #[tokio::test]
     async fn a_request_after_an_invalidation_does_not_share_a_load_from_before_it() {
         let invalidator = Invalidator::new(|| true);
-        let cache = Cache::new(&invalidator);
+        let cache = Cached::new(&invalidator);
         let loads = AtomicU64::new(0);
         let later = async {
             invalidator.invalidate();
-            cache.get(1, counted_load(&loads)).await
+            cache.get(|| counted_load(&loads)).await
         };
 
-        let (earlier, later) = join(cache.get(1, counted_load(&loads)), later).await;
+        let (earlier, later) = join(cache.get(|| counted_load(&loads)), later).await;
 
         assert_eq!(earlier.unwrap(), 1);
         assert_eq!(later.unwrap(), 2);
@@ -220,10 +196,10 @@ mod tests {
 
     #[tokio::test]
     async fn out_of_touch_requests_share_only_a_load_that_began_after_they_came() {
-        let cache = Cache::new(&Invalidator::new(|| false));
+        let cache = Cached::new(&Invalidator::new(|| false));
         let loads = AtomicU64::new(0);
 
-        let results = join_all((0..4).map(|_| cache.get(1, counted_load(&loads)))).await;
+        let results = join_all((0..4).map(|_| cache.get(|| counted_load(&loads)))).await;
 
         let numbers: Vec<_> = results.into_iter().map(Result::unwrap).collect();
         assert_eq!(numbers, [1, 2, 2, 2]);
@@ -232,13 +208,13 @@ mod tests {
     #[tokio::test]
     async fn a_node_that_is_out_of_touch_trusts_no_entry() {
         static IS_FRESH: AtomicBool = AtomicBool::new(true);
-        let cache = Cache::new(&Invalidator::new(|| IS_FRESH.load(SeqCst)));
-        cache.get(1, async { Ok("valid") }).await.unwrap();
+        let cache = Cached::new(&Invalidator::new(|| IS_FRESH.load(SeqCst)));
+        cache.get(|| async { Ok("valid") }).await.unwrap();
 
         IS_FRESH.store(false, SeqCst);
 
         assert_eq!(
-            cache.get(1, async { Ok("revoked") }).await.unwrap(),
+            cache.get(|| async { Ok("revoked") }).await.unwrap(),
             "revoked"
         );
     }

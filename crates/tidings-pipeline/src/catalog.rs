@@ -11,7 +11,7 @@ use tidings_store::{Store, Tx};
 
 use crate::{
     blocking::run_blocking,
-    cache::{Cache, Invalidator},
+    cache::{Cached, Invalidator},
     settings::CurrentSettings,
 };
 
@@ -20,7 +20,7 @@ pub struct CurrentCatalog {
     store: Store,
     settings: CurrentSettings,
     schemas: Arc<SchemaCache>,
-    cache: Cache<(), Arc<Catalog>>,
+    cache: Arc<Cached<Arc<Catalog>>>,
     /// The catalogue that was loaded last, which may be outdated. The next one is made from it.
     last_loaded: Arc<Mutex<Option<Arc<Catalog>>>>,
 }
@@ -31,13 +31,13 @@ impl CurrentCatalog {
             store,
             settings,
             schemas: Arc::default(),
-            cache: Cache::new(invalidator),
+            cache: Arc::new(Cached::new(invalidator)),
             last_loaded: Arc::default(),
         }
     }
 
     pub async fn get(&self) -> Result<Arc<Catalog>> {
-        self.cache.get((), self.load()).await
+        self.cache.get(|| self.load()).await
     }
 
     /// The compiled schemas. One that is checked here before it is stored is not compiled again

@@ -15,9 +15,6 @@ use crate::{
 };
 
 const INTERVAL: Duration = Duration::from_secs(1);
-/// A cached value is freed once it has not been used for between one and two times this many
-/// rounds.
-const ROUNDS_PER_CACHE_SWEEP: usize = 15;
 
 pub struct IdleReaper {
     pub clock: Clock,
@@ -31,15 +28,13 @@ pub struct IdleReaper {
 impl IdleReaper {
     pub async fn run(self) {
         loop {
-            for _ in 0..ROUNDS_PER_CACHE_SWEEP {
-                let interval = self.clock.sleep(INTERVAL);
-                self.transport.close_idle_connections();
-                self.live.remove_idle_channels();
-                self.directory.evict_idle();
-                self.dispatcher.send(Message::EvictIdle).await;
-                interval.await;
-            }
-            self.caches.evict_idle();
+            let interval = self.clock.sleep(INTERVAL);
+            self.transport.close_idle_connections();
+            self.live.remove_idle_channels();
+            self.directory.evict_idle();
+            self.dispatcher.send(Message::EvictIdle).await;
+            self.caches.access.evict_idle();
+            interval.await;
         }
     }
 }

@@ -51,6 +51,9 @@ impl LongReads {
     /// As [`read`](Self::read), and then has `render` work on what was read. That runs on a
     /// blocking thread, after the transaction but within the organization's turn, which bounds the
     /// memory and the processors that rendering takes.
+    ///
+    /// Rendering takes no turn at the processor. To wait for one, it would have to keep a reader from
+    /// the others, or else give up the bound on what has been read and not yet rendered.
     pub async fn read_and_render<T, U, F>(
         &self,
         organization: OrganizationSerial,

@@ -3,7 +3,14 @@
 //! An organization's requests queue for its own share first, and only then for the total. So
 //! however many it sends, few of them are ahead of another organization's.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use tidings_engine::OrganizationSerial;
@@ -27,13 +34,64 @@ pub struct Quota {
     subject: &'static str,
     share_size: usize,
     shares: Mutex<Shares>,
-    total: Arc<Semaphore>,
+    total: Supply,
+}
+
+/// An organization's share, or the total.
+#[derive(Clone)]
+struct Supply {
+    semaphore: Arc<Semaphore>,
+    /// How many requests are waiting for some of it.
+    waiters: Arc<AtomicUsize>,
+}
+
+impl Supply {
+    fn new(size: usize) -> Self {
+        Self {
+            semaphore: Arc::new(Semaphore::new(size)),
+            waiters: Arc::default(),
+        }
+    }
+
+    fn try_take(&self, amount: u32) -> Option<OwnedSemaphorePermit> {
+        self.semaphore.clone().try_acquire_many_owned(amount).ok()
+    }
+
+    async fn take(&self, amount: u32) -> Result<OwnedSemaphorePermit> {
+        // This passes no waiter, because a semaphore gives all that is free to its first one.
+        if let Some(permit) = self.try_take(amount) {
+            return Ok(permit);
+        }
+        let _waiter = Waiter::new(&self.waiters);
+        let permit = self.semaphore.clone().acquire_many_owned(amount).await;
+        permit.map_err(|_| Error::Stopping)
+    }
+
+    fn has_waiters(&self) -> bool {
+        self.waiters.load(Relaxed) > 0
+    }
+}
+
+/// Counts a request among the waiters until this is dropped, as it is if the caller hangs up.
+struct Waiter<'a>(&'a AtomicUsize);
+
+impl<'a> Waiter<'a> {
+    fn new(waiters: &'a AtomicUsize) -> Self {
+        waiters.fetch_add(1, Relaxed);
+        Self(waiters)
+    }
+}
+
+impl Drop for Waiter<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
 }
 
 /// The shares of the organizations that have used a quota lately.
 #[derive(Default)]
 struct Shares {
-    by_organization: HashMap<OrganizationSerial, Arc<Semaphore>>,
+    by_organization: HashMap<OrganizationSerial, Supply>,
     /// How many shares were left by the last removal of the unused ones.
     last_in_use: usize,
 }
@@ -49,7 +107,7 @@ impl Shares {
 
         // Each permit and each waiting request holds a reference to its share.
         self.by_organization
-            .retain(|_, share| Arc::strong_count(share) > 1);
+            .retain(|_, share| Arc::strong_count(&share.semaphore) > 1);
         self.by_organization.shrink_to(max_len);
         self.last_in_use = self.by_organization.len();
     }
@@ -57,8 +115,17 @@ impl Shares {
 
 /// An amount of a [`Quota`], which is given back when this is dropped.
 pub struct QuotaPermit {
-    _of_share: OwnedSemaphorePermit,
-    _of_total: OwnedSemaphorePermit,
+    of_share: OwnedSemaphorePermit,
+    of_total: OwnedSemaphorePermit,
+}
+
+impl QuotaPermit {
+    /// Gives back whatever this holds beyond `amount`.
+    pub fn shrink_to(&mut self, amount: usize) {
+        let excess = self.of_share.num_permits().saturating_sub(amount);
+        drop(self.of_share.split(excess));
+        drop(self.of_total.split(excess));
+    }
 }
 
 impl Quota {
@@ -67,7 +134,7 @@ impl Quota {
             subject,
             share_size: per_organization.max(1),
             shares: Mutex::default(),
-            total: Semaphore::new(total.max(1)).into(),
+            total: Supply::new(total.max(1)),
         }
     }
 
@@ -78,16 +145,13 @@ impl Quota {
         amount: usize,
     ) -> Result<QuotaPermit> {
         let amount = self.capped(amount);
-        let Ok(_of_share) = self.share(organization).try_acquire_many_owned(amount) else {
+        let Some(of_share) = self.share(organization).try_take(amount) else {
             return Err(Error::OrganizationOverQuota(self.subject));
         };
-        let Ok(_of_total) = self.total.clone().try_acquire_many_owned(amount) else {
+        let Some(of_total) = self.total.try_take(amount) else {
             return Err(Error::Overloaded(self.subject));
         };
-        Ok(QuotaPermit {
-            _of_share,
-            _of_total,
-        })
+        Ok(QuotaPermit { of_share, of_total })
     }
 
     pub async fn acquire_within(
@@ -99,18 +163,14 @@ impl Quota {
         let deadline = Instant::now() + max_wait;
         let amount = self.capped(amount);
 
-        let from_share = self.share(organization).acquire_many_owned(amount);
-        let Ok(Ok(_of_share)) = timeout_at(deadline, from_share).await else {
+        let share = self.share(organization);
+        let Ok(Ok(of_share)) = timeout_at(deadline, share.take(amount)).await else {
             return Err(Error::OrganizationOverQuota(self.subject));
         };
-        let from_total = self.total.clone().acquire_many_owned(amount);
-        let Ok(Ok(_of_total)) = timeout_at(deadline, from_total).await else {
+        let Ok(Ok(of_total)) = timeout_at(deadline, self.total.take(amount)).await else {
             return Err(Error::Overloaded(self.subject));
         };
-        Ok(QuotaPermit {
-            _of_share,
-            _of_total,
-        })
+        Ok(QuotaPermit { of_share, of_total })
     }
 
     /// Waits however long it takes, so something else must bound how many wait.
@@ -121,24 +181,29 @@ impl Quota {
     ) -> Result<QuotaPermit> {
         let amount = self.capped(amount);
 
-        let from_share = self.share(organization).acquire_many_owned(amount);
-        let _of_share = from_share.await.map_err(|_| Error::Stopping)?;
-        let from_total = self.total.clone().acquire_many_owned(amount);
-        let _of_total = from_total.await.map_err(|_| Error::Stopping)?;
-        Ok(QuotaPermit {
-            _of_share,
-            _of_total,
-        })
+        let of_share = self.share(organization).take(amount).await?;
+        let of_total = self.total.take(amount).await?;
+        Ok(QuotaPermit { of_share, of_total })
     }
 
-    fn share(&self, organization: OrganizationSerial) -> Arc<Semaphore> {
+    /// Whether a request of this organization is waiting for room in its share.
+    pub fn is_share_awaited(&self, organization: OrganizationSerial) -> bool {
+        self.share(organization).has_waiters()
+    }
+
+    /// Whether a request that has room in its share is waiting for room in the total.
+    pub fn is_total_awaited(&self) -> bool {
+        self.total.has_waiters()
+    }
+
+    fn share(&self, organization: OrganizationSerial) -> Supply {
         let mut shares = self.shares.lock();
         if let Some(share) = shares.by_organization.get(&organization) {
             return share.clone();
         }
 
         shares.make_room();
-        let share = Arc::new(Semaphore::new(self.share_size));
+        let share = Supply::new(self.share_size);
         shares.by_organization.insert(organization, share.clone());
         share
     }
@@ -173,6 +238,19 @@ mod tests {
         );
         drop(all);
         assert!(more.poll(&mut context).is_ready());
+    }
+
+    #[test]
+    fn a_permit_that_shrinks_gives_back_the_rest_and_never_grows() {
+        let quota = Quota::new("things", 10, 10);
+        let organization = OrganizationSerial(1);
+        let mut permit = quota.try_acquire(organization, 10).unwrap();
+
+        permit.shrink_to(3);
+        permit.shrink_to(5);
+
+        assert!(quota.try_acquire(organization, 8).is_err());
+        assert!(quota.try_acquire(organization, 7).is_ok());
     }
 
     #[test]

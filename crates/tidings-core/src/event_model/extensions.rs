@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{
     Deserialize, Deserializer, Serialize,
-    de::{self, Unexpected, Visitor},
+    de::{self, IgnoredAny, MapAccess, SeqAccess, Visitor},
 };
 
 use super::CloudEvent;
@@ -58,37 +58,60 @@ impl Extension {
 // A derived implementation would copy all of an object or array before it refused it.
 impl<'de> Deserialize<'de> for Extension {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(ExtensionVisitor)
+        deserializer
+            .deserialize_any(ExtensionVisitor)?
+            .ok_or_else(|| de::Error::custom("must be a string, a boolean or a 32-bit integer"))
     }
 }
 
+/// Gives `None` for a value that no extension can have.
 struct ExtensionVisitor;
 
-impl Visitor<'_> for ExtensionVisitor {
-    type Value = Extension;
+impl<'de> Visitor<'de> for ExtensionVisitor {
+    type Value = Option<Extension>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("a string, a boolean or a 32-bit integer")
     }
 
-    fn visit_bool<E: de::Error>(self, value: bool) -> Result<Extension, E> {
-        Ok(Extension::Boolean(value))
+    fn visit_bool<E: de::Error>(self, value: bool) -> Result<Self::Value, E> {
+        Ok(Some(Extension::Boolean(value)))
     }
 
-    fn visit_i64<E: de::Error>(self, value: i64) -> Result<Extension, E> {
-        i32::try_from(value)
-            .map(Extension::Integer)
-            .map_err(|_| E::invalid_value(Unexpected::Signed(value), &self))
+    fn visit_i64<E: de::Error>(self, value: i64) -> Result<Self::Value, E> {
+        Ok(i32::try_from(value).ok().map(Extension::Integer))
     }
 
-    fn visit_u64<E: de::Error>(self, value: u64) -> Result<Extension, E> {
-        i32::try_from(value)
-            .map(Extension::Integer)
-            .map_err(|_| E::invalid_value(Unexpected::Unsigned(value), &self))
+    fn visit_u64<E: de::Error>(self, value: u64) -> Result<Self::Value, E> {
+        Ok(i32::try_from(value).ok().map(Extension::Integer))
     }
 
-    fn visit_str<E: de::Error>(self, value: &str) -> Result<Extension, E> {
-        Ok(Extension::String(value.to_owned()))
+    fn visit_str<E: de::Error>(self, value: &str) -> Result<Self::Value, E> {
+        Ok(Some(Extension::String(value.to_owned())))
+    }
+
+    fn visit_bytes<E: de::Error>(self, value: &[u8]) -> Result<Self::Value, E> {
+        std::str::from_utf8(value).map_or(Ok(None), |text| self.visit_str(text))
+    }
+
+    fn visit_f64<E: de::Error>(self, _: f64) -> Result<Self::Value, E> {
+        Ok(None)
+    }
+
+    fn visit_unit<E: de::Error>(self) -> Result<Self::Value, E> {
+        Ok(None)
+    }
+
+    fn visit_none<E: de::Error>(self) -> Result<Self::Value, E> {
+        Ok(None)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, array: A) -> Result<Self::Value, A::Error> {
+        IgnoredAny.visit_seq(array).map(|_| None)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, object: A) -> Result<Self::Value, A::Error> {
+        IgnoredAny.visit_map(object).map(|_| None)
     }
 }
 
@@ -186,5 +209,28 @@ impl CloudEvent {
                 None => self.extensions.remove(name),
             };
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde::de::value::{self, BytesDeserializer};
+
+    use super::*;
+
+    #[test]
+    fn every_other_value_is_refused_in_the_same_words() {
+        for json in ["null", "1.5", "2147483648", "[1]", r#"{"a":1}"#] {
+            let error = serde_json::from_str::<Extension>(json).unwrap_err();
+            let expected = "must be a string, a boolean or a 32-bit integer";
+            assert_eq!(error.to_string(), expected, "{json}");
+        }
+    }
+
+    #[test]
+    fn bytes_that_are_text_are_a_string() {
+        let bytes = BytesDeserializer::<value::Error>::new(b"eu");
+        let extension = Extension::deserialize(bytes).unwrap();
+        assert_eq!(extension, Extension::String("eu".into()));
     }
 }

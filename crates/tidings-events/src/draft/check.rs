@@ -17,7 +17,7 @@ pub const MAX_SHORT_CHARACTERS: usize = 255;
 pub const MAX_LONG_CHARACTERS: usize = 2048;
 pub(super) const MAX_RECIPIENTS: usize = 1000;
 /// Limits the extensions with which a CloudEvent comes.
-const MAX_EXTENSIONS: usize = 100;
+pub(crate) const MAX_EXTENSIONS: usize = 100;
 /// Limits how deeply objects and arrays nest in an event. The event itself is the first level.
 const MAX_DEPTH: usize = 100;
 

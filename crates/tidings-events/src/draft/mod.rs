@@ -18,6 +18,7 @@ use tidings_core::{
 use tidings_engine::{OrganizationSerial, ResourceId, Time, routing::EventType};
 use tidings_store::{CloudAttributes, Event, EventContext, Json};
 
+pub(crate) use self::check::MAX_EXTENSIONS;
 pub use self::check::{MAX_LONG_CHARACTERS, MAX_SHORT_CHARACTERS, check_extension_count};
 use self::message::SourceMessage;
 use crate::{

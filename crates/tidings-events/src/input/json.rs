@@ -109,34 +109,42 @@ pub fn count_values(text: &str) -> usize {
     count
 }
 
-/// Counts the members of an object whose names pass `is_counted`, and keeps none of them. Text that
-/// is not a JSON object has none.
-pub(crate) fn count_members(text: &str, is_counted: fn(&str) -> bool) -> usize {
+/// Counts the members of an object whose names pass `is_counted`, and keeps none of them. It stops
+/// at `limit` members, or where the text stops being a JSON object.
+pub(crate) fn count_members(text: &str, limit: usize, is_counted: fn(&str) -> bool) -> usize {
+    let mut counter = MemberCounter {
+        count: 0,
+        limit,
+        is_counted,
+    };
     let mut deserializer = serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}'));
-    deserializer
-        .deserialize_map(MemberCounter { is_counted })
-        .unwrap_or_default()
+    // Stopping early is an error to the parser. A real one is reported when the text is parsed.
+    let _ = deserializer.deserialize_map(&mut counter);
+    counter.count
 }
 
 struct MemberCounter {
+    count: usize,
+    limit: usize,
     is_counted: fn(&str) -> bool,
 }
 
-impl<'de> Visitor<'de> for MemberCounter {
-    type Value = usize;
+impl<'de> Visitor<'de> for &mut MemberCounter {
+    type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("an object")
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<usize, A::Error> {
-        let mut count = 0;
-        while let Some((name, IgnoredAny)) = object.next_entry::<String, IgnoredAny>()? {
+    fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<(), A::Error> {
+        while self.count < self.limit
+            && let Some((name, IgnoredAny)) = object.next_entry::<String, IgnoredAny>()?
+        {
             if (self.is_counted)(&name) {
-                count += 1;
+                self.count += 1;
             }
         }
-        Ok(count)
+        Ok(())
     }
 }
 
@@ -270,6 +278,15 @@ impl<'de, T: DeserializeOwned> Deserialize<'de> for FewValues<T> {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn members_are_counted_up_to_the_limit_or_a_syntax_error() {
+        let count = |text| super::count_members(text, 3, |name| name != "id");
+
+        assert_eq!(count(r#"{"id":1,"a":{"b":1}}"#), 1);
+        assert_eq!(count(r#"{"a":1,"b":1,"c":1,"d":1}"#), 3);
+        assert_eq!(count(r#"{"a":1,"b":1,!"#), 2);
+    }
+
     #[test]
     fn brackets_in_strings_are_not_nesting() {
         for (text, depth) in [

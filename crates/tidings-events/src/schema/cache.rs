@@ -47,7 +47,7 @@ impl SchemaCache {
         let schema = Arc::new(LazySchema {
             text: text.clone(),
             compiled: OnceLock::new(),
-            turn: Arc::default(),
+            compiling: Arc::default(),
             compilations: self.compilations.clone(),
         });
         schemas.insert(text, schema.clone());
@@ -67,14 +67,14 @@ pub struct LazySchema {
     text: Arc<str>,
     compiled: OnceLock<Compiled>,
     /// Makes the tasks that need the schema wait here, so that only one of them takes a thread.
-    turn: Arc<tokio::sync::Mutex<()>>,
+    compiling: Arc<tokio::sync::Mutex<()>>,
     compilations: Arc<Semaphore>,
 }
 
 impl LazySchema {
     /// Returns the compiled schema. If need be, it is compiled on a blocking thread.
     pub async fn compile(self: Arc<Self>) -> Compiled {
-        let turn = self.turn.clone().lock_owned().await;
+        let guard = self.compiling.clone().lock_owned().await;
         if let Some(compiled) = self.compiled.get() {
             return compiled.clone();
         }
@@ -82,7 +82,7 @@ impl LazySchema {
         let permit = self.compilations.clone().acquire_owned().await;
         let task = tokio::task::spawn_blocking(move || {
             // Both are held until the compilation ends, even if the caller has gone.
-            let _turn = turn;
+            let _guard = guard;
             let _permit = permit;
             self.compile_blocking().clone()
         });

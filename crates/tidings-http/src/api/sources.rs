@@ -3,9 +3,10 @@
 use axum::{extract::Request, response::Response};
 use secrecy::SecretString;
 use serde::{Deserialize, Deserializer, de};
-use tidings_events::{accepted::Accepted, publication::MAX_EVENT_BYTES};
+use tidings_events::{accepted::Accepted, error::Error, publication::MAX_EVENT_BYTES};
 use tidings_operations::{
     access::Access,
+    events::PublishOutcome,
     sources::{
         CreateSource, SourceView, Sources,
         ingest::{Compression, Ingest},
@@ -16,7 +17,7 @@ use utoipa::ToSchema;
 use uuid::Uuid;
 
 use super::{events::publish_response, permits::count_against, prelude::*};
-use crate::uploads::Uploads;
+use crate::{listener::CallerConnection, uploads::Uploads};
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -156,8 +157,27 @@ async fn receive(
     Path(id): Path<Uuid>,
     request: Request,
 ) -> HttpResult<Response> {
+    let connection = request.extensions().get::<CallerConnection>().cloned();
+    let outcome = read_and_publish(&access, &ingest, &uploads, id, request).await;
+
+    // Anyone may know a source's URL, and must not be able to use up its organization's refusals.
+    if let Some(connection) = connection
+        && outcome.as_ref().is_err_and(needs_no_signature)
+    {
+        connection.forget_organization();
+    }
+    Ok(publish_response(outcome?))
+}
+
+async fn read_and_publish(
+    access: &Access,
+    ingest: &Ingest,
+    uploads: &Uploads,
+    source_id: Uuid,
+    request: Request,
+) -> Result<PublishOutcome> {
     let (head, body) = request.into_parts();
-    let sender = ingest.find_sender(id).await?;
+    let sender = ingest.find_sender(source_id).await?;
     let organization = sender.organization;
     count_against(&head, organization)?;
 
@@ -167,8 +187,20 @@ async fn receive(
         .await?;
 
     let compression = Compression::detect(&head.headers, &body.bytes)?;
-    let outcome = ingest
+    ingest
         .receive(sender, head.headers, compression, body)
-        .await?;
-    Ok(publish_response(outcome))
+        .await
+}
+
+/// Whether a caller who cannot sign can cause this error.
+fn needs_no_signature(error: &Error) -> bool {
+    matches!(
+        error,
+        Error::Signature(_)
+            | Error::UnreadableBody(_)
+            | Error::UnsupportedContentType(_)
+            | Error::TooLarge(_)
+            | Error::BodyTimeout
+            | Error::OrganizationOverQuota(_)
+    )
 }

@@ -162,6 +162,11 @@ impl CallerConnection {
         Ok(())
     }
 
+    /// Makes the response to the current request count as an unknown caller's.
+    pub(crate) fn forget_organization(&self) {
+        self.0.request.lock().organization = None;
+    }
+
     /// The organization that the current request is for, once that is known.
     pub(crate) fn organization(&self) -> Option<OrganizationSerial> {
         self.0.request.lock().organization

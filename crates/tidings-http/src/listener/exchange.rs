@@ -50,6 +50,9 @@ enum BodyProgress {
     Incomplete,
     /// The handler is waiting for more of it.
     Awaited,
+    /// The handler has dropped it before its end. hyper then skips the rest if that has come, and
+    /// otherwise ends the connection.
+    Abandoned,
 }
 
 #[derive(Default)]
@@ -66,6 +69,8 @@ struct State {
     response_bytes: Option<usize>,
     /// Whether hyper has looked for more of a head, and found nothing.
     is_head_awaited: bool,
+    /// Whether hyper's buffer may have grown beyond its first size.
+    has_large_buffer: bool,
     is_write_blocked: bool,
     /// What hyper has written of a refusal that is [withheld](super::refusals).
     withheld: Option<Vec<u8>>,
@@ -135,21 +140,27 @@ impl Exchange {
 
     /// Whether hyper has finished with every request, and holds at most the start of a short head.
     ///
-    /// After a body that the handler has not read to its end, only hyper knows where the next
-    /// request begins.
+    /// The rest of an abandoned body is among the unparsed bytes, so their number says nothing then.
     pub fn is_between_requests(&self) -> bool {
         let state = self.0.lock();
-        state.phase == Phase::AwaitingHead
-            && state.is_head_awaited
-            && state.body == BodyProgress::Complete
-            && state.unparsed_bytes <= MAX_SHORT_HEAD_BYTES
+        let is_short =
+            state.unparsed_bytes <= MAX_SHORT_HEAD_BYTES || state.body == BodyProgress::Abandoned;
+        state.phase == Phase::AwaitingHead && state.is_head_awaited && is_short
+    }
+
+    /// Whether hyper's buffer has its first size, and nothing has come since the last request.
+    pub fn is_cheap_to_keep(&self) -> bool {
+        let state = self.0.lock();
+        !state.has_large_buffer && state.unparsed_bytes == 0
     }
 
     /// Forgets what was read, since hyper is dropped and its successor will read that again.
     pub fn forget_input(&self) {
         let mut state = self.0.lock();
         state.unparsed_bytes = 0;
+        state.body = BodyProgress::Complete;
         state.is_head_awaited = false;
+        state.has_large_buffer = false;
     }
 
     /// Says how the connection is stalled while hyper has it, if it is.
@@ -164,7 +175,11 @@ impl Exchange {
 
         if state.is_write_blocked {
             let response_bytes = state.response_bytes?;
-            return Some(stall(StallKind::Response, response_bytes));
+            let kind = match connection.organization() {
+                Some(_) => StallKind::OrganizationResponse,
+                None => StallKind::PublicResponse,
+            };
+            return Some(stall(kind, response_bytes));
         }
         if state.phase == Phase::AwaitingHead {
             return Some(stall(StallKind::Request, 0));
@@ -194,12 +209,14 @@ impl Exchange {
     pub fn record_read(&self, bytes: usize) {
         let mut state = self.0.lock();
         state.unparsed_bytes += bytes;
+        state.has_large_buffer |= state.unparsed_bytes > USUAL_READ_BYTES;
         state.is_head_awaited = false;
     }
 
     pub fn record_blocked_read(&self) {
         let mut state = self.0.lock();
-        state.is_head_awaited = state.phase == Phase::AwaitingHead;
+        let is_body_over = matches!(state.body, BodyProgress::Complete | BodyProgress::Abandoned);
+        state.is_head_awaited = state.phase == Phase::AwaitingHead && is_body_over;
     }
 
     pub fn record_write(&self, is_blocked: bool) {
@@ -287,6 +304,15 @@ impl hyper::body::Body for RequestBody {
 
     fn size_hint(&self) -> SizeHint {
         self.body.size_hint()
+    }
+}
+
+impl Drop for RequestBody {
+    fn drop(&mut self) {
+        let mut state = self.exchange.0.lock();
+        if state.body != BodyProgress::Complete {
+            state.body = BodyProgress::Abandoned;
+        }
     }
 }
 

@@ -8,6 +8,7 @@ mod caching;
 mod connections;
 mod exchange;
 mod large_responses;
+mod pauses;
 mod refusals;
 mod requests;
 mod serve;

@@ -1,8 +1,8 @@
 //! Serves the requests of one connection, and then closes it.
 //!
 //! hyper keeps its buffers for as long as it has a connection, and never shrinks them. So it has
-//! the connection only while that is *active*. Between requests the connection is *parked*, and
-//! holds nothing but what has come of the next head.
+//! the connection only while that is *active*. After a short [pause](super::pauses) between requests
+//! the connection is *parked*, and holds nothing but what has come of the next head.
 //!
 //! A response is *unframed* if only the end of the connection marks its end. That is so for a
 //! response of unknown length in HTTP/1.0, which has no chunks. If such a response is cut off, the
@@ -12,10 +12,10 @@ use std::{
     convert::Infallible,
     future::poll_fn,
     mem::MaybeUninit,
-    pin::Pin,
+    pin::{Pin, pin},
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     task::{Context, Poll, ready},
     time::Duration,
@@ -42,7 +42,8 @@ use tidings_pipeline::metrics::Metrics;
 use tokio::{
     io::{AsyncRead, AsyncWriteExt, ReadBuf},
     net::TcpStream,
-    time::{Instant, timeout, timeout_at},
+    sync::Semaphore,
+    time::{Instant, sleep_until, timeout, timeout_at},
 };
 use tokio_util::sync::CancellationToken;
 
@@ -51,6 +52,7 @@ use super::{
     connections::CallerConnection,
     exchange::{Exchange, ResponseBody},
     large_responses::CountedResponse,
+    pauses::{MAX_PAUSES, Pauses},
     refusals::RefusalPace,
     socket::Socket,
     stalls::{Stall, StallKind, StallTracker, Stalls},
@@ -74,6 +76,7 @@ pub(super) struct Server {
     router: TowerToHyperService<Router>,
     metrics: Arc<Metrics>,
     stalls: Stalls,
+    pause_capacity: Semaphore,
     refusal_pace: RefusalPace,
 }
 
@@ -82,6 +85,7 @@ impl Server {
         Self {
             router: TowerToHyperService::new(router),
             stalls: Stalls::new(metrics.http_connections_displaced.clone()),
+            pause_capacity: Semaphore::new(MAX_PAUSES),
             refusal_pace: RefusalPace::default(),
             metrics,
         }
@@ -96,8 +100,14 @@ pub(super) struct ConnectionTask {
     exchange: Exchange,
     /// This is set from when an unframed response begins until it is known to be complete.
     is_unframed: AtomicBool,
-    /// Whether a request has come since the connection was last parked.
-    has_new_request: AtomicBool,
+    /// How many requests have come since the connection was last parked.
+    new_requests: AtomicU64,
+}
+
+/// Why hyper is to give up a connection.
+enum Inactive {
+    Ended(hyper::Result<()>),
+    Parked,
 }
 
 impl ConnectionTask {
@@ -108,7 +118,7 @@ impl ConnectionTask {
             stop,
             exchange: Exchange::default(),
             is_unframed: AtomicBool::new(false),
-            has_new_request: AtomicBool::new(false),
+            new_requests: AtomicU64::new(0),
         }
     }
 
@@ -150,7 +160,7 @@ impl ConnectionTask {
                 exchange: &self.exchange,
                 head_start,
             };
-            let active = Box::pin(self.serve_while_active(socket, &mut stall));
+            let active = Box::pin(self.serve_while_active(socket, deadline, &mut stall));
             let Some(unparsed) = active.await? else {
                 return Ok(());
             };
@@ -158,7 +168,7 @@ impl ConnectionTask {
             head_start = unparsed;
             self.exchange.forget_input();
             self.connection.end_request();
-            if self.has_new_request.swap(false, Relaxed) {
+            if self.new_requests.swap(0, Relaxed) > 0 {
                 deadline = Instant::now() + HEAD_TIMEOUT;
                 stall.set(None);
             }
@@ -172,13 +182,16 @@ impl ConnectionTask {
 
     /// Lets hyper serve the connection until it can be parked, and returns what has come of the
     /// next head. Returns `None` if the connection has ended instead.
+    ///
+    /// `head_deadline` is when the first head must have come.
     async fn serve_while_active(
         &self,
         socket: Socket<'_>,
+        head_deadline: Instant,
         stall: &mut StallTracker<'_>,
     ) -> hyper::Result<Option<Bytes>> {
         let service = service_fn(|mut request: Request<Incoming>| {
-            self.has_new_request.store(true, Relaxed);
+            self.new_requests.fetch_add(1, Relaxed);
             let version = request.version();
             request.extensions_mut().insert(self.connection.clone());
             let request = request.map(|body| self.exchange.begin_request(body, &self.connection));
@@ -190,6 +203,8 @@ impl ConnectionTask {
             }
         });
 
+        // Parking depends on `header_read_timeout`. Only with that does hyper always look for the
+        // next head straight after a response, which is how the exchange learns that it is idle.
         let mut builder = http1::Builder::new();
         builder
             .timer(TokioTimer::new())
@@ -198,22 +213,37 @@ impl ConnectionTask {
             .max_buf_size(MAX_BUFFER_BYTES);
         let mut serving = builder.serve_connection(TokioIo::new(socket), service);
 
-        // This gives hyper's result, or `None` once the connection can be parked.
+        // hyper has one timeout for all heads, so it cannot be given what is left of the first one's.
+        let mut first_head_timeout = pin!(sleep_until(head_deadline));
+        let mut pauses = Pauses::new(&self.server.pause_capacity);
         let until_inactive = poll_fn(|context| {
             if let Poll::Ready(result) = Pin::new(&mut serving).poll(context) {
-                return Poll::Ready(Some(result));
+                return Poll::Ready(Inactive::Ended(result));
             }
+
+            let requests = self.new_requests.load(Relaxed);
             if self.exchange.is_between_requests() {
-                return Poll::Ready(None);
+                if requests == 0 || !self.exchange.is_cheap_to_keep() {
+                    return Poll::Ready(Inactive::Parked);
+                }
+                self.connection.end_request();
+                stall.set(None);
+                let expired = pauses.poll_expired(context, requests);
+                return expired.map(|()| Inactive::Parked);
             }
+
+            pauses.end();
             stall.set(self.exchange.stall(&self.connection));
+            if requests == 0 && first_head_timeout.as_mut().poll(context).is_ready() {
+                return Poll::Ready(Inactive::Ended(Ok(())));
+            }
             Poll::Pending
         });
         let outcome = self.stop.run_until_cancelled(until_inactive).await;
 
         match outcome {
-            Some(Some(result)) => result?,
-            Some(None) => {
+            Some(Inactive::Ended(result)) => result?,
+            Some(Inactive::Parked) => {
                 // The bytes are copied, because they would keep the whole buffer alive.
                 let unparsed = serving.into_parts().read_buf;
                 return Ok(Some(Bytes::copy_from_slice(&unparsed)));
@@ -257,8 +287,8 @@ impl ConnectionTask {
         self.connection.mark_waiting();
 
         if let Some(response) = self.take_unsent_response() {
-            let turn = self.server.refusal_pace.wait(organization);
-            self.stop.run_until_cancelled(turn).await;
+            let delay = self.server.refusal_pace.wait(organization);
+            self.stop.run_until_cancelled(delay).await;
             let _ = timeout(LINGER, stream.write_all(&response)).await;
         }
         let _ = stream.shutdown().await;

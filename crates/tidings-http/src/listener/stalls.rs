@@ -20,17 +20,19 @@ pub(super) enum StallKind {
     ShortHead,
     /// The rest of a large head, or of a body.
     Request,
-    /// The caller has yet to read a response.
-    Response,
+    /// An unknown caller has yet to read a response.
+    PublicResponse,
+    /// An organization's caller has yet to read a response, which may confirm a change.
+    OrganizationResponse,
 }
 
 impl StallKind {
-    const COUNT: usize = 3;
+    const COUNT: usize = 4;
 
     fn budget_bytes(self) -> usize {
         match self {
-            Self::ShortHead => 8 << 20,
-            Self::Request | Self::Response => 16 << 20,
+            Self::ShortHead | Self::PublicResponse => 8 << 20,
+            Self::Request | Self::OrganizationResponse => 16 << 20,
         }
     }
 }

@@ -3,17 +3,21 @@
 //! A revocation outdates only the entries of its own organization, so no organization can make
 //! the others' requests wait for the store.
 
-use std::{
-    collections::HashMap,
-    hash::Hash,
-    sync::{Arc, Weak},
-};
+use std::{collections::HashMap, hash::Hash, sync::Arc, time::Duration};
 
+use moka::{policy::EvictionPolicy, sync::Cache};
 use parking_lot::Mutex;
 use tidings_engine::OrganizationSerial;
 use tidings_events::error::Result;
 
-use super::recent::{EvictIdle, RecentlyUsed};
+const MAX_ENTRIES: u64 = 50_000;
+/// An entry is freed once it has not been used for this long, unless it is one of the few that are
+/// always kept.
+const MAX_IDLE: Duration = Duration::from_secs(30);
+const ENTRIES_ALWAYS_KEPT: u64 = 500;
+
+/// Frees one cache's idle entries, which moka does by itself only while the cache is being used.
+type Eviction = Box<dyn Fn() + Send + Sync>;
 
 /// Once this many organizations have revoked something, they are forgotten and every entry is
 /// outdated instead.
@@ -26,7 +30,7 @@ const MAX_REVOKING_ORGANIZATIONS: usize = 10_000;
 #[derive(Clone)]
 pub struct Revocations {
     numbers: Arc<Mutex<Numbers>>,
-    caches: Arc<Mutex<Vec<Weak<dyn EvictIdle>>>>,
+    evictions: Arc<Mutex<Vec<Eviction>>>,
     /// Whether this node would have heard of another node's revocation by now.
     is_fresh: Arc<dyn Fn() -> bool + Send + Sync>,
 }
@@ -44,7 +48,7 @@ impl Revocations {
     pub(crate) fn new(is_fresh: impl Fn() -> bool + Send + Sync + 'static) -> Self {
         Self {
             numbers: Arc::default(),
-            caches: Arc::default(),
+            evictions: Arc::default(),
             is_fresh: Arc::new(is_fresh),
         }
     }
@@ -73,9 +77,9 @@ impl Revocations {
         }
     }
 
-    pub(super) fn evict_idle(&self) {
-        for cache in self.caches.lock().iter().filter_map(Weak::upgrade) {
-            cache.evict_idle();
+    pub(crate) fn evict_idle(&self) {
+        for evict in self.evictions.lock().iter() {
+            evict();
         }
     }
 
@@ -103,21 +107,31 @@ type Entry<V> = (u64, Owned<V>);
 
 #[derive(Clone)]
 pub struct AccessCache<K, V> {
-    entries: Arc<Mutex<RecentlyUsed<K, Entry<V>>>>,
+    /// A few of the latest entries, however long they are idle. On a small node that is all of them.
+    kept: Cache<K, Entry<V>>,
+    active: Cache<K, Entry<V>>,
     revocations: Revocations,
 }
 
 impl<K, V> AccessCache<K, V>
 where
-    K: Eq + Hash + Send + Sync + 'static,
+    K: Clone + Eq + Hash + Send + Sync + 'static,
     V: Clone + Send + Sync + 'static,
 {
     pub fn new(revocations: &Revocations) -> Self {
-        let entries = Arc::new(Mutex::new(RecentlyUsed::<K, Entry<V>>::new()));
-        let evictable: Arc<dyn EvictIdle> = entries.clone();
-        revocations.caches.lock().push(Arc::downgrade(&evictable));
+        let builder = || Cache::<K, Entry<V>>::builder().eviction_policy(EvictionPolicy::lru());
+        let kept = builder().max_capacity(ENTRIES_ALWAYS_KEPT).build();
+        let active = builder()
+            .max_capacity(MAX_ENTRIES)
+            .time_to_idle(MAX_IDLE)
+            .build();
+
+        let evictable = active.clone();
+        let evict: Eviction = Box::new(move || evictable.run_pending_tasks());
+        revocations.evictions.lock().push(evict);
         Self {
-            entries,
+            kept,
+            active,
             revocations: revocations.clone(),
         }
     }
@@ -129,7 +143,7 @@ where
         if !(self.revocations.is_fresh)() {
             return Ok(load.await?.value);
         }
-        let entry = self.entries.lock().get(&key);
+        let entry = self.kept.get(&key).or_else(|| self.active.get(&key));
         if let Some((stamp, cached)) = entry
             && self.revocations.is_current(cached.owner, stamp)
         {
@@ -138,7 +152,8 @@ where
 
         let stamp = self.revocations.stamp();
         let loaded = load.await?;
-        self.entries.lock().insert(key, (stamp, loaded.clone()));
+        self.kept.insert(key.clone(), (stamp, loaded.clone()));
+        self.active.insert(key, (stamp, loaded.clone()));
         Ok(loaded.value)
     }
 }

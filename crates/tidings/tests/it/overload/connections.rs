@@ -1,5 +1,7 @@
 //! What callers can tie up with connections on which they send or read too slowly.
 
+use std::time::Duration;
+
 use serde_json::json;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
@@ -37,6 +39,17 @@ fn batch_of_size(bytes: usize) -> String {
 
 fn header_of_size(bytes: usize) -> String {
     format!("filler: {}\r\n", "a".repeat(bytes))
+}
+
+/// Begins to publish a body of this size, and returns once the server has room for it.
+async fn announce_body(api: &ApiClient, bytes: usize) -> TcpStream {
+    let announcement = format!("expect: 100-continue\r\ncontent-length: {bytes}\r\n\r\n");
+    let mut connection = api.begin_request("POST /api/events", &announcement).await;
+
+    let mut invitation = [0; "HTTP/1.1 100 Continue\r\n\r\n".len()];
+    connection.read_exact(&mut invitation).await.unwrap();
+    assert!(invitation.starts_with(b"HTTP/1.1 100 "));
+    connection
 }
 
 async fn until_displaced(operator: &ApiClient, count: u32) {
@@ -164,13 +177,7 @@ async fn large_heads_of_requests_in_progress_count_against_their_organization() 
 async fn a_stalled_body_gives_way_to_one_that_waits_and_holds_up_no_smaller_one() {
     let server = TestServer::start("").await;
     let api = &server.acme;
-    let announcement = format!(
-        "expect: 100-continue\r\ncontent-length: {}\r\n\r\n",
-        16 << 20
-    );
-    let mut stalled = api.begin_request("POST /api/events", &announcement).await;
-    // The server asks for a body only once it has room for it.
-    assert_eq!(read_status(&mut stalled).await, "100");
+    let mut stalled = announce_body(api, 16 << 20).await;
 
     let event = json!({"type": "t", "data": ".".repeat(600_000)});
     api.publish_event(event.clone()).await;
@@ -180,6 +187,68 @@ async fn a_stalled_body_gives_way_to_one_that_waits_and_holds_up_no_smaller_one(
     let mut rest = String::new();
     stalled.read_to_string(&mut rest).await.unwrap();
     assert!(rest.contains("HTTP/1.1 408 "), "{rest}");
+}
+
+#[tokio::test]
+async fn a_paused_body_does_not_give_way_to_another_organizations_own_queue() {
+    let server = TestServer::start("").await;
+    let other = server.operator.create_organization("other").await;
+    let request = batch_of_size(2 << 20);
+    let (_, body) = request.split_once("\r\n\r\n").unwrap();
+    let mut paused = announce_body(&other, body.len()).await;
+    let mut stalled = announce_body(&server.acme, 16 << 20).await;
+
+    let length = format!("content-length: {}\r\n\r\n", body.len());
+    let _queued = server.acme.begin_request("POST /api/events", &length).await;
+
+    assert_eq!(read_status(&mut stalled).await, "408");
+    paused.write_all(body.as_bytes()).await.unwrap();
+    assert_eq!(read_status(&mut paused).await, "202");
+}
+
+#[tokio::test]
+async fn large_bodies_that_trickle_give_way_once_they_hold_all_the_room() {
+    let server = TestServer::start("").await;
+    let mut trickling = Vec::new();
+    for name in ["a", "b", "c"] {
+        let api = server.operator.create_organization(name).await;
+        trickling.push(announce_body(&api, 16 << 20).await);
+    }
+    let trickle = tokio::spawn(async move {
+        let mut pace = tokio::time::interval(Duration::from_millis(100));
+        loop {
+            pace.tick().await;
+            for connection in &mut trickling {
+                let _ = connection.write_all(&[b' '; 8 << 10]).await;
+            }
+        }
+    });
+
+    let event = json!({"type": "t", "data": ".".repeat(600_000)});
+    let response = server.acme.post("/api/events", json!([event, event])).await;
+
+    trickle.abort();
+    response.expect_status(202);
+}
+
+#[tokio::test]
+async fn a_connection_whose_small_body_was_not_read_is_idle_like_any_other() {
+    let server = TestServer::start("").await;
+    let stranger = server.operator.anonymous();
+    // Were the connections to count as stalled, these heads would be over the budget.
+    let rest = header_of_size(120_000) + &batch_of_size(100);
+
+    let mut connections = Vec::new();
+    for _ in 0..100 {
+        let mut connection = BufReader::new(stranger.begin_request("POST /nowhere", &rest).await);
+        assert_eq!(read_response(&mut connection).await, 404);
+        connections.push(connection);
+    }
+
+    for mut connection in connections {
+        connection.write_all(HEALTH_REQUEST).await.unwrap();
+        assert_eq!(read_response(&mut connection).await, 200);
+    }
 }
 
 #[tokio::test]
