@@ -1,6 +1,6 @@
 //! Splits events and search queries into words.
 //!
-//! The databases' own parsers differ, so both databases are given the words that this module makes.
+//! The search index and the searches both use these words, so they agree on what a word is.
 
 use std::{collections::HashSet, fmt, iter};
 

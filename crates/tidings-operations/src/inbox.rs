@@ -2,7 +2,7 @@
 //!
 //! A session reaches its own user's inbox with no scope. Any other inbox needs `inbox:manage`.
 
-use std::sync::Arc;
+use std::{ops::ControlFlow, sync::Arc};
 
 use serde::Serialize;
 use tidings_engine::{ItemId, Time, routing::EventType};
@@ -20,6 +20,7 @@ use utoipa::ToSchema;
 use crate::{
     access::{InboxUse, Within},
     query::EventQuery,
+    stepped_read::read_in_steps,
 };
 
 /// Says whose inbox is meant. The default is that of the session's own user, in the session's role.
@@ -121,22 +122,9 @@ impl Inboxes {
             let listing = tx
                 .begin_inbox_listing(inbox, selection, filter, page)
                 .await?;
-            take_step(&tx, listing).await
+            take_step(tx, listing).await
         };
-        let mut step = self
-            .long_reads
-            .read(permit.organization, first_step)
-            .await?;
-
-        // Each step waits for its turn anew, so a long search holds up no other read.
-        loop {
-            let listing = match step {
-                ListStep::Last(items, unread) => return Ok((items, unread)),
-                ListStep::More(listing) => *listing,
-            };
-            let next_step = async move |tx: Tx| take_step(&tx, listing).await;
-            step = self.long_reads.read(permit.organization, next_step).await?;
-        }
+        read_in_steps(&self.long_reads, permit.organization, first_step, take_step).await
     }
 
     /// Counts the unread items in a session's own inbox.
@@ -223,21 +211,17 @@ impl Inboxes {
     }
 }
 
-/// What came of one step of the search for a page.
-enum ListStep {
-    More(Box<InboxListing>),
-    Last(Page<ItemView>, Unread),
-}
-
-async fn take_step(tx: &Tx, mut listing: InboxListing) -> Result<ListStep> {
+/// Takes one step of the search for a page.
+async fn take_step(
+    tx: Tx,
+    mut listing: InboxListing,
+) -> Result<ControlFlow<(Page<ItemView>, Unread), InboxListing>> {
     let Some(items) = tx.continue_inbox_listing(&mut listing).await? else {
-        return Ok(ListStep::More(Box::new(listing)));
+        return Ok(ControlFlow::Continue(listing));
     };
     let unread_count = tx.unread_count(listing.inbox()).await?;
-    Ok(ListStep::Last(
-        items.map(ItemView::new),
-        Unread { unread_count },
-    ))
+    let page = items.map(ItemView::new);
+    Ok(ControlFlow::Break((page, Unread { unread_count })))
 }
 
 /// Works out which inbox `owner` means, and checks that the caller may use it.

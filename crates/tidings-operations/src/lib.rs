@@ -52,6 +52,7 @@ pub mod query;
 pub mod replays;
 pub mod resources;
 pub mod sources;
+mod stepped_read;
 pub mod stream;
 pub mod tables;
 pub mod test_sends;

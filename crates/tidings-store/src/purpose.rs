@@ -17,17 +17,20 @@ pub(crate) enum Purpose {
     /// deliveries.
     Index,
     /// Writes data that sending does not depend on, such as the inboxes and the audit log. On
-    /// PostgreSQL it has its own queue, so that it does not delay the writes of deliveries.
+    /// PostgreSQL it has its own queue, so that it does not delay the writes of deliveries. In the
+    /// outbox's database, it rejects an organization's whole backlog beside the usual writes.
     Secondary,
     /// An ordinary read.
     Read,
     /// Takes, renews or gives up a node's lease. It shares a queue only with [`Purpose::Poll`], so
     /// that no backlog of requests can cost a node its lease.
     Lease,
-    /// Reads what other nodes have committed.
+    /// A frequent, short read that must not wait behind the ordinary ones. In the store it reads
+    /// what other nodes have committed, and in the outbox's database it looks for pending rows.
     Poll,
     /// A migration, a copy or similar work, which may take any length of time.
     Maintenance,
-    /// Reads or writes the outbox table, which is in the application's own schema.
+    /// The usual writes to the outbox table, which is in the application's own schema, and the
+    /// count of its rows.
     Outbox,
 }

@@ -7,7 +7,7 @@
 pub mod export;
 mod names;
 
-use std::{sync::Arc, time::Duration};
+use std::{ops::ControlFlow, sync::Arc, time::Duration};
 
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -34,6 +34,7 @@ use self::export::ExportQuota;
 use crate::{
     access::{Access, AuditRead, Within},
     query::EventQuery,
+    stepped_read::read_in_steps,
 };
 
 /// The number of entries that an export or a verification reads in one step.
@@ -132,19 +133,11 @@ impl AuditLog {
             let listing = tx
                 .begin_audit_listing(organization, filter, sequences, Order::NewestFirst, page)
                 .await?;
-            take_list_step(&tx, listing).await
+            take_list_step(tx, listing).await
         };
-        let mut step = self.long_reads.read(organization, first_step).await?;
-
-        // Each step waits for its turn anew, so a long search holds up no other read.
-        loop {
-            let listing = match step {
-                ListStep::Last(entries) => return Ok(entries.map(EntryView::new)),
-                ListStep::More(listing) => *listing,
-            };
-            let next_step = async move |tx: Tx| take_list_step(&tx, listing).await;
-            step = self.long_reads.read(organization, next_step).await?;
-        }
+        let entries =
+            read_in_steps(&self.long_reads, organization, first_step, take_list_step).await?;
+        Ok(entries.map(EntryView::new))
     }
 
     /// Like [`list`](Self::list), for showing to people. It has the change that the visitor has
@@ -236,19 +229,17 @@ impl AuditLog {
     }
 }
 
-/// What came of one step of the search for a page.
-enum ListStep {
-    More(Box<AuditListing>),
-    Last(Page<AuditEntry>),
-}
-
-async fn take_list_step(tx: &Tx, mut listing: AuditListing) -> Result<ListStep> {
+/// Takes one step of the search for a page.
+async fn take_list_step(
+    tx: Tx,
+    mut listing: AuditListing,
+) -> Result<ControlFlow<Page<AuditEntry>, AuditListing>> {
     let is_over = tx.continue_audit_listing(&mut listing).await?;
     if !is_over {
-        return Ok(ListStep::More(Box::new(listing)));
+        return Ok(ControlFlow::Continue(listing));
     }
     let entries = tx.audit_page(&listing, MAX_PAGE_BYTES).await?;
-    Ok(ListStep::Last(entries))
+    Ok(ControlFlow::Break(entries))
 }
 
 /// Reads the two ends of the chain, for one step of an export or a verification.

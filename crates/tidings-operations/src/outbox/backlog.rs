@@ -24,6 +24,8 @@ const MAX_BYTES: usize = 16 << 20;
 const SPAN_BYTES: usize = 48;
 /// The size of an organization's entry, apart from its id and its spans.
 const QUEUE_BYTES: usize = 256;
+/// Limits the spans that count towards a queue's size.
+const MAX_COUNTED_SPANS: usize = 64;
 /// Limits the newcomers that are remembered as such.
 const MAX_NEWCOMERS: usize = 512;
 
@@ -40,11 +42,11 @@ pub(super) struct Backlog {
 pub(super) struct Queue {
     /// The spans, in order. They do not overlap.
     spans: VecDeque<RangeInclusive<i64>>,
-    /// Whether the organization has had a turn since it entered the backlog.
-    has_had_turn: bool,
-    /// Goes up with each of the organization's turns that fails, and down with each that succeeds.
+    /// Whether the organization has had a job since it entered the backlog.
+    has_had_job: bool,
+    /// Goes up with each of the organization's jobs that fails, and down with each that succeeds.
     pub failures: u32,
-    /// The organization gets no turn before this time.
+    /// The organization gets no job before this time.
     pub paused_until: Option<Instant>,
 }
 
@@ -57,6 +59,15 @@ impl Queue {
             .take_while(|span| *span.start() <= last)
             .map(|span| *span.start()..=last.min(*span.end()))
             .collect()
+    }
+
+    /// Returns how many positions the spans cover, which is at least the number of their rows. A
+    /// long queue is counted only in part.
+    pub fn size(&self) -> u64 {
+        let spans = self.spans.iter().take(MAX_COUNTED_SPANS);
+        spans
+            .map(|span| span.end().abs_diff(*span.start()) + 1)
+            .sum()
     }
 
     fn add(&mut self, positions: RangeInclusive<i64>) {
@@ -123,11 +134,11 @@ impl Backlog {
         self.change(organization, |queue| queue.add(positions));
     }
 
-    /// Forgets an organization's rows up to a position, since a turn has taken them.
+    /// Forgets an organization's rows up to a position, since a job has taken them.
     pub fn remove_through(&mut self, organization: &str, position: i64) {
         self.change(organization, |queue| {
             queue.remove_through(position);
-            queue.has_had_turn = true;
+            queue.has_had_job = true;
         });
     }
 
@@ -146,13 +157,20 @@ impl Backlog {
         self.queues.get_mut(organization)
     }
 
-    /// Returns the organizations that have lately entered the backlog and have had no turn since, the
-    /// latest first. One may be listed twice.
-    pub fn newcomers(&self) -> impl Iterator<Item = (&String, &Queue)> {
-        self.newcomers
+    /// Returns the organizations that have lately entered the backlog and have had no job since,
+    /// the smallest first, and of equal ones the latest. One may be listed twice.
+    ///
+    /// An organization that floods the table enters anew whenever a job has taken all its known
+    /// rows, so being the latest does not show that one is quiet.
+    pub fn newcomers(&self) -> Vec<(&String, &Queue)> {
+        let mut newcomers: Vec<_> = self
+            .newcomers
             .iter()
             .filter_map(|organization| self.queues.get_key_value(organization))
-            .filter(|(_, queue)| !queue.has_had_turn)
+            .filter(|(_, queue)| !queue.has_had_job)
+            .collect();
+        newcomers.sort_by_cached_key(|(_, queue)| queue.size());
+        newcomers
     }
 
     /// Goes once round the organizations, beginning after the given one.

@@ -6,7 +6,7 @@
 use tidings_events::error::Result;
 use tidings_store::Outbox;
 
-use super::waiting::WAIT_SUFFIX;
+use super::waiting::{WAIT_SUFFIX, is_wait};
 
 /// Limits the rows that a scrape reads, since the table is in the application's database.
 const MAX_COUNTED_ROWS: usize = 100_000;
@@ -35,7 +35,7 @@ impl RowCounts {
 pub(super) fn result_label(result: &Result<(), String>) -> &'static str {
     match result {
         Ok(()) => "published",
-        Err(error) if error.ends_with(WAIT_SUFFIX) => "waiting",
+        Err(_) if is_wait(result) => "waiting",
         Err(_) => "refused",
     }
 }

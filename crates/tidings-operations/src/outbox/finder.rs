@@ -9,27 +9,34 @@
 //!
 //! - Its transaction may commit late. So the finder keeps track of the transactions that are writing
 //!   to the table, and when one ends, it moves the cursor back to where that one began.
-//! - The application may clear its `error`. So each look also reads one page of a *sweep*, which goes
-//!   round all the pending rows again and again.
+//! - The application may clear its `error`. So each look also reads one page of a *lap* of all
+//!   the pending rows. When a lap ends, the next begins.
+//!
+//! A role may be forbidden to list those transactions. Then there is no cursor, and each look reads
+//! the oldest pending rows.
 
 use std::collections::{HashMap, HashSet};
 
-use tidings_store::{Outbox, OutboxSnapshot, Result};
+use tidings_store::{Outbox, OutboxSnapshot, Result, StoreError};
 
 use super::backlog::Backlog;
 
 /// A position that comes before every row.
 const START: i64 = i64::MIN;
-/// The rows that the sweep reads in one look.
-const SWEEP_ROWS: usize = 1000;
+/// The rows that the lap reads in one look.
+const LAP_ROWS: usize = 1000;
 /// The rows that the cursor passes in one look.
 const CURSOR_ROWS: usize = 50_000;
+/// The rows that a look reads from the start if there can be no cursor.
+const OLDEST_ROWS: usize = 10_000;
 
 pub(super) struct Finder {
-    /// The position after which the sweep's next page begins.
-    swept_to: i64,
+    /// The position after which the lap's next page begins.
+    lap_position: i64,
     /// The cursor, while the finder is behind.
     cursor: Option<Cursor>,
+    /// False once the database has refused to list the transactions that write to the table.
+    can_list_writers: bool,
 }
 
 struct Cursor {
@@ -53,8 +60,9 @@ pub(super) struct Look {
 impl Default for Finder {
     fn default() -> Self {
         Self {
-            swept_to: START,
+            lap_position: START,
             cursor: None,
+            can_list_writers: true,
         }
     }
 }
@@ -72,7 +80,19 @@ impl Finder {
             let writers = snapshot.open_writers().await?;
             Ok((last_position, writers))
         };
-        let (last_position, writers) = outbox.snapshot(read).await?;
+        let (last_position, writers) = match outbox.snapshot(read).await {
+            Err(error @ StoreError::Statement(_)) => {
+                tracing::warn!(
+                    %error,
+                    "the outbox's role cannot read pg_locks, so one organization's large backlog \
+                     may delay the rows of others"
+                );
+                self.can_list_writers = false;
+                self.cursor = None;
+                return Ok(());
+            }
+            found => found?,
+        };
 
         cursor.rewind_for_ended(&writers);
         cursor.writers.retain(|writer, _| writers.contains(writer));
@@ -85,9 +105,18 @@ impl Finder {
 
     /// Adds rows to the backlog. [`Finder::prepare`] must have been called for this look.
     pub async fn look(&mut self, snapshot: &OutboxSnapshot, backlog: &mut Backlog) -> Result<Look> {
-        let page = snapshot.page_after(self.swept_to, SWEEP_ROWS).await?;
-        let has_every_row = self.swept_to == START && page.next.is_none();
-        self.swept_to = page.next.unwrap_or(START);
+        if !self.can_list_writers {
+            let page = snapshot.page_after(START, OLDEST_ROWS).await?;
+            backlog.add_all(page.spans);
+            return Ok(Look {
+                complete_through: page.next.unwrap_or(i64::MAX),
+                has_more: false,
+            });
+        }
+
+        let page = snapshot.page_after(self.lap_position, LAP_ROWS).await?;
+        let has_every_row = self.lap_position == START && page.next.is_none();
+        self.lap_position = page.next.unwrap_or(START);
         if has_every_row || !backlog.is_full() {
             backlog.add_all(page.spans);
         }

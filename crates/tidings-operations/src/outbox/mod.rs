@@ -1,9 +1,9 @@
 //! Publishing the rows of the application's `tidings_outbox` table.
 //!
 //! The *drain* is the task that does so. In each *poll* it [finds](finder) the pending rows, and
-//! gives a [turn] to each organization that has some. An organization has one turn at a time, which
-//! keeps its rows in order. The turns run side by side and no poll waits for them, so an organization
-//! that is slow, or that has a large backlog, delays no other.
+//! gives a [job] to each organization that has some. An organization has one job at a time, which
+//! keeps its rows in order. The jobs run side by side and no poll waits for them, so an
+//! organization that is slow, or that has a large backlog, delays no other.
 //!
 //! A row is removed only after its events are on disk, and they have its id. So a row that is read
 //! again, after a crash or by two nodes around a takeover, is a duplicate, and nothing needs a
@@ -18,14 +18,14 @@ mod counts;
 mod deleted;
 mod failures;
 mod finder;
+mod job;
 mod publish;
 mod requeue;
 mod schedule;
-mod turn;
 mod waiting;
 
 use std::{
-    collections::{BTreeSet, HashSet},
+    collections::{BTreeSet, HashMap},
     mem,
     sync::Arc,
     time::Duration,
@@ -45,9 +45,9 @@ use tokio::{
 use self::{
     deleted::Clearer,
     failures::FailureReporter,
-    requeue::Requeuer,
-    schedule::Schedule,
-    turn::{FinishedTurn, TurnRunner},
+    job::{FinishedJob, JobRunner},
+    requeue::{Requeuer, ScanRequest},
+    schedule::{Running, Schedule},
 };
 use crate::events::Publishing;
 
@@ -56,7 +56,7 @@ pub use self::{
     deleted::{OutboxGuard, record_outbox_in_use},
 };
 
-/// The time between polls while rows are coming. A turn that ends makes the next poll come at once.
+/// The time between polls while rows are coming. A job that ends makes the next poll come at once.
 const ACTIVE_POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// The time between polls once no row has come for [`IDLE_AFTER`].
 const IDLE_POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -79,18 +79,17 @@ pub struct OutboxDrain {
     pub publishing: Arc<Publishing>,
 }
 
-/// The part of the drain that polls the table and starts the turns.
+/// The part of the drain that polls the table and starts the jobs.
 struct Poller {
     drain: OutboxDrain,
-    runner: Arc<TurnRunner>,
+    runner: Arc<JobRunner>,
     schedule: Schedule,
     failures: FailureReporter,
-    /// The organizations whose turn has begun, and whose results are not recorded yet.
-    running: HashSet<String>,
+    running: Running,
     tasks: JoinSet<()>,
-    last_turn_at: Instant,
-    finished_tx: mpsc::Sender<FinishedTurn>,
-    recorded_rx: mpsc::Receiver<Vec<FinishedTurn>>,
+    last_job_at: Instant,
+    finished_tx: mpsc::Sender<FinishedJob>,
+    recorded_rx: mpsc::Receiver<Vec<FinishedJob>>,
     requeued_rx: mpsc::Receiver<Result<Vec<OutboxSpan>>>,
 }
 
@@ -101,23 +100,26 @@ impl OutboxDrain {
         let (recorded_tx, recorded_rx) = mpsc::channel(CHANNEL_CAPACITY);
         let (requeued_tx, requeued_rx) = mpsc::channel(CHANNEL_CAPACITY);
         let clearer = Clearer::default();
+        let scan_request = ScanRequest::default();
+        let requeuer = Requeuer::new(clearer.clone(), scan_request.clone());
 
-        let runner = TurnRunner {
+        let runner = JobRunner {
             store: self.store.clone(),
             outbox: outbox.clone(),
             catalog: self.catalog.clone(),
             publishing: self.publishing.clone(),
-            clearer: clearer.clone(),
-            oversize_bytes: Semaphore::new(turn::MAX_OVERSIZE_BYTES),
+            clearer,
+            oversize_bytes: Semaphore::new(job::MAX_OVERSIZE_BYTES),
+            busy_reads: Semaphore::new(job::MAX_BUSY_READS),
         };
         let poller = Poller {
             drain: self.clone(),
             runner: Arc::new(runner),
             schedule: Schedule::default(),
             failures: FailureReporter::new(self.metrics.clone()),
-            running: HashSet::new(),
+            running: HashMap::new(),
             tasks: JoinSet::new(),
-            last_turn_at: Instant::now(),
+            last_job_at: Instant::now(),
             finished_tx,
             recorded_rx,
             requeued_rx,
@@ -125,8 +127,14 @@ impl OutboxDrain {
 
         tokio::join!(
             poller.run(),
-            turn::record_results(&outbox, &self.metrics, finished_rx, recorded_tx),
-            self.requeue(&outbox, Requeuer::new(clearer), requeued_tx),
+            job::record_results(
+                &outbox,
+                &self.metrics,
+                scan_request,
+                finished_rx,
+                recorded_tx
+            ),
+            self.requeue(&outbox, requeuer, requeued_tx),
         );
     }
 
@@ -184,8 +192,8 @@ impl Poller {
                 }
             }
 
-            while let Ok(turns) = self.recorded_rx.try_recv() {
-                self.finish_turns(turns);
+            while let Ok(jobs) = self.recorded_rx.try_recv() {
+                self.finish_jobs(jobs);
             }
             while let Ok(requeued) = self.requeued_rx.try_recv() {
                 match requeued {
@@ -197,7 +205,7 @@ impl Poller {
         }
     }
 
-    /// Starts the turns that are due, if this node may. Returns whether there may be more to do at
+    /// Starts the jobs that are due, if this node may. Returns whether there may be more to do at
     /// once.
     async fn poll(&mut self) -> Result<bool> {
         // The schedule is put back only if all goes well. Otherwise the next poll begins anew.
@@ -210,22 +218,22 @@ impl Poller {
             .await?;
 
         let ids: BTreeSet<&str> = plan
-            .turns
+            .jobs
             .iter()
-            .map(|turn| turn.organization.as_str())
+            .map(|job| job.organization.as_str())
             .collect();
         let mut owners = deleted::owners(&self.drain.store, ids).await?;
         self.schedule = schedule;
 
-        for turn in plan.turns {
-            let owner = owners.remove(&turn.organization);
-            self.running.insert(turn.organization.clone());
-            self.last_turn_at = Instant::now();
+        for job in plan.jobs {
+            let owner = owners.remove(&job.organization);
+            self.running.insert(job.organization.clone(), job.is_quiet);
+            self.last_job_at = Instant::now();
 
             let runner = self.runner.clone();
             let finished_tx = self.finished_tx.clone();
             self.tasks.spawn(async move {
-                let finished = runner.run(turn, owner).await;
+                let finished = runner.run(job, owner).await;
                 // Sending fails only if the server is stopping. The rows are then read again later.
                 let _ = finished_tx.send(finished).await;
             });
@@ -233,23 +241,23 @@ impl Poller {
         Ok(plan.has_more)
     }
 
-    /// Waits until the next poll is due, or a turn ends.
+    /// Waits until the next poll is due, or a job ends.
     async fn wait(&mut self) {
-        let interval = if self.last_turn_at.elapsed() < IDLE_AFTER {
+        let interval = if self.last_job_at.elapsed() < IDLE_AFTER {
             ACTIVE_POLL_INTERVAL
         } else {
             IDLE_POLL_INTERVAL
         };
         let recorded = timeout(interval, self.recorded_rx.recv()).await;
-        if let Ok(Some(turns)) = recorded {
-            self.finish_turns(turns);
+        if let Ok(Some(jobs)) = recorded {
+            self.finish_jobs(jobs);
         }
     }
 
-    fn finish_turns(&mut self, turns: Vec<FinishedTurn>) {
-        for finished in turns {
-            self.running.remove(&finished.turn.organization);
-            self.schedule.finish_turn(&finished);
+    fn finish_jobs(&mut self, jobs: Vec<FinishedJob>) {
+        for finished in jobs {
+            self.running.remove(&finished.job.organization);
+            self.schedule.finish_job(&finished);
             if let Some(error) = &finished.failure {
                 self.failures.note_failure(error);
             }

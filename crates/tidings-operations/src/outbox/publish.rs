@@ -13,7 +13,7 @@ use tidings_events::{
     schema::SchemaBudget,
 };
 use tidings_pipeline::{blocking::run_blocking_for, catalog::CurrentCatalog};
-use tidings_store::{OutboxRow, Store, StoreError};
+use tidings_store::{OutboxRow, Store};
 
 use super::{
     deleted,
@@ -23,9 +23,6 @@ use crate::events::Publishing;
 
 /// A batch takes no further row once it has this many events.
 const EVENTS_PER_BATCH: usize = 250;
-
-const REFUSED_BY_STORE_ERROR: &str =
-    "Tidings' database refused to store the row, several times. The server's log has the cause";
 
 /// A row's position, and the `error` that it gets unless it was published.
 pub(super) type RowResult = (i64, Result<(), String>);
@@ -48,8 +45,6 @@ pub(super) struct RowPublisher {
     pub catalog: CurrentCatalog,
     pub publishing: Arc<Publishing>,
     pub organization: OrganizationSerial,
-    /// Whether the rows have failed so often that one which the store refuses again gets an `error`.
-    pub is_last_try: bool,
 }
 
 impl RowPublisher {
@@ -129,7 +124,7 @@ impl RowPublisher {
         let batch = ParsedPublication::batch(drafts, bytes);
         match self.publishing.commit(self.organization, batch).await {
             Ok(_) => Ok(true),
-            Err(error) if error.is_transient() && !is_refused_by_store(&error) => Err(error),
+            Err(error) if error.is_transient() => Err(error),
             Err(_) => Ok(false),
         }
     }
@@ -139,23 +134,11 @@ impl RowPublisher {
     async fn commit_row(&self, publication: ParsedPublication) -> Result<Result<(), String>> {
         match self.publishing.commit(self.organization, publication).await {
             Ok(_) => Ok(Ok(())),
-            // The store's own words may be about other data, and so go only to the log.
-            Err(error) if is_refused_by_store(&error) && self.is_last_try => {
-                Ok(Err(REFUSED_BY_STORE_ERROR.into()))
-            }
             Err(error) if error.is_transient() => Err(error),
             Err(Error::NotFound("organization")) => Ok(Err(deleted::ERROR.into())),
             Err(error) => Ok(Err(row_error(error))),
         }
     }
-}
-
-/// Whether the store works, and has failed on these events or on their organization's data.
-fn is_refused_by_store(error: &Error) -> bool {
-    matches!(
-        error,
-        Error::Store(StoreError::Statement(_) | StoreError::Aborted | StoreError::Unreadable(_))
-    )
 }
 
 /// Takes the rows of the next batch, and parses them.

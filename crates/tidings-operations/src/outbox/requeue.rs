@@ -2,10 +2,16 @@
 //!
 //! A *scan* reads the rows that have an `error`, a page at a time, and
 //! writes only those whose wait is over. It keeps nothing that a restart or another node would
-//! miss. The table has no index for it, so a scan begins only when something has been created, and
-//! scans take a small share of the time however many rows wait.
+//! miss. The table has no index for it, so a scan begins only when something has been created or a
+//! row has begun to wait, and scans take a small share of the time however many rows wait.
 
-use std::time::Duration;
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use tidings_events::error::Result;
 use tidings_store::{CreationMark, Outbox, OutboxSpan, RejectedOutboxRow, Store};
@@ -35,11 +41,26 @@ const REPEAT_AFTER: Duration = Duration::from_secs(5);
 /// mark has missed something.
 const MAX_INTERVAL: Duration = Duration::from_secs(300);
 
+/// Asks for another scan, although nothing may have been created. Clones share the request.
+#[derive(Clone, Default)]
+pub(super) struct ScanRequest(Arc<AtomicBool>);
+
+impl ScanRequest {
+    pub fn set(&self) {
+        self.0.store(true, Ordering::Release);
+    }
+
+    fn take(&self) -> bool {
+        self.0.swap(false, Ordering::Acquire)
+    }
+}
+
 /// Decides when a scan is due, and runs it a page at a time.
 pub(super) struct Requeuer {
     clearer: Clearer,
+    request: ScanRequest,
     /// The store's creation mark when the last scan began. It changes when an organization or a
-    /// resource is created.
+    /// resource is created. It is `None` if a scan is due whatever the mark.
     mark: Option<CreationMark>,
     /// The scan that is under way.
     scan: Option<Scan>,
@@ -67,9 +88,10 @@ pub(super) struct RequeuedPage {
 }
 
 impl Requeuer {
-    pub fn new(clearer: Clearer) -> Self {
+    pub fn new(clearer: Clearer, request: ScanRequest) -> Self {
         Self {
             clearer,
+            request,
             mark: None,
             scan: None,
             earliest_start: Instant::now(),
@@ -85,7 +107,7 @@ impl Requeuer {
         let Some(scan) = &mut self.scan else {
             return Ok(RequeuedPage::default());
         };
-        let page = scan.take_page(store, outbox).await?;
+        let page = scan.take_page(store, outbox, &self.request).await?;
         if page.has_more {
             return Ok(page);
         }
@@ -102,6 +124,9 @@ impl Requeuer {
             return Ok(());
         }
 
+        if self.request.take() {
+            self.mark = None;
+        }
         let mark = Some(store.read(async |tx| tx.creation_mark().await).await?);
         let has_changed = mark != self.mark;
         if has_changed || now >= self.latest_start {
@@ -122,8 +147,14 @@ impl Requeuer {
 }
 
 impl Scan {
-    /// Reads the next page of rejected rows, and changes those whose wait is over.
-    async fn take_page(&mut self, store: &Store, outbox: &Outbox) -> Result<RequeuedPage> {
+    /// Reads the next page of rejected rows, and changes those whose wait is over. If one of them
+    /// is locked, it sets `request`.
+    async fn take_page(
+        &mut self,
+        store: &Store,
+        outbox: &Outbox,
+        request: &ScanRequest,
+    ) -> Result<RequeuedPage> {
         let began = Instant::now();
         let rows = outbox.rejected_rows(self.last_position, PAGE_ROWS).await?;
         let Some(mut last_position) = rows.last().map(|row| row.position) else {
@@ -154,7 +185,10 @@ impl Scan {
         if changes.is_empty() {
             self.reading_time += began.elapsed();
         } else {
-            outbox.replace_errors(changes).await?;
+            let skipped = outbox.replace_errors(changes).await?;
+            if !skipped.is_empty() {
+                request.set();
+            }
         }
         self.last_position = last_position;
         Ok(RequeuedPage {

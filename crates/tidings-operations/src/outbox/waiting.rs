@@ -32,6 +32,11 @@ pub(super) fn for_resource(named: &NamedResource, index: Option<usize>) -> Strin
     format!("{prefix}{} {problem}{WAIT_SUFFIX}", named.field)
 }
 
+/// Whether the result of trying a row is that it must wait.
+pub(super) fn is_wait(result: &Result<(), String>) -> bool {
+    matches!(result, Err(error) if error.ends_with(WAIT_SUFFIX))
+}
+
 fn no_resource(id: &ResourceId) -> String {
     format!("`{id}` does not exist; create it with PUT /api/resources/{id}")
 }

@@ -21,7 +21,7 @@ const SLICE_ENTRIES: usize = 250;
 /// A slice takes no further entry once its entries' texts have this size.
 const SLICE_BYTES: usize = 1 << 20;
 /// A slice reads at most this many more entries than the one before it removed.
-const SLICE_GROWTH: usize = 16;
+const SLICE_EXTRA_ENTRIES: usize = 16;
 
 /// The next entries to remove from a log.
 struct ExpiredSlice {
@@ -50,7 +50,7 @@ impl Sweeper {
             let removed = self.prune_audit_slice(organization, horizon, limit).await?;
             if removed > 0 {
                 // Few large entries fit in a slice, and the others would be read in vain.
-                let next_limit = SLICE_ENTRIES.min(removed + SLICE_GROWTH);
+                let next_limit = SLICE_ENTRIES.min(removed + SLICE_EXTRA_ENTRIES);
                 queue.push_back((organization, next_limit));
             }
         }

@@ -29,13 +29,13 @@ impl Sweeper {
         let horizon = now - self.settings.get().retention;
         while self.expire_events(horizon).await? {
             self.tidy().await?;
-            self.trim_search_index().await?;
+            self.trim_search_index().await;
         }
         if !self.may_delete_until(horizon, self.settings.get().retention) {
             return Ok(());
         }
 
-        self.trim_search_index().await?;
+        self.trim_search_index().await;
         self.prune_audit_logs(now - self.settings.get().audit_retention)
             .await?;
         self.expire_records(horizon).await?;
@@ -118,8 +118,15 @@ impl Sweeper {
         Ok(true)
     }
 
-    /// Takes the events that retention and erasures have removed out of the search index.
-    async fn trim_search_index(&self) -> Result<()> {
+    /// Takes the events that retention and erasures have removed out of the search index. A failure
+    /// is only logged, since the rest of retention does not depend on the index.
+    async fn trim_search_index(&self) {
+        if let Err(error) = self.try_trim_search_index().await {
+            tracing::error!(%error, "the search index could not be trimmed, and will be tried again");
+        }
+    }
+
+    async fn try_trim_search_index(&self) -> Result<()> {
         let held = self.cluster.held_partitions();
         let mut trims = self
             .store

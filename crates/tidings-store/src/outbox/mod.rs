@@ -5,15 +5,16 @@
 //! position, so it does not miss a transaction that commits late.
 //!
 //! Snapshots, other reads, the usual writes and the rejection of a whole backlog each have a queue of
-//! their own, so that none of them waits for another.
+//! their own, so that none of them waits for another. The usual writes skip the rows that
+//! another transaction has locked, since every organization would wait with them.
 
 mod snapshot;
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use futures_util::future::try_join;
 
-use self::snapshot::ORGANIZATION;
+use self::snapshot::{ORGANIZATION, array_param};
 use crate::{
     PostgresUrl, Result, Tx,
     postgres::{Connection, Database},
@@ -142,19 +143,24 @@ impl Outbox {
     }
 
     /// Gives each row a new error, or clears its error with `None`. A row whose error has changed
-    /// since it was read is left alone.
+    /// since it was read is left alone. Returns the positions of the rows that were skipped as
+    /// locked.
     pub async fn replace_errors(
         &self,
         changes: Vec<(RejectedOutboxRow, Option<String>)>,
-    ) -> Result<()> {
+    ) -> Result<HashSet<i64>> {
         let sql = "UPDATE tidings_outbox SET error = ?3 WHERE position = ?1 AND error = ?2";
         let write = async move |tx: Tx| {
+            let positions = changes.iter().map(|(row, _)| row.position).collect();
+            let skipped = lock_rows(&tx, positions).await?;
+
             let sets = changes
                 .iter()
+                .filter(|(row, _)| !skipped.contains(&row.position))
                 .map(|(row, new_error)| params![row.position, row.error, *new_error].to_vec())
                 .collect();
             tx.execute_each(sql, sets).await?;
-            Ok(())
+            Ok(skipped)
         };
         self.run(Purpose::Outbox, write).await
     }
@@ -172,23 +178,32 @@ impl Outbox {
 
     /// Records the result of publishing the row at each position. A published row is deleted. A
     /// rejected row gets the reason as its error, unless it already has an error by now.
-    pub async fn record_results(&self, results: Vec<(i64, Result<(), String>)>) -> Result<()> {
+    /// Returns the positions of the rows that were skipped as locked.
+    pub async fn record_results(
+        &self,
+        results: Vec<(i64, Result<(), String>)>,
+    ) -> Result<HashSet<i64>> {
         let write = async move |tx: Tx| {
+            let positions = results.iter().map(|(position, _)| *position).collect();
+            let skipped = lock_rows(&tx, positions).await?;
+
             let mut published = Vec::new();
             let mut rejected = Vec::new();
             for (position, result) in &results {
                 match result {
-                    Ok(()) => published.push(params![*position].to_vec()),
+                    _ if skipped.contains(position) => {}
+                    Ok(()) => published.push(*position),
                     Err(reason) => rejected.push(params![*position, *reason].to_vec()),
                 }
             }
 
-            let sql = "DELETE FROM tidings_outbox WHERE position = ?1";
-            tx.execute_each(sql, published).await?;
+            let sql = "DELETE FROM tidings_outbox WHERE position = ANY (?1::text::bigint[])";
+            let published = [array_param(published.into_iter())];
+            tx.execute(sql, &published).await?;
 
             let sql = "UPDATE tidings_outbox SET error = ?2 WHERE position = ?1 AND error IS NULL";
             tx.execute_each(sql, rejected).await?;
-            Ok(())
+            Ok(skipped)
         };
         self.run(Purpose::Outbox, write).await
     }
@@ -211,4 +226,17 @@ impl Outbox {
         };
         self.0.run(purpose, work).await
     }
+}
+
+/// Locks the rows at `positions` without waiting. Returns the positions of those that another
+/// transaction has locked.
+async fn lock_rows(tx: &Tx, positions: Vec<i64>) -> Result<HashSet<i64>> {
+    let sql = "WITH ours AS MATERIALIZED (
+                   SELECT position FROM tidings_outbox WHERE position = ANY (?1::text::bigint[])
+                   FOR UPDATE SKIP LOCKED)
+               SELECT position FROM tidings_outbox WHERE position = ANY (?1::text::bigint[])
+               EXCEPT SELECT position FROM ours";
+    let positions = [array_param(positions.into_iter())];
+    let skipped: Vec<i64> = tx.query_all(sql, &positions).await?;
+    Ok(skipped.into_iter().collect())
 }

@@ -51,7 +51,7 @@ pub struct OutboxRowSize {
 }
 
 /// Returns the text of a PostgreSQL array.
-fn array_param(numbers: impl Iterator<Item = i64>) -> Param<'static> {
+pub(super) fn array_param(numbers: impl Iterator<Item = i64>) -> Param<'static> {
     let numbers: Vec<String> = numbers.map(|number| number.to_string()).collect();
     Param::Text(format!("{{{}}}", numbers.join(",")).into())
 }

@@ -47,6 +47,14 @@ impl EventFilter {
 
     /// Returns whether an event passes the filter, leaving aside the filter's id.
     pub fn matches(&self, event: &Facets) -> bool {
+        self.matches_apart_from_time(event)
+            && self.since.is_none_or(|since| event.accepted_at >= since)
+            && self.until.is_none_or(|until| event.accepted_at < until)
+    }
+
+    /// As [`matches`](Self::matches), for an event within a range from [`Tx::narrow_by_time`]. That
+    /// goes by the corrected time, which may differ from the event's `accepted_at`.
+    pub(super) fn matches_apart_from_time(&self, event: &Facets) -> bool {
         let is_hidden = !self.visibility.allows(&event.event_type);
         let has_type = self.event_types.is_empty()
             || self
@@ -59,8 +67,6 @@ impl EventFilter {
             && is_unset_or_equal(&self.resource_id, &event.resource_id)
             && is_unset_or_equal(&self.subject, &event.subject)
             && is_unset_or_equal(&self.actor_id, &event.actor_id)
-            && self.since.is_none_or(|since| event.accepted_at >= since)
-            && self.until.is_none_or(|until| event.accepted_at < until)
     }
 
     /// Returns the patterns by which an index can narrow the events. There are none if `*` is among

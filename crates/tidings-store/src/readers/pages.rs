@@ -91,7 +91,7 @@ impl Tx {
     }
 
     /// Offers the collector the events among `sequences` that pass the filter, until it is full.
-    pub(super) async fn collect_matches(
+    async fn collect_matches(
         &self,
         organization: OrganizationSerial,
         filter: &EventFilter,
@@ -165,7 +165,7 @@ impl Tx {
                 scanned += 1;
                 sequences = order.remaining(&sequences, sequence);
 
-                if filter.matches(&facets) {
+                if filter.matches_apart_from_time(&facets) {
                     collector.offer(sequence);
                 }
                 Ok(!collector.is_full())

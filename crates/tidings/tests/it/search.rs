@@ -303,3 +303,33 @@ async fn a_search_is_complete_or_refused_while_the_index_is_far_behind() {
 
     assert_eq!(server.acme.get("/api/search?q=needle").await.status, 503);
 }
+
+#[tokio::test]
+async fn lists_and_searches_go_by_an_events_corrected_time() {
+    let server = TestServer::start("").await;
+    let event = json!({"type": "t", "data": "one two"});
+    server.acme.publish_event(event.clone()).await;
+    server.advance_secs(3600);
+    let since = server.now();
+    server.acme.publish_event(event).await;
+    server.wait_for_readers().await;
+
+    // The first event counts as accepted with the second, as if the clock had been an hour behind.
+    server.store.execute_sql(
+        "INSERT INTO time_corrections (organization, first_sequence, last_sequence, counts_as)
+         SELECT organization, 1, 1, accepted_at FROM events WHERE organization = 1 AND sequence = 2",
+    );
+
+    for path in [
+        "events?limit=9",
+        "events?type=t",
+        "search?q=one",
+        "search?q=one-two",
+    ] {
+        let found = server
+            .acme
+            .list(&format!("/api/{path}&since={since}"))
+            .await;
+        assert_eq!(sequences(&found), [2, 1], "{path}");
+    }
+}

@@ -2,7 +2,8 @@
 //!
 //! A step goes two ways. It *walks* the next items and tests each, which is quick if the inbox is
 //! small or most of it passes the filter. Then it *jumps*: it asks the search index for the next
-//! events that pass, and looks only at those that are in the inbox too.
+//! events that pass, and looks only at those that are in the inbox too. Items that the index has
+//! yet to take are only walked.
 
 use std::{collections::HashSet, ops::RangeInclusive};
 
@@ -12,10 +13,7 @@ use super::{
 };
 use crate::{
     EventFilter, Order, Page, PageRequest, Result, Tx,
-    readers::{
-        collector::PageCollector,
-        steps::{ExaminedRow, SteppedSearch},
-    },
+    readers::steps::{ExaminedRow, SteppedSearch},
     sql::{Param, params},
 };
 
@@ -141,17 +139,13 @@ impl Tx {
         let Some(sequences) = listing.search.remaining() else {
             return Ok(());
         };
-        let mut collector = PageCollector::new(0, MAX_JUMP_ROWS);
-        self.collect_matches(
-            listing.inbox.organization,
-            &listing.filter,
-            sequences,
-            Order::NewestFirst,
-            &mut collector,
-        )
-        .await?;
-        let mut matches = collector.page().to_vec();
-        let mut reached = collector.next_key(matches.len());
+        let organization = listing.inbox.organization;
+        if *sequences.end() > self.search_position(organization).await? {
+            return Ok(());
+        }
+        let (mut matches, mut reached) = self
+            .newest_indexed_matches(organization, &listing.filter, sequences, MAX_JUMP_ROWS)
+            .await?;
 
         if matches.len() > MAX_LOOKUPS {
             let compared_to = self

@@ -91,7 +91,12 @@ impl Store {
             tx.due_merges(grown).await
         };
         let merges = self.run(Purpose::Index, add).await?;
-        self.rewrite_segments(merges).await
+
+        // The batches are stored by now, and a merge is found again when its stream next grows.
+        if let Err(error) = self.rewrite_segments(merges).await {
+            tracing::warn!(%error, "segments of the search index could not be merged");
+        }
+        Ok(())
     }
 }
 

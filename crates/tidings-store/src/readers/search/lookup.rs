@@ -26,6 +26,9 @@ const MAX_GROUP_SEGMENTS: usize = 256;
 const MAX_GROUP_BYTES: usize = 4 << 20;
 /// Running a statement once costs about as much as reading this many bytes of pages.
 const STATEMENT_BYTES: usize = 2048;
+/// A *slice* of a lookup, which is the part that runs in one transaction, looks at no further
+/// segments once it has cost this much.
+pub(super) const SLICE_LOOKUP_COST: usize = 1 << 20;
 
 /// Selects the pages of the segment `?1` that can have terms from `?2` to `?3`.
 const SELECT_PAGES: &str = "SELECT entries FROM search_pages
@@ -77,12 +80,15 @@ impl Lookup {
 
     /// Returns how many of the next segments fit in one group.
     fn group_length(&self, segments: &[StoredSegment]) -> usize {
-        let bounds: Vec<_> = self.query.clauses().filter_map(Clause::bounds).collect();
-        let has_range = bounds.iter().any(|(lowest, highest)| lowest != highest);
+        let clause_count = self.query.clauses().filter_map(Clause::bounds).count();
+        let has_range = self
+            .query
+            .clauses()
+            .any(|clause| matches!(clause, Clause::Within(_)));
 
         let mut total_bytes = 0;
         let fitting = segments.iter().take_while(|segment| {
-            total_bytes += bounds.len() * segment.bytes.min(PAGE_BYTES);
+            total_bytes += clause_count * segment.bytes.min(PAGE_BYTES);
             // All of a segment's terms may be in the range, as when all its words have one prefix.
             if has_range {
                 total_bytes += segment.bytes;
@@ -163,6 +169,29 @@ impl Tx {
             }
         }
         Ok(())
+    }
+
+    /// Returns up to `limit` matches among `sequences`, newest first, as far as one slice finds
+    /// them. If it stops early, it also returns the sequence down to which they are complete. The
+    /// index must have taken `sequences`.
+    pub(in crate::readers) async fn newest_indexed_matches(
+        &self,
+        organization: OrganizationSerial,
+        filter: &EventFilter,
+        sequences: RangeInclusive<i64>,
+        limit: usize,
+    ) -> Result<(Vec<i64>, Option<i64>)> {
+        let query = IndexQuery::new(filter, &[]);
+        let mut lookup = Lookup::new(organization, query, sequences, Order::NewestFirst);
+        let mut matches = Vec::new();
+        while !lookup.is_done() {
+            if matches.len() >= limit || lookup.cost >= SLICE_LOOKUP_COST {
+                return Ok((matches, Some(lookup.remaining.end() + 1)));
+            }
+            let needed = limit - matches.len();
+            matches.extend(self.next_candidates(&mut lookup, needed).await?);
+        }
+        Ok((matches, None))
     }
 
     /// Looks at one more group, and returns at most `limit` candidates. There may be none although

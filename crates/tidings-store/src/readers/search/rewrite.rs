@@ -34,16 +34,30 @@ fn all_inputs(rewrites: &[Rewrite]) -> Vec<StoredSegment> {
     inputs.copied().collect()
 }
 
-/// Makes the new segment of each rewrite. `loaded` has the inputs of them all, in order.
-fn make_outputs(rewrites: &[Rewrite], loaded: &[Segment]) -> Result<Vec<Segment>> {
+/// Makes the new segment of each rewrite. `loaded` has the inputs of them all, in order. A rewrite
+/// with a damaged input is left out, so that it holds up no other stream.
+fn make_outputs(rewrites: Vec<Rewrite>, loaded: &[Segment]) -> (Vec<Rewrite>, Vec<Segment>) {
+    let mut made = Vec::new();
     let mut outputs = Vec::new();
     let mut rest = loaded;
     for rewrite in rewrites {
         let inputs;
         (inputs, rest) = rest.split_at(rewrite.inputs.len());
-        outputs.push(Segment::merge(inputs, rewrite.kept.clone())?);
+        match Segment::merge(inputs, rewrite.kept.clone()) {
+            Ok(output) => {
+                made.push(rewrite);
+                outputs.push(output);
+            }
+            Err(error) => tracing::error!(
+                %error,
+                organization_serial = rewrite.organization.0,
+                "an organization's search index is damaged; to rebuild it, stop Tidings and delete \
+                 tidings.search, or on PostgreSQL run `TRUNCATE tidings.search_pages, \
+                 tidings.search_segments, tidings.search_positions`"
+            ),
+        }
     }
-    Ok(outputs)
+    (made, outputs)
 }
 
 impl Store {
@@ -56,9 +70,9 @@ impl Store {
         let load = async move |tx: Tx| tx.load_segments(&inputs).await;
         let loaded = self.run(Purpose::Index, load).await?;
 
-        let merge = move || make_outputs(&rewrites, &loaded).map(|outputs| (rewrites, outputs));
+        let merge = move || make_outputs(rewrites, &loaded);
         let merged = tokio::task::spawn_blocking(merge).await;
-        let (rewrites, outputs) = merged.map_err(|_| StoreError::closed())??;
+        let (rewrites, outputs) = merged.map_err(|_| StoreError::closed())?;
 
         let replace = async move |tx: Tx| tx.replace_segments(rewrites, outputs).await;
         self.run(Purpose::Index, replace).await

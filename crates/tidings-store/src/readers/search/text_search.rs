@@ -8,7 +8,11 @@ use std::{collections::VecDeque, mem, ops::RangeInclusive};
 
 use tidings_engine::{OrganizationSerial, Time, search::Phrase};
 
-use super::{document::words_of, lookup::Lookup, query::IndexQuery};
+use super::{
+    document::words_of,
+    lookup::{Lookup, SLICE_LOOKUP_COST},
+    query::IndexQuery,
+};
 use crate::{
     Event, EventFilter, Facets, MAX_PAGE_BYTES, Order, Page, PageRequest, Result, StreamExtent, Tx,
     readers::collector::PageCollector, sql::params, stream::EVENT_BYTES,
@@ -16,8 +20,6 @@ use crate::{
 
 const ORDER: Order = Order::NewestFirst;
 
-/// A slice looks at no further segments once its lookup has cost this much.
-const SLICE_LOOKUP_COST: usize = 1 << 20;
 /// Limits the events that one slice reads for rechecking.
 const SLICE_EVENTS: usize = 256;
 /// Limits the size of those events, if there is more than one.
@@ -72,7 +74,7 @@ impl TextSearch {
     }
 
     fn matches(&self, event: &Event) -> bool {
-        if !self.filter.matches(&Facets::of(event)) {
+        if !self.filter.matches_apart_from_time(&Facets::of(event)) {
             return false;
         }
         let words = words_of(event);

@@ -125,3 +125,26 @@ async fn reading_all_covers_any_number_of_items_that_were_marked_as_unread() {
     assert_eq!(answer.expect_status(200), json!({"unreadCount": 0}));
     assert_eq!(server.count_rows("inbox_marks WHERE read_at IS NULL"), 0);
 }
+
+#[tokio::test]
+async fn a_filter_finds_its_items_on_both_sides_of_where_the_search_index_has_come_to() {
+    let server = TestServer::start("").await;
+    let mut events = vec![json!({"type": "a", "recipients": ["role:admin"]}); 600];
+    events[0]["type"] = json!("b");
+    publish_all(&server, &events).await;
+
+    server.store.execute_by_dialect(
+        "CREATE TRIGGER search.stall BEFORE INSERT ON search_segments
+         BEGIN SELECT RAISE(ABORT, 'a fault'); END",
+        "ALTER TABLE search_segments ADD CONSTRAINT stall CHECK (FALSE) NOT VALID",
+    );
+    let answer = server.acme.post("/api/events", json!(events)).await;
+    answer.expect_status(202);
+    eventually("the items", async || {
+        (server.count_rows("notifications WHERE organization = 1") == 1200).then_some(())
+    })
+    .await;
+
+    let found = server.acme.list(&format!("{ADMIN_INBOX}&type=b")).await;
+    assert_eq!(sequences(&found), [601, 1]);
+}

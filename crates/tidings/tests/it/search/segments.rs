@@ -126,3 +126,41 @@ async fn the_words_of_expired_events_leave_a_segment_that_later_events_still_nee
     assert_eq!(find(&server.acme, "public").await, [6]);
     assert_eq!(find(&server.acme, "secret").await.len(), 0);
 }
+
+#[tokio::test]
+async fn a_damaged_segment_keeps_no_other_organizations_words_in_the_index() {
+    let server = TestServer::start("retention = '1h'").await;
+    let other = server.operator.create_organization("other").await;
+    let publish = async |text: &str| {
+        publish_texts(&server.acme, &[text.into()]).await;
+        publish_texts(&other, &[text.into()]).await;
+        server.wait_for_readers().await;
+    };
+    let count_segments = |condition: &str| {
+        server.count_rows(&format!(
+            "search_segments WHERE organization IN (1, 2) AND {condition}"
+        ))
+    };
+    for _ in 0..5 {
+        publish("secret").await;
+    }
+    server.advance_secs(2400);
+    publish("public").await;
+    eventually("the merges", async || {
+        (count_segments("TRUE") == 2).then_some(())
+    })
+    .await;
+    server.store.execute_sql(
+        "UPDATE search_pages SET entries = substr(entries, 1, length(entries) - 1)
+         WHERE segment IN (SELECT serial FROM search_segments WHERE organization = 1)",
+    );
+
+    server.advance_secs(1800);
+
+    eventually("the trim", async || {
+        server.advance_secs(1);
+        (count_segments("organization = 2 AND first_sequence = 6") == 1).then_some(())
+    })
+    .await;
+    assert_eq!(count_segments("organization = 1 AND first_sequence = 1"), 1);
+}

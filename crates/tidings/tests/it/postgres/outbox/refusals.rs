@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{Application, insert_event_sql, insert_sql, published_ids};
-use crate::harness::Installation;
+use crate::harness::{Installation, eventually};
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
@@ -76,23 +76,22 @@ async fn a_row_whose_id_has_another_type_shows_the_conflict() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
-async fn a_row_on_which_the_store_keeps_failing_gets_an_error_and_the_others_are_published() {
+async fn a_row_on_which_the_store_keeps_failing_is_neither_refused_nor_overtaken() {
     let (application, node) = Application::start(Installation::on_sqlite()).await;
-    application.installation.store.execute_sql(
-        "CREATE TRIGGER refuse BEFORE INSERT ON events WHEN NEW.event_type = 'bad'
-         BEGIN SELECT RAISE(ABORT, 'private words'); END",
+    let store = &application.installation.store;
+    store.execute_sql(
+        "CREATE TRIGGER refuse BEFORE INSERT ON events WHEN NEW.id = '1'
+         BEGIN SELECT RAISE(ABORT, 'a fault'); END",
     );
 
-    let rows = [
-        insert_event_sql("1"),
-        insert_sql("demo", r#"{"type": "bad"}"#),
-        insert_event_sql("2"),
-    ];
-    application.query(&rows.concat());
-    application.until_rows(1).await;
+    application.query(&[insert_event_sql("1"), insert_event_sql("2")].concat());
+    eventually("the row to fail by itself", async || {
+        (node.operator.metric("outbox_failures_total").await >= 4.0).then_some(())
+    })
+    .await;
+    assert!(application.errors().is_empty());
 
-    let errors = application.errors();
-    assert!(errors[0].contains("refused to store"), "{errors:?}");
-    assert!(!errors[0].contains("private words"), "{errors:?}");
+    store.execute_sql("DROP TRIGGER refuse");
+    application.until_rows(0).await;
     assert_eq!(published_ids(&node, "demo").await, ["1", "2"]);
 }

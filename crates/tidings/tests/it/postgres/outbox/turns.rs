@@ -125,3 +125,61 @@ async fn each_organization_keeps_its_order_among_the_rows_of_many_others() {
         assert_eq!(published_ids(&node, &format!("o{number}")).await, expected);
     }
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_role_that_cannot_read_pg_locks_drains_a_backlog_in_order() {
+    let (application, node) = Application::start(Installation::on_sqlite()).await;
+    node.kill().await;
+    let role = &application.database.name;
+    application.query(&format!(
+        "CREATE ROLE {role} LOGIN;
+         GRANT SELECT, UPDATE, DELETE ON tidings_outbox TO {role};
+         REVOKE SELECT ON pg_locks FROM PUBLIC;
+         INSERT INTO tidings_outbox (organization_id, event)
+         SELECT 'demo', json_build_object('type', 'u', 'id', n::text)
+         FROM generate_series(1, 1500) AS n"
+    ));
+
+    let url = application.database.url();
+    let url = url.replace("postgres@", &format!("{role}@"));
+    let installation = &application.installation;
+    let node = installation.start(&["--dev", "--outbox-url", &url]).await;
+
+    application.until_rows(0).await;
+    let count_in_order = "SELECT COUNT(*) FROM events WHERE id = CAST(sequence - 1 AS TEXT)";
+    assert_eq!(installation.store.query_number(count_in_order), 1500);
+    assert!(node.output().contains("cannot read pg_locks"));
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn rows_that_the_application_has_locked_hold_up_no_other_organization() {
+    let (application, node) = Application::start(Installation::on_sqlite()).await;
+    node.operator.create_organization("locked").await;
+    node.kill().await;
+
+    // One row is to be removed, and the other to be put back in the queue.
+    application.query(
+        r#"INSERT INTO tidings_outbox (organization_id, event, error) VALUES
+           ('locked', '{"type": "t", "id": "1"}', NULL),
+           ('locked', '{"type": "t", "id": "2"}', 'There is no such organization')"#,
+    );
+    let locker = connect_postgres(&application.database).await;
+    let lock = "BEGIN; SELECT FROM tidings_outbox FOR UPDATE";
+    locker.batch_execute(lock).await.unwrap();
+    let node = application.start_node().await;
+    eventually("the row to be skipped", async || {
+        node.output().contains("has locked a row").then_some(())
+    })
+    .await;
+
+    for id in ["a", "b"] {
+        application.query(&insert_event_sql(id));
+        application.until_rows(2).await;
+    }
+
+    locker.batch_execute("COMMIT").await.unwrap();
+    application.until_rows(0).await;
+    assert_eq!(published_ids(&node, "locked").await, ["1", "2"]);
+}
