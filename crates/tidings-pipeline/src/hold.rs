@@ -2,12 +2,12 @@
 //! it.
 //!
 //! Meanwhile nothing is sent, drained from the outbox, deactivated or deleted by retention, and
-//! only the environment's operator key is let in.
+//! only the server's own operator key is let in.
 
 use tokio::sync::watch;
 
 /// What an operator should know and do, for the log, the start-up message and the commands.
-pub const HELD_ADVICE: &str = "Nothing is sent or deleted, and only the environment's operator key \
+pub const HELD_ADVICE: &str = "Nothing is sent or deleted, and only the server's own operator key \
     is accepted. Stop the original if it still runs, revoke and erase again what was revoked or \
     erased since the backup, and then run `tidings restore --resume` or POST /api/operator/resume";
 

@@ -62,7 +62,7 @@ pub enum Error {
     #[error(
         "The store was restored from a backup, and is held until an operator resumes it with \
          `tidings restore --resume` or POST /api/operator/resume. Until then, only the \
-         environment's operator key is accepted"
+         server's own operator key is accepted"
     )]
     HeldAfterRestore,
     #[error("The server is stopping")]

@@ -59,7 +59,7 @@ pub fn parse_position(field: &str, text: &str) -> Result<StreamPosition> {
 }
 
 /// Extracts the query parameters that `T` has, and ignores the others, so that a handler can take
-/// several such types. [`reject_unknown`] has already rejected any that the route does not know.
+/// several such types. [`KnownParameters`] has already rejected any that the route does not know.
 pub struct Query<T>(pub T);
 
 impl<T: DeserializeOwned, S: Send + Sync> FromRequestParts<S> for Query<T> {

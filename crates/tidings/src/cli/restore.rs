@@ -23,7 +23,7 @@ use crate::{
 
 pub const HELP: &str = "\
 A restored store is held: it sends nothing, drains no outbox and deletes nothing, and only the \
-environment's operator key is accepted. A schema that pg_restore made is held too, as soon as a \
+server's own operator key is accepted. A schema that pg_restore made is held too, as soon as a \
 node finds it.";
 
 #[derive(clap::Args)]

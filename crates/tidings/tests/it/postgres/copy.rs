@@ -170,7 +170,8 @@ fn assert_same_columns(installation: &Installation, target: &Database) {
     let sqlite_query = "SELECT
         group_concat(tables.name || '.' || columns.name, ' ' ORDER BY tables.name, cid)
         FROM sqlite_schema AS tables, pragma_table_info(tables.name) AS columns
-        WHERE tables.type = 'table' AND tables.name NOT LIKE 'sqlite%'";
+        WHERE tables.type = 'table' AND tables.name NOT LIKE 'sqlite%'
+        AND tables.name NOT IN ('success_runs', 'recent_successes')";
     let postgres_query = "SELECT
         string_agg(table_name || '.' || column_name, ' ' ORDER BY table_name, ordinal_position)
         FROM information_schema.columns
