@@ -7,7 +7,8 @@
 //! Nothing is ever taken back, so room for whoever comes next is kept by a *reserve*: the more an
 //! organization holds, the more of the total must be free before it is granted another turn. The
 //! reserve grows by a sixteenth of the total each time that the holding doubles, so the last
-//! sixteenth goes only to organizations that hold next to nothing.
+//! sixteenth goes only to organizations that hold next to nothing. A *bulky* lane, one of whose
+//! deliveries is more than that, never gets it, or a hundred such lanes would leave nothing.
 //!
 //! A lane is *doubtful* if its receiver is not known to answer. Its reserve is three sixteenths
 //! larger, which leaves a margin that dead receivers cannot take, even within their own
@@ -30,11 +31,13 @@ const NEGLIGIBLE_DIVISOR: usize = 4096;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Trust {
     Trusted,
+    /// Trusted, but it takes too much at once to be given the last sixteenth.
+    Bulky,
     Doubtful,
 }
 
 impl Trust {
-    const ALL: [Self; 2] = [Self::Trusted, Self::Doubtful];
+    const ALL: [Self; 3] = [Self::Trusted, Self::Bulky, Self::Doubtful];
 }
 
 /// What a [`FairShare`] has on record about one lane. The lane keeps it, and passes it in with
@@ -126,7 +129,7 @@ impl Account {
     /// Returns the trust by which a request is judged. While only trusted lanes hold anything, a
     /// doubtful one is judged as they are, so that they cannot shut it out.
     fn effective_trust(&self, trust: Trust) -> Trust {
-        if self.held > 0 && self.doubtful_holders == 0 {
+        if trust == Trust::Doubtful && self.held > 0 && self.doubtful_holders == 0 {
             Trust::Trusted
         } else {
             trust
@@ -143,6 +146,7 @@ fn reserve(total: usize, held: usize, trust: Trust) -> usize {
     };
     let steps = match trust {
         Trust::Trusted => doublings,
+        Trust::Bulky => doublings.max(1),
         Trust::Doubtful => doublings + DOUBTFUL_STEPS,
     };
     total / RESERVE_STEPS * steps
@@ -171,6 +175,11 @@ impl FairShare {
 
     fn free(&self) -> usize {
         self.total.saturating_sub(self.used)
+    }
+
+    /// Whether `amount` is more than next to nothing.
+    pub fn is_bulky(&self, amount: usize) -> bool {
+        amount >= self.total.div_ceil(NEGLIGIBLE_DIVISOR)
     }
 
     /// Whether the organization could acquire `amount` and still leave its reserve free.

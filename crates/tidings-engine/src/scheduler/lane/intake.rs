@@ -28,9 +28,16 @@ impl<T> Lane<T> {
             return;
         }
 
+        // A refill takes the oldest first, so a small delivery behind large ones changes nothing.
+        let has_due_in_store = live.has_due_in_store(now);
+        let len_ahead = live.len_ahead_of_new();
+        if !has_due_in_store {
+            self.is_bulky = memory.is_bulky(item.bytes);
+        }
+
         let can_take = !self.is_held(now)
-            && !live.has_due_in_store(now)
-            && live.len_ahead_of_new() < self.window(memory)
+            && !has_due_in_store
+            && len_ahead < self.window(memory)
             && memory.can_acquire(self.organization, item.bytes, self.memory_trust());
         if can_take {
             memory.acquire(self.organization, item.bytes);
@@ -71,7 +78,10 @@ impl<T> Lane<T> {
 
     fn memory_trust(&self) -> Trust {
         let ready: usize = self.queues.iter().map(|queue| queue.ready.len()).sum();
-        self.receiver.trust(ready + self.in_flight)
+        match self.receiver.trust(ready + self.in_flight) {
+            Trust::Trusted if self.is_bulky => Trust::Bulky,
+            trust => trust,
+        }
     }
 
     fn track_to_refill(&self, memory: &FairShare, now: Time) -> Option<Track> {
@@ -123,12 +133,21 @@ impl<T> Lane<T> {
     ) {
         let organization = self.organization;
         let is_in_order = self.is_in_order(track);
-        let queue = self.queue_mut(track);
+        let bytes = items.iter().map(|item| item.bytes).sum();
 
-        if items.iter().any(|item| queue.is_stale(item.sequence)) {
+        // Sizes may be unknown until they are read. A lane that turns out to be bulky, and would not
+        // have had this turn, gives its deliveries back and asks again as what it is.
+        let was_bulky = self.is_bulky;
+        if !items.is_empty() {
+            self.is_bulky = items.iter().any(|item| memory.is_bulky(item.bytes));
+        }
+        let is_out_of_turn =
+            self.is_bulky && !was_bulky && !memory.can_acquire(organization, bytes, Trust::Bulky);
+
+        let queue = self.queue_mut(track);
+        if is_out_of_turn || items.iter().any(|item| queue.is_stale(item.sequence)) {
             next_due = Some(DUE_NOW);
         } else {
-            let bytes = items.iter().map(|item| item.bytes).sum();
             memory.acquire(organization, bytes);
             queue.ready.extend(items);
         }

@@ -54,6 +54,8 @@ pub(super) struct Lane<T> {
     pub rate_limiter: RateLimiter,
     /// The latest hold, which may be over.
     hold: Option<RetryAfter>,
+    /// Whether the lane's latest deliveries were large, so that the next are expected to be.
+    is_bulky: bool,
 
     slot_claim: Claim,
     memory_claim: Claim,
@@ -76,6 +78,7 @@ impl<T> Lane<T> {
             receiver: ReceiverLimits::new(),
             rate_limiter,
             hold: None,
+            is_bulky: false,
             slot_claim: Claim::default(),
             memory_claim: Claim::default(),
             timer: None,

@@ -91,8 +91,8 @@ pub(super) struct ModelStore {
     /// The deliveries that have ended, with the time at which each was accepted.
     pub ended: BTreeMap<DeliveryKey, Time>,
     pub holds: BTreeMap<EndpointSerial, RetryAfter>,
-    /// The size of every delivery.
-    item_bytes: usize,
+    /// The size of every delivery that is handed to the scheduler from now on.
+    pub item_bytes: usize,
     last_ticket: u64,
 }
 
