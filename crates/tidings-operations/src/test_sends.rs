@@ -92,8 +92,8 @@ impl TestSends {
         let delivery =
             target.new_delivery(TEST_SEQUENCE, event.event_type.clone(), event.accepted_at);
         let started_at = self.clock.now();
-        let reply = self.sender.send(&target, &delivery, &event).await;
-        if reply.is_shortage() {
+        let reply = self.sender.send(&target, &delivery, Some(&event)).await;
+        if reply.own_fault().is_some() {
             return Err(Error::OUT_OF_SOCKETS);
         }
 

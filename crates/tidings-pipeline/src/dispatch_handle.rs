@@ -5,7 +5,9 @@ use std::{ops::RangeInclusive, sync::Arc, time::Instant};
 
 use tidings_engine::{
     EndpointSerial, OrganizationSerial, Partitions, Time,
-    scheduler::{AttemptReport, DueDelivery, Inventory, Occupancy, Refill, RefillResult},
+    scheduler::{
+        AttemptReport, Deliverable, DueDelivery, Inventory, Occupancy, Refill, RefillResult,
+    },
 };
 use tidings_store::{Delivery, Event, Outcome, RequeueState};
 use tokio::sync::{mpsc, oneshot};
@@ -18,7 +20,8 @@ pub(crate) const MAX_QUEUED_MESSAGES: usize = 4096;
 pub(crate) struct Job {
     pub delivery: Delivery,
     pub requeue_state: RequeueState,
-    pub event: Arc<Event>,
+    /// `None` if memory was scarce, so that the attempt must read the event from the store.
+    pub event: Option<Arc<Event>>,
 }
 
 impl Job {
@@ -27,9 +30,20 @@ impl Job {
         DueDelivery {
             sequence: self.delivery.sequence,
             accepted_at,
-            bytes: self.event.estimated_bytes() + size_of::<Self>(),
+            bytes: self.estimated_bytes(),
             delivery: self,
         }
+    }
+
+    fn estimated_bytes(&self) -> usize {
+        size_of::<Self>() + self.event.as_deref().map_or(0, Event::estimated_bytes)
+    }
+}
+
+impl Deliverable for Job {
+    fn drop_event(&mut self) -> usize {
+        self.event = None;
+        self.estimated_bytes()
     }
 }
 

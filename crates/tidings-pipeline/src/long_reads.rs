@@ -9,7 +9,7 @@ use tidings_store::{Store, Tx};
 
 use crate::{
     blocking::run_blocking,
-    turns::{TurnLimits, Turns},
+    turns::{Turn, TurnLimits, Turns},
 };
 
 #[derive(Clone)]
@@ -65,15 +65,29 @@ impl LongReads {
         U: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        let turn = self.turns.take(organization).await?;
-        // The turn goes with the work, which continues if the caller has gone.
-        let read = async move |tx: Tx| work(tx).await.map(|value| (value, turn));
-        let (value, turn) = self.store.read(read).await?;
+        let (value, turn) = self.read_and_keep_turn(organization, work).await?;
 
         run_blocking(move || {
             let _turn = turn;
             render(value)
         })
         .await
+    }
+
+    /// As [`read`](Self::read), but the turn lasts until the caller drops it. That bounds the memory
+    /// of what has been read, so the caller must wait for nothing slow meanwhile.
+    pub(crate) async fn read_and_keep_turn<T, F>(
+        &self,
+        organization: OrganizationSerial,
+        work: impl FnOnce(Tx) -> F + Send + 'static,
+    ) -> Result<(T, Turn)>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        let turn = self.turns.take(organization).await?;
+        // The turn goes with the work, which continues if the caller has gone.
+        let read = async move |tx: Tx| work(tx).await.map(|value| (value, turn));
+        self.store.read(read).await
     }
 }

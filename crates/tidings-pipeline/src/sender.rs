@@ -3,9 +3,9 @@
 //! The event's format renders the body, and `tidings-transport` does the rest. This module joins
 //! the two, and decrypts the endpoint's secrets for them.
 //!
-//! The first four stages cannot fail or wait, so they run only once there is a connection, which
-//! keeps a waiting attempt from holding its body. A stage that can fail or wait, such as a script
-//! or a request for a token, belongs in [`Sender::send`] before the transport is called.
+//! The first four stages run only once there is a connection, which keeps a waiting attempt from
+//! holding its body. An attempt that was given no event reads it from the store then, and holds
+//! neither it nor the body while it waits for the receiver.
 
 use std::{sync::Arc, time::Duration};
 
@@ -13,17 +13,20 @@ use bytes::Bytes;
 use http::{HeaderValue, Request};
 use tidings_engine::{DeliveryId, ErrorCode, OrganizationSerial, Time};
 use tidings_events::{formats::Format, trace};
-use tidings_store::{Attempt, Delivery, Endpoint, Event};
+use tidings_store::{Attempt, Delivery, Endpoint, Event, Tx, Visibility};
 use tidings_transport::{
-    Failure, Message, Recipient, Reply, Timer, Transport, Unusable, schemes::Scheme,
+    Failure, Message, Recipient, Reply, RequestSource, Timer, Transport, Unusable, schemes::Scheme,
+    with_guard,
 };
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     clock::Clock,
     directory::Target,
+    long_reads::LongReads,
     quota::Quota,
     settings::CurrentSettings,
+    turns::Turn,
     vault::{Vault, endpoint_secrets},
 };
 
@@ -32,6 +35,7 @@ const TIMEOUT_SPACING: Duration = Duration::from_millis(8);
 
 pub struct Sender {
     transport: Arc<Transport>,
+    long_reads: LongReads,
     vault: Vault,
     settings: CurrentSettings,
     clock: Clock,
@@ -43,6 +47,7 @@ pub struct Sender {
 impl Sender {
     pub fn new(
         transport: Arc<Transport>,
+        long_reads: LongReads,
         vault: Vault,
         settings: CurrentSettings,
         clock: Clock,
@@ -50,6 +55,7 @@ impl Sender {
     ) -> Self {
         Self {
             transport,
+            long_reads,
             vault,
             settings,
             clock,
@@ -58,8 +64,9 @@ impl Sender {
         }
     }
 
-    /// Makes one attempt. It records nothing.
-    pub async fn send(&self, target: &Target, delivery: &Delivery, event: &Event) -> Reply {
+    /// Makes one attempt. It records nothing. Without an `event`, it reads the delivery's from the
+    /// store.
+    pub async fn send(&self, target: &Target, delivery: &Delivery, event: Option<&Event>) -> Reply {
         // The receiver checks the timestamp against its own clock, so a correction of this
         // machine's must count at once.
         let signed_at = self.clock.wall();
@@ -77,41 +84,21 @@ impl Sender {
             return Failure::new(ErrorCode::Connection, message).into();
         };
 
-        let request = || {
-            let message = render(format, delivery.id, delivery.sequence, event);
-            self.request(recipient, message, event, signed_at)
+        let source = AttemptRequest {
+            sender: self,
+            recipient,
+            format,
+            delivery,
+            event,
+            signed_at,
         };
         let timer = AttemptTimer {
             sender: self,
             organization: delivery.organization,
         };
         self.transport
-            .send(recipient, request, target.policy.timeout, &timer)
+            .send(recipient, &source, target.policy.timeout, &timer)
             .await
-    }
-
-    fn request(
-        &self,
-        recipient: &Recipient,
-        message: Message<'_>,
-        event: &Event,
-        signed_at: Time,
-    ) -> Request<Bytes> {
-        let mut headers = recipient.headers();
-        if let Some(parent) = &event.context.trace
-            && let Ok(value) = HeaderValue::try_from(&**parent)
-        {
-            headers.insert(trace::TRACEPARENT, value);
-        }
-
-        // A later stage replaces an earlier one's header of the same name.
-        recipient.authenticate(&mut headers);
-        self.settings
-            .get()
-            .branding
-            .describe(&message, self.transport.public_host(), &mut headers);
-        recipient.sign(&message, signed_at, &mut headers);
-        recipient.request(headers, message.body)
     }
 
     /// Decrypts an endpoint's secrets and parses its URL.
@@ -169,6 +156,89 @@ pub fn stored_attempt(target: &Target, reply: Reply, started_at: Time, ended_at:
         response_body: reply.status.is_some().then_some(reply.body),
         error: reply.failure.map(|failure| failure.message),
         generation: Some(target.endpoint.generation),
+    }
+}
+
+/// All that one attempt's request is made from.
+struct AttemptRequest<'a> {
+    sender: &'a Sender,
+    recipient: &'a Recipient,
+    format: Format,
+    delivery: &'a Delivery,
+    event: Option<&'a Event>,
+    signed_at: Time,
+}
+
+impl AttemptRequest<'_> {
+    fn request_of(&self, event: &Event) -> Request<Bytes> {
+        let Self {
+            sender,
+            recipient,
+            delivery,
+            ..
+        } = self;
+        let message = render(self.format, delivery.id, delivery.sequence, event);
+
+        let mut headers = recipient.headers();
+        if let Some(parent) = &event.context.trace
+            && let Ok(value) = HeaderValue::try_from(&**parent)
+        {
+            headers.insert(trace::TRACEPARENT, value);
+        }
+
+        // A later stage replaces an earlier one's header of the same name.
+        recipient.authenticate(&mut headers);
+        let branding = &sender.settings.get().branding;
+        branding.describe(&message, sender.transport.public_host(), &mut headers);
+        recipient.sign(&message, self.signed_at, &mut headers);
+        recipient.request(headers, message.body)
+    }
+
+    /// Reads the delivery's event. The turn must last for as long as the body that is made from it.
+    async fn read_event(&self) -> Result<(Event, Turn), Failure> {
+        let Delivery {
+            organization,
+            sequence,
+            ..
+        } = *self.delivery;
+        let read =
+            async move |tx: Tx| Ok(tx.event(organization, sequence, Visibility::ALL).await?);
+
+        match self
+            .sender
+            .long_reads
+            .read_and_keep_turn(organization, read)
+            .await
+        {
+            Ok((Some(event), turn)) => Ok((event, turn)),
+            // The lane will find that the delivery has gone too.
+            Ok((None, _)) => Err(Failure::no_request("The event is no longer stored")),
+            Err(error) => {
+                tracing::error!(%error, "a delivery's event could not be read");
+                Err(Failure::no_request("The event could not be read"))
+            }
+        }
+    }
+}
+
+impl RequestSource for AttemptRequest<'_> {
+    async fn request(&self) -> Result<Request<Bytes>, Failure> {
+        if let Some(event) = self.event {
+            return Ok(self.request_of(event));
+        }
+        // This future is boxed so that it adds nothing to the usual attempt.
+        let (event, turn) = Box::pin(self.read_event()).await?;
+        Ok(self.request_of(&event).map(|body| with_guard(body, turn)))
+    }
+
+    fn is_body_borrowed(&self) -> bool {
+        self.event.is_none()
+    }
+
+    async fn body(&self) -> Result<Bytes, Failure> {
+        let (event, turn) = self.read_event().await?;
+        let body = self.format.render(self.delivery.id, &event);
+        Ok(with_guard(body.bytes.into(), turn))
     }
 }
 

@@ -4,25 +4,22 @@
 //! it. So an idle connection is a bare socket, and dropping a connection at a timeout closes it.
 
 use std::{
-    io,
     net::IpAddr,
     pin::{Pin, pin},
     task::{Context, Waker},
 };
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use http::Request;
 use tidings_engine::destination::Origin;
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use crate::{
     progress::{Progress, Stage},
+    request::{self, RequestSource, WriteError},
     response::NoStatus,
     tls::TlsClient,
 };
-
-/// Room for the head of a usual request.
-const HEAD_CAPACITY: usize = 1 << 10;
 
 /// A TCP stream, with or without TLS.
 pub(crate) trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -69,58 +66,41 @@ impl Connection {
             .is_pending()
     }
 
-    /// Sends a request and reads its response into `progress`. Fails only if no status arrives.
+    /// Sends a request that `source` has made, and reads its response into `progress`. Fails only if
+    /// no status arrives, or if the source fails.
     pub async fn exchange(
         &mut self,
         request: Request<Bytes>,
+        source: &impl RequestSource,
         progress: &mut Progress,
     ) -> Result<(), NoStatus> {
         let Progress { stage, response } = progress;
         let (reader, writer) = tokio::io::split(&mut self.socket);
-        let bytes = serialize(request);
 
         *stage = Stage::Sending;
         let mut reading = pin!(response.read(reader));
         let mut writing = pin!(async {
-            let is_written = write(writer, bytes).await.is_ok();
+            let result = request::write(writer, request, source, stage).await;
             *stage = Stage::Receiving;
-            is_written
+            match result {
+                Ok(()) => Ok(true),
+                // A receiver that stops reading has often said why, so this is not the end.
+                Err(WriteError::Socket) => Ok(false),
+                Err(WriteError::Source(failure)) => Err(NoStatus::Withdrawn(failure)),
+            }
         });
 
         // A receiver may answer before it has read the request, so both go on at once.
         let (is_written, ending) = tokio::select! {
             biased;
-            // A receiver that stops reading has often said why, so a failed write is not the end.
-            is_written = &mut writing => (is_written, reading.await?),
+            is_written = &mut writing => (is_written?, reading.await?),
             ending = &mut reading => {
                 let ending = ending?;
                 // Only a receiver that has accepted the request is worth waiting for.
-                (ending.is_success && writing.await, ending)
+                (ending.is_success && writing.await?, ending)
             }
         };
         self.is_reusable = is_written && ending.is_clean;
         Ok(())
     }
-}
-
-/// The request as it goes on the wire. Its types allow no line break in a target or a header, and
-/// its headers already give the body's length.
-fn serialize(request: Request<Bytes>) -> impl Buf {
-    let (parts, body) = request.into_parts();
-    let mut head = Vec::with_capacity(HEAD_CAPACITY);
-    head.extend(format!("{} {} HTTP/1.1\r\n", parts.method, parts.uri).as_bytes());
-    for (name, value) in &parts.headers {
-        head.extend(name.as_str().as_bytes());
-        head.extend(b": ");
-        head.extend(value.as_bytes());
-        head.extend(b"\r\n");
-    }
-    head.extend(b"\r\n");
-    Bytes::from(head).chain(body)
-}
-
-/// Takes `bytes` by value, so that they leave memory as soon as they are written.
-async fn write(mut socket: impl AsyncWrite + Unpin, mut bytes: impl Buf) -> io::Result<()> {
-    socket.write_all_buf(&mut bytes).await?;
-    socket.flush().await
 }

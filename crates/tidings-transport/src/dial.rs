@@ -14,7 +14,7 @@ use std::{
 };
 
 use futures_util::{FutureExt, future::BoxFuture};
-use rustls::pki_types::ServerName;
+use rustls::{ClientConnection, pki_types::ServerName};
 use tidings_engine::{ErrorCode, destination::Host};
 use tokio::{net::TcpStream, time::Instant};
 
@@ -25,6 +25,10 @@ use crate::{
     reply::Failure,
     system_error, tls,
 };
+
+/// What TLS keeps of a request that the socket has no room for. It is one record, since thousands of
+/// receivers may stop reading at once.
+const TLS_BUFFER_BYTES: usize = 16 << 10;
 
 const CONNECT_HEAD_START: Duration = Duration::from_millis(300);
 /// An address that has accepted the connection will very likely finish the handshake too.
@@ -175,7 +179,13 @@ async fn shake_hands(peer: &Peer, address: IpAddr, stream: TcpStream) -> Step {
     let Ok(name) = name else {
         return Step::HandshakeFailed(io::Error::other(rustls::Error::UnsupportedNameType));
     };
-    match peer.tls.connector().connect(name, stream).await {
+    let limit_buffer = |tls: &mut ClientConnection| tls.set_buffer_limit(Some(TLS_BUFFER_BYTES));
+    match peer
+        .tls
+        .connector()
+        .connect_with(name, stream, limit_buffer)
+        .await
+    {
         Ok(stream) => Step::Ready(Connection::new(address, stream)),
         Err(error) => Step::HandshakeFailed(error),
     }

@@ -1,4 +1,4 @@
-//! Finding out when bytes that were handed to hyper have left memory.
+//! Finding out when bytes that were handed over to be written have left memory.
 
 use bytes::Bytes;
 

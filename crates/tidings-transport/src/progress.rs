@@ -12,6 +12,8 @@ pub(crate) enum Stage {
     Resolving,
     Connecting,
     Handshaking,
+    /// There is a connection, and the request or the rest of its body is being made.
+    Preparing,
     Sending,
     /// All of the request has been sent that can be.
     Receiving,
@@ -37,6 +39,9 @@ impl Progress {
             Stage::Resolving => "The endpoint's name was not resolved",
             Stage::Connecting => "The endpoint did not accept a connection",
             Stage::Handshaking => "The endpoint did not finish the TLS handshake",
+            Stage::Preparing => {
+                return Err(Failure::no_request("The request was not made in time"));
+            }
             Stage::Sending => "The endpoint did not read the whole request",
             Stage::Receiving => "The endpoint did not answer",
         };

@@ -18,11 +18,9 @@ pub struct Reply {
 }
 
 impl Reply {
-    /// Whether this machine lacked the resources to make the attempt.
-    pub fn is_shortage(&self) -> bool {
-        self.failure
-            .as_ref()
-            .is_some_and(|failure| failure.is_shortage)
+    /// Why this machine could not make the attempt, if it could not.
+    pub fn own_fault(&self) -> Option<OwnFault> {
+        self.failure.as_ref()?.own_fault
     }
 }
 
@@ -40,8 +38,16 @@ pub struct Failure {
     pub code: ErrorCode,
     /// What went wrong, in plain words for the customer.
     pub message: String,
-    /// This machine had no socket or memory to spare, which says nothing of the endpoint.
-    pub is_shortage: bool,
+    pub own_fault: Option<OwnFault>,
+}
+
+/// A cause of failure that lies with this machine, and so says nothing of the endpoint.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OwnFault {
+    /// The system had no socket or memory to spare.
+    Shortage,
+    /// The request could not be made, or not in time.
+    NoRequest,
 }
 
 impl Failure {
@@ -51,14 +57,21 @@ impl Failure {
         Self {
             code,
             message,
-            is_shortage: false,
+            own_fault: None,
+        }
+    }
+
+    pub fn no_request(message: impl Into<String>) -> Self {
+        Self {
+            own_fault: Some(OwnFault::NoRequest),
+            ..Self::new(ErrorCode::Connection, message)
         }
     }
 
     /// `step` says what failed because of `cause`.
     pub(crate) fn from_io(code: ErrorCode, step: &str, cause: &io::Error) -> Self {
         Self {
-            is_shortage: system_error::is_shortage(cause),
+            own_fault: system_error::is_shortage(cause).then_some(OwnFault::Shortage),
             ..Self::new(code, format!("{step}: {}", system_error::describe(cause)))
         }
     }

@@ -2,8 +2,7 @@
 
 use std::{net::IpAddr, path::PathBuf, pin::pin, sync::Arc, time::Duration};
 
-use bytes::Bytes;
-use http::{HeaderValue, Request};
+use http::HeaderValue;
 use secrecy::ExposeSecret;
 use tidings_engine::{
     EndpointId, ErrorCode, Time,
@@ -15,10 +14,11 @@ use url::Url;
 use crate::{
     dial,
     pool::Pool,
-    progress::Progress,
+    progress::{Progress, Stage},
     proxy::Proxy,
     recipient::{Recipient, RecipientSecrets, Unusable},
-    reply::{Failure, Reply},
+    reply::{Failure, OwnFault, Reply},
+    request::RequestSource,
     resolver::Resolve,
     response::{NoStatus, Response},
     schemes::Scheme,
@@ -47,7 +47,8 @@ pub trait Timer {
 
     fn sleep(&self, duration: Duration) -> impl Future<Output = ()> + Send;
 
-    /// Awaited after a timeout. The attempt keeps its socket, unread, until this is ready.
+    /// Awaited after a timeout. The attempt keeps its socket, unread, until this is ready, unless its
+    /// body is borrowed.
     fn wait_to_close(&self) -> impl Future<Output = ()> + Send;
 }
 
@@ -127,34 +128,37 @@ impl Transport {
     }
 
     /// Makes one attempt.
-    ///
-    /// `request` is called once there is a connection, and again if that turns out to be closed. So
-    /// a body takes memory only while it is being written.
     pub async fn send(
         &self,
         recipient: &Recipient,
-        request: impl Fn() -> Request<Bytes>,
+        source: &impl RequestSource,
         timeout: Duration,
         timer: &impl Timer,
     ) -> Reply {
         let deadline = timer.steady() + timeout;
         let mut progress = Progress::default();
         let finished = {
-            let exchange = self.exchange(recipient, request, deadline, timer, &mut progress);
+            let exchange = self.exchange(recipient, source, deadline, timer, &mut progress);
             let mut exchange = pin!(exchange);
             tokio::select! {
                 biased;
                 result = &mut exchange => Some(result),
                 () = timer.sleep(timeout) => {
-                    timer.wait_to_close().await;
+                    // An exchange that is no longer polled would keep what it has borrowed.
+                    if !source.is_body_borrowed() {
+                        timer.wait_to_close().await;
+                    }
                     None
                 }
             }
         };
+        if finished.is_none() && source.is_body_borrowed() {
+            timer.wait_to_close().await;
+        }
 
         let result = finished.unwrap_or_else(|| progress.at_timeout(timeout));
         let reply = reply_from(progress.response, result.err(), recipient);
-        if reply.is_shortage() {
+        if reply.own_fault() == Some(OwnFault::Shortage) {
             self.pool.close_all();
         }
         reply
@@ -164,7 +168,7 @@ impl Transport {
     async fn exchange(
         &self,
         recipient: &Recipient,
-        request: impl Fn() -> Request<Bytes>,
+        source: &impl RequestSource,
         deadline: Time,
         timer: &impl Timer,
         progress: &mut Progress,
@@ -175,8 +179,10 @@ impl Transport {
         let addresses = self.checked_addresses(&peer.origin.host).await?;
 
         if let Some(mut connection) = self.pool.take(peer, &addresses) {
+            progress.stage = Stage::Preparing;
+            let request = source.request().await?;
             let began = timer.steady();
-            match connection.exchange(request(), progress).await {
+            match connection.exchange(request, source, progress).await {
                 Ok(()) => {
                     self.pool.put(peer, connection);
                     return Ok(());
@@ -195,7 +201,9 @@ impl Transport {
         // connection in the pool.
         let connect = dial::connect(peer, &addresses, proxy, time_left, &mut progress.stage);
         let mut connection = Box::pin(connect).await?;
-        let result = connection.exchange(request(), progress).await;
+        progress.stage = Stage::Preparing;
+        let request = source.request().await?;
+        let result = connection.exchange(request, source, progress).await;
         result.map_err(|cause| unanswered(&cause))?;
         self.pool.put(peer, connection);
         Ok(())
@@ -240,6 +248,7 @@ fn unanswered(cause: &NoStatus) -> Failure {
             return tls::refusal(error)
                 .unwrap_or_else(|| Failure::from_io(ErrorCode::Connection, step, error));
         }
+        NoStatus::Withdrawn(failure) => return failure.clone(),
         NoStatus::Closed => "The endpoint closed the connection without answering",
         NoStatus::SpeaksTls => "The endpoint speaks TLS on this port. Begin the URL with https://",
         NoStatus::NotHttp => {

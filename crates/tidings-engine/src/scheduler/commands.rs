@@ -1,9 +1,11 @@
 //! The scheduler's outputs: choosing the next [`Command`] for its caller to carry out.
 
-use super::{Command, MAX_CONCURRENT_REFILLS, REFILL_BYTES, Refill, Scheduler, Settings};
+use super::{
+    Command, Deliverable, MAX_CONCURRENT_REFILLS, REFILL_BYTES, Refill, Scheduler, Settings,
+};
 use crate::Time;
 
-impl<S: Settings, T> Scheduler<S, T> {
+impl<S: Settings, T: Deliverable> Scheduler<S, T> {
     /// Returns the next thing to do. Call it until it returns `None`, after every report and at the
     /// [`Scheduler::deadline`].
     pub fn next_command(&mut self, now: Time) -> Option<Command<S, T>> {

@@ -6,10 +6,10 @@
 
 use std::{collections::HashMap, hash::Hash};
 
-use super::{OrganizationState, Scheduler, Settings};
+use super::{Deliverable, OrganizationState, Scheduler, Settings};
 use crate::Time;
 
-impl<S: Settings, T> Scheduler<S, T> {
+impl<S: Settings, T: Deliverable> Scheduler<S, T> {
     /// Frees what is kept for organizations that have no lane. This changes nothing about what is
     /// sent, so it may be called at any time.
     pub fn evict_idle(&mut self, now: Time) {

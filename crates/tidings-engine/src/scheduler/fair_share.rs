@@ -7,8 +7,7 @@
 //! Nothing is ever taken back, so room for whoever comes next is kept by a *reserve*: the more an
 //! organization holds, the more of the total must be free before it is granted another turn. The
 //! reserve grows by a sixteenth of the total each time that the holding doubles, so the last
-//! sixteenth goes only to organizations that hold next to nothing. A *bulky* lane, one of whose
-//! deliveries is more than that, never gets it, or a hundred such lanes would leave nothing.
+//! sixteenth goes only to organizations that hold next to nothing.
 //!
 //! A lane is *doubtful* if its receiver is not known to answer. Its reserve is three sixteenths
 //! larger, which leaves a margin that dead receivers cannot take, even within their own
@@ -31,13 +30,11 @@ const NEGLIGIBLE_DIVISOR: usize = 4096;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Trust {
     Trusted,
-    /// Trusted, but it takes too much at once to be given the last sixteenth.
-    Bulky,
     Doubtful,
 }
 
 impl Trust {
-    const ALL: [Self; 3] = [Self::Trusted, Self::Bulky, Self::Doubtful];
+    const ALL: [Self; 2] = [Self::Trusted, Self::Doubtful];
 }
 
 /// What a [`FairShare`] has on record about one lane. The lane keeps it, and passes it in with
@@ -129,7 +126,7 @@ impl Account {
     /// Returns the trust by which a request is judged. While only trusted lanes hold anything, a
     /// doubtful one is judged as they are, so that they cannot shut it out.
     fn effective_trust(&self, trust: Trust) -> Trust {
-        if trust == Trust::Doubtful && self.held > 0 && self.doubtful_holders == 0 {
+        if self.held > 0 && self.doubtful_holders == 0 {
             Trust::Trusted
         } else {
             trust
@@ -146,7 +143,6 @@ fn reserve(total: usize, held: usize, trust: Trust) -> usize {
     };
     let steps = match trust {
         Trust::Trusted => doublings,
-        Trust::Bulky => doublings.max(1),
         Trust::Doubtful => doublings + DOUBTFUL_STEPS,
     };
     total / RESERVE_STEPS * steps
@@ -177,9 +173,9 @@ impl FairShare {
         self.total.saturating_sub(self.used)
     }
 
-    /// Whether `amount` is more than next to nothing.
-    pub fn is_bulky(&self, amount: usize) -> bool {
-        amount >= self.total.div_ceil(NEGLIGIBLE_DIVISOR)
+    /// Whether acquiring `amount` would take from the last sixteenth.
+    pub fn is_scarce(&self, amount: usize) -> bool {
+        amount + self.total / RESERVE_STEPS > self.free()
     }
 
     /// Whether the organization could acquire `amount` and still leave its reserve free.

@@ -91,6 +91,13 @@ pub struct Capacity {
     pub bytes: usize,
 }
 
+/// The caller's type for a delivery, which the scheduler stores and hands back.
+pub trait Deliverable {
+    /// Lets go of the delivery's event, which its attempt must then read from the store. Returns
+    /// what the delivery costs to keep in memory now.
+    fn drop_event(&mut self) -> usize;
+}
+
 /// A delivery that is due, with what the scheduler needs to know of it.
 #[derive(Debug)]
 pub struct DueDelivery<T> {
@@ -100,6 +107,12 @@ pub struct DueDelivery<T> {
     /// What the delivery costs to keep in memory.
     pub bytes: usize,
     pub delivery: T,
+}
+
+impl<T: Deliverable> DueDelivery<T> {
+    pub(super) fn drop_event(&mut self) {
+        self.bytes = self.delivery.drop_event();
+    }
 }
 
 /// What the scheduler asks its caller to do.

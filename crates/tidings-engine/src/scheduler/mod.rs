@@ -28,6 +28,8 @@
 //! - No delivery is started again until its outcome is recorded.
 //! - No endpoint or organization exceeds its concurrency or its rate, and memory stays within its
 //!   budget.
+//! - The last sixteenth of the memory holds no events. So however large the events are on which
+//!   others hang, an organization that holds nothing can start a delivery.
 //! - Nothing is started for an endpoint that is paused or held.
 //! - An ordered endpoint's live delivery starts only when all before it have ended. The same goes
 //!   for the deliveries of a replay.
@@ -83,8 +85,7 @@ struct OrganizationState<S> {
     rate_limiter: RateLimiter,
 }
 
-/// `S` is the caller's type for an organization's [`Settings`]. `T` is its type for a delivery,
-/// which the scheduler only stores and hands back.
+/// `S` is the caller's type for an organization's [`Settings`]. `T` is its type for a delivery.
 pub struct Scheduler<S, T> {
     organizations: HashMap<OrganizationSerial, OrganizationState<S>>,
     /// The version of the settings that each evicted organization had. Older ones may still be on
@@ -106,7 +107,7 @@ pub struct Scheduler<S, T> {
     expired: Vec<T>,
 }
 
-impl<S: Settings, T> Scheduler<S, T> {
+impl<S: Settings, T: Deliverable> Scheduler<S, T> {
     /// Creates a scheduler that holds no partition, and so sends nothing until
     /// [`Scheduler::set_partitions`] is called.
     pub fn new(capacity: Capacity) -> Self {

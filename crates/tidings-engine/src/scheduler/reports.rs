@@ -5,12 +5,12 @@
 use std::{collections::BTreeSet, ops::RangeInclusive, sync::Arc, time::Duration};
 
 use super::{
-    AttemptReport, DueDelivery, Inventory, PAUSE_AFTER_FAILED_REFILL, Refill, RefillResult,
-    Retention, Scheduler, Settings, Track, queue::DUE_NOW,
+    AttemptReport, Deliverable, DueDelivery, Inventory, PAUSE_AFTER_FAILED_REFILL, Refill,
+    RefillResult, Retention, Scheduler, Settings, Track, queue::DUE_NOW,
 };
 use crate::{EndpointSerial, OrganizationSerial, Partitions, Time, health::MAX_HOLD};
 
-impl<S: Settings, T> Scheduler<S, T> {
+impl<S: Settings, T: Deliverable> Scheduler<S, T> {
     /// Applies an organization's settings, unless newer ones are known. No attempt is started with
     /// older ones after this.
     pub fn configure(&mut self, settings: &Arc<S>, now: Time) {

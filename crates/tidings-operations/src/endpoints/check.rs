@@ -150,7 +150,7 @@ impl Endpoints {
 
         if let Err(failure) = self.transport.checked_addresses(&host).await {
             // A shortage on this node says nothing about the URL.
-            if failure.is_shortage {
+            if failure.own_fault.is_some() {
                 return Err(Error::OUT_OF_SOCKETS);
             }
             errors.add("url", format!("cannot be used. {}", failure.message));

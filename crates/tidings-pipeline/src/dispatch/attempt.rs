@@ -8,7 +8,7 @@ use tidings_engine::{
     scheduler::{AttemptReport, ReceiverResponse, RetryAfter},
 };
 use tidings_store::{Delivery, Outcome, RequeueState};
-use tidings_transport::Reply;
+use tidings_transport::{OwnFault, Reply};
 
 use crate::{
     clock::Clock,
@@ -21,9 +21,9 @@ use crate::{
     settings::CurrentSettings,
 };
 
-/// An attempt that found no socket keeps its slot this long, so that they do not all try again at
-/// once.
-const PAUSE_AFTER_SHORTAGE: Duration = Duration::from_secs(1);
+/// An attempt that this machine could not make keeps its slot this long, so that they do not all try
+/// again at once.
+const PAUSE_AFTER_OWN_FAULT: Duration = Duration::from_secs(1);
 
 pub struct Attempts {
     pub sender: Arc<Sender>,
@@ -73,12 +73,15 @@ impl Attempts {
         let began = self.clock.steady();
 
         let mut reply = {
-            let send = pin!(self.sender.send(&target, &delivery, &event));
+            let send = pin!(self.sender.send(&target, &delivery, event.as_deref()));
             self.cluster.while_leased(send).await
         };
-        if reply.as_ref().is_some_and(Reply::is_shortage) {
+        if let Some(fault) = reply.as_ref().and_then(Reply::own_fault) {
             reply = None;
-            self.postpone().await;
+            if fault == OwnFault::Shortage {
+                self.report_shortage();
+            }
+            tokio::time::sleep(PAUSE_AFTER_OWN_FAULT).await;
         }
         let Some(reply) = reply else {
             let message = Message::Abandoned {
@@ -112,7 +115,7 @@ impl Attempts {
             .await;
     }
 
-    async fn postpone(&self) {
+    fn report_shortage(&self) {
         self.metrics.attempts_postponed.inc();
         // Thousands may be put off in a second, so this is logged only when the count has doubled.
         let count = self.metrics.attempts_postponed.get();
@@ -122,7 +125,6 @@ impl Attempts {
                 "attempts are being put off for lack of file descriptors or memory"
             );
         }
-        tokio::time::sleep(PAUSE_AFTER_SHORTAGE).await;
     }
 
     /// Decides what comes next for the delivery. `began` is a reading of the monotonic clock.

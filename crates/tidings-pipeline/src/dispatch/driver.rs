@@ -286,7 +286,7 @@ impl Lanes {
                         let job = Job {
                             delivery: new.delivery,
                             requeue_state: RequeueState::default(),
-                            event: event.clone(),
+                            event: Some(event.clone()),
                         };
                         (endpoint, job.into_due_delivery(event.accepted_at))
                     })

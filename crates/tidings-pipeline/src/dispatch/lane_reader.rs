@@ -83,7 +83,7 @@ async fn read_due(
         let job = Job {
             delivery,
             requeue_state,
-            event: event.into(),
+            event: Some(event.into()),
         };
         items.push(job.into_due_delivery(accepted_at));
     }

@@ -13,6 +13,7 @@ use std::{io, time::Duration};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader, Take};
 
 use self::head::{Framing, Head};
+use crate::reply::Failure;
 
 /// Limits what is read of a response's head, together with any interim responses before it.
 const MAX_HEAD_BYTES: u64 = 256 << 10;
@@ -32,13 +33,15 @@ pub(crate) struct Response {
     body: Vec<u8>,
 }
 
-/// Why no status arrived.
+/// Why no status arrived, or why the one that did cannot count.
 pub(crate) enum NoStatus {
     Closed,
     Broken(io::Error),
     /// The answer to a plain request was a TLS record.
     SpeaksTls,
     NotHttp,
+    /// The rest of the request could not be made.
+    Withdrawn(Failure),
 }
 
 impl From<io::Error> for NoStatus {

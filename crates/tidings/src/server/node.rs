@@ -114,6 +114,7 @@ impl Node {
         };
         let sender = Sender::new(
             transport.clone(),
+            long_reads.clone(),
             vault.clone(),
             settings.clone(),
             clock.clone(),

@@ -2,6 +2,7 @@
 //! measures the rates and the memory.
 
 mod connections;
+mod hanging;
 
 use serde_json::json;
 use tokio::{io::AsyncReadExt, net::TcpStream};

@@ -6,12 +6,12 @@ use super::{Lane, StartedDelivery};
 use crate::{
     Time,
     scheduler::{
-        AttemptReport, ReceiverResponse, Retention, Track,
+        AttemptReport, Deliverable, ReceiverResponse, Retention, Track,
         fair_share::{FairShare, Trust},
     },
 };
 
-impl<T> Lane<T> {
+impl<T: Deliverable> Lane<T> {
     /// Returns the trust with which the lane asks for a slot, or `None` if it could not use one
     /// now.
     pub(super) fn slot_request(&self, now: Time) -> Option<Trust> {

@@ -1,5 +1,8 @@
 //! How deliveries enter a lane: straight from their commit if there is room, and otherwise by a
 //! refill from the store.
+//!
+//! An attempt keeps its memory for as long as its receiver likes. So when memory is scarce, a
+//! delivery enters without its event, and a hundred large ones that hang shut nobody out.
 
 use std::{ops::RangeInclusive, time::Duration};
 
@@ -7,7 +10,7 @@ use super::Lane;
 use crate::{
     Time,
     scheduler::{
-        DueDelivery, Track,
+        Deliverable, DueDelivery, Track,
         fair_share::{FairShare, Trust},
         queue::{DUE_NOW, TrackQueue},
     },
@@ -17,10 +20,10 @@ use crate::{
 /// that retry is still in the store.
 const ORDER_RECHECK_DELAY: Duration = Duration::from_secs(1);
 
-impl<T> Lane<T> {
+impl<T: Deliverable> Lane<T> {
     /// Takes a newly committed delivery if that keeps the order and the bounds. Otherwise a refill
     /// will bring it.
-    pub fn offer(&mut self, item: DueDelivery<T>, memory: &mut FairShare, now: Time) {
+    pub fn offer(&mut self, mut item: DueDelivery<T>, memory: &mut FairShare, now: Time) {
         let live = self.queue(Track::Live);
         if self.is_in_order(Track::Live) && live.next_stored_due.is_some() {
             self.queue_mut(Track::Live)
@@ -28,16 +31,12 @@ impl<T> Lane<T> {
             return;
         }
 
-        // A refill takes the oldest first, so a small delivery behind large ones changes nothing.
-        let has_due_in_store = live.has_due_in_store(now);
-        let len_ahead = live.len_ahead_of_new();
-        if !has_due_in_store {
-            self.is_bulky = memory.is_bulky(item.bytes);
+        if memory.is_scarce(item.bytes) {
+            item.drop_event();
         }
-
         let can_take = !self.is_held(now)
-            && !has_due_in_store
-            && len_ahead < self.window(memory)
+            && !live.has_due_in_store(now)
+            && live.len_ahead_of_new() < self.window(memory)
             && memory.can_acquire(self.organization, item.bytes, self.memory_trust());
         if can_take {
             memory.acquire(self.organization, item.bytes);
@@ -78,10 +77,7 @@ impl<T> Lane<T> {
 
     fn memory_trust(&self) -> Trust {
         let ready: usize = self.queues.iter().map(|queue| queue.ready.len()).sum();
-        match self.receiver.trust(ready + self.in_flight) {
-            Trust::Trusted if self.is_bulky => Trust::Bulky,
-            trust => trust,
-        }
+        self.receiver.trust(ready + self.in_flight)
     }
 
     fn track_to_refill(&self, memory: &FairShare, now: Time) -> Option<Track> {
@@ -126,29 +122,22 @@ impl<T> Lane<T> {
     pub fn end_refill(
         &mut self,
         track: Track,
-        items: Vec<DueDelivery<T>>,
+        mut items: Vec<DueDelivery<T>>,
         mut next_due: Option<Time>,
         memory: &mut FairShare,
         now: Time,
     ) {
         let organization = self.organization;
         let is_in_order = self.is_in_order(track);
-        let bytes = items.iter().map(|item| item.bytes).sum();
-
-        // Sizes may be unknown until they are read. A lane that turns out to be bulky, and would not
-        // have had this turn, gives its deliveries back and asks again as what it is.
-        let was_bulky = self.is_bulky;
-        if !items.is_empty() {
-            self.is_bulky = items.iter().any(|item| memory.is_bulky(item.bytes));
-        }
-        let is_out_of_turn =
-            self.is_bulky && !was_bulky && !memory.can_acquire(organization, bytes, Trust::Bulky);
-
         let queue = self.queue_mut(track);
-        if is_out_of_turn || items.iter().any(|item| queue.is_stale(item.sequence)) {
+
+        if items.iter().any(|item| queue.is_stale(item.sequence)) {
             next_due = Some(DUE_NOW);
         } else {
-            memory.acquire(organization, bytes);
+            if memory.is_scarce(total_bytes(&items)) {
+                items.iter_mut().for_each(DueDelivery::drop_event);
+            }
+            memory.acquire(organization, total_bytes(&items));
             queue.ready.extend(items);
         }
 
@@ -162,4 +151,8 @@ impl<T> Lane<T> {
         }
         queue.end_refill();
     }
+}
+
+fn total_bytes<T>(items: &[DueDelivery<T>]) -> usize {
+    items.iter().map(|item| item.bytes).sum()
 }

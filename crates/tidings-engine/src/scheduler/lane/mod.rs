@@ -14,7 +14,7 @@ mod intake;
 use std::{collections::HashMap, time::Duration};
 
 use super::{
-    LaneSettings, RetryAfter, Track,
+    Deliverable, LaneSettings, RetryAfter, Track,
     fair_share::{Claim, FairShare},
     queue::{DUE_NOW, TrackQueue},
     rate::RateLimiter,
@@ -54,8 +54,6 @@ pub(super) struct Lane<T> {
     pub rate_limiter: RateLimiter,
     /// The latest hold, which may be over.
     hold: Option<RetryAfter>,
-    /// Whether the lane's latest deliveries were large, so that the next are expected to be.
-    is_bulky: bool,
 
     slot_claim: Claim,
     memory_claim: Claim,
@@ -63,7 +61,7 @@ pub(super) struct Lane<T> {
     pub timer: Option<Time>,
 }
 
-impl<T> Lane<T> {
+impl<T: Deliverable> Lane<T> {
     pub fn new(organization: OrganizationSerial, settings: Option<LaneSettings>) -> Self {
         let mut rate_limiter = RateLimiter::default();
         rate_limiter.rate = settings.and_then(|settings| settings.rate);
@@ -78,7 +76,6 @@ impl<T> Lane<T> {
             receiver: ReceiverLimits::new(),
             rate_limiter,
             hold: None,
-            is_bulky: false,
             slot_claim: Claim::default(),
             memory_claim: Claim::default(),
             timer: None,

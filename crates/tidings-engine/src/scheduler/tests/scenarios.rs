@@ -80,7 +80,7 @@ fn hanging_endpoints_leave_slots_and_memory_for_others() {
 }
 
 #[test]
-fn many_organizations_that_hang_on_large_events_leave_memory_for_small_ones() {
+fn many_organizations_that_hang_on_large_events_leave_memory_for_others() {
     for is_restarted in [false, true] {
         let mut sim = Simulation::new(101, 4096, 1 << 20);
         for organization in 1..101 {
@@ -92,14 +92,13 @@ fn many_organizations_that_hang_on_large_events_leave_memory_for_small_ones() {
         }
 
         // Only the first few are taken straight from their commits, and the rest need refills.
-        sim.store.item_bytes = 1000;
+
         sim.publish_many(ENDPOINT, 50);
         for _ in 0..50 {
             sim.end_attempts_to(ENDPOINT, ReceiverResponse::Received);
         }
         assert_eq!(sim.store.waiting_for(ENDPOINT, Track::Live).count(), 0);
 
-        sim.store.item_bytes = 1 << 20;
         sim.drain();
         assert!(sim.store.waiting.is_empty());
     }

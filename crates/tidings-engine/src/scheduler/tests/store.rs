@@ -11,8 +11,8 @@ use super::{DeliveryKey, organization_of};
 use crate::{
     EndpointSerial, OrganizationSerial, Partitions, Time,
     scheduler::{
-        DueDelivery, Inventory, LaneSettings, Rate, Refill, RefillResult, Retention, RetryAfter,
-        Settings, Track,
+        Deliverable, DueDelivery, Inventory, LaneSettings, Rate, Refill, RefillResult, Retention,
+        RetryAfter, Settings, Track,
     },
 };
 
@@ -82,6 +82,12 @@ pub(super) struct Delivery {
     pub replay: u64,
 }
 
+impl Deliverable for Delivery {
+    fn drop_event(&mut self) -> usize {
+        200
+    }
+}
+
 pub(super) struct ModelStore {
     /// Each organization's settings, by serial.
     pub settings: Vec<Arc<ModelSettings>>,
@@ -91,8 +97,8 @@ pub(super) struct ModelStore {
     /// The deliveries that have ended, with the time at which each was accepted.
     pub ended: BTreeMap<DeliveryKey, Time>,
     pub holds: BTreeMap<EndpointSerial, RetryAfter>,
-    /// The size of every delivery that is handed to the scheduler from now on.
-    pub item_bytes: usize,
+    /// The size of every delivery.
+    item_bytes: usize,
     last_ticket: u64,
 }
 

@@ -126,6 +126,12 @@ impl Receiver {
         format!("{}://{name}:{}/", self.scheme, self.address.port())
     }
 
+    /// Serves a plain connection that another listener has accepted.
+    pub fn adopt(&self, stream: TcpStream) {
+        let peer = stream.peer_addr().unwrap();
+        tokio::spawn(serve_connection(stream, peer, None, self.state.clone()));
+    }
+
     pub fn set_reply(&self, reply: Reply) {
         self.state.reply.send_replace(reply);
     }
