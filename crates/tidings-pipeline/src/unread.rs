@@ -72,6 +72,12 @@ impl UnreadStreams {
         streams.as_ref().is_none_or(|streams| !streams.is_empty())
     }
 
+    /// Returns how many streams are known to be unread.
+    pub(crate) fn count(&self, reader: Reader) -> usize {
+        let streams = self.marks(reader).streams.lock();
+        streams.as_ref().map_or(0, BTreeSet::len)
+    }
+
     /// Clears the reader's marks and returns them. `None` means that it must ask the store which
     /// streams it lags on.
     pub(crate) fn take(&self, reader: Reader) -> Option<Vec<OrganizationSerial>> {

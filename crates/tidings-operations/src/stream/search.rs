@@ -18,8 +18,8 @@ use crate::{
 /// Limits the words and phrases in a search, since each may have to be looked for in the whole text
 /// of an event.
 const MAX_PHRASES: usize = 1000;
-/// A search may miss events that are younger than this. It is more than the index lags behind on a
-/// busy node.
+/// After a burst, a search may miss events that are younger than this. It is more than the index lags
+/// behind on a busy node.
 const MAX_INDEX_LAG: Duration = Duration::from_mins(2);
 
 impl Streams {

@@ -58,7 +58,7 @@ pub struct Readers {
 
 impl Readers {
     pub async fn run(self: Arc<Self>, reader: Reader) {
-        let mut pace = Pace::new();
+        let mut pace = Pace::new(reader);
         let mut failed_at = HashMap::new();
         let mut skips = DeferredSkips::new(Instant::now());
         loop {

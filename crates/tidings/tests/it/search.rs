@@ -147,6 +147,17 @@ async fn nothing_typed_is_an_error_or_reaches_another_organization_or_a_hidden_e
 }
 
 #[tokio::test]
+async fn an_event_is_found_as_soon_as_it_is_accepted() {
+    let server = TestServer::start("").await;
+
+    for count in 1..=10 {
+        let event = json!({"type": "t", "data": "needle"});
+        server.acme.publish_event(event).await;
+        assert_eq!(search(&server.acme, "needle").await.len(), count);
+    }
+}
+
+#[tokio::test]
 async fn every_word_of_the_largest_event_is_found() {
     let server = TestServer::start("").await;
     let text = format!("first {} last one", numbered_words(90_000));

@@ -19,6 +19,8 @@ use crate::{
 };
 
 const ORDER: Order = Order::NewestFirst;
+const EVENTS_AFTER: &str =
+    "FROM events WHERE organization = ?1 AND sequence > ?2 ORDER BY sequence";
 
 /// Limits the events that one slice reads for rechecking.
 const SLICE_EVENTS: usize = 256;
@@ -27,19 +29,31 @@ const SLICE_EVENT_BYTES: usize = 512 << 10;
 /// Limits the candidates that a search keeps between two slices.
 const MAX_CANDIDATES: usize = 1024;
 
-/// Limits the number of unindexed events that a search may read.
-const MAX_UNINDEXED_EVENTS: usize = 20_000;
-/// Limits the total size of the unindexed events that a search may read.
-const MAX_UNINDEXED_BYTES: usize = 16 << 20;
+/// A number of events, and their total size.
+struct Amount {
+    events: usize,
+    bytes: usize,
+}
+
+/// A search reads this much of what the index lacks, however recent it is.
+const ALWAYS_READ: Amount = Amount {
+    events: SLICE_EVENTS,
+    bytes: SLICE_EVENT_BYTES,
+};
+/// Limits what a search may read of what the index lacks.
+const MAX_READ: Amount = Amount {
+    events: 20_000,
+    bytes: 16 << 20,
+};
 
 /// How much of a stream the search index has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SearchCoverage {
-    /// The index lacks only recent events, if any.
-    Current,
-    /// The index lacks older events too, which a search can read for itself.
-    Behind,
-    /// The index lacks more events than a search can read.
+    /// The search can read for itself whatever the index lacks.
+    Complete,
+    /// The index lacks only recent events, but too many to read for every search.
+    WithoutRecent,
+    /// The index lacks older events too, and more than a search can read.
     FarBehind,
 }
 
@@ -96,37 +110,36 @@ impl Tx {
         organization: OrganizationSerial,
         recent_since: Time,
     ) -> Result<SearchCoverage> {
-        const UNINDEXED_EVENTS: &str =
-            "FROM events WHERE organization = ?1 AND sequence > ?2 ORDER BY sequence";
-
         let position = self.search_position(organization).await?;
-        let sql = format!("SELECT accepted_at {UNINDEXED_EVENTS} LIMIT 1");
+        let sql = format!("SELECT accepted_at {EVENTS_AFTER} LIMIT 1");
         let oldest: Option<Time> = self
             .query_optional(&sql, params![organization, position])
             .await?;
-        if oldest.is_none_or(|oldest| oldest >= recent_since) {
-            return Ok(SearchCoverage::Current);
-        }
+        let (limit, coverage_beyond_it) = match oldest {
+            None => return Ok(SearchCoverage::Complete),
+            Some(oldest) if oldest >= recent_since => (ALWAYS_READ, SearchCoverage::WithoutRecent),
+            Some(_) => (MAX_READ, SearchCoverage::FarBehind),
+        };
 
         // The events are counted in growing steps, since few large ones are too many already.
-        let sql = format!("SELECT {EVENT_BYTES} {UNINDEXED_EVENTS} LIMIT ?3");
-        for limit in [MAX_UNINDEXED_EVENTS / 10, MAX_UNINDEXED_EVENTS + 1] {
+        let sql = format!("SELECT {EVENT_BYTES} {EVENTS_AFTER} LIMIT ?3");
+        for count in [limit.events / 10, limit.events + 1] {
             let sizes: Vec<usize> = self
-                .query_all(&sql, params![organization, position, limit])
+                .query_all(&sql, params![organization, position, count])
                 .await?;
-            if sizes.iter().sum::<usize>() > MAX_UNINDEXED_BYTES {
+            if sizes.iter().sum::<usize>() > limit.bytes {
                 break;
             }
-            if sizes.len() < limit {
-                return Ok(SearchCoverage::Behind);
+            if sizes.len() < count {
+                return Ok(SearchCoverage::Complete);
             }
         }
-        Ok(SearchCoverage::FarBehind)
+        Ok(coverage_beyond_it)
     }
 
     /// Prepares a search for the events that pass the filter and have all of `phrases`, of which
-    /// there must be at least one. It passes over the events that the index has yet to take if the
-    /// `coverage` is current, and otherwise reads them.
+    /// there must be at least one. It reads the events that the index has yet to take, unless the
+    /// `coverage` leaves them out.
     pub async fn begin_search(
         &self,
         organization: OrganizationSerial,
@@ -143,7 +156,7 @@ impl Tx {
         let (first, mut last) = sequences.into_inner();
 
         let indexed_through = self.search_position(organization).await?;
-        if coverage == SearchCoverage::Current {
+        if coverage == SearchCoverage::WithoutRecent {
             last = last.min(indexed_through);
         }
         let indexed = first..=last.min(indexed_through);
