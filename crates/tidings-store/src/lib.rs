@@ -5,7 +5,7 @@
 //!
 //! The modules are in layers, and each imports only from its own layer and the earlier ones:
 //!
-//! 1. `error`, `column`, `purpose` and `format` define what both databases have in common.
+//! 1. `error`, `column`, `purpose`, `step_log` and `format` define what both databases have in common.
 //! 2. `sqlite` and `postgres` are the backends. Each runs a closure in a transaction, and gives it
 //!    the backend's own kind of connection.
 //! 3. `sql` wraps either kind of connection in a [`Tx`], and `store` wraps either backend in a
@@ -33,6 +33,7 @@ mod retention_preview;
 mod settings;
 mod sql;
 mod sqlite;
+mod step_log;
 mod store;
 mod stream;
 mod visibility;
@@ -52,6 +53,7 @@ pub use retention_preview::RetentionKind;
 pub use settings::*;
 pub use sql::{MAX_PAGE_BYTES, Page, PageRequest, Record, Stored, Tx, join_queries};
 pub use sqlite::backup;
+pub use step_log::StepLog;
 pub use store::{GroupTurn, Store};
 pub use stream::*;
 pub use visibility::Visibility;

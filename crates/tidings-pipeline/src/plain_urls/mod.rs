@@ -20,7 +20,7 @@ mod responses;
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use tidings_store::{ResponseTable, Result, RowKey, Store, StoreError, Tx};
+use tidings_store::{ResponseTable, Result, RowKey, StepLog, Store, StoreError, Tx};
 
 pub use audit::restore_hashed_changes;
 
@@ -42,6 +42,20 @@ enum Step {
 }
 
 impl Step {
+    const COUNT: usize = Self::FreeSpace as usize + 1;
+
+    fn description(self) -> &'static str {
+        match self {
+            Self::Endpoints => "endpoints",
+            Self::Events => "events",
+            Self::InboxItems => "inbox items",
+            Self::AuditEntries => "audit entries",
+            Self::Attempts => "attempts",
+            Self::FirstAttempts => "deliveries",
+            Self::FreeSpace => "rewriting the database file",
+        }
+    }
+
     fn next(self) -> Self {
         match self {
             Self::Endpoints => Self::Events,
@@ -74,15 +88,19 @@ pub async fn remove(store: &Store, vault: &Vault) -> Result<()> {
          be interrupted"
     );
 
-    loop {
+    let log = StepLog::start("encrypting and masking URLs".into(), Step::COUNT);
+    let mut next_step = Some(Step::default());
+    while let Some(step) = next_step {
+        log.begin_step(step as usize, step.description());
+        if matches!(step, Step::FreeSpace) {
+            return clear_free_space(store).await;
+        }
+
         let vault = vault.clone();
         let slice = async move |tx: Tx| do_next_slice(&tx, &vault).await;
-        match store.write_maintenance(slice).await? {
-            None => return Ok(()),
-            Some(Step::FreeSpace) => return clear_free_space(store).await,
-            Some(_) => {}
-        }
+        next_step = store.write_maintenance(slice).await?;
     }
+    Ok(())
 }
 
 /// Does one slice, and saves the progress. Returns the step that comes next, or `None` if another

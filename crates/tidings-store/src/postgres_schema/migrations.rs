@@ -2,8 +2,7 @@
 
 use super::restored;
 use crate::{
-    Result, StoreError, Tx,
-    format::{self, Migration},
+    Result, StoreError, Tx, format,
     postgres::AdvisoryLock,
     sql::{Connection, params},
 };
@@ -31,8 +30,11 @@ pub(crate) async fn apply(tx: &Tx) -> Result<()> {
         .await?
         .ok_or(StoreError::Unreadable("a version"))?;
 
-    for Migration { version, sql } in format::pending_migrations(SCRIPTS, found_version)? {
-        run_script(tx, sql).await?;
+    for migration in format::pending_migrations(SCRIPTS, found_version)? {
+        let version = migration.version;
+        for statement in migration.logged_statements() {
+            run_script(tx, statement).await?;
+        }
         tx.execute("UPDATE format SET version = ?1", params![version])
             .await?;
         tracing::info!(version, "migrated the database");

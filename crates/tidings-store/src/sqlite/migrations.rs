@@ -4,10 +4,7 @@ use std::path::Path;
 
 use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 
-use crate::{
-    Result, StoreError,
-    format::{self, Migration},
-};
+use crate::{Result, StoreError, format};
 
 pub(super) const SCRIPTS: &[&str] = &[
     include_str!("../../migrations/sqlite/003.sql"),
@@ -57,9 +54,12 @@ pub(super) fn check_format(connection: &Connection) -> Result<()> {
 /// continues from where it stopped.
 pub(super) fn apply(connection: &mut Connection, scripts: &[&str]) -> Result<()> {
     let found_version = format_version(connection)?;
-    for Migration { version, sql } in format::pending_migrations(scripts, found_version)? {
+    for migration in format::pending_migrations(scripts, found_version)? {
+        let version = migration.version;
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        transaction.execute_batch(sql)?;
+        for statement in migration.logged_statements() {
+            transaction.execute_batch(statement)?;
+        }
         transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
         transaction.pragma_update(None, "user_version", version as u32)?;
         transaction.commit()?;

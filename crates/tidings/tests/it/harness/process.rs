@@ -148,6 +148,14 @@ impl Installation {
 }
 
 impl StartingProcess {
+    pub async fn wait_for_output(&self, text: &str) {
+        eventually(text, async || {
+            let output = std::fs::read_to_string(&self.output_path).unwrap();
+            output.contains(text).then_some(())
+        })
+        .await
+    }
+
     pub async fn until_listening(mut self) -> ServerProcess {
         let address = eventually("the server to listen", async || {
             let output = std::fs::read_to_string(&self.output_path).unwrap();
