@@ -12,10 +12,11 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use tidings_engine::{OrganizationSerial, Partitions};
 
 use crate::{
-    Json, Result, Tx,
+    Json, Result, Statements, Then, Tx,
     postgres::AdvisoryLock,
     postgres_schema::restored::IS_ORIGINAL,
     sql::{Param, define_column, params},
@@ -88,11 +89,17 @@ impl Tx {
 
     /// Leaves a notice for the other nodes, unless it is empty.
     pub async fn announce(&self, notice: &Notice) -> Result<()> {
+        let mut statements = Statements::default();
+        self.add_announcement(&mut statements, notice);
+        self.run_all(statements, Then::Continue).await
+    }
+
+    /// Has `statements` do the work of [`Tx::announce`].
+    pub fn add_announcement(&self, statements: &mut Statements<'_>, notice: &Notice) {
         if self.is_shared() && *notice != Notice::default() {
-            let sql = "INSERT INTO notices (notice) VALUES (?1)";
-            self.execute(sql, params![Json(notice)]).await?;
+            let json = Param::Text(json!(notice).to_string().into());
+            statements.add("INSERT INTO notices (notice) VALUES (?1)", vec![vec![json]]);
         }
-        Ok(())
     }
 }
 

@@ -51,9 +51,11 @@ pub use publishing::*;
 pub use readers::*;
 pub use retention_preview::RetentionKind;
 pub use settings::*;
-pub use sql::{MAX_PAGE_BYTES, Page, PageRequest, Record, Stored, Tx, join_queries};
+pub use sql::{
+    MAX_PAGE_BYTES, Page, PageRequest, Record, Statements, Stored, Then, Tx, join_queries,
+};
 pub use sqlite::backup;
 pub use step_log::StepLog;
-pub use store::{GroupTurn, Store};
+pub use store::{GroupKind, GroupTurn, Store};
 pub use stream::*;
 pub use visibility::Visibility;

@@ -13,6 +13,8 @@ pub(crate) enum Purpose {
     Write,
     /// Appends events, which any node may do at any time.
     Append,
+    /// Appends a batch of events that is too large for the other appends to wait behind.
+    LargeAppend,
     /// Writes the search index. It has its own queue, so that it does not delay the writes of
     /// deliveries.
     Index,

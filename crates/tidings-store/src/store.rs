@@ -31,6 +31,19 @@ pub struct GroupTurn {
     turn: Turn,
 }
 
+/// What a group holds. On PostgreSQL, groups of different kinds are written side by side.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum GroupKind {
+    /// Only events.
+    Events,
+    /// One request that is too large for others to wait behind.
+    LargeRequest,
+    /// Only outcomes of attempts.
+    Outcomes,
+    /// Any of those. SQLite has one writer, so all its groups are of this kind.
+    Mixed,
+}
+
 #[derive(Clone)]
 enum Database {
     Sqlite(Arc<sqlite::Database>),
@@ -88,13 +101,12 @@ impl Store {
         self.write_queue.charge(by_payer);
     }
 
-    /// Waits for a turn to write a group. One that only appends events runs as [`Store::append`]
-    /// does, and any other as [`Store::write`].
-    pub async fn turn_for_group(&self, only_appends: bool) -> GroupTurn {
-        let purpose = if only_appends {
-            Purpose::Append
-        } else {
-            Purpose::Write
+    /// Waits for a turn to write a group.
+    pub async fn turn_for_group(&self, kind: GroupKind) -> GroupTurn {
+        let purpose = match kind {
+            GroupKind::Events => Purpose::Append,
+            GroupKind::LargeRequest => Purpose::LargeAppend,
+            GroupKind::Outcomes | GroupKind::Mixed => Purpose::Write,
         };
         let writer = self.writer_for(purpose).unwrap_or(Writer::Main);
         GroupTurn {
@@ -227,8 +239,11 @@ impl Store {
     fn writer_for(&self, purpose: Purpose) -> Option<Writer> {
         match purpose {
             Purpose::Append if self.is_shared() => Some(Writer::Appends),
+            Purpose::LargeAppend if self.is_shared() => Some(Writer::LargeAppends),
             Purpose::Secondary if self.is_shared() => Some(Writer::Secondary),
-            Purpose::Write | Purpose::Append | Purpose::Secondary => Some(Writer::Main),
+            Purpose::Write | Purpose::Append | Purpose::LargeAppend | Purpose::Secondary => {
+                Some(Writer::Main)
+            }
             _ => None,
         }
     }

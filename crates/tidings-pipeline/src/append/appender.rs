@@ -12,7 +12,8 @@ use tidings_events::{
     error::Error,
 };
 use tidings_store::{
-    AppendedEvent, CompressedData, Event, Notice, Receipt, Result, Tx, join_queries,
+    AppendedEvent, CompressedData, Event, IdempotencyKey, Notice, Receipt, Result, Then, Tx,
+    join_queries,
 };
 use uuid::Uuid;
 
@@ -137,6 +138,16 @@ impl<'a> Appender<'a> {
 
     /// Writes the events that were added, and leaves a notice of them for the other nodes.
     pub async fn finish(self) -> Result<Vec<Handover>> {
+        self.finish_with_keys(&[], Then::Continue).await
+    }
+
+    /// Does the work of [`finish`](Self::finish), and stores the idempotency keys of the events'
+    /// requests.
+    pub async fn finish_with_keys(
+        self,
+        keys: &[IdempotencyKey],
+        then: Then,
+    ) -> Result<Vec<Handover>> {
         let mut handovers = Vec::new();
         let mut notice = Notice::default();
         for locked in self.streams.into_values() {
@@ -158,11 +169,10 @@ impl<'a> Appender<'a> {
             .iter()
             .map(|handover| &handover.events[..])
             .collect();
-        join_queries(
-            self.tx.append(&events_by_stream, self.now),
-            self.tx.announce(&notice),
-        )
-        .await?;
+        let mut statements = self.tx.begin_append(&events_by_stream, self.now).await?;
+        statements.insert_idempotency_keys(keys);
+        self.tx.add_announcement(&mut statements, &notice);
+        self.tx.run_all(statements, then).await?;
         Ok(handovers)
     }
 

@@ -8,7 +8,7 @@ use tidings_events::{
     error::{Error, Result},
     publication::ParsedPublication,
 };
-use tidings_store::Outcome;
+use tidings_store::{Outcome, Store};
 use tokio::{
     sync::oneshot,
     time::{Instant, sleep},
@@ -27,6 +27,8 @@ use crate::{
     settings::CurrentSettings,
 };
 
+/// An organization has at most one group being written and one in line.
+const ORGANIZATION_ROWS: usize = 2 * GROUP_ROWS;
 /// How often a request tries again while its organization's fan-outs are being expanded.
 const FAN_OUT_RETRY_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -35,21 +37,27 @@ pub struct Committer {
     queues: Arc<Queues>,
     directory: Arc<Directory>,
     settings: CurrentSettings,
-    /// Bounds the queue of requests, in rows. An organization has at most one group being written
-    /// and one in line.
+    /// Bounds the queue of requests, in rows.
     backlog: Quota,
+    /// Whether a request that is larger than a group is written beside the groups.
+    writes_large_apart: bool,
 }
 
 impl Committer {
-    pub fn new(directory: Arc<Directory>, settings: CurrentSettings) -> (Self, CommitQueues) {
+    pub fn new(
+        directory: Arc<Directory>,
+        settings: CurrentSettings,
+        store: &Store,
+    ) -> (Self, CommitQueues) {
         let queues = Arc::<Queues>::default();
         let committer = Self {
             queues: queues.clone(),
             directory,
             settings,
+            writes_large_apart: store.is_shared(),
             backlog: Quota::new(
                 "events waiting to be stored",
-                2 * GROUP_ROWS,
+                ORGANIZATION_ROWS,
                 256 * GROUP_ROWS,
             ),
         };
@@ -155,20 +163,30 @@ impl Committer {
         deadline: Instant,
     ) -> Result<Reply> {
         let rows = publication.batch.rows();
+        // Such a request takes its organization's whole share. Otherwise a group could hold another of
+        // that organization's, and would wait for the stream's lock.
+        let is_written_apart = self.writes_large_apart && rows > GROUP_ROWS;
+        let amount = if is_written_apart {
+            ORGANIZATION_ROWS
+        } else {
+            rows
+        };
+
         let max_wait = deadline.saturating_duration_since(Instant::now());
         let _permit = self
             .backlog
-            .acquire_within(max_wait, organization, rows)
+            .acquire_within(max_wait, organization, amount)
             .await?;
 
         let (reply_tx, reply_rx) = oneshot::channel();
-        self.queues.push_request(Request {
+        let request = Request {
             organization,
             publication,
             rows,
             _permit,
             reply: reply_tx,
-        })?;
+        };
+        self.queues.push_request(request, is_written_apart)?;
         reply_rx.await.map_err(|_| Error::Stopping)
     }
 }

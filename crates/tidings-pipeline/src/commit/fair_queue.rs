@@ -63,13 +63,16 @@ impl<T> FairQueue<T> {
     }
 
     /// Takes items of up to `max_rows` in all, or one larger item by itself. Organizations give one
-    /// item at a time, in the order of their `recent_use`, and each one's items stay in order.
+    /// item at a time, up to `max_items_each`, in the order of their `recent_use`. Each one's items
+    /// stay in order.
     pub fn take(
         &mut self,
         max_rows: usize,
+        max_items_each: usize,
         recent_use: impl Fn(OrganizationSerial) -> Duration,
     ) -> Vec<T> {
-        if self.rows <= max_rows {
+        let has_few = |queue: &OwnQueue<T>| queue.items.len() <= max_items_each;
+        if self.rows <= max_rows && self.queues.values().all(has_few) {
             return self.take_all();
         }
 
@@ -80,7 +83,10 @@ impl<T> FairQueue<T> {
 
         let mut taken = Vec::new();
         let mut room = max_rows;
-        while !turns.is_empty() {
+        for _ in 0..max_items_each {
+            if turns.is_empty() {
+                break;
+            }
             turns.retain(|&organization| {
                 let limit = if taken.is_empty() { usize::MAX } else { room };
                 let Some((item, rows)) = self.pop_within(organization, limit) else {
@@ -165,9 +171,10 @@ mod tests {
         }
         queue.push(QUIET, -1, 10);
 
-        assert_eq!(queue.take(40, recent_use), [-1, 0, 1, 2]);
-        assert_eq!(queue.take(40, recent_use), [3, 4, 5, 6]);
-        assert_eq!(queue.rows(), 930);
+        assert_eq!(queue.take(40, usize::MAX, recent_use), [-1, 0, 1, 2]);
+        assert_eq!(queue.take(40, usize::MAX, recent_use), [3, 4, 5, 6]);
+        assert_eq!(queue.take(1000, 2, recent_use), [7, 8]);
+        assert_eq!(queue.rows(), 910);
     }
 
     #[test]
@@ -179,7 +186,7 @@ mod tests {
         let mut groups = Vec::new();
         for _ in 0..4 {
             queue.push(QUIET, "small", 1);
-            groups.push(queue.take(100, recent_use));
+            groups.push(queue.take(100, usize::MAX, recent_use));
         }
 
         assert_eq!(

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tidings_engine::{NextStep, OrganizationSerial};
 use tidings_events::{accepted::Accepted, error::Result, idempotency::RequestKey};
-use tidings_store::{Outcome, StoreError, Tx, join_queries};
+use tidings_store::{Outcome, StoreError, Then, Tx, join_queries};
 use tokio::sync::oneshot;
 
 use super::ledger::KeyLedger;
@@ -137,13 +137,19 @@ impl Group {
         writer: &EventWriter,
         cluster: &Cluster,
     ) -> Result<Written, StoreError> {
+        if self.outcomes.is_empty() {
+            let (verdicts, handovers) = self.append_requests(tx, writer, Then::Commit).await?;
+            let effects = Effects::of_appending(handovers);
+            return Ok(Written { verdicts, effects });
+        }
+
         // Without a lease the outcomes are dropped, and the next holder makes the attempts again.
-        let may_record = !self.outcomes.is_empty() && cluster.fence(tx).await?;
+        let may_record = cluster.fence(tx).await?;
         let outcomes = if may_record { &self.outcomes[..] } else { &[] };
 
         let (recorded, (verdicts, mut handovers)) = join_queries(
             tx.record_outcomes(outcomes),
-            self.append_requests(tx, writer),
+            self.append_requests(tx, writer, Then::Continue),
         )
         .await?;
         if !recorded.exhausted.is_empty() {
@@ -163,6 +169,7 @@ impl Group {
         &self,
         tx: &Tx,
         writer: &EventWriter,
+        then: Then,
     ) -> Result<(Vec<Verdict>, Vec<Handover>), StoreError> {
         let mut batches = Vec::with_capacity(self.requests.len());
         let mut keys = Vec::new();
@@ -224,7 +231,7 @@ impl Group {
             verdicts.push(verdict);
         }
 
-        let (handovers, ()) = join_queries(appender.finish(), ledger.write(tx)).await?;
+        let handovers = appender.finish_with_keys(ledger.unwritten(), then).await?;
         Ok((verdicts, handovers))
     }
 }

@@ -77,11 +77,8 @@ impl KeyLedger {
         self.unwritten.push(record);
     }
 
-    /// Stores the keys that were recorded.
-    pub async fn write(self, tx: &Tx) -> Result<(), StoreError> {
-        if self.unwritten.is_empty() {
-            return Ok(());
-        }
-        tx.insert_idempotency_keys(&self.unwritten).await
+    /// Returns the keys that were recorded, which are to be stored.
+    pub fn unwritten(&self) -> &[IdempotencyKey] {
+        &self.unwritten
     }
 }

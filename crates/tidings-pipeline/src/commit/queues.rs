@@ -1,8 +1,12 @@
 //! The requests and the outcomes that wait for a commit.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use parking_lot::Mutex;
+use tidings_engine::OrganizationSerial;
 use tidings_events::error::{Error, Result};
 use tidings_store::Outcome;
 use tokio::sync::{Notify, oneshot};
@@ -24,6 +28,7 @@ const MAX_OUTCOME_ROWS: usize = 8192;
 pub(super) struct Queues {
     pub waiting: Mutex<Waiting>,
     pub request_arrived: Notify,
+    pub large_request_arrived: Notify,
     /// Notified for the first outcome, and again when there are enough for a commit.
     pub outcomes_arrived: Notify,
 }
@@ -31,9 +36,36 @@ pub(super) struct Queues {
 #[derive(Default)]
 pub(super) struct Waiting {
     pub requests: FairQueue<Request>,
+    /// The requests that are written beside the groups, which only PostgreSQL can do.
+    pub large_requests: FairQueue<Request>,
     pub outcomes: FairQueue<QueuedOutcome>,
+    pub publishers: RecentPublishers,
     /// Set once nothing will be taken from the queues any more.
     is_closed: bool,
+}
+
+/// Tells whether more than one organization has published lately.
+#[derive(Default)]
+pub(super) struct RecentPublishers {
+    last: Option<OrganizationSerial>,
+    /// When a request last came from another organization than the one before it.
+    changed_at: Option<Instant>,
+}
+
+impl RecentPublishers {
+    const MEMORY: Duration = Duration::from_secs(5);
+
+    fn note(&mut self, organization: OrganizationSerial) {
+        let previous = self.last.replace(organization);
+        if previous.is_some_and(|previous| previous != organization) {
+            self.changed_at = Some(Instant::now());
+        }
+    }
+
+    pub fn are_several(&self) -> bool {
+        self.changed_at
+            .is_some_and(|time| time.elapsed() < Self::MEMORY)
+    }
 }
 
 pub(super) struct QueuedOutcome {
@@ -46,19 +78,25 @@ pub(super) struct QueuedOutcome {
 pub struct CommitQueues(pub(super) Arc<Queues>);
 
 impl Queues {
-    pub fn push_request(&self, request: Request) -> Result<()> {
+    pub fn push_request(&self, request: Request, is_written_apart: bool) -> Result<()> {
         let mut waiting = self.waiting.lock();
         if waiting.is_closed {
             return Err(Error::Stopping);
         }
-        let is_first = waiting.requests.is_empty();
+        waiting.publishers.note(request.organization);
+        let (queue, arrived) = if is_written_apart {
+            (&mut waiting.large_requests, &self.large_request_arrived)
+        } else {
+            (&mut waiting.requests, &self.request_arrived)
+        };
+        let is_first = queue.is_empty();
         let organization = request.organization;
         let rows = request.rows;
-        waiting.requests.push(organization, request, rows);
+        queue.push(organization, request, rows);
         drop(waiting);
 
         if is_first {
-            self.request_arrived.notify_one();
+            arrived.notify_one();
         }
         Ok(())
     }

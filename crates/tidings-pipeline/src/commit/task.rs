@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tidings_store::{GroupTurn, Outcome, Store, StoreError, Tx};
+use tidings_store::{GroupKind, GroupTurn, Outcome, Store, StoreError, Tx};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -36,19 +36,22 @@ impl CommitTask {
     /// After `stop`, it writes what is queued and returns.
     pub async fn run(self, queues: CommitQueues, stop: CancellationToken) {
         let task = Arc::new(self);
-        let batcher = |takes_requests, takes_outcomes| Batcher {
-            queues: queues.0.clone(),
-            store: task.store.clone(),
-            takes_requests,
-            takes_outcomes,
+        let drain = |kind| {
+            let batcher = Batcher {
+                queues: queues.0.clone(),
+                store: task.store.clone(),
+                kind,
+            };
+            task.drain(batcher, &stop)
         };
         if task.store.is_shared() {
-            // PostgreSQL can write events and outcomes side by side.
-            let requests = batcher(true, false);
-            let outcomes = batcher(false, true);
-            tokio::join!(task.drain(requests, &stop), task.drain(outcomes, &stop));
+            tokio::join!(
+                drain(GroupKind::Events),
+                drain(GroupKind::LargeRequest),
+                drain(GroupKind::Outcomes)
+            );
         } else {
-            task.drain(batcher(true, true), &stop).await;
+            drain(GroupKind::Mixed).await;
         }
     }
 
@@ -56,10 +59,10 @@ impl CommitTask {
         let mut unwritten = Vec::new();
         loop {
             batcher.wait_until_due(!unwritten.is_empty(), stop).await;
-            let turn = self.store.turn_for_group(!batcher.takes_outcomes).await;
+            let turn = self.store.turn_for_group(batcher.kind).await;
             let group = batcher.take_group(unwritten);
             let was_empty = group.is_empty();
-            unwritten = self.commit(turn, group).await;
+            unwritten = self.commit(batcher.kind, turn, group).await;
 
             // A store that is away must not keep the server from stopping.
             if stop.is_cancelled() && (was_empty || !unwritten.is_empty()) {
@@ -70,7 +73,12 @@ impl CommitTask {
 
     /// Answers every request, and returns the outcomes that are to be tried again. A group that
     /// fails for a reason that may lie with one member is halved until that member stands alone.
-    async fn commit(self: &Arc<Self>, turn: GroupTurn, group: Group) -> Vec<Outcome> {
+    async fn commit(
+        self: &Arc<Self>,
+        kind: GroupKind,
+        turn: GroupTurn,
+        group: Group,
+    ) -> Vec<Outcome> {
         let mut first_turn = Some(turn);
         let mut groups = vec![group];
         let mut unwritten = Vec::new();
@@ -80,7 +88,7 @@ impl CommitTask {
             }
             let turn = match first_turn.take() {
                 Some(turn) => turn,
-                None => self.store.turn_for_group(group.outcomes.is_empty()).await,
+                None => self.store.turn_for_group(kind).await,
             };
 
             let (result, mut group) = self.transact(turn, group).await;

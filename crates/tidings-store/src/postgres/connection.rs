@@ -11,7 +11,10 @@ use std::{
 };
 
 use deadpool_postgres::Object;
-use futures_util::{FutureExt, TryStreamExt, future::BoxFuture};
+use futures_util::{
+    FutureExt, TryStreamExt,
+    future::{BoxFuture, poll_immediate, ready, try_join_all},
+};
 use parking_lot::RwLock;
 use tokio::time::timeout;
 use tokio_postgres::types::{ToSql, Type};
@@ -75,6 +78,12 @@ struct Inner {
     client: Object,
     statements: Arc<StatementCache>,
     response_timeout: Duration,
+    /// The statements that commit this transaction.
+    commit_sql: String,
+    /// Set once those have been sent.
+    is_commit_sent: AtomicBool,
+    /// Set once they have succeeded.
+    has_committed: AtomicBool,
     /// Set once a statement on this connection has found the database unavailable.
     is_suspect: AtomicBool,
     /// Set once a statement has had no response in time, so that it may still be running.
@@ -86,11 +95,15 @@ impl Connection {
         client: Object,
         statements: Arc<StatementCache>,
         response_timeout: Duration,
+        commit_sql: String,
     ) -> Self {
         Self(Arc::new(Inner {
             client,
             statements,
             response_timeout,
+            commit_sql,
+            is_commit_sent: AtomicBool::new(false),
+            has_committed: AtomicBool::new(false),
             is_suspect: AtomicBool::new(false),
             has_timed_out: AtomicBool::new(false),
         }))
@@ -103,6 +116,63 @@ impl Connection {
             Ok(())
         };
         self.with_timeout(request).await
+    }
+
+    /// Commits the transaction, unless [`Connection::execute_all`] has.
+    pub(super) async fn commit(&self) -> Result<()> {
+        if self.0.has_committed.load(Relaxed) {
+            return Ok(());
+        }
+        if self.0.is_commit_sent.swap(true, Relaxed) {
+            return Err(StoreError::Aborted);
+        }
+
+        self.execute_batch(&self.0.commit_sql).await?;
+        self.0.has_committed.store(true, Relaxed);
+        Ok(())
+    }
+
+    /// Runs statements, each for many sets of parameters, in one round trip. The commit may share
+    /// that too, and fails if one of them has.
+    pub async fn execute_all(
+        &self,
+        statements: &[(&str, Vec<Vec<Param<'_>>>)],
+        should_commit: bool,
+    ) -> Result<()> {
+        // A statement that has been prepared is sent by its first poll. One that had yet to be would
+        // be overtaken by the commit.
+        let preparations = statements
+            .iter()
+            .map(|(sql, _)| self.prepare(sql, Mode::ManySets));
+        self.with_timeout(try_join_all(preparations)).await?;
+
+        let mut requests = Vec::new();
+        for (sql, sets) in statements {
+            let run = async move { self.scan_each(sql, sets, &mut |_, _| Ok(true)).await };
+            requests.push(run.boxed());
+        }
+        if should_commit {
+            requests.push(self.commit().boxed());
+        }
+
+        let mut responses = Vec::new();
+        for mut request in requests {
+            match poll_immediate(&mut request).await {
+                None => responses.push(request),
+                Some(Ok(())) => {}
+                // The server may not know of this failure, so the commit must not follow.
+                Some(Err(error)) => {
+                    responses.push(ready(Err(error)).boxed());
+                    break;
+                }
+            }
+        }
+
+        // The first error is the cause of any others.
+        for response in responses {
+            response.await?;
+        }
+        Ok(())
     }
 
     /// Rolls the transaction back. A connection that has found the database unavailable is closed
@@ -193,13 +263,10 @@ impl Connection {
         on_row: &mut OnRow<'_>,
     ) -> Result<usize> {
         let client = &self.0.client;
-        let statement = self.translate(sql, mode).await?;
+        let (statement, prepared) = self.prepare(sql, mode).await?;
         tracing::trace!(sql = statement.text);
 
-        let rows = if self.0.statements.keep_prepared {
-            let prepared = client
-                .prepare_typed_cached(&statement.text, &statement.parameter_types)
-                .await?;
+        let rows = if let Some(prepared) = prepared {
             client.query_raw(&prepared, params).await?
         } else {
             let typed_params: Vec<_> = params
@@ -222,6 +289,30 @@ impl Connection {
             }
         }
         Ok(rows.rows_affected().unwrap_or(0) as usize)
+    }
+
+    /// Makes a statement ready to be sent. It is prepared on the server, unless that is behind a
+    /// pooler.
+    async fn prepare(
+        &self,
+        sql: &str,
+        mode: Mode,
+    ) -> Result<(Arc<Statement>, Option<tokio_postgres::Statement>)> {
+        if self.0.is_commit_sent.load(Relaxed) {
+            return Err(StoreError::Statement(
+                "a statement followed its transaction's commit".into(),
+            ));
+        }
+
+        let statement = self.translate(sql, mode).await?;
+        if !self.0.statements.keep_prepared {
+            return Ok((statement, None));
+        }
+        let client = &self.0.client;
+        let prepared = client
+            .prepare_typed_cached(&statement.text, &statement.parameter_types)
+            .await?;
+        Ok((statement, Some(prepared)))
     }
 
     /// Translates portable SQL and asks the server for its parameters' types, unless the statement

@@ -41,8 +41,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Limits the wait for a server that says nothing at all, not even that a statement has timed out.
 pub(crate) const RESPONSE_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// The pool has a connection for each reader, and one for each of the five other [`Queues`].
-const POOL_SIZE: usize = MAX_CONCURRENT_READS + 5;
+/// The pool has a connection for each reader, and one for each of the six other [`Queues`].
+const POOL_SIZE: usize = MAX_CONCURRENT_READS + 6;
 
 /// The keys of Tidings' advisory locks. Each is "TDNG" in ASCII, followed by a number.
 #[repr(i64)]
@@ -56,6 +56,7 @@ pub(crate) enum AdvisoryLock {
 struct Queues {
     writes: Arc<Semaphore>,
     appends: Arc<Semaphore>,
+    large_appends: Arc<Semaphore>,
     index_writes: Arc<Semaphore>,
     secondary_writes: Arc<Semaphore>,
     reads: Arc<Semaphore>,
@@ -68,6 +69,7 @@ impl Queues {
         Self {
             writes: with_permits(1),
             appends: with_permits(1),
+            large_appends: with_permits(1),
             index_writes: with_permits(1),
             secondary_writes: with_permits(1),
             reads: with_permits(MAX_CONCURRENT_READS),
@@ -79,6 +81,7 @@ impl Queues {
         match purpose {
             Purpose::Write | Purpose::Maintenance | Purpose::Outbox => &self.writes,
             Purpose::Append => &self.appends,
+            Purpose::LargeAppend => &self.large_appends,
             Purpose::Index => &self.index_writes,
             Purpose::Secondary => &self.secondary_writes,
             Purpose::Read => &self.reads,
@@ -188,6 +191,7 @@ impl Database {
             client,
             self.statements.clone(),
             response_timeout,
+            transaction::commit_sql(purpose),
         ))
     }
 

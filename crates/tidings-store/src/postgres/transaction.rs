@@ -56,13 +56,18 @@ where
     // in the order of these arguments.
     let ((), value) = try_join(begin, work(connection.clone())).await?;
 
-    connection.execute_batch(&commit_sql(purpose)).await?;
+    connection.commit().await?;
     Ok(value)
 }
 
 fn begin_sql(purpose: Purpose) -> String {
     let begin = match purpose {
-        Purpose::Write | Purpose::Append | Purpose::Index | Purpose::Secondary | Purpose::Lease => {
+        Purpose::Write
+        | Purpose::Append
+        | Purpose::LargeAppend
+        | Purpose::Index
+        | Purpose::Secondary
+        | Purpose::Lease => {
             format!("{BEGIN_WRITE}; {SEARCH_PATH}; {PLANNER_SETTINGS}; {TIMEOUTS}")
         }
         Purpose::Read | Purpose::Poll => {
@@ -74,7 +79,7 @@ fn begin_sql(purpose: Purpose) -> String {
     format!("{begin}; {NO_OTHER_TIMEOUTS}")
 }
 
-fn commit_sql(purpose: Purpose) -> String {
+pub(super) fn commit_sql(purpose: Purpose) -> String {
     match purpose {
         Purpose::Read | Purpose::Poll => "COMMIT".into(),
         Purpose::Maintenance => DURABLE_COMMIT.into(),

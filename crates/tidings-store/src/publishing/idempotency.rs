@@ -3,11 +3,13 @@
 //! A key is read and written while its organization's stream is locked, so two requests with the
 //! same key cannot race.
 
+use std::sync::LazyLock;
+
 use serde::{Deserialize, Serialize};
 use tidings_engine::{OrganizationSerial, Partitions, Time};
 
 use crate::{
-    Json, Record, Result, Tx,
+    Json, Record, Result, Statements, Tx,
     sql::{IN_PARTITIONS, params, record},
 };
 
@@ -38,6 +40,15 @@ pub struct KeyedEvent {
     pub deliveries: u32,
 }
 
+impl<'a> Statements<'a> {
+    pub fn insert_idempotency_keys(&mut self, keys: &'a [IdempotencyKey]) {
+        static INSERT_KEY: LazyLock<String> =
+            LazyLock::new(|| IdempotencyKey::insert_into(IdempotencyKey::TABLE, &[]));
+
+        self.add(&INSERT_KEY, keys.iter().map(Record::values).collect());
+    }
+}
+
 impl Tx {
     /// Returns those of the keys that are stored. Each is given as its organization and its name.
     pub async fn idempotency_keys(
@@ -54,13 +65,6 @@ impl Tx {
 
         let stored_keys = found.into_iter().flatten();
         Ok(stored_keys.map(|stored| stored.record).collect())
-    }
-
-    pub async fn insert_idempotency_keys(&self, keys: &[IdempotencyKey]) -> Result<()> {
-        let sql = IdempotencyKey::insert_into(IdempotencyKey::TABLE, &[]);
-        let rows = keys.iter().map(Record::values).collect();
-        self.execute_each(&sql, rows).await?;
-        Ok(())
     }
 
     /// Removes up to `limit` keys that were accepted at or before `horizon`. Returns whether there

@@ -6,10 +6,12 @@
 
 mod page;
 mod record;
+mod statements;
 
 pub use page::{MAX_PAGE_BYTES, Page, PageRequest};
 pub(crate) use record::record;
 pub use record::{Record, Stored};
+pub use statements::{Statements, Then};
 
 // Every query needs these together with `Tx`, so it can import them all from here.
 pub(crate) use crate::column::{FromRow, Param, Row, ToParam, define_column, params, text_column};

@@ -13,8 +13,8 @@ use std::{
 use tidings_engine::{OrganizationSerial, Time, routing::EventType};
 
 use crate::{
-    CompressedData, Delivery, Event, NewDelivery, Record, Result, Tx,
-    sql::{FromRow, Row, join_queries, params, record, single_param_sets},
+    CompressedData, Delivery, Event, NewDelivery, Record, Result, Statements, Tx,
+    sql::{FromRow, Param, Row, params, record, single_param_sets},
 };
 
 /// One statement inserts about this many bytes of events at most, because each connection to
@@ -134,68 +134,60 @@ impl Tx {
         self.query_optional_each(sql, sets).await
     }
 
-    /// Stores the next events of each stream, with their deliveries due at `now`. The streams must
-    /// be locked.
-    pub async fn append(&self, streams: &[&[AppendedEvent]], now: Time) -> Result<()> {
+    /// Returns the statements that store the next events of each stream, with their deliveries due
+    /// at `now`. The streams must be locked. Events that do not fit in one statement are stored here.
+    pub async fn begin_append<'a>(
+        &self,
+        streams: &[&'a [AppendedEvent]],
+        now: Time,
+    ) -> Result<Statements<'a>> {
         const UPDATE_HEAD: &str =
             "UPDATE streams SET sequence = ?2, accepted_at = ?3 WHERE organization = ?1";
-
-        let mut events = Vec::new();
-        let mut deliveries = Vec::new();
-        let mut heads = Vec::new();
-        for &stream in streams {
-            for appended in stream {
-                events.push(appended);
-                deliveries.extend(&appended.deliveries);
-            }
-            if let Some(AppendedEvent { event: last, .. }) = stream.last() {
-                heads.push(params![last.organization, last.sequence, last.accepted_at].to_vec());
-            }
-        }
-
-        let insert_events = self.insert_events(events);
-        let insert_deliveries = self.insert_waiting(deliveries, now);
-        let update_heads = self.execute_each(UPDATE_HEAD, heads);
-        join_queries(join_queries(insert_events, insert_deliveries), update_heads).await?;
-        Ok(())
-    }
-
-    async fn insert_events(&self, events: Vec<&AppendedEvent>) -> Result<()> {
         static INSERT_EVENT: LazyLock<String> = LazyLock::new(Event::insert_sql);
 
+        let events: Vec<&AppendedEvent> = streams.iter().copied().flatten().collect();
         let mut rows = Vec::new();
         let mut bytes = 0;
-        for AppendedEvent {
-            event,
-            compressed_data,
-            ..
-        } in events
-        {
+        for &appended in &events {
             if bytes >= MAX_STATEMENT_BYTES {
                 self.execute_each(&INSERT_EVENT, mem::take(&mut rows))
                     .await?;
                 bytes = 0;
             }
-            rows.push(event.to_row(compressed_data.as_ref()));
-            bytes += event.estimated_bytes();
+            rows.push(appended.event.to_row(appended.compressed_data.as_ref()));
+            bytes += appended.event.estimated_bytes();
         }
-        self.execute_each(&INSERT_EVENT, rows).await?;
-        Ok(())
-    }
 
-    pub(super) async fn insert_waiting(
-        &self,
-        deliveries: impl IntoIterator<Item = &NewDelivery>,
+        let deliveries = events.into_iter().flat_map(|appended| &appended.deliveries);
+        let heads = streams
+            .iter()
+            .filter_map(|stream| stream.last())
+            .map(|AppendedEvent { event: last, .. }| {
+                params![last.organization, last.sequence, last.accepted_at].to_vec()
+            })
+            .collect();
+
+        let mut statements = Statements::default();
+        statements.add(&INSERT_EVENT, rows);
+        statements.insert_waiting(deliveries, now);
+        statements.add(UPDATE_HEAD, heads);
+        Ok(statements)
+    }
+}
+
+impl<'a> Statements<'a> {
+    pub(super) fn insert_waiting(
+        &mut self,
+        deliveries: impl IntoIterator<Item = &'a NewDelivery>,
         due_at: Time,
-    ) -> Result<()> {
+    ) {
         static INSERT_DELIVERY: LazyLock<String> =
             LazyLock::new(|| Delivery::insert_into("waiting", &["epoch", "due_at"]));
 
         let mut rows = Vec::new();
         for NewDelivery { delivery, epoch } in deliveries {
-            rows.push(delivery.values_and(params![*epoch, due_at]));
+            rows.push(delivery.values_and(&[Param::Integer(*epoch), Param::Integer(due_at.0)]));
         }
-        self.execute_each(&INSERT_DELIVERY, rows).await?;
-        Ok(())
+        self.add(&INSERT_DELIVERY, rows);
     }
 }

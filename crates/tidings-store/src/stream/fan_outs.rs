@@ -19,7 +19,7 @@ use tidings_engine::{
 };
 
 use crate::{
-    Delivery, Event, Json, NewDelivery, Notice, Record, Result, Tx,
+    Delivery, Event, Json, NewDelivery, Notice, Record, Result, Statements, Then, Tx,
     sql::{IN_PARTITIONS, join_queries, params, record, single_param_sets},
 };
 
@@ -278,7 +278,9 @@ impl Tx {
         let existing: HashSet<EndpointSerial> = found.into_iter().flatten().collect();
 
         deliveries.retain(|new| existing.contains(&new.delivery.endpoint));
-        self.insert_waiting(&deliveries, due_at).await
+        let mut statements = Statements::default();
+        statements.insert_waiting(&deliveries, due_at);
+        self.run_all(statements, Then::Continue).await
     }
 
     /// Stores what is left of a tile.

@@ -1,7 +1,7 @@
 //! The queue through which all of a node's writes go, so that no organization's work holds up
 //! another's.
 //!
-//! A *writer* runs one transaction at a time. SQLite has one, and a node on PostgreSQL has three.
+//! A *writer* runs one transaction at a time. SQLite has one, and a node on PostgreSQL has four.
 //! A transaction waits for a *turn* on its writer, and its *payer* is then charged the time for
 //! which it has kept that turn. The payer with the least recent use of all the writers goes next,
 //! but every fourth turn is for whoever has waited longest, so that a busy payer is never starved.
@@ -38,6 +38,7 @@ pub(crate) enum Payer {
 pub(crate) enum Writer {
     Main,
     Appends,
+    LargeAppends,
     Secondary,
 }
 
@@ -48,7 +49,7 @@ pub(crate) struct WriteQueue(Mutex<State>);
 struct State {
     usage: Usage<Payer>,
     /// One for each [`Writer`].
-    lines: [Line; 3],
+    lines: [Line; 4],
 }
 
 /// Those who wait for one writer, in the order of their arrival.

@@ -9,7 +9,7 @@ use tidings_engine::{
     DeliveryId, DeliveryStatus, ErrorCode, NextStep, OrganizationSerial, Partitions, Time,
     scheduler::{Refill, Track},
 };
-use tidings_store::{Visibility, *};
+use tidings_store::{Then, Visibility, *};
 use tidings_testbed::Database;
 
 pub struct Harness {
@@ -72,7 +72,8 @@ impl Harness {
             let events: Vec<_> = (first..first + count)
                 .map(|sequence| event_with_delivery(&endpoint, sequence, Time(time)))
                 .collect();
-            tx.append(&[&events], Time(time)).await?;
+            let statements = tx.begin_append(&[&events], Time(time)).await?;
+            tx.run_all(statements, Then::Commit).await?;
 
             let deliveries = events
                 .iter()

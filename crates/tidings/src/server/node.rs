@@ -105,7 +105,8 @@ impl Node {
         let wake_deactivation = Arc::new(Notify::new());
         let wake_expansion = Arc::new(Notify::new());
         let (dispatcher, dispatcher_receiver) = Dispatcher::new();
-        let (committer, commit_queues) = Committer::new(directory.clone(), settings.clone());
+        let (committer, commit_queues) =
+            Committer::new(directory.clone(), settings.clone(), &store);
 
         let writer = EventWriter {
             clock: clock.clone(),

@@ -1,6 +1,7 @@
 //! Tests that have a meaning only with PostgreSQL. `cargo test-postgres` runs them, along with all
 //! the other tests.
 
+mod commits;
 mod connecting;
 mod controls;
 mod copy;
