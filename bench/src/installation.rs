@@ -1,7 +1,12 @@
 //! An installation is a temporary data directory and the settings with which a server is started on
 //! it. It outlives the server's process, so that a part can restart the server on the same data.
 
-use std::{env, fs, io, net::SocketAddr, path::PathBuf, process::Command};
+use std::{
+    env, fs, io,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use anyhow::{Result, ensure};
 use rusqlite::{Connection, OpenFlags};
@@ -35,6 +40,10 @@ impl Installation {
     /// Creates an installation for one of the nodes that share `database`.
     pub fn on_postgres(options: &Options, database: &Database) -> Result<Self> {
         Self::new(options, Some(database))
+    }
+
+    pub fn directory(&self) -> &Path {
+        self.directory.path()
     }
 
     /// Creates an installation on `database`, or on SQLite if there is none.

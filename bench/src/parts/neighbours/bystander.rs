@@ -32,6 +32,8 @@ const SETTLING_TIMEOUT: Duration = Duration::from_secs(30);
 pub struct Bystander {
     harness: Harness,
     key: String,
+    /// The size of its events' data, which a case may change.
+    pub data_bytes: usize,
 }
 
 impl Bystander {
@@ -45,7 +47,11 @@ impl Bystander {
         let scopes = json!({"scopes": ["event:publish", "event:read"]});
         let created = Api::of(server).call(Call::post(&id, path, &scopes))?;
         let key = created["key"].as_str().context("no key")?.to_owned();
-        Ok(Self { harness, key })
+        Ok(Self {
+            harness,
+            key,
+            data_bytes: Load::endless(ORGANIZATION).data_bytes,
+        })
     }
 
     /// Returns a call with which the bystander reads its newest event.
@@ -55,6 +61,7 @@ impl Bystander {
 
     pub fn start(&self, server: &Process) -> RunningLoad<'_> {
         let load = Load {
+            data_bytes: self.data_bytes,
             connections: CONNECTIONS,
             requests_per_second: Some(EVENTS_PER_SECOND),
             ..Load::endless(ORGANIZATION)

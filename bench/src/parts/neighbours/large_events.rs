@@ -40,7 +40,8 @@ pub const CASES: &[Case] = &[
     },
     Case {
         name: "hanging",
-        title: "1,000 events of 1 MiB to 1,000 hanging endpoints in 100 organizations",
+        title: "1,000 events of 1 MiB to 1,000 hanging endpoints in 100 organizations, \
+                beside events of 32 KiB",
         run: Run::OnEmptyStore(hanging),
     },
 ];
@@ -155,6 +156,8 @@ fn long_prose(stage: &mut Stage, report: &mut Report) -> Result<()> {
 }
 
 fn hanging(stage: &mut Stage, report: &mut Report) -> Result<()> {
+    // Events of this size need more memory than the hanging ones leave.
+    stage.bystander.data_bytes = 32 << 10;
     let organizations = Organizations {
         id_prefix: "hanging",
         count: stage.size(100),

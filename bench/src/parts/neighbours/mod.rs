@@ -7,6 +7,7 @@
 
 mod bystander;
 mod case;
+mod disk;
 mod history;
 mod report;
 mod stage;

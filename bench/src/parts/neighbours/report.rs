@@ -18,6 +18,8 @@ const MAX_TIMES_BASELINE: f64 = 2.0;
 /// What the stage saw while a case's work ran.
 pub struct Measurement {
     pub waits: Waits,
+    /// The longest that the disk took to flush one block of another file meanwhile.
+    pub longest_flush: Duration,
     /// Whether the node kept its lease, or `None` on SQLite, which has none.
     pub kept_lease: Option<bool>,
     /// The server's peak memory, or `None` if the server has ended.
@@ -129,6 +131,8 @@ impl Measurement {
         if duplicates > 0 {
             figures.push(Figure::new(format!("{duplicates} arrived twice"), false));
         }
+        let flush_ms = self.longest_flush.as_millis();
+        figures.push(Figure::new(format!("longest flush {flush_ms} ms"), true));
         if let Some(kept_lease) = self.kept_lease {
             let text = if kept_lease {
                 "lease kept"

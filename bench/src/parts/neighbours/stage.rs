@@ -13,6 +13,7 @@ use tidings_testbed::{Database, Postgres};
 
 use super::{
     bystander::{Bystander, WARM_UP_TIME, Waits},
+    disk::DiskWatch,
     report::{Measurement, Report},
 };
 use crate::{
@@ -199,6 +200,7 @@ impl<'a> Stage<'a> {
         let load = self.bystander.start(&self.server);
         sleep(warm_up);
 
+        let disk = DiskWatch::start(self.installation.directory())?;
         let start = Instant::now();
         let result = work();
         let work_time = start.elapsed();
@@ -209,6 +211,7 @@ impl<'a> Stage<'a> {
         let lease = self.database.as_ref().map(current_lease).transpose()?;
         report.measurement = Some(Measurement {
             waits,
+            longest_flush: disk.finish()?,
             kept_lease: lease.map(|lease| lease == self.lease),
             peak_memory_mib: self.server.peak_memory_mib().ok(),
             work_time: result.is_ok().then_some(work_time),
