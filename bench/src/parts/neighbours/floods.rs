@@ -12,7 +12,7 @@ use super::{
     report::Report,
     stage::{NEIGHBOUR, Stage},
 };
-use crate::{api::Call, metrics, receiver::Behavior};
+use crate::{api::Call, load::Organizations, metrics, receiver::Behavior};
 
 pub const CASES: &[Case] = &[
     Case {
@@ -38,6 +38,11 @@ pub const CASES: &[Case] = &[
             let batch = batch_of(stage.size(1000), 16_700);
             flood(stage, 16, batch, report)
         }),
+    },
+    Case {
+        name: "flood-shared",
+        title: "batches of 1,000 small events from 100 organizations at once",
+        run: Run::OnEmptyStore(shared_flood),
     },
 ];
 
@@ -81,4 +86,27 @@ fn flood(stage: &Stage, connections: usize, body: Value, report: &mut Report) ->
         "{stored} of {accepted} accepted events were stored"
     );
     Ok(())
+}
+
+/// No one organization has written much here, and yet together they would fill every commit.
+fn shared_flood(stage: &mut Stage, report: &mut Report) -> Result<()> {
+    let organizations = Organizations {
+        id_prefix: "flooding",
+        count: stage.size(100),
+        endpoints_each: 0,
+    };
+    stage
+        .harness
+        .subscribe(&stage.server, organizations, Behavior::Ok)?;
+    let publish = Call::publish(NEIGHBOUR, &batch_of(stage.size(1000), 10));
+
+    stage.measure(report, || {
+        let count = organizations.count;
+        stage.api.call_each(count, 3 * count, |number| {
+            publish
+                .clone()
+                .for_organization(organizations.id(number % count))
+        })?;
+        metrics::wait_for_search(&stage.server)
+    })
 }

@@ -16,7 +16,7 @@ const COMPRESSED_BYTES_PER_WORK: usize = 16;
 /// Writing an event, with its indexes, is as much work as writing this many deliveries.
 const EVENT_ROWS: usize = 3;
 /// When sizing a commit, this many bytes of payload count as one row.
-const BYTES_PER_ROW: usize = 4096;
+const BYTES_PER_ROW: usize = 1024;
 /// The same goes for this many endpoints of a tile, or conditions that are left to settle.
 const MATCHES_PER_ROW: usize = 32;
 

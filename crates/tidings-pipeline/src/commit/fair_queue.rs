@@ -11,6 +11,10 @@ use tidings_engine::OrganizationSerial;
 /// what it has used.
 const ROW_TIME: Duration = Duration::from_micros(10);
 
+/// Items of up to this many rows go before larger ones. Otherwise many organizations with one large
+/// item each would all pass an organization that has been sending small ones steadily.
+const SMALL_ROWS: usize = 64;
+
 /// Items of work, each of which costs a number of rows.
 pub(super) struct FairQueue<T> {
     /// No organization's queue is empty.
@@ -126,7 +130,13 @@ impl<T> FairQueue<T> {
         organizations.sort_by_cached_key(|&organization| {
             let (_, next_rows) = self.queues[&organization].items[0];
             let use_after_turn = recent_use(organization) + ROW_TIME * next_rows as u32;
-            (Some(organization) != promoted, use_after_turn, organization)
+            let is_promoted = Some(organization) == promoted;
+            (
+                !is_promoted,
+                next_rows > SMALL_ROWS,
+                use_after_turn,
+                organization,
+            )
         });
         organizations
     }
@@ -198,5 +208,20 @@ mod tests {
                 vec!["large"]
             ]
         );
+    }
+
+    #[test]
+    fn a_small_item_waits_for_one_large_one_however_many_organizations_have_those() {
+        let mut queue = FairQueue::default();
+        for serial in 10..60 {
+            queue.push(OrganizationSerial(serial), "large", 500);
+        }
+        assert_eq!(queue.take(100, usize::MAX, recent_use), ["large"]);
+
+        for _ in 0..3 {
+            queue.push(BUSY, "small", 1);
+            assert_eq!(queue.take(100, usize::MAX, recent_use), ["large"]);
+            assert_eq!(queue.take(100, usize::MAX, recent_use), ["small"]);
+        }
     }
 }
