@@ -87,7 +87,8 @@ pub struct RetryAfter {
 pub struct Capacity {
     /// How many attempts may be in flight.
     pub slots: usize,
-    /// How many bytes of deliveries may be in memory.
+    /// How many bytes of deliveries may be in memory. A sixteenth of it must be well over the 2 MiB
+    /// that a refill needs free, or those who hold nothing could not refill while it is scarce.
     pub bytes: usize,
 }
 

@@ -82,8 +82,11 @@ fn hanging_endpoints_leave_slots_and_memory_for_others() {
 #[test]
 fn many_organizations_that_hang_on_large_events_leave_memory_for_others() {
     for is_restarted in [false, true] {
-        let mut sim = Simulation::new(101, 4096, 1 << 20);
-        for organization in 1..101 {
+        let mut sim = Simulation::new(201, 4096, 1 << 20);
+        // This is what the server has. The simulation's usual memory is too little for a refill to
+        // fit in a last sixteenth that holds anything.
+        sim.set_memory(96 << 20);
+        for organization in 1..201 {
             sim.publish_many(endpoint_of(organization, 0), 2);
         }
         if is_restarted {
@@ -92,7 +95,6 @@ fn many_organizations_that_hang_on_large_events_leave_memory_for_others() {
         }
 
         // Only the first few are taken straight from their commits, and the rest need refills.
-
         sim.publish_many(ENDPOINT, 50);
         for _ in 0..50 {
             sim.end_attempts_to(ENDPOINT, ReceiverResponse::Received);

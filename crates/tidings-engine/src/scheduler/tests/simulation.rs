@@ -101,6 +101,12 @@ impl Simulation {
         simulation
     }
 
+    /// Gives the scheduler another amount of memory, by restarting the node.
+    pub fn set_memory(&mut self, bytes: usize) {
+        self.capacity.bytes = bytes;
+        self.restart();
+    }
+
     /// Commits one event on this node. The scheduler hears of it in a later step.
     pub fn publish(&mut self, endpoint: EndpointSerial) {
         let delivery = self.store.append(endpoint, self.now);
