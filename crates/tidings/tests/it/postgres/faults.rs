@@ -92,15 +92,12 @@ async fn lose_one_answer(client: TcpStream, port: u16, marker: &str) -> io::Resu
     let (mut from_client, mut to_client) = client.into_split();
     let server = TcpStream::connect(("127.0.0.1", port)).await?;
     let (mut from_server, mut to_server) = server.into_split();
-    let should_lose_answer = AtomicBool::new(false);
+    let is_marked = AtomicBool::new(false);
 
     let forward_requests = async {
         let mut buffer = Vec::new();
-        let mut is_marked = false;
         while from_client.read_buf(&mut buffer).await? > 0 {
-            let sent = String::from_utf8_lossy(&buffer);
-            is_marked |= sent.contains(marker);
-            should_lose_answer.store(is_marked && sent.contains("; COMMIT"), Relaxed);
+            is_marked.fetch_or(String::from_utf8_lossy(&buffer).contains(marker), Relaxed);
             to_server.write_all(&buffer).await?;
             buffer = Vec::with_capacity(BUFFER_SIZE);
         }
@@ -108,7 +105,13 @@ async fn lose_one_answer(client: TcpStream, port: u16, marker: &str) -> io::Resu
     };
     let forward_answers = async {
         let mut buffer = Vec::with_capacity(BUFFER_SIZE);
-        while from_server.read_buf(&mut buffer).await? > 0 && !should_lose_answer.load(Relaxed) {
+        while from_server.read_buf(&mut buffer).await? > 0 {
+            // The commit is sent with the statements before it, so only its own answer shows that
+            // the server has got that far.
+            let has_committed = String::from_utf8_lossy(&buffer).contains("COMMIT\0");
+            if has_committed && is_marked.load(Relaxed) {
+                break;
+            }
             to_client.write_all(&buffer).await?;
             buffer.clear();
         }
