@@ -266,8 +266,8 @@ async fn a_receiver_that_is_down_or_busy_is_waited_for() {
     let last = server.acme.publish_event(json!({"type": "last"})).await;
     listen.wait_for_output("waits for the receiver").await;
 
-    drop(reserved);
-    let receiver = Receiver::bind(address, None, Reply::Status(503)).await;
+    // The same socket begins to listen, because a port that is given up may be taken at once.
+    let receiver = Receiver::on_listener(reserved.listen(16).unwrap(), None, Reply::Status(503));
     let first_attempt = receiver.nth_request(1).await;
     receiver.set_reply(Reply::Status(200));
     listen.wait_for_output("last").await;

@@ -99,7 +99,10 @@ impl Receiver {
     }
 
     pub async fn bind(address: SocketAddr, tls: Option<TlsAcceptor>, reply: Reply) -> Self {
-        let listener = TcpListener::bind(address).await.unwrap();
+        Self::on_listener(TcpListener::bind(address).await.unwrap(), tls, reply)
+    }
+
+    pub fn on_listener(listener: TcpListener, tls: Option<TlsAcceptor>, reply: Reply) -> Self {
         let address = listener.local_addr().unwrap();
         let scheme = if tls.is_some() { "https" } else { "http" };
 
