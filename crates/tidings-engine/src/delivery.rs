@@ -1,5 +1,15 @@
-//! The enums that describe deliveries and replays. Each has one spelling in the API and the
-//! database.
+//! The enums that describe endpoints, deliveries and replays. Each has one spelling in the API and
+//! the database.
+
+crate::vocabulary! {
+    /// How an endpoint gets its deliveries.
+    pub enum EndpointType {
+        /// Tidings sends them to a URL.
+        Webhook = "webhook",
+        /// Workers ask for them. See [`pull`](crate::pull).
+        Pull = "pull",
+    }
+}
 
 crate::vocabulary! {
     pub enum DeliveryStatus {
@@ -25,6 +35,8 @@ crate::vocabulary! {
         PlanRequired = "plan_required",
         Expired = "expired",
         Erased = "erased",
+        /// A pull endpoint's worker said that it could not handle the delivery.
+        Rejected = "rejected",
     }
 }
 

@@ -79,7 +79,7 @@ impl From<Uuid> for EndpointId {
 pub struct OrganizationSerial(pub i64);
 
 /// The store's number for an endpoint. Unlike an id, it is not used again after a deletion.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct EndpointSerial(pub i64);
 
 impl OrganizationSerial {
@@ -95,7 +95,7 @@ macro_rules! sequenced_id {
         /// A UUID (version 8) with 74 random bits, from which the event's sequence can be read
         /// back. What it names is stored by that sequence, so finding it by its id needs no index
         /// of its own.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
         pub struct $name(pub Uuid);
 
         impl $name {

@@ -5,14 +5,17 @@
 //! `tidings` program, and its API may change in any release.
 
 pub mod address;
+pub mod batch;
 mod delivery;
 pub mod destination;
 pub mod filter;
 pub mod health;
 mod ids;
+pub mod key_order;
 pub mod listed;
 pub mod outage;
 mod partitions;
+pub mod pull;
 mod retry;
 pub mod routing;
 pub mod scheduler;
@@ -20,7 +23,7 @@ pub mod search;
 pub mod text;
 mod time;
 
-pub use delivery::{DeliveryStatus, ErrorCode, Include, ReplayStatus};
+pub use delivery::{DeliveryStatus, EndpointType, ErrorCode, Include, ReplayStatus};
 pub use ids::{
     DeliveryId, EndpointId, EndpointSerial, InvalidId, ItemId, OrganizationId, OrganizationSerial,
     PlanId, ResourceId,

@@ -50,6 +50,7 @@ pub mod organizations;
 pub mod outbox;
 pub mod parsing;
 pub mod plans;
+pub mod pull;
 pub mod query;
 pub mod replays;
 pub mod resources;

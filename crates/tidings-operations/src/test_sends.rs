@@ -25,7 +25,7 @@ use tidings_pipeline::{
     clock::Clock,
     directory::Target,
     hold::StoreHold,
-    sender::{self, Sender},
+    sender::{self, Load, Outgoing, Sender},
 };
 use tidings_store::{Endpoint, Event, Stored};
 use tidings_transport::TEST_SEQUENCE;
@@ -75,6 +75,10 @@ impl TestSends {
         let catalog = self.catalog.get().await?;
         let prepare = async move |change: Change| -> Result<_> {
             let endpoint = find_for_deliveries(&change, &permit.caller, organization, &id).await?;
+            if endpoint.is_pull() {
+                let why = "A pull endpoint has no URL to send a test to. Publish an event, and receive that";
+                return Err(Error::Conflict(why.into()));
+            }
             let target = Target::new(endpoint, &change.settings())?;
             require_plan_with_webhooks(&change, organization).await?;
             check_not_suspended(&change, organization).await?;
@@ -92,7 +96,15 @@ impl TestSends {
         let delivery =
             target.new_delivery(TEST_SEQUENCE, event.event_type.clone(), event.accepted_at);
         let started_at = self.clock.now();
-        let reply = self.sender.send(&target, &delivery, Some(&event)).await;
+        let outgoing = [Outgoing {
+            delivery: &delivery,
+            event: Some(&event),
+        }];
+        let load = match target.endpoint.batching {
+            Some(_) => Load::Batch(&outgoing),
+            None => Load::Single(&outgoing[0]),
+        };
+        let reply = self.sender.send(&target, load).await;
         if reply.own_fault().is_some() {
             return Err(Error::OUT_OF_SOCKETS);
         }

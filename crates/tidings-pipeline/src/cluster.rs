@@ -85,6 +85,11 @@ impl Cluster {
         self.state().node
     }
 
+    /// Whether there may be other nodes.
+    pub(crate) fn is_shared(&self) -> bool {
+        self.store.is_shared()
+    }
+
     pub fn is_fresh(&self) -> bool {
         !self.store.is_shared() || Instant::now() < self.state().fresh_until
     }
@@ -136,6 +141,9 @@ impl Cluster {
     /// Runs a write to deliveries. `work` gets the partitions that this node holds, which stay its
     /// own until the commit. Returns `None`, with nothing done, if they do not include `needed`, if
     /// there are none, or if the lease has run out.
+    ///
+    /// If any are `needed`, `work` must keep to those, since only they are locked against the nodes
+    /// that serve pull endpoints.
     pub(crate) async fn write_as_holder<T, F>(
         &self,
         needed: Partitions,
@@ -181,6 +189,8 @@ impl Cluster {
             if !holds_enough || !cluster.fence(&tx).await? {
                 return Ok(None);
             }
+            tx.lock_deliveries(if needed.is_empty() { held } else { needed })
+                .await?;
             work(tx, held).await.map(Some)
         };
         store.write(fenced).await

@@ -9,14 +9,18 @@ use std::{
 
 use tidings_engine::{
     EndpointSerial, OrganizationSerial, Partitions, Time,
+    batch::{BatchGroup, BatchKey, BatchMember},
+    key_order::{OrderBy, OrderKey},
     scheduler::{
         AttemptReport, Deliverable, DueDelivery, Inventory, Occupancy, Refill, RefillResult,
+        Return, Sort,
     },
 };
-use tidings_store::{Delivery, Event, Outcome, RequeueState};
+use tidings_events::formats::Format;
+use tidings_store::{Delivery, Event, Outcome, Pulled, RequeueState};
 use tokio::sync::{mpsc, oneshot};
 
-use crate::{append::Handover, directory::Snapshot};
+use crate::{append::Handover, directory::Snapshot, outcome::scheduled_attempts, sender::Outgoing};
 
 pub(crate) const MAX_QUEUED_MESSAGES: usize = 4096;
 
@@ -24,6 +28,8 @@ pub(crate) const MAX_QUEUED_MESSAGES: usize = 4096;
 pub(crate) struct Job {
     pub delivery: Delivery,
     pub requeue_state: RequeueState,
+    /// The stored batch that the delivery is to be retried with.
+    pub batch: Option<BatchKey>,
     /// `None` if memory was scarce, so that the attempt must read the event from the store.
     pub event: Option<Arc<Event>>,
     /// The least time for which the event's plan keeps the delivery.
@@ -35,6 +41,7 @@ impl Job {
         Self {
             delivery,
             requeue_state,
+            batch: None,
             plan_retention: event.retention.of_deliveries(),
             event: Some(event),
         }
@@ -42,11 +49,18 @@ impl Job {
 
     /// The job as the scheduler holds it. Its retention counts from `accepted_at`.
     pub fn into_due_delivery(self, accepted_at: Time) -> DueDelivery<Self> {
-        DueDelivery {
-            sequence: self.delivery.sequence,
+        DueDelivery::new(
+            self.delivery.sequence,
             accepted_at,
-            bytes: self.estimated_bytes(),
-            delivery: self,
+            self.estimated_bytes(),
+            self,
+        )
+    }
+
+    pub fn outgoing(&self) -> Outgoing<'_> {
+        Outgoing {
+            delivery: &self.delivery,
+            event: self.event.as_deref(),
         }
     }
 
@@ -64,6 +78,29 @@ impl Deliverable for Job {
 
     fn min_retention(&self) -> Duration {
         self.plan_retention
+    }
+
+    fn order_key(&self, order_by: OrderBy) -> Option<OrderKey> {
+        self.event.as_ref()?.order_key(order_by)
+    }
+
+    fn batch_member(&self) -> Option<BatchMember> {
+        let event = self.event.as_deref().filter(|event| !event.is_erased)?;
+        // A delivery keeps the format that its endpoint had when it was made.
+        let format = Format::find(&self.delivery.format)?;
+        format.batch_content_type?;
+
+        // The two bytes are for a comma or the array's brackets. An event may also take much more
+        // memory than its body shows of it, and a stored batch is read whole.
+        let body_bytes = format.render(self.delivery.id, event).bytes.len() + 2;
+        Some(BatchMember {
+            bytes: body_bytes.max(event.estimated_bytes() / 2),
+            group: BatchGroup {
+                format: format.as_str(),
+                stored: self.batch,
+                scheduled_attempts: scheduled_attempts(&self.delivery, self.requeue_state),
+            },
+        })
     }
 }
 
@@ -122,12 +159,15 @@ pub(crate) enum Message {
         endpoint: EndpointSerial,
         report: AttemptReport,
     },
-    /// An attempt has no outcome: the lease ran out under it, or this machine could not make it.
-    Abandoned {
+    /// An attempt will have no outcome.
+    Returned {
         organization: OrganizationSerial,
         endpoint: EndpointSerial,
         sequence: i64,
+        reason: Return,
     },
+    Sorted(Sort),
+    Pulled(Vec<Pulled>),
     /// Answered once all earlier messages have been applied.
     Barrier(oneshot::Sender<()>),
     AskOccupancy(oneshot::Sender<Occupancy>),

@@ -1,7 +1,7 @@
 //! What must happen in memory after a commit.
 //!
 //! A transaction only writes to the store, and returns its [`Effects`]. [`AfterCommit`] is the one
-//! place that knows whom each of them concerns: the lanes, the caches, the readers, open streams,
+//! place that knows whom each of them concerns: the lanes, the caches, the readers, open streams, waiting workers,
 //! the metrics and the other nodes. It is told in the same way of what other nodes have committed.
 
 use std::{sync::Arc, time::Instant};
@@ -16,9 +16,10 @@ use crate::{
     cache::Caches,
     cluster::Cluster,
     directory::{Directory, Snapshot},
-    dispatch_handle::{Dispatcher, QueueEdit},
+    dispatch_handle::{Dispatcher, Message, QueueEdit},
     live::LiveChannels,
     metrics::Metrics,
+    pull_signals::PullSignals,
     unread::UnreadStreams,
 };
 
@@ -26,7 +27,7 @@ use crate::{
 #[derive(Default)]
 #[must_use = "without `AfterCommit::apply`, deliveries stall and caches go stale"]
 pub(crate) struct Effects {
-    /// Set by a change of settings, with what it has announced to the other nodes.
+    /// Set by a change of settings or of leases, with what it has announced to the other nodes.
     pub notice: Option<Notice>,
     /// The new settings of the organizations that were revised.
     pub snapshots: Vec<Arc<Snapshot>>,
@@ -36,6 +37,8 @@ pub(crate) struct Effects {
     pub expanded_head: Option<(OrganizationSerial, i64)>,
     /// The outcomes of attempts that were recorded.
     pub outcomes: Vec<Outcome>,
+    /// The outcomes of leases that were recorded. No lane knows of those.
+    pub lease_outcomes: Vec<Outcome>,
     /// How waiting deliveries were changed behind their lanes.
     pub queue_edit: Option<QueueEdit>,
     /// An endpoint has become due to be deactivated, or has come to the end of an outage.
@@ -67,6 +70,7 @@ pub struct AfterCommit {
     pub cluster: Cluster,
     pub caches: Caches,
     pub live: Arc<LiveChannels>,
+    pub pull_signals: Arc<PullSignals>,
     pub unread: Arc<UnreadStreams>,
     pub activity: Arc<Activity>,
     pub metrics: Arc<Metrics>,
@@ -90,17 +94,29 @@ impl AfterCommit {
             mut handovers,
             expanded_head,
             outcomes,
+            lease_outcomes,
             queue_edit,
             is_endpoint_watch_due,
         } = effects;
 
+        // Workers may be waiting on any node.
+        let pullable: Vec<_> = handovers
+            .iter()
+            .flat_map(Handover::pull_endpoints)
+            .collect();
+        self.pull_signals.wake(&pullable);
         let is_for_peer = |handover: &Handover| !self.cluster.sends_for(handover.snapshot.serial);
-        if notice.is_some() || handovers.iter().any(is_for_peer) {
+        if notice.is_some() || !pullable.is_empty() || handovers.iter().any(is_for_peer) {
             self.cluster.notify_peers();
         }
         if let Some(notice) = &notice {
             self.apply_notice(notice);
+            // On PostgreSQL the lanes learn of this by their poll, as from any other node.
+            if !self.cluster.is_shared() {
+                self.count_pulled(notice).await;
+            }
         }
+        self.count_outcomes(&lease_outcomes);
         if is_endpoint_watch_due {
             self.wake_endpoint_watch.notify_one();
         }
@@ -111,10 +127,16 @@ impl AfterCommit {
             self.dispatcher.configure(snapshots).await;
         }
         if let Some(edit) = queue_edit {
+            match &edit {
+                QueueEdit::Requeued { endpoint, .. } => self.pull_signals.wake(&[*endpoint]),
+                QueueEdit::Swept(endpoints) => self.pull_signals.wake(endpoints),
+                QueueEdit::Rescheduled => self.pull_signals.wake_all(),
+            }
             self.dispatcher.queues_edited(edit).await;
         }
 
         if let Some((organization, head)) = expanded_head {
+            self.pull_signals.wake_in(&[organization]);
             self.dispatcher.expanded(organization, head).await;
         }
 
@@ -138,10 +160,25 @@ impl AfterCommit {
             }
         }
         handovers.retain(|handover| !handover.is_beyond_watermark);
-        self.unread.count_attempts(outcomes.len());
-        self.activity.count_outcomes(&outcomes);
-        self.metrics.count_outcomes(&outcomes);
+        self.count_outcomes(&outcomes);
         self.dispatcher.committed(handovers, outcomes).await;
+    }
+
+    fn count_outcomes(&self, outcomes: &[Outcome]) {
+        if !outcomes.is_empty() {
+            self.unread.count_attempts(outcomes.len());
+            self.activity.count_outcomes(outcomes);
+            self.metrics.count_outcomes(outcomes);
+        }
+    }
+
+    /// Has the lanes count leases against their plans' rates.
+    async fn count_pulled(&self, notice: &Notice) {
+        if !notice.pulled.is_empty() {
+            self.dispatcher
+                .send(Message::Pulled(notice.pulled.clone()))
+                .await;
+        }
     }
 
     /// Applies what all nodes have committed since the last poll of their notices. The lanes may go
@@ -153,6 +190,7 @@ impl AfterCommit {
         fresh_until: Instant,
     ) {
         self.apply_notice(&notice);
+        self.count_pulled(&notice).await;
         self.remember(&snapshots);
         self.dispatcher
             .polled(notice.heads, snapshots, fresh_until)
@@ -192,6 +230,12 @@ impl AfterCommit {
         }
         if !notice.unexpanded_heads.is_empty() {
             self.wake_expansion.notify_one();
+        }
+        self.pull_signals.wake(&notice.pullable);
+        self.pull_signals.wake_in(&notice.pullable_in);
+        self.pull_signals.wake_in(&notice.revised);
+        if notice.outage {
+            self.wake_endpoint_watch.notify_one();
         }
         if notice.recovery {
             self.wake_recovery.notify_one();

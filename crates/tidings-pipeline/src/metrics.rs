@@ -17,13 +17,14 @@ use tidings_store::Outcome;
 /// code.
 const SUCCESS: &str = "success";
 /// The error codes with which an attempt can fail.
-const ATTEMPT_ERRORS: [ErrorCode; 6] = [
+const ATTEMPT_ERRORS: [ErrorCode; 7] = [
     ErrorCode::HttpStatus,
     ErrorCode::Timeout,
     ErrorCode::Dns,
     ErrorCode::Connection,
     ErrorCode::Tls,
     ErrorCode::UnsafeDestination,
+    ErrorCode::Rejected,
 ];
 
 /// Counts the errors that Tidings logs, so that a failure with no metric of its own still shows.

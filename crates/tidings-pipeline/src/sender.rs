@@ -11,12 +11,12 @@ use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderValue, Request};
-use tidings_engine::{DeliveryId, ErrorCode, OrganizationSerial, Time};
+use tidings_engine::{DeliveryId, ErrorCode, OrganizationSerial, Time, batch::BatchIdentity};
 use tidings_events::{formats::Format, trace};
-use tidings_store::{Attempt, Delivery, Endpoint, Event, Tx, Visibility};
+use tidings_store::{Attempt, Delivery, Endpoint, Event, Tx};
 use tidings_transport::{
-    Failure, Message, Recipient, Reply, RequestSource, Timer, Transport, Unusable, schemes::Scheme,
-    with_guard,
+    Contents, Failure, Message, Recipient, Reply, RequestSource, Timer, Transport, Unusable,
+    schemes::Scheme, with_guard,
 };
 use tokio_util::sync::CancellationToken;
 
@@ -32,6 +32,34 @@ use crate::{
 
 /// The time between the ends of two attempts that have timed out.
 const TIMEOUT_SPACING: Duration = Duration::from_millis(8);
+
+/// A delivery to send. Without an `event`, the attempt reads the delivery's from the store.
+#[derive(Clone, Copy)]
+pub struct Outgoing<'a> {
+    pub delivery: &'a Delivery,
+    pub event: Option<&'a Event>,
+}
+
+/// What one attempt sends.
+#[derive(Clone, Copy)]
+pub enum Load<'a> {
+    Single(&'a Outgoing<'a>),
+    /// The members, oldest first. There must be at least one, and all must have the same format.
+    Batch(&'a [Outgoing<'a>]),
+}
+
+impl<'a> Load<'a> {
+    fn deliveries(self) -> &'a [Outgoing<'a>] {
+        match self {
+            Self::Single(outgoing) => std::slice::from_ref(outgoing),
+            Self::Batch(members) => members,
+        }
+    }
+
+    fn first(self) -> &'a Delivery {
+        self.deliveries()[0].delivery
+    }
+}
 
 pub struct Sender {
     transport: Arc<Transport>,
@@ -64,9 +92,9 @@ impl Sender {
         }
     }
 
-    /// Makes one attempt. It records nothing. Without an `event`, it reads the delivery's from the
-    /// store.
-    pub async fn send(&self, target: &Target, delivery: &Delivery, event: Option<&Event>) -> Reply {
+    /// Makes one attempt. It records nothing.
+    pub async fn send(&self, target: &Target, load: Load<'_>) -> Reply {
+        let delivery = load.first();
         // The receiver checks the timestamp against its own clock, so a correction of this
         // machine's must count at once.
         let signed_at = self.clock.wall();
@@ -88,8 +116,7 @@ impl Sender {
             sender: self,
             recipient,
             format,
-            delivery,
-            event,
+            load,
             signed_at,
         };
         let timer = AttemptTimer {
@@ -140,7 +167,9 @@ pub fn render(format: Format, id: DeliveryId, sequence: i64, event: &Event) -> M
         id,
         sequence,
         organization_id: &event.context.organization.id,
-        event_name: body.event_name,
+        contents: Contents::Event {
+            name: body.event_name,
+        },
         content_type: body.content_type,
         body: body.bytes,
     }
@@ -164,24 +193,57 @@ struct AttemptRequest<'a> {
     sender: &'a Sender,
     recipient: &'a Recipient,
     format: Format,
-    delivery: &'a Delivery,
-    event: Option<&'a Event>,
+    load: Load<'a>,
     signed_at: Time,
 }
 
 impl AttemptRequest<'_> {
-    fn request_of(&self, event: &Event) -> Request<Bytes> {
+    /// Renders the load. `read` has the events that it lacks, in their order.
+    fn render<'a>(&'a self, read: &'a [Event]) -> (Message<'a>, Option<&'a str>) {
+        let mut read = read.iter();
+        let mut events = self
+            .load
+            .deliveries()
+            .iter()
+            .map(|outgoing| {
+                let event = outgoing.event.or_else(|| read.next());
+                (
+                    outgoing.delivery.id,
+                    event.expect("each missing event has been read"),
+                )
+            })
+            .peekable();
+        let first = self.load.first();
+        let &(_, first_event) = events.peek().expect("a load is never empty");
+
+        let Load::Batch(members) = self.load else {
+            let message = render(self.format, first.id, first.sequence, first_event);
+            return (message, first_event.context.trace.as_deref());
+        };
+        let ids: Vec<_> = members.iter().map(|member| member.delivery.id).collect();
+        let message = Message {
+            id: BatchIdentity::of(&ids).id,
+            sequence: first.sequence,
+            organization_id: &first_event.context.organization.id,
+            contents: Contents::Batch {
+                members: members.len(),
+            },
+            content_type: self.format.batch_content_type.unwrap_or_default(),
+            body: self.format.render_batch(events),
+        };
+        // A request can continue only one trace, and a batch's members each have their own.
+        (message, None)
+    }
+
+    fn request_of(&self, read: &[Event]) -> Request<Bytes> {
         let Self {
-            sender,
-            recipient,
-            delivery,
-            ..
+            sender, recipient, ..
         } = self;
-        let message = render(self.format, delivery.id, delivery.sequence, event);
+        let (message, trace_parent) = self.render(read);
 
         let mut headers = recipient.headers();
-        if let Some(parent) = &event.context.trace
-            && let Ok(value) = HeaderValue::try_from(&**parent)
+        if let Some(parent) = trace_parent
+            && let Ok(value) = HeaderValue::try_from(parent)
         {
             headers.insert(trace::TRACEPARENT, value);
         }
@@ -194,51 +256,58 @@ impl AttemptRequest<'_> {
         recipient.request(headers, message.body)
     }
 
-    /// Reads the delivery's event. The turn must last for as long as the body that is made from it.
-    async fn read_event(&self) -> Result<(Event, Turn), Failure> {
-        let Delivery {
-            organization,
-            sequence,
-            ..
-        } = *self.delivery;
-        let read =
-            async move |tx: Tx| Ok(tx.event(organization, sequence, &Visibility::ALL).await?);
+    /// Reads the events that the load lacks. The turn must last for as long as the body that is made
+    /// from them.
+    async fn read_events(&self) -> Result<(Vec<Event>, Turn), Failure> {
+        let organization = self.load.first().organization;
+        let lacking = self
+            .load
+            .deliveries()
+            .iter()
+            .filter(|outgoing| outgoing.event.is_none());
+        let sequences: Vec<_> = lacking.map(|outgoing| outgoing.delivery.sequence).collect();
+        let read = async move |tx: Tx| Ok(tx.events_to_send(organization, &sequences).await?);
 
-        match self
+        let (found, turn) = self
             .sender
             .long_reads
             .read_and_keep_turn(organization, read)
             .await
-        {
-            Ok((Some(event), turn)) if !event.is_erased => Ok((event, turn)),
-            // The lane will find that the delivery has gone too.
-            Ok(_) => Err(Failure::no_request("The event is no longer stored")),
-            Err(error) => {
+            .map_err(|error| {
                 tracing::error!(%error, "a delivery's event could not be read");
-                Err(Failure::no_request("The event could not be read"))
-            }
-        }
+                Failure::no_request("The event could not be read")
+            })?;
+        let events: Option<Vec<_>> = found
+            .into_iter()
+            .map(|event| event.filter(|event| !event.is_erased))
+            .collect();
+        // The lane will find that the delivery has gone too.
+        let events = events.ok_or_else(|| Failure::no_request("The event is no longer stored"))?;
+        Ok((events, turn))
     }
 }
 
 impl RequestSource for AttemptRequest<'_> {
     async fn request(&self) -> Result<Request<Bytes>, Failure> {
-        if let Some(event) = self.event {
-            return Ok(self.request_of(event));
+        if !self.is_body_borrowed() {
+            return Ok(self.request_of(&[]));
         }
         // This future is boxed so that it adds nothing to the usual attempt.
-        let (event, turn) = Box::pin(self.read_event()).await?;
-        Ok(self.request_of(&event).map(|body| with_guard(body, turn)))
+        let (events, turn) = Box::pin(self.read_events()).await?;
+        Ok(self.request_of(&events).map(|body| with_guard(body, turn)))
     }
 
     fn is_body_borrowed(&self) -> bool {
-        self.event.is_none()
+        self.load
+            .deliveries()
+            .iter()
+            .any(|outgoing| outgoing.event.is_none())
     }
 
     async fn body(&self) -> Result<Bytes, Failure> {
-        let (event, turn) = self.read_event().await?;
-        let body = self.format.render(self.delivery.id, &event);
-        Ok(with_guard(body.bytes.into(), turn))
+        let (events, turn) = self.read_events().await?;
+        let (message, _) = self.render(&events);
+        Ok(with_guard(message.body.into(), turn))
     }
 }
 

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use tidings_engine::{OrganizationSerial, Partitions};
+use tidings_engine::{EndpointSerial, OrganizationSerial, Partitions};
 
 use crate::{
     Json, Result, Statements, Then, Tx,
@@ -50,6 +50,12 @@ pub struct Notice {
     /// The same for the streams that grew beyond their [watermark](crate::Tile). The lanes learn of
     /// those events only when the watermark has passed them, which is announced in `heads`.
     pub unexpanded_heads: Vec<(OrganizationSerial, i64)>,
+    /// The pull endpoints that may have something new for their workers.
+    pub pullable: Vec<EndpointSerial>,
+    /// The organizations in which any pull endpoint may.
+    pub pullable_in: Vec<OrganizationSerial>,
+    /// How much of their plans' rates organizations have spent on leases.
+    pub pulled: Vec<Pulled>,
     /// The organizations whose settings changed.
     pub revised: Vec<OrganizationSerial>,
     /// A credential, a source or an organization was deleted.
@@ -60,6 +66,8 @@ pub struct Notice {
     pub catalog: bool,
     /// A resend or a replay was requested.
     pub recovery: bool,
+    /// An outage of a pull endpoint has ended, or the endpoint is due to be deactivated.
+    pub outage: bool,
     /// An erasure was requested.
     pub erasure: bool,
     /// The organizations in which events were erased, of which no node may keep a copy in memory.
@@ -68,6 +76,14 @@ pub struct Notice {
     pub nodes: bool,
     /// The stored settings have changed, or the store was held or resumed.
     pub installation: bool,
+}
+
+/// Leases that count against a plan's rate, which the node that sends for the organization must know of.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pulled {
+    pub organization: OrganizationSerial,
+    pub deliveries_per_minute: u32,
+    pub count: usize,
 }
 
 /// How far a node has read the notices: a PostgreSQL snapshot in its text form, which says which
@@ -86,6 +102,18 @@ impl Tx {
         if self.is_shared() {
             let sql = "SELECT pg_advisory_xact_lock(?1)";
             self.execute(sql, params![AdvisoryLock::Settings as i64])
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// Takes the locks on the deliveries of some partitions, until the transaction ends. Any node
+    /// serves a pull endpoint's workers, and these locks make it take turns with the holder.
+    pub async fn lock_deliveries(&self, partitions: Partitions) -> Result<()> {
+        if self.is_shared() {
+            let sql = "SELECT pg_advisory_xact_lock(CAST(?2 AS BIGINT) + number) FROM generate_series(0, 63) AS number
+                       WHERE (CAST(?1 AS BIGINT) >> number) & 1 = 1";
+            self.execute(sql, params![partitions, AdvisoryLock::Deliveries as i64])
                 .await?;
         }
         Ok(())

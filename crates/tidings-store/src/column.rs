@@ -6,8 +6,11 @@ use std::{borrow::Cow, ops::Deref, sync::Arc};
 use serde::{Serialize, de::DeserializeOwned};
 use tidings_core::{EventTime, JsonText};
 use tidings_engine::{
-    Day, DeliveryId, EndpointId, EndpointSerial, ErrorCode, ItemId, OrganizationId,
-    OrganizationSerial, Partitions, PlanId, ReplayStatus, ResourceId, Time, health::DisabledReason,
+    Day, DeliveryId, EndpointId, EndpointSerial, EndpointType, ErrorCode, ItemId, OrganizationId,
+    OrganizationSerial, Partitions, PlanId, ReplayStatus, ResourceId, Time,
+    batch::BatchKey,
+    health::DisabledReason,
+    key_order::{KeyQueue, OrderBy, OrderKey},
     routing::EventType,
 };
 
@@ -200,6 +203,9 @@ define_column!(
     Integer(number) => number.try_into().ok()
 );
 define_column!(Day, |this| Param::Integer(this.0), Integer(number) => Some(Self(number)));
+define_column!(BatchKey, |this| Param::Integer(this.0), Integer(number) => Some(Self(number)));
+define_column!(KeyQueue, |this| Param::Integer(this.0), Integer(number) => Some(Self(number)));
+define_column!(OrderKey, |this| Param::Integer(this.0), Integer(number) => Some(Self(number)));
 define_column!(Time, |this| Param::Integer(this.0), Integer(number) => Some(Self(number)));
 define_column!(
     OrganizationSerial,
@@ -244,7 +250,7 @@ text_column!(
     EventTime,
     ErrorCode
 );
-text_column!(DisabledReason, ReplayStatus);
+text_column!(DisabledReason, EndpointType, OrderBy, ReplayStatus);
 
 impl ToParam for Value {
     fn to_param(&self) -> Param<'_> {

@@ -43,7 +43,7 @@ mod work;
 mod write_queue;
 
 pub use alerts::{Alert, AlertKind, Mailing};
-pub use cluster::{LEASE_DURATION, Node, NodeId, Notice, NoticeCursor};
+pub use cluster::{LEASE_DURATION, Node, NodeId, Notice, NoticeCursor, Pulled};
 pub use column::Json;
 pub use copy::CopyProgress;
 pub use erasing::*;

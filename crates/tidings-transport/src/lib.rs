@@ -31,7 +31,7 @@ mod tls;
 mod transport;
 
 pub use guarded_bytes::with_guard;
-pub use message::{Branding, Message, TEST_SEQUENCE, is_reserved_header};
+pub use message::{Branding, Contents, Message, TEST_SEQUENCE, is_reserved_header};
 pub use proxy::Proxy;
 pub use recipient::{Recipient, RecipientSecrets, Unusable};
 pub use redactor::Redactor;

@@ -37,13 +37,25 @@ const RESERVED_PREFIXES: &[&str] = &[
     "x-skryba-",
 ];
 
-/// A rendered delivery.
+/// What a message holds.
+#[derive(Clone, Copy)]
+pub enum Contents<'a> {
+    /// One event, with what the body calls it.
+    Event {
+        name: &'a str,
+    },
+    Batch {
+        members: usize,
+    },
+}
+
+/// A rendered delivery or batch.
 pub struct Message<'a> {
     pub id: DeliveryId,
+    /// The event's sequence, or that of a batch's first.
     pub sequence: i64,
     pub organization_id: &'a str,
-    /// What the body calls the event.
-    pub event_name: &'a str,
+    pub contents: Contents<'a>,
     pub content_type: &'a str,
     pub body: Vec<u8>,
 }
@@ -65,6 +77,7 @@ pub struct Branding {
     user_agent: HeaderValue,
     /// Names an installation that has no public URL.
     default_origin: HeaderValue,
+    batch: HeaderName,
     event: HeaderName,
     organization: HeaderName,
     sequence: HeaderName,
@@ -79,6 +92,7 @@ impl Branding {
         Ok(Self {
             user_agent: format!("{brand}-Webhooks/1.0").parse()?,
             default_origin: brand.to_ascii_lowercase().parse()?,
+            batch: name("batch")?,
             event: name("event")?,
             organization: name("organization")?,
             sequence: name("sequence")?,
@@ -110,11 +124,16 @@ impl Branding {
         }
         headers.insert(header::CONTENT_TYPE, printable(message.content_type));
         headers.insert(header::CONTENT_LENGTH, message.body.len().into());
-        headers.insert(&self.event, printable(message.event_name));
+        match message.contents {
+            Contents::Event { name } => {
+                headers.insert(&self.event, printable(name));
+                headers.insert(&self.sequence, message.sequence.into());
+            }
+            Contents::Batch { members } => _ = headers.insert(&self.batch, members.into()),
+        }
         if let Ok(id) = HeaderValue::try_from(message.organization_id) {
             headers.insert(&self.organization, id);
         }
-        headers.insert(&self.sequence, message.sequence.into());
         if message.sequence == TEST_SEQUENCE {
             headers.insert(&self.test, HeaderValue::from_static("true"));
         }

@@ -2,6 +2,7 @@
 
 use super::{
     Command, Deliverable, MAX_CONCURRENT_REFILLS, REFILL_BYTES, Refill, Scheduler, Settings,
+    lane::Started,
 };
 use crate::Time;
 
@@ -13,6 +14,7 @@ impl<S: Settings, T: Deliverable> Scheduler<S, T> {
 
         self.next_attempt(now)
             .or_else(|| self.next_expiry())
+            .or_else(|| self.sorts.pop().map(Command::Sort))
             .or_else(|| self.next_refill(now).map(Command::Refill))
             .or_else(|| self.positions.begin_read().map(Command::CatchUp))
     }
@@ -34,12 +36,12 @@ impl<S: Settings, T: Deliverable> Scheduler<S, T> {
 
     /// Gives a slot to the lane whose turn it is, and starts that lane's next delivery.
     fn next_attempt(&mut self, now: Time) -> Option<Command<S, T>> {
-        let (organization, endpoint, delivery) = loop {
+        let (organization, endpoint, started) = loop {
             let endpoint = self.slots.grant_next()?;
             let lane = self.lanes.get_mut(&endpoint)?;
             match lane.start_attempt(self.retention, &mut self.expired, now) {
-                Some(delivery) => break (lane.organization, endpoint, delivery),
-                // All that the lane had ready has expired, so the turn passes on.
+                Some(started) => break (lane.organization, endpoint, started),
+                // All that the lane had ready has expired or waits for its key, so the turn passes on.
                 None => self.reconcile_lane(endpoint, now),
             }
         };
@@ -52,10 +54,17 @@ impl<S: Settings, T: Deliverable> Scheduler<S, T> {
             state.rate_limiter.count_attempt(now);
             self.update_slot_limit(organization, now);
         }
-        Some(Command::Attempt {
-            settings,
-            endpoint,
-            delivery,
+        Some(match started {
+            Started::Single(delivery) => Command::Attempt {
+                settings,
+                endpoint,
+                delivery,
+            },
+            Started::Batch(members) => Command::Batch {
+                settings,
+                endpoint,
+                members,
+            },
         })
     }
 
@@ -84,6 +93,8 @@ impl<S: Settings, T: Deliverable> Scheduler<S, T> {
                 endpoint,
                 track,
                 is_in_order: lane.is_in_order(track),
+                order_by: lane.order_by(),
+                keeps_batches: lane.batching().is_some(),
                 retention: self.retention,
                 now,
                 max_sequence: self.positions.last_seen(lane.organization),

@@ -3,7 +3,11 @@
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use super::{positions::Gap, rate::Rate};
-use crate::{EndpointSerial, OrganizationSerial, Partitions, Time};
+use crate::{
+    EndpointSerial, OrganizationSerial, Partitions, Time,
+    batch::{BatchMember, Batching},
+    key_order::{OrderBy, OrderKey},
+};
 
 #[cfg(doc)]
 use super::Scheduler;
@@ -20,7 +24,7 @@ pub trait Settings {
     /// Returns the rate limit for all the organization's endpoints together.
     fn rate(&self) -> Option<Rate>;
 
-    /// Returns the endpoint's settings, or `None` if it is deleted.
+    /// Returns the endpoint's settings, or `None` if it is deleted or nothing is ever sent to it.
     fn lane(&self, endpoint: EndpointSerial) -> Option<LaneSettings>;
 }
 
@@ -38,6 +42,8 @@ pub struct LaneSettings {
     /// The endpoint is paused, or its organization is suspended.
     pub is_paused: bool,
     pub is_ordered: bool,
+    pub order_by: Option<OrderBy>,
+    pub batching: Option<Batching>,
 }
 
 /// One of the three queues in which an endpoint's deliveries wait. The tracks take turns.
@@ -62,7 +68,7 @@ pub struct Retention(pub Option<Duration>);
 
 impl Retention {
     /// Returns the retention of a delivery that is kept for at least `min`.
-    pub(super) fn at_least(self, min: Duration) -> Self {
+    pub fn at_least(self, min: Duration) -> Self {
         Self(self.0.map(|retention| retention.max(min)))
     }
 
@@ -108,6 +114,13 @@ pub trait Deliverable {
     fn min_retention(&self) -> Duration {
         Duration::ZERO
     }
+
+    /// Returns the delivery's key. It is asked before the event is dropped.
+    fn order_key(&self, order_by: OrderBy) -> Option<OrderKey>;
+
+    /// Describes the delivery as a member of a batch, or returns `None` if it must go by itself. It
+    /// is asked before the event is dropped.
+    fn batch_member(&self) -> Option<BatchMember>;
 }
 
 /// A delivery that is due, with what the scheduler needs to know of it.
@@ -119,9 +132,42 @@ pub struct DueDelivery<T> {
     /// What the delivery costs to keep in memory.
     pub bytes: usize,
     pub delivery: T,
+    /// Set by a lane that is ordered by key.
+    pub(super) key: Option<OrderKey>,
+    /// Set by a lane that sends batches.
+    pub(super) member: Option<BatchMember>,
+    /// When the wait for a full batch began. Unlike `accepted_at`, which another node's clock may
+    /// have given, it is never in the future.
+    pub(super) waits_since: Time,
 }
 
 impl<T: Deliverable> DueDelivery<T> {
+    pub fn new(sequence: i64, accepted_at: Time, bytes: usize, delivery: T) -> Self {
+        Self {
+            sequence,
+            accepted_at,
+            bytes,
+            delivery,
+            key: None,
+            member: None,
+            waits_since: accepted_at,
+        }
+    }
+
+    /// Notes what a lane with these settings needs to know of the delivery's event.
+    pub(super) fn inspect(&mut self, settings: &LaneSettings, now: Time) {
+        self.waits_since = self.accepted_at.min(now);
+        self.key = settings
+            .order_by
+            .and_then(|order_by| self.delivery.order_key(order_by));
+        self.member = settings.batching.and_then(|_| self.delivery.batch_member());
+    }
+
+    /// Returns what the delivery counts against a batch's size.
+    pub(super) fn batch_bytes(&self) -> usize {
+        self.member.map_or(0, |member| member.bytes)
+    }
+
     pub(super) fn drop_event(&mut self) {
         self.bytes = self.delivery.drop_event();
     }
@@ -136,10 +182,20 @@ pub enum Command<S, T> {
         endpoint: EndpointSerial,
         delivery: T,
     },
+    /// Make one attempt with all these deliveries. Then call [`Scheduler::on_attempted`] once, with
+    /// the first one's sequence, and [`Scheduler::on_recorded`] for each. Or else call only
+    /// [`Scheduler::on_returned`].
+    Batch {
+        settings: Arc<S>,
+        endpoint: EndpointSerial,
+        members: Vec<T>,
+    },
     /// Give these deliveries up without an attempt. Then call [`Scheduler::on_recorded`] for each.
     Expire(Vec<T>),
     /// Read due deliveries from the store. Then call [`Scheduler::on_refilled`].
     Refill(Refill),
+    /// Sort the next slice of an endpoint's deliveries. Then call [`Scheduler::on_sorted`].
+    Sort(Sort),
     /// Read these gaps from the store. Pass what it had to [`Scheduler::on_committed`], and then
     /// call [`Scheduler::on_caught_up`].
     CatchUp(Vec<Gap>),
@@ -165,6 +221,15 @@ pub struct Occupancy {
     pub slow: Partitions,
 }
 
+/// Asks the store to move an endpoint's [order mark](crate::key_order::OrderMark) on.
+#[derive(Clone, Copy, Debug)]
+pub struct Sort {
+    pub organization: OrganizationSerial,
+    pub endpoint: EndpointSerial,
+    /// The last sequence to sort. No commit will add a delivery before it.
+    pub max_sequence: i64,
+}
+
 /// Asks the store for the due deliveries of one track, earliest first.
 #[derive(Clone, Debug)]
 pub struct Refill {
@@ -174,6 +239,11 @@ pub struct Refill {
     /// Asks for the deliveries by sequence instead, and for none past the first that is not due. A
     /// delivery that has expired then counts as due, since the others wait for it.
     pub is_in_order: bool,
+    /// What the endpoint's deliveries must be sorted by. None that is parked or unsorted is read.
+    pub order_by: Option<OrderBy>,
+    /// Asks for each stored batch whole, with its members next to each other, even if that passes
+    /// the limits below. On a track that is in order, a batch ends where another delivery lies between.
+    pub keeps_batches: bool,
     pub retention: Retention,
     pub now: Time,
     /// The last sequence to read. The commit of any later one has yet to be reported, and will
@@ -203,14 +273,26 @@ pub struct RefillResult<S, T> {
     pub items: Vec<DueDelivery<T>>,
     /// When the first delivery that was neither brought nor skipped is due.
     pub next_due: Option<Time>,
+    /// The endpoint has deliveries that must be sorted before they can be read.
+    pub needs_sort: bool,
+}
+
+/// Why an attempt's deliveries come back with no outcome, to be started again at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Return {
+    /// The attempt could not be made, or not be finished.
+    Abandoned,
+    /// The receiver has refused the batch for its size, so later ones must be smaller.
+    TooLarge,
 }
 
 /// How an attempt ended, as far as that matters for scheduling.
 #[derive(Clone, Copy, Debug)]
 pub struct AttemptReport {
+    /// The delivery's sequence, or that of a batch's first member.
     pub sequence: i64,
     pub answer: ReceiverResponse,
-    /// The delivery will not be retried, so the next in order need not wait until the outcome is
+    /// Nothing of the attempt will be retried, so the next in order need not wait until the outcome is
     /// recorded.
     pub has_ended: bool,
     /// The pause that the receiver asked for, if it did.

@@ -16,6 +16,8 @@
 //! - A *stream* is one organization's events, numbered by *sequence*. Its *head* is its last
 //!   sequence.
 //! - A *gap* is a part of a stream whose deliveries the lanes have not been told of. See [`Gap`].
+//! - A *sort* is a write that puts an endpoint's new deliveries into their
+//!   [key queues](crate::key_order).
 //! - A *hold* is a pause that a receiver has asked for with `Retry-After`.
 //! - An endpoint's *epoch* advances when its backlog is given up, which ends all its waiting
 //!   deliveries at once.
@@ -33,6 +35,10 @@
 //! - Nothing is started for an endpoint that is paused or held.
 //! - An ordered endpoint's live delivery starts only when all before it have ended. The same goes
 //!   for the deliveries of a replay.
+//! - With an order by key, the same holds for each key by itself, and no two attempts in flight have
+//!   the same key.
+//! - A [batch](crate::batch) keeps to its limits, and is one attempt as far as slots and rates go.
+//!   A stored batch is started with the members that it had, unless its limits have shrunk.
 //! - A delivery that has expired is not started, spends no rate and holds up no other.
 //! - An endpoint with nothing waiting has no lane, and far-off retries cost one timer.
 //!
@@ -65,8 +71,7 @@ pub use interface::*;
 use lane::Lane;
 pub use positions::Gap;
 use positions::StreamPositions;
-pub use rate::Rate;
-use rate::RateLimiter;
+pub use rate::{Rate, RateLimiter};
 
 use crate::{EndpointSerial, OrganizationSerial, Partitions, Time};
 
@@ -105,6 +110,8 @@ pub struct Scheduler<S, T> {
     retention: Retention,
     /// Deliveries that lanes have found expired, for the next [`Command::Expire`].
     expired: Vec<T>,
+    /// The sorts that lanes have asked for, and that the caller has yet to be given.
+    sorts: Vec<Sort>,
 }
 
 impl<S: Settings, T: Deliverable> Scheduler<S, T> {
@@ -123,6 +130,7 @@ impl<S: Settings, T: Deliverable> Scheduler<S, T> {
             refills_in_flight: 0,
             retention: Retention::default(),
             expired: Vec::new(),
+            sorts: Vec::new(),
         }
     }
 

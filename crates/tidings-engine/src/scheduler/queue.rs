@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, ops::RangeInclusive};
 
-use super::DueDelivery;
+use super::{Deliverable, DueDelivery};
 use crate::Time;
 
 /// A due time that has always passed. Noting it has the store read as soon as there is room.
@@ -10,7 +10,13 @@ pub(super) const DUE_NOW: Time = Time::EPOCH;
 
 pub(super) struct TrackQueue<T> {
     /// The deliveries that are due, in the order in which they will start.
-    pub ready: VecDeque<DueDelivery<T>>,
+    ready: VecDeque<DueDelivery<T>>,
+    /// What the ready deliveries count against the size of batches.
+    batch_bytes: usize,
+    /// The ready deliveries are too few for a batch, and wait for more until then.
+    pub gathers_until: Option<Time>,
+    /// Each ready delivery has the key of an attempt in flight, so none can start until one ends.
+    pub waits_for_key: bool,
     /// No delivery that is only in the store is due before this. It is `None` if the queue has them
     /// all, or if a refill is finding out.
     pub next_stored_due: Option<Time>,
@@ -26,13 +32,40 @@ struct PendingRefill<T> {
     stale: Option<RangeInclusive<i64>>,
 }
 
-impl<T> TrackQueue<T> {
+impl<T: Deliverable> TrackQueue<T> {
     pub fn new() -> Self {
         Self {
             ready: VecDeque::new(),
+            batch_bytes: 0,
+            gathers_until: None,
+            waits_for_key: false,
             next_stored_due: None,
             refill: None,
         }
+    }
+
+    pub fn ready(&self) -> &VecDeque<DueDelivery<T>> {
+        &self.ready
+    }
+
+    pub fn batch_bytes(&self) -> usize {
+        self.batch_bytes
+    }
+
+    /// Adds deliveries behind the ready ones, and ahead of any that have arrived during a refill.
+    pub fn make_ready(&mut self, items: impl IntoIterator<Item = DueDelivery<T>>) {
+        for item in items {
+            self.batch_bytes += item.batch_bytes();
+            self.waits_for_key = false;
+            self.ready.push_back(item);
+        }
+    }
+
+    /// Takes the ready delivery at `index` out of the queue.
+    pub fn take(&mut self, index: usize) -> Option<DueDelivery<T>> {
+        let item = self.ready.remove(index)?;
+        self.batch_bytes -= item.batch_bytes();
+        Some(item)
     }
 
     /// Whether the store may have a due delivery that the queue lacks.
@@ -67,7 +100,7 @@ impl<T> TrackQueue<T> {
     pub fn push(&mut self, item: DueDelivery<T>) {
         match &mut self.refill {
             Some(refill) => refill.arrivals.push(item),
-            None => self.ready.push_back(item),
+            None => self.make_ready([item]),
         }
     }
 
@@ -90,7 +123,7 @@ impl<T> TrackQueue<T> {
     /// Makes ready the deliveries that arrived during the refill.
     pub fn end_refill(&mut self) {
         if let Some(refill) = self.refill.take() {
-            self.ready.extend(refill.arrivals);
+            self.make_ready(refill.arrivals);
         }
     }
 
@@ -122,7 +155,19 @@ impl<T> TrackQueue<T> {
     pub fn evict(&mut self, keep: usize) -> usize {
         self.mark_stale(0..=i64::MAX);
 
-        let keep = keep.min(self.ready.len());
+        let mut keep = keep.min(self.ready.len());
+        // The members of a stored batch stay or go together.
+        let stored_batch = |index: usize| self.ready.get(index)?.member?.group.stored;
+        while keep > 0
+            && stored_batch(keep).is_some()
+            && stored_batch(keep) == stored_batch(keep - 1)
+        {
+            keep -= 1;
+        }
+        let evicted_batch_bytes: usize =
+            self.ready.range(keep..).map(DueDelivery::batch_bytes).sum();
+        self.batch_bytes -= evicted_batch_bytes;
+
         let arrivals = self
             .refill
             .iter_mut()

@@ -26,6 +26,11 @@ impl Rate {
         Self::new(count, 60)
     }
 
+    /// Returns the time between two attempts at an even pace.
+    pub fn interval_nanos(self) -> i64 {
+        self.interval_nanos
+    }
+
     fn new(count: u32, period_seconds: u64) -> Self {
         let period_nanos = period_seconds * NANOS_PER_SECOND;
         let count = u64::from(count.max(1));
@@ -37,7 +42,7 @@ impl Rate {
 
 /// Holds one endpoint or one organization to its rate.
 #[derive(Default)]
-pub(super) struct RateLimiter {
+pub struct RateLimiter {
     /// With `None`, there is no limit.
     pub rate: Option<Rate>,
     /// When the last attempt would have started at an even pace, since the Unix epoch.
@@ -45,6 +50,27 @@ pub(super) struct RateLimiter {
 }
 
 impl RateLimiter {
+    /// A limiter that goes on from a stored pace: when the last attempt would have started at an
+    /// even pace, in nanoseconds since the Unix epoch.
+    pub fn resume(rate: Option<Rate>, last_paced_nanos: Option<i64>) -> Self {
+        Self {
+            rate,
+            last_paced_nanos,
+        }
+    }
+
+    /// Returns how many attempts may start now, up to `max`.
+    pub fn allowance(&self, max: usize, now: Time) -> usize {
+        let mut trial = Self { ..*self };
+        for count in 0..max {
+            if trial.next_start().is_some_and(|start| start > now) {
+                return count;
+            }
+            trial.count_attempt(now);
+        }
+        max
+    }
+
     /// Returns when the next attempt would start at an even pace.
     fn next_paced_nanos(&self) -> Option<i64> {
         Some(self.last_paced_nanos? + self.rate?.interval_nanos)

@@ -5,8 +5,8 @@
 use std::{collections::BTreeSet, ops::RangeInclusive, sync::Arc, time::Duration};
 
 use super::{
-    AttemptReport, Deliverable, DueDelivery, Inventory, PAUSE_AFTER_FAILED_REFILL, Refill,
-    RefillResult, Retention, Scheduler, Settings, Track, queue::DUE_NOW,
+    AttemptReport, Deliverable, DueDelivery, Inventory, PAUSE_AFTER_FAILED_REFILL, Rate, Refill,
+    RefillResult, Retention, Return, Scheduler, Settings, Sort, Track, queue::DUE_NOW,
 };
 use crate::{EndpointSerial, OrganizationSerial, Partitions, Time, health::MAX_HOLD};
 
@@ -174,14 +174,26 @@ impl<S: Settings, T: Deliverable> Scheduler<S, T> {
             self.configure(&result.settings, now);
         }
 
+        let needs_sort = result.as_ref().is_some_and(|result| result.needs_sort);
+        if needs_sort {
+            self.sorts.push(Sort {
+                organization: refill.organization,
+                endpoint: refill.endpoint,
+                max_sequence: self.positions.last_seen(refill.organization),
+            });
+        }
+
         self.update_lane(refill.organization, refill.endpoint, now, |lane, memory| {
+            lane.is_sorting = needs_sort;
             let (items, next_due) = match result {
                 None => (Vec::new(), Some(now + PAUSE_AFTER_FAILED_REFILL)),
                 // The endpoint is deleted, with all that it had waiting.
                 Some(_) if lane.settings.is_none() => (Vec::new(), None),
                 Some(result) => {
                     let is_current = lane.settings == result.settings.lane(refill.endpoint)
-                        && lane.is_in_order(refill.track) == refill.is_in_order;
+                        && lane.is_in_order(refill.track) == refill.is_in_order
+                        && lane.order_by() == refill.order_by
+                        && lane.batching().is_some() == refill.keeps_batches;
                     if is_current {
                         (result.items, result.next_due)
                     } else {
@@ -192,6 +204,52 @@ impl<S: Settings, T: Deliverable> Scheduler<S, T> {
             };
             lane.end_refill(refill.track, items, next_due, memory, now);
         });
+    }
+
+    /// Reports the end of a sort, even one that could not write to the store.
+    pub fn on_sorted(&mut self, sort: Sort, now: Time) {
+        self.update_lane(sort.organization, sort.endpoint, now, |lane, _| {
+            lane.on_sorted()
+        });
+    }
+
+    /// Reports that an attempt will have no outcome, which frees its slot and its memory. `sequence`
+    /// is that of its delivery, or of a batch's first member.
+    pub fn on_returned(
+        &mut self,
+        organization: OrganizationSerial,
+        endpoint: EndpointSerial,
+        sequence: i64,
+        reason: Return,
+        now: Time,
+    ) {
+        self.slots.release(organization, 1);
+        let retention = self.retention;
+        self.update_lane(organization, endpoint, now, |lane, memory| {
+            lane.on_returned(sequence, reason, retention, memory, now);
+        });
+    }
+
+    /// Reports that `count` of the organization's deliveries were handed to workers, which spends its
+    /// rate as attempts do.
+    pub fn on_pulled(
+        &mut self,
+        organization: OrganizationSerial,
+        rate: Rate,
+        count: usize,
+        now: Time,
+    ) {
+        if !self.positions.holds(organization) {
+            return;
+        }
+        let state = self.organization_mut(organization);
+        if state.settings.is_none() {
+            state.rate_limiter.rate = Some(rate);
+        }
+        for _ in 0..count {
+            state.rate_limiter.count_attempt(now);
+        }
+        self.update_slot_limit(organization, now);
     }
 
     /// Reports that an attempt has ended, which frees its slot.

@@ -9,6 +9,7 @@ use crate::audit::{EntryView, entry_of};
 
 pub const FORMAT: FormatDescriptor = FormatDescriptor {
     carries_audit_entries: true,
+    batch_content_type: Some("application/json"),
     ..FormatDescriptor::new("audit", "Audit: the audit log's entries", render)
 };
 

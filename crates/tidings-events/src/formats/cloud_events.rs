@@ -9,8 +9,10 @@ use tidings_store::Event;
 
 use super::descriptor::{Body, FormatDescriptor};
 
-pub const FORMAT: FormatDescriptor =
-    FormatDescriptor::new("cloudevents", "CloudEvents 1.0", render);
+pub const FORMAT: FormatDescriptor = FormatDescriptor {
+    batch_content_type: Some("application/cloudevents-batch+json"),
+    ..FormatDescriptor::new("cloudevents", "CloudEvents 1.0", render)
+};
 
 /// Attributes of CloudEvents 0.3. Version 1.0 allows them as extensions, but the JavaScript SDK then
 /// throws, or decodes data that is not encoded. So they are sent with an `x` before their names.

@@ -44,6 +44,8 @@ pub struct FormatDescriptor {
     /// Whether the bodies are audit entries. Such an endpoint gets only audited events, its `*` covers the
     /// `system.` types too, and whatever shows or redirects its deliveries needs `audit:read`.
     pub carries_audit_entries: bool,
+    /// The content type of a JSON array of its bodies. A format that has none cannot be sent in batches.
+    pub batch_content_type: Option<&'static str>,
 }
 
 /// The only types that a format can carry. Its bodies name them without their common prefix, and
@@ -70,11 +72,28 @@ impl FormatDescriptor {
             required_scheme: None,
             fixed_types: None,
             carries_audit_entries: false,
+            batch_content_type: None,
         }
     }
 
     pub fn render<'a>(&self, id: DeliveryId, event: &'a Event) -> Body<'a> {
         (self.render)(id, event)
+    }
+
+    /// Renders a batch, which is a JSON array of its members' bodies.
+    pub fn render_batch<'a>(
+        &self,
+        members: impl IntoIterator<Item = (DeliveryId, &'a Event)>,
+    ) -> Vec<u8> {
+        let mut array = vec![b'['];
+        for (index, (id, event)) in members.into_iter().enumerate() {
+            if index > 0 {
+                array.push(b',');
+            }
+            array.extend_from_slice(&self.render(id, event).bytes);
+        }
+        array.push(b']');
+        array
     }
 
     /// The prefix that this format's subscriptions may leave out.

@@ -6,11 +6,14 @@ use tidings_store::Event;
 
 use super::descriptor::{Body, FormatDescriptor};
 
-pub const FORMAT: FormatDescriptor = FormatDescriptor::new(
-    "standard",
-    "Standard: the data, with its organization and actor",
-    render,
-);
+pub const FORMAT: FormatDescriptor = FormatDescriptor {
+    batch_content_type: Some("application/json"),
+    ..FormatDescriptor::new(
+        "standard",
+        "Standard: the data, with its organization and actor",
+        render,
+    )
+};
 
 pub(super) fn render(_: DeliveryId, event: &Event) -> Body<'_> {
     let context = &event.context;

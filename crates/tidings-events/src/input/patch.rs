@@ -33,6 +33,15 @@ impl<T> Patch<T> {
         matches!(self, Self::Absent)
     }
 
+    /// Returns the value that an optional field will have, which now has `current`.
+    pub fn or<'a>(&'a self, current: Option<&'a T>) -> Option<&'a T> {
+        match self {
+            Self::Absent => current,
+            Self::Null => None,
+            Self::Value(value) => Some(value),
+        }
+    }
+
     pub fn map<U>(self, convert: impl FnOnce(T) -> U) -> Patch<U> {
         match self {
             Self::Absent => Patch::Absent,

@@ -27,6 +27,7 @@ mod organizations;
 pub mod parameters;
 mod permits;
 mod plans;
+mod pull;
 mod replays;
 mod resources;
 mod screening;
@@ -118,6 +119,7 @@ fn all_routes() -> OpenApiRouter<HttpState> {
         .merge(erasures::routes())
         .merge(webhooks::routes())
         .merge(deliveries::routes())
+        .merge(pull::routes())
         .merge(replays::routes())
         .merge(resources::routes())
         .merge(sources::routes())

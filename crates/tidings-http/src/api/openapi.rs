@@ -138,6 +138,11 @@ fn add_security_schemes(components: &mut Components) {
     let header = ApiKeyValue::with_description("x-organization-key", "An organization key");
     let organization_key = SecurityScheme::ApiKey(ApiKey::Header(header));
     components.add_security_scheme("organizationKey", organization_key);
+
+    let pull_token = HttpBuilder::new()
+        .scheme(HttpAuthScheme::Bearer)
+        .description(Some("The `pullToken` of the endpoint in the path"));
+    components.add_security_scheme("pullToken", SecurityScheme::Http(pull_token.build()));
 }
 
 /// Adds a parameter for each `{name}` in the path and, on an organization's route, the header

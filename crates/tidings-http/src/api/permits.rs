@@ -12,7 +12,10 @@ use axum::{
 };
 use tidings_engine::OrganizationSerial;
 use tidings_events::error::{Error, Result};
-use tidings_operations::access::{Access, Caller, Operator, Requirement, Within};
+use tidings_operations::{
+    access::{Access, Caller, Operator, PULL_TOKEN_PREFIX, Requirement, TokenHolder, Within},
+    pull::Worker,
+};
 use tidings_store::CredentialKind;
 
 use crate::{
@@ -91,5 +94,34 @@ impl<N: Requirement> FromRequestParts<HttpState> for Within<N> {
 
         count_against(request, permit.organization)?;
         Ok(permit)
+    }
+}
+
+impl FromRequestParts<HttpState> for Worker {
+    type Rejection = HttpError;
+
+    async fn from_request_parts(request: &mut Parts, state: &HttpState) -> HttpResult<Self> {
+        let token = request
+            .headers
+            .get(header::AUTHORIZATION)
+            .and_then(bearer_token);
+        let Some(token) = token.filter(|token| token.starts_with(PULL_TOKEN_PREFIX.as_bytes()))
+        else {
+            return Within::from_request_parts(request, state)
+                .await
+                .map(Self::Caller);
+        };
+
+        match TokenHolder::authenticate(&state.0.access, token).await {
+            Ok(holder) => {
+                count_against(request, holder.organization())?;
+                Ok(Self::Token(holder))
+            }
+            // The operator may have given organizations' keys the same prefix.
+            Err(error) => {
+                let permit = Within::from_request_parts(request, state).await;
+                permit.map(Self::Caller).map_err(|_| error.into())
+            }
+        }
     }
 }

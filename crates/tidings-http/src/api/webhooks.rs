@@ -26,7 +26,7 @@ pub fn routes() -> Routes {
 
 /// Create an endpoint
 ///
-/// The answer has the signing secret, which is not shown again.
+/// The answer has the signing secret, and a pull endpoint's `pullToken`, which needs `event:read` too. Neither is shown again.
 #[utoipa::path(
     post, path = "/api/webhooks", tag = "Endpoints",
     security(("bearer" = ["webhook:create"]), ("organizationKey" = ["webhook:create"])),
@@ -97,7 +97,8 @@ async fn update_endpoint(
 
 /// Replace an endpoint's signing secret
 ///
-/// No attempt that starts after the answer uses the old one, unless `graceSeconds` keeps it for a while.
+/// No attempt that starts after the answer uses the old one, unless `graceSeconds` keeps it for a while. A pull
+/// endpoint's `pullToken` is replaced in the same way, which needs `event:read` too.
 #[utoipa::path(
     post, path = "/api/webhooks/{id}/rotate-secret", tag = "Endpoints",
     security(("bearer" = ["webhook:manage"]), ("organizationKey" = ["webhook:manage"])),

@@ -30,3 +30,5 @@ macro_rules! word_schema {
 word_schema!(Format, tidings_events::formats::Format);
 word_schema!(Include, tidings_engine::Include);
 word_schema!(Signature, tidings_transport::schemes::Scheme);
+word_schema!(EndpointType, tidings_engine::EndpointType);
+word_schema!(OrderBy, tidings_engine::key_order::OrderBy);

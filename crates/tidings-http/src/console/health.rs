@@ -95,6 +95,7 @@ pub fn error_label(code: &ErrorCode) -> &'static str {
         ErrorCode::Dns => "Name not found",
         ErrorCode::Connection => "No connection",
         ErrorCode::Tls => "TLS failed",
+        ErrorCode::Rejected => "Rejected by a worker",
         ErrorCode::UnsafeDestination => "Address not allowed",
         ErrorCode::EndpointInactive => "Endpoint inactive",
         ErrorCode::PlanRequired => "Not in the plan",

@@ -7,7 +7,7 @@ use tidings_engine::OrganizationSerial;
 use tidings_events::error::{Error, Result};
 use tidings_pipeline::cache::Owned;
 
-use super::{Access, caller::Caller};
+use super::{Access, PULL_TOKEN_PREFIX, caller::Caller};
 
 const UNKNOWN_TOKEN: Error = Error::Unauthenticated("The key or token is unknown or revoked");
 
@@ -24,7 +24,15 @@ impl Caller {
     /// Fails if the key or token is unknown, revoked or expired. While a restored store is held,
     /// only the root key is accepted.
     pub async fn authenticate(access: &Access, token: &[u8]) -> Result<Self> {
-        Self::authenticate_by_hash(access, hash(token)).await
+        let caller = Self::authenticate_by_hash(access, hash(token)).await;
+        match caller {
+            Err(Error::Unauthenticated(_)) if token.starts_with(PULL_TOKEN_PREFIX.as_bytes()) => {
+                Err(Error::Unauthenticated(
+                    "A pull token works only as `Authorization: Bearer`, for its endpoint's receive, ack, nack and extend",
+                ))
+            }
+            caller => caller,
+        }
     }
 
     pub(crate) async fn authenticate_by_hash(

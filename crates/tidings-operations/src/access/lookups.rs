@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use tidings_engine::{OrganizationId, OrganizationSerial};
 use tidings_pipeline::batch_loader::BatchLoader;
-use tidings_store::{Credential, Pass, Result, Source, Store, Tx, join_queries};
+use tidings_store::{Credential, Pass, PullToken, Result, Source, Store, Tx, join_queries};
 use uuid::Uuid;
 
 use super::TokenHash;
@@ -16,6 +16,7 @@ use super::TokenHash;
 enum Key {
     Credential(TokenHash),
     Pass(TokenHash),
+    PullToken(TokenHash),
     Source(Uuid),
     Organization(OrganizationId),
     Stream(OrganizationSerial),
@@ -25,6 +26,7 @@ enum Key {
 enum Found {
     Credential(Box<Credential>),
     Pass(Pass),
+    PullToken(PullToken),
     Source(Source),
     Organization(OrganizationSerial),
     Stream,
@@ -56,6 +58,14 @@ impl Lookups {
         }
     }
 
+    /// Finds a pull token, whether or not it has expired.
+    pub async fn pull_token(&self, hash: TokenHash) -> Result<Option<PullToken>> {
+        match self.0.load(Key::PullToken(hash)).await? {
+            Some(Found::PullToken(token)) => Ok(Some(token)),
+            _ => Ok(None),
+        }
+    }
+
     pub async fn source(&self, id: Uuid) -> Result<Option<Source>> {
         match self.0.load(Key::Source(id)).await? {
             Some(Found::Source(source)) => Ok(Some(source)),
@@ -82,6 +92,7 @@ impl Lookups {
 struct KeysByKind {
     credentials: Vec<TokenHash>,
     passes: Vec<TokenHash>,
+    pull_tokens: Vec<TokenHash>,
     sources: Vec<Uuid>,
     organizations: Vec<OrganizationId>,
     streams: Vec<OrganizationSerial>,
@@ -94,6 +105,7 @@ impl KeysByKind {
             match key {
                 Key::Credential(hash) => by_kind.credentials.push(hash),
                 Key::Pass(hash) => by_kind.passes.push(hash),
+                Key::PullToken(hash) => by_kind.pull_tokens.push(hash),
                 Key::Source(id) => by_kind.sources.push(id),
                 Key::Organization(id) => by_kind.organizations.push(id),
                 Key::Stream(serial) => by_kind.streams.push(serial),
@@ -108,18 +120,22 @@ async fn find_all(tx: Tx, keys: Vec<Key>) -> Result<HashMap<Key, Found>> {
     let keys = KeysByKind::new(keys);
     let credential_hashes: Vec<_> = keys.credentials.iter().map(|hash| hash.to_vec()).collect();
     let pass_hashes: Vec<_> = keys.passes.iter().map(|hash| hash.to_vec()).collect();
+    let pull_hashes: Vec<_> = keys.pull_tokens.iter().map(|hash| hash.to_vec()).collect();
     let source_ids: Vec<_> = keys.sources.iter().map(Uuid::to_string).collect();
 
     let find_secrets = join_queries(
         tx.credentials_by_hash(&credential_hashes),
-        tx.passes_by_hash(&pass_hashes),
+        join_queries(
+            tx.passes_by_hash(&pass_hashes),
+            tx.pull_tokens_by_hash(&pull_hashes),
+        ),
     );
     let find_ids = join_queries(
         tx.sources_by_id(&source_ids),
         tx.each_organization(&keys.organizations),
     );
     let find_others = join_queries(find_ids, tx.streams(&keys.streams));
-    let ((credentials, passes), ((sources, organizations), streams)) =
+    let ((credentials, (passes, pull_tokens)), ((sources, organizations), streams)) =
         join_queries(find_secrets, find_others).await?;
 
     let mut found = HashMap::new();
@@ -131,6 +147,9 @@ async fn find_all(tx: Tx, keys: Vec<Key>) -> Result<HashMap<Key, Found>> {
     }
     for (hash, pass) in with_rows(keys.passes, passes) {
         found.insert(Key::Pass(hash), Found::Pass(pass));
+    }
+    for (hash, token) in with_rows(keys.pull_tokens, pull_tokens) {
+        found.insert(Key::PullToken(hash), Found::PullToken(token));
     }
     for (id, stored) in with_rows(keys.sources, sources) {
         found.insert(Key::Source(id), Found::Source(stored.record));

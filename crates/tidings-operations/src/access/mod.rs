@@ -7,11 +7,13 @@
 //!   [`Within`] one organization. A [`CatalogReader`] is the permit to read the catalogue, which
 //!   needs no scope. Only this module can make a permit, so an operation that takes one cannot run
 //!   without the check.
+//! - A [`TokenHolder`] has presented a pull endpoint's token. It is no caller, and so can reach nothing else.
 
 mod authenticate;
 mod caller;
 mod lookups;
 mod permits;
+mod pull_token;
 mod quotas;
 mod requirements;
 
@@ -30,12 +32,13 @@ use tidings_pipeline::{
     long_reads::LongReads,
     quota::QuotaPermit,
 };
-use tidings_store::{Credential, Store, Tx};
+use tidings_store::{Credential, PullToken, Store, Tx};
 
 pub(crate) use authenticate::TokenHash;
 pub use authenticate::hash;
 pub use caller::Caller;
 pub use permits::{CatalogReader, Operator, Within};
+pub use pull_token::{PULL_TOKEN_PREFIX, TokenHolder};
 pub use requirements::*;
 
 const ORGANIZATION_NOT_FOUND: Error = Error::NotFound("organization");
@@ -48,6 +51,7 @@ pub struct Access {
     clock: Clock,
     hold: StoreHold,
     credentials: AccessCache<TokenHash, Arc<StoredCaller>>,
+    pull_tokens: AccessCache<TokenHash, Arc<PullToken>>,
     organization_serials: AccessCache<OrganizationId, OrganizationSerial>,
     /// The organizations that have been found to exist since they last revoked anything.
     existing_organizations: AccessCache<OrganizationSerial, ()>,
@@ -71,6 +75,7 @@ impl Access {
             clock,
             hold,
             credentials: AccessCache::weighted(revocations, |caller| caller.kibibytes()),
+            pull_tokens: AccessCache::new(revocations),
             organization_serials: AccessCache::new(revocations),
             existing_organizations: AccessCache::new(revocations),
             quotas: RequestQuotas::new(max_connections),

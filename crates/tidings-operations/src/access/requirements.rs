@@ -43,6 +43,14 @@ impl Requirement for OperatorEventRead {
     const ALSO: Option<Scope> = Some(Scope::EventRead);
 }
 
+/// The caller may work as a pull endpoint's worker, with no token of that endpoint's.
+pub enum PullWork {}
+
+impl Requirement for PullWork {
+    const ANY_OF: &[Scope] = &[Scope::WebhookManage];
+    const ALSO: Option<Scope> = Some(Scope::EventRead);
+}
+
 /// Declares requirements that only a scope can meet, each as `Name: Scope | OtherScope;`, and
 /// all with one value of [`Requirement::WHOLE_ORGANIZATION`].
 macro_rules! scope_requirements {

@@ -63,7 +63,7 @@ pub(crate) async fn raise(
     let alert = Alert {
         endpoint: endpoint.serial(),
         kind,
-        url: mask_without_query(&endpoint.masked_url),
+        url: mask_without_query(&endpoint.name()),
         detail: detail(change, endpoint, kind, failing_since).await?,
         created_at: change.now,
     };

@@ -137,5 +137,5 @@ async fn url_at(
         return Ok(None);
     };
     let endpoint = tx.endpoint(organization, &id).await?;
-    Ok(endpoint.map(|endpoint| mask_without_query(&endpoint.masked_url)))
+    Ok(endpoint.map(|endpoint| mask_without_query(&endpoint.name())))
 }

@@ -29,6 +29,7 @@ use crate::{
     endpoints,
 };
 
+pub(crate) use view::Payload;
 pub use view::{AttemptView, DeliveryView, Resend, Retrying};
 
 /// Which of an endpoint's deliveries to list. The default is all of them.
@@ -113,12 +114,21 @@ impl Deliveries {
                     let url = attempt
                         .generation
                         .and_then(|generation| urls.url_in(generation));
-                    attempts.push(AttemptView::new(attempt, url));
+                    attempts.push(AttemptView::new(
+                        attempt,
+                        url.filter(|_| !endpoint.is_pull()),
+                    ));
                 }
                 let policy = retry_policy(&endpoint, &settings)?;
                 let health = tx.health(&endpoint).await?;
 
+                let mut lease_ends_at = None;
+                if endpoint.is_pull() {
+                    lease_ends_at = tx.lease_end(&record.delivery).await?;
+                }
+
                 let mut view = DeliveryView::new(record, &policy, health);
+                view.lease_ends_at = lease_ends_at;
                 view.attempts = Some(attempts);
                 Ok(view)
             })

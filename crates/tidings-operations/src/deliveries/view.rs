@@ -8,14 +8,14 @@ use tidings_engine::{
     routing::EventType,
 };
 use tidings_events::formats::Format;
-use tidings_store::{Attempt, DeliveryRecord};
+use tidings_store::{Attempt, Delivery, DeliveryRecord, Event};
 use utoipa::ToSchema;
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 #[schema(as = Delivery)]
 pub struct DeliveryView {
-    /// The `webhook-id` of its attempts.
+    /// The `webhook-id` of its attempts, unless they are batches.
     #[schema(value_type = String, format = "uuid")]
     pub id: DeliveryId,
     /// Only among an event's deliveries, which have no `payload`.
@@ -50,6 +50,10 @@ pub struct DeliveryView {
     pub next_retry_at: Option<Time>,
     #[schema(value_type = String, format = DateTime)]
     pub created_at: Time,
+    /// Only while a worker holds it, and when one delivery is asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub lease_ends_at: Option<Time>,
     /// The last 200, oldest first. Only when one delivery is asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub attempts: Option<Vec<AttemptView>>,
@@ -59,7 +63,7 @@ pub struct DeliveryView {
 #[serde(rename_all = "camelCase")]
 #[schema(as = Attempt)]
 pub struct AttemptView {
-    /// Where it went, without the query, and with `***` for long random segments. Null if that is not known.
+    /// Where it went, without the query, and with `***` for long random segments. Null if that is not known, and for a lease.
     pub url: Option<String>,
     #[schema(value_type = String, format = DateTime)]
     pub started_at: Time,
@@ -88,6 +92,33 @@ pub struct Retrying {
     pub retrying: usize,
 }
 
+/// A delivery's body as an answer shows it. At most one of the two is set.
+#[derive(Default)]
+pub(crate) struct Payload {
+    pub json: Option<Box<RawValue>>,
+    pub base64: Option<String>,
+}
+
+impl Payload {
+    pub fn of(delivery: &Delivery, event: &Event) -> Self {
+        let Some(format) = Format::find(&delivery.format).filter(|_| !event.is_erased) else {
+            return Self::default();
+        };
+        let body = format.render(delivery.id, event);
+        if body.is_json {
+            Self {
+                json: serde_json::from_slice(&body.bytes).ok(),
+                base64: None,
+            }
+        } else {
+            Self {
+                json: None,
+                base64: Some(BASE64_STANDARD.encode(body.bytes)),
+            }
+        }
+    }
+}
+
 impl DeliveryView {
     /// Makes a view without attempts. `policy` and `health` are the endpoint's present ones.
     pub(super) fn new(record: DeliveryRecord, policy: &RetryPolicy, health: Health) -> Self {
@@ -100,19 +131,11 @@ impl DeliveryView {
             (due_at, _) => due_at,
         };
 
-        let mut payload = None;
-        let mut payload_base64 = None;
-        if let Some(event) = &record.event
-            && !event.is_erased
-            && let Some(format) = Format::find(&delivery.format)
-        {
-            let body = format.render(delivery.id, event);
-            if body.is_json {
-                payload = serde_json::from_slice(&body.bytes).ok();
-            } else {
-                payload_base64 = Some(BASE64_STANDARD.encode(body.bytes));
-            }
-        }
+        let payload = record
+            .event
+            .as_ref()
+            .map(|event| Payload::of(&delivery, event))
+            .unwrap_or_default();
 
         Self {
             id: delivery.id,
@@ -122,8 +145,8 @@ impl DeliveryView {
             subject: record.event.and_then(|event| event.subject),
             event_type: delivery.event_type,
             status: record.status,
-            payload,
-            payload_base64,
+            payload: payload.json,
+            payload_base64: payload.base64,
             attempt_count: delivery.attempt_count,
             max_attempts,
             last_error: delivery.last_error,
@@ -131,6 +154,7 @@ impl DeliveryView {
             response_code: delivery.response_code,
             next_retry_at,
             created_at: delivery.created_at,
+            lease_ends_at: None,
             attempts: None,
         }
     }

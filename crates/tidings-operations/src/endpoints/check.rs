@@ -9,6 +9,8 @@ use http::HeaderName;
 use secrecy::{ExposeSecret, SecretString};
 use tidings_core::standard::SigningKey;
 use tidings_engine::{
+    EndpointType,
+    batch::MAX_BATCH_EVENTS,
     destination::{Destination, masking},
     routing::TypePattern,
 };
@@ -22,7 +24,7 @@ use tidings_store::{Endpoint, Retry};
 use tidings_transport::{is_reserved_header, schemes};
 
 use super::{
-    Endpoints,
+    Endpoints, combinations,
     patch::{EndpointPatch, NewAuthHeader},
 };
 use crate::MAX_DESCRIPTION;
@@ -30,6 +32,8 @@ use crate::MAX_DESCRIPTION;
 const MAX_PATTERNS: usize = 256;
 const CONCURRENCY: RangeInclusive<u32> = 1..=1024;
 const RATE_LIMIT_PER_SECOND: RangeInclusive<u32> = 1..=1_000_000;
+const BATCH_EVENTS: RangeInclusive<u32> = 2..=MAX_BATCH_EVENTS;
+const BATCH_WAIT_SECONDS: RangeInclusive<u32> = 0..=300;
 
 const MAX_RETRY_DELAYS: usize = 20;
 const RETRY_DELAY_SECONDS: RangeInclusive<u32> = 1..=86_400;
@@ -45,7 +49,10 @@ const MIN_KEY_BYTES: usize = 16;
 /// The endpoint that a patch is meant for.
 #[derive(Clone, Copy)]
 pub(super) enum PatchTarget<'a> {
-    New { has_resource: bool },
+    New {
+        endpoint_type: EndpointType,
+        has_resource: bool,
+    },
     Existing(&'a Endpoint),
 }
 
@@ -57,10 +64,17 @@ impl<'a> PatchTarget<'a> {
         }
     }
 
+    fn endpoint_type(self) -> EndpointType {
+        match self {
+            Self::New { endpoint_type, .. } => endpoint_type,
+            Self::Existing(endpoint) => endpoint.endpoint_type,
+        }
+    }
+
     /// Whether the endpoint is narrowed to one resource.
     fn has_resource(self) -> bool {
         match self {
-            Self::New { has_resource } => has_resource,
+            Self::New { has_resource, .. } => has_resource,
             Self::Existing(endpoint) => endpoint.resource_id.is_some(),
         }
     }
@@ -85,11 +99,20 @@ impl Endpoints {
         );
         errors.check_number("maxConcurrency", max_concurrency, CONCURRENCY);
         errors.check_number("rateLimitPerSecond", rate_limit, RATE_LIMIT_PER_SECOND);
+        if let Some(batch) = patch.batch.value() {
+            errors.check_number("batch.maxEvents", Some(batch.max_events), BATCH_EVENTS);
+            errors.check_number(
+                "batch.maxWaitSeconds",
+                Some(batch.max_wait_seconds),
+                BATCH_WAIT_SECONDS,
+            );
+        }
 
         let settings = self.settings.get();
         let current = target.existing();
         let format = patch.resulting_format(current, &settings)?;
         let patterns = patch.resulting_patterns(current, &settings)?;
+        combinations::check(errors, patch, current, target.endpoint_type(), format);
 
         let current_filter = current.and_then(|current| current.event_filter.as_deref());
         let routed_patterns = format.routed_patterns(&patterns);
@@ -123,7 +146,9 @@ impl Endpoints {
             }
         }
 
-        if let Some(url) = patch.url.value() {
+        if let Some(url) = patch.url.value()
+            && target.endpoint_type() == EndpointType::Webhook
+        {
             self.check_url(errors, url.trim()).await?;
         }
         Ok(())

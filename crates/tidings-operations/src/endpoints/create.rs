@@ -1,7 +1,7 @@
 //! Creating an endpoint.
 
 use secrecy::SecretString;
-use tidings_engine::{EndpointId, OrganizationSerial};
+use tidings_engine::{EndpointId, EndpointType, OrganizationSerial};
 use tidings_events::{
     error::{Error, FieldErrors, Result, both},
     input::NamedResource,
@@ -16,7 +16,7 @@ use super::{
     check::{self, PatchTarget},
     check_may_direct, generate_secret, last_sequence, object_state,
     patch::scheme_names,
-    require_plan_with_webhooks,
+    pull_token, require_plan_with_webhooks,
     view::Viewer,
 };
 use crate::access::{Caller, WebhookCreate, Within};
@@ -25,16 +25,17 @@ use crate::access::{Caller, WebhookCreate, Within};
 pub struct CreateEndpoint {
     /// The caller's own id for the endpoint. By default one is generated.
     pub id: Option<EndpointId>,
+    pub endpoint_type: EndpointType,
     /// Narrows the endpoint to the events of one resource, for good.
     pub resource: Option<NamedResource>,
     /// The caller's own signing secret. By default one is generated.
     pub secret: Option<SecretString>,
-    /// What to set over the defaults. It must have a URL and event types.
+    /// What to set over the defaults. It must have event types, and for a webhook a URL.
     pub patch: EndpointPatch,
 }
 
 impl Endpoints {
-    /// Creates an endpoint. The result has its signing secret, which is not shown again.
+    /// Creates an endpoint. The result has its signing secret and a pull endpoint's token, which are not shown again.
     pub async fn create(
         &self,
         permit: Within<WebhookCreate>,
@@ -44,6 +45,7 @@ impl Endpoints {
 
         let CreateEndpoint {
             id,
+            endpoint_type,
             resource,
             secret,
             patch,
@@ -71,7 +73,13 @@ impl Endpoints {
                     resource_id: resource.map(|resource| resource.id),
                     format: format.as_str().into(),
                     signatures: Json(scheme_names(default_schemes)),
-                    ..Endpoint::new(organization, id, encrypted_secret, change.now)
+                    ..Endpoint::new(
+                        organization,
+                        id,
+                        endpoint_type,
+                        encrypted_secret,
+                        change.now,
+                    )
                 };
                 patch.apply(&mut endpoint, &change.settings(), change.vault())?;
                 check_may_direct(&permit.caller, &endpoint)?;
@@ -80,9 +88,14 @@ impl Endpoints {
                 let report = SystemEvent::saved(None, &object_state(&endpoint));
                 change.report(organization, Some(permit.caller.author()), report);
 
+                let token = endpoint.is_pull().then(pull_token::generate);
+                if let Some(token) = &token {
+                    pull_token::add(&change, &endpoint, token).await?;
+                }
+
                 let viewer = Viewer::new(change.vault(), change.clock(), &permit.caller);
                 let view = viewer.view(endpoint, EndpointCondition::default());
-                Ok(view.with_secret(&secret))
+                Ok(view.with_secrets(&secret, token.as_ref()))
             })
             .await
     }
@@ -115,7 +128,12 @@ impl Endpoints {
 
         let patch = &command.patch;
         let mut errors = FieldErrors::default();
-        errors.require(patch.url.value().is_some(), "url", "is required");
+        match command.endpoint_type {
+            EndpointType::Webhook => {
+                errors.require(patch.url.value().is_some(), "url", "is required")
+            }
+            EndpointType::Pull => pull_token::check_may_get(caller)?,
+        }
         errors.require(
             patch.event_types.value().is_some(),
             "eventTypes",
@@ -124,6 +142,7 @@ impl Endpoints {
         check::secret(&mut errors, command.secret.as_ref());
 
         let target = PatchTarget::New {
+            endpoint_type: command.endpoint_type,
             has_resource: command.resource.is_some(),
         };
         self.check_patch(&mut errors, patch, target).await?;

@@ -1,4 +1,4 @@
-//! Endpoints: the URLs that an organization has subscribed to event types.
+//! Endpoints: the URLs and the pulling workers that an organization has subscribed to event types.
 //!
 //! [`Endpoints`] creates, reads, updates and deletes them. [`reports`] says how they have been
 //! doing, and [`test_sends`](crate::test_sends) sends one an example event.
@@ -11,8 +11,10 @@
 //! the URL to another origin (see `url_change`).
 
 mod check;
+mod combinations;
 mod create;
 mod patch;
+mod pull_token;
 mod read;
 pub mod reports;
 mod series;
@@ -47,7 +49,7 @@ pub use patch::{EndpointPatch, NewAuthHeader};
 pub use read::BacklogCount;
 pub use update::{ImmutableFields, RestatedResource, RotateSecret, UpdateEndpoint};
 pub use url_change::{AUTH_HEADER_REQUIRED, OTHER_ORIGIN};
-pub use view::{EndpointView, HealthView, RetryView};
+pub use view::{BatchView, EndpointView, HealthView, RetryView};
 
 /// The operations on an organization's endpoints.
 #[derive(Clone)]
@@ -84,6 +86,9 @@ pub(crate) async fn remove(
     let report = SystemEvent::removed("deleted", &object_state(endpoint));
     change.report(endpoint.organization, Some(author.author()), report);
     change.delete_endpoint(endpoint).await?;
+    if endpoint.is_pull() {
+        change.access_revoked(endpoint.organization);
+    }
     Ok(())
 }
 
@@ -163,7 +168,7 @@ async fn last_sequence(change: &Change, organization: OrganizationSerial) -> Res
 
 /// Rejects a caller who may not see `system.` events or audit entries if the endpoint gets any,
 /// because whoever can set such an endpoint's URL can read them.
-fn check_may_direct(caller: &Caller, endpoint: &Endpoint) -> Result<()> {
+pub(crate) fn check_may_direct(caller: &Caller, endpoint: &Endpoint) -> Result<()> {
     let gets_system_events = endpoint.event_types.iter().any(TypePattern::is_system);
     if gets_system_events && !caller.delivery_visibility().system_events {
         return Err(Error::Forbidden(

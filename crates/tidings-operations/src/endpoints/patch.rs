@@ -2,7 +2,7 @@
 //! applied.
 
 use secrecy::{ExposeSecret, SecretString};
-use tidings_engine::{filter::Filter, routing::TypePattern};
+use tidings_engine::{batch::Batching, filter::Filter, key_order::OrderBy, routing::TypePattern};
 use tidings_events::{
     error::Result,
     formats::{self, Format},
@@ -28,6 +28,9 @@ pub struct EndpointPatch {
     pub paused: Patch<bool>,
     /// An ordered endpoint is sent one delivery at a time, by sequence.
     pub ordered: Patch<bool>,
+    /// Deliveries with the same key go one at a time, by sequence.
+    pub order_by: Patch<OrderBy>,
+    pub batch: Patch<Batching>,
     pub replay_on_recovery: Patch<bool>,
     pub filter: Patch<Filter>,
     pub auth_header: Patch<NewAuthHeader>,
@@ -106,12 +109,15 @@ impl EndpointPatch {
         self.active.apply_or(&mut endpoint.active, true);
         self.paused.apply_or(&mut endpoint.paused, false);
         self.ordered.apply_or(&mut endpoint.ordered, false);
+        self.order_by.apply(&mut endpoint.order_by);
+        self.batch.map(Json).apply(&mut endpoint.batching);
         self.replay_on_recovery
             .apply_or(&mut endpoint.replay_on_recovery, false);
         self.filter.map(Json).apply(&mut endpoint.event_filter);
         self.retry.map(Json).apply(&mut endpoint.retry);
+        let default_concurrency = Endpoint::default_concurrency(endpoint.endpoint_type);
         self.max_concurrency
-            .apply_or(&mut endpoint.max_concurrency, Endpoint::DEFAULT_CONCURRENCY);
+            .apply_or(&mut endpoint.max_concurrency, default_concurrency);
         self.rate_limit_per_second.apply(&mut endpoint.rate_limit);
 
         let default_signatures = scheme_names(settings.schemes_for(format));

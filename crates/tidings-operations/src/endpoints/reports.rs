@@ -189,7 +189,7 @@ impl EndpointReports {
         for target in snapshot.endpoints.values() {
             let endpoint = &target.endpoint;
             if permit.caller.reaches(endpoint.resource_id.as_ref()) {
-                urls.insert(endpoint.id.clone(), endpoint.masked_url.clone());
+                urls.insert(endpoint.id.clone(), endpoint.name());
             }
         }
         Ok(urls)

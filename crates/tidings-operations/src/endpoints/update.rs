@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use secrecy::SecretString;
-use tidings_engine::{EndpointId, ErrorCode, ResourceId, filter::Filter};
+use tidings_engine::{EndpointId, EndpointType, ErrorCode, ResourceId, filter::Filter};
 use tidings_events::{
     error::{Error, FieldErrors, Result, both},
     input::Patch,
@@ -15,7 +15,8 @@ use tidings_store::{Endpoint, Stored};
 use super::{
     BacklogCount, EndpointPatch, EndpointView, Endpoints,
     check::{self, PatchTarget},
-    check_may_direct, find, generate_secret, is_sending, last_sequence, object_state, url_change,
+    check_may_direct, combinations, find, generate_secret, is_sending, last_sequence, object_state,
+    pull_token, url_change,
     view::Viewer,
 };
 use crate::access::{Caller, WebhookManage, Within};
@@ -43,11 +44,12 @@ impl From<EndpointPatch> for UpdateEndpoint {
 
 /// What a caller gave for the fields that an update cannot change.
 ///
-/// A caller may send back an endpoint that it has read, so it may restate the id and the resource.
+/// A caller may send back an endpoint that it has read, so it may restate the id, the type and the resource.
 /// Other values are rejected, together with whatever else is wrong with the update.
 #[derive(Default)]
 pub struct ImmutableFields {
     pub id: Option<EndpointId>,
+    pub endpoint_type: Option<EndpointType>,
     /// One entry for each name under which the caller gave the resource.
     pub resources: Vec<RestatedResource>,
     /// Whether the caller gave a signing secret, which only a rotation can set.
@@ -80,6 +82,12 @@ impl RotateSecret {
     }
 }
 
+/// A token for a pull endpoint, and how long its earlier ones go on working.
+struct NewPullToken {
+    token: SecretString,
+    grace: Duration,
+}
+
 impl Endpoints {
     /// Changes an endpoint's settings. The result has its health and backlog as they were just
     /// before the change.
@@ -103,7 +111,7 @@ impl Endpoints {
             .await?;
         let unchanged_url = url_change::take_if_unchanged(&mut patch, &current, &self.vault);
         self.check_update(&patch, &immutable, &current).await?;
-        if !patch.url.is_absent() {
+        if patch.url.value().is_some() {
             self.check_may_redirect_backlog(&permit.caller, &current)
                 .await?;
         }
@@ -120,7 +128,7 @@ impl Endpoints {
             apply_update(patch, endpoint, &caller, change)
         };
         let viewer = Viewer::new(&self.vault, &self.clock, &permit.caller);
-        let endpoint = self.edit(permit, id, apply, describe_update).await?;
+        let endpoint = self.edit(permit, id, apply, None, describe_update).await?;
         Ok(viewer.view(endpoint, condition))
     }
 
@@ -143,7 +151,8 @@ impl Endpoints {
         Ok(())
     }
 
-    /// Replaces an endpoint's signing secret. The result has the new one, which is not shown again.
+    /// Replaces an endpoint's signing secret, and a pull endpoint's token with it. The result has the new ones, which are
+    /// not shown again.
     pub async fn rotate_secret(
         &self,
         permit: Within<WebhookManage>,
@@ -155,14 +164,24 @@ impl Endpoints {
 
         // The condition is read before the change. If a read failed after it, the caller would
         // never learn the new secret.
-        let (_, condition) = self
+        let (current, condition) = self
             .find_with_condition(&permit, id.clone(), backlog_count)
             .await?;
+        let token = current.is_pull().then(pull_token::generate);
+        if token.is_some() {
+            pull_token::check_may_get(&permit.caller)?;
+            self.check_may_redirect_backlog(&permit.caller, &current)
+                .await?;
+        }
 
         let secret = command.secret.unwrap_or_else(generate_secret);
         let grace = Duration::from_secs(command.grace_seconds.unwrap_or(0).into());
         let secret_to_store = secret.clone();
         let rotate = move |endpoint: &mut Endpoint, change: &Change| {
+            // Another endpoint may have taken the id since it was read.
+            if endpoint.endpoint_type != current.endpoint_type {
+                return Err(Error::NotFound("endpoint"));
+            }
             keyring::rotate(
                 endpoint,
                 &secret_to_store,
@@ -181,8 +200,11 @@ impl Endpoints {
         };
 
         let viewer = Viewer::new(&self.vault, &self.clock, &permit.caller);
-        let endpoint = self.edit(permit, id, rotate, describe).await?;
-        Ok(viewer.view(endpoint, condition).with_secret(&secret))
+        let new_token = token.clone().map(|token| NewPullToken { token, grace });
+        let endpoint = self.edit(permit, id, rotate, new_token, describe).await?;
+        Ok(viewer
+            .view(endpoint, condition)
+            .with_secrets(&secret, token.as_ref()))
     }
 
     async fn check_update(
@@ -193,7 +215,11 @@ impl Endpoints {
     ) -> Result<()> {
         let mut errors = FieldErrors::default();
         immutable.check(&mut errors, current);
-        errors.require(!patch.url.is_null(), "url", "is required");
+        errors.require(
+            current.is_pull() || !patch.url.is_null(),
+            "url",
+            "is required",
+        );
         errors.require(!patch.event_types.is_null(), "eventTypes", "is required");
 
         self.check_patch(&mut errors, patch, PatchTarget::Existing(current))
@@ -201,8 +227,8 @@ impl Endpoints {
         errors.into_result()
     }
 
-    /// Rejects a new URL from a caller who may not see `system.` events while any are in the
-    /// endpoint's backlog, since they would be sent to that URL.
+    /// Rejects a new URL or pull token for a caller who may not see `system.` events while any are in the
+    /// endpoint's backlog, since that would hand them over.
     async fn check_may_redirect_backlog(
         &self,
         caller: &Caller,
@@ -222,7 +248,7 @@ impl Endpoints {
             .await?;
         if has_system_waiting {
             return Err(Error::Forbidden(
-                "`system.` events are waiting for it, so a new URL needs the scope audit:read"
+                "`system.` events are waiting for it, so a new URL or token needs the scope audit:read"
                     .into(),
             ));
         }
@@ -236,6 +262,7 @@ impl Endpoints {
         permit: Within<WebhookManage>,
         id: EndpointId,
         apply: impl FnOnce(&mut Endpoint, &Change) -> Result<()> + Send + 'static,
+        new_token: Option<NewPullToken>,
         describe: impl FnOnce(&Stored<Endpoint>, &Stored<Endpoint>) -> SystemEvent + Send + 'static,
     ) -> Result<Stored<Endpoint>> {
         let organization = permit.organization;
@@ -261,6 +288,9 @@ impl Endpoints {
                 if endpoint.sealed_url != before.sealed_url {
                     change.keep_earlier_url(&before).await?;
                 }
+                if let Some(NewPullToken { token, grace }) = &new_token {
+                    pull_token::replace(&change, &endpoint, token, *grace).await?;
+                }
 
                 let report = describe(&before, &endpoint);
                 change.report(organization, Some(permit.caller.author()), report);
@@ -281,6 +311,12 @@ impl ImmutableFields {
     fn check(&self, errors: &mut FieldErrors, current: &Endpoint) {
         if let Some(id) = &self.id {
             errors.require(*id == current.id, "id", "cannot be changed");
+        }
+        if self
+            .endpoint_type
+            .is_some_and(|given| given != current.endpoint_type)
+        {
+            errors.add("type", "cannot be changed; create another endpoint instead");
         }
         if self.has_secret {
             errors.add(
@@ -318,7 +354,19 @@ fn apply_update(
     url_change::take_if_unchanged(&mut patch, endpoint, change.vault());
     url_change::check_auth_header(&patch, endpoint, caller, &change.settings())?;
 
-    let has_new_url = !patch.url.is_absent();
+    // Another request may have changed the endpoint since the patch was checked.
+    let format = patch.resulting_format(Some(endpoint), &change.settings())?;
+    let mut errors = FieldErrors::default();
+    combinations::check(
+        &mut errors,
+        &patch,
+        Some(endpoint),
+        endpoint.endpoint_type,
+        format,
+    );
+    errors.into_result()?;
+
+    let has_new_url = patch.url.value().is_some();
     let was_sending = is_sending(endpoint);
     patch.apply(endpoint, &change.settings(), change.vault())?;
     if endpoint.active {

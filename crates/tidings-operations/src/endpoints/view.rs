@@ -6,15 +6,16 @@
 use std::sync::Arc;
 
 use secrecy::{ExposeSecret, SecretString};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tidings_engine::{
-    EndpointId, ResourceId, Time, filter::Filter, health::DisabledReason, routing::TypePattern,
+    EndpointId, EndpointType, ResourceId, Time, batch::Batching, filter::Filter,
+    health::DisabledReason, key_order::OrderBy, routing::TypePattern,
 };
 use tidings_pipeline::{
     clock::Clock,
     vault::{Vault, endpoint_url, keyring},
 };
-use tidings_store::{Backlog, Endpoint, EndpointCondition, Retry, Stored};
+use tidings_store::{Backlog, Endpoint, EndpointCondition, Retry, Stored, pull_endpoint_name};
 use tidings_transport::schemes;
 use utoipa::ToSchema;
 
@@ -26,8 +27,12 @@ use crate::access::Caller;
 pub struct EndpointView {
     #[schema(value_type = String)]
     pub id: EndpointId,
-    /// A session without `webhook:manage` gets it with `***` for query values and long random segments.
-    pub url: String,
+    /// `webhook` or `pull`.
+    #[serde(rename = "type")]
+    #[schema(value_type = String)]
+    pub endpoint_type: EndpointType,
+    /// Null for a pull endpoint. A session without `webhook:manage` gets it with `***` for query values and long random segments.
+    pub url: Option<String>,
     #[schema(value_type = Vec<String>)]
     pub event_types: Vec<TypePattern>,
     /// Null for an organization endpoint.
@@ -43,6 +48,10 @@ pub struct EndpointView {
     pub disabled_reason: Option<DisabledReason>,
     pub paused: bool,
     pub ordered: bool,
+    /// `subject` or `resource`.
+    #[schema(value_type = Option<String>)]
+    pub order_by: Option<OrderBy>,
+    pub batch: Option<BatchView>,
     pub replay_on_recovery: bool,
     #[schema(value_type = Option<BTreeMap<String, Vec<Value>>>)]
     pub filter: Option<Filter>,
@@ -63,6 +72,9 @@ pub struct EndpointView {
     /// Only in the answers that create the endpoint and rotate its secret.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub secret: Option<String>,
+    /// Only for a pull endpoint, and in the same answers as `secret`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pull_token: Option<String>,
     /// Only during a rotation's grace period: when the secret before the present one stops signing.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>, format = DateTime)]
@@ -112,7 +124,55 @@ pub struct RetryView {
     pub timeout_seconds: Option<u32>,
 }
 
+/// Sends several deliveries in one request, as a JSON array.
+#[derive(Clone, Copy, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schema(as = Batch)]
+pub struct BatchView {
+    #[schema(minimum = 2, maximum = 1000)]
+    pub max_events: u32,
+    /// How long a delivery may wait for others to fill its batch. By default none waits.
+    #[serde(default)]
+    #[schema(maximum = 300)]
+    pub max_wait_seconds: u32,
+}
+
+impl From<Batching> for BatchView {
+    fn from(
+        Batching {
+            max_events,
+            max_wait_seconds,
+        }: Batching,
+    ) -> Self {
+        Self {
+            max_events,
+            max_wait_seconds,
+        }
+    }
+}
+
+impl From<BatchView> for Batching {
+    fn from(
+        BatchView {
+            max_events,
+            max_wait_seconds,
+        }: BatchView,
+    ) -> Self {
+        Self {
+            max_events,
+            max_wait_seconds,
+        }
+    }
+}
+
 impl EndpointView {
+    /// What a page or a message calls the endpoint: its URL, or else its id.
+    pub fn name(&self) -> String {
+        self.url
+            .clone()
+            .unwrap_or_else(|| pull_endpoint_name(&self.id))
+    }
+
     /// Makes a view that has the masked URL.
     pub(super) fn masked(
         stored: Stored<Endpoint>,
@@ -125,8 +185,9 @@ impl EndpointView {
         let uses_key_pair = schemes::any_needs_key_pair(&endpoint.signatures);
 
         Self {
+            url: endpoint.url().map(String::from),
             id: endpoint.id,
-            url: endpoint.masked_url,
+            endpoint_type: endpoint.endpoint_type,
             event_types: endpoint.event_types.0,
             resource_id: endpoint.resource_id.clone(),
             mailbox_id: endpoint.resource_id,
@@ -135,6 +196,8 @@ impl EndpointView {
             disabled_reason: endpoint.disabled_reason,
             paused: endpoint.paused,
             ordered: endpoint.ordered,
+            order_by: endpoint.order_by,
+            batch: endpoint.batching.map(|json| json.0.into()),
             replay_on_recovery: endpoint.replay_on_recovery,
             filter: endpoint.event_filter.map(|json| json.0),
             auth_header_name: endpoint.auth_header_name,
@@ -147,6 +210,7 @@ impl EndpointView {
             health,
             organization_id: None,
             secret: None,
+            pull_token: None,
             previous_secret_expires_at: None,
             revision: endpoint.revision,
             created_at: endpoint.created_at,
@@ -154,7 +218,12 @@ impl EndpointView {
         }
     }
 
-    pub(super) fn with_secret(mut self, secret: &SecretString) -> Self {
+    pub(super) fn with_secrets(
+        mut self,
+        secret: &SecretString,
+        pull_token: Option<&SecretString>,
+    ) -> Self {
+        self.pull_token = pull_token.map(|token| token.expose_secret().into());
         self.secret = Some(secret.expose_secret().into());
         self
     }
@@ -224,12 +293,12 @@ impl Viewer {
     }
 
     /// Returns the whole URL if the caller may see it and it can be decrypted, else the masked one.
-    fn visible_url(&self, endpoint: &Endpoint) -> String {
+    fn visible_url(&self, endpoint: &Endpoint) -> Option<String> {
         if self.sees_whole_urls
             && let Some(whole) = endpoint_url::decrypt(endpoint, &self.vault)
         {
-            return whole.expose_secret().into();
+            return Some(whole.expose_secret().into());
         }
-        endpoint.masked_url.clone()
+        endpoint.url().map(String::from)
     }
 }

@@ -8,7 +8,7 @@
 //! that it claims to be, so another installation's deliveries, which have the same headers, are
 //! taken like anyone else's.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use http::HeaderMap;
 use tidings_core::standard;
@@ -52,6 +52,8 @@ pub(super) struct DeliveryClaim {
     delivery: Option<DeliveryId>,
     has_webhook_id: bool,
     has_sequence_header: bool,
+    /// The request says that it is a batch, whose id has its first member's sequence.
+    is_batch: bool,
 }
 
 impl DeliveryClaim {
@@ -71,6 +73,7 @@ impl DeliveryClaim {
             delivery,
             has_webhook_id: webhook_id.is_some(),
             has_sequence_header: header_sequence.is_some(),
+            is_batch: branded_header("batch").is_some(),
         })
     }
 
@@ -88,6 +91,15 @@ impl DeliveryClaim {
         let Some(event) = tx.event(sender, self.sequence, &Visibility::ALL).await? else {
             return Ok(None);
         };
+
+        if self.is_batch {
+            let begins_body = |(id, format_name): &(DeliveryId, Arc<str>)| {
+                let first_member =
+                    Format::find(format_name).map(|format| format.render(*id, &event).bytes);
+                first_member.is_some_and(|member| body.get(1..=member.len()) == Some(&member))
+            };
+            return Ok(deliveries.iter().any(begins_body).then_some(event));
+        }
 
         // A receiver may pass on the `webhook-id` that it got with an event of its own, so the id
         // alone proves nothing. The sequence header or the body must match too.
@@ -152,6 +164,12 @@ pub(super) async fn find_origin(
     let Some(mut path) = earlier_path else {
         return Ok(Origin::Elsewhere);
     };
+    if claim.is_batch {
+        // Each member has a path of its own, and the one event that they would become can keep only one.
+        let reason = "A source does not take this installation's own batches, since it could not tell which of \
+                      their events have been here before. Set the sending endpoint's batch to null";
+        return Err(Error::Conflict(reason.into()));
+    }
     path.push((sender, claim.sequence));
 
     let earlier_visit = path

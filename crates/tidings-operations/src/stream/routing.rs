@@ -173,7 +173,7 @@ fn explain<'a>(
     for endpoint in endpoints {
         let earlier = history.take_earlier(endpoint, event.accepted_at);
         if delivered.contains(&endpoint.id) {
-            let present_url = mask_without_query(&endpoint.masked_url);
+            let present_url = mask_without_query(&endpoint.name());
             let recipient = Recipient {
                 has_other_url_now: earlier.url.as_ref().is_some_and(|url| *url != present_url),
                 url: earlier.url,

@@ -164,6 +164,7 @@ impl<'a> Appender<'a> {
             } else {
                 notice.heads.push(head);
             }
+            notice.pullable.extend(handover.pull_endpoints());
             handovers.push(handover);
             streams.push(stream);
         }

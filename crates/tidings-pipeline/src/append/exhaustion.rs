@@ -211,9 +211,7 @@ impl<'a> Exhaustion<'a> {
 
     fn report(&self, endpoint: Option<&ObjectState>, delivery_json: Option<Value>) -> SystemEvent {
         let give_up_message = self.reason.and_then(ErrorCode::give_up_message);
-        let attempt_error = self
-            .delivery
-            .and_then(|delivery| delivery.last_error.as_deref());
+        let attempt_error = self.delivery.and_then(Delivery::shareable_error);
 
         SystemEvent::about(DELIVERY_EXHAUSTED, endpoint)
             .with_data("count", self.count)
@@ -226,6 +224,6 @@ impl<'a> Exhaustion<'a> {
 
 /// What a report says of the endpoint that it is about.
 fn endpoint_facts(endpoint: &Endpoint) -> ObjectState {
-    let fields = json!({"id": endpoint.id, "url": endpoint.masked_url});
+    let fields = json!({"id": endpoint.id, "url": endpoint.url()});
     ObjectState::new("endpoint", &endpoint.id, fields).in_resource(endpoint.resource_id.clone())
 }

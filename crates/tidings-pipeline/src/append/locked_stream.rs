@@ -1,6 +1,6 @@
 //! What one transaction adds to one stream.
 
-use std::{ops::RangeInclusive, sync::Arc};
+use std::{collections::BTreeSet, ops::RangeInclusive, sync::Arc};
 
 use tidings_engine::EndpointSerial;
 use tidings_events::accepted::Accepted;
@@ -23,6 +23,26 @@ pub(crate) struct Handover {
     pub endpoints_to_refill: Vec<EndpointSerial>,
     /// The stream has a fan-out to expand, so the dispatcher must not hear of these events yet.
     pub is_beyond_watermark: bool,
+}
+
+impl Handover {
+    /// Returns the pull endpoints that have got deliveries of the events.
+    pub fn pull_endpoints(&self) -> BTreeSet<EndpointSerial> {
+        if !self.snapshot.has_pull_endpoints || self.is_beyond_watermark {
+            return BTreeSet::new();
+        }
+        let is_pull = |endpoint: &EndpointSerial| {
+            self.snapshot
+                .endpoints
+                .get(endpoint)
+                .is_some_and(|target| target.endpoint.is_pull())
+        };
+        let deliveries = self.events.iter().flat_map(|appended| &appended.deliveries);
+        deliveries
+            .map(|new| new.delivery.endpoint)
+            .filter(is_pull)
+            .collect()
+    }
 }
 
 pub(super) struct LockedStream {

@@ -18,7 +18,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use tidings_engine::OrganizationSerial;
 use tidings_events::draft::Draft;
-use tidings_store::{Result, Tx};
+use tidings_store::{Outcome, Result, Tx};
 
 pub(crate) use appender::{Addition, Appender};
 pub(crate) use batch::{Batch, Postponement};
@@ -62,6 +62,19 @@ impl EventWriter {
             appender.add_system_events(organization, drafts).await?;
         }
         appender.finish().await
+    }
+
+    /// Counts the deliveries that these outcomes have exhausted, and reports those that are to be reported now.
+    pub(crate) async fn report_exhausted(
+        &self,
+        tx: &Tx,
+        exhausted: &[&Outcome],
+    ) -> Result<Vec<Handover>> {
+        if exhausted.is_empty() {
+            return Ok(Vec::new());
+        }
+        let exhaustions = Exhaustion::tally_outcomes(tx, exhausted, self.clock.now()).await?;
+        self.report_exhaustions(tx, &exhaustions).await
     }
 
     /// Appends the events that report deliveries which were given up.

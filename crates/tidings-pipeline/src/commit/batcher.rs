@@ -1,7 +1,7 @@
 //! When a group is due, and what goes into it.
 //!
 //! There is no timer for events: while one group is being flushed, the next one gathers. Outcomes
-//! ride along, and cause a commit of their own only when they are many or have waited long enough.
+//! ride along, and cause a commit of their own only when they are many, are awaited or have waited long enough.
 
 use std::{sync::Arc, time::Duration};
 
@@ -54,18 +54,22 @@ impl Batcher {
             _ => &self.queues.request_arrived,
         };
         loop {
-            let (has_requests, outcome_rows) = {
+            let (has_requests, outcome_rows, is_awaited) = {
                 let mut waiting = self.queues.waiting.lock();
                 let has_requests = self
                     .requests(&mut waiting)
                     .is_some_and(|queue| !queue.is_empty());
-                (has_requests, waiting.outcomes.rows())
+                (
+                    has_requests,
+                    waiting.outcomes.rows(),
+                    waiting.is_outcome_awaited,
+                )
             };
             if has_requests {
                 return;
             }
             if self.takes_outcomes() && outcome_rows > 0 && !has_failed {
-                if outcome_rows >= OUTCOME_BATCH {
+                if outcome_rows >= OUTCOME_BATCH || is_awaited {
                     return;
                 }
                 deadline.get_or_insert_with(|| Instant::now() + MAX_OUTCOME_WAIT);
@@ -112,7 +116,10 @@ impl Batcher {
             let room = limit.saturating_sub(outcomes.iter().map(outcome_rows).sum());
             if room > 0 {
                 let taken = waiting.outcomes.take(room, usize::MAX, recent_use);
-                outcomes.extend(taken.into_iter().map(|queued| queued.outcome));
+                for queued in taken {
+                    queued.outcomes.append_to(&mut outcomes);
+                }
+                waiting.is_outcome_awaited &= !waiting.outcomes.is_empty();
             }
         }
         Group { requests, outcomes }

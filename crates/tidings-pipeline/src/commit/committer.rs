@@ -17,7 +17,7 @@ use tokio::{
 use super::{
     batcher::GROUP_ROWS,
     group::{Publication, Reply, Request},
-    queues::{CommitQueues, Queues},
+    queues::{CommitQueues, Outcomes, Queues, Urgency},
 };
 use crate::{
     append::{Batch, Postponement},
@@ -100,8 +100,18 @@ impl Committer {
     }
 
     /// Queues an outcome. The dispatcher is told when it is on disk.
-    pub(crate) async fn record(&self, outcome: Outcome) {
-        if let Some(taken_rx) = self.queues.push_outcome(outcome) {
+    pub(crate) async fn record(&self, outcome: Outcome, urgency: Urgency) {
+        if let Some(taken_rx) = self.queues.push_outcomes(Outcomes::One(outcome), urgency) {
+            let _ = taken_rx.await;
+        }
+    }
+
+    /// Queues the outcomes of a batch's members for one commit, so that no refill finds only some of them.
+    pub(crate) async fn record_together(&self, outcomes: Vec<Outcome>, urgency: Urgency) {
+        if let Some(taken_rx) = self
+            .queues
+            .push_outcomes(Outcomes::OfBatch(outcomes), urgency)
+        {
             let _ = taken_rx.await;
         }
     }

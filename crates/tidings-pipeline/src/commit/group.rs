@@ -1,15 +1,15 @@
 //! What one commit writes, and the transaction that writes it.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use tidings_engine::{NextStep, OrganizationSerial};
 use tidings_events::{accepted::Accepted, error::Result, idempotency::RequestKey};
-use tidings_store::{Outcome, StoreError, Then, Tx, join_queries};
+use tidings_store::{Outcome, PaceOwner, SpentRate, StoreError, Then, Tx, join_queries};
 use tokio::sync::oneshot;
 
 use super::ledger::KeyLedger;
 use crate::{
-    append::{Addition, Appender, Batch, EventWriter, Exhaustion, Handover, Postponement},
+    append::{Addition, Appender, Batch, EventWriter, Handover, Postponement},
     cluster::Cluster,
     effects::Effects,
     quota::QuotaPermit,
@@ -71,6 +71,30 @@ pub(super) fn outcome_rows(outcome: &Outcome) -> usize {
         NextStep::Success => 1 + response_rows,
         _ => FAILURE_ROWS + response_rows,
     }
+}
+
+/// Adds up what the outcomes' attempts have spent of the plans' rates that pull endpoints share.
+fn spent_rates(outcomes: &[Outcome]) -> Vec<SpentRate> {
+    let mut by_organization = BTreeMap::new();
+    for outcome in outcomes {
+        let Some(rate) = outcome.spent_rate else {
+            continue;
+        };
+        let organization = outcome.delivery.organization;
+        let owner = PaceOwner {
+            organization,
+            endpoint: None,
+        };
+        by_organization
+            .entry(organization)
+            .or_insert(SpentRate {
+                owner,
+                rate,
+                attempts: 0,
+            })
+            .attempts += 1;
+    }
+    by_organization.into_values().collect()
 }
 
 pub(super) struct Group {
@@ -152,11 +176,9 @@ impl Group {
             self.append_requests(tx, writer, Then::Continue),
         )
         .await?;
-        if !recorded.exhausted.is_empty() {
-            let exhaustions =
-                Exhaustion::tally_outcomes(tx, &recorded.exhausted, writer.clock.now()).await?;
-            handovers.extend(writer.report_exhaustions(tx, &exhaustions).await?);
-        }
+        tx.spend_rates(&spent_rates(outcomes), writer.clock.now())
+            .await?;
+        handovers.extend(writer.report_exhausted(tx, &recorded.exhausted).await?);
 
         let effects = Effects {
             is_endpoint_watch_due: recorded.is_watch_due,

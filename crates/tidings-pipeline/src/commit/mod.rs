@@ -16,4 +16,5 @@ mod task;
 
 pub use committer::Committer;
 pub use queues::CommitQueues;
+pub(crate) use queues::Urgency;
 pub use task::CommitTask;

@@ -29,7 +29,7 @@ pub(super) struct Queues {
     pub waiting: Mutex<Waiting>,
     pub request_arrived: Notify,
     pub large_request_arrived: Notify,
-    /// Notified for the first outcome, and again when there are enough for a commit.
+    /// Notified for the first outcome, and again when there are enough for a commit or one is awaited.
     pub outcomes_arrived: Notify,
 }
 
@@ -39,6 +39,8 @@ pub(super) struct Waiting {
     /// The requests that are written beside the groups, which only PostgreSQL can do.
     pub large_requests: FairQueue<Request>,
     pub outcomes: FairQueue<QueuedOutcome>,
+    /// Whether a delivery waits for the commit of one of the `outcomes`.
+    pub is_outcome_awaited: bool,
     pub publishers: RecentPublishers,
     /// Set once nothing will be taken from the queues any more.
     is_closed: bool,
@@ -68,8 +70,39 @@ impl RecentPublishers {
     }
 }
 
+/// Whether an outcome may wait a moment for others to share its commit.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Urgency {
+    Usual,
+    /// Another delivery cannot start until the outcome is stored.
+    Awaited,
+}
+
+/// The outcomes of one attempt.
+#[expect(clippy::large_enum_variant, reason = "the large one is the usual one")]
+pub(super) enum Outcomes {
+    One(Outcome),
+    OfBatch(Vec<Outcome>),
+}
+
+impl Outcomes {
+    fn as_slice(&self) -> &[Outcome] {
+        match self {
+            Self::One(outcome) => std::slice::from_ref(outcome),
+            Self::OfBatch(outcomes) => outcomes,
+        }
+    }
+
+    pub fn append_to(self, all: &mut Vec<Outcome>) {
+        match self {
+            Self::One(outcome) => all.push(outcome),
+            Self::OfBatch(outcomes) => all.extend(outcomes),
+        }
+    }
+}
+
 pub(super) struct QueuedOutcome {
-    pub outcome: Outcome,
+    pub outcomes: Outcomes,
     /// Dropping this lets the attempt go on, if it has had to wait.
     _taken_tx: Option<oneshot::Sender<()>>,
 }
@@ -102,9 +135,13 @@ impl Queues {
     }
 
     /// Returns what the attempt must wait for, if the queue is over its limits.
-    pub fn push_outcome(&self, outcome: Outcome) -> Option<oneshot::Receiver<()>> {
-        let organization = outcome.delivery.organization;
-        let rows = outcome_rows(&outcome);
+    pub fn push_outcomes(
+        &self,
+        outcomes: Outcomes,
+        urgency: Urgency,
+    ) -> Option<oneshot::Receiver<()>> {
+        let organization = outcomes.as_slice().first()?.delivery.organization;
+        let rows = outcomes.as_slice().iter().map(outcome_rows).sum();
 
         let mut waiting = self.waiting.lock();
         if waiting.is_closed {
@@ -113,15 +150,23 @@ impl Queues {
         }
         let rows_before = waiting.outcomes.rows();
         let is_full = rows_before >= MAX_OUTCOME_ROWS
-            || waiting.outcomes.len_of(organization) >= MAX_OUTCOMES_OF_ORGANIZATION;
+            || waiting.outcomes.len_of(organization) * outcomes.as_slice().len()
+                >= MAX_OUTCOMES_OF_ORGANIZATION;
         let (_taken_tx, taken_rx) = is_full.then(oneshot::channel).unzip();
-        waiting
-            .outcomes
-            .push(organization, QueuedOutcome { outcome, _taken_tx }, rows);
+        waiting.outcomes.push(
+            organization,
+            QueuedOutcome {
+                outcomes,
+                _taken_tx,
+            },
+            rows,
+        );
+        let is_first_awaited = urgency == Urgency::Awaited && !waiting.is_outcome_awaited;
+        waiting.is_outcome_awaited |= is_first_awaited;
         drop(waiting);
 
         let completes_batch = rows_before < OUTCOME_BATCH && rows_before + rows >= OUTCOME_BATCH;
-        if rows_before == 0 || completes_batch {
+        if rows_before == 0 || completes_batch || is_first_awaited {
             self.outcomes_arrived.notify_one();
         }
         taken_rx

@@ -31,13 +31,13 @@ pub struct Snapshot {
     installation_version: i64,
     /// The organization as an event's envelope shows it.
     pub organization: Arc<envelope::Organization>,
-    is_suspended: bool,
+    pub(crate) is_suspended: bool,
     /// Whether the plan allows webhooks.
     pub has_webhooks: bool,
     /// The plan's limit on attempts in flight.
     max_concurrency: Option<usize>,
     /// The plan's limit on the rate of deliveries.
-    rate: Option<Rate>,
+    pub(crate) deliveries_per_minute: Option<u32>,
     /// The plan's retention.
     pub retention_days: Option<u32>,
     pub endpoints: Targets,
@@ -45,6 +45,8 @@ pub struct Snapshot {
     pub(crate) routes: RoutingTable<Target>,
     /// Whether any of the `routes` has a filter.
     pub(crate) has_filters: bool,
+    /// Whether any of the `routes` is a pull endpoint.
+    pub(crate) has_pull_endpoints: bool,
 }
 
 /// Names a snapshot that is to be read.
@@ -131,6 +133,8 @@ impl Snapshot {
             .collect();
         let has_filters = routes.endpoints().any(|target| target.filter().is_some());
 
+        let has_pull_endpoints = routes.endpoints().any(|target| target.endpoint.is_pull());
+
         let serial = organization.serial();
         let organization = organization.record;
         Self {
@@ -145,11 +149,12 @@ impl Snapshot {
             is_suspended: organization.suspended,
             has_webhooks,
             max_concurrency: max_concurrency.map(|limit| limit as usize),
-            rate: deliveries_per_minute.map(Rate::per_minute),
+            deliveries_per_minute,
             retention_days: plan.and_then(|plan| plan.retention_days),
             endpoints,
             routes,
             has_filters,
+            has_pull_endpoints,
         }
     }
 
@@ -167,11 +172,12 @@ impl Snapshot {
             is_suspended: false,
             has_webhooks: false,
             max_concurrency: None,
-            rate: None,
+            deliveries_per_minute: None,
             retention_days: None,
             endpoints: HashMap::new(),
             routes: std::iter::empty().collect(),
             has_filters: false,
+            has_pull_endpoints: false,
         }
     }
 
@@ -197,7 +203,7 @@ impl scheduler::Settings for Snapshot {
     }
 
     fn rate(&self) -> Option<Rate> {
-        self.rate
+        self.deliveries_per_minute.map(Rate::per_minute)
     }
 
     fn max_concurrency(&self) -> Option<usize> {
@@ -206,6 +212,9 @@ impl scheduler::Settings for Snapshot {
 
     fn lane(&self, endpoint: EndpointSerial) -> Option<LaneSettings> {
         let endpoint = &self.endpoints.get(&endpoint)?.endpoint;
+        if endpoint.is_pull() {
+            return None;
+        }
         Some(LaneSettings {
             epoch: endpoint.epoch,
             generation: endpoint.generation,
@@ -213,6 +222,8 @@ impl scheduler::Settings for Snapshot {
             rate: endpoint.rate_limit.map(Rate::per_second),
             is_paused: endpoint.paused || self.is_suspended,
             is_ordered: endpoint.ordered,
+            order_by: endpoint.order_by,
+            batching: endpoint.batching.as_deref().copied(),
         })
     }
 }

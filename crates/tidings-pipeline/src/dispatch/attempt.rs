@@ -1,24 +1,26 @@
-//! One attempt that the scheduler has asked for, and what its reply means for the delivery.
+//! One attempt that the scheduler has asked for, with a delivery or with a batch.
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
+use http::StatusCode;
 use tidings_engine::{
     ErrorCode, NextStep, Time,
+    batch::BatchIdentity,
     health::{Observation, ReceiverSignal},
-    outage::Setback,
-    scheduler::{AttemptReport, ReceiverResponse, RetryAfter},
+    scheduler::{AttemptReport, Rate, ReceiverResponse, RetryAfter, Return},
 };
-use tidings_store::{Delivery, Outcome, RequeueState};
+use tidings_store::{BatchMembership, Outcome};
 use tidings_transport::{OwnFault, Reply};
 
 use crate::{
     clock::Clock,
     cluster::Cluster,
-    commit::Committer,
+    commit::{Committer, Urgency},
     directory::Target,
     dispatch_handle::{Dispatcher, Job, Message},
     metrics::Metrics,
-    sender::{self, Sender},
+    outcome::{self, Ending},
+    sender::{self, Load, Sender},
     settings::CurrentSettings,
 };
 
@@ -36,6 +38,24 @@ pub struct Attempts {
     pub metrics: Arc<Metrics>,
 }
 
+/// Where an attempt goes.
+pub(super) struct Destination {
+    pub target: Arc<Target>,
+    /// The plan's rate, if the organization's pull endpoints share it.
+    pub shared_rate: Option<Rate>,
+}
+
+impl Destination {
+    fn urgency(&self) -> Urgency {
+        // The next delivery with the same key waits for the outcome's commit.
+        if self.target.endpoint.order_by.is_some() {
+            Urgency::Awaited
+        } else {
+            Urgency::Usual
+        }
+    }
+}
+
 impl Attempts {
     /// Gives up deliveries whose retention has ended.
     pub(super) async fn expire(self: Arc<Self>, jobs: Vec<Job>) {
@@ -44,112 +64,126 @@ impl Attempts {
         }
     }
 
-    /// Ends a delivery without an attempt.
     async fn give_up(&self, job: Job, reason: ErrorCode) {
-        let Job {
-            mut delivery,
-            requeue_state,
-            ..
-        } = job;
-        delivery.error_code = Some(reason);
-        delivery.last_error = None;
-        let outcome = Outcome {
-            delivery,
-            attempt: None,
-            error_code: None,
-            next: NextStep::Exhausted,
-            requeue_state,
-            observation: None,
-        };
-        self.committer.record(outcome).await;
+        let outcome = outcome::give_up(job.delivery, job.requeue_state, reason);
+        self.committer.record(outcome, Urgency::Usual).await;
     }
 
     /// Gives up a delivery whose event has been erased, and which the erasure has not come to yet.
-    async fn skip_erased(&self, job: Job) {
-        let Delivery {
-            organization,
-            endpoint,
-            sequence,
-            ..
-        } = job.delivery;
-        self.give_up(job, ErrorCode::Erased).await;
-
+    async fn skip_erased(&self, target: &Target, job: Job) {
         let report = AttemptReport {
-            sequence,
+            sequence: job.delivery.sequence,
             answer: ReceiverResponse::Inconclusive,
             has_ended: true,
             hold: None,
         };
-        self.dispatcher
-            .send(Message::Attempted {
-                organization,
-                endpoint,
-                report,
-            })
-            .await;
+        self.give_up(job, ErrorCode::Erased).await;
+        self.report(target, report).await;
     }
 
-    pub(super) async fn attempt(self: Arc<Self>, target: Arc<Target>, job: Job) {
+    pub(super) async fn attempt(self: Arc<Self>, destination: Destination, job: Job) {
+        let target = &destination.target;
         if job.event.as_ref().is_some_and(|event| event.is_erased) {
             // This future is boxed so that it adds nothing to the usual attempt.
-            return Box::pin(self.skip_erased(job)).await;
+            return Box::pin(self.skip_erased(target, job)).await;
         }
 
-        let Job {
-            delivery,
-            requeue_state,
-            event,
-            ..
-        } = job;
-        let Delivery {
-            organization,
-            endpoint,
-            sequence,
-            ..
-        } = delivery;
+        let sequence = job.delivery.sequence;
         let began = self.clock.steady();
-
-        let mut reply = {
-            let send = pin!(self.sender.send(&target, &delivery, event.as_deref()));
-            self.cluster.while_leased(send).await
-        };
-        if let Some(fault) = reply.as_ref().and_then(Reply::own_fault) {
-            reply = None;
-            if fault == OwnFault::Shortage {
-                self.report_shortage();
-            }
-            tokio::time::sleep(PAUSE_AFTER_OWN_FAULT).await;
-        }
-        let Some(reply) = reply else {
-            let message = Message::Abandoned {
-                organization,
-                endpoint,
-                sequence,
-            };
-            return self.dispatcher.send(message).await;
+        let Some(reply) = self.send(target, Load::Single(&job.outgoing())).await else {
+            return self.give_back(target, sequence, Return::Abandoned).await;
         };
 
-        let response = receiver_response(&reply);
-        let outcome = self.conclude(&target, delivery, requeue_state, reply, began);
+        let answer = receiver_response(&reply);
+        let ending = self.ending(target, reply, began);
         // The event may be large, and the queues below may be full.
-        drop(event);
+        drop(job.event);
+        let mut outcome = outcome::conclude(target, job.delivery, job.requeue_state, ending);
+        outcome.spent_rate = destination.shared_rate;
         let report = AttemptReport {
             sequence,
-            answer: response,
-            has_ended: !matches!(outcome.next, NextStep::RetryAt(_)),
+            answer,
+            has_ended: has_ended(&outcome),
             hold: requested_hold(&outcome),
         };
 
         // The outcome is queued before the lane goes on. So an ordered endpoint's outcomes are
         // stored in order too, and a crash repeats only an unbroken run of deliveries.
-        self.committer.record(outcome).await;
-        self.dispatcher
-            .send(Message::Attempted {
-                organization,
-                endpoint,
-                report,
-            })
+        self.committer.record(outcome, destination.urgency()).await;
+        self.report(target, report).await;
+    }
+
+    pub(super) async fn attempt_batch(
+        self: Arc<Self>,
+        destination: Destination,
+        mut jobs: Vec<Job>,
+    ) {
+        let target = &destination.target;
+        // The lane knows the attempt by the member that it has put first.
+        let sequence = jobs[0].delivery.sequence;
+        jobs.sort_by_key(|job| job.delivery.sequence);
+
+        let began = self.clock.steady();
+        let members: Vec<_> = jobs.iter().map(Job::outgoing).collect();
+        let Some(reply) = self.send(target, Load::Batch(&members)).await else {
+            return self.give_back(target, sequence, Return::Abandoned).await;
+        };
+        if reply.status == Some(StatusCode::PAYLOAD_TOO_LARGE.as_u16()) && jobs.len() > 1 {
+            tracing::debug!(endpoint = %target.endpoint.id, members = jobs.len(), "a batch was too large");
+            return self.give_back(target, sequence, Return::TooLarge).await;
+        }
+
+        let answer = receiver_response(&reply);
+        let ending = self.ending(target, reply, began);
+        let mut outcomes = conclude_batch(target, jobs, ending);
+        outcomes[0].spent_rate = destination.shared_rate;
+        let report = AttemptReport {
+            sequence,
+            answer,
+            has_ended: outcomes.iter().all(has_ended),
+            hold: requested_hold(&outcomes[0]),
+        };
+
+        self.committer
+            .record_together(outcomes, destination.urgency())
             .await;
+        self.report(target, report).await;
+    }
+
+    /// Returns `None` if the attempt has no outcome, because the lease ran out under it or this
+    /// machine could not make it.
+    async fn send(&self, target: &Target, load: Load<'_>) -> Option<Reply> {
+        let reply = {
+            let send = pin!(self.sender.send(target, load));
+            self.cluster.while_leased(send).await?
+        };
+        let Some(fault) = reply.own_fault() else {
+            return Some(reply);
+        };
+        if fault == OwnFault::Shortage {
+            self.report_shortage();
+        }
+        tokio::time::sleep(PAUSE_AFTER_OWN_FAULT).await;
+        None
+    }
+
+    async fn report(&self, target: &Target, report: AttemptReport) {
+        let message = Message::Attempted {
+            organization: target.endpoint.organization,
+            endpoint: target.endpoint.serial(),
+            report,
+        };
+        self.dispatcher.send(message).await;
+    }
+
+    async fn give_back(&self, target: &Target, sequence: i64, reason: Return) {
+        let message = Message::Returned {
+            organization: target.endpoint.organization,
+            endpoint: target.endpoint.serial(),
+            sequence,
+            reason,
+        };
+        self.dispatcher.send(message).await;
     }
 
     fn report_shortage(&self) {
@@ -164,15 +198,8 @@ impl Attempts {
         }
     }
 
-    /// Decides what comes next for the delivery. `began` is a reading of the monotonic clock.
-    fn conclude(
-        &self,
-        target: &Target,
-        mut delivery: Delivery,
-        requeue_state: RequeueState,
-        reply: Reply,
-        began: Time,
-    ) -> Outcome {
+    /// Reads a reply. `began` is a reading of the monotonic clock.
+    fn ending(&self, target: &Target, reply: Reply, began: Time) -> Ending {
         // The start is counted back from the present, since the node's time may have stepped during
         // the attempt.
         let reading = self.clock.read();
@@ -182,76 +209,61 @@ impl Attempts {
         let ended_at = started_at + elapsed.min(target.policy.timeout);
 
         let error_code = reply.failure.as_ref().map(|failure| failure.code);
-        let succeeded = error_code.is_none();
         let health_rules = &self.settings.get().health;
         let signal = health_rules.signal(reply.status, reply.retry_after.as_deref(), ended_at);
-
-        // A resend of a delivery that had ended is one attempt, with no retries.
-        let is_resend = requeue_state.is_resend_of_ended;
-        let attempts_before_requeue = requeue_state.off_schedule_attempts;
-        let earlier_attempts = if is_resend {
-            u32::MAX
-        } else {
-            delivery
-                .attempt_count
-                .saturating_sub(attempts_before_requeue)
-        };
-        let next = target
-            .policy
-            .next_step(earlier_attempts, error_code, ended_at, rand::random())
-            .apply_signal(signal);
-
         let attempt = sender::stored_attempt(target, reply, started_at, ended_at);
-        let endpoint = &target.endpoint.id;
-        let status = attempt.response_code;
-        let error = &attempt.error;
-        tracing::debug!(%endpoint, delivery = %delivery.id, status, ?next, error, "attempt");
+
         if error_code == Some(ErrorCode::UnsafeDestination) {
             target.unsafe_warning.call_once(|| {
                 tracing::warn!(
-                    %endpoint,
-                    error,
+                    endpoint = %target.endpoint.id,
+                    error = attempt.error,
                     "deliveries are being exhausted: --allow-network and --allow-http do not \
                      allow the destination"
                 );
             });
         }
-
-        delivery.attempt_count += 1;
-        delivery.max_attempts =
-            (attempts_before_requeue + target.policy.max_attempts()).max(delivery.attempt_count);
-        let would_undo_success = is_resend && delivery.error_code.is_none() && !succeeded;
-        if !would_undo_success {
-            delivery.response_code = status;
-            delivery.error_code = error_code;
-            delivery.last_error = error.clone();
-        }
-
-        let exhausted = next == NextStep::Exhausted && !is_resend;
-        let is_setback = !succeeded && requeue_state.ticket == 0;
-        let observation = Observation {
-            generation: target.endpoint.generation,
-            ended_at,
-            succeeded,
-            exhausted,
-            signal,
-            is_routine: target.routine_successes.classify(succeeded, ended_at),
-            setback: is_setback.then_some(Setback {
-                sequence: delivery.sequence,
-                is_first_attempt: delivery.attempt_count == 1,
-                is_exhausted: exhausted,
-            }),
-            replays_on_recovery: target.endpoint.replay_on_recovery,
-        };
-        Outcome {
-            delivery,
-            attempt: Some(attempt),
+        Ending {
+            attempt,
             error_code,
-            next,
-            requeue_state,
-            observation: Some(observation),
+            signal,
+            ended_at,
+            jitter: rand::random(),
         }
     }
+}
+
+/// Applies one ending to each member of a batch. The members must be oldest first.
+fn conclude_batch(target: &Target, members: Vec<Job>, mut ending: Ending) -> Vec<Outcome> {
+    let ids: Vec<_> = members.iter().map(|job| job.delivery.id).collect();
+    let membership = BatchMembership {
+        key: BatchIdentity::of(&ids).key,
+        first_sequence: members[0].delivery.sequence,
+    };
+    // An answer may repeat any member, so it is kept where erasing each of them finds it. A success
+    // has no room to say where that is.
+    let answer = ending
+        .attempt
+        .response_body
+        .take()
+        .filter(|_| ending.error_code.is_some());
+
+    let mut outcomes = Vec::with_capacity(members.len());
+    for job in members {
+        let outcome = outcome::conclude(target, job.delivery, job.requeue_state, ending.clone());
+        outcomes.push(Outcome {
+            batch: Some(membership),
+            ..outcome
+        });
+    }
+    if let Some(attempt) = &mut outcomes[0].attempt {
+        attempt.response_body = answer;
+    }
+    outcomes
+}
+
+fn has_ended(outcome: &Outcome) -> bool {
+    !matches!(outcome.next, NextStep::RetryAt(_))
 }
 
 /// What a reply tells the scheduler of the receiver.

@@ -6,15 +6,17 @@ use std::{
 };
 
 use tidings_engine::{
-    NextStep, Time,
-    scheduler::{
-        AttemptReport, Capacity, Command, ReceiverResponse, Retention, Scheduler, Settings,
-    },
+    EndpointSerial, NextStep, Time,
+    scheduler::{Capacity, Command, Rate, Retention, Scheduler, Settings},
 };
 use tidings_store::{AppendedEvent, NewDelivery, Outcome, RequeueState};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::{attempt::Attempts, lane_reader::LaneReader};
+use super::{
+    attempt::{Attempts, Destination},
+    lane_reader::LaneReader,
+    sorter::Sorter,
+};
 use crate::{
     append::Handover,
     clock::{Clock, ClockReading},
@@ -38,6 +40,7 @@ pub struct Driver {
     pub hold: StoreHold,
     pub attempts: Arc<Attempts>,
     pub lane_reader: Arc<LaneReader>,
+    pub sorter: Arc<Sorter>,
     pub max_attempts_in_flight: usize,
 }
 
@@ -88,14 +91,32 @@ impl Driver {
                 settings,
                 endpoint,
                 delivery,
-            } => {
-                let target = settings.endpoints[&endpoint].clone();
-                tasks.spawn(self.attempts.clone().attempt(target, delivery))
-            }
+            } => tasks.spawn(
+                self.attempts
+                    .clone()
+                    .attempt(destination(&settings, endpoint), delivery),
+            ),
+            Command::Batch {
+                settings,
+                endpoint,
+                members,
+            } => tasks.spawn(
+                self.attempts
+                    .clone()
+                    .attempt_batch(destination(&settings, endpoint), members),
+            ),
+            Command::Sort(sort) => tasks.spawn(self.sorter.clone().sort(sort)),
             Command::Expire(jobs) => tasks.spawn(self.attempts.clone().expire(jobs)),
             Command::Refill(refill) => tasks.spawn(self.lane_reader.clone().refill(refill)),
             Command::CatchUp(gaps) => tasks.spawn(self.lane_reader.clone().catch_up(gaps)),
         };
+    }
+}
+
+fn destination(settings: &Snapshot, endpoint: EndpointSerial) -> Destination {
+    Destination {
+        target: settings.endpoints[&endpoint].clone(),
+        shared_rate: settings.rate().filter(|_| settings.has_pull_endpoints),
     }
 }
 
@@ -189,21 +210,22 @@ impl Lanes {
                 self.scheduler
                     .on_attempted(organization, endpoint, report, now);
             }
-            Message::Abandoned {
+            Message::Returned {
                 organization,
                 endpoint,
                 sequence,
+                reason,
             } => {
-                let report = AttemptReport {
-                    sequence,
-                    answer: ReceiverResponse::Inconclusive,
-                    has_ended: false,
-                    hold: None,
-                };
                 self.scheduler
-                    .on_attempted(organization, endpoint, report, now);
-                self.scheduler
-                    .on_recorded(organization, endpoint, sequence, Some(now), now);
+                    .on_returned(organization, endpoint, sequence, reason, now);
+            }
+            Message::Sorted(sort) => self.scheduler.on_sorted(sort, now),
+            Message::Pulled(all) => {
+                for pulled in all {
+                    let rate = Rate::per_minute(pulled.deliveries_per_minute);
+                    self.scheduler
+                        .on_pulled(pulled.organization, rate, pulled.count, now);
+                }
             }
             // Sending a reply fails only if whoever asked has gone.
             Message::Barrier(reply) => _ = reply.send(()),

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use tidings_engine::scheduler::{Gap, Refill, RefillResult, Settings};
 use tidings_events::formats;
-use tidings_store::{Result, Store, Tx};
+use tidings_store::{Result, Store, Tx, WaitingDelivery};
 
 use crate::{
     append::Handover,
@@ -69,24 +69,33 @@ async fn read_due(
             settings,
             items: Vec::new(),
             next_due: None,
+            needs_sort: false,
         });
     };
 
     let due = tx.due_deliveries(refill, lane.epoch).await?;
     let mut items = Vec::new();
-    for (delivery, requeue_state, event) in due.deliveries {
+    for WaitingDelivery {
+        delivery,
+        requeue_state,
+        batch,
+        event,
+    } in due.deliveries
+    {
         // A delivery in a format that this version lacks must go on waiting.
         formats::stored(&delivery.format)?;
         let accepted_at = due
             .corrections
             .apply(delivery.sequence, delivery.created_at);
-        let job = Job::new(delivery, requeue_state, event.into());
+        let mut job = Job::new(delivery, requeue_state, event.into());
+        job.batch = batch;
         items.push(job.into_due_delivery(accepted_at));
     }
     Ok(RefillResult {
         settings,
         items,
         next_due: due.next_due,
+        needs_sort: due.needs_sort,
     })
 }
 
@@ -96,7 +105,10 @@ async fn read_gaps(directory: &Directory, tx: &Tx, gaps: &[Gap]) -> Result<Vec<H
 
     let mut wanted = Vec::new();
     for (gap, snapshot) in gaps.iter().zip(&snapshots) {
-        let endpoints = snapshot.endpoints.keys().copied().collect();
+        let all = snapshot.endpoints.keys().copied();
+        let endpoints = all
+            .filter(|&endpoint| snapshot.lane(endpoint).is_some())
+            .collect();
         wanted.push((*gap, endpoints));
     }
     let missed = tx.missed_events(&wanted).await?;

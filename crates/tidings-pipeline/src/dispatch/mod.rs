@@ -7,7 +7,9 @@
 mod attempt;
 mod driver;
 mod lane_reader;
+mod sorter;
 
 pub use attempt::Attempts;
 pub use driver::Driver;
 pub use lane_reader::LaneReader;
+pub use sorter::Sorter;

@@ -4,7 +4,7 @@
 //! known only by its notice.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -63,6 +63,8 @@ impl NoticeFollower {
             )
             .await?;
 
+            // Workers wait on any node, and the lanes are only on the holder.
+            notice.pullable_in.extend(&notice.revised);
             let held = cluster.held_partitions();
             notice
                 .revised
@@ -123,17 +125,22 @@ async fn merged_notices(tx: &Tx, since: &NoticeCursor) -> Result<Notice> {
     let mut merged = Notice::default();
     let mut latest_heads = HashMap::new();
     let mut latest_unexpanded_heads = HashMap::new();
+    let mut pullable = HashSet::new();
     let mut is_revoked_anywhere = false;
     tx.scan_notices(since, |notice| {
         keep_latest(&mut latest_heads, notice.heads);
         keep_latest(&mut latest_unexpanded_heads, notice.unexpanded_heads);
         merged.revised.extend(notice.revised);
+        pullable.extend(notice.pullable);
+        merged.pullable_in.extend(notice.pullable_in);
+        merged.pulled.extend(notice.pulled);
         merged.access |= notice.access;
         is_revoked_anywhere |= notice.access && notice.revoked_in.is_empty();
         merged.revoked_in.extend(notice.revoked_in);
         merged.erasure |= notice.erasure;
         merged.erased_in.extend(notice.erased_in);
         merged.catalog |= notice.catalog;
+        merged.outage |= notice.outage;
         merged.recovery |= notice.recovery;
         merged.nodes |= notice.nodes;
         merged.installation |= notice.installation;
@@ -145,6 +152,7 @@ async fn merged_notices(tx: &Tx, since: &NoticeCursor) -> Result<Notice> {
     }
     merged.heads = Vec::from_iter(latest_heads);
     merged.unexpanded_heads = Vec::from_iter(latest_unexpanded_heads);
+    merged.pullable = Vec::from_iter(pullable);
     merged.revised.sort_unstable();
     merged.revised.dedup();
     Ok(merged)

@@ -141,7 +141,7 @@ async fn find_slice(
         }
     }
 
-    let joins_live_track = replay.joins_live_track(target.endpoint.ordered);
+    let joins_live_track = replay.joins_live_track(target.endpoint.has_order());
     let is_first_slice = replay.next_sequence == replay.first_sequence;
     let hold_to_lift = if joins_live_track && is_first_slice {
         tx.stored_hold(lane.endpoint).await?
@@ -194,6 +194,8 @@ async fn queue_slice(tx: &Tx, requeue: Option<Requeue>, slice: Slice) -> Result<
     }
     let ended_count = tx.replay_ended(&requeue, &replay, &sequences).await?;
     let missing_count = tx.replay_missing(&requeue, &replay, &missing).await?;
+
+    tx.sort_replayed(requeue.endpoint, &sequences).await?;
 
     replay.queued += ended_count + missing_count;
     replay.next_sequence = sequences.end() + 1;

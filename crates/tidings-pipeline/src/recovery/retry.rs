@@ -24,7 +24,7 @@ pub(super) async fn queue_next_slice(
     let read = async move |tx: Tx| {
         let slice = tx.next_retry_slice(lane.endpoint, SLICE_DELIVERIES).await?;
         let endpoint = tx.endpoint_by_serial(lane.endpoint).await?;
-        let is_ordered = endpoint.is_some_and(|endpoint| endpoint.ordered);
+        let is_ordered = endpoint.is_some_and(|endpoint| endpoint.has_order());
         Ok::<_, StoreError>((slice, is_ordered))
     };
     let (slice, is_ordered) = recovery.store.read(read).await?;

@@ -357,3 +357,57 @@ CREATE TABLE alert_pauses (
     streak       BIGINT NOT NULL,
     PRIMARY KEY (organization, recipient)
 );
+
+-- Pull endpoints, order by key and batches.
+ALTER TABLE endpoints ADD COLUMN endpoint_type TEXT NOT NULL DEFAULT 'webhook';
+ALTER TABLE endpoints ADD COLUMN order_by TEXT;
+ALTER TABLE endpoints ADD COLUMN batching TEXT;
+
+-- The delivery's key queue, and whether it waits there behind another.
+ALTER TABLE waiting ADD COLUMN key_queue BIGINT;
+ALTER TABLE waiting ADD COLUMN parked BOOLEAN NOT NULL DEFAULT FALSE;
+CREATE INDEX waiting_by_key ON waiting ((endpoint + 0), key_queue, sequence) WHERE key_queue IS NOT NULL;
+DROP INDEX waiting_by_due;
+CREATE INDEX waiting_by_due ON waiting (endpoint, epoch, aside, parked, due_at, sequence) WHERE epoch IS NOT NULL;
+
+CREATE TABLE order_marks (
+    endpoint       BIGINT PRIMARY KEY,
+    order_by       TEXT,
+    sorted_through BIGINT NOT NULL
+);
+
+-- The batch in which the delivery has failed, and with which it is retried.
+ALTER TABLE waiting ADD COLUMN batch BIGINT;
+CREATE INDEX waiting_by_batch ON waiting ((endpoint + 0), batch, sequence) WHERE batch IS NOT NULL;
+-- The answer to a batch is stored once, in the attempt of the member with this sequence.
+ALTER TABLE attempts ADD COLUMN answer_in BIGINT;
+
+CREATE TABLE leases (
+    endpoint     BIGINT NOT NULL,
+    sequence     BIGINT NOT NULL,
+    organization BIGINT NOT NULL,
+    attempt      BIGINT NOT NULL,
+    ticket       BIGINT NOT NULL,
+    order_key    BIGINT,
+    started_at   BIGINT NOT NULL,
+    renewed_at   BIGINT NOT NULL,
+    ends_at      BIGINT NOT NULL,
+    PRIMARY KEY (endpoint, sequence)
+);
+CREATE INDEX leases_by_end ON leases (ends_at);
+
+-- How much of a rate has been spent, where any node may spend it. `endpoint` is 0 for the plan's rate.
+CREATE TABLE paces (
+    organization BIGINT NOT NULL,
+    endpoint     BIGINT NOT NULL,
+    paced_nanos  BIGINT NOT NULL,
+    PRIMARY KEY (organization, endpoint)
+);
+
+CREATE TABLE pull_tokens (
+    hash       BYTEA PRIMARY KEY,
+    endpoint   BIGINT NOT NULL REFERENCES endpoints ON DELETE CASCADE,
+    -- Set once the token has been rotated out.
+    expires_at BIGINT
+);
+CREATE INDEX pull_tokens_by_endpoint ON pull_tokens (endpoint);

@@ -404,3 +404,57 @@ CREATE TABLE alert_pauses (
     streak       INTEGER NOT NULL,
     PRIMARY KEY (organization, recipient)
 ) STRICT, WITHOUT ROWID;
+
+-- Pull endpoints, order by key and batches.
+ALTER TABLE endpoints ADD COLUMN endpoint_type TEXT NOT NULL DEFAULT 'webhook';
+ALTER TABLE endpoints ADD COLUMN order_by TEXT;
+ALTER TABLE endpoints ADD COLUMN batching TEXT;
+
+-- The delivery's key queue, and whether it waits there behind another.
+ALTER TABLE waiting ADD COLUMN key_queue INTEGER;
+ALTER TABLE waiting ADD COLUMN parked INTEGER NOT NULL DEFAULT FALSE;
+CREATE INDEX waiting_by_key ON waiting ((endpoint + 0), key_queue, sequence) WHERE key_queue IS NOT NULL;
+DROP INDEX waiting_by_due;
+CREATE INDEX waiting_by_due ON waiting (endpoint, epoch, aside, parked, due_at, sequence);
+
+CREATE TABLE order_marks (
+    endpoint       INTEGER PRIMARY KEY,
+    order_by       TEXT,
+    sorted_through INTEGER NOT NULL
+) STRICT;
+
+-- The batch in which the delivery has failed, and with which it is retried.
+ALTER TABLE waiting ADD COLUMN batch INTEGER;
+CREATE INDEX waiting_by_batch ON waiting ((endpoint + 0), batch, sequence) WHERE batch IS NOT NULL;
+-- The answer to a batch is stored once, in the attempt of the member with this sequence.
+ALTER TABLE attempts ADD COLUMN answer_in INTEGER;
+
+CREATE TABLE leases (
+    endpoint     INTEGER NOT NULL,
+    sequence     INTEGER NOT NULL,
+    organization INTEGER NOT NULL,
+    attempt      INTEGER NOT NULL,
+    ticket       INTEGER NOT NULL,
+    order_key    INTEGER,
+    started_at   INTEGER NOT NULL,
+    renewed_at   INTEGER NOT NULL,
+    ends_at      INTEGER NOT NULL,
+    PRIMARY KEY (endpoint, sequence)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX leases_by_end ON leases (ends_at);
+
+-- How much of a rate has been spent, where any node may spend it. `endpoint` is 0 for the plan's rate.
+CREATE TABLE paces (
+    organization INTEGER NOT NULL,
+    endpoint     INTEGER NOT NULL,
+    paced_nanos  INTEGER NOT NULL,
+    PRIMARY KEY (organization, endpoint)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE pull_tokens (
+    hash       BLOB PRIMARY KEY,
+    endpoint   INTEGER NOT NULL REFERENCES endpoints ON DELETE CASCADE,
+    -- Set once the token has been rotated out.
+    expires_at INTEGER
+) STRICT;
+CREATE INDEX pull_tokens_by_endpoint ON pull_tokens (endpoint);

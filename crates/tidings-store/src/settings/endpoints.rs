@@ -1,4 +1,4 @@
-//! Endpoints, which are the URLs that an organization's events are delivered to.
+//! Endpoints, to which an organization's events are delivered: URLs, or workers that pull.
 //!
 //! An endpoint has two counters by which one small write makes many rows obsolete:
 //!
@@ -11,8 +11,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tidings_engine::{
-    EndpointId, EndpointSerial, OrganizationSerial, ResourceId, Time, filter::Filter,
-    health::DisabledReason, routing::TypePattern, vocabulary,
+    EndpointId, EndpointSerial, EndpointType, OrganizationSerial, ResourceId, Time,
+    batch::Batching, filter::Filter, health::DisabledReason, key_order::OrderBy,
+    routing::TypePattern, vocabulary,
 };
 
 use crate::{
@@ -35,10 +36,12 @@ record! {
         /// stop counting against it.
         pub generation: i64,
         pub resource_id: Option<ResourceId>,
-        /// The URL with its secret parts masked, which events and every reader may show.
+        pub endpoint_type: EndpointType,
+        /// The URL with its secret parts masked, which events and every reader may show. It is
+        /// empty for a pull endpoint.
         pub masked_url: String,
-        /// The whole URL. It is `None` only in a row of format version 3, until the server's next
-        /// start has encrypted it.
+        /// The whole URL. It is `None` for a pull endpoint, and in a row of format version 3 until
+        /// the server's next start has encrypted it.
         pub sealed_url: Option<Encrypted>,
         pub event_types: Json<Vec<TypePattern>>,
         pub description: Option<String>,
@@ -46,6 +49,8 @@ record! {
         pub disabled_reason: Option<DisabledReason>,
         pub paused: bool,
         pub ordered: bool,
+        pub order_by: Option<OrderBy>,
+        pub batching: Option<Json<Batching>>,
         /// Whether the end of an outage sends what that has kept back.
         pub replay_on_recovery: bool,
         pub event_filter: Option<Json<Filter>>,
@@ -81,12 +86,39 @@ record! {
 }
 
 impl Endpoint {
-    pub const DEFAULT_CONCURRENCY: u32 = 64;
+    /// Returns the `max_concurrency` of an endpoint that has not been given one.
+    pub fn default_concurrency(endpoint_type: EndpointType) -> u32 {
+        match endpoint_type {
+            EndpointType::Webhook => 64,
+            EndpointType::Pull => 1024,
+        }
+    }
+
+    pub fn is_pull(&self) -> bool {
+        self.endpoint_type == EndpointType::Pull
+    }
+
+    /// Returns the masked URL, unless this is a pull endpoint.
+    pub fn url(&self) -> Option<&str> {
+        (!self.is_pull()).then_some(&self.masked_url)
+    }
+
+    /// What a page or a message calls the endpoint: its masked URL, or else its id.
+    pub fn name(&self) -> String {
+        self.url()
+            .map_or_else(|| pull_endpoint_name(&self.id), String::from)
+    }
+
+    /// Whether its deliveries wait for each other, be it all of them or those of one key.
+    pub fn has_order(&self) -> bool {
+        self.ordered || self.order_by.is_some()
+    }
 
     /// Creates an active endpoint that has no URL and no subscriptions yet.
     pub fn new(
         organization: OrganizationSerial,
         id: EndpointId,
+        endpoint_type: EndpointType,
         secret: Encrypted,
         now: Time,
     ) -> Self {
@@ -97,6 +129,7 @@ impl Endpoint {
             epoch: 0,
             generation: 0,
             resource_id: None,
+            endpoint_type,
             masked_url: String::new(),
             sealed_url: None,
             event_types: Json(Vec::new()),
@@ -105,12 +138,14 @@ impl Endpoint {
             disabled_reason: None,
             paused: false,
             ordered: false,
+            order_by: None,
+            batching: None,
             replay_on_recovery: false,
             event_filter: None,
             format: "standard".into(),
             signatures: Json(Vec::new()),
             retry: None,
-            max_concurrency: Self::DEFAULT_CONCURRENCY,
+            max_concurrency: Self::default_concurrency(endpoint_type),
             rate_limit: None,
             secret,
             private_key: None,
@@ -125,6 +160,11 @@ impl Endpoint {
             has_had_audit_entries: false,
         }
     }
+}
+
+/// What a page or a message calls a pull endpoint, where it would show another's URL.
+pub fn pull_endpoint_name(id: &EndpointId) -> String {
+    format!("Pull endpoint {id}")
 }
 
 /// An endpoint's own retry policy. A field that is `None` follows the server's policy.

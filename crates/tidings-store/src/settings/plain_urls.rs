@@ -82,7 +82,7 @@ impl Tx {
     /// Returns the next endpoints whose URL is not encrypted yet. `after.owner` is an endpoint's
     /// serial.
     pub async fn endpoints_with_plain_url(&self, after: RowKey) -> Result<Vec<Stored<Endpoint>>> {
-        let condition = "serial > ?1 AND sealed_url IS NULL ORDER BY serial LIMIT ?2";
+        let condition = "serial > ?1 AND sealed_url IS NULL AND endpoint_type = 'webhook' ORDER BY serial LIMIT ?2";
         self.find_all(condition, params![after.owner, BATCH_ROWS])
             .await
     }

@@ -18,6 +18,9 @@ use crate::{
 /// small.
 pub const MAX_CUTOFF_COUNT: usize = 10_000;
 
+/// Stands in for what a worker has said of a delivery, which is its answer.
+const EXPIRED_ERROR: &str = "The attempt failed. The reason expired with the event";
+
 /// The condition that tiles may yet add rows of the epoch of a row of `cutoffs`.
 const AWAITS_EXPANSION: &str = "EXISTS (SELECT 1 FROM fan_outs
      WHERE organization = cutoffs.organization AND first_sequence <= cutoffs.unexpanded_through)";
@@ -152,7 +155,7 @@ impl Tx {
         };
 
         let sql = "SELECT sequence FROM waiting WHERE endpoint = ?1 AND epoch = ?2
-                   ORDER BY aside, due_at, sequence LIMIT ?3";
+                   ORDER BY aside, parked, due_at, sequence LIMIT ?3";
         let sequences: Vec<i64> = self.query_all(sql, params![endpoint, epoch, limit]).await?;
         let ranges = sequences
             .iter()
@@ -176,6 +179,8 @@ impl Tx {
     pub(super) async fn exhaust_waiting(&self, ranges: ParamSets<'_>) -> Result<()> {
         const IN_RANGE: &str = "endpoint = ?1 AND sequence BETWEEN ?2 AND ?3";
 
+        self.leave_key_queues(ranges.clone()).await?;
+
         // An `extra` row is the resend of a delivery that is in `ended` already.
         let sql = format!(
             "INSERT INTO ended (endpoint, sequence, organization, id, event_type, format,
@@ -197,7 +202,9 @@ impl Tx {
         // An answer may repeat the event, and no erasure could find it once that is gone. A delivery that
         // was cut off keeps its answers, since its record goes together with its event.
         let sql = format!(
-            "UPDATE attempts SET response_body = NULL
+            "UPDATE attempts SET response_body = NULL,
+             error = CASE WHEN (SELECT endpoint_type FROM endpoints WHERE serial = ?1) = 'pull'
+                          THEN '{EXPIRED_ERROR}' ELSE error END
              WHERE endpoint = ?1 AND sequence IN (SELECT sequence FROM waiting WHERE {IN_RANGE} AND NOT EXISTS (
                  SELECT 1 FROM cutoffs WHERE cutoffs.endpoint = waiting.endpoint AND cutoffs.epoch = waiting.epoch))"
         );

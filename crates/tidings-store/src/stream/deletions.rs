@@ -33,6 +33,8 @@ const ENDPOINT_TABLES: &[OwnedTable] = &[
     OwnedTable::new("waiting", "endpoint", "sequence"),
     OwnedTable::new("ended", "endpoint", "sequence"),
     OwnedTable::new("attempts", "endpoint", "sequence"),
+    OwnedTable::new("leases", "endpoint", "sequence"),
+    OwnedTable::new("order_marks", "endpoint", "endpoint"),
     OwnedTable::new("cutoffs", "endpoint", "epoch"),
     OwnedTable::new("replays", "endpoint", "serial"),
     OwnedTable::new("resends", "endpoint", "sequence"),
@@ -55,6 +57,7 @@ const ORGANIZATION_TABLES: &[OwnedTable] = &[
     OwnedTable::new("resources", "organization", "id"),
     OwnedTable::new("idempotency_keys", "organization", "name"),
     OwnedTable::new("expired_messages", "organization", "signed_at"),
+    OwnedTable::new("paces", "organization", "endpoint"),
     OwnedTable::new("test_sends", "organization", "sent_at"),
     OwnedTable::new("audit_entries", "organization", "sequence"),
     OwnedTable::new("notifications", "organization", "sequence"),
@@ -81,6 +84,8 @@ impl Tx {
         let (owner_serial, tables) = match endpoint {
             Some(endpoint) => {
                 self.file_endpoint(EndpointSerial(endpoint)).await?;
+                self.delete_pace(OrganizationSerial(organization), EndpointSerial(endpoint))
+                    .await?;
                 (endpoint, ENDPOINT_TABLES)
             }
             None => (organization, ORGANIZATION_TABLES),

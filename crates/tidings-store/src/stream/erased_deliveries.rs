@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use tidings_engine::{EndpointSerial, ErrorCode, OrganizationSerial};
 
-use super::{Delivery, unfiled::UNFILED};
+use super::{Delivery, key_order::range_of, unfiled::UNFILED};
 use crate::{
     Json, Record, Result, Tx,
     sql::{ParamSets, params},
@@ -85,6 +85,11 @@ impl Tx {
             self.file_endpoint(endpoint).await?;
         }
 
+        let ranges = deliveries
+            .iter()
+            .map(|&(endpoint, sequence)| range_of(endpoint, sequence));
+        self.leave_key_queues(ranges.collect()).await?;
+
         // An `extra` row is the resend of a delivery that is in `ended` already. A delivery that was cut
         // off keeps that as its reason.
         let sql = format!(
@@ -131,6 +136,18 @@ impl Tx {
         for sql in statements {
             self.execute_each(&sql, key_sets(deliveries)).await?;
         }
+        self.drop_answers_to_batches(deliveries).await
+    }
+
+    /// The answer to a batch is stored with one of its members, and may repeat any of them.
+    async fn drop_answers_to_batches(&self, members: &[DeliveryKey]) -> Result<()> {
+        let sql = "SELECT endpoint, answer_in FROM attempts
+                   WHERE endpoint = ?1 AND sequence = ?2 AND answer_in IS NOT NULL";
+        let by_member = self.query_all_each(sql, key_sets(members)).await?;
+        let holders = Vec::from_iter(BTreeSet::<DeliveryKey>::from_iter(by_member.concat()));
+
+        let sql = "UPDATE attempts SET response_body = NULL WHERE endpoint = ?1 AND sequence = ?2";
+        self.execute_each(sql, key_sets(&holders)).await?;
         Ok(())
     }
 }

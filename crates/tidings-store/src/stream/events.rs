@@ -9,7 +9,11 @@ use std::{
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tidings_core::{Data, EventTime, JsonText, envelope, events::Extension};
-use tidings_engine::{OrganizationSerial, ResourceId, Time, routing::EventType};
+use tidings_engine::{
+    OrganizationSerial, ResourceId, Time,
+    key_order::{OrderBy, OrderKey},
+    routing::EventType,
+};
 
 use super::{
     EventRetention,
@@ -18,7 +22,7 @@ use super::{
 use crate::{
     Json, Result, Tx, Visibility, VisibilityFacts,
     column::Value,
-    sql::{FromRow, Param, Row, ToParam, params, placeholders},
+    sql::{FromRow, Param, Row, ToParam, keyed_sets, params, placeholders},
 };
 
 /// SQL for the size of an event once it has been read, apart from its short texts.
@@ -196,6 +200,13 @@ impl Event {
         }
     }
 
+    pub fn order_key(&self, order_by: OrderBy) -> Option<OrderKey> {
+        order_by.key(
+            self.subject.as_deref(),
+            self.resource_id.as_ref().map(ResourceId::as_str),
+        )
+    }
+
     pub fn actor_id(&self) -> Option<&String> {
         self.context.actor.as_ref()?.id.as_ref()
     }
@@ -362,20 +373,30 @@ impl CloudAttributes {
     }
 }
 
+static SELECT_EVENT: LazyLock<String> = LazyLock::new(|| {
+    format!(
+        "SELECT {} FROM events WHERE organization = ?1 AND sequence = ?2",
+        Event::select_list()
+    )
+});
+
 impl Tx {
+    /// Returns the event at each sequence, for sending it.
+    pub async fn events_to_send(
+        &self,
+        organization: OrganizationSerial,
+        sequences: &[i64],
+    ) -> Result<Vec<Option<Event>>> {
+        self.query_optional_each(&SELECT_EVENT, keyed_sets(organization, sequences))
+            .await
+    }
+
     pub async fn event(
         &self,
         organization: OrganizationSerial,
         sequence: i64,
         visibility: &Visibility,
     ) -> Result<Option<Event>> {
-        static SELECT_EVENT: LazyLock<String> = LazyLock::new(|| {
-            format!(
-                "SELECT {} FROM events WHERE organization = ?1 AND sequence = ?2",
-                Event::select_list()
-            )
-        });
-
         let event: Option<Event> = self
             .query_optional(&SELECT_EVENT, params![organization, sequence])
             .await?;

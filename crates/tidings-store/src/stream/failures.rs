@@ -1,6 +1,7 @@
 //! Each endpoint's last failed attempt. It has a table of its own, because it could be anywhere in
 //! a long history.
 
+use super::REJECTED_MESSAGE;
 use std::collections::BTreeMap;
 
 use tidings_engine::{DeliveryId, EndpointSerial, ErrorCode, routing::EventType};
@@ -27,7 +28,11 @@ impl Failure {
     fn from_outcome(outcome: &Outcome) -> Option<Self> {
         let attempt = outcome.attempt.as_ref()?;
         let error_code = outcome.error_code?;
-        let error = attempt.error.clone()?;
+        // The last failure is quoted in events and in mail, where a worker's own words do not belong.
+        let error = match error_code {
+            ErrorCode::Rejected => REJECTED_MESSAGE.into(),
+            _ => attempt.error.clone()?,
+        };
 
         Some(Self {
             delivery: outcome.delivery.id,

@@ -318,6 +318,7 @@ impl Tx {
             let head = watermark.unwrap_or(stream.sequence);
             let notice = Notice {
                 heads: vec![(organization, head)],
+                pullable_in: vec![organization],
                 ..Notice::default()
             };
             join_queries(

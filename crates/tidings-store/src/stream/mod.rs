@@ -6,13 +6,14 @@
 //! A delivery is a row of `waiting` until it ends, and a row of `ended` after that. Both tables
 //! have the same key: the delivery's endpoint and its event's sequence. A delivery that ends
 //! without a success is *exhausted*. No row is ever marked as in flight, so there is nothing to
-//! repair after a crash. The deliveries of a [large fan-out](fan_outs) get their rows only after
+//! repair after a crash. Only a pull endpoint's attempts are stored as they begin, as [leases]. The deliveries of a [large fan-out](fan_outs) get their rows only after
 //! their events have been accepted, and a success may be [unfiled] for some seconds on its way
 //! into `ended`.
 //!
 //! Organizations are divided into *partitions*, and each partition is held by one node. Any node
 //! adds deliveries, but only the holder of their partition records, requeues or sweeps them. The
-//! holder's writes run one at a time, so those statements never race with each other.
+//! holder's writes run one at a time, so those statements never race with each other. Any node
+//! records the outcomes of leases, and takes turns with the holder through [`Tx::lock_deliveries`](crate::Tx::lock_deliveries).
 //!
 //! To *sweep* is to remove or move old rows, a few in each transaction. A *horizon* is the time up
 //! to which rows count as old.
@@ -34,9 +35,13 @@ mod gaps;
 mod health;
 mod history;
 mod kept;
+mod key_order;
+mod leases;
 mod lifetimes;
 mod lookup;
 mod outcomes;
+mod paces;
+mod refills;
 mod replay_counts;
 mod replay_results;
 mod replays;
@@ -45,6 +50,7 @@ mod resource_start;
 mod retention;
 mod retries;
 mod stale_blocks;
+mod stored_batches;
 mod tallies;
 mod test_sends;
 mod time_corrections;
@@ -75,9 +81,12 @@ pub use gaps::MissedEvents;
 pub use health::{Backlog, EndpointCondition};
 pub use history::{DeliveryFilter, DeliveryRecord};
 pub use kept::{KeptEvent, RetentionMarks};
+pub use leases::ReceiptedDelivery;
 pub use lifetimes::{EventRetention, Horizon, retention_of_days};
 pub use lookup::DeliveryLookup;
-pub use outcomes::{Attempt, Outcome, RecordedOutcomes};
+pub use outcomes::{Attempt, BatchMembership, Outcome, RecordedOutcomes};
+pub use paces::{PaceOwner, SpentRate};
+pub use refills::{DueDeliveries, WaitingDelivery};
 pub use replay_counts::{Counted, ReplayScope};
 pub use replay_results::ReplayResults;
 pub use replays::{Replay, RoutingFields};
@@ -90,4 +99,4 @@ pub use tallies::Tally;
 pub use time_corrections::TimeCorrections;
 pub use usage::{DayUsage, UsageCounts, UsageFilter};
 pub use wait_corrections::{DueQueue, ScheduledAhead};
-pub use waiting::{Delivery, DueDeliveries, NewDelivery, RequeueState};
+pub use waiting::{Delivery, NewDelivery, REJECTED_MESSAGE, RequeueState};

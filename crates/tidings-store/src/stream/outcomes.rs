@@ -5,10 +5,14 @@
 //! queued anew while its attempt was in flight. The attempt is then still recorded if the delivery
 //! still has a row, and a success still counts, but nothing is scheduled.
 
-use std::sync::LazyLock;
+use std::{collections::BTreeSet, sync::LazyLock};
 
-use tidings_engine::{ErrorCode, NextStep, Time, health::Observation};
+use tidings_engine::{
+    ErrorCode, NextStep, Time, batch::BatchKey, health::Observation, key_order::KeyQueue,
+    scheduler::Rate,
+};
 
+use super::key_order::range_of;
 use crate::{
     Delivery, Record, RequeueState, Result, Tx,
     sql::{Param, join_queries, params, record},
@@ -43,7 +47,8 @@ record! {
 pub struct Outcome {
     /// The delivery as it stands after the attempt.
     pub delivery: Delivery,
-    /// The attempt, or `None` if the delivery expired before it could be tried.
+    /// The attempt. It is `None` if the delivery was given up without one, or if this corrects the
+    /// outcome of a lease whose attempt is stored already.
     pub attempt: Option<Attempt>,
     /// The attempt's error code. It can differ from the delivery's, because a delivery that has
     /// succeeded does not take the error of a resend that fails.
@@ -53,6 +58,17 @@ pub struct Outcome {
     pub requeue_state: RequeueState,
     /// What the attempt shows of the endpoint's health.
     pub observation: Option<Observation>,
+    pub batch: Option<BatchMembership>,
+    /// The plan's rate, if the attempt has spent it and the organization's pull endpoints share it.
+    pub spent_rate: Option<Rate>,
+}
+
+/// The batch in which an attempt was made.
+#[derive(Clone, Copy, Debug)]
+pub struct BatchMembership {
+    pub key: BatchKey,
+    /// The member whose attempt has the receiver's answer. The others' attempts have none of their own.
+    pub first_sequence: i64,
 }
 
 /// What followed from recording some outcomes.
@@ -209,7 +225,7 @@ impl Tx {
     /// outcome must ask for a retry. One that is recorded already does not apply again.
     async fn schedule_retries<'a>(&self, outcomes: &[&'a Outcome]) -> Result<StepResult<'a>> {
         let sql = "UPDATE waiting SET attempt_count = ?3, max_attempts = ?4, response_code = ?5,
-                   error_code = ?6, last_error = ?7, due_at = ?8, retry_delay = ?10
+                   error_code = ?6, last_error = ?7, due_at = ?8, retry_delay = ?10, batch = ?11
                    WHERE endpoint = ?1 AND sequence = ?2 AND ticket = ?9
                    AND NOT (attempt_count = ?3 AND due_at + 0 = ?8)";
         let mut sets = Vec::new();
@@ -237,7 +253,10 @@ impl Tx {
                 *due_at,
                 outcome.requeue_state.ticket
             ];
-            sets.push([values, &[Param::Integer(delay_ms)]].concat());
+            let batch = outcome
+                .batch
+                .map_or(Param::Null, |batch| Param::Integer(batch.key.0));
+            sets.push([values, &[Param::Integer(delay_ms), batch]].concat());
         }
         let were_waiting = self.execute_each(sql, sets).await?;
 
@@ -285,12 +304,15 @@ impl Tx {
     }
 
     /// Deletes each outcome's row of `waiting` if it still has the outcome's ticket, and says which
-    /// had one. A success is counted for the replay that the row names.
+    /// had one. A success is counted for the replay that the row names, and the next delivery in the
+    /// row's key queue is released.
     async fn remove_waiting(&self, outcomes: &[&Outcome]) -> Result<Vec<bool>> {
         const HAS_TICKET: &str = "endpoint = ?1 AND sequence = ?2 AND ticket = ?3";
 
-        // The usual delivery belongs to no replay, and costs only this one statement.
-        let sql = format!("DELETE FROM waiting WHERE {HAS_TICKET} AND replay IS NULL");
+        // The usual delivery belongs to no replay and to no key queue, and costs only this one statement.
+        let sql = format!(
+            "DELETE FROM waiting WHERE {HAS_TICKET} AND replay IS NULL AND key_queue IS NULL"
+        );
         let keys = outcomes
             .iter()
             .map(|outcome| outcome.ticket_key())
@@ -304,24 +326,32 @@ impl Tx {
             return Ok(were_waiting);
         }
 
-        // The replay is read now, since one may have taken the delivery over during its attempt.
+        // Both are read now, since the delivery may have got either during its attempt.
         let keys: Vec<_> = others
             .iter()
             .map(|&index| outcomes[index].ticket_key())
             .collect();
-        let sql = format!("SELECT replay FROM waiting WHERE {HAS_TICKET} AND replay IS NOT NULL");
-        let replays: Vec<Option<i64>> = self.query_optional_each(&sql, keys.clone()).await?;
+        let sql = format!("SELECT replay, key_queue FROM waiting WHERE {HAS_TICKET}");
+        let rows: Vec<Option<(Option<i64>, Option<KeyQueue>)>> =
+            self.query_optional_each(&sql, keys.clone()).await?;
         let sql = format!("DELETE FROM waiting WHERE {HAS_TICKET}");
         let were_removed = self.execute_each(&sql, keys).await?;
 
         let mut successes = Vec::new();
-        for ((index, replay), was_removed) in others.into_iter().zip(replays).zip(were_removed) {
+        let mut queues = BTreeSet::new();
+        for ((index, row), was_removed) in others.into_iter().zip(rows).zip(were_removed) {
+            let (replay, queue) = row.unwrap_or_default();
+            queues.extend(queue.map(|queue| (outcomes[index].delivery.endpoint, queue)));
             were_waiting[index] = was_removed;
             if was_removed && outcomes[index].next == NextStep::Success {
                 successes.extend(replay);
             }
         }
-        self.count_replay_successes(successes).await?;
+        join_queries(
+            self.count_replay_successes(successes),
+            self.release_heads(&queues),
+        )
+        .await?;
         Ok(were_waiting)
     }
 
@@ -377,11 +407,17 @@ impl Tx {
         const IS_REQUEUED: &str = "endpoint = ?1 AND sequence = ?2 AND NOT extra";
 
         let mut keys = Vec::new();
+        let mut ranges = Vec::new();
         for outcome in counted {
             if outcome.next == NextStep::Success && !outcome.requeue_state.is_resend_of_ended {
                 keys.push(outcome.delivery_key());
+                ranges.push(range_of(
+                    outcome.delivery.endpoint,
+                    outcome.delivery.sequence,
+                ));
             }
         }
+        self.leave_key_queues(ranges).await?;
 
         let columns = Delivery::COLUMNS.join(", ");
         let sql = format!(
@@ -395,7 +431,7 @@ impl Tx {
             .await?;
 
         let sql = format!(
-            "UPDATE waiting SET extra = TRUE, aside = TRUE, replayed = FALSE, replay = NULL
+            "UPDATE waiting SET extra = TRUE, aside = TRUE, replayed = FALSE, replay = NULL, batch = NULL
              WHERE {IS_REQUEUED}"
         );
         self.execute_each(&sql, keys).await?;
@@ -426,8 +462,14 @@ impl Tx {
         // An attempt may be stored already, because recording is repeated when the result of a
         // commit is unknown.
         static INSERT_ATTEMPT: LazyLock<String> = LazyLock::new(|| {
-            let key_columns = ["endpoint", "sequence", "number", "organization"];
-            Attempt::insert_into("attempts", &key_columns) + " ON CONFLICT DO NOTHING"
+            let more_columns = [
+                "endpoint",
+                "sequence",
+                "number",
+                "organization",
+                "answer_in",
+            ];
+            Attempt::insert_into("attempts", &more_columns) + " ON CONFLICT DO NOTHING"
         });
 
         let mut rows = Vec::new();
@@ -442,7 +484,13 @@ impl Tx {
                 delivery.attempt_count,
                 delivery.organization
             ];
-            rows.push(attempt.values_and(key));
+            let mut row = attempt.values_and(key);
+            row.push(
+                outcome
+                    .batch
+                    .map_or(Param::Null, |batch| Param::Integer(batch.first_sequence)),
+            );
+            rows.push(row);
         }
         self.execute_each(&INSERT_ATTEMPT, rows).await?;
         Ok(())

@@ -11,6 +11,7 @@ use std::{ops::RangeInclusive, sync::LazyLock};
 
 use tidings_engine::{Day, EndpointSerial, Include, OrganizationSerial, Partitions, Time};
 
+use super::key_order::range_of;
 use crate::{
     Delivery, DeliveryVisibility, Horizon, Record, Replay, Result, Stored, Tx,
     sql::{IN_PARTITIONS, Param, params},
@@ -21,8 +22,10 @@ pub struct Requeue {
     pub endpoint: EndpointSerial,
     /// The endpoint's current epoch.
     pub epoch: i64,
-    /// Whether the endpoint gets its deliveries in order.
+    /// Whether the endpoint gets its deliveries in order, be it all of them or those of each key.
     pub is_ordered: bool,
+    /// Whether that order is by key.
+    pub is_keyed: bool,
     /// The [ticket](crate::RequeueState::ticket) that the deliveries get. It must be a new one.
     pub ticket: i64,
     pub now: Time,
@@ -112,26 +115,27 @@ impl Tx {
     /// Makes a delivery due now.
     ///
     /// A delivery that is waiting keeps its retry schedule, and moves to the track of resends. But
-    /// the first delivery of an ordered track stays on that track, since the others must go on
+    /// the first delivery of an ordered track or of a key queue stays where it is, since the others must go on
     /// waiting for it.
     pub async fn queue_resend(&self, requeue: &Requeue, sequence: i64) -> Result<()> {
-        let sql = "UPDATE waiting SET ticket = ?3, due_at = ?4, retry_delay = 0,
-                   uncounted = uncounted
-                       + CASE WHEN due_at > ?4 AND attempt_count > uncounted THEN 1 ELSE 0 END,
-                   aside = aside OR NOT ?5 OR EXISTS (SELECT 1 FROM waiting AS earlier
-                       WHERE earlier.endpoint = ?1 AND earlier.sequence < ?2 AND NOT earlier.aside),
-                   replayed = replayed AND ?5 AND NOT EXISTS (SELECT 1 FROM waiting AS earlier
-                       WHERE earlier.endpoint = ?1 AND earlier.sequence < ?2 AND earlier.replayed)
-                   WHERE endpoint = ?1 AND sequence = ?2";
-        let params = params![
-            requeue.endpoint,
-            sequence,
-            requeue.ticket,
-            requeue.now,
-            requeue.is_ordered
-        ];
-        let was_waiting = self.execute(sql, params).await? > 0;
-        if was_waiting {
+        if let Some(keeps_place) = self.keeps_place_when_resent(requeue, sequence).await? {
+            if !keeps_place {
+                self.leave_key_queues(vec![range_of(requeue.endpoint, sequence)])
+                    .await?;
+            }
+            let sql = "UPDATE waiting SET ticket = ?3, due_at = ?4, retry_delay = 0, batch = NULL,
+                       uncounted = uncounted
+                           + CASE WHEN due_at > ?4 AND attempt_count > uncounted THEN 1 ELSE 0 END,
+                       aside = aside OR NOT ?5, replayed = replayed AND ?5
+                       WHERE endpoint = ?1 AND sequence = ?2";
+            let params = params![
+                requeue.endpoint,
+                sequence,
+                requeue.ticket,
+                requeue.now,
+                keeps_place
+            ];
+            self.execute(sql, params).await?;
             return Ok(());
         }
 
@@ -151,6 +155,27 @@ impl Tx {
         );
         self.execute(&sql, &selection).await?;
         Ok(())
+    }
+
+    /// Whether others may be waiting for a delivery, and it for none. Returns `None` if it has ended.
+    async fn keeps_place_when_resent(
+        &self,
+        requeue: &Requeue,
+        sequence: i64,
+    ) -> Result<Option<bool>> {
+        let is_first = match (requeue.is_ordered, requeue.is_keyed) {
+            (false, _) => "FALSE",
+            (true, true) => "NOT parked",
+            (true, false) => {
+                "CASE WHEN replayed THEN NOT EXISTS (SELECT 1 FROM waiting AS earlier
+                     WHERE earlier.endpoint = ?1 AND earlier.sequence < ?2 AND earlier.replayed)
+                 ELSE NOT EXISTS (SELECT 1 FROM waiting AS earlier
+                     WHERE earlier.endpoint = ?1 AND earlier.sequence < ?2 AND NOT earlier.aside) END"
+            }
+        };
+        let sql = format!("SELECT {is_first} FROM waiting WHERE endpoint = ?1 AND sequence = ?2");
+        self.query_optional(&sql, params![requeue.endpoint, sequence])
+            .await
     }
 
     /// Moves ended deliveries back to `waiting` with a fresh retry schedule. Returns how many.
@@ -290,7 +315,7 @@ impl Tx {
         count: usize,
     ) -> Result<bool> {
         let sql = "SELECT sequence FROM waiting WHERE endpoint = ?1 AND epoch = ?2 AND aside = TRUE
-                   ORDER BY due_at LIMIT 1 OFFSET ?3";
+                   ORDER BY parked, due_at LIMIT 1 OFFSET ?3";
         let found: Option<i64> = self
             .query_optional(sql, params![endpoint, epoch, count - 1])
             .await?;

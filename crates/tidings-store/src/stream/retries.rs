@@ -260,9 +260,9 @@ impl Tx {
         // `aside` is named so that the index on due times is used beyond that column.
         let sql = "SELECT COUNT(*), MIN(due_at)
                    FROM (SELECT due_at FROM waiting
-                         WHERE endpoint = ?1 AND epoch = ?2 AND aside IN (FALSE, TRUE)
+                         WHERE endpoint = ?1 AND epoch = ?2 AND aside IN (FALSE, TRUE) AND parked = FALSE
                          AND due_at > ?3 AND error_code IS NOT NULL
-                         ORDER BY aside, due_at LIMIT ?4) AS scheduled";
+                         ORDER BY aside, parked, due_at LIMIT ?4) AS scheduled";
         let sets = endpoints
             .iter()
             .map(|endpoint| params![endpoint.serial, endpoint.epoch, now, max_count].to_vec())

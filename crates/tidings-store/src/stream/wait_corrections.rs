@@ -27,12 +27,13 @@ const RESTART_FAILING: &str = "UPDATE health SET failing_since = ?1,
     disable_at = CASE WHEN gone THEN disable_at ELSE disable_at - failing_since + ?1 END";
 
 /// The waiting deliveries that lie together in the index on due times: either an endpoint's live
-/// ones, or its resent and replayed ones.
+/// ones, or its resent and replayed ones, and of those either the parked ones or the others.
 #[derive(Clone, Copy, Debug)]
 pub struct DueQueue {
     endpoint: EndpointSerial,
     epoch: i64,
     is_resent_or_replayed: bool,
+    is_parked: bool,
 }
 
 /// A waiting delivery that was scheduled at a time which is now in the future.
@@ -63,19 +64,22 @@ impl Tx {
         let sql = format!(
             "SELECT serial, epoch FROM endpoints WHERE {IN_PARTITIONS}
              AND (SELECT due_at FROM waiting
-                  WHERE endpoint = serial AND epoch = endpoints.epoch AND aside = ?2
+                  WHERE endpoint = serial AND epoch = endpoints.epoch AND aside = ?2 AND parked = ?4
                   ORDER BY due_at DESC LIMIT 1) > ?3"
         );
 
         let mut queues = Vec::new();
-        for is_resent_or_replayed in [false, true] {
-            let params = params![partitions, is_resent_or_replayed, time];
+        for (is_resent_or_replayed, is_parked) in
+            [(false, false), (false, true), (true, false), (true, true)]
+        {
+            let params = params![partitions, is_resent_or_replayed, time, is_parked];
             let endpoints: Vec<(EndpointSerial, i64)> = self.query_all(&sql, params).await?;
             for (endpoint, epoch) in endpoints {
                 queues.push(DueQueue {
                     endpoint,
                     epoch,
                     is_resent_or_replayed,
+                    is_parked,
                 });
             }
         }
@@ -91,7 +95,7 @@ impl Tx {
     ) -> Result<Vec<ScheduledAhead>> {
         let sql = format!(
             "SELECT sequence, due_at, {RETRY_DELAY} FROM waiting
-             WHERE endpoint = ?1 AND epoch = ?2 AND aside = ?3
+             WHERE endpoint = ?1 AND epoch = ?2 AND aside = ?3 AND parked = ?6
              AND due_at > ?4 AND due_at - {RETRY_DELAY} > ?4
              ORDER BY due_at DESC LIMIT ?5"
         );
@@ -100,7 +104,8 @@ impl Tx {
             queue.epoch,
             queue.is_resent_or_replayed,
             time,
-            limit
+            limit,
+            queue.is_parked
         ];
         self.query_all(&sql, params).await
     }
@@ -133,7 +138,7 @@ impl Tx {
         Ok(())
     }
 
-    /// Moves back the endpoints' holds, their last successes, their runs of failures, and the
+    /// Moves back the endpoints' holds, their last successes, their runs of failures, their leases, and the
     /// windows of test sends and of tallies, wherever these began after `began_after`.
     pub async fn set_endpoint_waits_back(
         &self,
@@ -161,6 +166,16 @@ impl Tx {
             self.execute(&sql, params![jump_ms, latest, threshold])
                 .await?;
         }
+
+        let shift = "CASE WHEN renewed_at - ?1 < ?2 THEN ?1 ELSE renewed_at - ?2 END";
+        let sql = format!(
+            "UPDATE leases SET started_at = started_at - {shift}, ends_at = ends_at - {shift},
+             renewed_at = renewed_at - {shift} WHERE renewed_at > ?3"
+        );
+        self.execute(&sql, params![jump_ms, now, began_after])
+            .await?;
+        // A pace tells only of the last moments, so a rate may just as well begin afresh.
+        self.execute("DELETE FROM paces", &[]).await?;
 
         let sql = format!("{RESTART_FAILING} WHERE failing_since > ?2");
         self.execute(&sql, params![now, began_after]).await?;

@@ -2,6 +2,8 @@
 //! are plain milliseconds.
 
 use std::{sync::Arc, time::Duration};
+use tidings_engine::EndpointType;
+use tidings_store::WaitingDelivery;
 
 use tempfile::TempDir;
 use tidings_core::envelope;
@@ -129,6 +131,8 @@ impl Harness {
             next,
             requeue_state: queued_as,
             observation: None,
+            batch: None,
+            spent_rate: None,
         };
 
         self.write(async move |tx| {
@@ -188,6 +192,8 @@ impl Harness {
             endpoint: self.endpoint.serial(),
             track: Track::Live,
             is_in_order: false,
+            order_by: None,
+            keeps_batches: false,
             retention: Default::default(),
             now: Time(now),
             max_sequence: i64::MAX,
@@ -205,7 +211,10 @@ impl Harness {
             .await;
 
         let mut sequences = Vec::new();
-        for (delivery, _, event) in &due.deliveries {
+        for WaitingDelivery {
+            delivery, event, ..
+        } in &due.deliveries
+        {
             assert_eq!(delivery.sequence, event.sequence);
             sequences.push(delivery.sequence);
         }
@@ -294,7 +303,13 @@ async fn create_organization_and_endpoint(tx: &Tx) -> Result<Stored<Endpoint>> {
 
     let id = "a".parse().unwrap();
     let secret = Encrypted(Vec::new());
-    let endpoint = Endpoint::new(organization.serial(), id, secret, Time(0));
+    let endpoint = Endpoint::new(
+        organization.serial(),
+        id,
+        EndpointType::Webhook,
+        secret,
+        Time(0),
+    );
     tx.create_endpoint(endpoint).await
 }
 

@@ -20,6 +20,7 @@ fn requeue_request(harness: &Harness, ticket: i64) -> Requeue {
         endpoint: harness.endpoint.serial(),
         epoch: harness.endpoint.epoch,
         is_ordered: true,
+        is_keyed: false,
         ticket,
         now: Time(NOW),
         horizon: horizon_at(RETENTION_HORIZON),
@@ -72,7 +73,7 @@ async fn due_on(harness: &Harness, track: Track) -> Vec<(Delivery, RequeueState)
         .await;
     due.deliveries
         .into_iter()
-        .map(|(delivery, queued_as, _)| (delivery, queued_as))
+        .map(|waiting| (waiting.delivery, waiting.requeue_state))
         .collect()
 }
 

@@ -1,5 +1,6 @@
 //! Skribly Tracker's signature: an HMAC of the body alone.
 
+use crate::message::Contents;
 use http::HeaderMap;
 use secrecy::{ExposeSecret, SecretString};
 use tidings_core::{VerifyError, standard::KeyError, webhooks};
@@ -37,11 +38,19 @@ struct SkriblyKey(SecretString);
 
 impl Signer for SkriblyKey {
     fn sign(&self, message: &Message<'_>, _: Time, headers: &mut HeaderMap) {
-        let signed =
-            webhooks::signed_headers(message.event_name, &message.body, self.0.expose_secret());
+        let event_name = match message.contents {
+            Contents::Event { name } => name,
+            Contents::Batch { .. } => "",
+        };
+        let signed = webhooks::signed_headers(event_name, &message.body, self.0.expose_secret());
         // These replace any headers of the same names. The scheme has room for one signature, so
         // during a grace period that of the oldest key stays, which the receiver is sure to know.
-        headers.extend(signed.unwrap_or_default());
+        for (name, value) in &signed.unwrap_or_default() {
+            // A batch has no header that names an event.
+            if !value.is_empty() {
+                headers.insert(name, value.clone());
+            }
+        }
     }
 }
 

@@ -295,6 +295,7 @@ fn spawn_background_tasks(node: &Node, supervisor: &mut Supervisor) {
     if !node.store.is_shared() {
         supervisor.spawn_until_stop("filing", node.filer().run());
     }
+    supervisor.spawn_until_stop("leases", node.lease_reaper().run());
     supervisor.spawn_until_stop("recovery", node.recovery().run());
     supervisor.spawn_until_stop("endpoint watch", node.endpoint_watch().run());
     for &reader in Reader::ALL {

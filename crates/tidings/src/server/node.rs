@@ -20,6 +20,8 @@ use tidings_pipeline::{
     live::LiveChannels,
     long_reads::LongReads,
     metrics::Metrics,
+    pull::Leasing,
+    pull_signals::PullSignals,
     readers::Readers,
     sender::Sender,
     settings::CurrentSettings,
@@ -54,6 +56,8 @@ pub(super) struct Node {
     pub installation: Arc<InstallationFollower>,
     pub readers: Arc<Readers>,
     pub live: Arc<LiveChannels>,
+    pub pull_signals: Arc<PullSignals>,
+    pub leasing: Arc<Leasing>,
     pub activity: Arc<Activity>,
     pub metrics: Arc<Metrics>,
     pub wake_recovery: Arc<Notify>,
@@ -99,6 +103,7 @@ impl Node {
         let directory = Directory::new(store.clone(), settings.clone());
         let long_reads = LongReads::new(store.clone());
         let live = Arc::new(LiveChannels::new(max_connections, stop.clone()));
+        let pull_signals = Arc::new(PullSignals::default());
         let unread = Arc::new(UnreadStreams::default());
         let activity = Arc::new(Activity::default());
         let metrics = Arc::new(Metrics::new()?);
@@ -129,6 +134,7 @@ impl Node {
             cluster: cluster.clone(),
             caches: caches.clone(),
             live: live.clone(),
+            pull_signals: pull_signals.clone(),
             unread: unread.clone(),
             activity: activity.clone(),
             metrics: metrics.clone(),
@@ -152,6 +158,12 @@ impl Node {
             store.clone(),
             clock.clone(),
             settings.clone(),
+            hold.clone(),
+            after_commit.clone(),
+        );
+        let leasing = Leasing::new(
+            store.clone(),
+            writer.clone(),
             hold.clone(),
             after_commit.clone(),
         );
@@ -188,6 +200,8 @@ impl Node {
             installation: installation.into(),
             readers: readers.into(),
             live,
+            pull_signals,
+            leasing: leasing.into(),
             activity,
             metrics,
             wake_recovery,

@@ -20,6 +20,7 @@ use tidings_operations::{
     organizations::Organizations,
     outbox::OutboxGuard,
     plans::Plans,
+    pull::Pulling,
     replays::Replays,
     resources::Resources,
     sources::{Sources, ingest::Ingest},
@@ -169,6 +170,14 @@ pub(super) fn build(
         plans: Arc::new(Plans {
             store: node.store.clone(),
             changes: node.changes.clone(),
+        }),
+        pulling: Arc::new(Pulling {
+            access: access.clone(),
+            long_reads: node.long_reads.clone(),
+            clock: node.clock.clone(),
+            live: node.live.clone(),
+            signals: node.pull_signals.clone(),
+            leasing: node.leasing.clone(),
         }),
         replays: Arc::new(Replays {
             long_reads: node.long_reads.clone(),

@@ -11,7 +11,7 @@ use tidings_operations::{
 use tidings_pipeline::{
     clock_watch::Rescheduler,
     commit::CommitTask,
-    dispatch::{Attempts, Driver, LaneReader},
+    dispatch::{Attempts, Driver, LaneReader, Sorter},
     dispatch_handle::DispatchReceiver,
     erasure::Eraser,
     expansion::Expander,
@@ -19,6 +19,7 @@ use tidings_pipeline::{
     idle::IdleReaper,
     look::Logo,
     membership::Membership,
+    pull::LeaseReaper,
     recovery::Recovery,
     sweep::Sweeper,
 };
@@ -42,6 +43,11 @@ impl Node {
             directory: self.directory.clone(),
             dispatcher: self.dispatcher.clone(),
         };
+        let sorter = Sorter {
+            cluster: self.cluster.clone(),
+            directory: self.directory.clone(),
+            dispatcher: self.dispatcher.clone(),
+        };
         Driver {
             receiver,
             clock: self.clock.clone(),
@@ -49,6 +55,7 @@ impl Node {
             hold: self.hold.clone(),
             attempts: attempts.into(),
             lane_reader: lane_reader.into(),
+            sorter: sorter.into(),
             max_attempts_in_flight,
         }
     }
@@ -128,6 +135,10 @@ impl Node {
             wake: self.wake_recovery.clone(),
             slices: Default::default(),
         })
+    }
+
+    pub fn lease_reaper(&self) -> LeaseReaper {
+        LeaseReaper(self.leasing.clone())
     }
 
     pub fn sweeper(&self) -> Sweeper {

@@ -1,6 +1,7 @@
 //! The controls on what an endpoint is sent, and when: pausing, order, rate limits and filters.
 
 mod order;
+mod order_by_key;
 mod rate_limits;
 
 use serde_json::json;

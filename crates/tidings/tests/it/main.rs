@@ -4,6 +4,7 @@
 
 mod audit;
 mod backups;
+mod batches;
 mod broodnet;
 mod caching;
 mod catalog;
@@ -43,6 +44,7 @@ mod plans;
 mod postgres;
 mod proxy;
 mod publishing;
+mod pulling;
 mod query_plans;
 mod readers;
 mod receiver_responses;

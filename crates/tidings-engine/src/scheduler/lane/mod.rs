@@ -5,13 +5,20 @@
 //! delivery may be *evicted* at any time: it is dropped from memory, and a later refill reads it
 //! again. The lane's *window* is how many deliveries it aims to have ready on each track.
 //!
-//! `intake.rs` brings deliveries in, and `attempts.rs` sends them out. This file has the state, and
-//! what settings, holds and the clock do to it.
+//! `intake.rs` brings deliveries in, and `attempts.rs` sends them out, with `batches.rs` if they go
+//! together. This file has the state, and what settings, holds and the clock do to it.
 
 mod attempts;
+mod batches;
 mod intake;
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
+
+pub(super) use attempts::Started;
+use batches::BatchState;
 
 use super::{
     Deliverable, LaneSettings, RetryAfter, Track,
@@ -20,7 +27,11 @@ use super::{
     rate::RateLimiter,
     receiver_limits::ReceiverLimits,
 };
-use crate::{EndpointSerial, OrganizationSerial, Time};
+use crate::{
+    EndpointSerial, OrganizationSerial, Time,
+    batch::Batching,
+    key_order::{OrderBy, OrderKey},
+};
 
 /// A delivery that has been handed to the caller, and whose outcome is not recorded yet.
 struct StartedDelivery {
@@ -36,6 +47,16 @@ struct StartedDelivery {
     is_requeued: bool,
 }
 
+/// What an attempt in flight holds, if that is more than one delivery with no key.
+#[derive(Default)]
+struct AttemptContents {
+    /// The sequences of a batch's members after the first.
+    later_members: Vec<i64>,
+    keys: Vec<OrderKey>,
+    /// What a batch's members count against its size.
+    batch_bytes: usize,
+}
+
 pub(super) struct Lane<T> {
     pub organization: OrganizationSerial,
     /// The endpoint's settings. They are `None` while the scheduler lacks the organization's, which
@@ -49,6 +70,13 @@ pub(super) struct Lane<T> {
     blocking: [usize; Track::ALL.len()],
     /// The attempts that have begun and have not been reported as ended.
     in_flight: usize,
+    /// What those attempts hold, by the sequence that they will be reported with.
+    contents: HashMap<i64, AttemptContents>,
+    /// All the keys in `contents`.
+    keys_in_flight: HashSet<OrderKey>,
+    /// A sort is under way, and the next refill waits for it.
+    pub is_sorting: bool,
+    batches: BatchState,
     /// The track of the latest attempt. The track after it has the next turn.
     last_track: Track,
     receiver: ReceiverLimits,
@@ -73,6 +101,10 @@ impl<T: Deliverable> Lane<T> {
             started: HashMap::new(),
             blocking: [0; Track::ALL.len()],
             in_flight: 0,
+            contents: HashMap::new(),
+            keys_in_flight: HashSet::new(),
+            is_sorting: false,
+            batches: BatchState::default(),
             last_track: Track::Replayed,
             receiver: ReceiverLimits::new(),
             rate_limiter,
@@ -96,6 +128,19 @@ impl<T: Deliverable> Lane<T> {
         track != Track::Resent && self.settings.is_some_and(|settings| settings.is_ordered)
     }
 
+    pub fn order_by(&self) -> Option<OrderBy> {
+        self.settings?.order_by
+    }
+
+    /// Whether the store keeps the track's deliveries in key queues, and so must be asked for each.
+    fn is_keyed(&self, track: Track) -> bool {
+        track != Track::Resent && self.order_by().is_some()
+    }
+
+    pub fn batching(&self) -> Option<Batching> {
+        self.settings?.batching
+    }
+
     fn max_concurrency(&self) -> usize {
         match self.settings {
             None => usize::MAX,
@@ -105,7 +150,12 @@ impl<T: Deliverable> Lane<T> {
     }
 
     fn window(&self, memory: &FairShare) -> usize {
-        self.receiver.window(self.max_concurrency(), memory)
+        let window = self.receiver.window(self.max_concurrency(), memory);
+        // A refill begins when half of the window is left, and that half must fill a batch.
+        let two_batches = self
+            .batching()
+            .map_or(0, |batching| 2 * batching.max_events as usize);
+        window.max(two_batches)
     }
 
     /// Returns the end of the latest hold, unless a new generation has cancelled it.
@@ -154,10 +204,11 @@ impl<T: Deliverable> Lane<T> {
     /// that it waits behind may be gone, or may expire at another time than was thought.
     pub fn recheck_ordered_tracks(&mut self) {
         for track in Track::ALL {
-            let is_in_order = self.is_in_order(track);
-            let queue = self.queue_mut(track);
-            if is_in_order && (queue.next_stored_due.is_some() || queue.is_refilling()) {
-                queue.note_stored(DUE_NOW);
+            let queue = self.queue(track);
+            let has_stored = queue.next_stored_due.is_some() || queue.is_refilling();
+            // A lane does not know whether it has parked deliveries.
+            if self.is_keyed(track) || self.is_in_order(track) && has_stored {
+                self.queue_mut(track).note_stored(DUE_NOW);
             }
         }
     }
@@ -170,7 +221,15 @@ impl<T: Deliverable> Lane<T> {
         let are_queues_stale = match (old_settings, settings) {
             (None, _) => false,
             (Some(_), None) => true,
-            (Some(old), Some(new)) => old.epoch != new.epoch || old.is_ordered != new.is_ordered,
+            (Some(old), Some(new)) => {
+                if (old.generation, old.batching) != (new.generation, new.batching) {
+                    self.batches = BatchState::default();
+                }
+                old.epoch != new.epoch
+                    || old.is_ordered != new.is_ordered
+                    || old.order_by != new.order_by
+                    || old.batching.is_some() != new.batching.is_some()
+            }
         };
         if are_queues_stale {
             self.evict_from_all_tracks(0, memory);
@@ -200,6 +259,7 @@ impl<T: Deliverable> Lane<T> {
             queue.next_stored_due = None;
         }
         self.hold = None;
+        self.batches = BatchState::default();
         self.rate_limiter.rate = None;
     }
 
@@ -207,6 +267,7 @@ impl<T: Deliverable> Lane<T> {
     /// for the rate, keeps its length.
     pub fn on_clock_set_back(&mut self, step: Duration) {
         self.rate_limiter.on_clock_set_back(step);
+        self.batches.on_clock_set_back(step);
         if let Some(hold) = &mut self.hold {
             hold.until = hold.until - step;
         }
@@ -232,6 +293,7 @@ impl<T: Deliverable> Lane<T> {
         now: Time,
     ) {
         let organization = self.organization;
+        self.update_gathering(memory, now);
         let slot_request = self.slot_request(now);
         let refill_request = self.refill_request(memory, now);
         let holds_doubtful_slots = self.may_hang();
@@ -254,7 +316,7 @@ impl<T: Deliverable> Lane<T> {
             || self
                 .queues
                 .iter()
-                .any(|queue| !queue.ready.is_empty() || queue.is_refilling())
+                .any(|queue| !queue.ready().is_empty() || queue.is_refilling())
     }
 
     /// Whether an attempt is in flight to a receiver that is not known to answer.
@@ -265,12 +327,15 @@ impl<T: Deliverable> Lane<T> {
     /// Returns when the passing of time alone will next change something for the lane.
     pub fn next_wakeup(&self, now: Time) -> Option<Time> {
         let due_times = self.queues.iter().map(|queue| queue.next_stored_due);
+        let gathering_ends = self.queues.iter().map(|queue| queue.gathers_until);
         let limit_ends = [
+            self.batches.smaller_until(),
             self.held_until(),
             self.rate_limiter.next_start(),
             self.rate_limiter.idle_at(),
         ];
         due_times
+            .chain(gathering_ends)
             .chain(limit_ends)
             .flatten()
             .filter(|&time| time > now)
@@ -280,6 +345,7 @@ impl<T: Deliverable> Lane<T> {
     /// Whether the lane has nothing to do and nothing to remember, so that it may be removed.
     pub fn is_idle(&self, now: Time) -> bool {
         self.in_flight == 0
+            && !self.is_sorting
             && self.started.is_empty()
             && self.queues.iter().all(TrackQueue::is_empty)
             && self.next_wakeup(now).is_none()

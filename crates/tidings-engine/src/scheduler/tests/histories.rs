@@ -12,7 +12,9 @@ use super::{
 };
 use crate::{
     Partitions, Time,
-    scheduler::{PAUSE_AFTER_FAILED_REFILL, Rate, ReceiverResponse},
+    batch::Batching,
+    key_order::OrderBy,
+    scheduler::{PAUSE_AFTER_FAILED_REFILL, Rate, ReceiverResponse, Return},
 };
 
 const ORGANIZATIONS: usize = 3;
@@ -75,6 +77,19 @@ fn run_random_step(sim: &mut Simulation, random: &mut Rng) {
 fn end_random_attempt(sim: &mut Simulation, random: &mut Rng) {
     let in_flight = &sim.checker.in_flight;
     let delivery = in_flight[random.usize(..in_flight.len())];
+    if one_in(30, random) {
+        let has_several = sim
+            .checker
+            .members
+            .get(&delivery.key)
+            .is_some_and(|members| members.len() > 1);
+        let reason = if has_several && random.bool() {
+            Return::TooLarge
+        } else {
+            Return::Abandoned
+        };
+        return sim.return_attempt(delivery, reason);
+    }
     let answer = [
         ReceiverResponse::Received,
         ReceiverResponse::TimedOut,
@@ -87,16 +102,34 @@ fn end_random_attempt(sim: &mut Simulation, random: &mut Rng) {
 
 fn change_random_setting(settings: &mut ModelSettings, random: &mut Rng) {
     let rate = one_in(3, random).then(|| Rate::per_second(random.u32(1..60)));
-    match random.u8(..16) {
+    match random.u8(..18) {
         0..3 => settings.lane.is_paused = one_in(3, random),
-        3..6 => settings.lane.is_ordered = random.bool(),
+        3..6 => choose_order(settings, random),
         6..8 => settings.max_concurrency = random.bool().then(|| random.usize(1..5)),
         8..10 => settings.lane.max_concurrency = random.usize(1..20),
         10..12 => settings.lane.rate = rate,
         12..14 => settings.rate = rate,
         14 => settings.lane.generation += 1,
-        _ => settings.lane.epoch += 1,
+        15 => settings.lane.epoch += 1,
+        _ => choose_batching(settings, random),
     }
+}
+
+pub(super) fn choose_order(settings: &mut ModelSettings, random: &mut Rng) {
+    let orders = [
+        (false, None),
+        (true, None),
+        (false, Some(OrderBy::Subject)),
+        (false, Some(OrderBy::Resource)),
+    ];
+    (settings.lane.is_ordered, settings.lane.order_by) = orders[random.usize(..orders.len())];
+}
+
+fn choose_batching(settings: &mut ModelSettings, random: &mut Rng) {
+    settings.lane.batching = random.bool().then(|| Batching {
+        max_events: random.u32(2..8),
+        max_wait_seconds: random.u32(0..=1),
+    });
 }
 
 /// Lets the work under way end, and checks that no delivery is forgotten, even for a while.
@@ -134,7 +167,8 @@ fn run_random_history(seed: u64) -> Simulation {
     let mut sim = Simulation::new(ORGANIZATIONS as i64, slots, item_bytes);
     for organization in 0..ORGANIZATIONS {
         sim.change_settings(organization, |settings| {
-            settings.lane.is_ordered = random.bool()
+            choose_order(settings, &mut random);
+            choose_batching(settings, &mut random);
         });
     }
     if seed % 2 == 1 {

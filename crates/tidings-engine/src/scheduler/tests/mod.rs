@@ -2,11 +2,14 @@
 //! would reorder them.
 //!
 //! `simulation.rs` drives the scheduler against the model of the store in `store.rs`, while
-//! `checker.rs` checks the scheduler's guarantees. The tests themselves are in `scenarios.rs` and
-//! `histories.rs`.
+//! `checker.rs` checks the scheduler's guarantees. The tests themselves are in `scenarios.rs`,
+//! `batches.rs` and `histories.rs`. `pull.rs` runs the rules of leases against the same model.
 
+mod batches;
 mod checker;
 mod histories;
+mod key_queues;
+mod pull;
 mod scenarios;
 mod simulation;
 mod store;

@@ -202,7 +202,7 @@ fn a_failure_may_be_recorded_before_its_attempt_is_reported() {
     let retry_at = Some(sim.now + Duration::from_millis(500));
 
     sim.steps.push(Step::WriteOutcome {
-        delivery,
+        deliveries: vec![delivery],
         retry_at,
         hold: None,
     });

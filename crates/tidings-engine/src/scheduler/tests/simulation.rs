@@ -3,7 +3,13 @@
 //! Whatever the server would do on another thread becomes a pending [`Step`]. A test chooses when,
 //! and in which order, those steps run.
 
-use std::{collections::HashMap, ops::RangeInclusive, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeSet, HashMap},
+    hash::{DefaultHasher, Hash, Hasher},
+    ops::RangeInclusive,
+    sync::Arc,
+    time::Duration,
+};
 
 use super::{
     DeliveryKey,
@@ -13,9 +19,10 @@ use super::{
 };
 use crate::{
     EndpointSerial, OrganizationSerial, Partitions, Time,
+    batch::BatchKey,
     scheduler::{
         AttemptReport, Capacity, Command, Gap, Inventory, MAX_CONCURRENT_REFILLS, REFILL_BYTES,
-        ReceiverResponse, Refill, RefillResult, Retention, RetryAfter, Scheduler,
+        ReceiverResponse, Refill, RefillResult, Retention, RetryAfter, Return, Scheduler, Sort,
     },
 };
 
@@ -39,8 +46,10 @@ pub(super) struct Commit {
 pub(super) enum Step {
     ReadGaps(Vec<Gap>),
     ReadRefill(Refill),
+    WriteSort(Sort),
+    /// Writes the outcomes of one attempt's deliveries together.
     WriteOutcome {
-        delivery: Delivery,
+        deliveries: Vec<Delivery>,
         retry_at: Option<Time>,
         hold: Option<RetryAfter>,
     },
@@ -51,8 +60,9 @@ pub(super) enum Step {
     ReportRequeued(EndpointSerial, RangeInclusive<i64>),
     ReportHoldLifted(EndpointSerial, Time),
     ReportSwept(EndpointSerial),
+    ReportSorted(Sort),
     ReportRecorded {
-        key: DeliveryKey,
+        keys: Vec<DeliveryKey>,
         retry_at: Option<Time>,
     },
 }
@@ -62,6 +72,13 @@ pub(super) enum Step {
 pub(super) enum StoreRead {
     Succeeds,
     Fails,
+}
+
+/// The same members give the same key, and other members another.
+fn batch_key(members: &[Delivery]) -> BatchKey {
+    let mut hasher = DefaultHasher::new();
+    BTreeSet::from_iter(members.iter().map(|member| member.key)).hash(&mut hasher);
+    BatchKey(hasher.finish().cast_signed())
 }
 
 pub(super) struct Simulation {
@@ -144,6 +161,9 @@ impl Simulation {
             return;
         }
 
+        self.checker
+            .intact_batches
+            .retain(|_, members| members[0].endpoint != endpoint);
         if *sequences.start() == last {
             self.store
                 .resend(DeliveryKey::new(endpoint, last), self.now);
@@ -196,8 +216,7 @@ impl Simulation {
         self.scheduler = Scheduler::new(self.capacity);
         self.held = Partitions::NONE;
         self.steps.clear();
-        self.checker.in_flight.clear();
-        self.checker.unrecorded.clear();
+        self.checker.on_crash();
 
         self.scheduler
             .set_retention(self.checker.retention, self.now);
@@ -278,35 +297,49 @@ impl Simulation {
             match command {
                 Command::Attempt {
                     settings, delivery, ..
+                } => self.start(&settings, &[delivery]),
+                Command::Batch {
+                    settings, members, ..
                 } => {
-                    assert!(self.held.contains(delivery.key.organization()));
-                    assert_eq!(
-                        settings.version,
-                        self.store.settings_of(delivery.key.endpoint).version,
-                        "started with outdated settings"
+                    self.start(&settings, &members);
+                    self.checker.on_batch_started(
+                        &self.store,
+                        batch_key(&members),
+                        &members,
+                        self.now,
                     );
-                    self.generations
-                        .insert(delivery.key, settings.lane.generation);
-                    self.checker.on_started(&self.store, delivery, self.now);
                 }
                 Command::Expire(deliveries) => {
                     for delivery in deliveries {
                         self.checker.on_expired(delivery, self.now);
                         self.steps.push(Step::WriteOutcome {
-                            delivery,
+                            deliveries: vec![delivery],
                             retry_at: None,
                             hold: None,
                         });
                     }
                 }
+                Command::Sort(sort) => self.steps.push(Step::WriteSort(sort)),
                 Command::Refill(refill) => self.steps.push(Step::ReadRefill(refill)),
                 Command::CatchUp(gaps) => self.steps.push(Step::ReadGaps(gaps)),
             }
         }
 
-        let max_overshoot = MAX_CONCURRENT_REFILLS * 2 * REFILL_BYTES;
+        let max_overshoot = MAX_CONCURRENT_REFILLS * 3 * REFILL_BYTES;
         assert!(self.checker.in_flight.len() <= self.capacity.slots);
         assert!(self.scheduler.memory.used() <= self.capacity.bytes + max_overshoot);
+    }
+
+    fn start(&mut self, settings: &ModelSettings, members: &[Delivery]) {
+        let key = members[0].key;
+        assert!(self.held.contains(key.organization()));
+        assert_eq!(
+            settings.version,
+            self.store.settings_of(key.endpoint).version,
+            "started with outdated settings"
+        );
+        self.generations.insert(key, settings.lane.generation);
+        self.checker.on_started(&self.store, members, self.now);
     }
 
     /// Reads the first few events of a gap.
@@ -359,16 +392,23 @@ impl Simulation {
                 };
                 self.steps.push(Step::ReportRefilled(refill, result));
             }
+            Step::WriteSort(sort) => {
+                if store_read == StoreRead::Succeeds && self.held.contains(sort.organization) {
+                    self.store.sort_slice(sort);
+                }
+                self.steps.push(Step::ReportSorted(sort));
+            }
+            Step::ReportSorted(sort) => self.scheduler.on_sorted(sort, self.now),
             Step::WriteOutcome {
-                delivery,
+                deliveries,
                 retry_at,
                 hold,
             } => {
-                self.store.record(delivery, retry_at, hold);
-                self.steps.push(Step::ReportRecorded {
-                    key: delivery.key,
-                    retry_at,
-                });
+                for &delivery in &deliveries {
+                    self.store.record(delivery, retry_at, hold);
+                }
+                let keys = deliveries.iter().map(|delivery| delivery.key).collect();
+                self.steps.push(Step::ReportRecorded { keys, retry_at });
             }
             Step::ReportCommit(commit) => self.report_commit(commit),
             Step::ReportHead(organization, head) => {
@@ -394,15 +434,17 @@ impl Simulation {
                     .on_hold_lifted(organization_of(endpoint), endpoint, until, self.now);
             }
             Step::ReportSwept(endpoint) => self.scheduler.on_swept(endpoint, self.now),
-            Step::ReportRecorded { key, retry_at } => {
-                self.checker.unrecorded.remove(&key);
-                self.scheduler.on_recorded(
-                    key.organization(),
-                    key.endpoint,
-                    key.sequence,
-                    retry_at,
-                    self.now,
-                );
+            Step::ReportRecorded { keys, retry_at } => {
+                for key in keys {
+                    self.checker.unrecorded.remove(&key);
+                    self.scheduler.on_recorded(
+                        key.organization(),
+                        key.endpoint,
+                        key.sequence,
+                        retry_at,
+                        self.now,
+                    );
+                }
             }
         }
         self.run_commands();
@@ -435,14 +477,41 @@ impl Simulation {
             hold,
         };
 
-        self.checker.on_attempted(delivery, report);
+        let is_batch = self.checker.members.contains_key(&key);
+        let mut deliveries = self.checker.end_flight(delivery);
+        self.checker.on_attempted(&deliveries, report);
+        let batch = is_batch.then(|| batch_key(&deliveries));
+        for delivery in &mut deliveries {
+            delivery.batch = batch;
+        }
         self.scheduler
             .on_attempted(key.organization(), key.endpoint, report, self.now);
         self.steps.push(Step::WriteOutcome {
-            delivery,
+            deliveries,
             retry_at,
             hold,
         });
+        self.run_commands();
+    }
+
+    /// Ends an attempt in flight with no outcome.
+    pub fn return_attempt(&mut self, delivery: Delivery, reason: Return) {
+        let key = delivery.key;
+        let members = self.checker.end_flight(delivery);
+        for member in &members {
+            self.checker.unrecorded.remove(&member.key);
+        }
+        self.checker.intact_batches.remove(&batch_key(&members));
+        if reason == Return::TooLarge {
+            self.checker.refusing.insert(key.endpoint);
+        }
+        self.scheduler.on_returned(
+            key.organization(),
+            key.endpoint,
+            key.sequence,
+            reason,
+            self.now,
+        );
         self.run_commands();
     }
 

@@ -10,6 +10,8 @@ use std::{
 use super::{DeliveryKey, organization_of};
 use crate::{
     EndpointSerial, OrganizationSerial, Partitions, Time,
+    batch::{BatchGroup, BatchKey, BatchMember},
+    key_order::{OrderBy, OrderKey, OrderMark, Placement},
     scheduler::{
         Deliverable, DueDelivery, Inventory, LaneSettings, Rate, Refill, RefillResult, Retention,
         RetryAfter, Settings, Track,
@@ -35,6 +37,8 @@ impl ModelSettings {
             rate: None,
             is_paused: false,
             is_ordered: false,
+            order_by: None,
+            batching: None,
         };
         Self {
             organization,
@@ -80,14 +84,56 @@ pub(super) struct Delivery {
     pub accepted_at: Time,
     /// The ticket of the replay that queued the delivery, or 0.
     pub replay: u64,
+    pub placement: Placement,
+    pub batch: Option<BatchKey>,
+    pub failures: u32,
+    /// What the delivery adds to a batch.
+    pub body_bytes: usize,
+}
+
+impl Delivery {
+    fn new(key: DeliveryKey, accepted_at: Time, body_bytes: usize) -> Self {
+        Self {
+            key,
+            due: accepted_at,
+            track: Track::Live,
+            ticket: 0,
+            accepted_at,
+            replay: 0,
+            placement: Placement::default(),
+            batch: None,
+            failures: 0,
+            body_bytes,
+        }
+    }
 }
 
 impl Deliverable for Delivery {
     fn drop_event(&mut self) -> usize {
         200
     }
+
+    /// There are three subjects, which a quarter of the events lack, and two resources.
+    fn order_key(&self, order_by: OrderBy) -> Option<OrderKey> {
+        let subject = [None, Some("a"), Some("b"), Some("c")][self.key.sequence as usize % 4];
+        let resource = ["a", "z"][self.key.sequence as usize / 3 % 2];
+        order_by.key(subject, Some(resource))
+    }
+
+    fn batch_member(&self) -> Option<BatchMember> {
+        let group = BatchGroup {
+            format: "standard",
+            stored: self.batch,
+            scheduled_attempts: self.failures,
+        };
+        Some(BatchMember {
+            group,
+            bytes: self.body_bytes,
+        })
+    }
 }
 
+#[derive(Clone)]
 pub(super) struct ModelStore {
     /// Each organization's settings, by serial.
     pub settings: Vec<Arc<ModelSettings>>,
@@ -97,6 +143,7 @@ pub(super) struct ModelStore {
     /// The deliveries that have ended, with the time at which each was accepted.
     pub ended: BTreeMap<DeliveryKey, Time>,
     pub holds: BTreeMap<EndpointSerial, RetryAfter>,
+    pub marks: BTreeMap<EndpointSerial, OrderMark>,
     /// The size of every delivery.
     item_bytes: usize,
     last_ticket: u64,
@@ -113,6 +160,7 @@ impl ModelStore {
             waiting: BTreeMap::new(),
             ended: BTreeMap::new(),
             holds: BTreeMap::new(),
+            marks: BTreeMap::new(),
             item_bytes,
             last_ticket: 0,
         }
@@ -124,12 +172,12 @@ impl ModelStore {
 
     /// Wraps a delivery as the scheduler takes it.
     pub fn item(&self, delivery: Delivery) -> DueDelivery<Delivery> {
-        DueDelivery {
-            sequence: delivery.key.sequence,
-            accepted_at: delivery.accepted_at,
-            bytes: self.item_bytes,
+        DueDelivery::new(
+            delivery.key.sequence,
+            delivery.accepted_at,
+            self.item_bytes,
             delivery,
-        }
+        )
     }
 
     /// Returns the deliveries that wait on one track of the endpoint, by sequence.
@@ -150,14 +198,7 @@ impl ModelStore {
         let head = &mut self.heads[organization_of(endpoint).0 as usize];
         *head += 1;
 
-        let delivery = Delivery {
-            key: DeliveryKey::new(endpoint, *head),
-            due: now,
-            track: Track::Live,
-            ticket: 0,
-            accepted_at: now,
-            replay: 0,
-        };
+        let delivery = Delivery::new(DeliveryKey::new(endpoint, *head), now, self.item_bytes);
         self.waiting.insert(delivery.key, delivery);
         delivery
     }
@@ -179,14 +220,18 @@ impl ModelStore {
         retention: Retention,
         now: Time,
     ) -> BTreeSet<EndpointSerial> {
-        let expired = self.waiting.extract_if(.., |key, delivery| {
-            partitions.contains(key.organization())
-                && retention.has_expired(delivery.accepted_at, now)
-        });
+        let expired: Vec<_> = self
+            .waiting
+            .extract_if(.., |key, delivery| {
+                partitions.contains(key.organization())
+                    && retention.has_expired(delivery.accepted_at, now)
+            })
+            .collect();
 
         let mut endpoints = BTreeSet::new();
         for (key, delivery) in expired {
             self.ended.insert(key, delivery.accepted_at);
+            self.release_after(delivery);
             endpoints.insert(key.endpoint);
         }
         endpoints
@@ -214,23 +259,29 @@ impl ModelStore {
         let last = DeliveryKey::new(endpoint, *sequences.end());
         for (key, accepted_at) in self.ended.extract_if(first..=last, |_, _| true) {
             let delivery = Delivery {
-                key,
                 due: now,
                 track: Track::Replayed,
                 ticket,
-                accepted_at,
                 replay: ticket,
+                ..Delivery::new(key, accepted_at, self.item_bytes)
             };
             self.waiting.insert(key, delivery);
         }
+        self.sort_replayed(endpoint, sequences);
     }
 
     /// Makes one delivery due now, whether it has ended or still waits. A delivery that is the
-    /// first on its track stays there, and any other moves to the track for resends.
+    /// first on its track or in its key queue stays there, and any other moves to the track for resends.
     pub fn resend(&mut self, key: DeliveryKey, now: Time) {
         let is_first_on = |track: &Track| {
             let first = self.waiting_for(key.endpoint, *track).next();
-            first.is_some_and(|first| first.key == key)
+            match self.settings_of(key.endpoint).lane.order_by {
+                Some(_) => self
+                    .waiting
+                    .get(&key)
+                    .is_some_and(|row| row.track == *track && !row.placement.is_parked),
+                None => first.is_some_and(|first| first.key == key),
+            }
         };
         let track = Track::ALL
             .into_iter()
@@ -240,9 +291,15 @@ impl ModelStore {
         // This takes a new ticket, and brings the delivery back if it has ended.
         self.replay(key.endpoint, &(key.sequence..=key.sequence), now);
         if let Some(delivery) = self.waiting.get_mut(&key) {
+            let before = *delivery;
             delivery.due = now;
             delivery.track = track;
             delivery.ticket = self.last_ticket;
+            delivery.batch = None;
+            if track == Track::Resent {
+                delivery.placement = Placement::default();
+                self.release_after(before);
+            }
         }
     }
 
@@ -260,7 +317,7 @@ impl ModelStore {
         }
     }
 
-    /// Writes a delivery's outcome.
+    /// Writes a delivery's outcome. Its `batch` must be the one in which it was attempted.
     pub fn record(&mut self, delivery: Delivery, retry_at: Option<Time>, hold: Option<RetryAfter>) {
         let key = delivery.key;
         if let Some(hold) = hold {
@@ -268,20 +325,24 @@ impl ModelStore {
             *known = hold.max(*known);
         }
 
-        let is_current = self
+        let Some(row) = self
             .waiting
-            .get(&key)
-            .is_some_and(|row| row.ticket == delivery.ticket);
-        if !is_current {
+            .get_mut(&key)
+            .filter(|row| row.ticket == delivery.ticket)
+        else {
             return;
-        }
+        };
         match retry_at {
             Some(due) => {
-                self.waiting.insert(key, Delivery { due, ..delivery });
+                row.due = due;
+                row.batch = delivery.batch;
+                row.failures += 1;
             }
             None => {
+                let ended = *row;
                 self.waiting.remove(&key);
                 self.ended.insert(key, delivery.accepted_at);
+                self.release_after(ended);
             }
         }
     }
@@ -296,10 +357,17 @@ impl ModelStore {
         }
         for (key, delivery) in &self.waiting {
             let organization = key.organization();
+            let may_need_sort = self.marks.contains_key(&key.endpoint)
+                || self.settings_of(key.endpoint).lane.order_by.is_some();
+            let due = if may_need_sort && delivery.track != Track::Resent {
+                Time::EPOCH
+            } else {
+                delivery.due
+            };
             if partitions.contains(organization) {
                 inventory
                     .backlogs
-                    .push((organization, key.endpoint, delivery.track, delivery.due));
+                    .push((organization, key.endpoint, delivery.track, due));
             }
         }
         for (&endpoint, &hold) in &self.holds {
@@ -314,10 +382,13 @@ impl ModelStore {
     /// Answers a refill.
     pub fn read_due(&self, refill: &Refill) -> RefillResult<ModelSettings, Delivery> {
         let is_skipped = |row: &Delivery| refill.skip.contains(&row.key.sequence);
+        let unsorted_after = self.unsorted_after(refill);
+        let last_sendable = unsorted_after.unwrap_or(refill.max_sequence);
         let mut rows: Vec<_> = self
             .waiting_for(refill.endpoint, refill.track)
+            .filter(|row| !row.placement.is_parked)
             .take_while(|row| !(refill.stops_at_skipped() && is_skipped(row)))
-            .filter(|row| row.key.sequence <= refill.max_sequence && !is_skipped(row))
+            .filter(|row| row.key.sequence <= last_sendable && !is_skipped(row))
             .collect();
         if !refill.is_in_order {
             rows.sort_by_key(|row| row.due);
@@ -333,18 +404,55 @@ impl ModelStore {
         let max_items = refill
             .max_items
             .min(refill.max_bytes.div_ceil(self.item_bytes));
-        let items: Vec<_> = rows
+        let due_count = rows
             .iter()
             .take_while(|row| due_at(row) <= refill.now)
-            .take(max_items)
-            .map(|row| self.item(**row))
-            .collect();
-        let next_due = rows.get(items.len()).map(|row| due_at(row));
+            .count();
+        let mut read = rows[..due_count.min(max_items)].to_vec();
+        let mut next_due = rows.get(read.len()).map(|row| due_at(row));
+
+        let has_stored_batch = refill.keeps_batches && read.iter().any(|row| row.batch.is_some());
+        if has_stored_batch {
+            read = complete_batches(refill, &read, &rows, max_items);
+        }
+        if has_stored_batch || unsorted_after.is_some() {
+            next_due = Some(refill.now);
+        }
+        let items = read.into_iter().map(|row| self.item(*row)).collect();
 
         RefillResult {
             settings: self.settings_of(refill.endpoint).clone(),
             items,
             next_due,
+            needs_sort: unsorted_after.is_some(),
         }
     }
+}
+
+/// Puts each stored batch whole in the place of its first member that was `read`. `readable` has all
+/// that the refill could have read.
+fn complete_batches<'a>(
+    refill: &Refill,
+    read: &[&'a Delivery],
+    readable: &[&'a Delivery],
+    max_items: usize,
+) -> Vec<&'a Delivery> {
+    let mut completed = Vec::new();
+    for (index, first) in read.iter().enumerate() {
+        if completed.len() >= max_items || completed.contains(first) {
+            continue;
+        }
+        let is_member = |row: &&&Delivery| row.batch == first.batch;
+        match first.batch {
+            None => completed.push(*first),
+            Some(_) if refill.is_in_order => {
+                let following = readable[index + 1..]
+                    .iter()
+                    .take_while(|row| is_member(row) && row.due <= refill.now);
+                completed.extend([first].into_iter().chain(following));
+            }
+            Some(_) => completed.extend(readable.iter().filter(is_member)),
+        }
+    }
+    completed
 }

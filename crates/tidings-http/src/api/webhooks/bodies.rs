@@ -3,8 +3,9 @@
 use secrecy::SecretString;
 use serde::Deserialize;
 use tidings_engine::{
-    EndpointId, ResourceId,
+    EndpointId, EndpointType, ResourceId,
     filter::Filter,
+    key_order::OrderBy,
     routing::{EventType, TypePattern},
 };
 use tidings_events::{
@@ -13,8 +14,8 @@ use tidings_events::{
     input::{FewValues, NamedResource, Object, Patch, ReadOnly},
 };
 use tidings_operations::endpoints::{
-    CreateEndpoint, EndpointPatch, ImmutableFields, NewAuthHeader, RestatedResource, RetryView,
-    RotateSecret, UpdateEndpoint,
+    BatchView, CreateEndpoint, EndpointPatch, ImmutableFields, NewAuthHeader, RestatedResource,
+    RetryView, RotateSecret, UpdateEndpoint,
 };
 use tidings_store::Retry;
 use tidings_transport::schemes::Scheme;
@@ -28,10 +29,14 @@ use crate::api::words;
 #[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct EndpointFields {
-    /// HTTPS. It must resolve, and only to publicly routable addresses. It is stored encrypted. A change of its origin
+    /// `webhook` by default. Workers ask for a `pull` endpoint's deliveries. It cannot be changed later.
+    #[serde(rename = "type")]
+    #[schema(value_type = Option<words::EndpointType>)]
+    endpoint_type: Option<EndpointType>,
+    /// Required for a webhook, and null for a pull endpoint. HTTPS. It must resolve, and only to publicly routable addresses. It is stored encrypted. A change of its origin
     /// must give `authHeader` again or remove it, unless the caller has `secret:read`.
     #[serde(default)]
-    #[schema(value_type = String, max_length = 2048, example = "https://agents.example.com/events")]
+    #[schema(value_type = Option<String>, max_length = 2048, example = "https://agents.example.com/events")]
     url: Patch<String>,
     /// Each is a type, `prefix.*` or `*`.
     #[serde(default)]
@@ -63,6 +68,13 @@ pub struct EndpointFields {
     #[serde(default)]
     #[schema(value_type = Option<bool>)]
     ordered: Patch<bool>,
+    /// Deliveries with the same `subject`, or the same `resource`, go one at a time by sequence. Not with `ordered`.
+    #[serde(default)]
+    #[schema(value_type = Option<words::OrderBy>)]
+    order_by: Patch<OrderBy>,
+    #[serde(default)]
+    #[schema(value_type = Option<BatchView>)]
+    batch: Patch<Object<BatchView>>,
     /// Its first success after failures retries what has failed meanwhile, and replays what was exhausted, once.
     #[serde(default)]
     #[schema(value_type = Option<bool>)]
@@ -88,7 +100,7 @@ pub struct EndpointFields {
     #[serde(default)]
     #[schema(value_type = Option<RetryView>)]
     retry: Patch<Object<RetryFields>>,
-    /// Attempts in flight at once; 64 by default.
+    /// Attempts in flight at once; 64 by default. For a pull endpoint, leases that are out; 1,024 by default.
     #[serde(default)]
     #[schema(value_type = Option<u32>, minimum = 1, maximum = 1024)]
     max_concurrency: Patch<u32>,
@@ -132,6 +144,7 @@ impl EndpointFields {
         let secret = self.secret.take();
         Ok(CreateEndpoint {
             id,
+            endpoint_type: self.endpoint_type.unwrap_or(EndpointType::Webhook),
             resource,
             secret,
             patch: self.into_patch(),
@@ -152,6 +165,7 @@ impl EndpointFields {
 
         let immutable = ImmutableFields {
             id: self.id.take(),
+            endpoint_type: self.endpoint_type,
             resources,
             has_secret: self.secret.is_some(),
         };
@@ -170,6 +184,8 @@ impl EndpointFields {
             active: self.active,
             paused: self.paused,
             ordered: self.ordered,
+            order_by: self.order_by,
+            batch: self.batch.map(|Object(batch)| batch.into()),
             replay_on_recovery: self.replay_on_recovery,
             filter: self.filter.map(|FewValues(filter)| filter),
             auth_header: self.auth_header.map(|Object(header)| header.into()),
@@ -182,7 +198,7 @@ impl EndpointFields {
     }
 }
 
-/// The schema of the body that creates an endpoint: [`EndpointFields`], two of which are required.
+/// The schema of the body that creates an endpoint: [`EndpointFields`], one of which is required.
 pub struct NewEndpoint;
 
 impl ToSchema for NewEndpoint {}
@@ -192,7 +208,7 @@ impl PartialSchema for NewEndpoint {
         // An `allOf` would say the same, but generators do not apply its `required` to the fields.
         let mut schema = EndpointFields::schema();
         if let RefOr::T(Schema::Object(fields)) = &mut schema {
-            fields.required = vec!["url".into(), "eventTypes".into()];
+            fields.required = vec!["eventTypes".into()];
         }
         schema
     }

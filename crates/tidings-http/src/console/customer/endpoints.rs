@@ -128,7 +128,7 @@ async fn overview(
     let report = read_report(&reports, &context, &id).await?;
 
     // The title has the masked URL, because the browser keeps titles in its history.
-    let title = masking::mask(&report.endpoint.url);
+    let title = masking::mask(&report.endpoint.name());
     let mut template = EndpointPage {
         context: &context,
         report,

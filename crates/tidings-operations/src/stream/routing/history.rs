@@ -183,7 +183,7 @@ impl History {
             return EarlierSettings::default();
         }
         EarlierSettings {
-            url: Some(mask_without_query(&endpoint.masked_url)),
+            url: Some(mask_without_query(&endpoint.name())),
             subscription: Some(Subscription::of(endpoint)),
             is_added_later: false,
         }

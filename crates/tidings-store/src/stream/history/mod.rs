@@ -268,7 +268,11 @@ impl Tx {
         });
         let sql = format!(
             "{first_attempt} UNION ALL
-             SELECT started_at, duration_ms, response_code, response_body, error, generation, number
+             SELECT started_at, duration_ms, response_code,
+                    COALESCE(response_body, (SELECT response_body FROM attempts AS holder
+                        WHERE holder.endpoint = ?1 AND holder.sequence = attempts.answer_in
+                        AND holder.started_at = attempts.started_at LIMIT 1)),
+                    error, generation, number
              FROM attempts WHERE endpoint = ?1 AND sequence = ?2 AND number > ?3
              ORDER BY number"
         );

@@ -4,6 +4,7 @@
 //! - [`Installation`] runs the built binary, for tests in which the process matters.
 //! - [`TestStore`] is the database under either of them.
 //! - [`ApiClient`] calls the API, and [`Receiver`] stands in for a customer's server.
+//! - [`Worker`] stands in for an agent that pulls.
 //!
 //! Every socket is on loopback, and no name is sent to the system's DNS.
 
@@ -17,6 +18,7 @@ mod server;
 mod shortcuts;
 mod store;
 mod tls;
+mod worker;
 
 use std::{
     path::{Path, PathBuf},
@@ -32,6 +34,7 @@ pub use response::{ApiResponse, as_str, field_values, sequences};
 pub use server::TestServer;
 pub use store::{TestStore, connect_postgres};
 pub use tls::CertificateAuthority;
+pub use worker::Worker;
 
 pub const OPERATOR_KEY: &str = "an-operator-key-for-tests";
 pub const MASTER_KEY: &str = "MDEyMzQ1Njc4OWFiY2RlZjAxMjM0NTY3ODlhYmNkZWY=";

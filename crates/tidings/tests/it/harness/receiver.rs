@@ -11,7 +11,11 @@ use std::{
 use bytes::Bytes;
 use http::{HeaderMap, Request, Response};
 use http_body_util::{BodyExt, Full};
-use hyper::{body::Incoming, server::conn::http1, service::service_fn};
+use hyper::{
+    body::{Body, Incoming},
+    server::conn::http1,
+    service::service_fn,
+};
 use hyper_util::rt::TokioIo;
 use serde_json::Value;
 use tidings_core::standard::{self, VerifyingKey};
@@ -73,6 +77,8 @@ pub enum Reply {
     RetryAfter(u16, &'static str),
     /// Responds with 500 to events of this type, and with 204 to others.
     RefuseType(&'static str),
+    /// Responds with 413 to a body of more than so many bytes, and with 204 to others.
+    LimitBody(usize),
     /// Is `Hang` for events of this type, and tells others to wait for a minute.
     HangOn(&'static str),
     /// Holds the request open until the receiver is given another reply.
@@ -219,6 +225,7 @@ async fn respond(
     let mut replies = state.reply.subscribe();
     let mut reply = replies.borrow().clone();
 
+    let body_bytes = body.size_hint().lower() as usize;
     // A sender that was killed leaves half a request, which is not recorded.
     if let Ok(body) = body.collect().await {
         let received = ReceivedRequest {
@@ -244,6 +251,9 @@ async fn respond(
                 .body("".into()),
             Reply::RefuseType(name) => Response::builder()
                 .status(if is_of_type(name) { 500 } else { 204 })
+                .body("".into()),
+            Reply::LimitBody(max_bytes) => Response::builder()
+                .status(if body_bytes > max_bytes { 413 } else { 204 })
                 .body("".into()),
             Reply::HangOn(name) => {
                 reply = if is_of_type(name) {

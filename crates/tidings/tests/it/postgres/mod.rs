@@ -12,6 +12,7 @@ mod moves;
 mod nodes;
 mod outbox;
 mod proxy;
+mod pulling;
 mod reads;
 mod replication;
 mod rolling;

@@ -65,7 +65,7 @@ pub fn filled(endpoint: &EndpointView, types: &[EventTypeView]) -> Form {
     });
 
     let form = Form::default()
-        .with("url", &endpoint.url)
+        .with("url", endpoint.url.as_deref().unwrap_or_default())
         .with_all("description", &endpoint.description)
         .with_all("eventTypes", ticked)
         .with("otherTypes", others.join(" "))
@@ -110,6 +110,7 @@ pub fn read_new<'a>(
 
     let resource_id = reader.optional("resourceId");
     let command = CreateEndpoint {
+        endpoint_type: tidings_engine::EndpointType::Webhook,
         id: reader.optional("id"),
         resource: resource_id.map(|id| NamedResource {
             id,
@@ -138,6 +139,8 @@ fn read_patch(
     existing: Option<&EndpointView>,
 ) -> EndpointPatch {
     EndpointPatch {
+        order_by: Patch::Absent,
+        batch: Patch::Absent,
         url: reader.patch("url"),
         description: reader.patch("description"),
         event_types: reader.patch("eventTypes"),
@@ -232,7 +235,7 @@ fn settings_fields<'a>(
 /// is a restored draft's, whose secret parts may have been new ones, so it is rejected.
 fn with_url<'a>(fields: Fields<'a>, form: &Form, existing: Option<&EndpointView>) -> Fields<'a> {
     let url = form.value("url");
-    let is_as_shown = existing.is_some_and(|endpoint| endpoint.url == url);
+    let is_as_shown = existing.is_some_and(|endpoint| endpoint.url.as_ref() == Some(&url));
     if masking::is_masked(&form.as_typed("url")) && !is_as_shown {
         let mask = masking::MASK;
         let problem = format!("has {mask} in place of a secret part; enter the whole URL");
