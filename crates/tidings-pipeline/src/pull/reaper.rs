@@ -3,7 +3,7 @@
 //! Every node runs it for all endpoints. So a lease is ended on time by the node that granted it, and
 //! by any other if that one is gone.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream};
 use tidings_engine::Time;
@@ -48,7 +48,7 @@ impl LeaseReaper {
         let now = leasing.writer.clock.now();
         let read = async move |tx: Tx| {
             let first_end = tx.first_lease_end().await?;
-            let mut endpoints = Vec::new();
+            let mut endpoints = BTreeSet::new();
             if first_end.is_some_and(|end| end <= now) {
                 endpoints = tx.endpoints_with_leases_run_out(now).await?;
             }

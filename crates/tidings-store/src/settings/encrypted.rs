@@ -246,6 +246,7 @@ mod tests {
         "installation.value",
         "notifications.id",
         "passes.hash",
+        "pull_tokens.hash",
         "recent_successes.first_response",
         "recent_successes.id",
         "waiting.id",

@@ -18,9 +18,6 @@ use crate::{
 /// small.
 pub const MAX_CUTOFF_COUNT: usize = 10_000;
 
-/// Stands in for what a worker has said of a delivery, which is its answer.
-const EXPIRED_ERROR: &str = "The attempt failed. The reason expired with the event";
-
 /// The condition that tiles may yet add rows of the epoch of a row of `cutoffs`.
 const AWAITS_EXPANSION: &str = "EXISTS (SELECT 1 FROM fan_outs
      WHERE organization = cutoffs.organization AND first_sequence <= cutoffs.unexpanded_through)";
@@ -196,17 +193,6 @@ impl Tx {
                      AND organization = w.organization AND sequence = w.sequence)
              FROM (SELECT * FROM waiting WHERE {IN_RANGE} AND NOT extra) AS w
              LEFT JOIN cutoffs ON cutoffs.endpoint = w.endpoint AND cutoffs.epoch = w.epoch"
-        );
-        self.execute_each(&sql, ranges.clone()).await?;
-
-        // An answer may repeat the event, and no erasure could find it once that is gone. A delivery that
-        // was cut off keeps its answers, since its record goes together with its event.
-        let sql = format!(
-            "UPDATE attempts SET response_body = NULL,
-             error = CASE WHEN (SELECT endpoint_type FROM endpoints WHERE serial = ?1) = 'pull'
-                          THEN '{EXPIRED_ERROR}' ELSE error END
-             WHERE endpoint = ?1 AND sequence IN (SELECT sequence FROM waiting WHERE {IN_RANGE} AND NOT EXISTS (
-                 SELECT 1 FROM cutoffs WHERE cutoffs.endpoint = waiting.endpoint AND cutoffs.epoch = waiting.epoch))"
         );
         self.execute_each(&sql, ranges.clone()).await?;
 

@@ -158,6 +158,14 @@ impl Tx {
         let sql = "DELETE FROM attempts WHERE endpoint = ?1 AND sequence BETWEEN ?2 AND ?3
                    AND (SELECT 1 FROM ended
                         WHERE endpoint = ?1 AND sequence = attempts.sequence) IS NULL";
+        self.execute_each(sql, sets.clone()).await?;
+
+        // The attempts that are left are those of deliveries that have expired. An answer, which a worker gives
+        // as its `error`, may repeat the event, and no erasure could find it once that is gone.
+        let sql = "UPDATE attempts SET response_body = NULL,
+                   error = CASE WHEN (SELECT endpoint_type FROM endpoints WHERE serial = ?1) = 'pull'
+                                THEN 'The attempt failed. The reason expired with the event' ELSE error END
+                   WHERE endpoint = ?1 AND sequence BETWEEN ?2 AND ?3";
         self.execute_each(sql, sets).await?;
         Ok(())
     }

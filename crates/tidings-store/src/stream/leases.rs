@@ -6,7 +6,7 @@
 //!
 //! Whoever writes any of this must first call [`Tx::lock_deliveries`].
 
-use std::sync::LazyLock;
+use std::{collections::BTreeSet, sync::LazyLock};
 
 use tidings_engine::{
     DeliveryId, EndpointSerial, ErrorCode, OrganizationSerial, Time,
@@ -206,17 +206,22 @@ impl Tx {
 
     /// Returns when the first of all leases ends.
     pub async fn first_lease_end(&self) -> Result<Option<Time>> {
-        self.query_optional("SELECT ends_at FROM leases ORDER BY ends_at LIMIT 1", &[])
-            .await
+        self.query_optional(
+            "SELECT ends_at FROM leases WHERE ends_at > 0 ORDER BY ends_at LIMIT 1",
+            &[],
+        )
+        .await
     }
 
-    /// Returns the endpoints that have a lease which has run out by `now`.
+    /// Returns the endpoints of the first few thousand leases that have run out by `now`.
     pub async fn endpoints_with_leases_run_out(
         &self,
         now: Time,
-    ) -> Result<Vec<(OrganizationSerial, EndpointSerial)>> {
-        let sql = "SELECT DISTINCT organization, endpoint + 0 FROM leases WHERE ends_at <= ?1";
-        self.query_all(sql, params![now]).await
+    ) -> Result<BTreeSet<(OrganizationSerial, EndpointSerial)>> {
+        let sql = "SELECT organization, endpoint FROM leases WHERE ends_at <= ?1 ORDER BY ends_at LIMIT 8192";
+        Ok(BTreeSet::from_iter(
+            self.query_all(sql, params![now]).await?,
+        ))
     }
 
     /// Removes the leases of an endpoint that has been deleted.

@@ -1,9 +1,12 @@
 //! An endpoint with `batch` gets several deliveries in one request.
 
+use std::collections::HashSet;
+
 use serde_json::{Value, json};
 
 use crate::harness::{
-    ReceivedRequest, Receiver, Reply, SECRET, TestServer, as_str, field_values, random_word,
+    ReceivedRequest, Receiver, Reply, SECRET, TestServer, as_str, eventually, field_values,
+    random_word,
 };
 
 const SETTINGS: &str = "retry_delays = ['10s', '10s']";
@@ -107,9 +110,7 @@ async fn a_retry_keeps_its_members_and_its_id_also_across_a_restart_and_a_retry_
         let server = server.restart(SETTINGS).await;
         publish(&server, [7]).await;
         server.advance_secs(12);
-        server.acme.wait_for_deliveries("a", "failed", 6).await;
-        receiver.wait_for_requests(4).await;
-        crate::harness::eventually("both retries' outcomes", async || {
+        eventually("both retries' outcomes", async || {
             (server.count_rows("waiting WHERE attempt_count = 2") == 6).then_some(())
         })
         .await;
@@ -119,7 +120,7 @@ async fn a_retry_keeps_its_members_and_its_id_also_across_a_restart_and_a_retry_
             .post("/api/webhooks/a/retry", json!({}))
             .await
             .expect_status(202);
-        server.acme.wait_for_deliveries("a", "success", 6).await;
+        server.acme.wait_for_deliveries("a", "success", 7).await;
 
         let requests = receiver.received();
         for (first, members) in [(&requests[0], vec![1, 2]), (&requests[1], vec![3, 4, 5, 6])] {
@@ -147,9 +148,7 @@ async fn a_refusal_for_size_spends_no_attempt_and_only_a_single_member_fails_for
         Vec::from_iter(taken.flat_map(numbers_in)),
         Vec::from_iter(1..=16)
     );
-    let ids = std::collections::HashSet::<_>::from_iter(
-        requests.iter().map(|request| request.header("webhook-id")),
-    );
+    let ids = HashSet::<_>::from_iter(requests.iter().map(|request| request.header("webhook-id")));
     assert_eq!(ids.len(), requests.len());
 
     server

@@ -28,6 +28,7 @@ async fn a_new_endpoint_has_its_defaults_and_shows_its_secret_once() {
 
     let expected = json!({
         "id": created["id"],
+        "type": "webhook",
         "url": UNUSED_URL,
         "eventTypes": ["t"],
         "resourceId": null,
@@ -41,6 +42,8 @@ async fn a_new_endpoint_has_its_defaults_and_shows_its_secret_once() {
         "disabledReason": null,
         "paused": false,
         "ordered": false,
+        "orderBy": null,
+        "batch": null,
         "replayOnRecovery": false,
         "filter": null,
         "publicKey": null,

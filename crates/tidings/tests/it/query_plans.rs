@@ -32,6 +32,7 @@ const GROWING_TABLES: &[&str] = &[
     "kept_events",
     "erasure_remains",
     "usage_days",
+    "leases",
     "search_segments",
     "search_pages",
 ];
@@ -42,6 +43,8 @@ const BACKGROUND_STATEMENTS: &[&str] = &[
     "FROM waiting, events",
     "INSERT INTO ended",
     "DELETE FROM retries",
+    "AND batch = ?2",
+    "FROM leases WHERE ends_at",
     "DELETE FROM events",
     "DELETE FROM deletions",
     "DELETE FROM inbox_marks",
@@ -99,8 +102,34 @@ async fn use_every_feature(installation: &Installation, demo: &ApiClient, receiv
     demo.post("/api/webhooks/kept/retry", json!({}))
         .await
         .expect_status(202);
+    use_keys_batches_and_leases(demo, receiver).await;
     use_inbox_and_erase(demo).await;
     demo.publish("t").await;
+}
+
+async fn use_keys_batches_and_leases(demo: &ApiClient, receiver: &Receiver) {
+    for (id, mut fields) in [
+        ("keyed", json!({"orderBy": "subject"})),
+        ("in-order", json!({"ordered": true})),
+    ] {
+        fields["batch"] = json!({"maxEvents": 2});
+        fields["retry"] = json!({"delaysSeconds": [1]});
+        demo.create_endpoint(id, &receiver.url("/"), fields).await;
+    }
+    let fields = json!({"orderBy": "subject", "rateLimitPerSecond": 1000});
+    let worker = demo.create_pull_endpoint("pulled", fields).await;
+    demo.publish_all(&vec![json!({"type": "t", "subject": "k"}); 3])
+        .await;
+
+    let leased = worker.take().await;
+    worker.settle("nack", &leased, json!({})).await;
+    worker.ack(&leased).await;
+    worker.ack(&leased).await;
+    worker.receive(json!({"leaseSeconds": 1})).await;
+    let replay = demo
+        .start_replay("pulled", json!({"include": ["success"]}))
+        .await;
+    demo.wait_for_replay(&replay).await;
 }
 
 async fn use_inbox_and_erase(demo: &ApiClient) {

@@ -60,6 +60,8 @@ async fn status_of(caller: &ApiClient, route: &Route, path: &str) -> u16 {
         r#"{"since": "2100-01-01T00:00:00Z"}"#
     } else if route.path.ends_with("/subscriptions") {
         r#"{"state": "mute", "subject": "s"}"#
+    } else if route.takes_receipts() {
+        r#"{"receipts": []}"#
     } else {
         "{}"
     };

@@ -72,7 +72,7 @@ async fn a_stuck_key_holds_up_only_its_own_also_across_a_restart() {
 
 #[tokio::test]
 async fn different_resources_are_in_flight_together_and_one_resources_events_are_not() {
-    let (server, receiver) = start(json!({"orderBy": "resource"})).await;
+    let (server, receiver) = start(json!({"orderBy": "resource", "eventTypes": ["t"]})).await;
     receiver.set_reply(Reply::Hang);
     let mut events = Vec::new();
     for id in ["r1", "r2", "r3"] {
@@ -125,7 +125,7 @@ async fn turning_it_on_orders_what_waits_and_turning_it_off_frees_that() {
 async fn erasing_the_first_of_a_key_releases_the_next() {
     let (server, receiver) = start_with_stuck_key().await;
 
-    server.acme.erase(json!({"eventIds": ["x1"]})).await;
+    server.acme.erase(json!({"sequences": [2]})).await;
 
     server.acme.wait_for_deliveries("a", "success", 3).await;
     assert_eq!(arrivals(&receiver, 'x'), ["x1", "x2", "x3"]);

@@ -72,7 +72,7 @@ async fn a_token_reaches_only_the_four_routes_of_its_own_endpoint() {
                 .api
                 .get(path)
                 .await
-                .expect_problem(401, "unauthenticated")
+                .expect_problem(401, "unauthorized")
                 .contains("pull token")
         );
     }

@@ -87,7 +87,7 @@ async fn resends_and_replays_are_handed_out_again_and_an_old_receipt_does_not_en
     let replayed = worker.take().await;
     assert_eq!(field_values(&replayed, "attempt"), json!([2, 2]));
     worker.ack(&replayed).await;
-    assert_eq!(server.acme.get(&replay).await["results"]["success"], 2);
+    assert_eq!(server.acme.get(&replay).await["succeeded"], 2);
 
     let waiting = worker.wait();
     let delivery = server.acme.wait_for_delivery("a", "success", 2).await;
@@ -166,6 +166,31 @@ async fn deliveries_that_nobody_asks_for_wait_for_the_retention_and_are_no_failu
         (&endpoint["active"], &endpoint["health"]["failingSince"]),
         (&json!(true), &json!(null))
     );
+}
+
+#[tokio::test]
+async fn what_a_worker_has_said_of_a_delivery_expires_with_its_event() {
+    let server = TestServer::start("retention = '1h'").await;
+    let worker = server.acme.create_pull_endpoint("a", json!({})).await;
+    server.acme.publish("t").await;
+    worker
+        .settle(
+            "nack",
+            &worker.take().await,
+            json!({"error": "Ada has no address"}),
+        )
+        .await;
+    server.wait_for_readers().await;
+
+    server.advance_secs(3600);
+    assert!(worker.take().await.is_empty());
+
+    server
+        .sweep_until_rows("events WHERE event_type = 't'", 0)
+        .await;
+    let expired = server.acme.wait_for_delivery("a", "exhausted", 1).await;
+    assert_eq!(expired["errorCode"], "expired");
+    assert!(!expired.to_string().contains("Ada"), "{expired}");
 }
 
 #[tokio::test]

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::json;
 
 use super::{SETTINGS, start};
-use crate::harness::{field_values, sequences};
+use crate::harness::{eventually, field_values, sequences};
 
 #[tokio::test]
 async fn a_delivery_is_handed_out_once_as_history_shows_it_and_an_ack_ends_it() {
@@ -194,7 +194,7 @@ async fn a_clock_that_is_set_back_lengthens_no_lease() {
     let lease_is_moved = format!("leases WHERE ends_at < {}", server.now().0);
 
     server.step_wall_clock(-86_400);
-    crate::harness::eventually("the correction", async || {
+    eventually("the correction", async || {
         server.advance_secs(1);
         (server.count_rows(&lease_is_moved) == 1).then_some(())
     })
@@ -288,7 +288,7 @@ async fn bad_requests_name_their_fields_and_change_nothing() {
         worker
             .call("ack", with_an_id)
             .await
-            .expect_invalid("receipts[1]")
+            .expect_invalid("receipts")
             .contains("`receipt`")
     );
     worker

@@ -130,3 +130,24 @@ async fn another_installations_delivery_is_not_taken_for_ones_own() {
     let delivery = theirs.acme.wait_for_delivery("forward", "success", 1).await;
     assert_eq!(delivery["responseCode"], 202);
 }
+
+#[tokio::test]
+async fn a_source_refuses_this_installations_own_batch_and_the_delivery_says_why() {
+    let server = TestServer::start("").await;
+    forward(&server.acme, &server.acme, "cloudevents", "standard").await;
+    server
+        .acme
+        .update_endpoint("forward", json!({"batch": {"maxEvents": 2}}))
+        .await;
+
+    server.acme.publish_event(issue_created()).await;
+
+    let delivery = server.acme.wait_for_delivery("forward", "failed", 1).await;
+    assert_eq!(delivery["responseCode"], 409);
+    assert!(
+        delivery["attempts"][0]["responseBody"]
+            .to_string()
+            .contains("own batches")
+    );
+    assert_eq!(server.count_published(), 1);
+}

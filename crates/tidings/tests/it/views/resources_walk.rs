@@ -53,6 +53,8 @@ async fn call(caller: &ApiClient, route: &Route, ids: &Ids) -> ApiResponse {
     }
     let body = if route.path.ends_with("/replays") {
         r#"{"since": "2100-01-01T00:00:00Z"}"#
+    } else if route.takes_receipts() {
+        r#"{"receipts": []}"#
     } else {
         "{}"
     };

@@ -20,6 +20,14 @@ pub struct Route {
     pub is_for_organizations: bool,
 }
 
+impl Route {
+    pub fn takes_receipts(&self) -> bool {
+        ["/ack", "/nack", "/extend"]
+            .iter()
+            .any(|end| self.path.ends_with(end))
+    }
+}
+
 /// Reads the routes that need a credential from the OpenAPI document.
 pub async fn guarded_routes(api: &ApiClient) -> Vec<Route> {
     let document = api
