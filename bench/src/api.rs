@@ -127,7 +127,7 @@ impl fmt::Display for Call {
     }
 }
 
-fn is_throttled(status: StatusCode) -> bool {
+pub fn is_throttled(status: StatusCode) -> bool {
     matches!(
         status,
         StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE

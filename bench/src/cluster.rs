@@ -10,13 +10,15 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use tidings_testbed::{Database, Postgres};
 
-use crate::{installation::Installation, options::Options, process::Process};
+use crate::{
+    installation::Installation,
+    options::Options,
+    process::{CLOCK_TICK, Process, cpu_ticks},
+};
 
 /// The number of partitions into which the nodes divide the organizations that they send for.
 pub const PARTITIONS: usize = 64;
 const BALANCE_TIMEOUT: Duration = Duration::from_secs(30);
-/// The unit of the processor times in `/proc`.
-const CLOCK_TICK: Duration = Duration::from_millis(10);
 
 pub struct Cluster {
     pub nodes: Vec<Process>,
@@ -103,16 +105,4 @@ impl Cluster {
 pub fn start_postgres() -> Result<Postgres> {
     let settings = ["shared_buffers=512MB", "max_wal_size=4GB"];
     Ok(Postgres::start(&settings, &[])?)
-}
-
-/// Returns the clock ticks that a process and its ended children have used, or `None` if the
-/// process has gone.
-fn cpu_ticks(process_id: &str) -> Option<u32> {
-    let stat = fs::read_to_string(format!("/proc/{process_id}/stat")).ok()?;
-
-    // The program's name is in parentheses and may contain spaces. After it come 11 other fields,
-    // and then `utime`, `stime`, `cutime` and `cstime`.
-    let (_, after_name) = stat.rsplit_once(')')?;
-    let times = after_name.split_whitespace().skip(11).take(4);
-    times.map(|ticks| ticks.parse::<u32>().ok()).sum()
 }

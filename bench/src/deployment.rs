@@ -99,6 +99,14 @@ impl Deployment {
         self.server.process()
     }
 
+    /// Returns the processor time that PostgreSQL has used so far, or `None` on SQLite.
+    pub fn database_cpu_time(&self) -> Result<Option<Duration>> {
+        match &self.server {
+            Server::Sqlite { .. } => Ok(None),
+            Server::Postgres(cluster) => cluster.database_cpu_time().map(Some),
+        }
+    }
+
     /// Makes an API request for the organization. The request must succeed.
     pub fn call(&mut self, method: Method, path: &str, body: Value) -> Result<Value> {
         let response = self.client.call(method, path, ORGANIZATION_ID, body);

@@ -119,6 +119,29 @@ impl Ledger {
         self.first_arrival.get_or_insert(now);
     }
 
+    /// Returns the numbers of the events that the server has acknowledged.
+    pub fn acknowledged_events(&self) -> Vec<usize> {
+        let numbers = 0..self.events.len();
+        numbers
+            .filter(|&number| self.events[number].acknowledged_at.is_some())
+            .collect()
+    }
+
+    /// Checks that each event arrived at least `response_time` after the one before it with the same
+    /// key, and so only once that one was answered. The events must have had `keys` keys in turn, and
+    /// have been published on one connection, so that their numbers are in the server's order.
+    pub fn check_order(&self, keys: usize, response_time: Duration) -> Result<()> {
+        for later in keys..self.events.len() {
+            let earlier = later - keys;
+            let answered_at = self.events[earlier].last_arrival + response_time;
+            ensure!(
+                self.events[later].last_arrival >= answered_at,
+                "event {later} arrived before event {earlier}, which has the same key, was answered"
+            );
+        }
+        Ok(())
+    }
+
     /// Compares a delivery's data with the event's payload, if the load has payloads.
     pub fn check_payload(&mut self, event_number: usize, body: &[u8]) {
         if let Some(payloads) = self.payloads
@@ -249,6 +272,11 @@ impl Ledger {
             "{} deliveries arrived twice",
             self.duplicates.len()
         );
+        self.check_all_accepted()
+    }
+
+    /// Checks that no publish request failed.
+    pub fn check_all_accepted(&self) -> Result<()> {
         ensure!(
             self.first_publish_error.is_none(),
             "an event was refused: {:?}",

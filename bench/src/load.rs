@@ -45,6 +45,8 @@ pub struct Load {
     pub payloads: Option<&'static Payloads>,
     /// JSON members to add to each event, each followed by a comma.
     pub extra_members: &'static str,
+    /// The number of subjects that the events have in turn, or `None` for events with no subject.
+    pub subjects: Option<usize>,
     pub connections: usize,
     /// The rate at which to publish. With `None`, each connection sends its next request as soon as
     /// the last one is answered.
@@ -67,6 +69,7 @@ impl Load {
             is_prose: false,
             payloads: None,
             extra_members: "",
+            subjects: None,
             connections: 64,
             requests_per_second: None,
             obeys_retry_after: false,

@@ -10,6 +10,7 @@
 //! reads its figures from the load's [`ledger`], and adds rows to the [`table`].
 
 mod api;
+mod backlog;
 mod client;
 mod cluster;
 mod credentials;
@@ -28,6 +29,7 @@ mod probe;
 mod process;
 mod prose;
 mod publishers;
+mod pulling;
 mod receiver;
 mod relay;
 mod samples;
@@ -50,9 +52,12 @@ fn main() -> Result<()> {
     let options = Options::parse();
     rlimit::increase_nofile_limit(MAX_OPEN_FILES)?;
 
-    // The relay is this same program, which the benchmark starts as a child process.
+    // The relay and the workers are this same program, which the benchmark starts as child processes.
     if !options.relay.is_empty() {
         return relay::run(options.relay);
+    }
+    if let Some(assignment) = &options.worker {
+        return parts::run_worker(assignment);
     }
 
     // The table is printed even if a part fails, with the rows that were measured until then.

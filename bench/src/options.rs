@@ -15,7 +15,8 @@ pub struct Options {
     /// The length of a run
     #[arg(long, default_value_t = 8)]
     pub seconds: u64,
-    /// Events in the backlog, and in the long history of queries, lasting and console
+    /// Events in the backlog, and in the long history of queries, lasting and console. The
+    /// backlogs of pull and batches have a twentieth as many, and the stuck key of keys a tenth
     #[arg(long, default_value_t = 1_000_000)]
     pub events: usize,
     /// Events in the store of aged and retention
@@ -24,6 +25,9 @@ pub struct Options {
     /// The cases of neighbours to run, by name. An unknown name lists them [default: all]
     #[arg(long = "case", value_name = "NAME", value_delimiter = ',')]
     pub cases: Vec<String>,
+    /// The measurements of pull to make [default: all]
+    #[arg(long = "measure", value_name = "NAME", value_delimiter = ',')]
+    pub pull_measures: Vec<PullMeasure>,
     /// Divides the sizes of neighbours' cases. With 100, a debug build can run them
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
     pub shrink: u32,
@@ -53,6 +57,9 @@ pub struct Options {
     /// Be the relay, to these URLs
     #[arg(long, hide = true, num_args = 1..)]
     pub relay: Vec<http::Uri>,
+    /// Be a worker of the part `workers`, with this assignment in JSON
+    #[arg(long, hide = true)]
+    pub worker: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -71,6 +78,14 @@ pub enum Part {
     Backlog,
     /// Order, a rate limit and a filter
     Controls,
+    /// A pull endpoint's latency, its rate beside push, and idle workers, on both databases
+    Pull,
+    /// Draining a backlog in batches and in single requests, on both databases
+    Batches,
+    /// Order by key beside total order, and a stuck key, on both databases
+    Keys,
+    /// Worker processes on pull endpoints, while workers and nodes are killed, on both databases
+    Workers,
     /// kill -9 and SIGTERM under load
     Crash,
     /// Deliveries a second and memory on an empty PostgreSQL store
@@ -97,6 +112,13 @@ pub enum Part {
     Neighbours,
     /// A long run with a short retention, bad receivers and restarts, on both databases
     Soak,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum PullMeasure {
+    Latency,
+    Drain,
+    Idle,
 }
 
 /// The kind of database that a server runs on.

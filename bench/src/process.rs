@@ -1,14 +1,18 @@
-//! A server or a relay that runs as a child process. Its use of memory and file descriptors is read
-//! from Linux's `/proc`.
+//! A server or a relay that runs as a child process. Its use of memory, processor time and file
+//! descriptors is read from Linux's `/proc`.
 
 use std::{
     env, fs,
     io::{BufRead, BufReader},
     net::SocketAddr,
     process::{Child, Command, Stdio},
+    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
+
+/// The unit of the processor times in `/proc`.
+pub const CLOCK_TICK: Duration = Duration::from_millis(10);
 
 /// A running process, which is killed when this value is dropped.
 pub struct Process {
@@ -68,6 +72,12 @@ impl Process {
         Ok(kib / 1024.0)
     }
 
+    /// Returns the processor time that the process has used so far.
+    pub fn cpu_time(&self) -> Result<Duration> {
+        let ticks = cpu_ticks(&self.child.id().to_string()).context("the process has gone")?;
+        Ok(CLOCK_TICK * ticks)
+    }
+
     pub fn open_descriptors(&self) -> Result<usize> {
         let descriptors = fs::read_dir(format!("/proc/{}/fd", self.child.id()))?;
         Ok(descriptors.count())
@@ -106,4 +116,16 @@ impl Drop for Process {
             let _ = self.child.wait();
         }
     }
+}
+
+/// Returns the clock ticks that a process and its ended children have used, or `None` if the
+/// process has gone.
+pub fn cpu_ticks(process_id: &str) -> Option<u32> {
+    let stat = fs::read_to_string(format!("/proc/{process_id}/stat")).ok()?;
+
+    // The program's name is in parentheses and may contain spaces. After it come 11 other fields,
+    // and then `utime`, `stime`, `cutime` and `cstime`.
+    let (_, after_name) = stat.rsplit_once(')')?;
+    let times = after_name.split_whitespace().skip(11).take(4);
+    times.map(|ticks| ticks.parse::<u32>().ok()).sum()
 }

@@ -196,6 +196,9 @@ impl Publishers {
             }
             // Writing to a `Vec` cannot fail.
             let _ = write!(body, r#"{{{extra_members}"type":"{event_type}","#);
+            if let Some(subjects) = load.subjects {
+                let _ = write!(body, r#""subject":"key{}","#, number % subjects);
+            }
             let tag = Tag {
                 load_id,
                 event_number: number,

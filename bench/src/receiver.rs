@@ -19,6 +19,7 @@ use http::{Request, Response, StatusCode};
 use http_body_util::{BodyExt, Empty};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
+use serde_json::value::RawValue;
 use tidings_core::standard::{self, VerifyingKey};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
@@ -26,6 +27,7 @@ use tokio_rustls::TlsAcceptor;
 use crate::{credentials::SIGNING_SECRET, ledger::Ledger};
 
 pub const SLOW_RESPONSE_TIME: Duration = Duration::from_millis(200);
+pub const BUSY_RESPONSE_TIME: Duration = Duration::from_millis(50);
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 
 /// How an endpoint responds to a delivery.
@@ -33,6 +35,8 @@ const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 pub enum Behavior {
     /// Responds with 204 at once.
     Ok,
+    /// Responds with 204 after [`BUSY_RESPONSE_TIME`].
+    Busy,
     /// Responds with 204 after [`SLOW_RESPONSE_TIME`].
     Slow,
     /// Acts as `Ok` while the receiver's gate is open, and as `Hang` while it is closed.
@@ -44,12 +48,20 @@ pub enum Behavior {
 }
 
 impl Behavior {
-    const ALL: [Self; 5] = [Self::Ok, Self::Slow, Self::Gate, Self::Fail, Self::Hang];
+    const ALL: [Self; 6] = [
+        Self::Ok,
+        Self::Busy,
+        Self::Slow,
+        Self::Gate,
+        Self::Fail,
+        Self::Hang,
+    ];
 
     /// Returns the first segment of the endpoint's path.
     pub fn name(self) -> &'static str {
         match self {
             Self::Ok => "ok",
+            Self::Busy => "busy",
             Self::Slow => "slow",
             Self::Gate => "gate",
             Self::Fail => "fail",
@@ -72,6 +84,7 @@ pub struct Receiver {
     is_gate_open: AtomicBool,
     connections_accepted: AtomicUsize,
     connections_open: AtomicUsize,
+    requests_read: AtomicUsize,
     requests_hung: AtomicUsize,
 }
 
@@ -83,6 +96,7 @@ impl Receiver {
             is_gate_open: AtomicBool::new(false),
             connections_accepted: AtomicUsize::new(0),
             connections_open: AtomicUsize::new(0),
+            requests_read: AtomicUsize::new(0),
             requests_hung: AtomicUsize::new(0),
         })
     }
@@ -97,6 +111,11 @@ impl Receiver {
 
     pub fn connections_open(&self) -> usize {
         self.connections_open.load(Relaxed)
+    }
+
+    /// Returns how many requests have been read so far. A batch is one request.
+    pub fn requests_read(&self) -> usize {
+        self.requests_read.load(Relaxed)
     }
 
     /// Returns how many requests have been left without a response so far.
@@ -187,18 +206,34 @@ impl Receiver {
         let body = body.collect().await?.to_bytes();
         let arrived_at = Instant::now();
         let verification = standard::verify(&self.keys, &head.headers, &body, SystemTime::now());
-        let tag = Tag::find(&body).context("no tag")?;
-        self.with_ledger(tag.load_id, |ledger| {
-            if verification.is_ok() {
-                ledger.check_payload(tag.event_number, &body);
-                ledger.record_arrival(tag.event_number, endpoint, arrived_at);
-            } else {
-                ledger.bad_signatures += 1;
-            }
-        });
+        self.requests_read.fetch_add(1, Relaxed);
 
-        if behavior == Behavior::Slow {
-            tokio::time::sleep(SLOW_RESPONSE_TIME).await;
+        let record = |delivery: &[u8]| {
+            let tag = Tag::find(delivery).context("no tag")?;
+            self.with_ledger(tag.load_id, |ledger| {
+                if verification.is_ok() {
+                    ledger.check_payload(tag.event_number, delivery);
+                    ledger.record_arrival(tag.event_number, endpoint, arrived_at);
+                } else {
+                    ledger.bad_signatures += 1;
+                }
+            });
+            anyhow::Ok(())
+        };
+        let is_batch = body.starts_with(b"[");
+        if is_batch {
+            let members: Vec<&RawValue> = serde_json::from_slice(&body)?;
+            for member in members {
+                record(member.get().as_bytes())?;
+            }
+        } else {
+            record(&body)?;
+        }
+
+        match behavior {
+            Behavior::Busy => tokio::time::sleep(BUSY_RESPONSE_TIME).await,
+            Behavior::Slow => tokio::time::sleep(SLOW_RESPONSE_TIME).await,
+            _ => {}
         }
         let status = match behavior {
             Behavior::Fail => StatusCode::INTERNAL_SERVER_ERROR,
@@ -211,7 +246,7 @@ impl Receiver {
         match behavior {
             Behavior::Hang => true,
             Behavior::Gate => !self.is_gate_open.load(Relaxed),
-            Behavior::Ok | Behavior::Slow | Behavior::Fail => false,
+            Behavior::Ok | Behavior::Busy | Behavior::Slow | Behavior::Fail => false,
         }
     }
 }
@@ -233,7 +268,7 @@ pub struct Tag {
 
 impl Tag {
     /// Finds the tag without parsing the body, which begins with the event's id if it has one.
-    fn find(body: &[u8]) -> Option<Self> {
+    pub fn find(body: &[u8]) -> Option<Self> {
         let is_quote = |&byte: &u8| byte == b'"';
         let in_id = body
             .strip_prefix(br#"{"id":""#)

@@ -51,6 +51,16 @@ impl Table {
         self.add_with_target(title, measured, target, percent >= min_percent);
     }
 
+    /// Adds a rate whose median should be at least `min_ratio` times the baseline's.
+    pub fn add_speedup(&mut self, title: &str, rate: &Samples, baseline: Baseline, min_ratio: f64) {
+        let Baseline { label, samples } = baseline;
+        let ratio = rate.median() / samples.median();
+
+        let measured = format!("{rate}/s: {ratio:.1} × {label} {samples}");
+        let target = format!("{min_ratio} ×");
+        self.add_with_target(title, measured, target, ratio >= min_ratio);
+    }
+
     /// Adds a latency whose median should be at most `max_ratio` times the baseline's.
     pub fn add_latency(
         &mut self,

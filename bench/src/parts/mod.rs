@@ -3,26 +3,31 @@
 
 mod aged;
 mod backlog;
+mod batches;
 mod console;
 mod controls;
 mod crash;
 mod failover;
 mod fresh;
+mod keys;
 mod lasting;
 mod latency;
 mod neighbours;
 mod nodes;
 mod payloads;
 mod postgres;
+mod pull;
 mod queries;
 mod readers;
 mod retention;
 mod scale;
 mod soak;
 mod variants;
+mod workers;
 
 use anyhow::Result;
 
+pub use self::workers::run_worker;
 use crate::{
     options::{Backend, Options, Part},
     table::Table,
@@ -39,6 +44,10 @@ pub fn run(options: &Options, table: &mut Table) -> Result<()> {
             Part::Latency => on_each_backend(latency::run, options, table)?,
             Part::Backlog => backlog::run(options, table)?,
             Part::Controls => controls::run(options, table)?,
+            Part::Pull => on_each_backend(pull::run, options, table)?,
+            Part::Batches => on_each_backend(batches::run, options, table)?,
+            Part::Keys => on_each_backend(keys::run, options, table)?,
+            Part::Workers => on_each_backend(workers::run, options, table)?,
             Part::Crash => crash::run(options, table)?,
             Part::Postgres => postgres::run(options, table)?,
             Part::Nodes => nodes::run(options, table)?,
