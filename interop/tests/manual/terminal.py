@@ -29,7 +29,8 @@ tidings() {
       stop
       "$BINARY" "$@" >&2 & server=$!
       until curl "$TIDINGS_URL/readyz" &>/dev/null; do kill -0 "$server"; command sleep 0.02; done ;;
-    listen) "$BINARY" "$@" --after 0 --no-follow ;;
+    listen)
+      if [[ $* = *--endpoint* ]]; then "$BINARY" "$@" --no-follow; else "$BINARY" "$@" --after 0 --no-follow; fi ;;
     *) "$BINARY" "$@" ;;
   esac
 }

@@ -15,6 +15,9 @@ NOT_RUN = {
     "sudo ": "changes the machine",
 }
 
+# These pages have files to save and programs that keep running. test_tutorial.py and test_agent.py follow them.
+FOLLOWED_ELSEWHERE = {"docs/tutorial.md", "docs/guides/pull-with-an-agent.md"}
+
 # What a page presumes, unless it is in SET_UP: the README's server.
 USUAL = "tidings serve --dev\n"
 MINE = """api /api/webhooks -d '{"id": "mine", "url": "http://127.0.0.1:9000/hook", "eventTypes": ["invoice.*"]}'\n"""
@@ -52,7 +55,7 @@ def runnable(page):
     return [block for block in blocks(page, "sh") if not re.search(f"^({'|'.join(NOT_RUN)})", block, re.M)]
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if runnable(page) and page != "docs/tutorial.md"])
+@pytest.mark.parametrize("page", [page for page in PAGES if runnable(page) and page not in FOLLOWED_ELSEWHERE])
 def test_the_examples_run(page, shell):
     script = [SET_UP.get(page, USUAL)]
     for block in runnable(page):

@@ -26,7 +26,7 @@ use super::{
 
 /// How long the server may hold a poll open. It is less than the idle time after which proxies
 /// commonly close a connection.
-const LONG_POLL_SECONDS: u32 = 25;
+pub const LONG_POLL_SECONDS: u32 = 25;
 
 /// The flags that say which events to follow.
 #[derive(clap::Args)]

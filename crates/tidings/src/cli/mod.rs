@@ -79,7 +79,8 @@ logged, such as `tidings=debug`.")]
     /// Publish events from a file or standard input, or one from flags
     #[command(after_help = client::HELP)]
     Send(send::Arguments),
-    /// Deliver an organization's events to a receiver on this machine, as signed webhooks
+    /// Deliver an organization's events, or a pull endpoint's, to a receiver on this machine, as
+    /// signed webhooks
     #[command(after_help = listen::HELP)]
     Listen(listen::Arguments),
     /// Print an organization's events as they come
@@ -109,13 +110,13 @@ logged, such as `tidings=debug`.")]
     /// The URLs at which an organization takes in other senders' webhooks
     #[command(after_help = client::HELP)]
     Sources(Group<sources::Command>),
-    /// The URLs that an organization's events go to
+    /// Where an organization's events go: to a URL, or to workers that pull them
     #[command(after_help = client::HELP)]
     Endpoints(Group<endpoints::Command>),
     /// Finding an event, and what became of it
     #[command(after_help = client::HELP)]
     Events(Group<events::Command>),
-    /// An endpoint's history
+    /// An endpoint's history, and receiving a pull endpoint's deliveries
     #[command(after_help = client::HELP)]
     Deliveries(Group<deliveries::Command>),
     /// Sending an endpoint what it missed

@@ -7,7 +7,7 @@ use crate::harness::{Installation, MASTER_KEY};
 const OTHER_MASTER_KEY: &str = "ZmVkY2JhOTg3NjU0MzIxMGZlZGNiYTk4NzY1NDMyMTA=";
 
 #[tokio::test]
-async fn the_demo_delivers_verifies_retries_and_exits() {
+async fn the_demo_delivers_verifies_retries_pulls_and_exits() {
     let output = Installation::new()
         .command(&["demo", "--once"])
         .output()
@@ -19,6 +19,7 @@ async fn the_demo_delivers_verifies_retries_and_exits() {
     let count = |words| stdout.matches(words).count();
     assert_eq!(count("signature verified, answered 204"), 9);
     assert_eq!(count("answered 503 on purpose"), 1);
+    assert_eq!(count("pulled with its token, acknowledged"), 1);
     assert_eq!(count("REJECTED"), 0);
 }
 

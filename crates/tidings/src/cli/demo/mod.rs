@@ -1,6 +1,7 @@
 //! `tidings demo`: starts a temporary server, and drives it through its public API as an
 //! application would.
 
+mod agent;
 mod api;
 mod receiver;
 mod tour;

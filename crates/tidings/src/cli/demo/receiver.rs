@@ -33,13 +33,12 @@ struct Receiver {
     accepted: watch::Sender<u64>,
 }
 
-/// Starts the receiver. Returns its address, and the count of deliveries that it has accepted.
-pub async fn start(secret: &SecretString) -> Result<(SocketAddr, watch::Receiver<u64>)> {
-    let (accepted_tx, accepted_rx) = watch::channel(0);
+/// Starts the receiver, and returns its address. It adds each delivery that it accepts to `accepted`.
+pub async fn start(secret: &SecretString, accepted: watch::Sender<u64>) -> Result<SocketAddr> {
     let receiver = Receiver {
         key: VerifyingKey::from_secret(secret.expose_secret())?,
         has_failed: false.into(),
-        accepted: accepted_tx,
+        accepted,
     };
     let router = Router::new()
         .route("/{endpoint}", post(receive))
@@ -49,7 +48,7 @@ pub async fn start(secret: &SecretString) -> Result<(SocketAddr, watch::Receiver
     let listener = TcpListener::bind(("127.0.0.1", 0)).await?;
     let address = listener.local_addr()?;
     tokio::spawn(axum::serve(listener, router).into_future());
-    Ok((address, accepted_rx))
+    Ok(address)
 }
 
 async fn receive(

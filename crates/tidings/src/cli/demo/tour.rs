@@ -1,5 +1,5 @@
-//! What the demo shows: it sets up an organization with two endpoints, publishes an example of each
-//! event type, and prints the history of a delivery that was retried.
+//! What the demo shows: it sets up an organization with two webhooks and an agent that pulls,
+//! publishes an example of each event type, and prints the history of a delivery that was retried.
 
 use std::{net::SocketAddr, time::Duration};
 
@@ -7,9 +7,9 @@ use anyhow::{Context, Result};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::json;
 use tidings_pipeline::vault;
-use tokio::time::sleep;
+use tokio::{sync::watch, time::sleep};
 
-use super::{api::Api, receiver};
+use super::{agent, api::Api, receiver};
 use crate::cli::output::say;
 
 const HISTORY_POLL_INTERVAL: Duration = Duration::from_millis(20);
@@ -18,7 +18,8 @@ const HISTORY_POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// stays up, and the tour then ends with what to try next.
 pub async fn run(operator: Api, operator_link: Option<String>) -> Result<()> {
     let secret = vault::new_key("whsec_");
-    let (receiver_address, mut accepted) = receiver::start(&secret).await?;
+    let (accepted_tx, mut accepted_rx) = watch::channel(0);
+    let receiver_address = receiver::start(&secret, accepted_tx.clone()).await?;
     say(format!(
         "Tidings is on {} with the broodnet preset, and a receiver on http://{receiver_address}.\n",
         operator.base_url
@@ -32,10 +33,18 @@ pub async fn run(operator: Api, operator_link: Option<String>) -> Result<()> {
         "Two endpoints are subscribed: /organization to everything, and /mailbox to one mailbox's \
          email_received.",
     );
+    let agent = agent::start(&customer, accepted_tx).await?;
+    say("A third has no URL: an agent pulls email_received from it, as it could from a laptop.");
 
     say("Publishing an example of each event type:\n");
     let expected = publish_examples(&customer).await?;
-    accepted.wait_for(|&count| count >= expected).await?;
+    tokio::select! {
+        arrived = accepted_rx.wait_for(|&count| count >= expected) => drop(arrived?),
+        ended = agent => {
+            let Err(error) = ended?;
+            return Err(error.context("the agent failed"));
+        }
+    }
     show_retried_delivery(&customer).await?;
     say(format!(
         "\nAll {expected} deliveries arrived, and every signature verified."
@@ -54,6 +63,7 @@ async fn create_organization_key(operator: &Api) -> Result<SecretString> {
         "webhook:read",
         "webhook:manage",
         "event:publish",
+        "event:read",
         "resource:manage",
     ];
     let body = json!({"name": "Demo", "scopes": scopes});

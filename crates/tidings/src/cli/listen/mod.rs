@@ -1,11 +1,15 @@
 //! `tidings listen`: acts as an endpoint on this machine, without the server knowing of it. The
 //! events are read from the stream, and rendered and signed here by the code that the server uses.
+//!
+//! With `--endpoint` it is a worker of a real endpoint instead, as [`pull`] describes.
 
 mod event;
 mod forward;
+mod leased;
+mod pull;
 mod signer;
 
-use std::{collections::HashSet, path::PathBuf};
+use std::{collections::HashSet, path::PathBuf, time::Duration};
 
 use anyhow::{Result, bail};
 use http::{HeaderMap, HeaderName};
@@ -14,15 +18,20 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 use tidings_engine::{
-    DeliveryId,
+    DeliveryId, EndpointId,
     routing::{EventType, TypePattern},
 };
 use tidings_events::formats::Format;
 use tidings_pipeline::sender;
 use tidings_store::Event;
 use tidings_transport::{is_reserved_header, schemes::Scheme};
+use url::Url;
 
-use self::{forward::Receiver, signer::Signer};
+use self::{
+    forward::{Origin, Receiver},
+    pull::Worker,
+    signer::Signer,
+};
 use super::{
     client::{Client, Fields, ServerFlags, parse_http_url},
     exit::usage_error,
@@ -33,15 +42,38 @@ use super::{
 use crate::config::{Config, Layer, Preset};
 
 pub const HELP: &str = "\
-The key comes from TIDINGS_KEY, else TIDINGS_OPERATOR_KEY. Requests are signed with \
+The key comes from TIDINGS_KEY, else TIDINGS_OPERATOR_KEY; with --endpoint, its pull token will do. \
+Requests are signed with \
 TIDINGS_SIGNING_SECRET, and for ed25519 with TIDINGS_PRIVATE_KEY; one that is not set is made up \
 for this run. With _FILE after its name, a variable gives a path.";
 
+/// The flags that choose events or shape their bodies, which a pull endpoint does itself.
+const STREAM_ONLY_FLAGS: [&str; 6] = [
+    "types",
+    "resource",
+    "after",
+    "format",
+    "resource_name",
+    "time_zone",
+];
+
 #[derive(clap::Args)]
+#[command(mut_arg("no_follow", |flag| {
+    flag.help("Exit at the end of the stream, or with --endpoint when no delivery is due")
+}))]
 pub struct Arguments {
     /// Your receiver, such as http://localhost:3000/hook
     #[arg(long, value_name = "URL")]
     forward_to: String,
+    /// Forward this pull endpoint's deliveries instead of the stream: acknowledge each at a 2xx, and
+    /// reject it otherwise. The endpoint decides which events come, and in what format
+    #[arg(long, value_name = "ID")]
+    #[arg(conflicts_with_all = STREAM_ONLY_FLAGS)]
+    endpoint: Option<EndpointId>,
+    /// With --endpoint, how long a delivery stays leased if this command is killed [default: 60s]
+    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+    #[arg(requires = "endpoint", conflicts_with_all = STREAM_ONLY_FLAGS)]
+    lease: Option<Duration>,
     /// Of the body [default: standard, or the preset's]
     #[arg(long, value_parser = values::one_of(Format::ALL, Format::as_str))]
     format: Option<Format>,
@@ -96,7 +128,7 @@ impl ServerSettings {
 pub async fn run(arguments: Arguments) -> Result<()> {
     let config = arguments.server_settings.load()?;
     let format = arguments.format.unwrap_or(config.default_format);
-    if format.carries_audit_entries {
+    if format.carries_audit_entries && arguments.endpoint.is_none() {
         return Err(usage_error(
             "--format: the stream has no audit entries; follow those with `tidings audit list --after`",
         ));
@@ -113,6 +145,20 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     let headers = auth_headers(arguments.auth_header, &config)?;
     let (client, output) = arguments.server.into_client()?;
 
+    if let Some(endpoint) = arguments.endpoint {
+        note(format!("Forwarding to {}.", without_query(&url)));
+        let signer = Signer::new(&schemes, &config.brand)?;
+        let worker = Worker {
+            client,
+            endpoint,
+            lease: arguments.lease.unwrap_or(pull::DEFAULT_LEASE),
+            no_follow: stream.no_follow,
+            receiver: Receiver::new(url, headers, signer)?,
+            output,
+        };
+        return worker.run().await;
+    }
+
     // Like a resource's endpoint, `--resource` gets no system events.
     let is_for_resource = stream.resource.is_some();
     let withheld_types = withheld_types(&client, &config, is_for_resource).await?;
@@ -120,8 +166,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         (is_for_resource && event_type.is_system()) || withheld_types.contains(event_type)
     };
 
-    // The query is left out because it may hold a token.
-    let shown_url = &url[..url::Position::AfterPath];
+    let shown_url = without_query(&url);
     note(format!("Forwarding to {shown_url} in the {format} format."));
     let signer = Signer::new(&schemes, &config.brand)?;
     let receiver = Receiver::new(url, headers, signer)?;
@@ -138,7 +183,9 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         }
         let id = delivery_id(&event)?;
         let message = sender::render(format, id, id.sequence(), &event);
-        let outcome = receiver.deliver(&header, &message).await;
+        let outcome = receiver
+            .deliver(Origin::Stream, &header.event_type, &message)
+            .await;
         if !outcome.is_success() {
             rejected += 1;
         }
@@ -150,6 +197,11 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         bail!("the receiver refused {}", pluralize(rejected, "event"));
     }
     Ok(())
+}
+
+/// Returns the part of a URL that is safe to print. The query may hold a token.
+fn without_query(url: &Url) -> &str {
+    &url[..url::Position::AfterPath]
 }
 
 /// Returns the event's `webhook-id`. It is derived from the event, so that a receiver can tell a

@@ -2,7 +2,7 @@
 //! run.
 
 use anyhow::Result;
-use http::HeaderMap;
+use http::{HeaderMap, HeaderName};
 use secrecy::{ExposeSecret, SecretString};
 use tidings_core::standard::SigningKey;
 use tidings_pipeline::vault;
@@ -22,6 +22,7 @@ const ENDPOINT_ID: &str = "listen";
 
 pub struct Signer {
     branding: Branding,
+    organization_header: HeaderName,
     signers: Signers,
 }
 
@@ -49,6 +50,7 @@ impl Signer {
         }
         Ok(Self {
             branding: Branding::new(brand)?,
+            organization_header: format!("x-{brand}-organization").parse()?,
             signers,
         })
     }
@@ -56,6 +58,10 @@ impl Signer {
     /// Adds the headers that describe and sign the message, as the server would.
     pub fn sign(&self, message: &Message<'_>, headers: &mut HeaderMap) {
         self.branding.describe(message, None, headers);
+        // A pull token does not tell its organization, and no header is better than an empty one.
+        if message.organization_id.is_empty() {
+            headers.remove(&self.organization_header);
+        }
         let now = jiff::Timestamp::now().into();
         self.signers.sign(message, now, headers);
     }

@@ -1,4 +1,5 @@
-//! `tidings deliveries`: lists, shows and resends an endpoint's deliveries.
+//! `tidings deliveries`: lists, shows and resends an endpoint's deliveries. The commands of a pull
+//! endpoint's workers are in [`leases`].
 
 use anyhow::Result;
 use http::Method;
@@ -6,7 +7,7 @@ use tidings_core::EventTime;
 use tidings_engine::{DeliveryStatus, EndpointId, routing::EventType};
 use uuid::Uuid;
 
-use super::{Group, ListLimit};
+use super::{Group, ListLimit, leases};
 use crate::cli::{client::Fields, output::Column, values};
 
 const COLUMNS: &[Column] = &[
@@ -43,6 +44,8 @@ pub enum Command {
     Get { endpoint: EndpointId, id: Uuid },
     /// Ask for one more attempt, with the same id and body
     Resend { endpoint: EndpointId, id: Uuid },
+    #[command(flatten)]
+    Lease(leases::Command),
 }
 
 pub async fn run(group: Group<Command>) -> Result<()> {
@@ -75,5 +78,6 @@ pub async fn run(group: Group<Command>) -> Result<()> {
             api.note_unless_json("That is how it stood. One more attempt is queued.");
             Ok(())
         }
+        Command::Lease(command) => leases::run(&api, command).await,
     }
 }

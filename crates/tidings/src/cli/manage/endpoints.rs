@@ -7,9 +7,10 @@ use anyhow::{Result, bail};
 use http::Method;
 use secrecy::ExposeSecret;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::{Value, json, value::to_raw_value};
 use tidings_engine::{
-    EndpointId, ResourceId,
+    EndpointId, EndpointType, ResourceId,
+    key_order::OrderBy,
     routing::{EventType, TypePattern},
 };
 use tidings_events::formats::Format;
@@ -33,8 +34,9 @@ const COLUMNS: &[Column] = &[
     ("PAUSED", "paused"),
     ("WAITING", "health.waiting"),
     ("FAILING SINCE", "health.failingSince"),
+    ("TYPE", "type"),
     ("URL", "url"),
-    ("TYPES", "eventTypes"),
+    ("EVENT TYPES", "eventTypes"),
 ];
 
 #[derive(clap::Subcommand)]
@@ -52,11 +54,15 @@ pub enum Command {
     },
     /// Show one
     Get { id: EndpointId },
-    /// Create one, and print its signing secret this once
+    /// Create one, and print its signing secret and any pull token this once
     #[command(mut_arg("types", |types| types.required(true)))]
     Create {
         /// The URL that its deliveries go to
-        destination: String,
+        #[arg(required_unless_present = "pull")]
+        destination: Option<String>,
+        /// Make a pull endpoint, which has no URL: workers ask for its deliveries
+        #[arg(long, conflicts_with = "destination")]
+        pull: bool,
         /// Your own id for it [default: a new UUID]
         #[arg(long)]
         id: Option<EndpointId>,
@@ -79,10 +85,10 @@ pub enum Command {
     },
     /// Delete one, with its waiting deliveries and its history
     Delete { id: EndpointId },
-    /// Give one a new signing secret, and print it this once
+    /// Give one a new signing secret, and a pull endpoint a new token too, and print them this once
     RotateSecret {
         id: EndpointId,
-        /// Sign with the old one too for this long, such as 24h
+        /// Keep the old secret and token working for this long, such as 24h
         #[arg(long, value_name = "DURATION", value_parser = values::duration)]
         grace: Option<Duration>,
         #[command(flatten)]
@@ -136,10 +142,16 @@ pub struct EndpointSettings {
     /// One delivery at a time, by sequence
     #[arg(long, value_name = "BOOL")]
     ordered: Option<bool>,
+    /// One delivery at a time for each `subject`, or for each `resource`; '' is neither
+    #[arg(long, value_name = "KEY")]
+    order_by: Option<Clearable<OrderBy>>,
+    /// Several deliveries in a request, such as {"maxEvents": 100, "maxWaitSeconds": 5}; '' is one
+    #[arg(long, value_name = "JSON")]
+    batch: Option<Clearable<values::Json>>,
     /// At its first success after failures, send what it has missed
     #[arg(long, value_name = "BOOL")]
     replay_on_recovery: Option<bool>,
-    /// Attempts in flight at once
+    /// Attempts in flight at once, or for a pull endpoint, leases that are out
     #[arg(long, value_name = "COUNT")]
     max_concurrency: Option<u32>,
     /// Attempts a second; '' is no limit
@@ -175,6 +187,8 @@ impl EndpointSettings {
             .with_nullable("description", self.description)
             .with_nullable("authHeader", auth_header)
             .with_nullable("rateLimitPerSecond", self.rate_limit)
+            .with_nullable("orderBy", self.order_by)
+            .with_nullable("batch", self.batch)
             .with_nullable("filter", self.filter)
             .with_nullable("retry", self.retry))
     }
@@ -198,6 +212,7 @@ pub async fn run(group: Group<Command>) -> Result<()> {
         Command::Get { id } => api.get_and_print(&format!("webhooks/{id}")).await,
         Command::Create {
             destination,
+            pull,
             id,
             resource,
             secret,
@@ -205,6 +220,7 @@ pub async fn run(group: Group<Command>) -> Result<()> {
         } => {
             let fields = settings
                 .into_fields()?
+                .with("type", pull.then_some(EndpointType::Pull))
                 .with("url", destination)
                 .with("id", id)
                 .with("resourceId", resource);
@@ -238,26 +254,35 @@ pub async fn run(group: Group<Command>) -> Result<()> {
 }
 
 /// Makes a call that gives an endpoint a new signing secret, and prints the endpoint. A generated
-/// secret is printed with it, but one that the user brought is not.
+/// secret is printed with it, but one that the user brought is not. A pull token always is.
 async fn post_with_secret(
     api: &Api,
     path: &str,
     fields: Fields,
     source: SecretSource,
 ) -> Result<()> {
-    if source.own_secret {
+    let fields = if source.own_secret {
         let secret = secrets::required(secrets::SIGNING_SECRET)?;
-        let fields = fields.with("secret", secret.expose_secret());
-        let response = api.send(Method::POST, path, fields).await?;
-
-        let endpoint: Fields = serde_json::from_str(response.get())?;
-        let redacted = serde_json::value::to_raw_value(&endpoint.without("secret"))?;
-        api.output.print_object(&redacted)
+        fields.with("secret", secret.expose_secret())
     } else {
-        api.send_and_print(Method::POST, path, fields).await?;
-        api.note_unless_json("Keep the secret now: it is not shown again.");
-        Ok(())
+        fields
+    };
+    let response = api.send(Method::POST, path, fields).await?;
+
+    let mut endpoint: Fields = serde_json::from_str(response.get())?;
+    if source.own_secret {
+        endpoint = endpoint.without("secret");
     }
+    api.output.print_object(&to_raw_value(&endpoint)?)?;
+
+    let reminder = match (endpoint.has("secret"), endpoint.has("pullToken")) {
+        (true, true) => "Keep the secret and the pull token now: they are not shown again.",
+        (true, false) => "Keep the secret now: it is not shown again.",
+        (false, true) => "Keep the pull token now: it is not shown again.",
+        (false, false) => return Ok(()),
+    };
+    api.note_unless_json(reminder);
+    Ok(())
 }
 
 async fn update(api: &Api, id: &EndpointId, fields: Fields) -> Result<()> {

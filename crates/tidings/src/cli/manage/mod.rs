@@ -11,6 +11,7 @@ pub mod feed;
 mod filters;
 pub mod inbox;
 pub mod keys;
+mod leases;
 pub mod organizations;
 pub mod plans;
 pub mod replays;

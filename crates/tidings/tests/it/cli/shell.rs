@@ -6,7 +6,7 @@ use serde_json::Value;
 use tempfile::NamedTempFile;
 use tokio::process::{Child, ChildStdin, Command};
 
-use crate::harness::{Installation, OPERATOR_KEY, TestServer, eventually};
+use crate::harness::{Installation, OPERATOR_KEY, TestServer, Worker, eventually};
 
 /// A working directory and environment variables. Copies of a shell share the directory.
 #[derive(Clone)]
@@ -34,6 +34,13 @@ impl Shell {
 
     pub fn for_server(server: &TestServer) -> Self {
         Self::for_url(&server.operator.base_url)
+    }
+
+    /// Returns the shell of a pull endpoint's worker, which has only its token.
+    pub fn for_worker(server: &TestServer, worker: &Worker) -> Self {
+        Self::new()
+            .with_env("TIDINGS_URL", &server.operator.base_url)
+            .with_env("TIDINGS_KEY", &worker.token)
     }
 
     pub fn with_env(&self, name: &'static str, value: &str) -> Self {

@@ -102,6 +102,46 @@ async fn a_real_delivery_verifies_in_all_three_schemes_and_they_expose_a_wrong_s
 }
 
 #[tokio::test]
+async fn a_batch_is_judged_like_any_other_request() {
+    let server = TestServer::start("").await;
+    let receiver = Receiver::start(Reply::Status(204)).await;
+    let fields = json!({
+        "signatures": ["standard", "ed25519", "skribly"],
+        "batch": {"maxEvents": 2, "maxWaitSeconds": 300},
+    });
+    let endpoint = server
+        .acme
+        .create_endpoint("a", &receiver.url("/"), fields)
+        .await;
+    server.acme.publish_many(2).await;
+    let request = receiver.nth_request(1).await;
+    assert_eq!(request.header("x-tidings-batch"), "2");
+
+    let shell = Shell::new().with_env("TIDINGS_SIGNING_SECRET", SECRET);
+    let headers: String = request
+        .headers
+        .keys()
+        .map(|name| format!("{name}: {}\n", request.header(name.as_str())))
+        .collect();
+    shell.write_file("headers", headers);
+    let verify = format!(
+        "verify body --headers headers --at 2026-07-18T10:00:00Z --json --public-key {}",
+        as_str(&endpoint["publicKey"])
+    );
+
+    shell.write_file("body", &request.body);
+    let verdicts = shell.run(&verify).await.expect_code(0).json_lines();
+    assert_eq!(field_values(&verdicts, "valid"), json!([true, true, true]));
+
+    shell.write_file("body", request.text().replace("},{", "}, {"));
+    let verdicts = shell.run(&verify).await.expect_code(1).json_lines();
+    assert_eq!(
+        field_values(&verdicts, "reason"),
+        json!(vec!["changed_body"; 3])
+    );
+}
+
+#[tokio::test]
 async fn a_change_to_the_body_is_named() {
     let rewritten = "parsed and written again";
 
