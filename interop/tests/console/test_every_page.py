@@ -45,7 +45,8 @@ def fill_with_markup(api, site):
         url = f"{site(status, text).url}/{LONG}?{quote(MARKUP)}"
         signatures = ["standard", "ed25519"]
         api.create("/api/webhooks", id=name, url=url, description=text, eventTypes=[MARKUP], signatures=signatures)
-    api.patch("/api/webhooks/bad", json={"filter": {"/subject": [text]}}).raise_for_status()
+    controls = {"filter": {"/subject": [text]}, "orderBy": "subject", "batch": {"maxEvents": 2}}
+    api.patch("/api/webhooks/bad", json=controls).raise_for_status()
     actor = dict.fromkeys(["type", "id", "name", "email", "address"], text)
     changes, target = {text: {"from": text, "to": data}}, dict.fromkeys(["type", "id", "name"], text)
     details = {"outcome": "denied", "target": target, "changes": changes, "context": data}
@@ -75,6 +76,30 @@ def fill_with_long_values(api, site):
         api.post("/api/events", headers=within, json=event | fields).raise_for_status()
     api.first_attempt({"id": LONG_ID})
     api.wait_for(f"/api/audit?subject={LONG_ID}&action={LONG_TYPE}", 1)
+
+
+def check_a_pull_endpoint(page, api):
+    """It is added after the crawl, which would repeat all of an endpoint's pages. Only those that differ are seen."""
+    link(page, "Pull")
+    page.get_by_label("All events").check()
+    press(page, "Add the endpoint")
+    see(page, "This is the token")
+    check(page)
+    worker = {"authorization": f"Bearer {page.locator('#token').inner_text()}"}
+    link(page, "I have copied it")
+    see(page, "It has no deliveries")
+
+    path = f"/api/webhooks/{page.url.rsplit('/', 1)[1]}"
+    api.create("/api/events", type="pulled")
+    (leased,) = api.post(f"{path}/receive", headers=worker, json={"waitSeconds": 30}).json()["data"]
+    rejection = {"receipts": [leased["receipt"]], "error": f"{MARKUP}\n{LONG}"}
+    api.post(f"{path}/nack", headers=worker, json=rejection).raise_for_status()
+    page.reload()
+    see(page, "Your worker rejects deliveries")
+    check(page)
+    link(page, "See the last failure")
+    see(page, "Not acknowledged")
+    check(page)
 
 
 def check(page):
@@ -134,12 +159,13 @@ def test_every_page_shows_text_as_text_fits_and_is_accessible(serve, visit, site
     link(page, "Endpoints")
     link(page, "Add an endpoint")
     page.get_by_text("Advanced").click()
-    for field in page.locator("main :is(input:not([type=hidden], [type=checkbox]), textarea)").all():
+    for field in page.locator("main :is(input:not([type=hidden], [type=checkbox], [type=radio]), textarea)").all():
         field.fill(MARKUP)
     press(page, "Add the endpoint")
     see(page, "Correct what is marked")
     check(page)
     assert page.get_by_label("Description").input_value() == MARKUP
+    check_a_pull_endpoint(page, api)
 
     check(visit(f"{api.url}/console?next={typed}", **looks))
     check(visit(f"{base}/endpoints?{typed}={typed}", **looks))

@@ -1,6 +1,7 @@
 //! Why an endpoint's attempts fail, and what its owner can do about it, in plain words.
 
-use tidings_engine::{ErrorCode, health::DisabledReason};
+use tidings_engine::{EndpointType, ErrorCode, health::DisabledReason};
+use tidings_operations::endpoints::EndpointView;
 use tidings_store::Failure;
 
 /// Why attempts fail, and what the owner of the receiver can do about it.
@@ -9,9 +10,34 @@ pub struct Diagnosis {
     pub remedy: &'static str,
 }
 
-pub fn diagnose(failure: &Failure) -> Diagnosis {
+pub fn diagnose(failure: &Failure, endpoint: &EndpointView) -> Diagnosis {
+    let is_pull = endpoint.endpoint_type == EndpointType::Pull;
+    let sends_batches = endpoint.batch.is_some();
+
     let (cause, remedy) = match (failure.error_code, failure.response_code) {
+        (ErrorCode::HttpStatus, Some(400 | 415 | 422)) if sends_batches => (
+            "Your server rejects the request",
+            "Its answer may say why. This endpoint sends batches, so check that your server \
+             expects a JSON array of events, and verifies signatures with the current secret.",
+        ),
         (ErrorCode::HttpStatus, Some(status)) => return diagnose_status(status),
+        (ErrorCode::Rejected, _) => (
+            "Your worker rejects deliveries",
+            "See the last failure for any reason that it gave, and look in its logs at that time. \
+             Only a delivery that it acknowledges counts as delivered.",
+        ),
+        (ErrorCode::Timeout, _) if is_pull => (
+            "Your worker does not acknowledge in time",
+            "Check that it is running, and calls ack for each delivery that it has handled. If it \
+             needs longer, have it ask for a longer lease or for fewer deliveries, or call extend \
+             while it works.",
+        ),
+        (ErrorCode::Timeout, _) if sends_batches => (
+            "Your server takes too long to answer",
+            "Answer as soon as the events are stored, and do the work afterwards. If it needs \
+             longer, lower the batch size or raise the timeout in the settings. A firewall that \
+             drops requests looks the same.",
+        ),
         (ErrorCode::Timeout, _) => (
             "Your server takes too long to answer",
             "Answer as soon as the event is stored, and do the work afterwards. If it needs \

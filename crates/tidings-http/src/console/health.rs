@@ -1,6 +1,6 @@
 //! The state of an endpoint or a delivery, as a badge. Each comes from the facts that sending uses.
 
-use tidings_engine::{DeliveryStatus, ErrorCode, RetryPolicy};
+use tidings_engine::{DeliveryStatus, EndpointType, ErrorCode};
 use tidings_operations::endpoints::reports::{EndpointReport, Stoppage};
 
 use super::wording;
@@ -38,13 +38,22 @@ pub fn of_endpoint(report: &EndpointReport) -> Badge {
     } else if health.has_been_tried && health.last_success_at.is_some() {
         ("success", "Healthy")
     } else if health.waiting > 0 {
-        ("info", "Sending")
+        ("info", under_way_label(report))
     } else if health.last_success_at.is_some() || report.failure.is_some() {
         ("quiet", "Not tried since its change")
     } else {
         ("quiet", "Not tried yet")
     };
     Badge { tone, label }
+}
+
+/// Names the state in which deliveries wait and nothing is wrong. A pull endpoint's wait until a
+/// worker asks for them, however long that takes.
+pub fn under_way_label(report: &EndpointReport) -> &'static str {
+    match report.endpoint.endpoint_type {
+        EndpointType::Webhook => "Sending",
+        EndpointType::Pull => "Waiting for workers",
+    }
 }
 
 fn stoppage_label(stoppage: Stoppage) -> &'static str {
@@ -88,9 +97,10 @@ pub fn of_delivery(status: &DeliveryStatus) -> Badge {
     Badge { tone, label }
 }
 
-pub fn error_label(code: &ErrorCode) -> &'static str {
+pub fn error_label(code: &ErrorCode, is_lease: &bool) -> &'static str {
     match code {
         ErrorCode::HttpStatus => "Refused",
+        ErrorCode::Timeout if *is_lease => "Lease ran out",
         ErrorCode::Timeout => "Timed out",
         ErrorCode::Dns => "Name not found",
         ErrorCode::Connection => "No connection",
@@ -110,13 +120,18 @@ pub fn backlog_size(count: impl ToString, has_more: &bool) -> String {
     wording::count(count) + suffix
 }
 
-pub fn describe_retry_policy(policy: &RetryPolicy) -> String {
+pub fn describe_retry_policy(report: &EndpointReport) -> String {
+    let policy = &report.policy;
     let delays: Vec<_> = policy.delays.iter().copied().map(wording::period).collect();
     let retries = if delays.is_empty() {
         "None".into()
     } else {
         format!("After {}", delays.join(", "))
     };
+    // A worker chooses the length of its own lease, so the policy's timeout does not apply to it.
+    if report.endpoint.endpoint_type == EndpointType::Pull {
+        return retries;
+    }
     let timeout = wording::period(policy.timeout);
     format!("{retries}. An attempt may take {timeout}")
 }

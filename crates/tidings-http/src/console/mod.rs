@@ -45,6 +45,7 @@ mod prelude {
         routing::{get, post},
     };
     pub use serde_json::json;
+    pub use tidings_engine::EndpointType;
     pub use tidings_store::{Page, PageRequest, Scope};
 
     pub(super) use super::wording;

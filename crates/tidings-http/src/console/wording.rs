@@ -34,16 +34,16 @@ pub fn counted(number: impl ToString, singular: &str, plural: &str) -> String {
     format!("{number} {noun}")
 }
 
-/// Writes a short duration, as in `84 ms` or `1.5 s`.
+/// Writes how long an attempt took, as in `84 ms` or `1.5 s`. A lease may take minutes or hours.
 pub fn latency(milliseconds: &(impl Copy + Into<i64>)) -> String {
     let milliseconds: i64 = (*milliseconds).into();
+    let to_a_tenth = |unit_ms: f64| (milliseconds as f64 * 10.0 / unit_ms).round() / 10.0;
     match milliseconds {
         0 => "<1 ms".into(),
         ..1000 => format!("{milliseconds} ms"),
-        _ => {
-            let tenths = (milliseconds as f64 / 100.0).round();
-            format!("{} s", tenths / 10.0)
-        }
+        1000..120_000 => format!("{} s", to_a_tenth(1000.0)),
+        120_000..7_200_000 => format!("{} min", to_a_tenth(60_000.0)),
+        _ => format!("{} h", to_a_tenth(3_600_000.0)),
     }
 }
 
@@ -200,6 +200,14 @@ mod tests {
                 "24 h",
                 "2 days 3 h"
             ]
+        );
+    }
+
+    #[test]
+    fn a_latency_is_written_in_a_unit_that_suits_it() {
+        assert_eq!(
+            [84, 1540, 60_000, 150_000, 43_200_000].map(|ms: u32| super::latency(&ms)),
+            ["84 ms", "1.5 s", "60 s", "2.5 min", "12 h"]
         );
     }
 

@@ -1,10 +1,11 @@
 //! The pages for creating an endpoint, changing its settings and rotating its signing secret.
 //!
-//! A new secret is shown once, in the response to the form that made it.
+//! A new secret is shown once, in the response to the form that made it. Nothing is signed for a
+//! pull endpoint, so its pages show its token in place of the secret.
 
 mod values;
 
-use axum::extract::FromRef;
+use axum::{Extension, extract::FromRef};
 use tidings_engine::EndpointId;
 use tidings_events::{error::FieldErrors, formats::Format};
 use tidings_operations::{
@@ -33,6 +34,8 @@ const ADVANCED_FIELDS: &[&str] = &[
     "retry",
     "maxConcurrency",
     "rateLimitPerSecond",
+    "order",
+    "batch",
     "filter",
     "secret",
 ];
@@ -43,8 +46,15 @@ const MAX_SUGGESTED_RESOURCES: usize = 200;
 const DEFAULT_GRACE_SECONDS: u32 = 86_400;
 
 pub fn routes() -> Routes {
+    // Each type has a form at its own address, so that choosing between them needs no script.
+    let add = |endpoint_type: EndpointType| {
+        get(create_form)
+            .post(create)
+            .layer(Extension(endpoint_type))
+    };
     Routes::new()
-        .route("/endpoints-new", get(create_form).post(create))
+        .route("/endpoints-new", add(EndpointType::Webhook))
+        .route("/endpoints-new/pull", add(EndpointType::Pull))
         .route("/endpoints/{id}/settings", get(update_form).post(update))
         .route("/endpoints/{id}/secret", get(rotate_form).post(rotate))
 }
@@ -69,6 +79,7 @@ impl FromRef<HttpState> for FormChoices {
 struct SettingsPage<'a> {
     context: &'a PageContext,
     form: &'a Form,
+    endpoint_type: EndpointType,
     /// The endpoint that is being edited, or `None` for a new one.
     existing: Option<EndpointReport>,
     /// The event types that get a checkbox.
@@ -81,13 +92,24 @@ struct SettingsPage<'a> {
 
 /// What the settings form is shown for.
 enum Purpose {
-    Add,
+    Add(EndpointType),
     /// The form has been sent before, and added this endpoint then.
-    AddAgain(EndpointId),
+    AddAgain(EndpointType, EndpointId),
     Edit(Box<EndpointReport>),
 }
 
 impl SettingsPage<'_> {
+    /// A link to the form for a new endpoint at `path`, with the event types that this page's
+    /// address proposes.
+    fn link_to_form(&self, path: &str) -> String {
+        let base = self.context.base();
+        let proposed = Form::default().with_all("type", self.context.query.all("type"));
+        match proposed.encoded().as_str() {
+            "" => format!("{base}/{path}"),
+            query => format!("{base}/{path}?{query}"),
+        }
+    }
+
     /// A format with fixed types is offered only where it is in use, since other operators'
     /// customers have never heard of it.
     fn offers_format(&self, format: &Format) -> bool {
@@ -123,10 +145,10 @@ async fn show_settings(
     form: &Form,
     purpose: Purpose,
 ) -> HttpResult<Response> {
-    let (existing, added) = match purpose {
-        Purpose::Add => (None, None),
-        Purpose::AddAgain(id) => (None, Some(id)),
-        Purpose::Edit(report) => (Some(*report), None),
+    let (endpoint_type, existing, added) = match purpose {
+        Purpose::Add(endpoint_type) => (endpoint_type, None, None),
+        Purpose::AddAgain(endpoint_type, id) => (endpoint_type, None, Some(id)),
+        Purpose::Edit(report) => (report.endpoint.endpoint_type, Some(*report), None),
     };
     let (title, resources) = match existing {
         Some(_) => ("Endpoint settings", Vec::new()),
@@ -140,6 +162,7 @@ async fn show_settings(
     let template = SettingsPage {
         context,
         form,
+        endpoint_type,
         existing,
         types,
         resources,
@@ -164,27 +187,32 @@ async fn suggested_resources(
 
 async fn create_form(
     State(choices): State<FormChoices>,
+    Extension(endpoint_type): Extension<EndpointType>,
     context: PageContext,
 ) -> HttpResult<Response> {
     context.within::<WebhookCreate>().await?;
+    if endpoint_type == EndpointType::Pull {
+        context.within::<EventRead>().await?;
+    }
 
     // The id is chosen now, so that a form that is sent twice makes only one endpoint.
     let form = values::blank(&context.settings())
         .with("id", Uuid::now_v7())
         .with_all("eventTypes", context.query.all("type"));
-    show_settings(&choices, &context, &form, Purpose::Add).await
+    show_settings(&choices, &context, &form, Purpose::Add(endpoint_type)).await
 }
 
 async fn create(
     State(endpoints): State<Arc<Endpoints>>,
     State(choices): State<FormChoices>,
+    Extension(endpoint_type): Extension<EndpointType>,
     context: PageContext,
     form: Form,
 ) -> HttpResult<Response> {
     let permit = context.within().await?;
     let types = catalog::all(&choices.event_types, &context).await?;
     let create = async {
-        let (command, reader) = values::read_new(&form, &types)?;
+        let (command, reader) = values::read_new(&form, endpoint_type, &types)?;
         reader.finish(endpoints.check_new(&permit, &command).await)?;
         endpoints.create(permit, command).await
     };
@@ -200,9 +228,11 @@ async fn create(
         // endpoint. The page offers a way on for each, and the new id serves the second.
         let conflict = Error::Conflict("Nothing was added this time".into());
         let form = form.with("id", Uuid::now_v7()).with_error(conflict)?;
-        return show_settings(&choices, &context, &form, Purpose::AddAgain(added)).await;
+        let purpose = Purpose::AddAgain(endpoint_type, added);
+        return show_settings(&choices, &context, &form, purpose).await;
     }
-    show_settings(&choices, &context, &form.with_error(error)?, Purpose::Add).await
+    let form = form.with_error(reword_error(error))?;
+    show_settings(&choices, &context, &form, Purpose::Add(endpoint_type)).await
 }
 
 async fn update_form(
@@ -250,15 +280,15 @@ async fn update(
             Ok(context.redirect_in_section(&format!("endpoints/{id}"), Some(Confirmation::Saved)))
         }
         Err(error) => {
-            let form = form.with_error(reword_auth_header_error(error))?;
+            let form = form.with_error(reword_error(error))?;
             show_settings(&choices, &context, &form, Purpose::Edit(Box::new(report))).await
         }
     }
 }
 
-/// Says in the form's words, and once, that a stored header does not follow the URL to another
-/// site. Other errors stay as they are.
-fn reword_auth_header_error(error: Error) -> Error {
+/// Puts the errors of settings that have two inputs beside one of them. It says in the form's
+/// words, and once, that a stored header does not follow the URL to another site.
+fn reword_error(error: Error) -> Error {
     let Error::Invalid(errors) = error else {
         return error;
     };
@@ -272,6 +302,7 @@ fn reword_auth_header_error(error: Error) -> Error {
                  there, empty the header name",
             ),
             OTHER_ORIGIN => {}
+            _ if field == "batch" => reworded.add(values::BATCH_SIZE, finding),
             _ => reworded.add(field, finding),
         }
     }
@@ -293,12 +324,16 @@ async fn show_rotation(
     form: &Form,
 ) -> HttpResult<Response> {
     let report = read_report(reports, context, id).await?;
+    let title = match report.endpoint.endpoint_type {
+        EndpointType::Webhook => "Signing secret",
+        EndpointType::Pull => "Token",
+    };
     let template = RotationPage {
         context,
         report,
         form,
     };
-    Ok(context.show_form("Signing secret", form, template))
+    Ok(context.show_form(title, form, template))
 }
 
 async fn rotate_form(
@@ -370,11 +405,33 @@ impl SecretPage<'_> {
             .iter()
             .any(|name| name == "standard")
     }
+
+    /// A shell command that calls one of a pull endpoint's routes with this JSON body.
+    fn example_call(&self, route: &str, body: &str) -> String {
+        let origin = &self.context.http.public_url;
+        let id = &self.endpoint.id;
+        [
+            &format!("curl {origin}/api/webhooks/{id}/{route}"),
+            r#"-H "Authorization: Bearer $PULL_TOKEN""#,
+            "-H 'Content-Type: application/json'",
+            &format!("-d '{body}'"),
+        ]
+        .join(" \\\n  ")
+    }
+
+    fn receive_example(&self) -> String {
+        self.example_call("receive", r#"{"waitSeconds": 30, "leaseSeconds": 60}"#)
+    }
+
+    fn ack_example(&self) -> String {
+        self.example_call("ack", r#"{"receipts": ["RECEIPT"]}"#)
+    }
 }
 
 fn show_secret(context: &PageContext, cause: SecretCause, endpoint: EndpointView) -> Response {
     let title = match cause {
         SecretCause::Created => "Your endpoint is ready",
+        SecretCause::Rotated if endpoint.pull_token.is_some() => "The token is rotated",
         SecretCause::Rotated => "The secret is rotated",
     };
     let template = SecretPage {

@@ -1,7 +1,7 @@
 //! The list of endpoints, an endpoint's overview, and its simple actions: sending a test, pausing
 //! or deactivating it, and deleting it.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, time::Duration};
 
 use tidings_engine::{
     DeliveryStatus, EndpointId, destination::masking, filter::Filter, routing::EventType,
@@ -10,7 +10,7 @@ use tidings_events::input::Patch;
 use tidings_operations::{
     deliveries::{AttemptView, Deliveries, DeliveryQuery, DeliveryView},
     endpoints::{
-        BacklogCount, EndpointPatch, Endpoints,
+        BacklogCount, BatchView, EndpointPatch, Endpoints,
         reports::{EndpointReport, EndpointReports, Period},
     },
     event_types::EventTypes,
@@ -118,6 +118,11 @@ fn filter_text(filter: &Filter) -> String {
     wording::indented(&json)
 }
 
+/// Writes how long a batch may wait to fill.
+fn batch_wait(batch: &BatchView) -> String {
+    wording::period(Duration::from_secs(batch.max_wait_seconds.into()))
+}
+
 async fn overview(
     State(reports): State<Arc<EndpointReports>>,
     State(replays): State<Arc<Replays>>,
@@ -128,7 +133,10 @@ async fn overview(
     let report = read_report(&reports, &context, &id).await?;
 
     // The title has the masked URL, because the browser keeps titles in its history.
-    let title = masking::mask(&report.endpoint.name());
+    let title = match &report.endpoint.url {
+        Some(url) => masking::mask(url),
+        None => report.endpoint.name(),
+    };
     let mut template = EndpointPage {
         context: &context,
         report,

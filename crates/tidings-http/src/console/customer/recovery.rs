@@ -65,6 +65,18 @@ impl RecoveryPage<'_> {
         format!("{label}, with the earlier ones")
     }
 
+    /// Whether all that has not arrived is ready for a pull endpoint's workers. Nothing has been
+    /// missed then, and sending it again would change nothing.
+    fn only_waits_for_workers(&self) -> bool {
+        let endpoint = &self.report.endpoint;
+        let is_all_waiting = self.missed.waiting == Some(self.missed.total());
+        endpoint.endpoint_type == EndpointType::Pull
+            && endpoint.health.waiting > 0
+            && is_all_waiting
+            && self.report.retries.count == 0
+            && health::why_stopped(&self.report).is_none()
+    }
+
     fn has_test_passed(&self) -> bool {
         self.attempt
             .as_ref()

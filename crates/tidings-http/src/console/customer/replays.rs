@@ -42,7 +42,7 @@ fn badge(replay: &ReplayView, report: &EndpointReport) -> Badge {
         } else if is_held {
             ("warning", "Held")
         } else {
-            ("info", "Sending")
+            ("info", health::under_way_label(report))
         }
     } else if replay.status == ReplayStatus::Cancelled {
         ("quiet", "Cancelled")
@@ -60,6 +60,17 @@ fn badge(replay: &ReplayView, report: &EndpointReport) -> Badge {
         ("quiet", "Queued")
     };
     Badge { tone, label }
+}
+
+/// Says how an endpoint gets the deliveries that it has had before.
+fn repetition_hint(report: &EndpointReport) -> &'static str {
+    match report.endpoint.endpoint_type {
+        EndpointType::Pull => "Your workers get these a second time, with the same id.",
+        EndpointType::Webhook if report.endpoint.batch.is_some() => {
+            "Your server gets these a second time, in batches that may have new ids."
+        }
+        EndpointType::Webhook => "Your server gets these a second time, with the same id.",
+    }
 }
 
 /// Whether a replay still has deliveries to queue, or waits for some to end.

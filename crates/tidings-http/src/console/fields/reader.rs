@@ -40,11 +40,16 @@ impl FieldReader<'_> {
     pub fn required<T: DeserializeOwned>(&mut self, name: &str) -> Option<T> {
         let value = self.optional(name);
         if value.is_none() {
-            let mut missing = FieldErrors::default();
-            missing.add(name, "is required");
-            self.add_for_other_fields(&missing);
+            self.reject(name, "is required");
         }
         value
+    }
+
+    /// Records an error that the page itself has found in a field, unless the field has one already.
+    pub fn reject(&mut self, name: &str, message: &str) {
+        let mut found = FieldErrors::default();
+        found.add(name, message);
+        self.add_for_other_fields(&found);
     }
 
     /// Fails if any field could not be read, or if the operation's check of the others has failed.

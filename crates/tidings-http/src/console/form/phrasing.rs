@@ -14,6 +14,10 @@ const REPLACEMENTS: &[(&str, &str)] = &[
         "must be an HTTP token of at most 255 characters",
         "must be one word of at most 255 characters",
     ),
+    (
+        "the endpoint has batch; set that to null",
+        "the endpoint sends batches; empty the batch size",
+    ),
     (r#", with {"active": true}"#, ""),
 ];
 

@@ -29,7 +29,7 @@ async fn a_form_makes_what_the_api_would_and_sent_twice_makes_one() {
         ("authHeader.name", "X-Key"),
         ("retry.delaysSeconds", "5,10, 20"),
         ("rateLimitPerSecond", " 7"),
-        ("ordered", "true"),
+        ("order", "all"),
         ("filter", r#"{"/type": ["a"]}"#),
         ("authHeader.value", "first"),
     ];

@@ -8,7 +8,9 @@ mod history;
 mod lists;
 mod masking;
 mod operator;
+mod order_and_batches;
 mod pasting;
+mod pulling;
 mod readers;
 mod recovery;
 mod states;
@@ -133,6 +135,14 @@ fn shown_field(page: &str) -> &str {
     let (_, rest) = page.split_once(r#"name="shown" value=""#).unwrap();
     let (value, _) = rest.split_once('"').unwrap();
     value
+}
+
+/// Asserts that the badge in the heading of an endpoint's page has this label.
+#[track_caller]
+fn assert_badge(page: &str, label: &str) {
+    let (_, heading) = page.split_once("<h1>").unwrap();
+    let (heading, _) = heading.split_once("</h1>").unwrap();
+    assert_contains(heading, &format!(">{label}<"));
 }
 
 #[track_caller]

@@ -2,18 +2,11 @@
 
 use serde_json::json;
 
-use super::{Browser, assert_contains, text_of};
+use super::{Browser, assert_badge, assert_contains, text_of};
 use crate::harness::{Receiver, Reply, TestServer, as_str};
 
 const SLOW_RETRIES: &str = r#"retry_delays = ["30m"]"#;
 const OVERVIEW: &str = "/o/acme/endpoints/e";
-
-#[track_caller]
-fn assert_badge(page: &str, label: &str) {
-    let (_, heading) = page.split_once("<h1>").unwrap();
-    let (heading, _) = heading.split_once("</h1>").unwrap();
-    assert_contains(heading, &format!(">{label}<"));
-}
 
 #[tokio::test]
 async fn a_failing_endpoint_is_still_failing_after_a_pause() {

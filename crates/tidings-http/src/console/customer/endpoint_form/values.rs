@@ -5,7 +5,10 @@ use std::collections::BTreeSet;
 
 use secrecy::SecretString;
 use serde_json::{Value, json};
-use tidings_engine::{destination::masking, routing::TypePattern};
+use tidings_engine::{
+    EndpointType, batch::Batching, destination::masking, key_order::OrderBy, routing::TypePattern,
+    vocabulary,
+};
 use tidings_events::{
     error::Result,
     input::{FewValues, NamedResource, Patch},
@@ -27,9 +30,40 @@ const HEADER_NAME: &str = "authHeader.name";
 const HEADER_VALUE: &str = "authHeader.value";
 const DELAYS: &str = "retry.delaysSeconds";
 const TIMEOUT: &str = "retry.timeoutSeconds";
+pub const BATCH_SIZE: &str = "batch.maxEvents";
+const BATCH_WAIT: &str = "batch.maxWaitSeconds";
 
 /// What is typed as the retry delays to ask for no retries. An empty field asks for the default.
 const NO_DELAYS: &str = "none";
+
+vocabulary! {
+    /// The form's one choice for the settings `ordered` and `orderBy`, which exclude each other.
+    pub enum Order {
+        Any = "any",
+        All = "all",
+        Subject = "subject",
+        Resource = "resource",
+    }
+}
+
+impl Order {
+    fn of(endpoint: &EndpointView) -> Self {
+        match endpoint.order_by {
+            Some(OrderBy::Subject) => Self::Subject,
+            Some(OrderBy::Resource) => Self::Resource,
+            None if endpoint.ordered => Self::All,
+            None => Self::Any,
+        }
+    }
+
+    fn key(self) -> Patch<OrderBy> {
+        match self {
+            Self::Subject => Patch::Value(OrderBy::Subject),
+            Self::Resource => Patch::Value(OrderBy::Resource),
+            Self::Any | Self::All => Patch::Null,
+        }
+    }
+}
 
 /// Returns the form for a new endpoint.
 ///
@@ -39,6 +73,7 @@ pub fn blank(settings: &Settings) -> Form {
     let format = settings.default_format;
     let form = Form::default()
         .with("format", format)
+        .with("order", Order::Any)
         .with_all("signatures", settings.schemes_for(format));
     Fields::of(&form)
         .list("signatures")
@@ -76,17 +111,22 @@ pub fn filled(endpoint: &EndpointView, types: &[EventTypeView]) -> Form {
         .with_all(TIMEOUT, timeout)
         .with("maxConcurrency", endpoint.max_concurrency)
         .with_all("rateLimitPerSecond", endpoint.rate_limit_per_second)
-        .with("ordered", endpoint.ordered)
+        .with("order", Order::of(endpoint))
+        .with_all(BATCH_SIZE, endpoint.batch.map(|batch| batch.max_events))
+        .with_all(
+            BATCH_WAIT,
+            endpoint.batch.map(|batch| batch.max_wait_seconds),
+        )
         .with("replayOnRecovery", endpoint.replay_on_recovery)
         .with_all("filter", filter);
-    settings_fields(&form, types, Some(endpoint)).form_with_fingerprints()
+    fields_of_existing(&form, types, endpoint).form_with_fingerprints()
 }
 
 /// Returns a submitted form with the conflicts that it has with the endpoint as it is now.
 pub fn with_conflicts(form: &Form, endpoint: &EndpointView, types: &[EventTypeView]) -> Form {
     let present_form = filled(endpoint, types);
-    let present = settings_fields(&present_form, types, Some(endpoint));
-    settings_fields(form, types, Some(endpoint)).form_with_conflicts(&present)
+    let present = fields_of_existing(&present_form, types, endpoint);
+    fields_of_existing(form, types, endpoint).form_with_conflicts(&present)
 }
 
 fn format_delays(delays: &[u32]) -> String {
@@ -100,9 +140,10 @@ fn format_delays(delays: &[u32]) -> String {
 /// Reads the form for a new endpoint. The reader has the errors of what the command leaves out.
 pub fn read_new<'a>(
     form: &'a Form,
+    endpoint_type: EndpointType,
     types: &[EventTypeView],
 ) -> Result<(CreateEndpoint, FieldReader<'a>)> {
-    let mut reader = settings_fields(form, types, None)
+    let mut reader = settings_fields(form, endpoint_type, types, None)
         .identifier("id")
         .identifier("resourceId")
         .secret("secret")
@@ -110,7 +151,7 @@ pub fn read_new<'a>(
 
     let resource_id = reader.optional("resourceId");
     let command = CreateEndpoint {
-        endpoint_type: tidings_engine::EndpointType::Webhook,
+        endpoint_type,
         id: reader.optional("id"),
         resource: resource_id.map(|id| NamedResource {
             id,
@@ -128,7 +169,7 @@ pub fn read_changes<'a>(
     endpoint: &EndpointView,
     types: &[EventTypeView],
 ) -> Result<(EndpointPatch, FieldReader<'a>)> {
-    let mut reader = settings_fields(form, types, Some(endpoint)).reader()?;
+    let mut reader = fields_of_existing(form, types, endpoint).reader()?;
     let patch = read_patch(&mut reader, form, Some(endpoint));
     Ok((patch, reader))
 }
@@ -138,9 +179,8 @@ fn read_patch(
     form: &Form,
     existing: Option<&EndpointView>,
 ) -> EndpointPatch {
+    let order: Option<Order> = reader.optional("order");
     EndpointPatch {
-        order_by: Patch::Absent,
-        batch: Patch::Absent,
         url: reader.patch("url"),
         description: reader.patch("description"),
         event_types: reader.patch("eventTypes"),
@@ -150,7 +190,9 @@ fn read_patch(
         retry: read_retry(reader, existing),
         max_concurrency: reader.patch("maxConcurrency"),
         rate_limit_per_second: reader.patch("rateLimitPerSecond"),
-        ordered: reader.patch("ordered"),
+        ordered: order.map_or(Patch::Absent, |order| Patch::Value(order == Order::All)),
+        order_by: order.map_or(Patch::Absent, Order::key),
+        batch: read_batch(reader, form, existing),
         replay_on_recovery: reader.patch("replayOnRecovery"),
         filter: reader
             .patch::<FewValues<_>>("filter")
@@ -208,25 +250,72 @@ fn read_retry(reader: &mut FieldReader<'_>, existing: Option<&EndpointView>) -> 
     Patch::Value(retry)
 }
 
+/// Joins the two inputs for batches into one setting, which an empty size switches off. A part that
+/// the user has not changed stays as it is stored now.
+fn read_batch(
+    reader: &mut FieldReader<'_>,
+    form: &Form,
+    existing: Option<&EndpointView>,
+) -> Patch<Batching> {
+    let size: Patch<u32> = reader.patch(BATCH_SIZE);
+    let wait: Patch<u32> = reader.patch(BATCH_WAIT);
+    if size.is_absent() && wait.is_absent() {
+        return Patch::Absent;
+    }
+
+    let stored = existing.and_then(|endpoint| endpoint.batch);
+    let stored_wait = stored.map(|batch| batch.max_wait_seconds);
+    // If someone else has switched batches off meanwhile, a new wait goes with the size in the form.
+    let shown_size = typed::whole_number(&form.as_typed(BATCH_SIZE)).ok();
+    let unchanged_size = stored.map(|batch| batch.max_events).or(shown_size);
+
+    let Some(&max_events) = size.or(unchanged_size.as_ref()) else {
+        if wait.value().is_some_and(|&seconds| seconds > 0) {
+            reader.reject(BATCH_SIZE, "is required if there is a batch wait");
+        }
+        return Patch::Null;
+    };
+    Patch::Value(Batching {
+        max_events,
+        max_wait_seconds: wait.or(stored_wait.as_ref()).copied().unwrap_or(0),
+    })
+}
+
+fn fields_of_existing<'a>(
+    form: &'a Form,
+    types: &[EventTypeView],
+    endpoint: &EndpointView,
+) -> Fields<'a> {
+    settings_fields(form, endpoint.endpoint_type, types, Some(endpoint))
+}
+
 /// Declares the fields that the form has both for a new endpoint and for an existing one.
+///
+/// A setting that this type's form does not show is not declared, so saving leaves it as it is.
 fn settings_fields<'a>(
     form: &'a Form,
+    endpoint_type: EndpointType,
     types: &[EventTypeView],
     existing: Option<&EndpointView>,
 ) -> Fields<'a> {
+    let order = form.all("order").next().unwrap_or(Order::Any.as_str());
     let mut fields = Fields::of(form)
         .text("description")
-        .identifier(HEADER_NAME)
-        .text(HEADER_VALUE)
         .text("format")
-        .list("signatures")
-        .number(TIMEOUT)
         .number("maxConcurrency")
         .number("rateLimitPerSecond")
-        .flag("ordered")
+        .with("order", json!(order))
         .flag("replayOnRecovery")
         .json("filter");
-    fields = with_url(fields, form, existing);
+    if endpoint_type == EndpointType::Webhook {
+        fields = with_url(fields, form, existing)
+            .identifier(HEADER_NAME)
+            .text(HEADER_VALUE)
+            .list("signatures")
+            .number(TIMEOUT)
+            .number(BATCH_SIZE)
+            .number(BATCH_WAIT);
+    }
     fields = with_event_types(fields, form, types, existing);
     with_delays(fields, form)
 }

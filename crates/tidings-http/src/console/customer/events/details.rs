@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use tidings_engine::EndpointId;
+use tidings_engine::{DeliveryStatus, EndpointId};
 use tidings_operations::stream::{
     EventDetails, SkipReason, Skipped, Streams,
     routing::{Absence, Absentee, Routing},
