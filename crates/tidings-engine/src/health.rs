@@ -103,6 +103,7 @@ pub struct Observation {
     pub generation: i64,
     pub ended_at: Time,
     pub succeeded: bool,
+    /// The attempt has exhausted its delivery, and that counts towards a deactivation.
     pub exhausted: bool,
     pub signal: Option<ReceiverSignal>,
     /// The attempt is a success soon after another, so under load the store may skip it.

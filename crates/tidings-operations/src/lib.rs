@@ -43,6 +43,7 @@ pub mod endpoints;
 pub mod erasures;
 pub mod event_types;
 pub mod events;
+pub mod export_quota;
 pub mod hold;
 pub mod inbox;
 pub mod metrics;

@@ -1,16 +1,19 @@
 //! Usage: what each organization has published and been sent on each day, which an operator may bill for.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
 use serde::Serialize;
 use tidings_engine::{Day, OrganizationId, OrganizationSerial};
 use tidings_events::error::{Error, Result};
-use tidings_pipeline::{clock::Clock, long_reads::LongReads};
+use tidings_pipeline::{clock::Clock, long_reads::LongReads, quota::QuotaPermit};
 use tidings_store::{DayUsage, Page, PageRequest, Tx, UsageCounts, UsageFilter};
 use utoipa::ToSchema;
 
 use crate::{
-    access::{Operator, OperatorRead, UsageRead, Within},
+    access::{Access, Caller, Operator, OperatorRead, UsageRead, Within},
+    export_quota::ExportQuota,
     spreadsheet::{cell, encode_csv},
 };
 
@@ -30,25 +33,34 @@ const MAX_OFFSET: i64 = 10_000;
 const END_OF_TIME: Day = Day(3_000_000);
 
 /// Whose usage is read. Only a permit makes one.
-#[derive(Clone, Copy)]
-pub struct UsageOf(Option<OrganizationSerial>);
+pub struct UsageOf {
+    /// `None` for all organizations.
+    organization: Option<OrganizationSerial>,
+    caller: Caller,
+}
 
 impl From<&Within<UsageRead>> for UsageOf {
     fn from(permit: &Within<UsageRead>) -> Self {
-        Self(Some(permit.organization))
+        Self {
+            organization: Some(permit.organization),
+            caller: permit.caller.clone(),
+        }
     }
 }
 
 impl From<&Operator<OperatorRead>> for UsageOf {
-    fn from(_: &Operator<OperatorRead>) -> Self {
-        Self(None)
+    fn from(permit: &Operator<OperatorRead>) -> Self {
+        Self {
+            organization: None,
+            caller: permit.caller.clone(),
+        }
     }
 }
 
 impl UsageOf {
     /// The organization whose turn the reads take.
-    fn reader(self) -> OrganizationSerial {
-        self.0.unwrap_or(OrganizationSerial::OPERATOR)
+    fn reader(&self) -> OrganizationSerial {
+        self.organization.unwrap_or(OrganizationSerial::OPERATOR)
     }
 }
 
@@ -61,7 +73,7 @@ pub struct UsageQuery {
 }
 
 impl UsageQuery {
-    fn into_filter(self, of: UsageOf) -> Result<UsageFilter> {
+    fn into_filter(self, of: &UsageOf) -> Result<UsageFilter> {
         if self
             .since
             .zip(self.until)
@@ -70,7 +82,7 @@ impl UsageQuery {
             return Err(Error::invalid("until", "must be later than since"));
         }
         Ok(UsageFilter {
-            organization: of.0,
+            organization: of.organization,
             days: self.since.unwrap_or_default()..self.until.unwrap_or(END_OF_TIME),
         })
     }
@@ -115,6 +127,8 @@ impl From<DayUsage> for UsageView {
 pub struct Usage {
     pub long_reads: LongReads,
     pub clock: Clock,
+    pub access: Arc<Access>,
+    pub exports: ExportQuota,
 }
 
 impl Usage {
@@ -130,19 +144,24 @@ impl Usage {
                 "must be at most 10,000 here; use cursor",
             ));
         }
-        read_page(&self.long_reads, of, query.into_filter(of)?, page).await
+        read_page(&self.long_reads, &of, query.into_filter(&of)?, page).await
     }
 
-    /// Returns the whole list as CSV, in chunks.
+    /// Returns the whole list as CSV, in chunks. They end in an error if the caller's credential is revoked meanwhile.
     pub fn export(
         &self,
         of: UsageOf,
         query: UsageQuery,
     ) -> Result<impl Stream<Item = Result<Bytes>> + Send + use<>> {
-        let filter = query.into_filter(of)?;
-        let long_reads = self.long_reads.clone();
+        let export = Arc::new(RunningExport {
+            filter: query.into_filter(&of)?,
+            _quota_permit: self.exports.try_acquire(of.reader())?,
+            of,
+            long_reads: self.long_reads.clone(),
+            access: self.access.clone(),
+        });
         let rows = stream::try_unfold(Some(i64::MAX), move |next| {
-            let (long_reads, filter) = (long_reads.clone(), filter.clone());
+            let export = export.clone();
             async move {
                 let Some(before) = next else {
                     return Ok(None);
@@ -151,7 +170,14 @@ impl Usage {
                     before,
                     ..PageRequest::first(STEP_ROWS)
                 };
-                let page = read_page(&long_reads, of, filter, request).await?;
+                export.of.caller.revalidate(&export.access).await?;
+                let page = read_page(
+                    &export.long_reads,
+                    &export.of,
+                    export.filter.clone(),
+                    request,
+                )
+                .await?;
                 Ok(Some((
                     encode_csv(page.items.iter().map(csv_row)),
                     page.next,
@@ -167,16 +193,25 @@ impl Usage {
         let today = Day::of(self.clock.now());
         let mut totals = Vec::new();
         for day in (today.0 + 1 - count..=today.0).map(Day) {
-            let read = async move |tx: Tx| Ok(tx.usage_total(of.0, day).await?);
+            let organization = of.organization;
+            let read = async move |tx: Tx| Ok(tx.usage_total(organization, day).await?);
             totals.push((day, self.long_reads.read(of.reader(), read).await?));
         }
         Ok(totals)
     }
 }
 
+struct RunningExport {
+    of: UsageOf,
+    filter: UsageFilter,
+    long_reads: LongReads,
+    access: Arc<Access>,
+    _quota_permit: QuotaPermit,
+}
+
 async fn read_page(
     long_reads: &LongReads,
-    of: UsageOf,
+    of: &UsageOf,
     filter: UsageFilter,
     page: PageRequest,
 ) -> Result<Page<UsageView>> {

@@ -9,7 +9,7 @@ use std::{ops::Deref, sync::Arc};
 
 use parking_lot::Mutex;
 use tidings_core::envelope::Actor;
-use tidings_engine::{EndpointSerial, ErrorCode, OrganizationSerial, Partitions, Time};
+use tidings_engine::{EndpointSerial, ErrorCode, OrganizationSerial, Time};
 use tidings_events::{
     draft::Draft,
     error::{Error, Result},
@@ -226,12 +226,12 @@ impl Change {
 
     /// Whether this node holds the organization's partition. If so, it does until this change ends, and
     /// no node records an outcome of the organization's meanwhile. Call it before [`revise`](Self::revise).
-    pub async fn is_holder_of(&self, organization: OrganizationSerial) -> Result<bool> {
+    pub async fn lock_as_holder(&self, organization: OrganizationSerial) -> Result<bool> {
         let cluster = &self.changes.cluster;
         let is_holder =
             cluster.held_partitions().contains(organization) && cluster.fence(&self.tx).await?;
         if is_holder {
-            self.lock_deliveries(Partitions::of(organization)).await?;
+            self.lock_deliveries([organization]).await?;
         }
         Ok(is_holder)
     }

@@ -142,8 +142,7 @@ impl Cluster {
     /// own until the commit. Returns `None`, with nothing done, if they do not include `needed`, if
     /// there are none, or if the lease has run out.
     ///
-    /// If any are `needed`, `work` must keep to those, since only they are locked against the nodes
-    /// that serve pull endpoints.
+    /// If `work` changes waiting deliveries, it must first call [`Tx::lock_deliveries`].
     pub(crate) async fn write_as_holder<T, F>(
         &self,
         needed: Partitions,
@@ -157,7 +156,7 @@ impl Cluster {
     }
 
     /// As [`write_as_holder`](Self::write_as_holder), for a write that is one organization's and
-    /// takes its turn.
+    /// takes its turn. The organization's deliveries are locked for it.
     pub(crate) async fn write_for<T, F>(
         &self,
         organization: OrganizationSerial,
@@ -168,7 +167,11 @@ impl Cluster {
         F: Future<Output = Result<T, StoreError>> + Send + 'static,
     {
         let store = self.store.on_behalf_of(organization);
-        self.write_fenced(&store, Partitions::of(organization), work)
+        let locked = async move |tx: Tx, held| {
+            tx.lock_deliveries([organization]).await?;
+            work(tx, held).await
+        };
+        self.write_fenced(&store, Partitions::of(organization), locked)
             .await
     }
 
@@ -189,8 +192,6 @@ impl Cluster {
             if !holds_enough || !cluster.fence(&tx).await? {
                 return Ok(None);
             }
-            tx.lock_deliveries(if needed.is_empty() { held } else { needed })
-                .await?;
             work(tx, held).await.map(Some)
         };
         store.write(fenced).await

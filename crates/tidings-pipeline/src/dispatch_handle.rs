@@ -30,6 +30,8 @@ pub(crate) struct Job {
     pub requeue_state: RequeueState,
     /// The stored batch that the delivery is to be retried with.
     pub batch: Option<BatchKey>,
+    /// The size of the delivery's body, if it has been measured for a batch.
+    pub body_bytes: Option<usize>,
     /// `None` if memory was scarce, so that the attempt must read the event from the store.
     pub event: Option<Arc<Event>>,
     /// The least time for which the event's plan keeps the delivery.
@@ -42,6 +44,7 @@ impl Job {
             delivery,
             requeue_state,
             batch: None,
+            body_bytes: None,
             plan_retention: event.retention.of_deliveries(),
             event: Some(event),
         }
@@ -54,6 +57,17 @@ impl Job {
             accepted_at,
             self.estimated_bytes(),
             self,
+        )
+    }
+
+    /// Renders the body to learn its size, which is the same for every delivery of the event in this format.
+    pub fn measure_body(&self) -> Option<usize> {
+        let format = Format::find(&self.delivery.format)?;
+        Some(
+            format
+                .render(self.delivery.id, self.event.as_ref()?)
+                .bytes
+                .len(),
         )
     }
 
@@ -92,7 +106,7 @@ impl Deliverable for Job {
 
         // The two bytes are for a comma or the array's brackets. An event may also take much more
         // memory than its body shows of it, and a stored batch is read whole.
-        let body_bytes = format.render(self.delivery.id, event).bytes.len() + 2;
+        let body_bytes = self.body_bytes.or_else(|| self.measure_body())? + 2;
         Some(BatchMember {
             bytes: body_bytes.max(event.estimated_bytes() / 2),
             group: BatchGroup {

@@ -79,7 +79,9 @@ pub(crate) fn conclude(
         generation: target.endpoint.generation,
         ended_at,
         succeeded,
-        exhausted,
+        // Deactivation spares Tidings a dead receiver. A pull endpoint costs nothing while nobody asks,
+        // and its backlog must wait for its workers.
+        exhausted: exhausted && !target.endpoint.is_pull(),
         signal,
         is_routine: target.routine_successes.classify(succeeded, ended_at),
         setback: is_setback.then_some(Setback {

@@ -9,7 +9,7 @@
 //! - A *notice* is a row that a transaction leaves to tell the other nodes what it changed. Every
 //!   node polls for new notices.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -107,13 +107,22 @@ impl Tx {
         Ok(())
     }
 
-    /// Takes the locks on the deliveries of some partitions, until the transaction ends. Any node
-    /// serves a pull endpoint's workers, and these locks make it take turns with the holder.
-    pub async fn lock_deliveries(&self, partitions: Partitions) -> Result<()> {
+    /// Takes the lock on each organization's waiting deliveries, until the transaction ends. Any node
+    /// serves a pull endpoint's workers, and these locks make it take turns with the holder of the
+    /// partition. They must come before any lock on a row.
+    pub async fn lock_deliveries(
+        &self,
+        organizations: impl IntoIterator<Item = OrganizationSerial>,
+    ) -> Result<()> {
         if self.is_shared() {
-            let sql = "SELECT pg_advisory_xact_lock(CAST(?2 AS BIGINT) + number) FROM generate_series(0, 63) AS number
-                       WHERE (CAST(?1 AS BIGINT) >> number) & 1 = 1";
-            self.execute(sql, params![partitions, AdvisoryLock::Deliveries as i64])
+            let in_lock_order = BTreeSet::from_iter(organizations).into_iter();
+            let locks = in_lock_order.map(|organization| {
+                vec![Param::Integer(
+                    AdvisoryLock::Deliveries as i64 + organization.0,
+                )]
+            });
+            let sql = "SELECT CAST(1 AS BIGINT) FROM pg_advisory_xact_lock(CAST(?1 AS BIGINT))";
+            self.query_optional_each::<i64>(sql, locks.collect())
                 .await?;
         }
         Ok(())
@@ -124,6 +133,19 @@ impl Tx {
         let mut statements = Statements::default();
         self.add_announcement(&mut statements, notice);
         self.run_all(statements, Then::Continue).await
+    }
+
+    /// Wakes the workers that wait for these endpoints on any node, after their waiting deliveries have
+    /// been changed. An endpoint that has no workers is ignored there.
+    pub async fn announce_pullable(
+        &self,
+        endpoints: impl IntoIterator<Item = EndpointSerial>,
+    ) -> Result<()> {
+        self.announce(&Notice {
+            pullable: Vec::from_iter(endpoints),
+            ..Notice::default()
+        })
+        .await
     }
 
     /// Has `statements` do the work of [`Tx::announce`].

@@ -8,6 +8,13 @@ use std::{
 use super::Receipt;
 use crate::{ErrorCode, Time, key_order::OrderKey};
 
+/// The time by one node's clock. Another's may differ by more than a lease lasts.
+#[derive(Clone, Copy, Debug)]
+pub struct NodeTime {
+    pub node: i64,
+    pub now: Time,
+}
+
 /// A worker's exclusive hold on a delivery, for one attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Lease {
@@ -17,6 +24,8 @@ pub struct Lease {
     /// The delivery's key, if the endpoint is ordered by key.
     pub key: Option<OrderKey>,
     pub started_at: Time,
+    /// The node that has set `ends_at`.
+    pub node: i64,
     /// When `ends_at` was last set. It shows which leases a clock that is set back would lengthen.
     pub renewed_at: Time,
     pub ends_at: Time,
@@ -24,12 +33,19 @@ pub struct Lease {
 
 impl Lease {
     /// A lease for the attempt that `receipt` names, which begins now.
-    pub fn new(receipt: Receipt, key: Option<OrderKey>, duration: Duration, now: Time) -> Self {
+    pub fn new(
+        receipt: Receipt,
+        key: Option<OrderKey>,
+        duration: Duration,
+        time: NodeTime,
+    ) -> Self {
+        let NodeTime { node, now } = time;
         Self {
             sequence: receipt.sequence(),
             attempt: receipt.attempt,
             ticket: receipt.ticket,
             key,
+            node,
             started_at: now,
             renewed_at: now,
             ends_at: now + duration,
@@ -113,11 +129,12 @@ impl Leases {
         self.by_sequence.keys().copied()
     }
 
-    /// Returns the leases whose time is up. Each keeps its delivery from other workers until it is
-    /// [ended](Self::end).
-    pub fn run_out(&self, now: Time) -> Vec<Lease> {
+    /// Returns the leases whose time is up, apart from those that the `other_nodes` are there to time. Each
+    /// keeps its delivery from other workers until it is [ended](Self::end).
+    pub fn run_out(&self, now: Time, other_nodes: &[i64]) -> Vec<Lease> {
         let all = self.by_sequence.values().copied();
-        all.filter(|lease| lease.ends_at <= now).collect()
+        all.filter(|lease| lease.ends_at <= now && !other_nodes.contains(&lease.node))
+            .collect()
     }
 
     /// Says what a receipt is worth. `state` must not be older than these leases, so the receipts
@@ -188,8 +205,10 @@ impl Leases {
     }
 
     /// Has a lease end `duration` from now, be that later or sooner than before.
-    pub fn extend(&mut self, sequence: i64, duration: Duration, now: Time) {
+    pub fn extend(&mut self, sequence: i64, duration: Duration, time: NodeTime) {
+        let NodeTime { node, now } = time;
         if let Some(lease) = self.by_sequence.get_mut(&sequence) {
+            lease.node = node;
             lease.renewed_at = now;
             lease.ends_at = now + duration;
             self.changed.insert(sequence);

@@ -12,10 +12,11 @@
 //!
 //! - A delivery has at most one lease, and so has a [key](crate::key_order).
 //! - No lease is granted while the endpoint has as many as its limit.
+//! - While the node that has granted a lease is there, no other node's clock ends it.
 //! - Only the receipt of a delivery's latest lease can change the delivery.
 
 mod leases;
 mod receipt;
 
-pub use leases::{DeliveryState, Lease, Leases, Settlement, Verdict};
+pub use leases::{DeliveryState, Lease, Leases, NodeTime, Settlement, Verdict};
 pub use receipt::Receipt;

@@ -68,6 +68,11 @@ impl Caller {
         Ok(Self::Stored(credential))
     }
 
+    /// Checks that the credential is still valid, and returns the caller as they are now.
+    pub(crate) async fn revalidate(&self, access: &Access) -> Result<Self> {
+        Self::authenticate_by_hash(access, self.token_hash(access)).await
+    }
+
     /// The hash with which [`Caller::authenticate_by_hash`] finds this caller again.
     pub(crate) fn token_hash(&self, access: &Access) -> TokenHash {
         self.credential()

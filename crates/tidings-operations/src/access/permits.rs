@@ -59,8 +59,7 @@ impl<R> Within<R> {
     /// response that takes long must do now and then. This queries the store only after the
     /// organization has revoked something. Returns the caller as they are now.
     pub async fn revalidate(&self, access: &Access) -> Result<Caller> {
-        let token_hash = self.caller.token_hash(access);
-        let caller = Caller::authenticate_by_hash(access, token_hash).await?;
+        let caller = self.caller.revalidate(access).await?;
         access.require_organization(self.organization).await?;
         Ok(caller)
     }

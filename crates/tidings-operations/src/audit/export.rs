@@ -7,10 +7,7 @@ use futures_util::{Stream, StreamExt, stream};
 use serde_json::{Value, json};
 use tidings_engine::vocabulary;
 use tidings_events::error::{Error, Result};
-use tidings_pipeline::{
-    blocking::run_blocking_for,
-    quota::{MAX_WAIT, Quota, QuotaPermit},
-};
+use tidings_pipeline::{blocking::run_blocking_for, quota::QuotaPermit};
 use tidings_store::{AuditEntry, AuditFilter, Order, Page, PageRequest, Reader, Tx};
 
 use super::{AuditLog, AuditQuery, ENTRIES_PER_STEP, EntryView, read_ends};
@@ -51,26 +48,6 @@ vocabulary! {
     pub enum FileFormat {
         Csv = "csv",
         JsonLines = "jsonl",
-    }
-}
-
-/// Limits the exports that run at once, and so the memory that they hold.
-#[derive(Clone)]
-pub struct ExportQuota(Arc<Quota>);
-
-impl ExportQuota {
-    const MAX_PER_ORGANIZATION: usize = 4;
-    const MAX_TOTAL: usize = 64;
-}
-
-impl Default for ExportQuota {
-    fn default() -> Self {
-        let quota = Quota::new(
-            "exports running",
-            Self::MAX_PER_ORGANIZATION,
-            Self::MAX_TOTAL,
-        );
-        Self(Arc::new(quota))
     }
 }
 
@@ -115,10 +92,7 @@ impl AuditLog {
         format: FileFormat,
     ) -> Result<impl Stream<Item = Result<Bytes>> + use<>> {
         let filter = query.into_filter(&permit.caller)?;
-        let quota = &self.exports.0;
-        let _quota_permit = quota
-            .acquire_within(MAX_WAIT, permit.organization, 1)
-            .await?;
+        let _quota_permit = self.exports.acquire(permit.organization).await?;
         let last_sequence = self
             .readers
             .catch_up(Reader::Audit, permit.organization)

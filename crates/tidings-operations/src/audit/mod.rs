@@ -11,6 +11,7 @@ mod names;
 pub use list::AuditQuery;
 pub use tidings_events::audit::EntryView;
 
+use crate::export_quota::ExportQuota;
 use std::sync::Arc;
 
 use serde::Serialize;
@@ -28,7 +29,6 @@ use tidings_pipeline::{
 use tidings_store::{Reader, ReaderPosition, Tx};
 use utoipa::ToSchema;
 
-use self::export::ExportQuota;
 use crate::access::{Access, AuditRead, Within};
 
 /// The number of entries that an export or a verification reads in one step.

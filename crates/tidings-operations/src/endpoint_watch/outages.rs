@@ -22,7 +22,7 @@ pub(super) async fn act_on_news(
     organization: OrganizationSerial,
     serial: EndpointSerial,
 ) -> Result<()> {
-    if !change.is_holder_of(organization).await? {
+    if !change.lock_as_holder(organization).await? {
         return Ok(());
     }
     let endpoint = change

@@ -241,12 +241,14 @@ fn conclude_batch(target: &Target, members: Vec<Job>, mut ending: Ending) -> Vec
         first_sequence: members[0].delivery.sequence,
     };
     // An answer may repeat any member, so it is kept where erasing each of them finds it. A success
-    // has no room to say where that is.
+    // has no room to say where that is. And not all who see an ordinary member may see a `system.` one.
+    let is_system = |job: &Job| job.delivery.event_type.is_system();
+    let is_mixed = members.iter().any(is_system) && !members.iter().all(is_system);
     let answer = ending
         .attempt
         .response_body
         .take()
-        .filter(|_| ending.error_code.is_some());
+        .filter(|_| ending.error_code.is_some() && !is_mixed);
 
     let mut outcomes = Vec::with_capacity(members.len());
     for job in members {

@@ -1,13 +1,14 @@
 //! The task that owns the scheduler.
 
 use std::{
+    collections::BTreeMap,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use tidings_engine::{
     EndpointSerial, NextStep, Time,
-    scheduler::{Capacity, Command, Rate, Retention, Scheduler, Settings},
+    scheduler::{Capacity, Command, DueDelivery, Rate, Retention, Scheduler, Settings},
 };
 use tidings_store::{AppendedEvent, NewDelivery, Outcome, RequeueState};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -294,26 +295,42 @@ impl Lanes {
             ..
         } in handovers
         {
-            // A delivery that was read back from the store may have been given up since.
-            let is_current = |new: &NewDelivery| {
-                let lane = snapshot.lane(new.delivery.endpoint);
-                lane.is_some_and(|lane| lane.epoch == new.epoch)
-            };
-            let due_deliveries = events.into_iter().flat_map(
-                |AppendedEvent {
-                     event, deliveries, ..
-                 }| {
-                    deliveries.into_iter().filter(is_current).map(move |new| {
-                        let endpoint = new.delivery.endpoint;
-                        let job = Job::new(new.delivery, RequeueState::default(), event.clone());
-                        (endpoint, job.into_due_delivery(event.accepted_at))
-                    })
-                },
-            );
+            let due_deliveries = events
+                .into_iter()
+                .flat_map(|appended| due_deliveries(&snapshot, appended));
             self.scheduler
                 .on_committed(&snapshot, sequences, due_deliveries, now);
             self.scheduler
                 .on_stored(snapshot.serial, endpoints_to_refill, now);
         }
     }
+}
+
+/// Makes an event's new deliveries ready for their lanes.
+fn due_deliveries(
+    snapshot: &Snapshot,
+    appended: AppendedEvent,
+) -> impl Iterator<Item = (EndpointSerial, DueDelivery<Job>)> {
+    let AppendedEvent {
+        event, deliveries, ..
+    } = appended;
+    // A large event may go to many endpoints with batches, and is measured once for each format.
+    let mut body_bytes_by_format = BTreeMap::new();
+
+    deliveries
+        .into_iter()
+        .filter_map(move |NewDelivery { delivery, epoch }| {
+            let endpoint = delivery.endpoint;
+            // A delivery that was read back from the store may have been given up since.
+            let lane = snapshot.lane(endpoint).filter(|lane| lane.epoch == epoch)?;
+
+            let mut job = Job::new(delivery, RequeueState::default(), event.clone());
+            if lane.batching.is_some() {
+                let format = job.delivery.format.clone();
+                job.body_bytes = *body_bytes_by_format
+                    .entry(format)
+                    .or_insert_with(|| job.measure_body());
+            }
+            Some((endpoint, job.into_due_delivery(event.accepted_at)))
+        })
 }

@@ -89,6 +89,10 @@ async fn read_due(
             .apply(delivery.sequence, delivery.created_at);
         let mut job = Job::new(delivery, requeue_state, event.into());
         job.batch = batch;
+        if refill.keeps_batches {
+            // The driver would otherwise do this, and everyone would wait for it.
+            job.body_bytes = job.measure_body();
+        }
         items.push(job.into_due_delivery(accepted_at));
     }
     Ok(RefillResult {

@@ -50,13 +50,13 @@ struct Filling {
     bytes: usize,
     /// The deliveries that have expired or been erased.
     given_up: Vec<Outcome>,
-    /// The next delivery is one that the worker may not see.
-    is_refused: bool,
+    /// Why the next delivery cannot be handed to this worker.
+    refusal: Option<Error>,
 }
 
 impl Filling {
     fn wants_more(&self) -> bool {
-        self.leased.len() < self.wanted && self.bytes < RECEIVE_BYTES && !self.is_refused
+        self.leased.len() < self.wanted && self.bytes < RECEIVE_BYTES && self.refusal.is_none()
     }
 }
 
@@ -113,7 +113,7 @@ impl Round<'_> {
             leased: Vec::new(),
             bytes: 0,
             given_up: Vec::new(),
-            is_refused: false,
+            refusal: None,
         };
         for track in granter.tracks.clone() {
             self.fill_from(track, &mut filling, granter).await?;
@@ -126,15 +126,13 @@ impl Round<'_> {
         let Filling {
             mut leased,
             given_up,
-            is_refused,
+            refusal,
             ..
         } = filling;
         granter.is_cut_short |= !given_up.is_empty();
         self.record(given_up).await?;
-        if is_refused && leased.is_empty() {
-            let detail =
-                "The next delivery is of a `system.` event, which needs the scope audit:read";
-            return Ok(Err(Error::Forbidden(detail.into())));
+        if let Some(error) = refusal.filter(|_| leased.is_empty()) {
+            return Ok(Err(error));
         }
 
         granter.granted += leased.len();
@@ -173,10 +171,10 @@ impl Round<'_> {
                 let accepted_at = due
                     .corrections
                     .apply(waiting.delivery.sequence, waiting.delivery.created_at);
-                self.lease(waiting, accepted_at, filling, granter)?;
+                self.lease(waiting, accepted_at, filling, granter);
             }
 
-            if filling.is_refused {
+            if filling.refusal.is_some() {
                 return Ok(());
             }
             if due.needs_sort {
@@ -244,7 +242,7 @@ impl Round<'_> {
         accepted_at: Time,
         filling: &mut Filling,
         granter: &mut Granter,
-    ) -> Result<()> {
+    ) {
         let WaitingDelivery {
             delivery,
             requeue_state,
@@ -252,7 +250,10 @@ impl Round<'_> {
             ..
         } = waiting;
         // A delivery in a format that this version lacks must go on waiting.
-        formats::stored(&delivery.format)?;
+        if let Err(error) = formats::stored(&delivery.format) {
+            filling.refusal = Some(error.into());
+            return;
+        }
 
         let has_expired = self
             .retention()
@@ -268,11 +269,13 @@ impl Round<'_> {
             filling
                 .given_up
                 .push(outcome::give_up(delivery, requeue_state, reason));
-            return Ok(());
+            return;
         }
         if !filling.receive.visibility.allows(&delivery.event_type) {
-            filling.is_refused = true;
-            return Ok(());
+            let detail =
+                "The next delivery is of a `system.` event, which needs the scope audit:read";
+            filling.refusal = Some(Error::Forbidden(detail.into()));
+            return;
         }
 
         let receipt = Receipt {
@@ -285,7 +288,7 @@ impl Round<'_> {
             .endpoint
             .order_by
             .and_then(|order_by| event.order_key(order_by));
-        let lease = Lease::new(receipt, key, filling.receive.lease, self.now);
+        let lease = Lease::new(receipt, key, filling.receive.lease, self.time());
         if self.leases.grant(lease) {
             filling.bytes += event.estimated_bytes();
             filling.leased.push(Leased {
@@ -297,7 +300,6 @@ impl Round<'_> {
         } else {
             granter.passed_over.insert(delivery.sequence);
         }
-        Ok(())
     }
 
     /// Stores what the round's leases have spent of their rates.

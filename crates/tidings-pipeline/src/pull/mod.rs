@@ -24,9 +24,9 @@ use tokio::sync::{Notify, oneshot};
 pub use reaper::LeaseReaper;
 use request::{Answer, Request};
 pub use request::{Handout, Leased, Receive, Settle};
-use round::Round;
+use round::{Finished, Round};
 
-use crate::{append::EventWriter, effects::AfterCommit, hold::StoreHold};
+use crate::{append::EventWriter, cluster::Cluster, effects::AfterCommit, hold::StoreHold};
 
 /// A round takes requests for about this many deliveries in all.
 const ROUND_DELIVERIES: usize = 1000;
@@ -44,12 +44,13 @@ pub struct PullEndpoint {
 pub struct Leasing {
     store: Store,
     writer: EventWriter,
+    cluster: Cluster,
     hold: StoreHold,
     after_commit: Arc<AfterCommit>,
     /// The requests that wait for a round. An endpoint has an entry for as long as a task runs its rounds.
     /// The quotas of requests in progress bound them.
     queues: Mutex<HashMap<PullEndpoint, VecDeque<Queued>>>,
-    /// Notified when a lease is granted.
+    /// Notified when this node may have a new lease to time.
     granted: Notify,
 }
 
@@ -62,12 +63,14 @@ impl Leasing {
     pub fn new(
         store: Store,
         writer: EventWriter,
+        cluster: Cluster,
         hold: StoreHold,
         after_commit: Arc<AfterCommit>,
     ) -> Self {
         Self {
             store,
             writer,
+            cluster,
             hold,
             after_commit,
             queues: Mutex::default(),
@@ -177,10 +180,11 @@ impl Leasing {
         requests: Vec<Request>,
     ) -> Result<Vec<Result<Answer>>> {
         let writer = self.writer.clone();
+        let node = self.cluster.node_id();
         // The tracks take turns by lot, since no node knows which one the last round began with.
         let first_track = rand::random_range(..Track::ALL.len());
         let write = async move |tx: Tx| {
-            let Some(round) = Round::begin(&tx, &writer, endpoint).await? else {
+            let Some(round) = Round::begin(&tx, &writer, node, endpoint).await? else {
                 tx.drop_leases(endpoint.serial).await?;
                 return Ok(None);
             };
@@ -189,14 +193,14 @@ impl Leasing {
 
         let store = self.store.on_behalf_of(endpoint.organization);
         let written: Result<_, StoreError> = store.write(write).await;
-        let (answers, effects) = written?.ok_or(Error::NotFound("endpoint"))?;
+        let Finished {
+            answers,
+            effects,
+            has_timed_lease,
+        } = written?.ok_or(Error::NotFound("endpoint"))?;
 
         self.after_commit.apply(effects).await;
-        if answers
-            .iter()
-            .flatten()
-            .any(|answer| !answer.handout.deliveries.is_empty())
-        {
+        if has_timed_lease {
             self.granted.notify_one();
         }
         Ok(answers)

@@ -1,7 +1,6 @@
 //! The task that ends the leases which run out while no worker asks for anything.
 //!
-//! Every node runs it for all endpoints. So a lease is ended on time by the node that granted it, and
-//! by any other if that one is gone.
+//! Every node runs it, for the leases that it has granted and for those of nodes that are gone.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -13,12 +12,13 @@ use tokio::time::{sleep, timeout};
 
 use super::{Leasing, PullEndpoint, request::Request};
 
-/// How often the store is read while it has no lease, for those that other nodes grant.
+/// How often the store is read while this node has no lease to time, for those of nodes that have gone.
 const IDLE_INTERVAL: Duration = Duration::from_secs(5);
 /// No lease is shorter than this, so none can begin and run out unseen between two looks.
 const BUSY_INTERVAL: Duration = Duration::from_secs(1);
 /// The least time between two looks, which lets leases that run out close together share a round.
 const MIN_INTERVAL: Duration = Duration::from_millis(20);
+const MAX_LEASES_READ: usize = 8192;
 const MAX_CONCURRENT_ROUNDS: usize = 16;
 
 pub struct LeaseReaper(pub Arc<Leasing>);
@@ -46,15 +46,21 @@ impl LeaseReaper {
     async fn reap(&self) -> Result<Option<Time>> {
         let leasing = &self.0;
         let now = leasing.writer.clock.now();
+        let node = leasing.cluster.node_id();
         let read = async move |tx: Tx| {
-            let first_end = tx.first_lease_end().await?;
-            let mut endpoints = BTreeSet::new();
+            let first = tx.leases_ending_by(Time(i64::MAX), node, 1).await?.pop();
+            let first_end = first.map(|(_, _, ends_at)| ends_at);
+            let mut run_out = Vec::new();
             if first_end.is_some_and(|end| end <= now) {
-                endpoints = tx.endpoints_with_leases_run_out(now).await?;
+                run_out = tx.leases_ending_by(now, node, MAX_LEASES_READ).await?;
             }
-            Ok::<_, StoreError>((first_end, endpoints))
+            Ok::<_, StoreError>((first_end, run_out))
         };
-        let (first_end, endpoints) = leasing.store.read(read).await?;
+        let (first_end, run_out) = leasing.store.read(read).await?;
+        let endpoints: BTreeSet<_> = run_out
+            .into_iter()
+            .map(|(organization, endpoint, _)| (organization, endpoint))
+            .collect();
 
         let mut rounds = stream::iter(endpoints)
             .map(|(organization, serial)| {

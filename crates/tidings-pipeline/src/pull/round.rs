@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
-use tidings_engine::{NextStep, Partitions, Time, pull::Leases};
+use tidings_engine::{
+    NextStep, Time,
+    pull::{Leases, NodeTime},
+};
 use tidings_events::error::Error;
-use tidings_store::{Notice, Outcome, Result, Tx, join_queries};
+use tidings_store::{NodeId, Notice, Outcome, Result, Tx, join_queries};
 
 use super::{
     PullEndpoint,
@@ -24,13 +27,24 @@ pub(super) struct Round<'a> {
     pub target: Arc<Target>,
     /// The last sequence up to which all of the stream's deliveries have their rows.
     pub head: i64,
+    pub node: NodeId,
     pub now: Time,
     pub leases: Leases,
     /// What the other nodes must be told.
     pub notice: Notice,
+    /// A lease has ended whose delivery was resent or replayed meanwhile, and so is due again.
+    pub has_freed_requeued: bool,
     effects: Effects,
     /// The outcomes with which a delivery became exhausted.
     exhausted: Vec<Outcome>,
+}
+
+pub(super) struct Finished {
+    /// One for each request.
+    pub answers: Vec<Result<Answer, Error>>,
+    pub effects: Effects,
+    /// Whether a lease was granted or extended.
+    pub has_timed_lease: bool,
 }
 
 impl<'a> Round<'a> {
@@ -38,13 +52,14 @@ impl<'a> Round<'a> {
     pub async fn begin(
         tx: &'a Tx,
         writer: &'a EventWriter,
+        node: NodeId,
         endpoint: PullEndpoint,
     ) -> Result<Option<Self>> {
         let PullEndpoint {
             organization,
             serial,
         } = endpoint;
-        tx.lock_deliveries(Partitions::of(organization)).await?;
+        tx.lock_deliveries([organization]).await?;
         let (stream, leases) = join_queries(tx.stream(organization), tx.leases(serial)).await?;
 
         let head = stream.as_ref().map_or(0, |stream| {
@@ -73,20 +88,18 @@ impl<'a> Round<'a> {
             snapshot,
             target,
             head,
+            node,
             now: writer.clock.now(),
             leases: Leases::new(leases, limit),
             notice: Notice::default(),
+            has_freed_requeued: false,
             effects: Effects::default(),
             exhausted: Vec::new(),
         }))
     }
 
     /// Answers each request. All settling comes first, since it makes room for new leases.
-    pub async fn run(
-        mut self,
-        requests: Vec<Request>,
-        first_track: usize,
-    ) -> Result<(Vec<Result<Answer, Error>>, Effects)> {
+    pub async fn run(mut self, requests: Vec<Request>, first_track: usize) -> Result<Finished> {
         let was_limited = self.leases.room() == 0 || self.target.endpoint.has_order();
         let leases_before = self.leases.sequences().count();
         let stale = self.settle(&requests).await?;
@@ -112,10 +125,26 @@ impl<'a> Round<'a> {
         let is_retried = |outcome: &Outcome| matches!(outcome.next, NextStep::RetryAt(_));
         let outcomes = &self.effects.lease_outcomes;
         let has_released = self.target.endpoint.has_order() && !outcomes.is_empty();
-        if has_made_room || has_released || outcomes.iter().any(is_retried) {
+        if has_made_room
+            || has_released
+            || self.has_freed_requeued
+            || outcomes.iter().any(is_retried)
+        {
             self.notice.pullable.push(self.endpoint.serial);
         }
-        Ok((answers, self.finish().await?))
+        let has_timed_lease = self.leases.changes().any(|(_, lease)| lease.is_some());
+        Ok(Finished {
+            answers,
+            has_timed_lease,
+            effects: self.finish().await?,
+        })
+    }
+
+    pub fn time(&self) -> NodeTime {
+        NodeTime {
+            node: self.node.0,
+            now: self.now,
+        }
     }
 
     /// Stores outcomes, and reports the deliveries that they exhaust.

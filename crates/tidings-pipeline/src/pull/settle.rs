@@ -29,7 +29,8 @@ type Deliveries = BTreeMap<i64, ReceiptedDelivery>;
 impl Round<'_> {
     /// Returns the stale receipts of each request.
     pub async fn settle(&mut self, requests: &[Request]) -> Result<Vec<Vec<Receipt>>> {
-        let deliveries = self.read_deliveries(requests).await?;
+        let run_out = self.run_out().await?;
+        let deliveries = self.read_deliveries(requests, &run_out).await?;
 
         let mut judged = Vec::new();
         for (index, request) in requests.iter().enumerate() {
@@ -63,22 +64,22 @@ impl Round<'_> {
                     true
                 }
                 (Verdict::Held(lease), Settlement::Extend(duration)) => {
-                    self.leases.extend(lease.sequence, duration, self.now);
+                    self.leases.extend(lease.sequence, duration, self.time());
                     false
                 }
                 (Verdict::Late, Settlement::Extend(duration)) => {
                     let key = self.key_of(receipt.sequence()).await?;
                     !self
                         .leases
-                        .grant(Lease::new(receipt, key, duration, self.now))
+                        .grant(Lease::new(receipt, key, duration, self.time()))
                 }
                 (Verdict::Held(lease), _) => {
-                    outcomes.extend(self.end_as_said(lease, settle, delivery));
+                    outcomes.extend(self.ack_or_nack(lease, settle, delivery));
                     false
                 }
                 (Verdict::Late, _) => {
-                    let lapsed = Lease::new(receipt, None, Duration::ZERO, self.now);
-                    outcomes.extend(self.end_as_said(lapsed, settle, delivery));
+                    let lapsed = Lease::new(receipt, None, Duration::ZERO, self.time());
+                    outcomes.extend(self.ack_or_nack(lapsed, settle, delivery));
                     false
                 }
             };
@@ -87,7 +88,12 @@ impl Round<'_> {
             }
         }
 
-        for lease in self.leases.run_out(self.now) {
+        // A receipt that has come only just too late has still ended or extended its lease.
+        let still_run_out = self.leases.run_out(self.now, &[]);
+        for lease in still_run_out
+            .into_iter()
+            .filter(|lease| run_out.contains(&lease.sequence))
+        {
             let failure = Some((ErrorCode::Timeout, RAN_OUT));
             outcomes.extend(self.end(lease, failure, lease.ends_at, &deliveries[&lease.sequence]));
         }
@@ -99,18 +105,32 @@ impl Round<'_> {
         Ok(stale)
     }
 
+    /// Returns the sequences of the leases that have run out, and that are this node's to end.
+    async fn run_out(&self) -> Result<BTreeSet<i64>> {
+        let mut leases = self.leases.run_out(self.now, &[]);
+        if leases.iter().any(|lease| lease.node != self.node.0) {
+            leases = self
+                .leases
+                .run_out(self.now, &self.tx.other_nodes(self.node).await?);
+        }
+        Ok(leases.iter().map(|lease| lease.sequence).collect())
+    }
+
     /// Reads the deliveries that the requests name, and those whose leases have run out.
-    async fn read_deliveries(&self, requests: &[Request]) -> Result<Deliveries> {
+    async fn read_deliveries(
+        &self,
+        requests: &[Request],
+        run_out: &BTreeSet<i64>,
+    ) -> Result<Deliveries> {
         let named = requests
             .iter()
             .flat_map(Request::receipts)
             .map(|receipt| receipt.sequence());
-        let run_out = self
-            .leases
-            .run_out(self.now)
-            .into_iter()
-            .map(|lease| lease.sequence);
-        let sequences = Vec::from_iter(named.chain(run_out).collect::<BTreeSet<_>>());
+        let sequences = Vec::from_iter(
+            named
+                .chain(run_out.iter().copied())
+                .collect::<BTreeSet<_>>(),
+        );
 
         let epoch = self.target.endpoint.epoch;
         let found = self
@@ -139,7 +159,7 @@ impl Round<'_> {
     }
 
     /// Ends a lease with an `ack` or a `nack`.
-    fn end_as_said(
+    fn ack_or_nack(
         &mut self,
         lease: Lease,
         settle: &Settle,
@@ -197,6 +217,7 @@ impl Round<'_> {
             ..delivery.clone()
         };
         // A resend or a replay during the lease has given the delivery another ticket.
+        self.has_freed_requeued |= requeue_state.ticket != lease.ticket;
         let requeue_state = RequeueState {
             ticket: lease.ticket,
             ..*requeue_state

@@ -9,7 +9,7 @@ use std::{ops::RangeInclusive, sync::Arc};
 
 use tidings_engine::{Include, ReplayStatus, Time};
 use tidings_events::{catalog::Catalog, error::Result};
-use tidings_store::{Delivery, Horizon, Order, Replay, Requeue, StoreError, Stored, Tx};
+use tidings_store::{Delivery, Endpoint, Horizon, Order, Replay, Requeue, StoreError, Stored, Tx};
 
 use super::{
     MissingEvents, Recovery,
@@ -20,7 +20,8 @@ use crate::directory::Directory;
 /// How many events one slice covers.
 const SLICE_EVENTS: usize = 256;
 /// A replay pauses while this many resent or replayed deliveries are waiting. It never runs far
-/// ahead of its receiver, so cancelling it stops the sending too.
+/// ahead of its receiver, so cancelling it stops the sending too. Deliveries that wait for their
+/// keys do not count, or one stuck key would hold up all the others.
 const MAX_WAITING_DELIVERIES: usize = 4096;
 
 struct Slice {
@@ -103,7 +104,7 @@ async fn find_slice(
     if last_seen < replay.last_sequence {
         return Ok(NextSlice::Blocked);
     }
-    if must_wait(tx, &replay, target.endpoint.epoch).await? {
+    if must_wait(tx, &replay, &target.endpoint).await? {
         return Ok(NextSlice::Blocked);
     }
 
@@ -158,7 +159,12 @@ async fn find_slice(
 }
 
 /// Whether the replay must wait for its takeover to end, or for its receiver to catch up.
-async fn must_wait(tx: &Tx, replay: &Stored<Replay>, epoch: i64) -> Result<bool, StoreError> {
+async fn must_wait(
+    tx: &Tx,
+    replay: &Stored<Replay>,
+    endpoint: &Endpoint,
+) -> Result<bool, StoreError> {
+    let epoch = endpoint.epoch;
     if !replay.includes.contains(&Include::Waiting) {
         return tx
             .has_resent_or_replayed(replay.endpoint, epoch, MAX_WAITING_DELIVERIES)
@@ -168,6 +174,11 @@ async fn must_wait(tx: &Tx, replay: &Stored<Replay>, epoch: i64) -> Result<bool,
         return Ok(true);
     }
     // Its deliveries may be on any track, so they are found by their sequences.
+    if endpoint.order_by.is_some() {
+        return tx
+            .has_unparked_behind(replay, epoch, MAX_WAITING_DELIVERIES)
+            .await;
+    }
     tx.has_waiting_behind(replay, MAX_WAITING_DELIVERIES).await
 }
 
@@ -188,7 +199,7 @@ async fn queue_slice(tx: &Tx, requeue: Option<Requeue>, slice: Slice) -> Result<
         return Ok(());
     }
 
-    if replay.joins_live_track(requeue.is_ordered) {
+    if replay.joins_live_track(requeue.has_order) {
         tx.make_retries_due(&requeue, &sequences, replay.visibility)
             .await?;
     }

@@ -4,7 +4,7 @@ use std::{ops::RangeInclusive, sync::Arc};
 
 use tidings_engine::Time;
 use tidings_events::error::Error;
-use tidings_store::{Horizon, Notice, Requeue, Result, Tx};
+use tidings_store::{Horizon, Requeue, Result, Tx};
 
 use super::{
     Recovery,
@@ -60,17 +60,13 @@ impl Recovery {
                 .at_version(&tx, organization, version)
                 .await?;
             if snapshot.has_pull_endpoints {
-                tx.announce(&Notice {
-                    pullable: vec![endpoint],
-                    ..Notice::default()
-                })
-                .await?;
+                tx.announce_pullable([endpoint]).await?;
             }
             let now = recovery.clock.now();
             let requeue = snapshot.active_target(endpoint).map(|target| Requeue {
                 endpoint,
                 epoch: target.endpoint.epoch,
-                is_ordered: target.endpoint.has_order(),
+                has_order: target.endpoint.has_order(),
                 is_keyed: target.endpoint.order_by.is_some(),
                 // A delivery that was never requeued has the ticket 0.
                 ticket: rand::random_range(1..i64::MAX),

@@ -389,6 +389,8 @@ CREATE TABLE leases (
     attempt      BIGINT NOT NULL,
     ticket       BIGINT NOT NULL,
     order_key    BIGINT,
+    -- The node that has set `ends_at`, and by whose clock the lease runs out.
+    node         BIGINT NOT NULL,
     started_at   BIGINT NOT NULL,
     renewed_at   BIGINT NOT NULL,
     ends_at      BIGINT NOT NULL,

@@ -436,6 +436,8 @@ CREATE TABLE leases (
     attempt      INTEGER NOT NULL,
     ticket       INTEGER NOT NULL,
     order_key    INTEGER,
+    -- The node that has set `ends_at`, and by whose clock the lease runs out.
+    node         INTEGER NOT NULL,
     started_at   INTEGER NOT NULL,
     renewed_at   INTEGER NOT NULL,
     ends_at      INTEGER NOT NULL,

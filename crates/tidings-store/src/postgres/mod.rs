@@ -50,8 +50,8 @@ pub(crate) enum AdvisoryLock {
     Migrations = 0x5444_4e47_0001,
     Settings,
     Partitions,
-    /// The first of 64 locks, one for the deliveries of each partition.
-    Deliveries = 0x5444_4e47_0100,
+    /// An organization's serial is added to this, for the lock on its deliveries.
+    Deliveries = 0x5444_0000_0000_0000,
 }
 
 /// The queues in which transactions wait. A transaction holds a permit of its queue while it runs.

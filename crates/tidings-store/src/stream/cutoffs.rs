@@ -128,11 +128,14 @@ impl Tx {
     /// anything to do.
     pub async fn sweep_cutoff(&self, partitions: Partitions, limit: usize) -> Result<bool> {
         let sql = format!(
-            "SELECT endpoint FROM cutoffs WHERE {IN_PARTITIONS} AND {} LIMIT 1",
+            "SELECT organization, endpoint FROM cutoffs WHERE {IN_PARTITIONS} AND {} LIMIT 1",
             can_be_swept()
         );
         match self.query_optional(&sql, params![partitions]).await? {
-            Some(endpoint) => self.sweep_endpoint_cutoff(endpoint, limit).await,
+            Some((organization, endpoint)) => {
+                self.lock_deliveries([organization]).await?;
+                self.sweep_endpoint_cutoff(endpoint, limit).await
+            }
             None => Ok(false),
         }
     }

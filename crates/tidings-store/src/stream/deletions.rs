@@ -81,6 +81,9 @@ impl Tx {
             return Ok(false);
         };
 
+        self.lock_deliveries([OrganizationSerial(organization)])
+            .await?;
+
         let (owner_serial, tables) = match endpoint {
             Some(endpoint) => {
                 self.file_endpoint(EndpointSerial(endpoint)).await?;

@@ -81,6 +81,7 @@ impl Tx {
     /// of their partition may do this. Returns the deliveries that were waiting.
     pub async fn erase_deliveries(&self, deliveries: &[DeliveryKey]) -> Result<Vec<DeliveryKey>> {
         let endpoints: BTreeSet<_> = deliveries.iter().map(|&(endpoint, _)| endpoint).collect();
+        self.announce_pullable(endpoints.iter().copied()).await?;
         for endpoint in endpoints {
             self.file_endpoint(endpoint).await?;
         }

@@ -140,10 +140,15 @@ impl Tx {
     /// Expires the deliveries in each range. Those that are still waiting end as expired, and keep
     /// their record. The others are removed, with their attempts.
     pub async fn expire_deliveries(&self, ranges: &[DeliveryRange]) -> Result<()> {
+        let with_waiting = || ranges.iter().filter(|range| range.had_waiting);
+        self.lock_deliveries(with_waiting().map(|range| range.organization))
+            .await?;
         // A delivery that was waiting when its range was read may have succeeded since.
-        for range in ranges.iter().filter(|range| range.had_waiting) {
+        for range in with_waiting() {
             self.file_endpoint(range.endpoint).await?;
         }
+        self.announce_pullable(with_waiting().map(|range| range.endpoint))
+            .await?;
 
         let sets: ParamSets = ranges
             .iter()
@@ -163,7 +168,7 @@ impl Tx {
         // The attempts that are left are those of deliveries that have expired. An answer, which a worker gives
         // as its `error`, may repeat the event, and no erasure could find it once that is gone.
         let sql = "UPDATE attempts SET response_body = NULL,
-                   error = CASE WHEN (SELECT endpoint_type FROM endpoints WHERE serial = ?1) = 'pull'
+                   error = CASE WHEN (SELECT endpoint_type FROM endpoints WHERE serial = ?1) = 'pull' AND error IS NOT NULL
                                 THEN 'The attempt failed. The reason expired with the event' ELSE error END
                    WHERE endpoint = ?1 AND sequence BETWEEN ?2 AND ?3";
         self.execute_each(sql, sets).await?;

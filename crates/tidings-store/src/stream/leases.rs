@@ -4,9 +4,9 @@
 //! delivery's row in `waiting` stays as it is until the lease has an outcome. So resends, replays, cutoffs
 //! and erasures need not know of leases, just as they know of no attempt in flight.
 //!
-//! Whoever writes any of this must first call [`Tx::lock_deliveries`].
+//! Whoever grants or ends a lease must first call [`Tx::lock_deliveries`].
 
-use std::{collections::BTreeSet, sync::LazyLock};
+use std::sync::LazyLock;
 
 use tidings_engine::{
     DeliveryId, EndpointSerial, ErrorCode, OrganizationSerial, Time,
@@ -14,7 +14,7 @@ use tidings_engine::{
 };
 
 use crate::{
-    Delivery, Record, RequeueState, Result, Tx,
+    Delivery, NodeId, Record, RequeueState, Result, Tx,
     sql::{FromRow, Row, params},
 };
 
@@ -26,6 +26,7 @@ impl FromRow for Lease {
             ticket: row.take()?,
             key: row.take()?,
             started_at: row.take()?,
+            node: row.take()?,
             renewed_at: row.take()?,
             ends_at: row.take()?,
         })
@@ -69,7 +70,8 @@ impl ReceiptedDelivery {
 
 impl Tx {
     pub async fn leases(&self, endpoint: EndpointSerial) -> Result<Vec<Lease>> {
-        let sql = "SELECT sequence, attempt, ticket, order_key, started_at, renewed_at, ends_at
+        let sql =
+            "SELECT sequence, attempt, ticket, order_key, started_at, node, renewed_at, ends_at
                    FROM leases WHERE endpoint = ?1";
         self.query_all(sql, params![endpoint]).await
     }
@@ -104,7 +106,8 @@ impl Tx {
                         lease.key,
                         lease.started_at,
                         lease.renewed_at,
-                        lease.ends_at
+                        lease.ends_at,
+                        lease.node
                     ]
                     .to_vec(),
                 ),
@@ -117,11 +120,11 @@ impl Tx {
         )
         .await?;
         let sql = "INSERT INTO leases (endpoint, sequence, organization, attempt, ticket, order_key,
-                                       started_at, renewed_at, ends_at)
-                   VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9) ON CONFLICT (endpoint, sequence) DO UPDATE
+                                       started_at, renewed_at, ends_at, node)
+                   VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10) ON CONFLICT (endpoint, sequence) DO UPDATE
                    SET attempt = excluded.attempt, ticket = excluded.ticket, order_key = excluded.order_key,
                        started_at = excluded.started_at, renewed_at = excluded.renewed_at,
-                       ends_at = excluded.ends_at";
+                       ends_at = excluded.ends_at, node = excluded.node";
         self.execute_each(sql, rows).await?;
         Ok(())
     }
@@ -204,24 +207,35 @@ impl Tx {
         Ok(())
     }
 
-    /// Returns when the first of all leases ends.
-    pub async fn first_lease_end(&self) -> Result<Option<Time>> {
-        self.query_optional(
-            "SELECT ends_at FROM leases WHERE ends_at > 0 ORDER BY ends_at LIMIT 1",
-            &[],
-        )
-        .await
+    /// Returns the live nodes other than `node`, which time their own leases.
+    pub async fn other_nodes(&self, node: NodeId) -> Result<Vec<i64>> {
+        if !self.is_shared() {
+            return Ok(Vec::new());
+        }
+        let others = self
+            .nodes()
+            .await?
+            .into_iter()
+            .filter(|other| other.is_live && other.id != node);
+        Ok(others.map(|other| other.id.0).collect())
     }
 
-    /// Returns the endpoints of the first few thousand leases that have run out by `now`.
-    pub async fn endpoints_with_leases_run_out(
+    /// Returns the first `limit` leases to end by `until`, of those that `node` is to time.
+    pub async fn leases_ending_by(
         &self,
-        now: Time,
-    ) -> Result<BTreeSet<(OrganizationSerial, EndpointSerial)>> {
-        let sql = "SELECT organization, endpoint FROM leases WHERE ends_at <= ?1 ORDER BY ends_at LIMIT 8192";
-        Ok(BTreeSet::from_iter(
-            self.query_all(sql, params![now]).await?,
-        ))
+        until: Time,
+        node: NodeId,
+        limit: usize,
+    ) -> Result<Vec<(OrganizationSerial, EndpointSerial, Time)>> {
+        let is_its_own = if self.is_shared() {
+            "(node = ?3 OR node NOT IN (SELECT id FROM nodes WHERE expires_at > statement_timestamp()))"
+        } else {
+            "?3 IS NOT NULL"
+        };
+        let sql = format!(
+            "SELECT organization, endpoint, ends_at FROM leases WHERE ends_at <= ?1 AND {is_its_own} ORDER BY ends_at LIMIT ?2"
+        );
+        self.query_all(&sql, params![until, limit, node]).await
     }
 
     /// Removes the leases of an endpoint that has been deleted.

@@ -233,13 +233,10 @@ impl Tx {
             let NextStep::RetryAt(due_at) = &outcome.next else {
                 continue;
             };
-            let delay_ms = match &outcome.attempt {
-                Some(attempt) => {
-                    let ended_at_ms = attempt.started_at.0 + i64::from(attempt.duration_ms);
-                    due_at.0 - ended_at_ms
-                }
-                None => 0,
-            };
+            let ended_at = outcome
+                .observation
+                .map_or(*due_at, |observation| observation.ended_at);
+            let delay_ms = due_at.0 - ended_at.0;
 
             let delivery = &outcome.delivery;
             let values: &[Param<'_>] = params![

@@ -23,7 +23,7 @@ pub struct Requeue {
     /// The endpoint's current epoch.
     pub epoch: i64,
     /// Whether the endpoint gets its deliveries in order, be it all of them or those of each key.
-    pub is_ordered: bool,
+    pub has_order: bool,
     /// Whether that order is by key.
     pub is_keyed: bool,
     /// The [ticket](crate::RequeueState::ticket) that the deliveries get. It must be a new one.
@@ -163,7 +163,7 @@ impl Tx {
         requeue: &Requeue,
         sequence: i64,
     ) -> Result<Option<bool>> {
-        let is_first = match (requeue.is_ordered, requeue.is_keyed) {
+        let is_first = match (requeue.has_order, requeue.is_keyed) {
             (false, _) => "FALSE",
             (true, true) => "NOT parked",
             (true, false) => {
@@ -197,7 +197,7 @@ impl Tx {
 
         let kind = RequeueKind::Replay {
             serial: replay.serial,
-            joins_live_track: replay.joins_live_track(requeue.is_ordered),
+            joins_live_track: replay.joins_live_track(requeue.has_order),
         };
         self.queue_ended(requeue, &selection, kind).await?;
 
@@ -274,7 +274,7 @@ impl Tx {
         deliveries: &[Delivery],
     ) -> Result<usize> {
         let replay_columns = ["aside", "replayed", "epoch", "due_at", "replay"];
-        let is_aside = !replay.joins_live_track(requeue.is_ordered);
+        let is_aside = !replay.joins_live_track(requeue.has_order);
         let replay_values = params![
             is_aside,
             is_aside,
@@ -307,7 +307,7 @@ impl Tx {
         Ok(inserted.len())
     }
 
-    /// Returns whether at least `count` resent or replayed deliveries are waiting.
+    /// Returns whether at least `count` resent or replayed deliveries are waiting, and not for their keys.
     pub async fn has_resent_or_replayed(
         &self,
         endpoint: EndpointSerial,
@@ -315,10 +315,32 @@ impl Tx {
         count: usize,
     ) -> Result<bool> {
         let sql = "SELECT sequence FROM waiting WHERE endpoint = ?1 AND epoch = ?2 AND aside = TRUE
-                   ORDER BY parked, due_at LIMIT 1 OFFSET ?3";
+                   AND parked = FALSE ORDER BY due_at LIMIT 1 OFFSET ?3";
         let found: Option<i64> = self
             .query_optional(sql, params![endpoint, epoch, count - 1])
             .await?;
+        Ok(found.is_some())
+    }
+
+    /// As [`has_waiting_behind`](Self::has_waiting_behind), without the deliveries that wait for their keys.
+    pub async fn has_unparked_behind(
+        &self,
+        replay: &Replay,
+        epoch: i64,
+        count: usize,
+    ) -> Result<bool> {
+        // `+ 0` keeps the planner on the index by due time, where the parked ones lie apart.
+        let sql = "SELECT sequence FROM waiting WHERE endpoint = ?1 AND epoch = ?2 AND aside IN (FALSE, TRUE)
+                   AND parked = FALSE AND sequence + 0 >= ?3 AND sequence + 0 < ?4 LIMIT 1 OFFSET ?5";
+        let offset = count - 1;
+        let params = params![
+            replay.endpoint,
+            epoch,
+            replay.first_sequence,
+            replay.next_sequence,
+            offset
+        ];
+        let found: Option<i64> = self.query_optional(sql, params).await?;
         Ok(found.is_some())
     }
 

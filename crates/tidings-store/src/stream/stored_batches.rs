@@ -97,21 +97,26 @@ impl Tx {
         let last = members.last().copied().unwrap_or(first);
 
         let sql = format!(
-            "SELECT sequence, due_at FROM waiting WHERE endpoint = ?1 AND sequence > ?2 AND sequence <= ?3
+            "SELECT sequence, due_at FROM waiting WHERE endpoint = ?1 AND sequence BETWEEN ?2 AND ?3
              AND epoch + 0 = ?4 AND {} ORDER BY sequence LIMIT ?5",
             track_condition(refill.track)
         );
         let params = params![refill.endpoint, first, last, epoch, MAX_BATCH_EVENTS];
-        let following: Vec<(i64, Time)> = self.query_all(&sql, params).await?;
+        let on_track: Vec<(i64, Time)> = self.query_all(&sql, params).await?;
+        if on_track
+            .first()
+            .is_none_or(|&(_, due_at)| due_at > refill.now)
+        {
+            return Ok(vec![first]);
+        }
 
-        let due_members = following.into_iter().take_while(|(sequence, due_at)| {
-            members.binary_search(sequence).is_ok()
-                && !refill.skip.contains(sequence)
-                && *due_at <= refill.now
-        });
-        Ok([first]
+        let is_readable_member = |sequence: &i64| {
+            members.binary_search(sequence).is_ok() && !refill.skip.contains(sequence)
+        };
+        Ok(on_track
             .into_iter()
-            .chain(due_members.map(|(sequence, _)| sequence))
+            .map(|(sequence, _)| sequence)
+            .take_while(is_readable_member)
             .collect())
     }
 }

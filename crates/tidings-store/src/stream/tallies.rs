@@ -1,7 +1,7 @@
 //! Counting an endpoint's exhausted deliveries for a while, so that a burst of them can be reported
 //! in one event.
 //!
-//! Only the holder of the partition may use the tallies, just as only it records outcomes.
+//! Only whoever may record an endpoint's outcomes may use its tally.
 
 use tidings_engine::{EndpointSerial, ErrorCode, OrganizationSerial, Partitions, Time};
 
@@ -56,6 +56,17 @@ impl Tx {
         horizon: Time,
         limit: usize,
     ) -> Result<Vec<Tally>> {
+        let sql = format!(
+            "SELECT organization FROM tallies WHERE {IN_PARTITIONS} AND since <= ?2 LIMIT ?3"
+        );
+        let organizations: Vec<OrganizationSerial> = self
+            .query_all(&sql, params![partitions, horizon, limit])
+            .await?;
+        if organizations.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.lock_deliveries(organizations).await?;
+
         let sql = format!(
             "DELETE FROM tallies WHERE endpoint IN
              (SELECT endpoint FROM tallies WHERE {IN_PARTITIONS} AND since <= ?2 LIMIT ?3)

@@ -4,8 +4,8 @@
 //! counted in their stream's own row, which their commit writes anyway. That row has one day, the *open* one,
 //! which is moved to `usage_days` when an event comes on another.
 //!
-//! Attempts and a replay's new deliveries are counted by the holder of the partition. It has rows of its own
-//! in `usage_days`, so that it never waits for a node that appends.
+//! Attempts and a replay's new deliveries are counted by the holder of the partition, and leases by whichever node
+//! ends them. Those have rows of their own in `usage_days`, so that they never wait for a node that appends.
 
 use std::{
     collections::BTreeMap,

@@ -7,7 +7,7 @@
 
 use std::time::Duration;
 
-use tidings_engine::{EndpointSerial, Partitions, Time, health::MAX_HOLD};
+use tidings_engine::{EndpointSerial, OrganizationSerial, Partitions, Time, health::MAX_HOLD};
 
 use crate::{
     Result, Tx,
@@ -30,6 +30,7 @@ const RESTART_FAILING: &str = "UPDATE health SET failing_since = ?1,
 /// ones, or its resent and replayed ones, and of those either the parked ones or the others.
 #[derive(Clone, Copy, Debug)]
 pub struct DueQueue {
+    organization: OrganizationSerial,
     endpoint: EndpointSerial,
     epoch: i64,
     is_resent_or_replayed: bool,
@@ -62,7 +63,7 @@ impl Tx {
         time: Time,
     ) -> Result<Vec<DueQueue>> {
         let sql = format!(
-            "SELECT serial, epoch FROM endpoints WHERE {IN_PARTITIONS}
+            "SELECT organization, serial, epoch FROM endpoints WHERE {IN_PARTITIONS}
              AND (SELECT due_at FROM waiting
                   WHERE endpoint = serial AND epoch = endpoints.epoch AND aside = ?2 AND parked = ?4
                   ORDER BY due_at DESC LIMIT 1) > ?3"
@@ -73,9 +74,11 @@ impl Tx {
             [(false, false), (false, true), (true, false), (true, true)]
         {
             let params = params![partitions, is_resent_or_replayed, time, is_parked];
-            let endpoints: Vec<(EndpointSerial, i64)> = self.query_all(&sql, params).await?;
-            for (endpoint, epoch) in endpoints {
+            let endpoints: Vec<(OrganizationSerial, EndpointSerial, i64)> =
+                self.query_all(&sql, params).await?;
+            for (organization, endpoint, epoch) in endpoints {
                 queues.push(DueQueue {
+                    organization,
                     endpoint,
                     epoch,
                     is_resent_or_replayed,
@@ -119,6 +122,7 @@ impl Tx {
         jump: Duration,
         now: Time,
     ) -> Result<()> {
+        self.lock_deliveries([queue.organization]).await?;
         let sql = "UPDATE waiting SET due_at = ?4, retry_delay = ?5
                    WHERE endpoint = ?1 AND sequence = ?2 AND due_at = ?3";
 
@@ -167,6 +171,9 @@ impl Tx {
                 .await?;
         }
 
+        // A pace tells only of the last moments, so a rate may just as well begin afresh. A round
+        // writes paces before leases, and this keeps to that order.
+        self.execute("DELETE FROM paces", &[]).await?;
         let shift = "CASE WHEN renewed_at - ?1 < ?2 THEN ?1 ELSE renewed_at - ?2 END";
         let sql = format!(
             "UPDATE leases SET started_at = started_at - {shift}, ends_at = ends_at - {shift},
@@ -174,8 +181,6 @@ impl Tx {
         );
         self.execute(&sql, params![jump_ms, now, began_after])
             .await?;
-        // A pace tells only of the last moments, so a rate may just as well begin afresh.
-        self.execute("DELETE FROM paces", &[]).await?;
 
         let sql = format!("{RESTART_FAILING} WHERE failing_since > ?2");
         self.execute(&sql, params![now, began_after]).await?;

@@ -140,7 +140,7 @@ impl Tx {
         })
     }
 
-    /// Returns those of the organizations that have deliveries waiting or unexpanded. Deliveries
+    /// Returns those of the organizations that have deliveries waiting to be sent, or unexpanded. Deliveries
     /// that were cut off count until they are swept, since a node that has yet to hear of the cutoff
     /// may still be sending them.
     pub async fn organizations_with_backlog(
@@ -149,7 +149,7 @@ impl Tx {
     ) -> Result<Vec<OrganizationSerial>> {
         let sql = "SELECT organization FROM streams WHERE organization = ?1
                    AND (expanded_through IS NOT NULL OR EXISTS (
-                        SELECT 1 FROM endpoints WHERE organization = ?1
+                        SELECT 1 FROM endpoints WHERE organization = ?1 AND endpoint_type = 'webhook'
                         AND EXISTS (SELECT 1 FROM waiting WHERE endpoint = serial)))
                    LIMIT 1";
         let found = self

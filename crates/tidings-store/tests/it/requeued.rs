@@ -19,7 +19,7 @@ fn requeue_request(harness: &Harness, ticket: i64) -> Requeue {
     Requeue {
         endpoint: harness.endpoint.serial(),
         epoch: harness.endpoint.epoch,
-        is_ordered: true,
+        has_order: true,
         is_keyed: false,
         ticket,
         now: Time(NOW),

@@ -164,6 +164,7 @@ impl Node {
         let leasing = Leasing::new(
             store.clone(),
             writer.clone(),
+            cluster.clone(),
             hold.clone(),
             after_commit.clone(),
         );

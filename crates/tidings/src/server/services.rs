@@ -14,6 +14,7 @@ use tidings_operations::{
     erasures::Erasures,
     event_types::EventTypes,
     events::Publishing,
+    export_quota::ExportQuota,
     hold::HoldControl,
     inbox::Inboxes,
     metrics::{Monitoring, ReadProbe},
@@ -63,6 +64,7 @@ pub(super) fn build(
         committer: node.committer.clone(),
         parser: Arc::default(),
     });
+    let exports = ExportQuota::default();
     // Scrapes have a connection of their own, so that they do not hold up the drain.
     let scraped_outbox = outbox_url.as_ref().map(|url| Arc::new(Outbox::new(url)));
     let outbox_guard = OutboxGuard {
@@ -78,7 +80,7 @@ pub(super) fn build(
             vault: node.vault.clone(),
             access: access.clone(),
             live: node.live.clone(),
-            exports: Default::default(),
+            exports: exports.clone(),
         }),
         clock_control: Arc::new(ClockControl {
             store: node.store.clone(),
@@ -225,6 +227,8 @@ pub(super) fn build(
         usage: Arc::new(Usage {
             long_reads: node.long_reads.clone(),
             clock: node.clock.clone(),
+            access: access.clone(),
+            exports,
         }),
         access,
         passes,

@@ -232,6 +232,23 @@ async fn erasing_a_member_takes_the_answer_from_all_and_the_rest_get_another_id(
 }
 
 #[tokio::test]
+async fn the_answer_to_a_batch_with_a_system_event_is_not_shown_with_its_ordinary_members() {
+    let fields = json!({"eventTypes": ["t", "system.endpoint.created"]});
+    let (server, _receiver) = start(2, Reply::Body(400, "An echo of both".into()), fields).await;
+
+    publish(&server, [1]).await;
+
+    let ordinary = server.acme.wait_for_delivery("a", "failed", 1).await;
+    assert_eq!(
+        (
+            &ordinary["responseCode"],
+            &ordinary["attempts"][0]["responseBody"]
+        ),
+        (&json!(400), &json!(null))
+    );
+}
+
+#[tokio::test]
 async fn deliveries_in_a_format_without_batches_still_go_by_themselves() {
     let server = TestServer::start("").await;
     let receiver = Receiver::start(Reply::Status(204)).await;

@@ -6,11 +6,12 @@
 //! again. The lane's *window* is how many deliveries it aims to have ready on each track.
 //!
 //! `intake.rs` brings deliveries in, and `attempts.rs` sends them out, with `batches.rs` if they go
-//! together. This file has the state, and what settings, holds and the clock do to it.
+//! together and `keys.rs` if they have keys. This file has the state, and what settings, holds and the clock do to it.
 
 mod attempts;
 mod batches;
 mod intake;
+mod keys;
 
 use std::{
     collections::{HashMap, HashSet},

@@ -15,12 +15,14 @@ use super::{
 };
 use crate::{
     DeliveryId, EndpointSerial, ErrorCode, OrganizationSerial, Time,
-    pull::{DeliveryState, Lease, Leases, Receipt, Settlement, Verdict},
+    pull::{DeliveryState, Lease, Leases, NodeTime, Receipt, Settlement, Verdict},
     scheduler::{Deliverable, LaneSettings, Refill, Retention, Sort, Track},
 };
 
 const ENDPOINT: EndpointSerial = EndpointSerial(0);
 const MAX_FAILURES: u32 = 5;
+/// A node that is no longer among the two.
+const GONE: i64 = 2;
 
 /// All that a round may write.
 #[derive(Clone)]
@@ -35,11 +37,12 @@ struct Database {
 struct Round {
     data: Database,
     leases: Leases,
+    node: i64,
     now: Time,
 }
 
 impl Round {
-    fn begin(data: &Database, now: Time) -> Self {
+    fn begin(data: &Database, node: i64, now: Time) -> Self {
         let lane = data.store.settings[0].lane;
         let limit = if lane.is_ordered {
             1
@@ -49,7 +52,15 @@ impl Round {
         Self {
             leases: Leases::new(data.leases.clone(), limit),
             data: data.clone(),
+            node,
             now,
+        }
+    }
+
+    fn time(&self) -> NodeTime {
+        NodeTime {
+            node: self.node,
+            now: self.now,
         }
     }
 
@@ -91,7 +102,7 @@ impl Round {
             .lane()
             .order_by
             .and_then(|order_by| row.order_key(order_by));
-        Lease::new(receipt, key, duration, self.now)
+        Lease::new(receipt, key, duration, self.time())
     }
 
     /// Returns whether the receipt was stale.
@@ -105,7 +116,7 @@ impl Round {
             (Verdict::Stale, _) => return true,
             (Verdict::Repeated, _) => {}
             (Verdict::Held(lease), Settlement::Extend(duration)) => {
-                self.leases.extend(lease.sequence, duration, self.now)
+                self.leases.extend(lease.sequence, duration, self.time())
             }
             (Verdict::Late, Settlement::Extend(duration)) => {
                 return !self.leases.grant(self.new_lease(receipt, duration));
@@ -138,7 +149,7 @@ impl Round {
     }
 
     fn reap(&mut self) {
-        for lease in self.leases.run_out(self.now) {
+        for lease in self.leases.run_out(self.now, &[1 - self.node]) {
             self.end(lease, Some(ErrorCode::Timeout));
         }
     }
@@ -218,10 +229,21 @@ struct History {
 }
 
 impl History {
-    /// Begins a round on one of two nodes. The second one's clock is behind.
+    /// Begins a round on one of two nodes. The second one's clock is ahead by more than any lease lasts.
     fn begin(&mut self) -> Round {
-        let skew = Duration::from_millis(40 * self.random.u64(0..2));
-        Round::begin(&self.data, self.now - skew)
+        let node = self.random.u64(0..2);
+        Round::begin(
+            &self.data,
+            node.cast_signed(),
+            self.now + Duration::from_secs(3 * node),
+        )
+    }
+
+    /// Replaces the second node with a new one. Either node then times its leases.
+    fn fail_over(&mut self) {
+        for lease in self.data.leases.iter_mut().filter(|lease| lease.node == 1) {
+            lease.node = GONE;
+        }
     }
 
     fn has_crashed(&mut self) -> bool {
@@ -250,7 +272,7 @@ impl History {
             self.random.usize(1..5),
             duration,
         );
-        let until = round.now + duration;
+        let until = self.now + duration;
         if self.has_crashed() {
             return;
         }
@@ -349,7 +371,7 @@ impl History {
             "a live lease was not honoured"
         );
 
-        let until = round.now + duration;
+        let until = self.now + duration;
         if self.has_crashed() {
             return;
         }
@@ -393,6 +415,7 @@ impl History {
                 .store
                 .replay(ENDPOINT, &(recent - 8..=recent), self.now),
             98 => self.change_settings(),
+            99 => self.fail_over(),
             _ => {}
         }
     }

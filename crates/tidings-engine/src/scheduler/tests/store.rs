@@ -448,7 +448,7 @@ fn complete_batches<'a>(
             Some(_) if refill.is_in_order => {
                 let following = readable[index + 1..]
                     .iter()
-                    .take_while(|row| is_member(row) && row.due <= refill.now);
+                    .take_while(|row| is_member(row) && first.due <= refill.now);
                 completed.extend([first].into_iter().chain(following));
             }
             Some(_) => completed.extend(readable.iter().filter(is_member)),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::json;
 
 use super::two_nodes;
-use crate::harness::sequences;
+use crate::harness::{TestServer, sequences};
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
@@ -81,4 +81,22 @@ async fn workers_on_two_nodes_keep_each_keys_order_while_events_come_in() {
             "{sequences:?}"
         );
     }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_lease_runs_out_only_on_the_node_that_gave_it_until_that_node_is_gone() {
+    let server = TestServer::start("").await;
+    let worker = server.acme.create_pull_endpoint("a", json!({})).await;
+    server.acme.publish("t").await;
+    worker.take().await;
+    // The lease becomes that of a live node whose clock has not reached its end.
+    server.store.execute_sql("INSERT INTO nodes VALUES (7, clock_timestamp() + interval '1 hour', 0); UPDATE leases SET node = 7");
+
+    server.advance_secs(3600);
+    assert!(worker.take().await.is_empty());
+    server.acme.wait_for_delivery("a", "pending", 0).await;
+
+    server.store.execute_sql("DELETE FROM nodes WHERE id = 7");
+    assert_eq!(worker.take().await[0]["attempt"], 2);
 }

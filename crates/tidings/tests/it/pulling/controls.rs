@@ -169,6 +169,47 @@ async fn deliveries_that_nobody_asks_for_wait_for_the_retention_and_are_no_failu
 }
 
 #[tokio::test]
+async fn workers_that_have_failed_and_then_stay_away_cost_the_endpoint_none_of_its_backlog() {
+    let (server, worker) = start(json!({"retry": {"delaysSeconds": []}})).await;
+    server.acme.publish_many(12).await;
+    worker.settle("nack", &worker.take().await, json!({})).await;
+    let kept = server.acme.publish_event(json!({"type": "t"})).await;
+
+    server.advance_secs(6 * 86_400);
+
+    assert_eq!(server.count_rows("health WHERE disable_at IS NOT NULL"), 0);
+    assert_eq!(sequences(&worker.take().await), [kept]);
+}
+
+#[tokio::test]
+async fn a_replay_goes_on_past_a_key_that_has_thousands_waiting() {
+    let server = TestServer::start("").await;
+    server
+        .acme
+        .publish_all(&vec![json!({"type": "t", "subject": "busy"}); 5000])
+        .await;
+    let last = server
+        .acme
+        .publish_event(json!({"type": "t", "subject": "other"}))
+        .await;
+    let worker = server
+        .acme
+        .create_pull_endpoint("a", json!({"orderBy": "subject"}))
+        .await;
+
+    server
+        .acme
+        .start_replay("a", json!({"include": ["missing"]}))
+        .await;
+
+    assert_eq!(
+        sequences(&worker.receive(json!({"max": 1, "waitSeconds": 30})).await),
+        [1]
+    );
+    assert_eq!(sequences(&worker.wait().await.unwrap()), [last]);
+}
+
+#[tokio::test]
 async fn what_a_worker_has_said_of_a_delivery_expires_with_its_event() {
     let server = TestServer::start("retention = '1h'").await;
     let worker = server.acme.create_pull_endpoint("a", json!({})).await;

@@ -187,6 +187,28 @@ async fn an_extended_lease_survives_a_restart() {
 }
 
 #[tokio::test]
+async fn the_delay_of_a_late_nack_survives_a_restart() {
+    let (server, worker) = start(json!({})).await;
+    server.acme.publish("t").await;
+    let leased = worker.receive(json!({"leaseSeconds": 1})).await;
+    server.advance_secs(2);
+    server.acme.wait_for_delivery("a", "failed", 1).await;
+    assert_eq!(
+        worker
+            .settle("nack", &leased, json!({"delaySeconds": 86_400}))
+            .await,
+        0
+    );
+
+    let server = server.restart(SETTINGS).await;
+    server.advance_secs(3600);
+    server.wait_for_due_work().await;
+
+    assert!(worker.at(&server.operator).take().await.is_empty());
+    assert_eq!(server.count_rows("waiting WHERE retry_delay = 86400000"), 1);
+}
+
+#[tokio::test]
 async fn a_clock_that_is_set_back_lengthens_no_lease() {
     let (server, worker) = start(json!({})).await;
     server.acme.publish("t").await;

@@ -6,7 +6,7 @@
 use serde_json::json;
 
 use super::start;
-use crate::harness::sequences;
+use crate::harness::{eventually, sequences};
 
 #[tokio::test]
 async fn each_of_several_waiting_workers_gets_its_part_of_what_is_published() {
@@ -48,6 +48,29 @@ async fn a_waiting_worker_gets_what_a_resumption_an_ack_or_another_workers_timeo
     server.advance_secs(60);
     server.acme.wait_for_delivery("a", "failed", 1).await;
     server.advance_secs(12);
+    assert_eq!(waiting.await.unwrap()[0]["attempt"], 2);
+}
+
+#[tokio::test]
+async fn a_delivery_that_is_resent_under_its_lease_goes_to_a_waiting_worker_after_the_ack() {
+    let (server, worker) = start(json!({})).await;
+    server.acme.publish("t").await;
+    let leased = worker.take().await;
+    server
+        .acme
+        .resend("a", &json!({"id": leased[0]["deliveryId"]}))
+        .await
+        .expect_status(202);
+    eventually("the resend", async || {
+        (server.count_rows("resends") == 0).then_some(())
+    })
+    .await;
+    let waiting = worker.wait();
+    server.wait_for_due_work().await;
+    assert!(!waiting.is_finished());
+
+    worker.ack(&leased).await;
+
     assert_eq!(waiting.await.unwrap()[0]["attempt"], 2);
 }
 
