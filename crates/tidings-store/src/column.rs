@@ -10,7 +10,7 @@ use tidings_engine::{
     OrganizationSerial, Partitions, PlanId, ReplayStatus, ResourceId, Time,
     batch::BatchKey,
     health::DisabledReason,
-    key_order::{KeyQueue, OrderBy, OrderKey},
+    key_order::{KeyQueue, OrderBy},
     routing::EventType,
 };
 
@@ -205,7 +205,6 @@ define_column!(
 define_column!(Day, |this| Param::Integer(this.0), Integer(number) => Some(Self(number)));
 define_column!(BatchKey, |this| Param::Integer(this.0), Integer(number) => Some(Self(number)));
 define_column!(KeyQueue, |this| Param::Integer(this.0), Integer(number) => Some(Self(number)));
-define_column!(OrderKey, |this| Param::Integer(this.0), Integer(number) => Some(Self(number)));
 define_column!(Time, |this| Param::Integer(this.0), Integer(number) => Some(Self(number)));
 define_column!(
     OrganizationSerial,

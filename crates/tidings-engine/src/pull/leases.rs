@@ -1,7 +1,7 @@
 //! One endpoint's leases: what may be handed out, and what a receipt is worth.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
+    collections::{BTreeMap, HashSet},
     time::Duration,
 };
 
@@ -97,12 +97,11 @@ pub enum Verdict {
     Stale,
 }
 
-/// All of one endpoint's leases, and which of them have changed since they were read.
+/// All of one endpoint's leases.
 pub struct Leases {
     by_sequence: BTreeMap<i64, Lease>,
     keys: HashSet<OrderKey>,
     limit: usize,
-    changed: BTreeSet<i64>,
 }
 
 impl Leases {
@@ -115,13 +114,17 @@ impl Leases {
                 .map(|lease| (lease.sequence, lease))
                 .collect(),
             limit,
-            changed: BTreeSet::new(),
         }
     }
 
     /// Returns how many more leases may be granted.
     pub fn room(&self) -> usize {
         self.limit.saturating_sub(self.by_sequence.len())
+    }
+
+    /// Returns the leases by sequence.
+    pub fn iter(&self) -> impl Iterator<Item = &Lease> {
+        self.by_sequence.values()
     }
 
     /// Returns the sequences of the deliveries that have a lease.
@@ -200,7 +203,6 @@ impl Leases {
         }
         self.keys.extend(lease.key);
         self.by_sequence.insert(lease.sequence, lease);
-        self.changed.insert(lease.sequence);
         true
     }
 
@@ -211,7 +213,6 @@ impl Leases {
             lease.node = node;
             lease.renewed_at = now;
             lease.ends_at = now + duration;
-            self.changed.insert(sequence);
         }
     }
 
@@ -227,13 +228,5 @@ impl Leases {
             self.keys.remove(&key);
         }
         self.by_sequence.remove(&sequence);
-        self.changed.insert(sequence);
-    }
-
-    /// Returns the sequence of each delivery whose lease has changed, with the lease that it has now.
-    pub fn changes(&self) -> impl Iterator<Item = (i64, Option<&Lease>)> {
-        self.changed
-            .iter()
-            .map(|&sequence| (sequence, self.by_sequence.get(&sequence)))
     }
 }

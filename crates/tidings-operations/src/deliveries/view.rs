@@ -92,11 +92,13 @@ pub struct Retrying {
     pub retrying: usize,
 }
 
-/// A delivery's body as an answer shows it. At most one of the two is set.
+/// A delivery's body as an answer shows it. It is either `json` or `base64`.
 #[derive(Default)]
 pub(crate) struct Payload {
     pub json: Option<Box<RawValue>>,
     pub base64: Option<String>,
+    /// The content type of a body that is not JSON.
+    pub binary_type: Option<String>,
 }
 
 impl Payload {
@@ -108,11 +110,12 @@ impl Payload {
         if body.is_json {
             Self {
                 json: serde_json::from_slice(&body.bytes).ok(),
-                base64: None,
+                ..Self::default()
             }
         } else {
             Self {
                 json: None,
+                binary_type: Some(body.content_type.into()),
                 base64: Some(BASE64_STANDARD.encode(body.bytes)),
             }
         }

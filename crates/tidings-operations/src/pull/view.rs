@@ -39,6 +39,9 @@ pub struct LeasedDelivery {
     /// The body, if it is not JSON.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub payload_base64: Option<String>,
+    /// Only with `payloadBase64`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub content_type: Option<String>,
 }
 
 /// The answer to `ack`, `nack` and `extend`.
@@ -68,6 +71,7 @@ impl From<Leased> for LeasedDelivery {
             lease_ends_at: ends_at,
             payload: payload.json,
             payload_base64: payload.base64,
+            content_type: payload.binary_type,
         }
     }
 }

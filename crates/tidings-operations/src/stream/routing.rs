@@ -48,6 +48,7 @@ pub struct Recipient {
     pub has_other_url_now: bool,
     pub is_active: bool,
     pub is_paused: bool,
+    pub is_pull: bool,
 }
 
 pub struct Absentee {
@@ -179,6 +180,7 @@ fn explain<'a>(
                 url: earlier.url,
                 is_active: endpoint.active,
                 is_paused: endpoint.paused,
+                is_pull: endpoint.is_pull(),
             };
             routing.recipients.insert(endpoint.id.clone(), recipient);
             continue;

@@ -4,6 +4,7 @@
 //! transaction that reads the endpoint's leases, settles some, and grants others. While an endpoint's
 //! round is being written, the requests for its next one gather.
 
+mod due;
 mod grant;
 mod reaper;
 mod request;

@@ -1,13 +1,14 @@
 //! One transaction for a pull endpoint, from its lock to its effects.
 
 use std::sync::Arc;
+use tidings_engine::scheduler::Retention;
 
 use tidings_engine::{
     NextStep, Time,
     pull::{Leases, NodeTime},
 };
 use tidings_events::error::Error;
-use tidings_store::{NodeId, Notice, Outcome, Result, Tx, join_queries};
+use tidings_store::{NodeId, Notice, Outcome, Result, StoredLeases, Tx, join_queries};
 
 use super::{
     PullEndpoint,
@@ -29,7 +30,9 @@ pub(super) struct Round<'a> {
     pub head: i64,
     pub node: NodeId,
     pub now: Time,
+    pub retention: Retention,
     pub leases: Leases,
+    stored_leases: StoredLeases,
     /// What the other nodes must be told.
     pub notice: Notice,
     /// A lease has ended whose delivery was resent or replayed meanwhile, and so is due again.
@@ -43,7 +46,7 @@ pub(super) struct Finished {
     /// One for each request.
     pub answers: Vec<Result<Answer, Error>>,
     pub effects: Effects,
-    /// Whether a lease was granted or extended.
+    /// Whether the endpoint has a lease that this node is to time.
     pub has_timed_lease: bool,
 }
 
@@ -60,7 +63,8 @@ impl<'a> Round<'a> {
             serial,
         } = endpoint;
         tx.lock_deliveries([organization]).await?;
-        let (stream, leases) = join_queries(tx.stream(organization), tx.leases(serial)).await?;
+        let (stream, stored_leases) =
+            join_queries(tx.stream(organization), tx.leases(serial)).await?;
 
         let head = stream.as_ref().map_or(0, |stream| {
             stream.expanded_through.unwrap_or(stream.sequence)
@@ -81,6 +85,7 @@ impl<'a> Round<'a> {
         } else {
             target.endpoint.max_concurrency as usize
         };
+        let reading = writer.clock.read();
         Ok(Some(Self {
             tx,
             writer,
@@ -89,8 +94,11 @@ impl<'a> Round<'a> {
             target,
             head,
             node,
-            now: writer.clock.now(),
-            leases: Leases::new(leases, limit),
+            now: reading.now,
+            // Nothing expires while the clock is not trusted.
+            retention: Retention(reading.is_trusted.then(|| writer.settings.get().retention)),
+            leases: Leases::new(stored_leases.iter().collect(), limit),
+            stored_leases,
             notice: Notice::default(),
             has_freed_requeued: false,
             effects: Effects::default(),
@@ -132,7 +140,7 @@ impl<'a> Round<'a> {
         {
             self.notice.pullable.push(self.endpoint.serial);
         }
-        let has_timed_lease = self.leases.changes().any(|(_, lease)| lease.is_some());
+        let has_timed_lease = self.leases.iter().any(|lease| lease.node == self.node.0);
         Ok(Finished {
             answers,
             has_timed_lease,
@@ -166,7 +174,8 @@ impl<'a> Round<'a> {
             serial,
         } = self.endpoint;
         join_queries(
-            self.tx.save_leases(organization, serial, &self.leases),
+            self.tx
+                .save_leases(organization, serial, &self.stored_leases, &self.leases),
             self.tx.announce(&self.notice),
         )
         .await?;

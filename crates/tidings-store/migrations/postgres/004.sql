@@ -382,19 +382,19 @@ CREATE INDEX waiting_by_batch ON waiting ((endpoint + 0), batch, sequence) WHERE
 -- The answer to a batch is stored once, in the attempt of the member with this sequence.
 ALTER TABLE attempts ADD COLUMN answer_in BIGINT;
 
+-- A row has the leases that were granted together, and have been extended together since.
 CREATE TABLE leases (
-    endpoint     BIGINT NOT NULL,
-    sequence     BIGINT NOT NULL,
-    organization BIGINT NOT NULL,
-    attempt      BIGINT NOT NULL,
-    ticket       BIGINT NOT NULL,
-    order_key    BIGINT,
-    -- The node that has set `ends_at`, and by whose clock the lease runs out.
-    node         BIGINT NOT NULL,
-    started_at   BIGINT NOT NULL,
-    renewed_at   BIGINT NOT NULL,
-    ends_at      BIGINT NOT NULL,
-    PRIMARY KEY (endpoint, sequence)
+    endpoint       BIGINT NOT NULL,
+    first_sequence BIGINT NOT NULL,
+    organization   BIGINT NOT NULL,
+    -- The node that has set `ends_at`, and by whose clock the leases run out.
+    node           BIGINT NOT NULL,
+    started_at     BIGINT NOT NULL,
+    renewed_at     BIGINT NOT NULL,
+    ends_at        BIGINT NOT NULL,
+    -- JSON: each lease's sequence, attempt, ticket and key.
+    deliveries     TEXT NOT NULL,
+    PRIMARY KEY (endpoint, first_sequence)
 );
 CREATE INDEX leases_by_end ON leases (ends_at);
 

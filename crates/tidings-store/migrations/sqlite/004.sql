@@ -429,20 +429,20 @@ CREATE INDEX waiting_by_batch ON waiting ((endpoint + 0), batch, sequence) WHERE
 -- The answer to a batch is stored once, in the attempt of the member with this sequence.
 ALTER TABLE attempts ADD COLUMN answer_in INTEGER;
 
+-- A row has the leases that were granted together, and have been extended together since.
 CREATE TABLE leases (
-    endpoint     INTEGER NOT NULL,
-    sequence     INTEGER NOT NULL,
-    organization INTEGER NOT NULL,
-    attempt      INTEGER NOT NULL,
-    ticket       INTEGER NOT NULL,
-    order_key    INTEGER,
-    -- The node that has set `ends_at`, and by whose clock the lease runs out.
-    node         INTEGER NOT NULL,
-    started_at   INTEGER NOT NULL,
-    renewed_at   INTEGER NOT NULL,
-    ends_at      INTEGER NOT NULL,
-    PRIMARY KEY (endpoint, sequence)
-) STRICT, WITHOUT ROWID;
+    endpoint       INTEGER NOT NULL,
+    first_sequence INTEGER NOT NULL,
+    organization   INTEGER NOT NULL,
+    -- The node that has set `ends_at`, and by whose clock the leases run out.
+    node           INTEGER NOT NULL,
+    started_at     INTEGER NOT NULL,
+    renewed_at     INTEGER NOT NULL,
+    ends_at        INTEGER NOT NULL,
+    -- JSON: each lease's sequence, attempt, ticket and key.
+    deliveries     TEXT NOT NULL,
+    PRIMARY KEY (endpoint, first_sequence)
+) STRICT;
 CREATE INDEX leases_by_end ON leases (ends_at);
 
 -- How much of a rate has been spent, where any node may spend it. `endpoint` is 0 for the plan's rate.

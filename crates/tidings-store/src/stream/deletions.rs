@@ -33,7 +33,7 @@ const ENDPOINT_TABLES: &[OwnedTable] = &[
     OwnedTable::new("waiting", "endpoint", "sequence"),
     OwnedTable::new("ended", "endpoint", "sequence"),
     OwnedTable::new("attempts", "endpoint", "sequence"),
-    OwnedTable::new("leases", "endpoint", "sequence"),
+    OwnedTable::new("leases", "endpoint", "first_sequence"),
     OwnedTable::new("order_marks", "endpoint", "endpoint"),
     OwnedTable::new("cutoffs", "endpoint", "epoch"),
     OwnedTable::new("replays", "endpoint", "serial"),

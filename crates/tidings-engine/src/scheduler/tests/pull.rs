@@ -195,12 +195,7 @@ impl Round {
     }
 
     fn commit(mut self) -> Database {
-        for (sequence, lease) in self.leases.changes() {
-            self.data
-                .leases
-                .retain(|stored| stored.sequence != sequence);
-            self.data.leases.extend(lease);
-        }
+        self.data.leases = self.leases.iter().copied().collect();
         self.data
     }
 }
@@ -251,13 +246,12 @@ impl History {
     }
 
     fn commit(&mut self, round: Round) {
-        for (sequence, lease) in round.leases.changes() {
+        for lease in round.leases.iter() {
             let is_same = |stored: &Lease| {
-                stored.sequence == sequence
-                    && Some(stored.attempt) == lease.map(|lease| lease.attempt)
+                (stored.sequence, stored.attempt) == (lease.sequence, lease.attempt)
             };
             if !self.data.leases.iter().any(is_same) {
-                self.granted_under.insert(sequence, round.lane());
+                self.granted_under.insert(lease.sequence, round.lane());
             }
         }
         self.data = round.commit();

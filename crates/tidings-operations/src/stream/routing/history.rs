@@ -5,6 +5,8 @@
 //! about an endpoint says what the endpoint was like before.
 
 use std::collections::HashMap;
+use tidings_engine::EndpointType;
+use tidings_store::pull_endpoint_name;
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -102,10 +104,14 @@ impl EarlierSettings {
             }
         }
 
-        let url = fields
-            .get("url")
-            .and_then(Value::as_str)
-            .map(mask_without_query);
+        let text_of = |name: &str| fields.get(name).and_then(Value::as_str);
+        let url = if text_of("type") == Some(EndpointType::Pull.as_str()) {
+            text_of("id")
+                .and_then(|id| id.parse().ok())
+                .map(|id| pull_endpoint_name(&id))
+        } else {
+            text_of("url").map(mask_without_query)
+        };
         // This fails if a setting was too long for the event to hold.
         let subscription = serde_json::from_value::<Subscription>(fields.into()).ok();
         Some(Self {

@@ -22,6 +22,9 @@ pub struct LeasedDelivery {
     /// It is JSON's `null` if the body is in `payload_base64`.
     payload: Box<RawValue>,
     payload_base64: Option<String>,
+    /// Comes with `payload_base64`.
+    #[serde(default)]
+    content_type: String,
 }
 
 /// The fields of a payload that show its format.
@@ -42,7 +45,7 @@ impl LeasedDelivery {
                 let bytes = BASE64_STANDARD
                     .decode(encoded)
                     .context("a payload cannot be read")?;
-                ("application/octet-stream", bytes)
+                (self.content_type.as_str(), bytes)
             }
             None if marks.specversion.is_some() => {
                 ("application/cloudevents+json", self.payload.get().into())

@@ -192,6 +192,14 @@ async fn a_rejection_a_lease_that_ran_out_and_an_acknowledgement_each_read_as_th
         .await;
     assert_contains(&overview, "Lease ran out");
     assert_contains(&user.page(RECOVERY).await, "Send 1 event");
+    server
+        .acme
+        .update_endpoint("e", json!({"description": "Changed"}))
+        .await;
+    server.wait_for_readers().await;
+    let event_page = user.page(&format!("/o/acme/events/{sequence}")).await;
+    assert_contains(&event_page, "Pull endpoint e");
+    assert_contains(&event_page, "Lease ran out");
 
     server.advance_secs(3600);
     let user = Browser::for_user(&server, "admin").await;

@@ -111,6 +111,28 @@ async fn rejections_and_timeouts_follow_the_retry_schedule_to_exhaustion() {
 }
 
 #[tokio::test]
+async fn a_body_that_is_not_json_comes_in_base64_with_its_content_type() {
+    let (server, worker) = start(json!({"format": "raw"})).await;
+    let event = json!({"specversion": "1.0", "id": "1", "source": "s", "type": "t", "datacontenttype": "image/png", "data_base64": "AAEC"});
+    let publisher = server
+        .acme
+        .with_header("content-type", "application/cloudevents+json");
+    publisher
+        .post("/api/events", event)
+        .await
+        .expect_status(202);
+
+    let leased = worker.take().await.remove(0);
+
+    let body = json!([
+        leased["payload"],
+        leased["payloadBase64"],
+        leased["contentType"]
+    ]);
+    assert_eq!(body, json!([null, "AAEC", "image/png"]));
+}
+
+#[tokio::test]
 async fn a_nack_may_choose_its_own_delay() {
     let (server, worker) = start(json!({})).await;
     server.acme.publish_many(2).await;

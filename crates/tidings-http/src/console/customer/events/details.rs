@@ -30,6 +30,13 @@ struct EventPage<'a> {
 }
 
 impl EventPage<'_> {
+    fn is_pull(&self, id: &EndpointId) -> bool {
+        self.routing
+            .recipients
+            .get(id)
+            .is_some_and(|recipient| recipient.is_pull)
+    }
+
     fn skipped(&self) -> impl Iterator<Item = &Skipped> {
         self.details.skipped.iter().flatten()
     }
