@@ -92,6 +92,9 @@ pub enum Verdict {
     /// The receipt's attempt is recorded as failed, and there has been no other since. The
     /// settlement corrects that record.
     Late,
+    /// The receipt's lease was the delivery's last attempt, and ran out. The work was done after all, so
+    /// the delivery becomes a success.
+    LateForExhausted,
     /// The same has been said before, so there is nothing to do.
     Repeated,
     Stale,
@@ -183,8 +186,12 @@ impl Leases {
                     (settlement, error_code),
                     (Settlement::Ack, None) | (Settlement::Nack { .. }, Some(ErrorCode::Rejected))
                 );
-                if has_ended_so && attempt_count == receipt.attempt {
+                if attempt_count != receipt.attempt {
+                    Verdict::Stale
+                } else if has_ended_so {
                     Verdict::Repeated
+                } else if (settlement, error_code) == (Settlement::Ack, Some(ErrorCode::Timeout)) {
+                    Verdict::LateForExhausted
                 } else {
                     Verdict::Stale
                 }

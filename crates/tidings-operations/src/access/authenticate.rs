@@ -28,7 +28,8 @@ impl Caller {
         match caller {
             Err(Error::Unauthenticated(_)) if token.starts_with(PULL_TOKEN_PREFIX.as_bytes()) => {
                 Err(Error::Unauthenticated(
-                    "A pull token works only as `Authorization: Bearer`, for its endpoint's receive, ack, nack and extend",
+                    "This needs a key. A pull token works only for its endpoint's receive, ack, nack and extend, \
+                     as a bearer token, and so for `tidings listen --endpoint`",
                 ))
             }
             caller => caller,

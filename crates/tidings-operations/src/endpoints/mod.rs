@@ -17,6 +17,7 @@ mod patch;
 mod pull_token;
 mod read;
 pub mod reports;
+mod rotate;
 mod series;
 mod update;
 mod url_change;
@@ -47,7 +48,8 @@ use crate::access::{Caller, WebhookManage, Within};
 pub use create::CreateEndpoint;
 pub use patch::{EndpointPatch, NewAuthHeader};
 pub use read::BacklogCount;
-pub use update::{ImmutableFields, RestatedResource, RotateSecret, UpdateEndpoint};
+pub use rotate::RotateSecret;
+pub use update::{ImmutableFields, RestatedResource, UpdateEndpoint};
 pub use url_change::{AUTH_HEADER_REQUIRED, OTHER_ORIGIN};
 pub use view::{BatchView, EndpointView, HealthView, RetryView};
 

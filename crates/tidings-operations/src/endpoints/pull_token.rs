@@ -11,6 +11,12 @@ use tidings_store::{Endpoint, Scope, Stored};
 
 use crate::access::{Caller, PULL_TOKEN_PREFIX, hash};
 
+/// A token for a pull endpoint, and how long its earlier ones go on working.
+pub(super) struct NewPullToken {
+    pub token: SecretString,
+    pub grace: Duration,
+}
+
 pub(super) fn check_may_get(caller: &Caller) -> Result<()> {
     if !caller.has(Scope::EventRead) {
         let detail =

@@ -129,7 +129,7 @@ impl Attempts {
             return self.give_back(target, sequence, Return::Abandoned).await;
         };
         if reply.status == Some(StatusCode::PAYLOAD_TOO_LARGE.as_u16()) && jobs.len() > 1 {
-            tracing::debug!(endpoint = %target.endpoint.id, members = jobs.len(), "a batch was too large");
+            tracing::info!(endpoint = %target.endpoint.id, members = jobs.len(), "a receiver refused a batch with 413, so later ones are smaller");
             return self.give_back(target, sequence, Return::TooLarge).await;
         }
 

@@ -77,6 +77,12 @@ impl Round<'_> {
                     outcomes.extend(self.ack_or_nack(lease, settle, delivery));
                     false
                 }
+                (Verdict::LateForExhausted, _) => {
+                    self.tx
+                        .acknowledge_exhausted(self.endpoint.serial, receipt, self.now)
+                        .await?;
+                    false
+                }
                 (Verdict::Late, _) => {
                     let lapsed = Lease::new(receipt, None, Duration::ZERO, self.time());
                     outcomes.extend(self.ack_or_nack(lapsed, settle, delivery));

@@ -2,9 +2,17 @@
 
 use std::sync::LazyLock;
 
-use tidings_engine::{DeliveryId, EndpointSerial, ErrorCode, Time, pull::DeliveryState};
+use tidings_engine::{
+    DeliveryId, EndpointSerial, ErrorCode, Time,
+    pull::{DeliveryState, Receipt},
+};
 
 use crate::{Delivery, Record, RequeueState, Result, Tx, sql::params};
+
+/// Takes an endpoint, a sequence, an attempt's number, its error and the time of its end.
+const CORRECT_ATTEMPT: &str = "UPDATE attempts SET error = ?4,
+    duration_ms = CASE WHEN ?5 - started_at BETWEEN 0 AND 4294967295 THEN ?5 - started_at ELSE duration_ms END
+    WHERE endpoint = ?1 AND sequence = ?2 AND number = ?3";
 
 /// What the store has of a delivery that has been handed out.
 pub enum ReceiptedDelivery {
@@ -99,10 +107,6 @@ impl Tx {
         deliveries: &[&Delivery],
         ended_at: Time,
     ) -> Result<()> {
-        let sql = "UPDATE attempts SET error = ?4,
-                   duration_ms = CASE WHEN ?5 - started_at BETWEEN 0 AND 4294967295 THEN ?5 - started_at
-                                      ELSE duration_ms END
-                   WHERE endpoint = ?1 AND sequence = ?2 AND number = ?3";
         let sets = deliveries
             .iter()
             .map(|delivery| {
@@ -116,7 +120,27 @@ impl Tx {
                 .to_vec()
             })
             .collect();
-        self.execute_each(sql, sets).await?;
+        self.execute_each(CORRECT_ATTEMPT, sets).await?;
+        Ok(())
+    }
+
+    /// Makes a success of a delivery that was exhausted when the receipt's lease ran out.
+    pub async fn acknowledge_exhausted(
+        &self,
+        endpoint: EndpointSerial,
+        receipt: Receipt,
+        now: Time,
+    ) -> Result<()> {
+        let sequence = receipt.sequence();
+        let sql = "UPDATE ended SET error_code = NULL, last_error = NULL WHERE endpoint = ?1 AND sequence = ?2";
+        self.execute(sql, params![endpoint, sequence]).await?;
+
+        let no_error: Option<String> = None;
+        self.execute_each(
+            CORRECT_ATTEMPT,
+            vec![params![endpoint, sequence, receipt.attempt, no_error, now].to_vec()],
+        )
+        .await?;
         Ok(())
     }
 }

@@ -115,6 +115,10 @@ impl Round {
         ) {
             (Verdict::Stale, _) => return true,
             (Verdict::Repeated, _) => {}
+            (Verdict::LateForExhausted, _) => {
+                let attempts = self.data.attempts.get_mut(&receipt.sequence()).unwrap();
+                *attempts.last_mut().unwrap() = None;
+            }
             (Verdict::Held(lease), Settlement::Extend(duration)) => {
                 self.leases.extend(lease.sequence, duration, self.time())
             }

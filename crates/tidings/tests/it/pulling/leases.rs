@@ -187,6 +187,24 @@ async fn a_late_ack_or_extension_counts_until_the_delivery_is_handed_out_again()
 }
 
 #[tokio::test]
+async fn a_late_ack_counts_even_if_its_timeout_has_exhausted_the_delivery() {
+    let (server, worker) = start(json!({"retry": {"delaysSeconds": []}})).await;
+    server.acme.publish("t").await;
+    let leased = worker.receive(json!({"leaseSeconds": 1})).await;
+    server.advance_secs(2);
+    server.acme.wait_for_delivery("a", "exhausted", 1).await;
+    assert_eq!(worker.settle("extend", &leased, json!({})).await, 1);
+
+    worker.ack(&leased).await;
+
+    let delivery = server.acme.wait_for_delivery("a", "success", 1).await;
+    assert_eq!(
+        json!([delivery["lastError"], delivery["attempts"][0]["error"]]),
+        json!([null, null])
+    );
+}
+
+#[tokio::test]
 async fn an_extended_lease_survives_a_restart() {
     let (server, worker) = start(json!({})).await;
     server.acme.publish("t").await;
