@@ -25,13 +25,15 @@ send = requests.Session.send
 
 
 def harmless(value):
-    """Every `url` is the receiver's. One that is too long stays so, and is no URL."""
+    """Every `url` is the receiver's. One that is too long stays so, and is no URL. No `receive` waits."""
     if isinstance(value, list):
         return [harmless(item) for item in value]
     if not isinstance(value, dict):
         return value
     if isinstance(url := value.get("url"), str):
         value = value | {"url": RECEIVER if len(url) <= 2048 else "x" * len(url)}
+    if type(wait := value.get("waitSeconds")) is int and 0 <= wait <= 30:
+        value = value | {"waitSeconds": 0}
     return {name: harmless(item) for name, item in value.items()}
 
 
@@ -122,14 +124,26 @@ def make(collection):
     raise NotImplementedError(f"nothing makes an item of {collection}")
 
 
+def make_pull_endpoint():
+    """A new pull endpoint with a delivery, and its id."""
+    name = next(names)
+    post("/api/webhooks", id=name, type="pull", eventTypes=[name])
+    publish(name)
+    return name
+
+
 @functools.lru_cache(maxsize=1)
 def real_ids(template, occasion):
     """Each occasion has its own things, so that what one operation spoils is not missed by the next."""
+    if re.fullmatch(r"/api/webhooks/\{id\}/(receive|ack|nack|extend)", template):
+        return {"id": make_pull_endpoint()}
     ids = {}
     for parameter in re.finditer(r"/\{(\w+)\}", template):
         ids[parameter[1]] = make(template[: parameter.start()].format(**ids))
     return ids
 
+
+RECEIPT = post(f"/api/webhooks/{make_pull_endpoint()}/receive", waitSeconds=30)["data"][0]["receipt"]
 
 # The server accepts these, where chance seldom finds a request that it does. Other operations get `{}`.
 BODIES = {
@@ -141,6 +155,9 @@ BODIES = {
     "POST /api/organizations/{id}/sessions": {"userId": "u"},
     "POST /api/sources": {"scheme": "standard"},
     "POST /api/webhooks": {"url": RECEIVER, "eventTypes": ["invoice.*"]},
+    "POST /api/webhooks/{id}/ack": {"receipts": [RECEIPT]},
+    "POST /api/webhooks/{id}/extend": {"receipts": [RECEIPT], "leaseSeconds": 60},
+    "POST /api/webhooks/{id}/nack": {"receipts": [RECEIPT]},
     "POST /api/webhooks/{id}/replays": {"since": "2020-01-01T00:00:00Z"},
     "POST /ingest/{id}": {"specversion": "1.0", "id": "repeated", "source": "/a", "type": "invoice.paid"},
 }
@@ -182,6 +199,7 @@ def after_call(context, case, response):
 BEYOND_SCHEMAS = [
     # They depend on what is stored, on the caller, or on the time.
     r"^cursor must be a list's nextCursor",
+    r"^receipts item \d+ must be the `receipt` of a delivery",
     r"^\S+ `.+` does not exist",
     r"^\S+ cannot be changed",
     r"^secret is changed with POST",
@@ -195,6 +213,8 @@ BEYOND_SCHEMAS = [
     r"^offset must be at most 10,000 here",
     # They relate two fields.
     r"^\S+ cannot be used together with ",
+    r"^\S+ cannot be used with a pull endpoint",
+    r"^url is required",  # Unless `type` is `pull`
     r"^\S+ must be the same as ",
     r"^wait needs after",
     r"^order can be `time` only together with subject",

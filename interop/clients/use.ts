@@ -37,8 +37,8 @@ console.log(JSON.stringify([oldest.resource?.tier, newest.extensions?.region, er
 // The types refuse what the server would.
 type NewEndpoint = components["schemas"]["NewEndpoint"];
 export const refused: NewEndpoint[] = [
-  // @ts-expect-error: it has no url
-  { eventTypes: ["*"] },
+  // @ts-expect-error: it has no event types
+  { type: "pull" },
   // @ts-expect-error: there is no such format
   { ...fields, format: "xml" },
   // @ts-expect-error: the field is misspelt

@@ -9,10 +9,10 @@ use super::prelude::*;
 
 pub fn routes() -> Routes {
     Routes::new()
-        .routes(routes!(receive))
-        .routes(routes!(ack))
-        .routes(routes!(nack))
-        .routes(routes!(extend))
+        .routes(routes!(receive_deliveries))
+        .routes(routes!(ack_deliveries))
+        .routes(routes!(nack_deliveries))
+        .routes(routes!(extend_leases))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -67,7 +67,7 @@ struct ExtendRequest {
     request_body = ReceiveRequest,
     responses((status = 200, body = Received, description = "The deliveries, if any")),
 )]
-async fn receive(
+async fn receive_deliveries(
     State(pulling): State<Arc<Pulling>>,
     worker: Worker,
     Path(id): Path<EndpointId>,
@@ -90,7 +90,7 @@ async fn receive(
     request_body = AckRequest,
     responses((status = 200, body = Settled, description = "Done, but for the stale receipts")),
 )]
-async fn ack(
+async fn ack_deliveries(
     State(pulling): State<Arc<Pulling>>,
     worker: Worker,
     Path(id): Path<EndpointId>,
@@ -108,7 +108,7 @@ async fn ack(
     request_body = NackRequest,
     responses((status = 200, body = Settled, description = "Done, but for the stale receipts")),
 )]
-async fn nack(
+async fn nack_deliveries(
     State(pulling): State<Arc<Pulling>>,
     worker: Worker,
     Path(id): Path<EndpointId>,
@@ -131,7 +131,7 @@ async fn nack(
     request_body = ExtendRequest,
     responses((status = 200, body = Settled, description = "Done, but for the stale receipts")),
 )]
-async fn extend(
+async fn extend_leases(
     State(pulling): State<Arc<Pulling>>,
     worker: Worker,
     Path(id): Path<EndpointId>,
