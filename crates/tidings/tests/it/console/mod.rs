@@ -13,6 +13,7 @@ mod pasting;
 mod pulling;
 mod readers;
 mod recovery;
+mod settings_form;
 mod states;
 mod support;
 

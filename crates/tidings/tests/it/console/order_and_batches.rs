@@ -2,12 +2,14 @@
 
 use serde_json::{Value, json};
 
-use super::{Browser, assert_contains, shown_field, text_of};
-use crate::harness::{ApiResponse, Receiver, Reply, TestServer, as_str};
+use super::{
+    Browser, assert_contains,
+    settings_form::{SETTINGS_PAGE, URL, save},
+    text_of,
+};
+use crate::harness::{Receiver, Reply, TestServer, as_str};
 
 const OVERVIEW: &str = "/o/acme/endpoints/e";
-const SETTINGS: &str = "/o/acme/endpoints/e/settings";
-const URL: &str = "http://127.0.0.1:1/";
 const SIZE: &str = "batch.maxEvents";
 const WAIT: &str = "batch.maxWaitSeconds";
 
@@ -17,20 +19,6 @@ async fn start(url: &str, fields: Value) -> (TestServer, Browser) {
     server.acme.create_endpoint("e", url, fields).await;
     let user = Browser::for_user(&server, "admin").await;
     (server, user)
-}
-
-/// Submits the settings form of `page`, with `fields` beside or in place of an endpoint's defaults.
-async fn save(user: &Browser, page: &str, fields: &[(&str, &str)]) -> ApiResponse {
-    let mut form = vec![
-        ("shown", shown_field(page)),
-        ("url", URL),
-        ("eventTypes", "*"),
-        ("format", "standard"),
-        ("signatures", "standard"),
-    ];
-    form.retain(|(name, _)| fields.iter().all(|(given, _)| given != name));
-    form.extend(fields);
-    user.submit(SETTINGS, &form).await
 }
 
 #[tokio::test]
@@ -43,14 +31,14 @@ async fn each_order_replaces_the_one_before() {
         ("resource", false, json!("resource")),
         ("any", false, Value::Null),
     ] {
-        let page = user.page(SETTINGS).await;
+        let page = user.page(SETTINGS_PAGE).await;
         assert_eq!(save(&user, &page, &[("order", choice)]).await.status, 303);
 
         let endpoint = server.acme.get_endpoint("e").await;
         assert_eq!(endpoint["ordered"], ordered, "{choice}");
         assert_eq!(endpoint["orderBy"], order_by, "{choice}");
         assert_contains(
-            &user.page(SETTINGS).await,
+            &user.page(SETTINGS_PAGE).await,
             &format!(r#"value="{choice}" checked"#),
         );
     }
@@ -66,7 +54,7 @@ async fn batches_are_switched_on_changed_and_switched_off() {
         ("2", "5", json!({"maxEvents": 2, "maxWaitSeconds": 5})),
         ("", "5", Value::Null),
     ] {
-        let page = user.page(SETTINGS).await;
+        let page = user.page(SETTINGS_PAGE).await;
         let saved = save(&user, &page, &[(SIZE, size), (WAIT, wait)]).await;
 
         assert_eq!(saved.status, 303, "{}", saved.text);
@@ -77,7 +65,7 @@ async fn batches_are_switched_on_changed_and_switched_off() {
 #[tokio::test]
 async fn saving_keeps_the_order_and_the_part_of_the_batch_that_someone_else_has_changed() {
     let (server, user) = start(URL, json!({"batch": {"maxEvents": 10}})).await;
-    let page = user.page(SETTINGS).await;
+    let page = user.page(SETTINGS_PAGE).await;
     let theirs = json!({"orderBy": "subject", "batch": {"maxEvents": 20}});
     server.acme.update_endpoint("e", theirs).await;
 
@@ -95,7 +83,7 @@ async fn saving_keeps_the_order_and_the_part_of_the_batch_that_someone_else_has_
 #[tokio::test]
 async fn each_error_is_said_once_beside_its_field_in_the_words_of_the_form() {
     let (_server, user) = start(URL, json!({"batch": {"maxEvents": 10}})).await;
-    let page = user.page(SETTINGS).await;
+    let page = user.page(SETTINGS_PAGE).await;
 
     for (size, wait, format, error) in [
         ("1", "0", "standard", "Batch size must be"),

@@ -3,27 +3,13 @@
 use serde_json::json;
 
 use crate::{
-    console::{Browser, assert_contains, shown_field},
-    harness::{ApiResponse, TestServer},
+    console::{
+        Browser, assert_contains,
+        settings_form::{SETTINGS_PAGE, URL, save},
+        shown_field,
+    },
+    harness::TestServer,
 };
-
-const SETTINGS_PAGE: &str = "/o/acme/endpoints/e/settings";
-const URL: &str = "http://127.0.0.1:1/";
-
-/// Submits the settings form of `page`, which shows the endpoint as it was created, with `edits`.
-async fn save(user: &Browser, page: &str, edits: &[(&str, &str)]) -> ApiResponse {
-    let mut form = vec![
-        ("shown", shown_field(page)),
-        ("url", URL),
-        ("eventTypes", "*"),
-        ("format", "standard"),
-        ("signatures", "standard"),
-        ("maxConcurrency", "64"),
-    ];
-    form.retain(|(name, _)| edits.iter().all(|(edited, _)| edited != name));
-    form.extend(edits);
-    user.submit(SETTINGS_PAGE, &form).await
-}
 
 #[tokio::test]
 async fn edits_to_different_parts_of_the_retry_policy_both_hold() {
