@@ -136,9 +136,9 @@ impl Tx {
         self.execute(sql, params![endpoint, sequence]).await?;
 
         let no_error: Option<String> = None;
-        self.execute_each(
+        self.execute(
             CORRECT_ATTEMPT,
-            vec![params![endpoint, sequence, receipt.attempt, no_error, now].to_vec()],
+            params![endpoint, sequence, receipt.attempt, no_error, now],
         )
         .await?;
         Ok(())
